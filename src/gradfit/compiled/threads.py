@@ -1,0 +1,97 @@
+"""Run serial kernels over fixed blocks of rows on several threads.
+
+The blocks depend on the size of the job alone and the results come back in block order, so a sum
+has the same bits at any thread count. Numba's own threading is not used: depending on the
+platform, it aborts after a fork or under concurrent callers.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+# Work in a block, counted in values read. Less would be lost in the cost of waking a thread.
+SMALLEST_BLOCK = 600_000
+# Blocks in a job, unless they would pass the largest size. More balance better and sum slower.
+USUAL_BLOCKS = 32
+# Keeps a block, and so the wait for Ctrl-C, to a fraction of a second.
+LARGEST_BLOCK = 200_000_000
+# Blocks start on a multiple of this, which every tile length divides.
+ALIGNMENT = 256
+
+
+@cache
+def usable_cores() -> int:
+    """The cores that this process may use, container limits included."""
+    from joblib import cpu_count
+
+    return int(cpu_count())
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="gradfit")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # A child has none of the threads.
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """None and -1 mean all usable cores, -2 all but one, and so on."""
+    if n_jobs is None:
+        return usable_cores()
+    return n_jobs if n_jobs > 0 else max(1, usable_cores() + 1 + n_jobs)
+
+
+def map_blocks(
+    work: Callable[[int, int], Result],
+    n: int,
+    row_cost: float,
+    n_jobs: int | None,
+    least_rows: int = 1,
+) -> list[Result]:
+    """`work(start, stop)` for each block of `n` rows, each of which costs `row_cost` reads."""
+    total = n * row_cost
+    count = int(max(min(total // SMALLEST_BLOCK, USUAL_BLOCKS), total // LARGEST_BLOCK))
+    count = min(count, n // least_rows)
+    if count < 2:
+        return [work(0, n)]
+    count += count % 2
+    size = -(-n // (count * ALIGNMENT)) * ALIGNMENT
+    starts = range(0, n, size)
+    results: list[Any] = [None] * len(starts)
+    waiting = list(reversed(range(len(starts))))
+
+    def drain() -> None:
+        while True:
+            try:
+                block = waiting.pop()
+            except IndexError:
+                return
+            results[block] = work(starts[block], min(starts[block] + size, n))
+
+    helpers = [_pool().submit(drain) for _ in range(min(thread_count(n_jobs), len(starts)) - 1)]
+    try:
+        drain()
+    finally:
+        waiting.clear()
+        # Kernels hold raw addresses: none may outlive this call, even after an interrupt.
+        for future in helpers:
+            if not future.cancel():
+                future.result()
+    return results
+
+
+def sum_blocks(
+    work: Callable[[int, int], Any], n: int, size: int, n_jobs: int | None
+) -> Any:
+    """Add up `work(start, stop)`, a `size` × `size` Gram matrix, over the blocks of `n` rows."""
+    # Blocks of many times `size` rows keep the partial sums small beside the rows themselves.
+    first, *others = map_blocks(work, n, size * (1 + size / 32), n_jobs, least_rows=8 * size)
+    for other in others:
+        first += other
+    return first

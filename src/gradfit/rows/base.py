@@ -1,0 +1,152 @@
+"""What a solver may ask of the data: only things that are small beside the rows themselves.
+
+Every operation is a map over blocks of rows and a sum or a concatenation. None leaves state
+behind, so a block can be read again from a file, or on another worker, at any time.
+
+A solver sees `width` columns: a column of ones if there is an intercept, then the columns of X.
+With an intercept, X and y have had `centres` and `y_centre` subtracted. Coefficients refer to
+those columns.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from gradfit.arrays import Floats, Indices
+
+EXTRAS = 6  # Columns of a `Subset`'s table after the design.
+
+
+@dataclass(frozen=True)
+class Subset:
+    """A few rows, copied into memory."""
+
+    table: Floats
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def X(self) -> Floats:
+        return self.table[:, :-EXTRAS]
+
+    @property
+    def y(self) -> Floats:
+        return self.table[:, -6]
+
+    @property
+    def weights(self) -> Floats:
+        return self.table[:, -5]
+
+    @property
+    def noise(self) -> Floats:
+        """A number in (-1, 1) that stays with the row, for breaking ties."""
+        return self.table[:, -4]
+
+    @property
+    def positions(self) -> Indices:
+        """Where the rows came from."""
+        return self.table[:, -3].astype(np.int64)
+
+    @property
+    def residuals(self) -> Floats:
+        """After a split or a check: the jittered residuals at the band's plane."""
+        return self.table[:, -2]
+
+    @property
+    def bandwidths(self) -> Floats:
+        """After a split: how far the band reaches at each row."""
+        return self.table[:, -1]
+
+
+@dataclass(frozen=True)
+class Band:
+    """The neighbourhood of a plane: rows with `|y + jitter × noise − x·coef| < ‖probes @ x‖`."""
+
+    coef: Floats
+    probes: Floats
+    jitter: float
+    open_side: float = 0.0  # 1 takes in all rows above the plane too, and -1 all rows below.
+
+
+@dataclass(frozen=True)
+class Split:
+    """The rows in a band, and the rest collapsed into one vector."""
+
+    count: int  # Rows in the band that have weight.
+    near: Subset | None  # None if there were too many to keep.
+    pull: Floats  # The sum of weight × pinball slope × x outside the band: minus the gradient.
+
+
+@dataclass(frozen=True)
+class Check:
+    """A dual solution held against a primal one, over all rows."""
+
+    count: int  # Collapsed rows that are on the other side of the new plane.
+    crossed: Subset | None  # None if there were too many to keep.
+    imbalance: Floats  # X'Wd, which is zero for a feasible dual solution.
+    loss: float
+    gap: float  # The loss less d'Wr.
+    zero_loss: float  # The loss of predicting zero.
+
+
+class Rows(ABC):
+    """Weighted rows of a design and its target."""
+
+    n: int
+    width: int
+    has_intercept: bool
+    centres: Floats  # Zero for the column of ones.
+    y_centre: float
+    n_jobs: int | None
+
+    @property
+    @abstractmethod
+    def least_weight(self) -> float:
+        """The smallest weight above zero."""
+
+    @abstractmethod
+    def gram(self) -> Floats:
+        """The weighted Gram matrix of the columns with y last.
+
+        Raises `DataError` if a value is not finite, so this pass is also the check of the input.
+        """
+
+    @abstractmethod
+    def combined(self, lines: Floats) -> "Rows":
+        """The same rows with the columns `lines @ x`, computed afresh in every pass."""
+
+    @abstractmethod
+    def largest(self) -> float:
+        """The largest size of a value in any column, among the rows that have weight."""
+
+    @abstractmethod
+    def sample(self, count: int, seed: int) -> Subset:
+        """`count` random rows that have weight, in order, or all of them if there are no more."""
+
+    @abstractmethod
+    def precise_pull(self, coef: Floats) -> tuple[Floats, float]:
+        """X'Wr and r'Wr for *uncentred* X and y, as if computed in twice the precision."""
+
+    @abstractmethod
+    def split(self, band: Band, quantile: float, limit: int) -> Split:
+        """The rows in the band, unless there are over `limit`, and the pull of the rest."""
+
+    @abstractmethod
+    def check(
+        self,
+        band: Band,
+        quantile: float,
+        coef: Floats,
+        positions: Indices,
+        duals: Floats,
+        slack: float,
+        limit: int,
+    ) -> Check:
+        """Test `coef` against a dual solution.
+
+        The rows at `positions`, which ascend, have `duals` in [quantile − 1, quantile]. Any other
+        row has the pinball slope on its side of the band's plane, and has crossed if it is on the
+        other side of `coef` by more than `slack`.
+        """

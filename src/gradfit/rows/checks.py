@@ -1,0 +1,1 @@
+def explain_non_finite(X,y): raise ValueError

@@ -1,0 +1,232 @@
+"""Rows of a NumPy array, read in place by compiled kernels on all usable cores."""
+
+import math
+from collections.abc import Callable
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from gradfit.arrays import Floats, Indices
+from gradfit.compiled.simd import LANES
+from gradfit.compiled.threads import map_blocks, sum_blocks
+from gradfit.rows.base import EXTRAS, Band, Check, Rows, Split, Subset
+from gradfit.rows.checks import explain_non_finite
+from gradfit.rows.kernels import moments, pinball, residuals
+from gradfit.rows.kernels.source import Source
+
+# Values in a tile. More spreads the cost of starting each loop; fewer stay in the first cache.
+TILE_VALUES = 3_000
+# Rows that choose the centres. A centre need only be within a few deviations of the mean.
+CENTRE_ROWS = 31
+
+_ALL: Indices = np.empty(0, np.int64)
+_NO_LINES = np.empty((0, 0))
+
+
+def _frozen(values: Floats | None) -> Floats:
+    """A contiguous read-only view, so that kernels see one type whatever the caller gave."""
+    view = np.empty(0) if values is None else np.ascontiguousarray(values, np.float64).view()
+    view.flags.writeable = False
+    return view
+
+
+_NONE = _frozen(None)
+
+
+class DenseRows(Rows):
+    """Rows of a float32 or float64 array in any layout. X is never copied or changed."""
+
+    def __init__(
+        self,
+        X: Any,
+        y: Floats,
+        weights: Floats | None = None,
+        *,
+        intercept: bool = False,
+        noise: Floats | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        if X.dtype != np.float64 and X.dtype != np.float32:
+            raise TypeError(f"Dense rows must be float32 or float64, not {X.dtype}.")
+        self.n, p = X.shape
+        self.width, self.has_intercept, self.n_jobs = p + intercept, intercept, n_jobs
+        self._X = X  # Keeps the memory behind the source's address alive.
+        self._weights = weights
+        centres = np.zeros((1, p + LANES + 1))
+        self.centres, self.y_centre = centres[0, : self.width], 0.0
+        if intercept:
+            # Medians, so that constant columns become exact zeros and integers stay integers.
+            few = self._spread_evenly(CENTRE_ROWS)
+            self.centres[1:] = np.sort(X[few], axis=0)[len(few) // 2]
+            self.y_centre = float(np.sort(y[few])[len(few) // 2])
+        self._source = Source(
+            X.ctypes.data,
+            X.itemsize,
+            X.strides[0],
+            X.strides[1],
+            p,
+            int(intercept),
+            centres[:, int(intercept) :].copy(),
+            _frozen(y),
+            self.y_centre,
+            _NONE if weights is None else _frozen(weights),
+            _NONE if noise is None else _frozen(noise),
+            _NO_LINES,
+        )
+
+    @classmethod
+    def of(cls, rows: Subset, n_jobs: int | None, weights: Floats | None = None) -> "DenseRows":
+        """A subset as rows in its own right, with its own weights or the given ones."""
+        weights = rows.weights if weights is None else weights
+        return cls(rows.X, rows.y, weights, noise=rows.noise, n_jobs=n_jobs)
+
+    @property
+    def least_weight(self) -> float:
+        weights = self._weights
+        return 1.0 if weights is None else float(weights.min(where=weights > 0, initial=np.inf))
+
+    def gram(self) -> Floats:
+        length = self._tile_length(least=128)
+        gram = sum_blocks(
+            lambda start, stop: moments.gram(self._source, _ALL, start, stop, length),
+            self.n,
+            self._source.p + 2,
+            self.n_jobs,
+        )
+        if not math.isfinite(gram.trace()):
+            explain_non_finite(self._X, self._source.y)
+        return gram
+
+    def combined(self, lines: Floats) -> "DenseRows":
+        with_y = np.zeros((len(lines) + 1, self.width + 1))
+        with_y[:-1, :-1], with_y[-1, -1] = lines, 1
+        if len(self._source.lines):
+            with_y = with_y @ self._source.lines
+        rows = copy(self)
+        rows.width, rows.has_intercept, rows.centres = len(lines), False, np.zeros(len(lines))
+        rows._source = self._source._replace(lines=with_y)
+        return rows
+
+    def largest(self) -> float:
+        return max(self._map(moments.largest))
+
+    def sample(self, count: int, seed: int) -> Subset:
+        picks = _ALL
+        if count < self.n:
+            picks = self._spread_evenly(count, np.random.default_rng(seed))
+        elif self._weights is not None and not self._weights.all():
+            picks = np.flatnonzero(self._weights)
+        table = np.empty((len(picks) or self.n, self.width + EXTRAS))
+        length = self._tile_length()
+        map_blocks(
+            lambda start, stop: moments.take(self._source, picks, start, stop, length, table),
+            len(table),
+            self._row_cost(8),
+            self.n_jobs,
+        )
+        return Subset(table)
+
+    def precise_pull(self, coef: Floats) -> tuple[Floats, float]:
+        raw = copy(self)
+        raw._source = self._source._replace(centres=0 * self._source.centres, y_centre=0.0)
+        pulls, squares = zip(*raw._map(residuals.precise_pull, np.append(-coef, 1)), strict=True)
+        return np.array([math.fsum(pairs) for pairs in np.hstack(pulls).tolist()]), sum(squares)
+
+    def split(self, band: Band, quantile: float, limit: int) -> Split:
+        lines = self._lines(band.coef, band.probes)
+        count, near, (pull,) = self._sift(
+            pinball.split, lines, quantile, band.jitter, limit, lambda *_: (band.open_side,)
+        )
+        return Split(count, near, pull[: self.width])
+
+    def check(
+        self,
+        band: Band,
+        quantile: float,
+        coef: Floats,
+        positions: Indices,
+        duals: Floats,
+        slack: float,
+        limit: int,
+    ) -> Check:
+        lines = self._lines(band.coef, -coef[None])
+        lines[1, -1] = 1
+
+        def own_duals(start: int, stop: int) -> tuple[Any, ...]:
+            first, last = positions.searchsorted((start, stop))
+            return positions[first:last], duals[first:last], slack
+
+        count, crossed, (pull, *sums) = self._sift(
+            pinball.check, lines, quantile, band.jitter, limit, own_duals
+        )
+        return Check(count, crossed, pull[: self.width], *sums)
+
+    def _spread_evenly(self, count: int, random: np.random.Generator | None = None) -> Indices:
+        """One row from each of `count` equal stretches of the rows that have weight."""
+        weights = self._weights
+        usable = None if weights is None or weights.all() else np.flatnonzero(weights)
+        n = self.n if usable is None else len(usable)
+        count = min(count, n)
+        edges = np.arange(0, (count + 1) * n, n) // count
+        picks = edges[:-1]
+        if random is not None:
+            picks = picks + (random.random(count) * (edges[1:] - picks)).astype(np.int64)
+        return picks if usable is None else usable[picks]
+
+    def _tile_length(self, least: int = 32) -> int:
+        values = self._source.p + 2
+        if self._source.row_step == self._source.width:
+            least = max(least, 128)  # Each column is a stream of its own, and needs a long run.
+        length = 256
+        while length > 32 and (length >= 2 * self.n or (length > least and length * values > TILE_VALUES)):
+            length //= 2
+        return length
+
+    def _row_cost(self, lines: int) -> float:
+        return (self._source.p + 8) * (1 + (lines + len(self._source.lines)) / 16)
+
+    def _map(self, kernel: Any, *args: Any) -> list[Any]:
+        length = self._tile_length()
+        return map_blocks(
+            lambda start, stop: kernel(self._source, _ALL, start, stop, length, *args),
+            self.n,
+            self._row_cost(8),
+            self.n_jobs,
+        )
+
+    def _lines(self, coef: Floats, others: Floats) -> Floats:
+        lines = np.zeros((len(others) + 1, self.width + 1))
+        lines[0, :-1], lines[0, -1], lines[1:, :-1] = -coef, 1, others
+        return lines
+
+    def _sift(
+        self,
+        kernel: Any,
+        lines: Floats,
+        quantile: float,
+        jitter: float,
+        limit: int,
+        block_args: Callable[[int, int], tuple[Any, ...]],
+    ) -> tuple[int, Subset | None, list[Any]]:
+        """Run a kernel that copies out some rows and sums over all of them."""
+        length = self._tile_length()
+        counts: list[int] = []
+
+        def work(start: int, stop: int) -> tuple[Any, ...]:
+            # Room for all that may be kept. Memory that is never written costs nothing.
+            room = max(min(limit - sum(counts), stop - start), 0)
+            table = np.empty((room, self.width + EXTRAS))
+            count, *sums = kernel(
+                *(self._source, _ALL, start, stop, length, lines, quantile, jitter, table),
+                *block_args(start, stop),
+            )
+            counts.append(count)
+            return table[:count].copy() if stop - start < self.n else table[:count], *sums
+
+        tables, *sums = zip(*map_blocks(work, self.n, self._row_cost(len(lines)), self.n_jobs), strict=True)
+        count = sum(counts)
+        kept = None
+        if count <= limit:
+            kept = Subset(tables[0] if len(tables) == 1 else np.concatenate(tables))
+        return count, kept, [sum(parts[1:], parts[0]) for parts in sums]

@@ -1,0 +1,146 @@
+"""Read rows of the caller's array into a tile, centred and in double precision.
+
+X is described by its address and strides, not by a Numba array type. One compiled kernel then
+serves float32 and float64, any order, slices, and read-only or memory-mapped arrays, with no copy.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.arrays import Floats, Indices
+from gradfit.compiled.jit import helper
+from gradfit.compiled.memory import copy_run, copy_square, prefetch, read
+from gradfit.compiled.simd import LANES, load, splat, store
+from gradfit.compiled.tiles import apply_lines, new_tile, whole_steps
+
+# Rows of the scratch tile that comes with every tile.
+WEIGHT, FACTOR, SPARE = 0, 1, 2
+
+
+class Source(NamedTuple):
+    """Dense rows. A tile of them holds a column of ones if asked for, then X, then y."""
+
+    address: int
+    width: int  # Bytes in a value.
+    row_step: int  # Bytes from a row to the next.
+    column_step: int
+    p: int
+    ones: int  # 1 with an intercept, otherwise 0.
+    centres: Floats  # 1 × (p + padding)
+    y: Floats
+    y_centre: float
+    weights: Floats  # Empty when every row weighs 1.
+    noise: Floats  # Each row's share of the jitter. Empty when it comes from the row's number.
+    lines: Floats  # Unless empty, a tile holds these combinations of the columns above.
+
+
+class Tiles(NamedTuple):
+    """One thread's working memory."""
+
+    height: int  # Columns in `tile`, with y last.
+    tile: Floats
+    raw: Floats  # The tile before `Source.lines` is applied.
+    scratch: Floats
+    numbers: Indices  # Which rows the tile holds.
+
+
+@helper(allocates=True)
+def new_tiles(source: Source, length: int) -> Tiles:
+    height = source.ones + source.p + 1
+    tile = raw = new_tile(height, length)
+    if len(source.lines):
+        height = len(source.lines)
+        tile = new_tile(height, length)
+    return Tiles(height, tile, raw, new_tile(np.int64(0), length), np.empty(length, np.int64))
+
+
+@helper
+def _read_rows(source: Source, count: int, ahead: int, numbers: Indices, raw: Floats) -> None:
+    for i in range(0, count, LANES):
+        for j in range(0, source.p, LANES):
+            run = (source.address + j * source.width, source.row_step, source.width, source.p - j)
+            copy_square(raw, source.ones + j, i, numbers, run, load(source.centres, 0, j), ahead)
+
+
+@helper
+def _read_columns(source: Source, start: int, count: int, raw: Floats) -> None:
+    for j in range(source.p):
+        address = source.address + j * source.column_step + start * source.width
+        centre = source.centres[0, j]
+        for i in range(0, whole_steps(count), LANES):
+            copy_run(raw, source.ones + j, i, (address + i * source.width, source.width, count - i), centre)
+            prefetch(address + (count + i) * source.width)
+
+
+@helper
+def _read_scattered(source: Source, count: int, numbers: Indices, raw: Floats) -> None:
+    for j in range(source.p):
+        for i in range(count):
+            address = source.address + numbers[i] * source.row_step + j * source.column_step
+            raw[source.ones + j, i] = read(address, source.width) - source.centres[0, j]
+
+
+@helper
+def _read_values(values: Floats, start: int, count: int, centre: float, out: Floats, j: int) -> None:
+    address = np.int64(values.ctypes.data) + 8 * start
+    for i in range(0, whole_steps(count), LANES):
+        copy_run(out, j, i, (address + 8 * i, 8, count - i), centre)
+
+
+@helper
+def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -> int:
+    """Load `count` rows from `start` on, or those that `picks` lists there if it is not empty.
+
+    Returns the count after padding. The padding rows weigh nothing.
+    """
+    _, tile, raw, scratch, numbers = tiles
+    padded, last, one = whole_steps(count), source.ones + source.p, splat(1.0)
+    for i in range(padded):
+        numbers[i] = start + min(i, count - 1)
+    if len(picks):
+        for i in range(padded):
+            numbers[i] = picks[np.uint64(numbers[i])]
+    if source.row_step == source.width and not len(picks):
+        _read_columns(source, start, count, raw)
+    elif source.column_step == source.width:
+        _read_rows(source, padded, count * source.row_step, numbers, raw)
+    else:
+        _read_scattered(source, padded, numbers, raw)
+
+    for i in range(0, padded, LANES):
+        store(scratch, WEIGHT, i, one)
+        if source.ones:
+            store(raw, 0, i, one)
+    if len(picks):
+        for i in range(count):
+            raw[last, i] = source.y[numbers[i]] - source.y_centre
+            scratch[WEIGHT, i] = source.weights[numbers[i]] if len(source.weights) else 1.0
+    else:
+        _read_values(source.y, start, count, source.y_centre, raw, last)
+        if len(source.weights):
+            _read_values(source.weights, start, count, 0.0, scratch, np.int64(WEIGHT))
+    for i in range(count, padded):
+        scratch[WEIGHT, i] = 0.0
+    if len(source.lines):
+        apply_lines(source.lines, raw, padded, tile)
+    return padded
+
+
+@helper
+def hashed_noise(position: int) -> float:
+    """A fixed pseudo-random number in (-1, 1) for each row number."""
+    bits = np.uint32(np.uint32(position) * np.uint32(0x9E3779B1) + np.uint32(1))
+    bits = np.uint32((bits ^ (bits >> np.uint32(15))) * np.uint32(0x85EBCA77))
+    return np.float64(np.int32(bits ^ (bits >> np.uint32(13)))) / 2.0**31
+
+
+@helper
+def copy_row(source: Source, tiles: Tiles, i: int, position: int, table: Floats, at: int) -> None:
+    """Write row i of the tile into a `Subset`'s table."""
+    height = tiles.height
+    for j in range(height):
+        table[at, j] = tiles.tile[j, i]
+    table[at, height] = tiles.scratch[WEIGHT, i]
+    table[at, height + 1] = source.noise[position] if len(source.noise) else hashed_noise(position)
+    table[at, height + 2] = position

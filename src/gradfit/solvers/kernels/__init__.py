@@ -1,0 +1,1 @@
+"""Compiled steps on problems small enough to hold in memory."""

@@ -1,0 +1,172 @@
+"""The steps of a primal-dual interior-point method for quantile regression.
+
+Each residual is split as r = above − below. Its dual is d = quantile − room, where
+room + used = 1. All four are positive, and on the central path above·room = below·used = mu.
+Each row's barrier counts by its weight, so a weight of 3 follows the same path as three copies.
+"""
+
+import numpy as np
+
+from gradfit.arrays import Floats
+from gradfit.compiled.jit import helper, kernel
+from gradfit.compiled.simd import LANES, greatest, load, size, splat, sqrt, store, total
+from gradfit.compiled.tiles import (
+    add_column_sums,
+    add_gram,
+    apply_line,
+    new_tile,
+    scale_rows,
+    symmetric,
+    whole_steps,
+)
+from gradfit.losses import pinball
+from gradfit.solvers.kernels.cholesky import factorise, solve_factored
+
+# Rows of the state, which has a column for each row of data.
+WEIGHT, ABOVE, BELOW, ROOM, USED, CURVATURE, ROOT, FACTOR, MOVE = range(9)
+D_USED, D_ABOVE, D_BELOW, PER_ROOM, PER_USED = range(9, 14)
+
+# A direction with less than this share of its curvature left is flat to rounding, and is skipped.
+FLAT = 1e-13
+# Rows in the tile that feeds the Gram matrix.
+LENGTH = 128
+
+
+@helper
+def _weigh(state: Floats, count: int, quantile: float) -> tuple[float, float, float]:
+    """Set each row's curvature. Returns mu, the rows on neither side yet, and the loss."""
+    gap = mass = undecided = loss = splat(0.0)
+    for i in range(0, count, LANES):
+        room, used, weight = load(state, ROOM, i), load(state, USED, i), load(state, WEIGHT, i)
+        above, below, both = load(state, ABOVE, i), load(state, BELOW, i), room * used
+        per_both = 1 / both
+        curvature = both / (above * used + below * room)
+        store(state, PER_ROOM, i, used * per_both)
+        store(state, PER_USED, i, room * per_both)
+        store(state, CURVATURE, i, curvature)
+        store(state, ROOT, i, sqrt(weight * curvature))
+        gap += weight * (above * room + below * used)
+        mass += weight
+        loss += weight * pinball(above - below, quantile)
+        undecided += (weight > 0) * (both > 0.09)
+    return total(gap) / (2 * total(mass)), total(undecided), total(loss)
+
+
+@kernel
+def start(table: Floats, width: int, residuals: Floats, mu: float) -> tuple[Floats, Floats]:
+    """The transposed rows of a `Subset`, and the central state for these residuals."""
+    columns, state = new_tile(width, len(table)), new_tile(np.int64(PER_USED), len(table))
+    for i in range(len(table)):
+        for j in range(width):
+            columns[j, i] = table[i, j]
+        state[MOVE, i], state[WEIGHT, i] = residuals[i], table[i, width + 1]
+    count = whole_steps(len(table))
+    for i in range(0, count, LANES):
+        residual = load(state, MOVE, i)
+        lesser = mu + 2 * mu * mu / (size(residual) + sqrt(residual * residual + 4 * mu * mu))
+        above, below = lesser + max(residual, 0.0), lesser - min(residual, 0.0)
+        store(state, ABOVE, i, above)
+        store(state, BELOW, i, below)
+        store(state, ROOM, i, mu / above)
+        store(state, USED, i, mu / below)
+    _weigh(state, count, np.float64(0.5))
+    return columns, state
+
+
+@kernel
+def normal_matrix(columns: Floats, width: int, state: Floats, start: int, stop: int) -> Floats:
+    """The matrix of Newton's step, summed over some of the rows."""
+    tile, sums = new_tile(width, np.int64(LENGTH)), new_tile(width, width)
+    for first in range(start, stop, LENGTH):
+        count = whole_steps(min(LENGTH, stop - first))
+        scale_rows(columns, width, first, count, state, np.int64(ROOT), tile)
+        add_gram(tile, width, count, sums)
+    return symmetric(sums, width)
+
+
+@helper
+def _direction(
+    columns: Floats, state: Floats, count: int, quantile: float, lower: Floats, step: Floats
+) -> tuple[float, float]:
+    """Newton's direction. Returns the longest steps in the coefficients and in the duals.
+
+    The direction goes to `step[0]`, and `step[2]` holds the pull of the collapsed rows.
+    On entry `D_ABOVE` and `D_BELOW` hold what those would be if the duals stood still.
+    """
+    for i in range(0, count, LANES):
+        wanted = load(state, D_BELOW, i) - load(state, D_ABOVE, i)
+        dual = quantile * load(state, USED, i) - (1 - quantile) * load(state, ROOM, i)
+        dual += load(state, CURVATURE, i) * wanted
+        store(state, FACTOR, i, load(state, WEIGHT, i) * dual)
+    for j in range(0, len(lower), LANES):
+        store(step, 0, j, load(step, 2, j))
+    add_column_sums(columns, len(lower), count, state, np.int64(FACTOR), step)
+    solve_factored(lower, step[0])
+    apply_line(step[0, : len(lower)], columns, count, state, np.int64(MOVE))
+    primal = dual = splat(1e-30)
+    for i in range(0, count, LANES):
+        above, below, real = load(state, ABOVE, i), load(state, BELOW, i), load(state, WEIGHT, i) > 0
+        d_above, d_below = load(state, D_ABOVE, i), load(state, D_BELOW, i)
+        change = real * load(state, CURVATURE, i) * (d_below - d_above - load(state, MOVE, i))
+        lose_room, gain_used = change * load(state, PER_ROOM, i), change * load(state, PER_USED, i)
+        d_above, d_below = real * d_above + above * lose_room, real * d_below - below * gain_used
+        store(state, D_USED, i, change)
+        store(state, D_ABOVE, i, d_above)
+        store(state, D_BELOW, i, d_below)
+        dual = max(dual, max(lose_room, 0 - gain_used))
+        primal = max(primal, 0 - min(d_above * below, d_below * above) / (above * below))
+    return 1 / greatest(primal), 1 / greatest(dual)
+
+
+@kernel
+def advance(
+    columns: Floats, state: Floats, n: int, quantile: float, normal: Floats, pull: Floats, coef: Floats
+) -> tuple[float, float, float, float]:
+    """One predictor-corrector step (Mehrotra 1992), in place.
+
+    Returns mu, the undecided rows, the objective, and the share of the duals' imbalance that is left.
+    """
+    width, count = len(coef), whole_steps(n)
+    lower, floors, step = np.zeros((width, width)), np.zeros(width), new_tile(np.int64(0), width)
+    for j in range(width):
+        floors[j], step[2, j] = FLAT * normal[j, j], pull[j]
+    factorise(normal, floors, lower, step[1])
+
+    for i in range(0, count, LANES):
+        store(state, D_ABOVE, i, 0 - load(state, ABOVE, i))
+        store(state, D_BELOW, i, 0 - load(state, BELOW, i))
+    primal, dual = _direction(columns, state, count, quantile, lower, step)
+    primal, dual = min(primal, 1.0), min(dual, 1.0)
+    before = after = mass = splat(0.0)
+    for i in range(0, count, LANES):
+        room, used, weight = load(state, ROOM, i), load(state, USED, i), load(state, WEIGHT, i)
+        above, below = load(state, ABOVE, i), load(state, BELOW, i)
+        change = dual * load(state, D_USED, i)
+        before += weight * (above * room + below * used)
+        after += weight * (above + primal * load(state, D_ABOVE, i)) * (room - change)
+        after += weight * (below + primal * load(state, D_BELOW, i)) * (used + change)
+        mass += weight
+    progress = max(total(after), 0.0) / total(before)
+    mu = progress * progress * progress * total(before) / (2 * total(mass))
+
+    for i in range(0, count, LANES):
+        change = load(state, D_USED, i)
+        d_above = (mu + change * load(state, D_ABOVE, i)) * load(state, PER_ROOM, i)
+        d_below = (mu - change * load(state, D_BELOW, i)) * load(state, PER_USED, i)
+        store(state, D_ABOVE, i, d_above - load(state, ABOVE, i))
+        store(state, D_BELOW, i, d_below - load(state, BELOW, i))
+    primal, dual = _direction(columns, state, count, quantile, lower, step)
+    # Stop short of the boundary, the less so the closer the predictor came to the optimum.
+    share = 1 - min(max(progress * 0.1, 1e-8), 0.005)
+    primal, dual = min(share * primal, 1.0), min(share * dual, 1.0)
+    for i in range(0, count, LANES):
+        change = dual * load(state, D_USED, i)
+        store(state, ABOVE, i, load(state, ABOVE, i) + primal * load(state, D_ABOVE, i))
+        store(state, BELOW, i, load(state, BELOW, i) + primal * load(state, D_BELOW, i))
+        store(state, USED, i, load(state, USED, i) + change)
+        store(state, ROOM, i, load(state, ROOM, i) - change)
+    mu, undecided, objective = _weigh(state, count, quantile)
+    for j in range(width):
+        coef[j] += primal * step[0, j]
+        objective -= pull[j] * coef[j]
+    return mu, undecided, objective, 1 - dual
