@@ -35,15 +35,15 @@ def _transposed(builder: Any, vectors: list[Any]) -> list[Any]:
     return vectors
 
 
-def _prefetch(builder: Any, address: Any) -> None:
-    pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(2), INT32(1))
-
-
 @intrinsic
 def prefetch(typing: Any, address: Any) -> Any:
     """Ask for the cache line at a raw address, which need not be valid."""
-    return types.void(index), lambda context, builder, _, args: _prefetch(builder, args[0])
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        pointer = builder.inttoptr(args[0], ir.IntType(8).as_pointer())
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(2), INT32(1))
+
+    return types.void(index), build
 
 
 def _for_either_width(builder: Any, width: Any, emit: Any) -> None:
@@ -91,12 +91,12 @@ def copy_run(typing: Any, tile: Any, j: Any, i: Any, run: Any, centre: Any) -> A
 
 @intrinsic
 def copy_square(
-    typing: Any, tile: Any, j: Any, i: Any, numbers: Any, run: Any, centres: Any, ahead: Any
+    typing: Any, tile: Any, j: Any, i: Any, numbers: Any, run: Any, centres: Any
 ) -> Any:
     """Transpose `LANES` runs of floats, less `centres`, into `tile[j:j + LANES, i:i + LANES]`.
 
     `run` is a raw address, a step, the floats' width in bytes, and how many there are to read.
-    Run k starts `numbers[i + k]` steps past that address. What lies `ahead` of it is prefetched.
+    Run k starts `numbers[i + k]` steps past that address.
     """
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> None:
@@ -110,11 +110,10 @@ def copy_square(
                 number = builder.load(pointer_to(context, builder, numbers, args[3], at, to=INT64))
                 start = builder.add(address, builder.mul(number, step))
                 vectors.append(builder.fsub(_fetch(builder, start, element, count), args[5]))
-                _prefetch(builder, builder.add(start, args[6]))
             for lane, values in zip(lanes, _transposed(builder, vectors), strict=True):
                 at = [builder.add(args[1], lane), args[2]]
                 builder.store(values, pointer_to(context, builder, tile, args[0], at), align=8)
 
         _for_either_width(builder, width, emit)
 
-    return types.void(tile, index, index, numbers, types.UniTuple(index, 4), vector, index), build
+    return types.void(tile, index, index, numbers, types.UniTuple(index, 4), vector), build

@@ -6,8 +6,10 @@ platform, it aborts after a fork or under concurrent callers.
 """
 
 import os
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -36,8 +38,47 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="gradfit")
 
 
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _BlasLimit:
+    """BLAS's thread count belongs to the process: the first fit in lowers it, the last restores it."""
+
+    lock = threading.Lock()
+    holders = 0
+    original: Any = None
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS on one thread. Its idle threads spin, and would slow the kernels' own."""
+    with _BlasLimit.lock:
+        if not _BlasLimit.holders:
+            _BlasLimit.original = _blas().limit(limits=1)
+        _BlasLimit.holders += 1
+    try:
+        yield
+    finally:
+        with _BlasLimit.lock:
+            _BlasLimit.holders -= 1
+            if not _BlasLimit.holders:
+                _BlasLimit.original.restore_original_limits()
+
+
+def _forget_threads() -> None:
+    """A forked child has none of its parent's threads, nor their fits."""
+    _pool.cache_clear()
+    if _BlasLimit.holders:
+        _BlasLimit.original.restore_original_limits()
+    _BlasLimit.lock, _BlasLimit.holders = threading.Lock(), 0
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # A child has none of the threads.
+    os.register_at_fork(after_in_child=_forget_threads)
 
 
 def thread_count(n_jobs: int | None) -> int:

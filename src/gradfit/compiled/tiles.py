@@ -9,6 +9,7 @@ import numpy as np
 
 from gradfit.arrays import Floats
 from gradfit.compiled.jit import helper
+from gradfit.compiled.memory import prefetch
 from gradfit.compiled.simd import (
     LANES,
     add_totals,
@@ -22,6 +23,11 @@ from gradfit.compiled.simd import (
 )
 
 STEP = 4 * LANES
+
+# The memory that the next tile will read, as runs of equal length: the first one's address, the
+# bytes from a run to the next, the bytes for each row in a run, and the number of runs. Asking for
+# it a little at a time during the arithmetic lets the two overlap.
+Ahead = tuple[int, int, int, int]
 
 
 @helper
@@ -87,13 +93,16 @@ def add_column_sums(
 
 
 @helper
-def add_gram(tile: Floats, height: int, count: int, out: Floats) -> None:
+def add_gram(tile: Floats, height: int, count: int, out: Floats, ahead: Ahead) -> None:
     """`out += tile @ tile.T`, in the lower triangle."""
-    zero = splat(0.0)
+    zero, run = splat(0.0), 0
     for j in range(0, height, 4):
         for k in range(0, j + 1, 4):
+            address = ahead[0] + min(run, ahead[3] - 1) * ahead[1]
+            run += 1
             s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
             for i in range(0, count, LANES):
+                prefetch(address + i * ahead[2])
                 left, right = load_down(tile, j, i), load_down(tile, k, i)
                 s0 = fma_four(left[0], right, s0)
                 s1 = fma_four(left[1], right, s1)

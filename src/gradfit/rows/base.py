@@ -62,10 +62,14 @@ class Subset:
 
 @dataclass(frozen=True)
 class Band:
-    """The neighbourhood of a plane: rows with `|y + jitter × noise − x·coef| < ‖probes @ x‖`."""
+    """The neighbourhood of a plane: rows with `|y + jitter × noise − x·coef| < max(h, c·u²)`.
+
+    Here `a, b, c = reach`, `u = ‖probes @ x‖`, and `h = a + b·u` is the row's bandwidth.
+    """
 
     coef: Floats
     probes: Floats
+    reach: tuple[float, float, float]
     jitter: float
     open_side: float = 0.0  # 1 takes in all rows above the plane too, and -1 all rows below.
 
@@ -101,6 +105,22 @@ class Rows(ABC):
     y_centre: float
     n_jobs: int | None
 
+    def uncentred(self, coef: Floats) -> Floats:
+        """The same plane, or planes, for X and y as the user gave them."""
+        raw = coef.copy()
+        if self.has_intercept:
+            raw[..., 0] += self.y_centre - coef @ self.centres
+        return raw
+
+    @property
+    @abstractmethod
+    def passes(self) -> int:
+        """How often all the rows have been read, through any view of them."""
+
+    @property
+    @abstractmethod
+    def total_weight(self) -> float: ...
+
     @property
     @abstractmethod
     def least_weight(self) -> float:
@@ -108,18 +128,26 @@ class Rows(ABC):
 
     @abstractmethod
     def gram(self) -> Floats:
-        """The weighted Gram matrix of the columns with y last.
+        """The weighted Gram matrix of the columns, with y last.
 
-        Raises `DataError` if a value is not finite, so this pass is also the check of the input.
+        Any value that is not finite shows on its diagonal, so no other pass checks the input.
         """
+
+    @abstractmethod
+    def refuse_non_finite(self) -> None:
+        """Raise a `DataError` that names the first NaN or infinity, if there is one."""
+
+    @abstractmethod
+    def name(self, column: int) -> str:
+        """What the user calls a column, or y for the one after the last."""
 
     @abstractmethod
     def combined(self, lines: Floats) -> "Rows":
         """The same rows with the columns `lines @ x`, computed afresh in every pass."""
 
     @abstractmethod
-    def largest(self) -> float:
-        """The largest size of a value in any column, among the rows that have weight."""
+    def largest(self) -> Floats:
+        """The largest size in each column and in y, among the rows that have weight."""
 
     @abstractmethod
     def sample(self, count: int, seed: int) -> Subset:

@@ -1,1 +1,70 @@
-def explain_non_finite(X,y): raise ValueError
+"""Checks of arrays on their way to becoming rows. Each error names the cause and the first place.
+
+Rows and columns are counted from zero, as Python indexes them.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gradfit.arrays import Floats
+from gradfit.errors import DataError
+
+# Values searched at a time for the first bad one, so that the search copies nothing large.
+SEARCH_BLOCK = 1_000_000
+
+
+def column_name(column: int, names: Sequence[str] | None) -> str:
+    return f"column {column if names is None else repr(names[column])} of X"
+
+
+def _word(value: float) -> str:
+    return "NaN" if np.isnan(value) else "infinity"
+
+
+def refuse_non_finite(X: Any, y: Floats | None, names: Sequence[str] | None) -> None:
+    size = max(SEARCH_BLOCK // max(X.shape[1], 1), 1)
+    for start in range(0, len(X), size):
+        finite = np.isfinite(X[start : start + size])
+        if not finite.all():
+            row, column = divmod(int(finite.argmin()), X.shape[1])
+            raise DataError(
+                f"There is {_word(X[start + row, column])} in row {start + row}, "
+                f"{column_name(column, names)}. Drop the row or fill in the value."
+            )
+    if y is not None and not (finite := np.isfinite(y)).all():
+        row = int(finite.argmin())
+        raise DataError(f"There is {_word(y[row])} in row {row} of y. Drop the row.")
+
+
+def checked_weights(weights: Any, n: int, name: str) -> Floats | None:
+    """Weights as doubles, or None if every row weighs the same."""
+    if weights is None:
+        return None
+    try:
+        values = np.asarray(weights, np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{name} must be numbers: {error}") from None
+    if values.ndim == 0:
+        values = np.full(n, values)
+    if values.shape != (n,):
+        raise DataError(f"{name} has shape {values.shape}, but there are {n} rows.")
+    least, most = values.min(), values.max()
+    if not (least >= 0 and most < np.inf):
+        row = int((np.isfinite(values) & (values >= 0)).argmin())
+        cause = "a negative number" if -np.inf < values[row] < 0 else _word(values[row])
+        raise DataError(f"There is {cause} in row {row} of {name}. Weights must be zero or more.")
+    if most == 0:
+        raise DataError(f"Every weight is zero: {name} leaves no row to fit.")
+    if least == most:
+        return None
+    # Only ratios matter, and a power of two changes none of them.
+    return values if 1e-6 < most < 1e6 else np.ldexp(values, -np.frexp(most)[1])
+
+
+def refuse_bad_shapes(X: Any, y: Any) -> None:
+    if len(X) != len(y):
+        raise DataError(f"X has {len(X)} rows but y has {len(y)}. They must match.")
+    if not len(X):
+        raise DataError("There are no rows to fit: X has 0 samples.")

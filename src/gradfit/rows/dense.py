@@ -1,8 +1,8 @@
 """Rows of a NumPy array, read in place by compiled kernels on all usable cores."""
 
 import math
-from collections.abc import Callable
-from copy import copy
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,14 @@ from gradfit.arrays import Floats, Indices
 from gradfit.compiled.simd import LANES
 from gradfit.compiled.threads import map_blocks, sum_blocks
 from gradfit.rows.base import EXTRAS, Band, Check, Rows, Split, Subset
-from gradfit.rows.checks import explain_non_finite
+from gradfit.rows.checks import column_name, refuse_non_finite
 from gradfit.rows.kernels import moments, pinball, residuals
 from gradfit.rows.kernels.source import Source
 
 # Values in a tile. More spreads the cost of starting each loop; fewer stay in the first cache.
 TILE_VALUES = 3_000
+# Very many columns get short tiles, whatever else would be faster.
+LARGEST_TILE = 500_000
 # Rows that choose the centres. A centre need only be within a few deviations of the mean.
 CENTRE_ROWS = 31
 
@@ -45,6 +47,7 @@ class DenseRows(Rows):
         *,
         intercept: bool = False,
         noise: Floats | None = None,
+        names: Sequence[str] | None = None,
         n_jobs: int | None = None,
     ) -> None:
         if X.dtype != np.float64 and X.dtype != np.float32:
@@ -52,7 +55,8 @@ class DenseRows(Rows):
         self.n, p = X.shape
         self.width, self.has_intercept, self.n_jobs = p + intercept, intercept, n_jobs
         self._X = X  # Keeps the memory behind the source's address alive.
-        self._weights = weights
+        self._weights, self._names = weights, names
+        self._passes = [0]  # Shared with the views of these rows.
         centres = np.zeros((1, p + LANES + 1))
         self.centres, self.y_centre = centres[0, : self.width], 0.0
         if intercept:
@@ -75,41 +79,46 @@ class DenseRows(Rows):
             _NO_LINES,
         )
 
-    @classmethod
-    def of(cls, rows: Subset, n_jobs: int | None, weights: Floats | None = None) -> "DenseRows":
-        """A subset as rows in its own right, with its own weights or the given ones."""
-        weights = rows.weights if weights is None else weights
-        return cls(rows.X, rows.y, weights, noise=rows.noise, n_jobs=n_jobs)
-
     @property
+    def passes(self) -> int:
+        return self._passes[0]
+
+    @cached_property
+    def total_weight(self) -> float:
+        return float(self.n if self._weights is None else self._weights.sum())
+
+    @cached_property
     def least_weight(self) -> float:
         weights = self._weights
         return 1.0 if weights is None else float(weights.min(where=weights > 0, initial=np.inf))
 
     def gram(self) -> Floats:
         length = self._tile_length(least=128)
-        gram = sum_blocks(
+        self._passes[0] += 1
+        return sum_blocks(
             lambda start, stop: moments.gram(self._source, _ALL, start, stop, length),
             self.n,
             self._source.p + 2,
             self.n_jobs,
         )
-        if not math.isfinite(gram.trace()):
-            explain_non_finite(self._X, self._source.y)
-        return gram
+
+    def refuse_non_finite(self) -> None:
+        refuse_non_finite(self._X, self._source.y, self._names)
+
+    def name(self, column: int) -> str:
+        return "y" if column == self.width else column_name(column - self.has_intercept, self._names)
 
     def combined(self, lines: Floats) -> "DenseRows":
         with_y = np.zeros((len(lines) + 1, self.width + 1))
         with_y[:-1, :-1], with_y[-1, -1] = lines, 1
         if len(self._source.lines):
             with_y = with_y @ self._source.lines
-        rows = copy(self)
+        rows = self._view(lines=with_y)
         rows.width, rows.has_intercept, rows.centres = len(lines), False, np.zeros(len(lines))
-        rows._source = self._source._replace(lines=with_y)
         return rows
 
-    def largest(self) -> float:
-        return max(self._map(moments.largest))
+    def largest(self) -> Floats:
+        return np.max(self._map(moments.largest), axis=0)
 
     def sample(self, count: int, seed: int) -> Subset:
         picks = _ALL
@@ -128,15 +137,14 @@ class DenseRows(Rows):
         return Subset(table)
 
     def precise_pull(self, coef: Floats) -> tuple[Floats, float]:
-        raw = copy(self)
-        raw._source = self._source._replace(centres=0 * self._source.centres, y_centre=0.0)
+        raw = self._view(centres=0 * self._source.centres, y_centre=0.0)
         pulls, squares = zip(*raw._map(residuals.precise_pull, np.append(-coef, 1)), strict=True)
         return np.array([math.fsum(pairs) for pairs in np.hstack(pulls).tolist()]), sum(squares)
 
     def split(self, band: Band, quantile: float, limit: int) -> Split:
         lines = self._lines(band.coef, band.probes)
         count, near, (pull,) = self._sift(
-            pinball.split, lines, quantile, band.jitter, limit, lambda *_: (band.open_side,)
+            pinball.split, lines, quantile, band.jitter, limit, lambda *_: (band.reach, band.open_side)
         )
         return Split(count, near, pull[: self.width])
 
@@ -162,6 +170,11 @@ class DenseRows(Rows):
         )
         return Check(count, crossed, pull[: self.width], *sums)
 
+    def _view(self, **changes: Any) -> "DenseRows":
+        rows = object.__new__(DenseRows)
+        rows.__dict__.update(self.__dict__, _source=self._source._replace(**changes))
+        return rows
+
     def _spread_evenly(self, count: int, random: np.random.Generator | None = None) -> Indices:
         """One row from each of `count` equal stretches of the rows that have weight."""
         weights = self._weights
@@ -175,19 +188,18 @@ class DenseRows(Rows):
         return picks if usable is None else usable[picks]
 
     def _tile_length(self, least: int = 32) -> int:
-        values = self._source.p + 2
         if self._source.row_step == self._source.width:
-            least = max(least, 128)  # Each column is a stream of its own, and needs a long run.
-        length = 256
-        while length > 32 and (length >= 2 * self.n or (length > least and length * values > TILE_VALUES)):
-            length //= 2
-        return length
+            least = 256  # Each column is a stream of its own, and needs a long run.
+        values = self._source.p + 2
+        wanted = min(max(TILE_VALUES // values, least), LARGEST_TILE // values, 2 * self.n)
+        return 256 if wanted >= 256 else 128 if wanted >= 128 else 64 if wanted >= 64 else 32
 
     def _row_cost(self, lines: int) -> float:
         return (self._source.p + 8) * (1 + (lines + len(self._source.lines)) / 16)
 
     def _map(self, kernel: Any, *args: Any) -> list[Any]:
         length = self._tile_length()
+        self._passes[0] += 1
         return map_blocks(
             lambda start, stop: kernel(self._source, _ALL, start, stop, length, *args),
             self.n,
@@ -211,18 +223,22 @@ class DenseRows(Rows):
     ) -> tuple[int, Subset | None, list[Any]]:
         """Run a kernel that copies out some rows and sums over all of them."""
         length = self._tile_length()
+        self._passes[0] += 1
         counts: list[int] = []
 
         def work(start: int, stop: int) -> tuple[Any, ...]:
-            # Room for all that may be kept. Memory that is never written costs nothing.
-            room = max(min(limit - sum(counts), stop - start), 0)
-            table = np.empty((room, self.width + EXTRAS))
-            count, *sums = kernel(
-                *(self._source, _ALL, start, stop, length, lines, quantile, jitter, table),
-                *block_args(start, stop),
-            )
-            counts.append(count)
-            return table[:count].copy() if stop - start < self.n else table[:count], *sums
+            # Fresh memory is dear, so a block first gets only its share of the room.
+            room = min(limit * (stop - start) // self.n + 64, stop - start)
+            while True:
+                table = np.empty((room, self.width + EXTRAS))
+                count, *sums = kernel(
+                    *(self._source, _ALL, start, stop, length, lines, quantile, jitter, table),
+                    *block_args(start, stop),
+                )
+                if count <= room or sum(counts) + count > limit:
+                    counts.append(count)
+                    return table[:count], *sums
+                room = count
 
         tables, *sums = zip(*map_blocks(work, self.n, self._row_cost(len(lines)), self.n_jobs), strict=True)
         count = sum(counts)

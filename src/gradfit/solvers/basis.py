@@ -6,7 +6,9 @@ basis, where the Gram matrix is close to the identity, and the guess is correcte
 CholeskyQR2 (Fukaya, Nakatsukasa, Yanagisawa and Yamamoto 2014), as accurate as Householder QR.
 """
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -25,8 +27,8 @@ MAX_ROUNDS = 8
 # A column is redundant if all that is new in it could be rounding: a few units in the last place
 # of its raw terms, or the 13 digits of their spread that arithmetic and text files preserve.
 RAW_ROUNDING, CENTRED_ROUNDING = 2 * EPSILON, 1e-13
-# The squares of smaller values underflow.
-SMALLEST_SPREAD = 1e-140
+# Spreads outside this range would overflow or underflow in products.
+SMALLEST, LARGEST = 1e-100, 1e100
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,24 @@ class Basis:
     null: Floats  # For each redundant column, a combination of the columns that is zero.
     redundant: Flags  # Whether each column is a combination of the earlier ones.
     sizes: Floats  # The root mean square of each column.
-    condition: float  # How far the basis magnifies rounding in the columns.
-    moments: Floats
-    inverse: Floats
-    total_weight: float
+    gram: Floats | None  # The weighted mean products of the columns and y, unless they are too many.
 
+    @classmethod
+    def identity(cls, width: int) -> "Basis":
+        """For columns that are orthonormal already."""
+        none = np.zeros(width, bool)
+        return cls(np.eye(width), np.empty((0, width)), none, np.ones(width), np.eye(width + 1))
 
-def magnification(lines: Floats, sizes: Floats) -> float:
-    return float((np.abs(lines) @ sizes).max(initial=1.0))
+    @cached_property
+    def condition(self) -> float:
+        """How far the basis magnifies rounding in the columns."""
+        return float((np.abs(self.lines) @ self.sizes).max(initial=1.0))
+
+    @cached_property
+    def inverse(self) -> Floats:
+        """Turns the columns `lines @ x` back into x."""
+        assert self.gram is not None
+        return self.gram[:-1, :-1] @ self.lines.T
 
 
 def rounding(lines: Floats, sizes: Floats, centres: Floats) -> Floats:
@@ -50,48 +62,57 @@ def rounding(lines: Floats, sizes: Floats, centres: Floats) -> Floats:
     return np.abs(lines) @ (RAW_ROUNDING * np.abs(centres) + CENTRED_ROUNDING * sizes)
 
 
-def find_basis(rows: Rows, moments: Floats, total_weight: float) -> Basis:
-    """The basis, given the columns' weighted mean products."""
-    squares = moments.diagonal()
-    sizes = np.sqrt(squares)
-    lines, pivots = orthogonalise(moments, UNRESOLVED * squares)
-    redundant = pivots <= UNRESOLVED * squares
-    settled = True
-    if redundant.any() or sizes.min() < SMALLEST_SPREAD:
-        _refuse_underflow(rows, sizes)
+def refuse_unusable(rows: Rows, sizes: Floats) -> None:
+    """Raise unless the root mean squares of the columns and y show finite values of usable size."""
+    if sizes.min() >= SMALLEST and sizes.max() <= LARGEST:
+        return
+    if not math.isfinite(sizes.sum()):
+        rows.refuse_non_finite()
+    largest = rows.largest()
+    for wrong, words in (
+        (largest > LARGEST, f"more than {LARGEST:g}"),
+        ((largest > 0) & (largest < SMALLEST), f"less than {SMALLEST:g}"),
+        (~np.isfinite(sizes), f"more than {LARGEST:g}"),
+    ):
+        if wrong.any():
+            raise DataError(f"The values of {rows.name(int(wrong.argmax()))} vary by {words}. Rescale them.")
+
+
+def find_basis(rows: Rows) -> Basis:
+    gram = rows.gram() / rows.total_weight
+    sizes = np.sqrt(gram.diagonal())
+    refuse_unusable(rows, sizes)
+    sizes = sizes[:-1]
+    floors = UNRESOLVED * sizes**2
+    lines, pivots = orthogonalise(gram, floors)
+    redundant = pivots <= floors
+    basis = _normalised(lines, pivots, redundant, sizes, gram)
+    settled = basis.condition <= WELL_CONDITIONED
+    if settled and redundant.any():
         suspects = lines[redundant & (sizes > 0)]
         if len(suspects):
-            lengths = rows.combined(suspects).gram().diagonal()[:-1] / total_weight
-            settled = bool((np.sqrt(lengths) <= rounding(suspects, sizes, rows.centres)).all())
-    basis = _normalised(lines, pivots, redundant, sizes, moments, total_weight)
-    if settled and basis.condition <= WELL_CONDITIONED:
+            lengths = np.sqrt(rows.combined(suspects).gram().diagonal()[:-1] / rows.total_weight)
+            settled = bool((lengths <= rounding(suspects, sizes, rows.centres)).all())
+    noise = rounding(lines, sizes, rows.centres) ** 2
+    if settled and (redundant | (pivots > noise)).all():
         return basis
 
     for _ in range(MAX_ROUNDS):
-        moments = rows.combined(lines).gram()[:-1, :-1] / total_weight
-        noise = rounding(lines, sizes, rows.centres) ** 2
-        floors = np.maximum(UNRESOLVED * moments.diagonal(), noise)
-        correction, pivots = orthogonalise(moments.copy(), floors)
+        products = rows.combined(lines).gram() / rows.total_weight
+        squares = products.diagonal()[:-1]
+        floors = np.maximum(UNRESOLVED * squares, noise)
+        correction, pivots = orthogonalise(products, floors)
         lines, redundant = correction @ lines, pivots <= floors
-        left = _normalised(correction, pivots, redundant, np.sqrt(moments.diagonal())).condition
+        left = _normalised(correction, pivots, redundant, np.sqrt(squares), None).condition
         if (floors == noise)[redundant].all() and left <= 100:
             break
-    return _normalised(lines, pivots, redundant, sizes)
+        noise = rounding(lines, sizes, rows.centres) ** 2
+    return _normalised(lines, pivots, redundant, sizes, gram)
 
 
-def _normalised(lines: Floats, pivots: Floats, redundant: Flags, sizes: Floats, moments, total_weight) -> Basis:
+def _normalised(
+    lines: Floats, pivots: Floats, redundant: Flags, sizes: Floats, gram: Floats | None
+) -> Basis:
     kept = ~redundant
     unit_lines = lines[kept] / np.sqrt(pivots[kept])[:, None]
-    return Basis(unit_lines, lines[redundant], redundant, sizes, magnification(unit_lines, sizes), moments, moments@unit_lines.T, total_weight)
-
-
-def _refuse_underflow(rows: Rows, sizes: Floats) -> None:
-    """A column whose squares underflow must not pass for a constant."""
-    tiny = np.flatnonzero(sizes < SMALLEST_SPREAD)
-    picks = np.eye(rows.width)[tiny]
-    if len(tiny) and rows.combined(picks).largest() > 0:
-        first = next(j for j, line in zip(tiny, picks, strict=True) if rows.combined(line[None]).largest())
-        raise DataError(
-            f"Column {first - rows.has_intercept} of X varies by less than {SMALLEST_SPREAD:g}, "
-            "which is too little to square. Rescale it."
-        )
+    return Basis(unit_lines, lines[redundant], redundant, sizes, gram)

@@ -3,7 +3,7 @@
 A row outside the band has a known sign, so its loss is linear in the coefficients, and all such
 rows collapse into one vector: their pull. What is left is a smaller problem of the same kind. Its
 solution is the whole problem's if no collapsed row has crossed the plane. Any that did are
-brought back, and if that fails the band is widened, in the end to all the rows.
+brought back.
 """
 
 import math
@@ -20,14 +20,12 @@ from gradfit.solvers.interior_point import InteriorPoint, robust_start, typical_
 # The band inside a band of m rows has this many times √(mp). Fewer cross more often.
 INNER_BAND = 3.0
 # Collapsing again must leave under this share of the rows, and drop this much work, to pay.
-WORTH_SHARE, WORTH_ROWS = 0.45, 1200
-# Passes for the descent inside a band, which starts close. If they fail, ties are the likely
+WORTH_SHARE, WORTH_ROWS = 0.55, 1200
+# Passes for the descent inside a band, and for its repairs. It starts close. If they fail, ties are the likely
 # cause, and the interior-point method does not mind those.
 INNER_PASSES = 3
-# Times that crossed rows are brought back before the band is widened, and by what factor.
-REPAIRS, WIDEN = 6, 3
 # Damping of the interior-point steps, beside the band's curvature.
-DAMPING = 0.01
+DAMPING = 1e-4
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class Answer:
 
 
 def solve_directly(
-    rows: Rows, basis: Basis, quantile: float, guess: Guess | None = None, pull: Floats | None = None
+    rows: Rows, basis: Basis, quantile: float, guess: Guess | None = None, pull: Floats | None = None, units: Floats | None = None
 ) -> Answer:
     """The interior-point method on all these rows."""
     whole = rows.combined(basis.lines).sample(rows.n, 0)
@@ -55,7 +53,7 @@ def solve_directly(
         coef, bounded = method.coef, True
     else:
         pull, curvature = basis.lines @ pull, basis.lines @ guess.curvature @ basis.lines.T
-        method = InteriorPoint(whole, quantile, start, scale, rows.n_jobs, pull)
+        method = InteriorPoint(whole, quantile, start, scale, rows.n_jobs, pull, units)
         bounded, coef = method.finish(DAMPING * curvature), method.coef
         imbalance = pull + (whole.weights * method.duals) @ whole.X
         bounded &= bool(math.sqrt(imbalance @ imbalance) < 1e-10 * whole.weights.sum())
@@ -64,7 +62,7 @@ def solve_directly(
             reach = 8 * scale * whole.weights.sum()
             coef = start + step * math.sqrt(reach / max(step @ curvature @ step, reach))
     coef = coef @ basis.lines
-    band = Band(coef, np.empty((0, rows.width)), 0.0)
+    band = Band(coef, np.empty((0, rows.width)), (0.0, 0.0, 0.0), 0.0)
     return Answer(coef, band, whole.positions, method.duals, bounded)
 
 
@@ -79,7 +77,7 @@ def solve_near(rows: Rows, basis: Basis, guess: Guess, goal: Goal, quantile: flo
     if goal.open_side:  # All the collapsed rows are on one side, so their pull only rescales.
         below = goal.open_side > 0
         pull = pull * ((quantile - below) / (goal.quantile - below))
-    for _ in range(REPAIRS):
+    for _ in range(goal.passes):
         coef, duals, bounded = _solve_band(near, pull, band, basis, guess, quantile, rows.n_jobs)
         slack = goal.jitter / 100
         check = rows.check(band, quantile, coef, near.positions, duals, slack, len(near))
@@ -89,6 +87,7 @@ def solve_near(rows: Rows, basis: Basis, guess: Guess, goal: Goal, quantile: flo
         if crossed is None:
             break
         pull = pull - (crossed.weights * (quantile - (crossed.residuals <= 0))) @ crossed.X
+        crossed.bandwidths[:] = np.maximum(np.abs(crossed.residuals), band.reach[0])
         table = np.concatenate([near.table, crossed.table])
         near = Subset(table[np.argsort(Subset(table).positions)])
     return None
@@ -110,11 +109,13 @@ def _solve_band(
     guess = replace(guess, coef=guess.coef - band.coef)
     rank, answer = len(basis.lines), None
     count = INNER_BAND * math.sqrt(rank * rows.n)
-    if count < WORTH_SHARE * rows.n and (rows.n - count) * (1 + rank / 16) > WORTH_ROWS and not band.open_side:
+    saved = (rows.n - count) * (1 + rank / 16)
+    if count < WORTH_SHARE * rows.n and saved > WORTH_ROWS and not band.open_side:
         goal = Goal(quantile, pull, count, rows.n, INNER_PASSES, band.jitter)
         answer = solve_near(rows, basis, guess, goal, quantile)
     if answer is None:
-        answer = solve_directly(rows, basis, quantile, guess, pull)
+        units = np.sqrt(near.bandwidths / typical_size(near.bandwidths))
+        answer = solve_directly(rows, basis, quantile, guess, pull, units)
     duals = quantile - (near.residuals <= near.X @ answer.band.coef)
     duals[answer.positions] = answer.duals
     return band.coef + answer.coef, duals, answer.bounded

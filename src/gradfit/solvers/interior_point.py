@@ -44,7 +44,11 @@ def robust_start(rows: Subset, scale: float, n_jobs: int | None) -> Floats:
 
 
 class InteriorPoint:
-    """The method's state on one set of rows, whose columns should be roughly orthonormal."""
+    """The method's state on one set of rows, whose columns should be roughly orthonormal.
+
+    `scale` is the typical size of y. `units` says how much larger each row's residual may be than
+    is usual; steps are longer when the barrier follows it.
+    """
 
     def __init__(
         self,
@@ -54,15 +58,17 @@ class InteriorPoint:
         scale: float,
         n_jobs: int | None,
         pull: Floats | None = None,
+        units: Floats | None = None,
     ) -> None:
         self._rows, self._quantile, self._scale, self._n_jobs = rows, quantile, scale, n_jobs
         self._pull = np.zeros(len(coef)) if pull is None else pull
         residuals = rows.y - rows.X @ coef
-        mean = np.minimum(np.abs(residuals), OUTLIER * scale) @ rows.weights / rows.weights.sum()
+        units = np.ones(len(rows)) if units is None else units
+        mean = np.minimum(np.abs(residuals) / units, OUTLIER * scale) @ rows.weights / rows.weights.sum()
         self.coef, self.barrier = coef.copy(), max(FIRST_BARRIER * float(mean), 1e-9 * scale)
         self.undecided = self.objective = math.inf
         self.imbalance = 1.0  # The share of the first duals' imbalance that is left.
-        self._columns, self._state = steps.start(rows.table, len(coef), residuals, self.barrier)
+        self._columns, self._state = steps.start(rows.table, len(coef), residuals, 1 / units, self.barrier)
 
     @property
     def duals(self) -> Floats:
@@ -70,6 +76,11 @@ class InteriorPoint:
         n = len(self._rows)
         used, room = self._state[steps.USED, :n], self._state[steps.ROOM, :n]
         return (self._quantile * used - (1 - self._quantile) * room) / (used + room)
+
+    @property
+    def densities(self) -> Floats:
+        """Each row's share of the curvature: a kernel estimate of its density at the plane."""
+        return self._state[steps.CURVATURE, : len(self._rows)]
 
     def normal_matrix(self) -> Floats:
         """Also a kernel estimate of the curvature of the expected loss."""

@@ -1,11 +1,12 @@
-"""Passes that know nothing of the loss: Gram matrices and copies of rows."""
+"""Passes that know nothing of the loss: Gram matrices, copies of rows, and extremes."""
 
 import numpy as np
 
 from gradfit.arrays import Floats, Indices
 from gradfit.compiled.jit import kernel
+from gradfit.compiled.simd import LANES, greatest, load, size, splat, sqrt, store
 from gradfit.compiled.tiles import add_gram, new_tile, scale_rows, symmetric
-from gradfit.rows.kernels.source import FACTOR, WEIGHT, Source, copy_row, fill, new_tiles
+from gradfit.rows.kernels.source import FACTOR, WEIGHT, Source, after, copy_row, fill, new_tiles
 
 
 @kernel
@@ -18,10 +19,10 @@ def gram(source: Source, picks: Indices, start: int, stop: int, length: int) -> 
         count = min(length, stop - first)
         padded = fill(source, picks, first, count, tiles)
         if len(source.weights) or count < padded:
-            for i in range(padded):
-                scratch[FACTOR, i] = np.sqrt(scratch[WEIGHT, i])
+            for i in range(0, padded, LANES):
+                store(scratch, FACTOR, i, sqrt(load(scratch, WEIGHT, i)))
             scale_rows(tile, height, np.int64(0), padded, scratch, np.int64(FACTOR), tile)
-        add_gram(tile, height, padded, sums)
+        add_gram(tile, height, padded, sums, after(source, first, count))
     return symmetric(sums, height)
 
 
@@ -38,15 +39,16 @@ def take(source: Source, picks: Indices, start: int, stop: int, length: int, out
 
 
 @kernel
-def largest(source: Source, picks: Indices, start: int, stop: int, length: int) -> float:
-    """The largest size of any column but y, among the rows that have weight."""
+def largest(source: Source, picks: Indices, start: int, stop: int, length: int) -> Floats:
+    """The largest size in each column and in y, among the rows that have weight."""
     tiles = new_tiles(source, length)
     height, tile, _, scratch, _ = tiles
-    most = 0.0
+    sizes = np.zeros(height)
     for first in range(start, stop, length):
         padded = fill(source, picks, first, min(length, stop - first), tiles)
-        for j in range(height - 1):
-            for i in range(padded):
-                if scratch[WEIGHT, i] > 0 and abs(tile[j, i]) > most:
-                    most = abs(tile[j, i])
-    return most
+        for j in range(height):
+            most = splat(sizes[j])
+            for i in range(0, padded, LANES):
+                most = max(most, size(load(tile, j, i)) * (load(scratch, WEIGHT, i) > 0))
+            sizes[j] = greatest(most)
+    return sizes

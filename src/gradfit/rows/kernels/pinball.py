@@ -7,7 +7,7 @@ import numpy as np
 
 from gradfit.arrays import Floats, Indices
 from gradfit.compiled.jit import helper, kernel
-from gradfit.compiled.simd import LANES, list_lanes, load, splat, store, total
+from gradfit.compiled.simd import LANES, list_lanes, load, size, splat, sqrt, store, total
 from gradfit.compiled.tiles import add_column_sums, apply_lines, new_tile
 from gradfit.losses import pinball, pinball_slope
 from gradfit.rows.kernels.source import (
@@ -42,7 +42,7 @@ def _keep(
         i = tiles.numbers[k]
         copy_row(source, tiles, i, first + i, table, kept + k)
         table[kept + k, tiles.height + 3] = values[0, i]
-        table[kept + k, tiles.height + 4] = np.sqrt(tiles.scratch[SPARE, i])
+        table[kept + k, tiles.height + 4] = tiles.scratch[SPARE, i]
     return kept + found
 
 
@@ -57,11 +57,12 @@ def split(
     quantile: float,
     jitter: float,
     table: Floats,
+    reach: tuple[float, float, float],
     open_side: float,
 ) -> tuple[int, Floats]:
     """Copy out the rows near the plane, and sum the pull of the others on it.
 
-    A row is near if its residual is shorter than its vector of values on the other `lines`.
+    The other `lines` are the band's probes.
     """
     tiles = new_tiles(source, length)
     height, tile, _, scratch, numbers = tiles
@@ -74,13 +75,14 @@ def split(
         _add_jitter(source, first, count, jitter, values)
         found = np.int64(0)
         for i in range(0, padded, LANES):
-            reach = splat(0.0)
+            square = splat(0.0)
             for k in range(1, len(lines)):
-                reach += load(values, k, i) * load(values, k, i)
+                square += load(values, k, i) * load(values, k, i)
+            bandwidth = reach[0] + reach[1] * sqrt(square)
             residual, weight = load(values, 0, i), load(scratch, WEIGHT, i)
-            near = max(residual * residual < reach, residual * open_side > 0)
+            near = max(size(residual) < max(bandwidth, reach[2] * square), residual * open_side > 0)
             store(scratch, FACTOR, i, (1 - near) * weight * pinball_slope(residual, quantile))
-            store(scratch, SPARE, i, reach)
+            store(scratch, SPARE, i, bandwidth)
             found = list_lanes(near * weight, i, numbers, found)
         add_column_sums(tile, height, padded, scratch, np.int64(FACTOR), pull)
         kept = _keep(source, tiles, first, found, values, table, kept)

@@ -12,7 +12,7 @@ from gradfit.arrays import Floats, Indices
 from gradfit.compiled.jit import helper
 from gradfit.compiled.memory import copy_run, copy_square, prefetch, read
 from gradfit.compiled.simd import LANES, load, splat, store
-from gradfit.compiled.tiles import apply_lines, new_tile, whole_steps
+from gradfit.compiled.tiles import Ahead, apply_lines, new_tile, whole_steps
 
 # Rows of the scratch tile that comes with every tile.
 WEIGHT, FACTOR, SPARE = 0, 1, 2
@@ -56,11 +56,13 @@ def new_tiles(source: Source, length: int) -> Tiles:
 
 
 @helper
-def _read_rows(source: Source, count: int, ahead: int, numbers: Indices, raw: Floats) -> None:
+def _read_rows(source: Source, count: int, numbers: Indices, raw: Floats) -> None:
     for i in range(0, count, LANES):
         for j in range(0, source.p, LANES):
             run = (source.address + j * source.width, source.row_step, source.width, source.p - j)
-            copy_square(raw, source.ones + j, i, numbers, run, load(source.centres, 0, j), ahead)
+            copy_square(raw, source.ones + j, i, numbers, run, load(source.centres, 0, j))
+            for k in range(LANES):
+                prefetch(run[0] + (numbers[i] + count + k) * source.row_step)
 
 
 @helper
@@ -89,6 +91,16 @@ def _read_values(values: Floats, start: int, count: int, centre: float, out: Flo
 
 
 @helper
+def after(source: Source, start: int, count: int) -> Ahead:
+    """Where the tile after next lies in memory."""
+    address = source.address + (start + 2 * count) * source.row_step
+    if source.row_step == source.width:
+        return address, source.column_step, source.width, source.p
+    share = source.row_step // max(source.p, 1)
+    return address, count * share, share, source.p
+
+
+@helper
 def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -> int:
     """Load `count` rows from `start` on, or those that `picks` lists there if it is not empty.
 
@@ -104,7 +116,7 @@ def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -
     if source.row_step == source.width and not len(picks):
         _read_columns(source, start, count, raw)
     elif source.column_step == source.width:
-        _read_rows(source, padded, count * source.row_step, numbers, raw)
+        _read_rows(source, padded, numbers, raw)
     else:
         _read_scattered(source, padded, numbers, raw)
 

@@ -53,13 +53,15 @@ def _weigh(state: Floats, count: int, quantile: float) -> tuple[float, float, fl
 
 
 @kernel
-def start(table: Floats, width: int, residuals: Floats, mu: float) -> tuple[Floats, Floats]:
-    """The transposed rows of a `Subset`, and the central state for these residuals."""
+def start(table: Floats, width: int, residuals: Floats, per_unit: Floats, mu: float) -> tuple[Floats, Floats]:
+    """The transposed rows of a `Subset`, each in its own units, and the central state for these residuals."""
     columns, state = new_tile(width, len(table)), new_tile(np.int64(PER_USED), len(table))
-    for i in range(len(table)):
+    for first in range(0, len(table), 32):
         for j in range(width):
-            columns[j, i] = table[i, j]
-        state[MOVE, i], state[WEIGHT, i] = residuals[i], table[i, width + 1]
+            for i in range(first, min(first + 32, len(table))):
+                columns[j, i] = table[i, j] * per_unit[i]
+    for i in range(len(table)):
+        state[MOVE, i], state[WEIGHT, i] = residuals[i] * per_unit[i], table[i, width + 1] / per_unit[i]
     count = whole_steps(len(table))
     for i in range(0, count, LANES):
         residual = load(state, MOVE, i)
@@ -80,7 +82,8 @@ def normal_matrix(columns: Floats, width: int, state: Floats, start: int, stop: 
     for first in range(start, stop, LENGTH):
         count = whole_steps(min(LENGTH, stop - first))
         scale_rows(columns, width, first, count, state, np.int64(ROOT), tile)
-        add_gram(tile, width, count, sums)
+        next_rows = np.int64(columns.ctypes.data) + 8 * (first + LENGTH)
+        add_gram(tile, width, count, sums, (next_rows, columns.strides[0], np.int64(8), width))
     return symmetric(sums, width)
 
 
@@ -149,8 +152,10 @@ def advance(
     progress = max(total(after), 0.0) / total(before)
     mu = progress * progress * progress * total(before) / (2 * total(mass))
 
+    # The second-order term is that of a full step, and misleads when only a short one is possible.
+    trust = min(min(primal, dual) / 0.3, 1.0)
     for i in range(0, count, LANES):
-        change = load(state, D_USED, i)
+        change = trust * load(state, D_USED, i)
         d_above = (mu + change * load(state, D_ABOVE, i)) * load(state, PER_ROOM, i)
         d_below = (mu - change * load(state, D_BELOW, i)) * load(state, PER_USED, i)
         store(state, D_ABOVE, i, d_above - load(state, ABOVE, i))

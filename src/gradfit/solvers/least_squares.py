@@ -1,0 +1,57 @@
+"""Least squares from the Gram matrix, refined where that is not enough.
+
+One pass solves a well-conditioned problem. Otherwise the gradient is recomputed in twice the
+precision and the basis turns it into a correction (Björck 1967), which converges on the exact
+solution for the numbers as given.
+"""
+
+import math
+
+import numpy as np
+
+from gradfit.arrays import Floats
+from gradfit.rows import Rows
+from gradfit.solvers.basis import EPSILON, Basis
+from gradfit.solvers.result import Solution, relative_gap
+
+# Under this many values a refinement costs next to nothing, so every fit gets one.
+ALWAYS_REFINE = 50_000
+# Refine when rounding in the Gram matrix could reach this share of the loss.
+TRUSTED = 1e-11
+MAX_REFINEMENTS = 10
+
+
+def least_squares(rows: Rows, basis: Basis, tol: float) -> Solution:
+    if basis.gram is None:
+        return _refine(rows, basis, np.zeros(rows.width), None, tol)
+    projection = basis.lines @ basis.gram[:-1, -1]
+    coef = rows.uncentred(projection @ basis.lines)
+    mean_square = basis.gram[-1, -1]
+    loss = mean_square - projection @ projection
+    zero_loss = mean_square + rows.y_centre * (rows.y_centre + 2 * basis.gram[0, -1])
+    rounding = EPSILON * basis.condition**2 * mean_square
+    if rows.n * rows.width > ALWAYS_REFINE and rounding < TRUSTED * loss:
+        return Solution(coef, float(loss), relative_gap(rounding, loss, zero_loss))
+    return _refine(rows, basis, coef, zero_loss, tol)
+
+
+def _refine(rows: Rows, basis: Basis, coef: Floats, zero_loss: float | None, tol: float) -> Solution:
+    """Correct `coef`, which is zero if the zero model's loss is not known yet."""
+    # The share of the error that a correction leaves.
+    contraction = min(rows.width * EPSILON * basis.condition**2, 1e-3)
+    previous = math.inf
+    for _ in range(MAX_REFINEMENTS):
+        pull, squares = rows.precise_pull(coef)
+        loss = squares / rows.total_weight
+        zero_loss = loss if zero_loss is None else zero_loss
+        projection = basis.lines @ (pull - rows.centres * pull[0]) / rows.total_weight
+        excess = float(projection @ projection)
+        gap = relative_gap(excess, loss, zero_loss)
+        step = projection @ basis.lines
+        step[0] -= step @ rows.centres
+        coef = coef + step
+        negligible = excess * contraction**2 <= (EPSILON / 1000) ** 2 * zero_loss
+        if (negligible and gap <= tol) or excess > previous / 4:
+            break
+        previous = excess
+    return Solution(coef, max(loss - excess, 0.0), gap)
