@@ -16,4 +16,4 @@ def pinball(residual: float, quantile: float) -> float:
 @helper
 def uniform_slope(residual: float, quantile: float, bandwidth: float) -> float:
     """The slope of the pinball loss after averaging it over ± `bandwidth`."""
-    return min(max(0.5 * residual / bandwidth, -0.5), 0.5) + quantile - 0.5
+    return min(max(quantile - 0.5 + 0.5 * residual / bandwidth, quantile - 1), quantile)

@@ -10,6 +10,7 @@ those columns.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -60,27 +61,38 @@ class Subset:
         return self.table[:, -1]
 
 
+class Reach(NamedTuple):
+    """How far a band reaches at a row whose uncertainty is u."""
+
+    even: float
+    linear: float
+    square: float
+    cap: float  # The row's bandwidth is max(even + linear·u, min(square·u², cap)).
+    guard: float  # Beyond its bandwidth, the row is still kept up to guard·u².
+
+
 @dataclass(frozen=True)
 class Band:
-    """The neighbourhood of a plane: rows with `|y + jitter × noise − x·coef| < max(h, c·u²)`.
-
-    Here `a, b, c = reach`, `u = ‖probes @ x‖`, and `h = a + b·u` is the row's bandwidth.
-    """
+    """The neighbourhood of a plane, for the residuals `y + jitter × noise − x·coef`."""
 
     coef: Floats
-    probes: Floats
-    reach: tuple[float, float, float]
+    probes: Floats  # A row's uncertainty is ‖probes @ x‖.
+    reach: Reach
     jitter: float
     open_side: float = 0.0  # 1 takes in all rows above the plane too, and -1 all rows below.
+
+    @classmethod
+    def empty(cls, coef: Floats) -> "Band":
+        return cls(coef, np.empty((0, len(coef))), Reach(0.0, 0.0, 0.0, 0.0, 0.0), 0.0)
 
 
 @dataclass(frozen=True)
 class Split:
-    """The rows in a band, and the rest collapsed into one vector."""
+    """The rows in a band, and the gradient of the pinball loss smoothed over that band."""
 
     count: int  # Rows in the band that have weight.
-    near: Subset | None  # None if there were too many to keep.
-    pull: Floats  # The sum of weight × pinball slope × x outside the band: minus the gradient.
+    near: Subset  # All of them, or only some if there were too many to keep.
+    pull: Floats  # The sum of weight × slope × x over all rows: minus the gradient.
 
 
 @dataclass(frozen=True)
@@ -88,7 +100,7 @@ class Check:
     """A dual solution held against a primal one, over all rows."""
 
     count: int  # Collapsed rows that are on the other side of the new plane.
-    crossed: Subset | None  # None if there were too many to keep.
+    crossed: Subset  # All of them, or only some if there were too many to keep.
     imbalance: Floats  # X'Wd, which is zero for a feasible dual solution.
     loss: float
     gap: float  # The loss less d'Wr.
@@ -142,8 +154,11 @@ class Rows(ABC):
         """What the user calls a column, or y for the one after the last."""
 
     @abstractmethod
-    def combined(self, lines: Floats) -> "Rows":
-        """The same rows with the columns `lines @ x`, computed afresh in every pass."""
+    def combined(self, lines: Floats, offset: Floats | None = None) -> "Rows":
+        """The same rows with the columns `lines @ x` and the target `y − offset @ x`.
+
+        Both are computed afresh, and to the same bits, in every pass.
+        """
 
     @abstractmethod
     def largest(self) -> Floats:
@@ -159,7 +174,7 @@ class Rows(ABC):
 
     @abstractmethod
     def split(self, band: Band, quantile: float, limit: int) -> Split:
-        """The rows in the band, unless there are over `limit`, and the pull of the rest."""
+        """The smoothed gradient and the rows in the band, of which about `limit` at most are kept."""
 
     @abstractmethod
     def check(

@@ -108,9 +108,11 @@ class DenseRows(Rows):
     def name(self, column: int) -> str:
         return "y" if column == self.width else column_name(column - self.has_intercept, self._names)
 
-    def combined(self, lines: Floats) -> "DenseRows":
+    def combined(self, lines: Floats, offset: Floats | None = None) -> "DenseRows":
         with_y = np.zeros((len(lines) + 1, self.width + 1))
         with_y[:-1, :-1], with_y[-1, -1] = lines, 1
+        if offset is not None:
+            with_y[-1, :-1] = -offset
         if len(self._source.lines):
             with_y = with_y @ self._source.lines
         rows = self._view(lines=with_y)
@@ -144,7 +146,7 @@ class DenseRows(Rows):
     def split(self, band: Band, quantile: float, limit: int) -> Split:
         lines = self._lines(band.coef, band.probes)
         count, near, (pull,) = self._sift(
-            pinball.split, lines, quantile, band.jitter, limit, lambda *_: (band.reach, band.open_side)
+            pinball.split, lines, quantile, band.jitter, limit, lambda *_: (tuple(band.reach), band.open_side)
         )
         return Split(count, near, pull[: self.width])
 
@@ -220,29 +222,28 @@ class DenseRows(Rows):
         jitter: float,
         limit: int,
         block_args: Callable[[int, int], tuple[Any, ...]],
-    ) -> tuple[int, Subset | None, list[Any]]:
+    ) -> tuple[int, Subset, list[Any]]:
         """Run a kernel that copies out some rows and sums over all of them."""
         length = self._tile_length()
         self._passes[0] += 1
-        counts: list[int] = []
 
-        def work(start: int, stop: int) -> tuple[Any, ...]:
-            # Fresh memory is dear, so a block first gets only its share of the room.
-            room = min(limit * (stop - start) // self.n + 64, stop - start)
-            while True:
-                table = np.empty((room, self.width + EXTRAS))
-                count, *sums = kernel(
-                    *(self._source, _ALL, start, stop, length, lines, quantile, jitter, table),
-                    *block_args(start, stop),
-                )
-                if count <= room or sum(counts) + count > limit:
-                    counts.append(count)
-                    return table[:count], *sums
-                room = count
+        def run(start: int, stop: int, room: int) -> tuple[Any, ...]:
+            table = np.empty((room, self.width + EXTRAS))
+            count, *sums = kernel(
+                *(self._source, _ALL, start, stop, length, lines, quantile, jitter, table),
+                *block_args(start, stop),
+            )
+            return start, stop, count, table[:count], *sums
 
-        tables, *sums = zip(*map_blocks(work, self.n, self._row_cost(len(lines)), self.n_jobs), strict=True)
-        count = sum(counts)
-        kept = None
-        if count <= limit:
-            kept = Subset(tables[0] if len(tables) == 1 else np.concatenate(tables))
-        return count, kept, [sum(parts[1:], parts[0]) for parts in sums]
+        def with_its_share(start: int, stop: int) -> tuple[Any, ...]:
+            return run(start, stop, min(limit * (stop - start) // self.n + 1, stop - start))
+
+        blocks = map_blocks(with_its_share, self.n, self._row_cost(len(lines)), self.n_jobs)
+        _, _, counts, tables, *sums = zip(*blocks, strict=True)
+        if sum(counts) <= limit:  # Sorted rows crowd into a few blocks, which then need more room.
+            tables = tuple(
+                table if len(table) == count else run(start, stop, count)[3]
+                for start, stop, count, table, *_ in blocks
+            )
+        kept = Subset(tables[0] if len(tables) == 1 else np.concatenate(tables))
+        return sum(counts), kept, [sum(parts[1:], parts[0]) for parts in sums]

@@ -22,6 +22,8 @@ EPSILON = float(np.finfo(np.float64).eps)
 UNRESOLVED = 1e-11
 # Above this condition number one Gram matrix leaves the basis too far from orthonormal.
 WELL_CONDITIONED = 1e5
+# Above this one it leaves the combinations that vanish too rough to add to a solution.
+SHARP_NULL = 100
 # Each round gains five digits or more, so a few reach the precision of a double.
 MAX_ROUNDS = 8
 # A column is redundant if all that is new in it could be rounding: a few units in the last place
@@ -39,16 +41,16 @@ class Basis:
     sizes: Floats  # The root mean square of each column.
     gram: Floats | None  # The weighted mean products of the columns and y, unless they are too many.
 
-    @classmethod
-    def identity(cls, width: int) -> "Basis":
-        """For columns that are orthonormal already."""
-        none = np.zeros(width, bool)
-        return cls(np.eye(width), np.empty((0, width)), none, np.ones(width), np.eye(width + 1))
-
     @cached_property
     def condition(self) -> float:
         """How far the basis magnifies rounding in the columns."""
         return float((np.abs(self.lines) @ self.sizes).max(initial=1.0))
+
+    @cached_property
+    def projection(self) -> Floats:
+        """The least-squares coefficients of the columns `lines @ x`."""
+        assert self.gram is not None
+        return self.lines @ self.gram[:-1, -1]
 
     @cached_property
     def inverse(self) -> Floats:
@@ -88,11 +90,8 @@ def find_basis(rows: Rows) -> Basis:
     redundant = pivots <= floors
     basis = _normalised(lines, pivots, redundant, sizes, gram)
     settled = basis.condition <= WELL_CONDITIONED
-    if settled and redundant.any():
-        suspects = lines[redundant & (sizes > 0)]
-        if len(suspects):
-            lengths = np.sqrt(rows.combined(suspects).gram().diagonal()[:-1] / rows.total_weight)
-            settled = bool((lengths <= rounding(suspects, sizes, rows.centres)).all())
+    if settled and redundant.any() and len(suspects := lines[redundant & (sizes > 0)]):
+        settled = basis.condition <= SHARP_NULL and _all_vanish(rows, suspects, sizes)
     noise = rounding(lines, sizes, rows.centres) ** 2
     if settled and (redundant | (pivots > noise)).all():
         return basis
@@ -108,6 +107,11 @@ def find_basis(rows: Rows) -> Basis:
             break
         noise = rounding(lines, sizes, rows.centres) ** 2
     return _normalised(lines, pivots, redundant, sizes, gram)
+
+
+def _all_vanish(rows: Rows, lines: Floats, sizes: Floats) -> bool:
+    lengths = np.sqrt(rows.combined(lines).gram().diagonal()[:-1] / rows.total_weight)
+    return bool((lengths <= rounding(lines, sizes, rows.centres)).all())
 
 
 def _normalised(

@@ -7,32 +7,33 @@ loss.
 """
 
 import math
+from dataclasses import dataclass
 
 from gradfit.rows import Rows
-from gradfit.solvers.basis import EPSILON, Basis
+from gradfit.solvers.basis import Basis
 from gradfit.solvers.collapse import Answer
-from gradfit.solvers.result import relative_gap
 
 
-def certify(
-    rows: Rows, basis: Basis, quantile: float, answer: Answer, tol: float
-) -> tuple[float, float]:
-    """The summed loss and the relative gap, from a check over all the rows."""
+@dataclass(frozen=True)
+class Proof:
+    """Summed losses."""
+
+    loss: float
+    excess: float  # The optimum is at most this far under `loss`.
+    zero_loss: float
+
+
+def certify(rows: Rows, basis: Basis, quantile: float, answer: Answer, tol: float) -> Proof:
+    """Hold the answer's dual solution against all the rows."""
     check = answer.check or rows.check(
         answer.band, quantile, answer.coef, answer.positions, answer.duals, 0.0, 0
     )
     if not math.isfinite(check.loss + check.gap):
-        return math.inf, math.inf
+        return Proof(math.inf, math.inf, check.zero_loss)
     imbalance = basis.lines @ check.imbalance / rows.total_weight
-    # Residuals of this size cannot be told from zero. They matter only where a fit is perfect.
-    rounding = 2 * EPSILON * rows.total_weight * float(abs(answer.coef) @ basis.sizes)
-
-    def gap(shift: float) -> float:
-        excess = check.gap + 2 * shift / min(quantile, 1 - quantile) * check.loss
-        return relative_gap(excess if check.loss > rounding else 0.0, check.loss, check.zero_loss)
-
-    # No row has a leverage above one, which bounds ε without another pass.
-    bound = gap(math.sqrt(imbalance @ imbalance * rows.total_weight / rows.least_weight))
-    if bound > tol >= gap(0.0):
-        bound = gap(rows.combined((imbalance @ basis.lines)[None]).largest()[0])
-    return check.loss, bound
+    cost = 2 / min(quantile, 1 - quantile)
+    # No row has a leverage above one, which usually bounds ε well enough without another pass.
+    shift = math.sqrt(imbalance @ imbalance * rows.total_weight / rows.least_weight)
+    if cost * shift > tol / 2:
+        shift = rows.combined((imbalance @ basis.lines)[None]).largest()[0]
+    return Proof(check.loss, check.gap + cost * shift * check.loss, check.zero_loss)

@@ -15,15 +15,17 @@ from gradfit.arrays import Floats, Indices
 from gradfit.rows import Band, Check, DenseRows, Rows, Subset
 from gradfit.solvers.basis import Basis
 from gradfit.solvers.descent import Goal, Guess, descend
-from gradfit.solvers.interior_point import InteriorPoint, robust_start, typical_size
+from gradfit.solvers.interior_point import InteriorPoint, typical_size
 
 # The band inside a band of m rows has this many times √(mp). Fewer cross more often.
 INNER_BAND = 3.0
 # Collapsing again must leave under this share of the rows, and drop this much work, to pay.
 WORTH_SHARE, WORTH_ROWS = 0.55, 1200
-# Passes for the descent inside a band, and for its repairs. It starts close. If they fail, ties are the likely
+# Passes for the descent inside a band, which starts close. If they fail, ties are the likely
 # cause, and the interior-point method does not mind those.
 INNER_PASSES = 3
+# Times that crossed rows are brought back.
+REPAIRS = 5
 # Damping of the interior-point steps, beside the band's curvature.
 DAMPING = 1e-4
 
@@ -40,30 +42,13 @@ class Answer:
     check: Check | None = None
 
 
-def solve_directly(
-    rows: Rows, basis: Basis, quantile: float, guess: Guess | None = None, pull: Floats | None = None, units: Floats | None = None
-) -> Answer:
-    """The interior-point method on all these rows."""
+def solve_directly(rows: Rows, basis: Basis, quantile: float) -> Answer:
+    """The interior-point method on all the rows, from least squares."""
     whole = rows.combined(basis.lines).sample(rows.n, 0)
-    scale = typical_size(whole.y) or 1.0
-    start = robust_start(whole, scale, rows.n_jobs) if guess is None else guess.coef @ basis.inverse
-    if guess is None or pull is None:
-        method = InteriorPoint(whole, quantile, start, scale, rows.n_jobs)
-        method.finish()
-        coef, bounded = method.coef, True
-    else:
-        pull, curvature = basis.lines @ pull, basis.lines @ guess.curvature @ basis.lines.T
-        method = InteriorPoint(whole, quantile, start, scale, rows.n_jobs, pull, units)
-        bounded, coef = method.finish(DAMPING * curvature), method.coef
-        imbalance = pull + (whole.weights * method.duals) @ whole.X
-        bounded &= bool(math.sqrt(imbalance @ imbalance) < 1e-10 * whole.weights.sum())
-        if not bounded:  # Go only as far as it takes to see which rows are in the way.
-            step = np.nan_to_num(coef - start)
-            reach = 8 * scale * whole.weights.sum()
-            coef = start + step * math.sqrt(reach / max(step @ curvature @ step, reach))
-    coef = coef @ basis.lines
-    band = Band(coef, np.empty((0, rows.width)), (0.0, 0.0, 0.0), 0.0)
-    return Answer(coef, band, whole.positions, method.duals, bounded)
+    method = InteriorPoint(whole, quantile, basis.projection, typical_size(whole.y) or 1.0, rows.n_jobs)
+    method.finish()
+    coef = method.coef @ basis.lines
+    return Answer(coef, Band.empty(coef), whole.positions, method.duals, True)
 
 
 def solve_near(rows: Rows, basis: Basis, guess: Guess, goal: Goal, quantile: float) -> Answer | None:
@@ -71,23 +56,22 @@ def solve_near(rows: Rows, basis: Basis, guess: Guess, goal: Goal, quantile: flo
     found = descend(rows, guess, goal, basis.redundant)
     if found is None:
         return None
-    band, split, guess = found
-    near, pull = split.near, goal.pull + split.pull
-    assert near is not None
+    band, near, pull, guess = found
     if goal.open_side:  # All the collapsed rows are on one side, so their pull only rescales.
         below = goal.open_side > 0
         pull = pull * ((quantile - below) / (goal.quantile - below))
-    for _ in range(goal.passes):
-        coef, duals, bounded = _solve_band(near, pull, band, basis, guess, quantile, rows.n_jobs)
-        slack = goal.jitter / 100
-        check = rows.check(band, quantile, coef, near.positions, duals, slack, len(near))
+    for _ in range(min(goal.passes, REPAIRS)):
+        again = len(near) < rows.n / 2 and not goal.open_side
+        coef, duals, bounded = _solve_band(near, pull, band, basis, guess, quantile, again, rows.n_jobs)
+        slack, limit = goal.jitter / 100, max(len(near), goal.limit // 2)
+        check = rows.check(band, quantile, coef, near.positions, duals, slack, limit)
         crossed = check.crossed
         if not check.count:
             return Answer(coef, band, near.positions, duals, bounded, check)
-        if crossed is None:
+        if len(crossed) < check.count:
             break
         pull = pull - (crossed.weights * (quantile - (crossed.residuals <= 0))) @ crossed.X
-        crossed.bandwidths[:] = np.maximum(np.abs(crossed.residuals), band.reach[0])
+        crossed.bandwidths[:] = np.maximum(np.abs(crossed.residuals), band.reach.even)
         table = np.concatenate([near.table, crossed.table])
         near = Subset(table[np.argsort(Subset(table).positions)])
     return None
@@ -100,6 +84,7 @@ def _solve_band(
     basis: Basis,
     guess: Guess,
     quantile: float,
+    may_collapse: bool,
     n_jobs: int | None,
 ) -> tuple[Floats, Floats, bool]:
     """The optimum of the collapsed problem, a dual for each near row, and whether it exists."""
@@ -107,15 +92,33 @@ def _solve_band(
     y = near.residuals - band.jitter * near.noise
     rows = DenseRows(near.X, y, near.weights, noise=near.noise, n_jobs=n_jobs)
     guess = replace(guess, coef=guess.coef - band.coef)
-    rank, answer = len(basis.lines), None
+    rank = len(basis.lines)
     count = INNER_BAND * math.sqrt(rank * rows.n)
-    saved = (rows.n - count) * (1 + rank / 16)
-    if count < WORTH_SHARE * rows.n and saved > WORTH_ROWS and not band.open_side:
+    if may_collapse and count < WORTH_SHARE * rows.n and (rows.n - count) * (1 + rank / 16) > WORTH_ROWS:
         goal = Goal(quantile, pull, count, rows.n, INNER_PASSES, band.jitter)
-        answer = solve_near(rows, basis, guess, goal, quantile)
-    if answer is None:
-        units = np.sqrt(near.bandwidths / typical_size(near.bandwidths))
-        answer = solve_directly(rows, basis, quantile, guess, pull, units)
-    duals = quantile - (near.residuals <= near.X @ answer.band.coef)
-    duals[answer.positions] = answer.duals
-    return band.coef + answer.coef, duals, answer.bounded
+        if answer := solve_near(rows, basis, guess, goal, quantile):
+            duals = quantile - (near.residuals <= near.X @ answer.band.coef)
+            duals[answer.positions] = answer.duals
+            return band.coef + answer.coef, duals, answer.bounded
+    units = np.sqrt(near.bandwidths / typical_size(near.bandwidths))
+    coef, duals, bounded = _finish(rows, pull, basis, guess, quantile, units)
+    return band.coef + coef, duals, bounded
+
+
+def _finish(
+    rows: Rows, pull: Floats, basis: Basis, guess: Guess, quantile: float, units: Floats
+) -> tuple[Floats, Floats, bool]:
+    """The interior-point method on a collapsed problem."""
+    whole = rows.combined(basis.lines).sample(rows.n, 0)
+    scale, weight = typical_size(whole.y) or 1.0, rows.total_weight
+    start, pull = guess.coef @ basis.inverse, basis.lines @ pull
+    curvature = basis.lines @ guess.curvature @ basis.lines.T
+    method = InteriorPoint(whole, quantile, start, scale, rows.n_jobs, pull, units)
+    finished, duals = method.finish(DAMPING * curvature), method.duals
+    imbalance = pull + (whole.weights * duals) @ whole.X
+    if finished and math.sqrt(imbalance @ imbalance) < 1e-10 * weight:
+        return method.coef @ basis.lines, duals, True
+    # Go only as far as it takes to see which rows are in the way.
+    step, furthest = np.nan_to_num(method.coef - start), 8 * scale * weight
+    step *= math.sqrt(furthest / max(step @ curvature @ step, furthest))
+    return (start + step) @ basis.lines, duals, False

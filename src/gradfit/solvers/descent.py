@@ -7,13 +7,13 @@ prediction: a rare level or a noisy region then keeps its share of the band.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 
 from gradfit.arrays import Flags, Floats
-from gradfit.rows import Band, DenseRows, Rows, Split, Subset
+from gradfit.rows import Band, DenseRows, Reach, Rows, Split, Subset
 from gradfit.solvers.kernels.band import smooth
 from gradfit.solvers.kernels.cholesky import orthogonalise
 
@@ -32,6 +32,10 @@ WIDEST = 0.1
 GUARD = 14
 # The part of the bandwidth that is the same for every row, and so safe from unlucky probes.
 EVEN = 0.2
+# The share of the band that is split equally among the coefficients.
+FAIR_SHARE = 0.3
+# How much a band may narrow after a step that stayed inside it, and after one that did not.
+NARROWING, UNSETTLED_NARROWING = 20.0, 1.5
 # Random projections that estimate a row's uncertainty. With the residual they fill two blocks.
 PROBES = 7
 
@@ -45,10 +49,17 @@ class Guess:
     density: float  # Rows for each unit of residual, at the plane.
     probes: Floats  # Their length at a row is its prediction's uncertainty, and about 1 if usual.
 
-    def reach(self, count: float, rank: int) -> tuple[float, float, float]:
-        """The terms of the bandwidth that put about `count` rows in the band."""
+    cap: float  # A good part of a usual residual.
+
+    def reach(self, count: float, rank: int) -> Reach:
+        """A band of about `count` rows.
+
+        Prediction errors grow as u, so most of the bandwidth does too. The same number of rows for
+        each coefficient takes u², which matters where residuals differ by orders of magnitude.
+        """
         unit = 0.5 / self.density
-        return EVEN * count * unit, (1 - EVEN) * count * unit, GUARD * rank * unit
+        even, linear, square = EVEN * count, (1 - EVEN) * count, FAIR_SHARE * count
+        return Reach(even * unit, linear * unit, square * unit, self.cap, GUARD * rank * unit)
 
 
 @dataclass(frozen=True)
@@ -91,62 +102,59 @@ def error_probes(root: Floats, mean_curvature: float) -> Floats:
 
 def descend(
     rows: Rows, guess: Guess, goal: Goal, redundant: Flags
-) -> tuple[Band, Split, Guess] | None:
-    """The last band, its split, and the guess one step further. None if it did not settle."""
+) -> tuple[Band, Subset, Floats, Guess] | None:
+    """The last band, its rows, the pull of all others, and the guess one step further.
+
+    None if the descent did not settle.
+    """
     rank = rows.width - np.count_nonzero(redundant)
-    coef, count, reach = guess.coef, goal.count, guess.reach(goal.count, rank)
-    step, slope, cuts, misses = np.zeros(rows.width), 0.0, 0, 0
+    coef, count = guess.coef, goal.count
+    step, slope, cuts = np.zeros(rows.width), 0.0, 0
     for _ in range(goal.passes):
-        band = Band(coef, guess.probes, reach, goal.jitter, goal.open_side)
+        band = Band(coef, guess.probes, guess.reach(count, rank), goal.jitter, goal.open_side)
         split = rows.split(band, goal.quantile, goal.limit)
-        near, may_cut = split.near, slope > 0 and cuts < 2
-        if near is None and may_cut:
-            share = 0.5
-        elif near is None or split.count < (1 if slope else count / 8):
-            # Ties can make the count jump, so repeated misses take bolder corrections.
-            misses += 1
-            factor = min(count / max(split.count, 1), 30) ** (1 if misses < 3 else 2)
-            reach = (reach[0] * factor, reach[1] * factor, reach[2] * factor)
-            continue
-        else:
-            pull = goal.pull + split.pull
-            better, move = _newton(near, pull, band, guess, goal.quantile, redundant, rows.n_jobs)
-            if move < (SETTLED_OPEN if goal.open_side else SETTLED):
-                return band, split, better
-            ahead = pull @ step
-            if not may_cut or ahead > -OVERSHOOT * slope:
-                guess, step, cuts = better, better.coef - coef, 0
-                coef, slope = better.coef, pull @ step
-                # Make the band wide enough that the next step can be the last.
-                wanted = count * move * CONTRACTION / SETTLED
-                count = max(goal.count, min(wanted, WIDEST * rows.n, goal.limit / 1.5))
-                reach = guess.reach(count, rank)
-                continue
+        pull = goal.pull + split.pull
+        better, move, own_pull = _newton(split, pull, band, guess, goal, redundant, rows.n_jobs)
+        if move < (SETTLED_OPEN if goal.open_side else SETTLED) and len(split.near) == split.count:
+            return band, split.near, pull - own_pull, better
+        if slope > 0 and cuts < 2 and (ahead := pull @ step) < -OVERSHOOT * slope:
             share = max(slope / (slope - ahead), 0.1)
-        coef, step, slope, cuts = coef - (1 - share) * step, share * step, share * slope, cuts + 1
+            coef, step, slope = coef - (1 - share) * step, share * step, share * slope
+            cuts += 1
+        elif math.isfinite(move):
+            guess, step, cuts = better, better.coef - coef, 0
+            coef, slope = better.coef, pull @ step
+            # Make the band wide enough that the next step can be the last.
+            wanted = count * move * CONTRACTION / SETTLED
+            count = max(goal.count, min(wanted, WIDEST * rows.n, goal.limit / 1.5))
+        else:
+            break
     return None
 
 
 def _newton(
-    near: Subset,
+    split: Split,
     pull: Floats,
     band: Band,
     guess: Guess,
-    quantile: float,
+    goal: Goal,
     redundant: Flags,
     n_jobs: int | None,
-) -> tuple[Guess, float]:
-    """The guess after a preconditioned step, and the step's usual length in bandwidths.
-
-    Adds the band's own smoothed pull to `pull`.
-    """
-    weights, densities, inside = smooth(near.table, quantile, pull)
-    gram = DenseRows(near.X, densities, weights, n_jobs=n_jobs).gram()
-    curvature = (1 - MEMORY) * gram[:-1, :-1] + MEMORY * guess.curvature
-    density = (1 - MEMORY) * densities.sum() + MEMORY * guess.density
+) -> tuple[Guess, float, Floats]:
+    """The guess after a preconditioned step, its usual length in bandwidths, and the band's pull."""
+    near = split.near
+    own_pull, curvatures, densities, inside = smooth(near.table, len(pull), goal.quantile)
+    if inside < min(len(pull) - np.count_nonzero(redundant), goal.count / 8):
+        return replace(guess, coef=band.coef, density=guess.density / NARROWING), 1.0, own_pull
+    gram = DenseRows(near.X, densities, curvatures, n_jobs=n_jobs).gram()
+    fresh = (1 - MEMORY) * split.count / len(near)
+    curvature = fresh * gram[:-1, :-1] + MEMORY * guess.curvature
+    density = fresh * densities.sum() + MEMORY * guess.density
     root = inverse_root(curvature, redundant)
     step = root @ pull @ root
     # 2 turns densities into bandwidths, and 1.25 a mean size into a root mean square.
-    move = 2.5 * float(np.abs(near.X @ step) @ densities) / inside if inside else 1.0
+    move = 2.5 * float(np.abs(near.X @ step) @ densities) / inside
     probes = error_probes(root, density * near.weights.sum() / len(near))
-    return Guess(band.coef + step, curvature, density, probes), move
+    # A mass of ties in the band asks for a far narrower one, which the plane must not be outside.
+    density = min(density, guess.density * (NARROWING if move < 1 else UNSETTLED_NARROWING))
+    return Guess(band.coef + step, curvature, density, probes, guess.cap), move, own_pull

@@ -9,14 +9,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gradfit.arrays import Floats
 from gradfit.compiled.threads import serial_blas
-from gradfit.rows import Rows
-from gradfit.solvers.basis import Basis
-from gradfit.solvers.certificate import certify
+from gradfit.rows import Band, Rows
+from gradfit.solvers.basis import EPSILON, Basis, find_basis
+from gradfit.solvers.certificate import Proof, certify
 from gradfit.solvers.collapse import Answer, solve_directly, solve_near
 from gradfit.solvers.descent import Goal
 from gradfit.solvers.pilot import first_guess
-from gradfit.solvers.result import Solution
+from gradfit.solvers.result import Solution, relative_gap
 
 # Under this many rows for each column, and a few more, a descent costs more than it saves.
 DIRECT_ROWS_EACH, DIRECT_ROWS = 60, 2500
@@ -28,7 +29,7 @@ THIN_TAIL = 0.7
 KEPT_FOR_TAIL, KEPT_EACH = 2.0, 20
 # For a thin tail: the share of the kept rows that lie beyond the plane of the descent.
 BEYOND = 0.7
-PASSES = 12
+PASSES = 20
 WIDEN = 3
 # Above this condition number, every pass orthonormalises the rows before it uses them.
 ILL_CONDITIONED = 3e3
@@ -37,25 +38,47 @@ ROUNDING_GAP = 1e-12
 
 
 def exact_quantile(rows: Rows, basis: Basis, quantile: float, tol: float, seed: int) -> Solution:
-    working, lines = rows, None
-    if basis.gram is None or basis.condition > ILL_CONDITIONED:
-        lines = basis.lines
-        working, basis = rows.combined(lines), Basis.identity(len(lines))
-    best = (math.inf, math.inf, np.zeros(working.width))
-    for answer in _attempts(working, basis, quantile, seed):
-        loss, gap = certify(working, basis, quantile, answer, tol)
-        if gap < best[0] or (gap == best[0] and loss < best[1]):
-            best = (gap, loss, answer.coef)
-        if gap <= max(tol, ROUNDING_GAP):
+    tol, weight = max(tol, ROUNDING_GAP), rows.total_weight
+    coef, offset = np.zeros(rows.width), None
+    with np.errstate(all="ignore"):  # A stage that overflows has failed, and the proof will say so.
+        if basis.gram is not None and basis.condition <= ILL_CONDITIONED:
+            coef, proof = _best(rows, basis, quantile, tol, seed, None)
+            zero_loss, offset = proof.zero_loss, coef
+            if (gap := relative_gap(proof.excess, proof.loss, zero_loss)) <= tol:
+                return Solution(rows.uncentred(coef), proof.loss / weight, gap)
+        # Orthonormal columns lose digits in proportion to their coefficients. When those digits
+        # matter, as in an all but perfect fit, a second fit to the residuals wins them back.
+        for _ in range(2):
+            working = rows.combined(basis.lines, offset)
+            known = None if offset is None else zero_loss
+            step, proof = _best(working, find_basis(working), quantile, tol, seed, known)
+            zero_loss = proof.zero_loss if known is None else known
+            coef = offset = coef + step @ basis.lines
+            lost = EPSILON * weight * float(abs(step) @ abs(basis.lines) @ basis.sizes)
+            gap = relative_gap(proof.excess + lost, proof.loss, zero_loss)
+            if gap <= tol or known is not None:
+                break
+    return Solution(rows.uncentred(coef), proof.loss / weight, relative_gap(proof.excess, proof.loss, zero_loss))
+
+
+def _best(
+    rows: Rows, basis: Basis, quantile: float, tol: float, seed: int, zero_loss: float | None
+) -> tuple[Floats, Proof]:
+    """The first answer that is proved, or that only rounding keeps from it; otherwise the last."""
+    for answer in _attempts(rows, basis, quantile, seed):
+        proof = certify(rows, basis, quantile, answer, tol)
+        gap = relative_gap(proof.excess, proof.loss, zero_loss or proof.zero_loss)
+        if gap <= tol or proof.loss < 1e-13 * proof.zero_loss:
             break
-    gap, loss, coef = best
-    coef = coef if lines is None else coef @ lines
-    return Solution(rows.uncentred(coef), loss / rows.total_weight, gap)
+    return np.nan_to_num(answer.coef) if math.isinf(proof.loss) else answer.coef, proof
 
 
 def _attempts(rows: Rows, basis: Basis, quantile: float, seed: int) -> Iterator[Answer]:
     """Answers, each from more rows than the one before."""
     rank = len(basis.lines)
+    if basis.gram is not None and not basis.gram[-1, -1]:  # Every centred y is zero.
+        zero = np.zeros(rows.width)
+        yield Answer(zero, Band.empty(zero), np.empty(0, np.int64), np.empty(0), True)
     count = BAND * math.sqrt(rows.n * rank)
     tail = rows.n * min(quantile, 1 - quantile)
     side = math.copysign(1.0, quantile - 0.5) if tail < THIN_TAIL * count else 0.0

@@ -12,15 +12,14 @@ import numpy as np
 
 from gradfit.arrays import Floats
 from gradfit.compiled.threads import sum_blocks
-from gradfit.rows import DenseRows, Subset
+from gradfit.rows import Subset
 from gradfit.solvers.kernels import interior_point as steps
-from gradfit.solvers.kernels.cholesky import orthogonalise
 
 # Far above the 10 to 40 steps that are usual.
 MAX_STEPS = 200
 # The barrier at the end, beside the typical size of y. Steps are quadratic by then.
 FINAL_BARRIER = 1e-15
-# Values beyond this many typical sizes are outliers, which must not set the start or the scale.
+# Near the optimum, residuals beyond this many typical sizes must not set the first barrier.
 OUTLIER = 20.0
 # The first barrier, beside the mean residual. Less blocks the first steps; more wastes them.
 FIRST_BARRIER = 0.5
@@ -34,20 +33,11 @@ def typical_size(values: Floats) -> float:
     return float(sizes[middle])
 
 
-def robust_start(rows: Subset, scale: float, n_jobs: int | None) -> Floats:
-    """Least squares, with the outliers in y pulled in."""
-    clipped = np.minimum(np.maximum(rows.y, -OUTLIER * scale), OUTLIER * scale)
-    gram = DenseRows(rows.X, clipped, rows.weights, n_jobs=n_jobs).gram()
-    # A little ridge holds still any direction that a sample has missed.
-    gram.flat[: -1 : len(gram) + 1] += 1e-6 * rows.weights.sum()
-    return -orthogonalise(gram, np.zeros(len(gram)))[0][-1, :-1]
-
-
 class InteriorPoint:
     """The method's state on one set of rows, whose columns should be roughly orthonormal.
 
-    `scale` is the typical size of y. `units` says how much larger each row's residual may be than
-    is usual; steps are longer when the barrier follows it.
+    `scale` is the typical size of y. A start close to the optimum comes with `units`, which say
+    how much further each row may have to move than is usual.
     """
 
     def __init__(
@@ -63,12 +53,16 @@ class InteriorPoint:
         self._rows, self._quantile, self._scale, self._n_jobs = rows, quantile, scale, n_jobs
         self._pull = np.zeros(len(coef)) if pull is None else pull
         residuals = rows.y - rows.X @ coef
-        units = np.ones(len(rows)) if units is None else units
-        mean = np.minimum(np.abs(residuals) / units, OUTLIER * scale) @ rows.weights / rows.weights.sum()
-        self.coef, self.barrier = coef.copy(), max(FIRST_BARRIER * float(mean), 1e-9 * scale)
+        sizes = np.abs(residuals)
+        if units is not None:
+            sizes = np.minimum(sizes / units, OUTLIER * scale)
+        mean = float(sizes @ rows.weights / rows.weights.sum())
+        self.coef, self.barrier = coef.copy(), max(FIRST_BARRIER * mean, 1e-9 * scale)
+        self._highest = self.barrier if units is None else 0.0
         self.undecided = self.objective = math.inf
         self.imbalance = 1.0  # The share of the first duals' imbalance that is left.
-        self._columns, self._state = steps.start(rows.table, len(coef), residuals, 1 / units, self.barrier)
+        per_unit = np.ones(len(rows)) if units is None else 1 / units
+        self._columns, self._state = steps.start(rows.table, len(coef), residuals, per_unit, self.barrier)
 
     @property
     def duals(self) -> Floats:
@@ -98,6 +92,16 @@ class InteriorPoint:
             *(normal, self._pull, self.coef),
         )
         self.imbalance *= left
+        if self._highest > 1e4 * self._scale and self.barrier < 1e-4 * self._highest:
+            self._shed_rounding()
+
+    def _shed_rounding(self) -> None:
+        """Recompute the residuals, which carry the rounding of the huge steps that outliers cause."""
+        rows, self._highest = self._rows, self.barrier
+        above, below = self._state[steps.ABOVE, : len(rows)], self._state[steps.BELOW, : len(rows)]
+        drift = rows.y - rows.X @ self.coef - (above - below)
+        above += np.maximum(drift, 0)
+        below -= np.minimum(drift, 0)
 
     def finish(self, damping: Floats | None = None) -> bool:
         """Step until the gap is rounding error. Returns False if there proves to be no minimum.

@@ -24,7 +24,7 @@ MAX_REFINEMENTS = 10
 def least_squares(rows: Rows, basis: Basis, tol: float) -> Solution:
     if basis.gram is None:
         return _refine(rows, basis, np.zeros(rows.width), None, tol)
-    projection = basis.lines @ basis.gram[:-1, -1]
+    projection = basis.projection
     coef = rows.uncentred(projection @ basis.lines)
     mean_square = basis.gram[-1, -1]
     loss = mean_square - projection @ projection

@@ -8,7 +8,7 @@ from gradfit.arrays import Floats
 from gradfit.rows import Rows, Subset
 from gradfit.solvers.basis import Basis
 from gradfit.solvers.descent import Guess, error_probes, inverse_root
-from gradfit.solvers.interior_point import InteriorPoint, robust_start, typical_size
+from gradfit.solvers.interior_point import InteriorPoint, typical_size
 
 # Sampled rows, over √(np). More cost p² each, and shorten the first step of the descent.
 SAMPLE = 1.5
@@ -20,6 +20,8 @@ LEAST_CURVATURE = 0.05
 JITTER = 1e-7
 # Jitter and residuals under this share of y's typical size would drown in rounding.
 RESOLUTION = 1e-12
+# The most bandwidth that a row gets as its coefficient's fair share, beside the typical residual.
+CAP = 0.3
 MAX_STEPS = 60
 
 
@@ -30,42 +32,42 @@ def first_guess(
     rank = len(basis.lines)
     sample = rows.combined(basis.lines).sample(int(SAMPLE * math.sqrt(rows.n * rank)), seed)
     scale, weight = typical_size(sample.y) or 1.0, sample.weights.sum()
-    start = robust_start(sample, scale, rows.n_jobs)
-    method = InteriorPoint(sample, quantile, start, scale, rows.n_jobs)
+    method = InteriorPoint(sample, quantile, basis.projection, scale, rows.n_jobs)
     floor = np.eye(rank) * (LEAST_CURVATURE * weight * quantile * (1 - quantile) / method.barrier)
-    normal = _fit_roughly(method, floor, quantile, RESOLUTION * scale)
+    normal = _fit_roughly(method, floor, quantile, RESOLUTION * scale, scale)
 
     residuals = sample.y - sample.X @ method.coef
     tied = method.undecided > UNDECIDED * rank
     typical = typical_size(residuals * (np.abs(residuals) > 1000 * method.barrier * tied))
-    jitter = max(JITTER * typical, RESOLUTION * scale)
+    jitter, cap = max(JITTER * typical, RESOLUTION * scale), CAP * typical
     if tied:
         # Many rows lie on the plane. Jitter makes them an ordinary problem on a tiny scale.
         sample.y[:] += jitter * sample.noise
         method = InteriorPoint(sample, quantile, method.coef, jitter / 20, rows.n_jobs)
-        normal = _fit_roughly(method, floor, quantile, 1e-4 * jitter)
+        normal = _fit_roughly(method, floor, quantile, 1e-4 * jitter, scale)
         residuals = sample.y - sample.X @ method.coef
 
-    normal = _leave_own_row_out(normal, sample, method.densities)
+    normal = _leave_own_row_out(normal, sample, method.densities) + floor / 2
     density = method.densities.sum() * rows.n / len(sample)
     probes = error_probes(inverse_root(normal, np.zeros(rank, bool)), density * weight / rows.n)
     # The barrier's kernel is too coarse to size the band, so count the sample's rows in it.
-    even, uneven, _ = Guess(method.coef, normal, density, probes).reach(count, rank)
+    reach = Guess(method.coef, normal, density, probes, cap).reach(count, rank)
     values = sample.X @ probes.T
-    distances = np.abs(residuals) / (even + uneven * np.sqrt(np.einsum("ij,ij->i", values, values)))
+    uncertainties = np.sqrt(np.einsum("ij,ij->i", values, values))
+    distances = np.abs(residuals) / (reach.even + reach.linear * uncertainties)
     edge = min(int(count * len(sample) / rows.n) + rank // 2, len(sample) - 1)
     distances.partition(edge)
     density /= max(distances[edge], 0.01)
     curvature = basis.inverse @ normal @ basis.inverse.T * (rows.total_weight / weight)
-    return Guess(method.coef @ basis.lines, curvature, density, probes @ basis.lines), jitter
+    return Guess(method.coef @ basis.lines, curvature, density, probes @ basis.lines, cap), jitter
 
 
-def _fit_roughly(method: InteriorPoint, floor: Floats, quantile: float, least: float) -> Floats:
+def _fit_roughly(method: InteriorPoint, floor: Floats, quantile: float, least: float, most: float) -> Floats:
     """Follow the central path until few rows are undecided. Returns the curvature there."""
     for _ in range(MAX_STEPS):
         normal = method.normal_matrix() + floor
         balanced = method.imbalance < 0.1 * min(quantile, 1 - quantile)
-        if (balanced and method.undecided <= UNDECIDED * len(floor)) or method.barrier < least:
+        if (balanced and method.undecided <= UNDECIDED * len(floor) and method.barrier < most) or method.barrier < least:
             break
         method.step(normal)
     return normal
@@ -80,5 +82,5 @@ def _leave_own_row_out(normal: Floats, sample: Subset, densities: Floats) -> Flo
     nearest = np.argpartition(densities, -count)[-count:]
     rows = sample.X[nearest] * np.sqrt(densities[nearest] * sample.weights[nearest])[:, None]
     values = rows @ inverse_root(normal, np.zeros(len(normal), bool)).T
-    leverages = np.minimum(np.einsum("ij,ij->i", values, values), 0.999)
+    leverages = np.minimum(np.einsum("ij,ij->i", values, values), 1.0)
     return normal - (rows.T * leverages) @ rows

@@ -1,5 +1,6 @@
 """What every solver returns."""
 
+import math
 from dataclasses import dataclass
 
 from gradfit.arrays import Floats
@@ -17,6 +18,8 @@ class Solution:
 
 def relative_gap(excess: float, loss: float, zero_loss: float) -> float:
     """The gap, given that `loss` is at most `excess` above the optimum, which is not negative."""
+    if not math.isfinite(loss):
+        return math.inf
     excess = min(excess, loss)
     if excess <= 0:
         return 0.0

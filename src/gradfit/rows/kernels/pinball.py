@@ -9,7 +9,7 @@ from gradfit.arrays import Floats, Indices
 from gradfit.compiled.jit import helper, kernel
 from gradfit.compiled.simd import LANES, list_lanes, load, size, splat, sqrt, store, total
 from gradfit.compiled.tiles import add_column_sums, apply_lines, new_tile
-from gradfit.losses import pinball, pinball_slope
+from gradfit.losses import pinball, pinball_slope, uniform_slope
 from gradfit.rows.kernels.source import (
     FACTOR,
     SPARE,
@@ -57,16 +57,17 @@ def split(
     quantile: float,
     jitter: float,
     table: Floats,
-    reach: tuple[float, float, float],
+    reach: tuple[float, float, float, float, float],
     open_side: float,
 ) -> tuple[int, Floats]:
-    """Copy out the rows near the plane, and sum the pull of the others on it.
+    """Copy out the rows near the plane, and sum the pull of all rows under the smoothed loss.
 
     The other `lines` are the band's probes.
     """
     tiles = new_tiles(source, length)
     height, tile, _, scratch, numbers = tiles
     values, pull = new_tile(len(lines), length), new_tile(np.int64(0), height)
+    even, linear, squared, cap, guard = reach
     kept = np.int64(0)
     for first in range(start, stop, length):
         count = min(length, stop - first)
@@ -78,10 +79,10 @@ def split(
             square = splat(0.0)
             for k in range(1, len(lines)):
                 square += load(values, k, i) * load(values, k, i)
-            bandwidth = reach[0] + reach[1] * sqrt(square)
+            bandwidth = max(even + linear * sqrt(square), min(squared * square, cap))
             residual, weight = load(values, 0, i), load(scratch, WEIGHT, i)
-            near = max(size(residual) < max(bandwidth, reach[2] * square), residual * open_side > 0)
-            store(scratch, FACTOR, i, (1 - near) * weight * pinball_slope(residual, quantile))
+            near = max(size(residual) < max(bandwidth, guard * square), residual * open_side > 0)
+            store(scratch, FACTOR, i, weight * uniform_slope(residual, quantile, max(bandwidth, 1e-300)))
             store(scratch, SPARE, i, bandwidth)
             found = list_lanes(near * weight, i, numbers, found)
         add_column_sums(tile, height, padded, scratch, np.int64(FACTOR), pull)

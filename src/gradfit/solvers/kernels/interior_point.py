@@ -48,7 +48,7 @@ def _weigh(state: Floats, count: int, quantile: float) -> tuple[float, float, fl
         gap += weight * (above * room + below * used)
         mass += weight
         loss += weight * pinball(above - below, quantile)
-        undecided += (weight > 0) * (both > 0.09)
+        undecided += (weight > 0) * (both > 0.36 * quantile * (1 - quantile))
     return total(gap) / (2 * total(mass)), total(undecided), total(loss)
 
 
