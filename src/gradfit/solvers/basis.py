@@ -59,6 +59,16 @@ class Basis:
         return self.gram[:-1, :-1] @ self.lines.T
 
 
+def inverse_root(matrix: Floats, skipped: Flags | None = None) -> Floats:
+    """R with R'R the inverse of the matrix, less its `skipped` and its singular directions."""
+    floors = 1e-14 * matrix.diagonal()
+    if skipped is not None:
+        floors[skipped] = np.inf
+    lines, pivots = orthogonalise(matrix, floors)
+    kept = pivots > floors
+    return lines[kept] / np.sqrt(pivots[kept])[:, None]
+
+
 def rounding(lines: Floats, sizes: Floats, centres: Floats) -> Floats:
     """The size that each combination `lines @ x` could reach by rounding alone."""
     return np.abs(lines) @ (RAW_ROUNDING * np.abs(centres) + CENTRED_ROUNDING * sizes)

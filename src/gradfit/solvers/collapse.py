@@ -48,12 +48,12 @@ def solve_directly(rows: Rows, basis: Basis, quantile: float) -> Answer:
     method = InteriorPoint(whole, quantile, basis.projection, typical_size(whole.y) or 1.0, rows.n_jobs)
     method.finish()
     coef = method.coef @ basis.lines
-    return Answer(coef, Band.empty(coef), whole.positions, method.duals, True)
+    return Answer(coef, Band.empty(coef), whole.positions, method.duals(repair=True)[0], True)
 
 
 def solve_near(rows: Rows, basis: Basis, guess: Guess, goal: Goal, quantile: float) -> Answer | None:
     """Descend towards `goal`, then solve for `quantile` on the band. None if the band fails."""
-    found = descend(rows, guess, goal, basis.redundant)
+    found = descend(rows, guess, goal, basis)
     if found is None:
         return None
     band, near, pull, guess = found
@@ -100,7 +100,9 @@ def _solve_band(
             duals = quantile - (near.residuals <= near.X @ answer.band.coef)
             duals[answer.positions] = answer.duals
             return band.coef + answer.coef, duals, answer.bounded
-    units = np.sqrt(near.bandwidths / typical_size(near.bandwidths))
+    # Bandwidths overstate moderate differences between rows, but not those of many orders.
+    ratios = near.bandwidths / typical_size(near.bandwidths)
+    units = ratios / np.sqrt(np.minimum(np.maximum(ratios, 0.1), 10))
     coef, duals, bounded = _finish(rows, pull, basis, guess, quantile, units)
     return band.coef + coef, duals, bounded
 
@@ -114,9 +116,9 @@ def _finish(
     start, pull = guess.coef @ basis.inverse, basis.lines @ pull
     curvature = basis.lines @ guess.curvature @ basis.lines.T
     method = InteriorPoint(whole, quantile, start, scale, rows.n_jobs, pull, units)
-    finished, duals = method.finish(DAMPING * curvature), method.duals
-    imbalance = pull + (whole.weights * duals) @ whole.X
-    if finished and math.sqrt(imbalance @ imbalance) < 1e-10 * weight:
+    finished = method.finish(DAMPING * curvature)
+    duals, imbalance = method.duals(repair=finished)
+    if finished and imbalance < 1e-10:
         return method.coef @ basis.lines, duals, True
     # Go only as far as it takes to see which rows are in the way.
     step, furthest = np.nan_to_num(method.coef - start), 8 * scale * weight

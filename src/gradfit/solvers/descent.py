@@ -12,10 +12,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from gradfit.arrays import Flags, Floats
+from gradfit.arrays import Floats
 from gradfit.rows import Band, DenseRows, Reach, Rows, Split, Subset
+from gradfit.solvers.basis import Basis, inverse_root
 from gradfit.solvers.kernels.band import smooth
-from gradfit.solvers.kernels.cholesky import orthogonalise
 
 # The descent ends when a step moves the plane by this share of the bandwidth. Less costs passes;
 # more lets rows outside the band cross. A band that is open on one side has more to spare.
@@ -83,14 +83,6 @@ def _directions(width: int, count: int) -> Floats:
     return np.linalg.qr(np.random.default_rng(0).standard_normal((width, count)))[0].T
 
 
-def inverse_root(matrix: Floats, redundant: Flags) -> Floats:
-    """R with R'R the inverse of the matrix on the columns that are not redundant."""
-    floors = np.where(redundant, np.inf, 1e-14 * matrix.diagonal())
-    lines, pivots = orthogonalise(matrix, floors)
-    kept = pivots > floors
-    return lines[kept] / np.sqrt(pivots[kept])[:, None]
-
-
 def error_probes(root: Floats, mean_curvature: float) -> Floats:
     """Lines whose length at a row estimates √(x'H⁻¹x), scaled to a mean square of 1 in the band.
 
@@ -101,20 +93,20 @@ def error_probes(root: Floats, mean_curvature: float) -> Floats:
 
 
 def descend(
-    rows: Rows, guess: Guess, goal: Goal, redundant: Flags
+    rows: Rows, guess: Guess, goal: Goal, basis: Basis
 ) -> tuple[Band, Subset, Floats, Guess] | None:
     """The last band, its rows, the pull of all others, and the guess one step further.
 
     None if the descent did not settle.
     """
-    rank = rows.width - np.count_nonzero(redundant)
+    rank = len(basis.lines)
     coef, count = guess.coef, goal.count
     step, slope, cuts = np.zeros(rows.width), 0.0, 0
     for _ in range(goal.passes):
         band = Band(coef, guess.probes, guess.reach(count, rank), goal.jitter, goal.open_side)
         split = rows.split(band, goal.quantile, goal.limit)
         pull = goal.pull + split.pull
-        better, move, own_pull = _newton(split, pull, band, guess, goal, redundant, rows.n_jobs)
+        better, move, own_pull = _newton(split, pull, band, guess, goal, basis, rows.n_jobs)
         if move < (SETTLED_OPEN if goal.open_side else SETTLED) and len(split.near) == split.count:
             return band, split.near, pull - own_pull, better
         if slope > 0 and cuts < 2 and (ahead := pull @ step) < -OVERSHOOT * slope:
@@ -138,23 +130,26 @@ def _newton(
     band: Band,
     guess: Guess,
     goal: Goal,
-    redundant: Flags,
+    basis: Basis,
     n_jobs: int | None,
 ) -> tuple[Guess, float, Floats]:
     """The guess after a preconditioned step, its usual length in bandwidths, and the band's pull."""
     near = split.near
     own_pull, curvatures, densities, inside = smooth(near.table, len(pull), goal.quantile)
-    if inside < min(len(pull) - np.count_nonzero(redundant), goal.count / 8):
+    if inside < min(len(basis.lines), goal.count / 8):
         return replace(guess, coef=band.coef, density=guess.density / NARROWING), 1.0, own_pull
     gram = DenseRows(near.X, densities, curvatures, n_jobs=n_jobs).gram()
     fresh = (1 - MEMORY) * split.count / len(near)
     curvature = fresh * gram[:-1, :-1] + MEMORY * guess.curvature
     density = fresh * densities.sum() + MEMORY * guess.density
-    root = inverse_root(curvature, redundant)
+    root = inverse_root(curvature, basis.redundant)
     step = root @ pull @ root
     # 2 turns densities into bandwidths, and 1.25 a mean size into a root mean square.
     move = 2.5 * float(np.abs(near.X @ step) @ densities) / inside
-    probes = error_probes(root, density * near.weights.sum() / len(near))
+    # The band's rows cannot show a step in a direction that none of them has, but the pull does.
+    weight, whitened = near.weights.sum() / len(near), basis.lines @ pull
+    move = max(move, math.sqrt(whitened @ whitened) / (weight * split.count))
+    probes = error_probes(root, density * weight)
     # A mass of ties in the band asks for a far narrower one, which the plane must not be outside.
     density = min(density, guess.density * (NARROWING if move < 1 else UNSETTLED_NARROWING))
     return Guess(band.coef + step, curvature, density, probes, guess.cap), move, own_pull

@@ -12,11 +12,12 @@ import numpy as np
 
 from gradfit.arrays import Floats
 from gradfit.compiled.threads import sum_blocks
-from gradfit.rows import Subset
+from gradfit.rows import DenseRows, Subset
+from gradfit.solvers.basis import inverse_root
 from gradfit.solvers.kernels import interior_point as steps
 
 # Far above the 10 to 40 steps that are usual.
-MAX_STEPS = 200
+MAX_STEPS = 300
 # The barrier at the end, beside the typical size of y. Steps are quadratic by then.
 FINAL_BARRIER = 1e-15
 # Near the optimum, residuals beyond this many typical sizes must not set the first barrier.
@@ -64,12 +65,25 @@ class InteriorPoint:
         per_unit = np.ones(len(rows)) if units is None else 1 / units
         self._columns, self._state = steps.start(rows.table, len(coef), residuals, per_unit, self.barrier)
 
-    @property
-    def duals(self) -> Floats:
-        """For each row a slope in [quantile − 1, quantile]."""
-        n = len(self._rows)
-        used, room = self._state[steps.USED, :n], self._state[steps.ROOM, :n]
-        return (self._quantile * used - (1 - self._quantile) * room) / (used + room)
+    def duals(self, repair: bool) -> tuple[Floats, float]:
+        """For each row a slope in [quantile − 1, quantile], and the size of their mean pull.
+
+        The last steps can leave some pull in a direction that their normal matrix took for flat.
+        To `repair` is to move the duals that have room until that is gone too.
+        """
+        rows, quantile = self._rows, self._quantile
+        used, room = self._state[steps.USED, : len(rows)], self._state[steps.ROOM, : len(rows)]
+        duals = (quantile * used - (1 - quantile) * room) / (used + room)
+        pull = self._pull + (rows.weights * duals) @ rows.X
+        size = math.sqrt(pull @ pull) / rows.weights.sum()
+        if repair and size > 1e-14 * min(quantile, 1 - quantile):
+            gram = DenseRows(rows.X, rows.y, rows.weights * used * room, n_jobs=self._n_jobs).gram()
+            root = inverse_root(gram[:-1, :-1].copy())
+            moved = np.clip(duals - used * room * (rows.X @ (root @ pull @ root)), quantile - 1, quantile)
+            pull = self._pull + (rows.weights * moved) @ rows.X
+            if (smaller := math.sqrt(pull @ pull) / rows.weights.sum()) < size:
+                return moved, smaller
+        return duals, size
 
     @property
     def densities(self) -> Floats:

@@ -6,14 +6,14 @@ import numpy as np
 
 from gradfit.arrays import Floats
 from gradfit.rows import Rows, Subset
-from gradfit.solvers.basis import Basis
-from gradfit.solvers.descent import Guess, error_probes, inverse_root
+from gradfit.solvers.basis import Basis, inverse_root
+from gradfit.solvers.descent import Guess, error_probes
 from gradfit.solvers.interior_point import InteriorPoint, typical_size
 
 # Sampled rows, over √(np). More cost p² each, and shorten the first step of the descent.
 SAMPLE = 1.5
 # The sample's fit stops with this many rows for each column on neither side of the plane.
-UNDECIDED = 5
+UNDECIDED = 10
 # The least curvature in any direction, such as a level that the sample missed, beside the usual.
 LEAST_CURVATURE = 0.05
 # Jitter beside the typical residual: far above rounding, and far below the gaps between rows.
@@ -49,7 +49,7 @@ def first_guess(
 
     normal = _leave_own_row_out(normal, sample, method.densities) + floor / 2
     density = method.densities.sum() * rows.n / len(sample)
-    probes = error_probes(inverse_root(normal, np.zeros(rank, bool)), density * weight / rows.n)
+    probes = error_probes(inverse_root(normal), density * weight / rows.n)
     # The barrier's kernel is too coarse to size the band, so count the sample's rows in it.
     reach = Guess(method.coef, normal, density, probes, cap).reach(count, rank)
     values = sample.X @ probes.T
@@ -81,6 +81,6 @@ def _leave_own_row_out(normal: Floats, sample: Subset, densities: Floats) -> Flo
     count = min(3 * len(normal), len(sample))
     nearest = np.argpartition(densities, -count)[-count:]
     rows = sample.X[nearest] * np.sqrt(densities[nearest] * sample.weights[nearest])[:, None]
-    values = rows @ inverse_root(normal, np.zeros(len(normal), bool)).T
+    values = rows @ inverse_root(normal).T
     leverages = np.minimum(np.einsum("ij,ij->i", values, values), 1.0)
     return normal - (rows.T * leverages) @ rows
