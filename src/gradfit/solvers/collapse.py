@@ -7,6 +7,7 @@ brought back.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from gradfit.arrays import Floats, Indices
 from gradfit.rows import Band, Check, DenseRows, Rows, Subset
 from gradfit.solvers.basis import Basis
 from gradfit.solvers.descent import Goal, Guess, descend
-from gradfit.solvers.interior_point import InteriorPoint, typical_size
+from gradfit.solvers.finish import by_interior_point, by_simplex, collapsed_by_interior_point
 
 # The band inside a band of m rows has this many times √(mp). Fewer cross more often.
 INNER_BAND = 3.0
@@ -26,8 +27,6 @@ WORTH_SHARE, WORTH_ROWS = 0.55, 1200
 INNER_PASSES = 3
 # Times that crossed rows are brought back.
 REPAIRS = 5
-# Damping of the interior-point steps, beside the band's curvature.
-DAMPING = 1e-4
 
 
 @dataclass(frozen=True)
@@ -42,13 +41,17 @@ class Answer:
     check: Check | None = None
 
 
-def solve_directly(rows: Rows, basis: Basis, quantile: float) -> Answer:
-    """The interior-point method on all the rows, from least squares."""
+def solve_directly(rows: Rows, basis: Basis, quantile: float) -> Iterator[Answer]:
+    """The optimum from all the rows: by the quick method if it applies, and then by the sure one."""
     whole = rows.combined(basis.lines).sample(rows.n, 0)
-    method = InteriorPoint(whole, quantile, basis.projection, typical_size(whole.y) or 1.0, rows.n_jobs)
-    method.finish()
-    coef = method.coef @ basis.lines
-    return Answer(coef, Band.empty(coef), whole.positions, method.duals(repair=True)[0], True)
+
+    def answer(coef: Floats, duals: Floats) -> Answer:
+        coef = coef @ basis.lines
+        return Answer(coef, Band.empty(coef), whole.positions, duals, True)
+
+    if found := by_simplex(whole, quantile, basis.projection, np.zeros(len(basis.lines))):
+        yield answer(*found)
+    yield answer(*by_interior_point(whole, quantile, basis.projection, rows.n_jobs))
 
 
 def solve_near(rows: Rows, basis: Basis, guess: Guess, goal: Goal, quantile: float) -> Answer | None:
@@ -100,27 +103,12 @@ def _solve_band(
             duals = quantile - (near.residuals <= near.X @ answer.band.coef)
             duals[answer.positions] = answer.duals
             return band.coef + answer.coef, duals, answer.bounded
-    # Bandwidths overstate moderate differences between rows, but not those of many orders.
-    ratios = near.bandwidths / typical_size(near.bandwidths)
-    units = ratios / np.sqrt(np.minimum(np.maximum(ratios, 0.1), 10))
-    coef, duals, bounded = _finish(rows, pull, basis, guess, quantile, units)
-    return band.coef + coef, duals, bounded
-
-
-def _finish(
-    rows: Rows, pull: Floats, basis: Basis, guess: Guess, quantile: float, units: Floats
-) -> tuple[Floats, Floats, bool]:
-    """The interior-point method on a collapsed problem."""
     whole = rows.combined(basis.lines).sample(rows.n, 0)
-    scale, weight = typical_size(whole.y) or 1.0, rows.total_weight
     start, pull = guess.coef @ basis.inverse, basis.lines @ pull
+    if found := by_simplex(whole, quantile, start, pull):
+        return band.coef + found[0] @ basis.lines, found[1], True
     curvature = basis.lines @ guess.curvature @ basis.lines.T
-    method = InteriorPoint(whole, quantile, start, scale, rows.n_jobs, pull, units)
-    finished = method.finish(DAMPING * curvature)
-    duals, imbalance = method.duals(repair=finished)
-    if finished and imbalance < 1e-10:
-        return method.coef @ basis.lines, duals, True
-    # Go only as far as it takes to see which rows are in the way.
-    step, furthest = np.nan_to_num(method.coef - start), 8 * scale * weight
-    step *= math.sqrt(furthest / max(step @ curvature @ step, furthest))
-    return (start + step) @ basis.lines, duals, False
+    coef, duals, bounded = collapsed_by_interior_point(
+        whole, quantile, start, pull, curvature, near.bandwidths, n_jobs
+    )
+    return band.coef + coef @ basis.lines, duals, bounded

@@ -97,4 +97,4 @@ def _attempts(rows: Rows, basis: Basis, quantile: float, seed: int) -> Iterator[
         if answer is not None and answer.bounded:
             yield answer
         count, seed = WIDEN * count, seed + 1
-    yield solve_directly(rows, basis, quantile)
+    yield from solve_directly(rows, basis, quantile)

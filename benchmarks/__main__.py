@@ -1,0 +1,28 @@
+"""Run the benchmarks and print Markdown tables: `python -m benchmarks --help`."""
+
+from argparse import ArgumentParser
+from importlib import import_module
+
+from benchmarks.timing import describe_machine, restart_with_free_blas
+
+SUITES = {
+    "quantile": ("quantile", "run"),
+    "least-squares": ("core", "least_squares"),
+    "resources": ("core", "resources"),
+}
+
+parser = ArgumentParser(prog="python -m benchmarks", description="Time gradfit beside its peers.")
+parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; default all")
+parser.add_argument("--inputs", nargs="*", help="only these inputs of the quantile suite")
+parser.add_argument("--seed", type=int, default=0, help="for the synthetic inputs")
+parser.add_argument("--patience", type=float, default=5, help="seconds to wait for a peer that is not the fastest")
+options = parser.parse_args()
+if unknown := set(options.suites) - set(SUITES):
+    parser.error(f"no such suite: {', '.join(unknown)}")
+
+restart_with_free_blas()
+import_module("sklearn.linear_model")  # Loads the BLAS libraries that are described.
+print(describe_machine())
+for suite in options.suites or SUITES:
+    module, function = SUITES[suite]
+    getattr(import_module(f"benchmarks.{module}"), function)(options)

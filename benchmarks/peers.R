@@ -1,0 +1,23 @@
+# Times one R peer. Usage: Rscript peers.R FILE ROWS COLUMNS METHOD QUANTILE [BANDWIDTH]
+# FILE holds y and then the columns of X, as doubles. Prints the seconds, then the coefficients.
+args <- commandArgs(trailingOnly = TRUE)
+n <- as.integer(args[2]); p <- as.integer(args[3]); method <- args[4]; tau <- as.numeric(args[5])
+values <- matrix(readBin(args[1], "double", n * (p + 1)), n)
+y <- values[, 1]; X <- values[, -1, drop = FALSE]
+if (method == "conquer") {
+  suppressMessages(library(conquer))
+  h <- if (length(args) > 5) as.numeric(args[6]) else 0
+  run <- function() conquer(X, y, tau = tau, kernel = "Gaussian", h = h)$coeff
+} else {
+  suppressMessages(library(quantreg))
+  design <- cbind(1, X)
+  run <- function() suppressWarnings(rq.fit(design, y, tau = tau, method = method))$coefficients
+}
+set.seed(0)
+times <- c()
+while (length(times) == 0 || (sum(times) < 1 && length(times) <= 200)) {
+  start <- Sys.time()
+  coefficients <- run()
+  times <- c(times, as.numeric(Sys.time() - start, units = "secs"))
+}
+cat(sprintf("%.17g", c(median(if (length(times) > 1) times[-1] else times), coefficients)), "\n")
