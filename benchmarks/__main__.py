@@ -8,14 +8,21 @@ from benchmarks.timing import describe_machine, restart_with_free_blas
 SUITES = {
     "quantile": ("quantile", "run"),
     "least-squares": ("core", "least_squares"),
+    "nist": ("nist", "run"),
+    "descent": ("descent", "run"),
+    "files": ("files", "run"),
     "resources": ("core", "resources"),
 }
 
 parser = ArgumentParser(prog="python -m benchmarks", description="Time gradfit beside its peers.")
-parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; default all")
+parser.add_argument(
+    "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; default all"
+)
 parser.add_argument("--inputs", nargs="*", help="only these inputs of the quantile suite")
 parser.add_argument("--seed", type=int, default=0, help="for the synthetic inputs")
-parser.add_argument("--patience", type=float, default=5, help="seconds to wait for a peer that is not the fastest")
+parser.add_argument(
+    "--patience", type=float, default=5, help="seconds to wait for a peer that is not the fastest"
+)
 options = parser.parse_args()
 if unknown := set(options.suites) - set(SUITES):
     parser.error(f"no such suite: {', '.join(unknown)}")

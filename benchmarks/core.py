@@ -48,7 +48,9 @@ def _number_from(script: str, *args: str, **environment: str) -> float:
 
 
 def least_squares(options: Namespace) -> None:
-    print_header("Least squares", "Input", "gradfit", "LinearRegression", "Ratio", "Cholesky Ridge", "Ratio")
+    print_header(
+        "Least squares", "Input", "gradfit", "LinearRegression", "Ratio", "Cholesky Ridge", "Ratio"
+    )
     for n, p in (1_000, 5), (100_000, 20), (1_000_000, 50), (100_000, 300):
         X, y = synthetic(n, p, options.seed)
         gradfit.LinearRegression().fit(X, y)
@@ -67,11 +69,15 @@ def resources(options: Namespace) -> None:
     )
     X, y = synthetic(10_000_000, 50, options.seed)
     for quantile in None, 0.5, 0.9, 0.99:
-        model = gradfit.LinearRegression() if quantile is None else gradfit.QuantileRegression(quantile)
+        model = (
+            gradfit.LinearRegression() if quantile is None else gradfit.QuantileRegression(quantile)
+        )
         small = timed(partial(model.fit, X[:1_000_000], y[:1_000_000]), budget=2)[0]
         passes = model.n_iter_
         large = timed(partial(model.fit, X, y), budget=4)[0]
-        memory = f"{_number_from(PEAK_MEMORY, str(quantile)):.1%}" if sys.platform == "linux" else ""
+        memory = (
+            f"{_number_from(PEAK_MEMORY, str(quantile)):.1%}" if sys.platform == "linux" else ""
+        )
         print_row(
             "Least squares" if quantile is None else f"Quantile {quantile}",
             *(memory, seconds(small), seconds(large), f"{large / small:.1f}×"),

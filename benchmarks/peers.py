@@ -53,10 +53,14 @@ def run_peer(
 ) -> tuple[float, Floats] | str:
     """The seconds and the coefficients, intercept first; or why there are none."""
     here = Path(__file__).parent
-    program = ["Rscript", here / "peers.R"] if peer.package == "R" else [sys.executable, "-m", __name__]
+    program = (
+        ["Rscript", here / "peers.R"] if peer.package == "R" else [sys.executable, "-m", __name__]
+    )
     command = [*map(str, [*program, path, *shape, peer.method, quantile, *more])]
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=patience + 4, cwd=here.parent)
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=patience + 4, cwd=here.parent
+        )
     except subprocess.TimeoutExpired:
         return f"over {patience:.0f} s"
     if done.returncode:

@@ -60,7 +60,9 @@ def run(options: Namespace) -> None:
                 for label, peer in peers.items():
                     # Wait for a peer only while it could be the fastest, or for `patience`.
                     patience = max(options.patience, min(exact.values(), default=(60,))[0])
-                    outcome = too_slow.get(label) or run_peer(peer, path, X.shape, quantile, patience)
+                    outcome = too_slow.get(label) or run_peer(
+                        peer, path, X.shape, quantile, patience
+                    )
                     if isinstance(outcome, str):
                         if outcome != "failed" and not peer.contender:
                             too_slow[label] = outcome
@@ -68,7 +70,9 @@ def run(options: Namespace) -> None:
                         continue
                     theirs = _loss(X, y, outcome[1], quantile)
                     excess = theirs / loss - 1
-                    cells.append(seconds(outcome[0]) + ("" if excess < SAME_LOSS else f" (+{excess:.0e})"))
+                    cells.append(
+                        seconds(outcome[0]) + ("" if excess < SAME_LOSS else f" (+{excess:.0e})")
+                    )
                     if peer.exact and excess < SAME_LOSS:
                         exact[label] = (outcome[0], theirs)
                 best = min(exact, key=lambda label: exact[label][0])
@@ -85,7 +89,9 @@ def run(options: Namespace) -> None:
                     small.append(f"{python / time:.1f}×")
     if ratios:
         mean = statistics.geometric_mean(ratios)
-        print(f"\nFrom 20,000 rows up: {mean:.1f}× in the geometric mean, and {min(ratios):.1f}× at least.")
+        print(
+            f"\nFrom 20,000 rows up: {mean:.1f}× in the geometric mean, and {min(ratios):.1f}× at least."
+        )
     if small:
         print(f"Under 20,000 rows, against the fastest Python peer: {', '.join(small)}.")
     print_header("Every peer, with any excess loss", "Input", "Quantile", *peers)

@@ -24,7 +24,9 @@ def describe_machine() -> str:
 
     from gradfit.compiled.threads import usable_cores
 
-    blas = sorted({str(pool.get("architecture")) for pool in threadpool_info() if pool["user_api"] == "blas"})
+    blas = sorted(
+        {str(pool.get("architecture")) for pool in threadpool_info() if pool["user_api"] == "blas"}
+    )
     return f"{usable_cores()} cores, {platform.machine()}, Python {platform.python_version()}, BLAS kernels {', '.join(blas)}"
 
 

@@ -34,7 +34,13 @@ def linear_program_loss(X, y, quantile, weights=None, intercept=True):
     best = np.inf
     for _ in range(2):  # The second solve, on residuals, removes HiGHS's tolerance.
         scale = np.abs(residuals).mean() or 1.0
-        result = linprog(-residuals / scale, A_eq=basis.T, b_eq=np.zeros(basis.shape[1]), bounds=bounds, method="highs-ipm")
+        result = linprog(
+            -residuals / scale,
+            A_eq=basis.T,
+            b_eq=np.zeros(basis.shape[1]),
+            bounds=bounds,
+            method="highs-ipm",
+        )
         if result.status == 0:
             residuals = residuals + basis @ result.eqlin.marginals * scale
             best = min(best, pinball_loss(residuals, quantile, weights))

@@ -25,7 +25,13 @@ def random_problem(seed, sizes=(3, 12, 60, 400, 3_500, 6_000)):
         random.lognormal(0, 2, n),
     ][random.integers(4)]
     quantile = random.choice([0.001, 0.02, 0.1, 0.25, 0.5, 0.5, 0.7, 0.9, 0.99])
-    return random.choice([np.asfortranarray, np.ascontiguousarray])(X), y, weights, quantile, random.random() < 0.85
+    return (
+        random.choice([np.asfortranarray, np.ascontiguousarray])(X),
+        y,
+        weights,
+        quantile,
+        random.random() < 0.85,
+    )
 
 
 def _columns(random, n):
@@ -57,7 +63,9 @@ def _target(random, signal, X):
         case 2:  # A cap.
             return np.minimum(signal + noise, np.quantile(signal + noise, 0.8))
         case 3:  # Noise whose scale spans orders of magnitude.
-            return signal + noise * np.exp(2 * np.tanh(X[:, 0] - X[:, 0].mean()) + random.normal(size=n))
+            return signal + noise * np.exp(
+                2 * np.tanh(X[:, 0] - X[:, 0].mean()) + random.normal(size=n)
+            )
         case 4:  # Little noise or none.
             return signal + noise * random.choice([0, 1e-12, 1e-8, 1e-4])
         case 5:  # One group is all ties.

@@ -3,26 +3,54 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gradfit.errors import ConvergenceWarning, DataError, GradfitError, OptionError
+from gradfit.errors import ConvergenceWarning, DataError, DivergenceError, GradfitError, OptionError
 
 if TYPE_CHECKING:
+    from gradfit import datasets, plots
+    from gradfit.comparison import Comparison, compare
     from gradfit.estimators import LinearRegression, QuantileRegression
+    from gradfit.history import History
+    from gradfit.losses.user import Loss
+    from gradfit.model import Model, load
+    from gradfit.training import fit
 
 __version__ = "0.1.0"
 __all__ = [
+    "Comparison",
     "ConvergenceWarning",
     "DataError",
+    "DivergenceError",
     "GradfitError",
+    "History",
     "LinearRegression",
+    "Loss",
+    "Model",
     "OptionError",
     "QuantileRegression",
+    "compare",
+    "datasets",
+    "fit",
+    "load",
+    "plots",
 ]
 
 # Numba and scikit-learn take seconds to import, so each name loads its module when first used.
-_HOMES = {"LinearRegression": "estimators", "QuantileRegression": "estimators"}
+_HOMES = {
+    "Comparison": "comparison",
+    "History": "history",
+    "LinearRegression": "estimators",
+    "Loss": "losses.user",
+    "Model": "model",
+    "QuantileRegression": "estimators",
+    "compare": "comparison",
+    "fit": "training",
+    "load": "model",
+}
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("datasets", "plots"):
+        return import_module(f"gradfit.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'gradfit' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"gradfit.{_HOMES[name]}"), name)

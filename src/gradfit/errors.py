@@ -13,5 +13,13 @@ class OptionError(GradfitError):
     """An option has a value that it cannot take."""
 
 
+class DivergenceError(GradfitError):
+    """A fixed learning rate made the loss grow. The message gives a rate that would not."""
+
+    def __init__(self, message: str, epoch: int = 0, safe_rate: float = 0.0) -> None:
+        super().__init__(message)
+        self.epoch, self.safe_rate = epoch, safe_rate
+
+
 class ConvergenceWarning(UserWarning):
     """A fit could not show that it had reached the optimum."""

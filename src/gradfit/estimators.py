@@ -1,6 +1,7 @@
 """The scikit-learn estimators."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,12 +10,21 @@ from sklearn.metrics import d2_pinball_score
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from gradfit.arrays import Floats
-from gradfit.fitting import fit_rows
-from gradfit.options import checked_options, checked_quantiles
+from gradfit.errors import DataError
+from gradfit.fitting import Fitted, fit_rows
+from gradfit.losses.user import Loss
+from gradfit.options import Options, SolverOptions, checked_quantiles
 from gradfit.rows import DenseRows
-from gradfit.rows.checks import checked_weights, refuse_bad_shapes, refuse_non_finite
+from gradfit.rows.checks import (
+    checked_weights,
+    refuse_bad_shapes,
+    refuse_non_finite,
+    relative_weights,
+)
+from gradfit.streaming import Stream
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+_OPTIONS = frozenset(Options.__dataclass_fields__)
 
 
 def _is_plain(values: Any, ndim: int) -> bool:
@@ -22,10 +32,15 @@ def _is_plain(values: Any, ndim: int) -> bool:
     return type(values) is np.ndarray and values.ndim == ndim and values.dtype in _FLOATS
 
 
-class _LinearModel(RegressorMixin, BaseEstimator):
+@dataclass(kw_only=True, repr=False, eq=False)
+class _LinearModel(RegressorMixin, BaseEstimator, SolverOptions):
     """What the two estimators share."""
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    warm_start: bool = False
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+    ) -> Self:
         """Fit the model.
 
         Parameters
@@ -35,37 +50,86 @@ class _LinearModel(RegressorMixin, BaseEstimator):
         y : array of shape (n,)
         sample_weight : array of shape (n,), optional
             A weight of 3 counts a row three times, and a weight of 0 leaves it out.
+        X_val, y_val : optional
+            Validation rows. Their loss goes into `history_`, and `early_stopping` watches it.
         """
-        options = checked_options(**{name: getattr(self, name) for name in self._option_names})
-        rows = self._rows(X, y, sample_weight, options.fit_intercept, options.n_jobs)
-        fits, redundant = fit_rows(rows, options, shortest=True)
+        options, starts = self._options(), None
+        if self.warm_start and hasattr(self, "coef_"):
+            starts = np.column_stack([np.atleast_1d(self.intercept_), np.atleast_2d(self.coef_)])
+            starts = starts if len(starts) == len(options.quantiles) else None
+        X, y = self._checked(X, y, reset=starts is None)
+        weights = checked_weights(sample_weight, len(X), "sample_weight")
+        rows = self._rows(X, y, relative_weights(weights, "sample_weight"), options)
+        validation = None
+        if X_val is not None or y_val is not None:
+            if X_val is None or y_val is None:
+                raise DataError("X_val and y_val go together: give both or neither.")
+            try:
+                validation = self._rows(*self._checked(X_val, y_val, reset=False), None, options)
+                validation.refuse_non_finite()
+            except DataError as error:
+                raise DataError(f"In the validation rows: {error}") from None
+        fitted = fit_rows(rows, options, shortest=True, validation=validation, starts=starts)
+        self._stream = Stream(fitted, rows.n, float(rows.n if weights is None else weights.sum()))
+        return self._adopt(fitted)
 
-        def gathered(name: str) -> Any:
-            values = [getattr(fit, name) for fit in fits]
-            return np.array(values) if np.ndim(getattr(self, "quantile", 0)) else values[0]
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Go on with one more chunk of rows, in memory that does not grow.
 
-        self.coef_, self.intercept_ = gathered("coef"), gathered("intercept")
-        self.loss_, self.gap_ = gathered("loss"), gathered("gap")
-        self.converged_ = all(fit.converged for fit in fits)
-        self.n_iter_ = max(fit.n_iter for fit in fits)
-        columns = np.flatnonzero(redundant)
-        self.redundant_ = getattr(self, "feature_names_in_", np.arange(len(redundant)))[columns]
-        return self
+        The columns need no scaling. `loss_`, `gap_` and `history_` describe the latest rows.
+        """
+        options, stream = self._options(), getattr(self, "_stream", None)
+        X, y = self._checked(X, y, reset=stream is None)
+        weights = checked_weights(
+            1.0 if sample_weight is None else sample_weight, len(X), "sample_weight"
+        )
+        if weights is None or not weights.any():
+            return self
+        stream = stream or Stream()
+        fitted = stream.update((X, y, weights), options, self._names)
+        self._stream = stream
+        return self._adopt(fitted)
 
     def predict(self, X: Any) -> Floats:
         """Predictions, of shape (n,), or (n, quantiles) if `quantile` is a list."""
-        check_is_fitted(self)
+        check_is_fitted(self, "coef_")
         X = self._checked_features(X, reset=False)
         with np.errstate(invalid="ignore"):
             predictions = _product(X, self.coef_.T) + self.intercept_
+        # BLAS may skip a column whose coefficient is zero, and a NaN in it.
         if not np.isfinite(predictions).all() or not self.coef_.all():
-            refuse_non_finite(X, None, getattr(self, "feature_names_in_", None))
+            refuse_non_finite(X, None, self._names)
         return predictions
 
-    _option_names: tuple[str, ...] = ("fit_intercept", "standardize", "tol", "random_state", "n_jobs")
+    @property
+    def _names(self) -> list[str] | None:
+        return list(self.feature_names_in_) if "feature_names_in_" in self.__dict__ else None
+
+    def _options(self) -> Options:
+        return Options(**{name: value for name, value in self.__dict__.items() if name in _OPTIONS})
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        fits, names = fitted.fits, self._names
+        quantile = self.__dict__.get("quantile", 0.5)
+        several = not isinstance(quantile, float) and np.iterable(quantile)
+        for name in "coef", "intercept", "loss", "gap":
+            values = [getattr(fit, name) for fit in fits]
+            setattr(self, name + "_", np.array(values) if several else values[0])
+        histories = [replace(fit.history, names=names) if names else fit.history for fit in fits]
+        self.history_ = histories if several else histories[0]
+        self.converged_ = all(fit.converged for fit in fits)
+        self.n_iter_ = max(fit.n_iter for fit in fits)
+        columns = fitted.redundant.nonzero()[0]
+        self.redundant_ = self.feature_names_in_[columns] if names else columns
+        setattr(
+            self,
+            "bandwidth_" if "quantile" in self.__dict__ else "threshold_",
+            fits[0].criterion.width or None,
+        )
+        return self
 
     def _checked_features(self, X: Any, reset: bool) -> Any:
-        if _is_plain(X, 2) and X.size and not hasattr(self, "feature_names_in_"):
+        if _is_plain(X, 2) and X.size and "feature_names_in_" not in self.__dict__:
             if reset:
                 self.n_features_in_ = X.shape[1]
             if X.shape[1] == self.n_features_in_:
@@ -75,16 +139,22 @@ class _LinearModel(RegressorMixin, BaseEstimator):
             self, X, reset=reset, dtype=list(_FLOATS), ensure_all_finite=False, ensure_min_samples=0
         )
 
-    def _rows(self, X: Any, y: Any, weights: Any, intercept: bool, n_jobs: int | None) -> DenseRows:
+    def _checked(self, X: Any, y: Any, reset: bool) -> tuple[Any, Floats]:
         if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        X = self._checked_features(X, reset=True)
+            raise DataError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        X = self._checked_features(X, reset)
         if not _is_plain(y, 1):
             y = column_or_1d(y, dtype=np.float64, warn=True)
         refuse_bad_shapes(X, y)
-        weights = checked_weights(weights, len(X), "sample_weight")
-        names = getattr(self, "feature_names_in_", None)
-        return DenseRows(X, y, weights, intercept=intercept, names=names, n_jobs=n_jobs)
+        return X, y
+
+    def _rows(self, X: Any, y: Floats, weights: Floats | None, options: Options) -> DenseRows:
+        intercept = bool(options.fit_intercept)
+        return DenseRows(
+            X, y, weights, intercept=intercept, names=self._names, n_jobs=options.n_jobs
+        )
 
 
 def _product(X: Any, coef: Floats) -> Floats:
@@ -95,34 +165,86 @@ def _product(X: Any, coef: Floats) -> Floats:
     return np.concatenate([X[start : start + size] @ coef for start in range(0, len(X), size)])
 
 
+_SHARED_DOCS = """solver : {"auto", "batch", "sgd", "minibatch"}, default "auto"
+        "auto" is the fastest way to the optimum. The others descend from the model with no slopes.
+    learning_rate : "auto" or float, default "auto"
+        "auto" needs no tuning. A number runs the textbook update from zero.
+    max_iter : int, optional
+        The most epochs of a descent: 1,000 unless given, and more on a small table.
+    tol : float, optional
+        The largest `gap_` that counts as converged: 1e-9 for a direct fit, 1e-8 for smooth batch
+        descent, and 1e-3 for stochastic or pinball descent. 0 runs every epoch.
+    batch_size : int, default 32
+        Rows in a batch of "minibatch".
+    schedule : {"constant", "invscaling", "cosine"}, default "constant"
+        How a numeric learning rate falls from epoch to epoch.
+    momentum : float, default 0
+        For a numeric learning rate.
+    start : array of shape (p + 1,), optional
+        The intercept and the coefficients that a descent starts from.
+    early_stopping : bool or int, default False
+        Stop after this many epochs (5 if True) with no better validation loss, and keep the best.
+    record_updates : int, default 0
+        Single updates to keep in `history_.updates`.
+    callback : callable, optional
+        Called with each epoch's record. Returning True stops the descent.
+    verbose : bool or int, default False
+        Print every epoch, or every so many, to standard error.
+    fit_intercept : bool, default True
+    standardize : bool, default True
+        Whether fixed steps, and the choice among redundant columns, use standardised columns.
+    random_state : int, NumPy generator or None, default 0
+    n_jobs : int, optional
+        Threads. All usable cores unless given; the result is the same for any number.
+    warm_start : bool, default False
+        Start a descent from the last fit.
+
+    Attributes
+    ----------
+    coef_, intercept_ : in the units of X and y
+    loss_ : the weighted mean loss
+    gap_ : the relative distance from the optimal loss; a proved bound for a direct fit
+    converged_ : whether `gap_` is within `tol`
+    n_iter_ : epochs of a descent, or passes over the rows of a direct fit
+    history_ : `gradfit.History`
+    redundant_ : the names, or else the numbers, of columns that are combinations of earlier ones"""
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
 class LinearRegression(_LinearModel):
-    """Least squares, right on ill-conditioned designs and with nothing to scale.
+    """Least squares, or another loss of the residuals, with nothing to scale or tune.
+
+    Parameters
+    ----------
+    loss : {"squared", "absolute", "huber"} or gradfit.Loss, default "squared"
+    threshold : "auto" or float, default "auto"
+        Where Huber's loss turns straight, in the units of y. The one used is `threshold_`.
+    {shared}
 
     Examples
     --------
     >>> model = LinearRegression().fit([[1], [2], [3]], [3, 5, 7])
-    >>> model.intercept_, model.coef_
+    >>> round(model.intercept_, 9), model.coef_
     (1.0, array([2.]))
     """
 
-    def __init__(
-        self,
-        *,
-        fit_intercept: bool = True,
-        standardize: bool = True,
-        tol: float | None = None,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.tol = tol
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+    loss: str | Loss = "squared"
+    threshold: float | str = "auto"
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class QuantileRegression(_LinearModel):
     """Exact quantile regression, with proof that the fit is the optimum.
+
+    Parameters
+    ----------
+    quantile : float or list of floats, default 0.5
+        With a list, `coef_` has a row and `predict` a column for each level, in the order given.
+    smoothing : {"uniform", "gaussian", "sigmoid"}, optional
+        Round off the pinball loss's kink. Without it the fit is exact.
+    bandwidth : "auto" or float, default "auto"
+        Of the smoothing, in the units of y. The one used is `bandwidth_`.
+    {shared}
 
     Examples
     --------
@@ -132,24 +254,14 @@ class QuantileRegression(_LinearModel):
     (0.375, array([1.625]), True)
     """
 
-    _option_names = ("quantile", *_LinearModel._option_names)
+    quantile: float | Sequence[float] = field(default=0.5, kw_only=False)
+    smoothing: str | None = None
+    bandwidth: float | str = "auto"
 
-    def __init__(
-        self,
-        quantile: float | Sequence[float] = 0.5,
-        *,
-        fit_intercept: bool = True,
-        standardize: bool = True,
-        tol: float | None = None,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.quantile = quantile
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.tol = tol
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+    def _options(self) -> Options:
+        if self.quantile is None:
+            checked_quantiles(None)
+        return super()._options()
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the pinball loss that the fit explains (D²), averaged over its quantiles."""
@@ -160,3 +272,7 @@ class QuantileRegression(_LinearModel):
             for level, column in zip(levels, predictions.T, strict=True)
         ]
         return float(np.mean(scores))
+
+
+for _estimator in LinearRegression, QuantileRegression:
+    _estimator.__doc__ = (_estimator.__doc__ or "").replace("{shared}", _SHARED_DOCS)

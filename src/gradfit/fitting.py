@@ -1,16 +1,29 @@
 """From rows and options to fitted planes: the one core behind all three doors."""
 
+import time
 import warnings
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from gradfit.arrays import Flags, Floats
-from gradfit.errors import ConvergenceWarning
+from gradfit.errors import ConvergenceWarning, OptionError
+from gradfit.history import Epoch, History
+from gradfit.losses.criterion import HUBER, PINBALL, SMOOTHINGS, SQUARED, USER, Criterion
 from gradfit.options import Options
 from gradfit.rows import Rows
-from gradfit.solvers.basis import find_basis
-from gradfit.solvers.exact_quantile import exact_quantile
+from gradfit.solvers.basis import Basis, find_basis
+from gradfit.solvers.exact.quantile import exact_quantile
+from gradfit.solvers.iterative import fit as descents
+from gradfit.solvers.iterative.objective import Objective
+from gradfit.solvers.iterative.textbook import stepping_rows
 from gradfit.solvers.least_squares import least_squares
 from gradfit.solvers.redundancy import least_norm, wide_basis
+from gradfit.solvers.result import Solution
+
+EXACT_TOLERANCE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -18,41 +31,191 @@ class Fit:
     """One fitted plane, in the user's units."""
 
     quantile: float | None
+    criterion: Criterion
     intercept: float
     coef: Floats
     loss: float  # The weighted mean.
     gap: float
     converged: bool
     n_iter: int
+    history: History
 
 
-def fit_rows(rows: Rows, options: Options, *, shortest: bool) -> tuple[list[Fit], Flags]:
-    """A fit for each quantile, and which columns of X are combinations of earlier ones.
+class Fitted(NamedTuple):
+    """A fit for each quantile, and what they share."""
 
-    Those columns share the slopes of least norm if `shortest`, and otherwise get none.
+    fits: list[Fit]
+    redundant: Flags  # Which columns of X are combinations of earlier ones.
+    gram: Floats | None  # The mean products of the columns and y, about the centres.
+    centres: Floats
+    y_centre: float
+
+
+def criterion_for(options: Options, quantile: float | None) -> Criterion:
+    """The loss that the options ask for. A width of zero is still to be chosen."""
+    if quantile is not None and options.smoothing is None:
+        return Criterion(PINBALL, quantile, has_kink=True)
+    if quantile is not None and options.smoothing is not None:
+        return Criterion(SMOOTHINGS[options.smoothing], quantile, _given(options.bandwidth))
+    match options.loss:
+        case "squared":
+            return Criterion(SQUARED)
+        case "absolute":
+            return Criterion(PINBALL, factor=2.0, has_kink=True)
+        case "huber":
+            return Criterion(HUBER, width=_given(options.threshold))
+    return Criterion(USER, user=options.loss)
+
+
+def is_direct(options: Options) -> bool:
+    """Whether the fit is solved exactly, with no epochs."""
+    exact = options.loss in ("squared", "absolute") and options.smoothing is None
+    return exact and options.solver == options.learning_rate == "auto"
+
+
+def _given(value: float | str) -> float:
+    return 0.0 if value == "auto" else float(value)
+
+
+def fit_rows(
+    rows: Rows,
+    options: Options,
+    *,
+    shortest: bool,
+    validation: Rows | None = None,
+    starts: Sequence[Any] | None = None,
+) -> Fitted:
+    """Fit each quantile, or the one loss.
+
+    Redundant columns share the slopes of least norm if `shortest`, and otherwise get none.
+    `starts` has an intercept and coefficients for each fit, and overrides `options.start`.
     """
-    wide = rows.n < rows.width
-    basis = wide_basis(rows, shortest, options.standardize) if wide else find_basis(rows)
-    shared, fits = rows.passes, []
-    for quantile in options.quantiles or [None]:
-        before = rows.passes
-        if quantile is None:
-            solution = least_squares(rows, basis, options.tol)
-        else:
-            solution = exact_quantile(rows, basis, quantile, options.tol, options.seed)
-        coef = solution.coef
-        if shortest:
-            coef = least_norm(rows, basis, coef, options.standardize)
-        converged = bool(solution.gap <= options.tol)
-        if not converged:
-            which = "The fit" if quantile is None else f"The fit at quantile {quantile:g}"
-            warnings.warn(
-                f"{which} could not be certified: its loss may be {solution.gap:.1e} above the "
-                f"optimum, relatively, and tol is {options.tol:g}.",
-                ConvergenceWarning,
-                stacklevel=4,
+    if options.early_stopping and validation is None:
+        raise OptionError("early_stopping needs validation rows: X_val and y_val, or a holdout.")
+    criteria = [criterion_for(options, quantile) for quantile in options.quantiles]
+    fixed_rate = options.learning_rate != "auto"
+    direct = is_direct(options)
+    began, fits = time.perf_counter(), []
+    if direct:
+        basis = (
+            wide_basis(rows, shortest, options.standardize)
+            if rows.n < rows.width
+            else find_basis(rows)
+        )
+    else:
+        if fixed_rate:
+            rows, scales = stepping_rows(
+                rows, descents.checked_columns(rows) if options.standardize else None
             )
-        intercept = float(coef[0]) if rows.has_intercept else 0.0
-        slopes, passes = coef[rows.has_intercept :], shared + rows.passes - before
-        fits.append(Fit(quantile, intercept, slopes, solution.loss, float(solution.gap), converged, passes))
-    return fits, basis.redundant[rows.has_intercept :]
+        sample = descents.draw_sample(rows, criteria[0], options, shortest)
+    shared = rows.passes
+
+    for k, (quantile, criterion) in enumerate(zip(options.quantiles, criteria, strict=True)):
+        before = rows.passes
+        if direct:
+            tol = options.tol or EXACT_TOLERANCE
+            solution = _solve_directly(rows, basis, criterion, tol, options.seed)
+        else:
+            criterion = descents.completed(criterion, rows, sample, options.seed)
+            objective, tol = (
+                Objective(rows, sample, criterion),
+                descents.tolerance(criterion, options),
+            )
+            start = checked_start(options.start if starts is None else starts[k], rows)
+            with np.errstate(all="ignore"):  # The driver reports overflow as divergence.
+                if fixed_rate:
+                    solution = descents.fixed_rate_descent(
+                        objective, scales, options, start, validation
+                    )
+                else:
+                    solution = descents.automatic_descent(objective, options, start, validation)
+            basis = objective.basis
+        if shortest and not fixed_rate and len(basis.null):
+            solution = replace(
+                solution, coef=least_norm(rows, basis, solution.coef, options.standardize)
+            )
+        fit = as_fit(
+            solution,
+            rows,
+            quantile,
+            criterion,
+            tol,
+            shared + rows.passes - before,
+            began,
+            validation,
+        )
+        if not (fit.converged or solution.stopped or (options.tol == 0 and not direct)):
+            warnings.warn(_shortfall(fit, tol, direct), ConvergenceWarning, stacklevel=3)
+        fits.append(fit)
+    return Fitted(
+        fits, basis.redundant[rows.has_intercept :], basis.gram, rows.centres, rows.y_centre
+    )
+
+
+def _solve_directly(
+    rows: Rows, basis: Basis, criterion: Criterion, tol: float, seed: int
+) -> Solution:
+    if criterion.kind == SQUARED:
+        return least_squares(rows, basis, tol)
+    solution = exact_quantile(rows, basis, criterion.quantile, tol, seed)
+    return (
+        solution
+        if criterion.factor == 1
+        else replace(solution, loss=criterion.factor * solution.loss)
+    )
+
+
+def checked_start(start: Any, rows: Rows) -> Floats | None:
+    """A starting plane, given with its intercept first, as coefficients of the rows' raw columns."""
+    if start is None:
+        return None
+    count = rows.width + (not rows.has_intercept)
+    try:
+        values = np.array(start, np.float64)
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if values.shape != (count,) or not np.isfinite(values).all():
+        raise OptionError(
+            f"start must be {count} finite numbers: the intercept, then a coefficient for each column."
+        )
+    return values[not rows.has_intercept :]
+
+
+def as_fit(
+    solution: Solution,
+    rows: Rows,
+    quantile: float | None,
+    criterion: Criterion,
+    tol: float,
+    passes: int,
+    began: float,
+    validation: Rows | None = None,
+) -> Fit:
+    intercept = float(solution.coef[0]) if rows.has_intercept else 0.0
+    coef, history = solution.coef[rows.has_intercept :], solution.history
+    n_iter = max(passes, 1) if history is None else len(history)
+    if history is None:
+        held_out = np.nan
+        if validation is not None:
+            held_out = validation.evaluate(criterion, validation.centred(solution.coef), criterion)[
+                0
+            ]
+        epoch = Epoch(
+            1, solution.loss, held_out, np.nan, time.perf_counter() - began, intercept, coef
+        )
+        history = History([epoch], np.zeros(len(coef) + 1), np.empty((0, len(coef) + 1)))
+    gap = float(solution.gap)
+    return Fit(
+        quantile, criterion, intercept, coef, float(solution.loss), gap, gap <= tol, n_iter, history
+    )
+
+
+def _shortfall(fit: Fit, tol: float, direct: bool) -> str:
+    which = "The fit" if fit.quantile is None else f"The fit at quantile {fit.quantile:g}"
+    gap = f"a relative gap of {fit.gap:.1e} is left, and tol is {tol:g}"
+    if direct:
+        return f"{which} could not be certified: {gap}."
+    return (
+        f"{which} ran out of epochs after {fit.n_iter}: {gap}. Raise max_iter, or leave "
+        "learning_rate and solver at 'auto'. With tol=0, just those epochs run with no warning."
+    )

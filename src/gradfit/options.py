@@ -1,6 +1,10 @@
-"""The options of a fit: defined and checked here, for the estimators, `fit` and the command line."""
+"""The options of a fit: defined and checked here, for the estimators, `fit` and the command line.
+
+`docs/options.md` says what each one means.
+"""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -8,51 +12,124 @@ from typing import Any
 import numpy as np
 
 from gradfit.errors import OptionError
+from gradfit.losses.user import Loss
 
-EXACT_TOLERANCE = 1e-9
-
-
-@dataclass(frozen=True)
-class Options:
-    quantiles: tuple[float, ...] | None  # None for least squares.
-    fit_intercept: bool
-    standardize: bool
-    tol: float
-    seed: int
-    n_jobs: int | None
+SOLVERS = ("auto", "batch", "sgd", "minibatch")
+SCHEDULES = ("constant", "invscaling", "cosine")
+LOSSES = ("squared", "absolute", "huber")
+SMOOTHINGS = ("uniform", "gaussian", "sigmoid")
 
 
-def checked_options(
-    *,
-    quantile: Any = None,
-    fit_intercept: Any = True,
-    standardize: Any = True,
-    tol: Any = None,
-    random_state: Any = 0,
-    n_jobs: Any = None,
-) -> Options:
-    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
-        raise OptionError(f"n_jobs must be None or a whole number other than 0, not {n_jobs!r}.")
-    if tol is not None and not (isinstance(tol, Real) and 0 <= float(tol) < math.inf):
-        raise OptionError(f"tol must be None or a number that is 0 or more, not {tol!r}.")
-    return Options(
-        None if quantile is None else checked_quantiles(quantile),
-        _flag("fit_intercept", fit_intercept),
-        _flag("standardize", standardize),
-        float(tol or EXACT_TOLERANCE),
-        _seed(random_state),
-        None if n_jobs is None else int(n_jobs),
-    )
+@dataclass(kw_only=True, repr=False, eq=False)
+class SolverOptions:
+    """The options that mean the same for every loss."""
+
+    solver: str = "auto"
+    learning_rate: float | str = "auto"
+    max_iter: int | None = None
+    tol: float | None = None
+    batch_size: int = 32
+    schedule: str = "constant"
+    momentum: float = 0.0
+    start: Sequence[float] | None = None
+    early_stopping: bool | int = False
+    record_updates: int = 0
+    callback: Callable[[Any], Any] | None = None
+    verbose: bool | int = False
+    fit_intercept: bool = True
+    standardize: bool = True
+    random_state: Any = 0
+    n_jobs: int | None = None
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Options(SolverOptions):
+    """All the options of a fit. Making one checks them."""
+
+    quantile: float | Sequence[float] | None = None
+    smoothing: str | None = None
+    bandwidth: float | str = "auto"
+    loss: str | Loss = "squared"
+    threshold: float | str = "auto"
+
+    def __post_init__(self) -> None:
+        self.quantiles = (None,) if self.quantile is None else checked_quantiles(self.quantile)
+        self.seed = _seed(self.random_state)
+        for name, choices in ("solver", SOLVERS), ("schedule", SCHEDULES):
+            self._require(name, _among(getattr(self, name), choices), _either(choices))
+        self._require(
+            "smoothing",
+            self.smoothing is None or _among(self.smoothing, SMOOTHINGS),
+            f"None, {_either(SMOOTHINGS)}",
+        )
+        self._require(
+            "loss",
+            isinstance(self.loss, Loss) or _among(self.loss, LOSSES),
+            f"a gradfit.Loss, {_either(LOSSES)}",
+        )
+        for name in "learning_rate", "bandwidth", "threshold":
+            value = getattr(self, name)
+            self._require(
+                name,
+                _among(value, ("auto",)) or (_number(value) and value > 0),
+                "'auto' or a number above 0",
+            )
+        self._require(
+            "tol",
+            self.tol is None or (_number(self.tol) and self.tol >= 0),
+            "None or a number from 0",
+        )
+        self._require(
+            "momentum", _number(self.momentum) and 0 <= self.momentum < 1, "from 0 and below 1"
+        )
+        self._require(
+            "max_iter",
+            self.max_iter is None or _whole(self.max_iter, 1),
+            "None or a whole number from 1",
+        )
+        for name, least in (
+            ("batch_size", 1),
+            ("record_updates", 0),
+            ("early_stopping", 0),
+            ("verbose", 0),
+        ):
+            self._require(name, _whole(getattr(self, name), least), f"a whole number from {least}")
+        for name in "fit_intercept", "standardize":
+            self._require(name, isinstance(getattr(self, name), bool | np.bool_), "True or False")
+        self._require(
+            "callback", self.callback is None or callable(self.callback), "None or a function"
+        )
+        self._require(
+            "n_jobs",
+            self.n_jobs is None or (_whole(self.n_jobs, -math.inf) and self.n_jobs != 0),
+            "None or a whole number other than 0",
+        )
+        if self.quantile is None and self.smoothing is not None:
+            raise OptionError(
+                "smoothing applies to quantiles. Give a quantile as well, such as 0.5."
+            )
+        if self.quantile is not None and self.loss != "squared":
+            raise OptionError(
+                f"A quantile is fitted by the pinball loss, so it cannot go with loss={self.loss!r}."
+            )
+
+    def _require(self, name: str, holds: Any, wanted: str) -> None:
+        if not holds:
+            raise OptionError(f"{name} must be {wanted}, not {getattr(self, name)!r}.")
 
 
 def checked_quantiles(quantile: Any) -> tuple[float, ...]:
-    levels = list(quantile) if np.iterable(quantile) and not isinstance(quantile, str) else [quantile]
+    several = not isinstance(quantile, float | str) and np.iterable(quantile)
+    levels = list(quantile) if several else [quantile]
     if not levels:
         raise OptionError("quantile is empty. Give at least one level between 0 and 1.")
     for level in levels:
-        if not (isinstance(level, Real) and 0 < float(level) < 1):
-            percent = isinstance(level, Real) and 1 < float(level) < 100
-            hint = f" For {level}%, write {level / 100:g}." if percent else ""
+        if not (_number(level) and 0 < level < 1):
+            hint = (
+                f" For {level}%, write {level / 100:g}."
+                if _number(level) and 1 < level < 100
+                else ""
+            )
             shown = level if isinstance(level, Real) else repr(level)
             raise OptionError(f"quantile must be above 0 and below 1, not {shown}.{hint}")
     if len(set(levels)) < len(levels):
@@ -61,14 +138,24 @@ def checked_quantiles(quantile: Any) -> tuple[float, ...]:
     return tuple(map(float, levels))
 
 
-def _flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise OptionError(f"{name} must be True or False, not {value!r}.")
-    return bool(value)
+def _among(value: Any, choices: tuple[str, ...]) -> bool:
+    return isinstance(value, str) and value in choices
+
+
+def _either(choices: tuple[str, ...]) -> str:
+    return f"{', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}"
+
+
+def _number(value: Any) -> bool:
+    return isinstance(value, float | int | Real) and math.isfinite(value)
+
+
+def _whole(value: Any, least: float) -> bool:
+    return isinstance(value, int | Integral | np.bool_) and int(value) >= least
 
 
 def _seed(random_state: Any) -> int:
-    if isinstance(random_state, Integral) and int(random_state) >= 0:
+    if _whole(random_state, 0):
         return int(random_state)
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31))

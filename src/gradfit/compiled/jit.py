@@ -1,6 +1,7 @@
 """The one place where Numba's options are chosen."""
 
 import hashlib
+import inspect
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,15 +11,17 @@ import numba
 
 # Sums may be reordered, so that loops vectorise. NaN and infinity keep their meaning.
 REORDER = frozenset({"reassoc", "contract", "nsz", "arcp"})
-# For values known to be finite: this also lets a running maximum vectorise.
-FINITE = REORDER | {"nnan", "ninf"}
 # For error-free transformations, which any reordering would undo.
 STRICT: frozenset[str] = frozenset()
 
 
 def _digest_of_compiled_sources() -> str:
     package = Path(__file__).parent.parent
-    paths = [package / "losses.py", *package.glob("compiled/*.py"), *package.glob("*/kernels/*.py")]
+    paths = [
+        path
+        for folder in ("compiled", "losses", "*/kernels")
+        for path in package.glob(f"{folder}/*.py")
+    ]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:8]
 
 
@@ -30,13 +33,33 @@ def kernel(function: Callable[..., Any] | None = None, *, math: frozenset[str] =
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
     if function is None:
         return partial(kernel, math=math)
+    return _cached(partial(numba.njit, nogil=True, fastmath=set(math), **_SHARED), function)
+
+
+def callback(function: Callable[..., Any], signature: str, cached: bool) -> Any:
+    """Compile a function that kernels call by its address."""
+
+    def compile_with(function: Callable[..., Any], cache: bool) -> Any:
+        return numba.cfunc(signature, error_model="numpy", cache=cache)(function)
+
+    return _cached(compile_with, function) if cached else compile_with(function, cache=False)
+
+
+def scalar_function(function: Any) -> Any:
+    """Compile a user's function from one double to one double, at once."""
+    plain = getattr(function, "py_func", function)
+    if not inspect.isfunction(plain):  # Such as `abs` or `np.tanh`.
+        return scalar_function(lambda value: function(value))
+    return numba.njit("float64(float64)", error_model="numpy")(plain)
+
+
+def _cached(compile_with: Callable[..., Any], function: Callable[..., Any]) -> Any:
     # Numba names a cache file after the function and overlooks edits to callees in other files.
     function.__qualname__ += f"_{_DIGEST}"
-    compile_with = partial(numba.njit, function, nogil=True, fastmath=set(math), **_SHARED)
     try:
-        return compile_with(cache=True)
+        return compile_with(function, cache=True)
     except RuntimeError:  # There is nowhere to write a cache.
-        return compile_with(cache=False)
+        return compile_with(function, cache=False)
 
 
 def helper(

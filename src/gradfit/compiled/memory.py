@@ -1,4 +1,4 @@
-"""Reads of float32 or float64 values at raw addresses, for Numba kernels. None checks bounds."""
+"""Reads and calls at raw addresses, for Numba kernels. None checks its bounds."""
 
 from typing import Any
 
@@ -7,7 +7,19 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gradfit.compiled.simd import DOUBLE, INT32, INT64, LANES, VECTOR, call, index, pointer_to, repeat, shuffle, vector
+from gradfit.compiled.simd import (
+    DOUBLE,
+    INT32,
+    INT64,
+    LANES,
+    VECTOR,
+    call,
+    index,
+    pointer_to,
+    repeat,
+    shuffle,
+    vector,
+)
 
 
 def _fetch(builder: Any, address: Any, element: Any, count: Any) -> Any:
@@ -81,7 +93,9 @@ def copy_run(typing: Any, tile: Any, j: Any, i: Any, run: Any, centre: Any) -> A
         address, width, count = cgutils.unpack_tuple(builder, args[3])
 
         def emit(element: Any) -> None:
-            values = builder.fsub(_fetch(builder, address, element, count), repeat(builder, args[4]))
+            values = builder.fsub(
+                _fetch(builder, address, element, count), repeat(builder, args[4])
+            )
             builder.store(values, pointer_to(context, builder, tile, args[0], args[1:3]), align=8)
 
         _for_either_width(builder, width, emit)
@@ -117,3 +131,32 @@ def copy_square(
         _for_either_width(builder, width, emit)
 
     return types.void(tile, index, index, numbers, types.UniTuple(index, 4), vector), build
+
+
+@intrinsic
+def call_loss(
+    typing: Any,
+    loss: Any,
+    scratch: Any,
+    source: Any,
+    target: Any,
+    first: Any,
+    count: Any,
+    values: Any,
+) -> Any:
+    """Apply a packed `Criterion`, without its factor, to part of one row of `scratch`.
+
+    The values, or else the slopes, go to the same part of another row.
+    """
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        address, kind, quantile, width, _ = cgutils.unpack_tuple(builder, args[0])
+        pointers = [
+            pointer_to(context, builder, scratch, args[1], [row, args[4]], to=DOUBLE)
+            for row in args[2:4]
+        ]
+        arguments = [*pointers, args[5], args[6], kind, quantile, width]
+        signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(builder.inttoptr(address, signature.as_pointer()), arguments)
+
+    return types.void(loss, scratch, index, index, index, index, index), build

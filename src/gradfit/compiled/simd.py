@@ -17,7 +17,9 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 def _has_wide_registers() -> bool:
     features = config.CPU_FEATURES
-    return "+avx512f" in (binding.get_host_cpu_features().flatten() if features is None else features)
+    return "+avx512f" in (
+        binding.get_host_cpu_features().flatten() if features is None else features
+    )
 
 
 LANES = 8 if _has_wide_registers() else 4
@@ -150,7 +152,14 @@ def list_lanes(typing: Any, flags: Any, first: Any, out: Any, found: Any) -> Any
         lanes = ir.VectorType(INT64, LANES)(list(range(LANES)))
         pointer = pointer_to(context, builder, out, args[2], args[3:], to=INT64)
         name = f"llvm.masked.compressstore.v{LANES}i64"
-        call(builder, name, ir.VoidType(), builder.add(lanes, repeat(builder, args[1])), pointer, chosen)
+        call(
+            builder,
+            name,
+            ir.VoidType(),
+            builder.add(lanes, repeat(builder, args[1])),
+            pointer,
+            chosen,
+        )
         bits = builder.zext(builder.bitcast(chosen, ir.IntType(LANES)), INT64)
         return builder.add(args[3], builder.ctpop(bits))
 

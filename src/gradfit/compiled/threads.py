@@ -127,9 +127,7 @@ def map_blocks(
     return results
 
 
-def sum_blocks(
-    work: Callable[[int, int], Any], n: int, size: int, n_jobs: int | None
-) -> Any:
+def sum_blocks(work: Callable[[int, int], Any], n: int, size: int, n_jobs: int | None) -> Any:
     """Add up `work(start, stop)`, a `size` × `size` Gram matrix, over the blocks of `n` rows."""
     # Blocks of many times `size` rows keep the partial sums small beside the rows themselves.
     first, *others = map_blocks(work, n, size * (1 + size / 32), n_jobs, least_rows=8 * size)

@@ -1,6 +1,6 @@
 """Rows of data behind one interface, so that no solver depends on how they are stored."""
 
-from gradfit.rows.base import Band, Check, Reach, Rows, Split, Subset
+from gradfit.rows.base import Band, Check, Reach, Rows, Split, Stride, Subset
 from gradfit.rows.dense import DenseRows
 
-__all__ = ["Band", "Check", "DenseRows", "Reach", "Rows", "Split", "Subset"]
+__all__ = ["Band", "Check", "DenseRows", "Reach", "Rows", "Split", "Stride", "Subset"]

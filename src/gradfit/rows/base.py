@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.arrays import Floats, Indices
+from gradfit.losses.criterion import Criterion
 
 EXTRAS = 6  # Columns of a `Subset`'s table after the design.
 
@@ -107,6 +108,40 @@ class Check:
     zero_loss: float  # The loss of predicting zero.
 
 
+class Columns(NamedTuple):
+    means: Floats
+    mean_squares: Floats
+    largest: Floats  # In size, among the rows that have weight.
+
+
+@dataclass(frozen=True)
+class Stride:
+    """How an epoch steps: velocity = momentum × velocity + scales @ pull, then rate × velocity.
+
+    The pull is minus the mean gradient of a batch.
+    """
+
+    batch_size: int
+    rate: float
+    scales: Floats  # A symmetric matrix, or a diagonal.
+    random: np.random.Generator
+    momentum: float = 0.0
+    velocity: Floats | None = None
+    # The pull of all rows where the epoch starts. It stands in for each batch's own pull there.
+    anchor: Floats | None = None
+    even: bool = False  # Whether a short last batch takes a step as much shorter.
+    averaged: float = 0.0  # The last share of the epoch, over which the result is averaged.
+    record: int = 0  # Updates to record.
+
+
+class Travel(NamedTuple):
+    """What an epoch did, as changes from the coefficients that it started on."""
+
+    change: Floats
+    velocity: Floats
+    updates: Floats
+
+
 class Rows(ABC):
     """Weighted rows of a design and its target."""
 
@@ -123,6 +158,13 @@ class Rows(ABC):
         if self.has_intercept:
             raw[..., 0] += self.y_centre - coef @ self.centres
         return raw
+
+    def centred(self, raw: Floats) -> Floats:
+        """The inverse of `uncentred`."""
+        coef = np.array(raw, np.float64)
+        if self.has_intercept:
+            coef[..., 0] -= self.y_centre - coef @ self.centres
+        return coef
 
     @property
     @abstractmethod
@@ -161,8 +203,12 @@ class Rows(ABC):
         """
 
     @abstractmethod
-    def largest(self) -> Floats:
-        """The largest size in each column and in y, among the rows that have weight."""
+    def recentred(self, centres: Floats, y_centre: float) -> "Rows":
+        """The same rows with other centres."""
+
+    @abstractmethod
+    def columns(self) -> Columns:
+        """A summary of each column, with y last, in a pass that costs n·p."""
 
     @abstractmethod
     def sample(self, count: int, seed: int) -> Subset:
@@ -193,3 +239,17 @@ class Rows(ABC):
         row has the pinball slope on its side of the band's plane, and has crossed if it is on the
         other side of `coef` by more than `slack`.
         """
+
+    @abstractmethod
+    def evaluate(
+        self, criterion: Criterion, coef: Floats, other: Criterion
+    ) -> tuple[float, float, Floats]:
+        """The weighted means of two losses, and minus the gradient of the first."""
+
+    @abstractmethod
+    def curvature(self, criterion: Criterion, coef: Floats, span: float) -> Floats:
+        """The Hessian of the mean loss, from how each row's slope rises over ± `span`."""
+
+    @abstractmethod
+    def epoch(self, criterion: Criterion, coef: Floats, stride: Stride) -> Travel:
+        """Descend from `coef` through all the rows once, in a random order."""

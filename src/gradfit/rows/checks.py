@@ -26,11 +26,12 @@ def _word(value: float) -> str:
 def refuse_non_finite(X: Any, y: Floats | None, names: Sequence[str] | None) -> None:
     size = max(SEARCH_BLOCK // max(X.shape[1], 1), 1)
     for start in range(0, len(X), size):
-        finite = np.isfinite(X[start : start + size])
+        block = X[start : start + size]
+        finite = np.isfinite(block)
         if not finite.all():
             row, column = divmod(int(finite.argmin()), X.shape[1])
             raise DataError(
-                f"There is {_word(X[start + row, column])} in row {start + row}, "
+                f"There is {_word(block[row, column])} in row {start + row}, "
                 f"{column_name(column, names)}. Drop the row or fill in the value."
             )
     if y is not None and not (finite := np.isfinite(y)).all():
@@ -39,7 +40,7 @@ def refuse_non_finite(X: Any, y: Floats | None, names: Sequence[str] | None) -> 
 
 
 def checked_weights(weights: Any, n: int, name: str) -> Floats | None:
-    """Weights as doubles, or None if every row weighs the same."""
+    """Weights as doubles, all finite and none negative."""
     if weights is None:
         return None
     try:
@@ -55,9 +56,17 @@ def checked_weights(weights: Any, n: int, name: str) -> Floats | None:
         row = int((np.isfinite(values) & (values >= 0)).argmin())
         cause = "a negative number" if -np.inf < values[row] < 0 else _word(values[row])
         raise DataError(f"There is {cause} in row {row} of {name}. Weights must be zero or more.")
+    return values
+
+
+def relative_weights(values: Floats | None, name: str) -> Floats | None:
+    """Checked weights on a scale that is safe to sum, or None if every row weighs the same."""
+    if values is None:
+        return None
+    most = values.max()
     if most == 0:
         raise DataError(f"Every weight is zero: {name} leaves no row to fit.")
-    if least == most:
+    if values.min() == most:
         return None
     # Only ratios matter, and a power of two changes none of them.
     return values if 1e-6 < most < 1e6 else np.ldexp(values, -np.frexp(most)[1])

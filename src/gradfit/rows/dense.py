@@ -10,9 +10,12 @@ import numpy as np
 from gradfit.arrays import Floats, Indices
 from gradfit.compiled.simd import LANES
 from gradfit.compiled.threads import map_blocks, sum_blocks
-from gradfit.rows.base import EXTRAS, Band, Check, Rows, Split, Subset
+from gradfit.losses.criterion import Criterion
+from gradfit.rows.base import EXTRAS, Band, Check, Columns, Rows, Split, Stride, Subset, Travel
 from gradfit.rows.checks import column_name, refuse_non_finite
-from gradfit.rows.kernels import moments, pinball, residuals
+from gradfit.rows.column_list import ColumnList
+from gradfit.rows.dense_epoch import run_epoch
+from gradfit.rows.kernels import any_loss, moments, pinball, residuals
 from gradfit.rows.kernels.source import Source
 
 # Values in a tile. More spreads the cost of starting each loop; fewer stay in the first cache.
@@ -37,7 +40,7 @@ _NONE = _frozen(None)
 
 
 class DenseRows(Rows):
-    """Rows of a float32 or float64 array in any layout. X is never copied or changed."""
+    """Rows of a float32 or float64 array in any layout, or of a `ColumnList`. X is never copied or changed."""
 
     def __init__(
         self,
@@ -64,11 +67,13 @@ class DenseRows(Rows):
             few = self._spread_evenly(CENTRE_ROWS)
             self.centres[1:] = np.sort(X[few], axis=0)[len(few) // 2]
             self.y_centre = float(np.sort(y[few])[len(few) // 2])
+        separate = isinstance(X, ColumnList)
         self._source = Source(
-            X.ctypes.data,
+            X.address if separate else X.ctypes.data,
             X.itemsize,
             X.strides[0],
             X.strides[1],
+            X.offsets if separate else np.arange(p) * X.strides[1],
             p,
             int(intercept),
             centres[:, int(intercept) :].copy(),
@@ -93,20 +98,15 @@ class DenseRows(Rows):
         return 1.0 if weights is None else float(weights.min(where=weights > 0, initial=np.inf))
 
     def gram(self) -> Floats:
-        length = self._tile_length(least=128)
-        self._passes[0] += 1
-        return sum_blocks(
-            lambda start, stop: moments.gram(self._source, _ALL, start, stop, length),
-            self.n,
-            self._source.p + 2,
-            self.n_jobs,
-        )
+        return self._sum_grams(moments.gram)
 
     def refuse_non_finite(self) -> None:
         refuse_non_finite(self._X, self._source.y, self._names)
 
     def name(self, column: int) -> str:
-        return "y" if column == self.width else column_name(column - self.has_intercept, self._names)
+        return (
+            "y" if column == self.width else column_name(column - self.has_intercept, self._names)
+        )
 
     def combined(self, lines: Floats, offset: Floats | None = None) -> "DenseRows":
         with_y = np.zeros((len(lines) + 1, self.width + 1))
@@ -119,8 +119,17 @@ class DenseRows(Rows):
         rows.width, rows.has_intercept, rows.centres = len(lines), False, np.zeros(len(lines))
         return rows
 
-    def largest(self) -> Floats:
-        return np.max(self._map(moments.largest), axis=0)
+    def recentred(self, centres: Floats, y_centre: float) -> "DenseRows":
+        padded = np.zeros_like(self._source.centres)
+        padded[0, : self._source.p] = centres[self.has_intercept :]
+        rows = self._view(centres=padded, y_centre=float(y_centre))
+        rows.centres, rows.y_centre = centres, float(y_centre)
+        return rows
+
+    def columns(self) -> Columns:
+        blocks = np.array(self._map(moments.columns))
+        means, mean_squares = blocks[:, :2].sum(axis=0) / self.total_weight
+        return Columns(means, mean_squares, blocks[:, 2].max(axis=0))
 
     def sample(self, count: int, seed: int) -> Subset:
         picks = _ALL
@@ -139,14 +148,19 @@ class DenseRows(Rows):
         return Subset(table)
 
     def precise_pull(self, coef: Floats) -> tuple[Floats, float]:
-        raw = self._view(centres=0 * self._source.centres, y_centre=0.0)
+        raw = self.recentred(np.zeros(self.width), 0.0)
         pulls, squares = zip(*raw._map(residuals.precise_pull, np.append(-coef, 1)), strict=True)
         return np.array([math.fsum(pairs) for pairs in np.hstack(pulls).tolist()]), sum(squares)
 
     def split(self, band: Band, quantile: float, limit: int) -> Split:
         lines = self._lines(band.coef, band.probes)
         count, near, (pull,) = self._sift(
-            pinball.split, lines, quantile, band.jitter, limit, lambda *_: (tuple(band.reach), band.open_side)
+            pinball.split,
+            lines,
+            quantile,
+            band.jitter,
+            limit,
+            lambda *_: (tuple(band.reach), band.open_side),
         )
         return Split(count, near, pull[: self.width])
 
@@ -171,6 +185,35 @@ class DenseRows(Rows):
             pinball.check, lines, quantile, band.jitter, limit, own_duals
         )
         return Check(count, crossed, pull[: self.width], *sums)
+
+    def evaluate(
+        self, criterion: Criterion, coef: Floats, other: Criterion
+    ) -> tuple[float, float, Floats]:
+        blocks = self._map(any_loss.evaluate, np.append(-coef, 1), criterion.packed, other.packed)
+        value, other_value, pull = (
+            sum(parts) / self.total_weight for parts in zip(*blocks, strict=True)
+        )
+        return value, other_value, pull
+
+    def curvature(self, criterion: Criterion, coef: Floats, span: float) -> Floats:
+        return (
+            self._sum_grams(any_loss.curvature, np.append(-coef, 1), criterion.packed, float(span))
+            / self.total_weight
+        )
+
+    def epoch(self, criterion: Criterion, coef: Floats, stride: Stride) -> Travel:
+        self._passes[0] += 1
+        return run_epoch(self._source, self.n, self.total_weight / self.n, criterion, coef, stride)
+
+    def _sum_grams(self, kernel: Any, *args: Any) -> Floats:
+        length = self._tile_length(least=128)
+        self._passes[0] += 1
+        return sum_blocks(
+            lambda start, stop: kernel(self._source, _ALL, start, stop, length, *args),
+            self.n,
+            self._source.p + 2,
+            self.n_jobs,
+        )
 
     def _view(self, **changes: Any) -> "DenseRows":
         rows = object.__new__(DenseRows)

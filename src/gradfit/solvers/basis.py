@@ -39,7 +39,9 @@ class Basis:
     null: Floats  # For each redundant column, a combination of the columns that is zero.
     redundant: Flags  # Whether each column is a combination of the earlier ones.
     sizes: Floats  # The root mean square of each column.
-    gram: Floats | None  # The weighted mean products of the columns and y, unless they are too many.
+    gram: (
+        Floats | None
+    )  # The weighted mean products of the columns and y, unless they are too many.
 
     @cached_property
     def condition(self) -> float:
@@ -59,9 +61,9 @@ class Basis:
         return self.gram[:-1, :-1] @ self.lines.T
 
 
-def inverse_root(matrix: Floats, skipped: Flags | None = None) -> Floats:
+def inverse_root(matrix: Floats, skipped: Flags | None = None, floor: float = 1e-14) -> Floats:
     """R with R'R the inverse of the matrix, less its `skipped` and its singular directions."""
-    floors = 1e-14 * matrix.diagonal()
+    floors = floor * matrix.diagonal()
     if skipped is not None:
         floors[skipped] = np.inf
     lines, pivots = orthogonalise(matrix, floors)
@@ -80,14 +82,16 @@ def refuse_unusable(rows: Rows, sizes: Floats) -> None:
         return
     if not math.isfinite(sizes.sum()):
         rows.refuse_non_finite()
-    largest = rows.largest()
+    largest = rows.columns().largest
     for wrong, words in (
         (largest > LARGEST, f"more than {LARGEST:g}"),
         ((largest > 0) & (largest < SMALLEST), f"less than {SMALLEST:g}"),
         (~np.isfinite(sizes), f"more than {LARGEST:g}"),
     ):
         if wrong.any():
-            raise DataError(f"The values of {rows.name(int(wrong.argmax()))} vary by {words}. Rescale them.")
+            raise DataError(
+                f"The values of {rows.name(int(wrong.argmax()))} vary by {words}. Rescale them."
+            )
 
 
 def find_basis(rows: Rows) -> Basis:

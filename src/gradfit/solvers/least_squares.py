@@ -35,7 +35,9 @@ def least_squares(rows: Rows, basis: Basis, tol: float) -> Solution:
     return _refine(rows, basis, coef, zero_loss, tol)
 
 
-def _refine(rows: Rows, basis: Basis, coef: Floats, zero_loss: float | None, tol: float) -> Solution:
+def _refine(
+    rows: Rows, basis: Basis, coef: Floats, zero_loss: float | None, tol: float
+) -> Solution:
     """Correct `coef`, which is zero if the zero model's loss is not known yet."""
     # The share of the error that a correction leaves.
     contraction = min(rows.width * EPSILON * basis.condition**2, 1e-3)

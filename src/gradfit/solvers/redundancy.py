@@ -46,7 +46,9 @@ def wide_basis(rows: Rows, shortest: bool, standardize: bool) -> Basis:
     whole = rows.sample(rows.n, 0)
     shares = whole.weights / rows.total_weight
     with np.errstate(over="ignore", invalid="ignore"):
-        sizes = np.sqrt(np.append(np.einsum("i,ij,ij->j", shares, whole.X, whole.X), shares @ whole.y**2))
+        sizes = np.sqrt(
+            np.append(np.einsum("i,ij,ij->j", shares, whole.X, whole.X), shares @ whole.y**2)
+        )
     rows.refuse_non_finite()  # Rows of no weight were not copied.
     refuse_unusable(rows, sizes)
     sizes, means = sizes[:-1], shares @ whole.X * rows.has_intercept
@@ -57,7 +59,9 @@ def wide_basis(rows: Rows, shortest: bool, standardize: bool) -> Basis:
     _, values, directions = np.linalg.svd(standard, full_matrices=False)
     noise = CENTRED_ROUNDING * values[0] + RAW_ROUNDING * np.linalg.norm(rows.centres / units)
     rank = np.count_nonzero(values > noise)
-    coordinates = values[:rank, None] * directions[:rank]  # Of the columns, in an orthonormal basis.
+    coordinates = (
+        values[:rank, None] * directions[:rank]
+    )  # Of the columns, in an orthonormal basis.
     picked = _first_independent(coordinates)
     if not shortest:
         lines = np.zeros((rank, rows.width))

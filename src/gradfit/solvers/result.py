@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from gradfit.arrays import Floats
+from gradfit.history import History
 
 # A gap is relative to the optimal loss, or to this share of the zero model's loss if that is more.
 LOSS_FLOOR = 1e-6
@@ -13,7 +14,9 @@ LOSS_FLOOR = 1e-6
 class Solution:
     coef: Floats  # For X and y as the user gave them, with the intercept first if there is one.
     loss: float  # The weighted mean.
-    gap: float  # A bound on the relative distance from the optimal loss.
+    gap: float  # The relative distance from the optimal loss: a bound, or for a descent a measure.
+    history: History | None = None
+    stopped: bool = False  # Whether the user asked for the stop: by callback, or by validation.
 
 
 def relative_gap(excess: float, loss: float, zero_loss: float) -> float:

@@ -1,10 +1,10 @@
-"""Passes that know nothing of the loss: Gram matrices, copies of rows, and extremes."""
+"""Passes that know nothing of the loss: Gram matrices, copies of rows, and column summaries."""
 
 import numpy as np
 
 from gradfit.arrays import Floats, Indices
 from gradfit.compiled.jit import kernel
-from gradfit.compiled.simd import LANES, greatest, load, size, splat, sqrt, store
+from gradfit.compiled.simd import LANES, greatest, load, size, sqrt, store, total
 from gradfit.compiled.tiles import add_gram, new_tile, scale_rows, symmetric
 from gradfit.rows.kernels.source import FACTOR, WEIGHT, Source, after, copy_row, fill, new_tiles
 
@@ -39,16 +39,29 @@ def take(source: Source, picks: Indices, start: int, stop: int, length: int, out
 
 
 @kernel
-def largest(source: Source, picks: Indices, start: int, stop: int, length: int) -> Floats:
-    """The largest size in each column and in y, among the rows that have weight."""
+def columns(source: Source, picks: Indices, start: int, stop: int, length: int) -> Floats:
+    """For each column and y: the weighted sum, the sum of squares, and the largest size."""
     tiles = new_tiles(source, length)
     height, tile, _, scratch, _ = tiles
-    sizes = np.zeros(height)
+    lanes = new_tile(height, np.int64(3 * LANES))
     for first in range(start, stop, length):
         padded = fill(source, picks, first, min(length, stop - first), tiles)
         for j in range(height):
-            most = splat(sizes[j])
+            sums, squares, most = (
+                load(lanes, j, 0),
+                load(lanes, j, LANES),
+                load(lanes, j, 2 * LANES),
+            )
             for i in range(0, padded, LANES):
-                most = max(most, size(load(tile, j, i)) * (load(scratch, WEIGHT, i) > 0))
-            sizes[j] = greatest(most)
-    return sizes
+                values, weights = load(tile, j, i), load(scratch, WEIGHT, i)
+                sums += weights * values
+                squares += weights * values * values
+                most = max(most, size(values) * (weights > 0))
+            store(lanes, j, 0, sums)
+            store(lanes, j, LANES, squares)
+            store(lanes, j, 2 * LANES, most)
+    out = np.empty((3, height))
+    for j in range(height):
+        out[0, j], out[1, j] = total(load(lanes, j, 0)), total(load(lanes, j, LANES))
+        out[2, j] = greatest(load(lanes, j, 2 * LANES))
+    return out

@@ -9,7 +9,7 @@ from gradfit.arrays import Floats, Indices
 from gradfit.compiled.jit import helper, kernel
 from gradfit.compiled.simd import LANES, list_lanes, load, size, splat, sqrt, store, total
 from gradfit.compiled.tiles import add_column_sums, apply_lines, new_tile
-from gradfit.losses import pinball, pinball_slope, uniform_slope
+from gradfit.losses.formulas import pinball, pinball_slope, uniform_slope
 from gradfit.rows.kernels.source import (
     FACTOR,
     SPARE,
@@ -82,7 +82,12 @@ def split(
             bandwidth = max(even + linear * sqrt(square), min(squared * square, cap))
             residual, weight = load(values, 0, i), load(scratch, WEIGHT, i)
             near = max(size(residual) < max(bandwidth, guard * square), residual * open_side > 0)
-            store(scratch, FACTOR, i, weight * uniform_slope(residual, quantile, max(bandwidth, 1e-300)))
+            store(
+                scratch,
+                FACTOR,
+                i,
+                weight * uniform_slope(residual, quantile, max(bandwidth, 1e-300)),
+            )
             store(scratch, SPARE, i, bandwidth)
             found = list_lanes(near * weight, i, numbers, found)
         add_column_sums(tile, height, padded, scratch, np.int64(FACTOR), pull)

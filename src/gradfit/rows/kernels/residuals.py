@@ -37,7 +37,9 @@ def precise_pull(
         for j in range(height):
             factor = line[j]
             for i in range(padded):
-                pairs[0, i], pairs[1, i] = _add_product(pairs[0, i], pairs[1, i], factor, tile[j, i])
+                pairs[0, i], pairs[1, i] = _add_product(
+                    pairs[0, i], pairs[1, i], factor, tile[j, i]
+                )
         for i in range(padded):
             high, low, weight = pairs[0, i], pairs[1, i], scratch[WEIGHT, i]
             pairs[2, i] += weight * (high + low) * (high + low)

@@ -24,7 +24,8 @@ class Source(NamedTuple):
     address: int
     width: int  # Bytes in a value.
     row_step: int  # Bytes from a row to the next.
-    column_step: int
+    column_step: int  # Zero if the columns are not evenly spaced.
+    offsets: Indices  # Bytes from the first column to each.
     p: int
     ones: int  # 1 with an intercept, otherwise 0.
     centres: Floats  # 1 × (p + padding)
@@ -52,26 +53,33 @@ def new_tiles(source: Source, length: int) -> Tiles:
     if len(source.lines):
         height = len(source.lines)
         tile = new_tile(height, length)
-    return Tiles(height, tile, raw, new_tile(np.int64(0), length), np.empty(length, np.int64))
+    return Tiles(height, tile, raw, new_tile(np.int64(SPARE), length), np.empty(length, np.int64))
 
 
 @helper
-def _read_rows(source: Source, count: int, numbers: Indices, raw: Floats) -> None:
+def _read_rows(source: Source, count: int, in_order: bool, numbers: Indices, raw: Floats) -> None:
     for i in range(0, count, LANES):
         for j in range(0, source.p, LANES):
             run = (source.address + j * source.width, source.row_step, source.width, source.p - j)
             copy_square(raw, source.ones + j, i, numbers, run, load(source.centres, 0, j))
-            for k in range(LANES):
-                prefetch(run[0] + (numbers[i] + count + k) * source.row_step)
+            if in_order:
+                for k in range(LANES):
+                    prefetch(run[0] + (numbers[i] + count + k) * source.row_step)
 
 
 @helper
 def _read_columns(source: Source, start: int, count: int, raw: Floats) -> None:
     for j in range(source.p):
-        address = source.address + j * source.column_step + start * source.width
+        address = source.address + source.offsets[j] + start * source.width
         centre = source.centres[0, j]
         for i in range(0, whole_steps(count), LANES):
-            copy_run(raw, source.ones + j, i, (address + i * source.width, source.width, count - i), centre)
+            copy_run(
+                raw,
+                source.ones + j,
+                i,
+                (address + i * source.width, source.width, count - i),
+                centre,
+            )
             prefetch(address + (count + i) * source.width)
 
 
@@ -79,12 +87,14 @@ def _read_columns(source: Source, start: int, count: int, raw: Floats) -> None:
 def _read_scattered(source: Source, count: int, numbers: Indices, raw: Floats) -> None:
     for j in range(source.p):
         for i in range(count):
-            address = source.address + numbers[i] * source.row_step + j * source.column_step
+            address = source.address + numbers[i] * source.row_step + source.offsets[j]
             raw[source.ones + j, i] = read(address, source.width) - source.centres[0, j]
 
 
 @helper
-def _read_values(values: Floats, start: int, count: int, centre: float, out: Floats, j: int) -> None:
+def _read_values(
+    values: Floats, start: int, count: int, centre: float, out: Floats, j: int
+) -> None:
     address = np.int64(values.ctypes.data) + 8 * start
     for i in range(0, whole_steps(count), LANES):
         copy_run(out, j, i, (address + 8 * i, 8, count - i), centre)
@@ -116,7 +126,7 @@ def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -
     if source.row_step == source.width and not len(picks):
         _read_columns(source, start, count, raw)
     elif source.column_step == source.width:
-        _read_rows(source, padded, numbers, raw)
+        _read_rows(source, padded, not len(picks), numbers, raw)
     else:
         _read_scattered(source, padded, numbers, raw)
 

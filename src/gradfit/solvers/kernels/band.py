@@ -4,7 +4,7 @@ import numpy as np
 
 from gradfit.arrays import Floats
 from gradfit.compiled.jit import kernel
-from gradfit.losses import uniform_slope
+from gradfit.losses.formulas import uniform_slope
 
 
 @kernel

@@ -19,7 +19,7 @@ from gradfit.compiled.tiles import (
     symmetric,
     whole_steps,
 )
-from gradfit.losses import pinball
+from gradfit.losses.formulas import pinball
 from gradfit.solvers.kernels.cholesky import factorise, solve_factored
 
 # Rows of the state, which has a column for each row of data.
@@ -53,7 +53,9 @@ def _weigh(state: Floats, count: int, quantile: float) -> tuple[float, float, fl
 
 
 @kernel
-def start(table: Floats, width: int, residuals: Floats, per_unit: Floats, mu: float) -> tuple[Floats, Floats]:
+def start(
+    table: Floats, width: int, residuals: Floats, per_unit: Floats, mu: float
+) -> tuple[Floats, Floats]:
     """The transposed rows of a `Subset`, each in its own units, and the central state for these residuals."""
     columns, state = new_tile(width, len(table)), new_tile(np.int64(PER_USED), len(table))
     for first in range(0, len(table), 32):
@@ -61,7 +63,10 @@ def start(table: Floats, width: int, residuals: Floats, per_unit: Floats, mu: fl
             for i in range(first, min(first + 32, len(table))):
                 columns[j, i] = table[i, j] * per_unit[i]
     for i in range(len(table)):
-        state[MOVE, i], state[WEIGHT, i] = residuals[i] * per_unit[i], table[i, width + 1] / per_unit[i]
+        state[MOVE, i], state[WEIGHT, i] = (
+            residuals[i] * per_unit[i],
+            table[i, width + 1] / per_unit[i],
+        )
     count = whole_steps(len(table))
     for i in range(0, count, LANES):
         residual = load(state, MOVE, i)
@@ -108,7 +113,11 @@ def _direction(
     apply_line(step[0, : len(lower)], columns, count, state, np.int64(MOVE))
     primal = dual = splat(1e-30)
     for i in range(0, count, LANES):
-        above, below, real = load(state, ABOVE, i), load(state, BELOW, i), load(state, WEIGHT, i) > 0
+        above, below, real = (
+            load(state, ABOVE, i),
+            load(state, BELOW, i),
+            load(state, WEIGHT, i) > 0,
+        )
         d_above, d_below = load(state, D_ABOVE, i), load(state, D_BELOW, i)
         change = real * load(state, CURVATURE, i) * (d_below - d_above - load(state, MOVE, i))
         lose_room, gain_used = change * load(state, PER_ROOM, i), change * load(state, PER_USED, i)
@@ -123,7 +132,13 @@ def _direction(
 
 @kernel
 def advance(
-    columns: Floats, state: Floats, n: int, quantile: float, normal: Floats, pull: Floats, coef: Floats
+    columns: Floats,
+    state: Floats,
+    n: int,
+    quantile: float,
+    normal: Floats,
+    pull: Floats,
+    coef: Floats,
 ) -> tuple[float, float, float, float]:
     """One predictor-corrector step (Mehrotra 1992), in place.
 

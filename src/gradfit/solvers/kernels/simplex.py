@@ -11,7 +11,7 @@ from gradfit.arrays import Floats, Indices
 from gradfit.compiled.jit import helper, kernel
 from gradfit.compiled.simd import LANES, list_lanes, load, splat, store, total
 from gradfit.compiled.tiles import add_column_sums, apply_line, new_tile, whole_steps
-from gradfit.losses import pinball_slope
+from gradfit.losses.formulas import pinball_slope
 
 # Rows of the state, which has a column for each row of data. A basic row's `WEIGHT` is zero.
 TARGET, WEIGHT, DUAL, FACTOR, FITTED, MOVE, DISTANCE, BRAKE = range(8)
@@ -44,7 +44,9 @@ def _bracket(state: Floats, count: int, slope: float, far: float) -> tuple[float
 
 
 @helper
-def _slide(state: Floats, count: int, quantile: float, slope: float, guess: float, listed: Indices) -> int:
+def _slide(
+    state: Floats, count: int, quantile: float, slope: float, guess: float, listed: Indices
+) -> int:
     """Flip the duals of the rows that a step along `MOVE` passes. Returns the row that stops it."""
     for i in range(0, count, LANES):
         dual, move, weight = load(state, DUAL, i), load(state, MOVE, i), load(state, WEIGHT, i)
@@ -113,7 +115,12 @@ def _price(
         excess = abs(push) - weight * (1 - quantile if push > 0 else quantile)
         unique &= excess < -MARGIN * weight * min(quantile, 1 - quantile)
         if excess > MARGIN * abs(push) and excess * excess > steepest * squares:
-            leaving, steepest, slope, length = k, excess * excess / squares, excess, np.sqrt(squares)
+            leaving, steepest, slope, length = (
+                k,
+                excess * excess / squares,
+                excess,
+                np.sqrt(squares),
+            )
     return leaving, slope, length, unique
 
 
@@ -139,7 +146,11 @@ def simplex(table: Floats, quantile: float, pull: Floats, coef: Floats, duals: F
     n, width = len(table), len(coef)
     count, spare = whole_steps(n), np.int64(0)
     columns, state, work = new_tile(width, n), new_tile(np.int64(BRAKE), n), new_tile(spare, width)
-    edges, basic, listed = np.zeros((width, width)), np.empty(width, np.int64), np.empty(n, np.int64)
+    edges, basic, listed = (
+        np.zeros((width, width)),
+        np.empty(width, np.int64),
+        np.empty(n, np.int64),
+    )
     for i in range(n):
         for j in range(width):
             columns[j, i] = table[i, j]

@@ -7,8 +7,8 @@ import numpy as np
 from gradfit.arrays import Floats
 from gradfit.rows import Rows, Subset
 from gradfit.solvers.basis import Basis, inverse_root
-from gradfit.solvers.descent import Guess, error_probes
-from gradfit.solvers.interior_point import InteriorPoint, typical_size
+from gradfit.solvers.exact.descent import Guess, error_probes
+from gradfit.solvers.exact.interior_point import InteriorPoint, typical_size
 
 # Sampled rows, over √(np). More cost p² each, and shorten the first step of the descent.
 SAMPLE = 1.5
@@ -62,12 +62,16 @@ def first_guess(
     return Guess(method.coef @ basis.lines, curvature, density, probes @ basis.lines, cap), jitter
 
 
-def _fit_roughly(method: InteriorPoint, floor: Floats, quantile: float, least: float, most: float) -> Floats:
+def _fit_roughly(
+    method: InteriorPoint, floor: Floats, quantile: float, least: float, most: float
+) -> Floats:
     """Follow the central path until few rows are undecided. Returns the curvature there."""
     for _ in range(MAX_STEPS):
         normal = method.normal_matrix() + floor
         balanced = method.imbalance < 0.1 * min(quantile, 1 - quantile)
-        if (balanced and method.undecided <= UNDECIDED * len(floor) and method.barrier < most) or method.barrier < least:
+        if (
+            balanced and method.undecided <= UNDECIDED * len(floor) and method.barrier < most
+        ) or method.barrier < least:
             break
         method.step(normal)
     return normal

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from gradfit.rows import Rows
 from gradfit.solvers.basis import Basis
-from gradfit.solvers.collapse import Answer
+from gradfit.solvers.exact.collapse import Answer
 
 
 @dataclass(frozen=True)
@@ -35,5 +35,5 @@ def certify(rows: Rows, basis: Basis, quantile: float, answer: Answer, tol: floa
     # No row has a leverage above one, which usually bounds ε well enough without another pass.
     shift = math.sqrt(imbalance @ imbalance * rows.total_weight / rows.least_weight)
     if cost * shift > tol / 2:
-        shift = rows.combined((imbalance @ basis.lines)[None]).largest()[0]
+        shift = rows.combined((imbalance @ basis.lines)[None]).columns().largest[0]
     return Proof(check.loss, check.gap + cost * shift * check.loss, check.zero_loss)

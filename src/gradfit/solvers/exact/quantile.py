@@ -13,10 +13,10 @@ from gradfit.arrays import Floats
 from gradfit.compiled.threads import serial_blas
 from gradfit.rows import Band, Rows
 from gradfit.solvers.basis import EPSILON, Basis, find_basis
-from gradfit.solvers.certificate import Proof, certify
-from gradfit.solvers.collapse import Answer, solve_directly, solve_near
-from gradfit.solvers.descent import Goal
-from gradfit.solvers.pilot import first_guess
+from gradfit.solvers.exact.certificate import Proof, certify
+from gradfit.solvers.exact.collapse import Answer, solve_directly, solve_near
+from gradfit.solvers.exact.descent import Goal
+from gradfit.solvers.exact.pilot import first_guess
 from gradfit.solvers.result import Solution, relative_gap
 
 # Under this many rows for each column, and a few more, a descent costs more than it saves.
@@ -58,7 +58,9 @@ def exact_quantile(rows: Rows, basis: Basis, quantile: float, tol: float, seed: 
             gap = relative_gap(proof.excess + lost, proof.loss, zero_loss)
             if gap <= tol or known is not None:
                 break
-    return Solution(rows.uncentred(coef), proof.loss / weight, relative_gap(proof.excess, proof.loss, zero_loss))
+    return Solution(
+        rows.uncentred(coef), proof.loss / weight, relative_gap(proof.excess, proof.loss, zero_loss)
+    )
 
 
 def _best(

@@ -15,8 +15,8 @@ import numpy as np
 from gradfit.arrays import Floats, Indices
 from gradfit.rows import Band, Check, DenseRows, Rows, Subset
 from gradfit.solvers.basis import Basis
-from gradfit.solvers.descent import Goal, Guess, descend
-from gradfit.solvers.finish import by_interior_point, by_simplex, collapsed_by_interior_point
+from gradfit.solvers.exact.descent import Goal, Guess, descend
+from gradfit.solvers.exact.finish import by_interior_point, by_simplex, collapsed_by_interior_point
 
 # The band inside a band of m rows has this many times √(mp). Fewer cross more often.
 INNER_BAND = 3.0
@@ -54,7 +54,9 @@ def solve_directly(rows: Rows, basis: Basis, quantile: float) -> Iterator[Answer
     yield answer(*by_interior_point(whole, quantile, basis.projection, rows.n_jobs))
 
 
-def solve_near(rows: Rows, basis: Basis, guess: Guess, goal: Goal, quantile: float) -> Answer | None:
+def solve_near(
+    rows: Rows, basis: Basis, guess: Guess, goal: Goal, quantile: float
+) -> Answer | None:
     """Descend towards `goal`, then solve for `quantile` on the band. None if the band fails."""
     found = descend(rows, guess, goal, basis)
     if found is None:
@@ -65,7 +67,9 @@ def solve_near(rows: Rows, basis: Basis, guess: Guess, goal: Goal, quantile: flo
         pull = pull * ((quantile - below) / (goal.quantile - below))
     for _ in range(min(goal.passes, REPAIRS)):
         again = len(near) < rows.n / 2 and not goal.open_side
-        coef, duals, bounded = _solve_band(near, pull, band, basis, guess, quantile, again, rows.n_jobs)
+        coef, duals, bounded = _solve_band(
+            near, pull, band, basis, guess, quantile, again, rows.n_jobs
+        )
         slack, limit = goal.jitter / 100, max(len(near), goal.limit // 2)
         check = rows.check(band, quantile, coef, near.positions, duals, slack, limit)
         crossed = check.crossed
@@ -97,7 +101,11 @@ def _solve_band(
     guess = replace(guess, coef=guess.coef - band.coef)
     rank = len(basis.lines)
     count = INNER_BAND * math.sqrt(rank * rows.n)
-    if may_collapse and count < WORTH_SHARE * rows.n and (rows.n - count) * (1 + rank / 16) > WORTH_ROWS:
+    if (
+        may_collapse
+        and count < WORTH_SHARE * rows.n
+        and (rows.n - count) * (1 + rank / 16) > WORTH_ROWS
+    ):
         goal = Goal(quantile, pull, count, rows.n, INNER_PASSES, band.jitter)
         if answer := solve_near(rows, basis, guess, goal, quantile):
             duals = quantile - (near.residuals <= near.X @ answer.band.coef)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gradfit.arrays import Floats
 from gradfit.rows import Subset
-from gradfit.solvers.interior_point import InteriorPoint, typical_size
+from gradfit.solvers.exact.interior_point import InteriorPoint, typical_size
 from gradfit.solvers.kernels.simplex import simplex
 
 # A pivot costs n·p and there are several for each column, which stops paying about here.
@@ -19,7 +19,9 @@ SIMPLEX_COLUMNS = 16
 DAMPING = 1e-4
 
 
-def by_simplex(rows: Subset, quantile: float, start: Floats, pull: Floats) -> tuple[Floats, Floats] | None:
+def by_simplex(
+    rows: Subset, quantile: float, start: Floats, pull: Floats
+) -> tuple[Floats, Floats] | None:
     """The coefficients and the duals, if they are easy to find."""
     coef, duals = start.copy(), np.empty(len(rows))
     if len(start) <= SIMPLEX_COLUMNS and simplex(rows.table, quantile, pull, coef, duals):
@@ -27,7 +29,9 @@ def by_simplex(rows: Subset, quantile: float, start: Floats, pull: Floats) -> tu
     return None
 
 
-def by_interior_point(rows: Subset, quantile: float, start: Floats, n_jobs: int | None) -> tuple[Floats, Floats]:
+def by_interior_point(
+    rows: Subset, quantile: float, start: Floats, n_jobs: int | None
+) -> tuple[Floats, Floats]:
     """The coefficients and the duals of a problem with no collapsed rows."""
     method = InteriorPoint(rows, quantile, start, typical_size(rows.y) or 1.0, n_jobs)
     method.finish()

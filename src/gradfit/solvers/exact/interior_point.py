@@ -63,7 +63,9 @@ class InteriorPoint:
         self.undecided = self.objective = math.inf
         self.imbalance = 1.0  # The share of the first duals' imbalance that is left.
         per_unit = np.ones(len(rows)) if units is None else 1 / units
-        self._columns, self._state = steps.start(rows.table, len(coef), residuals, per_unit, self.barrier)
+        self._columns, self._state = steps.start(
+            rows.table, len(coef), residuals, per_unit, self.barrier
+        )
 
     def duals(self, repair: bool) -> tuple[Floats, float]:
         """For each row a slope in [quantile − 1, quantile], and the size of their mean pull.
@@ -79,7 +81,9 @@ class InteriorPoint:
         if repair and size > 1e-14 * min(quantile, 1 - quantile):
             gram = DenseRows(rows.X, rows.y, rows.weights * used * room, n_jobs=self._n_jobs).gram()
             root = inverse_root(gram[:-1, :-1].copy())
-            moved = np.clip(duals - used * room * (rows.X @ (root @ pull @ root)), quantile - 1, quantile)
+            moved = np.clip(
+                duals - used * room * (rows.X @ (root @ pull @ root)), quantile - 1, quantile
+            )
             pull = self._pull + (rows.weights * moved) @ rows.X
             if (smaller := math.sqrt(pull @ pull) / rows.weights.sum()) < size:
                 return moved, smaller

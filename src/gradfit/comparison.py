@@ -1,0 +1,181 @@
+"""`gradfit.compare`: run a grid of descents on one table, beside the exact optimum."""
+
+import math
+import time
+import warnings
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gradfit.errors import ConvergenceWarning, DivergenceError, OptionError
+from gradfit.fitting import Fit, fit_rows
+from gradfit.history import History
+from gradfit.options import Options
+from gradfit.scores import score
+from gradfit.tables.prepare import Design, prepare
+from gradfit.training import open_for_fit, rows_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+GRID = {
+    "solver": ("batch", "sgd", "minibatch"),
+    "learning_rate": ("auto", 0.01, 0.1),
+    "max_iter": (100,),
+    "batch_size": (32,),
+}
+MAX_RUNS = 1000
+
+
+@dataclass(frozen=True)
+class Run:
+    """One row of a comparison. A run that diverged has no numbers."""
+
+    solver: str
+    learning_rate: float | str | None
+    batch_size: int | None
+    max_iter: int | None
+    status: str
+    epochs: int | None = None
+    train_mse: float | None = None
+    test_mse: float | None = None
+    train_mae: float | None = None
+    test_mae: float | None = None
+    seconds: float | None = None
+    excess: float | None = None  # How far the training loss is above the optimum, relatively.
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """The runs, with the optimum first. Printing it shows the table."""
+
+    runs: list[Run]
+    histories: dict[str, History]
+    optimum: float  # The least training loss.
+    heading: str
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self.runs)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Each run's distance from the optimal training loss, epoch by epoch."""
+        from gradfit.plots import plot_loss
+
+        return plot_loss(self.histories, optimum=self.optimum, ax=ax)
+
+    def __repr__(self) -> str:
+        from gradfit.display.summary import Summary, describe_runs
+
+        return str(Summary(describe_runs(self)))
+
+    def _repr_html_(self) -> str:
+        from gradfit.display.summary import Summary, describe_runs
+
+        return Summary(describe_runs(self))._repr_html_()
+
+
+def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: Any) -> Comparison:
+    """Run every combination of solvers, learning rates, epochs and batch sizes.
+
+    Parameters
+    ----------
+    data, target, holdout, **options
+        As in `gradfit.fit`, except that `solver`, `learning_rate`, `max_iter` and `batch_size` may
+        be lists. By default all three descents run for up to 100 epochs at the rates "auto", 0.01
+        and 0.1, and a seeded 20% of the rows is held out.
+
+    Examples
+    --------
+    >>> import gradfit
+    >>> result = gradfit.compare(gradfit.datasets.homes(), "price", solver="batch", learning_rate=["auto", 9])
+    >>> [run.status.split(":")[0] for run in result.runs]
+    ['optimum', 'converged', 'diverged in epoch 4']
+    """
+    grid = [_values(options.pop(name, None), default) for name, default in GRID.items()]
+    if math.prod(map(len, grid)) > MAX_RUNS:
+        raise OptionError(
+            f"The grid has {math.prod(map(len, grid)):,} runs, and the limit is {MAX_RUNS:,}."
+        )
+    for name, values in zip(GRID, grid, strict=True):
+        for value in values:
+            Options(**{name: value})
+    table, choices, shared = open_for_fit(data, target, options | {"holdout": holdout})
+    if len(shared.quantiles) > 1:
+        raise OptionError("compare takes one quantile.")
+    recipe, account, train, test = prepare(table, choices, complete=False)
+    train.refuse_infinite(recipe)
+    validation = None if test is None else rows_of(test, recipe, shared)
+
+    def run(options: Options) -> tuple[Fit, float]:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            began = time.perf_counter()
+            fitted = fit_rows(
+                rows_of(train, recipe, options), options, shortest=False, validation=validation
+            )
+            return fitted.fits[0], time.perf_counter() - began
+
+    def measured(row: Run, fit: Fit, seconds: float) -> Run:
+        (train_mse, train_mae), (test_mse, test_mae) = _errors(fit, train), _errors(fit, test)
+        excess = max(fit.loss - best.loss, 0.0) / (abs(best.loss) or 1.0)
+        return replace(
+            row,
+            train_mse=train_mse,
+            test_mse=test_mse,
+            train_mae=train_mae,
+            test_mae=test_mae,
+            seconds=seconds,
+            excess=excess,
+        )
+
+    # Loading or compiling the kernels is no part of any run's time.
+    quiet = replace(shared, callback=None, verbose=False, early_stopping=False, tol=None)
+    run(quiet), run(replace(quiet, solver="sgd", learning_rate=1e-300, max_iter=1))
+    best, seconds = run(quiet)
+    runs, histories = [measured(Run("auto", None, None, None, "optimum"), best, seconds)], {}
+    settings = (
+        (solver, rate, epochs, size if solver == "minibatch" else None)
+        for solver, rate, epochs, size in product(*grid)
+    )
+    for solver, rate, epochs, size in dict.fromkeys(settings):
+        row = Run(solver, rate, size, epochs, "")
+        try:
+            fit, seconds = run(
+                replace(
+                    shared, solver=solver, learning_rate=rate, max_iter=epochs, batch_size=size or 1
+                )
+            )
+        except DivergenceError as error:
+            runs.append(
+                replace(row, status=f"diverged in epoch {error.epoch}: try {error.safe_rate:g}")
+            )
+            continue
+        status = (
+            "converged" if fit.converged else "out of epochs" if fit.n_iter == epochs else "stopped"
+        )
+        runs.append(measured(replace(row, status=status, epochs=fit.n_iter), fit, seconds))
+        label = f"{solver}{f' of {size}' if size else ''}, rate {rate}" + (
+            f", {epochs} epochs" if len(grid[2]) > 1 else ""
+        )
+        histories[label] = replace(fit.history, names=recipe.names)
+    heading = f"{recipe.target.text if recipe.target else 'y'}: {account.rows:,} training rows and {account.rows_held_out:,} test rows"
+    return Comparison(runs, histories, best.loss, heading)
+
+
+def _values(given: Any, default: tuple[Any, ...]) -> tuple[Any, ...]:
+    if given is None:
+        return default
+    return tuple(given) if np.iterable(given) and not isinstance(given, str) else (given,)
+
+
+def _errors(fit: Fit, design: Design | None) -> tuple[float | None, float | None]:
+    if design is None:
+        return None, None
+    scores = score("", None, design.y, design.predictions(fit.intercept, fit.coef), design.weights)
+    return scores.mse, scores.mae

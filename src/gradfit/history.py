@@ -1,0 +1,82 @@
+"""The record of a fit, epoch by epoch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gradfit.arrays import Floats
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Epoch(NamedTuple):
+    """The state at the end of one epoch, in the user's units. A callback is given this."""
+
+    epoch: int
+    loss: float
+    validation_loss: float  # NaN without validation rows.
+    step: float
+    seconds: float
+    intercept: float
+    coef: Floats
+
+
+@dataclass(frozen=True, repr=False)
+class History(Sequence[Epoch]):
+    """A sequence with one `Epoch` for each epoch. A direct solve has one in all.
+
+    Attributes
+    ----------
+    loss, validation_loss, step, seconds, intercept : arrays with a value for each epoch
+    coef : array of shape (epochs, p)
+    start : array of shape (p + 1,)
+        The intercept and the coefficients before the first epoch.
+    updates : array of shape (record_updates, p + 1)
+        The intercept and the coefficients after each of the first single updates.
+
+    Examples
+    --------
+    >>> import gradfit
+    >>> model = gradfit.LinearRegression(learning_rate=0.25, max_iter=3, tol=0)
+    >>> model.fit([[-1], [1]], [0, 4]).history_.loss
+    array([2.   , 0.5  , 0.125])
+    """
+
+    epochs: list[Epoch]
+    start: Floats
+    updates: Floats
+    names: Sequence[str] | None = None
+
+    def __len__(self) -> int:
+        return len(self.epochs)
+
+    def __getitem__(self, index: int) -> Epoch:  # type: ignore[override]
+        return self.epochs[index]
+
+    def __getattr__(self, name: str) -> Floats:
+        if name not in Epoch._fields:
+            raise AttributeError(name)
+        return np.array([getattr(epoch, name) for epoch in self.epochs])
+
+    def __repr__(self) -> str:
+        return f"<History of {len(self)} epochs, ending at a loss of {self.epochs[-1].loss:.6g}>"
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of the intercept and the coefficients."""
+        names = [f"x{j}" for j in range(len(self.start) - 1)] if self.names is None else self.names
+        return ["Intercept", *names]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A pandas frame with a row for each epoch, and a column `coef[term]` for each term."""
+        import pandas as pd
+
+        columns = {name: getattr(self, name) for name in Epoch._fields[:5]}
+        if np.isnan(columns["validation_loss"]).all():
+            del columns["validation_loss"]
+        planes = np.column_stack([self.intercept, self.coef])
+        coefs = pd.DataFrame(planes, columns=[f"coef[{term}]" for term in self.terms])
+        return pd.concat([pd.DataFrame(columns), coefs], axis=1)

@@ -1,0 +1,1 @@
+"""Losses: their formulas, and the compiled form in which kernels call them."""

@@ -1,0 +1,130 @@
+"""A user's own loss: compiled, and checked against its derivative."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradfit.errors import OptionError
+
+# Points at which the derivative is integrated and compared with the value.
+GRID = 2001
+# The share of the value's range by which the two may differ. A kink between points costs less.
+AGREEMENT = 2e-3
+
+
+class Loss:
+    """A loss of your own, as two functions of one residual, y − prediction.
+
+    Numba compiles both, so they may use arithmetic, `if`, `min`, `max`, `abs`, and `math` or NumPy
+    functions of numbers. If the loss is not convex, a fit ends at a local optimum.
+
+    Parameters
+    ----------
+    value : callable
+        The loss of one residual.
+    derivative : callable
+        Its derivative with respect to the residual. At a kink, either side's will do.
+
+    Examples
+    --------
+    >>> import gradfit
+    >>> expectile = gradfit.Loss(
+    ...     lambda r: (0.9 if r > 0 else 0.1) * r**2, lambda r: (1.8 if r > 0 else 0.2) * r
+    ... )
+    >>> model = gradfit.LinearRegression(loss=expectile).fit([[0], [0], [1], [1]], [0, 10, 1, 11])
+    >>> round(model.intercept_, 3)
+    9.0
+    """
+
+    def __init__(
+        self, value: Callable[[float], float], derivative: Callable[[float], float]
+    ) -> None:
+        if not (callable(value) and callable(derivative)):
+            raise OptionError(
+                "Loss takes two functions of one residual: the value and its derivative."
+            )
+        self.value, self.derivative = value, derivative
+        self._compiled: Any = None
+
+    def __repr__(self) -> str:
+        names = (getattr(function, "__name__", "...") for function in (self.value, self.derivative))
+        return f"Loss({', '.join(names)})"
+
+    def __deepcopy__(self, memo: Any) -> "Loss":
+        return self  # scikit-learn copies parameters for every fold, which must not compile again.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Loss, (self.value, self.derivative)
+
+    def compiled(self) -> Any:
+        """The function that kernels call."""
+        if self._compiled is None:
+            self._compiled = _compile(self.value, self.derivative)
+        return self._compiled
+
+
+def _compile(plain_value: Any, plain_derivative: Any) -> Any:
+    from gradfit.compiled.jit import callback, scalar_function
+    from gradfit.losses.criterion import SIGNATURE
+
+    functions = []
+    for name, function in ("value", plain_value), ("derivative", plain_derivative):
+        try:
+            functions.append(scalar_function(function))
+        except Exception as error:  # Numba raises many kinds.
+            raise OptionError(
+                f"The loss's {name} could not be compiled as a function from one number to one "
+                "number. Use arithmetic, if, min, max, abs, and math or NumPy functions; a function "
+                f"of your own that it calls needs @numba.njit. Numba said: {error}"
+            ) from None
+    value, derivative = functions
+
+    def apply(r: Any, out: Any, count: int, values: int, kind: int, tau: float, h: float) -> None:
+        if not h:
+            for i in range(count):
+                out[i] = value(r[i]) if values else derivative(r[i])
+        elif not values:  # The loss averaged over ± h, which rounds off its kinks.
+            for i in range(count):
+                out[i] = (value(r[i] + h) - value(r[i] - h)) / (2 * h)
+        else:  # Exact where two straight pieces meet, and off by a constant on a parabola.
+            for i in range(count):
+                bend = value(r[i] + h) + value(r[i] - h) - 2 * value(r[i])
+                jump = derivative(r[i] + h) - derivative(r[i] - h)
+                out[i] = value(r[i]) + (bend * min(bend / (jump * h), 1.0) / 4 if jump > 0 else 0.0)
+
+    return callback(apply, SIGNATURE, cached=False)
+
+
+def checked_for_kink(criterion: Any, reach: float) -> bool:
+    """Whether the slope jumps within ± `reach`. Raises if it is not the value's derivative."""
+    has_kink = False
+    for extent in reach, reach / 50:
+        grid = np.linspace(-extent, extent, GRID)
+        middles = (grid[1:] + grid[:-1]) / 2
+        values, slopes = criterion.values(grid), criterion.slopes(middles)
+        for name, points, results in ("value", grid, values), ("derivative", middles, slopes):
+            if not np.isfinite(results).all():
+                worst = np.where(np.isfinite(results), np.inf, abs(points)).argmin()
+                raise OptionError(
+                    f"The loss's {name} is {results[worst]} at a residual of {points[worst]:.4g}, "
+                    "which these data can reach. Write it in a form that stays finite."
+                )
+        differences = np.diff(values) / np.diff(grid)
+        allowed = AGREEMENT * np.ptp(values) + 1e-12 * abs(values).max()
+        if np.ptp(np.cumsum(differences - slopes)) * (grid[1] - grid[0]) > 2 * allowed:
+            # The median of the worse half is a place where the two differ for real, not at a kink.
+            place = np.argsort(abs(differences - slopes))[-GRID // 50]
+            flipped = abs(differences[place] + slopes[place]) < 0.01 * abs(slopes[place])
+            raise OptionError(
+                f"The loss's derivative disagrees with its value: at a residual of "
+                f"{middles[place]:.4g} it gives {slopes[place]:.4g}, but the value's slope is "
+                f"{differences[place]:.4g}."
+                + (" Differentiate by the residual, y − prediction." if flipped else "")
+            )
+        steepest = abs(np.diff(slopes)).argmax()
+        closer = criterion.slopes(np.linspace(middles[steepest], middles[steepest + 1], GRID))
+        has_kink |= bool(
+            abs(np.diff(closer)).max() > max(0.1 * np.ptp(closer), 1e-4 * np.ptp(slopes))
+        )
+    return has_kink

@@ -1,0 +1,1 @@
+"""Descent by epochs on any loss. `driver` owns the loop, and each method yields its epochs."""

@@ -1,0 +1,93 @@
+"""Stochastic and mini-batch descent with nothing to tune.
+
+Steps are preconditioned by the curvature of a sample, refreshed each epoch (Frangella, Rathore,
+Zhao and Udell 2024). With many rows, the first epoch is plain descent, averaged (Polyak and
+Juditsky 1992), which alone comes within about p/n of the optimum. Later epochs subtract each
+batch's gradient at the epoch's start and add that of all the rows (SVRG; Johnson and Zhang 2013),
+so the noise dies out with the error. An epoch that raises the loss is undone, and the rate cut.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gradfit.arrays import Floats
+from gradfit.losses.criterion import Criterion
+from gradfit.rows import Stride
+from gradfit.solvers.iterative.continuation import sharpened
+from gradfit.solvers.iterative.driver import Step
+from gradfit.solvers.iterative.objective import Objective, Point
+
+# A rate is set by its pace: the number of Newton steps that an epoch's updates add up to. The
+# error falls as exp(−pace), and the noise grows as pace² × p/n.
+PLAIN_PACE, ANCHORED_PACE = 30.0, 3.0
+# The plain epoch needs this many rows for each column, and is averaged over this last share.
+PLAIN_ROWS, AVERAGED = 500, 0.7
+# The pace after an epoch that lowered the loss, and after one that did not.
+FASTER, SLOWER = 1.4, 0.4
+# Under this batch size it is cheaper to precondition the rows than each batch's gradient.
+SMALL_BATCH = 4
+
+
+def stochastic(
+    objective: Objective,
+    coef: Floats,
+    stand_in: Criterion,
+    span: float,
+    tol: float,
+    stride: Stride,
+    cold: bool,
+) -> Iterator[Step]:
+    """Epochs from `coef`. `stride` gives the batch size, the shuffles and what to record."""
+    n, rank = objective.rows.n, max(len(objective.basis.lines), 1)
+    updates_each = n / stride.batch_size
+    fastest = min(ANCHORED_PACE, updates_each, max(math.sqrt(n / rank) / 2, 1.0))
+    root = objective.root(coef, stand_in, span)
+    plain = cold and n >= PLAIN_ROWS * rank and updates_each >= 2 * PLAIN_PACE
+    point, pace = None if plain else objective.at(coef, stand_in), fastest
+    while True:
+        if point is None:
+            stride = replace(stride, rate=PLAIN_PACE / updates_each, averaged=AVERAGED)
+        else:
+            stride = replace(stride, rate=pace / updates_each, averaged=0.0, anchor=point.pull)
+        change, updates = _epoch(objective, stand_in, coef, root, stride)
+        trial = objective.at(coef + change, stand_in)
+        if point is None and not trial.loss < objective.sample_loss(coef):
+            point = objective.at(coef, stand_in)
+        if point is None or _is_lower(trial, point):
+            point, span, pace = trial, objective.move(change), min(pace * FASTER, fastest)
+        else:
+            pace = max(pace * SLOWER, 1e-6)
+            objective.measure_all_rows()
+        coef = point.coef
+        root = objective.root(coef, stand_in, span / 4 if stride.anchor is not None else 0.0)
+        gap = objective.gap(point, root)
+        yield Step(coef, point.loss, stride.rate, lambda gap=gap: gap, updates)  # type: ignore[misc]
+        stride = replace(stride, record=stride.record - len(updates))
+        if sharper := sharpened(objective, point, root, tol):
+            point, stand_in = sharper, sharper.stand_in
+            root = objective.root(coef, stand_in, stand_in.width)
+
+
+def _is_lower(trial: Point, point: Point) -> bool:
+    if abs(trial.value - point.value) < 1e-13 * abs(
+        point.value
+    ):  # Rounding hides it: ask the slopes.
+        return bool((trial.pull + point.pull) @ (trial.coef - point.coef) > 0)
+    return trial.value < point.value
+
+
+def _epoch(
+    objective: Objective, stand_in: Criterion, coef: Floats, root: Floats, stride: Stride
+) -> tuple[Floats, Floats]:
+    """The change over one preconditioned epoch, and the coefficients after the recorded updates."""
+    rows = objective.rows
+    if stride.batch_size >= SMALL_BATCH and not objective.hard:
+        change, _, updates = rows.epoch(stand_in, coef, replace(stride, scales=root.T @ root))
+        return change, coef + updates
+    anchor = None if stride.anchor is None else root @ stride.anchor
+    stride = replace(stride, scales=np.ones(len(root)), anchor=anchor)
+    change, _, updates = rows.combined(root, coef).epoch(stand_in, np.zeros(len(root)), stride)
+    return change @ root, coef + updates @ root

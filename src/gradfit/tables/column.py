@@ -1,0 +1,73 @@
+"""A column once its cells have been understood, and the options that guide the understanding."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from gradfit.arrays import Flags, Floats
+from gradfit.errors import OptionError
+
+Kind = Literal["number", "flag", "date", "text"]
+
+
+@dataclass(frozen=True)
+class Column:
+    """Numbers; 1 and 0 for flags; days since 1970 for dates; or for text, places in `levels`.
+
+    A missing value is NaN.
+    """
+
+    kind: Kind
+    values: Floats
+    levels: list[str] = field(default_factory=list)
+    ordered: bool = False  # Whether the levels came in an order of their own, to be kept.
+
+    @property
+    def missing(self) -> Flags:
+        return np.isnan(self.values)
+
+    def __getitem__(self, rows: Any) -> "Column":
+        return replace(self, values=self.values[rows])
+
+    def as_text(self) -> "Column":
+        """The same column with each distinct value as a level, in ascending order."""
+        if self.kind == "text":
+            return self
+        distinct, places = np.unique(self.values, return_inverse=True)
+        levels = [label(self.kind, value) for value in distinct[~np.isnan(distinct)].tolist()]
+        return Column("text", np.where(self.missing, np.nan, places), levels, ordered=True)
+
+
+def label(kind: Kind, value: float) -> str:
+    if kind == "date":
+        return str(np.datetime64(round(value * 86_400), "s")).removesuffix("T00:00:00")
+    if kind == "flag":
+        return "Yes" if value else "No"
+    return repr(value + 0.0).removesuffix(".0")
+
+
+def key(text: str) -> str:
+    """What two spellings of one name or level have in common."""
+    return " ".join(text.split()).casefold()
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What the user has said about how to read a table."""
+
+    na: tuple[str, ...] = ()
+    decimal: str | None = None
+    date_order: str | None = None
+    sheet: str | int | None = None
+    encoding: str | None = None
+    wanted: tuple[str, ...] = ()  # Names that the header should have, which helps to find it.
+    # What a model's training file used. It settles only what is ambiguous in this one.
+    usual_decimal: str | None = None
+    usual_date_order: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise OptionError(f"decimal must be '.' or ',', not {self.decimal!r}.")
+        if self.date_order not in (None, "dmy", "mdy"):
+            raise OptionError(f"date_order must be 'dmy' or 'mdy', not {self.date_order!r}.")

@@ -1,0 +1,119 @@
+"""What DuckDB reads: large regular CSV files, and Parquet.
+
+No name or value from a file enters the SQL: columns go by position.
+"""
+
+import glob
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gradfit.errors import DataError
+from gradfit.tables.cells import MISSING
+from gradfit.tables.column import Column, Kind
+from gradfit.tables.table import Part, Raw
+
+_NUMBERS = ("int", "float", "double", "decimal")
+# DuckDB matches missing values to the letter, so it gets each usual way of writing them.
+_NULLS = sorted(
+    {form for text in MISSING for form in (text, text.upper())} | {"NaN", "Null", "None"}
+)
+
+
+def connect() -> Any:
+    import duckdb
+
+    connection = duckdb.connect(
+        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    )
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _location(path: Path) -> str:
+    return literal(glob.escape(str(path.resolve())))
+
+
+def _fetched(relation: Any, kinds: list[Kind]) -> list[Raw]:
+    """The columns, each of which is a double or else text."""
+    return [
+        np.ma.filled(values, "") if kind == "text" else Column(kind, np.ma.filled(values, np.nan))
+        for kind, values in zip(kinds, relation.fetchnumpy().values(), strict=True)
+    ]
+
+
+def read_csv(
+    path: Path, skip: int, delimiter: str, mark: str, numeric: list[bool]
+) -> list[Raw] | None:
+    """The columns, or None if any row does not keep to this layout."""
+    import duckdb
+
+    with path.open("rb") as file:
+        compression = "gzip" if file.read(2) == b"\x1f\x8b" else "none"
+    types = ", ".join(
+        f"c{j}: '{'DOUBLE' if number else 'VARCHAR'}'" for j, number in enumerate(numeric)
+    )
+    texts = ", ".join(f"'c{j}'" for j, number in enumerate(numeric) if not number)
+    query = (
+        f"FROM read_csv({_location(path)}, auto_detect = false, header = false, skip = {skip}, "
+        f"delim = {literal(delimiter)}, quote = '\"', escape = '\"', decimal_separator = '{mark}', "
+        f"compression = '{compression}', columns = {{{types}}}, hive_partitioning = false, "
+        f"nullstr = [{', '.join(map(literal, _NULLS))}]"
+        + (f", force_not_null = [{texts}])" if texts else ")")
+    )
+    try:
+        with connect() as connection:
+            return _fetched(
+                connection.execute(query), ["number" if number else "text" for number in numeric]
+            )
+    except duckdb.Error:
+        return None
+
+
+def read_parquet(path: Path, source: str) -> Part:
+    import duckdb
+
+    connection = connect()
+    query = f"FROM read_parquet({_location(path)}, hive_partitioning = false)"
+    try:
+        relation = connection.sql(query)
+        kinds = [_kind(str(column.id)) for column in relation.types]
+        forms = {
+            "number": "#{}::DOUBLE",
+            "flag": "#{}::DOUBLE",
+            "date": "epoch(#{}) / 86400",
+            "text": "#{}::VARCHAR",
+        }
+        chosen = ", ".join(forms[kind].format(j) + f" AS c{j}" for j, kind in enumerate(kinds, 1))
+        columns = _fetched(connection.execute(f"SELECT {chosen} {query}"), kinds)
+    except duckdb.Error as error:
+        raise DataError(
+            f"{source} cannot be read as Parquet: {str(error).splitlines()[0]}"
+        ) from None
+    n = len(columns[0].values if isinstance(columns[0], Column) else columns[0])
+    texts = f"SELECT COLUMNS(*)::VARCHAR {query}"
+    return Part(
+        source,
+        list(relation.columns),
+        n,
+        columns.__getitem__,
+        lambda row: f"in row {row + 1} of {source}",
+        lambda: connection.execute(texts).fetchall(),
+    )
+
+
+def _kind(type_name: str) -> Kind:
+    if type_name == "boolean":
+        return "flag"
+    if type_name.startswith(("date", "timestamp")):
+        return "date"
+    return (
+        "number"
+        if any(word in type_name for word in _NUMBERS) and type_name != "interval"
+        else "text"
+    )

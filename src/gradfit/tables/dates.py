@@ -1,0 +1,85 @@
+"""Dates and times as people write them, as days since 1970."""
+
+import re
+from datetime import UTC, date, datetime, time
+from typing import NamedTuple
+
+_MONTHS = (
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+)
+_PART = r"([0-9]{1,4}|[A-Za-z]{3,9})(?:st|nd|rd|th)?"
+_DATE = re.compile(
+    rf"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?{_PART}(?:[-/. ,]{{1,2}}{_PART})?[-/. ,]{{1,2}}([0-9]{{1,4}})"
+    r"(?:,?[ T]([0-9]{1,2})[:.]([0-9]{2})(?:[:.]([0-9]{2}(?:\.[0-9]+)?))? ?([AaPp][Mm])?)?(?: ?(?:Z|UTC))?"
+)
+_EPOCH = datetime(1970, 1, 1)
+# Two-digit years from here up are in the 1900s, as in POSIX.
+CENTURY_TURN = 69
+
+
+class Date(NamedTuple):
+    """A cell's value with the day first and with the month first, or None where that is no date."""
+
+    day_first: float | None
+    month_first: float | None
+
+
+def days(moment: date) -> float:
+    if not isinstance(moment, datetime):
+        moment = datetime.combine(moment, time())
+    if moment.tzinfo:
+        moment = moment.astimezone(UTC).replace(tzinfo=None)
+    return (moment - _EPOCH).total_seconds() / 86_400
+
+
+def parse_date(text: str) -> Date | None:
+    if len(text) >= 10 and text[:4].isdigit() and not text.isdigit():
+        try:
+            value = days(datetime.fromisoformat(text))
+            return Date(value, value)
+        except (ValueError, OverflowError):
+            pass
+    if not (match := _DATE.fullmatch(text)):
+        return None
+    first, second, third, hour, minute, second_of_minute, half = match.groups()
+    hours = int(hour or 0) if not half else int(hour) % 12 + 12 * (half.lower() == "pm")
+    clock = (hours * 3600 + int(minute or 0) * 60 + float(second_of_minute or 0)) / 86_400
+    year_first = len(first) == 4 and first.isdigit()
+    if second is None:  # A month: 2024-03, or Mar 2024.
+        if len(third) != (2 if year_first else 4) or "." in text or "," in text:
+            return None
+        orders = [(first, third, "1") if year_first else (third, first, "1")] * 2
+    elif year_first:
+        orders = [(first, second, third)] * 2
+    else:
+        orders = [(third, second, first), (third, first, second)]
+    day_first, month_first = (_day(*order, clock) for order in orders)
+    if day_first is None and month_first is None:
+        return None
+    if not (
+        first + (second or "")
+    ).isdigit():  # A month's name leaves no doubt, and proves no order.
+        day_first = month_first = month_first if day_first is None else day_first
+    return Date(day_first, month_first)
+
+
+def _day(year: str, month: str, day: str, clock: float) -> float | None:
+    names = [k for k, name in enumerate(_MONTHS, 1) if name.startswith(month.lower())]
+    if len(year) not in (2, 4) or not day.isdigit() or not (month.isdigit() or names):
+        return None
+    number = int(year) + (len(year) == 2) * (1900 if int(year) >= CENTURY_TURN else 2000)
+    try:
+        return days(date(number, names[0] if names else int(month), int(day))) + clock
+    except ValueError:
+        return None

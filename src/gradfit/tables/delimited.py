@@ -1,0 +1,229 @@
+"""CSV and its relatives.
+
+The start of the file shows its layout and which columns are plain numbers. DuckDB then reads a
+large file in that layout, strictly. A small file, or one that strays from its layout, is read as a
+grid of text, which is slower and can name the line of any fault.
+"""
+
+import csv
+import gzip
+import io
+import re
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import charset_normalizer
+import numpy as np
+
+from gradfit.errors import DataError, OptionError
+from gradfit.tables import database
+from gradfit.tables.cells import MISSING
+from gradfit.tables.column import Column, Reading
+from gradfit.tables.grid import (
+    FOOT_ROWS,
+    HEAD_ROWS,
+    Header,
+    filled,
+    find_header,
+    grid_part,
+    is_footer,
+)
+from gradfit.tables.numbers import is_plain, marks_in
+from gradfit.tables.table import Part
+
+# A file of up to this many bytes is quicker to read as a grid than DuckDB is to load.
+HEAD_BYTES = 1 << 20
+# The encodings that spreadsheets save in. Among more, a short file is too easily mistaken.
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# In order of preference: a comma may be a decimal mark, and a space part of a name.
+DELIMITERS = "\t;|, "
+
+
+def _open(path: Path) -> IO[bytes] | gzip.GzipFile:
+    with path.open("rb") as file:
+        return gzip.open(path) if file.read(2) == b"\x1f\x8b" else path.open("rb")
+
+
+def _decoded(data: bytes, source: str, reading: Reading) -> str:
+    if reading.encoding:
+        try:
+            return data.decode(reading.encoding).removeprefix("\ufeff")
+        except (LookupError, UnicodeError) as error:
+            raise OptionError(
+                f"{source} cannot be read with encoding {reading.encoding!r}: {error}."
+            ) from None
+    best = charset_normalizer.from_bytes(
+        data, cp_isolation=ENCODINGS, threshold=1.0, preemptive_behaviour=False
+    ).best()
+    if best is None or "\0" in (text := str(best)):
+        raise DataError(
+            f"{source} is not text in a known encoding. If it is text, name its encoding with --encoding."
+        )
+    return text
+
+
+def _reader(lines: Any, delimiter: str, strict: bool = True) -> Any:
+    if delimiter == " ":
+        lines = (line.strip() + "\n" for line in lines)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _find_delimiter(text: str) -> str:
+    """The one that splits the most lines into the same number of fields."""
+    if declared := re.match(r'"?sep=(.)"?[\r\n]', text):
+        return declared[1]
+
+    def agreement(delimiter: str) -> float:
+        try:
+            rows = [
+                row
+                for row in islice(_reader(io.StringIO(text, None), delimiter, False), HEAD_ROWS)
+                if filled(row)
+            ]
+        except csv.Error:
+            return 0
+        fields, count = max(
+            Counter(map(len, rows)).items(), key=lambda item: (item[0] > 1, item[1]), default=(1, 0)
+        )
+        split = [row for row in rows if len(row) == fields]
+        # A header has no decimal commas, so a real delimiter splits some row of words as well.
+        if fields == 1 or not any(
+            re.search(r"[^\W\d]", "".join(row)) for row in rows if len(row) > 1
+        ):
+            return 0
+        share = len(split) / len(rows) if count > 1 else 0.5 / len(rows)
+        return share if delimiter != " " else 1e-6 * (share > 0.9)
+
+    best = max(DELIMITERS, key=agreement)
+    return best if agreement(best) else "\t"
+
+
+def _rows(text: str, delimiter: str, source: str) -> tuple[list[list[str]], list[int]]:
+    """The rows, and the line that each starts on."""
+    rows, lines = [], [1]
+    reader = _reader(io.StringIO(text.rstrip("\x1a"), None), delimiter, strict=False)
+    try:
+        for row in reader:
+            rows.append(row)
+            lines.append(reader.line_num + 1)
+    except csv.Error as error:
+        raise DataError(
+            f"The row on line {lines[-1]} of {source} cannot be read: {error}. Is a quote left open?"
+        ) from None
+    if rows and lines[-1] - lines[-2] > 1 and text.count('"') % 2:
+        raise DataError(
+            f"A quote opens in the row on line {lines[-2]} of {source} and never closes."
+        )
+    return rows, lines
+
+
+def read_delimited(path: Path, reading: Reading, source: str) -> Part:
+    try:
+        with _open(path) as file:
+            head = file.read(HEAD_BYTES)
+            if len(head) == HEAD_BYTES and (part := _read_regular(path, head, reading, source)):
+                return part
+            text = _decoded(head + file.read(), source, reading)
+    except (gzip.BadGzipFile, EOFError, gzip.zlib.error) as error:  # type: ignore[attr-defined]
+        raise DataError(f"{source} is a damaged gzip file: {error}.") from None
+    delimiter = _find_delimiter(text[:HEAD_BYTES])
+    rows, lines = _rows(text, delimiter, source)
+    return grid_part(
+        rows, source, reading, lambda k: f"on line {lines[k]} of {source}", delimiter=delimiter
+    )
+
+
+def _read_regular(path: Path, head: bytes, reading: Reading, source: str) -> Part | None:
+    """A large UTF-8 file whose rows all keep to the layout of the first ones; otherwise None."""
+    if b"\0" in head or reading.encoding or head.count(b"\n") < 2 * FOOT_ROWS:
+        return None
+    # DuckDB refuses the file if it turns out not to be UTF-8.
+    text = head[: head.rindex(b"\n") + 1].decode("utf-8-sig", "surrogateescape")
+    delimiter = _find_delimiter(text)
+    reader = _reader(io.StringIO(text, None), delimiter, strict=False)
+    numbered = [(row, reader.line_num) for row in islice(reader, HEAD_ROWS)]
+    rows = [row for row, _ in numbered]
+    header = find_header(rows, source, reading)
+    body = [row for row in rows[header.row + 1 :] if row]
+    if (
+        delimiter == " "
+        or not all(header.names[1:])
+        or {len(row) for row in body} != {len(header.names)}
+        or len(header.names) < 2
+    ):
+        return None
+    if f'{delimiter} "' in text or re.search("[\udc80-\udcff]", text):
+        return None
+    marks = marks_in({cell for row in body for cell in row})
+    mark = reading.decimal or next(iter(marks), ".")
+    settled = reading.decimal or len(marks) == 1 or (not marks and delimiter != ";")
+    numeric = [
+        bool(settled) and mark != delimiter and _is_numeric(cells, mark)
+        for cells in zip(*body, strict=True)
+    ]
+    columns = database.read_csv(
+        path, numbered[header.row][1], delimiter, mark if mark != delimiter else ".", numeric
+    )
+    if columns is None or _has_strays(columns, header):
+        return None
+
+    def numbered_rows() -> Iterator[tuple[list[str], int]]:
+        with io.TextIOWrapper(_open(path), "utf-8-sig", newline="") as file:
+            reader = _reader(file, delimiter, strict=False)
+            yield from (
+                (row, reader.line_num) for row in islice(reader, header.row + 1, None) if row
+            )
+
+    return Part(
+        source,
+        [header.name(j) for j in range(len(columns))],
+        len(columns[0].values if isinstance(columns[0], Column) else columns[0]),
+        columns.__getitem__,
+        lambda row: f"on line {next(islice(numbered_rows(), row, None))[1]} of {source}",
+        lambda: (row for row, _ in numbered_rows()),
+        delimiter,
+        mark if marks and any(numeric) else None,
+    )
+
+
+def _is_numeric(cells: tuple[str, ...], mark: str) -> bool:
+    present = [cell for cell in map(str.strip, cells) if cell.casefold() not in MISSING]
+    joined = "\n".join(present)
+    # A dash inside a cell is a date's, and sixteen digits are a code that a double would round.
+    return (
+        bool(present)
+        and is_plain(joined, mark)
+        and not re.search(rf"(?m)\d-|^\d{{16,}}$|[{mark}].*[{mark}]|^[eE]", joined)
+    )
+
+
+def _has_strays(columns: list[Any], header: Header) -> bool:
+    """Whether any row is empty or the last is a footer, which the grid reader would leave out."""
+    empty: Any = slice(None)
+    for column in sorted(columns, key=lambda column: not isinstance(column, Column)):
+        if isinstance(column, Column):
+            blank = np.isnan(column.values[empty])
+        else:
+            blank = np.array([not cell.strip() for cell in column[empty]], bool)
+        empty = np.flatnonzero(blank) if isinstance(empty, slice) else empty[blank]
+    if len(empty):
+        return True
+    last = [column.values[-1] if isinstance(column, Column) else column[-1] for column in columns]
+    return is_footer(["" if cell != cell else cell for cell in last], len(header.names))
+
+
+def standard_input(reading: Reading, read: Any) -> Part:
+    """Read what is piped in, by way of a private file that lasts as long as the part does."""
+    folder = tempfile.TemporaryDirectory(prefix="gradfit-")
+    path = Path(folder.name, "input")
+    with path.open("wb") as file:
+        while block := sys.stdin.buffer.read(HEAD_BYTES):
+            file.write(block)
+    part: Part = read(path, reading, "standard input")
+    part.__dict__["_folder"] = folder
+    return part

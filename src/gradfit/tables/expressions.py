@@ -1,0 +1,276 @@
+"""Evaluate the expressions in a formula, such as `log(wage)` or `bs(age, df=4)`.
+
+Formulas come back from model files, so none is ever run as Python. It is parsed, and this module
+walks the tree, which may hold only column names, constants, arithmetic and the listed transforms.
+"""
+
+import ast
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gradfit.errors import GradfitError, OptionError
+from gradfit.tables.column import Column, key, label
+from gradfit.tables.dates import parse_date
+from gradfit.text import shown
+
+MAX_FORMULA_LENGTH, MAX_DEPTH = 20_000, 200
+# The highest degree of a polynomial, and the most columns or knots of a spline.
+MAX_BASIS = 100
+
+_OPERATORS: dict[type, Any] = {
+    ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide,
+    ast.Pow: np.power, ast.Mod: np.mod, ast.FloorDiv: np.floor_divide,
+    ast.BitAnd: np.logical_and, ast.BitOr: np.logical_or, ast.USub: np.negative, ast.UAdd: np.positive,
+    ast.Lt: np.less, ast.LtE: np.less_equal, ast.Gt: np.greater, ast.GtE: np.greater_equal,
+    ast.Eq: np.equal, ast.NotEq: np.not_equal,
+}  # fmt: skip
+_FUNCTIONS = (
+    "log",
+    "log2",
+    "log10",
+    "log1p",
+    "exp",
+    "sqrt",
+    "abs",
+    "sin",
+    "cos",
+    "tanh",
+    "arcsinh",
+    "floor",
+    "ceil",
+    "minimum",
+    "maximum",
+)
+# These learn from the training rows. formulaic computes them, and keeps what they learn in a dict.
+_LEARNING = ("center", "scale", "poly", "bs", "cr")
+_TREATMENTS = ("Treatment", "contr.treatment")
+TRANSFORMS = ("C", "I", "Q", *_FUNCTIONS, *_LEARNING)
+_QUOTED = re.compile(r"""`([^`]*)`|'[^']*'|"[^"]*\"""")
+
+States = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Categories:
+    """The value of `C(...)`."""
+
+    column: Column
+    base: str | None
+
+
+class Expression:
+    """A checked expression."""
+
+    def __init__(self, text: str) -> None:
+        if len(text) > MAX_FORMULA_LENGTH:
+            raise OptionError(f"A formula may have up to {MAX_FORMULA_LENGTH:,} characters.")
+        self.text, self._aliases = text, dict[str, str]()
+        self.columns: dict[str, bool] = {}  # Each column used, and whether only as a category.
+        try:
+            self._tree = ast.parse(_QUOTED.sub(self._alias, text).strip(), mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            raise OptionError(
+                f"{shown(text)} is not an expression that a formula can hold."
+            ) from None
+        self._check(self._tree, 0, False)
+
+    def _alias(self, match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0]
+        alias = f"_quoted_column_{len(self._aliases)}"
+        self._aliases[alias] = match[1]
+        return alias
+
+    def _name(self, node: ast.AST) -> str | None:
+        """A plain, dotted or quoted name."""
+        parts = []
+        while isinstance(node, ast.Attribute):
+            parts.append(node.attr)
+            node = node.value
+        if not isinstance(node, ast.Name):
+            return None
+        return ".".join([self._aliases.get(node.id, node.id), *reversed(parts)])
+
+    def _column_name(self, node: ast.AST) -> str | None:
+        match node:
+            case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))], keywords=[]):
+                return name
+        name = self._name(node)
+        return None if name in ("np.pi", "numpy.pi") else name
+
+    def _called(self, node: ast.Call) -> str:
+        return re.sub(r"^(np|numpy)\.", "", self._name(node.func) or "")
+
+    def _check(self, node: ast.AST, depth: int, categorical: bool) -> None:
+        if depth > MAX_DEPTH:
+            raise OptionError(f"{shown(self.text)} is nested more than {MAX_DEPTH} deep.")
+        if (name := self._column_name(node)) is not None:
+            self.columns[name] = self.columns.get(name, True) and categorical
+            return
+        match node:
+            case ast.Constant(value=int() | float() | str()):
+                children = []
+            case ast.Attribute() if self._name(node):
+                children = []
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
+                children = [left, right]
+            case ast.Compare(left=left, ops=[comparison], comparators=[right]) if (
+                type(comparison) in _OPERATORS
+            ):
+                children = [left, right]
+            case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _OPERATORS:
+                children = [operand]
+            case ast.List(elts=items) | ast.Tuple(elts=items) if len(items) <= MAX_BASIS:
+                children = items
+            case ast.Call(args=args, keywords=keywords) if self._called(node) in (
+                *TRANSFORMS,
+                *_TREATMENTS,
+            ) and all(word.arg and word.arg[0] != "_" for word in keywords):
+                children, categorical = (
+                    [*args, *(word.value for word in keywords)],
+                    self._called(node) == "C",
+                )
+            case _:
+                raise OptionError(
+                    f"{shown(self.text)} is not allowed in a formula, which may hold only column "
+                    f"names, numbers, arithmetic, comparisons and {', '.join(TRANSFORMS)}."
+                )
+        for child in children:
+            self._check(child, depth + 1, categorical and isinstance(node, ast.Call))
+
+    def evaluate(self, columns: Callable[[str], Column], states: States) -> Any:
+        """A `Column`, `Categories`, or a dict of named arrays. Empty `states` are learnt."""
+        try:
+            with np.errstate(all="ignore"):
+                value = self._value(self._tree, columns, states)
+                if not isinstance(value, Column | Categories | dict):
+                    raise TypeError("it uses no column")
+                return value
+        except GradfitError:
+            raise
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            raise OptionError(f"{shown(self.text)} cannot be computed: {error}") from None
+
+    def _value(self, node: Any, columns: Callable[[str], Column], states: States) -> Any:
+        if (name := self._column_name(node)) is not None:
+            return columns(name)
+        if isinstance(node, ast.Constant | ast.Attribute):
+            return getattr(node, "value", None) if isinstance(node, ast.Constant) else np.pi
+        operands = [
+            self._value(child, columns, states)
+            for child in (node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node))
+            if isinstance(child, ast.expr)
+        ]
+        if isinstance(node, ast.List | ast.Tuple):
+            return [float(item) for item in operands]
+        if not isinstance(node, ast.Call):
+            operator = type(node.ops[0] if isinstance(node, ast.Compare) else node.op)
+            return _apply(_OPERATORS[operator], *_comparable(operands))
+        named = {word.arg: self._value(word.value, columns, states) for word in node.keywords}
+        match self._called(node):
+            case "I":
+                (value,) = operands
+                return value
+            case "C":
+                return _categories(*operands, **named)
+            case called if called in _TREATMENTS:
+                return next(iter([*operands, *named.values()]), None)
+            case called if called in _LEARNING:
+                return _learnt(
+                    called, operands, named, states.setdefault(f"{called}@{node.col_offset}", {})
+                )
+            case called:
+                function = getattr(np, called)
+                if named or len(operands) != function.nin:
+                    raise TypeError(f"{called} takes {function.nin} argument(s)")
+                return _apply(function, *operands)
+
+
+def _numbers(value: Any) -> Any:
+    if isinstance(value, Column) and value.kind != "text":
+        return value.values
+    if isinstance(value, int | float):
+        return float(value)
+    raise TypeError("arithmetic needs numbers, not text, categories or several columns")
+
+
+def _apply(function: Any, *operands: Any) -> Any:
+    result = function(*map(_numbers, operands))
+    if np.ndim(result) == 0:
+        return float(result)
+    return Column(
+        "flag" if result.dtype == bool else "number", result.astype(np.float64, copy=False)
+    )
+
+
+def _comparable(operands: list[Any]) -> list[Any]:
+    """Let a column be compared with a level, yes or no, or a date, given as text."""
+    match operands:
+        case [str(), Column()]:
+            return _comparable(operands[::-1])[::-1]
+        case [Column(kind="date") as column, str(text)] if (moment := parse_date(text)) and moment[
+            0
+        ] == moment[1]:
+            return [column, moment[0]]
+        case [Column(kind="text" | "flag") as column, str(text)]:
+            column = column.as_text()
+            places = [k for k, level in enumerate(column.levels) if key(level) == key(text)]
+            return [replace(column, kind="number"), places[0] if places else -1]
+    return operands
+
+
+def _categories(column: Column, contrast: Any = None, *, base: Any = None) -> Categories:
+    base = contrast if base is None else base
+    return Categories(
+        column.as_text(),
+        base if base is None or isinstance(base, str) else label("number", float(base)),
+    )
+
+
+def _learnt(name: str, operands: list[Any], named: dict[Any, Any], state: dict[str, Any]) -> Any:
+    from formulaic.transforms import TRANSFORMS
+
+    x, *settings = operands
+    sizes = [*settings, *(value for word, value in named.items() if not word.endswith("bound"))]
+    if name in ("poly", "bs", "cr") and any(
+        isinstance(size, Column) or (isinstance(size, int | float) and size > MAX_BASIS)
+        for size in sizes
+    ):
+        raise ValueError(f"a degree or a number of columns must be a number up to {MAX_BASIS}")
+    if any(
+        isinstance(value, list | dict) and len(value) > 4 * MAX_BASIS for value in state.values()
+    ):
+        raise ValueError("its saved state is too large")
+    if name == "bs":  # New rows may well lie beyond the training range.
+        named.setdefault("extrapolation", "extend")
+    if name == "cr":
+        named.setdefault("constraints", "center")
+    # JSON has only text for keys, and lists for arrays.
+    working = {
+        word: {int(k): v for k, v in value.items()}
+        if isinstance(value, dict)
+        else np.array(value)
+        if isinstance(value, list)
+        else value
+        for word, value in state.items()
+    }
+    result = TRANSFORMS[name](_numbers(x), *settings, **named, _state=working)
+    if not state:
+        state.update({word: _plain(value) for word, value in working.items()})
+    values = getattr(result, "__wrapped__", result)
+    if isinstance(values, dict):
+        return {str(k): np.asarray(column, np.float64) for k, column in values.items()}
+    values = np.asarray(values, np.float64)
+    if values.ndim == 1:
+        return Column("number", values)
+    return {str(k): np.ascontiguousarray(column) for k, column in enumerate(values.T, 1)}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(k): _plain(item) for k, item in value.items()}
+    return np.asarray(value).tolist()

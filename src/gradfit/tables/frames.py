@@ -1,0 +1,134 @@
+"""Tables that are in memory already: data frames, dictionaries of columns, records and arrays."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gradfit.errors import DataError
+from gradfit.tables.column import Column
+from gradfit.tables.grid import as_text
+from gradfit.tables.table import Part, Raw
+
+
+def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part:
+    def place(row: int) -> str:
+        return f"in row {row + first_row}" + (f" of {source}" if first_row else "")
+
+    if isinstance(data, Sequence) and data and all(isinstance(row, Mapping) for row in data):
+        data = {
+            name: [row.get(name) for row in data]
+            for name in dict.fromkeys(name for row in data for name in row)
+        }
+    if isinstance(data, Mapping):
+        columns = [
+            np.atleast_1d(np.asarray(values, object if isinstance(values, list) else None))
+            for values in data.values()
+        ]
+        if len({column.shape for column in columns}) != 1 or columns[0].ndim != 1:
+            raise DataError(
+                f"The columns must be one-dimensional and equally long, but their shapes are {[column.shape for column in columns]}."
+            )
+        return Part(
+            source,
+            list(map(str, data)),
+            len(columns[0]),
+            cache(lambda j: from_array(columns[j])),
+            place,
+        )
+    if isinstance(data, np.ndarray | Sequence):
+        array = np.asarray(data)
+        if array.dtype.names:
+            return memory_part({name: array[name] for name in array.dtype.names})
+        if array.ndim not in (1, 2):
+            raise DataError(f"An array of data must have one or two dimensions, not {array.ndim}.")
+        array = array[:, None] if array.ndim == 1 else array
+        return Part(
+            source,
+            [f"x{j}" for j in range(array.shape[1])],
+            len(array),
+            cache(lambda j: from_array(array[:, j])),
+            place,
+        )
+
+    import narwhals as nw
+
+    if nw.dependencies.is_pandas_dataframe(data):  # Its names need not be distinct, nor text.
+        series = [column for _, column in data.items()]
+        names, index = list(map(str, data.columns)), data.index
+        return Part(
+            source, names, len(data), cache(lambda j: _from_pandas(series[j])), place, index=index
+        )
+    frame = nw.from_native(data, pass_through=True)
+    frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+    if not isinstance(frame, nw.DataFrame):
+        raise DataError(
+            f"The data must be a path, a data frame, a dictionary of columns or an array, not {type(data).__name__}."
+        )
+    return Part(
+        source, frame.columns, len(frame), cache(lambda j: _from_series(frame[:, j])), place
+    )
+
+
+def from_array(values: Any) -> Raw:
+    match values.dtype.kind:
+        case "f" | "i" | "u":
+            return Column("number", np.asarray(values, np.float64))
+        case "b":
+            return Column("flag", values.astype(np.float64))
+        case "M":
+            return Column("date", (values - np.datetime64(0, "s")) / np.timedelta64(86_400, "s"))
+        case "m":
+            return Column("number", values / np.timedelta64(86_400, "s"))
+    cells = values.tolist()
+    if all(type(cell) in (float, int, type(None)) for cell in cells):
+        return Column("number", np.array(cells, np.float64))
+    return ["" if cell is None else as_text(cell) for cell in cells]
+
+
+def _from_pandas(series: Any) -> Raw:
+    import narwhals as nw
+
+    if isinstance(series.dtype, np.dtype):
+        return from_array(series.to_numpy())
+    if series.dtype.name == "category":
+        codes = series.cat.codes.to_numpy()
+        return Column(
+            "text",
+            np.where(codes < 0, np.nan, codes),
+            list(map(as_text, series.cat.categories)),
+            ordered=True,
+        )
+    return _from_series(nw.from_native(series, series_only=True))
+
+
+def _from_series(series: Any) -> Raw:
+    import narwhals as nw
+
+    dtype = series.dtype
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        values = np.asarray(series.cast(nw.Float64).to_numpy(), np.float64)
+        return Column("flag" if dtype == nw.Boolean else "number", values)
+    if dtype in (nw.Datetime, nw.Date):
+        return Column(
+            "date",
+            np.asarray(series.dt.timestamp("us").cast(nw.Float64).to_numpy(), np.float64)
+            / 86_400e6,
+        )
+    if dtype == nw.Duration:
+        return from_array(series.to_numpy())
+    missing = series.is_null().to_numpy()
+    cells = [
+        "" if gone else as_text(cell) for cell, gone in zip(series.to_list(), missing, strict=True)
+    ]
+    if dtype in (nw.Enum, nw.Categorical):
+        levels = list(dtype.categories) if dtype == nw.Enum else sorted(set(cells) - {""})
+        places = {level: k for k, level in enumerate(levels)}
+        return Column(
+            "text",
+            np.array([places.get(cell, np.nan) for cell in cells], np.float64),
+            levels,
+            ordered=True,
+        )
+    return cells

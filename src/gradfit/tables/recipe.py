@@ -1,0 +1,228 @@
+"""How columns become a design: learnt from the training rows, and repeated on any others.
+
+These records are saved in model files as they are, so a change here is a change of format.
+"""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from gradfit.arrays import Flags, Floats
+from gradfit.errors import DataError, OptionError
+from gradfit.tables.column import Column, Kind, key, label
+from gradfit.tables.expressions import Categories, Expression, States
+from gradfit.tables.formula import Plan, Source, coded_terms
+from gradfit.tables.numbers import parse_number
+from gradfit.text import listed, shown
+
+MAX_LEVELS, MAX_WIDTH = 5_000, 10_000
+# The share of the machine's memory that the columns made for a design may take.
+MEMORY_SHARE = 0.7
+
+Columns = dict[str, Column]
+Place = Callable[[int], str]
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A column or an expression, with all that was learnt of it."""
+
+    text: str
+    is_column: bool
+    levels: list[str] | None = None  # A category's, with the base first.
+    parts: list[str] | None = None  # The names of a polynomial's or a spline's columns.
+    origin: float | None = None  # A date's day zero, in days since 1970.
+    states: States = field(default_factory=dict)
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.text] if self.is_column else list(Expression(self.text).columns)
+
+    def names(self, reduced: bool) -> list[str]:
+        if self.levels is not None:
+            return [f"{self.text}[{'T.' * reduced}{level}]" for level in self.levels[reduced:]]
+        return (
+            [self.text] if self.parts is None else [f"{self.text}[{part}]" for part in self.parts]
+        )
+
+    def value(self, columns: Columns) -> Any:
+        if self.is_column:
+            return columns[self.text]
+        return Expression(self.text).evaluate(columns.__getitem__, self.states)
+
+
+@dataclass(frozen=True)
+class Use:
+    """A factor's place in a term."""
+
+    factor: int
+    reduced: bool  # Whether a category leaves out its base.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    kinds: dict[str, Kind]  # Of each column that is used, the target's included.
+    target: Factor | None
+    factors: list[Factor]
+    terms: list[list[Use]]
+    intercept: bool
+    na: list[str]
+    decimal: str | None  # The training file's habits, for new files that leave them in doubt.
+    date_order: str | None
+
+    @property
+    def width(self) -> int:
+        return sum(
+            math.prod(len(self.factors[use.factor].names(use.reduced)) for use in term)
+            for term in self.terms
+        )
+
+    @property
+    def names(self) -> list[str]:
+        """Of the design's columns."""
+        parts = (
+            [self.factors[use.factor].names(use.reduced) for use in term] for term in self.terms
+        )
+        return [":".join(names) for term in parts for names in product(*term)]
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that a prediction needs."""
+        return list(dict.fromkeys(name for factor in self.factors for name in factor.columns))
+
+    def known_levels(self, name: str) -> frozenset[str]:
+        factors = (factor for factor in self.factors if factor.levels and name in factor.columns)
+        return frozenset(key(level) for factor in factors for level in factor.levels or ())
+
+    def design(
+        self, columns: Columns, n: int, place: Place, refuse_unseen: bool
+    ) -> tuple[list[Floats], Flags]:
+        """The design's columns for complete rows, and which rows have a level that is not known."""
+        self._refuse_too_large(n)
+        unseen, values = np.zeros(n, bool), []
+        for factor in self.factors:
+            value = factor.value(columns)
+            if factor.levels is None:
+                values.append(numeric(factor, value, place))
+                continue
+            column = value.column if isinstance(value, Categories) else value.as_text()
+            places = _places(column, factor.levels)
+            if refuse_unseen and (places < 0).any():
+                row = int(np.argmax(places < 0))
+                raise DataError(
+                    f"Column {shown(factor.text)} has the level {shown(column.levels[int(column.values[row])])} {place(row)}, "
+                    f"which the model has not seen: it knows {listed(factor.levels)}. To leave such rows "
+                    "without a prediction, use --unseen empty."
+                )
+            unseen |= places < 0
+            values.append([places])
+        design = []
+        for term in self.terms:
+            parts = [self._coded(use, values[use.factor]) for use in term]
+            design += [
+                np.asarray(reduce(np.multiply, chosen), np.float64) for chosen in product(*parts)
+            ]
+        return design, unseen
+
+    def _coded(self, use: Use, values: list[Any]) -> list[Any]:
+        levels = self.factors[use.factor].levels
+        return (
+            values if levels is None else [values[0] == k for k in range(use.reduced, len(levels))]
+        )
+
+    def _refuse_too_large(self, n: int) -> None:
+        if (width := self.width) > MAX_WIDTH:
+            raise DataError(
+                f"The design would have {width:,} columns, and the limit is {MAX_WIDTH:,}. Use fewer levels or interactions."
+            )
+        if (
+            hasattr(os, "sysconf")
+            and 8 * n * width
+            > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")) * MEMORY_SHARE
+        ):
+            raise DataError(
+                f"The design's {n:,} rows and {width:,} columns would take {8 * n * width / 1e9:.0f} GB, and "
+                f"this machine has {memory / 1e9:.0f}. Use fewer rows, levels or interactions."
+            )
+
+
+def numeric(factor: Factor, value: Any, place: Place) -> list[Floats]:
+    """The columns of a factor that is not a category."""
+    if isinstance(value, Categories) or (isinstance(value, Column) and value.kind == "text"):
+        raise DataError(f"{shown(factor.text)} must hold numbers, and holds text.")
+    values = list(value.values()) if isinstance(value, dict) else [value.values]
+    if len(values) != len(factor.names(False)):
+        raise DataError(f"{shown(factor.text)} does not give the columns that the model expects.")
+    if not factor.is_column:
+        for column in values:
+            refuse_infinite(factor.text, column, place)
+    return values if factor.origin is None else [values[0] - factor.origin]
+
+
+def refuse_infinite(name: str, values: Floats, place: Place) -> None:
+    if not (finite := np.isfinite(values)).all():
+        row = int(finite.argmin())
+        cause = "not defined" if np.isnan(values[row]) else "infinite"
+        raise DataError(
+            f"{shown(name)} is {cause} {place(row)}. Correct the value, or mark it as missing with --na."
+        )
+
+
+def _places(column: Column, levels: list[str]) -> Any:
+    """Each row's place among the known levels, or -1."""
+    known = {key(level): k for k, level in reversed(list(enumerate(levels)))} | {
+        level: k for k, level in enumerate(levels)
+    }
+    # A file whose codes all look like numbers has lost their leading zeros.
+    numbers = ((parse_number(level), k) for k, level in enumerate(levels))
+    known = {
+        label("number", number[0]): k for number, k in numbers if number and number[0] is not None
+    } | known
+    places = [known.get(level, known.get(key(level), -1)) for level in column.levels]
+    return np.array([*places, -1])[np.nan_to_num(column.values, nan=-1).astype(np.int64)]
+
+
+def learn_factor(source: Source, columns: Columns) -> Factor:
+    states: States = {}
+    value = Factor(source.text, source.is_column, states=states).value(columns)
+    if isinstance(value, dict):
+        return Factor(source.text, False, parts=list(value), states=states)
+    if isinstance(value, Column) and value.kind != "text":
+        origin = float(np.floor(value.values.min())) if value.kind == "date" else None
+        return Factor(source.text, source.is_column, origin=origin, states=states)
+    column, base = (value.column, value.base) if isinstance(value, Categories) else (value, None)
+    values = column.values
+    present = np.flatnonzero(np.bincount(values[~np.isnan(values)].astype(np.int64)))
+    if len(present) > MAX_LEVELS:
+        raise DataError(
+            f"{shown(source.text)} has {len(present):,} levels, and the limit is {MAX_LEVELS:,}. Leave it out with --drop, or group its levels."
+        )
+    levels = [column.levels[k] for k in present]
+    levels = levels if column.ordered else sorted(levels, key=key)
+    if base is not None:
+        if not (chosen := [level for level in levels if key(level) == key(base)]):
+            raise OptionError(
+                f"{shown(source.text)} has no level {shown(base)}. It has {listed(levels)}."
+            )
+        levels.insert(0, levels.pop(levels.index(chosen[0])))
+    return Factor(source.text, source.is_column, levels, states=states)
+
+
+def learn_terms(plan: Plan, columns: Columns) -> tuple[list[Factor], list[list[Use]]]:
+    sources = list(dict.fromkeys(source for term in plan.terms for source in term))
+    factors = [learn_factor(source, columns) for source in sources]
+    places = {source: k for k, source in enumerate(sources)}
+    categorical = {
+        source for source, factor in zip(sources, factors, strict=True) if factor.levels is not None
+    }
+    coded = coded_terms(plan, categorical)
+    return factors, [
+        [Use(places[source], reduced and source in categorical) for source, reduced in term]
+        for term in coded
+    ]

@@ -1,0 +1,241 @@
+"""`gradfit.fit`: from a table to a `Model`."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import gradfit
+from gradfit.errors import DataError, OptionError
+from gradfit.fitting import Fit, fit_rows, is_direct
+from gradfit.model import Model, na_spellings
+from gradfit.options import Options
+from gradfit.rows import DenseRows
+from gradfit.rows.checks import relative_weights
+from gradfit.rows.column_list import ColumnList
+from gradfit.saved import FORMAT, KIND, Record, SavedFit, SavedHistory
+from gradfit.tables.column import Column, Reading
+from gradfit.tables.formula import names_in
+from gradfit.tables.prepare import Choices, Design, prepare
+from gradfit.tables.recipe import Recipe
+from gradfit.tables.sources import open_table
+from gradfit.tables.table import Table
+from gradfit.text import listed
+
+# Training rows that a model keeps in memory, never in its file, so that it can plot itself.
+PLOTTED_ROWS = 2000
+
+_READING = ("sheet", "decimal", "date_order", "encoding")
+_CHOICES = ("features", "drop", "categorical", "weights", "holdout", "holdout_by")
+
+
+def fit(
+    data: Any,
+    target: Any,
+    *,
+    quantile: Any = None,
+    features: Any = None,
+    drop: Any = None,
+    categorical: Any = None,
+    weights: Any = None,
+    holdout: float | None = None,
+    holdout_by: str | None = None,
+    na: Any = None,
+    sheet: str | int | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    encoding: str | None = None,
+    se: None = None,
+    **options: Any,
+) -> Model:
+    """Fit least squares, or quantiles, to a table as it is.
+
+    Parameters
+    ----------
+    data : path, glob, data frame, dictionary of columns, or array
+        A file may be CSV or TSV (gzipped too), Parquet, xlsx, xls or Stata's dta.
+    target : str or array
+        A column, to be explained by all the usable others; a formula; or the values themselves.
+    quantile : float or list of floats, optional
+        Without it the fit is least squares.
+    features, drop, categorical : str or list of str, optional
+        The only columns to use; columns to leave out; and numbers to treat as levels.
+    weights : str or array, optional
+    holdout : float, optional
+        The share of the rows to keep out of the fit, and to score.
+    holdout_by : str, optional
+        Hold out the rows that are latest in this column, not random ones.
+    na : str, number or list, optional
+        More spellings of a missing value.
+    sheet : str or int, optional
+        A workbook's sheet, by its name or its number from 1.
+    decimal : {".", ","}, optional
+    date_order : {"dmy", "mdy"}, optional
+    encoding : str, optional
+        These three settle what a file leaves in doubt.
+    se : None
+        Standard errors are not computed.
+    **options
+        Any option of `LinearRegression` or `QuantileRegression`, such as `solver` or `loss`.
+
+    Examples
+    --------
+    >>> import gradfit
+    >>> homes = gradfit.datasets.homes()
+    >>> model = gradfit.fit(homes, "price", quantile=[0.1, 0.9], holdout=0.2)
+    >>> model.converged_, model.predict(homes).shape
+    (True, (5000, 2))
+    """
+    given = {
+        name: value for name, value in locals().items() if name not in ("data", "target", "options")
+    }
+    return fit_table(data, target, given | options)
+
+
+def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> tuple[Table, Choices, Options]:
+    """Sort the options by the layer that they are for, check them, and then read the data."""
+    given = dict(given)
+    if given.pop("se", None) is not None:
+        raise OptionError("se must be None: standard errors are not computed.")
+    wanted = (target, *names_in(target)) if isinstance(target, str) else ()
+    reading = Reading(
+        na_spellings(given.pop("na", None)),
+        wanted=wanted,
+        **{name: given.pop(name, None) for name in _READING},
+    )
+    chosen = {name: given.pop(name, None) for name in _CHOICES}
+    if unknown := given.keys() - Options.__dataclass_fields__.keys():
+        known = [*Options.__dataclass_fields__, *_CHOICES, *_READING, "na"]
+        raise OptionError(
+            f"There is no option {listed(sorted(unknown))}. The options are {', '.join(sorted(known))}."
+        )
+    options = Options(**given)
+    choices = Choices(target, intercept=bool(options.fit_intercept), seed=options.seed, **chosen)
+    return open_table(data, reading), choices, options
+
+
+def fit_table(
+    data: Any,
+    target: Any,
+    given: dict[str, Any],
+    always_score: bool = False,
+    on_read: Callable[[Table], None] | None = None,
+) -> Model:
+    table, choices, options = open_for_fit(data, target, given)
+    if on_read:
+        on_read(table)
+    # Looking for missing values in a frame of numbers can take as long as the fit, which finds them too.
+    part = table.parts[0]
+    if (
+        is_direct(options)
+        and not (choices.holdout or choices.holdout_by or table.reading.na)
+        and len(table.parts) == 1
+    ):
+        columns = map(part.load, range(len(part.names)))
+        if all(
+            isinstance(column, Column)
+            and column.kind == "number"
+            and math.isfinite(column.values[:: table.n // 64 + 1].sum())
+            for column in columns
+        ):
+            try:
+                return _fit(table, choices, options, always_score, complete=choices.weights is None)
+            except DataError:
+                pass
+    return _fit(table, choices, options, always_score, complete=False)
+
+
+def rows_of(design: Design, recipe: Recipe, options: Options) -> DenseRows:
+    X, weights = ColumnList(design.X, len(design.y)), relative_weights(design.weights, "weights")
+    return DenseRows(
+        X, design.y, weights, intercept=recipe.intercept, names=recipe.names, n_jobs=options.n_jobs
+    )
+
+
+def _fit(
+    table: Table, choices: Choices, options: Options, always_score: bool, complete: bool
+) -> Model:
+    recipe, account, train, test = prepare(table, choices, complete)
+    if test is not None and options.early_stopping:
+        account.notes.append(
+            "The held-out rows chose the epoch to stop at, so their scores are a little too good."
+        )
+    try:
+        validation = None if test is None else rows_of(test, recipe, options)
+        fitted = fit_rows(
+            rows_of(train, recipe, options), options, shortest=False, validation=validation
+        )
+    except DataError:
+        train.refuse_infinite(recipe)  # The same fault, with its place in the file.
+        raise
+    names = recipe.names
+    unused = fitted.redundant & ~np.any([fit.coef for fit in fitted.fits], axis=0)
+    loss = options.loss if isinstance(options.loss, str) else "custom"
+    solver = (
+        "direct"
+        if is_direct(options)
+        else "batch"
+        if options.solver == "auto" != options.learning_rate
+        else options.solver
+    )
+    record = Record(
+        *(KIND, FORMAT, gradfit.__version__, recipe.target.text if recipe.target else "y"),
+        *(loss if options.quantile is None else options.smoothing or "pinball", solver),
+        *(names, [names[j] for j in np.flatnonzero(unused)], list(map(_saved, fitted.fits)), []),
+        *(account, recipe),
+    )
+    model = Model(record, _plotted(train), [fit.criterion for fit in fitted.fits])
+    if test is not None or always_score:
+        record.scores.extend(
+            model._scores("train", train) + (model._scores("test", test) if test else [])
+        )
+    return model
+
+
+def _plotted(design: Design) -> Design:
+    n = len(design.y)
+    rows = (
+        np.arange(n)
+        if n <= PLOTTED_ROWS
+        else np.sort(np.random.default_rng(0).choice(n, PLOTTED_ROWS, replace=False))
+    )
+    columns = {name: column[rows] for name, column in design.columns.items()}
+    weights = None if design.weights is None else design.weights[rows]
+    return replace(
+        design,
+        X=[],
+        y=design.y[rows],
+        weights=weights,
+        columns=columns,
+        place="in sampled row {}".format,
+    )
+
+
+def _saved(fit: Fit) -> SavedFit:
+    def finite(values: Any) -> list[float | None]:
+        return [float(value) if math.isfinite(value) else None for value in values]
+
+    epochs = fit.history.epochs
+    history = SavedHistory(
+        [float(epoch.loss) for epoch in epochs],
+        finite(epoch.validation_loss for epoch in epochs),
+        finite(epoch.step for epoch in epochs),
+        [epoch.seconds for epoch in epochs],
+        [[epoch.intercept, *epoch.coef.tolist()] for epoch in epochs],
+        fit.history.start.tolist(),
+        fit.history.updates.tolist(),
+    )
+    gap, width = finite([fit.gap])[0], float(fit.criterion.width) or None
+    return SavedFit(
+        fit.quantile,
+        fit.intercept,
+        fit.coef.tolist(),
+        fit.loss,
+        gap,
+        bool(fit.converged),
+        fit.n_iter,
+        width,
+        history,
+    )

@@ -1,0 +1,152 @@
+"""What every kind of rows must do, against plain NumPy."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gradfit.losses.criterion import HUBER, SQUARED, Criterion
+from gradfit.rows import Band, DenseRows, Reach, Stride
+
+
+def _read_only(X, folder):
+    X = X.copy()
+    X.flags.writeable = False
+    return X
+
+
+def _mapped(X, folder):
+    np.save(folder / "X.npy", X)
+    return np.load(folder / "X.npy", mmap_mode="r")
+
+
+KINDS = {
+    "row-major": lambda X, folder: X,
+    "column-major": lambda X, folder: np.asfortranarray(X),
+    "float32": lambda X, folder: X.astype(np.float32),
+    "float32 column-major": lambda X, folder: np.asfortranarray(X, np.float32),
+    "strided": lambda X, folder: np.repeat(np.repeat(X, 2, 0), 3, 1)[::2, ::3],
+    "reversed": lambda X, folder: X[::-1].copy()[::-1],
+    "read-only": _read_only,
+    "memory-mapped": _mapped,
+}
+
+
+@pytest.fixture(params=[(1, 1), (37, 3), (1_001, 9), (70_003, 17)], ids=str)
+def shape(request):
+    return request.param
+
+
+@pytest.fixture(params=KINDS)
+def case(request, shape, tmp_path):
+    """Rows, and the design, target and weights that a solver should see in them."""
+    n, p = shape
+    random = np.random.default_rng(n)
+    X = (random.normal(size=(n, p)) + 5).astype(np.float32).astype(float)
+    y, weights = random.normal(size=n) + 3, random.integers(0, 3, n) + np.eye(1, n)[0]
+    rows = DenseRows(KINDS[request.param](X, tmp_path), y, weights, intercept=True)
+    return rows, np.column_stack([np.ones(n), X]) - rows.centres, y - rows.y_centre, weights
+
+
+def some_coef(rows, seed=0):
+    return np.random.default_rng(seed).normal(size=rows.width) / rows.width
+
+
+def test_gram_and_columns(case):
+    rows, X, y, weights = case
+    both = np.column_stack([X, y])
+    assert_allclose(rows.gram(), both.T * weights @ both, rtol=1e-11, atol=1e-9)
+    columns = rows.columns()
+    assert_allclose(columns.means, weights @ both / weights.sum(), atol=1e-12)
+    assert_allclose(columns.mean_squares, weights @ both**2 / weights.sum())
+    assert_array_equal(columns.largest, abs(both[weights > 0]).max(axis=0))
+    assert rows.passes == 2
+
+
+def test_combined_rows_compose(case):
+    rows, X, y, weights = case
+    lines, offset = np.random.default_rng(1).normal(size=(5, rows.width)), some_coef(rows)
+    whole = rows.combined(lines, offset).combined(np.eye(5)[::2]).sample(rows.n, 0)
+    assert_allclose(whole.X, (X @ lines[::2].T)[weights > 0], atol=1e-12)
+    assert_allclose(whole.y, (y - X @ offset)[weights > 0], atol=1e-12)
+
+
+def test_a_sample_is_seeded_and_has_only_rows_with_weight(case):
+    rows, X, y, weights = case
+    sample = rows.sample(20, seed=3)
+    places = sample.positions
+    assert len(sample) == min(20, np.count_nonzero(weights))
+    assert (np.diff(places) > 0).all()
+    assert (sample.weights > 0).all()
+    assert_array_equal(np.column_stack([sample.X, sample.y]), np.column_stack([X, y])[places])
+    assert_array_equal(places, rows.sample(20, seed=3).positions)
+
+
+def test_split_and_check(case):
+    rows, X, y, weights = case
+    coef, probes = some_coef(rows), some_coef(rows, 1)[None]
+    band = Band(coef, probes, Reach(0.05, 0.2, 0.0, 0.0, 0.0), 0.0)
+    residuals, bandwidths = y - X @ coef, 0.05 + 0.2 * abs(X @ probes[0])
+    split = rows.split(band, 0.8, rows.n)
+    near = np.flatnonzero((abs(residuals) < bandwidths) & (weights > 0))
+    assert_array_equal(split.near.positions, near)
+    assert_allclose(split.near.bandwidths, bandwidths[near])
+    slopes = 0.3 + np.clip(residuals / bandwidths, -1, 1) / 2
+    assert_allclose(split.pull, weights * slopes @ X, atol=1e-8)
+
+    other, duals = some_coef(rows, 2), np.where(residuals > 0, 0.8, -0.2)
+    duals[near] = np.linspace(-0.2, 0.8, len(near))
+    check = rows.check(band, 0.8, other, near, duals[near], 0.0, rows.n)
+    after = y - X @ other
+    crossed = np.setdiff1d(np.flatnonzero((after * residuals < 0) & (weights > 0)), near)
+    loss = weights @ np.maximum(0.8 * after, -0.2 * after)
+    assert_array_equal(check.crossed.positions, crossed)
+    assert_allclose([check.loss, check.gap], [loss, loss - weights * duals @ after], atol=1e-9)
+    assert_allclose(check.imbalance, weights * duals @ X, atol=1e-8)
+
+
+def test_a_split_keeps_no_more_than_its_limit():
+    y = np.zeros(200_000)
+    band = Band(np.zeros(8), np.empty((0, 8)), Reach(1.0, 0.0, 0.0, 0.0, 0.0), 0.0)
+    split = DenseRows(np.ones((len(y), 8)), y).split(band, 0.5, 1_000)
+    assert split.count == len(y)
+    assert len(split.near) < 1_100
+
+
+def test_any_loss(case):
+    rows, X, y, weights = case
+    coef, shares = some_coef(rows), weights / weights.sum()
+    residuals, huber = y - X @ coef, Criterion(HUBER, width=0.7)
+    value, squares, pull = rows.evaluate(huber, coef, Criterion(SQUARED))
+    losses = np.where(abs(residuals) < 0.7, residuals**2 / 2, 0.7 * abs(residuals) - 0.245)
+    assert_allclose([value, squares], [shares @ losses, shares @ residuals**2])
+    assert_allclose(pull, shares * np.clip(residuals, -0.7, 0.7) @ X, atol=1e-12)
+    inside = shares * (abs(residuals) < 0.7)
+    assert_allclose(rows.curvature(huber, coef, 1e-7), X.T * inside @ X, atol=1e-6)
+
+
+@pytest.mark.parametrize("batch_size", [1, 7, 100])
+def test_an_epoch_visits_every_row_once(case, batch_size):
+    rows, X, y, weights = case
+    # Steps too short to move the plane add up to the gradient.
+    stride = Stride(batch_size, 1e-14, np.ones(rows.width), np.random.default_rng(0), even=True)
+    change = rows.epoch(Criterion(SQUARED), np.zeros(rows.width), stride).change
+    expected = 2 * weights * y @ X / (weights.mean() * batch_size)
+    assert_allclose(change / 1e-14, expected, rtol=1e-5, atol=1e-6)
+
+
+def test_the_precise_pull_is_right_where_plain_sums_cancel():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(300, 2)) + 1e6
+    y = X @ [1.0, -1.0] + random.normal(size=300)
+    coef = np.linalg.lstsq(np.column_stack([np.ones(300), X]), y)[0]
+    design = [[Fraction(1), *map(Fraction, row)] for row in X]
+    residuals = [
+        Fraction(target) - sum(a * Fraction(b) for a, b in zip(row, coef, strict=True))
+        for row, target in zip(design, y, strict=True)
+    ]
+    exact = [
+        float(sum(row[j] * r for row, r in zip(design, residuals, strict=True))) for j in range(3)
+    ]
+    assert_allclose(DenseRows(X, y, intercept=True).precise_pull(coef)[0], exact, rtol=1e-8)

@@ -1,0 +1,139 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from benchmarks.inputs import synthetic
+from gradfit import DataError, LinearRegression, OptionError, QuantileRegression
+from tests.oracles import pinball_loss
+
+BOTH = pytest.mark.parametrize("kind", [LinearRegression, QuantileRegression])
+ROUTES = pytest.mark.parametrize(
+    "model",
+    [
+        LinearRegression(),
+        QuantileRegression(),
+        LinearRegression(solver="sgd"),
+        LinearRegression(loss="huber"),
+        LinearRegression(learning_rate=0.1, standardize=False),
+    ],
+    ids=repr,
+)
+
+
+@parametrize_with_checks([LinearRegression(), QuantileRegression()])
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@BOTH
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_frames(kind, frame):
+    X, y = synthetic(200, 2)
+    table = frame({"a": X[:, 0], "b": X[:, 1], "y": y})
+    model = kind().fit(table[["a", "b"]], table["y"])
+    assert list(model.feature_names_in_) == ["a", "b"]
+    assert_allclose(model.predict(table[["a", "b"]]), kind().fit(X, y).predict(X))
+
+
+def test_pipeline_search_and_pickle():
+    X, y = synthetic(400, 1)
+    pipeline = make_pipeline(PolynomialFeatures(), QuantileRegression(0.8))
+    search = GridSearchCV(pipeline, {"polynomialfeatures__degree": [1, 2]}).fit(
+        X, y + 5 * X[:, 0] ** 2
+    )
+    assert search.best_params_ == {"polynomialfeatures__degree": 2}
+    assert_array_equal(pickle.loads(pickle.dumps(search)).predict(X), search.predict(X))
+
+
+def test_score_is_the_share_of_pinball_loss_explained():
+    X, y = synthetic(301, 2)
+    model = QuantileRegression(0.8).fit(X, y)
+    constant = min(pinball_loss(y - value, 0.8) for value in y)
+    assert model.score(X, y) == pytest.approx(
+        1 - pinball_loss(y - model.predict(X), 0.8) / constant
+    )
+
+
+@BOTH
+def test_layouts_and_threads_give_one_answer_and_change_nothing(kind):
+    X, y = synthetic(150_000, 12)
+    X = X.astype(np.float32)
+    weights = np.random.default_rng(0).random(len(y))
+    copies = X.copy(), y.copy(), weights.copy()
+    expected = kind(n_jobs=1).fit(X, y, weights).coef_
+    assert_array_equal(kind(n_jobs=3).fit(X, y, weights).coef_, expected)
+    assert_allclose(
+        kind().fit(np.asfortranarray(X, np.float64), y, weights).coef_, expected, rtol=1e-10
+    )
+    for given, copy in zip((X, y, weights), copies, strict=True):
+        assert_array_equal(given, copy)
+
+
+@ROUTES
+@pytest.mark.parametrize("n", [3, 50, 20_000])
+@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
+def test_the_first_bad_value_is_named(model, n, value, word):
+    X, y = synthetic(n, 4)
+    bad = pd.DataFrame(X, columns=list("abcd"))
+    bad.iloc[n - 2 :, 2] = value
+    with pytest.raises(DataError, match=f"{word} in row {n - 2}, column 'c'"):
+        model.fit(bad, y, np.arange(n) < n - 2)
+    y[n - 1] = value
+    with pytest.raises(DataError, match=f"{word} in row {n - 1} of y"):
+        model.fit(X, y)
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("X", "y", "weights", "message"),
+    [
+        (np.ones((3, 1)), [1, 2, 3], [1, -1, -2], "negative number in row 1 of sample_weight"),
+        (np.ones((3, 1)), [1, 2, 3], [1, 1, np.nan], "NaN in row 2 of sample_weight"),
+        (np.ones((3, 1)), [1, 2, 3], [0, 0, 0], "Every weight is zero"),
+        (np.ones((3, 1)), [1, 2, 3], [1, 1], r"shape \(2,\), but there are 3 rows"),
+        (np.ones((3, 1)), [1, 2], None, "X has 3 rows but y has 2"),
+        (np.ones((0, 1)), [], None, "no rows"),
+        (np.array([[0], [1e200], [-1e200]]), [1, 2, 3], None, "column 0 of X vary by more than"),
+        (np.array([[0], [1e-200], [-1e-200]]), [1, 2, 3], None, "column 0 of X vary by less than"),
+        (np.array([[0.0], [1], [3]]), [0, 1e-200, 0], None, "y vary by less than"),
+    ],
+)
+def test_bad_data(kind, X, y, weights, message):
+    with pytest.raises(DataError, match=message):
+        kind().fit(X, y, weights)
+
+
+@pytest.mark.parametrize("quantile", [0, 1, 50, np.nan, "0.5", None, [0.5, 1.5]])
+def test_a_bad_quantile_is_given_the_valid_range(quantile):
+    with pytest.raises(OptionError, match="above 0 and below 1"):
+        QuantileRegression(quantile).fit([[1], [2]], [1, 2])
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"solver": "adam"},
+        {"learning_rate": -1},
+        {"tol": -1},
+        {"max_iter": 0},
+        {"momentum": 1},
+        {"batch_size": 0.5},
+        {"loss": "l2"},
+        {"n_jobs": 0},
+        {"random_state": "a"},
+        {"start": [1], "solver": "sgd"},
+        {"early_stopping": True},
+    ],
+    ids=str,
+)
+def test_a_bad_option_is_named(option):
+    with pytest.raises(OptionError, match=next(iter(option))):
+        LinearRegression(**option).fit([[1], [2]], [1, 2])

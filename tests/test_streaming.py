@@ -1,0 +1,76 @@
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from benchmarks.inputs import synthetic
+from gradfit import DataError, LinearRegression, QuantileRegression
+
+
+def stream(model, X, y, size, weights=None):
+    for start in range(0, len(y), size):
+        part = slice(start, start + size)
+        model.partial_fit(X[part], y[part], None if weights is None else weights[part])
+    return np.append(model.intercept_, model.coef_)
+
+
+@pytest.mark.parametrize("size", [37, 5_000])
+def test_least_squares_is_exact_on_sorted_raw_rows_with_a_late_level(size):
+    X, y = synthetic(6_000, 2)
+    X = np.column_stack([X * [1e-3, 1e4], 1.7e9 + np.arange(6_000.0), np.arange(6_000) > 5_900])
+    weights = np.repeat([1.0, 50.0], 3_000)
+    model = LinearRegression()
+    stream(model, X, y, size, weights)
+    assert_allclose(model.predict(X), LinearRegression().fit(X, y, weights).predict(X), atol=1e-3)
+
+
+@pytest.mark.parametrize("size", [20, 1_000])
+@pytest.mark.parametrize("scale", [1, 1e4])
+def test_a_quantile(size, scale):
+    x, noise = np.random.default_rng(size).normal(size=(2, 20_000))
+    model = QuantileRegression(0.9)
+    assert_allclose(
+        stream(model, x[:, None] * scale, 1 + 2 * x + noise, size) * [1, scale],
+        (2.28, 2),
+        atol=0.05,
+    )
+    assert len(pickle.dumps(model)) < 50_000
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        LinearRegression(),
+        QuantileRegression(),
+        LinearRegression(solver="sgd", learning_rate=0.01, momentum=0.5),
+    ],
+    ids=repr,
+)
+def test_a_chunk_with_no_weight_or_an_error_changes_nothing(model):
+    X, y = synthetic(1_000, 3)
+    other = pickle.loads(pickle.dumps(model))
+    stream(other, X[:500], y[:500], 100)
+    other.partial_fit(X[:10] * 1e6, y[:10], np.zeros(10))
+    with pytest.raises(DataError, match="NaN in row 1 of y"):
+        other.partial_fit(X[:2], [0, np.nan])
+    assert_array_equal(stream(other, X[500:], y[500:], 100), stream(model, X, y, 100))
+
+
+@pytest.mark.parametrize(
+    "model", [LinearRegression(), QuantileRegression(0.8), LinearRegression(loss="huber")], ids=repr
+)
+def test_a_stream_goes_on_from_a_fit(model):
+    X, y = synthetic(12_000, 2)
+    whole = model.fit(X, y).predict(X)
+    model.fit(X[:10_000], y[:10_000])
+    stream(model, X[10_000:], y[10_000:], 7)
+    assert_allclose(model.predict(X), whole, atol=0.05)
+
+
+def test_a_given_rate_standardises_as_it_goes():
+    X, y = synthetic(20_000, 2)
+    X = X * [1e-3, 1e4] + 100
+    model = LinearRegression(solver="sgd", learning_rate=0.003, schedule="invscaling")
+    stream(model, X, y, 500)
+    assert np.mean((y - model.predict(X)) ** 2) < 1.01 * LinearRegression().fit(X, y).loss_
