@@ -108,6 +108,10 @@ class _LinearModel(RegressorMixin, BaseEstimator, SolverOptions):
     def _options(self) -> Options:
         return Options(**{name: value for name, value in self.__dict__.items() if name in _OPTIONS})
 
+    def _criterion(self) -> Any:
+        """The first fit's loss, for the plots."""
+        return self._stream.fitted.fits[0].criterion  # type: ignore[union-attr]
+
     def _adopt(self, fitted: Fitted) -> Self:
         fits, names = fitted.fits, self._names
         quantile = self.__dict__.get("quantile", 0.5)

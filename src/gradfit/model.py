@@ -1,7 +1,7 @@
 """A fitted model that knows its columns: it predicts, scores, explains and saves itself."""
 
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -180,9 +180,9 @@ class Model:
         """The fitted line, or each quantile's, along one column, with the others at typical values."""
         return _plots().plot_fit(self, data, column=column, ax=ax)
 
-    def plot_coefficients(self, ax: "Axes | None" = None) -> "Axes":
-        """Each term's coefficient at each quantile."""
-        return _plots().plot_coefficients(self, ax=ax)
+    def plot_coefficients(self, data: Any = None, ax: "Axes | None" = None) -> "Axes":
+        """The size of each term's effect, at each quantile."""
+        return _plots().plot_coefficients(self, data, ax=ax)
 
     def _open(self, data: Any, na: Any = None, **reading: Any) -> Table:
         recipe = self._record.recipe
@@ -220,7 +220,9 @@ class Model:
         if data is None:
             if self._sample is None:
                 raise OptionError("A saved model holds no rows, so this needs data.")
-            return self._sample
+            sample = self._sample
+            X, _ = self._record.recipe.design(sample.columns, len(sample.y), sample.place, True)
+            return replace(sample, X=X)
         recipe, table = self._record.recipe, self._open(data, **reading)
         if y is None and recipe.target is None:
             raise OptionError("This model's target was an array, so give y as well.")
@@ -239,6 +241,14 @@ class Model:
             raise DataError(f"{table.source} has no complete row to score.")
         design.refuse_infinite(recipe)
         return design
+
+    def _criterion(self) -> Any:
+        """The first fit's loss."""
+        if self._criteria is None:
+            raise OptionError(
+                "A saved model does not hold its loss function. Plot this right after the fit."
+            )
+        return self._criteria[0]
 
     def _scores(self, name: str, design: Design) -> list[Score]:
         predictions = self._planes_at(design.X, len(design.y)).T

@@ -118,7 +118,7 @@ def test_any_loss(case):
     rows, X, y, weights = case
     coef, shares = some_coef(rows), weights / weights.sum()
     residuals, huber = y - X @ coef, Criterion(HUBER, width=0.7)
-    value, squares, pull = rows.evaluate(huber, coef, Criterion(SQUARED))
+    value, squares, pull, _ = rows.evaluate(huber, coef, Criterion(SQUARED))
     losses = np.where(abs(residuals) < 0.7, residuals**2 / 2, 0.7 * abs(residuals) - 0.245)
     assert_allclose([value, squares], [shares @ losses, shares @ residuals**2])
     assert_allclose(pull, shares * np.clip(residuals, -0.7, 0.7) @ X, atol=1e-12)

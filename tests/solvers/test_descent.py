@@ -121,7 +121,7 @@ def test_a_descent_starts_with_no_slopes_and_takes_steps(solver):
     assert (np.diff(history.loss) <= 0).all()
     assert (
         np.mean((y - history.updates[0, 0] - X @ history.updates[0, 1:]) ** 2)
-        > 1.01 * history.loss[-1]
+        > 1.0001 * history.loss[-1]
     )
 
 

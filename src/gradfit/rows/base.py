@@ -108,6 +108,15 @@ class Check:
     zero_loss: float  # The loss of predicting zero.
 
 
+class Evaluation(NamedTuple):
+    """Weighted means at one plane."""
+
+    value: float
+    other: float  # Of a second loss.
+    pull: Floats  # Minus the gradient of `value`.
+    paired: float  # Of slope × residual.
+
+
 class Columns(NamedTuple):
     means: Floats
     mean_squares: Floats
@@ -243,8 +252,8 @@ class Rows(ABC):
     @abstractmethod
     def evaluate(
         self, criterion: Criterion, coef: Floats, other: Criterion
-    ) -> tuple[float, float, Floats]:
-        """The weighted means of two losses, and minus the gradient of the first."""
+    ) -> Evaluation:
+        """Two losses, and the gradient of the first."""
 
     @abstractmethod
     def curvature(self, criterion: Criterion, coef: Floats, span: float) -> Floats:

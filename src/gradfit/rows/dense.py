@@ -11,7 +11,7 @@ from gradfit.arrays import Floats, Indices
 from gradfit.compiled.simd import LANES
 from gradfit.compiled.threads import map_blocks, sum_blocks
 from gradfit.losses.criterion import Criterion
-from gradfit.rows.base import EXTRAS, Band, Check, Columns, Rows, Split, Stride, Subset, Travel
+from gradfit.rows.base import EXTRAS, Band, Check, Columns, Evaluation, Rows, Split, Stride, Subset, Travel
 from gradfit.rows.checks import column_name, refuse_non_finite
 from gradfit.rows.column_list import ColumnList
 from gradfit.rows.dense_epoch import run_epoch
@@ -188,12 +188,13 @@ class DenseRows(Rows):
 
     def evaluate(
         self, criterion: Criterion, coef: Floats, other: Criterion
-    ) -> tuple[float, float, Floats]:
-        blocks = self._map(any_loss.evaluate, np.append(-coef, 1), criterion.packed, other.packed)
+    ) -> Evaluation:
+        line = np.append(-coef, 1)
+        blocks = self._map(any_loss.evaluate, line, criterion.packed, other.packed)
         value, other_value, pull = (
             sum(parts) / self.total_weight for parts in zip(*blocks, strict=True)
         )
-        return value, other_value, pull
+        return Evaluation(value, other_value, pull[:-1], pull @ line)
 
     def curvature(self, criterion: Criterion, coef: Floats, span: float) -> Floats:
         return (

@@ -1,6 +1,6 @@
 """What DuckDB reads: large regular CSV files, and Parquet.
 
-No name or value from a file enters the SQL: columns go by position.
+Columns are read by position, and a path or a name enters the SQL only as a quoted literal.
 """
 
 import glob
@@ -117,3 +117,17 @@ def _kind(type_name: str) -> Kind:
         if any(word in type_name for word in _NUMBERS) and type_name != "interval"
         else "text"
     )
+
+
+def copy_to_parquet(text: Path, path: Path, names: list[str], doubles: int) -> None:
+    """Convert a plain CSV, typing its columns from all their rows. The last few are doubles."""
+    types = ", ".join(f"c{j}: 'DOUBLE'" for j in range(len(names) - doubles, len(names)))
+    aliases = ", ".join(
+        f'c{j} AS "' + name.replace('"', '""') + '"' for j, name in enumerate(names)
+    )
+    with connect() as connection:
+        connection.execute(
+            f"COPY (SELECT {aliases} FROM read_csv({_location(text)}, header = true, delim = ',', quote = '\"', "
+            f"escape = '\"', names = {[f'c{j}' for j in range(len(names))]}, types = {{{types}}}, sample_size = -1)) "
+            f"TO {literal(str(path))} (FORMAT parquet, USE_TMP_FILE false)"
+        )

@@ -48,7 +48,7 @@ def evaluate(
     loss: Packed,
     other: Packed,
 ) -> tuple[float, float, Floats]:
-    """The sums of both losses, and minus the gradient of the first."""
+    """The sums of both losses, and of the first one's slope times each column and y."""
     tiles = new_tiles(source, length)
     height, tile, _, scratch, _ = tiles
     pull = new_tile(np.int64(0), height)
@@ -63,7 +63,7 @@ def evaluate(
         for i in range(0, padded, LANES):
             store(scratch, FACTOR, i, loss[4] * load(scratch, WEIGHT, i) * load(scratch, SPARE, i))
         add_column_sums(tile, height, padded, scratch, np.int64(FACTOR), pull)
-    return value, other_value, pull[0, : height - 1]
+    return value, other_value, pull[0, :height]
 
 
 @kernel

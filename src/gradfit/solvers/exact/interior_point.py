@@ -22,6 +22,8 @@ MAX_STEPS = 300
 FINAL_BARRIER = 1e-15
 # Near the optimum, residuals beyond this many typical sizes must not set the first barrier.
 OUTLIER = 20.0
+# Coefficients that shrink by this factor leave rounding that matters in the residuals.
+WILD = 1e3
 # The first barrier, beside the mean residual. Less blocks the first steps; more wastes them.
 FIRST_BARRIER = 0.5
 
@@ -59,7 +61,7 @@ class InteriorPoint:
             sizes = np.minimum(sizes / units, OUTLIER * scale)
         mean = float(sizes @ rows.weights / rows.weights.sum())
         self.coef, self.barrier = coef.copy(), max(FIRST_BARRIER * mean, 1e-9 * scale)
-        self._highest = self.barrier if units is None else 0.0
+        self._highest = self.barrier if units is None and self.barrier > WILD * scale else 0.0
         self.undecided = self.objective = math.inf
         self.imbalance = 1.0  # The share of the first duals' imbalance that is left.
         per_unit = np.ones(len(rows)) if units is None else 1 / units
@@ -110,12 +112,16 @@ class InteriorPoint:
             *(normal, self._pull, self.coef),
         )
         self.imbalance *= left
-        if self._highest > 1e4 * self._scale and self.barrier < 1e-4 * self._highest:
-            self._shed_rounding()
+        if self._highest:
+            size = max(float(np.abs(self.coef).max()), self._scale)
+            self._highest = max(self._highest, size)
+            if self._highest > WILD * size:
+                self._shed_rounding()
+                self._highest = size
 
     def _shed_rounding(self) -> None:
         """Recompute the residuals, which carry the rounding of the huge steps that outliers cause."""
-        rows, self._highest = self._rows, self.barrier
+        rows = self._rows
         above, below = self._state[steps.ABOVE, : len(rows)], self._state[steps.BELOW, : len(rows)]
         drift = rows.y - rows.X @ self.coef - (above - below)
         above += np.maximum(drift, 0)

@@ -25,8 +25,8 @@ def sharpened(objective: Objective, point: Point, root: Floats, tol: float) -> P
     """The point under the next stand-in, if this one has little more to give."""
     if point.stand_in == objective.criterion:
         return None
-    whitened, blur = root @ point.pull, abs(point.value - point.loss)
-    if whitened @ whitened > blur and blur > 0:
+    blur = point.blur
+    if objective.shortfall(point, root) > 2 * blur > 0:
         return None
     narrowing = FASTEST
     if objective.criterion.has_kink:

@@ -31,6 +31,7 @@ class Point:
     value: float  # Of the stand-in.
     loss: float  # The real loss.
     pull: Floats  # Minus the stand-in's gradient.
+    blur: float  # How far the stand-in's optimum may be above the real one, in real loss.
 
 
 @dataclass(frozen=True)
@@ -117,14 +118,18 @@ class Objective:
         return coef
 
     def at(self, coef: Floats, stand_in: Criterion) -> Point:
-        value, loss, pull = self.rows.evaluate(stand_in, coef, self.criterion)
+        value, loss, pull, paired = self.rows.evaluate(stand_in, coef, self.criterion)
+        blur = abs(value - loss)
+        if self.criterion.has_kink and stand_in != self.criterion:
+            # The smoothed slopes are a dual solution of the pinball loss. A user's has no known dual.
+            blur = 3 * blur if self.criterion.kind == USER else max(loss - paired, 0.0)
         if not math.isfinite(loss + pull.sum()) and np.isfinite(coef).all():
             self.rows.refuse_non_finite()
         if self.prior is not None:
             back = self.prior.curvature @ (self.prior.coef - coef)
             extra = back @ (self.prior.coef - coef) / 2
             value, loss, pull = value + extra, loss + extra, pull + back
-        return Point(coef, stand_in, value, loss, pull)
+        return Point(coef, stand_in, value, loss, pull, blur)
 
     def measure_all_rows(self) -> None:
         """Stop trusting the sample for the curvature: it has missed rows that matter."""
@@ -149,8 +154,7 @@ class Objective:
             share = min(IN_SPAN * len(basis.lines) / len(residuals), 0.3)
             span = max(span, self.sample.quantile(np.abs(residuals), share))
         span = max(span, 1e-6 * spread if not stand_in.width else 1e-3 * stand_in.width)
-        rises = stand_in.slopes(residuals + spread) - stand_in.slopes(residuals - spread)
-        usual = self.sample.mean(np.abs(rises)) / (2 * spread) or 1 / spread
+        usual = self._usual_curvature(stand_in, residuals, spread)
         floor = (
             LEAST_CURVATURE * usual * min(max(span / spread, 1e-3), 1) * (stand_in.kind != SQUARED)
         )
@@ -165,10 +169,33 @@ class Objective:
             return inverse_root(curvature + self.prior.curvature, floor=1e-11)
         return inverse_root(curvature, basis.redundant)
 
+    def shortfall(self, point: Point, root: Floats) -> float:
+        """An estimate of how far the stand-in is above its own optimum."""
+        whitened = root @ point.pull
+        shortfall = MARGIN * float(whitened @ whitened) / 2
+        if self.criterion.has_kink:
+            # The curvature here may end with the rows now in the bend. What is sure is the usual
+            # curvature, and that the slope holds no further than the next few rows.
+            whitened = self.basis.lines @ point.pull
+            slope = math.sqrt(whitened @ whitened)
+            residuals = self.sample.residuals(point.coef)
+            span = self.sample.quantile(
+                np.abs(residuals), min(4 * len(whitened) / self.rows.n + 0.01, 0.7)
+            )
+            usual = self._usual_curvature(
+                self.criterion, residuals, max(span, point.stand_in.width)
+            )
+            share = min(len(whitened) / self.rows.n, 1)
+            shortfall = max(shortfall, slope * (slope + share * self.criterion.factor) / usual)
+        return shortfall
+
+    def _usual_curvature(self, criterion: Criterion, residuals: Floats, span: float) -> float:
+        rises = criterion.slopes(residuals + span) - criterion.slopes(residuals - span)
+        return self.sample.mean(np.abs(rises)) / (2 * span) or 1 / span
+
     def gap(self, point: Point, root: Floats) -> float:
         """An estimate of the relative distance from the optimal loss, in no units."""
-        whitened = root @ point.pull
-        excess = MARGIN * whitened @ whitened / 2 + abs(point.value - point.loss)
+        excess = self.shortfall(point, root) + point.blur
         if self.criterion.kind in (SIGMOID, USER):  # These may go below their value at zero.
             return excess / max(
                 abs(point.loss - self._least), LOSS_FLOOR * abs(self._floor_loss), 1e-300

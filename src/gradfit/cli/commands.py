@@ -1,0 +1,203 @@
+"""The commands and their help. `actions` does the work."""
+
+import os
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from gradfit import GradfitError, __version__
+from gradfit.cli import arguments as given
+from gradfit.text import printable
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # Rich takes longer to load than all the rest of the help.
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _run(action: str, options: dict[str, Any]) -> None:
+    from gradfit.cli import actions
+
+    getattr(actions, action)(
+        **{name: value for name, value in options.items() if value is not None}
+    )
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"gradfit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def gradfit(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Exact quantile regression and least squares, on your files as they are.
+
+    \b
+    Examples:
+      gradfit fit homes.csv price --quantile 0.1,0.5,0.9 --holdout 0.2 --save model.json
+      gradfit predict model.json new.csv --output priced.csv
+      gradfit compare homes.csv price
+    """
+
+
+@app.command()
+def fit(
+    file: given.File,
+    target: given.Target,
+    quantile: given.Quantile = None,
+    holdout: given.Holdout = None,
+    holdout_by: given.HoldoutBy = None,
+    save: given.Save = None,
+    report: given.Report = None,
+    json: given.Json = False,
+    features: given.Features = None,
+    drop: given.Drop = None,
+    categorical: given.Categorical = None,
+    weights: given.Weights = None,
+    na: given.Missing = None,
+    sheet: given.Sheet = None,
+    decimal: given.Decimal = None,
+    date_order: given.DateOrder = None,
+    encoding: given.Encoding = None,
+    loss: given.Loss = None,
+    threshold: given.Threshold = None,
+    smoothing: given.Smoothing = None,
+    bandwidth: given.Bandwidth = None,
+    solver: given.Solver = None,
+    learning_rate: given.LearningRate = None,
+    max_iter: given.MaxIter = None,
+    batch_size: given.BatchSize = None,
+    tol: given.Tol = None,
+    schedule: given.Schedule = None,
+    momentum: given.Momentum = None,
+    start: given.Start = None,
+    early_stopping: given.EarlyStopping = None,
+    verbose: given.Verbose = False,
+    fit_intercept: given.FitIntercept = True,
+    standardize: given.Standardize = True,
+    random_state: given.RandomState = None,
+    n_jobs: given.Jobs = None,
+) -> None:
+    """Fit a model to a file, and print its summary.
+
+    NAMES are separated by commas, or given by repeating the option.
+
+    \b
+    Examples:
+      gradfit fit homes.csv price
+      gradfit fit homes.xlsx price --quantile 0.1,0.5,0.9 --holdout 0.2 --report report.html
+      gradfit fit wages.dta 'log(wage) ~ poly(age, 2) + region' --save model.json
+      gradfit fit 'sales/*.parquet' units --categorical store --na -999 --json
+    """
+    _run("fit", locals())
+
+
+@app.command()
+def predict(
+    model: given.ModelFile,
+    file: given.File,
+    output: given.Output = None,
+    unseen: given.Unseen = "error",
+    json: given.Json = False,
+    na: given.Missing = None,
+    sheet: given.Sheet = None,
+    decimal: given.Decimal = None,
+    date_order: given.DateOrder = None,
+    encoding: given.Encoding = None,
+) -> None:
+    """Add a saved model's predictions to the columns of a file.
+
+    Every row is kept, in order. A row that lacks a value gets an empty prediction.
+
+    \b
+    Examples:
+      gradfit predict model.json new.csv --output priced.csv
+      gradfit predict model.json - --unseen empty < new.csv
+    """
+    _run("predict", locals())
+
+
+@app.command()
+def summary(model: given.ModelFile, json: given.Json = False) -> None:
+    """Print the summary of a saved model.
+
+    \b
+    Example:
+      gradfit summary model.json
+    """
+    _run("summary", locals())
+
+
+@app.command()
+def compare(
+    file: given.File,
+    target: given.Target,
+    solver: given.Solvers = None,
+    learning_rate: given.LearningRates = None,
+    max_iter: given.MaxIters = None,
+    batch_size: given.BatchSizes = None,
+    plot: given.Plot = None,
+    json: given.Json = False,
+    quantile: given.Quantile = None,
+    holdout: given.Holdout = None,
+    holdout_by: given.HoldoutBy = None,
+    features: given.Features = None,
+    drop: given.Drop = None,
+    categorical: given.Categorical = None,
+    weights: given.Weights = None,
+    na: given.Missing = None,
+    sheet: given.Sheet = None,
+    decimal: given.Decimal = None,
+    date_order: given.DateOrder = None,
+    encoding: given.Encoding = None,
+    loss: given.Loss = None,
+    threshold: given.Threshold = None,
+    smoothing: given.Smoothing = None,
+    bandwidth: given.Bandwidth = None,
+    tol: given.Tol = None,
+    schedule: given.Schedule = None,
+    momentum: given.Momentum = None,
+    fit_intercept: given.FitIntercept = True,
+    standardize: given.Standardize = True,
+    random_state: given.RandomState = None,
+    n_jobs: given.Jobs = None,
+) -> None:
+    """Run a grid of descents beside the exact optimum.
+
+    Lists are separated by commas. A seeded 20% of the rows is held out, unless --holdout says.
+
+    \b
+    Examples:
+      gradfit compare homes.csv price --plot curves.png
+      gradfit compare homes.csv price --solver minibatch --learning-rate 0.05 --batch-size 16,64
+    """
+    _run("compare", locals())
+
+
+def main() -> None:
+    def say(label: str, message: object) -> None:
+        print(f"{label}: " + "\n".join(map(printable, str(message).splitlines())), file=sys.stderr)
+
+    # The kernels have threads of their own, and starting BLAS's would only cost time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    warnings.showwarning = lambda message, *_, **__: say("Warning", message)
+    for stream in sys.stdout, sys.stderr:
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="gradfit")
+    except GradfitError as error:
+        say("Error", error)
+        sys.exit(1)
+    except MemoryError:
+        say("Error", "There is not enough memory. Use fewer rows, columns or levels.")
+        sys.exit(1)

@@ -1,0 +1,71 @@
+"""One self-contained HTML page about a model."""
+
+import base64
+import io
+import os
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from gradfit import __version__, plots
+from gradfit.display.html import render
+from gradfit.display.summary import describe, title
+from gradfit.errors import GradfitError
+from gradfit.files import replacing
+from gradfit.model import Model
+from gradfit.plots.common import MOST_POINTS
+
+
+def picture(
+    draw: Callable[..., Any], kind: str = "png", size: tuple[float, float] = (5.6, 4)
+) -> bytes:
+    figure, image = Figure(size, layout="constrained"), io.BytesIO()
+    draw(ax=figure.subplots())
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The tables have the name in full.
+        figure.savefig(image, format=kind, dpi=130)
+    return image.getvalue()
+
+
+def page(model: Model, data: Any = None) -> str:
+    drawings: dict[str, Callable[..., Any]] = {}
+    if data is not None or model._sample is not None:
+        drawings["Predicted against actual."] = partial(plots.plot_predictions, model, data)
+        drawings["Residuals. A curve or a funnel shows what the model misses."] = partial(
+            plots.plot_residuals, model, data
+        )
+        drawings["The fit along its strongest column."] = partial(plots.plot_fit, model, data)
+        if model.terms:
+            drawings["The largest effects, on one scale."] = partial(
+                plots.plot_coefficients, model, data
+            )
+    if model._record.solver != "direct":
+        drawings["The loss after each epoch."] = partial(plots.plot_loss, model)
+    if data is not None:
+        model._design(
+            data
+        )  # A fault in the data is the user's to hear of, unlike a plot that does not apply.
+    figures = []
+    for caption, draw in drawings.items():
+        try:
+            figures.append((caption, base64.b64encode(picture(draw)).decode()))
+        except GradfitError:
+            continue
+    sections, headline = describe(model._record), title(model._record)
+    return render(
+        "report.html",
+        headline=headline,
+        sections=sections,
+        figures=figures,
+        points=f"{MOST_POINTS:,}",
+        version=__version__,
+    )
+
+
+def write_report(model: Model, path: str | os.PathLike[str], data: Any = None) -> None:
+    content = page(model, data)
+    with replacing(path) as draft:
+        draft.write_text(content, "utf-8")

@@ -1,0 +1,14 @@
+"""Plots of descents and of fits. Each takes Matplotlib axes, or makes some, and returns them."""
+
+from gradfit.plots.descents import plot_loss, plot_path, plot_traces
+from gradfit.plots.fits import plot_coefficients, plot_fit, plot_predictions, plot_residuals
+
+__all__ = [
+    "plot_coefficients",
+    "plot_fit",
+    "plot_loss",
+    "plot_path",
+    "plot_predictions",
+    "plot_residuals",
+    "plot_traces",
+]

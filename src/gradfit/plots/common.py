@@ -1,0 +1,97 @@
+"""What the plots share: axes, safe labels, and one view of an estimator or a `Model`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from gradfit.arrays import Floats
+from gradfit.errors import OptionError
+from gradfit.history import History
+from gradfit.model import Model
+from gradfit.text import listed, printable, shown
+
+# More points than this only hide one another.
+MOST_POINTS = 2000
+
+
+def axes(ax: Axes | None) -> Axes:
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def plain(text: str) -> str:
+    """A name as a label: Matplotlib reads dollars as maths, and hides labels that start with _."""
+    text = printable(text if len(text) <= 45 else text[:42] + "...").replace("$", r"\$")
+    return " " + text if text.startswith("_") else text
+
+
+def histories_of(model: Any) -> dict[str, History]:
+    """The model's history for each quantile, by its label."""
+    history = model if isinstance(model, History) else model.history_
+    if isinstance(history, History):
+        return {"": history}
+    return dict(zip(fit_labels(model), history, strict=True))
+
+
+def fit_labels(model: Any) -> list[str]:
+    levels = (
+        model.quantiles
+        if isinstance(model, Model)
+        else np.atleast_1d(getattr(model, "quantile", []))
+    )
+    return [f"quantile {level:g}" for level in levels] or ["fit"]
+
+
+def position(term: str | int, terms: list[str]) -> int:
+    if term in terms:
+        return terms.index(str(term))
+    if isinstance(term, int) and 0 <= term < len(terms):
+        return term
+    raise OptionError(f"There is no term {shown(term)}. The terms are {listed(terms, 30)}.")
+
+
+@dataclass(frozen=True)
+class Points:
+    """Some rows, and a model's planes."""
+
+    X: Floats
+    y: Floats
+    weights: Floats | None
+    planes: Floats  # A row for each fit, with the intercept first.
+    target: str
+    columns: Any = None  # A `Model`'s columns before its recipe.
+
+    @property
+    def predictions(self) -> Floats:
+        return self.planes[:, 0] + self.X @ self.planes[:, 1:].T
+
+
+def points_of(model: Any, data: Any, y: Any) -> Points:
+    planes = np.column_stack([np.atleast_1d(model.intercept_), np.atleast_2d(model.coef_)])
+    weights = columns = None
+    if isinstance(model, Model):
+        design = model._design(data, y)
+        rows = _some(len(design.y))
+        X = np.array([column[rows] for column in design.X]).reshape(-1, len(rows)).T
+        columns = {name: column[rows] for name, column in design.columns.items()}
+        weights = None if design.weights is None else design.weights[rows]
+        return Points(X, design.y[rows], weights, planes, model.target, columns)
+    if data is None or y is None:
+        raise OptionError("An estimator holds no rows, so this plot needs X and y.")
+    rows = _some(len(y))
+    X, target = np.asarray(data)[rows].astype(float), str(getattr(y, "name", None) or "y")
+    return Points(X, np.asarray(y, float).ravel()[rows], None, planes, target)
+
+
+def _some(n: int) -> Any:
+    return (
+        np.arange(n)
+        if n <= MOST_POINTS
+        else np.random.default_rng(0).choice(n, MOST_POINTS, replace=False)
+    )

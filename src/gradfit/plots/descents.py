@@ -1,0 +1,159 @@
+"""Plots of how a descent went."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from gradfit.errors import OptionError
+from gradfit.history import History
+from gradfit.plots.common import axes, histories_of, plain, points_of, position
+
+GRID = 60
+
+
+def _labelled(runs: Any) -> dict[str, History]:
+    if isinstance(runs, list | tuple):
+        runs = {f"run {k}": run for k, run in enumerate(runs, 1)}
+    named = runs if isinstance(runs, Mapping) else {"": runs}
+    return {
+        ", ".join(filter(None, (str(name), level))): history
+        for name, run in named.items()
+        for level, history in histories_of(run).items()
+    }
+
+
+def plot_loss(
+    runs: Any, *, log: bool = True, optimum: float | None = None, ax: Axes | None = None
+) -> Axes:
+    """The loss after each epoch, with any validation loss dashed.
+
+    Parameters
+    ----------
+    runs : a fitted estimator, a Model or a History; or a list of them, or a dict by their labels
+    log : bool, default True
+        Whether the loss is on a log scale.
+    optimum : float, optional
+        The least training loss. If given, the curves show how far above it each epoch is.
+    """
+    ax, histories, lowest = axes(ax), _labelled(runs), np.inf
+    colours = colormaps["tab10" if len(histories) <= 10 else "tab20"]
+    for k, (label, history) in enumerate(histories.items()):
+        losses, style = (
+            history.loss,
+            {"color": colours(k % colours.N), "marker": "." if len(history) < 30 else None},
+        )
+        if optimum is not None:
+            losses = np.maximum((losses - optimum) / (abs(optimum) or 1.0), 1e-12)
+        validated = optimum is None and not np.isnan(history.validation_loss).all()
+        ax.plot(history.epoch, losses, label=plain(label or "train" * validated), **style)
+        if validated:
+            ax.plot(
+                history.epoch,
+                history.validation_loss,
+                "--",
+                label=plain(f"{label}, validation".lstrip(", ")),
+                **style,
+            )
+        lowest = min(lowest, losses.min())
+    ax.set(xlabel="epoch", ylabel="loss" if optimum is None else "loss above the optimum, relative")
+    ax.set_yscale("log" if log and lowest > 0 else "linear")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(fontsize="small", framealpha=0.85)
+    return ax
+
+
+def plot_traces(
+    run: Any, terms: Sequence[str | int] | None = None, *, ax: Axes | None = None
+) -> Axes:
+    """The coefficients from the start to the last epoch: of these terms, or of the first ten."""
+    ax = axes(ax)
+    for label, history in _labelled(run).items():
+        planes = np.vstack([history.start, np.column_stack([history.intercept, history.coef])])
+        chosen = (
+            range(min(len(history.terms), 10))
+            if terms is None
+            else [position(term, history.terms) for term in terms]
+        )
+        for j in chosen:
+            ax.plot(planes[:, j], label=plain(", ".join(filter(None, (history.terms[j], label)))))
+    ax.set(xlabel="epoch", ylabel="coefficient")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.legend(fontsize="small", framealpha=0.85)
+    return ax
+
+
+def plot_path(
+    runs: Any,
+    data: Any = None,
+    y: Any = None,
+    *,
+    terms: Sequence[str | int] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The path of two coefficients over the contours of the loss.
+
+    The contours are the first run's, with its other coefficients at their last values. A run with
+    `record_updates` shows those single updates, and then its later epochs.
+
+    Parameters
+    ----------
+    runs : a fitted estimator or Model, or a list or dict of them
+    data, y : the rows. A Model needs only `data`, and not even that right after its fit.
+    terms : two names or numbers, with the intercept as number 0. By default the last two.
+    """
+    model = next(
+        iter(
+            runs.values()
+            if isinstance(runs, Mapping)
+            else runs
+            if isinstance(runs, list | tuple)
+            else [runs]
+        )
+    )
+    histories, points = _labelled(runs), points_of(model, data, y)
+    names = next(iter(histories.values())).terms
+    pair = [position(term, names) for term in (range(len(names))[-2:] if terms is None else terms)]
+    if len(set(pair)) != 2:
+        raise OptionError("A path needs two different terms.")
+    ax, paths = axes(ax), {label: _path(history)[:, pair] for label, history in histories.items()}
+
+    visited, end = np.vstack(list(paths.values())), points.planes[0, pair]
+    low, high = visited.min(axis=0), visited.max(axis=0)
+    margin = 0.25 * (high - low) + 1e-3 * np.abs(end) + (high == low)
+    across, up = np.linspace(low - margin, high + margin, GRID).T
+    columns = np.column_stack([np.ones(len(points.y)), points.X])[:, pair]
+    residuals = points.y - points.predictions[:, 0] - np.outer(across - end[0], columns[:, 0])
+    criterion = model._criterion()
+    losses = np.array(
+        [
+            np.average(
+                criterion.values(residuals - (value - end[1]) * columns[:, 1]), 1, points.weights
+            )
+            for value in up
+        ]
+    )
+    levels = np.unique(np.quantile(losses, np.linspace(0.05, 0.98, 12) ** 2))
+    ax.contour(across, up, losses, levels, colors="0.75", linewidths=0.8)
+    for label, path in paths.items():
+        ax.plot(*path.T, ".-", markersize=3, linewidth=1, label=plain(label))
+    ax.plot(*end, "k*", markersize=9)
+    ax.set(xlabel=plain(names[pair[0]]), ylabel=plain(names[pair[1]]))
+    if any(paths):
+        ax.legend(fontsize="small", framealpha=0.85)
+    return ax
+
+
+def _path(history: History) -> Any:
+    epochs = np.column_stack([history.intercept, history.coef])
+    # The updates may run past the end of some epochs, which are then on the path already.
+    passed = [
+        k
+        for k, plane in enumerate(epochs)
+        if len(history.updates) and np.isclose(history.updates, plane, 1e-12, 0).all(axis=1).any()
+    ]
+    return np.vstack([history.start, history.updates, epochs[max(passed, default=-1) + 1 :]])

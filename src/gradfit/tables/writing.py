@@ -1,0 +1,128 @@
+"""Write a table out again, with columns of predictions at the end."""
+
+import csv
+import gzip
+import tempfile
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+from gradfit.arrays import Floats
+from gradfit.errors import OptionError
+from gradfit.tables.cells import MISSING
+from gradfit.tables.grid import UNNAMED, as_text
+from gradfit.tables.numbers import parse_number
+from gradfit.tables.table import Table
+from gradfit.text import printable
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def as_spreadsheet_text(cell: str) -> str:
+    """An apostrophe keeps a spreadsheet from running the cell as a formula."""
+    if not (cell.startswith(_FORMULA_STARTS) or cell.lstrip().startswith(_FORMULA_STARTS)):
+        return cell
+    return cell if cell.strip() in MISSING or parse_number(cell.strip()) else "'" + cell
+
+
+def check_format(path: Path) -> None:
+    if path.suffix.lower() in (".xlsx", ".xls", ".dta", ".ods", ".json"):
+        raise OptionError(
+            f"Predictions are written as CSV, TSV or Parquet, so {path} needs another ending. Spreadsheets open CSV."
+        )
+
+
+def _header(table: Table, added: list[str]) -> list[str]:
+    names = list(table.names)
+    for name in added:
+        while name in names:  # Such as the output of an earlier prediction.
+            name += "_new"
+        names.append(name)
+    return names
+
+
+def _given_rows(table: Table) -> Iterator[list[str]]:
+    for part in table.parts:
+        assert part.as_given is not None
+        order = [part.names.index(name) for name in table.names]
+        for row in part.as_given():
+            yield [
+                cell if type(cell := row[j]) is str else "" if cell is None else as_text(cell)
+                for j in order
+            ]
+
+
+def write_delimited(
+    table: Table,
+    names: list[str],
+    values: Floats,
+    file: IO[str],
+    delimiter: str,
+    mark: str,
+    safe: bool = True,
+) -> None:
+    """`safe` keeps text from being a formula, and on a terminal from being a command."""
+    writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
+    header = [
+        "" if name == UNNAMED.format(j) and safe else name
+        for j, name in enumerate(_header(table, names), 1)
+    ]
+    added = (
+        ["" if value != value else repr(value).replace(".", mark) for value in row.tolist()]
+        for row in values
+    )
+    rows = chain(
+        [header], (given + more for given, more in zip(_given_rows(table), added, strict=True))
+    )
+    clean: Any = (
+        (lambda cell: printable(as_spreadsheet_text(cell)))
+        if file.isatty()
+        else as_spreadsheet_text
+    )
+    writer.writerows(map(clean, row) if safe else row for row in rows)
+
+
+def style_of(table: Table, ending: str = "") -> tuple[str, str]:
+    """The delimiter and decimal mark for a file of predictions: the input's, unless the ending says."""
+    delimiter = table.parts[0].delimiter
+    if ending.endswith((".tsv", ".tab")):
+        delimiter = "\t"
+    elif (
+        delimiter in (None, " ")
+        or len(table.names) == 1
+        or (delimiter == "\t" and ending.endswith(".csv"))
+    ):
+        delimiter = ","
+    return delimiter or ",", (table.reading.decimal or table.decimal or ".") if table.parts[
+        0
+    ].delimiter else "."
+
+
+def write_predictions(
+    table: Table, names: list[str], values: Floats, path: Path, name: str
+) -> None:
+    """Write to `path` in the format that `name` ends in."""
+    name = name.lower()
+    if name.endswith(".parquet"):
+        _write_parquet(table, names, values, path)
+        return
+    # Excel takes a CSV for the local encoding unless it starts with a byte-order mark.
+    labels = chain(
+        table.names,
+        names,
+        (cell for row, _ in zip(_given_rows(table), range(1000), strict=False) for cell in row),
+    )
+    encoding = "utf-8" if all(map(str.isascii, labels)) else "utf-8-sig"
+    opener: Any = gzip.open if name.endswith(".gz") else open
+    with opener(path, "wt", encoding=encoding, newline="") as file:
+        write_delimited(table, names, values, file, *style_of(table, name.removesuffix(".gz")))
+
+
+def _write_parquet(table: Table, names: list[str], values: Floats, path: Path) -> None:
+    from gradfit.tables.database import copy_to_parquet
+
+    with tempfile.TemporaryDirectory(prefix="gradfit-") as folder:
+        with (text := Path(folder, "rows.csv")).open("w", encoding="utf-8", newline="") as file:
+            write_delimited(table, names, values, file, ",", ".", safe=False)
+        copy_to_parquet(text, path, _header(table, names), len(names))
