@@ -29,8 +29,17 @@ def _warm(model: Any, X: Floats, y: Floats) -> tuple[float, Any]:
     return timed(partial(model.fit, X, y), budget=2)
 
 
-def _row(job: str, own: float, peer: str, theirs: float, own_excess: float, their_excess: float) -> None:
-    print_row(job, seconds(own), f"{peer}, {seconds(theirs)}", f"{theirs / own:.1f}×", f"{own_excess:.0e}", f"{their_excess:.0e}")
+def _row(
+    job: str, own: float, peer: str, theirs: float, own_excess: float, their_excess: float
+) -> None:
+    print_row(
+        job,
+        seconds(own),
+        f"{peer}, {seconds(theirs)}",
+        f"{theirs / own:.1f}×",
+        f"{own_excess:.0e}",
+        f"{their_excess:.0e}",
+    )
 
 
 def _best_sgd(X: Floats, y: Floats, optimum: float) -> dict[str, Any]:
@@ -39,8 +48,18 @@ def _best_sgd(X: Floats, y: Floats, optimum: float) -> dict[str, Any]:
     for epochs in range(1, MOST_EPOCHS + 1):
         for average in False, len(y) // 10:
             for rate in RATES:
-                settings = {"eta0": rate, "max_iter": epochs, "average": average, "tol": None, "penalty": None, "random_state": 0}
-                if np.mean((y - SGDRegressor(**settings).fit(scaled, y).predict(scaled)) ** 2) <= 1.001 * optimum:
+                settings = {
+                    "eta0": rate,
+                    "max_iter": epochs,
+                    "average": average,
+                    "tol": None,
+                    "penalty": None,
+                    "random_state": 0,
+                }
+                if (
+                    np.mean((y - SGDRegressor(**settings).fit(scaled, y).predict(scaled)) ** 2)
+                    <= 1.001 * optimum
+                ):
                     return settings
     raise RuntimeError("No rate brought SGDRegressor within 0.1%.")
 
@@ -59,9 +78,18 @@ def _least_squares(X: Floats, y: Floats) -> None:
         _row(f"Within 0.1%, `{solver}`", own, name, theirs, excess(model), excess(peer))
 
     theirs, peer = _warm(SGDRegressor(max_iter=1, tol=None, penalty=None, random_state=0), X, y)
-    plain = gradfit.LinearRegression(solver="minibatch", learning_rate=0.002, max_iter=1, tol=0, standardize=False)
+    plain = gradfit.LinearRegression(
+        solver="minibatch", learning_rate=0.002, max_iter=1, tol=0, standardize=False
+    )
     own, model = _warm(plain, X, y)
-    _row("One plain mini-batch epoch", own, "one SGDRegressor epoch", theirs, excess(model), excess(peer))
+    _row(
+        "One plain mini-batch epoch",
+        own,
+        "one SGDRegressor epoch",
+        theirs,
+        excess(model),
+        excess(peer),
+    )
 
 
 def _gaussian(X: Floats, y: Floats, quantile: float) -> None:
@@ -72,9 +100,16 @@ def _gaussian(X: Floats, y: Floats, quantile: float) -> None:
 
     def loss(coef: Floats) -> float:
         r = y - coef[0] - X @ coef[1:]
-        return float(np.mean(r * (quantile - ndtr(-r / h)) + h * np.exp(-0.5 * (r / h) ** 2) / math.sqrt(2 * math.pi)))
+        return float(
+            np.mean(
+                r * (quantile - ndtr(-r / h))
+                + h * np.exp(-0.5 * (r / h) ** 2) / math.sqrt(2 * math.pi)
+            )
+        )
 
-    own, model = _warm(gradfit.QuantileRegression(quantile, smoothing="gaussian", bandwidth=h), X, y)
+    own, model = _warm(
+        gradfit.QuantileRegression(quantile, smoothing="gaussian", bandwidth=h), X, y
+    )
     with tempfile.TemporaryDirectory() as folder:
         write_problem(path := Path(folder, "problem"), X, y)
         outcome = run_peer(PEERS["conquer"], path, X.shape, quantile, 120, h)
@@ -83,7 +118,14 @@ def _gaussian(X: Floats, y: Floats, quantile: float) -> None:
         return
     ours = loss(np.append(model.intercept_, model.coef_))
     best = model.set_params(tol=1e-13).fit(X, y).loss_
-    _row(f"Gaussian smoothing, quantile {quantile}", own, "R conquer", outcome[0], ours / best - 1, loss(outcome[1]) / best - 1)
+    _row(
+        f"Gaussian smoothing, quantile {quantile}",
+        own,
+        "R conquer",
+        outcome[0],
+        ours / best - 1,
+        loss(outcome[1]) / best - 1,
+    )
 
 
 def _huber(X: Floats, y: Floats) -> None:
@@ -102,14 +144,31 @@ def _huber(X: Floats, y: Floats) -> None:
         lambda r: min(max(r, -threshold), threshold),
     )
     for solver in "auto", "minibatch", "sgd":
-        built_in, expected = _warm(gradfit.LinearRegression(loss="huber", threshold=threshold, solver=solver), X, y)
+        built_in, expected = _warm(
+            gradfit.LinearRegression(loss="huber", threshold=threshold, solver=solver), X, y
+        )
         own, model = _warm(gradfit.LinearRegression(loss=by_hand, solver=solver), X, y)
-        _row(f"Huber as a user's loss, `{solver}`", own, "the built-in loss", built_in, excess(model), excess(expected))
+        _row(
+            f"Huber as a user's loss, `{solver}`",
+            own,
+            "the built-in loss",
+            built_in,
+            excess(model),
+            excess(expected),
+        )
 
 
 def run(options: Namespace) -> None:
     warnings.filterwarnings("ignore", module="sklearn")
-    print_header("Descent at 1,000,000 × 50", "Job", "gradfit", "Peer", "Ratio", "gradfit's excess loss", "Peer's")
+    print_header(
+        "Descent at 1,000,000 × 50",
+        "Job",
+        "gradfit",
+        "Peer",
+        "Ratio",
+        "gradfit's excess loss",
+        "Peer's",
+    )
     X, y = synthetic(1_000_000, 50, options.seed)
     _least_squares(X, y)
     for quantile in 0.5, 0.9:

@@ -15,7 +15,7 @@ from gradfit.losses.criterion import HUBER, PINBALL, SMOOTHINGS, SQUARED, USER, 
 from gradfit.options import Options
 from gradfit.rows import Rows
 from gradfit.solvers.basis import Basis, find_basis
-from gradfit.solvers.exact.quantile import exact_quantile
+from gradfit.solvers.exact.quantile import basis_for, exact_quantile
 from gradfit.solvers.iterative import fit as descents
 from gradfit.solvers.iterative.objective import Objective
 from gradfit.solvers.iterative.textbook import stepping_rows
@@ -97,11 +97,7 @@ def fit_rows(
     direct = is_direct(options)
     began, fits = time.perf_counter(), []
     if direct:
-        basis = (
-            wide_basis(rows, shortest, options.standardize)
-            if rows.n < rows.width
-            else find_basis(rows)
-        )
+        basis = _direct_basis(rows, criteria[0], options, shortest)
     else:
         if fixed_rate:
             rows, scales = stepping_rows(
@@ -150,6 +146,12 @@ def fit_rows(
     return Fitted(
         fits, basis.redundant[rows.has_intercept :], basis.gram, rows.centres, rows.y_centre
     )
+
+
+def _direct_basis(rows: Rows, criterion: Criterion, options: Options, shortest: bool) -> Basis:
+    if rows.n < rows.width:
+        return wide_basis(rows, shortest, options.standardize)
+    return find_basis(rows) if criterion.kind == SQUARED else basis_for(rows, options.seed)
 
 
 def _solve_directly(

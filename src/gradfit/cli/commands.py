@@ -1,5 +1,7 @@
 """The commands and their help. `actions` does the work."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -185,6 +187,19 @@ def compare(
 
 
 def main() -> None:
+    """Run a command, and leave without the collection and teardown that would be a fifth of its time."""
+    gc.set_threshold(200_000)
+    status = _status()
+    atexit._run_exitfuncs()
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        status = status or 1
+    sys.stderr.flush()
+    os._exit(status)
+
+
+def _status() -> int:
     def say(label: str, message: object) -> None:
         print(f"{label}: " + "\n".join(map(printable, str(message).splitlines())), file=sys.stderr)
 
@@ -195,9 +210,10 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="gradfit")
+    except SystemExit as request:
+        return int(request.code or 0)
     except GradfitError as error:
         say("Error", error)
-        sys.exit(1)
     except MemoryError:
         say("Error", "There is not enough memory. Use fewer rows, columns or levels.")
-        sys.exit(1)
+    return 1

@@ -83,54 +83,53 @@ def read(typing: Any, address: Any, width: Any) -> Any:
 
 
 @intrinsic
-def copy_run(typing: Any, tile: Any, j: Any, i: Any, run: Any, centre: Any) -> Any:
-    """Put adjacent floats, less `centre`, in `tile[j, i:i + LANES]`.
+def fetch(typing: Any, run: Any) -> Any:
+    """Adjacent floats as a vector, with zeros after them.
 
     `run` is their raw address, their width in bytes, and how many of them there are to read.
     """
 
-    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address, width, count = cgutils.unpack_tuple(builder, args[3])
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        address, width, count = cgutils.unpack_tuple(builder, args[0])
+        result = cgutils.alloca_once(builder, VECTOR)
+        _for_either_width(
+            builder,
+            width,
+            lambda element: builder.store(_fetch(builder, address, element, count), result),
+        )
+        return builder.load(result)
 
-        def emit(element: Any) -> None:
-            values = builder.fsub(
-                _fetch(builder, address, element, count), repeat(builder, args[4])
-            )
-            builder.store(values, pointer_to(context, builder, tile, args[0], args[1:3]), align=8)
-
-        _for_either_width(builder, width, emit)
-
-    return types.void(tile, index, index, types.UniTuple(index, 3), types.float64), build
+    return vector(types.UniTuple(index, 3)), build
 
 
 @intrinsic
 def copy_square(
-    typing: Any, tile: Any, j: Any, i: Any, numbers: Any, run: Any, centres: Any
+    typing: Any, tile: Any, j: Any, i: Any, numbers: Any, first: Any, run: Any, centres: Any
 ) -> Any:
     """Transpose `LANES` runs of floats, less `centres`, into `tile[j:j + LANES, i:i + LANES]`.
 
     `run` is a raw address, a step, the floats' width in bytes, and how many there are to read.
-    Run k starts `numbers[i + k]` steps past that address.
+    Run k starts `numbers[first + k]` steps past that address.
     """
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address, step, width, count = cgutils.unpack_tuple(builder, args[4])
+        address, step, width, count = cgutils.unpack_tuple(builder, args[5])
         lanes = [INT64(k) for k in range(LANES)]
 
         def emit(element: Any) -> None:
             vectors = []
             for lane in lanes:
-                at = [builder.add(args[2], lane)]
+                at = [builder.add(args[4], lane)]
                 number = builder.load(pointer_to(context, builder, numbers, args[3], at, to=INT64))
                 start = builder.add(address, builder.mul(number, step))
-                vectors.append(builder.fsub(_fetch(builder, start, element, count), args[5]))
+                vectors.append(builder.fsub(_fetch(builder, start, element, count), args[6]))
             for lane, values in zip(lanes, _transposed(builder, vectors), strict=True):
                 at = [builder.add(args[1], lane), args[2]]
                 builder.store(values, pointer_to(context, builder, tile, args[0], at), align=8)
 
         _for_either_width(builder, width, emit)
 
-    return types.void(tile, index, index, numbers, types.UniTuple(index, 4), vector), build
+    return types.void(tile, index, index, numbers, index, types.UniTuple(index, 4), vector), build
 
 
 @intrinsic

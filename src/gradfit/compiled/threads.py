@@ -103,19 +103,25 @@ def map_blocks(
         return [work(0, n)]
     count += count % 2
     size = -(-n // (count * ALIGNMENT)) * ALIGNMENT
-    starts = range(0, n, size)
-    results: list[Any] = [None] * len(starts)
-    waiting = list(reversed(range(len(starts))))
+    return map_tasks(
+        lambda block: work(block * size, min(block * size + size, n)), -(-n // size), n_jobs
+    )
+
+
+def map_tasks(work: Callable[[int], Result], count: int, n_jobs: int | None) -> list[Result]:
+    """`work(k)` for each k under `count`, on the calling thread and its helpers."""
+    results: list[Any] = [None] * count
+    waiting = list(reversed(range(count)))
 
     def drain() -> None:
         while True:
             try:
-                block = waiting.pop()
+                k = waiting.pop()
             except IndexError:
                 return
-            results[block] = work(starts[block], min(starts[block] + size, n))
+            results[k] = work(k)
 
-    helpers = [_pool().submit(drain) for _ in range(min(thread_count(n_jobs), len(starts)) - 1)]
+    helpers = [_pool().submit(drain) for _ in range(min(thread_count(n_jobs), count) - 1)]
     try:
         drain()
     finally:

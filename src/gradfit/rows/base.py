@@ -140,6 +140,7 @@ class Stride:
     anchor: Floats | None = None
     even: bool = False  # Whether a short last batch takes a step as much shorter.
     averaged: float = 0.0  # The last share of the epoch, over which the result is averaged.
+    chains: int = 1  # Descents that share out the rows, run side by side, and are averaged.
     record: int = 0  # Updates to record.
 
 
@@ -250,9 +251,7 @@ class Rows(ABC):
         """
 
     @abstractmethod
-    def evaluate(
-        self, criterion: Criterion, coef: Floats, other: Criterion
-    ) -> Evaluation:
+    def evaluate(self, criterion: Criterion, coef: Floats, other: Criterion) -> Evaluation:
         """Two losses, and the gradient of the first."""
 
     @abstractmethod

@@ -11,7 +11,18 @@ from gradfit.arrays import Floats, Indices
 from gradfit.compiled.simd import LANES
 from gradfit.compiled.threads import map_blocks, sum_blocks
 from gradfit.losses.criterion import Criterion
-from gradfit.rows.base import EXTRAS, Band, Check, Columns, Evaluation, Rows, Split, Stride, Subset, Travel
+from gradfit.rows.base import (
+    EXTRAS,
+    Band,
+    Check,
+    Columns,
+    Evaluation,
+    Rows,
+    Split,
+    Stride,
+    Subset,
+    Travel,
+)
 from gradfit.rows.checks import column_name, refuse_non_finite
 from gradfit.rows.column_list import ColumnList
 from gradfit.rows.dense_epoch import run_epoch
@@ -186,9 +197,7 @@ class DenseRows(Rows):
         )
         return Check(count, crossed, pull[: self.width], *sums)
 
-    def evaluate(
-        self, criterion: Criterion, coef: Floats, other: Criterion
-    ) -> Evaluation:
+    def evaluate(self, criterion: Criterion, coef: Floats, other: Criterion) -> Evaluation:
         line = np.append(-coef, 1)
         blocks = self._map(any_loss.evaluate, line, criterion.packed, other.packed)
         value, other_value, pull = (
@@ -204,7 +213,9 @@ class DenseRows(Rows):
 
     def epoch(self, criterion: Criterion, coef: Floats, stride: Stride) -> Travel:
         self._passes[0] += 1
-        return run_epoch(self._source, self.n, self.total_weight / self.n, criterion, coef, stride)
+        return run_epoch(
+            self._source, self.n, self.total_weight / self.n, criterion, coef, stride, self.n_jobs
+        )
 
     def _sum_grams(self, kernel: Any, *args: Any) -> Floats:
         length = self._tile_length(least=128)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gradfit.arrays import Floats
+from gradfit.compiled.threads import map_tasks
 from gradfit.losses.criterion import Criterion
 from gradfit.rows.base import Stride, Travel
 from gradfit.rows.kernels import epoch as kernel
@@ -17,18 +18,26 @@ FITS_IN_CACHE, RUN = 2_000_000, 8
 ROUNDS, ROUNDS_FOR_FEW, FEW = 4, 12, 1000
 
 
+def _aligned(height: int, length: int) -> Floats:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    memory = np.zeros(height * length + 8)
+    skip = -memory.ctypes.data // 8 % 8
+    return memory[skip : skip + height * length].reshape(height, length)
+
+
 def run_epoch(
-    source: Source, n: int, mean_weight: float, criterion: Criterion, coef: Floats, stride: Stride
+    source: Source,
+    n: int,
+    mean_weight: float,
+    criterion: Criterion,
+    coef: Floats,
+    stride: Stride,
+    n_jobs: int | None,
 ) -> Travel:
-    width = len(coef)
+    width, line = len(coef), np.append(-coef, 1)
     padded = -(-width // 32) * 32
-    state, counters = np.zeros((kernel.SUM + 1, padded)), np.zeros(kernel.AVERAGED + 1, np.int64)
-    for row, values in (kernel.VELOCITY, stride.velocity), (kernel.ANCHOR, stride.anchor):
-        if values is not None:
-            state[row, :width] = values
-    scales = np.zeros((1 if stride.scales.ndim == 1 else width, padded))
+    scales = _aligned(1 if stride.scales.ndim == 1 else width, padded)
     scales[:, :width] = stride.scales
-    record = np.zeros((min(stride.record, -(-n // stride.batch_size)), width))
 
     run = RUN if source.row_step == source.width and n * source.p > FITS_IN_CACHE else 1
     runs = -(-n // run)
@@ -37,18 +46,29 @@ def run_epoch(
     tiles = -(-runs // kernel.LENGTH) * run
     row_cost = (source.p + 8) * (8 + len(source.lines) + len(scales) // stride.batch_size)
     stretch = max(STRETCH // (row_cost * kernel.LENGTH), 1)
-    plan = (
-        stride.batch_size,
-        int(n * (1 - stride.averaged)),
-        stride.anchor is not None,
-        stride.even,
-    )
-    for start in range(0, tiles, stretch):
-        kernel.run_tiles(
-            *(source, (n, run), keys, start, min(start + stretch, tiles)),
-            *(np.append(-coef, 1), criterion.packed, scales, plan),
-            *((stride.rate, stride.momentum, mean_weight), state, counters, record),
+    average_from = int(n / stride.chains * (1 - stride.averaged))
+    plan = (stride.batch_size, average_from, stride.anchor is not None, stride.even)
+    pace = (stride.rate, stride.momentum, mean_weight)
+
+    def chain(k: int) -> Travel:
+        state, counters = _aligned(kernel.SUM + 1, padded), np.zeros(kernel.AVERAGED + 1, np.int64)
+        for row, values in (kernel.VELOCITY, stride.velocity), (kernel.ANCHOR, stride.anchor):
+            if values is not None:
+                state[row, :width] = values
+        record = np.zeros((0 if k else min(stride.record, -(-n // stride.batch_size)), width))
+        first, last = tiles * k // stride.chains, tiles * (k + 1) // stride.chains
+        for start in range(first, last, stretch):
+            kernel.run_tiles(
+                *(source, (n, run), keys, start, min(start + stretch, last), line),
+                *(criterion.packed, scales, plan, pace, state, counters, record),
+            )
+        averaged = counters[kernel.AVERAGED]
+        change = state[kernel.SUM] / averaged if averaged else state[kernel.CHANGE]
+        return Travel(
+            change[:width], state[kernel.VELOCITY, :width], record[: counters[kernel.UPDATES]]
         )
-    averaged = counters[kernel.AVERAGED]
-    change = state[kernel.SUM] / averaged if averaged else state[kernel.CHANGE]
-    return Travel(change[:width], state[kernel.VELOCITY, :width], record)
+
+    if stride.chains == 1:
+        return chain(0)
+    travels = map_tasks(chain, stride.chains, n_jobs)
+    return travels[0]._replace(change=np.mean([travel.change for travel in travels], axis=0))

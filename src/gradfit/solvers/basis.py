@@ -7,6 +7,7 @@ CholeskyQR2 (Fukaya, Nakatsukasa, Yanagisawa and Yamamoto 2014), as accurate as 
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from gradfit.arrays import Flags, Floats
 from gradfit.errors import DataError
-from gradfit.rows import Rows
+from gradfit.rows import DenseRows, Rows, Subset
 from gradfit.solvers.kernels.cholesky import orthogonalise
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -35,6 +36,7 @@ SMALLEST, LARGEST = 1e-100, 1e100
 
 @dataclass(frozen=True)
 class Basis:
+    rows: Rows  # Those that it was found on: all of them, or a sample.
     lines: Floats  # The columns `lines @ x` are orthogonal, with a weighted mean square of 1.
     null: Floats  # For each redundant column, a combination of the columns that is zero.
     redundant: Flags  # Whether each column is a combination of the earlier ones.
@@ -102,7 +104,7 @@ def find_basis(rows: Rows) -> Basis:
     floors = UNRESOLVED * sizes**2
     lines, pivots = orthogonalise(gram, floors)
     redundant = pivots <= floors
-    basis = _normalised(lines, pivots, redundant, sizes, gram)
+    basis = _normalised(rows, lines, pivots, redundant, sizes, gram)
     settled = basis.condition <= WELL_CONDITIONED
     if settled and redundant.any() and len(suspects := lines[redundant & (sizes > 0)]):
         settled = basis.condition <= SHARP_NULL and _all_vanish(rows, suspects, sizes)
@@ -116,11 +118,25 @@ def find_basis(rows: Rows) -> Basis:
         floors = np.maximum(UNRESOLVED * squares, noise)
         correction, pivots = orthogonalise(products, floors)
         lines, redundant = correction @ lines, pivots <= floors
-        left = _normalised(correction, pivots, redundant, np.sqrt(squares), None).condition
+        left = _normalised(rows, correction, pivots, redundant, np.sqrt(squares), None).condition
         if (floors == noise)[redundant].all() and left <= 100:
             break
         noise = rounding(lines, sizes, rows.centres) ** 2
-    return _normalised(lines, pivots, redundant, sizes, gram)
+    return _normalised(rows, lines, pivots, redundant, sizes, gram)
+
+
+def sampled_basis(rows: Rows, sample: Subset) -> Basis:
+    """The basis of a sample if that will do for all the rows.
+
+    A sample cannot show that a column is redundant: it may just have missed a rare level.
+    """
+    few = DenseRows(sample.X, sample.y, sample.weights, n_jobs=rows.n_jobs)
+    few.centres = rows.centres  # They set what counts as rounding.
+    with suppress(DataError):  # All the rows will raise it again, with the right place.
+        basis = find_basis(few)
+        if not basis.redundant.any():
+            return basis
+    return find_basis(rows)
 
 
 def _all_vanish(rows: Rows, lines: Floats, sizes: Floats) -> bool:
@@ -129,8 +145,8 @@ def _all_vanish(rows: Rows, lines: Floats, sizes: Floats) -> bool:
 
 
 def _normalised(
-    lines: Floats, pivots: Floats, redundant: Flags, sizes: Floats, gram: Floats | None
+    rows: Rows, lines: Floats, pivots: Floats, redundant: Flags, sizes: Floats, gram: Floats | None
 ) -> Basis:
     kept = ~redundant
     unit_lines = lines[kept] / np.sqrt(pivots[kept])[:, None]
-    return Basis(unit_lines, lines[redundant], redundant, sizes, gram)
+    return Basis(rows, unit_lines, lines[redundant], redundant, sizes, gram)

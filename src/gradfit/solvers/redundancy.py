@@ -74,7 +74,7 @@ def wide_basis(rows: Rows, shortest: bool, standardize: bool) -> Basis:
     if rows.has_intercept:
         lines[:, 0], redundant[0] = -(lines[:, 1:] @ means[1:]), False
         lines = np.vstack([np.eye(1, rows.width), lines])
-    return Basis(lines, np.empty((0, rows.width)), redundant, sizes, None)
+    return Basis(rows, lines, np.empty((0, rows.width)), redundant, sizes, None)
 
 
 def _first_independent(coordinates: Floats) -> Flags:

@@ -4,7 +4,7 @@ import numpy as np
 
 from gradfit.arrays import Floats, Indices
 from gradfit.compiled.jit import helper, kernel
-from gradfit.compiled.memory import call_loss, copy_square, prefetch
+from gradfit.compiled.memory import call_loss, copy_square, fetch, prefetch
 from gradfit.compiled.simd import (
     LANES,
     fma_four,
@@ -30,31 +30,90 @@ LENGTH = 64
 
 
 @helper
-def _shuffled(place: int, count: int, keys: Indices) -> int:
-    """A keyed permutation of 0 … count − 1, which needs no memory: a Feistel network, repeated
-    until it lands in range."""
+def _scramble(places: Indices, count: int, keys: Indices) -> None:
+    """A keyed permutation of the numbers under 4^keys[0], in place: a Feistel network."""
     half = keys[0]
     mask = (1 << half) - 1
-    while True:
-        left, right = place >> half, place & mask
-        for k in range(1, len(keys)):
-            mixed = (right + keys[k]) * 0x2545F4914F6CDD1D
+    for k in range(1, len(keys)):
+        key = keys[k]
+        for i in range(count):
+            left, right = places[i] >> half, places[i] & mask
+            mixed = (right + key) * 0x2545F4914F6CDD1D
             mixed = (mixed ^ (mixed >> 32)) * 0x5851F42D4C957F2D
-            left, right = right, left ^ ((mixed >> 32) & mask)
-        place = (left << half) | right
-        if place < count:
-            return place
+            places[i] = (right << half) | (left ^ ((mixed >> 32) & mask))
 
 
 @helper
-def _pick(n: int, run: int, keys: Indices, tile_number: int, picks: Indices) -> int:
-    """The rows of one tile. Runs of `run` adjacent rows are dealt out over as many tiles."""
-    runs, found = (n + run - 1) // run, 0
-    first = tile_number // run * LENGTH
-    for place in range(first, min(first + LENGTH, runs)):
-        picks[found] = _shuffled(place, runs, keys) * run + tile_number % run
-        found += picks[found] < n
+def _pick(n: int, run: int, keys: Indices, tile_number: int, picks: Indices, spare: Indices) -> int:
+    """The rows of one tile, in an order that needs no memory.
+
+    A place that is scrambled out of range is scrambled again, which keeps it a permutation. Runs
+    of `run` adjacent rows are dealt out over as many tiles.
+    """
+    runs, first, offset = (n + run - 1) // run, tile_number // run * LENGTH, tile_number % run
+    waiting, found = min(LENGTH, runs - first), 0
+    for i in range(waiting):
+        spare[i] = first + i
+    while waiting > 0:
+        _scramble(spare, waiting, keys)
+        outside = 0
+        for i in range(waiting):
+            place = spare[i]
+            picks[found], spare[outside] = place * run + offset, place
+            found += place * run + offset < n
+            outside += place >= runs
+        waiting = outside
     return found
+
+
+@helper
+def _ask_for(source: Source, row: int) -> None:
+    """Prefetch a row that lies in one piece."""
+    prefetch(np.int64(source.y.ctypes.data) + 8 * row)
+    for offset in range(0, source.p * source.width + 63, 64):
+        prefetch(source.address + row * source.row_step + offset)
+
+
+@helper
+def _transpose_rows(
+    source: Source, picks: Indices, count: int, line: Floats, rows: Floats, tiles: Tiles
+) -> None:
+    """Put the picked rows in `rows`, and their weights and residuals in the scratch tile."""
+    height, tile, _, scratch, columns = tiles
+    residuals(line, tile, fill(source, picks, np.int64(0), count, tiles), scratch)
+    for j in range(0, height - 1, LANES):
+        for k in range(LANES):  # y is left out: its place reads a row of zeros.
+            columns[k] = j + k if j + k < height - 1 else height + LANES - 1
+        for i in range(0, count, LANES):
+            place = (np.int64(tile.ctypes.data) + 8 * i, tile.strides[0], 8, LANES)
+            copy_square(rows, i, j, columns, 0, place, splat(0.0))
+
+
+@helper
+def _copy_rows(
+    source: Source,
+    picks: Indices,
+    count: int,
+    line: Floats,
+    rows: Floats,
+    scratch: Floats,
+    upcoming: Indices,
+) -> None:
+    """The same, twice as fast, for rows that lie in one piece and need only centring."""
+    for i in range(count):
+        address, fitted = source.address + picks[i] * source.row_step, splat(0.0)
+        rows[i, 0] = 1.0
+        _ask_for(source, upcoming[i])
+        for j in range(0, source.p, LANES):
+            run = (address + j * source.width, source.width, source.p - j)
+            values = fetch(run) - load(source.centres, 0, j)
+            store(rows, i, source.ones + j, values)
+            fitted += values * fetch(
+                (np.int64(line.ctypes.data) + 8 * (source.ones + j), 8, source.p - j)
+            )
+        weight = source.weights[picks[i]] if len(source.weights) else 1.0
+        residual = source.y[picks[i]] - source.y_centre + source.ones * line[0] + total(fitted)
+        scratch[WEIGHT, i], scratch[RESIDUAL, i] = weight, residual * (weight > 0)
 
 
 @helper
@@ -95,9 +154,14 @@ def _add_pull(
     call_loss(loss, scratch, FACTOR, SPARE, first, last - first, 0)
     for i in range(first, last):
         weight = scratch[WEIGHT, i]
-        factor = weight * (scratch[SPARE, i] - scratch[ANCHOR_SLOPE, i]) if weight > 0 else 0.0
-        for j in range(0, width, LANES):
-            store(state, PULL, j, load(state, PULL, j) + factor * load(rows, i, j))
+        scratch[FACTOR, i] = (
+            weight * (scratch[SPARE, i] - scratch[ANCHOR_SLOPE, i]) if weight > 0 else 0.0
+        )
+    for j in range(0, width, STEP):
+        sums = load_along(state, PULL, j)
+        for i in range(first, last):
+            sums = fma_four(splat(scratch[FACTOR, i]), load_along(rows, i, j), sums)
+        store_along(state, PULL, j, sums)
 
 
 @kernel
@@ -121,31 +185,28 @@ def run_tiles(
     batch_size, average_from, anchored, even = plan
     rate, momentum, mean_weight = pace
     tiles = new_tiles(source, np.int64(LENGTH))
-    height, tile, _, scratch, _ = tiles
-    width, rows, zero = height - 1, new_tile(np.int64(LENGTH), height), splat(0.0)
-    picks, upcoming = np.empty(LENGTH, np.int64), np.empty(LENGTH, np.int64)
-    columns = np.empty(height + LANES, np.int64)
-    for j in range(len(columns)):
-        columns[j] = j if j < width else height  # y is left out: its place reads a row of zeros.
-    row_bytes = source.p * source.width if source.column_step == source.width else 0
-    ahead = _pick(n, run, keys, start, upcoming)
+    width, scratch, rows = (
+        tiles.height - 1,
+        tiles.scratch,
+        new_tile(np.int64(LENGTH), tiles.height + LANES),
+    )
+    picks, upcoming = np.zeros(LENGTH, np.int64), np.zeros(LENGTH, np.int64)
+    spare = np.empty(LENGTH, np.int64)
+    in_one_piece = source.column_step == source.width
+    ahead = _pick(n, run, keys, start, upcoming, spare)
     for tile_number in range(start, stop):
         picks, upcoming, count = upcoming, picks, ahead
-        ahead = _pick(n, run, keys, tile_number + 1, upcoming)
+        ahead = _pick(n, run, keys, tile_number + 1, upcoming, spare)
         if not count:
             continue
-        padded = fill(source, picks, np.int64(0), count, tiles)
-        residuals(line, tile, padded, scratch)
+        if in_one_piece and not len(source.lines):
+            _copy_rows(source, picks, count, line, rows, scratch, upcoming)
+        else:
+            for k in range(ahead if in_one_piece else 0):
+                _ask_for(source, upcoming[k])
+            _transpose_rows(source, picks, count, line, rows, tiles)
         if anchored:
-            call_loss(loss, scratch, RESIDUAL, ANCHOR_SLOPE, 0, padded, 0)
-        for i in range(0, count, LANES):
-            place = (np.int64(tile.ctypes.data) + 8 * i, tile.strides[0], 8, LANES)
-            for j in range(0, width, LANES):
-                copy_square(rows, i, j, columns, place, zero)
-            for k in range(i, min(i + LANES, ahead)):
-                prefetch(np.int64(source.y.ctypes.data) + 8 * upcoming[k])
-                for offset in range(0, row_bytes + 63 * (row_bytes > 0), 64):
-                    prefetch(source.address + upcoming[k] * source.row_step + offset)
+            call_loss(loss, scratch, RESIDUAL, ANCHOR_SLOPE, 0, count, 0)
         first = np.int64(0)
         while first < count:
             last = min(count, first + batch_size - counters[IN_BATCH])

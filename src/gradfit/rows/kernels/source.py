@@ -10,7 +10,7 @@ import numpy as np
 
 from gradfit.arrays import Floats, Indices
 from gradfit.compiled.jit import helper
-from gradfit.compiled.memory import copy_run, copy_square, prefetch, read
+from gradfit.compiled.memory import copy_square, fetch, prefetch, read
 from gradfit.compiled.simd import LANES, load, splat, store
 from gradfit.compiled.tiles import Ahead, apply_lines, new_tile, whole_steps
 
@@ -61,7 +61,7 @@ def _read_rows(source: Source, count: int, in_order: bool, numbers: Indices, raw
     for i in range(0, count, LANES):
         for j in range(0, source.p, LANES):
             run = (source.address + j * source.width, source.row_step, source.width, source.p - j)
-            copy_square(raw, source.ones + j, i, numbers, run, load(source.centres, 0, j))
+            copy_square(raw, source.ones + j, i, numbers, i, run, load(source.centres, 0, j))
             if in_order:
                 for k in range(LANES):
                     prefetch(run[0] + (numbers[i] + count + k) * source.row_step)
@@ -73,12 +73,11 @@ def _read_columns(source: Source, start: int, count: int, raw: Floats) -> None:
         address = source.address + source.offsets[j] + start * source.width
         centre = source.centres[0, j]
         for i in range(0, whole_steps(count), LANES):
-            copy_run(
+            store(
                 raw,
                 source.ones + j,
                 i,
-                (address + i * source.width, source.width, count - i),
-                centre,
+                fetch((address + i * source.width, source.width, count - i)) - centre,
             )
             prefetch(address + (count + i) * source.width)
 
@@ -97,7 +96,7 @@ def _read_values(
 ) -> None:
     address = np.int64(values.ctypes.data) + 8 * start
     for i in range(0, whole_steps(count), LANES):
-        copy_run(out, j, i, (address + 8 * i, 8, count - i), centre)
+        store(out, j, i, fetch((address + 8 * i, 8, count - i)) - centre)
 
 
 @helper

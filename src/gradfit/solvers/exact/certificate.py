@@ -1,7 +1,7 @@
 """Proof that a plane is optimal for the pinball loss.
 
 For any d in [τ − 1, τ]ⁿ with X'Wd = 0, no plane has a loss under d'Wr. Rounding leaves X'Wd a
-little off zero. Projecting that out moves each d by at most some ε, and shrinking d by
+little off zero. Projecting that out, on the rows that the basis knows, moves each d by at most some ε, and shrinking d by
 ε / min(τ, 1 − τ) puts it back inside its bounds. Each of the two costs at most that share of the
 loss.
 """
@@ -30,10 +30,10 @@ def certify(rows: Rows, basis: Basis, quantile: float, answer: Answer, tol: floa
     )
     if not math.isfinite(check.loss + check.gap):
         return Proof(math.inf, math.inf, check.zero_loss)
-    imbalance = basis.lines @ check.imbalance / rows.total_weight
+    imbalance = basis.lines @ check.imbalance / basis.rows.total_weight
     cost = 2 / min(quantile, 1 - quantile)
     # No row has a leverage above one, which usually bounds ε well enough without another pass.
-    shift = math.sqrt(imbalance @ imbalance * rows.total_weight / rows.least_weight)
+    shift = math.sqrt(imbalance @ imbalance * basis.rows.total_weight / basis.rows.least_weight)
     if cost * shift > tol / 2:
-        shift = rows.combined((imbalance @ basis.lines)[None]).columns().largest[0]
+        shift = basis.rows.combined((imbalance @ basis.lines)[None]).columns().largest[0]
     return Proof(check.loss, check.gap + cost * shift * check.loss, check.zero_loss)

@@ -106,6 +106,8 @@ def descend(
         band = Band(coef, guess.probes, guess.reach(count, rank), goal.jitter, goal.open_side)
         split = rows.split(band, goal.quantile, goal.limit)
         pull = goal.pull + split.pull
+        if not math.isfinite(pull.sum()):
+            return None
         better, move, own_pull = _newton(split, pull, band, guess, goal, basis, rows.n_jobs)
         if move < (SETTLED_OPEN if goal.open_side else SETTLED) and len(split.near) == split.count:
             return band, split.near, pull - own_pull, better

@@ -12,7 +12,7 @@ import numpy as np
 from gradfit.arrays import Floats
 from gradfit.compiled.threads import serial_blas
 from gradfit.rows import Band, Rows
-from gradfit.solvers.basis import EPSILON, Basis, find_basis
+from gradfit.solvers.basis import EPSILON, Basis, find_basis, sampled_basis
 from gradfit.solvers.exact.certificate import Proof, certify
 from gradfit.solvers.exact.collapse import Answer, solve_directly, solve_near
 from gradfit.solvers.exact.descent import Goal
@@ -29,12 +29,22 @@ THIN_TAIL = 0.7
 KEPT_FOR_TAIL, KEPT_EACH = 2.0, 20
 # For a thin tail: the share of the kept rows that lie beyond the plane of the descent.
 BEYOND = 0.7
+# Values from which the basis is sought in a sample, and the sample's rows over √(np).
+SAMPLED_VALUES, BASIS_SAMPLE = 2_000_000, 2.0
 PASSES = 20
 WIDEN = 3
 # Above this condition number, every pass orthonormalises the rows before it uses them.
 ILL_CONDITIONED = 3e3
 # A gap that no further attempt could improve on, whatever the tolerance.
 ROUNDING_GAP = 1e-12
+
+
+def basis_for(rows: Rows, seed: int) -> Basis:
+    """The descent needs only a rough basis, so with many rows a sample saves the dearest pass."""
+    count = int(BASIS_SAMPLE * math.sqrt(rows.n * rows.width))
+    if rows.n * rows.width < SAMPLED_VALUES or 8 * count > rows.n:
+        return find_basis(rows)
+    return sampled_basis(rows, rows.sample(count, seed))
 
 
 def exact_quantile(rows: Rows, basis: Basis, quantile: float, tol: float, seed: int) -> Solution:
@@ -46,6 +56,8 @@ def exact_quantile(rows: Rows, basis: Basis, quantile: float, tol: float, seed: 
             zero_loss, offset = proof.zero_loss, coef
             if (gap := relative_gap(proof.excess, proof.loss, zero_loss)) <= tol:
                 return Solution(rows.uncentred(coef), proof.loss / weight, gap)
+        if basis.rows is not rows:
+            basis = find_basis(rows)
         # Orthonormal columns lose digits in proportion to their coefficients. When those digits
         # matter, as in an all but perfect fit, a second fit to the residuals wins them back.
         for _ in range(2):
@@ -98,5 +110,7 @@ def _attempts(rows: Rows, basis: Basis, quantile: float, seed: int) -> Iterator[
             answer = solve_near(rows, basis, guess, goal, quantile)
         if answer is not None and answer.bounded:
             yield answer
+        if basis.rows is not rows:  # The sample may have missed what matters, or a bad value.
+            basis = find_basis(rows)
         count, seed = WIDEN * count, seed + 1
     yield from solve_directly(rows, basis, quantile)

@@ -80,7 +80,7 @@ def automatic_descent(
         first_stand_in(objective, coef),
         objective.sample.spread(objective.sample.residuals(coef)),
     )
-    if options.solver == "auto" and start is None and objective.sample.rows is not rows:
+    if options.solver == "auto" and start is None and objective.sample.basis.rows is not rows:
         coef, stand_in, span = *_fit_sample(objective, coef, stand_in, span), 0.0
     if options.solver in ("auto", "batch"):
         steps = batch(objective, coef, stand_in, span, tol)
@@ -108,12 +108,12 @@ def _fit_sample(
 ) -> tuple[Floats, Criterion]:
     """The sample's own optimum, as far as that says anything of all the rows, and the loss to go on with."""
     sample, criterion = objective.sample, objective.criterion
-    tol = 0.1 * len(sample.basis.lines) / sample.rows.n
+    tol = 0.1 * len(sample.basis.lines) / sample.basis.rows.n
     # A bend narrower than the sample's own error would only slow its fit.
     blunt = criterion.softened(max(math.sqrt(tol) * span, criterion.width * 1.01))
     for _, step in zip(
         range(30),
-        batch(Objective(sample.rows, sample, blunt), coef, stand_in, span, tol),
+        batch(Objective(sample.basis.rows, sample, blunt), coef, stand_in, span, tol),
         strict=False,
     ):
         if step.gap() <= tol:

@@ -7,8 +7,8 @@ import numpy as np
 
 from gradfit.arrays import Floats
 from gradfit.losses.criterion import SIGMOID, SQUARED, USER, Criterion
-from gradfit.rows import DenseRows, Rows, Subset
-from gradfit.solvers.basis import WELL_CONDITIONED, Basis, find_basis, inverse_root
+from gradfit.rows import Rows, Subset
+from gradfit.solvers.basis import WELL_CONDITIONED, Basis, find_basis, inverse_root, sampled_basis
 from gradfit.solvers.redundancy import wide_basis
 from gradfit.solvers.result import LOSS_FLOOR, relative_gap
 
@@ -50,18 +50,13 @@ class Sample:
     ) -> None:
         """`shortest` is as for `wide_basis`. None asks for a Gram matrix however few the rows."""
         self.subset: Subset = rows.sample(count if 2 * count < rows.n else rows.n, seed)
-        self.rows: Rows = rows
+        self.basis: Basis
         if rows.n < rows.width and shortest is not None:
             self.basis = wide_basis(rows, shortest, standardize)
-            return
-        if 2 * count < rows.n and np.isfinite(self.subset.table.sum()):
-            few = DenseRows(self.subset.X, self.subset.y, self.subset.weights, n_jobs=rows.n_jobs)
-            few.centres = rows.centres  # They set what counts as rounding.
-            self.basis: Basis = find_basis(few)
-            if not self.basis.redundant.any():  # Otherwise the sample may have missed a rare level.
-                self.rows = few
-                return
-        self.basis = find_basis(rows)
+        elif 2 * count < rows.n:
+            self.basis = sampled_basis(rows, self.subset)
+        else:
+            self.basis = find_basis(rows)
 
     def residuals(self, coef: Floats) -> Floats:
         return self.subset.y - self.subset.X @ coef
@@ -90,7 +85,7 @@ class Objective:
         self, rows: Rows, sample: Sample, criterion: Criterion, prior: Prior | None = None
     ) -> None:
         self.rows, self.sample, self.criterion, self.prior = rows, sample, criterion, prior
-        self.basis, self._measured = sample.basis, sample.rows
+        self.basis = sample.basis
         self._fixed_root: Floats | None = None
         self._least = float(criterion.values(np.zeros(1))[0]) if criterion.kind == USER else 0.0
         self.zero_loss = self.sample_loss(rows.centred(np.zeros(rows.width)))
@@ -133,8 +128,8 @@ class Objective:
 
     def measure_all_rows(self) -> None:
         """Stop trusting the sample for the curvature: it has missed rows that matter."""
-        if self._measured is not self.rows:
-            self._measured, self._fixed_root, self.basis = self.rows, None, find_basis(self.rows)
+        if self.basis.rows is not self.rows:
+            self._fixed_root, self.basis = None, find_basis(self.rows)
 
     def move(self, change: Floats) -> float:
         """The usual size of the change in a prediction."""
@@ -150,7 +145,7 @@ class Objective:
             return self._fixed_root
         residuals = self.sample.residuals(coef)
         spread = self.sample.spread(residuals)
-        if self._measured is not self.rows:
+        if self.basis.rows is not self.rows:
             share = min(IN_SPAN * len(basis.lines) / len(residuals), 0.3)
             span = max(span, self.sample.quantile(np.abs(residuals), share))
         span = max(span, 1e-6 * spread if not stand_in.width else 1e-3 * stand_in.width)
@@ -159,12 +154,12 @@ class Objective:
             LEAST_CURVATURE * usual * min(max(span / spread, 1e-3), 1) * (stand_in.kind != SQUARED)
         )
         if self.hard:
-            curvature = self._measured.combined(basis.lines, coef).curvature(
+            curvature = self.basis.rows.combined(basis.lines, coef).curvature(
                 stand_in, np.zeros(len(basis.lines)), span
             )
             return inverse_root(curvature + floor * np.eye(len(curvature))) @ basis.lines
         assert basis.gram is not None
-        curvature = self._measured.curvature(stand_in, coef, span) + floor * basis.gram[:-1, :-1]
+        curvature = self.basis.rows.curvature(stand_in, coef, span) + floor * basis.gram[:-1, :-1]
         if self.prior is not None:
             return inverse_root(curvature + self.prior.curvature, floor=1e-11)
         return inverse_root(curvature, basis.redundant)

@@ -25,6 +25,8 @@ from gradfit.solvers.iterative.objective import Objective, Point
 PLAIN_PACE, ANCHORED_PACE = 30.0, 3.0
 # The plain epoch needs this many rows for each column, and is averaged over this last share.
 PLAIN_ROWS, AVERAGED = 500, 0.7
+# With this many rows for each column to each, the plain epoch runs as several chains, on all cores.
+CHAIN_ROWS, MOST_CHAINS = 2000, 8
 # The pace after an epoch that lowered the loss, and after one that did not.
 FASTER, SLOWER = 1.4, 0.4
 # Under this batch size it is cheaper to precondition the rows than each batch's gradient.
@@ -49,9 +51,15 @@ def stochastic(
     point, pace = None if plain else objective.at(coef, stand_in), fastest
     while True:
         if point is None:
-            stride = replace(stride, rate=PLAIN_PACE / updates_each, averaged=AVERAGED)
+            room = min(n / (CHAIN_ROWS * rank), updates_each / (20 * PLAIN_PACE))
+            chains = 2 ** int(math.log2(min(max(room, 1), MOST_CHAINS)))
+            stride = replace(
+                stride, rate=PLAIN_PACE * chains / updates_each, averaged=AVERAGED, chains=chains
+            )
         else:
-            stride = replace(stride, rate=pace / updates_each, averaged=0.0, anchor=point.pull)
+            stride = replace(
+                stride, rate=pace / updates_each, averaged=0.0, chains=1, anchor=point.pull
+            )
         change, updates = _epoch(objective, stand_in, coef, root, stride)
         trial = objective.at(coef + change, stand_in)
         if point is None and not trial.loss < objective.sample_loss(coef):
