@@ -13,9 +13,10 @@ from gradfit.errors import ConvergenceWarning, DivergenceError, OptionError
 from gradfit.fitting import Fit, fit_rows
 from gradfit.history import History
 from gradfit.options import Options
+from gradfit.request import open_for_fit
 from gradfit.scores import score
 from gradfit.tables.prepare import Design, prepare
-from gradfit.training import open_for_fit, rows_of
+from gradfit.training import rows_of
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,7 +11,7 @@ from gradfit.errors import DataError, OptionError
 from gradfit.history import Epoch, History
 from gradfit.saved import Record, SavedHistory, read_record, write_record
 from gradfit.scores import Score, score
-from gradfit.tables.column import Reading
+from gradfit.tables.column import Reading, na_spellings
 from gradfit.tables.prepare import Design, as_numbers, checked_weights, plane_at, select_for
 from gradfit.tables.recipe import refuse_infinite
 from gradfit.tables.sources import open_table
@@ -261,10 +261,6 @@ class Model:
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a model that `Model.save` wrote. No code from the file is ever run."""
     return Model(read_record(path))
-
-
-def na_spellings(na: Any) -> tuple[str, ...]:
-    return tuple(map(str, () if na is None else na if isinstance(na, list | tuple | set) else [na]))
 
 
 def _refuses(unseen: str) -> bool:

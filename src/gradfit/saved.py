@@ -7,8 +7,6 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from gradfit.errors import DataError, GradfitError
 from gradfit.files import replacing
 from gradfit.scores import Score
@@ -70,6 +68,8 @@ class _Stamp:
 
 
 def write_record(record: Record, path: str | os.PathLike[str]) -> None:
+    import msgspec
+
     content = msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
     if len(content) > MAX_FILE_BYTES:
         raise GradfitError(
@@ -80,6 +80,8 @@ def write_record(record: Record, path: str | os.PathLike[str]) -> None:
 
 
 def read_record(path: str | os.PathLike[str]) -> Record:
+    import msgspec
+
     try:
         file = Path(path).expanduser()
         if file.stat().st_size > MAX_FILE_BYTES:

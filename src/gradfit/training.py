@@ -1,34 +1,28 @@
 """`gradfit.fit`: from a table to a `Model`."""
 
 import math
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 import gradfit
-from gradfit.errors import DataError, OptionError
+from gradfit.errors import DataError
 from gradfit.fitting import Fit, fit_rows, is_direct
-from gradfit.model import Model, na_spellings
+from gradfit.model import Model
 from gradfit.options import Options
+from gradfit.request import open_for_fit
 from gradfit.rows import DenseRows
 from gradfit.rows.checks import relative_weights
 from gradfit.rows.column_list import ColumnList
 from gradfit.saved import FORMAT, KIND, Record, SavedFit, SavedHistory
-from gradfit.tables.column import Column, Reading
-from gradfit.tables.formula import names_in
-from gradfit.tables.prepare import Choices, Design, prepare
+from gradfit.tables.prepare import Choices, Design, prepare, seems_complete
 from gradfit.tables.recipe import Recipe
-from gradfit.tables.sources import open_table
 from gradfit.tables.table import Table
-from gradfit.text import listed
 
 # Training rows that a model keeps in memory, never in its file, so that it can plot itself.
 PLOTTED_ROWS = 2000
-
-_READING = ("sheet", "decimal", "date_order", "encoding")
-_CHOICES = ("features", "drop", "categorical", "weights", "holdout", "holdout_by")
 
 
 def fit(
@@ -91,59 +85,16 @@ def fit(
     given = {
         name: value for name, value in locals().items() if name not in ("data", "target", "options")
     }
-    return fit_table(data, target, given | options)
-
-
-def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> tuple[Table, Choices, Options]:
-    """Sort the options by the layer that they are for, check them, and then read the data."""
-    given = dict(given)
-    if given.pop("se", None) is not None:
-        raise OptionError("se must be None: standard errors are not computed.")
-    wanted = (target, *names_in(target)) if isinstance(target, str) else ()
-    reading = Reading(
-        na_spellings(given.pop("na", None)),
-        wanted=wanted,
-        **{name: given.pop(name, None) for name in _READING},
-    )
-    chosen = {name: given.pop(name, None) for name in _CHOICES}
-    if unknown := given.keys() - Options.__dataclass_fields__.keys():
-        known = [*Options.__dataclass_fields__, *_CHOICES, *_READING, "na"]
-        raise OptionError(
-            f"There is no option {listed(sorted(unknown))}. The options are {', '.join(sorted(known))}."
-        )
-    options = Options(**given)
-    choices = Choices(target, intercept=bool(options.fit_intercept), seed=options.seed, **chosen)
-    return open_table(data, reading), choices, options
+    return fit_table(*open_for_fit(data, target, given | options))
 
 
 def fit_table(
-    data: Any,
-    target: Any,
-    given: dict[str, Any],
-    always_score: bool = False,
-    on_read: Callable[[Table], None] | None = None,
+    table: Table, choices: Choices, options: Options, always_score: bool = False
 ) -> Model:
-    table, choices, options = open_for_fit(data, target, given)
-    if on_read:
-        on_read(table)
-    # Looking for missing values in a frame of numbers can take as long as the fit, which finds them too.
-    part = table.parts[0]
-    if (
-        is_direct(options)
-        and not (choices.holdout or choices.holdout_by or table.reading.na)
-        and len(table.parts) == 1
-    ):
-        columns = map(part.load, range(len(part.names)))
-        if all(
-            isinstance(column, Column)
-            and column.kind == "number"
-            and math.isfinite(column.values[:: table.n // 64 + 1].sum())
-            for column in columns
-        ):
-            try:
-                return _fit(table, choices, options, always_score, complete=choices.weights is None)
-            except DataError:
-                pass
+    # Looking for missing values can take as long as the fit, which would come across them anyway.
+    if is_direct(options) and seems_complete(table, choices):
+        with suppress(DataError):
+            return _fit(table, choices, options, always_score, complete=True)
     return _fit(table, choices, options, always_score, complete=False)
 
 
@@ -196,11 +147,9 @@ def _fit(
 
 def _plotted(design: Design) -> Design:
     n = len(design.y)
-    rows = (
-        np.arange(n)
-        if n <= PLOTTED_ROWS
-        else np.sort(np.random.default_rng(0).choice(n, PLOTTED_ROWS, replace=False))
-    )
+    rows = np.arange(min(n, PLOTTED_ROWS)) * n // min(n, PLOTTED_ROWS)
+    if n >= 2 * PLOTTED_ROWS:  # Each moves within its own stretch, lest the rows have a period.
+        rows += rows * 2654435761 // 64 % (n // PLOTTED_ROWS)
     columns = {name: column[rows] for name, column in design.columns.items()}
     weights = None if design.weights is None else design.weights[rows]
     return replace(

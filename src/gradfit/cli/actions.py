@@ -1,10 +1,13 @@
 """What each command does."""
 
 import json as json_text
+import os
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +17,9 @@ from gradfit.files import replacing
 
 if TYPE_CHECKING:
     from gradfit.model import Model
+
+# A file of this many bytes takes long enough to read that Numba may as well load meanwhile.
+LARGE_FILE = 10_000_000
 
 
 def fit(
@@ -30,16 +36,16 @@ def fit(
         options["learning_rate"] = _parsed("learning_rate", options["learning_rate"], _rate)
     with Progress() as progress:
         progress.stage(f"Reading {'standard input' if file == '-' else file}")
+        from gradfit.request import open_for_fit
+
+        if file == "-" or not Path(file).is_file() or Path(file).stat().st_size > LARGE_FILE:
+            threading.Thread(target=import_module, args=["numba"], daemon=True).start()
+        table, choices, checked = open_for_fit(file, target, options)
+        progress.stage(f"Fitting {table.n:,} rows")
         from gradfit.training import fit_table
 
         progress.watch_compiler()
-        model = fit_table(
-            file,
-            target,
-            options,
-            bool(report),
-            lambda table: progress.stage(f"Fitting {table.n:,} rows"),
-        )
+        model = fit_table(table, choices, checked, always_score=bool(report))
         # Neither file is replaced until both are ready.
         with ExitStack() as outputs:
             if report:
@@ -151,8 +157,6 @@ def _refuse_unsafe_outputs(inputs: list[Any], *given: Path | None) -> None:
 
 
 def _is_standard_input(path: Path) -> bool:
-    import os
-
     return os.path.samestat(path.stat(), os.fstat(sys.stdin.fileno()))
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
 
 # Sums may be reordered, so that loops vectorise. NaN and infinity keep their meaning.
 REORDER = frozenset({"reassoc", "contract", "nsz", "arcp"})
@@ -29,11 +30,33 @@ _DIGEST = _digest_of_compiled_sources()
 _SHARED = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
+class _QuickCache(FunctionCache):
+    """Numba's cache, less its import of the whole compiler and of SciPy before it loads a kernel.
+
+    That is a third of a short run. Cached code needs only the runtime, and a miss still imports
+    the rest. This leans on two private names, so it is used only where Numba has them.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        from numba.core.runtime import rtsys
+
+        rtsys.initialize(context)
+        try:
+            return self._load_overload(signature, context)
+        except OSError:
+            return None
+
+
 def kernel(function: Callable[..., Any] | None = None, *, math: frozenset[str] = REORDER) -> Any:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
     if function is None:
         return partial(kernel, math=math)
-    return _cached(partial(numba.njit, nogil=True, fastmath=set(math), **_SHARED), function)
+    compiled = _cached(partial(numba.njit, nogil=True, fastmath=set(math), **_SHARED), function)
+    if type(getattr(compiled, "_cache", None)) is FunctionCache and hasattr(
+        FunctionCache, "_load_overload"
+    ):
+        compiled._cache.__class__ = _QuickCache
+    return compiled
 
 
 def callback(function: Callable[..., Any], signature: str, cached: bool) -> Any:

@@ -71,3 +71,7 @@ class Reading:
             raise OptionError(f"decimal must be '.' or ',', not {self.decimal!r}.")
         if self.date_order not in (None, "dmy", "mdy"):
             raise OptionError(f"date_order must be 'dmy' or 'mdy', not {self.date_order!r}.")
+
+
+def na_spellings(na: Any) -> tuple[str, ...]:
+    return tuple(map(str, () if na is None else na if isinstance(na, list | tuple | set) else [na]))

@@ -10,15 +10,10 @@ from typing import Any
 import numpy as np
 
 from gradfit.errors import DataError
-from gradfit.tables.cells import MISSING
 from gradfit.tables.column import Column, Kind
 from gradfit.tables.table import Part, Raw
 
 _NUMBERS = ("int", "float", "double", "decimal")
-# DuckDB matches missing values to the letter, so it gets each usual way of writing them.
-_NULLS = sorted(
-    {form for text in MISSING for form in (text, text.upper())} | {"NaN", "Null", "None"}
-)
 
 
 def connect() -> Any:
@@ -48,7 +43,7 @@ def _fetched(relation: Any, kinds: list[Kind]) -> list[Raw]:
 
 
 def read_csv(
-    path: Path, skip: int, delimiter: str, mark: str, numeric: list[bool]
+    path: Path, skip: int, delimiter: str, mark: str, numeric: list[bool], nulls: list[str]
 ) -> list[Raw] | None:
     """The columns, or None if any row does not keep to this layout."""
     import duckdb
@@ -63,13 +58,13 @@ def read_csv(
         f"FROM read_csv({_location(path)}, auto_detect = false, header = false, skip = {skip}, "
         f"delim = {literal(delimiter)}, quote = '\"', escape = '\"', decimal_separator = '{mark}', "
         f"compression = '{compression}', columns = {{{types}}}, hive_partitioning = false, "
-        f"nullstr = [{', '.join(map(literal, _NULLS))}]"
+        f"nullstr = [{', '.join(map(literal, nulls))}]"
         + (f", force_not_null = [{texts}])" if texts else ")")
     )
     try:
         with connect() as connection:
             return _fetched(
-                connection.execute(query), ["number" if number else "text" for number in numeric]
+                connection.sql(query), ["number" if number else "text" for number in numeric]
             )
     except duckdb.Error:
         return None

@@ -42,6 +42,8 @@ HEAD_BYTES = 1 << 20
 ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 # In order of preference: a comma may be a decimal mark, and a space part of a name.
 DELIMITERS = "\t;|, "
+# DuckDB matches missing values to the letter.
+USUAL_NULLS = {form for text in MISSING for form in (text, text.upper())} | {"NaN", "Null", "None"}
 
 
 def _open(path: Path) -> IO[bytes] | gzip.GzipFile:
@@ -166,8 +168,13 @@ def _read_regular(path: Path, head: bytes, reading: Reading, source: str) -> Par
         bool(settled) and mark != delimiter and _is_numeric(cells, mark)
         for cells in zip(*body, strict=True)
     ]
-    columns = database.read_csv(
-        path, numbered[header.row][1], delimiter, mark if mark != delimiter else ".", numeric
+    layout = path, numbered[header.row][1], delimiter, mark if mark != delimiter else ".", numeric
+    # Each spelling of a missing value slows DuckDB, so it first gets only those seen so far.
+    seen = sorted(
+        {cell for row in body for cell in row if cell.strip().casefold() in MISSING} | {"", "NA"}
+    )
+    columns = database.read_csv(*layout, seen) or database.read_csv(
+        *layout, sorted({*seen, *USUAL_NULLS})
     )
     if columns is None or _has_strays(columns, header):
         return None

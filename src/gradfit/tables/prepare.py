@@ -1,5 +1,6 @@
 """From a table and the user's choices to training rows, held-out rows, and an account of the rest."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from numbers import Real
@@ -133,6 +134,20 @@ class Selection:
             else numeric(recipe.target, recipe.target.value(columns), place)[0]
         )
         return Design(X, y, extras.get("weights"), columns, place)
+
+
+def seems_complete(table: Table, choices: Choices) -> bool:
+    """Whether plain columns of numbers go straight to the fit, and a glance shows none missing."""
+    part, target = table.parts[0], choices.target
+    extras = choices.categorical, choices.weights, choices.holdout, choices.holdout_by
+    if len(table.parts) > 1 or table.reading.na or any(extra is not None for extra in extras):
+        return False
+    return (not isinstance(target, str) or target in table.names) and all(
+        isinstance(column, Column)
+        and column.kind == "number"
+        and math.isfinite(column.values[:: table.n // 64 + 1].sum())
+        for column in map(part.load, range(len(part.names)))
+    )
 
 
 def prepare(

@@ -1,0 +1,39 @@
+"""Sort the options of `fit` by the layer that they are for, check them, and open the data.
+
+This needs no Numba, so the command line can read a file while that loads.
+"""
+
+from typing import Any
+
+from gradfit.errors import OptionError
+from gradfit.options import Options
+from gradfit.tables.column import Reading, na_spellings
+from gradfit.tables.formula import names_in
+from gradfit.tables.prepare import Choices
+from gradfit.tables.sources import open_table
+from gradfit.tables.table import Table
+from gradfit.text import listed
+
+_READING = ("sheet", "decimal", "date_order", "encoding")
+_CHOICES = ("features", "drop", "categorical", "weights", "holdout", "holdout_by")
+
+
+def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> tuple[Table, Choices, Options]:
+    given = dict(given)
+    if given.pop("se", None) is not None:
+        raise OptionError("se must be None: standard errors are not computed.")
+    wanted = (target, *names_in(target)) if isinstance(target, str) else ()
+    reading = Reading(
+        na_spellings(given.pop("na", None)),
+        wanted=wanted,
+        **{name: given.pop(name, None) for name in _READING},
+    )
+    chosen = {name: given.pop(name, None) for name in _CHOICES}
+    if unknown := given.keys() - Options.__dataclass_fields__.keys():
+        known = [*Options.__dataclass_fields__, *_CHOICES, *_READING, "na"]
+        raise OptionError(
+            f"There is no option {listed(sorted(unknown))}. The options are {', '.join(sorted(known))}."
+        )
+    options = Options(**given)
+    choices = Choices(target, intercept=bool(options.fit_intercept), seed=options.seed, **chosen)
+    return open_table(data, reading), choices, options
