@@ -128,7 +128,8 @@ def describe(record: "Record") -> list[Section]:
         scores = sorted(
             record.scores,
             key=lambda score: (
-                [fit.quantile for fit in record.fits].count(score.quantile) and score.quantile or 0
+                ([fit.quantile for fit in record.fits].count(score.quantile) and score.quantile)
+                or 0
             ),
         )
         rows = [

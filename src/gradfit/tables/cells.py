@@ -13,7 +13,7 @@ import numpy as np
 
 from gradfit.arrays import Floats
 from gradfit.errors import DataError
-from gradfit.tables.column import Column, Reading, key
+from gradfit.tables.column import Column, Reading, key, tidied
 from gradfit.tables.dates import parse_date
 from gradfit.tables.numbers import could_be_grouped, is_plain, parse_number
 from gradfit.text import shown
@@ -63,7 +63,7 @@ class Cells:
         self.name, self.context = name, context
         places = {cell: k for k, cell in enumerate(dict.fromkeys(cells))}
         self.codes = np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))
-        self.texts = [" ".join(cell.split()) for cell in places]
+        self.texts = list(map(tidied, places))
         self.counts = np.bincount(self.codes, minlength=len(places))
         self._given = {key(text) for text in context.reading.na}
 
@@ -83,6 +83,16 @@ class Cells:
             return Column("number", self._spread(present, self._settle_numbers(present, numbers)))
         if dates := self._parsed(present, parse_date, "dates"):
             return Column("date", self._spread(present, self._settle_dates(present, dates)))
+        unit = re.fullmatch(r".*[0-9]( ?[^\W\d][^0-9]{0,11}|°[CF]?)", texts[0][:60])
+        if unit and len(texts) > 1 and all(text.endswith(unit[1]) for text in texts):
+            numbers = [parse_number(text.removesuffix(unit[1])) for text in texts]
+            if all(numbers):
+                self.context.notes.append(
+                    f"{shown(self.name)} is in {shown(unit[1].strip())}, and is read as numbers."
+                )
+                return Column(
+                    "number", self._spread(present, self._settle_numbers(present, numbers))
+                )
         return self.as_levels()
 
     def as_levels(self, known: frozenset[str] = frozenset()) -> Column:

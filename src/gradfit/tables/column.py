@@ -1,5 +1,6 @@
 """A column once its cells have been understood, and the options that guide the understanding."""
 
+import unicodedata
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -9,6 +10,11 @@ from gradfit.arrays import Flags, Floats
 from gradfit.errors import OptionError
 
 Kind = Literal["number", "flag", "date", "text"]
+
+# Zero-width and direction marks go, and full-width letters and digits become plain ones.
+_LOOKALIKES = dict.fromkeys((0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF)) | {
+    code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)
+}
 
 
 @dataclass(frozen=True)
@@ -47,9 +53,16 @@ def label(kind: Kind, value: float) -> str:
     return repr(value + 0.0).removesuffix(".0")
 
 
+def tidied(text: str) -> str:
+    """The text as it looks: without stray spaces or invisible marks, and with accents composed."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text.translate(_LOOKALIKES))
+    return " ".join(text.split())
+
+
 def key(text: str) -> str:
     """What two spellings of one name or level have in common."""
-    return " ".join(text.split()).casefold()
+    return tidied(text).casefold()
 
 
 @dataclass(frozen=True)

@@ -59,9 +59,15 @@ def _decoded(data: bytes, source: str, reading: Reading) -> str:
             raise OptionError(
                 f"{source} cannot be read with encoding {reading.encoding!r}: {error}."
             ) from None
-    best = charset_normalizer.from_bytes(
+    matches = charset_normalizer.from_bytes(
         data, cp_isolation=ENCODINGS, threshold=1.0, preemptive_behaviour=False
-    ).best()
+    )
+    # Its scores are made for prose. Bytes that are valid UTF-8 are so by no accident.
+    best = min(
+        matches,
+        key=lambda match: "utf_8" not in match.could_be_from_charset or "\0" in str(match),
+        default=None,
+    )
     if best is None or "\0" in (text := str(best)):
         raise DataError(
             f"{source} is not text in a known encoding. If it is text, name its encoding with --encoding."

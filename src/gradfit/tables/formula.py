@@ -69,10 +69,8 @@ def parse_formula(formula: str, names: list[str], rest: Any) -> Plan:
         if _products(DefaultFormulaParser().get_ast(terms)) > MAX_PRODUCTS:
             raise OptionError(f"{shown(formula)} expands to more than {MAX_PRODUCTS:,} terms.")
         parsed = Formula(terms)
-        if (
-            not hasattr(parsed, "differentiate")
-            or not isinstance(parsed, list | tuple)
-            and not hasattr(parsed, "insert")
+        if not hasattr(parsed, "differentiate") or (
+            not isinstance(parsed, list | tuple) and not hasattr(parsed, "insert")
         ):
             raise OptionError(f"{shown(formula)} has several parts, and a model has one.")
         plan = Plan(

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from gradfit.errors import DataError
-from gradfit.tables.column import Column, Reading, key, label
+from gradfit.tables.cells import MISSING
+from gradfit.tables.column import Column, Reading, key, label, tidied
 from gradfit.tables.dates import days
 from gradfit.tables.numbers import parse_number
 from gradfit.tables.table import Part, Raw
@@ -60,11 +61,11 @@ def find_header(rows: Sequence[Row], source: str, reading: Reading) -> Header:
         (
             k
             for k in naming
-            if k in full or len(fills[k]) == usual - 1 > 0 and k < full[0] and fills[k][0] > 0
+            if k in full or (len(fills[k]) == usual - 1 > 0 and k < full[0] and fills[k][0] > 0)
         ),
         full[0],
     )
-    names = [" ".join(as_text(cell).split()) for cell in rows[at]]
+    names = [tidied(as_text(cell)) for cell in rows[at]]
     if at not in naming and sum(bool(parse_number(name)) for name in names) > len(fills[at]) / 2:
         raise DataError(
             f"{source} seems to have no header: its first row has numbers such as "
@@ -93,7 +94,22 @@ def is_footer(row: Row, width: int) -> bool:
     return (
         width > 1
         and len(cells) == 1
-        and bool(re.match(r"#|\*|\(|\w+( \w+)?: |(\S+ ){3}", first.strip()))
+        and bool(re.match(r"#|```|\*|\(|\w+( \w+)?: |(\S+ ){3}", first.strip()))
+    )
+
+
+def _gives_units(row: Row, below: list[Row]) -> bool:
+    """Whether a first row has words, and no number, in all of two or more columns of numbers."""
+    columns = zip(row, *below, strict=False)
+    above = [
+        as_text(first)
+        for first, *rest in columns
+        if all(parse_number(tidied(as_text(cell))) for cell in rest)
+    ]
+    return (
+        len(above) > 1
+        and not any(map(parse_number, above))
+        and any(key(cell) not in MISSING for cell in above)
     )
 
 
@@ -110,6 +126,8 @@ def grid_part(
         if not all(map(is_blank, rows[k])) and rows[k] != heading
     ]
     notes = []
+    if len(body) > 3 and _gives_units(rows[body[0]], [rows[k] for k in body[1:4]]):
+        notes.append(f"The row {place(body.pop(0))} gives units, and was left out.")
     for _ in range(FOOT_ROWS):
         if len(body) < 2 or not is_footer(rows[body[-1]], width):
             break

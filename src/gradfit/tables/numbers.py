@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from gradfit.tables.column import tidied
+
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł|Kč)"
 _SHAPE = re.compile(
     rf"(?P<open>\()? ?(?P<sign>[-+])? ?(?P<before>{_CURRENCY})? ?(?P<inner>[-+(])? ?"
@@ -58,7 +60,7 @@ def parse_number(text: str) -> Number | None:
 
 def marks_in(cells: Iterable[str]) -> set[str]:
     """The decimal marks that these cells prove."""
-    numbers = (parse_number(" ".join(cell.split())) for cell in cells if "." in cell or "," in cell)
+    numbers = (parse_number(tidied(cell)) for cell in cells if "." in cell or "," in cell)
     return {number.mark for number in numbers if number and number.mark}
 
 

@@ -298,10 +298,8 @@ def _plan(
             for name in _columns_in(source)
         }
         if (
-            choices.features is not None
-            and not used & set(names_of(choices.features, table))
-            or used & dropped
-        ):
+            choices.features is not None and not used & set(names_of(choices.features, table))
+        ) or used & dropped:
             raise OptionError(
                 "A formula names its own columns. features and drop apply to a bare target, or to a dot in the formula."
             )

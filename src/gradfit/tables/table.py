@@ -115,10 +115,10 @@ class Table:
         return part.place(row)
 
     def find(self, name: str) -> str | None:
-        """The column with this name, or failing that the only one that differs in case or spaces."""
+        """The column with this name, or failing that the only one that differs in case, spaces or _."""
         if name in self._positions[0]:
             return name
-        alike = [other for other in self.names if key(other) == key(name)]
+        alike = [other for other in self.names if _loose(other) == _loose(name)]
         return alike[0] if len(alike) == 1 else None
 
     def resolve(self, name: str) -> str:
@@ -188,6 +188,10 @@ class Table:
                 np.array([*places, np.nan])[np.nan_to_num(piece.values, nan=-1).astype(int)]
             )
         return Column("text", np.concatenate(values), [level for _, level in spellings.values()])
+
+
+def _loose(name: str) -> str:
+    return key(name.replace("_", " "))
 
 
 def _categories(cells: Cells, known: frozenset[str]) -> Column:

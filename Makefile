@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench pictures
+
+demo: .venv/.dev
+	mkdir -p build
+	$(BIN)/python -m gradfit.datasets > build/homes.csv
+	$(BIN)/gradfit fit build/homes.csv price --quantile 0.1,0.5,0.9 --holdout 0.2 \
+		--save build/model.json --report build/report.html
+	$(BIN)/gradfit predict build/model.json build/homes.csv --output build/priced.csv
+	@echo "\nThe table is synthetic. See build/report.html and build/priced.csv."
+
+test: .venv/.dev
+	$(BIN)/pytest -q
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+pictures: .venv/.dev
+	$(BIN)/python docs/pictures.py
+
+.venv/.dev .venv/.bench: .venv/.%: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
