@@ -32,7 +32,8 @@ from pathlib import Path
 from benchmarks.inputs import synthetic
 def size(name):
     return 1024 * int(re.search(name + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
-model = gradfit.LinearRegression() if sys.argv[1] == "None" else gradfit.QuantileRegression(float(sys.argv[1]))
+level = sys.argv[1]
+model = gradfit.LinearRegression() if level == "None" else gradfit.QuantileRegression(float(level))
 model.fit(*synthetic(20_000, 5))
 X, y = synthetic(1_000_000, 50)
 Path("/proc/self/clear_refs").write_text("5")
@@ -57,15 +58,24 @@ def least_squares(options: Namespace) -> None:
         models = gradfit.LinearRegression(), LinearRegression(), Ridge(1e-10, solver="cholesky")
         own, plain, ridge = (timed(partial(model.fit, X, y), budget=3)[0] for model in models)
         print_row(
-            *(f"{n:,} × {p}", seconds(own), seconds(plain), f"{plain / own:.1f}×"),
-            *(seconds(ridge), f"{ridge / own:.1f}×"),
+            f"{n:,} × {p}",
+            seconds(own),
+            seconds(plain),
+            f"{plain / own:.1f}×",
+            seconds(ridge),
+            f"{ridge / own:.1f}×",
         )
 
 
 def resources(options: Namespace) -> None:
     print_header(
         "Memory and scaling, at 50 columns",
-        *("Fit", "Extra memory over X", "1,000,000 rows", "10,000,000 rows", "Ratio", "Passes"),
+        "Fit",
+        "Extra memory over X",
+        "1,000,000 rows",
+        "10,000,000 rows",
+        "Ratio",
+        "Passes",
     )
     X, y = synthetic(10_000_000, 50, options.seed)
     for quantile in None, 0.5, 0.9, 0.99:
@@ -80,7 +90,10 @@ def resources(options: Namespace) -> None:
         )
         print_row(
             "Least squares" if quantile is None else f"Quantile {quantile}",
-            *(memory, seconds(small), seconds(large), f"{large / small:.1f}×"),
+            memory,
+            seconds(small),
+            seconds(large),
+            f"{large / small:.1f}×",
             f"{passes}, {model.n_iter_}",
         )
     with tempfile.TemporaryDirectory() as cache:

@@ -72,7 +72,8 @@ def _least_squares(X: Floats, y: Floats) -> None:
 
     settings = _best_sgd(X, y, optimum)
     theirs, peer = _warm(make_pipeline(StandardScaler(), SGDRegressor(**settings)), X, y)
-    name = f"scaler and SGDRegressor ({settings['max_iter']} at {settings['eta0']:g}{', averaged' * bool(settings['average'])})"
+    averaged = ", averaged" if settings["average"] else ""
+    name = f"scaler and SGDRegressor ({settings['max_iter']} at {settings['eta0']:g}{averaged})"
     for solver in "minibatch", "sgd":
         own, model = _warm(gradfit.LinearRegression(solver=solver), X, y)
         _row(f"Within 0.1%, `{solver}`", own, name, theirs, excess(model), excess(peer))

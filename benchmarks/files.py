@@ -33,7 +33,8 @@ print(QuantileRegressor(float(sys.argv[3]), method="pfn", fit_intercept=False).f
 """,
     "pyqreg2": READ + """
 import numpy as np, pyqreg
-print(pyqreg.QuantReg(y.to_numpy(), X.to_numpy()).fit_preproc_ipm(float(sys.argv[3]), np.random.default_rng(0)))
+model = pyqreg.QuantReg(y.to_numpy(), X.to_numpy())
+print(model.fit_preproc_ipm(float(sys.argv[3]), np.random.default_rng(0)))
 """,
 }  # fmt: skip
 

@@ -39,8 +39,14 @@ def run(options: Namespace) -> None:
     peers = {name: peer for name, peer in PEERS.items() if peer.installed}
     print_header(
         "Exact quantile regression",
-        *("Input", "Quantile", "gradfit", "Fastest exact peer", "Ratio"),
-        *("gradfit's loss", "Peer's loss", "Certified"),
+        "Input",
+        "Quantile",
+        "gradfit",
+        "Fastest exact peer",
+        "Ratio",
+        "gradfit's loss",
+        "Peer's loss",
+        "Certified",
     )
     ratios, every_time, small = [], [], []
     for name, load in quantile_inputs(options.seed).items():
@@ -78,8 +84,14 @@ def run(options: Namespace) -> None:
                 best = min(exact, key=lambda label: exact[label][0])
                 ratio, title = exact[best][0] / time, f"{name}, {len(y):,} × {X.shape[1]}"
                 print_row(
-                    *(title, quantile, seconds(time), f"{best}, {seconds(exact[best][0])}"),
-                    *(f"{ratio:.1f}×", f"{loss:.13g}", f"{exact[best][1]:.13g}", converged),
+                    title,
+                    quantile,
+                    seconds(time),
+                    f"{best}, {seconds(exact[best][0])}",
+                    f"{ratio:.1f}×",
+                    f"{loss:.13g}",
+                    f"{exact[best][1]:.13g}",
+                    converged,
                 )
                 every_time.append((name, quantile, *cells))
                 if len(y) >= 20_000:
@@ -90,7 +102,8 @@ def run(options: Namespace) -> None:
     if ratios:
         mean = statistics.geometric_mean(ratios)
         print(
-            f"\nFrom 20,000 rows up: {mean:.1f}× in the geometric mean, and {min(ratios):.1f}× at least."
+            f"\nFrom 20,000 rows up: {mean:.1f}× in the geometric mean, and {min(ratios):.1f}× at "
+            "least."
         )
     if small:
         print(f"Under 20,000 rows, against the fastest Python peer: {', '.join(small)}.")

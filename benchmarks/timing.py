@@ -27,7 +27,8 @@ def describe_machine() -> str:
     blas = sorted(
         {str(pool.get("architecture")) for pool in threadpool_info() if pool["user_api"] == "blas"}
     )
-    return f"{usable_cores()} cores, {platform.machine()}, Python {platform.python_version()}, BLAS kernels {', '.join(blas)}"
+    machine = f"{usable_cores()} cores, {platform.machine()}, Python {platform.python_version()}"
+    return f"{machine}, BLAS kernels {', '.join(blas)}"
 
 
 def timed(run: Callable[[], Any], budget: float = 1.0, most: int = 200) -> tuple[float, Any]:

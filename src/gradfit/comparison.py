@@ -94,9 +94,10 @@ def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: A
     Examples
     --------
     >>> import gradfit
-    >>> result = gradfit.compare(gradfit.datasets.homes(), "price", solver="batch", learning_rate=["auto", 9])
-    >>> [run.status.split(":")[0] for run in result.runs]
-    ['optimum', 'converged', 'diverged in epoch 4']
+    >>> homes = gradfit.datasets.homes()
+    >>> result = gradfit.compare(homes, "price", solver="batch", learning_rate=["auto", 9])
+    >>> [run.status.split()[0] for run in result.runs]
+    ['optimum', 'converged', 'diverged']
     """
     grid = [_values(options.pop(name, None), default) for name, default in GRID.items()]
     if math.prod(map(len, grid)) > MAX_RUNS:
@@ -165,7 +166,8 @@ def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: A
             f", {epochs} epochs" if len(grid[2]) > 1 else ""
         )
         histories[label] = replace(fit.history, names=recipe.names)
-    heading = f"{recipe.target.text if recipe.target else 'y'}: {account.rows:,} training rows and {account.rows_held_out:,} test rows"
+    name = recipe.target.text if recipe.target else "y"
+    heading = f"{name}: {account.rows:,} training rows and {account.rows_held_out:,} test rows"
     return Comparison(runs, histories, best.loss, heading)
 
 

@@ -2,7 +2,6 @@
 
 import time
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -83,7 +82,7 @@ def fit_rows(
     *,
     shortest: bool,
     validation: Rows | None = None,
-    starts: Sequence[Any] | None = None,
+    starts: Floats | None = None,
 ) -> Fitted:
     """Fit each quantile, or the one loss.
 
@@ -168,7 +167,7 @@ def _solve_directly(
 
 
 def checked_start(start: Any, rows: Rows) -> Floats | None:
-    """A starting plane, given with its intercept first, as coefficients of the rows' raw columns."""
+    """A starting plane, given with its intercept first, as coefficients of the raw columns."""
     if start is None:
         return None
     count = rows.width + (not rows.has_intercept)
@@ -178,7 +177,8 @@ def checked_start(start: Any, rows: Rows) -> Floats | None:
         values = np.empty(0)
     if values.shape != (count,) or not np.isfinite(values).all():
         raise OptionError(
-            f"start must be {count} finite numbers: the intercept, then a coefficient for each column."
+            f"start must be {count} finite numbers: the intercept, then a coefficient for each "
+            "column."
         )
     return values[not rows.has_intercept :]
 

@@ -61,7 +61,8 @@ class Model:
 
     def __repr__(self) -> str:
         levels = f" at quantile {', '.join(map(str, self.quantiles))}" if self.quantiles else ""
-        return f"<Model of {self.target!r}{levels}: {counted(len(self.terms), 'term')}, {counted(self.data.rows, 'row')}>"
+        size = f"{counted(len(self.terms), 'term')}, {counted(self.data.rows, 'row')}"
+        return f"<Model of {self.target!r}{levels}: {size}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self._record,)
@@ -177,7 +178,7 @@ class Model:
     def plot_fit(
         self, data: Any = None, column: str | None = None, ax: "Axes | None" = None
     ) -> "Axes":
-        """The fitted line, or each quantile's, along one column, with the others at typical values."""
+        """The fitted lines along one column, with the others at typical values."""
         return _plots().plot_fit(self, data, column=column, ax=ax)
 
     def plot_coefficients(self, data: Any = None, ax: "Axes | None" = None) -> "Axes":
@@ -284,13 +285,11 @@ def _score_frame(scores: list[Score]) -> "pd.DataFrame":
 
 
 def _history(saved: SavedHistory, terms: list[str]) -> History:
-    numbers = np.array(
-        [saved.loss, saved.validation_loss, saved.step, saved.seconds], np.float64
-    ).T.tolist()
+    numbers = np.array([saved.loss, saved.validation_loss, saved.step, saved.seconds], np.float64)
     epochs = [
-        Epoch(k, *values, plane[0], np.array(plane[1:]))
-        for k, (values, plane) in enumerate(zip(numbers, saved.planes, strict=True), 1)
-    ]  # type: ignore[call-arg]
+        Epoch._make([k, *values, plane[0], np.array(plane[1:])])
+        for k, (values, plane) in enumerate(zip(numbers.T.tolist(), saved.planes, strict=True), 1)
+    ]
     return History(
         epochs, np.array(saved.start), np.array(saved.updates).reshape(-1, len(saved.start)), terms
     )

@@ -55,67 +55,18 @@ class Options(SolverOptions):
     def __post_init__(self) -> None:
         self.quantiles = (None,) if self.quantile is None else checked_quantiles(self.quantile)
         self.seed = _seed(self.random_state)
-        for name, choices in ("solver", SOLVERS), ("schedule", SCHEDULES):
-            self._require(name, _among(getattr(self, name), choices), _either(choices))
-        self._require(
-            "smoothing",
-            self.smoothing is None or _among(self.smoothing, SMOOTHINGS),
-            f"None, {_either(SMOOTHINGS)}",
-        )
-        self._require(
-            "loss",
-            isinstance(self.loss, Loss) or _among(self.loss, LOSSES),
-            f"a gradfit.Loss, {_either(LOSSES)}",
-        )
-        for name in "learning_rate", "bandwidth", "threshold":
-            value = getattr(self, name)
-            self._require(
-                name,
-                _among(value, ("auto",)) or (_number(value) and value > 0),
-                "'auto' or a number above 0",
-            )
-        self._require(
-            "tol",
-            self.tol is None or (_number(self.tol) and self.tol >= 0),
-            "None or a number from 0",
-        )
-        self._require(
-            "momentum", _number(self.momentum) and 0 <= self.momentum < 1, "from 0 and below 1"
-        )
-        self._require(
-            "max_iter",
-            self.max_iter is None or _whole(self.max_iter, 1),
-            "None or a whole number from 1",
-        )
-        for name, least in (
-            ("batch_size", 1),
-            ("record_updates", 0),
-            ("early_stopping", 0),
-            ("verbose", 0),
-        ):
-            self._require(name, _whole(getattr(self, name), least), f"a whole number from {least}")
-        for name in "fit_intercept", "standardize":
-            self._require(name, isinstance(getattr(self, name), bool | np.bool_), "True or False")
-        self._require(
-            "callback", self.callback is None or callable(self.callback), "None or a function"
-        )
-        self._require(
-            "n_jobs",
-            self.n_jobs is None or (_whole(self.n_jobs, -math.inf) and self.n_jobs != 0),
-            "None or a whole number other than 0",
-        )
+        for name, default, holds, wanted in _RULES:
+            if (value := getattr(self, name)) is not default and not holds(value):
+                raise OptionError(f"{name} must be {wanted}, not {value!r}.")
         if self.quantile is None and self.smoothing is not None:
             raise OptionError(
                 "smoothing applies to quantiles. Give a quantile as well, such as 0.5."
             )
         if self.quantile is not None and self.loss != "squared":
             raise OptionError(
-                f"A quantile is fitted by the pinball loss, so it cannot go with loss={self.loss!r}."
+                "A quantile is fitted by the pinball loss, so it cannot go with "
+                f"loss={self.loss!r}."
             )
-
-    def _require(self, name: str, holds: Any, wanted: str) -> None:
-        if not holds:
-            raise OptionError(f"{name} must be {wanted}, not {getattr(self, name)!r}.")
 
 
 def checked_quantiles(quantile: Any) -> tuple[float, ...]:
@@ -162,5 +113,42 @@ def _seed(random_state: Any) -> int:
     if random_state is None or isinstance(random_state, np.random.Generator):
         return int(np.random.default_rng(random_state).integers(2**31))
     raise OptionError(
-        f"random_state must be a whole number from 0, a NumPy generator or None, not {random_state!r}."
+        "random_state must be a whole number from 0, a NumPy generator or None, not "
+        f"{random_state!r}."
     )
+
+
+_POSITIVE = (
+    lambda value: _among(value, ("auto",)) or (_number(value) and value > 0),
+    "'auto' or a number above 0",
+)
+_COUNT = (lambda value: _whole(value, 0), "a whole number from 0")
+_FLAG = (lambda value: isinstance(value, bool | np.bool_), "True or False")
+_TESTS: dict[str, tuple[Callable[[Any], Any], str]] = {
+    "solver": (lambda value: _among(value, SOLVERS), _either(SOLVERS)),
+    "schedule": (lambda value: _among(value, SCHEDULES), _either(SCHEDULES)),
+    "smoothing": (lambda value: _among(value, SMOOTHINGS), f"None, {_either(SMOOTHINGS)}"),
+    "loss": (
+        lambda value: isinstance(value, Loss) or _among(value, LOSSES),
+        f"a gradfit.Loss, {_either(LOSSES)}",
+    ),
+    "learning_rate": _POSITIVE,
+    "bandwidth": _POSITIVE,
+    "threshold": _POSITIVE,
+    "tol": (lambda value: _number(value) and value >= 0, "None or a number from 0"),
+    "momentum": (lambda value: _number(value) and 0 <= value < 1, "from 0 and below 1"),
+    "max_iter": (lambda value: _whole(value, 1), "None or a whole number from 1"),
+    "batch_size": (lambda value: _whole(value, 1), "a whole number from 1"),
+    "record_updates": _COUNT,
+    "early_stopping": _COUNT,
+    "verbose": _COUNT,
+    "fit_intercept": _FLAG,
+    "standardize": _FLAG,
+    "callback": (callable, "None or a function"),
+    "n_jobs": (
+        lambda value: _whole(value, -math.inf) and value != 0,
+        "None or a whole number other than 0",
+    ),
+}
+# A default needs no check, which is felt in a fit of a few rows.
+_RULES = [(name, getattr(Options, name), *test) for name, test in _TESTS.items()]

@@ -32,7 +32,8 @@ def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> tuple[Table, 
     if unknown := given.keys() - Options.__dataclass_fields__.keys():
         known = [*Options.__dataclass_fields__, *_CHOICES, *_READING, "na"]
         raise OptionError(
-            f"There is no option {listed(sorted(unknown))}. The options are {', '.join(sorted(known))}."
+            f"There is no option {listed(sorted(unknown))}. The options are "
+            f"{', '.join(sorted(known))}."
         )
     options = Options(**given)
     choices = Choices(target, intercept=bool(options.fit_intercept), seed=options.seed, **chosen)

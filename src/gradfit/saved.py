@@ -73,7 +73,8 @@ def write_record(record: Record, path: str | os.PathLike[str]) -> None:
     content = msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
     if len(content) > MAX_FILE_BYTES:
         raise GradfitError(
-            f"The model would take {len(content) >> 20} MB, and the limit is {MAX_FILE_BYTES >> 20}. Fit fewer epochs or quantiles."
+            f"The model would take {len(content) >> 20} MB, and the limit is "
+            f"{MAX_FILE_BYTES >> 20}. Fit fewer epochs or quantiles."
         )
     with replacing(path) as draft:
         draft.write_bytes(content)
@@ -105,7 +106,8 @@ def read_record(path: str | os.PathLike[str]) -> Record:
     except (msgspec.MsgspecError, ValueError, RecursionError) as error:
         raise DataError(f"{path} is damaged or is not a gradfit model file: {error}") from None
     raise DataError(
-        f"{path} is in format {stamp.format}, from a newer gradfit. This one reads up to format {FORMAT}: upgrade it."
+        f"{path} is in format {stamp.format}, from a newer gradfit. This one reads up to format "
+        f"{FORMAT}: upgrade it."
     )
 
 

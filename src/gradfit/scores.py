@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradfit.arrays import Floats
+from gradfit.arrays import Flags, Floats
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Score:
 def score(
     name: str, quantile: float | None, y: Floats, predictions: Floats, weights: Floats | None
 ) -> Score:
-    def mean(values: Floats) -> float:
+    def mean(values: Floats | Flags) -> float:
         return float(np.average(values, weights=weights))
 
     residuals = y - predictions

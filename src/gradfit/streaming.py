@@ -136,11 +136,12 @@ class Stream:
         self.n, self.weight = self.n + rows.n, self.weight + rows.total_weight
 
     def _prior_of(self, fit: Fit, rows: Rows) -> Prior:
-        """The quadratic for a model from `fit`, whose rows are gone, as if its noise were normal."""
+        """The quadratic for a model from `fit`, whose rows are gone, as if they were normal."""
         assert self.fitted is not None
         if self.fitted.gram is None:
             raise OptionError(
-                "partial_fit cannot go on from this fit with learning_rate='auto', since it had more "
+                "partial_fit cannot go on from this fit with learning_rate='auto', since it had "
+                "more "
                 "columns than rows or a given rate. Start again with a new model."
             )
         deviation = _deviation(fit)

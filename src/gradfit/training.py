@@ -132,10 +132,15 @@ def _fit(
         else options.solver
     )
     record = Record(
-        *(KIND, FORMAT, gradfit.__version__, recipe.target.text if recipe.target else "y"),
-        *(loss if options.quantile is None else options.smoothing or "pinball", solver),
+        KIND,
+        FORMAT,
+        gradfit.__version__,
+        recipe.target.text if recipe.target else "y",
+        loss if options.quantile is None else options.smoothing or "pinball",
+        solver,
         *(names, [names[j] for j in np.flatnonzero(unused)], list(map(_saved, fitted.fits)), []),
-        *(account, recipe),
+        account,
+        recipe,
     )
     model = Model(record, _plotted(train), [fit.criterion for fit in fitted.fits])
     if test is not None or always_score:

@@ -258,7 +258,9 @@ def test_automatic_widths_follow_the_residuals(model):
     X, y = synthetic(5_000, 3)
     expected = plane(model.fit(X, y))
     assert_allclose(
-        plane(model.fit(X, 1e-6 * (y + X @ [50, 0, 0]))) * 1e6, expected + [0, 50, 0, 0], atol=1e-3
+        plane(model.fit(X, 1e-6 * (y + X @ [50, 0, 0]))) * 1e6,
+        np.add(expected, [0, 50, 0, 0]),
+        atol=1e-3,
     )
 
 

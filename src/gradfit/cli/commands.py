@@ -187,7 +187,7 @@ def compare(
 
 
 def main() -> None:
-    """Run a command, and leave without the collection and teardown that would be a fifth of its time."""
+    """Run a command, and leave without Python's teardown, which is a fifth of a short run."""
     gc.set_threshold(200_000)
     status = _status()
     atexit._run_exitfuncs()

@@ -46,7 +46,7 @@ def _blas() -> Any:
 
 
 class _BlasLimit:
-    """BLAS's thread count belongs to the process: the first fit in lowers it, the last restores it."""
+    """BLAS's thread count is process-wide: the first fit in lowers it, the last restores it."""
 
     lock = threading.Lock()
     holders = 0

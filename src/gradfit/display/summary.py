@@ -90,7 +90,8 @@ def number(value: float | None, digits: int = 6) -> str:
 
 
 def title(record: "Record") -> str:
-    return f"{_LOSSES.get(record.loss, f'Quantile regression with {record.loss} smoothing')} of {record.target}"
+    method = _LOSSES.get(record.loss, f"Quantile regression with {record.loss} smoothing")
+    return f"{method} of {record.target}"
 
 
 def describe(record: "Record") -> list[Section]:
@@ -210,7 +211,10 @@ def describe_runs(comparison: "Comparison") -> list[Section]:
     ]
     rows = [
         [
-            *(run.solver, str(run.learning_rate or ""), run.status, str(run.batch_size or "")),
+            run.solver,
+            str(run.learning_rate or ""),
+            run.status,
+            str(run.batch_size or ""),
             "" if run.epochs is None else f"{run.epochs} of {run.max_iter}",
             *map(number, (run.train_mse, run.test_mse, run.train_mae, run.test_mae)),
             number(run.seconds, 2),

@@ -75,7 +75,8 @@ def _compile(plain_value: Any, plain_derivative: Any) -> Any:
         except Exception as error:  # Numba raises many kinds.
             raise OptionError(
                 f"The loss's {name} could not be compiled as a function from one number to one "
-                "number. Use arithmetic, if, min, max, abs, and math or NumPy functions; a function "
+                "number. Use arithmetic, if, min, max, abs, and math or NumPy functions; a "
+                "function "
                 f"of your own that it calls needs @numba.njit. Numba said: {error}"
             ) from None
     value, derivative = functions

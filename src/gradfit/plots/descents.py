@@ -42,10 +42,11 @@ def plot_loss(
     ax, histories, lowest = axes(ax), _labelled(runs), np.inf
     colours = colormaps["tab10" if len(histories) <= 10 else "tab20"]
     for k, (label, history) in enumerate(histories.items()):
-        losses, style = (
-            history.loss,
-            {"color": colours(k % colours.N), "marker": "." if len(history) < 30 else None},
-        )
+        losses = history.loss
+        style: dict[str, Any] = {
+            "color": colours(k % colours.N),
+            "marker": "." if len(history) < 30 else None,
+        }
         if optimum is not None:
             losses = np.maximum((losses - optimum) / (abs(optimum) or 1.0), 1e-12)
         validated = optimum is None and not np.isnan(history.validation_loss).all()

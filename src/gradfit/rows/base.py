@@ -230,7 +230,7 @@ class Rows(ABC):
 
     @abstractmethod
     def split(self, band: Band, quantile: float, limit: int) -> Split:
-        """The smoothed gradient and the rows in the band, of which about `limit` at most are kept."""
+        """The smoothed gradient, and the rows in the band up to about `limit`."""
 
     @abstractmethod
     def check(

@@ -51,7 +51,7 @@ _NONE = _frozen(None)
 
 
 class DenseRows(Rows):
-    """Rows of a float32 or float64 array in any layout, or of a `ColumnList`. X is never copied or changed."""
+    """Rows of a float32 or float64 array, or of a `ColumnList`. X is never copied or changed."""
 
     def __init__(
         self,
@@ -201,7 +201,7 @@ class DenseRows(Rows):
         line = np.append(-coef, 1)
         blocks = self._map(any_loss.evaluate, line, criterion.packed, other.packed)
         value, other_value, pull = (
-            sum(parts) / self.total_weight for parts in zip(*blocks, strict=True)
+            np.sum(parts, axis=0) / self.total_weight for parts in zip(*blocks, strict=True)
         )
         return Evaluation(value, other_value, pull[:-1], pull @ line)
 
@@ -285,7 +285,15 @@ class DenseRows(Rows):
         def run(start: int, stop: int, room: int) -> tuple[Any, ...]:
             table = np.empty((room, self.width + EXTRAS))
             count, *sums = kernel(
-                *(self._source, _ALL, start, stop, length, lines, quantile, jitter, table),
+                self._source,
+                _ALL,
+                start,
+                stop,
+                length,
+                lines,
+                quantile,
+                jitter,
+                table,
                 *block_args(start, stop),
             )
             return start, stop, count, table[:count], *sums

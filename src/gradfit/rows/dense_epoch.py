@@ -59,8 +59,19 @@ def run_epoch(
         first, last = tiles * k // stride.chains, tiles * (k + 1) // stride.chains
         for start in range(first, last, stretch):
             kernel.run_tiles(
-                *(source, (n, run), keys, start, min(start + stretch, last), line),
-                *(criterion.packed, scales, plan, pace, state, counters, record),
+                source,
+                (n, run),
+                keys,
+                start,
+                min(start + stretch, last),
+                line,
+                criterion.packed,
+                scales,
+                plan,
+                pace,
+                state,
+                counters,
+                record,
             )
         averaged = counters[kernel.AVERAGED]
         change = state[kernel.SUM] / averaged if averaged else state[kernel.CHANGE]

@@ -111,10 +111,12 @@ class Cells:
         ):
             absent -= {"na"}
             self.context.notes.append(
-                f"In {shown(self.name)}, NA is taken for a code like the others. If it marks a missing value, use --na NA."
+                f"In {shown(self.name)}, NA is taken for a code like the others. If it marks a "
+                "missing value, use --na NA."
             )
         places: dict[str, int] = {}
-        levels, values = [], np.full(len(self.texts), np.nan)
+        levels: list[str] = []
+        values = np.full(len(self.texts), np.nan)
         for k in np.argsort(-self.counts, kind="stable").tolist():
             text = self.texts[k]
             if (folded := text.casefold()) not in absent:
@@ -150,7 +152,7 @@ class Cells:
     def _parsed(
         self, present: list[int], parse: Callable[[str], Any], what: str
     ) -> list[Any] | None:
-        """Every cell parsed; None if most rows are not of this kind; an error if only some are not."""
+        """Every cell parsed; None if most rows are of another kind; an error if only some are."""
         results, strays, half = [], 0, self.counts[present].sum() / 2
         for k in present:
             results.append(parse(self.texts[k]))
@@ -159,7 +161,8 @@ class Cells:
         if strays:
             self._refuse(
                 present[results.index(None)],
-                f"but the column holds {what}. Correct it, use --na if it marks a missing value, or "
+                f"but the column holds {what}. Correct it, use --na if it marks a missing value, "
+                "or "
                 "name the column in --categorical or --drop.",
             )
         return results
@@ -236,7 +239,8 @@ class Cells:
             first, last = sorted((fails[0], fails[1]))
             self._refuse(
                 last,
-                f"whose {what} differs from that of {shown(self.texts[first])}. Write the whole column one way.",
+                f"whose {what} differs from that of {shown(self.texts[first])}. Write the whole "
+                "column one way.",
             )
         if fails != [None, None]:
             return fails.index(None)

@@ -37,7 +37,9 @@ def _location(path: Path) -> str:
 def _fetched(relation: Any, kinds: list[Kind]) -> list[Raw]:
     """The columns, each of which is a double or else text."""
     return [
-        np.ma.filled(values, "") if kind == "text" else Column(kind, np.ma.filled(values, np.nan))
+        np.ma.filled(values, "").tolist()
+        if kind == "text"
+        else Column(kind, np.ma.filled(values, np.nan))
         for kind, values in zip(kinds, relation.fetchnumpy().values(), strict=True)
     ]
 
@@ -122,7 +124,9 @@ def copy_to_parquet(text: Path, path: Path, names: list[str], doubles: int) -> N
     )
     with connect() as connection:
         connection.execute(
-            f"COPY (SELECT {aliases} FROM read_csv({_location(text)}, header = true, delim = ',', quote = '\"', "
-            f"escape = '\"', names = {[f'c{j}' for j in range(len(names))]}, types = {{{types}}}, sample_size = -1)) "
+            f"COPY (SELECT {aliases} FROM read_csv({_location(text)}, header = true, delim = ',', "
+            "quote = '\"', "
+            f"escape = '\"', names = {[f'c{j}' for j in range(len(names))]}, types = {{{types}}}, "
+            "sample_size = -1)) "
             f"TO {literal(str(path))} (FORMAT parquet, USE_TMP_FILE false)"
         )

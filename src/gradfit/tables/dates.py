@@ -20,8 +20,10 @@ _MONTHS = (
 )
 _PART = r"([0-9]{1,4}|[A-Za-z]{3,9})(?:st|nd|rd|th)?"
 _DATE = re.compile(
-    rf"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?{_PART}(?:[-/. ,]{{1,2}}{_PART})?[-/. ,]{{1,2}}([0-9]{{1,4}})"
-    r"(?:,?[ T]([0-9]{1,2})[:.]([0-9]{2})(?:[:.]([0-9]{2}(?:\.[0-9]+)?))? ?([AaPp][Mm])?)?(?: ?(?:Z|UTC))?"
+    r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
+    rf"{_PART}(?:[-/. ,]{{1,2}}{_PART})?[-/. ,]{{1,2}}([0-9]{{1,4}})"
+    r"(?:,?[ T]([0-9]{1,2})[:.]([0-9]{2})(?:[:.]([0-9]{2}(?:\.[0-9]+)?))? ?([AaPp][Mm])?)?"
+    r"(?: ?(?:Z|UTC))?"
 )
 _EPOCH = datetime(1970, 1, 1)
 # Two-digit years from here up are in the 1900s, as in POSIX.

@@ -32,6 +32,7 @@ from gradfit.tables.grid import (
     find_header,
     grid_part,
     is_footer,
+    named,
 )
 from gradfit.tables.numbers import is_plain, marks_in
 from gradfit.tables.table import Part
@@ -70,7 +71,8 @@ def _decoded(data: bytes, source: str, reading: Reading) -> str:
     )
     if best is None or "\0" in (text := str(best)):
         raise DataError(
-            f"{source} is not text in a known encoding. If it is text, name its encoding with --encoding."
+            f"{source} is not text in a known encoding. If it is text, name its encoding with "
+            "--encoding."
         )
     return text
 
@@ -121,7 +123,8 @@ def _rows(text: str, delimiter: str, source: str) -> tuple[list[list[str]], list
             lines.append(reader.line_num + 1)
     except csv.Error as error:
         raise DataError(
-            f"The row on line {lines[-1]} of {source} cannot be read: {error}. Is a quote left open?"
+            f"The row on line {lines[-1]} of {source} cannot be read: {error}. Is a quote left "
+            "open?"
         ) from None
     if rows and lines[-1] - lines[-2] > 1 and text.count('"') % 2:
         raise DataError(
@@ -194,7 +197,7 @@ def _read_regular(path: Path, head: bytes, reading: Reading, source: str) -> Par
 
     return Part(
         source,
-        [header.name(j) for j in range(len(columns))],
+        named(header.names),
         len(columns[0].values if isinstance(columns[0], Column) else columns[0]),
         columns.__getitem__,
         lambda row: f"on line {next(islice(numbered_rows(), row, None))[1]} of {source}",
@@ -222,7 +225,8 @@ def _has_strays(columns: list[Any], header: Header) -> bool:
         if isinstance(column, Column):
             blank = np.isnan(column.values[empty])
         else:
-            blank = np.array([not cell.strip() for cell in column[empty]], bool)
+            cells = column if isinstance(empty, slice) else (column[row] for row in empty)
+            blank = np.array([not cell.strip() for cell in cells], bool)
         empty = np.flatnonzero(blank) if isinstance(empty, slice) else empty[blank]
     if len(empty):
         return True

@@ -24,7 +24,8 @@ MAX_BASIS = 100
 _OPERATORS: dict[type, Any] = {
     ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide,
     ast.Pow: np.power, ast.Mod: np.mod, ast.FloorDiv: np.floor_divide,
-    ast.BitAnd: np.logical_and, ast.BitOr: np.logical_or, ast.USub: np.negative, ast.UAdd: np.positive,
+    ast.BitAnd: np.logical_and, ast.BitOr: np.logical_or,
+    ast.USub: np.negative, ast.UAdd: np.positive,
     ast.Lt: np.less, ast.LtE: np.less_equal, ast.Gt: np.greater, ast.GtE: np.greater_equal,
     ast.Eq: np.equal, ast.NotEq: np.not_equal,
 }  # fmt: skip
@@ -97,8 +98,10 @@ class Expression:
 
     def _column_name(self, node: ast.AST) -> str | None:
         match node:
-            case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))], keywords=[]):
-                return name
+            case ast.Call(
+                func=ast.Name(id="Q"), args=[ast.Constant(value=str(quoted))], keywords=[]
+            ):
+                return quoted
         name = self._name(node)
         return None if name in ("np.pi", "numpy.pi") else name
 
@@ -111,6 +114,7 @@ class Expression:
         if (name := self._column_name(node)) is not None:
             self.columns[name] = self.columns.get(name, True) and categorical
             return
+        children: list[ast.expr]
         match node:
             case ast.Constant(value=int() | float() | str()):
                 children = []
@@ -170,7 +174,7 @@ class Expression:
         if not isinstance(node, ast.Call):
             operator = type(node.ops[0] if isinstance(node, ast.Compare) else node.op)
             return _apply(_OPERATORS[operator], *_comparable(operands))
-        named = {word.arg: self._value(word.value, columns, states) for word in node.keywords}
+        named = {str(word.arg): self._value(word.value, columns, states) for word in node.keywords}
         match self._called(node):
             case "I":
                 (value,) = operands

@@ -39,26 +39,29 @@ def names_in(formula: str) -> list[str]:
 
 
 def parse_formula(formula: str, names: list[str], rest: Any) -> Plan:
-    """`rest(target)` gives the columns that a dot stands for, and is called only if there is one."""
+    """`rest(target)` gives the columns that a dot stands for, if there is one."""
     from formulaic import Formula
     from formulaic.errors import FormulaicError
     from formulaic.parser import DefaultFormulaParser
 
     if len(formula) > MAX_FORMULA_LENGTH:
         raise OptionError(
-            f"A formula may have up to {MAX_FORMULA_LENGTH:,} characters, and this has {len(formula):,}."
+            f"A formula may have up to {MAX_FORMULA_LENGTH:,} characters, and this has "
+            f"{len(formula):,}."
         )
     text = _with_names_quoted(formula, names)
     try:
         left, *right = _outside_quotes(text, "~")
         if len(right) != 1 or not left.strip() or not right[0].strip():
             raise OptionError(
-                f"{shown(formula)} must have a target, one ~, and then the terms, as in 'price ~ area + region'."
+                f"{shown(formula)} must have a target, one ~, and then the terms, as in 'price ~ "
+                "area + region'."
             )
         targets = [term for term in Formula(f"{left} - 1") if term.degree]
         if len(targets) != 1 or len(targets[0].factors) != 1:
             raise OptionError(
-                f"The left side of {shown(formula)} must be one target. Put arithmetic inside I(...)."
+                f"The left side of {shown(formula)} must be one target. Put arithmetic inside "
+                "I(...)."
             )
         target = _source(targets[0].factors[0])
         first, *others = _outside_quotes(right[0], r"(?<![\w.`)])\.(?![\w.])")
@@ -81,7 +84,8 @@ def parse_formula(formula: str, names: list[str], rest: Any) -> Plan:
     except (FormulaicError, SyntaxError, RecursionError) as error:
         reason = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split("\n")[0]
         raise OptionError(
-            f"The formula {shown(formula)} cannot be read: {reason} Put a name with spaces or signs in `backticks`."
+            f"The formula {shown(formula)} cannot be read: {reason} Put a name with spaces or "
+            "signs in `backticks`."
         ) from None
     if max(map(len, plan.terms), default=0) > MAX_FACTORS:
         raise OptionError(f"An interaction may have up to {MAX_FACTORS} factors.")
@@ -145,7 +149,7 @@ def _products(node: Any) -> float:
 
 
 def coded_terms(plan: Plan, categorical: set[Source]) -> list[list[tuple[Source, bool]]]:
-    """Each term as factors, and whether each leaves out its first level to keep the design at full rank."""
+    """Each term as factors, and whether each leaves out its first level, for full rank."""
     if all(len(term) == 1 for term in plan.terms):
         first = (
             None

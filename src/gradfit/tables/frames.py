@@ -28,7 +28,8 @@ def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part
         ]
         if len({column.shape for column in columns}) != 1 or columns[0].ndim != 1:
             raise DataError(
-                f"The columns must be one-dimensional and equally long, but their shapes are {[column.shape for column in columns]}."
+                "The columns must be one-dimensional and equally long, but their shapes are "
+                f"{[column.shape for column in columns]}."
             )
         return Part(
             source,
@@ -64,7 +65,8 @@ def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part
     frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
     if not isinstance(frame, nw.DataFrame):
         raise DataError(
-            f"The data must be a path, a data frame, a dictionary of columns or an array, not {type(data).__name__}."
+            "The data must be a path, a data frame, a dictionary of columns or an array, not "
+            f"{type(data).__name__}."
         )
     return Part(
         source, frame.columns, len(frame), cache(lambda j: _from_series(frame[:, j])), place

@@ -43,8 +43,10 @@ class Header:
     names: list[str]  # For each field of a row of data. Empty where the header has none.
     least_fields: int  # A row of data with fewer is ragged.
 
-    def name(self, j: int) -> str:
-        return self.names[j] or UNNAMED.format(j + 1)
+
+def named(names: list[str]) -> list[str]:
+    """The names, with its place for each column that has none."""
+    return [name or UNNAMED.format(j) for j, name in enumerate(names, 1)]
 
 
 def find_header(rows: Sequence[Row], source: str, reading: Reading) -> Header:
@@ -69,7 +71,8 @@ def find_header(rows: Sequence[Row], source: str, reading: Reading) -> Header:
     if at not in naming and sum(bool(parse_number(name)) for name in names) > len(fills[at]) / 2:
         raise DataError(
             f"{source} seems to have no header: its first row has numbers such as "
-            f"{shown(next(name for name in names if parse_number(name)))}. Add a row of column names."
+            f"{shown(next(name for name in names if parse_number(name)))}. Add a row of column "
+            "names."
         )
     body = [k for k in fills if k > at]
     if (
@@ -149,7 +152,8 @@ def grid_part(
                 map(is_blank, row[width:])
             ):
                 raise DataError(
-                    f"The row {place(body[at])} has {counted(len(row), 'field')}, but the header has "
+                    f"The row {place(body[at])} has {counted(len(row), 'field')}, but the header "
+                    "has "
                     f"{header.least_fields}. A value that holds the separator needs quotes, and a "
                     "missing one still needs its separator."
                 )
@@ -160,7 +164,7 @@ def grid_part(
         notes.append(f"{source} has {counted(width - len(used), 'empty column')}, left out.")
     return Part(
         source,
-        [header.name(j) for j in used],
+        named([header.names[j] for j in used]),
         len(body),
         lambda j: _typed(columns[used[j]]),
         lambda row: place(body[row]),

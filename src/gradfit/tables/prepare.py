@@ -1,4 +1,4 @@
-"""From a table and the user's choices to training rows, held-out rows, and an account of the rest."""
+"""From a table and the user's choices to training rows, test rows, and an account of the rest."""
 
 import math
 from collections.abc import Sequence
@@ -211,14 +211,16 @@ def prepare(
         )
         if test.unseen:
             notes.append(
-                f"The test scores leave out {counted(test.unseen, 'held-out row')} with a level that no training row has."
+                f"The test scores leave out {counted(test.unseen, 'held-out row')} with a level "
+                "that no training row has."
             )
         if not len(test.y):
             raise DataError(
-                "No held-out row can be scored: each lacks a value, or has a level that no training row has."
+                "No held-out row can be scored: each lacks a value, or has a level that no "
+                "training row has."
             )
         test.refuse_infinite(recipe)
-    if weights is not None and (zeros := np.count_nonzero(weights == 0)):
+    if weights is not None and (zeros := int((weights == 0).sum())):
         notes.append(f"Left out {counted(zeros, 'row')} with a weight of zero.")
     weights_name = (
         None
@@ -243,7 +245,7 @@ def prepare(
 
 
 def names_of(given: Names, table: Table) -> list[str]:
-    """Columns from a list, in which an entry that is no column's name may hold several and commas."""
+    """Columns from a list, in which an entry may be several names with commas between."""
     entries = [] if given is None else [given] if isinstance(given, str) else list(map(str, given))
     split = (
         [entry] if table.find(entry) else filter(str.strip, entry.split(",")) for entry in entries
@@ -301,7 +303,8 @@ def _plan(
             choices.features is not None and not used & set(names_of(choices.features, table))
         ) or used & dropped:
             raise OptionError(
-                "A formula names its own columns. features and drop apply to a bare target, or to a dot in the formula."
+                "A formula names its own columns. features and drop apply to a bare target, or to "
+                "a dot in the formula."
             )
         return Plan(plan.target, plan.terms, plan.intercept and choices.intercept)
     if isinstance(text, str) and not table.find(text) and "(" in text and text.endswith(")"):
@@ -347,7 +350,8 @@ def _learn_target(source: Source, columns: Columns, place: Place) -> Any:
             else label("date", value.values[0])
         )
         raise DataError(
-            f"The target {shown(source.text)} must hold numbers, but it holds {'text' if value.kind == 'text' else 'dates'} such as {shown(example)} {place(0)}."
+            f"The target {shown(source.text)} must hold numbers, but it holds "
+            f"{'text' if value.kind == 'text' else 'dates'} such as {shown(example)} {place(0)}."
         )
     factor = learn_factor(source, columns)
     if factor.levels is not None or factor.parts is not None:
@@ -378,7 +382,8 @@ def checked_weights(given: Any, table: Table) -> Floats:
     if (bad := (weights < 0) | np.isinf(weights)).any():
         row = int(bad.argmax())
         raise DataError(
-            f"The weight {table.place(row)} is {weights[row]:g}. Weights must be finite, and zero or more."
+            f"The weight {table.place(row)} is {weights[row]:g}. Weights must be finite, and zero "
+            "or more."
         )
     return weights
 
@@ -389,7 +394,8 @@ def _held_out(table: Table, choices: Choices) -> Flags | None:
         return None
     if not (isinstance(share, Real) and 0 < share < 1):
         raise OptionError(
-            f"holdout must be above 0 and below 1, such as 0.2 for a fifth of the rows, not {share!r}."
+            "holdout must be above 0 and below 1, such as 0.2 for a fifth of the rows, not "
+            f"{share!r}."
         )
     count = max(round(share * table.n), 1)
     if count >= table.n:
@@ -405,7 +411,8 @@ def _held_out(table: Table, choices: Choices) -> Flags | None:
         )
     if column.missing.any():
         raise DataError(
-            f"{shown(choices.holdout_by)} is missing {table.place(int(column.missing.argmax()))}, so holdout_by cannot place that row."
+            f"{shown(choices.holdout_by)} is missing {table.place(int(column.missing.argmax()))}, "
+            "so holdout_by cannot place that row."
         )
     # Rows of one date stay together, or the test would share a day with the training.
     edge = np.partition(column.values, -count)[-count]
@@ -449,5 +456,6 @@ def _refuse_kind(name: str, kind: str, column: Column, table: Table) -> None:
     )
     wanted = {"number": "numbers", "date": "dates", "flag": "yes or no"}[kind]
     raise DataError(
-        f"Column {shown(name)} has {shown(text.levels[int(np.nan_to_num(text.values[row]))])} {table.place(row)}, but the model expects {wanted} there."
+        f"Column {shown(name)} has {shown(text.levels[int(np.nan_to_num(text.values[row]))])} "
+        f"{table.place(row)}, but the model expects {wanted} there."
     )

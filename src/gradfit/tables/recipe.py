@@ -116,8 +116,10 @@ class Recipe:
             if refuse_unseen and (places < 0).any():
                 row = int(np.argmax(places < 0))
                 raise DataError(
-                    f"Column {shown(factor.text)} has the level {shown(column.levels[int(column.values[row])])} {place(row)}, "
-                    f"which the model has not seen: it knows {listed(factor.levels)}. To leave such rows "
+                    f"Column {shown(factor.text)} has the level "
+                    f"{shown(column.levels[int(column.values[row])])} {place(row)}, "
+                    f"which the model has not seen: it knows {listed(factor.levels)}. To leave "
+                    "such rows "
                     "without a prediction, use --unseen empty."
                 )
             unseen |= places < 0
@@ -139,7 +141,8 @@ class Recipe:
     def _refuse_too_large(self, n: int) -> None:
         if (width := self.width) > MAX_WIDTH:
             raise DataError(
-                f"The design would have {width:,} columns, and the limit is {MAX_WIDTH:,}. Use fewer levels or interactions."
+                f"The design would have {width:,} columns, and the limit is {MAX_WIDTH:,}. Use "
+                "fewer levels or interactions."
             )
         if (
             hasattr(os, "sysconf")
@@ -147,7 +150,8 @@ class Recipe:
             > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")) * MEMORY_SHARE
         ):
             raise DataError(
-                f"The design's {n:,} rows and {width:,} columns would take {8 * n * width / 1e9:.0f} GB, and "
+                f"The design's {n:,} rows and {width:,} columns would take "
+                f"{8 * n * width / 1e9:.0f} GB, and "
                 f"this machine has {memory / 1e9:.0f}. Use fewer rows, levels or interactions."
             )
 
@@ -170,7 +174,8 @@ def refuse_infinite(name: str, values: Floats, place: Place) -> None:
         row = int(finite.argmin())
         cause = "not defined" if np.isnan(values[row]) else "infinite"
         raise DataError(
-            f"{shown(name)} is {cause} {place(row)}. Correct the value, or mark it as missing with --na."
+            f"{shown(name)} is {cause} {place(row)}. Correct the value, or mark it as missing with "
+            "--na."
         )
 
 
@@ -201,7 +206,8 @@ def learn_factor(source: Source, columns: Columns) -> Factor:
     present = np.flatnonzero(np.bincount(values[~np.isnan(values)].astype(np.int64)))
     if len(present) > MAX_LEVELS:
         raise DataError(
-            f"{shown(source.text)} has {len(present):,} levels, and the limit is {MAX_LEVELS:,}. Leave it out with --drop, or group its levels."
+            f"{shown(source.text)} has {len(present):,} levels, and the limit is {MAX_LEVELS:,}. "
+            "Leave it out with --drop, or group its levels."
         )
     levels = [column.levels[k] for k in present]
     levels = levels if column.ordered else sorted(levels, key=key)

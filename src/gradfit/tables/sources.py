@@ -3,6 +3,7 @@
 import glob
 import os
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -76,18 +77,17 @@ def _read_workbook(path: Path, reading: Reading, source: str) -> Part:
     try:
         with path.open("rb") as file:
             workbook = CalamineWorkbook.from_filelike(file)
+        load = cache(partial(workbook.get_sheet_by_name, load_merged_cells=False))
         names, sheet = workbook.sheet_names, reading.sheet
         if sheet is None:
-            sheet = next(
-                (name for name in names if workbook.get_sheet_by_name(name).height), names[0]
-            )
+            sheet = next((name for name in names if load(name).height), names[0])
         elif str(sheet) not in names:
             if not (str(sheet).isdecimal() and 1 <= int(sheet) <= len(names)):
                 raise OptionError(
                     f"{source} has no sheet {shown(sheet)}. It has {listed(names, 30)}."
                 )
             sheet = names[int(sheet) - 1]
-        rows = workbook.get_sheet_by_name(str(sheet)).to_python(skip_empty_area=False)
+        rows = load(str(sheet)).to_python(skip_empty_area=False)
     except CalamineError as error:
         raise DataError(f"{source} cannot be read as a workbook: {error}.") from None
     part = grid_part(

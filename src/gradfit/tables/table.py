@@ -43,7 +43,8 @@ class Part:
             if count > 1:
                 first, second, *_ = (k for k, other in enumerate(self.names, 1) if other == name)
                 raise DataError(
-                    f"{self.source} has the duplicate column name {shown(name)}, in columns {first} and {second}. Rename one."
+                    f"{self.source} has the duplicate column name {shown(name)}, in columns "
+                    f"{first} and {second}. Rename one."
                 )
 
     @cached_property
@@ -65,7 +66,8 @@ class Part:
                 if self.delimiter == ","
                 else None
             )
-        # Commas between fields go with decimal points. Semicolons suggest the opposite, but not surely.
+        # Commas between fields go with decimal points. Semicolons suggest the opposite, but not
+        # surely.
         return "." if self.delimiter == "," or ("." in cell and self.delimiter != ";") else None
 
 
@@ -77,7 +79,8 @@ class Table:
         for part in parts[1:]:
             if differing := sorted(set(part.names) ^ set(first.names)):
                 raise DataError(
-                    f"{part.source} and {first.source} have different columns: only one has {listed(differing)}."
+                    f"{part.source} and {first.source} have different columns: only one has "
+                    f"{listed(differing)}."
                 )
         self.parts, self.reading, self.names = parts, reading, first.names
         self.n = sum(part.n for part in parts)
@@ -90,7 +93,7 @@ class Table:
         self._positions = [{name: j for j, name in enumerate(part.names)} for part in parts]
         self._columns: dict[tuple[str, frozenset[str] | None], Column] = {}
         numbers = (parse_number(text) for text in reading.na)
-        self._missing_numbers = [
+        self._missing_numbers: list[Any] = [
             number[number[0] is None or reading.decimal == ","] for number in numbers if number
         ]
 
@@ -115,7 +118,7 @@ class Table:
         return part.place(row)
 
     def find(self, name: str) -> str | None:
-        """The column with this name, or failing that the only one that differs in case, spaces or _."""
+        """The column of this name, or else the only one that differs in case, spaces or _."""
         if name in self._positions[0]:
             return name
         alike = [other for other in self.names if _loose(other) == _loose(name)]
@@ -134,7 +137,7 @@ class Table:
         raise DataError(f"{self.source} has no column {shown(name)}. {advice}")
 
     def column(self, name: str, levels: frozenset[str] | None = None) -> Column:
-        """The column as what it seems to hold, or as text if `levels` gives the keys known so far."""
+        """The column as what it seems to hold, or as text if `levels` gives the known keys."""
         name = self.resolve(name)
         if (name, levels) not in self._columns:
             pieces = [self._piece(k, name, levels) for k in range(len(self.parts))]
@@ -195,7 +198,7 @@ def _loose(name: str) -> str:
 
 
 def _categories(cells: Cells, known: frozenset[str]) -> Column:
-    """A column that is to be a category. Numbers keep their values, so that 1 and 1.0 are one level."""
+    """A column as a category. Numbers keep their values, so that 1 and 1.0 are one level."""
     as_written = cells.as_levels(known)
     if known and all(key(level) in known for level in as_written.levels):
         return as_written

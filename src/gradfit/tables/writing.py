@@ -29,7 +29,8 @@ def as_spreadsheet_text(cell: str) -> str:
 def check_format(path: Path) -> None:
     if path.suffix.lower() in (".xlsx", ".xls", ".dta", ".ods", ".json"):
         raise OptionError(
-            f"Predictions are written as CSV, TSV or Parquet, so {path} needs another ending. Spreadsheets open CSV."
+            f"Predictions are written as CSV, TSV or Parquet, so {path} needs another ending. "
+            "Spreadsheets open CSV."
         )
 
 
@@ -84,7 +85,7 @@ def write_delimited(
 
 
 def style_of(table: Table, ending: str = "") -> tuple[str, str]:
-    """The delimiter and decimal mark for a file of predictions: the input's, unless the ending says."""
+    """The delimiter and decimal mark to write: the input's, unless the ending says."""
     delimiter = table.parts[0].delimiter
     if ending.endswith((".tsv", ".tab")):
         delimiter = "\t"

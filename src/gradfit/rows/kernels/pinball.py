@@ -92,7 +92,7 @@ def split(
             found = list_lanes(near * weight, i, numbers, found)
         add_column_sums(tile, height, padded, scratch, np.int64(FACTOR), pull)
         kept = _keep(source, tiles, first, found, values, table, kept)
-    return kept, pull[0]
+    return int(kept), pull[0]
 
 
 @kernel
@@ -145,4 +145,4 @@ def check(
             found = list_lanes((shortfall > slack) * load(scratch, SPARE, i), i, numbers, found)
         add_column_sums(tile, height, padded, scratch, np.int64(FACTOR), pull)
         kept = _keep(source, tiles, first, found, values, table, kept)
-    return kept, pull[0], total(loss), total(gap), total(zero_loss)
+    return int(kept), pull[0], total(loss), total(gap), total(zero_loss)

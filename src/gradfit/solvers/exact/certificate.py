@@ -1,9 +1,9 @@
 """Proof that a plane is optimal for the pinball loss.
 
 For any d in [τ − 1, τ]ⁿ with X'Wd = 0, no plane has a loss under d'Wr. Rounding leaves X'Wd a
-little off zero. Projecting that out, on the rows that the basis knows, moves each d by at most some ε, and shrinking d by
-ε / min(τ, 1 − τ) puts it back inside its bounds. Each of the two costs at most that share of the
-loss.
+little off zero. Projecting that out, on the rows that the basis knows, moves each d by at most some
+ε, and shrinking d by ε / min(τ, 1 − τ) puts it back inside its bounds. Each of the two costs at
+most that share of the loss.
 """
 
 import math

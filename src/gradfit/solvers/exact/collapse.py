@@ -42,7 +42,7 @@ class Answer:
 
 
 def solve_directly(rows: Rows, basis: Basis, quantile: float) -> Iterator[Answer]:
-    """The optimum from all the rows: by the quick method if it applies, and then by the sure one."""
+    """The optimum from all the rows: by the quick method if it can, then by the sure one."""
     whole = rows.combined(basis.lines).sample(rows.n, 0)
 
     def answer(coef: Floats, duals: Floats) -> Answer:
@@ -108,7 +108,9 @@ def _solve_band(
     ):
         goal = Goal(quantile, pull, count, rows.n, INNER_PASSES, band.jitter)
         if answer := solve_near(rows, basis, guess, goal, quantile):
-            duals = quantile - (near.residuals <= near.X @ answer.band.coef)
+            duals: Floats = np.where(
+                near.residuals > near.X @ answer.band.coef, quantile, quantile - 1
+            )
             duals[answer.positions] = answer.duals
             return band.coef + answer.coef, duals, answer.bounded
     whole = rows.combined(basis.lines).sample(rows.n, 0)

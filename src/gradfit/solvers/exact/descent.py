@@ -111,13 +111,13 @@ def descend(
         better, move, own_pull = _newton(split, pull, band, guess, goal, basis, rows.n_jobs)
         if move < (SETTLED_OPEN if goal.open_side else SETTLED) and len(split.near) == split.count:
             return band, split.near, pull - own_pull, better
-        if slope > 0 and cuts < 2 and (ahead := pull @ step) < -OVERSHOOT * slope:
+        if slope > 0 and cuts < 2 and (ahead := float(pull @ step)) < -OVERSHOOT * slope:
             share = max(slope / (slope - ahead), 0.1)
             coef, step, slope = coef - (1 - share) * step, share * step, share * slope
             cuts += 1
         elif math.isfinite(move):
             guess, step, cuts = better, better.coef - coef, 0
-            coef, slope = better.coef, pull @ step
+            coef, slope = better.coef, float(pull @ step)
             # Make the band wide enough that the next step can be the last.
             wanted = count * move * CONTRACTION / SETTLED
             count = max(goal.count, min(wanted, WIDEST * rows.n, goal.limit / 1.5))
@@ -135,7 +135,7 @@ def _newton(
     basis: Basis,
     n_jobs: int | None,
 ) -> tuple[Guess, float, Floats]:
-    """The guess after a preconditioned step, its usual length in bandwidths, and the band's pull."""
+    """The guess after a step, the step's usual length in bandwidths, and the band's pull."""
     near = split.near
     own_pull, curvatures, densities, inside = smooth(near.table, len(pull), goal.quantile)
     if inside < min(len(basis.lines), goal.count / 8):

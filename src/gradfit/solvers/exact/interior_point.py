@@ -108,8 +108,13 @@ class InteriorPoint:
 
     def step(self, normal: Floats) -> None:
         self.barrier, self.undecided, self.objective, left = steps.advance(
-            *(self._columns, self._state, len(self._rows), self._quantile),
-            *(normal, self._pull, self.coef),
+            self._columns,
+            self._state,
+            len(self._rows),
+            self._quantile,
+            normal,
+            self._pull,
+            self.coef,
         )
         self.imbalance *= left
         if self._highest:
@@ -120,7 +125,7 @@ class InteriorPoint:
                 self._highest = size
 
     def _shed_rounding(self) -> None:
-        """Recompute the residuals, which carry the rounding of the huge steps that outliers cause."""
+        """Recompute the residuals, which carry the rounding of outliers' huge steps."""
         rows = self._rows
         above, below = self._state[steps.ABOVE, : len(rows)], self._state[steps.BELOW, : len(rows)]
         drift = rows.y - rows.X @ self.coef - (above - below)
@@ -137,8 +142,8 @@ class InteriorPoint:
         first_barrier, floor = self.barrier, -math.inf
         if damping is not None:  # By duality, no minimum lies below this.
             y = self._rows.y
-            floor = self._rows.weights @ np.minimum(self._quantile * y, (self._quantile - 1) * y)
-            floor = 2 * floor - self._scale * self._rows.weights.sum()
+            least = np.minimum(self._quantile * y, (self._quantile - 1) * y)
+            floor = 2 * float(self._rows.weights @ least) - self._scale * self._rows.weights.sum()
         for _ in range(MAX_STEPS):
             normal = self.normal_matrix()
             if damping is not None:

@@ -113,4 +113,5 @@ def _progress(epoch: Epoch) -> str:
     held_out = (
         "" if math.isnan(epoch.validation_loss) else f", validation {epoch.validation_loss:.8g}"
     )
-    return f"epoch {epoch.epoch}: loss {epoch.loss:.8g}{held_out}, step {epoch.step:.3g}, {epoch.seconds:.3f} s"
+    pace = f"step {epoch.step:.3g}, {epoch.seconds:.3f} s"
+    return f"epoch {epoch.epoch}: loss {epoch.loss:.8g}{held_out}, {pace}"

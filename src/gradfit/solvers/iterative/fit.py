@@ -40,7 +40,7 @@ def draw_sample(rows: Rows, criterion: Criterion, options: Options, shortest: bo
 
 
 def completed(criterion: Criterion, rows: Rows, sample: Sample, seed: int) -> Criterion:
-    """The loss with what only the data can say: an automatic width, or whether a user's has a kink."""
+    """The loss with what only the data can say: an automatic width, or a user's kink."""
     if criterion.kind == USER:
         y = sample.subset.y
         reach = sample.quantile(np.abs(y - sample.quantile(y, 0.5)), 0.99) or sample.spread(y)
@@ -106,7 +106,7 @@ def automatic_descent(
 def _fit_sample(
     objective: Objective, coef: Floats, stand_in: Criterion, span: float
 ) -> tuple[Floats, Criterion]:
-    """The sample's own optimum, as far as that says anything of all the rows, and the loss to go on with."""
+    """The sample's optimum, to within its own error, and the loss to go on with."""
     sample, criterion = objective.sample, objective.criterion
     tol = 0.1 * len(sample.basis.lines) / sample.basis.rows.n
     # A bend narrower than the sample's own error would only slow its fit.
@@ -139,7 +139,7 @@ def fixed_rate_descent(
     velocity: Floats | None = None,
     epochs: range | None = None,
 ) -> Solution:
-    """Textbook epochs on rows from `stepping_rows`. A stream gives its velocity and its one epoch."""
+    """Textbook epochs on rows from `stepping_rows`. A stream gives its velocity and epoch."""
     rows, tol = objective.rows, tolerance(objective.criterion, options)
     epochs = epochs or range(1, (options.max_iter or EPOCHS) + 1)
     stride = Stride(

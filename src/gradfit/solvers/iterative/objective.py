@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradfit.arrays import Floats
+from gradfit.arrays import Flags, Floats
 from gradfit.losses.criterion import SIGMOID, SQUARED, USER, Criterion
 from gradfit.rows import Rows, Subset
 from gradfit.solvers.basis import WELL_CONDITIONED, Basis, find_basis, inverse_root, sampled_basis
@@ -68,7 +68,7 @@ class Sample:
             return float(np.partition(values, place)[place])
         return float(np.quantile(values, level, weights=weights, method="inverted_cdf"))
 
-    def mean(self, values: Floats) -> float:
+    def mean(self, values: Floats | Flags) -> float:
         return float(values @ self.subset.weights / self.subset.weights.sum())
 
     def spread(self, residuals: Floats) -> float:
@@ -116,13 +116,14 @@ class Objective:
         value, loss, pull, paired = self.rows.evaluate(stand_in, coef, self.criterion)
         blur = abs(value - loss)
         if self.criterion.has_kink and stand_in != self.criterion:
-            # The smoothed slopes are a dual solution of the pinball loss. A user's has no known dual.
+            # The smoothed slopes are a dual solution of the pinball loss. A user's has no known
+            # dual.
             blur = 3 * blur if self.criterion.kind == USER else max(loss - paired, 0.0)
         if not math.isfinite(loss + pull.sum()) and np.isfinite(coef).all():
             self.rows.refuse_non_finite()
         if self.prior is not None:
             back = self.prior.curvature @ (self.prior.coef - coef)
-            extra = back @ (self.prior.coef - coef) / 2
+            extra = float(back @ (self.prior.coef - coef)) / 2
             value, loss, pull = value + extra, loss + extra, pull + back
         return Point(coef, stand_in, value, loss, pull, blur)
 

@@ -56,7 +56,7 @@ def _weigh(state: Floats, count: int, quantile: float) -> tuple[float, float, fl
 def start(
     table: Floats, width: int, residuals: Floats, per_unit: Floats, mu: float
 ) -> tuple[Floats, Floats]:
-    """The transposed rows of a `Subset`, each in its own units, and the central state for these residuals."""
+    """A `Subset`'s rows transposed and in their own units, and the central state for them."""
     columns, state = new_tile(width, len(table)), new_tile(np.int64(PER_USED), len(table))
     for first in range(0, len(table), 32):
         for j in range(width):
@@ -142,7 +142,7 @@ def advance(
 ) -> tuple[float, float, float, float]:
     """One predictor-corrector step (Mehrotra 1992), in place.
 
-    Returns mu, the undecided rows, the objective, and the share of the duals' imbalance that is left.
+    Returns mu, the undecided rows, the objective, and the share of the imbalance that is left.
     """
     width, count = len(coef), whole_steps(n)
     lower, floors, step = np.zeros((width, width)), np.zeros(width), new_tile(np.int64(0), width)

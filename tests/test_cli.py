@@ -1,0 +1,142 @@
+import csv
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import gradfit
+
+
+@pytest.fixture
+def run(homes, tmp_path):
+    homes.to_csv(tmp_path / "homes.csv", index=False)
+    gradfit.fit(homes, "price").save(tmp_path / "model.json")
+
+    def run(*args, status=0, **more):
+        done = subprocess.run(
+            [sys.executable, "-m", "gradfit", *args],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            **more,
+        )
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stderr if status else done.stdout
+
+    return run
+
+
+def test_fit_from_standard_input_as_json(run, homes):
+    result = json.loads(
+        run(
+            "fit",
+            "-",
+            "price",
+            "--quantile",
+            "0.75,0.25",
+            "--json",
+            "--save",
+            "new.json",
+            input=homes.to_csv(),
+        )
+    )
+    model = gradfit.fit(homes, "price", quantile=[0.75, 0.25])
+    assert (result["rows"], result["rows_dropped"]) == (300, 0)
+    assert [(fit["quantile"], fit["converged"]) for fit in result["fits"]] == [
+        (0.75, True),
+        (0.25, True),
+    ]
+    assert list(result["fits"][1]["coef"]) == ["Intercept", *model.terms]
+    assert_allclose(list(result["fits"][1]["coef"].values())[1:], model.coef_[1])
+    assert json.loads(run("summary", "new.json", "--json")) == result
+
+
+def test_descent_options_reach_the_solver(run, homes):
+    options = {
+        "solver": "minibatch",
+        "learning_rate": 0.05,
+        "max_iter": 3,
+        "tol": 0,
+        "momentum": 0.5,
+        "schedule": "cosine",
+        "batch_size": 7,
+    }
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    result = json.loads(run("fit", "homes.csv", "price", "--json", *flags))
+    assert result["fits"][0]["loss"] == pytest.approx(gradfit.fit(homes, "price", **options).loss_)
+
+
+def test_predict_keeps_the_rows_as_they_were_and_disarms_formulas(run, homes, tmp_path):
+    header = "note;sold;district;area;bedrooms;age;garden"
+    (tmp_path / "new.csv").write_text(
+        f"{header}\n=1+1;1.2.2025;north;80,5;2;007;yes\n-5;1.2.2025;North;;2;7;No\n@a;1.2.2025;Moon;9;2;7;No\n"
+    )
+    assert "'Moon' on line 4" in run("predict", "model.json", "new.csv", status=1)
+    run("predict", "model.json", "new.csv", "--unseen", "empty", "--output", "out.csv")
+    rows = list(csv.reader((tmp_path / "out.csv").read_text().splitlines(), delimiter=";"))
+    assert rows[0] == [*header.split(";"), "predicted_price"]
+    assert rows[1][:-1] == ["'=1+1", "1.2.2025", "north", "80,5", "2", "007", "yes"]
+    assert [(row[0], row[-1]) for row in rows[2:]] == [("-5", ""), ("'@a", "")]
+    same = {
+        "sold": "2025-02-01",
+        "district": "North",
+        "area": 80.5,
+        "bedrooms": 2,
+        "age": 7,
+        "garden": True,
+    }
+    assert float(rows[1][-1].replace(",", ".")) == gradfit.fit(homes, "price").predict([same])[0]
+
+
+def test_predict_to_parquet_keeps_names_as_text(run, homes, tmp_path):
+    homes.assign(**{'a"); DROP --': "=x"}).to_parquet(tmp_path / "new.parquet")
+    run("predict", "model.json", "new.parquet", "-o", "out.parquet")
+    result = pd.read_parquet(tmp_path / "out.parquet")
+    assert list(result) == [*homes, 'a"); DROP --', "predicted_price"]
+    assert_allclose(result["predicted_price"], gradfit.fit(homes, "price").predict(homes))
+    assert_allclose(result["area"], homes["area"])
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ("fit none.csv price", "none.csv does not exist"),
+        ("fit homes.csv prise --save model.json", "Did you mean 'price'"),
+        ("fit homes.csv price -q 50", "above 0 and below 1"),
+        ("fit homes.csv price -q half", "--quantile takes numbers"),
+        ("fit homes.csv price --learning-rate 9 --save model.json", "diverged in epoch"),
+        ("fit homes.csv price --save ./homes.csv", "is an input"),
+        ("fit homes.csv price --save model.json --report none/r.html", "no folder none"),
+        ("predict model.json homes.csv -o model.json", "is an input"),
+        ("summary homes.csv", "not a gradfit model"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_changes_no_file(args, message, run, tmp_path):
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert message in run(*args.split(), status=1)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_version(run):
+    assert run("--version") == f"gradfit {gradfit.__version__}\n"
+
+
+@pytest.mark.parametrize(
+    ("args", "absent"),
+    [
+        ("--help", "numpy"),
+        ("fit homes.csv price -q 0.5", "sklearn pandas formulaic duckdb"),
+        ("predict model.json homes.csv", "numba pandas"),
+    ],
+)
+def test_a_command_loads_only_what_it_needs(args, absent, run, tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "gradfit", *args.split()]
+    imports = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, text=True, check=True
+    ).stderr.split()
+    assert "typer" in imports
+    assert not set(absent.split()) & set(imports)

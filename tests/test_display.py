@@ -1,0 +1,121 @@
+"""Plots, comparisons and the report."""
+
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+
+import gradfit
+from benchmarks.inputs import synthetic
+from gradfit import plots
+
+HOSTILE = "<img src=x onerror=\"document.title='ran'\"> $a^$ \x1b[31m[bold]"
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+@pytest.fixture
+def descent():
+    X, y = synthetic(100, 2)
+    model = gradfit.LinearRegression(
+        solver="sgd", learning_rate=0.01, max_iter=4, tol=0, record_updates=150
+    )
+    return model.fit(X, y, X_val=X[:9], y_val=y[:9]), X, y
+
+
+def test_loss_curves(descent, ax):
+    history = descent[0].history_
+    assert plots.plot_loss({"a": descent[0], "b": history}, ax=ax) is ax
+    assert [line.get_label() for line in ax.lines] == ["a", "a, validation", "b", "b, validation"]
+    assert_allclose(
+        [line.get_ydata() for line in ax.lines[:2]], [history.loss, history.validation_loss]
+    )
+    assert ax.get_yscale() == "log"
+
+
+def test_traces(descent, ax):
+    plots.plot_traces(descent[0], ["x1"], ax=ax)
+    assert_allclose(ax.lines[0].get_ydata(), [0, *descent[0].history_.coef[:, 1]])
+
+
+def test_a_path_has_the_updates_and_then_the_later_epochs(descent, ax):
+    model = descent[0]
+    plots.plot_path(*descent, ax=ax)
+    assert_allclose(
+        ax.lines[0].get_xydata(), [[0, 0], *model.history_.updates[:, 1:], *model.history_.coef[1:]]
+    )
+    assert ax.collections
+
+
+def test_the_fitted_lines_follow_a_curve(ax):
+    x = np.linspace(0, 2, 51)
+    gradfit.fit({"x": x, "y": x**2}, "y ~ poly(x, 2)", quantile=[0.2, 0.8]).plot_fit(ax=ax)
+    assert len(ax.lines) == 2
+    assert_allclose(ax.lines[1].get_ydata(), ax.lines[1].get_xdata() ** 2, atol=1e-9)
+
+
+def test_residuals_and_predictions(homes):
+    model = gradfit.fit(homes, "price")
+    predictions = model.predict(homes)
+    assert_allclose(
+        model.plot_predictions(ax=Figure().subplots()).collections[0].get_offsets(),
+        np.c_[homes["price"], predictions],
+    )
+    assert_allclose(
+        model.plot_residuals(homes, Figure().subplots()).collections[0].get_offsets()[:, 1],
+        homes["price"] - predictions,
+    )
+
+
+def test_compare(homes, ax):
+    result = gradfit.compare(homes, "price", learning_rate=["auto", 50], batch_size=[8, 64])
+    table = result.table
+    assert list(table["solver"]) == ["auto", *["batch"] * 2, *["sgd"] * 2, *["minibatch"] * 4]
+    assert list(table["status"].str.startswith("diverged")) == list(table["learning_rate"] == 50)
+    assert table["excess"].max() < 1e-3
+    assert table["test_mse"][0] == pytest.approx(
+        gradfit.fit(homes, "price", holdout=0.2).scores["mse"][1]
+    )
+    assert len(result.plot(ax).lines) == 4
+    assert "diverged in epoch" in str(result)
+
+
+@pytest.fixture
+def hostile(homes):
+    homes["district"] = homes["district"].replace("West", "z" + HOSTILE)
+    return gradfit.fit(
+        homes.rename(columns={"price": HOSTILE, "area": "_" + HOSTILE}),
+        HOSTILE,
+        solver="batch",
+        holdout=0.2,
+    )
+
+
+def test_names_stay_text_in_summaries(hostile):
+    assert "\x1b" not in hostile.summary()
+    assert "[bold]" in hostile.summary()
+    assert "<img" not in hostile._repr_html_()
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_the_report_in_a_browser(hostile, tmp_path):
+    hostile.report(page := tmp_path / "report.html")
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom"
+    flags += " --disable-background-networking --disable-component-update"
+    command = ["chromium", *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
+    command += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    document = subprocess.run(
+        command, capture_output=True, text=True, timeout=120, check=True
+    ).stdout
+    assert "<title>Least squares of &lt;img" in document
+    assert document.count("<img") == document.count('<img src="data:image/png') == 5
+    assert "http:" not in document
+    for words in "Left out id", "Coefficients", "Convergence", "Scores":
+        assert words in document

@@ -1,0 +1,120 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gradfit
+from gradfit import DataError, saved
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def test_levels_at_prediction():
+    model = gradfit.fit({"g": list("aabb"), "y": [1, 1, 5, 5]}, "y")
+    assert model.predict({"g": ["b"]}).tolist() == [5]
+    with pytest.raises(DataError, match="Column 'g' has the level 'z' in row 1"):
+        model.predict({"g": ["b", "z"]})
+    assert_array_equal(model.predict({"g": ["z", None, " B"]}, unseen="empty"), [np.nan, np.nan, 5])
+
+
+def test_every_row_gets_a_prediction_in_order(homes):
+    model = gradfit.fit(homes, "price", quantile=[0.9, 0.1])
+    new = homes.drop(columns="price").iloc[::-3, ::-1].copy()
+    new.loc[296, "area"] = np.nan
+    predictions = model.predict(new)
+    assert list(predictions) == ["predicted_price_q0.9", "predicted_price_q0.1"]
+    assert predictions.loc[296].isna().all()
+    pd.testing.assert_frame_equal(
+        predictions.drop(296), model.predict(homes).loc[new.index.drop(296)]
+    )
+
+
+def test_a_short_file_is_read_as_the_training_file_was(write):
+    model = gradfit.fit(
+        write("day;x;y\n13/01/2024;1,5;1\n14/01/2024;2,25;3\n20/02/2024;7;2\n"), "y"
+    )
+    expected = model.predict({"day": ["2024-04-03"], "x": [1.25]})
+    assert_allclose(model.predict(write("day;x\n03/04/2024;1,250\n")), expected)
+    with pytest.raises(DataError, match=r"'soon' on line 2.*expects dates"):
+        model.predict(write("day;x\nsoon;1\n"))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"quantile": [0.2, 0.7], "holdout": 0.2},
+        {"solver": "sgd", "loss": "huber", "record_updates": 3},
+        {"fit_intercept": False},
+    ],
+    ids=str,
+)
+def test_a_saved_or_pickled_model_is_whole(options, homes, tmp_path):
+    model = gradfit.fit(homes, "price", **options)
+    model.save(file := tmp_path / "model.json")
+    for other in gradfit.load(file), pickle.loads(pickle.dumps(model)):
+        assert_array_equal(other.predict(homes), model.predict(homes))
+        assert other.summary() == model.summary()
+        assert other._record == model._record
+    assert str(homes["price"][17]) not in file.read_text()
+
+
+def test_format_1_opens():
+    """The fixture was written by the first release. Never regenerate it."""
+    model = gradfit.load(FIXTURES / "format-1.json")
+    rows = pd.read_csv(FIXTURES / "format-1.csv", float_precision="round_trip")
+    assert_allclose(model.predict(rows), rows[model.prediction_names], rtol=1e-12)
+    assert model.data.rows_held_out == 60
+    assert len(model.scores) == 4
+    assert model.history_[0].loss[-1] == model.loss_[0]
+    assert "Left out id" in model.summary()
+
+
+def edited(change):
+    content = json.loads((FIXTURES / "format-1.json").read_text())
+    change(content)
+    return json.dumps(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lambda: "", "damaged"),
+        (lambda: "[1]", "damaged"),
+        (lambda: edited(dict)[:500], "damaged"),
+        (lambda: edited(lambda m: m.update(format=99, fits=0)), "format 99, from a newer gradfit"),
+        (lambda: edited(lambda m: m["fits"][1]["coef"].pop()), r"\$\.fits\[1\]"),
+        (lambda: edited(lambda m: m["fits"][0].update(intercept="1")), r"\$\.fits\[0\]\.intercept"),
+        (
+            lambda: edited(lambda m: m["recipe"]["terms"][0][0].update(factor=99)),
+            r"\$\.recipe\.terms\[0\]",
+        ),
+        (
+            lambda: edited(lambda m: m["recipe"]["target"].update(text="print('ran')")),
+            "not allowed",
+        ),
+    ],
+)
+def test_damaged_files(content, message, write):
+    with pytest.raises(DataError, match=message):
+        gradfit.load(write(content()))
+
+
+def test_the_size_limit(monkeypatch):
+    monkeypatch.setattr(saved, "MAX_FILE_BYTES", 100)
+    with pytest.raises(DataError, match="limit for a model file"):
+        gradfit.load(FIXTURES / "format-1.json")
+
+
+def test_a_failed_save_leaves_the_old_file(homes, write, tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    file = write("old", "model.json")
+    monkeypatch.setattr("os.fsync", full_disk)
+    with pytest.raises(gradfit.GradfitError, match="No space left"):
+        gradfit.fit(homes, "price").save(file)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
