@@ -22,7 +22,7 @@ ROUTES = pytest.mark.parametrize(
         QuantileRegression(),
         LinearRegression(solver="sgd"),
         LinearRegression(loss="huber"),
-        LinearRegression(learning_rate=0.1, standardize=False),
+        LinearRegression(learning_rate=0.01, standardize=False, solver="sgd"),
     ],
     ids=repr,
 )

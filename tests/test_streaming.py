@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks.inputs import synthetic
-from gradfit import DataError, LinearRegression, QuantileRegression
+from gradfit import DataError, LinearRegression, OptionError, QuantileRegression
 
 
 def stream(model, X, y, size, weights=None):
@@ -74,3 +74,40 @@ def test_a_given_rate_standardises_as_it_goes():
     model = LinearRegression(solver="sgd", learning_rate=0.003, schedule="invscaling")
     stream(model, X, y, 500)
     assert np.mean((y - model.predict(X)) ** 2) < 1.01 * LinearRegression().fit(X, y).loss_
+
+
+@pytest.mark.parametrize(
+    "model", [QuantileRegression(0.9), LinearRegression(loss="huber")], ids=repr
+)
+def test_a_stream_outgrows_a_fit_through_every_row(model):
+    X, y = synthetic(6_000, 2)
+    whole = model.fit(X, y).predict(X)
+    stream(model.fit(X[:3], y[:3]), X, y, 250)
+    assert np.abs(model.predict(X) - whole).mean() < 0.05
+
+
+def test_a_stream_outgrows_an_early_run_of_ties():
+    X, y = synthetic(20_000, 2)
+    y[:1_500] = 0
+    model = QuantileRegression(0.9)
+    stream(model, X, y, 250)
+    assert model.score(X, y) > QuantileRegression(0.9).fit(X, y).score(X, y) - 0.02
+
+
+@pytest.mark.parametrize(
+    "model",
+    [QuantileRegression(learning_rate=0.02), LinearRegression(loss="huber", learning_rate=0.01)],
+    ids=repr,
+)
+def test_single_rows_at_a_given_rate(model):
+    X, y = synthetic(1_200, 2)
+    y[0] = 1e-4
+    assert_allclose(stream(model, X, y, 1)[1:], QuantileRegression().fit(X, y).coef_, atol=0.4)
+
+
+def test_a_stream_refuses_a_change_of_problem():
+    X, y = synthetic(50, 2)
+    with pytest.raises(OptionError, match="loss has changed"):
+        LinearRegression().partial_fit(X, y).set_params(loss="huber").partial_fit(X, y)
+    with pytest.raises(OptionError, match="needs max_iter"):
+        LinearRegression(learning_rate=0.1, schedule="cosine").partial_fit(X, y)

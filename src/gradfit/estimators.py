@@ -21,7 +21,7 @@ from gradfit.rows.checks import (
     refuse_non_finite,
     relative_weights,
 )
-from gradfit.streaming import Stream
+from gradfit.streaming import new_stream
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _OPTIONS = frozenset(Options.__dataclass_fields__)
@@ -57,6 +57,9 @@ class _LinearModel(RegressorMixin, BaseEstimator, SolverOptions):
         if self.warm_start and hasattr(self, "coef_"):
             starts = np.column_stack([np.atleast_1d(self.intercept_), np.atleast_2d(self.coef_)])
             starts = starts if len(starts) == len(options.quantiles) else None
+        if starts is None:  # A fit that fails must not leave old coefficients with new columns.
+            self.__dict__.pop("coef_", None)
+            self.__dict__.pop("_stream", None)
         X, y = self._checked(X, y, reset=starts is None)
         weights = checked_weights(sample_weight, len(X), "sample_weight")
         rows = self._rows(X, y, relative_weights(weights, "sample_weight"), options)
@@ -70,7 +73,9 @@ class _LinearModel(RegressorMixin, BaseEstimator, SolverOptions):
             except DataError as error:
                 raise DataError(f"In the validation rows: {error}") from None
         fitted = fit_rows(rows, options, shortest=True, validation=validation, starts=starts)
-        self._stream = Stream(fitted, rows.n, float(rows.n if weights is None else weights.sum()))
+        self._stream = new_stream(options).after(
+            fitted, rows.n, float(rows.n if weights is None else weights.sum())
+        )
         return self._adopt(fitted)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -85,7 +90,7 @@ class _LinearModel(RegressorMixin, BaseEstimator, SolverOptions):
         )
         if weights is None or not weights.any():
             return self
-        stream = stream or Stream()
+        stream = stream or new_stream(options)
         fitted = stream.update((X, y, weights), options, self._names)
         self._stream = stream
         return self._adopt(fitted)
@@ -125,11 +130,8 @@ class _LinearModel(RegressorMixin, BaseEstimator, SolverOptions):
         self.n_iter_ = max(fit.n_iter for fit in fits)
         columns = fitted.redundant.nonzero()[0]
         self.redundant_ = self.feature_names_in_[columns] if names else columns
-        setattr(
-            self,
-            "bandwidth_" if "quantile" in self.__dict__ else "threshold_",
-            fits[0].criterion.width or None,
-        )
+        width = fits[0].criterion.width or None
+        setattr(self, "bandwidth_" if "quantile" in self.__dict__ else "threshold_", width)
         return self
 
     def _checked_features(self, X: Any, reset: bool) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from gradfit.arrays import Flags, Floats
 from gradfit.errors import ConvergenceWarning, OptionError
 from gradfit.history import Epoch, History
-from gradfit.losses.criterion import HUBER, PINBALL, SMOOTHINGS, SQUARED, USER, Criterion
+from gradfit.losses.criterion import HUBER, KERNELS, PINBALL, SQUARED, USER, Criterion
 from gradfit.options import Options
 from gradfit.rows import Rows
 from gradfit.solvers.basis import Basis, find_basis
@@ -55,7 +55,7 @@ def criterion_for(options: Options, quantile: float | None) -> Criterion:
     if quantile is not None and options.smoothing is None:
         return Criterion(PINBALL, quantile, has_kink=True)
     if quantile is not None and options.smoothing is not None:
-        return Criterion(SMOOTHINGS[options.smoothing], quantile, _given(options.bandwidth))
+        return Criterion(KERNELS[options.smoothing], quantile, _given(options.bandwidth))
     match options.loss:
         case "squared":
             return Criterion(SQUARED)

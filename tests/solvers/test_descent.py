@@ -336,3 +336,54 @@ def test_early_stopping_keeps_the_best_epoch():
 def test_warm_start_goes_on():
     model = textbook(0.01, 10, warm_start=True).fit(D_X, D_Y).fit(D_X, D_Y)
     assert_allclose(plane(model), plane(textbook(0.01, 20).fit(D_X, D_Y)))
+
+
+@pytest.mark.parametrize("solver", ["auto", "batch", "sgd", "minibatch"])
+def test_far_rows_that_the_sample_misses(solver):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(100_000, 4)) * [1, 1, 1, 1e-3]
+    X[[5, 77_777], 3] = 1e3
+    y = X @ [1, 2, 3, 1] + random.normal(size=100_000)
+    model = LinearRegression(loss="huber", threshold=1, solver=solver).fit(X, y)
+    assert model.loss_ <= 1.001 * huber(1, y - X @ [1, 2, 3, 1]).mean()
+
+
+@SOLVERS
+def test_one_wild_target_does_not_end_a_quantile_descent(solver):
+    X, y = synthetic(6_000, 2)
+    y[5] = 99_999_999
+    assert_allclose(
+        plane(QuantileRegression(0.9, solver=solver).fit(X, y)),
+        plane(QuantileRegression(0.9).fit(X, y)),
+        atol=0.1,
+    )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_skewed_weights(seed):
+    X, y = synthetic(500, 2)
+    weights = np.random.default_rng(seed).lognormal(0, 4, 500)
+    model = QuantileRegression(solver="batch").fit(X, y, weights)
+    assert model.loss_ * weights.sum() <= 1.001 * linear_program_loss(X, y, 0.5, weights)
+
+
+@SOLVERS
+@pytest.mark.parametrize("smoothing", [None, "gaussian", "sigmoid"])
+@pytest.mark.parametrize("constant", [0.0, 1e-6])
+def test_a_quantile_of_a_constant(solver, smoothing, constant):
+    model = QuantileRegression(0.9, solver=solver, smoothing=smoothing).fit(
+        D_X, np.full(9, constant)
+    )
+    assert_array_equal(plane(model), (constant, 0))
+
+
+def test_a_bend_far_finer_than_the_residuals_is_no_fault():
+    cauchy = Loss(lambda r: math.log1p(r * r), lambda r: 2 * r / (1 + r * r))
+    assert LinearRegression(loss=cauchy, max_iter=2, tol=0).fit(D_X, 1e5 * D_Y).n_iter_ == 2
+
+
+def test_stopping_early_returns_no_diverged_model():
+    with pytest.raises(DivergenceError):
+        textbook(
+            3, 9, solver="minibatch", batch_size=5, standardize=True, callback=lambda epoch: True
+        ).fit(D_X, D_Y)

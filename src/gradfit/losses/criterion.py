@@ -15,7 +15,7 @@ from gradfit.compiled.jit import callback
 from gradfit.losses import formulas
 
 SQUARED, HUBER, PINBALL, UNIFORM, GAUSSIAN, SIGMOID, USER = range(7)
-SMOOTHINGS = {"uniform": UNIFORM, "gaussian": GAUSSIAN, "sigmoid": SIGMOID}
+KERNELS = {"uniform": UNIFORM, "gaussian": GAUSSIAN, "sigmoid": SIGMOID}
 
 # residuals, out, count, whether values or slopes are wanted, kind, quantile, width
 SIGNATURE = "void(CPointer(float64), CPointer(float64), int64, int64, int64, float64, float64)"
@@ -65,6 +65,10 @@ class Criterion:
     factor: float = 1.0
     user: Any = None  # A `gradfit.Loss`.
     has_kink: bool = False  # Whether the slope jumps, which calls for smoothing.
+
+    @property
+    def needs_width(self) -> bool:
+        return not self.width and self.kind in (HUBER, *KERNELS.values())
 
     @property
     def packed(self) -> Packed:

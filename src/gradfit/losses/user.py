@@ -10,7 +10,9 @@ from gradfit.errors import OptionError
 # Points at which the derivative is integrated and compared with the value.
 GRID = 2001
 # The share of the value's range by which the two may differ. A kink between points costs less.
-AGREEMENT = 2e-3
+AGREEMENT = 4e-3
+# Times that a disagreement is looked at on a finer grid before it is believed.
+ZOOMS = 2
 
 
 class Loss:
@@ -101,31 +103,40 @@ def checked_for_kink(criterion: Any, reach: float) -> bool:
     """Whether the slope jumps within ± `reach`. Raises if it is not the value's derivative."""
     has_kink = False
     for extent in reach, reach / 50:
-        grid = np.linspace(-extent, extent, GRID)
-        middles = (grid[1:] + grid[:-1]) / 2
-        values, slopes = criterion.values(grid), criterion.slopes(middles)
-        for name, points, results in ("value", grid, values), ("derivative", middles, slopes):
-            if not np.isfinite(results).all():
-                worst = np.where(np.isfinite(results), np.inf, abs(points)).argmin()
-                raise OptionError(
-                    f"The loss's {name} is {results[worst]} at a residual of {points[worst]:.4g}, "
-                    "which these data can reach. Write it in a form that stays finite."
-                )
-        differences = np.diff(values) / np.diff(grid)
-        allowed = AGREEMENT * np.ptp(values) + 1e-12 * abs(values).max()
-        if np.ptp(np.cumsum(differences - slopes)) * (grid[1] - grid[0]) > 2 * allowed:
-            # The median of the worse half is a place where the two differ for real, not at a kink.
-            place = np.argsort(abs(differences - slopes))[-GRID // 50]
-            flipped = abs(differences[place] + slopes[place]) < 0.01 * abs(slopes[place])
-            raise OptionError(
-                f"The loss's derivative disagrees with its value: at a residual of "
-                f"{middles[place]:.4g} it gives {slopes[place]:.4g}, but the value's slope is "
-                f"{differences[place]:.4g}."
-                + (" Differentiate by the residual, y − prediction." if flipped else "")
-            )
+        middles, slopes = _checked_slopes(criterion, -extent, extent, ZOOMS)
         steepest = abs(np.diff(slopes)).argmax()
         closer = criterion.slopes(np.linspace(middles[steepest], middles[steepest + 1], GRID))
-        has_kink |= bool(
-            abs(np.diff(closer)).max() > max(0.1 * np.ptp(closer), 1e-4 * np.ptp(slopes))
-        )
+        jump = abs(np.diff(closer)).max()
+        has_kink |= bool(jump > max(0.1 * np.ptp(closer), 1e-4 * np.ptp(slopes)))
     return has_kink
+
+
+def _checked_slopes(criterion: Any, low: float, high: float, zooms: int) -> tuple[Any, Any]:
+    """Points between `low` and `high`, and the slopes there, which must add up to the values."""
+    grid = np.linspace(low, high, GRID)
+    middles = (grid[1:] + grid[:-1]) / 2
+    values, slopes = criterion.values(grid), criterion.slopes(middles)
+    for name, points, results in ("value", grid, values), ("derivative", middles, slopes):
+        if not np.isfinite(results).all():
+            worst = np.where(np.isfinite(results), np.inf, abs(points)).argmin()
+            raise OptionError(
+                f"The loss's {name} is {results[worst]} at a residual of {points[worst]:.4g}, "
+                "which these data can reach. Write it in a form that stays finite."
+            )
+    differences = np.diff(values) / np.diff(grid)
+    allowed = AGREEMENT * np.ptp(values) + 1e-12 * abs(values).max()
+    if np.ptp(np.cumsum(differences - slopes)) * (grid[1] - grid[0]) <= allowed:
+        return middles, slopes
+    # A bend that is finer than the grid looks like a mistake, but only a mistake survives a zoom.
+    order = np.argsort(abs(differences - slopes))
+    for place in order[-GRID // 50], order[-1]:
+        if zooms:
+            _checked_slopes(criterion, grid[place], grid[place + 1], zooms - 1)
+            continue
+        flipped = abs(differences[place] + slopes[place]) < 0.01 * abs(slopes[place])
+        raise OptionError(
+            f"The loss's derivative disagrees with its value: at a residual of {middles[place]:.4g} "
+            f"it gives {slopes[place]:.4g}, but the value's slope is {differences[place]:.4g}."
+            + (" Differentiate by the residual, y − prediction." if flipped else "")
+        )
+    return middles, slopes

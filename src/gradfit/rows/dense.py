@@ -221,7 +221,7 @@ class DenseRows(Rows):
         length = self._tile_length(least=128)
         self._passes[0] += 1
         return sum_blocks(
-            lambda start, stop: kernel(self._source, _ALL, start, stop, length, *args),
+            lambda start, stop: kernel(self._source, start, stop, length, *args),
             self.n,
             self._source.p + 2,
             self.n_jobs,
@@ -245,7 +245,7 @@ class DenseRows(Rows):
         return picks if usable is None else usable[picks]
 
     def _tile_length(self, least: int = 32) -> int:
-        if self._source.row_step == self._source.width:
+        if self._source.row_step == self._source.itemsize:
             least = 256  # Each column is a stream of its own, and needs a long run.
         values = self._source.p + 2
         wanted = min(max(TILE_VALUES // values, least), LARGEST_TILE // values, 2 * self.n)
@@ -258,7 +258,7 @@ class DenseRows(Rows):
         length = self._tile_length()
         self._passes[0] += 1
         return map_blocks(
-            lambda start, stop: kernel(self._source, _ALL, start, stop, length, *args),
+            lambda start, stop: kernel(self._source, start, stop, length, *args),
             self.n,
             self._row_cost(8),
             self.n_jobs,
@@ -286,7 +286,6 @@ class DenseRows(Rows):
             table = np.empty((room, self.width + EXTRAS))
             count, *sums = kernel(
                 self._source,
-                _ALL,
                 start,
                 stop,
                 length,

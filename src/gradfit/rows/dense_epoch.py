@@ -39,7 +39,7 @@ def run_epoch(
     scales = _aligned(1 if stride.scales.ndim == 1 else width, padded)
     scales[:, :width] = stride.scales
 
-    run = RUN if source.row_step == source.width and n * source.p > FITS_IN_CACHE else 1
+    run = RUN if source.row_step == source.itemsize and n * source.p > FITS_IN_CACHE else 1
     runs = -(-n // run)
     keys = stride.random.integers(2**62, size=1 + (ROUNDS if n > FEW else ROUNDS_FOR_FEW))
     keys[0] = max(((runs - 1).bit_length() + 1) // 2, 1)  # Bits in each half of a row's number.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
+from gradfit.arrays import Floats
 from gradfit.compiled.jit import helper, kernel
 from gradfit.compiled.memory import call_loss
 from gradfit.compiled.simd import LANES, load, splat, sqrt, store, total
@@ -40,7 +40,6 @@ def _summed(loss: Packed, count: int, scratch: Floats) -> float:
 @kernel
 def evaluate(
     source: Source,
-    picks: Indices,
     start: int,
     stop: int,
     length: int,
@@ -50,12 +49,12 @@ def evaluate(
 ) -> tuple[float, float, Floats]:
     """The sums of both losses, and of the first one's slope times each column and y."""
     tiles = new_tiles(source, length)
-    height, tile, _, scratch, _ = tiles
+    height, tile, _, scratch, _, _ = tiles
     pull = new_tile(np.int64(0), height)
     value = other_value = 0.0
     same = loss[1] == other[1] and loss[3] == other[3]
     for first in range(start, stop, length):
-        padded = fill(source, picks, first, min(length, stop - first), tiles)
+        padded = fill(source, tiles.in_order, first, min(length, stop - first), tiles)
         residuals(line, tile, padded, scratch)
         value += _summed(loss, padded, scratch)
         other_value = value if same else other_value + _summed(other, padded, scratch)
@@ -69,7 +68,6 @@ def evaluate(
 @kernel
 def curvature(
     source: Source,
-    picks: Indices,
     start: int,
     stop: int,
     length: int,
@@ -79,11 +77,11 @@ def curvature(
 ) -> Floats:
     """The Gram matrix weighted by the slope's rise over each residual ± `span`, if it rises."""
     tiles = new_tiles(source, length)
-    height, tile, _, scratch, _ = tiles
+    height, tile, _, scratch, _, _ = tiles
     sums = new_tile(height, height)
     for first in range(start, stop, length):
         count = min(length, stop - first)
-        padded = fill(source, picks, first, count, tiles)
+        padded = fill(source, tiles.in_order, first, count, tiles)
         residuals(line, tile, padded, scratch)
         for shift, row in (span, ABOVE), (-2 * span, SPARE):
             for i in range(0, padded, LANES):

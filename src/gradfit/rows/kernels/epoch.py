@@ -70,7 +70,7 @@ def _pick(n: int, run: int, keys: Indices, tile_number: int, picks: Indices, spa
 def _ask_for(source: Source, row: int) -> None:
     """Prefetch a row that lies in one piece."""
     prefetch(np.int64(source.y.ctypes.data) + 8 * row)
-    for offset in range(0, source.p * source.width + 63, 64):
+    for offset in range(0, source.p * source.itemsize + 63, 64):
         prefetch(source.address + row * source.row_step + offset)
 
 
@@ -79,7 +79,7 @@ def _transpose_rows(
     source: Source, picks: Indices, count: int, line: Floats, rows: Floats, tiles: Tiles
 ) -> None:
     """Put the picked rows in `rows`, and their weights and residuals in the scratch tile."""
-    height, tile, _, scratch, columns = tiles
+    height, tile, _, scratch, columns, _ = tiles
     residuals(line, tile, fill(source, picks, np.int64(0), count, tiles), scratch)
     for j in range(0, height - 1, LANES):
         for k in range(LANES):  # y is left out: its place reads a row of zeros.
@@ -105,7 +105,7 @@ def _copy_rows(
         rows[i, 0] = 1.0
         _ask_for(source, upcoming[i])
         for j in range(0, source.p, LANES):
-            run = (address + j * source.width, source.width, source.p - j)
+            run = (address + j * source.itemsize, source.itemsize, source.p - j)
             values = fetch(run) - load(source.centres, 0, j)
             store(rows, i, source.ones + j, values)
             fitted += values * fetch(
@@ -192,7 +192,7 @@ def run_tiles(
     )
     picks, upcoming = np.zeros(LENGTH, np.int64), np.zeros(LENGTH, np.int64)
     spare = np.empty(LENGTH, np.int64)
-    in_one_piece = source.column_step == source.width
+    in_one_piece = source.column_step == source.itemsize
     ahead = _pick(n, run, keys, start, upcoming, spare)
     for tile_number in range(start, stop):
         picks, upcoming, count = upcoming, picks, ahead

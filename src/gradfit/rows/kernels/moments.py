@@ -10,14 +10,14 @@ from gradfit.rows.kernels.source import FACTOR, WEIGHT, Source, after, copy_row,
 
 
 @kernel
-def gram(source: Source, picks: Indices, start: int, stop: int, length: int) -> Floats:
+def gram(source: Source, start: int, stop: int, length: int) -> Floats:
     """The weighted Gram matrix of the columns and y."""
     tiles = new_tiles(source, length)
-    height, tile, _, scratch, _ = tiles
+    height, tile, _, scratch, _, _ = tiles
     sums = new_tile(height, height)
     for first in range(start, stop, length):
         count = min(length, stop - first)
-        padded = fill(source, picks, first, count, tiles)
+        padded = fill(source, tiles.in_order, first, count, tiles)
         if len(source.weights) or count < padded:
             for i in range(0, padded, LANES):
                 store(scratch, FACTOR, i, sqrt(load(scratch, WEIGHT, i)))
@@ -39,13 +39,13 @@ def take(source: Source, picks: Indices, start: int, stop: int, length: int, out
 
 
 @kernel
-def columns(source: Source, picks: Indices, start: int, stop: int, length: int) -> Floats:
+def columns(source: Source, start: int, stop: int, length: int) -> Floats:
     """For each column and y: the weighted sum, the sum of squares, and the largest size."""
     tiles = new_tiles(source, length)
-    height, tile, _, scratch, _ = tiles
+    height, tile, _, scratch, _, _ = tiles
     lanes = new_tile(height, np.int64(3 * LANES))
     for first in range(start, stop, length):
-        padded = fill(source, picks, first, min(length, stop - first), tiles)
+        padded = fill(source, tiles.in_order, first, min(length, stop - first), tiles)
         for j in range(height):
             sums, squares, most = (
                 load(lanes, j, 0),

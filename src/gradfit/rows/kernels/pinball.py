@@ -49,7 +49,6 @@ def _keep(
 @kernel
 def split(
     source: Source,
-    picks: Indices,
     start: int,
     stop: int,
     length: int,
@@ -65,13 +64,13 @@ def split(
     The other `lines` are the band's probes.
     """
     tiles = new_tiles(source, length)
-    height, tile, _, scratch, numbers = tiles
+    height, tile, _, scratch, numbers, _ = tiles
     values, pull = new_tile(len(lines), length), new_tile(np.int64(0), height)
     even, linear, squared, cap, guard = reach
     kept = np.int64(0)
     for first in range(start, stop, length):
         count = min(length, stop - first)
-        padded = fill(source, picks, first, count, tiles)
+        padded = fill(source, tiles.in_order, first, count, tiles)
         apply_lines(lines, tile, padded, values)
         _add_jitter(source, first, count, jitter, values)
         found = np.int64(0)
@@ -98,7 +97,6 @@ def split(
 @kernel
 def check(
     source: Source,
-    picks: Indices,
     start: int,
     stop: int,
     length: int,
@@ -117,13 +115,13 @@ def check(
     X'Wd, the loss, the complementarity gap, and the loss of predicting zero.
     """
     tiles = new_tiles(source, length)
-    height, tile, _, scratch, numbers = tiles
+    height, tile, _, scratch, numbers, _ = tiles
     values, pull = new_tile(len(lines), length), new_tile(np.int64(0), height)
     kept, given = np.int64(0), 0
     loss = gap = zero_loss = splat(0.0)
     for first in range(start, stop, length):
         count = min(length, stop - first)
-        padded = fill(source, picks, first, count, tiles)
+        padded = fill(source, tiles.in_order, first, count, tiles)
         apply_lines(lines, tile, padded, values)
         _add_jitter(source, first, count, jitter, values)
         for i in range(0, padded, LANES):

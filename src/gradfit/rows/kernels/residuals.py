@@ -5,7 +5,7 @@ Each sum is a pair: its rounded value, and all that rounding has taken from it.
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
+from gradfit.arrays import Floats
 from gradfit.compiled.jit import STRICT, helper, kernel
 from gradfit.compiled.simd import product_error
 from gradfit.compiled.tiles import new_tile
@@ -23,15 +23,15 @@ def _add_product(high: float, low: float, a: float, b: float) -> tuple[float, fl
 
 @kernel(math=STRICT)
 def precise_pull(
-    source: Source, picks: Indices, start: int, stop: int, length: int, line: Floats
+    source: Source, start: int, stop: int, length: int, line: Floats
 ) -> tuple[Floats, float]:
     """X'Wr as a pair for each column, and r'Wr, for the residuals `line @ tile`."""
     tiles = new_tiles(source, length)
-    height, tile, _, scratch, _ = tiles
+    height, tile, _, scratch, _, _ = tiles
     pairs = new_tile(np.int64(0), length)  # The residuals' pairs, and then their squares.
     sums = new_tile(2 * height, length)  # A pair for each column and each place in the tile.
     for first in range(start, stop, length):
-        padded = fill(source, picks, first, min(length, stop - first), tiles)
+        padded = fill(source, tiles.in_order, first, min(length, stop - first), tiles)
         for i in range(padded):
             pairs[0, i] = pairs[1, i] = 0.0
         for j in range(height):

@@ -22,7 +22,7 @@ class Source(NamedTuple):
     """Dense rows. A tile of them holds a column of ones if asked for, then X, then y."""
 
     address: int
-    width: int  # Bytes in a value.
+    itemsize: int
     row_step: int  # Bytes from a row to the next.
     column_step: int  # Zero if the columns are not evenly spaced.
     offsets: Indices  # Bytes from the first column to each.
@@ -44,6 +44,7 @@ class Tiles(NamedTuple):
     raw: Floats  # The tile before `Source.lines` is applied.
     scratch: Floats
     numbers: Indices  # Which rows the tile holds.
+    in_order: Indices  # No picks.
 
 
 @helper(allocates=True)
@@ -53,14 +54,20 @@ def new_tiles(source: Source, length: int) -> Tiles:
     if len(source.lines):
         height = len(source.lines)
         tile = new_tile(height, length)
-    return Tiles(height, tile, raw, new_tile(np.int64(SPARE), length), np.empty(length, np.int64))
+    numbers = np.empty(length, np.int64)
+    return Tiles(height, tile, raw, new_tile(np.int64(SPARE), length), numbers, numbers[:0])
 
 
 @helper
 def _read_rows(source: Source, count: int, in_order: bool, numbers: Indices, raw: Floats) -> None:
     for i in range(0, count, LANES):
         for j in range(0, source.p, LANES):
-            run = (source.address + j * source.width, source.row_step, source.width, source.p - j)
+            run = (
+                source.address + j * source.itemsize,
+                source.row_step,
+                source.itemsize,
+                source.p - j,
+            )
             copy_square(raw, source.ones + j, i, numbers, i, run, load(source.centres, 0, j))
             if in_order:
                 for k in range(LANES):
@@ -70,16 +77,16 @@ def _read_rows(source: Source, count: int, in_order: bool, numbers: Indices, raw
 @helper
 def _read_columns(source: Source, start: int, count: int, raw: Floats) -> None:
     for j in range(source.p):
-        address = source.address + source.offsets[j] + start * source.width
+        address = source.address + source.offsets[j] + start * source.itemsize
         centre = source.centres[0, j]
         for i in range(0, whole_steps(count), LANES):
             store(
                 raw,
                 source.ones + j,
                 i,
-                fetch((address + i * source.width, source.width, count - i)) - centre,
+                fetch((address + i * source.itemsize, source.itemsize, count - i)) - centre,
             )
-            prefetch(address + (count + i) * source.width)
+            prefetch(address + (count + i) * source.itemsize)
 
 
 @helper
@@ -87,7 +94,7 @@ def _read_scattered(source: Source, count: int, numbers: Indices, raw: Floats) -
     for j in range(source.p):
         for i in range(count):
             address = source.address + numbers[i] * source.row_step + source.offsets[j]
-            raw[source.ones + j, i] = read(address, source.width) - source.centres[0, j]
+            raw[source.ones + j, i] = read(address, source.itemsize) - source.centres[0, j]
 
 
 @helper
@@ -103,8 +110,8 @@ def _read_values(
 def after(source: Source, start: int, count: int) -> Ahead:
     """Where the tile after next lies in memory."""
     address = source.address + (start + 2 * count) * source.row_step
-    if source.row_step == source.width:
-        return address, source.column_step, source.width, source.p
+    if source.row_step == source.itemsize:
+        return address, source.column_step, source.itemsize, source.p
     share = source.row_step // max(source.p, 1)
     return address, count * share, share, source.p
 
@@ -115,16 +122,16 @@ def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -
 
     Returns the count after padding. The padding rows weigh nothing.
     """
-    _, tile, raw, scratch, numbers = tiles
+    _, tile, raw, scratch, numbers, _ = tiles
     padded, last, one = whole_steps(count), source.ones + source.p, splat(1.0)
     for i in range(padded):
         numbers[i] = start + min(i, count - 1)
     if len(picks):
         for i in range(padded):
             numbers[i] = picks[np.uint64(numbers[i])]
-    if source.row_step == source.width and not len(picks):
+    if source.row_step == source.itemsize and not len(picks):
         _read_columns(source, start, count, raw)
-    elif source.column_step == source.width:
+    elif source.column_step == source.itemsize:
         _read_rows(source, padded, not len(picks), numbers, raw)
     else:
         _read_scattered(source, padded, numbers, raw)

@@ -7,18 +7,16 @@ that the loss falls.
 
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 
 from gradfit.arrays import Floats
 from gradfit.losses.criterion import Criterion
 from gradfit.solvers.iterative.continuation import sharpened
 from gradfit.solvers.iterative.driver import Step
-from gradfit.solvers.iterative.objective import Objective, Point
+from gradfit.solvers.iterative.objective import Objective
 
 # Steps remembered. More help on a fixed curvature, and mislead on one that changes.
 MEMORY = 8
-# A step must gain this share of what its slope promised.
-SUFFICIENT = 1e-4
-MAX_CUTS = 30
 # Epochs on one stand-in after which the sample is taken to have missed something.
 SAMPLE_EPOCHS = 12
 
@@ -33,7 +31,7 @@ def batch(
     age = 0
     while True:
         direction = _direction(point.pull, root, memory)
-        better, length = _search(objective, point, direction)
+        better, length = objective.search(point, direction)
         change, bend = better.coef - point.coef, point.pull - better.pull
         if change @ bend > 1e-10 * length * (direction @ point.pull):
             memory.append((change, bend))
@@ -42,9 +40,8 @@ def batch(
         point, span, age = better, objective.move(change), age + 1
         if age == SAMPLE_EPOCHS:
             objective.measure_all_rows()
-        root = objective.root(point.coef, point.stand_in, span)
-        gap = objective.gap(point, root)
-        yield Step(point.coef, point.loss, length, lambda gap=gap: gap, point.coef[None])  # type: ignore[misc]
+        root, gap = objective.assess(point, span, tol)
+        yield Step(point.coef, point.loss, length, partial(float, gap), point.coef[None])
         if sharper := sharpened(objective, point, root, tol):
             point, age = sharper, 0
             root = objective.root(point.coef, point.stand_in, max(span, point.stand_in.width))
@@ -60,19 +57,3 @@ def _direction(pull: Floats, root: Floats, memory: deque[tuple[Floats, Floats]])
     for (change, bend), share in zip(memory, reversed(shares), strict=True):
         direction = direction + (share - bend @ direction / (change @ bend)) * change
     return direction
-
-
-def _search(objective: Objective, point: Point, direction: Floats) -> tuple[Point, float]:
-    """A lower point along the direction and its distance, or the same point if there is none."""
-    slope, length = float(point.pull @ direction), 1.0
-    for _ in range(MAX_CUTS if slope > 0 else 0):
-        trial = objective.at(point.coef + length * direction, point.stand_in)
-        ahead = float(trial.pull @ direction)
-        gain = point.value - trial.value
-        # Outliers can hide a small gain in the rounding of the loss, but not in its slope.
-        if abs(gain) < 1e-13 * abs(point.value):
-            gain = length * (slope + ahead) / 2
-        if gain >= SUFFICIENT * length * slope:
-            return trial, length
-        length *= min(max(slope / (slope - ahead), 0.1), 0.5) if ahead < 0 else 0.1
-    return point, 0.0

@@ -30,7 +30,7 @@ def sharpened(objective: Objective, point: Point, root: Floats, tol: float) -> P
         return None
     narrowing = FASTEST
     if objective.criterion.has_kink:
-        wanted = tol * abs(point.loss) / 3
+        wanted = tol * objective.scale(point) / 3
         if blur <= wanted or point.stand_in.width < 1e-14 * abs(objective.rows.y_centre):
             return None
         narrowing = min(max(math.sqrt(blur / max(wanted, 1e-300)), SLOWEST), FASTEST)

@@ -18,7 +18,7 @@ from gradfit.solvers.result import Solution
 
 # Epochs without a better validation loss before `early_stopping=True` stops.
 PATIENCE = 5
-# A loss this many times the starting one has diverged: at once, or if the last epoch ends there.
+# A loss this many times the starting one has diverged: at once, or if the fit ends there.
 RUNAWAY, HUGE = 1e8, 10.0
 
 
@@ -43,6 +43,7 @@ class Run:
     max_iter: int
     tol: float  # Zero runs every epoch.
     safe_rate: Callable[[], float] | None = None  # Only a fixed rate can diverge.
+    usual_loss: float = 0.0  # What a diverged loss is far above, if not the starting one.
 
 
 def planes(rows: Rows, coef: Floats) -> Floats:
@@ -54,23 +55,15 @@ def planes(rows: Rows, coef: Floats) -> Floats:
 def drive(run: Run, objective: Objective, options: Options, validation: Rows | None) -> Solution:
     rows, criterion, began = objective.rows, objective.criterion, time.perf_counter()
     patience = PATIENCE if options.early_stopping is True else int(options.early_stopping)
-    reference = max(abs(objective.sample_loss(run.start)), abs(objective.zero_loss))
+    reference = run.usual_loss or max(
+        abs(objective.sample_loss(run.start)), abs(objective.zero_loss)
+    )
     epochs: list[Epoch] = []
     updates, previous, stopped = [np.empty((0, rows.width))], math.inf, False
     best: tuple[float, int, Step] | None = None
     for number, step in enumerate(run.steps, 1):
-        last = number == run.max_iter
-        if run.safe_rate and (
-            step.unstable or not abs(step.loss) <= (HUGE if last else RUNAWAY) * reference
-        ):
-            rate = run.safe_rate()
-            raise DivergenceError(
-                f"The descent diverged in epoch {number}: the loss went from {reference:.3g} to "
-                f"{step.loss:.3g}. Use learning_rate={rate:g} or less, or "
-                "learning_rate='auto', which needs no tuning.",
-                number,
-                rate,
-            )
+        if step.unstable or not abs(step.loss) <= RUNAWAY * reference:
+            _refuse_divergence(run, number, reference, step.loss)
         plane, held_out = planes(rows, step.coef), math.nan
         if validation is not None:
             held_out = validation.evaluate(
@@ -92,21 +85,33 @@ def drive(run: Run, objective: Objective, options: Options, validation: Rows | N
             print(_progress(epoch), file=sys.stderr)
         if best is None or not patience or held_out < best[0]:
             best = (held_out, number, step)
-        stopped = bool(options.callback and options.callback(epoch)) or number - best[1] >= max(
-            patience, 1
-        )
+        stale = number - best[1] >= max(patience, 1)
+        stopped = bool(options.callback and options.callback(epoch)) or stale
         # While a fixed rate still gains more than `tol` an epoch, it has not converged.
         slowed = not run.safe_rate or previous - step.loss <= run.tol * abs(step.loss)
-        if last or stopped or (run.tol and slowed and step.gap() <= run.tol):
+        if number == run.max_iter or stopped or (run.tol and slowed and step.gap() <= run.tol):
             break
         previous = step.loss
     assert best is not None
     step = best[2]
+    if abs(step.loss) > HUGE * reference:
+        _refuse_divergence(run, best[1], reference, step.loss)
     recorded = planes(rows, np.concatenate(updates)[: options.record_updates])
     history = History(epochs, planes(rows, run.start), recorded)
     return Solution(
         rows.uncentred(step.coef), step.loss, step.gap(), history, stopped or best[1] < len(epochs)
     )
+
+
+def _refuse_divergence(run: Run, epoch: int, before: float, after: float) -> None:
+    if run.safe_rate:
+        rate = run.safe_rate()
+        raise DivergenceError(
+            f"The descent diverged in epoch {epoch}: the loss went from {before:.3g} to {after:.3g}. "
+            f"Use learning_rate={rate:g} or less, or learning_rate='auto', which needs no tuning.",
+            epoch,
+            rate,
+        )
 
 
 def _progress(epoch: Epoch) -> str:

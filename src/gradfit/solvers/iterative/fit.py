@@ -3,11 +3,12 @@
 import math
 from dataclasses import replace
 from functools import partial
+from itertools import islice, repeat
 
 import numpy as np
 
 from gradfit.arrays import Floats
-from gradfit.losses.criterion import HUBER, PINBALL, SIGMOID, SQUARED, USER, Criterion
+from gradfit.losses.criterion import HUBER, SIGMOID, SQUARED, USER, Criterion
 from gradfit.losses.user import checked_for_kink
 from gradfit.options import Options
 from gradfit.rows import DenseRows, Rows, Stride
@@ -16,10 +17,11 @@ from gradfit.solvers.basis import find_basis, refuse_unusable
 from gradfit.solvers.exact.quantile import exact_quantile
 from gradfit.solvers.iterative.batch import batch
 from gradfit.solvers.iterative.continuation import first_stand_in
-from gradfit.solvers.iterative.driver import Run, drive
-from gradfit.solvers.iterative.objective import Objective, Sample
+from gradfit.solvers.iterative.driver import Run, Step, drive
+from gradfit.solvers.iterative.objective import Objective
+from gradfit.solvers.iterative.sample import Sample
 from gradfit.solvers.iterative.stochastic import stochastic
-from gradfit.solvers.iterative.textbook import safe_rate, textbook
+from gradfit.solvers.iterative.textbook import Past, safe_rate, textbook
 from gradfit.solvers.result import Solution
 
 SMOOTH_TOLERANCE, ROUGH_TOLERANCE = 1e-8, 1e-3
@@ -28,6 +30,8 @@ SAMPLE_EACH, SQUARED_SAMPLE_EACH, SAMPLE_MORE = 300, 60, 1000
 # Huber's threshold in standard deviations: 95% as efficient as least squares on normal noise.
 HUBER_DEVIATIONS = 1.345
 NORMAL_MEDIAN_SIZE = 0.6744897501960817
+# The most epochs spent on the sample, before `solver="auto"` goes on to all the rows.
+SAMPLE_EPOCHS = 30
 # Epochs allowed by default. Those of a small table cost so little that it may have more.
 EPOCHS, MOST_EPOCHS, ROWS_READ = 1000, 20_000, 10_000_000
 
@@ -45,15 +49,21 @@ def completed(criterion: Criterion, rows: Rows, sample: Sample, seed: int) -> Cr
         y = sample.subset.y
         reach = sample.quantile(np.abs(y - sample.quantile(y, 0.5)), 0.99) or sample.spread(y)
         return replace(criterion, has_kink=checked_for_kink(criterion, reach))
-    if criterion.kind in (SQUARED, PINBALL) or criterion.width:
+    if not criterion.needs_width:
         return criterion
     few = DenseRows(sample.subset.X, sample.subset.y, sample.subset.weights, n_jobs=rows.n_jobs)
     few = few.combined(sample.basis.lines)
     median = exact_quantile(few, find_basis(few), 0.5, 1e-6, seed).coef @ sample.basis.lines
     deviation = sample.spread(sample.residuals(median)) / NORMAL_MEDIAN_SIZE
-    if criterion.kind == HUBER:
-        return replace(criterion, width=HUBER_DEVIATIONS * deviation)
-    return replace(criterion, width=bandwidth(deviation, rows.n, len(sample.basis.lines)))
+    return with_width(criterion, deviation, rows.n, len(sample.basis.lines))
+
+
+def with_width(criterion: Criterion, deviation: float, n: int, rank: int) -> Criterion:
+    """The loss with its automatic width, for residuals of this standard deviation."""
+    huber = criterion.kind == HUBER
+    return replace(
+        criterion, width=HUBER_DEVIATIONS * deviation if huber else bandwidth(deviation, n, rank)
+    )
 
 
 def bandwidth(deviation: float, n: int, rank: int) -> float:
@@ -76,10 +86,12 @@ def automatic_descent(
     rows, criterion = objective.rows, objective.criterion
     tol = tolerance(criterion, options)
     coef = objective.no_slopes() if start is None else rows.centred(start)
-    stand_in, span = (
-        first_stand_in(objective, coef),
-        objective.sample.spread(objective.sample.residuals(coef)),
-    )
+    if start is None and criterion.kind != USER and _fits_a_constant(objective, options):
+        return drive(
+            Run(repeat(Step(coef, 0.0, 0.0, float)), coef, 1, tol), objective, options, validation
+        )
+    stand_in = first_stand_in(objective, coef)
+    span = objective.sample.spread(objective.sample.residuals(coef))
     if options.solver == "auto" and start is None and objective.sample.basis.rows is not rows:
         coef, stand_in, span = *_fit_sample(objective, coef, stand_in, span), 0.0
     if options.solver in ("auto", "batch"):
@@ -103,25 +115,30 @@ def automatic_descent(
     )
 
 
+def _fits_a_constant(objective: Objective, options: Options) -> bool:
+    """Whether y is its own centre in every row. Only a given bandwidth would move the fit off it."""
+    return not objective.sample.target_size and (
+        options.smoothing is None or options.bandwidth == "auto"
+    )
+
+
 def _fit_sample(
     objective: Objective, coef: Floats, stand_in: Criterion, span: float
 ) -> tuple[Floats, Criterion]:
     """The sample's optimum, to within its own error, and the loss to go on with."""
     sample, criterion = objective.sample, objective.criterion
     tol = 0.1 * len(sample.basis.lines) / sample.basis.rows.n
-    # A bend narrower than the sample's own error would only slow its fit.
-    blunt = criterion.softened(max(math.sqrt(tol) * span, criterion.width * 1.01))
-    for _, step in zip(
-        range(30),
-        batch(Objective(sample.basis.rows, sample, blunt), coef, stand_in, span, tol),
-        strict=False,
-    ):
+    # A bend narrower than the sample's own error would only slow its fit. The sigmoid, which is
+    # not convex, gives way to a convex loss as soon as that is any wider.
+    convex = math.nextafter(criterion.width, math.inf)
+    blunt = criterion.softened(max(math.sqrt(tol) * span, convex))
+    steps = batch(Objective(sample.basis.rows, sample, blunt), coef, stand_in, span, tol)
+    for step in islice(steps, SAMPLE_EPOCHS):
         if step.gap() <= tol:
             break
-    convex = criterion.kind != SIGMOID and not criterion.has_kink
-    return step.coef, criterion if convex else criterion.softened(
-        max(10 * math.sqrt(tol) * span * criterion.has_kink, 1.01 * criterion.width)
-    )
+    if criterion.has_kink:
+        return step.coef, first_stand_in(objective, step.coef)
+    return step.coef, criterion.softened(convex) if criterion.kind == SIGMOID else criterion
 
 
 def checked_columns(rows: Rows) -> Columns:
@@ -136,28 +153,28 @@ def fixed_rate_descent(
     options: Options,
     start: Floats | None,
     validation: Rows | None,
-    velocity: Floats | None = None,
-    epochs: range | None = None,
+    past: Past | None = None,
 ) -> Solution:
-    """Textbook epochs on rows from `stepping_rows`. A stream gives its velocity and epoch."""
+    """Textbook epochs on rows from `stepping_rows`, or one more of a stream that has a `past`."""
     rows, tol = objective.rows, tolerance(objective.criterion, options)
-    epochs = epochs or range(1, (options.max_iter or EPOCHS) + 1)
+    epochs = (
+        range(1, (options.max_iter or EPOCHS) + 1)
+        if past is None
+        else range(past.epochs + 1, past.epochs + 2)
+    )
+    past = past or Past(np.zeros(rows.width), 0, 0.0)
+    random = np.random.default_rng([options.seed, epochs[0]])
     stride = Stride(
         batch_size(options, rows.n),
         0.0,
         scales,
-        np.random.default_rng([options.seed, epochs[0]]),
+        random,
         float(options.momentum),
-        np.zeros(rows.width) if velocity is None else velocity,
+        past.velocity,
         record=options.record_updates,
     )
     coef = np.zeros(rows.width) if start is None else rows.centred(start)
     steps = textbook(objective, coef, stride, options, epochs, tol)
-    run = Run(
-        steps,
-        coef,
-        len(epochs),
-        0.0 if options.tol == 0 else tol,
-        partial(safe_rate, objective, stride),
-    )
+    advice = partial(safe_rate, objective, stride)
+    run = Run(steps, coef, len(epochs), 0.0 if options.tol == 0 else tol, advice, past.usual_loss)
     return drive(run, objective, options, validation)

@@ -5,21 +5,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradfit.arrays import Flags, Floats
+from gradfit.arrays import Floats
 from gradfit.losses.criterion import SIGMOID, SQUARED, USER, Criterion
-from gradfit.rows import Rows, Subset
-from gradfit.solvers.basis import WELL_CONDITIONED, Basis, find_basis, inverse_root, sampled_basis
-from gradfit.solvers.redundancy import wide_basis
-from gradfit.solvers.result import LOSS_FLOOR, relative_gap
+from gradfit.rows import Rows
+from gradfit.solvers.basis import UNRESOLVED, WELL_CONDITIONED, find_basis, inverse_root
+from gradfit.solvers.iterative.sample import Sample
+from gradfit.solvers.result import LOSS_FLOOR
 
-# A sample's rows must measure the curvature of a loss that bends only near zero, so the slope's
-# rise is taken over a span that holds this many of them for each column.
-IN_SPAN = 30
 # The least curvature in any direction, beside the usual, when steps are as long as a residual.
 # Without it a direction in which no row bends would get an endless step.
 LEAST_CURVATURE = 0.1
 # A gap is the Newton decrement times this, since the curvature behind it is an estimate.
 MARGIN = 4.0
+# Residuals beyond this many spreads of y do not count towards the loss that a gap is relative to.
+OUTLIER = 50.0
+# A user's kink has no known dual, so what smoothing adds to the loss is taken this many times.
+UNKNOWN_BLUR = 3.0
+# A step must gain this share of what its slope promised, and is cut back at most this often.
+SUFFICIENT, MAX_CUTS = 1e-4, 30
 
 
 @dataclass(frozen=True)
@@ -42,62 +45,26 @@ class Prior:
     curvature: Floats  # For each unit of the present rows' weight.
 
 
-class Sample:
-    """Some rows in memory, with a basis for the columns of all the rows."""
-
-    def __init__(
-        self, rows: Rows, count: int, seed: int, shortest: bool | None, standardize: bool
-    ) -> None:
-        """`shortest` is as for `wide_basis`. None asks for a Gram matrix however few the rows."""
-        self.subset: Subset = rows.sample(count if 2 * count < rows.n else rows.n, seed)
-        self.basis: Basis
-        if rows.n < rows.width and shortest is not None:
-            self.basis = wide_basis(rows, shortest, standardize)
-        elif 2 * count < rows.n:
-            self.basis = sampled_basis(rows, self.subset)
-        else:
-            self.basis = find_basis(rows)
-
-    def residuals(self, coef: Floats) -> Floats:
-        return self.subset.y - self.subset.X @ coef
-
-    def quantile(self, values: Floats, level: float) -> float:
-        weights = self.subset.weights
-        if weights.min() == weights.max():
-            place = min(int(level * len(values)), len(values) - 1)
-            return float(np.partition(values, place)[place])
-        return float(np.quantile(values, level, weights=weights, method="inverted_cdf"))
-
-    def mean(self, values: Floats | Flags) -> float:
-        return float(values @ self.subset.weights / self.subset.weights.sum())
-
-    def spread(self, residuals: Floats) -> float:
-        """The median size of the residuals that are not rounding error, or else any size."""
-        sizes = np.abs(residuals)
-        on_plane = self.mean(sizes <= 1e-12 * self.mean(np.abs(self.subset.y)))
-        if on_plane > 1 - 1e-12:
-            return 1e-6 * self.mean(np.abs(self.subset.y)) or 1.0
-        return self.quantile(sizes, (1 + on_plane) / 2)
-
-
 class Objective:
     def __init__(
         self, rows: Rows, sample: Sample, criterion: Criterion, prior: Prior | None = None
     ) -> None:
         self.rows, self.sample, self.criterion, self.prior = rows, sample, criterion, prior
         self.basis = sample.basis
-        self._fixed_root: Floats | None = None
         self._least = float(criterion.values(np.zeros(1))[0]) if criterion.kind == USER else 0.0
+        self._reach = OUTLIER * sample.spread(sample.residuals(self.no_slopes()))
         self.zero_loss = self.sample_loss(rows.centred(np.zeros(rows.width)))
         # Shifting y would raise the zero model's loss, and must not loosen the fit.
-        self._floor_loss = min(self.zero_loss, self.sample_loss(np.zeros(rows.width))) - self._least
+        losses = self.zero_loss, self._typical_loss(np.zeros(rows.width))
+        self._floor = LOSS_FLOOR * (
+            min(abs(loss - self._least) for loss in losses) or abs(losses[0])
+        )
 
     @property
     def hard(self) -> bool:
         """Whether matrices must be formed on orthonormal columns, being too large or too rough."""
-        return self.prior is None and (
-            self.basis.gram is None or self.basis.condition > WELL_CONDITIONED
-        )
+        rough = self.basis.gram is None or self.basis.condition > WELL_CONDITIONED
+        return rough and self.prior is None
 
     def sample_loss(self, coef: Floats) -> float:
         return self.sample.mean(self.criterion.values(self.sample.residuals(coef)))
@@ -105,21 +72,19 @@ class Objective:
     def no_slopes(self) -> Floats:
         """The plane that every automatic descent starts from: a typical y, whatever x is."""
         coef, y = np.zeros(self.rows.width), self.sample.subset.y
-        if self.rows.has_intercept:
-            squared = self.criterion.kind == SQUARED
-            coef[0] = (
-                self.sample.mean(y) if squared else self.sample.quantile(y, self.criterion.quantile)
-            )
+        if self.rows.has_intercept and self.criterion.kind == SQUARED:
+            coef[0] = self.sample.mean(y)
+        elif self.rows.has_intercept:
+            coef[0] = self.sample.quantile(y, self.criterion.quantile)
         return coef
 
     def at(self, coef: Floats, stand_in: Criterion) -> Point:
         value, loss, pull, paired = self.rows.evaluate(stand_in, coef, self.criterion)
         blur = abs(value - loss)
         if self.criterion.has_kink and stand_in != self.criterion:
-            # The smoothed slopes are a dual solution of the pinball loss. A user's has no known
-            # dual.
-            blur = 3 * blur if self.criterion.kind == USER else max(loss - paired, 0.0)
-        if not math.isfinite(loss + pull.sum()) and np.isfinite(coef).all():
+            # The smoothed slopes are a dual solution of the pinball loss.
+            blur = UNKNOWN_BLUR * blur if self.criterion.kind == USER else max(loss - paired, 0.0)
+        if not math.isfinite(loss + pull.sum()):
             self.rows.refuse_non_finite()
         if self.prior is not None:
             back = self.prior.curvature @ (self.prior.coef - coef)
@@ -127,73 +92,105 @@ class Objective:
             value, loss, pull = value + extra, loss + extra, pull + back
         return Point(coef, stand_in, value, loss, pull, blur)
 
+    def search(self, point: Point, direction: Floats) -> tuple[Point, float]:
+        """A lower point along the direction and its distance, or the same point if there is none."""
+        slope, length = float(point.pull @ direction), 1.0
+        for _ in range(MAX_CUTS if slope > 0 else 0):
+            trial = self.at(point.coef + length * direction, point.stand_in)
+            ahead, gain = float(trial.pull @ direction), point.value - trial.value
+            # Outliers can hide a small gain in the rounding of the loss, but not in its slope.
+            if abs(gain) < 1e-13 * abs(point.value):
+                gain = length * (slope + ahead) / 2
+            if gain >= SUFFICIENT * length * slope:
+                return trial, length
+            length *= min(max(slope / (slope - ahead), 0.1), 0.5) if ahead < 0 else 0.1
+        return point, 0.0
+
     def measure_all_rows(self) -> None:
         """Stop trusting the sample for the curvature: it has missed rows that matter."""
         if self.basis.rows is not self.rows:
-            self._fixed_root, self.basis = None, find_basis(self.rows)
+            self.basis = find_basis(self.rows)
 
     def move(self, change: Floats) -> float:
         """The usual size of the change in a prediction."""
         return self.sample.mean(np.abs(self.sample.subset.X @ change))
 
-    def root(self, coef: Floats, stand_in: Criterion, span: float) -> Floats:
+    def root(
+        self, coef: Floats, stand_in: Criterion, span: float, pull: Floats | None = None
+    ) -> Floats:
         """R with R'R the inverse curvature, for steps that move predictions by about `span`."""
-        if self._fixed_root is not None:
-            return self._fixed_root
-        basis = self.basis
+        basis, sample = self.basis, self.sample
         if stand_in.kind == SQUARED and self.prior is None:
-            self._fixed_root = basis.lines / math.sqrt(2)
-            return self._fixed_root
-        residuals = self.sample.residuals(coef)
-        spread = self.sample.spread(residuals)
-        if self.basis.rows is not self.rows:
-            share = min(IN_SPAN * len(basis.lines) / len(residuals), 0.3)
-            span = max(span, self.sample.quantile(np.abs(residuals), share))
-        span = max(span, 1e-6 * spread if not stand_in.width else 1e-3 * stand_in.width)
-        usual = self._usual_curvature(stand_in, residuals, spread)
-        floor = (
-            LEAST_CURVATURE * usual * min(max(span / spread, 1e-3), 1) * (stand_in.kind != SQUARED)
-        )
-        if self.hard:
-            curvature = self.basis.rows.combined(basis.lines, coef).curvature(
-                stand_in, np.zeros(len(basis.lines)), span
+            return basis.lines / math.sqrt(2)
+        residuals = sample.residuals(coef)
+        spread = sample.spread(residuals)
+        if basis.rows is not self.rows:
+            span = max(span, sample.measurable_span(residuals, len(residuals)))
+        span = max(span, 1e-3 * (stand_in.width or 1e-3 * spread))
+        floor = 0.0
+        if stand_in.kind != SQUARED:
+            floor = LEAST_CURVATURE * sample.curvature(stand_in, residuals, spread)
+            floor *= min(max(span / spread, 1e-3), 1)
+        if pull is not None and basis.gram is not None:
+            # Where a few far rows hold a direction, the step must be free to go as far as they are.
+            line = np.append(-coef, 1)
+            furthest = max(math.sqrt(max(line @ basis.gram @ line, 0)), spread)
+            floor = min(
+                floor, max(float(np.linalg.norm(basis.lines @ pull)) / furthest, 1e-6 * floor)
             )
-            return inverse_root(curvature + floor * np.eye(len(curvature))) @ basis.lines
+        if self.hard:
+            rank = len(basis.lines)
+            curvature = basis.rows.combined(basis.lines, coef).curvature(
+                stand_in, np.zeros(rank), span
+            )
+            return inverse_root(curvature + floor * np.eye(rank)) @ basis.lines
         assert basis.gram is not None
-        curvature = self.basis.rows.curvature(stand_in, coef, span) + floor * basis.gram[:-1, :-1]
+        curvature = basis.rows.curvature(stand_in, coef, span) + floor * basis.gram[:-1, :-1]
         if self.prior is not None:
-            return inverse_root(curvature + self.prior.curvature, floor=1e-11)
+            return inverse_root(curvature + self.prior.curvature, floor=UNRESOLVED)
         return inverse_root(curvature, basis.redundant)
+
+    def assess(self, point: Point, span: float, tol: float) -> tuple[Floats, float]:
+        """The preconditioner for the next step, and the gap.
+
+        The least curvature keeps steps safe, but can hide a long, gentle slope. So a gap that is
+        small enough to stop on is measured again without it.
+        """
+        root = self.root(point.coef, point.stand_in, span)
+        if (gap := self.gap(point, root)) > tol or point.stand_in.kind == SQUARED:
+            return root, gap
+        root = self.root(point.coef, point.stand_in, span, point.pull)
+        return root, self.gap(point, root)
 
     def shortfall(self, point: Point, root: Floats) -> float:
         """An estimate of how far the stand-in is above its own optimum."""
         whitened = root @ point.pull
         shortfall = MARGIN * float(whitened @ whitened) / 2
-        if self.criterion.has_kink:
-            # The curvature here may end with the rows now in the bend. What is sure is the usual
-            # curvature, and that the slope holds no further than the next few rows.
-            whitened = self.basis.lines @ point.pull
-            slope = math.sqrt(whitened @ whitened)
-            residuals = self.sample.residuals(point.coef)
-            span = self.sample.quantile(
-                np.abs(residuals), min(4 * len(whitened) / self.rows.n + 0.01, 0.7)
-            )
-            usual = self._usual_curvature(
-                self.criterion, residuals, max(span, point.stand_in.width)
-            )
-            share = min(len(whitened) / self.rows.n, 1)
-            shortfall = max(shortfall, slope * (slope + share * self.criterion.factor) / usual)
-        return shortfall
+        if not self.criterion.has_kink:
+            return shortfall
+        # The curvature here may end with the rows now in the bend. What is sure is the usual
+        # curvature, and that the slope holds no further than the next few rows.
+        slope = float(np.linalg.norm(self.basis.lines @ point.pull))
+        share = min(len(self.basis.lines) / self.sample.effective_rows, 1)
+        residuals = self.sample.residuals(point.coef)
+        span = self.sample.quantile(np.abs(residuals), min(4 * share + 0.01, 0.7))
+        usual = self.sample.curvature(self.criterion, residuals, max(span, point.stand_in.width))
+        return max(shortfall, slope * (slope + share * self.criterion.factor) / usual)
 
-    def _usual_curvature(self, criterion: Criterion, residuals: Floats, span: float) -> float:
-        rises = criterion.slopes(residuals + span) - criterion.slopes(residuals - span)
-        return self.sample.mean(np.abs(rises)) / (2 * span) or 1 / span
+    def scale(self, point: Point) -> float:
+        """The loss that a gap is relative to. One wild y must not make any plane good enough."""
+        scale = abs(point.loss - self._least)
+        if self.criterion.kind != SQUARED and self.prior is None:
+            scale = min(scale, 2 * abs(self._typical_loss(point.coef) - self._least) or scale)
+        return max(scale, self._floor, 1e-300)
 
     def gap(self, point: Point, root: Floats) -> float:
         """An estimate of the relative distance from the optimal loss, in no units."""
         excess = self.shortfall(point, root) + point.blur
-        if self.criterion.kind in (SIGMOID, USER):  # These may go below their value at zero.
-            return excess / max(
-                abs(point.loss - self._least), LOSS_FLOOR * abs(self._floor_loss), 1e-300
-            )
-        return relative_gap(excess, point.loss, self._floor_loss)
+        if self.criterion.kind not in (SIGMOID, USER):  # Only these can go below zero.
+            excess = min(excess, point.loss)
+        return excess / self.scale(point)
+
+    def _typical_loss(self, coef: Floats) -> float:
+        residuals, reach = self.sample.residuals(coef), self._reach
+        return self.sample.mean(self.criterion.values(np.clip(residuals, -reach, reach)))

@@ -4,12 +4,13 @@ Steps are preconditioned by the curvature of a sample, refreshed each epoch (Fra
 Zhao and Udell 2024). With many rows, the first epoch is plain descent, averaged (Polyak and
 Juditsky 1992), which alone comes within about p/n of the optimum. Later epochs subtract each
 batch's gradient at the epoch's start and add that of all the rows (SVRG; Johnson and Zhang 2013),
-so the noise dies out with the error. An epoch that raises the loss is undone, and the rate cut.
+so the noise dies out with the error. An epoch that raises the loss is cut back, and the rate too.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from gradfit.losses.criterion import Criterion
 from gradfit.rows import Stride
 from gradfit.solvers.iterative.continuation import sharpened
 from gradfit.solvers.iterative.driver import Step
-from gradfit.solvers.iterative.objective import Objective, Point
+from gradfit.solvers.iterative.objective import Objective
 
 # A rate is set by its pace: the number of Newton steps that an epoch's updates add up to. The
 # error falls as exp(−pace), and the noise grows as pace² × p/n.
@@ -27,8 +28,10 @@ PLAIN_PACE, ANCHORED_PACE = 30.0, 3.0
 PLAIN_ROWS, AVERAGED = 500, 0.7
 # With this many rows for each column to each, the plain epoch runs as several chains, on all cores.
 CHAIN_ROWS, MOST_CHAINS = 2000, 8
-# The pace after an epoch that lowered the loss, and after one that did not.
-FASTER, SLOWER = 1.4, 0.4
+# The pace after an epoch that lowered the loss, after one that did not, and at least.
+FASTER, SLOWER, SLOWEST = 1.4, 0.4, 1e-6
+# An epoch is expected to move the plane this many times less than the one before.
+SPAN_AHEAD = 4
 # Under this batch size it is cheaper to precondition the rows than each batch's gradient.
 SMALL_BATCH = 4
 
@@ -44,7 +47,7 @@ def stochastic(
 ) -> Iterator[Step]:
     """Epochs from `coef`. `stride` gives the batch size, the shuffles and what to record."""
     n, rank = objective.rows.n, max(len(objective.basis.lines), 1)
-    updates_each = n / stride.batch_size
+    sample, updates_each = objective.sample, n / stride.batch_size
     fastest = min(ANCHORED_PACE, updates_each, max(math.sqrt(n / rank) / 2, 1.0))
     root = objective.root(coef, stand_in, span)
     plain = cold and n >= PLAIN_ROWS * rank and updates_each >= 2 * PLAIN_PACE
@@ -61,30 +64,24 @@ def stochastic(
                 stride, rate=pace / updates_each, averaged=0.0, chains=1, anchor=point.pull
             )
         change, updates = _epoch(objective, stand_in, coef, root, stride)
-        trial = objective.at(coef + change, stand_in)
-        if point is None and not trial.loss < objective.sample_loss(coef):
-            point = objective.at(coef, stand_in)
-        if point is None or _is_lower(trial, point):
-            point, span, pace = trial, objective.move(change), min(pace * FASTER, fastest)
+        if point is None:
+            point = objective.at(coef + change, stand_in)
+            if not point.value < sample.mean(stand_in.values(sample.residuals(coef))):
+                point = objective.at(coef, stand_in)
+                objective.measure_all_rows()
         else:
-            pace = max(pace * SLOWER, 1e-6)
-            objective.measure_all_rows()
+            point, length = objective.search(point, change)
+            span = objective.move(change) / SPAN_AHEAD if length == 1 else span
+            pace = min(pace * FASTER, fastest) if length == 1 else max(pace * SLOWER, SLOWEST)
+            if length < 1:
+                objective.measure_all_rows()
         coef = point.coef
-        root = objective.root(coef, stand_in, span / 4 if stride.anchor is not None else 0.0)
-        gap = objective.gap(point, root)
-        yield Step(coef, point.loss, stride.rate, lambda gap=gap: gap, updates)  # type: ignore[misc]
+        root, gap = objective.assess(point, 0.0 if stride.anchor is None else span, tol)
+        yield Step(coef, point.loss, stride.rate, partial(float, gap), updates)
         stride = replace(stride, record=stride.record - len(updates))
         if sharper := sharpened(objective, point, root, tol):
             point, stand_in = sharper, sharper.stand_in
             root = objective.root(coef, stand_in, stand_in.width)
-
-
-def _is_lower(trial: Point, point: Point) -> bool:
-    if abs(trial.value - point.value) < 1e-13 * abs(
-        point.value
-    ):  # Rounding hides it: ask the slopes.
-        return bool((trial.pull + point.pull) @ (trial.coef - point.coef) > 0)
-    return trial.value < point.value
 
 
 def _epoch(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
@@ -14,6 +14,15 @@ from gradfit.rows import Rows, Stride
 from gradfit.rows.base import Columns
 from gradfit.solvers.iterative.driver import Step
 from gradfit.solvers.iterative.objective import Objective, Point
+
+
+@dataclass(frozen=True)
+class Past:
+    """What the next epoch of a stream needs from the earlier ones."""
+
+    velocity: Floats
+    epochs: int
+    usual_loss: float  # What a diverged loss is far above.
 
 
 def stepping_rows(rows: Rows, columns: Columns | None) -> tuple[Rows, Floats]:
@@ -79,15 +88,16 @@ def textbook(
 
 def _gap(objective: Objective, point: Point, tol: float) -> float:
     criterion = objective.criterion
-    if (
-        criterion.has_kink
-    ):  # Its own gradient does not vanish at the optimum, but a blunter one's does.
+    # A kink's own gradient does not vanish at the optimum, but a blunter loss's does.
+    if criterion.has_kink:
         sizes = np.abs(objective.sample.residuals(point.coef))
         width = objective.sample.quantile(sizes, math.sqrt(tol)) + tol * objective.sample.spread(
             sizes
         )
         point = objective.at(point.coef, criterion.softened(width))
-    return objective.gap(point, objective.root(point.coef, point.stand_in, point.stand_in.width))
+    return objective.gap(
+        point, objective.root(point.coef, point.stand_in, point.stand_in.width, point.pull)
+    )
 
 
 def safe_rate(objective: Objective, stride: Stride) -> float:

@@ -1,0 +1,80 @@
+"""The rows from which a descent takes its scales and its preconditioner."""
+
+from functools import cached_property
+
+import numpy as np
+
+from gradfit.arrays import Flags, Floats
+from gradfit.losses.criterion import Criterion
+from gradfit.rows import Rows, Subset
+from gradfit.solvers.basis import Basis, find_basis, sampled_basis
+from gradfit.solvers.redundancy import wide_basis
+
+# A sample's rows must measure the curvature of a loss that bends only near zero, so the slope's
+# rise is taken over a span that holds this many of them for each column, or at most this share.
+IN_SPAN, WIDEST_SPAN = 30, 0.3
+# Beside the size of y: a residual that is rounding error, and the spread given to a perfect fit.
+ON_PLANE, PERFECT_SPREAD = 1e-12, 1e-9
+
+
+class Sample:
+    """Some rows in memory, with a basis for the columns of all the rows."""
+
+    def __init__(
+        self, rows: Rows, count: int, seed: int, shortest: bool | None, standardize: bool
+    ) -> None:
+        """`shortest` is as for `wide_basis`. None asks for a Gram matrix however few the rows."""
+        self._rows = rows
+        self.subset: Subset = rows.sample(count if 2 * count < rows.n else rows.n, seed)
+        self.basis: Basis
+        if rows.n < rows.width and shortest is not None:
+            self.basis = wide_basis(rows, shortest, standardize)
+        elif 2 * count < rows.n:
+            self.basis = sampled_basis(rows, self.subset)
+        else:
+            self.basis = find_basis(rows)
+
+    @cached_property
+    def target_size(self) -> float:
+        """The mean size of the centred y. It is zero only if that is zero in all the rows."""
+        return (
+            self.mean(np.abs(self.subset.y)) or float(self._rows.columns().mean_squares[-1]) ** 0.5
+        )
+
+    @cached_property
+    def effective_rows(self) -> float:
+        """The equally weighted rows that all the rows are worth (Kish)."""
+        weights = self.subset.weights
+        return float(self._rows.n * weights.mean() / self.mean(weights))
+
+    def residuals(self, coef: Floats) -> Floats:
+        return self.subset.y - self.subset.X @ coef
+
+    def quantile(self, values: Floats, level: float) -> float:
+        weights = self.subset.weights
+        if weights.min() == weights.max():
+            place = min(int(level * len(values)), len(values) - 1)
+            return float(np.partition(values, place)[place])
+        return float(np.quantile(values, level, weights=weights, method="inverted_cdf"))
+
+    def mean(self, values: Floats | Flags) -> float:
+        return float(values @ self.subset.weights / self.subset.weights.sum())
+
+    def spread(self, residuals: Floats) -> float:
+        """The median size of the residuals that are not rounding error, or else a tiny one."""
+        sizes = np.abs(residuals)
+        # Outliers raise the mean size of y, but not the median size of the residuals.
+        rounding = min(ON_PLANE * self.target_size, max(self.quantile(sizes, 0.75), 1e-300) / 1e3)
+        on_plane = self.mean(sizes <= rounding)
+        if on_plane > 1 - 1e-12:
+            return PERFECT_SPREAD * (self.target_size or abs(self._rows.y_centre)) or 1e-100
+        return max(self.quantile(sizes, (1 + on_plane) / 2), 1e-100)
+
+    def measurable_span(self, residuals: Floats, rows: int) -> float:
+        """A span over which so many rows can measure a curvature."""
+        return self.quantile(np.abs(residuals), min(IN_SPAN * self._rows.width / rows, WIDEST_SPAN))
+
+    def curvature(self, criterion: Criterion, residuals: Floats, span: float) -> float:
+        """How fast the slope rises over ± `span`, on average."""
+        rises = criterion.slopes(residuals + span) - criterion.slopes(residuals - span)
+        return self.mean(np.abs(rises)) / (2 * span) or 1 / span

@@ -1,0 +1,12 @@
+"""Fit rows that arrive in chunks, in memory that does not grow. The learning rate picks the method."""
+
+from gradfit.options import Options
+from gradfit.streaming.base import Chunk, Stream
+from gradfit.streaming.epochs import EpochStream
+from gradfit.streaming.renewable import RenewableStream
+
+__all__ = ["Chunk", "Stream", "new_stream"]
+
+
+def new_stream(options: Options) -> Stream:
+    return (RenewableStream if options.learning_rate == "auto" else EpochStream)(options)

@@ -1,0 +1,71 @@
+"""What both kinds of stream share."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from gradfit.arrays import Floats
+from gradfit.errors import OptionError
+from gradfit.fitting import Fit, Fitted
+from gradfit.options import Options
+from gradfit.rows import DenseRows, Rows
+from gradfit.solvers.iterative.fit import checked_columns
+
+Chunk = tuple[Floats, Floats, Floats]  # X, y and weights
+
+
+def _problem(options: Options) -> dict[str, Any]:
+    """The options that cannot change in a stream."""
+    fixed = {
+        name: getattr(options, name)
+        for name in ("smoothing", "bandwidth", "threshold", "fit_intercept")
+    }
+    loss = options.loss if isinstance(options.loss, str) else "custom"
+    return fixed | {
+        "quantile": options.quantiles,
+        "loss": loss,
+        "learning_rate": options.learning_rate == "auto",
+    }
+
+
+class Stream(ABC):
+    """All that is kept of the rows so far."""
+
+    def __init__(self, options: Options) -> None:
+        self._problem = _problem(options)
+        self.fitted: Fitted | None = None
+        self.n, self.weight = 0, 0.0  # Of the rows that are summed up in `fitted`, and gone.
+
+    def after(self, fitted: Fitted, n: int, weight: float) -> "Stream":
+        """Go on from a fit to whole rows."""
+        self.fitted, self.n, self.weight = fitted, n, weight
+        return self
+
+    def update(self, chunk: Chunk, options: Options, names: list[str] | None) -> Fitted:
+        """Take in a chunk whose weights are not all zero. An error leaves the stream as it was."""
+        for name, value in _problem(options).items():
+            if value != self._problem[name]:
+                raise OptionError(
+                    f"{name} has changed since the last rows. Start again with a new model."
+                )
+        rows = self._rows(chunk, options, names)
+        checked_columns(rows)  # Before any rows are joined, so that an error has its place.
+        with np.errstate(all="ignore"):
+            self.fitted = self._take(chunk, rows, options)
+        return self.fitted
+
+    @abstractmethod
+    def _take(self, chunk: Chunk, rows: Rows, options: Options) -> Fitted: ...
+
+    def _rows(self, chunk: Chunk, options: Options, names: list[str] | None = None) -> Rows:
+        rows = DenseRows(
+            *chunk, intercept=bool(options.fit_intercept), names=names, n_jobs=options.n_jobs
+        )
+        if self.fitted is None or not self.n:
+            return rows
+        return rows.recentred(self.fitted.centres, self.fitted.y_centre)
+
+
+def plane_of(fit: Fit, rows: Rows) -> Floats:
+    return rows.centred(np.append(fit.intercept, fit.coef)[not rows.has_intercept :])
