@@ -14,8 +14,8 @@ from gradfit.fitting import Fit, fit_rows
 from gradfit.history import History
 from gradfit.options import Options
 from gradfit.request import open_for_fit
-from gradfit.scores import score
-from gradfit.tables.prepare import Design, prepare
+from gradfit.tables.design import Design
+from gradfit.tables.prepare import prepare
 from gradfit.training import rows_of
 
 if TYPE_CHECKING:
@@ -180,5 +180,5 @@ def _values(given: Any, default: tuple[Any, ...]) -> tuple[Any, ...]:
 def _errors(fit: Fit, design: Design | None) -> tuple[float | None, float | None]:
     if design is None:
         return None, None
-    scores = score("", None, design.y, design.predictions(fit.intercept, fit.coef), design.weights)
+    scores = design.score("", fit)
     return scores.mse, scores.mae

@@ -3,17 +3,31 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gradfit.errors import GradfitError
+from gradfit.errors import GradfitError, OptionError
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """The path with a leading ~ as the home folder, where it stands for one."""
+    return Path(os.path.expanduser(path))
+
+
+def refuse_overwriting(path: str | os.PathLike[str], inputs: Iterable[Path]) -> None:
+    if (file := expanded(path)).is_file() and any(
+        other.exists() and file.samefile(other) for other in inputs
+    ):
+        raise OptionError(
+            f"{path} is an input, and gradfit never writes over one. Name another file."
+        )
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` only once the writing has succeeded."""
-    given = Path(path).expanduser()
+    given = expanded(path)
     if given.exists() and not given.is_file() and not given.is_dir():  # Such as /dev/stdout.
         yield given
         return

@@ -9,7 +9,7 @@ import numpy as np
 
 from gradfit.arrays import Flags, Floats
 from gradfit.errors import ConvergenceWarning, OptionError
-from gradfit.history import Epoch, History
+from gradfit.history import History
 from gradfit.losses.criterion import HUBER, KERNELS, PINBALL, SQUARED, USER, Criterion
 from gradfit.options import Options
 from gradfit.rows import Rows
@@ -202,13 +202,20 @@ def as_fit(
             held_out = validation.evaluate(criterion, validation.centred(solution.coef), criterion)[
                 0
             ]
-        epoch = Epoch(
-            1, solution.loss, held_out, np.nan, time.perf_counter() - began, intercept, coef
+        history = History.of_one(
+            solution.loss, held_out, time.perf_counter() - began, intercept, coef
         )
-        history = History([epoch], np.zeros(len(coef) + 1), np.empty((0, len(coef) + 1)))
     gap = float(solution.gap)
     return Fit(
-        quantile, criterion, intercept, coef, float(solution.loss), gap, gap <= tol, n_iter, history
+        quantile,
+        criterion,
+        intercept,
+        coef,
+        float(solution.loss),
+        gap,
+        bool(gap <= tol),
+        n_iter,
+        history,
     )
 
 

@@ -50,6 +50,14 @@ class History(Sequence[Epoch]):
     updates: Floats
     names: Sequence[str] | None = None
 
+    @classmethod
+    def of_one(
+        cls, loss: float, held_out: float, seconds: float, intercept: float, coef: Floats
+    ) -> "History":
+        """The record of a direct fit."""
+        epoch = Epoch(1, loss, held_out, np.nan, seconds, intercept, coef)
+        return cls([epoch], np.zeros(len(coef) + 1), np.empty((0, len(coef) + 1)))
+
     def __len__(self) -> int:
         return len(self.epochs)
 

@@ -1,22 +1,25 @@
 """A fitted model that knows its columns: it predicts, scores, explains and saves itself."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gradfit.arrays import Floats
 from gradfit.errors import DataError, OptionError
+from gradfit.files import refuse_overwriting
 from gradfit.history import Epoch, History
-from gradfit.saved import Record, SavedHistory, read_record, write_record
-from gradfit.scores import Score, score
+from gradfit.saved import Record, SavedFit, read_record, write_record
+from gradfit.scores import Score
 from gradfit.tables.column import Reading, na_spellings
-from gradfit.tables.prepare import Design, as_numbers, checked_weights, plane_at, select_for
+from gradfit.tables.design import Design, as_numbers, checked_weights, plane_at, select_for
 from gradfit.tables.recipe import refuse_infinite
 from gradfit.tables.sources import open_table
 from gradfit.tables.table import Table
-from gradfit.text import counted
+from gradfit.text import counted, listed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,8 +50,15 @@ class Model:
     [5.0]
     """
 
-    def __init__(self, record: Record, sample: Design | None = None, criteria: Any = None) -> None:
+    def __init__(
+        self,
+        record: Record,
+        sample: Design | None = None,
+        criteria: Any = None,
+        inputs: Sequence[Path] = (),
+    ) -> None:
         self._record, self._sample, self._criteria = record, sample, criteria
+        self._inputs = inputs
         self.target, self.terms, self.data = record.target, record.terms, record.data
         self.quantiles = [fit.quantile for fit in record.fits if fit.quantile is not None]
         self.coef_, self.intercept_, self.loss_ = map(self._each, ("coef", "intercept", "loss"))
@@ -78,7 +88,7 @@ class Model:
 
     @property
     def history_(self) -> Any:
-        return self._single([_history(fit.history, self.terms) for fit in self._record.fits])
+        return self._single([_history(fit, self.terms) for fit in self._record.fits])
 
     @property
     def scores(self) -> "pd.DataFrame":
@@ -155,16 +165,19 @@ class Model:
 
         `y` is needed only if the model's target was an array.
         """
-        return _score_frame(self._scores("data", self._design(data, y, weights, unseen, **reading)))
+        design = self._design(data, y, weights, unseen, **reading)
+        return _score_frame([design.score("data", fit) for fit in self._record.fits])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, which `gradfit.load` reads. It holds no training rows."""
+        refuse_overwriting(path, self._inputs)
         write_record(self._record, path)
 
     def report(self, path: str | os.PathLike[str], data: Any = None) -> None:
         """Write one self-contained HTML page. A loaded model needs `data` for the plots of rows."""
         from gradfit.display.report import write_report
 
+        refuse_overwriting(path, self._inputs)
         write_report(self, path, data)
 
     def plot_residuals(self, data: Any = None, ax: "Axes | None" = None) -> "Axes":
@@ -187,11 +200,13 @@ class Model:
 
     def _open(self, data: Any, na: Any = None, **reading: Any) -> Table:
         recipe = self._record.recipe
+        if unknown := reading.keys() - {"sheet", "decimal", "date_order", "encoding"}:
+            raise OptionError(f"There is no option {listed(sorted(unknown))} for reading new rows.")
         given = Reading(
             (*recipe.na, *na_spellings(na)),
-            wanted=tuple(recipe.kinds),
-            usual_decimal=recipe.decimal,
-            usual_date_order=recipe.date_order,
+            wanted=tuple(recipe.variables),
+            keep_rows=True,
+            levels=frozenset().union(*map(recipe.known_levels, recipe.variables)),
             **reading,
         )
         return open_table(data, given)
@@ -227,7 +242,9 @@ class Model:
         recipe, table = self._record.recipe, self._open(data, **reading)
         if y is None and recipe.target is None:
             raise OptionError("This model's target was an array, so give y as well.")
-        selection = select_for(recipe, table, list(recipe.kinds) if y is None else recipe.inputs)
+        selection = select_for(
+            recipe, table, list(recipe.variables) if y is None else recipe.inputs
+        )
         if y is not None:
             selection.extras["y"] = as_numbers(y, table, "target")
         if weights is not None:
@@ -250,13 +267,6 @@ class Model:
                 "A saved model does not hold its loss function. Plot this right after the fit."
             )
         return self._criteria[0]
-
-    def _scores(self, name: str, design: Design) -> list[Score]:
-        predictions = self._planes_at(design.X, len(design.y)).T
-        pairs = zip(self._record.fits, predictions, strict=True)
-        return [
-            score(name, fit.quantile, design.y, values, design.weights) for fit, values in pairs
-        ]
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -284,7 +294,11 @@ def _score_frame(scores: list[Score]) -> "pd.DataFrame":
     return frame.drop(columns=["quantile", "pinball", "coverage"] * squares).astype({"r2": float})
 
 
-def _history(saved: SavedHistory, terms: list[str]) -> History:
+def _history(fit: SavedFit, terms: list[str]) -> History:
+    if (saved := fit.history) is None:
+        return replace(
+            History.of_one(fit.loss, np.nan, np.nan, fit.intercept, np.array(fit.coef)), names=terms
+        )
     numbers = np.array([saved.loss, saved.validation_loss, saved.step, saved.seconds], np.float64)
     epochs = [
         Epoch._make([k, *values, plane[0], np.array(plane[1:])])

@@ -9,7 +9,7 @@ from gradfit.errors import OptionError
 from gradfit.options import Options
 from gradfit.tables.column import Reading, na_spellings
 from gradfit.tables.formula import names_in
-from gradfit.tables.prepare import Choices
+from gradfit.tables.planning import Choices
 from gradfit.tables.sources import open_table
 from gradfit.tables.table import Table
 from gradfit.text import listed

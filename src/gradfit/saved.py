@@ -4,11 +4,11 @@ A change to these records, or to those that they hold, needs a new format number
 """
 
 import os
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from gradfit.errors import DataError, GradfitError
-from gradfit.files import replacing
+from gradfit.files import expanded, replacing
 from gradfit.scores import Score
 from gradfit.tables.prepare import Account
 from gradfit.tables.recipe import MAX_LEVELS, MAX_WIDTH, Recipe
@@ -40,7 +40,7 @@ class SavedFit:
     converged: bool
     n_iter: int
     width: float | None  # The bandwidth, or Huber's threshold.
-    history: SavedHistory
+    history: SavedHistory | None  # None for a direct fit, or if it would not fit in the file.
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,10 @@ class Record:
     format: int
     gradfit_version: str
     target: str
-    loss: str  # "squared", "absolute", "huber", "custom", "pinball", or a smoothing's name.
-    solver: str  # "direct", "auto", "batch", "sgd" or "minibatch".
+    loss: Literal[
+        "squared", "absolute", "huber", "custom", "pinball", "uniform", "gaussian", "sigmoid"
+    ]
+    solver: Literal["direct", "auto", "batch", "sgd", "minibatch"]
     terms: list[str]  # The names of the coefficients. The recipe gives the same.
     redundant: list[str]
     fits: list[SavedFit]
@@ -70,11 +72,15 @@ class _Stamp:
 def write_record(record: Record, path: str | os.PathLike[str]) -> None:
     import msgspec
 
-    content = msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
+    def encoded(record: Record) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
+
+    if len(content := encoded(record)) > MAX_FILE_BYTES:
+        content = encoded(replace(record, fits=[replace(fit, history=None) for fit in record.fits]))
     if len(content) > MAX_FILE_BYTES:
         raise GradfitError(
             f"The model would take {len(content) >> 20} MB, and the limit is "
-            f"{MAX_FILE_BYTES >> 20}. Fit fewer epochs or quantiles."
+            f"{MAX_FILE_BYTES >> 20}. Fit fewer quantiles."
         )
     with replacing(path) as draft:
         draft.write_bytes(content)
@@ -84,7 +90,7 @@ def read_record(path: str | os.PathLike[str]) -> Record:
     import msgspec
 
     try:
-        file = Path(path).expanduser()
+        file = expanded(path)
         if file.stat().st_size > MAX_FILE_BYTES:
             raise DataError(
                 f"{path} is larger than {MAX_FILE_BYTES >> 20} MB, the limit for a model file."
@@ -115,23 +121,34 @@ def _check(record: Record) -> None:
     """Raise unless the parts of a record agree with one another."""
     recipe = record.recipe
     for k, factor in enumerate([*recipe.factors, *filter(None, [recipe.target])]):
-        if set(factor.columns) - recipe.kinds.keys() or len(factor.names(False)) > MAX_LEVELS:
+        if set(factor.columns) - recipe.variables.keys() or factor.count(False) > MAX_LEVELS:
             raise ValueError(f"an unknown column, or too many levels - at `$.recipe.factors[{k}]`")
+        if (
+            factor.is_column
+            and factor.levels is None
+            and (recipe.variables[factor.text].kind == "date") != (factor.origin is not None)
+        ):
+            raise ValueError(f"a date without its origin - at `$.recipe.factors[{k}]`")
     for k, term in enumerate(recipe.terms):
         if not term or not all(0 <= use.factor < len(recipe.factors) for use in term):
             raise ValueError(f"an unknown factor - at `$.recipe.terms[{k}]`")
-    if len(recipe.terms) > MAX_WIDTH or recipe.width > MAX_WIDTH or recipe.names != record.terms:
+    if (
+        len(recipe.terms) > MAX_WIDTH
+        or recipe.width > MAX_WIDTH
+        or recipe.width != len(record.terms)
+    ):
         raise ValueError("the terms are not those of the recipe - at `$.terms`")
     if not record.fits:
         raise ValueError("no fits - at `$.fits`")
     for k, fit in enumerate(record.fits):
-        history = fit.history
         if len(fit.coef) != len(record.terms) or (
             fit.quantile is not None and not 0 < fit.quantile < 1
         ):
             raise ValueError(
                 f"a wrong number of coefficients, or a wrong quantile - at `$.fits[{k}]`"
             )
+        if (history := fit.history) is None:
+            continue
         epochs = {
             len(values)
             for values in (

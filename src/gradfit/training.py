@@ -17,7 +17,9 @@ from gradfit.rows import DenseRows
 from gradfit.rows.checks import relative_weights
 from gradfit.rows.column_list import ColumnList
 from gradfit.saved import FORMAT, KIND, Record, SavedFit, SavedHistory
-from gradfit.tables.prepare import Choices, Design, prepare, seems_complete
+from gradfit.tables.design import Design
+from gradfit.tables.planning import Choices, seems_complete
+from gradfit.tables.prepare import prepare
 from gradfit.tables.recipe import Recipe
 from gradfit.tables.table import Table
 
@@ -123,31 +125,28 @@ def _fit(
         raise
     names = recipe.names
     unused = fitted.redundant & ~np.any([fit.coef for fit in fitted.fits], axis=0)
-    loss = options.loss if isinstance(options.loss, str) else "custom"
-    solver = (
-        "direct"
-        if is_direct(options)
-        else "batch"
-        if options.solver == "auto" != options.learning_rate
-        else options.solver
-    )
+    fixed_rate = options.learning_rate != "auto"
+    solver: Any = "batch" if options.solver == "auto" and fixed_rate else options.solver
+    loss: Any = options.loss if isinstance(options.loss, str) else "custom"
+    if options.quantile is not None:
+        loss = options.smoothing or "pinball"
+    scored = {"train": train, "test": test} if test else {"train": train} if always_score else {}
     record = Record(
-        KIND,
-        FORMAT,
-        gradfit.__version__,
-        recipe.target.text if recipe.target else "y",
-        loss if options.quantile is None else options.smoothing or "pinball",
-        solver,
-        *(names, [names[j] for j in np.flatnonzero(unused)], list(map(_saved, fitted.fits)), []),
-        account,
-        recipe,
+        kind=KIND,
+        format=FORMAT,
+        gradfit_version=gradfit.__version__,
+        target=recipe.target.text if recipe.target else "y",
+        loss=loss,
+        solver="direct" if is_direct(options) else solver,
+        terms=names,
+        redundant=[names[j] for j in np.flatnonzero(unused)],
+        fits=[_saved(fit, with_history=not is_direct(options)) for fit in fitted.fits],
+        scores=[design.score(name, fit) for name, design in scored.items() for fit in fitted.fits],
+        data=account,
+        recipe=recipe,
     )
-    model = Model(record, _plotted(train), [fit.criterion for fit in fitted.fits])
-    if test is not None or always_score:
-        record.scores.extend(
-            model._scores("train", train) + (model._scores("test", test) if test else [])
-        )
-    return model
+    inputs = [part.path.resolve() for part in table.parts if part.path]
+    return Model(record, _plotted(train), [fit.criterion for fit in fitted.fits], inputs)
 
 
 def _plotted(design: Design) -> Design:
@@ -167,28 +166,30 @@ def _plotted(design: Design) -> Design:
     )
 
 
-def _saved(fit: Fit) -> SavedFit:
-    def finite(values: Any) -> list[float | None]:
-        return [float(value) if math.isfinite(value) else None for value in values]
+def _finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
 
-    epochs = fit.history.epochs
-    history = SavedHistory(
-        [float(epoch.loss) for epoch in epochs],
-        finite(epoch.validation_loss for epoch in epochs),
-        finite(epoch.step for epoch in epochs),
-        [epoch.seconds for epoch in epochs],
-        [[epoch.intercept, *epoch.coef.tolist()] for epoch in epochs],
-        fit.history.start.tolist(),
-        fit.history.updates.tolist(),
-    )
-    gap, width = finite([fit.gap])[0], float(fit.criterion.width) or None
+
+def _saved(fit: Fit, with_history: bool) -> SavedFit:
+    epochs, history = fit.history.epochs, None
+    if with_history:
+        history = SavedHistory(
+            [float(epoch.loss) for epoch in epochs],
+            [_finite(epoch.validation_loss) for epoch in epochs],
+            [_finite(epoch.step) for epoch in epochs],
+            [epoch.seconds for epoch in epochs],
+            [[epoch.intercept, *epoch.coef.tolist()] for epoch in epochs],
+            fit.history.start.tolist(),
+            fit.history.updates.tolist(),
+        )
+    coef, width = fit.coef.tolist(), float(fit.criterion.width) or None
     return SavedFit(
         fit.quantile,
         fit.intercept,
-        fit.coef.tolist(),
+        coef,
         fit.loss,
-        gap,
-        bool(fit.converged),
+        _finite(fit.gap),
+        fit.converged,
         fit.n_iter,
         width,
         history,

@@ -1,7 +1,6 @@
 """What each command does."""
 
 import json as json_text
-import os
 import sys
 import threading
 from collections.abc import Callable
@@ -13,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from gradfit.cli.progress import Progress
 from gradfit.errors import OptionError
-from gradfit.files import replacing
+from gradfit.files import expanded, refuse_overwriting, replacing
+from gradfit.text import printable
 
 if TYPE_CHECKING:
     from gradfit.model import Model
@@ -82,6 +82,8 @@ def predict(
         _print_json({"rows": table.n, "predictions": dict(zip(names, columns, strict=True))})
     elif not output:
         writing.write_delimited(table, names, values, sys.stdout, *writing.style_of(table))
+    for note in table.notes:
+        print(printable(note), file=sys.stderr)
     if empty := int((values[:, 0] != values[:, 0]).sum()):
         cause = "a missing value" + " or an unseen level" * (unseen == "empty")
         print(f"{empty:,} of {table.n:,} rows have no prediction, for {cause}.", file=sys.stderr)
@@ -138,7 +140,7 @@ def _refuse_unsafe_outputs(inputs: list[Any], *given: Path | None) -> None:
     """Before any work: an output needs its folder, and must be no input and no other output."""
     from gradfit.tables.sources import paths_of
 
-    outputs = [path.expanduser() for path in given if path]
+    outputs = [expanded(path) for path in given if path]
     sources = [path for name in inputs if name != "-" for path in paths_of(name)] if outputs else []
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise OptionError(f"{outputs[0]} is named for two outputs.")
@@ -148,16 +150,7 @@ def _refuse_unsafe_outputs(inputs: list[Any], *given: Path | None) -> None:
                 f"{path} cannot be written: "
                 + ("it is a folder." if path.is_dir() else f"there is no folder {path.parent}.")
             )
-        if path.is_file() and (
-            any(map(path.samefile, sources)) or ("-" in inputs and _is_standard_input(path))
-        ):
-            raise OptionError(
-                f"{path} is an input, and gradfit never writes over one. Name another file."
-            )
-
-
-def _is_standard_input(path: Path) -> bool:
-    return os.path.samestat(path.stat(), os.fstat(sys.stdin.fileno()))
+        refuse_overwriting(path, sources + [Path("/dev/stdin")] * ("-" in inputs))
 
 
 def _print_model(model: "Model", json: bool) -> None:

@@ -92,7 +92,7 @@ def fit(
 ) -> None:
     """Fit a model to a file, and print its summary.
 
-    NAMES are separated by commas, or given by repeating the option.
+    Put a glob or a formula in quotes. For several NAMES, use commas or repeat the option.
 
     \b
     Examples:
@@ -193,7 +193,9 @@ def main() -> None:
     atexit._run_exitfuncs()
     try:
         sys.stdout.flush()
-    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+    except OSError as error:
+        if not status and not isinstance(error, BrokenPipeError):  # `head` has seen enough.
+            print(f"Error: The output cannot be written: {error.strerror}.", file=sys.stderr)
         status = status or 1
     sys.stderr.flush()
     os._exit(status)
@@ -214,6 +216,8 @@ def _status() -> int:
         return int(request.code or 0)
     except GradfitError as error:
         say("Error", error)
+    except OSError as error:  # Files have their own messages, so this is standard output.
+        say("Error", f"The output cannot be written: {error.strerror or error}.")
     except MemoryError:
         say("Error", "There is not enough memory. Use fewer rows, columns or levels.")
     return 1

@@ -126,13 +126,7 @@ def describe(record: "Record") -> list[Section]:
             for name in names
             if any(getattr(score, name) is not None for score in record.scores)
         ]
-        scores = sorted(
-            record.scores,
-            key=lambda score: (
-                ([fit.quantile for fit in record.fits].count(score.quantile) and score.quantile)
-                or 0
-            ),
-        )
+        scores = sorted(record.scores, key=lambda score: score.quantile or 0)
         rows = [
             [
                 score.set,
@@ -168,7 +162,7 @@ def _data_lines(record: "Record") -> list[str]:
         lines.append(f"{len(record.redundant) - 20:,} more terms are redundant.")
     reduced = {use.factor for term in recipe.terms for use in term if use.reduced}
     for k, factor in enumerate(recipe.factors):
-        if factor.levels and k in reduced:
+        if factor.levels and not factor.is_flag and k in reduced:
             lines.append(f"Levels of {factor.text} are measured against {factor.levels[0]}.")
         elif factor.origin is not None and abs(factor.origin) < 3e6:
             lines.append(f"{factor.text} is in days since {label('date', factor.origin)}.")

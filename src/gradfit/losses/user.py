@@ -135,7 +135,8 @@ def _checked_slopes(criterion: Any, low: float, high: float, zooms: int) -> tupl
             continue
         flipped = abs(differences[place] + slopes[place]) < 0.01 * abs(slopes[place])
         raise OptionError(
-            f"The loss's derivative disagrees with its value: at a residual of {middles[place]:.4g} "
+            "The loss's derivative disagrees with its value: at a residual of "
+            f"{middles[place]:.4g} "
             f"it gives {slopes[place]:.4g}, but the value's slope is {differences[place]:.4g}."
             + (" Differentiate by the residual, y − prediction." if flipped else "")
         )

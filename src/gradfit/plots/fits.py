@@ -128,7 +128,7 @@ class _ModelSweep(_Sweep):
         self.names = [
             name
             for name in self.recipe.inputs
-            if self.recipe.kinds[name] in ("number", "date") and name not in levels
+            if self.recipe.variables[name].kind in ("number", "date") and name not in levels
         ]
 
     def values(self, name: str) -> Floats:
@@ -137,7 +137,7 @@ class _ModelSweep(_Sweep):
     def shown(self, name: str, values: Floats) -> Any:
         return (
             (values * 86_400).astype("datetime64[s]")
-            if self.recipe.kinds[name] == "date"
+            if self.recipe.variables[name].kind == "date"
             else values
         )
 

@@ -1,4 +1,4 @@
-"""Fit rows that arrive in chunks, in memory that does not grow. The learning rate picks the method."""
+"""Fit rows that arrive in chunks, in fixed memory. The learning rate picks the method."""
 
 from gradfit.options import Options
 from gradfit.streaming.base import Chunk, Stream

@@ -60,8 +60,9 @@ class RenewableStream(Stream):
             rows = self._rows(chunk, options)
         options = _quiet(options)
         sample = Sample(rows, descents.SAMPLE_EACH * rows.width, options.seed, None, True)
+        folded: list[Folded] = []
         if self.fitted is None or not self.n:
-            fitted, folded = fit_rows(rows, options, shortest=True), []
+            fitted = fit_rows(rows, options, shortest=True)
         else:
             fitted, folded = self._renew(self.fitted, rows, sample, options)
         if rows.n >= FOLD_EACH * rows.width + FOLD_MORE:
@@ -125,10 +126,11 @@ class RenewableStream(Stream):
         return Fitted(fitted.fits, redundant, None, rows.centres, rows.y_centre)
 
     def _as_if_normal(self, fit: Fit, gram: Floats | None, rows: Rows) -> Folded:
-        """The quadratic for a model from `fit`, whose rows are gone, as if its noise were normal."""
+        """The quadratic for a model from `fit`, whose rows are gone, taking noise as normal."""
         if gram is None:
             raise OptionError(
-                "partial_fit cannot go on from a fit with more columns than rows. Give those rows to partial_fit too."
+                "partial_fit cannot go on from a fit with more columns than rows. Give those rows "
+                "to partial_fit too."
             )
         residuals = _standard_normal() - NormalDist().inv_cdf(fit.criterion.quantile)
         deviation = _deviation(fit.criterion, residuals, fit.loss)

@@ -10,11 +10,21 @@ from gradfit.arrays import Flags, Floats
 from gradfit.errors import OptionError
 
 Kind = Literal["number", "flag", "date", "text"]
+Habit = Literal[".", ",", "dmy", "mdy"] | None
 
 # Zero-width and direction marks go, and full-width letters and digits become plain ones.
 _LOOKALIKES = dict.fromkeys((0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF)) | {
     code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)
 }
+
+
+@dataclass(frozen=True)
+class Variable:
+    """How a column was read, so that new rows are read alike. It is saved in model files."""
+
+    kind: Kind
+    unit: str  # A currency, a percent sign or a word that its numbers came with.
+    habit: Habit  # Its decimal mark, or its order of day and month.
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,12 @@ class Column:
     values: Floats
     levels: list[str] = field(default_factory=list)
     ordered: bool = False  # Whether the levels came in an order of their own, to be kept.
+    unit: str = ""
+    habit: Habit = None
+
+    @property
+    def variable(self) -> Variable:
+        return Variable(self.kind, self.unit, self.habit)
 
     @property
     def missing(self) -> Flags:
@@ -50,7 +66,7 @@ def label(kind: Kind, value: float) -> str:
         return str(np.datetime64(round(value * 86_400), "s")).removesuffix("T00:00:00")
     if kind == "flag":
         return "Yes" if value else "No"
-    return repr(value + 0.0).removesuffix(".0")
+    return repr(float(value) + 0.0).removesuffix(".0")
 
 
 def tidied(text: str) -> str:
@@ -75,9 +91,9 @@ class Reading:
     sheet: str | int | None = None
     encoding: str | None = None
     wanted: tuple[str, ...] = ()  # Names that the header should have, which helps to find it.
-    # What a model's training file used. It settles only what is ambiguous in this one.
-    usual_decimal: str | None = None
-    usual_date_order: str | None = None
+    # For predictions every row keeps its place, and one that is not data only loses its values.
+    keep_rows: bool = False
+    levels: frozenset[str] = frozenset()  # The keys of a model's levels, which are never a total.
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

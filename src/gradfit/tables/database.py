@@ -45,13 +45,18 @@ def _fetched(relation: Any, kinds: list[Kind]) -> list[Raw]:
 
 
 def read_csv(
-    path: Path, skip: int, delimiter: str, mark: str, numeric: list[bool], nulls: list[str]
+    path: Path,
+    zipped: bool,
+    skip: int,
+    delimiter: str,
+    mark: str,
+    numeric: list[bool],
+    nulls: list[str],
 ) -> list[Raw] | None:
     """The columns, or None if any row does not keep to this layout."""
     import duckdb
 
-    with path.open("rb") as file:
-        compression = "gzip" if file.read(2) == b"\x1f\x8b" else "none"
+    compression = "gzip" if zipped else "none"
     types = ", ".join(
         f"c{j}: '{'DOUBLE' if number else 'VARCHAR'}'" for j, number in enumerate(numeric)
     )
@@ -101,6 +106,7 @@ def read_parquet(path: Path, source: str) -> Part:
         columns.__getitem__,
         lambda row: f"in row {row + 1} of {source}",
         lambda: connection.execute(texts).fetchall(),
+        parquet=True,
     )
 
 
@@ -116,17 +122,26 @@ def _kind(type_name: str) -> Kind:
     )
 
 
-def copy_to_parquet(text: Path, path: Path, names: list[str], doubles: int) -> None:
-    """Convert a plain CSV, typing its columns from all their rows. The last few are doubles."""
-    types = ", ".join(f"c{j}: 'DOUBLE'" for j in range(len(names) - doubles, len(names)))
-    aliases = ", ".join(
-        f'c{j} AS "' + name.replace('"', '""') + '"' for j, name in enumerate(names)
+def write_parquet(path: Path, columns: dict[str, Any], before: Path | None) -> None:
+    """Write arrays under their names, after the columns of the Parquet file `before` if given."""
+    import duckdb
+
+    chosen = ["given.*"] * bool(before)
+    for j, (name, values) in enumerate(columns.items()):
+        form = {"O": "{}::VARCHAR", "f": "nullif({}, 'NaN')"}.get(values.dtype.kind, "{}")
+        chosen.append(form.format(f"added.c{j}") + ' AS "' + name.replace('"', '""') + '"')
+    source = (
+        f"read_parquet({_location(before)}, hive_partitioning = false) AS given POSITIONAL JOIN "
+        "added"
+        if before
+        else "added"
     )
     with connect() as connection:
-        connection.execute(
-            f"COPY (SELECT {aliases} FROM read_csv({_location(text)}, header = true, delim = ',', "
-            "quote = '\"', "
-            f"escape = '\"', names = {[f'c{j}' for j in range(len(names))]}, types = {{{types}}}, "
-            "sample_size = -1)) "
-            f"TO {literal(str(path))} (FORMAT parquet, USE_TMP_FILE false)"
-        )
+        connection.register("added", {f"c{j}": values for j, values in enumerate(columns.values())})
+        try:
+            connection.execute(
+                f"COPY (SELECT {', '.join(chosen)} FROM {source}) TO {literal(str(path))} (FORMAT "
+                "parquet, USE_TMP_FILE false)"
+            )
+        except duckdb.IOException as error:
+            raise OSError(str(error)) from None

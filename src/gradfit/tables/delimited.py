@@ -9,10 +9,10 @@ import csv
 import gzip
 import io
 import re
-import sys
-import tempfile
+import zlib
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -23,18 +23,21 @@ import numpy as np
 from gradfit.errors import DataError, OptionError
 from gradfit.tables import database
 from gradfit.tables.cells import MISSING
-from gradfit.tables.column import Column, Reading
+from gradfit.tables.column import Column, Reading, key
 from gradfit.tables.grid import (
+    AVERAGES,
     FOOT_ROWS,
     HEAD_ROWS,
-    Header,
+    as_text,
     filled,
     find_header,
+    gives_units,
     grid_part,
     is_footer,
     named,
 )
-from gradfit.tables.numbers import is_plain, marks_in
+from gradfit.tables.habits import MARKS, proved_by
+from gradfit.tables.numbers import could_be_grouped, is_plain
 from gradfit.tables.table import Part
 
 # A file of up to this many bytes is quicker to read as a grid than DuckDB is to load.
@@ -47,9 +50,13 @@ DELIMITERS = "\t;|, "
 USUAL_NULLS = {form for text in MISSING for form in (text, text.upper())} | {"NaN", "Null", "None"}
 
 
-def _open(path: Path) -> IO[bytes] | gzip.GzipFile:
+def _is_gzip(path: Path) -> bool:
     with path.open("rb") as file:
-        return gzip.open(path) if file.read(2) == b"\x1f\x8b" else path.open("rb")
+        return file.read(2) == b"\x1f\x8b"
+
+
+def _open(path: Path) -> IO[bytes] | gzip.GzipFile:
+    return gzip.open(path) if _is_gzip(path) else path.open("rb")
 
 
 def _decoded(data: bytes, source: str, reading: Reading) -> str:
@@ -77,10 +84,11 @@ def _decoded(data: bytes, source: str, reading: Reading) -> str:
     return text
 
 
-def _reader(lines: Any, delimiter: str, strict: bool = True) -> Any:
+def _reader(lines: Any, delimiter: str) -> Any:
+    csv.field_size_limit(2**31 - 1)
     if delimiter == " ":
         lines = (line.strip() + "\n" for line in lines)
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
 def _find_delimiter(text: str) -> str:
@@ -92,7 +100,7 @@ def _find_delimiter(text: str) -> str:
         try:
             rows = [
                 row
-                for row in islice(_reader(io.StringIO(text, None), delimiter, False), HEAD_ROWS)
+                for row in islice(_reader(io.StringIO(text, None), delimiter), HEAD_ROWS)
                 if filled(row)
             ]
         except csv.Error:
@@ -116,21 +124,28 @@ def _find_delimiter(text: str) -> str:
 def _rows(text: str, delimiter: str, source: str) -> tuple[list[list[str]], list[int]]:
     """The rows, and the line that each starts on."""
     rows, lines = [], [1]
-    reader = _reader(io.StringIO(text.rstrip("\x1a"), None), delimiter, strict=False)
-    try:
-        for row in reader:
-            rows.append(row)
-            lines.append(reader.line_num + 1)
-    except csv.Error as error:
-        raise DataError(
-            f"The row on line {lines[-1]} of {source} cannot be read: {error}. Is a quote left "
-            "open?"
-        ) from None
+    reader = _reader(io.StringIO(text.rstrip("\x1a"), None), delimiter)
+    for row in reader:
+        rows.append(row)
+        lines.append(reader.line_num + 1)
+        if lines[-1] - lines[-2] > 2 and _swallows_rows(
+            row, delimiter, len(rows[max(len(rows) - 2, 0)])
+        ):
+            raise DataError(
+                f"A quote opens in the row on line {lines[-2]} of {source}, and takes in the rows "
+                "below it."
+            )
     if rows and lines[-1] - lines[-2] > 1 and text.count('"') % 2:
         raise DataError(
             f"A quote opens in the row on line {lines[-2]} of {source} and never closes."
         )
     return rows, lines
+
+
+def _swallows_rows(row: list[str], delimiter: str, fields: int) -> bool:
+    """Whether a cell's inner lines are all whole rows, as between two stray quotes."""
+    inner = [line for cell in row for line in cell.split("\n")[1:-1]]
+    return fields > 1 and bool(inner) and all(line.count(delimiter) == fields - 1 for line in inner)
 
 
 def read_delimited(path: Path, reading: Reading, source: str) -> Part:
@@ -140,7 +155,7 @@ def read_delimited(path: Path, reading: Reading, source: str) -> Part:
             if len(head) == HEAD_BYTES and (part := _read_regular(path, head, reading, source)):
                 return part
             text = _decoded(head + file.read(), source, reading)
-    except (gzip.BadGzipFile, EOFError, gzip.zlib.error) as error:  # type: ignore[attr-defined]
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise DataError(f"{source} is a damaged gzip file: {error}.") from None
     delimiter = _find_delimiter(text[:HEAD_BYTES])
     rows, lines = _rows(text, delimiter, source)
@@ -156,28 +171,25 @@ def _read_regular(path: Path, head: bytes, reading: Reading, source: str) -> Par
     # DuckDB refuses the file if it turns out not to be UTF-8.
     text = head[: head.rindex(b"\n") + 1].decode("utf-8-sig", "surrogateescape")
     delimiter = _find_delimiter(text)
-    reader = _reader(io.StringIO(text, None), delimiter, strict=False)
+    reader = _reader(io.StringIO(text, None), delimiter)
     numbered = [(row, reader.line_num) for row in islice(reader, HEAD_ROWS)]
     rows = [row for row, _ in numbered]
     header = find_header(rows, source, reading)
     body = [row for row in rows[header.row + 1 :] if row]
-    if (
-        delimiter == " "
-        or not all(header.names[1:])
-        or {len(row) for row in body} != {len(header.names)}
-        or len(header.names) < 2
-    ):
+    names = header.names
+    plain = (
+        delimiter != " " and f'{delimiter} "' not in text and not re.search("[\udc80-\udcff]", text)
+    )
+    even = len(names) > 1 and all(names[1:]) and {len(row) for row in body} == {len(names)}
+    if not (plain and even) or gives_units(body) or rows[header.row] in body:
         return None
-    if f'{delimiter} "' in text or re.search("[\udc80-\udcff]", text):
-        return None
-    marks = marks_in({cell for row in body for cell in row})
-    mark = reading.decimal or next(iter(marks), ".")
-    settled = reading.decimal or len(marks) == 1 or (not marks and delimiter != ";")
+    marks = set(reading.decimal or proved_by({cell for row in body for cell in row}, MARKS))
+    mark = "," if marks == {","} and delimiter != "," else "."
     numeric = [
-        bool(settled) and mark != delimiter and _is_numeric(cells, mark)
+        marks <= {mark} and _is_numeric(cells, mark, bool(marks))
         for cells in zip(*body, strict=True)
     ]
-    layout = path, numbered[header.row][1], delimiter, mark if mark != delimiter else ".", numeric
+    layout = path, _is_gzip(path), numbered[header.row][1], delimiter, mark, numeric
     # Each spelling of a missing value slows DuckDB, so it first gets only those seen so far.
     seen = sorted(
         {cell for row in body for cell in row if cell.strip().casefold() in MISSING} | {"", "NA"}
@@ -185,16 +197,20 @@ def _read_regular(path: Path, head: bytes, reading: Reading, source: str) -> Par
     columns = database.read_csv(*layout, seen) or database.read_csv(
         *layout, sorted({*seen, *USUAL_NULLS})
     )
-    if columns is None or _has_strays(columns, header):
+    if columns is None or _has_strays(columns, reading):
         return None
 
     def numbered_rows() -> Iterator[tuple[list[str], int]]:
         with io.TextIOWrapper(_open(path), "utf-8-sig", newline="") as file:
-            reader = _reader(file, delimiter, strict=False)
+            reader = _reader(file, delimiter)
             yield from (
                 (row, reader.line_num) for row in islice(reader, header.row + 1, None) if row
             )
 
+    habit: Any = mark if marks else None
+    columns = [
+        replace(column, habit=habit) if isinstance(column, Column) else column for column in columns
+    ]
     return Part(
         source,
         named(header.names),
@@ -203,23 +219,26 @@ def _read_regular(path: Path, head: bytes, reading: Reading, source: str) -> Par
         lambda row: f"on line {next(islice(numbered_rows(), row, None))[1]} of {source}",
         lambda: (row for row, _ in numbered_rows()),
         delimiter,
-        mark if marks and any(numeric) else None,
     )
 
 
-def _is_numeric(cells: tuple[str, ...], mark: str) -> bool:
+def _is_numeric(cells: tuple[str, ...], mark: str, proved: bool) -> bool:
     present = [cell for cell in map(str.strip, cells) if cell.casefold() not in MISSING]
     joined = "\n".join(present)
-    # A dash inside a cell is a date's, and sixteen digits are a code that a double would round.
+    # A dash inside a cell is a date's, and a code would lose its leading zero or its last digits.
+    other = re.search(rf"(?m)\d-|^0\d|^\d{{16,}}$|[{mark}].*[{mark}]|^[eE]", joined)
     return (
         bool(present)
         and is_plain(joined, mark)
-        and not re.search(rf"(?m)\d-|^\d{{16,}}$|[{mark}].*[{mark}]|^[eE]", joined)
+        and not other
+        and (proved or not could_be_grouped(joined, mark))
     )
 
 
-def _has_strays(columns: list[Any], header: Header) -> bool:
-    """Whether any row is empty or the last is a footer, which the grid reader would leave out."""
+def _has_strays(columns: list[Any], reading: Reading) -> bool:
+    """Whether a row is empty, or may be a footer or several rows. The grid reader knows better."""
+    if any("\n" in "".join(column) for column in columns if not isinstance(column, Column)):
+        return True
     empty: Any = slice(None)
     for column in sorted(columns, key=lambda column: not isinstance(column, Column)):
         if isinstance(column, Column):
@@ -231,16 +250,7 @@ def _has_strays(columns: list[Any], header: Header) -> bool:
     if len(empty):
         return True
     last = [column.values[-1] if isinstance(column, Column) else column[-1] for column in columns]
-    return is_footer(["" if cell != cell else cell for cell in last], len(header.names))
-
-
-def standard_input(reading: Reading, read: Any) -> Part:
-    """Read what is piped in, by way of a private file that lasts as long as the part does."""
-    folder = tempfile.TemporaryDirectory(prefix="gradfit-")
-    path = Path(folder.name, "input")
-    with path.open("wb") as file:
-        while block := sys.stdin.buffer.read(HEAD_BYTES):
-            file.write(block)
-    part: Part = read(path, reading, "standard input")
-    part.__dict__["_folder"] = folder
-    return part
+    last = ["" if cell != cell else cell for cell in last]
+    return any(key(as_text(cell)) in AVERAGES for cell in last) or is_footer(
+        last, [[""] * len(last)], reading
+    )

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from gradfit.arrays import Floats
 from gradfit.errors import GradfitError, OptionError
 from gradfit.tables.column import Column, key, label
 from gradfit.tables.dates import parse_date
+from gradfit.tables.transforms import LEARNING, MAX_BASIS, State
 from gradfit.text import shown
 
 MAX_FORMULA_LENGTH, MAX_DEPTH = 20_000, 200
-# The highest degree of a polynomial, and the most columns or knots of a spline.
-MAX_BASIS = 100
 
 _OPERATORS: dict[type, Any] = {
     ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide,
@@ -46,13 +46,11 @@ _FUNCTIONS = (
     "minimum",
     "maximum",
 )
-# These learn from the training rows. formulaic computes them, and keeps what they learn in a dict.
-_LEARNING = ("center", "scale", "poly", "bs", "cr")
 _TREATMENTS = ("Treatment", "contr.treatment")
-TRANSFORMS = ("C", "I", "Q", *_FUNCTIONS, *_LEARNING)
+TRANSFORMS = ("C", "I", "Q", *_FUNCTIONS, *LEARNING)
 _QUOTED = re.compile(r"""`([^`]*)`|'[^']*'|"[^"]*\"""")
 
-States = dict[str, dict[str, Any]]
+States = list[list[float]]
 
 
 @dataclass(frozen=True)
@@ -63,12 +61,19 @@ class Categories:
     base: str | None
 
 
+def refuse_too_long(formula: str) -> None:
+    if len(formula) > MAX_FORMULA_LENGTH:
+        raise OptionError(
+            f"A formula may have up to {MAX_FORMULA_LENGTH:,} characters, and this has "
+            f"{len(formula):,}."
+        )
+
+
 class Expression:
     """A checked expression."""
 
     def __init__(self, text: str) -> None:
-        if len(text) > MAX_FORMULA_LENGTH:
-            raise OptionError(f"A formula may have up to {MAX_FORMULA_LENGTH:,} characters.")
+        refuse_too_long(text)
         self.text, self._aliases = text, dict[str, str]()
         self.columns: dict[str, bool] = {}  # Each column used, and whether only as a category.
         try:
@@ -130,6 +135,14 @@ class Expression:
                 children = [operand]
             case ast.List(elts=items) | ast.Tuple(elts=items) if len(items) <= MAX_BASIS:
                 children = items
+            case ast.Call(args=args, keywords=keywords) if self._called(node) == "C" and (
+                any(self._name(arg) for arg in args[1:])
+                or any(word.arg != "base" for word in keywords)
+            ):
+                raise OptionError(
+                    f"{shown(self.text)} is not allowed: C takes a column, and at most a base such "
+                    "as base='North'."
+                )
             case ast.Call(args=args, keywords=keywords) if self._called(node) in (
                 *TRANSFORMS,
                 *_TREATMENTS,
@@ -138,6 +151,8 @@ class Expression:
                     [*args, *(word.value for word in keywords)],
                     self._called(node) == "C",
                 )
+            case ast.BinOp(op=ast.BitXor()):
+                raise OptionError(f"In {shown(self.text)}, write a power with ** and not with ^.")
             case _:
                 raise OptionError(
                     f"{shown(self.text)} is not allowed in a formula, which may hold only column "
@@ -146,12 +161,27 @@ class Expression:
         for child in children:
             self._check(child, depth + 1, categorical and isinstance(node, ast.Call))
 
-    def evaluate(self, columns: Callable[[str], Column], states: States) -> Any:
-        """A `Column`, `Categories`, or a dict of named arrays. Empty `states` are learnt."""
+    def evaluate(self, columns: Callable[[str], Column], learnt: States, learn: bool) -> Any:
+        """A `Column`, `Categories`, or a list of arrays.
+
+        `learnt` has a list for each transform that learns, in the order of evaluation. With
+        `learn`, it is filled.
+        """
+        used = 0
+
+        def states(find: Callable[[], Any]) -> Floats:
+            nonlocal used
+            if learn:
+                learnt.append([float(value) for value in find()])
+            elif used == len(learnt):
+                raise ValueError("the model lacks what it learnt from the training rows")
+            used += 1
+            return np.array(learnt[used - 1])
+
         try:
             with np.errstate(all="ignore"):
                 value = self._value(self._tree, columns, states)
-                if not isinstance(value, Column | Categories | dict):
+                if not isinstance(value, Column | Categories | list):
                     raise TypeError("it uses no column")
                 return value
         except GradfitError:
@@ -159,7 +189,7 @@ class Expression:
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise OptionError(f"{shown(self.text)} cannot be computed: {error}") from None
 
-    def _value(self, node: Any, columns: Callable[[str], Column], states: States) -> Any:
+    def _value(self, node: Any, columns: Callable[[str], Column], states: State) -> Any:
         if (name := self._column_name(node)) is not None:
             return columns(name)
         if isinstance(node, ast.Constant | ast.Attribute):
@@ -173,7 +203,8 @@ class Expression:
             return [float(item) for item in operands]
         if not isinstance(node, ast.Call):
             operator = type(node.ops[0] if isinstance(node, ast.Compare) else node.op)
-            return _apply(_OPERATORS[operator], *_comparable(operands))
+            equality = operator in (ast.Eq, ast.NotEq)
+            return _apply(_OPERATORS[operator], *_comparable(operands, equality))
         named = {str(word.arg): self._value(word.value, columns, states) for word in node.keywords}
         match self._called(node):
             case "I":
@@ -183,10 +214,8 @@ class Expression:
                 return _categories(*operands, **named)
             case called if called in _TREATMENTS:
                 return next(iter([*operands, *named.values()]), None)
-            case called if called in _LEARNING:
-                return _learnt(
-                    called, operands, named, states.setdefault(f"{called}@{node.col_offset}", {})
-                )
+            case called if called in LEARNING:
+                return _learnt(called, operands, named, states)
             case called:
                 function = getattr(np, called)
                 if named or len(operands) != function.nin:
@@ -211,16 +240,16 @@ def _apply(function: Any, *operands: Any) -> Any:
     )
 
 
-def _comparable(operands: list[Any]) -> list[Any]:
+def _comparable(operands: list[Any], equality: bool) -> list[Any]:
     """Let a column be compared with a level, yes or no, or a date, given as text."""
     match operands:
         case [str(), Column()]:
-            return _comparable(operands[::-1])[::-1]
+            return _comparable(operands[::-1], equality)[::-1]
         case [Column(kind="date") as column, str(text)] if (moment := parse_date(text)) and moment[
             0
         ] == moment[1]:
             return [column, moment[0]]
-        case [Column(kind="text" | "flag") as column, str(text)]:
+        case [Column(kind="text" | "flag") as column, str(text)] if equality:
             column = column.as_text()
             places = [k for k, level in enumerate(column.levels) if key(level) == key(text)]
             return [replace(column, kind="number"), places[0] if places else -1]
@@ -235,46 +264,6 @@ def _categories(column: Column, contrast: Any = None, *, base: Any = None) -> Ca
     )
 
 
-def _learnt(name: str, operands: list[Any], named: dict[Any, Any], state: dict[str, Any]) -> Any:
-    from formulaic.transforms import TRANSFORMS
-
-    x, *settings = operands
-    sizes = [*settings, *(value for word, value in named.items() if not word.endswith("bound"))]
-    if name in ("poly", "bs", "cr") and any(
-        isinstance(size, Column) or (isinstance(size, int | float) and size > MAX_BASIS)
-        for size in sizes
-    ):
-        raise ValueError(f"a degree or a number of columns must be a number up to {MAX_BASIS}")
-    if any(
-        isinstance(value, list | dict) and len(value) > 4 * MAX_BASIS for value in state.values()
-    ):
-        raise ValueError("its saved state is too large")
-    if name == "bs":  # New rows may well lie beyond the training range.
-        named.setdefault("extrapolation", "extend")
-    if name == "cr":
-        named.setdefault("constraints", "center")
-    # JSON has only text for keys, and lists for arrays.
-    working = {
-        word: {int(k): v for k, v in value.items()}
-        if isinstance(value, dict)
-        else np.array(value)
-        if isinstance(value, list)
-        else value
-        for word, value in state.items()
-    }
-    result = TRANSFORMS[name](_numbers(x), *settings, **named, _state=working)
-    if not state:
-        state.update({word: _plain(value) for word, value in working.items()})
-    values = getattr(result, "__wrapped__", result)
-    if isinstance(values, dict):
-        return {str(k): np.asarray(column, np.float64) for k, column in values.items()}
-    values = np.asarray(values, np.float64)
-    if values.ndim == 1:
-        return Column("number", values)
-    return {str(k): np.ascontiguousarray(column) for k, column in enumerate(values.T, 1)}
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {str(k): _plain(item) for k, item in value.items()}
-    return np.asarray(value).tolist()
+def _learnt(name: str, operands: list[Any], named: dict[str, Any], state: State) -> Any:
+    result = LEARNING[name](_numbers(operands[0]), state, *operands[1:], **named)
+    return result if isinstance(result, list) else Column("number", result)

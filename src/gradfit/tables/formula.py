@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradfit.errors import OptionError
-from gradfit.tables.expressions import MAX_FORMULA_LENGTH
+from gradfit.tables.expressions import MAX_FORMULA_LENGTH, refuse_too_long
 from gradfit.text import shown
 
 # Products that expanding a formula may form, and the factors in one interaction.
@@ -27,28 +27,23 @@ class Plan:
     target: Source | None  # None if the target was given as an array.
     terms: list[tuple[Source, ...]]
     intercept: bool
+    is_formula: bool = False
 
 
 def names_in(formula: str) -> list[str]:
     """Likely column names in a formula, for finding a file's header."""
-    return [
-        name.strip()
-        for name in re.split(r"[~+*:()`,]", formula[:MAX_FORMULA_LENGTH])
-        if not name.strip().isdigit() and name.strip()
-    ]
+    quoted = re.findall("`([^`]*)`", formula[:MAX_FORMULA_LENGTH])
+    bare = map(str.strip, re.split(r"[~+*:()`,]", formula[:MAX_FORMULA_LENGTH]))
+    return [*quoted, *(name for name in bare if name and not name.isdigit())]
 
 
 def parse_formula(formula: str, names: list[str], rest: Any) -> Plan:
     """`rest(target)` gives the columns that a dot stands for, if there is one."""
-    from formulaic import Formula
+    from formulaic import Formula, SimpleFormula
     from formulaic.errors import FormulaicError
     from formulaic.parser import DefaultFormulaParser
 
-    if len(formula) > MAX_FORMULA_LENGTH:
-        raise OptionError(
-            f"A formula may have up to {MAX_FORMULA_LENGTH:,} characters, and this has "
-            f"{len(formula):,}."
-        )
+    refuse_too_long(formula)
     text = _with_names_quoted(formula, names)
     try:
         left, *right = _outside_quotes(text, "~")
@@ -63,23 +58,25 @@ def parse_formula(formula: str, names: list[str], rest: Any) -> Plan:
                 f"The left side of {shown(formula)} must be one target. Put arithmetic inside "
                 "I(...)."
             )
-        target = _source(targets[0].factors[0])
+        target = _source(targets[0].factors[0], {})
         first, *others = _outside_quotes(right[0], r"(?<![\w.`)])\.(?![\w.])")
-        dot = (
-            "(" + (" + ".join(f"`{name}`" for name in rest(target)) or "1") + ")" if others else ""
-        )
+        # formulaic would take a column called 1 for the intercept, and cannot quote a backtick.
+        dotted = {
+            f"_column {k}" if "`" in name or name.isdigit() else name: name
+            for k, name in enumerate(rest(target) if others else ())
+        }
+        dot = "(" + (" + ".join(f"`{name}`" for name in dotted) or "1") + ")"
         terms = dot.join([first, *others])
         if _products(DefaultFormulaParser().get_ast(terms)) > MAX_PRODUCTS:
             raise OptionError(f"{shown(formula)} expands to more than {MAX_PRODUCTS:,} terms.")
         parsed = Formula(terms)
-        if not hasattr(parsed, "differentiate") or (
-            not isinstance(parsed, list | tuple) and not hasattr(parsed, "insert")
-        ):
+        if not isinstance(parsed, SimpleFormula):
             raise OptionError(f"{shown(formula)} has several parts, and a model has one.")
+        factors = (
+            [_source(factor, dotted) for factor in term.factors] for term in parsed if term.degree
+        )
         plan = Plan(
-            target,
-            [tuple(map(_source, term.factors)) for term in parsed if term.degree],
-            any(not term.degree for term in parsed),
+            target, list(map(tuple, factors)), any(not term.degree for term in parsed), True
         )
     except (FormulaicError, SyntaxError, RecursionError) as error:
         reason = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split("\n")[0]
@@ -92,12 +89,12 @@ def parse_formula(formula: str, names: list[str], rest: Any) -> Plan:
     return plan
 
 
-def _source(factor: Any) -> Source:
+def _source(factor: Any, aliases: dict[str, str]) -> Source:
     if factor.eval_method.value == "literal":
         raise OptionError(
             f"A formula cannot multiply a term by {factor.expr}. Put arithmetic inside I(...)."
         )
-    return Source(factor.expr, factor.eval_method.value == "lookup")
+    return Source(aliases.get(factor.expr, factor.expr), factor.eval_method.value == "lookup")
 
 
 def _outside_quotes(text: str, separator: str) -> list[str]:

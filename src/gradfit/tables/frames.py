@@ -8,7 +8,7 @@ import numpy as np
 
 from gradfit.errors import DataError
 from gradfit.tables.column import Column
-from gradfit.tables.grid import as_text
+from gradfit.tables.grid import as_text, typed
 from gradfit.tables.table import Part, Raw
 
 
@@ -61,6 +61,8 @@ def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part
         return Part(
             source, names, len(data), cache(lambda j: _from_pandas(series[j])), place, index=index
         )
+    if type(data).__name__ == "RecordBatch":
+        data = nw.dependencies.get_pyarrow().table(data)
     frame = nw.from_native(data, pass_through=True)
     frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
     if not isinstance(frame, nw.DataFrame):
@@ -83,10 +85,15 @@ def from_array(values: Any) -> Raw:
             return Column("date", (values - np.datetime64(0, "s")) / np.timedelta64(86_400, "s"))
         case "m":
             return Column("number", values / np.timedelta64(86_400, "s"))
-    cells = values.tolist()
-    if all(type(cell) in (float, int, type(None)) for cell in cells):
-        return Column("number", np.array(cells, np.float64))
-    return ["" if cell is None else as_text(cell) for cell in cells]
+    return typed(["" if _is_missing(cell) else cell for cell in values.tolist()])
+
+
+def _is_missing(cell: Any) -> bool:
+    return (
+        cell is None
+        or type(cell).__name__ in ("NAType", "NaTType")
+        or (isinstance(cell, float) and cell != cell)
+    )
 
 
 def _from_pandas(series: Any) -> Raw:

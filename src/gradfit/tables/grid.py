@@ -5,13 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from gradfit.errors import DataError
-from gradfit.tables.cells import MISSING
-from gradfit.tables.column import Column, Reading, key, label, tidied
+from gradfit.tables.cells import MISSING, MISSING_NUMBER
+from gradfit.tables.column import Column, Kind, Reading, key, label, tidied
 from gradfit.tables.dates import days
 from gradfit.tables.numbers import parse_number
 from gradfit.tables.table import Part, Raw
@@ -20,7 +22,9 @@ from gradfit.text import counted, shown
 # Rows that are searched for the header, and trailing ones that may be notes.
 HEAD_ROWS, FOOT_ROWS = 200, 10
 UNNAMED = "(column {})"
-_TOTAL = re.compile(r"(grand )?(totals?|sum|average|mean|summe|gesamt):?", re.IGNORECASE)
+_TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
+AVERAGES = ("average", "mean")
+_NOTE = re.compile(r"#|```|\*|\(|\w+( \w+)?: |(\S+ ){3}")
 
 Row = Sequence[Any]  # Text, and from a workbook also numbers, dates and truth values.
 
@@ -86,106 +90,152 @@ def find_header(rows: Sequence[Row], source: str, reading: Reading) -> Header:
     return Header(at, names, max(j for j, name in enumerate(names) if name) + 1)
 
 
-def is_footer(row: Row, width: int) -> bool:
-    """Whether a last row is a total or a note."""
+def is_footer(row: Row, above: Sequence[Row], reading: Reading) -> bool:
+    """Whether a last row is a note, a total or an average, and no level of the rows above it."""
     cells = filled(row)
-    first = row[cells[0]]
-    if not isinstance(first, str):
-        return False
-    if _TOTAL.fullmatch(first.strip()):
-        return True
+    for j in cells:
+        word = key(as_text(row[j])).removesuffix(":")
+        if word in _TOTALS or (word in AVERAGES and _has_a_mean(row, above)):
+            return word not in reading.levels and not any(
+                row[j] in other for other in above[-HEAD_ROWS:]
+            )
     return (
-        width > 1
+        len(row[1:] or above[-1][1:]) > 0
         and len(cells) == 1
-        and bool(re.match(r"#|```|\*|\(|\w+( \w+)?: |(\S+ ){3}", first.strip()))
+        and bool(_NOTE.match(as_text(row[cells[0]]).strip()))
     )
 
 
-def _gives_units(row: Row, below: list[Row]) -> bool:
-    """Whether a first row has words, and no number, in all of two or more columns of numbers."""
-    columns = zip(row, *below, strict=False)
-    above = [
-        as_text(first)
+def _has_a_mean(row: Row, above: Sequence[Row]) -> bool:
+    def value(cell: Any) -> float:
+        number = parse_number(tidied(as_text(cell)))
+        return np.nan if number is None else number.with_point or number.with_comma or 0.0
+
+    for j, own in enumerate(map(value, row)):
+        values = np.array(
+            [value(other[j]) for other in above if j < len(other)] if own == own else []
+        )
+        if np.isfinite(values).any() and abs(own - np.nanmean(values)) < 0.01 * np.nanstd(values):
+            return True
+    return False
+
+
+def gives_units(rows: Sequence[Row]) -> bool:
+    """Whether the first row has words, and no number, in all of two or more columns of numbers."""
+    columns = zip(*rows[:4], strict=False) if len(rows) > 3 else ()
+    numeric = (
+        first
         for first, *rest in columns
         if all(parse_number(tidied(as_text(cell))) for cell in rest)
-    ]
+    )
+    above = [key(as_text(cell)) for cell in numeric]
     return (
         len(above) > 1
         and not any(map(parse_number, above))
-        and any(key(cell) not in MISSING for cell in above)
+        and not set(above) <= MISSING | MISSING_NUMBER
     )
 
 
-def grid_part(
-    rows: Sequence[Row], source: str, reading: Reading, place: Callable[[int], str], **more: Any
-) -> Part:
-    """`place` says where a row of the grid is."""
-    header = find_header(rows, source, reading)
-    width, heading = len(header.names), rows[header.row]
-    single = sum(map(bool, header.names)) == 1
+def _data_rows(
+    rows: Sequence[Row], header: Header, reading: Reading, place: Callable[[int], str]
+) -> tuple[list[int], list[str]]:
+    """The rows that hold data, and notes on those with something else."""
+    heading, notes = rows[header.row], []
     body = [
         k
         for k in range(header.row + 1, len(rows))
         if not all(map(is_blank, rows[k])) and rows[k] != heading
     ]
-    notes = []
-    if len(body) > 3 and _gives_units(rows[body[0]], [rows[k] for k in body[1:4]]):
-        notes.append(f"The row {place(body.pop(0))} gives units, and was left out.")
+    if gives_units([rows[k] for k in body[:4]]):
+        notes.append(
+            f"The row {place(body.pop(0))} has words in place of numbers, and is taken for units."
+        )
     for _ in range(FOOT_ROWS):
-        if len(body) < 2 or not is_footer(rows[body[-1]], width):
+        if len(body) < 2 or not is_footer(rows[body[-1]], [rows[k] for k in body[:-1]], reading):
             break
-        first = rows[body[-1]][filled(rows[body[-1]])[0]]
-        if any(
-            first in rows[k] for k in body[-HEAD_ROWS:-1]
-        ):  # A level that happens to be "Total".
-            break
-        notes.append(f"The row {shown(first)} {place(body.pop())} is not data, and was left out.")
+        notes.append(f"The row {place(body.pop())} is taken for a total or a note, not for data.")
+    return body, notes
+
+
+def grid_part(
+    rows: Sequence[Row],
+    source: str,
+    reading: Reading,
+    place: Callable[[int], str],
+    delimiter: str | None = None,
+) -> Part:
+    """`place` says where a row of the grid is."""
+    header = find_header(rows, source, reading)
+    body, notes = _data_rows(rows, header, reading, place)
+    width, data = len(header.names), set(body)
+    if reading.keep_rows:  # With one column, even an empty line is a row, with a missing value.
+        last = max(k for k, row in enumerate(rows) if row)
+        body = [
+            k
+            for k in range(header.row + 1, last + 1)
+            if width == 1 or len(rows[k]) > 1 or k in data
+        ]
     if not body:
         raise DataError(f"{source} has a header but no rows.")
-    if single and header.names[0]:  # With one column, an empty line is a missing value.
-        body = list(range(body[0], body[-1] + 1))
 
     table = [rows[k] for k in body]
     for at, row in enumerate(table):
         if len(row) != width:
-            if (len(row) < header.least_fields and not single) or not all(
-                map(is_blank, row[width:])
-            ):
+            if body[at] in data and (len(row) < header.least_fields or filled(row[width:])):
                 raise DataError(
                     f"The row {place(body[at])} has {counted(len(row), 'field')}, but the header "
-                    "has "
-                    f"{header.least_fields}. A value that holds the separator needs quotes, and a "
-                    "missing one still needs its separator."
+                    f"has {header.least_fields}. A value that holds the separator needs quotes, "
+                    "and a missing one still needs its separator."
                 )
             table[at] = [*row[:width], *[""] * (width - len(row))]
-    columns = list(zip(*table, strict=True))
+    columns = list(
+        zip(
+            *(row if k in data else [""] * width for k, row in zip(body, table, strict=True)),
+            strict=True,
+        )
+    )
     used = [j for j in range(width) if header.names[j] or not all(map(is_blank, columns[j]))]
     if len(used) < width:
-        notes.append(f"{source} has {counted(width - len(used), 'empty column')}, left out.")
+        notes.append(f"Left out {counted(width - len(used), 'empty column')}.")
     return Part(
         source,
         named([header.names[j] for j in used]),
         len(body),
-        lambda j: _typed(columns[used[j]]),
+        lambda j: typed(columns[used[j]]),
         lambda row: place(body[row]),
         lambda: ([row[j] for j in used] for row in table),
-        notes=notes,
-        **more,
+        delimiter,
+        notes,
     )
 
 
-def _typed(cells: Sequence[Any]) -> Raw:
-    """A workbook's column keeps its type if every cell has the same one."""
+def typed(cells: Sequence[Any]) -> Raw:
+    """Cells of one type as a column of it, and a mixture as text."""
     types = set(map(type, cells))
     if types == {str}:
         return cells
     if all(is_blank(cell) for cell in cells if isinstance(cell, str)):
-        if types <= {str, float, int} or types <= {str, bool}:
-            values = [np.nan if isinstance(cell, str) else cell for cell in cells]
-            return Column("flag" if bool in types else "number", np.array(values, np.float64))
-        if all(issubclass(kind, str | date) for kind in types):
+        kinds = {_kind(each) for each in types - {str}}
+        if len(kinds) == 1 and (kind := kinds.pop()) != "text":
+            value: Any = days if kind == "date" else float
             return Column(
-                "date",
-                np.array([np.nan if isinstance(cell, str) else days(cell) for cell in cells]),
+                kind, np.array([np.nan if isinstance(cell, str) else value(cell) for cell in cells])
             )
-    return [as_text(cell) for cell in cells]
+    return [_beyond_doubt(cell) for cell in cells]
+
+
+def _kind(of: type) -> Kind:
+    if issubclass(of, bool | np.bool_):
+        return "flag"
+    return (
+        "number" if issubclass(of, Real | Decimal) else "date" if issubclass(of, date) else "text"
+    )
+
+
+def _beyond_doubt(cell: Any) -> str:
+    """A real number among text, written so that no decimal mark can be mistaken in it."""
+    text = as_text(cell)
+    if isinstance(cell, float) and "." in text:
+        sign, digits, power = Decimal(text).as_tuple()
+        return f"{'-' * sign}{''.join(map(str, digits))}e{power}"
+    return text

@@ -1,10 +1,7 @@
 """Numbers as people write them: grouped digits, either decimal mark, currency and percent signs."""
 
 import re
-from collections.abc import Iterable
 from typing import NamedTuple
-
-from gradfit.tables.column import tidied
 
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł|Kč)"
 _SHAPE = re.compile(
@@ -12,6 +9,7 @@ _SHAPE = re.compile(
     r"(?P<digits>[.,]?[0-9](?:[0-9., ']*[0-9.])?)(?P<power>[eE][-+]?[0-9]+)?"
     rf" ?(?P<after>%|{_CURRENCY})? ?(?P<close>[-)])?(?: ?(?P<last>{_CURRENCY}))?"
 )
+_ZERO = re.compile(rf"({_CURRENCY}) ?-|- ?({_CURRENCY})")
 _PLAIN_SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
 
 
@@ -32,16 +30,13 @@ class Number(NamedTuple):
     with_comma: float | None
     unit: str
 
-    @property
-    def mark(self) -> str | None:
-        """The decimal mark that this cell proves, if any."""
-        return "," if self.with_point is None else "." if self.with_comma is None else None
-
 
 def parse_number(text: str) -> Number | None:
     """The cell must have its spaces tidied already."""
     if text.lstrip("+-").lower() in ("inf", "infinity"):
         return Number(float(text), float(text), "")
+    if zero := _ZERO.fullmatch(text):  # As accounts write it.
+        return Number(0.0, 0.0, zero[1] or zero[2])
     shape = _SHAPE.fullmatch(text.translate(_PLAIN_SIGNS).removeprefix("'"))
     if not shape or bool(shape["open"] or shape["inner"] == "(") != (shape["close"] == ")"):
         return None
@@ -56,12 +51,6 @@ def parse_number(text: str) -> Number | None:
     if point is None and comma is None:
         return None
     return Number(point, comma, shape["before"] or shape["after"] or shape["last"] or "")
-
-
-def marks_in(cells: Iterable[str]) -> set[str]:
-    """The decimal marks that these cells prove."""
-    numbers = (parse_number(tidied(cell)) for cell in cells if "." in cell or "," in cell)
-    return {number.mark for number in numbers if number and number.mark}
 
 
 def is_plain(text: str, mark: str) -> bool:

@@ -5,8 +5,9 @@ These records are saved in model files as they are, so a change here is a change
 
 import math
 import os
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
 from typing import Any
@@ -15,7 +16,8 @@ import numpy as np
 
 from gradfit.arrays import Flags, Floats
 from gradfit.errors import DataError, OptionError
-from gradfit.tables.column import Column, Kind, key, label
+from gradfit.tables.cells import FLAGS
+from gradfit.tables.column import Column, Variable, key, label
 from gradfit.tables.expressions import Categories, Expression, States
 from gradfit.tables.formula import Plan, Source, coded_terms
 from gradfit.tables.numbers import parse_number
@@ -35,26 +37,28 @@ class Factor:
 
     text: str
     is_column: bool
-    levels: list[str] | None = None  # A category's, with the base first.
-    parts: list[str] | None = None  # The names of a polynomial's or a spline's columns.
-    origin: float | None = None  # A date's day zero, in days since 1970.
-    states: States = field(default_factory=dict)
+    levels: list[str] | None  # A category's, with the base first.
+    parts: int | None  # The columns of a polynomial or a spline.
+    origin: float | None  # A date's day zero, in days since 1970.
+    states: States
+    is_flag: bool  # Its levels are No and Yes, and against No it goes by its own name.
 
     @property
     def columns(self) -> list[str]:
         return [self.text] if self.is_column else list(Expression(self.text).columns)
 
-    def names(self, reduced: bool) -> list[str]:
-        if self.levels is not None:
-            return [f"{self.text}[{'T.' * reduced}{level}]" for level in self.levels[reduced:]]
-        return (
-            [self.text] if self.parts is None else [f"{self.text}[{part}]" for part in self.parts]
-        )
+    def count(self, reduced: bool) -> int:
+        return (self.parts or 1) if self.levels is None else len(self.levels) - reduced
 
-    def value(self, columns: Columns) -> Any:
+    def names(self, reduced: bool) -> list[str]:
+        if self.levels is not None and not (self.is_flag and reduced):
+            return [f"{self.text}[{'T.' * reduced}{level}]" for level in self.levels[reduced:]]
+        return [f"{self.text}[{k + 1}]" for k in range(self.parts or 0)] or [self.text]
+
+    def value(self, columns: Columns, learn: bool = False) -> Any:
         if self.is_column:
             return columns[self.text]
-        return Expression(self.text).evaluate(columns.__getitem__, self.states)
+        return Expression(self.text).evaluate(columns.__getitem__, self.states, learn)
 
 
 @dataclass(frozen=True)
@@ -67,19 +71,17 @@ class Use:
 
 @dataclass(frozen=True)
 class Recipe:
-    kinds: dict[str, Kind]  # Of each column that is used, the target's included.
+    variables: dict[str, Variable]  # Each column that is used, the target's included.
     target: Factor | None
     factors: list[Factor]
     terms: list[list[Use]]
     intercept: bool
     na: list[str]
-    decimal: str | None  # The training file's habits, for new files that leave them in doubt.
-    date_order: str | None
 
     @property
     def width(self) -> int:
         return sum(
-            math.prod(len(self.factors[use.factor].names(use.reduced)) for use in term)
+            math.prod(self.factors[use.factor].count(use.reduced) for use in term)
             for term in self.terms
         )
 
@@ -160,8 +162,8 @@ def numeric(factor: Factor, value: Any, place: Place) -> list[Floats]:
     """The columns of a factor that is not a category."""
     if isinstance(value, Categories) or (isinstance(value, Column) and value.kind == "text"):
         raise DataError(f"{shown(factor.text)} must hold numbers, and holds text.")
-    values = list(value.values()) if isinstance(value, dict) else [value.values]
-    if len(values) != len(factor.names(False)):
+    values = value if isinstance(value, list) else [value.values]
+    if len(values) != factor.count(False):
         raise DataError(f"{shown(factor.text)} does not give the columns that the model expects.")
     if not factor.is_column:
         for column in values:
@@ -179,28 +181,38 @@ def refuse_infinite(name: str, values: Floats, place: Place) -> None:
         )
 
 
+def _plainest(level: str) -> str:
+    """What 1.0 and 01, or Y and yes, have in common."""
+    if number := parse_number(level):
+        return label("number", number.with_point or number.with_comma or 0.0)
+    return label("flag", FLAGS[key(level)]) if key(level) in FLAGS else key(level.removeprefix("'"))
+
+
 def _places(column: Column, levels: list[str]) -> Any:
-    """Each row's place among the known levels, or -1."""
-    known = {key(level): k for k, level in reversed(list(enumerate(levels)))} | {
-        level: k for k, level in enumerate(levels)
-    }
-    # A file whose codes all look like numbers has lost their leading zeros.
-    numbers = ((parse_number(level), k) for k, level in enumerate(levels))
-    known = {
-        label("number", number[0]): k for number, k in numbers if number and number[0] is not None
-    } | known
-    places = [known.get(level, known.get(key(level), -1)) for level in column.levels]
+    """Each row's place among the known levels, or -1. A respelling counts if it fits just one."""
+    spellings = []
+    for spell in str, key, _plainest:
+        counts = Counter(spelt := list(map(spell, levels)))
+        spellings.append((spell, {text: k for k, text in enumerate(spelt) if counts[text] == 1}))
+    found = (
+        (known[text] for spell, known in spellings if (text := spell(level)) in known)
+        for level in column.levels
+    )
+    places = [next(matches, -1) for matches in found]
     return np.array([*places, -1])[np.nan_to_num(column.values, nan=-1).astype(np.int64)]
 
 
-def learn_factor(source: Source, columns: Columns) -> Factor:
-    states: States = {}
-    value = Factor(source.text, source.is_column, states=states).value(columns)
-    if isinstance(value, dict):
-        return Factor(source.text, False, parts=list(value), states=states)
+def learn_factor(source: Source, columns: Columns, flags_as_levels: bool = False) -> Factor:
+    factor = Factor(source.text, source.is_column, None, None, None, [], False)
+    value = factor.value(columns, learn=True)
+    if isinstance(value, list):
+        return replace(factor, parts=len(value))
+    if isinstance(value, Column) and value.kind == "flag" and flags_as_levels and source.is_column:
+        return replace(factor, levels=["No", "Yes"], is_flag=True)
+    if isinstance(value, Column) and value.kind == "date":
+        return replace(factor, origin=float(np.floor(value.values.min())))
     if isinstance(value, Column) and value.kind != "text":
-        origin = float(np.floor(value.values.min())) if value.kind == "date" else None
-        return Factor(source.text, source.is_column, origin=origin, states=states)
+        return factor
     column, base = (value.column, value.base) if isinstance(value, Categories) else (value, None)
     values = column.values
     present = np.flatnonzero(np.bincount(values[~np.isnan(values)].astype(np.int64)))
@@ -217,12 +229,12 @@ def learn_factor(source: Source, columns: Columns) -> Factor:
                 f"{shown(source.text)} has no level {shown(base)}. It has {listed(levels)}."
             )
         levels.insert(0, levels.pop(levels.index(chosen[0])))
-    return Factor(source.text, source.is_column, levels, states=states)
+    return replace(factor, levels=levels)
 
 
 def learn_terms(plan: Plan, columns: Columns) -> tuple[list[Factor], list[list[Use]]]:
     sources = list(dict.fromkeys(source for term in plan.terms for source in term))
-    factors = [learn_factor(source, columns) for source in sources]
+    factors = [learn_factor(source, columns, plan.is_formula) for source in sources]
     places = {source: k for k, source in enumerate(sources)}
     categorical = {
         source for source, factor in zip(sources, factors, strict=True) if factor.levels is not None

@@ -2,12 +2,16 @@
 
 import glob
 import os
+import shutil
+import sys
+import tempfile
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from gradfit.errors import DataError, OptionError
+from gradfit.files import expanded
 from gradfit.tables.column import Reading
 from gradfit.tables.frames import memory_part
 from gradfit.tables.grid import grid_part
@@ -21,15 +25,31 @@ def open_table(data: Any, reading: Reading) -> Table:
     if not isinstance(data, str | os.PathLike):
         return Table([memory_part(data)], reading)
     if str(data) == "-":
-        from gradfit.tables.delimited import standard_input
+        return Table([_read_stream(sys.stdin.buffer, reading, "standard input")], reading)
+    return Table([_read_path(path, reading) for path in paths_of(data)], reading)
 
-        return Table([standard_input(reading, _read_file)], reading)
-    return Table([_read_file(path, reading, str(path)) for path in paths_of(data)], reading)
+
+def _read_path(path: Path, reading: Reading) -> Part:
+    try:
+        if path.is_file():
+            return replace(_read_file(path, reading, str(path)), path=path)
+        with path.open("rb") as pipe:
+            return _read_stream(pipe, reading, str(path))
+    except OSError as error:
+        raise DataError(f"{path} cannot be read: {error.strerror or error}.") from None
+
+
+def _read_stream(stream: BinaryIO, reading: Reading, source: str) -> Part:
+    """What can be read only once goes by way of a private file."""
+    spool = tempfile.TemporaryDirectory(prefix="gradfit-")
+    with (path := Path(spool.name, "input")).open("wb") as file:
+        shutil.copyfileobj(stream, file)
+    return replace(_read_file(path, reading, source), path=path, spool=spool)
 
 
 def paths_of(data: Any) -> list[Path]:
     """The file of this name, or else the files that it matches as a glob."""
-    path = Path(data).expanduser()
+    path = expanded(data)
     if path.is_dir():
         raise DataError(
             f"{path} is a folder. Name a file, or several with a glob such as '{path / '*.csv'}'."
@@ -51,24 +71,21 @@ def paths_of(data: Any) -> list[Path]:
 
 def _read_file(path: Path, reading: Reading, source: str) -> Part:
     """Tell the format by the file's first bytes, since exports often have the wrong ending."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(12)
-        if start.startswith(_WORKBOOKS):
-            return _read_workbook(path, reading, source)
-        if reading.sheet is not None:
-            raise OptionError(f"A sheet was named, but {source} is not a workbook.")
-        if start.startswith(b"PAR1") or (start and path.suffix.lower() == ".parquet"):
-            from gradfit.tables.database import read_parquet
+    with path.open("rb") as file:
+        start = file.read(12)
+    if start.startswith(_WORKBOOKS):
+        return _read_workbook(path, reading, source)
+    if reading.sheet is not None:
+        raise OptionError(f"A sheet was named, but {source} is not a workbook.")
+    if start.startswith(b"PAR1") or (start and path.suffix.lower() == ".parquet"):
+        from gradfit.tables.database import read_parquet
 
-            return read_parquet(path, source)
-        if start.startswith(b"<stata_dta>") or (start and path.suffix.lower() == ".dta"):
-            return _read_stata(path, source)
-        from gradfit.tables.delimited import read_delimited
+        return read_parquet(path, source)
+    if start.startswith(b"<stata_dta>") or (start and path.suffix.lower() == ".dta"):
+        return _read_stata(path, source)
+    from gradfit.tables.delimited import read_delimited
 
-        return read_delimited(path, reading, source)
-    except OSError as error:
-        raise DataError(f"{source} cannot be read: {error.strerror or error}.") from None
+    return read_delimited(path, reading, source)
 
 
 def _read_workbook(path: Path, reading: Reading, source: str) -> Part:
@@ -89,7 +106,9 @@ def _read_workbook(path: Path, reading: Reading, source: str) -> Part:
             sheet = names[int(sheet) - 1]
         rows = load(str(sheet)).to_python(skip_empty_area=False)
     except CalamineError as error:
-        raise DataError(f"{source} cannot be read as a workbook: {error}.") from None
+        raise DataError(
+            f"{source} cannot be read as a workbook: {error}. If it is a zip archive, unpack it."
+        ) from None
     part = grid_part(
         rows, source, reading, lambda k: f"in row {k + 1} of sheet {shown(sheet)} of {source}"
     )

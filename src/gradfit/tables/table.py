@@ -4,19 +4,18 @@ import difflib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gradfit.errors import DataError
 from gradfit.tables.cells import Cells, Context
-from gradfit.tables.column import Column, Reading, key
-from gradfit.tables.numbers import marks_in, parse_number
+from gradfit.tables.column import Column, Reading, Variable, key, label
+from gradfit.tables.habits import MARKS, likeliest, proved_in
+from gradfit.tables.numbers import parse_number
 from gradfit.text import listed, shown
-
-# Cells of each column that are searched for proof of the file's decimal mark.
-EVIDENCE_ROWS = 2000
 
 Raw = Column | Sequence[str]
 
@@ -30,45 +29,28 @@ class Part:
     n: int
     load: Callable[[int], Raw]  # The column at a position.
     place: Callable[[int], str]  # Where a row is, such as "on line 7 of homes.csv".
-    as_given: Callable[[], Iterable[Sequence[Any]]] | None = (
-        None  # The rows, for writing out again.
-    )
+    as_given: Callable[[], Iterable[Sequence[Any]]] | None = None  # For writing out again.
     delimiter: str | None = None
-    decimal: str | None = None  # The mark that its typed columns were read with.
     notes: list[str] = field(default_factory=list)
     index: Any = None  # A pandas frame's.
+    path: Path | None = None
+    parquet: bool = False
+    spool: Any = None  # A temporary folder that must last as long as this does.
+    _proofs: dict[tuple[str, str], set[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name, count in Counter(self.names).items():
-            if count > 1:
-                first, second, *_ = (k for k, other in enumerate(self.names, 1) if other == name)
-                raise DataError(
-                    f"{self.source} has the duplicate column name {shown(name)}, in columns "
-                    f"{first} and {second}. Rename one."
-                )
-
-    @cached_property
-    def marks(self) -> set[str]:
-        texts = (
-            raw for raw in map(self.load, range(len(self.names))) if not isinstance(raw, Column)
-        )
-        return marks_in({cell for raw in texts for cell in raw[:EVIDENCE_ROWS]}) | set(
-            self.decimal or ""
-        )
-
-    def decimal_hint(self, cell: str) -> str | None:
-        """The decimal mark for a column of numbers like 1.234 or 1,234."""
-        if self.marks:
-            return (
-                next(iter(self.marks))
-                if len(self.marks) == 1
-                else "."
-                if self.delimiter == ","
-                else None
+        if len(set(self.names)) < len(self.names):
+            name = Counter(self.names).most_common(1)[0][0]
+            first, second, *_ = (k for k, other in enumerate(self.names, 1) if other == name)
+            raise DataError(
+                f"{self.source} has the duplicate column name {shown(name)}, in columns "
+                f"{first} and {second}. Rename one."
             )
-        # Commas between fields go with decimal points. Semicolons suggest the opposite, but not
-        # surely.
-        return "." if self.delimiter == "," or ("." in cell and self.delimiter != ";") else None
+
+    def proves(self, choices: tuple[str, str]) -> set[str]:
+        if choices not in self._proofs:
+            self._proofs[choices] = proved_in(map(self.load, range(len(self.names))), choices)
+        return self._proofs[choices]
 
 
 class Table:
@@ -84,31 +66,22 @@ class Table:
                 )
         self.parts, self.reading, self.names = parts, reading, first.names
         self.n = sum(part.n for part in parts)
-        self.source = (
-            first.source if len(parts) == 1 else f"{first.source} and {len(parts) - 1} more"
-        )
-        self._contexts = [
-            Context(reading, part.place, part.decimal_hint, part.decimal) for part in parts
-        ]
+        self.source = first.source + f" and {len(parts) - 1} more" * (len(parts) > 1)
         self._positions = [{name: j for j, name in enumerate(part.names)} for part in parts]
-        self._columns: dict[tuple[str, frozenset[str] | None], Column] = {}
-        numbers = (parse_number(text) for text in reading.na)
+        self._columns: dict[str, Column] = {}
+        numbers = filter(None, map(parse_number, reading.na))
         self._missing_numbers: list[Any] = [
-            number[number[0] is None or reading.decimal == ","] for number in numbers if number
+            pair[pair[0] is None or reading.decimal == ","] for pair in numbers
         ]
 
     @property
     def notes(self) -> list[str]:
-        notes = [note for holder in (*self.parts, *self._contexts) for note in holder.notes]  # type: ignore[attr-defined]
-        return list(dict.fromkeys(notes))
+        return list(dict.fromkeys(note for part in self.parts for note in part.notes))
 
     @property
-    def decimal(self) -> str | None:
-        return self._contexts[0].decimal
-
-    @property
-    def date_order(self) -> str | None:
-        return self._contexts[0].date_order
+    def decimal(self) -> str:
+        """The decimal mark of the first file."""
+        return self.reading.decimal or ("," if self.parts[0].proves(MARKS) == {","} else ".")
 
     def place(self, row: int) -> str:
         for part in self.parts:
@@ -128,85 +101,102 @@ class Table:
         if (found := self.find(name)) is not None:
             return found
         keys = {key(other): other for other in self.names}
-        nearest = difflib.get_close_matches(key(name)[:200], keys, n=1, cutoff=0.5)
-        advice = (
-            f"Did you mean {shown(keys[nearest[0]])}?"
-            if nearest
-            else f"It has {listed(self.names, 30)}."
-        )
+        advice = f"It has {listed(self.names, 30)}."
+        if nearest := difflib.get_close_matches(key(name)[:200], keys, n=1, cutoff=0.5):
+            advice = f"Did you mean {shown(keys[nearest[0]])}?"
         raise DataError(f"{self.source} has no column {shown(name)}. {advice}")
 
-    def column(self, name: str, levels: frozenset[str] | None = None) -> Column:
-        """The column as what it seems to hold, or as text if `levels` gives the known keys."""
+    def column(self, name: str) -> Column:
+        """The column as what it seems to hold."""
         name = self.resolve(name)
-        if (name, levels) not in self._columns:
-            pieces = [self._piece(k, name, levels) for k in range(len(self.parts))]
-            self._columns[name, levels] = (
-                pieces[0] if len(pieces) == 1 else self._joined(name, pieces, levels)
-            )
-        return self._columns[name, levels]
+        if name not in self._columns:
+            pieces = self._pieces(name, Cells.understood)
+            if len({piece.kind for piece in pieces}) > 1:  # A small file alone may mislead.
+                largest = max(pieces, key=lambda piece: np.count_nonzero(~piece.missing))
+                return (
+                    self.category(name)
+                    if largest.kind == "text"
+                    else self.read_as(name, largest.variable)
+                )
+            self._columns[name] = _joined(pieces)
+        return self._columns[name]
 
-    def _piece(self, k: int, name: str, levels: frozenset[str] | None) -> Column:
-        column = self.parts[k].load(self._positions[k][name])
-        if not isinstance(column, Column):
-            cells = Cells(name, column, self._contexts[k])
-            column = cells.understood() if levels is None else _categories(cells, levels)
-        if column.kind == "number" and self._missing_numbers:
-            column = replace(
-                column,
-                values=np.where(
-                    np.isin(column.values, self._missing_numbers), np.nan, column.values
-                ),
-            )
-        elif column.ordered and self.reading.na:
-            gone = [place for place, level in enumerate(column.levels) if level in self.reading.na]
-            column = replace(
-                column, values=np.where(np.isin(column.values, gone), np.nan, column.values)
-            )
-        return column if levels is None else column.as_text()
+    def category(self, name: str, known: frozenset[str] = frozenset()) -> Column:
+        """The column as levels. `known` has the keys of those that a model has."""
+        read = (
+            partial(Cells.as_levels, known=known)
+            if known or len(self.parts) > 1
+            else Cells.as_category
+        )
+        return _joined([piece.as_text() for piece in self._pieces(self.resolve(name), read)])
 
-    def _joined(self, name: str, pieces: list[Column], levels: frozenset[str] | None) -> Column:
-        kinds = {
-            piece.kind: part.source
-            for piece, part in zip(pieces, self.parts, strict=True)
-            if not piece.missing.all()
-        }
-        if len(kinds) > 1:
-            (one, here), (other, there), *_ = kinds.items()
-            raise DataError(
-                f"Column {shown(name)} is of the kind {one} in {here}, but {other} in {there}. "
-                "Correct it, or name the column in --categorical or --drop."
+    def read_as(self, name: str, variable: Variable) -> Column:
+        """The column as the numbers, dates or flags that are expected of it."""
+        name, pieces = self.resolve(name), []
+        read = partial(Cells.read_as, variable=variable)
+        for part, piece in zip(self.parts, self._pieces(name, read), strict=True):
+            if piece.kind != variable.kind and (piece.kind, variable.kind) != ("flag", "number"):
+                text = piece.as_text()  # A typed column is held to the same test as a written one.
+                cells = [
+                    "" if code != code else text.levels[int(code)] for code in text.values.tolist()
+                ]
+                piece = read(Cells(name, cells, self._context(part)))
+            pieces.append(replace(piece, kind=variable.kind))
+        return _joined(pieces)
+
+    def _pieces(self, name: str, read: Callable[[Cells], Column]) -> list[Column]:
+        pieces = []
+        for part, positions in zip(self.parts, self._positions, strict=True):
+            column = part.load(positions[name])
+            if not isinstance(column, Column):
+                column = read(Cells(name, column, self._context(part)))
+            pieces.append(self._without_marked(column) if self.reading.na else column)
+        return pieces
+
+    def _without_marked(self, column: Column) -> Column:
+        """Apply `na` to values that came typed, or were written another way."""
+        marked = self._missing_numbers if column.kind == "number" else []
+        if column.kind == "text":
+            spellings = {
+                *self.reading.na,
+                *(label("number", value) for value in self._missing_numbers),
+            }
+            marked = [k for k, level in enumerate(column.levels) if level in spellings]
+        return replace(
+            column, values=np.where(np.isin(column.values, marked), np.nan, column.values)
+        )
+
+    def _context(self, part: Part) -> Context:
+        def settle(cell: str, choices: tuple[str, str], usual: str | None) -> str | None:
+            alike = (
+                other.proves(choices) for other in self.parts if other.delimiter == part.delimiter
             )
-        kind = next(iter(kinds), pieces[0].kind)
-        if kind != "text":
-            return Column(kind, np.concatenate([piece.values for piece in pieces]))
-        spellings: dict[str, tuple[int, str]] = {}
-        values = []
-        for piece in pieces:
-            places = [
-                spellings.setdefault(key(level), (len(spellings), level))[0]
-                for level in piece.levels
-            ]
-            values.append(
-                np.array([*places, np.nan])[np.nan_to_num(piece.values, nan=-1).astype(int)]
+            proofs = part.proves(choices) or set().union(*alike)
+            if len(proofs) == 1:
+                return next(iter(proofs))
+            return (
+                usual
+                if usual in choices
+                else likeliest(cell, choices, part.delimiter, bool(proofs))
             )
-        return Column("text", np.concatenate(values), [level for _, level in spellings.values()])
+
+        return Context(self.reading, part.place, settle, part.notes)
 
 
 def _loose(name: str) -> str:
     return key(name.replace("_", " "))
 
 
-def _categories(cells: Cells, known: frozenset[str]) -> Column:
-    """A column as a category. Numbers keep their values, so that 1 and 1.0 are one level."""
-    as_written = cells.as_levels(known)
-    if known and all(key(level) in known for level in as_written.levels):
-        return as_written
-    try:
-        column = cells.understood()
-    except DataError:
-        return as_written
-    # Long codes would lose digits as doubles.
-    return (
-        column if column.kind != "text" and not np.any(abs(column.values) > 2**53) else as_written
-    )
+def _joined(pieces: list[Column]) -> Column:
+    if len(pieces) == 1:
+        return pieces[0]
+    if pieces[0].kind != "text":
+        return replace(pieces[0], values=np.concatenate([piece.values for piece in pieces]))
+    spellings: dict[str, tuple[int, str]] = {}
+    values = []
+    for piece in pieces:
+        places = [
+            spellings.setdefault(key(level), (len(spellings), level))[0] for level in piece.levels
+        ]
+        values.append(np.array([*places, np.nan])[np.nan_to_num(piece.values, nan=-1).astype(int)])
+    return Column("text", np.concatenate(values), [level for _, level in spellings.values()])

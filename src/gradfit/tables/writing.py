@@ -2,14 +2,17 @@
 
 import csv
 import gzip
-import tempfile
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from gradfit.arrays import Floats
-from gradfit.errors import OptionError
+from gradfit.errors import DataError, OptionError
 from gradfit.tables.cells import MISSING
 from gradfit.tables.grid import UNNAMED, as_text
 from gradfit.tables.numbers import parse_number
@@ -61,13 +64,11 @@ def write_delimited(
     file: IO[str],
     delimiter: str,
     mark: str,
-    safe: bool = True,
 ) -> None:
-    """`safe` keeps text from being a formula, and on a terminal from being a command."""
+    """No text becomes a formula, nor on a terminal a command."""
     writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
     header = [
-        "" if name == UNNAMED.format(j) and safe else name
-        for j, name in enumerate(_header(table, names), 1)
+        "" if name == UNNAMED.format(j) else name for j, name in enumerate(_header(table, names), 1)
     ]
     added = (
         ["" if value != value else repr(value).replace(".", mark) for value in row.tolist()]
@@ -81,7 +82,7 @@ def write_delimited(
         if file.isatty()
         else as_spreadsheet_text
     )
-    writer.writerows(map(clean, row) if safe else row for row in rows)
+    writer.writerows(map(clean, row) for row in rows)
 
 
 def style_of(table: Table, ending: str = "") -> tuple[str, str]:
@@ -95,9 +96,7 @@ def style_of(table: Table, ending: str = "") -> tuple[str, str]:
         or (delimiter == "\t" and ending.endswith(".csv"))
     ):
         delimiter = ","
-    return delimiter or ",", (table.reading.decimal or table.decimal or ".") if table.parts[
-        0
-    ].delimiter else "."
+    return delimiter or ",", table.decimal if table.parts[0].delimiter else "."
 
 
 def write_predictions(
@@ -121,9 +120,34 @@ def write_predictions(
 
 
 def _write_parquet(table: Table, names: list[str], values: Floats, path: Path) -> None:
-    from gradfit.tables.database import copy_to_parquet
+    from gradfit.tables.database import write_parquet
 
-    with tempfile.TemporaryDirectory(prefix="gradfit-") as folder:
-        with (text := Path(folder, "rows.csv")).open("w", encoding="utf-8", newline="") as file:
-            write_delimited(table, names, values, file, ",", ".", safe=False)
-        copy_to_parquet(text, path, _header(table, names), len(names))
+    header, first = _header(table, names), table.parts[0]
+    if len({name.lower() for name in header}) < len(header):
+        raise OptionError(
+            "Two columns differ only in case, which Parquet output cannot keep. Write CSV."
+        )
+    added = dict(zip(header[len(table.names) :], values.T.copy(), strict=True))
+    if first.parquet and len(table.parts) == 1:
+        write_parquet(path, added, first.path)
+        return
+    cells = zip(*_given_rows(table), strict=True)
+    given = {
+        name: _parquet_column(table, name, column)
+        for name, column in zip(table.names, cells, strict=True)
+    }
+    write_parquet(path, given | added, None)
+
+
+def _parquet_column(table: Table, name: str, cells: tuple[str, ...]) -> Any:
+    """Numbers and dates as such, unless that could lose anything: codes and the rest stay text."""
+    with suppress(DataError):
+        column = table.column(name)
+        if column.kind == "date":
+            return (
+                np.round(column.values * 86_400e3).astype("datetime64[ms]").astype("datetime64[us]")
+            )
+        coded = re.search(r"(?m)^ *(0\d+|\d{16,}) *$", "\n".join(cells))
+        if column.kind == "number" and not coded and not column.unit:
+            return column.values
+    return np.array([cell or None for cell in cells], object)

@@ -107,7 +107,8 @@ def _refuse_divergence(run: Run, epoch: int, before: float, after: float) -> Non
     if run.safe_rate:
         rate = run.safe_rate()
         raise DivergenceError(
-            f"The descent diverged in epoch {epoch}: the loss went from {before:.3g} to {after:.3g}. "
+            f"The descent diverged in epoch {epoch}: the loss went from {before:.3g} to "
+            f"{after:.3g}. "
             f"Use learning_rate={rate:g} or less, or learning_rate='auto', which needs no tuning.",
             epoch,
             rate,

@@ -116,7 +116,7 @@ def automatic_descent(
 
 
 def _fits_a_constant(objective: Objective, options: Options) -> bool:
-    """Whether y is its own centre in every row. Only a given bandwidth would move the fit off it."""
+    """Whether y is its centre in every row. Only a given bandwidth moves the fit off it."""
     return not objective.sample.target_size and (
         options.smoothing is None or options.bandwidth == "auto"
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gradfit.arrays import Floats
-from gradfit.losses.criterion import SIGMOID, SQUARED, USER, Criterion
+from gradfit.losses.criterion import SIGMOID, SQUARED, UNIFORM, USER, Criterion
 from gradfit.rows import Rows
 from gradfit.solvers.basis import UNRESOLVED, WELL_CONDITIONED, find_basis, inverse_root
 from gradfit.solvers.iterative.sample import Sample
@@ -21,6 +21,8 @@ MARGIN = 4.0
 OUTLIER = 50.0
 # A user's kink has no known dual, so what smoothing adds to the loss is taken this many times.
 UNKNOWN_BLUR = 3.0
+# A bend under this share of the distance to the nearest few rows is as good as a kink.
+SHARP = 0.1
 # A step must gain this share of what its slope promised, and is cut back at most this often.
 SUFFICIENT, MAX_CUTS = 1e-4, 30
 
@@ -81,9 +83,11 @@ class Objective:
     def at(self, coef: Floats, stand_in: Criterion) -> Point:
         value, loss, pull, paired = self.rows.evaluate(stand_in, coef, self.criterion)
         blur = abs(value - loss)
-        if self.criterion.has_kink and stand_in != self.criterion:
+        if stand_in != self.criterion and self.criterion.kind == USER:
+            blur *= UNKNOWN_BLUR
+        elif stand_in != self.criterion and stand_in.kind == UNIFORM:
             # The smoothed slopes are a dual solution of the pinball loss.
-            blur = UNKNOWN_BLUR * blur if self.criterion.kind == USER else max(loss - paired, 0.0)
+            blur = max(loss - paired, 0.0 if self.criterion.has_kink else blur)
         if not math.isfinite(loss + pull.sum()):
             self.rows.refuse_non_finite()
         if self.prior is not None:
@@ -93,7 +97,7 @@ class Objective:
         return Point(coef, stand_in, value, loss, pull, blur)
 
     def search(self, point: Point, direction: Floats) -> tuple[Point, float]:
-        """A lower point along the direction and its distance, or the same point if there is none."""
+        """A lower point along the direction and its distance, or else the same point."""
         slope, length = float(point.pull @ direction), 1.0
         for _ in range(MAX_CUTS if slope > 0 else 0):
             trial = self.at(point.coef + length * direction, point.stand_in)
@@ -166,7 +170,7 @@ class Objective:
         """An estimate of how far the stand-in is above its own optimum."""
         whitened = root @ point.pull
         shortfall = MARGIN * float(whitened @ whitened) / 2
-        if not self.criterion.has_kink:
+        if not (self.criterion.has_kink or self.criterion.width):
             return shortfall
         # The curvature here may end with the rows now in the bend. What is sure is the usual
         # curvature, and that the slope holds no further than the next few rows.
@@ -174,6 +178,8 @@ class Objective:
         share = min(len(self.basis.lines) / self.sample.effective_rows, 1)
         residuals = self.sample.residuals(point.coef)
         span = self.sample.quantile(np.abs(residuals), min(4 * share + 0.01, 0.7))
+        if self.criterion.width > SHARP * span:
+            return shortfall
         usual = self.sample.curvature(self.criterion, residuals, max(span, point.stand_in.width))
         return max(shortfall, slope * (slope + share * self.criterion.factor) / usual)
 

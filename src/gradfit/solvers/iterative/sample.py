@@ -8,13 +8,14 @@ from gradfit.arrays import Flags, Floats
 from gradfit.losses.criterion import Criterion
 from gradfit.rows import Rows, Subset
 from gradfit.solvers.basis import Basis, find_basis, sampled_basis
+from gradfit.solvers.exact.interior_point import typical_size
 from gradfit.solvers.redundancy import wide_basis
 
 # A sample's rows must measure the curvature of a loss that bends only near zero, so the slope's
 # rise is taken over a span that holds this many of them for each column, or at most this share.
 IN_SPAN, WIDEST_SPAN = 30, 0.3
 # Beside the size of y: a residual that is rounding error, and the spread given to a perfect fit.
-ON_PLANE, PERFECT_SPREAD = 1e-12, 1e-9
+ON_PLANE, PERFECT_SPREAD = 1e-11, 1e-9
 
 
 class Sample:
@@ -36,10 +37,8 @@ class Sample:
 
     @cached_property
     def target_size(self) -> float:
-        """The mean size of the centred y. It is zero only if that is zero in all the rows."""
-        return (
-            self.mean(np.abs(self.subset.y)) or float(self._rows.columns().mean_squares[-1]) ** 0.5
-        )
+        """A typical size of the centred y. It is zero only if that is zero in all the rows."""
+        return typical_size(self.subset.y) or float(self._rows.columns().mean_squares[-1]) ** 0.5
 
     @cached_property
     def effective_rows(self) -> float:
@@ -63,9 +62,7 @@ class Sample:
     def spread(self, residuals: Floats) -> float:
         """The median size of the residuals that are not rounding error, or else a tiny one."""
         sizes = np.abs(residuals)
-        # Outliers raise the mean size of y, but not the median size of the residuals.
-        rounding = min(ON_PLANE * self.target_size, max(self.quantile(sizes, 0.75), 1e-300) / 1e3)
-        on_plane = self.mean(sizes <= rounding)
+        on_plane = self.mean(sizes <= ON_PLANE * self.target_size)
         if on_plane > 1 - 1e-12:
             return PERFECT_SPREAD * (self.target_size or abs(self._rows.y_centre)) or 1e-100
         return max(self.quantile(sizes, (1 + on_plane) / 2), 1e-100)

@@ -1,0 +1,120 @@
+"""The transforms that learn from the training rows, with formulaic's names and meanings.
+
+What one learns is a plain list of numbers, which is saved in model files. They are computed here so
+that no release of another library can change what a saved model predicts.
+
+Each takes the values, and `state`: a function that is given the way to learn the list, and returns
+it as learnt now or as saved. It returns a column, or a list of them.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradfit.arrays import Floats
+
+# The highest degree of a polynomial, and the most columns or knots of a spline.
+MAX_BASIS = 100
+
+State = Callable[[Callable[[], Any]], Floats]
+
+
+def _count(name: str, value: Any, least: int) -> int:
+    if not (isinstance(value, int) and least <= value <= MAX_BASIS):
+        raise ValueError(f"{name} must be a whole number from {least} and up to {MAX_BASIS}")
+    return value
+
+
+def center(x: Floats, state: State) -> Floats:
+    """Learns the mean."""
+    (mean,) = state(lambda: [x.mean()])
+    return x - mean
+
+
+def scale(x: Floats, state: State) -> Floats:
+    """Learns the mean and the sample standard deviation."""
+    mean, deviation = state(lambda: [x.mean(), x.std(ddof=1)])
+    return (x - mean) / deviation
+
+
+def poly(x: Floats, state: State, degree: int = 1, raw: bool = False) -> list[Floats]:
+    """Orthonormal polynomials. Learns each degree's centre and length in their recurrence."""
+    if _count("degree", degree, 1) and raw:
+        return [x**power for power in range(1, degree + 1)]
+
+    def columns(terms: list[float]) -> list[Floats]:
+        """Terms that are missing are learnt, and appended."""
+        found = [0 * x, np.ones(len(x)) / terms[0]]
+        for k in range(degree):
+            if len(terms) == 2 * k + 1:
+                terms.append(float(x @ found[-1] ** 2))
+            column = (x - terms[2 * k + 1]) * found[-1] - terms[2 * k] * found[-2]
+            if len(terms) == 2 * k + 2:
+                terms.append(float(np.linalg.norm(column)))
+            found.append(column / terms[2 * k + 2])
+        return found[2:]
+
+    def learn() -> list[float]:
+        if len(np.unique(x)) <= degree:
+            raise ValueError("the degree must be less than the number of distinct values")
+        columns(terms := [len(x) ** 0.5])
+        return terms
+
+    return columns(state(learn).reshape(2 * degree + 1).tolist())
+
+
+def bs(
+    x: Floats,
+    state: State,
+    df: int | None = None,
+    knots: list[float] | None = None,
+    degree: int = 3,
+    include_intercept: bool = False,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
+) -> list[Floats]:
+    """B-splines, whose end pieces go on past the bounds. Learns bounds and knots, in order."""
+    from scipy.interpolate import BSpline
+
+    least = _count("degree", degree, 0) + bool(include_intercept)
+    inner = len(knots or ()) if df is None else _count("df", df, least) - least
+
+    def learn() -> list[float]:
+        low = x.min() if lower_bound is None else lower_bound
+        high = x.max() if upper_bound is None else upper_bound
+        even = np.quantile(x[(low <= x) & (x <= high)], np.linspace(0, 1, inner + 2))[1:-1]
+        return [low, *sorted(even if knots is None else knots), high]
+
+    places = np.pad(state(learn).reshape(inner + 2), degree, "edge")
+    # A knot on the upper bound would leave the last piece with no width.
+    used = len(places) - max(int(np.count_nonzero(places == places[-1])) - degree - 1, 0)
+    basis = BSpline(places[:used], np.eye(used - degree - 1, inner + degree + 1), degree)
+    skipped = np.count_nonzero(places == places[0]) - degree - 1
+    if skipped > 0:
+        basis = BSpline(basis.t[skipped:], basis.c[skipped:], degree)
+    return list(basis(x).T.copy()[not include_intercept :])
+
+
+def cr(x: Floats, state: State, df: int, constraints: str | None = None) -> list[Floats]:
+    """A natural cubic spline, straight beyond its ends and zero at the first. Learns its knots."""
+    from scipy.interpolate import CubicSpline
+
+    if constraints not in (None, "center"):
+        raise ValueError("constraints must be 'center'")
+    count = _count("df", df, 2) + bool(constraints)
+    knots = state(lambda: np.quantile(np.unique(x), np.linspace(0, 1, count))).reshape(count)
+    spline, inside = (
+        CubicSpline(knots, np.eye(count), bc_type="natural"),
+        np.clip(x, *knots[[0, -1]]),
+    )
+    return list((spline(inside) + spline(inside, 1) * (x - inside)[:, None]).T.copy()[1:])
+
+
+LEARNING: dict[str, Callable[..., Any]] = {
+    "center": center,
+    "scale": scale,
+    "poly": poly,
+    "bs": bs,
+    "cr": cr,
+}
