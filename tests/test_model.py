@@ -65,7 +65,7 @@ def test_a_saved_or_pickled_model_is_whole(options, homes, tmp_path):
 def test_format_1_opens():
     """The fixture was written by the first release. Never regenerate it."""
     model = gradfit.load(FIXTURES / "format-1.json")
-    rows = pd.read_csv(FIXTURES / "format-1.csv", float_precision="round_trip")
+    rows = pd.read_csv(FIXTURES / "format-1.csv")
     assert_allclose(model.predict(rows), rows[model.prediction_names], rtol=1e-12)
     assert model.data.rows_held_out == 60
     assert len(model.scores) == 4

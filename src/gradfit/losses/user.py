@@ -78,8 +78,8 @@ def _compile(plain_value: Any, plain_derivative: Any) -> Any:
             raise OptionError(
                 f"The loss's {name} could not be compiled as a function from one number to one "
                 "number. Use arithmetic, if, min, max, abs, and math or NumPy functions; a "
-                "function "
-                f"of your own that it calls needs @numba.njit. Numba said: {error}"
+                "function of your own that it calls needs @numba.njit. "
+                f"Numba said: {error}"
             ) from None
     value, derivative = functions
 

@@ -121,8 +121,7 @@ class Recipe:
                     f"Column {shown(factor.text)} has the level "
                     f"{shown(column.levels[int(column.values[row])])} {place(row)}, "
                     f"which the model has not seen: it knows {listed(factor.levels)}. To leave "
-                    "such rows "
-                    "without a prediction, use --unseen empty."
+                    "such rows without a prediction, use --unseen empty."
                 )
             unseen |= places < 0
             values.append([places])

@@ -147,7 +147,9 @@ def _parquet_column(table: Table, name: str, cells: tuple[str, ...]) -> Any:
             return (
                 np.round(column.values * 86_400e3).astype("datetime64[ms]").astype("datetime64[us]")
             )
-        coded = re.search(r"(?m)^ *(0\d+|\d{16,}) *$", "\n".join(cells))
+        text = "\n".join(cells)
+        coded = re.search(r"(?m)^ *-?(0\d+|\d{16,}) *$", text)
         if column.kind == "number" and not coded and not column.unit:
-            return column.values
+            whole = not re.search(r"[^\d\n -]", text) and np.isfinite(column.values).all()
+            return column.values.astype(np.int64) if whole else column.values
     return np.array([cell or None for cell in cells], object)
