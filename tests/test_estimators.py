@@ -82,7 +82,7 @@ def test_layouts_and_threads_give_one_answer_and_change_nothing(kind):
 @pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
 def test_the_first_bad_value_is_named(model, n, value, word):
     X, y = synthetic(n, 4)
-    bad = pd.DataFrame(X, columns=list("abcd"))
+    bad = pd.DataFrame(X.copy(), columns=list("abcd"))
     bad.iloc[n - 2 :, 2] = value
     with pytest.raises(DataError, match=f"{word} in row {n - 2}, column 'c'"):
         model.fit(bad, y, np.arange(n) < n - 2)

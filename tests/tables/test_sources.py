@@ -123,6 +123,10 @@ FORMS = {
     "footnote": lambda t: saved(t) + "\nSource: a synthetic table\n",
     "repeated header": lambda t: saved(t[:280]) + saved(t[280:]),
     "Windows lines": lambda t: saved(t).replace("\n", "\r\n"),
+    "title of two lines": lambda t: '"Homes\nsold"\n\n' + saved(t),
+    "title of two lines, from Excel": lambda t: (
+        '"Homes\nsold"\r\n\r\n' + saved(t).replace("\n", "\r\n")
+    ),
     "Mac lines": lambda t: saved(t).replace("\n", "\r"),
     "byte-order mark": lambda t: saved(t).encode("utf-8-sig"),
     "UTF-16": lambda t: saved(t, "\t").encode("utf-16"),

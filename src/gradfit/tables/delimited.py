@@ -183,13 +183,16 @@ def _read_regular(path: Path, head: bytes, reading: Reading, source: str) -> Par
     even = len(names) > 1 and all(names[1:]) and {len(row) for row in body} == {len(names)}
     if not (plain and even) or gives_units(body) or rows[header.row] in body:
         return None
+    # DuckDB miscounts what to skip if a cell of the title or the header has a line break.
+    if numbered[header.row][1] != header.row + 1:
+        return None
     marks = set(reading.decimal or proved_by({cell for row in body for cell in row}, MARKS))
     mark = "," if marks == {","} and delimiter != "," else "."
     numeric = [
         marks <= {mark} and _is_numeric(cells, mark, bool(marks))
         for cells in zip(*body, strict=True)
     ]
-    layout = path, _is_gzip(path), numbered[header.row][1], delimiter, mark, numeric
+    layout = path, _is_gzip(path), header.row + 1, delimiter, mark, numeric
     # Each spelling of a missing value slows DuckDB, so it first gets only those seen so far.
     seen = sorted(
         {cell for row in body for cell in row if cell.strip().casefold() in MISSING} | {"", "NA"}
