@@ -52,9 +52,9 @@ class Fitted(NamedTuple):
 
 def criterion_for(options: Options, quantile: float | None) -> Criterion:
     """The loss that the options ask for. A width of zero is still to be chosen."""
-    if quantile is not None and options.smoothing is None:
-        return Criterion(PINBALL, quantile, has_kink=True)
-    if quantile is not None and options.smoothing is not None:
+    if quantile is not None:
+        if options.smoothing is None:
+            return Criterion(PINBALL, quantile, has_kink=True)
         return Criterion(KERNELS[options.smoothing], quantile, _given(options.bandwidth))
     match options.loss:
         case "squared":
@@ -197,11 +197,7 @@ def as_fit(
     coef, history = solution.coef[rows.has_intercept :], solution.history
     n_iter = max(passes, 1) if history is None else len(history)
     if history is None:
-        held_out = np.nan
-        if validation is not None:
-            held_out = validation.evaluate(criterion, validation.centred(solution.coef), criterion)[
-                0
-            ]
+        held_out = np.nan if validation is None else validation.loss_at(criterion, solution.coef)
         history = History.of_one(
             solution.loss, held_out, time.perf_counter() - began, intercept, coef
         )

@@ -78,6 +78,11 @@ class History(Sequence[Epoch]):
         names = [f"x{j}" for j in range(len(self.start) - 1)] if self.names is None else self.names
         return ["Intercept", *names]
 
+    @property
+    def planes(self) -> Floats:
+        """The intercept and the coefficients, in a row for each epoch."""
+        return np.column_stack([self.intercept, self.coef])
+
     def to_frame(self) -> "pd.DataFrame":
         """A pandas frame with a row for each epoch, and a column `coef[term]` for each term."""
         import pandas as pd
@@ -85,6 +90,5 @@ class History(Sequence[Epoch]):
         columns = {name: getattr(self, name) for name in Epoch._fields[:5]}
         if np.isnan(columns["validation_loss"]).all():
             del columns["validation_loss"]
-        planes = np.column_stack([self.intercept, self.coef])
-        coefs = pd.DataFrame(planes, columns=[f"coef[{term}]" for term in self.terms])
+        coefs = pd.DataFrame(self.planes, columns=[f"coef[{term}]" for term in self.terms])
         return pd.concat([pd.DataFrame(columns), coefs], axis=1)

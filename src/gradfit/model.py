@@ -14,7 +14,7 @@ from gradfit.files import refuse_overwriting
 from gradfit.history import Epoch, History
 from gradfit.saved import Record, SavedFit, read_record, write_record
 from gradfit.scores import Score
-from gradfit.tables.column import Reading, na_spellings
+from gradfit.tables.column import READING_OPTIONS, Reading, na_spellings
 from gradfit.tables.design import Design, as_numbers, checked_weights, plane_at, select_for
 from gradfit.tables.recipe import refuse_infinite
 from gradfit.tables.sources import open_table
@@ -54,10 +54,10 @@ class Model:
         self,
         record: Record,
         sample: Design | None = None,
-        criteria: Any = None,
+        criterion: Any = None,
         inputs: Sequence[Path] = (),
     ) -> None:
-        self._record, self._sample, self._criteria = record, sample, criteria
+        self._record, self._sample, self._first_criterion = record, sample, criterion
         self._inputs = inputs
         self.target, self.terms, self.data = record.target, record.terms, record.data
         self.quantiles = [fit.quantile for fit in record.fits if fit.quantile is not None]
@@ -200,7 +200,7 @@ class Model:
 
     def _open(self, data: Any, na: Any = None, **reading: Any) -> Table:
         recipe = self._record.recipe
-        if unknown := reading.keys() - {"sheet", "decimal", "date_order", "encoding"}:
+        if unknown := reading.keys() - READING_OPTIONS:
             raise OptionError(f"There is no option {listed(sorted(unknown))} for reading new rows.")
         given = Reading(
             (*recipe.na, *na_spellings(na)),
@@ -262,11 +262,11 @@ class Model:
 
     def _criterion(self) -> Any:
         """The first fit's loss."""
-        if self._criteria is None:
+        if self._first_criterion is None:
             raise OptionError(
                 "A saved model does not hold its loss function. Plot this right after the fit."
             )
-        return self._criteria[0]
+        return self._first_criterion
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -7,14 +7,13 @@ from typing import Any
 
 from gradfit.errors import OptionError
 from gradfit.options import Options
-from gradfit.tables.column import Reading, na_spellings
+from gradfit.tables.column import READING_OPTIONS, Reading, na_spellings
 from gradfit.tables.formula import names_in
 from gradfit.tables.planning import Choices
 from gradfit.tables.sources import open_table
 from gradfit.tables.table import Table
 from gradfit.text import listed
 
-_READING = ("sheet", "decimal", "date_order", "encoding")
 _CHOICES = ("features", "drop", "categorical", "weights", "holdout", "holdout_by")
 
 
@@ -26,11 +25,11 @@ def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> tuple[Table, 
     reading = Reading(
         na_spellings(given.pop("na", None)),
         wanted=wanted,
-        **{name: given.pop(name, None) for name in _READING},
+        **{name: given.pop(name, None) for name in READING_OPTIONS},
     )
     chosen = {name: given.pop(name, None) for name in _CHOICES}
     if unknown := given.keys() - Options.__dataclass_fields__.keys():
-        known = [*Options.__dataclass_fields__, *_CHOICES, *_READING, "na"]
+        known = [*Options.__dataclass_fields__, *_CHOICES, *READING_OPTIONS, "na"]
         raise OptionError(
             f"There is no option {listed(sorted(unknown))}. The options are "
             f"{', '.join(sorted(known))}."

@@ -146,7 +146,7 @@ def _fit(
         recipe=recipe,
     )
     inputs = [part.path.resolve() for part in table.parts if part.path]
-    return Model(record, _plotted(train), [fit.criterion for fit in fitted.fits], inputs)
+    return Model(record, _plotted(train), fitted.fits[0].criterion, inputs)
 
 
 def _plotted(design: Design) -> Design:

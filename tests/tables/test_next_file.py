@@ -9,15 +9,6 @@ import pytest
 import gradfit
 
 
-@pytest.fixture
-def write(tmp_path):
-    def write(text, name="rows.csv"):
-        (tmp_path / name).write_text(text)
-        return tmp_path / name
-
-    return write
-
-
 def line(write, cell, separator=","):
     """A model of y = 4x, with x written by `cell`."""
     rows = [f"{cell(k + 0.25)}{separator}{4 * k + 1}" for k in range(20)]

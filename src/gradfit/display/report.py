@@ -33,21 +33,19 @@ def picture(
 def page(model: Model, data: Any = None) -> str:
     drawings: dict[str, Callable[..., Any]] = {}
     if data is not None or model._sample is not None:
-        drawings["Predicted against actual."] = partial(plots.plot_predictions, model, data)
+        # A fault in the data is the user's to hear of, unlike a plot that does not apply.
+        rows = model._design(data)
+        drawings["Predicted against actual."] = partial(plots.plot_predictions, model, rows)
         drawings["Residuals. A curve or a funnel shows what the model misses."] = partial(
-            plots.plot_residuals, model, data
+            plots.plot_residuals, model, rows
         )
-        drawings["The fit along its strongest column."] = partial(plots.plot_fit, model, data)
+        drawings["The fit along its strongest column."] = partial(plots.plot_fit, model, rows)
         if model.terms:
             drawings["The largest effects, on one scale."] = partial(
-                plots.plot_coefficients, model, data
+                plots.plot_coefficients, model, rows
             )
     if model._record.solver != "direct":
         drawings["The loss after each epoch."] = partial(plots.plot_loss, model)
-    if data is not None:
-        model._design(
-            data
-        )  # A fault in the data is the user's to hear of, unlike a plot that does not apply.
     figures = []
     for caption, draw in drawings.items():
         try:

@@ -10,6 +10,7 @@ from gradfit.arrays import Floats
 from gradfit.errors import OptionError
 from gradfit.history import History
 from gradfit.model import Model
+from gradfit.tables.design import Design
 from gradfit.text import listed, printable, shown
 
 # More points than this only hide one another.
@@ -39,13 +40,14 @@ def histories_of(model: Any) -> dict[str, History]:
     return dict(zip(fit_labels(model), history, strict=True))
 
 
+def levels_of(model: Any) -> list[float]:
+    if isinstance(model, Model):
+        return model.quantiles
+    return list(np.atleast_1d(getattr(model, "quantile", [])))
+
+
 def fit_labels(model: Any) -> list[str]:
-    levels = (
-        model.quantiles
-        if isinstance(model, Model)
-        else np.atleast_1d(getattr(model, "quantile", []))
-    )
-    return [f"quantile {level:g}" for level in levels] or ["fit"]
+    return [f"quantile {level:g}" for level in levels_of(model)] or ["fit"]
 
 
 def position(term: str | int, terms: list[str]) -> int:
@@ -76,7 +78,7 @@ def points_of(model: Any, data: Any, y: Any) -> Points:
     planes = np.column_stack([np.atleast_1d(model.intercept_), np.atleast_2d(model.coef_)])
     weights = columns = None
     if isinstance(model, Model):
-        design = model._design(data, y)
+        design = data if isinstance(data, Design) else model._design(data, y)
         rows = _some(len(design.y))
         X = np.array([column[rows] for column in design.X]).reshape(-1, len(rows)).T
         columns = {name: column[rows] for name, column in design.columns.items()}

@@ -15,13 +15,16 @@ from gradfit.plots.common import axes, histories_of, plain, points_of, position
 GRID = 60
 
 
-def _labelled(runs: Any) -> dict[str, History]:
+def _named(runs: Any) -> Mapping[Any, Any]:
     if isinstance(runs, list | tuple):
-        runs = {f"run {k}": run for k, run in enumerate(runs, 1)}
-    named = runs if isinstance(runs, Mapping) else {"": runs}
+        return {f"run {k}": run for k, run in enumerate(runs, 1)}
+    return runs if isinstance(runs, Mapping) else {"": runs}
+
+
+def _labelled(runs: Any) -> dict[str, History]:
     return {
         ", ".join(filter(None, (str(name), level))): history
-        for name, run in named.items()
+        for name, run in _named(runs).items()
         for level, history in histories_of(run).items()
     }
 
@@ -74,7 +77,7 @@ def plot_traces(
     """The coefficients from the start to the last epoch: of these terms, or of the first ten."""
     ax = axes(ax)
     for label, history in _labelled(run).items():
-        planes = np.vstack([history.start, np.column_stack([history.intercept, history.coef])])
+        planes = np.vstack([history.start, history.planes])
         chosen = (
             range(min(len(history.terms), 10))
             if terms is None
@@ -107,15 +110,7 @@ def plot_path(
     data, y : the rows. A Model needs only `data`, and not even that right after its fit.
     terms : two names or numbers, with the intercept as number 0. By default the last two.
     """
-    model = next(
-        iter(
-            runs.values()
-            if isinstance(runs, Mapping)
-            else runs
-            if isinstance(runs, list | tuple)
-            else [runs]
-        )
-    )
+    model = next(iter(_named(runs).values()))
     histories, points = _labelled(runs), points_of(model, data, y)
     names = next(iter(histories.values())).terms
     pair = [position(term, names) for term in (range(len(names))[-2:] if terms is None else terms)]
@@ -150,7 +145,7 @@ def plot_path(
 
 
 def _path(history: History) -> Any:
-    epochs = np.column_stack([history.intercept, history.coef])
+    epochs = history.planes
     # The updates may run past the end of some epochs, which are then on the path already.
     passed = [
         k

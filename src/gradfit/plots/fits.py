@@ -9,7 +9,16 @@ from matplotlib.axes import Axes
 from gradfit.arrays import Floats
 from gradfit.errors import OptionError
 from gradfit.model import Model
-from gradfit.plots.common import Points, axes, fit_labels, histories_of, plain, points_of, position
+from gradfit.plots.common import (
+    Points,
+    axes,
+    fit_labels,
+    histories_of,
+    levels_of,
+    plain,
+    points_of,
+    position,
+)
 
 LINE_POINTS, MOST_TERMS = 200, 25
 
@@ -27,11 +36,10 @@ def _scatter(ax: Axes, x: Any, y: Floats) -> None:
 
 def _central(model: Any) -> tuple[int, str]:
     """The fit nearest the median, and words that say which it is."""
-    labels = fit_labels(model)
-    if labels == ["fit"]:
+    if not (levels := levels_of(model)):
         return 0, ""
-    k = int(np.argmin([abs(float(label.split()[1]) - 0.5) for label in labels]))
-    return k, f" at {labels[k]}"
+    k = int(np.argmin([abs(level - 0.5) for level in levels]))
+    return k, f" at {fit_labels(model)[k]}"
 
 
 def plot_residuals(model: Any, data: Any = None, y: Any = None, *, ax: Axes | None = None) -> Axes:

@@ -176,6 +176,10 @@ class Rows(ABC):
             coef[..., 0] -= self.y_centre - coef @ self.centres
         return coef
 
+    def loss_at(self, criterion: Criterion, raw: Floats) -> float:
+        """The mean loss of a plane for X and y as the user gave them."""
+        return self.evaluate(criterion, self.centred(raw), criterion).value
+
     @property
     @abstractmethod
     def passes(self) -> int:

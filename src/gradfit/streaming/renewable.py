@@ -99,7 +99,7 @@ class RenewableStream(Stream):
                 options,
                 None,
             )
-            loss = rows.evaluate(criterion, rows.centred(solution.coef), criterion).value
+            loss = rows.loss_at(criterion, solution.coef)
             tol = descents.tolerance(criterion, options)
             fits.append(
                 as_fit(replace(solution, loss=loss), rows, fit.quantile, criterion, tol, 0, began)

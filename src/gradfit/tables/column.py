@@ -81,6 +81,10 @@ def key(text: str) -> str:
     return tidied(text).casefold()
 
 
+# The fields of `Reading` that users set by name, besides `na`.
+READING_OPTIONS = ("sheet", "decimal", "date_order", "encoding")
+
+
 @dataclass(frozen=True)
 class Reading:
     """What the user has said about how to read a table."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from gradfit.errors import DataError
 from gradfit.tables.column import Column, Kind
-from gradfit.tables.table import Part, Raw
+from gradfit.tables.table import Part, Raw, length
 
 _NUMBERS = ("int", "float", "double", "decimal")
 
@@ -97,12 +97,11 @@ def read_parquet(path: Path, source: str) -> Part:
         raise DataError(
             f"{source} cannot be read as Parquet: {str(error).splitlines()[0]}"
         ) from None
-    n = len(columns[0].values if isinstance(columns[0], Column) else columns[0])
     texts = f"SELECT COLUMNS(*)::VARCHAR {query}"
     return Part(
         source,
         list(relation.columns),
-        n,
+        length(columns[0]),
         columns.__getitem__,
         lambda row: f"in row {row + 1} of {source}",
         lambda: connection.execute(texts).fetchall(),

@@ -38,7 +38,7 @@ from gradfit.tables.grid import (
 )
 from gradfit.tables.habits import MARKS, proved_by
 from gradfit.tables.numbers import could_be_grouped, is_plain
-from gradfit.tables.table import Part
+from gradfit.tables.table import Part, length
 
 # A file of up to this many bytes is quicker to read as a grid than DuckDB is to load.
 HEAD_BYTES = 1 << 20
@@ -217,7 +217,7 @@ def _read_regular(path: Path, head: bytes, reading: Reading, source: str) -> Par
     return Part(
         source,
         named(header.names),
-        len(columns[0].values if isinstance(columns[0], Column) else columns[0]),
+        length(columns[0]),
         columns.__getitem__,
         lambda row: f"on line {next(islice(numbered_rows(), row, None))[1]} of {source}",
         lambda: (row for row, _ in numbered_rows()),

@@ -1,6 +1,6 @@
 """Rows of a table as numbers, for training or for a fitted recipe."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -91,7 +91,7 @@ class Selection:
             seen = self.design(
                 recipe, np.flatnonzero(~unseen) if rows is None else rows[~unseen], True
             )
-            return Design(seen.X, seen.y, seen.weights, seen.columns, seen.place, int(unseen.sum()))
+            return replace(seen, unseen=int(unseen.sum()))
         y = (
             extras["y"]
             if recipe.target is None or "y" in extras

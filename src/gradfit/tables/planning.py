@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gradfit.errors import DataError, OptionError
@@ -110,7 +110,7 @@ def plan_for(
                 "A formula names its own columns. features and drop apply to a bare target, or to "
                 "a dot in the formula."
             )
-        return Plan(plan.target, plan.terms, plan.intercept and choices.intercept, True)
+        return replace(plan, intercept=plan.intercept and choices.intercept)
     if isinstance(text, str) and not table.find(text) and "(" in text and text.endswith(")"):
         target: Source | None = parse_formula(f"{text} ~ 1", table.names, None).target
     else:

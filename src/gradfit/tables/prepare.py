@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gradfit.arrays import Flags
 from gradfit.errors import DataError, OptionError
 from gradfit.tables.column import label
 from gradfit.tables.design import Design, Selection, as_numbers, checked_weights
@@ -64,8 +65,8 @@ def prepare(
     weights = selection.extras.get("weights")
     usable = ~incomplete if missing else None
     if weights is not None and not weights.all():
-        usable = (weights > 0) & (True if usable is None else usable)
-    training = usable if held_out is None else ~held_out & (True if usable is None else usable)
+        usable = _among(weights > 0, usable)
+    training = usable if held_out is None else _among(~held_out, usable)
     rows = None if training is None else np.flatnonzero(training)
     if rows is not None and not len(rows):
         worst = sorted(missing, key=missing.__getitem__, reverse=True)
@@ -88,9 +89,7 @@ def prepare(
         raise OptionError("The model has no terms at all.")
     train, test, notes = selection.design(recipe, rows, True), None, table.notes
     if held_out is not None:
-        test = selection.design(
-            recipe, np.flatnonzero(held_out & (True if usable is None else usable)), False
-        )
+        test = selection.design(recipe, np.flatnonzero(_among(held_out, usable)), False)
         if test.unseen:
             notes.append(
                 f"The test scores leave out {counted(test.unseen, 'held-out row')} with a level "
@@ -126,6 +125,11 @@ def prepare(
         notes,
     )
     return recipe, account, train, test
+
+
+def _among(rows: Flags, usable: Flags | None) -> Flags:
+    """None stands for all the rows."""
+    return rows if usable is None else rows & usable
 
 
 def _learn_target(source: Source, columns: Columns, place: Place) -> Any:

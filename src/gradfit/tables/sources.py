@@ -127,7 +127,8 @@ def _read_stata(path: Path, source: str) -> Part:
         frame = pd.read_stata(path)
     except Exception as error:  # A damaged file raises all kinds.
         raise DataError(f"{source} cannot be read as a Stata file: {error}") from None
-    rows = frame.astype(object).where(frame.notna(), None).itertuples
-    return replace(
-        memory_part(frame, source, first_row=1), index=None, as_given=lambda: rows(index=False)
-    )
+
+    def rows() -> Any:
+        return frame.astype(object).where(frame.notna(), None).itertuples(index=False)
+
+    return replace(memory_part(frame, source, first_row=1), index=None, as_given=rows)

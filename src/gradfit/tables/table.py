@@ -20,6 +20,10 @@ from gradfit.text import listed, shown
 Raw = Column | Sequence[str]
 
 
+def length(column: Raw) -> int:
+    return len(column.values if isinstance(column, Column) else column)
+
+
 @dataclass
 class Part:
     """One file, sheet or frame, as it was read."""

@@ -66,9 +66,7 @@ def drive(run: Run, objective: Objective, options: Options, validation: Rows | N
             _refuse_divergence(run, number, reference, step.loss)
         plane, held_out = planes(rows, step.coef), math.nan
         if validation is not None:
-            held_out = validation.evaluate(
-                criterion, validation.centred(rows.uncentred(step.coef)), criterion
-            )[0]
+            held_out = validation.loss_at(criterion, rows.uncentred(step.coef))
         epoch = Epoch(
             number,
             step.loss,
