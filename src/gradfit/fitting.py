@@ -14,7 +14,7 @@ from gradfit.losses.criterion import HUBER, KERNELS, PINBALL, SQUARED, USER, Cri
 from gradfit.options import Options
 from gradfit.rows import Rows
 from gradfit.solvers.basis import Basis, find_basis
-from gradfit.solvers.exact.quantile import basis_for, exact_quantile
+from gradfit.solvers.exact.quantile import basis_for, exact_quantiles
 from gradfit.solvers.iterative import fit as descents
 from gradfit.solvers.iterative.objective import Objective
 from gradfit.solvers.iterative.textbook import stepping_rows
@@ -97,6 +97,8 @@ def fit_rows(
     began, fits = time.perf_counter(), []
     if direct:
         basis = _direct_basis(rows, criteria[0], options, shortest)
+        tol = options.tol or EXACT_TOLERANCE
+        solutions = _solve_directly(rows, basis, criteria, tol, options.seed)
     else:
         if fixed_rate:
             rows, scales = stepping_rows(
@@ -108,8 +110,7 @@ def fit_rows(
     for k, (quantile, criterion) in enumerate(zip(options.quantiles, criteria, strict=True)):
         before = rows.passes
         if direct:
-            tol = options.tol or EXACT_TOLERANCE
-            solution = _solve_directly(rows, basis, criterion, tol, options.seed)
+            solution = solutions[k]
         else:
             criterion = descents.completed(criterion, rows, sample, options.seed)
             objective, tol = (
@@ -154,16 +155,13 @@ def _direct_basis(rows: Rows, criterion: Criterion, options: Options, shortest: 
 
 
 def _solve_directly(
-    rows: Rows, basis: Basis, criterion: Criterion, tol: float, seed: int
-) -> Solution:
-    if criterion.kind == SQUARED:
-        return least_squares(rows, basis, tol)
-    solution = exact_quantile(rows, basis, criterion.quantile, tol, seed)
-    return (
-        solution
-        if criterion.factor == 1
-        else replace(solution, loss=criterion.factor * solution.loss)
-    )
+    rows: Rows, basis: Basis, criteria: list[Criterion], tol: float, seed: int
+) -> list[Solution]:
+    kind, factor = criteria[0].kind, criteria[0].factor
+    if kind == SQUARED:
+        return [least_squares(rows, basis, tol)]
+    solutions = exact_quantiles(rows, basis, [each.quantile for each in criteria], tol, seed)
+    return solutions if factor == 1 else [replace(one, loss=factor * one.loss) for one in solutions]
 
 
 def checked_start(start: Any, rows: Rows) -> Floats | None:

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gradfit.losses.criterion import HUBER, SQUARED, Criterion
-from gradfit.rows import Band, DenseRows, Reach, Stride
+from gradfit.rows import Band, Claim, Cut, DenseRows, Reach, Stride
 
 
 def _read_only(X, folder):
@@ -88,7 +88,9 @@ def test_split_and_check(case):
     coef, probes = some_coef(rows), some_coef(rows, 1)[None]
     band = Band(coef, probes, Reach(0.05, 0.2, 0.0, 0.0, 0.0), 0.0)
     residuals, bandwidths = y - X @ coef, 0.05 + 0.2 * abs(X @ probes[0])
-    split = rows.split(band, 0.8, rows.n)
+    decoy = Band(-coef, probes * 2, Reach(0.1, 0.1, 0.0, 0.0, 0.0), 0.01)
+    _, split, again = rows.split([Cut(decoy, 0.3, 5), Cut(band, 0.8, rows.n), Cut(band, 0.8, 0)])
+    assert again.count == split.count
     near = np.flatnonzero((abs(residuals) < bandwidths) & (weights > 0))
     assert_array_equal(split.near.positions, near)
     assert_allclose(split.near.bandwidths, bandwidths[near])
@@ -97,7 +99,8 @@ def test_split_and_check(case):
 
     other, duals = some_coef(rows, 2), np.where(residuals > 0, 0.8, -0.2)
     duals[near] = np.linspace(-0.2, 0.8, len(near))
-    check = rows.check(band, 0.8, other, near, duals[near], 0.0, rows.n)
+    first = Claim(decoy, 0.3, 5, coef, near[::2], duals[near[::2]], 0.0)
+    _, check = rows.check([first, Claim(band, 0.8, rows.n, other, near, duals[near], 0.0)])
     after = y - X @ other
     crossed = np.setdiff1d(np.flatnonzero((after * residuals < 0) & (weights > 0)), near)
     loss = weights @ np.maximum(0.8 * after, -0.2 * after)
@@ -109,7 +112,7 @@ def test_split_and_check(case):
 def test_a_split_keeps_no_more_than_its_limit():
     y = np.zeros(200_000)
     band = Band(np.zeros(8), np.empty((0, 8)), Reach(1.0, 0.0, 0.0, 0.0, 0.0), 0.0)
-    split = DenseRows(np.ones((len(y), 8)), y).split(band, 0.5, 1_000)
+    (split,) = DenseRows(np.ones((len(y), 8)), y).split([Cut(band, 0.5, 1_000)])
     assert split.count == len(y)
     assert len(split.near) < 1_100
 

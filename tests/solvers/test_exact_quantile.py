@@ -10,6 +10,7 @@ from gradfit.solvers.basis import find_basis
 from gradfit.solvers.exact import interior_point
 from gradfit.solvers.exact.certificate import certify
 from gradfit.solvers.exact.collapse import Answer
+from gradfit.solvers.exact.lockstep import run_alone
 from tests.oracles import linear_program_loss, pinball_loss
 from tests.problems import random_problem
 from tests.shared_data import D_X, D_Y, path
@@ -167,9 +168,8 @@ def test_the_certificate_bounds_the_true_excess_of_a_wrong_answer(fault):
     duals = np.zeros(500)
     if fault == "duals":  # These agree with the plane perfectly, but are not feasible.
         duals = 0.9 - (y - np.column_stack([np.ones(500), X]) @ rows.uncentred(coef) <= 0)
-    proof = certify(
-        rows, basis, 0.9, Answer(coef, Band.empty(coef), np.arange(500), duals, True), 1e-9
-    )
+    answer = Answer(coef, Band.empty(coef), np.arange(500), duals, True)
+    proof = run_alone(rows, certify(basis, 0.9, answer, 1e-9))
     assert 0 < proof.loss - linear_program_loss(X, y, 0.9) <= proof.excess
 
 

@@ -88,30 +88,51 @@ def add_column_sums(
         for i in range(0, count, 2 * LANES):
             even = fma_four(load(factors, k, i), load_down(tile, j, i), even)
             odd = fma_four(load(factors, k, i + LANES), load_down(tile, j, i + LANES), odd)
-        add_totals(out, 0, j, even)
-        add_totals(out, 0, j, odd)
+        add_totals(out, 0, j, fma_four(splat(1.0), odd, even))
+
+
+@helper
+def _add_block(
+    left: Floats, j: int, right: Floats, k: int, count: int, out: Floats, ahead: tuple[int, int]
+) -> None:
+    """`out[j:j + 4, k:k + 4] += left[j:j + 4] @ right[k:k + 4].T`, prefetching one run."""
+    zero = splat(0.0)
+    s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
+    for i in range(0, count, LANES):
+        prefetch(ahead[0] + i * ahead[1])
+        factors, columns = load_down(left, j, i), load_down(right, k, i)
+        s0 = fma_four(factors[0], columns, s0)
+        s1 = fma_four(factors[1], columns, s1)
+        s2 = fma_four(factors[2], columns, s2)
+        s3 = fma_four(factors[3], columns, s3)
+    add_totals(out, j, k, s0)
+    add_totals(out, j + 1, k, s1)
+    add_totals(out, j + 2, k, s2)
+    add_totals(out, j + 3, k, s3)
 
 
 @helper
 def add_gram(tile: Floats, height: int, count: int, out: Floats, ahead: Ahead) -> None:
     """`out += tile @ tile.T`, in the lower triangle."""
-    zero, run = splat(0.0), 0
+    run = 0
     for j in range(0, height, 4):
         for k in range(0, j + 1, 4):
             address = ahead[0] + min(run, ahead[3] - 1) * ahead[1]
             run += 1
-            s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
-            for i in range(0, count, LANES):
-                prefetch(address + i * ahead[2])
-                left, right = load_down(tile, j, i), load_down(tile, k, i)
-                s0 = fma_four(left[0], right, s0)
-                s1 = fma_four(left[1], right, s1)
-                s2 = fma_four(left[2], right, s2)
-                s3 = fma_four(left[3], right, s3)
-            add_totals(out, j, k, s0)
-            add_totals(out, j + 1, k, s1)
-            add_totals(out, j + 2, k, s2)
-            add_totals(out, j + 3, k, s3)
+            _add_block(tile, j, tile, k, count, out, (address, ahead[2]))
+
+
+@helper
+def add_products(
+    tile: Floats, height: int, count: int, factors: Floats, sets: int, out: Floats
+) -> None:
+    """`out[:sets] += factors[:sets] @ tile.T`."""
+    for j in range(0, sets, 4):
+        if j + 1 == sets:
+            add_column_sums(tile, height, count, factors, j, out[j:])
+            return
+        for k in range(0, height, 4):
+            _add_block(factors, j, tile, k, count, out, (np.int64(out.ctypes.data), np.int64(0)))
 
 
 @helper

@@ -25,6 +25,12 @@ def uniform_slope(residual: float, quantile: float, bandwidth: float) -> float:
 
 
 @helper
+def reach_at(uncertainty: float, even: float, linear: float, square: float, cap: float) -> float:
+    """A row's bandwidth under a `Reach`."""
+    return max(even + linear * uncertainty, min(square * uncertainty * uncertainty, cap))
+
+
+@helper
 def uniform(residual: float, quantile: float, bandwidth: float) -> float:
     inside = max(bandwidth - abs(residual), 0.0)
     return pinball(residual, quantile) + inside * inside / (4 * bandwidth)

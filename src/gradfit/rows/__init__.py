@@ -1,6 +1,17 @@
 """Rows of data behind one interface, so that no solver depends on how they are stored."""
 
-from gradfit.rows.base import Band, Check, Reach, Rows, Split, Stride, Subset
+from gradfit.rows.base import Band, Check, Claim, Cut, Reach, Rows, Split, Stride, Subset
 from gradfit.rows.dense import DenseRows
 
-__all__ = ["Band", "Check", "DenseRows", "Reach", "Rows", "Split", "Stride", "Subset"]
+__all__ = [
+    "Band",
+    "Check",
+    "Claim",
+    "Cut",
+    "DenseRows",
+    "Reach",
+    "Rows",
+    "Split",
+    "Stride",
+    "Subset",
+]

@@ -9,6 +9,7 @@ those columns.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ import numpy as np
 from gradfit.arrays import Floats, Indices
 from gradfit.losses.criterion import Criterion
 
-EXTRAS = 6  # Columns of a `Subset`'s table after the design.
+EXTRAS = 7  # Columns of a `Subset`'s table after the design.
 
 
 @dataclass(frozen=True)
@@ -35,30 +36,35 @@ class Subset:
 
     @property
     def y(self) -> Floats:
-        return self.table[:, -6]
+        return self.table[:, -7]
 
     @property
     def weights(self) -> Floats:
-        return self.table[:, -5]
+        return self.table[:, -6]
 
     @property
     def noise(self) -> Floats:
         """A number in (-1, 1) that stays with the row, for breaking ties."""
-        return self.table[:, -4]
+        return self.table[:, -5]
 
     @property
     def positions(self) -> Indices:
         """Where the rows came from."""
-        return self.table[:, -3].astype(np.int64)
+        return self.table[:, -4].astype(np.int64)
 
     @property
     def residuals(self) -> Floats:
         """After a split or a check: the jittered residuals at the band's plane."""
-        return self.table[:, -2]
+        return self.table[:, -3]
 
     @property
     def bandwidths(self) -> Floats:
         """After a split: how far the band reaches at each row."""
+        return self.table[:, -2]
+
+    @property
+    def uncertainties(self) -> Floats:
+        """After a split: the length of the band's probes at each row."""
         return self.table[:, -1]
 
 
@@ -85,6 +91,31 @@ class Band:
     @classmethod
     def empty(cls, coef: Floats) -> "Band":
         return cls(coef, np.empty((0, len(coef))), Reach(0.0, 0.0, 0.0, 0.0, 0.0), 0.0)
+
+
+class Cut(NamedTuple):
+    """A request for the smoothed gradient, and for the rows in a band up to about `limit`."""
+
+    band: Band
+    quantile: float
+    limit: int
+
+
+class Claim(NamedTuple):
+    """A request to test `coef` against a dual solution.
+
+    The rows at `positions`, which ascend, have `duals` in [quantile − 1, quantile]. Any other row
+    has the pinball slope on its side of the band's plane, and has crossed if it is on the other
+    side of `coef` by more than `slack`.
+    """
+
+    band: Band
+    quantile: float
+    limit: int
+    coef: Floats
+    positions: Indices
+    duals: Floats
+    slack: float
 
 
 @dataclass(frozen=True)
@@ -233,26 +264,12 @@ class Rows(ABC):
         """X'Wr and r'Wr for *uncentred* X and y, as if computed in twice the precision."""
 
     @abstractmethod
-    def split(self, band: Band, quantile: float, limit: int) -> Split:
-        """The smoothed gradient, and the rows in the band up to about `limit`."""
+    def split(self, cuts: Sequence[Cut]) -> list[Split]:
+        """Answer all the cuts in one pass. Bands that have the same `probes` array cost less."""
 
     @abstractmethod
-    def check(
-        self,
-        band: Band,
-        quantile: float,
-        coef: Floats,
-        positions: Indices,
-        duals: Floats,
-        slack: float,
-        limit: int,
-    ) -> Check:
-        """Test `coef` against a dual solution.
-
-        The rows at `positions`, which ascend, have `duals` in [quantile − 1, quantile]. Any other
-        row has the pinball slope on its side of the band's plane, and has crossed if it is on the
-        other side of `coef` by more than `slack`.
-        """
+    def check(self, claims: Sequence[Claim]) -> list[Check]:
+        """Test all the claims in one pass."""
 
     @abstractmethod
     def evaluate(self, criterion: Criterion, coef: Floats, other: Criterion) -> Evaluation:

@@ -1,8 +1,9 @@
 """Rows of a NumPy array, read in place by compiled kernels on all usable cores."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ from gradfit.compiled.threads import map_blocks, sum_blocks
 from gradfit.losses.criterion import Criterion
 from gradfit.rows.base import (
     EXTRAS,
-    Band,
     Check,
+    Claim,
     Columns,
+    Cut,
     Evaluation,
     Rows,
     Split,
@@ -26,6 +28,7 @@ from gradfit.rows.base import (
 from gradfit.rows.checks import column_name, refuse_non_finite
 from gradfit.rows.column_list import ColumnList
 from gradfit.rows.dense_epoch import run_epoch
+from gradfit.rows.dense_sift import sift
 from gradfit.rows.kernels import any_loss, moments, pinball, residuals
 from gradfit.rows.kernels.source import Source
 
@@ -60,7 +63,6 @@ class DenseRows(Rows):
         weights: Floats | None = None,
         *,
         intercept: bool = False,
-        noise: Floats | None = None,
         names: Sequence[str] | None = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -91,7 +93,6 @@ class DenseRows(Rows):
             _frozen(y),
             self.y_centre,
             _NONE if weights is None else _frozen(weights),
-            _NONE if noise is None else _frozen(noise),
             _NO_LINES,
         )
 
@@ -163,39 +164,36 @@ class DenseRows(Rows):
         pulls, squares = zip(*raw._map(residuals.precise_pull, np.append(-coef, 1)), strict=True)
         return np.array([math.fsum(pairs) for pairs in np.hstack(pulls).tolist()]), sum(squares)
 
-    def split(self, band: Band, quantile: float, limit: int) -> Split:
-        lines = self._lines(band.coef, band.probes)
-        count, near, (pull,) = self._sift(
-            pinball.split,
+    def split(self, cuts: Sequence[Cut]) -> list[Split]:
+        shapes = {id(cut.band.probes): cut.band.probes for cut in cuts}
+        places = {key: k for k, key in enumerate(shapes)}
+        ends = np.array([0, *accumulate(map(len, shapes.values()))]) + len(cuts)
+        lines = np.zeros((ends[-1], self.width + 1))
+        np.concatenate([[-cut.band.coef for cut in cuts], *shapes.values()], out=lines[:, :-1])
+        lines[: len(cuts), -1] = 1
+        settings = [
+            (quantile, band.jitter, *band.reach, band.open_side, places[id(band.probes)])
+            for band, quantile, _ in cuts
+        ]
+        sifted = self._sift(pinball.split, cuts, lines, np.array(settings), ends)
+        return [Split(count, near, sums[: self.width]) for count, near, sums in sifted]
+
+    def check(self, claims: Sequence[Claim]) -> list[Check]:
+        lines = np.ones((2 * len(claims), self.width + 1))
+        np.negative([x for claim in claims for x in (claim.band.coef, claim.coef)], lines[:, :-1])
+        sifted = self._sift(
+            pinball.check,
+            claims,
             lines,
-            quantile,
-            band.jitter,
-            limit,
-            lambda *_: (tuple(band.reach), band.open_side),
+            np.array([(claim.quantile, claim.band.jitter, claim.slack) for claim in claims]),
+            np.array([0, *accumulate(len(claim.positions) for claim in claims)]),
+            np.concatenate([claim.positions for claim in claims]),
+            np.concatenate([claim.duals for claim in claims]),
         )
-        return Split(count, near, pull[: self.width])
-
-    def check(
-        self,
-        band: Band,
-        quantile: float,
-        coef: Floats,
-        positions: Indices,
-        duals: Floats,
-        slack: float,
-        limit: int,
-    ) -> Check:
-        lines = self._lines(band.coef, -coef[None])
-        lines[1, -1] = 1
-
-        def own_duals(start: int, stop: int) -> tuple[Any, ...]:
-            first, last = positions.searchsorted((start, stop))
-            return positions[first:last], duals[first:last], slack
-
-        count, crossed, (pull, *sums) = self._sift(
-            pinball.check, lines, quantile, band.jitter, limit, own_duals
-        )
-        return Check(count, crossed, pull[: self.width], *sums)
+        return [
+            Check(count, crossed, sums[: self.width], *sums[-3:].tolist())
+            for count, crossed, sums in sifted
+        ]
 
     def evaluate(self, criterion: Criterion, coef: Floats, other: Criterion) -> Evaluation:
         line = np.append(-coef, 1)
@@ -264,48 +262,17 @@ class DenseRows(Rows):
             self.n_jobs,
         )
 
-    def _lines(self, coef: Floats, others: Floats) -> Floats:
-        lines = np.zeros((len(others) + 1, self.width + 1))
-        lines[0, :-1], lines[0, -1], lines[1:, :-1] = -coef, 1, others
-        return lines
-
     def _sift(
-        self,
-        kernel: Any,
-        lines: Floats,
-        quantile: float,
-        jitter: float,
-        limit: int,
-        block_args: Callable[[int, int], tuple[Any, ...]],
-    ) -> tuple[int, Subset, list[Any]]:
-        """Run a kernel that copies out some rows and sums over all of them."""
-        length = self._tile_length()
+        self, kernel: Any, requests: Sequence[Cut | Claim], lines: Floats, *args: Any
+    ) -> list[tuple[int, Subset, Floats]]:
+        length, cost = self._tile_length(), self._row_cost(min(len(lines), 8))
         self._passes[0] += 1
-
-        def run(start: int, stop: int, room: int) -> tuple[Any, ...]:
-            table = np.empty((room, self.width + EXTRAS))
-            count, *sums = kernel(
-                self._source,
-                start,
-                stop,
-                length,
-                lines,
-                quantile,
-                jitter,
-                table,
-                *block_args(start, stop),
-            )
-            return start, stop, count, table[:count], *sums
-
-        def with_its_share(start: int, stop: int) -> tuple[Any, ...]:
-            return run(start, stop, min(limit * (stop - start) // self.n + 1, stop - start))
-
-        blocks = map_blocks(with_its_share, self.n, self._row_cost(len(lines)), self.n_jobs)
-        _, _, counts, tables, *sums = zip(*blocks, strict=True)
-        if sum(counts) <= limit:  # Sorted rows crowd into a few blocks, which then need more room.
-            tables = tuple(
-                table if len(table) == count else run(start, stop, count)[3]
-                for start, stop, count, table, *_ in blocks
-            )
-        kept = Subset(tables[0] if len(tables) == 1 else np.concatenate(tables))
-        return sum(counts), kept, [sum(parts[1:], parts[0]) for parts in sums]
+        return sift(
+            lambda start, stop, *room: kernel(
+                self._source, start, stop, length, lines, *room, *args
+            ),
+            lambda work: map_blocks(work, self.n, cost, self.n_jobs),
+            self.n,
+            [request.limit for request in requests],
+            self.width + EXTRAS,
+        )

@@ -1,6 +1,7 @@
-"""The two passes of exact quantile regression: split the rows at a plane, and check a solution.
+"""The two passes of exact quantile regression: split the rows at planes, and check solutions.
 
-Both take `lines`, whose first row turns a tile into residuals at the plane of the split.
+Each serves several requests on one reading of the rows. Request k has row k of `settings`, copies
+rows into `table[rooms[k, 0]:rooms[k, 1]]` while they fit, and gets back a count and some sums.
 """
 
 import numpy as np
@@ -8,8 +9,8 @@ import numpy as np
 from gradfit.arrays import Floats, Indices
 from gradfit.compiled.jit import helper, kernel
 from gradfit.compiled.simd import LANES, list_lanes, load, size, splat, sqrt, store, total
-from gradfit.compiled.tiles import add_column_sums, apply_lines, new_tile
-from gradfit.losses.formulas import pinball, pinball_slope, uniform_slope
+from gradfit.compiled.tiles import add_products, apply_lines, new_tile
+from gradfit.losses.formulas import pinball, pinball_slope, reach_at, uniform_slope
 from gradfit.rows.kernels.source import (
     FACTOR,
     SPARE,
@@ -22,28 +23,35 @@ from gradfit.rows.kernels.source import (
     new_tiles,
 )
 
+NOISE, RESIDUAL = 3, 4  # More rows of the scratch tile.
+
 
 @helper
-def _add_jitter(source: Source, first: int, count: int, jitter: float, values: Floats) -> None:
-    if len(source.noise):
-        for i in range(count):
-            values[0, i] += jitter * source.noise[np.uint64(first + i)]
-    else:
-        for i in range(count):
-            values[0, i] += jitter * hashed_noise(first + i)
+def _fill_with_noise(source: Source, first: int, count: int, tiles: Tiles) -> int:
+    scratch = tiles.scratch
+    for i in range(count):
+        scratch[NOISE, i] = hashed_noise(first + i)
+    return fill(source, tiles.in_order, first, count, tiles)
 
 
 @helper
 def _keep(
-    source: Source, tiles: Tiles, first: int, found: int, values: Floats, table: Floats, kept: int
-) -> int:
-    """Copy the rows listed in `tiles.numbers` while there is room, and count them all."""
-    for k in range(min(found, len(table) - kept)):
+    source: Source,
+    tiles: Tiles,
+    first: int,
+    found: int,
+    spreads: Floats,
+    table: Floats,
+    at: int,
+    end: int,
+) -> None:
+    """Copy the rows listed in `tiles.numbers` into `table[at:end]`."""
+    for k in range(min(found, end - at)):
         i = tiles.numbers[k]
-        copy_row(source, tiles, i, first + i, table, kept + k)
-        table[kept + k, tiles.height + 3] = values[0, i]
-        table[kept + k, tiles.height + 4] = tiles.scratch[SPARE, i]
-    return kept + found
+        copy_row(source, tiles, i, first + i, table, at + k)
+        table[at + k, tiles.height + 3] = tiles.scratch[RESIDUAL, i]
+        table[at + k, tiles.height + 4] = tiles.scratch[SPARE, i]
+        table[at + k, tiles.height + 5] = spreads[0, i]
 
 
 @kernel
@@ -53,45 +61,60 @@ def split(
     stop: int,
     length: int,
     lines: Floats,
-    quantile: float,
-    jitter: float,
     table: Floats,
-    reach: tuple[float, float, float, float, float],
-    open_side: float,
-) -> tuple[int, Floats]:
-    """Copy out the rows near the plane, and sum the pull of all rows under the smoothed loss.
+    rooms: Indices,
+    settings: Floats,
+    ends: Indices,
+) -> tuple[Indices, Floats]:
+    """Copy out the rows near each plane, and sum the pull of all rows under the smoothed loss.
 
-    The other `lines` are the band's probes.
+    Line k gives request k's residuals, and `lines[ends[s]:ends[s + 1]]` are probe set s. The
+    settings are the quantile, the jitter, the reach, the open side and the probe set.
     """
     tiles = new_tiles(source, length)
     height, tile, _, scratch, numbers, _ = tiles
-    values, pull = new_tile(len(lines), length), new_tile(np.int64(0), height)
-    even, linear, squared, cap, guard = reach
-    kept = np.int64(0)
+    values, pulls = new_tile(len(lines), length), new_tile(len(settings), height)
+    spreads, counts = new_tile(2 * len(ends), length), np.zeros(len(settings), np.int64)
     for first in range(start, stop, length):
-        count = min(length, stop - first)
-        padded = fill(source, tiles.in_order, first, count, tiles)
+        padded = _fill_with_noise(source, first, min(length, stop - first), tiles)
         apply_lines(lines, tile, padded, values)
-        _add_jitter(source, first, count, jitter, values)
-        found = np.int64(0)
-        for i in range(0, padded, LANES):
-            square = splat(0.0)
-            for k in range(1, len(lines)):
-                square += load(values, k, i) * load(values, k, i)
-            bandwidth = max(even + linear * sqrt(square), min(squared * square, cap))
-            residual, weight = load(values, 0, i), load(scratch, WEIGHT, i)
-            near = max(size(residual) < max(bandwidth, guard * square), residual * open_side > 0)
-            store(
-                scratch,
-                FACTOR,
-                i,
-                weight * uniform_slope(residual, quantile, max(bandwidth, 1e-300)),
+        for s in range(len(ends) - 1):
+            for i in range(0, padded, LANES):
+                square = splat(0.0)
+                for j in range(ends[s], ends[s + 1]):
+                    square += load(values, j, i) * load(values, j, i)
+                store(spreads, 2 * s, i, square)
+                store(spreads, 2 * s + 1, i, sqrt(square))
+        for k in range(len(settings)):
+            quantile, jitter, even = settings[k, 0], settings[k, 1], settings[k, 2]
+            linear, squared, cap = settings[k, 3], settings[k, 4], settings[k, 5]
+            guard, open_side, s = settings[k, 6], settings[k, 7], 2 * int(settings[k, 8])
+            found = np.int64(0)
+            for i in range(0, padded, LANES):
+                square, weight = load(spreads, s, i), load(scratch, WEIGHT, i)
+                bandwidth = reach_at(load(spreads, s + 1, i), even, linear, squared, cap)
+                residual = load(values, k, i) + jitter * load(scratch, NOISE, i)
+                inside = size(residual) < max(bandwidth, guard * square)
+                slope = uniform_slope(residual, quantile, max(bandwidth, 1e-300))
+                store(values, k, i, weight * slope)
+                store(scratch, SPARE, i, bandwidth)
+                store(scratch, RESIDUAL, i, residual)
+                found = list_lanes(
+                    max(inside, residual * open_side > 0) * weight, i, numbers, found
+                )
+            _keep(
+                source,
+                tiles,
+                first,
+                found,
+                spreads[s + 1 :],
+                table,
+                rooms[k, 0] + counts[k],
+                rooms[k, 1],
             )
-            store(scratch, SPARE, i, bandwidth)
-            found = list_lanes(near * weight, i, numbers, found)
-        add_column_sums(tile, height, padded, scratch, np.int64(FACTOR), pull)
-        kept = _keep(source, tiles, first, found, values, table, kept)
-    return int(kept), pull[0]
+            counts[k] += found
+        add_products(tile, height, padded, values, len(settings), pulls)
+    return counts, pulls[: len(settings)]
 
 
 @kernel
@@ -101,46 +124,61 @@ def check(
     stop: int,
     length: int,
     lines: Floats,
-    quantile: float,
-    jitter: float,
     table: Floats,
+    rooms: Indices,
+    settings: Floats,
+    ends: Indices,
     positions: Indices,
     duals: Floats,
-    slack: float,
-) -> tuple[int, Floats, float, float, float]:
-    """Hold a dual solution against the residuals on the second line.
+) -> tuple[Indices, Floats]:
+    """Hold each dual solution against the residuals on line 2k + 1.
 
-    The rows at `positions` have the given duals, and the others the slope on their side of the
-    split. Copies out those others that are on the wrong side by more than `slack`. Also returns
-    X'Wd, the loss, the complementarity gap, and the loss of predicting zero.
+    The rows at `positions[ends[k]:ends[k + 1]]` have the given duals, and the others the slope on
+    their side of line 2k. Copies out those others that are on the wrong side. The settings are the
+    quantile, the jitter and the slack. The sums start with X'Wd, and end with the loss, the
+    complementarity gap, and the loss of predicting zero.
     """
     tiles = new_tiles(source, length)
     height, tile, _, scratch, numbers, _ = tiles
-    values, pull = new_tile(len(lines), length), new_tile(np.int64(0), height)
-    kept, given = np.int64(0), 0
-    loss = gap = zero_loss = splat(0.0)
+    values, sums = new_tile(len(lines), length), new_tile(len(settings), height)
+    counts, cursors = np.zeros(len(settings), np.int64), np.zeros(len(settings), np.int64)
+    for k in range(len(settings)):
+        low, high = ends[k], ends[k + 1]
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if positions[middle] < start else (low, middle)
+        cursors[k] = low
     for first in range(start, stop, length):
         count = min(length, stop - first)
-        padded = fill(source, tiles.in_order, first, count, tiles)
+        padded = _fill_with_noise(source, first, count, tiles)
         apply_lines(lines, tile, padded, values)
-        _add_jitter(source, first, count, jitter, values)
-        for i in range(0, padded, LANES):
-            store(scratch, FACTOR, i, pinball_slope(load(values, 0, i), quantile))
-            store(scratch, SPARE, i, load(scratch, WEIGHT, i))
-        while given < len(positions) and positions[given] < first + count:
-            scratch[FACTOR, positions[given] - first] = duals[given]
-            scratch[SPARE, positions[given] - first] = 0.0
-            given += 1
-        found = np.int64(0)
-        for i in range(0, padded, LANES):
-            residual, weight = load(values, 1, i), load(scratch, WEIGHT, i)
-            dual = load(scratch, FACTOR, i)
-            shortfall = residual * (pinball_slope(residual, quantile) - dual)
-            loss += weight * pinball(residual, quantile)
-            gap += weight * shortfall
-            zero_loss += weight * pinball(load(tile, height - 1, i) + source.y_centre, quantile)
-            store(scratch, FACTOR, i, weight * dual)
-            found = list_lanes((shortfall > slack) * load(scratch, SPARE, i), i, numbers, found)
-        add_column_sums(tile, height, padded, scratch, np.int64(FACTOR), pull)
-        kept = _keep(source, tiles, first, found, values, table, kept)
-    return int(kept), pull[0], total(loss), total(gap), total(zero_loss)
+        for k in range(len(settings)):
+            quantile, jitter, slack = settings[k, 0], settings[k, 1], settings[k, 2]
+            for i in range(0, padded, LANES):
+                residual = load(values, 2 * k, i) + jitter * load(scratch, NOISE, i)
+                store(scratch, RESIDUAL, i, residual)
+                store(scratch, FACTOR, i, pinball_slope(residual, quantile))
+                store(scratch, SPARE, i, load(scratch, WEIGHT, i))
+            given = cursors[k]
+            while given < ends[k + 1] and positions[given] < first + count:
+                scratch[FACTOR, positions[given] - first] = duals[given]
+                scratch[SPARE, positions[given] - first] = 0.0
+                given += 1
+            cursors[k], found = given, np.int64(0)
+            loss = gap = zero_loss = splat(0.0)
+            for i in range(0, padded, LANES):
+                residual, weight = load(values, 2 * k + 1, i), load(scratch, WEIGHT, i)
+                dual = load(scratch, FACTOR, i)
+                shortfall = residual * (pinball_slope(residual, quantile) - dual)
+                loss += weight * pinball(residual, quantile)
+                gap += weight * shortfall
+                zero_loss += weight * pinball(load(tile, height - 1, i) + source.y_centre, quantile)
+                store(values, k, i, weight * dual)  # Its line has been used.
+                found = list_lanes((shortfall > slack) * load(scratch, SPARE, i), i, numbers, found)
+            sums[k, -3] += total(loss)
+            sums[k, -2] += total(gap)
+            sums[k, -1] += total(zero_loss)
+            _keep(source, tiles, first, found, values, table, rooms[k, 0] + counts[k], rooms[k, 1])
+            counts[k] += found
+        add_products(tile, height, padded, values, len(settings), sums)
+    return counts, sums[: len(settings)]

@@ -32,7 +32,6 @@ class Source(NamedTuple):
     y: Floats
     y_centre: float
     weights: Floats  # Empty when every row weighs 1.
-    noise: Floats  # Each row's share of the jitter. Empty when it comes from the row's number.
     lines: Floats  # Unless empty, a tile holds these combinations of the columns above.
 
 
@@ -170,5 +169,5 @@ def copy_row(source: Source, tiles: Tiles, i: int, position: int, table: Floats,
     for j in range(height):
         table[at, j] = tiles.tile[j, i]
     table[at, height] = tiles.scratch[WEIGHT, i]
-    table[at, height + 1] = source.noise[position] if len(source.noise) else hashed_noise(position)
+    table[at, height + 1] = hashed_noise(position)
     table[at, height + 2] = position

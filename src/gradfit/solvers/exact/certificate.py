@@ -9,9 +9,10 @@ most that share of the loss.
 import math
 from dataclasses import dataclass
 
-from gradfit.rows import Rows
+from gradfit.rows import Claim
 from gradfit.solvers.basis import Basis
 from gradfit.solvers.exact.collapse import Answer
+from gradfit.solvers.exact.lockstep import Task
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,10 @@ class Proof:
     zero_loss: float
 
 
-def certify(rows: Rows, basis: Basis, quantile: float, answer: Answer, tol: float) -> Proof:
+def certify(basis: Basis, quantile: float, answer: Answer, tol: float) -> Task[Proof]:
     """Hold the answer's dual solution against all the rows."""
-    check = answer.check or rows.check(
-        answer.band, quantile, answer.coef, answer.positions, answer.duals, 0.0, 0
+    check = answer.check or (
+        yield Claim(answer.band, quantile, 0, answer.coef, answer.positions, answer.duals, 0.0)
     )
     if not math.isfinite(check.loss + check.gap):
         return Proof(math.inf, math.inf, check.zero_loss)

@@ -8,29 +8,32 @@ brought back.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.arrays import Floats, Indices
-from gradfit.rows import Band, Check, DenseRows, Rows, Subset
+from gradfit.rows import Band, Check, Claim, Rows, Subset
+from gradfit.rows.base import EXTRAS
 from gradfit.solvers.basis import Basis
-from gradfit.solvers.exact.descent import Goal, Guess, descend
+from gradfit.solvers.exact.descent import Goal, Guess, descend, newton_within
 from gradfit.solvers.exact.finish import by_interior_point, by_simplex, collapsed_by_interior_point
+from gradfit.solvers.exact.lockstep import Task
+from gradfit.solvers.kernels.band import SLACK, mark_crossed, narrow
 
 # The band inside a band of m rows has this many times √(mp). Fewer cross more often.
 INNER_BAND = 3.0
 # Collapsing again must leave under this share of the rows, and drop this much work, to pay.
-WORTH_SHARE, WORTH_ROWS = 0.55, 1200
-# Passes for the descent inside a band, which starts close. If they fail, ties are the likely
-# cause, and the interior-point method does not mind those.
-INNER_PASSES = 3
+WORTH_SHARE, WORTH_WORK = 0.6, 10_000
+# An inner band with this much work in a Gram matrix takes a step, and collapses once more.
+WORTH_A_STEP = 2_000_000
+# An inner band is widened by this factor if rows cross, or if it has too few for each column.
+WIDEN, LEAST_KEPT = 1.6, 2
 # Times that crossed rows are brought back.
-REPAIRS = 5
+REPAIRS, INNER_REPAIRS = 5, 8
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(NamedTuple):
     """A plane with a dual solution: `duals` at `positions`, and elsewhere the side of `band`."""
 
     coef: Floats
@@ -41,84 +44,106 @@ class Answer:
     check: Check | None = None
 
 
-def solve_directly(rows: Rows, basis: Basis, quantile: float) -> Iterator[Answer]:
-    """The optimum from all the rows: by the quick method if it can, then by the sure one."""
-    whole = rows.combined(basis.lines).sample(rows.n, 0)
+def solve_directly(
+    whole: Subset, basis: Basis, quantile: float, start: Floats, n_jobs: int | None
+) -> Iterator[Answer]:
+    """The optimum from all the rows, in the basis: by the quick method, then by the sure one."""
 
     def answer(coef: Floats, duals: Floats) -> Answer:
         coef = coef @ basis.lines
         return Answer(coef, Band.empty(coef), whole.positions, duals, True)
 
-    if found := by_simplex(whole, quantile, basis.projection, np.zeros(len(basis.lines))):
+    if found := by_simplex(whole, quantile, start, np.zeros(len(basis.lines))):
         yield answer(*found)
-    yield answer(*by_interior_point(whole, quantile, basis.projection, rows.n_jobs))
+    yield answer(*by_interior_point(whole, quantile, basis.projection, n_jobs))
 
 
 def solve_near(
     rows: Rows, basis: Basis, guess: Guess, goal: Goal, quantile: float
-) -> Answer | None:
+) -> Task[Answer | None]:
     """Descend towards `goal`, then solve for `quantile` on the band. None if the band fails."""
-    found = descend(rows, guess, goal, basis)
+    found = yield from descend(rows, guess, goal, basis)
     if found is None:
         return None
     band, near, pull, guess = found
     if goal.open_side:  # All the collapsed rows are on one side, so their pull only rescales.
         below = goal.open_side > 0
         pull = pull * ((quantile - below) / (goal.quantile - below))
-    for _ in range(min(goal.passes, REPAIRS)):
-        again = len(near) < rows.n / 2 and not goal.open_side
-        coef, duals, bounded = _solve_band(
-            near, pull, band, basis, guess, quantile, again, rows.n_jobs
+    for _ in range(REPAIRS):
+        # Working on residuals keeps the digits that a narrow band needs.
+        local = guess._replace(coef=guess.coef - band.coef)
+        problem = Collapsed(basis, quantile, band.jitter, rows.n_jobs)
+        step, duals, bounded = (problem.finish if goal.open_side else problem.solve)(
+            near, pull, local
         )
-        slack, limit = goal.jitter / 100, max(len(near), goal.limit // 2)
-        check = rows.check(band, quantile, coef, near.positions, duals, slack, limit)
+        coef, limit = band.coef + step, max(len(near), goal.limit // 2)
+        positions, slack = near.positions, SLACK * goal.jitter
+        check = yield Claim(band, quantile, limit, coef, positions, duals, slack)
         crossed = check.crossed
         if not check.count:
-            return Answer(coef, band, near.positions, duals, bounded, check)
+            return Answer(coef, band, positions, duals, bounded, check)
         if len(crossed) < check.count:
             break
         pull = pull - (crossed.weights * (quantile - (crossed.residuals <= 0))) @ crossed.X
         crossed.bandwidths[:] = np.maximum(np.abs(crossed.residuals), band.reach.even)
+        crossed.uncertainties[:] = np.inf
         table = np.concatenate([near.table, crossed.table])
         near = Subset(table[np.argsort(Subset(table).positions)])
     return None
 
 
-def _solve_band(
-    near: Subset,
-    pull: Floats,
-    band: Band,
-    basis: Basis,
-    guess: Guess,
-    quantile: float,
-    may_collapse: bool,
-    n_jobs: int | None,
-) -> tuple[Floats, Floats, bool]:
-    """The optimum of the collapsed problem, a dual for each near row, and whether it exists."""
-    # Working on residuals keeps the digits that a narrow band needs. The jitter only chose rows.
-    y = near.residuals - band.jitter * near.noise
-    rows = DenseRows(near.X, y, near.weights, noise=near.noise, n_jobs=n_jobs)
-    guess = replace(guess, coef=guess.coef - band.coef)
-    rank = len(basis.lines)
-    count = INNER_BAND * math.sqrt(rank * rows.n)
-    if (
-        may_collapse
-        and count < WORTH_SHARE * rows.n
-        and (rows.n - count) * (1 + rank / 16) > WORTH_ROWS
-    ):
-        goal = Goal(quantile, pull, count, rows.n, INNER_PASSES, band.jitter)
-        if answer := solve_near(rows, basis, guess, goal, quantile):
-            duals: Floats = np.where(
-                near.residuals > near.X @ answer.band.coef, quantile, quantile - 1
-            )
-            duals[answer.positions] = answer.duals
-            return band.coef + answer.coef, duals, answer.bounded
-    whole = rows.combined(basis.lines).sample(rows.n, 0)
-    start, pull = guess.coef @ basis.inverse, basis.lines @ pull
-    if found := by_simplex(whole, quantile, start, pull):
-        return band.coef + found[0] @ basis.lines, found[1], True
-    curvature = basis.lines @ guess.curvature @ basis.lines.T
-    coef, duals, bounded = collapsed_by_interior_point(
-        whole, quantile, start, pull, curvature, near.bandwidths, n_jobs
-    )
-    return band.coef + coef @ basis.lines, duals, bounded
+class Collapsed(NamedTuple):
+    """Solves for the rows of a band, given the pull of all others.
+
+    Planes are measured from the one that the rows' residuals refer to. A solution is a plane, a
+    dual for each row, and whether there is an optimum at all.
+    """
+
+    basis: Basis
+    quantile: float
+    jitter: float  # It only chooses rows.
+    n_jobs: int | None
+
+    def solve(self, near: Subset, pull: Floats, guess: Guess) -> tuple[Floats, Floats, bool]:
+        """Collapse again, around `guess`, for as long as that pays."""
+        rank, duals = len(self.basis.lines), np.empty(len(near))
+        count = INNER_BAND * math.sqrt(rank * len(near))
+        for _ in range(INNER_REPAIRS):
+            if count > WORTH_SHARE * len(near) or (len(near) - count) * (16 + rank) < WORTH_WORK:
+                break
+            rest, reach = pull.copy(), tuple(guess.reach(count, rank))
+            table, places = narrow(near.table, guess.coef, reach, self.quantile, rest, duals)
+            kept, inner = Subset(table), guess._replace(coef=np.zeros(len(pull)))
+            if len(kept) > WORTH_SHARE * len(near):
+                break
+            if len(kept) >= LEAST_KEPT * rank:
+                solve = self.finish
+                if len(kept) * rank**2 > WORTH_A_STEP:
+                    better, move = newton_within(
+                        kept, rest, inner, self.quantile, self.basis, self.n_jobs
+                    )
+                    if move < 1:
+                        solve, inner = self.solve, better
+                step, duals[places], bounded = solve(kept, rest, inner)
+                coef = guess.coef + step
+                crossed = mark_crossed(near.table, coef, self.jitter, self.quantile, places, duals)
+                if bounded and not crossed:
+                    return coef, duals, True
+                if bounded and crossed < rank:
+                    continue
+            count *= WIDEN
+        return self.finish(near, pull, guess)
+
+    def finish(self, near: Subset, pull: Floats, guess: Guess) -> tuple[Floats, Floats, bool]:
+        lines = self.basis.lines
+        whole = Subset(np.empty((len(near), len(lines) + EXTRAS)))
+        np.matmul(near.X, lines.T, out=whole.X)
+        whole.y[:], whole.weights[:] = near.residuals - self.jitter * near.noise, near.weights
+        start, pull = guess.coef @ self.basis.inverse, lines @ pull
+        if found := by_simplex(whole, self.quantile, start, pull):
+            return found[0] @ lines, found[1], True
+        curvature = lines @ guess.curvature @ lines.T
+        coef, duals, bounded = collapsed_by_interior_point(
+            whole, self.quantile, start, pull, curvature, near.bandwidths, self.n_jobs
+        )
+        return coef @ lines, duals, bounded

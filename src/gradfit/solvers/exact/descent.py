@@ -7,19 +7,25 @@ prediction: a rare level or a noisy region then keeps its share of the band.
 """
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.arrays import Floats
-from gradfit.rows import Band, DenseRows, Reach, Rows, Split, Subset
+from gradfit.rows import Band, Cut, DenseRows, Reach, Rows, Split, Subset
 from gradfit.solvers.basis import Basis, inverse_root
-from gradfit.solvers.kernels.band import smooth
+from gradfit.solvers.exact.lockstep import Task
+from gradfit.solvers.kernels.band import measure, smooth
 
 # The descent ends when a step moves the plane by this share of the bandwidth. Less costs passes;
 # more lets rows outside the band cross. A band that is open on one side has more to spare.
 SETTLED, SETTLED_OPEN = 0.25, 0.5
+# After a step of under this share, the plane is close enough for others to start from.
+CLOSE = 1.0
+# Room for the rows of a band, over those expected. Too little costs a pass.
+ROOM = 1.5
 # About this share of a step's length is left for the next step.
 CONTRACTION = 0.2
 # The share of the last curvature that is kept, for directions in which the band has no rows.
@@ -40,15 +46,13 @@ NARROWING, UNSETTLED_NARROWING = 20.0, 1.5
 PROBES = 7
 
 
-@dataclass(frozen=True)
-class Guess:
+class Guess(NamedTuple):
     """A plane, with what is known of its error."""
 
     coef: Floats
     curvature: Floats  # Of the summed loss.
     density: float  # Rows for each unit of residual, at the plane.
     probes: Floats  # Their length at a row is its prediction's uncertainty, and about 1 if usual.
-
     cap: float  # A good part of a usual residual.
 
     def reach(self, count: float, rank: int) -> Reach:
@@ -62,17 +66,16 @@ class Guess:
         return Reach(even * unit, linear * unit, square * unit, self.cap, GUARD * rank * unit)
 
 
-@dataclass(frozen=True)
-class Goal:
+class Goal(NamedTuple):
     """What one descent is for."""
 
     quantile: float
-    pull: Floats  # Of rows that have collapsed already.
-    count: float  # Rows wanted in the band.
+    rows: float  # Wanted in the band.
     limit: int  # Rows that may be held at once.
     passes: int
     jitter: float
     open_side: float = 0.0
+    report: Callable[[Guess], None] | None = None  # Told of each guess that is close.
 
 
 @lru_cache(maxsize=16)
@@ -94,64 +97,76 @@ def error_probes(root: Floats, mean_curvature: float) -> Floats:
 
 def descend(
     rows: Rows, guess: Guess, goal: Goal, basis: Basis
-) -> tuple[Band, Subset, Floats, Guess] | None:
+) -> Task[tuple[Band, Subset, Floats, Guess] | None]:
     """The last band, its rows, the pull of all others, and the guess one step further.
 
     None if the descent did not settle.
     """
     rank = len(basis.lines)
-    coef, count = guess.coef, goal.count
+    count, excess = goal.rows, math.inf if goal.open_side else 1.0
     step, slope, cuts = np.zeros(rows.width), 0.0, 0
     for _ in range(goal.passes):
-        band = Band(coef, guess.probes, guess.reach(count, rank), goal.jitter, goal.open_side)
-        split = rows.split(band, goal.quantile, goal.limit)
-        pull = goal.pull + split.pull
+        band = Band(guess.coef, guess.probes, guess.reach(count, rank), goal.jitter, goal.open_side)
+        limit = int(min(ROOM * excess * count + GUARD * rank, goal.limit))
+        split = yield Cut(band, goal.quantile, limit)
+        pull, excess = split.pull, max(split.count / count, 1.0)
         if not math.isfinite(pull.sum()):
             return None
-        better, move, own_pull = _newton(split, pull, band, guess, goal, basis, rows.n_jobs)
+        smoothed = smooth(split.near.table, rows.width, goal.quantile)
+        better, move = _newton(split, smoothed, guess, goal.rows, basis, rows.n_jobs)
+        if goal.report and move < CLOSE:
+            goal.report(better)
         if move < (SETTLED_OPEN if goal.open_side else SETTLED) and len(split.near) == split.count:
-            return band, split.near, pull - own_pull, better
+            return band, split.near, pull - smoothed[0], better
         if slope > 0 and cuts < 2 and (ahead := float(pull @ step)) < -OVERSHOOT * slope:
             share = max(slope / (slope - ahead), 0.1)
-            coef, step, slope = coef - (1 - share) * step, share * step, share * slope
-            cuts += 1
+            guess = guess._replace(coef=guess.coef - (1 - share) * step)
+            step, slope, cuts = share * step, share * slope, cuts + 1
         elif math.isfinite(move):
-            guess, step, cuts = better, better.coef - coef, 0
-            coef, slope = better.coef, float(pull @ step)
+            guess, step, cuts = better, better.coef - guess.coef, 0
+            slope = float(pull @ step)
             # Make the band wide enough that the next step can be the last.
             wanted = count * move * CONTRACTION / SETTLED
-            count = max(goal.count, min(wanted, WIDEST * rows.n, goal.limit / 1.5))
+            count = max(goal.rows, min(wanted, WIDEST * rows.n, goal.limit / 1.5))
         else:
             break
     return None
 
 
+def newton_within(
+    near: Subset, pull: Floats, guess: Guess, quantile: float, basis: Basis, n_jobs: int | None
+) -> tuple[Guess, float]:
+    """A step on a band's rows alone, given the `pull` of all others, and its length."""
+    smoothed = smooth(near.table, len(pull), quantile)
+    split = Split(len(near), near, pull + smoothed[0])
+    return _newton(split, smoothed, guess, len(near), basis, n_jobs)
+
+
 def _newton(
     split: Split,
-    pull: Floats,
-    band: Band,
+    smoothed: tuple[Floats, Floats, Floats, int],
     guess: Guess,
-    goal: Goal,
+    wanted: float,
     basis: Basis,
     n_jobs: int | None,
-) -> tuple[Guess, float, Floats]:
-    """The guess after a step, the step's usual length in bandwidths, and the band's pull."""
-    near = split.near
-    own_pull, curvatures, densities, inside = smooth(near.table, len(pull), goal.quantile)
-    if inside < min(len(basis.lines), goal.count / 8):
-        return replace(guess, coef=band.coef, density=guess.density / NARROWING), 1.0, own_pull
+) -> tuple[Guess, float]:
+    """The guess after a step, and the step's usual length in bandwidths."""
+    near, pull, (_, curvatures, densities, inside) = split.near, split.pull, smoothed
+    if inside < min(len(basis.lines), wanted / 8):
+        return guess._replace(density=guess.density / NARROWING), 1.0
     gram = DenseRows(near.X, densities, curvatures, n_jobs=n_jobs).gram()
     fresh = (1 - MEMORY) * split.count / len(near)
     curvature = fresh * gram[:-1, :-1] + MEMORY * guess.curvature
-    density = fresh * densities.sum() + MEMORY * guess.density
     root = inverse_root(curvature, basis.redundant)
     step = root @ pull @ root
+    density, move, weight = measure(near.table, step, densities)
+    density = fresh * density + MEMORY * guess.density
     # 2 turns densities into bandwidths, and 1.25 a mean size into a root mean square.
-    move = 2.5 * float(np.abs(near.X @ step) @ densities) / inside
+    move *= 2.5 / inside
     # The band's rows cannot show a step in a direction that none of them has, but the pull does.
-    weight, whitened = near.weights.sum() / len(near), basis.lines @ pull
+    weight, whitened = weight / len(near), basis.lines @ pull
     move = max(move, math.sqrt(whitened @ whitened) / (weight * split.count))
     probes = error_probes(root, density * weight)
     # A mass of ties in the band asks for a far narrower one, which the plane must not be outside.
     density = min(density, guess.density * (NARROWING if move < 1 else UNSETTLED_NARROWING))
-    return Guess(band.coef + step, curvature, density, probes, guess.cap), move, own_pull
+    return Guess(guess.coef + step, curvature, density, probes, guess.cap), move

@@ -48,11 +48,9 @@ def collapsed_by_interior_point(
     n_jobs: int | None,
 ) -> tuple[Floats, Floats, bool]:
     """The coefficients, the duals, and whether there is an optimum at all."""
-    # Bandwidths overstate moderate differences between rows, but not those of many orders.
-    ratios = bandwidths / typical_size(bandwidths)
-    units = ratios / np.sqrt(np.minimum(np.maximum(ratios, 0.1), 10))
     scale = typical_size(rows.y) or 1.0
-    method = InteriorPoint(rows, quantile, start, scale, n_jobs, pull, units)
+    ratios = bandwidths / typical_size(bandwidths)
+    method = InteriorPoint(rows, quantile, start, scale, n_jobs, pull, ratios)
     finished = method.finish(DAMPING * curvature)
     duals, imbalance = method.duals(repair=finished)
     if finished and imbalance < 1e-10:

@@ -18,14 +18,12 @@ from gradfit.solvers.kernels import interior_point as steps
 
 # Far above the 10 to 40 steps that are usual.
 MAX_STEPS = 300
+# A step of less than this n·p² is over before a second thread could help.
+SMALL_STEP = 20_000_000
 # The barrier at the end, beside the typical size of y. Steps are quadratic by then.
 FINAL_BARRIER = 1e-15
-# Near the optimum, residuals beyond this many typical sizes must not set the first barrier.
-OUTLIER = 20.0
 # Coefficients that shrink by this factor leave rounding that matters in the residuals.
 WILD = 1e3
-# The first barrier, beside the mean residual. Less blocks the first steps; more wastes them.
-FIRST_BARRIER = 0.5
 
 
 def typical_size(values: Floats) -> float:
@@ -36,10 +34,19 @@ def typical_size(values: Floats) -> float:
     return float(sizes[middle])
 
 
+def _least_step(gram: Floats, pull: Floats) -> Floats:
+    """The solution of `gram @ step = pull`, or what comes closest."""
+    root = inverse_root(gram, floor=1e-9)
+    if len(root) == len(gram):
+        return root @ pull @ root
+    # Skipping a column would leave it all the rounding of a flat direction, much magnified.
+    return np.linalg.pinv(gram, rcond=1e-14, hermitian=True) @ pull
+
+
 class InteriorPoint:
     """The method's state on one set of rows, whose columns should be roughly orthonormal.
 
-    `scale` is the typical size of y. A start close to the optimum comes with `units`, which say
+    `scale` is the typical size of y. A start close to the optimum comes with `ratios`, which say
     how much further each row may have to move than is usual.
     """
 
@@ -51,23 +58,16 @@ class InteriorPoint:
         scale: float,
         n_jobs: int | None,
         pull: Floats | None = None,
-        units: Floats | None = None,
+        ratios: Floats | None = None,
     ) -> None:
         self._rows, self._quantile, self._scale, self._n_jobs = rows, quantile, scale, n_jobs
         self._pull = np.zeros(len(coef)) if pull is None else pull
-        residuals = rows.y - rows.X @ coef
-        sizes = np.abs(residuals)
-        if units is not None:
-            sizes = np.minimum(sizes / units, OUTLIER * scale)
-        mean = float(sizes @ rows.weights / rows.weights.sum())
-        self.coef, self.barrier = coef.copy(), max(FIRST_BARRIER * mean, 1e-9 * scale)
-        self._highest = self.barrier if units is None and self.barrier > WILD * scale else 0.0
-        self.undecided = self.objective = math.inf
-        self.imbalance = 1.0  # The share of the first duals' imbalance that is left.
-        per_unit = np.ones(len(rows)) if units is None else 1 / units
-        self._columns, self._state = steps.start(
-            rows.table, len(coef), residuals, per_unit, self.barrier
+        self._columns, self._state, self.barrier, self._floor = steps.start(
+            rows.table, coef, quantile, scale, np.empty(0) if ratios is None else ratios
         )
+        self._highest = self.barrier if ratios is None and self.barrier > WILD * scale else 0.0
+        self.coef, self.undecided, self.objective = coef.copy(), math.inf, math.inf
+        self.imbalance = 1.0  # The share of the first duals' imbalance that is left.
 
     def duals(self, repair: bool) -> tuple[Floats, float]:
         """For each row a slope in [quantile − 1, quantile], and the size of their mean pull.
@@ -75,19 +75,16 @@ class InteriorPoint:
         The last steps can leave some pull in a direction that their normal matrix took for flat.
         To `repair` is to move the duals that have room until that is gone too.
         """
-        rows, quantile = self._rows, self._quantile
-        used, room = self._state[steps.USED, : len(rows)], self._state[steps.ROOM, : len(rows)]
-        duals = (quantile * used - (1 - quantile) * room) / (used + room)
-        pull = self._pull + (rows.weights * duals) @ rows.X
-        size = math.sqrt(pull @ pull) / rows.weights.sum()
+        rows, quantile, pull = self._rows, self._quantile, self._pull.copy()
+        duals, mass = steps.duals(rows.table, self._state, quantile, pull)
+        size = math.sqrt(pull @ pull) / mass
         if repair and size > 1e-14 * min(quantile, 1 - quantile):
+            used, room = self._state[[steps.USED, steps.ROOM], : len(rows)]
             gram = DenseRows(rows.X, rows.y, rows.weights * used * room, n_jobs=self._n_jobs).gram()
-            root = inverse_root(gram[:-1, :-1].copy())
-            moved = np.clip(
-                duals - used * room * (rows.X @ (root @ pull @ root)), quantile - 1, quantile
-            )
+            step = _least_step(gram[:-1, :-1].copy(), pull)
+            moved = np.clip(duals - used * room * (rows.X @ step), quantile - 1, quantile)
             pull = self._pull + (rows.weights * moved) @ rows.X
-            if (smaller := math.sqrt(pull @ pull) / rows.weights.sum()) < size:
+            if (smaller := math.sqrt(pull @ pull) / mass) < size:
                 return moved, smaller
         return duals, size
 
@@ -107,7 +104,12 @@ class InteriorPoint:
         )
 
     def step(self, normal: Floats) -> None:
-        self.barrier, self.undecided, self.objective, left = steps.advance(
+        self._advance(normal, 1, normal, 0.0, 0.0)
+
+    def _advance(
+        self, normal: Floats, count: int, damping: Floats, goal: float, floor: float
+    ) -> None:
+        self.barrier, self.undecided, self.objective, self.imbalance = steps.advance(
             self._columns,
             self._state,
             len(self._rows),
@@ -115,8 +117,10 @@ class InteriorPoint:
             normal,
             self._pull,
             self.coef,
+            count,
+            damping,
+            (goal, floor, self.imbalance),
         )
-        self.imbalance *= left
         if self._highest:
             size = max(float(np.abs(self.coef).max()), self._scale)
             self._highest = max(self._highest, size)
@@ -139,16 +143,14 @@ class InteriorPoint:
         away, not stall, in a direction that has a pull and no rows.
         """
         goal = FINAL_BARRIER * self._scale * min(self._quantile, 1 - self._quantile)
-        first_barrier, floor = self.barrier, -math.inf
-        if damping is not None:  # By duality, no minimum lies below this.
-            y = self._rows.y
-            least = np.minimum(self._quantile * y, (self._quantile - 1) * y)
-            floor = 2 * float(self._rows.weights @ least) - self._scale * self._rows.weights.sum()
-        for _ in range(MAX_STEPS):
-            normal = self.normal_matrix()
-            if damping is not None:
-                normal += self.barrier / first_barrier * damping
-            self.step(normal)
+        floor = -math.inf if damping is None else self._floor
+        width = len(self.coef)
+        damping = np.zeros((width, width)) if damping is None else damping / self.barrier
+        # Small steps run without a break. Large ones share their normal matrix among threads.
+        count = 1 if self._highest or len(self._rows) * width**2 > SMALL_STEP else MAX_STEPS
+        for _ in range(MAX_STEPS // count):
+            normal = self.normal_matrix() + self.barrier * damping
+            self._advance(normal, count, damping, goal, floor)
             if not (self.barrier > goal and self.objective > floor):
                 break
         return self.barrier <= goal

@@ -5,17 +5,22 @@ again with a wider band, and in the end with all the rows.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from gradfit.arrays import Floats
 from gradfit.compiled.threads import serial_blas
-from gradfit.rows import Band, Rows
+from gradfit.rows import Band, Rows, Subset
 from gradfit.solvers.basis import EPSILON, Basis, find_basis, sampled_basis
 from gradfit.solvers.exact.certificate import Proof, certify
 from gradfit.solvers.exact.collapse import Answer, solve_directly, solve_near
-from gradfit.solvers.exact.descent import Goal
+from gradfit.solvers.exact.descent import Goal, Guess
+from gradfit.solvers.exact.grid import Landmark, Neighbours, fits_at_once, rounds
+from gradfit.solvers.exact.lockstep import Lockstep, Task, run_alone
 from gradfit.solvers.exact.pilot import first_guess
 from gradfit.solvers.result import Solution, relative_gap
 
@@ -33,6 +38,8 @@ BEYOND = 0.7
 SAMPLED_VALUES, BASIS_SAMPLE = 2_000_000, 2.0
 PASSES = 20
 WIDEN = 3
+# From a neighbour's start: the passes allowed, and the band's least rows for each column.
+NEIGHBOUR_PASSES, LEAST_EACH = 5, 10
 # Above this condition number, every pass orthonormalises the rows before it uses them.
 ILL_CONDITIONED = 3e3
 # A gap that no further attempt could improve on, whatever the tolerance.
@@ -47,70 +54,147 @@ def basis_for(rows: Rows, seed: int) -> Basis:
     return sampled_basis(rows, rows.sample(count, seed))
 
 
-def exact_quantile(rows: Rows, basis: Basis, quantile: float, tol: float, seed: int) -> Solution:
+def exact_quantiles(
+    rows: Rows, basis: Basis, quantiles: Sequence[float], tol: float, seed: int
+) -> list[Solution]:
     tol, weight = max(tol, ROUNDING_GAP), rows.total_weight
-    coef, offset = np.zeros(rows.width), None
+    solutions: list[Any] = [None] * len(quantiles)
     with np.errstate(all="ignore"):  # A stage that overflows has failed, and the proof will say so.
-        if basis.gram is not None and basis.condition <= ILL_CONDITIONED:
-            coef, proof = _best(rows, basis, quantile, tol, seed, None)
-            zero_loss, offset = proof.zero_loss, coef
-            if (gap := relative_gap(proof.excess, proof.loss, zero_loss)) <= tol:
-                return Solution(rows.uncentred(coef), proof.loss / weight, gap)
-        if basis.rows is not rows:
-            basis = find_basis(rows)
-        # Orthonormal columns lose digits in proportion to their coefficients. When those digits
-        # matter, as in an all but perfect fit, a second fit to the residuals wins them back.
-        for _ in range(2):
-            working = rows.combined(basis.lines, offset)
-            known = None if offset is None else zero_loss
-            step, proof = _best(working, find_basis(working), quantile, tol, seed, known)
-            zero_loss = proof.zero_loss if known is None else known
-            coef = offset = coef + step @ basis.lines
-            lost = EPSILON * weight * float(abs(step) @ abs(basis.lines) @ basis.sizes)
-            gap = relative_gap(proof.excess + lost, proof.loss, zero_loss)
-            if gap <= tol or known is not None:
-                break
-    return Solution(
-        rows.uncentred(coef), proof.loss / weight, relative_gap(proof.excess, proof.loss, zero_loss)
-    )
+        plain = basis.gram is not None and basis.condition <= ILL_CONDITIONED
+        problem = _Problem(rows, basis, tol, seed)
+        for k, (coef, proof) in enumerate(
+            (problem if plain else problem.orthonormal(None)).solve(quantiles)
+        ):
+            zero_loss = proof.zero_loss
+            # Orthonormal columns lose digits in proportion to their coefficients. When those digits
+            # matter, as in an all but perfect fit, a second fit to the residuals wins them back.
+            lost = 0.0
+            if not plain:
+                lines, sizes = problem.whole_basis.lines, problem.whole_basis.sizes
+                coef, lost = coef @ lines, EPSILON * weight * float(abs(coef) @ abs(lines) @ sizes)
+            if not relative_gap(proof.excess + lost, proof.loss, zero_loss) <= tol:
+                ((step, proof),) = problem.orthonormal(coef, zero_loss).solve(quantiles[k : k + 1])
+                coef = coef + step @ problem.whole_basis.lines
+            gap = relative_gap(proof.excess, proof.loss, zero_loss)
+            solutions[k] = Solution(rows.uncentred(coef), proof.loss / weight, gap)
+    return solutions
 
 
-def _best(
-    rows: Rows, basis: Basis, quantile: float, tol: float, seed: int, zero_loss: float | None
-) -> tuple[Floats, Proof]:
-    """The first answer that is proved, or that only rounding keeps from it; otherwise the last."""
-    for answer in _attempts(rows, basis, quantile, seed):
-        proof = certify(rows, basis, quantile, answer, tol)
-        gap = relative_gap(proof.excess, proof.loss, zero_loss or proof.zero_loss)
-        if gap <= tol or proof.loss < 1e-13 * proof.zero_loss:
-            break
-    return np.nan_to_num(answer.coef) if math.isinf(proof.loss) else answer.coef, proof
+class _Problem:
+    """What the fits of several quantiles to the same rows have in common."""
 
+    def __init__(
+        self, rows: Rows, basis: Basis, tol: float, seed: int, zero_loss: float | None = None
+    ) -> None:
+        self._rows, self._basis, self._tol, self._seed = rows, basis, tol, seed
+        self._zero_loss, self._rank = zero_loss, len(basis.lines)
+        self._few = not self._rank or rows.n <= DIRECT_ROWS_EACH * self._rank + DIRECT_ROWS
+        self._count = BAND * math.sqrt(rows.n * max(self._rank, 1))
+        self._landmarks: dict[float, Landmark] = {}
+        self._planes: dict[float, Floats] = {}
 
-def _attempts(rows: Rows, basis: Basis, quantile: float, seed: int) -> Iterator[Answer]:
-    """Answers, each from more rows than the one before."""
-    rank = len(basis.lines)
-    if basis.gram is not None and not basis.gram[-1, -1]:  # Every centred y is zero.
-        zero = np.zeros(rows.width)
-        yield Answer(zero, Band.empty(zero), np.empty(0, np.int64), np.empty(0), True)
-    count = BAND * math.sqrt(rows.n * rank)
-    tail = rows.n * min(quantile, 1 - quantile)
-    side = math.copysign(1.0, quantile - 0.5) if tail < THIN_TAIL * count else 0.0
-    if side:
-        count = max(KEPT_FOR_TAIL * tail, KEPT_EACH * rank, count / 2)
-    while rank and rows.n > DIRECT_ROWS_EACH * rank + DIRECT_ROWS and count < rows.n / 2:
-        level, in_band = quantile, count
-        if side:  # Descend to a milder quantile, and keep every row beyond it as well.
-            level = 0.5 + side * (0.5 - BEYOND * count / rows.n)
-            in_band = 2 * (1 - BEYOND) * count
+    @cached_property
+    def whole_basis(self) -> Basis:
+        """A sample may have missed what matters, or a bad value."""
+        return self._basis if self._basis.rows is self._rows else find_basis(self._rows)
+
+    @cached_property
+    def _whole(self) -> Subset:
+        return self._rows.combined(self.whole_basis.lines).sample(self._rows.n, 0)
+
+    def orthonormal(self, offset: Floats | None, zero_loss: float | None = None) -> "_Problem":
+        working = self._rows.combined(self.whole_basis.lines, offset)
+        return _Problem(working, find_basis(working), self._tol, self._seed, zero_loss)
+
+    def solve(self, quantiles: Sequence[float]) -> list[tuple[Floats, Proof]]:
+        if len(quantiles) == 1:
+            with nullcontext() if self._few else serial_blas():
+                return [run_alone(self._rows, self._best(quantiles[0], None, None))]
+        most = fits_at_once(self._rows.n, self._rows.width, self._count)
+        team = Lockstep(self._rows)
+        started: list[float] = []
         with serial_blas():
-            guess, jitter = first_guess(rows, basis, level, in_band, seed)
-            limit = int(max(rows.n / 16, 4 * count))
-            goal = Goal(level, np.zeros(rows.width), in_band, limit, PASSES, jitter, side)
-            answer = solve_near(rows, basis, guess, goal, quantile)
-        if answer is not None and answer.bounded:
-            yield answer
-        if basis.rows is not rows:  # The sample may have missed what matters, or a bad value.
-            basis = find_basis(rows)
-        count, seed = WIDEN * count, seed + 1
-    yield from solve_directly(rows, basis, quantile)
+            for group in rounds(quantiles, most):
+                while len(team.waiting) + len(group) > most or any(
+                    level not in self._landmarks for level in team.descending
+                ):
+                    team.step()
+                landmarks = [
+                    self._landmarks[level] for level in started if level in self._landmarks
+                ]
+                neighbours = Neighbours(self._rows.n, self._rank, landmarks)
+                team.start(
+                    {level: self._best(level, neighbours, self._nearest(level)) for level in group}
+                )
+                started += group
+            while team.waiting:
+                team.step()
+        return [team.results[level] for level in quantiles]
+
+    def _nearest(self, quantile: float) -> Floats | None:
+        """The plane of the closest level that has one."""
+        levels = sorted(self._planes, key=lambda level: (abs(level - quantile), level))
+        return self._planes[levels[0]] if levels else None
+
+    def _best(
+        self, quantile: float, neighbours: Neighbours | None, start: Floats | None
+    ) -> Task[tuple[Floats, Proof]]:
+        """The first answer that is proved, or that only rounding keeps from it, or the last."""
+        for attempt in self._attempts(quantile, neighbours, start):
+            found = attempt if isinstance(attempt, Answer) else (yield from attempt)
+            if found is None or not found.bounded:
+                continue
+            coef = self._planes[quantile] = found.coef
+            proof = yield from certify(self._basis, quantile, found, self._tol)
+            gap = relative_gap(proof.excess, proof.loss, self._zero_loss or proof.zero_loss)
+            if gap <= self._tol or proof.loss < 1e-13 * proof.zero_loss:
+                break
+        return np.nan_to_num(coef) if math.isinf(proof.loss) else coef, proof
+
+    def _attempts(
+        self, quantile: float, neighbours: Neighbours | None, start: Floats | None
+    ) -> Iterator[Answer | Task[Answer | None]]:
+        """Answers, or descents that lead to them, each from more rows than the one before."""
+        rows, basis, seed = self._rows, self._basis, self._seed
+        if basis.gram is not None and not basis.gram[-1, -1]:  # Every centred y is zero.
+            zero = np.zeros(rows.width)
+            yield Answer(zero, Band.empty(zero), np.empty(0, np.int64), np.empty(0), True)
+        if not self._few:
+            if neighbours and (wanted := neighbours.band_rows(quantile)):
+                wanted = min(wanted + LEAST_EACH * self._rank, self._count)
+                goal = next(self._goals(quantile, wanted), None)
+                if goal and (between := neighbours.start(goal.quantile)):
+                    goal = goal._replace(passes=NEIGHBOUR_PASSES)
+                    yield self._descent(quantile, basis, goal, between.guess, between.jitter)
+            for goal in self._goals(quantile, self._count):
+                pilot = first_guess(rows, basis, goal.quantile, goal.rows, seed)
+                yield self._descent(quantile, basis, goal, *pilot)
+                basis, seed = self.whole_basis, seed + 1
+        basis = self.whole_basis
+        start = basis.projection if start is None else start @ basis.inverse
+        yield from solve_directly(self._whole, basis, quantile, start, rows.n_jobs)
+
+    def _descent(
+        self, quantile: float, basis: Basis, goal: Goal, guess: Guess, jitter: float
+    ) -> Task[Answer | None]:
+        def report(close: Guess) -> None:
+            self._landmarks[quantile] = Landmark(goal.quantile, close, jitter)
+
+        goal = goal._replace(jitter=jitter, report=report)
+        return solve_near(self._rows, basis, guess, goal, quantile)
+
+    def _goals(self, quantile: float, count: float) -> Iterator[Goal]:
+        """For a band of `count` rows, and then for ever wider ones."""
+        n = self._rows.n
+        tail = n * min(quantile, 1 - quantile)
+        side = math.copysign(1.0, quantile - 0.5) if tail < THIN_TAIL * count else 0.0
+        if side:
+            count = max(KEPT_FOR_TAIL * tail, KEPT_EACH * self._rank, count / 2)
+        while count < n / 2:
+            level, in_band = quantile, count
+            if side:  # Descend to a milder quantile, and keep every row beyond it as well.
+                level = 0.5 + side * (0.5 - BEYOND * count / n)
+                in_band = 2 * (1 - BEYOND) * count
+            limit = int(max(n / 16, 4 * count))
+            yield Goal(level, in_band, limit, PASSES, 0.0, side)
+            count *= WIDEN

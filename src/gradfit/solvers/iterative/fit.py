@@ -14,7 +14,7 @@ from gradfit.options import Options
 from gradfit.rows import DenseRows, Rows, Stride
 from gradfit.rows.base import Columns
 from gradfit.solvers.basis import find_basis, refuse_unusable
-from gradfit.solvers.exact.quantile import exact_quantile
+from gradfit.solvers.exact.quantile import exact_quantiles
 from gradfit.solvers.iterative.batch import batch
 from gradfit.solvers.iterative.continuation import first_stand_in
 from gradfit.solvers.iterative.driver import Run, Step, drive
@@ -53,7 +53,8 @@ def completed(criterion: Criterion, rows: Rows, sample: Sample, seed: int) -> Cr
         return criterion
     few = DenseRows(sample.subset.X, sample.subset.y, sample.subset.weights, n_jobs=rows.n_jobs)
     few = few.combined(sample.basis.lines)
-    median = exact_quantile(few, find_basis(few), 0.5, 1e-6, seed).coef @ sample.basis.lines
+    (solution,) = exact_quantiles(few, find_basis(few), [0.5], 1e-6, seed)
+    median = solution.coef @ sample.basis.lines
     deviation = sample.spread(sample.residuals(median)) / NORMAL_MEDIAN_SIZE
     return with_width(criterion, deviation, rows.n, len(sample.basis.lines))
 

@@ -28,6 +28,10 @@ D_USED, D_ABOVE, D_BELOW, PER_ROOM, PER_USED = range(9, 14)
 
 # A direction with less than this share of its curvature left is flat to rounding, and is skipped.
 FLAT = 1e-13
+# Near the optimum, residuals beyond this many typical sizes must not set the first barrier.
+OUTLIER = 20.0
+# The first barrier, beside the mean residual. Less blocks the first steps; more wastes them.
+FIRST_BARRIER = 0.5
 # Rows in the tile that feeds the Gram matrix.
 LENGTH = 128
 
@@ -54,19 +58,33 @@ def _weigh(state: Floats, count: int, quantile: float) -> tuple[float, float, fl
 
 @kernel
 def start(
-    table: Floats, width: int, residuals: Floats, per_unit: Floats, mu: float
-) -> tuple[Floats, Floats]:
-    """A `Subset`'s rows transposed and in their own units, and the central state for them."""
-    columns, state = new_tile(width, len(table)), new_tile(np.int64(PER_USED), len(table))
-    for first in range(0, len(table), 32):
+    table: Floats, coef: Floats, quantile: float, scale: float, ratios: Floats
+) -> tuple[Floats, Floats, float, float]:
+    """A `Subset`'s rows transposed and in their own units, and a central state near `coef`.
+
+    `ratios`, unless empty, are the rows' bandwidths over the typical one. Also returns mu, and
+    twice a bound that no minimum lies under, whatever the pull.
+    """
+    n, width = len(table), len(coef)
+    columns, state = new_tile(width, n), new_tile(np.int64(PER_USED), n)
+    mean = mass = floor = 0.0
+    for i in range(n):
+        y, weight, per_unit = table[i, width], table[i, width + 1], 1.0
+        if len(ratios):  # They overstate moderate differences, but not those of many orders.
+            per_unit = np.sqrt(min(max(ratios[i], 0.1), 10.0)) / ratios[i]
+        distance = y
         for j in range(width):
-            for i in range(first, min(first + 32, len(table))):
-                columns[j, i] = table[i, j] * per_unit[i]
-    for i in range(len(table)):
-        state[MOVE, i], state[WEIGHT, i] = (
-            residuals[i] * per_unit[i],
-            table[i, width + 1] / per_unit[i],
-        )
+            distance -= table[i, j] * coef[j]
+        distance *= per_unit
+        state[MOVE, i], state[WEIGHT, i], state[FACTOR, i] = distance, weight / per_unit, per_unit
+        mean += weight * (min(abs(distance), OUTLIER * scale) if len(ratios) else abs(distance))
+        floor += weight * (2 * min(quantile * y, (quantile - 1) * y) - scale)
+        mass += weight
+    mu = max(FIRST_BARRIER * mean / mass, 1e-9 * scale)
+    for first in range(0, n, 32):
+        for j in range(width):
+            for i in range(first, min(first + 32, n)):
+                columns[j, i] = table[i, j] * state[FACTOR, i]
     count = whole_steps(len(table))
     for i in range(0, count, LANES):
         residual = load(state, MOVE, i)
@@ -77,7 +95,7 @@ def start(
         store(state, ROOM, i, mu / above)
         store(state, USED, i, mu / below)
     _weigh(state, count, np.float64(0.5))
-    return columns, state
+    return columns, state, mu, floor
 
 
 @kernel
@@ -130,8 +148,8 @@ def _direction(
     return 1 / greatest(primal), 1 / greatest(dual)
 
 
-@kernel
-def advance(
+@helper(allocates=True)
+def _step(
     columns: Floats,
     state: Floats,
     n: int,
@@ -190,3 +208,45 @@ def advance(
         coef[j] += primal * step[0, j]
         objective -= pull[j] * coef[j]
     return mu, undecided, objective, 1 - dual
+
+
+@kernel
+def advance(
+    columns: Floats,
+    state: Floats,
+    n: int,
+    quantile: float,
+    normal: Floats,
+    pull: Floats,
+    coef: Floats,
+    count: int,
+    damping: Floats,
+    limits: tuple[float, float, float],
+) -> tuple[float, float, float, float]:
+    """Up to `count` steps, the first with `normal`, and the others damped by mu × `damping`.
+
+    `limits` are the mu and the objective to stop under, and the share of the imbalance so far.
+    """
+    goal, floor, imbalance = limits
+    while True:
+        mu, undecided, objective, left = _step(columns, state, n, quantile, normal, pull, coef)
+        imbalance, count = imbalance * left, count - 1
+        if not (count and mu > goal and objective > floor):
+            return mu, undecided, objective, imbalance
+        normal = normal_matrix(columns, len(coef), state, np.int64(0), n)
+        for j in range(len(coef)):
+            for k in range(len(coef)):
+                normal[j, k] += mu * damping[j, k]
+
+
+@kernel
+def duals(table: Floats, state: Floats, quantile: float, pull: Floats) -> tuple[Floats, float]:
+    """Each row's dual, whose pull is added to `pull`, and the rows' weight."""
+    values, mass = np.empty(len(table)), 0.0
+    for i in range(len(table)):
+        used, room, weight = state[USED, i], state[ROOM, i], table[i, len(pull) + 1]
+        values[i] = (quantile * used - (1 - quantile) * room) / (used + room)
+        factor, mass = weight * values[i], mass + weight
+        for j in range(len(pull)):
+            pull[j] += factor * table[i, j]
+    return values, mass
