@@ -9,6 +9,8 @@ SUITES = {
     "quantile": ("quantile", "run"),
     "least-squares": ("core", "least_squares"),
     "nist": ("nist", "run"),
+    "inference": ("inference", "run"),
+    "coverage": ("coverage", "run"),
     "descent": ("descent", "run"),
     "files": ("files", "run"),
     "resources": ("core", "resources"),
@@ -19,6 +21,7 @@ parser.add_argument(
     "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; default all"
 )
 parser.add_argument("--inputs", nargs="*", help="only these inputs of the quantile suite")
+parser.add_argument("--simulations", type=int, default=1000, help="of the coverage suite")
 parser.add_argument("--seed", type=int, default=0, help="for the synthetic inputs")
 parser.add_argument(
     "--patience", type=float, default=5, help="seconds to wait for a peer that is not the fastest"

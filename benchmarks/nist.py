@@ -24,36 +24,49 @@ SETS = (
 
 
 def load(path: Path) -> tuple[Floats, Floats, Floats, bool]:
-    """X, y, the certified coefficients, and whether the first is an intercept."""
+    """X, y, the certified coefficients over their errors, and whether the first is an intercept."""
     lines = path.read_text().splitlines()
     terms = [line.split() for line in lines[30:60] if re.match(r"\s*B\d+\s", line)]
     values, intercept = np.loadtxt(lines[60:]), terms[0][0] == "B0"
     X = values[:, 1:]
     if X.shape[1] == 1:
         X = X ** np.arange(1, len(terms) + (not intercept))
-    return X, values[:, 0], np.array([float(term[1]) for term in terms]), intercept
+    return X, values[:, 0], np.array([term[1:] for term in terms], float).T, intercept
 
 
 def householder(X: Floats, y: Floats, intercept: bool) -> Floats:
-    Q, R = np.linalg.qr(np.column_stack([np.ones(len(y)), X]) if intercept else X)
-    return scipy.linalg.solve_triangular(R, Q.T @ y)
+    design = np.column_stack([np.ones(len(y)), X]) if intercept else X
+    Q, R = np.linalg.qr(design)
+    coef = scipy.linalg.solve_triangular(R, Q.T @ y)
+    noise = np.linalg.norm(y - design @ coef) / np.sqrt(len(y) - len(R))
+    inverse = scipy.linalg.solve_triangular(R, np.eye(len(R)))
+    return np.array([coef, noise * np.linalg.norm(inverse, axis=1)])
 
 
-def digits(found: Floats, certified: Floats) -> float:
-    """In the worst coefficient. NIST gives 15."""
-    return float(-np.log10(max(np.abs(found / certified - 1).max(), 1e-15)))
+def own(X: Floats, y: Floats, intercept: bool) -> Floats:
+    model = gradfit.fit(X, y, fit_intercept=intercept, se="iid")
+    return model.tidy()[["estimate", "std_error"]].to_numpy().T
+
+
+def digits(found: Floats, certified: Floats) -> Floats:
+    """In the worst value of each row, and of decimals where that is zero. NIST gives 15."""
+    errors = np.abs(found - certified) / np.where(certified == 0, 1, np.abs(certified))
+    return -np.log10(np.maximum(errors.max(axis=-1), 1e-15))
 
 
 def run(options: Namespace) -> None:
-    print_header("Correct digits on NIST's sets", "Set", "gradfit", "Householder QR")
+    print_header(
+        "Correct digits on NIST's sets",
+        "Set",
+        "Coefficients",
+        "By Householder QR",
+        "Standard errors",
+        "By Householder QR",
+    )
     for name in SETS:
         if not (path := DATA / "nist" / f"{name}.dat").exists():
             print_row(name, "skipped: no such file")
             continue
         X, y, certified, intercept = load(path)
-        model = gradfit.LinearRegression(fit_intercept=intercept).fit(X, y)
-        found = np.append(model.intercept_, model.coef_)[not intercept :]
-        print_row(
-            name,
-            *(f"{digits(coef, certified):.1f}" for coef in (found, householder(X, y, intercept))),
-        )
+        found = np.stack([solve(X, y, intercept) for solve in (own, householder)], axis=1)
+        print_row(name, *(f"{value:.1f}" for value in digits(found, certified[:, None]).ravel()))

@@ -1,5 +1,6 @@
 # Times one R peer. Usage: Rscript peers.R FILE ROWS COLUMNS METHOD QUANTILE [BANDWIDTH]
-# FILE holds y and then the columns of X, as doubles. Prints the seconds, then the coefficients.
+# FILE holds y and then the columns of X, as doubles. Prints the seconds, then the coefficients
+# or their errors. For pfnb, QUANTILE is the number of evenly spaced quantiles.
 args <- commandArgs(trailingOnly = TRUE)
 n <- as.integer(args[2]); p <- as.integer(args[3]); method <- args[4]; tau <- as.numeric(args[5])
 values <- matrix(readBin(args[1], "double", n * (p + 1)), n)
@@ -11,13 +12,20 @@ if (method == "conquer") {
 } else {
   suppressMessages(library(quantreg))
   design <- cbind(1, X)
-  run <- function() suppressWarnings(rq.fit(design, y, tau = tau, method = method))$coefficients
+  fit <- function(method) suppressWarnings(rq.fit(design, y, tau, method = method))$coefficients
+  errors <- function() summary(rq(y ~ X, tau, method = "pfn"), se = method)$coefficients[, 2]
+  start <- if (method == "pwxy") fit("pfn")
+  run <- switch(method,
+    pfnb = function() rq.fit.pfnb(design, y, tau = 1:tau / (tau + 1))$coefficients,
+    pwxy = function() apply(boot.rq.pwxy(design, y, tau, start, R = 200), 1, sd),
+    nid = , ker = function() suppressWarnings(errors()),
+    function() fit(method))
 }
 set.seed(0)
 times <- c()
 while (length(times) == 0 || (sum(times) < 1 && length(times) <= 200)) {
-  start <- Sys.time()
+  began <- Sys.time()
   coefficients <- run()
-  times <- c(times, as.numeric(Sys.time() - start, units = "secs"))
+  times <- c(times, as.numeric(Sys.time() - began, units = "secs"))
 }
 cat(sprintf("%.17g", c(median(if (length(times) > 1) times[-1] else times), coefficients)), "\n")

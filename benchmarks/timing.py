@@ -45,6 +45,17 @@ def timed(run: Callable[[], Any], budget: float = 1.0, most: int = 200) -> tuple
     return statistics.median(times[1:] or times), result
 
 
+def in_turns(*runs: Callable[[], Any], rounds: int = 15) -> list[float]:
+    """The median seconds of each, taking turns so that the machine's drift falls on all alike."""
+    times: list[list[float]] = [[] for _ in runs]
+    for _ in range(rounds + 1):
+        for run, own in zip(runs, times, strict=True):
+            start = time.perf_counter()
+            run()
+            own.append(time.perf_counter() - start)
+    return [statistics.median(own[1:]) for own in times]
+
+
 def seconds(value: float) -> str:
     return f"{value * 1e3:.3g} ms" if value < 0.9995 else f"{value:.3g} s"
 

@@ -3,11 +3,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gradfit.errors import ConvergenceWarning, DataError, DivergenceError, GradfitError, OptionError
+from gradfit.errors import (
+    ConvergenceWarning,
+    DataError,
+    DivergenceError,
+    GradfitError,
+    InferenceWarning,
+    OptionError,
+)
 
 if TYPE_CHECKING:
     from gradfit import datasets, plots
     from gradfit.comparison import Comparison, compare
+    from gradfit.display.summary import side_by_side
     from gradfit.estimators import LinearRegression, QuantileRegression
     from gradfit.history import History
     from gradfit.losses.user import Loss
@@ -22,6 +30,7 @@ __all__ = [
     "DivergenceError",
     "GradfitError",
     "History",
+    "InferenceWarning",
     "LinearRegression",
     "Loss",
     "Model",
@@ -32,6 +41,7 @@ __all__ = [
     "fit",
     "load",
     "plots",
+    "side_by_side",
 ]
 
 # Numba and scikit-learn take seconds to import, so each name loads its module when first used.
@@ -45,6 +55,7 @@ _HOMES = {
     "compare": "comparison",
     "fit": "training",
     "load": "model",
+    "side_by_side": "display.summary",
 }
 
 

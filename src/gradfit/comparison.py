@@ -107,10 +107,10 @@ def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: A
     for name, values in zip(GRID, grid, strict=True):
         for value in values:
             Options(**{name: value})
-    table, choices, shared = open_for_fit(data, target, options | {"holdout": holdout})
+    table, choices, shared, _ = open_for_fit(data, target, options | {"holdout": holdout})
     if len(shared.quantiles) > 1:
         raise OptionError("compare takes one quantile.")
-    recipe, account, train, test = prepare(table, choices, complete=False)
+    recipe, account, train, test, _ = prepare(table, choices, complete=False)
     train.refuse_infinite(recipe)
     validation = None if test is None else rows_of(test, recipe, shared)
 
@@ -180,5 +180,5 @@ def _values(given: Any, default: tuple[Any, ...]) -> tuple[Any, ...]:
 def _errors(fit: Fit, design: Design | None) -> tuple[float | None, float | None]:
     if design is None:
         return None, None
-    scores = design.score("", fit)
+    (scores,) = design.scores("", [fit])
     return scores.mse, scores.mae

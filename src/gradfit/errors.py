@@ -21,5 +21,9 @@ class DivergenceError(GradfitError):
         self.epoch, self.safe_rate = epoch, safe_rate
 
 
+class InferenceWarning(UserWarning):
+    """Standard errors were computed from too little for their usual accuracy."""
+
+
 class ConvergenceWarning(UserWarning):
     """A fit could not show that it had reached the optimum."""

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from gradfit.arrays import Floats
 from gradfit.errors import DataError
 from gradfit.fitting import Fitted, fit_rows
+from gradfit.inference.intervals import rearranged
 from gradfit.losses.user import Loss
 from gradfit.options import Options, SolverOptions, checked_quantiles
 from gradfit.rows import DenseRows
@@ -96,7 +97,7 @@ class _LinearModel(RegressorMixin, BaseEstimator, SolverOptions):
         return self._adopt(fitted)
 
     def predict(self, X: Any) -> Floats:
-        """Predictions, of shape (n,), or (n, quantiles) if `quantile` is a list."""
+        """A prediction for each row."""
         check_is_fitted(self, "coef_")
         X = self._checked_features(X, reset=False)
         with np.errstate(invalid="ignore"):
@@ -126,6 +127,7 @@ class _LinearModel(RegressorMixin, BaseEstimator, SolverOptions):
             setattr(self, name + "_", np.array(values) if several else values[0])
         histories = [replace(fit.history, names=names) if names else fit.history for fit in fits]
         self.history_ = histories if several else histories[0]
+        self._levels: Any = [fit.quantile for fit in fits]
         self.converged_ = all(fit.converged for fit in fits)
         self.n_iter_ = max(fit.n_iter for fit in fits)
         columns = fitted.redundant.nonzero()[0]
@@ -268,6 +270,16 @@ class QuantileRegression(_LinearModel):
         if self.quantile is None:
             checked_quantiles(None)
         return super()._options()
+
+    def predict(self, X: Any, *, rearrange: bool = True) -> Floats:
+        """Predictions, of shape (n,), or (n, quantiles) if `quantile` is a list.
+
+        Each row's quantiles are sorted so that they never cross, unless `rearrange` is False.
+        """
+        predictions = super().predict(X)
+        if rearrange and predictions.ndim == 2:
+            return rearranged(predictions, self._levels)
+        return predictions
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the pinball loss that the fit explains (D²), averaged over its quantiles."""

@@ -48,6 +48,7 @@ class Fitted(NamedTuple):
     gram: Floats | None  # The mean products of the columns and y, about the centres.
     centres: Floats
     y_centre: float
+    basis: Basis | None = None  # A direct fit's.
 
 
 def criterion_for(options: Options, quantile: float | None) -> Criterion:
@@ -143,8 +144,9 @@ def fit_rows(
         if not (fit.converged or solution.stopped or (options.tol == 0 and not direct)):
             warnings.warn(_shortfall(fit, tol, direct), ConvergenceWarning, stacklevel=3)
         fits.append(fit)
+    redundant = basis.redundant[rows.has_intercept :]
     return Fitted(
-        fits, basis.redundant[rows.has_intercept :], basis.gram, rows.centres, rows.y_centre
+        fits, redundant, basis.gram, rows.centres, rows.y_centre, basis if direct else None
     )
 
 

@@ -1,8 +1,9 @@
 """A fitted model that knows its columns: it predicts, scores, explains and saves itself."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +12,13 @@ import numpy as np
 from gradfit.arrays import Floats
 from gradfit.errors import DataError, OptionError
 from gradfit.files import refuse_overwriting
-from gradfit.history import Epoch, History
-from gradfit.saved import Record, SavedFit, read_record, write_record
+from gradfit.inference.coefficients import COLUMNS
+from gradfit.inference.wald import WaldTest, equal_slopes, wald_test
+from gradfit.prediction import interval_at, interval_names
+from gradfit.saved import Record, read_record, write_record
 from gradfit.scores import Score
 from gradfit.tables.column import READING_OPTIONS, Reading, na_spellings
-from gradfit.tables.design import Design, as_numbers, checked_weights, plane_at, select_for
+from gradfit.tables.design import Design, as_numbers, checked_weights, predictions_at, select_for
 from gradfit.tables.recipe import refuse_infinite
 from gradfit.tables.sources import open_table
 from gradfit.tables.table import Table
@@ -25,7 +28,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-    from gradfit.display.summary import Summary
+    from gradfit.display.summary import RegressionSummary
 
 
 class Model:
@@ -53,14 +56,14 @@ class Model:
     def __init__(
         self,
         record: Record,
-        sample: Design | None = None,
+        samples: dict[str, Design] | None = None,
         criterion: Any = None,
         inputs: Sequence[Path] = (),
     ) -> None:
-        self._record, self._sample, self._first_criterion = record, sample, criterion
+        self._record, self._samples, self._first_criterion = record, samples or {}, criterion
         self._inputs = inputs
         self.target, self.terms, self.data = record.target, record.terms, record.data
-        self.quantiles = [fit.quantile for fit in record.fits if fit.quantile is not None]
+        self.quantiles = record.quantiles
         self.coef_, self.intercept_, self.loss_ = map(self._each, ("coef", "intercept", "loss"))
         self.gap_ = self._single(
             np.array([np.inf if fit.gap is None else fit.gap for fit in record.fits])
@@ -88,7 +91,7 @@ class Model:
 
     @property
     def history_(self) -> Any:
-        return self._single([_history(fit, self.terms) for fit in self._record.fits])
+        return self._single([fit.restored_history(self.terms) for fit in self._record.fits])
 
     @property
     def scores(self) -> "pd.DataFrame":
@@ -102,39 +105,96 @@ class Model:
             f"predicted_{self.target}"
         ]
 
-    def summary(self) -> "Summary":
-        """The data used, the coefficients, convergence and scores: text, or HTML in a notebook."""
-        from gradfit.display.summary import Summary, describe
+    @property
+    def r2_(self) -> Any:
+        """R², or for a quantile the pseudo R². NaN with `se=None`."""
+        inference = self._record.inference
+        values = (
+            [fit.r2 for fit in inference.fits] if inference else [None] * len(self._record.fits)
+        )
+        return self._single(np.array(values, np.float64))
 
-        return Summary(describe(self._record))
+    def summary(self, level: float = 0.95, *, detail: bool = False) -> "RegressionSummary":
+        """The data used, the coefficients, convergence and scores: text, or HTML in a notebook.
 
-    def tidy(self) -> "pd.DataFrame":
-        """A row for each term and quantile. A redundant term's estimate is NaN."""
+        Several quantiles stand side by side, or with `detail` each has a full table. The result's
+        `to_markdown`, `to_latex` and `to_csv` export the coefficients.
+        """
+        from gradfit.display.summary import summarise
+
+        return summarise(self._record, level, detail, self._inputs)
+
+    def tidy(self, level: float = 0.95) -> "pd.DataFrame":
+        """A row for each term and quantile, with its error, test and confidence interval.
+
+        A number that does not exist, such as a redundant term's estimate, is NaN.
+        """
         import pandas as pd
 
-        skip, redundant = not self._record.recipe.intercept, set(self.redundant_)
-        rows = [
-            (
-                term,
-                np.nan if fit.quantile is None else fit.quantile,
-                np.nan if term in redundant else value,
-            )
-            for fit in self._record.fits
-            for term, value in [
-                ("Intercept", fit.intercept),
-                *zip(self.terms, fit.coef, strict=True),
-            ][skip:]
-        ]
-        return pd.DataFrame(rows, columns=["term", "quantile", "estimate"])
+        coefficients = self._record.coefficients
+        frame = pd.DataFrame(coefficients.table(level).reshape(-1, len(COLUMNS)), columns=COLUMNS)
+        frame.insert(0, "term", coefficients.names * len(coefficients.quantiles))
+        frame.insert(
+            1, "quantile", np.array(coefficients.quantiles, float).repeat(len(coefficients.names))
+        )
+        return frame
+
+    def cov(self, quantile: float | None = None) -> "pd.DataFrame":
+        """The covariance of the coefficients: of one `quantile`, or of all by (quantile, term)."""
+        import pandas as pd
+
+        coefficients, places = self._record.coefficients, list(range(len(self._record.fits)))
+        if quantile is not None:
+            if quantile not in self.quantiles:
+                raise OptionError(f"The model has no quantile {quantile!r}.")
+            places = [self.quantiles.index(quantile)]
+        index: Any = coefficients.names
+        if len(places) > 1:
+            index = pd.MultiIndex.from_product([self.quantiles, index], names=["quantile", "term"])
+        return pd.DataFrame(coefficients.covariance(places), index, index)
+
+    def wald_test(self, restrictions: Any, values: Any = 0.0) -> WaldTest:
+        """Test linear restrictions on the coefficients, jointly.
+
+        Parameters
+        ----------
+        restrictions : str, list of str, or array
+            Such as `"age = 0, area = 2 * bedrooms"`. A category's name tests all its levels. With
+            several quantiles a restriction holds at each, unless its terms say where, as in
+            `"area@0.9 = area@0.1"`. An array has a column for each row of `tidy()`.
+        values : float or array, default 0
+            What an array times the coefficients should equal.
+
+        Examples
+        --------
+        >>> import gradfit
+        >>> gradfit.fit(gradfit.datasets.homes(), "price").wald_test("district").df
+        (3, 4991)
+        """
+        from gradfit.inference.restrictions import restrictions_from
+
+        coefficients = self._record.coefficients
+        return wald_test(coefficients, *restrictions_from(restrictions, values, coefficients))
+
+    def test_equal_slopes(self, terms: str | Sequence[str] | None = None) -> WaldTest:
+        """Test that the slopes, or those of `terms`, are the same at every fitted quantile."""
+        from gradfit.inference.restrictions import places_of
+
+        coefficients = self._record.coefficients
+        if terms is None:
+            terms = [term for term in self.terms if term not in self.redundant_]
+        return equal_slopes(coefficients, places_of(terms, coefficients.names), self.data.rows)
 
     def predict(
-        self, data: Any, *, unseen: str = "error", **reading: Any
+        self, data: Any, *, rearrange: bool = True, unseen: str = "error", **reading: Any
     ) -> "pd.Series | pd.DataFrame":
         """One prediction for each row, in order, and NaN where a value is missing.
 
         Parameters
         ----------
         data : anything that `gradfit.fit` takes
+        rearrange : bool, default True
+            Sort each row's quantiles, so that they never cross. False gives the lines as fitted.
         unseen : {"error", "empty"}, default "error"
             What a level that was not in the training rows gives.
         **reading
@@ -144,13 +204,49 @@ class Model:
         -------
         A pandas Series, or for several quantiles a frame with a column for each.
         """
-        import pandas as pd
-
         table = self._open(data, **reading)
-        frame = pd.DataFrame(
-            self._predict_table(table, unseen), table.parts[0].index, self.prediction_names
+        values = self._for_rows(
+            table, unseen, partial(predictions_at, fits=self._record.fits, rearrange=rearrange)
         )
+        frame = _frame(values, table, self.prediction_names)
         return frame if frame.shape[1] > 1 else frame.iloc[:, 0]
+
+    def predict_interval(
+        self,
+        data: Any,
+        level: float | None = None,
+        *,
+        kind: str = "prediction",
+        unseen: str = "error",
+        **reading: Any,
+    ) -> "pd.DataFrame":
+        """The columns `lower` and `upper` for each row.
+
+        Parameters
+        ----------
+        data, unseen, **reading
+            As in `predict`.
+        level : float, optional
+            By default the span of the fitted quantiles, or else 0.9; for confidence, 0.95.
+        kind : {"prediction", "confidence"}, default "prediction"
+            For a new row's target, or for the fitted mean or quantile. A prediction interval is
+            conformal if the model was fitted with `calibrate`. Otherwise it lies between two
+            fitted quantiles, or for least squares assumes normal noise of one size. A confidence
+            interval for several quantiles has two columns for each, such as `lower_q0.1`.
+
+        Examples
+        --------
+        >>> import gradfit
+        >>> homes = gradfit.datasets.homes()
+        >>> model = gradfit.fit(homes, "price", quantile=[0.05, 0.95], calibrate=0.2)
+        >>> list(model.predict_interval(homes, 0.9))
+        ['lower', 'upper']
+        """
+        table = self._open(data, **reading)
+        values = self._for_rows(
+            table, unseen, partial(interval_at, self._record, level=level, kind=kind)
+        )
+        return _frame(values, table, interval_names(self._record, kind))
 
     def evaluate(
         self,
@@ -166,7 +262,7 @@ class Model:
         `y` is needed only if the model's target was an array.
         """
         design = self._design(data, y, weights, unseen, **reading)
-        return _score_frame([design.score("data", fit) for fit in self._record.fits])
+        return _score_frame(design.scores("data", self._record.fits))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, which `gradfit.load` reads. It holds no training rows."""
@@ -198,6 +294,20 @@ class Model:
         """The size of each term's effect, at each quantile."""
         return _plots().plot_coefficients(self, data, ax=ax)
 
+    def plot_quantiles(self, terms: Any = None, level: float = 0.95, ax: Any = None) -> Any:
+        """Each coefficient across the quantiles, with its band, beside the least-squares line."""
+        return _plots().plot_quantiles(self, terms, level=level, ax=ax)
+
+    def plot_fan(
+        self, data: Any = None, column: str | None = None, ax: "Axes | None" = None
+    ) -> "Axes":
+        """The quantiles as nested bands along one column, with the others at typical values."""
+        return _plots().plot_fan(self, data, column=column, ax=ax)
+
+    def plot_coverage(self, data: Any = None, ax: "Axes | None" = None) -> "Axes":
+        """Nominal against observed coverage: on `data`, or else on the held-out rows."""
+        return _plots().plot_coverage(self, data, ax=ax)
+
     def _open(self, data: Any, na: Any = None, **reading: Any) -> Table:
         recipe = self._record.recipe
         if unknown := reading.keys() - READING_OPTIONS:
@@ -211,34 +321,42 @@ class Model:
         )
         return open_table(data, given)
 
-    def _predict_table(self, table: Table, unseen: str) -> Floats:
-        recipe = self._record.recipe
+    def _for_rows(
+        self, table: Table, unseen: str, work: Callable[[list[Floats], int], Floats]
+    ) -> Floats:
+        """`work(X, n)` for the complete rows, and NaN for the others."""
+        recipe, refuses = self._record.recipe, _refuses(unseen)
         selection = select_for(recipe, table, recipe.inputs)
         rows = np.flatnonzero(~selection.missing()[0])
-        predictions = np.full((table.n, len(self._record.fits)), np.nan)
+        X, unknown = [np.empty(0)] * len(self.terms), np.zeros(0, bool)
         if len(rows):
             columns, _, place = selection.at(rows if len(rows) < table.n else None)
             for name, column in columns.items():
                 refuse_infinite(name, column.values, place)
-            X, unknown = recipe.design(columns, len(rows), place, _refuses(unseen))
-            predictions[rows] = np.where(unknown[:, None], np.nan, self._planes_at(X, len(rows)))
-        return predictions
+            X, unknown = recipe.design(columns, len(rows), place, refuses)
+        found = work(X, len(rows))
+        found[unknown] = np.nan
+        if len(rows) == table.n:
+            return found
+        values = np.full((table.n, found.shape[1]), np.nan)
+        values[rows] = found
+        return values
 
-    def _planes_at(self, X: list[Floats], n: int) -> Floats:
-        return np.column_stack(
-            [plane_at(X, n, fit.intercept, fit.coef) for fit in self._record.fits]
-        )
+    def _sample(self, name: str) -> Design | None:
+        """Some of the rows of "train" or of "test", which only a fresh model has."""
+        if (sample := self._samples.get(name)) is None:
+            return None
+        X, _ = self._record.recipe.design(sample.columns, len(sample.y), sample.place, True)
+        return replace(sample, X=X)
 
     def _design(
         self, data: Any, y: Any = None, weights: Any = None, unseen: str = "error", **reading: Any
     ) -> Design:
         """Complete rows with their targets: from `data`, or else a sample of the training rows."""
         if data is None:
-            if self._sample is None:
+            if (sample := self._sample("train")) is None:
                 raise OptionError("A saved model holds no rows, so this needs data.")
-            sample = self._sample
-            X, _ = self._record.recipe.design(sample.columns, len(sample.y), sample.place, True)
-            return replace(sample, X=X)
+            return sample
         recipe, table = self._record.recipe, self._open(data, **reading)
         if y is None and recipe.target is None:
             raise OptionError("This model's target was an array, so give y as well.")
@@ -286,24 +404,15 @@ def _plots() -> Any:
     return plots
 
 
+def _frame(values: Floats, table: Table, names: list[str]) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(values, table.parts[0].index, names)
+
+
 def _score_frame(scores: list[Score]) -> "pd.DataFrame":
     import pandas as pd
 
     frame = pd.DataFrame(map(asdict, scores), columns=list(Score.__dataclass_fields__))
     squares = bool(scores) and scores[0].quantile is None
     return frame.drop(columns=["quantile", "pinball", "coverage"] * squares).astype({"r2": float})
-
-
-def _history(fit: SavedFit, terms: list[str]) -> History:
-    if (saved := fit.history) is None:
-        return replace(
-            History.of_one(fit.loss, np.nan, np.nan, fit.intercept, np.array(fit.coef)), names=terms
-        )
-    numbers = np.array([saved.loss, saved.validation_loss, saved.step, saved.seconds], np.float64)
-    epochs = [
-        Epoch._make([k, *values, plane[0], np.array(plane[1:])])
-        for k, (values, plane) in enumerate(zip(numbers.T.tolist(), saved.planes, strict=True), 1)
-    ]
-    return History(
-        epochs, np.array(saved.start), np.array(saved.updates).reshape(-1, len(saved.start)), terms
-    )

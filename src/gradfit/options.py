@@ -18,6 +18,12 @@ SOLVERS = ("auto", "batch", "sgd", "minibatch")
 SCHEDULES = ("constant", "invscaling", "cosine")
 LOSSES = ("squared", "absolute", "huber")
 SMOOTHINGS = ("uniform", "gaussian", "sigmoid")
+BANDWIDTH_RULES = ("hall-sheather", "bofinger")
+# The kinds of standard errors for least squares, for an exact quantile, and for any other loss.
+SQUARED_ERRORS = ("robust", "iid", "hc3", "hac", "bootstrap")
+QUANTILE_ERRORS = ("robust", "iid", "nid", "kernel", "bootstrap")
+OTHER_ERRORS = ("robust", "bootstrap")
+MAX_DRAWS = 100_000
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -67,6 +73,44 @@ class Options(SolverOptions):
                 "A quantile is fitted by the pinball loss, so it cannot go with "
                 f"loss={self.loss!r}."
             )
+
+
+@dataclass(frozen=True)
+class ErrorOptions:
+    """How a `Model` gets its standard errors."""
+
+    se: str | None = "robust"
+    se_bandwidth: str = "hall-sheather"
+    draws: int = 200
+    lags: int | None = None
+
+    def check(self, options: Options, clustered: bool) -> None:
+        kinds: tuple[str, ...] = OTHER_ERRORS
+        loss = "this loss"
+        if options.smoothing is None and (
+            options.quantile is not None or options.loss == "absolute"
+        ):
+            kinds, loss = QUANTILE_ERRORS, "a quantile"
+        elif options.quantile is None and options.loss == "squared":
+            kinds, loss = SQUARED_ERRORS, "least squares"
+        if self.se is not None and not _among(self.se, kinds):
+            raise OptionError(f"For {loss}, se must be None, {_either(kinds)}, not {self.se!r}.")
+        if clustered and self.se in ("iid", "hc3", "hac"):
+            raise OptionError(
+                f"se={self.se!r} cannot allow for clusters. Use 'robust' or 'bootstrap'."
+            )
+        if not _among(self.se_bandwidth, BANDWIDTH_RULES):
+            raise OptionError(
+                f"se_bandwidth must be {_either(BANDWIDTH_RULES)}, not {self.se_bandwidth!r}."
+            )
+        if not (_whole(self.draws, 10) and self.draws <= MAX_DRAWS):
+            raise OptionError(
+                f"draws must be a whole number from 10 to {MAX_DRAWS:,}, not {self.draws!r}."
+            )
+        if self.lags is not None and not _whole(self.lags, 0):
+            raise OptionError(f"lags must be None or a whole number from 0, not {self.lags!r}.")
+        if self.lags is not None and self.se != "hac":
+            raise OptionError("lags applies to Newey-West errors. Give se='hac' as well.")
 
 
 def checked_quantiles(quantile: Any) -> tuple[float, ...]:

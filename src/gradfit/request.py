@@ -3,10 +3,10 @@
 This needs no Numba, so the command line can read a file while that loads.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from gradfit.errors import OptionError
-from gradfit.options import Options
+from gradfit.options import ErrorOptions, Options
 from gradfit.tables.column import READING_OPTIONS, Reading, na_spellings
 from gradfit.tables.formula import names_in
 from gradfit.tables.planning import Choices
@@ -14,13 +14,29 @@ from gradfit.tables.sources import open_table
 from gradfit.tables.table import Table
 from gradfit.text import listed
 
-_CHOICES = ("features", "drop", "categorical", "weights", "holdout", "holdout_by")
+_CHOICES = (
+    "features",
+    "drop",
+    "categorical",
+    "weights",
+    "holdout",
+    "holdout_by",
+    "calibrate",
+    "cluster",
+)
+_ERRORS = tuple(ErrorOptions.__dataclass_fields__)
 
 
-def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> tuple[Table, Choices, Options]:
+class Request(NamedTuple):
+    table: Table
+    choices: Choices
+    options: Options
+    errors: ErrorOptions
+
+
+def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> Request:
     given = dict(given)
-    if given.pop("se", None) is not None:
-        raise OptionError("se must be None: standard errors are not computed.")
+    errors = ErrorOptions(**{name: given.pop(name) for name in _ERRORS if name in given})
     wanted = (target, *names_in(target)) if isinstance(target, str) else ()
     reading = Reading(
         na_spellings(given.pop("na", None)),
@@ -29,11 +45,12 @@ def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> tuple[Table, 
     )
     chosen = {name: given.pop(name, None) for name in _CHOICES}
     if unknown := given.keys() - Options.__dataclass_fields__.keys():
-        known = [*Options.__dataclass_fields__, *_CHOICES, *READING_OPTIONS, "na"]
+        known = [*Options.__dataclass_fields__, *_CHOICES, *_ERRORS, *READING_OPTIONS, "na"]
         raise OptionError(
             f"There is no option {listed(sorted(unknown))}. The options are "
             f"{', '.join(sorted(known))}."
         )
     options = Options(**given)
+    errors.check(options, clustered=chosen["cluster"] is not None)
     choices = Choices(target, intercept=bool(options.fit_intercept), seed=options.seed, **chosen)
-    return open_table(data, reading), choices, options
+    return Request(open_table(data, reading), choices, options, errors)

@@ -7,13 +7,18 @@ import os
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
+
 from gradfit.errors import DataError, GradfitError
 from gradfit.files import expanded, replacing
+from gradfit.history import Epoch, History
+from gradfit.inference.coefficients import Coefficients
+from gradfit.inference.records import Calibration, Inference
 from gradfit.scores import Score
 from gradfit.tables.prepare import Account
 from gradfit.tables.recipe import MAX_LEVELS, MAX_WIDTH, Recipe
 
-KIND, FORMAT = "gradfit model", 1
+KIND, FORMAT = "gradfit model", 2
 MAX_FILE_BYTES = 256 << 20
 
 
@@ -42,6 +47,20 @@ class SavedFit:
     width: float | None  # The bandwidth, or Huber's threshold.
     history: SavedHistory | None  # None for a direct fit, or if it would not fit in the file.
 
+    def restored_history(self, terms: list[str]) -> History:
+        if (saved := self.history) is None:
+            one = History.of_one(self.loss, np.nan, np.nan, self.intercept, np.array(self.coef))
+            return replace(one, names=terms)
+        numbers = np.array([saved.loss, saved.validation_loss, saved.step, saved.seconds], float)
+        epochs = [
+            Epoch._make([k, *values, plane[0], np.array(plane[1:])])
+            for k, (values, plane) in enumerate(
+                zip(numbers.T.tolist(), saved.planes, strict=True), 1
+            )
+        ]
+        updates = np.array(saved.updates).reshape(-1, len(saved.start))
+        return History(epochs, np.array(saved.start), updates, terms)
+
 
 @dataclass(frozen=True)
 class Record:
@@ -61,6 +80,21 @@ class Record:
     scores: list[Score]
     data: Account
     recipe: Recipe
+    # Format 1 has neither of these.
+    inference: Inference | None = None
+    calibration: Calibration | None = None
+
+    @property
+    def quantiles(self) -> list[float]:
+        return [fit.quantile for fit in self.fits if fit.quantile is not None]
+
+    @property
+    def coefficients(self) -> Coefficients:
+        names, skip = ["Intercept", *self.terms], not self.recipe.intercept
+        estimates = np.array([[fit.intercept, *fit.coef] for fit in self.fits])
+        estimates[:, 1:][:, np.isin(self.terms, self.redundant)] = np.nan
+        quantiles = [fit.quantile for fit in self.fits]
+        return Coefficients(names[skip:], quantiles, estimates[:, skip:], self.inference)
 
 
 @dataclass(frozen=True)
@@ -76,7 +110,11 @@ def write_record(record: Record, path: str | os.PathLike[str]) -> None:
         return msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
 
     if len(content := encoded(record)) > MAX_FILE_BYTES:
-        content = encoded(replace(record, fits=[replace(fit, history=None) for fit in record.fits]))
+        record = replace(record, fits=[replace(fit, history=None) for fit in record.fits])
+        content = encoded(record)
+    if len(content) > MAX_FILE_BYTES and record.inference:
+        fits = [replace(fit, root=None) for fit in record.inference.fits]
+        content = encoded(replace(record, inference=replace(record.inference, fits=fits)))
     if len(content) > MAX_FILE_BYTES:
         raise GradfitError(
             f"The model would take {len(content) >> 20} MB, and the limit is "
@@ -108,7 +146,7 @@ def read_record(path: str | os.PathLike[str]) -> Record:
         if stamp.format <= FORMAT:
             record = msgspec.json.decode(content, type=Record)
             _check(record)
-            return record
+            return replace(record, format=FORMAT)
     except (msgspec.MsgspecError, ValueError, RecursionError) as error:
         raise DataError(f"{path} is damaged or is not a gradfit model file: {error}") from None
     raise DataError(
@@ -138,8 +176,12 @@ def _check(record: Record) -> None:
         or recipe.width != len(record.terms)
     ):
         raise ValueError("the terms are not those of the recipe - at `$.terms`")
-    if not record.fits:
-        raise ValueError("no fits - at `$.fits`")
+    if len(record.fits) != max(len(record.quantiles), 1):
+        raise ValueError("no fits, or several that are not quantiles - at `$.fits`")
+    if record.inference:
+        record.inference.check(len(record.fits), len(record.terms) + recipe.intercept)
+    if record.calibration:
+        record.calibration.check(len(record.fits))
     for k, fit in enumerate(record.fits):
         if len(fit.coef) != len(record.terms) or (
             fit.quantile is not None and not 0 < fit.quantile < 1

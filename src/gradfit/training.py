@@ -8,22 +8,25 @@ from typing import Any
 import numpy as np
 
 import gradfit
-from gradfit.errors import DataError
+from gradfit.errors import DataError, GradfitError
 from gradfit.fitting import Fit, fit_rows, is_direct
+from gradfit.inference.errors import infer
+from gradfit.inference.intervals import calibrate, calibrated, usual_level
+from gradfit.inference.records import Calibration
 from gradfit.model import Model
 from gradfit.options import Options
-from gradfit.request import open_for_fit
+from gradfit.request import Request, open_for_fit
 from gradfit.rows import DenseRows
 from gradfit.rows.checks import relative_weights
 from gradfit.rows.column_list import ColumnList
 from gradfit.saved import FORMAT, KIND, Record, SavedFit, SavedHistory
-from gradfit.tables.design import Design
-from gradfit.tables.planning import Choices, seems_complete
+from gradfit.tables.clusters import numbered
+from gradfit.tables.design import Design, predictions_at
+from gradfit.tables.planning import seems_complete
 from gradfit.tables.prepare import prepare
 from gradfit.tables.recipe import Recipe
-from gradfit.tables.table import Table
 
-# Training rows that a model keeps in memory, never in its file, so that it can plot itself.
+# Rows that a model keeps in memory, never in its file, so that it can plot itself.
 PLOTTED_ROWS = 2000
 
 
@@ -43,7 +46,12 @@ def fit(
     decimal: str | None = None,
     date_order: str | None = None,
     encoding: str | None = None,
-    se: None = None,
+    se: str | None = "robust",
+    cluster: Any = None,
+    se_bandwidth: str = "hall-sheather",
+    draws: int = 200,
+    lags: int | None = None,
+    calibrate: float | None = None,
     **options: Any,
 ) -> Model:
     """Fit least squares, or quantiles, to a table as it is.
@@ -71,8 +79,19 @@ def fit(
     date_order : {"dmy", "mdy"}, optional
     encoding : str, optional
         These three settle what a file leaves in doubt.
-    se : None
-        Standard errors are not computed.
+    se : str or None, default "robust"
+        The standard errors: "robust" or "bootstrap"; for least squares also "iid", "hc3" and
+        "hac"; for exact quantiles also "iid", "nid" and "kernel". None skips them.
+    cluster : str or array, optional
+        Rows with the same value here may depend on one another.
+    se_bandwidth : {"hall-sheather", "bofinger"}, default "hall-sheather"
+        The rule for the window in which a quantile's density is measured.
+    draws : int, default 200
+        Of the bootstrap.
+    lags : int, optional
+        For "hac", with the rows in the order of time. It follows the number of rows unless given.
+    calibrate : float, optional
+        The share of the training rows to set aside, so that prediction intervals hold their level.
     **options
         Any option of `LinearRegression` or `QuantileRegression`, such as `solver` or `loss`.
 
@@ -87,39 +106,40 @@ def fit(
     given = {
         name: value for name, value in locals().items() if name not in ("data", "target", "options")
     }
-    return fit_table(*open_for_fit(data, target, given | options))
+    return fit_table(open_for_fit(data, target, given | options))
 
 
-def fit_table(
-    table: Table, choices: Choices, options: Options, always_score: bool = False
-) -> Model:
+def fit_table(request: Request, always_score: bool = False) -> Model:
     # Looking for missing values can take as long as the fit, which would come across them anyway.
-    if is_direct(options) and seems_complete(table, choices):
+    if is_direct(request.options) and seems_complete(request.table, request.choices):
         with suppress(DataError):
-            return _fit(table, choices, options, always_score, complete=True)
-    return _fit(table, choices, options, always_score, complete=False)
+            return _fit(request, always_score, complete=True)
+    return _fit(request, always_score, complete=False)
 
 
 def rows_of(design: Design, recipe: Recipe, options: Options) -> DenseRows:
-    X, weights = ColumnList(design.X, len(design.y)), relative_weights(design.weights, "weights")
     return DenseRows(
-        X, design.y, weights, intercept=recipe.intercept, names=recipe.names, n_jobs=options.n_jobs
+        ColumnList(design.X, len(design.y)),
+        design.y,
+        relative_weights(design.weights, "weights"),
+        intercept=recipe.intercept,
+        clusters=None if design.clusters is None else numbered(design.clusters),
+        names=recipe.names,
+        n_jobs=options.n_jobs,
     )
 
 
-def _fit(
-    table: Table, choices: Choices, options: Options, always_score: bool, complete: bool
-) -> Model:
-    recipe, account, train, test = prepare(table, choices, complete)
+def _fit(request: Request, always_score: bool, complete: bool) -> Model:
+    table, choices, options, errors = request
+    recipe, account, train, test, aside = prepare(table, choices, complete)
     if test is not None and options.early_stopping:
         account.notes.append(
             "The held-out rows chose the epoch to stop at, so their scores are a little too good."
         )
     try:
         validation = None if test is None else rows_of(test, recipe, options)
-        fitted = fit_rows(
-            rows_of(train, recipe, options), options, shortest=False, validation=validation
-        )
+        rows = rows_of(train, recipe, options)
+        fitted = fit_rows(rows, options, shortest=False, validation=validation)
     except DataError:
         train.refuse_infinite(recipe)  # The same fault, with its place in the file.
         raise
@@ -131,6 +151,8 @@ def _fit(
     if options.quantile is not None:
         loss = options.smoothing or "pinball"
     scored = {"train": train, "test": test} if test else {"train": train} if always_score else {}
+    coefficients = ["Intercept"] * recipe.intercept + names
+    inference = infer(rows, fitted, options, errors, coefficients) if errors.se else None
     record = Record(
         kind=KIND,
         format=FORMAT,
@@ -141,12 +163,32 @@ def _fit(
         terms=names,
         redundant=[names[j] for j in np.flatnonzero(unused)],
         fits=[_saved(fit, with_history=not is_direct(options)) for fit in fitted.fits],
-        scores=[design.score(name, fit) for name, design in scored.items() for fit in fitted.fits],
+        scores=[one for name, design in scored.items() for one in design.scores(name, fitted.fits)],
         data=account,
         recipe=recipe,
+        inference=inference,
+        calibration=_calibration(fitted.fits, aside, test, account.notes) if aside else None,
     )
     inputs = [part.path.resolve() for part in table.parts if part.path]
-    return Model(record, _plotted(train), fitted.fits[0].criterion, inputs)
+    samples = {name: _plotted(own) for name, own in [("train", train), ("test", test)] if own}
+    return Model(record, samples, fitted.fits[0].criterion, inputs)
+
+
+def _calibration(
+    fits: list[Fit], rows: Design, test: Design | None, notes: list[str]
+) -> Calibration:
+    quantiles = [fit.quantile for fit in fits if fit.quantile is not None]
+    calibration = calibrate(predictions_at(rows.X, len(rows.y), fits), rows.y, quantiles)
+    if test is not None:
+        with suppress(GradfitError):  # There are too few rows for the usual level.
+            level, predictions = usual_level(quantiles), predictions_at(test.X, len(test.y), fits)
+            low, high = calibrated(predictions, quantiles, calibration, level).T
+            covered = np.mean((low <= test.y) & (test.y <= high))
+            notes.append(
+                f"The {100 * level:g}% intervals cover {covered:.1%} of the held-out rows, and are "
+                f"{np.mean(high - low):,.6g} wide on average."
+            )
+    return calibration
 
 
 def _plotted(design: Design) -> Design:
@@ -162,6 +204,7 @@ def _plotted(design: Design) -> Design:
         y=design.y[rows],
         weights=weights,
         columns=columns,
+        clusters=None,
         place="in sampled row {}".format,
     )
 

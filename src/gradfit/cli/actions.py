@@ -1,6 +1,5 @@
 """What each command does."""
 
-import json as json_text
 import sys
 import threading
 from collections.abc import Callable
@@ -8,15 +7,13 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gradfit.cli.progress import Progress
+from gradfit.cli.view import View, print_json, print_sections
 from gradfit.errors import OptionError
 from gradfit.files import expanded, refuse_overwriting, replacing
 from gradfit.text import printable
-
-if TYPE_CHECKING:
-    from gradfit.model import Model
 
 # A file of this many bytes takes long enough to read that Numba may as well load meanwhile.
 LARGE_FILE = 10_000_000
@@ -25,12 +22,14 @@ LARGE_FILE = 10_000_000
 def fit(
     file: str,
     target: str,
-    json: bool,
     save: Path | None = None,
     report: Path | None = None,
     **options: Any,
 ) -> None:
-    _refuse_unsafe_outputs([file], save, report)
+    view = View.taken_from(options)
+    _refuse_unsafe_outputs([file], save, report, view.table)
+    if options.get("se", "").lower() == "none":
+        options["se"] = None
     _split(options, quantile=float, start=float)
     if "learning_rate" in options:
         options["learning_rate"] = _parsed("learning_rate", options["learning_rate"], _rate)
@@ -40,12 +39,12 @@ def fit(
 
         if file == "-" or not Path(file).is_file() or Path(file).stat().st_size > LARGE_FILE:
             threading.Thread(target=import_module, args=["numba"], daemon=True).start()
-        table, choices, checked = open_for_fit(file, target, options)
-        progress.stage(f"Fitting {table.n:,} rows")
+        request = open_for_fit(file, target, options)
+        progress.stage(f"Fitting {request.table.n:,} rows")
         from gradfit.training import fit_table
 
         progress.watch_compiler()
-        model = fit_table(table, choices, checked, always_score=bool(report))
+        model = fit_table(request, always_score=bool(report))
         # Neither file is replaced until both are ready.
         with ExitStack() as outputs:
             if report:
@@ -53,24 +52,48 @@ def fit(
                 model.report(outputs.enter_context(replacing(report)))
             if save:
                 model.save(outputs.enter_context(replacing(save)))
-    _print_model(model, json)
+    view.show({"": model})
 
 
 def predict(
-    model: Path, file: str, unseen: str, json: bool, output: Path | None = None, **reading: Any
+    model: Path,
+    file: str,
+    unseen: str,
+    json: bool,
+    rearrange: bool,
+    interval: float | None = None,
+    kind: str | None = None,
+    output: Path | None = None,
+    **reading: Any,
 ) -> None:
-    from gradfit.model import load
-    from gradfit.tables import writing
+    import numpy as np
 
+    from gradfit.model import load
+    from gradfit.prediction import interval_at, interval_names
+    from gradfit.tables import writing
+    from gradfit.tables.design import predictions_at
+
+    if kind and interval is None:
+        raise OptionError("--kind goes with --interval, such as --interval 0.95.")
     _refuse_unsafe_outputs([file, model], output)
     if output:
         writing.check_format(output)
     loaded = load(model)
-    names = loaded.prediction_names
+    names, record, kind = loaded.prediction_names, loaded._record, kind or "prediction"
+
+    def work(X: list[Any], n: int) -> Any:
+        values = predictions_at(X, n, record.fits, rearrange)
+        if interval is None:
+            return values
+        return np.hstack([values, interval_at(record, X, n, interval, kind)])
+
+    if interval is not None:
+        work([np.empty(0)] * len(loaded.terms), 0)  # Any refusal comes before the file is read.
+        names += [f"predicted_{loaded.target}_{name}" for name in interval_names(record, kind)]
     with Progress() as progress:
         progress.stage(f"Reading {file}")
         table = loaded._open(file, **reading)
-        values = loaded._predict_table(table, unseen)
+        values = loaded._for_rows(table, unseen, work)
         if output:
             progress.stage(f"Writing {output}")
             with replacing(output) as draft:
@@ -79,7 +102,7 @@ def predict(
         columns = (
             [None if value != value else value for value in column] for column in values.T.tolist()
         )
-        _print_json({"rows": table.n, "predictions": dict(zip(names, columns, strict=True))})
+        print_json({"rows": table.n, "predictions": dict(zip(names, columns, strict=True))})
     elif not output:
         writing.write_delimited(table, names, values, sys.stdout, *writing.style_of(table))
     for note in table.notes:
@@ -89,10 +112,15 @@ def predict(
         print(f"{empty:,} of {table.n:,} rows have no prediction, for {cause}.", file=sys.stderr)
 
 
-def summary(model: Path, json: bool) -> None:
+def summary(models: list[Path], **options: Any) -> None:
     from gradfit.model import load
 
-    _print_model(load(model), json)
+    view = View.taken_from(options)
+    _refuse_unsafe_outputs(models, view.table)
+    names = [path.stem for path in models]
+    if len(set(names)) < len(names):
+        names = [f"{path} ({k})" for k, path in enumerate(models, 1)]
+    view.show(dict(zip(names, map(load, models), strict=True)))
 
 
 def compare(file: str, target: str, json: bool, plot: Path | None = None, **options: Any) -> None:
@@ -113,9 +141,9 @@ def compare(file: str, target: str, json: bool, plot: Path | None = None, **opti
             with replacing(plot) as draft:
                 draft.write_bytes(picture(result.plot, plot.suffix[1:].lower(), (8, 5.5)))
     if json:
-        _print_json({"optimum": result.optimum, "runs": list(map(asdict, result.runs))})
+        print_json({"optimum": result.optimum, "runs": list(map(asdict, result.runs))})
     else:
-        _print_sections(describe_runs(result))
+        print_sections(describe_runs(result))
 
 
 def _rate(text: str) -> float | str:
@@ -151,50 +179,3 @@ def _refuse_unsafe_outputs(inputs: list[Any], *given: Path | None) -> None:
                 + ("it is a folder." if path.is_dir() else f"there is no folder {path.parent}.")
             )
         refuse_overwriting(path, sources + [Path("/dev/stdin")] * ("-" in inputs))
-
-
-def _print_model(model: "Model", json: bool) -> None:
-    record = model._record
-    if not json:
-        from gradfit.display.summary import describe
-
-        _print_sections(describe(record))
-        return
-    redundant = set(record.redundant)
-    fits = [
-        {
-            **{
-                name: getattr(fit, name)
-                for name in ("quantile", "loss", "converged", "gap", "n_iter")
-            },
-            "coef": ({"Intercept": fit.intercept} if record.recipe.intercept else {})
-            | {
-                term: value
-                for term, value in zip(record.terms, fit.coef, strict=True)
-                if term not in redundant
-            },
-        }
-        for fit in record.fits
-    ]
-    scores = list(map(asdict, record.scores))
-    _print_json(
-        {
-            "target": record.target,
-            **asdict(record.data),
-            "redundant": record.redundant,
-            "fits": fits,
-            "scores": scores,
-        }
-    )
-
-
-def _print_json(content: Any) -> None:
-    print(json_text.dumps(content, indent=2))
-
-
-def _print_sections(sections: Any) -> None:
-    from rich.console import Console
-
-    from gradfit.display.summary import show
-
-    show(sections, Console())

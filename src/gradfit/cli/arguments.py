@@ -25,6 +25,9 @@ Target = Annotated[
     ),
 ]
 ModelFile = Annotated[Path, Argument(help="A model from 'gradfit fit --save'.", metavar="MODEL")]
+ModelFiles = Annotated[
+    list[Path], Argument(help="One or more models from 'gradfit fit --save'.", metavar="MODEL...")
+]
 
 Quantile = Annotated[
     str | None,
@@ -46,6 +49,48 @@ Holdout = Annotated[
 ]
 HoldoutBy = Annotated[
     str | None, _option("Hold out the rows that are latest in this column.", "NAME")
+]
+Calibrate = Annotated[
+    float | None,
+    _option("Set aside this share of the training rows, to calibrate intervals.", "SHARE"),
+]
+
+Errors = Annotated[
+    str | None,
+    _option(
+        "Standard errors: robust (the default), iid, bootstrap or none. For least squares also hc3 "
+        "or hac, and for quantiles nid or kernel.",
+        "NAME",
+    ),
+]
+Cluster = Annotated[
+    str | None, _option("Rows with the same value in this column may be dependent.", "NAME")
+]
+ErrorBandwidth = Annotated[
+    str | None, _option("For a quantile's errors: hall-sheather (the default) or bofinger.", "NAME")
+]
+Draws = Annotated[int | None, _option("Of the bootstrap; 200 without it.", "COUNT")]
+Lags = Annotated[int | None, _option("For --se hac. Automatic without it.", "COUNT")]
+Level = Annotated[float, _option("Of the confidence intervals; 0.95 without it.", "SHARE")]
+Detail = Annotated[bool, _option("Print a full table for each quantile.", None, "--detail")]
+Test = Annotated[
+    list[str] | None,
+    _option("Test a restriction, such as 'age = 0' or a category's name. May be repeated.", "TEXT"),
+]
+EqualSlopes = Annotated[
+    bool, _option("Test that the quantiles have the same slopes.", None, "--equal-slopes")
+]
+Table = Annotated[
+    Path | None, _option("Write the coefficients to a .md, .tex or .csv file.", "PATH")
+]
+
+Interval = Annotated[float | None, _option("Add an interval at this level, such as 0.9.", "SHARE")]
+Kind = Annotated[
+    str | None, _option("Of the interval: prediction (the default) or confidence.", "NAME")
+]
+Rearrange = Annotated[
+    bool,
+    _option("Whether to sort quantiles that would cross.", None, "--rearrange/--no-rearrange"),
 ]
 
 Missing = Annotated[

@@ -61,7 +61,18 @@ def fit(
     holdout_by: given.HoldoutBy = None,
     save: given.Save = None,
     report: given.Report = None,
+    table: given.Table = None,
     json: given.Json = False,
+    se: given.Errors = None,
+    cluster: given.Cluster = None,
+    se_bandwidth: given.ErrorBandwidth = None,
+    draws: given.Draws = None,
+    lags: given.Lags = None,
+    level: given.Level = 0.95,
+    detail: given.Detail = False,
+    test: given.Test = None,
+    equal_slopes: given.EqualSlopes = False,
+    calibrate: given.Calibrate = None,
     features: given.Features = None,
     drop: given.Drop = None,
     categorical: given.Categorical = None,
@@ -98,7 +109,7 @@ def fit(
     Examples:
       gradfit fit homes.csv price
       gradfit fit homes.xlsx price --quantile 0.1,0.5,0.9 --holdout 0.2 --report report.html
-      gradfit fit wages.dta 'log(wage) ~ poly(age, 2) + region' --save model.json
+      gradfit fit wages.dta 'log(wage) ~ poly(age, 2) + region' --cluster firm --save model.json
       gradfit fit 'sales/*.parquet' units --categorical store --na -999 --json
     """
     _run("fit", locals())
@@ -109,6 +120,9 @@ def predict(
     model: given.ModelFile,
     file: given.File,
     output: given.Output = None,
+    interval: given.Interval = None,
+    kind: given.Kind = None,
+    rearrange: given.Rearrange = True,
     unseen: given.Unseen = "error",
     json: given.Json = False,
     na: given.Missing = None,
@@ -124,18 +138,28 @@ def predict(
     \b
     Examples:
       gradfit predict model.json new.csv --output priced.csv
+      gradfit predict model.json new.csv --interval 0.9
       gradfit predict model.json - --unseen empty < new.csv
     """
     _run("predict", locals())
 
 
 @app.command()
-def summary(model: given.ModelFile, json: given.Json = False) -> None:
-    """Print the summary of a saved model.
+def summary(
+    models: given.ModelFiles,
+    table: given.Table = None,
+    json: given.Json = False,
+    level: given.Level = 0.95,
+    detail: given.Detail = False,
+    test: given.Test = None,
+    equal_slopes: given.EqualSlopes = False,
+) -> None:
+    """Print the summary of a saved model, or several models side by side.
 
     \b
-    Example:
-      gradfit summary model.json
+    Examples:
+      gradfit summary model.json --test 'age = 0'
+      gradfit summary mean.json median.json --table table.tex
     """
     _run("summary", locals())
 

@@ -17,13 +17,17 @@ from gradfit.errors import GradfitError
 from gradfit.files import replacing
 from gradfit.model import Model
 from gradfit.plots.common import MOST_POINTS
+from gradfit.plots.quantiles import MOST_PANELS, panel_size
 
 
 def picture(
-    draw: Callable[..., Any], kind: str = "png", size: tuple[float, float] = (5.6, 4)
+    draw: Callable[..., Any],
+    kind: str = "png",
+    size: tuple[float, float] = (5.6, 4),
+    panels: bool = False,
 ) -> bytes:
     figure, image = Figure(size, layout="constrained"), io.BytesIO()
-    draw(ax=figure.subplots())
+    draw(ax=figure if panels else figure.subplots())
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The tables have the name in full.
         figure.savefig(image, format=kind, dpi=130)
@@ -32,26 +36,35 @@ def picture(
 
 def page(model: Model, data: Any = None) -> str:
     drawings: dict[str, Callable[..., Any]] = {}
-    if data is not None or model._sample is not None:
+    if data is not None or model._samples:
         # A fault in the data is the user's to hear of, unlike a plot that does not apply.
         rows = model._design(data)
         drawings["Predicted against actual."] = partial(plots.plot_predictions, model, rows)
         drawings["Residuals. A curve or a funnel shows what the model misses."] = partial(
             plots.plot_residuals, model, rows
         )
-        drawings["The fit along its strongest column."] = partial(plots.plot_fit, model, rows)
+        along = plots.plot_fan if len(model.quantiles) > 1 else plots.plot_fit
+        drawings["The fit along its strongest column."] = partial(along, model, rows)
         if model.terms:
             drawings["The largest effects, on one scale."] = partial(
                 plots.plot_coefficients, model, rows
             )
+    drawings["Nominal against observed coverage."] = partial(
+        plots.plot_coverage, model, None if data is None else rows
+    )
     if model._record.solver != "direct":
         drawings["The loss after each epoch."] = partial(plots.plot_loss, model)
     figures = []
     for caption, draw in drawings.items():
         try:
-            figures.append((caption, base64.b64encode(picture(draw)).decode()))
+            figures.append((caption, base64.b64encode(picture(draw)).decode(), False))
         except GradfitError:
             continue
+    if len(model.quantiles) > 1:
+        count = len(model.terms) + model._record.recipe.intercept - len(model.redundant_)
+        image = picture(partial(plots.plot_quantiles, model), size=panel_size(count), panels=True)
+        caption = "Each coefficient" if count <= MOST_PANELS else "The first coefficients"
+        figures.append((f"{caption} across the quantiles.", base64.b64encode(image).decode(), True))
     sections, headline = describe(model._record), title(model._record)
     return render(
         "report.html",

@@ -1,23 +1,27 @@
-"""What a summary says, as sections that the terminal and HTML both render."""
+"""What a summary says."""
 
 import io
 import math
-from dataclasses import dataclass, field
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
-from gradfit.text import counted, printable
+from gradfit.display import export
+from gradfit.display.regression import Column, columns_of, coefficient_sections
+from gradfit.display.sections import Section, number, show
+from gradfit.errors import OptionError
+from gradfit.files import refuse_overwriting, replacing
+from gradfit.model import Model
+from gradfit.saved import Record
+from gradfit.text import counted
 
 if TYPE_CHECKING:
     from gradfit.comparison import Comparison
-    from gradfit.saved import Record
 
-# Fits side by side in one table. More go on in another.
-SIDE_BY_SIDE = 6
+Target = str | os.PathLike[str] | None
 
 _LOSSES = {
     "squared": "Least squares",
@@ -26,15 +30,6 @@ _LOSSES = {
     "custom": "Regression by a custom loss",
     "pinball": "Quantile regression",
 }
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    lines: list[str] = field(default_factory=list)
-    header: list[str] = field(default_factory=list)
-    rows: list[list[str]] = field(default_factory=list)
-    text_columns: int = 1  # These are aligned left, and the rest right.
 
 
 class Summary(str):
@@ -63,52 +58,87 @@ class Summary(str):
         return render("sections.html", sections=self.sections)
 
 
-def show(sections: list[Section], console: Console) -> None:
-    """Print every cell whole, as plain text: nothing from a user's file is markup."""
-    console.width = 10_000
-    for k, section in enumerate(sections):
-        console.print(Text("\n" * (k > 0) + printable(section.title), "bold"))
-        for line in section.lines:
-            console.print(Text(printable(line)))
-        if section.rows:
-            table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, safe_box=True)
-            for j, name in enumerate(section.header):
-                table.add_column(
-                    Text(printable(name)), justify="left" if j < section.text_columns else "right"
-                )
-            for row in section.rows:
-                table.add_row(*(Text(printable(cell)) for cell in row))
-            console.print(table)
+class RegressionSummary(Summary):
+    """A summary whose coefficients can be exported. Each export also writes to a given path."""
+
+    _columns: list[Column]
+    _inputs: Sequence[Path]
+
+    def to_markdown(self, path: Target = None) -> str:
+        return self._written(export.markdown(self._columns), path)
+
+    def to_latex(self, path: Target = None) -> str:
+        """A `tabular` that needs no package, and its notes."""
+        return self._written(export.latex(self._columns), path)
+
+    def to_csv(self, path: Target = None) -> str:
+        """A row for each term of each fit, with all the digits."""
+        return self._written(export.delimited(self._columns), path, spreadsheet=True)
+
+    def _written(self, text: str, path: Target, spreadsheet: bool = False) -> str:
+        if path is not None:
+            refuse_overwriting(path, self._inputs)
+            marked = spreadsheet and not text.isascii()  # Or Excel takes it for the local encoding.
+            with replacing(path) as draft:
+                draft.write_text(text, "utf-8-sig" if marked else "utf-8")
+        return text
 
 
-def number(value: float | None, digits: int = 6) -> str:
-    if value is None:
-        return ""
-    if 10**digits <= abs(value) < 1e13:
-        return f"{value:,.0f}"
-    return f"{value + 0.0:,.{digits}g}"
+def _exportable(
+    sections: list[Section], columns: list[Column], inputs: Sequence[Path]
+) -> RegressionSummary:
+    summary = RegressionSummary(sections)
+    summary._columns, summary._inputs = columns, inputs
+    return summary
 
 
-def title(record: "Record") -> str:
+def summarise(
+    record: Record, level: float, detail: bool, inputs: Sequence[Path]
+) -> RegressionSummary:
+    return _exportable(describe(record, level, detail), columns_of(record, "", level), inputs)
+
+
+def side_by_side(*models: Any, level: float = 0.95) -> RegressionSummary:
+    """One table of several models, with a column for each of their fits.
+
+    Parameters
+    ----------
+    *models : `Model`s, a list of them, or a dictionary of them by name
+    level : float, default 0.95
+        Of the confidence intervals in `to_csv`.
+
+    Examples
+    --------
+    >>> import gradfit
+    >>> homes = gradfit.datasets.homes()
+    >>> mean, median = (gradfit.fit(homes, "price ~ area", quantile=q) for q in (None, 0.5))
+    >>> table = gradfit.side_by_side({"mean": mean, "median": median})
+    >>> table.to_markdown().splitlines()[0]
+    '| term | mean | median, quantile 0.5 |'
+    """
+    given = (
+        models[0] if len(models) == 1 and isinstance(models[0], Mapping | list | tuple) else models
+    )
+    named = (
+        given if isinstance(given, Mapping) else {f"({k})": one for k, one in enumerate(given, 1)}
+    )
+    if not named or not all(isinstance(model, Model) for model in named.values()):
+        raise OptionError("side_by_side takes models from gradfit.fit or gradfit.load.")
+    columns = [
+        own for name, model in named.items() for own in columns_of(model._record, str(name), level)
+    ]
+    inputs = [path for model in named.values() for path in model._inputs]
+    return _exportable(coefficient_sections(columns, detail=False), columns, inputs)
+
+
+def title(record: Record) -> str:
     method = _LOSSES.get(record.loss, f"Quantile regression with {record.loss} smoothing")
     return f"{method} of {record.target}"
 
 
-def describe(record: "Record") -> list[Section]:
+def describe(record: Record, level: float = 0.95, detail: bool = False) -> list[Section]:
     sections = [Section(title(record), _data_lines(record))]
-    redundant = set(record.redundant)
-    for start in range(0, len(record.fits), SIDE_BY_SIDE):
-        fits = record.fits[start : start + SIDE_BY_SIDE]
-        header = [
-            "term",
-            *("estimate" if fit.quantile is None else f"quantile {fit.quantile}" for fit in fits),
-        ]
-        rows = [["Intercept", *(number(fit.intercept) for fit in fits)]] * record.recipe.intercept
-        rows += [
-            [term, *("redundant" if term in redundant else number(fit.coef[j]) for fit in fits)]
-            for j, term in enumerate(record.terms)
-        ]
-        sections.append(Section("Coefficients" + ", continued" * (start > 0), [], header, rows))
+    sections += coefficient_sections(columns_of(record, "", level), detail)
     sections.append(_convergence(record))
     if record.scores:
         names = {
@@ -141,13 +171,17 @@ def describe(record: "Record") -> list[Section]:
     return sections
 
 
-def _data_lines(record: "Record") -> list[str]:
+def _data_lines(record: Record) -> list[str]:
     from gradfit.tables.column import label
 
     data, recipe = record.data, record.recipe
     held_out = f", and {data.rows_held_out:,} held out" if data.rows_held_out else ""
     weighted = f", weighted by {data.weights}" if data.weights else ""
     lines = [f"{data.source}: {counted(data.rows, 'row')} fitted{held_out}{weighted}."]
+    if record.calibration:
+        lines.append(
+            f"Set aside {counted(record.calibration.rows, 'row')} to calibrate the intervals."
+        )
     if data.rows_dropped:
         counts = ", ".join(f"{name} ({count:,})" for name, count in data.missing.items())
         lines.append(
@@ -169,7 +203,7 @@ def _data_lines(record: "Record") -> list[str]:
     return lines + data.notes
 
 
-def _convergence(record: "Record") -> Section:
+def _convergence(record: Record) -> Section:
     direct, widths = record.solver == "direct", any(fit.width for fit in record.fits)
     header = ["fit", "result", "mean loss", "gap", "passes" if direct else "epochs"]
     header += ["threshold" if record.loss == "huber" else "bandwidth"] * widths

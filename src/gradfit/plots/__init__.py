@@ -1,14 +1,19 @@
 """Plots of descents and of fits. Each takes Matplotlib axes, or makes some, and returns them."""
 
 from gradfit.plots.descents import plot_loss, plot_path, plot_traces
-from gradfit.plots.fits import plot_coefficients, plot_fit, plot_predictions, plot_residuals
+from gradfit.plots.fits import plot_coefficients, plot_predictions, plot_residuals
+from gradfit.plots.quantiles import plot_coverage, plot_quantiles
+from gradfit.plots.sweeps import plot_fan, plot_fit
 
 __all__ = [
     "plot_coefficients",
+    "plot_coverage",
+    "plot_fan",
     "plot_fit",
     "plot_loss",
     "plot_path",
     "plot_predictions",
+    "plot_quantiles",
     "plot_residuals",
     "plot_traces",
 ]

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from gradfit.arrays import Floats
 from gradfit.errors import OptionError
 from gradfit.history import History
+from gradfit.inference.intervals import rearranged
 from gradfit.model import Model
 from gradfit.tables.design import Design
 from gradfit.text import listed, printable, shown
@@ -50,6 +51,25 @@ def fit_labels(model: Any) -> list[str]:
     return [f"quantile {level:g}" for level in levels_of(model)] or ["fit"]
 
 
+def scatter(ax: Axes, x: Any, y: Floats) -> None:
+    ax.scatter(
+        x,
+        y,
+        s=14 if len(y) < 300 else 6,
+        color="0.35",
+        alpha=0.7 if len(y) < 300 else 0.3,
+        linewidths=0,
+    )
+
+
+def central(model: Any) -> tuple[int, str]:
+    """The fit nearest the median, and words that say which it is."""
+    if not (levels := levels_of(model)):
+        return 0, ""
+    k = int(np.argmin([abs(level - 0.5) for level in levels]))
+    return k, f" at {fit_labels(model)[k]}"
+
+
 def position(term: str | int, terms: list[str]) -> int:
     if term in terms:
         return terms.index(str(term))
@@ -67,11 +87,12 @@ class Points:
     weights: Floats | None
     planes: Floats  # A row for each fit, with the intercept first.
     target: str
+    quantiles: list[float]
     columns: Any = None  # A `Model`'s columns before its recipe.
 
     @property
     def predictions(self) -> Floats:
-        return self.planes[:, 0] + self.X @ self.planes[:, 1:].T
+        return rearranged(self.planes[:, 0] + self.X @ self.planes[:, 1:].T, self.quantiles)
 
 
 def points_of(model: Any, data: Any, y: Any) -> Points:
@@ -83,12 +104,12 @@ def points_of(model: Any, data: Any, y: Any) -> Points:
         X = np.array([column[rows] for column in design.X]).reshape(-1, len(rows)).T
         columns = {name: column[rows] for name, column in design.columns.items()}
         weights = None if design.weights is None else design.weights[rows]
-        return Points(X, design.y[rows], weights, planes, model.target, columns)
+        return Points(X, design.y[rows], weights, planes, model.target, model.quantiles, columns)
     if data is None or y is None:
         raise OptionError("An estimator holds no rows, so this plot needs X and y.")
     rows = _some(len(y))
     X, target = np.asarray(data)[rows].astype(float), str(getattr(y, "name", None) or "y")
-    return Points(X, np.asarray(y, float).ravel()[rows], None, planes, target)
+    return Points(X, np.asarray(y, float).ravel()[rows], None, planes, target, levels_of(model))
 
 
 def _some(n: int) -> Any:

@@ -9,9 +9,9 @@ those columns.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from gradfit.arrays import Floats, Indices
 from gradfit.losses.criterion import Criterion
 
 EXTRAS = 7  # Columns of a `Subset`'s table after the design.
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -192,6 +194,8 @@ class Rows(ABC):
     centres: Floats  # Zero for the column of ones.
     y_centre: float
     n_jobs: int | None
+    # Each row has a label: its cluster's number from 0, or its position if there are no clusters.
+    clusters: int | None
 
     def uncentred(self, coef: Floats) -> Floats:
         """The same plane, or planes, for X and y as the user gave them."""
@@ -226,9 +230,10 @@ class Rows(ABC):
         """The smallest weight above zero."""
 
     @abstractmethod
-    def gram(self) -> Floats:
+    def gram(self, coef: Floats | None = None) -> Floats:
         """The weighted Gram matrix of the columns, with y last.
 
+        With `coef`, a row counts by the square of its weight times its residual instead.
         Any value that is not finite shows on its diagonal, so no other pass checks the input.
         """
 
@@ -250,6 +255,21 @@ class Rows(ABC):
     @abstractmethod
     def recentred(self, centres: Floats, y_centre: float) -> "Rows":
         """The same rows with other centres."""
+
+    @abstractmethod
+    def reweighted(self, rule: Callable[[Floats, Indices], Floats]) -> "Rows":
+        """The same rows with the weights `rule(weights, labels)`, which must act row by row."""
+
+    @abstractmethod
+    def target_only(self) -> "Rows":
+        """The same rows without the columns of X."""
+
+    @abstractmethod
+    def scan(self, work: Callable[[Subset, Indices], Result]) -> Iterator[Result]:
+        """`work(rows, labels)` for each block of consecutive rows, in order.
+
+        This is for sums that have no kernel of their own. It costs a copy of each block.
+        """
 
     @abstractmethod
     def columns(self) -> Columns:

@@ -1,8 +1,8 @@
 """Rows of a NumPy array, read in place by compiled kernels on all usable cores."""
 
 import math
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from gradfit.arrays import Floats, Indices
 from gradfit.compiled.simd import LANES
-from gradfit.compiled.threads import map_blocks, sum_blocks
+from gradfit.compiled.threads import map_blocks, map_tasks, serial_blas, sum_blocks, thread_count
 from gradfit.losses.criterion import Criterion
 from gradfit.rows.base import (
     EXTRAS,
@@ -19,6 +19,7 @@ from gradfit.rows.base import (
     Columns,
     Cut,
     Evaluation,
+    Result,
     Rows,
     Split,
     Stride,
@@ -38,9 +39,11 @@ TILE_VALUES = 3_000
 LARGEST_TILE = 500_000
 # Rows that choose the centres. A centre need only be within a few deviations of the mean.
 CENTRE_ROWS = 31
+# Values in a block of a scan, and its least rows. More spread the cost of calling NumPy.
+SCAN_VALUES, SCAN_ROWS = 400_000, 512
 
 _ALL: Indices = np.empty(0, np.int64)
-_NO_LINES = np.empty((0, 0))
+_NO_LINE, _NO_LINES = np.empty(0), np.empty((0, 0))
 
 
 def _frozen(values: Floats | None) -> Floats:
@@ -63,6 +66,7 @@ class DenseRows(Rows):
         weights: Floats | None = None,
         *,
         intercept: bool = False,
+        clusters: Indices | None = None,
         names: Sequence[str] | None = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -72,6 +76,10 @@ class DenseRows(Rows):
         self.width, self.has_intercept, self.n_jobs = p + intercept, intercept, n_jobs
         self._X = X  # Keeps the memory behind the source's address alive.
         self._weights, self._names = weights, names
+        self._clusters, self.clusters = (
+            clusters,
+            None if clusters is None else int(clusters.max()) + 1,
+        )
         self._passes = [0]  # Shared with the views of these rows.
         centres = np.zeros((1, p + LANES + 1))
         self.centres, self.y_centre = centres[0, : self.width], 0.0
@@ -109,8 +117,8 @@ class DenseRows(Rows):
         weights = self._weights
         return 1.0 if weights is None else float(weights.min(where=weights > 0, initial=np.inf))
 
-    def gram(self) -> Floats:
-        return self._sum_grams(moments.gram)
+    def gram(self, coef: Floats | None = None) -> Floats:
+        return self._sum_grams(moments.gram, _NO_LINE if coef is None else np.append(-coef, 1))
 
     def refuse_non_finite(self) -> None:
         refuse_non_finite(self._X, self._source.y, self._names)
@@ -138,6 +146,39 @@ class DenseRows(Rows):
         rows.centres, rows.y_centre = centres, float(y_centre)
         return rows
 
+    def reweighted(self, rule: Callable[[Floats, Indices], Floats]) -> "DenseRows":
+        given = np.ones(self.n) if self._weights is None else self._weights
+        weights = rule(given, self._labels(0, self.n))
+        rows = self._view(weights=_frozen(weights))
+        rows._weights = weights
+        for name in "total_weight", "least_weight":
+            rows.__dict__.pop(name, None)
+        return rows
+
+    def target_only(self) -> "DenseRows":
+        y = self._source.y
+        return DenseRows(
+            y[:, None][:, :0], y, self._weights, intercept=self.has_intercept, n_jobs=self.n_jobs
+        )
+
+    def scan(self, work: Callable[[Subset, Indices], Result]) -> Iterator[Result]:
+        size = max(SCAN_VALUES // (self.width + EXTRAS), SCAN_ROWS, 4 * self.width)
+        length, wave = self._tile_length(), 4 * thread_count(self.n_jobs) * size
+        self._passes[0] += 1
+
+        def run(first: int, block: int) -> Result:
+            start = first + block * size
+            stop = min(start + size, self.n)
+            table = np.empty((stop - start, self.width + EXTRAS))
+            moments.take(self._source, _ALL, start, stop, length, table)
+            return work(Subset(table), self._labels(start, stop))
+
+        for first in range(0, self.n, wave):
+            with serial_blas():
+                count = -(-min(wave, self.n - first) // size)
+                results = map_tasks(partial(run, first), count, self.n_jobs)
+            yield from results
+
     def columns(self) -> Columns:
         blocks = np.array(self._map(moments.columns))
         means, mean_squares = blocks[:, :2].sum(axis=0) / self.total_weight
@@ -152,7 +193,9 @@ class DenseRows(Rows):
         table = np.empty((len(picks) or self.n, self.width + EXTRAS))
         length = self._tile_length()
         map_blocks(
-            lambda start, stop: moments.take(self._source, picks, start, stop, length, table),
+            lambda start, stop: moments.take(
+                self._source, picks, start, stop, length, table[start:]
+            ),
             len(table),
             self._row_cost(8),
             self.n_jobs,
@@ -224,6 +267,9 @@ class DenseRows(Rows):
             self._source.p + 2,
             self.n_jobs,
         )
+
+    def _labels(self, start: int, stop: int) -> Indices:
+        return np.arange(start, stop) if self._clusters is None else self._clusters[start:stop]
 
     def _view(self, **changes: Any) -> "DenseRows":
         rows = object.__new__(DenseRows)

@@ -1,5 +1,6 @@
 """Rows of a table as numbers, for training or for a fitted recipe."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from gradfit.arrays import Flags, Floats, Indices
 from gradfit.errors import DataError
+from gradfit.inference.intervals import rearranged
 from gradfit.scores import Score, score
 from gradfit.tables.column import Column
 from gradfit.tables.recipe import (
@@ -19,6 +21,9 @@ from gradfit.tables.recipe import (
 from gradfit.tables.table import Table
 from gradfit.text import counted, shown
 
+# Values that are gathered into one matrix at a time.
+CHUNK_VALUES = 100_000
+
 
 @dataclass(frozen=True)
 class Design:
@@ -30,11 +35,14 @@ class Design:
     columns: Columns  # As they were before the recipe.
     place: Place
     unseen: int = 0  # Rows left out for a level that the recipe does not know.
+    clusters: Floats | None = None  # A number that is the same within a cluster.
 
-    def score(self, name: str, fit: Any) -> Score:
-        """The scores of anything with a `quantile`, an `intercept` and `coef`."""
-        predictions = plane_at(self.X, len(self.y), fit.intercept, fit.coef)
-        return score(name, fit.quantile, self.y, predictions, self.weights)
+    def scores(self, name: str, fits: Sequence[Any]) -> list[Score]:
+        predictions = predictions_at(self.X, len(self.y), fits)
+        return [
+            score(name, fit.quantile, self.y, own, self.weights)
+            for fit, own in zip(fits, predictions.T, strict=True)
+        ]
 
     def refuse_infinite(self, recipe: Recipe) -> None:
         for name, column in self.columns.items():
@@ -43,11 +51,21 @@ class Design:
             refuse_infinite(name, values, self.place)
 
 
-def plane_at(X: list[Floats], n: int, intercept: float, coef: Any) -> Floats:
-    values = np.full(n, intercept)
-    for column, coefficient in zip(X, coef, strict=True):
-        values += coefficient * column
-    return values
+def in_chunks(X: list[Floats], n: int) -> Iterator[tuple[slice, Floats]]:
+    """The design as matrices of a few rows each."""
+    size = max(CHUNK_VALUES // (len(X) + 1), 2048)
+    for start in range(0, n, size):
+        rows = slice(start, min(start + size, n))
+        yield rows, np.array([column[rows] for column in X]).reshape(len(X), rows.stop - start).T
+
+
+def predictions_at(X: list[Floats], n: int, fits: Sequence[Any], rearrange: bool = True) -> Floats:
+    """A column for each of anything with a `quantile`, an `intercept` and `coef`."""
+    values, coef = np.empty((n, len(fits))), np.array([fit.coef for fit in fits]).T
+    for rows, chunk in in_chunks(X, n):
+        np.matmul(chunk, coef, out=values[rows])
+    values += [fit.intercept for fit in fits]
+    return rearranged(values, [fit.quantile for fit in fits]) if rearrange else values
 
 
 @dataclass
@@ -56,7 +74,7 @@ class Selection:
 
     table: Table
     columns: Columns
-    extras: dict[str, Floats] = field(default_factory=dict)  # Under "y" and "weights".
+    extras: dict[str, Floats] = field(default_factory=dict)  # Under "y", "weights" and "cluster".
 
     def missing(self) -> tuple[Flags, dict[str, int]]:
         """Which rows are incomplete, and how many for each column."""
@@ -97,7 +115,7 @@ class Selection:
             if recipe.target is None or "y" in extras
             else numeric(recipe.target, recipe.target.value(columns), place)[0]
         )
-        return Design(X, y, extras.get("weights"), columns, place)
+        return Design(X, y, extras.get("weights"), columns, place, 0, extras.get("cluster"))
 
 
 def as_numbers(given: Any, table: Table, what: str) -> Floats:
@@ -107,6 +125,19 @@ def as_numbers(given: Any, table: Table, what: str) -> Floats:
         if column.kind in ("text", "date"):
             raise DataError(f"The {what} column {shown(given)} must hold numbers.")
         return column.values
+    refuse_other_order(given, table, what)
+    try:
+        values = np.asarray(given, np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"The {what} must be a column's name or numbers: {error}") from None
+    if values.shape not in ((table.n,), (table.n, 1)):
+        raise DataError(
+            f"The {what} has shape {values.shape}, but the data have {counted(table.n, 'row')}."
+        )
+    return values.reshape(-1)
+
+
+def refuse_other_order(given: Any, table: Table, what: str) -> None:
     index, own = table.parts[0].index, getattr(given, "index", None)
     if (
         index is not None
@@ -117,15 +148,6 @@ def as_numbers(given: Any, table: Table, what: str) -> Floats:
         raise DataError(
             f"The {what} has the data's index in another order. Reindex it, or pass its values."
         )
-    try:
-        values = np.asarray(given, np.float64)
-    except (TypeError, ValueError) as error:
-        raise DataError(f"The {what} must be a column's name or numbers: {error}") from None
-    if values.shape not in ((table.n,), (table.n, 1)):
-        raise DataError(
-            f"The {what} has shape {values.shape}, but the data have {counted(table.n, 'row')}."
-        )
-    return values.reshape(-1)
 
 
 def checked_weights(given: Any, table: Table) -> Floats:

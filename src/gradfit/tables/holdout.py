@@ -1,4 +1,4 @@
-"""Which rows to hold out."""
+"""Which rows to hold out, and which to calibrate on."""
 
 from numbers import Real
 
@@ -17,16 +17,7 @@ def held_out_rows(table: Table, share: float | None, by: str | None, seed: int) 
     share = USUAL_SHARE if share is None and by else share
     if share is None or (share == 0 and not by):
         return None
-    if not (isinstance(share, Real) and 0 < share < 1):
-        raise OptionError(
-            "holdout must be above 0 and below 1, such as 0.2 for a fifth of the rows, not "
-            f"{share!r}."
-        )
-    count = max(round(share * table.n), 1)
-    if count >= table.n:
-        raise DataError(
-            f"A holdout of {share:g} leaves none of the {counted(table.n, 'row')} to fit."
-        )
+    count = _count("holdout", share, table.n)
     if by is None:
         return np.random.default_rng(seed).permutation(table.n) < count
     column = table.column(by)
@@ -41,3 +32,26 @@ def held_out_rows(table: Table, share: float | None, by: str | None, seed: int) 
     if not held_out.any():
         raise DataError(f"{shown(by)} is the same in every row, so none is the latest.")
     return held_out
+
+
+def calibration_rows(
+    n: int, share: float | None, held_out: Flags | None, seed: int
+) -> Flags | None:
+    """A seeded share of the rows that are not held out."""
+    if share is None or share == 0:
+        return None
+    training = np.arange(n) if held_out is None else np.flatnonzero(~held_out)
+    count, chosen = _count("calibrate", share, len(training)), np.zeros(n, bool)
+    chosen[np.random.default_rng([seed, 1]).choice(training, count, replace=False)] = True
+    return chosen
+
+
+def _count(option: str, share: float, n: int) -> int:
+    if not (isinstance(share, Real) and 0 < share < 1):
+        raise OptionError(
+            f"{option} must be above 0 and below 1, such as 0.2 for a fifth of the rows, not "
+            f"{share!r}."
+        )
+    if (count := max(round(share * n), 1)) >= n:
+        raise DataError(f"{option}={share:g} leaves none of the {counted(n, 'row')} to fit.")
+    return count

@@ -30,6 +30,8 @@ class Choices:
     weights: Any = None
     holdout: float | None = None
     holdout_by: str | None = None
+    calibrate: float | None = None
+    cluster: Any = None
     intercept: bool = True
     seed: int = 0
 
@@ -37,7 +39,8 @@ class Choices:
 def seems_complete(table: Table, choices: Choices) -> bool:
     """Whether plain columns of numbers go straight to the fit, and a glance shows none missing."""
     part, target = table.parts[0], choices.target
-    extras = choices.categorical, choices.weights, choices.holdout, choices.holdout_by
+    extras = [choices.categorical, choices.weights, choices.holdout, choices.holdout_by]
+    extras += choices.calibrate, choices.cluster
     if len(table.parts) > 1 or table.reading.na or any(extra is not None for extra in extras):
         return False
     return (not isinstance(target, str) or target in table.names) and all(
@@ -86,6 +89,8 @@ def plan_for(
         for name in table.names:
             if name in dropped:
                 left_out[name] = "it was dropped"
+            elif name == cluster and name not in categorical:
+                left_out[name] = "it marks the clusters"
             elif (
                 name not in taken
                 and name not in categorical
@@ -94,6 +99,7 @@ def plan_for(
                 left_out[name] = reason
         return [name for name in table.names if name not in taken and name not in left_out]
 
+    cluster = table.resolve(choices.cluster) if isinstance(choices.cluster, str) else None
     dropped, text = set(names_of(choices.drop, table)), choices.target
     if isinstance(text, str) and "~" in text and not table.find(text):
         plan = parse_formula(text, table.names, usable_columns)

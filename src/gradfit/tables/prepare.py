@@ -2,16 +2,17 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradfit.arrays import Flags
 from gradfit.errors import DataError, OptionError
+from gradfit.tables.clusters import cluster_values
 from gradfit.tables.column import label
 from gradfit.tables.design import Design, Selection, as_numbers, checked_weights
 from gradfit.tables.formula import Source
-from gradfit.tables.holdout import held_out_rows
+from gradfit.tables.holdout import calibration_rows, held_out_rows
 from gradfit.tables.planning import Choices, names_of, plan_for, used_columns
 from gradfit.tables.recipe import (
     Columns,
@@ -38,20 +39,34 @@ class Account:
     notes: list[str]
 
 
-def prepare(
-    table: Table, choices: Choices, complete: bool
-) -> tuple[Recipe, Account, Design, Design | None]:
+class Prepared(NamedTuple):
+    recipe: Recipe
+    account: Account
+    train: Design
+    test: Design | None
+    calibration: Design | None
+
+
+def prepare(table: Table, choices: Choices, complete: bool) -> Prepared:
     """`complete` assumes that no value is missing, for a caller who will find out if one is."""
     if not table.n:
         raise DataError(f"{table.source} has no rows.")
     held_out = held_out_rows(table, choices.holdout, choices.holdout_by, choices.seed)
+    calibrating = calibration_rows(table.n, choices.calibrate, held_out, choices.seed)
+    aside = (
+        calibrating
+        if held_out is None
+        else held_out
+        if calibrating is None
+        else held_out | calibrating
+    )
     categorical = set(names_of(choices.categorical, table))
     left_out: dict[str, str] = {}
     plan = plan_for(
         table,
         choices,
         categorical,
-        slice(None) if held_out is None else ~held_out,
+        slice(None) if aside is None else ~aside,
         complete,
         left_out,
     )
@@ -60,13 +75,15 @@ def prepare(
         selection.extras["y"] = as_numbers(choices.target, table, "target")
     if choices.weights is not None:
         selection.extras["weights"] = checked_weights(choices.weights, table)
+    if choices.cluster is not None:
+        selection.extras["cluster"] = cluster_values(choices.cluster, table)
 
     incomplete, missing = (np.zeros(0, bool), {}) if complete else selection.missing()
     weights = selection.extras.get("weights")
     usable = ~incomplete if missing else None
     if weights is not None and not weights.all():
         usable = _among(weights > 0, usable)
-    training = usable if held_out is None else _among(~held_out, usable)
+    training = usable if aside is None else _among(~aside, usable)
     rows = None if training is None else np.flatnonzero(training)
     if rows is not None and not len(rows):
         worst = sorted(missing, key=missing.__getitem__, reverse=True)
@@ -87,20 +104,16 @@ def prepare(
         )
     if not recipe.width + recipe.intercept:
         raise OptionError("The model has no terms at all.")
-    train, test, notes = selection.design(recipe, rows, True), None, table.notes
-    if held_out is not None:
-        test = selection.design(recipe, np.flatnonzero(_among(held_out, usable)), False)
-        if test.unseen:
-            notes.append(
-                f"The test scores leave out {counted(test.unseen, 'held-out row')} with a level "
-                "that no training row has."
-            )
-        if not len(test.y):
-            raise DataError(
-                "No held-out row can be scored: each lacks a value, or has a level that no "
-                "training row has."
-            )
-        test.refuse_infinite(recipe)
+    train, notes = selection.design(recipe, rows, True), table.notes
+    test, calibration = (
+        None
+        if own is None
+        else _set_aside(selection, recipe, _among(own, usable), kind, users, notes)
+        for own, kind, users in [
+            (held_out, "held-out", "test scores"),
+            (calibrating, "calibration", "intervals"),
+        ]
+    )
     if weights is not None and (zeros := int((weights == 0).sum())):
         notes.append(f"Left out {counted(zeros, 'row')} with a weight of zero.")
     weights_name = (
@@ -110,8 +123,9 @@ def prepare(
         if isinstance(choices.weights, str)
         else "an array"
     )
-    if isinstance(choices.weights, str) and "(weights)" in missing:
-        missing[choices.weights] = missing.pop("(weights)")
+    for extra, name in ("(weights)", choices.weights), ("(cluster)", choices.cluster):
+        if isinstance(name, str) and extra in missing:
+            missing[name] = missing.pop(extra)
     path = table.parts[0].path
     folder = f"{path.parent}{os.sep}" if path else ""
     account = Account(
@@ -124,7 +138,25 @@ def prepare(
         weights_name,
         notes,
     )
-    return recipe, account, train, test
+    return Prepared(recipe, account, train, test, calibration)
+
+
+def _set_aside(
+    selection: Selection, recipe: Recipe, rows: Flags, kind: str, users: str, notes: list[str]
+) -> Design:
+    design = selection.design(recipe, np.flatnonzero(rows), False)
+    if design.unseen:
+        notes.append(
+            f"The {users} leave out {counted(design.unseen, f'{kind} row')} with a level that no "
+            "training row has."
+        )
+    if not len(design.y):
+        raise DataError(
+            f"No {kind} row can be scored: each lacks a value, or has a level that no training row "
+            "has."
+        )
+    design.refuse_infinite(recipe)
+    return design
 
 
 def _among(rows: Flags, usable: Flags | None) -> Flags:

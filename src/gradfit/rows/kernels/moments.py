@@ -5,22 +5,26 @@ import numpy as np
 from gradfit.arrays import Floats, Indices
 from gradfit.compiled.jit import kernel
 from gradfit.compiled.simd import LANES, greatest, load, size, sqrt, store, total
-from gradfit.compiled.tiles import add_gram, new_tile, scale_rows, symmetric
+from gradfit.compiled.tiles import add_gram, apply_line, new_tile, scale_rows, symmetric
 from gradfit.rows.kernels.source import FACTOR, WEIGHT, Source, after, copy_row, fill, new_tiles
 
 
 @kernel
-def gram(source: Source, start: int, stop: int, length: int) -> Floats:
-    """The weighted Gram matrix of the columns and y."""
+def gram(source: Source, start: int, stop: int, length: int, line: Floats) -> Floats:
+    """The Gram matrix of the columns and y: weighted, or with a `line` that of the scores."""
     tiles = new_tiles(source, length)
     height, tile, _, scratch, _, _ = tiles
     sums = new_tile(height, height)
     for first in range(start, stop, length):
         count = min(length, stop - first)
         padded = fill(source, tiles.in_order, first, count, tiles)
-        if len(source.weights) or count < padded:
+        if len(line):
+            apply_line(line, tile, padded, scratch, np.int64(FACTOR))
+        if len(line) or len(source.weights) or count < padded:
             for i in range(0, padded, LANES):
-                store(scratch, FACTOR, i, sqrt(load(scratch, WEIGHT, i)))
+                weight = load(scratch, WEIGHT, i)
+                factor = weight * load(scratch, FACTOR, i) if len(line) else sqrt(weight)
+                store(scratch, FACTOR, i, factor)
             scale_rows(tile, height, np.int64(0), padded, scratch, np.int64(FACTOR), tile)
         add_gram(tile, height, padded, sums, after(source, first, count))
     return symmetric(sums, height)
@@ -28,14 +32,14 @@ def gram(source: Source, start: int, stop: int, length: int) -> Floats:
 
 @kernel
 def take(source: Source, picks: Indices, start: int, stop: int, length: int, out: Floats) -> None:
-    """Copy the picked rows, or all if `picks` is empty, into `out[start:stop]`."""
+    """Copy the picked rows, or all if `picks` is empty, from `start` on into `out`."""
     tiles = new_tiles(source, length)
     for first in range(start, stop, length):
         count = min(length, stop - first)
         fill(source, picks, first, count, tiles)
         for i in range(count):
             position = picks[first + i] if len(picks) else first + i
-            copy_row(source, tiles, i, position, out, first + i)
+            copy_row(source, tiles, i, position, out, first + i - start)
 
 
 @kernel

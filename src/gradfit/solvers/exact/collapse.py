@@ -7,7 +7,7 @@ brought back.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -69,21 +69,37 @@ def solve_near(
     if goal.open_side:  # All the collapsed rows are on one side, so their pull only rescales.
         below = goal.open_side > 0
         pull = pull * ((quantile - below) / (goal.quantile - below))
+    problem = Collapsed(basis, quantile, band.jitter, rows.n_jobs)
+    return (yield from solve_band(problem, band, near, pull, guess, goal.limit // 2))
+
+
+def solve_band(
+    problem: "Collapsed",
+    band: Band,
+    near: Subset,
+    pull: Floats,
+    guess: Guess,
+    limit: int,
+    reweigh: Callable[[Subset], None] | None = None,
+) -> Task[Answer | None]:
+    """Solve on the band's rows, and bring back up to about `limit` others if they cross.
+
+    `reweigh` changes the weights of those, for a caller who has changed all the others'.
+    """
+    quantile, solve = problem.quantile, problem.finish if band.open_side else problem.solve
+    # Working on residuals keeps the digits that a narrow band needs.
+    guess = guess._replace(coef=guess.coef - band.coef)
     for _ in range(REPAIRS):
-        # Working on residuals keeps the digits that a narrow band needs.
-        local = guess._replace(coef=guess.coef - band.coef)
-        problem = Collapsed(basis, quantile, band.jitter, rows.n_jobs)
-        step, duals, bounded = (problem.finish if goal.open_side else problem.solve)(
-            near, pull, local
-        )
-        coef, limit = band.coef + step, max(len(near), goal.limit // 2)
-        positions, slack = near.positions, SLACK * goal.jitter
-        check = yield Claim(band, quantile, limit, coef, positions, duals, slack)
+        step, duals, bounded = solve(near, pull, guess)
+        coef, positions, slack = band.coef + step, near.positions, SLACK * band.jitter
+        check = yield Claim(band, quantile, max(len(near), limit), coef, positions, duals, slack)
         crossed = check.crossed
         if not check.count:
             return Answer(coef, band, positions, duals, bounded, check)
         if len(crossed) < check.count:
             break
+        if reweigh:
+            reweigh(crossed)
         pull = pull - (crossed.weights * (quantile - (crossed.residuals <= 0))) @ crossed.X
         crossed.bandwidths[:] = np.maximum(np.abs(crossed.residuals), band.reach.even)
         crossed.uncertainties[:] = np.inf

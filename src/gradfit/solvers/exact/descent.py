@@ -86,12 +86,12 @@ def _directions(width: int, count: int) -> Floats:
     return np.linalg.qr(np.random.default_rng(0).standard_normal((width, count)))[0].T
 
 
-def error_probes(root: Floats, mean_curvature: float) -> Floats:
+def error_probes(root: Floats, mean_curvature: float, count: int = PROBES) -> Floats:
     """Lines whose length at a row estimates √(x'H⁻¹x), scaled to a mean square of 1 in the band.
 
     The exact value costs p² a row. A few random projections of it cost p each.
     """
-    directions = _directions(len(root), PROBES)
+    directions = _directions(len(root), count)
     return directions @ root * math.sqrt(mean_curvature / max(len(directions), 1))
 
 

@@ -1,0 +1,149 @@
+"""From fitted planes to their standard errors, and the other numbers of a regression table."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from gradfit.errors import InferenceWarning
+from gradfit.fitting import EXACT_TOLERANCE, Fit, Fitted
+from gradfit.inference.density import Density, densities
+from gradfit.inference.frame import Estimate, Estimates, Frame
+from gradfit.inference.linear import least_squares_errors
+from gradfit.inference.quantiles import quantile_errors
+from gradfit.inference.records import FitErrors, Inference, packed
+from gradfit.losses.criterion import PINBALL, SQUARED, Criterion
+from gradfit.options import ErrorOptions, Options
+from gradfit.rows import Rows
+from gradfit.solvers.basis import find_basis
+from gradfit.solvers.exact.quantile import exact_quantiles
+from gradfit.solvers.least_squares import least_squares
+from gradfit.solvers.redundancy import wide_basis
+from gradfit.text import listed
+
+# Beyond this quantile, a tail is thin with fewer than these rows: in all, or for each coefficient.
+TAIL, THIN_ROWS, THIN_EACH = 0.2, 10, 3
+# A descent's n × gap is about its squared distance from the optimum, in standard errors.
+CLOSE_ENOUGH = 5
+
+
+def infer(
+    rows: Rows, fitted: Fitted, options: Options, wanted: ErrorOptions, names: list[str]
+) -> Inference:
+    """`names` are those of the coefficients, the intercept's included."""
+    assert wanted.se is not None
+    basis = fitted.basis or (
+        wide_basis(rows, False, True) if rows.n < rows.width else find_basis(rows)
+    )
+    frame = Frame(rows, basis, fitted.fits, options.seed)
+    if reason := _obstacle(frame):
+        estimates = Estimates(
+            [Estimate(None, [reason]) for _ in frame.fits], "none", max(frame.df, 1)
+        )
+    else:
+        estimates = _estimate(frame, options, wanted)
+    fits = [
+        _described(frame, fit, estimate, r2, names)
+        for fit, estimate, r2 in zip(frame.fits, estimates.fits, _explained(frame), strict=True)
+    ]
+    mean = None
+    if len(fits) > 1 and frame.df > 0:
+        whole = basis if basis.rows is rows else find_basis(rows)
+        mean = least_squares(rows, whole, EXACT_TOLERANCE).coef.tolist()
+    squares = frame.fits[0].criterion.kind == SQUARED and not reason
+    return Inference(
+        se=wanted.se,
+        method=estimates.method,
+        df=estimates.df,
+        clusters=rows.clusters,
+        samples=estimates.samples,
+        variance=frame.fits[0].loss * rows.n / frame.df if squares else None,
+        correlation=None
+        if estimates.correlation is None or len(fits) == 1
+        else packed(estimates.correlation),
+        least_squares=mean,
+        fits=fits,
+    )
+
+
+def _obstacle(frame: Frame) -> str | None:
+    """What keeps every method from applying."""
+    if frame.df < 1 or not frame.rank:
+        return "There are no residual degrees of freedom, so there are no standard errors."
+    if frame.rows.clusters == 1:
+        return "There is only one cluster, and clustered errors need several."
+    if frame.planes[:, frame.basis.redundant].any():
+        return "Redundant terms share their coefficients in this descent, so they have no errors."
+    close = (frame.rank + CLOSE_ENOUGH) / frame.rows.n
+    if max(fit.gap for fit in frame.fits) > max(close, EXACT_TOLERANCE):
+        return (
+            "The descent stopped further from the optimum than the standard errors would allow "
+            f"for. They need a gap under {close:.0e}: lower tol, or leave solver at 'auto'."
+        )
+    return None
+
+
+def _estimate(frame: Frame, options: Options, wanted: ErrorOptions) -> Estimates:
+    se, kind = (
+        "robust" if wanted.se == "bootstrap" else str(wanted.se),
+        frame.fits[0].criterion.kind,
+    )
+    found: list[Density | str] = []
+    if kind == SQUARED:
+        estimates = least_squares_errors(frame, se, wanted.lags)
+    elif kind == PINBALL:
+        found = densities(frame, wanted.se_bandwidth)
+        estimates = quantile_errors(frame, found, se, wanted.se_bandwidth)
+    else:
+        from gradfit.inference.smooth import smooth_errors
+
+        estimates = smooth_errors(frame, wanted.se_bandwidth)
+    if wanted.se != "bootstrap":
+        return estimates
+    from gradfit.inference.bootstrap import bootstrap
+
+    return bootstrap(frame, options, int(wanted.draws), estimates, found)
+
+
+def _explained(frame: Frame) -> list[float | None]:
+    """R², or for the pinball loss Koenker and Machado's (1999), against a fit with no slopes."""
+    rows, fits, bare = frame.rows, frame.fits, frame.rows.target_only()
+    if fits[0].quantile is None and fits[0].criterion.kind != PINBALL:
+        criteria, columns = [Criterion(SQUARED)], bare.columns()
+        baselines = [columns.mean_squares[-1] - rows.has_intercept * columns.means[-1] ** 2]
+    else:
+        criteria = [replace(fit.criterion, kind=PINBALL, width=0.0, has_kink=True) for fit in fits]
+        levels = [criterion.quantile for criterion in criteria]
+        solutions = exact_quantiles(bare, find_basis(bare), levels, EXACT_TOLERANCE, frame.seed)
+        baselines = [criteria[0].factor * solution.loss for solution in solutions]
+    losses = [
+        fit.loss if fit.criterion == criterion else rows.evaluate(criterion, plane, criterion).value
+        for fit, criterion, plane in zip(fits, criteria, frame.planes, strict=True)
+    ]
+    return [
+        float(1 - loss / baseline) if baseline > 0 else None
+        for loss, baseline in zip(losses, baselines, strict=True)
+    ]
+
+
+def _described(
+    frame: Frame, fit: Fit, estimate: Estimate, r2: float | None, names: list[str]
+) -> FitErrors:
+    if estimate.root is None:
+        return FitErrors([None] * len(names), None, r2, estimate.notes)
+    notes, blank = list(estimate.notes), frame.basis.redundant.copy()
+    for reason, terms in estimate.blanks.items():
+        if len(new := np.flatnonzero(terms & ~blank)):
+            each = "" if len(new) == 1 else "for each, "
+            notes.append(f"No error for {listed(names[j] for j in new)}: {each}{reason}.")
+            blank |= terms
+    tail = min(fit.criterion.quantile, 1 - fit.criterion.quantile)
+    if tail < TAIL and (beyond := tail * frame.rows.n) < max(THIN_ROWS, THIN_EACH * frame.rank):
+        notes.append(
+            f"The tail is thin: about {beyond:.0f} rows lie beyond quantile {fit.quantile:g}, so "
+            "its standard errors are rough."
+        )
+        warnings.warn(notes[-1], InferenceWarning, stacklevel=7)
+    errors = np.linalg.norm(estimate.root, axis=1).tolist()
+    known = [None if gone else error for error, gone in zip(errors, blank.tolist(), strict=True)]
+    return FitErrors(known, packed(estimate.root), r2, notes)

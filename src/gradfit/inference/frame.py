@@ -1,0 +1,139 @@
+"""What all the methods share: orthonormal coordinates, and the form of their result.
+
+Covariances are worked out for the columns `lines @ x`, where no units or correlations can cost
+digits, and are kept as roots: matrices R for which R R' is the covariance.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from gradfit.arrays import Flags, Floats, Indices
+from gradfit.fitting import Fit
+from gradfit.rows import DenseRows, Rows, Subset
+from gradfit.solvers.basis import EPSILON, Basis, inverse_root
+
+# Above this condition number, or under this n·p², rows are orthonormalised before they are summed.
+HARD, CHEAP = 1e3, 1e6
+# Beside the terms of a prediction: a residual that counts as zero.
+ON_PLANE = 1e-11
+# Curvature added in every direction, beside the usual, so that one with none gets a huge error.
+RIDGE = 1e-9
+# Beside the usual variance: one that is only rounding, and one that only the ridge keeps finite.
+VANISHING, UNBOUNDED = 1e-11, 1e9
+
+
+@dataclass
+class Estimate:
+    """One fit's covariance, for the coefficients as the user sees them."""
+
+    root: Floats | None  # None if the method does not apply.
+    notes: list[str] = field(default_factory=list)
+    blanks: dict[str, Flags] = field(default_factory=dict)  # Terms with no error, by their reason.
+
+
+@dataclass
+class Estimates:
+    fits: list[Estimate]
+    method: str
+    df: int
+    # Fits k and l have the covariance correlation[k, l] × R_k R_l'. None if that is not known.
+    correlation: Floats | None = None
+    samples: int | None = None  # The clusters or draws that the covariance was estimated from.
+
+
+class Frame:
+    """The rows, and the fits to them."""
+
+    def __init__(self, rows: Rows, basis: Basis, fits: list[Fit], seed: int) -> None:
+        self.rows, self.basis, self.fits, self.seed = rows, basis, fits, seed
+        self.lines, self.rank, self.df = basis.lines, len(basis.lines), rows.n - len(basis.lines)
+        self._hard = basis.gram is None or basis.condition > HARD or rows.n * rows.width**2 < CHEAP
+        raw = np.array([(fit.intercept, *fit.coef) for fit in fits])[:, not rows.has_intercept :]
+        self.planes = rows.centred(raw)
+        self.to_user = self.shifted(self.lines).T
+        terms = np.abs(self.planes) @ basis.sizes
+        self.rounding = (
+            16 * EPSILON * (terms + np.abs(raw) @ np.abs(rows.centres) + abs(rows.y_centre))
+        )
+        self.on_plane = ON_PLANE * terms + self.rounding
+
+    def shifted(self, changes: Floats) -> Floats:
+        """Changes to a plane, for X as the user gave it."""
+        raw = changes.copy()
+        raw[:, 0] -= changes @ self.rows.centres
+        return raw
+
+    def gram(self, rows: Rows, coef: Floats | None = None) -> Floats:
+        """`rows.gram(coef)` in orthonormal coordinates, and without y."""
+        if self._hard:
+            zero = None if coef is None else np.zeros(self.rank)
+            return np.array(rows.combined(self.lines, coef).gram(zero)[:-1, :-1])
+        return self.lines @ rows.gram(coef)[:-1, :-1] @ self.lines.T
+
+    def gram_of(self, X: Floats, factors: Floats | None = None) -> Floats:
+        """The same for rows in memory, with factors of either sign."""
+        if factors is not None and factors.min(initial=0) < 0:
+            return self.gram_of(X, np.maximum(factors, 0)) - self.gram_of(
+                X, np.maximum(-factors, 0)
+            )
+        return self.gram(DenseRows(X, np.zeros(len(X)), factors, n_jobs=self.rows.n_jobs))
+
+    def total(self, work: Callable[[Subset, Indices], Floats]) -> Floats:
+        results = self.rows.scan(work)
+        return sum(results, next(results))
+
+    def residuals(self, block: Subset, places: list[int] | slice = slice(None)) -> Floats:
+        """A row for each fit."""
+        return block.y - self.planes[places] @ block.X.T
+
+    @cached_property
+    def information(self) -> Floats:
+        """X'WX."""
+        if self.basis.rows is self.rows and not self._hard:
+            return np.eye(self.rank) * self.rows.total_weight
+        return self.gram(self.rows)
+
+    @cached_property
+    def _squared(self) -> Rows:
+        weighted = self.rows.least_weight * self.rows.n != self.rows.total_weight
+        return self.rows.reweighted(lambda weights, _: weights**2) if weighted else self.rows
+
+    @cached_property
+    def squared_information(self) -> Floats:
+        """X'W²X."""
+        return self.information if self._squared is self.rows else self.gram(self._squared)
+
+    @cached_property
+    def effective_rows(self) -> float:
+        """The equally weighted rows that the rows are worth (Kish)."""
+        return self.rows.total_weight**2 / self._squared.total_weight
+
+    def estimate(self, inverse: Floats, meat_root: Floats, usual: float) -> Estimate:
+        """The sandwich. `usual` is a rough variance of a coefficient in orthonormal coordinates."""
+        root = self.to_user @ (inverse @ meat_root)
+        variances, expected = (root**2).sum(axis=1), usual * (self.to_user**2).sum(axis=1)
+        blanks = {
+            "too few rows lie near the fit": variances > UNBOUNDED * expected,
+            "the rows behind it leave no variation to measure": variances < VANISHING * expected,
+        }
+        return Estimate(root, blanks=blanks)
+
+
+def inverse_of(curvature: Floats) -> Floats:
+    ridge = RIDGE * np.abs(curvature.trace()) / len(curvature)
+    root = inverse_root(curvature)
+    # A ridge is only needed, and only felt, where the curvature all but vanishes.
+    if len(root) < len(curvature) or np.abs(root).max() ** 2 * ridge > 1e-3:
+        root = inverse_root(curvature + ridge * np.eye(len(curvature)))
+    return root.T @ root
+
+
+def root_of(gram: Floats) -> Floats:
+    """The Cholesky factor, with zeros for the directions that are missing."""
+    lines = inverse_root(gram, floor=1e-13)
+    root = np.zeros_like(gram)
+    root[:, : len(lines)] = gram @ lines.T
+    return root

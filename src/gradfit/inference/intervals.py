@@ -1,0 +1,89 @@
+"""Predictions that do not cross, and intervals around them.
+
+Sorting each row's quantiles never makes them less accurate (Chernozhukov, Fernández-Val and
+Galichon 2010). Calibration is that of Romano, Patterson and Candès (2019).
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+
+import numpy as np
+
+from gradfit.arrays import Floats
+from gradfit.errors import GradfitError
+from gradfit.inference.records import Calibration, Margins
+from gradfit.text import counted
+
+# The levels at which a large calibration keeps its scores. Any other gets the next one up.
+KEPT_LEVELS = np.concatenate([np.arange(1, 1000) / 1000, 1 - np.arange(1, 100) / 100_000])
+# Levels that differ by less than this are the same.
+SAME = 1e-9
+
+
+def rearranged(predictions: Floats, quantiles: Sequence[float]) -> Floats:
+    """Sort each row, in place, into the order of the quantiles."""
+    if len(quantiles) > 1:
+        predictions.sort(axis=1)
+        if list(quantiles) != sorted(quantiles):
+            predictions[:] = predictions[:, np.argsort(np.argsort(quantiles))]
+    return predictions
+
+
+def usual_level(quantiles: Sequence[float]) -> float:
+    return round(max(quantiles) - min(quantiles), 12) if len(quantiles) > 1 else 0.9
+
+
+def nested_pairs(quantiles: Sequence[float]) -> list[tuple[int, int]]:
+    """The places of the outermost two quantiles, of the next two, and so on."""
+    order = np.argsort(quantiles).tolist() or [0]
+    return [(order[k], order[-1 - k]) for k in range(max(len(order) // 2, 1))]
+
+
+def between_quantiles(predictions: Floats, quantiles: Sequence[float], level: float) -> Floats:
+    """The most central two fitted quantiles that span the level."""
+    spans = np.subtract.outer(quantiles, quantiles)
+    if not len(pairs := np.argwhere(np.abs(spans + level) < SAME)):
+        raise GradfitError(
+            f"A {100 * level:g}% prediction interval needs the quantiles {(1 - level) / 2:g} and "
+            f"{(1 + level) / 2:g}. Fit those, or fit with calibrate=0.2, which allows any level."
+        )
+    return predictions[:, min(pairs, key=lambda pair: abs(sum(quantiles[k] for k in pair) - 1))]
+
+
+def calibrate(predictions: Floats, y: Floats, quantiles: Sequence[float]) -> Calibration:
+    n = len(y)
+    ranks = np.arange(1, n + 1)
+    if n > len(KEPT_LEVELS):
+        ranks = np.unique([n, *(min(_rank(n, level), n) for level in KEPT_LEVELS.tolist())])
+    margins = []
+    for low, high in nested_pairs(quantiles):
+        scores = np.sort(np.maximum(predictions[:, low] - y, y - predictions[:, high]))
+        margins.append(Margins(low, high, scores[ranks - 1].tolist()))
+    return Calibration(n, ranks.tolist(), margins)
+
+
+def _rank(n: int, level: float) -> int:
+    return math.ceil((n + 1) * level - SAME)
+
+
+def calibrated(
+    predictions: Floats, quantiles: Sequence[float], calibration: Calibration, level: float
+) -> Floats:
+    """The closest pair of quantiles, moved apart or together until they hold the level."""
+    if (rank := _rank(calibration.rows, level)) > calibration.rows:
+        raise GradfitError(
+            f"A calibrated {100 * level:g}% interval needs at least "
+            f"{math.ceil(level / (1 - level) - 1e-6):,} calibration rows, and this model has "
+            f"{counted(calibration.rows, 'row')}. Raise calibrate, or lower the level."
+        )
+    pair = calibration.margins[0]
+    if len(calibration.margins) > 1:
+        pair = min(
+            calibration.margins,
+            key=lambda own: abs(quantiles[own.high] - quantiles[own.low] - level),
+        )
+    low, high = predictions[:, pair.low], predictions[:, pair.high]
+    # An interval that would be empty shrinks only to its middle.
+    margin = np.maximum(pair.scores[bisect_left(calibration.ranks, rank)], (low - high) / 2)
+    return np.column_stack([low - margin, np.maximum(high + margin, low - margin)])

@@ -1,0 +1,39 @@
+"""Sums by cluster, and the bootstrap's random multipliers."""
+
+import numpy as np
+
+from gradfit.arrays import Floats, Indices
+from gradfit.compiled.jit import kernel
+
+
+@kernel
+def by_label(
+    table: Floats, width: int, factors: Floats, labels: Indices, count: int
+) -> tuple[Indices, Floats]:
+    """The labels that occur, of `count`, and for each its rows' sum under each row of `factors`."""
+    slots, seen, found = np.zeros(count, np.int32), np.empty(len(labels), np.int64), 0
+    for label in labels:
+        if not slots[label]:
+            seen[found], slots[label], found = label, found + 1, found + 1
+    sums = np.zeros((found, len(factors), width))
+    for i in range(len(labels)):
+        slot = slots[labels[i]] - 1
+        for k in range(len(factors)):
+            factor = factors[k, i]
+            for j in range(width):
+                sums[slot, k, j] += factor * table[i, j]
+    return seen[:found], sums
+
+
+@kernel
+def multipliers(labels: Indices, keys: Indices, values: Floats) -> Floats:
+    """For each key and label one of 256 `values`, by the mixing function of SplitMix64."""
+    out = np.empty((len(keys), len(labels)))
+    for k in range(len(keys)):
+        key = np.uint64(keys[k])
+        for i in range(len(labels)):
+            bits = np.uint64(labels[i]) * np.uint64(0x9E3779B97F4A7C15) + key
+            bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+            bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+            out[k, i] = values[bits >> np.uint64(56)]
+    return out

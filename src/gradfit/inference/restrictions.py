@@ -1,0 +1,129 @@
+"""From restrictions as people write them, such as `age = 2 * tenure`, to numbers."""
+
+import difflib
+import re
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from gradfit.arrays import Floats
+from gradfit.errors import OptionError
+from gradfit.inference.coefficients import Coefficients
+from gradfit.inference.wald import refuse_too_many
+from gradfit.text import listed, shown
+
+MAX_LENGTH = 20_000
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+
+
+def groups_of(names: list[str]) -> dict[str, list[int]]:
+    """Each term's place, and those of a category's levels or a spline's parts under its name."""
+    groups: dict[str, list[int]] = {}
+    for j, name in enumerate(names):
+        groups.setdefault(re.sub(r"(?s)\[.*?\](?=:|$)", "", name), []).append(j)
+    return groups | {name: [j] for j, name in enumerate(names)}
+
+
+def places_of(wanted: Any, names: list[str]) -> list[int]:
+    groups = groups_of(names)
+    wanted = [wanted] if isinstance(wanted, str) else list(wanted)
+    for name in wanted:
+        if name not in groups:
+            raise _unknown(str(name), names)
+    return list(dict.fromkeys(j for name in wanted for j in groups[name]))
+
+
+def _unknown(name: str, names: list[str]) -> OptionError:
+    nearest = difflib.get_close_matches(name[:200], groups_of(names), n=1)
+    advice = f"Did you mean {shown(nearest[0])}?" if nearest else f"It has {listed(names, 30)}."
+    return OptionError(f"The model has no term {shown(name)}. {advice}")
+
+
+def restrictions_from(
+    given: Any, values: Any, coefficients: Coefficients
+) -> tuple[Floats, Floats, str]:
+    """Restrictions × fits × names, the value of each, and the hypothesis in words."""
+    texts = [given] if isinstance(given, str) else given
+    if isinstance(texts, list | tuple) and texts and all(isinstance(text, str) for text in texts):
+        if np.any(values):
+            raise OptionError("Write the values into the restrictions, as in 'age = 1'.")
+        text = ", ".join(texts)
+        return *_parsed(text, coefficients.names, coefficients.quantiles), text
+    size = coefficients.estimates.size
+    with suppress(TypeError, ValueError):
+        matrix = np.array(given, np.float64, ndmin=2)
+        sums = np.broadcast_to(np.asarray(values, np.float64), len(matrix))
+        if matrix.shape[1:] == (size,) and np.isfinite(matrix.sum() + sums.sum()):
+            return matrix.reshape(-1, *coefficients.estimates.shape), sums, "The restrictions"
+    raise OptionError(
+        f"Restrictions must be text, or rows of {size} numbers with one value for each row."
+    )
+
+
+def _parsed(text: str, names: list[str], quantiles: list[float | None]) -> tuple[Floats, Floats]:
+    """A restriction with no `@` holds at each fit."""
+    if len(text) > MAX_LENGTH:
+        raise OptionError(f"The restrictions are longer than {MAX_LENGTH:,} characters, the limit.")
+    groups, mentions = groups_of(names), []
+
+    def placeholder(match: re.Match[str]) -> str:
+        if match["other"]:
+            raise _unknown(match["other"].strip("`"), names)
+        if match["name"] is None:
+            return match[0]
+        level = match["level"] and float(match["level"])
+        if level is not None and level not in quantiles:
+            raise OptionError(
+                f"The model has no quantile {level:g}, which {shown(match[0])} names."
+            )
+        mentions.append((groups[match["name"]], None if level is None else quantiles.index(level)))
+        return f" v{len(mentions) - 1} "
+
+    known = "|".join(map(re.escape, sorted(groups, key=len, reverse=True)))
+    # A name that looks like a number needs its backticks.
+    pattern = (
+        rf"{_NUMBER}(?=\s*(?:[-+*/=,)]|$))|`?(?P<name>{known})(?![\w\[(:])`?(?:\s*@\s*(?P<level>{_NUMBER}))?"
+        r"|(?P<other>`[^`]*`|[^-+*/=,()\s][^-+*/=,]*?(?=\s*(?:[-+*/=,]|$)))"
+    )
+    rows: list[tuple[list[tuple[int, int, float]], float]] = []
+    for part in re.sub(pattern, placeholder, text).split(","):
+        own = [int(number) for number in re.findall(r"v(\d+)", part)]
+        factors, value = _linear(part, own, text)
+        used = [mentions[number] for number in own]
+        if len(used) > 1 and any(len(places) > 1 for places, _ in used):
+            raise OptionError(f"In {shown(text)}, a group of terms can only be tested on its own.")
+        fits = range(len(quantiles) if any(k is None for _, k in used) else 1)
+        rows += [
+            (
+                [
+                    (fit if k is None else k, places[j], factor)
+                    for (places, k), factor in zip(used, factors, strict=True)
+                ],
+                value,
+            )
+            for fit in fits
+            for j in range(len(used[0][0]))
+        ]
+        refuse_too_many(len(rows))
+    matrix = np.zeros((len(rows), len(quantiles), len(names)))
+    for layer, (entries, _) in zip(matrix, rows, strict=True):
+        for k, j, factor in entries:
+            layer[k, j] += factor
+    return matrix, np.array([value for _, value in rows])
+
+
+def _linear(part: str, numbers: list[int], text: str) -> tuple[list[float], float]:
+    from formulaic.utils.constraints import LinearConstraints
+
+    try:
+        parsed = LinearConstraints.from_spec(part, [f"v{number}" for number in numbers])
+        (factors,), (value,) = parsed.constraint_matrix, parsed.constraint_values
+        if numbers and np.isfinite([*factors, value]).all():
+            return factors.tolist(), float(value)
+    except Exception:  # formulaic raises many kinds, in terms of the placeholders.
+        pass
+    raise OptionError(
+        f"{shown(text)} is not a linear restriction. Write one such as 'age = 0' or "
+        "'age - 2 * tenure = 1', with commas between several."
+    )

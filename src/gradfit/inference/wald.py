@@ -1,0 +1,102 @@
+"""Wald tests of linear restrictions, within a fit or across quantiles."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gradfit.arrays import Floats
+from gradfit.errors import GradfitError, OptionError
+from gradfit.inference.coefficients import Coefficients
+from gradfit.inference.distributions import f_tail
+from gradfit.text import counted, listed
+
+MOST_RESTRICTIONS = 2_000
+
+
+@dataclass(frozen=True)
+class WaldTest:
+    """An F test. A small `p_value` speaks against the `hypothesis`."""
+
+    hypothesis: str
+    statistic: float
+    p_value: float
+    df: tuple[int, int]
+
+    def __repr__(self) -> str:
+        return (
+            f"{self.hypothesis}: F({self.df[0]}, {self.df[1]}) = {self.statistic:.6g}, "
+            f"p = {self.p_value:.4g}"
+        )
+
+
+def refuse_too_many(count: int) -> None:
+    if count > MOST_RESTRICTIONS:
+        raise OptionError(
+            f"That is {count:,} restrictions, and the limit is {MOST_RESTRICTIONS:,}. Test fewer "
+            "terms or quantiles."
+        )
+
+
+def wald_test(
+    coefficients: Coefficients,
+    matrix: Floats,
+    values: Floats,
+    hypothesis: str,
+    df: int | None = None,
+) -> WaldTest:
+    """That the coefficients times each fits × names layer of `matrix` sum to its value."""
+    refuse_too_many(len(matrix))
+    inference, used = coefficients.known, np.abs(matrix).sum(axis=0) > 0
+    places = np.flatnonzero(used.any(axis=1)).tolist()
+    if not places:
+        raise OptionError(f"{hypothesis!r} restricts no coefficient.")
+    roots = [coefficients.root(k) for k in places]
+    if (blank := used & ~(coefficients.errors > 0)).any():
+        names = [coefficients.names[j] for j in np.flatnonzero(blank.any(axis=0))]
+        raise GradfitError(f"There is no standard error for {listed(names)}, so there is no test.")
+    matrix, values = _independent(matrix, values, np.where(used, coefficients.errors, 0))
+    misses = (matrix * np.where(used, coefficients.estimates, 0)).sum(axis=(1, 2)) - values
+    # The restrictions' covariance is kept as a root too, since squaring would lose digits.
+    sizes, directions = np.linalg.eigh(coefficients.correlation(places))
+    mixing = (directions * np.sqrt(np.abs(sizes)))[:, sizes > 1e-13 * sizes[-1]]
+    parts = np.stack([matrix[:, k] @ root for k, root in zip(places, roots, strict=True)], axis=-1)
+    left, spreads, _ = np.linalg.svd((parts @ mixing).reshape(len(matrix), -1), full_matrices=False)
+    count, samples = len(matrix), inference.samples
+    if len(spreads) < count or spreads[-1] < 1e-13 * spreads[0] or count >= (samples or np.inf):
+        source = "clusters" if samples == inference.clusters else "draws"
+        raise GradfitError(
+            f"The covariance cannot tell {counted(count, 'restriction')} apart"
+            + (f": it comes from only {samples} {source}." if samples else ".")
+        )
+    statistic = float(((misses @ left / spreads) ** 2).mean())
+    scale, df = 1.0, df or inference.df
+    if samples and samples - count <= inference.df:  # Hotelling's allowance for few samples.
+        scale, df = (samples - count) / (samples - 1), samples - count
+    return WaldTest(hypothesis, statistic, f_tail(scale * statistic, count, df), (count, df))
+
+
+def _independent(matrix: Floats, values: Floats, errors: Floats) -> tuple[Floats, Floats]:
+    """The same restrictions, orthonormal in units of the errors and with none repeated."""
+    flat = (matrix * errors).reshape(len(matrix), -1)
+    lengths = np.linalg.norm(flat, axis=1) + np.finfo(float).tiny
+    sizes, left = np.linalg.eigh((flat := flat / lengths[:, None]) @ flat.T)
+    kept, scaled = sizes > 1e-12 * sizes[-1], np.where(flat.any(axis=1), values, 0) / lengths
+    if (
+        values[~flat.any(axis=1)].any()
+        or (np.abs(scaled @ left[:, ~kept]) > 1e-8 * np.abs(scaled).max()).any()
+    ):
+        raise OptionError("The restrictions contradict one another.")
+    mixing = (left[:, kept] / np.sqrt(sizes[kept])).T * flat.any(axis=1) / lengths
+    return np.tensordot(mixing, matrix, 1), mixing @ values
+
+
+def equal_slopes(coefficients: Coefficients, columns: list[int], rows: int) -> WaldTest:
+    """That these coefficients are the same at every quantile (Koenker and Bassett 1982)."""
+    fits, width = coefficients.estimates.shape
+    if fits < 2 or not columns:
+        raise OptionError("Testing for equal slopes needs at least two quantiles and one slope.")
+    refuse_too_many(count := (fits - 1) * len(columns))
+    steps = np.diff(np.eye(fits)[np.argsort(np.array(coefficients.quantiles))], axis=0)
+    picks = np.arange(width) == np.array(columns)[:, None]
+    matrix = np.einsum("ak,bj->abkj", steps, picks).reshape(count, fits, width)
+    return wald_test(coefficients, matrix, np.zeros(count), "Equal slopes", fits * rows - count)

@@ -1,0 +1,57 @@
+"""What a saved record predicts for the columns of a design, and with what intervals."""
+
+from typing import Any
+
+import numpy as np
+
+from gradfit.arrays import Floats
+from gradfit.errors import GradfitError, OptionError
+from gradfit.inference.coefficients import checked_level
+from gradfit.inference.distributions import t_critical
+from gradfit.inference.intervals import between_quantiles, calibrated, rearranged, usual_level
+from gradfit.saved import Record
+from gradfit.tables.design import in_chunks, predictions_at
+
+
+def interval_names(record: Record, kind: str) -> list[str]:
+    several = kind == "confidence" and len(record.fits) > 1
+    endings = [f"_q{level}" for level in record.quantiles] if several else [""]
+    return [side + ending for ending in endings for side in ("lower", "upper")]
+
+
+def interval_at(record: Record, X: list[Floats], n: int, level: Any, kind: str) -> Floats:
+    """The columns that `interval_names` names."""
+    if kind not in ("prediction", "confidence"):
+        raise OptionError(f"kind must be 'prediction' or 'confidence', not {kind!r}.")
+    quantiles, inference = record.quantiles, record.inference
+    if level is None:
+        level = 0.95 if kind == "confidence" else usual_level(quantiles)
+    level, predictions = (
+        checked_level(level),
+        predictions_at(X, n, record.fits, kind == "prediction"),
+    )
+    if kind == "prediction" and record.calibration:
+        return calibrated(predictions, quantiles, record.calibration, level)
+    if kind == "prediction" and quantiles:
+        return between_quantiles(predictions, quantiles, level)
+    if kind == "prediction" and record.loss != "squared":
+        raise GradfitError("For this loss, a prediction interval needs a fit with calibrate=0.2.")
+    variances = _variances(record, X, n)
+    assert inference is not None
+    noise = (inference.variance or 0.0) if kind == "prediction" else 0.0
+    reach = t_critical(level, inference.df) * np.sqrt(variances + noise)
+    # Sorting a band's edges keeps its coverage (Chernozhukov, Fernández-Val and Galichon 2009).
+    edges = [rearranged(edge, quantiles) for edge in (predictions - reach, predictions + reach)]
+    return np.stack(edges, axis=-1).reshape(n, 2 * len(record.fits))
+
+
+def _variances(record: Record, X: list[Floats], n: int) -> Floats:
+    """Of each fit's prediction at each row."""
+    coefficients, intercept = record.coefficients, record.recipe.intercept
+    variances = np.empty((n, len(record.fits)))
+    roots = [coefficients.root(k) for k in range(len(record.fits))]
+    for rows, chunk in in_chunks(X, n):
+        for k, root in enumerate(roots):
+            moves = chunk @ root[intercept:] + root[0] * intercept
+            variances[rows, k] = np.einsum("ij,ij->i", moves, moves)
+    return variances
