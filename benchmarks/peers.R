@@ -17,7 +17,7 @@ if (method == "conquer") {
   start <- if (method == "pwxy") fit("pfn")
   run <- switch(method,
     pfnb = function() rq.fit.pfnb(design, y, tau = 1:tau / (tau + 1))$coefficients,
-    pwxy = function() apply(boot.rq.pwxy(design, y, tau, start, R = 200), 1, sd),
+    pwxy = function() apply(boot.rq.pwxy(design, y, tau, start, R = 200)$B, 2, sd),
     nid = , ker = function() suppressWarnings(errors()),
     function() fit(method))
 }

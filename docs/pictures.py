@@ -59,6 +59,17 @@ def draw_descents():
     figure.savefig(FOLDER / "compare.png", dpi=90)
 
 
+def draw_quantiles():
+    levels = np.arange(1, 20) / 20
+    homes = gradfit.datasets.homes()
+    model = gradfit.fit(homes, "price", quantile=levels, calibrate=0.2, holdout=0.2)
+    figure, (left, middle, right) = panels(3)
+    model.plot_quantiles("area", ax=left)
+    model.plot_fan(column="area", ax=middle)
+    model.plot_coverage(ax=right)
+    figure.savefig(FOLDER / "quantiles.png", dpi=75)
+
+
 FOLDER.mkdir(exist_ok=True)
 draw_losses(
     "losses.png",
@@ -74,3 +85,4 @@ draw_losses(
     "smoothing.png", {name: Criterion(kind, 0.8, 0.5) for name, kind in smoothings.items()}, 2
 )
 draw_descents()
+draw_quantiles()

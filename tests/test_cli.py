@@ -121,6 +121,30 @@ def test_a_mistake_gets_a_message_and_changes_no_file(args, message, run, tmp_pa
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+def test_errors_tests_tables_and_intervals(run, homes, tmp_path):
+    flags = "-q 0.1,0.9 --cluster age --se bootstrap --draws 30 --calibrate 0.2 --level 0.9 --json"
+    more = "--equal-slopes --test district --save fan.json --table fan.csv"
+    result = json.loads(run("fit", "homes.csv", "price", *flags.split(), *more.split()))
+    options = {"cluster": "age", "se": "bootstrap", "draws": 30, "calibrate": 0.2}
+    model = gradfit.fit(homes, "price", quantile=[0.1, 0.9], **options)
+    lows = [low for fit in result["fits"] for low in fit["conf_low"].values()]
+    assert_allclose(lows, model.tidy(0.9)["conf_low"])
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "fan.csv"), model.tidy(0.9))
+    expected = model.wald_test("district"), model.test_equal_slopes()
+    assert_allclose(
+        [test["p_value"] for test in result["tests"]], [test.p_value for test in expected]
+    )
+
+    run("predict", "fan.json", "homes.csv", "--interval", "0.8", "-o", "out.csv")
+    added = pd.read_csv(tmp_path / "out.csv")[["predicted_price_lower", "predicted_price_upper"]]
+    assert_allclose(added, model.predict_interval(homes, 0.8))
+    assert "fan, quantile 0.9" in run("summary", "model.json", "fan.json")
+    assert run("summary", "fan.json", "--detail").count("p-value") == 2
+    assert "std. error" not in run("fit", "homes.csv", "price", "--se", "none")
+    assert "needs at least" in run("predict", "fan.json", "homes.csv", "--interval=0.999", status=1)
+    assert "is an input" in run("fit", "homes.csv", "price", "--table", "homes.csv", status=1)
+
+
 def test_version(run):
     assert run("--version") == f"gradfit {gradfit.__version__}\n"
 
@@ -129,8 +153,8 @@ def test_version(run):
     ("args", "absent"),
     [
         ("--help", "numpy"),
-        ("fit homes.csv price -q 0.5", "sklearn pandas formulaic duckdb"),
-        ("predict model.json homes.csv", "numba pandas"),
+        ("fit homes.csv price -q 0.5", "sklearn pandas formulaic duckdb scipy.special"),
+        ("predict model.json homes.csv --interval 0.9", "numba pandas scipy"),
     ],
 )
 def test_a_command_loads_only_what_it_needs(args, absent, run, tmp_path):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
@@ -72,6 +73,47 @@ def test_residuals_and_predictions(homes):
         model.plot_residuals(homes, Figure().subplots()).collections[0].get_offsets()[:, 1],
         homes["price"] - predictions,
     )
+
+
+def test_plots_across_quantiles(homes, ax):
+    model = gradfit.fit(homes, "price ~ area", quantile=[0.9, 0.1, 0.5], holdout=0.3, calibrate=0.2)
+    slopes = model.tidy().query("term == 'area'").sort_values("quantile")
+    _, panel = model.plot_quantiles(ax=Figure())
+    assert_allclose(panel.lines[0].get_xydata(), slopes[["quantile", "estimate"]])
+    band = panel.collections[0].get_paths()[0].vertices[:, 1]
+    assert_allclose(np.unique(band), np.sort(slopes[["conf_low", "conf_high"]], axis=None))
+
+    fan = model.plot_fan(ax=ax)
+    ends = model.predict({"area": fan.lines[0].get_xdata()[[0, -1]]}).to_numpy()
+    edges = fan.collections[1].get_paths()[0].vertices[:, 1]
+    assert_allclose([edges.min(), edges.max()], [ends.min(), ends.max()])
+
+    _, under, inside = model.plot_coverage(homes, Figure().subplots()).lines
+    assert_allclose(
+        under.get_ydata(), model.predict(homes).ge(homes["price"] - 1e-6, axis=0).mean()
+    )
+    assert_allclose(inside.get_ydata(), inside.get_xdata(), atol=0.15)
+    held_out = model.plot_coverage(ax=Figure().subplots()).lines[1].get_ydata()
+    assert_allclose(held_out, model.scores.query("set == 'test'")["coverage"])
+
+
+def test_the_least_squares_line_is_that_of_the_same_rows(homes, ax):
+    gradfit.fit(homes, "price ~ area", quantile=[0.1, 0.9]).plot_quantiles("area", ax=ax)
+    assert_allclose(ax.lines[1].get_ydata(), np.polyfit(homes["area"], homes["price"], 1)[0])
+
+
+def test_exports_keep_names_as_text(homes, tmp_path):
+    name = r"=a|b_c$ \input{x} <b>50%&*"
+    table = homes.rename(columns={"area": name})
+    models = [gradfit.fit(table, "price", features=some) for some in ([name], [name, "age"])]
+    both = gradfit.side_by_side(models)
+    assert r"| =a\|b\_c\$ \\input{x} \<b\>50%\&\* |" in both.to_markdown()
+    assert r"=a\textbar{}b\_c\$ \textbackslash{}input\{x\} \textless{}b" in both.to_latex()
+    both.to_csv(tmp_path / "table.csv")
+    saved = pd.read_csv(tmp_path / "table.csv")
+    assert list(saved["term"]) == ["Intercept", "'" + name] * 2 + ["age"]
+    assert_allclose(saved["std_error"][2:], models[1].tidy()["std_error"])
+    assert f"({models[1].tidy()['std_error'][2]:.4g})" in both
 
 
 def test_compare(homes, ax):

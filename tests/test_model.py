@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gradfit
+from benchmarks.inputs import synthetic
 from gradfit import DataError, saved
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -49,6 +50,13 @@ def test_a_short_file_is_read_as_the_training_file_was(write):
         {"quantile": [0.2, 0.7], "holdout": 0.2},
         {"solver": "sgd", "loss": "huber", "record_updates": 3},
         {"fit_intercept": False},
+        {
+            "quantile": [0.2, 0.7],
+            "cluster": "age",
+            "se": "bootstrap",
+            "draws": 10,
+            "calibrate": 0.2,
+        },
     ],
     ids=str,
 )
@@ -73,8 +81,28 @@ def test_format_1_opens():
     assert "Left out id" in model.summary()
 
 
+def test_format_1_is_saved_again_in_the_present_format(tmp_path):
+    model = gradfit.load(FIXTURES / "format-1.json")
+    assert model.tidy()["std_error"].isna().all()
+    model.save(file := tmp_path / "model.json")
+    assert json.loads(file.read_text())["format"] == saved.FORMAT
+    assert gradfit.load(file)._record == model._record
+
+
+def test_format_2_opens():
+    """The fixtures were written by the first release of this format. Never regenerate them."""
+    model, rows = gradfit.load(FIXTURES / "format-2.json"), pd.read_csv(FIXTURES / "format-2.csv")
+    for found in (
+        model.predict(rows),
+        *(model.predict_interval(rows, 0.9, kind=kind) for kind in ("prediction", "confidence")),
+    ):
+        assert_allclose(found, rows[found.columns], rtol=1e-10)
+    assert model.test_equal_slopes().statistic == pytest.approx(2.6941911)
+    assert "Set aside 60 rows" in model.summary()
+
+
 def edited(change):
-    content = json.loads((FIXTURES / "format-1.json").read_text())
+    content = json.loads((FIXTURES / "format-2.json").read_text())
     change(content)
     return json.dumps(content)
 
@@ -87,13 +115,18 @@ def edited(change):
         (lambda: edited(dict)[:500], "damaged"),
         (lambda: edited(lambda m: m.update(format=99, fits=0)), "format 99, from a newer gradfit"),
         (lambda: edited(lambda m: m["fits"][1]["coef"].pop()), r"\$\.fits\[1\]"),
+        (lambda: edited(lambda m: m["inference"]["fits"][1].update(root="AAAA")), r"\$\.inference"),
+        (lambda: edited(lambda m: m["inference"]["fits"][1]["std_error"].pop()), r"fits\[1\]"),
+        (lambda: edited(lambda m: m["calibration"]["ranks"].pop()), r"\$\.calibration"),
         (lambda: edited(lambda m: m["fits"][0].update(intercept="1")), r"\$\.fits\[0\]\.intercept"),
         (
             lambda: edited(lambda m: m["recipe"]["terms"][0][0].update(factor=99)),
             r"\$\.recipe\.terms\[0\]",
         ),
         (
-            lambda: edited(lambda m: m["recipe"]["target"].update(text="print('ran')")),
+            lambda: edited(
+                lambda m: m["recipe"]["target"].update(text="print('ran')", is_column=False)
+            ),
             "not allowed",
         ),
     ],
@@ -107,6 +140,15 @@ def test_the_size_limit(monkeypatch):
     monkeypatch.setattr(saved, "MAX_FILE_BYTES", 100)
     with pytest.raises(DataError, match="limit for a model file"):
         gradfit.load(FIXTURES / "format-1.json")
+
+
+def test_a_covariance_that_is_too_large_to_save_leaves_the_errors(monkeypatch, tmp_path):
+    model = gradfit.fit(*synthetic(500, 100))
+    monkeypatch.setattr(saved, "MAX_FILE_BYTES", 80_000)
+    model.save(file := tmp_path / "model.json")
+    pd.testing.assert_frame_equal(gradfit.load(file).tidy(), model.tidy())
+    with pytest.raises(gradfit.GradfitError, match="too large for the model file"):
+        gradfit.load(file).cov()
 
 
 def test_a_failed_save_leaves_the_old_file(homes, write, tmp_path, monkeypatch):

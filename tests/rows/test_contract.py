@@ -64,6 +64,23 @@ def test_gram_and_columns(case):
     assert rows.passes == 2
 
 
+def test_the_gram_matrix_of_scores(case):
+    rows, X, y, weights = case
+    scores = np.column_stack([X, y]).T * weights * (y - X @ some_coef(rows))
+    assert_allclose(rows.gram(some_coef(rows)), scores @ scores.T, rtol=1e-10, atol=1e-8)
+
+
+def test_views_and_scans(case):
+    rows, X, y, weights = case
+    changed = rows.reweighted(lambda own, labels: own * (1 + labels % 3))
+    expected = weights * (1 + np.arange(rows.n) % 3)
+    assert (changed.total_weight, rows.total_weight) == (expected.sum(), weights.sum())
+    blocks = changed.scan(lambda block, labels: np.c_[block.X, block.y, block.weights, labels])
+    assert_array_equal(np.vstack(list(blocks)), np.c_[X, y, expected, np.arange(rows.n)])
+    both = np.column_stack([X[:, 0], y])
+    assert_allclose(rows.target_only().gram(), both.T * weights @ both, atol=1e-9)
+
+
 def test_combined_rows_compose(case):
     rows, X, y, weights = case
     lines, offset = np.random.default_rng(1).normal(size=(5, rows.width)), some_coef(rows)

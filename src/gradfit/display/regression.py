@@ -1,5 +1,6 @@
 """Tables of coefficients: one fit in full, or several side by side."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from gradfit.display.sections import Section, number
@@ -140,12 +141,16 @@ def _beside(columns: list[Column], title: str) -> Section:
 
 def _notes(columns: list[Column]) -> list[str]:
     """Each remark once, with the fits that it is about unless that is all of them."""
-    about: dict[str, list[str]] = {}
+    about: dict[str, list[Column]] = {}
     for column in columns:
         method = [f"Standard errors: {column.method}."] * bool(column.method)
         for note in method + (column.errors.notes if column.errors else []):
-            about.setdefault(note, []).append(column.heading)
-    return [
-        note if len(headings) == len(columns) else f"For {'; '.join(headings)}: {note}"
-        for note, headings in about.items()
-    ]
+            about.setdefault(note, []).append(column)
+    notes, sizes = [], Counter(column.model for column in columns)
+    for note, some in about.items():
+        counts = Counter(column.model for column in some)
+        names = (
+            own.model if counts[own.model] == sizes[own.model] else own.heading for own in some
+        )
+        notes.append(note if counts == sizes else f"For {'; '.join(dict.fromkeys(names))}: {note}")
+    return notes

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from rich.console import Console
 
 from gradfit.display import export
-from gradfit.display.regression import Column, columns_of, coefficient_sections
+from gradfit.display.regression import Column, coefficient_sections, columns_of
 from gradfit.display.sections import Section, number, show
 from gradfit.errors import OptionError
 from gradfit.files import refuse_overwriting, replacing

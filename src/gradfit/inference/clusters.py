@@ -11,7 +11,7 @@ import numpy as np
 
 from gradfit.arrays import Flags, Floats, Indices
 from gradfit.inference.frame import Estimate, Estimates, Frame
-from gradfit.inference.kernels.sums import by_label
+from gradfit.inference.kernels.sums import add_at, by_label
 from gradfit.rows import Subset
 from gradfit.text import counted
 
@@ -41,7 +41,7 @@ def score_sums(frame: Frame, breads: dict[int, Bread]) -> Floats:
 
     sums = np.zeros((count, len(breads), width))
     for labels, part in frame.rows.scan(work):
-        sums[labels] += part
+        add_at(sums, labels, part)
     return sums
 
 

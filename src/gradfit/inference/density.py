@@ -27,9 +27,7 @@ WIDEST, FEWEST = 0.8, 4
 # A row's window is widened until it should hold this many rows for each coefficient that the row
 # bears on, or this share of them.
 ROWS_EACH, WIDEST_RARE = 15, 0.6
-# Rows that size the pass for the window, at least.
-SAMPLE = 4000
-# Projections that estimate a row's leverage in that pass, and by how much they may fall short.
+# Projections that estimate a row's leverage in a pass, and by how much they may fall short.
 PROBES, PROBE_MARGIN = 15, 5.0
 
 
@@ -55,7 +53,7 @@ def epanechnikov(residuals: Floats, widths: Floats | float) -> Floats:
 
 
 class _Window:
-    def __init__(self, frame: Frame, k: int, rule: str, sample: Subset, root: Floats) -> None:
+    def __init__(self, frame: Frame, k: int, rule: str, root: Floats) -> None:
         self._frame, self._k, self._root = frame, k, root
         self.quantile = frame.fits[k].criterion.quantile
         self._tail = min(self.quantile, 1 - self.quantile)
@@ -63,7 +61,7 @@ class _Window:
         self._count = min(max(int(share * frame.df), FEWEST), frame.df - 1)
         self._share = max(self._count, 1) / frame.df
         self._widest = max(min(WIDEST_RARE, 3 * self._tail) / self._share, 1.0)
-        self._residuals = frame.residuals(sample, [k])[0]
+        self._residuals = frame.residuals(frame.sample, [k])[0]
         self._typical = typical_size(self._residuals)
 
     def refusal(self) -> str | None:
@@ -127,9 +125,7 @@ def _ties(share: float) -> Ties:
 
 def densities(frame: Frame, rule: str) -> list[Density | str]:
     """For each fit its density, or the reason that it has none."""
-    rows = frame.rows
-    count = max(SAMPLE, int(math.sqrt(rows.n * frame.rank)))
-    sample = rows.sample(count if 3 * count < rows.n else rows.n, frame.seed)
+    rows, sample = frame.rows, frame.sample
     # The length of `root @ x` is the root of a row's leverage, were it of the usual weight.
     root = inverse_root(frame.squared_information) * (rows.total_weight / frame.effective_rows)
     probes, root = error_probes(root, frame.rank, PROBES) @ frame.lines, root @ frame.lines
@@ -137,10 +133,10 @@ def densities(frame: Frame, rule: str) -> list[Density | str]:
     most = fits_at_once(rows.n, rows.width, WINDOW * bandwidth(0.5, rows.n, rule) * rows.n)
     for first in range(0, len(frame.fits), most):
         places = range(first, min(first + most, len(frame.fits)))
-        windows = {k: _Window(frame, k, rule, sample, root) for k in places}
+        windows = {k: _Window(frame, k, rule, root) for k in places}
         for k, window in windows.items():
             found[k] = window.refusal()
-            if 3 * count >= rows.n:
+            if len(sample) == rows.n:
                 found[k] = found[k] or window.measure(sample, None)
         widening = 1.0
         while cuts := {k: windows[k].cut(probes, widening) for k in places if found[k] is None}:

@@ -1,22 +1,21 @@
 """From fitted planes to their standard errors, and the other numbers of a regression table."""
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 
 from gradfit.errors import InferenceWarning
 from gradfit.fitting import EXACT_TOLERANCE, Fit, Fitted
 from gradfit.inference.density import Density, densities
+from gradfit.inference.explained import explained
 from gradfit.inference.frame import Estimate, Estimates, Frame
 from gradfit.inference.linear import least_squares_errors
 from gradfit.inference.quantiles import quantile_errors
 from gradfit.inference.records import FitErrors, Inference, packed
-from gradfit.losses.criterion import PINBALL, SQUARED, Criterion
+from gradfit.losses.criterion import PINBALL, SQUARED
 from gradfit.options import ErrorOptions, Options
 from gradfit.rows import Rows
 from gradfit.solvers.basis import find_basis
-from gradfit.solvers.exact.quantile import exact_quantiles
 from gradfit.solvers.least_squares import least_squares
 from gradfit.solvers.redundancy import wide_basis
 from gradfit.text import listed
@@ -44,7 +43,7 @@ def infer(
         estimates = _estimate(frame, options, wanted)
     fits = [
         _described(frame, fit, estimate, r2, names)
-        for fit, estimate, r2 in zip(frame.fits, estimates.fits, _explained(frame), strict=True)
+        for fit, estimate, r2 in zip(frame.fits, estimates.fits, explained(frame), strict=True)
     ]
     mean = None
     if len(fits) > 1 and frame.df > 0:
@@ -103,27 +102,6 @@ def _estimate(frame: Frame, options: Options, wanted: ErrorOptions) -> Estimates
     from gradfit.inference.bootstrap import bootstrap
 
     return bootstrap(frame, options, int(wanted.draws), estimates, found)
-
-
-def _explained(frame: Frame) -> list[float | None]:
-    """R², or for the pinball loss Koenker and Machado's (1999), against a fit with no slopes."""
-    rows, fits, bare = frame.rows, frame.fits, frame.rows.target_only()
-    if fits[0].quantile is None and fits[0].criterion.kind != PINBALL:
-        criteria, columns = [Criterion(SQUARED)], bare.columns()
-        baselines = [columns.mean_squares[-1] - rows.has_intercept * columns.means[-1] ** 2]
-    else:
-        criteria = [replace(fit.criterion, kind=PINBALL, width=0.0, has_kink=True) for fit in fits]
-        levels = [criterion.quantile for criterion in criteria]
-        solutions = exact_quantiles(bare, find_basis(bare), levels, EXACT_TOLERANCE, frame.seed)
-        baselines = [criteria[0].factor * solution.loss for solution in solutions]
-    losses = [
-        fit.loss if fit.criterion == criterion else rows.evaluate(criterion, plane, criterion).value
-        for fit, criterion, plane in zip(fits, criteria, frame.planes, strict=True)
-    ]
-    return [
-        float(1 - loss / baseline) if baseline > 0 else None
-        for loss, baseline in zip(losses, baselines, strict=True)
-    ]
 
 
 def _described(

@@ -4,6 +4,7 @@ Covariances are worked out for the columns `lines @ x`, where no units or correl
 digits, and are kept as roots: matrices R for which R R' is the covariance.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,7 +15,10 @@ from gradfit.arrays import Flags, Floats, Indices
 from gradfit.fitting import Fit
 from gradfit.rows import DenseRows, Rows, Subset
 from gradfit.solvers.basis import EPSILON, Basis, inverse_root
+from gradfit.solvers.exact.interior_point import typical_size
 
+# The least rows from which scales are taken.
+SAMPLE = 4000
 # Above this condition number, or under this n·p², rows are orthonormalised before they are summed.
 HARD, CHEAP = 1e3, 1e6
 # Beside the terms of a prediction: a residual that counts as zero.
@@ -54,11 +58,21 @@ class Frame:
         raw = np.array([(fit.intercept, *fit.coef) for fit in fits])[:, not rows.has_intercept :]
         self.planes = rows.centred(raw)
         self.to_user = self.shifted(self.lines).T
-        terms = np.abs(self.planes) @ basis.sizes
-        self.rounding = (
-            16 * EPSILON * (terms + np.abs(raw) @ np.abs(rows.centres) + abs(rows.y_centre))
-        )
-        self.on_plane = ON_PLANE * terms + self.rounding
+        self._terms = np.abs(self.planes) @ basis.sizes
+        raw_terms = np.abs(raw) @ np.abs(rows.centres) + abs(rows.y_centre)
+        self.rounding = 16 * EPSILON * (self._terms + raw_terms)  # Of each fit's residuals.
+
+    @cached_property
+    def sample(self) -> Subset:
+        """Some of the rows, or all of them if they are not many more."""
+        count = max(SAMPLE, int(math.sqrt(self.rows.n * self.rank)))
+        return self.rows.sample(count if 3 * count < self.rows.n else self.rows.n, self.seed)
+
+    @cached_property
+    def on_plane(self) -> Floats:
+        """For each fit, the largest residual that counts as zero."""
+        size = typical_size(self.sample.y) or self.rows.target_only().columns().largest[-1]
+        return ON_PLANE * (self._terms + size) + self.rounding
 
     def shifted(self, changes: Floats) -> Floats:
         """Changes to a plane, for X as the user gave it."""
@@ -97,9 +111,14 @@ class Frame:
         return self.gram(self.rows)
 
     @cached_property
+    def information_root(self) -> Floats:
+        """R with R'R the inverse of X'WX."""
+        return inverse_root(self.information)
+
+    @cached_property
     def _squared(self) -> Rows:
-        weighted = self.rows.least_weight * self.rows.n != self.rows.total_weight
-        return self.rows.reweighted(lambda weights, _: weights**2) if weighted else self.rows
+        rows = self.rows
+        return rows.reweighted(lambda weights, _: weights**2) if rows.is_weighted else rows
 
     @cached_property
     def squared_information(self) -> Floats:

@@ -1,25 +1,23 @@
 """Standard errors of least squares: classical, White (1980), HC3 and Newey-West (1987)."""
 
 import math
+from functools import partial
 
 import numpy as np
 
-from gradfit.arrays import Flags, Floats, Indices
+from gradfit.arrays import Floats, Indices
 from gradfit.errors import OptionError
 from gradfit.inference.clusters import Bread, clustered
 from gradfit.inference.frame import Estimate, Estimates, Frame, root_of
+from gradfit.inference.leverage import ALONE, in_leverage, mark_lone_rows
 from gradfit.rows import Subset
-from gradfit.solvers.basis import inverse_root
 from gradfit.text import counted
-
-# A row with a leverage this close to 1 is fitted exactly, whatever its noise.
-ALONE = 1e-9
 
 
 def least_squares_errors(frame: Frame, se: str, lags: int | None) -> Estimates:
     rows, loss = frame.rows, frame.fits[0].loss
     variance = loss * rows.total_weight / frame.df
-    root = inverse_root(frame.information)
+    root = frame.information_root
     inverse, usual = root.T @ root, variance / rows.total_weight
     if math.sqrt(loss) <= frame.rounding[0]:
         note = "The fit is perfect, so its errors are zero and there is nothing to test."
@@ -30,38 +28,22 @@ def least_squares_errors(frame: Frame, se: str, lags: int | None) -> Estimates:
     if rows.clusters:
         return clustered(frame, [Bread(inverse, usual, np.positive)], "clustered (CR1)")
 
-    alone = None
     if se == "hc3":
-        method, (meat, alone) = "robust (HC3)", _by_leverage(frame, root)
+        method, meat = "robust (HC3)", frame.total(partial(_hc3, frame))
     elif se == "hac":
         lags = min(int(4 * (rows.n / 100) ** (2 / 9)), rows.n - 1) if lags is None else int(lags)
         method, meat = f"Newey-West with {counted(lags, 'lag')}", _newey_west(frame, lags)
     else:
         method, meat = "robust (HC1)", frame.gram(rows, frame.planes[0]) * rows.n / frame.df
     meat_root = root_of(meat)
-    estimate = frame.estimate(inverse, meat_root, usual)
-    if alone is None and np.abs(meat_root.diagonal()).min() < 1e-5 * np.abs(meat_root).max():
-        alone = _by_leverage(frame, root)[1]
-    if alone is not None:
-        estimate.blanks["it rests on a single row"] = alone
+    estimate = mark_lone_rows(frame, frame.estimate(inverse, meat_root, usual), meat_root)
     return Estimates([estimate], method, frame.df)
 
 
-def _by_leverage(frame: Frame, root: Floats) -> tuple[Floats, Flags]:
-    """The meat of HC3, and the terms that move with a row that is fitted exactly."""
-    lines = root @ frame.lines
-
-    def work(block: Subset, _: Indices) -> Floats:
-        values = block.X @ lines.T
-        room = 1 - block.weights * np.einsum("ij,ij->i", values, values)
-        alone = room < ALONE
-        scores = block.weights * frame.residuals(block)[0] / np.where(alone, np.inf, room)
-        lone = values[alone].T * block.weights[alone] @ values[alone]
-        return np.array([frame.gram_of(block.X, scores**2), lone])
-
-    meat, lone = frame.total(work)
-    effects = frame.to_user @ root.T
-    return meat, (effects @ lone * effects).sum(axis=1) > ALONE * (effects**2).sum(axis=1)
+def _hc3(frame: Frame, block: Subset, _: Indices) -> Floats:
+    room = in_leverage(frame, block)[1]
+    scores = block.weights * frame.residuals(block)[0] / np.where(room < ALONE, np.inf, room)
+    return frame.gram_of(block.X, scores**2)
 
 
 def _newey_west(frame: Frame, lags: int) -> Floats:

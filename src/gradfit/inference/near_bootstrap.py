@@ -119,8 +119,7 @@ class NearBootstrap:
 
     def _band(self) -> tuple[Band, Subset]:
         frame, rows, guess = self._frame, self._rows, self._guess
-        sample = frame.rows.sample(500, frame.seed)
-        raw = sample.X + frame.rows.centres
+        raw = frame.sample.X[:: len(frame.sample) // 500 + 1] + frame.rows.centres
         move = float(np.median(np.linalg.norm(raw @ self._root, axis=1)))
         count = max(2 * REACH * move * guess.density, 20.0 * frame.rank)
         band = Band(guess.coef, guess.probes, guess.reach(count, frame.rank), self._problem.jitter)

@@ -71,7 +71,7 @@ def _parsed(text: str, names: list[str], quantiles: list[float | None]) -> tuple
         if match["other"]:
             raise _unknown(match["other"].strip("`"), names)
         if match["name"] is None:
-            return match[0]
+            return np.format_float_positional(float(match[0]))  # formulaic reads no exponents.
         level = match["level"] and float(match["level"])
         if level is not None and level not in quantiles:
             raise OptionError(

@@ -6,8 +6,9 @@ import numpy as np
 
 from gradfit.arrays import Floats, Indices
 from gradfit.inference.clusters import Bread, clustered
-from gradfit.inference.density import SAMPLE, WINDOW, bandwidth
+from gradfit.inference.density import WINDOW, bandwidth
 from gradfit.inference.frame import Estimate, Estimates, Frame, inverse_of, root_of
+from gradfit.inference.leverage import mark_lone_rows
 from gradfit.rows import Subset
 from gradfit.solvers.exact.interior_point import typical_size
 
@@ -17,7 +18,7 @@ SHORT_SPAN = 1e-5
 
 def smooth_errors(frame: Frame, rule: str) -> Estimates:
     rows, criteria = frame.rows, [fit.criterion for fit in frame.fits]
-    sample = frame.residuals(rows.sample(5 * SAMPLE, frame.seed))
+    sample = frame.residuals(frame.sample)
     spans = [_span(frame, k, residuals, rule) for k, residuals in enumerate(sample)]
 
     def work(block: Subset, _: Indices) -> Floats:
@@ -42,12 +43,15 @@ def smooth_errors(frame: Frame, rule: str) -> Estimates:
         breads.append(bread)
     if rows.clusters:
         return clustered(frame, breads, "robust (sandwich)")
-    fits = [
-        Estimate(None, [bread])
-        if isinstance(bread, str)
-        else frame.estimate(bread.inverse, root_of(meat * rows.n / frame.df), bread.usual)
-        for bread, (_, meat) in zip(breads, grams, strict=True)
-    ]
+    fits = []
+    for bread, (_, meat) in zip(breads, grams, strict=True):
+        if isinstance(bread, str):
+            fits.append(Estimate(None, [bread]))
+        else:
+            root = root_of(meat * rows.n / frame.df)
+            fits.append(
+                mark_lone_rows(frame, frame.estimate(bread.inverse, root, bread.usual), root)
+            )
     # The slopes of smoothed quantiles are all but independent of x, as the exact ones are.
     slopes = np.array([each.slopes(own) for each, own in zip(criteria, sample, strict=True)])
     slopes /= np.linalg.norm(slopes, axis=1, keepdims=True) + math.ulp(0)

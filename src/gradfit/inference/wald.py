@@ -23,10 +23,8 @@ class WaldTest:
     df: tuple[int, int]
 
     def __repr__(self) -> str:
-        return (
-            f"{self.hypothesis}: F({self.df[0]}, {self.df[1]}) = {self.statistic:.6g}, "
-            f"p = {self.p_value:.4g}"
-        )
+        chance = f"p = {self.p_value:.4g}" if self.p_value > 1e-300 else "p < 1e-300"
+        return f"{self.hypothesis}: F({self.df[0]}, {self.df[1]}) = {self.statistic:.6g}, {chance}"
 
 
 def refuse_too_many(count: int) -> None:

@@ -222,6 +222,11 @@ class Rows(ABC):
 
     @property
     @abstractmethod
+    def is_weighted(self) -> bool:
+        """If not, every weight is 1."""
+
+    @property
+    @abstractmethod
     def total_weight(self) -> float: ...
 
     @property

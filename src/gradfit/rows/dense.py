@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
@@ -108,6 +109,10 @@ class DenseRows(Rows):
     def passes(self) -> int:
         return self._passes[0]
 
+    @property
+    def is_weighted(self) -> bool:
+        return self._weights is not None
+
     @cached_property
     def total_weight(self) -> float:
         return float(self.n if self._weights is None else self._weights.sum())
@@ -174,7 +179,7 @@ class DenseRows(Rows):
             return work(Subset(table), self._labels(start, stop))
 
         for first in range(0, self.n, wave):
-            with serial_blas():
+            with serial_blas() if self.n > size else nullcontext():
                 count = -(-min(wave, self.n - first) // size)
                 results = map_tasks(partial(run, first), count, self.n_jobs)
             yield from results

@@ -28,7 +28,7 @@ def cluster_values(given: Any, table: Table) -> Floats:
             f"cluster must be one column's name, or a label for each of the "
             f"{counted(table.n, 'row')}. To cluster on pairs of values, join them in one column."
         )
-    if values.dtype.kind in "iu":
+    if values.dtype.kind in "iu" and not -EXACT < values.min() <= values.max() < EXACT:
         return np.unique(values, return_inverse=True)[1].astype(np.float64)
     return _from_column("cluster", Table([memory_part({"cluster": values})], table.reading))
 

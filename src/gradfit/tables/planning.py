@@ -39,8 +39,13 @@ class Choices:
 def seems_complete(table: Table, choices: Choices) -> bool:
     """Whether plain columns of numbers go straight to the fit, and a glance shows none missing."""
     part, target = table.parts[0], choices.target
-    extras = [choices.categorical, choices.weights, choices.holdout, choices.holdout_by]
-    extras += choices.calibrate, choices.cluster
+    extras = [
+        choices.categorical,
+        choices.weights,
+        choices.holdout,
+        choices.holdout_by,
+        choices.calibrate,
+    ]
     if len(table.parts) > 1 or table.reading.na or any(extra is not None for extra in extras):
         return False
     return (not isinstance(target, str) or target in table.names) and all(

@@ -77,6 +77,7 @@ def prepare(table: Table, choices: Choices, complete: bool) -> Prepared:
         selection.extras["weights"] = checked_weights(choices.weights, table)
     if choices.cluster is not None:
         selection.extras["cluster"] = cluster_values(choices.cluster, table)
+        complete = complete and not np.isnan(selection.extras["cluster"]).any()
 
     incomplete, missing = (np.zeros(0, bool), {}) if complete else selection.missing()
     weights = selection.extras.get("weights")

@@ -26,6 +26,15 @@ def by_label(
 
 
 @kernel
+def add_at(totals: Floats, labels: Indices, sums: Floats) -> None:
+    """`totals[labels] += sums`, several times quicker."""
+    for i in range(len(labels)):
+        for k in range(sums.shape[1]):
+            for j in range(sums.shape[2]):
+                totals[labels[i], k, j] += sums[i, k, j]
+
+
+@kernel
 def multipliers(labels: Indices, keys: Indices, values: Floats) -> Floats:
     """For each key and label one of 256 `values`, by the mixing function of SplitMix64."""
     out = np.empty((len(keys), len(labels)))

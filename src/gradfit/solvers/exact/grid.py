@@ -38,7 +38,7 @@ class Landmark(NamedTuple):
 
 
 def fits_at_once(n: int, width: int, band_rows: float) -> int:
-    room = max(HELD_SHARE * n, HELD_VALUES / width)
+    room = max(HELD_SHARE * n, HELD_VALUES / (width + 1))
     return int(min(max(room / band_rows, 2), MOST_AT_ONCE))
 
 
