@@ -127,10 +127,19 @@ def test_a_window_from_a_band_is_the_window_of_all_the_rows(p, monkeypatch):
     assert_allclose(banded, errors(gradfit.fit(X, y, quantile=[0.02, 0.5])), rtol=1e-8)
 
 
+def test_default_clustered_quantiles_are_close_to_the_jackknife():
+    table, _ = simulated("clustered", np.random.default_rng(0), 800)
+    X, y, groups = np.column_stack([table["a"], table["b"]]), table["y"], table["group"]
+    options = {"quantile": 0.2, "cluster": groups}
+    fits = (gradfit.QuantileRegression(0.2).fit(X, y, groups != g) for g in range(40))
+    jackknife = np.std([[fit.intercept_, *fit.coef_] for fit in fits], axis=0) * 39**0.5
+    assert_allclose(errors(gradfit.fit(X, y, **options)), jackknife, rtol=0.3)
+
+
 def test_clustered_quantiles_follow_parente_and_santos_silva():
     table, _ = simulated("clustered", np.random.default_rng(0))
     plain, model = (
-        gradfit.fit(table, "y ~ a + b", quantile=0.3, cluster=c) for c in (None, "group")
+        gradfit.fit(table, "y ~ a + b", quantile=0.3, se="nid", cluster=c) for c in (None, "group")
     )
     X, residuals = (
         np.column_stack([np.ones(2000), table["a"], table["b"]]),

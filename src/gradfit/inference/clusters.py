@@ -1,7 +1,9 @@
 """Errors that allow for any dependence within clusters.
 
 The scores are summed in each cluster, and the sums stand in for rows (Liang and Zeger 1986; for
-quantiles, Parente and Santos Silva 2016).
+quantiles, Parente and Santos Silva 2016). With a `window`, each sum is also corrected for
+what its own cluster did to the fit, which is the jackknife to first order. In a tail, the few
+clusters that hold most of the rows beyond the plane would otherwise hide their own effect.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,6 +22,9 @@ HELD_VALUES = 20_000_000
 # Values in the roots of a joint covariance. Past them, each fit keeps only its own.
 JOINT_VALUES = 4_000_000
 FEW_CLUSTERS = 30
+# The share of that correction that is made. A half is CR2, whose intervals are a little short in
+# the tails. All of it is CR3, whose joint tests reject too seldom.
+RESTORED = 0.75
 
 
 class Bread(NamedTuple):
@@ -28,49 +33,73 @@ class Bread(NamedTuple):
     inverse: Floats  # Of the curvature of the summed loss.
     usual: float  # See `Frame.estimate`.
     slopes: Callable[[Floats], Floats]  # Of the loss, at residuals.
+    window: tuple[Indices, Floats] | None = None  # The rows that have curvature, and theirs.
 
 
-def score_sums(frame: Frame, breads: dict[int, Bread]) -> Floats:
-    """Clusters × fits × columns."""
+def _by_cluster(frame: Frame, fits: int, factors: Callable[[Subset, Indices], Floats]) -> Floats:
+    """Clusters × fits × columns: the rows summed with their weights and a row of factors each."""
     count, width = frame.rows.clusters or 0, frame.rows.width
-
-    def work(block: Subset, labels: Indices) -> tuple[Indices, Floats]:
-        residuals = zip(breads.values(), frame.residuals(block, list(breads)), strict=True)
-        factors = np.array([bread.slopes(own) for bread, own in residuals]) * block.weights
-        return by_label(block.table, width, factors, labels, count)
-
-    sums = np.zeros((count, len(breads), width))
-    for labels, part in frame.rows.scan(work):
+    sums = np.zeros((count, fits, width))
+    for labels, part in frame.rows.scan(
+        lambda block, own: by_label(
+            block.table, width, factors(block, own) * block.weights, own, count
+        )
+    ):
         add_at(sums, labels, part)
     return sums
 
 
+def score_sums(frame: Frame, breads: dict[int, Bread]) -> Floats:
+    def slopes(block: Subset, _: Indices) -> Floats:
+        residuals = zip(breads.values(), frame.residuals(block, list(breads)), strict=True)
+        return np.array([bread.slopes(own) for bread, own in residuals])
+
+    return _by_cluster(frame, len(breads), slopes)
+
+
+def _absorbed(frame: Frame, breads: dict[int, Bread], sums: Floats) -> Floats:
+    """The part of each cluster's score that went away when the fit moved towards it."""
+    steps = [frame.lines.T @ bread.inverse @ frame.lines for bread in breads.values()]
+
+    def changes(block: Subset, labels: Indices) -> Floats:
+        factors, start = np.zeros((len(breads), len(block))), int(block.positions[0])
+        for k, (positions, densities) in enumerate(
+            own.window for own in breads.values() if own.window
+        ):
+            inside = slice(*positions.searchsorted([start, start + len(block)]))
+            rows = positions[inside] - start
+            moves = np.einsum("ij,ij->i", sums[labels[rows], k] @ steps[k], block.X[rows])
+            factors[k, rows] = densities[inside] * moves
+        return factors
+
+    return _by_cluster(frame, len(breads), changes)
+
+
 def clustered(frame: Frame, given: list[Bread | str], method: str) -> Estimates:
     """A text in place of a fit's bread says why it has no errors."""
-    count, fits = (
-        frame.rows.clusters or 0,
-        [
-            Estimate(None, [str(each)]) if isinstance(each, str) else Estimate(None)
-            for each in given
-        ],
-    )
-    factor = np.sqrt(count / (count - 1) * (frame.rows.n - 1) / frame.df)
-    groups = list(
-        _groups(frame, {k: each for k, each in enumerate(given) if not isinstance(each, str)})
-    )
+    count = frame.rows.clusters or 0
+    fits = [Estimate(None, [each] if isinstance(each, str) else []) for each in given]
+    usable = {k: each for k, each in enumerate(given) if not isinstance(each, str)}
+    jackknife = all(bread.window for bread in usable.values())
+    factor = 1.0 if jackknife else np.sqrt(count / (count - 1) * (frame.rows.n - 1) / frame.df)
+    groups = list(_groups(frame, usable))
     for breads in groups:
         sums = score_sums(frame, breads)
+        nested = [_nested(frame, sums[:, place]) for place in range(len(breads))]
+        if jackknife:
+            sums += RESTORED * _absorbed(frame, breads, sums)
         scores = (sums.reshape(-1, frame.rows.width) @ frame.lines.T).reshape(count, -1)
         roots = np.split(compressed(scores).T * factor, len(breads))
-        for place, (k, bread) in enumerate(breads.items()):
-            fits[k] = frame.estimate(bread.inverse, roots[place], bread.usual)
-            fits[k].blanks["it varies in only one cluster"] = _nested(frame, sums[:, place])
+        for (k, bread), root, blank in zip(breads.items(), roots, nested, strict=True):
+            fits[k] = frame.estimate(bread.inverse, root, bread.usual)
+            fits[k].blanks["it varies in only one cluster"] = blank
             if count < FEW_CLUSTERS:
                 fits[k].notes.append(
                     f"With only {count} clusters, the errors are rough and tend to be too small."
                 )
     joint = np.ones((len(fits), len(fits))) if len(groups) == 1 else None
-    return Estimates(fits, f"{method}, in {counted(count, 'cluster')}", count - 1, joint, count)
+    method += f", {'jackknifed ' * jackknife}in {counted(count, 'cluster')}"
+    return Estimates(fits, method, count - 1, joint, count)
 
 
 def compressed(samples: Floats) -> Floats:

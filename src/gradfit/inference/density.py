@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.arrays import Floats
+from gradfit.arrays import Floats, Indices
 from gradfit.inference.frame import Frame
 from gradfit.rows import Band, Cut, Reach, Subset
 from gradfit.solvers.basis import inverse_root
@@ -37,6 +37,8 @@ class Density(NamedTuple):
     curvature: Floats  # Of the summed loss, in orthonormal coordinates.
     rows: float  # For each unit of residual.
     typical: float  # The size of a residual.
+    # With clusters: the positions of the rows in the window, and their densities.
+    window: tuple[Indices, Floats] | None = None
 
 
 def bandwidth(quantile: float, n: float, rule: str) -> float:
@@ -109,7 +111,9 @@ class _Window:
         if not densities.any():
             return "There are too few rows near the fit to estimate its standard errors."
         curvature = frame.gram_of(near.X, near.weights * densities)
-        return Density(curvature, float(densities.sum()), self._typical)
+        inside = np.flatnonzero(densities) if frame.rows.clusters else None
+        window = None if inside is None else (near.positions[inside], densities[inside])
+        return Density(curvature, float(densities.sum()), self._typical, window)
 
 
 class Ties(str):

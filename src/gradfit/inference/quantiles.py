@@ -50,7 +50,11 @@ def _breads(frame: Frame, found: list[Density | str], se: str, rule: str) -> lis
         estimate = _by_difference if se == "nid" else partial(_by_kernel, iid=se == "iid")
         for k, curvature in zip(known, estimate(frame, list(known), rule), strict=True):
             fault = f"The rows are too few or too tied for se={se!r}. Try 'robust'."
-            found[k] = known[k]._replace(curvature=curvature) if curvature.trace() > 0 else fault
+            found[k] = (
+                known[k]._replace(curvature=curvature, window=None)
+                if curvature.trace() > 0
+                else fault
+            )
     return [
         density if isinstance(density, str) else bread_of(frame, k, density)
         for k, density in enumerate(found)
@@ -60,7 +64,12 @@ def _breads(frame: Frame, found: list[Density | str], se: str, rule: str) -> lis
 def bread_of(frame: Frame, k: int, density: Density) -> Bread:
     level = frame.fits[k].criterion.quantile
     usual = level * (1 - level) * frame.rows.n / density.rows**2
-    return Bread(inverse_of(density.curvature), usual, partial(_slopes, level, frame.on_plane[k]))
+    return Bread(
+        inverse_of(density.curvature),
+        usual,
+        partial(_slopes, level, frame.on_plane[k]),
+        density.window,
+    )
 
 
 def _slopes(quantile: float, on_plane: float, residuals: Floats) -> Floats:
