@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -92,3 +93,34 @@ def quantile_inputs(seed: int = 0) -> dict[str, Callable[[], Problem]]:
         "large": partial(synthetic, 1_000_000, 50, seed),
         "wide": partial(synthetic, 100_000, 300, seed),
     }
+
+
+def few_signals(n: int, p: int, seed: int = 0) -> Problem:
+    """The synthetic design, with a random 20 columns in the model and the others idle."""
+    X, _ = synthetic(n, p, seed)
+    random, coef = np.random.default_rng(seed + 1), np.zeros(p)
+    coef[random.choice(p, min(20, p), replace=False)] = random.standard_normal(min(20, p))
+    return X, 1 + X @ coef + (1 + 0.5 * np.abs(X[:, 0])) * random.standard_t(3, n)
+
+
+def many_levels(n: int = 200_000, levels: int = 2_000, seed: int = 0) -> pd.DataFrame:
+    """Five synthetic columns, and a category whose levels vary in size."""
+    X, y = synthetic(n, 5, seed)
+    random = np.random.default_rng(seed + 1)
+    sizes = random.lognormal(0, 0.7, levels)
+    level = random.choice(levels, n, p=sizes / sizes.sum())
+    table = pd.DataFrame(X, columns=list("abcde"))
+    return table.assign(level=pd.Categorical(level), y=y + random.standard_normal(levels)[level])
+
+
+def scattered(
+    n: int = 100_000, p: int = 100_000, entries: int = 10_000_000, seed: int = 0
+) -> tuple[Any, Floats]:
+    """A sparse matrix of random entries, with a hundredth of its columns in the model."""
+    from scipy import sparse
+
+    random = np.random.default_rng(seed)
+    places = (random.integers(size, size=entries, dtype=np.int32) for size in (n, p))
+    X = sparse.csc_array((random.standard_normal(entries), tuple(places)), shape=(n, p))
+    coef = random.standard_normal(p) * (random.random(p) < 0.01)
+    return X, 1 + X @ coef + random.standard_normal(n)

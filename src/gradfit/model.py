@@ -145,9 +145,7 @@ class Model:
 
         coefficients, places = self._record.coefficients, list(range(len(self._record.fits)))
         if quantile is not None:
-            if quantile not in self.quantiles:
-                raise OptionError(f"The model has no quantile {quantile!r}.")
-            places = [self.quantiles.index(quantile)]
+            places = [coefficients.place_of(quantile)]
         index: Any = coefficients.names
         if len(places) > 1:
             index = pd.MultiIndex.from_product([self.quantiles, index], names=["quantile", "term"])
@@ -181,9 +179,8 @@ class Model:
         from gradfit.inference.restrictions import places_of
 
         coefficients = self._record.coefficients
-        if terms is None:
-            terms = [term for term in self.terms if term not in self.redundant_]
-        return equal_slopes(coefficients, places_of(terms, coefficients.names), self.data.rows)
+        columns = None if terms is None else places_of(terms, coefficients.names)
+        return equal_slopes(coefficients, columns, self.data.rows)
 
     def predict(
         self, data: Any, *, rearrange: bool = True, unseen: str = "error", **reading: Any

@@ -36,22 +36,31 @@ def interval_at(record: Record, X: list[Floats], n: int, level: Any, kind: str) 
         return between_quantiles(predictions, quantiles, level)
     if kind == "prediction" and record.loss != "squared":
         raise GradfitError("For this loss, a prediction interval needs a fit with calibrate=0.2.")
-    variances = _variances(record, X, n)
+    variances = _variances(record, X, n, strict=kind == "confidence")
     assert inference is not None
-    noise = (inference.variance or 0.0) if kind == "prediction" else 0.0
-    reach = t_critical(level, inference.df) * np.sqrt(variances + noise)
+    squares = t_critical(level, inference.df) ** 2 * variances
+    if kind == "prediction":  # Clusters and draws take no degrees of freedom from the noise.
+        df = record.data.rows - np.count_nonzero(~np.isnan(record.coefficients.estimates))
+        squares += t_critical(level, max(int(df), 1)) ** 2 * (inference.variance or 0.0)
+    reach = np.sqrt(squares)
     # Sorting a band's edges keeps its coverage (Chernozhukov, Fernández-Val and Galichon 2009).
-    edges = [rearranged(edge, quantiles) for edge in (predictions - reach, predictions + reach)]
+    edges, whole = [predictions - reach, predictions + reach], ~np.isnan(reach).any(axis=1)
+    for edge in edges:
+        edge[whole] = rearranged(edge[whole], quantiles)
     return np.stack(edges, axis=-1).reshape(n, 2 * len(record.fits))
 
 
-def _variances(record: Record, X: list[Floats], n: int) -> Floats:
-    """Of each fit's prediction at each row."""
+def _variances(record: Record, X: list[Floats], n: int, strict: bool) -> Floats:
+    """Of each fit's prediction at each row. If `strict`, NaN where it uses a term with no error."""
     coefficients, intercept = record.coefficients, record.recipe.intercept
     variances = np.empty((n, len(record.fits)))
     roots = [coefficients.root(k) for k in range(len(record.fits))]
+    blank = np.isnan(coefficients.errors) & ~np.isnan(coefficients.estimates)
     for rows, chunk in in_chunks(X, n):
         for k, root in enumerate(roots):
             moves = chunk @ root[intercept:] + root[0] * intercept
             variances[rows, k] = np.einsum("ij,ij->i", moves, moves)
+            if strict and blank[k].any():
+                uses = abs(chunk) @ blank[k, intercept:].astype(float) + intercept * blank[k, 0] > 0
+                variances[rows, k][uses] = np.nan
     return variances

@@ -210,6 +210,8 @@ def test_a_level_with_one_row_has_no_error_and_leaves_the_others(options, homes)
     model = gradfit.fit(homes, "price ~ area + district", **options)
     assert np.isnan(errors(model)).tolist() == [False] * 5 + [True]
     assert "No error for 'district[T.Zed]'" in model.summary()
+    lower = model.predict_interval(homes[:2], kind="confidence")["lower"]
+    assert lower.isna().tolist() == [True, False]
     without = gradfit.fit(homes[1:], "price ~ area + district", **options)
     assert_allclose(errors(model)[:5], errors(without), rtol=0.9 if "draws" in options else 0.1)
 
@@ -232,6 +234,39 @@ def test_awkward_tables_give_errors_or_reasons(seed):
     assert table["std_error"].notna().all() or any(
         fit.notes for fit in model._record.inference.fits
     )
+
+
+@pytest.mark.parametrize("quantile", [None, 0.5])
+def test_terms_that_rest_on_one_or_two_clusters(quantile):
+    (x, y), groups = synthetic(1000, 1), np.arange(1000) // 20
+    y += np.random.default_rng(0).normal(size=50)[groups]
+    for treated in groups == 0, groups != 0:
+        model = gradfit.fit(np.c_[x, treated], y, quantile=quantile, cluster=groups)
+        assert np.isnan(errors(model)[1:]).tolist() == [False, True]
+    model = gradfit.fit(np.c_[x, groups < 2], y, quantile=quantile, cluster=groups)
+    assert "The error of 'x1' may be far too small" in model.summary()
+
+
+def test_a_small_noisy_group_gets_an_error_of_the_right_size():
+    random, tables = np.random.default_rng(0), []
+    X = np.column_stack([random.normal(size=20_000), np.arange(20_000) % 100 == 0])
+    for _ in range(100):
+        y = random.normal(size=20_000) * (1 + 40 * X[:, 1])
+        tables.append(gradfit.fit(X, y, quantile=0.8).tidy().iloc[2])
+    table = pd.DataFrame(tables)
+    assert_allclose(table["std_error"].quantile([0.1, 0.9]), table["estimate"].std(), rtol=0.5)
+
+
+def test_a_rounded_target_is_a_mass_of_ties():
+    random = np.random.default_rng(0)
+    y = np.round(10 * random.normal(size=5000))
+    assert "mass of ties" in gradfit.fit(random.random(5000) < 0.5, y, quantile=0.5).summary()
+
+
+def test_equal_slopes_leaves_out_terms_with_no_error(homes):
+    homes.loc[0, "district"] = "Zed"
+    test = gradfit.fit(homes, "price ~ area + district", quantile=[0.3, 0.7]).test_equal_slopes()
+    assert (test.hypothesis, test.df[0]) == ("Equal slopes, but for 'district[T.Zed]'", 4)
 
 
 def test_pseudo_r2_by_both_routes():

@@ -58,6 +58,12 @@ def test_calibration_rows_come_from_the_training_rows(homes):
     assert_array_equal(other.predict_interval(homes), model.predict_interval(homes))
 
 
+def test_few_clusters_do_not_widen_a_prediction_interval():
+    X, y = synthetic(2000, 1)
+    models = (gradfit.fit(X, y, cluster=groups) for groups in (None, np.arange(2000) % 3))
+    assert_allclose(*(np.diff(model.predict_interval(X)) for model in models), rtol=0.02)
+
+
 def test_confidence_intervals_follow_the_covariance(homes):
     model = gradfit.fit(homes, "price ~ area", quantile=[0.25, 0.75])
     bands = model.predict_interval({"area": [100, None]}, 0.9, kind="confidence")

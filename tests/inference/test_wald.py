@@ -18,6 +18,16 @@ def model():
     ("text", "rows", "values"),
     [
         ("bedrooms@0.25 = 5e3", [{(0.25, "bedrooms"): 1}], [5000]),
+        (
+            "bedrooms@0.25=-2*bedrooms@0.75=-4",
+            [{(0.25, "bedrooms"): 1}, {(0.75, "bedrooms"): 1}],
+            [-4, 2],
+        ),
+        (
+            "poly(age, 2)@0.25 = poly(age, 2)@0.7500000000000001",
+            [{(0.25, f"poly(age, 2)[{k}]"): 1, (0.75, f"poly(age, 2)[{k}]"): -1} for k in (1, 2)],
+            [0, 0],
+        ),
         ("bedrooms", [{(0.75, "bedrooms"): 1}, {(0.25, "bedrooms"): 1}], [0, 0]),
         (
             "`log(area)`@.75/2 - 1 = 3*(log(area) @ 0.25 + bedrooms:garden@0.25)",
@@ -58,7 +68,8 @@ def test_the_covariance_agrees_with_the_errors(model):
         ("1 = 1", "not a linear restriction"),
         ("bedrooms@0.5", "no quantile 0.5"),
         ("bedrooms = 0, bedrooms = 1", "contradict"),
-        ("district = bedrooms", "on its own"),
+        ("district = bedrooms", "of its size"),
+        ("bedrooms > 0", "Only equalities"),
         ("__import__('os')", "no term"),
         ([1, 2], "rows of 18 numbers"),
     ],

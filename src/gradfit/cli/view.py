@@ -2,6 +2,7 @@
 
 import json as json_text
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -26,49 +27,47 @@ class View:
     @classmethod
     def taken_from(cls, options: dict[str, Any]) -> Self:
         """Removes its own options from those of a command, and checks them before any work."""
+        from gradfit.inference.coefficients import checked_level
+
         view = cls(
             **{name: options.pop(name) for name in options.keys() & cls.__dataclass_fields__}
         )
         if view.table and view.table.suffix.lower() not in _EXPORTS:
             raise OptionError(f"The table must be a .md, .tex or .csv file, not {view.table}.")
-        if not 0 < view.level < 1:
-            raise OptionError(f"--level must be above 0 and below 1, not {view.level:g}.")
+        checked_level(view.level)
         return view
 
     def show(self, models: dict[str, "Model"]) -> None:
-        from gradfit.display.regression import coefficient_sections, columns_of
         from gradfit.display.sections import Section
-        from gradfit.display.summary import describe, side_by_side
+        from gradfit.display.summary import side_by_side
 
         first, alone = next(iter(models.values())), len(models) == 1
+        summary = (first.summary if alone else partial(side_by_side, models))(
+            level=self.level, detail=self.detail
+        )
         if self.table:
-            whole = first.summary(self.level) if alone else side_by_side(models, level=self.level)
-            getattr(whole, _EXPORTS[self.table.suffix.lower()])(self.table)
+            getattr(summary, _EXPORTS[self.table.suffix.lower()])(self.table)
         if self.json:
-            content = [_as_json(model, self.level, self._tests(model)) for model in models.values()]
+            content = [
+                _as_json(model, self.level, self._tests(model, alone)) for model in models.values()
+            ]
             print_json(content[0] if alone else content)
             return
-        if alone:
-            print_sections(describe(first._record, self.level, self.detail))
-        else:
-            columns = (
-                columns_of(model._record, name, self.level) for name, model in models.items()
-            )
-            print_sections(
-                coefficient_sections([own for each in columns for own in each], self.detail)
-            )
+        print_sections(summary.sections)
         # A test that cannot be made is an error, but comes after the tables that took the time.
         if lines := [
             f"{name}: " * (not alone) + repr(test)
             for name, model in models.items()
-            for test in self._tests(model)
+            for test in self._tests(model, alone)
         ]:
             print()
             print_sections([Section("Tests", lines)])
 
-    def _tests(self, model: "Model") -> list["WaldTest"]:
+    def _tests(self, model: "Model", alone: bool) -> list["WaldTest"]:
         tests = [model.wald_test(text) for text in self.test]
-        return [*tests, model.test_equal_slopes()] if self.equal_slopes else tests
+        if self.equal_slopes and (alone or len(model.quantiles) > 1):
+            tests.append(model.test_equal_slopes())
+        return tests
 
 
 def _as_json(model: "Model", level: float, tests: list["WaldTest"]) -> dict[str, Any]:
@@ -81,7 +80,7 @@ def _as_json(model: "Model", level: float, tests: list["WaldTest"]) -> dict[str,
             name: getattr(fit, name) for name in ("quantile", "loss", "converged", "gap", "n_iter")
         }
         kept = {term: row for term, row in column.numbers.items() if row[0] == row[0]}
-        for j, name in enumerate(["coef", *COLUMNS[1:] * bool(inference)]):
+        for j, name in enumerate(["coef", *COLUMNS[1:]] if inference else ["coef"]):
             own[name] = {term: row[j] if row[j] == row[j] else None for term, row in kept.items()}
         if column.errors:
             own |= {"r2": column.errors.r2, "notes": column.errors.notes}

@@ -25,7 +25,7 @@ class Column:
 
     @property
     def heading(self) -> str:
-        quantile = "" if self.quantile is None else f"quantile {self.quantile}"
+        quantile = "" if self.quantile is None else f"quantile {self.quantile:.12g}"
         return ", ".join(filter(None, [self.model, quantile])) or "estimate"
 
     @property
@@ -99,7 +99,12 @@ def _in_full(column: Column) -> Section:
     fitted = f"{column.record.data.rows:,} rows"
     if column.errors.r2 is not None:
         fitted += f", {column.r2_name} {column.errors.r2:.4f}"
-    title = "Coefficients" + f" at quantile {column.quantile}" * (column.quantile is not None)
+    title = (
+        "Coefficients"
+        if column.quantile is None
+        else f"Coefficients at quantile {column.quantile:.12g}"
+    )
+    title = f"{column.model}: {title}" if column.model else title
     return Section(title, [], header, rows, notes=[fitted + ".", *_notes([column])])
 
 

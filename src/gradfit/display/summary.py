@@ -98,14 +98,16 @@ def summarise(
     return _exportable(describe(record, level, detail), columns_of(record, "", level), inputs)
 
 
-def side_by_side(*models: Any, level: float = 0.95) -> RegressionSummary:
+def side_by_side(*models: Any, level: float = 0.95, detail: bool = False) -> RegressionSummary:
     """One table of several models, with a column for each of their fits.
 
     Parameters
     ----------
     *models : `Model`s, a list of them, or a dictionary of them by name
     level : float, default 0.95
-        Of the confidence intervals in `to_csv`.
+        Of the confidence intervals in `to_csv` and in full tables.
+    detail : bool, default False
+        Print a full table for each fit.
 
     Examples
     --------
@@ -128,7 +130,7 @@ def side_by_side(*models: Any, level: float = 0.95) -> RegressionSummary:
         own for name, model in named.items() for own in columns_of(model._record, str(name), level)
     ]
     inputs = [path for model in named.values() for path in model._inputs]
-    return _exportable(coefficient_sections(columns, detail=False), columns, inputs)
+    return _exportable(coefficient_sections(columns, detail), columns, inputs)
 
 
 def title(record: Record) -> str:
@@ -209,7 +211,7 @@ def _convergence(record: Record) -> Section:
     header += ["threshold" if record.loss == "huber" else "bandwidth"] * widths
     rows = [
         [
-            record.loss if fit.quantile is None else f"quantile {fit.quantile}",
+            record.loss if fit.quantile is None else f"quantile {fit.quantile:.12g}",
             ("certified optimum" if direct else "converged") if fit.converged else "NOT converged",
             number(fit.loss, 8),
             f"{math.inf if fit.gap is None else fit.gap:.1e}",

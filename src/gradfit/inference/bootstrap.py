@@ -7,52 +7,50 @@ change a draw. All the quantiles share each draw, which gives their joint covari
 
 import math
 from collections.abc import Callable
+from functools import partial
+from itertools import repeat
 
 import numpy as np
 
 from gradfit.arrays import Floats, Indices
 from gradfit.fitting import fit_rows
 from gradfit.inference.clusters import JOINT_VALUES, compressed
-from gradfit.inference.density import Density, Ties
-from gradfit.inference.frame import Estimate, Estimates, Frame
+from gradfit.inference.density import Density
+from gradfit.inference.frame import Estimate, Estimates, Frame, Refusal
 from gradfit.inference.kernels.sums import multipliers
 from gradfit.inference.near_bootstrap import EXPONENTIAL, NearBootstrap
+from gradfit.inference.quantiles import FEW_ROWS
 from gradfit.options import Options
 from gradfit.progress import progress_bar
 from gradfit.text import counted
 
 
 def bootstrap(
-    frame: Frame, options: Options, draws: int, sandwich: Estimates, found: list[Density | str]
+    frame: Frame, options: Options, draws: int, sandwich: Estimates, found: list[Density | Refusal]
 ) -> Estimates:
     """`sandwich` tells which terms can have no error. Only the pinball loss has any `found`."""
     rows, clusters = frame.rows, frame.rows.clusters
     keys = np.random.default_rng(frame.seed).integers(2**63, size=draws)
+    # A tail that is too thin defeats the bootstrap too, but ties need not.
+    tied = {k for k, density in enumerate(found) if isinstance(density, Refusal) and density.ties}
+    places = [k for k, fit in enumerate(sandwich.fits) if fit.root is not None or k in tied]
     near = {
         k: NearBootstrap(frame, k, density, root)
         for k, density in enumerate(found)
-        if not isinstance(density, str) and (root := sandwich.fits[k].root) is not None
+        if isinstance(density, Density) and (root := sandwich.fits[k].root) is not None
     }
-    # A tail that is too thin defeats the bootstrap too, but ties need not.
-    places = [
-        k
-        for k, fit in enumerate(sandwich.fits)
-        if fit.root is not None or (found and isinstance(found[k], Ties))
-    ]
-    changes: dict[int, list[Floats | None]] = {}
-    with progress_bar("Bootstrap", draws * len(places), bool(options.verbose)) as advance:
-        wild = bool(clusters) and bool(places) and near.keys() == set(places)
-        for k in places if wild else ():
-            changes[k] = near[k].wild_gradient(keys, advance)
-            if not (wild := all(change is not None for change in changes[k])):
-                break
-        for k in () if wild else places:
-            quick = k in near and not clusters
-            changes[k] = near[k].reweighted(keys, advance) if quick else [None] * draws
-            for b, key in enumerate(keys):
-                if changes[k][b] is None:
-                    changes[k][b] = _refit(frame, k, options, key)
-                    advance(1)
+    progress = partial(progress_bar, "Bootstrap", draws * len(places), bool(options.verbose))
+    changes, method = None, "wild gradient bootstrap"
+    if clusters and near and not tied:
+        with progress() as advance:
+            changes = _wild_gradient(near, keys, advance)
+    if changes is None:
+        with progress() as advance:
+            quick = {} if clusters else near
+            changes = {
+                k: _reweighted(frame, k, options, quick.get(k), keys, advance) for k in places
+            }
+        method = "bootstrap"
 
     # Random weights, like White's errors, miss the degrees of freedom that a smooth fit uses up.
     factor = (1 if found else rows.n / frame.df) * (clusters / (clusters - 1) if clusters else 1)
@@ -69,11 +67,12 @@ def bootstrap(
     )
     fits = list(sandwich.fits)
     for k, root in zip(places, roots, strict=True):
-        fits[k] = Estimate(root, fits[k].notes * (fits[k].root is not None), fits[k].blanks)
+        notes = [] if k in tied else [note for note in fits[k].notes if note != FEW_ROWS]
+        fits[k] = Estimate(root, notes, fits[k].blanks, fits[k].cautions)
         still = frame.on_plane[k] * np.linalg.norm(frame.to_user, axis=1)
         stuck = np.median(np.abs(samples[k]), axis=0) < still
         fits[k].blanks["ties keep it from moving in most draws"] = stuck
-    method = f"{'wild gradient ' * wild}bootstrap with {counted(draws, 'draw')}"
+    method += f" with {counted(draws, 'draw')}"
     return Estimates(
         fits,
         method + (f", in {counted(clusters, 'cluster')}" if clusters else ""),
@@ -81,6 +80,35 @@ def bootstrap(
         np.ones((len(fits), len(fits))) if joint else None,
         min(clusters or draws, draws),
     )
+
+
+def _wild_gradient(
+    near: dict[int, NearBootstrap], keys: Indices, advance: Callable[[int], None]
+) -> dict[int, list[Floats]] | None:
+    """None as soon as a draw has no optimum, as happens if a rare level cannot hold the pull."""
+    changes: dict[int, list[Floats]] = {k: [] for k in near}
+    for k, own in near.items():
+        for change in own.wild_gradient(keys):
+            if change is None:
+                return None
+            changes[k].append(change)
+            advance(1)
+    return changes
+
+
+def _reweighted(
+    frame: Frame,
+    k: int,
+    options: Options,
+    near: NearBootstrap | None,
+    keys: Indices,
+    advance: Callable[[int], None],
+) -> list[Floats]:
+    changes = []
+    for key, change in zip(keys, near.reweighted(keys) if near else repeat(None), strict=False):
+        changes.append(_refit(frame, k, options, key) if change is None else change)
+        advance(1)
+    return changes
 
 
 def _refit(frame: Frame, k: int, options: Options, key: int) -> Floats:

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.arrays import Flags, Floats, Indices
-from gradfit.inference.frame import Estimate, Estimates, Frame
+from gradfit.inference.frame import Estimate, Estimates, Frame, Refusal, root_of
 from gradfit.inference.kernels.sums import add_at, by_label
+from gradfit.inference.leverage import mark_lone_rows
 from gradfit.rows import Subset
 from gradfit.text import counted
 
@@ -21,7 +22,8 @@ from gradfit.text import counted
 HELD_VALUES = 20_000_000
 # Values in the roots of a joint covariance. Past them, each fit keeps only its own.
 JOINT_VALUES = 4_000_000
-FEW_CLUSTERS = 30
+# Few clusters: in all, and in effect for one coefficient.
+FEW_CLUSTERS, FEW_IN_EFFECT = 30, 5
 # The share of that correction that is made. A half is CR2, whose intervals are a little short in
 # the tails. All of it is CR3, whose joint tests reject too seldom.
 RESTORED = 0.75
@@ -75,14 +77,13 @@ def _absorbed(frame: Frame, breads: dict[int, Bread], sums: Floats) -> Floats:
     return _by_cluster(frame, len(breads), changes)
 
 
-def clustered(frame: Frame, given: list[Bread | str], method: str) -> Estimates:
-    """A text in place of a fit's bread says why it has no errors."""
+def clustered(frame: Frame, given: list[Bread | Refusal], method: str) -> Estimates:
     count = frame.rows.clusters or 0
-    fits = [Estimate(None, [each] if isinstance(each, str) else []) for each in given]
-    usable = {k: each for k, each in enumerate(given) if not isinstance(each, str)}
+    fits = [each.estimate if isinstance(each, Refusal) else Estimate(None) for each in given]
+    usable = {k: each for k, each in enumerate(given) if not isinstance(each, Refusal)}
     jackknife = all(bread.window for bread in usable.values())
     factor = 1.0 if jackknife else np.sqrt(count / (count - 1) * (frame.rows.n - 1) / frame.df)
-    groups = list(_groups(frame, usable))
+    groups, (absorbed, narrow) = list(_groups(frame, usable)), _reliance(frame)
     for breads in groups:
         sums = score_sums(frame, breads)
         nested = [_nested(frame, sums[:, place]) for place in range(len(breads))]
@@ -92,7 +93,10 @@ def clustered(frame: Frame, given: list[Bread | str], method: str) -> Estimates:
         roots = np.split(compressed(scores).T * factor, len(breads))
         for (k, bread), root, blank in zip(breads.items(), roots, nested, strict=True):
             fits[k] = frame.estimate(bread.inverse, root, bread.usual)
-            fits[k].blanks["it varies in only one cluster"] = blank
+            fits[k].blanks["it rests on a single cluster"] = blank | absorbed
+            mark_lone_rows(frame, fits[k], root_of(root @ root.T))
+            if count >= FEW_CLUSTERS:
+                fits[k].cautions["it rests on a few large or unusual clusters"] = narrow
             if count < FEW_CLUSTERS:
                 fits[k].notes.append(
                     f"With only {count} clusters, the errors are rough and tend to be too small."
@@ -125,3 +129,21 @@ def _nested(frame: Frame, sums: Floats) -> Flags:
     """The columns that are zero outside one cluster, whose noise the fit has absorbed."""
     shift = np.outer(sums[:, 0], frame.rows.centres)
     return (np.abs(sums + shift) > 1e-9 * np.abs(shift)).sum(axis=0) <= 1
+
+
+def _reliance(frame: Frame) -> tuple[Flags, Flags]:
+    """The terms that take up a whole cluster's shock, and those that only a few clusters move."""
+    totals = np.zeros(frame.rows.clusters or 0)
+    for labels, weights in frame.rows.target_only().scan(
+        lambda block, own: (own, block.weights.copy())
+    ):
+        np.add.at(totals, labels, weights)
+    sums = _by_cluster(frame, 1, lambda block, _: np.ones((1, len(block))))[:, 0]
+    shocks = sums @ (frame.information_root @ frame.lines).T
+    effects = frame.to_user @ frame.information_root.T
+    moves = (shocks @ effects.T) ** 2
+    alone = (effects**2).sum(axis=1) * frame.rows.total_weight / frame.rows.n  # By rows' own noise.
+    absorbed = (shocks**2).sum(axis=1) > (1 - 1e-9) * totals
+    total = moves.sum(axis=0)
+    few = (total > 2 * alone) & (total**2 < FEW_IN_EFFECT * (moves**2).sum(axis=0))
+    return moves[absorbed].sum(axis=0) > 1e-9 * alone, few

@@ -38,6 +38,16 @@ class Coefficients:
             return np.full_like(self.estimates, np.nan)
         return np.array([fit.std_error for fit in self.inference.fits], np.float64)
 
+    def place_of(self, quantile: Any) -> int:
+        for k, own in enumerate(self.quantiles):
+            if (
+                own is not None
+                and isinstance(quantile, Real)
+                and abs(own - float(quantile)) < 1e-12
+            ):
+                return k
+        raise OptionError(f"The model has no quantile {quantile}.")
+
     def table(self, level: float) -> Floats:
         """Fits × names × `COLUMNS`."""
         df, errors = self.inference.df if self.inference else 1, self.errors

@@ -2,7 +2,7 @@
 
 This is Powell's (1991) estimate with Epanechnikov's kernel, and two changes that keep intervals
 honest. The rows that the plane passes through are discounted, since the fit put them there. And a
-row whose prediction rests on few others, as in a rare level, gets a wider window.
+row whose prediction rests on few others, as in a rare level or a noisy region, gets a wider window.
 """
 
 import math
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.arrays import Floats, Indices
-from gradfit.inference.frame import Frame
+from gradfit.inference.frame import Frame, Refusal, squared_lengths
 from gradfit.rows import Band, Cut, Reach, Subset
 from gradfit.solvers.basis import inverse_root
 from gradfit.solvers.exact.descent import error_probes
@@ -29,6 +29,15 @@ WIDEST, FEWEST = 0.8, 4
 ROWS_EACH, WIDEST_RARE = 15, 0.6
 # Projections that estimate a row's leverage in a pass, and by how much they may fall short.
 PROBES, PROBE_MARGIN = 15, 5.0
+# A direction with this many times less curvature than usual has its windows widened: by up to the
+# second factor at a time, for as long as that is too little, and by up to the third in all.
+NOISY, NOISIER, NOISIEST = 2.5, 8.0, 500.0
+# Ties are a mass when they pass this many times the rows by which the plane is uncertain.
+TIED_ERRORS = 2.0
+# With fewer rows in the window for each coefficient, the errors err on the large side.
+SPARSE_WINDOW = 5
+
+_TOO_FEW = Refusal("There are too few rows near the fit to estimate its standard errors.")
 
 
 class Density(NamedTuple):
@@ -37,6 +46,8 @@ class Density(NamedTuple):
     curvature: Floats  # Of the summed loss, in orthonormal coordinates.
     rows: float  # For each unit of residual.
     typical: float  # The size of a residual.
+    discount: Floats | float  # The part of X'W²X that is due to the rows the fit passes through.
+    few: bool  # Whether the window is thin for so many coefficients.
     # With clusters: the positions of the rows in the window, and their densities.
     window: tuple[Indices, Floats] | None = None
 
@@ -55,8 +66,11 @@ def epanechnikov(residuals: Floats, widths: Floats | float) -> Floats:
 
 
 class _Window:
-    def __init__(self, frame: Frame, k: int, rule: str, root: Floats) -> None:
-        self._frame, self._k, self._root = frame, k, root
+    """One fit's window. It is measured again while some direction has too few rows in it."""
+
+    def __init__(self, frame: Frame, k: int, rule: str, root: Floats, probes: Floats) -> None:
+        """The squared length of `root @ z` is a row's leverage, were it of the usual weight."""
+        self._frame, self._k, self._root, self._probes = frame, k, root, probes
         self.quantile = frame.fits[k].criterion.quantile
         self._tail = min(self.quantile, 1 - self.quantile)
         share = min(WINDOW * bandwidth(self.quantile, frame.effective_rows, rule), WIDEST)
@@ -65,12 +79,14 @@ class _Window:
         self._widest = max(min(WIDEST_RARE, 3 * self._tail) / self._share, 1.0)
         self._residuals = frame.residuals(frame.sample, [k])[0]
         self._typical = typical_size(self._residuals)
+        # As `root`, with each direction stretched by how much noisier than usual it has proved.
+        self._noisy_root, self._noisiest, self._room = root, 1.0, 1.0
 
-    def refusal(self) -> str | None:
+    def refusal(self) -> Refusal | None:
         """What the sample alone shows to be wrong."""
         frame = self._frame
         if (beyond := frame.rows.n * self._tail) < max(1, frame.rank / 4):
-            return (
+            return Refusal(
                 f"The tail is too thin for standard errors: {beyond:.2g} rows are expected beyond "
                 "the quantile."
             )
@@ -79,74 +95,99 @@ class _Window:
             return _ties(tied / len(self._residuals))
         return None
 
-    def cut(self, probes: Floats, widening: float) -> Cut:
+    def cut(self) -> Cut:
         """A band that should hold the window with some to spare."""
         frame, sizes = self._frame, np.abs(self._residuals)
         expected = (self._count + frame.rank) / frame.rows.n * len(sizes)
         place = min(int(expected + 3 * math.sqrt(expected)) + 5, len(sizes) - 1)
-        reach = widening * max(np.partition(sizes, place)[place], frame.on_plane[self._k])
+        reach = self._room * max(np.partition(sizes, place)[place], frame.on_plane[self._k])
         square = PROBE_MARGIN * reach * ROWS_EACH / self._share
-        shape = Reach(reach, 0.0, square, reach * self._widest, 0.0)
+        shape = Reach(reach, 0.0, square, reach * self._widest * self._noisiest, 0.0)
         rows = (place + 1) / len(sizes) * frame.rows.n + PROBE_MARGIN * ROWS_EACH * frame.rank
-        band = Band(frame.planes[self._k], probes, shape, 0.0)
-        return Cut(band, self.quantile, int(2 * widening**2 * rows))
+        band = Band(frame.planes[self._k], self._probes, shape, 0.0)
+        return Cut(band, self.quantile, int(2 * self._room**2 * rows))
 
-    def measure(self, near: Subset, reach: float | None) -> Density | str | None:
-        """From all the rows, or from a band's. None if that does not reach across the window."""
-        frame, residuals = self._frame, self._residuals if reach is None else near.residuals
+    def measure(self, near: Subset, band: Band | None, count: int) -> Density | Refusal | None:
+        """From all the rows, or from some of a band's `count`. None asks for another try."""
+        frame, residuals = self._frame, self._residuals if band is None else near.residuals
         sizes, place = np.abs(residuals), self._count + frame.rank
         on_plane = sizes <= frame.on_plane[self._k]
-        tied = np.count_nonzero(on_plane)
-        if tied - frame.rank > self._count / 2:
+        tied = int(np.count_nonzero(on_plane))
+        noise = math.sqrt(frame.rows.n * frame.rank * self._tail * (1 - self._tail))
+        if len(near) == count and tied - frame.rank > min(self._count / 2, TIED_ERRORS * noise):
             return _ties(tied / frame.rows.n)
-        if place >= len(sizes) or (width := np.partition(sizes, place)[place]) > (reach or np.inf):
-            return None
-        # Most rows of a large table are plainly too usual to need their exact leverage.
-        scale, widths = ROWS_EACH / self._share, np.full(len(near), width)
-        rare = slice(None) if reach is None else PROBE_MARGIN * scale * near.uncertainties**2 > 1
-        values = near.X[rare] @ self._root.T
-        widths[rare] *= np.clip(scale * np.einsum("ij,ij->i", values, values), 1, self._widest)
-        densities = epanechnikov(residuals, widths) * (frame.rows.n / frame.df)
-        densities[on_plane] *= 1 - frame.rank / max(int(tied), frame.rank)
+        width = np.partition(sizes, place)[place] if place < len(near) == count else np.inf
+        if band and width > band.reach.even:
+            self._room *= 2
+            return _TOO_FEW if self._room > 1e3 else None
+        densities = epanechnikov(residuals, width * self._stretches(near, band))
+        placed = frame.rank / max(tied, frame.rank)  # The share of them that the fit put there.
+        densities *= (1 - placed * on_plane) * (frame.rows.n / frame.df)
         if not densities.any():
-            return "There are too few rows near the fit to estimate its standard errors."
+            return _TOO_FEW
         curvature = frame.gram_of(near.X, near.weights * densities)
-        inside = np.flatnonzero(densities) if frame.rows.clusters else None
-        window = None if inside is None else (near.positions[inside], densities[inside])
-        return Density(curvature, float(densities.sum()), self._typical, window)
+        if self._finds_noisier_rows(curvature, densities.sum()):
+            return None
+        pinned = np.flatnonzero(on_plane)
+        discount = (
+            frame.gram_of(near.X[pinned], placed * near.weights[pinned] ** 2) if tied else 0.0
+        )
+        inside = np.flatnonzero(densities)
+        window = (near.positions[inside], densities[inside]) if frame.rows.clusters else None
+        few = len(inside) < SPARSE_WINDOW * frame.rank
+        return Density(curvature, float(densities.sum()), self._typical, discount, few, window)
+
+    def _stretches(self, near: Subset, band: Band | None) -> Floats:
+        """Each row's window over the usual one."""
+        scale, stretches, lines = ROWS_EACH / self._share, np.ones(len(near)), self._frame.lines
+        # Most rows of a large table are plainly too usual to need their exact leverage.
+        rare = slice(None) if band is None else PROBE_MARGIN * scale * near.uncertainties**2 > 1
+        X = near.X[rare]
+        leverages = noisy = squared_lengths(X, self._root @ lines) + 1e-300
+        if self._noisy_root is not self._root:
+            noisy = squared_lengths(X, self._noisy_root @ lines)
+        stretches[rare] = np.maximum(noisy * np.minimum(scale, self._widest / leverages), 1)
+        return stretches
+
+    def _finds_noisier_rows(self, curvature: Floats, density: float) -> bool:
+        """Whether some direction has far less curvature than the windows were sized for."""
+        frame, root = self._frame, self._root
+        usual = density * frame.rows.total_weight / frame.rows.n
+        relative = root @ curvature @ root.T * (frame.effective_rows / usual)
+        identity = np.eye(len(root))
+        expected = identity / max(self._noisiest, NOISY)
+        if self._noisiest >= NOISIEST or len(inverse_root(relative - expected)) == len(root):
+            return False
+        self._noisiest *= NOISIER
+        self._noisy_root = inverse_root(relative + identity / self._noisiest) @ root
+        self._probes = error_probes(self._noisy_root, frame.rank, PROBES) @ frame.lines
+        return True
 
 
-class Ties(str):
-    """The reason for having no density, when that is a mass of ties."""
-
-
-def _ties(share: float) -> Ties:
-    return Ties(
+def _ties(share: float) -> Refusal:
+    return Refusal(
         f"A mass of ties, {share:.0%} of the rows, lies on the fit, so density-based errors do not "
-        "apply."
+        "apply.",
+        ties=True,
     )
 
 
-def densities(frame: Frame, rule: str) -> list[Density | str]:
+def densities(frame: Frame, rule: str) -> list[Density | Refusal]:
     """For each fit its density, or the reason that it has none."""
     rows, sample = frame.rows, frame.sample
-    # The length of `root @ x` is the root of a row's leverage, were it of the usual weight.
     root = inverse_root(frame.squared_information) * (rows.total_weight / frame.effective_rows)
-    probes, root = error_probes(root, frame.rank, PROBES) @ frame.lines, root @ frame.lines
-    found: dict[int, Density | str | None] = {}
+    probes = error_probes(root, frame.rank, PROBES) @ frame.lines
+    found: dict[int, Density | Refusal | None] = {}
     most = fits_at_once(rows.n, rows.width, WINDOW * bandwidth(0.5, rows.n, rule) * rows.n)
     for first in range(0, len(frame.fits), most):
         places = range(first, min(first + most, len(frame.fits)))
-        windows = {k: _Window(frame, k, rule, root) for k in places}
-        for k, window in windows.items():
-            found[k] = window.refusal()
+        windows = {k: _Window(frame, k, rule, root, probes) for k in places}
+        found |= {k: window.refusal() for k, window in windows.items()}
+        while left := [k for k in places if found[k] is None]:
             if len(sample) == rows.n:
-                found[k] = found[k] or window.measure(sample, None)
-        widening = 1.0
-        while cuts := {k: windows[k].cut(probes, widening) for k in places if found[k] is None}:
-            splits = rows.split(list(cuts.values()))
-            for (k, cut), split in zip(cuts.items(), splits, strict=True):
-                if len(split.near) == split.count:
-                    found[k] = windows[k].measure(split.near, cut.band.reach.even)
-            widening *= 2
-    return [each for each in found.values() if each is not None]
+                found |= {k: windows[k].measure(sample, None, rows.n) for k in left}
+                continue
+            cuts = [windows[k].cut() for k in left]
+            for k, cut, split in zip(left, cuts, rows.split(cuts), strict=True):
+                found[k] = windows[k].measure(split.near, cut.band, split.count)
+    return [each for each in found.values() if each]

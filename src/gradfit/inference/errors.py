@@ -8,7 +8,7 @@ from gradfit.errors import InferenceWarning
 from gradfit.fitting import EXACT_TOLERANCE, Fit, Fitted
 from gradfit.inference.density import Density, densities
 from gradfit.inference.explained import explained
-from gradfit.inference.frame import Estimate, Estimates, Frame
+from gradfit.inference.frame import Estimate, Estimates, Frame, Refusal
 from gradfit.inference.linear import least_squares_errors
 from gradfit.inference.quantiles import quantile_errors
 from gradfit.inference.records import FitErrors, Inference, packed
@@ -87,7 +87,7 @@ def _estimate(frame: Frame, options: Options, wanted: ErrorOptions) -> Estimates
         "robust" if wanted.se == "bootstrap" else str(wanted.se),
         frame.fits[0].criterion.kind,
     )
-    found: list[Density | str] = []
+    found: list[Density | Refusal] = []
     if kind == SQUARED:
         estimates = least_squares_errors(frame, se, wanted.lags)
     elif kind == PINBALL:
@@ -115,6 +115,11 @@ def _described(
             each = "" if len(new) == 1 else "for each, "
             notes.append(f"No error for {listed(names[j] for j in new)}: {each}{reason}.")
             blank |= terms
+    for reason, terms in estimate.cautions.items():
+        if len(new := np.flatnonzero(terms & ~blank)):
+            notes.append(
+                f"The error of {listed(names[j] for j in new)} may be far too small: {reason}."
+            )
     tail = min(fit.criterion.quantile, 1 - fit.criterion.quantile)
     if tail < TAIL and (beyond := tail * frame.rows.n) < max(THIN_ROWS, THIN_EACH * frame.rank):
         notes.append(

@@ -29,6 +29,18 @@ RIDGE = 1e-9
 VANISHING, UNBOUNDED = 1e-11, 1e9
 
 
+@dataclass(frozen=True)
+class Refusal:
+    """Why a fit has no errors by some method."""
+
+    reason: str
+    ties: bool = False  # Whether a mass of ties is the cause, which the bootstrap may get past.
+
+    @property
+    def estimate(self) -> "Estimate":
+        return Estimate(None, [self.reason])
+
+
 @dataclass
 class Estimate:
     """One fit's covariance, for the coefficients as the user sees them."""
@@ -36,6 +48,7 @@ class Estimate:
     root: Floats | None  # None if the method does not apply.
     notes: list[str] = field(default_factory=list)
     blanks: dict[str, Flags] = field(default_factory=dict)  # Terms with no error, by their reason.
+    cautions: dict[str, Flags] = field(default_factory=dict)  # Terms whose error may be too small.
 
 
 @dataclass
@@ -156,3 +169,9 @@ def root_of(gram: Floats) -> Floats:
     root = np.zeros_like(gram)
     root[:, : len(lines)] = gram @ lines.T
     return root
+
+
+def squared_lengths(X: Floats, lines: Floats) -> Floats:
+    """Of `lines @ x` for each row."""
+    values = X @ lines.T
+    return np.einsum("ij,ij->i", values, values)

@@ -65,7 +65,7 @@ class NearBootstrap:
         )
         self._root = root
 
-    def reweighted(self, keys: Indices, advance: Callable[[int], None]) -> list[Floats | None]:
+    def reweighted(self, keys: Indices) -> Iterator[Floats | None]:
         band, near = self._band()
         positions, quantile = near.positions, self._problem.quantile
 
@@ -92,13 +92,10 @@ class NearBootstrap:
 
         parts = np.split(keys, range(DRAWS_IN_A_PASS, len(keys), DRAWS_IN_A_PASS))
         tasks = (task for part in parts for task in map(draw, part, far_pulls(part)))
-        return list(self._run(tasks, len(near), advance))
+        return self._run(tasks, len(near))
 
-    def wild_gradient(self, keys: Indices, advance: Callable[[int], None]) -> list[Floats | None]:
-        """Hagemann (2017): each cluster's score, times a random number, is added to the pull.
-
-        Stops at the first draw that fails, as one does if a rare level cannot hold the pull.
-        """
+    def wild_gradient(self, keys: Indices) -> Iterator[Floats | None]:
+        """Hagemann (2017): each cluster's score, times a random number, is added to the pull."""
         frame, (band, near) = self._frame, self._band()
         sums = (
             score_sums(frame, {self._k: bread_of(frame, self._k, self._density)})[:, 0]
@@ -109,13 +106,7 @@ class NearBootstrap:
         far = self._rows.check([claim])[0].imbalance
         pulls = (far + multipliers(labels, key[None], MAMMEN)[0] @ sums for key in keys)
         tasks = (self._solve(band, Subset(near.table.copy()), pull, None) for pull in pulls)
-        changes: list[Floats | None] = []
-        for change in self._run(tasks, len(near), advance):
-            changes.append(change)
-            if change is None:
-                advance(1 - len(changes))
-                break
-        return changes
+        return self._run(tasks, len(near))
 
     def _band(self) -> tuple[Band, Subset]:
         frame, rows, guess = self._frame, self._rows, self._guess
@@ -135,9 +126,7 @@ class NearBootstrap:
         guess = self._guess._replace(coef=band.coef + self._inverse @ (pull + own))
         return solve_band(self._problem, band, near, pull, guess, len(near), reweigh)
 
-    def _run(
-        self, tasks: Iterator[Task[Answer | None]], size: int, advance: Callable[[int], None]
-    ) -> Iterator[Floats | None]:
+    def _run(self, tasks: Iterator[Task[Answer | None]], size: int) -> Iterator[Floats | None]:
         most = fits_at_once(self._rows.n, self._rows.width, size)
         while True:
             team = Lockstep(self._rows)
@@ -151,5 +140,4 @@ class NearBootstrap:
                 if answer is None or not answer.bounded:
                     yield None
                     continue
-                advance(1)
                 yield self._frame.shifted((answer.coef - self._guess.coef)[None] @ self._to_rows)[0]

@@ -12,51 +12,65 @@ from gradfit.arrays import Floats, Indices
 from gradfit.fitting import EXACT_TOLERANCE
 from gradfit.inference.clusters import Bread, clustered
 from gradfit.inference.density import NORMAL, Density, bandwidth, epanechnikov
-from gradfit.inference.frame import Estimate, Estimates, Frame, inverse_of, root_of
+from gradfit.inference.frame import Estimates, Frame, Refusal, inverse_of, root_of
 from gradfit.rows import Subset
 from gradfit.solvers.exact.quantile import exact_quantiles
 
 METHODS = {
-    "robust": "robust (Powell's sandwich",
-    "iid": "iid (Epanechnikov kernel",
-    "nid": "nid (Hendricks-Koenker sandwich",
-    "kernel": "kernel (Gaussian sandwich",
+    "robust": "Powell's sandwich",
+    "iid": "Epanechnikov kernel",
+    "nid": "Hendricks-Koenker sandwich",
+    "kernel": "Gaussian sandwich",
 }
+FEW_ROWS = (
+    "With so few rows for each term, these errors tend to be large. The bootstrap's are closer."
+)
 # Rows and values from which the residuals' spread is taken. It only sets a bandwidth.
 SPREAD_ROWS, SPREAD_VALUES = 100_000, 3_000_000
 
 
-def quantile_errors(frame: Frame, found: list[Density | str], se: str, rule: str) -> Estimates:
-    method = f"{METHODS[se]}, {rule.title()} bandwidth)"
+def quantile_errors(frame: Frame, found: list[Density | Refusal], se: str, rule: str) -> Estimates:
+    method = f"{se} ({METHODS[se]}, {rule.title()} bandwidth)"
     breads = _breads(frame, found, se, rule)
-    if frame.rows.clusters:
-        return clustered(frame, breads, method)
     levels = np.array([fit.criterion.quantile for fit in frame.fits])
-    spreads, root = np.sqrt(levels * (1 - levels)), root_of(frame.squared_information)
-    fits = [
-        Estimate(None, [bread])
-        if isinstance(bread, str)
-        else frame.estimate(bread.inverse, spread * root, bread.usual)
-        for bread, spread in zip(breads, spreads, strict=True)
-    ]
-    bridge = np.minimum.outer(levels, levels) - np.outer(levels, levels)
-    return Estimates(fits, method, frame.df, bridge / np.outer(spreads, spreads))
+    spreads = np.sqrt(levels * (1 - levels))
+    if frame.rows.clusters:
+        estimates = clustered(frame, breads, method)
+    else:
+        fits = []
+        for bread, density, spread in zip(breads, found, spreads, strict=True):
+            if isinstance(bread, Refusal):
+                fits.append(bread.estimate)
+                continue
+            # A far-out row that pins the plane pulls far less than τ(1 − τ) says. A trace of it
+            # stays, so that a level with no other row is seen to have no error.
+            discount = density.discount if se == "robust" and isinstance(density, Density) else 0
+            root = spread * root_of(frame.squared_information - 0.999 * discount)
+            fits.append(frame.estimate(bread.inverse, root, bread.usual))
+        bridge = np.minimum.outer(levels, levels) - np.outer(levels, levels)
+        estimates = Estimates(fits, method, frame.df, bridge / np.outer(spreads, spreads))
+    for fit, density in zip(estimates.fits, found, strict=True):
+        if se == "robust" and isinstance(density, Density) and density.few:
+            fit.notes.append(FEW_ROWS)
+    return estimates
 
 
-def _breads(frame: Frame, found: list[Density | str], se: str, rule: str) -> list[Bread | str]:
-    known = {k: density for k, density in enumerate(found) if not isinstance(density, str)}
+def _breads(
+    frame: Frame, found: list[Density | Refusal], se: str, rule: str
+) -> list[Bread | Refusal]:
+    known = {k: density for k, density in enumerate(found) if not isinstance(density, Refusal)}
     if se != "robust" and known:
         found = list(found)
         estimate = _by_difference if se == "nid" else partial(_by_kernel, iid=se == "iid")
         for k, curvature in zip(known, estimate(frame, list(known), rule), strict=True):
-            fault = f"The rows are too few or too tied for se={se!r}. Try 'robust'."
+            fault = Refusal(f"The rows are too few or too tied for se={se!r}. Try 'robust'.")
             found[k] = (
                 known[k]._replace(curvature=curvature, window=None)
                 if curvature.trace() > 0
                 else fault
             )
     return [
-        density if isinstance(density, str) else bread_of(frame, k, density)
+        density if isinstance(density, Refusal) else bread_of(frame, k, density)
         for k, density in enumerate(found)
     ]
 

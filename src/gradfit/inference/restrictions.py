@@ -3,6 +3,7 @@
 import difflib
 import re
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,9 @@ def groups_of(names: list[str]) -> dict[str, list[int]]:
 
 def places_of(wanted: Any, names: list[str]) -> list[int]:
     groups = groups_of(names)
-    wanted = [wanted] if isinstance(wanted, str) else list(wanted)
+    wanted = list(wanted) if np.iterable(wanted) and not isinstance(wanted, str) else [wanted]
+    if not wanted:
+        raise OptionError("The list of terms is empty.")
     for name in wanted:
         if name not in groups:
             raise _unknown(str(name), names)
@@ -49,7 +52,7 @@ def restrictions_from(
         if np.any(values):
             raise OptionError("Write the values into the restrictions, as in 'age = 1'.")
         text = ", ".join(texts)
-        return *_parsed(text, coefficients.names, coefficients.quantiles), text
+        return *_parsed(text, coefficients), text
     size = coefficients.estimates.size
     with suppress(TypeError, ValueError):
         matrix = np.array(given, np.float64, ndmin=2)
@@ -61,23 +64,22 @@ def restrictions_from(
     )
 
 
-def _parsed(text: str, names: list[str], quantiles: list[float | None]) -> tuple[Floats, Floats]:
+def _parsed(text: str, coefficients: Coefficients) -> tuple[Floats, Floats]:
     """A restriction with no `@` holds at each fit."""
     if len(text) > MAX_LENGTH:
         raise OptionError(f"The restrictions are longer than {MAX_LENGTH:,} characters, the limit.")
+    names, quantiles = coefficients.names, coefficients.quantiles
     groups, mentions = groups_of(names), []
 
     def placeholder(match: re.Match[str]) -> str:
+        if match["other"] and match["other"][0] in "<>!":
+            raise OptionError(f"Only equalities can be tested, and {shown(text)} is not one.")
         if match["other"]:
             raise _unknown(match["other"].strip("`"), names)
         if match["name"] is None:
             return np.format_float_positional(float(match[0]))  # formulaic reads no exponents.
-        level = match["level"] and float(match["level"])
-        if level is not None and level not in quantiles:
-            raise OptionError(
-                f"The model has no quantile {level:g}, which {shown(match[0])} names."
-            )
-        mentions.append((groups[match["name"]], None if level is None else quantiles.index(level)))
+        place = None if match["level"] is None else coefficients.place_of(float(match["level"]))
+        mentions.append((groups[match["name"]], place))
         return f" v{len(mentions) - 1} "
 
     known = "|".join(map(re.escape, sorted(groups, key=len, reverse=True)))
@@ -87,12 +89,21 @@ def _parsed(text: str, names: list[str], quantiles: list[float | None]) -> tuple
         r"|(?P<other>`[^`]*`|[^-+*/=,()\s][^-+*/=,]*?(?=\s*(?:[-+*/=,]|$)))"
     )
     rows: list[tuple[list[tuple[int, int, float]], float]] = []
-    for part in re.sub(pattern, placeholder, text).split(","):
+    parts = (
+        part.replace("==", "=").split("=") for part in re.sub(pattern, placeholder, text).split(",")
+    )
+    # A chain such as a = b = 0 is an equation for each link.
+    for left, right in (
+        pair for sides in parts for pair in pairwise(sides + ["0"] * (len(sides) == 1))
+    ):
+        part = f"({left}) - ({right})" if left.strip() and right.strip() else ""
         own = [int(number) for number in re.findall(r"v(\d+)", part)]
         factors, value = _linear(part, own, text)
         used = [mentions[number] for number in own]
-        if len(used) > 1 and any(len(places) > 1 for places, _ in used):
-            raise OptionError(f"In {shown(text)}, a group of terms can only be tested on its own.")
+        if len({len(places) for places, _ in used}) > 1:
+            raise OptionError(
+                f"In {shown(text)}, a group of terms can only go with another of its size."
+            )
         fits = range(len(quantiles) if any(k is None for _, k in used) else 1)
         rows += [
             (

@@ -7,7 +7,7 @@ import numpy as np
 from gradfit.arrays import Floats, Indices
 from gradfit.inference.clusters import Bread, clustered
 from gradfit.inference.density import WINDOW, bandwidth
-from gradfit.inference.frame import Estimate, Estimates, Frame, inverse_of, root_of
+from gradfit.inference.frame import Estimates, Frame, Refusal, inverse_of, root_of
 from gradfit.inference.leverage import mark_lone_rows
 from gradfit.rows import Subset
 from gradfit.solvers.exact.interior_point import typical_size
@@ -32,11 +32,13 @@ def smooth_errors(frame: Frame, rule: str) -> Estimates:
 
     grams, breads = frame.total(work), []
     for k, (curvature, meat) in enumerate(grams):
-        bread: Bread | str
+        bread: Bread | Refusal
         if np.median(np.abs(sample[k])) <= frame.on_plane[k] or not meat.trace():
-            bread = "Most rows lie on the fit, so there is no noise to take errors from."
+            bread = Refusal("Most rows lie on the fit, so there is no noise to take errors from.")
         elif np.linalg.eigvalsh(curvature)[0] <= -1e-9 * curvature.trace():
-            bread = "The loss does not curve upwards at the fit, so the sandwich does not apply."
+            bread = Refusal(
+                "The loss does not curve upwards at the fit, so the sandwich does not apply."
+            )
         else:
             usual = meat.trace() * frame.rank / curvature.trace() ** 2
             bread = Bread(inverse_of(curvature), usual, criteria[k].slopes)
@@ -45,8 +47,8 @@ def smooth_errors(frame: Frame, rule: str) -> Estimates:
         return clustered(frame, breads, "robust (sandwich)")
     fits = []
     for bread, (_, meat) in zip(breads, grams, strict=True):
-        if isinstance(bread, str):
-            fits.append(Estimate(None, [bread]))
+        if isinstance(bread, Refusal):
+            fits.append(bread.estimate)
         else:
             root = root_of(meat * rows.n / frame.df)
             fits.append(

@@ -88,13 +88,24 @@ def _independent(matrix: Floats, values: Floats, errors: Floats) -> tuple[Floats
     return np.tensordot(mixing, matrix, 1), mixing @ values
 
 
-def equal_slopes(coefficients: Coefficients, columns: list[int], rows: int) -> WaldTest:
-    """That these coefficients are the same at every quantile (Koenker and Bassett 1982)."""
-    fits, width = coefficients.estimates.shape
+def equal_slopes(coefficients: Coefficients, columns: list[int] | None, rows: int) -> WaldTest:
+    """That these coefficients, or all the slopes that have errors, are the same at every quantile.
+
+    The test is Koenker and Bassett's (1982).
+    """
+    (fits, width), hypothesis = coefficients.estimates.shape, "Equal slopes"
+    if columns is None:
+        slopes = ~np.isnan(coefficients.estimates[0]) & (
+            np.array(coefficients.names) != "Intercept"
+        )
+        known = slopes & (coefficients.errors > 0).all(axis=0)
+        columns = np.flatnonzero(known if known.any() else slopes).tolist()
+        if known.any() and len(others := np.flatnonzero(slopes & ~known)):
+            hypothesis += f", but for {listed(coefficients.names[j] for j in others)}"
     if fits < 2 or not columns:
         raise OptionError("Testing for equal slopes needs at least two quantiles and one slope.")
     refuse_too_many(count := (fits - 1) * len(columns))
     steps = np.diff(np.eye(fits)[np.argsort(np.array(coefficients.quantiles))], axis=0)
     picks = np.arange(width) == np.array(columns)[:, None]
     matrix = np.einsum("ak,bj->abkj", steps, picks).reshape(count, fits, width)
-    return wald_test(coefficients, matrix, np.zeros(count), "Equal slopes", fits * rows - count)
+    return wald_test(coefficients, matrix, np.zeros(count), hypothesis, fits * rows - count)

@@ -24,6 +24,7 @@ from gradfit.plots.common import (
     scatter,
 )
 from gradfit.tables.design import predictions_at
+from gradfit.text import listed
 
 LINE_POINTS, MOST_LABELS = 200, 6
 
@@ -90,6 +91,10 @@ def _swept(
     if column is None:
         name = max(
             along.names, key=lambda name: along.predictions(name, along.values(name))[:, k].std()
+        )
+    elif isinstance(column, str) and column not in along.names:
+        raise OptionError(
+            f"The column must be one of the model's numbers or dates: {listed(along.names, 30)}."
         )
     else:
         name = along.names[position(column, along.names)]

@@ -163,7 +163,12 @@ class DenseRows(Rows):
     def target_only(self) -> "DenseRows":
         y = self._source.y
         return DenseRows(
-            y[:, None][:, :0], y, self._weights, intercept=self.has_intercept, n_jobs=self.n_jobs
+            y[:, None][:, :0],
+            y,
+            self._weights,
+            intercept=self.has_intercept,
+            clusters=self._clusters,
+            n_jobs=self.n_jobs,
         )
 
     def scan(self, work: Callable[[Subset, Indices], Result]) -> Iterator[Result]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,14 @@ from gradfit.rows.base import Subset
 Sieve = Callable[[int, int, Floats, Indices], tuple[Indices, Floats]]
 
 
+class _Block(NamedTuple):
+    start: int
+    stop: int
+    rooms: list[tuple[int, int]]
+    counts: list[int]
+    sums: Floats
+
+
 def sift(
     sieve: Sieve, over_blocks: Callable[[Any], list[Any]], n: int, limits: list[int], columns: int
 ) -> list[tuple[int, Subset, Floats]]:
@@ -23,22 +31,23 @@ def sift(
     # One large allocation gets large pages, which are many times quicker to touch.
     table = np.empty((size, columns))
 
-    def with_its_share(start: int, stop: int) -> tuple[Any, ...]:
+    def with_its_share(start: int, stop: int) -> _Block:
         rooms = [
             (first + limit * start // n, first + limit * stop // n)
             for first, limit in zip(firsts, limits, strict=True)
         ]
         counts, sums = sieve(start, stop, table, np.array(rooms))
-        return start, stop, rooms, counts.tolist(), sums
+        return _Block(start, stop, rooms, counts.tolist(), sums)
 
     blocks = over_blocks(with_its_share)
     if len(blocks) == 1:
+        (only,) = blocks
         return [
             (count, Subset(table[first : min(first + count, last)]), sums)
-            for (first, last), count, sums in zip(*blocks[0][2:], strict=True)
+            for (first, last), count, sums in zip(only.rooms, only.counts, only.sums, strict=True)
         ]
-    sums = sum((block[-1] for block in blocks[1:]), blocks[0][-1])
-    totals = list(map(sum, zip(*(block[-2] for block in blocks), strict=True)))
+    sums = sum((block.sums for block in blocks[1:]), blocks[0].sums)
+    totals = list(map(sum, zip(*(block.counts for block in blocks), strict=True)))
     parts: list[list[Floats]] = [[] for _ in limits]
     crowded = [False] * len(limits)
     for start, stop, rooms, counts, _ in blocks:

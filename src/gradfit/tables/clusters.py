@@ -20,6 +20,10 @@ EXACT = 2.0**53
 def cluster_values(given: Any, table: Table) -> Floats:
     """From a column's name or an array: a number for each row, or NaN if it has no cluster."""
     if isinstance(given, str):
+        if "," in given and not table.find(given):
+            raise OptionError(
+                "cluster takes one column. To cluster on pairs of values, join them in one."
+            )
         return _from_column(given, table)
     refuse_other_order(given, table, "cluster")
     values = np.asarray(given, object if isinstance(given, list) else None)

@@ -104,7 +104,7 @@ def plan_for(
                 left_out[name] = reason
         return [name for name in table.names if name not in taken and name not in left_out]
 
-    cluster = table.resolve(choices.cluster) if isinstance(choices.cluster, str) else None
+    cluster = table.find(choices.cluster) if isinstance(choices.cluster, str) else None
     dropped, text = set(names_of(choices.drop, table)), choices.target
     if isinstance(text, str) and "~" in text and not table.find(text):
         plan = parse_formula(text, table.names, usable_columns)
