@@ -11,6 +11,7 @@ SUITES = {
     "nist": ("nist", "run"),
     "inference": ("inference", "run"),
     "coverage": ("coverage", "run"),
+    "penalties": ("penalties", "run"),
     "descent": ("descent", "run"),
     "files": ("files", "run"),
     "resources": ("core", "resources"),

@@ -53,3 +53,33 @@ def precise_least_squares(design, y):
     with mpmath.workdps(80):
         A, b = mpmath.matrix(design.tolist()), mpmath.matrix(y.tolist())
         return np.array([float(value) for value in mpmath.lu_solve(A.T * A, A.T * b)])
+
+
+def column_scales(X, weights, intercept=True):
+    """Each column's weighted standard deviation, or without an intercept its root mean square."""
+    centred = X - np.average(X, axis=0, weights=weights) * intercept
+    return np.sqrt(np.average(centred**2, axis=0, weights=weights)) * (
+        np.ptp(X if weights is None else X[weights > 0], axis=0) > 0 if intercept else 1
+    )
+
+
+def quantile_lasso(X, y, quantile, penalties, weights=None, intercept=True, positive=False):
+    """The least mean pinball loss plus Σ penalties × |slope|, by HiGHS, at its own solution."""
+    shares = np.ones(len(y)) / len(y) if weights is None else weights / weights.sum()
+    X, y = (values - np.median(values, axis=0) * intercept for values in (X, y))
+    lengths, scale = np.sqrt(shares @ X**2) + 1e-100, shares @ np.abs(y) or 1.0
+    Z, (n, p) = X / lengths, X.shape
+    limits = n * penalties / lengths
+    result = linprog(
+        -y / scale,
+        A_ub=np.vstack([Z.T, -Z.T * (not positive)]),
+        b_ub=np.tile(np.minimum(limits, 1e9), 2),
+        A_eq=np.ones((1, n)) * intercept,
+        b_eq=[0],
+        bounds=np.outer(n * shares, [quantile - 1, quantile]),
+    )
+    assert result.status == 0, "HiGHS failed"
+    parts = -result.ineqlin.marginals * scale
+    coef = (parts[:p] - parts[p:] * (not positive)) / lengths
+    residuals = y - X @ coef + result.eqlin.marginals[0] * scale * intercept
+    return pinball_loss(residuals, quantile, shares) + penalties @ np.abs(coef)

@@ -16,10 +16,11 @@ if TYPE_CHECKING:
     from gradfit import datasets, plots
     from gradfit.comparison import Comparison, compare
     from gradfit.display.summary import side_by_side
-    from gradfit.estimators import LinearRegression, QuantileRegression
+    from gradfit.estimators import LinearRegression, QuantileRegression, path
     from gradfit.history import History
     from gradfit.losses.user import Loss
     from gradfit.model import Model, load
+    from gradfit.paths import Path
     from gradfit.training import fit
 
 __version__ = "0.2.0"
@@ -35,11 +36,13 @@ __all__ = [
     "Loss",
     "Model",
     "OptionError",
+    "Path",
     "QuantileRegression",
     "compare",
     "datasets",
     "fit",
     "load",
+    "path",
     "plots",
     "side_by_side",
 ]
@@ -55,6 +58,8 @@ _HOMES = {
     "compare": "comparison",
     "fit": "training",
     "load": "model",
+    "path": "estimators",
+    "Path": "paths",
     "side_by_side": "display.summary",
 }
 

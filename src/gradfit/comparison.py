@@ -16,7 +16,7 @@ from gradfit.options import Options
 from gradfit.request import open_for_fit
 from gradfit.tables.design import Design
 from gradfit.tables.prepare import prepare
-from gradfit.training import rows_of
+from gradfit.training import rows_of, with_named_weights
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -112,6 +112,9 @@ def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: A
         raise OptionError("compare takes one quantile.")
     recipe, account, train, test, _ = prepare(table, choices, complete=False)
     train.refuse_infinite(recipe)
+    shared = with_named_weights(shared, recipe.names)
+    if shared.alpha == "cv":
+        raise OptionError("compare takes a number for alpha. gradfit.fit can choose one.")
     validation = None if test is None else rows_of(test, recipe, shared)
 
     def run(options: Options) -> tuple[Fit, float]:
@@ -125,7 +128,7 @@ def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: A
 
     def measured(row: Run, fit: Fit, seconds: float) -> Run:
         (train_mse, train_mae), (test_mse, test_mae) = _errors(fit, train), _errors(fit, test)
-        excess = max(fit.loss - best.loss, 0.0) / (abs(best.loss) or 1.0)
+        excess = max(fit.loss + fit.penalty - optimum, 0.0) / (abs(optimum) or 1.0)
         return replace(
             row,
             train_mse=train_mse,
@@ -140,6 +143,7 @@ def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: A
     quiet = replace(shared, callback=None, verbose=False, early_stopping=False, tol=None)
     run(quiet), run(replace(quiet, solver="sgd", learning_rate=1e-300, max_iter=1))
     best, seconds = run(quiet)
+    optimum = best.loss + best.penalty
     runs, histories = [measured(Run("auto", None, None, None, "optimum"), best, seconds)], {}
     settings = (
         (solver, rate, epochs, size if solver == "minibatch" else None)
@@ -168,7 +172,7 @@ def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: A
         histories[label] = replace(fit.history, names=recipe.names)
     name = recipe.target.text if recipe.target else "y"
     heading = f"{name}: {account.rows:,} training rows and {account.rows_held_out:,} test rows"
-    return Comparison(runs, histories, best.loss, heading)
+    return Comparison(runs, histories, optimum, heading)
 
 
 def _values(given: Any, default: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 """The scikit-learn estimators."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -7,22 +8,26 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import d2_pinball_score
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from gradfit.arrays import Floats
-from gradfit.errors import DataError
-from gradfit.fitting import Fitted, fit_rows
+from gradfit.errors import ConvergenceWarning, DataError, OptionError
+from gradfit.fitting import Fitted, criterion_for, fit_rows
 from gradfit.inference.intervals import rearranged
 from gradfit.losses.user import Loss
 from gradfit.options import Options, SolverOptions, checked_quantiles
-from gradfit.rows import DenseRows
+from gradfit.paths import Path
+from gradfit.rows import DenseRows, rows_for
 from gradfit.rows.checks import (
     checked_weights,
     refuse_bad_shapes,
     refuse_non_finite,
     relative_weights,
 )
+from gradfit.rows.storage import as_dense, is_sparse
 from gradfit.streaming import new_stream
+from gradfit.text import listed
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _OPTIONS = frozenset(Options.__dataclass_fields__)
@@ -39,20 +44,34 @@ class _LinearModel(RegressorMixin, BaseEstimator, SolverOptions):
 
     warm_start: bool = False
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        groups: Any = None,
     ) -> Self:
         """Fit the model.
 
         Parameters
         ----------
-        X : array or data frame of shape (n, p)
+        X : array, sparse matrix or data frame of shape (n, p)
             Float32 and float64 arrays are read where they lie, in any layout.
         y : array of shape (n,)
         sample_weight : array of shape (n,), optional
             A weight of 3 counts a row three times, and a weight of 0 leaves it out.
         X_val, y_val : optional
             Validation rows. Their loss goes into `history_`, and `early_stopping` watches it.
+        groups : array of shape (n,), optional
+            For `alpha="cv"`: rows with the same label stay in the same fold.
         """
         options, starts = self._options(), None
         if self.warm_start and hasattr(self, "coef_"):
@@ -62,8 +81,8 @@ class _LinearModel(RegressorMixin, BaseEstimator, SolverOptions):
             self.__dict__.pop("coef_", None)
             self.__dict__.pop("_stream", None)
         X, y = self._checked(X, y, reset=starts is None)
-        weights = checked_weights(sample_weight, len(X), "sample_weight")
-        rows = self._rows(X, y, relative_weights(weights, "sample_weight"), options)
+        weights = checked_weights(sample_weight, len(y), "sample_weight")
+        rows = self._rows(X, y, relative_weights(weights, "sample_weight"), options, groups)
         validation = None
         if X_val is not None or y_val is not None:
             if X_val is None or y_val is None:
@@ -79,6 +98,14 @@ class _LinearModel(RegressorMixin, BaseEstimator, SolverOptions):
         )
         return self._adopt(fitted)
 
+    def _streams(self) -> bool:
+        if self.alpha != 0 or self.positive:
+            raise AttributeError(
+                "partial_fit takes no penalty: use fit, or alpha=0 and positive=False."
+            )
+        return True
+
+    @available_if(_streams)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Go on with one more chunk of rows, in memory that does not grow.
 
@@ -86,6 +113,7 @@ class _LinearModel(RegressorMixin, BaseEstimator, SolverOptions):
         """
         options, stream = self._options(), getattr(self, "_stream", None)
         X, y = self._checked(X, y, reset=stream is None)
+        X = as_dense(X)
         weights = checked_weights(
             1.0 if sample_weight is None else sample_weight, len(X), "sample_weight"
         )
@@ -103,7 +131,10 @@ class _LinearModel(RegressorMixin, BaseEstimator, SolverOptions):
         with np.errstate(invalid="ignore"):
             predictions = _product(X, self.coef_.T) + self.intercept_
         # BLAS may skip a column whose coefficient is zero, and a NaN in it.
-        if not np.isfinite(predictions).all() or not self.coef_.all():
+        if is_sparse(X):
+            if not np.isfinite(X.data).all():
+                rows_for(X, np.zeros(X.shape[0]), names=self._names).refuse_non_finite()
+        elif not np.isfinite(predictions).all() or not self.coef_.all():
             refuse_non_finite(X, None, self._names)
         return predictions
 
@@ -122,12 +153,17 @@ class _LinearModel(RegressorMixin, BaseEstimator, SolverOptions):
         fits, names = fitted.fits, self._names
         quantile = self.__dict__.get("quantile", 0.5)
         several = not isinstance(quantile, float) and np.iterable(quantile)
-        for name in "coef", "intercept", "loss", "gap":
+        for name in "coef", "intercept", "loss", "gap", "alpha":
             values = [getattr(fit, name) for fit in fits]
             setattr(self, name + "_", np.array(values) if several else values[0])
         histories = [replace(fit.history, names=names) if names else fit.history for fit in fits]
         self.history_ = histories if several else histories[0]
         self._levels: Any = [fit.quantile for fit in fits]
+        self.objective_ = self.loss_ + (
+            np.array([fit.penalty for fit in fits]) if several else fits[0].penalty
+        )
+        paths = [fit.path and replace(fit.path, terms=names) for fit in fits]
+        self.path_ = paths if several else paths[0]
         self.converged_ = all(fit.converged for fit in fits)
         self.n_iter_ = max(fit.n_iter for fit in fits)
         columns = fitted.redundant.nonzero()[0]
@@ -144,7 +180,13 @@ class _LinearModel(RegressorMixin, BaseEstimator, SolverOptions):
                 return X
         # Finding NaN is left to the first pass over the rows, which also finds the place.
         return validate_data(
-            self, X, reset=reset, dtype=list(_FLOATS), ensure_all_finite=False, ensure_min_samples=0
+            self,
+            X,
+            reset=reset,
+            accept_sparse=("csr", "csc"),
+            dtype=list(_FLOATS),
+            ensure_all_finite=False,
+            ensure_min_samples=0,
         )
 
     def _checked(self, X: Any, y: Any, reset: bool) -> tuple[Any, Floats]:
@@ -158,16 +200,25 @@ class _LinearModel(RegressorMixin, BaseEstimator, SolverOptions):
         refuse_bad_shapes(X, y)
         return X, y
 
-    def _rows(self, X: Any, y: Floats, weights: Floats | None, options: Options) -> DenseRows:
-        intercept = bool(options.fit_intercept)
-        return DenseRows(
-            X, y, weights, intercept=intercept, names=self._names, n_jobs=options.n_jobs
+    def _rows(
+        self, X: Any, y: Floats, weights: Floats | None, options: Options, groups: Any = None
+    ) -> DenseRows:
+        if groups is not None and np.shape(groups) != y.shape:
+            raise DataError(f"groups has shape {np.shape(groups)}, but there are {len(y)} rows.")
+        return rows_for(
+            X,
+            y,
+            weights,
+            intercept=bool(options.fit_intercept),
+            clusters=None if groups is None else np.unique(groups, return_inverse=True)[1],
+            names=self._names,
+            n_jobs=options.n_jobs,
         )
 
 
 def _product(X: Any, coef: Floats) -> Floats:
     """`X @ coef` in double precision, without converting all of a float32 X at once."""
-    if X.dtype == np.float64 or not len(X):
+    if X.dtype == np.float64 or is_sparse(X) or not len(X):
         return X @ coef
     size = max(100_000 // X.shape[1], 1)
     return np.concatenate([X[start : start + size] @ coef for start in range(0, len(X), size)])
@@ -200,17 +251,32 @@ _SHARED_DOCS = """solver : {"auto", "batch", "sgd", "minibatch"}, default "auto"
         Print every epoch, or every so many, to standard error.
     fit_intercept : bool, default True
     standardize : bool, default True
-        Whether fixed steps, and the choice among redundant columns, use standardised columns.
+        Whether penalties, fixed steps and the least norm are on standardised columns.
     random_state : int, NumPy generator or None, default 0
     n_jobs : int, optional
         Threads. All usable cores unless given; the result is the same for any number.
+    alpha : float or "cv", default 0
+        The penalty's strength, as in scikit-learn's `ElasticNet` and `QuantileRegressor`.
+    l1_ratio : float, default 1
+        1 is the lasso, and 0 is ridge.
+    positive : bool, default False
+        Keep every slope at zero or above.
+    penalty_weights : array of shape (p,), optional
+        Each column's factor on the penalty. 0 leaves it free.
+    alphas : int or list, default 100
+    alpha_min_ratio : float, optional
+        The strengths that "cv" tries, and for a count the last over the first.
+    cv : int, scikit-learn splitter or pairs of indices, default 5
+    one_se : bool, default False
+        Take the largest alpha within one standard error of the best.
     warm_start : bool, default False
         Start a descent from the last fit.
 
     Attributes
     ----------
     coef_, intercept_ : in the units of X and y
-    loss_ : the weighted mean loss
+    loss_, objective_ : the weighted mean loss, without and with the penalty
+    alpha_, path_ : the strength used, and after "cv" the `gradfit.Path` that it came from
     gap_ : the relative distance from the optimal loss; a proved bound for a direct fit
     converged_ : whether `gap_` is within `tol`
     n_iter_ : epochs of a descent, or passes over the rows of a direct fit
@@ -294,3 +360,49 @@ class QuantileRegression(_LinearModel):
 
 for _estimator in LinearRegression, QuantileRegression:
     _estimator.__doc__ = (_estimator.__doc__ or "").replace("{shared}", _SHARED_DOCS)
+
+
+def path(X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Path:
+    """The penalised fit at each of many strengths, each started from the last.
+
+    Parameters
+    ----------
+    X, y, sample_weight
+        As in the estimators.
+    alphas : int or list, default 100
+        A count runs down from the smallest alpha that zeroes every slope.
+    alpha_min_ratio : float, optional
+        The last of them over the first: 1e-3, or 1e-2 with more columns than rows.
+    **options
+        Any other option of the estimators, such as `quantile`, `l1_ratio` or `standardize`.
+
+    Examples
+    --------
+    >>> found = path([[1], [2], [3]], [3, 5, 7], alphas=[2, 1, 0], standardize=False)
+    >>> found.coefs.round(9).tolist()
+    [[0.0], [0.5], [2.0]]
+    """
+    from gradfit.penalised_fitting import Search
+
+    if unknown := options.keys() - (_OPTIONS - {"alpha"}):
+        raise OptionError(
+            f"path has no option {listed(sorted(unknown))}. Its strengths are alphas."
+        )
+    checked, reader = Options(**options), LinearRegression()
+    if len(checked.quantiles) > 1:
+        raise OptionError("path takes one quantile.")
+    X, y = reader._checked(X, y, reset=True)
+    weights = relative_weights(
+        checked_weights(sample_weight, len(y), "sample_weight"), "sample_weight"
+    )
+    criterion = criterion_for(checked, checked.quantiles[0])
+    search = Search(reader._rows(X, y, weights, checked), criterion, checked, [], many=True)
+    found = search.path()[0]
+    if (short := found.gaps > search.tol).any():
+        warnings.warn(
+            f"{short.sum()} of the path's fits could not be certified: a relative gap of "
+            f"{found.gaps.max():.1e} is left, and tol is {search.tol:g}.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return replace(found, terms=reader._names)

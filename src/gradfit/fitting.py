@@ -12,6 +12,7 @@ from gradfit.errors import ConvergenceWarning, OptionError
 from gradfit.history import History
 from gradfit.losses.criterion import HUBER, KERNELS, PINBALL, SQUARED, USER, Criterion
 from gradfit.options import Options
+from gradfit.paths import Path
 from gradfit.rows import Rows
 from gradfit.solvers.basis import Basis, find_basis
 from gradfit.solvers.exact.quantile import basis_for, exact_quantiles
@@ -38,6 +39,9 @@ class Fit:
     converged: bool
     n_iter: int
     history: History
+    alpha: float = 0.0
+    penalty: float = 0.0  # What it adds to the mean loss.
+    path: Path | None = None  # With the validation curve, if that chose alpha.
 
 
 class Fitted(NamedTuple):
@@ -93,6 +97,10 @@ def fit_rows(
     if options.early_stopping and validation is None:
         raise OptionError("early_stopping needs validation rows: X_val and y_val, or a holdout.")
     criteria = [criterion_for(options, quantile) for quantile in options.quantiles]
+    if options.penalised:
+        from gradfit.penalised_fitting import fit_penalised
+
+        return fit_penalised(rows, options, criteria, validation, starts)
     fixed_rate = options.learning_rate != "auto"
     direct = is_direct(options)
     began, fits = time.perf_counter(), []
@@ -141,8 +149,7 @@ def fit_rows(
             began,
             validation,
         )
-        if not (fit.converged or solution.stopped or (options.tol == 0 and not direct)):
-            warnings.warn(_shortfall(fit, tol, direct), ConvergenceWarning, stacklevel=3)
+        warn_if_short(fit, solution, options, tol)
         fits.append(fit)
     redundant = basis.redundant[rows.has_intercept :]
     return Fitted(
@@ -213,6 +220,14 @@ def as_fit(
         n_iter,
         history,
     )
+
+
+def warn_if_short(fit: Fit, solution: Solution, options: Options, tol: float) -> None:
+    direct = solution.history is None
+    if not (fit.converged or solution.stopped or (options.tol == 0 and not direct)):
+        warnings.warn(
+            _shortfall(fit, tol, direct), ConvergenceWarning, stacklevel=4 + options.penalised
+        )
 
 
 def _shortfall(fit: Fit, tol: float, direct: bool) -> str:

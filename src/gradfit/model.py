@@ -40,7 +40,7 @@ class Model:
     ----------
     terms : list of str
         The names of the coefficients in `coef_`.
-    coef_, intercept_, loss_, gap_, converged_, n_iter_, history_
+    coef_, intercept_, loss_, objective_, gap_, converged_, n_iter_, history_, alpha_, path_
         As in the estimators.
     data
         What was used: `rows`, `rows_held_out`, `rows_dropped`, `missing`, `left_out` and `notes`.
@@ -70,7 +70,8 @@ class Model:
         )
         self.converged_ = all(fit.converged for fit in record.fits)
         self.n_iter_ = max(fit.n_iter for fit in record.fits)
-        self.redundant_ = record.redundant
+        self.redundant_, self.alpha_ = record.redundant, self._each("alpha")
+        self.objective_ = self.loss_ + self._each("penalty")
 
     def __repr__(self) -> str:
         levels = f" at quantile {', '.join(map(str, self.quantiles))}" if self.quantiles else ""
@@ -92,6 +93,11 @@ class Model:
     @property
     def history_(self) -> Any:
         return self._single([fit.restored_history(self.terms) for fit in self._record.fits])
+
+    @property
+    def path_(self) -> Any:
+        fits = self._record.fits
+        return self._single([fit.path and fit.path.restored(fit.alpha, self.terms) for fit in fits])
 
     @property
     def scores(self) -> "pd.DataFrame":
@@ -305,6 +311,14 @@ class Model:
         """Nominal against observed coverage: on `data`, or else on the held-out rows."""
         return _plots().plot_coverage(self, data, ax=ax)
 
+    def plot_penalty_path(self, ax: "Axes | None" = None) -> "Axes":
+        """After `alpha="cv"`: the coefficients against alpha, for the fit nearest the median."""
+        return _plots().plot_penalty_path(self, ax=ax)
+
+    def plot_validation(self, ax: "Axes | None" = None) -> "Axes":
+        """After `alpha="cv"`: the validation loss against alpha."""
+        return _plots().plot_validation(self, ax=ax)
+
     def _open(self, data: Any, na: Any = None, **reading: Any) -> Table:
         recipe = self._record.recipe
         if unknown := reading.keys() - READING_OPTIONS:
@@ -318,9 +332,7 @@ class Model:
         )
         return open_table(data, given)
 
-    def _for_rows(
-        self, table: Table, unseen: str, work: Callable[[list[Floats], int], Floats]
-    ) -> Floats:
+    def _for_rows(self, table: Table, unseen: str, work: Callable[[Any, int], Floats]) -> Floats:
         """`work(X, n)` for the complete rows, and NaN for the others."""
         recipe, refuses = self._record.recipe, _refuses(unseen)
         selection = select_for(recipe, table, recipe.inputs)

@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -23,7 +23,7 @@ BANDWIDTH_RULES = ("hall-sheather", "bofinger")
 SQUARED_ERRORS = ("robust", "iid", "hc3", "hac", "bootstrap")
 QUANTILE_ERRORS = ("robust", "iid", "nid", "kernel", "bootstrap")
 OTHER_ERRORS = ("robust", "bootstrap")
-MAX_DRAWS = 100_000
+MAX_DRAWS, MAX_ALPHAS = 100_000, 10_000
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -46,6 +46,14 @@ class SolverOptions:
     standardize: bool = True
     random_state: Any = 0
     n_jobs: int | None = None
+    alpha: float | str = 0.0
+    l1_ratio: float = 1.0
+    positive: bool = False
+    penalty_weights: Any = None
+    alphas: Any = 100
+    alpha_min_ratio: float | None = None
+    cv: Any = 5
+    one_se: bool = False
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -64,6 +72,7 @@ class Options(SolverOptions):
         for name, default, holds, wanted in _RULES:
             if (value := getattr(self, name)) is not default and not holds(value):
                 raise OptionError(f"{name} must be {wanted}, not {value!r}.")
+        self.penalised = self.alpha != 0 or bool(self.positive)
         if self.quantile is None and self.smoothing is not None:
             raise OptionError(
                 "smoothing applies to quantiles. Give a quantile as well, such as 0.5."
@@ -149,6 +158,16 @@ def _whole(value: Any, least: float) -> bool:
     return isinstance(value, int | Integral | np.bool_) and int(value) >= least
 
 
+def _are_alphas(value: Any) -> bool:
+    if isinstance(value, str) or not np.iterable(value):
+        return _whole(value, 1) and int(value) <= MAX_ALPHAS
+    return (
+        isinstance(value, Sized)
+        and 0 < len(value) <= MAX_ALPHAS
+        and all(_number(one) and one >= 0 for one in value)
+    )
+
+
 def _seed(random_state: Any) -> int:
     if _whole(random_state, 0):
         return int(random_state)
@@ -181,6 +200,28 @@ _TESTS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "threshold": _POSITIVE,
     "tol": (lambda value: _number(value) and value >= 0, "None or a number from 0"),
     "momentum": (lambda value: _number(value) and 0 <= value < 1, "from 0 and below 1"),
+    "alpha": (
+        lambda value: _among(value, ("cv",)) or (_number(value) and value >= 0),
+        "'cv' or a number from 0",
+    ),
+    "l1_ratio": (lambda value: _number(value) and 0 <= value <= 1, "from 0 to 1"),
+    "alphas": (
+        _are_alphas,
+        f"a count from 1 to {MAX_ALPHAS:,}, or a list of so many numbers from 0",
+    ),
+    "alpha_min_ratio": (
+        lambda value: _number(value) and 0 < value < 1,
+        "None, or above 0 and below 1",
+    ),
+    "cv": (
+        lambda value: (
+            _whole(value, 2)
+            or (not isinstance(value, str) and (hasattr(value, "split") or np.iterable(value)))
+        ),
+        "a number of folds from 2, a scikit-learn splitter, or pairs of training and test rows",
+    ),
+    "positive": _FLAG,
+    "one_se": _FLAG,
     "max_iter": (lambda value: _whole(value, 1), "None or a whole number from 1"),
     "batch_size": (lambda value: _whole(value, 1), "a whole number from 1"),
     "record_updates": _COUNT,

@@ -11,6 +11,7 @@ from gradfit.inference.distributions import t_critical
 from gradfit.inference.intervals import between_quantiles, calibrated, rearranged, usual_level
 from gradfit.saved import Record
 from gradfit.tables.design import in_chunks, predictions_at
+from gradfit.tables.recipe import Matrix
 
 
 def interval_names(record: Record, kind: str) -> list[str]:
@@ -19,7 +20,7 @@ def interval_names(record: Record, kind: str) -> list[str]:
     return [side + ending for ending in endings for side in ("lower", "upper")]
 
 
-def interval_at(record: Record, X: list[Floats], n: int, level: Any, kind: str) -> Floats:
+def interval_at(record: Record, X: Matrix, n: int, level: Any, kind: str) -> Floats:
     """The columns that `interval_names` names."""
     if kind not in ("prediction", "confidence"):
         raise OptionError(f"kind must be 'prediction' or 'confidence', not {kind!r}.")
@@ -34,8 +35,8 @@ def interval_at(record: Record, X: list[Floats], n: int, level: Any, kind: str) 
         return calibrated(predictions, quantiles, record.calibration, level)
     if kind == "prediction" and quantiles:
         return between_quantiles(predictions, quantiles, level)
-    if kind == "prediction" and record.loss != "squared":
-        raise GradfitError("For this loss, a prediction interval needs a fit with calibrate=0.2.")
+    if kind == "prediction" and (record.loss != "squared" or record.penalty):
+        raise GradfitError("For this model, a prediction interval needs a fit with calibrate=0.2.")
     variances = _variances(record, X, n, strict=kind == "confidence")
     assert inference is not None
     squares = t_critical(level, inference.df) ** 2 * variances
@@ -50,7 +51,7 @@ def interval_at(record: Record, X: list[Floats], n: int, level: Any, kind: str) 
     return np.stack(edges, axis=-1).reshape(n, 2 * len(record.fits))
 
 
-def _variances(record: Record, X: list[Floats], n: int, strict: bool) -> Floats:
+def _variances(record: Record, X: Matrix, n: int, strict: bool) -> Floats:
     """Of each fit's prediction at each row. If `strict`, NaN where it uses a term with no error."""
     coefficients, intercept = record.coefficients, record.recipe.intercept
     variances = np.empty((n, len(record.fits)))

@@ -4,7 +4,7 @@ A change to these records, or to those that they hold, needs a new format number
 """
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -13,7 +13,8 @@ from gradfit.errors import DataError, GradfitError
 from gradfit.files import expanded, replacing
 from gradfit.history import Epoch, History
 from gradfit.inference.coefficients import Coefficients
-from gradfit.inference.records import Calibration, Inference
+from gradfit.inference.records import Calibration, Inference, packed, unpacked
+from gradfit.paths import Path
 from gradfit.scores import Score
 from gradfit.tables.prepare import Account
 from gradfit.tables.recipe import MAX_LEVELS, MAX_WIDTH, Recipe
@@ -36,6 +37,37 @@ class SavedHistory:
 
 
 @dataclass(frozen=True)
+class SavedPenalty:
+    l1_ratio: float
+    positive: bool
+    standardize: bool
+
+
+@dataclass(frozen=True)
+class SavedPath:
+    """One entry for each alpha."""
+
+    alphas: list[float]
+    losses: list[float]
+    gaps: list[float | None]
+    validation_losses: list[float]
+    validation_errors: list[float]
+    planes: bytes  # A row for each alpha: the intercept, and then the coefficients.
+
+    @classmethod
+    def of(cls, path: Path) -> "SavedPath":
+        curve = np.array([path.validation_losses, path.validation_errors]).tolist()
+        gaps = [gap if gap < np.inf else None for gap in path.gaps.tolist()]
+        planes = packed(np.column_stack([path.intercepts, path.coefs]))
+        return cls(path.alphas.tolist(), path.losses.tolist(), gaps, curve[0], curve[1], planes)
+
+    def restored(self, alpha: float, terms: list[str]) -> Path:
+        alphas, losses, gaps, means, errors = np.array(astuple(self)[:-1], np.float64)
+        planes = unpacked(self.planes, len(alphas))
+        return Path(alphas, planes[:, 1:], planes[:, 0], losses, gaps, means, errors, alpha, terms)
+
+
+@dataclass(frozen=True)
 class SavedFit:
     quantile: float | None
     intercept: float
@@ -46,6 +78,10 @@ class SavedFit:
     n_iter: int
     width: float | None  # The bandwidth, or Huber's threshold.
     history: SavedHistory | None  # None for a direct fit, or if it would not fit in the file.
+    # Format 1 has none of these.
+    alpha: float = 0.0
+    penalty: float = 0.0  # What it adds to the loss.
+    path: SavedPath | None = None  # If cross-validation chose alpha.
 
     def restored_history(self, terms: list[str]) -> History:
         if (saved := self.history) is None:
@@ -80,9 +116,10 @@ class Record:
     scores: list[Score]
     data: Account
     recipe: Recipe
-    # Format 1 has neither of these.
+    # Format 1 has none of these.
     inference: Inference | None = None
     calibration: Calibration | None = None
+    penalty: SavedPenalty | None = None
 
     @property
     def quantiles(self) -> list[float]:
@@ -110,7 +147,9 @@ def write_record(record: Record, path: str | os.PathLike[str]) -> None:
         return msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
 
     if len(content := encoded(record)) > MAX_FILE_BYTES:
-        record = replace(record, fits=[replace(fit, history=None) for fit in record.fits])
+        record = replace(
+            record, fits=[replace(fit, history=None, path=None) for fit in record.fits]
+        )
         content = encoded(record)
     if len(content) > MAX_FILE_BYTES and record.inference:
         fits = [replace(fit, root=None) for fit in record.inference.fits]
@@ -189,6 +228,12 @@ def _check(record: Record) -> None:
             raise ValueError(
                 f"a wrong number of coefficients, or a wrong quantile - at `$.fits[{k}]`"
             )
+        if fit.path and (
+            {len(values) for values in astuple(fit.path)[:-1]}
+            != {len(fit.path.planes) / (8 * len(fit.coef) + 8)}
+            or not fit.path.alphas
+        ):
+            raise ValueError(f"lists of different lengths - at `$.fits[{k}].path`")
         if (history := fit.history) is None:
             continue
         epochs = {

@@ -1,6 +1,7 @@
 """`gradfit.fit`: from a table to a `Model`."""
 
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,13 +14,14 @@ from gradfit.fitting import Fit, fit_rows, is_direct
 from gradfit.inference.errors import infer
 from gradfit.inference.intervals import calibrate, calibrated, usual_level
 from gradfit.inference.records import Calibration
+from gradfit.inference.restrictions import places_of
 from gradfit.model import Model
 from gradfit.options import Options
 from gradfit.request import Request, open_for_fit
-from gradfit.rows import DenseRows
+from gradfit.rows import DenseRows, rows_for
 from gradfit.rows.checks import relative_weights
 from gradfit.rows.column_list import ColumnList
-from gradfit.saved import FORMAT, KIND, Record, SavedFit, SavedHistory
+from gradfit.saved import FORMAT, KIND, Record, SavedFit, SavedHistory, SavedPath, SavedPenalty
 from gradfit.tables.clusters import numbered
 from gradfit.tables.design import Design, predictions_at
 from gradfit.tables.planning import seems_complete
@@ -93,7 +95,8 @@ def fit(
     calibrate : float, optional
         The share of the training rows to set aside, so that prediction intervals hold their level.
     **options
-        Any option of `LinearRegression` or `QuantileRegression`, such as `solver` or `loss`.
+        Any option of `LinearRegression` or `QuantileRegression`, such as `solver`, `loss` or
+        `alpha`. `penalty_weights` may be a dictionary by term.
 
     Examples
     --------
@@ -118,8 +121,8 @@ def fit_table(request: Request, always_score: bool = False) -> Model:
 
 
 def rows_of(design: Design, recipe: Recipe, options: Options) -> DenseRows:
-    return DenseRows(
-        ColumnList(design.X, len(design.y)),
+    return rows_for(
+        ColumnList(design.X, len(design.y)) if isinstance(design.X, list) else design.X,
         design.y,
         relative_weights(design.weights, "weights"),
         intercept=recipe.intercept,
@@ -129,9 +132,21 @@ def rows_of(design: Design, recipe: Recipe, options: Options) -> DenseRows:
     )
 
 
+def with_named_weights(options: Options, names: list[str]) -> Options:
+    """Penalty weights may be given by term, or by a category's name for all its levels."""
+    if not isinstance(given := options.penalty_weights, Mapping):
+        return options
+    weights: list[Any] = [1.0] * len(names)
+    for name, weight in given.items():
+        for j in places_of(name, names):
+            weights[j] = weight
+    return replace(options, penalty_weights=weights, random_state=options.seed)
+
+
 def _fit(request: Request, always_score: bool, complete: bool) -> Model:
     table, choices, options, errors = request
     recipe, account, train, test, aside = prepare(table, choices, complete)
+    options = with_named_weights(options, recipe.names)
     if test is not None and options.early_stopping:
         account.notes.append(
             "The held-out rows chose the epoch to stop at, so their scores are a little too good."
@@ -167,6 +182,11 @@ def _fit(request: Request, always_score: bool, complete: bool) -> Model:
         data=account,
         recipe=recipe,
         inference=inference,
+        penalty=SavedPenalty(
+            float(options.l1_ratio), bool(options.positive), bool(options.standardize)
+        )
+        if options.penalised
+        else None,
         calibration=_calibration(fitted.fits, aside, test, account.notes) if aside else None,
     )
     inputs = [part.path.resolve() for part in table.parts if part.path]
@@ -236,4 +256,7 @@ def _saved(fit: Fit, with_history: bool) -> SavedFit:
         fit.n_iter,
         width,
         history,
+        fit.alpha,
+        fit.penalty,
+        SavedPath.of(fit.path) if fit.path else None,
     )

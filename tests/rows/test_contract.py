@@ -5,9 +5,11 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 from gradfit.losses.criterion import HUBER, SQUARED, Criterion
-from gradfit.rows import Band, Claim, Cut, DenseRows, Reach, Stride
+from gradfit.rows import Band, Claim, Cut, DenseRows, Reach, Stride, rows_for
+from gradfit.rows.storage import as_dense
 
 
 def _read_only(X, folder):
@@ -21,6 +23,12 @@ def _mapped(X, folder):
     return np.load(folder / "X.npy", mmap_mode="r")
 
 
+def _long_indices(X, folder):
+    X = sparse.csr_array(X)
+    X.indices, X.indptr = X.indices.astype(np.int64), X.indptr.astype(np.int64)
+    return X
+
+
 KINDS = {
     "row-major": lambda X, folder: X,
     "column-major": lambda X, folder: np.asfortranarray(X),
@@ -28,6 +36,10 @@ KINDS = {
     "float32 column-major": lambda X, folder: np.asfortranarray(X, np.float32),
     "strided": lambda X, folder: np.repeat(np.repeat(X, 2, 0), 3, 1)[::2, ::3],
     "reversed": lambda X, folder: X[::-1].copy()[::-1],
+    "CSR": lambda X, folder: sparse.csr_matrix(X),
+    "CSC float32": lambda X, folder: sparse.csc_array(X, dtype=np.float32),
+    "CSR 64-bit, wide": _long_indices,
+    "CSC, wide": lambda X, folder: sparse.csc_matrix(X),
     "read-only": _read_only,
     "memory-mapped": _mapped,
 }
@@ -39,13 +51,17 @@ def shape(request):
 
 
 @pytest.fixture(params=KINDS)
-def case(request, shape, tmp_path):
+def case(request, shape, tmp_path, monkeypatch):
     """Rows, and the design, target and weights that a solver should see in them."""
     n, p = shape
     random = np.random.default_rng(n)
     X = (random.normal(size=(n, p)) + 5).astype(np.float32).astype(float)
+    X[:, 1:] *= random.random((n, p - 1)) < 0.3
+    if "wide" in request.param:
+        monkeypatch.setattr("gradfit.rows.sparse.NARROW", 0)
+        monkeypatch.setattr("gradfit.rows.sparse.FILLED", 2)
     y, weights = random.normal(size=n) + 3, random.integers(0, 3, n) + np.eye(1, n)[0]
-    rows = DenseRows(KINDS[request.param](X, tmp_path), y, weights, intercept=True)
+    rows = rows_for(KINDS[request.param](X, tmp_path), y, weights, intercept=True)
     return rows, np.column_stack([np.ones(n), X]) - rows.centres, y - rows.y_centre, weights
 
 
@@ -81,6 +97,33 @@ def test_views_and_scans(case):
     assert_allclose(rows.target_only().gram(), both.T * weights @ both, atol=1e-9)
 
 
+def test_some_rows_and_some_columns(case):
+    rows, X, y, weights = case
+    positions, columns = np.arange(0, rows.n, 3), np.arange(0, rows.width, 2)
+    some, both = (
+        rows.among(positions).chosen(columns),
+        np.column_stack([X[:, columns], y])[positions],
+    )
+    own = weights[positions]
+    assert_allclose(some.gram(), both.T * own @ both, rtol=1e-11, atol=1e-9)
+    planes = np.array([some_coef(some, seed) for seed in range(5)])
+    residuals = both[:, -1] - planes @ both[:, :-1].T
+    losses, pulls = some.survey(Criterion(SQUARED), planes, True)
+    assert_allclose(losses, residuals**2 @ own / own.sum())
+    assert_allclose(pulls, 2 * residuals * own @ both[:, :-1] / own.sum(), atol=1e-12)
+    assert_allclose(some.survey(Criterion(SQUARED), planes, False)[0], losses)
+
+
+def test_other_centres(case):
+    rows, X, y, weights = case
+    shift = np.append(0, np.ones(rows.width - 1))
+    moved, both = rows.recentred(rows.centres + shift, rows.y_centre), np.c_[X - shift, y]
+    assert_allclose(moved.gram(), both.T * weights @ both, rtol=1e-11, atol=1e-8)
+    lines = np.array([some_coef(rows, 1), some_coef(rows, 2)])
+    both = np.c_[(X - shift) @ lines.T, y]
+    assert_allclose(moved.combined(lines).gram(), both.T * weights @ both, rtol=1e-10, atol=1e-8)
+
+
 def test_combined_rows_compose(case):
     rows, X, y, weights = case
     lines, offset = np.random.default_rng(1).normal(size=(5, rows.width)), some_coef(rows)
@@ -96,7 +139,9 @@ def test_a_sample_is_seeded_and_has_only_rows_with_weight(case):
     assert len(sample) == min(20, np.count_nonzero(weights))
     assert (np.diff(places) > 0).all()
     assert (sample.weights > 0).all()
-    assert_array_equal(np.column_stack([sample.X, sample.y]), np.column_stack([X, y])[places])
+    assert_array_equal(
+        np.column_stack([as_dense(sample.X), sample.y]), np.column_stack([X, y])[places]
+    )
     assert_array_equal(places, rows.sample(20, seed=3).positions)
 
 

@@ -31,6 +31,7 @@ def fit(
     if options.get("se", "").lower() == "none":
         options["se"] = None
     _split(options, quantile=float, start=float)
+    _parse_penalty(options)
     if "learning_rate" in options:
         options["learning_rate"] = _parsed("learning_rate", options["learning_rate"], _rate)
     with Progress() as progress:
@@ -81,7 +82,7 @@ def predict(
     loaded = load(model)
     names, record, kind = loaded.prediction_names, loaded._record, kind or "prediction"
 
-    def work(X: list[Any], n: int) -> Any:
+    def work(X: Any, n: int) -> Any:
         values = predictions_at(X, n, record.fits, rearrange)
         if interval is None:
             return values
@@ -128,6 +129,7 @@ def compare(file: str, target: str, json: bool, plot: Path | None = None, **opti
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise OptionError(f"The plot must be a .png, .svg or .pdf file, not {plot}.")
     _split(options, quantile=float, solver=str, learning_rate=_rate, max_iter=int, batch_size=int)
+    _parse_penalty(options)
     with Progress() as progress:
         progress.stage("Running the descents")
         from gradfit import comparison
@@ -144,6 +146,22 @@ def compare(file: str, target: str, json: bool, plot: Path | None = None, **opti
         print_json({"optimum": result.optimum, "runs": list(map(asdict, result.runs))})
     else:
         print_sections(describe_runs(result))
+
+
+def _parse_penalty(options: dict[str, Any]) -> None:
+    if options.get("alpha", "cv") != "cv":
+        options["alpha"] = _parsed("alpha", options["alpha"], float)
+    if options.get("alphas", "").strip().isdecimal():
+        options["alphas"] = int(options["alphas"])
+    else:
+        _split(options, alphas=float)
+    pairs = [text.rpartition("=") for text in options.pop("penalty_weights", None) or ()]
+    if not all(name for name, _, _ in pairs):
+        raise OptionError("--penalty-weights takes a term and a number, such as age=0.")
+    if pairs:
+        options["penalty_weights"] = {
+            name.strip(): _parsed("penalty_weights", value, float) for name, _, value in pairs
+        }
 
 
 def _rate(text: str) -> float | str:

@@ -145,7 +145,7 @@ FitIntercept = Annotated[
 Standardize = Annotated[
     bool,
     _option(
-        "Whether a numeric rate acts on standardised columns.",
+        "Whether a penalty and a numeric rate act on standardised columns.",
         None,
         "--standardize/--no-standardize",
     ),
@@ -154,6 +154,24 @@ RandomState = Annotated[
     int | None, _option("The seed of holdouts, samples and shuffles; 0 without it.", "SEED")
 ]
 Jobs = Annotated[int | None, _option("Threads; all usable cores without it.", "COUNT")]
+
+Alpha = Annotated[
+    str | None, _option("The penalty's strength, or cv to choose it. None without it.", "NUMBER|cv")
+]
+L1Ratio = Annotated[float | None, _option("1 (the default) is the lasso, and 0 is ridge.", "SHARE")]
+Positive = Annotated[bool, _option("Keep every slope at zero or above.", None, "--positive")]
+PenaltyWeights = Annotated[
+    list[str] | None,
+    _option("A term's factor on the penalty, such as age=0. May be repeated.", "TERM=NUMBER"),
+]
+Folds = Annotated[int | None, _option("Folds for --alpha cv; 5 without it.", "COUNT")]
+Alphas = Annotated[
+    str | None, _option("How many alphas to try (100 without it), or which.", "COUNT|NUMBERS")
+]
+AlphaMinRatio = Annotated[float | None, _option("The last alpha to try, over the first.", "SHARE")]
+OneSe = Annotated[
+    bool, _option("Take the largest alpha within a standard error of the best.", None, "--one-se")
+]
 
 Solvers = Annotated[
     str | None, _option("The solvers to run; batch,sgd,minibatch without it.", "NAMES")

@@ -73,6 +73,14 @@ def fit(
     test: given.Test = None,
     equal_slopes: given.EqualSlopes = False,
     calibrate: given.Calibrate = None,
+    alpha: given.Alpha = None,
+    l1_ratio: given.L1Ratio = None,
+    positive: given.Positive = False,
+    penalty_weights: given.PenaltyWeights = None,
+    cv: given.Folds = None,
+    alphas: given.Alphas = None,
+    alpha_min_ratio: given.AlphaMinRatio = None,
+    one_se: given.OneSe = False,
     features: given.Features = None,
     drop: given.Drop = None,
     categorical: given.Categorical = None,
@@ -110,6 +118,7 @@ def fit(
       gradfit fit homes.csv price
       gradfit fit homes.xlsx price --quantile 0.1,0.5,0.9 --holdout 0.2 --report report.html
       gradfit fit wages.dta 'log(wage) ~ poly(age, 2) + region' --cluster firm --save model.json
+      gradfit fit homes.csv price --alpha cv --one-se
       gradfit fit 'sales/*.parquet' units --categorical store --na -999 --json
     """
     _run("fit", locals())
@@ -190,6 +199,10 @@ def compare(
     threshold: given.Threshold = None,
     smoothing: given.Smoothing = None,
     bandwidth: given.Bandwidth = None,
+    alpha: given.Alpha = None,
+    l1_ratio: given.L1Ratio = None,
+    positive: given.Positive = False,
+    penalty_weights: given.PenaltyWeights = None,
     tol: given.Tol = None,
     schedule: given.Schedule = None,
     momentum: given.Momentum = None,

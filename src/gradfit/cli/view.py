@@ -77,8 +77,10 @@ def _as_json(model: "Model", level: float, tests: list["WaldTest"]) -> dict[str,
     record, inference, fits = model._record, model._record.inference, []
     for fit, column in zip(record.fits, columns_of(record, "", level), strict=True):
         own = {
-            name: getattr(fit, name) for name in ("quantile", "loss", "converged", "gap", "n_iter")
+            name: getattr(fit, name)
+            for name in ("quantile", "loss", "converged", "gap", "n_iter", "alpha")
         }
+        own["objective"] = fit.loss + fit.penalty
         kept = {term: row for term, row in column.numbers.items() if row[0] == row[0]}
         for j, name in enumerate(["coef", *COLUMNS[1:]] if inference else ["coef"]):
             own[name] = {term: row[j] if row[j] == row[j] else None for term, row in kept.items()}

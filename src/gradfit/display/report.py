@@ -52,6 +52,8 @@ def page(model: Model, data: Any = None) -> str:
     drawings["Nominal against observed coverage."] = partial(
         plots.plot_coverage, model, None if data is None else rows
     )
+    drawings["The coefficients as the penalty weakens."] = partial(plots.plot_penalty_path, model)
+    drawings["Cross-validation, with the chosen alpha."] = partial(plots.plot_validation, model)
     if model._record.solver != "direct":
         drawings["The loss after each epoch."] = partial(plots.plot_loss, model)
     figures = []

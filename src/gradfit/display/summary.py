@@ -180,6 +180,7 @@ def _data_lines(record: Record) -> list[str]:
     held_out = f", and {data.rows_held_out:,} held out" if data.rows_held_out else ""
     weighted = f", weighted by {data.weights}" if data.weights else ""
     lines = [f"{data.source}: {counted(data.rows, 'row')} fitted{held_out}{weighted}."]
+    lines += _penalty_lines(record)
     if record.calibration:
         lines.append(
             f"Set aside {counted(record.calibration.rows, 'row')} to calibrate the intervals."
@@ -205,10 +206,28 @@ def _data_lines(record: Record) -> list[str]:
     return lines + data.notes
 
 
+def _penalty_lines(record: Record) -> list[str]:
+    if (penalty := record.penalty) is None:
+        return []
+    lines = ["No slope may be negative."] if penalty.positive else []
+    if any(fit.alpha for fit in record.fits):
+        kind = {0.0: "Ridge", 1.0: "Lasso"}.get(
+            penalty.l1_ratio, f"Elastic net (l1_ratio {penalty.l1_ratio:g})"
+        )
+        chosen = ", with alpha chosen by cross-validation" if record.fits[0].path else ""
+        lines.append(
+            f"{kind} penalty on {'standardised' if penalty.standardize else 'raw'} columns{chosen}."
+        )
+    if any(fit.path and fit.alpha == fit.path.alphas[-1] for fit in record.fits):
+        lines.append("The weakest penalty that was tried did best, so little or none is needed.")
+    return lines
+
+
 def _convergence(record: Record) -> Section:
     direct, widths = record.solver == "direct", any(fit.width for fit in record.fits)
     header = ["fit", "result", "mean loss", "gap", "passes" if direct else "epochs"]
     header += ["threshold" if record.loss == "huber" else "bandwidth"] * widths
+    header += ["alpha", "slopes not zero"] if record.penalty else []
     rows = [
         [
             record.loss if fit.quantile is None else f"quantile {fit.quantile:.12g}",
@@ -217,6 +236,7 @@ def _convergence(record: Record) -> Section:
             f"{math.inf if fit.gap is None else fit.gap:.1e}",
             str(fit.n_iter),
             *[number(fit.width)] * widths,
+            *([number(fit.alpha), f"{sum(map(bool, fit.coef)):,}"] if record.penalty else []),
         ]
         for fit in record.fits
     ]

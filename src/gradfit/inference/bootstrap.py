@@ -37,7 +37,9 @@ def bootstrap(
     near = {
         k: NearBootstrap(frame, k, density, root)
         for k, density in enumerate(found)
-        if isinstance(density, Density) and (root := sandwich.fits[k].root) is not None
+        if isinstance(density, Density)
+        and not rows.is_sparse
+        and (root := sandwich.fits[k].root) is not None
     }
     progress = partial(progress_bar, "Bootstrap", draws * len(places), bool(options.verbose))
     changes, method = None, "wild gradient bootstrap"

@@ -16,6 +16,7 @@ from gradfit.inference.frame import Estimate, Estimates, Frame, Refusal, root_of
 from gradfit.inference.kernels.sums import add_at, by_label
 from gradfit.inference.leverage import mark_lone_rows
 from gradfit.rows import Subset
+from gradfit.rows.storage import row_products
 from gradfit.text import counted
 
 # Values that the sums of several fits may take at once, if that is more than the design has.
@@ -41,6 +42,19 @@ class Bread(NamedTuple):
 def _by_cluster(frame: Frame, fits: int, factors: Callable[[Subset, Indices], Floats]) -> Floats:
     """Clusters × fits × columns: the rows summed with their weights and a row of factors each."""
     count, width = frame.rows.clusters or 0, frame.rows.width
+    if frame.rows.is_sparse:
+        from scipy import sparse
+
+        whole, labels = (
+            frame.sample,
+            np.concatenate(list(frame.rows.target_only().scan(lambda _, own: own))),
+        )
+        places, shape = (labels, np.arange(len(whole))), (count, len(whole))
+        totals = (
+            sparse.csr_array((own * whole.weights, places), shape) @ whole.X
+            for own in factors(whole, labels)
+        )
+        return np.stack([total.toarray() for total in totals], axis=1)
     sums = np.zeros((count, fits, width))
     for labels, part in frame.rows.scan(
         lambda block, own: by_label(
@@ -61,7 +75,10 @@ def score_sums(frame: Frame, breads: dict[int, Bread]) -> Floats:
 
 def _absorbed(frame: Frame, breads: dict[int, Bread], sums: Floats) -> Floats:
     """The part of each cluster's score that went away when the fit moved towards it."""
-    steps = [frame.lines.T @ bread.inverse @ frame.lines for bread in breads.values()]
+    steps = [
+        sums[:, k] @ frame.lines.T @ own.inverse @ frame.lines
+        for k, own in enumerate(breads.values())
+    ]
 
     def changes(block: Subset, labels: Indices) -> Floats:
         factors, start = np.zeros((len(breads), len(block))), int(block.positions[0])
@@ -70,7 +87,7 @@ def _absorbed(frame: Frame, breads: dict[int, Bread], sums: Floats) -> Floats:
         ):
             inside = slice(*positions.searchsorted([start, start + len(block)]))
             rows = positions[inside] - start
-            moves = np.einsum("ij,ij->i", sums[labels[rows], k] @ steps[k], block.X[rows])
+            moves = row_products(block.X[rows], steps[k], labels[rows])
             factors[k, rows] = densities[inside] * moves
         return factors
 
@@ -139,7 +156,7 @@ def _reliance(frame: Frame) -> tuple[Flags, Flags]:
     ):
         np.add.at(totals, labels, weights)
     sums = _by_cluster(frame, 1, lambda block, _: np.ones((1, len(block))))[:, 0]
-    shocks = sums @ (frame.information_root @ frame.lines).T
+    shocks = sums @ frame.whitening.T
     effects = frame.to_user @ frame.information_root.T
     moves = (shocks @ effects.T) ** 2
     alone = (effects**2).sum(axis=1) * frame.rows.total_weight / frame.rows.n  # By rows' own noise.

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.arrays import Floats, Indices
-from gradfit.inference.frame import Frame, Refusal, squared_lengths
+from gradfit.inference.frame import Frame, Refusal
 from gradfit.rows import Band, Cut, Reach, Subset
+from gradfit.rows.storage import squared_lengths
 from gradfit.solvers.basis import inverse_root
 from gradfit.solvers.exact.descent import error_probes
 from gradfit.solvers.exact.grid import fits_at_once

@@ -24,6 +24,10 @@ from gradfit.text import listed
 TAIL, THIN_ROWS, THIN_EACH = 0.2, 10, 3
 # A descent's n × gap is about its squared distance from the optimum, in standard errors.
 CLOSE_ENOUGH = 5
+PENALISED = (
+    "There are no standard errors: a penalty or a bound biases the estimates and picks the terms, "
+    "so the usual ones would mislead."
+)
 
 
 def infer(
@@ -31,6 +35,10 @@ def infer(
 ) -> Inference:
     """`names` are those of the coefficients, the intercept's included."""
     assert wanted.se is not None
+    shares = explained(rows, fitted.fits, options.seed)
+    if options.penalised:
+        blanks = [FitErrors([None] * len(names), None, r2, [PENALISED]) for r2 in shares]
+        return Inference(wanted.se, "none", 1, rows.clusters, None, None, None, None, blanks)
     basis = fitted.basis or (
         wide_basis(rows, False, True) if rows.n < rows.width else find_basis(rows)
     )
@@ -43,7 +51,7 @@ def infer(
         estimates = _estimate(frame, options, wanted)
     fits = [
         _described(frame, fit, estimate, r2, names)
-        for fit, estimate, r2 in zip(frame.fits, estimates.fits, explained(frame), strict=True)
+        for fit, estimate, r2 in zip(frame.fits, estimates.fits, shares, strict=True)
     ]
     mean = None
     if len(fits) > 1 and frame.df > 0:

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gradfit.arrays import Floats
-from gradfit.fitting import EXACT_TOLERANCE
-from gradfit.inference.frame import Frame
+from gradfit.fitting import EXACT_TOLERANCE, Fit
 from gradfit.losses.criterion import PINBALL, SQUARED, Criterion
 from gradfit.rows import Rows
 from gradfit.solvers.basis import find_basis
@@ -16,19 +15,21 @@ from gradfit.solvers.exact.quantile import exact_quantiles
 SORTED_EACH, SORTED = 250_000, 5_000_000
 
 
-def explained(frame: Frame) -> list[float | None]:
+def explained(rows: Rows, fits: list[Fit], seed: int) -> list[float | None]:
     """For each fit, the share that it saves of the loss of a fit with no slopes."""
-    rows, fits, bare = frame.rows, frame.fits, frame.rows.target_only()
+    bare = rows.target_only()
     if fits[0].quantile is None and fits[0].criterion.kind != PINBALL:
         criteria, columns = [Criterion(SQUARED)], bare.columns()
         baselines = columns.mean_squares[-1:] - rows.has_intercept * columns.means[-1:] ** 2
     else:
         criteria = [replace(fit.criterion, kind=PINBALL, width=0.0, has_kink=True) for fit in fits]
         levels = np.array([criterion.quantile for criterion in criteria])
-        baselines = criteria[0].factor * _least_losses(bare, levels, frame.seed)
+        baselines = criteria[0].factor * _least_losses(bare, levels, seed)
     losses = [
-        fit.loss if fit.criterion == criterion else rows.evaluate(criterion, plane, criterion).value
-        for fit, criterion, plane in zip(fits, criteria, frame.planes, strict=True)
+        fit.loss
+        if fit.criterion == criterion
+        else rows.loss_at(criterion, np.append(fit.intercept, fit.coef)[not rows.has_intercept :])
+        for fit, criterion in zip(fits, criteria, strict=True)
     ]
     return [
         float(1 - loss / baseline) if baseline > 0 else None

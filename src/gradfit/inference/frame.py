@@ -11,9 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
-from gradfit.arrays import Flags, Floats, Indices
+from gradfit.arrays import Flags, Floats
 from gradfit.fitting import Fit
-from gradfit.rows import DenseRows, Rows, Subset
+from gradfit.rows import Rows, Subset, rows_for
 from gradfit.solvers.basis import EPSILON, Basis, inverse_root
 from gradfit.solvers.exact.interior_point import typical_size
 
@@ -77,9 +77,10 @@ class Frame:
 
     @cached_property
     def sample(self) -> Subset:
-        """Some of the rows, or all of them if they are not many more."""
+        """Some of the rows, or all of them if they are sparse or not many more."""
         count = max(SAMPLE, int(math.sqrt(self.rows.n * self.rank)))
-        return self.rows.sample(count if 3 * count < self.rows.n else self.rows.n, self.seed)
+        few = 3 * count < self.rows.n and not self.rows.is_sparse
+        return self.rows.sample(count if few else self.rows.n, self.seed)
 
     @cached_property
     def on_plane(self) -> Floats:
@@ -106,10 +107,13 @@ class Frame:
             return self.gram_of(X, np.maximum(factors, 0)) - self.gram_of(
                 X, np.maximum(-factors, 0)
             )
-        return self.gram(DenseRows(X, np.zeros(len(X)), factors, n_jobs=self.rows.n_jobs))
+        return self.gram(rows_for(X, np.zeros(X.shape[0]), factors, n_jobs=self.rows.n_jobs))
 
-    def total(self, work: Callable[[Subset, Indices], Floats]) -> Floats:
-        results = self.rows.scan(work)
+    def total(self, work: Callable[[Subset], Floats]) -> Floats:
+        """A sum over blocks of the rows, whose X may be sparse."""
+        if self.rows.is_sparse:
+            return work(self.sample)
+        results = self.rows.scan(lambda block, _: work(block))
         return sum(results, next(results))
 
     def residuals(self, block: Subset, places: list[int] | slice = slice(None)) -> Floats:
@@ -127,6 +131,11 @@ class Frame:
     def information_root(self) -> Floats:
         """R with R'R the inverse of X'WX."""
         return inverse_root(self.information)
+
+    @cached_property
+    def whitening(self) -> Floats:
+        """Lines that give columns for which X'WX is the identity."""
+        return self.information_root @ self.lines
 
     @cached_property
     def _squared(self) -> Rows:
@@ -169,9 +178,3 @@ def root_of(gram: Floats) -> Floats:
     root = np.zeros_like(gram)
     root[:, : len(lines)] = gram @ lines.T
     return root
-
-
-def squared_lengths(X: Floats, lines: Floats) -> Floats:
-    """Of `lines @ x` for each row."""
-    values = X @ lines.T
-    return np.einsum("ij,ij->i", values, values)

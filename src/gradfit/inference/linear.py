@@ -9,7 +9,7 @@ from gradfit.arrays import Floats, Indices
 from gradfit.errors import OptionError
 from gradfit.inference.clusters import Bread, clustered
 from gradfit.inference.frame import Estimate, Estimates, Frame, root_of
-from gradfit.inference.leverage import ALONE, in_leverage, mark_lone_rows
+from gradfit.inference.leverage import ALONE, mark_lone_rows, room_of
 from gradfit.rows import Subset
 from gradfit.text import counted
 
@@ -40,8 +40,8 @@ def least_squares_errors(frame: Frame, se: str, lags: int | None) -> Estimates:
     return Estimates([estimate], method, frame.df)
 
 
-def _hc3(frame: Frame, block: Subset, _: Indices) -> Floats:
-    room = in_leverage(frame, block)[1]
+def _hc3(frame: Frame, block: Subset) -> Floats:
+    room = room_of(frame, block)
     scores = block.weights * frame.residuals(block)[0] / np.where(room < ALONE, np.inf, room)
     return frame.gram_of(block.X, scores**2)
 

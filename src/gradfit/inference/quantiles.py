@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
+from gradfit.arrays import Floats
 from gradfit.fitting import EXACT_TOLERANCE
 from gradfit.inference.clusters import Bread, clustered
 from gradfit.inference.density import NORMAL, Density, bandwidth, epanechnikov
@@ -109,7 +109,7 @@ def _by_difference(frame: Frame, places: list[int], rule: str) -> Floats:
     planes = {level: rows.centred(one.coef) for level, one in zip(wanted, solutions, strict=True)}
     spans = np.array([planes[high] - planes[low] for low, high in pairs])
 
-    def work(block: Subset, _: Indices) -> Floats:
+    def work(block: Subset) -> Floats:
         distances = spans @ block.X.T
         distances[distances <= frame.on_plane[places, None]] = np.inf  # The fits meet or cross.
         factors = 2 * np.outer(halves, block.weights) / distances
@@ -135,7 +135,7 @@ def _by_kernel(frame: Frame, places: list[int], rule: str, iid: bool) -> Floats:
         )
         widths[place] = spread * (NORMAL.inv_cdf(level + half) - NORMAL.inv_cdf(level - half))
 
-    def work(block: Subset, _: Indices) -> Floats:
+    def work(block: Subset) -> Floats:
         residuals = frame.residuals(block, places) * block.weights
         if iid:
             return epanechnikov(residuals, widths).sum(axis=1)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
+from gradfit.arrays import Floats
 from gradfit.inference.clusters import Bread, clustered
 from gradfit.inference.density import WINDOW, bandwidth
 from gradfit.inference.frame import Estimates, Frame, Refusal, inverse_of, root_of
@@ -21,7 +21,7 @@ def smooth_errors(frame: Frame, rule: str) -> Estimates:
     sample = frame.residuals(frame.sample)
     spans = [_span(frame, k, residuals, rule) for k, residuals in enumerate(sample)]
 
-    def work(block: Subset, _: Indices) -> Floats:
+    def work(block: Subset) -> Floats:
         grams = []
         for criterion, residuals, span in zip(criteria, frame.residuals(block), spans, strict=True):
             rises = criterion.slopes(residuals + span) - criterion.slopes(residuals - span)

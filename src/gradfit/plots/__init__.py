@@ -2,6 +2,7 @@
 
 from gradfit.plots.descents import plot_loss, plot_path, plot_traces
 from gradfit.plots.fits import plot_coefficients, plot_predictions, plot_residuals
+from gradfit.plots.penalties import plot_penalty_path, plot_validation
 from gradfit.plots.quantiles import plot_coverage, plot_quantiles
 from gradfit.plots.sweeps import plot_fan, plot_fit
 
@@ -12,8 +13,10 @@ __all__ = [
     "plot_fit",
     "plot_loss",
     "plot_path",
+    "plot_penalty_path",
     "plot_predictions",
     "plot_quantiles",
     "plot_residuals",
     "plot_traces",
+    "plot_validation",
 ]

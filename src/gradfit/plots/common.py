@@ -11,7 +11,7 @@ from gradfit.errors import OptionError
 from gradfit.history import History
 from gradfit.inference.intervals import rearranged
 from gradfit.model import Model
-from gradfit.tables.design import Design
+from gradfit.tables.design import Design, rows_at
 from gradfit.text import listed, printable, shown
 
 # More points than this only hide one another.
@@ -101,14 +101,16 @@ def points_of(model: Any, data: Any, y: Any) -> Points:
     if isinstance(model, Model):
         design = data if isinstance(data, Design) else model._design(data, y)
         rows = _some(len(design.y))
-        X = np.array([column[rows] for column in design.X]).reshape(-1, len(rows)).T
+        X = rows_at(design.X, rows, len(rows))
+        X = X if isinstance(design.X, list) else X.toarray()
         columns = {name: column[rows] for name, column in design.columns.items()}
         weights = None if design.weights is None else design.weights[rows]
         return Points(X, design.y[rows], weights, planes, model.target, model.quantiles, columns)
     if data is None or y is None:
         raise OptionError("An estimator holds no rows, so this plot needs X and y.")
     rows = _some(len(y))
-    X, target = np.asarray(data)[rows].astype(float), str(getattr(y, "name", None) or "y")
+    X = data.tocsr()[rows].toarray() if hasattr(data, "tocsr") else np.asarray(data)[rows]
+    X, target = X.astype(float), str(getattr(y, "name", None) or "y")
     return Points(X, np.asarray(y, float).ravel()[rows], None, planes, target, levels_of(model))
 
 

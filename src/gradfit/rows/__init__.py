@@ -2,6 +2,7 @@
 
 from gradfit.rows.base import Band, Check, Claim, Cut, Reach, Rows, Split, Stride, Subset
 from gradfit.rows.dense import DenseRows
+from gradfit.rows.storage import rows_for
 
 __all__ = [
     "Band",
@@ -14,4 +15,5 @@ __all__ = [
     "Split",
     "Stride",
     "Subset",
+    "rows_for",
 ]

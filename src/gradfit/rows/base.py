@@ -17,6 +17,7 @@ import numpy as np
 
 from gradfit.arrays import Floats, Indices
 from gradfit.losses.criterion import Criterion
+from gradfit.penalty import Penalty
 
 EXTRAS = 7  # Columns of a `Subset`'s table after the design.
 
@@ -175,6 +176,7 @@ class Stride:
     averaged: float = 0.0  # The last share of the epoch, over which the result is averaged.
     chains: int = 1  # Descents that share out the rows, run side by side, and are averaged.
     record: int = 0  # Updates to record.
+    penalty: Penalty | None = None  # Its proximal map follows each update. `scales` is a diagonal.
 
 
 class Travel(NamedTuple):
@@ -214,6 +216,11 @@ class Rows(ABC):
     def loss_at(self, criterion: Criterion, raw: Floats) -> float:
         """The mean loss of a plane for X and y as the user gave them."""
         return self.evaluate(criterion, self.centred(raw), criterion).value
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether a dense row would be mostly zeros. If so, a sample's X is a CSR matrix."""
+        return False
 
     @property
     @abstractmethod
@@ -266,6 +273,14 @@ class Rows(ABC):
         """The same rows with the weights `rule(weights, labels)`, which must act row by row."""
 
     @abstractmethod
+    def among(self, positions: Indices) -> "Rows":
+        """The same rows, where only those at these ascending positions keep their weight."""
+
+    @abstractmethod
+    def chosen(self, columns: Indices) -> "Rows":
+        """The same rows with only these columns, which start with the intercept if there is one."""
+
+    @abstractmethod
     def target_only(self) -> "Rows":
         """The same rows without the columns of X."""
 
@@ -299,6 +314,10 @@ class Rows(ABC):
     @abstractmethod
     def evaluate(self, criterion: Criterion, coef: Floats, other: Criterion) -> Evaluation:
         """Two losses, and the gradient of the first."""
+
+    @abstractmethod
+    def survey(self, criterion: Criterion, planes: Floats, pulls: bool) -> tuple[Floats, Floats]:
+        """The mean loss at each of several planes, and if asked for its pull, in one pass."""
 
     @abstractmethod
     def curvature(self, criterion: Criterion, coef: Floats, span: float) -> Floats:

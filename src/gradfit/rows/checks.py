@@ -23,7 +23,9 @@ def _word(value: float) -> str:
     return "NaN" if np.isnan(value) else "infinity"
 
 
-def refuse_non_finite(X: Any, y: Floats | None, names: Sequence[str] | None) -> None:
+def refuse_non_finite(
+    X: Any, y: Floats | None, names: Sequence[str] | None, first: int = 0
+) -> None:
     size = max(SEARCH_BLOCK // max(X.shape[1], 1), 1)
     for start in range(0, len(X), size):
         block = X[start : start + size]
@@ -31,7 +33,7 @@ def refuse_non_finite(X: Any, y: Floats | None, names: Sequence[str] | None) -> 
         if not finite.all():
             row, column = divmod(int(finite.argmin()), X.shape[1])
             raise DataError(
-                f"There is {_word(block[row, column])} in row {start + row}, "
+                f"There is {_word(block[row, column])} in row {first + start + row}, "
                 f"{column_name(column, names)}. Drop the row or fill in the value."
             )
     if y is not None and not (finite := np.isfinite(y)).all():
@@ -73,7 +75,7 @@ def relative_weights(values: Floats | None, name: str) -> Floats | None:
 
 
 def refuse_bad_shapes(X: Any, y: Any) -> None:
-    if len(X) != len(y):
-        raise DataError(f"X has {len(X)} rows but y has {len(y)}. They must match.")
-    if not len(X):
+    if X.shape[0] != len(y):
+        raise DataError(f"X has {X.shape[0]} rows but y has {len(y)}. They must match.")
+    if not len(y):
         raise DataError("There are no rows to fit: X has 0 samples.")

@@ -16,7 +16,7 @@ class ColumnList:
     def __init__(self, columns: Sequence[Floats], n: int) -> None:
         if len({column.strides for column in columns}) > 1:
             columns = [np.ascontiguousarray(column) for column in columns]
-        self._columns, self.shape = columns, (n, len(columns))
+        self.columns, self.shape = columns, (n, len(columns))
         addresses = np.array([column.ctypes.data for column in columns] or [0], np.int64)
         self.address, self.offsets = int(addresses[0]), addresses - addresses[0]
         steps = set(np.diff(addresses).tolist())
@@ -30,6 +30,6 @@ class ColumnList:
         return self.shape[0]
 
     def __getitem__(self, rows: Any) -> Floats:
-        if not self._columns:
+        if not self.columns:
             return np.empty(self.shape)[rows]
-        return np.array([column[rows] for column in self._columns]).T
+        return np.array([column[rows] for column in self.columns]).T

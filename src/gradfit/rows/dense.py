@@ -55,6 +55,7 @@ def _frozen(values: Floats | None) -> Floats:
 
 
 _NONE = _frozen(None)
+_NO_INDICES = _NONE.view(np.int32)
 
 
 class DenseRows(Rows):
@@ -82,20 +83,17 @@ class DenseRows(Rows):
             None if clusters is None else int(clusters.max()) + 1,
         )
         self._passes = [0]  # Shared with the views of these rows.
+        self._picks = _ALL  # If not empty, no other row has weight.
         centres = np.zeros((1, p + LANES + 1))
         self.centres, self.y_centre = centres[0, : self.width], 0.0
         if intercept:
             # Medians, so that constant columns become exact zeros and integers stay integers.
             few = self._spread_evenly(CENTRE_ROWS)
-            self.centres[1:] = np.sort(X[few], axis=0)[len(few) // 2]
+            self.centres[1:] = self._medians(X, few)
             self.y_centre = float(np.sort(y[few])[len(few) // 2])
-        separate = isinstance(X, ColumnList)
         self._source = Source(
-            X.address if separate else X.ctypes.data,
-            X.itemsize,
-            X.strides[0],
-            X.strides[1],
-            X.offsets if separate else np.arange(p) * X.strides[1],
+            *self._layout(X),
+            _NO_INDICES,
             p,
             int(intercept),
             centres[:, int(intercept) :].copy(),
@@ -154,11 +152,31 @@ class DenseRows(Rows):
     def reweighted(self, rule: Callable[[Floats, Indices], Floats]) -> "DenseRows":
         given = np.ones(self.n) if self._weights is None else self._weights
         weights = rule(given, self._labels(0, self.n))
+        return self._weighted(weights)
+
+    def among(self, positions: Indices) -> "DenseRows":
+        weights = np.zeros(self.n)
+        weights[positions] = 1.0 if self._weights is None else self._weights[positions]
+        rows = self._weighted(weights)
+        rows._picks = np.ascontiguousarray(positions, np.int64)
+        return rows
+
+    def _weighted(self, weights: Floats) -> "DenseRows":
         rows = self._view(weights=_frozen(weights))
         rows._weights = weights
         for name in "total_weight", "least_weight":
             rows.__dict__.pop(name, None)
         return rows
+
+    def chosen(self, columns: Indices) -> "DenseRows":
+        X, places = self._X, columns[self.has_intercept :] - self.has_intercept
+        if isinstance(X, ColumnList):
+            X = ColumnList([X.columns[j] for j in places], self.n)
+        elif X.strides[0] == X.itemsize == 8:
+            X = ColumnList([X[:, j] for j in places], self.n)
+        else:  # A few values from each row would cost as much to read as all of them.
+            X = np.take(X, places, axis=1) if X.flags.c_contiguous else X[:, places]
+        return self._like(DenseRows, X, columns)
 
     def target_only(self) -> "DenseRows":
         y = self._source.y
@@ -173,6 +191,7 @@ class DenseRows(Rows):
 
     def scan(self, work: Callable[[Subset, Indices], Result]) -> Iterator[Result]:
         size = max(SCAN_VALUES // (self.width + EXTRAS), SCAN_ROWS, 4 * self.width)
+        source = self._readable
         length, wave = self._tile_length(), 4 * thread_count(self.n_jobs) * size
         self._passes[0] += 1
 
@@ -180,7 +199,7 @@ class DenseRows(Rows):
             start = first + block * size
             stop = min(start + size, self.n)
             table = np.empty((stop - start, self.width + EXTRAS))
-            moments.take(self._source, _ALL, start, stop, length, table)
+            moments.take(source, _ALL, start, stop, length, table)
             return work(Subset(table), self._labels(start, stop))
 
         for first in range(0, self.n, wave):
@@ -201,11 +220,10 @@ class DenseRows(Rows):
         elif self._weights is not None and not self._weights.all():
             picks = np.flatnonzero(self._weights)
         table = np.empty((len(picks) or self.n, self.width + EXTRAS))
+        source = self._readable
         length = self._tile_length()
         map_blocks(
-            lambda start, stop: moments.take(
-                self._source, picks, start, stop, length, table[start:]
-            ),
+            lambda start, stop: moments.take(source, picks, start, stop, length, table[start:]),
             len(table),
             self._row_cost(8),
             self.n_jobs,
@@ -256,6 +274,19 @@ class DenseRows(Rows):
         )
         return Evaluation(value, other_value, pull[:-1], pull @ line)
 
+    def survey(self, criterion: Criterion, planes: Floats, pulls: bool) -> tuple[Floats, Floats]:
+        source, length, loss = self._readable, self._tile_length(), criterion.packed
+        lines = np.column_stack([-planes, np.ones(len(planes))])
+        self._passes[0] += 1
+        blocks = map_blocks(
+            lambda *block: any_loss.survey(source, *block, length, self._picks, lines, loss, pulls),
+            len(self._picks) or self.n,
+            self._row_cost(len(lines)),
+            self.n_jobs,
+        )
+        losses, sums = (sum(parts[1:], parts[0]) for parts in zip(*blocks, strict=True))
+        return losses / self.total_weight, sums / self.total_weight
+
     def curvature(self, criterion: Criterion, coef: Floats, span: float) -> Floats:
         return (
             self._sum_grams(any_loss.curvature, np.append(-coef, 1), criterion.packed, float(span))
@@ -265,24 +296,51 @@ class DenseRows(Rows):
     def epoch(self, criterion: Criterion, coef: Floats, stride: Stride) -> Travel:
         self._passes[0] += 1
         return run_epoch(
-            self._source, self.n, self.total_weight / self.n, criterion, coef, stride, self.n_jobs
+            self._readable, self.n, self.total_weight / self.n, criterion, coef, stride, self.n_jobs
         )
 
     def _sum_grams(self, kernel: Any, *args: Any) -> Floats:
-        length = self._tile_length(least=128)
+        source, length = self._readable, self._tile_length(least=128)
         self._passes[0] += 1
         return sum_blocks(
-            lambda start, stop: kernel(self._source, start, stop, length, *args),
-            self.n,
-            self._source.p + 2,
+            lambda start, stop: kernel(source, start, stop, length, self._picks, *args),
+            len(self._picks) or self.n,
+            source.p + 2,
             self.n_jobs,
         )
+
+    def _medians(self, X: Any, few: Indices) -> Floats:
+        return np.sort(X[few], axis=0)[len(few) // 2]
+
+    def _layout(self, X: Any) -> tuple[int, int, int, int, Indices]:
+        """The first fields of the source."""
+        if isinstance(X, ColumnList):
+            return X.address, X.itemsize, X.strides[0], X.strides[1], X.offsets
+        return (
+            X.ctypes.data,
+            X.itemsize,
+            X.strides[0],
+            X.strides[1],
+            np.arange(X.shape[1]) * X.strides[1],
+        )
+
+    @property
+    def _readable(self) -> Source:
+        return self._source
+
+    def _like(self, kind: Any, X: Any, columns: Indices) -> "DenseRows":
+        """Rows of a matrix of some of the columns, with the same centres, target and weights."""
+        rows: DenseRows = kind(
+            X, self._source.y, self._weights, intercept=self.has_intercept, n_jobs=self.n_jobs
+        )
+        rows._passes, rows._picks = self._passes, self._picks
+        return rows.recentred(self.centres[columns], self.y_centre)
 
     def _labels(self, start: int, stop: int) -> Indices:
         return np.arange(start, stop) if self._clusters is None else self._clusters[start:stop]
 
     def _view(self, **changes: Any) -> "DenseRows":
-        rows = object.__new__(DenseRows)
+        rows = object.__new__(type(self))
         rows.__dict__.update(self.__dict__, _source=self._source._replace(**changes))
         return rows
 
@@ -309,10 +367,11 @@ class DenseRows(Rows):
         return (self._source.p + 8) * (1 + (lines + len(self._source.lines)) / 16)
 
     def _map(self, kernel: Any, *args: Any) -> list[Any]:
+        source = self._readable
         length = self._tile_length()
         self._passes[0] += 1
         return map_blocks(
-            lambda start, stop: kernel(self._source, start, stop, length, *args),
+            lambda start, stop: kernel(source, start, stop, length, *args),
             self.n,
             self._row_cost(8),
             self.n_jobs,
@@ -321,12 +380,11 @@ class DenseRows(Rows):
     def _sift(
         self, kernel: Any, requests: Sequence[Cut | Claim], lines: Floats, *args: Any
     ) -> list[tuple[int, Subset, Floats]]:
+        source = self._readable
         length, cost = self._tile_length(), self._row_cost(min(len(lines), 8))
         self._passes[0] += 1
         return sift(
-            lambda start, stop, *room: kernel(
-                self._source, start, stop, length, lines, *room, *args
-            ),
+            lambda start, stop, *room: kernel(source, start, stop, length, lines, *room, *args),
             lambda work: map_blocks(work, self.n, cost, self.n_jobs),
             self.n,
             [request.limit for request in requests],

@@ -47,7 +47,13 @@ def run_epoch(
     row_cost = (source.p + 8) * (8 + len(source.lines) + len(scales) // stride.batch_size)
     stretch = max(STRETCH // (row_cost * kernel.LENGTH), 1)
     average_from = int(n / stride.chains * (1 - stride.averaged))
-    plan = (stride.batch_size, average_from, stride.anchor is not None, stride.even)
+    plan = (
+        stride.batch_size,
+        average_from,
+        stride.anchor is not None,
+        stride.even,
+        stride.penalty is not None,
+    )
     pace = (stride.rate, stride.momentum, mean_weight)
 
     def chain(k: int) -> Travel:
@@ -55,6 +61,8 @@ def run_epoch(
         for row, values in (kernel.VELOCITY, stride.velocity), (kernel.ANCHOR, stride.anchor):
             if values is not None:
                 state[row, :width] = values
+        if penalty := stride.penalty:
+            state[kernel.START : kernel.SUM, :width] = coef, *penalty[:2], ~penalty.positive
         record = np.zeros((0 if k else min(stride.record, -(-n // stride.batch_size)), width))
         first, last = tiles * k // stride.chains, tiles * (k + 1) // stride.chains
         for start in range(first, last, stretch):

@@ -15,8 +15,8 @@ import numpy as np
 
 from gradfit.arrays import Flags, Floats
 from gradfit.errors import DataError
-from gradfit.rows import DenseRows, Rows, Subset
-from gradfit.solvers.kernels.cholesky import orthogonalise
+from gradfit.rows import Rows, Subset, rows_for
+from gradfit.solvers.kernels.cholesky import orthogonalise_few
 
 EPSILON = float(np.finfo(np.float64).eps)
 # A pivot under this share of its column's squared length is too small for one Gram matrix to judge.
@@ -30,6 +30,8 @@ MAX_ROUNDS = 8
 # A column is redundant if all that is new in it could be rounding: a few units in the last place
 # of its raw terms, or the 13 digits of their spread that arithmetic and text files preserve.
 RAW_ROUNDING, CENTRED_ROUNDING = 2 * EPSILON, 1e-13
+# Columns that one compiled loop factorises. Halving is quicker from fewer, but less accurate.
+FEW_COLUMNS = 400
 # Spreads outside this range would overflow or underflow in products.
 SMALLEST, LARGEST = 1e-100, 1e100
 
@@ -61,6 +63,22 @@ class Basis:
         """Turns the columns `lines @ x` back into x."""
         assert self.gram is not None
         return self.gram[:-1, :-1] @ self.lines.T
+
+
+def orthogonalise(gram: Floats, floors: Floats) -> tuple[Floats, Floats]:
+    """As `orthogonalise_few`, by halves, so that most of the work is products of matrices."""
+    if (size := len(floors)) <= FEW_COLUMNS:
+        return orthogonalise_few(np.ascontiguousarray(gram), floors)
+    half, lines, pivots = size // 2, np.zeros((size, size)), np.empty(size)
+    lines[:half, :half], pivots[:half] = orthogonalise(gram[:half, :half], floors[:half])
+    kept = pivots[:half] > floors[:half]
+    root = lines[:half, :half][kept] / np.sqrt(pivots[:half][kept])[:, None]
+    shared = gram[half:size, :half] @ root.T
+    rest, pivots[half:] = orthogonalise(
+        gram[half:size, half:size] - shared @ shared.T, floors[half:]
+    )
+    lines[half:, half:], lines[half:, :half] = rest, -(rest @ shared) @ root
+    return lines, pivots
 
 
 def inverse_root(matrix: Floats, skipped: Flags | None = None, floor: float = 1e-14) -> Floats:
@@ -130,7 +148,7 @@ def sampled_basis(rows: Rows, sample: Subset) -> Basis:
 
     A sample cannot show that a column is redundant: it may just have missed a rare level.
     """
-    few = DenseRows(sample.X, sample.y, sample.weights, n_jobs=rows.n_jobs)
+    few = rows_for(sample.X, sample.y, sample.weights, n_jobs=rows.n_jobs)
     few.centres = rows.centres  # They set what counts as rounding.
     with suppress(DataError):  # All the rows will raise it again, with the right place.
         basis = find_basis(few)

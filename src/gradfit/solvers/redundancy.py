@@ -7,12 +7,16 @@ norm instead, on standardised columns unless asked for raw ones.
 import numpy as np
 
 from gradfit.arrays import Flags, Floats
+from gradfit.errors import DataError
 from gradfit.rows import Rows
+from gradfit.rows.storage import as_dense
 from gradfit.solvers.basis import CENTRED_ROUNDING, RAW_ROUNDING, Basis, refuse_unusable
 
 # With more columns than rows, a column must be this far from the earlier ones to be picked.
 # Later columns can always stand in for it, and give a better conditioned basis.
 CLEARLY_NEW = 1e-8
+# A sparse matrix with more columns than rows is copied into a dense one, up to this size.
+MOST_DENSE_VALUES = 50_000_000
 
 
 def _spreads(rows: Rows, sizes: Floats, means: Floats) -> tuple[Floats, Flags]:
@@ -43,18 +47,22 @@ def wide_basis(rows: Rows, shortest: bool, standardize: bool) -> Basis:
 
     It spans the slopes of least norm if `shortest`, and otherwise the first independent columns.
     """
+    if rows.is_sparse and rows.n * rows.width > MOST_DENSE_VALUES:
+        raise DataError(
+            f"There are more columns, {rows.width:,}, than rows, {rows.n:,}, so many fits are "
+            "perfect. Use a penalty, such as alpha='cv'."
+        )
     whole = rows.sample(rows.n, 0)
+    X = as_dense(whole.X)
     shares = whole.weights / rows.total_weight
     with np.errstate(over="ignore", invalid="ignore"):
-        sizes = np.sqrt(
-            np.append(np.einsum("i,ij,ij->j", shares, whole.X, whole.X), shares @ whole.y**2)
-        )
+        sizes = np.sqrt(np.append(np.einsum("i,ij,ij->j", shares, X, X), shares @ whole.y**2))
     rows.refuse_non_finite()  # Rows of no weight were not copied.
     refuse_unusable(rows, sizes)
-    sizes, means = sizes[:-1], shares @ whole.X * rows.has_intercept
+    sizes, means = sizes[:-1], shares @ X * rows.has_intercept
     spreads, varies = _spreads(rows, sizes, means)
     units = np.where(varies, spreads, np.inf)
-    standard = (whole.X - means) * np.sqrt(shares)[:, None] / units
+    standard = (X - means) * np.sqrt(shares)[:, None] / units
 
     _, values, directions = np.linalg.svd(standard, full_matrices=False)
     noise = CENTRED_ROUNDING * values[0] + RAW_ROUNDING * np.linalg.norm(rows.centres / units)

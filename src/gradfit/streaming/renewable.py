@@ -19,13 +19,12 @@ from gradfit.fitting import Fit, Fitted, as_fit, criterion_for, fit_rows
 from gradfit.losses.criterion import Criterion
 from gradfit.options import Options
 from gradfit.rows import Rows
-from gradfit.solvers.basis import UNRESOLVED
+from gradfit.solvers.basis import UNRESOLVED, orthogonalise
 from gradfit.solvers.iterative import fit as descents
 from gradfit.solvers.iterative.batch import batch
 from gradfit.solvers.iterative.driver import Run, drive
 from gradfit.solvers.iterative.objective import Objective, Prior
 from gradfit.solvers.iterative.sample import Sample
-from gradfit.solvers.kernels.cholesky import orthogonalise
 from gradfit.streaming.base import Chunk, Stream, plane_of
 
 # Rows that gather before they are folded: so many for each column, and a few more.

@@ -13,6 +13,7 @@ from gradfit.scores import Score, score
 from gradfit.tables.column import Column
 from gradfit.tables.recipe import (
     Columns,
+    Matrix,
     Place,
     Recipe,
     numeric,
@@ -29,7 +30,7 @@ CHUNK_VALUES = 100_000
 class Design:
     """Complete rows, as numbers."""
 
-    X: list[Floats]
+    X: Matrix
     y: Floats
     weights: Floats | None
     columns: Columns  # As they were before the recipe.
@@ -47,23 +48,35 @@ class Design:
     def refuse_infinite(self, recipe: Recipe) -> None:
         for name, column in self.columns.items():
             refuse_infinite(name, column.values, self.place)
-        for name, values in zip(["The target", *recipe.names], [self.y, *self.X], strict=True):
+        refuse_infinite("The target", self.y, self.place)
+        X, names = self.X, recipe.names
+        if not isinstance(X, list):
+            bad = X.indices[~np.isfinite(X.data)][:1]
+            X, names = X[:, bad].toarray().T, [names[j] for j in bad]
+        for name, values in zip(names, X, strict=True):
             refuse_infinite(name, values, self.place)
 
 
-def in_chunks(X: list[Floats], n: int) -> Iterator[tuple[slice, Floats]]:
+def in_chunks(X: Matrix, n: int) -> Iterator[tuple[slice, Any]]:
     """The design as matrices of a few rows each."""
-    size = max(CHUNK_VALUES // (len(X) + 1), 2048)
+    size = max(CHUNK_VALUES // (len(X) + 1), 2048) if isinstance(X, list) else 2048
     for start in range(0, n, size):
         rows = slice(start, min(start + size, n))
-        yield rows, np.array([column[rows] for column in X]).reshape(len(X), rows.stop - start).T
+        yield rows, rows_at(X, rows, rows.stop - start)
 
 
-def predictions_at(X: list[Floats], n: int, fits: Sequence[Any], rearrange: bool = True) -> Floats:
+def rows_at(X: Matrix, rows: Any, count: int) -> Any:
+    """Some rows as an array, or as a CSR matrix if the design is one."""
+    if isinstance(X, list):
+        return np.array([column[rows] for column in X]).reshape(len(X), count).T
+    return X[rows]
+
+
+def predictions_at(X: Matrix, n: int, fits: Sequence[Any], rearrange: bool = True) -> Floats:
     """A column for each of anything with a `quantile`, an `intercept` and `coef`."""
     values, coef = np.empty((n, len(fits))), np.array([fit.coef for fit in fits]).T
     for rows, chunk in in_chunks(X, n):
-        np.matmul(chunk, coef, out=values[rows])
+        values[rows] = chunk @ coef
     values += [fit.intercept for fit in fits]
     return rearranged(values, [fit.quantile for fit in fits]) if rearrange else values
 

@@ -11,6 +11,9 @@ from gradfit.tables.column import Column
 from gradfit.tables.grid import as_text, typed
 from gradfit.tables.table import Part, Raw
 
+# A sparse matrix is taken as a table up to this size.
+MOST_DENSE_VALUES = 20_000_000
+
 
 def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part:
     def place(row: int) -> str:
@@ -38,6 +41,13 @@ def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part
             cache(lambda j: from_array(columns[j])),
             place,
         )
+    if hasattr(data, "tocsr"):
+        if data.shape[0] * data.shape[1] > MOST_DENSE_VALUES:
+            raise DataError(
+                "A sparse matrix of this size is no table. Give it to gradfit.LinearRegression or "
+                "gradfit.QuantileRegression, which read it as it is."
+            )
+        data = data.toarray()
     if isinstance(data, np.ndarray | Sequence):
         array = np.asarray(data)
         if array.dtype.names:

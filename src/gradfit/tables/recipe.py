@@ -27,6 +27,10 @@ MAX_LEVELS, MAX_WIDTH = 5_000, 10_000
 # The share of the machine's memory that the columns made for a design may take.
 MEMORY_SHARE = 0.7
 
+# A design is sparse with more columns than this, if at most this share of a row can be filled.
+SPARSE_WIDTH, SPARSE_SHARE = 100, 0.1
+
+Matrix = Any  # A list of columns, or a CSR matrix.
 Columns = dict[str, Column]
 Place = Callable[[int], str]
 
@@ -104,7 +108,7 @@ class Recipe:
 
     def design(
         self, columns: Columns, n: int, place: Place, refuse_unseen: bool
-    ) -> tuple[list[Floats], Flags]:
+    ) -> tuple[Matrix, Flags]:
         """The design's columns for complete rows, and which rows have a level that is not known."""
         self._refuse_too_large(n)
         unseen, values = np.zeros(n, bool), []
@@ -125,6 +129,8 @@ class Recipe:
                 )
             unseen |= places < 0
             values.append([places])
+        if self.is_sparse:
+            return self._sparse_design(values, n), unseen
         design = []
         for term in self.terms:
             parts = [self._coded(use, values[use.factor]) for use in term]
@@ -132,6 +138,44 @@ class Recipe:
                 np.asarray(reduce(np.multiply, chosen), np.float64) for chosen in product(*parts)
             ]
         return design, unseen
+
+    @property
+    def _row_entries(self) -> int:
+        """The most values of a row that are not zero. A category has just one."""
+        return sum(
+            math.prod(self.factors[use.factor].parts or 1 for use in term) for term in self.terms
+        )
+
+    @property
+    def is_sparse(self) -> bool:
+        return (width := self.width) > SPARSE_WIDTH and self._row_entries <= SPARSE_SHARE * width
+
+    def _sparse_design(self, values: list[Any], n: int) -> Matrix:
+        from scipy import sparse
+
+        places, entries = (
+            np.empty((n, self._row_entries), np.int32),
+            np.empty((n, self._row_entries)),
+        )
+        slots, first = iter(range(self._row_entries)), 0
+        for term in self.terms:
+            counts = [self.factors[use.factor].count(use.reduced) for use in term]
+            for chosen in product(*(self._entries(use, values[use.factor]) for use in term)):
+                slot, (own, factors) = next(slots), zip(*chosen, strict=True)
+                within = np.ravel_multi_index(own, counts, mode="clip") if all(counts) else 0
+                places[:, slot] = min(first, self.width - 1) + within
+                entries[:, slot] = reduce(np.multiply, factors) if all(counts) else 0
+            first += math.prod(counts)
+        starts = np.arange(n + 1) * self._row_entries
+        X = sparse.csr_array((entries.ravel(), places.ravel(), starts), shape=(n, first))
+        X.eliminate_zeros()
+        return X
+
+    def _entries(self, use: Use, values: list[Any]) -> list[tuple[Any, Any]]:
+        """For each of a row's values, which of the factor's columns it is in, and what it is."""
+        if self.factors[use.factor].levels is None:
+            return list(enumerate(values))
+        return [(values[0] - use.reduced, values[0] >= use.reduced)]
 
     def _coded(self, use: Use, values: list[Any]) -> list[Any]:
         levels = self.factors[use.factor].levels
@@ -145,13 +189,14 @@ class Recipe:
                 f"The design would have {width:,} columns, and the limit is {MAX_WIDTH:,}. Use "
                 "fewer levels or interactions."
             )
+        width = 2 * self._row_entries if self.is_sparse else width
         if (
             hasattr(os, "sysconf")
             and 8 * n * width
             > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")) * MEMORY_SHARE
         ):
             raise DataError(
-                f"The design's {n:,} rows and {width:,} columns would take "
+                f"The design's {n:,} rows and {self.width:,} columns would take "
                 f"{8 * n * width / 1e9:.0f} GB, and "
                 f"this machine has {memory / 1e9:.0f}. Use fewer rows, levels or interactions."
             )

@@ -2,14 +2,16 @@
 
 import numpy as np
 
-from gradfit.arrays import Floats
+from gradfit.arrays import Floats, Indices
 from gradfit.compiled.jit import helper, kernel
 from gradfit.compiled.memory import call_loss
 from gradfit.compiled.simd import LANES, load, splat, sqrt, store, total
 from gradfit.compiled.tiles import (
     add_column_sums,
     add_gram,
+    add_products,
     apply_line,
+    apply_lines,
     new_tile,
     scale_rows,
     symmetric,
@@ -66,11 +68,46 @@ def evaluate(
 
 
 @kernel
+def survey(
+    source: Source,
+    start: int,
+    stop: int,
+    length: int,
+    picks: Indices,
+    lines: Floats,
+    loss: Packed,
+    with_pulls: bool,
+) -> tuple[Floats, Floats]:
+    """For the residuals on each line, the sums of the loss and of its slope times each column."""
+    tiles = new_tiles(source, length)
+    height, tile, _, scratch, _, _ = tiles
+    values, sums = new_tile(len(lines), length), np.zeros(len(lines))
+    pulls = new_tile(len(lines), height if with_pulls else np.int64(0))
+    for first in range(start, stop, length):
+        padded = fill(source, picks, first, min(length, stop - first), tiles)
+        apply_lines(lines, tile, padded, values)
+        for k in range(len(lines)):
+            for i in range(0, padded, LANES):
+                store(scratch, RESIDUAL, i, load(values, k, i) * (load(scratch, WEIGHT, i) > 0))
+            sums[k] += _summed(loss, padded, scratch)
+            if with_pulls:
+                call_loss(loss, scratch, RESIDUAL, SPARE, 0, padded, 0)
+                for i in range(0, padded, LANES):
+                    store(
+                        values, k, i, loss[4] * load(scratch, WEIGHT, i) * load(scratch, SPARE, i)
+                    )
+        if with_pulls:
+            add_products(tile, height, padded, values, len(lines), pulls)
+    return sums, pulls[: len(lines), : height - 1 if with_pulls else 0]
+
+
+@kernel
 def curvature(
     source: Source,
     start: int,
     stop: int,
     length: int,
+    picks: Indices,
     line: Floats,
     loss: Packed,
     span: float,
@@ -81,7 +118,7 @@ def curvature(
     sums = new_tile(height, height)
     for first in range(start, stop, length):
         count = min(length, stop - first)
-        padded = fill(source, tiles.in_order, first, count, tiles)
+        padded = fill(source, picks, first, count, tiles)
         residuals(line, tile, padded, scratch)
         for shift, row in (span, ABOVE), (-2 * span, SPARE):
             for i in range(0, padded, LANES):

@@ -21,7 +21,7 @@ from gradfit.rows.kernels.any_loss import RESIDUAL, residuals
 from gradfit.rows.kernels.source import FACTOR, SPARE, WEIGHT, Source, Tiles, fill, new_tiles
 
 # Rows of the state, which has a column for each coefficient.
-CHANGE, VELOCITY, PULL, DIRECTION, ANCHOR, SUM = range(6)
+CHANGE, VELOCITY, PULL, DIRECTION, ANCHOR, START, ABSOLUTE, SQUARED, DOWN, SUM = range(10)
 # Places in the counters.
 SEEN, IN_BATCH, UPDATES, AVERAGED = range(4)
 ANCHOR_SLOPE = 4  # Another row of the scratch tile.
@@ -141,6 +141,16 @@ def _update(
 
 
 @helper
+def _shrink(scales: Floats, width: int, rate: float, state: Floats) -> None:
+    """The penalty's proximal map. `DOWN` is 1 for a coefficient that may be negative."""
+    for j in range(0, width, LANES):
+        start, step = load(state, START, j), rate * load(scales, 0, j)
+        coef, cut = start + load(state, CHANGE, j), step * load(state, ABSOLUTE, j)
+        coef = max(coef - cut, 0.0) + min(coef + cut, 0.0) * load(state, DOWN, j)
+        store(state, CHANGE, j, coef / (1 + step * load(state, SQUARED, j)) - start)
+
+
+@helper
 def _add_pull(
     loss: Packed, tiles: Tiles, rows: Floats, first: int, last: int, state: Floats
 ) -> None:
@@ -174,7 +184,7 @@ def run_tiles(
     line: Floats,
     loss: Packed,
     scales: Floats,
-    plan: tuple[int, int, bool, bool],
+    plan: tuple[int, int, bool, bool, bool],
     pace: tuple[float, float, float],
     state: Floats,
     counters: Indices,
@@ -182,7 +192,7 @@ def run_tiles(
 ) -> None:
     """Go on with an epoch for some tiles. See `Stride` for the plan and the pace."""
     n, run = order
-    batch_size, average_from, anchored, even = plan
+    batch_size, average_from, anchored, even, penalised = plan
     rate, momentum, mean_weight = pace
     tiles = new_tiles(source, np.int64(LENGTH))
     width, scratch, rows = (
@@ -218,6 +228,8 @@ def run_tiles(
                 share = loss[4] / (mean_weight * counters[IN_BATCH])
                 step = rate * counters[IN_BATCH] / batch_size if even else rate
                 _update(scales, width, share, step, momentum, state)
+                if penalised:
+                    _shrink(scales, width, step, state)
                 for j in range(width if counters[UPDATES] < len(record) else 0):
                     record[counters[UPDATES], j] = state[CHANGE, j]
                 counters[IN_BATCH] = 0

@@ -10,14 +10,16 @@ from gradfit.rows.kernels.source import FACTOR, WEIGHT, Source, after, copy_row,
 
 
 @kernel
-def gram(source: Source, start: int, stop: int, length: int, line: Floats) -> Floats:
+def gram(
+    source: Source, start: int, stop: int, length: int, picks: Indices, line: Floats
+) -> Floats:
     """The Gram matrix of the columns and y: weighted, or with a `line` that of the scores."""
     tiles = new_tiles(source, length)
     height, tile, _, scratch, _, _ = tiles
     sums = new_tile(height, height)
     for first in range(start, stop, length):
         count = min(length, stop - first)
-        padded = fill(source, tiles.in_order, first, count, tiles)
+        padded = fill(source, picks, first, count, tiles)
         if len(line):
             apply_line(line, tile, padded, scratch, np.int64(FACTOR))
         if len(line) or len(source.weights) or count < padded:

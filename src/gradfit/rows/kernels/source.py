@@ -4,7 +4,7 @@ X is described by its address and strides, not by a Numba array type. One compil
 serves float32 and float64, any order, slices, and read-only or memory-mapped arrays, with no copy.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from gradfit.compiled.tiles import Ahead, apply_lines, new_tile, whole_steps
 
 # Rows of the scratch tile that comes with every tile.
 WEIGHT, FACTOR, SPARE = 0, 1, 2
+# The row step that marks a CSR matrix. No array of floats has it.
+COMPRESSED = 1
 
 
 class Source(NamedTuple):
@@ -26,6 +28,9 @@ class Source(NamedTuple):
     row_step: int  # Bytes from a row to the next.
     column_step: int  # Zero if the columns are not evenly spaced.
     offsets: Indices  # Bytes from the first column to each.
+    # For a CSR matrix, `offsets` are where the rows start, and `column_step` is minus the number
+    # of these that make one of its column indices, the lowest first.
+    indices: Any
     p: int
     ones: int  # 1 with an intercept, otherwise 0.
     centres: Floats  # 1 × (p + padding)
@@ -97,6 +102,17 @@ def _read_scattered(source: Source, count: int, numbers: Indices, raw: Floats) -
 
 
 @helper
+def _read_compressed(source: Source, count: int, numbers: Indices, raw: Floats) -> None:
+    for j in range(source.p):
+        for i in range(0, count, LANES):
+            store(raw, source.ones + j, i, splat(-source.centres[0, j]))
+    for i in range(count):
+        for k in range(source.offsets[numbers[i]], source.offsets[numbers[i] + 1]):
+            j = source.ones + source.indices[-source.column_step * k]
+            raw[j, i] += read(source.address + k * source.itemsize, source.itemsize)
+
+
+@helper
 def _read_values(
     values: Floats, start: int, count: int, centre: float, out: Floats, j: int
 ) -> None:
@@ -128,7 +144,9 @@ def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -
     if len(picks):
         for i in range(padded):
             numbers[i] = picks[np.uint64(numbers[i])]
-    if source.row_step == source.itemsize and not len(picks):
+    if source.row_step == COMPRESSED:
+        _read_compressed(source, padded, numbers, raw)
+    elif source.row_step == source.itemsize and not len(picks):
         _read_columns(source, start, count, raw)
     elif source.column_step == source.itemsize:
         _read_rows(source, padded, not len(picks), numbers, raw)

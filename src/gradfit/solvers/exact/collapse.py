@@ -8,7 +8,7 @@ brought back.
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -74,7 +74,7 @@ def solve_near(
 
 
 def solve_band(
-    problem: "Collapsed",
+    problem: "BandProblem",
     band: Band,
     near: Subset,
     pull: Floats,
@@ -106,6 +106,15 @@ def solve_band(
         table = np.concatenate([near.table, crossed.table])
         near = Subset(table[np.argsort(Subset(table).positions)])
     return None
+
+
+class BandProblem(Protocol):
+    @property
+    def quantile(self) -> float: ...
+
+    def solve(self, near: Subset, pull: Floats, guess: Guess) -> tuple[Floats, Floats, bool]: ...
+
+    def finish(self, near: Subset, pull: Floats, guess: Guess) -> tuple[Floats, Floats, bool]: ...
 
 
 class Collapsed(NamedTuple):

@@ -14,10 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.arrays import Floats
+from gradfit.penalty import Penalty
 from gradfit.rows import Band, Cut, DenseRows, Reach, Rows, Split, Subset
 from gradfit.solvers.basis import Basis, inverse_root
 from gradfit.solvers.exact.lockstep import Task
 from gradfit.solvers.kernels.band import measure, smooth
+from gradfit.solvers.quadratic import Quadratic
 
 # The descent ends when a step moves the plane by this share of the bandwidth. Less costs passes;
 # more lets rows outside the band cross. A band that is open on one side has more to spare.
@@ -76,6 +78,7 @@ class Goal(NamedTuple):
     jitter: float
     open_side: float = 0.0
     report: Callable[[Guess], None] | None = None  # Told of each guess that is close.
+    penalty: Penalty | None = None  # On the summed loss.
 
 
 @lru_cache(maxsize=16)
@@ -105,6 +108,7 @@ def descend(
     rank = len(basis.lines)
     count, excess = goal.rows, math.inf if goal.open_side else 1.0
     step, slope, cuts = np.zeros(rows.width), 0.0, 0
+    rise = 0.0  # Of the penalty, over the step.
     for _ in range(goal.passes):
         band = Band(guess.coef, guess.probes, guess.reach(count, rank), goal.jitter, goal.open_side)
         limit = int(min(ROOM * excess * count + GUARD * rank, goal.limit))
@@ -113,18 +117,20 @@ def descend(
         if not math.isfinite(pull.sum()):
             return None
         smoothed = smooth(split.near.table, rows.width, goal.quantile)
-        better, move = _newton(split, smoothed, guess, goal.rows, basis, rows.n_jobs)
+        better, move = _newton(split, smoothed, guess, goal.rows, basis, rows.n_jobs, goal.penalty)
         if goal.report and move < CLOSE:
             goal.report(better)
         if move < (SETTLED_OPEN if goal.open_side else SETTLED) and len(split.near) == split.count:
             return band, split.near, pull - smoothed[0], better
-        if slope > 0 and cuts < 2 and (ahead := float(pull @ step)) < -OVERSHOOT * slope:
+        if slope > 0 and cuts < 2 and (ahead := float(pull @ step) - rise) < -OVERSHOOT * slope:
             share = max(slope / (slope - ahead), 0.1)
             guess = guess._replace(coef=guess.coef - (1 - share) * step)
-            step, slope, cuts = share * step, share * slope, cuts + 1
+            step, slope, rise, cuts = share * step, share * slope, share * rise, cuts + 1
         elif math.isfinite(move):
+            if goal.penalty:
+                rise = goal.penalty.value(better.coef) - goal.penalty.value(guess.coef)
             guess, step, cuts = better, better.coef - guess.coef, 0
-            slope = float(pull @ step)
+            slope = float(pull @ step) - rise
             # Make the band wide enough that the next step can be the last.
             wanted = count * move * CONTRACTION / SETTLED
             count = max(goal.rows, min(wanted, WIDEST * rows.n, goal.limit / 1.5))
@@ -149,6 +155,7 @@ def _newton(
     wanted: float,
     basis: Basis,
     n_jobs: int | None,
+    penalty: Penalty | None = None,
 ) -> tuple[Guess, float]:
     """The guess after a step, and the step's usual length in bandwidths."""
     near, pull, (_, curvatures, densities, inside) = split.near, split.pull, smoothed
@@ -158,7 +165,11 @@ def _newton(
     fresh = (1 - MEMORY) * split.count / len(near)
     curvature = fresh * gram[:-1, :-1] + MEMORY * guess.curvature
     root = inverse_root(curvature, basis.redundant)
-    step = root @ pull @ root
+    if penalty is None:
+        step = root @ pull @ root
+    else:
+        step = Quadratic(curvature, guess.coef).minimum(pull, penalty, guess.coef) - guess.coef
+        pull = curvature @ step
     density, move, weight = measure(near.table, step, densities)
     density = fresh * density + MEMORY * guess.density
     # 2 turns densities into bandwidths, and 1.25 a mean size into a root mean square.

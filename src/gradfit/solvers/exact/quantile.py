@@ -49,7 +49,7 @@ ROUNDING_GAP = 1e-12
 def basis_for(rows: Rows, seed: int) -> Basis:
     """The descent needs only a rough basis, so with many rows a sample saves the dearest pass."""
     count = int(BASIS_SAMPLE * math.sqrt(rows.n * rows.width))
-    if rows.n * rows.width < SAMPLED_VALUES or 8 * count > rows.n:
+    if rows.is_sparse or rows.n * rows.width < SAMPLED_VALUES or 8 * count > rows.n:
         return find_basis(rows)
     return sampled_basis(rows, rows.sample(count, seed))
 
@@ -58,6 +58,10 @@ def exact_quantiles(
     rows: Rows, basis: Basis, quantiles: Sequence[float], tol: float, seed: int
 ) -> list[Solution]:
     tol, weight = max(tol, ROUNDING_GAP), rows.total_weight
+    if rows.is_sparse and basis.gram is not None:
+        from gradfit.solvers.exact.sparse import sparse_quantile
+
+        return [sparse_quantile(rows, basis, quantile, tol) for quantile in quantiles]
     solutions: list[Any] = [None] * len(quantiles)
     with np.errstate(all="ignore"):  # A stage that overflows has failed, and the proof will say so.
         plain = basis.gram is not None and basis.condition <= ILL_CONDITIONED

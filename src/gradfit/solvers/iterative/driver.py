@@ -13,7 +13,7 @@ from gradfit.errors import DivergenceError
 from gradfit.history import Epoch, History
 from gradfit.options import Options
 from gradfit.rows import Rows
-from gradfit.solvers.iterative.objective import Objective
+from gradfit.solvers.iterative.objective import Target
 from gradfit.solvers.result import Solution
 
 # Epochs without a better validation loss before `early_stopping=True` stops.
@@ -52,7 +52,7 @@ def planes(rows: Rows, coef: Floats) -> Floats:
     return raw if rows.has_intercept else np.insert(raw, 0, 0.0, axis=-1)
 
 
-def drive(run: Run, objective: Objective, options: Options, validation: Rows | None) -> Solution:
+def drive(run: Run, objective: Target, options: Options, validation: Rows | None) -> Solution:
     rows, criterion, began = objective.rows, objective.criterion, time.perf_counter()
     patience = PATIENCE if options.early_stopping is True else int(options.early_stopping)
     reference = run.usual_loss or max(

@@ -11,14 +11,15 @@ from gradfit.arrays import Floats
 from gradfit.losses.criterion import HUBER, SIGMOID, SQUARED, USER, Criterion
 from gradfit.losses.user import checked_for_kink
 from gradfit.options import Options
-from gradfit.rows import DenseRows, Rows, Stride
+from gradfit.penalty import Penalty
+from gradfit.rows import Rows, Stride, rows_for
 from gradfit.rows.base import Columns
 from gradfit.solvers.basis import find_basis, refuse_unusable
 from gradfit.solvers.exact.quantile import exact_quantiles
 from gradfit.solvers.iterative.batch import batch
 from gradfit.solvers.iterative.continuation import first_stand_in
 from gradfit.solvers.iterative.driver import Run, Step, drive
-from gradfit.solvers.iterative.objective import Objective
+from gradfit.solvers.iterative.objective import Objective, Target
 from gradfit.solvers.iterative.sample import Sample
 from gradfit.solvers.iterative.stochastic import stochastic
 from gradfit.solvers.iterative.textbook import Past, safe_rate, textbook
@@ -51,10 +52,10 @@ def completed(criterion: Criterion, rows: Rows, sample: Sample, seed: int) -> Cr
         return replace(criterion, has_kink=checked_for_kink(criterion, reach))
     if not criterion.needs_width:
         return criterion
-    few = DenseRows(sample.subset.X, sample.subset.y, sample.subset.weights, n_jobs=rows.n_jobs)
-    few = few.combined(sample.basis.lines)
+    few = rows_for(sample.subset.X, sample.subset.y, sample.subset.weights, n_jobs=rows.n_jobs)
+    few = few if few.is_sparse and few.n > few.width else few.combined(sample.basis.lines)
     (solution,) = exact_quantiles(few, find_basis(few), [0.5], 1e-6, seed)
-    median = solution.coef @ sample.basis.lines
+    median = solution.coef if few.is_sparse else solution.coef @ sample.basis.lines
     deviation = sample.spread(sample.residuals(median)) / NORMAL_MEDIAN_SIZE
     return with_width(criterion, deviation, rows.n, len(sample.basis.lines))
 
@@ -149,12 +150,13 @@ def checked_columns(rows: Rows) -> Columns:
 
 
 def fixed_rate_descent(
-    objective: Objective,
+    objective: Target,
     scales: Floats,
     options: Options,
     start: Floats | None,
     validation: Rows | None,
     past: Past | None = None,
+    penalty: Penalty | None = None,
 ) -> Solution:
     """Textbook epochs on rows from `stepping_rows`, or one more of a stream that has a `past`."""
     rows, tol = objective.rows, tolerance(objective.criterion, options)
@@ -173,6 +175,7 @@ def fixed_rate_descent(
         float(options.momentum),
         past.velocity,
         record=options.record_updates,
+        penalty=penalty,
     )
     coef = np.zeros(rows.width) if start is None else rows.centred(start)
     steps = textbook(objective, coef, stride, options, epochs, tol)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -45,6 +46,21 @@ class Prior:
 
     coef: Floats
     curvature: Floats  # For each unit of the present rows' weight.
+
+
+class Target(Protocol):
+    """What the driver and the textbook update need of an objective, penalised or not."""
+
+    rows: Rows
+    criterion: Criterion
+    sample: Sample
+    zero_loss: float
+
+    def sample_loss(self, coef: Floats) -> float: ...
+
+    def at(self, coef: Floats, stand_in: Criterion) -> Point: ...
+
+    def gap_at(self, point: Point, tol: float) -> float: ...
 
 
 class Objective:
@@ -196,6 +212,18 @@ class Objective:
         if self.criterion.kind not in (SIGMOID, USER):  # Only these can go below zero.
             excess = min(excess, point.loss)
         return excess / self.scale(point)
+
+    def gap_at(self, point: Point, tol: float) -> float:
+        """The gap for a descent that has no preconditioner of its own."""
+        criterion = self.criterion
+        # A kink's own gradient does not vanish at the optimum, but a blunter loss's does.
+        if criterion.has_kink:
+            sizes = np.abs(self.sample.residuals(point.coef))
+            width = self.sample.quantile(sizes, math.sqrt(tol)) + tol * self.sample.spread(sizes)
+            point = self.at(point.coef, criterion.softened(width))
+        return self.gap(
+            point, self.root(point.coef, point.stand_in, point.stand_in.width, point.pull)
+        )
 
     def _typical_loss(self, coef: Floats) -> float:
         residuals, reach = self.sample.residuals(coef), self._reach

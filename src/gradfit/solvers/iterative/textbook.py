@@ -13,7 +13,7 @@ from gradfit.options import Options
 from gradfit.rows import Rows, Stride
 from gradfit.rows.base import Columns
 from gradfit.solvers.iterative.driver import Step
-from gradfit.solvers.iterative.objective import Objective, Point
+from gradfit.solvers.iterative.objective import Target
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def scheduled_rate(options: Options, epoch: int, epochs: int) -> float:
 
 
 def textbook(
-    objective: Objective, coef: Floats, stride: Stride, options: Options, epochs: range, tol: float
+    objective: Target, coef: Floats, stride: Stride, options: Options, epochs: range, tol: float
 ) -> Iterator[Step]:
     """The given epochs of a schedule that ends with them. `stride.velocity` is updated in place."""
     rows, criterion, velocity = objective.rows, objective.criterion, stride.velocity
@@ -62,6 +62,8 @@ def textbook(
         if whole and point is not None:
             velocity[:] = stride.momentum * velocity + stride.scales * point.pull
             coef = coef + rate * velocity
+            if stride.penalty:
+                coef = stride.penalty.shrunk(coef, rate * stride.scales)
             updates = coef[None][: stride.record]
         else:
             change, velocity[:], updates = rows.epoch(criterion, coef, replace(stride, rate=rate))
@@ -80,27 +82,13 @@ def textbook(
             before is not None
             and point.loss > before.loss * (1 + 1e-6) + 1e-20 * objective.zero_loss
         )
-        gap = cache(partial(_gap, objective, point, tol))
+        gap = cache(partial(objective.gap_at, point, tol))
         yield Step(
             coef, point.loss, rate, gap, updates if len(updates) else None, steady and rising
         )
 
 
-def _gap(objective: Objective, point: Point, tol: float) -> float:
-    criterion = objective.criterion
-    # A kink's own gradient does not vanish at the optimum, but a blunter loss's does.
-    if criterion.has_kink:
-        sizes = np.abs(objective.sample.residuals(point.coef))
-        width = objective.sample.quantile(sizes, math.sqrt(tol)) + tol * objective.sample.spread(
-            sizes
-        )
-        point = objective.at(point.coef, criterion.softened(width))
-    return objective.gap(
-        point, objective.root(point.coef, point.stand_in, point.stand_in.width, point.pull)
-    )
-
-
-def safe_rate(objective: Objective, stride: Stride) -> float:
+def safe_rate(objective: Target, stride: Stride) -> float:
     """A rate that does not diverge: one over the largest curvature that a batch can have."""
     rows, criterion, sample = objective.rows, objective.criterion, objective.sample
     y = sample.subset.y

@@ -51,7 +51,7 @@ def solve_factored(lower: Floats, values: Floats) -> None:
 
 
 @kernel
-def orthogonalise(gram: Floats, floors: Floats) -> tuple[Floats, Floats]:
+def orthogonalise_few(gram: Floats, floors: Floats) -> tuple[Floats, Floats]:
     """Gram-Schmidt on the first columns of a Gram matrix, one for each floor.
 
     Returns lines and pivots. Line j makes column j less its projection on the earlier columns

@@ -37,7 +37,7 @@ LENGTH = 128
 
 
 @helper
-def _weigh(state: Floats, count: int, quantile: float) -> tuple[float, float, float]:
+def weigh(state: Floats, count: int, quantile: float) -> tuple[float, float, float]:
     """Set each row's curvature. Returns mu, the rows on neither side yet, and the loss."""
     gap = mass = undecided = loss = splat(0.0)
     for i in range(0, count, LANES):
@@ -94,7 +94,7 @@ def start(
         store(state, BELOW, i, below)
         store(state, ROOM, i, mu / above)
         store(state, USED, i, mu / below)
-    _weigh(state, count, np.float64(0.5))
+    weigh(state, count, np.float64(0.5))
     return columns, state, mu, floor
 
 
@@ -111,24 +111,26 @@ def normal_matrix(columns: Floats, width: int, state: Floats, start: int, stop: 
 
 
 @helper
-def _direction(
-    columns: Floats, state: Floats, count: int, quantile: float, lower: Floats, step: Floats
-) -> tuple[float, float]:
-    """Newton's direction. Returns the longest steps in the coefficients and in the duals.
+def aim(state: Floats, count: int) -> None:
+    """Aim straight for the optimum."""
+    for i in range(0, count, LANES):
+        store(state, D_ABOVE, i, 0 - load(state, ABOVE, i))
+        store(state, D_BELOW, i, 0 - load(state, BELOW, i))
 
-    The direction goes to `step[0]`, and `step[2]` holds the pull of the collapsed rows.
-    On entry `D_ABOVE` and `D_BELOW` hold what those would be if the duals stood still.
-    """
+
+@helper
+def set_factors(state: Floats, count: int, quantile: float) -> None:
+    """Each row's part of the pull. `D_ABOVE` and `D_BELOW` hold the aim, were the duals still."""
     for i in range(0, count, LANES):
         wanted = load(state, D_BELOW, i) - load(state, D_ABOVE, i)
         dual = quantile * load(state, USED, i) - (1 - quantile) * load(state, ROOM, i)
         dual += load(state, CURVATURE, i) * wanted
         store(state, FACTOR, i, load(state, WEIGHT, i) * dual)
-    for j in range(0, len(lower), LANES):
-        store(step, 0, j, load(step, 2, j))
-    add_column_sums(columns, len(lower), count, state, np.int64(FACTOR), step)
-    solve_factored(lower, step[0])
-    apply_line(step[0, : len(lower)], columns, count, state, np.int64(MOVE))
+
+
+@helper
+def longest_steps(state: Floats, count: int) -> tuple[float, float]:
+    """In the coefficients and in the duals, along the direction that `MOVE` gives."""
     primal = dual = splat(1e-30)
     for i in range(0, count, LANES):
         above, below, real = (
@@ -146,6 +148,64 @@ def _direction(
         dual = max(dual, max(lose_room, 0 - gain_used))
         primal = max(primal, 0 - min(d_above * below, d_below * above) / (above * below))
     return 1 / greatest(primal), 1 / greatest(dual)
+
+
+@helper
+def aim_again(state: Floats, count: int, primal: float, dual: float) -> float:
+    """Aim for the central path, as far down as steps of these lengths get. Returns that share."""
+    primal, dual = min(primal, 1.0), min(dual, 1.0)
+    before = after = mass = splat(0.0)
+    for i in range(0, count, LANES):
+        room, used, weight = load(state, ROOM, i), load(state, USED, i), load(state, WEIGHT, i)
+        above, below = load(state, ABOVE, i), load(state, BELOW, i)
+        change = dual * load(state, D_USED, i)
+        before += weight * (above * room + below * used)
+        after += weight * (above + primal * load(state, D_ABOVE, i)) * (room - change)
+        after += weight * (below + primal * load(state, D_BELOW, i)) * (used + change)
+        mass += weight
+    progress = max(total(after), 0.0) / total(before)
+    mu = progress * progress * progress * total(before) / (2 * total(mass))
+
+    # The second-order term is that of a full step, and misleads when only a short one is possible.
+    trust = min(min(primal, dual) / 0.3, 1.0)
+    for i in range(0, count, LANES):
+        change = trust * load(state, D_USED, i)
+        d_above = (mu + change * load(state, D_ABOVE, i)) * load(state, PER_ROOM, i)
+        d_below = (mu - change * load(state, D_BELOW, i)) * load(state, PER_USED, i)
+        store(state, D_ABOVE, i, d_above - load(state, ABOVE, i))
+        store(state, D_BELOW, i, d_below - load(state, BELOW, i))
+    return progress
+
+
+@helper
+def move(
+    state: Floats, count: int, primal: float, dual: float, progress: float
+) -> tuple[float, float]:
+    """Take the steps, and return their lengths."""
+    # Stop short of the boundary, the less so the closer the predictor came to the optimum.
+    share = 1 - min(max(progress * 0.1, 1e-8), 0.005)
+    primal, dual = min(share * primal, 1.0), min(share * dual, 1.0)
+    for i in range(0, count, LANES):
+        change = dual * load(state, D_USED, i)
+        store(state, ABOVE, i, load(state, ABOVE, i) + primal * load(state, D_ABOVE, i))
+        store(state, BELOW, i, load(state, BELOW, i) + primal * load(state, D_BELOW, i))
+        store(state, USED, i, load(state, USED, i) + change)
+        store(state, ROOM, i, load(state, ROOM, i) - change)
+    return primal, dual
+
+
+@helper
+def _direction(
+    columns: Floats, state: Floats, count: int, quantile: float, lower: Floats, step: Floats
+) -> tuple[float, float]:
+    """Newton's direction goes to `step[0]`, and `step[2]` holds the pull of the collapsed rows."""
+    set_factors(state, count, quantile)
+    for j in range(0, len(lower), LANES):
+        store(step, 0, j, load(step, 2, j))
+    add_column_sums(columns, len(lower), count, state, np.int64(FACTOR), step)
+    solve_factored(lower, step[0])
+    apply_line(step[0, : len(lower)], columns, count, state, np.int64(MOVE))
+    return longest_steps(state, count)
 
 
 @helper(allocates=True)
@@ -168,42 +228,12 @@ def _step(
         floors[j], step[2, j] = FLAT * normal[j, j], pull[j]
     factorise(normal, floors, lower, step[1])
 
-    for i in range(0, count, LANES):
-        store(state, D_ABOVE, i, 0 - load(state, ABOVE, i))
-        store(state, D_BELOW, i, 0 - load(state, BELOW, i))
+    aim(state, count)
     primal, dual = _direction(columns, state, count, quantile, lower, step)
-    primal, dual = min(primal, 1.0), min(dual, 1.0)
-    before = after = mass = splat(0.0)
-    for i in range(0, count, LANES):
-        room, used, weight = load(state, ROOM, i), load(state, USED, i), load(state, WEIGHT, i)
-        above, below = load(state, ABOVE, i), load(state, BELOW, i)
-        change = dual * load(state, D_USED, i)
-        before += weight * (above * room + below * used)
-        after += weight * (above + primal * load(state, D_ABOVE, i)) * (room - change)
-        after += weight * (below + primal * load(state, D_BELOW, i)) * (used + change)
-        mass += weight
-    progress = max(total(after), 0.0) / total(before)
-    mu = progress * progress * progress * total(before) / (2 * total(mass))
-
-    # The second-order term is that of a full step, and misleads when only a short one is possible.
-    trust = min(min(primal, dual) / 0.3, 1.0)
-    for i in range(0, count, LANES):
-        change = trust * load(state, D_USED, i)
-        d_above = (mu + change * load(state, D_ABOVE, i)) * load(state, PER_ROOM, i)
-        d_below = (mu - change * load(state, D_BELOW, i)) * load(state, PER_USED, i)
-        store(state, D_ABOVE, i, d_above - load(state, ABOVE, i))
-        store(state, D_BELOW, i, d_below - load(state, BELOW, i))
+    progress = aim_again(state, count, primal, dual)
     primal, dual = _direction(columns, state, count, quantile, lower, step)
-    # Stop short of the boundary, the less so the closer the predictor came to the optimum.
-    share = 1 - min(max(progress * 0.1, 1e-8), 0.005)
-    primal, dual = min(share * primal, 1.0), min(share * dual, 1.0)
-    for i in range(0, count, LANES):
-        change = dual * load(state, D_USED, i)
-        store(state, ABOVE, i, load(state, ABOVE, i) + primal * load(state, D_ABOVE, i))
-        store(state, BELOW, i, load(state, BELOW, i) + primal * load(state, D_BELOW, i))
-        store(state, USED, i, load(state, USED, i) + change)
-        store(state, ROOM, i, load(state, ROOM, i) - change)
-    mu, undecided, objective = _weigh(state, count, quantile)
+    primal, dual = move(state, count, primal, dual, progress)
+    mu, undecided, objective = weigh(state, count, quantile)
     for j in range(width):
         coef[j] += primal * step[0, j]
         objective -= pull[j] * coef[j]

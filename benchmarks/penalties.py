@@ -1,0 +1,180 @@
+"""Penalised and sparse fits beside their peers, with the objectives that each reached."""
+
+import tempfile
+import tracemalloc
+import warnings
+from argparse import Namespace
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn import linear_model
+from sklearn.model_selection import KFold
+
+import gradfit
+from benchmarks.inputs import few_signals, many_levels, scattered
+from benchmarks.peers import Peer, run_peer, write_problem
+from benchmarks.timing import print_header, print_row, seconds, timed
+from gradfit.arrays import Floats
+
+PATIENCE = 300
+RAW: dict[str, Any] = {"standardize": False}
+
+
+def _objectives(
+    X: Any, y: Floats, planes: Floats, alphas: Any, quantile: float | None = None
+) -> Floats:
+    """For a row of `planes` at each alpha. scikit-learn's, so the squared loss is halved."""
+    residuals = y[:, None] - planes[:, 0] - X @ planes[:, 1:].T
+    losses = residuals**2 / 2 if quantile is None else residuals * (quantile - (residuals < 0))
+    return losses.mean(axis=0) + alphas * np.abs(planes[:, 1:]).sum(axis=1)
+
+
+def _plane(model: Any) -> Floats:
+    return np.append(model.intercept_, model.coef_)[None]
+
+
+def _row(job: str, own: float, peer: str, theirs: float, ours: Floats, others: Floats) -> None:
+    excess = others / ours - 1
+    worst = f"{excess.min():.0e}" + (f" to {excess.max():.0e}" if len(excess) > 1 else "")
+    print_row(job, seconds(own), f"{peer}, {seconds(theirs)}", f"{theirs / own:.3g}×", worst)
+
+
+def _in_r(method: str, X: Floats, y: Floats, *settings: float) -> tuple[float, Floats] | None:
+    if not (peer := Peer("R", method)).installed:
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        write_problem(path := Path(folder, "problem"), X, y)
+        outcome = run_peer(peer, path, X.shape, settings[0], PATIENCE, *settings[1:])
+    return None if isinstance(outcome, str) else outcome
+
+
+def _added_memory(run: Callable[[], Any]) -> float:
+    tracemalloc.start()
+    run()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def run(options: Namespace) -> None:
+    print_header("Penalties", "Job", "gradfit", "Against", "Ratio", "The peer's excess objective")
+    warnings.simplefilter("ignore")
+    # Small fits of each kind, so that no time below includes compiling.
+    X, y = few_signals(50, 200)
+    gradfit.path(X, y), gradfit.path(X, y, quantile=0.5)
+    notes = [job(options.seed) for job in (_validated, _paths, _quantile, _levels, _sparse)]
+    print("", *filter(None, notes), sep="\n")
+
+
+def _validated(seed: int) -> None:
+    X, y = few_signals(1_000_000, 50, seed)
+    for name, cv in ("in order", KFold(5)), ("shuffled", KFold(5, shuffle=True, random_state=0)):
+        model = gradfit.LinearRegression(alpha="cv", cv=cv, alpha_min_ratio=0.01, **RAW)
+        own, _ = timed(lambda model=model: model.fit(X, y))
+        theirs, peer = timed(lambda cv=cv: linear_model.LassoCV(cv=cv, eps=0.01).fit(X, y))
+        found = (_objectives(X, y, _plane(one), model.alpha_) for one in (model, peer))
+        _row(
+            f"Cross-validated lasso, 1,000,000 × 50, folds {name}", own, "`LassoCV`", theirs, *found
+        )
+
+
+def _paths(seed: int) -> None:
+    X, y = few_signals(1_000, 10_000, seed)
+    own, path = timed(lambda: gradfit.path(X, y, **RAW), budget=3)
+    job, alphas = "Lasso path, 1,000 × 10,000", path.alphas
+    ours = _objectives(X, y, np.column_stack([path.intercepts, path.coefs]), alphas)
+    if find_spec("celer"):
+        from celer import celer_path
+
+        centred = np.asfortranarray(X - X.mean(axis=0))
+        theirs, (_, coefs, _) = timed(
+            lambda: celer_path(centred, y - y.mean(), "lasso", alphas=alphas)
+        )
+        planes = np.column_stack([y.mean() - X.mean(axis=0) @ coefs, coefs.T])
+        _row(job, own, "celer", theirs, ours, _objectives(X, y, planes, alphas))
+    if outcome := _in_r("glmnet", X, y, 0, alphas[0]):
+        _row(
+            job,
+            own,
+            "glmnet",
+            outcome[0],
+            ours,
+            _objectives(X, y, outcome[1].reshape(100, -1), alphas),
+        )
+
+    X, y = few_signals(1_000, 2_000, seed)
+    X /= X.std(axis=0, ddof=1)  # conquer always standardises.
+    own, path = timed(lambda: gradfit.path(X, y, quantile=0.5, **RAW))
+    if outcome := _in_r("conquer.reg", X, y, 0.5, path.alphas[0]):
+        planes = np.column_stack([path.intercepts, path.coefs]), outcome[1].reshape(100, -1)[::-1]
+        found = (_objectives(X, y, one, path.alphas, 0.5) for one in planes)
+        _row("Quantile lasso path, 1,000 × 2,000", own, "`conquer.reg`", outcome[0], *found)
+
+
+def _quantile(seed: int) -> None:
+    X, y = few_signals(20_000, 100, seed)
+    alpha = gradfit.path(X, y, quantile=0.5, alphas=1, **RAW).alphas[0] / 10
+    model = gradfit.QuantileRegression(alpha=alpha, **RAW).fit(X, y)
+    own, _ = timed(lambda: model.fit(X, y))
+    theirs, peer = timed(
+        lambda: linear_model.QuantileRegressor(alpha=alpha, solver="highs-ipm").fit(X, y)
+    )
+    found = (_objectives(X, y, _plane(one), alpha, 0.5) for one in (model, peer))
+    _row("Quantile lasso, 20,000 × 100", own, "`QuantileRegressor`", theirs, *found)
+
+
+def _levels(seed: int) -> str:
+    table = many_levels(seed=seed)
+
+    def fit(**options: Any) -> gradfit.Model:
+        return gradfit.fit(table, "y", quantile=0.5, **options)
+
+    fit(se=None)
+    own, model = timed(lambda: fit(se=None), budget=3)
+    codes = np.column_stack([table[list("abcde")], table["level"].cat.codes])
+    if outcome := _in_r("sfn", codes, table["y"].to_numpy(), 0.5):
+        _row(
+            "Median with 2,000 levels, 200,000 rows",
+            own,
+            "quantreg sfn",
+            outcome[0],
+            np.array([model.loss_]),
+            outcome[1],
+        )
+    return (
+        f"The fit with 2,000 levels adds {_added_memory(lambda: fit(se=None)):.0f} MB. With default "
+        f"errors it adds {_added_memory(fit):.0f} MB and takes {seconds(timed(fit)[0])}."
+    )
+
+
+def _sparse(seed: int) -> str:
+    X, y = scattered(seed=seed)
+    alpha = gradfit.path(X, y, alphas=1, **RAW).alphas[0] / 10
+    model, added = gradfit.LinearRegression(alpha=alpha, **RAW), []
+    peers = {"`Lasso`": linear_model.Lasso(alpha)}
+    if find_spec("celer"):
+        from celer import Lasso
+
+        peers["celer"] = Lasso(alpha)
+    for matrix in X, X.tocsr():
+        model.fit(matrix, y)
+        own, _ = timed(lambda matrix=matrix: model.fit(matrix, y))
+        added.append(_added_memory(lambda matrix=matrix: model.fit(matrix, y)))
+        times = {
+            name: timed(lambda peer=peer, matrix=matrix: peer.fit(matrix, y))[0]
+            for name, peer in peers.items()
+        }
+        best = min(times, key=times.__getitem__)
+        found = (_objectives(X, y, _plane(one), alpha) for one in (model, peers[best]))
+        _row(
+            f"Sparse lasso, 100,000 × 100,000, {matrix.format.upper()}",
+            own,
+            best,
+            times[best],
+            *found,
+        )
+    size = (X.data.nbytes + X.indices.nbytes) / 1e6
+    return f"The sparse lasso adds at most {max(added):.0f} MB to a matrix of {size:.0f} MB."

@@ -1,0 +1,199 @@
+"""From rows and options to penalised fits and paths, with alpha chosen by cross-validation."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from gradfit.arrays import Floats
+from gradfit.errors import OptionError
+from gradfit.fitting import EXACT_TOLERANCE, Fitted, as_fit, checked_start, is_direct, warn_if_short
+from gradfit.folds import Fold, folds_of
+from gradfit.losses.criterion import PINBALL, SQUARED, USER, Criterion
+from gradfit.options import Options
+from gradfit.paths import Path
+from gradfit.progress import progress_bar
+from gradfit.rows import Rows
+from gradfit.solvers.iterative import fit as descents
+from gradfit.solvers.penalised.fit import Penalised
+from gradfit.solvers.penalised.problem import Optimum, Shape
+from gradfit.solvers.penalised.squared import survey_gram, takes_whole_gram
+from gradfit.solvers.result import Solution
+
+# An automatic width comes from an unpenalised median, if there are so many rows for each column,
+# and no more than so many columns. Otherwise it comes from y alone.
+MEDIAN_ROWS_EACH, MEDIAN_COLUMNS = 5, 500
+LEAST_WIDTH = 1e-5  # Beside the spread of y.
+# The gap that is enough for a fold's fit, if it is a descent.
+FOLD_TOLERANCE = 1e-6
+
+
+def fit_penalised(
+    rows: Rows,
+    options: Options,
+    criteria: list[Criterion],
+    validation: Rows | None,
+    starts: Floats | None,
+) -> Fitted:
+    folds = folds_of(rows, options.cv, options.seed) if options.alpha == "cv" else []
+    fits = []
+    for k, (quantile, criterion) in enumerate(zip(options.quantiles, criteria, strict=True)):
+        began, before, path, optimum = time.perf_counter(), rows.passes, None, None
+        search = Search(rows, criterion, options, folds, bool(folds))
+        if folds:
+            path, optimum = search.validated()
+        alpha = float(options.alpha if path is None else path.alpha or 0)
+        solver, criterion = search.solver, search.criterion
+        if is_direct(options):
+            (optimum,) = [optimum] if optimum else solver.path([alpha])
+            solution = Solution(rows.uncentred(optimum.coef), optimum.objective, optimum.gap)
+        else:
+            start = checked_start(options.start if starts is None else starts[k], rows)
+            with np.errstate(all="ignore"):  # The driver reports overflow as divergence.
+                solution = search.descending().descent(alpha, options, start, validation)
+        penalty = solver.problem.unit.times(alpha).value(solution.coef)
+        tol = search.tol if is_direct(options) else descents.tolerance(criterion, options)
+        fit = as_fit(
+            solution, rows, quantile, criterion, tol, rows.passes - before, began, validation
+        )
+        warn_if_short(fit, solution, options, tol)
+        loss = optimum.loss if optimum and is_direct(options) else fit.loss - penalty
+        fits.append(replace(fit, loss=loss, alpha=alpha, penalty=penalty, path=path))
+    constant = ~solver.problem.usable[rows.has_intercept :]
+    return Fitted(fits, constant, None, rows.centres, rows.y_centre)
+
+
+class Search:
+    """One loss on one set of rows. `many` says that it will be fitted at many strengths."""
+
+    def __init__(
+        self, rows: Rows, criterion: Criterion, options: Options, folds: list[Fold], many: bool
+    ) -> None:
+        self._rows, self._options, self._folds = rows, options, folds
+        self._shape = Shape(
+            float(options.l1_ratio),
+            _checked_weights(options.penalty_weights, rows.width - rows.has_intercept),
+            bool(options.positive),
+            bool(options.standardize),
+        )
+        self.criterion = criterion = _completed(criterion, rows, options)
+        exact = criterion.kind in (SQUARED, PINBALL)
+        usual = descents.ROUGH_TOLERANCE if criterion.has_kink else descents.SMOOTH_TOLERANCE
+        given = options.tol if options.solver == options.learning_rate == "auto" else None
+        self.tol = float(given or (EXACT_TOLERANCE if exact else usual))
+        self._tests: list[Floats] = []
+        self._test_weights: list[float] = []
+        gram = None
+        if criterion.kind == SQUARED and takes_whole_gram(rows, many):
+            gram = self._whole_gram() / rows.total_weight
+        self.solver = Penalised(rows, criterion, self._shape, options.seed, self.tol, gram)
+
+    def _whole_gram(self) -> Floats:
+        """The folds' own are found on the way, and often add up to it."""
+        rows, folds = self._rows, self._folds
+        if len(folds) * rows.width**2 > 50_000_000:
+            return rows.gram()
+        tests = [rows.among(fold.test) for fold in folds]
+        self._tests, self._test_weights = (
+            [one.gram() for one in tests],
+            [one.total_weight for one in tests],
+        )
+        seen = np.zeros(rows.n, np.int32)
+        for fold in folds:
+            seen[fold.test] += 1
+        return np.sum(self._tests, axis=0) if folds and (seen == 1).all() else rows.gram()
+
+    def descending(self) -> Penalised:
+        self.solver.tol = descents.tolerance(self.criterion, self._options)
+        return self.solver
+
+    def path(self) -> tuple[Path, list[Optimum]]:
+        options, rows = self._options, self._rows
+        if np.iterable(options.alphas):
+            alphas = np.sort(np.array(options.alphas, np.float64))[::-1]
+        else:
+            alphas = self.solver.alphas(int(options.alphas), options.alpha_min_ratio)
+        optima = []
+        with progress_bar("Path", len(alphas), False) as advance:
+            for optimum in self.solver.path(alphas.tolist()):
+                optima.append(optimum._replace(pull=np.empty(0)))
+                advance(1)
+        planes = rows.uncentred(np.array([optimum.coef for optimum in optima]))
+        losses, gaps = np.array([(optimum.loss, optimum.gap) for optimum in optima]).T
+        intercepts = planes[:, 0] if rows.has_intercept else np.zeros(len(alphas))
+        return Path(alphas, planes[:, rows.has_intercept :], intercepts, losses, gaps), optima
+
+    def validated(self) -> tuple[Path, Optimum]:
+        """The path with its validation curve, and the fit at the alpha that it chooses."""
+        (path, optima), scores = self.path(), []
+        with progress_bar(
+            "Cross-validation", len(self._folds), bool(self._options.verbose)
+        ) as advance:
+            for k in range(len(self._folds)):
+                scores.append(self._validate(k, path.alphas.tolist()))
+                advance(1)
+        losses, weights = map(np.array, zip(*scores, strict=True))
+        means = np.average(losses, axis=0, weights=weights)
+        variances = np.average((losses - means) ** 2, axis=0, weights=weights)
+        errors = np.sqrt(variances / max(len(losses) - 1, 1))
+        best = int(means.argmin())
+        # Of losses that differ only by rounding, the strongest penalty's is taken.
+        limit = means[best] + 1e-12 * abs(means[best]) + errors[best] * self._options.one_se
+        best = int(np.argmax(means <= limit))
+        alpha = float(path.alphas[best])
+        return replace(
+            path, validation_losses=means, validation_errors=errors, alpha=alpha
+        ), optima[best]
+
+    def _validate(self, k: int, alphas: list[float]) -> tuple[Floats, float]:
+        """One fold's mean losses, and its weight. Scaling comes from its training rows alone."""
+        rows, fold, whole, seed = self._rows, self._folds[k], self.solver.gram, self._options.seed
+        if self._tests and whole is not None:
+            test, weight = self._tests[k], self._test_weights[k]
+            if fold.train is None:
+                gram = _less(whole * rows.total_weight, test) / (rows.total_weight - weight)
+            else:
+                gram = (train := rows.among(fold.train)).gram() / train.total_weight
+            planes = Penalised(rows, self.criterion, self._shape, seed, self.tol, gram).planes(
+                alphas
+            )
+            return survey_gram(test / weight, planes)[0], weight
+        train, rest = rows.among(fold.training(rows.n)), rows.among(fold.test)
+        tol = max(self.tol, FOLD_TOLERANCE * (self.criterion.kind != PINBALL))
+        own = None if whole is None else train.gram() / train.total_weight
+        planes = Penalised(train, self.criterion, self._shape, seed, tol, own).planes(alphas)
+        return rest.survey(self.criterion, planes, False)[0], rest.total_weight
+
+
+def _less(whole: Floats, part: Floats) -> Floats:
+    """A difference of Gram matrices, with a column that lies all in the part left as zero."""
+    gram = whole - part
+    kept = gram.diagonal() > 1e-13 * whole.diagonal()
+    return gram * np.outer(kept, kept)
+
+
+def _completed(criterion: Criterion, rows: Rows, options: Options) -> Criterion:
+    if not (criterion.needs_width or criterion.kind == USER):
+        return criterion
+    narrow = rows.width <= min(rows.n / MEDIAN_ROWS_EACH, MEDIAN_COLUMNS) and not rows.is_sparse
+    rows = rows if narrow and criterion.kind != USER else rows.target_only()
+    sample = descents.draw_sample(rows, criterion, options, True)
+    found = descents.completed(criterion, rows, sample, options.seed)
+    if not criterion.needs_width:
+        return found
+    # A perfect fit has no width to speak of, but its penalised one has residuals.
+    return replace(found, width=max(found.width, LEAST_WIDTH * sample.spread(sample.subset.y)))
+
+
+def _checked_weights(given: object, p: int) -> Floats:
+    if given is None:
+        return np.ones(p)
+    try:
+        weights = np.array(given, np.float64)
+    except (TypeError, ValueError):
+        weights = np.empty(0)
+    if weights.shape != (p,) or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise OptionError(
+            f"penalty_weights must be {p:,} finite numbers from 0, one for each column."
+        )
+    return weights

@@ -1,0 +1,43 @@
+"""The kind of rows that suits a matrix. SciPy is imported only for one of its own."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from gradfit.arrays import Floats, Indices
+from gradfit.rows.dense import DenseRows
+
+
+def is_sparse(X: Any) -> bool:
+    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(X))
+
+
+def rows_for(X: Any, y: Floats, weights: Floats | None = None, **options: Any) -> DenseRows:
+    if not is_sparse(X):
+        return DenseRows(X, y, weights, **options)
+    from gradfit.rows.sparse import SparseRows
+
+    return SparseRows(X, y, weights, **options)
+
+
+def as_dense(X: Any) -> Floats:
+    return np.asarray(X.toarray() if is_sparse(X) else X)
+
+
+def squared_lengths(X: Any, lines: Floats) -> Floats:
+    """Of `lines @ x` for each row of a `Subset`'s X."""
+    if is_sparse(X):
+        from gradfit.rows.kernels.compressed import forms
+
+        return np.maximum(forms(X.indptr, X.indices, X.data, lines.T @ lines), 0)
+    values = X @ lines.T
+    return np.einsum("ij,ij->i", values, values)
+
+
+def row_products(X: Any, lines: Floats, places: Indices) -> Floats:
+    """Each row of a `Subset`'s X times the line at its own place."""
+    if is_sparse(X):
+        rows = np.arange(len(places)).repeat(np.diff(X.indptr))
+        return np.bincount(rows, X.data * lines[places[rows], X.indices], len(places)).astype(float)
+    return np.einsum("ij,ij->i", X, lines[places])

@@ -1,0 +1,96 @@
+"""A penalised quantile on many rows, by the same descent and collapse as without a penalty."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.arrays import Floats
+from gradfit.penalty import Penalty
+from gradfit.rows import Rows, Subset
+from gradfit.solvers.basis import inverse_root
+from gradfit.solvers.exact.any_matrix import by_any_matrix
+from gradfit.solvers.exact.collapse import Answer, solve_band
+from gradfit.solvers.exact.descent import Goal, Guess, descend, error_probes
+from gradfit.solvers.exact.interior_point import typical_size
+from gradfit.solvers.exact.lockstep import run_alone
+from gradfit.solvers.exact.pilot import CAP, JITTER, SAMPLE
+from gradfit.solvers.exact.quantile import BAND, PASSES, WIDEN, basis_for
+
+
+class _Band(NamedTuple):
+    """What `solve_band` needs of a problem. The penalty is on the summed loss."""
+
+    quantile: float
+    sizes: Floats
+    penalty: Penalty
+    origin: Floats
+    jitter: float
+    n_jobs: int | None
+
+    def solve(self, near: Subset, pull: Floats, guess: Guess) -> tuple[Floats, Floats, bool]:
+        y = near.residuals - self.jitter * near.noise
+        return by_any_matrix(
+            near, y, self.quantile, self.sizes, self.penalty, self.origin, pull, self.n_jobs
+        )
+
+    def finish(self, near: Subset, pull: Floats, guess: Guess) -> tuple[Floats, Floats, bool]:
+        return self.solve(near, pull, guess)
+
+
+class Collapsing:
+    """Fits on the same rows, each from where the last one ended."""
+
+    def __init__(self, rows: Rows, quantile: float, sizes: Floats, seed: int) -> None:
+        self._rows, self._quantile, self._sizes, self._seed = rows, quantile, sizes, seed
+        self._basis = basis_for(rows, seed)
+        self._count = BAND * math.sqrt(rows.n * rows.width)
+        self._guess: Guess | None = None
+
+    def solve(self, penalty: Penalty) -> Answer | None:
+        """For a penalty on the summed loss. None if no band of under half the rows will do."""
+        rows, count = self._rows, self._count
+        while count < rows.n / 2:
+            guess = self._guess or self._pilot(penalty, count)
+            jitter, limit, self._guess = JITTER * guess.cap, int(max(rows.n / 16, 4 * count)), None
+            goal = Goal(self._quantile, count, limit, PASSES // 2, jitter, penalty=penalty)
+            if found := run_alone(rows, descend(rows, guess, goal, self._basis)):
+                band, near, pull, guess = found
+                own = _Band(self._quantile, self._sizes, penalty, band.coef, jitter, rows.n_jobs)
+                answer = run_alone(rows, solve_band(own, band, near, pull, guess, limit // 2))
+                if answer and answer.bounded:
+                    self._guess, self._count = guess._replace(coef=answer.coef), count
+                    return answer
+            count *= WIDEN
+        return None
+
+    def _pilot(self, penalty: Penalty, count: float) -> Guess:
+        """The optimum of a sample, and the curvature if the noise were the same in every row."""
+        rows, zero = self._rows, np.zeros(self._rows.width)
+        sample = rows.sample(int(SAMPLE / BAND * count), self._seed)
+        share = sample.weights.sum() / rows.total_weight
+        coef = by_any_matrix(
+            sample,
+            sample.y,
+            self._quantile,
+            self._sizes,
+            penalty.times(share),
+            zero,
+            zero,
+            rows.n_jobs,
+        ).step
+        sizes = np.sort(np.abs(sample.y - sample.X @ coef))
+        fitted, typical = int(np.count_nonzero(coef)), typical_size(sizes) or 1.0
+        inside = max(int(len(sample) * min(0.1, self._quantile, 1 - self._quantile)), 10)
+        width = max(sizes[min(fitted + inside, len(sizes) - 1)], 1e-3 * typical)
+        density = inside / (2 * width * len(sample))
+        assert self._basis.gram is not None
+        curvature = self._basis.gram[:-1, :-1] * (density * rows.total_weight)
+        probes = error_probes(inverse_root(curvature), density * rows.total_weight)
+        return Guess(
+            coef,
+            curvature,
+            density * rows.total_weight / sample.weights.mean(),
+            probes,
+            CAP * typical,
+        )

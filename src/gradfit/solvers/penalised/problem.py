@@ -1,0 +1,118 @@
+"""Rows, a loss and the shape of a penalty, with what every penalised solver needs of them."""
+
+import copy
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from gradfit.arrays import Floats, Indices
+from gradfit.losses.criterion import SQUARED, Criterion
+from gradfit.penalty import Penalty
+from gradfit.rows import Rows
+from gradfit.rows.base import Columns
+from gradfit.solvers.basis import RAW_ROUNDING, refuse_unusable
+from gradfit.solvers.result import relative_gap
+
+# Up to this many columns, a working set is all of them.
+FEW_COLUMNS = 128
+# The largest working set that gets a Gram matrix: of dense rows, and of sparse ones.
+GRAM_COLUMNS = 6000, 2100
+# A column joins a working set once its pull is this share of its penalty.
+NEARLY = 0.9
+# Columns that may join at once, if the set is not already larger.
+JOINING = 100
+
+
+class Shape(NamedTuple):
+    """All of a penalty but its strength."""
+
+    l1_ratio: float
+    weights: Floats  # For each column of X.
+    positive: bool
+    standardize: bool
+
+
+class Optimum(NamedTuple):
+    coef: Floats  # For the rows' own columns.
+    loss: float
+    objective: float
+    gap: float
+    pull: Floats  # Of the mean loss, under the dual solution.
+
+
+class Problem:
+    def __init__(self, rows: Rows, criterion: Criterion, shape: Shape, columns: Columns) -> None:
+        self.rows, self.criterion, self.shape = rows, criterion, shape
+        ones, sizes = int(rows.has_intercept), np.sqrt(np.maximum(columns.mean_squares, 0))
+        refuse_unusable(rows, sizes)
+        spreads = np.sqrt(np.maximum(sizes**2 - ones * columns.means**2, 0))
+        self.means, self.sizes, self.y_size = columns.means, sizes[:-1], float(sizes[-1])
+        self.spreads, self.y_spread = spreads[:-1], float(spreads[-1])
+        self.spreads[:ones] = 1
+        # A column that is constant stays at zero.
+        self.usable = self.spreads > 2 * RAW_ROUNDING * np.abs(rows.centres) + 1e-7 * self.sizes
+        scales = self.spreads if shape.standardize else np.ones(rows.width)
+        weights = np.append(np.zeros(ones), shape.weights) * (2 if criterion.kind == SQUARED else 1)
+        self.unit = Penalty(
+            shape.l1_ratio * weights * scales,
+            (1 - shape.l1_ratio) * weights * scales**2,
+            shape.positive & (np.arange(rows.width) >= ones),
+        )
+        self.free = self.usable & (weights == 0)
+        self._reaches = self.usable * self.y_size / np.where(self.usable, self.spreads, 1)
+        # The loss of no slopes, to within a small factor. Only a perfect fit's gap depends on it.
+        self.zero_loss = float(
+            np.abs(criterion.values(np.array([-1, 1]) * (self.y_size or abs(rows.y_centre)))).mean()
+        )
+
+    def without_slopes(self) -> Self:
+        """The problem that an endless penalty leaves."""
+        problem = copy.copy(self)
+        problem.usable = self.free
+        return problem
+
+    def excess(self, penalty: Penalty, coef: Floats, loss: float, pull: Floats) -> float:
+        objective = abs(loss) + penalty.value(coef)
+        return penalty.excess(coef, pull * self.usable, objective, self._reaches + np.abs(coef))
+
+    def judged(
+        self, penalty: Penalty, coef: Floats, loss: float, pull: Floats, shortfall: float = 0.0
+    ) -> Optimum:
+        """`shortfall` is the rows' own part of the duality gap."""
+        objective = loss + penalty.value(coef)
+        excess = self.excess(penalty, coef, loss, pull) + shortfall
+        return Optimum(
+            coef, loss, objective, relative_gap(excess, abs(objective), self.zero_loss), pull
+        )
+
+    def first_columns(self) -> Indices:
+        return np.flatnonzero(self.usable if self.usable.sum() <= FEW_COLUMNS else self.free)
+
+    @property
+    def most_in_gram(self) -> int:
+        return GRAM_COLUMNS[self.rows.is_sparse]
+
+    def joining(
+        self, penalty: Penalty, pull: Floats, columns: Indices, share: float = NEARLY
+    ) -> Indices:
+        """The strongest columns outside a set whose pull is over a share of their penalty."""
+        strength = penalty.strength(pull) - share * penalty.absolute
+        strength[columns] = 0
+        found = np.flatnonzero((strength > 0) & self.usable)
+        most = max(JOINING, len(columns)) if penalty.absolute.any() else len(found)
+        if len(found) > most:
+            found = found[np.argpartition(-strength[found] / self.spreads[found], most)[:most]]
+        return np.sort(found)
+
+    def rows_of(self, columns: Indices) -> Rows:
+        return self.rows if len(columns) == self.rows.width else self.rows.chosen(columns)
+
+    def spread_out(self, coef: Floats, columns: Indices) -> Floats:
+        whole = np.zeros(self.rows.width)
+        whole[columns] = coef
+        return whole
+
+
+def columns_from(gram: Floats, intercept: bool) -> Columns:
+    """A mean Gram matrix has all that a problem needs of the columns."""
+    return Columns(gram[0] * intercept, gram.diagonal(), np.empty(0))

@@ -1,0 +1,108 @@
+"""Penalised least squares along a path of strengths, from the Gram matrix of a working set.
+
+The Gram matrix grows with the set, and the solution at one strength starts the next. One pass over
+all the columns checks several strengths at once.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from gradfit.arrays import Floats, Indices
+from gradfit.rows import Rows
+from gradfit.solvers.penalised.problem import FEW_COLUMNS, Optimum, Problem
+from gradfit.solvers.quadratic import Quadratic
+
+# Strengths checked in one pass. More need a larger working set to look that far ahead.
+CHECKED_TOGETHER = 4
+# The share of its penalty from which a column's pull gets it into the working set.
+AHEAD = 0.85
+# Columns for which a path takes the whole Gram matrix, if there are more rows than that.
+PATH_COLUMNS = 1000
+# Rows up to which the working set's columns are held, so that each product is computed once.
+HELD_ROWS = 10_000
+
+
+def takes_whole_gram(rows: Rows, many: bool) -> bool:
+    return rows.width <= FEW_COLUMNS or (many and rows.width <= min(PATH_COLUMNS, rows.n))
+
+
+def planes_from_gram(problem: Problem, gram: Floats, alphas: Sequence[float]) -> Floats:
+    """`gram` has the mean products of all the columns and y."""
+    columns, planes = np.flatnonzero(problem.usable), np.zeros((len(alphas), len(gram) - 1))
+    quadratic = Quadratic(2 * gram[np.ix_(columns, columns)], np.zeros(len(columns)))
+    pull, unit = 2 * gram[columns, -1], problem.unit.on(columns)
+    for plane, alpha in zip(planes, alphas, strict=True):
+        plane[columns] = quadratic.minimum(pull, unit.times(alpha))
+    return planes
+
+
+def survey_gram(gram: Floats, planes: Floats) -> tuple[Floats, Floats]:
+    """As `Rows.survey`, for the squared loss."""
+    products = gram[-1] - planes @ gram[:-1]
+    losses = products[:, -1] - np.einsum("ij,ij->i", products[:, :-1], planes)
+    return np.maximum(losses, 0), 2 * products[:, :-1]
+
+
+class _WorkingSet:
+    """Some columns in the order that they joined, with the quadratic of the loss on them."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._rows = problem, problem.rows
+        self.columns, self.pull = np.empty(0, np.int64), np.empty(0)
+        self._held, self._curvature = np.empty((0, 0)), np.empty((0, 0))
+        self.quadratic = Quadratic(self._curvature, np.empty(0))
+
+    def add(self, new: Indices) -> None:
+        rows, old, size = self._rows, len(self.columns), len(self.columns) + len(new)
+        self.columns = np.append(self.columns, new)
+        if not len(new):
+            return
+        if rows.is_sparse or rows.n > HELD_ROWS:
+            order = np.argsort(self.columns)
+            gram, back = rows.chosen(self.columns[order]).gram(), np.argsort(order)
+            gram *= 2 / rows.total_weight
+            self._curvature, self.pull = gram[np.ix_(back, back)], gram[back, -1]
+        else:
+            ones = np.arange(int(rows.has_intercept and new[0] > 0))
+            whole = rows.chosen(np.append(ones, new)).sample(rows.n, 0)
+            roots = np.sqrt(2 * whole.weights / rows.total_weight)
+            if size > len(self._held):
+                room = min(max(2 * size, 512), rows.width, self._problem.most_in_gram)
+                held, curvature = np.empty((room, len(whole))), np.empty((room, room))
+                if old:
+                    held[:old], curvature[:old, :old] = (
+                        self._held[:old],
+                        self._curvature[:old, :old],
+                    )
+                self._held, self._curvature = held, curvature
+            self._held[old:size] = whole.X[:, len(ones) :].T * roots
+            products = self._held[old:size] @ self._held[:size].T
+            self._curvature[old:size, :size], self._curvature[:size, old:size] = (
+                products,
+                products.T,
+            )
+            self.pull = np.append(self.pull, self._held[old:size] @ (whole.y * roots))
+        self.quadratic.grow(self._curvature, size)
+
+
+def squared_path(problem: Problem, alphas: Sequence[float]) -> Iterator[Optimum]:
+    """The optimum at each strength. It ends early if the working set grows too large."""
+    working, done = _WorkingSet(problem), 0
+    new = problem.first_columns()
+    while done < len(alphas) and len(working.columns) + len(new) <= problem.most_in_gram:
+        working.add(new)
+        columns, unit = working.columns, problem.unit.on(working.columns)
+        some = alphas[done : done + CHECKED_TOGETHER]
+        minima = (working.quadratic.minimum(working.pull, unit.times(alpha)) for alpha in some)
+        planes = np.array([problem.spread_out(coef, columns) for coef in minima])
+        losses, pulls = problem.rows.survey(problem.criterion, planes, True)
+        for alpha, coef, loss, pull in zip(some, planes, losses, pulls, strict=True):
+            penalty = problem.unit.times(alpha)
+            if len(problem.joining(penalty, pull, columns, 1 + 1e-13)):
+                break
+            yield problem.judged(penalty, coef, float(loss), pull)
+            done += 1
+        # A pull mostly shrinks along with the strength, so its present share of it will hold.
+        new = problem.joining(problem.unit.times(some[-1]), pulls[-1], columns, AHEAD)
+        new = np.union1d(new, problem.joining(penalty, pull, columns, 1.0))

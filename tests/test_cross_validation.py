@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import Lasso, LassoCV
+from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import gradfit
+from benchmarks.inputs import few_signals
+from gradfit import LinearRegression, QuantileRegression
+from gradfit.folds import folds_of
+from gradfit.rows import DenseRows
+from tests.oracles import pinball_loss
+
+
+@pytest.mark.parametrize("shape", [(400, 30), (60, 200)], ids=str)
+@pytest.mark.parametrize(
+    "cv", [KFold(4), TimeSeriesSplit(3), ShuffleSplit(3, random_state=0)], ids=repr
+)
+def test_the_curve_is_lassocvs(shape, cv):
+    X, y = few_signals(*shape)
+    model = LinearRegression(alpha="cv", alphas=15, cv=cv, standardize=False).fit(X, y)
+    theirs = LassoCV(alphas=model.path_.alphas, cv=cv, tol=1e-12, max_iter=10**6).fit(X, y)
+    assert_allclose(model.path_.validation_losses, theirs.mse_path_.mean(axis=1), rtol=1e-6)
+    assert model.alpha_ == theirs.alpha_
+    assert_allclose(model.coef_, theirs.coef_, atol=1e-6)
+
+
+def test_scaling_is_learnt_inside_each_fold():
+    X, y = few_signals(120, 5)
+    X[:30] *= 8
+    X[:, 4] = np.arange(120) < 10  # It is constant in the first fold's training rows.
+    model = LinearRegression(alpha="cv", alphas=[0.8, 0.1], cv=KFold(4), one_se=True).fit(X, y)
+    losses = np.array(
+        [
+            [
+                np.mean(
+                    (
+                        y[test]
+                        - make_pipeline(StandardScaler(), Lasso(alpha, tol=1e-13))
+                        .fit(X[train], y[train])
+                        .predict(X[test])
+                    )
+                    ** 2
+                )
+                for train, test in KFold(4).split(X)
+            ]
+            for alpha in (0.8, 0.1)
+        ]
+    )
+    assert_allclose(model.path_.validation_losses, losses.mean(axis=1))
+    assert_allclose(model.path_.validation_errors, losses.std(axis=1, ddof=1) / 2)
+
+
+@pytest.mark.parametrize("n", [90, 6000])
+def test_a_quantile_is_scored_by_its_own_weighted_loss(n):
+    X, y = few_signals(n, 6)
+    groups, weights, alphas = np.arange(n) // 3, np.random.default_rng(0).random(n), [0.1, 0.01]
+    model = QuantileRegression([0.2, 0.8], alpha="cv", alphas=alphas, cv=GroupKFold(3))
+    model.fit(X, y, weights, groups=groups)
+    for alpha, found in zip(alphas, model.path_[1].validation_losses, strict=True):
+        total = 0
+        for train, test in GroupKFold(3).split(X, y, groups):
+            fit = QuantileRegression(0.8, alpha=alpha).fit(X[train], y[train], weights[train])
+            total += pinball_loss(y[test] - fit.predict(X[test]), 0.8, weights[test])
+        assert found == pytest.approx(total / weights.sum(), rel=1e-7)
+    assert model.alpha_.shape == (2,)
+
+
+def test_the_one_standard_error_rule():
+    X, y = few_signals(200, 60)
+    best, sparser = (LinearRegression(alpha="cv", one_se=rule).fit(X, y) for rule in (False, True))
+    losses, errors, alphas = (
+        best.path_.validation_losses,
+        best.path_.validation_errors,
+        best.path_.alphas,
+    )
+    assert best.alpha_ == alphas[losses.argmin()]
+    assert (
+        sparser.alpha_
+        == alphas[losses <= losses.min() + errors[losses.argmin()]].max()
+        > best.alpha_
+    )
+    descent = LinearRegression(alpha="cv", solver="sgd").fit(X, y)
+    assert (descent.alpha_, descent.objective_) == pytest.approx(
+        (best.alpha_, best.objective_), rel=1e-3
+    )
+
+
+def test_folds_share_out_rows_and_keep_clusters_whole():
+    X, y = few_signals(103, 1)
+    folds = folds_of(DenseRows(X, y), 5, 0)
+    assert_array_equal(np.sort(np.concatenate([fold.test for fold in folds])), np.arange(103))
+    assert {len(fold.test) for fold in folds} == {20, 21}
+    groups = np.arange(103) % 11
+    own = [set(groups[fold.test]) for fold in folds_of(DenseRows(X, y, clusters=groups), 5, 0)]
+    assert sum(map(len, own)) == 11
+
+
+def test_a_model_with_a_penalty(homes, tmp_path):
+    options = {"alpha": "cv", "alphas": 20, "quantile": [0.25, 0.75], "calibrate": 0.2}
+    model = gradfit.fit(homes, "price", penalty_weights={"district": 0, "age": 1e9}, **options)
+    assert model.path_[0].coefs[0].astype(bool).tolist() == [
+        term.startswith("district") for term in model.terms
+    ]
+    assert not model.coef_[:, model.terms.index("age")].any()
+    model.save(file := tmp_path / "model.json")
+    loaded = gradfit.load(file)
+    assert_array_equal(loaded.path_[1].coefs, model.path_[1].coefs)
+    assert "chosen by cross-validation" in loaded.summary()
+    curve = loaded.plot_validation(Figure().subplots()).lines[0]
+    assert_array_equal(curve.get_ydata(), model.path_[0].validation_losses)
+    assert loaded.plot_penalty_path(Figure().subplots()).lines[-1].get_xdata()[0] == model.alpha_[0]
+    loaded.report(page := tmp_path / "report.html")
+    assert "Cross-validation, with the chosen alpha" in page.read_text()
+
+
+def test_a_wide_lasso_says_why_it_has_no_errors():
+    model = gradfit.fit(*few_signals(20, 50), alpha=0.5)
+    assert "There are no standard errors: a penalty" in model.summary()
+    assert model.tidy()["std_error"].isna().all()
+    assert 0 < model.r2_ < 1
