@@ -145,8 +145,8 @@ def _levels(seed: int) -> str:
             outcome[1],
         )
     return (
-        f"The fit with 2,000 levels adds {_added_memory(lambda: fit(se=None)):.0f} MB. With default "
-        f"errors it adds {_added_memory(fit):.0f} MB and takes {seconds(timed(fit)[0])}."
+        f"The fit with 2,000 levels adds {_added_memory(lambda: fit(se=None)):.0f} MB. With "
+        f"default errors it adds {_added_memory(fit):.0f} MB and takes {seconds(timed(fit)[0])}."
     )
 
 

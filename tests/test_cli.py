@@ -145,6 +145,17 @@ def test_errors_tests_tables_and_intervals(run, homes, tmp_path):
     assert "is an input" in run("fit", "homes.csv", "price", "--table", "homes.csv", status=1)
 
 
+def test_penalty_options_reach_the_solver(run, homes):
+    flags = "--alpha cv --cv 3 --alphas 12 --one-se --l1-ratio 0.9 --positive --penalty-weights district=0"
+    (found,) = json.loads(run("fit", "homes.csv", "price", "--json", *flags.split()))["fits"]
+    options = {"cv": 3, "alphas": 12, "one_se": True, "l1_ratio": 0.9, "positive": True}
+    model = gradfit.fit(homes, "price", alpha="cv", penalty_weights={"district": 0}, **options)
+    assert [found["alpha"], found["objective"]] == pytest.approx([model.alpha_, model.objective_])
+    assert "Lasso penalty" in run("fit", "homes.csv", "price", "-q", "0.5", "--alpha", "0.1")
+    runs = json.loads(run("compare", "homes.csv", "price", "--alpha", "900", "--json"))["runs"]
+    assert all(own["excess"] < 1e-3 for own in runs if own["learning_rate"] == "auto")
+
+
 def test_version(run):
     assert run("--version") == f"gradfit {gradfit.__version__}\n"
 

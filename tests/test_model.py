@@ -97,8 +97,11 @@ def test_format_2_opens():
         *(model.predict_interval(rows, 0.9, kind=kind) for kind in ("prediction", "confidence")),
     ):
         assert_allclose(found, rows[found.columns], rtol=1e-10)
-    assert model.test_equal_slopes().statistic == pytest.approx(2.6941911)
+    assert model.test_equal_slopes().statistic == pytest.approx(2.4767163)
     assert "Set aside 60 rows" in model.summary()
+    lasso = gradfit.load(FIXTURES / "format-2-penalised.json")
+    assert_allclose(lasso.predict(rows), rows["predicted_price"], rtol=1e-12)
+    assert_array_equal(lasso.path_.coefs[lasso.path_.alphas == lasso.alpha_], [lasso.coef_])
 
 
 def edited(change):

@@ -18,8 +18,9 @@ def problem(n, p):
     """Mostly zeros, beside a column like a timestamp."""
     X, y = scattered(n, p, n * max(p // 30, 2))
     X = X.toarray()
-    X[:, 0] = 1.7e9 + np.random.default_rng(0).normal(size=n)
-    return X, y + X[:, 0] - 1.7e9 + X[:, 1:4].sum(axis=1)
+    start = 1.7e9 if n > p else 1e4  # A perfect fit would need more digits than an intercept has.
+    X[:, 0] = start + np.random.default_rng(0).normal(size=n)
+    return X, y + X[:, 0] - start + X[:, 1:4].sum(axis=1)
 
 
 @pytest.mark.parametrize("shape", [(500, 8), (3500, 130), (90, 200)], ids=str)

@@ -1,8 +1,8 @@
 """The exact optimum of the pinball loss plus a penalty.
 
-It is solved on a working set of columns, at first those with no penalty, and one pass holds the dual
-solution against all of them. Any column whose pull beats its penalty joins the set. Few rows go to
-the simplex method, many to a collapse, and whatever those cannot do to the interior-point method.
+It is solved on a working set of columns, at first those with no penalty, and one pass holds the
+dual solution against all of them. Any column whose pull beats its penalty joins the set. Few rows
+go to the simplex method, many to a collapse, and the rest to the interior-point method.
 """
 
 from contextlib import nullcontext
