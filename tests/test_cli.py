@@ -146,7 +146,8 @@ def test_errors_tests_tables_and_intervals(run, homes, tmp_path):
 
 
 def test_penalty_options_reach_the_solver(run, homes):
-    flags = "--alpha cv --cv 3 --alphas 12 --one-se --l1-ratio 0.9 --positive --penalty-weights district=0"
+    flags = "--alpha cv --cv 3 --alphas 12 --one-se --l1-ratio 0.9 --positive"
+    flags += " --penalty-weights district=0"
     (found,) = json.loads(run("fit", "homes.csv", "price", "--json", *flags.split()))["fits"]
     options = {"cv": 3, "alphas": 12, "one_se": True, "l1_ratio": 0.9, "positive": True}
     model = gradfit.fit(homes, "price", alpha="cv", penalty_weights={"district": 0}, **options)
