@@ -1,11 +1,13 @@
 """From rows and options to penalised fits and paths, with alpha chosen by cross-validation."""
 
 import time
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import numpy as np
 
 from gradfit.arrays import Floats
+from gradfit.compiled.threads import serial_blas
 from gradfit.errors import OptionError
 from gradfit.fitting import EXACT_TOLERANCE, Fitted, as_fit, checked_start, is_direct, warn_if_short
 from gradfit.folds import Fold, folds_of
@@ -45,7 +47,8 @@ def fit_penalised(
         alpha = float(options.alpha if path is None else path.alpha or 0)
         solver, criterion = search.solver, search.criterion
         if is_direct(options):
-            (optimum,) = [optimum] if optimum else solver.path([alpha])
+            with search.quiet_blas():
+                (optimum,) = [optimum] if optimum else solver.path([alpha])
             solution = Solution(rows.uncentred(optimum.coef), optimum.objective, optimum.gap)
         else:
             start = checked_start(options.start if starts is None else starts[k], rows)
@@ -103,6 +106,10 @@ class Search:
             seen[fold.test] += 1
         return np.sum(self._tests, axis=0) if folds and (seen == 1).all() else rows.gram()
 
+    def quiet_blas(self) -> AbstractContextManager[None]:
+        """Between passes, BLAS's idle threads would spin on the cores that the kernels need."""
+        return nullcontext() if self.criterion.kind == PINBALL else serial_blas()
+
     def descending(self) -> Penalised:
         self.solver.tol = descents.tolerance(self.criterion, self._options)
         return self.solver
@@ -114,7 +121,7 @@ class Search:
         else:
             alphas = self.solver.alphas(int(options.alphas), options.alpha_min_ratio)
         optima = []
-        with progress_bar("Path", len(alphas), False) as advance:
+        with progress_bar("Path", len(alphas), False) as advance, self.quiet_blas():
             for optimum in self.solver.path(alphas.tolist()):
                 optima.append(optimum._replace(pull=np.empty(0)))
                 advance(1)
@@ -126,9 +133,12 @@ class Search:
     def validated(self) -> tuple[Path, Optimum]:
         """The path with its validation curve, and the fit at the alpha that it chooses."""
         (path, optima), scores = self.path(), []
-        with progress_bar(
-            "Cross-validation", len(self._folds), bool(self._options.verbose)
-        ) as advance:
+        with (
+            progress_bar(
+                "Cross-validation", len(self._folds), bool(self._options.verbose)
+            ) as advance,
+            self.quiet_blas(),
+        ):
             for k in range(len(self._folds)):
                 scores.append(self._validate(k, path.alphas.tolist()))
                 advance(1)

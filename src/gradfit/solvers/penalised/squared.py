@@ -9,12 +9,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gradfit.arrays import Floats, Indices
+from gradfit.compiled.threads import map_tasks
 from gradfit.rows import Rows
 from gradfit.solvers.penalised.problem import FEW_COLUMNS, Optimum, Problem
 from gradfit.solvers.quadratic import Quadratic
 
 # Strengths checked in one pass. More need a larger working set to look that far ahead.
-CHECKED_TOGETHER = 4
+CHECKED_TOGETHER = 8
 # The share of its penalty from which a column's pull gets it into the working set.
 AHEAD = 0.85
 # Columns for which a path takes the whole Gram matrix, if there are more rows than that.
@@ -77,7 +78,11 @@ class _WorkingSet:
                     )
                 self._held, self._curvature = held, curvature
             self._held[old:size] = whole.X[:, len(ones) :].T * roots
-            products = self._held[old:size] @ self._held[:size].T
+            halves = np.array_split(self._held[:size], 2 if size * len(new) > 10_000 else 1)
+            parts = map_tasks(
+                lambda k: self._held[old:size] @ halves[k].T, len(halves), rows.n_jobs
+            )
+            products = np.hstack(parts)
             self._curvature[old:size, :size], self._curvature[:size, old:size] = (
                 products,
                 products.T,
