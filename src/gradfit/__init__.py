@@ -16,10 +16,11 @@ if TYPE_CHECKING:
     from gradfit import datasets, plots
     from gradfit.comparison import Comparison, compare
     from gradfit.display.summary import side_by_side
-    from gradfit.estimators import LinearRegression, QuantileRegression, path
+    from gradfit.estimators import LinearRegression, QuantileRegression
     from gradfit.history import History
     from gradfit.losses.user import Loss
     from gradfit.model import Model, load
+    from gradfit.path_fitting import path
     from gradfit.paths import Path
     from gradfit.training import fit
 
@@ -58,7 +59,7 @@ _HOMES = {
     "compare": "comparison",
     "fit": "training",
     "load": "model",
-    "path": "estimators",
+    "path": "path_fitting",
     "Path": "paths",
     "side_by_side": "display.summary",
 }

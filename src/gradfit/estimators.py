@@ -1,45 +1,34 @@
 """The scikit-learn estimators."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_pinball_score
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted
 
+from gradfit.array_reader import ArrayReader
 from gradfit.arrays import Floats
-from gradfit.errors import ConvergenceWarning, DataError, OptionError
-from gradfit.fitting import Fitted, criterion_for, fit_rows
+from gradfit.errors import DataError
+from gradfit.fitting import Fitted, fit_rows
 from gradfit.inference.intervals import rearranged
 from gradfit.losses.user import Loss
 from gradfit.options import Options, SolverOptions, checked_quantiles
-from gradfit.paths import Path
-from gradfit.rows import DenseRows, rows_for
+from gradfit.rows import rows_for
 from gradfit.rows.checks import (
     checked_weights,
-    refuse_bad_shapes,
     refuse_non_finite,
     relative_weights,
 )
 from gradfit.rows.storage import as_dense, is_sparse
 from gradfit.streaming import new_stream
-from gradfit.text import listed
-
-_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
-_OPTIONS = frozenset(Options.__dataclass_fields__)
-
-
-def _is_plain(values: Any, ndim: int) -> bool:
-    """Whether the kernels can read this as it is, so that scikit-learn need not look at it."""
-    return type(values) is np.ndarray and values.ndim == ndim and values.dtype in _FLOATS
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class _LinearModel(RegressorMixin, BaseEstimator, SolverOptions):
+class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
     """What the two estimators share."""
 
     warm_start: bool = False
@@ -138,12 +127,9 @@ class _LinearModel(RegressorMixin, BaseEstimator, SolverOptions):
             refuse_non_finite(X, None, self._names)
         return predictions
 
-    @property
-    def _names(self) -> list[str] | None:
-        return list(self.feature_names_in_) if "feature_names_in_" in self.__dict__ else None
-
     def _options(self) -> Options:
-        return Options(**{name: value for name, value in self.__dict__.items() if name in _OPTIONS})
+        known = Options.__dataclass_fields__
+        return Options(**{name: value for name, value in self.__dict__.items() if name in known})
 
     def _criterion(self) -> Any:
         """The first fit's loss, for the plots."""
@@ -171,49 +157,6 @@ class _LinearModel(RegressorMixin, BaseEstimator, SolverOptions):
         width = fits[0].criterion.width or None
         setattr(self, "bandwidth_" if "quantile" in self.__dict__ else "threshold_", width)
         return self
-
-    def _checked_features(self, X: Any, reset: bool) -> Any:
-        if _is_plain(X, 2) and X.size and "feature_names_in_" not in self.__dict__:
-            if reset:
-                self.n_features_in_ = X.shape[1]
-            if X.shape[1] == self.n_features_in_:
-                return X
-        # Finding NaN is left to the first pass over the rows, which also finds the place.
-        return validate_data(
-            self,
-            X,
-            reset=reset,
-            accept_sparse=("csr", "csc"),
-            dtype=list(_FLOATS),
-            ensure_all_finite=False,
-            ensure_min_samples=0,
-        )
-
-    def _checked(self, X: Any, y: Any, reset: bool) -> tuple[Any, Floats]:
-        if y is None:
-            raise DataError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        X = self._checked_features(X, reset)
-        if not _is_plain(y, 1):
-            y = column_or_1d(y, dtype=np.float64, warn=True)
-        refuse_bad_shapes(X, y)
-        return X, y
-
-    def _rows(
-        self, X: Any, y: Floats, weights: Floats | None, options: Options, groups: Any = None
-    ) -> DenseRows:
-        if groups is not None and np.shape(groups) != y.shape:
-            raise DataError(f"groups has shape {np.shape(groups)}, but there are {len(y)} rows.")
-        return rows_for(
-            X,
-            y,
-            weights,
-            intercept=bool(options.fit_intercept),
-            clusters=None if groups is None else np.unique(groups, return_inverse=True)[1],
-            names=self._names,
-            n_jobs=options.n_jobs,
-        )
 
 
 def _product(X: Any, coef: Floats) -> Floats:
@@ -360,49 +303,3 @@ class QuantileRegression(_LinearModel):
 
 for _estimator in LinearRegression, QuantileRegression:
     _estimator.__doc__ = (_estimator.__doc__ or "").replace("{shared}", _SHARED_DOCS)
-
-
-def path(X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Path:
-    """The penalised fit at each of many strengths, each started from the last.
-
-    Parameters
-    ----------
-    X, y, sample_weight
-        As in the estimators.
-    alphas : int or list, default 100
-        A count runs down from the smallest alpha that zeroes every slope.
-    alpha_min_ratio : float, optional
-        The last of them over the first: 1e-3, or 1e-2 with more columns than rows.
-    **options
-        Any other option of the estimators, such as `quantile`, `l1_ratio` or `standardize`.
-
-    Examples
-    --------
-    >>> found = path([[1], [2], [3]], [3, 5, 7], alphas=[2, 1, 0], standardize=False)
-    >>> found.coefs.round(9).tolist()
-    [[0.0], [0.5], [2.0]]
-    """
-    from gradfit.penalised_fitting import Search
-
-    if unknown := options.keys() - (_OPTIONS - {"alpha"}):
-        raise OptionError(
-            f"path has no option {listed(sorted(unknown))}. Its strengths are alphas."
-        )
-    checked, reader = Options(**options), LinearRegression()
-    if len(checked.quantiles) > 1:
-        raise OptionError("path takes one quantile.")
-    X, y = reader._checked(X, y, reset=True)
-    weights = relative_weights(
-        checked_weights(sample_weight, len(y), "sample_weight"), "sample_weight"
-    )
-    criterion = criterion_for(checked, checked.quantiles[0])
-    search = Search(reader._rows(X, y, weights, checked), criterion, checked, [], many=True)
-    found = search.path()[0]
-    if (short := found.gaps > search.tol).any():
-        warnings.warn(
-            f"{short.sum()} of the path's fits could not be certified: a relative gap of "
-            f"{found.gaps.max():.1e} is left, and tol is {search.tol:g}.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
-    return replace(found, terms=reader._names)

@@ -1,0 +1,58 @@
+"""`gradfit.path`."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+from gradfit.array_reader import ArrayReader
+from gradfit.errors import ConvergenceWarning, OptionError
+from gradfit.fitting import criterion_for
+from gradfit.options import Options
+from gradfit.paths import Path
+from gradfit.penalised_fitting import Search
+from gradfit.rows.checks import checked_weights, relative_weights
+from gradfit.text import listed
+
+
+def path(X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Path:
+    """The penalised fit at each of many strengths, each started from the last.
+
+    Parameters
+    ----------
+    X, y, sample_weight
+        As in the estimators.
+    alphas : int or list, default 100
+        A count runs down from the smallest alpha that zeroes every slope.
+    alpha_min_ratio : float, optional
+        The last of them over the first: 1e-3, or 1e-2 with more columns than rows.
+    **options
+        Any other option of the estimators, such as `quantile`, `l1_ratio` or `standardize`.
+
+    Examples
+    --------
+    >>> found = path([[1], [2], [3]], [3, 5, 7], alphas=[2, 1, 0], standardize=False)
+    >>> found.coefs.round(9).tolist()
+    [[0.0], [0.5], [2.0]]
+    """
+    if unknown := options.keys() - (Options.__dataclass_fields__.keys() - {"alpha"}):
+        raise OptionError(
+            f"path has no option {listed(sorted(unknown))}. Its strengths are alphas."
+        )
+    checked, reader = Options(**options), ArrayReader()
+    if len(checked.quantiles) > 1:
+        raise OptionError("path takes one quantile.")
+    X, y = reader._checked(X, y, reset=True)
+    weights = relative_weights(
+        checked_weights(sample_weight, len(y), "sample_weight"), "sample_weight"
+    )
+    criterion = criterion_for(checked, checked.quantiles[0])
+    search = Search(reader._rows(X, y, weights, checked), criterion, checked, [], many=True)
+    found = search.path()[0]
+    if (short := found.gaps > search.tol).any():
+        warnings.warn(
+            f"{short.sum()} of the path's fits could not be certified: a relative gap of "
+            f"{found.gaps.max():.1e} is left, and tol is {search.tol:g}.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return replace(found, terms=reader._names)
