@@ -12,6 +12,8 @@ from benchmarks.timing import print_header, print_row
 from gradfit.arrays import Floats
 
 ROWS, CLUSTER_ROWS, QUANTILES = 2_000, 20, [0.1, 0.5, 0.9]
+# The default test goes on for this many times the simulations, as a rate near 5% needs them.
+LONGER = 10
 NOISES = ("normal", "t(3)", "heteroscedastic", "clustered")
 
 
@@ -77,8 +79,12 @@ def run(options: Namespace) -> None:
         for level, rates in zip(QUANTILES, 100 * np.mean(hits, axis=0).swapaxes(0, 1), strict=True):
             cells = (f"{own.mean():.1f} ({own.min():.1f} to {own.max():.1f})" for own in rates)
             print_row(noise, level, *cells)
-        rejections[noise] = np.mean(np.array(p_values) < 0.05, axis=0)
-    print_header("Equal slopes rejected at 5%", "Noise", "Slopes", *kinds)
+        more = (fitted(simulated(noise, random)[0]) for _ in range((LONGER - 1) * count))
+        longer = [own[0] for own in p_values] + [one.test_equal_slopes().p_value for one in more]
+        rejections[noise] = [*np.less(p_values, 0.05).mean(axis=0), np.less(longer, 0.05).mean()]
+    print_header(
+        "Equal slopes rejected at 5%", "Noise", "Slopes", *kinds, f"robust, in {LONGER * count:,}"
+    )
     for noise, rates in rejections.items():
         slopes = "differ" if noise == "heteroscedastic" else "equal"
         print_row(noise, slopes, *(f"{rate:.1%}" for rate in rates))

@@ -2,6 +2,7 @@
 
 import re
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from benchmarks.inputs import DATA
 from benchmarks.timing import print_header, print_row
 from gradfit.arrays import Floats
 
+ORDERS = 21
 SETS = (
     "Norris",
     "Pontius",
@@ -54,6 +56,13 @@ def digits(found: Floats, certified: Floats) -> Floats:
     return -np.log10(np.maximum(errors.max(axis=-1), 1e-15))
 
 
+def usual_digits(solve: Callable[[Floats, Floats, bool], Floats], path: Path) -> Floats:
+    """The median over orders of the rows, which alone move QR's by up to a digit either way."""
+    (X, y, certified, intercept), random = load(path), np.random.default_rng(0)
+    orders = (random.permutation(len(y)) for _ in range(ORDERS))
+    return np.median([digits(solve(X[o], y[o], intercept), certified) for o in orders], axis=0)
+
+
 def run(options: Namespace) -> None:
     print_header(
         "Correct digits on NIST's sets",
@@ -67,6 +76,5 @@ def run(options: Namespace) -> None:
         if not (path := DATA / "nist" / f"{name}.dat").exists():
             print_row(name, "skipped: no such file")
             continue
-        X, y, certified, intercept = load(path)
-        found = np.stack([solve(X, y, intercept) for solve in (own, householder)], axis=1)
-        print_row(name, *(f"{value:.1f}" for value in digits(found, certified[:, None]).ravel()))
+        found = np.column_stack([usual_digits(solve, path) for solve in (own, householder)])
+        print_row(name, *(f"{value:.1f}" for value in found.ravel()))

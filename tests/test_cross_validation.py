@@ -101,7 +101,8 @@ def test_folds_share_out_rows_and_keep_clusters_whole():
 
 def test_a_model_with_a_penalty(homes, tmp_path):
     options = {"alpha": "cv", "alphas": 20, "quantile": [0.25, 0.75], "calibrate": 0.2}
-    model = gradfit.fit(homes, "price", penalty_weights={"district": 0, "age": 1e9}, **options)
+    weights = {"district": 0, "age": 1e9}
+    model = gradfit.fit(homes, "price", penalty_weights=weights, alpha_min_ratio=1e-3, **options)
     assert model.path_[0].coefs[0].astype(bool).tolist() == [
         term.startswith("district") for term in model.terms
     ]
@@ -122,3 +123,57 @@ def test_a_wide_lasso_says_why_it_has_no_errors():
     assert "There are no standard errors: a penalty" in model.summary()
     assert model.tidy()["std_error"].isna().all()
     assert 0 < model.r2_ < 1
+
+
+@pytest.mark.parametrize("kind", [LinearRegression, QuantileRegression])
+@pytest.mark.parametrize("units", [1, 1e5])
+def test_one_strong_column_does_not_hide_the_others(kind, units):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(600, 8))
+    y = X[:, :4] @ [1000, 1, 0.5, 0.2] + 0.1 * random.normal(size=600)
+    X[:, 0] *= units
+    model = kind(alpha="cv", alphas=40, standardize=units == 1).fit(X, y)
+    assert model.loss_ < 1.05 * kind().fit(X, y).loss_
+    assert len(model.path_.alphas) == 40
+
+
+def test_a_path_that_was_asked_for_is_not_stretched():
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    model = gradfit.fit(X, X @ [1000, 1, 1], alpha="cv", alpha_min_ratio=0.1)
+    assert model.alpha_ == pytest.approx(model.path_.alphas[0] / 10)
+    assert "The weakest penalty that was tried did best" in str(model.summary())
+
+
+def test_options_that_would_do_nothing_are_pointed_out():
+    X, y = few_signals(50, 4)
+    with pytest.raises(gradfit.OptionError, match="Give alpha='cv' as well"):
+        LinearRegression(alphas=[0.1, 1]).fit(X, y)
+    with pytest.raises(gradfit.OptionError, match=r"no option 'weights'.*sample_weight"):
+        gradfit.path(X, y, weights=y)
+    with pytest.raises(gradfit.OptionError, match="no option 'solver'"):
+        gradfit.path(X, y, solver="sgd")
+    assert "There is no penalty" in str(gradfit.fit(X, y, l1_ratio=0).summary())
+    model = LinearRegression(alpha="cv", cv=KFold(3).split(X)).fit(X, y)
+    with pytest.raises(gradfit.OptionError, match="generator is used up"):
+        model.fit(X, y)
+
+
+@pytest.mark.parametrize("options", [{}, {"quantile": 0.5}, {"l1_ratio": 0}], ids=str)
+def test_a_penalised_fit_does_not_depend_on_the_order_of_levels(options):
+    random = np.random.default_rng(0)
+    levels = random.choice(list("abcdefg"), 701)
+    y = 5 * (levels == "a") + random.normal(size=701)
+    first, last = (
+        gradfit.fit({"g": names, "y": y}, "y", alpha=0.05, **options)
+        for names in (levels, np.where(levels == "a", "z", levels))
+    )
+    assert first.objective_ == pytest.approx(last.objective_, rel=1e-9)
+    assert first.terms == [f"g[{level}]" for level in "abcdefg"]
+
+
+def test_a_base_that_was_chosen_or_is_free_of_the_penalty_stays():
+    homes = gradfit.datasets.homes()
+    base = sorted(set(homes["district"]))[-1]
+    named = gradfit.fit(homes, f"price ~ C(district, '{base}')", alpha=1)
+    free = gradfit.fit(homes, "price ~ district", alpha=1, penalty_weights={"district": 0})
+    assert len(named.terms) == len(free.terms) == 3

@@ -39,16 +39,16 @@ def folds_of(rows: Rows, cv: Any, seed: int) -> list[Fold]:
         folds = [_checked(train, test, rows.n) for train, test in cv]
     except (ValueError, TypeError, IndexError) as error:
         raise OptionError(f"cv could not split the {counted(rows.n, 'row')}: {error}") from None
+    if not folds:
+        raise OptionError("cv gave no folds. A generator is used up by one fit: make it a list.")
     total = np.count_nonzero(counts)
     tested = [np.count_nonzero(counts[fold.test]) for fold in folds]
     trained = (
         total - own if fold.train is None else counts[fold.train].sum()
         for fold, own in zip(folds, tested, strict=True)
     )
-    if not (folds and all(tested) and all(trained)):
-        raise DataError(
-            "cv must give at least one fold, each with weight in its training and test rows."
-        )
+    if not (all(tested) and all(trained)):
+        raise DataError("Each fold of cv needs weight in its training rows and in its test rows.")
     return folds
 
 

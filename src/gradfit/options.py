@@ -73,6 +73,12 @@ class Options(SolverOptions):
             if (value := getattr(self, name)) is not default and not holds(value):
                 raise OptionError(f"{name} must be {wanted}, not {value!r}.")
         self.penalised = self.alpha != 0 or bool(self.positive)
+        if self.alpha == 0 and (
+            self.one_se or self.alpha_min_ratio or np.iterable(self.alphas) or self.alphas != 100
+        ):
+            raise OptionError(
+                "alphas, alpha_min_ratio and one_se choose a penalty. Give alpha='cv' as well."
+            )
         if self.quantile is None and self.smoothing is not None:
             raise OptionError(
                 "smoothing applies to quantiles. Give a quantile as well, such as 0.5."
@@ -201,8 +207,8 @@ _TESTS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "tol": (lambda value: _number(value) and value >= 0, "None or a number from 0"),
     "momentum": (lambda value: _number(value) and 0 <= value < 1, "from 0 and below 1"),
     "alpha": (
-        lambda value: _among(value, ("cv",)) or (_number(value) and value >= 0),
-        "'cv' or a number from 0",
+        lambda value: _among(value, ("cv",)) or (_number(value) and 0 <= value <= 1e200),
+        "'cv' or a number from 0 to 1e200",
     ),
     "l1_ratio": (lambda value: _number(value) and 0 <= value <= 1, "from 0 to 1"),
     "alphas": (

@@ -13,6 +13,12 @@ from gradfit.penalised_fitting import Search
 from gradfit.rows.checks import checked_weights, relative_weights
 from gradfit.text import listed
 
+_OPTIONS = (
+    *("alphas", "alpha_min_ratio", "l1_ratio", "penalty_weights", "positive", "standardize"),
+    *("quantile", "smoothing", "bandwidth", "loss", "threshold"),
+    *("fit_intercept", "tol", "random_state", "n_jobs"),
+)
+
 
 def path(X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Path:
     """The penalised fit at each of many strengths, each started from the last.
@@ -26,7 +32,7 @@ def path(X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Path:
     alpha_min_ratio : float, optional
         The last of them over the first: 1e-3, or 1e-2 with more columns than rows.
     **options
-        Any other option of the estimators, such as `quantile`, `l1_ratio` or `standardize`.
+        The estimators' options for the loss and the penalty, such as `quantile` or `l1_ratio`.
 
     Examples
     --------
@@ -34,11 +40,12 @@ def path(X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Path:
     >>> found.coefs.round(9).tolist()
     [[0.0], [0.5], [2.0]]
     """
-    if unknown := options.keys() - (Options.__dataclass_fields__.keys() - {"alpha"}):
+    if unknown := options.keys() - set(_OPTIONS):
         raise OptionError(
-            f"path has no option {listed(sorted(unknown))}. Its strengths are alphas."
+            f"path has no option {listed(sorted(unknown))}. Beside sample_weight, it takes "
+            f"{', '.join(_OPTIONS)}."
         )
-    checked, reader = Options(**options), ArrayReader()
+    checked, reader = Options(alpha="cv", **options), ArrayReader()
     if len(checked.quantiles) > 1:
         raise OptionError("path takes one quantile.")
     X, y = reader._checked(X, y, reset=True)
@@ -47,7 +54,7 @@ def path(X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Path:
     )
     criterion = criterion_for(checked, checked.quantiles[0])
     search = Search(reader._rows(X, y, weights, checked), criterion, checked, [], many=True)
-    found = search.path()[0]
+    found = search.path(search.alphas())[0]
     if (short := found.gaps > search.tol).any():
         warnings.warn(
             f"{short.sum()} of the path's fits could not be certified: a relative gap of "

@@ -28,6 +28,13 @@ MEDIAN_ROWS_EACH, MEDIAN_COLUMNS = 5, 500
 LEAST_WIDTH = 1e-5  # Beside the spread of y.
 # The gap that is enough for a fold's fit, if it is a descent.
 FOLD_TOLERANCE = 1e-6
+# The most values that the folds' own Gram matrices may hold.
+FOLD_GRAM_VALUES = 50_000_000
+# Beside the last strength of an automatic path, those that are tried beyond it. With few rows for
+# each column the far ones would interpolate, so only the first is.
+BEYOND, TALL_ROWS_EACH = np.array([1e-1, 1e-2, 1e-4, 1e-8]), 5
+# The share of the validation loss that they must save, and the shortest that a path's end gets.
+WORTH_EXTENDING, LEAST_END = 1e-3, 1e-12
 
 
 def fit_penalised(
@@ -40,29 +47,28 @@ def fit_penalised(
     folds = folds_of(rows, options.cv, options.seed) if options.alpha == "cv" else []
     fits = []
     for k, (quantile, criterion) in enumerate(zip(options.quantiles, criteria, strict=True)):
-        began, before, path, optimum = time.perf_counter(), rows.passes, None, None
+        began, before = time.perf_counter(), rows.passes
         search = Search(rows, criterion, options, folds, bool(folds))
-        if folds:
-            path, optimum = search.validated()
+        path, optimum = search.validated() if folds else (None, None)
         alpha = float(options.alpha if path is None else path.alpha or 0)
-        solver, criterion = search.solver, search.criterion
+        problem, criterion = search.solver.problem, search.criterion
         if is_direct(options):
             with search.quiet_blas():
-                (optimum,) = [optimum] if optimum else solver.path([alpha])
+                optimum = optimum or next(search.solver.path([alpha]))
             solution = Solution(rows.uncentred(optimum.coef), optimum.objective, optimum.gap)
+            tol, loss = search.tol, optimum.loss
         else:
             start = checked_start(options.start if starts is None else starts[k], rows)
-            with np.errstate(all="ignore"):  # The driver reports overflow as divergence.
-                solution = search.descending().descent(alpha, options, start, validation)
-        penalty = solver.problem.unit.times(alpha).value(solution.coef)
-        tol = search.tol if is_direct(options) else descents.tolerance(criterion, options)
-        fit = as_fit(
-            solution, rows, quantile, criterion, tol, rows.passes - before, began, validation
-        )
+            tol, loss = descents.tolerance(criterion, options), None
+            with np.errstate(all="ignore"), serial_blas():  # Overflow is reported as divergence.
+                solution = search.solver.descent(alpha, options, start, validation, tol)
+        penalty = problem.unit.times(alpha).value(solution.coef)
+        passes = rows.passes - before
+        fit = as_fit(solution, rows, quantile, criterion, tol, passes, began, validation)
         warn_if_short(fit, solution, options, tol)
-        loss = optimum.loss if optimum and is_direct(options) else fit.loss - penalty
+        loss = fit.loss - penalty if loss is None else loss
         fits.append(replace(fit, loss=loss, alpha=alpha, penalty=penalty, path=path))
-    constant = ~solver.problem.usable[rows.has_intercept :]
+    constant = ~problem.usable[rows.has_intercept :]
     return Fitted(fits, constant, None, rows.centres, rows.y_centre)
 
 
@@ -94,7 +100,7 @@ class Search:
     def _whole_gram(self) -> Floats:
         """The folds' own are found on the way, and often add up to it."""
         rows, folds = self._rows, self._folds
-        if len(folds) * rows.width**2 > 50_000_000:
+        if len(folds) * rows.width**2 > FOLD_GRAM_VALUES:
             return rows.gram()
         tests = [rows.among(fold.test) for fold in folds]
         self._tests, self._test_weights = (
@@ -110,17 +116,14 @@ class Search:
         """Between passes, BLAS's idle threads would spin on the cores that the kernels need."""
         return nullcontext() if self.criterion.kind == PINBALL else serial_blas()
 
-    def descending(self) -> Penalised:
-        self.solver.tol = descents.tolerance(self.criterion, self._options)
-        return self.solver
-
-    def path(self) -> tuple[Path, list[Optimum]]:
-        options, rows = self._options, self._rows
+    def alphas(self) -> Floats:
+        options = self._options
         if np.iterable(options.alphas):
-            alphas = np.sort(np.array(options.alphas, np.float64))[::-1]
-        else:
-            alphas = self.solver.alphas(int(options.alphas), options.alpha_min_ratio)
-        optima = []
+            return np.sort(np.array(options.alphas, np.float64))[::-1]
+        return self.solver.alphas(int(options.alphas), options.alpha_min_ratio)
+
+    def path(self, alphas: Floats) -> tuple[Path, list[Optimum]]:
+        rows, optima = self._rows, []
         with progress_bar("Path", len(alphas), False) as advance, self.quiet_blas():
             for optimum in self.solver.path(alphas.tolist()):
                 optima.append(optimum._replace(pull=np.empty(0)))
@@ -132,20 +135,12 @@ class Search:
 
     def validated(self) -> tuple[Path, Optimum]:
         """The path with its validation curve, and the fit at the alpha that it chooses."""
-        (path, optima), scores = self.path(), []
-        with (
-            progress_bar(
-                "Cross-validation", len(self._folds), bool(self._options.verbose)
-            ) as advance,
-            self.quiet_blas(),
-        ):
-            for k in range(len(self._folds)):
-                scores.append(self._validate(k, path.alphas.tolist()))
-                advance(1)
-        losses, weights = map(np.array, zip(*scores, strict=True))
-        means = np.average(losses, axis=0, weights=weights)
-        variances = np.average((losses - means) ** 2, axis=0, weights=weights)
-        errors = np.sqrt(variances / max(len(losses) - 1, 1))
+        alphas = self.alphas()
+        means, errors = self._curve(alphas)
+        while (end := self._better_end(alphas, means, errors)) is not None:
+            alphas = np.geomspace(alphas[0], end, len(alphas))
+            means, errors = self._curve(alphas)
+        path, optima = self.path(alphas)
         best = int(means.argmin())
         # Of losses that differ only by rounding, the strongest penalty's is taken.
         limit = means[best] + 1e-12 * abs(means[best]) + errors[best] * self._options.one_se
@@ -154,6 +149,35 @@ class Search:
         return replace(
             path, validation_losses=means, validation_errors=errors, alpha=alpha
         ), optima[best]
+
+    def _curve(self, alphas: Floats) -> tuple[Floats, Floats]:
+        """The mean validation losses, and their standard errors."""
+        count, shown, scores = len(self._folds), bool(self._options.verbose), []
+        with progress_bar("Cross-validation", count, shown) as advance, self.quiet_blas():
+            for k in range(count):
+                scores.append(self._validate(k, alphas.tolist()))
+                advance(1)
+        losses, weights = map(np.array, zip(*scores, strict=True))
+        means = np.average(losses, axis=0, weights=weights)
+        variances = np.average((losses - means) ** 2, axis=0, weights=weights)
+        return means, np.sqrt(variances / max(count - 1, 1))
+
+    def _better_end(self, alphas: Floats, means: Floats, errors: Floats) -> float | None:
+        """Where an automatic path should end, if it stops short of better fits.
+
+        One strong column sets the first alpha, and the others may come in far below it.
+        """
+        options, rows, least = self._options, self._rows, LEAST_END * alphas[0]
+        given = np.iterable(options.alphas) or options.alpha_min_ratio or len(alphas) == 1
+        tall = rows.n >= TALL_ROWS_EACH * rows.width
+        if given or alphas[-1] < 10 * least or not (tall or means.argmin() == len(means) - 1):
+            return None
+        beyond = alphas[-1] * (BEYOND if tall else BEYOND[:1])
+        losses, margin = self._curve(beyond)[0], 1 + WORTH_EXTENDING
+        # Fits close to interpolation are slow, so a gain that could be noise is not worth them.
+        if margin * losses.min() >= means.min() - (0 if tall else errors[-1]):
+            return None
+        return max(float(beyond[np.argmax(losses <= margin * losses.min())]) / 10, least)
 
     def _validate(self, k: int, alphas: list[float]) -> tuple[Floats, float]:
         """One fold's mean losses, and its weight. Scaling comes from its training rows alone."""

@@ -14,6 +14,11 @@ class Penalty(NamedTuple):
     squared: Floats
     positive: Flags
 
+    @property
+    def kinked(self) -> Flags:
+        """The coefficients that can come to rest at exactly zero."""
+        return (self.absolute > 0) | self.positive
+
     def times(self, factor: float) -> "Penalty":
         return Penalty(factor * self.absolute, factor * self.squared, self.positive)
 

@@ -3,6 +3,8 @@
 This needs no Numba, so the command line can read a file while that loads.
 """
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gradfit.errors import OptionError
@@ -53,4 +55,8 @@ def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> Request:
     options = Options(**given)
     errors.check(options, clustered=chosen["cluster"] is not None)
     choices = Choices(target, intercept=bool(options.fit_intercept), seed=options.seed, **chosen)
+    if options.alpha != 0:
+        named = options.penalty_weights if isinstance(options.penalty_weights, Mapping) else {}
+        free = frozenset(name for name, weight in named.items() if weight == 0)
+        choices = replace(choices, unpenalised=free)
     return Request(open_table(data, reading), choices, options, errors)

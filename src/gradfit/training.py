@@ -147,6 +147,10 @@ def _fit(request: Request, always_score: bool, complete: bool) -> Model:
     table, choices, options, errors = request
     recipe, account, train, test, aside = prepare(table, choices, complete)
     options = with_named_weights(options, recipe.names)
+    if options.alpha == 0 and (
+        options.l1_ratio != 1 or options.penalty_weights is not None or options.cv != Options.cv
+    ):
+        account.notes.append("There is no penalty, since alpha is 0. Give a number, or cv.")
     if test is not None and options.early_stopping:
         account.notes.append(
             "The held-out rows chose the epoch to stop at, so their scores are a little too good."

@@ -4,7 +4,7 @@ import scipy.linalg
 from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks.inputs import synthetic
-from benchmarks.nist import SETS, digits, householder, load, own
+from benchmarks.nist import SETS, householder, own, usual_digits
 from gradfit import LinearRegression
 from tests.oracles import precise_least_squares
 from tests.problems import random_problem
@@ -29,8 +29,7 @@ def test_constant_target(constant):
 
 @pytest.mark.parametrize("name", SETS)
 def test_nist_within_half_a_digit_of_householder(name):
-    X, y, certified, intercept = load(path(f"nist/{name}.dat"))
-    found, theirs = (digits(solve(X, y, intercept), certified) for solve in (own, householder))
+    found, theirs = (usual_digits(solve, path(f"nist/{name}.dat")) for solve in (own, householder))
     assert (found >= theirs - 0.5).all()  # In the coefficients, and in their standard errors.
 
 

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -68,7 +70,7 @@ def test_scikit_learns_elastic_net(shape, options):
 def test_working_sets_too_large_for_a_gram_matrix(l1_ratio, monkeypatch):
     X, y = few_signals(150, 400)
     expected = LinearRegression(alpha=0.2, l1_ratio=l1_ratio, **RAW).fit(X, y).coef_
-    monkeypatch.setattr(problem, "GRAM_COLUMNS", (5, 5))
+    monkeypatch.setattr(problem, "GRAM_COLUMNS", 5)
     found = LinearRegression(alpha=0.2, l1_ratio=l1_ratio, tol=1e-12, **RAW).fit(X, y).coef_
     assert_allclose(found, expected, atol=1e-5)
     assert_array_equal(found == 0, expected == 0)
@@ -277,3 +279,47 @@ def test_a_bad_value_is_named(kind, p):
     X[7, 2] = np.nan
     with pytest.raises(DataError, match="NaN in row 7, column 2"):
         kind(alpha="cv").fit(X, y)
+
+
+@pytest.mark.parametrize("shape", [(40, 300), (400, 150)], ids=str)
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("count", [1, 10])
+def test_a_ridge_path_solves_its_normal_equations(shape, intercept, count):
+    random = np.random.default_rng(0)
+    X, y = random.normal(2, 1, shape), random.normal(size=shape[0])
+    weights, factors = random.integers(3, size=shape[0]), random.integers(1, 4, shape[1])
+    factors[[3, 7]] = 0
+    path = gradfit.path(
+        X,
+        y,
+        weights,
+        alphas=np.geomspace(10, 0.01, count),
+        l1_ratio=0,
+        penalty_weights=factors,
+        standardize=False,
+        fit_intercept=intercept,
+    )
+    design, shares = np.column_stack([np.ones(len(y))] * intercept + [X]), weights / weights.sum()
+    for alpha, coef in zip(path.alphas, path.coefs, strict=True):
+        matrix = design.T * shares @ design + alpha * np.diag([0] * intercept + [*factors])
+        wanted = np.linalg.solve(matrix, design.T * shares @ y)[int(intercept) :]
+        np.testing.assert_allclose(coef, wanted, atol=1e-9)
+
+
+def test_a_wide_ridge_builds_no_square_of_its_columns():
+    X = np.random.default_rng(0).normal(size=(50, 5000))
+    model = gradfit.LinearRegression(alpha=0.1, l1_ratio=0).fit(X, X[:, 0])
+    tracemalloc.start()
+    model.fit(X, X[:, 0])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert model.converged_
+    assert peak < 10 * X.nbytes
+
+
+@pytest.mark.parametrize("kind", [gradfit.LinearRegression, gradfit.QuantileRegression])
+@pytest.mark.parametrize("solver", ["sgd", "minibatch"])
+def test_a_descent_may_have_no_column_to_move(kind, solver):
+    X = np.random.default_rng(0).normal(size=(300, 201))
+    model = kind(alpha=1, solver=solver, fit_intercept=False).fit(X[:, 1:], X[:, 0])
+    assert not model.coef_.any()

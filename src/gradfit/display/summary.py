@@ -218,8 +218,11 @@ def _penalty_lines(record: Record) -> list[str]:
         lines.append(
             f"{kind} penalty on {'standardised' if penalty.standardize else 'raw'} columns{chosen}."
         )
-    if any(fit.path and fit.alpha == fit.path.alphas[-1] for fit in record.fits):
-        lines.append("The weakest penalty that was tried did best, so little or none is needed.")
+    if ends := [
+        fit.quantile for fit in record.fits if fit.path and fit.alpha == fit.path.alphas[-1]
+    ]:
+        where = f" at quantile {', '.join(map(str, ends))}" if len(record.fits) > 1 else ""
+        lines.append(f"The weakest penalty that was tried did best{where}.")
     return lines
 
 

@@ -18,7 +18,7 @@ from gradfit.rows import Rows
 from gradfit.solvers.basis import find_basis
 from gradfit.solvers.least_squares import least_squares
 from gradfit.solvers.redundancy import wide_basis
-from gradfit.text import listed
+from gradfit.text import counted, listed
 
 # Beyond this quantile, a tail is thin with fewer than these rows: in all, or for each coefficient.
 TAIL, THIN_ROWS, THIN_EACH = 0.2, 10, 3
@@ -131,8 +131,8 @@ def _described(
     tail = min(fit.criterion.quantile, 1 - fit.criterion.quantile)
     if tail < TAIL and (beyond := tail * frame.rows.n) < max(THIN_ROWS, THIN_EACH * frame.rank):
         notes.append(
-            f"The tail is thin: about {beyond:.0f} rows lie beyond quantile {fit.quantile:g}, so "
-            "its standard errors are rough."
+            f"The tail is thin: quantile {fit.quantile:g} has about "
+            f"{counted(round(beyond), 'row')} beyond it, so its standard errors are rough."
         )
         warnings.warn(notes[-1], InferenceWarning, stacklevel=7)
     errors = np.linalg.norm(estimate.root, axis=1).tolist()

@@ -201,8 +201,10 @@ class SparseRows(DenseRows):
             shift = np.append([0.0][:ones], shift)
             cross = np.outer(sums - factors.sum() / 2 * shift, shift)
             inner -= cross + cross.T
-        edge = np.append(self._sums(factors * y), factors @ y**2)
-        return np.block([[inner, edge[:-1, None]], [edge[None]]])
+        gram = np.empty((len(inner) + 1, len(inner) + 1))
+        gram[:-1, :-1] = inner
+        gram[-1] = gram[:, -1] = np.append(self._sums(factors * y), factors @ y**2)
+        return gram
 
     def chosen(self, columns: Indices) -> DenseRows:
         ones = self._source.ones

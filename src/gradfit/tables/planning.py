@@ -34,6 +34,8 @@ class Choices:
     cluster: Any = None
     intercept: bool = True
     seed: int = 0
+    # Under a penalty: the categories that are free of it. Each of the others keeps every level.
+    unpenalised: frozenset[str] | None = None
 
 
 def seems_complete(table: Table, choices: Choices) -> bool:

@@ -96,7 +96,7 @@ def prepare(table: Table, choices: Choices, complete: bool) -> Prepared:
 
     columns, _, place = selection.at(rows)
     target = None if plan.target is None else _learn_target(plan.target, columns, place)
-    factors, terms = learn_terms(plan, columns)
+    factors, terms = learn_terms(plan, columns, choices.unpenalised)
     variables = {name: column.variable for name, column in columns.items()}
     recipe = Recipe(variables, target, factors, terms, plan.intercept, list(table.reading.na))
     if recipe.intercept and "Intercept" in variables and "Intercept" in recipe.inputs:

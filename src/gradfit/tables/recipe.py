@@ -276,15 +276,29 @@ def learn_factor(source: Source, columns: Columns, flags_as_levels: bool = False
     return replace(factor, levels=levels)
 
 
-def learn_terms(plan: Plan, columns: Columns) -> tuple[list[Factor], list[list[Use]]]:
+def learn_terms(
+    plan: Plan, columns: Columns, unpenalised: frozenset[str] | None
+) -> tuple[list[Factor], list[list[Use]]]:
     sources = list(dict.fromkeys(source for term in plan.terms for source in term))
     factors = [learn_factor(source, columns, plan.is_formula) for source in sources]
     places = {source: k for k, source in enumerate(sources)}
-    categorical = {
-        source for source, factor in zip(sources, factors, strict=True) if factor.levels is not None
+    pairs = list(zip(sources, factors, strict=True))
+    categorical = {source for source, factor in pairs if factor.levels is not None}
+    based = {
+        source
+        for source, factor in pairs
+        if source in categorical
+        and (unpenalised is None or factor.text in unpenalised or _keeps_base(factor, columns))
     }
-    coded = coded_terms(plan, categorical)
     return factors, [
-        [Use(places[source], reduced and source in categorical) for source, reduced in term]
-        for term in coded
+        [Use(places[source], reduced and source in based) for source, reduced in term]
+        for term in coded_terms(plan, categorical)
     ]
+
+
+def _keeps_base(factor: Factor, columns: Columns) -> bool:
+    """A penalty draws the levels towards the base, so it has one only if that is no accident."""
+    if factor.count(False) <= 2:
+        return True
+    value = factor.value(columns)
+    return isinstance(value, Categories) and value.base is not None

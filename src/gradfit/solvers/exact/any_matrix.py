@@ -46,7 +46,7 @@ def by_any_matrix(
     The penalty and the `pull` of any collapsed rows count too. `sizes` are the columns' own.
     """
     X, weights, m = rows.X, np.ascontiguousarray(rows.weights), len(rows)
-    held = np.flatnonzero((penalty.absolute > 0) | penalty.positive)
+    held = np.flatnonzero(penalty.kinked)
     mass, ridged = weights.sum(), bool(penalty.squared.any())
     # No loss pulls harder than this, so a steeper penalty is the same as one this steep.
     steep = 2 * (mass * sizes + weights @ abs(X) + np.abs(pull))[held]

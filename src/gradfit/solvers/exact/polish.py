@@ -46,7 +46,7 @@ class Program(NamedTuple):
         """The same or a better step and duals. `tight` guesses which rows are on the plane."""
         penalty, quantile, origin = self.penalty, self.quantile, self.origin
         best, least = (step, duals), self.gap(step, duals)
-        held, signs = (penalty.absolute > 0) | penalty.positive, np.sign(origin + step)
+        held, signs = penalty.kinked, np.sign(origin + step)
         duals = np.where(tight, duals, quantile - (self.y - self.X @ step < 0))
         for _ in range(GUESSES):
             if least < ENOUGH or not 0 < tight.sum() <= min(MOST_ROWS, 2 * len(step) + 100):

@@ -17,7 +17,7 @@ from gradfit.solvers.iterative import fit as plain
 from gradfit.solvers.iterative.driver import Run, drive
 from gradfit.solvers.iterative.sample import Sample
 from gradfit.solvers.iterative.textbook import stepping_rows
-from gradfit.solvers.penalised import descents, squared
+from gradfit.solvers.penalised import descents, ridge, squared
 from gradfit.solvers.penalised.newton import Newton
 from gradfit.solvers.penalised.problem import Optimum, Problem, Shape, columns_from
 from gradfit.solvers.result import Solution
@@ -115,14 +115,17 @@ class Penalised:
             yield (last := optimum)
 
     def _squared(self, problem: Problem, alphas: Sequence[float]) -> Iterator[Optimum]:
-        if self.gram is None:
+        if self.gram is not None:
+            planes = squared.planes_from_gram(problem, self.gram, alphas)
+            losses, pulls = squared.survey_gram(self.gram, planes)
+            # A loss that is a small difference of large products is taken from the rows instead.
+            if (ROUNDING * (np.abs(planes) @ problem.sizes) ** 2 > self.tol * losses).any():
+                losses, pulls = problem.rows.survey(problem.criterion, planes, True)
+        elif (found := ridge.planes_from_rows(problem, alphas)) is not None:
+            planes, (losses, pulls) = found, problem.rows.survey(problem.criterion, found, True)
+        else:
             yield from squared.squared_path(problem, alphas)
             return
-        planes = squared.planes_from_gram(problem, self.gram, alphas)
-        losses, pulls = squared.survey_gram(self.gram, planes)
-        # A loss that is a small difference of large products is taken from the rows instead.
-        if (ROUNDING * (np.abs(planes) @ problem.sizes) ** 2 > self.tol * losses).any():
-            losses, pulls = problem.rows.survey(problem.criterion, planes, True)
         for alpha, coef, loss, pull in zip(alphas, planes, losses.tolist(), pulls, strict=True):
             yield problem.judged(problem.unit.times(alpha), coef, loss, pull)
 
@@ -140,7 +143,12 @@ class Penalised:
         return point.real
 
     def descent(
-        self, alpha: float, options: Options, start: Floats | None, validation: Rows | None
+        self,
+        alpha: float,
+        options: Options,
+        start: Floats | None,
+        validation: Rows | None,
+        tol: float,
     ) -> Solution:
         """Its loss is the objective, penalty included."""
         problem, penalty, spread = self.problem, self.problem.unit.times(alpha), self._start[1]
@@ -169,6 +177,6 @@ class Penalised:
             descents.epochs(newton, point, penalty, stride),
             coef,
             options.max_iter or plain.EPOCHS,
-            0.0 if options.tol == 0 else self.tol,
+            0.0 if options.tol == 0 else tol,
         )
         return drive(run, descents.Objective(newton, penalty, self._targets), options, validation)

@@ -21,6 +21,8 @@ from gradfit.solvers.quadratic import Quadratic
 FIRST_DAMPING, LEAST_DAMPING, DAMPING_FACTOR = 1e-2, 1e-14, 8.0
 # A curvature is kept for as long as each step cuts the gap by this factor.
 STILL_GOOD = 0.05
+# Objectives this close cannot be told apart, so their gaps decide.
+LEVEL = 1e-13
 NARROWING, MAX_CUTS = 4.0, 25
 # Conjugate gradients stop at this share of the first pull, or after this many products.
 FORCING, MOST_PRODUCTS = 0.02, 100
@@ -94,7 +96,7 @@ class Newton:
             if solve == self._by_products:  # Its step may cross zero, where the penalty turns.
                 moved = _with_signs(moved, np.where(coef != 0, coef, pull), own)
             trial = self.at(self.problem.spread_out(moved, columns), point.stand_in, penalty)
-            level = abs(trial.value - point.value) < 1e-13 * abs(point.value)
+            level = abs(trial.value - point.value) < LEVEL * abs(point.value)
             if trial.excess < point.excess if level else trial.value < point.value:
                 break
             if level:
@@ -156,5 +158,5 @@ class Newton:
 
 
 def _with_signs(coef: Floats, signs: Floats, penalty: Penalty) -> Floats:
-    held = (penalty.absolute > 0) | penalty.positive
-    return np.where(held & ((coef * signs < 0) | (penalty.positive & (coef < 0))), 0.0, coef)
+    crossed = (coef * signs < 0) | (penalty.positive & (coef < 0))
+    return np.where(penalty.kinked & crossed, 0.0, coef)

@@ -25,6 +25,8 @@ from gradfit.solvers.penalised.tableau import Tableau
 TABLEAU_ROWS, WIDE_TABLEAU_ROWS, WIDE = 3000, 6000, 0.1
 # A column that is zero leaves the working set when its pull is under this share of its penalty.
 IDLE = 0.8
+# Columns from which a factorisation gains from more threads.
+THREADED_COLUMNS = 500
 
 
 class Pinball:
@@ -100,7 +102,7 @@ class Pinball:
                 )
             self._collapsing = None
         whole, zero = rows.sample(rows.n, 0), np.zeros(len(columns))
-        with serial_blas() if len(columns) < 500 else nullcontext():
+        with serial_blas() if len(columns) < THREADED_COLUMNS else nullcontext():
             step, duals, _ = by_any_matrix(
                 whole, whole.y, criterion.quantile, sizes, summed, zero, zero, rows.n_jobs
             )

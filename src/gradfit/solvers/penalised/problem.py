@@ -10,13 +10,17 @@ from gradfit.losses.criterion import SQUARED, Criterion
 from gradfit.penalty import Penalty
 from gradfit.rows import Rows
 from gradfit.rows.base import Columns
+from gradfit.rows.storage import as_dense
 from gradfit.solvers.basis import RAW_ROUNDING, refuse_unusable
 from gradfit.solvers.result import relative_gap
 
 # Up to this many columns, a working set is all of them.
 FEW_COLUMNS = 128
 # The largest working set that gets a Gram matrix: of dense rows, and of sparse ones.
-GRAM_COLUMNS = 6000, 2100
+GRAM_COLUMNS, SPARSE_GRAM_COLUMNS = 6000, 2100
+# A squared penalty can keep far more columns than there are rows. Such a set has a Gram matrix up
+# to this many columns, or this many for each row.
+RIDGED_COLUMNS, RIDGED_COLUMNS_EACH = 1500, 2
 # A column joins a working set once its pull is this share of its penalty.
 NEARLY = 0.9
 # Columns that may join at once, if the set is not already larger.
@@ -46,8 +50,7 @@ class Problem:
         ones, sizes = int(rows.has_intercept), np.sqrt(np.maximum(columns.mean_squares, 0))
         refuse_unusable(rows, sizes)
         spreads = np.sqrt(np.maximum(sizes**2 - ones * columns.means**2, 0))
-        self.means, self.sizes, self.y_size = columns.means, sizes[:-1], float(sizes[-1])
-        self.spreads, self.y_spread = spreads[:-1], float(spreads[-1])
+        self.sizes, self.y_size, self.spreads = sizes[:-1], float(sizes[-1]), spreads[:-1]
         self.spreads[:ones] = 1
         # A column that is constant stays at zero.
         self.usable = self.spreads > 2 * RAW_ROUNDING * np.abs(rows.centres) + 1e-7 * self.sizes
@@ -90,7 +93,10 @@ class Problem:
 
     @property
     def most_in_gram(self) -> int:
-        return GRAM_COLUMNS[self.rows.is_sparse]
+        most = SPARSE_GRAM_COLUMNS if self.rows.is_sparse else GRAM_COLUMNS
+        if self.unit.squared.any():
+            return min(most, max(RIDGED_COLUMNS, RIDGED_COLUMNS_EACH * self.rows.n))
+        return most
 
     def joining(
         self, penalty: Penalty, pull: Floats, columns: Indices, share: float = NEARLY
@@ -106,6 +112,14 @@ class Problem:
 
     def rows_of(self, columns: Indices) -> Rows:
         return self.rows if len(columns) == self.rows.width else self.rows.chosen(columns)
+
+    def dense_columns(self, columns: Indices) -> tuple[Floats, Floats, Floats]:
+        """Some of the centred columns, with y and the weights, for the rows that have weight."""
+        rows = self.rows
+        ones = np.arange(int(rows.has_intercept and 0 not in columns[:1]))
+        chosen = np.append(ones, columns)
+        whole = (rows.chosen(chosen) if len(chosen) else rows.target_only()).sample(rows.n, 0)
+        return as_dense(whole.X)[:, len(ones) : len(chosen)], whole.y, whole.weights
 
     def spread_out(self, coef: Floats, columns: Indices) -> Floats:
         whole = np.zeros(self.rows.width)

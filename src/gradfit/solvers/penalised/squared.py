@@ -11,6 +11,7 @@ import numpy as np
 from gradfit.arrays import Floats, Indices
 from gradfit.compiled.threads import map_tasks
 from gradfit.rows import Rows
+from gradfit.solvers.penalised import ridge
 from gradfit.solvers.penalised.problem import FEW_COLUMNS, Optimum, Problem
 from gradfit.solvers.quadratic import Quadratic
 
@@ -18,6 +19,8 @@ from gradfit.solvers.quadratic import Quadratic
 CHECKED_TOGETHER = 8
 # The share of its penalty from which a column's pull gets it into the working set.
 AHEAD = 0.85
+# The share from which it shows that the plane is not the optimum.
+BEYOND = 1 + 1e-13
 # Columns for which a path takes the whole Gram matrix, if there are more rows than that.
 PATH_COLUMNS = 1000
 # Rows up to which the working set's columns are held, so that each product is computed once.
@@ -30,6 +33,8 @@ def takes_whole_gram(rows: Rows, many: bool) -> bool:
 
 def planes_from_gram(problem: Problem, gram: Floats, alphas: Sequence[float]) -> Floats:
     """`gram` has the mean products of all the columns and y."""
+    if (planes := ridge.planes_from_gram(problem, gram, alphas)) is not None:
+        return planes
     columns, planes = np.flatnonzero(problem.usable), np.zeros((len(alphas), len(gram) - 1))
     quadratic = Quadratic(2 * gram[np.ix_(columns, columns)], np.zeros(len(columns)))
     pull, unit = 2 * gram[columns, -1], problem.unit.on(columns)
@@ -65,30 +70,25 @@ class _WorkingSet:
             gram *= 2 / rows.total_weight
             self._curvature, self.pull = gram[np.ix_(back, back)], gram[back, -1]
         else:
-            ones = np.arange(int(rows.has_intercept and new[0] > 0))
-            whole = rows.chosen(np.append(ones, new)).sample(rows.n, 0)
-            roots = np.sqrt(2 * whole.weights / rows.total_weight)
-            if size > len(self._held):
-                room = min(max(2 * size, 512), rows.width, self._problem.most_in_gram)
-                held, curvature = np.empty((room, len(whole))), np.empty((room, room))
-                if old:
-                    held[:old], curvature[:old, :old] = (
-                        self._held[:old],
-                        self._curvature[:old, :old],
-                    )
-                self._held, self._curvature = held, curvature
-            self._held[old:size] = whole.X[:, len(ones) :].T * roots
-            halves = np.array_split(self._held[:size], 2 if size * len(new) > 10_000 else 1)
-            parts = map_tasks(
-                lambda k: self._held[old:size] @ halves[k].T, len(halves), rows.n_jobs
-            )
-            products = np.hstack(parts)
-            self._curvature[old:size, :size], self._curvature[:size, old:size] = (
-                products,
-                products.T,
-            )
-            self.pull = np.append(self.pull, self._held[old:size] @ (whole.y * roots))
+            self._hold(new, old, size)
         self.quadratic.grow(self._curvature, size)
+
+    def _hold(self, new: Indices, old: int, size: int) -> None:
+        rows, (X, y, weights) = self._rows, self._problem.dense_columns(new)
+        roots = np.sqrt(2 * weights / rows.total_weight)
+        if size > len(self._held):
+            room = min(max(2 * size, 512), rows.width, self._problem.most_in_gram)
+            held, curvature = np.empty((room, len(y))), np.empty((room, room))
+            if old:
+                held[:old] = self._held[:old]
+                curvature[:old, :old] = self._curvature[:old, :old]
+            self._held, self._curvature = held, curvature
+        self._held[old:size] = added = X.T * roots
+        halves = np.array_split(self._held[:size], 2 if size * len(new) > 10_000 else 1)
+        products = np.hstack(map_tasks(lambda k: added @ halves[k].T, len(halves), rows.n_jobs))
+        self._curvature[old:size, :size] = products
+        self._curvature[:size, old:size] = products.T
+        self.pull = np.append(self.pull, added @ (y * roots))
 
 
 def squared_path(problem: Problem, alphas: Sequence[float]) -> Iterator[Optimum]:
@@ -104,7 +104,7 @@ def squared_path(problem: Problem, alphas: Sequence[float]) -> Iterator[Optimum]
         losses, pulls = problem.rows.survey(problem.criterion, planes, True)
         for alpha, coef, loss, pull in zip(some, planes, losses, pulls, strict=True):
             penalty = problem.unit.times(alpha)
-            if len(problem.joining(penalty, pull, columns, 1 + 1e-13)):
+            if len(problem.joining(penalty, pull, columns, BEYOND)):
                 break
             yield problem.judged(penalty, coef, float(loss), pull)
             done += 1

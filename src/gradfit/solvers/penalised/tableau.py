@@ -8,7 +8,6 @@ import numpy as np
 
 from gradfit.arrays import Floats, Indices
 from gradfit.penalty import Penalty
-from gradfit.rows.storage import as_dense
 from gradfit.solvers.exact.interior_point import typical_size
 from gradfit.solvers.kernels.tableau import pivot
 from gradfit.solvers.penalised.problem import Problem
@@ -27,10 +26,8 @@ class Tableau:
         self._problem, targets = problem, problem.rows.target_only().sample(problem.rows.n, 0)
         self.positions, self._n = targets.positions, len(targets)
         self._y = targets.y + (problem.rows.target_only().y_centre - problem.rows.y_centre)
-        self._weights, self._scale = (
-            targets.weights / targets.weights.mean(),
-            typical_size(self._y) or 1.0,
-        )
+        self._weights = targets.weights / targets.weights.mean()
+        self._scale = typical_size(self._y) or 1.0
         self._lengths = np.sqrt(self._n) * np.where(problem.usable, problem.sizes, 1)
         self._table, self._tight = np.empty((0, self._n)), np.empty(0, np.int64)
         self._loose = np.arange(self._n)
@@ -43,11 +40,8 @@ class Tableau:
     def solve(self, columns: Indices, penalty: Penalty) -> tuple[Floats, Floats] | None:
         """Coefficients for all the columns, and the rows' duals. None if the pivots fail."""
         self._keep(columns)
-        n, quantile, factor = (
-            self._n,
-            self._problem.criterion.quantile,
-            self._problem.criterion.factor,
-        )
+        n, criterion = self._n, self._problem.criterion
+        quantile, factor = criterion.quantile, criterion.factor
         slopes = n / factor * penalty.absolute / self._lengths
         up = np.append(quantile * self._weights, slopes)
         down = np.append(
@@ -65,7 +59,7 @@ class Tableau:
 
     def _keep(self, columns: Indices) -> None:
         """Drop the rows of zero coefficients outside these columns, and add any that are new."""
-        n, rows = self._n, self._problem.rows
+        n = self._n
         kept = (self._tight < n) | np.isin(self._tight - n, columns)
         for j in self._tight[~kept] - n:
             del self._columns[j]
@@ -74,8 +68,7 @@ class Tableau:
         np.compress(kept, self._table, axis=0, out=table[: kept.sum()])
         self._table, self._tight = table[: kept.sum()], self._tight[kept]
         if len(new):
-            ones = np.arange(int(rows.has_intercept and new[0] > 0))
-            X = as_dense(rows.chosen(np.append(ones, new)).sample(rows.n, 0).X)[:, len(ones) :]
+            X = self._problem.dense_columns(new)[0]
             scaled = np.ascontiguousarray((X / self._lengths[new]).T)
             self._columns |= zip(new.tolist(), map(np.copy, scaled), strict=True)
             table[len(self._tight) :] = -self._absorbed(scaled)
