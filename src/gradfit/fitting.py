@@ -43,6 +43,10 @@ class Fit:
     penalty: float = 0.0  # What it adds to the mean loss.
     path: Path | None = None  # With the validation curve, if that chose alpha.
 
+    def plane(self, intercept: bool) -> Floats:
+        """The coefficients, after the intercept if that is wanted."""
+        return np.append(self.intercept, self.coef)[not intercept :]
+
 
 class Fitted(NamedTuple):
     """A fit for each quantile, and what they share."""

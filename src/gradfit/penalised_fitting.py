@@ -100,7 +100,7 @@ class Search:
     def _whole_gram(self) -> Floats:
         """The folds' own are found on the way, and often add up to it."""
         rows, folds = self._rows, self._folds
-        if len(folds) * rows.width**2 > FOLD_GRAM_VALUES:
+        if not folds or len(folds) * rows.width**2 > FOLD_GRAM_VALUES:
             return rows.gram()
         tests = [rows.among(fold.test) for fold in folds]
         self._tests, self._test_weights = (
@@ -110,7 +110,7 @@ class Search:
         seen = np.zeros(rows.n, np.int32)
         for fold in folds:
             seen[fold.test] += 1
-        return np.sum(self._tests, axis=0) if folds and (seen == 1).all() else rows.gram()
+        return np.sum(self._tests, axis=0) if (seen == 1).all() else rows.gram()
 
     def quiet_blas(self) -> AbstractContextManager[None]:
         """Between passes, BLAS's idle threads would spin on the cores that the kernels need."""

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from gradfit import __version__, plots
 from gradfit.display.html import render
-from gradfit.display.summary import describe, title
+from gradfit.display.summary import title
 from gradfit.errors import GradfitError
 from gradfit.files import replacing
 from gradfit.model import Model
@@ -67,7 +67,7 @@ def page(model: Model, data: Any = None) -> str:
         image = picture(partial(plots.plot_quantiles, model), size=panel_size(count), panels=True)
         caption = "Each coefficient" if count <= MOST_PANELS else "The first coefficients"
         figures.append((f"{caption} across the quantiles.", base64.b64encode(image).decode(), True))
-    sections, headline = describe(model._record), title(model._record)
+    sections, headline = model.summary().sections, title(model._record)
     return render(
         "report.html",
         headline=headline,

@@ -95,7 +95,8 @@ def _exportable(
 def summarise(
     record: Record, level: float, detail: bool, inputs: Sequence[Path]
 ) -> RegressionSummary:
-    return _exportable(describe(record, level, detail), columns_of(record, "", level), inputs)
+    columns = columns_of(record, "", level)
+    return _exportable(_describe(record, columns, detail), columns, inputs)
 
 
 def side_by_side(*models: Any, level: float = 0.95, detail: bool = False) -> RegressionSummary:
@@ -138,9 +139,9 @@ def title(record: Record) -> str:
     return f"{method} of {record.target}"
 
 
-def describe(record: Record, level: float = 0.95, detail: bool = False) -> list[Section]:
+def _describe(record: Record, columns: list[Column], detail: bool) -> list[Section]:
     sections = [Section(title(record), _data_lines(record))]
-    sections += coefficient_sections(columns_of(record, "", level), detail)
+    sections += coefficient_sections(columns, detail)
     sections.append(_convergence(record))
     if record.scores:
         names = {

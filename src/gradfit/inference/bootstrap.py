@@ -125,10 +125,9 @@ def _refit(frame: Frame, k: int, options: Options, key: int) -> Floats:
         threshold=width,
         random_state=frame.seed,
     )
-    start = np.append(fit.intercept, fit.coef)
+    start = fit.plane(True)
     again = fit_rows(frame.rows.reweighted(_rule(key)), plain, shortest=False, starts=start[None])
-    change = np.append(again.fits[0].intercept, again.fits[0].coef) - start
-    return change[not frame.rows.has_intercept :]
+    return (again.fits[0].plane(True) - start)[not frame.rows.has_intercept :]
 
 
 def _rule(key: int) -> Callable[[Floats, Indices], Floats]:

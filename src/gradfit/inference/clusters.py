@@ -157,7 +157,7 @@ def _reliance(frame: Frame) -> tuple[Flags, Flags]:
         np.add.at(totals, labels, weights)
     sums = _by_cluster(frame, 1, lambda block, _: np.ones((1, len(block))))[:, 0]
     shocks = sums @ frame.whitening.T
-    effects = frame.to_user @ frame.information_root.T
+    effects = frame.effects
     moves = (shocks @ effects.T) ** 2
     alone = (effects**2).sum(axis=1) * frame.rows.total_weight / frame.rows.n  # By rows' own noise.
     absorbed = (shocks**2).sum(axis=1) > (1 - 1e-9) * totals

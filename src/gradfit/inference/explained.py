@@ -28,7 +28,7 @@ def explained(rows: Rows, fits: list[Fit], seed: int) -> list[float | None]:
     losses = [
         fit.loss
         if fit.criterion == criterion
-        else rows.loss_at(criterion, np.append(fit.intercept, fit.coef)[not rows.has_intercept :])
+        else rows.loss_at(criterion, fit.plane(rows.has_intercept))
         for fit, criterion in zip(fits, criteria, strict=True)
     ]
     return [

@@ -68,7 +68,7 @@ class Frame:
         self.rows, self.basis, self.fits, self.seed = rows, basis, fits, seed
         self.lines, self.rank, self.df = basis.lines, len(basis.lines), rows.n - len(basis.lines)
         self._hard = basis.gram is None or basis.condition > HARD or rows.n * rows.width**2 < CHEAP
-        raw = np.array([(fit.intercept, *fit.coef) for fit in fits])[:, not rows.has_intercept :]
+        raw = np.array([fit.plane(rows.has_intercept) for fit in fits])
         self.planes = rows.centred(raw)
         self.to_user = self.shifted(self.lines).T
         self._terms = np.abs(self.planes) @ basis.sizes
@@ -136,6 +136,11 @@ class Frame:
     def whitening(self) -> Floats:
         """Lines that give columns for which X'WX is the identity."""
         return self.information_root @ self.lines
+
+    @cached_property
+    def effects(self) -> Floats:
+        """How a pull on each whitened column moves the user's coefficients."""
+        return self.to_user @ self.information_root.T
 
     @cached_property
     def _squared(self) -> Rows:

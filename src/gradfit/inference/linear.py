@@ -23,7 +23,7 @@ def least_squares_errors(frame: Frame, se: str, lags: int | None) -> Estimates:
         note = "The fit is perfect, so its errors are zero and there is nothing to test."
         return Estimates([Estimate(np.zeros((rows.width, 1)), [note])], "none needed", frame.df)
     if se == "iid":
-        estimate = Estimate(frame.to_user @ root.T * math.sqrt(variance))
+        estimate = Estimate(frame.effects * math.sqrt(variance))
         return Estimates([estimate], "classical (iid)", frame.df)
     if rows.clusters:
         return clustered(frame, [Bread(inverse, usual, np.positive)], "clustered (CR1)")

@@ -68,4 +68,4 @@ class Stream(ABC):
 
 
 def plane_of(fit: Fit, rows: Rows) -> Floats:
-    return rows.centred(np.append(fit.intercept, fit.coef)[not rows.has_intercept :])
+    return rows.centred(fit.plane(rows.has_intercept))

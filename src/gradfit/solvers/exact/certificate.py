@@ -9,7 +9,6 @@ most that share of the loss.
 import math
 from dataclasses import dataclass
 
-from gradfit.rows import Claim
 from gradfit.solvers.basis import Basis
 from gradfit.solvers.exact.collapse import Answer
 from gradfit.solvers.exact.lockstep import Task
@@ -26,9 +25,7 @@ class Proof:
 
 def certify(basis: Basis, quantile: float, answer: Answer, tol: float) -> Task[Proof]:
     """Hold the answer's dual solution against all the rows."""
-    check = answer.check or (
-        yield Claim(answer.band, quantile, 0, answer.coef, answer.positions, answer.duals, 0.0)
-    )
+    check = yield from answer.checked(quantile)
     if not math.isfinite(check.loss + check.gap):
         return Proof(math.inf, math.inf, check.zero_loss)
     imbalance = basis.lines @ check.imbalance / basis.rows.total_weight

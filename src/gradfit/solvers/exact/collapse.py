@@ -43,6 +43,16 @@ class Answer(NamedTuple):
     bounded: bool  # If not, `coef` is only a point on the way to a minimum that does not exist.
     check: Check | None = None
 
+    @classmethod
+    def with_no_band(cls, coef: Floats, positions: Indices, duals: Floats) -> "Answer":
+        return cls(coef, Band.empty(coef), positions, duals, True)
+
+    def checked(self, quantile: float) -> Task[Check]:
+        """The dual solution held against all the rows, by a pass unless one has been made."""
+        return self.check or (
+            yield Claim(self.band, quantile, 0, self.coef, self.positions, self.duals, 0.0)
+        )
+
 
 def solve_directly(
     whole: Subset, basis: Basis, quantile: float, start: Floats, n_jobs: int | None
@@ -51,7 +61,7 @@ def solve_directly(
 
     def answer(coef: Floats, duals: Floats) -> Answer:
         coef = coef @ basis.lines
-        return Answer(coef, Band.empty(coef), whole.positions, duals, True)
+        return Answer.with_no_band(coef, whole.positions, duals)
 
     if found := by_simplex(whole, quantile, start, np.zeros(len(basis.lines))):
         yield answer(*found)

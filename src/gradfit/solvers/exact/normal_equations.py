@@ -9,7 +9,7 @@ from gradfit.arrays import Floats
 from gradfit.errors import DataError
 from gradfit.rows import DenseRows
 from gradfit.rows.kernels import compressed
-from gradfit.rows.storage import is_sparse
+from gradfit.rows.storage import as_dense, is_sparse
 from gradfit.solvers.kernels.stages import solved
 
 Solve = Callable[[Floats], Floats]
@@ -102,9 +102,7 @@ def _by_rows(X: Any, curvatures: Floats, diagonal: Floats) -> Solve:
     free = np.flatnonzero(diagonal == 0)
     inverse = 1 / np.where(diagonal > 0, diagonal, np.inf)
     scaled = X * np.sqrt(inverse)
-    kernel, border = scaled @ scaled.T, X[:, free]
-    if is_sparse(X):
-        kernel, border = kernel.toarray(), border.toarray()
+    kernel, border = as_dense(scaled @ scaled.T), as_dense(X[:, free])
     inner = _cholesky(kernel + np.diag(1 / curvatures), kernel.diagonal(), False)
     through = np.array([inner(column.copy()) for column in border.T]).reshape(
         len(free), -1 if len(free) else len(curvatures)

@@ -14,7 +14,7 @@ import numpy as np
 
 from gradfit.arrays import Floats
 from gradfit.compiled.threads import serial_blas
-from gradfit.rows import Band, Rows, Subset
+from gradfit.rows import Rows, Subset
 from gradfit.solvers.basis import EPSILON, Basis, find_basis, sampled_basis
 from gradfit.solvers.exact.certificate import Proof, certify
 from gradfit.solvers.exact.collapse import Answer, solve_directly, solve_near
@@ -52,6 +52,11 @@ def basis_for(rows: Rows, seed: int) -> Basis:
     if rows.is_sparse or rows.n * rows.width < SAMPLED_VALUES or 8 * count > rows.n:
         return find_basis(rows)
     return sampled_basis(rows, rows.sample(count, seed))
+
+
+def most_held(n: int, count: float) -> int:
+    """The rows that a descent may hold at once, for a band of `count`."""
+    return int(max(n / 16, 4 * count))
 
 
 def exact_quantiles(
@@ -162,7 +167,7 @@ class _Problem:
         rows, basis, seed = self._rows, self._basis, self._seed
         if basis.gram is not None and not basis.gram[-1, -1]:  # Every centred y is zero.
             zero = np.zeros(rows.width)
-            yield Answer(zero, Band.empty(zero), np.empty(0, np.int64), np.empty(0), True)
+            yield Answer.with_no_band(zero, np.empty(0, np.int64), np.empty(0))
         if not self._few:
             if neighbours and (wanted := neighbours.band_rows(quantile)):
                 wanted = min(wanted + LEAST_EACH * self._rank, self._count)
@@ -199,6 +204,5 @@ class _Problem:
             if side:  # Descend to a milder quantile, and keep every row beyond it as well.
                 level = 0.5 + side * (0.5 - BEYOND * count / n)
                 in_band = 2 * (1 - BEYOND) * count
-            limit = int(max(n / 16, 4 * count))
-            yield Goal(level, in_band, limit, PASSES, 0.0, side)
+            yield Goal(level, in_band, most_held(n, count), PASSES, 0.0, side)
             count *= WIDEN

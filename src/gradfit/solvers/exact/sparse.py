@@ -7,7 +7,7 @@ import numpy as np
 
 from gradfit.compiled.threads import serial_blas
 from gradfit.penalty import Penalty
-from gradfit.rows import Band, Rows
+from gradfit.rows import Rows
 from gradfit.rows.sparse import SparseSubset
 from gradfit.solvers.basis import Basis
 from gradfit.solvers.exact.any_matrix import by_any_matrix
@@ -29,7 +29,7 @@ def sparse_quantile(rows: Rows, basis: Basis, quantile: float, tol: float) -> So
             whole, residuals, quantile, basis.sizes[columns], none, zero, zero, rows.n_jobs
         )
     coef[columns] += step
-    answer = Answer(coef, Band.empty(coef), whole.positions, duals, True)
+    answer = Answer.with_no_band(coef, whole.positions, duals)
     proof = run_alone(rows, certify(basis, quantile, answer, tol))
     gap = relative_gap(proof.excess, proof.loss, proof.zero_loss)
     return Solution(rows.uncentred(coef), proof.loss / rows.total_weight, gap)

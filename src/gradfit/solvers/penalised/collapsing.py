@@ -15,7 +15,7 @@ from gradfit.solvers.exact.descent import Goal, Guess, descend, error_probes
 from gradfit.solvers.exact.interior_point import typical_size
 from gradfit.solvers.exact.lockstep import run_alone
 from gradfit.solvers.exact.pilot import CAP, JITTER, SAMPLE
-from gradfit.solvers.exact.quantile import BAND, PASSES, WIDEN, basis_for
+from gradfit.solvers.exact.quantile import BAND, PASSES, WIDEN, basis_for, most_held
 
 
 class _Band(NamedTuple):
@@ -52,7 +52,7 @@ class Collapsing:
         rows, count = self._rows, self._count
         while count < rows.n / 2:
             guess = self._guess or self._pilot(penalty, count)
-            jitter, limit, self._guess = JITTER * guess.cap, int(max(rows.n / 16, 4 * count)), None
+            jitter, limit, self._guess = JITTER * guess.cap, most_held(rows.n, count), None
             goal = Goal(self._quantile, count, limit, PASSES // 2, jitter, penalty=penalty)
             if found := run_alone(rows, descend(rows, guess, goal, self._basis)):
                 band, near, pull, guess = found

@@ -13,9 +13,10 @@ import numpy as np
 from gradfit.arrays import Indices
 from gradfit.compiled.threads import serial_blas
 from gradfit.penalty import Penalty
-from gradfit.rows import Band, Claim
+from gradfit.rows import Band
 from gradfit.solvers.exact.any_matrix import by_any_matrix
 from gradfit.solvers.exact.collapse import Answer
+from gradfit.solvers.exact.lockstep import run_alone
 from gradfit.solvers.exact.quantile import DIRECT_ROWS, DIRECT_ROWS_EACH
 from gradfit.solvers.penalised.collapsing import Collapsing
 from gradfit.solvers.penalised.problem import FEW_COLUMNS, Optimum, Problem
@@ -81,7 +82,7 @@ class Pinball:
     def _answer(self, penalty: Penalty) -> Answer:
         problem, columns, criterion = self._problem, self._columns, self._problem.criterion
         if self._tableau and (found := self._tableau.solve(columns, penalty)):
-            return Answer(found[0], Band.empty(found[0]), self._tableau.positions, found[1], True)
+            return Answer.with_no_band(found[0], self._tableau.positions, found[1])
         self._tableau = None
         rows, sizes = problem.rows_of(columns), problem.sizes[columns]
         summed = penalty.on(columns).times(rows.total_weight / criterion.factor)
@@ -107,14 +108,12 @@ class Pinball:
                 whole, whole.y, criterion.quantile, sizes, summed, zero, zero, rows.n_jobs
             )
         coef = problem.spread_out(step + 0.0, columns)
-        return Answer(coef, Band.empty(coef), whole.positions, duals, True)
+        return Answer.with_no_band(coef, whole.positions, duals)
 
     def _judged(self, answer: Answer, penalty: Penalty) -> Optimum:
         rows, criterion = self._problem.rows, self._problem.criterion
-        claim = Claim(
-            answer.band, criterion.quantile, 0, answer.coef, answer.positions, answer.duals, 0.0
-        )
-        check, scale = answer.check or rows.check([claim])[0], criterion.factor / rows.total_weight
+        check = run_alone(rows, answer.checked(criterion.quantile))
+        scale = criterion.factor / rows.total_weight
         self._shortfall = scale * check.gap
         return self._problem.judged(
             penalty, answer.coef, scale * check.loss, scale * check.imbalance, self._shortfall

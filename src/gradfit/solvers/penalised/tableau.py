@@ -23,9 +23,10 @@ class Tableau:
     """Entry i is row i's residual, and entry n + j is coefficient j times its column's length."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, targets = problem, problem.rows.target_only().sample(problem.rows.n, 0)
+        self._problem, bare = problem, problem.rows.target_only()
+        targets = bare.sample(bare.n, 0)
         self.positions, self._n = targets.positions, len(targets)
-        self._y = targets.y + (problem.rows.target_only().y_centre - problem.rows.y_centre)
+        self._y = targets.y + (bare.y_centre - problem.rows.y_centre)
         self._weights = targets.weights / targets.weights.mean()
         self._scale = typical_size(self._y) or 1.0
         self._lengths = np.sqrt(self._n) * np.where(problem.usable, problem.sizes, 1)
