@@ -1,9 +1,24 @@
 import matplotlib
 import pytest
+from distributed import Client
 
 import gradfit
+from tests.partitions import local_cluster
 
 matplotlib.use("Agg")
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with local_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="session")
+def client(cluster):
+    """It is not the current client."""
+    with Client(cluster, set_as_default=False) as client:
+        yield client
 
 
 @pytest.fixture

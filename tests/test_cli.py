@@ -165,7 +165,7 @@ def test_version(run):
     ("args", "absent"),
     [
         ("--help", "numpy"),
-        ("fit homes.csv price -q 0.5", "sklearn pandas formulaic duckdb scipy.special"),
+        ("fit homes.csv price -q 0.5", "sklearn pandas formulaic pyarrow scipy.special"),
         ("predict model.json homes.csv --interval 0.9", "numba pandas scipy"),
     ],
 )

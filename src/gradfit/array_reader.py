@@ -7,10 +7,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import column_or_1d, validate_data
 
 from gradfit.arrays import Floats
+from gradfit.blocks.collections import example_of, is_dask
 from gradfit.errors import DataError
 from gradfit.options import Options
-from gradfit.rows import DenseRows, rows_for
-from gradfit.rows.checks import refuse_bad_shapes
+from gradfit.rows import Rows, rows_for
+from gradfit.rows.checks import checked_weights, refuse_bad_shapes, relative_weights
+from gradfit.rows.storage import is_on_gpu, on_device, on_host
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
@@ -33,6 +35,9 @@ class ArrayReader(BaseEstimator):
                 self.n_features_in_ = X.shape[1]
             if X.shape[1] == self.n_features_in_:
                 return X
+        if is_on_gpu(X):  # scikit-learn would copy it to the host, so it sees only the shape.
+            self._checked_features(np.empty((0, *X.shape[1:])), reset)
+            return X if X.dtype in _FLOATS else X.astype(np.float64)
         # Finding NaN is left to the first pass over the rows, which also finds the place.
         return validate_data(
             self,
@@ -49,21 +54,34 @@ class ArrayReader(BaseEstimator):
             raise DataError("A fit requires y to be passed, but the target y is None.")
         X = self._checked_features(X, reset)
         if not _is_plain(y, 1):
-            y = column_or_1d(y, dtype=np.float64, warn=True)
+            y = column_or_1d(on_host(y), dtype=np.float64, warn=True)
         refuse_bad_shapes(X, y)
         return X, y
 
-    def _rows(
-        self, X: Any, y: Floats, weights: Floats | None, options: Options, groups: Any = None
-    ) -> DenseRows:
-        if groups is not None and np.shape(groups) != y.shape:
+    def _read(
+        self, X: Any, y: Any, weights: Any, options: Options, reset: bool, groups: Any = None
+    ) -> tuple[Rows, float]:
+        """The rows, on the device that the options ask for, and their total weight."""
+        intercept, n_jobs = bool(options.fit_intercept), options.n_jobs
+        if is_dask(X) and y is not None:
+            from gradfit.rows.collections import collection_rows
+
+            self._checked_features(example_of(X), reset)
+            given = {"y": y, "sample_weight": weights, "groups": groups}
+            beside = {name: own for name, own in given.items() if own is not None}
+            rows, total = collection_rows(X, beside, intercept, self._names, n_jobs)
+            return on_device(rows, options.device), total
+        X, y = self._checked(X, y, reset)
+        weights = checked_weights(on_host(weights), len(y), "sample_weight")
+        if groups is not None and np.shape(groups := on_host(groups)) != y.shape:
             raise DataError(f"groups has shape {np.shape(groups)}, but there are {len(y)} rows.")
-        return rows_for(
+        dense = rows_for(
             X,
             y,
-            weights,
-            intercept=bool(options.fit_intercept),
+            relative_weights(weights, "sample_weight"),
+            intercept=intercept,
             clusters=None if groups is None else np.unique(groups, return_inverse=True)[1],
             names=self._names,
-            n_jobs=options.n_jobs,
+            n_jobs=n_jobs,
         )
+        return on_device(dense, options.device), float(len(y) if weights is None else weights.sum())

@@ -14,9 +14,9 @@ from gradfit.fitting import Fit, fit_rows
 from gradfit.history import History
 from gradfit.options import Options
 from gradfit.request import open_for_fit
-from gradfit.tables.design import Design
-from gradfit.tables.prepare import prepare
-from gradfit.training import rows_of, with_named_weights
+from gradfit.rows.storage import on_device
+from gradfit.tables.prepared import TEST, TRAIN, Prepared
+from gradfit.training import with_named_weights
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -107,27 +107,27 @@ def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: A
     for name, values in zip(GRID, grid, strict=True):
         for value in values:
             Options(**{name: value})
-    table, choices, shared, _ = open_for_fit(data, target, options | {"holdout": holdout})
-    if len(shared.quantiles) > 1:
+    request = open_for_fit(data, target, options | {"holdout": holdout})
+    if len(request.options.quantiles) > 1:
         raise OptionError("compare takes one quantile.")
-    recipe, account, train, test, _ = prepare(table, choices, complete=False)
-    train.refuse_infinite(recipe)
-    shared = with_named_weights(shared, recipe.names)
+    prepared = request.prepared()
+    prepared.refuse_infinite()
+    recipe, account = prepared.recipe, prepared.account
+    shared = with_named_weights(request.options, recipe.names)
     if shared.alpha == "cv":
         raise OptionError("compare takes a number for alpha. gradfit.fit can choose one.")
-    validation = None if test is None else rows_of(test, recipe, shared)
+    rows = on_device(prepared.rows(TRAIN, shared.n_jobs), shared.device)
+    validation = prepared.rows(TEST, shared.n_jobs) if TEST in prepared.counts else None
 
     def run(options: Options) -> tuple[Fit, float]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             began = time.perf_counter()
-            fitted = fit_rows(
-                rows_of(train, recipe, options), options, shortest=False, validation=validation
-            )
+            fitted = fit_rows(rows, options, shortest=False, validation=validation)
             return fitted.fits[0], time.perf_counter() - began
 
     def measured(row: Run, fit: Fit, seconds: float) -> Run:
-        (train_mse, train_mae), (test_mse, test_mae) = _errors(fit, train), _errors(fit, test)
+        (train_mse, train_mae), (test_mse, test_mae) = _errors(fit, prepared)
         excess = max(fit.loss + fit.penalty - optimum, 0.0) / (abs(optimum) or 1.0)
         return replace(
             row,
@@ -181,8 +181,7 @@ def _values(given: Any, default: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(given) if np.iterable(given) and not isinstance(given, str) else (given,)
 
 
-def _errors(fit: Fit, design: Design | None) -> tuple[float | None, float | None]:
-    if design is None:
-        return None, None
-    (scores,) = design.scores("", [fit])
-    return scores.mse, scores.mae
+def _errors(fit: Fit, prepared: Prepared) -> list[tuple[Any, Any]]:
+    """On the training rows and on the test rows."""
+    scores = prepared.scores([role for role in (TRAIN, TEST) if role in prepared.counts], [fit])
+    return [*((own.mse, own.mae) for own in scores), (None, None)][:2]

@@ -1,17 +1,20 @@
 """The scikit-learn estimators."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.metrics import d2_pinball_score
+from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from gradfit.array_reader import ArrayReader
 from gradfit.arrays import Floats
+from gradfit.blocks.collections import example_of, is_dask, lazily
 from gradfit.errors import DataError
 from gradfit.fitting import Fitted, fit_rows
 from gradfit.inference.intervals import rearranged
@@ -21,9 +24,8 @@ from gradfit.rows import rows_for
 from gradfit.rows.checks import (
     checked_weights,
     refuse_non_finite,
-    relative_weights,
 )
-from gradfit.rows.storage import as_dense, is_sparse
+from gradfit.rows.storage import as_dense, is_on_gpu, is_sparse, on_host
 from gradfit.streaming import new_stream
 
 
@@ -53,7 +55,8 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         Parameters
         ----------
         X : array, sparse matrix or data frame of shape (n, p)
-            Float32 and float64 arrays are read where they lie, in any layout.
+            Float32 and float64 arrays are read where they lie, in any layout. So are a CuPy
+            array on its GPU, and a Dask array or frame on the current client's workers.
         y : array of shape (n,)
         sample_weight : array of shape (n,), optional
             A weight of 3 counts a row three times, and a weight of 0 leaves it out.
@@ -69,22 +72,18 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         if starts is None:  # A fit that fails must not leave old coefficients with new columns.
             self.__dict__.pop("coef_", None)
             self.__dict__.pop("_stream", None)
-        X, y = self._checked(X, y, reset=starts is None)
-        weights = checked_weights(sample_weight, len(y), "sample_weight")
-        rows = self._rows(X, y, relative_weights(weights, "sample_weight"), options, groups)
+        rows, weight = self._read(X, y, sample_weight, options, starts is None, groups)
         validation = None
         if X_val is not None or y_val is not None:
             if X_val is None or y_val is None:
                 raise DataError("X_val and y_val go together: give both or neither.")
             try:
-                validation = self._rows(*self._checked(X_val, y_val, reset=False), None, options)
+                validation = self._read(X_val, y_val, None, options, reset=False)[0]
                 validation.refuse_non_finite()
             except DataError as error:
                 raise DataError(f"In the validation rows: {error}") from None
         fitted = fit_rows(rows, options, shortest=True, validation=validation, starts=starts)
-        self._stream = new_stream(options).after(
-            fitted, rows.n, float(rows.n if weights is None else weights.sum())
-        )
+        self._stream = new_stream(options).after(fitted, rows.n, weight)
         return self._adopt(fitted)
 
     def _streams(self) -> bool:
@@ -101,7 +100,8 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         The columns need no scaling. `loss_`, `gap_` and `history_` describe the latest rows.
         """
         options, stream = self._options(), getattr(self, "_stream", None)
-        X, y = self._checked(X, y, reset=stream is None)
+        X, y = self._checked(on_host(X), y, reset=stream is None)
+        sample_weight = on_host(sample_weight)
         X = as_dense(X)
         weights = checked_weights(
             1.0 if sample_weight is None else sample_weight, len(X), "sample_weight"
@@ -114,9 +114,23 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         return self._adopt(fitted)
 
     def predict(self, X: Any) -> Floats:
-        """A prediction for each row."""
+        """A prediction for each row. For a Dask or a CuPy X, they are an array of that kind."""
+        return self._predict(X, [])
+
+    def _predict(self, X: Any, levels: list[float]) -> Floats:
+        """Each row's predictions are sorted into the order of the `levels`, if there are any."""
         check_is_fitted(self, "coef_")
+        if is_dask(X):
+            fitted = copy.copy(self)  # As it is now, whatever is fitted before they are computed.
+            example = fitted._predict(example_of(X), levels)
+            return lazily(X, partial(fitted._predict, levels=levels), example)
         X = self._checked_features(X, reset=False)
+        if is_on_gpu(X):
+            from gradfit.rows.gpu import predictions_on_gpu
+
+            return rearranged(
+                predictions_on_gpu(X, self.coef_, self.intercept_, self._names), levels
+            )
         with np.errstate(invalid="ignore"):
             predictions = _product(X, self.coef_.T) + self.intercept_
         # BLAS may skip a column whose coefficient is zero, and a NaN in it.
@@ -125,7 +139,12 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
                 rows_for(X, np.zeros(X.shape[0]), names=self._names).refuse_non_finite()
         elif not np.isfinite(predictions).all() or not self.coef_.all():
             refuse_non_finite(X, None, self._names)
-        return predictions
+        return rearranged(predictions, levels)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R²."""
+        y, predictions, weights = map(_in_memory, (y, self.predict(X), sample_weight))
+        return float(r2_score(y, predictions, sample_weight=weights))
 
     def _options(self) -> Options:
         known = Options.__dataclass_fields__
@@ -157,6 +176,10 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         width = fits[0].criterion.width or None
         setattr(self, "bandwidth_" if "quantile" in self.__dict__ else "threshold_", width)
         return self
+
+
+def _in_memory(values: Any) -> Any:
+    return np.asarray(values.compute()) if is_dask(values) else on_host(values)
 
 
 def _product(X: Any, coef: Floats) -> Floats:
@@ -198,6 +221,8 @@ _SHARED_DOCS = """solver : {"auto", "batch", "sgd", "minibatch"}, default "auto"
     random_state : int, NumPy generator or None, default 0
     n_jobs : int, optional
         Threads. All usable cores unless given; the result is the same for any number.
+    device : {"auto", "cpu", "cuda", "cuda:1", ...}, default "auto"
+        "auto" fits where the rows are. The others move them there once.
     alpha : float or "cv", default 0
         The penalty's strength, as in scikit-learn's `ElasticNet` and `QuantileRegressor`.
     l1_ratio : float, default 1
@@ -285,15 +310,13 @@ class QuantileRegression(_LinearModel):
 
         Each row's quantiles are sorted so that they never cross, unless `rearrange` is False.
         """
-        predictions = super().predict(X)
-        if rearrange and predictions.ndim == 2:
-            return rearranged(predictions, self._levels)
-        return predictions
+        return self._predict(X, getattr(self, "_levels", []) if rearrange else [])
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the pinball loss that the fit explains (D²), averaged over its quantiles."""
         levels = checked_quantiles(self.quantile)
-        predictions = self.predict(X).reshape(-1, len(levels))
+        predictions = _in_memory(self.predict(X)).reshape(-1, len(levels))
+        y, sample_weight = _in_memory(y), _in_memory(sample_weight)
         scores = [
             d2_pinball_score(y, column, sample_weight=sample_weight, alpha=level)
             for level, column in zip(levels, predictions.T, strict=True)

@@ -107,7 +107,7 @@ def fit_rows(
         return fit_penalised(rows, options, criteria, validation, starts)
     fixed_rate = options.learning_rate != "auto"
     direct = is_direct(options)
-    began, fits = time.perf_counter(), []
+    began, fits, earlier = time.perf_counter(), [], rows.passes - rows.is_dear
     if direct:
         basis = _direct_basis(rows, criteria[0], options, shortest)
         tol = options.tol or EXACT_TOLERANCE
@@ -118,7 +118,7 @@ def fit_rows(
                 rows, descents.checked_columns(rows) if options.standardize else None
             )
         sample = descents.draw_sample(rows, criteria[0], options, shortest)
-    shared = rows.passes
+    shared = rows.passes - earlier  # The first look at dear rows counts as one.
 
     for k, (quantile, criterion) in enumerate(zip(options.quantiles, criteria, strict=True)):
         before = rows.passes

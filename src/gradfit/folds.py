@@ -1,13 +1,18 @@
 """The folds of a cross-validation."""
 
+from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfit.arrays import Indices
+from gradfit.arrays import Floats, Indices
 from gradfit.errors import DataError, OptionError
 from gradfit.rows import Rows
 from gradfit.text import counted
+
+# Labels that one stream of random numbers deals out.
+RUN = 1 << 20
 
 
 class Fold(NamedTuple):
@@ -16,20 +21,65 @@ class Fold(NamedTuple):
     train: Indices | None
     test: Indices
 
-    def training(self, n: int) -> Indices:
-        return np.delete(np.arange(n), self.test) if self.train is None else self.train
+    @property
+    def is_split(self) -> bool:
+        """Whether each row is on just one side."""
+        return self.train is None
+
+    def testing(self, rows: Rows) -> Rows:
+        return rows.among(self.test)
+
+    def training(self, rows: Rows) -> Rows:
+        train = np.delete(np.arange(rows.n), self.test) if self.train is None else self.train
+        return rows.among(train)
 
 
-def folds_of(rows: Rows, cv: Any, seed: int) -> list[Fold]:
+class DealtFold(NamedTuple):
+    """The same as a rule, for rows that are too many to list."""
+
+    number: int
+    folds: int
+    seed: int
+    is_split: bool = True
+
+    def testing(self, rows: Rows) -> Rows:
+        return rows.reweighted(partial(self._weights, True))
+
+    def training(self, rows: Rows) -> Rows:
+        return rows.reweighted(partial(self._weights, False))
+
+    def _weights(self, tested: bool, weights: Floats, labels: Indices) -> Floats:
+        low = int(labels.min())
+        dealt = _deal(low, int(labels.max()) + 1, self.folds, self.seed)[labels - low]
+        return weights * ((dealt == self.number) == tested)
+
+
+Folds = Sequence[Fold | DealtFold]
+
+
+def tests_each_row_once(folds: Folds, n: int) -> bool:
+    if not (listed := [fold.test for fold in folds if isinstance(fold, Fold)]):
+        return True
+    seen = np.zeros(n, np.int32)
+    for test in listed:
+        seen[test] += 1
+    return bool((seen == 1).all())
+
+
+def folds_of(rows: Rows, cv: Any, seed: int) -> Folds:
     """A count deals out the rows, or their clusters, at random."""
+    noun = "cluster" if rows.clusters else "row"
+    if isinstance(cv, int | np.integer) and rows.is_dear:
+        _refuse_too_many(int(cv), rows.clusters or rows.n, noun)
+        return [DealtFold(k, int(cv), seed) for k in range(cv)]
     if isinstance(cv, int | np.integer) and not (rows.clusters or rows.is_weighted):
-        return _dealt(None, rows.n, int(cv), seed, "row")
+        return _dealt(None, rows.n, int(cv), seed, noun)
     bare = rows.target_only()
     blocks = bare.scan(lambda block, labels: (block.y.copy(), block.weights > 0, labels))
     y, counts, labels = map(np.concatenate, zip(*blocks, strict=True))
     if isinstance(cv, int | np.integer):
         present, places = np.unique(labels[counts], return_inverse=True)
-        folds = _dealt(places, len(present), int(cv), seed, "cluster" if rows.clusters else "row")
+        folds = _dealt(places, len(present), int(cv), seed, noun)
         return [Fold(None, np.flatnonzero(counts)[fold.test]) for fold in folds]
     try:
         if hasattr(cv, "split"):
@@ -52,12 +102,29 @@ def folds_of(rows: Rows, cv: Any, seed: int) -> list[Fold]:
     return folds
 
 
-def _dealt(labels: Indices | None, count: int, folds: int, seed: int, noun: str) -> list[Fold]:
+def _refuse_too_many(folds: int, count: int, noun: str) -> None:
     if folds > count:
         raise OptionError(f"cv asks for {folds} folds, and there are only {counted(count, noun)}.")
-    order = np.tile(np.arange(folds, dtype=np.min_scalar_type(folds)), (-(-count // folds), 1))
-    # Each run of neighbours is shared among all the folds, so sorted rows are no matter.
-    dealt = np.random.default_rng([seed, 2]).permuted(order, axis=1).ravel()[:count]
+
+
+def _deal(start: int, stop: int, folds: int, seed: int) -> Any:
+    """The folds of these labels. Neighbours are shared among all, so sorted rows are no matter."""
+    rounds, parts = -(-RUN // folds), []
+    size = rounds * folds
+    for run in range(start // size, -(-stop // size)):
+        parts.append(_run(run, rounds if run else min(-(-stop // folds), rounds), folds, seed))
+    return np.concatenate(parts)[start % size :][: stop - start]
+
+
+@lru_cache(maxsize=4)
+def _run(run: int, rounds: int, folds: int, seed: int) -> Any:
+    order = np.tile(np.arange(folds, dtype=np.min_scalar_type(folds)), (rounds, 1))
+    return np.random.default_rng([seed, 2, run]).permuted(order, axis=1).ravel()
+
+
+def _dealt(labels: Indices | None, count: int, folds: int, seed: int, noun: str) -> list[Fold]:
+    _refuse_too_many(folds, count, noun)
+    dealt = _deal(0, count, folds, seed)
     dealt = dealt if labels is None else dealt[labels]
     return [Fold(None, np.flatnonzero(dealt == k)) for k in range(folds)]
 

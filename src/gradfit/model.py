@@ -10,19 +10,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gradfit.arrays import Floats
-from gradfit.errors import DataError, OptionError
+from gradfit.blocks.collections import example_of, is_dask, lazily
+from gradfit.errors import OptionError
 from gradfit.files import refuse_overwriting
 from gradfit.inference.coefficients import COLUMNS
 from gradfit.inference.wald import WaldTest, equal_slopes, wald_test
+from gradfit.new_rows import NewRows
 from gradfit.prediction import interval_at, interval_names
 from gradfit.saved import Record, read_record, write_record
-from gradfit.scores import Score
-from gradfit.tables.column import READING_OPTIONS, Reading, na_spellings
-from gradfit.tables.design import Design, as_numbers, checked_weights, predictions_at, select_for
-from gradfit.tables.recipe import refuse_infinite
-from gradfit.tables.sources import open_table
-from gradfit.tables.table import Table
-from gradfit.text import counted, listed
+from gradfit.scores import Score, scores_from
+from gradfit.tables.design import Design, predictions_at
+from gradfit.text import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -201,18 +199,15 @@ class Model:
         unseen : {"error", "empty"}, default "error"
             What a level that was not in the training rows gives.
         **reading
-            `na`, `sheet`, `decimal`, `date_order` and `encoding`, as in `gradfit.fit`.
+            `na`, `sheet`, `decimal`, `date_order`, `encoding` and `memory`, as in `gradfit.fit`.
 
         Returns
         -------
-        A pandas Series, or for several quantiles a frame with a column for each.
+        A pandas Series, or for several quantiles a frame with a column for each. For a Dask
+        collection it is one too, and nothing is computed yet.
         """
-        table = self._open(data, **reading)
-        values = self._for_rows(
-            table, unseen, partial(predictions_at, fits=self._record.fits, rearrange=rearrange)
-        )
-        frame = _frame(values, table, self.prediction_names)
-        return frame if frame.shape[1] > 1 else frame.iloc[:, 0]
+        work = partial(predictions_at, fits=self._record.fits, rearrange=rearrange)
+        return self._for_rows(data, unseen, reading, work, self.prediction_names)
 
     def predict_interval(
         self,
@@ -245,11 +240,8 @@ class Model:
         >>> list(model.predict_interval(homes, 0.9))
         ['lower', 'upper']
         """
-        table = self._open(data, **reading)
-        values = self._for_rows(
-            table, unseen, partial(interval_at, self._record, level=level, kind=kind)
-        )
-        return _frame(values, table, interval_names(self._record, kind))
+        work = partial(interval_at, self._record, level=level, kind=kind)
+        return self._for_rows(data, unseen, reading, work, interval_names(self._record, kind))
 
     def evaluate(
         self,
@@ -264,8 +256,11 @@ class Model:
 
         `y` is needed only if the model's target was an array.
         """
-        design = self._design(data, y, weights, unseen, **reading)
-        return _score_frame(design.scores("data", self._record.fits))
+        fits = self._record.fits
+        rows = NewRows(self._record.recipe, data, unseen, reading, target=y, weights=weights)
+        return _score_frame(
+            scores_from("data", fits, rows.scored(partial(Design.tallies, fits=fits)))
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, which `gradfit.load` reads. It holds no training rows."""
@@ -319,37 +314,27 @@ class Model:
         """After `alpha="cv"`: the validation loss against alpha."""
         return _plots().plot_validation(self, ax=ax)
 
-    def _open(self, data: Any, na: Any = None, **reading: Any) -> Table:
-        recipe = self._record.recipe
-        if unknown := reading.keys() - READING_OPTIONS:
-            raise OptionError(f"There is no option {listed(sorted(unknown))} for reading new rows.")
-        given = Reading(
-            (*recipe.na, *na_spellings(na)),
-            wanted=tuple(recipe.variables),
-            keep_rows=True,
-            levels=frozenset().union(*map(recipe.known_levels, recipe.variables)),
-            **reading,
-        )
-        return open_table(data, given)
-
-    def _for_rows(self, table: Table, unseen: str, work: Callable[[Any, int], Floats]) -> Floats:
+    def _for_rows(
+        self,
+        data: Any,
+        unseen: str,
+        reading: dict[str, Any],
+        work: Callable[[Any, int], Floats],
+        names: list[str],
+    ) -> Any:
         """`work(X, n)` for the complete rows, and NaN for the others."""
-        recipe, refuses = self._record.recipe, _refuses(unseen)
-        selection = select_for(recipe, table, recipe.inputs)
-        rows = np.flatnonzero(~selection.missing()[0])
-        X, unknown = [np.empty(0)] * len(self.terms), np.zeros(0, bool)
-        if len(rows):
-            columns, _, place = selection.at(rows if len(rows) < table.n else None)
-            for name, column in columns.items():
-                refuse_infinite(name, column.values, place)
-            X, unknown = recipe.design(columns, len(rows), place, refuses)
-        found = work(X, len(rows))
-        found[unknown] = np.nan
-        if len(rows) == table.n:
-            return found
-        values = np.full((table.n, found.shape[1]), np.nan)
-        values[rows] = found
-        return values
+        import pandas as pd
+
+        recipe = self._record.recipe
+        if is_dask(data):
+            each = partial(self._for_rows, unseen=unseen, reading=reading, work=work, names=names)
+            return lazily(data, each, each(example_of(data)))
+        rows = NewRows(recipe, data, unseen, reading)
+        values = np.concatenate(
+            [np.empty((0, len(names))), *rows.map(rows.values(work), recipe.inputs)]
+        )
+        frame = pd.DataFrame(values, rows.header.parts[0].index, names, copy=False)
+        return frame if len(names) > 1 else frame.iloc[:, 0]
 
     def _sample(self, name: str) -> Design | None:
         """Some of the rows of "train" or of "test", which only a fresh model has."""
@@ -358,34 +343,13 @@ class Model:
         X, _ = self._record.recipe.design(sample.columns, len(sample.y), sample.place, True)
         return replace(sample, X=X)
 
-    def _design(
-        self, data: Any, y: Any = None, weights: Any = None, unseen: str = "error", **reading: Any
-    ) -> Design:
+    def _design(self, data: Any, y: Any = None) -> Design:
         """Complete rows with their targets: from `data`, or else a sample of the training rows."""
         if data is None:
             if (sample := self._sample("train")) is None:
                 raise OptionError("A saved model holds no rows, so this needs data.")
             return sample
-        recipe, table = self._record.recipe, self._open(data, **reading)
-        if y is None and recipe.target is None:
-            raise OptionError("This model's target was an array, so give y as well.")
-        selection = select_for(
-            recipe, table, list(recipe.variables) if y is None else recipe.inputs
-        )
-        if y is not None:
-            selection.extras["y"] = as_numbers(y, table, "target")
-        if weights is not None:
-            selection.extras["weights"] = checked_weights(weights, table)
-        rows = np.flatnonzero(~selection.missing()[0])
-        design = selection.design(recipe, rows, _refuses(unseen)) if len(rows) else None
-        if (
-            design is None
-            or not len(design.y)
-            or (design.weights is not None and not design.weights.any())
-        ):
-            raise DataError(f"{table.source} has no complete row to score.")
-        design.refuse_infinite(recipe)
-        return design
+        return NewRows(self._record.recipe, data, "error", {}, target=y).design()
 
     def _criterion(self) -> Any:
         """The first fit's loss."""
@@ -401,22 +365,10 @@ def load(path: str | os.PathLike[str]) -> Model:
     return Model(read_record(path))
 
 
-def _refuses(unseen: str) -> bool:
-    if unseen not in ("error", "empty"):
-        raise OptionError(f"unseen must be 'error' or 'empty', not {unseen!r}.")
-    return unseen == "error"
-
-
 def _plots() -> Any:
     from gradfit import plots
 
     return plots
-
-
-def _frame(values: Floats, table: Table, names: list[str]) -> "pd.DataFrame":
-    import pandas as pd
-
-    return pd.DataFrame(values, table.parts[0].index, names)
 
 
 def _score_frame(scores: list[Score]) -> "pd.DataFrame":

@@ -4,6 +4,7 @@
 """
 
 import math
+import re
 from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -46,6 +47,7 @@ class SolverOptions:
     standardize: bool = True
     random_state: Any = 0
     n_jobs: int | None = None
+    device: str = "auto"
     alpha: float | str = 0.0
     l1_ratio: float = 1.0
     positive: bool = False
@@ -235,6 +237,10 @@ _TESTS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "verbose": _COUNT,
     "fit_intercept": _FLAG,
     "standardize": _FLAG,
+    "device": (
+        lambda value: isinstance(value, str) and re.fullmatch(r"auto|cpu|cuda(:\d+)?", value),
+        "'auto', 'cpu', 'cuda', or a GPU's number as in 'cuda:1'",
+    ),
     "callback": (callable, "None or a function"),
     "n_jobs": (
         lambda value: _whole(value, -math.inf) and value != 0,

@@ -10,13 +10,12 @@ from gradfit.fitting import criterion_for
 from gradfit.options import Options
 from gradfit.paths import Path
 from gradfit.penalised_fitting import Search
-from gradfit.rows.checks import checked_weights, relative_weights
 from gradfit.text import listed
 
 _OPTIONS = (
     *("alphas", "alpha_min_ratio", "l1_ratio", "penalty_weights", "positive", "standardize"),
     *("quantile", "smoothing", "bandwidth", "loss", "threshold"),
-    *("fit_intercept", "tol", "random_state", "n_jobs"),
+    *("fit_intercept", "tol", "random_state", "n_jobs", "device"),
 )
 
 
@@ -48,12 +47,9 @@ def path(X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Path:
     checked, reader = Options(alpha="cv", **options), ArrayReader()
     if len(checked.quantiles) > 1:
         raise OptionError("path takes one quantile.")
-    X, y = reader._checked(X, y, reset=True)
-    weights = relative_weights(
-        checked_weights(sample_weight, len(y), "sample_weight"), "sample_weight"
-    )
+    rows, _ = reader._read(X, y, sample_weight, checked, reset=True)
     criterion = criterion_for(checked, checked.quantiles[0])
-    search = Search(reader._rows(X, y, weights, checked), criterion, checked, [], many=True)
+    search = Search(rows, criterion, checked, [], many=True)
     found = search.path(search.alphas())[0]
     if (short := found.gaps > search.tol).any():
         warnings.warn(

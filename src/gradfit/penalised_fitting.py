@@ -3,6 +3,7 @@
 import time
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from gradfit.arrays import Floats
 from gradfit.compiled.threads import serial_blas
 from gradfit.errors import OptionError
 from gradfit.fitting import EXACT_TOLERANCE, Fitted, as_fit, checked_start, is_direct, warn_if_short
-from gradfit.folds import Fold, folds_of
+from gradfit.folds import Folds, folds_of, tests_each_row_once
 from gradfit.losses.criterion import PINBALL, SQUARED, USER, Criterion
 from gradfit.options import Options
 from gradfit.paths import Path
@@ -76,7 +77,7 @@ class Search:
     """One loss on one set of rows. `many` says that it will be fitted at many strengths."""
 
     def __init__(
-        self, rows: Rows, criterion: Criterion, options: Options, folds: list[Fold], many: bool
+        self, rows: Rows, criterion: Criterion, options: Options, folds: Folds, many: bool
     ) -> None:
         self._rows, self._options, self._folds = rows, options, folds
         self._shape = Shape(
@@ -102,15 +103,10 @@ class Search:
         rows, folds = self._rows, self._folds
         if not folds or len(folds) * rows.width**2 > FOLD_GRAM_VALUES:
             return rows.gram()
-        tests = [rows.among(fold.test) for fold in folds]
-        self._tests, self._test_weights = (
-            [one.gram() for one in tests],
-            [one.total_weight for one in tests],
-        )
-        seen = np.zeros(rows.n, np.int32)
-        for fold in folds:
-            seen[fold.test] += 1
-        return np.sum(self._tests, axis=0) if (seen == 1).all() else rows.gram()
+        tests = [fold.testing(rows) for fold in folds]
+        self._tests = list(rows.together([one.gram for one in tests]))
+        self._test_weights = [one.total_weight for one in tests]
+        return np.sum(self._tests, axis=0) if tests_each_row_once(folds, rows.n) else rows.gram()
 
     def quiet_blas(self) -> AbstractContextManager[None]:
         """Between passes, BLAS's idle threads would spin on the cores that the kernels need."""
@@ -154,8 +150,10 @@ class Search:
         """The mean validation losses, and their standard errors."""
         count, shown, scores = len(self._folds), bool(self._options.verbose), []
         with progress_bar("Cross-validation", count, shown) as advance, self.quiet_blas():
-            for k in range(count):
-                scores.append(self._validate(k, alphas.tolist()))
+            for score in self._rows.together(
+                [partial(self._validate, k, alphas.tolist()) for k in range(count)]
+            ):
+                scores.append(score)
                 advance(1)
         losses, weights = map(np.array, zip(*scores, strict=True))
         means = np.average(losses, axis=0, weights=weights)
@@ -184,15 +182,15 @@ class Search:
         rows, fold, whole, seed = self._rows, self._folds[k], self.solver.gram, self._options.seed
         if self._tests and whole is not None:
             test, weight = self._tests[k], self._test_weights[k]
-            if fold.train is None:
+            if fold.is_split:
                 gram = _less(whole * rows.total_weight, test) / (rows.total_weight - weight)
             else:
-                gram = (train := rows.among(fold.train)).gram() / train.total_weight
+                gram = (train := fold.training(rows)).gram() / train.total_weight
             planes = Penalised(rows, self.criterion, self._shape, seed, self.tol, gram).planes(
                 alphas
             )
             return survey_gram(test / weight, planes)[0], weight
-        train, rest = rows.among(fold.training(rows.n)), rows.among(fold.test)
+        train, rest = fold.training(rows), fold.testing(rows)
         tol = max(self.tol, FOLD_TOLERANCE * (self.criterion.kind != PINBALL))
         own = None if whole is None else train.gram() / train.total_weight
         planes = Penalised(train, self.criterion, self._shape, seed, tol, own).planes(alphas)

@@ -4,17 +4,23 @@ This needs no Numba, so the command line can read a file while that loads.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gradfit.blocks.collections import is_dask
 from gradfit.errors import OptionError
 from gradfit.options import ErrorOptions, Options
 from gradfit.tables.column import READING_OPTIONS, Reading, na_spellings
 from gradfit.tables.formula import names_in
-from gradfit.tables.planning import Choices
-from gradfit.tables.sources import open_table
-from gradfit.tables.table import Table
+from gradfit.tables.planning import ATTACHED, Choices
+from gradfit.tables.sources import open_data
+from gradfit.tables.table import Table, TooLarge
 from gradfit.text import listed
+
+if TYPE_CHECKING:
+    from gradfit.tables.prepared import Prepared
+    from gradfit.tables.streamed.stream import Stream
 
 _CHOICES = (
     "features",
@@ -30,10 +36,29 @@ _ERRORS = tuple(ErrorOptions.__dataclass_fields__)
 
 
 class Request(NamedTuple):
-    table: Table
+    table: "Table | Stream"
     choices: Choices
     options: Options
     errors: ErrorOptions
+
+    @property
+    def header(self) -> Table:
+        return self.table if isinstance(self.table, Table) else self.table.header
+
+    def prepared(self, complete: bool = False) -> "Prepared":
+        """See `prepare` for `complete`."""
+        from gradfit.tables.prepare import prepare
+
+        with suppress(TooLarge):
+            if isinstance(self.table, Table):
+                return prepare(self.table, self.choices, complete)
+        from gradfit.tables.streamed.prepare import prepare_stream
+        from gradfit.tables.streamed.sources import from_memory
+
+        table, n_jobs = self.table, self.options.n_jobs
+        return prepare_stream(
+            from_memory(table, n_jobs) if isinstance(table, Table) else table, self.choices
+        )
 
 
 def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> Request:
@@ -45,9 +70,11 @@ def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> Request:
         wanted=wanted,
         **{name: given.pop(name, None) for name in READING_OPTIONS},
     )
+    scheduler = given.pop("scheduler", None)
     chosen = {name: given.pop(name, None) for name in _CHOICES}
     if unknown := given.keys() - Options.__dataclass_fields__.keys():
-        known = [*Options.__dataclass_fields__, *_CHOICES, *_ERRORS, *READING_OPTIONS, "na"]
+        known = [*Options.__dataclass_fields__, *_CHOICES, *_ERRORS, *READING_OPTIONS]
+        known += "na", "scheduler"
         raise OptionError(
             f"There is no option {listed(sorted(unknown))}. The options are "
             f"{', '.join(sorted(known))}."
@@ -59,4 +86,10 @@ def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> Request:
         named = options.penalty_weights if isinstance(options.penalty_weights, Mapping) else {}
         free = frozenset(name for name, weight in named.items() if weight == 0)
         choices = replace(choices, unpenalised=free)
-    return Request(open_table(data, reading), choices, options, errors)
+    beside = {
+        name: own
+        for name in ("target", "weights", "cluster")
+        if is_dask(data) and not isinstance(own := getattr(choices, name), str | int | None)
+    }
+    table = open_data(data, reading, beside=beside, scheduler=scheduler, n_jobs=options.n_jobs)
+    return Request(table, replace(choices, **dict.fromkeys(beside, ATTACHED)), options, errors)

@@ -16,7 +16,7 @@ from gradfit.inference.coefficients import Coefficients
 from gradfit.inference.records import Calibration, Inference, packed, unpacked
 from gradfit.paths import Path
 from gradfit.scores import Score
-from gradfit.tables.prepare import Account
+from gradfit.tables.prepared import Account
 from gradfit.tables.recipe import MAX_LEVELS, MAX_WIDTH, Recipe
 
 KIND, FORMAT = "gradfit model", 2

@@ -2,34 +2,37 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 import gradfit
-from gradfit.errors import DataError, GradfitError
+from gradfit.arrays import Floats
+from gradfit.errors import DataError
 from gradfit.fitting import Fit, fit_rows, is_direct
+from gradfit.inference.ahead import looking_ahead
 from gradfit.inference.errors import infer
-from gradfit.inference.intervals import calibrate, calibrated, usual_level
+from gradfit.inference.intervals import (
+    calibrate,
+    calibrated,
+    level_holds,
+    nested_pairs,
+    shortfalls,
+    usual_level,
+)
 from gradfit.inference.records import Calibration
 from gradfit.inference.restrictions import places_of
 from gradfit.model import Model
 from gradfit.options import Options
 from gradfit.request import Request, open_for_fit
-from gradfit.rows import DenseRows, rows_for
-from gradfit.rows.checks import relative_weights
-from gradfit.rows.column_list import ColumnList
+from gradfit.rows.storage import on_device
 from gradfit.saved import FORMAT, KIND, Record, SavedFit, SavedHistory, SavedPath, SavedPenalty
-from gradfit.tables.clusters import numbered
 from gradfit.tables.design import Design, predictions_at
 from gradfit.tables.planning import seems_complete
-from gradfit.tables.prepare import prepare
-from gradfit.tables.recipe import Recipe
-
-# Rows that a model keeps in memory, never in its file, so that it can plot itself.
-PLOTTED_ROWS = 2000
+from gradfit.tables.prepared import CALIBRATION, TEST, TRAIN, Prepared
+from gradfit.tables.table import Table
 
 
 def fit(
@@ -54,13 +57,15 @@ def fit(
     draws: int = 200,
     lags: int | None = None,
     calibrate: float | None = None,
+    memory: str | float | None = None,
+    scheduler: Any = None,
     **options: Any,
 ) -> Model:
     """Fit least squares, or quantiles, to a table as it is.
 
     Parameters
     ----------
-    data : path, glob, data frame, dictionary of columns, or array
+    data : path, glob, data frame, dictionary of columns, array or Dask collection
         A file may be CSV or TSV (gzipped too), Parquet, xlsx, xls or Stata's dta.
     target : str or array
         A column, to be explained by all the usable others; a formula; or the values themselves.
@@ -94,6 +99,11 @@ def fit(
         For "hac", with the rows in the order of time. It follows the number of rows unless given.
     calibrate : float, optional
         The share of the training rows to set aside, so that prediction intervals hold their level.
+    memory : str or number of bytes, optional
+        The most for the whole process, such as "4GB". Files that need more are read in blocks.
+        It is 60% of the free memory unless given.
+    scheduler : address or Dask client, optional
+        Have this cluster's workers read and fit the files.
     **options
         Any option of `LinearRegression` or `QuantileRegression`, such as `solver`, `loss` or
         `alpha`. `penalty_weights` may be a dictionary by term.
@@ -114,22 +124,11 @@ def fit(
 
 def fit_table(request: Request, always_score: bool = False) -> Model:
     # Looking for missing values can take as long as the fit, which would come across them anyway.
-    if is_direct(request.options) and seems_complete(request.table, request.choices):
+    table, direct = request.table, is_direct(request.options)
+    if direct and isinstance(table, Table) and seems_complete(table, request.choices):
         with suppress(DataError):
             return _fit(request, always_score, complete=True)
     return _fit(request, always_score, complete=False)
-
-
-def rows_of(design: Design, recipe: Recipe, options: Options) -> DenseRows:
-    return rows_for(
-        ColumnList(design.X, len(design.y)) if isinstance(design.X, list) else design.X,
-        design.y,
-        relative_weights(design.weights, "weights"),
-        intercept=recipe.intercept,
-        clusters=None if design.clusters is None else numbered(design.clusters),
-        names=recipe.names,
-        n_jobs=options.n_jobs,
-    )
 
 
 def with_named_weights(options: Options, names: list[str]) -> Options:
@@ -144,24 +143,31 @@ def with_named_weights(options: Options, names: list[str]) -> Options:
 
 
 def _fit(request: Request, always_score: bool, complete: bool) -> Model:
-    table, choices, options, errors = request
-    recipe, account, train, test, aside = prepare(table, choices, complete)
-    options = with_named_weights(options, recipe.names)
+    prepared, errors = request.prepared(complete), request.errors
+    recipe, account, tests = prepared.recipe, prepared.account, TEST in prepared.counts
+    options = with_named_weights(request.options, recipe.names)
     if options.alpha == 0 and (
         options.l1_ratio != 1 or options.penalty_weights is not None or options.cv != Options.cv
     ):
         account.notes.append("There is no penalty, since alpha is 0. Give a number, or cv.")
-    if test is not None and options.early_stopping:
+    if tests and options.early_stopping:
         account.notes.append(
             "The held-out rows chose the epoch to stop at, so their scores are a little too good."
         )
-    try:
-        validation = None if test is None else rows_of(test, recipe, options)
-        rows = rows_of(train, recipe, options)
-        fitted = fit_rows(rows, options, shortest=False, validation=validation)
-    except DataError:
-        train.refuse_infinite(recipe)  # The same fault, with its place in the file.
-        raise
+    with ExitStack() as stack:
+        try:
+            rows = on_device(prepared.rows(TRAIN, options.n_jobs), options.device)
+            watched = tests and (options.early_stopping or not is_direct(options))
+            validation = prepared.rows(TEST, options.n_jobs) if watched else None
+            if errors.se:
+                baselines = stack.enter_context(looking_ahead(rows, options, errors))
+            fitted = fit_rows(rows, options, shortest=False, validation=validation)
+        except DataError:
+            stack.close()
+            prepared.refuse_infinite()  # The same fault, with its place in the file.
+            raise
+        terms = ["Intercept"] * recipe.intercept + recipe.names
+        inference = infer(rows, fitted, options, errors, terms, baselines) if errors.se else None
     names = recipe.names
     unused = fitted.redundant & ~np.any([fit.coef for fit in fitted.fits], axis=0)
     fixed_rate = options.learning_rate != "auto"
@@ -169,9 +175,7 @@ def _fit(request: Request, always_score: bool, complete: bool) -> Model:
     loss: Any = options.loss if isinstance(options.loss, str) else "custom"
     if options.quantile is not None:
         loss = options.smoothing or "pinball"
-    scored = {"train": train, "test": test} if test else {"train": train} if always_score else {}
-    coefficients = ["Intercept"] * recipe.intercept + names
-    inference = infer(rows, fitted, options, errors, coefficients) if errors.se else None
+    scored = [TRAIN, TEST] if tests else [TRAIN] * always_score
     record = Record(
         kind=KIND,
         format=FORMAT,
@@ -182,7 +186,7 @@ def _fit(request: Request, always_score: bool, complete: bool) -> Model:
         terms=names,
         redundant=[names[j] for j in np.flatnonzero(unused)],
         fits=[_saved(fit, with_history=not is_direct(options)) for fit in fitted.fits],
-        scores=[one for name, design in scored.items() for one in design.scores(name, fitted.fits)],
+        scores=prepared.scores(scored, fitted.fits),
         data=account,
         recipe=recipe,
         inference=inference,
@@ -191,46 +195,34 @@ def _fit(request: Request, always_score: bool, complete: bool) -> Model:
         )
         if options.penalised
         else None,
-        calibration=_calibration(fitted.fits, aside, test, account.notes) if aside else None,
+        calibration=_calibration(prepared, fitted.fits) if CALIBRATION in prepared.counts else None,
     )
-    inputs = [part.path.resolve() for part in table.parts if part.path]
-    samples = {name: _plotted(own) for name, own in [("train", train), ("test", test)] if own}
+    inputs = [path.resolve() for path in request.header.paths]
+    samples = {role: prepared.plotted(role) for role in (TRAIN, TEST) if role in prepared.counts}
     return Model(record, samples, fitted.fits[0].criterion, inputs)
 
 
-def _calibration(
-    fits: list[Fit], rows: Design, test: Design | None, notes: list[str]
-) -> Calibration:
+def _calibration(prepared: Prepared, fits: list[Fit]) -> Calibration:
     quantiles = [fit.quantile for fit in fits if fit.quantile is not None]
-    calibration = calibrate(predictions_at(rows.X, len(rows.y), fits), rows.y, quantiles)
-    if test is not None:
-        with suppress(GradfitError):  # There are too few rows for the usual level.
-            level, predictions = usual_level(quantiles), predictions_at(test.X, len(test.y), fits)
-            low, high = calibrated(predictions, quantiles, calibration, level).T
-            covered = np.mean((low <= test.y) & (test.y <= high))
-            notes.append(
-                f"The {100 * level:g}% intervals cover {covered:.1%} of the held-out rows, and are "
-                f"{np.mean(high - low):,.6g} wide on average."
-            )
+
+    def scores(rows: Design) -> Floats:
+        return shortfalls(predictions_at(rows.X, len(rows.y), fits), rows.y, quantiles)
+
+    def tested(rows: Design) -> Floats:
+        predictions = predictions_at(rows.X, len(rows.y), fits)
+        low, high = calibrated(predictions, quantiles, calibration, level).T
+        return np.array([np.sum((low <= rows.y) & (rows.y <= high)), np.sum(high - low)])
+
+    series = prepared.series(CALIBRATION, scores, len(nested_pairs(quantiles)))
+    calibration = calibrate(series, prepared.counts[CALIBRATION], quantiles)
+    level = usual_level(quantiles)
+    if TEST in prepared.counts and level_holds(calibration, level):
+        covered, width = np.sum(prepared.each({TEST: tested})[TEST], axis=0) / prepared.counts[TEST]
+        prepared.account.notes.append(
+            f"The {100 * level:g}% intervals cover {covered:.1%} of the held-out rows, and are "
+            f"{width:,.6g} wide on average."
+        )
     return calibration
-
-
-def _plotted(design: Design) -> Design:
-    n = len(design.y)
-    rows = np.arange(min(n, PLOTTED_ROWS)) * n // min(n, PLOTTED_ROWS)
-    if n >= 2 * PLOTTED_ROWS:  # Each moves within its own stretch, lest the rows have a period.
-        rows += rows * 2654435761 // 64 % (n // PLOTTED_ROWS)
-    columns = {name: column[rows] for name, column in design.columns.items()}
-    weights = None if design.weights is None else design.weights[rows]
-    return replace(
-        design,
-        X=[],
-        y=design.y[rows],
-        weights=weights,
-        columns=columns,
-        clusters=None,
-        place="in sampled row {}".format,
-    )
 
 
 def _finite(value: float) -> float | None:

@@ -10,6 +10,7 @@ from scipy import sparse
 from gradfit.losses.criterion import HUBER, SQUARED, Criterion
 from gradfit.rows import Band, Claim, Cut, DenseRows, Reach, Stride, rows_for
 from gradfit.rows.storage import as_dense
+from tests.partitions import in_blocks
 
 
 def _read_only(X, folder):
@@ -42,6 +43,9 @@ KINDS = {
     "CSC, wide": lambda X, folder: sparse.csc_matrix(X),
     "read-only": _read_only,
     "memory-mapped": _mapped,
+    "blocks": lambda X, folder: X,
+    "blocks of CSR, wide": lambda X, folder: sparse.csr_array(X),
+    "blocks on a cluster": lambda X, folder: X,
 }
 
 
@@ -61,7 +65,13 @@ def case(request, shape, tmp_path, monkeypatch):
         monkeypatch.setattr("gradfit.rows.sparse.NARROW", 0)
         monkeypatch.setattr("gradfit.rows.sparse.FILLED", 2)
     y, weights = random.normal(size=n) + 3, random.integers(0, 3, n) + np.eye(1, n)[0]
-    rows = rows_for(KINDS[request.param](X, tmp_path), y, weights, intercept=True)
+    given = KINDS[request.param](X, tmp_path), y, weights
+    if "blocks" in request.param:
+        rows = in_blocks(
+            *given, request.getfixturevalue("client") if "cluster" in request.param else None
+        )
+    else:
+        rows = rows_for(*given, intercept=True)
     return rows, np.column_stack([np.ones(n), X]) - rows.centres, y - rows.y_centre, weights
 
 
@@ -171,12 +181,35 @@ def test_split_and_check(case):
     assert_allclose(check.imbalance, weights * duals @ X, atol=1e-8)
 
 
-def test_a_split_keeps_no_more_than_its_limit():
+@pytest.fixture(params=["dense", "blocks", "cluster"])
+def make(request):
+    if request.param == "dense":
+        return lambda X, y: DenseRows(X, y, intercept=True)
+    client = request.getfixturevalue("client") if request.param == "cluster" else None
+    return lambda X, y: in_blocks(X, y, None, client)
+
+
+def test_a_split_keeps_no_more_than_its_limit_and_keeps_them_from_all_over(make):
     y = np.zeros(200_000)
-    band = Band(np.zeros(8), np.empty((0, 8)), Reach(1.0, 0.0, 0.0, 0.0, 0.0), 0.0)
-    (split,) = DenseRows(np.ones((len(y), 8)), y).split([Cut(band, 0.5, 1_000)])
+    band = Band(np.zeros(9), np.empty((0, 9)), Reach(1.0, 0.0, 0.0, 0.0, 0.0), 0.0)
+    (split,) = make(np.ones((len(y), 8)), y).split([Cut(band, 0.5, 1_000)])
     assert split.count == len(y)
-    assert len(split.near) < 1_100
+    assert 400 < len(split.near) < 1_100
+    assert 0.25 < np.mean(split.near.positions < len(y) / 2) < 0.75
+
+
+def test_a_split_keeps_rows_that_crowd_together(make):
+    y = np.arange(200_000.0)
+    rows = make(np.ones((len(y), 1)), y)
+    band = Band(rows.centred(np.array([500.0, 0])), np.empty((0, 2)), Reach(400, 0, 0, 0, 0), 0.0)
+    (split,) = rows.split([Cut(band, 0.5, 1_000)])
+    assert_array_equal(split.near.positions, np.arange(101, 900))
+
+
+def test_every_kind_draws_the_same_sample(case):
+    rows, X, y, weights = case
+    expected, sample = DenseRows(X, y, weights).sample(20, 5), rows.sample(20, 5)
+    assert_array_equal(sample.positions, expected.positions)
 
 
 def test_any_loss(case):
@@ -201,7 +234,7 @@ def test_an_epoch_visits_every_row_once(case, batch_size):
     assert_allclose(change / 1e-14, expected, rtol=1e-5, atol=1e-6)
 
 
-def test_the_precise_pull_is_right_where_plain_sums_cancel():
+def test_the_precise_pull_is_right_where_plain_sums_cancel(make):
     random = np.random.default_rng(0)
     X = random.normal(size=(300, 2)) + 1e6
     y = X @ [1.0, -1.0] + random.normal(size=300)
@@ -214,4 +247,4 @@ def test_the_precise_pull_is_right_where_plain_sums_cancel():
     exact = [
         float(sum(row[j] * r for row, r in zip(design, residuals, strict=True))) for j in range(3)
     ]
-    assert_allclose(DenseRows(X, y, intercept=True).precise_pull(coef)[0], exact, rtol=1e-8)
+    assert_allclose(make(X, y).precise_pull(coef)[0], exact, rtol=1e-8)

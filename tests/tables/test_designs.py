@@ -151,7 +151,7 @@ def test_limits_on_levels_and_width():
         "c": np.arange(12_000) % 199,
         "y": np.arange(12_000.0),
     }
-    with pytest.raises(DataError, match="6,000 levels, and the limit is 5,000"):
+    with pytest.raises(DataError, match="over 5,000 levels, which is the limit"):
         gradfit.fit(table, "y", categorical="a")
     with pytest.raises(DataError, match="limit is 10,000"):
         gradfit.fit(table, "y ~ C(b) * C(c)")

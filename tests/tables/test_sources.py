@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import gradfit
 from gradfit import DataError
-from gradfit.tables import database, delimited
+from gradfit.tables import delimited
 from tests.shared_data import path
 
 
@@ -28,10 +28,14 @@ def table(homes):
     )
 
 
-@pytest.fixture(params=["grid", "DuckDB"])
+@pytest.fixture(params=["grid", "Arrow", "blocks"])
 def either_reader(request, monkeypatch):
-    if request.param == "DuckDB":
+    if request.param != "grid":
         monkeypatch.setattr(delimited, "HEAD_BYTES", 4_000)
+    if request.param == "blocks":
+        monkeypatch.setattr("gradfit.tables.sources._fit_in_memory", lambda *_: False)
+        monkeypatch.setattr("gradfit.blocks.budget.LARGEST_BLOCK", 1000)
+        monkeypatch.setattr("gradfit.tables.streamed.chunks.LOOKAHEAD", 16)
 
 
 def assert_clean_fit(model, table):
@@ -155,7 +159,7 @@ def test_text_files(form, table, write):
         "byte-order mark",
     ],
 )
-def test_duckdb_reads_a_large_regular_file(form, table, write, monkeypatch):
+def test_arrow_reads_a_large_regular_file(form, table, write, monkeypatch):
     monkeypatch.setattr(delimited, "HEAD_BYTES", 4_000)
     monkeypatch.setattr(delimited, "grid_part", None)
     assert_clean_fit(gradfit.fit(write(FORMS[form](table), "it's [a] file.csv"), "price"), table)
@@ -186,6 +190,7 @@ def to_xls(table, file):
     book.save(file)
 
 
+@pytest.mark.usefixtures("either_reader")
 @pytest.mark.parametrize(
     ("name", "save"),
     [
@@ -200,6 +205,7 @@ def test_other_files(name, save, table, tmp_path):
     assert_clean_fit(gradfit.fit(tmp_path / name, "price"), table)
 
 
+@pytest.mark.usefixtures("either_reader")
 def test_sheets(table, tmp_path):
     with pd.ExcelWriter(file := tmp_path / "t.xlsx") as book:
         table[:9].to_excel(book, sheet_name="Draft")
@@ -211,6 +217,7 @@ def test_sheets(table, tmp_path):
         gradfit.fit(file, "price", sheet="Last")
 
 
+@pytest.mark.usefixtures("either_reader")
 def test_a_glob_with_columns_in_another_order(table, write, tmp_path):
     write(saved(table[:2]), "1.csv")
     write(saved(table[2:].iloc[:, ::-1], ";"), "2.csv")
@@ -220,6 +227,7 @@ def test_a_glob_with_columns_in_another_order(table, write, tmp_path):
         gradfit.fit(tmp_path / "*.csv", "price")
 
 
+@pytest.mark.usefixtures("either_reader")
 @pytest.mark.parametrize(
     ("content", "message", "option", "slope"),
     [
@@ -239,11 +247,12 @@ def test_an_ambiguous_file_names_the_option(content, message, option, slope, wri
     assert gradfit.fit(write(content), "y", **option).coef_[0] == pytest.approx(slope)
 
 
+@pytest.mark.usefixtures("either_reader")
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("", "is empty"),
-        ("x,y\n", "a header but no rows"),
+        ("x,y\n", "no rows"),
         ("1,2\n3,4\n", "no header"),
         ("x,y,x\n1,2,3\n", "duplicate column name 'x', in columns 1 and 3"),
         ("x,y\n1,a\n2,b\n", "target 'y' must hold numbers.*'a' on line 2"),
@@ -282,12 +291,7 @@ def test_a_late_decimal_is_not_rounded(write):
     assert model.coef_[0] == pytest.approx(1.7)
 
 
-def test_duckdb_downloads_nothing():
-    assert database.connect().execute(
-        "SELECT current_setting('autoinstall_known_extensions')"
-    ).fetchone() == (False,)
-
-
+@pytest.mark.parametrize("memory", [None, "3MB"])
 @pytest.mark.parametrize(
     ("file", "target", "rows", "left_out"),
     [
@@ -304,7 +308,9 @@ def test_duckdb_downloads_nothing():
         ("Folds5x2_pp.xlsx", "PE", 9_568, []),
     ],
 )
-def test_public_tables(file, target, rows, left_out):
-    model = gradfit.fit(path(file), target, na=-200 if file.startswith("Air") else None)
+def test_public_tables(file, target, rows, left_out, memory):
+    model = gradfit.fit(
+        path(file), target, memory=memory, na=-200 if file.startswith("Air") else None
+    )
     assert model.data.rows == rows
     assert [*model.data.left_out, *model.redundant_] == left_out

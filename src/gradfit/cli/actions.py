@@ -2,10 +2,12 @@
 
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
 from importlib import import_module
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +43,8 @@ def fit(
         if file == "-" or not Path(file).is_file() or Path(file).stat().st_size > LARGE_FILE:
             threading.Thread(target=import_module, args=["numba"], daemon=True).start()
         request = open_for_fit(file, target, options)
-        progress.stage(f"Fitting {request.table.n:,} rows")
+        n = request.header.n
+        progress.stage(f"Fitting {n:,} rows" if n else f"Fitting {file} in blocks")
         from gradfit.training import fit_table
 
         progress.watch_compiler()
@@ -70,6 +73,7 @@ def predict(
     import numpy as np
 
     from gradfit.model import load
+    from gradfit.new_rows import NewRows
     from gradfit.prediction import interval_at, interval_names
     from gradfit.tables import writing
     from gradfit.tables.design import predictions_at
@@ -91,26 +95,46 @@ def predict(
     if interval is not None:
         work([np.empty(0)] * len(loaded.terms), 0)  # Any refusal comes before the file is read.
         names += [f"predicted_{loaded.target}_{name}" for name in interval_names(record, kind)]
+    counts = [0, 0]  # The rows, and those with no prediction.
+
+    def counted(table: Any, values: Any) -> tuple[Any, Any]:
+        counts[0] += table.n
+        counts[1] += int(np.isnan(values[:, 0]).sum())
+        return table, values
+
     with Progress() as progress:
         progress.stage(f"Reading {file}")
-        table = loaded._open(file, **reading)
-        values = loaded._for_rows(table, unseen, work)
+        rows = NewRows(record.recipe, file, unseen, reading)
+        header, predict = rows.header, rows.values(work)
+        wanted = header.names if output or not json else record.recipe.inputs
+        blocks: Any = starmap(counted, rows.map(lambda table: (table, predict(table)), wanted))
+        kept: list[Any] = [np.empty((0, len(names)))]
+        if json:
+            blocks = (kept.append(block[1]) or block for block in blocks)  # type: ignore[func-returns-value]
         if output:
             progress.stage(f"Writing {output}")
+            same_types = len(header.paths) == 1 and rows.opened is header
+            same_types |= getattr(rows.opened, "schema", None) is not None
             with replacing(output) as draft:
-                writing.write_predictions(table, names, values, draft, output.name)
+                writing.write_predictions(header, names, blocks, draft, output.name, same_types)
+        elif json:
+            deque(blocks, maxlen=0)
+        else:
+            progress.stage("")
+            writing.write_delimited(header, names, blocks, sys.stdout)
     if json:
         columns = (
-            [None if value != value else value for value in column] for column in values.T.tolist()
+            [None if value != value else value for value in column]
+            for column in np.concatenate(kept).T.tolist()
         )
-        print_json({"rows": table.n, "predictions": dict(zip(names, columns, strict=True))})
-    elif not output:
-        writing.write_delimited(table, names, values, sys.stdout, *writing.style_of(table))
-    for note in table.notes:
+        print_json({"rows": counts[0], "predictions": dict(zip(names, columns, strict=True))})
+    for note in rows.notes:
         print(printable(note), file=sys.stderr)
-    if empty := int((values[:, 0] != values[:, 0]).sum()):
+    if counts[1]:
         cause = "a missing value" + " or an unseen level" * (unseen == "empty")
-        print(f"{empty:,} of {table.n:,} rows have no prediction, for {cause}.", file=sys.stderr)
+        print(
+            f"{counts[1]:,} of {counts[0]:,} rows have no prediction, for {cause}.", file=sys.stderr
+        )
 
 
 def summary(models: list[Path], **options: Any) -> None:

@@ -155,6 +155,17 @@ RandomState = Annotated[
 ]
 Jobs = Annotated[int | None, _option("Threads; all usable cores without it.", "COUNT")]
 
+Memory = Annotated[
+    str | None,
+    _option(
+        "Such as 4GB. Files that need more are read in blocks. 60% of what is free without it.",
+        "SIZE",
+    ),
+]
+Scheduler = Annotated[
+    str | None, _option("Fit on this Dask cluster, whose workers must see the files.", "ADDRESS")
+]
+Device = Annotated[str | None, _option("cuda, or cuda:1 and so on, to fit on a GPU.", "NAME")]
 Alpha = Annotated[
     str | None, _option("The penalty's strength, or cv to choose it. None without it.", "NUMBER|cv")
 ]

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 import warnings
 from typing import Annotated, Any
@@ -108,6 +109,9 @@ def fit(
     standardize: given.Standardize = True,
     random_state: given.RandomState = None,
     n_jobs: given.Jobs = None,
+    memory: given.Memory = None,
+    scheduler: given.Scheduler = None,
+    device: given.Device = None,
 ) -> None:
     """Fit a model to a file, and print its summary.
 
@@ -139,6 +143,7 @@ def predict(
     decimal: given.Decimal = None,
     date_order: given.DateOrder = None,
     encoding: given.Encoding = None,
+    memory: given.Memory = None,
 ) -> None:
     """Add a saved model's predictions to the columns of a file.
 
@@ -210,6 +215,9 @@ def compare(
     standardize: given.Standardize = True,
     random_state: given.RandomState = None,
     n_jobs: given.Jobs = None,
+    memory: given.Memory = None,
+    scheduler: given.Scheduler = None,
+    device: given.Device = None,
 ) -> None:
     """Run a grid of descents beside the exact optimum.
 
@@ -226,6 +234,11 @@ def compare(
 def main() -> None:
     """Run a command, and leave without Python's teardown, which is a fifth of a short run."""
     gc.set_threshold(200_000)
+    for name in {"SIGTERM", "SIGHUP"} & set(
+        dir(signal)
+    ):  # Drafts and copies must still be removed.
+        if signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
     status = _status()
     atexit._run_exitfuncs()
     try:

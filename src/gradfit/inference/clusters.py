@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.arrays import Flags, Floats, Indices
+from gradfit.errors import DataError
 from gradfit.inference.frame import Estimate, Estimates, Frame, Refusal, root_of
 from gradfit.inference.kernels.sums import add_at, by_label
 from gradfit.inference.leverage import mark_lone_rows
@@ -55,6 +56,11 @@ def _by_cluster(frame: Frame, fits: int, factors: Callable[[Subset, Indices], Fl
             for own in factors(whole, labels)
         )
         return np.stack([total.toarray() for total in totals], axis=1)
+    if count > frame.rows.room:
+        raise DataError(
+            f"The sums of {count:,} clusters in {width:,} columns need more memory than this fit "
+            "may use. Raise memory, or use fewer clusters."
+        )
     sums = np.zeros((count, fits, width))
     for labels, part in frame.rows.scan(
         lambda block, own: by_label(
@@ -134,7 +140,7 @@ def _groups(frame: Frame, breads: dict[int, Bread]) -> Iterator[dict[int, Bread]
     rows, size = frame.rows, len(breads) * frame.rows.width
     count = rows.clusters or 0
     if (
-        count * size > max(HELD_VALUES, rows.n * rows.width)
+        count * size > max(HELD_VALUES, min(rows.n, rows.room) * rows.width)
         or size * min(size, count) > JOINT_VALUES
     ):
         yield from ({k: bread} for k, bread in breads.items())
@@ -150,12 +156,16 @@ def _nested(frame: Frame, sums: Floats) -> Flags:
 
 def _reliance(frame: Frame) -> tuple[Flags, Flags]:
     """The terms that take up a whole cluster's shock, and those that only a few clusters move."""
-    totals = np.zeros(frame.rows.clusters or 0)
-    for labels, weights in frame.rows.target_only().scan(
-        lambda block, own: (own, block.weights.copy())
-    ):
-        np.add.at(totals, labels, weights)
     sums = _by_cluster(frame, 1, lambda block, _: np.ones((1, len(block))))[:, 0]
+    totals, count = sums[:, 0].copy(), len(sums)
+    if not frame.rows.has_intercept:
+        totals[:] = 0
+        for labels, part in frame.rows.target_only().scan(
+            lambda block, own: by_label(
+                np.ones((len(block), 1)), 1, block.weights[None].copy(), own, count
+            )
+        ):
+            totals[labels] += part[:, 0, 0]
     shocks = sums @ frame.whitening.T
     effects = frame.effects
     moves = (shocks @ effects.T) ** 2

@@ -7,7 +7,7 @@ row whose prediction rests on few others, as in a rare level or a noisy region, 
 
 import math
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from gradfit.rows import Band, Cut, Reach, Subset
 from gradfit.rows.storage import squared_lengths
 from gradfit.solvers.basis import inverse_root
 from gradfit.solvers.exact.descent import error_probes
-from gradfit.solvers.exact.grid import fits_at_once
+from gradfit.solvers.exact.grid import MOST_AT_ONCE, fits_at_once
 from gradfit.solvers.exact.interior_point import typical_size
 
 NORMAL = NormalDist()
@@ -66,6 +66,43 @@ def epanechnikov(residuals: Floats, widths: Floats | float) -> Floats:
     return 0.75 * np.maximum(1 - (residuals / widths) ** 2, 0) / widths
 
 
+class _Kernel(NamedTuple):
+    """The weight of each row in a window of a known width."""
+
+    frame: Frame
+    width: float
+    on_plane: float
+    placed: float  # The share of the rows on the plane that the fit put there.
+    scale: float  # A row's window over the usual one, for each unit of leverage.
+    widest: float
+    roots: tuple[Floats, ...]  # Lines for the leverage: as it is, and then allowing for noise.
+
+    def sums(self, near: Subset, residuals: Floats | None = None) -> tuple[Any, ...]:
+        """What `_Window.density` needs of a band's rows, or of any whose `residuals` are given."""
+        frame = self.frame
+        if not len(near):
+            return 0.0, 0.0, 0.0, 0, []
+        # Most rows of a large table are plainly too usual to need their exact leverage.
+        rare: Any = slice(None)
+        if residuals is None:
+            residuals, rare = near.residuals, PROBE_MARGIN * self.scale * near.uncertainties**2 > 1
+        stretches, X = np.ones(len(near)), near.X[rare]
+        lengths = [squared_lengths(X, root) + 1e-300 for root in self.roots]
+        stretches[rare] = np.maximum(
+            lengths[-1] * np.minimum(self.scale, self.widest / lengths[0]), 1
+        )
+        on_plane = np.abs(residuals) <= self.on_plane
+        densities = epanechnikov(residuals, self.width * stretches)
+        densities *= (1 - self.placed * on_plane) * (frame.rows.n / frame.df)
+        pinned, inside = np.flatnonzero(on_plane), np.flatnonzero(densities)
+        discount: Any = 0.0
+        if len(pinned):
+            discount = frame.gram_of(near.X[pinned], self.placed * near.weights[pinned] ** 2)
+        kept = [(near.positions[inside], densities[inside])] if frame.rows.clusters else []
+        curvature = frame.gram_of(near.X, near.weights * densities)
+        return curvature, float(densities.sum()), discount, len(inside), kept
+
+
 class _Window:
     """One fit's window. It is measured again while some direction has too few rows in it."""
 
@@ -78,8 +115,8 @@ class _Window:
         self._count = min(max(int(share * frame.df), FEWEST), frame.df - 1)
         self._share = max(self._count, 1) / frame.df
         self._widest = max(min(WIDEST_RARE, 3 * self._tail) / self._share, 1.0)
-        self._residuals = frame.residuals(frame.sample, [k])[0]
-        self._typical = typical_size(self._residuals)
+        self.residuals = frame.residuals(frame.sample, [k])[0]
+        self._typical = typical_size(self.residuals)
         # As `root`, with each direction stretched by how much noisier than usual it has proved.
         self._noisy_root, self._noisiest, self._room = root, 1.0, 1.0
 
@@ -91,14 +128,14 @@ class _Window:
                 f"The tail is too thin for standard errors: {beyond:.2g} rows are expected beyond "
                 "the quantile."
             )
-        tied = np.count_nonzero(np.abs(self._residuals) <= frame.on_plane[self._k])
-        if tied - frame.rank > self._share * len(self._residuals) + FEWEST:
-            return _ties(tied / len(self._residuals))
+        tied = np.count_nonzero(np.abs(self.residuals) <= frame.on_plane[self._k])
+        if tied - frame.rank > self._share * len(self.residuals) + FEWEST:
+            return _ties(tied / len(self.residuals))
         return None
 
     def cut(self) -> Cut:
         """A band that should hold the window with some to spare."""
-        frame, sizes = self._frame, np.abs(self._residuals)
+        frame, sizes = self._frame, np.abs(self.residuals)
         expected = (self._count + frame.rank) / frame.rows.n * len(sizes)
         place = min(int(expected + 3 * math.sqrt(expected)) + 5, len(sizes) - 1)
         reach = self._room * max(np.partition(sizes, place)[place], frame.on_plane[self._k])
@@ -108,47 +145,44 @@ class _Window:
         band = Band(frame.planes[self._k], self._probes, shape, 0.0)
         return Cut(band, self.quantile, int(2 * self._room**2 * rows))
 
-    def measure(self, near: Subset, band: Band | None, count: int) -> Density | Refusal | None:
-        """From all the rows, or from some of a band's `count`. None asks for another try."""
-        frame, residuals = self._frame, self._residuals if band is None else near.residuals
-        sizes, place = np.abs(residuals), self._count + frame.rank
-        on_plane = sizes <= frame.on_plane[self._k]
-        tied = int(np.count_nonzero(on_plane))
-        noise = math.sqrt(frame.rows.n * frame.rank * self._tail * (1 - self._tail))
-        if len(near) == count and tied - frame.rank > min(self._count / 2, TIED_ERRORS * noise):
-            return _ties(tied / frame.rows.n)
-        width = np.partition(sizes, place)[place] if place < len(near) == count else np.inf
-        if band and width > band.reach.even:
-            self._room *= 2
-            return _TOO_FEW if self._room > 1e3 else None
-        densities = epanechnikov(residuals, width * self._stretches(near, band))
-        placed = frame.rank / max(tied, frame.rank)  # The share of them that the fit put there.
-        densities *= (1 - placed * on_plane) * (frame.rows.n / frame.df)
-        if not densities.any():
-            return _TOO_FEW
-        curvature = frame.gram_of(near.X, near.weights * densities)
-        if self._finds_noisier_rows(curvature, densities.sum()):
-            return None
-        pinned = np.flatnonzero(on_plane)
-        discount = (
-            frame.gram_of(near.X[pinned], placed * near.weights[pinned] ** 2) if tied else 0.0
-        )
-        inside = np.flatnonzero(densities)
-        window = (near.positions[inside], densities[inside]) if frame.rows.clusters else None
-        few = len(inside) < SPARSE_WINDOW * frame.rank
-        return Density(curvature, float(densities.sum()), self._typical, discount, few, window)
+    def widen(self) -> Refusal | None:
+        """After a band that did not hold the window. None asks for another try."""
+        self._room *= 2
+        return _TOO_FEW if self._room > 1e3 else None
 
-    def _stretches(self, near: Subset, band: Band | None) -> Floats:
-        """Each row's window over the usual one."""
-        scale, stretches, lines = ROWS_EACH / self._share, np.ones(len(near)), self._frame.lines
-        # Most rows of a large table are plainly too usual to need their exact leverage.
-        rare = slice(None) if band is None else PROBE_MARGIN * scale * near.uncertainties**2 > 1
-        X = near.X[rare]
-        leverages = noisy = squared_lengths(X, self._root @ lines) + 1e-300
-        if self._noisy_root is not self._root:
-            noisy = squared_lengths(X, self._noisy_root @ lines)
-        stretches[rare] = np.maximum(noisy * np.minimum(scale, self._widest / leverages), 1)
-        return stretches
+    def kernel(self, sizes: Floats, reach: float) -> "_Kernel | Refusal | None":
+        """From the sizes of all the residuals up to `reach`."""
+        frame, place = self._frame, self._count + self._frame.rank
+        on_plane = frame.on_plane[self._k]
+        tied = int(np.count_nonzero(sizes <= on_plane))
+        noise = math.sqrt(frame.rows.n * frame.rank * self._tail * (1 - self._tail))
+        if tied - frame.rank > min(self._count / 2, TIED_ERRORS * noise):
+            return _ties(tied / frame.rows.n)
+        width = np.partition(sizes, place)[place] if place < len(sizes) else np.inf
+        if width > reach:
+            return self.widen()
+        roots = self._root @ frame.lines, self._noisy_root @ frame.lines
+        return _Kernel(
+            frame,
+            width,
+            on_plane,
+            frame.rank / max(tied, frame.rank),
+            ROWS_EACH / self._share,
+            self._widest,
+            roots[: 1 + (self._noisy_root is not self._root)],
+        )
+
+    def density(
+        self, curvature: Floats, rows: float, discount: Any, inside: int, kept: list[Any]
+    ) -> Density | Refusal | None:
+        """From a kernel's sums. None asks for another try."""
+        if not inside:
+            return _TOO_FEW
+        if self._finds_noisier_rows(curvature, rows):
+            return None
+        window: Any = tuple(map(np.concatenate, zip(*kept, strict=True))) or None
+        few = inside < SPARSE_WINDOW * self._frame.rank
+        return Density(curvature, rows, self._typical, discount, few, window)
 
     def _finds_noisier_rows(self, curvature: Floats, density: float) -> bool:
         """Whether some direction has far less curvature than the windows were sized for."""
@@ -173,22 +207,54 @@ def _ties(share: float) -> Refusal:
     )
 
 
+def _windows(frame: Frame, rule: str, places: range) -> dict[int, _Window]:
+    scale = frame.rows.total_weight / frame.effective_rows
+    root = inverse_root(frame.squared_information) * scale
+    probes = error_probes(root, frame.rank, PROBES) @ frame.lines
+    return {k: _Window(frame, k, rule, root, probes) for k in places}
+
+
+def first_cut(frame: Frame, rule: str) -> Cut | None:
+    """What `densities` will ask of the rows for the frame's first fit, if anything."""
+    if frame.df < 1 or not frame.rank or len(frame.sample) == frame.rows.n:
+        return None
+    window = _windows(frame, rule, range(1))[0]
+    return None if window.refusal() else window.cut()
+
+
 def densities(frame: Frame, rule: str) -> list[Density | Refusal]:
     """For each fit its density, or the reason that it has none."""
-    rows, sample = frame.rows, frame.sample
-    root = inverse_root(frame.squared_information) * (rows.total_weight / frame.effective_rows)
-    probes = error_probes(root, frame.rank, PROBES) @ frame.lines
-    found: dict[int, Density | Refusal | None] = {}
-    most = fits_at_once(rows.n, rows.width, WINDOW * bandwidth(0.5, rows.n, rule) * rows.n)
+    rows, found = frame.rows, dict[int, Density | Refusal | None]()
+    most = fits_at_once(rows, WINDOW * bandwidth(0.5, rows.n, rule) * rows.n)
+    most = MOST_AT_ONCE if rows.is_dear else most  # They need not hold their bands.
+    measure = _from_all_rows if len(frame.sample) == rows.n else _from_bands
     for first in range(0, len(frame.fits), most):
-        places = range(first, min(first + most, len(frame.fits)))
-        windows = {k: _Window(frame, k, rule, root, probes) for k in places}
+        windows = _windows(frame, rule, range(first, min(first + most, len(frame.fits))))
         found |= {k: window.refusal() for k, window in windows.items()}
-        while left := [k for k in places if found[k] is None]:
-            if len(sample) == rows.n:
-                found |= {k: windows[k].measure(sample, None, rows.n) for k in left}
-                continue
-            cuts = [windows[k].cut() for k in left]
-            for k, cut, split in zip(left, cuts, rows.split(cuts), strict=True):
-                found[k] = windows[k].measure(split.near, cut.band, split.count)
+        while left := [k for k in windows if found[k] is None]:
+            found |= zip(left, measure(frame, [windows[k] for k in left]), strict=True)
     return [each for each in found.values() if each]
+
+
+def _from_all_rows(frame: Frame, windows: list[_Window]) -> list[Density | Refusal | None]:
+    found: list[Any] = [window.kernel(np.abs(window.residuals), np.inf) for window in windows]
+    return [
+        window.density(*own.sums(frame.sample, window.residuals))
+        if isinstance(own, _Kernel)
+        else own
+        for window, own in zip(windows, found, strict=True)
+    ]
+
+
+def _from_bands(frame: Frame, windows: list[_Window]) -> list[Density | Refusal | None]:
+    cuts = [window.cut() for window in windows]
+    visit = frame.rows.within(cuts)
+    sizes = visit(dict.fromkeys(range(len(cuts)), lambda near: [np.abs(near.residuals)]))
+    found: list[Any] = [
+        window.widen() if own is None else window.kernel(np.concatenate(own), cut.band.reach.even)
+        for window, cut, own in zip(windows, cuts, sizes.values(), strict=True)
+    ]
+    if works := {k: own.sums for k, own in enumerate(found) if isinstance(own, _Kernel)}:
+        for k, sums in visit(works).items():
+            found[k] = windows[k].density(*sums)
+    return found

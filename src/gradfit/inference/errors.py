@@ -1,9 +1,11 @@
 """From fitted planes to their standard errors, and the other numbers of a regression table."""
 
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 
+from gradfit.arrays import Floats
 from gradfit.errors import InferenceWarning
 from gradfit.fitting import EXACT_TOLERANCE, Fit, Fitted
 from gradfit.inference.density import Density, densities
@@ -31,12 +33,17 @@ PENALISED = (
 
 
 def infer(
-    rows: Rows, fitted: Fitted, options: Options, wanted: ErrorOptions, names: list[str]
+    rows: Rows,
+    fitted: Fitted,
+    options: Options,
+    wanted: ErrorOptions,
+    names: list[str],
+    baselines: Callable[[], Floats],
 ) -> Inference:
     """`names` are those of the coefficients, the intercept's included."""
     assert wanted.se is not None
-    shares = explained(rows, fitted.fits, options.seed)
     if options.penalised:
+        shares = explained(rows, fitted.fits, baselines())
         blanks = [FitErrors([None] * len(names), None, r2, [PENALISED]) for r2 in shares]
         return Inference(wanted.se, "none", 1, rows.clusters, None, None, None, None, blanks)
     basis = fitted.basis or (
@@ -49,6 +56,7 @@ def infer(
         )
     else:
         estimates = _estimate(frame, options, wanted)
+    shares = explained(rows, fitted.fits, baselines())
     fits = [
         _described(frame, fit, estimate, r2, names)
         for fit, estimate, r2 in zip(frame.fits, estimates.fits, shares, strict=True)

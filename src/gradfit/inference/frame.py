@@ -8,11 +8,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from gradfit.arrays import Flags, Floats
 from gradfit.fitting import Fit
+from gradfit.losses.criterion import PINBALL
 from gradfit.rows import Rows, Subset, rows_for
 from gradfit.solvers.basis import EPSILON, Basis, inverse_root
 from gradfit.solvers.exact.interior_point import typical_size
@@ -75,12 +77,19 @@ class Frame:
         raw_terms = np.abs(raw) @ np.abs(rows.centres) + abs(rows.y_centre)
         self.rounding = 16 * EPSILON * (self._terms + raw_terms)  # Of each fit's residuals.
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Work for a cluster takes the frame along, and must find what it needs worked out."""
+        return {name: value for name, value in vars(self).items() if name != "sample"}
+
     @cached_property
     def sample(self) -> Subset:
         """Some of the rows, or all of them if they are sparse or not many more."""
-        count = max(SAMPLE, int(math.sqrt(self.rows.n * self.rank)))
-        few = 3 * count < self.rows.n and not self.rows.is_sparse
-        return self.rows.sample(count if few else self.rows.n, self.seed)
+        rows = self.rows
+        count = int(min(max(SAMPLE, math.sqrt(rows.n * self.rank)), rows.room / 4))
+        few = 3 * count < rows.n and not rows.is_sparse
+        # An exact quantile's errors are the same whichever rows these are.
+        draw = rows.glimpse if self.fits[0].criterion.kind == PINBALL else rows.sample
+        return draw(count if few else rows.n, self.seed)
 
     @cached_property
     def on_plane(self) -> Floats:
@@ -113,8 +122,7 @@ class Frame:
         """A sum over blocks of the rows, whose X may be sparse."""
         if self.rows.is_sparse:
             return work(self.sample)
-        results = self.rows.scan(lambda block, _: work(block))
-        return sum(results, next(results))
+        return np.asarray(self.rows.total(lambda block, _: work(block)))
 
     def residuals(self, block: Subset, places: list[int] | slice = slice(None)) -> Floats:
         """A row for each fit."""
@@ -144,8 +152,7 @@ class Frame:
 
     @cached_property
     def _squared(self) -> Rows:
-        rows = self.rows
-        return rows.reweighted(lambda weights, _: weights**2) if rows.is_weighted else rows
+        return squared_weights(self.rows)
 
     @cached_property
     def squared_information(self) -> Floats:
@@ -166,6 +173,14 @@ class Frame:
             "the rows behind it leave no variation to measure": variances < VANISHING * expected,
         }
         return Estimate(root, blanks=blanks)
+
+
+def squared_weights(rows: Rows) -> Rows:
+    return rows.reweighted(_squares) if rows.is_weighted else rows
+
+
+def _squares(weights: Floats, _: Any) -> Floats:
+    return weights**2
 
 
 def inverse_of(curvature: Floats) -> Floats:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gradfit.arrays import Floats
+from gradfit.blocks.series import Series
 from gradfit.errors import GradfitError
 from gradfit.inference.records import Calibration, Margins
 from gradfit.text import counted
@@ -51,15 +52,21 @@ def between_quantiles(predictions: Floats, quantiles: Sequence[float], level: fl
     return predictions[:, min(pairs, key=lambda pair: abs(sum(quantiles[k] for k in pair) - 1))]
 
 
-def calibrate(predictions: Floats, y: Floats, quantiles: Sequence[float]) -> Calibration:
-    n = len(y)
-    ranks = np.arange(1, n + 1)
+def shortfalls(predictions: Floats, y: Floats, quantiles: Sequence[float]) -> Floats:
+    """For each of the `nested_pairs`, how far each y is outside it."""
+    pairs = nested_pairs(quantiles)
+    return np.array([np.maximum(predictions[:, a] - y, y - predictions[:, b]) for a, b in pairs])
+
+
+def calibrate(scores: Sequence[Series], n: int, quantiles: Sequence[float]) -> Calibration:
+    """From the `shortfalls` of `n` rows."""
+    ranks = np.arange(1, min(n, len(KEPT_LEVELS)) + 1)
     if n > len(KEPT_LEVELS):
         ranks = np.unique([n, *(min(_rank(n, level), n) for level in KEPT_LEVELS.tolist())])
-    margins = []
-    for low, high in nested_pairs(quantiles):
-        scores = np.sort(np.maximum(predictions[:, low] - y, y - predictions[:, high]))
-        margins.append(Margins(low, high, scores[ranks - 1].tolist()))
+    margins = [
+        Margins(low, high, own.ranked(ranks - 1).tolist())
+        for (low, high), own in zip(nested_pairs(quantiles), scores, strict=True)
+    ]
     return Calibration(n, ranks.tolist(), margins)
 
 
@@ -67,11 +74,17 @@ def _rank(n: int, level: float) -> int:
     return math.ceil((n + 1) * level - SAME)
 
 
+def level_holds(calibration: Calibration, level: float) -> bool:
+    """Whether there were enough rows to calibrate it."""
+    return _rank(calibration.rows, level) <= calibration.rows
+
+
 def calibrated(
     predictions: Floats, quantiles: Sequence[float], calibration: Calibration, level: float
 ) -> Floats:
     """The closest pair of quantiles, moved apart or together until they hold the level."""
-    if (rank := _rank(calibration.rows, level)) > calibration.rows:
+    rank = _rank(calibration.rows, level)
+    if not level_holds(calibration, level):
         raise GradfitError(
             f"A calibrated {100 * level:g}% interval needs at least "
             f"{math.ceil(level / (1 - level) - 1e-6):,} calibration rows, and this model has "

@@ -21,10 +21,11 @@ def mark_lone_rows(frame: Frame, estimate: Estimate, meat_root: Floats) -> Estim
 
     def work(block: Subset) -> Floats:
         alone = np.flatnonzero(room_of(frame, block) < ALONE)
-        return block.weights[alone] @ (block.X[alone] @ frame.whitening.T @ frame.effects.T) ** 2
+        return block.weights[alone] @ (block.X[alone] @ whitening.T @ effects.T) ** 2
 
     # It also leaves the meat all but singular, which spares most fits the pass.
     if np.abs(meat_root.diagonal()).min() < 1e-2 * np.abs(meat_root).max():
-        effects, moved = frame.effects, frame.total(work)
+        effects, whitening = frame.effects, frame.whitening
+        moved = frame.total(work)
         estimate.blanks["it rests on a single row"] = moved > ALONE * (effects**2).sum(axis=1)
     return estimate

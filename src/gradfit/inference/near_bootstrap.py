@@ -81,7 +81,7 @@ class NearBootstrap:
                     [multipliers(labels, part, EXPONENTIAL) @ scores for part in parts]
                 )
 
-            return sum(self._rows.scan(work), np.zeros((len(keys), self._rows.width)))
+            return np.asarray(self._rows.total(work))
 
         def draw(key: int, pull: Floats) -> Task[Answer | None]:
             def reweigh(rows: Subset) -> None:
@@ -127,7 +127,7 @@ class NearBootstrap:
         return solve_band(self._problem, band, near, pull, guess, len(near), reweigh)
 
     def _run(self, tasks: Iterator[Task[Answer | None]], size: int) -> Iterator[Floats | None]:
-        most = fits_at_once(self._rows.n, self._rows.width, size)
+        most = fits_at_once(self._rows, size)
         while True:
             team = Lockstep(self._rows)
             with serial_blas(), np.errstate(all="ignore"):

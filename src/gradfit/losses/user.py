@@ -1,5 +1,6 @@
 """A user's own loss: compiled, and checked against its derivative."""
 
+import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,9 @@ GRID = 2001
 AGREEMENT = 4e-3
 # Times that a disagreement is looked at on a finer grid before it is believed.
 ZOOMS = 2
+# Losses that stay compiled for their copies. A cluster's worker gets a new copy with each task.
+REMEMBERED = 8
+_COMPILED: dict[str, Any] = {}
 
 
 class Loss:
@@ -48,6 +52,7 @@ class Loss:
             )
         self.value, self.derivative = value, derivative
         self._compiled: Any = None
+        self._token = uuid.uuid4().hex
 
     def __repr__(self) -> str:
         names = (getattr(function, "__name__", "...") for function in (self.value, self.derivative))
@@ -57,12 +62,15 @@ class Loss:
         return self  # scikit-learn copies parameters for every fold, which must not compile again.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Loss, (self.value, self.derivative)
+        return Loss, (self.value, self.derivative), {"_token": self._token}
 
     def compiled(self) -> Any:
         """The function that kernels call."""
         if self._compiled is None:
-            self._compiled = _compile(self.value, self.derivative)
+            self._compiled = _COMPILED.get(self._token) or _compile(self.value, self.derivative)
+            _COMPILED[self._token] = self._compiled
+            for stale in list(_COMPILED)[:-REMEMBERED]:
+                _COMPILED.pop(stale, None)
         return self._compiled
 
 

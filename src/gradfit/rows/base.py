@@ -8,10 +8,12 @@ With an intercept, X and y have had `centres` and `y_centre` subtracted. Coeffic
 those columns.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +22,7 @@ from gradfit.losses.criterion import Criterion
 from gradfit.penalty import Penalty
 
 EXTRAS = 7  # Columns of a `Subset`'s table after the design.
+TOGETHER = 5  # Computations that share their passes.
 
 Result = TypeVar("Result")
 
@@ -69,6 +72,11 @@ class Subset:
     def uncertainties(self) -> Floats:
         """After a split: the length of the band's probes at each row."""
         return self.table[:, -1]
+
+
+# From work for some bands, by their places, to its result on each band's rows. Work may be given a
+# block of them at a time, so its results must add up. None marks a band that had too many rows.
+Visit = Callable[[Mapping[int, Callable[[Subset], Any]]], dict[int, Any]]
 
 
 class Reach(NamedTuple):
@@ -177,6 +185,9 @@ class Stride:
     chains: int = 1  # Descents that share out the rows, run side by side, and are averaged.
     record: int = 0  # Updates to record.
     penalty: Penalty | None = None  # Its proximal map follows each update. `scales` is a diagonal.
+    # For one block among several: the mean weight of them all, and the change so far.
+    mean_weight: float | None = None
+    lead: Floats | None = None
 
 
 class Travel(NamedTuple):
@@ -198,6 +209,8 @@ class Rows(ABC):
     n_jobs: int | None
     # Each row has a label: its cluster's number from 0, or its position if there are no clusters.
     clusters: int | None
+    is_dear = False  # Whether a pass costs so much that arithmetic should be spent to save one.
+    largest: Floats | None = None  # As in `columns`, if a pass has found them on its way.
 
     def uncentred(self, coef: Floats) -> Floats:
         """The same plane, or planes, for X and y as the user gave them."""
@@ -210,12 +223,48 @@ class Rows(ABC):
         """The inverse of `uncentred`."""
         coef = np.array(raw, np.float64)
         if self.has_intercept:
-            coef[..., 0] -= self.y_centre - coef @ self.centres
+            coef[..., 0] -= self.y_centre - (coef * self.centres).sum(axis=-1)
         return coef
 
     def loss_at(self, criterion: Criterion, raw: Floats) -> float:
         """The mean loss of a plane for X and y as the user gave them."""
         return self.evaluate(criterion, self.centred(raw), criterion).value
+
+    def total(self, work: Callable[[Subset, Indices], Any]) -> Any:
+        """The sum of what `scan` gives."""
+        results = self.scan(work)
+        return sum(results, next(results))
+
+    def glimpse(self, count: int, seed: int) -> Subset:
+        """Random rows for a first guess: a `sample`, or any that are at hand without a pass."""
+        return self.sample(count, seed)
+
+    def within(self, cuts: Sequence[Cut]) -> Visit:
+        """A way to work on the rows in these bands, more than once, without having to hold them."""
+        near = [own.near if len(own.near) == own.count else None for own in self.split(cuts)]
+        return lambda works: {
+            k: None if (rows := near[k]) is None else work(rows) for k, work in works.items()
+        }
+
+    def alongside(self, compute: Callable[[], Any]) -> AbstractContextManager[Callable[[], Any]]:
+        """Gives a function for the result of `compute`, whose passes may join any others."""
+        return nullcontext(compute)
+
+    def together(self, computations: Sequence[Callable[[], Result]]) -> Iterator[Result]:
+        """Their results in order. A few at a time run `alongside` one another."""
+        for first in range(0, len(computations), TOGETHER):
+            with ExitStack() as stack:
+                some = computations[first : first + TOGETHER]
+                for result in [stack.enter_context(self.alongside(one)) for one in some]:
+                    yield result()
+
+    def anticipate(self, foresight: Callable[[Claim], Cut | None] | None) -> None:  # noqa: B027
+        """Say which cut is likely to follow a claim, so that one pass may answer both."""
+
+    @property
+    def room(self) -> float:
+        """The most rows that a solver may hold at once."""
+        return math.inf
 
     @property
     def is_sparse(self) -> bool:

@@ -3,6 +3,7 @@
 Rows and columns are counted from zero, as Python indexes them.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,10 +39,10 @@ def refuse_non_finite(
             )
     if y is not None and not (finite := np.isfinite(y)).all():
         row = int(finite.argmin())
-        raise DataError(f"There is {_word(y[row])} in row {row} of y. Drop the row.")
+        raise DataError(f"There is {_word(y[row])} in row {first + row} of y. Drop the row.")
 
 
-def checked_weights(weights: Any, n: int, name: str) -> Floats | None:
+def checked_weights(weights: Any, n: int, name: str, first: int = 0) -> Floats | None:
     """Weights as doubles, all finite and none negative."""
     if weights is None:
         return None
@@ -53,11 +54,13 @@ def checked_weights(weights: Any, n: int, name: str) -> Floats | None:
         values = np.full(n, values)
     if values.shape != (n,):
         raise DataError(f"{name} has shape {values.shape}, but there are {n} rows.")
-    least, most = values.min(), values.max()
+    least, most = values.min(initial=0), values.max(initial=0)
     if not (least >= 0 and most < np.inf):
         row = int((np.isfinite(values) & (values >= 0)).argmin())
         cause = "a negative number" if -np.inf < values[row] < 0 else _word(values[row])
-        raise DataError(f"There is {cause} in row {row} of {name}. Weights must be zero or more.")
+        raise DataError(
+            f"There is {cause} in row {first + row} of {name}. Weights must be zero or more."
+        )
     return values
 
 
@@ -65,13 +68,18 @@ def relative_weights(values: Floats | None, name: str) -> Floats | None:
     """Checked weights on a scale that is safe to sum, or None if every row weighs the same."""
     if values is None:
         return None
-    most = values.max()
+    scale = weight_scale(values.min(), values.max(), name)
+    return None if scale is None else values if scale == 1 else scale * values
+
+
+def weight_scale(least: float, most: float, name: str) -> float | None:
+    """The factor that makes them so."""
     if most == 0:
         raise DataError(f"Every weight is zero: {name} leaves no row to fit.")
-    if values.min() == most:
+    if least == most:
         return None
     # Only ratios matter, and a power of two changes none of them.
-    return values if 1e-6 < most < 1e6 else np.ldexp(values, -np.frexp(most)[1])
+    return 1.0 if 1e-6 < most < 1e6 else math.ldexp(1.0, min(-math.frexp(most)[1], 1023))
 
 
 def refuse_bad_shapes(X: Any, y: Any) -> None:

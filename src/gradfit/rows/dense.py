@@ -58,6 +58,14 @@ _NONE = _frozen(None)
 _NO_INDICES = _NONE.view(np.int32)
 
 
+def spread_evenly(n: int, count: int, random: np.random.Generator | None = None) -> Indices:
+    """One place from each of `count` equal stretches of `n`."""
+    edges = np.arange(0, (count + 1) * n, n) // count
+    if random is None:
+        return edges[:-1]
+    return edges[:-1] + (random.random(count) * (edges[1:] - edges[:-1])).astype(np.int64)
+
+
 class DenseRows(Rows):
     """Rows of a float32 or float64 array, or of a `ColumnList`. X is never copied or changed."""
 
@@ -71,13 +79,15 @@ class DenseRows(Rows):
         clusters: Indices | None = None,
         names: Sequence[str] | None = None,
         n_jobs: int | None = None,
+        first: int = 0,
     ) -> None:
+        """`first` is the position of the first row, if these are one block among several."""
         if X.dtype != np.float64 and X.dtype != np.float32:
             raise TypeError(f"Dense rows must be float32 or float64, not {X.dtype}.")
         self.n, p = X.shape
         self.width, self.has_intercept, self.n_jobs = p + intercept, intercept, n_jobs
         self._X = X  # Keeps the memory behind the source's address alive.
-        self._weights, self._names = weights, names
+        self._weights, self._names, self.first = weights, names, first
         self._clusters, self.clusters = (
             clusters,
             None if clusters is None else int(clusters.max()) + 1,
@@ -86,9 +96,8 @@ class DenseRows(Rows):
         self._picks = _ALL  # If not empty, no other row has weight.
         centres = np.zeros((1, p + LANES + 1))
         self.centres, self.y_centre = centres[0, : self.width], 0.0
-        if intercept:
-            # Medians, so that constant columns become exact zeros and integers stay integers.
-            few = self._spread_evenly(CENTRE_ROWS)
+        # Medians, so that constant columns become exact zeros and integers stay integers.
+        if intercept and len(few := self._spread_evenly(CENTRE_ROWS)):
             self.centres[1:] = self._medians(X, few)
             self.y_centre = float(np.sort(y[few])[len(few) // 2])
         self._source = Source(
@@ -101,6 +110,7 @@ class DenseRows(Rows):
             self.y_centre,
             _NONE if weights is None else _frozen(weights),
             _NO_LINES,
+            first,
         )
 
     @property
@@ -110,6 +120,10 @@ class DenseRows(Rows):
     @property
     def is_weighted(self) -> bool:
         return self._weights is not None
+
+    @property
+    def weights(self) -> Floats | None:
+        return self._weights
 
     @cached_property
     def total_weight(self) -> float:
@@ -124,7 +138,7 @@ class DenseRows(Rows):
         return self._sum_grams(moments.gram, _NO_LINE if coef is None else np.append(-coef, 1))
 
     def refuse_non_finite(self) -> None:
-        refuse_non_finite(self._X, self._source.y, self._names)
+        refuse_non_finite(self._X, self._source.y, self._names, self.first)
 
     def name(self, column: int) -> str:
         return (
@@ -187,6 +201,7 @@ class DenseRows(Rows):
             intercept=self.has_intercept,
             clusters=self._clusters,
             n_jobs=self.n_jobs,
+            first=self.first,
         )
 
     def scan(self, work: Callable[[Subset, Indices], Result]) -> Iterator[Result]:
@@ -219,6 +234,15 @@ class DenseRows(Rows):
             picks = self._spread_evenly(count, np.random.default_rng(seed))
         elif self._weights is not None and not self._weights.all():
             picks = np.flatnonzero(self._weights)
+        return self.take(picks)
+
+    def usable(self, ranks: Indices) -> Indices:
+        """Where the rows are that have these places among the rows with weight."""
+        weights = self._weights
+        return ranks if weights is None or weights.all() else np.flatnonzero(weights)[ranks]
+
+    def take(self, picks: Indices) -> Subset:
+        """These rows, or all of them if none is listed."""
         table = np.empty((len(picks) or self.n, self.width + EXTRAS))
         source = self._readable
         length = self._tile_length()
@@ -231,9 +255,14 @@ class DenseRows(Rows):
         return Subset(table)
 
     def precise_pull(self, coef: Floats) -> tuple[Floats, float]:
+        terms, squares = self.precise_parts(coef)
+        return np.array(list(map(math.fsum, terms.tolist()))), squares
+
+    def precise_parts(self, coef: Floats) -> tuple[Floats, float]:
+        """The same, with each column's pull as a row of terms that are still to be added."""
         raw = self.recentred(np.zeros(self.width), 0.0)
         pulls, squares = zip(*raw._map(residuals.precise_pull, np.append(-coef, 1)), strict=True)
-        return np.array([math.fsum(pairs) for pairs in np.hstack(pulls).tolist()]), sum(squares)
+        return np.hstack(pulls), sum(squares)
 
     def split(self, cuts: Sequence[Cut]) -> list[Split]:
         shapes = {id(cut.band.probes): cut.band.probes for cut in cuts}
@@ -258,7 +287,7 @@ class DenseRows(Rows):
             lines,
             np.array([(claim.quantile, claim.band.jitter, claim.slack) for claim in claims]),
             np.array([0, *accumulate(len(claim.positions) for claim in claims)]),
-            np.concatenate([claim.positions for claim in claims]),
+            np.concatenate([claim.positions for claim in claims]) - self.first,
             np.concatenate([claim.duals for claim in claims]),
         )
         return [
@@ -331,13 +360,20 @@ class DenseRows(Rows):
     def _like(self, kind: Any, X: Any, columns: Indices) -> "DenseRows":
         """Rows of a matrix of some of the columns, with the same centres, target and weights."""
         rows: DenseRows = kind(
-            X, self._source.y, self._weights, intercept=self.has_intercept, n_jobs=self.n_jobs
+            X,
+            self._source.y,
+            self._weights,
+            intercept=self.has_intercept,
+            n_jobs=self.n_jobs,
+            first=self.first,
         )
         rows._passes, rows._picks = self._passes, self._picks
         return rows.recentred(self.centres[columns], self.y_centre)
 
     def _labels(self, start: int, stop: int) -> Indices:
-        return np.arange(start, stop) if self._clusters is None else self._clusters[start:stop]
+        if self._clusters is None:
+            return np.arange(self.first + start, self.first + stop)
+        return self._clusters[start:stop]
 
     def _view(self, **changes: Any) -> "DenseRows":
         rows = object.__new__(type(self))
@@ -345,16 +381,8 @@ class DenseRows(Rows):
         return rows
 
     def _spread_evenly(self, count: int, random: np.random.Generator | None = None) -> Indices:
-        """One row from each of `count` equal stretches of the rows that have weight."""
-        weights = self._weights
-        usable = None if weights is None or weights.all() else np.flatnonzero(weights)
-        n = self.n if usable is None else len(usable)
-        count = min(count, n)
-        edges = np.arange(0, (count + 1) * n, n) // count
-        picks = edges[:-1]
-        if random is not None:
-            picks = picks + (random.random(count) * (edges[1:] - picks)).astype(np.int64)
-        return picks if usable is None else usable[picks]
+        n = self.n if self._weights is None else int(np.count_nonzero(self._weights))
+        return self.usable(spread_evenly(n, min(count, n), random)) if n else _ALL
 
     def _tile_length(self, least: int = 32) -> int:
         if self._source.row_step == self._source.itemsize:

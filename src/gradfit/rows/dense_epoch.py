@@ -54,11 +54,15 @@ def run_epoch(
         stride.even,
         stride.penalty is not None,
     )
-    pace = (stride.rate, stride.momentum, mean_weight)
+    pace = (stride.rate, stride.momentum, stride.mean_weight or mean_weight)
 
     def chain(k: int) -> Travel:
         state, counters = _aligned(kernel.SUM + 1, padded), np.zeros(kernel.AVERAGED + 1, np.int64)
-        for row, values in (kernel.VELOCITY, stride.velocity), (kernel.ANCHOR, stride.anchor):
+        for row, values in (
+            (kernel.CHANGE, stride.lead),
+            (kernel.VELOCITY, stride.velocity),
+            (kernel.ANCHOR, stride.anchor),
+        ):
             if values is not None:
                 state[row, :width] = values
         if penalty := stride.penalty:

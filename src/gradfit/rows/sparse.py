@@ -158,8 +158,8 @@ class SparseRows(DenseRows):
         if len(bad := np.flatnonzero(~np.isfinite(X.data))):
             lines = X.indptr.searchsorted(bad, "right") - 1
             row = int((lines if X.format == "csr" else X.indices[bad]).min())
-            refuse_non_finite(X[[row]].toarray(), None, self._names, row)
-        refuse_non_finite(np.empty((0, 0)), self._source.y, None)
+            refuse_non_finite(X[[row]].toarray(), None, self._names, self.first + row)
+        refuse_non_finite(np.empty((0, 0)), self._source.y, None, self.first)
 
     def gram(self, coef: Floats | None = None) -> Floats:
         lines = self._source.lines
@@ -257,7 +257,7 @@ class SparseRows(DenseRows):
         checks, nothing = [], Subset(np.empty((0, self.width + EXTRAS)))
         for claim in claims:  # Every row has its dual, so none can have crossed.
             duals, residuals, y = np.zeros(self.n), self._residuals(claim.coef), self._source.y
-            duals[claim.positions] = claim.duals
+            duals[claim.positions - self.first] = claim.duals
             slopes, zero = (claim.quantile - (values <= 0) for values in (residuals, y))
             sums = weights @ np.column_stack(
                 [slopes * residuals, (slopes - duals) * residuals, zero * y]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gradfit.arrays import Floats, Indices
+from gradfit.rows.column_list import ColumnList
 from gradfit.rows.dense import DenseRows
 
 
@@ -14,11 +15,25 @@ def is_sparse(X: Any) -> bool:
 
 
 def rows_for(X: Any, y: Floats, weights: Floats | None = None, **options: Any) -> DenseRows:
+    if isinstance(X, list):
+        X = ColumnList(X, len(y))
     if not is_sparse(X):
         return DenseRows(X, y, weights, **options)
     from gradfit.rows.sparse import SparseRows
 
     return SparseRows(X, y, weights, **options)
+
+
+def is_on_gpu(X: Any) -> bool:
+    return "cupy" in sys.modules and isinstance(X, getattr(sys.modules["cupy"], "ndarray", ()))
+
+
+def on_host(values: Any) -> Any:
+    return values.get() if is_on_gpu(values) else values
+
+
+def on_device(rows: Any, device: str) -> Any:
+    return rows
 
 
 def as_dense(X: Any) -> Floats:

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gradfit.errors import DataError
-from gradfit.tables.column import Column, Kind, Reading, Variable, key, tidied
+from gradfit.tables.column import Coded, Column, Kind, Reading, Variable, key, tidied
 from gradfit.tables.dates import parse_date
 from gradfit.tables.habits import MARKS, ORDERS
 from gradfit.tables.numbers import could_be_grouped, is_plain, parse_number
@@ -60,17 +60,34 @@ class Context:
 class Cells:
     """The distinct cells of a column, and which one each row has."""
 
-    def __init__(self, name: str, cells: Sequence[str], context: Context) -> None:
+    def __init__(self, name: str, cells: Sequence[str] | Coded, context: Context) -> None:
         self.name, self.context = name, context
-        places = {cell: k for k, cell in enumerate(dict.fromkeys(cells))}
-        self.codes = np.fromiter(map(places.__getitem__, cells), np.int64, len(cells))
-        self.texts = list(map(tidied, places))
-        self.counts = np.bincount(self.codes, minlength=len(places))
+        coded = Coded.of(cells)
+        self.codes, self.texts = coded.codes, list(map(tidied, coded.texts))
+        self.counts = np.bincount(self.codes, minlength=len(self.texts))
         self._given = {key(text) for text in context.reading.na}
         self._worded = any(text.casefold() in MISSING_NUMBER - self._given for text in self.texts)
         absent = MISSING | MISSING_NUMBER | self._given
         self._present = [k for k, text in enumerate(self.texts) if text.casefold() not in absent]
         self._values = [self.texts[k] for k in self._present]
+
+    @property
+    def present(self) -> int:
+        """The rows that have a value."""
+        return int(self.counts[self._present].sum())
+
+    @property
+    def are_codes(self) -> bool:
+        """Whether NA would be one more pair of capitals among the values."""
+        return all(re.fullmatch("[A-Z]{2}", text) for text in self._values)
+
+    @property
+    def has_na(self) -> bool:
+        return "NA" in self.texts and "na" not in self._given
+
+    @property
+    def are_flags(self) -> bool:
+        return not self._worded and all(text.casefold() in FLAGS for text in self._values)
 
     def understood(self) -> Column:
         """The column as what it seems to hold."""
@@ -137,14 +154,13 @@ class Cells:
             return numbers.as_text() if not np.any(abs(numbers.values) > 2**53) else levels
         return levels
 
-    def as_levels(self, known: frozenset[str] = frozenset()) -> Column:
+    def as_levels(self, known: frozenset[str] | None = None) -> Column:
         """Spellings that differ only in case and spaces are one level, under the commonest.
 
-        A level in `known` is never taken for a missing value.
+        Once it has been settled which levels are `known`, none of those is taken for missing.
         """
-        absent = (MISSING - known) | self._given
-        codes = self._values and all(re.fullmatch("[A-Z]{2}", text) for text in self._values)
-        if codes and "NA" in self.texts and "na" not in self._given and not known:
+        absent = (MISSING - (known or frozenset())) | self._given
+        if known is None and self._values and self.has_na and self.are_codes:
             absent -= {"na"}
             self.context.notes.append(
                 f"In {shown(self.name)}, NA is taken for a code like the others. If it marks a "
@@ -160,7 +176,7 @@ class Cells:
                     places[folded] = len(levels)
                     levels.append(text)
                 values[k] = places[folded]
-        if not known and len(levels) < len(
+        if known is None and len(levels) < len(
             {text for text in self.texts if text.casefold() not in absent}
         ):
             self.context.notes.append(

@@ -7,7 +7,7 @@ import numpy as np
 
 from gradfit.arrays import Floats, Indices
 from gradfit.errors import DataError, OptionError
-from gradfit.tables.column import Column
+from gradfit.tables.column import Column, key
 from gradfit.tables.design import refuse_other_order
 from gradfit.tables.frames import memory_part
 from gradfit.tables.table import Table
@@ -17,14 +17,26 @@ from gradfit.text import counted, shown
 EXACT = 2.0**53
 
 
-def cluster_values(given: Any, table: Table) -> Floats:
-    """From a column's name or an array: a number for each row, or NaN if it has no cluster."""
+def cluster_values(given: Any, table: Table) -> Column:
+    """From a column's name or an array. A row that has no cluster is missing."""
+    if not isinstance(given, str) and _are_long(np.asarray(given)):
+        refuse_other_order(given, table, "cluster")
+        given = np.unique(given, return_inverse=True)[1]
+    return in_fixed_order(_column(given, table))
+
+
+def in_fixed_order(column: Column) -> Column:
+    """With values that do not depend on the order of the rows."""
+    if column.kind != "text" or column.ordered:
+        return column
+    keys = list(map(key, column.levels))
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    return Column("text", column.recoded(np.argsort(order)), [keys[k] for k in order], True)
+
+
+def _column(given: Any, table: Table) -> Column:
     if isinstance(given, str):
-        if "," in given and not table.find(given):
-            raise OptionError(
-                "cluster takes one column. To cluster on pairs of values, join them in one."
-            )
-        return _from_column(given, table)
+        return _from_column(cluster_name(given, table), table)
     refuse_other_order(given, table, "cluster")
     values = np.asarray(given, object if isinstance(given, list) else None)
     if values.shape != (table.n,):
@@ -32,26 +44,35 @@ def cluster_values(given: Any, table: Table) -> Floats:
             f"cluster must be one column's name, or a label for each of the "
             f"{counted(table.n, 'row')}. To cluster on pairs of values, join them in one column."
         )
-    if values.dtype.kind in "iu" and not -EXACT < values.min() <= values.max() < EXACT:
-        return np.unique(values, return_inverse=True)[1].astype(np.float64)
     return _from_column("cluster", Table([memory_part({"cluster": values})], table.reading))
 
 
-def _from_column(name: str, table: Table) -> Floats:
-    name = table.resolve(name)
-    typed = all(isinstance(part.load(part.names.index(name)), Column) for part in table.parts)
-    if not typed:
+def cluster_name(given: str, table: Table) -> str:
+    if "," in given and not table.find(given):
+        raise OptionError(
+            "cluster takes one column. To cluster on pairs of values, join them in one."
+        )
+    return table.resolve(given)
+
+
+def _are_long(values: Any) -> bool:
+    whole = values.dtype.kind in "iu" and values.ndim == 1 and len(values) > 0
+    return whole and not -EXACT < values.min() <= values.max() < EXACT
+
+
+def _from_column(name: str, table: Table) -> Column:
+    if not table.is_typed(name):
         with suppress(DataError):  # Dates may be spelt in several ways, but 01 and 1 may differ.
             if (column := table.column(name)).kind == "date":
-                return column.values
-        return table.category(name).values
-    values = table.column(name).values
-    if (np.abs(values) >= EXACT).any():
+                return column
+        return table.category(name)
+    column = table.column(name)
+    if (np.abs(column.values) >= EXACT).any():
         raise DataError(
             f"The cluster column {shown(name)} has numbers too long to tell apart. Store them as "
             "text, or pass them as an array of integers."
         )
-    return values
+    return column
 
 
 def numbered(values: Floats) -> Indices:

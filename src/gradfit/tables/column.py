@@ -1,12 +1,14 @@
 """A column once its cells have been understood, and the options that guide the understanding."""
 
 import unicodedata
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from gradfit.arrays import Flags, Floats
+from gradfit.blocks.budget import checked_memory
 from gradfit.errors import OptionError
 
 Kind = Literal["number", "flag", "date", "text"]
@@ -52,6 +54,21 @@ class Column:
     def __getitem__(self, rows: Any) -> "Column":
         return replace(self, values=self.values[rows])
 
+    def compacted(self) -> "Column":
+        """Without the levels that no row has."""
+        if self.kind != "text":
+            return self
+        present = np.unique(self.values[~self.missing]).astype(np.int64)
+        places = np.full(len(self.levels), np.nan)
+        places[present] = np.arange(len(present))
+        levels = [self.levels[k] for k in present.tolist()]
+        return replace(self, values=self.recoded(places), levels=levels)
+
+    def recoded(self, places: Any) -> Floats:
+        """For text, the entry of `places` at each row's level."""
+        codes = np.where(self.missing, -1, self.values).astype(np.int64)
+        return np.asarray(np.append(places, np.nan)[codes])
+
     def as_text(self) -> "Column":
         """The same column with each distinct value as a level, in ascending order."""
         if self.kind == "text":
@@ -59,6 +76,51 @@ class Column:
         distinct, places = np.unique(self.values, return_inverse=True)
         levels = [label(self.kind, value) for value in distinct[~np.isnan(distinct)].tolist()]
         return Column("text", np.where(self.missing, np.nan, places), levels, ordered=True)
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Cells of text: the different ones, in the order that they first come, and each row's."""
+
+    texts: list[str]
+    codes: Any
+
+    @classmethod
+    def of(cls, cells: "Sequence[str] | Coded") -> "Coded":
+        if isinstance(cells, Coded):
+            return cells
+        places = {cell: k for k, cell in enumerate(dict.fromkeys(cells))}
+        return cls(list(places), np.fromiter(map(places.__getitem__, cells), np.int32, len(cells)))
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self.texts.__getitem__, self.codes.tolist())
+
+    def __getitem__(self, rows: slice) -> "Coded":
+        present, codes = np.unique(self.codes[rows], return_inverse=True)
+        return Coded([self.texts[k] for k in present.tolist()], codes)
+
+
+Raw = Column | Coded | Sequence[str]
+
+
+def joined(pieces: Sequence[Column]) -> Column:
+    """Columns of one kind, one after another."""
+    first = pieces[0]
+    if len(pieces) == 1:
+        return first
+    if all(piece.levels == first.levels and piece.ordered == first.ordered for piece in pieces):
+        return replace(first, values=np.concatenate([piece.values for piece in pieces]))
+    spellings: dict[str, tuple[int, str]] = {}
+    values = [
+        piece.recoded(
+            [spellings.setdefault(key(level), (len(spellings), level))[0] for level in piece.levels]
+        )
+        for piece in pieces
+    ]
+    return Column("text", np.concatenate(values), [level for _, level in spellings.values()])
 
 
 def label(kind: Kind, value: float) -> str:
@@ -82,7 +144,7 @@ def key(text: str) -> str:
 
 
 # The fields of `Reading` that users set by name, besides `na`.
-READING_OPTIONS = ("sheet", "decimal", "date_order", "encoding")
+READING_OPTIONS = ("sheet", "decimal", "date_order", "encoding", "memory")
 
 
 @dataclass(frozen=True)
@@ -94,12 +156,15 @@ class Reading:
     date_order: str | None = None
     sheet: str | int | None = None
     encoding: str | None = None
+    memory: Any = None
+    may_stream: bool = True  # Whether a file that proves too large can still be read in blocks.
     wanted: tuple[str, ...] = ()  # Names that the header should have, which helps to find it.
     # For predictions every row keeps its place, and one that is not data only loses its values.
     keep_rows: bool = False
     levels: frozenset[str] = frozenset()  # The keys of a model's levels, which are never a total.
 
     def __post_init__(self) -> None:
+        checked_memory(self.memory)
         if self.decimal not in (None, ".", ","):
             raise OptionError(f"decimal must be '.' or ',', not {self.decimal!r}.")
         if self.date_order not in (None, "dmy", "mdy"):

@@ -9,7 +9,7 @@ import numpy as np
 from gradfit.arrays import Flags, Floats, Indices
 from gradfit.errors import DataError
 from gradfit.inference.intervals import rearranged
-from gradfit.scores import Score, score
+from gradfit.scores import Score, Tally, scores_from, tally
 from gradfit.tables.column import Column
 from gradfit.tables.recipe import (
     Columns,
@@ -24,6 +24,10 @@ from gradfit.text import counted, shown
 
 # Values that are gathered into one matrix at a time.
 CHUNK_VALUES = 100_000
+# Values in the design of one slice of new rows.
+SLICE_VALUES = 2_000_000
+# Rows that a model keeps in memory, never in its file, so that it can plot itself.
+PLOTTED_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,11 @@ class Design:
     unseen: int = 0  # Rows left out for a level that the recipe does not know.
     clusters: Floats | None = None  # A number that is the same within a cluster.
 
+    def tallies(self, fits: Sequence[Any]) -> Tally:
+        return tally(fits, self.y, predictions_at(self.X, len(self.y), fits), self.weights)
+
     def scores(self, name: str, fits: Sequence[Any]) -> list[Score]:
-        predictions = predictions_at(self.X, len(self.y), fits)
-        return [
-            score(name, fit.quantile, self.y, own, self.weights)
-            for fit, own in zip(fits, predictions.T, strict=True)
-        ]
+        return scores_from(name, fits, [self.tallies(fits)])
 
     def refuse_infinite(self, recipe: Recipe) -> None:
         for name, column in self.columns.items():
@@ -55,6 +58,18 @@ class Design:
             X, names = X[:, bad].toarray().T, [names[j] for j in bad]
         for name, values in zip(names, X, strict=True):
             refuse_infinite(name, values, self.place)
+
+
+def plotted_rows(n: int, most: int = PLOTTED_ROWS) -> Indices:
+    rows = np.arange(min(n, most)) * n // max(min(n, most), 1)
+    if n >= 2 * most > 0:  # Each moves within its own stretch, lest the rows have a period.
+        rows += rows * 2654435761 // 64 % (n // most)
+    return rows
+
+
+def in_slices(rows: Indices, recipe: Recipe) -> list[Indices]:
+    size = max(SLICE_VALUES // (recipe.row_values + 1), 2048)
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def in_chunks(X: Matrix, n: int) -> Iterator[tuple[slice, Any]]:
@@ -88,6 +103,7 @@ class Selection:
     table: Table
     columns: Columns
     extras: dict[str, Floats] = field(default_factory=dict)  # Under "y", "weights" and "cluster".
+    cluster_levels: list[str] = field(default_factory=list)  # If the clusters are text.
 
     def missing(self) -> tuple[Flags, dict[str, int]]:
         """Which rows are incomplete, and how many for each column."""
@@ -103,13 +119,15 @@ class Selection:
         return incomplete, counts
 
     def at(self, rows: Indices | None) -> tuple[Columns, dict[str, Floats], Place]:
-        """The values in some rows, or in all of them without a copy."""
+        """The values in some ascending rows, or in all of them. A run of rows is not copied."""
         if rows is None:
             return self.columns, self.extras, self.table.place
-        columns = {name: column[rows] for name, column in self.columns.items()}
+        unbroken = len(rows) and rows[-1] - rows[0] == len(rows) - 1
+        picks = slice(rows[0], rows[-1] + 1) if unbroken else rows
+        columns = {name: column[picks] for name, column in self.columns.items()}
         return (
             columns,
-            {name: values[rows] for name, values in self.extras.items()},
+            {name: values[picks] for name, values in self.extras.items()},
             lambda row: self.table.place(int(rows[row])),
         )
 
@@ -181,7 +199,7 @@ def select_for(recipe: Recipe, table: Table, names: list[str]) -> Selection:
         variable = recipe.variables[name]
         text = variable.kind == "text"
         columns[name] = (
-            table.category(name, recipe.known_levels(name))
+            table.category(name, recipe.known_levels(name) or None)
             if text
             else table.read_as(name, variable)
         )

@@ -8,15 +8,17 @@ import ast
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gradfit.arrays import Floats
+from gradfit.blocks.series import Series
 from gradfit.errors import GradfitError, OptionError
 from gradfit.tables.column import Column, key, label
 from gradfit.tables.dates import parse_date
-from gradfit.tables.transforms import LEARNING, MAX_BASIS, State
+from gradfit.tables.transforms import LEARNING, MAX_BASIS
 from gradfit.text import shown
 
 MAX_FORMULA_LENGTH, MAX_DEPTH = 20_000, 200
@@ -51,6 +53,8 @@ TRANSFORMS = ("C", "I", "Q", *_FUNCTIONS, *LEARNING)
 _QUOTED = re.compile(r"""`([^`]*)`|'[^']*'|"[^"]*\"""")
 
 States = list[list[float]]
+# From a transform's values in the rows at hand to its values in all the training rows.
+Learn = Callable[[Floats], Series]
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,7 @@ class Expression:
         refuse_too_long(text)
         self.text, self._aliases = text, dict[str, str]()
         self.columns: dict[str, bool] = {}  # Each column used, and whether only as a category.
+        self.learns = False  # Whether a transform in it learns from the training rows.
         try:
             self._tree = ast.parse(_QUOTED.sub(self._alias, text).strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -147,6 +152,7 @@ class Expression:
                 *TRANSFORMS,
                 *_TREATMENTS,
             ) and all(word.arg and word.arg[0] != "_" for word in keywords):
+                self.learns |= self._called(node) in LEARNING
                 children, categorical = (
                     [*args, *(word.value for word in keywords)],
                     self._called(node) == "C",
@@ -161,20 +167,22 @@ class Expression:
         for child in children:
             self._check(child, depth + 1, categorical and isinstance(node, ast.Call))
 
-    def evaluate(self, columns: Callable[[str], Column], learnt: States, learn: bool) -> Any:
+    def evaluate(
+        self, columns: Callable[[str], Column], learnt: States, learn: Learn | None
+    ) -> Any:
         """A `Column`, `Categories`, or a list of arrays.
 
         `learnt` has a list for each transform that learns, in the order of evaluation. With
-        `learn`, it is filled.
+        `learn`, those that it lacks are added.
         """
         used = 0
 
-        def states(find: Callable[[], Any]) -> Floats:
+        def states(x: Floats, find: Callable[[Series], Any]) -> Floats:
             nonlocal used
-            if learn:
-                learnt.append([float(value) for value in find()])
-            elif used == len(learnt):
-                raise ValueError("the model lacks what it learnt from the training rows")
+            if used == len(learnt):
+                if learn is None:
+                    raise ValueError("the model lacks what it learnt from the training rows")
+                learnt.append([float(value) for value in find(learn(x))])
             used += 1
             return np.array(learnt[used - 1])
 
@@ -189,7 +197,7 @@ class Expression:
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise OptionError(f"{shown(self.text)} cannot be computed: {error}") from None
 
-    def _value(self, node: Any, columns: Callable[[str], Column], states: State) -> Any:
+    def _value(self, node: Any, columns: Callable[[str], Column], states: Any) -> Any:
         if (name := self._column_name(node)) is not None:
             return columns(name)
         if isinstance(node, ast.Constant | ast.Attribute):
@@ -264,6 +272,7 @@ def _categories(column: Column, contrast: Any = None, *, base: Any = None) -> Ca
     )
 
 
-def _learnt(name: str, operands: list[Any], named: dict[str, Any], state: State) -> Any:
-    result = LEARNING[name](_numbers(operands[0]), state, *operands[1:], **named)
+def _learnt(name: str, operands: list[Any], named: dict[str, Any], states: Any) -> Any:
+    x = _numbers(operands[0])
+    result = LEARNING[name](x, partial(states, x), *operands[1:], **named)
     return result if isinstance(result, list) else Column("number", result)

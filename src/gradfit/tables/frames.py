@@ -1,24 +1,22 @@
 """Tables that are in memory already: data frames, dictionaries of columns, records and arrays."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from gradfit.errors import DataError
-from gradfit.tables.column import Column
+from gradfit.tables.column import Column, Raw
 from gradfit.tables.grid import as_text, typed
-from gradfit.tables.table import Part, Raw
+from gradfit.tables.table import Part, in_row
 
 # A sparse matrix is taken as a table up to this size.
 MOST_DENSE_VALUES = 20_000_000
 
 
 def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part:
-    def place(row: int) -> str:
-        return f"in row {row + first_row}" + (f" of {source}" if first_row else "")
-
+    place = partial(in_row, source if first_row else None, first_row)
     if isinstance(data, Sequence) and data and all(isinstance(row, Mapping) for row in data):
         data = {
             name: [row.get(name) for row in data]
@@ -137,6 +135,10 @@ def _from_series(series: Any) -> Raw:
         )
     if dtype == nw.Duration:
         return from_array(series.to_numpy())
+    if dtype == nw.String:
+        from gradfit.tables.arrow import raw_column
+
+        return raw_column(series.to_arrow())
     missing = series.is_null().to_numpy()
     cells = [
         "" if gone else as_text(cell) for cell, gone in zip(series.to_list(), missing, strict=True)

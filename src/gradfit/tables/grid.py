@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradfit.errors import DataError
 from gradfit.tables.cells import MISSING, MISSING_NUMBER
-from gradfit.tables.column import Column, Kind, Reading, key, label, tidied
+from gradfit.tables.column import Column, Kind, Raw, Reading, key, label, tidied
 from gradfit.tables.dates import days
 from gradfit.tables.numbers import parse_number
-from gradfit.tables.table import Part, Raw
+from gradfit.tables.table import Part
 from gradfit.text import counted, shown
 
 # Rows that are searched for the header, and trailing ones that may be notes.
@@ -46,6 +46,26 @@ class Header:
     row: int
     names: list[str]  # For each field of a row of data. Empty where the header has none.
     least_fields: int  # A row of data with fewer is ragged.
+
+
+class Cut(NamedTuple):
+    """Where some rows stand in a file whose start has been looked at."""
+
+    header: Header | None = None
+    used: list[int] | None = None  # The fields that are columns.
+    is_first: bool = True
+    is_last: bool = True
+
+
+WHOLE = Cut()
+
+
+def used_fields(header: Header, rows: Sequence[Row]) -> list[int]:
+    return [
+        j
+        for j, name in enumerate(header.names)
+        if name or not all(j >= len(row) or is_blank(row[j]) for row in rows)
+    ]
 
 
 def named(names: list[str]) -> list[str]:
@@ -137,7 +157,7 @@ def gives_units(rows: Sequence[Row]) -> bool:
 
 
 def _data_rows(
-    rows: Sequence[Row], header: Header, reading: Reading, place: Callable[[int], str]
+    rows: Sequence[Row], header: Header, reading: Reading, place: Callable[[int], str], cut: Cut
 ) -> tuple[list[int], list[str]]:
     """The rows that hold data, and notes on those with something else."""
     heading, notes = rows[header.row], []
@@ -146,11 +166,11 @@ def _data_rows(
         for k in range(header.row + 1, len(rows))
         if not all(map(is_blank, rows[k])) and rows[k] != heading
     ]
-    if gives_units([rows[k] for k in body[:4]]):
+    if cut.is_first and gives_units([rows[k] for k in body[:4]]):
         notes.append(
             f"The row {place(body.pop(0))} has words in place of numbers, and is taken for units."
         )
-    for _ in range(FOOT_ROWS):
+    for _ in range(FOOT_ROWS * cut.is_last):
         if len(body) < 2 or not is_footer(rows[body[-1]], [rows[k] for k in body[:-1]], reading):
             break
         notes.append(f"The row {place(body.pop())} is taken for a total or a note, not for data.")
@@ -163,20 +183,19 @@ def grid_part(
     reading: Reading,
     place: Callable[[int], str],
     delimiter: str | None = None,
+    cut: Cut = WHOLE,
 ) -> Part:
     """`place` says where a row of the grid is."""
-    header = find_header(rows, source, reading)
-    body, notes = _data_rows(rows, header, reading, place)
+    header = cut.header or find_header(rows, source, reading)
+    body, notes = _data_rows(rows, header, reading, place, cut)
     width, data = len(header.names), set(body)
     if reading.keep_rows:  # With one column, even an empty line is a row, with a missing value.
-        last = max(k for k, row in enumerate(rows) if row)
+        last = max(k for k, row in enumerate(rows) if row or not cut.is_last)
         body = [
             k
             for k in range(header.row + 1, last + 1)
             if width == 1 or len(rows[k]) > 1 or k in data
         ]
-    if not body:
-        raise DataError(f"{source} has a header but no rows.")
 
     table = [rows[k] for k in body]
     for at, row in enumerate(table):
@@ -194,14 +213,14 @@ def grid_part(
             strict=True,
         )
     )
-    used = [j for j in range(width) if header.names[j] or not all(map(is_blank, columns[j]))]
+    used = cut.used or used_fields(header, [rows[k] for k in body if k in data])
     if len(used) < width:
         notes.append(f"Left out {counted(width - len(used), 'empty column')}.")
     return Part(
         source,
         named([header.names[j] for j in used]),
         len(body),
-        lambda j: typed(columns[used[j]]),
+        lambda j: typed(columns[used[j]]) if body else [],
         lambda row: place(body[row]),
         lambda: ([row[j] for j in used] for row in table),
         delimiter,

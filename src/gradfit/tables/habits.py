@@ -5,10 +5,10 @@ then by the files that came with it, then by the model's training file, and last
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from gradfit.tables.column import Column, tidied
+from gradfit.tables.column import Column, Raw, tidied
 from gradfit.tables.dates import parse_date
 from gradfit.tables.numbers import parse_number
 
@@ -25,7 +25,7 @@ def proved_by(cells: Iterable[str], choices: tuple[str, str]) -> set[str]:
     return {choices[pair[0] is None] for pair in pairs if pair and None in pair[:2]}
 
 
-def proved_in(columns: Iterable[Column | Sequence[str]], choices: tuple[str, str]) -> set[str]:
+def proved_in(columns: Iterable[Raw], choices: tuple[str, str]) -> set[str]:
     cells, habits = set[str](), set()
     for column in columns:
         if isinstance(column, Column):

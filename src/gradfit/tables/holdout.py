@@ -1,49 +1,100 @@
-"""Which rows to hold out, and which to calibrate on."""
+"""Which rows to hold out, and which to calibrate on.
 
+A row's lot follows from its position alone, so a table in blocks is split as it is in memory.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
 
-from gradfit.arrays import Flags
+from gradfit.arrays import Flags, Floats
+from gradfit.blocks.series import Series
 from gradfit.errors import DataError, OptionError
+from gradfit.tables.planning import Choices
 from gradfit.tables.table import Table
 from gradfit.text import counted, shown
 
 USUAL_SHARE = 0.2
+# Rows that one stream of random numbers chooses among. Each such run gets its share.
+RUN = 65_536
 
 
-def held_out_rows(table: Table, share: float | None, by: str | None, seed: int) -> Flags | None:
-    """A seeded share of the rows, or those that are latest `by` a column."""
-    share = USUAL_SHARE if share is None and by else share
-    if share is None or (share == 0 and not by):
-        return None
-    count = _count("holdout", share, table.n)
-    if by is None:
-        return np.random.default_rng(seed).permutation(table.n) < count
+@dataclass(frozen=True)
+class Holdout:
+    n: int
+    seed: int
+    held: int = 0  # Rows.
+    calibrating: int = 0
+    by: str | None = None
+    edge: float = 0.0  # The least value of `by` that is held out.
+
+    def held_out(self, table: Table, start: int) -> Flags | None:
+        """For a table of the rows from `start` on."""
+        if self.by:
+            return table.column(self.by).values >= self.edge
+        return self.at_random(start, table.n) if self.held else None
+
+    def at_random(self, start: int, count: int) -> Flags:
+        def choose(run: int, length: int, wanted: int) -> Flags:
+            return np.random.default_rng([self.seed, 0, run]).permutation(length) < wanted
+
+        return _in_runs(choose, start, count, self.n, self.held)
+
+    def calibration(self, n: int, held_out: Flags | None, rank: int) -> Flags | None:
+        """For `n` rows, before which there are `rank` that are not held out."""
+        if not self.calibrating:
+            return None
+
+        def choose(run: int, length: int, wanted: int) -> Flags:
+            chosen = np.zeros(length, bool)
+            chosen[np.random.default_rng([self.seed, 1, run]).choice(length, wanted, False)] = True
+            return chosen
+
+        rows = np.ones(n, bool) if held_out is None else ~held_out
+        rows[rows] = _in_runs(choose, rank, int(rows.sum()), self.n - self.held, self.calibrating)
+        return rows
+
+
+def _in_runs(
+    choose: Callable[[int, int, int], Flags], start: int, count: int, n: int, wanted: int
+) -> Flags:
+    parts = [np.zeros(0, bool)]
+    for run in range(start // RUN, -(-(start + count) // RUN) if count else 0):
+        first, last = run * RUN, min(run * RUN + RUN, n)
+        parts.append(choose(run, last - first, wanted * last // n - wanted * first // n))
+    return np.concatenate(parts)[start % RUN :][:count]
+
+
+def ordering(table: Table, by: str) -> Floats:
+    """The values that say which rows are latest."""
     column = table.column(by)
     if column.kind == "text":
         raise DataError(f"holdout_by needs dates or numbers, and {shown(by)} holds text.")
-    if column.missing.any():
-        place = table.place(int(column.missing.argmax()))
+    if not (finite := np.isfinite(column.values)).all():
+        place = table.place(int(finite.argmin()))
         raise DataError(f"{shown(by)} is missing {place}, so holdout_by cannot place that row.")
-    # Rows of one date stay together, or the test would share a day with the training.
-    edge = np.partition(column.values, -count)[-count]
-    held_out = column.values >= edge if edge > column.values.min() else column.values > edge
-    if not held_out.any():
-        raise DataError(f"{shown(by)} is the same in every row, so none is the latest.")
-    return held_out
+    return column.values
 
 
-def calibration_rows(
-    n: int, share: float | None, held_out: Flags | None, seed: int
-) -> Flags | None:
-    """A seeded share of the rows that are not held out."""
-    if share is None or share == 0:
-        return None
-    training = np.arange(n) if held_out is None else np.flatnonzero(~held_out)
-    count, chosen = _count("calibrate", share, len(training)), np.zeros(n, bool)
-    chosen[np.random.default_rng([seed, 1]).choice(training, count, replace=False)] = True
-    return chosen
+def holdout_for(n: int, choices: Choices, order: Series | None) -> Holdout:
+    """A seeded share of the rows, or those that come last in an `order`."""
+    share, by, holdout = choices.holdout, choices.holdout_by, Holdout(n, choices.seed)
+    share = USUAL_SHARE if share is None and by else share
+    if share is not None and (share != 0 or by):
+        holdout = replace(holdout, held=_count("holdout", share, n))
+    if order is not None:
+        # Rows of one date stay together, or the test would share a day with the training.
+        least, edge = order.ranked(np.array([0, n - holdout.held]))
+        edge = float(edge if edge > least else np.nextafter(edge, np.inf))
+        held = int(order.total(lambda values: np.count_nonzero(values >= edge)))
+        if not held:
+            raise DataError(f"{shown(by)} is the same in every row, so none is the latest.")
+        holdout = replace(holdout, held=held, by=by, edge=edge)
+    if choices.calibrate is None or choices.calibrate == 0:
+        return holdout
+    return replace(holdout, calibrating=_count("calibrate", choices.calibrate, n - holdout.held))
 
 
 def _count(option: str, share: float, n: int) -> int:

@@ -1,20 +1,23 @@
 """From the user's choices to the columns and terms to fit."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gradfit.errors import DataError, OptionError
+from gradfit.errors import OptionError
 from gradfit.tables.column import Column
 from gradfit.tables.expressions import Expression
 from gradfit.tables.formula import Plan, Source, parse_formula
 from gradfit.tables.recipe import (
     Columns,
 )
-from gradfit.tables.selection import is_row_label, names_an_identifier, reason_to_leave_out
+from gradfit.tables.selection import is_row_label
 from gradfit.tables.table import Table
 from gradfit.text import listed
+
+# What stands in `Choices` for values that come with each block of the rows.
+ATTACHED: Any = ...
 
 Names = str | Sequence[str] | None
 
@@ -75,13 +78,12 @@ def _columns_in(source: Source | None) -> dict[str, bool]:
 
 
 def plan_for(
-    table: Table,
-    choices: Choices,
-    categorical: set[str],
-    training: Any,
-    complete: bool,
-    left_out: dict[str, str],
-) -> Plan:
+    table: Table, choices: Choices, reason: Callable[[str], str | None]
+) -> tuple[Plan, dict[str, str]]:
+    """The plan, and the columns left out. It reads only names, and asks `reason` about the rest."""
+    left_out: dict[str, str] = {}
+    categorical = set(names_of(choices.categorical, table))
+
     def usable_columns(target: Source | None) -> list[str]:
         taken = {table.resolve(name) for name in _columns_in(target)}
         if choices.features is not None:
@@ -98,12 +100,10 @@ def plan_for(
                 left_out[name] = "it was dropped"
             elif name == cluster and name not in categorical:
                 left_out[name] = "it marks the clusters"
-            elif (
-                name not in taken
-                and name not in categorical
-                and (reason := _reason(table, name, training, complete))
-            ):
-                left_out[name] = reason
+            elif name in taken or name in categorical:
+                continue
+            elif why := "it labels the rows" if is_row_label(name) else reason(name):
+                left_out[name] = why
         return [name for name in table.names if name not in taken and name not in left_out]
 
     cluster = table.find(choices.cluster) if isinstance(choices.cluster, str) else None
@@ -123,36 +123,29 @@ def plan_for(
                 "A formula names its own columns. features and drop apply to a bare target, or to "
                 "a dot in the formula."
             )
-        return replace(plan, intercept=plan.intercept and choices.intercept)
+        return replace(plan, intercept=plan.intercept and choices.intercept), left_out
     if isinstance(text, str) and not table.find(text) and "(" in text and text.endswith(")"):
         target: Source | None = parse_formula(f"{text} ~ 1", table.names, None).target
     else:
         target = Source(table.resolve(str(text))) if isinstance(text, str | int) else None
-    return Plan(target, [(Source(name),) for name in usable_columns(target)], choices.intercept)
+    terms: list[tuple[Source, ...]] = [(Source(name),) for name in usable_columns(target)]
+    return Plan(target, terms, choices.intercept), left_out
 
 
-def _reason(table: Table, name: str, training: Any, complete: bool) -> str | None:
-    if is_row_label(name):
-        return "it labels the rows"
-    try:
-        column = table.column(name)
-    except DataError:  # Identifiers often mix numbers and words.
-        if names_an_identifier(name) and (
-            reason := reason_to_leave_out(name, table.category(name)[training], False)
-        ):
-            return reason
-        raise
-    return reason_to_leave_out(name, column[training], complete and column.kind == "number")
+def sources_of(plan: Plan) -> list[Source]:
+    terms = [source for term in plan.terms for source in term]
+    return list(dict.fromkeys([plan.target, *terms] if plan.target else terms))
+
+
+def column_uses(table: Table, plan: Plan, categorical: set[str]) -> dict[str, bool]:
+    """The columns that a plan uses, and whether each is read as levels."""
+    uses: dict[str, bool] = {}
+    for source in sources_of(plan):
+        for name, as_category in _columns_in(source).items():
+            uses[name] = uses.get(name, True) and as_category
+    return {name: only or table.resolve(name) in categorical for name, only in uses.items()}
 
 
 def used_columns(table: Table, plan: Plan, categorical: set[str]) -> Columns:
-    only_categories: dict[str, bool] = {}
-    for source in [plan.target, *(source for term in plan.terms for source in term)]:
-        for name, as_category in _columns_in(source).items():
-            only_categories[name] = only_categories.get(name, True) and as_category
-    levels = {
-        name for name, only in only_categories.items() if only or table.resolve(name) in categorical
-    }
-    return {
-        name: (table.category if name in levels else table.column)(name) for name in only_categories
-    }
+    uses = column_uses(table, plan, categorical).items()
+    return {name: (table.category if levels else table.column)(name) for name, levels in uses}

@@ -1,183 +1,127 @@
-"""From a table and the user's choices to training rows, test rows, and an account of the rest."""
+"""From a table in memory and the user's choices to a recipe, and to the rows in each role."""
 
-import os
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Flags
+from gradfit.arrays import Floats
+from gradfit.blocks.budget import fits
+from gradfit.blocks.series import Series
 from gradfit.errors import DataError, OptionError
-from gradfit.tables.clusters import cluster_values
+from gradfit.rows import Rows, rows_for
+from gradfit.rows.checks import relative_weights
+from gradfit.tables.clusters import numbered
 from gradfit.tables.column import label
-from gradfit.tables.design import Design, Selection, as_numbers, checked_weights
-from gradfit.tables.formula import Source
-from gradfit.tables.holdout import calibration_rows, held_out_rows
-from gradfit.tables.planning import Choices, names_of, plan_for, used_columns
-from gradfit.tables.recipe import (
-    Columns,
-    Place,
-    Recipe,
-    learn_factor,
-    learn_terms,
-)
-from gradfit.tables.table import Table
-from gradfit.text import counted, listed, shown
+from gradfit.tables.design import Design, plotted_rows
+from gradfit.tables.expressions import States
+from gradfit.tables.formula import Plan, Source
+from gradfit.tables.holdout import holdout_for, ordering
+from gradfit.tables.planning import Choices, plan_for
+from gradfit.tables.prepared import TRAIN, Prepared
+from gradfit.tables.recipe import Columns, Place, Recipe, learn_factor, learn_terms
+from gradfit.tables.roles import account_of, not_aside, roles_of, selected, set_aside
+from gradfit.tables.selection import reason_in
+from gradfit.tables.table import Table, TooLarge
+from gradfit.text import shown
 
 
-@dataclass(frozen=True)
-class Account:
-    """What became of the table's rows and columns. It is saved in model files."""
+@dataclass
+class InMemory(Prepared):
+    designs: dict[str, Design]
 
-    source: str
-    rows: int  # Fitted.
-    rows_held_out: int
-    rows_dropped: int  # For a missing value.
-    missing: dict[str, int]  # Rows by column.
-    left_out: dict[str, str]  # Columns, and why.
-    weights: str | None
-    notes: list[str]
+    def rows(self, role: str, n_jobs: int | None) -> Rows:
+        design = self.designs[role]
+        return rows_for(
+            design.X,
+            design.y,
+            relative_weights(design.weights, "weights"),
+            intercept=self.recipe.intercept,
+            clusters=None if design.clusters is None else numbered(design.clusters),
+            names=self.recipe.names,
+            n_jobs=n_jobs,
+        )
 
+    def each(self, works: Mapping[str, Callable[[Design], Any]]) -> dict[str, list[Any]]:
+        return {role: [work(self.designs[role])] for role, work in works.items()}
 
-class Prepared(NamedTuple):
-    recipe: Recipe
-    account: Account
-    train: Design
-    test: Design | None
-    calibration: Design | None
+    def series(self, role: str, work: Callable[[Design], Floats], count: int) -> list[Series]:
+        return list(map(Series, work(self.designs[role])))
+
+    def plotted(self, role: str) -> Design:
+        design = self.designs[role]
+        rows = plotted_rows(len(design.y))
+        return replace(
+            design,
+            X=[],
+            y=design.y[rows],
+            weights=None if design.weights is None else design.weights[rows],
+            columns={name: column[rows] for name, column in design.columns.items()},
+            clusters=None,
+            place="in sampled row {}".format,
+        )
 
 
 def prepare(table: Table, choices: Choices, complete: bool) -> Prepared:
     """`complete` assumes that no value is missing, for a caller who will find out if one is."""
     if not table.n:
         raise DataError(f"{table.source} has no rows.")
-    held_out = held_out_rows(table, choices.holdout, choices.holdout_by, choices.seed)
-    calibrating = calibration_rows(table.n, choices.calibrate, held_out, choices.seed)
-    aside = (
-        calibrating
-        if held_out is None
-        else held_out
-        if calibrating is None
-        else held_out | calibrating
-    )
-    categorical = set(names_of(choices.categorical, table))
-    left_out: dict[str, str] = {}
-    plan = plan_for(
-        table,
-        choices,
-        categorical,
-        slice(None) if aside is None else ~aside,
-        complete,
-        left_out,
-    )
-    selection = Selection(table, used_columns(table, plan, categorical))
-    if plan.target is None:
-        selection.extras["y"] = as_numbers(choices.target, table, "target")
-    if choices.weights is not None:
-        selection.extras["weights"] = checked_weights(choices.weights, table)
-    if choices.cluster is not None:
-        selection.extras["cluster"] = cluster_values(choices.cluster, table)
-        complete = complete and not np.isnan(selection.extras["cluster"]).any()
+    order = Series(ordering(table, choices.holdout_by)) if choices.holdout_by else None
+    holdout = holdout_for(table.n, choices, order)
+    held_out = holdout.held_out(table, 0)
+    aside = set_aside(held_out, holdout.calibration(table.n, held_out, 0))
+    training = not_aside(aside)
+    reason = partial(reason_in, table, slice(None) if training is None else training, complete)
+    plan, left_out = plan_for(table, choices, reason)
+    selection = selected(table, plan, choices)
+    complete = complete and not np.isnan(selection.extras.get("cluster", 0.0)).any()
+    roles, counts = roles_of(selection, aside, complete)
+    counts.refuse_no_training()
+    columns, _, place = selection.at(roles[TRAIN])
+    refuse_text_target(plan.target, columns, place)
+    recipe = learn_recipe(plan, columns, choices, table.reading.na, {})
+    made = recipe.row_values - (0 if aside or counts.incomplete else recipe.plain_columns)
+    if not fits(8 * table.n * made, table.reading.memory):
+        raise TooLarge
+    designs = {role: selection.design(recipe, rows, role == TRAIN) for role, rows in roles.items()}
+    for role in aside:
+        designs[role].refuse_infinite(recipe)
+        counts.unseen[role] = designs[role].unseen
+    account = account_of(table, choices, counts, left_out, table.notes)
+    return InMemory(recipe, account, {role: len(own.y) for role, own in designs.items()}, designs)
 
-    incomplete, missing = (np.zeros(0, bool), {}) if complete else selection.missing()
-    weights = selection.extras.get("weights")
-    usable = ~incomplete if missing else None
-    if weights is not None and not weights.all():
-        usable = _among(weights > 0, usable)
-    training = usable if aside is None else _among(~aside, usable)
-    rows = None if training is None else np.flatnonzero(training)
-    if rows is not None and not len(rows):
-        worst = sorted(missing, key=missing.__getitem__, reverse=True)
-        raise DataError(
-            f"No row is left to fit: values are missing in {listed(worst)}."
-            if missing
-            else "No row is left to fit: every weight is zero."
-        )
 
-    columns, _, place = selection.at(rows)
-    target = None if plan.target is None else _learn_target(plan.target, columns, place)
-    factors, terms = learn_terms(plan, columns, choices.unpenalised)
+def learn_recipe(
+    plan: Plan,
+    columns: Columns,
+    choices: Choices,
+    na: tuple[str, ...],
+    states: dict[Source, States],
+) -> Recipe:
+    """From the training rows. What transforms learn may have been learnt already, as `states`."""
+    target = learn_factor(plan.target, columns, False, states) if plan.target else None
+    if target and (target.levels is not None or target.parts is not None):
+        raise DataError(f"The target {shown(target.text)} must be one column of numbers.")
+    factors, terms = learn_terms(plan, columns, choices.unpenalised, states)
     variables = {name: column.variable for name, column in columns.items()}
-    recipe = Recipe(variables, target, factors, terms, plan.intercept, list(table.reading.na))
+    recipe = Recipe(variables, target, factors, terms, plan.intercept, list(na))
     if recipe.intercept and "Intercept" in variables and "Intercept" in recipe.inputs:
         raise DataError(
             "The column 'Intercept' has the name of the model's own. Rename it, or use --drop."
         )
     if not recipe.width + recipe.intercept:
         raise OptionError("The model has no terms at all.")
-    train, notes = selection.design(recipe, rows, True), table.notes
-    test, calibration = (
-        None
-        if own is None
-        else _set_aside(selection, recipe, _among(own, usable), kind, users, notes)
-        for own, kind, users in [
-            (held_out, "held-out", "test scores"),
-            (calibrating, "calibration", "intervals"),
-        ]
-    )
-    if weights is not None and (zeros := int((weights == 0).sum())):
-        notes.append(f"Left out {counted(zeros, 'row')} with a weight of zero.")
-    weights_name = (
-        None
-        if weights is None
-        else choices.weights
-        if isinstance(choices.weights, str)
-        else "an array"
-    )
-    for extra, name in ("(weights)", choices.weights), ("(cluster)", choices.cluster):
-        if isinstance(name, str) and extra in missing:
-            missing[name] = missing.pop(extra)
-    path = table.parts[0].path
-    folder = f"{path.parent}{os.sep}" if path else ""
-    account = Account(
-        table.source.removeprefix(folder),
-        len(train.y),
-        0 if test is None else len(test.y),
-        int(incomplete.sum()),
-        missing,
-        left_out,
-        weights_name,
-        notes,
-    )
-    return Prepared(recipe, account, train, test, calibration)
+    recipe.refuse_too_wide()
+    return recipe
 
 
-def _set_aside(
-    selection: Selection, recipe: Recipe, rows: Flags, kind: str, users: str, notes: list[str]
-) -> Design:
-    design = selection.design(recipe, np.flatnonzero(rows), False)
-    if design.unseen:
-        notes.append(
-            f"The {users} leave out {counted(design.unseen, f'{kind} row')} with a level that no "
-            "training row has."
-        )
-    if not len(design.y):
-        raise DataError(
-            f"No {kind} row can be scored: each lacks a value, or has a level that no training row "
-            "has."
-        )
-    design.refuse_infinite(recipe)
-    return design
-
-
-def _among(rows: Flags, usable: Flags | None) -> Flags:
-    """None stands for all the rows."""
-    return rows if usable is None else rows & usable
-
-
-def _learn_target(source: Source, columns: Columns, place: Place) -> Any:
-    value = columns[source.text] if source.is_column else None
-    if value is not None and value.kind in ("text", "date"):
-        example = (
-            value.levels[int(value.values[0])]
-            if value.kind == "text"
-            else label("date", value.values[0])
-        )
+def refuse_text_target(source: Source | None, columns: Columns, place: Place) -> None:
+    if source and source.is_column and (value := columns[source.text]).kind in ("text", "date"):
+        first, text = value.values[0], value.kind == "text"
         raise DataError(
             f"The target {shown(source.text)} must hold numbers, but it holds "
-            f"{'text' if value.kind == 'text' else 'dates'} such as {shown(example)} {place(0)}."
+            f"{'text' if text else 'dates'} such as "
+            f"{shown(value.levels[int(first)] if text else label('date', first))} {place(0)}."
         )
-    factor = learn_factor(source, columns)
-    if factor.levels is not None or factor.parts is not None:
-        raise DataError(f"The target {shown(source.text)} must be one column of numbers.")
-    return factor

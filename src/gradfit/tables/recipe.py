@@ -4,7 +4,6 @@ These records are saved in model files as they are, so a change here is a change
 """
 
 import math
-import os
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,17 +14,16 @@ from typing import Any
 import numpy as np
 
 from gradfit.arrays import Flags, Floats
+from gradfit.blocks.series import Series
 from gradfit.errors import DataError, OptionError
 from gradfit.tables.cells import FLAGS
 from gradfit.tables.column import Column, Variable, key, label
-from gradfit.tables.expressions import Categories, Expression, States
+from gradfit.tables.expressions import Categories, Expression, Learn, States
 from gradfit.tables.formula import Plan, Source, coded_terms
 from gradfit.tables.numbers import parse_number
 from gradfit.text import listed, shown
 
 MAX_LEVELS, MAX_WIDTH = 5_000, 10_000
-# The share of the machine's memory that the columns made for a design may take.
-MEMORY_SHARE = 0.7
 
 # A design is sparse with more columns than this, if at most this share of a row can be filled.
 SPARSE_WIDTH, SPARSE_SHARE = 100, 0.1
@@ -59,7 +57,7 @@ class Factor:
             return [f"{self.text}[{'T.' * reduced}{level}]" for level in self.levels[reduced:]]
         return [f"{self.text}[{k + 1}]" for k in range(self.parts or 0)] or [self.text]
 
-    def value(self, columns: Columns, learn: bool = False) -> Any:
+    def value(self, columns: Columns, learn: Learn | None = None) -> Any:
         if self.is_column:
             return columns[self.text]
         return Expression(self.text).evaluate(columns.__getitem__, self.states, learn)
@@ -102,6 +100,11 @@ class Recipe:
         """The columns that a prediction needs."""
         return list(dict.fromkeys(name for factor in self.factors for name in factor.columns))
 
+    def categories(self, find: Callable[[str], str | None]) -> frozenset[str]:
+        """The columns that hold text, under the names that `find` gives them."""
+        names = (name for name, own in self.variables.items() if own.kind == "text")
+        return frozenset(filter(None, map(find, names)))
+
     def known_levels(self, name: str) -> frozenset[str]:
         factors = (factor for factor in self.factors if factor.levels and name in factor.columns)
         return frozenset(key(level) for factor in factors for level in factor.levels or ())
@@ -110,7 +113,7 @@ class Recipe:
         self, columns: Columns, n: int, place: Place, refuse_unseen: bool
     ) -> tuple[Matrix, Flags]:
         """The design's columns for complete rows, and which rows have a level that is not known."""
-        self._refuse_too_large(n)
+        self.refuse_too_wide()
         unseen, values = np.zeros(n, bool), []
         for factor in self.factors:
             value = factor.value(columns)
@@ -150,6 +153,18 @@ class Recipe:
     def is_sparse(self) -> bool:
         return (width := self.width) > SPARSE_WIDTH and self._row_entries <= SPARSE_SHARE * width
 
+    @property
+    def row_values(self) -> int:
+        """The memory that a row of the design takes, in doubles."""
+        return 2 * self._row_entries if self.is_sparse else self.width
+
+    @property
+    def plain_columns(self) -> int:
+        """Those that are a table's own, and take no more memory."""
+        alone = (self.factors[term[0].factor] for term in self.terms if len(term) == 1)
+        count = sum(one.is_column and one.levels is None and one.origin is None for one in alone)
+        return 0 if self.is_sparse else count
+
     def _sparse_design(self, values: list[Any], n: int) -> Matrix:
         from scipy import sparse
 
@@ -183,22 +198,11 @@ class Recipe:
             values if levels is None else [values[0] == k for k in range(use.reduced, len(levels))]
         )
 
-    def _refuse_too_large(self, n: int) -> None:
+    def refuse_too_wide(self) -> None:
         if (width := self.width) > MAX_WIDTH:
             raise DataError(
                 f"The design would have {width:,} columns, and the limit is {MAX_WIDTH:,}. Use "
                 "fewer levels or interactions."
-            )
-        width = 2 * self._row_entries if self.is_sparse else width
-        if (
-            hasattr(os, "sysconf")
-            and 8 * n * width
-            > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")) * MEMORY_SHARE
-        ):
-            raise DataError(
-                f"The design's {n:,} rows and {self.width:,} columns would take "
-                f"{8 * n * width / 1e9:.0f} GB, and "
-                f"this machine has {memory / 1e9:.0f}. Use fewer rows, levels or interactions."
             )
 
 
@@ -243,12 +247,19 @@ def _places(column: Column, levels: list[str]) -> Any:
         for level in column.levels
     )
     places = [next(matches, -1) for matches in found]
-    return np.array([*places, -1])[np.nan_to_num(column.values, nan=-1).astype(np.int64)]
+    codes = np.where(column.missing, -1, column.values).astype(np.int64)
+    return np.array([*places, -1])[codes]
 
 
-def learn_factor(source: Source, columns: Columns, flags_as_levels: bool = False) -> Factor:
-    factor = Factor(source.text, source.is_column, None, None, None, [], False)
-    value = factor.value(columns, learn=True)
+def bare_factor(source: Source, states: States) -> Factor:
+    return Factor(source.text, source.is_column, None, None, None, states, False)
+
+
+def learn_factor(
+    source: Source, columns: Columns, flags_as_levels: bool, states: dict[Source, States]
+) -> Factor:
+    factor = bare_factor(source, list(states.get(source, [])))
+    value = factor.value(columns, Series)
     if isinstance(value, list):
         return replace(factor, parts=len(value))
     if isinstance(value, Column) and value.kind == "flag" and flags_as_levels and source.is_column:
@@ -262,7 +273,7 @@ def learn_factor(source: Source, columns: Columns, flags_as_levels: bool = False
     present = np.flatnonzero(np.bincount(values[~np.isnan(values)].astype(np.int64)))
     if len(present) > MAX_LEVELS:
         raise DataError(
-            f"{shown(source.text)} has {len(present):,} levels, and the limit is {MAX_LEVELS:,}. "
+            f"{shown(source.text)} has over {MAX_LEVELS:,} levels, which is the limit. "
             "Leave it out with --drop, or group its levels."
         )
     levels = [column.levels[k] for k in present]
@@ -277,10 +288,10 @@ def learn_factor(source: Source, columns: Columns, flags_as_levels: bool = False
 
 
 def learn_terms(
-    plan: Plan, columns: Columns, unpenalised: frozenset[str] | None
+    plan: Plan, columns: Columns, unpenalised: frozenset[str] | None, states: dict[Source, States]
 ) -> tuple[list[Factor], list[list[Use]]]:
     sources = list(dict.fromkeys(source for term in plan.terms for source in term))
-    factors = [learn_factor(source, columns, plan.is_formula) for source in sources]
+    factors = [learn_factor(source, columns, plan.is_formula, states) for source in sources]
     places = {source: k for k, source in enumerate(sources)}
     pairs = list(zip(sources, factors, strict=True))
     categorical = {source for source, factor in pairs if factor.levels is not None}

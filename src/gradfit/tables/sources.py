@@ -5,46 +5,111 @@ import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
+from gradfit.blocks.budget import TRIFLING, fits
+from gradfit.blocks.collections import is_dask
 from gradfit.errors import DataError, OptionError
 from gradfit.files import expanded
 from gradfit.tables.column import Reading
 from gradfit.tables.frames import memory_part
 from gradfit.tables.grid import grid_part
-from gradfit.tables.table import Part, Table
+from gradfit.tables.table import Part, Table, TooLarge
 from gradfit.text import listed, shown
+
+if TYPE_CHECKING:
+    from gradfit.tables.streamed.stream import Stream
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def open_table(data: Any, reading: Reading) -> Table:
-    if not isinstance(data, str | os.PathLike):
+# Bytes of memory for each cell of a file that is read whole: as it is parsed, and as it is used.
+CELL_COST = 24
+# No file takes more memory than this many times its size.
+MOST_GROWTH = 1000
+
+
+def open_data(
+    data: Any,
+    reading: Reading,
+    *,
+    beside: Mapping[str, Any] | None = None,
+    scheduler: Any = None,
+    n_jobs: int | None = None,
+) -> "Table | Stream":
+    """A table if it fits the memory, or else a stream. `beside` goes with a Dask collection."""
+    is_file = isinstance(data, str | os.PathLike)
+    if scheduler is not None and not (is_file and str(data) != "-"):
+        raise OptionError(
+            "scheduler is for files that its workers can read. A Dask collection uses the current "
+            "client."
+        )
+    if is_dask(data):
+        from gradfit.tables.streamed.sources import from_dask
+
+        return from_dask(data, beside or {}, reading, n_jobs)
+    if not is_file:
         return Table([memory_part(data)], reading)
-    if str(data) == "-":
-        return Table([_read_stream(sys.stdin.buffer, reading, "standard input")], reading)
-    return Table([_read_path(path, reading) for path in paths_of(data)], reading)
+    spools: list[Any] = []
+    files = dict(
+        _rereadable(path, spools) for path in ([None] if str(data) == "-" else paths_of(data))
+    )
+    opened: Table | Stream | None = None
+    with suppress(TooLarge):
+        if scheduler is None and _fit_in_memory(files, reading):
+            opened = header = Table([read_path(*file, reading) for file in files.items()], reading)
+            if not header.n and header.parts[0].as_given and header.parts[0].arrow is None:
+                raise DataError(f"{header.source} has a header but no rows.")
+    if opened is None:
+        from gradfit.tables.streamed.sources import from_files
+
+        header = (opened := from_files(files, reading, scheduler, n_jobs)).header
+    header.spools = spools
+    return opened
 
 
-def _read_path(path: Path, reading: Reading) -> Part:
+def _fit_in_memory(files: Mapping[Path, str], reading: Reading) -> bool:
+    size = MOST_GROWTH * sum(path.stat().st_size for path in files)
+    if reading.memory is None and size < TRIFLING:
+        return True
+    cells = 0.0
+    for path, source in files.items():
+        if (form := format_of(path, source, reading)) == "text":
+            from gradfit.tables.delimited import measured
+
+            cells += measured(path, source)[1]
+        elif form == "parquet":
+            from gradfit.tables.parquet import opened
+
+            with opened(path, source) as file:
+                cells += file.metadata.num_rows * file.metadata.num_columns
+        else:
+            cells += path.stat().st_size / 4
+    return fits(CELL_COST * cells, reading.memory)
+
+
+def _rereadable(path: Path | None, spools: list[Any]) -> tuple[Path, str]:
+    """A file and what to call it. What can be read only once goes by way of a private file."""
+    source = str(path or "standard input")
+    if path and path.is_file():
+        return path, source
+    spools.append(tempfile.TemporaryDirectory(prefix="gradfit-"))
     try:
-        if path.is_file():
-            return replace(_read_file(path, reading, str(path)), path=path)
-        with path.open("rb") as pipe:
-            return _read_stream(pipe, reading, str(path))
+        with (
+            path.open("rb") if path else nullcontext(sys.stdin.buffer) as stream,
+            (copy := Path(spools[-1].name, "input")).open("wb") as file,
+        ):
+            shutil.copyfileobj(stream, file)
     except OSError as error:
-        raise DataError(f"{path} cannot be read: {error.strerror or error}.") from None
-
-
-def _read_stream(stream: BinaryIO, reading: Reading, source: str) -> Part:
-    """What can be read only once goes by way of a private file."""
-    spool = tempfile.TemporaryDirectory(prefix="gradfit-")
-    with (path := Path(spool.name, "input")).open("wb") as file:
-        shutil.copyfileobj(stream, file)
-    return replace(_read_file(path, reading, source), path=path, spool=spool)
+        raise DataError(
+            f"{source} cannot be copied to {tempfile.gettempdir()}: {error.strerror or error}."
+        ) from None
+    return copy, source
 
 
 def paths_of(data: Any) -> list[Path]:
@@ -69,23 +134,44 @@ def paths_of(data: Any) -> list[Path]:
     )
 
 
-def _read_file(path: Path, reading: Reading, source: str) -> Part:
-    """Tell the format by the file's first bytes, since exports often have the wrong ending."""
-    with path.open("rb") as file:
+def format_of(path: Path, source: str, reading: Reading) -> str:
+    """Told by the file's first bytes, since exports often have the wrong ending."""
+    with _reading(source), path.open("rb") as file:
         start = file.read(12)
     if start.startswith(_WORKBOOKS):
-        return _read_workbook(path, reading, source)
+        return "workbook"
     if reading.sheet is not None:
         raise OptionError(f"A sheet was named, but {source} is not a workbook.")
     if start.startswith(b"PAR1") or (start and path.suffix.lower() == ".parquet"):
-        from gradfit.tables.database import read_parquet
+        return "parquet"
+    stata = start.startswith(b"<stata_dta>") or (start and path.suffix.lower() == ".dta")
+    return "stata" if stata else "text"
 
-        return read_parquet(path, source)
-    if start.startswith(b"<stata_dta>") or (start and path.suffix.lower() == ".dta"):
-        return _read_stata(path, source)
-    from gradfit.tables.delimited import read_delimited
 
-    return read_delimited(path, reading, source)
+def read_path(path: Path, source: str, reading: Reading) -> Part:
+    with _reading(source):
+        match format_of(path, source, reading):
+            case "workbook":
+                part = _read_workbook(path, reading, source)
+            case "stata":
+                part = _read_stata(path, source)
+            case "parquet":
+                from gradfit.tables.parquet import read_parquet
+
+                part = read_parquet(path, source, reading.keep_rows)
+            case _:
+                from gradfit.tables.delimited import read_delimited
+
+                part = read_delimited(path, reading, source)
+    return replace(part, path=path)
+
+
+@contextmanager
+def _reading(source: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DataError(f"{source} cannot be read: {error.strerror or error}.") from None
 
 
 def _read_workbook(path: Path, reading: Reading, source: str) -> Part:

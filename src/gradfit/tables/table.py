@@ -12,12 +12,25 @@ import numpy as np
 
 from gradfit.errors import DataError
 from gradfit.tables.cells import Cells, Context
-from gradfit.tables.column import Column, Reading, Variable, key, label
+from gradfit.tables.column import Column, Raw, Reading, Variable, joined, key, label
 from gradfit.tables.habits import MARKS, likeliest, proved_in
 from gradfit.tables.numbers import parse_number
 from gradfit.text import listed, shown
 
-Raw = Column | Sequence[str]
+
+class TooLarge(Exception):
+    """The work would pass the memory budget, so it must be done in blocks."""
+
+
+def in_row(source: str | None, first: int, row: int) -> str:
+    return f"in row {first + row}" + (f" of {source}" if source else "")
+
+
+def refuse_other_columns(source: str, names: list[str], first: "Part") -> None:
+    if differing := sorted(set(names) ^ set(first.names)):
+        raise DataError(
+            f"{source} and {first.source} have different columns: only one has {listed(differing)}."
+        )
 
 
 def length(column: Raw) -> int:
@@ -38,9 +51,9 @@ class Part:
     notes: list[str] = field(default_factory=list)
     index: Any = None  # A pandas frame's.
     path: Path | None = None
-    parquet: bool = False
-    spool: Any = None  # A temporary folder that must last as long as this does.
-    _proofs: dict[tuple[str, str], set[str]] = field(default_factory=dict)
+    arrow: Any = None  # A Parquet file's rows, for writing out again.
+    extras: dict[str, Any] = field(default_factory=dict)  # Values that came beside its rows.
+    proofs: dict[tuple[str, str], set[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if len(set(self.names)) < len(self.names):
@@ -52,9 +65,9 @@ class Part:
             )
 
     def proves(self, choices: tuple[str, str]) -> set[str]:
-        if choices not in self._proofs:
-            self._proofs[choices] = proved_in(map(self.load, range(len(self.names))), choices)
-        return self._proofs[choices]
+        if choices not in self.proofs:
+            self.proofs[choices] = proved_in(map(self.load, range(len(self.names))), choices)
+        return self.proofs[choices]
 
 
 class Table:
@@ -63,14 +76,14 @@ class Table:
     def __init__(self, parts: list[Part], reading: Reading) -> None:
         first = parts[0]
         for part in parts[1:]:
-            if differing := sorted(set(part.names) ^ set(first.names)):
-                raise DataError(
-                    f"{part.source} and {first.source} have different columns: only one has "
-                    f"{listed(differing)}."
-                )
+            refuse_other_columns(part.source, part.names, first)
+        self.paths = [part.path for part in parts if part.path]
+        self.source = first.source + f" and {len(parts) - 1} more" * (len(parts) > 1)
+        parts = [part for part in parts if part.n] or [first]
+        self.spools: list[Any] = []  # Temporary folders that must last as long as this does.
         self.parts, self.reading, self.names = parts, reading, first.names
         self.n = sum(part.n for part in parts)
-        self.source = first.source + f" and {len(parts) - 1} more" * (len(parts) > 1)
+        self.guesses: set[tuple[tuple[str, str], str | None]] = set()  # What nothing here proved.
         self._positions = [{name: j for j, name in enumerate(part.names)} for part in parts]
         self._columns: dict[str, Column] = {}
         numbers = filter(None, map(parse_number, reading.na))
@@ -122,17 +135,29 @@ class Table:
                     if largest.kind == "text"
                     else self.read_as(name, largest.variable)
                 )
-            self._columns[name] = _joined(pieces)
+            self._columns[name] = joined(pieces)
         return self._columns[name]
 
-    def category(self, name: str, known: frozenset[str] = frozenset()) -> Column:
+    def category(self, name: str, known: frozenset[str] | None = None) -> Column:
         """The column as levels. `known` has the keys of those that a model has."""
-        read = (
-            partial(Cells.as_levels, known=known)
-            if known or len(self.parts) > 1
-            else Cells.as_category
-        )
-        return _joined([piece.as_text() for piece in self._pieces(self.resolve(name), read)])
+        alone = known is None and len(self.parts) == 1
+        read = Cells.as_category if alone else partial(Cells.as_levels, known=known)
+        column = joined([piece.as_text() for piece in self._pieces(self.resolve(name), read)])
+        return column if alone or known is not None else self.in_numeric_order(name, column)
+
+    def in_numeric_order(self, name: str, column: Column) -> Column:
+        """Levels that were joined from several parts, as they would be in one."""
+        if column.kind != "text" or column.ordered:
+            return column
+        context = replace(self.context(self.parts[0]), notes=[])
+        levels = Cells(name, column.levels, context).as_category()
+        if not levels.ordered or levels.missing.any():
+            return column
+        return replace(levels, values=column.recoded(levels.values))
+
+    def is_typed(self, name: str) -> bool:
+        """Whether the column came as something other than cells of text."""
+        return all(isinstance(part.load(part.names.index(name)), Column) for part in self.parts)
 
     def read_as(self, name: str, variable: Variable) -> Column:
         """The column as the numbers, dates or flags that are expected of it."""
@@ -144,16 +169,16 @@ class Table:
                 cells = [
                     "" if code != code else text.levels[int(code)] for code in text.values.tolist()
                 ]
-                piece = read(Cells(name, cells, self._context(part)))
+                piece = read(Cells(name, cells, self.context(part)))
             pieces.append(replace(piece, kind=variable.kind))
-        return _joined(pieces)
+        return joined(pieces)
 
     def _pieces(self, name: str, read: Callable[[Cells], Column]) -> list[Column]:
         pieces = []
         for part, positions in zip(self.parts, self._positions, strict=True):
             column = part.load(positions[name])
             if not isinstance(column, Column):
-                column = read(Cells(name, column, self._context(part)))
+                column = read(Cells(name, column, self.context(part)))
             pieces.append(self._without_marked(column) if self.reading.na else column)
         return pieces
 
@@ -170,37 +195,22 @@ class Table:
             column, values=np.where(np.isin(column.values, marked), np.nan, column.values)
         )
 
-    def _context(self, part: Part) -> Context:
-        def settle(cell: str, choices: tuple[str, str], usual: str | None) -> str | None:
-            alike = (
-                other.proves(choices) for other in self.parts if other.delimiter == part.delimiter
-            )
-            proofs = part.proves(choices) or set().union(*alike)
-            if len(proofs) == 1:
-                return next(iter(proofs))
-            return (
-                usual
-                if usual in choices
-                else likeliest(cell, choices, part.delimiter, bool(proofs))
-            )
+    def context(self, part: Part) -> Context:
+        return Context(self.reading, part.place, partial(self._settle, part), part.notes)
 
-        return Context(self.reading, part.place, settle, part.notes)
+    def _settle(
+        self, part: Part, cell: str, choices: tuple[str, str], usual: str | None
+    ) -> str | None:
+        alike = (other.proves(choices) for other in self.parts if other.delimiter == part.delimiter)
+        proofs = part.proves(choices) or set().union(*alike)
+        if len(proofs) == 1:
+            return next(iter(proofs))
+        guess = (
+            usual if usual in choices else likeliest(cell, choices, part.delimiter, bool(proofs))
+        )
+        self.guesses.add((choices, guess))
+        return guess
 
 
 def _loose(name: str) -> str:
     return key(name.replace("_", " "))
-
-
-def _joined(pieces: list[Column]) -> Column:
-    if len(pieces) == 1:
-        return pieces[0]
-    if pieces[0].kind != "text":
-        return replace(pieces[0], values=np.concatenate([piece.values for piece in pieces]))
-    spellings: dict[str, tuple[int, str]] = {}
-    values = []
-    for piece in pieces:
-        places = [
-            spellings.setdefault(key(level), (len(spellings), level))[0] for level in piece.levels
-        ]
-        values.append(np.array([*places, np.nan])[np.nan_to_num(piece.values, nan=-1).astype(int)])
-    return Column("text", np.concatenate(values), [level for _, level in spellings.values()])

@@ -3,8 +3,9 @@
 What one learns is a plain list of numbers, which is saved in model files. They are computed here so
 that no release of another library can change what a saved model predicts.
 
-Each takes the values, and `state`: a function that is given the way to learn the list, and returns
-it as learnt now or as saved. It returns a column, or a list of them.
+Each takes the values, and `state`: a function that is given the way to learn the list from
+all the training values, and returns it as learnt now or as saved.
+It returns a column, or a list of them.
 """
 
 from collections.abc import Callable
@@ -13,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from gradfit.arrays import Floats
+from gradfit.blocks.series import Series
 
 # The highest degree of a polynomial, and the most columns or knots of a spline.
 MAX_BASIS = 100
 
-State = Callable[[Callable[[], Any]], Floats]
+State = Callable[[Callable[[Series], Any]], Floats]
 
 
 def _count(name: str, value: Any, least: int) -> int:
@@ -26,15 +28,25 @@ def _count(name: str, value: Any, least: int) -> int:
     return value
 
 
+def _mean(values: Series) -> float:
+    return values.total(np.sum) / values.total(len)
+
+
 def center(x: Floats, state: State) -> Floats:
     """Learns the mean."""
-    (mean,) = state(lambda: [x.mean()])
+    (mean,) = state(lambda values: [_mean(values)])
     return x - mean
 
 
 def scale(x: Floats, state: State) -> Floats:
     """Learns the mean and the sample standard deviation."""
-    mean, deviation = state(lambda: [x.mean(), x.std(ddof=1)])
+
+    def learn(values: Series) -> list[float]:
+        mean = _mean(values)
+        squares = values.total(lambda own: ((own - mean) ** 2).sum())
+        return [mean, np.sqrt(np.divide(squares, values.total(len) - 1))]
+
+    mean, deviation = state(learn)
     return (x - mean) / deviation
 
 
@@ -43,25 +55,26 @@ def poly(x: Floats, state: State, degree: int = 1, raw: bool = False) -> list[Fl
     if _count("degree", degree, 1) and raw:
         return [x**power for power in range(1, degree + 1)]
 
-    def columns(terms: list[float]) -> list[Floats]:
-        """Terms that are missing are learnt, and appended."""
-        found = [0 * x, np.ones(len(x)) / terms[0]]
-        for k in range(degree):
-            if len(terms) == 2 * k + 1:
-                terms.append(float(x @ found[-1] ** 2))
-            column = (x - terms[2 * k + 1]) * found[-1] - terms[2 * k] * found[-2]
-            if len(terms) == 2 * k + 2:
-                terms.append(float(np.linalg.norm(column)))
-            found.append(column / terms[2 * k + 2])
-        return found[2:]
-
-    def learn() -> list[float]:
-        if len(np.unique(x)) <= degree:
+    def learn(values: Series) -> list[float]:
+        few = values.each(lambda own: np.unique(own)[: degree + 1].copy())
+        if len(np.unique(np.concatenate(few))) <= degree:
             raise ValueError("the degree must be less than the number of distinct values")
-        columns(terms := [len(x) ** 0.5])
+        terms = [values.total(len) ** 0.5]
+        for _ in range(degree):
+            terms.append(values.total(lambda own: own @ _orthonormal(own, terms)[-1] ** 2))
+            squares = values.total(lambda own: (_orthonormal(own, [*terms, 1])[-1] ** 2).sum())
+            terms.append(squares**0.5)
         return terms
 
-    return columns(state(learn).reshape(2 * degree + 1).tolist())
+    return _orthonormal(x, state(learn).reshape(2 * degree + 1).tolist())[1:]
+
+
+def _orthonormal(x: Floats, terms: list[float]) -> list[Floats]:
+    """From degree zero, as far as the terms of the recurrence go."""
+    found = [0 * x, np.ones(len(x)) / terms[0]]
+    for before, centre, length in zip(terms[::2], terms[1::2], terms[2::2], strict=False):
+        found.append(((x - centre) * found[-1] - before * found[-2]) / length)
+    return found[1:]
 
 
 def bs(
@@ -80,10 +93,12 @@ def bs(
     least = _count("degree", degree, 0) + bool(include_intercept)
     inner = len(knots or ()) if df is None else _count("df", df, least) - least
 
-    def learn() -> list[float]:
-        low = x.min() if lower_bound is None else lower_bound
-        high = x.max() if upper_bound is None else upper_bound
-        even = np.quantile(x[(low <= x) & (x <= high)], np.linspace(0, 1, inner + 2))[1:-1]
+    def learn(values: Series) -> list[float]:
+        ends = values.each(lambda own: (own.min(initial=np.inf), own.max(initial=-np.inf)))
+        low = np.min(ends, axis=0)[0] if lower_bound is None else lower_bound
+        high = np.max(ends, axis=0)[1] if upper_bound is None else upper_bound
+        inside = values.where(lambda own: (low <= own) & (own <= high))
+        even = inside.quantiles(np.linspace(0, 1, inner + 2))[1:-1]
         return [low, *sorted(even if knots is None else knots), high]
 
     places = np.pad(state(learn).reshape(inner + 2), degree, "edge")
@@ -103,7 +118,7 @@ def cr(x: Floats, state: State, df: int, constraints: str | None = None) -> list
     if constraints not in (None, "center"):
         raise ValueError("constraints must be 'center'")
     count = _count("df", df, 2) + bool(constraints)
-    knots = state(lambda: np.quantile(np.unique(x), np.linspace(0, 1, count))).reshape(count)
+    knots = state(lambda values: values.quantiles(np.linspace(0, 1, count), True)).reshape(count)
     spline, inside = (
         CubicSpline(knots, np.eye(count), bc_type="natural"),
         np.clip(x, *knots[[0, -1]]),

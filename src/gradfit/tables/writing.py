@@ -3,21 +3,25 @@
 import csv
 import gzip
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from gradfit.arrays import Floats
+from gradfit.blocks.budget import Budget
 from gradfit.errors import DataError, OptionError
 from gradfit.tables.cells import MISSING
 from gradfit.tables.grid import UNNAMED, as_text
 from gradfit.tables.numbers import parse_number
 from gradfit.tables.table import Table
 from gradfit.text import printable
+
+# The blocks of a table, each with the values to add to its rows.
+Blocks = Iterable[tuple[Table, Floats]]
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -46,10 +50,10 @@ def _header(table: Table, added: list[str]) -> list[str]:
     return names
 
 
-def _given_rows(table: Table) -> Iterator[list[str]]:
+def _given_rows(table: Table, names: list[str]) -> Iterator[list[str]]:
     for part in table.parts:
         assert part.as_given is not None
-        order = [part.names.index(name) for name in table.names]
+        order = [part.names.index(name) for name in names]
         for row in part.as_given():
             yield [
                 cell if type(cell := row[j]) is str else "" if cell is None else as_text(cell)
@@ -58,34 +62,35 @@ def _given_rows(table: Table) -> Iterator[list[str]]:
 
 
 def write_delimited(
-    table: Table,
-    names: list[str],
-    values: Floats,
-    file: IO[str],
-    delimiter: str,
-    mark: str,
+    header: Table, names: list[str], blocks: Blocks, file: IO[str], ending: str = ""
 ) -> None:
     """No text becomes a formula, nor on a terminal a command."""
+    first, blocks = _peeked(blocks, header)
+    delimiter, mark = _style_of(first, ending)
     writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
-    header = [
-        "" if name == UNNAMED.format(j) else name for j, name in enumerate(_header(table, names), 1)
-    ]
-    added = (
-        ["" if value != value else repr(value).replace(".", mark) for value in row.tolist()]
-        for row in values
-    )
-    rows = chain(
-        [header], (given + more for given, more in zip(_given_rows(table), added, strict=True))
-    )
     clean: Any = (
         (lambda cell: printable(as_spreadsheet_text(cell)))
         if file.isatty()
         else as_spreadsheet_text
     )
-    writer.writerows(map(clean, row) for row in rows)
+    titles = enumerate(_header(header, names), 1)
+    writer.writerow("" if name == UNNAMED.format(j) else clean(name) for j, name in titles)
+    for table, values in blocks:
+        added = (
+            ["" if value != value else repr(value).replace(".", mark) for value in row.tolist()]
+            for row in values
+        )
+        pairs = zip(_given_rows(table, header.names), added, strict=True)
+        writer.writerows([*map(clean, given), *more] for given, more in pairs)
 
 
-def style_of(table: Table, ending: str = "") -> tuple[str, str]:
+def _peeked(blocks: Blocks, otherwise: Table) -> tuple[Table, Blocks]:
+    """The first table, and all the blocks."""
+    first = list(islice(blocks := iter(blocks), 1))
+    return first[0][0] if first else otherwise, chain(first, blocks)
+
+
+def _style_of(table: Table, ending: str) -> tuple[str, str]:
     """The delimiter and decimal mark to write: the input's, unless the ending says."""
     delimiter = table.parts[0].delimiter
     if ending.endswith((".tsv", ".tab")):
@@ -100,43 +105,63 @@ def style_of(table: Table, ending: str = "") -> tuple[str, str]:
 
 
 def write_predictions(
-    table: Table, names: list[str], values: Floats, path: Path, name: str
+    header: Table, names: list[str], blocks: Blocks, path: Path, name: str, same_types: bool
 ) -> None:
     """Write to `path` in the format that `name` ends in."""
     name = name.lower()
     if name.endswith(".parquet"):
-        _write_parquet(table, names, values, path)
+        _write_parquet(header, names, blocks, path, same_types)
         return
+    first, blocks = _peeked(blocks, header)
     # Excel takes a CSV for the local encoding unless it starts with a byte-order mark.
-    labels = chain(
-        table.names,
-        names,
-        (cell for row, _ in zip(_given_rows(table), range(1000), strict=False) for cell in row),
-    )
+    rows = islice(_given_rows(first, header.names), 1000) if first.n else ()
+    labels = chain(header.names, names, chain.from_iterable(rows))
     encoding = "utf-8" if all(map(str.isascii, labels)) else "utf-8-sig"
     opener: Any = gzip.open if name.endswith(".gz") else open
     with opener(path, "wt", encoding=encoding, newline="") as file:
-        write_delimited(table, names, values, file, *style_of(table, name.removesuffix(".gz")))
+        write_delimited(header, names, blocks, file, name.removesuffix(".gz"))
 
 
-def _write_parquet(table: Table, names: list[str], values: Floats, path: Path) -> None:
-    from gradfit.tables.database import write_parquet
+def _write_parquet(
+    header: Table, names: list[str], blocks: Blocks, path: Path, same_types: bool
+) -> None:
+    """Unless the blocks have the `same_types`, they wait in a spill until all types are known."""
+    from gradfit.blocks.spill import Spill
+    from gradfit.tables.parquet import common_schema, write_parquet
 
-    header, first = _header(table, names), table.parts[0]
-    if len({name.lower() for name in header}) < len(header):
-        raise OptionError(
-            "Two columns differ only in case, which Parquet output cannot keep. Write CSV."
-        )
-    added = dict(zip(header[len(table.names) :], values.T.copy(), strict=True))
-    if first.parquet and len(table.parts) == 1:
-        write_parquet(path, added, first.path)
+    titles = _header(header, names)
+    tables = (own for block in blocks for own in _arrow_tables(*block, header.names, titles))
+    if same_types and (first := next(tables, None)) is not None:
+        write_parquet(path, first.schema, chain([first], tables))
         return
-    cells = zip(*_given_rows(table), strict=True)
-    given = {
-        name: _parquet_column(table, name, column)
-        for name, column in zip(table.names, cells, strict=True)
-    }
-    write_parquet(path, given | added, None)
+    spill = Spill(Budget.of(header.reading.memory).held)
+    kept = [(table.schema, spill.put(table)) for table in tables]
+    if not kept:
+        raise DataError(f"{header.source} has no rows.")
+    write_parquet(path, common_schema([own for own, _ in kept]), (load() for _, load in kept))
+
+
+def _arrow_tables(table: Table, values: Floats, names: list[str], titles: list[str]) -> list[Any]:
+    import pyarrow as pa
+
+    if all(part.arrow is not None for part in table.parts):
+        given = [[part.arrow.column(name) for name in names] for part in table.parts]
+    else:
+        cells = zip(names, zip(*_given_rows(table, names), strict=True), strict=True)
+        columns = (_parquet_column(table, name, own) for name, own in cells)
+        given = [
+            [
+                pa.array(own, pa.string() if own.dtype == object else None, from_pandas=True)
+                for own in columns
+            ]
+        ]
+    tables, start = [], 0
+    for own in given:
+        added = values[start : (start := start + len(own[0]))].T
+        tables.append(
+            pa.table([*own, *(pa.array(one, mask=np.isnan(one)) for one in added)], titles)
+        )
+    return tables
 
 
 def _parquet_column(table: Table, name: str, cells: tuple[str, ...]) -> Any:

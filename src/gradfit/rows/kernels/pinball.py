@@ -30,7 +30,7 @@ NOISE, RESIDUAL = 3, 4  # More rows of the scratch tile.
 def _fill_with_noise(source: Source, first: int, count: int, tiles: Tiles) -> int:
     scratch = tiles.scratch
     for i in range(count):
-        scratch[NOISE, i] = hashed_noise(first + i)
+        scratch[NOISE, i] = hashed_noise(source.first + first + i)
     return fill(source, tiles.in_order, first, count, tiles)
 
 

@@ -38,6 +38,7 @@ class Source(NamedTuple):
     y_centre: float
     weights: Floats  # Empty when every row weighs 1.
     lines: Floats  # Unless empty, a tile holds these combinations of the columns above.
+    first: int  # The position of the first row, if these are one block among several.
 
 
 class Tiles(NamedTuple):
@@ -187,5 +188,5 @@ def copy_row(source: Source, tiles: Tiles, i: int, position: int, table: Floats,
     for j in range(height):
         table[at, j] = tiles.tile[j, i]
     table[at, height] = tiles.scratch[WEIGHT, i]
-    table[at, height + 1] = hashed_noise(position)
-    table[at, height + 2] = position
+    table[at, height + 1] = hashed_noise(source.first + position)
+    table[at, height + 2] = source.first + position

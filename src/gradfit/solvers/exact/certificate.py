@@ -9,6 +9,8 @@ most that share of the loss.
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from gradfit.solvers.basis import Basis
 from gradfit.solvers.exact.collapse import Answer
 from gradfit.solvers.exact.lockstep import Task
@@ -32,6 +34,8 @@ def certify(basis: Basis, quantile: float, answer: Answer, tol: float) -> Task[P
     cost = 2 / min(quantile, 1 - quantile)
     # No row has a leverage above one, which usually bounds ε well enough without another pass.
     shift = math.sqrt(imbalance @ imbalance * basis.rows.total_weight / basis.rows.least_weight)
+    if cost * shift > tol / 2 and (largest := basis.rows.largest) is not None:
+        shift = float(np.abs(imbalance @ basis.lines) @ largest[:-1])
     if cost * shift > tol / 2:
         shift = basis.rows.combined((imbalance @ basis.lines)[None]).columns().largest[0]
     return Proof(check.loss, check.gap + cost * shift * check.loss, check.zero_loss)

@@ -28,8 +28,9 @@ SETTLED, SETTLED_OPEN = 0.25, 0.5
 CLOSE = 1.0
 # Room for the rows of a band, over those expected. Too little costs a pass.
 ROOM = 1.5
-# About this share of a step's length is left for the next step.
-CONTRACTION = 0.2
+# About this share of a step's length is left for the next step, or if it is less, this many times
+# the relative error of the band's curvature.
+CONTRACTION, NOISE_LEFT = 0.2, 4.0
 # The share of the last curvature that is kept, for directions in which the band has no rows.
 MEMORY = 0.05
 # A step is cut back if it ends on a slope this much of the one it started on, and opposite.
@@ -132,7 +133,7 @@ def descend(
             guess, step, cuts = better, better.coef - guess.coef, 0
             slope = float(pull @ step) - rise
             # Make the band wide enough that the next step can be the last.
-            wanted = count * move * CONTRACTION / SETTLED
+            wanted = count * move * min(CONTRACTION, NOISE_LEFT * math.sqrt(rank / count)) / SETTLED
             count = max(goal.rows, min(wanted, WIDEST * rows.n, goal.limit / 1.5))
         else:
             break

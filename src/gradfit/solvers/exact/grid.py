@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradfit.rows import Rows
 from gradfit.solvers.exact.descent import Guess
 
 # Fits that run at once. More save little more reading.
@@ -37,8 +38,8 @@ class Landmark(NamedTuple):
     jitter: float
 
 
-def fits_at_once(n: int, width: int, band_rows: float) -> int:
-    room = max(HELD_SHARE * n, HELD_VALUES / (width + 1))
+def fits_at_once(rows: Rows, band_rows: float) -> int:
+    room = min(max(HELD_SHARE * rows.n, HELD_VALUES / (rows.width + 1)), rows.room / 1.5)
     return int(min(max(room / band_rows, 2), MOST_AT_ONCE))
 
 

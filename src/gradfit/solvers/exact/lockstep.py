@@ -20,7 +20,7 @@ THREADED_WIDTH = 24
 
 def threads_for(rows: Rows) -> int | None:
     """The `n_jobs` for solving several small problems that come from these rows."""
-    return rows.n_jobs if rows.width >= THREADED_WIDTH else 1
+    return rows.n_jobs if rows.width >= THREADED_WIDTH and not rows.is_dear else 1
 
 
 def run_alone(rows: Rows, task: Task[Result]) -> Result:

@@ -30,7 +30,7 @@ def first_guess(
 ) -> tuple[Guess, float]:
     """A guess that is sized on a band of `count` rows, and the jitter that breaks ties."""
     rank = len(basis.lines)
-    sample = rows.combined(basis.lines).sample(int(SAMPLE * math.sqrt(rows.n * rank)), seed)
+    sample = rows.combined(basis.lines).glimpse(int(SAMPLE * math.sqrt(rows.n * rank)), seed)
     scale, weight = typical_size(sample.y) or 1.0, sample.weights.sum()
     method = InteriorPoint(sample, quantile, basis.projection, scale, rows.n_jobs)
     floor = np.eye(rank) * (LEAST_CURVATURE * weight * quantile * (1 - quantile) / method.barrier)

@@ -49,14 +49,23 @@ ROUNDING_GAP = 1e-12
 def basis_for(rows: Rows, seed: int) -> Basis:
     """The descent needs only a rough basis, so with many rows a sample saves the dearest pass."""
     count = int(BASIS_SAMPLE * math.sqrt(rows.n * rows.width))
-    if rows.is_sparse or rows.n * rows.width < SAMPLED_VALUES or 8 * count > rows.n:
+    small = rows.n * rows.width < SAMPLED_VALUES or 8 * count > rows.n
+    if rows.is_sparse or rows.is_dear or small:  # Dear rows know their Gram matrix already.
         return find_basis(rows)
     return sampled_basis(rows, rows.sample(count, seed))
 
 
-def most_held(n: int, count: float) -> int:
-    """The rows that a descent may hold at once, for a band of `count`."""
-    return int(max(n / 16, 4 * count))
+def usual_band(rows: Rows, rank: int) -> float:
+    return min(BAND * math.sqrt(rows.n * max(rank, 1)), rows.room / 3)
+
+
+def widest_band(rows: Rows) -> float:
+    return min(rows.n / 2, rows.room)
+
+
+def most_held(rows: Rows, count: float, fits: int = 1) -> int:
+    """The rows that each of some descents may hold at once, for a band of `count`."""
+    return int(min(max(rows.n / 16, 4 * count), max(rows.room / fits, 2 * count)))
 
 
 def exact_quantiles(
@@ -98,7 +107,8 @@ class _Problem:
         self._rows, self._basis, self._tol, self._seed = rows, basis, tol, seed
         self._zero_loss, self._rank = zero_loss, len(basis.lines)
         self._few = not self._rank or rows.n <= DIRECT_ROWS_EACH * self._rank + DIRECT_ROWS
-        self._count = BAND * math.sqrt(rows.n * max(self._rank, 1))
+        self._count = usual_band(rows, self._rank)
+        self._together = 1  # Fits that hold their bands at the same time.
         self._landmarks: dict[float, Landmark] = {}
         self._planes: dict[float, Floats] = {}
 
@@ -119,7 +129,8 @@ class _Problem:
         if len(quantiles) == 1:
             with nullcontext() if self._few else serial_blas():
                 return [run_alone(self._rows, self._best(quantiles[0], None, None))]
-        most = fits_at_once(self._rows.n, self._rows.width, self._count)
+        most = fits_at_once(self._rows, self._count)
+        self._together = min(most, len(quantiles))
         team = Lockstep(self._rows)
         started: list[float] = []
         with serial_blas():
@@ -179,6 +190,8 @@ class _Problem:
                 pilot = first_guess(rows, basis, goal.quantile, goal.rows, seed)
                 yield self._descent(quantile, basis, goal, *pilot)
                 basis, seed = self.whole_basis, seed + 1
+        if rows.n > rows.room and quantile in self._planes:
+            return  # What was found will have to do, and its gap will say so.
         basis = self.whole_basis
         start = basis.projection if start is None else start @ basis.inverse
         yield from solve_directly(self._whole, basis, quantile, start, rows.n_jobs)
@@ -199,10 +212,11 @@ class _Problem:
         side = math.copysign(1.0, quantile - 0.5) if tail < THIN_TAIL * count else 0.0
         if side:
             count = max(KEPT_FOR_TAIL * tail, KEPT_EACH * self._rank, count / 2)
-        while count < n / 2:
+        while count < widest_band(self._rows):
             level, in_band = quantile, count
             if side:  # Descend to a milder quantile, and keep every row beyond it as well.
                 level = 0.5 + side * (0.5 - BEYOND * count / n)
                 in_band = 2 * (1 - BEYOND) * count
-            yield Goal(level, in_band, most_held(n, count), PASSES, 0.0, side)
+            limit = most_held(self._rows, count, self._together)
+            yield Goal(level, in_band, limit, PASSES, 0.0, side)
             count *= WIDEN

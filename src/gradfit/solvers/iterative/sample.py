@@ -14,6 +14,8 @@ from gradfit.solvers.redundancy import wide_basis
 # A sample's rows must measure the curvature of a loss that bends only near zero, so the slope's
 # rise is taken over a span that holds this many of them for each column, or at most this share.
 IN_SPAN, WIDEST_SPAN = 30, 0.3
+# However little memory there is, a sample needs this many rows for each column.
+LEAST_EACH = 10
 # Beside the size of y: a residual that is rounding error, and the spread given to a perfect fit.
 ON_PLANE, PERFECT_SPREAD = 1e-11, 1e-9
 
@@ -26,6 +28,7 @@ class Sample:
     ) -> None:
         """`shortest` is as for `wide_basis`. None asks for a Gram matrix however few the rows."""
         self._rows = rows
+        count = int(min(count, max(rows.room / 2, LEAST_EACH * rows.width)))
         self.subset: Subset = rows.sample(count if 2 * count < rows.n else rows.n, seed)
         self.basis: Basis
         if rows.n < rows.width and shortest is not None:

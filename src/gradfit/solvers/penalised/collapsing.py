@@ -1,6 +1,5 @@
 """A penalised quantile on many rows, by the same descent and collapse as without a penalty."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,15 @@ from gradfit.solvers.exact.descent import Goal, Guess, descend, error_probes
 from gradfit.solvers.exact.interior_point import typical_size
 from gradfit.solvers.exact.lockstep import run_alone
 from gradfit.solvers.exact.pilot import CAP, JITTER, SAMPLE
-from gradfit.solvers.exact.quantile import BAND, PASSES, WIDEN, basis_for, most_held
+from gradfit.solvers.exact.quantile import (
+    BAND,
+    PASSES,
+    WIDEN,
+    basis_for,
+    most_held,
+    usual_band,
+    widest_band,
+)
 
 
 class _Band(NamedTuple):
@@ -44,15 +51,15 @@ class Collapsing:
     def __init__(self, rows: Rows, quantile: float, sizes: Floats, seed: int) -> None:
         self._rows, self._quantile, self._sizes, self._seed = rows, quantile, sizes, seed
         self._basis = basis_for(rows, seed)
-        self._count = BAND * math.sqrt(rows.n * rows.width)
+        self._count = usual_band(rows, rows.width)
         self._guess: Guess | None = None
 
     def solve(self, penalty: Penalty) -> Answer | None:
         """For a penalty on the summed loss. None if no band of under half the rows will do."""
         rows, count = self._rows, self._count
-        while count < rows.n / 2:
+        while count < widest_band(rows):
             guess = self._guess or self._pilot(penalty, count)
-            jitter, limit, self._guess = JITTER * guess.cap, most_held(rows.n, count), None
+            jitter, limit, self._guess = JITTER * guess.cap, most_held(rows, count), None
             goal = Goal(self._quantile, count, limit, PASSES // 2, jitter, penalty=penalty)
             if found := run_alone(rows, descend(rows, guess, goal, self._basis)):
                 band, near, pull, guess = found
@@ -67,7 +74,7 @@ class Collapsing:
     def _pilot(self, penalty: Penalty, count: float) -> Guess:
         """The optimum of a sample, and the curvature if the noise were the same in every row."""
         rows, zero = self._rows, np.zeros(self._rows.width)
-        sample = rows.sample(int(SAMPLE / BAND * count), self._seed)
+        sample = rows.glimpse(int(SAMPLE / BAND * count), self._seed)
         share = sample.weights.sum() / rows.total_weight
         coef = by_any_matrix(
             sample,

@@ -6,6 +6,7 @@ import numpy as np
 
 from gradfit.arrays import Floats, Indices
 from gradfit.compiled.threads import map_tasks
+from gradfit.solvers.exact.lockstep import threads_for
 from gradfit.solvers.penalised.problem import FEW_COLUMNS, GRAM_COLUMNS, Problem
 
 # Strengths from which one eigendecomposition is quicker than a solve for each.
@@ -58,7 +59,7 @@ def planes_from_rows(problem: Problem, alphas: Sequence[float]) -> Floats | None
             products += X @ X.T
         return products
 
-    products = np.sum(map_tasks(half, min(len(blocks), 2), rows.n_jobs), axis=0)
+    products = np.sum(map_tasks(half, min(len(blocks), 2), threads_for(rows)), axis=0)
     if (duals := _solved(products, y - own @ (inverse @ y), alphas)) is None:
         return None
     planes = np.zeros((len(alphas), rows.width))

@@ -28,6 +28,7 @@ HELD_ROWS = 10_000
 
 
 def takes_whole_gram(rows: Rows, many: bool) -> bool:
+    many = many or rows.is_dear
     return rows.width <= FEW_COLUMNS or (many and rows.width <= min(PATH_COLUMNS, rows.n))
 
 

@@ -1,0 +1,90 @@
+"""How much memory a job may use, and how that is shared out."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from gradfit.errors import OptionError
+
+# The default budget's share of the memory that is free.
+FREE_SHARE = 0.6
+# What Python, the libraries and the compiled kernels take.
+PROCESS = 400e6
+# Less than this is taken for a number that lacks its unit.
+LEAST = 10_000
+# Under this many bytes a job is not worth asking the system what is free.
+TRIFLING = 50e6
+# Blocks that fit the budget, and the largest. Each in hand has a few working copies.
+BLOCKS, LARGEST_BLOCK = 32, 32e6
+# The share for the rows that a solver holds, which it copies as it works, and the least for them.
+HELD_SHARE, LEAST_HELD = 0.2, 32e6
+
+_SIZE = re.compile(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?)b?|b)?", re.I)
+_GROUPS, _MEMBERSHIPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def checked_memory(given: Any) -> float | None:
+    """Bytes, from a number or from text such as 1GB or 512MiB."""
+    if given is None:
+        return None
+    size = float(given) if isinstance(given, Real) else 0.0
+    if isinstance(given, str) and (match := _SIZE.fullmatch(given.strip())):
+        power = " kmgt".index((match[2] or " ").lower())
+        size = float(match[1]) * (1024 if match[3] else 1000) ** power
+    if not size >= LEAST:
+        raise OptionError(f"memory must be a size with its unit, such as '4GB', not {given!r}.")
+    return size
+
+
+def free_memory() -> float:
+    """What the system can give, within the limits of a container or a batch job."""
+    import psutil
+
+    used = psutil.Process().memory_info().rss
+    limits = (max(limit - used, limit / 4) for limit in _group_limits())
+    return float(min([psutil.virtual_memory().available, *limits]))
+
+
+def _group_limits() -> list[int]:
+    """Of this process's control groups and their parents, in either version of Linux's."""
+    limits, lines = [], []
+    with suppress(OSError):
+        lines = _MEMBERSHIPS.read_text().splitlines()
+    for _, controllers, name in (line.split(":", 2) for line in lines):
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        group = Path(name.lstrip("/"))
+        for folder in group, *group.parents:
+            file = "memory.limit_in_bytes" if controllers else "memory.max"
+            with suppress(OSError, ValueError):  # The file says "max" if there is no limit.
+                limits.append(int((_GROUPS / controllers / folder / file).read_text()))
+    return limits
+
+
+@dataclass(frozen=True)
+class Budget:
+    total: float  # Bytes for the whole process.
+
+    @classmethod
+    def of(cls, memory: Any) -> "Budget":
+        return cls(checked_memory(memory) or FREE_SHARE * free_memory() + PROCESS / 2)
+
+    @property
+    def working(self) -> float:
+        return max(self.total - PROCESS, self.total / 2)
+
+    @property
+    def block(self) -> float:
+        return min(self.working / BLOCKS, LARGEST_BLOCK)
+
+    @property
+    def held(self) -> float:
+        return max(HELD_SHARE * self.working, LEAST_HELD)
+
+
+def fits(size: float, memory: Any) -> bool:
+    """Whether data of so many bytes can be held whole."""
+    return (memory is None and size < TRIFLING) or size <= Budget.of(memory).working

@@ -1,0 +1,174 @@
+"""New rows for a fitted recipe, read whole or a block at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gradfit.arrays import Floats
+from gradfit.blocks.collections import is_dask
+from gradfit.errors import DataError, OptionError
+from gradfit.tables.column import READING_OPTIONS, Reading, joined, na_spellings
+from gradfit.tables.design import (
+    Design,
+    Selection,
+    as_numbers,
+    checked_weights,
+    in_slices,
+    plotted_rows,
+    select_for,
+)
+from gradfit.tables.habits import MARKS, ORDERS
+from gradfit.tables.recipe import Recipe, refuse_infinite
+from gradfit.tables.sources import open_data
+from gradfit.tables.table import Part, Table
+from gradfit.text import listed
+
+# Rows of each block that are kept for a plot.
+PLOTTED_EACH = 200
+
+
+class NewRows:
+    def __init__(
+        self, recipe: Recipe, data: Any, unseen: str, reading: dict[str, Any], **beside: Any
+    ) -> None:
+        """`beside` may have a `target` and `weights`: arrays, or for the weights a name."""
+        if unseen not in ("error", "empty"):
+            raise OptionError(f"unseen must be 'error' or 'empty', not {unseen!r}.")
+        if unknown := reading.keys() - {"na", *READING_OPTIONS}:
+            raise OptionError(f"There is no option {listed(sorted(unknown))} for reading new rows.")
+        given = Reading(
+            (*recipe.na, *na_spellings(reading.get("na"))),
+            **{name: own for name, own in reading.items() if name != "na"},
+            wanted=tuple(recipe.variables),
+            keep_rows=True,
+            levels=frozenset().union(*map(recipe.known_levels, recipe.variables)),
+        )
+        beside = {name: own for name, own in beside.items() if own is not None}
+        attached = {
+            k: own for k, own in beside.items() if is_dask(data) and not isinstance(own, str)
+        }
+        self._beside = {name: own for name, own in beside.items() if name not in attached}
+        self._given_target = "target" in beside
+        self._recipe, self._refuses = recipe, unseen == "error"
+        self.opened = open_data(data, given, beside=attached)
+        self.header: Table = self.opened if isinstance(self.opened, Table) else self.opened.header
+        self.notes = self.header.notes
+
+    def map(self, work: Callable[[Table], Any], names: list[str]) -> Iterator[Any]:
+        """The results on each block, which has at least the columns that are named."""
+        if isinstance(self.opened, Table):
+            yield work(self.opened)
+            self.notes = self.opened.notes
+            return
+        from gradfit.tables.streamed.stream import Wanted
+
+        names = list(dict.fromkeys(map(self.header.resolve, names))) or self.header.names[:1]
+        store, _ = self.opened.parts(
+            Wanted(names, len(names), self._recipe.categories(self.header.find))
+        )
+        seen: dict[tuple[str, tuple[str, str]], tuple[set[str], set[Any]]] = {}
+        for result, source, notes, habits in store.map(partial(_run, work, self.header.reading)):
+            self.notes += [note for note in notes if note not in self.notes]
+            for choices, (proved, guessed) in habits.items():
+                _refuse_wrong_guess(source, choices, seen, proved, guessed)
+            yield from result
+
+    def values(self, work: Callable[[Any, int], Floats]) -> Callable[[Table], Floats]:
+        """The function that gives `work(X, n)` for a table's complete rows, and NaN for others."""
+        return partial(_values, self._recipe, self._refuses, work)
+
+    def scored(self, work: Callable[[Design], Any], most: int | None = None) -> list[Any]:
+        """The results on slices of the complete rows with their targets: up to `most` a block."""
+        recipe, beside = self._recipe, dict(self._beside)
+        if not self._given_target and recipe.target is None:
+            raise OptionError("This model's target was an array, so give y as well.")
+        names = recipe.inputs if self._given_target else list(recipe.variables)
+        weights = [beside["weights"]] if isinstance(beside.get("weights"), str) else []
+        if len(beside) > len(weights) and not isinstance(self.opened, Table):
+            raise OptionError(
+                "Rows that are read in blocks need their target and weights as columns of the file."
+            )
+        each = partial(_scored, recipe, self._refuses, names, beside, work, most)
+        if not (results := [one for own in self.map(each, names + weights) for one in own]):
+            raise DataError(f"{self.header.source} has no complete row to score.")
+        return results
+
+    def design(self) -> Design:
+        """The complete rows with their targets, or from blocks a sample of them."""
+        most = None if isinstance(self.opened, Table) else PLOTTED_EACH
+        designs = self.scored(lambda own: replace(own, X=[], place=str), most)
+        columns = {k: joined([own.columns[k] for own in designs]) for k in designs[0].columns}
+        y, weights = np.concatenate([own.y for own in designs]), None
+        if designs[0].weights is not None:
+            weights = np.concatenate([own.weights for own in designs])
+        return Design(self._recipe.design(columns, len(y), str, True)[0], y, weights, columns, str)
+
+
+def _run(work: Callable[[Table], Any], reading: Reading, part: Part) -> tuple[Any, ...]:
+    table = Table([part], reading)
+    results = [work(table)] if part.n else []
+    habits = {
+        choices: (part.proves(choices), {own for kind, own in table.guesses if kind == choices})
+        for choices in (MARKS, ORDERS)
+    }
+    return results, part.source, part.notes, habits
+
+
+def _refuse_wrong_guess(
+    source: str, choices: tuple[str, str], seen: dict[Any, Any], proved: set[str], guessed: set[Any]
+) -> None:
+    """A block that left a doubt was read as the training rows were. Another may show otherwise."""
+    proofs, guesses = seen.setdefault((source, choices), (set(), set()))
+    proofs |= proved
+    guesses |= guessed
+    if len(proofs) == 1 and guesses - proofs:
+        (right,) = proofs
+        option = "--decimal" if choices == MARKS else "--date-order"
+        raise DataError(
+            f"Only some blocks of {source} show how to read its numbers or dates, and they differ "
+            f"from the model's training rows. Use {option} {right}"
+        )
+
+
+def _values(
+    recipe: Recipe, refuses: bool, work: Callable[[Any, int], Floats], table: Table
+) -> Floats:
+    selection = select_for(recipe, table, recipe.inputs)
+    values = np.full((table.n, work([np.empty(0)] * recipe.width, 0).shape[1]), np.nan)
+    for rows in in_slices(np.flatnonzero(~selection.missing()[0]), recipe):
+        columns, _, place = selection.at(rows)
+        for name, column in columns.items():
+            refuse_infinite(name, column.values, place)
+        X, unknown = recipe.design(columns, len(rows), place, refuses)
+        values[rows] = work(X, len(rows))
+        values[rows[unknown]] = np.nan
+    return values
+
+
+def _scored(
+    recipe: Recipe,
+    refuses: bool,
+    names: list[str],
+    beside: dict[str, Any],
+    work: Callable[[Design], Any],
+    most: int | None,
+    table: Table,
+) -> list[Any]:
+    selection: Selection = select_for(recipe, table, names)
+    beside = beside | table.parts[0].extras
+    if "target" in beside:
+        selection.extras["y"] = as_numbers(beside["target"], table, "target")
+    if "weights" in beside:
+        selection.extras["weights"] = checked_weights(beside["weights"], table)
+    complete, results = np.flatnonzero(~selection.missing()[0]), []
+    for rows in in_slices(
+        complete[plotted_rows(len(complete), most)] if most else complete, recipe
+    ):
+        design = selection.design(recipe, rows, refuses)
+        if len(design.y) and (design.weights is None or design.weights.any()):
+            design.refuse_infinite(recipe)
+            results.append(work(design))
+    return results

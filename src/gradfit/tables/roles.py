@@ -1,0 +1,123 @@
+"""Sort a table's rows into those to fit, to score and to calibrate on, and account for the rest."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gradfit.arrays import Flags, Indices
+from gradfit.errors import DataError
+from gradfit.tables.clusters import cluster_values
+from gradfit.tables.design import Selection, as_numbers, checked_weights
+from gradfit.tables.formula import Plan
+from gradfit.tables.planning import Choices, names_of, used_columns
+from gradfit.tables.prepared import CALIBRATION, TEST, TRAIN, Account
+from gradfit.tables.table import Table
+from gradfit.text import counted, listed
+
+_WORDS = {TEST: ("held-out", "test scores"), CALIBRATION: ("calibration", "intervals")}
+
+
+@dataclass
+class Counts:
+    """Of rows. Those of several blocks add up."""
+
+    used: Counter[str] = field(default_factory=Counter)  # By role.
+    unseen: Counter[str] = field(default_factory=Counter)  # With a level that training lacks.
+    missing: Counter[str] = field(default_factory=Counter)  # By column.
+    incomplete: int = 0
+    weightless: int = 0
+
+    def add(self, other: "Counts") -> None:
+        for name in "used", "unseen", "missing":
+            getattr(self, name).update(getattr(other, name))
+        self.incomplete += other.incomplete
+        self.weightless += other.weightless
+
+    def refuse_no_training(self) -> None:
+        if not self.used[TRAIN]:
+            worst = [name for name, _ in self.missing.most_common()]
+            raise DataError(
+                f"No row is left to fit: values are missing in {listed(worst)}."
+                if worst
+                else "No row is left to fit: every weight is zero."
+            )
+
+
+def selected(table: Table, plan: Plan, choices: Choices) -> Selection:
+    categorical = set(names_of(choices.categorical, table))
+    selection = Selection(table, used_columns(table, plan, categorical))
+    if plan.target is None:
+        selection.extras["y"] = as_numbers(choices.target, table, "target")
+    if choices.weights is not None:
+        selection.extras["weights"] = checked_weights(choices.weights, table)
+    if choices.cluster is not None:
+        column = cluster_values(choices.cluster, table)
+        selection.extras["cluster"], selection.cluster_levels = column.values, column.levels
+    return selection
+
+
+def set_aside(held_out: Flags | None, calibrating: Flags | None) -> dict[str, Flags]:
+    pairs = (TEST, held_out), (CALIBRATION, calibrating)
+    return {role: rows for role, rows in pairs if rows is not None}
+
+
+def not_aside(aside: dict[str, Flags]) -> Flags | None:
+    """None stands for all the rows."""
+    return ~np.logical_or.reduce(list(aside.values())) if aside else None
+
+
+def roles_of(
+    selection: Selection, aside: dict[str, Flags], complete: bool
+) -> tuple[dict[str, Indices | None], Counts]:
+    """The usable rows in each role, where None is all. If `complete`, none lacks a value."""
+    incomplete, missing = (np.zeros(0, bool), {}) if complete else selection.missing()
+    counts = Counts(missing=Counter(missing), incomplete=int(incomplete.sum()))
+    usable, weights = ~incomplete if missing else None, selection.extras.get("weights")
+    if weights is not None and not weights.all():
+        usable, counts.weightless = _among(weights > 0, usable), int((weights == 0).sum())
+    flags = {role: _among(own, usable) for role, own in {TRAIN: not_aside(aside), **aside}.items()}
+    roles = {role: None if own is None else np.flatnonzero(own) for role, own in flags.items()}
+    for role, rows in roles.items():
+        counts.used[role] = selection.table.n if rows is None else len(rows)
+    return roles, counts
+
+
+def _among(rows: Flags | None, usable: Flags | None) -> Flags | None:
+    return rows if usable is None else usable if rows is None else rows & usable
+
+
+def account_of(
+    table: Table, choices: Choices, counts: Counts, left_out: dict[str, str], notes: list[str]
+) -> Account:
+    """`counts.used` has each role that was asked for, with the unseen rows among its own."""
+    for role in [role for role in _WORDS if role in counts.used]:
+        kind, users = _WORDS[role]
+        if unseen := counts.unseen[role]:
+            notes.append(
+                f"The {users} leave out {counted(unseen, f'{kind} row')} with a level that no "
+                "training row has."
+            )
+        if counts.used[role] == unseen:
+            raise DataError(
+                f"No {kind} row can be scored: each lacks a value, or has a level that no training "
+                "row has."
+            )
+    if counts.weightless:
+        notes.append(f"Left out {counted(counts.weightless, 'row')} with a weight of zero.")
+    missing, weights = dict(counts.missing), choices.weights
+    for extra, name in ("(weights)", weights), ("(cluster)", choices.cluster):
+        if isinstance(name, str) and extra in missing:
+            missing[name] = missing.pop(extra)
+    path = table.parts[0].path
+    return Account(
+        table.source.removeprefix(f"{path.parent}{os.sep}" if path else ""),
+        counts.used[TRAIN],
+        counts.used[TEST] - counts.unseen[TEST],
+        counts.incomplete,
+        missing,
+        left_out,
+        weights if weights is None or isinstance(weights, str) else "an array",
+        notes,
+    )

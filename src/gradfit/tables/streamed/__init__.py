@@ -1,0 +1,1 @@
+"""Tables that are read a block at a time. `prepare` runs the stages in the other files."""

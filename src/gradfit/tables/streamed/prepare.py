@@ -1,0 +1,278 @@
+"""From a stream and the user's choices to a recipe, and to the rows in each role.
+
+The first block suggests a plan and a recipe, and one pass tests them on all the rows while it
+starts the fit. Only if it shows them wrong, as when a level comes late, is that pass made again.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from gradfit.arrays import Floats
+from gradfit.blocks.series import Series
+from gradfit.blocks.store import Store
+from gradfit.errors import DataError, GradfitError
+from gradfit.rows import Rows
+from gradfit.rows.overview import overview_of, sampled_share
+from gradfit.rows.partitioned import PartitionedRows
+from gradfit.tables.clusters import cluster_name, cluster_values, in_fixed_order
+from gradfit.tables.column import Column
+from gradfit.tables.design import Design, Selection, as_numbers, checked_weights
+from gradfit.tables.expressions import Expression, States
+from gradfit.tables.formula import Plan, Source
+from gradfit.tables.holdout import Holdout, holdout_for, ordering
+from gradfit.tables.planning import ATTACHED, Choices, column_uses, names_of, plan_for, sources_of
+from gradfit.tables.prepare import learn_recipe
+from gradfit.tables.prepared import TRAIN, Prepared
+from gradfit.tables.recipe import Columns, Recipe, bare_factor
+from gradfit.tables.roles import account_of
+from gradfit.tables.streamed.profiles import reason_from
+from gradfit.tables.streamed.reader import Numbering, Reader, Spot
+from gradfit.tables.streamed.settling import Blocks, Needs, Settled, SettledTable, settled_blocks
+from gradfit.tables.streamed.stream import Stream
+from gradfit.tables.streamed.survey import Census, Survey, joined_rows
+from gradfit.tables.table import Part, Table, in_row
+
+
+@dataclass
+class Streamed(Prepared):
+    store: Store
+    spots: list[Spot]
+    reader: Reader
+    census: Census
+
+    def rows(self, role: str, n_jobs: int | None) -> Rows:
+        reader, slices = self.reader, self.reader.slices
+        store = self.store.through(lambda *placed: placed, self.spots).repeated(slices)
+        store = store.through(partial(reader.piece, role), list(range(slices)) * len(self.spots))
+        trains = role == TRAIN
+        return PartitionedRows(
+            store,
+            self.census.overview if trains else overview_of(store, self.recipe.intercept),
+            clusters=len(reader.numbering.keys) if reader.numbering and trains else None,
+            names=self.recipe.names,
+            n_jobs=n_jobs,
+        )
+
+    def each(self, works: Mapping[str, Callable[[Design], Any]]) -> dict[str, list[Any]]:
+        blocks = list(self.store.map(partial(self.reader.each, works), self.spots))
+        return {role: [one for own in blocks for one in own.get(role, ())] for role in works}
+
+    def series(self, role: str, work: Callable[[Design], Floats], count: int) -> list[Series]:
+        store = self.store.through(partial(self.reader.each, {role: work}), self.spots)
+        store, _ = store.kept(
+            lambda own: (np.hstack([np.empty((count, 0)), *own.get(role, ())]), 0)
+        )
+        return [Series(store.through(itemgetter(k))) for k in range(count)]
+
+    def plotted(self, role: str) -> Design:
+        columns, extras = zip(*self.census.plotted[role], strict=True)
+        joined = {name: np.concatenate([own[name] for own in extras]) for name in extras[0]}
+        rows = joined_rows(columns)
+        n = len(next(iter([*joined.values(), *(own.values for own in rows.values())])))
+        table = Table(
+            [Part("", [], n, list[Column]().__getitem__, _in_sample)], self.reader.settled.reading
+        )
+        design = Selection(table, rows, joined).design(self.recipe, None, False)
+        return replace(design, X=[], clusters=None, place=_in_sample)
+
+
+def _in_sample(row: int) -> str:
+    return f"in sampled row {row}"
+
+
+def prepare_stream(stream: Stream, choices: Choices) -> Prepared:
+    header, profiled = stream.header, list[str]()
+    plan, left_out = plan_for(header, choices, profiled.append)  # With every column that might do.
+    blocks = settled_blocks(stream, _needs(header, plan, choices))
+    if not (n := sum(blocks.sizes)):
+        raise DataError(f"{header.source} has no rows.")
+    arrays = _arrays(header, n, choices)
+    choices = replace(choices, **dict.fromkeys(arrays, ATTACHED))
+    holdout, spots = _spots(blocks, choices, arrays)
+    surveyor = _Surveyor(blocks, spots, profiled, header)
+    reader = Reader(blocks.settled, choices, holdout, plan)
+
+    def planned(census: Census) -> tuple[Plan, dict[str, str]]:
+        return plan_for(header, choices, lambda name: reason_from(census.profiles[name]))
+
+    if profiled:  # What a transform learns takes passes, so it waits for the final plan.
+        plan, _ = planned(surveyor.census(reader, None, first_only=not _learns(plan)))
+    while True:
+        reader = replace(reader, plan=plan, recipe=None, slices=1)
+        states = surveyor.states(reader)
+        with suppress(GradfitError):
+            reader = surveyor.with_recipe(reader, states, surveyor.census(reader, states, True))
+        census = surveyor.census(reader, states)
+        plan, left_out = planned(census)
+        if plan == reader.plan:
+            break
+    census.counts.refuse_no_training()
+    guess, reader = reader.recipe, surveyor.with_recipe(reader, states, census)
+    if reader.recipe != guess:
+        census = surveyor.census(reader, states)
+    if census.fault:
+        raise census.fault
+    counts, recipe = census.counts, reader.recipe
+    assert recipe is not None
+    account = account_of(header, choices, counts, left_out, blocks.notes)
+    reader = replace(reader, complete=not counts.missing, numbering=_numbering(header, census))
+    used = {role: count - counts.unseen[role] for role, count in counts.used.items()}
+    variables = _variables(header, recipe, blocks.settled)
+    return Streamed(
+        replace(recipe, variables=variables), account, used, blocks.store, spots, reader, census
+    )
+
+
+def _needs(header: Table, plan: Plan, choices: Choices) -> Needs:
+    categorical = names_of(choices.categorical, header)
+    uses = column_uses(header, plan, set(categorical))
+    others = [name for name in (choices.weights, choices.holdout_by) if isinstance(name, str)]
+    values = [header.resolve(name) for name in [*others, *(k for k, on in uses.items() if not on)]]
+    levels = [*map(header.resolve, uses), *categorical]
+    cluster = [cluster_name(choices.cluster, header)] if isinstance(choices.cluster, str) else []
+    names = list(dict.fromkeys([*levels, *values, *cluster])) or header.names[:1]
+    return Needs(names, frozenset(levels) - set(values), frozenset(cluster))
+
+
+def _arrays(header: Table, n: int, choices: Choices) -> dict[str, Floats]:
+    """The choices that are arrays with a value for each row, checked."""
+    table = header
+    if header.n != n:
+        table = Table(
+            [replace(header.parts[0], n=n, place=partial(in_row, None, 0))], header.reading
+        )
+    readers: dict[str, Callable[[Any], Floats]] = {
+        "target": lambda given: as_numbers(given, table, "target"),
+        "weights": lambda given: checked_weights(given, table),
+        "cluster": lambda given: cluster_values(given, table).values,
+    }
+    return {
+        name: read(given)
+        for name, read in readers.items()
+        if not isinstance(given := getattr(choices, name), str | int | None)
+        and given is not ATTACHED
+    }
+
+
+def _spots(
+    blocks: Blocks, choices: Choices, arrays: dict[str, Floats]
+) -> tuple[Holdout, list[Spot]]:
+    starts, order, settled = [0, *accumulate(blocks.sizes)], None, blocks.settled
+    if by := choices.holdout_by:
+        order = Series(blocks.store.kept(partial(_ordering, settled, by))[0])
+    holdout, held = holdout_for(starts[-1], choices, order), [0] * len(blocks.sizes)
+    if holdout.calibrating and order:
+        held = order.each(lambda values: np.count_nonzero(values >= holdout.edge))
+    elif holdout.calibrating and holdout.held:
+        held = [holdout.at_random(*own).sum() for own in zip(starts, blocks.sizes, strict=False)]
+    return holdout, [
+        Spot(start, start - int(before), {k: own[start : start + n] for k, own in arrays.items()})
+        for start, before, n in zip(starts, [0, *accumulate(held)], blocks.sizes, strict=False)
+    ]
+
+
+def _ordering(settled: Settled, by: str, part: Part) -> tuple[Floats, None]:
+    return ordering(SettledTable(part, settled), by) if part.n else np.empty(0), None
+
+
+def _learns(plan: Plan) -> list[Source]:
+    """The factors whose transforms learn from the rows."""
+    return [own for own in sources_of(plan) if not own.is_column and Expression(own.text).learns]
+
+
+class _Reached(Exception):
+    """Carries the values of the first transform that has yet to learn."""
+
+
+def _reach(values: Floats) -> Series:
+    raise _Reached(values)
+
+
+def _operand(reader: Reader, source: Source, states: States, part: Part, spot: Spot) -> Any:
+    if part.n and (block := reader.sorted(part, spot)).counts.used[TRAIN]:
+        try:
+            bare_factor(source, list(states)).value(
+                block.selection.at(block.roles[TRAIN])[0], _reach
+            )
+        except _Reached as reached:
+            return np.array(reached.args[0]), 0
+    return np.empty(0), 0
+
+
+@dataclass
+class _Surveyor:
+    blocks: Blocks
+    spots: list[Spot]
+    profiled: list[str]
+    header: Table
+
+    def census(
+        self, reader: Reader, states: dict[Source, States] | None, first_only: bool = False
+    ) -> Census:
+        """Without `states` it does not look for levels."""
+        store, sizes, share = self.blocks.store, self.blocks.sizes, 0.0
+        sources = [] if states is None else sources_of(reader.plan)
+        factors = [bare_factor(own, (states or {}).get(own, [])) for own in sources]
+        if reader.recipe:
+            holdout = reader.holdout
+            n = holdout.n - holdout.held - holdout.calibrating
+            share = sampled_share(n, reader.recipe.width + 1, store.budget)
+        survey = Survey(reader, self.profiled, factors, share)
+        only = [next(k for k, n in enumerate(sizes) if n)] if first_only else None
+        return Census(survey, store.map(survey, self.spots, only=only))
+
+    def states(self, reader: Reader) -> dict[Source, States]:
+        found: dict[Source, States] = {source: [] for source in _learns(reader.plan)}
+        if found:
+            few = self.census(reader, None, True)
+            if few.witnesses is None:
+                (few := self.census(reader, None)).counts.refuse_no_training()
+        for source, states in found.items():
+            work = partial(_operand, reader, source, states)
+            bare_factor(source, states).value(few.witnesses or {}, partial(self._series, work))
+        return found
+
+    def _series(self, work: Callable[..., Any], _: Floats) -> Series:
+        return Series(self.blocks.store.kept(work, self.spots)[0])
+
+    def with_recipe(self, reader: Reader, states: dict[Source, States], census: Census) -> Reader:
+        census.counts.refuse_no_training()
+        header = self.header
+        uses = column_uses(header, reader.plan, set(names_of(reader.choices.categorical, header)))
+        columns: Columns = {
+            name: header.in_numeric_order(name, column) if uses[name] else column
+            for name, column in (census.witnesses or {}).items()
+        }
+        recipe = learn_recipe(reader.plan, columns, reader.choices, self.header.reading.na, states)
+        size = 8 * max(self.blocks.sizes) * (recipe.row_values - recipe.plain_columns)
+        room = self.blocks.store.block_bytes
+        return replace(reader, recipe=recipe, slices=max(math.ceil(size / room), 1))
+
+
+def _numbering(header: Table, census: Census) -> Numbering | None:
+    if (keys := census.clusters) is None:
+        return None
+    numbers = np.arange(len(keys), dtype=np.float64)
+    if keys.dtype == object:
+        column = header.in_numeric_order("cluster", Column("text", numbers, keys.tolist()))
+        numbers = in_fixed_order(column).values
+    return Numbering(keys, numbers.astype(np.int64))
+
+
+def _variables(header: Table, recipe: Recipe, settled: Settled) -> dict[str, Any]:
+    """With the unit and the habit that any block showed."""
+    variables = {}
+    for name, own in recipe.variables.items():
+        known = settled.variables.get(header.resolve(name))
+        if known and known.kind == own.kind:
+            own = replace(own, unit=known.unit or own.unit, habit=known.habit or own.habit)
+        variables[name] = own
+    return variables

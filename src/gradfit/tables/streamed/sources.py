@@ -1,0 +1,198 @@
+"""Files, Dask collections and tables in memory, as streams of blocks."""
+
+import pickle
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from operator import call
+from pathlib import Path
+from typing import Any
+
+from gradfit.blocks import collections
+from gradfit.blocks.budget import Budget
+from gradfit.blocks.cluster import DaskStore, connect
+from gradfit.blocks.local import LocalStore, Run
+from gradfit.blocks.store import CLUSTER_BLOCKS, Store
+from gradfit.errors import DataError
+from gradfit.tables import delimited, parquet
+from gradfit.tables.arrow import kind_of
+from gradfit.tables.column import Column, Kind, Reading
+from gradfit.tables.frames import memory_part
+from gradfit.tables.sources import format_of, read_path
+from gradfit.tables.streamed.chunks import Text
+from gradfit.tables.streamed.groups import groups_of
+from gradfit.tables.streamed.stream import File, Stream, Wanted
+from gradfit.tables.table import Part, Table, in_row, refuse_other_columns
+
+# Bytes of a CSV file in a block, beside the block's size, and the most that a cell makes of one.
+CHUNK_SHARE, CELL_BYTES = 0.5, 8
+
+
+@dataclass(frozen=True)
+class _Whole:
+    """A file that cannot be read in pieces, or is too small to need it."""
+
+    file: File
+
+    def __call__(self, _: Wanted | None = None) -> Part:
+        return replace(self._read(), place=self.place)
+
+    def place(self, row: int) -> str:
+        return self._read().place(row)
+
+    def _read(self) -> Part:
+        self.file.refuse_if_changed()
+        return read_path(self.file.path, self.file.source, self.file.reading)
+
+
+class _Files:
+    def __init__(self, files: Mapping[Path, str], reading: Reading, budget: Budget) -> None:
+        reading = replace(reading, may_stream=False)
+        self._budget, self._found = budget, list[tuple[File, Any]]()
+        self.schemas: list[Any] = []
+        for path, source in files.items():
+            file, form = File.at(path, source, reading), format_of(path, source, reading)
+            if form == "parquet":
+                with parquet.opened(path, source) as opened:
+                    self._found.append((file, opened.metadata))
+                    self.schemas.append(opened.schema_arrow)
+            else:
+                large = file.stamp[0] > CHUNK_SHARE * budget.block / CELL_BYTES
+                self._found.append((file, Text.of(file) if form == "text" and large else None))
+        self.all_parquet = len(self.schemas) == len(files)
+        schemas, parts = iter(self.schemas), list[Part]()
+        for (file, found), path in zip(self._found, files, strict=True):
+            delimiter = found.layout.delimiter if isinstance(found, Text) else None
+            if found is None:  # The others are compared when they are read.
+                names = parts[0].names if parts else _Whole(file)().names
+            else:
+                names = found.names if isinstance(found, Text) else next(schemas).names
+            parts.append(Part(file.source, names, 0, _unread, str, None, delimiter, path=path))
+        self.header = Table(parts, reading)
+
+    def kinds(self) -> dict[str, Kind]:
+        found = {
+            name: {kind_of(schema.field(name).type) for schema in self.schemas}
+            for name in self.header.names * self.all_parquet
+        }
+        return {name: own.pop() for name, own in found.items() if len(own) == 1 and own != {"text"}}
+
+    def here(self, n_jobs: int | None, wanted: Wanted) -> tuple[Store, list[int] | None]:
+        runs, sizes, rows = [], [], wanted.rows(self._budget)
+        for file, found in self._found:
+            if found is None:
+                runs.append(Run.of(partial(_Whole, file)))
+            elif isinstance(found, Text):
+                size, count = self._chunking(found, 1)
+                runs.append(Run(partial(found.chunks, size), count))
+            else:
+                for groups in groups_of(file, found, rows):
+                    sizes += (own := groups.sizes(rows))
+                    runs.append(Run(partial(groups.batches, wanted.names, rows), len(own)))
+        store = LocalStore(self._some(runs), self._budget, n_jobs)
+        return self._checked(store, wanted), sizes if self.all_parquet else None
+
+    def there(self, client: Any, wanted: Wanted) -> tuple[Store, None]:
+        pieces: list[Callable[[Wanted], Part]] = []
+        for file, found in self._found:
+            if found is None:
+                pieces.append(_Whole(file))
+            elif isinstance(found, Text):
+                pieces += found.unread_chunks(self._chunking(found, CLUSTER_BLOCKS)[0])
+            else:
+                runs = groups_of(file, found, CLUSTER_BLOCKS * wanted.rows(self._budget))
+                pieces += [replace(groups, metadata=None) for groups in runs]
+        store = DaskStore(client, list(map(pickle.dumps, self._some(pieces))), self._budget)
+        return self._checked(store.through(pickle.loads), wanted), None
+
+    def _some(self, blocks: list[Any]) -> list[Any]:
+        if not blocks:
+            raise DataError(f"{self.header.source} has no rows.")
+        return blocks
+
+    def _chunking(self, text: Text, blocks: int) -> tuple[int, int]:
+        """The bytes in a chunk, and roughly how many chunks there are."""
+        size, cells = delimited.measured(text.file.path, text.file.source)
+        share = min(CHUNK_SHARE, size / (CELL_BYTES * cells + 1))
+        chunk = max(int(blocks * share * self._budget.block), text.lookahead)
+        return chunk, int(size / chunk) + 1
+
+    def _checked(self, store: Store, wanted: Wanted) -> Store:
+        first = self.header.parts[0]
+        return store.through(
+            partial(_read, wanted, Part(first.source, first.names, 0, _unread, str))
+        )
+
+
+def _unread(_: int) -> Column:
+    raise NotImplementedError("A stream's header has names, and no values.")
+
+
+def _read(wanted: Wanted, first: Part, piece: Callable[[Wanted], Part]) -> Part:
+    part = piece(wanted)
+    if isinstance(piece, _Whole):
+        refuse_other_columns(part.source, part.names, first)
+    return part
+
+
+def from_files(
+    files: Mapping[Path, str], reading: Reading, scheduler: Any, n_jobs: int | None
+) -> Stream:
+    """`files` has what to call each."""
+    found = _Files(files, reading, Budget.of(reading.memory))
+    parts: Any = partial(found.here, n_jobs)
+    if scheduler is not None:
+        parts = partial(found.there, connect(scheduler))
+    same = found.all_parquet and all(own.equals(found.schemas[0]) for own in found.schemas)
+    return Stream(found.header, parts, found.kinds(), found.schemas[0] if same else None)
+
+
+def from_dask(data: Any, beside: Mapping[str, Any], reading: Reading, n_jobs: int | None) -> Stream:
+    """`beside` has any other collections that have a value for each row."""
+    if not hasattr(data, "numblocks") and data.ndim == 1:
+        data = data.to_frame()
+    header = Table([memory_part(collections.example_of(data))], reading)
+
+    def parts(_: Wanted) -> tuple[Store, None]:
+        store, lengths = collections.partitions(data, beside, Budget.of(reading.memory), n_jobs)
+        return store.through(partial(_partition, list(beside)), [0, *accumulate(lengths)]), None
+
+    return Stream(header, parts)
+
+
+def _partition(names: list[str], block: Sequence[Any], first: int) -> Part:
+    extras = dict(zip(names, block[1:], strict=True))
+    return replace(memory_part(block[0]), place=partial(in_row, None, first), extras=extras)
+
+
+def from_memory(table: Table, n_jobs: int | None) -> Stream:
+    """For a table whose design is too large to make whole."""
+    budget = Budget.of(table.reading.memory)
+
+    def parts(wanted: Wanted) -> tuple[Store, list[int]]:
+        size = wanted.rows(budget)
+        slices = list(_slices(table, size))
+        store = LocalStore(
+            [Run.of(partial(partial, _slice, *own)) for own in slices], budget, n_jobs
+        )
+        return store.through(call), [stop - start for _, start, stop in slices]
+
+    return Stream(table, parts)
+
+
+def _slices(table: Table, size: int) -> Iterator[tuple[Part, int, int]]:
+    for part in table.parts:
+        yield from ((part, start, min(start + size, part.n)) for start in range(0, part.n, size))
+
+
+def _slice(part: Part, start: int, stop: int) -> Part:
+    return replace(
+        part,
+        n=stop - start,
+        load=lambda j: part.load(j)[start:stop],
+        place=lambda row: part.place(start + row),
+        notes=[],
+        index=None,
+        proofs={},
+    )

@@ -1,0 +1,62 @@
+"""What every source of blocks has in common."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gradfit.blocks.budget import Budget
+from gradfit.blocks.store import Store
+from gradfit.errors import DataError
+from gradfit.tables.column import Kind, Reading
+from gradfit.tables.table import Table
+
+# The fewest rows in a block, however small the budget.
+LEAST_ROWS = 16
+
+
+class Wanted(NamedTuple):
+    """What to read. A source may give more."""
+
+    names: list[str]
+    width: int  # The values that a row counts for in sizing the blocks.
+    as_text: frozenset[str] = frozenset()  # Not to be taken for numbers on sight.
+
+    def rows(self, budget: Budget) -> int:
+        return max(int(budget.block / (8 * max(self.width, 4))), LEAST_ROWS)
+
+
+@dataclass(frozen=True)
+class Stream:
+    header: Table  # For the names and the source.
+    # Blocks that are each a `Part`. Their lengths come too if they are cheap to read again.
+    parts: Callable[[Wanted], tuple[Store, list[int] | None]]
+    kinds: dict[str, Kind] = field(default_factory=dict)  # Of the columns that need no parsing.
+    schema: Any = None  # Arrow's, if every block has the same.
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    source: str
+    reading: Reading
+    stamp: tuple[int, int]
+
+    @classmethod
+    def at(cls, path: Path, source: str, reading: Reading) -> "File":
+        return cls(path.absolute(), source, reading, _stamp(path, source))
+
+    def refuse_if_changed(self) -> None:
+        if _stamp(self.path, self.source) != self.stamp:
+            raise DataError(
+                f"{self.source} changed while it was being used. Run this again once nothing is "
+                "writing to it."
+            )
+
+
+def _stamp(path: Path, source: str) -> tuple[int, int]:
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise DataError(f"{source} cannot be read: {error.strerror or error}.") from None
+    return status.st_size, status.st_mtime_ns

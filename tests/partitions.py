@@ -1,0 +1,54 @@
+"""Rows and tables in blocks, and what it is for two models to be the same."""
+
+from itertools import pairwise
+
+import numpy as np
+from distributed import LocalCluster
+from numpy.testing import assert_allclose
+
+from gradfit.blocks.budget import Budget
+from gradfit.blocks.cluster import DaskStore
+from gradfit.blocks.local import LocalStore, Run
+from gradfit.rows.overview import Piece, overview_of
+from gradfit.rows.partitioned import PartitionedRows
+
+
+def local_cluster():
+    return LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        worker_dashboard_address="127.0.0.1:0",
+    )
+
+
+def in_blocks(X, y, weights, client=None, shares=(0, 0, 0.01, 0.3, 0.3, 0.65, 1), memory=4e9):
+    """The blocks are uneven, and some are empty."""
+    edges = (np.array(shares) * len(y)).astype(int)
+    pieces = [
+        Piece(X[a:b], y[a:b], None if weights is None else weights[a:b]) for a, b in pairwise(edges)
+    ]
+    if client:
+        futures = client.scatter([list(piece) for piece in pieces], hash=False)
+        store = DaskStore(client, futures, Budget(memory)).through(Piece._make)
+    else:
+        store = LocalStore([Run.of(lambda own=own: own) for own in pieces], Budget(memory), None)
+    return PartitionedRows(store, overview_of(store, True))
+
+
+def assert_same_model(model, expected, loss=1e-9, errors=1e-6):
+    assert model.terms == expected.terms
+    assert model.converged_
+    assert_allclose(model.objective_, expected.objective_, rtol=loss)
+    for name in "rows", "rows_held_out", "rows_dropped", "missing", "weights":
+        assert getattr(model.data, name) == getattr(expected.data, name)
+    assert list(model.data.left_out) == list(expected.data.left_out)
+    if errors:
+        found, wanted = model.tidy(), expected.tidy()
+        assert_allclose(found["std_error"], wanted["std_error"], rtol=errors)
+        slack = errors * wanted["std_error"].fillna(wanted["estimate"].abs()).fillna(0) + 1e-12
+        assert not (abs(found["estimate"] - wanted["estimate"]) > 10 * slack).any()
+        assert_allclose(model.r2_, expected.r2_, rtol=1e-7)
+        numbers = [own.scores.select_dtypes("number") for own in (model, expected)]
+        assert_allclose(*numbers, rtol=errors)
