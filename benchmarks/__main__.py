@@ -14,26 +14,40 @@ SUITES = {
     "penalties": ("penalties", "run"),
     "descent": ("descent", "run"),
     "files": ("files", "run"),
+    "streaming": ("scale", "files"),
+    "cluster": ("scale", "cluster"),
+    "gpu": ("gpu", "run"),
     "resources": ("core", "resources"),
 }
 
-parser = ArgumentParser(prog="python -m benchmarks", description="Time gradfit beside its peers.")
-parser.add_argument(
-    "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; default all"
-)
-parser.add_argument("--inputs", nargs="*", help="only these inputs of the quantile suite")
-parser.add_argument("--simulations", type=int, default=1000, help="of the coverage suite")
-parser.add_argument("--seed", type=int, default=0, help="for the synthetic inputs")
-parser.add_argument(
-    "--patience", type=float, default=5, help="seconds to wait for a peer that is not the fastest"
-)
-options = parser.parse_args()
-if unknown := set(options.suites) - set(SUITES):
-    parser.error(f"no such suite: {', '.join(unknown)}")
 
-restart_with_free_blas()
-import_module("sklearn.linear_model")  # Loads the BLAS libraries that are described.
-print(describe_machine())
-for suite in options.suites or SUITES:
-    module, function = SUITES[suite]
-    getattr(import_module(f"benchmarks.{module}"), function)(options)
+def main() -> None:
+    parser = ArgumentParser(
+        prog="python -m benchmarks", description="Time gradfit beside its peers."
+    )
+    parser.add_argument(
+        "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; default all"
+    )
+    parser.add_argument("--inputs", nargs="*", help="only these inputs of the quantile suite")
+    parser.add_argument("--simulations", type=int, default=1000, help="of the coverage suite")
+    parser.add_argument("--seed", type=int, default=0, help="for the synthetic inputs")
+    parser.add_argument(
+        "--patience",
+        type=float,
+        default=5,
+        help="seconds to wait for a peer that is not the fastest",
+    )
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"no such suite: {', '.join(unknown)}")
+
+    restart_with_free_blas()
+    import_module("sklearn.linear_model")  # Loads the BLAS libraries that are described.
+    print(describe_machine())
+    for suite in options.suites or SUITES:
+        module, function = SUITES[suite]
+        getattr(import_module(f"benchmarks.{module}"), function)(options)
+
+
+if __name__ == "__main__":  # A cluster's workers import this file.
+    main()

@@ -4,6 +4,7 @@ from distributed import Client
 
 import gradfit
 from tests.partitions import local_cluster
+from tests.simulated_gpu import gpu
 
 matplotlib.use("Agg")
 
@@ -19,6 +20,11 @@ def client(cluster):
     """It is not the current client."""
     with Client(cluster, set_as_default=False) as client:
         yield client
+
+
+@pytest.fixture
+def cupy(monkeypatch):
+    return gpu(monkeypatch)
 
 
 @pytest.fixture

@@ -6,13 +6,13 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import column_or_1d, validate_data
 
-from gradfit.arrays import Floats
+from gradfit.arrays import Floats, is_on_gpu, on_host
 from gradfit.blocks.collections import example_of, is_dask
 from gradfit.errors import DataError
 from gradfit.options import Options
 from gradfit.rows import Rows, rows_for
 from gradfit.rows.checks import checked_weights, refuse_bad_shapes, relative_weights
-from gradfit.rows.storage import is_on_gpu, on_device, on_host
+from gradfit.rows.storage import on_device
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 

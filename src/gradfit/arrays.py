@@ -1,4 +1,7 @@
-"""Names for the array types that pass between layers."""
+"""Names for the array types that pass between layers, and where an array lives."""
+
+import sys
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,3 +9,12 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+
+
+def is_on_gpu(values: Any) -> bool:
+    """CuPy is never imported for this."""
+    return isinstance(values, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def on_host(values: Any) -> Any:
+    return values.get() if is_on_gpu(values) else values

@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from gradfit.array_reader import ArrayReader
-from gradfit.arrays import Floats
+from gradfit.arrays import Floats, is_on_gpu, on_host
 from gradfit.blocks.collections import example_of, is_dask, lazily
 from gradfit.errors import DataError
 from gradfit.fitting import Fitted, fit_rows
@@ -25,7 +25,7 @@ from gradfit.rows.checks import (
     checked_weights,
     refuse_non_finite,
 )
-from gradfit.rows.storage import as_dense, is_on_gpu, is_sparse, on_host
+from gradfit.rows.storage import as_dense, is_sparse
 from gradfit.streaming import new_stream
 
 
@@ -126,7 +126,7 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
             return lazily(X, partial(fitted._predict, levels=levels), example)
         X = self._checked_features(X, reset=False)
         if is_on_gpu(X):
-            from gradfit.rows.gpu import predictions_on_gpu
+            from gradfit.rows.gpu.rows import predictions_on_gpu
 
             return rearranged(
                 predictions_on_gpu(X, self.coef_, self.intercept_, self._names), levels

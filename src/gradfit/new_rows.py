@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Floats
+from gradfit.arrays import Floats, on_host
 from gradfit.blocks.collections import is_dask
 from gradfit.errors import DataError, OptionError
 from gradfit.tables.column import READING_OPTIONS, Reading, joined, na_spellings
@@ -46,7 +46,7 @@ class NewRows:
             keep_rows=True,
             levels=frozenset().union(*map(recipe.known_levels, recipe.variables)),
         )
-        beside = {name: own for name, own in beside.items() if own is not None}
+        beside = {name: on_host(own) for name, own in beside.items() if own is not None}
         attached = {
             k: own for k, own in beside.items() if is_dask(data) and not isinstance(own, str)
         }

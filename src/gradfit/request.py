@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gradfit.arrays import is_on_gpu, on_host
 from gradfit.blocks.collections import is_dask
 from gradfit.errors import OptionError
 from gradfit.options import ErrorOptions, Options
@@ -62,7 +63,9 @@ class Request(NamedTuple):
 
 
 def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> Request:
-    given = dict(given)
+    if is_on_gpu(data) and given.get("device", "auto") == "auto":  # A design is made on the host.
+        given = given | {"device": f"cuda:{data.device.id}"}
+    target, given = on_host(target), {name: on_host(own) for name, own in given.items()}
     errors = ErrorOptions(**{name: given.pop(name) for name in _ERRORS if name in given})
     wanted = (target, *names_in(target)) if isinstance(target, str) else ()
     reading = Reading(
@@ -80,6 +83,10 @@ def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> Request:
             f"{', '.join(sorted(known))}."
         )
     options = Options(**given)
+    if options.device.startswith("cuda"):  # Before any file is read.
+        from gradfit.rows.gpu.device import gpu_number
+
+        gpu_number(options.device)
     errors.check(options, clustered=chosen["cluster"] is not None)
     choices = Choices(target, intercept=bool(options.fit_intercept), seed=options.seed, **chosen)
     if options.alpha != 0:

@@ -11,6 +11,7 @@ from gradfit.losses.criterion import HUBER, SQUARED, Criterion
 from gradfit.rows import Band, Claim, Cut, DenseRows, Reach, Stride, rows_for
 from gradfit.rows.storage import as_dense
 from tests.partitions import in_blocks
+from tests.simulated_gpu import has_gpu
 
 
 def _read_only(X, folder):
@@ -43,6 +44,8 @@ KINDS = {
     "CSC, wide": lambda X, folder: sparse.csc_matrix(X),
     "read-only": _read_only,
     "memory-mapped": _mapped,
+    "GPU": lambda X, folder: X,
+    "GPU float32 column-major": lambda X, folder: np.asfortranarray(X, np.float32),
     "blocks": lambda X, folder: X,
     "blocks of CSR, wide": lambda X, folder: sparse.csr_array(X),
     "blocks on a cluster": lambda X, folder: X,
@@ -58,6 +61,8 @@ def shape(request):
 def case(request, shape, tmp_path, monkeypatch):
     """Rows, and the design, target and weights that a solver should see in them."""
     n, p = shape
+    if "GPU" in request.param and not has_gpu():
+        n = min(n, 1_203)  # The stand-in is slow.
     random = np.random.default_rng(n)
     X = (random.normal(size=(n, p)) + 5).astype(np.float32).astype(float)
     X[:, 1:] *= random.random((n, p - 1)) < 0.3
@@ -70,6 +75,9 @@ def case(request, shape, tmp_path, monkeypatch):
         rows = in_blocks(
             *given, request.getfixturevalue("client") if "cluster" in request.param else None
         )
+    elif "GPU" in request.param:
+        X_on_gpu = request.getfixturevalue("cupy").asarray(given[0])
+        rows = rows_for(X_on_gpu, y, weights, intercept=True)
     else:
         rows = rows_for(*given, intercept=True)
     return rows, np.column_stack([np.ones(n), X]) - rows.centres, y - rows.y_centre, weights

@@ -27,7 +27,7 @@ def rearranged(predictions: Floats, quantiles: Sequence[float]) -> Floats:
     if len(quantiles) > 1:
         predictions.sort(axis=1)
         if list(quantiles) != sorted(quantiles):
-            predictions[:] = predictions[:, np.argsort(np.argsort(quantiles))]
+            predictions[:] = predictions[:, np.argsort(np.argsort(quantiles)).tolist()]
     return predictions
 
 

@@ -22,7 +22,7 @@ SIGNATURE = "void(CPointer(float64), CPointer(float64), int64, int64, int64, flo
 Packed = tuple[int, int, float, float, float]  # address, kind, quantile, width, factor
 
 
-def _built_in(r: Any, out: Any, count: int, values: int, kind: int, tau: float, h: float) -> None:
+def built_in(r: Any, out: Any, count: int, values: int, kind: int, tau: float, h: float) -> None:
     if kind == SQUARED:
         for i in range(count):
             out[i] = r[i] * r[i] if values else 2 * r[i]
@@ -52,7 +52,7 @@ def _built_in(r: Any, out: Any, count: int, values: int, kind: int, tau: float, 
 
 @cache
 def _compiled_built_in() -> Any:
-    return callback(_built_in, SIGNATURE, cached=True)
+    return callback(built_in, SIGNATURE, cached=True)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ import numpy as np
 from gradfit.arrays import Floats, Indices
 from gradfit.losses.criterion import Criterion
 from gradfit.penalty import Penalty
+from gradfit.rows.checks import column_name
 
 EXTRAS = 7  # Columns of a `Subset`'s table after the design.
 TOGETHER = 5  # Computations that share their passes.
@@ -207,6 +208,8 @@ class Rows(ABC):
     centres: Floats  # Zero for the column of ones.
     y_centre: float
     n_jobs: int | None
+    names: Sequence[str] | None  # Of the columns of X.
+    dtype: Any = np.float64  # That X is stored in.
     # Each row has a label: its cluster's number from 0, or its position if there are no clusters.
     clusters: int | None
     is_dear = False  # Whether a pass costs so much that arithmetic should be spent to save one.
@@ -229,6 +232,10 @@ class Rows(ABC):
     def loss_at(self, criterion: Criterion, raw: Floats) -> float:
         """The mean loss of a plane for X and y as the user gave them."""
         return self.evaluate(criterion, self.centred(raw), criterion).value
+
+    def name(self, column: int) -> str:
+        """What the user calls a column, or y for the one after the last."""
+        return "y" if column == self.width else column_name(column - self.has_intercept, self.names)
 
     def total(self, work: Callable[[Subset, Indices], Any]) -> Any:
         """The sum of what `scan` gives."""
@@ -301,10 +308,6 @@ class Rows(ABC):
     @abstractmethod
     def refuse_non_finite(self) -> None:
         """Raise a `DataError` that names the first NaN or infinity, if there is one."""
-
-    @abstractmethod
-    def name(self, column: int) -> str:
-        """What the user calls a column, or y for the one after the last."""
 
     @abstractmethod
     def combined(self, lines: Floats, offset: Floats | None = None) -> "Rows":

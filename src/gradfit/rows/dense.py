@@ -27,7 +27,7 @@ from gradfit.rows.base import (
     Subset,
     Travel,
 )
-from gradfit.rows.checks import column_name, refuse_non_finite
+from gradfit.rows.checks import refuse_non_finite
 from gradfit.rows.column_list import ColumnList
 from gradfit.rows.dense_epoch import run_epoch
 from gradfit.rows.dense_sift import sift
@@ -84,10 +84,10 @@ class DenseRows(Rows):
         """`first` is the position of the first row, if these are one block among several."""
         if X.dtype != np.float64 and X.dtype != np.float32:
             raise TypeError(f"Dense rows must be float32 or float64, not {X.dtype}.")
-        self.n, p = X.shape
+        (self.n, p), self.dtype = X.shape, X.dtype
         self.width, self.has_intercept, self.n_jobs = p + intercept, intercept, n_jobs
         self._X = X  # Keeps the memory behind the source's address alive.
-        self._weights, self._names, self.first = weights, names, first
+        self._weights, self.names, self.first = weights, names, first
         self._clusters, self.clusters = (
             clusters,
             None if clusters is None else int(clusters.max()) + 1,
@@ -138,12 +138,7 @@ class DenseRows(Rows):
         return self._sum_grams(moments.gram, _NO_LINE if coef is None else np.append(-coef, 1))
 
     def refuse_non_finite(self) -> None:
-        refuse_non_finite(self._X, self._source.y, self._names, self.first)
-
-    def name(self, column: int) -> str:
-        return (
-            "y" if column == self.width else column_name(column - self.has_intercept, self._names)
-        )
+        refuse_non_finite(self._X, self._source.y, self.names, self.first)
 
     def combined(self, lines: Floats, offset: Floats | None = None) -> "DenseRows":
         with_y = np.zeros((len(lines) + 1, self.width + 1))

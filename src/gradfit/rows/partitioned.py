@@ -40,7 +40,7 @@ from gradfit.rows.base import (
     Visit,
 )
 from gradfit.rows.block import Block, Maker, View, added
-from gradfit.rows.checks import column_name, weight_scale
+from gradfit.rows.checks import weight_scale
 from gradfit.rows.dense import DenseRows, spread_evenly
 from gradfit.rows.gathering import Gathering, local
 from gradfit.rows.overview import Overview, Weighing
@@ -68,7 +68,7 @@ class PartitionedRows(Rows):
     ) -> None:
         self._sizes, weighings = overview.sizes, overview.weighings
         self._firsts = [0, *accumulate(self._sizes)]
-        self.n, self.clusters, self.n_jobs, self._names = self._firsts[-1], clusters, n_jobs, names
+        self.n, self.clusters, self.n_jobs, self.names = self._firsts[-1], clusters, n_jobs, names
         whole = all(own.usable == n for own, n in zip(weighings, self._sizes, strict=True))
         least, most = min(own.least for own in weighings), max(own.most for own in weighings)
         scale = weight_scale(least if whole else 0.0, most, "weights")
@@ -119,11 +119,6 @@ class PartitionedRows(Rows):
     @property
     def least_weight(self) -> float:
         return float(min(own.least for own in self._weighings()))
-
-    def name(self, column: int) -> str:
-        return (
-            "y" if column == self.width else column_name(column - self.has_intercept, self._names)
-        )
 
     def combined(self, lines: Floats, offset: Floats | None = None) -> Rows:
         rows = self._view("combined", lines, offset)

@@ -158,7 +158,7 @@ class SparseRows(DenseRows):
         if len(bad := np.flatnonzero(~np.isfinite(X.data))):
             lines = X.indptr.searchsorted(bad, "right") - 1
             row = int((lines if X.format == "csr" else X.indices[bad]).min())
-            refuse_non_finite(X[[row]].toarray(), None, self._names, self.first + row)
+            refuse_non_finite(X[[row]].toarray(), None, self.names, self.first + row)
         refuse_non_finite(np.empty((0, 0)), self._source.y, None, self.first)
 
     def gram(self, coef: Floats | None = None) -> Floats:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
+from gradfit.arrays import Floats, Indices, is_on_gpu
 from gradfit.rows.column_list import ColumnList
 from gradfit.rows.dense import DenseRows
 
@@ -15,6 +15,10 @@ def is_sparse(X: Any) -> bool:
 
 
 def rows_for(X: Any, y: Floats, weights: Floats | None = None, **options: Any) -> DenseRows:
+    if is_on_gpu(X):
+        from gradfit.rows.gpu.rows import GpuRows
+
+        return GpuRows(X, y, weights, **options)
     if isinstance(X, list):
         X = ColumnList(X, len(y))
     if not is_sparse(X):
@@ -24,16 +28,18 @@ def rows_for(X: Any, y: Floats, weights: Floats | None = None, **options: Any) -
     return SparseRows(X, y, weights, **options)
 
 
-def is_on_gpu(X: Any) -> bool:
-    return "cupy" in sys.modules and isinstance(X, getattr(sys.modules["cupy"], "ndarray", ()))
-
-
-def on_host(values: Any) -> Any:
-    return values.get() if is_on_gpu(values) else values
-
-
 def on_device(rows: Any, device: str) -> Any:
-    return rows
+    """The rows where the `device` option wants them."""
+    now = getattr(rows, "gpu", None)
+    if device == "auto" or device == "cpu":
+        return rows if device == "auto" or now is None else rows.on_host()
+    from gradfit.rows.gpu.device import gpu_number
+
+    if (number := gpu_number(device)) == now or (device == "cuda" and now is not None):
+        return rows
+    from gradfit.rows.gpu.rows import uploaded
+
+    return uploaded(rows, number)
 
 
 def as_dense(X: Any) -> Floats:

@@ -12,6 +12,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gradfit.arrays import on_host
 from gradfit.blocks.budget import TRIFLING, fits
 from gradfit.blocks.collections import is_dask
 from gradfit.errors import DataError, OptionError
@@ -54,7 +55,7 @@ def open_data(
 
         return from_dask(data, beside or {}, reading, n_jobs)
     if not is_file:
-        return Table([memory_part(data)], reading)
+        return Table([memory_part(on_host(data))], reading)
     spools: list[Any] = []
     files = dict(
         _rereadable(path, spools) for path in ([None] if str(data) == "-" else paths_of(data))

@@ -6,7 +6,16 @@ from gradfit.arrays import Floats, Indices
 from gradfit.compiled.jit import kernel
 from gradfit.compiled.simd import LANES, greatest, load, size, sqrt, store, total
 from gradfit.compiled.tiles import add_gram, apply_line, new_tile, scale_rows, symmetric
-from gradfit.rows.kernels.source import FACTOR, WEIGHT, Source, after, copy_row, fill, new_tiles
+from gradfit.rows.kernels.source import (
+    FACTOR,
+    WEIGHT,
+    Source,
+    after,
+    copy_row,
+    fill,
+    hashed_noise,
+    new_tiles,
+)
 
 
 @kernel
@@ -42,6 +51,14 @@ def take(source: Source, picks: Indices, start: int, stop: int, length: int, out
         for i in range(count):
             position = picks[first + i] if len(picks) else first + i
             copy_row(source, tiles, i, position, out, first + i - start)
+
+
+@kernel
+def noise_at(positions: Indices) -> Floats:
+    noise = np.empty(len(positions))
+    for i in range(len(positions)):
+        noise[i] = hashed_noise(positions[i])
+    return noise
 
 
 @kernel

@@ -1,0 +1,1 @@
+"""Rows on an NVIDIA GPU, through CuPy."""

@@ -1,0 +1,44 @@
+"""Reaching a GPU, and the errors when there is none or it is full."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gradfit.errors import GradfitError, OptionError
+
+
+def gpu_number(device: str) -> int:
+    """From "cuda", which is the current one, or from a name such as "cuda:1"."""
+    try:
+        import cupy
+    except ImportError:
+        raise OptionError(
+            f"device={device!r} needs CuPy. In a clone of gradfit, run: pip install '.[gpu]'"
+        ) from None
+    try:
+        count, current = cupy.cuda.runtime.getDeviceCount(), cupy.cuda.runtime.getDevice()
+    except RuntimeError as error:
+        raise OptionError(
+            f"device={device!r} needs an NVIDIA GPU, and none works: {error}"
+        ) from None
+    number = int(device.partition(":")[2] or current)
+    if number >= count:
+        raise OptionError(f"There is no {device}: the GPUs are numbered from 0 to {count - 1}.")
+    return number
+
+
+@contextmanager
+def on_gpu(number: int) -> Iterator[Any]:
+    """Yields CuPy, with this GPU as its current one."""
+    import cupy
+
+    with cupy.cuda.Device(number):
+        try:
+            yield cupy
+        except cupy.cuda.memory.OutOfMemoryError as error:
+            traceback.clear_frames(error.__traceback__)  # They hold arrays.
+            cupy.get_default_memory_pool().free_all_blocks()
+            raise GradfitError(
+                f"GPU {number} has too little memory: {error} Use float32, fewer rows, or the CPU."
+            ) from None
