@@ -28,7 +28,7 @@ from gradfit.cli import main
 passes, counted = [], Store._counted
 Store._counted = lambda *given: passes.append(1) or counted(*given)
 def peak():
-    return next(1024 * int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line)
+    return 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 atexit.register(lambda: print(json.dumps([len(passes), peak()]), file=sys.stderr))
 main()
 """
@@ -95,7 +95,7 @@ def files(options: Namespace) -> None:
 
 
 def _traffic(run: object) -> tuple[int, int, int]:
-    """The passes, and the bytes of the results that come to the client and of the work that leaves."""
+    """The passes, and the bytes of the results that come back and of the work that leaves."""
     from distributed import Client
 
     from gradfit.blocks.store import Store
@@ -182,7 +182,7 @@ def cluster(options: Namespace) -> None:
             "Loss above the optimum",
         )
         own, model = timed(partial(jobs["`LinearRegression`"], *lazy), budget=3)
-        for solver in "lbfgs", "newton", "admm":
+        for solver in "newton", "admm", "lbfgs":
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 peer = LinearRegression(solver=solver, C=1e12)

@@ -53,7 +53,7 @@ class Store(ABC):
 
     def follow(self, earlier: "Store") -> Self:
         """Count on from the passes over another store."""
-        self._began, self._passes[0] = earlier._began, earlier.passes + self.passes
+        self._began, self._passes = earlier._began, earlier._passes
         return self
 
     def through(self, work: Work, *arguments: Sequence[Any]) -> Self:

@@ -225,7 +225,7 @@ class _Surveyor:
             holdout = reader.holdout
             n = holdout.n - holdout.held - holdout.calibrating
             share = sampled_share(n, reader.recipe.width + 1, store.budget)
-        survey = Survey(reader, self.profiled, factors, share)
+        survey = Survey(reader, self.profiled, factors, share, first_only)
         only = [next(k for k, n in enumerate(sizes) if n)] if first_only else None
         return Census(survey, store.map(survey, self.spots, only=only))
 

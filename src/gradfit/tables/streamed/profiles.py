@@ -15,9 +15,9 @@ from gradfit.tables.selection import Profile, profile_of
 HASHES = 8192
 
 
-def sketch_of(name: str, column: Column) -> Profile:
+def sketch_of(name: str, column: Column, complete: bool) -> Profile:
     """A profile in terms that all the blocks share."""
-    profile = profile_of(name, column, False)
+    profile = profile_of(name, column, complete)
     first, values = profile.first, profile.distinct
     if column.kind == "text":
         keys = [key(column.levels[k]) for k in values.astype(np.int64).tolist()]

@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate
 from operator import call
 from pathlib import Path
@@ -154,16 +154,28 @@ def from_dask(data: Any, beside: Mapping[str, Any], reading: Reading, n_jobs: in
         data = data.to_frame()
     header = Table([memory_part(collections.example_of(data))], reading)
 
-    def parts(_: Wanted) -> tuple[Store, None]:
-        store, lengths = collections.partitions(data, beside, Budget.of(reading.memory), n_jobs)
-        return store.through(partial(_partition, list(beside)), [0, *accumulate(lengths)]), None
+    empty = header.parts[0]
+    examples = zip(header.names, map(empty.load, range(len(header.names))), strict=True)
+    kinds = {k: own.kind for k, own in examples if isinstance(own, Column) and own.kind != "text"}
+    budget = Budget.of(reading.memory)
+    found = cache(partial(collections.partitions, data, beside, budget, n_jobs))
 
-    return Stream(header, parts)
+    def parts(wanted: Wanted) -> tuple[Store, list[int] | None]:
+        store, lengths = found()
+        work = partial(_partition, wanted.names, list(beside))
+        is_cheap = store.is_remote and kinds.keys() >= set(wanted.names)
+        return store.through(work, [0, *accumulate(lengths)]), lengths if is_cheap else None
+
+    return Stream(header, parts, kinds)
 
 
-def _partition(names: list[str], block: Sequence[Any], first: int) -> Part:
-    extras = dict(zip(names, block[1:], strict=True))
-    return replace(memory_part(block[0]), place=partial(in_row, None, first), extras=extras)
+def _partition(names: list[str], beside: list[str], block: Sequence[Any], first: int) -> Part:
+    whole, extras = memory_part(block[0]), dict(zip(beside, block[1:], strict=True))
+    places = {name: j for j, name in enumerate(whole.names)}
+    place = partial(in_row, None, first)
+    return Part(
+        whole.source, names, whole.n, lambda j: whole.load(places[names[j]]), place, extras=extras
+    )
 
 
 def from_memory(table: Table, n_jobs: int | None) -> Stream:

@@ -15,6 +15,7 @@ from gradfit.rows.overview import Look, Overview, Piece, look_at
 from gradfit.tables.column import Column, joined
 from gradfit.tables.design import PLOTTED_ROWS, plotted_rows
 from gradfit.tables.expressions import Categories
+from gradfit.tables.planning import seems_complete
 from gradfit.tables.prepare import refuse_text_target
 from gradfit.tables.prepared import CALIBRATION, TRAIN
 from gradfit.tables.recipe import MAX_LEVELS, Columns, Factor
@@ -22,7 +23,7 @@ from gradfit.tables.roles import Counts, not_aside
 from gradfit.tables.selection import Profile
 from gradfit.tables.streamed.profiles import merged, sketch_of
 from gradfit.tables.streamed.reader import Reader, Sorted, Spot, cluster_keys
-from gradfit.tables.table import Part
+from gradfit.tables.table import Part, Table
 
 
 @dataclass
@@ -44,9 +45,20 @@ class Survey:
     profiled: Sequence[str]
     factors: Sequence[Factor]  # With what their transforms have learnt.
     share: float  # Of the training rows, to sample.
+    is_guess: bool
 
     def __call__(self, part: Part, spot: Spot) -> Findings:
-        reader = self.reader
+        # Looking for missing values can take as long as the Gram matrix, which would show them.
+        choices = self.reader.choices
+        hopeful = (self.is_guess or self.reader.recipe) and choices.cluster is None
+        if hopeful and seems_complete(Table([part], self.reader.settled.reading), choices):
+            found = self._findings(replace(self.reader, complete=True), part, spot)
+            grams = (own.gram for own in found.looks if own.gram is not None)
+            if not found.fault and all(np.isfinite(own).all() for own in grams):
+                return found
+        return self._findings(self.reader, part, spot)
+
+    def _findings(self, reader: Reader, part: Part, spot: Spot) -> Findings:
         found = Findings([look_at(None, False, 0, 0)] * reader.slices)
         if not part.n:
             return found
@@ -54,7 +66,9 @@ class Survey:
         found.counts, training = block.counts, not_aside(block.aside)
         for name in self.profiled:
             column = block.table.column(name)
-            found.profiles[name] = sketch_of(name, column if training is None else column[training])
+            column = column if training is None else column[training]
+            complete = reader.complete and name in block.selection.columns
+            found.profiles[name] = sketch_of(name, column, complete)
         if block.counts.used[TRAIN]:
             columns, extras, place = block.selection.at(block.roles[TRAIN])
             refuse_text_target(reader.plan.target, columns, place)
