@@ -48,8 +48,9 @@ from gradfit.rows.shared_passes import Job, SharedPasses
 
 # Gram matrices and weighings that are remembered, each for one view.
 REMEMBERED = 6
-# A worker returns up to this many times its share of a limit. If it had more, it is asked again.
-WORKER_SHARE = 2
+# A block has room for this many times its share of a limit. Sorted rows crowd into a few blocks,
+# which then go over theirs again: a worker only once the client has seen that all will fit.
+BLOCK_SHARE = 2
 
 
 class PartitionedRows(Rows):
@@ -251,7 +252,8 @@ class PartitionedRows(Rows):
 
         def visit(works: Mapping[int, Callable[[Subset], Any]]) -> dict[int, Any]:
             def work(rows: DenseRows) -> Any:
-                splits = rows.split([cuts[k]._replace(limit=rows.n) for k in works])
+                some = [cuts[k]._replace(limit=self._share(cuts[k].limit, rows.n)) for k in works]
+                splits = _sifted(rows, some, [rows.n] * len(some))
                 return tuple(own(one.near) for own, one in zip(works.values(), splits, strict=True))
 
             return dict(zip(works, self._sum(work), strict=True))
@@ -360,18 +362,19 @@ class PartitionedRows(Rows):
         self._shared.run(Job(View(work, self._steps), [()] * len(self._sizes), absorb))
         return weighings, gram
 
+    def _share(self, limit: int, n: int) -> int:
+        return math.ceil(min(BLOCK_SHARE * n / self.n, 1) * limit)
+
     def _sift(self, *lists: Sequence[Any], also: Sequence[Job] = ()) -> list[list[Any]]:
         """The answers to lists of cuts or of claims, in one pass."""
         store = self._shared.store
         groups = [[Gathering(request, self.width) for request in own] for own in lists]
 
-        def asked(requests: Sequence[Any], k: int, limits: Sequence[int]) -> tuple[list[Any]]:
-            pairs = zip(requests, limits, strict=True)
-            return ([local(one, self._firsts[k], self._sizes[k], most) for one, most in pairs],)
-
-        def shares(requests: Sequence[Any], n: int) -> list[int]:
-            share = WORKER_SHARE * n / self.n if store.is_remote else 1
-            return [math.ceil(min(share, 1) * request.limit) for request in requests]
+        def asked(requests: Sequence[Any], k: int, whole: bool) -> tuple[list[Any], list[int]]:
+            """Each with the block's share of its limit, and the most that the block may return."""
+            first, n = self._firsts[k], self._sizes[k]
+            own = [local(one, first, n, self._share(one.limit, n)) for one in requests]
+            return own, [one.limit for one in (requests if whole else own)]
 
         def absorb(group: list[Gathering], k: int, answers: list[Any]) -> None:
             for gathering, answer in zip(group, answers, strict=True):
@@ -382,7 +385,7 @@ class PartitionedRows(Rows):
             *(
                 Job(
                     view,
-                    [asked(own, k, shares(own, n)) for k, n in enumerate(self._sizes)],
+                    [asked(own, k, not store.is_remote) for k in range(len(self._sizes))],
                     partial(absorb, group),
                 )
                 for own, group in zip(lists, groups, strict=True)
@@ -392,8 +395,8 @@ class PartitionedRows(Rows):
         )
         for own, group in zip(lists, groups, strict=True):
             for request, one in zip(own, group, strict=True):
-                if one.short and one.count <= one.limit:  # Sorted rows crowd into a few blocks.
-                    again = [asked([request], k, [one.limit]) for k in range(len(self._sizes))]
+                if one.short and one.count <= one.limit:
+                    again = [asked([request], k, True) for k in range(len(self._sizes))]
                     for (answer,) in store.map(view, again, only=sorted(one.short)):
                         one.complete(answer)
         return [[gathering.answer() for gathering in group] for group in groups]
@@ -403,8 +406,13 @@ def _taken(rows: DenseRows, ranks: Indices) -> Subset | None:
     return rows.take(rows.usable(ranks)) if len(ranks) else None
 
 
-def _sifted(rows: DenseRows, requests: list[Any]) -> list[Any]:
-    return rows.split(requests) if isinstance(requests[0], Cut) else rows.check(requests)
+def _sifted(rows: DenseRows, requests: list[Any], limits: list[int]) -> list[Any]:
+    answer: Any = rows.split if isinstance(requests[0], Cut) else rows.check
+    answers = answer(requests)
+    for k, (request, limit) in enumerate(zip(requests, limits, strict=True)):
+        if request.limit < (wanted := min(answers[k].count, limit)):
+            (answers[k],) = answer([request._replace(limit=wanted)])
+    return answers
 
 
 def _pairs(first: Floats, second: Floats) -> Floats:

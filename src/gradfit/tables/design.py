@@ -131,14 +131,16 @@ class Selection:
             lambda row: self.table.place(int(rows[row])),
         )
 
-    def design(self, recipe: Recipe, rows: Indices | None, refuse_unseen: bool) -> Design:
+    def design(
+        self, recipe: Recipe, rows: Indices | None, refuse_unseen: bool, passing: bool = False
+    ) -> Design:
         columns, extras, place = self.at(rows)
         X, unseen = recipe.design(
-            columns, self.table.n if rows is None else len(rows), place, refuse_unseen
+            columns, self.table.n if rows is None else len(rows), place, refuse_unseen, passing
         )
         if unseen.any():
             seen = self.design(
-                recipe, np.flatnonzero(~unseen) if rows is None else rows[~unseen], True
+                recipe, np.flatnonzero(~unseen) if rows is None else rows[~unseen], True, passing
             )
             return replace(seen, unseen=int(unseen.sum()))
         y = (

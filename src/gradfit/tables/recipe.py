@@ -27,6 +27,8 @@ MAX_LEVELS, MAX_WIDTH = 5_000, 10_000
 
 # A design is sparse with more columns than this, if at most this share of a row can be filled.
 SPARSE_WIDTH, SPARSE_SHARE = 100, 0.1
+# Up to this share, a sparse design is the quicker to make and to read once.
+PASSING_SHARE = 0.3
 
 Matrix = Any  # A list of columns, or a CSR matrix.
 Columns = dict[str, Column]
@@ -110,9 +112,12 @@ class Recipe:
         return frozenset(key(level) for factor in factors for level in factor.levels or ())
 
     def design(
-        self, columns: Columns, n: int, place: Place, refuse_unseen: bool
+        self, columns: Columns, n: int, place: Place, refuse_unseen: bool, passing: bool = False
     ) -> tuple[Matrix, Flags]:
-        """The design's columns for complete rows, and which rows have a level that is not known."""
+        """The design's columns for complete rows, and which rows have a level that is not known.
+
+        A design that is `passing` serves just one pass, so its form is the quickest to make.
+        """
         self.refuse_too_wide()
         unseen, values = np.zeros(n, bool), []
         for factor in self.factors:
@@ -132,7 +137,7 @@ class Recipe:
                 )
             unseen |= places < 0
             values.append([places])
-        if self.is_sparse:
+        if self.is_sparse or (passing and self.is_mostly_levels):
             return self._sparse_design(values, n), unseen
         design = []
         for term in self.terms:
@@ -152,6 +157,15 @@ class Recipe:
     @property
     def is_sparse(self) -> bool:
         return (width := self.width) > SPARSE_WIDTH and self._row_entries <= SPARSE_SHARE * width
+
+    @property
+    def is_mostly_levels(self) -> bool:
+        return 0 < self._row_entries <= PASSING_SHARE * self.width
+
+    @property
+    def passing_values(self) -> int:
+        """The memory that a row of a passing design adds to the table's, in doubles."""
+        return 2 * self._row_entries if self.is_mostly_levels else self.width - self.plain_columns
 
     @property
     def row_values(self) -> int:

@@ -1,4 +1,4 @@
-"""Sums by cluster, and the bootstrap's random multipliers."""
+"""Sums by cluster and by bin, and the bootstrap's random multipliers."""
 
 import numpy as np
 
@@ -46,3 +46,29 @@ def multipliers(labels: Indices, keys: Indices, values: Floats) -> Floats:
             bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
             out[k, i] = values[bits >> np.uint64(56)]
     return out
+
+
+@kernel
+def binned(table: Floats, edges: Floats) -> Floats:
+    """The weight and the weighted sum of y under the first edge, on it, before the next, and so on.
+
+    The table is that of a `Subset` with one column.
+    """
+    bins, under, over = np.zeros((2 * len(edges) + 1, 2)), (0.0, 0.0), (0.0, 0.0)
+    for i in range(len(table)):
+        y, weight = table[i, 1] * (table[i, 2] > 0), table[i, 2]
+        # Most rows are beyond the edges, on a side that no branch could predict.
+        is_under, is_over = y < edges[0], y > edges[-1]
+        under = under[0] + weight * is_under, under[1] + weight * y * is_under
+        over = over[0] + weight * is_over, over[1] + weight * y * is_over
+        if is_under == is_over:
+            place, size = 0, len(edges)
+            while size > 1:
+                half = size // 2
+                place, size = place + half * (edges[place + half] <= y), size - half
+            place = 2 * place + 1 + (edges[place] < y)
+            bins[place, 0] += weight
+            bins[place, 1] += weight * y
+    bins[0, 0], bins[0, 1] = under
+    bins[-1, 0], bins[-1, 1] = over
+    return bins

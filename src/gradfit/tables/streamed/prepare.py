@@ -252,7 +252,7 @@ class _Surveyor:
             for name, column in (census.witnesses or {}).items()
         }
         recipe = learn_recipe(reader.plan, columns, reader.choices, self.header.reading.na, states)
-        size = 8 * max(self.blocks.sizes) * (recipe.row_values - recipe.plain_columns)
+        size = 8 * max(self.blocks.sizes) * recipe.passing_values
         room = self.blocks.store.block_bytes
         return replace(reader, recipe=recipe, slices=max(math.ceil(size / room), 1))
 

@@ -78,7 +78,7 @@ class Reader:
             return None
         if self.slices > 1:
             rows = np.arange(start, stop) if rows is None else rows[start:stop]
-        return block.selection.design(self.recipe, rows, False)
+        return block.selection.design(self.recipe, rows, False, passing=True)
 
     def each(
         self, works: Mapping[str, Callable[[Design], Any]], part: Part, spot: Spot

@@ -13,6 +13,8 @@ from gradfit.tables.table import Table
 
 # The fewest rows in a block, however small the budget.
 LEAST_ROWS = 16
+# Values that work on a row takes, however few its columns.
+ROW_EXTRAS = 8
 
 
 class Wanted(NamedTuple):
@@ -23,7 +25,7 @@ class Wanted(NamedTuple):
     as_text: frozenset[str] = frozenset()  # Not to be taken for numbers on sight.
 
     def rows(self, budget: Budget) -> int:
-        return max(int(budget.block / (8 * max(self.width, 4))), LEAST_ROWS)
+        return max(int(budget.block / (8 * (self.width + ROW_EXTRAS))), LEAST_ROWS)
 
 
 @dataclass(frozen=True)
