@@ -70,7 +70,7 @@ class Budget:
 
     @classmethod
     def of(cls, memory: Any) -> "Budget":
-        return cls(checked_memory(memory) or FREE_SHARE * free_memory() + PROCESS / 2)
+        return cls(checked_memory(memory) or FREE_SHARE * free_memory())
 
     @property
     def working(self) -> float:

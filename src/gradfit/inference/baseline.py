@@ -4,6 +4,8 @@ Those give the loss at each edge exactly. If a level falls on an edge, as in a m
 is the least. Otherwise it is a little above the loss with its bin's rows all at their mean.
 """
 
+from functools import partial
+
 import numpy as np
 
 from gradfit.arrays import Floats
@@ -23,16 +25,17 @@ def least_losses(bare: Rows, levels: Floats, seed: int) -> Floats:
     whole, left = len(sample) == bare.n, np.arange(len(levels))
     edges = np.unique(sample.y) if whole else _first_edges(sample, levels)
     for _ in range(MOST_PASSES):
-        if whole:
-            bins = binned(sample.table, edges)
-        else:
-            bins = bare.total(lambda block, _, edges=edges: binned(block.table, edges))  # type: ignore[misc]
+        bins = _bins(edges, sample) if whole else bare.total(partial(_bins, edges))
         upper, lower, ends = _bounds(bins / bare.total_weight, edges, levels[left])
         losses[left], unsure = (upper + lower) / 2, upper - lower > TOLERANCE * upper
         if not len(left := left[unsure]):
             break
-        edges = np.unique(np.linspace(*ends[:, unsure], max(EDGES // len(left), LEAST_EDGES)))
+        edges = np.unique(_between(*ends[:, unsure]))
     return losses
+
+
+def _bins(edges: Floats, block: Subset, _: object = None) -> Floats:
+    return np.asarray(binned(block.table, edges))
 
 
 def _first_edges(sample: Subset, levels: Floats) -> Floats:
@@ -41,8 +44,11 @@ def _first_edges(sample: Subset, levels: Floats) -> Floats:
     reach = REACH * np.sqrt(levels * (1 - levels) / len(y)) + 1 / len(y)
     near = np.linspace(levels - reach, levels + reach, 11) * shares[-1]
     values = y[np.minimum(shares.searchsorted(near), len(y) - 1)]
-    even = np.linspace(values[0], values[-1], max(EDGES // len(levels), LEAST_EDGES))
-    return np.union1d(values, even)
+    return np.union1d(values, _between(values[0], values[-1]))
+
+
+def _between(lows: Floats, highs: Floats) -> Floats:
+    return np.linspace(lows, highs, max(EDGES // len(lows), LEAST_EDGES))
 
 
 def _bounds(bins: Floats, edges: Floats, levels: Floats) -> tuple[Floats, Floats, Floats]:

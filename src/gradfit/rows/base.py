@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from gradfit.arrays import Floats, Indices
+from gradfit.errors import DataError
 from gradfit.losses.criterion import Criterion
 from gradfit.penalty import Penalty
 from gradfit.rows.checks import column_name
@@ -26,6 +27,10 @@ EXTRAS = 7  # Columns of a `Subset`'s table after the design.
 TOGETHER = 5  # Computations that share their passes.
 
 Result = TypeVar("Result")
+
+
+class NoRoom(DataError):
+    """More rows were asked for than may be held at once."""
 
 
 @dataclass(frozen=True)

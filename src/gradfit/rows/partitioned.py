@@ -21,7 +21,6 @@ from gradfit.arrays import Floats, Indices
 from gradfit.blocks.local import LocalStore
 from gradfit.blocks.store import Store
 from gradfit.compiled.threads import serial_blas
-from gradfit.errors import DataError
 from gradfit.losses.criterion import Criterion
 from gradfit.rows import partitioned_epoch as epochs
 from gradfit.rows.base import (
@@ -31,6 +30,7 @@ from gradfit.rows.base import (
     Columns,
     Cut,
     Evaluation,
+    NoRoom,
     Result,
     Rows,
     Split,
@@ -192,7 +192,7 @@ class PartitionedRows(Rows):
         firsts = [0, *accumulate(own.usable for own in self._weighings())]
         if (count := min(count, firsts[-1])) > self.room:
             size = 8 * count * (self.width + EXTRAS)
-            raise DataError(
+            raise NoRoom(
                 f"This fit must hold {count:,} rows of {self.width:,} columns at once, which needs "
                 f"more memory than it may use. Raise memory to {math.ceil(5 * size / 1e9 + 0.4)}GB."
             )

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gradfit.rows import Check
 from gradfit.solvers.basis import Basis
 from gradfit.solvers.exact.collapse import Answer
 from gradfit.solvers.exact.lockstep import Task
@@ -27,7 +28,10 @@ class Proof:
 
 def certify(basis: Basis, quantile: float, answer: Answer, tol: float) -> Task[Proof]:
     """Hold the answer's dual solution against all the rows."""
-    check = yield from answer.checked(quantile)
+    return proof_from(basis, quantile, (yield from answer.checked(quantile)), tol)
+
+
+def proof_from(basis: Basis, quantile: float, check: Check, tol: float) -> Proof:
     if not math.isfinite(check.loss + check.gap):
         return Proof(math.inf, math.inf, check.zero_loss)
     imbalance = basis.lines @ check.imbalance / basis.rows.total_weight

@@ -1,7 +1,7 @@
 """Exact quantile regression: sample, descend, collapse, finish, and prove.
 
 Every stage before the proof only chooses which rows to look at. If the proof fails, the fit starts
-again with a wider band, and in the end with all the rows.
+again with a wider band, and in the end with all the rows: held at once, and then by a barrier.
 """
 
 import math
@@ -16,6 +16,7 @@ from gradfit.arrays import Floats
 from gradfit.compiled.threads import serial_blas
 from gradfit.rows import Rows, Subset
 from gradfit.solvers.basis import EPSILON, Basis, find_basis, sampled_basis
+from gradfit.solvers.exact.barrier import by_barrier
 from gradfit.solvers.exact.certificate import Proof, certify
 from gradfit.solvers.exact.collapse import Answer, solve_directly, solve_near
 from gradfit.solvers.exact.descent import Goal, Guess
@@ -44,6 +45,8 @@ NEIGHBOUR_PASSES, LEAST_EACH = 5, 10
 ILL_CONDITIONED = 3e3
 # A gap that no further attempt could improve on, whatever the tolerance.
 ROUNDING_GAP = 1e-12
+# A gap above this is no matter of digits, which a fit to the residuals would win back.
+ROUNDED_GAP = 1e-7
 
 
 def basis_for(rows: Rows, seed: int) -> Basis:
@@ -108,6 +111,7 @@ class _Problem:
         self._zero_loss, self._rank = zero_loss, len(basis.lines)
         self._few = not self._rank or rows.n <= DIRECT_ROWS_EACH * self._rank + DIRECT_ROWS
         self._count = usual_band(rows, self._rank)
+        self._is_too_large = not self._few and rows.n > rows.room
         self._together = 1  # Fits that hold their bands at the same time.
         self._landmarks: dict[float, Landmark] = {}
         self._planes: dict[float, Floats] = {}
@@ -169,6 +173,14 @@ class _Problem:
             gap = relative_gap(proof.excess, proof.loss, self._zero_loss or proof.zero_loss)
             if gap <= self._tol or proof.loss < 1e-13 * proof.zero_loss:
                 break
+        else:
+            if self._is_too_large or gap > max(self._tol, ROUNDED_GAP):
+                basis = self.whole_basis
+                start = self._planes.get(quantile, basis.projection @ basis.lines)
+                last = by_barrier(self._rows, basis, quantile, start, self._tol, self._seed)
+                coef, proof = (
+                    last if self._is_too_large or last[1].excess < proof.excess else (coef, proof)
+                )
         return np.nan_to_num(coef) if math.isinf(proof.loss) else coef, proof
 
     def _attempts(
@@ -190,8 +202,8 @@ class _Problem:
                 pilot = first_guess(rows, basis, goal.quantile, goal.rows, seed)
                 yield self._descent(quantile, basis, goal, *pilot)
                 basis, seed = self.whole_basis, seed + 1
-        if rows.n > rows.room and quantile in self._planes:
-            return  # What was found will have to do, and its gap will say so.
+        if self._is_too_large:
+            return
         basis = self.whole_basis
         start = basis.projection if start is None else start @ basis.inverse
         yield from solve_directly(self._whole, basis, quantile, start, rows.n_jobs)
