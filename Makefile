@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench pictures
+.PHONY: demo test reliability lint bench pictures reference
 
 demo: .venv/.dev
 	mkdir -p build
@@ -14,13 +14,20 @@ demo: .venv/.dev
 test: .venv/.dev
 	$(BIN)/pytest -q
 
+reliability: .venv/.dev
+	$(BIN)/python -m tests.reliability
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+reference: .venv/.dev
+	$(BIN)/python docs/reference.py > docs/reference.md
 
 pictures: .venv/.dev
 	$(BIN)/python docs/pictures.py

@@ -16,17 +16,22 @@ def with_ones(X, intercept=True):
     return np.column_stack([np.ones(len(X)), X - X.mean(axis=0)]) if intercept else X
 
 
-def linear_program_loss(X, y, quantile, weights=None, intercept=True):
-    """The least summed pinball loss, by HiGHS on an orthonormal basis of the columns."""
-    weights = np.ones(len(y)) if weights is None else weights
-    X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
+def orthonormal_basis(X, intercept):
+    """Columns with a mean square of 1."""
     design = with_ones(X, intercept)
     lengths = np.linalg.norm(design, axis=0)
     varies = lengths > 0
     if intercept:
         varies[1:] &= np.ptp(X, axis=0) > 0
     left, values, _ = np.linalg.svd(design[:, varies] / lengths[varies], full_matrices=False)
-    basis = left[:, values > 1e-9 * values.max(initial=0)] * np.sqrt(len(y))
+    return left[:, values > 1e-9 * values.max(initial=0)] * np.sqrt(len(X))
+
+
+def linear_program_loss(X, y, quantile, weights=None, intercept=True):
+    """The least summed pinball loss, by HiGHS on an orthonormal basis of the columns."""
+    weights = np.ones(len(y)) if weights is None else weights
+    X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
+    basis = orthonormal_basis(X, intercept)
     residuals = y - np.median(y) * intercept
     if not basis.size:
         return pinball_loss(residuals, quantile, weights)

@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -176,3 +177,15 @@ def test_a_command_loads_only_what_it_needs(args, absent, run, tmp_path):
     ).stderr.split()
     assert "typer" in imports
     assert not set(absent.split()) & set(imports)
+
+
+@pytest.mark.parametrize("note", ["a, b", "=1+1"])
+def test_a_large_file_is_written_as_a_small_one_is(note, run, homes, tmp_path, monkeypatch):
+    homes.loc[3, "area"] = np.nan
+    lines = homes.assign(note=note).to_csv(index=False).splitlines()
+    (tmp_path / "new.csv").write_text("\r\n".join(["A title", *lines[:99], "", *lines[99:]]))
+    run("predict", "model.json", "new.csv", "-o", "small.csv")
+    monkeypatch.setattr("gradfit.tables.delimited.HEAD_BYTES", 4000)
+    monkeypatch.setattr("gradfit.tables.writing.WRITTEN_ROWS", 70)
+    run("predict", "model.json", "new.csv", "-o", "large.csv")
+    assert (tmp_path / "large.csv").read_text() == (tmp_path / "small.csv").read_text()

@@ -33,3 +33,8 @@ def test_examples(page, tmp_path, monkeypatch):
                 assert subprocess.run(line.removeprefix("$ "), shell=True).returncode == 0
     plt.close("all")
     assert "gradfit" in names
+
+
+def test_the_reference_is_current():
+    made = subprocess.check_output([sys.executable, ROOT / "docs" / "reference.py"], text=True)
+    assert made == (ROOT / "docs" / "reference.md").read_text(), "Run: make reference"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradfit.errors import ConvergenceWarning, DivergenceError, OptionError
+from gradfit.errors import ConvergenceWarning, DivergenceError, OptionError, interruptible
 from gradfit.fitting import Fit, fit_rows
 from gradfit.history import History
 from gradfit.options import Options
@@ -81,6 +81,7 @@ class Comparison:
         return Summary(describe_runs(self))._repr_html_()
 
 
+@interruptible()
 def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: Any) -> Comparison:
     """Run every combination of solvers, learning rates, epochs and batch sizes.
 

@@ -1,5 +1,8 @@
 """What gradfit raises and warns."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class GradfitError(ValueError):
     """A mistake in what gradfit was given. The message names the cause and the place."""
@@ -27,3 +30,17 @@ class InferenceWarning(UserWarning):
 
 class ConvergenceWarning(UserWarning):
     """A fit could not show that it had reached the optimum."""
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Numba turns a Ctrl-C that comes during a kernel into a `SystemError`. This turns it back."""
+    try:
+        yield
+    except SystemError as error:
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KeyboardInterrupt | SystemExit):
+            raise cause from None
+        raise

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from gradfit.array_reader import ArrayReader
 from gradfit.arrays import Floats, is_on_gpu, on_host
 from gradfit.blocks.collections import example_of, is_dask, lazily
-from gradfit.errors import DataError
+from gradfit.errors import DataError, interruptible
 from gradfit.fitting import Fitted, fit_rows
 from gradfit.inference.intervals import rearranged
 from gradfit.losses.user import Loss
@@ -82,7 +82,8 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
                 validation.refuse_non_finite()
             except DataError as error:
                 raise DataError(f"In the validation rows: {error}") from None
-        fitted = fit_rows(rows, options, shortest=True, validation=validation, starts=starts)
+        with interruptible():
+            fitted = fit_rows(rows, options, shortest=True, validation=validation, starts=starts)
         self._stream = new_stream(options).after(fitted, rows.n, weight)
         return self._adopt(fitted)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from gradfit.array_reader import ArrayReader
-from gradfit.errors import ConvergenceWarning, OptionError
+from gradfit.errors import ConvergenceWarning, OptionError, interruptible
 from gradfit.fitting import criterion_for
 from gradfit.options import Options
 from gradfit.paths import Path
@@ -19,6 +19,7 @@ _OPTIONS = (
 )
 
 
+@interruptible()
 def path(X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Path:
     """The penalised fit at each of many strengths, each started from the last.
 
@@ -56,6 +57,6 @@ def path(X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Path:
             f"{short.sum()} of the path's fits could not be certified: a relative gap of "
             f"{found.gaps.max():.1e} is left, and tol is {search.tol:g}.",
             ConvergenceWarning,
-            stacklevel=2,
+            stacklevel=3,
         )
     return replace(found, terms=reader._names)

@@ -27,6 +27,7 @@ _CHOICES = (
     "features",
     "drop",
     "categorical",
+    "where",
     "weights",
     "holdout",
     "holdout_by",

@@ -10,7 +10,7 @@ import numpy as np
 
 import gradfit
 from gradfit.arrays import Floats
-from gradfit.errors import DataError
+from gradfit.errors import DataError, interruptible
 from gradfit.fitting import Fit, fit_rows, is_direct
 from gradfit.inference.ahead import looking_ahead
 from gradfit.inference.errors import infer
@@ -43,6 +43,7 @@ def fit(
     features: Any = None,
     drop: Any = None,
     categorical: Any = None,
+    where: str | None = None,
     weights: Any = None,
     holdout: float | None = None,
     holdout_by: str | None = None,
@@ -73,6 +74,8 @@ def fit(
         Without it the fit is least squares.
     features, drop, categorical : str or list of str, optional
         The only columns to use; columns to leave out; and numbers to treat as levels.
+    where : str, optional
+        Use only the rows that meet this, such as `"age >= 18 and region == 'South'"`.
     weights : str or array, optional
     holdout : float, optional
         The share of the rows to keep out of the fit, and to score.
@@ -154,7 +157,7 @@ def _fit(request: Request, always_score: bool, complete: bool) -> Model:
         account.notes.append(
             "The held-out rows chose the epoch to stop at, so their scores are a little too good."
         )
-    with ExitStack() as stack:
+    with interruptible(), ExitStack() as stack:
         try:
             rows = on_device(prepared.rows(TRAIN, options.n_jobs), options.device)
             watched = tests and (options.early_stopping or not is_direct(options))

@@ -76,6 +76,7 @@ DIRECT = {
     "transforms": ("y ~ poly(a, 3) + bs(b, df=5) + cr(day, df=4) + scale(center(w) ** 2)", {}),
     "wide": ("y ~ a + C(firm) + C(store):region + C(b > 2)", {}),
     "holdout": (SHORT, {"holdout": 0.25, "calibrate": 0.2}),
+    "where": ("y", {"where": "store > 4 and not region == 'east'", "drop": "firm", "holdout": 0.1}),
     "latest": (SHORT, {"holdout_by": "day", "calibrate": 0.1}),
     "quantile": (SHORT + " + day + paid", {"quantile": 0.4137}),
     "tail": (SHORT, {"quantile": 0.993}),
@@ -106,7 +107,7 @@ def test_direct_fits(case, fit, table):
     if "calibrate" in options:
         assert_allclose(*(own.predict_interval(table[:9]) for own in (model, expected)), rtol=1e-7)
     plotted = model._design(None)
-    assert 1500 < len(plotted.y) < 2500
+    assert 1000 < len(plotted.y) < 2500
     assert abs(plotted.y.mean() - table["y"].mean()) < 0.5
 
 

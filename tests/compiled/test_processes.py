@@ -2,14 +2,22 @@
 
 import multiprocessing
 import os
+import shutil
+import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
 
+import numpy as np
 import pytest
+from joblib import Parallel, delayed
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_info
 
+import gradfit
 from benchmarks.inputs import synthetic
 from gradfit import QuantileRegression
 
@@ -64,3 +72,47 @@ def test_a_forked_child_fits_on_threads_of_its_own():
     expected = fit(0.5)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert_array_equal(pool.apply_async(fit, [0.5]).get(timeout=60), expected)
+
+
+@pytest.mark.parametrize("backend", ["loky", "threading"])
+def test_fits_under_joblib(backend):
+    found = Parallel(2, backend)(delayed(fit)(level) for level in (0.2, 0.8))
+    assert_allclose(found, [fit(0.2), fit(0.8)], rtol=1e-9)
+
+
+def test_an_install_with_nowhere_to_write(tmp_path):
+    shutil.copytree(
+        Path(gradfit.__file__).parent, tmp_path / "gradfit", ignore=lambda *_: ["__pycache__"]
+    )
+    # A file in the folder's place stops even a user whom permissions do not.
+    for folder in [path.parent for path in tmp_path.rglob("__init__.py")]:
+        (folder / "__pycache__").touch()
+    script = "import gradfit as g; print(g.__file__, g.fit([1, 2, 4], [3, 5, 9]).coef_)"
+    environment = {"PYTHONPATH": str(tmp_path), "HOME": os.devnull}
+    output = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert output == f"{tmp_path / 'gradfit' / '__init__.py'} [2.]\n"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"quantile": np.linspace(0.01, 0.99, 3000)}, {"solver": "sgd", "tol": 0}, {"alpha": "cv"}],
+)
+def test_ctrl_c_stops_a_long_fit_and_the_next_one_works(options):
+    X, y = synthetic(200_000, 30)
+    QuantileRegression(**options | {"quantile": 0.5, "max_iter": 1}).fit(X[:200], y[:200])
+    expected, before = fit(0.5), threadpool_info()
+    with pytest.raises(KeyboardInterrupt), interrupted_soon():
+        QuantileRegression(**options).fit(X, y)
+    assert threadpool_info() == before
+    assert_array_equal(fit(0.5), expected)
+
+
+@contextmanager
+def interrupted_soon():
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    (timer := threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])).start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, previous)

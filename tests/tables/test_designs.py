@@ -209,3 +209,33 @@ def test_published_fits():
         [-34.07558809, 2.85298205, 1.01843419, 0.61289758, 0.48055975, 0.19380214],
         atol=1e-8,
     )
+
+
+@pytest.mark.parametrize(
+    "where", ["age < 40 and district == 'North'", "not (age > 30 or garden == 'Yes')", "age != 9"]
+)
+def test_where_is_the_same_as_fitting_those_rows(where, homes):
+    homes.loc[:20, "age"] = homes.loc[10:60, "area"] = np.nan
+    model = gradfit.fit(homes, "price", where=where)
+    expected = gradfit.fit(homes.dropna(subset="age").query(where), "price")
+    assert_allclose(model.coef_, expected.coef_)
+    assert (model.data.missing, model.data.left_out) == (
+        expected.data.missing,
+        expected.data.left_out,
+    )
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        ("age = 3", "compare with =="),
+        ("age > 3 & area > 3", "join with and"),
+        ("age + 1", "true or false"),
+        ("age > 999", "none meets the condition"),
+        ("agee > 3", "Did you mean 'age'"),
+        (3, "must be text"),
+    ],
+)
+def test_a_bad_condition(where, message, homes):
+    with pytest.raises(gradfit.GradfitError, match=message):
+        gradfit.fit(homes, "price", where=where)

@@ -43,6 +43,10 @@ Drop = Annotated[list[str] | None, _option("Leave out these columns.", "NAMES")]
 Categorical = Annotated[
     list[str] | None, _option("Treat these columns as levels, though they hold numbers.", "NAMES")
 ]
+Where = Annotated[
+    str | None,
+    _option("Use only such rows, as in \"age >= 18 and region == 'South'\".", "CONDITION"),
+]
 Weights = Annotated[str | None, _option("The column that weighs the rows.", "NAME")]
 Holdout = Annotated[
     float | None, _option("Keep this share of the rows out of the fit, and score them.", "SHARE")

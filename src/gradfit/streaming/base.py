@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gradfit.arrays import Floats
-from gradfit.errors import OptionError
+from gradfit.errors import OptionError, interruptible
 from gradfit.fitting import Fit, Fitted
 from gradfit.options import Options
 from gradfit.rows import DenseRows, Rows
@@ -51,7 +51,7 @@ class Stream(ABC):
                 )
         rows = self._rows(chunk, options, names)
         checked_columns(rows)  # Before any rows are joined, so that an error has its place.
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), interruptible():
             self.fitted = self._take(chunk, rows, options)
         return self.fitted
 

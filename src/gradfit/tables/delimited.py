@@ -261,6 +261,11 @@ def _read_regular(path: Path, head: bytes, reading: Reading, source: str) -> Par
             rows = islice(reader, layout.header.row + 1, None)
             yield from ((row, reader.line_num) for row in rows if row)
 
+    def lines() -> Iterator[bytes]:
+        with unpacked(path, source) as file:
+            every = (line for lot in file for line in lot.splitlines())
+            yield from filter(None, islice(every, layout.lines, None))
+
     return Part(
         source,
         named(layout.header.names),
@@ -269,6 +274,7 @@ def _read_regular(path: Path, head: bytes, reading: Reading, source: str) -> Par
         lambda row: f"on line {next(islice(body(), row, None))[1]} of {source}",
         lambda: (row for row, _ in body()),
         layout.delimiter,
+        lines=lines,
     )
 
 

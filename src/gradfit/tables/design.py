@@ -105,7 +105,7 @@ class Selection:
     extras: dict[str, Floats] = field(default_factory=dict)  # Under "y", "weights" and "cluster".
     cluster_levels: list[str] = field(default_factory=list)  # If the clusters are text.
 
-    def missing(self) -> tuple[Flags, dict[str, int]]:
+    def missing(self, among: Flags | None = None) -> tuple[Flags, dict[str, int]]:
         """Which rows are incomplete, and how many for each column."""
         incomplete, counts = np.zeros(self.table.n, bool), {}
         named = [(name, column.values) for name, column in self.columns.items()]
@@ -113,7 +113,8 @@ class Selection:
             *named,
             *((f"({name})", values) for name, values in self.extras.items()),
         ]:
-            if count := np.count_nonzero(absent := np.isnan(values)):
+            absent = np.isnan(values) if among is None else np.isnan(values) & among
+            if count := np.count_nonzero(absent):
                 incomplete |= absent
                 counts[name] = int(count)
         return incomplete, counts

@@ -8,7 +8,7 @@ import ast
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ _OPERATORS: dict[type, Any] = {
     ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide,
     ast.Pow: np.power, ast.Mod: np.mod, ast.FloorDiv: np.floor_divide,
     ast.BitAnd: np.logical_and, ast.BitOr: np.logical_or,
+    ast.And: np.logical_and, ast.Or: np.logical_or, ast.Not: np.logical_not,
     ast.USub: np.negative, ast.UAdd: np.positive,
     ast.Lt: np.less, ast.LtE: np.less_equal, ast.Gt: np.greater, ast.GtE: np.greater_equal,
     ast.Eq: np.equal, ast.NotEq: np.not_equal,
@@ -136,6 +137,8 @@ class Expression:
                 type(comparison) in _OPERATORS
             ):
                 children = [left, right]
+            case ast.BoolOp(values=values):
+                children = values
             case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _OPERATORS:
                 children = [operand]
             case ast.List(elts=items) | ast.Tuple(elts=items) if len(items) <= MAX_BASIS:
@@ -209,6 +212,8 @@ class Expression:
         ]
         if isinstance(node, ast.List | ast.Tuple):
             return [float(item) for item in operands]
+        if isinstance(node, ast.BoolOp):
+            return reduce(partial(_apply, _OPERATORS[type(node.op)]), operands)
         if not isinstance(node, ast.Call):
             operator = type(node.ops[0] if isinstance(node, ast.Compare) else node.op)
             equality = operator in (ast.Eq, ast.NotEq)

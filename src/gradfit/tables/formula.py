@@ -52,7 +52,8 @@ def parse_formula(formula: str, names: list[str], rest: Any) -> Plan:
                 f"{shown(formula)} must have a target, one ~, and then the terms, as in 'price ~ "
                 "area + region'."
             )
-        targets = [term for term in Formula(f"{left} - 1") if term.degree]
+        side = Formula(f"{left} - 1")
+        targets = [term for term in side if term.degree] if isinstance(side, SimpleFormula) else []
         if len(targets) != 1 or len(targets[0].factors) != 1:
             raise OptionError(
                 f"The left side of {shown(formula)} must be one target. Put arithmetic inside "
@@ -78,8 +79,9 @@ def parse_formula(formula: str, names: list[str], rest: Any) -> Plan:
         plan = Plan(
             target, list(map(tuple, factors)), any(not term.degree for term in parsed), True
         )
-    except (FormulaicError, SyntaxError, RecursionError) as error:
-        reason = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).split("\n")[0]
+    except (FormulaicError, SyntaxError, RecursionError, MemoryError) as error:
+        # Python's parser reports an expression that is nested too deep as a lack of memory.
+        reason = re.sub(r"\x1b\[[0-9;]*m", "", str(error) or "It is too deep.").split("\n")[0]
         raise OptionError(
             f"The formula {shown(formula)} cannot be read: {reason} Put a name with spaces or "
             "signs in `backticks`."

@@ -30,6 +30,7 @@ class Choices:
     features: Names = None
     drop: Names = None
     categorical: Names = None
+    where: str | None = None
     weights: Any = None
     holdout: float | None = None
     holdout_by: str | None = None
@@ -46,6 +47,7 @@ def seems_complete(table: Table, choices: Choices) -> bool:
     part, target = table.parts[0], choices.target
     extras = [
         choices.categorical,
+        choices.where,
         choices.weights,
         choices.holdout,
         choices.holdout_by,

@@ -71,7 +71,7 @@ def prepare(table: Table, choices: Choices, complete: bool) -> Prepared:
     order = Series(ordering(table, choices.holdout_by)) if choices.holdout_by else None
     holdout = holdout_for(table.n, choices, order)
     held_out = holdout.held_out(table, 0)
-    aside = set_aside(held_out, holdout.calibration(table.n, held_out, 0))
+    aside = set_aside(table, choices.where, held_out, holdout.calibration(table.n, held_out, 0))
     training = not_aside(aside)
     reason = partial(reason_in, table, slice(None) if training is None else training, complete)
     plan, left_out = plan_for(table, choices, reason)
@@ -86,7 +86,7 @@ def prepare(table: Table, choices: Choices, complete: bool) -> Prepared:
     if not fits(8 * table.n * made, table.reading.memory):
         raise TooLarge
     designs = {role: selection.design(recipe, rows, role == TRAIN) for role, rows in roles.items()}
-    for role in aside:
+    for role in [role for role in designs if role != TRAIN]:
         designs[role].refuse_infinite(recipe)
         counts.unseen[role] = designs[role].unseen
     account = account_of(table, choices, counts, left_out, table.notes)

@@ -1,21 +1,25 @@
 """Sort a table's rows into those to fit, to score and to calibrate on, and account for the rest."""
 
 import os
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from gradfit.arrays import Flags, Indices
-from gradfit.errors import DataError
+from gradfit.errors import DataError, OptionError
 from gradfit.tables.clusters import cluster_values
+from gradfit.tables.column import Column
 from gradfit.tables.design import Selection, as_numbers, checked_weights
+from gradfit.tables.expressions import Expression
 from gradfit.tables.formula import Plan
 from gradfit.tables.planning import Choices, names_of, used_columns
 from gradfit.tables.prepared import CALIBRATION, TEST, TRAIN, Account
 from gradfit.tables.table import Table
-from gradfit.text import counted, listed
+from gradfit.text import counted, listed, shown
 
+OUTSIDE = "outside"  # The rows that `where` leaves out.
 _WORDS = {TEST: ("held-out", "test scores"), CALIBRATION: ("calibration", "intervals")}
 
 
@@ -28,12 +32,14 @@ class Counts:
     missing: Counter[str] = field(default_factory=Counter)  # By column.
     incomplete: int = 0
     weightless: int = 0
+    outside: int = 0
 
     def add(self, other: "Counts") -> None:
         for name in "used", "unseen", "missing":
             getattr(self, name).update(getattr(other, name))
         self.incomplete += other.incomplete
         self.weightless += other.weightless
+        self.outside += other.outside
 
     def refuse_no_training(self) -> None:
         if not self.used[TRAIN]:
@@ -41,6 +47,8 @@ class Counts:
             raise DataError(
                 f"No row is left to fit: values are missing in {listed(worst)}."
                 if worst
+                else "No row is left to fit: none meets the condition of where."
+                if self.outside and not self.weightless
                 else "No row is left to fit: every weight is zero."
             )
 
@@ -58,8 +66,29 @@ def selected(table: Table, plan: Plan, choices: Choices) -> Selection:
     return selection
 
 
-def set_aside(held_out: Flags | None, calibrating: Flags | None) -> dict[str, Flags]:
-    pairs = (TEST, held_out), (CALIBRATION, calibrating)
+def condition_of(where: object) -> Expression:
+    if not isinstance(where, str):
+        raise OptionError("where must be text, such as \"age >= 18 and region == 'South'\".")
+    if re.search(r"(?<![=!<>])=(?!=)|[&|]", re.sub(r"""`[^`]*`|'[^']*'|"[^"]*\"""", "", where)):
+        raise OptionError(f"In where={shown(where)}, compare with == and join with and, or, not.")
+    return Expression(where)
+
+
+def _meeting(table: Table, where: str) -> Flags:
+    """A row that lacks one of the condition's values does not meet it."""
+    condition = condition_of(where)
+    value = None if condition.learns else condition.evaluate(table.column, [], None)
+    if not isinstance(value, Column) or value.kind != "flag":
+        raise OptionError(f"where must be true or false for each row, and {shown(where)} is not.")
+    absent = [table.column(name).missing for name in condition.columns]
+    return np.asarray((value.values == 1) & ~np.logical_or.reduce(absent))
+
+
+def set_aside(
+    table: Table, where: str | None, held_out: Flags | None, calibrating: Flags | None
+) -> dict[str, Flags]:
+    outside = None if where is None else ~_meeting(table, where)
+    pairs = (TEST, held_out), (CALIBRATION, calibrating), (OUTSIDE, outside)
     return {role: rows for role, rows in pairs if rows is not None}
 
 
@@ -72,12 +101,19 @@ def roles_of(
     selection: Selection, aside: dict[str, Flags], complete: bool
 ) -> tuple[dict[str, Indices | None], Counts]:
     """The usable rows in each role, where None is all. If `complete`, none lacks a value."""
-    incomplete, missing = (np.zeros(0, bool), {}) if complete else selection.missing()
+    inside = ~aside[OUTSIDE] if OUTSIDE in aside else None
+    incomplete, missing = (np.zeros(0, bool), {}) if complete else selection.missing(inside)
     counts = Counts(missing=Counter(missing), incomplete=int(incomplete.sum()))
-    usable, weights = ~incomplete if missing else None, selection.extras.get("weights")
+    counts.outside = 0 if inside is None else int(np.count_nonzero(aside[OUTSIDE]))
+    usable, weights = (
+        _among(inside, ~incomplete if missing else None),
+        selection.extras.get("weights"),
+    )
     if weights is not None and not weights.all():
-        usable, counts.weightless = _among(weights > 0, usable), int((weights == 0).sum())
-    flags = {role: _among(own, usable) for role, own in {TRAIN: not_aside(aside), **aside}.items()}
+        usable = _among(weights > 0, usable)
+        counts.weightless = int(np.sum(weights == 0, where=True if inside is None else inside))
+    wanted = {TRAIN: not_aside(aside), **aside}
+    flags = {role: _among(own, usable) for role, own in wanted.items() if role != OUTSIDE}
     roles = {role: None if own is None else np.flatnonzero(own) for role, own in flags.items()}
     for role, rows in roles.items():
         counts.used[role] = selection.table.n if rows is None else len(rows)
@@ -104,6 +140,8 @@ def account_of(
                 f"No {kind} row can be scored: each lacks a value, or has a level that no training "
                 "row has."
             )
+    if choices.where is not None:
+        notes.append(f"Only rows where {choices.where}, which leaves out {counts.outside:,}.")
     if counts.weightless:
         notes.append(f"Left out {counted(counts.weightless, 'row')} with a weight of zero.")
     missing, weights = dict(counts.missing), choices.weights

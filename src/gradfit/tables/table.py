@@ -52,6 +52,8 @@ class Part:
     index: Any = None  # A pandas frame's.
     path: Path | None = None
     arrow: Any = None  # A Parquet file's rows, for writing out again.
+    # If each row is one line, and Arrow has read them all: the lines as they are written.
+    lines: Callable[[], Iterable[bytes]] | None = None
     extras: dict[str, Any] = field(default_factory=dict)  # Values that came beside its rows.
     proofs: dict[tuple[str, str], set[str]] = field(default_factory=dict)
 

@@ -15,14 +15,16 @@ from gradfit.arrays import Floats
 from gradfit.blocks.budget import Budget
 from gradfit.errors import DataError, OptionError
 from gradfit.tables.cells import MISSING
+from gradfit.tables.column import Coded
 from gradfit.tables.grid import UNNAMED, as_text
 from gradfit.tables.numbers import parse_number
-from gradfit.tables.table import Table
+from gradfit.tables.table import Part, Table
 from gradfit.text import printable
 
 # The blocks of a table, each with the values to add to its rows.
 Blocks = Iterable[tuple[Table, Floats]]
 
+WRITTEN_ROWS = 20_000
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -76,12 +78,34 @@ def write_delimited(
     titles = enumerate(_header(header, names), 1)
     writer.writerow("" if name == UNNAMED.format(j) else clean(name) for j, name in titles)
     for table, values in blocks:
-        added = (
-            ["" if value != value else repr(value).replace(".", mark) for value in row.tolist()]
-            for row in values
-        )
+        # Numbers with a decimal comma would need quotes between commas.
+        plain = delimiter != mark and not file.isatty()
+        if plain and all(_can_stay(part, header.names, delimiter) for part in table.parts):
+            lines = chain.from_iterable(part.lines() for part in table.parts if part.lines)
+            for columns in _written(values, mark):
+                given = map(bytes.decode, islice(lines, len(columns[0])))
+                file.write("\n".join(map(delimiter.join, zip(given, *columns, strict=True))) + "\n")
+            continue
+        added = (row for columns in _written(values, mark) for row in zip(*columns, strict=True))
         pairs = zip(_given_rows(table, header.names), added, strict=True)
         writer.writerows([*map(clean, given), *more] for given, more in pairs)
+
+
+def _can_stay(part: Part, names: list[str], delimiter: str) -> bool:
+    """Whether its lines can be written out as they are."""
+    if part.lines is None or (part.names, part.delimiter) != (names, delimiter):
+        return False
+    texts = (own.texts for own in map(part.load, range(len(names))) if isinstance(own, Coded))
+    return all(as_spreadsheet_text(cell) == cell for cell in chain.from_iterable(texts))
+
+
+def _written(values: Floats, mark: str) -> Iterator[list[list[str]]]:
+    """The columns as text, some rows at a time."""
+    for start in range(0, len(values), WRITTEN_ROWS):
+        columns = (
+            " ".join(map(repr, own)) for own in values[start : start + WRITTEN_ROWS].T.tolist()
+        )
+        yield [text.replace("nan", "").replace(".", mark).split(" ") for text in columns]
 
 
 def _peeked(blocks: Blocks, otherwise: Table) -> tuple[Table, Blocks]:

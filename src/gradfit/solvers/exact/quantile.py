@@ -112,6 +112,7 @@ class _Problem:
         self._few = not self._rank or rows.n <= DIRECT_ROWS_EACH * self._rank + DIRECT_ROWS
         self._count = usual_band(rows, self._rank)
         self._is_too_large = not self._few and rows.n > rows.room
+        self._is_combined = False
         self._together = 1  # Fits that hold their bands at the same time.
         self._landmarks: dict[float, Landmark] = {}
         self._planes: dict[float, Floats] = {}
@@ -123,11 +124,18 @@ class _Problem:
 
     @cached_property
     def _whole(self) -> Subset:
-        return self._rows.combined(self.whole_basis.lines).sample(self._rows.n, 0)
+        rows, lines = self._rows, self.whole_basis.lines
+        if not self._is_combined:
+            return rows.combined(lines).sample(rows.n, 0)
+        # Joined to the lines that made these rows, they would round otherwise than in the proof.
+        whole = rows.sample(rows.n, 0)
+        return Subset(np.column_stack([whole.X @ lines.T, whole.table[:, rows.width :]]))
 
     def orthonormal(self, offset: Floats | None, zero_loss: float | None = None) -> "_Problem":
         working = self._rows.combined(self.whole_basis.lines, offset)
-        return _Problem(working, find_basis(working), self._tol, self._seed, zero_loss)
+        problem = _Problem(working, find_basis(working), self._tol, self._seed, zero_loss)
+        problem._is_combined = True
+        return problem
 
     def solve(self, quantiles: Sequence[float]) -> list[tuple[Floats, Proof]]:
         if len(quantiles) == 1:

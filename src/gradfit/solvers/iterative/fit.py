@@ -33,6 +33,8 @@ HUBER_DEVIATIONS = 1.345
 NORMAL_MEDIAN_SIZE = 0.6744897501960817
 # The most epochs spent on the sample, before `solver="auto"` goes on to all the rows.
 SAMPLE_EPOCHS = 30
+# Beside the spread of y, a bend this narrow is as good as a kink, and would stall a descent.
+KINKED = 1e-5
 # Epochs allowed by default. Those of a small table cost so little that it may have more.
 EPOCHS, MOST_EPOCHS, ROWS_READ = 1000, 20_000, 10_000_000
 
@@ -94,7 +96,14 @@ def automatic_descent(
         )
     stand_in = first_stand_in(objective, coef)
     span = objective.sample.spread(objective.sample.residuals(coef))
-    if options.solver == "auto" and start is None and objective.sample.basis.rows is not rows:
+    free = options.solver == "auto" and start is None
+    size = max(span, objective.sample.mean(np.abs(objective.sample.residuals(coef))))
+    if free and 0 < criterion.width < KINKED * size and criterion.kind != SIGMOID:
+        step = _as_a_kink(objective, tol, options.seed)
+        coef, stand_in, span = step.coef, criterion, criterion.width
+        if step.gap() <= tol:
+            return drive(Run(repeat(step), coef, 1, tol), objective, options, validation)
+    elif free and objective.sample.basis.rows is not rows:
         coef, stand_in, span = *_fit_sample(objective, coef, stand_in, span), 0.0
     if options.solver in ("auto", "batch"):
         steps = batch(objective, coef, stand_in, span, tol)
@@ -122,6 +131,18 @@ def _fits_a_constant(objective: Objective, options: Options) -> bool:
     return not objective.sample.target_size and (
         options.smoothing is None or options.bandwidth == "auto"
     )
+
+
+def _as_a_kink(objective: Objective, tol: float, seed: int) -> Step:
+    """The exact optimum of the loss without its bend, whose least value bounds the real loss's."""
+    rows, criterion = objective.rows, objective.criterion
+    (exact,) = exact_quantiles(rows, objective.basis, [criterion.quantile], tol / 10, seed)
+    point = objective.at(rows.centred(exact.coef), criterion)
+    least = exact.loss / (1 + exact.gap)
+    if criterion.kind == HUBER:
+        least = criterion.width * (2 * least - criterion.width / 2)
+    gap = max(point.loss - max(least, 0.0), 0.0) / objective.scale(point)
+    return Step(point.coef, point.loss, 0.0, partial(float, gap))
 
 
 def _fit_sample(

@@ -163,7 +163,8 @@ class Chunk:
                 return filter(None, rows_in(io.StringIO(data.decode(), ""), layout.delimiter))
 
             n = length(columns[0])
-            return Part(source, text.names, n, columns.__getitem__, place, rows, layout.delimiter)
+            part = Part(source, text.names, n, columns.__getitem__, place, rows, layout.delimiter)
+            return replace(part, lines=lambda: filter(None, data.splitlines()))
         # Counting the lines before it is worth while only for a message.
         try:
             if not (part := self._as_grid(data, 0)).notes:

@@ -32,7 +32,7 @@ from gradfit.tables.planning import ATTACHED, Choices, column_uses, names_of, pl
 from gradfit.tables.prepare import learn_recipe
 from gradfit.tables.prepared import TRAIN, Prepared
 from gradfit.tables.recipe import Columns, Recipe, bare_factor
-from gradfit.tables.roles import account_of
+from gradfit.tables.roles import account_of, condition_of
 from gradfit.tables.streamed.profiles import reason_from
 from gradfit.tables.streamed.reader import Numbering, Reader, Spot
 from gradfit.tables.streamed.settling import Blocks, Needs, Settled, SettledTable, settled_blocks
@@ -135,6 +135,7 @@ def _needs(header: Table, plan: Plan, choices: Choices) -> Needs:
     categorical = names_of(choices.categorical, header)
     uses = column_uses(header, plan, set(categorical))
     others = [name for name in (choices.weights, choices.holdout_by) if isinstance(name, str)]
+    others += [] if choices.where is None else condition_of(choices.where).columns
     values = [header.resolve(name) for name in [*others, *(k for k, on in uses.items() if not on)]]
     levels = [*map(header.resolve, uses), *categorical]
     cluster = [cluster_name(choices.cluster, header)] if isinstance(choices.cluster, str) else []

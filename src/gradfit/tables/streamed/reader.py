@@ -65,7 +65,8 @@ class Reader:
     def sorted(self, part: Part, spot: Spot) -> Sorted:
         table = SettledTable(part, self.settled)
         held_out = self.holdout.held_out(table, spot.start)
-        aside = set_aside(held_out, self.holdout.calibration(part.n, held_out, spot.rank))
+        calibrating = self.holdout.calibration(part.n, held_out, spot.rank)
+        aside = set_aside(table, self.choices.where, held_out, calibrating)
         selection = selected(table, self.plan, replace(self.choices, **spot.extras, **part.extras))
         return Sorted(table, aside, selection, *roles_of(selection, aside, self.complete))
 

@@ -156,7 +156,9 @@ def from_dask(data: Any, beside: Mapping[str, Any], reading: Reading, n_jobs: in
 
     empty = header.parts[0]
     examples = zip(header.names, map(empty.load, range(len(header.names))), strict=True)
-    kinds = {k: own.kind for k, own in examples if isinstance(own, Column) and own.kind != "text"}
+    kinds: dict[str, Kind] = {
+        k: own.kind for k, own in examples if isinstance(own, Column) and own.kind != "text"
+    }
     budget = Budget.of(reading.memory)
     found = cache(partial(collections.partitions, data, beside, budget, n_jobs))
 
