@@ -12,7 +12,7 @@ demo: .venv/.dev
 	@echo "\nThe table is synthetic. See build/report.html and build/priced.csv."
 
 test: .venv/.dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2
 
 reliability: .venv/.dev
 	$(BIN)/python -m tests.reliability

@@ -13,9 +13,9 @@ from gradfit.rows.overview import Piece, overview_of
 from gradfit.rows.partitioned import PartitionedRows
 
 
-def local_cluster():
+def local_cluster(workers=2):
     return LocalCluster(
-        n_workers=2,
+        n_workers=workers,
         threads_per_worker=1,
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",

@@ -321,6 +321,7 @@ class Model:
         reading: dict[str, Any],
         work: Callable[[Any, int], Floats],
         names: list[str],
+        is_part: bool = False,
     ) -> Any:
         """`work(X, n)` for the complete rows, and NaN for the others."""
         import pandas as pd
@@ -328,11 +329,14 @@ class Model:
         recipe = self._record.recipe
         if is_dask(data):
             each = partial(self._for_rows, unseen=unseen, reading=reading, work=work, names=names)
+            each = partial(each, is_part=data.npartitions > 1)
             return lazily(data, each, each(example_of(data)))
         rows = NewRows(recipe, data, unseen, reading)
         values = np.concatenate(
             [np.empty((0, len(names))), *rows.map(rows.values(work), recipe.inputs)]
         )
+        if is_part:
+            rows.refuse_guesses()
         frame = pd.DataFrame(values, rows.header.parts[0].index, names, copy=False)
         return frame if len(names) > 1 else frame.iloc[:, 0]
 

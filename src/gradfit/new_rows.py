@@ -43,6 +43,7 @@ class NewRows:
             (*recipe.na, *na_spellings(reading.get("na"))),
             **{name: own for name, own in reading.items() if name != "na"},
             wanted=tuple(recipe.variables),
+            as_text=tuple(recipe.categories(str)),
             keep_rows=True,
             levels=frozenset().union(*map(recipe.known_levels, recipe.variables)),
         )
@@ -69,12 +70,24 @@ class NewRows:
         store, _ = self.opened.parts(
             Wanted(names, len(names), self._recipe.categories(self.header.find))
         )
-        seen: dict[tuple[str, tuple[str, str]], tuple[set[str], set[Any]]] = {}
+        seen: dict[tuple[str, str], dict[str, tuple[set[str], set[Any]]]] = {MARKS: {}, ORDERS: {}}
         for result, source, notes, habits in store.map(partial(_run, work, self.header.reading)):
             self.notes += [note for note in notes if note not in self.notes]
             for choices, (proved, guessed) in habits.items():
-                _refuse_wrong_guess(source, choices, seen, proved, guessed)
+                proofs, guesses = seen[choices].setdefault(source, (set(), set()))
+                proofs |= proved
+                guesses |= guessed
             yield from result
+        for choices, by_source in seen.items():
+            _refuse_wrong_guesses(choices, by_source)
+
+    def refuse_guesses(self) -> None:
+        """For one partition among several, which cannot know what the others show."""
+        for choices, _ in self.header.guesses:
+            raise DataError(
+                "A partition leaves in doubt how to read its numbers or dates. Say which with "
+                + ("decimal='.' or ','." if choices == MARKS else "date_order='dmy' or 'mdy'.")
+            )
 
     def values(self, work: Callable[[Any, int], Floats]) -> Callable[[Table], Floats]:
         """The function that gives `work(X, n)` for a table's complete rows, and NaN for others."""
@@ -117,20 +130,18 @@ def _run(work: Callable[[Table], Any], reading: Reading, part: Part) -> tuple[An
     return results, part.source, part.notes, habits
 
 
-def _refuse_wrong_guess(
-    source: str, choices: tuple[str, str], seen: dict[Any, Any], proved: set[str], guessed: set[Any]
+def _refuse_wrong_guesses(
+    choices: tuple[str, str], seen: dict[str, tuple[set[str], set[Any]]]
 ) -> None:
     """A block that left a doubt was read as the training rows were. Another may show otherwise."""
-    proofs, guesses = seen.setdefault((source, choices), (set(), set()))
-    proofs |= proved
-    guesses |= guessed
-    if len(proofs) == 1 and guesses - proofs:
-        (right,) = proofs
-        option = "--decimal" if choices == MARKS else "--date-order"
-        raise DataError(
-            f"Only some blocks of {source} show how to read its numbers or dates, and they differ "
-            f"from the model's training rows. Use {option} {right}"
-        )
+    anywhere = set[str]().union(*(proofs for proofs, _ in seen.values()))
+    for source, (own, guesses) in seen.items():
+        if len(proofs := own or anywhere) == 1 and guesses - proofs:
+            option = "--decimal" if choices == MARKS else "--date-order"
+            raise DataError(
+                f"Some blocks of {source} were read as the model's training rows were, and other "
+                f"rows show that to be wrong. Use {option} {min(proofs)}"
+            )
 
 
 def _values(
@@ -168,7 +179,7 @@ def _scored(
         complete[plotted_rows(len(complete), most)] if most else complete, recipe
     ):
         design = selection.design(recipe, rows, refuses)
-        if len(design.y) and (design.weights is None or design.weights.any()):
+        if len(design.y):
             design.refuse_infinite(recipe)
             results.append(work(design))
     return results

@@ -63,6 +63,12 @@ class Request(NamedTuple):
         )
 
 
+def _labels(given: dict[str, Any]) -> tuple[str, ...]:
+    named = given.get("categorical")
+    names = [*(named if isinstance(named, list | tuple) else [named]), given.get("cluster")]
+    return tuple(own for name in names if isinstance(name, str) for own in (name, *name.split(",")))
+
+
 def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> Request:
     if is_on_gpu(data) and given.get("device", "auto") == "auto":  # A design is made on the host.
         given = given | {"device": f"cuda:{data.device.id}"}
@@ -72,6 +78,7 @@ def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> Request:
     reading = Reading(
         na_spellings(given.pop("na", None)),
         wanted=wanted,
+        as_text=_labels(given),
         **{name: given.pop(name, None) for name in READING_OPTIONS},
     )
     scheduler = given.pop("scheduler", None)

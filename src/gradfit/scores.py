@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradfit.arrays import Flags, Floats
+from gradfit.errors import DataError
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,10 @@ class Tally(NamedTuple):
 def tally(fits: Sequence[Any], y: Floats, predictions: Floats, weights: Floats | None) -> Tally:
     """`predictions` has a column for each fit."""
 
+    weight = len(y) if weights is None else weights.sum()
+
     def mean(values: Floats | Flags) -> float:
-        return float(np.average(values, weights=weights))
+        return float(np.average(values, weights=weights)) if weight else 0.0
 
     # A row that the plane passes through is covered, whichever way it rounds.
     means, slack = np.zeros((len(fits), 4)), 1e-12 * (np.abs(y) + mean(np.abs(y)))
@@ -51,7 +54,7 @@ def tally(fits: Sequence[Any], y: Floats, predictions: Floats, weights: Floats |
         if level is not None:
             own[2] = mean(np.maximum(level * residuals, (level - 1) * residuals))
             own[3] = mean(residuals <= slack)
-    weight, centre = len(y) if weights is None else weights.sum(), mean(y)
+    centre = mean(y)
     return Tally(len(y), weight, centre, mean((y - centre) ** 2), y.min(), y.max(), means)
 
 
@@ -59,6 +62,8 @@ def scores_from(name: str, fits: Sequence[Any], tallies: Sequence[Tally]) -> lis
     rows, weights, centres, variances, least, most, means = map(
         np.array, zip(*tallies, strict=True)
     )
+    if not weights.any():
+        raise DataError("There is no complete row to score: every weight is zero.")
     shares = weights / weights.sum()
     variance = float(shares @ (variances + (centres - shares @ centres) ** 2))
     return [

@@ -3,6 +3,8 @@
 import os
 import signal
 import sys
+import threading
+import uuid
 
 import dask
 import dask.array as da
@@ -186,3 +188,40 @@ def test_mistakes_with_a_scheduler(homes, write, client, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(OptionError, match=r"needs Dask.*\[dask\]"):
         gradfit.fit(path, "y", scheduler=client)
+
+
+@pytest.mark.usefixtures("anywhere")
+def test_collections_from_one_shuffle_keep_their_rows_together_and_are_computed_once(tmp_path):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"x": random.normal(size=N), "c": random.integers(0, 50, N)})
+
+    def with_y(part):
+        (tmp_path / uuid.uuid4().hex).touch()
+        return part.assign(y=2 * part["x"])
+
+    lazy = dd.from_pandas(table, 5).map_partitions(with_y, meta=table[:0].assign(y=0.0))
+    with dask.config.set({"dataframe.shuffle.method": "disk"}):
+        merged = lazy.merge(dd.from_pandas(pd.DataFrame({"c": range(50), "u": 1}), 3), on="c")
+        assert_allclose(LinearRegression().fit(merged[["x"]], merged["y"]).coef_, 2)
+        assert len(list(tmp_path.iterdir())) == 5
+        assert_allclose(gradfit.fit(merged[["x"]], merged["y"]).coef_, 2)
+
+
+def test_a_partition_does_not_guess_the_order_of_day_and_month():
+    model = gradfit.fit({"day": ["13/01/2020", "14/01/2020"], "y": [1, 2]}, "y")
+    lazy = dd.from_pandas(pd.DataFrame({"day": ["01/25/2020", "02/01/2020"]}), 2)
+    with pytest.raises(DataError, match="date_order="):
+        model.predict(lazy).compute()
+    assert_allclose(model.predict(lazy, date_order="mdy").compute(), [13, 20])
+
+
+def test_a_scheduler_with_no_workers_that_then_goes(write):
+    path = write("x,y\n1,2\n3,5\n4,4\n")
+    cluster = local_cluster(0)
+    (closing := threading.Timer(1.5, cluster.close)).start()
+    with (
+        pytest.warns(UserWarning, match="no workers"),
+        pytest.raises(gradfit.GradfitError, match="was lost"),
+    ):
+        gradfit.fit(path, "y", scheduler=cluster.scheduler_address)
+    closing.join()

@@ -51,6 +51,9 @@ MISLEADING = {
     "the first date comes last": DAYS[::-1],
     "prices": [f"${k * 7 % 1900:,}.50" for k in range(N)],
     "identifiers": [f"c{k}" for k in range(N)],
+    "cells of many lines": [
+        "a" if k < 300 else "b" + "\nc" * (k % 500 == 0) * 900 for k in range(N)
+    ],
     "cells of several lines": [f"{'ab'[k % 2]}, and\nmore" for k in range(N)],
 }
 
@@ -303,3 +306,58 @@ def test_a_containers_limit_counts(line, file, tmp_path, monkeypatch):
     monkeypatch.setattr(budget, "_GROUPS", tmp_path)
     monkeypatch.setattr(budget, "_MEMBERSHIPS", tmp_path / "own")
     assert 0 < budget.free_memory() <= 2e6
+
+
+@pytest.fixture(params=["Arrow", "blocks"])
+def memory(request, monkeypatch):
+    monkeypatch.setattr("gradfit.tables.delimited.HEAD_BYTES", 8000)
+    return SMALL if request.param == "blocks" else None
+
+
+def test_a_total_above_many_empty_rows(memory, table, write):
+    path = write(table.assign(z=1).to_csv(index=False) + "99,99,Total\n" + ",,\n" * 5000)
+    assert_same_model(gradfit.fit(path, "y ~ x", memory=memory), gradfit.fit(table, "y ~ x"))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [["1.1", "1.10", "2.1", "2.10"], ["1", "2", "01", "02"], ["7", "9" * 18, "9" * 17 + "8"]],
+)
+def test_labels_that_look_like_numbers_stay_apart(labels, memory, table, write):
+    path = write(table.assign(z=runs(*labels)).to_csv(index=False))
+    assert gradfit.fit(path, "y", cluster="z", memory=memory)._record.inference.clusters == len(
+        labels
+    )
+    assert len(gradfit.fit(path, "y", categorical="z", memory=memory).terms) == len(labels)
+
+
+def test_bare_numbers_for_percentages(memory, table, write):
+    model = gradfit.fit({"x": ["10%", "30%", "70%"], "y": [1, 2, 3]}, "y")
+    with pytest.raises(DataError, match="fitted on values in '%'"):
+        model.predict(write(table.to_csv(index=False)), memory=memory)
+
+
+def test_files_in_different_units(memory, write, tmp_path):
+    for unit in "kg", "lb":
+        write("x,y\n" + f"1 {unit},2\n3 {unit},5\n" * N, f"{unit}.csv")
+    with pytest.raises(DataError, match=r"'kg' in some rows of .*kg\.csv.*'lb'"):
+        gradfit.fit(tmp_path / "*.csv", "y", memory=memory)
+
+
+def test_another_file_disproves_a_habit(write, tmp_path):
+    model = gradfit.fit({"day": ["13/01/2020", "14/01/2020"], "y": [1, 2]}, "y")
+    write("day,u\n" + "01/25/2020,1\n" * N, "a.csv")
+    write("day,u\n" + "02/01/2020,1\n" * N, "b.csv")
+    with pytest.raises(DataError, match=r"b\.csv.*--date-order mdy"):
+        model.predict(tmp_path / "*.csv", memory=SMALL)
+
+
+def test_a_column_with_no_name_is_not_lost(write):
+    with pytest.raises(DataError, match=r"Column 3 .* has no name"):
+        gradfit.fit(write("x,y,\n" + "1,2,\n3,5,\n" * N + "1,2,7\n" * 99), "y", memory=SMALL)
+
+
+def test_long_text_counts_towards_the_budget(passes, write):
+    path = write("x,y,text\n" + "".join(f"{k},{k % 7},{'a' * 2000}\n" for k in range(500)))
+    gradfit.fit(path, "y", memory="5MB")
+    assert passes

@@ -108,7 +108,7 @@ def test_direct_fits(case, fit, table):
         assert_allclose(*(own.predict_interval(table[:9]) for own in (model, expected)), rtol=1e-7)
     plotted = model._design(None)
     assert 1000 < len(plotted.y) < 2500
-    assert abs(plotted.y.mean() - table["y"].mean()) < 0.5
+    assert abs(plotted.y.mean() - expected._design(None).y.mean()) < 0.5
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,8 @@ def test_stochastic_descents_converge_on_sorted_rows(options, fit, table):
 
 def test_a_numeric_rate_goes_through_all_the_blocks(fit, table):
     options = {"solver": "minibatch", "learning_rate": 0.005, "max_iter": 6, "tol": 0, "se": None}
-    assert fit(SHORT, **options).loss_ < 1.03 * gradfit.fit(table, SHORT).loss_
+    found, expected = fit("y ~ a + b", **options), gradfit.fit(table, "y ~ a + b")
+    assert_allclose(found.coef_, expected.coef_, atol=0.15)
 
 
 def test_arrays_go_with_the_blocks(fit, table):

@@ -175,6 +175,8 @@ def test_the_certificate_bounds_the_true_excess_of_a_wrong_answer(fault):
 
 def test_an_uncertified_fit_says_so(monkeypatch):
     monkeypatch.setattr(interior_point, "MAX_STEPS", 2)
+    assert QuantileRegression(0.9).fit(*inputs.synthetic(300, 30)).converged_  # By the barrier.
+    monkeypatch.setattr("gradfit.solvers.exact.barrier.MAX_STEPS", 2)
     with pytest.warns(ConvergenceWarning, match="quantile 0.9 could not be certified"):
         model = QuantileRegression(0.9).fit(*inputs.synthetic(300, 30))
     assert not model.converged_

@@ -5,6 +5,7 @@ Every task is a pure function of its block, so the scheduler redoes whatever a l
 
 import pickle
 import uuid
+import warnings
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
@@ -32,9 +33,14 @@ def connect(scheduler: Any) -> Any:
     if isinstance(scheduler, Client):
         return scheduler
     try:
-        return Client(str(scheduler), timeout=CONNECT_SECONDS, set_as_default=False)
+        client = Client(str(scheduler), timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise OptionError(f"There is no Dask scheduler at {scheduler}: {error}.") from None
+    if not client.nthreads():
+        warnings.warn(
+            f"The scheduler at {scheduler} has no workers. Waiting for one.", stacklevel=1
+        )
+    return client
 
 
 class _Kept:
@@ -72,6 +78,10 @@ class DaskStore(Store):
         return store.through(attrgetter("block")), list(store.map(attrgetter("report")))
 
     def _results(self, only: Sequence[int] | None) -> Results:
+        from distributed import KilledWorker
+
+        if self._client.status != "running":
+            raise GradfitError("The Dask scheduler was lost.")
         futures = self._submitted(range(len(self)) if only is None else only)
         try:
             while futures:
@@ -80,6 +90,17 @@ class DaskStore(Store):
                 yield from results
         except ModuleNotFoundError as error:
             raise GradfitError(f"A worker lacks {error.name}. Install it on them all.") from None
+        except KilledWorker:
+            raise GradfitError(
+                "Each worker that took one of the partitions died. Give them more memory, or use "
+                "smaller partitions."
+            ) from None
+        except Exception as error:
+            if any(future.status == "error" for future in futures):  # It is a task's own.
+                raise
+            raise GradfitError(
+                f"The Dask scheduler, or data that it held, was lost: {error}"
+            ) from None
         finally:
             futures.clear()  # Dask drops the tasks that nothing refers to.
 

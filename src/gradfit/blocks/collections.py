@@ -1,7 +1,9 @@
 """Dask arrays and frames as stores. Dask is imported only for one of its own."""
 
+import uuid
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -34,24 +36,41 @@ def partitions(
 ) -> tuple[Store, list[int]]:
     """Blocks that list a partition of `data` and the same rows of each other, and their lengths.
 
-    They are on the current client. Without one, each pass computes them here.
+    They are on the current client, or else in a spill. The collections are computed in one go:
+    apart, two that come from one shuffle could each get an order of their own.
     """
     from gradfit.blocks.cluster import DaskStore
     from gradfit.blocks.local import LocalStore, Run
 
-    client = _current_client()
-    persisted = (lambda own: own) if client is None else client.persist
-    data = persisted(by_rows(data))
-    lengths = _lengths(data)
-    others = [_aligned(own, name, lengths, persisted) for name, own in beside.items()]
-    if client is not None:
-        blocks = zip(*map(_futures, [data, *others]), strict=True)
-        return DaskStore(client, list(map(list, blocks)), budget), lengths
-    import dask
-
-    delayed = zip(*(np.ravel(own.to_delayed()) for own in [data, *others]), strict=True)
-    runs = [Run.of(partial(dask.compute, *block)) for block in delayed]
-    return LocalStore(runs, budget, n_jobs), lengths
+    client, given = _current_client(), {"the data": data, **beside}
+    lazy = {name: by_rows(own) for name, own in given.items() if is_dask(own)}
+    collections = list(lazy.values())
+    computed = _spilt(collections, budget) if client is None else client.persist(collections)
+    found = dict(zip(lazy, computed, strict=True))
+    found = {
+        name: found[name] if name in lazy else np.atleast_1d(own) for name, own in given.items()
+    }
+    lengths, *others = every = list(map(_lengths, found.values()))
+    for name, own in zip(beside, others, strict=True):
+        if sum(own) != sum(lengths):
+            raise DataError(f"The data have {sum(lengths):,} rows, but {name} has {sum(own):,}.")
+    if client is None:
+        edges = pairwise([0, *accumulate(lengths)])
+        first, *rest = found.values()
+        runs = [
+            Run.of(partial(_block, load, rest, *own))
+            for (load, _), own in zip(first, edges, strict=True)
+        ]
+        return LocalStore(runs, budget, n_jobs), lengths
+    aligned = (
+        values
+        if is_dask(values) and own == lengths
+        else client.persist(_rechunked(values, own, lengths))
+        for values, own in zip(found.values(), every, strict=True)
+    )
+    return DaskStore(
+        client, list(map(list, zip(*map(_futures, aligned), strict=True))), budget
+    ), lengths
 
 
 def lazily(data: Any, work: Callable[[Any], Any], example: Any) -> Any:
@@ -81,7 +100,50 @@ def _current_client() -> Any:
         return None
 
 
+def _spilt(collections: list[Any], budget: Budget) -> list[Any]:
+    """For each collection, a list with each partition's loader and length."""
+    import dask
+
+    from gradfit.blocks.local import KEPT_SHARE
+    from gradfit.blocks.spill import Spill
+
+    spill, kept = Spill(KEPT_SHARE * budget.working), {}
+
+    def put(partition: Any) -> Any:
+        kept[key := uuid.uuid4().hex] = spill.put(partition), partition.shape[0]
+        return key
+
+    def keys(own: Any) -> Any:
+        if not hasattr(own, "numblocks"):
+            return own.map_partitions(put, meta=(None, object), enforce_metadata=False)
+        return [dask.delayed(put)(block) for block in own.to_delayed(optimize_graph=False).ravel()]
+
+    token = uuid.uuid4().hex  # Dask would otherwise try to pickle the spill, for a name.
+    put.__dask_tokenize__ = lambda: token  # type: ignore[attr-defined]
+    found = dask.compute(*map(keys, collections), scheduler="threads")
+    return [[kept[key] for key in own] for own in found]
+
+
+def _block(load: Callable[[], Any], others: list[Any], start: int, stop: int) -> list[Any]:
+    return [load(), *(_between(own, start, stop) for own in others)]
+
+
+def _between(values: Any, start: int, stop: int) -> Any:
+    """Rows of an array, or of a spilt collection."""
+    if not isinstance(values, list):
+        return values[start:stop]
+    firsts = accumulate((n for _, n in values), initial=0)
+    parts = [
+        np.asarray(load())[max(start - first, 0) : stop - first]
+        for (load, n), first in zip(values, firsts, strict=False)
+        if first < stop and start < first + n
+    ]
+    return np.concatenate(parts) if parts else np.empty(0)
+
+
 def _lengths(data: Any) -> list[int]:
+    if not is_dask(data):
+        return [n for _, n in data] if isinstance(data, list) else [len(data)]
     if not hasattr(data, "numblocks"):
         return list(data.map_partitions(len).compute())
     if np.isnan(data.chunks[0]).any():
@@ -89,19 +151,13 @@ def _lengths(data: Any) -> list[int]:
     return list(data.chunks[0])
 
 
-def _aligned(values: Any, name: str, lengths: list[int], persisted: Callable[[Any], Any]) -> Any:
+def _rechunked(values: Any, own: list[int], lengths: list[int]) -> Any:
     import dask.array as da
 
-    values = persisted(by_rows(values)) if is_dask(values) else np.asarray(values)
-    own = _lengths(values) if is_dask(values) else [len(values) if values.ndim else 1]
-    if sum(own) != sum(lengths):
-        raise DataError(f"The data have {sum(lengths):,} rows, but {name} has {sum(own):,}.")
     if not is_dask(values):
-        return persisted(da.from_array(values, (tuple(lengths), *values.shape[1:])))
-    if own == lengths:
-        return values
+        return da.from_array(values, (tuple(lengths), *values.shape[1:]))
     array = values if hasattr(values, "numblocks") else values.to_dask_array(own)
-    return persisted(array.compute_chunk_sizes().rechunk({0: tuple(lengths)}))
+    return array.compute_chunk_sizes().rechunk({0: tuple(lengths)})
 
 
 def _futures(persisted: Any) -> list[Any]:

@@ -41,7 +41,12 @@ def explained(rows: Rows, fits: list[Fit], baselines: Floats) -> list[float | No
         else rows.loss_at(criterion, fit.plane(rows.has_intercept))
         for fit, criterion in zip(fits, criteria, strict=True)
     ]
-    return [
+    shares = [
         float(1 - loss / baseline) if baseline > 0 else None
         for loss, baseline in zip(losses, baselines, strict=True)
+    ]
+    # A fit with no slopes is its own baseline, to rounding.
+    return [
+        0.0 if own and rows.width == rows.has_intercept and abs(own) < 1e-7 else own
+        for own in shares
     ]

@@ -24,8 +24,6 @@ def collection_rows(
     if not sum(lengths):
         raise DataError("There are no rows to fit: X has 0 samples.")
     store = store.through(partial(_piece, list(beside)), [0, *accumulate(lengths)])
-    if not store.is_remote:  # Every pass would compute the collection again.
-        store = store.kept(lambda piece: (piece, None))[0]
     clusters = None
     if "groups" in beside:
         labels = np.unique(np.concatenate(list(store.map(lambda own: np.unique(own.clusters)))))

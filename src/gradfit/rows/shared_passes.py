@@ -1,7 +1,8 @@
 """Let several computations share their passes over a store.
 
 One thread, the leader, makes every pass. A computation that runs alongside has a thread of its own,
-and waits at each of its requests until the leader next reads the blocks.
+and waits at each of its requests until the leader next reads the blocks. It cannot have others
+alongside it, or make requests from further threads: either would wait for a pass that never comes.
 """
 
 import threading

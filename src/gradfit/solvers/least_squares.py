@@ -35,6 +35,14 @@ def least_squares(rows: Rows, basis: Basis, tol: float) -> Solution:
     return _refine(rows, basis, coef, zero_loss, tol)
 
 
+def step_for(rows: Rows, basis: Basis, pull: Floats) -> tuple[Floats, float]:
+    """The change that takes up a `precise_pull`, and what it saves of the mean square."""
+    projection = basis.lines @ (pull - rows.centres * pull[0]) / rows.total_weight
+    step = projection @ basis.lines
+    step[0] -= step @ rows.centres
+    return step, float(projection @ projection)
+
+
 def _refine(
     rows: Rows, basis: Basis, coef: Floats, zero_loss: float | None, tol: float
 ) -> Solution:
@@ -46,11 +54,8 @@ def _refine(
         pull, squares = rows.precise_pull(coef)
         loss = squares / rows.total_weight
         zero_loss = loss if zero_loss is None else zero_loss
-        projection = basis.lines @ (pull - rows.centres * pull[0]) / rows.total_weight
-        excess = float(projection @ projection)
+        step, excess = step_for(rows, basis, pull)
         gap = relative_gap(excess, loss, zero_loss)
-        step = projection @ basis.lines
-        step[0] -= step @ rows.centres
         coef = coef + step
         negligible = excess * contraction**2 <= (EPSILON / 1000) ** 2 * zero_loss
         if (negligible and gap <= tol) or excess > previous / 4:

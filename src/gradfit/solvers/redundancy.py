@@ -11,6 +11,7 @@ from gradfit.errors import DataError
 from gradfit.rows import Rows
 from gradfit.rows.storage import as_dense
 from gradfit.solvers.basis import CENTRED_ROUNDING, RAW_ROUNDING, Basis, refuse_unusable
+from gradfit.solvers.least_squares import ALWAYS_REFINE, step_for
 
 # With more columns than rows, a column must be this far from the earlier ones to be picked.
 # Later columns can always stand in for it, and give a better conditioned basis.
@@ -39,7 +40,11 @@ def least_norm(rows: Rows, basis: Basis, coef: Floats, standardize: bool) -> Flo
     lengths = np.linalg.norm(scaled, axis=1)
     change = np.linalg.lstsq(scaled.T / lengths, coef * norm, rcond=1e-15)[0] / lengths @ null
     change[0] -= change @ rows.centres
-    return coef - change
+    if rows.n * rows.width > ALWAYS_REFINE:
+        return coef - change
+    # What rounding lets the change do to the predictions would show in a perfect fit.
+    pull = rows.precise_pull(coef - change)[0] - rows.precise_pull(coef)[0]
+    return coef - change + step_for(rows, basis, pull)[0]
 
 
 def wide_basis(rows: Rows, shortest: bool, standardize: bool) -> Basis:

@@ -158,6 +158,7 @@ class Reading:
     encoding: str | None = None
     memory: Any = None
     may_stream: bool = True  # Whether a file that proves too large can still be read in blocks.
+    as_text: tuple[str, ...] = ()  # Columns of levels or clusters, where 1.1 is not 1.10.
     wanted: tuple[str, ...] = ()  # Names that the header should have, which helps to find it.
     # For predictions every row keeps its place, and one that is not data only loses its values.
     keep_rows: bool = False

@@ -11,7 +11,7 @@ import io
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
@@ -41,7 +41,7 @@ from gradfit.tables.grid import (
 )
 from gradfit.tables.habits import MARKS, proved_by
 from gradfit.tables.numbers import could_be_grouped, is_plain
-from gradfit.tables.table import Part, TooLarge, length
+from gradfit.tables.table import Part, TooLarge, length, loose
 
 # A file of up to this many bytes is quicker to read as a grid than Arrow is to load.
 HEAD_BYTES = 1 << 20
@@ -200,20 +200,39 @@ class Layout(NamedTuple):
     habit: Any  # The decimal mark, if it is proved.
     nulls: list[str]
 
-    def read(self, data: Any, skip: int, reading: Reading, is_last: bool) -> list[Raw] | None:
-        """The columns, or None if any row does not keep to this layout."""
+    def read(
+        self, data: Any, skip: int, reading: Reading, is_last: bool, as_text: Iterable[str]
+    ) -> list[Raw] | None:
+        """The columns, or None if any row does not keep to this layout.
+
+        Those named `as_text` become numbers only if that loses nothing of how they are written.
+        """
         from gradfit.tables.arrow import read_csv
 
         if self.numeric is None:
             return None
-        given = data, skip, self.delimiter, self.habit or ".", self.numeric
+        keys = set(map(loose, as_text))
+        pairs = zip(self.header.names, self.numeric, strict=True)
+        numeric = [is_number and loose(name) not in keys for name, is_number in pairs]
+        given = data, skip, self.delimiter, self.habit or ".", numeric
         # Each spelling of a missing value slows Arrow, so it first gets only those seen so far.
         columns = read_csv(*given, self.nulls) or read_csv(*given, [*self.nulls, *USUAL_NULLS])
         if columns is None or not length(columns[0]) or _has_strays(columns, reading, is_last):
             return None
         return [
-            replace(own, habit=self.habit) if isinstance(own, Column) else own for own in columns
+            replace(own, habit=self.habit)
+            if isinstance(own, Column)
+            else _as_whole_numbers(own)
+            if is_number
+            else own
+            for own, is_number in zip(columns, self.numeric, strict=True)
         ]
+
+
+def _as_whole_numbers(cells: Any) -> Raw:
+    if not re.fullmatch(r"(?:(?:0|-?[1-9][0-9]{0,14}|)\n)*+", "\n".join([*cells.texts, ""])):
+        return cells
+    return Column("number", np.array([text or "nan" for text in cells.texts], float)[cells.codes])
 
 
 def layout_of(text: str, source: str, reading: Reading) -> Layout:
@@ -250,7 +269,7 @@ def _read_regular(path: Path, head: bytes, reading: Reading, source: str) -> Par
         return None
     layout = layout_of(text, source, reading)
     columns = layout.read(
-        (str(path), "gzip" if is_gzip(path) else None), layout.lines, reading, True
+        (str(path), "gzip" if is_gzip(path) else None), layout.lines, reading, True, reading.as_text
     )
     if columns is None:
         return None

@@ -12,6 +12,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from gradfit.arrays import on_host
 from gradfit.blocks.budget import TRIFLING, fits
 from gradfit.blocks.collections import is_dask
@@ -31,6 +33,8 @@ _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 # Bytes of memory for each cell of a file that is read whole: as it is parsed, and as it is used.
 CELL_COST = 24
+# And for each byte of long text, which is what lies beyond so many bytes a cell.
+TEXT_COST, USUAL_CELL = 9, 20
 # No file takes more memory than this many times its size.
 MOST_GROWTH = 1000
 
@@ -75,23 +79,25 @@ def open_data(
 
 
 def _fit_in_memory(files: Mapping[Path, str], reading: Reading) -> bool:
-    size = MOST_GROWTH * sum(path.stat().st_size for path in files)
-    if reading.memory is None and size < TRIFLING:
+    most = MOST_GROWTH * sum(path.stat().st_size for path in files)
+    if reading.memory is None and most < TRIFLING:
         return True
-    cells = 0.0
+    size = cells = 0.0
     for path, source in files.items():
         if (form := format_of(path, source, reading)) == "text":
             from gradfit.tables.delimited import measured
 
-            cells += measured(path, source)[1]
+            size, cells = np.add((size, cells), measured(path, source))
         elif form == "parquet":
             from gradfit.tables.parquet import opened
 
             with opened(path, source) as file:
-                cells += file.metadata.num_rows * file.metadata.num_columns
+                about = file.metadata
+            cells += about.num_rows * about.num_columns
+            size += sum(about.row_group(k).total_byte_size for k in range(about.num_row_groups))
         else:
             cells += path.stat().st_size / 4
-    return fits(CELL_COST * cells, reading.memory)
+    return fits(CELL_COST * cells + TEXT_COST * max(size - USUAL_CELL * cells, 0), reading.memory)
 
 
 def _rereadable(path: Path | None, spools: list[Any]) -> tuple[Path, str]:

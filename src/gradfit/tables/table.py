@@ -33,6 +33,17 @@ def refuse_other_columns(source: str, names: list[str], first: "Part") -> None:
         )
 
 
+def refuse_mixed_units(name: str, units: dict[str, str]) -> None:
+    """`units` has a source for each unit that the column has."""
+    if len(units.keys() - {""}) > 1 or ("%" in units and len(units) > 1):
+        (first, here), *_, (last, there) = units.items()
+        raise DataError(
+            f"Column {shown(name)} is in {shown(first) if first else 'no unit'} in some rows of "
+            f"{here}, and in {shown(last) if last else 'no unit'} in some of {there}. Use one "
+            "throughout."
+        )
+
+
 def length(column: Raw) -> int:
     return len(column.values if isinstance(column, Column) else column)
 
@@ -113,7 +124,7 @@ class Table:
         """The column of this name, or else the only one that differs in case, spaces or _."""
         if name in self._positions[0]:
             return name
-        alike = [other for other in self.names if _loose(other) == _loose(name)]
+        alike = [other for other in self.names if loose(other) == loose(name)]
         return alike[0] if len(alike) == 1 else None
 
     def resolve(self, name: str) -> str:
@@ -136,6 +147,11 @@ class Table:
                     self.category(name)
                     if largest.kind == "text"
                     else self.read_as(name, largest.variable)
+                )
+            pairs = zip(pieces, self.parts, strict=True)
+            if len(pieces) > 1 and pieces[0].kind == "number":
+                refuse_mixed_units(
+                    name, {own.unit: part.source for own, part in pairs if not own.missing.all()}
                 )
             self._columns[name] = joined(pieces)
         return self._columns[name]
@@ -166,14 +182,20 @@ class Table:
         name, pieces = self.resolve(name), []
         read = partial(Cells.read_as, variable=variable)
         for part, piece in zip(self.parts, self._pieces(name, read), strict=True):
-            if piece.kind != variable.kind and (piece.kind, variable.kind) != ("flag", "number"):
+            other = piece.kind != variable.kind and (piece.kind, variable.kind) != (
+                "flag",
+                "number",
+            )
+            bare = part.delimiter and variable.unit == "%" and not piece.unit
+            if other or (bare and np.any(abs(piece.values) > 1)):
                 text = piece.as_text()  # A typed column is held to the same test as a written one.
                 cells = [
                     "" if code != code else text.levels[int(code)] for code in text.values.tolist()
                 ]
                 piece = read(Cells(name, cells, self.context(part)))
             pieces.append(replace(piece, kind=variable.kind))
-        return joined(pieces)
+        self._columns[name] = joined(pieces)
+        return self._columns[name]
 
     def _pieces(self, name: str, read: Callable[[Cells], Column]) -> list[Column]:
         pieces = []
@@ -214,5 +236,5 @@ class Table:
         return guess
 
 
-def _loose(name: str) -> str:
+def loose(name: str) -> str:
     return key(name.replace("_", " "))

@@ -45,6 +45,8 @@ NEIGHBOUR_PASSES, LEAST_EACH = 5, 10
 ILL_CONDITIONED = 3e3
 # A gap that no further attempt could improve on, whatever the tolerance.
 ROUNDING_GAP = 1e-12
+# Beside its terms, the rounding in a prediction that has been through orthonormal columns.
+LOST = 8 * EPSILON
 # A gap above this is no matter of digits, which a fit to the residuals would win back.
 ROUNDED_GAP = 1e-7
 
@@ -92,8 +94,9 @@ def exact_quantiles(
             lost = 0.0
             if not plain:
                 lines, sizes = problem.whole_basis.lines, problem.whole_basis.sizes
-                coef, lost = coef @ lines, EPSILON * weight * float(abs(coef) @ abs(lines) @ sizes)
-            if not relative_gap(proof.excess + lost, proof.loss, zero_loss) <= tol:
+                lost = LOST * weight * float(abs(coef) @ abs(lines) @ sizes)
+                coef = coef @ lines
+            if not relative_gap(proof.excess + lost, proof.loss + lost, zero_loss) <= tol:
                 ((step, proof),) = problem.orthonormal(coef, zero_loss).solve(quantiles[k : k + 1])
                 coef = coef + step @ problem.whole_basis.lines
             gap = relative_gap(proof.excess, proof.loss, zero_loss)

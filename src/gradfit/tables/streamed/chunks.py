@@ -2,14 +2,15 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice, pairwise
+from functools import partial
+from itertools import accumulate, islice, pairwise
 
 from gradfit.errors import DataError, OptionError
 from gradfit.tables import delimited
 from gradfit.tables.delimited import Layout, decoded, numbered_rows, rows_in, unpacked
-from gradfit.tables.grid import Cut, grid_part, named
+from gradfit.tables.grid import FOOT_ROWS, Cut, grid_part, named, used_fields
 from gradfit.tables.streamed.stream import File, Wanted
 from gradfit.tables.table import Part, length
 
@@ -60,7 +61,9 @@ class Text:
             held += data[skip:]
             skip, reach = max(skip - len(data), 0), size
             while len(held) >= reach + self.lookahead:
-                if end := self._row_start(bytes(held[reach : reach + self.lookahead])):
+                if end := self._row_start(
+                    bytes(held[reach : reach + self.lookahead]), partial(held.count, b'"', 0, reach)
+                ):
                     yield Chunk(self, start, start + reach + end, bytes(held[: reach + end]))
                     del held[: reach + end]
                     start += reach + end
@@ -99,14 +102,17 @@ class Text:
             yield data[max(start - first, 0) : None if stop is None else stop - first]
             first += len(data)
 
-    def _row_start(self, data: bytes) -> int:
+    def _row_start(self, data: bytes, quotes_before: Callable[[], int] | None = None) -> int:
         """Where a row starts in some bytes from the middle of the file, or else zero."""
         lines = [line.decode("latin-1") for line in data.splitlines(True)][:-1]
-        for k in range(1, len(lines) // 2):
-            if self._are_rows(lines[k:]):
-                return sum(map(len, lines[:k]))
-        # Rows this ragged are for the grid reader to judge, which also finds an open quote.
-        return len(lines[0]) if lines else 0
+        # Only empty rows may be left, and then those above them could be a footer.
+        filled = [k for k, line in enumerate(lines) if line.strip(f'{self.layout.delimiter} "\r\n')]
+        starts = range(1, filled[-FOOT_ROWS - 1] + 1 if len(filled) > FOOT_ROWS else 0)
+        found = next((k for k in starts if self._are_rows(lines[k:])), 0)
+        if starts and not found and quotes_before:  # The rows are very long, or ragged.
+            quotes = list(accumulate((line.count('"') for line in lines), initial=quotes_before()))
+            found = next((k for k in starts if not quotes[k] % 2), 0)
+        return sum(map(len, lines[:found]))
 
     def _are_rows(self, lines: list[str]) -> bool:
         header, reader = self.layout.header, rows_in(lines, self.layout.delimiter)
@@ -151,13 +157,8 @@ class Chunk:
     def __call__(self, wanted: Wanted) -> Part:
         text, layout = self.text, self.text.layout
         data, source = self.data or text.between(self.start, self.stop), text.file.source
-        if layout.numeric:
-            pairs = zip(text.names, layout.numeric, strict=True)
-            layout = layout._replace(
-                numeric=[on and name not in wanted.as_text for name, on in pairs]
-            )
         place = replace(self, data=None).place
-        if columns := layout.read(data, 0, text.file.reading, self.stop is None):
+        if columns := layout.read(data, 0, text.file.reading, self.stop is None, wanted.as_text):
 
             def rows() -> Iterator[list[str]]:
                 return filter(None, rows_in(io.StringIO(data.decode(), ""), layout.delimiter))
@@ -183,6 +184,11 @@ class Chunk:
         text = decoded(data, source, reading) if data else ""
         rows, lines = numbered_rows(text, layout.delimiter, source, skipped)
         header, is_first = replace(layout.header, row=0), self.start == self.text.body
+        if unnamed := set(used_fields(header, rows)) - set(layout.used):
+            raise DataError(
+                f"Column {min(unnamed) + 1} of {source} has no name and starts empty, but has "
+                f"values after line {skipped}. Give it a name."
+            )
         return grid_part(
             [layout.heading, *rows],
             source,

@@ -19,7 +19,7 @@ from gradfit.tables.column import Coded, Column, Kind, Raw, Reading, Variable
 from gradfit.tables.habits import MARKS, ORDERS
 from gradfit.tables.selection import names_an_identifier
 from gradfit.tables.streamed.stream import Stream, Wanted
-from gradfit.tables.table import Part, Table
+from gradfit.tables.table import Part, Table, refuse_mixed_units
 from gradfit.text import shown
 
 Proofs = dict[tuple[str, str], set[str]]
@@ -76,7 +76,8 @@ class SettledTable(Table):
             return self.category(name)
         column = super().column(name)
         if variable and column.kind != variable.kind:
-            column = self._columns[name] = self.read_as(name, variable)
+            is_count = (column.kind, variable.kind) == ("flag", "number")
+            column = replace(column, kind="number") if is_count else self.read_as(name, variable)
         return column
 
     def category(self, name: str, known: frozenset[str] | None = None) -> Column:
@@ -100,7 +101,9 @@ def _doubt(cell: str, choices: tuple[str, str], usual: str | None) -> str:
 def _verdict(table: Table, name: str, raw: Raw, as_levels: bool) -> tuple[Verdict, Column | None]:
     """With the column, if it was parsed beyond doubt."""
     if isinstance(raw, Column):
-        return Verdict(raw.kind, int(np.count_nonzero(~raw.missing)), habit=raw.habit), None
+        return Verdict(
+            "text" if as_levels else raw.kind, int(np.count_nonzero(~raw.missing)), habit=raw.habit
+        ), None
     # A place is only for messages, which come when the block is read in earnest.
     cells = Cells(name, raw, replace(table.context(table.parts[0]), settle=_doubt, place=str))
     seen = Verdict(None, cells.present, typed=False, codes=cells.are_codes, has_na=cells.has_na)
@@ -147,7 +150,7 @@ class Blocks(NamedTuple):
 def settled_blocks(stream: Stream, needs: Needs) -> Blocks:
     reading = stream.header.reading
     open_names = [name for name in needs.names if name not in stream.kinds]
-    wanted = Wanted(needs.names, len(needs.names), needs.levels)
+    wanted = Wanted(needs.names, len(needs.names), needs.levels | needs.as_written)
     store, sizes = stream.parts(wanted)
     if sizes is not None:  # They are cheap to read again, unless numbers or dates need parsing.
         reports: list[Report] = []
@@ -176,7 +179,7 @@ def settled_blocks(stream: Stream, needs: Needs) -> Blocks:
         if not lost:
             return Blocks(kept, [one.n for one in reports], settled, _notes(stream, reports))
         needs = needs._replace(levels=needs.levels | lost)
-        store = stream.parts(wanted._replace(as_text=needs.levels))[0].follow(kept)
+        store = stream.parts(wanted._replace(as_text=wanted.as_text | needs.levels))[0].follow(kept)
         del kept
 
 
@@ -225,13 +228,7 @@ def _variable(name: str, kind: Kind, verdicts: Sequence[tuple[str, Verdict]]) ->
             raise DataError(
                 f"In column {shown(name)} of {source}, the {what} changes. Use one throughout."
             )
-    if len(units.keys() - {""}) > 1 or ("%" in units and len(units) > 1):
-        (first, here), *_, (last, there) = units.items()
-        raise DataError(
-            f"Column {shown(name)} is in {shown(first) if first else 'no unit'} in some rows of "
-            f"{here}, and in {shown(last) if last else 'no unit'} in some of {there}. Use one "
-            "throughout."
-        )
+    refuse_mixed_units(name, units)
     return Variable(kind, max(units, default=""), next(iter(habits.values()), None))
 
 

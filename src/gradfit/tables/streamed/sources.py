@@ -165,7 +165,7 @@ def from_dask(data: Any, beside: Mapping[str, Any], reading: Reading, n_jobs: in
     def parts(wanted: Wanted) -> tuple[Store, list[int] | None]:
         store, lengths = found()
         work = partial(_partition, wanted.names, list(beside))
-        is_cheap = store.is_remote and kinds.keys() >= set(wanted.names)
+        is_cheap = kinds.keys() >= set(wanted.names)
         return store.through(work, [0, *accumulate(lengths)]), lengths if is_cheap else None
 
     return Stream(header, parts, kinds)
