@@ -7,6 +7,7 @@ from benchmarks.timing import describe_machine, restart_with_free_blas
 
 SUITES = {
     "quantile": ("quantile", "run"),
+    "variety": ("variety", "run"),
     "least-squares": ("core", "least_squares"),
     "nist": ("nist", "run"),
     "inference": ("inference", "run"),

@@ -35,7 +35,7 @@ def mostly_zero(seed: int = 0) -> Problem:
     return X, np.abs(y) * (np.random.default_rng(seed + 1).random(len(y)) > 0.7)
 
 
-def _coded(table: pd.DataFrame, target: str, categories: tuple[str, ...] = ()) -> Problem:
+def coded(table: pd.DataFrame, target: str, categories: tuple[str, ...] = ()) -> Problem:
     table = table.drop(columns="rownames", errors="ignore").dropna()
     features = table.drop(columns=target).astype(dict.fromkeys(categories, "category"))
     X = pd.get_dummies(features, drop_first=True).to_numpy(np.float64)
@@ -44,21 +44,21 @@ def _coded(table: pd.DataFrame, target: str, categories: tuple[str, ...] = ()) -
 
 def wages() -> Problem:
     table = pd.read_csv(DATA / "CPS1988.csv")
-    return _coded(table.assign(wage=np.log(table["wage"])), "wage")
+    return coded(table.assign(wage=np.log(table["wage"])), "wage")
 
 
 def diamonds() -> Problem:
-    return _coded(pd.read_csv(DATA / "diamonds.csv"), "price")
+    return coded(pd.read_csv(DATA / "diamonds.csv"), "price")
 
 
 def california() -> Problem:
-    return _coded(pd.read_csv(DATA / "california_housing.csv"), "median_house_value")
+    return coded(pd.read_csv(DATA / "california_housing.csv"), "median_house_value")
 
 
 def king_county() -> Problem:
     # The peers need full rank, and sqft_basement is the difference of two other columns.
     table = pd.read_csv(DATA / "kc_house_data.csv").drop(columns=["id", "date", "sqft_basement"])
-    return _coded(table, "price", ("zipcode",))
+    return coded(table, "price", ("zipcode",))
 
 
 def flights() -> Problem:
@@ -77,7 +77,7 @@ def flights() -> Problem:
         "origin",
     ]
     table = pd.read_csv(Path(package.origin).parent / "data" / "flights.csv.zip", usecols=columns)
-    return _coded(table, "arr_delay", ("month",))
+    return coded(table, "arr_delay", ("month",))
 
 
 def quantile_inputs(seed: int = 0) -> dict[str, Callable[[], Problem]]:

@@ -69,7 +69,7 @@ def run_peer(
     return values[0], values[1:]
 
 
-def _prepare(method: str, X: Floats, y: Floats, quantile: float) -> Callable[[], Floats]:
+def prepared(method: str, X: Floats, y: Floats, quantile: float) -> Callable[[], Floats]:
     design = np.asfortranarray(np.column_stack([np.ones(len(y)), X]))
     if method == "pyqreg":
         from pyqreg import QuantReg
@@ -97,7 +97,7 @@ def _prepare(method: str, X: Floats, y: Floats, quantile: float) -> Callable[[],
 def _main(path: str, n: str, p: str, method: str, quantile: str) -> None:
     warnings.simplefilter("ignore")
     values = np.fromfile(path).reshape(int(p) + 1, int(n))
-    time, coef = timed(_prepare(method, values[1:].T, values[0], float(quantile)))
+    time, coef = timed(prepared(method, values[1:].T, values[0], float(quantile)))
     print(time, *np.ravel(coef))
 
 

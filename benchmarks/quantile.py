@@ -19,12 +19,12 @@ QUANTILES = (0.5, 0.9, 0.99)
 SAME_LOSS = 1e-6
 
 
-def _loss(X: Floats, y: Floats, coef: Floats, quantile: float) -> float:
+def mean_loss(X: Floats, y: Floats, coef: Floats, quantile: float) -> float:
     residuals = y - coef[0] - X @ coef[1:]
     return float(np.maximum(quantile * residuals, (quantile - 1) * residuals).mean())
 
 
-def _own(X: Floats, y: Floats, quantile: float) -> tuple[float, float, bool]:
+def own_fit(X: Floats, y: Floats, quantile: float) -> tuple[float, float, bool]:
     seeds = count()  # A new sample every run, so that the time is not one seed's luck.
 
     def fit() -> gradfit.QuantileRegression:
@@ -32,7 +32,11 @@ def _own(X: Floats, y: Floats, quantile: float) -> tuple[float, float, bool]:
 
     fit()
     time, model = timed(fit, budget=2)
-    return time, _loss(X, y, np.append(model.intercept_, model.coef_), quantile), model.converged_
+    return (
+        time,
+        mean_loss(X, y, np.append(model.intercept_, model.coef_), quantile),
+        model.converged_,
+    )
 
 
 def run(options: Namespace) -> None:
@@ -61,7 +65,7 @@ def run(options: Namespace) -> None:
             write_problem(path := Path(folder, "problem"), X, y)
             too_slow: dict[str, str] = {}
             for quantile in QUANTILES:
-                time, loss, converged = _own(X, y, quantile)
+                time, loss, converged = own_fit(X, y, quantile)
                 exact, cells = {}, []
                 for label, peer in peers.items():
                     # Wait for a peer only while it could be the fastest, or for `patience`.
@@ -74,7 +78,7 @@ def run(options: Namespace) -> None:
                             too_slow[label] = outcome
                         cells.append(outcome)
                         continue
-                    theirs = _loss(X, y, outcome[1], quantile)
+                    theirs = mean_loss(X, y, outcome[1], quantile)
                     excess = theirs / loss - 1
                     cells.append(
                         seconds(outcome[0]) + ("" if excess < SAME_LOSS else f" (+{excess:.0e})")

@@ -163,3 +163,16 @@ def test_a_failed_save_leaves_the_old_file(homes, write, tmp_path, monkeypatch):
     with pytest.raises(gradfit.GradfitError, match="No space left"):
         gradfit.fit(homes, "price").save(file)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("options", [{}, {"alpha": 1e9}, {"quantile": [0.2, 0.8]}], ids=str)
+def test_new_rows_in_several_slices_with_faults(options, monkeypatch):
+    monkeypatch.setattr("gradfit.tables.design.SLICE_VALUES", 1)
+    X = np.random.default_rng(0).normal(size=(9000, 2))
+    model = gradfit.fit(X, X[:, 0] + np.sin(9 * X[:, 1]), **options)
+    expected = np.sort((X @ model.coef_.T + model.intercept_).reshape(9000, -1), axis=1)
+    X[[5, 7000], [0, 1]] = expected[[5, 7000]] = np.nan
+    assert_allclose(model.predict(X).to_numpy().reshape(9000, -1), expected)
+    X[[3000, 8000], 1] = np.inf
+    with pytest.raises(gradfit.DataError, match="'x1' is infinite in row 3000"):
+        model.predict(X)

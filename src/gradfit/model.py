@@ -333,7 +333,10 @@ class Model:
             return lazily(data, each, each(example_of(data)))
         rows = NewRows(recipe, data, unseen, reading)
         values = np.concatenate(
-            [np.empty((0, len(names))), *rows.map(rows.values(work), recipe.inputs)]
+            [
+                np.empty((0, len(names))),
+                *rows.map(rows.values(work, self._record.fits), recipe.inputs),
+            ]
         )
         if is_part:
             rows.refuse_guesses()

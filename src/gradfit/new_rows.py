@@ -1,14 +1,16 @@
 """New rows for a fitted recipe, read whole or a block at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Floats, on_host
+from gradfit.arrays import Floats, Indices, on_host
 from gradfit.blocks.collections import is_dask
+from gradfit.compiled.threads import map_tasks, serial_blas
 from gradfit.errors import DataError, OptionError
 from gradfit.tables.column import READING_OPTIONS, Reading, joined, na_spellings
 from gradfit.tables.design import (
@@ -89,9 +91,14 @@ class NewRows:
                 + ("decimal='.' or ','." if choices == MARKS else "date_order='dmy' or 'mdy'.")
             )
 
-    def values(self, work: Callable[[Any, int], Floats]) -> Callable[[Table], Floats]:
+    def values(
+        self, work: Callable[[Any, int], Floats], fits: Sequence[Any]
+    ) -> Callable[[Table], Floats]:
         """The function that gives `work(X, n)` for a table's complete rows, and NaN for others."""
-        return partial(_values, self._recipe, self._refuses, work)
+        # BLAS may skip a column whose coefficient is zero, and a NaN in it.
+        plain = self._recipe.plain_columns == self._recipe.width > 0
+        shows_faults = plain and all(all(fit.coef) for fit in fits)
+        return partial(_values, self._recipe, self._refuses, shows_faults, work)
 
     def scored(self, work: Callable[[Design], Any], most: int | None = None) -> list[Any]:
         """The results on slices of the complete rows with their targets: up to `most` a block."""
@@ -145,17 +152,48 @@ def _refuse_wrong_guesses(
 
 
 def _values(
-    recipe: Recipe, refuses: bool, work: Callable[[Any, int], Floats], table: Table
+    recipe: Recipe,
+    refuses: bool,
+    shows_faults: bool,
+    work: Callable[[Any, int], Floats],
+    table: Table,
 ) -> Floats:
     selection = select_for(recipe, table, recipe.inputs)
-    values = np.full((table.n, work([np.empty(0)] * recipe.width, 0).shape[1]), np.nan)
-    for rows in in_slices(np.flatnonzero(~selection.missing()[0]), recipe):
+    values = np.empty((table.n, work([np.empty(0)] * recipe.width, 0).shape[1]))
+    slices = in_slices(np.arange(table.n), recipe)
+
+    def predict(rows: Indices) -> None:
         columns, _, place = selection.at(rows)
-        for name, column in columns.items():
-            refuse_infinite(name, column.values, place)
         X, unknown = recipe.design(columns, len(rows), place, refuses)
         values[rows] = work(X, len(rows))
         values[rows[unknown]] = np.nan
+
+    def fill(k: int) -> DataError | None:
+        rows = slices[k]
+        if shows_faults:  # Looking for them would take longer than predicting.
+            with np.errstate(all="ignore"):
+                predict(rows)
+            rows = rows[~np.isfinite(values[rows[0] : rows[-1] + 1]).all(axis=1)]
+        if not len(rows):
+            return None
+        values[rows] = np.nan
+        rows = np.delete(
+            rows,
+            np.flatnonzero(np.any([own.missing for own in selection.at(rows)[0].values()], axis=0)),
+        )
+        try:
+            columns, _, place = selection.at(rows)
+            for name, column in columns.items():
+                refuse_infinite(name, column.values, place)
+            if len(rows):
+                predict(rows)
+        except DataError as error:  # The first in the table is raised, whichever thread is first.
+            return error
+        return None
+
+    with serial_blas() if len(slices) > 1 else nullcontext():
+        for error in filter(None, map_tasks(fill, len(slices), None if len(slices) > 1 else 1)):
+            raise error
     return values
 
 

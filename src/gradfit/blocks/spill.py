@@ -32,7 +32,7 @@ class Spill:
     def __init__(self, allowance: float) -> None:
         self._allowance, self._lock = allowance, threading.Lock()
         self._file: Any = None
-        self.size = 0
+        self.size, self._fault = 0, ""
 
     def put(self, value: Any) -> Callable[[], Any]:
         """Returns the function that gives the value back, with read-only arrays."""
@@ -44,20 +44,21 @@ class Spill:
             try:
                 return self._write(parts)
             except OSError as error:
+                self._fault = error.strerror or str(error)
                 if self._file:
                     self._file.close()
                 raise GradfitError(
                     f"The rows cannot be put aside in {tempfile.gettempdir()}: "
-                    f"{error.strerror or error}, after {self.size / 1e6:,.0f} MB. They take 8 "
+                    f"{self._fault}, after {self.size / 1e6:,.0f} MB. They take 8 "
                     "bytes for each value. Set TMPDIR to a folder with more room."
                 ) from None
 
     def _write(self, parts: list[memoryview]) -> Callable[[], Any]:
+        if self._fault:  # Another thread has met it already.
+            raise OSError(self._fault)
         if self._file is None:
             self._file = tempfile.TemporaryFile(prefix="gradfit-", buffering=0)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-        if self._file.closed:
-            raise OSError("the disk is full")
         start, places = self.size + -self.size % mmap.ALLOCATIONGRANULARITY, []
         end = start
         for part in parts:

@@ -105,7 +105,7 @@ def predict(
     with Progress() as progress:
         progress.stage(f"Reading {file}")
         rows = NewRows(record.recipe, file, unseen, reading)
-        header, predict = rows.header, rows.values(work)
+        header, predict = rows.header, rows.values(work, record.fits)
         wanted = header.names if output or not json else record.recipe.inputs
         blocks: Any = starmap(counted, rows.map(lambda table: (table, predict(table)), wanted))
         kept: list[Any] = [np.empty((0, len(names)))]

@@ -22,10 +22,12 @@ TOLERANCE, MOST_PASSES = 1e-8, 20
 def least_losses(bare: Rows, levels: Floats, seed: int) -> Floats:
     """`bare` has an intercept and no other column."""
     sample, losses = bare.glimpse(SAMPLE, seed), np.empty(len(levels))
-    whole, left = len(sample) == bare.n, np.arange(len(levels))
-    edges = np.unique(sample.y) if whole else _first_edges(sample, levels)
+    if len(sample) == bare.n:
+        residuals = sample.y - _quantiles(sample, levels)[:, None]
+        return residuals * (levels[:, None] - (residuals < 0)) @ sample.weights / bare.total_weight
+    left, edges = np.arange(len(levels)), _first_edges(sample, levels)
     for _ in range(MOST_PASSES):
-        bins = _bins(edges, sample) if whole else bare.total(partial(_bins, edges))
+        bins = bare.total(partial(_bins, edges))
         upper, lower, ends = _bounds(bins / bare.total_weight, edges, levels[left])
         losses[left], unsure = (upper + lower) / 2, upper - lower > TOLERANCE * upper
         if not len(left := left[unsure]):
@@ -34,16 +36,19 @@ def least_losses(bare: Rows, levels: Floats, seed: int) -> Floats:
     return losses
 
 
-def _bins(edges: Floats, block: Subset, _: object = None) -> Floats:
+def _bins(edges: Floats, block: Subset, _: object) -> Floats:
     return np.asarray(binned(block.table, edges))
 
 
-def _first_edges(sample: Subset, levels: Floats) -> Floats:
+def _quantiles(sample: Subset, levels: Floats) -> Floats:
     order = np.argsort(sample.y)
-    y, shares = sample.y[order], np.cumsum(sample.weights[order])
-    reach = REACH * np.sqrt(levels * (1 - levels) / len(y)) + 1 / len(y)
-    near = np.linspace(levels - reach, levels + reach, 11) * shares[-1]
-    values = y[np.minimum(shares.searchsorted(near), len(y) - 1)]
+    shares = np.cumsum(sample.weights[order])
+    return sample.y[order[np.minimum(shares.searchsorted(levels * shares[-1]), len(order) - 1)]]
+
+
+def _first_edges(sample: Subset, levels: Floats) -> Floats:
+    reach = REACH * np.sqrt(levels * (1 - levels) / len(sample)) + 1 / len(sample)
+    values = _quantiles(sample, np.linspace(levels - reach, levels + reach, 11))
     return np.union1d(values, _between(values[0], values[-1]))
 
 

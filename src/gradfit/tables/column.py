@@ -52,7 +52,9 @@ class Column:
         return np.isnan(self.values)
 
     def __getitem__(self, rows: Any) -> "Column":
-        return replace(self, values=self.values[rows])
+        return Column(
+            self.kind, self.values[rows], self.levels, self.ordered, self.unit, self.habit
+        )
 
     def compacted(self) -> "Column":
         """Without the levels that no row has."""

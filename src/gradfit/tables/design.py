@@ -23,7 +23,7 @@ from gradfit.tables.table import Table
 from gradfit.text import counted, shown
 
 # Values that are gathered into one matrix at a time.
-CHUNK_VALUES = 100_000
+CHUNK_VALUES = 400_000
 # Values in the design of one slice of new rows.
 SLICE_VALUES = 2_000_000
 # Rows that a model keeps in memory, never in its file, so that it can plot itself.
