@@ -10,8 +10,11 @@ import pyarrow as pa
 from pyarrow import types
 
 from gradfit.arrays import Floats
+from gradfit.compiled.threads import map_tasks
 from gradfit.tables.column import Coded, Column, Kind, Raw
 
+# Parsed at a time, and so the longest row. More leave fewer pieces to join.
+BLOCK_BYTES = 1 << 22
 _TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}  # In a second.
 
 
@@ -64,10 +67,12 @@ def _coded(array: Any) -> Coded:
     return Coded([text or "" for text in coded.dictionary.to_pylist()], codes)
 
 
-def raw_columns(table: Any) -> list[Raw]:
+def raw_columns(table: Any, threaded: bool = True) -> list[Raw]:
     """If the caller keeps no hold on the table, each column's memory goes once it is read."""
-    arrays, table = table.columns[::-1], None
-    return [raw_column(arrays.pop()) for _ in range(len(arrays))]
+    arrays, table = dict(enumerate(table.columns)), None
+    return map_tasks(
+        lambda j: raw_column(arrays.pop(j)), len(arrays), pa.cpu_count() if threaded else 1
+    )
 
 
 def read_csv(
@@ -88,10 +93,16 @@ def read_csv(
             return raw_columns(
                 csv.read_csv(
                     stream,
-                    csv.ReadOptions(use_threads=whole, skip_rows=skip, column_names=list(kinds)),
+                    csv.ReadOptions(
+                        use_threads=whole,
+                        block_size=BLOCK_BYTES,
+                        skip_rows=skip,
+                        column_names=list(kinds),
+                    ),
                     csv.ParseOptions(delimiter=delimiter),
                     csv.ConvertOptions(column_types=kinds, null_values=nulls, decimal_point=mark),
-                )
+                ),
+                whole,
             )
     except (pa.ArrowException, OSError):
         return None
