@@ -361,3 +361,12 @@ def test_long_text_counts_towards_the_budget(passes, write):
     path = write("x,y,text\n" + "".join(f"{k},{k % 7},{'a' * 2000}\n" for k in range(500)))
     gradfit.fit(path, "y", memory="5MB")
     assert passes
+
+
+def test_too_many_levels_for_the_budget_are_refused_at_once(tmp_path, passes):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"g": random.integers(0, 400, 40_000), "y": random.normal(size=40_000)})
+    table.to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(DataError, match="Raise memory to 1GB"):
+        gradfit.fit(tmp_path / "t.parquet", "y ~ C(g)", quantile=0.5, memory="1MB")
+    assert len(passes) <= 3

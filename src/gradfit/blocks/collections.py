@@ -17,6 +17,10 @@ def is_dask(data: Any) -> bool:
     return hasattr(type(data), "__dask_graph__") and hasattr(data, "to_delayed")
 
 
+def _is_array(data: Any) -> bool:
+    return hasattr(data, "numblocks")
+
+
 def by_rows(data: Any) -> Any:
     """The collection with every partition as wide as the whole."""
     if getattr(data, "numblocks", (1,))[1:] in ((), (1,)):
@@ -26,7 +30,7 @@ def by_rows(data: Any) -> Any:
 
 def example_of(data: Any) -> Any:
     """A partition with no rows."""
-    if hasattr(data, "numblocks"):
+    if _is_array(data):
         return np.empty((0, *data.shape[1:]), data.dtype)
     return data._meta
 
@@ -43,13 +47,15 @@ def partitions(
     from gradfit.blocks.local import LocalStore, Run
 
     client, given = _current_client(), {"the data": data, **beside}
-    lazy = {name: by_rows(own) for name, own in given.items() if is_dask(own)}
-    collections = list(lazy.values())
-    computed = _spilt(collections, budget) if client is None else client.persist(collections)
-    found = dict(zip(lazy, computed, strict=True))
     found = {
-        name: found[name] if name in lazy else np.atleast_1d(own) for name, own in given.items()
+        name: by_rows(own) if is_dask(own) else np.atleast_1d(own) for name, own in given.items()
     }
+    for arrays in False, True:  # With an array among them, Dask would take the frames apart.
+        if names := [k for k, own in found.items() if is_dask(own) and _is_array(own) == arrays]:
+            lazy = [found[name] for name in names]
+            found |= zip(
+                names, client.persist(lazy) if client else _spilt(lazy, budget), strict=True
+            )
     lengths, *others = every = list(map(_lengths, found.values()))
     for name, own in zip(beside, others, strict=True):
         if sum(own) != sum(lengths):
@@ -68,14 +74,13 @@ def partitions(
         else client.persist(_rechunked(values, own, lengths))
         for values, own in zip(found.values(), every, strict=True)
     )
-    return DaskStore(
-        client, list(map(list, zip(*map(_futures, aligned), strict=True))), budget
-    ), lengths
+    blocks = zip(*map(_futures, aligned), strict=True)
+    return DaskStore(client, list(map(list, blocks)), budget), lengths
 
 
 def lazily(data: Any, work: Callable[[Any], Any], example: Any) -> Any:
     """`work` on each partition, as a collection whose partitions are like `example`."""
-    if not hasattr(data, "numblocks"):
+    if not _is_array(data):
         return data.map_partitions(work, meta=example, enforce_metadata=False)
     data, example = by_rows(data), np.asarray(example)
     return data.map_blocks(
@@ -114,7 +119,7 @@ def _spilt(collections: list[Any], budget: Budget) -> list[Any]:
         return key
 
     def keys(own: Any) -> Any:
-        if not hasattr(own, "numblocks"):
+        if not _is_array(own):
             return own.map_partitions(put, meta=(None, object), enforce_metadata=False)
         return [dask.delayed(put)(block) for block in own.to_delayed(optimize_graph=False).ravel()]
 
@@ -144,7 +149,7 @@ def _between(values: Any, start: int, stop: int) -> Any:
 def _lengths(data: Any) -> list[int]:
     if not is_dask(data):
         return [n for _, n in data] if isinstance(data, list) else [len(data)]
-    if not hasattr(data, "numblocks"):
+    if not _is_array(data):
         return list(data.map_partitions(len).compute())
     if np.isnan(data.chunks[0]).any():
         data = data.copy().compute_chunk_sizes()
@@ -156,7 +161,7 @@ def _rechunked(values: Any, own: list[int], lengths: list[int]) -> Any:
 
     if not is_dask(values):
         return da.from_array(values, (tuple(lengths), *values.shape[1:]))
-    array = values if hasattr(values, "numblocks") else values.to_dask_array(own)
+    array = values if _is_array(values) else values.to_dask_array(own)
     return array.compute_chunk_sizes().rechunk({0: tuple(lengths)})
 
 

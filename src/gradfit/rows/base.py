@@ -273,6 +273,9 @@ class Rows(ABC):
     def anticipate(self, foresight: Callable[[Claim], Cut | None] | None) -> None:  # noqa: B027
         """Say which cut is likely to follow a claim, so that one pass may answer both."""
 
+    def require_room(self, count: int) -> None:  # noqa: B027
+        """Raise `NoRoom` unless so many rows may be held."""
+
     @property
     def room(self) -> float:
         """The most rows that a solver may hold at once."""

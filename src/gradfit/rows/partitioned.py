@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from gradfit.arrays import Floats, Indices
+from gradfit.blocks.budget import HELD_SHARE, PROCESS
 from gradfit.blocks.local import LocalStore
 from gradfit.blocks.store import Store
 from gradfit.compiled.threads import serial_blas
@@ -109,6 +110,14 @@ class PartitionedRows(Rows):
     def room(self) -> float:
         return self._held_bytes // (8 * (self.width + EXTRAS) * self._shared.crowd)
 
+    def require_room(self, count: int) -> None:
+        if count > self.room:
+            size = 8 * count * (self.width + EXTRAS) / HELD_SHARE + PROCESS
+            raise NoRoom(
+                f"This fit must hold {count:,} rows of {self.width:,} columns at once, which needs "
+                f"more memory than it may use. Raise memory to {math.ceil(size / 1e9)}GB or more."
+            )
+
     @property
     def is_weighted(self) -> bool:
         return self._weighted
@@ -190,12 +199,7 @@ class PartitionedRows(Rows):
 
     def sample(self, count: int, seed: int) -> Subset:
         firsts = [0, *accumulate(own.usable for own in self._weighings())]
-        if (count := min(count, firsts[-1])) > self.room:
-            size = 8 * count * (self.width + EXTRAS)
-            raise NoRoom(
-                f"This fit must hold {count:,} rows of {self.width:,} columns at once, which needs "
-                f"more memory than it may use. Raise memory to {math.ceil(5 * size / 1e9 + 0.4)}GB."
-            )
+        self.require_room(count := min(count, firsts[-1]))
         ranks = spread_evenly(firsts[-1], count, np.random.default_rng(seed))
         ends, table = ranks.searchsorted(firsts), np.empty((count, self.width + EXTRAS))
 

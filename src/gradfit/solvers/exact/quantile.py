@@ -37,6 +37,8 @@ KEPT_FOR_TAIL, KEPT_EACH = 2.0, 20
 BEYOND = 0.7
 # Values from which the basis is sought in a sample, and the sample's rows over √(np).
 SAMPLED_VALUES, BASIS_SAMPLE = 2_000_000, 2.0
+# With room for fewer rows than this for each column, no band could hold the optimum.
+ROOM_EACH = 60
 PASSES = 20
 WIDEN = 3
 # From a neighbour's start: the passes allowed, and the band's least rows for each column.
@@ -61,6 +63,7 @@ def basis_for(rows: Rows, seed: int) -> Basis:
 
 
 def usual_band(rows: Rows, rank: int) -> float:
+    rows.require_room(min(rows.n, ROOM_EACH * rank))
     return min(BAND * math.sqrt(rows.n * max(rank, 1)), rows.room / 3)
 
 

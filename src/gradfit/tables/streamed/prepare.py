@@ -253,7 +253,9 @@ class _Surveyor:
             for name, column in (census.witnesses or {}).items()
         }
         recipe = learn_recipe(reader.plan, columns, reader.choices, self.header.reading.na, states)
-        size = 8 * max(self.blocks.sizes) * recipe.passing_values
+        # A block's sums by cluster are dense, and there may be as many as it has rows.
+        values = recipe.passing_values if reader.choices.cluster is None else recipe.width
+        size = 8 * max(self.blocks.sizes) * values
         room = self.blocks.store.block_bytes
         return replace(reader, recipe=recipe, slices=max(math.ceil(size / room), 1))
 
