@@ -1,4 +1,4 @@
-"""Write a file so that a failure leaves what was there."""
+"""Reach a file so that a failure names it, and leaves what was there."""
 
 import os
 import shutil
@@ -7,12 +7,20 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gradfit.errors import GradfitError, OptionError
+from gradfit.errors import DataError, GradfitError, OptionError
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:
     """The path with a leading ~ as the home folder, where it stands for one."""
     return Path(os.path.expanduser(path))
+
+
+@contextmanager
+def read_errors(source: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DataError(f"{source} cannot be read: {error.strerror or error}.") from None
 
 
 def refuse_overwriting(path: str | os.PathLike[str], inputs: Iterable[Path]) -> None:

@@ -12,13 +12,14 @@ from gradfit.arrays import Floats, Indices, on_host
 from gradfit.blocks.collections import is_dask
 from gradfit.compiled.threads import map_tasks, serial_blas
 from gradfit.errors import DataError, OptionError
-from gradfit.tables.column import READING_OPTIONS, Reading, joined, na_spellings
+from gradfit.tables.column import READING_OPTIONS, Reading, na_spellings
 from gradfit.tables.design import (
     Design,
     Selection,
     as_numbers,
     checked_weights,
     in_slices,
+    joined_rows,
     plotted_rows,
     select_for,
 )
@@ -120,7 +121,7 @@ class NewRows:
         """The complete rows with their targets, or from blocks a sample of them."""
         most = None if isinstance(self.opened, Table) else PLOTTED_EACH
         designs = self.scored(lambda own: replace(own, X=[], place=str), most)
-        columns = {k: joined([own.columns[k] for own in designs]) for k in designs[0].columns}
+        columns = joined_rows([own.columns for own in designs])
         y, weights = np.concatenate([own.y for own in designs]), None
         if designs[0].weights is not None:
             weights = np.concatenate([own.weights for own in designs])

@@ -236,9 +236,8 @@ def compare(
 def main() -> None:
     """Run a command, and leave without Python's teardown, which is a fifth of a short run."""
     gc.set_threshold(200_000)
-    for name in {"SIGTERM", "SIGHUP"} & set(
-        dir(signal)
-    ):  # Drafts and copies must still be removed.
+    # Drafts and copies must still be removed.
+    for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):
         if signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
     status = _status()

@@ -16,11 +16,11 @@ def in_turn(
 ) -> Travel:
     """Each block goes on from where the last one ended."""
     change, velocity = np.zeros(len(coef)), stride.velocity
-    updates, start = np.empty((0, len(coef))), coef
+    updates = np.empty((0, len(coef)))
     for rows in blocks:
-        own = replace(stride, velocity=velocity, record=stride.record - len(updates))
-        step, velocity, recorded = rows.epoch(criterion, start, replace(own, lead=change))
-        updates, change = np.vstack([updates, recorded]), step
+        own = replace(stride, velocity=velocity, record=stride.record - len(updates), lead=change)
+        change, velocity, recorded = rows.epoch(criterion, coef, own)
+        updates = np.vstack([updates, recorded])
     assert velocity is not None
     return Travel(change, velocity, updates)
 

@@ -66,10 +66,10 @@ class Column:
         levels = [self.levels[k] for k in present.tolist()]
         return replace(self, values=self.recoded(places), levels=levels)
 
-    def recoded(self, places: Any) -> Floats:
-        """For text, the entry of `places` at each row's level."""
+    def recoded(self, places: Any, absent: float = np.nan) -> Any:
+        """For text, the entry of `places` at each row's level, or else `absent`."""
         codes = np.where(self.missing, -1, self.values).astype(np.int64)
-        return np.asarray(np.append(places, np.nan)[codes])
+        return np.append(places, absent)[codes]
 
     def as_text(self) -> "Column":
         """The same column with each distinct value as a level, in ascending order."""

@@ -80,8 +80,14 @@ def measured(path: Path, source: str) -> tuple[float, float]:
 
 def decoded(data: bytes, source: str, reading: Reading) -> str:
     encoding = reading.encoding or encoding_of(data, source)
-    try:
+    with encoding_errors(source, encoding):
         return data.decode(encoding).removeprefix("\ufeff")
+
+
+@contextmanager
+def encoding_errors(source: str, encoding: str | None) -> Iterator[None]:
+    try:
+        yield
     except (LookupError, UnicodeError) as error:
         raise OptionError(f"{source} cannot be read with encoding {encoding!r}: {error}.") from None
 

@@ -10,7 +10,7 @@ from gradfit.arrays import Flags, Floats, Indices
 from gradfit.errors import DataError
 from gradfit.inference.intervals import rearranged
 from gradfit.scores import Score, Tally, scores_from, tally
-from gradfit.tables.column import Column
+from gradfit.tables.column import Column, joined
 from gradfit.tables.recipe import (
     Columns,
     Matrix,
@@ -65,6 +65,14 @@ def plotted_rows(n: int, most: int = PLOTTED_ROWS) -> Indices:
     if n >= 2 * most > 0:  # Each moves within its own stretch, lest the rows have a period.
         rows += rows * 2654435761 // 64 % (n // most)
     return rows
+
+
+def in_sample(row: int) -> str:
+    return f"in sampled row {row}"
+
+
+def joined_rows(pieces: Sequence[Columns]) -> Columns:
+    return {name: joined([own[name] for own in pieces]) for name in pieces[0]}
 
 
 def in_slices(rows: Indices, recipe: Recipe) -> list[Indices]:

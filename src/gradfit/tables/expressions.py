@@ -51,7 +51,7 @@ _FUNCTIONS = (
 )
 _TREATMENTS = ("Treatment", "contr.treatment")
 TRANSFORMS = ("C", "I", "Q", *_FUNCTIONS, *LEARNING)
-_QUOTED = re.compile(r"""`([^`]*)`|'[^']*'|"[^"]*\"""")
+QUOTED = re.compile(r"""`([^`]*)`|'[^']*'|"[^"]*\"""")
 
 States = list[list[float]]
 # From a transform's values in the rows at hand to its values in all the training rows.
@@ -83,7 +83,7 @@ class Expression:
         self.columns: dict[str, bool] = {}  # Each column used, and whether only as a category.
         self.learns = False  # Whether a transform in it learns from the training rows.
         try:
-            self._tree = ast.parse(_QUOTED.sub(self._alias, text).strip(), mode="eval").body
+            self._tree = ast.parse(QUOTED.sub(self._alias, text).strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise OptionError(
                 f"{shown(text)} is not an expression that a formula can hold."

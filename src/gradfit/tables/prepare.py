@@ -15,7 +15,7 @@ from gradfit.rows import Rows, rows_for
 from gradfit.rows.checks import relative_weights
 from gradfit.tables.clusters import numbered
 from gradfit.tables.column import label
-from gradfit.tables.design import Design, plotted_rows
+from gradfit.tables.design import Design, in_sample, plotted_rows
 from gradfit.tables.expressions import States
 from gradfit.tables.formula import Plan, Source
 from gradfit.tables.holdout import holdout_for, ordering
@@ -60,7 +60,7 @@ class InMemory(Prepared):
             weights=None if design.weights is None else design.weights[rows],
             columns={name: column[rows] for name, column in design.columns.items()},
             clusters=None,
-            place="in sampled row {}".format,
+            place=in_sample,
         )
 
 

@@ -260,9 +260,7 @@ def _places(column: Column, levels: list[str]) -> Any:
         (known[text] for spell, known in spellings if (text := spell(level)) in known)
         for level in column.levels
     )
-    places = [next(matches, -1) for matches in found]
-    codes = np.where(column.missing, -1, column.values).astype(np.int64)
-    return np.array([*places, -1])[codes]
+    return column.recoded(np.array([next(matches, -1) for matches in found], np.int64), -1)
 
 
 def bare_factor(source: Source, states: States) -> Factor:

@@ -12,7 +12,7 @@ from gradfit.errors import DataError, OptionError
 from gradfit.tables.clusters import cluster_values
 from gradfit.tables.column import Column
 from gradfit.tables.design import Selection, as_numbers, checked_weights
-from gradfit.tables.expressions import Expression
+from gradfit.tables.expressions import QUOTED, Expression
 from gradfit.tables.formula import Plan
 from gradfit.tables.planning import Choices, names_of, used_columns
 from gradfit.tables.prepared import CALIBRATION, TEST, TRAIN, Account
@@ -69,7 +69,7 @@ def selected(table: Table, plan: Plan, choices: Choices) -> Selection:
 def condition_of(where: object) -> Expression:
     if not isinstance(where, str):
         raise OptionError("where must be text, such as \"age >= 18 and region == 'South'\".")
-    if re.search(r"(?<![=!<>])=(?!=)|[&|]", re.sub(r"""`[^`]*`|'[^']*'|"[^"]*\"""", "", where)):
+    if re.search(r"(?<![=!<>])=(?!=)|[&|]", QUOTED.sub("", where)):
         raise OptionError(f"In where={shown(where)}, compare with == and join with and, or, not.")
     return Expression(where)
 

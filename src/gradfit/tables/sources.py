@@ -5,8 +5,8 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from gradfit.arrays import on_host
 from gradfit.blocks.budget import TRIFLING, fits
 from gradfit.blocks.collections import is_dask
 from gradfit.errors import DataError, OptionError
-from gradfit.files import expanded
+from gradfit.files import expanded, read_errors
 from gradfit.tables.column import Reading
 from gradfit.tables.frames import memory_part
 from gradfit.tables.grid import grid_part
@@ -143,7 +143,7 @@ def paths_of(data: Any) -> list[Path]:
 
 def format_of(path: Path, source: str, reading: Reading) -> str:
     """Told by the file's first bytes, since exports often have the wrong ending."""
-    with _reading(source), path.open("rb") as file:
+    with read_errors(source), path.open("rb") as file:
         start = file.read(12)
     if start.startswith(_WORKBOOKS):
         return "workbook"
@@ -156,7 +156,7 @@ def format_of(path: Path, source: str, reading: Reading) -> str:
 
 
 def read_path(path: Path, source: str, reading: Reading) -> Part:
-    with _reading(source):
+    with read_errors(source):
         match format_of(path, source, reading):
             case "workbook":
                 part = _read_workbook(path, reading, source)
@@ -171,14 +171,6 @@ def read_path(path: Path, source: str, reading: Reading) -> Part:
 
                 part = read_delimited(path, reading, source)
     return replace(part, path=path)
-
-
-@contextmanager
-def _reading(source: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise DataError(f"{source} cannot be read: {error.strerror or error}.") from None
 
 
 def _read_workbook(path: Path, reading: Reading, source: str) -> Part:

@@ -3,7 +3,7 @@
 A logarithmic barrier on each row's dual (Fiacco and McCormick 1968) rounds off the pinball loss's
 kink over a width h, and leaves every row some curvature. Unlike the primal-dual method, it keeps
 nothing for each row: the duals are the slopes. Newton steps follow the optimum as h shrinks, which
-masses of ties do not hinder. It takes tens of passes, so it is only for when the bands have failed.
+masses of ties do not hinder. It takes 50 to hundreds of passes, so it waits until the bands fail.
 """
 
 from functools import partial
@@ -84,9 +84,8 @@ def by_barrier(
         sums = rows.total(partial(_sums, point, root))
         pull, (loss, gap, zero_loss) = sums[-1, :-2], sums[-3:, -1].tolist()
         curvature, drift = sums[: len(root), : len(root)], sums[len(root), : len(root)]
-        if (
-            tries % 2
-        ):  # Rounding in a long step where the loss is flat can drown the last corrections.
+        # Rounding in a long step where the loss is flat can drown the last corrections.
+        if tries % 2:
             sizes = (coordinates := root @ basis.inverse) @ coordinates.T
             curvature = (
                 curvature + DAMPING * (curvature.diagonal() / sizes.diagonal()).max() * sizes

@@ -7,9 +7,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, islice, pairwise
 
-from gradfit.errors import DataError, OptionError
+from gradfit.errors import DataError
+from gradfit.files import read_errors
 from gradfit.tables import delimited
-from gradfit.tables.delimited import Layout, decoded, numbered_rows, rows_in, unpacked
+from gradfit.tables.delimited import (
+    Layout,
+    decoded,
+    encoding_errors,
+    numbered_rows,
+    rows_in,
+    unpacked,
+)
 from gradfit.tables.grid import FOOT_ROWS, Cut, grid_part, named, used_fields
 from gradfit.tables.streamed.stream import File, Wanted
 from gradfit.tables.table import Part, length
@@ -133,17 +141,11 @@ def _lines(data: bytes) -> bytes:
 
 def _reads(file: File, encoding: str | None, size: int) -> Iterator[bytes]:
     file.refuse_if_changed()
-    try:
-        with unpacked(file.path, file.source) as stream:
-            text = io.TextIOWrapper(stream, encoding, newline="") if encoding else None
-            while data := text.read(size).encode() if text else stream.read(size):
-                yield data
-    except (LookupError, UnicodeError) as error:
-        raise OptionError(
-            f"{file.source} cannot be read with encoding {encoding!r}: {error}."
-        ) from None
-    except OSError as error:
-        raise DataError(f"{file.source} cannot be read: {error.strerror or error}.") from None
+    source = file.source
+    with read_errors(source), encoding_errors(source, encoding), unpacked(file.path, source) as raw:
+        text = io.TextIOWrapper(raw, encoding, newline="") if encoding else None
+        while data := text.read(size).encode() if text else raw.read(size):
+            yield data
     file.refuse_if_changed()
 
 

@@ -24,7 +24,14 @@ from gradfit.rows.overview import overview_of, sampled_share
 from gradfit.rows.partitioned import PartitionedRows
 from gradfit.tables.clusters import cluster_name, cluster_values, in_fixed_order
 from gradfit.tables.column import Column
-from gradfit.tables.design import Design, Selection, as_numbers, checked_weights
+from gradfit.tables.design import (
+    Design,
+    Selection,
+    as_numbers,
+    checked_weights,
+    in_sample,
+    joined_rows,
+)
 from gradfit.tables.expressions import Expression, States
 from gradfit.tables.formula import Plan, Source
 from gradfit.tables.holdout import Holdout, holdout_for, ordering
@@ -37,7 +44,7 @@ from gradfit.tables.streamed.profiles import reason_from
 from gradfit.tables.streamed.reader import Numbering, Reader, Spot
 from gradfit.tables.streamed.settling import Blocks, Needs, Settled, SettledTable, settled_blocks
 from gradfit.tables.streamed.stream import Stream
-from gradfit.tables.streamed.survey import Census, Survey, joined_rows
+from gradfit.tables.streamed.survey import Census, Survey
 from gradfit.tables.table import Part, Table, in_row
 
 
@@ -78,14 +85,10 @@ class Streamed(Prepared):
         rows = joined_rows(columns)
         n = len(next(iter([*joined.values(), *(own.values for own in rows.values())])))
         table = Table(
-            [Part("", [], n, list[Column]().__getitem__, _in_sample)], self.reader.settled.reading
+            [Part("", [], n, list[Column]().__getitem__, in_sample)], self.reader.settled.reading
         )
         design = Selection(table, rows, joined).design(self.recipe, None, False)
-        return replace(design, X=[], clusters=None, place=_in_sample)
-
-
-def _in_sample(row: int) -> str:
-    return f"in sampled row {row}"
+        return replace(design, X=[], clusters=None, place=in_sample)
 
 
 def prepare_stream(stream: Stream, choices: Choices) -> Prepared:

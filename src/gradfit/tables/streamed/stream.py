@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from gradfit.blocks.budget import Budget
 from gradfit.blocks.store import Store
 from gradfit.errors import DataError
+from gradfit.files import read_errors
 from gradfit.tables.column import Kind, Reading
 from gradfit.tables.table import Table
 
@@ -57,8 +58,6 @@ class File:
 
 
 def _stamp(path: Path, source: str) -> tuple[int, int]:
-    try:
+    with read_errors(source):
         status = path.stat()
-    except OSError as error:
-        raise DataError(f"{source} cannot be read: {error.strerror or error}.") from None
     return status.st_size, status.st_mtime_ns

@@ -12,8 +12,8 @@ import numpy as np
 from gradfit.arrays import Floats
 from gradfit.errors import DataError
 from gradfit.rows.overview import Look, Overview, Piece, look_at
-from gradfit.tables.column import Column, joined
-from gradfit.tables.design import PLOTTED_ROWS, plotted_rows
+from gradfit.tables.column import Column
+from gradfit.tables.design import PLOTTED_ROWS, joined_rows, plotted_rows
 from gradfit.tables.expressions import Categories
 from gradfit.tables.planning import seems_complete
 from gradfit.tables.prepare import refuse_text_target
@@ -129,10 +129,6 @@ def _copied(columns: Columns) -> Columns:
         else own.compacted()
         for name, own in columns.items()
     }
-
-
-def joined_rows(pieces: Sequence[Columns]) -> Columns:
-    return {name: joined([own[name] for own in pieces]) for name in pieces[0]}
 
 
 class Census:
