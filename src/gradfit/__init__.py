@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gradfit import forking  # noqa: F401 (its hooks must precede every lazy import)
 from gradfit.errors import (
     ConvergenceWarning,
     DataError,

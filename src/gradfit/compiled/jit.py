@@ -2,13 +2,19 @@
 
 import hashlib
 import inspect
+import pickle
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
+from numba.core.compiler_lock import global_compiler_lock
+
+from gradfit.forking import held_across_fork
 
 # Sums may be reordered, so that loops vectorise. NaN and infinity keep their meaning.
 REORDER = frozenset({"reassoc", "contract", "nsz", "arcp"})
@@ -30,25 +36,59 @@ _DIGEST = _digest_of_compiled_sources()
 _SHARED = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-class _QuickCache(FunctionCache):
-    """Numba's cache, less its import of the whole compiler and of SciPy before it loads a kernel.
+# Numba holds this lock while it compiles or loads a kernel.
+held_across_fork.append(global_compiler_lock)
 
-    That is a third of a short run. Cached code needs only the runtime, and a miss still imports
-    the rest. This leans on two private names, so it is used only where Numba has them.
+
+class _CheckedFiles(IndexDataCacheFile):
+    """A function's cache files. Whatever cannot be read, or fails its checksum, is a miss.
+
+    LLVM runs damaged code or aborts on it. Each entry also holds its own key, because a failed
+    write can leave the index pointing at the code for another signature.
     """
+
+    def _load_index(self) -> dict[Any, str]:
+        try:
+            return dict(super()._load_index())
+        except Exception:  # Unpickling garbage raises many kinds.
+            return {}
+
+    def save(self, key: Any, data: Any) -> None:
+        entry = self._dump((self._version, key, data))
+        super().save(key, (zlib.crc32(entry), entry))
+
+    def load(self, key: Any) -> Any:
+        try:
+            checksum, entry = super().load(key)
+            if checksum != zlib.crc32(entry):
+                return None
+            version, own_key, data = pickle.loads(entry)
+        except Exception:
+            return None
+        return data if (version, own_key) == (self._version, key) else None
+
+
+class _Cache(FunctionCache):
+    """Numba's cache, which here never stops a fit, and loads without importing the compiler.
+
+    That import, with SciPy's, is a third of a short run. Cached code needs only the runtime, and a
+    miss still imports the rest.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file.__class__ = _CheckedFiles
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         from numba.core.runtime import rtsys
 
         rtsys.initialize(context)
-        try:
-            return self._load_overload(signature, context)
-        except OSError:
-            return None
+        return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, result: Any) -> None:
         try:
-            super().save_overload(signature, result)
+            with suppress(OSError):  # The folder is full or read-only.
+                super().save_overload(signature, result)
         except RuntimeError as error:
             # A Ctrl-C while LLVM runs is lost in the callback that should have kept the object.
             if "no compiled object" not in str(error):
@@ -56,25 +96,36 @@ class _QuickCache(FunctionCache):
             raise KeyboardInterrupt from None
 
 
+def _cache_for(function: Callable[..., Any]) -> Any:
+    # Numba names a cache file after the function and overlooks edits to callees in other files.
+    function.__qualname__ += f"_{_DIGEST}"
+    try:
+        return _Cache(function)
+    except (RuntimeError, OSError):  # There is nowhere to write a cache.
+        return NullCache()
+
+
 def kernel(function: Callable[..., Any] | None = None, *, math: frozenset[str] = REORDER) -> Any:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
     if function is None:
         return partial(kernel, math=math)
-    compiled = _cached(partial(numba.njit, nogil=True, fastmath=set(math), **_SHARED), function)
-    if type(getattr(compiled, "_cache", None)) is FunctionCache and hasattr(
-        FunctionCache, "_load_overload"
-    ):
-        compiled._cache.__class__ = _QuickCache
+    cache = _cache_for(function)
+    compiled = numba.njit(function, nogil=True, fastmath=set(math), **_SHARED)
+    compiled._cache = cache
     return compiled
 
 
 def callback(function: Callable[..., Any], signature: str, cached: bool) -> Any:
     """Compile a function that kernels call by its address."""
+    # `numba.cfunc` does the same, but compiles before its cache can be replaced.
+    from numba.core.ccallback import CFunc
+    from numba.core.sigutils import normalize_signature
 
-    def compile_with(function: Callable[..., Any], cache: bool) -> Any:
-        return numba.cfunc(signature, error_model="numpy", cache=cache)(function)
-
-    return _cached(compile_with, function) if cached else compile_with(function, cache=False)
+    cache = _cache_for(function) if cached else NullCache()
+    compiled: Any = CFunc(function, normalize_signature(signature), {}, {"error_model": "numpy"})
+    compiled._cache = cache
+    compiled.compile()
+    return compiled
 
 
 def scalar_function(function: Any) -> Any:
@@ -83,15 +134,6 @@ def scalar_function(function: Any) -> Any:
     if not inspect.isfunction(plain):  # Such as `abs` or `np.tanh`.
         return scalar_function(lambda value: function(value))
     return numba.njit("float64(float64)", error_model="numpy")(plain)
-
-
-def _cached(compile_with: Callable[..., Any], function: Callable[..., Any]) -> Any:
-    # Numba names a cache file after the function and overlooks edits to callees in other files.
-    function.__qualname__ += f"_{_DIGEST}"
-    try:
-        return compile_with(function, cache=True)
-    except RuntimeError:  # There is nowhere to write a cache.
-        return compile_with(function, cache=False)
 
 
 def helper(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from itertools import accumulate
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from gradfit.arrays import Floats, Indices
 from gradfit.compiled.simd import LANES
 from gradfit.compiled.threads import map_blocks, map_tasks, serial_blas, sum_blocks, thread_count
+from gradfit.forking import cached_property
 from gradfit.losses.criterion import Criterion
 from gradfit.rows.base import (
     EXTRAS,

@@ -6,7 +6,7 @@ on with pools of rows, then wider bands, and in the end all the rows: at once, o
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from gradfit.arrays import Floats
 from gradfit.compiled.products import times_lines
 from gradfit.compiled.threads import serial_blas, serial_blas_for
+from gradfit.forking import cached_property
 from gradfit.rows import Rows, Subset
 from gradfit.rows.base import EXTRAS
 from gradfit.solvers.basis import EPSILON, Basis, find_basis, sampled_basis

@@ -3,12 +3,12 @@
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gradfit.arrays import Floats
+from gradfit.forking import cached_property
 from gradfit.losses.criterion import HUBER, PINBALL, SQUARED, Criterion
 from gradfit.options import Options
 from gradfit.penalty import Penalty

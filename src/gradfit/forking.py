@@ -1,0 +1,91 @@
+"""Keep a forked child from inheriting a lock that another thread of its parent holds.
+
+The child has only the thread that forked, so such a lock would never be released. gradfit's own
+locks are made anew in the child. Those of Python and of libraries guard work that is half done, so
+the fork waits for that work to end.
+"""
+
+import _imp
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from traceback import walk_stack
+from types import FrameType
+from typing import Any, Generic, Self, TypeVar, overload
+
+Value = TypeVar("Value")
+
+# The most seconds that a fork waits for imports. It bounds the delay if one of them never ends.
+PATIENCE = 30.0
+# Seconds between looks at the other threads. Less would take time from them.
+PAUSE = 0.005
+# Modules that hold a lock while they run. `functools` does so for other libraries' properties.
+_LOCKING_MODULES = {"importlib._bootstrap", "functools", "llvmlite.binding.ffi", "threadpoolctl"}
+
+# Reentrant locks that the forking thread holds across the fork.
+held_across_fork: list[Any] = []
+_forker = threading.local()
+
+
+class cached_property(Generic[Value]):
+    """As in `functools` from Python 3.12 on. In 3.11 all instances of a class share a lock.
+
+    Threads that ask at the same time may each compute the value, and all get the first one stored.
+    """
+
+    def __init__(self, function: Callable[[Any], Value]) -> None:
+        self._function, self.__doc__ = function, function.__doc__
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Value: ...
+    def __get__(self, instance: object, owner: type | None = None) -> Self | Value:
+        if instance is None:
+            return self
+        return vars(instance).setdefault(self._name, self._function(instance))
+
+
+def _holds_a_lock_for_gradfit(innermost: FrameType) -> bool:
+    """Whether gradfit has called one of the locking modules in this stack."""
+    locking = False
+    for frame, _ in walk_stack(innermost):
+        module = str(frame.f_globals.get("__name__"))
+        if locking and module.partition(".")[0] == "gradfit":
+            return True
+        locking |= module in _LOCKING_MODULES
+    return False
+
+
+def _before_fork() -> None:
+    deadline, own = time.monotonic() + PATIENCE, threading.get_ident()
+    _forker.held = held = ExitStack()
+    while True:
+        locks = list(held_across_fork)
+        for lock in locks:
+            held.enter_context(lock)
+        # No import can start while this is held, and none can advance either.
+        _imp.acquire_lock()
+        held.callback(_imp.release_lock)
+        others = (frame for thread, frame in sys._current_frames().items() if thread != own)
+        busy = locks != held_across_fork or any(map(_holds_a_lock_for_gradfit, others))
+        if not busy or time.monotonic() > deadline:
+            return
+        held.close()
+        time.sleep(PAUSE)
+
+
+def _after_fork() -> None:
+    getattr(_forker, "held", ExitStack()).close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )
