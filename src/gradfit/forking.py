@@ -18,8 +18,8 @@ from typing import Any, Generic, Self, TypeVar, overload
 
 Value = TypeVar("Value")
 
-# The most seconds that a fork waits for imports. It bounds the delay if one of them never ends.
-PATIENCE = 30.0
+# The most seconds that a fork waits. It bounds the delay if another thread's work never ends.
+PATIENCE = 60.0
 # Seconds between looks at the other threads. Less would take time from them.
 PAUSE = 0.005
 # Modules that hold a lock while they run. `functools` does so for other libraries' properties.
@@ -69,7 +69,8 @@ def _before_fork() -> None:
     while True:
         locks = list(held_across_fork)
         for lock in locks:
-            held.enter_context(lock)
+            if lock.acquire(timeout=max(deadline - time.monotonic(), 0)):
+                held.callback(lock.release)
         # No import can start while this is held, and none can advance either.
         _imp.acquire_lock()
         held.callback(_imp.release_lock)
@@ -86,6 +87,11 @@ def _after_fork() -> None:
 
 
 if hasattr(os, "register_at_fork"):
+    # The hook that is registered last runs first. Those of these two modules take locks that the
+    # other threads need in order to finish, so they must be registered before this one.
+    import concurrent.futures.thread  # noqa: F401
+    import logging  # noqa: F401
+
     os.register_at_fork(
         before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
     )

@@ -37,7 +37,7 @@ _SHARED = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 # Numba holds this lock while it compiles or loads a kernel.
-held_across_fork.append(global_compiler_lock)
+held_across_fork.append(global_compiler_lock._lock)
 
 
 class _CheckedFiles(IndexDataCacheFile):
