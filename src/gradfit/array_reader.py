@@ -8,8 +8,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import column_or_1d, validate_data
 
 from gradfit.arrays import Floats, is_on_gpu, on_host
-from gradfit.blocks.collections import example_of, is_dask
+from gradfit.blocks.collections import example_of, in_memory, is_dask
 from gradfit.errors import DataError
+from gradfit.number_checks import refuse_missing_labels, refuse_non_numbers
 from gradfit.options import Options
 from gradfit.rows import Rows, rows_for
 from gradfit.rows.checks import checked_weights, refuse_bad_shapes, relative_weights
@@ -39,18 +40,21 @@ def _as_pandas(frame: Any) -> Any:
     return pd.DataFrame({own.name: own.to_numpy() for own in frame}, copy=False)
 
 
-def _refuse_other_columns(X: Any) -> None:
-    """Name a frame's first column that cannot be read as numbers."""
-    for name in getattr(X, "columns", ()):
-        try:
-            if (values := np.asarray(X[name])).dtype.kind in "mM":
-                raise TypeError(f"its type is {values.dtype}")
-            values.astype(np.float64)
-        except (ValueError, TypeError) as error:
-            raise DataError(
-                f"Column {name!r} of X does not hold numbers ({error}). Use gradfit.fit, which "
-                "takes text and dates as they are."
-            ) from None
+def checked_target(y: Any, warn: bool = True) -> Floats:
+    """`warn` is whether a y of one column gets scikit-learn's warning about its shape."""
+    if y is None:
+        raise DataError("A fit requires y to be passed, but the target y is None.")
+    if _is_plain(y, 1):
+        return y
+    if _float_type(y, "Series"):
+        return y.to_numpy(np.float64)
+    refuse_non_numbers(y := on_host(y), "y")
+    return column_or_1d(y, dtype=np.float64, warn=warn)
+
+
+def sample_weights(weights: Any, n: int) -> Floats | None:
+    refuse_non_numbers(weights := on_host(weights), "sample_weight")
+    return checked_weights(weights, n, "sample_weight")
 
 
 class Arrays(NamedTuple):
@@ -80,21 +84,19 @@ class ArrayReader(BaseEstimator):
         if (kind := _float_type(X, "DataFrame")) and self._takes_names(X.columns.tolist(), reset):
             return X.to_numpy(kind)
         if is_on_gpu(X):  # scikit-learn would copy it to the host, so it sees only the shape.
-            self._checked_features(np.empty((0, *X.shape[1:])), reset)
+            self._checked_features(np.empty((0, *X.shape[1:]), X.dtype), reset)
             return X if X.dtype in _FLOATS else X.astype(np.float64)
-        try:  # Finding NaN is left to the first pass over the rows, which also finds the place.
-            return validate_data(
-                self,
-                X,
-                reset=reset,
-                accept_sparse=("csr", "csc"),
-                dtype=list(_FLOATS),
-                ensure_all_finite=False,
-                ensure_min_samples=0,
-            )
-        except (ValueError, TypeError):
-            _refuse_other_columns(X)
-            raise
+        refuse_non_numbers(X, "X")
+        # Finding NaN is left to the first pass over the rows, which also finds the place.
+        return validate_data(
+            self,
+            X,
+            reset=reset,
+            accept_sparse=("csr", "csc"),
+            dtype=list(_FLOATS),
+            ensure_all_finite=False,
+            ensure_min_samples=0,
+        )
 
     def _takes_names(self, names: list[Any], reset: bool) -> bool:
         """Whether they need no word from scikit-learn, whose checks outlast a small fit."""
@@ -105,27 +107,26 @@ class ArrayReader(BaseEstimator):
         return usual
 
     def _checked(self, X: Any, y: Any, reset: bool) -> tuple[Any, Floats]:
-        if y is None:
-            raise DataError("A fit requires y to be passed, but the target y is None.")
-        X = self._checked_features(X, reset)
-        if _float_type(y, "Series"):
-            y = y.to_numpy(np.float64)
-        elif not _is_plain(y, 1):
-            y = column_or_1d(on_host(y), dtype=np.float64, warn=True)
+        X, y = self._checked_features(X, reset), checked_target(y)
         refuse_bad_shapes(X, y)
         return X, y
 
     def _arrays(self, X: Any, y: Any, weights: Any, reset: bool) -> Arrays:
+        if is_dask(y) or is_dask(weights):
+            X, y, weights = in_memory(X, {"y": y, "sample_weight": weights})
         X, y = self._checked(X, y, reset)
         if weights is None:
             return Arrays(X, y, None, float(len(y)))
-        weights = checked_weights(on_host(weights), len(y), "sample_weight")
+        weights = sample_weights(weights, len(y))
         return Arrays(X, y, relative_weights(weights, "sample_weight"), float(weights.sum()))
 
     def _rows(self, arrays: Arrays, options: Options, groups: Any = None) -> Rows:
         X, y, weights, _ = arrays
-        if groups is not None and np.shape(groups := on_host(groups)) != y.shape:
-            raise DataError(f"groups has shape {np.shape(groups)}, but there are {len(y)} rows.")
+        if groups is not None:
+            _, groups = in_memory(X, {"groups": on_host(groups)})
+            if (shape := np.shape(groups)) != y.shape:
+                raise DataError(f"groups has shape {shape}, but there are {len(y)} rows.")
+            refuse_missing_labels(groups, "groups")
         dense = rows_for(
             X,
             y,

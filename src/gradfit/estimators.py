@@ -15,19 +15,16 @@ from sklearn.metrics import d2_pinball_score, r2_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from gradfit.array_reader import ArrayReader
+from gradfit.array_reader import ArrayReader, checked_target, sample_weights
 from gradfit.arrays import Floats, is_on_gpu, on_host
-from gradfit.blocks.collections import example_of, is_dask, lazily
+from gradfit.blocks.collections import example_of, in_memory, is_dask, lazily
 from gradfit.errors import DataError, interruptible
 from gradfit.fitting import Fit, Fitted, fit_rows, fit_small
 from gradfit.inference.intervals import rearranged
 from gradfit.losses.user import Loss
 from gradfit.options import Options, SolverOptions, checked_quantiles
 from gradfit.rows import Rows, rows_for
-from gradfit.rows.checks import (
-    checked_weights,
-    refuse_non_finite,
-)
+from gradfit.rows.checks import refuse_bad_shapes, refuse_non_finite
 from gradfit.rows.storage import as_dense, is_sparse
 from gradfit.streaming import new_stream
 
@@ -118,12 +115,10 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         The columns need no scaling. `loss_`, `gap_` and `history_` describe the latest rows.
         """
         options, stream = self._options(), getattr(self, "_stream", None)
+        X, y, sample_weight = in_memory(X, {"y": y, "sample_weight": sample_weight})
         X, y = self._checked(on_host(X), y, reset=stream is None)
-        sample_weight = on_host(sample_weight)
         X = as_dense(X)
-        weights = checked_weights(
-            1.0 if sample_weight is None else sample_weight, len(X), "sample_weight"
-        )
+        weights = sample_weights(1.0 if sample_weight is None else sample_weight, len(X))
         if weights is None or not weights.any():
             return self
         stream = stream or new_stream(options)
@@ -132,7 +127,11 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         return self._adopt(fitted)
 
     def predict(self, X: Any) -> Floats:
-        """A prediction for each row. For a Dask or a CuPy X, they are an array of that kind."""
+        """A prediction for each row. For a Dask or a CuPy X, they are an array of that kind.
+
+        For a Dask frame that has been merged, shuffled or sorted, they are a Dask series, or a
+        frame for several quantiles. That keeps them with their rows when they are assigned back.
+        """
         return self._predict(X, [])
 
     def _predict(self, X: Any, levels: list[float]) -> Floats:
@@ -163,8 +162,21 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R²."""
-        y, predictions, weights = map(_in_memory, (y, self.predict(X), sample_weight))
+        y, predictions, weights = self._scored(X, y, sample_weight)
         return float(r2_score(y, predictions, sample_weight=weights))
+
+    def _scored(self, X: Any, y: Any, weights: Any) -> tuple[Floats, Floats, Floats | None]:
+        """The target, the predictions and the weights, in memory and in one order."""
+        if is_dask(X):
+            predictions = lazily(X, self.predict, self.predict(example_of(X)), indexed=True)
+        else:
+            predictions = on_host(self.predict(X))
+        beside = {"y": on_host(y), "sample_weight": on_host(weights)}
+        predictions, y, weights = in_memory(predictions, beside)
+        predictions, y = np.asarray(predictions), checked_target(y, warn=False)
+        refuse_bad_shapes(predictions, y)
+        refuse_non_finite(np.empty((0, 0)), y, None)
+        return y, predictions, sample_weights(weights, len(y))
 
     def _options(self) -> Options:
         return Options.of(self)
@@ -199,10 +211,6 @@ def _stacked(fits: list[Fit]) -> SimpleNamespace:
         each[name] = np.array(each[name])
     each["converged"], each["n_iter"] = all(each["converged"]), max(each["n_iter"])
     return SimpleNamespace(**each)
-
-
-def _in_memory(values: Any) -> Any:
-    return np.asarray(values.compute()) if is_dask(values) else on_host(values)
 
 
 def _product(X: Any, coef: Floats) -> Floats:
@@ -338,8 +346,8 @@ class QuantileRegression(_LinearModel):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the pinball loss that the fit explains (D²), averaged over its quantiles."""
         levels = checked_quantiles(self.quantile)
-        predictions = _in_memory(self.predict(X)).reshape(-1, len(levels))
-        y, sample_weight = _in_memory(y), _in_memory(sample_weight)
+        y, predictions, sample_weight = self._scored(X, y, sample_weight)
+        predictions = predictions.reshape(-1, len(levels))
         scores = [
             d2_pinball_score(y, column, sample_weight=sample_weight, alpha=level)
             for level, column in zip(levels, predictions.T, strict=True)

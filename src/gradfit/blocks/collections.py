@@ -2,24 +2,37 @@
 
 import math
 import uuid
-from collections.abc import Callable, Mapping
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gradfit.blocks.budget import Budget
+from gradfit.blocks.graphs import (
+    Plan,
+    Shuffles,
+    is_array,
+    joint_plans,
+    refuse_unmatched,
+    shuffles_of,
+)
 from gradfit.blocks.store import Store
 from gradfit.errors import DataError
 
 
+class _Parts(NamedTuple):
+    """A collection that has been computed."""
+
+    handles: list[Any]  # For each partition: a future, or the function that loads it.
+    lengths: list[int]
+
+
 def is_dask(data: Any) -> bool:
     return hasattr(type(data), "__dask_graph__") and hasattr(data, "to_delayed")
-
-
-def _is_array(data: Any) -> bool:
-    return hasattr(data, "numblocks")
 
 
 def by_rows(data: Any) -> Any:
@@ -31,7 +44,7 @@ def by_rows(data: Any) -> Any:
 
 def example_of(data: Any) -> Any:
     """A partition with no rows."""
-    if _is_array(data):
+    if is_array(data):
         return np.empty((0, *data.shape[1:]), data.dtype)
     return data._meta
 
@@ -41,47 +54,63 @@ def partitions(
 ) -> tuple[Store, list[int]]:
     """Blocks that list a partition of `data` and the same rows of each other, and their lengths.
 
-    They are on the current client, or else in a spill. The collections are computed in one go:
-    apart, two that come from one shuffle could each get an order of their own.
+    They are on the current client, or else in a spill. The collections are computed in one go.
     """
     from gradfit.blocks.cluster import DaskStore
     from gradfit.blocks.local import LocalStore, Run
 
-    client, given = _current_client(), {"the data": data, **beside}
-    found = {
-        name: by_rows(own) if is_dask(own) else np.atleast_1d(own) for name, own in given.items()
-    }
-    for arrays in False, True:  # With an array among them, Dask would take the frames apart.
-        if names := [k for k, own in found.items() if is_dask(own) and _is_array(own) == arrays]:
-            lazy = [found[name] for name in names]
-            found |= zip(
-                names, client.persist(lazy) if client else _spilt(lazy, budget), strict=True
-            )
-    lengths, *others = every = list(map(_lengths, found.values()))
-    for name, own in zip(beside, others, strict=True):
+    client, given = _current_client(), [data, *beside.values()]
+    lazy = {k: by_rows(own) for k, own in enumerate(given) if is_dask(own)}
+    plans = joint_plans(list(lazy.values()))
+    shuffles = {k: plan.shuffles for k, plan in zip(lazy, plans, strict=True)}
+    computed = _on_cluster(client, plans) if client else _spilt(plans, budget, n_jobs)
+    found = dict(zip(lazy, computed, strict=True))
+    defer, lengths = partial(client.submit, pure=False) if client else _deferred, found[0].lengths
+    columns = [found[0].handles]
+    for k, (name, values) in enumerate(beside.items(), 1):
+        own = found[k].lengths if k in found else [len(values := np.atleast_1d(values))]
         if sum(own) != sum(lengths):
             raise DataError(f"The data have {sum(lengths):,} rows, but {name} has {sum(own):,}.")
-    if client is None:
-        edges = pairwise([0, *accumulate(lengths)])
-        first, *rest = found.values()
-        runs = [
-            Run.of(partial(_block, load, rest, *own))
-            for (load, _), own in zip(first, edges, strict=True)
-        ]
-        return LocalStore(runs, budget, n_jobs), lengths
-    aligned = (
-        values
-        if is_dask(values) and own == lengths
-        else client.persist(_rechunked(values, own, lengths))
-        for values, own in zip(found.values(), every, strict=True)
-    )
-    blocks = zip(*map(_futures, aligned), strict=True)
-    return DaskStore(client, list(map(list, blocks)), budget), lengths
+        refuse_unmatched(name, shuffles[0], shuffles.get(k, Shuffles()), own == lengths)
+        if k in found:
+            columns.append(_recut(found[k], lengths, defer))
+        else:
+            edges = pairwise([0, *accumulate(lengths)])
+            columns.append([defer(partial(np.asanyarray, values[a:b])) for a, b in edges])
+    blocks = list(map(list, zip(*columns, strict=True)))
+    if client:
+        return DaskStore(client, blocks, budget), lengths
+    runs = [Run.of(_deferred(lambda *parts: list(parts), *loads)) for loads in blocks]
+    return LocalStore(runs, budget, n_jobs), lengths
 
 
-def lazily(data: Any, work: Callable[[Any], Any], example: Any) -> Any:
-    """`work` on each partition, as a collection whose partitions are like `example`."""
-    if not _is_array(data):
+def in_memory(data: Any, beside: Mapping[str, Any]) -> list[Any]:
+    """`data` and then each value of `beside`, with any Dask collections computed together."""
+    if not is_dask(data):
+        for name, own in beside.items():
+            if is_dask(own):
+                refuse_unmatched(name, Shuffles(), shuffles_of(own), same_lengths=False)
+        return [data, *(own.compute() if is_dask(own) else own for own in beside.values())]
+    # None and a single number are the same in any order.
+    rows = {name: own for name, own in beside.items() if not (own is None or np.isscalar(own))}
+    blocks = partitions(data, rows, Budget.of(None), None)[0].map(list)
+    data, *others = map(concatenated, zip(*blocks, strict=True))
+    return [data, *{**beside, **dict(zip(rows, others, strict=True))}.values()]
+
+
+def lazily(data: Any, work: Callable[[Any], Any], example: Any, indexed: bool = False) -> Any:
+    """`work` on each partition, as a collection whose partitions are like `example`.
+
+    A frame gives a series or a frame in place of an array if that is to be `indexed`, or if it is
+    shuffled. Dask computes the frame anew for an array, whose rows may then be in another order.
+    """
+    if not is_array(data):
+        if isinstance(example, np.ndarray) and (indexed or shuffles_of(data).names):
+            work = partial(_as_pandas, work)
+            example = work(example_of(data))
+        # Dask takes a step to need only the columns that it returns. Without this one, which
+        # returns them all, a later choice of columns would run a second merge beside this one.
+        data = data.map_partitions(_unchanged, meta=example_of(data), enforce_metadata=False)
         return data.map_partitions(work, meta=example, enforce_metadata=False)
     data, example = by_rows(data), np.asarray(example)
     # Dropping the columns' axis here would have Dask join its blocks, which fails on sparse ones.
@@ -93,6 +122,10 @@ def lazily(data: Any, work: Callable[[Any], Any], example: Any) -> Any:
         meta=example.reshape(len(example), count),
     )
     return results[:, 0] if example.ndim == 1 else results
+
+
+def _unchanged(partition: Any) -> Any:
+    return partition
 
 
 def _as_columns(work: Callable[[Any], Any], count: int, partition: Any) -> Any:
@@ -108,69 +141,83 @@ def _current_client() -> Any:
         return None
 
 
-def _spilt(collections: list[Any], budget: Budget) -> list[Any]:
-    """For each collection, a list with each partition's loader and length."""
-    import dask
+def _as_pandas(work: Callable[[Any], Any], partition: Any) -> Any:
+    import pandas as pd
+
+    values = work(partition)
+    return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, partition.index)
+
+
+def _on_cluster(client: Any, plans: Sequence[Plan]) -> list[_Parts]:
+    futures = client.get(_merged(plans), [plan.keys for plan in plans], sync=False)
+    lengths = client.gather([client.map(_length, own) for own in futures])
+    return list(map(_Parts, futures, lengths))
+
+
+def _spilt(plans: Sequence[Plan], budget: Budget, n_jobs: int | None) -> list[_Parts]:
+    from dask.threaded import get
 
     from gradfit.blocks.local import KEPT_SHARE
     from gradfit.blocks.spill import Spill
+    from gradfit.compiled.threads import thread_count
 
-    spill, kept = Spill(KEPT_SHARE * budget.working), {}
+    spill, name = Spill(KEPT_SHARE * budget.working), f"spill-{uuid.uuid4().hex}"
 
-    def put(partition: Any) -> Any:
-        kept[key := uuid.uuid4().hex] = spill.put(partition), partition.shape[0]
-        return key
+    def put(partition: Any) -> tuple[Callable[[], Any], int]:
+        return spill.put(partition), _length(partition)
 
-    def keys(own: Any) -> Any:
-        if not _is_array(own):
-            return own.map_partitions(put, meta=(None, object), enforce_metadata=False)
-        return [dask.delayed(put)(block) for block in own.to_delayed(optimize_graph=False).ravel()]
-
-    token = uuid.uuid4().hex  # Dask would otherwise try to pickle the spill, for a name.
-    put.__dask_tokenize__ = lambda: token  # type: ignore[attr-defined]
-    found = dask.compute(*map(keys, collections), scheduler="threads")
-    return [[kept[key] for key in own] for own in found]
+    keys = [[(name, j, k) for k in range(len(plan.keys))] for j, plan in enumerate(plans)]
+    puts = {key: (put, plans[key[1]].keys[key[2]]) for own in keys for key in own}
+    # Dask's own pool has no threads in a forked child.
+    with ThreadPoolExecutor(thread_count(n_jobs), "gradfit") as pool:
+        found = get({**_merged(plans), **puts}, keys, pool=pool)
+    return [_Parts([load for load, _ in own], [n for _, n in own]) for own in found]
 
 
-def _block(load: Callable[[], Any], others: list[Any], start: int, stop: int) -> list[Any]:
-    return [load(), *(_between(own, start, stop) for own in others)]
+def _merged(plans: Sequence[Plan]) -> Any:
+    from dask.highlevelgraph import HighLevelGraph
+
+    return HighLevelGraph.merge(*{id(plan.graph): plan.graph for plan in plans}.values())
 
 
-def _between(values: Any, start: int, stop: int) -> Any:
-    """Rows of an array, or of a spilt collection."""
-    if not isinstance(values, list):
-        return values[start:stop]
-    firsts = accumulate((n for _, n in values), initial=0)
-    parts = [
-        np.asarray(load())[max(start - first, 0) : stop - first]
-        for (load, n), first in zip(values, firsts, strict=False)
-        if first < stop and start < first + n
-    ]
-    return np.concatenate(parts) if parts else np.empty(0)
+def _length(partition: Any) -> int:
+    return int(partition.shape[0])
 
 
-def _lengths(data: Any) -> list[int]:
-    if not is_dask(data):
-        return [n for _, n in data] if isinstance(data, list) else [len(data)]
-    if not _is_array(data):
-        return list(data.map_partitions(len).compute())
-    if np.isnan(data.chunks[0]).any():
-        data = data.copy().compute_chunk_sizes()
-    return list(data.chunks[0])
+def _recut(parts: _Parts, lengths: list[int], defer: Callable[..., Any]) -> list[Any]:
+    """The same rows in partitions of other lengths. `defer` plans a function of partitions."""
+    if parts.lengths == lengths:
+        return parts.handles
+    edges, handles = [0, *accumulate(parts.lengths)], []
+    for start, stop in pairwise([0, *accumulate(lengths)]):
+        # Even for no rows there is one partition, which gives the type.
+        first = min(bisect_right(edges, start), len(parts.handles)) - 1
+        last = max(bisect_left(edges, stop), first + 1)
+        cuts = [slice(max(start - edge, 0), stop - edge) for edge in edges[first:last]]
+        handles.append(defer(partial(_joined, cuts), *parts.handles[first:last]))
+    return handles
 
 
-def _rechunked(values: Any, own: list[int], lengths: list[int]) -> Any:
-    import dask.array as da
-
-    if not is_dask(values):
-        return da.from_array(values, (tuple(lengths), *values.shape[1:]))
-    array = values if _is_array(values) else values.to_dask_array(own)
-    return array.compute_chunk_sizes().rechunk({0: tuple(lengths)})
+def _joined(cuts: Sequence[slice], *partitions: Any) -> Any:
+    pairs = zip(partitions, cuts, strict=True)
+    return concatenated([np.asanyarray(partition)[cut] for partition, cut in pairs])
 
 
-def _futures(persisted: Any) -> list[Any]:
-    from dask.core import flatten
-    from distributed import futures_of
+def concatenated(partitions: Sequence[Any]) -> Any:
+    """Partitions of any one kind as one, with their names, types and masks."""
+    filled = [own for own in partitions if own.shape[0]] or partitions[:1]
+    if len(filled) == 1:
+        return filled[0]
+    if hasattr(filled[0], "iloc"):
+        import pandas as pd
 
-    by_place = {future.key[1]: future for future in futures_of(persisted)}
-    return [by_place[key[1]] for key in flatten(persisted.__dask_keys__())]
+        return pd.concat(filled)
+    if hasattr(filled[0], "tocsr"):
+        from scipy.sparse import vstack
+
+        return vstack(filled)
+    return (np.ma.concatenate if any(map(np.ma.isMA, filled)) else np.concatenate)(filled)
+
+
+def _deferred(work: Callable[..., Any], *loads: Callable[[], Any]) -> Callable[[], Any]:
+    return lambda: work(*(load() for load in loads))

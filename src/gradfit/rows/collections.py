@@ -10,6 +10,7 @@ import numpy as np
 from gradfit.blocks.budget import Budget
 from gradfit.blocks.collections import partitions
 from gradfit.errors import DataError
+from gradfit.number_checks import refuse_missing_labels, refuse_non_numbers
 from gradfit.rows.checks import checked_weights
 from gradfit.rows.overview import Piece, overview_of
 from gradfit.rows.partitioned import PartitionedRows
@@ -37,6 +38,8 @@ def collection_rows(
 
 def _piece(names: list[str], block: Sequence[Any], first: int) -> Piece:
     X, beside = block[0], dict(zip(names, block[1:], strict=True))
+    for name, values in {"X": X, **beside}.items():
+        (refuse_missing_labels if name == "groups" else refuse_non_numbers)(values, name, first)
     try:
         if hasattr(X, "columns"):
             X = [column.to_numpy(np.float64, na_value=np.nan) for _, column in X.items()]

@@ -1,0 +1,104 @@
+"""The task graphs of Dask collections whose rows are to be matched by position.
+
+A shuffle, which lies under a merge or a sort too, gives its rows no fixed order. One on disk
+appends them as they arrive. Any other depends on the partitions that it is given, and those depend
+on the columns that are read from Parquet. So collections match only if they share their shuffles.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from gradfit.errors import DataError
+
+# The names of tasks inside a shuffle: on disk, by tasks, between workers, and in a broadcast join.
+# A persisted collection has none of them.
+_ON_DISK = "barrier-"
+_INSIDE_SHUFFLE = re.compile(
+    rf"{_ON_DISK}|split-.*shuffle-|(shuffle|hash-join)-transfer-|inter-broadcastjoin-"
+)
+
+
+class Shuffles(NamedTuple):
+    """The shuffles in a collection's graph."""
+
+    names: frozenset[tuple[bool, str]] = frozenset()  # Each says whether it is in an array's graph.
+    on_disk: bool = False
+
+
+class Plan(NamedTuple):
+    """How to compute a collection. Plans that are made together share the tasks that they can."""
+
+    graph: Mapping[Any, Any]
+    keys: list[Any]  # One for each partition.
+    shuffles: Shuffles
+
+
+def is_array(collection: Any) -> bool:
+    return hasattr(collection, "numblocks")
+
+
+def shuffles_of(collection: Any) -> Shuffles:
+    return _plan(collection, is_array(collection)).shuffles
+
+
+def joint_plans(collections: Sequence[Any]) -> list[Plan]:
+    """Frames and series are optimised as one, and so are arrays."""
+    from dask.base import collections_to_expr
+    from dask.highlevelgraph import HighLevelGraph
+
+    frames, arrays = (
+        {k: own for k, own in enumerate(collections) if is_array(own) == kind}
+        for kind in (False, True)
+    )
+    plans = {k: _plan(own, True) for k, own in arrays.items()}
+    if arrays:
+        graph = HighLevelGraph.merge(*(plan.graph for plan in plans.values()))
+        keys = [key for plan in plans.values() for key in plan.keys]
+        graph = next(iter(arrays.values())).__dask_optimize__(graph, keys)
+        plans = {k: plan._replace(graph=graph) for k, plan in plans.items()}
+    if frames:
+        # Fusing would give each frame its own copy of the steps that they share.
+        optimised = collections_to_expr(list(frames.values())).optimize(fuse=False)
+        found = [_plan(own, False) for own in optimised.operands]
+        if len({plan.shuffles for plan in found}) > 1:  # The optimiser may have split a shuffle.
+            found = [_plan(own, False) for own in frames.values()]
+        plans |= zip(frames, found, strict=True)
+    return [plans[k] for k in range(len(collections))]
+
+
+def _plan(collection: Any, in_array: bool) -> Plan:
+    from dask.core import flatten
+
+    graph, keys = collection.__dask_graph__(), list(flatten(collection.__dask_keys__()))
+    return Plan(graph, keys, _shuffles_in(graph, in_array))
+
+
+def _shuffles_in(graph: Mapping[Any, Any], in_array: bool) -> Shuffles:
+    from dask.core import get_dependencies
+
+    tasks = {_name(key): key for key in graph}
+    inside = set(filter(_INSIDE_SHUFFLE.match, tasks))
+    if barriers := {name for name in inside if name.startswith(_ON_DISK)}:
+        # A barrier has a new name in each graph, but the tasks that wait for it keep theirs.
+        inside -= barriers
+        for name, key in tasks.items():
+            if barriers.intersection(map(_name, get_dependencies(graph, key))):
+                inside.add(name)
+    return Shuffles(frozenset((in_array, name) for name in inside), bool(barriers))
+
+
+def _name(key: Any) -> str:
+    return str(key[0] if isinstance(key, tuple) else key)
+
+
+def refuse_unmatched(name: str, data: Shuffles, own: Shuffles, same_lengths: bool) -> None:
+    """`same_lengths` is whether the two have partitions of the same lengths."""
+    repeats = data.names and own.names and same_lengths and not (data.on_disk or own.on_disk)
+    if data.names != own.names and not repeats:
+        raise DataError(
+            f"The rows of {name} cannot be matched to those of the data. After a merge, a shuffle "
+            "or a sort, Dask may give rows in another order each time that it computes them. Take "
+            "both as columns of one Dask frame, without .values or .compute(), or take both from "
+            "frame.persist()."
+        )
