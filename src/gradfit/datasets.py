@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gradfit.files import standardise_output
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -43,4 +45,5 @@ def homes(rows: int = 5000, seed: int = 0) -> "pd.DataFrame":
 
 
 if __name__ == "__main__":
+    standardise_output()
     homes(*map(int, sys.argv[1:3])).to_csv(sys.stdout, index=False, lineterminator="\n")

@@ -1,7 +1,9 @@
 """Reach a file so that a failure names it, and leaves what was there."""
 
+import io
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,6 +15,18 @@ from gradfit.errors import DataError, GradfitError, OptionError
 def expanded(path: str | os.PathLike[str]) -> Path:
     """The path with a leading ~ as the home folder, where it stands for one."""
     return Path(os.path.expanduser(path))
+
+
+def standardise_output() -> None:
+    """Write the same bytes to a file or a pipe on every system: UTF-8, with lines that end in LF.
+
+    A terminal keeps its own encoding, and shows an escape for a character that it lacks.
+    """
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            if not stream.isatty():
+                stream.reconfigure(encoding="utf-8", newline="\n")
+            stream.reconfigure(errors="backslashreplace")
 
 
 @contextmanager

@@ -204,8 +204,10 @@ def test_collections_from_one_shuffle_keep_their_rows_together_and_are_computed_
         merged = lazy.merge(dd.from_pandas(pd.DataFrame({"c": range(50), "u": 1}), 3), on="c")
         assert_allclose(LinearRegression().fit(merged[["x"]], merged["y"]).coef_, 2)
         assert len(list(tmp_path.iterdir())) == 5
-        weights = da.arange(N, chunks=7000) % 3
+        weights = merged["c"] % 3
         assert_allclose(gradfit.fit(merged[["x"]], merged["y"], weights=weights).coef_, 2)
+        with pytest.raises(DataError, match="rows of weights cannot be matched"):
+            gradfit.fit(merged[["x"]], merged["y"], weights=da.arange(N, chunks=7000) % 3)
 
 
 def test_a_partition_does_not_guess_the_order_of_day_and_month():

@@ -63,7 +63,7 @@ def partitions(
     lazy = {k: by_rows(own) for k, own in enumerate(given) if is_dask(own)}
     plans = joint_plans(list(lazy.values()))
     shuffles = {k: plan.shuffles for k, plan in zip(lazy, plans, strict=True)}
-    computed = _on_cluster(client, plans) if client else _spilt(plans, budget, n_jobs)
+    computed = _on_cluster(client, plans, budget) if client else _spilt(plans, budget, n_jobs)
     found = dict(zip(lazy, computed, strict=True))
     defer, lengths = partial(client.submit, pure=False) if client else _deferred, found[0].lengths
     columns = [found[0].handles]
@@ -104,6 +104,7 @@ def lazily(data: Any, work: Callable[[Any], Any], example: Any, indexed: bool = 
     A frame gives a series or a frame in place of an array if that is to be `indexed`, or if it is
     shuffled. Dask computes the frame anew for an array, whose rows may then be in another order.
     """
+    work = partial(_in_partition, work)
     if not is_array(data):
         if isinstance(example, np.ndarray) and (indexed or shuffles_of(data).names):
             work = partial(_as_pandas, work)
@@ -122,6 +123,13 @@ def lazily(data: Any, work: Callable[[Any], Any], example: Any, indexed: bool = 
         meta=example.reshape(len(example), count),
     )
     return results[:, 0] if example.ndim == 1 else results
+
+
+def _in_partition(work: Callable[[Any], Any], partition: Any) -> Any:
+    try:
+        return work(partition)
+    except DataError as error:
+        raise DataError(f"In a Dask partition, whose rows are counted from 0: {error}") from None
 
 
 def _unchanged(partition: Any) -> Any:
@@ -148,10 +156,11 @@ def _as_pandas(work: Callable[[Any], Any], partition: Any) -> Any:
     return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, partition.index)
 
 
-def _on_cluster(client: Any, plans: Sequence[Plan]) -> list[_Parts]:
+def _on_cluster(client: Any, plans: Sequence[Plan], budget: Budget) -> list[_Parts]:
+    from gradfit.blocks.cluster import DaskStore
+
     futures = client.get(_merged(plans), [plan.keys for plan in plans], sync=False)
-    lengths = client.gather([client.map(_length, own) for own in futures])
-    return list(map(_Parts, futures, lengths))
+    return [_Parts(own, list(DaskStore(client, own, budget).map(_length))) for own in futures]
 
 
 def _spilt(plans: Sequence[Plan], budget: Budget, n_jobs: int | None) -> list[_Parts]:
@@ -166,7 +175,7 @@ def _spilt(plans: Sequence[Plan], budget: Budget, n_jobs: int | None) -> list[_P
     def put(partition: Any) -> tuple[Callable[[], Any], int]:
         return spill.put(partition), _length(partition)
 
-    keys = [[(name, j, k) for k in range(len(plan.keys))] for j, plan in enumerate(plans)]
+    keys: Any = [[(name, j, k) for k in range(len(plan.keys))] for j, plan in enumerate(plans)]
     puts = {key: (put, plans[key[1]].keys[key[2]]) for own in keys for key in own}
     # Dask's own pool has no threads in a forked child.
     with ThreadPoolExecutor(thread_count(n_jobs), "gradfit") as pool:

@@ -1,5 +1,6 @@
 """What each command does."""
 
+import glob
 import sys
 import threading
 from collections import deque
@@ -7,6 +8,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
 from importlib import import_module
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -138,8 +140,12 @@ def evaluate(
 
 def summary(models: list[Path], **options: Any) -> None:
     from gradfit.loading import load
+    from gradfit.tables.sources import paths_of
 
     view = View.taken_from(options)
+    # The shells of Windows leave globs to the program.
+    found = (paths_of(path) if glob.has_magic(str(path)) else [path] for path in models)
+    models = list(chain.from_iterable(found))
     _refuse_unsafe_outputs(models, view.table)
     names = [path.stem for path in models]
     if len(set(names)) < len(names):

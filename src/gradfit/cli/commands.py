@@ -12,6 +12,7 @@ import typer
 
 from gradfit import GradfitError, __version__
 from gradfit.cli import arguments as given
+from gradfit.files import standardise_output
 from gradfit.text import printable
 
 app = typer.Typer(
@@ -290,10 +291,10 @@ def _status() -> int:
     # The kernels have threads of their own, and starting BLAS's would only cost time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     warnings.showwarning = lambda message, *_, **__: say("Warning", message)
-    for stream in sys.stdout, sys.stderr:
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    standardise_output()
     try:
-        app(prog_name="gradfit")
+        # On Windows, Typer would expand every argument as a glob, even a quoted one or a formula.
+        app(prog_name="gradfit", windows_expand_args=False)
     except SystemExit as request:
         return int(request.code or 0)
     except GradfitError as error:
