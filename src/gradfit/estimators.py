@@ -118,7 +118,9 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         X, y, sample_weight = in_memory(X, {"y": y, "sample_weight": sample_weight})
         X, y = self._checked(on_host(X), y, reset=stream is None)
         X = as_dense(X)
-        weights = sample_weights(1.0 if sample_weight is None else sample_weight, len(X))
+        weights = (
+            np.ones(len(X)) if sample_weight is None else sample_weights(sample_weight, len(X))
+        )
         if weights is None or not weights.any():
             return self
         stream = stream or new_stream(options)
