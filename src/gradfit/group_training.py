@@ -5,18 +5,18 @@ from copy import copy
 from dataclasses import replace
 
 import gradfit
-from gradfit.errors import GradfitError, GroupWarning, InferenceWarning, caught_warnings, warn
+from gradfit.errors import GradfitError, GroupWarning, caught_warnings, warn
 from gradfit.grouped_model import GroupedModel
 from gradfit.model import Model
 from gradfit.progress import progress_bar
 from gradfit.request import Request
-from gradfit.saved import GROUPS_FORMAT, GROUPS_KIND, GroupsRecord, Record, SavedGroup
+from gradfit.saved import GROUPS_FORMAT, GROUPS_KIND, GroupsRecord, SavedGroup
 from gradfit.tables.grouping import Split, split_table
-from gradfit.tables.roles import short_source, without_folders
+from gradfit.tables.roles import outside_reason, short_source, without_folders
 from gradfit.tables.table import Table
 from gradfit.text import counted, group_named, listed, without_numbers
 
-EXACT_FIT = "There are no more rows than coefficients, so the fit says little about other rows."
+FAILED = "rows of groups that could not be fitted"
 
 
 def fit_groups(request: Request, fit: Callable[[Request], Model]) -> GroupedModel:
@@ -45,8 +45,6 @@ def fit_groups(request: Request, fit: Callable[[Request], Model]) -> GroupedMode
         raise _all_failed(by, split, errors)
     for (category, _), messages in warned.items():
         _warn(by, split, messages, category)
-    if exact := {k: EXACT_FIT for k, model in models.items() if _has_no_spare_row(model._record)}:
-        _warn(by, split, exact, InferenceWarning)
     reasons = {k: without_folders(str(error), request.header) for k, error in errors.items()}
     if reasons:
         _warn(by, split, reasons, GroupWarning)
@@ -56,12 +54,22 @@ def fit_groups(request: Request, fit: Callable[[Request], Model]) -> GroupedMode
     ]
     stamp = GROUPS_KIND, GROUPS_FORMAT, gradfit.__version__
     notes = [without_folders(note, request.header) for note in split.notes]
-    saved = GroupsRecord(*stamp, by, source, split.ungrouped, notes, groups)
+    skipped = _skipped(split, models, request.choices.where)
+    saved = GroupsRecord(*stamp, by, source, split.ungrouped, notes, groups, skipped)
     return GroupedModel(saved, dict(sorted(models.items())), inputs)
 
 
-def _has_no_spare_row(record: Record) -> bool:
-    return not record.penalty and record.data.rows <= len(record.terms) + record.recipe.intercept
+def _skipped(split: Split, models: dict[int, Model], where: str | None) -> dict[str, int]:
+    """The rows that no model accounts for, apart from those that are dropped for having no group."""
+    outside = outside_reason(where)
+    counted_outside = sum(model.data.skipped.get(outside, 0) for model in models.values())
+    skipped = {
+        outside: split.n - sum(split.sizes) - split.ungrouped - counted_outside,
+        FAILED: sum(size for k, size in enumerate(split.sizes) if k not in models),
+    }
+    in_models = sum(model.data.rows_read for model in models.values())
+    assert in_models + split.ungrouped + sum(skipped.values()) == split.n
+    return {reason: rows for reason, rows in skipped.items() if rows}
 
 
 def _split(request: Request) -> Split:

@@ -42,8 +42,8 @@ class GroupedModel(Predictor, Mapping[Any, Model]):
         The columns that mark the groups.
     failed : mapping
         From each group that could not be fitted to the reason.
-    target, quantiles, converged_
-        As in a `Model`. `converged_` is for all the groups.
+    target, quantiles, converged_, data
+        As in a `Model`. The last two are for all the groups.
 
     Examples
     --------
@@ -78,6 +78,7 @@ class GroupedModel(Predictor, Mapping[Any, Model]):
             {self._labels[k]: group.failure for k, group in groups if group.failure is not None}
         )
         self.converged_ = all(model.converged_ for model in self._models.values())
+        self.data = record.data
 
     def __getitem__(self, group: Any) -> Model:
         if (k := self._places.get(group)) is None:

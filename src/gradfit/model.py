@@ -39,8 +39,12 @@ class Model(Predictor):
         The names of the coefficients in `coef_`.
     coef_, intercept_, loss_, objective_, gap_, converged_, n_iter_, history_, alpha_, path_
         As in the estimators.
+    redundant_, unidentified_ : list of str
+        The terms that were left out as combinations of others, and those whose coefficients the
+        data do not determine. The second kind have values in `coef_`, which serve only to predict.
     data
-        What was used: `rows`, `rows_held_out`, `rows_dropped`, `missing`, `left_out` and `notes`.
+        What became of the rows: `rows`, `rows_held_out`, `rows_calibration`, `rows_dropped` and
+        `rows_skipped`, which add up to `rows_read`. Also `missing`, `skipped`, `left_out` and `notes`.
 
     Examples
     --------
@@ -68,6 +72,7 @@ class Model(Predictor):
         self.converged_ = all(fit.converged for fit in record.fits)
         self.n_iter_ = max(fit.n_iter for fit in record.fits)
         self.redundant_, self.alpha_ = record.redundant, self._each("alpha")
+        self.unidentified_ = record.unidentified
         self.objective_ = self.loss_ + self._each("penalty")
 
     def __repr__(self) -> str:
@@ -132,7 +137,7 @@ class Model(Predictor):
     def tidy(self, level: float = 0.95) -> "pd.DataFrame":
         """A row for each term and quantile, with its error, test and confidence interval.
 
-        A number that does not exist, such as a redundant term's estimate, is NaN.
+        A number that does not exist, such as a redundant or unidentified term's estimate, is NaN.
         """
         return tidy_frame([self._record], level)
 

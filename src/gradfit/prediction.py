@@ -73,8 +73,8 @@ def interval_at(record: Record, X: Matrix, n: int, level: Any, kind: str) -> Flo
     assert inference is not None
     squares = t_critical(level, inference.df) ** 2 * variances
     if kind == "prediction":  # Clusters and draws take no degrees of freedom from the noise.
-        df = record.data.rows - np.count_nonzero(~np.isnan(record.coefficients.estimates))
-        squares += t_critical(level, max(int(df), 1)) ** 2 * (inference.variance or 0.0)
+        df = record.data.rows - record.recipe.intercept - len(record.terms) + len(record.redundant)
+        squares += t_critical(level, max(df, 1)) ** 2 * (inference.variance or 0.0)
     reach = np.sqrt(squares)
     # Sorting a band's edges keeps its coverage (Chernozhukov, Fernández-Val and Galichon 2009).
     edges, whole = [predictions - reach, predictions + reach], ~np.isnan(reach).any(axis=1)
@@ -88,7 +88,9 @@ def _variances(record: Record, X: Matrix, n: int, strict: bool) -> Floats:
     coefficients, intercept = record.coefficients, record.recipe.intercept
     variances = np.empty((n, len(record.fits)))
     roots = [coefficients.root(k) for k in range(len(record.fits))]
-    blank = np.isnan(coefficients.errors) & ~np.isnan(coefficients.estimates)
+    # A coefficient that is not identified shows no error, but a prediction with it has one.
+    errors = np.array([fit.std_error for fit in coefficients.known.fits], np.float64)
+    blank = np.isnan(errors) & ~np.isin(coefficients.names, record.redundant)
     for rows, chunk in in_chunks(X, n):
         for k, root in enumerate(roots):
             moves = chunk @ root[intercept:] + root[0] * intercept

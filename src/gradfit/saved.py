@@ -4,7 +4,8 @@ A change to these records, or to those that they hold, needs a new format number
 """
 
 import os
-from dataclasses import astuple, dataclass, replace
+from collections import Counter
+from dataclasses import astuple, dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -42,6 +43,22 @@ class SavedPenalty:
     l1_ratio: float
     positive: bool
     standardize: bool
+
+
+@dataclass(frozen=True)
+class SavedCoverage:
+    """How the calibrated intervals did on the held-out rows."""
+
+    level: float
+    rows: int
+    coverage: float
+    width: float  # The mean.
+
+    def described(self, rows: str) -> str:
+        return (
+            f"The {100 * self.level:g}% intervals cover {self.coverage:.1%} of {rows}, and are "
+            f"{self.width:,.6g} wide on average."
+        )
 
 
 @dataclass(frozen=True)
@@ -121,6 +138,9 @@ class Record:
     inference: Inference | None = None
     calibration: Calibration | None = None
     penalty: SavedPenalty | None = None
+    # Format 2 has neither of these.
+    unidentified: list[str] = field(default_factory=list)  # Their values serve only to predict.
+    coverage: SavedCoverage | None = None
 
     @property
     def quantiles(self) -> list[float]:
@@ -131,6 +151,7 @@ class Record:
         names, skip = ["Intercept", *self.terms], not self.recipe.intercept
         estimates = np.array([[fit.intercept, *fit.coef] for fit in self.fits])
         estimates[:, 1:][:, np.isin(self.terms, self.redundant)] = np.nan
+        estimates[:, np.isin(names, self.unidentified)] = np.nan
         quantiles = [fit.quantile for fit in self.fits]
         return Coefficients(names[skip:], quantiles, estimates[:, skip:], self.inference)
 
@@ -160,10 +181,51 @@ class GroupsRecord:
     rows_ungrouped: int  # They lack a value in a column of `by`.
     notes: list[str]  # On reading the table.
     groups: list[SavedGroup]
+    # The rows that are in no model's account, by their reason. Format 1 does not count them.
+    skipped: dict[str, int] = field(default_factory=dict)
 
     @property
     def models(self) -> list[Record]:
         return [group.model for group in self.groups if group.model]
+
+    @property
+    def data(self) -> Account:
+        """The totals of all the rows. Those with no group are among the dropped."""
+        each = [model.data for model in self.models]
+        missing, skipped = Counter[str](), Counter[str]()
+        for own in each:
+            missing.update(own.missing)
+            skipped.update(own.skipped)
+        missing[" or ".join(self.by)] += self.rows_ungrouped
+        skipped.update(self.skipped)
+        everywhere = set.intersection(*(set(own.left_out.items()) for own in each))
+        return Account(
+            self.source,
+            sum(own.rows for own in each),
+            sum(own.rows_held_out for own in each),
+            sum(own.rows_dropped for own in each) + self.rows_ungrouped,
+            dict(+missing),
+            dict(pair for pair in each[0].left_out.items() if pair in everywhere),
+            each[0].weights,
+            self.notes,
+            sum(own.rows_calibration for own in each),
+            dict(skipped),
+        )
+
+    @property
+    def coverage(self) -> SavedCoverage | None:
+        """On the held-out rows of all the groups that have intervals."""
+        if not (each := [model.coverage for model in self.models if model.coverage]):
+            return None
+        rows = [own.rows for own in each]
+        share, width = np.average([(own.coverage, own.width) for own in each], 0, rows).tolist()
+        return SavedCoverage(each[0].level, sum(rows), share, width)
+
+
+def _upgraded(record: Record) -> Record:
+    """In the present format, with what an earlier one left unsaid."""
+    rows = record.calibration.rows if record.calibration else 0
+    return replace(record, format=FORMAT, data=replace(record.data, rows_calibration=rows))
 
 
 def _without_histories(record: Record) -> Record:
@@ -225,11 +287,12 @@ def read_record(path: str | os.PathLike[str]) -> Record | GroupsRecord:
         if stamp.format <= newest and stamp.kind == KIND:
             record = msgspec.json.decode(content, type=Record)
             _check(record)
-            return replace(record, format=FORMAT)
+            return _upgraded(record)
         if stamp.format <= newest:
             groups = msgspec.json.decode(content, type=GroupsRecord)
             _check_groups(groups)
-            return groups
+            each = [replace(own, model=own.model and _upgraded(own.model)) for own in groups.groups]
+            return replace(groups, groups=each)
     except (msgspec.MsgspecError, ValueError, RecursionError) as error:
         raise DataError(f"{path} is damaged or is not a gradfit model file: {error}") from None
     raise DataError(
@@ -288,6 +351,8 @@ def _check(record: Record) -> None:
         raise ValueError("no fits, or several that are not quantiles - at `$.fits`")
     if record.inference:
         record.inference.check(len(record.fits), len(record.terms) + recipe.intercept)
+    if record.coverage and record.coverage.rows < 1:
+        raise ValueError("a coverage of no rows - at `$.coverage`")
     if record.calibration:
         record.calibration.check(len(record.fits))
     for k, fit in enumerate(record.fits):

@@ -11,10 +11,11 @@ import numpy as np
 
 import gradfit
 from gradfit.arrays import Floats
-from gradfit.errors import DataError, interruptible
+from gradfit.errors import DataError, InferenceWarning, interruptible, warn
 from gradfit.fitting import Fit, fit_rows, is_direct
 from gradfit.group_training import fit_groups
 from gradfit.grouped_model import GroupedModel
+from gradfit.identification import identified
 from gradfit.inference.ahead import looking_ahead
 from gradfit.inference.errors import infer
 from gradfit.inference.intervals import (
@@ -32,7 +33,16 @@ from gradfit.options import Options
 from gradfit.prediction import interval_score, interval_tally
 from gradfit.request import Request, open_for_fit
 from gradfit.rows.storage import on_device
-from gradfit.saved import FORMAT, KIND, Record, SavedFit, SavedHistory, SavedPath, SavedPenalty
+from gradfit.saved import (
+    FORMAT,
+    KIND,
+    Record,
+    SavedCoverage,
+    SavedFit,
+    SavedHistory,
+    SavedPath,
+    SavedPenalty,
+)
 from gradfit.tables.design import Design, predictions_at
 from gradfit.tables.planning import seems_complete
 from gradfit.tables.prepared import CALIBRATION, TEST, TRAIN, Prepared
@@ -40,6 +50,10 @@ from gradfit.tables.table import Table
 
 # Standard errors within which a shortfall in coverage is put down to chance.
 CHANCE = 3
+NO_SPARE_ROW = (
+    "There are no more rows than coefficients, so any target would be fitted perfectly, and the "
+    "fit says nothing about other rows. Use fewer terms, or a penalty such as alpha='cv'."
+)
 
 
 def fit(
@@ -182,15 +196,28 @@ def _fit(request: Request, always_score: bool, complete: bool) -> Model:
             prepared.refuse_infinite()  # The same fault, with its place in the file.
             raise
         terms = ["Intercept"] * recipe.intercept + recipe.names
+        unidentified = np.zeros(len(terms), bool)
+        if not options.penalised:
+            fitted, unidentified, notes = identified(rows, fitted, recipe)
+            account.notes.extend(notes)
+            if account.rows <= len(terms) - np.count_nonzero(fitted.redundant):
+                account.notes.append(NO_SPARE_ROW)
+                warn(NO_SPARE_ROW, InferenceWarning)
         inference = infer(rows, fitted, options, errors, terms, baselines) if errors.se else None
     names = recipe.names
     unused = fitted.redundant & ~np.any([fit.coef for fit in fitted.fits], axis=0)
+    unidentified[recipe.intercept :] &= ~unused
     fixed_rate = options.learning_rate != "auto"
     solver: Any = "batch" if options.solver == "auto" and fixed_rate else options.solver
     loss: Any = options.loss if isinstance(options.loss, str) else "custom"
     if options.quantile is not None:
         loss = options.smoothing or "pinball"
     scored = [TRAIN, TEST] if tests else [TRAIN] * always_score
+    calibration, coverage = None, None
+    if CALIBRATION in prepared.counts:
+        calibration, coverage = _calibration(
+            prepared, fitted.fits, bool(request.choices.holdout_by)
+        )
     record = Record(
         kind=KIND,
         format=FORMAT,
@@ -210,16 +237,18 @@ def _fit(request: Request, always_score: bool, complete: bool) -> Model:
         )
         if options.penalised
         else None,
-        calibration=_calibration(prepared, fitted.fits, bool(request.choices.holdout_by))
-        if CALIBRATION in prepared.counts
-        else None,
+        calibration=calibration,
+        unidentified=[terms[j] for j in np.flatnonzero(unidentified)],
+        coverage=coverage,
     )
     inputs = [path.resolve() for path in request.header.paths]
     samples = {role: prepared.plotted(role) for role in (TRAIN, TEST) if role in prepared.counts}
     return Model(record, samples, fitted.fits[0].criterion, inputs)
 
 
-def _calibration(prepared: Prepared, fits: list[Fit], latest: bool) -> Calibration:
+def _calibration(
+    prepared: Prepared, fits: list[Fit], latest: bool
+) -> tuple[Calibration, SavedCoverage | None]:
     """`latest` says whether the held-out rows are the latest, and not random ones."""
     quantiles = [fit.quantile for fit in fits if fit.quantile is not None]
 
@@ -233,20 +262,19 @@ def _calibration(prepared: Prepared, fits: list[Fit], latest: bool) -> Calibrati
     series = prepared.series(CALIBRATION, scores, len(nested_pairs(quantiles)))
     calibration = calibrate(series, prepared.counts[CALIBRATION], quantiles)
     level = usual_level(quantiles)
-    if TEST in prepared.counts and level_holds(calibration, level):
-        score = interval_score(level, prepared.each({TEST: tested})[TEST])
+    if TEST not in prepared.counts or not level_holds(calibration, level):
+        return calibration, None
+    score = interval_score(level, prepared.each({TEST: tested})[TEST])
+    coverage = SavedCoverage(level, score.rows, score.coverage, score.width)
+    prepared.account.notes.append(coverage.described("the held-out rows"))
+    noise = math.sqrt(level * (1 - level) * (1 / score.rows + 1 / calibration.rows))
+    if latest and score.coverage < level - CHANCE * noise:
         prepared.account.notes.append(
-            f"The {100 * level:g}% intervals cover {score.coverage:.1%} of the held-out rows, and "
-            f"are {score.width:,.6g} wide on average."
+            "The coverage is further below the level than chance explains: the latest rows differ "
+            "from those that calibrated the intervals. Fit on recent rows, or add terms for the "
+            "trend or the season."
         )
-        noise = math.sqrt(level * (1 - level) * (1 / score.rows + 1 / calibration.rows))
-        if latest and score.coverage < level - CHANCE * noise:
-            prepared.account.notes.append(
-                "That is further below the level than chance explains: the latest rows differ "
-                "from those that calibrated the intervals. Fit on recent rows, or add terms for "
-                "the trend or the season."
-            )
-    return calibration
+    return calibration, coverage
 
 
 def _finite(value: float) -> float | None:

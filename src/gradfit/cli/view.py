@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gradfit.grouped_model import GroupedModel
     from gradfit.inference.wald import WaldTest
     from gradfit.model import Model
+    from gradfit.saved import GroupsRecord, Record
 
 _EXPORTS = {".md": "to_markdown", ".tex": "to_latex", ".csv": "to_csv"}
 
@@ -90,9 +91,8 @@ class View:
         return {
             "target": model.target,
             "by": model.by,
-            "rows": sum(own["rows"] for own in groups),
+            **_account(model._record),
             "rows_ungrouped": model._record.rows_ungrouped,
-            "notes": model._record.notes,
             "groups": groups,
             "failed": [
                 {"group": label_of(model, group), "reason": reason}
@@ -126,6 +126,15 @@ def label_of(models: "GroupedModel", group: Any) -> dict[str, Any]:
     return dict(zip(models.by, group if len(models.by) > 1 else [group], strict=True))
 
 
+def _account(record: "Record | GroupsRecord") -> dict[str, Any]:
+    data, coverage = record.data, record.coverage
+    return {
+        **asdict(data),
+        "rows_skipped": data.rows_skipped,
+        "coverage": coverage and asdict(coverage),
+    }
+
+
 def _as_json(model: "Model", level: float, tests: list["WaldTest"]) -> dict[str, Any]:
     from gradfit.display.regression import columns_of
     from gradfit.inference.coefficients import COLUMNS
@@ -145,9 +154,9 @@ def _as_json(model: "Model", level: float, tests: list["WaldTest"]) -> dict[str,
         fits.append(own)
     return {
         "target": record.target,
-        **asdict(record.data),
-        "rows_calibration": record.calibration.rows if record.calibration else 0,
+        **_account(record),
         "redundant": record.redundant,
+        "unidentified": record.unidentified,
         "errors": inference
         and {name: getattr(inference, name) for name in ("se", "method", "df", "clusters")},
         "fits": fits,

@@ -20,12 +20,13 @@ from gradfit.display.sections import Section, number
 from gradfit.display.summary import (
     SCORES,
     RegressionSummary,
-    data_lines,
     exportable,
+    row_lines,
     score_section,
+    term_lines,
     title,
 )
-from gradfit.saved import GroupsRecord, Record
+from gradfit.saved import GroupsRecord, Record, SavedGroup
 from gradfit.tables.planning import GROUPS
 from gradfit.text import counted
 
@@ -45,10 +46,8 @@ def summarise_groups(
     remarks = merged([(name, _lines(own)) for name, own in models], each)
     lines = _totals(record) + (remarks if each else _capped(remarks))
     sections = [Section(f"{title(models[0][1])}, by {', '.join(record.by)}", lines + record.notes)]
-    if failed := [(", ".join(own.label), [own.failure]) for own in record.groups if own.failure]:
-        sections.append(
-            Section("Not fitted", merged(failed, style.detail or len(failed) <= FEW, True))
-        )
+    if failed := [own for own in record.groups if own.failure]:
+        sections.append(Section("Not fitted", _failures(failed, style.detail)))
     for start in range(0, len(columns), count):
         at_quantile = columns[start : start + count]
         sections += (
@@ -62,25 +61,27 @@ def summarise_groups(
 
 
 def _totals(record: GroupsRecord) -> list[str]:
-    rows = sum(model.data.rows for model in record.models)
-    held_out = sum(model.data.rows_held_out for model in record.models)
-    weights = record.models[0].data.weights
-    lines = [
-        f"{record.source}: {counted(rows, 'row')} fitted in {counted(len(record.models), 'group')}"
-        + f", and {held_out:,} held out" * bool(held_out)
-        + f", weighted by {weights}" * bool(weights)
-        + "."
-    ]
-    if record.rows_ungrouped:
-        by = " or ".join(record.by)
-        lines.append(
-            f"Dropped {counted(record.rows_ungrouped, 'row')} for a missing value in {by}."
-        )
+    lines = row_lines(record.data, len(record.models))
+    if coverage := record.coverage:
+        some = sum(model.coverage is not None for model in record.models)
+        whose = "all the groups"
+        if some < len(record.models):
+            whose = f"the {counted(some, 'group')} with enough calibration rows"
+        lines.append(coverage.described(f"the {counted(coverage.rows, 'held-out row')} of {whose}"))
     return lines
 
 
 def _lines(model: Record) -> list[str]:
-    return [line for line in data_lines(model)[1:] if not line.endswith(f": {GROUPS}.")]
+    return [line for line in term_lines(model) if not line.endswith(f": {GROUPS}.")]
+
+
+def _failures(groups: list[SavedGroup], detail: bool) -> list[str]:
+    """Each reason once, with all the groups that it holds for."""
+    names: dict[str | None, list[str]] = {}
+    for group in groups:
+        names.setdefault(group.failure, []).append(", ".join(group.label))
+    lines = [f"For {named(own, most=None)}: {reason}" for reason, own in names.items()]
+    return lines if detail else _capped(lines)
 
 
 def _capped(lines: list[str]) -> list[str]:

@@ -78,7 +78,13 @@ class Column:
             return "", ""
         stars = "*" * sum(own[3] < edge for edge in STARS)
         error = f"({self.written(own[1], 4)})" if own[1] >= 0 else ""
-        return (self.written(own[0]) or "redundant") + stars, error
+        return self.estimate(term) + stars, error
+
+    def estimate(self, term: str) -> str:
+        """The number, or why there is none."""
+        return self.written(self.numbers[term][0]) or (
+            "not identified" if term in self.record.unidentified else "redundant"
+        )
 
     @property
     def bases(self) -> dict[str, str]:
@@ -197,14 +203,14 @@ def _in_full(column: Column) -> Section:
     rows = [
         [
             term,
-            column.written(value) or "redundant",
+            column.estimate(term),
             column.written(error),
             number(t, 4),
             _p_value(p),
             column.written(low),
             column.written(high),
         ]
-        for term, (value, error, t, p, low, high) in column.numbers.items()
+        for term, (_, error, t, p, low, high) in column.numbers.items()
     ]
     assert column.errors is not None
     fitted = f"{column.record.data.rows:,} rows"

@@ -1,12 +1,15 @@
 """Remarks about many fits, each made once."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from itertools import chain
-
-from gradfit.text import without_numbers
 
 # Names in one remark.
 MOST_NAMED = 12
+# A date or a number that stands by itself, and not in a name such as x2, 'a 1' or g[T.3].
+_FIGURE = re.compile(
+    r"(?<![^\s(])(\d{4}-\d\d-\d\d|-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]\d+)?%?)(?=[.,:;)]?(?:\s|$))"
+)
 
 
 def named(names: Iterable[str], separator: str = "; ", most: int | None = MOST_NAMED) -> str:
@@ -15,23 +18,42 @@ def named(names: Iterable[str], separator: str = "; ", most: int | None = MOST_N
     return separator.join(distinct[:most]) + f" and {rest:,} more" * (rest > 0)
 
 
-def merged(remarks: list[tuple[str, list[str]]], each: bool, name_all: bool = False) -> list[str]:
-    """From the remarks about each name. Unless `each`, one stands for all with other figures."""
+def merged(remarks: list[tuple[str, list[str]]], each: bool) -> list[str]:
+    """From the remarks about each name.
+
+    Unless `each`, those that differ only in their figures become one, with the range of each.
+    """
     about: dict[str, list[tuple[str, str]]] = {}
     for name, own in remarks:
         for remark in dict.fromkeys(own):
-            about.setdefault(remark if each else without_numbers(remark), []).append((name, remark))
+            about.setdefault(remark if each else _wording(remark), []).append((name, remark))
     kinds: dict[str, list[list[tuple[str, str]]]] = {}  # So that like remarks stand together.
-    for remark, pairs in about.items():
-        kinds.setdefault(without_numbers(remark), []).append(pairs)
-    lines, most = [], None if each or name_all else MOST_NAMED
+    for pairs in about.values():
+        kinds.setdefault(_wording(pairs[0][1]), []).append(pairs)
+    lines = []
     for pairs in chain.from_iterable(kinds.values()):
         names, texts = zip(*pairs, strict=True)
-        general = len(set(names)) == len(remarks) and not name_all
-        if len(set(texts)) > 1 and len(set(names)) > 1:
-            others = "the others" if general else named(names[1:], most=most)
-            lines.append(f"For {names[0]}, and likewise for {others}: {texts[0]}")
+        whose = named(names, most=None if each else MOST_NAMED)
+        if len(set(names)) == len(remarks):
+            prefix = "In each group: " * (len(remarks) > 1 and bool(_FIGURE.search(texts[0])))
         else:
-            prefix = "" if general else f"For {named(names, most=most)}: "
-            lines += [prefix + text for text in dict.fromkeys(texts)]
+            prefix = f"For {'each of ' * (len(set(names)) > 1)}{whose}: "
+        lines.append(prefix + _with_ranges(list(dict.fromkeys(texts))))
     return lines
+
+
+def _wording(remark: str) -> str:
+    """What remarks that differ only in their figures have in common."""
+    return re.sub(r"\0 row\b", "\0 rows", _FIGURE.sub("\0", remark))
+
+
+def _with_ranges(texts: Sequence[str]) -> str:
+    figures = zip(*map(_FIGURE.findall, texts), strict=False)
+    ends = (dict.fromkeys([min(own, key=_size), max(own, key=_size)]) for own in figures)
+    plural = max(texts, key=lambda text: text.count("rows"))
+    return _FIGURE.sub(lambda _: " to ".join(next(ends)), plural)
+
+
+def _size(figure: str) -> float:
+    """A date counts as the number that its digits make, which keeps the order."""
+    return float(re.sub(r"[,%]|(?<=\d)-", "", figure))

@@ -60,8 +60,9 @@ def page(model: Model, data: Any = None) -> str:
             figures.append((caption, base64.b64encode(picture(draw)).decode(), False))
         except GradfitError:
             continue
-    if len(model.quantiles) > 1:
-        count = len(model.terms) + model._record.recipe.intercept - len(model.redundant_)
+    count = len(model.terms) + model._record.recipe.intercept
+    count -= len(model.redundant_) + len(model.unidentified_)
+    if len(model.quantiles) > 1 and count:
         image = picture(partial(plots.plot_quantiles, model), size=panel_size(count), panels=True)
         caption = "Each coefficient" if count <= MOST_PANELS else "The first coefficients"
         figures.append((f"{caption} across the quantiles.", base64.b64encode(image).decode(), True))

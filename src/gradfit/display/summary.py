@@ -11,6 +11,7 @@ from rich.console import Console
 
 from gradfit.display import export
 from gradfit.display.regression import Column, Style, coefficient_sections, columns_in, styled
+from gradfit.display.remarks import named
 from gradfit.display.sections import Section, number, show
 from gradfit.errors import OptionError
 from gradfit.files import refuse_overwriting, replacing
@@ -19,6 +20,7 @@ from gradfit.model import Model
 from gradfit.saved import Record
 from gradfit.scores import Score
 from gradfit.tables.column import DAYS, label
+from gradfit.tables.prepared import Account
 from gradfit.text import counted
 
 if TYPE_CHECKING:
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 
 Target = str | os.PathLike[str] | None
 
+# Redundant terms that get a line each.
+MOST_REDUNDANT = 20
 _LOSSES = {
     "squared": "Least squares",
     "absolute": "Least absolute deviations",
@@ -166,7 +170,7 @@ def title(record: Record) -> str:
 
 
 def _describe(record: Record, columns: list[Column], detail: bool) -> list[Section]:
-    sections = [Section(title(record), data_lines(record))]
+    sections = [Section(title(record), row_lines(record.data) + term_lines(record))]
     sections += coefficient_sections(columns, detail)
     sections.append(_convergence(record))
     if record.scores:
@@ -205,29 +209,50 @@ def interval_section(
     )
 
 
-def data_lines(record: Record) -> list[str]:
-    data, recipe = record.data, record.recipe
+def row_lines(data: Account, groups: int | None = None) -> list[str]:
+    """What became of every row, in one fit or in all the `groups`."""
+    within = "" if groups is None else f" in {counted(groups, 'group')}"
     held_out = f", and {data.rows_held_out:,} held out" if data.rows_held_out else ""
     weighted = f", weighted by {data.weights}" if data.weights else ""
-    lines = [f"{data.source}: {counted(data.rows, 'row')} fitted{held_out}{weighted}."]
-    lines += _penalty_lines(record)
-    if record.calibration:
+    lines = [f"{data.source}: {counted(data.rows, 'row')} fitted{within}{held_out}{weighted}."]
+    if data.rows_calibration:
         lines.append(
-            f"Set aside {counted(record.calibration.rows, 'row')} to calibrate the intervals."
+            f"Set aside {counted(data.rows_calibration, 'row')} to calibrate the intervals."
         )
     if data.rows_dropped:
         counts = ", ".join(f"{name} ({count:,})" for name, count in data.missing.items())
         lines.append(
             f"Dropped {counted(data.rows_dropped, 'row')} for a missing value in {counts}."
         )
+    return lines + [
+        f"Skipped {count:,} {reason.replace('rows', 'row', 1) if count == 1 else reason}."
+        for reason, count in data.skipped.items()
+    ]
+
+
+def term_lines(record: Record) -> list[str]:
+    """What became of the columns, what the terms mean, and the notes."""
+    data, recipe = record.data, record.recipe
+    lines = _penalty_lines(record)
     lines += [f"Left out {name}: {reason}." for name, reason in data.left_out.items()]
     lines += [
-        f"Left out {name}: it is redundant, a combination of earlier terms."
-        for name in record.redundant[:20]
+        f"Left out {name}: it is redundant, a combination of other terms."
+        for name in record.redundant[:MOST_REDUNDANT]
     ]
-    if len(record.redundant) > 20:
-        lines.append(f"{len(record.redundant) - 20:,} more terms are redundant.")
-    lines += [f"Levels of {name} are measured against {own}." for name, own in recipe.bases.items()]
+    if (rest := len(record.redundant) - MOST_REDUNDANT) > 0:
+        lines.append(f"{rest:,} more terms are redundant.")
+    if record.unidentified:
+        lines.append(
+            f"The data do not identify {named(record.unidentified, ', ')}: other values would "
+            "give the same fit, so there is no estimate."
+        )
+    lone = {factor.text for factor in recipe.factors if len(factor.levels or ()) == 1}
+    lines += [
+        f"Left out {name}: its only level is {base}."
+        if name in lone
+        else f"Levels of {name} are measured against {base}."
+        for name, base in recipe.bases.items()
+    ]
     for factor in recipe.factors:
         if factor.origin is not None and abs(factor.origin) < 3e6:
             lines.append(f"{factor.text} is in days since {label('date', factor.origin)}.")

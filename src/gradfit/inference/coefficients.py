@@ -36,7 +36,8 @@ class Coefficients:
     def errors(self) -> Floats:
         if self.inference is None:
             return np.full_like(self.estimates, np.nan)
-        return np.array([fit.std_error for fit in self.inference.fits], np.float64)
+        errors = np.array([fit.std_error for fit in self.inference.fits], np.float64)
+        return np.where(np.isnan(self.estimates), np.nan, errors)
 
     def place_of(self, quantile: Any) -> int:
         for k, own in enumerate(self.quantiles):

@@ -42,7 +42,8 @@ def plot_coefficients(model: Model, data: Any = None, *, ax: Axes | None = None)
     scales = np.where(binary, 1, 2 * points.X.std(axis=0))
     effects = points.planes[:, 1:] * scales
     intervals = model._record.coefficients.table(0.95)[:, model._record.recipe.intercept :, -2:]
-    order = np.argsort(np.abs(effects).max(axis=0))[-MOST_TERMS:]
+    order = np.argsort(np.abs(effects).max(axis=0))
+    order = order[~np.isin(model.terms, model.unidentified_)[order]][-MOST_TERMS:]
     offsets = np.linspace(-0.2, 0.2, len(effects)) * (len(effects) > 1)
     for label, values, edges, offset in zip(
         fit_labels(model), effects, intervals, offsets, strict=True

@@ -36,6 +36,8 @@ def plot_quantiles(model: Model, terms: Any = None, *, level: float = 0.95, ax: 
     levels, table = np.array(model.quantiles)[order], coefficients.table(level)[order]
     places = np.flatnonzero(~np.isnan(table[0, :, 0]))[:MOST_PANELS].tolist()
     places = places if terms is None else places_of(terms, coefficients.names)
+    if not places:
+        raise OptionError("The data identify no coefficient, so there is none to plot.")
     panels = _panels(ax, len(places))
     mean = coefficients.inference and coefficients.inference.least_squares
     for j, panel in zip(places, map(axes, panels), strict=True):
@@ -45,7 +47,7 @@ def plot_quantiles(model: Model, terms: Any = None, *, level: float = 0.95, ax: 
             panel.fill_between(
                 levels, low, high, alpha=0.25, linewidth=0, label=f"{100 * level:g}% band"
             )
-        if mean:
+        if mean and not np.isnan(estimates).all():
             panel.axhline(
                 mean[j], color="tab:red", linestyle="--", linewidth=1, label="least squares"
             )

@@ -1,16 +1,19 @@
 """Which of the many optimal coefficient vectors to give when columns are redundant.
 
 Solvers leave a redundant column's coefficient at zero. The estimators give the slopes of least
-norm instead, on standardised columns unless asked for raw ones.
+norm instead, on standardised columns unless asked for raw ones. A table's fit may move the zeros
+to other columns.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
-from gradfit.arrays import Flags, Floats
+from gradfit.arrays import Flags, Floats, Indices
 from gradfit.errors import DataError
 from gradfit.rows import Rows
 from gradfit.rows.storage import as_dense
-from gradfit.solvers.basis import CENTRED_ROUNDING, RAW_ROUNDING, Basis, refuse_unusable
+from gradfit.solvers.basis import CENTRED_ROUNDING, RAW_ROUNDING, Basis, find_basis, refuse_unusable
 from gradfit.solvers.least_squares import ALWAYS_REFINE, step_for
 
 # With more columns than rows, a column must be this far from the earlier ones to be picked.
@@ -18,6 +21,12 @@ from gradfit.solvers.least_squares import ALWAYS_REFINE, step_for
 CLEARLY_NEW = 1e-8
 # A sparse matrix with more columns than rows is copied into a dense one, up to this size.
 MOST_DENSE_VALUES = 50_000_000
+# A column with less than this share of a combination that is zero has no part in it. A smaller
+# share would let rounding involve unrelated columns, and a larger one would miss very rare levels.
+NEGLIGIBLE = 1e-7
+# The share of a column's mean that is added to its size, so that the rounding in a column that is
+# constant stays negligible.
+MEAN_SHARE = 1e-6
 
 
 def _spreads(rows: Rows, sizes: Floats, means: Floats) -> tuple[Floats, Flags]:
@@ -54,6 +63,117 @@ def least_norm(rows: Rows, basis: Basis, coef: Floats, standardize: bool) -> Flo
     # What rounding lets the change do to the predictions would show in a perfect fit.
     pull = rows.precise_pull(coef - change)[0] - rows.precise_pull(coef)[0]
     return coef - change + step_for(rows, basis, pull)[0]
+
+
+def basis_with_null(rows: Rows, basis: Basis | None) -> Basis:
+    """The basis of a fit, or else a new one, with a combination for each redundant column."""
+    if basis is None:
+        basis = wide_basis(rows, False, True) if rows.n < rows.width else find_basis(rows)
+    if basis.gram is not None:
+        return basis
+    whole, places = rows.sample(rows.n, 0), np.flatnonzero(basis.redundant)
+    X = as_dense(whole.X)
+    weighted = X[:, places].T * (whole.weights / rows.total_weight)
+    null = -(weighted @ (X @ basis.lines.T)) @ basis.lines
+    null[np.arange(len(places)), places] = 1
+    return replace(basis, null=null)
+
+
+class NullSpace:
+    """The combinations of the columns that are zero, as columns are left out one set at a time.
+
+    Gauss-Jordan elimination uses up one combination for each column that is left out.
+    """
+
+    def __init__(self, rows: Rows, basis: Basis) -> None:
+        sizes = basis.sizes + MEAN_SHARE * np.abs(rows.centres)
+        sizes[sizes == 0] = 1
+        self._null = _without_rounding(basis.null * sizes)
+        self._means = rows.centres / sizes if rows.has_intercept else None
+        self._solved_for = np.full(len(self._null), -1)  # Each combination's column, once used.
+        self._first_choice = np.flatnonzero(basis.redundant)
+
+    def involved(self) -> Flags:
+        """The columns that have a part in a combination that is not used up."""
+        return np.asarray((self._null != 0)[self._solved_for < 0].any(axis=0))
+
+    def spans(self, columns: Indices, without: Indices | None = None) -> bool:
+        """Whether these columns are combinations of the others that are left, but for some."""
+        both = columns if without is None else np.append(without, columns)
+        trial = self._null[:, both][self._solved_for < 0]
+        trial = trial[trial.any(axis=1)]
+        if len(trial) < len(columns):
+            return False
+        solved_for, first = np.full(len(trial), -1), len(both) - len(columns)
+        _eliminate(trial, solved_for, np.arange(len(both)))
+        return bool(np.count_nonzero(solved_for >= first) == len(columns))
+
+    def leave_out(self, columns: Indices) -> None:
+        _eliminate(self._null, self._solved_for, columns)
+
+    def replacing(self, columns: Indices) -> Flags:
+        """The other columns that these, which were left out, are combinations of."""
+        others = np.asarray(self._null[np.isin(self._solved_for, columns)].any(axis=0))
+        others[columns] = False
+        return others
+
+    def undetermined(self) -> Flags:
+        """The coefficients that can still change, with the intercept for the raw columns."""
+        flags = self.involved()
+        if self._means is not None:
+            null = self._null[self._solved_for < 0]
+            shifts, reach = null[:, 0] - null @ self._means, np.abs(null) @ np.abs(self._means)
+            flags[0] = (np.abs(shifts) > NEGLIGIBLE * (reach + np.abs(null[:, 0]))).any()
+        return flags
+
+    def redundant(self) -> Flags:
+        """The columns that were left out, and as many of the solver's as are still needed."""
+        self.leave_out(self._first_choice[::-1])
+        self.leave_out(np.flatnonzero(self.involved())[::-1])
+        return np.isin(np.arange(self._null.shape[1]), self._solved_for)
+
+
+def _without_rounding(null: Floats) -> Floats:
+    """Each combination with a largest entry of one, and with zeros for its negligible ones."""
+    null /= np.abs(null).max(axis=1, keepdims=True)
+    null[np.abs(null) < NEGLIGIBLE] = 0
+    return null
+
+
+def _eliminate(null: Floats, solved_for: Indices, columns: Indices) -> None:
+    """Solve an unused combination for each column that has one, and clear it from the others."""
+    for column in columns.tolist():
+        touched = np.flatnonzero(null[:, column])
+        if not len(unused := touched[solved_for[touched] < 0]):
+            continue
+        pivot = unused[np.abs(null[unused, column]).argmax()]
+        solved_for[pivot], others = column, touched[touched != pivot]
+        places = np.ix_(others, np.flatnonzero(null[pivot]))
+        change = np.outer(null[others, column] / null[pivot, column], null[pivot, places[1][0]])
+        left = null[places] - change
+        null[places] = np.where(np.abs(left) > NEGLIGIBLE * np.abs(change), left, 0)
+
+
+def with_others_redundant(
+    rows: Rows, basis: Basis, redundant: Flags, planes: Floats
+) -> tuple[Basis, Floats]:
+    """The basis and some planes with their zeros in other columns, and the same predictions."""
+    if not len(new := np.flatnonzero(redundant & ~basis.redundant)):
+        return basis, planes
+    leaving = ~redundant[basis.redundant]
+    moves = np.linalg.solve(basis.null[leaving][:, new], basis.null[leaving])
+    moves[:, new], moves[:, redundant & basis.redundant] = np.eye(len(new)), 0
+
+    def moved(lines: Floats) -> Floats:
+        return np.asarray(lines - lines[:, new] @ moves)
+
+    null = np.empty_like(basis.null)
+    staying = basis.redundant[redundant]
+    null[staying], null[~staying] = moved(basis.null[~leaving]), moves
+    shifted = moved(planes)
+    if rows.has_intercept:
+        shifted[:, 0] += planes[:, new] @ (moves @ rows.centres)
+    return replace(basis, lines=moved(basis.lines), null=null, redundant=redundant), shifted
 
 
 def wide_basis(rows: Rows, shortest: bool, standardize: bool) -> Basis:

@@ -56,6 +56,7 @@ _FUNCTIONS = (
 _TREATMENTS = ("Treatment", "contr.treatment")
 TRANSFORMS = ("C", "I", "Q", *_FUNCTIONS, *LEARNING)
 QUOTED = re.compile(r"""`([^`]*)`|'[^']*'|"[^"]*\"""")
+_QUOTED_OR_CARET = re.compile(QUOTED.pattern + r"|\^")
 
 States = list[list[float]]
 # From a transform's values in the rows at hand to its values in all the training rows.
@@ -96,6 +97,10 @@ def _is_arithmetic(node: ast.expr) -> bool:
     )
 
 
+def _arguments(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(word.value for word in call.keywords)]
+
+
 class Expression:
     """A checked expression."""
 
@@ -106,16 +111,82 @@ class Expression:
         self.constants: list[tuple[str, Any]] = []  # Each with the column that it is compared with.
         self.learns = False  # Whether a transform in it learns from the training rows.
         try:
-            self._tree = _parsed(QUOTED.sub(self._alias, text).strip())
+            self._tree = _parsed(_QUOTED_OR_CARET.sub(self._in_python, text).strip())
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise OptionError(
                 f"{shown(text)} is not an expression that a formula can hold."
             ) from None
         self._check(self._tree, 0, False)
 
-    def _alias(self, match: re.Match[str]) -> str:
+    @property
+    def canonical(self) -> str:
+        """The text with standard spacing, so that two spellings of it are one factor."""
+        return re.sub(
+            r"\b_quoted_column_\d+\b",
+            lambda alias: f"`{self._aliases[alias[0]]}`" if alias[0] in self._aliases else alias[0],
+            ast.unparse(self._tree),
+        )
+
+    @property
+    def lone_column(self) -> str | None:
+        """The name of a column, if the expression is nothing else."""
+        return None if isinstance(self._tree, ast.Call) else self._column_name(self._tree)
+
+    @property
+    def names_a_base(self) -> bool:
+        """Whether it is a category whose base level the user chose."""
+        calls = (own for own in ast.walk(self._tree) if isinstance(own, ast.Call))
+        return any(
+            isinstance(node, ast.Constant)
+            for call in calls
+            if self._called(call) == "C"
+            for argument in _arguments(call)[1:]
+            for node in ast.walk(argument)
+        )
+
+    def refuse_misreading(self) -> None:
+        """Raise if a part would be ignored, or would mean something else than it does in R.
+
+        Only a new formula is held to this, since a saved model must go on predicting what it did.
+        """
+        if "#" in QUOTED.sub("", self.text):
+            raise OptionError(f"{shown(self.text)} has a #, and a formula cannot hold a comment.")
+        bases = set[ast.AST]()
+        for node in ast.walk(self._tree):  # A call comes before its arguments.
+            fault = None
+            if isinstance(node, ast.Call):
+                fault = self._fault_in_call(node, node in bases)
+                bases.update(_arguments(node)[1:] if self._called(node) == "C" else ())
+            elif isinstance(node, ast.Compare) and any(
+                isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr)
+                for side in (node.left, *node.comparators)
+            ):
+                fault = "join comparisons with and or or, or put each in brackets"
+            if fault:
+                raise OptionError(f"In {shown(self.text)}, {fault}.")
+
+    def _fault_in_call(self, call: ast.Call, is_base: bool) -> str | None:
+        called, arguments = self._called(call), _arguments(call)
+        words = {word.arg for word in call.keywords}
+        if called == "I" and (words or len(arguments) != 1):
+            return "I takes one expression"
+        if called == "C" and len(arguments) > 2:
+            return "C takes a column and at most one base"
+        if called in _TREATMENTS and not (
+            is_base and len(arguments) <= 1 and words <= {"base", "reference"}
+        ):
+            return f"{called} takes only a base level, as in C(region, {called}('North'))"
+        if called in LEARNING:
+            for option in arguments[1:]:
+                is_word = isinstance(option, ast.Constant) and isinstance(option.value, str)
+                if (is_word and called != "cr") or Expression(ast.unparse(option)).columns:
+                    return f"{called} takes one column, and then only numbers, True and False"
+        return None
+
+    def _in_python(self, match: re.Match[str]) -> str:
+        """A name in backticks gets an alias, and R's sign for a power becomes Python's."""
         if match[1] is None:
-            return match[0]
+            return "**" if match[0] == "^" else match[0]
         alias = f"_quoted_column_{len(self._aliases)}"
         self._aliases[alias] = match[1]
         return alias
@@ -193,17 +264,17 @@ class Expression:
                     f"{shown(self.text)} is not allowed: C takes a column, and at most a base such "
                     "as base='North'."
                 )
-            case ast.Call(args=args, keywords=keywords) if self._called(node) in (
+            case ast.Call(keywords=keywords) if self._called(node) in (
                 *TRANSFORMS,
                 *_TREATMENTS,
             ) and all(word.arg and word.arg[0] != "_" for word in keywords):
                 self.learns |= self._called(node) in LEARNING
-                children, categorical = (
-                    [*args, *(word.value for word in keywords)],
-                    self._called(node) == "C",
+                children, categorical = _arguments(node), self._called(node) == "C"
+            case ast.Call(func=ast.Name(id="offset")):
+                raise OptionError(
+                    f"{shown(self.text)} is not allowed in a formula. Subtract an offset from the "
+                    "target instead, as in 'y - exposure ~ x'."
                 )
-            case ast.BinOp(op=ast.BitXor()):
-                raise OptionError(f"In {shown(self.text)}, write a power with ** and not with ^.")
             case _:
                 raise OptionError(
                     f"{shown(self.text)} is not allowed in a formula, which may hold only column "

@@ -30,7 +30,9 @@ Label = tuple[str, ...]  # A level of each column.
 
 class Split(NamedTuple):
     labels: list[Label]
-    ungrouped: int  # Rows that lack a value in one of the columns.
+    sizes: list[int]  # Each group's rows that meet the condition of `where`.
+    ungrouped: int  # Rows that meet it, and lack a value in one of the columns.
+    n: int  # All the rows.
     # In any order: each group's place among the labels, its table or stream, and its choices.
     groups: Iterator[tuple[int, Any, Choices]]
     notes: list[str]  # On reading the table.
@@ -125,10 +127,11 @@ def _refuse_merged_labels(name: str, numbers: Column, labels: Column) -> None:
             )
 
 
-def wanted_groups(table: Table, where: str | None, codes: Indices) -> tuple[Indices, int]:
-    """The groups with a row that meets the condition, and the count of such rows with no group."""
+def wanted_groups(table: Table, where: str | None, codes: Indices) -> tuple[Indices, Indices, int]:
+    """The groups with rows that meet the condition, how many each has, and how many have none."""
     inside = codes if where is None else codes[meeting(table, where)]
-    return np.unique(inside[inside != NO_GROUP]), int(np.count_nonzero(inside == NO_GROUP))
+    wanted, sizes = np.unique(inside[inside != NO_GROUP], return_counts=True)
+    return wanted, sizes, int(np.count_nonzero(inside == NO_GROUP))
 
 
 def refuse_count(count: int, choices: Choices) -> None:
@@ -150,7 +153,7 @@ def split_table(table: Table, choices: Choices) -> Split:
         raise DataError(f"{table.source} has no rows.")
     needs, optional = needs_by_group(table, choices)
     codes, labels = codes_of(group_columns(table, choices))
-    wanted, ungrouped = wanted_groups(table, choices.where, codes)
+    wanted, sizes, ungrouped = wanted_groups(table, choices.where, codes)
     refuse_count(len(wanted), choices)
     # Before any fit, so that a stray word is the table's fault and not one group's.
     columns = {name: understood(table, needs, optional, name) for name in needs.names}
@@ -161,4 +164,4 @@ def split_table(table: Table, choices: Choices) -> Split:
         for k, rows in rows_by_code(places[codes])
     )
     notes = table.notes + idle_notes(choices.where, found_in(table, choices.where))
-    return Split([labels[k] for k in wanted], ungrouped, groups, notes)
+    return Split([labels[k] for k in wanted], sizes.tolist(), ungrouped, table.n, groups, notes)

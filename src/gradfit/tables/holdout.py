@@ -1,6 +1,7 @@
 """Which rows to hold out, and which to calibrate on.
 
-A row's lot follows from its position alone, so a table in blocks is split as it is in memory.
+Both are shares of the rows that meet the condition of `where`. A row's lot follows from its position
+among those alone, so a table in blocks is split as it is in memory.
 """
 
 from collections.abc import Callable
@@ -23,18 +24,26 @@ RUN = 65_536
 
 @dataclass(frozen=True)
 class Holdout:
-    n: int
+    n: int  # The rows that it chooses among.
     seed: int
     held: int = 0  # Rows.
     calibrating: int = 0
     by: str | None = None
     edge: float = 0.0  # The least value of `by` that is held out.
 
-    def held_out(self, table: Table, start: int) -> Flags | None:
-        """For a table of the rows from `start` on."""
+    def chosen(
+        self, table: Table, inside: Flags | None, start: int, rank: int
+    ) -> tuple[Flags | None, Flags | None]:
+        """Which of a table's rows are held out, and which calibrate, among those `inside`.
+
+        Earlier blocks have `start` rows to choose among, of which `rank` are not held out.
+        """
+        n = table.n if inside is None else int(np.count_nonzero(inside))
         if self.by:
-            return table.column(self.by).values >= self.edge
-        return self.at_random(start, table.n) if self.held else None
+            held: Flags | None = ordering(table, self.by, inside) >= self.edge
+        else:
+            held = self.at_random(start, n) if self.held else None
+        return _among_all(held, inside), _among_all(self._calibration(n, held, rank), inside)
 
     def at_random(self, start: int, count: int) -> Flags:
         def choose(run: int, length: int, wanted: int) -> Flags:
@@ -42,7 +51,7 @@ class Holdout:
 
         return _in_runs(choose, start, count, self.n, self.held)
 
-    def calibration(self, n: int, held_out: Flags | None, rank: int) -> Flags | None:
+    def _calibration(self, n: int, held_out: Flags | None, rank: int) -> Flags | None:
         """For `n` rows, before which there are `rank` that are not held out."""
         if not self.calibrating:
             return None
@@ -57,6 +66,15 @@ class Holdout:
         return rows
 
 
+def _among_all(chosen: Flags | None, inside: Flags | None) -> Flags | None:
+    """From a flag for each row that is inside to one for every row."""
+    if chosen is None or inside is None:
+        return chosen
+    rows = np.zeros(len(inside), bool)
+    rows[inside] = chosen
+    return rows
+
+
 def _in_runs(
     choose: Callable[[int, int, int], Flags], start: int, count: int, n: int, wanted: int
 ) -> Flags:
@@ -67,19 +85,22 @@ def _in_runs(
     return np.concatenate(parts)[start % RUN :][:count]
 
 
-def ordering(table: Table, by: str) -> Floats:
-    """The values that say which rows are latest."""
+def ordering(table: Table, by: str, inside: Flags | None) -> Floats:
+    """The values that say which rows are latest, for the rows `inside`."""
     column = table.column(by)
     if column.kind == "text":
         raise DataError(f"holdout_by needs dates or numbers, and {shown(by)} holds text.")
-    if not (finite := np.isfinite(column.values)).all():
-        place = table.place(int(finite.argmin()))
+    absent = ~np.isfinite(column.values)
+    if (absent := absent if inside is None else absent & inside).any():
+        place = table.place(int(absent.argmax()))
         raise DataError(f"{shown(by)} is missing {place}, so holdout_by cannot place that row.")
-    return column.values
+    return column.values if inside is None else column.values[inside]
 
 
 def holdout_for(n: int, choices: Choices, order: Series | None) -> Holdout:
     """A seeded share of the rows, or those that come last in an `order`."""
+    if not n:
+        raise DataError("No row is left to fit: none meets the condition of where.")
     share, by, holdout = choices.holdout, choices.holdout_by, Holdout(n, choices.seed)
     share = USUAL_SHARE if share is None and by else share
     if share is not None and (share != 0 or by):

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from gradfit.errors import OptionError
 from gradfit.tables.column import Column
-from gradfit.tables.expressions import Expression
-from gradfit.tables.formula import Plan, Source, parse_formula
+from gradfit.tables.formula import Plan, Source, parse_formula, parse_target
 from gradfit.tables.recipe import (
     Columns,
 )
@@ -77,13 +77,6 @@ def names_of(given: Names, table: Table) -> list[str]:
     return list(dict.fromkeys(table.resolve(name) for names in split for name in names))
 
 
-def _columns_in(source: Source | None) -> dict[str, bool]:
-    """The columns that a factor uses, and whether each is used only as a category."""
-    if source is None:
-        return {}
-    return {source.text: False} if source.is_column else Expression(source.text).columns
-
-
 def plan_for(
     table: Table, choices: Choices, reason: Callable[[str], str | None]
 ) -> tuple[Plan, dict[str, str]]:
@@ -92,7 +85,7 @@ def plan_for(
     categorical = set(names_of(choices.categorical, table))
 
     def usable_columns(target: Source | None) -> list[str]:
-        taken = {table.resolve(name) for name in _columns_in(target)}
+        taken = {table.resolve(name) for name in (target.columns if target else ())}
         if choices.features is not None:
             chosen = names_of(choices.features, table)
             if taken & set(chosen):
@@ -118,27 +111,34 @@ def plan_for(
     cluster = table.find(choices.cluster) if isinstance(choices.cluster, str) else None
     dropped, text = set(names_of(choices.drop, table)), choices.target
     if isinstance(text, str) and "~" in text and not table.find(text):
-        plan = parse_formula(text, table.names, usable_columns)
+        plan = parse_formula(text, table.names, table.find, usable_columns, choices.intercept)
         used = {
-            table.resolve(name)
-            for term in plan.terms
-            for source in term
-            for name in _columns_in(source)
+            table.resolve(name) for term in plan.terms for source in term for name in source.columns
         }
-        if (
-            choices.features is not None and not used & set(names_of(choices.features, table))
-        ) or used & dropped:
+        features = used if choices.features is None else set(names_of(choices.features, table))
+        if (features != used and not plan.has_dot) or used & dropped:
             raise OptionError(
                 "A formula names its own columns. features and drop apply to a bare target, or to "
                 "a dot in the formula."
             )
-        return replace(plan, intercept=plan.intercept and choices.intercept), left_out
-    if isinstance(text, str) and not table.find(text) and "(" in text and text.endswith(")"):
-        target: Source | None = parse_formula(f"{text} ~ 1", table.names, None).target
-    else:
-        target = Source(table.resolve(str(text))) if isinstance(text, str | int) else None
+        unused = categorical - set(map(table.resolve, column_uses(table, plan, categorical)))
+        for name in sorted(unused - {cluster, *choices.by}):
+            left_out.setdefault(name, "categorical names it, but the formula does not")
+        return plan, left_out
+    target = _bare_target(str(text), table) if isinstance(text, str | int) else None
     terms: list[tuple[Source, ...]] = [(Source(name),) for name in usable_columns(target)]
     return Plan(target, terms, choices.intercept), left_out
+
+
+def _bare_target(text: str, table: Table) -> Source:
+    """A column, or else arithmetic on columns such as `ret - rf`."""
+    if table.find(text) is None:
+        is_call = "(" in text and text.endswith(")")
+        with suppress(*[] if is_call else [OptionError]):
+            target = parse_target(text, table.names)
+            if is_call or any(map(table.find, target.columns)):
+                return target
+    return Source(table.resolve(text))
 
 
 def sources_of(plan: Plan) -> list[Source]:
@@ -150,7 +150,7 @@ def column_uses(table: Table, plan: Plan, categorical: set[str]) -> dict[str, bo
     """The columns that a plan uses, and whether each is read as levels."""
     uses: dict[str, bool] = {}
     for source in sources_of(plan):
-        for name, as_category in _columns_in(source).items():
+        for name, as_category in source.columns.items():
             uses[name] = uses.get(name, True) and as_category
     return {name: only or table.resolve(name) in categorical for name, only in uses.items()}
 

@@ -15,14 +15,14 @@ from gradfit.rows import Rows, rows_for
 from gradfit.rows.checks import relative_weights
 from gradfit.tables.clusters import numbered
 from gradfit.tables.column import label
-from gradfit.tables.conditions import found_in
+from gradfit.tables.conditions import found_in, meeting
 from gradfit.tables.design import Design, in_sample, plotted_rows
 from gradfit.tables.expressions import States
 from gradfit.tables.formula import Plan, Source
 from gradfit.tables.holdout import holdout_for, ordering
 from gradfit.tables.planning import Choices, plan_for
 from gradfit.tables.prepared import TRAIN, Prepared
-from gradfit.tables.recipe import Columns, Place, Recipe, learn_factor, learn_terms
+from gradfit.tables.recipe import Columns, Place, Recipe, learn_target, learn_terms
 from gradfit.tables.roles import account_of, not_aside, roles_of, selected, set_aside
 from gradfit.tables.selection import reason_in
 from gradfit.tables.table import Table, TooLarge
@@ -69,10 +69,10 @@ def prepare(table: Table, choices: Choices, complete: bool) -> Prepared:
     """`complete` assumes that no value is missing, for a caller who will find out if one is."""
     if not table.n:
         raise DataError(f"{table.source} has no rows.")
-    order = Series(ordering(table, choices.holdout_by)) if choices.holdout_by else None
-    holdout = holdout_for(table.n, choices, order)
-    held_out = holdout.held_out(table, 0)
-    aside = set_aside(table, choices.where, held_out, holdout.calibration(table.n, held_out, 0))
+    inside = None if choices.where is None else meeting(table, choices.where)
+    order = Series(ordering(table, choices.holdout_by, inside)) if choices.holdout_by else None
+    holdout = holdout_for(table.n if inside is None else int(inside.sum()), choices, order)
+    aside = set_aside(inside, *holdout.chosen(table, inside, 0, 0))
     training = not_aside(aside)
     reason = partial(reason_in, table, slice(None) if training is None else training, complete)
     plan, left_out = plan_for(table, choices, reason)
@@ -91,7 +91,7 @@ def prepare(table: Table, choices: Choices, complete: bool) -> Prepared:
     for role in [role for role in designs if role != TRAIN]:
         designs[role].refuse_infinite(recipe)
         counts.unseen[role] = designs[role].unseen
-    account = account_of(table, choices, counts, left_out, table.notes)
+    account = account_of(table, table.n, choices, counts, left_out, table.notes)
     return InMemory(recipe, account, {role: len(own.y) for role, own in designs.items()}, designs)
 
 
@@ -103,9 +103,7 @@ def learn_recipe(
     states: dict[Source, States],
 ) -> Recipe:
     """From the training rows. What transforms learn may have been learnt already, as `states`."""
-    target = learn_factor(plan.target, columns, False, states) if plan.target else None
-    if target and (target.levels is not None or target.parts is not None):
-        raise DataError(f"The target {shown(target.text)} must be one column of numbers.")
+    target = learn_target(plan.target, columns, states) if plan.target else None
     factors, terms = learn_terms(plan, columns, choices.unpenalised, states)
     variables = {name: column.variable for name, column in columns.items()}
     recipe = Recipe(variables, target, factors, terms, plan.intercept, list(na))

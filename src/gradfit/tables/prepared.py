@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +31,20 @@ class Account:
     left_out: dict[str, str]  # Columns, and why.
     weights: str | None
     notes: list[str]
+    # Model files up to format 2 have neither of these.
+    rows_calibration: int = 0
+    # Every other row, under its one reason, which is a phrase such as "rows with a weight of zero".
+    skipped: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def rows_skipped(self) -> int:
+        return sum(self.skipped.values())
+
+    @property
+    def rows_read(self) -> int:
+        """All the records of the source."""
+        used = self.rows + self.rows_held_out + self.rows_calibration
+        return used + self.rows_dropped + self.rows_skipped
 
 
 @dataclass

@@ -15,10 +15,12 @@ import numpy as np
 from gradfit.arrays import Flags, Floats
 from gradfit.blocks.series import Series
 from gradfit.errors import DataError, OptionError
+from gradfit.tables.coding import coded_terms, refuse_lone_conditions
 from gradfit.tables.column import Column, Variable, key
 from gradfit.tables.expressions import Categories, Expression, Learn, States
-from gradfit.tables.formula import Plan, Source, coded_terms
+from gradfit.tables.formula import Plan, Source
 from gradfit.tables.levels import level_places
+from gradfit.tables.transforms import Spanning
 from gradfit.text import listed, shown
 
 MAX_LEVELS, MAX_WIDTH = 5_000, 10_000
@@ -49,13 +51,23 @@ class Factor:
     def columns(self) -> list[str]:
         return [self.text] if self.is_column else list(Expression(self.text).columns)
 
+    @property
+    def has_chosen_base(self) -> bool:
+        return bool(self.levels) and not self.is_column and Expression(self.text).names_a_base
+
     def count(self, reduced: bool) -> int:
-        return (self.parts or 1) if self.levels is None else len(self.levels) - reduced
+        return ((self.parts or 1) if self.levels is None else len(self.levels)) - reduced
+
+    def entries(self, reduced: bool) -> int:
+        """The most of its columns that are not zero in one row."""
+        return self.count(reduced) if self.levels is None else 1
 
     def names(self, reduced: bool) -> list[str]:
         if self.levels is not None and not (self.is_flag and reduced):
             return [f"{self.text}[{'T.' * reduced}{level}]" for level in self.levels[reduced:]]
-        return [f"{self.text}[{k + 1}]" for k in range(self.parts or 0)] or [self.text]
+        if self.parts is None:
+            return [self.text]
+        return [f"{self.text}[{k + 1}]" for k in range(self.count(reduced))]
 
     def value(self, columns: Columns, learn: Learn | None = None) -> Any:
         if self.is_column:
@@ -68,7 +80,7 @@ class Use:
     """A factor's place in a term."""
 
     factor: int
-    reduced: bool  # Whether a category leaves out its base.
+    reduced: bool  # Whether a category leaves out its base, or a spline its first column.
 
 
 @dataclass(frozen=True)
@@ -160,7 +172,8 @@ class Recipe:
     def _row_entries(self) -> int:
         """The most values of a row that are not zero. A category has just one."""
         return sum(
-            math.prod(self.factors[use.factor].parts or 1 for use in term) for term in self.terms
+            math.prod(self.factors[use.factor].entries(use.reduced) for use in term)
+            for term in self.terms
         )
 
     @property
@@ -212,14 +225,14 @@ class Recipe:
     def _entries(self, use: Use, values: list[Any]) -> list[tuple[Any, Any]]:
         """For each of a row's values, which of the factor's columns it is in, and what it is."""
         if self.factors[use.factor].levels is None:
-            return list(enumerate(values))
+            return list(enumerate(values[use.reduced :]))
         return [(values[0] - use.reduced, values[0] >= use.reduced)]
 
     def _coded(self, use: Use, values: list[Any]) -> list[Any]:
         levels = self.factors[use.factor].levels
-        return (
-            values if levels is None else [values[0] == k for k in range(use.reduced, len(levels))]
-        )
+        if levels is None:
+            return values[use.reduced :]
+        return [values[0] == k for k in range(use.reduced, len(levels))]
 
     def refuse_too_wide(self) -> None:
         if (width := self.width) > MAX_WIDTH:
@@ -234,6 +247,8 @@ def numeric(factor: Factor, value: Any, place: Place) -> list[Floats]:
     if isinstance(value, Categories) or (isinstance(value, Column) and value.kind == "text"):
         raise DataError(f"{shown(factor.text)} must hold numbers, and holds text.")
     values = value if isinstance(value, list) else [value.values]
+    if isinstance(values, Spanning) and len(values) == factor.count(False) + 1:
+        values = values[1:]  # Model files up to format 2 never have the first column of cr.
     if len(values) != factor.count(False):
         raise DataError(f"{shown(factor.text)} does not give the columns that the model expects.")
     if not factor.is_column:
@@ -258,14 +273,19 @@ def bare_factor(source: Source, states: States) -> Factor:
     return Factor(source.text, source.is_column, None, None, None, states, False)
 
 
-def learn_factor(
-    source: Source, columns: Columns, flags_as_levels: bool, states: dict[Source, States]
-) -> Factor:
+def learn_target(source: Source, columns: Columns, states: dict[Source, States]) -> Factor:
     factor = bare_factor(source, list(states.get(source, [])))
     value = factor.value(columns, Series)
+    if not isinstance(value, Column) or value.kind == "text":
+        raise DataError(f"The target {shown(source.text)} must be one column of numbers.")
+    return _described(factor, value, False)
+
+
+def _described(factor: Factor, value: Any, flags_as_levels: bool) -> Factor:
+    """The factor with the parts, the origin or the levels that its training values show."""
     if isinstance(value, list):
         return replace(factor, parts=len(value))
-    if isinstance(value, Column) and value.kind == "flag" and flags_as_levels and source.is_column:
+    if isinstance(value, Column) and value.kind == "flag" and flags_as_levels and factor.is_column:
         return replace(factor, levels=["No", "Yes"], is_flag=True)
     if isinstance(value, Column) and value.kind == "date":
         return replace(factor, origin=float(np.floor(value.values.min())))
@@ -276,7 +296,7 @@ def learn_factor(
     present = np.flatnonzero(np.bincount(values[~np.isnan(values)].astype(np.int64)))
     if len(present) > MAX_LEVELS:
         raise DataError(
-            f"{shown(source.text)} has over {MAX_LEVELS:,} levels, which is the limit. "
+            f"{shown(factor.text)} has over {MAX_LEVELS:,} levels, which is the limit. "
             "Leave it out with --drop, or group its levels."
         )
     levels = [column.levels[k] for k in present]
@@ -284,7 +304,7 @@ def learn_factor(
     if base is not None:
         if not (chosen := [level for level in levels if key(level) == key(base)]):
             raise OptionError(
-                f"{shown(source.text)} has no level {shown(base)}. It has {listed(levels)}."
+                f"{shown(factor.text)} has no level {shown(base)}. It has {listed(levels)}."
             )
         levels.insert(0, levels.pop(levels.index(chosen[0])))
     return replace(factor, levels=levels)
@@ -294,25 +314,26 @@ def learn_terms(
     plan: Plan, columns: Columns, unpenalised: frozenset[str] | None, states: dict[Source, States]
 ) -> tuple[list[Factor], list[list[Use]]]:
     sources = list(dict.fromkeys(source for term in plan.terms for source in term))
-    factors = [learn_factor(source, columns, plan.is_formula, states) for source in sources]
-    places = {source: k for k, source in enumerate(sources)}
-    pairs = list(zip(sources, factors, strict=True))
-    categorical = {source for source, factor in pairs if factor.levels is not None}
-    based = {
-        source
-        for source, factor in pairs
-        if source in categorical
-        and (unpenalised is None or factor.text in unpenalised or _keeps_base(factor, columns))
-    }
+    factors = []
+    spanning, conditions, whole = set[Source](), set[Source](), set[Source]()
+    for source in sources:
+        factor = bare_factor(source, list(states.get(source, [])))
+        value = factor.value(columns, Series)
+        factors.append(factor := _described(factor, value, plan.is_formula))
+        if factor.levels is not None or isinstance(value, Spanning):
+            spanning.add(source)
+        elif not source.is_column and isinstance(value, Column) and value.kind == "flag":
+            conditions.add(source)
+        if unpenalised is not None and factor.text not in unpenalised and not _keeps_base(factor):
+            whole.add(source)
+    refuse_lone_conditions(plan, spanning, conditions)
+    places, reducible = {source: k for k, source in enumerate(sources)}, spanning - whole
     return factors, [
-        [Use(places[source], reduced and source in based) for source, reduced in term]
-        for term in coded_terms(plan, categorical)
+        [Use(places[source], reduced and source in reducible) for source, reduced in term]
+        for term in coded_terms(plan, spanning)
     ]
 
 
-def _keeps_base(factor: Factor, columns: Columns) -> bool:
+def _keeps_base(factor: Factor) -> bool:
     """A penalty draws the levels towards the base, so it has one only if that is no accident."""
-    if factor.count(False) <= 2:
-        return True
-    value = factor.value(columns)
-    return isinstance(value, Categories) and value.base is not None
+    return len(factor.levels or ()) <= 2 or factor.has_chosen_base

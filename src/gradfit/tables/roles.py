@@ -9,16 +9,16 @@ import numpy as np
 from gradfit.arrays import Flags, Indices
 from gradfit.errors import DataError
 from gradfit.tables.clusters import cluster_values
-from gradfit.tables.conditions import Named, idle_notes, meeting
+from gradfit.tables.conditions import Named, idle_notes
 from gradfit.tables.design import Selection, as_numbers, checked_weights
 from gradfit.tables.formula import Plan
 from gradfit.tables.planning import Choices, names_of, used_columns
 from gradfit.tables.prepared import CALIBRATION, TEST, TRAIN, Account
 from gradfit.tables.table import Table
-from gradfit.text import counted, listed
+from gradfit.text import listed
 
 OUTSIDE = "outside"  # The rows that `where` leaves out.
-_WORDS = {TEST: ("held-out", "test scores"), CALIBRATION: ("calibration", "intervals")}
+_WORDS = {TEST: "held-out", CALIBRATION: "calibration"}
 
 
 @dataclass
@@ -67,9 +67,10 @@ def selected(table: Table, plan: Plan, choices: Choices) -> Selection:
 
 
 def set_aside(
-    table: Table, where: str | None, held_out: Flags | None, calibrating: Flags | None
+    inside: Flags | None, held_out: Flags | None, calibrating: Flags | None
 ) -> dict[str, Flags]:
-    outside = None if where is None else ~meeting(table, where)
+    """`inside` has the rows that meet the condition of `where`, if there is one."""
+    outside = None if inside is None else ~inside
     pairs = (TEST, held_out), (CALIBRATION, calibrating), (OUTSIDE, outside)
     return {role: rows for role, rows in pairs if rows is not None}
 
@@ -92,8 +93,8 @@ def roles_of(
         selection.extras.get("weights"),
     )
     if weights is not None and not weights.all():
+        counts.weightless = int(np.sum(weights == 0, where=True if usable is None else usable))
         usable = _among(weights > 0, usable)
-        counts.weightless = int(np.sum(weights == 0, where=True if inside is None else inside))
     wanted = {TRAIN: not_aside(aside), **aside}
     flags = {role: _among(own, usable) for role, own in wanted.items() if role != OUTSIDE}
     roles = {role: None if own is None else np.flatnonzero(own) for role, own in flags.items()}
@@ -119,34 +120,37 @@ def without_folders(text: str, table: Table) -> str:
     return text
 
 
+def outside_reason(where: str | None) -> str:
+    return f"rows outside the condition {where}"
+
+
 def account_of(
-    table: Table, choices: Choices, counts: Counts, left_out: dict[str, str], notes: list[str]
+    table: Table,
+    n: int,
+    choices: Choices,
+    counts: Counts,
+    left_out: dict[str, str],
+    notes: list[str],
 ) -> Account:
-    """`counts.used` has each role that was asked for, with the unseen rows among its own."""
-    for role in [role for role in _WORDS if role in counts.used]:
-        kind, users = _WORDS[role]
-        if unseen := counts.unseen[role]:
-            notes.append(
-                f"The {users} leave out {counted(unseen, f'{kind} row')} with a level that no "
-                "training row has."
-            )
-        if counts.used[role] == unseen:
-            outside = "fails the condition of where, " * bool(counts.outside)
+    """Of all `n` rows. `counts.used` has each role that was asked for, with its unseen rows."""
+    skipped = {
+        outside_reason(choices.where): counts.outside,
+        "rows with a weight of zero": counts.weightless,
+    }
+    for role, kind in _WORDS.items():
+        skipped[f"{kind} rows with a level that no training row has"] = counts.unseen[role]
+        if role in counts.used and counts.used[role] == counts.unseen[role]:
             raise DataError(
-                f"No {kind} row can be scored: each {outside}lacks a value, or has a level that no "
+                f"No {kind} row can be scored: each lacks a value, or has a level that no "
                 "training row has."
             )
-    if choices.where is not None:
-        notes.append(f"Only rows where {choices.where}, which leaves out {counts.outside:,}.")
     if not choices.by:  # One group may well lack a level, so the whole table is asked instead.
         notes += idle_notes(choices.where, counts.found)
-    if counts.weightless:
-        notes.append(f"Left out {counted(counts.weightless, 'row')} with a weight of zero.")
     missing, weights = dict(counts.missing), choices.weights
     for extra, name in ("(weights)", weights), ("(cluster)", choices.cluster):
         if isinstance(name, str) and extra in missing:
             missing[name] = missing.pop(extra)
-    return Account(
+    account = Account(
         short_source(table),
         counts.used[TRAIN],
         counts.used[TEST] - counts.unseen[TEST],
@@ -155,4 +159,8 @@ def account_of(
         left_out,
         weights if weights is None or isinstance(weights, str) else "an array",
         [without_folders(note, table) for note in notes],
+        counts.used[CALIBRATION] - counts.unseen[CALIBRATION],
+        {reason: rows for reason, rows in skipped.items() if rows},
     )
+    assert account.rows_read == n, f"{account} does not account for each of {n} rows once."
+    return account

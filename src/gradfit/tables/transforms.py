@@ -22,6 +22,10 @@ MAX_BASIS = 100
 State = Callable[[Callable[[Series], Any]], Floats]
 
 
+class Spanning(list[Floats]):
+    """Columns that add up to one, so that like a category's they can replace the intercept."""
+
+
 def _count(name: str, value: Any, least: int) -> int:
     if not (isinstance(value, int) and least <= value <= MAX_BASIS):
         raise ValueError(f"{name} must be a whole number from {least} and up to {MAX_BASIS}")
@@ -92,6 +96,8 @@ def bs(
 
     least = _count("degree", degree, 0) + bool(include_intercept)
     inner = len(knots or ()) if df is None else _count("df", df, least) - least
+    if knots is not None and len(knots) != inner:
+        raise ValueError("df and knots disagree, so give only one of them")
 
     def learn(values: Series) -> list[float]:
         ends = values.each(lambda own: (own.min(initial=np.inf), own.max(initial=-np.inf)))
@@ -108,22 +114,42 @@ def bs(
     skipped = np.count_nonzero(places == places[0]) - degree - 1
     if skipped > 0:
         basis = BSpline(basis.t[skipped:], basis.c[skipped:], degree)
-    return list(basis(x).T.copy()[not include_intercept :])
+    columns = basis(x).T.copy()
+    return Spanning(columns) if include_intercept else list(columns[1:])
 
 
 def cr(x: Floats, state: State, df: int, constraints: str | None = None) -> list[Floats]:
-    """A natural cubic spline, straight beyond its ends and zero at the first. Learns its knots."""
-    from scipy.interpolate import CubicSpline
+    """A natural cubic spline, straight beyond its ends.
 
+    Learns its knots, and then, if it is centred, the mean of each knot's column.
+    """
     if constraints not in (None, "center"):
         raise ValueError("constraints must be 'center'")
     count = _count("df", df, 2) + bool(constraints)
-    knots = state(lambda values: values.quantiles(np.linspace(0, 1, count), True)).reshape(count)
-    spline, inside = (
-        CubicSpline(knots, np.eye(count), bc_type="natural"),
-        np.clip(x, *knots[[0, -1]]),
-    )
-    return list((spline(inside) + spline(inside, 1) * (x - inside)[:, None]).T.copy()[1:])
+
+    def learn(values: Series) -> Floats:
+        knots = values.quantiles(np.linspace(0, 1, count), True)
+        if not constraints:
+            return knots
+        sums = values.each(lambda own: _natural_spline(own, knots).sum(axis=1))
+        return np.append(knots, np.sum(sums, axis=0) / values.total(len))
+
+    knots, *means = state(learn).reshape(-1, count)
+    columns = _natural_spline(x, knots)
+    if not constraints:
+        return Spanning(columns)
+    if means:  # Model files up to format 2 have none, and were fitted without them.
+        columns -= means[0][:, None]
+    return list(columns[1:])
+
+
+def _natural_spline(x: Floats, knots: Floats) -> Floats:
+    """A row for each knot, which is one at that knot and zero at the others."""
+    from scipy.interpolate import CubicSpline
+
+    spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
+    inside = np.clip(x, *knots[[0, -1]])
+    return np.array((spline(inside) + spline(inside, 1) * (x - inside)[:, None]).T, order="C")
 
 
 LEARNING: dict[str, Callable[..., Any]] = {

@@ -72,6 +72,7 @@ class Count(NamedTuple):
     labels: list[Label]
     sizes: list[int]
     wanted: Indices
+    inside: Indices  # The rows of each wanted group that meet the condition of `where`.
     ungrouped: int
     found: set[Named]
     place: Callable[[int], str]
@@ -85,7 +86,8 @@ def split_stream(stream: Stream, choices: Choices, n_jobs: int | None) -> Split:
     arrays = arrays_in(stream.header, n, choices)
     dealer = _Dealer(stream.header, blocks, choices, needs, optional)
     notes = blocks.notes + idle_notes(choices.where, dealer.found)
-    return Split(dealer.labels, dealer.ungrouped, dealer.groups(arrays, n_jobs), notes)
+    groups = dealer.groups(arrays, n_jobs)
+    return Split(dealer.labels, dealer.inside, dealer.ungrouped, n, groups, notes)
 
 
 def _keys(label: Label) -> Label:
@@ -104,12 +106,13 @@ class _Dealer:
         self._needs, self._optional = needs, optional
         self._starts, self._places = [0, *accumulate(blocks.sizes)], list[Callable[[int], str]]()
         sizes, wanted, self.ungrouped = Counter[Label](), dict[Label, Label](), 0
-        self.found = set[Named]()
+        self.found, inside = set[Named](), Counter[Label]()
         for count in blocks.store.map(self._count):
             keys = list(map(_keys, count.labels))
             for own, size in zip(keys, count.sizes, strict=True):
                 sizes[own] += size
-            for k in count.wanted.tolist():
+            for k, size in zip(count.wanted.tolist(), count.inside.tolist(), strict=True):
+                inside[keys[k]] += size
                 wanted.setdefault(keys[k], count.labels[k])
             if wanted:
                 refuse_count(len(wanted), choices)
@@ -121,6 +124,7 @@ class _Dealer:
         codes, self.labels = codes_of(list(columns))
         self._codes = dict(zip(wanted, codes.tolist(), strict=True))
         self._sizes = np.bincount(codes, [sizes[own] for own in wanted]).tolist()
+        self.inside = np.bincount(codes, [inside[own] for own in wanted]).astype(int).tolist()
 
     def groups(
         self, arrays: dict[str, Floats], n_jobs: int | None
@@ -158,13 +162,13 @@ class _Dealer:
 
     def _count(self, part: Part) -> Count:
         if not part.n:
-            return Count([], [], np.empty(0, np.int64), 0, set(), part.place)
+            return Count([], [], np.empty(0, np.int64), np.empty(0, np.int64), 0, set(), part.place)
         table = SettledTable(part, self._blocks.settled)
         codes, labels = codes_of(group_columns(table, self._choices))
         sizes = np.bincount(codes[codes != NO_GROUP]).tolist()
         where = self._choices.where
-        wanted, ungrouped = wanted_groups(table, where, codes)
-        return Count(labels, sizes, wanted, ungrouped, found_in(table, where), part.place)
+        wanted, inside, ungrouped = wanted_groups(table, where, codes)
+        return Count(labels, sizes, wanted, inside, ungrouped, found_in(table, where), part.place)
 
     def _deal(self, batches: Indices, spill: Spill, part: Part, start: int) -> Dealt:
         pickles, sizes = [b""] * (batches.max() + 1), np.zeros(batches.max() + 1, np.int64)

@@ -24,6 +24,7 @@ from gradfit.rows.overview import overview_of, sampled_share
 from gradfit.rows.partitioned import PartitionedRows
 from gradfit.tables.clusters import in_fixed_order
 from gradfit.tables.column import Column
+from gradfit.tables.conditions import meeting
 from gradfit.tables.design import (
     Design,
     Selection,
@@ -100,7 +101,7 @@ def prepare_stream(stream: Stream, choices: Choices) -> Prepared:
     choices = replace(choices, **dict.fromkeys(arrays, ATTACHED))
     holdout, spots = _spots(blocks, choices, arrays)
     surveyor = _Surveyor(blocks, spots, profiled, header)
-    reader = Reader(blocks.settled, choices, holdout, plan)
+    reader = Reader(blocks.settled, choices, n, holdout, plan)
 
     def planned(census: Census) -> tuple[Plan, dict[str, str]]:
         return plan_for(header, choices, lambda name: reason_from(census.profiles[name]))
@@ -124,7 +125,7 @@ def prepare_stream(stream: Stream, choices: Choices) -> Prepared:
         raise census.fault
     counts, recipe = census.counts, reader.recipe
     assert recipe is not None
-    account = account_of(header, choices, counts, left_out, blocks.notes)
+    account = account_of(header, n, choices, counts, left_out, blocks.notes)
     reader = replace(reader, complete=not counts.missing, numbering=_numbering(header, census))
     used = {role: count - counts.unseen[role] for role, count in counts.used.items()}
     variables = _variables(header, recipe, blocks.settled)
@@ -136,22 +137,37 @@ def prepare_stream(stream: Stream, choices: Choices) -> Prepared:
 def _spots(
     blocks: Blocks, choices: Choices, arrays: dict[str, Floats]
 ) -> tuple[Holdout, list[Spot]]:
-    starts, order, settled = [0, *accumulate(blocks.sizes)], None, blocks.settled
+    sizes, order, settled, where = blocks.sizes, None, blocks.settled, choices.where
     if by := choices.holdout_by:
-        order = Series(blocks.store.kept(partial(_ordering, settled, by))[0])
-    holdout, held = holdout_for(starts[-1], choices, order), [0] * len(blocks.sizes)
+        order = Series(blocks.store.kept(partial(_ordering, settled, by, where))[0])
+    if where is not None and order:
+        sizes = order.each(len)
+    elif where is not None and (choices.holdout or choices.calibrate):
+        sizes = list(blocks.store.map(partial(_count_inside, settled, where)))
+    eligible = [0, *accumulate(sizes)]
+    holdout, held = holdout_for(eligible[-1], choices, order), [0] * len(sizes)
     if holdout.calibrating and order:
         held = order.each(lambda values: np.count_nonzero(values >= holdout.edge))
     elif holdout.calibrating and holdout.held:
-        held = [holdout.at_random(*own).sum() for own in zip(starts, blocks.sizes, strict=False)]
+        held = [holdout.at_random(*own).sum() for own in zip(eligible, sizes, strict=False)]
+    starts, ranks = [0, *accumulate(blocks.sizes)], np.subtract(eligible, [0, *accumulate(held)])
     return holdout, [
-        Spot(start, start - int(before), {k: own[start : start + n] for k, own in arrays.items()})
-        for start, before, n in zip(starts, [0, *accumulate(held)], blocks.sizes, strict=False)
+        Spot(start, before, rank, {name: own[start : start + n] for name, own in arrays.items()})
+        for start, before, rank, n in zip(
+            starts, eligible, ranks.tolist(), blocks.sizes, strict=False
+        )
     ]
 
 
-def _ordering(settled: Settled, by: str, part: Part) -> tuple[Floats, None]:
-    return ordering(SettledTable(part, settled), by) if part.n else np.empty(0), None
+def _count_inside(settled: Settled, where: str, part: Part) -> int:
+    return int(meeting(SettledTable(part, settled), where).sum()) if part.n else 0
+
+
+def _ordering(settled: Settled, by: str, where: str | None, part: Part) -> tuple[Floats, None]:
+    if not part.n:
+        return np.empty(0), None
+    table = SettledTable(part, settled)
+    return ordering(table, by, None if where is None else meeting(table, where)), None
 
 
 def _learns(plan: Plan) -> list[Source]:

@@ -9,6 +9,7 @@ import numpy as np
 from gradfit.arrays import Flags, Floats, Indices
 from gradfit.rows.overview import Piece
 from gradfit.tables.column import key
+from gradfit.tables.conditions import meeting
 from gradfit.tables.design import Design, Selection
 from gradfit.tables.formula import Plan
 from gradfit.tables.holdout import Holdout
@@ -24,7 +25,8 @@ class Spot(NamedTuple):
     """Where a block stands."""
 
     start: int
-    rank: int  # The rows before it that are not held out.
+    eligible: int  # The rows before it that a holdout chooses among.
+    rank: int  # Those of them that are not held out.
     extras: dict[str, Any]  # Its share of the choices that are arrays.
 
 
@@ -55,6 +57,7 @@ def cluster_keys(selection: Selection, values: Floats) -> tuple[Any, Any]:
 class Reader:
     settled: Settled
     choices: Choices
+    n: int  # The rows of all the blocks.
     holdout: Holdout
     plan: Plan
     complete: bool = False  # Whether a pass has shown that no value is missing.
@@ -64,9 +67,8 @@ class Reader:
 
     def sorted(self, part: Part, spot: Spot) -> Sorted:
         table = SettledTable(part, self.settled)
-        held_out = self.holdout.held_out(table, spot.start)
-        calibrating = self.holdout.calibration(part.n, held_out, spot.rank)
-        aside = set_aside(table, self.choices.where, held_out, calibrating)
+        inside = None if self.choices.where is None else meeting(table, self.choices.where)
+        aside = set_aside(inside, *self.holdout.chosen(table, inside, spot.eligible, spot.rank))
         selection = selected(table, self.plan, replace(self.choices, **spot.extras, **part.extras))
         return Sorted(table, aside, selection, *roles_of(selection, aside, self.complete))
 

@@ -100,9 +100,7 @@ class Survey:
                     found.counts.unseen[role] += design.unseen
             if role != CALIBRATION and (n := block.counts.used[role]):
                 ends = spot.start + np.array([0, block.table.n])
-                picks = plotted_rows(
-                    n, int(np.diff(ends * PLOTTED_ROWS // reader.holdout.n)[0]) + 1
-                )
+                picks = plotted_rows(n, int(np.diff(ends * PLOTTED_ROWS // reader.n)[0]) + 1)
                 columns, extras, _ = block.selection.at(picks if rows is None else rows[picks])
                 found.plotted[role] = _copied(columns), {k: v.copy() for k, v in extras.items()}
 
