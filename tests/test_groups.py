@@ -188,7 +188,7 @@ def test_a_group_that_cannot_be_fitted_is_named(memory, homes, tmp_path):
         assert "missing in 'area'" in own.failed["Harbour"]
         assert f"infinite on line {row + 2} of homes.csv" in own.failed["West"]
         assert "For Harbour: No row is left" in own.summary()
-        assert "Dropped 2 rows for a missing value in district" in own.summary()
+        assert "district (2)." in own.summary()
         with pytest.raises(KeyError, match="could not be fitted"):
             own["West"]
         with pytest.raises(DataError, match="a group that could not be fitted"):

@@ -60,7 +60,7 @@ def fit_groups(request: Request, fit: Callable[[Request], Model]) -> GroupedMode
 
 
 def _skipped(split: Split, models: dict[int, Model], where: str | None) -> dict[str, int]:
-    """The rows that no model accounts for, apart from those that are dropped for having no group."""
+    """The rows that no model accounts for, but for those that are dropped for having no group."""
     outside = outside_reason(where)
     counted_outside = sum(model.data.skipped.get(outside, 0) for model in models.values())
     skipped = {

@@ -24,7 +24,7 @@ from gradfit.fitting import Fitted
 from gradfit.rows import Rows
 from gradfit.solvers.redundancy import NullSpace, basis_with_null, with_others_redundant
 from gradfit.tables.recipe import Recipe
-from gradfit.text import listed
+from gradfit.text import listed, shown
 
 # Terms that are left out with a note on what takes their place. More would bury the summary.
 MOST_NOTES = 20
@@ -51,13 +51,14 @@ def identified(rows: Rows, fitted: Fitted, recipe: Recipe) -> Identified:
         return Identified(fitted, unidentified, [])
     terms, planes = _terms_of(recipe), np.array([fit.plane(bool(skip)) for fit in fitted.fits])
     plain = [term.columns[0] for term in terms if len(term.columns) == 1 and not term.has_levels]
-    at_zero = not planes[:, skip:][:, fitted.redundant].any()
     only_plain = np.isin(np.flatnonzero(fitted.redundant) + skip, plain).all()
-    if at_zero and only_plain and rows.n < rows.width:  # The solver's choice follows the rules.
+    if (
+        only_plain and rows.n < rows.width and fitted.basis
+    ):  # The solver's choice follows the rules.
         return Identified(fitted, unidentified, [])
     basis = basis_with_null(rows, fitted.basis)
     space = NullSpace(rows, basis)
-    if not at_zero:  # A descent at a fixed rate shares the coefficients, and is left as it ended.
+    if planes[:, basis.redundant].any():  # A descent at a fixed rate is left as it ended.
         return Identified(fitted, space.undetermined(), [])
     notes = _leave_out_bases(space, terms) + _leave_out_terms(space, terms)
     unidentified = space.undetermined()
@@ -105,7 +106,9 @@ def _leave_out_terms(space: NullSpace, terms: list[_Term]) -> list[str]:
     involved, gone = space.involved(), []
     suspects = [term for term in terms if involved[term.columns].any()]
     interactions = [term for term in suspects if len(term.factors) > 1]
-    for term in sorted(reversed(suspects), key=lambda own: (own.has_levels, len(own.columns))):
+    for term in sorted(
+        suspects, key=lambda own: (own.has_levels, own.columns.size, -own.columns[0])
+    ):
         above = [own.columns for own in interactions if own.factors > term.factors]
         if space.spans(term.columns, without=np.concatenate([term.columns[:0], *above])):
             space.leave_out(term.columns)
@@ -115,7 +118,7 @@ def _leave_out_terms(space: NullSpace, terms: list[_Term]) -> list[str]:
         takers = space.replacing(term.columns)
         if names := [own.name for own in suspects if takers[own.columns].any()]:
             notes.append(
-                f"The data cannot tell {term.name} from {listed(names)}, whose estimates include "
-                "any effect that it has."
+                f"The data cannot tell {shown(term.name)} from {listed(names)}, whose estimates "
+                "include any effect that it has."
             )
     return notes

@@ -44,7 +44,8 @@ class Model(Predictor):
         data do not determine. The second kind have values in `coef_`, which serve only to predict.
     data
         What became of the rows: `rows`, `rows_held_out`, `rows_calibration`, `rows_dropped` and
-        `rows_skipped`, which add up to `rows_read`. Also `missing`, `skipped`, `left_out` and `notes`.
+        `rows_skipped`, which add up to `rows_read`. Also `missing`, `skipped`, `left_out` and
+        `notes`.
 
     Examples
     --------
@@ -182,9 +183,9 @@ class Model(Predictor):
         from gradfit.inference.restrictions import places_of
 
         coefficients = self._record.coefficients
-        columns = (
-            None if terms is None else places_of(respelt(terms, self.terms), coefficients.names)
-        )
+        columns = None
+        if terms is not None:
+            columns = coefficients.fitted(places_of(respelt(terms, self.terms), coefficients.names))
         return equal_slopes(coefficients, columns, self.data.rows)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -153,7 +153,9 @@ class Record:
         estimates[:, 1:][:, np.isin(self.terms, self.redundant)] = np.nan
         estimates[:, np.isin(names, self.unidentified)] = np.nan
         quantiles = [fit.quantile for fit in self.fits]
-        return Coefficients(names[skip:], quantiles, estimates[:, skip:], self.inference)
+        return Coefficients(
+            names[skip:], quantiles, estimates[:, skip:], self.inference, frozenset(self.redundant)
+        )
 
 
 @dataclass(frozen=True)

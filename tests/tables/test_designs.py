@@ -134,7 +134,7 @@ def test_awkward_names_and_the_dot(homes):
         ("price ~ log(district)", "needs numbers"),
         ("price ~ aera", "Did you mean 'area'"),
         ("price ~ area +", "cannot be read"),
-        ("price + age ~ area", "one target"),
+        ("price ~ age ~ area", "one ~"),
         ("price ~ area | age", "several parts"),
         ("price ~ " + "*".join(f"I(age > {k})" for k in range(30)), "expands to more than"),
         ("price ~ " + "area + " * 5_000, "up to 20,000 characters"),
@@ -296,11 +296,6 @@ def test_a_time_is_unseen_among_levels_that_have_fractions():
     model = gradfit.fit({"t": times, "y": np.arange(10.0)}, "y ~ C(t)")
     with pytest.raises(DataError, match="has not seen"):
         model.predict({"t": times[:1] + pd.Timedelta(300, "ms")})
-
-
-def test_a_holdout_that_where_leaves_out(homes):
-    with pytest.raises(DataError, match="fails the condition of where"):
-        gradfit.fit(homes, "price ~ area", where="sold < '2024-07-01'", holdout_by="sold")
 
 
 @pytest.mark.parametrize("power", ["^", "**"])

@@ -31,6 +31,7 @@ class Coefficients:
     quantiles: list[float | None]
     estimates: Floats
     inference: Inference | None
+    redundant: frozenset[str] = frozenset()
 
     @cached_property
     def errors(self) -> Floats:
@@ -38,6 +39,10 @@ class Coefficients:
             return np.full_like(self.estimates, np.nan)
         errors = np.array([fit.std_error for fit in self.inference.fits], np.float64)
         return np.where(np.isnan(self.estimates), np.nan, errors)
+
+    def fitted(self, places: list[int]) -> list[int]:
+        """A group of terms without its redundant ones, unless it has no others."""
+        return [j for j in places if self.names[j] not in self.redundant] or places
 
     def place_of(self, quantile: Any) -> int:
         for k, own in enumerate(self.quantiles):

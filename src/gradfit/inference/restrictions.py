@@ -79,7 +79,7 @@ def _parsed(text: str, coefficients: Coefficients) -> tuple[Floats, Floats]:
         if match["name"] is None:
             return np.format_float_positional(float(match[0]))  # formulaic reads no exponents.
         place = None if match["level"] is None else coefficients.place_of(float(match["level"]))
-        mentions.append((groups[match["name"]], place))
+        mentions.append((coefficients.fitted(groups[match["name"]]), place))
         return f" v{len(mentions) - 1} "
 
     known = "|".join(map(re.escape, sorted(groups, key=len, reverse=True)))

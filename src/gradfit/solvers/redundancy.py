@@ -88,7 +88,11 @@ class NullSpace:
     def __init__(self, rows: Rows, basis: Basis) -> None:
         sizes = basis.sizes + MEAN_SHARE * np.abs(rows.centres)
         sizes[sizes == 0] = 1
-        self._null = _without_rounding(basis.null * sizes)
+        # The nearer a column is to the others, the more it magnifies rounding in its share.
+        noise = CENTRED_ROUNDING * np.linalg.norm(basis.lines, axis=0) * basis.sizes
+        self._null = basis.null * sizes
+        self._null /= np.abs(self._null).max(axis=1, keepdims=True)
+        self._null[np.abs(self._null) < np.maximum(noise, NEGLIGIBLE)] = 0
         self._means = rows.centres / sizes if rows.has_intercept else None
         self._solved_for = np.full(len(self._null), -1)  # Each combination's column, once used.
         self._first_choice = np.flatnonzero(basis.redundant)
@@ -131,13 +135,6 @@ class NullSpace:
         self.leave_out(self._first_choice[::-1])
         self.leave_out(np.flatnonzero(self.involved())[::-1])
         return np.isin(np.arange(self._null.shape[1]), self._solved_for)
-
-
-def _without_rounding(null: Floats) -> Floats:
-    """Each combination with a largest entry of one, and with zeros for its negligible ones."""
-    null /= np.abs(null).max(axis=1, keepdims=True)
-    null[np.abs(null) < NEGLIGIBLE] = 0
-    return null
 
 
 def _eliminate(null: Floats, solved_for: Indices, columns: Indices) -> None:

@@ -1,7 +1,7 @@
 """Which rows to hold out, and which to calibrate on.
 
-Both are shares of the rows that meet the condition of `where`. A row's lot follows from its position
-among those alone, so a table in blocks is split as it is in memory.
+Both are shares of the rows that meet the condition of `where`. A row's lot follows from its
+position among those alone, so a table in blocks is split as it is in memory.
 """
 
 from collections.abc import Callable
