@@ -182,6 +182,35 @@ def test_an_event_study_is_measured_against_its_chosen_base(others, quantile):
         assert test.statistic == pytest.approx(by_hand.wald_test(list(events)).statistic)
 
 
+def test_what_replaces_an_effect_at_the_first_level_has_no_estimate():
+    rows = panel(12).assign(size=lambda own: 3 + 2 * own["treat"])
+    table = numbers(gradfit.fit(rows, "y ~ size + treat * C(period)"))["estimate"]
+    assert table[["Intercept", "size", "treat"]].isna().all()
+    expected = smf.ols("y ~ treat * C(period)", rows).fit().params.filter(like="period")
+    assert_allclose(table.dropna(), expected)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_tangled_designs_predict_rightly_and_keep_their_slopes_under_new_names(seed):
+    random = np.random.default_rng(seed)
+    choices = ["x", "u", "v", "t", "C(a)", "C(b)", "C(k)", "C(a):C(b)", "C(b) * t", "C(k):u", "t:v"]
+    for _ in range(25):
+        a, b = random.integers(random.choice([2, 6]), size=60), random.integers(3, size=60)
+        u, v = random.normal(size=(2, 6))
+        rows = pd.DataFrame({"a": a, "b": b, "k": a // 2 + b % 2 * random.integers(2), "t": a % 2})
+        rows = rows.assign(u=u[a] * 1e4, v=u[a] + v[b] + 1000, x=random.normal(size=60))
+        rows["y"] = random.normal(size=60)
+        terms = " + ".join(random.choice(choices, 5, replace=False))
+        design, slopes = formulaic.model_matrix(terms, rows).to_numpy(float), []
+        design = design / np.maximum(np.linalg.norm(design, axis=0), 1)
+        expected = design @ np.linalg.lstsq(design, rows["y"], rcond=1e-11)[0]
+        for own in rows, rows.assign(a=-rows["a"], b=-rows["b"], k=-rows["k"]):
+            model = gradfit.fit(own, f"y ~ {terms}")
+            assert_allclose(model.predict(own), expected, atol=1e-6, err_msg=terms)
+            slopes.append(numbers(model)["estimate"].reindex(["x", "v", "t:v", "v:t"]))
+        assert_allclose(*slopes, rtol=1e-5, err_msg=terms)
+
+
 def test_a_chosen_base_keeps_its_slope_where_nothing_absorbs_it():
     model = gradfit.fit(panel(12), "y ~ C(period, base=5):x")
     assert numbers(model)["estimate"].notna().sum() == 9
@@ -191,6 +220,18 @@ def test_rounding_in_a_hard_design_involves_no_other_term():
     rows = panel(12).assign(year=lambda own: 2000 + 3 * own["x"])
     model = gradfit.fit(rows, "y ~ year + I(year^2) + I(year^3) + I(year^4) + C(town) + C(person)")
     assert (model.redundant_, model.unidentified_) == ([f"C(town)[T.{k}]" for k in (1, 2, 3)], [])
+
+
+@pytest.mark.filterwarnings("ignore:There are no more rows")
+def test_columns_that_are_all_but_redundant_do_not_spoil_the_predictions():
+    random = np.random.default_rng(0)
+    for _ in range(30):
+        a, b = random.integers(6, size=14), random.integers(3, size=14)
+        rows = pd.DataFrame({"a": a, "b": b, "k": a + b, "t": a % 2, "y": random.normal(size=14)})
+        rows["u"] = 1 + 1e-6 * random.normal(size=6)[a]
+        model = gradfit.fit(rows, "y ~ C(k):u + C(a):C(b) + C(k) + t - 1")
+        means = rows.groupby(["a", "b"])["y"].transform("mean")
+        assert_allclose(model.predict(rows), means, atol=1e-5)
 
 
 def test_the_last_of_some_plain_columns_is_the_redundant_one():

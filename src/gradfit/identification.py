@@ -8,7 +8,7 @@ again here, by three rules that do not depend on that order:
    its formula names.
 2. A whole term that the others span is left out, as if the formula did not have it. Numbers go
    before categories, small terms before large ones, and later terms before earlier ones. A term
-   does not give way to one of its own interactions.
+   goes after its own interactions, and never gives way to one.
 3. Any coefficient that can still change while the predictions stay the same has no estimate
    (Searle 1971, on estimable functions). It keeps a value, which predictions need.
 """
@@ -44,8 +44,8 @@ class _Term(NamedTuple):
     bases: dict[str, Indices]  # The columns of each base level that was chosen, and is still there.
 
 
-def identified(rows: Rows, fitted: Fitted, recipe: Recipe) -> Identified:
-    """For fits with no penalty."""
+def identified(rows: Rows, fitted: Fitted, recipe: Recipe, fixed_rate: bool) -> Identified:
+    """For fits with no penalty. A descent at a `fixed_rate` keeps its coefficients."""
     skip, unidentified = int(recipe.intercept), np.zeros(rows.width, bool)
     if not fitted.redundant.any():
         return Identified(fitted, unidentified, [])
@@ -58,11 +58,15 @@ def identified(rows: Rows, fitted: Fitted, recipe: Recipe) -> Identified:
         return Identified(fitted, unidentified, [])
     basis = basis_with_null(rows, fitted.basis)
     space = NullSpace(rows, basis)
-    if planes[:, basis.redundant].any():  # A descent at a fixed rate is left as it ended.
-        return Identified(fitted, space.undetermined(), [])
-    notes = _leave_out_bases(space, terms) + _leave_out_terms(space, terms)
-    unidentified = space.undetermined()
-    basis, planes = with_others_redundant(rows, basis, space.redundant(), planes)
+    as_solved = Identified(fitted, space.undetermined(_columns_of([])), [])
+    if fixed_rate:
+        return as_solved
+    notes, gone = _leave_out_bases(space, terms), _leave_out_terms(space, terms)
+    notes += _replacements(space, gone, terms)
+    unidentified = space.undetermined(_columns_of(_at_a_base_level(gone, terms, recipe)))
+    if (moved := with_others_redundant(rows, basis, space.redundant(), planes)) is None:
+        return as_solved
+    basis, planes = moved
     fits = [
         replace(fit, intercept=float(plane[0]) if skip else 0.0, coef=plane[skip:])
         for fit, plane in zip(fitted.fits, planes, strict=True)
@@ -102,23 +106,52 @@ def _leave_out_bases(space: NullSpace, terms: list[_Term]) -> list[str]:
     return notes
 
 
-def _leave_out_terms(space: NullSpace, terms: list[_Term]) -> list[str]:
+def _leave_out_terms(space: NullSpace, terms: list[_Term]) -> list[_Term]:
     involved, gone = space.involved(), []
     suspects = [term for term in terms if involved[term.columns].any()]
     interactions = [term for term in suspects if len(term.factors) > 1]
-    for term in sorted(
-        suspects, key=lambda own: (own.has_levels, own.columns.size, -own.columns[0])
-    ):
-        above = [own.columns for own in interactions if own.factors > term.factors]
-        if space.spans(term.columns, without=np.concatenate([term.columns[:0], *above])):
-            space.leave_out(term.columns)
-            gone.append(term)
+    suspects.sort(key=lambda own: (own.has_levels, len(own.columns), -own.columns[0]))
+    pending, tried = suspects[::-1], set[int]()
+    while pending:
+        term = pending.pop()
+        above = [own for own in interactions if own.factors > term.factors]
+        if first := [own for own in above if own.columns[0] not in tried]:
+            pending += [term, *first]
+        elif term.columns[0] not in tried:
+            tried.add(term.columns[0])
+            if space.spans(term.columns, without=_columns_of(above)):
+                space.leave_out(term.columns)
+                gone.append(term)
+    return sorted(gone, key=lambda own: own.columns[0])
+
+
+def _at_a_base_level(gone: list[_Term], terms: list[_Term], recipe: Recipe) -> list[_Term]:
+    """Those that an interaction with a category makes the effect at its first level.
+
+    The terms that take the place of one would change with the order of those levels.
+    """
+    factors = enumerate(recipe.factors)
+    ordered = {k for k, own in factors if own.levels and not (own.is_flag or own.has_chosen_base)}
+    left = {term.factors for term in terms if len(term.factors) > 1}
+    left -= {term.factors for term in gone}
+    return [
+        term
+        for term in gone
+        if any(own > term.factors and (own - term.factors) & ordered for own in left)
+    ]
+
+
+def _replacements(space: NullSpace, gone: list[_Term], terms: list[_Term]) -> list[str]:
     notes = []
-    for term in sorted(gone, key=lambda own: own.columns[0])[:MOST_NOTES]:
-        takers = space.replacing(term.columns)
-        if names := [own.name for own in suspects if takers[own.columns].any()]:
+    for term in gone[:MOST_NOTES]:
+        replacing = space.replacing(term.columns)
+        if names := [own.name for own in terms if replacing[own.columns].any()]:
             notes.append(
-                f"The data cannot tell {shown(term.name)} from {listed(names)}, whose estimates "
+                f"The data cannot tell {shown(term.name)} from {listed(names)}, whose coefficients "
                 "include any effect that it has."
             )
     return notes
+
+
+def _columns_of(terms: list[_Term]) -> Indices:
+    return np.concatenate([np.empty(0, np.int64), *(term.columns for term in terms)])

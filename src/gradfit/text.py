@@ -44,12 +44,13 @@ def respelt(given: Any, terms: list[str]) -> Any:
         return [respelt(one, terms) for one in given]
     if not isinstance(given, str) or "(" not in given:
         return given
-    squeezed = "".join(given.split())
+    squeezed = "".join(given.split()).replace("^", "**")
     factors = {re.sub(r"(?s)(?<=\))\[.*", "", part) for term in terms for part in term.split(":")}
     for factor in sorted(factors, key=lambda factor: (len(factor), factor)):
         letters = "".join(factor.split())
         if factor.endswith(")") and letters in squeezed and factor not in given:
-            given = re.sub(r"\s*".join(map(re.escape, letters)), factor.replace("\\", r"\\"), given)
+            pattern = r"\s*".join(map(re.escape, letters)).replace(r"\*\s*\*", r"(?:\*\s*\*|\^)")
+            given = re.sub(pattern, factor.replace("\\", r"\\"), given)
     return given
 
 

@@ -175,6 +175,7 @@ def _fit(request: Request, always_score: bool, complete: bool) -> Model:
     prepared, errors = request.prepared(complete), request.errors
     recipe, account, tests = prepared.recipe, prepared.account, TEST in prepared.counts
     options = with_named_weights(request.options, recipe.names)
+    fixed_rate = options.learning_rate != "auto"
     if options.alpha == 0 and (
         options.l1_ratio != 1 or options.penalty_weights is not None or options.cv != Options.cv
     ):
@@ -198,7 +199,7 @@ def _fit(request: Request, always_score: bool, complete: bool) -> Model:
         terms = ["Intercept"] * recipe.intercept + recipe.names
         unidentified = np.zeros(len(terms), bool)
         if not options.penalised:
-            fitted, unidentified, notes = identified(rows, fitted, recipe)
+            fitted, unidentified, notes = identified(rows, fitted, recipe, fixed_rate)
             account.notes.extend(notes)
             if account.rows <= len(terms) - np.count_nonzero(fitted.redundant):
                 account.notes.append(NO_SPARE_ROW)
@@ -207,7 +208,6 @@ def _fit(request: Request, always_score: bool, complete: bool) -> Model:
     names = recipe.names
     unused = fitted.redundant & ~np.any([fit.coef for fit in fitted.fits], axis=0)
     unidentified[recipe.intercept :] &= ~unused
-    fixed_rate = options.learning_rate != "auto"
     solver: Any = "batch" if options.solver == "auto" and fixed_rate else options.solver
     loss: Any = options.loss if isinstance(options.loss, str) else "custom"
     if options.quantile is not None:

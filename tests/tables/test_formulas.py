@@ -126,6 +126,11 @@ def test_the_left_side_is_arithmetic(left, rows):
         assert model.evaluate(rows)["mse"].item() == pytest.approx(((y - expected) ** 2).mean())
 
 
+def test_a_power_can_be_tested_as_it_was_written(rows):
+    model = gradfit.fit(rows, "y ~ x + I(x^2)")
+    assert model.wald_test("I(x^2)").p_value == pytest.approx(model.tidy()["p_value"][2])
+
+
 def test_excess_returns():
     model = gradfit.fit(TESTS / "inputs" / "lhs_minus.csv", "ret - rf ~ mkt")
     assert_allclose(model.tidy()["estimate"], [0.104545, 1.753147], atol=1e-6)

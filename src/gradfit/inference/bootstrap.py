@@ -127,7 +127,10 @@ def _refit(frame: Frame, k: int, options: Options, key: int) -> Floats:
     )
     start = fit.plane(True)
     again = fit_rows(frame.rows.reweighted(_rule(key)), plain, shortest=False, starts=start[None])
-    return (again.fits[0].plane(True) - start)[not frame.rows.has_intercept :]
+    change, basis = (again.fits[0].plane(True) - start)[not frame.rows.has_intercept :], frame.basis
+    if len(basis.null):  # The draw may have left other columns at zero than the fit did.
+        change = change - change[basis.redundant] @ frame.shifted(basis.null)
+    return change
 
 
 def _rule(key: int) -> Callable[[Floats, Indices], Floats]:

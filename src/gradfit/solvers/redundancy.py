@@ -27,6 +27,9 @@ NEGLIGIBLE = 1e-7
 # The share of a column's mean that is added to its size, so that the rounding in a column that is
 # constant stays negligible.
 MEAN_SHARE = 1e-6
+# Moving the zeros to other columns may change the predictions by this share of the target's spread.
+# A smaller share would leave more coefficients of ill-conditioned designs without an estimate.
+MOST_DRIFT = 1e-9
 
 
 def _spreads(rows: Rows, sizes: Floats, means: Floats) -> tuple[Floats, Flags]:
@@ -66,17 +69,24 @@ def least_norm(rows: Rows, basis: Basis, coef: Floats, standardize: bool) -> Flo
 
 
 def basis_with_null(rows: Rows, basis: Basis | None) -> Basis:
-    """The basis of a fit, or else a new one, with a combination for each redundant column."""
+    """The basis of a fit, or else a new one, with `null` solved for the redundant columns."""
     if basis is None:
         basis = wide_basis(rows, False, True) if rows.n < rows.width else find_basis(rows)
     if basis.gram is not None:
-        return basis
+        return replace(basis, null=_solved_for(basis.null, basis.redundant))
     whole, places = rows.sample(rows.n, 0), np.flatnonzero(basis.redundant)
     X = as_dense(whole.X)
     weighted = X[:, places].T * (whole.weights / rows.total_weight)
     null = -(weighted @ (X @ basis.lines.T)) @ basis.lines
     null[np.arange(len(places)), places] = 1
     return replace(basis, null=null)
+
+
+def _solved_for(null: Floats, columns: Flags) -> Floats:
+    """The same combinations, mixed so that each has just one of these columns."""
+    solved = np.linalg.solve(null[:, columns], null)
+    solved[:, columns] = np.eye(len(null))
+    return solved
 
 
 class NullSpace:
@@ -121,11 +131,11 @@ class NullSpace:
         others[columns] = False
         return others
 
-    def undetermined(self) -> Flags:
-        """The coefficients that can still change, with the intercept for the raw columns."""
-        flags = self.involved()
-        if self._means is not None:
-            null = self._null[self._solved_for < 0]
+    def undetermined(self, unsettled: Indices) -> Flags:
+        """The coefficients that can still change, or could if these columns were not left out."""
+        null = self._null[(self._solved_for < 0) | np.isin(self._solved_for, unsettled)]
+        flags = np.asarray(null.any(axis=0))
+        if self._means is not None:  # The user's intercept is that of the raw columns.
             shifts, reach = null[:, 0] - null @ self._means, np.abs(null) @ np.abs(self._means)
             flags[0] = (np.abs(shifts) > NEGLIGIBLE * (reach + np.abs(null[:, 0]))).any()
         return flags
@@ -153,24 +163,26 @@ def _eliminate(null: Floats, solved_for: Indices, columns: Indices) -> None:
 
 def with_others_redundant(
     rows: Rows, basis: Basis, redundant: Flags, planes: Floats
-) -> tuple[Basis, Floats]:
-    """The basis and some planes with their zeros in other columns, and the same predictions."""
-    if not len(new := np.flatnonzero(redundant & ~basis.redundant)):
-        return basis, planes
-    leaving = ~redundant[basis.redundant]
-    moves = np.linalg.solve(basis.null[leaving][:, new], basis.null[leaving])
-    moves[:, new], moves[:, redundant & basis.redundant] = np.eye(len(new)), 0
+) -> tuple[Basis, Floats] | None:
+    """The basis and some planes with their zeros in other columns, and the same predictions.
 
-    def moved(lines: Floats) -> Floats:
-        return np.asarray(lines - lines[:, new] @ moves)
-
-    null = np.empty_like(basis.null)
-    staying = basis.redundant[redundant]
-    null[staying], null[~staying] = moved(basis.null[~leaving]), moves
-    shifted = moved(planes)
+    None if the columns that would be left are too near one another to keep the predictions.
+    """
+    try:
+        null = _solved_for(basis.null, redundant)
+    except np.linalg.LinAlgError:
+        return None
+    lines = basis.lines - basis.lines[:, redundant] @ null
+    other = replace(basis, lines=lines, null=null, redundant=redundant)
+    if not (changes := -planes[:, redundant] @ null).any():
+        return other, planes
+    drift = np.sqrt(rows.combined(changes).gram().diagonal()[:-1] / rows.total_weight)
+    target = np.sqrt(rows.target_only().gram()[-1, -1] / rows.total_weight)
+    if not (drift <= MOST_DRIFT * target).all():
+        return None
     if rows.has_intercept:
-        shifted[:, 0] += planes[:, new] @ (moves @ rows.centres)
-    return replace(basis, lines=moved(basis.lines), null=null, redundant=redundant), shifted
+        changes[:, 0] -= changes @ rows.centres
+    return other, planes + changes
 
 
 def wide_basis(rows: Rows, shortest: bool, standardize: bool) -> Basis:

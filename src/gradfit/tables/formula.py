@@ -126,9 +126,12 @@ def _target(text: str) -> Source:
 @lru_cache(REMEMBERED)
 def _expression(text: str) -> Source:
     expression = Expression(text)
-    expression.refuse_misreading()
-    name = expression.lone_column
-    return Source(expression.canonical, False) if name is None else Source(name)
+    try:
+        expression.refuse_misreading()
+        name = expression.lone_column
+        return Source(expression.canonical, False) if name is None else Source(name)
+    except RecursionError:
+        raise _unreadable(text, "it is nested too deep") from None
 
 
 def _sides(text: str) -> list[str]:
