@@ -163,6 +163,7 @@ def test_a_keyword_of_python_can_name_a_column(rows):
         ("y # - w ~ x", "comment"),
         ("y:w ~ x", "not an expression"),
         ("y ~ log(.)", "not an expression"),
+        ("y ~ I([1, 2])", "uses no column"),
         ("y ~ I(x, scale=2)", "one expression"),
         ("y ~ I(x > 0 & z > 0)", "each in brackets"),
         ("y ~ I(x > 0):z", "could be two levels"),

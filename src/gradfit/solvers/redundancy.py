@@ -84,7 +84,7 @@ def basis_with_null(rows: Rows, basis: Basis | None) -> Basis:
 
 def _solved_for(null: Floats, columns: Flags) -> Floats:
     """The same combinations, mixed so that each has just one of these columns."""
-    solved = np.linalg.solve(null[:, columns], null)
+    solved = np.asarray(np.linalg.solve(null[:, columns], null), np.float64)
     solved[:, columns] = np.eye(len(null))
     return solved
 

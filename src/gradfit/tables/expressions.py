@@ -305,7 +305,7 @@ class Expression:
         try:
             with np.errstate(all="ignore"):
                 value = self._value(self._tree, columns, states)
-                if not isinstance(value, Column | Categories | list):
+                if not (self.columns and isinstance(value, Column | Categories | list)):
                     raise TypeError("it uses no column")
                 return value
         except GradfitError:
@@ -412,6 +412,8 @@ def _categories(column: Column, contrast: Any = None, *, base: Any = None) -> Ca
 
 
 def _learnt(name: str, operands: list[Any], named: dict[str, Any], states: Any) -> Any:
+    if not operands:
+        raise TypeError(f"{name} takes its column first, with no keyword")
     x = _numbers(operands[0])
     result = LEARNING[name](x, partial(states, x), *operands[1:], **named)
     return result if isinstance(result, list) else Column("number", result)

@@ -130,8 +130,8 @@ def _expression(text: str) -> Source:
         expression.refuse_misreading()
         name = expression.lone_column
         return Source(expression.canonical, False) if name is None else Source(name)
-    except RecursionError:
-        raise _unreadable(text, "it is nested too deep") from None
+    except (RecursionError, ValueError):
+        raise _unreadable(text, "it is nested too deep, or has too long a number") from None
 
 
 def _sides(text: str) -> list[str]:
