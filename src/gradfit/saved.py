@@ -343,6 +343,9 @@ def _check(record: Record) -> None:
     for k, term in enumerate(recipe.terms):
         if not term or not all(0 <= use.factor < len(recipe.factors) for use in term):
             raise ValueError(f"an unknown factor - at `$.recipe.terms[{k}]`")
+        reduced = (recipe.factors[use.factor] for use in term if use.reduced)
+        if not all(own.levels or own.parts for own in reduced):
+            raise ValueError(f"a factor with no column to leave out - at `$.recipe.terms[{k}]`")
     if (
         len(recipe.terms) > MAX_WIDTH
         or recipe.width > MAX_WIDTH

@@ -127,11 +127,12 @@ def _target(text: str) -> Source:
 def _expression(text: str) -> Source:
     expression = Expression(text)
     try:
-        expression.refuse_misreading()
-        name = expression.lone_column
-        return Source(expression.canonical, False) if name is None else Source(name)
+        canonical = expression.canonical
     except (RecursionError, ValueError):
         raise _unreadable(text, "it is nested too deep, or has too long a number") from None
+    expression.refuse_misreading()
+    name = expression.lone_column
+    return Source(canonical, False) if name is None else Source(name)
 
 
 def _sides(text: str) -> list[str]:
