@@ -332,6 +332,8 @@ def _check(record: Record) -> None:
     for k, factor in enumerate([*recipe.factors, *filter(None, [recipe.target])]):
         if set(factor.columns) - recipe.variables.keys() or factor.count(False) > MAX_LEVELS:
             raise ValueError(f"an unknown column, or too many levels - at `$.recipe.factors[{k}]`")
+        if factor.is_flag and len(factor.levels or ()) != 2:
+            raise ValueError(f"a flag without its two levels - at `$.recipe.factors[{k}]`")
         if factor.parts is not None and (factor.origin is not None or factor.levels is not None):
             raise ValueError(f"parts beside levels or a date - at `$.recipe.factors[{k}]`")
         if (
