@@ -1,16 +1,19 @@
 """Which of the many optimal coefficient vectors to give when columns are redundant.
 
 Solvers leave a redundant column's coefficient at zero. The estimators give the slopes of least
-norm instead, on standardised columns unless asked for raw ones.
+norm instead, on standardised columns unless asked for raw ones. A table's fit may move the zeros
+to other columns.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
-from gradfit.arrays import Flags, Floats
+from gradfit.arrays import Flags, Floats, Indices
 from gradfit.errors import DataError
 from gradfit.rows import Rows
 from gradfit.rows.storage import as_dense
-from gradfit.solvers.basis import CENTRED_ROUNDING, RAW_ROUNDING, Basis, refuse_unusable
+from gradfit.solvers.basis import CENTRED_ROUNDING, RAW_ROUNDING, Basis, find_basis, refuse_unusable
 from gradfit.solvers.least_squares import ALWAYS_REFINE, step_for
 
 # With more columns than rows, a column must be this far from the earlier ones to be picked.
@@ -18,6 +21,15 @@ from gradfit.solvers.least_squares import ALWAYS_REFINE, step_for
 CLEARLY_NEW = 1e-8
 # A sparse matrix with more columns than rows is copied into a dense one, up to this size.
 MOST_DENSE_VALUES = 50_000_000
+# A column with less than this share of a combination that is zero has no part in it. A smaller
+# share would let rounding involve unrelated columns, and a larger one would miss very rare levels.
+NEGLIGIBLE = 1e-7
+# The share of a column's mean that is added to its size, so that the rounding in a column that is
+# constant stays negligible.
+MEAN_SHARE = 1e-6
+# Moving the zeros to other columns may change the predictions by this share of the target's spread.
+# A smaller share would leave more coefficients of ill-conditioned designs without an estimate.
+MOST_DRIFT = 1e-9
 
 
 def _spreads(rows: Rows, sizes: Floats, means: Floats) -> tuple[Floats, Flags]:
@@ -54,6 +66,123 @@ def least_norm(rows: Rows, basis: Basis, coef: Floats, standardize: bool) -> Flo
     # What rounding lets the change do to the predictions would show in a perfect fit.
     pull = rows.precise_pull(coef - change)[0] - rows.precise_pull(coef)[0]
     return coef - change + step_for(rows, basis, pull)[0]
+
+
+def basis_with_null(rows: Rows, basis: Basis | None) -> Basis:
+    """The basis of a fit, or else a new one, with `null` solved for the redundant columns."""
+    if basis is None:
+        basis = wide_basis(rows, False, True) if rows.n < rows.width else find_basis(rows)
+    if basis.gram is not None:
+        return replace(basis, null=_solved_for(basis.null, basis.redundant))
+    whole, places = rows.sample(rows.n, 0), np.flatnonzero(basis.redundant)
+    X = as_dense(whole.X)
+    weighted = X[:, places].T * (whole.weights / rows.total_weight)
+    null = -(weighted @ (X @ basis.lines.T)) @ basis.lines
+    null[np.arange(len(places)), places] = 1
+    return replace(basis, null=null)
+
+
+def _solved_for(null: Floats, columns: Flags) -> Floats:
+    """The same combinations, mixed so that each has just one of these columns."""
+    solved = np.asarray(np.linalg.solve(null[:, columns], null), np.float64)
+    solved[:, columns] = np.eye(len(null))
+    return solved
+
+
+class NullSpace:
+    """The combinations of the columns that are zero, as columns are left out one set at a time.
+
+    Gauss-Jordan elimination uses up one combination for each column that is left out.
+    """
+
+    def __init__(self, rows: Rows, basis: Basis) -> None:
+        sizes = basis.sizes + MEAN_SHARE * np.abs(rows.centres)
+        sizes[sizes == 0] = 1
+        # The nearer a column is to the others, the more it magnifies rounding in its share.
+        noise = CENTRED_ROUNDING * np.linalg.norm(basis.lines, axis=0) * basis.sizes
+        self._null = basis.null * sizes
+        self._null /= np.abs(self._null).max(axis=1, keepdims=True)
+        self._null[np.abs(self._null) < np.maximum(noise, NEGLIGIBLE)] = 0
+        self._means = rows.centres / sizes if rows.has_intercept else None
+        self._solved_for = np.full(len(self._null), -1)  # Each combination's column, once used.
+        self._first_choice = np.flatnonzero(basis.redundant)
+
+    def involved(self) -> Flags:
+        """The columns that have a part in a combination that is not used up."""
+        return np.asarray((self._null != 0)[self._solved_for < 0].any(axis=0))
+
+    def spans(self, columns: Indices, without: Indices | None = None) -> bool:
+        """Whether these columns are combinations of the others that are left, but for some."""
+        both = columns if without is None else np.append(without, columns)
+        trial = self._null[:, both][self._solved_for < 0]
+        trial = trial[trial.any(axis=1)]
+        if len(trial) < len(columns):
+            return False
+        solved_for, first = np.full(len(trial), -1), len(both) - len(columns)
+        _eliminate(trial, solved_for, np.arange(len(both)))
+        return bool(np.count_nonzero(solved_for >= first) == len(columns))
+
+    def leave_out(self, columns: Indices) -> None:
+        _eliminate(self._null, self._solved_for, columns)
+
+    def replacing(self, columns: Indices) -> Flags:
+        """The other columns that these, which were left out, are combinations of."""
+        others = np.asarray(self._null[np.isin(self._solved_for, columns)].any(axis=0))
+        others[columns] = False
+        return others
+
+    def undetermined(self, unsettled: Indices) -> Flags:
+        """The coefficients that can still change, or could if these columns were not left out."""
+        null = self._null[(self._solved_for < 0) | np.isin(self._solved_for, unsettled)]
+        flags = np.asarray(null.any(axis=0))
+        if self._means is not None:  # The user's intercept is that of the raw columns.
+            shifts, reach = null[:, 0] - null @ self._means, np.abs(null) @ np.abs(self._means)
+            flags[0] = (np.abs(shifts) > NEGLIGIBLE * (reach + np.abs(null[:, 0]))).any()
+        return flags
+
+    def redundant(self) -> Flags:
+        """The columns that were left out, and as many of the solver's as are still needed."""
+        self.leave_out(self._first_choice[::-1])
+        self.leave_out(np.flatnonzero(self.involved())[::-1])
+        return np.isin(np.arange(self._null.shape[1]), self._solved_for)
+
+
+def _eliminate(null: Floats, solved_for: Indices, columns: Indices) -> None:
+    """Solve an unused combination for each column that has one, and clear it from the others."""
+    for column in columns.tolist():
+        touched = np.flatnonzero(null[:, column])
+        if not len(unused := touched[solved_for[touched] < 0]):
+            continue
+        pivot = unused[np.abs(null[unused, column]).argmax()]
+        solved_for[pivot], others = column, touched[touched != pivot]
+        places = np.ix_(others, np.flatnonzero(null[pivot]))
+        change = np.outer(null[others, column] / null[pivot, column], null[pivot, places[1][0]])
+        left = null[places] - change
+        null[places] = np.where(np.abs(left) > NEGLIGIBLE * np.abs(change), left, 0)
+
+
+def with_others_redundant(
+    rows: Rows, basis: Basis, redundant: Flags, planes: Floats
+) -> tuple[Basis, Floats] | None:
+    """The basis and some planes with their zeros in other columns, and the same predictions.
+
+    None if the columns that would be left are too near one another to keep the predictions.
+    """
+    try:
+        null = _solved_for(basis.null, redundant)
+    except np.linalg.LinAlgError:
+        return None
+    lines = basis.lines - basis.lines[:, redundant] @ null
+    other = replace(basis, lines=lines, null=null, redundant=redundant)
+    if not (changes := -planes[:, redundant] @ null).any():
+        return other, planes
+    drift = np.sqrt(rows.combined(changes).gram().diagonal()[:-1] / rows.total_weight)
+    target = np.sqrt(rows.target_only().gram()[-1, -1] / rows.total_weight)
+    if not (drift <= MOST_DRIFT * target).all():
+        return None
+    if rows.has_intercept:
+        changes[:, 0] -= changes @ rows.centres
+    return other, planes + changes
 
 
 def wide_basis(rows: Rows, shortest: bool, standardize: bool) -> Basis:
