@@ -223,6 +223,9 @@ class Stride:
     chains: int = 1  # Descents that share out the rows, run side by side, and are averaged.
     record: int = 0  # Updates to record.
     penalty: Penalty | None = None  # Its proximal map follows each update. `scales` is a diagonal.
+    # With a penalty and an anchor, a positive definite matrix that takes the place of `scales`. An
+    # update d then minimises penalty − pull·d + d'·metric·d / (2 × rate).
+    metric: Floats | None = None
     # For one block among several: the mean weight of them all, and the change so far.
     mean_weight: float | None = None
     lead: Floats | None = None

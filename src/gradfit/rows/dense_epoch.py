@@ -16,6 +16,8 @@ STRETCH = 200_000_000
 FITS_IN_CACHE, RUN = 2_000_000, 8
 # Rounds of the shuffle. Short keys need more of them to mix.
 ROUNDS, ROUNDS_FOR_FEW, FEW = 4, 12, 1000
+# A scaled proximal map ignores a gradient that is this small beside its terms, as rounding error.
+ROUNDING = 1e-15
 
 
 def aligned(height: int, length: int) -> Floats:
@@ -30,6 +32,18 @@ def shuffle_keys(n: int, run: int, random: np.random.Generator) -> Indices:
     keys = random.integers(2**62, size=1 + (ROUNDS if n > FEW else ROUNDS_FOR_FEW))
     keys[0] = max((((n - 1) // run).bit_length() + 1) // 2, 1)  # Bits in half of a run's number.
     return keys
+
+
+def _scaled_prox(coef: Floats, stride: Stride) -> kernel.ScaledProx:
+    if stride.metric is None or stride.penalty is None:
+        empty, square = np.empty(0), np.empty((0, 0))
+        return kernel.ScaledProx(square, empty > 0, empty, empty, square, np.empty(0, np.int64))
+    curvature = np.ascontiguousarray(stride.metric / stride.rate)
+    now = coef.copy() if stride.lead is None else coef + stride.lead
+    roots = np.sqrt(curvature.diagonal())
+    floors = ROUNDING * (roots * (roots @ np.abs(now)) + stride.penalty.absolute)
+    upper, order = np.empty_like(curvature), np.empty(len(coef), np.int64)
+    return kernel.ScaledProx(curvature, stride.penalty.positive.copy(), floors, now, upper, order)
 
 
 def run_epoch(
@@ -50,7 +64,8 @@ def run_epoch(
     runs = -(-n // run)
     keys = shuffle_keys(n, run, stride.random)
     tiles = -(-runs // kernel.LENGTH) * run
-    row_cost = (source.p + 8) * (8 + len(source.lines) + len(scales) // stride.batch_size)
+    update_cost = len(scales) if stride.metric is None else 4 * width
+    row_cost = (source.p + 8) * (8 + len(source.lines) + update_cost // stride.batch_size)
     stretch = max(STRETCH // (row_cost * kernel.LENGTH), 1)
     average_from = int(n / stride.chains * (1 - stride.averaged))
     plan = (
@@ -74,6 +89,7 @@ def run_epoch(
         if penalty := stride.penalty:
             state[kernel.START : kernel.SUM, :width] = coef, *penalty[:2], ~penalty.positive
         record = np.zeros((0 if k else min(stride.record, -(-n // stride.batch_size)), width))
+        prox = _scaled_prox(coef, stride)
         first, last = tiles * k // stride.chains, tiles * (k + 1) // stride.chains
         for start in range(first, last, stretch):
             kernel.run_tiles(
@@ -85,6 +101,7 @@ def run_epoch(
                 line,
                 criterion.packed,
                 scales,
+                prox,
                 plan,
                 pace,
                 state,

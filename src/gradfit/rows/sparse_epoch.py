@@ -20,6 +20,8 @@ def can_wait(stride: Stride, shift: Floats) -> bool:
     """Whether the updates that a coefficient sits out have a closed form."""
     if stride.momentum or stride.averaged or stride.record or stride.chains > 1:
         return False
+    if stride.metric is not None:
+        return False
     if stride.scales.ndim > 1 or not (moved := shift * stride.scales != 0).any():
         return stride.scales.ndim == 1
     if stride.anchor is not None or (penalty := stride.penalty) is None:

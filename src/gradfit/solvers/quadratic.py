@@ -5,8 +5,8 @@ from contextlib import suppress
 import numpy as np
 
 from gradfit.arrays import Floats
+from gradfit.compiled.active_set import minimise
 from gradfit.penalty import Penalty
-from gradfit.solvers.kernels.active_set import minimise
 
 # From this many active coefficients, LAPACK makes their factor quicker than one at a time.
 LARGE_FACTOR = 100

@@ -1,8 +1,11 @@
 """One epoch of stochastic or mini-batch descent, over the rows in a seeded random order."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
+from gradfit.arrays import Flags, Floats, Indices
+from gradfit.compiled.active_set import minimise
 from gradfit.compiled.jit import helper, kernel
 from gradfit.compiled.memory import call_loss, copy_square, fetch, prefetch
 from gradfit.compiled.simd import (
@@ -23,10 +26,21 @@ from gradfit.rows.kernels.source import FACTOR, SPARE, WEIGHT, Source, Tiles, fi
 # Rows of the state, which has a column for each coefficient.
 CHANGE, VELOCITY, PULL, DIRECTION, ANCHOR, START, ABSOLUTE, SQUARED, DOWN, SUM = range(10)
 # Places in the counters.
-SEEN, IN_BATCH, UPDATES, AVERAGED = range(4)
+SEEN, IN_BATCH, UPDATES, ACTIVE, AVERAGED = range(5)
 ANCHOR_SLOPE = 4  # Another row of the scratch tile.
 # Rows in a tile.
 LENGTH = 64
+
+
+class ScaledProx(NamedTuple):
+    """The arguments of `minimise` for a proximal map in a matrix's metric. Unused if empty."""
+
+    curvature: Floats  # The metric over the rate.
+    positive: Flags
+    floors: Floats
+    coef: Floats
+    upper: Floats
+    order: Indices
 
 
 @helper
@@ -159,6 +173,31 @@ def _shrink(scales: Floats, width: int, rate: float, state: Floats) -> None:
         store(state, CHANGE, j, coef / (1 + step * load(state, SQUARED, j)) - start)
 
 
+@helper(allocates=True)
+def _scaled_step(prox: ScaledProx, share: float, state: Floats, counters: Indices) -> None:
+    """Take the batch's step and the proximal map together, warm from the last active set."""
+    curvature, positive, floors, coef, upper, order = prox
+    width = len(coef)
+    for j in range(width):
+        state[PULL, j] = share * state[PULL, j] + state[ANCHOR, j]
+        state[DIRECTION, j] = coef[j]
+    counters[ACTIVE] = minimise(
+        curvature,
+        state[DIRECTION, :width],
+        state[PULL, :width],
+        state[ABSOLUTE, :width],
+        state[SQUARED, :width],
+        positive,
+        floors,
+        coef,
+        upper,
+        order,
+        counters[ACTIVE],
+    )
+    for j in range(width):
+        state[CHANGE, j], state[PULL, j] = coef[j] - state[START, j], 0.0
+
+
 @helper
 def _add_pull(
     loss: Packed, tiles: Tiles, rows: Floats, first: int, last: int, state: Floats
@@ -193,6 +232,7 @@ def run_tiles(
     line: Floats,
     loss: Packed,
     scales: Floats,
+    prox: ScaledProx,
     plan: tuple[int, int, bool, bool, bool],
     pace: tuple[float, float, float],
     state: Floats,
@@ -234,11 +274,14 @@ def run_tiles(
             counters[SEEN] += last - first
             first = last
             if counters[IN_BATCH] == batch_size or counters[SEEN] == n:
-                share = loss[4] / (mean_weight * counters[IN_BATCH])
-                step = rate * counters[IN_BATCH] / batch_size if even else rate
-                _update(scales, width, share, step, momentum, state)
-                if penalised:
-                    _shrink(scales, width, step, state)
+                if len(prox.coef):  # Its rate is fixed, so a short batch counts for less instead.
+                    _scaled_step(prox, loss[4] / (mean_weight * batch_size), state, counters)
+                else:
+                    share = loss[4] / (mean_weight * counters[IN_BATCH])
+                    step = rate * counters[IN_BATCH] / batch_size if even else rate
+                    _update(scales, width, share, step, momentum, state)
+                    if penalised:
+                        _shrink(scales, width, step, state)
                 for j in range(width if counters[UPDATES] < len(record) else 0):
                     record[counters[UPDATES], j] = state[CHANGE, j]
                 counters[IN_BATCH] = 0

@@ -91,6 +91,17 @@ def batch_size(options: Options, n: int) -> int:
     return {"sgd": 1, "minibatch": min(int(options.batch_size), n)}.get(options.solver, n)
 
 
+def automatic_stride(options: Options, n: int) -> Stride:
+    """The batch size, the shuffles and what to record. The method fills in the rest."""
+    random, size = np.random.default_rng(options.seed), batch_size(options, n)
+    return Stride(size, 0.0, np.empty(0), random, even=True, record=options.record_updates)
+
+
+def epoch_limit(options: Options, n: int) -> int:
+    usual = EPOCHS if options.tol == 0 else min(max(ROWS_READ // n, EPOCHS), MOST_EPOCHS)
+    return options.max_iter or usual
+
+
 def automatic_descent(
     objective: Objective, options: Options, start: Floats | None, validation: Rows | None
 ) -> Solution:
@@ -115,19 +126,9 @@ def automatic_descent(
     if options.solver in ("auto", "batch"):
         steps = batch(objective, coef, stand_in, span, tol)
     else:
-        random = np.random.default_rng(options.seed)
-        stride = Stride(
-            batch_size(options, rows.n),
-            0.0,
-            np.empty(0),
-            random,
-            even=True,
-            record=options.record_updates,
-        )
+        stride = automatic_stride(options, rows.n)
         steps = stochastic(objective, coef, stand_in, span, tol, stride, cold=start is None)
-    max_iter = options.max_iter or (
-        EPOCHS if options.tol == 0 else min(max(ROWS_READ // rows.n, EPOCHS), MOST_EPOCHS)
-    )
+    max_iter = epoch_limit(options, rows.n)
     return drive(
         Run(steps, coef, max_iter, 0.0 if options.tol == 0 else tol), objective, options, validation
     )

@@ -40,6 +40,11 @@ SMALL_BATCH = 4
 WHITENED_COLUMNS, WHITENED_VALUES = 100, 30_000_000
 
 
+def fastest_pace(n: int, rank: int, batch_size: int) -> float:
+    """The highest pace of a variance-reduced epoch."""
+    return min(ANCHORED_PACE, n / batch_size, max(math.sqrt(n / rank) / 2, 1.0))
+
+
 def stochastic(
     objective: Objective,
     coef: Floats,
@@ -52,7 +57,7 @@ def stochastic(
     """Epochs from `coef`. `stride` gives the batch size, the shuffles and what to record."""
     n, rank = objective.rows.n, max(len(objective.basis.lines), 1)
     sample, updates_each = objective.sample, n / stride.batch_size
-    fastest = min(ANCHORED_PACE, updates_each, max(math.sqrt(n / rank) / 2, 1.0))
+    fastest = fastest_pace(n, rank, stride.batch_size)
     root = objective.root(coef, stand_in, span)
     whitened = _whitened(objective, root)
     plain = cold and n >= PLAIN_ROWS * rank and updates_each >= 2 * PLAIN_PACE

@@ -12,7 +12,7 @@ from gradfit.arrays import Floats
 from gradfit.losses.criterion import HUBER, PINBALL, SQUARED, Criterion
 from gradfit.options import Options
 from gradfit.penalty import Penalty
-from gradfit.rows import Rows, Stride
+from gradfit.rows import Rows
 from gradfit.rows.base import Columns, NoRoom
 from gradfit.solvers.iterative import fit as plain
 from gradfit.solvers.iterative.driver import Run, drive
@@ -21,8 +21,10 @@ from gradfit.solvers.iterative.textbook import stepping_rows
 from gradfit.solvers.penalised import descents, squared
 from gradfit.solvers.penalised.newton import Newton
 from gradfit.solvers.penalised.problem import Optimum, Problem, Shape, columns_from
+from gradfit.solvers.penalised.proximal import ProximalMethod
 from gradfit.solvers.penalised.ridge import ColumnRidge, is_ridge, plane_by_refinement
 from gradfit.solvers.penalised.row_ridge import RowProducts, RowRidge
+from gradfit.solvers.penalised.svrg import ProximalSVRG
 from gradfit.solvers.result import Solution
 
 # Newton steps at one strength, and those in a row that may fail before it is given up.
@@ -206,20 +208,15 @@ class Penalised:
             return plain.fixed_rate_descent(
                 objective, scales, options, start, validation, penalty=steps
             )
-        newton, rows = Newton(problem, spread, tol), problem.rows
+        rows = problem.rows
         coef = self._start[0] if start is None else rows.centred(start) * problem.usable
         coef = np.where(penalty.positive, np.maximum(coef, 0), coef)
-        stride = None
-        if options.solver in ("sgd", "minibatch") and problem.usable.any():
-            random, size = np.random.default_rng(options.seed), plain.batch_size(options, rows.n)
-            stride = Stride(
-                size, 0.0, np.empty(0), random, even=True, record=options.record_updates
-            )
-        point = newton.at(coef, newton.first_stand_in(), penalty)
-        run = Run(
-            descents.epochs(newton, point, penalty, stride),
-            coef,
-            options.max_iter or plain.EPOCHS,
-            0.0 if options.tol == 0 else tol,
-        )
-        return drive(run, descents.Objective(newton, penalty, self._targets), options, validation)
+        method: ProximalMethod = Newton(problem, spread, tol)
+        max_iter = options.max_iter or plain.EPOCHS
+        if options.solver in ("sgd", "minibatch"):
+            method = ProximalSVRG(problem, spread, plain.automatic_stride(options, rows.n))
+            max_iter = plain.epoch_limit(options, rows.n)
+        point = method.at(coef, method.first_stand_in(), penalty)
+        steps = descents.epochs(method, point, penalty)
+        run = Run(steps, coef, max_iter, 0.0 if options.tol == 0 else tol)
+        return drive(run, descents.Objective(method, penalty, self._targets), options, validation)
