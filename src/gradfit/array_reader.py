@@ -13,7 +13,9 @@ from gradfit.errors import DataError
 from gradfit.options import Options
 from gradfit.rows import Rows, rows_for
 from gradfit.rows.checks import checked_weights, refuse_bad_shapes, relative_weights
+from gradfit.rows.overview import Piece
 from gradfit.rows.storage import on_device
+from gradfit.rows.weightless import refuse_non_finite_with_weight, with_weight
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
@@ -54,12 +56,13 @@ def _refuse_other_columns(X: Any) -> None:
 
 
 class Arrays(NamedTuple):
-    """Rows whose shapes and weights are checked."""
+    """Rows whose shapes and weights are checked. Those of weight zero are left out."""
 
     X: Any
     y: Floats
     weights: Floats | None  # On a scale that is safe to sum.
     weight: float  # Their total, as given.
+    groups: Any = None
 
 
 class ArrayReader(BaseEstimator):
@@ -115,17 +118,25 @@ class ArrayReader(BaseEstimator):
         refuse_bad_shapes(X, y)
         return X, y
 
-    def _arrays(self, X: Any, y: Any, weights: Any, reset: bool) -> Arrays:
+    def _arrays(self, X: Any, y: Any, weights: Any, reset: bool, groups: Any = None) -> Arrays:
         X, y = self._checked(X, y, reset)
-        if weights is None:
-            return Arrays(X, y, None, float(len(y)))
-        weights = checked_weights(on_host(weights), len(y), "sample_weight")
-        return Arrays(X, y, relative_weights(weights, "sample_weight"), float(weights.sum()))
-
-    def _rows(self, arrays: Arrays, options: Options, groups: Any = None) -> Rows:
-        X, y, weights, _ = arrays
-        if groups is not None and np.shape(groups := on_host(groups)) != y.shape:
+        if groups is not None and np.shape(groups := np.asarray(on_host(groups))) != y.shape:
             raise DataError(f"groups has shape {np.shape(groups)}, but there are {len(y)} rows.")
+        if weights is None:
+            return Arrays(X, y, None, float(len(y)), groups)
+        weights = checked_weights(on_host(weights), len(y), "sample_weight")
+        if weights.any():
+            X, y, weights, groups = self._with_weight(Piece(X, y, weights, groups))
+        relative = relative_weights(weights, "sample_weight")
+        return Arrays(X, y, relative, float(weights.sum()), groups)
+
+    def _with_weight(self, piece: Piece) -> Any:
+        if piece.weights is not None and not piece.weights.all():
+            refuse_non_finite_with_weight(piece, self._names)
+        return with_weight(piece)
+
+    def _rows(self, arrays: Arrays, options: Options) -> Rows:
+        X, y, weights, _, groups = arrays
         dense = rows_for(
             X,
             y,
@@ -150,5 +161,5 @@ class ArrayReader(BaseEstimator):
             beside = {name: own for name, own in given.items() if own is not None}
             rows, total = collection_rows(X, beside, intercept, self._names, n_jobs)
             return on_device(rows, options.device), total
-        arrays = self._arrays(X, y, weights, reset)
-        return self._rows(arrays, options, groups), arrays.weight
+        arrays = self._arrays(X, y, weights, reset, groups)
+        return self._rows(arrays, options), arrays.weight

@@ -20,6 +20,7 @@ from gradfit.arrays import Floats, is_on_gpu, on_host
 from gradfit.blocks.collections import example_of, is_dask, lazily
 from gradfit.errors import DataError, interruptible
 from gradfit.fitting import Fit, Fitted, fit_rows, fit_small
+from gradfit.folds import among_weighted
 from gradfit.inference.intervals import rearranged
 from gradfit.losses.user import Loss
 from gradfit.options import Options, SolverOptions, checked_quantiles
@@ -28,7 +29,9 @@ from gradfit.rows.checks import (
     checked_weights,
     refuse_non_finite,
 )
+from gradfit.rows.overview import Piece
 from gradfit.rows.storage import as_dense, is_sparse
+from gradfit.rows.weightless import with_weight
 from gradfit.streaming import new_stream
 
 
@@ -77,12 +80,16 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
             self.__dict__.pop("_stream", None)
         with interruptible():
             if X_val is y_val is groups is None and not is_dask(X):
-                X, y, weights, weight = arrays = self._arrays(X, y, sample_weight, starts is None)
+                X, y, weights, weight, _ = arrays = self._arrays(
+                    X, y, sample_weight, starts is None
+                )
                 if type(X) is np.ndarray and (fitted := fit_small(X, y, weights, options)):
                     return self._keep(fitted, options, len(y), weight)
                 rows = self._rows(arrays, options)
             else:
                 rows, weight = self._read(X, y, sample_weight, options, starts is None, groups)
+            if options.alpha == "cv" and sample_weight is not None:
+                options.cv = among_weighted(options.cv, lambda: _in_memory(sample_weight))
             validation = self._validation(X_val, y_val, options)
             fitted = fit_rows(rows, options, shortest=True, validation=validation, starts=starts)
         # The basis refers to the rows, which must not stay alive or get into a pickle.
@@ -101,7 +108,7 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         return rows
 
     def _keep(self, fitted: Fitted, options: Options, n: int, weight: float) -> Self:
-        self._stream = new_stream(options).after(fitted, n, weight)
+        self._stream = new_stream(options).after(fitted, n, weight, options)
         return self._adopt(fitted)
 
     def _streams(self) -> bool:
@@ -115,7 +122,9 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Go on with one more chunk of rows, in memory that does not grow.
 
-        The columns need no scaling. `loss_`, `gap_` and `history_` describe the latest rows.
+        The columns need no scaling. With an automatic rate the fit is of all the rows so far, in
+        any order. Once it cannot be checked against them all, `loss_` is an estimate, `gap_` is
+        infinite and `converged_` is False. At a numeric rate `loss_` is that of the latest chunk.
         """
         options, stream = self._options(), getattr(self, "_stream", None)
         X, y = self._checked(on_host(X), y, reset=stream is None)
@@ -127,7 +136,7 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         if weights is None or not weights.any():
             return self
         stream = stream or new_stream(options)
-        fitted = stream.update((X, y, weights), options, self._names)
+        fitted = stream.update(self._with_weight(Piece(X, y, weights))[:3], options, self._names)
         self._stream = stream
         return self._adopt(fitted)
 
@@ -164,6 +173,7 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R²."""
         y, predictions, weights = map(_in_memory, (y, self.predict(X), sample_weight))
+        predictions, y, weights = _scored(predictions, y, weights)
         return float(r2_score(y, predictions, sample_weight=weights))
 
     def _options(self) -> Options:
@@ -203,6 +213,13 @@ def _stacked(fits: list[Fit]) -> SimpleNamespace:
 
 def _in_memory(values: Any) -> Any:
     return np.asarray(values.compute()) if is_dask(values) else on_host(values)
+
+
+def _scored(predictions: Floats, y: Any, weights: Any) -> tuple[Any, ...]:
+    """The same without the rows of weight zero. scikit-learn refuses lengths that differ."""
+    if weights is None or not len(predictions) == len(y) == np.size(weights):
+        return predictions, y, weights
+    return with_weight(Piece(predictions, np.asarray(y), np.asarray(weights)))[:3]
 
 
 def _product(X: Any, coef: Floats) -> Floats:
@@ -268,7 +285,8 @@ _SHARED_DOCS = """solver : {"auto", "batch", "sgd", "minibatch"}, default "auto"
     coef_, intercept_ : in the units of X and y
     loss_, objective_ : the weighted mean loss, without and with the penalty
     alpha_, path_ : the strength used, and after "cv" the `gradfit.Path` that it came from
-    gap_ : the relative distance from the optimal loss; a proved bound for a direct fit
+    gap_ : the relative distance from the optimal loss
+        It is a proved bound for a direct fit, and an estimate for any other.
     converged_ : whether `gap_` is within `tol`
     n_iter_ : epochs of a descent, or passes over the rows of a direct fit
     history_ : `gradfit.History`
@@ -340,6 +358,7 @@ class QuantileRegression(_LinearModel):
         levels = checked_quantiles(self.quantile)
         predictions = _in_memory(self.predict(X)).reshape(-1, len(levels))
         y, sample_weight = _in_memory(y), _in_memory(sample_weight)
+        predictions, y, sample_weight = _scored(predictions, y, sample_weight)
         scores = [
             d2_pinball_score(y, column, sample_weight=sample_weight, alpha=level)
             for level, column in zip(levels, predictions.T, strict=True)

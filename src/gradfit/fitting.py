@@ -155,7 +155,7 @@ def _fit_unpenalised(
         if direct:
             solution = solutions[k]
         else:
-            criterion = descents.completed(criterion, rows, sample, options.seed)
+            criterion = descents.completed(criterion, rows.n, sample, options.seed)
             objective, tol = (
                 Objective(rows, sample, criterion),
                 descents.tolerance(criterion, options),

@@ -1,12 +1,12 @@
 """The folds of a cross-validation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
+from gradfit.arrays import Flags, Floats, Indices
 from gradfit.errors import DataError, OptionError
 from gradfit.rows import Rows
 from gradfit.text import counted
@@ -102,6 +102,18 @@ def folds_of(rows: Rows, cv: Any, seed: int) -> Folds:
     return folds
 
 
+def among_weighted(cv: Any, weights: Callable[[], Any]) -> Any:
+    """`cv` for a fit that leaves out the rows of weight zero.
+
+    A count or a splitter divides the rows that are left. Folds that were listed beforehand number
+    the rows as given, so they are renumbered.
+    """
+    cv = cv.split() if hasattr(cv, "test_fold") else cv  # scikit-learn's PredefinedSplit.
+    if hasattr(cv, "split") or not np.iterable(cv) or (kept := np.asarray(weights()) != 0).all():
+        return cv
+    return (_sides(train, test, len(kept))[:, kept] for train, test in cv)
+
+
 def _refuse_too_many(folds: int, count: int, noun: str) -> None:
     if folds > count:
         raise OptionError(f"cv asks for {folds} folds, and there are only {counted(count, noun)}.")
@@ -129,8 +141,13 @@ def _dealt(labels: Indices | None, count: int, folds: int, seed: int, noun: str)
     return [Fold(None, np.flatnonzero(dealt == k)) for k in range(folds)]
 
 
-def _checked(train: Any, test: Any, n: int) -> Fold:
+def _sides(train: Any, test: Any, n: int) -> Flags:
     sides = np.zeros((2, n), bool)
     sides[0, train] = sides[1, test] = True
+    return sides
+
+
+def _checked(train: Any, test: Any, n: int) -> Fold:
+    sides = _sides(train, test, n)
     whole = np.not_equal(*sides).all()
     return Fold(None if whole else np.flatnonzero(sides[0]), np.flatnonzero(sides[1]))

@@ -267,7 +267,7 @@ def _completed(criterion: Criterion, rows: Rows, options: Options) -> Criterion:
     narrow = rows.width <= min(rows.n / MEDIAN_ROWS_EACH, MEDIAN_COLUMNS) and not rows.is_sparse
     rows = rows if narrow and criterion.kind != USER else rows.target_only()
     sample = descents.draw_sample(rows, criterion, options, True)
-    found = descents.completed(criterion, rows, sample, options.seed)
+    found = descents.completed(criterion, rows.n, sample, options.seed)
     if not criterion.needs_width:
         return found
     # A perfect fit has no width to speak of, but its penalised one has residuals.

@@ -226,9 +226,8 @@ class Stride:
     # With a penalty and an anchor, a positive definite matrix that takes the place of `scales`. An
     # update d then minimises penalty − pull·d + d'·metric·d / (2 × rate).
     metric: Floats | None = None
-    # For one block among several: the mean weight of them all, and the change so far.
-    mean_weight: float | None = None
-    lead: Floats | None = None
+    mean_weight: float | None = None  # For one block among several: the mean weight of them all.
+    lead: Floats | None = None  # The change to start from: of earlier blocks, or by momentum.
 
 
 class Travel(NamedTuple):

@@ -14,6 +14,7 @@ from gradfit.rows.checks import checked_weights
 from gradfit.rows.overview import Piece, overview_of
 from gradfit.rows.partitioned import PartitionedRows
 from gradfit.rows.storage import is_sparse
+from gradfit.rows.weightless import refuse_non_finite_with_weight, with_weight
 
 
 def collection_rows(
@@ -23,7 +24,11 @@ def collection_rows(
     store, lengths = partitions(X, beside, Budget.of(None), n_jobs)
     if not sum(lengths):
         raise DataError("There are no rows to fit: X has 0 samples.")
-    store = store.through(partial(_piece, list(beside)), [0, *accumulate(lengths)])
+    firsts = [0, *accumulate(lengths)]
+    store = store.through(partial(_piece, list(beside)), firsts)
+    if "sample_weight" in beside and not all(list(store.map(lambda own: own.weights.all()))):
+        list(store.map(refuse_non_finite_with_weight, [names] * len(lengths), firsts))
+        store = store.through(with_weight)
     clusters = None
     if "groups" in beside:
         labels = np.unique(np.concatenate(list(store.map(lambda own: np.unique(own.clusters)))))

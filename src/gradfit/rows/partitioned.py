@@ -282,8 +282,11 @@ class PartitionedRows(Rows):
         return np.asarray(curvature)
 
     def epoch(self, criterion: Criterion, coef: Floats, stride: Stride) -> Travel:
+        by_blocks = partial(self._epoch_by_blocks, criterion, coef)
+        return epochs.ending_on_a_sample(self, by_blocks, criterion, coef, stride)
+
+    def _epoch_by_blocks(self, criterion: Criterion, coef: Floats, stride: Stride) -> Travel:
         store, count = self._shared.store, len(self._sizes)
-        stride = replace(stride, mean_weight=self.total_weight / self.n)
         if isinstance(store, LocalStore) and not stride.averaged:
             store = store.through(View(lambda rows: rows, self._steps), [()] * count)
             with closing(store.shuffled(stride.random)) as blocks:

@@ -1,21 +1,53 @@
 """An epoch of stochastic descent over blocks of rows."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from gradfit.arrays import Floats
 from gradfit.losses.criterion import Criterion
-from gradfit.rows.base import Stride, Travel
+from gradfit.rows.base import Rows, Stride, Travel
 from gradfit.rows.dense import DenseRows
+
+# The most values in the sample that ends an epoch. More rows forget the last blocks more fully.
+CLOSING_VALUES = 5_000_000
+
+
+def ending_on_a_sample(
+    rows: Rows,
+    by_blocks: Callable[[Stride], Travel],
+    criterion: Criterion,
+    coef: Floats,
+    stride: Stride,
+) -> Travel:
+    """An epoch over the blocks that does not depend on how the rows were sorted into them.
+
+    An automatic rate needs nothing more. At a given rate a descent forgets all but its latest rows,
+    so the epoch ends on a fresh random sample of all the rows. The blocks' steps are shortened by
+    the sample's share, and the steps still add up to those of one epoch.
+    """
+    stride = replace(stride, mean_weight=rows.total_weight / rows.n)
+    if stride.even:
+        return by_blocks(stride)
+    count = max(int(min(rows.n, rows.room / 2, CLOSING_VALUES / rows.width)), 1)
+    updates = np.empty((0, len(coef)))
+    if count < rows.n:
+        lead, velocity, updates = by_blocks(
+            replace(stride, rate=stride.rate * (1 - count / rows.n))
+        )
+        stride = replace(stride, lead=lead, velocity=velocity, record=stride.record - len(updates))
+    sample = rows.sample(count, int(stride.random.integers(2**31)))
+    last = DenseRows(sample.X, sample.y, sample.weights).epoch(criterion, coef, stride)
+    return last._replace(updates=np.vstack([updates, last.updates]))
 
 
 def in_turn(
     blocks: Iterable[DenseRows], criterion: Criterion, coef: Floats, stride: Stride
 ) -> Travel:
     """Each block goes on from where the last one ended."""
-    change, velocity = np.zeros(len(coef)), stride.velocity
+    change = np.zeros(len(coef)) if stride.lead is None else stride.lead
+    velocity = stride.velocity
     updates = np.empty((0, len(coef)))
     for rows in blocks:
         own = replace(stride, velocity=velocity, record=stride.record - len(updates), lead=change)

@@ -1,6 +1,8 @@
-"""What both kinds of stream share."""
+"""What all kinds of stream share."""
 
+import math
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,18 +33,20 @@ def _problem(options: Options) -> dict[str, Any]:
 class Stream(ABC):
     """All that is kept of the rows so far."""
 
+    _is_exact = True  # Whether what is kept has given the loss of every row so far, exactly.
+
     def __init__(self, options: Options) -> None:
         self._problem = _problem(options)
         self.fitted: Fitted | None = None
-        self.n, self.weight = 0, 0.0  # Of the rows that are summed up in `fitted`, and gone.
+        self.n, self.weight = 0, 0.0  # Of the earlier rows.
 
-    def after(self, fitted: Fitted, n: int, weight: float) -> "Stream":
-        """Go on from a fit to whole rows."""
+    def after(self, fitted: Fitted, n: int, weight: float, options: Options) -> "Stream":
+        """Go on from a fit to whole rows, which was made with these options."""
         self.fitted, self.n, self.weight = fitted, n, weight
         return self
 
     def update(self, chunk: Chunk, options: Options, names: list[str] | None) -> Fitted:
-        """Take in a chunk whose weights are not all zero. An error leaves the stream as it was."""
+        """Take in a chunk whose weights are above zero. An error leaves the stream as it was."""
         for name, value in _problem(options).items():
             if value != self._problem[name]:
                 raise OptionError(
@@ -57,6 +61,15 @@ class Stream(ABC):
     @abstractmethod
     def _take(self, chunk: Chunk, rows: Rows, options: Options) -> Fitted: ...
 
+    def _gram(self) -> Floats:
+        """The mean products of the last fit's columns."""
+        if self.fitted is None or self.fitted.gram is None:
+            raise OptionError(
+                "partial_fit cannot go on from a fit with more columns than rows. Give those rows "
+                "to partial_fit too."
+            )
+        return self.fitted.gram
+
     def _rows(self, chunk: Chunk, options: Options, names: list[str] | None = None) -> Rows:
         rows = DenseRows(
             *chunk, intercept=bool(options.fit_intercept), names=names, n_jobs=options.n_jobs
@@ -64,6 +77,12 @@ class Stream(ABC):
         if self.fitted is None or not self.n:
             return rows
         return rows.recentred(self.fitted.centres, self.fitted.y_centre)
+
+
+def unchecked(fitted: Fitted) -> Fitted:
+    """The same fits with no claim to be optimal, since some of their rows are gone."""
+    fits = [replace(fit, gap=math.inf, converged=False) for fit in fitted.fits]
+    return fitted._replace(fits=fits)
 
 
 def plane_of(fit: Fit, rows: Rows) -> Floats:

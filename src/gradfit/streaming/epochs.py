@@ -20,7 +20,7 @@ from gradfit.solvers.iterative import fit as descents
 from gradfit.solvers.iterative.objective import Objective
 from gradfit.solvers.iterative.sample import Sample
 from gradfit.solvers.iterative.textbook import Past, stepping_rows
-from gradfit.streaming.base import Chunk, Stream, plane_of
+from gradfit.streaming.base import Chunk, Stream, plane_of, unchecked
 
 # Rows that the residuals' running size remembers.
 MEMORY = 200
@@ -58,7 +58,7 @@ class EpochStream(Stream):
             if criterion.needs_width:
                 criterion = descents.with_width(criterion, deviations[-1], n, rows.width)
             elif earlier is None:
-                criterion = descents.completed(criterion, stepping, sample, options.seed)
+                criterion = descents.completed(criterion, n, sample, options.seed)
             else:
                 criterion = earlier.fits[k].criterion
             objective = Objective(stepping, sample, criterion)
@@ -89,7 +89,9 @@ class EpochStream(Stream):
             n,
             weight,
         )
-        return Fitted(fits, (scales == 0)[rows.has_intercept :], None, rows.centres, rows.y_centre)
+        constant = (scales == 0)[rows.has_intercept :]
+        fitted = Fitted(fits, constant, None, rows.centres, rows.y_centre)
+        return fitted if earlier is None else unchecked(fitted)
 
     def _with_moments_of(self, rows: Rows) -> tuple[Floats, float]:
         """The sums so far with these rows added, and their weight."""

@@ -6,8 +6,7 @@ block at a time.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -238,7 +237,11 @@ class GpuRows(DenseRows):
         return np.hstack([terms for terms, _ in parts]), sum(squares for _, squares in parts)
 
     def epoch(self, criterion: Criterion, coef: Floats, stride: Stride) -> Travel:
-        stride, firsts = replace(stride, mean_weight=self.total_weight / self.n), self._firsts()
+        by_blocks = partial(self._epoch_by_blocks, criterion, coef)
+        return epochs.ending_on_a_sample(self, by_blocks, criterion, coef, stride)
+
+    def _epoch_by_blocks(self, criterion: Criterion, coef: Floats, stride: Stride) -> Travel:
+        firsts = self._firsts()
         blocks = self._on_host(stride.random.permutation(firsts).tolist())
         if not stride.averaged:
             return epochs.in_turn(blocks, criterion, coef, stride)

@@ -46,16 +46,16 @@ def draw_sample(rows: Rows, criterion: Criterion, options: Options, shortest: bo
     )
 
 
-def completed(criterion: Criterion, rows: Rows, sample: Sample, seed: int) -> Criterion:
-    """The loss with what only the data can say: an automatic width, or a user's kink."""
+def completed(criterion: Criterion, n: int, sample: Sample, seed: int) -> Criterion:
+    """The loss with what only the `n` rows can say: an automatic width, or a user's kink."""
     if criterion.kind == USER:
         y = sample.subset.y
         reach = sample.quantile(np.abs(y - sample.quantile(y, 0.5)), 0.99) or sample.spread(y)
         return replace(criterion, has_kink=checked_for_kink(criterion, reach))
     if not criterion.needs_width:
         return criterion
-    deviation = sample.spread(sample.residuals(_median(sample, seed))) / NORMAL_MEDIAN_SIZE
-    return with_width(criterion, deviation, rows.n, len(sample.basis.lines))
+    deviation = sample.pilot_spread(_median(sample, seed)) / NORMAL_MEDIAN_SIZE
+    return with_width(criterion, deviation, n, len(sample.basis.lines))
 
 
 def _median(sample: Sample, seed: int) -> Floats:

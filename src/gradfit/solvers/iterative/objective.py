@@ -9,7 +9,7 @@ import numpy as np
 from gradfit.arrays import Floats
 from gradfit.losses.criterion import SIGMOID, SQUARED, UNIFORM, USER, Criterion
 from gradfit.rows import Rows
-from gradfit.solvers.basis import UNRESOLVED, WELL_CONDITIONED, find_basis, inverse_root
+from gradfit.solvers.basis import WELL_CONDITIONED, find_basis, inverse_root
 from gradfit.solvers.iterative.sample import Sample
 from gradfit.solvers.result import LOSS_FLOOR
 
@@ -44,14 +44,6 @@ class Point:
     blur: float  # How far the stand-in's optimum may be above the real one, in real loss.
 
 
-@dataclass(frozen=True)
-class Prior:
-    """Earlier rows, reduced to a quadratic around their own optimum."""
-
-    coef: Floats
-    curvature: Floats  # For each unit of the present rows' weight.
-
-
 class Target(Protocol):
     """What the driver and the textbook update need of an objective, penalised or not."""
 
@@ -68,14 +60,12 @@ class Target(Protocol):
 
 
 class Objective:
-    def __init__(
-        self, rows: Rows, sample: Sample, criterion: Criterion, prior: Prior | None = None
-    ) -> None:
-        self.rows, self.sample, self.criterion, self.prior = rows, sample, criterion, prior
+    def __init__(self, rows: Rows, sample: Sample, criterion: Criterion) -> None:
+        self.rows, self.sample, self.criterion = rows, sample, criterion
         self.basis = sample.basis
         # Until the steps have cost as much as a dear curvature, the usual one stands in for it.
         passes = self.basis.rows.n * rows.width // (COLUMNS_A_PASS * rows.n)
-        dear = passes >= DEAR_PASSES and prior is None and not rows.is_sparse
+        dear = passes >= DEAR_PASSES and not rows.is_sparse
         self._rough_steps = passes if dear else 0
         self._last_gap = math.inf
         self._least = float(criterion.values(np.zeros(1))[0]) if criterion.kind == USER else 0.0
@@ -90,8 +80,7 @@ class Objective:
     @property
     def hard(self) -> bool:
         """Whether matrices must be formed on orthonormal columns, being too large or too rough."""
-        rough = self.basis.gram is None or self.basis.condition > WELL_CONDITIONED
-        return rough and self.prior is None
+        return self.basis.gram is None or self.basis.condition > WELL_CONDITIONED
 
     def sample_loss(self, coef: Floats) -> float:
         return self.sample.mean(self.criterion.values(self.sample.residuals(coef)))
@@ -115,10 +104,6 @@ class Objective:
             blur = max(loss - paired, 0.0 if self.criterion.has_kink else blur)
         if not math.isfinite(loss + pull.sum()):
             self.rows.refuse_non_finite()
-        if self.prior is not None:
-            back = self.prior.curvature @ (self.prior.coef - coef)
-            extra = float(back @ (self.prior.coef - coef)) / 2
-            value, loss, pull = value + extra, loss + extra, pull + back
         return Point(coef, stand_in, value, loss, pull, blur)
 
     def search(self, point: Point, direction: Floats) -> tuple[Point, float]:
@@ -149,7 +134,7 @@ class Objective:
     ) -> Floats:
         """R with R'R the inverse curvature, for steps that move predictions by about `span`."""
         basis, sample = self.basis, self.sample
-        if stand_in.kind == SQUARED and self.prior is None:
+        if stand_in.kind == SQUARED:
             return basis.lines / math.sqrt(2)
         residuals = sample.residuals(coef)
         spread = sample.spread(residuals)
@@ -177,8 +162,6 @@ class Objective:
             return inverse_root(curvature + floor * np.eye(rank)) @ basis.lines
         assert basis.gram is not None
         curvature = basis.rows.curvature(stand_in, coef, span) + floor * basis.gram[:-1, :-1]
-        if self.prior is not None:
-            return inverse_root(curvature + self.prior.curvature, floor=UNRESOLVED)
         return inverse_root(curvature, basis.redundant)
 
     def assess(self, point: Point, span: float, tol: float) -> tuple[Floats, float]:
@@ -216,7 +199,7 @@ class Objective:
     def scale(self, point: Point) -> float:
         """The loss that a gap is relative to. One wild y must not make any plane good enough."""
         scale = abs(point.loss - self._least)
-        if self.criterion.kind != SQUARED and self.prior is None:
+        if self.criterion.kind != SQUARED:
             scale = min(scale, 2 * abs(self._typical_loss(point.coef) - self._least) or scale)
         return max(scale, self._floor, 1e-300)
 

@@ -7,7 +7,8 @@ the line search only chooses how much of an epoch's change to keep.
 Updates are preconditioned by the loss's curvature on the working set, so the proximal map is taken
 in that metric too, by a warm active-set method. That costs the square of the set's size for each
 update. A large set therefore starts with a diagonal preconditioner, under which the map is a soft
-threshold and sparse rows cost only their entries.
+threshold and sparse rows cost only their entries. Such epochs make up for the columns' correlations
+with momentum: each starts some way further along the last one's change.
 """
 
 from dataclasses import replace
@@ -26,6 +27,8 @@ from gradfit.solvers.penalised.proximal import Point, ProximalMethod
 LEAST_SHARE = 1e-2
 # The Newton steps that an epoch's updates add up to at most, under a diagonal preconditioner.
 DIAGONAL_PACE = 100.0
+# After k epochs that were kept whole, the momentum is k / (k + this), as in Nesterov's method.
+MOMENTUM_DELAY = 3
 # An epoch's other work for each row, in the multiplications that the full metric costs an update.
 ROW_COST = 2000
 # A coefficient that an epoch has shrunk by this factor was set to zero, but for rounding.
@@ -39,6 +42,8 @@ class ProximalSVRG(ProximalMethod):
         super().__init__(problem, spread)
         self._stride, self._share, self._epochs = stride, 1.0, 0
         self._curvature: Floats | None = None
+        # The last epoch's change, and the number of epochs in a row that were kept whole.
+        self._last_change, self._streak = np.zeros(problem.rows.width), 0
         # The last epoch's rate, and the coefficients after its recorded updates.
         self.rate, self.updates = 0.0, np.empty((0, problem.rows.width))
 
@@ -47,7 +52,10 @@ class ProximalSVRG(ProximalMethod):
             self._curvature = None
 
     def step(self, point: Point, penalty: Penalty) -> tuple[Point, float]:
+        before = point.real.coef
         point, length = super().step(point, penalty)
+        self._last_change = point.real.coef - before
+        self._streak = self._streak + 1 if length == 1 else 0
         self._share = min(max(self._share * (FASTER if length == 1 else SLOWER), LEAST_SHARE), 1)
         self._epochs += 1
         return point, length
@@ -82,10 +90,17 @@ class ProximalSVRG(ProximalMethod):
         )
 
     def _diagonal(self, stride: Stride, point: Point, coef: Floats) -> Stride:
-        size, n = stride.batch_size, self.rows.n
-        rate = min(size / (3 * len(coef)), DIAGONAL_PACE * size / n, 1)
+        stand_in, size, count = point.stand_in, stride.batch_size, len(coef)
+        span = self._span(stand_in)
+        usual = self.usual_curvature(stand_in)
+        peak = max(float(np.ptp(stand_in.slopes(np.array([-span, span])))) / (2 * span), usual)
+        rate = min(size / (count * peak), DIAGONAL_PACE * size / (self.rows.n * usual), 1 / usual)
+        momentum = self._streak / (self._streak + MOMENTUM_DELAY)
+        ahead = coef + momentum * self._last_change[self.columns]
+        assert stride.penalty is not None
         return replace(
             stride,
-            rate=self._share * rate / self.usual_curvature(point.stand_in),
+            rate=self._share * rate,
             scales=1 / self.problem.sizes[self.columns] ** 2,
+            lead=np.where(stride.penalty.kinked & (ahead * coef <= 0), 0.0, ahead) - coef,
         )
