@@ -154,7 +154,8 @@ def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: A
     run(quiet), run(replace(quiet, solver="sgd", learning_rate=1e-300, max_iter=1))
     best, seconds = run(quiet)
     optimum = best.loss + best.penalty
-    runs, histories = [measured(Run("auto", None, None, None, "optimum"), best, seconds)], {}
+    reference = Run("auto", None, None, None, "optimum" if best.converged else "NOT converged")
+    runs, histories = [measured(reference, best, seconds)], {}
     diverged = []
     settings = (
         (solver, rate, epochs, size if solver == "minibatch" else None)

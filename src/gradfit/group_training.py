@@ -37,7 +37,9 @@ def fit_groups(request: Request, fit: Callable[[Request], Model]) -> GroupedMode
                 # The samples of many groups would add up to all the rows.
                 samples = model._samples if isinstance(request.table, Table) else None
                 record = replace(model._record, data=data)
-                models[k] = Model(record, samples, model._first_criterion, inputs)
+                models[k] = Model(
+                    record, samples, model._first_criterion, inputs, model._penalty_weights
+                )
             for category, message in caught:
                 warned.setdefault((category, without_numbers(message)), {}).setdefault(k, message)
             advance(1)

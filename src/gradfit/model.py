@@ -56,7 +56,9 @@ class Model(Predictor):
         samples: dict[str, Design] | None = None,
         criterion: Any = None,
         inputs: Sequence[Path] = (),
+        penalty_weights: Any = None,
     ) -> None:
+        self._penalty_weights = penalty_weights
         self._record, self._samples, self._first_criterion = record, samples or {}, criterion
         self._inputs, self._recipe, self._example = inputs, record.recipe, record
         self.target, self.terms, self.data = record.target, record.terms, record.data

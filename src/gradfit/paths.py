@@ -18,6 +18,7 @@ class Path:
     alphas : array, descending
     coefs, intercepts : a row and a value for each alpha, in the units of X and y
     losses, gaps : each fit's mean loss without its penalty, and its relative duality gap
+        The gap is a bound for the squared and the pinball loss, and an estimate for any other.
     validation_losses, validation_errors : array or None
         The mean loss over the folds, and its standard error.
     alpha : float or None

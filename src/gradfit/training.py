@@ -216,7 +216,7 @@ def _fit(request: Request, always_score: bool, complete: bool) -> Model:
     )
     inputs = [path.resolve() for path in request.header.paths]
     samples = {role: prepared.plotted(role) for role in (TRAIN, TEST) if role in prepared.counts}
-    return Model(record, samples, fitted.fits[0].criterion, inputs)
+    return Model(record, samples, fitted.fits[0].criterion, inputs, options.penalty_weights)
 
 
 def _calibration(prepared: Prepared, fits: list[Fit], latest: bool) -> Calibration:

@@ -257,7 +257,8 @@ def _penalty_lines(record: Record) -> list[str]:
 
 def _convergence(record: Record) -> Section:
     direct, widths = record.solver == "direct", any(fit.width for fit in record.fits)
-    header = ["fit", "result", "mean loss", "gap", "passes" if direct else "epochs"]
+    header = ["fit", "result", "mean loss"]
+    header += ["gap", "passes"] if direct else ["gap estimate", "epochs"]
     header += ["threshold" if record.loss == "huber" else "bandwidth"] * widths
     header += ["alpha", "slopes not zero"] if record.penalty else []
     rows = [

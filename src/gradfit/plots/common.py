@@ -95,12 +95,12 @@ class Points:
         return rearranged(self.planes[:, 0] + self.X @ self.planes[:, 1:].T, self.quantiles)
 
 
-def points_of(model: Any, data: Any, y: Any) -> Points:
+def points_of(model: Any, data: Any, y: Any, most: int = MOST_POINTS) -> Points:
     planes = np.column_stack([np.atleast_1d(model.intercept_), np.atleast_2d(model.coef_)])
     weights = columns = None
     if isinstance(model, Model):
         design = data if isinstance(data, Design) else model._design(data, y)
-        rows = _some(len(design.y))
+        rows = _some(len(design.y), most)
         X = rows_at(design.X, rows, len(rows))
         X = X if isinstance(design.X, list) else X.toarray()
         columns = {name: column[rows] for name, column in design.columns.items()}
@@ -108,15 +108,11 @@ def points_of(model: Any, data: Any, y: Any) -> Points:
         return Points(X, design.y[rows], weights, planes, model.target, model.quantiles, columns)
     if data is None or y is None:
         raise OptionError("An estimator holds no rows, so this plot needs X and y.")
-    rows = _some(len(y))
+    rows = _some(len(y), most)
     X = data.tocsr()[rows].toarray() if hasattr(data, "tocsr") else np.asarray(data)[rows]
     X, target = X.astype(float), str(getattr(y, "name", None) or "y")
     return Points(X, np.asarray(y, float).ravel()[rows], None, planes, target, levels_of(model))
 
 
-def _some(n: int) -> Any:
-    return (
-        np.arange(n)
-        if n <= MOST_POINTS
-        else np.random.default_rng(0).choice(n, MOST_POINTS, replace=False)
-    )
+def _some(n: int, most: int) -> Any:
+    return np.arange(n) if n <= most else np.random.default_rng(0).choice(n, most, replace=False)

@@ -10,7 +10,8 @@ from matplotlib.ticker import MaxNLocator
 
 from gradfit.errors import OptionError
 from gradfit.history import History
-from gradfit.plots.common import axes, histories_of, plain, points_of, position
+from gradfit.plots.common import axes, histories_of, plain, position
+from gradfit.plots.surface import Surface
 
 GRID = 60
 
@@ -101,43 +102,38 @@ def plot_path(
 ) -> Axes:
     """The path of two coefficients over the contours of the loss.
 
-    The contours are the first run's, with its other coefficients at their last values. A run with
-    `record_updates` shows those single updates, and then its later epochs.
+    The star is the optimum of the first run's objective, whether or not any run reached it. The
+    contours are those of that objective, with the other slopes at their optimal values and an
+    intercept that keeps the mean prediction. A run with `record_updates` shows those single
+    updates, and then its later epochs.
 
     Parameters
     ----------
     runs : a fitted estimator or Model, or a list or dict of them
-    data, y : the rows. A Model needs only `data`, and not even that right after its fit.
+    data, y : the rows. A Model needs only `data`, and not even that right after its fit,
+        when a sample of its rows stands in for them.
     terms : two names or numbers, with the intercept as number 0. By default the last two.
     """
     model = next(iter(_named(runs).values()))
-    histories, points = _labelled(runs), points_of(model, data, y)
+    histories = _labelled(runs)
     names = next(iter(histories.values())).terms
     pair = [position(term, names) for term in (range(len(names))[-2:] if terms is None else terms)]
     if len(set(pair)) != 2:
         raise OptionError("A path needs two different terms.")
     ax, paths = axes(ax), {label: _path(history)[:, pair] for label, history in histories.items()}
 
-    visited, end = np.vstack(list(paths.values())), points.planes[0, pair]
+    surface = Surface(model, data, y)
+    optimum = surface.optimum[pair]
+    visited = np.vstack([*paths.values(), optimum])
     low, high = visited.min(axis=0), visited.max(axis=0)
-    margin = 0.25 * (high - low) + 1e-3 * np.abs(end) + (high == low)
+    margin = 0.25 * (high - low) + 1e-3 * np.abs(optimum) + (high == low)
     across, up = np.linspace(low - margin, high + margin, GRID).T
-    columns = np.column_stack([np.ones(len(points.y)), points.X])[:, pair]
-    residuals = points.y - points.predictions[:, 0] - np.outer(across - end[0], columns[:, 0])
-    criterion = model._criterion()
-    losses = np.array(
-        [
-            np.average(
-                criterion.values(residuals - (value - end[1]) * columns[:, 1]), 1, points.weights
-            )
-            for value in up
-        ]
-    )
+    losses = surface.on_grid(pair, across, up)
     levels = np.unique(np.quantile(losses, np.linspace(0.05, 0.98, 12) ** 2))
     ax.contour(across, up, losses, levels, colors="0.75", linewidths=0.8)
     for label, path in paths.items():
         ax.plot(*path.T, ".-", markersize=3, linewidth=1, label=plain(label))
-    ax.plot(*end, "k*", markersize=9)
+    ax.plot(*optimum, "k*", markersize=9)
     ax.set(xlabel=plain(names[pair[0]]), ylabel=plain(names[pair[1]]))
     if any(paths):
         ax.legend(fontsize="small", framealpha=0.85)

@@ -14,7 +14,7 @@ LOSS_FLOOR = 1e-6
 class Solution:
     coef: Floats  # For X and y as the user gave them, with the intercept first if there is one.
     loss: float  # The weighted mean.
-    gap: float  # The relative distance from the optimal loss: a bound, or for a descent a measure.
+    gap: float  # The relative distance from the optimal loss: a bound, or a descent's estimate.
     history: History | None = None
     stopped: bool = False  # Whether the user asked for the stop: by callback, or by validation.
 

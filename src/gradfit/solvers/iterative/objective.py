@@ -9,6 +9,7 @@ import numpy as np
 from gradfit.arrays import Floats
 from gradfit.losses.criterion import SIGMOID, SQUARED, UNIFORM, USER, Criterion
 from gradfit.rows import Rows
+from gradfit.rows.base import Evaluation
 from gradfit.solvers.basis import WELL_CONDITIONED, find_basis, inverse_root
 from gradfit.solvers.iterative.sample import Sample
 from gradfit.solvers.result import LOSS_FLOOR
@@ -42,6 +43,16 @@ class Point:
     loss: float  # The real loss.
     pull: Floats  # Minus the stand-in's gradient.
     blur: float  # How far the stand-in's optimum may be above the real one, in real loss.
+
+
+def smoothing_bias(criterion: Criterion, stand_in: Criterion, found: Evaluation) -> float:
+    """What descending on the stand-in can cost in real loss. `found` has them in that order."""
+    if stand_in == criterion:
+        return 0.0
+    difference = abs(found.value - found.other)
+    if stand_in.kind == UNIFORM:  # The smoothed slopes are a dual solution of the pinball loss.
+        return max(found.other - found.paired, 0.0 if criterion.has_kink else difference)
+    return difference * (UNKNOWN_BLUR if criterion.kind == USER else 1)
 
 
 class Target(Protocol):
@@ -95,16 +106,12 @@ class Objective:
         return coef
 
     def at(self, coef: Floats, stand_in: Criterion) -> Point:
-        value, loss, pull, paired = self.rows.evaluate(stand_in, coef, self.criterion)
-        blur = abs(value - loss)
-        if self.criterion.kind == USER and stand_in != self.criterion:
-            blur *= UNKNOWN_BLUR
-        elif stand_in.kind == UNIFORM and stand_in != self.criterion:
-            # The smoothed slopes are a dual solution of the pinball loss.
-            blur = max(loss - paired, 0.0 if self.criterion.has_kink else blur)
+        value, loss, pull, _ = found = self.rows.evaluate(stand_in, coef, self.criterion)
         if not math.isfinite(loss + pull.sum()):
             self.rows.refuse_non_finite()
-        return Point(coef, stand_in, value, loss, pull, blur)
+        return Point(
+            coef, stand_in, value, loss, pull, smoothing_bias(self.criterion, stand_in, found)
+        )
 
     def search(self, point: Point, direction: Floats) -> tuple[Point, float]:
         """A lower point along the direction and its distance, or else the same point."""

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.arrays import Floats
-from gradfit.losses.criterion import SIGMOID, SQUARED, UNIFORM, USER, Criterion
+from gradfit.losses.criterion import SIGMOID, SQUARED, Criterion
 from gradfit.penalty import Penalty
 from gradfit.rows import Rows
-from gradfit.solvers.iterative.objective import UNKNOWN_BLUR
+from gradfit.solvers.iterative.objective import smoothing_bias
 from gradfit.solvers.penalised.problem import Optimum, Problem
 
 # Damping beside the usual curvature: at first, at least, and its factor after each step.
@@ -38,6 +38,8 @@ class Point(NamedTuple):
 
 class ProximalMethod(ABC):
     """`spread` is a typical residual of the fit with no slopes."""
+
+    _sufficient = 0.0  # The share of the gain that its slope promises, which a step must make.
 
     def __init__(self, problem: Problem, spread: float) -> None:
         self.problem, self.spread, self.columns = problem, spread, problem.first_columns()
@@ -65,10 +67,8 @@ class ProximalMethod(ABC):
 
     def at(self, coef: Floats, stand_in: Criterion, penalty: Penalty) -> Point:
         problem, criterion = self.problem, self.problem.criterion
-        value, loss, pull, paired = problem.rows.evaluate(stand_in, coef, criterion)
-        blur = abs(value - loss) * (UNKNOWN_BLUR if criterion.kind == USER else 1)
-        if criterion.has_kink and stand_in.kind == UNIFORM:  # Its slopes are a dual solution.
-            blur = max(loss - paired, 0.0)
+        value, loss, pull, _ = found = problem.rows.evaluate(stand_in, coef, criterion)
+        blur = smoothing_bias(criterion, stand_in, found)
         real = problem.judged(penalty, coef, loss, pull, blur)
         excess = problem.excess(penalty, coef, value, pull)
         return Point(real, stand_in, value + penalty.value(coef), excess, blur)
@@ -108,14 +108,16 @@ class ProximalMethod(ABC):
         columns = self.columns
         coef, pull, own = point.real.coef[columns], point.real.pull[columns], penalty.on(columns)
         target = self._proposal(point, coef, pull, own)
+        promised = float(pull @ (target - coef)) + own.value(coef) - own.value(target)
         for length in 0.5 ** np.arange(MAX_CUTS):
             moved = target if length == 1 else coef + length * (target - coef)
             moved = self._projected(moved, coef, pull, own)
             trial = self.at(self.problem.spread_out(moved, columns), point.stand_in, penalty)
             level = abs(trial.value - point.value) < LEVEL * abs(point.value)
-            if trial.excess < point.excess if level else trial.value < point.value:
+            needed = self._sufficient * length * max(promised, 0.0)
+            if trial.excess < point.excess if level else trial.value < point.value - needed:
                 break
-            if level:
+            if level or (self._sufficient and promised < 0):
                 trial, length = point, 0.0
                 break
         else:

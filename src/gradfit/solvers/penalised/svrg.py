@@ -25,6 +25,9 @@ from gradfit.solvers.penalised.proximal import Point, ProximalMethod
 
 # The least share of the highest rate. Below it, an epoch that fails is not failing from noise.
 LEAST_SHARE = 1e-2
+# Rows enter and leave a loss's bend during an epoch, so its curvature is averaged over this many
+# of the bend's widths, and damped by at least this much where no row is near.
+WIDTHS, LEAST_DAMPING = 2.0, 1e-6
 # The Newton steps that an epoch's updates add up to at most, under a diagonal preconditioner.
 DIAGONAL_PACE = 100.0
 # After k epochs that were kept whole, the momentum is k / (k + this), as in Nesterov's method.
@@ -37,6 +40,8 @@ ROUNDING = 1e-14
 
 class ProximalSVRG(ProximalMethod):
     """`stride` gives the batch size, the shuffles and the number of updates to record."""
+
+    _sufficient = 0.2  # An epoch that overshoots to the other side of the optimum is cut back.
 
     def __init__(self, problem: Problem, spread: float, stride: Stride) -> None:
         super().__init__(problem, spread)
@@ -80,7 +85,10 @@ class ProximalSVRG(ProximalMethod):
     def _full(self, stride: Stride, point: Point, coef: Floats) -> Stride:
         rows, stand_in = self.rows, point.stand_in
         if self._curvature is None:
-            self._curvature = rows.curvature(stand_in, coef, self._span(stand_in))
+            span = max(self._span(stand_in), WIDTHS * stand_in.width)
+            self._curvature = rows.curvature(stand_in, coef, span)
+        if stand_in.kind != SQUARED:
+            self._damping = max(self._damping, LEAST_DAMPING)
         pace = self._share * fastest_pace(rows.n, len(coef), stride.batch_size)
         return replace(
             stride,
