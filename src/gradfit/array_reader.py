@@ -14,7 +14,9 @@ from gradfit.number_checks import refuse_missing_labels, refuse_non_numbers
 from gradfit.options import Options
 from gradfit.rows import Rows, rows_for
 from gradfit.rows.checks import checked_weights, refuse_bad_shapes, relative_weights
+from gradfit.rows.overview import Piece
 from gradfit.rows.storage import on_device
+from gradfit.rows.weightless import refuse_non_finite_with_weight, with_weight
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
@@ -58,12 +60,13 @@ def sample_weights(weights: Any, n: int) -> Floats | None:
 
 
 class Arrays(NamedTuple):
-    """Rows whose shapes and weights are checked."""
+    """Rows whose shapes and weights are checked. Those of weight zero are left out."""
 
     X: Any
     y: Floats
     weights: Floats | None  # On a scale that is safe to sum.
     weight: float  # Their total, as given.
+    groups: Any = None
 
 
 class ArrayReader(BaseEstimator):
@@ -111,22 +114,31 @@ class ArrayReader(BaseEstimator):
         refuse_bad_shapes(X, y)
         return X, y
 
-    def _arrays(self, X: Any, y: Any, weights: Any, reset: bool) -> Arrays:
-        if is_dask(y) or is_dask(weights):
-            X, y, weights = in_memory(X, {"y": y, "sample_weight": weights})
+    def _arrays(self, X: Any, y: Any, weights: Any, reset: bool, groups: Any = None) -> Arrays:
+        beside = {"y": y, "sample_weight": weights, "groups": groups}
+        if any(map(is_dask, beside.values())):
+            X, y, weights, groups = in_memory(X, beside)
         X, y = self._checked(X, y, reset)
-        if weights is None:
-            return Arrays(X, y, None, float(len(y)))
-        weights = sample_weights(weights, len(y))
-        return Arrays(X, y, relative_weights(weights, "sample_weight"), float(weights.sum()))
-
-    def _rows(self, arrays: Arrays, options: Options, groups: Any = None) -> Rows:
-        X, y, weights, _ = arrays
         if groups is not None:
-            _, groups = in_memory(X, {"groups": on_host(groups)})
-            if (shape := np.shape(groups)) != y.shape:
+            if (shape := np.shape(groups := on_host(groups))) != y.shape:
                 raise DataError(f"groups has shape {shape}, but there are {len(y)} rows.")
             refuse_missing_labels(groups, "groups")
+            groups = np.asarray(groups)
+        if weights is None:
+            return Arrays(X, y, None, float(len(y)), groups)
+        weights = sample_weights(weights, len(y))
+        if weights.any():
+            X, y, weights, groups = self._with_weight(Piece(X, y, weights, groups))
+        relative = relative_weights(weights, "sample_weight")
+        return Arrays(X, y, relative, float(weights.sum()), groups)
+
+    def _with_weight(self, piece: Piece) -> Any:
+        if piece.weights is not None and not piece.weights.all():
+            refuse_non_finite_with_weight(piece, self._names)
+        return with_weight(piece)
+
+    def _rows(self, arrays: Arrays, options: Options) -> Rows:
+        X, y, weights, _, groups = arrays
         dense = rows_for(
             X,
             y,
@@ -151,5 +163,5 @@ class ArrayReader(BaseEstimator):
             beside = {name: own for name, own in given.items() if own is not None}
             rows, total = collection_rows(X, beside, intercept, self._names, n_jobs)
             return on_device(rows, options.device), total
-        arrays = self._arrays(X, y, weights, reset)
-        return self._rows(arrays, options, groups), arrays.weight
+        arrays = self._arrays(X, y, weights, reset, groups)
+        return self._rows(arrays, options), arrays.weight

@@ -20,12 +20,15 @@ from gradfit.arrays import Floats, is_on_gpu, on_host
 from gradfit.blocks.collections import example_of, in_memory, is_dask, lazily
 from gradfit.errors import DataError, interruptible
 from gradfit.fitting import Fit, Fitted, fit_rows, fit_small
+from gradfit.folds import among_weighted
 from gradfit.inference.intervals import rearranged
 from gradfit.losses.user import Loss
 from gradfit.options import Options, SolverOptions, checked_quantiles
 from gradfit.rows import Rows, rows_for
 from gradfit.rows.checks import refuse_bad_shapes, refuse_non_finite
+from gradfit.rows.overview import Piece
 from gradfit.rows.storage import as_dense, is_sparse
+from gradfit.rows.weightless import with_weight
 from gradfit.streaming import new_stream
 
 
@@ -74,12 +77,16 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
             self.__dict__.pop("_stream", None)
         with interruptible():
             if X_val is y_val is groups is None and not is_dask(X):
-                X, y, weights, weight = arrays = self._arrays(X, y, sample_weight, starts is None)
+                X, y, weights, weight, _ = arrays = self._arrays(
+                    X, y, sample_weight, starts is None
+                )
                 if type(X) is np.ndarray and (fitted := fit_small(X, y, weights, options)):
                     return self._keep(fitted, options, len(y), weight)
                 rows = self._rows(arrays, options)
             else:
                 rows, weight = self._read(X, y, sample_weight, options, starts is None, groups)
+            if options.alpha == "cv" and sample_weight is not None:
+                options.cv = among_weighted(options.cv, on_host(sample_weight))
             validation = self._validation(X_val, y_val, options)
             fitted = fit_rows(rows, options, shortest=True, validation=validation, starts=starts)
         # The basis refers to the rows, which must not stay alive or get into a pickle.
@@ -98,7 +105,7 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         return rows
 
     def _keep(self, fitted: Fitted, options: Options, n: int, weight: float) -> Self:
-        self._stream = new_stream(options).after(fitted, n, weight)
+        self._stream = new_stream(options).after(fitted, n, weight, options)
         return self._adopt(fitted)
 
     def _streams(self) -> bool:
@@ -112,7 +119,9 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Go on with one more chunk of rows, in memory that does not grow.
 
-        The columns need no scaling. `loss_`, `gap_` and `history_` describe the latest rows.
+        The columns need no scaling. With an automatic rate the fit is of all the rows so far, in
+        any order. Once it cannot be checked against them all, `loss_` is an estimate, `gap_` is
+        infinite and `converged_` is False. At a numeric rate `loss_` is that of the latest chunk.
         """
         options, stream = self._options(), getattr(self, "_stream", None)
         X, y, sample_weight = in_memory(X, {"y": y, "sample_weight": sample_weight})
@@ -124,7 +133,7 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         if weights is None or not weights.any():
             return self
         stream = stream or new_stream(options)
-        fitted = stream.update((X, y, weights), options, self._names)
+        fitted = stream.update(self._with_weight(Piece(X, y, weights))[:3], options, self._names)
         self._stream = stream
         return self._adopt(fitted)
 
@@ -177,8 +186,11 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         predictions, y, weights = in_memory(predictions, beside)
         predictions, y = np.asarray(predictions), checked_target(y, warn=False)
         refuse_bad_shapes(predictions, y)
+        predictions, y, weights, _ = with_weight(
+            Piece(predictions, y, sample_weights(weights, len(y)))
+        )
         refuse_non_finite(np.empty((0, 0)), y, None)
-        return y, predictions, sample_weights(weights, len(y))
+        return y, predictions, weights
 
     def _options(self) -> Options:
         return Options.of(self)
@@ -278,7 +290,8 @@ _SHARED_DOCS = """solver : {"auto", "batch", "sgd", "minibatch"}, default "auto"
     coef_, intercept_ : in the units of X and y
     loss_, objective_ : the weighted mean loss, without and with the penalty
     alpha_, path_ : the strength used, and after "cv" the `gradfit.Path` that it came from
-    gap_ : the relative distance from the optimal loss; a proved bound for a direct fit
+    gap_ : the relative distance from the optimal loss
+        It is a proved bound for a direct fit, and an estimate for any other.
     converged_ : whether `gap_` is within `tol`
     n_iter_ : epochs of a descent, or passes over the rows of a direct fit
     history_ : `gradfit.History`

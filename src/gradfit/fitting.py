@@ -155,7 +155,7 @@ def _fit_unpenalised(
         if direct:
             solution = solutions[k]
         else:
-            criterion = descents.completed(criterion, rows, sample, options.seed)
+            criterion = descents.completed(criterion, rows.n, sample, options.seed)
             objective, tol = (
                 Objective(rows, sample, criterion),
                 descents.tolerance(criterion, options),
@@ -286,7 +286,8 @@ def warn_if_short(fit: Fit, solution: Solution, options: Options, tol: float) ->
 
 def _shortfall(fit: Fit, tol: float, direct: bool) -> str:
     which = "The fit" if fit.quantile is None else f"The fit at quantile {fit.quantile:g}"
-    gap = f"a relative gap of {fit.gap:.1e} is left, and tol is {tol:g}"
+    estimated = "" if direct else " by its estimate"
+    gap = f"a relative gap of {fit.gap:.1e} is left{estimated}, and tol is {tol:g}"
     if direct:
         return f"{which} could not be certified: {gap}."
     return (

@@ -46,16 +46,16 @@ def draw_sample(rows: Rows, criterion: Criterion, options: Options, shortest: bo
     )
 
 
-def completed(criterion: Criterion, rows: Rows, sample: Sample, seed: int) -> Criterion:
-    """The loss with what only the data can say: an automatic width, or a user's kink."""
+def completed(criterion: Criterion, n: int, sample: Sample, seed: int) -> Criterion:
+    """The loss with what only the `n` rows can say: an automatic width, or a user's kink."""
     if criterion.kind == USER:
         y = sample.subset.y
         reach = sample.quantile(np.abs(y - sample.quantile(y, 0.5)), 0.99) or sample.spread(y)
         return replace(criterion, has_kink=checked_for_kink(criterion, reach))
     if not criterion.needs_width:
         return criterion
-    deviation = sample.spread(sample.residuals(_median(sample, seed))) / NORMAL_MEDIAN_SIZE
-    return with_width(criterion, deviation, rows.n, len(sample.basis.lines))
+    deviation = sample.pilot_spread(_median(sample, seed)) / NORMAL_MEDIAN_SIZE
+    return with_width(criterion, deviation, n, len(sample.basis.lines))
 
 
 def _median(sample: Sample, seed: int) -> Floats:
@@ -91,6 +91,17 @@ def batch_size(options: Options, n: int) -> int:
     return {"sgd": 1, "minibatch": min(int(options.batch_size), n)}.get(options.solver, n)
 
 
+def automatic_stride(options: Options, n: int) -> Stride:
+    """The batch size, the shuffles and what to record. The method fills in the rest."""
+    random, size = np.random.default_rng(options.seed), batch_size(options, n)
+    return Stride(size, 0.0, np.empty(0), random, even=True, record=options.record_updates)
+
+
+def epoch_limit(options: Options, n: int) -> int:
+    usual = EPOCHS if options.tol == 0 else min(max(ROWS_READ // n, EPOCHS), MOST_EPOCHS)
+    return options.max_iter or usual
+
+
 def automatic_descent(
     objective: Objective, options: Options, start: Floats | None, validation: Rows | None
 ) -> Solution:
@@ -115,19 +126,9 @@ def automatic_descent(
     if options.solver in ("auto", "batch"):
         steps = batch(objective, coef, stand_in, span, tol)
     else:
-        random = np.random.default_rng(options.seed)
-        stride = Stride(
-            batch_size(options, rows.n),
-            0.0,
-            np.empty(0),
-            random,
-            even=True,
-            record=options.record_updates,
-        )
+        stride = automatic_stride(options, rows.n)
         steps = stochastic(objective, coef, stand_in, span, tol, stride, cold=start is None)
-    max_iter = options.max_iter or (
-        EPOCHS if options.tol == 0 else min(max(ROWS_READ // rows.n, EPOCHS), MOST_EPOCHS)
-    )
+    max_iter = epoch_limit(options, rows.n)
     return drive(
         Run(steps, coef, max_iter, 0.0 if options.tol == 0 else tol), objective, options, validation
     )
