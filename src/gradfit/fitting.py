@@ -1,9 +1,10 @@
 """From rows and options to fitted planes: the one core behind all three doors."""
 
 import time
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,6 @@ from gradfit.options import Options
 from gradfit.paths import Path
 from gradfit.rows import Rows
 from gradfit.solvers.basis import Basis, find_basis
-from gradfit.solvers.exact.perfect import perfect_fits
 from gradfit.solvers.exact.quantile import basis_for, exact_quantiles
 from gradfit.solvers.iterative import fit as descents
 from gradfit.solvers.iterative.objective import Objective
@@ -141,7 +141,10 @@ def _fit_unpenalised(
     if direct:
         basis = _direct_basis(rows, criteria[0], options, shortest)
         tol = options.tol or EXACT_TOLERANCE
-        solutions = _solve_directly(rows, basis, criteria, tol, options.seed)
+        shorten = None
+        if shortest and len(basis.null):
+            shorten = partial(least_norm, rows, basis, standardize=options.standardize)
+        solutions = _solve_directly(rows, basis, criteria, tol, options.seed, shorten)
     else:
         if fixed_rate:
             rows, scales = stepping_rows(
@@ -169,7 +172,7 @@ def _fit_unpenalised(
                 else:
                     solution = descents.automatic_descent(objective, options, start, validation)
             basis = objective.basis
-        if shortest and not fixed_rate and len(basis.null):
+        if shortest and not (direct or fixed_rate) and len(basis.null):
             solution = replace(
                 solution, coef=least_norm(rows, basis, solution.coef, options.standardize)
             )
@@ -217,15 +220,19 @@ def _direct_basis(rows: Rows, criterion: Criterion, options: Options, shortest: 
 
 
 def _solve_directly(
-    rows: Rows, basis: Basis, criteria: list[Criterion], tol: float, seed: int
+    rows: Rows,
+    basis: Basis,
+    criteria: list[Criterion],
+    tol: float,
+    seed: int,
+    shorten: Callable[[Floats], Floats] | None,
 ) -> list[Solution]:
     kind, factor = criteria[0].kind, criteria[0].factor
     if kind == SQUARED:
-        return [least_squares(rows, basis, tol)]
+        solution = least_squares(rows, basis, tol)
+        return [replace(solution, coef=shorten(solution.coef)) if shorten else solution]
     levels = [each.quantile for each in criteria]
-    solutions = perfect_fits(rows, basis, levels, tol) or exact_quantiles(
-        rows, basis, levels, tol, seed
-    )
+    solutions = exact_quantiles(rows, basis, levels, tol, seed, shorten)
     return solutions if factor == 1 else [replace(one, loss=factor * one.loss) for one in solutions]
 
 

@@ -19,6 +19,7 @@ from gradfit.options import Options
 from gradfit.paths import Path
 from gradfit.progress import progress_bar
 from gradfit.rows import Rows
+from gradfit.solvers.exact.outliers import comparable_losses
 from gradfit.solvers.iterative import fit as descents
 from gradfit.solvers.penalised.fit import Penalised
 from gradfit.solvers.penalised.problem import FEW_COLUMNS, Optimum, Shape
@@ -241,7 +242,7 @@ class Search:
         def score(alphas: list[float]) -> Score:
             losses = ridge.losses(rest, alphas, tol) if ridge and min(alphas) > 0 else None
             if losses is None:
-                losses = rest.survey(criterion, solver.planes(alphas), False)[0]
+                losses = comparable_losses(rest, criterion, solver.planes(alphas))
             return losses, rest.total_weight
 
         return score

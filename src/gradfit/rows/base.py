@@ -256,7 +256,7 @@ class Rows(ABC):
         """The same plane, or planes, for X and y as the user gave them."""
         raw = coef.copy()
         if self.has_intercept:
-            raw[..., 0] += self.y_centre - coef @ self.centres
+            raw[..., 0] += self.y_centre - (coef * self.centres).sum(axis=-1)
         return raw
 
     def centred(self, raw: Floats) -> Floats:
@@ -384,6 +384,21 @@ class Rows(ABC):
     @abstractmethod
     def recentred(self, centres: Floats, y_centre: float) -> "Rows":
         """The same rows with other centres."""
+
+    @abstractmethod
+    def clipped(self, limit: float) -> "Rows":
+        """The same rows, with y kept within `limit` of its centre."""
+
+    @abstractmethod
+    def with_residuals(self, coef: Floats) -> "Rows":
+        """The same rows, whose target is the residuals of `coef` for *uncentred* X and y.
+
+        They are computed as if in twice the precision, and their centre is zero.
+        """
+
+    @abstractmethod
+    def some_targets(self) -> Floats:
+        """Centred values of y from all over the rows, which are found without a pass."""
 
     @abstractmethod
     def reweighted(self, rule: Callable[[Floats, Indices], Floats]) -> "Rows":

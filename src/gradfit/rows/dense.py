@@ -46,7 +46,11 @@ CENTRE_ROWS = 31
 SCAN_VALUES, SCAN_ROWS = 400_000, 512
 # Of finding a row its pool, in values read.
 POOL_COST = 30
+# Values of y that show its typical size. More are needed where y is mostly one value.
+SOME_TARGETS = 1000
 
+# Multiples of the golden ratio spread evenly, and fall in step with no period in the rows.
+_SCATTERED = np.arange(SOME_TARGETS) * (math.sqrt(5) - 1) / 2 % 1
 _ALL: Indices = np.empty(0, np.int64)
 _NO_LINE, _NO_LINES = np.empty(0), np.empty((0, 0))
 
@@ -176,6 +180,33 @@ class DenseRows(Rows):
         rows.centres, rows.y_centre = centres, float(y_centre)
         return rows
 
+    def clipped(self, limit: float) -> "DenseRows":
+        y, centre = self._source.y, self.y_centre
+        return self._with_target(np.clip(y, centre - limit, centre + limit), centre)
+
+    def with_residuals(self, coef: Floats) -> "DenseRows":
+        return self._with_target(self._precise_residuals(coef), 0.0)
+
+    def _precise_residuals(self, coef: Floats) -> Floats:
+        return np.concatenate(self._uncentred()._map(residuals.precise_residuals, _line(coef)))
+
+    def _uncentred(self) -> "DenseRows":
+        """Combined columns are made from centred ones, and have no centres of their own."""
+        return self if len(self._source.lines) else self.recentred(np.zeros(self.width), 0.0)
+
+    def _with_target(self, y: Floats, centre: float) -> "DenseRows":
+        rows = self._view(y=_frozen(y), y_centre=centre)
+        rows.y_centre = centre
+        return rows
+
+    def some_targets(self) -> Floats:
+        y, weights = self._source.y, self._weights
+        if weights is not None and not weights.all():
+            y = y[weights > 0]
+        if len(y) > SOME_TARGETS:
+            y = y[(_SCATTERED * len(y)).astype(np.int64)]
+        return y - self.y_centre
+
     def reweighted(self, rule: Callable[[Floats, Indices], Floats]) -> "DenseRows":
         given = np.ones(self.n) if self._weights is None else self._weights
         weights = rule(given, self._labels(0, self.n))
@@ -274,8 +305,7 @@ class DenseRows(Rows):
 
     def precise_parts(self, coef: Floats) -> tuple[Floats, float]:
         """The same, with each column's pull as a row of terms that are still to be added."""
-        raw = self.recentred(np.zeros(self.width), 0.0)
-        pulls, squares = zip(*raw._map(residuals.precise_pull, _line(coef)), strict=True)
+        pulls, squares = zip(*self._uncentred()._map(residuals.precise_pull, _line(coef)), strict=True)
         return np.hstack(pulls), sum(squares)
 
     def split(self, cuts: Sequence[Cut]) -> list[Split]:

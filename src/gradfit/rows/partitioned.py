@@ -44,7 +44,7 @@ from gradfit.rows.base import (
 )
 from gradfit.rows.block import Block, Maker, View
 from gradfit.rows.checks import weight_scale
-from gradfit.rows.dense import DenseRows, added, spread_evenly
+from gradfit.rows.dense import SOME_TARGETS, DenseRows, added, spread_evenly
 from gradfit.rows.gathering import Gathering, local
 from gradfit.rows.overview import Overview, Weighing
 from gradfit.rows.shared_passes import Job, SharedPasses
@@ -141,6 +141,19 @@ class PartitionedRows(Rows):
         rows = self._view("recentred", centres, y_centre)
         rows.centres, rows.y_centre = centres, float(y_centre)
         return rows
+
+    def clipped(self, limit: float) -> Rows:
+        return self._view("clipped", limit)
+
+    def with_residuals(self, coef: Floats) -> Rows:
+        rows = self._view("with_residuals", coef)
+        rows.y_centre = 0.0
+        return rows
+
+    def some_targets(self) -> Floats:
+        if self._held is None:
+            return self.target_only().sample(SOME_TARGETS, 0).y
+        return self._held.recentred(self._held.centres, self.y_centre).some_targets()
 
     def reweighted(self, rule: Callable[[Floats, Indices], Floats]) -> Rows:
         return self._view("reweighted", rule, same_weights=False)

@@ -41,6 +41,8 @@ WORTH_TURNING = 0.1
 SURVEY_VALUES = 1_000_000
 # The dense values that cost as much to read as an entry, and a block's least entries for each sum.
 ENTRY_COST, SUMS_EACH = 2, 8
+# Precise sums are exact for whole numbers of up to this many bits. More leave the factors fewer.
+ENTRY_BITS = 10
 
 
 def canonical(X: Any) -> Any:
@@ -342,8 +344,18 @@ class SparseRows(DenseRows):
             sums = weights @ np.column_stack(
                 [slopes * residuals, (slopes - duals) * residuals, zero * y]
             )
-            checks.append(Check(0, nothing, self._sums(weights * duals), *sums.tolist()))
+            checks.append(Check(0, nothing, self._precise_sums(weights * duals), *sums.tolist()))
         return checks
+
+    def _precise_sums(self, factors: Floats) -> Floats:
+        """As `_sums`, but the leading digits of the factors add up exactly in an indicator column.
+
+        A rare base level's sum is the intercept's less all the other levels', and so would get the
+        rounding of them all.
+        """
+        unit = np.spacing(4 * np.abs(factors).sum()) * 2**ENTRY_BITS
+        leading = np.round(factors / unit) * unit
+        return self._sums(leading) + self._sums(factors - leading)
 
     def evaluate(self, criterion: Criterion, coef: Floats, other: Criterion) -> Evaluation:
         if not self.is_sparse:

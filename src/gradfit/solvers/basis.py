@@ -96,6 +96,14 @@ def rounding(lines: Floats, sizes: Floats, centres: Floats) -> Floats:
     return np.abs(lines) @ (RAW_ROUNDING * np.abs(centres) + CENTRED_ROUNDING * sizes)
 
 
+def term_size(rows: Rows, sizes: Floats, coef: Floats) -> float:
+    """The usual size of the terms that make up a residual, for *uncentred* X and y.
+
+    Rounding in a residual is relative to this. `sizes` are those of the centred columns.
+    """
+    return abs(rows.y_centre) + float(np.abs(coef) @ (np.abs(rows.centres) + sizes))
+
+
 def refuse_unusable(rows: Rows, sizes: Floats) -> None:
     """Raise unless the root mean squares of the columns and y show finite values of usable size."""
     if sizes.min() >= SMALLEST and sizes.max() <= LARGEST:

@@ -7,8 +7,8 @@ outliers or bad values. The usual way then starts afresh, as it does if the answ
 import numpy as np
 
 from gradfit.arrays import Floats
-from gradfit.solvers.basis import LARGEST, RAW_ROUNDING, SMALLEST
-from gradfit.solvers.exact.certificate import excess_of
+from gradfit.solvers.basis import EPSILON, LARGEST, RAW_ROUNDING, SMALLEST
+from gradfit.solvers.exact.certificate import excess_of, gap_with_rounding
 from gradfit.solvers.exact.finish import SIMPLEX_COLUMNS
 from gradfit.solvers.exact.interior_point import FINAL_BARRIER, WILD
 from gradfit.solvers.exact.quantile import ILL_CONDITIONED
@@ -47,19 +47,22 @@ def small_fit(
     X, y = X.astype(np.float64, "C"), y.astype(np.float64)
     weights = _NO_WEIGHTS if weights is None else weights.copy()
     if quantile is None:
-        status, coef, centres, gram, loss, excess, zero_loss = small.least_squares(
+        status, coef, centres, gram, loss, excess, zero_loss, terms = small.least_squares(
             X, y, weights, ones, _SQUARED_LIMITS
         )
-        if status == small.SOLVED and (gap := relative_gap(excess, loss, zero_loss)) <= tol:
+        gap = relative_gap(excess + (EPSILON * terms) ** 2, loss, zero_loss)
+        if status == small.SOLVED and gap <= tol:
             return coef, max(loss - excess, 0.0), gap, centres, gram
         return None
     for barrier in _METHODS[width > SIMPLEX_COLUMNS :]:
-        status, coef, centres, gram, loss, gap, zero_loss, shift = small.quantile_fit(
+        status, coef, centres, gram, measures = small.quantile_fit(
             X, y, weights, ones, _QUANTILE_LIMITS, quantile, WILD, barrier
         )
         if status == small.UNUSUAL:
             break
-        gap = relative_gap(excess_of(loss, gap, shift, quantile), loss, zero_loss)
+        loss, gap, shift, lowest, highest, zero_loss, terms = measures
+        excess = excess_of(loss, gap, shift, lowest, highest, quantile)
+        gap = gap_with_rounding(loss, excess, zero_loss, terms)
         if status == small.SOLVED and gap <= tol:
             return coef, loss, gap, centres, gram
     return None

@@ -237,6 +237,16 @@ class GpuRows(DenseRows):
         parts = [block.precise_parts(coef) for block in self._on_host(self._firsts())]
         return np.hstack([terms for terms, _ in parts]), sum(squares for _, squares in parts)
 
+    def _precise_residuals(self, coef: Floats) -> Floats:
+        blocks = self._on_host(self._firsts())
+        return np.concatenate([block._precise_residuals(coef) for block in blocks])
+
+    def _with_target(self, y: Floats, centre: float) -> DenseRows:
+        rows: Any = super()._with_target(y, centre)
+        with on_gpu(self.gpu) as cupy:
+            rows._y = cupy.asarray(y)
+        return rows
+
     def epoch(self, criterion: Criterion, coef: Floats, stride: Stride) -> Travel:
         stride, firsts = replace(stride, mean_weight=self.total_weight / self.n), self._firsts()
         blocks = self._on_host(stride.random.permutation(firsts).tolist())

@@ -1,4 +1,4 @@
-"""The least-squares gradient in twice the working precision (Ogita, Rump and Oishi 2005).
+"""Residuals and the least-squares gradient in twice the precision (Ogita, Rump and Oishi 2005).
 
 Each sum is a pair: its rounded value, and all that rounding has taken from it.
 """
@@ -28,16 +28,22 @@ def new_sums(height: int, length: int) -> Floats:
 
 
 @helper(math=STRICT)
+def _apply_precisely(line: Floats, tile: Floats, count: int, highs: Floats, lows: Floats) -> None:
+    """Set each row's pair to its value of `line @ tile`."""
+    for i in range(count):
+        highs[i] = lows[i] = 0.0
+    for j in range(len(line)):
+        factor = line[j]
+        for i in range(count):
+            highs[i], lows[i] = _add_product(highs[i], lows[i], factor, tile[j, i])
+
+
+@helper(math=STRICT)
 def add_precise_pull(line: Floats, tile: Floats, count: int, scratch: Floats, sums: Floats) -> None:
     """For the residuals `line @ tile`, and the weights in `scratch`."""
     width = len(line) - 1
     highs, lows, squares = sums[2 * width], sums[2 * width + 1], sums[2 * width + 2]
-    for i in range(count):
-        highs[i] = lows[i] = 0.0
-    for j in range(width + 1):
-        factor = line[j]
-        for i in range(count):
-            highs[i], lows[i] = _add_product(highs[i], lows[i], factor, tile[j, i])
+    _apply_precisely(line, tile, count, highs, lows)
     for i in range(count):
         high, low, weight = highs[i], lows[i], scratch[WEIGHT, i]
         squares[i] += weight * (high + low) * (high + low)
@@ -71,3 +77,17 @@ def precise_pull(
         padded = fill(source, tiles.in_order, first, min(length, stop - first), tiles)
         add_precise_pull(line, tiles.tile, padded, tiles.scratch, sums)
     return totals(sums, tiles.height - 1, length)
+
+
+@kernel(math=STRICT)
+def precise_residuals(source: Source, start: int, stop: int, length: int, line: Floats) -> Floats:
+    """Each row's value of `line @ row`, rounded only once."""
+    tiles, values = new_tiles(source, length), np.empty(stop - start)
+    highs, lows = np.empty(length), np.empty(length)
+    for first in range(start, stop, length):
+        count = min(length, stop - first)
+        fill(source, tiles.in_order, first, count, tiles)
+        _apply_precisely(line, tiles.tile, count, highs, lows)
+        for i in range(count):
+            values[first - start + i] = highs[i] + lows[i]
+    return values

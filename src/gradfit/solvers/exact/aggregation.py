@@ -50,7 +50,7 @@ def by_aggregation(
     lines, fences = _first_fences(sample, residuals, directions, quantile, random)
     worths = random.integers(WORTH, size=len(fences) + MAX_PASSES)
     count, most = 0, 9 * 2 ** len(lines)
-    bound, imbalance = -math.inf, np.zeros(rows.width)
+    bound, imbalance, duals = -math.inf, np.zeros(rows.width), np.empty(0)
     for _ in range(MAX_PASSES):
         lines = np.vstack([lines, np.append(-coef, 1)])
         fences.append((len(lines) - 1, -near, near))
@@ -63,7 +63,7 @@ def by_aggregation(
         )
         if closed or len(pools.weights) == count:
             check = Check(0, sample, imbalance, pools.loss, gap, pools.zero_loss)
-            return Answer(coef, Band.empty(coef), np.empty(0, np.int64), np.empty(0), True, check)
+            return Answer(coef, Band.empty(coef), np.empty(0, np.int64), duals, True, check)
         if (count := len(pools.weights)) >= rows.room // 2 or not math.isfinite(pools.loss):
             break
         step, duals = fit(pools.sums / rows.total_weight, coef)

@@ -102,7 +102,7 @@ def by_barrier(
             coef, check = lowest
             break
         if relative_gap(gap, loss, zero_loss) <= FINAL * tol:
-            proof, tries = proof_from(basis, quantile, check, tol), tries + 1
+            proof, tries = proof_from(basis, quantile, check, np.empty(0), tol), tries + 1
             if relative_gap(proof.excess, loss, zero_loss) <= tol or tries == MOST_AT_THE_END:
                 return coef, proof
         elif step @ step < CENTRED * point.width * mean_weight * len(root):
@@ -113,4 +113,4 @@ def by_barrier(
         length = np.interp(0, -np.minimum.accumulate(falls), [0, *LENGTHS])
         steps = point.steps if tries else [np.sum(point.steps, axis=0)]
         point = point._replace(steps=[*steps, length * step])
-    return coef, proof_from(basis, quantile, check, tol)
+    return coef, proof_from(basis, quantile, check, np.empty(0), tol)

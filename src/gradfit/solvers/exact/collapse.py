@@ -35,7 +35,10 @@ REPAIRS, INNER_REPAIRS = 5, 8
 
 
 class Answer(NamedTuple):
-    """A plane with a dual solution: `duals` at `positions`, and elsewhere the side of `band`."""
+    """A plane with a dual solution: `duals` at `positions`, and elsewhere the side of `band`.
+
+    The duals of pools have no positions, and come with their `check`.
+    """
 
     coef: Floats
     band: Band

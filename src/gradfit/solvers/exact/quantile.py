@@ -5,25 +5,35 @@ on with pools of rows, then wider bands, and in the end all the rows: at once, o
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.arrays import Floats
 from gradfit.compiled.products import times_lines
 from gradfit.compiled.threads import serial_blas, serial_blas_for
+from gradfit.losses.criterion import PINBALL, Criterion
 from gradfit.rows import Rows, Subset
 from gradfit.rows.base import EXTRAS
-from gradfit.solvers.basis import EPSILON, Basis, find_basis, sampled_basis
+from gradfit.solvers.basis import Basis, find_basis, rounding, sampled_basis, term_size
 from gradfit.solvers.exact.aggregation import by_aggregation, fit_in_basis
 from gradfit.solvers.exact.barrier import by_barrier
-from gradfit.solvers.exact.certificate import Proof, certify
+from gradfit.solvers.exact.certificate import (
+    RESIDUAL_ROUNDING,
+    Measured,
+    Proof,
+    certify,
+    gap_with_rounding,
+)
 from gradfit.solvers.exact.collapse import Answer, solve_directly, solve_near
 from gradfit.solvers.exact.descent import Goal, Guess
 from gradfit.solvers.exact.grid import Landmark, Neighbours, fits_at_once, rounds
 from gradfit.solvers.exact.lockstep import Lockstep, Task, run_alone
+from gradfit.solvers.exact.outliers import Clipping
+from gradfit.solvers.exact.perfect import perfect_fits
 from gradfit.solvers.exact.pilot import first_guess
 from gradfit.solvers.result import Solution, relative_gap
 
@@ -52,8 +62,8 @@ ILL_CONDITIONED = 3e3
 PANELLED_COLUMNS = 400
 # A gap that no further attempt could improve on, whatever the tolerance.
 ROUNDING_GAP = 1e-12
-# Beside its terms, the rounding in a prediction that has been through orthonormal columns.
-LOST = 8 * EPSILON
+# A slope may move by this many units in its last place, so that the intercept rounds well.
+NUDGES = 1000
 # A gap above this is no matter of digits, which a fit to the residuals would win back.
 ROUNDED_GAP = 1e-7
 
@@ -82,34 +92,139 @@ def most_held(rows: Rows, count: float, fits: int = 1) -> int:
 
 
 def exact_quantiles(
-    rows: Rows, basis: Basis, quantiles: Sequence[float], tol: float, seed: int
+    rows: Rows,
+    basis: Basis,
+    quantiles: Sequence[float],
+    tol: float,
+    seed: int,
+    shorten: Callable[[Floats], Floats] | None = None,
 ) -> list[Solution]:
-    tol, weight = max(tol, ROUNDING_GAP), rows.total_weight
-    if rows.is_sparse and basis.gram is not None:
-        from gradfit.solvers.exact.sparse import sparse_quantile
+    """The certified fits. `shorten` shares the slopes among redundant columns, if it is given."""
+    tol = max(tol, ROUNDING_GAP)
 
-        return [sparse_quantile(rows, basis, quantile, tol) for quantile in quantiles]
-    solutions: list[Any] = [None] * len(quantiles)
+    def solve(rows: Rows, basis: Basis, quantiles: Sequence[float]) -> list[Solution]:
+        return perfect_fits(rows, basis, quantiles, tol, shorten) or _Certified(
+            rows, basis, tol, seed, shorten
+        ).solve(quantiles)
+
+    def solve_clipped(quantile: float, k: int) -> Solution:
+        view = clipping.views[k]
+        own = replace(basis, rows=view) if basis.gram is None else basis_for(view, seed)
+        return solve(view, own, [quantile])[0]
+
     with np.errstate(all="ignore"):  # A stage that overflows has failed, and the proof will say so.
-        plain = basis.gram is not None and basis.condition <= ILL_CONDITIONED
-        problem = _Problem(rows, basis, tol, seed)
-        for k, (coef, proof) in enumerate(
-            (problem if plain else problem.orthonormal(None)).solve(quantiles)
-        ):
-            zero_loss = proof.zero_loss
-            # Orthonormal columns lose digits in proportion to their coefficients. When those digits
-            # matter, as in an all but perfect fit, a second fit to the residuals wins them back.
-            lost = 0.0
-            if not plain:
-                lines, sizes = problem.whole_basis.lines, problem.whole_basis.sizes
-                lost = LOST * weight * float(abs(coef) @ abs(lines) @ sizes)
-                coef = coef @ lines
-            if not relative_gap(proof.excess + lost, proof.loss + lost, zero_loss) <= tol:
-                ((step, proof),) = problem.orthonormal(coef, zero_loss).solve(quantiles[k : k + 1])
-                coef = coef + step @ problem.whole_basis.lines
-            gap = relative_gap(proof.excess, proof.loss, zero_loss)
-            solutions[k] = Solution(rows.uncentred(coef), proof.loss / weight, gap)
+        solutions, clipping = solve(rows, basis, quantiles), Clipping(rows)
+        for k, quantile in enumerate(quantiles):
+            if clipping.is_swamped(solutions[k].loss) and (
+                refit := clipping.refit(partial(solve_clipped, quantile), rows.centred)
+            ):
+                loss = rows.loss_at(Criterion(PINBALL, quantile), refit.coef)
+                solutions[k] = replace(refit, loss=loss)
     return solutions
+
+
+class _Found(NamedTuple):
+    """Coefficients of the centred columns, with their proof."""
+
+    coef: Floats
+    proof: Proof
+    terms: float  # The size of the terms in the residuals that the proof was made with.
+
+
+class _Certified:
+    """Fits whose certificates are for the coefficients that the user gets."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        basis: Basis,
+        tol: float,
+        seed: int,
+        shorten: Callable[[Floats], Floats] | None,
+    ) -> None:
+        self._rows, self._basis, self._tol, self._shorten = rows, basis, tol, shorten
+        is_sparse = rows.is_sparse and basis.gram is not None
+        self._problem = None if is_sparse else _Problem(rows, basis, tol, seed)
+
+    def solve(self, quantiles: Sequence[float]) -> list[Solution]:
+        return list(map(self._as_returned, quantiles, self._found(self._rows, quantiles)))
+
+    def _found(
+        self, rows: Rows, quantiles: Sequence[float], zero_loss: float | None = None
+    ) -> list[_Found]:
+        """The fits to the rows themselves, or to the same rows with residuals for a target."""
+        basis, problem, is_first = self._basis, self._problem, rows is self._rows
+        if problem is None:
+            from gradfit.solvers.exact.sparse import sparse_quantile
+
+            start = basis.projection @ basis.lines * is_first
+            fits = [sparse_quantile(rows, basis, level, start, self._tol) for level in quantiles]
+        elif is_first and basis.gram is not None and basis.condition <= ILL_CONDITIONED:
+            fits = problem.solve(quantiles)
+        else:
+            lines, sizes = problem.whole_basis.lines, problem.whole_basis.sizes
+            return [
+                _Found(coef @ lines, proof, float(abs(coef) @ abs(lines) @ sizes))
+                for coef, proof in problem.orthonormal(rows, zero_loss).solve(quantiles)
+            ]
+        return [_Found(coef, proof, float(abs(coef) @ basis.sizes)) for coef, proof in fits]
+
+    def _as_returned(self, quantile: float, found: _Found) -> Solution:
+        """Charge for rounding, or else measure it, or else win its digits back by a second fit."""
+        rows, sizes, tol, proof = self._rows, self._basis.sizes, self._tol, found.proof
+        weight, coef = rows.total_weight, rows.uncentred(found.coef)
+        loss, excess, zero_loss = (
+            proof.loss / weight,
+            proof.excess / weight,
+            proof.zero_loss / weight,
+        )
+        if self._shorten:  # A redundant column is a combination of the others only to rounding.
+            coef, before = self._shorten(coef), coef
+            excess += float(rounding(coef - before, sizes, rows.centres))
+        gap = gap_with_rounding(loss, excess, zero_loss, found.terms + term_size(rows, sizes, coef))
+        if gap <= tol:
+            return Solution(coef, loss, gap)
+
+        def judged(coef: Floats, measured: Measured, bound: float) -> Solution:
+            loss = measured.loss(quantile)
+            return Solution(coef, loss, measured.gap(loss, bound, zero_loss, tol))
+
+        measured = Measured.of(rows, coef, term_size(rows, sizes, coef))
+        if (solution := judged(coef, measured, self._bound(found))).gap <= tol:
+            return solution
+        (step,) = self._found(rows.with_residuals(coef), [quantile], proof.zero_loss)
+        bound, better = max(self._bound(found), self._bound(step)), self._moved(coef, step.coef)
+        better = self._shorten(better) if self._shorten else better
+        return min(
+            judged(better, Measured.of(rows, better, term_size(rows, sizes, better)), bound),
+            judged(coef, measured, bound),
+            key=lambda solution: solution.gap,
+        )
+
+    def _bound(self, found: _Found) -> float:
+        """No coefficients have a mean loss under this."""
+        bound = (found.proof.loss - found.proof.excess) / self._rows.total_weight
+        return bound - RESIDUAL_ROUNDING * found.terms if math.isfinite(bound) else 0.0
+
+    def _moved(self, coef: Floats, step: Floats) -> Floats:
+        """Uncentred coefficients after a centred step, rounded so as to keep their predictions.
+
+        A column far from zero, such as a timestamp, needs an intercept whose last place is too
+        coarse. But each unit in the last place of its slope asks for a slightly different
+        intercept, and one of those is close to a double.
+        """
+        rows, moved = self._rows, coef + step
+        if not rows.has_intercept:
+            return moved
+        j = int(np.argmax(np.abs(moved * rows.centres)))
+        nudges = np.arange(-NUDGES, NUDGES + 1) * np.spacing(moved[j]) * bool(j)
+        nudges = (moved[j] + nudges) - moved[j]
+        shifts = step[0] - (moved - coef) @ rows.centres - nudges * rows.centres[j]
+        misses = np.abs((coef[0] + shifts) - coef[0] - shifts)
+        best = int(np.argmin(misses + np.abs(nudges) * self._basis.sizes[j]))
+        moved[j] += nudges[best]
+        moved[0] = coef[0] + shifts[best]
+        return moved
 
 
 class _Problem:
@@ -145,8 +260,9 @@ class _Problem:
         whole.table[:, len(lines) :] = plain.table[:, rows.width :]
         return whole
 
-    def orthonormal(self, offset: Floats | None, zero_loss: float | None = None) -> "_Problem":
-        working = self._rows.combined(self.whole_basis.lines, offset)
+    def orthonormal(self, rows: Rows, zero_loss: float | None = None) -> "_Problem":
+        """The problem on orthonormal columns, for these rows or the same with another target."""
+        working = rows.combined(self.whole_basis.lines)
         problem = _Problem(working, find_basis(working), self._tol, self._seed, zero_loss)
         problem._is_combined = True
         return problem

@@ -133,18 +133,27 @@ def _plane_of(line: Floats, centres: Floats, y_counts: bool) -> Floats:
     return plane
 
 
+@helper
+def _term_size(plane: Floats, centres: Floats, gram: Floats) -> float:
+    """The compiled form of `gradfit.solvers.basis.term_size`."""
+    terms = abs(centres[-1])
+    for j in range(len(plane)):
+        terms += abs(plane[j]) * (abs(centres[j]) + np.sqrt(gram[j, j]))
+    return terms
+
+
 @kernel
 def least_squares(
     X: Floats, y: Floats, weights: Floats, ones: int, limits: Limits
-) -> tuple[int, Floats, Floats, Floats, float, float, float]:
+) -> tuple[int, Floats, Floats, Floats, float, float, float, float]:
     """With one correction from the gradient in twice the precision.
 
     Returns the status, the plane, the centres and the Gram matrix; and as means the loss before the
-    correction, what that saved, and the loss of predicting zero.
+    correction, what that saved, the loss of predicting zero, and the size of a prediction's terms.
     """
     tile, scratch, _, mass, centres, gram, lines, is_plain = _problem(X, y, weights, ones, limits)
     if not is_plain:
-        return UNUSUAL, centres, centres, gram, 0.0, 0.0, 0.0
+        return UNUSUAL, centres, centres, gram, 0.0, 0.0, 0.0, 0.0
     width, count = len(lines), whole_steps(len(y))
     line = _line_of(_in_basis(lines, gram[width])[0], lines)
     plane, sums, pull = _plane_of(line, centres, True), new_sums(width + 1, count), np.empty(width)
@@ -161,7 +170,8 @@ def least_squares(
     for j in range(width):
         plane[j] += step[j]
     zero_loss = gram[-1, -1] + centres[-1] * (centres[-1] + 2 * gram[0, -1])
-    return SOLVED, plane, centres, gram, squares / mass, excess, zero_loss
+    terms = _term_size(plane, centres, gram)
+    return SOLVED, plane, centres, gram, squares / mass, excess, zero_loss, terms
 
 
 @helper
@@ -196,18 +206,20 @@ def quantile_fit(
     quantile: float,
     wild: float,
     barrier: Any,
-) -> tuple[int, Floats, Floats, Floats, float, float, float, float]:
+) -> tuple[int, Floats, Floats, Floats, tuple[float, ...]]:
     """By the simplex method, or given a `barrier`, by the interior-point method.
 
     A y whose root mean square is `wild` times its typical size is unusual. Returns the status, the
-    plane, the centres and the Gram matrix; as means the loss, the complementarity gap and the loss
-    of predicting zero; and how far a dual may have to move to cancel the imbalance.
+    plane, the centres, the Gram matrix, and what the certificate needs. That is the mean loss, the
+    mean complementarity gap, how far a dual may have to move to cancel the imbalance, the lowest
+    and the highest dual, the mean loss of predicting zero, and the size of a prediction's terms.
     """
+    nothing = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
     problem = _problem(X, y, weights, ones, limits)
     tile, scratch, columns, mass, centres, gram, lines, is_plain = problem
     n, width, count = len(y), len(lines), whole_steps(len(y))
     if not is_plain or _mostly_under(tile, width, count, scratch, np.sqrt(gram[-1, -1]) / wild):
-        return UNUSUAL, centres, centres, gram, 0.0, 0.0, 0.0, 0.0
+        return UNUSUAL, centres, centres, gram, nothing
 
     table, used, coef = np.empty((n, width + 2)), 0, _in_basis(lines, gram[width])[0]
     apply_lines(lines, tile, count, columns, nothing_ahead(tile))
@@ -219,14 +231,16 @@ def quantile_fit(
     if barrier is None:  # Numba compiles only the branch that is taken.
         duals = np.empty(used)
         if not simplex(table[:used], quantile, np.zeros(width), coef, duals):
-            return NO_SINGLE_VERTEX, centres, centres, gram, 0.0, 0.0, 0.0, 0.0
+            return NO_SINGLE_VERTEX, centres, centres, gram, nothing
     else:
         duals = _by_interior_point(table[:used], quantile, coef, barrier)
 
     line, used, least = _line_of(coef, lines), 0, np.inf
+    lowest = highest = 0.0
     apply_line(line, tile, count, scratch, np.int64(SPARE))
     for i in range(n):
         if scratch[WEIGHT, i] > 0:
+            lowest, highest = min(lowest, duals[used]), max(highest, duals[used])
             scratch[FACTOR, i], used = scratch[WEIGHT, i] * duals[used], used + 1
             least = min(least, scratch[WEIGHT, i])
     loss = gap = zero_loss = splat(0.0)
@@ -238,5 +252,7 @@ def quantile_fit(
     imbalance = new_tile(np.int64(0), width)
     add_column_sums(tile, width, count, scratch, np.int64(FACTOR), imbalance)
     shift = np.sqrt(_in_basis(lines, imbalance[0])[1] / (mass * least))
-    means = total(loss) / mass, total(gap) / mass, total(zero_loss) / mass
-    return SOLVED, _plane_of(line, centres, True), centres, gram, *means, shift
+    plane = _plane_of(line, centres, True)
+    of_duals = total(loss) / mass, total(gap) / mass, shift, lowest, highest
+    scales = total(zero_loss) / mass, _term_size(plane, centres, gram)
+    return SOLVED, plane, centres, gram, (*of_duals, *scales)

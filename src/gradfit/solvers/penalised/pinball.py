@@ -5,6 +5,7 @@ dual solution against all of them. Any column whose pull beats its penalty joins
 go to the simplex method, many to a collapse, and the rest to the interior-point method.
 """
 
+import math
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import chain
@@ -15,10 +16,19 @@ from gradfit.arrays import Floats, Indices
 from gradfit.compiled.threads import serial_blas
 from gradfit.penalty import Penalty
 from gradfit.rows import Band
+from gradfit.solvers.basis import EPSILON, term_size
 from gradfit.solvers.exact.aggregation import as_rows, by_aggregation
 from gradfit.solvers.exact.any_matrix import by_any_matrix
+from gradfit.solvers.exact.certificate import (
+    RESIDUAL_ROUNDING,
+    Measured,
+    excess_of,
+    extremes,
+    gap_with_rounding,
+)
 from gradfit.solvers.exact.collapse import Answer
 from gradfit.solvers.exact.lockstep import run_alone
+from gradfit.solvers.exact.outliers import Clipping
 from gradfit.solvers.exact.quantile import DIRECT_ROWS, DIRECT_ROWS_EACH
 from gradfit.solvers.penalised.collapsing import Collapsing
 from gradfit.solvers.penalised.problem import FEW_COLUMNS, Optimum, Problem
@@ -39,6 +49,32 @@ STARTED_ROWS_EACH = 25
 
 
 class Pinball:
+    """The certified fit at each strength. One that outliers have swamped is made again."""
+
+    def __init__(self, problem: Problem, seed: int, tol: float) -> None:
+        self._problem, self._seed, self._tol = problem, seed, tol
+        self._solver, self._clipping = _WorkingSet(problem, seed, tol), Clipping(problem.rows)
+        self._clipped: dict[int, _WorkingSet] = {}
+
+    def solve(self, alpha: float) -> Optimum:
+        problem, clipping, optimum = self._problem, self._clipping, self._solver.solve(alpha)
+        if clipping.is_swamped(optimum.loss) and (
+            refit := clipping.refit(lambda k: self._on_view(k).solve(alpha), np.asarray)
+        ):
+            loss = problem.rows.evaluate(problem.criterion, refit.coef, problem.criterion).value
+            return refit._replace(loss=loss, objective=loss + (refit.objective - refit.loss))
+        return optimum
+
+    def _on_view(self, k: int) -> "_WorkingSet":
+        if k not in self._clipped:
+            whole, view = self._problem, self._clipping.views[k]
+            problem = Problem(view, whole.criterion, whole.shape, view.columns(), is_fold=True)
+            problem.usable = whole.usable
+            self._clipped[k] = _WorkingSet(problem, self._seed, self._tol)
+        return self._clipped[k]
+
+
+class _WorkingSet:
     def __init__(self, problem: Problem, seed: int, tol: float) -> None:
         rows, self._problem, self._seed, self._tol = problem.rows, problem, seed, tol
         few = rows.n <= (WIDE_TABLEAU_ROWS if rows.width > WIDE * rows.n else TABLEAU_ROWS)
@@ -55,7 +91,7 @@ class Pinball:
         if last := self._last:
             again = problem.judged(penalty, last.coef, last.loss, last.pull, self._shortfall)
             if again.gap <= self._tol / 100:
-                return again
+                return self._as_returned(again, penalty)
             self._choose(last, self._penalty)
         while True:
             with np.errstate(all="ignore"):
@@ -73,7 +109,27 @@ class Pinball:
             else:
                 break
         self._last, self._penalty = optimum, penalty
-        return optimum
+        return self._as_returned(optimum, penalty)
+
+    def _as_returned(self, optimum: Optimum, penalty: Penalty) -> Optimum:
+        """The optimum, with the gap of the uncentred coefficients that the user gets."""
+        problem, (coef, loss, objective, _, pull) = self._problem, optimum
+        rows, quantile, factor = problem.rows, problem.criterion.quantile, problem.criterion.factor
+        excess = problem.excess(penalty, coef, loss, pull) + self._shortfall
+        terms = term_size(rows, problem.sizes, uncentred := rows.uncentred(coef))
+        if not excess >= -RESIDUAL_ROUNDING * (terms + objective):
+            excess = math.inf
+        gap = gap_with_rounding(objective, abs(excess), problem.zero_loss, terms)
+        if gap <= self._tol or not math.isfinite(objective):
+            return optimum._replace(gap=gap)
+        # The bound is a sum of duals times rounded residuals, and this is the duals' mean size.
+        size = factor * (2 * quantile * (1 - quantile) if rows.has_intercept else 1)
+        bound = objective - abs(excess) - EPSILON * size * float(abs(coef) @ problem.sizes)
+        measured = Measured.of(rows, uncentred, terms)
+        loss = factor * measured.loss(quantile)
+        objective = loss + penalty.value(coef)
+        gap = measured.gap(objective, bound, problem.zero_loss, self._tol)
+        return Optimum(coef, loss, objective, gap, pull)
 
     def _choose(self, last: Optimum, before: Penalty) -> None:
         """The working set for the next strength."""
@@ -166,14 +222,21 @@ class Pinball:
         zeros = tiny & (penalty.strength(optimum.pull) < (1 - INSIDE) * penalty.absolute)
         if not answer.coef[zeros].any() or optimum.gap > self._tol:
             return optimum
-        check = None if len(answer.positions) else answer.check  # Pools leave no duals to go by.
+        check = None
+        if answer.check and not len(
+            answer.positions
+        ):  # Pools cannot be checked again.
+            change = problem.rows.total_weight * float(abs(answer.coef * zeros) @ problem.sizes)
+            check = replace(answer.check, gap=abs(answer.check.gap) + 2 * change)
         return self._judged(answer._replace(coef=answer.coef * ~zeros + 0.0, check=check), penalty)
 
     def _judged(self, answer: Answer, penalty: Penalty) -> Optimum:
         rows, criterion = self._problem.rows, self._problem.criterion
         check = run_alone(rows, answer.checked(criterion.quantile))
         scale = criterion.factor / rows.total_weight
-        self._shortfall = scale * check.gap
+        # The penalty's own part of the gap charges for the imbalance, so no dual has to shift.
+        excess = excess_of(check.loss, check.gap, 0.0, *extremes(answer.duals), criterion.quantile)
+        self._shortfall = scale * excess
         return self._problem.judged(
             penalty, answer.coef, scale * check.loss, scale * check.imbalance, self._shortfall
         )
