@@ -305,7 +305,9 @@ class DenseRows(Rows):
 
     def precise_parts(self, coef: Floats) -> tuple[Floats, float]:
         """The same, with each column's pull as a row of terms that are still to be added."""
-        pulls, squares = zip(*self._uncentred()._map(residuals.precise_pull, _line(coef)), strict=True)
+        pulls, squares = zip(
+            *self._uncentred()._map(residuals.precise_pull, _line(coef)), strict=True
+        )
         return np.hstack(pulls), sum(squares)
 
     def split(self, cuts: Sequence[Cut]) -> list[Split]:

@@ -35,7 +35,8 @@ from gradfit.solvers.exact.lockstep import Lockstep, Task, run_alone
 from gradfit.solvers.exact.outliers import Clipping
 from gradfit.solvers.exact.perfect import perfect_fits
 from gradfit.solvers.exact.pilot import first_guess
-from gradfit.solvers.result import Solution, relative_gap
+from gradfit.solvers.exact.rounding import best_rounding, moved
+from gradfit.solvers.result import LOSS_FLOOR, Solution, relative_gap
 
 # Under this many rows for each column, and a few more, a descent costs more than it saves.
 DIRECT_ROWS_EACH, DIRECT_ROWS = 60, 2500
@@ -62,10 +63,8 @@ ILL_CONDITIONED = 3e3
 PANELLED_COLUMNS = 400
 # A gap that no further attempt could improve on, whatever the tolerance.
 ROUNDING_GAP = 1e-12
-# A slope may move by this many units in its last place, so that the intercept rounds well.
-NUDGES = 1000
-# A gap above this is no matter of digits, which a fit to the residuals would win back.
-ROUNDED_GAP = 1e-7
+# A sparse fit that fails is made again as a dense one, if that has no more values than this.
+MOST_DENSE_VALUES = 30_000_000
 
 
 def basis_for(rows: Rows, seed: int) -> Basis:
@@ -143,8 +142,11 @@ class _Certified:
         shorten: Callable[[Floats], Floats] | None,
     ) -> None:
         self._rows, self._basis, self._tol, self._shorten = rows, basis, tol, shorten
-        is_sparse = rows.is_sparse and basis.gram is not None
-        self._problem = None if is_sparse else _Problem(rows, basis, tol, seed)
+        self._seed = seed
+
+    @cached_property
+    def _problem(self) -> "_Problem":
+        return _Problem(self._rows, self._basis, self._tol, self._seed)
 
     def solve(self, quantiles: Sequence[float]) -> list[Solution]:
         return list(map(self._as_returned, quantiles, self._found(self._rows, quantiles)))
@@ -153,15 +155,17 @@ class _Certified:
         self, rows: Rows, quantiles: Sequence[float], zero_loss: float | None = None
     ) -> list[_Found]:
         """The fits to the rows themselves, or to the same rows with residuals for a target."""
-        basis, problem, is_first = self._basis, self._problem, rows is self._rows
-        if problem is None:
+        basis, is_first = self._basis, rows is self._rows
+        stays_sparse = is_first or rows.n * rows.width > MOST_DENSE_VALUES
+        if rows.is_sparse and basis.gram is not None and stays_sparse:
             from gradfit.solvers.exact.sparse import sparse_quantile
 
             start = basis.projection @ basis.lines * is_first
             fits = [sparse_quantile(rows, basis, level, start, self._tol) for level in quantiles]
         elif is_first and basis.gram is not None and basis.condition <= ILL_CONDITIONED:
-            fits = problem.solve(quantiles)
+            fits = self._problem.solve(quantiles)
         else:
+            problem = self._problem
             lines, sizes = problem.whole_basis.lines, problem.whole_basis.sizes
             return [
                 _Found(coef @ lines, proof, float(abs(coef) @ abs(lines) @ sizes))
@@ -189,42 +193,27 @@ class _Certified:
             loss = measured.loss(quantile)
             return Solution(coef, loss, measured.gap(loss, bound, zero_loss, tol))
 
-        measured = Measured.of(rows, coef, term_size(rows, sizes, coef))
+        measured = self._measured(coef)
         if (solution := judged(coef, measured, self._bound(found))).gap <= tol:
             return solution
         (step,) = self._found(rows.with_residuals(coef), [quantile], proof.zero_loss)
-        bound, better = max(self._bound(found), self._bound(step)), self._moved(coef, step.coef)
+        bound, better = max(self._bound(found), self._bound(step)), moved(rows, coef, step.coef)
         better = self._shorten(better) if self._shorten else better
-        return min(
-            judged(better, Measured.of(rows, better, term_size(rows, sizes, better)), bound),
-            judged(coef, measured, bound),
-            key=lambda solution: solution.gap,
-        )
+        solutions = [judged(better, self._measured(better), bound), judged(coef, measured, bound)]
+        is_proved = relative_gap(step.proof.excess, step.proof.loss, proof.zero_loss) <= tol
+        if is_proved and solutions[0].gap > tol:
+            enough = bound + tol / 2 * max(bound, LOSS_FLOOR * zero_loss)
+            better = best_rounding(rows.with_residuals(better), better, sizes, quantile, enough)
+            solutions.append(judged(better, self._measured(better), bound))
+        return min(solutions, key=lambda solution: solution.gap)
+
+    def _measured(self, coef: Floats) -> Measured:
+        return Measured.of(self._rows, coef, term_size(self._rows, self._basis.sizes, coef))
 
     def _bound(self, found: _Found) -> float:
         """No coefficients have a mean loss under this."""
         bound = (found.proof.loss - found.proof.excess) / self._rows.total_weight
         return bound - RESIDUAL_ROUNDING * found.terms if math.isfinite(bound) else 0.0
-
-    def _moved(self, coef: Floats, step: Floats) -> Floats:
-        """Uncentred coefficients after a centred step, rounded so as to keep their predictions.
-
-        A column far from zero, such as a timestamp, needs an intercept whose last place is too
-        coarse. But each unit in the last place of its slope asks for a slightly different
-        intercept, and one of those is close to a double.
-        """
-        rows, moved = self._rows, coef + step
-        if not rows.has_intercept:
-            return moved
-        j = int(np.argmax(np.abs(moved * rows.centres)))
-        nudges = np.arange(-NUDGES, NUDGES + 1) * np.spacing(moved[j]) * bool(j)
-        nudges = (moved[j] + nudges) - moved[j]
-        shifts = step[0] - (moved - coef) @ rows.centres - nudges * rows.centres[j]
-        misses = np.abs((coef[0] + shifts) - coef[0] - shifts)
-        best = int(np.argmin(misses + np.abs(nudges) * self._basis.sizes[j]))
-        moved[j] += nudges[best]
-        moved[0] = coef[0] + shifts[best]
-        return moved
 
 
 class _Problem:

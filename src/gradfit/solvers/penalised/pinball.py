@@ -223,9 +223,7 @@ class _WorkingSet:
         if not answer.coef[zeros].any() or optimum.gap > self._tol:
             return optimum
         check = None
-        if answer.check and not len(
-            answer.positions
-        ):  # Pools cannot be checked again.
+        if answer.check and not len(answer.positions):  # Pools cannot be checked again.
             change = problem.rows.total_weight * float(abs(answer.coef * zeros) @ problem.sizes)
             check = replace(answer.check, gap=abs(answer.check.gap) + 2 * change)
         return self._judged(answer._replace(coef=answer.coef * ~zeros + 0.0, check=check), penalty)
