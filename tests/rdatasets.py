@@ -29,6 +29,8 @@ QUANTILES = [0.1, 0.5, 0.9]
 TOLERANCE = 2e-9
 # Up to this n·p², least squares is solved by a dense factorisation, and beyond it by LSMR.
 DENSE_WORK = 2e10
+# A direction with under this share of the largest singular value is redundant.
+RANK_TOLERANCE = 1e-13
 # HiGHS first gets this many rows, and this many more for each column.
 NEAR_ROWS, NEAR_ROWS_EACH = 1000, 5
 # These outcomes fail the sweep. A table that is refused with a reason, or read otherwise than by
@@ -58,6 +60,27 @@ def plain_design(frame, columns, model):
     return sparse.hstack(parts, format="csr"), differences
 
 
+def well_conditioned(X):
+    """The same design, or an orthonormal basis of it where HiGHS's tolerances would hide a column."""
+    if X.shape[0] * X.shape[1] ** 2 > DENSE_WORK / 10:
+        return X
+    lengths = np.maximum(np.sqrt((X * X).sum(axis=0)), 1e-300)
+    left, values, _ = np.linalg.svd(X.toarray() / lengths, full_matrices=False)
+    kept = values > RANK_TOLERANCE * values[0]
+    if values[kept][-1] > 1e-4 * values[0]:
+        return X
+    return sparse.csr_array(left[:, kept] * np.sqrt(X.shape[0]))
+
+
+def prediction_rounding(frame, model):
+    """For each of a model's fits, how far doubles can be off in a usual prediction."""
+    numeric = frame.select_dtypes("number")
+    sizes = [numeric[term].abs().mean() if term in numeric else 0.0 for term in model.terms]
+    coef = np.abs(np.atleast_2d(model.coef_))
+    levels = (coef * np.equal(sizes, 0)).max(axis=1, initial=0)
+    return 4 * np.finfo(float).eps * (np.abs(model.intercept_) + coef @ sizes + levels)
+
+
 def least_squares_loss(X, y):
     """The least mean squared residual. The second solve refines the first."""
     X = X / np.maximum(np.sqrt((X * X).sum(axis=0)), 1e-300)
@@ -67,7 +90,7 @@ def least_squares_loss(X, y):
         if dense is None:
             step = lsmr(X, residuals, atol=1e-14, btol=1e-14, conlim=0, maxiter=20_000)[0]
         else:
-            step = np.linalg.lstsq(dense, residuals, rcond=1e-13)[0]
+            step = np.linalg.lstsq(dense, residuals, rcond=RANK_TOLERANCE)[0]
         residuals = residuals - X @ step
     return float(np.mean(residuals**2))
 
@@ -143,13 +166,18 @@ def findings(path, which):
     predictions = np.column_stack(
         [model.predict(path, rearrange=False, unseen="empty") for model in (squared, pinball)]
     )[frame.index]
-    for quantile, residuals in zip([None, *QUANTILES], y - predictions.T, strict=True):
+    roundings = np.append(*(prediction_rounding(frame, model) for model in (squared, pinball)))
+    X = well_conditioned(X)
+    for quantile, residuals, rounding in zip(
+        [None, *QUANTILES], y - predictions.T, roundings, strict=True
+    ):
         if quantile is None:
             found, best, zero = np.mean(residuals**2), least_squares_loss(X, y), np.mean(y**2)
+            rounding *= rounding + np.sqrt(found)
         else:
             found, zero = (pinball_loss(values, quantile) / len(y) for values in (residuals, y))
             best = quantile_loss(X, y, quantile, residuals)
-        if not abs(found - best) <= TOLERANCE * max(min(found, best), 1e-6 * zero):
+        if not abs(found - best) - rounding <= TOLERANCE * max(min(found, best), 1e-6 * zero):
             outcome = "peer is worse" if found < best else "wrong"
             yield outcome, f"{squared!r}, quantile {quantile}: {found:.15g} against {best:.15g}"
 

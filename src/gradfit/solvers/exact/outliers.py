@@ -5,16 +5,17 @@ optimum. But a row's size does not matter as long as it stays on its side of the
 fit is made again with y clipped, and stands if it keeps clear of the clipped rows.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Protocol, TypeVar
 
 import numpy as np
 
-from gradfit.arrays import Floats
+from gradfit.arrays import Flags, Floats
 from gradfit.losses.criterion import PINBALL, Criterion
 from gradfit.rows import Rows
 from gradfit.solvers.exact.interior_point import typical_size
+from gradfit.solvers.result import LOSS_FLOOR
 
 # A mean loss of this many typical sizes of y is swamped. Less fits heavy tails twice for no gain.
 SWAMPED = 100.0
@@ -25,12 +26,15 @@ LIMITS = 1e3, 1e6, 1e12
 _ABSOLUTE = Criterion(PINBALL, factor=2.0, has_kink=True)
 
 
-class HasCoefficients(Protocol):
+class Solved(Protocol):
     @property
     def coef(self) -> Floats: ...
 
+    @property
+    def gap(self) -> float: ...
 
-Fit = TypeVar("Fit", bound=HasCoefficients)
+
+Fit = TypeVar("Fit", bound=Solved)
 
 
 class Clipping:
@@ -39,14 +43,15 @@ class Clipping:
     def __init__(self, rows: Rows) -> None:
         self._rows, self._typical = rows, typical_size(rows.some_targets())
 
-    def is_swamped(self, loss: float) -> bool:
-        return 0 < SWAMPED * self._typical < loss
+    def is_swamped(self, loss: float, coef: Floats, sizes: Floats) -> bool:
+        """Whether a fit's gap is relative to something far larger than y usually is."""
+        return 0 < SWAMPED * self._typical < _scale(loss, coef, sizes)
 
     @cached_property
     def views(self) -> list[Rows]:
         return [self._rows.clipped(limit * self._typical) for limit in LIMITS]
 
-    def keep_clear(self, k: int, planes: Floats) -> np.ndarray:
+    def keep_clear(self, k: int, planes: Floats) -> Flags:
         """Whether each centred plane keeps clear of the rows that view `k` has clipped.
 
         Halving the limit saves each such plane the same absolute loss as it saves the zero plane.
@@ -61,26 +66,53 @@ class Clipping:
         saved = whole - halved
         return saved[-1] - saved[:-1] < limit / 2 * rows.least_weight / rows.total_weight
 
-    def refit(self, solve: Callable[[int], Fit], centred: Callable[[Floats], Floats]) -> Fit | None:
-        """The first fit that keeps clear, where `solve(k)` fits view `k`."""
-        for k in range(len(LIMITS)):
-            fit = solve(k)
+    def refit(
+        self,
+        first: Fit,
+        fits: Iterable[Fit],
+        centred: Callable[[Floats], Floats],
+        objective: Callable[[Floats], float],
+        sizes: Floats,
+        tol: float,
+    ) -> tuple[Floats, float, Fit]:
+        """Coefficients in place of the swamped `first`, their gap, and the fit that they are from.
+
+        `fits` are those to the views, and are made only as they are needed. `centred` gives the
+        plane of a fit's coefficients, and `objective` their value with y as it is.
+        """
+        tried = []
+        for k, fit in enumerate(fits):
             if self.keep_clear(k, centred(fit.coef)[None])[0]:
-                return fit
-        return None
+                return fit.coef, fit.gap, fit
+            tried.append(fit)
+        # The plane follows some outliers, as it does in a level that has no other rows. Only a few
+        # coefficients do so, and the others are the same at any limit.
+        lower, higher = tried[-2:]
+        following = np.abs(higher.coef - lower.coef) * sizes > LIMITS[-2] * self._typical
+        coef, least = np.where(following, first.coef, lower.coef), objective(first.coef)
+        gap = first.gap + max(objective(coef) - least, 0.0) / _scale(least, coef, sizes)
+        return (coef, gap, lower) if gap <= tol else (first.coef, first.gap, first)
+
+
+def _scale(loss: float, coef: Floats, sizes: Floats) -> float:
+    """Roughly what a gap is relative to."""
+    return max(loss, LOSS_FLOOR * float(np.abs(coef[1:]) @ sizes[1:]))
 
 
 def comparable_losses(rows: Rows, criterion: Criterion, planes: Floats) -> Floats:
     """The planes' mean losses, less the part that huge outliers add to every one of them."""
     losses = rows.survey(criterion, planes, False)[0]
-    if criterion.kind != PINBALL or not (clipping := Clipping(rows)).is_swamped(losses.min()):
+    if criterion.kind != PINBALL:
         return losses
-    planes_and_zero, pending = np.vstack([planes, np.zeros(rows.width)]), np.ones(len(planes), bool)
+    clipping, zero = Clipping(rows), np.zeros(rows.width)
+    if not clipping.is_swamped(losses.min(), zero, zero):
+        return losses
+    # Each is measured from the zero plane's loss, which is taken as it is at the lowest limit.
+    level = clipping.views[0].survey(criterion, zero[None], False)[0][0]
+    losses += level - rows.survey(criterion, zero[None], False)[0][0]
+    pending = np.ones(len(planes), bool)
     for k, view in enumerate(clipping.views):
-        clipped = view.survey(criterion, planes_and_zero, False)[0]
-        if not k:
-            level = clipped[-1]
-            losses = losses - rows.survey(criterion, planes_and_zero[-1:], False)[0] + level
+        clipped = view.survey(criterion, np.vstack([planes, zero]), False)[0]
         clear = pending & clipping.keep_clear(k, planes)
         losses[clear], pending = (clipped[:-1] - clipped[-1] + level)[clear], pending & ~clear
         if not pending.any():

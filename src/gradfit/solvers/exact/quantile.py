@@ -106,19 +106,18 @@ def exact_quantiles(
             rows, basis, tol, seed, shorten
         ).solve(quantiles)
 
-    def solve_clipped(quantile: float, k: int) -> Solution:
-        view = clipping.views[k]
+    def solve_clipped(quantile: float, view: Rows) -> Solution:
         own = replace(basis, rows=view) if basis.gram is None else basis_for(view, seed)
         return solve(view, own, [quantile])[0]
 
     with np.errstate(all="ignore"):  # A stage that overflows has failed, and the proof will say so.
         solutions, clipping = solve(rows, basis, quantiles), Clipping(rows)
-        for k, quantile in enumerate(quantiles):
-            if clipping.is_swamped(solutions[k].loss) and (
-                refit := clipping.refit(partial(solve_clipped, quantile), rows.centred)
-            ):
-                loss = rows.loss_at(Criterion(PINBALL, quantile), refit.coef)
-                solutions[k] = replace(refit, loss=loss)
+        for k, (quantile, first) in enumerate(zip(quantiles, solutions, strict=True)):
+            if clipping.is_swamped(first.loss, first.coef, basis.sizes):
+                loss_at = partial(rows.loss_at, Criterion(PINBALL, quantile))
+                fits = map(partial(solve_clipped, quantile), clipping.views)
+                coef, gap, _ = clipping.refit(first, fits, rows.centred, loss_at, basis.sizes, tol)
+                solutions[k] = Solution(coef, loss_at(coef), gap)
     return solutions
 
 
@@ -201,9 +200,11 @@ class _Certified:
         better = self._shorten(better) if self._shorten else better
         solutions = [judged(better, self._measured(better), bound), judged(coef, measured, bound)]
         is_proved = relative_gap(step.proof.excess, step.proof.loss, proof.zero_loss) <= tol
-        if is_proved and solutions[0].gap > tol:
+        if is_proved and solutions[0].gap > tol and better.any():
             enough = bound + tol / 2 * max(bound, LOSS_FLOOR * zero_loss)
-            better = best_rounding(rows.with_residuals(better), better, sizes, quantile, enough)
+            left = rows.with_residuals(better)
+            rest = step.coef - left.centred(better - coef)
+            better = best_rounding(left, better, rest, sizes, quantile, enough)
             solutions.append(judged(better, self._measured(better), bound))
         return min(solutions, key=lambda solution: solution.gap)
 

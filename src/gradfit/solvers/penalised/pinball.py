@@ -57,13 +57,21 @@ class Pinball:
         self._clipped: dict[int, _WorkingSet] = {}
 
     def solve(self, alpha: float) -> Optimum:
-        problem, clipping, optimum = self._problem, self._clipping, self._solver.solve(alpha)
-        if clipping.is_swamped(optimum.loss) and (
-            refit := clipping.refit(lambda k: self._on_view(k).solve(alpha), np.asarray)
-        ):
-            loss = problem.rows.evaluate(problem.criterion, refit.coef, problem.criterion).value
-            return refit._replace(loss=loss, objective=loss + (refit.objective - refit.loss))
-        return optimum
+        problem, clipping, first = self._problem, self._clipping, self._solver.solve(alpha)
+        if not clipping.is_swamped(first.loss, first.coef, problem.sizes):
+            return first
+
+        def loss_at(coef: Floats) -> float:
+            return problem.rows.evaluate(problem.criterion, coef, problem.criterion).value
+
+        def objective(coef: Floats) -> float:
+            return loss_at(coef) + problem.unit.times(alpha).value(coef)
+
+        fits = (self._on_view(k).solve(alpha) for k in range(len(clipping.views)))
+        coef, gap, fit = clipping.refit(
+            first, fits, np.asarray, objective, problem.sizes, self._tol
+        )
+        return Optimum(coef, loss_at(coef), objective(coef), gap, fit.pull)
 
     def _on_view(self, k: int) -> "_WorkingSet":
         if k not in self._clipped:
