@@ -61,7 +61,7 @@ def plain_design(frame, columns, model):
 
 
 def well_conditioned(X):
-    """The same design, or an orthonormal basis of it where HiGHS's tolerances would hide a column."""
+    """The design, or an orthonormal basis of it if HiGHS's tolerances would hide a column."""
     if X.shape[0] * X.shape[1] ** 2 > DENSE_WORK / 10:
         return X
     lengths = np.maximum(np.sqrt((X * X).sum(axis=0)), 1e-300)

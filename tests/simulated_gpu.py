@@ -167,7 +167,7 @@ def has_gpu():
         import cupy
 
         return cupy.cuda.runtime.getDeviceCount() > 0
-    except (ImportError, RuntimeError):
+    except ImportError, RuntimeError:
         return False
 
 

@@ -59,12 +59,12 @@ class Comparison:
     diverged: tuple[str, ...] = ()  # The labels of the runs that have no history.
 
     @property
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> pd.DataFrame:
         import pandas as pd
 
         return pd.DataFrame(self.runs)
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Each run's distance from the optimal training loss, epoch by epoch."""
         from matplotlib.lines import Line2D
 

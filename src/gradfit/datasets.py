@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def homes(rows: int = 5000, seed: int = 0) -> "pd.DataFrame":
+def homes(rows: int = 5000, seed: int = 0) -> pd.DataFrame:
     """Synthetic house sales. Prices spread more for larger homes, so the quantiles' slopes differ.
 
     Examples

@@ -371,7 +371,4 @@ class QuantileRegression(_LinearModel):
 
 
 for _estimator in LinearRegression, QuantileRegression:
-    # From Python 3.13, a docstring has lost its indent already.
-    _estimator.__doc__ = cleandoc(_estimator.__doc__ or "").replace(
-        "{shared}", cleandoc(_SHARED_DOCS)
-    )
+    _estimator.__doc__ = (_estimator.__doc__ or "").replace("{shared}", cleandoc(_SHARED_DOCS))

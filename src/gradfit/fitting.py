@@ -54,7 +54,7 @@ class Fit:
         """The coefficients, after the intercept if that is wanted."""
         return np.append(self.intercept, self.coef)[not intercept :]
 
-    def named(self, names: list[str]) -> "Fit":
+    def named(self, names: list[str]) -> Fit:
         """With the columns' names in its history and its path."""
         path = self.path and replace(self.path, terms=names)
         return replace(self, history=replace(self.history, names=names), path=path)
@@ -243,7 +243,7 @@ def checked_start(start: Any, rows: Rows) -> Floats | None:
     count = rows.width + (not rows.has_intercept)
     try:
         values = np.array(start, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = np.empty(0)
     if values.shape != (count,) or not np.isfinite(values).all():
         raise OptionError(

@@ -10,46 +10,21 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from traceback import walk_stack
 from types import FrameType
-from typing import Any, Generic, Self, TypeVar, overload
-
-Value = TypeVar("Value")
+from typing import Any
 
 # The most seconds that a fork waits. It bounds the delay if another thread's work never ends.
 PATIENCE = 60.0
 # Seconds between looks at the other threads. Less would take time from them.
 PAUSE = 0.005
-# Modules that hold a lock while they run. `functools` does so for other libraries' properties.
-_LOCKING_MODULES = {"importlib._bootstrap", "functools", "llvmlite.binding.ffi", "threadpoolctl"}
+# Modules that hold a lock while they run.
+_LOCKING_MODULES = {"importlib._bootstrap", "llvmlite.binding.ffi", "threadpoolctl"}
 
 # Reentrant locks that the forking thread holds across the fork.
 held_across_fork: list[Any] = []
 _forker = threading.local()
-
-
-class cached_property(Generic[Value]):
-    """As in `functools` from Python 3.12 on. In 3.11 all instances of a class share a lock.
-
-    Threads that ask at the same time may each compute the value, and all get the first one stored.
-    """
-
-    def __init__(self, function: Callable[[Any], Value]) -> None:
-        self._function, self.__doc__ = function, function.__doc__
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    @overload
-    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
-    @overload
-    def __get__(self, instance: object, owner: type | None = None) -> Value: ...
-    def __get__(self, instance: object, owner: type | None = None) -> Self | Value:
-        if instance is None:
-            return self
-        return vars(instance).setdefault(self._name, self._function(instance))
 
 
 def _holds_a_lock_for_gradfit(innermost: FrameType) -> bool:

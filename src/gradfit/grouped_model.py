@@ -118,7 +118,7 @@ class GroupedModel(Predictor, Mapping[Any, Model]):
         return self.summary()._repr_html_()
 
     @property
-    def scores(self) -> "pd.DataFrame":
+    def scores(self) -> pd.DataFrame:
         """Each group's train and test scores, for a fit with a holdout."""
         each = {k: model._record.scores for k, model in self._models.items()}
         frame = score_frame([score for scores in each.values() for score in scores])
@@ -131,7 +131,7 @@ class GroupedModel(Predictor, Mapping[Any, Model]):
         detail: bool = False,
         terms: Any = None,
         digits: int | None = None,
-    ) -> "RegressionSummary":
+    ) -> RegressionSummary:
         """Up to twelve groups side by side, or for more the spread of each coefficient.
 
         `detail` gives each fit a full table. The other options and the exports are a `Model`'s.
@@ -141,7 +141,7 @@ class GroupedModel(Predictor, Mapping[Any, Model]):
 
         return summarise_groups(self._record, Style(level, detail, terms, digits), self._inputs)
 
-    def tidy(self, level: float = 0.95) -> "pd.DataFrame":
+    def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """The columns of `by`, and then those of `Model.tidy`, for each group that was fitted."""
         records = {k: model._record for k, model in self._models.items()}
         sizes = {
@@ -158,7 +158,7 @@ class GroupedModel(Predictor, Mapping[Any, Model]):
         weights: Any = None,
         unseen: str = "error",
         **reading: Any,
-    ) -> "pd.DataFrame":
+    ) -> pd.DataFrame:
         """The scores of `Model.evaluate` on all the rows together, or `by_group`."""
         found = self._evaluated(data, y, weights, unseen, reading, by_group=by_group)
         frame = score_frame([score for own in found for score in own.scores])
@@ -173,7 +173,7 @@ class GroupedModel(Predictor, Mapping[Any, Model]):
         y: Any = None,
         unseen: str = "error",
         **reading: Any,
-    ) -> "pd.DataFrame":
+    ) -> pd.DataFrame:
         """The scores of `Model.evaluate_interval` on all the rows together, or `by_group`."""
         found = self._evaluated(data, y, None, unseen, reading, self._level(level), by_group)
         return self._for_groups(interval_frame(found), found)
@@ -201,11 +201,11 @@ class GroupedModel(Predictor, Mapping[Any, Model]):
         self._router.able(work)
         return work if unseen == "error" else partial(_if_able, work, kind)
 
-    def _for_groups(self, frame: "pd.DataFrame", found: list[Evaluation]) -> "pd.DataFrame":
+    def _for_groups(self, frame: pd.DataFrame, found: list[Evaluation]) -> pd.DataFrame:
         sizes = {own.group: len(frame) // len(found) for own in found if own.group is not None}
         return self._labelled(frame, sizes) if sizes else frame
 
-    def _labelled(self, frame: "pd.DataFrame", sizes: dict[int, int]) -> "pd.DataFrame":
+    def _labelled(self, frame: pd.DataFrame, sizes: dict[int, int]) -> pd.DataFrame:
         """With the labels in front, given the rows that each group has in it."""
         places = np.repeat(list(sizes), list(sizes.values())).tolist()
         names = distinct_from(self.by, list(frame))

@@ -61,7 +61,7 @@ class History(Sequence[Epoch]):
     @classmethod
     def of_one(
         cls, loss: float, held_out: float, seconds: float, intercept: float, coef: Floats
-    ) -> "History":
+    ) -> History:
         """The record of a direct fit."""
         epoch = Epoch(1, loss, held_out, math.nan, seconds, intercept, coef)
         return cls([epoch], *_from_zero(len(coef) + 1))
@@ -91,7 +91,7 @@ class History(Sequence[Epoch]):
         """The intercept and the coefficients, in a row for each epoch."""
         return np.column_stack([self.intercept, self.coef])
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """A pandas frame with a row for each epoch, and a column `coef[term]` for each term."""
         import pandas as pd
 

@@ -105,7 +105,7 @@ class Model(Predictor):
         return self._single([fit.path and fit.path.restored(fit.alpha, self.terms) for fit in fits])
 
     @property
-    def scores(self) -> "pd.DataFrame":
+    def scores(self) -> pd.DataFrame:
         """The train and test scores of a fit with a holdout."""
         return score_frame(self._record.scores)
 
@@ -125,7 +125,7 @@ class Model(Predictor):
         detail: bool = False,
         terms: Any = None,
         digits: int | None = None,
-    ) -> "RegressionSummary":
+    ) -> RegressionSummary:
         """The data used, the coefficients, convergence and scores: text, or HTML in a notebook.
 
         Several quantiles stand side by side, or with `detail` each has a full table. The result's
@@ -137,14 +137,14 @@ class Model(Predictor):
 
         return summarise(self._record, Style(level, detail, terms, digits), self._inputs)
 
-    def tidy(self, level: float = 0.95) -> "pd.DataFrame":
+    def tidy(self, level: float = 0.95) -> pd.DataFrame:
         """A row for each term and quantile, with its error, test and confidence interval.
 
         A number that does not exist, such as a redundant or unidentified term's estimate, is NaN.
         """
         return tidy_frame([self._record], level)
 
-    def cov(self, quantile: float | None = None) -> "pd.DataFrame":
+    def cov(self, quantile: float | None = None) -> pd.DataFrame:
         """The covariance of the coefficients: of one `quantile`, or of all by (quantile, term)."""
         import pandas as pd
 
@@ -202,21 +202,19 @@ class Model(Predictor):
         refuse_overwriting(path, self._inputs)
         write_report(self, path, data)
 
-    def plot_residuals(self, data: Any = None, ax: "Axes | None" = None) -> "Axes":
+    def plot_residuals(self, data: Any = None, ax: Axes | None = None) -> Axes:
         """Residuals against predictions, for `data` or for a sample of the training rows."""
         return _plots().plot_residuals(self, data, ax=ax)
 
-    def plot_predictions(self, data: Any = None, ax: "Axes | None" = None) -> "Axes":
+    def plot_predictions(self, data: Any = None, ax: Axes | None = None) -> Axes:
         """Predicted against actual."""
         return _plots().plot_predictions(self, data, ax=ax)
 
-    def plot_fit(
-        self, data: Any = None, column: str | None = None, ax: "Axes | None" = None
-    ) -> "Axes":
+    def plot_fit(self, data: Any = None, column: str | None = None, ax: Axes | None = None) -> Axes:
         """The fitted lines along one column, with the others at typical values."""
         return _plots().plot_fit(self, data, column=column, ax=ax)
 
-    def plot_coefficients(self, data: Any = None, ax: "Axes | None" = None) -> "Axes":
+    def plot_coefficients(self, data: Any = None, ax: Axes | None = None) -> Axes:
         """The size of each term's effect, at each quantile."""
         return _plots().plot_coefficients(self, data, ax=ax)
 
@@ -224,25 +222,23 @@ class Model(Predictor):
         """Each coefficient across the quantiles, with its band, beside the least-squares line."""
         return _plots().plot_quantiles(self, respelt(terms, self.terms), level=level, ax=ax)
 
-    def plot_fan(
-        self, data: Any = None, column: str | None = None, ax: "Axes | None" = None
-    ) -> "Axes":
+    def plot_fan(self, data: Any = None, column: str | None = None, ax: Axes | None = None) -> Axes:
         """The quantiles as nested bands along one column, with the others at typical values."""
         return _plots().plot_fan(self, data, column=column, ax=ax)
 
-    def plot_coverage(self, data: Any = None, ax: "Axes | None" = None) -> "Axes":
+    def plot_coverage(self, data: Any = None, ax: Axes | None = None) -> Axes:
         """Nominal against observed coverage: on `data`, or else on the held-out rows."""
         return _plots().plot_coverage(self, data, ax=ax)
 
-    def plot_loss(self, optimum: float | None = None, ax: "Axes | None" = None) -> "Axes":
+    def plot_loss(self, optimum: float | None = None, ax: Axes | None = None) -> Axes:
         """After a descent: the loss in each epoch, or how far it is above an `optimum`."""
         return _plots().plot_loss(self, optimum=optimum, ax=ax)
 
-    def plot_penalty_path(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_penalty_path(self, ax: Axes | None = None) -> Axes:
         """After `alpha="cv"`: the coefficients against alpha, for the fit nearest the median."""
         return _plots().plot_penalty_path(self, ax=ax)
 
-    def plot_validation(self, ax: "Axes | None" = None) -> "Axes":
+    def plot_validation(self, ax: Axes | None = None) -> Axes:
         """After `alpha="cv"`: the validation loss against alpha."""
         return _plots().plot_validation(self, ax=ax)
 
@@ -278,7 +274,7 @@ class Model(Predictor):
         return self._first_criterion
 
 
-def tidy_frame(records: Sequence[Record], level: float) -> "pd.DataFrame":
+def tidy_frame(records: Sequence[Record], level: float) -> pd.DataFrame:
     """A row for each term of each fit of each record."""
     import pandas as pd
 

@@ -71,7 +71,7 @@ class Options(SolverOptions):
     threshold: float | str = "auto"
 
     @classmethod
-    def of(cls, estimator: SolverOptions) -> "Options":
+    def of(cls, estimator: SolverOptions) -> Options:
         """Its options, checked. Passing them by name would take as long as a small fit."""
         options = object.__new__(cls)
         options.__dict__ = estimator.__dict__.copy()
@@ -82,7 +82,7 @@ class Options(SolverOptions):
         self.quantiles = (None,) if self.quantile is None else checked_quantiles(self.quantile)
         self.seed = _seed(self.random_state)
         # A default needs no check, which is felt in a fit of a few rows.
-        for name in compress(_TESTS, map(is_not, _tested(self), _DEFAULTS)):
+        for name in compress(_TESTS, map(is_not, _tested(self), _DEFAULTS, strict=True)):
             holds, wanted = _TESTS[name]
             if not holds(value := getattr(self, name)):
                 raise OptionError(f"{name} must be {wanted}, not {value!r}.")

@@ -40,7 +40,7 @@ class Path:
         first, last = self.alphas[[0, -1]]
         return f"<Path of {len(self.alphas)} alphas, from {first:.4g} to {last:.4g}>"
 
-    def plot(self, ax: "Axes | None" = None) -> Any:
+    def plot(self, ax: Axes | None = None) -> Any:
         """The coefficients against alpha."""
         from gradfit.plots import plot_penalty_path
 

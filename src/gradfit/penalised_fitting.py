@@ -280,7 +280,7 @@ def _checked_weights(given: object, p: int) -> Floats:
         return np.ones(p)
     try:
         weights = np.array(given, np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         weights = np.empty(0)
     if weights.shape != (p,) or not (np.isfinite(weights) & (weights >= 0)).all():
         raise OptionError(

@@ -19,10 +19,10 @@ class Penalty(NamedTuple):
         """The coefficients that can come to rest at exactly zero."""
         return (self.absolute > 0) | self.positive
 
-    def times(self, factor: float) -> "Penalty":
+    def times(self, factor: float) -> Penalty:
         return Penalty(factor * self.absolute, factor * self.squared, self.positive)
 
-    def on(self, columns: Indices) -> "Penalty":
+    def on(self, columns: Indices) -> Penalty:
         return Penalty(self.absolute[columns], self.squared[columns], self.positive[columns])
 
     def value(self, coef: Floats) -> float:

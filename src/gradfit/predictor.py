@@ -69,7 +69,7 @@ class Predictor(ABC):
 
     def predict(
         self, data: Any, *, rearrange: bool = True, unseen: str = "error", **reading: Any
-    ) -> "pd.Series | pd.DataFrame":
+    ) -> pd.Series | pd.DataFrame:
         """One prediction for each row, in order, and NaN where a value is missing.
 
         Parameters
@@ -98,7 +98,7 @@ class Predictor(ABC):
         kind: str = "prediction",
         unseen: str = "error",
         **reading: Any,
-    ) -> "pd.DataFrame":
+    ) -> pd.DataFrame:
         """The columns `lower` and `upper` for each row.
 
         Parameters
@@ -166,7 +166,7 @@ class Predictor(ABC):
         weights: Any = None,
         unseen: str = "error",
         **reading: Any,
-    ) -> "pd.DataFrame":
+    ) -> pd.DataFrame:
         """MSE, RMSE, MAE and R² on complete rows, and for quantiles the pinball loss and coverage.
 
         `y` is needed only if the model's target was an array.
@@ -182,7 +182,7 @@ class Predictor(ABC):
         y: Any = None,
         unseen: str = "error",
         **reading: Any,
-    ) -> "pd.DataFrame":
+    ) -> pd.DataFrame:
         """The `coverage` of the prediction intervals on complete rows, and their mean `width`.
 
         `below` and `above` are the shares of the targets that miss on each side. Each row counts
@@ -291,13 +291,13 @@ def _tallied(intervals: Work | None, record: Record, rows: Design) -> tuple[Any,
     )
 
 
-def interval_frame(found: list[Evaluation]) -> "pd.DataFrame":
+def interval_frame(found: list[Evaluation]) -> pd.DataFrame:
     import pandas as pd
 
     return pd.DataFrame([own.interval for own in found])
 
 
-def score_frame(scores: list[Score]) -> "pd.DataFrame":
+def score_frame(scores: list[Score]) -> pd.DataFrame:
     import pandas as pd
 
     frame = pd.DataFrame(map(asdict, scores), columns=list(Score.__dataclass_fields__))

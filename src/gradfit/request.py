@@ -53,7 +53,7 @@ _ELSEWHERE = {
 
 
 class Request(NamedTuple):
-    table: "Table | Stream"
+    table: Table | Stream
     choices: Choices
     options: Options
     errors: ErrorOptions
@@ -62,7 +62,7 @@ class Request(NamedTuple):
     def header(self) -> Table:
         return self.table if isinstance(self.table, Table) else self.table.header
 
-    def prepared(self, complete: bool = False) -> "Prepared":
+    def prepared(self, complete: bool = False) -> Prepared:
         """See `prepare` for `complete`."""
         from gradfit.tables.prepare import prepare
 

@@ -97,7 +97,7 @@ class Router:
                 pairs = zip(others, places_among(others, names := list(levels)), strict=True)
                 own |= {level: names[k] for level, k in pairs if k >= 0}
             spellings.append(own)
-        known: Any = (tuple(map(dict.get, spellings, label)) for label in labels)
+        known: Any = (tuple(map(dict.get, spellings, label, strict=True)) for label in labels)
         return codes, list(map(self._places.get, known))
 
     def _routed(

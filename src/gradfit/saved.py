@@ -73,7 +73,7 @@ class SavedPath:
     planes: bytes  # A row for each alpha: the intercept, and then the coefficients.
 
     @classmethod
-    def of(cls, path: Path) -> "SavedPath":
+    def of(cls, path: Path) -> SavedPath:
         curve = np.array([path.validation_losses, path.validation_errors]).tolist()
         gaps = [gap if gap < np.inf else None for gap in path.gaps.tolist()]
         planes = packed(np.column_stack([path.intercepts, path.coefs]))

@@ -72,7 +72,7 @@ class Budget:
     total: float  # Bytes for the whole process.
 
     @classmethod
-    def of(cls, memory: Any) -> "Budget":
+    def of(cls, memory: Any) -> Budget:
         return cls(checked_memory(memory) or FREE_SHARE * free_memory())
 
     @property

@@ -145,7 +145,7 @@ def _current_client() -> Any:
         from distributed import get_client
 
         return get_client()
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         return None
 
 

@@ -26,7 +26,7 @@ class Run(NamedTuple):
     blocks: int = 1  # An estimate will do for a store that is only ever read from start to end.
 
     @classmethod
-    def of(cls, load: Callable[[], Any]) -> "Run":
+    def of(cls, load: Callable[[], Any]) -> Run:
         return cls(lambda: [load()])
 
 

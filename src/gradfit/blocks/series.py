@@ -25,7 +25,7 @@ class Series:
     def total(self, work: Callable[[Floats], Any]) -> float:
         return float(sum(self.each(work)))
 
-    def where(self, keep: Callable[[Floats], Any]) -> "Series":
+    def where(self, keep: Callable[[Floats], Any]) -> Series:
         values = self._values
         if isinstance(values, Store):
             return Series(values.through(lambda block: block[keep(block)]))

@@ -14,7 +14,7 @@ from gradfit.progress import progress_bar
 CLUSTER_BLOCKS = 4
 
 Work = Callable[..., Any]
-Results = Generator[Any, None, None]
+Results = Generator[Any]
 
 
 def run_steps(block: Any, works: Sequence[Work], arguments: Sequence[Sequence[Any]]) -> Any:
@@ -31,7 +31,7 @@ class Store(ABC):
 
     is_remote = False
 
-    def __init__(self, budget: Budget, after: "Store | None" = None) -> None:
+    def __init__(self, budget: Budget, after: Store | None = None) -> None:
         self.budget = budget
         self._steps: tuple[tuple[Work, Sequence[Sequence[Any]]], ...] = ()
         self._copies = 1
@@ -51,7 +51,7 @@ class Store(ABC):
         """The size that a block should keep to."""
         return self.budget.block * (CLUSTER_BLOCKS if self.is_remote else 1)
 
-    def follow(self, earlier: "Store") -> Self:
+    def follow(self, earlier: Store) -> Self:
         """Count on from the passes over another store."""
         self._began, self._passes = earlier._began, earlier._passes
         return self
@@ -80,7 +80,7 @@ class Store(ABC):
         return self._counted(results) if only is None else results
 
     @abstractmethod
-    def kept(self, work: Work, *arguments: Sequence[Any]) -> tuple["Store", list[Any]]:
+    def kept(self, work: Work, *arguments: Sequence[Any]) -> tuple[Store, list[Any]]:
         """`work` returns a block to keep and a small report. This gives all of each."""
 
     @abstractmethod

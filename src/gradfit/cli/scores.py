@@ -13,7 +13,7 @@ def show_scores(model: Any, found: list[Evaluation], json: bool) -> None:
         {} if own.group is None else label_of(model, model._labels[own.group]) for own in found
     ]
     if json:
-        content = list(map(_as_json, labels, found))
+        content = list(map(_as_json, labels, found, strict=True))
         print_json(content if labels[0] else content[0])
         return
     pairs = [

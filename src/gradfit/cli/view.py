@@ -45,7 +45,7 @@ class View:
         names = (re.split(r",(?![^([]*[)\]])", entry) for entry in view.terms or ())
         return replace(view, terms=[name.strip() for own in names for name in own] or None)
 
-    def show(self, models: dict[str, "Model | GroupedModel"]) -> None:
+    def show(self, models: dict[str, Model | GroupedModel]) -> None:
         from gradfit.display.sections import Section
         from gradfit.display.summary import side_by_side
 
@@ -70,7 +70,7 @@ class View:
             print()
             print_sections([Section("Tests", lines)])
 
-    def _test_lines(self, model: "Model | GroupedModel", alone: bool) -> list[str]:
+    def _test_lines(self, model: Model | GroupedModel, alone: bool) -> list[str]:
         if not isinstance(model, Mapping):
             return list(map(repr, self._tests(model, alone)))
         return [
@@ -79,7 +79,7 @@ class View:
             for line in [*map(repr, tests), *refusals]
         ]
 
-    def _json(self, model: "Model | GroupedModel", alone: bool) -> dict[str, Any]:
+    def _json(self, model: Model | GroupedModel, alone: bool) -> dict[str, Any]:
         if not isinstance(model, Mapping):
             return _as_json(model, self.level, self._tests(model, alone))
         groups = []
@@ -101,8 +101,8 @@ class View:
         }
 
     def _group_tests(
-        self, models: "GroupedModel", alone: bool
-    ) -> dict[Any, tuple[list["WaldTest"], list[str]]]:
+        self, models: GroupedModel, alone: bool
+    ) -> dict[Any, tuple[list[WaldTest], list[str]]]:
         """Each group's tests, or why it has none. That is an error only if no group has any."""
         found, refusals = dict[Any, tuple[list["WaldTest"], list[str]]](), []
         for group, model in models.items():
@@ -115,18 +115,18 @@ class View:
             raise refusals[0]
         return found
 
-    def _tests(self, model: "Model", alone: bool) -> list["WaldTest"]:
+    def _tests(self, model: Model, alone: bool) -> list[WaldTest]:
         tests = [model.wald_test(text) for text in self.test]
         if self.equal_slopes and (alone or len(model.quantiles) > 1):
             tests.append(model.test_equal_slopes())
         return tests
 
 
-def label_of(models: "GroupedModel", group: Any) -> dict[str, Any]:
+def label_of(models: GroupedModel, group: Any) -> dict[str, Any]:
     return dict(zip(models.by, group if len(models.by) > 1 else [group], strict=True))
 
 
-def _account(record: "Record | GroupsRecord") -> dict[str, Any]:
+def _account(record: Record | GroupsRecord) -> dict[str, Any]:
     data, coverage = record.data, record.coverage
     return {
         **asdict(data),
@@ -135,7 +135,7 @@ def _account(record: "Record | GroupsRecord") -> dict[str, Any]:
     }
 
 
-def _as_json(model: "Model", level: float, tests: list["WaldTest"]) -> dict[str, Any]:
+def _as_json(model: Model, level: float, tests: list[WaldTest]) -> dict[str, Any]:
     from gradfit.display.regression import columns_of
     from gradfit.inference.coefficients import COLUMNS
 

@@ -101,7 +101,7 @@ def _cache_for(function: Callable[..., Any]) -> Any:
     function.__qualname__ += f"_{_DIGEST}"
     try:
         return _Cache(function)
-    except (RuntimeError, OSError):  # There is nowhere to write a cache.
+    except RuntimeError, OSError:  # There is nowhere to write a cache.
         return NullCache()
 
 

@@ -11,11 +11,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-Result = TypeVar("Result")
 
 # Work in a block, counted in values read. Less would be lost in the cost of waking a thread.
 SMALLEST_BLOCK = 600_000
@@ -121,7 +119,7 @@ def thread_count(n_jobs: int | None) -> int:
     return n_jobs if n_jobs > 0 else max(1, usable_cores() + 1 + n_jobs)
 
 
-def map_blocks(
+def map_blocks[Result](
     work: Callable[[int, int], Result],
     n: int,
     row_cost: float,
@@ -141,7 +139,9 @@ def map_blocks(
     )
 
 
-def map_tasks(work: Callable[[int], Result], count: int, n_jobs: int | None) -> list[Result]:
+def map_tasks[Result](
+    work: Callable[[int], Result], count: int, n_jobs: int | None
+) -> list[Result]:
     """`work(k)` for each k under `count`, on the calling thread and its helpers."""
     if count < 2:  # Counting the cores costs an import that a small run can do without.
         return list(map(work, range(count)))

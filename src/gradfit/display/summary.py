@@ -191,9 +191,7 @@ def score_section(titles: list[str], labelled: list[tuple[list[str], Score]]) ->
     return Section("Scores", [], [*titles, *map(SCORES.__getitem__, used)], rows, len(titles))
 
 
-def interval_section(
-    titles: list[str], labelled: list[tuple[list[str], "IntervalScore"]]
-) -> Section:
+def interval_section(titles: list[str], labelled: list[tuple[list[str], IntervalScore]]) -> Section:
     rows = [
         [
             *labels,
@@ -303,7 +301,7 @@ def _convergence(record: Record) -> Section:
     )
 
 
-def describe_runs(comparison: "Comparison") -> list[Section]:
+def describe_runs(comparison: Comparison) -> list[Section]:
     header = [
         "solver",
         "rate",

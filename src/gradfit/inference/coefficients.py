@@ -1,6 +1,7 @@
 """A model's coefficients with all that follows from their errors."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -8,7 +9,6 @@ import numpy as np
 
 from gradfit.arrays import Floats
 from gradfit.errors import GradfitError, OptionError
-from gradfit.forking import cached_property
 from gradfit.inference.distributions import f_tail, t_critical
 from gradfit.inference.records import Inference, unpacked
 

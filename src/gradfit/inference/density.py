@@ -150,7 +150,7 @@ class _Window:
         self._room *= 2
         return _TOO_FEW if self._room > 1e3 else None
 
-    def kernel(self, sizes: Floats, reach: float) -> "_Kernel | Refusal | None":
+    def kernel(self, sizes: Floats, reach: float) -> _Kernel | Refusal | None:
         """From the sizes of all the residuals up to `reach`."""
         frame, place = self._frame, self._count + self._frame.rank
         on_plane = frame.on_plane[self._k]

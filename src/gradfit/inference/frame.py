@@ -7,13 +7,13 @@ digits, and are kept as roots: matrices R for which R R' is the covariance.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gradfit.arrays import Flags, Floats
 from gradfit.fitting import Fit
-from gradfit.forking import cached_property
 from gradfit.losses.criterion import PINBALL
 from gradfit.rows import Rows, Subset, rows_for
 from gradfit.solvers.basis import EPSILON, Basis, inverse_root
@@ -39,7 +39,7 @@ class Refusal:
     ties: bool = False  # Whether a mass of ties is the cause, which the bootstrap may get past.
 
     @property
-    def estimate(self) -> "Estimate":
+    def estimate(self) -> Estimate:
         return Estimate(None, [self.reason])
 
 

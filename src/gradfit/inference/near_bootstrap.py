@@ -91,7 +91,7 @@ class NearBootstrap:
             return self._solve(band, own, pull, reweigh)
 
         parts = np.split(keys, range(DRAWS_IN_A_PASS, len(keys), DRAWS_IN_A_PASS))
-        tasks = (task for part in parts for task in map(draw, part, far_pulls(part)))
+        tasks = (task for part in parts for task in map(draw, part, far_pulls(part), strict=True))
         return self._run(tasks, len(near))
 
     def wild_gradient(self, keys: Indices) -> Iterator[Floats | None]:

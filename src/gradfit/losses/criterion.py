@@ -91,7 +91,7 @@ class Criterion:
         function(*pointers, residuals.size, values, self.kind, self.quantile, self.width)
         return self.factor * out
 
-    def softened(self, width: float) -> "Criterion":
+    def softened(self, width: float) -> Criterion:
         """A convex stand-in that bends over `width`, or this loss if it is that smooth already."""
         if self.has_kink:
             return replace(self, kind=USER if self.user else UNIFORM, width=width, has_kink=False)

@@ -58,7 +58,7 @@ class Loss:
         names = (getattr(function, "__name__", "...") for function in (self.value, self.derivative))
         return f"Loss({', '.join(names)})"
 
-    def __deepcopy__(self, memo: Any) -> "Loss":
+    def __deepcopy__(self, memo: Any) -> Loss:
         return self  # scikit-learn copies parameters for every fold, which must not compile again.
 
     def __reduce__(self) -> tuple[Any, ...]:

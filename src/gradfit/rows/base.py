@@ -13,7 +13,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,8 +26,6 @@ from gradfit.rows.kernels.pools import merged
 
 EXTRAS = 7  # Columns of a `Subset`'s table after the design.
 TOGETHER = 5  # Computations that share their passes.
-
-Result = TypeVar("Result")
 
 
 class NoRoom(DataError):
@@ -107,7 +105,7 @@ class Band:
     open_side: float = 0.0  # 1 takes in all rows above the plane too, and -1 all rows below.
 
     @classmethod
-    def empty(cls, coef: Floats) -> "Band":
+    def empty(cls, coef: Floats) -> Band:
         return cls(coef, np.empty((0, len(coef))), Reach(0.0, 0.0, 0.0, 0.0, 0.0), 0.0)
 
 
@@ -174,7 +172,7 @@ class Pools(NamedTuple):
     zero_loss: float
 
     @classmethod
-    def joined(cls, *parts: tuple[Floats, float, float]) -> "Pools":
+    def joined(cls, *parts: tuple[Floats, float, float]) -> Pools:
         tables, losses, zero_losses = zip(*parts, strict=True)
         return cls(merged(np.concatenate(tables)), sum(losses), sum(zero_losses))
 
@@ -296,7 +294,7 @@ class Rows(ABC):
         """Gives a function for the result of `compute`, whose passes may join any others."""
         return nullcontext(compute)
 
-    def together(self, computations: Sequence[Callable[[], Result]]) -> Iterator[Result]:
+    def together[Result](self, computations: Sequence[Callable[[], Result]]) -> Iterator[Result]:
         """Their results in order. A few at a time run `alongside` one another."""
         for first in range(0, len(computations), TOGETHER):
             with ExitStack() as stack:
@@ -377,22 +375,22 @@ class Rows(ABC):
         """Raise a `DataError` that names the first NaN or infinity, if there is one."""
 
     @abstractmethod
-    def combined(self, lines: Floats, offset: Floats | None = None) -> "Rows":
+    def combined(self, lines: Floats, offset: Floats | None = None) -> Rows:
         """The same rows with the columns `lines @ x` and the target `y − offset @ x`.
 
         Both are computed afresh, and to the same bits, in every pass.
         """
 
     @abstractmethod
-    def recentred(self, centres: Floats, y_centre: float) -> "Rows":
+    def recentred(self, centres: Floats, y_centre: float) -> Rows:
         """The same rows with other centres."""
 
     @abstractmethod
-    def clipped(self, limit: float) -> "Rows":
+    def clipped(self, limit: float) -> Rows:
         """The same rows, with y kept within `limit` of its centre."""
 
     @abstractmethod
-    def with_residuals(self, coef: Floats) -> "Rows":
+    def with_residuals(self, coef: Floats) -> Rows:
         """The same rows, whose target is the residuals of `coef` for *uncentred* X and y.
 
         They are computed as if in twice the precision, and their centre is zero.
@@ -403,23 +401,23 @@ class Rows(ABC):
         """Centred values of y from all over the rows, which are found without a pass."""
 
     @abstractmethod
-    def reweighted(self, rule: Callable[[Floats, Indices], Floats]) -> "Rows":
+    def reweighted(self, rule: Callable[[Floats, Indices], Floats]) -> Rows:
         """The same rows with the weights `rule(weights, labels)`, which must act row by row."""
 
     @abstractmethod
-    def among(self, positions: Indices) -> "Rows":
+    def among(self, positions: Indices) -> Rows:
         """The same rows, where only those at these ascending positions keep their weight."""
 
     @abstractmethod
-    def chosen(self, columns: Indices) -> "Rows":
+    def chosen(self, columns: Indices) -> Rows:
         """The same rows with only these columns, which start with the intercept if there is one."""
 
     @abstractmethod
-    def target_only(self) -> "Rows":
+    def target_only(self) -> Rows:
         """The same rows without the columns of X."""
 
     @abstractmethod
-    def scan(self, work: Callable[[Subset, Indices], Result]) -> Iterator[Result]:
+    def scan[Result](self, work: Callable[[Subset, Indices], Result]) -> Iterator[Result]:
         """`work(rows, labels)` for each block of consecutive rows, in order.
 
         This is for sums that have no kernel of their own. It costs a copy of each block.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from itertools import accumulate
 from typing import Any
 
@@ -12,7 +12,6 @@ import numpy as np
 from gradfit.arrays import Floats, Indices
 from gradfit.compiled.simd import LANES
 from gradfit.compiled.threads import map_blocks, map_tasks, serial_blas, sum_blocks, thread_count
-from gradfit.forking import cached_property
 from gradfit.losses.criterion import Criterion
 from gradfit.rows.base import (
     EXTRAS,
@@ -23,7 +22,6 @@ from gradfit.rows.base import (
     Evaluation,
     Pooling,
     Pools,
-    Result,
     Rows,
     Split,
     Stride,
@@ -77,7 +75,7 @@ def _line(coef: Floats) -> Floats:
 def added(first: Any, second: Any) -> Any:
     """Tuples add place by place, and anything else by `+`."""
     if isinstance(first, tuple):
-        return tuple(map(added, first, second))
+        return tuple(map(added, first, second, strict=True))
     return first + second
 
 
@@ -163,7 +161,7 @@ class DenseRows(Rows):
     def refuse_non_finite(self) -> None:
         refuse_non_finite(self._X, self._source.y, self.names, self.first)
 
-    def combined(self, lines: Floats, offset: Floats | None = None) -> "DenseRows":
+    def combined(self, lines: Floats, offset: Floats | None = None) -> DenseRows:
         with_y = np.zeros((len(lines) + 1, self.width + 1))
         with_y[:-1, :-1], with_y[-1, -1] = lines, 1
         if offset is not None:
@@ -174,28 +172,28 @@ class DenseRows(Rows):
         rows.width, rows.has_intercept, rows.centres = len(lines), False, np.zeros(len(lines))
         return rows
 
-    def recentred(self, centres: Floats, y_centre: float) -> "DenseRows":
+    def recentred(self, centres: Floats, y_centre: float) -> DenseRows:
         padded = np.zeros_like(self._source.centres)
         padded[0, : self._source.p] = centres[self.has_intercept :]
         rows = self._view(centres=padded, y_centre=float(y_centre))
         rows.centres, rows.y_centre = centres, float(y_centre)
         return rows
 
-    def clipped(self, limit: float) -> "DenseRows":
+    def clipped(self, limit: float) -> DenseRows:
         y, centre = self._source.y, self.y_centre
         return self._with_target(np.clip(y, centre - limit, centre + limit), centre)
 
-    def with_residuals(self, coef: Floats) -> "DenseRows":
+    def with_residuals(self, coef: Floats) -> DenseRows:
         return self._with_target(self._precise_residuals(coef), 0.0)
 
     def _precise_residuals(self, coef: Floats) -> Floats:
         return np.concatenate(self._uncentred()._map(residuals.precise_residuals, _line(coef)))
 
-    def _uncentred(self) -> "DenseRows":
+    def _uncentred(self) -> DenseRows:
         """Combined columns are made from centred ones, and have no centres of their own."""
         return self if len(self._source.lines) else self.recentred(np.zeros(self.width), 0.0)
 
-    def _with_target(self, y: Floats, centre: float) -> "DenseRows":
+    def _with_target(self, y: Floats, centre: float) -> DenseRows:
         rows = self._view(y=_frozen(y), y_centre=centre)
         rows.y_centre = centre
         return rows
@@ -208,26 +206,26 @@ class DenseRows(Rows):
             y = y[(_SCATTERED * len(y)).astype(np.int64)]
         return y - self.y_centre
 
-    def reweighted(self, rule: Callable[[Floats, Indices], Floats]) -> "DenseRows":
+    def reweighted(self, rule: Callable[[Floats, Indices], Floats]) -> DenseRows:
         given = np.ones(self.n) if self._weights is None else self._weights
         weights = rule(given, self._labels(0, self.n))
         return self._weighted(weights)
 
-    def among(self, positions: Indices) -> "DenseRows":
+    def among(self, positions: Indices) -> DenseRows:
         weights = np.zeros(self.n)
         weights[positions] = 1.0 if self._weights is None else self._weights[positions]
         rows = self._weighted(weights)
         rows._picks = np.ascontiguousarray(positions, np.int64)
         return rows
 
-    def _weighted(self, weights: Floats) -> "DenseRows":
+    def _weighted(self, weights: Floats) -> DenseRows:
         rows = self._view(weights=_frozen(weights))
         rows._weights = weights
         for name in "total_weight", "least_weight":
             rows.__dict__.pop(name, None)
         return rows
 
-    def chosen(self, columns: Indices) -> "DenseRows":
+    def chosen(self, columns: Indices) -> DenseRows:
         X, places = self._X, columns[self.has_intercept :] - self.has_intercept
         if isinstance(X, ColumnList):
             X = ColumnList([X.columns[j] for j in places], self.n)
@@ -237,7 +235,7 @@ class DenseRows(Rows):
             X = np.take(X, places, axis=1) if X.flags.c_contiguous else X[:, places]
         return self._like(DenseRows, X, columns)
 
-    def target_only(self) -> "DenseRows":
+    def target_only(self) -> DenseRows:
         y = self._source.y
         return DenseRows(
             y[:, None][:, :0],
@@ -249,7 +247,7 @@ class DenseRows(Rows):
             first=self.first,
         )
 
-    def scan(self, work: Callable[[Subset, Indices], Result]) -> Iterator[Result]:
+    def scan[Result](self, work: Callable[[Subset, Indices], Result]) -> Iterator[Result]:
         size = max(SCAN_VALUES // (self.width + EXTRAS), SCAN_ROWS, 4 * self.width)
         source = self._readable
         length = self._tile_length()
@@ -415,7 +413,7 @@ class DenseRows(Rows):
     def _readable(self) -> Source:
         return self._source
 
-    def _like(self, kind: Any, X: Any, columns: Indices) -> "DenseRows":
+    def _like(self, kind: Any, X: Any, columns: Indices) -> DenseRows:
         """Rows of a matrix of some of the columns, with the same centres, target and weights."""
         rows: DenseRows = kind(
             X,
@@ -433,7 +431,7 @@ class DenseRows(Rows):
             return np.arange(self.first + start, self.first + stop)
         return self._clusters[start:stop]
 
-    def _view(self, **changes: Any) -> "DenseRows":
+    def _view(self, **changes: Any) -> DenseRows:
         rows = object.__new__(type(self))
         rows.__dict__.update(self.__dict__, _source=self._source._replace(**changes))
         return rows

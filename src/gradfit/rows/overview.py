@@ -40,7 +40,7 @@ class Weighing(NamedTuple):
     most: float
 
     @classmethod
-    def of(cls, weights: Floats | None, n: int) -> "Weighing":
+    def of(cls, weights: Floats | None, n: int) -> Weighing:
         if weights is None:
             return cls(n, float(n), 1.0 if n else np.inf, 1.0 if n else 0.0)
         least = weights.min(where=weights > 0, initial=np.inf)
@@ -78,7 +78,7 @@ def sampled_share(n: int, width: int, budget: Budget) -> float:
     return min(max(SAMPLE * math.sqrt(n * width), LEAST_SAMPLE), most) / n
 
 
-def overview_of(store: Store, intercept: bool) -> "Overview":
+def overview_of(store: Store, intercept: bool) -> Overview:
     """Of a store of `Piece`s, with no sample."""
     overview = Overview(intercept)
     with serial_blas():

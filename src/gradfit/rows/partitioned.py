@@ -34,7 +34,6 @@ from gradfit.rows.base import (
     NoRoom,
     Pooling,
     Pools,
-    Result,
     Rows,
     Split,
     Stride,
@@ -182,7 +181,7 @@ class PartitionedRows(Rows):
     def refuse_non_finite(self) -> None:
         self._shared.run(Job(Block.refuse_non_finite, [None] * len(self._sizes), lambda *_: None))
 
-    def scan(self, work: Callable[[Subset, Indices], Result]) -> Iterator[Result]:
+    def scan[Result](self, work: Callable[[Subset, Indices], Result]) -> Iterator[Result]:
         view = View(lambda rows: list(rows.scan(work)), self._steps, weighted_only=False)
         store, nothing = self._shared.store, [()] * len(self._sizes)
         with serial_blas(), closing(store.map(view, nothing)) as blocks:
@@ -316,7 +315,7 @@ class PartitionedRows(Rows):
         self._shared.run(Job(view, randoms, lambda _, travel: travels.append(travel)))
         return epochs.averaged(travels)
 
-    def _view(self, step: str, *arguments: Any, same_weights: bool = True) -> "PartitionedRows":
+    def _view(self, step: str, *arguments: Any, same_weights: bool = True) -> PartitionedRows:
         rows = object.__new__(PartitionedRows)
         vars(rows).update(vars(self), largest=None, _gram=None, _foresight=None, _foreseen={})
         rows._steps += ((step, arguments),)
@@ -324,7 +323,7 @@ class PartitionedRows(Rows):
         rows._weighted |= not same_weights
         return rows
 
-    def _narrowed(self, rows: "PartitionedRows", columns: Indices) -> Rows:
+    def _narrowed(self, rows: PartitionedRows, columns: Indices) -> Rows:
         rows.width, rows.centres = len(columns), self.centres[columns]
         if self._gram is not None:
             rows._gram = self._gram[np.ix_(*[np.append(columns, -1)] * 2)]

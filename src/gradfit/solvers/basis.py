@@ -9,12 +9,12 @@ CholeskyQR2 (Fukaya, Nakatsukasa, Yanagisawa and Yamamoto 2014), as accurate as 
 import math
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from gradfit.arrays import Flags, Floats
 from gradfit.errors import DataError
-from gradfit.forking import cached_property
 from gradfit.rows import Rows, Subset, rows_for
 from gradfit.solvers.kernels.cholesky import orthogonalise_few
 

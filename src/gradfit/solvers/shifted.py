@@ -5,11 +5,11 @@ and Maass 1999). If that is slow to converge, an eigendecomposition does.
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from gradfit.arrays import Floats
-from gradfit.forking import cached_property
 
 # Eigenvalues are only good to rounding beside the largest, so the shifted ones must span less.
 WIDEST_RANGE = 1e9

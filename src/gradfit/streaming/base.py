@@ -40,7 +40,7 @@ class Stream(ABC):
         self.fitted: Fitted | None = None
         self.n, self.weight = 0, 0.0  # Of the earlier rows.
 
-    def after(self, fitted: Fitted, n: int, weight: float, options: Options) -> "Stream":
+    def after(self, fitted: Fitted, n: int, weight: float, options: Options) -> Stream:
         """Go on from a fit to whole rows, which was made with these options."""
         self.fitted, self.n, self.weight = fitted, n, weight
         return self

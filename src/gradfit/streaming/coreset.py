@@ -36,7 +36,7 @@ def thinned(
     centred = rows.sample(rows.n, 0)
     whitened = centred.X @ find_basis(rows).lines.T
     residuals = [centred.y - centred.X @ plane_of(fit, rows) for fit in fits]
-    sizes = sum(map(_importance, fits, residuals, weights.T))
+    sizes = sum(map(_importance, fits, residuals, weights.T, strict=True))
     sizes = sizes * np.sqrt(1 + np.einsum("ij,ij->i", whitened, whitened))
     chances = _inclusion_probabilities(sizes, count)
     kept = _systematic_sample(chances, np.argsort(residuals[len(fits) // 2]), random)

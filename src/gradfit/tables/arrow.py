@@ -104,5 +104,5 @@ def read_csv(
                 ),
                 whole,
             )
-    except (pa.ArrowException, OSError):
+    except pa.ArrowException, OSError:
         return None

@@ -208,7 +208,7 @@ class Cells:
                 strays, stray_rows = strays + 1, stray_rows + count
                 if 2 * strays > len(counts) and 2 * stray_rows >= len(self.codes):
                     return False
-        return 2 * stray_rows < counts.sum() or len(counts) - strays > max(MANY, strays)
+        return 2 * stray_rows < int(counts.sum()) or len(counts) - strays > max(MANY, strays)
 
     def _all(self, parse: Callable[[str], Any], kind: Kind, why: str) -> list[Any]:
         results = list(map(parse, self._values))

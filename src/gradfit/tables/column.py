@@ -56,12 +56,12 @@ class Column:
     def missing(self) -> Flags:
         return np.isnan(self.values)
 
-    def __getitem__(self, rows: Any) -> "Column":
+    def __getitem__(self, rows: Any) -> Column:
         return Column(
             self.kind, self.values[rows], self.levels, self.ordered, self.unit, self.habit
         )
 
-    def compacted(self) -> "Column":
+    def compacted(self) -> Column:
         """Without the levels that no row has."""
         if self.kind != "text":
             return self
@@ -74,7 +74,7 @@ class Column:
         codes = np.where(self.missing, -1, self.values).astype(np.int64)
         return np.append(places, absent)[codes]
 
-    def as_text(self) -> "Column":
+    def as_text(self) -> Column:
         """The same column with each distinct value as a level, in ascending order."""
         if self.kind == "text":
             return self
@@ -93,7 +93,7 @@ class Coded:
     codes: Any
 
     @classmethod
-    def of(cls, cells: "Sequence[str] | Coded") -> "Coded":
+    def of(cls, cells: Sequence[str] | Coded) -> Coded:
         if isinstance(cells, Coded):
             return cells
         places = {cell: k for k, cell in enumerate(dict.fromkeys(cells))}
@@ -105,7 +105,7 @@ class Coded:
     def __iter__(self) -> Iterator[str]:
         return map(self.texts.__getitem__, self.codes.tolist())
 
-    def __getitem__(self, rows: slice) -> "Coded":
+    def __getitem__(self, rows: slice) -> Coded:
         present, codes = np.unique(self.codes[rows], return_inverse=True)
         return Coded([self.texts[k] for k in present.tolist()], codes)
 

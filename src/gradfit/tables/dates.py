@@ -50,7 +50,7 @@ def parse_date(text: str) -> Date | None:
         try:
             value = days(datetime.fromisoformat(text))
             return Date(value, value)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             pass
     if not (match := _DATE.fullmatch(text)):
         return None

@@ -8,7 +8,6 @@ import ast
 import math
 import re
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial, reduce
 from itertools import pairwise
@@ -81,9 +80,7 @@ def refuse_too_long(formula: str) -> None:
 
 @lru_cache(maxsize=4096)
 def _parsed(text: str) -> ast.expr:
-    """Each block asks again, on a thread, and Python 3.11 can fail when two parses overlap."""
-    with suppress(SystemError):
-        return ast.parse(text, mode="eval").body
+    """The syntax tree of an expression. It is cached because each block of rows asks again."""
     return ast.parse(text, mode="eval").body
 
 
@@ -112,7 +109,7 @@ class Expression:
         self.learns = False  # Whether a transform in it learns from the training rows.
         try:
             self._tree = _parsed(_QUOTED_OR_CARET.sub(self._in_python, text).strip())
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
+        except SyntaxError, ValueError, RecursionError, MemoryError:
             raise OptionError(
                 f"{shown(text)} is not an expression that a formula can hold."
             ) from None

@@ -128,7 +128,7 @@ def _expression(text: str) -> Source:
     expression = Expression(text)
     try:
         canonical = expression.canonical
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise _unreadable(text, "it is nested too deep, or has too long a number") from None
     expression.refuse_misreading()
     name = expression.lone_column

@@ -54,7 +54,7 @@ class Prepared(ABC):
     counts: dict[str, int]  # The rows in each role that has any.
 
     @abstractmethod
-    def rows(self, role: str, n_jobs: int | None) -> "Rows": ...
+    def rows(self, role: str, n_jobs: int | None) -> Rows: ...
 
     @abstractmethod
     def each(self, works: Mapping[str, Callable[[Design], Any]]) -> dict[str, list[Any]]:

@@ -6,7 +6,7 @@ These records are saved in model files as they are, so a change here is a change
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import product
 from typing import Any
 
@@ -15,7 +15,6 @@ import numpy as np
 from gradfit.arrays import Flags, Floats
 from gradfit.blocks.series import Series
 from gradfit.errors import DataError, OptionError
-from gradfit.forking import cached_property
 from gradfit.tables.coding import coded_terms, refuse_lone_conditions
 from gradfit.tables.column import Column, Variable, key
 from gradfit.tables.expressions import Categories, Expression, Learn, States

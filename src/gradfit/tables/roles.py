@@ -33,7 +33,7 @@ class Counts:
     outside: int = 0
     found: set[Named] = field(default_factory=set)  # What `where` names, and some row has.
 
-    def add(self, other: "Counts") -> None:
+    def add(self, other: Counts) -> None:
         for name in "used", "unseen", "missing":
             getattr(self, name).update(getattr(other, name))
         self.incomplete += other.incomplete

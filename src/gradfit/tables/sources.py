@@ -46,7 +46,7 @@ def open_data(
     beside: Mapping[str, Any] | None = None,
     scheduler: Any = None,
     n_jobs: int | None = None,
-) -> "Table | Stream":
+) -> Table | Stream:
     """A table if it fits the memory, or else a stream. `beside` goes with a Dask collection."""
     if isinstance(data, Table):
         return data

@@ -26,7 +26,7 @@ def in_row(source: str | None, first: int, row: int) -> str:
     return f"in row {first + row}" + (f" of {source}" if source else "")
 
 
-def refuse_other_columns(source: str, names: list[str], first: "Part") -> None:
+def refuse_other_columns(source: str, names: list[str], first: Part) -> None:
     if differing := sorted(set(names) ^ set(first.names)):
         raise DataError(
             f"{source} and {first.source} have different columns: only one has {listed(differing)}."

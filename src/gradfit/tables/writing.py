@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from types import SimpleNamespace
 from typing import IO, Any
 
 import numpy as np
@@ -73,9 +72,7 @@ def write_delimited(
     """No text becomes a formula, nor on a terminal a command."""
     first, blocks = _peeked(blocks, header)
     delimiter, mark = _style_of(first, ending)
-    # On Python 3.11, `csv` quotes a carriage return only if its own lines end with one.
-    unix_lines = SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n"))
-    writer = csv.writer(unix_lines, delimiter=delimiter, lineterminator="\r\n")
+    writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
     clean: Any = (
         (lambda cell: printable(as_spreadsheet_text(cell)))
         if file.isatty()

@@ -24,7 +24,6 @@ from gradfit.rows.base import (
     Evaluation,
     Pooling,
     Pools,
-    Result,
     Rows,
     Split,
     Stride,
@@ -225,7 +224,7 @@ class GpuRows(DenseRows):
             _refuse_non_finite(cupy, self._X, self.names)
         refuse_non_finite(np.empty((0, 0)), self._source.y, None)
 
-    def scan(self, work: Callable[[Subset, Indices], Result]) -> Iterator[Result]:
+    def scan[Result](self, work: Callable[[Subset, Indices], Result]) -> Iterator[Result]:
         for block in self._on_host(self._firsts()):
             yield from block.scan(work)
 

@@ -99,7 +99,7 @@ class Measured:
     target_size: float
 
     @classmethod
-    def of(cls, rows: Rows, coef: Floats, terms: float) -> "Measured":
+    def of(cls, rows: Rows, coef: Floats, terms: float) -> Measured:
         """`coef` is for X and y as the user gave them, and `terms` is its `term_size`."""
         bare = rows.with_residuals(coef).target_only()
         sums = bare.recentred(bare.centres, 0.0).total(_signed_sums)

@@ -48,7 +48,7 @@ class Answer(NamedTuple):
     check: Check | None = None
 
     @classmethod
-    def with_no_band(cls, coef: Floats, positions: Indices, duals: Floats) -> "Answer":
+    def with_no_band(cls, coef: Floats, positions: Indices, duals: Floats) -> Answer:
         return cls(coef, Band.empty(coef), positions, duals, True)
 
     def checked(self, quantile: float) -> Task[Check]:
@@ -88,7 +88,7 @@ def solve_near(
 
 
 def solve_band(
-    problem: "BandProblem",
+    problem: BandProblem,
     band: Band,
     near: Subset,
     pull: Floats,

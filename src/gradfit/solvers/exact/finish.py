@@ -57,4 +57,8 @@ def collapsed_by_interior_point(
         return method.coef, duals, True
     # Go only as far as it takes to see which rows are in the way.
     step, furthest = np.nan_to_num(method.coef - start), 8 * scale * rows.weights.sum()
-    return start + step * math.sqrt(furthest / max(step @ curvature @ step, furthest)), duals, False
+    return (
+        start + step * math.sqrt(furthest / max(float(step @ curvature @ step), furthest)),
+        duals,
+        False,
+    )

@@ -4,15 +4,14 @@ A fit is a generator, which yields a `Cut` or a `Claim` for each pass and is sen
 """
 
 from collections.abc import Generator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from gradfit.compiled.threads import map_tasks
 from gradfit.rows import Claim, Cut, Rows
 
-Result = TypeVar("Result")
-Task = Generator[Cut | Claim, Any, Result]
+type Task[Result] = Generator[Cut | Claim, Any, Result]
 
 # With fewer columns, fits spend the time between passes in Python, where threads would only queue.
 THREADED_WIDTH = 24
@@ -23,7 +22,7 @@ def threads_for(rows: Rows) -> int | None:
     return rows.n_jobs if rows.width >= THREADED_WIDTH and not rows.is_dear else 1
 
 
-def run_alone(rows: Rows, task: Task[Result]) -> Result:
+def run_alone[Result](rows: Rows, task: Task[Result]) -> Result:
     try:
         request = next(task)
         while True:

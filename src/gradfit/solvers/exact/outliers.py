@@ -7,7 +7,7 @@ fit is made again with y clipped, and stands if it keeps clear of the clipped ro
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -32,9 +32,6 @@ class Solved(Protocol):
 
     @property
     def gap(self) -> float: ...
-
-
-Fit = TypeVar("Fit", bound=Solved)
 
 
 class Clipping:
@@ -66,7 +63,7 @@ class Clipping:
         saved = whole - halved
         return saved[-1] - saved[:-1] < limit / 2 * rows.least_weight / rows.total_weight
 
-    def refit(
+    def refit[Fit: Solved](
         self,
         first: Fit,
         fits: Iterable[Fit],

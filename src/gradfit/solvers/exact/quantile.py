@@ -63,6 +63,8 @@ ILL_CONDITIONED = 3e3
 PANELLED_COLUMNS = 400
 # A gap that no further attempt could improve on, whatever the tolerance.
 ROUNDING_GAP = 1e-12
+# A gap above this is no matter of digits, which a fit to the residuals would win back.
+ROUNDED_GAP = 1e-7
 # A sparse fit that fails is made again as a dense one, if that has no more values than this.
 MOST_DENSE_VALUES = 30_000_000
 
@@ -144,11 +146,13 @@ class _Certified:
         self._seed = seed
 
     @cached_property
-    def _problem(self) -> "_Problem":
+    def _problem(self) -> _Problem:
         return _Problem(self._rows, self._basis, self._tol, self._seed)
 
     def solve(self, quantiles: Sequence[float]) -> list[Solution]:
-        return list(map(self._as_returned, quantiles, self._found(self._rows, quantiles)))
+        return list(
+            map(self._as_returned, quantiles, self._found(self._rows, quantiles), strict=True)
+        )
 
     def _found(
         self, rows: Rows, quantiles: Sequence[float], zero_loss: float | None = None
@@ -250,7 +254,7 @@ class _Problem:
         whole.table[:, len(lines) :] = plain.table[:, rows.width :]
         return whole
 
-    def orthonormal(self, rows: Rows, zero_loss: float | None = None) -> "_Problem":
+    def orthonormal(self, rows: Rows, zero_loss: float | None = None) -> _Problem:
         """The problem on orthonormal columns, for these rows or the same with another target."""
         working = rows.combined(self.whole_basis.lines)
         problem = _Problem(working, find_basis(working), self._tol, self._seed, zero_loss)

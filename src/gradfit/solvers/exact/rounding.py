@@ -65,7 +65,7 @@ def best_rounding(
 def _lattice(
     rows: Rows, coef: Floats, rest: Floats, sizes: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """A reduced basis of changes to `coef`, their lengths, and the change that is nearest `rest`."""
+    """A reduced basis of changes to `coef`, their lengths, and the change nearest `rest`."""
     scales = np.abs(rows.centres) + sizes
     places = np.spacing(np.abs(coef)) * scales * (coef != 0)
     coarsest = places.max()

@@ -1,9 +1,10 @@
 """The rows from which a descent takes its scales and its preconditioner."""
 
+from functools import cached_property
+
 import numpy as np
 
 from gradfit.arrays import Flags, Floats
-from gradfit.forking import cached_property
 from gradfit.losses.criterion import Criterion
 from gradfit.rows import Rows, Subset
 from gradfit.solvers.basis import Basis, find_basis, sampled_basis

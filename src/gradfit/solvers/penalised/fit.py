@@ -3,12 +3,12 @@
 import copy
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gradfit.arrays import Floats
-from gradfit.forking import cached_property
 from gradfit.losses.criterion import HUBER, PINBALL, SQUARED, Criterion
 from gradfit.options import Options
 from gradfit.penalty import Penalty
@@ -204,9 +204,9 @@ class Penalised:
             )
             objective = descents.Objective(Newton(problem, spread), penalty, self._targets)
             # Momentum makes a steady pull count for more, and the penalty must keep up.
-            steps = penalty.times(1 / (1 - options.momentum))
+            stronger = penalty.times(1 / (1 - options.momentum))
             return plain.fixed_rate_descent(
-                objective, scales, options, start, validation, penalty=steps
+                objective, scales, options, start, validation, penalty=stronger
             )
         rows = problem.rows
         coef = self._start[0] if start is None else rows.centred(start) * problem.usable

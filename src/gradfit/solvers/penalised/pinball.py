@@ -73,7 +73,7 @@ class Pinball:
         )
         return Optimum(coef, loss_at(coef), objective(coef), gap, fit.pull)
 
-    def _on_view(self, k: int) -> "_WorkingSet":
+    def _on_view(self, k: int) -> _WorkingSet:
         if k not in self._clipped:
             whole, view = self._problem, self._clipping.views[k]
             problem = Problem(view, whole.criterion, whole.shape, view.columns(), is_fold=True)

@@ -6,14 +6,13 @@ They depend on the columns' scales, so folds share them only if they share those
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from gradfit.arrays import Floats, Indices
 from gradfit.compiled.threads import map_tasks
-from gradfit.forking import cached_property
 from gradfit.rows import Rows, Subset
 from gradfit.solvers.exact.lockstep import threads_for
 from gradfit.solvers.kernels.symmetric import symmetric_product

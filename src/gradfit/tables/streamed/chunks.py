@@ -40,7 +40,7 @@ class Text:
     lookahead: int
 
     @classmethod
-    def of(cls, file: File) -> "Text":
+    def of(cls, file: File) -> Text:
         with unpacked(file.path, file.source) as stream:
             head = stream.read(delimited.HEAD_BYTES)
         encoding = file.reading.encoding
@@ -62,7 +62,7 @@ class Text:
         """Whether its offsets are those of the file on the disk."""
         return not self.encoding and not delimited.is_gzip(self.file.path)
 
-    def chunks(self, size: int) -> Iterator["Chunk"]:
+    def chunks(self, size: int) -> Iterator[Chunk]:
         """Read from start to end."""
         start, held, skip = self.body, bytearray(), self.body
         for data in _reads(self.file, self.encoding, min(size, READ_BYTES)):
@@ -78,7 +78,7 @@ class Text:
                 reach = size if end else reach + self.lookahead
         yield Chunk(self, start, None, bytes(held))
 
-    def unread_chunks(self, size: int) -> list["Chunk"]:
+    def unread_chunks(self, size: int) -> list[Chunk]:
         """For others to read. A file that cannot be read from its middle is one chunk."""
         starts, last = [self.body], self.file.stamp[0] - self.lookahead
         with self.file.path.open("rb") as stream:

@@ -120,7 +120,7 @@ class _Dealer:
             self.found |= count.found
             self._places.append(count.place)
         refuse_count(len(wanted), choices)
-        columns = map(self._as_levels, choices.by, zip(*wanted.values(), strict=True))
+        columns = map(self._as_levels, choices.by, zip(*wanted.values(), strict=True), strict=True)
         codes, self.labels = codes_of(list(columns))
         self._codes = dict(zip(wanted, codes.tolist(), strict=True))
         self._sizes = np.bincount(codes, [sizes[own] for own in wanted]).tolist()

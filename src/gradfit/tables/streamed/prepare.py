@@ -149,7 +149,7 @@ def _spots(
     if holdout.calibrating and order:
         held = order.each(lambda values: np.count_nonzero(values >= holdout.edge))
     elif holdout.calibrating and holdout.held:
-        held = [holdout.at_random(*own).sum() for own in zip(eligible, sizes, strict=False)]
+        held = [int(holdout.at_random(*own).sum()) for own in zip(eligible, sizes, strict=False)]
     starts, ranks = [0, *accumulate(blocks.sizes)], np.subtract(eligible, [0, *accumulate(held)])
     return holdout, [
         Spot(start, before, rank, {name: own[start : start + n] for name, own in arrays.items()})

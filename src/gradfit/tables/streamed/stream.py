@@ -46,7 +46,7 @@ class File:
     stamp: tuple[int, int]
 
     @classmethod
-    def at(cls, path: Path, source: str, reading: Reading) -> "File":
+    def at(cls, path: Path, source: str, reading: Reading) -> File:
         return cls(path.absolute(), source, reading, _stamp(path, source))
 
     def refuse_if_changed(self) -> None:
