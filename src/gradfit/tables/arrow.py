@@ -3,6 +3,7 @@
 Numbers are taken from Arrow's buffers, because its own `to_numpy` imports pandas.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,8 @@ from pyarrow import types
 
 from gradfit.arrays import Floats
 from gradfit.compiled.threads import map_tasks
-from gradfit.tables.column import DAYS, Coded, Column, Kind, Raw
+from gradfit.tables.column import DAYS, EXACT, Coded, Column, Kind, Raw, category_of, levels_of
 
-# Parsed at a time, and so the longest row. More leave fewer pieces to join.
-BLOCK_BYTES = 1 << 22
 _TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}  # In a second.
 
 
@@ -24,23 +23,76 @@ def kind_of(of: Any) -> Kind:
         return "flag"
     if types.is_date(of) or types.is_timestamp(of):
         return "date"
-    numeric = types.is_integer, types.is_floating, types.is_decimal, types.is_duration
+    numeric = types.is_integer, types.is_floating, types.is_decimal, _is_duration
     return "number" if any(test(of) for test in numeric) else "text"
 
 
-def raw_column(array: Any) -> Raw:
-    """From an array, or one in chunks."""
+def _is_duration(of: Any) -> bool:
+    return bool(types.is_duration(of) or types.is_time(of))
+
+
+def categories_in(schema: Any) -> set[str]:
+    """The columns that were categorical in the frame that they came from."""
+    columns = _pandas_metadata(schema).get("columns", ())
+    named = {own.get("field_name") for own in columns if own.get("pandas_type") == "categorical"}
+    return named | {
+        own.name for own in schema if types.is_dictionary(own.type) and own.type.ordered
+    }
+
+
+def row_labels_in(schema: Any) -> frozenset[str]:
+    """The columns that were the index of the frame that they came from."""
+    columns = _pandas_metadata(schema).get("index_columns", ())
+    return frozenset(name for name in columns if isinstance(name, str))
+
+
+def _pandas_metadata(schema: Any) -> dict[str, Any]:
+    with suppress(ValueError):
+        return schema.pandas_metadata or {}
+    return {}
+
+
+def raw_column(array: Any, is_category: bool = False) -> Raw:
+    """From an array, or one in chunks. A category keeps the order of its dictionary."""
+    if is_category:
+        return _category(array)
     if types.is_dictionary(array.type):
         array = array.cast(array.type.value_type)
     of, kind = array.type, kind_of(array.type)
     if kind == "text":
         return _coded(array)
     if types.is_temporal(of):
-        array = array.cast(pa.int32() if of.bit_width == 32 else pa.int64())
+        is_zoned = getattr(of, "tz", None) not in (None, "UTC")
+        values = _days(array)
+        offsets = _offsets(array, values) if is_zoned else None
+        return Column(kind, values, unit=DAYS if _is_duration(of) else "", offsets=offsets)
     values = _floats(array if types.is_float64(of) else array.cast(pa.float64(), safe=False))
-    if types.is_temporal(of) and not types.is_date32(of):
-        values = values / _TICKS[getattr(of, "unit", "ms")] / 86_400
-    return Column(kind, values, unit=DAYS if types.is_duration(of) else "")
+    is_whole = types.is_integer(of) or (types.is_decimal(of) and not of.scale)
+    if is_whole and of.bit_width > 32 and (abs(values) >= EXACT).any():
+        whole = array.fill_null(0)
+        integers = whole.to_numpy() if types.is_integer(of) else list(map(int, whole.to_pylist()))
+        return Column(kind, values, integers=np.asarray(integers))
+    return Column(kind, values, is_single=types.is_float32(of))
+
+
+def _days(array: Any) -> Floats:
+    of = array.type
+    ticks = array.cast(pa.int32() if of.bit_width == 32 else pa.int64())
+    values = _floats(ticks.cast(pa.float64(), safe=False))
+    return values if types.is_date32(of) else values / _TICKS[getattr(of, "unit", "ms")] / 86_400
+
+
+def _offsets(times: Any, days: Floats) -> Floats:
+    from pyarrow import compute
+
+    return np.nan_to_num(np.round((_days(compute.local_timestamp(times)) - days) * 86_400) / 86_400)
+
+
+def _category(array: Any) -> Column:
+    if not types.is_dictionary(array.type):  # Parquet keeps the dictionary of text alone.
+        return levels_of(raw_column(array))
+    array = array.combine_chunks() if hasattr(array, "chunks") else array
+    return category_of(raw_column(array.dictionary), _floats(array.indices.cast(pa.float64())))
 
 
 def _floats(array: Any) -> Floats:
@@ -69,40 +121,30 @@ def _coded(array: Any) -> Coded:
 
 def raw_columns(table: Any, threaded: bool = True) -> list[Raw]:
     """If the caller keeps no hold on the table, each column's memory goes once it is read."""
+    categories, names = categories_in(table.schema), table.schema.names
     arrays, table = dict(enumerate(table.columns)), None
     return map_tasks(
-        lambda j: raw_column(arrays.pop(j)), len(arrays), pa.cpu_count() if threaded else 1
+        lambda j: raw_column(arrays.pop(j), names[j] in categories),
+        len(arrays),
+        pa.cpu_count() if threaded else 1,
     )
 
 
 def read_csv(
-    data: bytes | tuple[str, str | None],
-    skip: int,
-    delimiter: str,
-    mark: str,
-    numeric: list[bool],
-    nulls: list[str],
+    data: bytes, delimiter: str, mark: str, numeric: list[bool], nulls: list[str]
 ) -> list[Raw] | None:
-    """From bytes, or from a path and its compression. None if any row strays from this layout."""
+    """Whole records, or None if any strays from this layout."""
     from pyarrow import csv
 
     kinds = {str(j): pa.float64() if number else pa.string() for j, number in enumerate(numeric)}
-    whole = not isinstance(data, bytes)
     try:
-        with pa.input_stream(*data) if whole else pa.BufferReader(data) as stream:
-            return raw_columns(
-                csv.read_csv(
-                    stream,
-                    csv.ReadOptions(
-                        use_threads=whole,
-                        block_size=BLOCK_BYTES,
-                        skip_rows=skip,
-                        column_names=list(kinds),
-                    ),
-                    csv.ParseOptions(delimiter=delimiter),
-                    csv.ConvertOptions(column_types=kinds, null_values=nulls, decimal_point=mark),
-                ),
-                whole,
-            )
-    except (pa.ArrowException, OSError):
+        table = csv.read_csv(
+            pa.BufferReader(data),
+            # Arrow ends a block at any line break, even a quoted one, so it gets just one block.
+            csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=list(kinds)),
+            csv.ParseOptions(delimiter=delimiter),
+            csv.ConvertOptions(column_types=kinds, null_values=nulls, decimal_point=mark),
+        )
+    except pa.ArrowException:
         return None
+    return list(map(raw_column, table.columns))

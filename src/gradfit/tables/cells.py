@@ -6,36 +6,32 @@ as what the training column was.
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from gradfit.errors import DataError
-from gradfit.tables.column import EXACT, Coded, Column, Kind, Reading, Variable, key, tidied
-from gradfit.tables.dates import parse_date
+from gradfit.tables.column import Coded, Column, Kind, Reading, Variable, key, tidied
+from gradfit.tables.dates import DOUBTFUL_YEARS, POSIX_FIRST_YEAR, Date, parse_date
 from gradfit.tables.habits import MARKS, ORDERS
+from gradfit.tables.measures import (
+    are_multipliers,
+    multiplied,
+    parse_measure,
+    shared_unit,
+    unit_key,
+)
 from gradfit.tables.numbers import could_be_grouped, is_plain, parse_number
+from gradfit.tables.records import QUOTED_MARK
+from gradfit.tables.spellings import MISSING, Counts
 from gradfit.text import shown
 
-MISSING = frozenset(
-    {"", "na", "n/a", "n.a.", "nan", "null", "nat", "<na>", "\\n", ".", "..", "-", "--", "?"}
-    | {
-        "\u2013",
-        "\u2014",
-        "#n/a",
-        "#na",
-        "#null!",
-        "#div/0!",
-        "#value!",
-        "#ref!",
-        "#num!",
-        "#name?",
-    }
-)
 # These are missing among numbers and dates, but may well be a level among words.
 MISSING_NUMBER = frozenset({"none", "nil", "missing", "unknown"})
 FLAGS = {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "true": 1.0, "false": 0.0, "t": 1.0, "f": 0.0}
+_FLAG_FAMILIES = ({"yes", "no", "y", "n"}, {"true", "false", "t", "f"})
 # So many distinct numbers or dates are no category's levels, however often some word comes too.
 MANY = 50
 
@@ -44,6 +40,7 @@ _DOUBTS = {
     MARKS: ("decimal mark", "--decimal . or --decimal ,"),
     ORDERS: ("order of day and month", "--date-order dmy or --date-order mdy"),
 }
+_HOLDS, _EXPECTS = "the column holds", "the model expects"
 
 
 @dataclass(frozen=True)
@@ -51,23 +48,55 @@ class Context:
     """What a column's file adds to it."""
 
     reading: Reading
+    is_tidied: bool  # Whether people typed it, so that it may have stray spaces and case.
     place: Callable[[int], str]  # Where a row is, in words.
     # Which of two readings to take, given an ambiguous cell and the training column's habit.
     settle: Callable[[str, tuple[str, str], str | None], str | None]
+    proves: Callable[[tuple[str, str]], set[str]]  # The readings that some cell of the file needs.
     notes: list[str]
+
+
+def are_flags(words: set[str]) -> bool:
+    """Whether the words, in lower case, are all yes or no, or all true or false."""
+    is_initial = words in ({"f"}, {"n"}, {"t"})  # Alone, it could stand for anything.
+    return bool(words) and not is_initial and any(words <= own for own in _FLAG_FAMILIES)
+
+
+def joint_variable(name: str, counts: Counts | None, context: Context) -> Variable | None:
+    """What a column in several pieces holds, going by all its cells. None if they do not show it."""
+    if not counts:
+        return None
+    # Each piece has its own file's habits, and any fault is found there, with its line.
+    context = replace(context, place=str, settle=lambda _, own, __: own[0], proves=lambda _: set())
+    cells = Cells(name, Coded(list(counts), np.arange(len(counts))), context, [*counts.values()])
+    try:
+        column = cells.understood()
+    except DataError:
+        return None
+    return (
+        Variable("text", "", None) if column is None else Variable(column.kind, column.unit, None)
+    )
 
 
 class Cells:
     """The distinct cells of a column, and which one each row has."""
 
-    def __init__(self, name: str, cells: Sequence[str] | Coded, context: Context) -> None:
+    def __init__(
+        self, name: str, cells: Sequence[str] | Coded, context: Context, counts: Any = None
+    ) -> None:
+        """`counts` has the rows of each distinct cell, if it stands for more than those here."""
         self.name, self.context = name, context
         coded = Coded.of(cells)
-        self.codes, self.texts = coded.codes, list(map(tidied, coded.texts))
-        self.counts = np.bincount(self.codes, minlength=len(self.texts))
+        self._written, self.codes = coded.texts, coded.codes
+        self.texts = list(map(tidied, coded.texts))
+        own = np.bincount(self.codes, minlength=len(self.texts))
+        self.counts = own if counts is None else np.array(counts)
         self._given = {key(text) for text in context.reading.na}
         self._worded = any(text.casefold() in MISSING_NUMBER - self._given for text in self.texts)
-        absent = MISSING | MISSING_NUMBER | self._given
+        self._leave_out(MISSING | MISSING_NUMBER | self._given)
+
+    def _leave_out(self, absent: frozenset[str]) -> None:
+        self._absent = absent
         self._present = [k for k, text in enumerate(self.texts) if text.casefold() not in absent]
         self._values = [self.texts[k] for k in self._present]
 
@@ -76,65 +105,47 @@ class Cells:
         """The rows that have a value."""
         return int(self.counts[self._present].sum())
 
-    @property
-    def are_codes(self) -> bool:
-        """Whether NA would be one more pair of capitals among the values."""
-        return all(re.fullmatch("[A-Z]{2}", text) for text in self._values)
-
-    @property
-    def has_na(self) -> bool:
-        return "NA" in self.texts and "na" not in self._given
-
-    @property
-    def are_flags(self) -> bool:
-        return not self._worded and all(text.casefold() in FLAGS for text in self._values)
-
-    def understood(self) -> Column:
-        """The column as what it seems to hold."""
+    def understood(self) -> Column | None:
+        """The column as the numbers, dates or flags that it seems to hold. None if it has levels."""
         words = {text.casefold() for text in self._values}
-        if words <= FLAGS.keys() and (self._worded or words in ({"f"}, {"n"}, {"t"})):
-            return self.as_levels()
-        if words and words <= FLAGS.keys():
-            return self.read_as(Variable("flag", "", None))
-        if column := self._plain_numbers():
+        if words <= FLAGS.keys():
+            if self._worded or not self._are_plain_flags() or (words and not are_flags(words)):
+                return None
+            if words:
+                return self.read_as(Variable("flag", "", None))
+        if column := self.plain_numbers():
+            self._refuse_lists(column)
+            return column
+        if column := self._with_multipliers():
             return column
         if self._mostly(parse_number):
-            return self._numbers(self._all(parse_number, "number", "the column holds"), "", None)
+            return self._numbers(self._all(parse_number, "number", _HOLDS), "", None)
         # School and tax years look like months.
         years = (re.fullmatch(r"\d\d(\d\d)[-/](\d\d)", text) for text in self._values)
         if self._mostly(parse_date) and not all(
             m and (int(m[1]) + 1) % 100 == int(m[2]) for m in years
         ):
-            return self._dates(self._all(parse_date, "date", "the column holds"), None)
-        unit = re.fullmatch(r".*[0-9] ?([^\W\d][^0-9]{0,11}|°[CF]?)", self._values[0][:60])
-        if unit and len(words) > 1 and not self._worded:
-            numbers = [
-                text.endswith(unit[1]) and parse_number(text.removesuffix(unit[1]).strip())
-                for text in self._values
-            ]
-            if all(numbers):
-                self.context.notes.append(
-                    f"{shown(self.name)} is read as numbers, in {shown(unit[1])}."
-                )
-                return self._numbers(numbers, unit[1], None)
-        return self.as_levels()
+            return self._dates(_HOLDS, None)
+        if self._worded or not self._mostly(parse_measure):
+            return None
+        measures = list(map(parse_measure, self._values))
+        if not (unit := shared_unit(measures, self.counts[self._present].tolist())):
+            return None
+        column = self._in_unit(unit, _HOLDS, None)
+        self.context.notes.append(f"{shown(self.name)} is read as numbers, in {shown(unit)}.")
+        return column
 
     def read_as(self, variable: Variable) -> Column:
         """The column as the numbers, dates or flags that a model expects."""
-        why = "the model expects"
         if variable.kind == "flag":
             flags = FLAGS | {"1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
             return self._column(
-                "flag", self._all(lambda text: flags.get(text.casefold()), "flag", why)
+                "flag", self._all(lambda text: flags.get(text.casefold()), "flag", _EXPECTS)
             )
         if variable.kind == "date":
-            return self._dates(self._all(parse_date, "date", why), variable.habit)
+            return self._dates(_EXPECTS, variable.habit)
         unit = variable.unit if parse_number(f"1{variable.unit}") is None else ""
-        column = self._plain_numbers() or self._numbers(
-            self._all(lambda text: parse_number(text.removesuffix(unit).strip()), "number", why),
-            unit,
-            variable.habit,
-        )
+        column = self.plain_numbers() or self._in_unit(unit, _EXPECTS, variable.habit)
         # 12% is 0.12 in any file, but a bare 12 for a column of percentages could be either.
         bare = variable.unit == "%" and not column.unit and np.any(abs(column.values) > 1)
         if bare or (column.unit and variable.unit and column.unit != variable.unit):
@@ -143,53 +154,67 @@ class Cells:
             )
         return column
 
-    def as_category(self) -> Column:
-        """Levels as they are written, or as numbers in their order if that loses nothing."""
-        levels, numbers = self.as_levels(), self._plain_numbers()
-        if (
-            numbers
-            and not self._worded
-            and len(set(numbers.values[~numbers.missing])) == len(levels.levels)
-        ):
-            return numbers.as_text() if not np.any(abs(numbers.values) >= EXACT) else levels
-        return levels
+    def _are_plain_flags(self) -> bool:
+        """Whether no two cells would merge, and none be lost, that the source keeps apart."""
+        cells = [own for own in self._written if own and key(own) not in self._given]
+        if self.context.is_tidied:
+            return not (self._values and any(own.endswith(QUOTED_MARK) for own in cells))
+        values = {FLAGS.get(key(own)) for own in cells}
+        return None not in values and len(values) == len(cells)
 
-    def as_levels(self, known: frozenset[str] | None = None) -> Column:
-        """Spellings that differ only in case and spaces are one level, under the commonest.
+    def _refuse_lists(self, column: Column) -> None:
+        """Answers such as 1,2 to a question with several choices look like decimal commas."""
+        if column.habit != "," or self.context.reading.decimal:
+            return
+        pairs = [re.fullmatch(r"(\d\d?)(?:,([1-9]\d?))?", text) for text in self._values]
+        if all(own and int(own[1]) < int(own[2] or 100) for own in pairs):
+            if "." in self.context.proves(MARKS):
+                self._refuse(
+                    next(k for k in self._present if "," in self.texts[k]),
+                    "but the file also has decimal points, so it would have two decimal marks. If "
+                    "the cell is a list, name the column in --categorical. If it is a number, use "
+                    "--decimal ,",
+                )
 
-        Once it has been settled which levels are `known`, none of those is taken for missing.
-        """
-        absent = (MISSING - (known or frozenset())) | self._given
-        if known is None and self._values and self.has_na and self.are_codes:
-            absent -= {"na"}
-            self.context.notes.append(
-                f"In {shown(self.name)}, NA is taken for a code like the others. If it marks a "
-                "missing value, use --na NA."
+    def _with_multipliers(self) -> Column | None:
+        if not re.search(r"(?m)\d ?[KkMm]n?$", "\n".join(self._values)):
+            return None
+        measures = map(parse_measure, self._values) if self._mostly(parse_measure) else ()
+        if not are_multipliers({own.suffix for own in measures if own}):
+            return None
+        self.context.notes.append(
+            f"In {shown(self.name)}, K is read as thousands, M as millions and B as billions."
+        )
+        return self._in_unit("", _HOLDS, None)
+
+    def _in_unit(self, unit: str, why: str, usual: str | None) -> Column:
+        """Numbers that have this unit or none. Without a unit they may have multipliers."""
+        self._leave_out(self._absent | {unit.casefold()})  # A unit alone lacks its number.
+        measures = self._all(parse_measure, "number", why)
+        numbers = [
+            multiplied(own)
+            if not unit
+            else own.number
+            if unit_key(own.suffix) in ("", unit_key(unit))
+            else None
+            for own in measures
+        ]
+        if None in numbers:
+            other, remedy = numbers.index(None), ", or use --categorical" * (why == _HOLDS)
+            self._refuse(
+                self._present[other],
+                f"in {shown(measures[other].suffix)}, but {why} "
+                f"{f'values in {shown(unit)}' if unit else 'bare numbers'}. Use one unit "
+                f"throughout{remedy}.",
             )
-        places: dict[str, int] = {}
-        levels: list[str] = []
-        values = np.full(len(self.texts), np.nan)
-        for k in np.argsort(-self.counts, kind="stable").tolist():
-            text = self.texts[k]
-            if (folded := text.casefold()) not in absent:
-                if folded not in places:
-                    places[folded] = len(levels)
-                    levels.append(text)
-                values[k] = places[folded]
-        if known is None and len(levels) < len(
-            {text for text in self.texts if text.casefold() not in absent}
-        ):
-            self.context.notes.append(
-                f"In {shown(self.name)}, spellings that differ only in case count as one level."
-            )
-        return Column("text", values[self.codes], levels)
+        return self._numbers(numbers, unit, usual)
 
     def _column(self, kind: Kind, values: Any, unit: str = "", habit: Any = None) -> Column:
         distinct = np.full(len(self.texts), np.nan)
         distinct[self._present] = values
         return Column(kind, distinct[self.codes], unit=unit, habit=habit)
 
-    def _plain_numbers(self) -> Column | None:
+    def plain_numbers(self) -> Column | None:
         """The usual case, without a look at each cell."""
         joined = "\n".join(self._values)
         for mark in self.context.reading.decimal or MARKS:
@@ -206,14 +231,14 @@ class Cells:
         for text, count in zip(self._values, counts.tolist(), strict=True):
             if parse(text) is None:
                 strays, stray_rows = strays + 1, stray_rows + count
-                if 2 * strays > len(counts) and 2 * stray_rows >= len(self.codes):
+                if 2 * strays > len(counts) and 2 * stray_rows >= counts.sum():
                     return False
         return 2 * stray_rows < counts.sum() or len(counts) - strays > max(MANY, strays)
 
     def _all(self, parse: Callable[[str], Any], kind: Kind, why: str) -> list[Any]:
         results = list(map(parse, self._values))
         if None in results:
-            remedy = ", or name the column in --categorical or --drop" * ("model" not in why)
+            remedy = ", or name the column in --categorical or --drop" * (why == _HOLDS)
             self._refuse(
                 self._present[results.index(None)],
                 f"but {why} {_WORDS[kind]}. Correct it, or use --na if it marks a missing "
@@ -237,9 +262,44 @@ class Cells:
             mark,
         )
 
-    def _dates(self, dates: list[Any], usual: str | None) -> Column:
-        order = self._choose(dates, ORDERS, self.context.reading.date_order, usual)
-        return self._column("date", [date[order == "mdy"] for date in dates], habit=order)
+    def _dates(self, why: str, usual: str | None) -> Column:
+        reading = self.context.reading
+        parse = partial(parse_date, first_year=reading.first_year or POSIX_FIRST_YEAR)
+        dates: list[Date] = self._all(parse, "date", why)
+        for k, date in zip(self._present, dates, strict=True):
+            if date.short_year and date.short_year in DOUBTFUL_YEARS and not reading.first_year:
+                self._refuse(
+                    k,
+                    "and nothing shows its century. Give the earliest year that two digits can "
+                    "stand for, such as --first-year 1930",
+                )
+        if reading.is_exact:
+            self._refuse_half_converted(dates)
+        order = self._choose(dates, ORDERS, reading.date_order, usual)
+        column = self._column("date", [date[order == "mdy"] for date in dates], habit=order)
+        offsets = [date.offset or 0.0 for date in dates]
+        if any(offsets):
+            return replace(column, offsets=np.nan_to_num(self._column("date", offsets).values))
+        return column
+
+    def _refuse_half_converted(self, dates: list[Date]) -> None:
+        """A spreadsheet that expects the other order takes for dates just the cells that it can."""
+        pairs = list(zip(self._present, dates, strict=True))
+        left = [k for k, date in pairs if None in date[:2]]
+        taken = {
+            k: re.match(r"\d{4}-(\d\d)-(\d\d)", self.texts[k])
+            for k, own in pairs
+            if None not in own[:2]
+        }
+        if not left or not all(own and int(own[2]) <= 12 for own in taken.values()):
+            return
+        if swapped := [k for k, own in taken.items() if own and own[1] != own[2]]:
+            self._refuse(
+                left[0],
+                f"as text, in a mixture with real dates such as {shown(self.texts[swapped[0]])}, "
+                "none of which is past the 12th. A spreadsheet seems to have swapped the day and "
+                "the month wherever it could. Import the column again, in its own order.",
+            )
 
     def _choose(
         self, pairs: list[Any], choices: tuple[str, str], given: str | None, usual: str | None

@@ -7,7 +7,7 @@ import numpy as np
 
 from gradfit.arrays import Floats, Indices
 from gradfit.errors import DataError, OptionError
-from gradfit.tables.column import EXACT, Column, key
+from gradfit.tables.column import EXACT, Column, alphabetical_order
 from gradfit.tables.design import refuse_other_order
 from gradfit.tables.frames import memory_part
 from gradfit.tables.table import Table
@@ -16,9 +16,6 @@ from gradfit.text import counted, shown
 
 def cluster_values(given: Any, table: Table) -> Column:
     """From a column's name or an array. A row that has no cluster is missing."""
-    if not isinstance(given, str) and _are_long(np.asarray(given)):
-        refuse_other_order(given, table, "cluster")
-        given = np.unique(given, return_inverse=True)[1]
     return in_fixed_order(_column(given, table))
 
 
@@ -26,16 +23,16 @@ def in_fixed_order(column: Column) -> Column:
     """With values that do not depend on the order of the rows."""
     if column.kind != "text" or column.ordered:
         return column
-    keys = list(map(key, column.levels))
-    order = sorted(range(len(keys)), key=keys.__getitem__)
-    return Column("text", column.recoded(np.argsort(order)), [keys[k] for k in order], True)
+    order = alphabetical_order(column.levels)
+    levels = [column.levels[k] for k in order]
+    return Column("text", column.recoded(np.argsort(order)), levels, ordered=True)
 
 
 def _column(given: Any, table: Table) -> Column:
     if isinstance(given, str):
         return cluster_column(cluster_name(given, table), table)
     refuse_other_order(given, table, "cluster")
-    values = np.asarray(given, object if isinstance(given, list) else None)
+    values = np.asanyarray(given, object if isinstance(given, list) else None)
     if values.shape != (table.n,):
         raise OptionError(
             f"cluster must be one column's name, or a label for each of the "
@@ -52,11 +49,6 @@ def cluster_name(given: str, table: Table) -> str:
     return table.resolve(given)
 
 
-def _are_long(values: Any) -> bool:
-    whole = values.dtype.kind in "iu" and values.ndim == 1 and len(values) > 0
-    return whole and not -EXACT < values.min() <= values.max() < EXACT
-
-
 def cluster_column(name: str, table: Table) -> Column:
     if not table.is_typed(name):
         with suppress(DataError):  # Dates may be spelt in several ways, but 01 and 1 may differ.
@@ -64,14 +56,15 @@ def cluster_column(name: str, table: Table) -> Column:
                 return column
         return table.category(name)
     refuse_long_numbers(name, column := table.column(name), "cluster")
-    return column
+    # Whole numbers that are too long for a double differ only as levels.
+    return column if column.integers is None and column.kind != "text" else table.category(name)
 
 
 def refuse_long_numbers(name: str, column: Column, use: str) -> None:
-    if (np.abs(column.values) >= EXACT).any():
+    if column.integers is None and (np.abs(column.values) >= EXACT).any():
         raise DataError(
             f"The {use} column {shown(name)} has numbers too long to tell apart. Store them as "
-            f"text{', or pass them as an array of integers' * (use == 'cluster')}."
+            "integers or as text."
         )
 
 

@@ -26,8 +26,13 @@ _DATE = re.compile(
     r"(?: ?(?:Z|UTC))?"
 )
 _EPOCH = datetime(1970, 1, 1)
-# Two-digit years from here up are in the 1900s, as in POSIX.
-CENTURY_TURN = 69
+# As Stata and SAS write a day and a month, with nothing between the parts.
+_RUN_TOGETHER = re.compile(r"(?:([0-9]{1,2}) ?)?([A-Za-z]{3})([0-9]{4}|(?<=[0-9]...)[0-9]{2})\b:?")
+_NUMBERED_MONTH = re.compile(r"([0-9]{4}) ?[Mm]([0-9]{1,2})")
+# The earliest year that two digits stand for in POSIX.
+POSIX_FIRST_YEAR = 1969
+# POSIX puts these years in the 2000s and spreadsheets in the 1900s, so a file cannot tell.
+DOUBTFUL_YEARS = range(30, 69)
 
 
 class Date(NamedTuple):
@@ -35,6 +40,8 @@ class Date(NamedTuple):
 
     day_first: float | None
     month_first: float | None
+    offset: float | None = None  # The days by which its clock is ahead of UTC, if it says.
+    short_year: int | None = None  # Its year, if that has two digits.
 
 
 def days(moment: date) -> float:
@@ -45,35 +52,54 @@ def days(moment: date) -> float:
     return (moment - _EPOCH).total_seconds() / 86_400
 
 
-def parse_date(text: str) -> Date | None:
+def utc_offset(moment: date) -> float | None:
+    """The days by which its clock is ahead of UTC, if it has a zone."""
+    offset = moment.utcoffset() if isinstance(moment, datetime) else None
+    return None if offset is None else offset.total_seconds() / 86_400
+
+
+def parse_date(text: str, first_year: int = POSIX_FIRST_YEAR) -> Date | None:
     if len(text) >= 10 and text[:4].isdigit() and not text.isdigit():
         try:
-            value = days(datetime.fromisoformat(text))
-            return Date(value, value)
+            moment = datetime.fromisoformat(text)
+            return Date(days(moment), days(moment), utc_offset(moment))
         except (ValueError, OverflowError):
             pass
-    if not (match := _DATE.fullmatch(text)):
+    if not (match := _DATE.fullmatch(_separated(text))):
         return None
     first, second, third, hour, minute, second_of_minute, half = match.groups()
     hours = int(hour or 0) if not half else int(hour) % 12 + 12 * (half.lower() == "pm")
     clock = (hours * 3600 + int(minute or 0) * 60 + float(second_of_minute or 0)) / 86_400
     year_first = len(first) == 4 and first.isdigit()
-    if second is None:  # A month: 2024-03, or Mar 2024.
-        if len(third) != (2 if year_first else 4) or "." in text or "," in text:
+    if second is None:  # A month: 2024-03, Mar 2024, or as a spreadsheet has it, Mar-24.
+        is_short = first.isalpha() and f"{first}-{third}" == text and len(third) == 2
+        if (len(third) != (2 if year_first else 4) and not is_short) or "." in text or "," in text:
             return None
         orders = [(first, third, "1") if year_first else (third, first, "1")] * 2
     elif year_first:
         orders = [(first, second, third)] * 2
     else:
         orders = [(third, second, first), (third, first, second)]
-    day_first, month_first = (_day(*order, clock) for order in orders)
+    day_first, month_first = (_day(*order, clock, first_year) for order in orders)
     if day_first is None and month_first is None:
         return None
     if not (
         first + (second or "")
     ).isdigit():  # A month's name leaves no doubt, and proves no order.
         day_first = month_first = month_first if day_first is None else day_first
-    return Date(day_first, month_first)
+    year, is_utc = orders[0][0], text.endswith(("Z", "UTC"))
+    return Date(
+        day_first, month_first, 0.0 if is_utc else None, int(year) if len(year) == 2 else None
+    )
+
+
+def _separated(text: str) -> str:
+    """Such as 01-jan-2021 for 01jan2021, and 2021-03 for 2021m3."""
+    if month := _NUMBERED_MONTH.fullmatch(text):
+        return f"{month[1]}-{month[2]:0>2}"
+    if parts := _RUN_TOGETHER.match(text):
+        return f"{'-'.join(filter(None, parts.groups()))} {text[parts.end() :].lstrip()}".rstrip()
+    return text
 
 
 def plain_date(text: str) -> float | None:
@@ -82,11 +108,11 @@ def plain_date(text: str) -> float | None:
     return moment.day_first if moment and moment.day_first == moment.month_first else None
 
 
-def _day(year: str, month: str, day: str, clock: float) -> float | None:
+def _day(year: str, month: str, day: str, clock: float, first_year: int) -> float | None:
     names = [k for k, name in enumerate(_MONTHS, 1) if name.startswith(month.lower())]
     if len(year) not in (2, 4) or not day.isdigit() or not (month.isdigit() or names):
         return None
-    number = int(year) + (len(year) == 2) * (1900 if int(year) >= CENTURY_TURN else 2000)
+    number = int(year) if len(year) == 4 else first_year + (int(year) - first_year) % 100
     try:
         return days(date(number, names[0] if names else int(month), int(day))) + clock
     except ValueError:

@@ -1,14 +1,16 @@
 """Tables that are in memory already: data frames, dictionaries of columns, records and arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from decimal import Decimal
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from gradfit.errors import DataError
-from gradfit.tables.column import DAYS, Column, Raw
-from gradfit.tables.grid import as_text, typed
+from gradfit.tables.column import DAYS, Column, Raw, category_of, levels_of, whole_numbers
+from gradfit.tables.objects import typed
 from gradfit.tables.table import Part, in_row
 
 # A sparse matrix is taken as a table up to this size.
@@ -25,10 +27,7 @@ def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part
             for name in dict.fromkeys(name for row in data for name in row)
         }
     if isinstance(data, Mapping):
-        columns = [
-            np.atleast_1d(np.asarray(values, object if isinstance(values, list) else None))
-            for values in data.values()
-        ]
+        columns = [np.atleast_1d(_as_array(values)) for values in data.values()]
         if len({column.shape for column in columns}) != 1 or columns[0].ndim != 1:
             raise DataError(
                 "The columns must be one-dimensional and equally long, but their shapes are "
@@ -49,7 +48,7 @@ def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part
             )
         data = data.toarray()
     if isinstance(data, np.ndarray | Sequence):
-        array = np.asarray(data)
+        array = data if np.ma.isMaskedArray(data) else np.asarray(data)
         if array.dtype.names:
             return memory_part({name: array[name] for name in array.dtype.names})
         if array.ndim not in (1, 2):
@@ -68,8 +67,12 @@ def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part
     if nw.dependencies.is_pandas_dataframe(data):  # Its names need not be distinct, nor text.
         names = list(map(str, data.columns.tolist()))
         return Part(source, names, len(data), cache(_pandas_loader(data)), place, index=data.index)
-    if type(data).__name__ == "RecordBatch":
-        data = nw.dependencies.get_pyarrow().table(data)
+    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(
+        data, arrow.Table | arrow.RecordBatch
+    ):
+        from gradfit.tables.parquet import arrow_part
+
+        return replace(arrow_part(data, source, 0), place=place, as_given=None, arrow=None)
     frame = nw.from_native(data, pass_through=True)
     frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
     if not isinstance(frame, nw.DataFrame):
@@ -82,10 +85,23 @@ def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part
     )
 
 
+def _as_array(values: Any) -> Any:
+    if np.ma.isMaskedArray(values):
+        return values
+    return np.asarray(values, object if isinstance(values, list | tuple) else None)
+
+
 def from_array(values: Any) -> Raw:
+    if type(values) is not np.ndarray and np.ma.isMaskedArray(values):
+        raw, masked = from_array(np.asarray(values)), np.ma.getmaskarray(values)
+        if isinstance(raw, Column):
+            return replace(raw, values=np.where(masked, np.nan, raw.values))
+        return ["" if is_masked else cell for cell, is_masked in zip(raw, masked, strict=True)]
     match values.dtype.kind:
-        case "f" | "i" | "u":
-            return Column("number", np.asarray(values, np.float64))
+        case "f":
+            return Column("number", np.asarray(values, np.float64), is_single=values.itemsize == 4)
+        case "i" | "u":
+            return whole_numbers(values, np.asarray(values, np.float64))
         case "b":
             return Column("flag", values.astype(np.float64))
         case "M":
@@ -99,7 +115,7 @@ def _is_missing(cell: Any) -> bool:
     return (
         cell is None
         or type(cell).__name__ in ("NAType", "NaTType")
-        or (isinstance(cell, float) and cell != cell)
+        or (isinstance(cell, float | np.generic | Decimal) and cell != cell)
     )
 
 
@@ -126,12 +142,8 @@ def _from_pandas(series: Any) -> Raw:
         return from_array(series.to_numpy())
     if series.dtype.name == "category":
         codes = series.cat.codes.to_numpy()
-        return Column(
-            "text",
-            np.where(codes < 0, np.nan, codes),
-            list(map(as_text, series.cat.categories)),
-            ordered=True,
-        )
+        categories = _from_pandas(series.cat.categories.to_series())
+        return category_of(categories, np.where(codes < 0, np.nan, codes))
     return _from_series(nw.from_native(series, series_only=True))
 
 
@@ -139,32 +151,15 @@ def _from_series(series: Any) -> Raw:
     import narwhals as nw
 
     dtype = series.dtype
-    if dtype.is_numeric() or dtype == nw.Boolean:
-        values = np.asarray(series.cast(nw.Float64).to_numpy(), np.float64)
-        return Column("flag" if dtype == nw.Boolean else "number", values)
-    if dtype in (nw.Datetime, nw.Date):
-        return Column(
-            "date",
-            np.asarray(series.dt.timestamp("us").cast(nw.Float64).to_numpy(), np.float64)
-            / 86_400e6,
-        )
-    if dtype == nw.Duration:
-        return from_array(series.to_numpy())
-    if dtype == nw.String:
+    if dtype.is_numeric() or dtype.is_temporal() or dtype in (nw.Boolean, nw.String):
         from gradfit.tables.arrow import raw_column
 
         return raw_column(series.to_arrow())
     missing = series.is_null().to_numpy()
-    cells = [
-        "" if gone else as_text(cell) for cell, gone in zip(series.to_list(), missing, strict=True)
-    ]
-    if dtype in (nw.Enum, nw.Categorical):
-        levels = list(dtype.categories) if dtype == nw.Enum else sorted(set(cells) - {""})
-        places = {level: k for k, level in enumerate(levels)}
-        return Column(
-            "text",
-            np.array([places.get(cell, np.nan) for cell in cells], np.float64),
-            levels,
-            ordered=True,
+    cells = ["" if gone else cell for cell, gone in zip(series.to_list(), missing, strict=True)]
+    if dtype == nw.Enum:
+        places = {level: k for k, level in enumerate(dtype.categories)}
+        return category_of(
+            list(places), np.array([places.get(own, np.nan) for own in cells], float)
         )
-    return cells
+    return levels_of(typed(cells)) if dtype == nw.Categorical else typed(cells)

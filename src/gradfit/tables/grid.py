@@ -1,63 +1,40 @@
 """Find the table in a grid of cells: past any title, without empty rows or columns or a footer."""
 
-import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import date
-from decimal import Decimal
-from numbers import Real
-from typing import Any, NamedTuple
-
-import numpy as np
+from functools import cache
 
 from gradfit.errors import DataError
-from gradfit.tables.cells import MISSING, MISSING_NUMBER
-from gradfit.tables.column import Column, Kind, Raw, Reading, key, label, tidied
-from gradfit.tables.dates import days
+from gradfit.tables.column import Raw, Reading, key, tidied
 from gradfit.tables.numbers import parse_number
+from gradfit.tables.objects import Row, as_text, filled, is_blank, typed
+from gradfit.tables.skipping import (
+    EMPTY,
+    HEADER,
+    Skipped,
+    columns_of,
+    skipped_rows,
+    skipping_notes,
+)
 from gradfit.tables.table import Part
 from gradfit.text import counted, shown
 
-# Rows that are searched for the header, and trailing ones that may be notes.
-HEAD_ROWS, FOOT_ROWS = 200, 10
+# The rows at each end of a table that show its header, its columns of numbers and its footer.
+HEAD_ROWS = 200
 UNNAMED = "(column {})"
-_TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt")
-AVERAGES = ("average", "mean")
-_NOTE = re.compile(r"#|```|\*|\(|\w+( \w+)?: |(\S+ ){3}")
-
-Row = Sequence[Any]  # Text, and from a workbook also numbers, dates and truth values.
-
-
-def is_blank(cell: Any) -> bool:
-    return isinstance(cell, str) and not cell.strip()
-
-
-def filled(row: Row) -> list[int]:
-    return [j for j, cell in enumerate(row) if not is_blank(cell)]
-
-
-def as_text(cell: Any) -> str:
-    return label("number", cell) if isinstance(cell, float) else str(cell)
 
 
 @dataclass(frozen=True)
 class Header:
     row: int
+    cells: Row  # As they are written.
     names: list[str]  # For each field of a row of data. Empty where the header has none.
     least_fields: int  # A row of data with fewer is ragged.
 
-
-class Cut(NamedTuple):
-    """Where some rows stand in a file whose start has been looked at."""
-
-    header: Header | None = None
-    used: list[int] | None = None  # The fields that are columns.
-    is_first: bool = True
-    is_last: bool = True
-
-
-WHOLE = Cut()
+    def vacancy(self, row: Row) -> str | None:
+        """Why a row holds nothing at all, or None."""
+        return EMPTY if all(map(is_blank, row)) else HEADER if row == self.cells else None
 
 
 def used_fields(header: Header, rows: Sequence[Row]) -> list[int]:
@@ -107,74 +84,7 @@ def find_header(rows: Sequence[Row], source: str, reading: Reading) -> Header:
         first_cells = {rows[k][0] for k in body}
         if len(first_cells) == len(body) and any(fills[k][-1] == len(names) for k in body):
             names = ["", *names]  # R's write.table gives its row labels no header at all.
-    return Header(at, names, max(j for j, name in enumerate(names) if name) + 1)
-
-
-def is_footer(row: Row, above: Sequence[Row], reading: Reading) -> bool:
-    """Whether a last row is a note, a total or an average, and no level of the rows above it."""
-    cells = filled(row)
-    for j in cells:
-        word = key(as_text(row[j])).removesuffix(":")
-        if word in _TOTALS or (word in AVERAGES and _has_a_mean(row, above)):
-            return word not in reading.levels and not any(
-                row[j] in other for other in above[-HEAD_ROWS:]
-            )
-    return (
-        len(row[1:] or above[-1][1:]) > 0
-        and len(cells) == 1
-        and bool(_NOTE.match(as_text(row[cells[0]]).strip()))
-    )
-
-
-def _has_a_mean(row: Row, above: Sequence[Row]) -> bool:
-    def value(cell: Any) -> float:
-        number = parse_number(tidied(as_text(cell)))
-        return np.nan if number is None else number.with_point or number.with_comma or 0.0
-
-    for j, own in enumerate(map(value, row)):
-        values = np.array(
-            [value(other[j]) for other in above if j < len(other)] if own == own else []
-        )
-        if np.isfinite(values).any() and abs(own - np.nanmean(values)) < 0.01 * np.nanstd(values):
-            return True
-    return False
-
-
-def gives_units(rows: Sequence[Row]) -> bool:
-    """Whether the first row has words, and no number, in all of two or more columns of numbers."""
-    columns = zip(*rows[:4], strict=False) if len(rows) > 3 else ()
-    numeric = (
-        first
-        for first, *rest in columns
-        if all(parse_number(tidied(as_text(cell))) for cell in rest)
-    )
-    above = [key(as_text(cell)) for cell in numeric]
-    return (
-        len(above) > 1
-        and not any(map(parse_number, above))
-        and not set(above) <= MISSING | MISSING_NUMBER
-    )
-
-
-def _data_rows(
-    rows: Sequence[Row], header: Header, reading: Reading, place: Callable[[int], str], cut: Cut
-) -> tuple[list[int], list[str]]:
-    """The rows that hold data, and notes on those with something else."""
-    heading, notes = rows[header.row], []
-    body = [
-        k
-        for k in range(header.row + 1, len(rows))
-        if not all(map(is_blank, rows[k])) and rows[k] != heading
-    ]
-    if cut.is_first and gives_units([rows[k] for k in body[:4]]):
-        notes.append(
-            f"The row {place(body.pop(0))} has words in place of numbers, and is taken for units."
-        )
-    for _ in range(FOOT_ROWS * cut.is_last):
-        if len(body) < 2 or not is_footer(rows[body[-1]], [rows[k] for k in body[:-1]], reading):
-            break
-        notes.append(f"The row {place(body.pop())} is taken for a total or a note, not for data.")
-    return body, notes
+    return Header(at, rows[at], names, max(j for j, name in enumerate(names) if name) + 1)
 
 
 def grid_part(
@@ -183,78 +93,72 @@ def grid_part(
     reading: Reading,
     place: Callable[[int], str],
     delimiter: str | None = None,
-    cut: Cut = WHOLE,
 ) -> Part:
-    """`place` says where a row of the grid is."""
-    header = cut.header or find_header(rows, source, reading)
-    body, notes = _data_rows(rows, header, reading, place, cut)
-    width, data = len(header.names), set(body)
-    if reading.keep_rows:  # With one column, even an empty line is a row, with a missing value.
-        last = max(k for k, row in enumerate(rows) if row or not cut.is_last)
-        body = [
-            k
-            for k in range(header.row + 1, last + 1)
-            if width == 1 or len(rows[k]) > 1 or k in data
-        ]
+    """The table in a whole file or sheet. `place` says where a row of the grid is."""
+    header = find_header(rows, source, reading)
+    first, width = header.row + 1, len(header.names)
+    rows = rows[first : max(k for k, row in enumerate(rows) if row) + 1]
+    body = [k for k, row in enumerate(rows) if not header.vacancy(row)]
 
-    table = [rows[k] for k in body]
+    def scan(known: Skipped) -> Iterator[tuple[list[Raw], list[int]]]:
+        places = [k for k in body if k not in known]
+        yield columns_of([rows[k] for k in places], width), places
+
+    def where(k: int) -> str:
+        return place(first + k)
+
+    head, tail = ({k: rows[k] for k in own} for own in (body[:HEAD_ROWS], body[-HEAD_ROWS:]))
+    skipped = skipped_rows(head, tail, scan, width, reading, delimiter)
+    used = used_fields(header, [rows[k] for k in body if k not in skipped])
+    part, _ = records_part(rows, header, used, skipped, source, reading.keep_rows, where)
+    part.delimiter = delimiter
+    part.notes += [*skipping_notes(skipped, where), *empty_column_notes(width - len(used))]
+    return part
+
+
+def empty_column_notes(count: int) -> list[str]:
+    return [f"Left out {counted(count, 'empty column')}."] * (count > 0)
+
+
+def records_part(
+    rows: Sequence[Row],
+    header: Header,
+    used: list[int],
+    skipped: Skipped,
+    source: str,
+    keep_rows: bool,
+    place: Callable[[int], str],
+) -> tuple[Part, list[int]]:
+    """Some rows from under a header, and which of them the part has.
+
+    Each record is a row of the part, or is counted among its `skipped`. With `keep_rows` they are
+    all rows, and those that are not data only lose their values.
+    """
+    width = len(header.names)
+    # An empty line is no record, unless there is just one column and it is a missing value.
+    records = [k for k, row in enumerate(rows) if width == 1 or len(row) > 1 or filled(row)]
+    reasons = {k: why for k in records if (why := skipped.get(k) or header.vacancy(rows[k]))}
+    kept = records if keep_rows else [k for k in records if k not in reasons]
+    table = [rows[k] for k in kept]
     for at, row in enumerate(table):
         if len(row) != width:
-            if body[at] in data and (len(row) < header.least_fields or filled(row[width:])):
+            if kept[at] not in reasons and (len(row) < header.least_fields or filled(row[width:])):
                 raise DataError(
-                    f"The row {place(body[at])} has {counted(len(row), 'field')}, but the header "
+                    f"The row {place(kept[at])} has {counted(len(row), 'field')}, but the header "
                     f"has {header.least_fields}. A value that holds the separator needs quotes, "
                     "and a missing one still needs its separator."
                 )
             table[at] = [*row[:width], *[""] * (width - len(row))]
-    columns = list(
-        zip(
-            *(row if k in data else [""] * width for k, row in zip(body, table, strict=True)),
-            strict=True,
-        )
-    )
-    used = cut.used or used_fields(header, [rows[k] for k in body if k in data])
-    if len(used) < width:
-        notes.append(f"Left out {counted(width - len(used), 'empty column')}.")
-    return Part(
+    values = ([""] * width if k in reasons else row for k, row in zip(kept, table, strict=True))
+    columns = list(zip(*values, strict=True)) or [()] * width
+    part = Part(
         source,
         named([header.names[j] for j in used]),
-        len(body),
-        lambda j: typed(columns[used[j]]) if body else [],
-        lambda row: place(body[row]),
+        len(kept),
+        cache(lambda j: typed(columns[used[j]])),
+        lambda row: place(kept[row]),
         lambda: ([row[j] for j in used] for row in table),
-        delimiter,
-        notes,
+        is_hand_typed=True,
+        skipped=Counter(() if keep_rows else reasons.values()),
     )
-
-
-def typed(cells: Sequence[Any]) -> Raw:
-    """Cells of one type as a column of it, and a mixture as text."""
-    types = set(map(type, cells))
-    if types == {str}:
-        return cells
-    if all(is_blank(cell) for cell in cells if isinstance(cell, str)):
-        kinds = {_kind(each) for each in types - {str}}
-        if len(kinds) == 1 and (kind := kinds.pop()) != "text":
-            value: Any = days if kind == "date" else float
-            return Column(
-                kind, np.array([np.nan if isinstance(cell, str) else value(cell) for cell in cells])
-            )
-    return [_beyond_doubt(cell) for cell in cells]
-
-
-def _kind(of: type) -> Kind:
-    if issubclass(of, bool | np.bool_):
-        return "flag"
-    return (
-        "number" if issubclass(of, Real | Decimal) else "date" if issubclass(of, date) else "text"
-    )
-
-
-def _beyond_doubt(cell: Any) -> str:
-    """A real number among text, written so that no decimal mark can be mistaken in it."""
-    text = as_text(cell)
-    if isinstance(cell, float) and "." in text:
-        sign, digits, power = Decimal(text).as_tuple()
-        return f"{'-' * sign}{''.join(map(str, digits))}e{power}"
-    return text
+    return part, kept

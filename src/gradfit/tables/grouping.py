@@ -13,7 +13,7 @@ import numpy as np
 from gradfit.arrays import Floats, Indices
 from gradfit.errors import DataError, OptionError
 from gradfit.tables.clusters import cluster_column, refuse_long_numbers
-from gradfit.tables.column import Column, key
+from gradfit.tables.column import Column, alphabetical_order
 from gradfit.tables.conditions import as_codes, found_in, idle_notes, meeting
 from gradfit.tables.needs import Needs, arrays_in, needs_of
 from gradfit.tables.planning import Choices, plan_for
@@ -53,8 +53,7 @@ def codes_of(columns: Sequence[Column]) -> tuple[Indices, list[Label]]:
     for column in columns:
         ranks = np.arange(len(column.levels))
         if not column.ordered:
-            keys = list(map(key, column.levels))
-            ranks[sorted(range(len(keys)), key=keys.__getitem__)] = ranks.copy()
+            ranks[alphabetical_order(column.levels)] = ranks.copy()
         pairs = numbers * len(ranks) + ranks[column.values[rows].astype(np.int64)]
         _, firsts, numbers = np.unique(pairs, return_index=True, return_inverse=True)
     codes = np.full(len(columns[0].values), NO_GROUP)

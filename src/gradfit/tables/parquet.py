@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gradfit.errors import DataError
-from gradfit.tables.arrow import raw_column, raw_columns
+from gradfit.tables.arrow import categories_in, raw_column, raw_columns, row_labels_in
 from gradfit.tables.table import Part, in_row
 
 # Bytes of each column that are read at a time, so that no row group has to fit in memory.
@@ -38,12 +38,11 @@ def read_parquet(path: Path, source: str, keep_rows: bool) -> Part:
     with opened(path, source) as file:
         if keep_rows:
             return arrow_part(file.read(), source, 0)
-        names, n, columns = (
-            file.schema_arrow.names,
-            file.metadata.num_rows,
-            raw_columns(file.read()),
-        )
-    return Part(source, names, n, columns.__getitem__, partial(in_row, source, 1))
+        schema, n, columns = file.schema_arrow, file.metadata.num_rows, raw_columns(file.read())
+    place = partial(in_row, source, 1)
+    return Part(
+        source, schema.names, n, columns.__getitem__, place, row_labels=row_labels_in(schema)
+    )
 
 
 def arrow_part(table: Any, source: str, first: int) -> Part:
@@ -56,10 +55,10 @@ def arrow_part(table: Any, source: str, first: int) -> Part:
                 *(own.to_pylist() for own in table.slice(start, 10_000).columns), strict=True
             )
 
-    load = cache(lambda j: raw_column(table.column(j)))
-    return Part(
-        source, names, len(table), load, partial(in_row, source, first + 1), rows, arrow=table
-    )
+    categories, labels = categories_in(table.schema), row_labels_in(table.schema)
+    load = cache(lambda j: raw_column(table.column(j), names[j] in categories))
+    place = partial(in_row, source, first + 1)
+    return Part(source, names, len(table), load, place, rows, arrow=table, row_labels=labels)
 
 
 def common_schema(schemas: Sequence[Any]) -> Any:

@@ -1,14 +1,12 @@
 """Open whatever the user gave as data."""
 
-import glob
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,12 +16,11 @@ from gradfit.arrays import on_host
 from gradfit.blocks.budget import TRIFLING, fits
 from gradfit.blocks.collections import is_dask
 from gradfit.errors import DataError, OptionError
-from gradfit.files import expanded, read_errors
-from gradfit.tables.column import Reading
+from gradfit.files import read_errors
+from gradfit.tables.column import Coded, Raw, Reading
 from gradfit.tables.frames import memory_part
-from gradfit.tables.grid import grid_part
+from gradfit.tables.paths import File, partition_of, paths_of
 from gradfit.tables.table import Part, Table, TooLarge
-from gradfit.text import listed, shown
 
 if TYPE_CHECKING:
     from gradfit.tables.streamed.stream import Stream
@@ -63,13 +60,14 @@ def open_data(
     if not is_file:
         return Table([memory_part(on_host(data))], reading)
     spools: list[Any] = []
-    files = dict(
-        _rereadable(path, spools) for path in ([None] if str(data) == "-" else paths_of(data))
-    )
+    files = [
+        File.at(*_rereadable(path, spools), reading, partition_of(path, data) if path else {})
+        for path in ([None] if str(data) == "-" else paths_of(data))
+    ]
     opened: Table | Stream | None = None
     with suppress(TooLarge):
         if scheduler is None and _fit_in_memory(files, reading):
-            opened = header = Table([read_path(*file, reading) for file in files.items()], reading)
+            opened = header = Table(list(map(read_file, files)), reading)
             if not header.n and header.parts[0].as_given and header.parts[0].arrow is None:
                 raise DataError(f"{header.source} has a header but no rows.")
     if opened is None:
@@ -80,12 +78,12 @@ def open_data(
     return opened
 
 
-def _fit_in_memory(files: Mapping[Path, str], reading: Reading) -> bool:
-    most = MOST_GROWTH * sum(path.stat().st_size for path in files)
+def _fit_in_memory(files: Sequence[File], reading: Reading) -> bool:
+    most = MOST_GROWTH * sum(file.stamp[0] for file in files)
     if reading.memory is None and most < TRIFLING:
         return True
     size = cells = 0.0
-    for path, source in files.items():
+    for path, source in ((file.path, file.source) for file in files):
         if (form := format_of(path, source, reading)) == "text":
             from gradfit.tables.delimited import measured
 
@@ -121,28 +119,6 @@ def _rereadable(path: Path | None, spools: list[Any]) -> tuple[Path, str]:
     return copy, source
 
 
-def paths_of(data: Any) -> list[Path]:
-    """The file of this name, or else the files that it matches as a glob."""
-    path = expanded(data)
-    if path.is_dir():
-        raise DataError(
-            f"{path} is a folder. Name a file, or several with a glob such as '{path / '*.csv'}'."
-        )
-    if path.exists():
-        return [path]
-    if matches := sorted(
-        found for found in map(Path, glob.glob(str(path), recursive=True)) if found.is_file()
-    ):
-        return matches
-    if "://" in str(data):
-        raise DataError(f"{data} is not a file on this machine. Download it first.")
-    raise DataError(
-        f"No file matches {path}."
-        if glob.has_magic(str(path))
-        else f"The file {path} does not exist."
-    )
-
-
 def format_of(path: Path, source: str, reading: Reading) -> str:
     """Told by the file's first bytes, since exports often have the wrong ending."""
     with read_errors(source), path.open("rb") as file:
@@ -157,65 +133,51 @@ def format_of(path: Path, source: str, reading: Reading) -> str:
     return "stata" if stata else "text"
 
 
-def read_path(path: Path, source: str, reading: Reading) -> Part:
+def read_file(file: File) -> Part:
+    path, source, reading = file.path, file.source, file.reading
     with read_errors(source):
         match format_of(path, source, reading):
             case "workbook":
-                part = _read_workbook(path, reading, source)
+                from gradfit.tables.workbook import read_workbook
+
+                part = read_workbook(path, reading, source)
             case "stata":
-                part = _read_stata(path, source)
+                from gradfit.tables.stata import read_stata
+
+                part = read_stata(path, source)
             case "parquet":
                 from gradfit.tables.parquet import read_parquet
 
                 part = read_parquet(path, source, reading.keep_rows)
             case _:
-                from gradfit.tables.delimited import read_delimited
+                from gradfit.tables.csv_file import read_delimited
 
-                part = read_delimited(path, reading, source)
-    return replace(part, path=path)
+                part = read_delimited(file)
+    return with_partition(replace(part, path=file.named), file.partition)
 
 
-def _read_workbook(path: Path, reading: Reading, source: str) -> Part:
-    from python_calamine import CalamineError, CalamineWorkbook
+def with_partition(part: Part, partition: Mapping[str, str]) -> Part:
+    """The part with a further column for each of its folders that is named like `region=a`."""
+    if not (added := {name: own for name, own in partition.items() if name not in part.names}):
+        return part
+    width, values, arrow = len(part.names), list(added.values()), part.arrow
 
-    try:
-        with path.open("rb") as file:
-            workbook = CalamineWorkbook.from_filelike(file)
-        load = cache(partial(workbook.get_sheet_by_name, load_merged_cells=False))
-        names, sheet = workbook.sheet_names, reading.sheet
-        if sheet is None:
-            sheet = next((name for name in names if load(name).height), names[0])
-        elif str(sheet) not in names:
-            if not (str(sheet).isdecimal() and 1 <= int(sheet) <= len(names)):
-                raise OptionError(
-                    f"{source} has no sheet {shown(sheet)}. It has {listed(names, 30)}."
-                )
-            sheet = names[int(sheet) - 1]
-        rows = load(str(sheet)).to_python(skip_empty_area=False)
-    except CalamineError as error:
-        raise DataError(
-            f"{source} cannot be read as a workbook: {error}. If it is a zip archive, unpack it."
-        ) from None
-    part = grid_part(
-        rows, source, reading, lambda k: f"in row {k + 1} of sheet {shown(sheet)} of {source}"
+    def extended(load: Callable[[int], Raw]) -> Callable[[int], Raw]:
+        codes = np.zeros(part.n, np.int32)
+        return lambda j: load(j) if j < width else Coded([values[j - width]], codes)
+
+    if arrow is not None:
+        import pyarrow as pa
+
+        columns = [pa.repeat(pa.scalar(own or None, pa.string()), part.n) for own in values]
+        arrow = pa.table([*arrow.columns, *columns], [*part.names, *added])
+    rows = part.as_given
+    return replace(
+        part,
+        names=[*part.names, *added],
+        load=extended(part.load),
+        as_written=part.as_written and extended(part.as_written),
+        as_given=rows and (lambda: ([*row, *values] for row in rows())),
+        arrow=arrow,
+        lines=None,
     )
-    if reading.sheet is None and len(names) > 1:
-        others = listed(name for name in names if name != sheet)
-        part.notes.append(
-            f"Read the sheet {shown(sheet)}, and left out {others}. Choose another with --sheet."
-        )
-    return part
-
-
-def _read_stata(path: Path, source: str) -> Part:
-    import pandas as pd
-
-    try:
-        frame = pd.read_stata(path)
-    except Exception as error:  # A damaged file raises all kinds.
-        raise DataError(f"{source} cannot be read as a Stata file: {error}") from None
-
-    def rows() -> Any:
-        return frame.astype(object).where(frame.notna(), None).itertuples(index=False)
-
-    return replace(memory_part(frame, source, first_row=1), index=None, as_given=rows)

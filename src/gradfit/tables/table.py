@@ -11,10 +11,32 @@ from typing import Any
 import numpy as np
 
 from gradfit.errors import DataError
-from gradfit.tables.cells import Cells, Context
-from gradfit.tables.column import DAYS, Column, Raw, Reading, Variable, joined, key, label
+from gradfit.tables.cells import Cells, Context, joint_variable
+from gradfit.tables.column import (
+    DAYS,
+    EXACT,
+    Coded,
+    Column,
+    Raw,
+    Reading,
+    Variable,
+    as_cells,
+    joined,
+    key,
+    label,
+)
 from gradfit.tables.habits import MARKS, likeliest, proved_in
+from gradfit.tables.measures import are_multipliers
 from gradfit.tables.numbers import parse_number
+from gradfit.tables.spellings import (
+    Counts,
+    Spelling,
+    counts_of,
+    joint_counts,
+    new_spelling,
+    plain_spelling,
+    training_spelling,
+)
 from gradfit.text import listed, shown
 
 
@@ -67,6 +89,11 @@ class Part:
     lines: Callable[[], Iterable[bytes]] | None = None
     extras: dict[str, Any] = field(default_factory=dict)  # Values that came beside its rows.
     proofs: dict[tuple[str, str], set[str]] = field(default_factory=dict)
+    is_hand_typed: bool = False  # Whether it is a CSV file or a workbook, which people edit.
+    # The cells of a column that `load` may have turned into numbers on sight.
+    as_written: Callable[[int], Raw] | None = None
+    skipped: Counter[str] = field(default_factory=Counter)  # Its records that are no rows, by why.
+    row_labels: frozenset[str] = frozenset()  # The columns that were a frame's index.
 
     def __post_init__(self) -> None:
         if len(set(self.names)) < len(self.names):
@@ -91,6 +118,7 @@ class Table:
         for part in parts[1:]:
             refuse_other_columns(part.source, part.names, first)
         self.paths = [part.path for part in parts if part.path]
+        self.skipped = sum((part.skipped for part in parts if part.skipped), Counter[str]())
         self.source = first.source + f" and {len(parts) - 1} more" * (len(parts) > 1)
         parts = [part for part in parts if part.n] or [first]
         self.spools: list[Any] = []  # Temporary folders that must last as long as this does.
@@ -138,94 +166,145 @@ class Table:
 
     def column(self, name: str) -> Column:
         """The column as what it seems to hold."""
-        name = self.resolve(name)
-        if name not in self._columns:
-            pieces = self._pieces(name, Cells.understood)
-            if len({piece.kind for piece in pieces}) > 1:  # A small file alone may mislead.
-                largest = max(pieces, key=lambda piece: np.count_nonzero(~piece.missing))
-                return (
-                    self.category(name)
-                    if largest.kind == "text"
-                    else self.read_as(name, largest.variable)
-                )
-            pairs = zip(pieces, self.parts, strict=True)
-            if len(pieces) > 1 and pieces[0].kind == "number":
-                refuse_mixed_units(
-                    name, {own.unit: part.source for own, part in pairs if not own.missing.all()}
-                )
-            self._columns[name] = joined(pieces)
+        if (name := self.resolve(name)) not in self._columns:
+            self._columns[name] = self._understood(name)
         return self._columns[name]
 
     def category(self, name: str, known: frozenset[str] | None = None) -> Column:
-        """The column as levels. `known` has the keys of those that a model has."""
-        alone = known is None and len(self.parts) == 1
-        read = Cells.as_category if alone else partial(Cells.as_levels, known=known)
-        column = joined([piece.as_text() for piece in self._pieces(self.resolve(name), read)])
-        return column if alone or known is not None else self.in_numeric_order(name, column)
+        """The column as levels. `known` has those of a model."""
+        column = self._levels(name := self.resolve(name), known)
+        return column if known is not None else self.in_numeric_order(name, column)
 
     def in_numeric_order(self, name: str, column: Column) -> Column:
-        """Levels that were joined from several parts, as they would be in one."""
+        """Levels that are all numbers, in the order of those, unless that would merge any."""
         if column.kind != "text" or column.ordered:
             return column
-        context = replace(self.context(self.parts[0]), notes=[])
-        levels = Cells(name, column.levels, context).as_category()
-        if not levels.ordered or levels.missing.any():
+        numbers = Cells(name, column.levels, self.context(self.parts[0], name)).plain_numbers()
+        if numbers and all(map(str.isdecimal, column.levels)) and (numbers.values >= EXACT).any():
+            numbers = replace(numbers, integers=np.array(list(map(int, column.levels)), object))
+        levels = numbers and numbers.as_text()
+        if not levels or len(levels.levels) < len(column.levels):
             return column
         return replace(levels, values=column.recoded(levels.values))
 
     def is_typed(self, name: str) -> bool:
         """Whether the column came as something other than cells of text."""
-        return all(isinstance(part.load(part.names.index(name)), Column) for part in self.parts)
+        return all(isinstance(own, Column) for own in self._raw(name))
 
     def read_as(self, name: str, variable: Variable) -> Column:
         """The column as the numbers, dates or flags that are expected of it."""
-        name, pieces = self.resolve(name), []
+        name, pieces, is_exact = self.resolve(name), [], self.reading.is_exact
         read = partial(Cells.read_as, variable=variable)
         for part, piece in zip(self.parts, self._pieces(name, read), strict=True):
-            if part.arrow is not None and piece.unit == DAYS != variable.unit:
+            if piece.unit == DAYS != variable.unit and (is_exact or part.arrow is not None):
                 raise DataError(
                     f"Column {shown(name)} of {part.source} holds durations, and the model does "
                     "not say that its numbers are days. Store it as numbers, or fit again."
                 )
+            piece = piece.as_numbers() if variable.kind == "number" else piece
             is_count = (piece.kind, variable.kind) == ("flag", "number")
             other = piece.kind != variable.kind and not is_count
             bare = part.delimiter and variable.unit == "%" and not piece.unit
             if other or (bare and np.any(abs(piece.values) > 1)):
-                text = piece.as_text()  # A typed column is held to the same test as a written one.
-                cells = [
-                    "" if code != code else text.levels[int(code)] for code in text.values.tolist()
-                ]
-                piece = read(Cells(name, cells, self.context(part)))
+                # A typed column is held to the same test as a written one.
+                piece = read(Cells(name, as_cells(piece), self.context(part, name)))
+            if not is_exact:
+                piece = replace(piece, is_single=False, offsets=None)
             pieces.append(
                 piece if piece.kind == variable.kind else replace(piece, kind=variable.kind)
             )
         self._columns[name] = joined(pieces)
         return self._columns[name]
 
-    def _pieces(self, name: str, read: Callable[[Cells], Column]) -> list[Column]:
-        pieces = []
-        for part, positions in zip(self.parts, self._positions, strict=True):
-            column = part.load(positions[name])
-            if not isinstance(column, Column):
-                column = read(Cells(name, column, self.context(part)))
-            pieces.append(self._without_marked(column) if self.reading.na else column)
-        return pieces
+    def spelling(self, name: str, counts: Counts | None, known: frozenset[str] | None) -> Spelling:
+        """How to read the levels of a column that has these cells."""
+        is_tidied = any(self._is_tidied(part, name) for part in self.parts)
+        plain = plain_spelling(is_tidied, self.reading.na)
+        any_case = self._is_among(name, self.reading.any_case)
+        if known is None:
+            return training_spelling(name, counts, plain, any_case)
+        return new_spelling(counts, plain, known, any_case)
+
+    def context(self, part: Part, name: str) -> Context:
+        settle, is_tidied = partial(self._settle, part), self._is_tidied(part, name)
+        return Context(self.reading, is_tidied, part.place, settle, part.proves, part.notes)
+
+    def _understood(self, name: str) -> Column:
+        first = self.parts[0]
+        if len(self.parts) > 1 and not any(isinstance(own, Column) for own in self._raw(name)):
+            counts = joint_counts(counts_of(Coded.of(own)) for own in self._raw(name))  # type: ignore[arg-type]
+            if variable := joint_variable(name, counts, self.context(first, name)):
+                is_text = variable.kind == "text"
+                return self._levels(name, None) if is_text else self.read_as(name, variable)
+        pieces = self._pieces(name, Cells.understood)
+        if len({own and own.kind for own in pieces}) > 1:  # A small file alone may mislead.
+            pairs = zip(pieces, self.parts, strict=True)
+            sizes = [np.count_nonzero(~own.missing) if own else part.n for own, part in pairs]
+            if (largest := pieces[int(np.argmax(sizes))]) and largest.kind != "text":
+                return self.read_as(name, largest.variable)
+            return self.category(name)
+        if pieces[0] is None:
+            return self._levels(name, None)
+        if len(pieces) > 1 and pieces[0].kind == "number":
+            pairs = zip(pieces, self.parts, strict=True)
+            units = {own.unit: part.source for own, part in pairs if not own.missing.all()}
+            if are_multipliers(set(units)):
+                return self.read_as(name, Variable("number", "", None))
+            refuse_mixed_units(name, units)
+        return joined(pieces)
+
+    def _levels(self, name: str, known: frozenset[str] | None) -> Column:
+        raws = [
+            part.as_written(positions[name]) if part.as_written else part.load(positions[name])
+            for part, positions in zip(self.parts, self._positions, strict=True)
+        ]
+        pieces = [own if isinstance(own, Column) else Coded.of(own) for own in raws]
+        counts = joint_counts(counts_of(own) for own in pieces if isinstance(own, Coded))
+        spelling = self.spelling(name, counts, known)
+        self.parts[0].notes += spelling.notes
+        return joined(
+            [
+                spelling.column(own)
+                if isinstance(own, Coded)
+                else spelling.applied_to(self._without_marked(own).as_text())
+                for own in pieces
+            ]
+        )
+
+    def _raw(self, name: str) -> list[Raw]:
+        pairs = zip(self.parts, self._positions, strict=True)
+        return [part.load(positions[name]) for part, positions in pairs]
+
+    def _pieces(self, name: str, read: Callable[[Cells], Any]) -> list[Any]:
+        """Each part's column, or what `read` makes of its cells."""
+        pieces = [
+            own if isinstance(own, Column) else read(Cells(name, own, self.context(part, name)))
+            for part, own in zip(self.parts, self._raw(name), strict=True)
+        ]
+        return [own and self._without_marked(own) for own in pieces] if self.reading.na else pieces
 
     def _without_marked(self, column: Column) -> Column:
         """Apply `na` to values that came typed, or were written another way."""
-        marked = self._missing_numbers if column.kind == "number" else []
+        if not (spellings := set(self.reading.na)):
+            return column
+        numbers = self._missing_numbers
+        numbers = [*numbers, *(code for code, text in column.labels.items() if text in spellings)]
+        marked: Any = np.array(numbers, np.float32 if column.is_single else float)
         if column.kind == "text":
-            spellings = {
-                *self.reading.na,
-                *(label("number", value) for value in self._missing_numbers),
-            }
+            spellings |= {column.labels.get(own) or label("number", own) for own in numbers}
             marked = [k for k, level in enumerate(column.levels) if level in spellings]
+        elif column.kind != "number":
+            return column
         return replace(
             column, values=np.where(np.isin(column.values, marked), np.nan, column.values)
         )
 
-    def context(self, part: Part) -> Context:
-        return Context(self.reading, part.place, partial(self._settle, part), part.notes)
+    def _is_among(self, name: str, names: Sequence[str]) -> bool:
+        return name in map(self.find, names)
+
+    def _is_tidied(self, part: Part, name: str) -> bool:
+        is_hand_typed = part.is_hand_typed or not self.reading.is_exact
+        return is_hand_typed and not self._is_among(name, self.reading.verbatim)
 
     def _settle(
         self, part: Part, cell: str, choices: tuple[str, str], usual: str | None

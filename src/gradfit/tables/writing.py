@@ -15,10 +15,12 @@ import numpy as np
 from gradfit.arrays import Floats
 from gradfit.blocks.budget import Budget
 from gradfit.errors import DataError, OptionError
-from gradfit.tables.cells import MISSING
 from gradfit.tables.column import Coded
-from gradfit.tables.grid import UNNAMED, as_text
+from gradfit.tables.grid import UNNAMED
 from gradfit.tables.numbers import parse_number
+from gradfit.tables.objects import as_text
+from gradfit.tables.records import QUOTED_MARK
+from gradfit.tables.spellings import MISSING
 from gradfit.tables.table import Part, Table
 from gradfit.text import printable
 
@@ -61,7 +63,11 @@ def _given_rows(table: Table, names: list[str]) -> Iterator[list[str]]:
         order = [part.names.index(name) for name in names]
         for row in part.as_given():
             yield [
-                cell if type(cell := row[j]) is str else "" if cell is None else as_text(cell)
+                cell.removesuffix(QUOTED_MARK)
+                if type(cell := row[j]) is str
+                else ""
+                if cell is None
+                else as_text(cell)
                 for j in order
             ]
 

@@ -19,7 +19,7 @@ from gradfit.arrays import Floats, Indices
 from gradfit.blocks.local import KEPT_SHARE, LocalStore, Run
 from gradfit.blocks.spill import Spill
 from gradfit.errors import DataError
-from gradfit.tables.column import Column, joined, key
+from gradfit.tables.column import Column, joined
 from gradfit.tables.conditions import Named, found_in, idle_notes
 from gradfit.tables.grouping import (
     NO_GROUP,
@@ -88,10 +88,6 @@ def split_stream(stream: Stream, choices: Choices, n_jobs: int | None) -> Split:
     return Split(dealer.labels, dealer.ungrouped, dealer.groups(arrays, n_jobs), notes)
 
 
-def _keys(label: Label) -> Label:
-    return tuple(map(key, label))
-
-
 def _as_they_are(store: LocalStore, sizes: list[int], _: Wanted) -> tuple[LocalStore, list[int]]:
     return store, sizes
 
@@ -103,21 +99,18 @@ class _Dealer:
         self._header, self._blocks, self._choices = header, blocks, choices
         self._needs, self._optional = needs, optional
         self._starts, self._places = [0, *accumulate(blocks.sizes)], list[Callable[[int], str]]()
-        sizes, wanted, self.ungrouped = Counter[Label](), dict[Label, Label](), 0
+        sizes, wanted, self.ungrouped = Counter[Label](), dict[Label, None](), 0
         self.found = set[Named]()
         for count in blocks.store.map(self._count):
-            keys = list(map(_keys, count.labels))
-            for own, size in zip(keys, count.sizes, strict=True):
-                sizes[own] += size
-            for k in count.wanted.tolist():
-                wanted.setdefault(keys[k], count.labels[k])
+            sizes.update(dict(zip(count.labels, count.sizes, strict=True)))
+            wanted |= dict.fromkeys(count.labels[k] for k in count.wanted.tolist())
             if wanted:
                 refuse_count(len(wanted), choices)
             self.ungrouped += count.ungrouped
             self.found |= count.found
             self._places.append(count.place)
         refuse_count(len(wanted), choices)
-        columns = map(self._as_levels, choices.by, zip(*wanted.values(), strict=True))
+        columns = map(self._as_levels, choices.by, zip(*wanted, strict=True))
         codes, self.labels = codes_of(list(columns))
         self._codes = dict(zip(wanted, codes.tolist(), strict=True))
         self._sizes = np.bincount(codes, [sizes[own] for own in wanted]).tolist()
@@ -171,7 +164,7 @@ class _Dealer:
         if part.n:
             table = SettledTable(part, self._blocks.settled)
             codes, labels = codes_of(group_columns(table, self._choices))
-            known = [self._codes.get(_keys(label), NO_GROUP) for label in labels]
+            known = [self._codes.get(label, NO_GROUP) for label in labels]
             groups = np.array([*known, NO_GROUP])[codes]
             columns = {name: self._column(table, name) for name in self._needs.names}
             for batch, rows in rows_by_code(batches[groups]):

@@ -7,7 +7,9 @@ from typing import Any
 
 from gradfit.errors import DataError
 from gradfit.tables.parquet import arrow_part, opened
-from gradfit.tables.streamed.stream import File, Wanted
+from gradfit.tables.paths import File
+from gradfit.tables.sources import with_partition
+from gradfit.tables.streamed.stream import Wanted
 from gradfit.tables.table import Part
 
 
@@ -30,6 +32,8 @@ class Groups:
         file.refuse_if_changed()
         try:
             with opened(file.path, file.source, self.metadata) as parquet:
+                if file.partition:
+                    names = [name for name in names if name in parquet.schema_arrow.names]
                 if self.n <= size:
                     batches = [parquet.read_row_groups(self.numbers, names, use_threads=False)]
                 else:
@@ -37,7 +41,7 @@ class Groups:
                 for batch in batches:
                     if len(batch) != next(sizes, None):
                         raise DataError(f"{file.source} does not have the rows that it lists.")
-                    yield partial(_part, batch, file.source, first)
+                    yield partial(_part, batch, file, first)
                     first += len(batch)
         except DataError:
             file.refuse_if_changed()
@@ -51,8 +55,8 @@ class Groups:
         return batch(wanted)
 
 
-def _part(batch: Any, source: str, first: int, _: Wanted) -> Part:
-    return arrow_part(batch, source, first)
+def _part(batch: Any, file: File, first: int, _: Wanted) -> Part:
+    return with_partition(arrow_part(batch, file.source, first), file.partition)
 
 
 def groups_of(file: File, metadata: Any, size: int) -> list[Groups]:

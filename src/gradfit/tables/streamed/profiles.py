@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.tables.column import Column, key
+from gradfit.tables.column import Column
 from gradfit.tables.selection import Profile, profile_of
 
 HASHES = 8192
@@ -20,8 +20,8 @@ def sketch_of(name: str, column: Column, complete: bool) -> Profile:
     profile = profile_of(name, column, complete)
     first, values = profile.first, profile.distinct
     if column.kind == "text":
-        keys = [key(column.levels[k]) for k in values.astype(np.int64).tolist()]
-        first = None if first is None else key(column.levels[int(first)])
+        keys = [column.levels[k] for k in values.astype(np.int64).tolist()]
+        first = None if first is None else column.levels[int(first)]
         values = np.array([zlib.crc32(own.encode(errors="replace")) for own in keys], np.float64)
     if values is not None:
         bits = (values + 0.0).view(np.uint64)

@@ -4,21 +4,24 @@ A block alone can mislead. It may have only No, only codes that look like number
 that leave the order of day and month in doubt.
 """
 
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from gradfit.blocks.store import Store
 from gradfit.errors import DataError
-from gradfit.tables.cells import Cells
+from gradfit.tables.cells import Cells, joint_variable
 from gradfit.tables.column import Coded, Column, Kind, Raw, Reading, Variable
 from gradfit.tables.habits import MARKS, ORDERS
+from gradfit.tables.measures import MULTIPLIERS, are_multipliers
 from gradfit.tables.needs import Needs
 from gradfit.tables.selection import names_an_identifier
+from gradfit.tables.spellings import Counts, Spelling, counts_of, joint_counts
 from gradfit.tables.streamed.stream import Stream, Wanted
 from gradfit.tables.table import Part, Table, refuse_mixed_units
 from gradfit.text import shown
@@ -35,9 +38,7 @@ class Verdict(NamedTuple):
     habit: Any = None  # Only if the column proves it.
     typed: bool = True
     doubtful: bool = False
-    flags: bool = False  # Whether its words are all yes or no.
-    codes: bool = True
-    has_na: bool = False
+    counts: Counts | None = None  # Of its cells, if it is text and has few different ones.
 
 
 class Report(NamedTuple):
@@ -46,6 +47,7 @@ class Report(NamedTuple):
     verdicts: dict[str, Verdict]
     proofs: Proofs
     notes: list[str]
+    skipped: Counter[str]
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Settled:
     reading: Reading
     variables: dict[str, Variable] = field(default_factory=dict)
     untyped: frozenset[str] = frozenset()
-    coded: frozenset[str] = frozenset()  # Those in which NA is a level.
+    spellings: dict[str, Spelling] = field(default_factory=dict)
     proofs: dict[str, Proofs] = field(default_factory=dict)  # By source, where there is doubt.
 
 
@@ -70,6 +72,8 @@ class SettledTable(Table):
         if variable and variable.kind == "text":
             return self.category(name)
         column = super().column(name)
+        if variable and column.kind == variable.kind and column.unit in MULTIPLIERS:
+            return self.read_as(name, variable)
         if variable and column.kind != variable.kind:
             is_count = (column.kind, variable.kind) == ("flag", "number")
             column = replace(column, kind="number") if is_count else self.read_as(name, variable)
@@ -77,9 +81,11 @@ class SettledTable(Table):
 
     def category(self, name: str, known: frozenset[str] | None = None) -> Column:
         if (name := self.resolve(name)) not in self._read:
-            known = frozenset({"na"} if name in self._settled.coded else ())
-            self._read[name] = super().category(name, known)
+            self._read[name] = self._levels(name, None)
         return self._read[name]
+
+    def spelling(self, name: str, counts: Counts | None, known: frozenset[str] | None) -> Spelling:
+        return self._settled.spellings.get(name) or super().spelling(name, None, None)
 
     def is_typed(self, name: str) -> bool:
         return name not in self._settled.untyped
@@ -89,7 +95,7 @@ class _Doubt(Exception):
     pass
 
 
-def _doubt(cell: str, choices: tuple[str, str], usual: str | None) -> str:
+def _doubt(choices: tuple[str, str]) -> NoReturn:
     raise _Doubt("number" if choices == MARKS else "date")
 
 
@@ -99,18 +105,31 @@ def _verdict(table: Table, name: str, raw: Raw, as_levels: bool) -> tuple[Verdic
         return Verdict(
             "text" if as_levels else raw.kind, int(np.count_nonzero(~raw.missing)), habit=raw.habit
         ), None
-    # A place is only for messages, which come when the block is read in earnest.
-    cells = Cells(name, raw, replace(table.context(table.parts[0]), settle=_doubt, place=str))
-    seen = Verdict(None, cells.present, typed=False, codes=cells.are_codes, has_na=cells.has_na)
+    counts = counts_of(raw := Coded.of(raw))
+    # All the blocks' counts are held until the last is read, so they share their text.
+    counts = counts and {sys.intern(text): count for text, count in counts.items()}
+    if as_levels:
+        return Verdict("text", len(raw), typed=False, counts=counts), None
+    # Any message or note comes from the whole column, or when the block is read in earnest.
+    context = replace(
+        table.context(table.parts[0], name),
+        place=str,
+        settle=lambda _, choices, __: _doubt(choices),
+        proves=_doubt,
+    )
+    cells = Cells(name, raw, context if counts is None else replace(context, notes=[]))
+    seen = Verdict(None, cells.present, typed=False, counts=counts)
     try:
-        column = cells.as_levels() if as_levels else cells.understood()
+        column = cells.understood()
     except _Doubt as doubt:
         return seen._replace(kind=doubt.args[0], doubtful=True), None
     except DataError:
         return seen, None
+    if column is None:
+        return seen._replace(kind="text"), None
     seen = seen._replace(kind=column.kind, unit=column.unit, habit=column.habit)
-    parsed = column.kind in ("number", "date") and seen.present
-    return seen._replace(flags=cells.are_flags), column if parsed else None
+    parsed = column.kind != "flag" and seen.present and column.unit not in MULTIPLIERS
+    return seen, column if parsed else None
 
 
 def _judged(needs: Needs, reading: Reading, part: Part) -> tuple[Part, Report]:
@@ -122,13 +141,15 @@ def _judged(needs: Needs, reading: Reading, part: Part) -> tuple[Part, Report]:
         verdicts[name], parsed = _verdict(table, name, raw, name in needs.levels)
         columns.append(raw if parsed is None or name in needs.as_written else parsed)
     own = Part(part.source, needs.names, part.n, columns.__getitem__, part.place)
-    own = replace(own, delimiter=part.delimiter, extras=part.extras)
+    own = replace(
+        own, delimiter=part.delimiter, extras=part.extras, is_hand_typed=part.is_hand_typed
+    )
     proofs = {choices: set(own.proves(choices)) for choices in (MARKS, ORDERS)}
     for choices, proved in proofs.items():
         if any(verdict.doubtful for verdict in verdicts.values()) and part.arrow is None:
             proved |= part.proves(choices)  # The columns that are not needed may show it.
         proved |= {verdict.habit for verdict in verdicts.values()} & set(choices)
-    return own, Report(part.source, part.n, verdicts, proofs, part.notes)
+    return own, Report(part.source, part.n, verdicts, proofs, part.notes, part.skipped)
 
 
 def _report(needs: Needs, reading: Reading, part: Part) -> Report:
@@ -140,6 +161,7 @@ class Blocks(NamedTuple):
     sizes: list[int]
     settled: Settled
     notes: list[str]
+    skipped: Counter[str]  # The records that are no rows, by why.
 
 
 def settled_blocks(stream: Stream, needs: Needs) -> Blocks:
@@ -157,10 +179,10 @@ def settled_blocks(stream: Stream, needs: Needs) -> Blocks:
         if in_memory or all(one.typed or one.kind in ("text", "flag") for one in verdicts):
             reports = list(texts.map(judge)) if open_names else []
             store.follow(texts)
-            return Blocks(store, sizes, _settled(reports, reading), _notes(stream, reports))
+            return _blocks(stream, store, sizes, reports, *_settled(reports, stream.header, needs))
     while True:
         kept, reports = store.kept(partial(_judged, needs, reading))
-        settled = _settled(reports, reading)
+        settled, notes = _settled(reports, stream.header, needs)
         # Where text has won, blocks that were taken for numbers have lost how they were written.
         lost = {
             name
@@ -172,48 +194,68 @@ def settled_blocks(stream: Stream, needs: Needs) -> Blocks:
             )
         }
         if not lost:
-            return Blocks(kept, [one.n for one in reports], settled, _notes(stream, reports))
+            return _blocks(stream, kept, [one.n for one in reports], reports, settled, notes)
         needs = needs._replace(levels=needs.levels | lost)
         store = stream.parts(wanted._replace(as_text=wanted.as_text | needs.levels))[0].follow(kept)
         del kept
 
 
-def _notes(stream: Stream, reports: Sequence[Report]) -> list[str]:
-    return list(dict.fromkeys([*stream.header.notes, *(n for one in reports for n in one.notes)]))
+def _blocks(
+    stream: Stream,
+    store: Store,
+    sizes: list[int],
+    reports: Sequence[Report],
+    settled: Settled,
+    notes: list[str],
+) -> Blocks:
+    notes = [*stream.header.notes, *(note for one in reports for note in one.notes), *notes]
+    skipped = sum((one.skipped for one in reports), stream.header.skipped)
+    return Blocks(store, sizes, settled, list(dict.fromkeys(notes)), skipped)
 
 
-def _settled(reports: Sequence[Report], reading: Reading) -> Settled:
-    variables, untyped, coded, doubted = {}, set(), set(), False
+def _settled(reports: Sequence[Report], header: Table, needs: Needs) -> tuple[Settled, list[str]]:
+    """With the notes on the whole columns."""
+    variables, spellings, doubted, notes = {}, dict[str, Spelling](), False, list[str]()
     for name in reports[0].verdicts if reports else ():
         verdicts = [report.verdicts[name] for report in reports if report.n]
-        if kind := _kind(name, verdicts):
+        written = [one for one in verdicts if not one.typed]
+        counts, joint = joint_counts(one.counts for one in written), None
+        if len(written) == len(verdicts) and name not in needs.levels:
+            context = replace(header.context(header.parts[0], name), notes=notes)
+            joint = joint_variable(name, counts, context)
+        if kind := joint.kind if joint else _kind(name, verdicts):
             own = [(one.source, one.verdicts[name]) for one in reports]
-            variables[name] = _variable(name, kind, [pair for pair in own if pair[1].kind == kind])
-        if not all(one.typed for one in verdicts):
-            untyped.add(name)
-        if all(one.codes for one in verdicts) and any(one.has_na for one in verdicts):
-            coded.add(name)
+            variables[name] = _variable(
+                name, kind, [one for one in own if one[1].kind == kind], joint
+            )
+        if written and (kind == "text" or name in needs.as_written):
+            spellings[name] = header.spelling(name, counts, None)
+            notes += spellings[name].notes
         doubted |= any(one.doubtful for one in verdicts)
     proofs = _proofs(reports) if doubted else {}
-    return Settled(reading, variables, frozenset(untyped), frozenset(coded), proofs)
+    untyped = {
+        name for one in reports for name, own in one.verdicts.items() if one.n and not own.typed
+    }
+    return Settled(header.reading, variables, frozenset(untyped), spellings, proofs), notes
 
 
 def _kind(name: str, verdicts: Sequence[Verdict]) -> Kind | None:
+    """By a vote of the blocks, for a column whose cells were too many to count."""
     counts = Counter[Any]()
     for one in verdicts:
-        counts["flag" if one.flags and one.present else one.kind] += one.present
+        counts[one.kind] += one.present
     counts = +counts
     if None in counts and names_an_identifier(name):  # Identifiers often mix numbers and words.
         return "text"
     del counts[None]
-    if counts.keys() == {"flag"} and all(one.kind != "flag" for one in verdicts):
-        return "text"
     if counts.keys() == {"flag", "text"}:
         return "text"
     return counts.most_common(1)[0][0] if counts else None
 
 
-def _variable(name: str, kind: Kind, verdicts: Sequence[tuple[str, Verdict]]) -> Variable:
+def _variable(
+    name: str, kind: Kind, verdicts: Sequence[tuple[str, Verdict]], joint: Variable | None
+) -> Variable:
     units, habits = dict[str, str](), dict[str, Any]()
     for source, one in verdicts:
         if one.present and not one.doubtful:
@@ -223,6 +265,8 @@ def _variable(name: str, kind: Kind, verdicts: Sequence[tuple[str, Verdict]]) ->
             raise DataError(
                 f"In column {shown(name)} of {source}, the {what} changes. Use one throughout."
             )
+    if joint or are_multipliers(set(units)):
+        units = {joint.unit if joint else "": ""}
     refuse_mixed_units(name, units)
     return Variable(kind, max(units, default=""), next(iter(habits.values()), None))
 

@@ -1,12 +1,12 @@
 """Files, Dask collections and tables in memory, as streams of blocks."""
 
 import pickle
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import accumulate
 from operator import call
-from pathlib import Path
 from typing import Any
 
 from gradfit.blocks import collections
@@ -16,17 +16,20 @@ from gradfit.blocks.local import LocalStore, Run
 from gradfit.blocks.store import CLUSTER_BLOCKS, Store
 from gradfit.errors import DataError
 from gradfit.tables import delimited, parquet
-from gradfit.tables.arrow import kind_of
+from gradfit.tables.arrow import categories_in, kind_of, row_labels_in
+from gradfit.tables.chunks import Chunk, Text
 from gradfit.tables.column import Column, Kind, Reading
 from gradfit.tables.frames import memory_part
-from gradfit.tables.sources import format_of, read_path
-from gradfit.tables.streamed.chunks import Text
+from gradfit.tables.paths import File
+from gradfit.tables.sources import format_of, read_file, with_partition
 from gradfit.tables.streamed.groups import groups_of
-from gradfit.tables.streamed.stream import File, Stream, Wanted
+from gradfit.tables.streamed.stream import Stream, Wanted
 from gradfit.tables.table import Part, Table, in_row, refuse_other_columns
 
 # Bytes of a CSV file in a block, beside the block's size, and the most that a cell makes of one.
 CHUNK_SHARE, CELL_BYTES = 0.5, 8
+# The fewest bytes in a chunk, however small the budget.
+LEAST_CHUNK = 1024
 
 
 @dataclass(frozen=True)
@@ -43,38 +46,54 @@ class _Whole:
 
     def _read(self) -> Part:
         self.file.refuse_if_changed()
-        return read_path(self.file.path, self.file.source, self.file.reading)
+        return read_file(self.file)
+
+
+@dataclass(frozen=True)
+class _OfText:
+    """One chunk of a CSV file."""
+
+    chunk: Chunk
+
+    def __call__(self, wanted: Wanted) -> Part:
+        return with_partition(self.chunk.part(wanted.as_text), self.chunk.text.file.partition)
 
 
 class _Files:
-    def __init__(self, files: Mapping[Path, str], reading: Reading, budget: Budget) -> None:
+    def __init__(self, files: Sequence[File], reading: Reading, budget: Budget) -> None:
         reading = replace(reading, may_stream=False)
         self._budget, self._found = budget, list[tuple[File, Any]]()
         self.schemas: list[Any] = []
-        for path, source in files.items():
-            file, form = File.at(path, source, reading), format_of(path, source, reading)
+        parts: list[Part] = []
+        for file in (replace(own, reading=reading) for own in files):
+            form = format_of(file.path, file.source, reading)
+            part = Part(file.source, [], 0, _unread, str, path=file.named)
+            found: Any = None
             if form == "parquet":
-                with parquet.opened(path, source) as opened:
-                    self._found.append((file, opened.metadata))
-                    self.schemas.append(opened.schema_arrow)
-            else:
-                large = file.stamp[0] > CHUNK_SHARE * budget.block / CELL_BYTES
-                self._found.append((file, Text.of(file) if form == "text" and large else None))
-        self.all_parquet = len(self.schemas) == len(files)
-        schemas, parts = iter(self.schemas), list[Part]()
-        for (file, found), path in zip(self._found, files, strict=True):
-            delimiter = found.layout.delimiter if isinstance(found, Text) else None
-            if found is None:  # The others are compared when they are read.
+                with parquet.opened(file.path, file.source) as opened:
+                    found, schema = opened.metadata, opened.schema_arrow
+                self.schemas.append(schema)
+                part = replace(part, names=schema.names, row_labels=row_labels_in(schema))
+            elif form == "text" and file.stamp[0] > CHUNK_SHARE * budget.block / CELL_BYTES:
+                found = Text.of(file)
+                delimiter = found.layout.delimiter
+                part = replace(part, names=found.names, delimiter=delimiter, is_hand_typed=True)
+            else:  # The others are compared when they are read.
                 names = parts[0].names if parts else _Whole(file)().names
-            else:
-                names = found.names if isinstance(found, Text) else next(schemas).names
-            parts.append(Part(file.source, names, 0, _unread, str, None, delimiter, path=path))
+                part = replace(part, names=names, is_hand_typed=form != "stata")
+            self._found.append((file, found))
+            parts.append(with_partition(part, file.partition))
+        self.all_parquet = len(self.schemas) == len(files)
         self.header = Table(parts, reading)
 
     def kinds(self) -> dict[str, Kind]:
+        if not self.all_parquet:
+            return {}
+        categories = set[str]().union(*map(categories_in, self.schemas))
         found = {
-            name: {kind_of(schema.field(name).type) for schema in self.schemas}
-            for name in self.header.names * self.all_parquet
+            name: {kind_of(own.field(name).type) for own in self.schemas if name in own.names}
+            for name in self.schemas[0].names
+            if name not in categories
         }
         return {name: own.pop() for name, own in found.items() if len(own) == 1 and own != {"text"}}
 
@@ -85,7 +104,7 @@ class _Files:
                 runs.append(Run.of(partial(_Whole, file)))
             elif isinstance(found, Text):
                 size, count = self._chunking(found, 1)
-                runs.append(Run(partial(found.chunks, size), count))
+                runs.append(Run(partial(_chunks_of, found, size), count))
             else:
                 for groups in groups_of(file, found, rows):
                     sizes += (own := groups.sizes(rows))
@@ -99,7 +118,9 @@ class _Files:
             if found is None:
                 pieces.append(_Whole(file))
             elif isinstance(found, Text):
-                pieces += found.unread_chunks(self._chunking(found, CLUSTER_BLOCKS)[0])
+                pieces += map(
+                    _OfText, found.unread_chunks(self._chunking(found, CLUSTER_BLOCKS)[0])
+                )
             else:
                 runs = groups_of(file, found, CLUSTER_BLOCKS * wanted.rows(self._budget))
                 pieces += [replace(groups, metadata=None) for groups in runs]
@@ -115,7 +136,7 @@ class _Files:
         """The bytes in a chunk, and roughly how many chunks there are."""
         size, cells = delimited.measured(text.file.path, text.file.source)
         share = min(CHUNK_SHARE, size / (CELL_BYTES * cells + 1))
-        chunk = max(int(blocks * share * self._budget.block), text.lookahead)
+        chunk = max(int(blocks * share * self._budget.block), LEAST_CHUNK)
         return chunk, int(size / chunk) + 1
 
     def _checked(self, store: Store, wanted: Wanted) -> Store:
@@ -123,6 +144,10 @@ class _Files:
         return store.through(
             partial(_read, wanted, Part(first.source, first.names, 0, _unread, str))
         )
+
+
+def _chunks_of(text: Text, size: int) -> Iterator[_OfText]:
+    return map(_OfText, text.chunks(size))
 
 
 def _unread(_: int) -> Column:
@@ -137,9 +162,8 @@ def _read(wanted: Wanted, first: Part, piece: Callable[[Wanted], Part]) -> Part:
 
 
 def from_files(
-    files: Mapping[Path, str], reading: Reading, scheduler: Any, n_jobs: int | None
+    files: Sequence[File], reading: Reading, scheduler: Any, n_jobs: int | None
 ) -> Stream:
-    """`files` has what to call each."""
     found = _Files(files, reading, Budget.of(reading.memory))
     parts: Any = partial(found.here, n_jobs)
     if scheduler is not None:
@@ -207,6 +231,8 @@ def _slice(part: Part, start: int, stop: int) -> Part:
         load=lambda j: part.load(j)[start:stop],
         place=lambda row: part.place(start + row),
         notes=[],
+        as_written=part.as_written and (lambda j: (part.as_written or part.load)(j)[start:stop]),
+        skipped=Counter(),
         index=None,
         proofs={},
     )

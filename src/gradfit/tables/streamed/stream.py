@@ -2,14 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from gradfit.blocks.budget import Budget
 from gradfit.blocks.store import Store
-from gradfit.errors import DataError
-from gradfit.files import read_errors
-from gradfit.tables.column import Kind, Reading
+from gradfit.tables.column import Kind
 from gradfit.tables.table import Table
 
 # The fewest rows in a block, however small the budget.
@@ -36,28 +33,3 @@ class Stream:
     parts: Callable[[Wanted], tuple[Store, list[int] | None]]
     kinds: dict[str, Kind] = field(default_factory=dict)  # Of the columns that need no parsing.
     schema: Any = None  # Arrow's, if every block has the same.
-
-
-@dataclass(frozen=True)
-class File:
-    path: Path
-    source: str
-    reading: Reading
-    stamp: tuple[int, int]
-
-    @classmethod
-    def at(cls, path: Path, source: str, reading: Reading) -> "File":
-        return cls(path.absolute(), source, reading, _stamp(path, source))
-
-    def refuse_if_changed(self) -> None:
-        if _stamp(self.path, self.source) != self.stamp:
-            raise DataError(
-                f"{self.source} changed while it was being used. Run this again once nothing is "
-                "writing to it."
-            )
-
-
-def _stamp(path: Path, source: str) -> tuple[int, int]:
-    with read_errors(source):
-        status = path.stat()
-    return status.st_size, status.st_mtime_ns

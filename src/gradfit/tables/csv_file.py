@@ -1,0 +1,118 @@
+"""A CSV file in memory. A small one is a grid of text, and a large one is its chunks, joined."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import accumulate, chain
+from typing import Any
+
+from gradfit.blocks.budget import Budget, fits
+from gradfit.tables import delimited
+from gradfit.tables.chunks import READ_BYTES, Chunk, Text
+from gradfit.tables.column import Coded, Column, Raw, joined, joined_cells
+from gradfit.tables.delimited import decoded, find_delimiter, measured, unpacked
+from gradfit.tables.grid import empty_column_notes, grid_part, named
+from gradfit.tables.paths import File
+from gradfit.tables.records import numbered_rows, quotes_only_text, with_quoted_nulls_marked
+from gradfit.tables.table import Part, TooLarge, loose
+
+# Bytes of memory for each byte of a file whose cells are all held as text.
+TEXT_COST = 16
+
+
+def read_delimited(file: File) -> Part:
+    reading, source = file.reading, file.source
+    with unpacked(file.path, source) as stream:
+        head = stream.read(delimited.HEAD_BYTES)
+    if len(head) == delimited.HEAD_BYTES:
+        return _read_large(Text.of(file, in_memory=True))
+    text, notes = decoded(head, source, reading)
+    delimiter = find_delimiter(text)
+    if quotes_only_text(text, delimiter):
+        text = with_quoted_nulls_marked(text.encode(), delimiter).decode()
+    rows, lines = numbered_rows(text, delimiter, source)
+    part = grid_part(rows, source, reading, lambda k: f"on line {lines[k]} of {source}", delimiter)
+    part.notes += notes
+    return part
+
+
+def _read_large(text: Text) -> Part:
+    file, reading, names = text.file, text.file.reading, text.layout.header.names
+    if reading.may_stream and text.layout.numeric is None:
+        if not fits(TEXT_COST * measured(file.path, file.source)[0], reading.memory):
+            raise TooLarge
+    chunks, parts, columns = zip(*_parsed(text, reading.as_text), strict=True)
+    starts = [0, *accumulate(part.n for part in parts)]
+    pieces = dict(enumerate(map(list, zip(*columns, strict=True))))
+    del columns
+    used = [j for j, name in enumerate(names) if name or not all(map(_is_empty, pieces[j]))]
+
+    has_numbers = [any(isinstance(piece, Column) for piece in pieces[j]) for j in used]
+    kept_as_written = set(map(loose, reading.as_text))
+
+    @cache
+    def as_written(j: int) -> Raw:
+        if not has_numbers[j] or loose(names[used[j]]) in kept_as_written:
+            return load(j)
+        # Arrow's numbers do not tell 1.1 from 1.10, so the column is parsed again.
+        again = _parsed(text, [names[used[j]]], only=used[j])
+        return joined_cells(own[used[j]] for *_, own in again)
+
+    @cache
+    def load(j: int) -> Raw:
+        own: list[Any] = pieces.pop(used[j])
+        if all(isinstance(piece, Column) for piece in own):
+            return joined(own)
+        is_whole = not has_numbers[j] or loose(names[used[j]]) in kept_as_written
+        return joined_cells(own) if is_whole else as_written(j)
+
+    def place(row: int) -> str:
+        k = bisect_right(starts, row) - 1
+        return chunks[k].place(row - starts[k])
+
+    def rows() -> Iterator[Sequence[Any]]:
+        given = (chunk.part(()).as_given for chunk in chunks)
+        return ([row[j] for j in used] for own in given if own for row in own())
+
+    def lines() -> Iterable[bytes]:
+        each = (text.between(chunk.start, chunk.stop).splitlines() for chunk in chunks)
+        return filter(None, chain.from_iterable(each))
+
+    notes = [note for part in parts for note in part.notes]
+    return Part(
+        file.source,
+        named([names[j] for j in used]),
+        starts[-1],
+        load,
+        place,
+        rows,
+        text.layout.delimiter,
+        [*dict.fromkeys(notes), *empty_column_notes(len(names) - len(used))],
+        lines=lines if all(part.lines for part in parts) and len(used) == len(names) else None,
+        is_hand_typed=True,
+        as_written=as_written,
+        skipped=sum((part.skipped for part in parts), Counter()),
+    )
+
+
+def _parsed(
+    text: Text, as_text: Sequence[str], only: int | None = None
+) -> Iterator[tuple[Chunk, Part, list[Any]]]:
+    """On threads: each chunk without its bytes, its part without its rows, and its columns."""
+    from gradfit.blocks.local import LocalStore, Run
+
+    def parse(chunk: Chunk) -> tuple[Chunk, Part, list[Any]]:
+        part = chunk.part(as_text)
+        columns = [part.load(j) if only in (None, j) else None for j in range(len(part.names))]
+        bare = replace(part, load=columns.__getitem__, as_given=None, lines=part.lines and list)
+        return replace(chunk, data=None), replace(bare, load=[].__getitem__), columns
+
+    size = min(READ_BYTES, 4 * delimited.HEAD_BYTES)
+    run = Run(lambda: text.chunks(size), text.file.stamp[0] // size + 1)
+    return iter(LocalStore([run], Budget.of(text.file.reading.memory), None).map(parse))
+
+
+def _is_empty(cells: Raw) -> bool:
+    return isinstance(cells, Coded) and not "".join(cells.texts).strip()

@@ -1,0 +1,71 @@
+"""Stata's files, whose numbers may have labels."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gradfit.errors import DataError
+from gradfit.tables.column import Column, Raw, label
+from gradfit.tables.frames import memory_part
+from gradfit.tables.table import Part
+from gradfit.text import listed, shown
+
+# A column is a category if more than this share of its different values have labels. With less,
+# the labels mark special codes, such as the top of a scale or a refusal to answer.
+NAMED_SHARE = 2 / 3
+
+
+def read_stata(path: Path, source: str) -> Part:
+    import pandas as pd
+    import pyreadstat
+
+    try:
+        frame = pd.read_stata(path, convert_categoricals=False)
+        # pandas reads the values far faster, but does not say which labels are whose.
+        labels = pyreadstat.read_dta(path, metadataonly=True)[1].variable_value_labels
+    except Exception as error:  # A damaged file raises all kinds.
+        raise DataError(f"{source} cannot be read as a Stata file: {error}") from None
+    part = memory_part(frame, source, first_row=1)
+
+    @cache
+    def load(j: int) -> Raw:
+        column, name = part.load(j), part.names[j]
+        if not (isinstance(column, Column) and column.kind == "number" and name in labels):
+            return column
+        column = replace(column, labels=_distinct(labels[name]))
+        values = np.unique(column.values[~column.missing]).tolist()
+        named = [value for value in values if value in column.labels]
+        if len(named) > NAMED_SHARE * len(values):
+            return column.as_text()
+        if named:
+            codes = listed(f"{label('number', own)} = {column.labels[own]}" for own in named)
+            part.notes.append(
+                f"{shown(name)} is read as numbers, with the labelled codes {codes}. If one marks "
+                "a missing value, give its label to --na."
+            )
+        return column
+
+    def rows() -> Any:
+        names = {name: _distinct(own) for name, own in labels.items()}
+        cells = frame.astype(object).where(frame.notna(), None)
+        for name in names.keys() & set(frame.select_dtypes("number")):
+            cells[name] = [names[name].get(value, value) for value in cells[name]]
+        return cells.itertuples(index=False)
+
+    return replace(part, load=load, index=None, as_given=rows)
+
+
+def _distinct(labels: dict[Any, str]) -> dict[float, str]:
+    """Codes that share a label stay apart, as `other (2)` and `other (3)`."""
+    # Stata's missing values, such as .a, can have labels too.
+    codes = {float(code): text for code, text in labels.items() if not isinstance(code, str)}
+    counts = Counter(codes.values())
+    return {
+        code: text if counts[text] == 1 else f"{text} ({label('number', code)})"
+        for code, text in codes.items()
+        if text.strip()
+    }
