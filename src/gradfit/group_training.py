@@ -11,6 +11,7 @@ from gradfit.model import Model
 from gradfit.progress import progress_bar
 from gradfit.request import Request
 from gradfit.saved import GROUPS_FORMAT, GROUPS_KIND, GroupsRecord, SavedGroup
+from gradfit.tables.column import Conventions
 from gradfit.tables.grouping import Split, split_table
 from gradfit.tables.roles import outside_reason, short_source, without_folders
 from gradfit.tables.table import Table
@@ -57,7 +58,8 @@ def fit_groups(request: Request, fit: Callable[[Request], Model]) -> GroupedMode
     stamp = GROUPS_KIND, GROUPS_FORMAT, gradfit.__version__
     notes = [without_folders(note, request.header) for note in split.notes]
     skipped = _skipped(split, models, request.choices.where)
-    saved = GroupsRecord(*stamp, by, source, split.ungrouped, notes, groups, skipped)
+    conventions = _conventions(request.header, split, by, models)
+    saved = GroupsRecord(*stamp, by, source, split.ungrouped, notes, groups, skipped, conventions)
     return GroupedModel(saved, dict(sorted(models.items())), inputs)
 
 
@@ -71,7 +73,16 @@ def _skipped(split: Split, models: dict[int, Model], where: str | None) -> dict[
     }
     in_models = sum(model.data.rows_read for model in models.values())
     assert in_models + split.ungrouped + sum(skipped.values()) == split.n
-    return {reason: rows for reason, rows in skipped.items() if rows}
+    return dict(sorted(split.not_rows.items())) | {why: n for why, n in skipped.items() if n}
+
+
+def _conventions(
+    header: Table, split: Split, by: list[str], models: dict[int, Model]
+) -> Conventions:
+    recipes = [model._record.recipe for model in models.values()]
+    names = {*by, *(name for own in recipes for name in own.variables)}
+    any_case = {*split.any_case, *(k for own in recipes for k in own.conventions.any_case or ())}
+    return header.conventions(sorted(names), sorted(any_case))
 
 
 def _split(request: Request) -> Split:

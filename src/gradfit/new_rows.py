@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from gradfit.arrays import Floats, on_host
-from gradfit.blocks.collections import is_dask
+from gradfit.blocks.collections import in_memory, is_dask
 from gradfit.compiled.threads import map_tasks, serial_blas
 from gradfit.errors import DataError, OptionError
-from gradfit.tables.column import READING_OPTIONS, Reading, na_spellings
+from gradfit.tables.column import READING_OPTIONS, Reading, key, na_spellings
 from gradfit.tables.design import (
     Design,
     Selection,
@@ -46,15 +46,10 @@ class NewRows:
             raise OptionError(f"unseen must be 'error' or 'empty', not {unseen!r}.")
         if unknown := reading.keys() - {"na", *READING_OPTIONS}:
             raise OptionError(f"There is no option {listed(sorted(unknown))} for reading new rows.")
-        given = Reading(
-            (*recipe.na, *na_spellings(reading.get("na"))),
-            **{name: own for name, own in reading.items() if name != "na"},
-            wanted=tuple(recipe.variables),
-            as_text=tuple(recipe.categories(str)),
-            keep_rows=True,
-            levels=recipe.known_levels(),
-        )
+        given = _reading_for(recipe, reading)
         beside = {name: on_host(own) for name, own in beside.items() if own is not None}
+        if not is_dask(data):
+            beside = dict(zip(beside, in_memory(data, beside)[1:], strict=True))
         attached = {
             k: own for k, own in beside.items() if is_dask(data) and not isinstance(own, str)
         }
@@ -134,6 +129,25 @@ class NewRows:
         if designs[0].weights is not None:
             weights = np.concatenate([own.weights for own in designs])
         return Design(self._recipe.design(columns, len(y), str, True)[0], y, weights, columns, str)
+
+
+def _reading_for(recipe: Recipe, given: dict[str, Any]) -> Reading:
+    """New rows are read as the training rows were, but for the options that are `given`."""
+    usual = recipe.conventions
+    options: dict[str, Any] = {"first_year": usual.first_year}
+    options |= {name: own for name, own in given.items() if name != "na" and own is not None}
+    return Reading(
+        (*recipe.na, *na_spellings(given.get("na"))),
+        **options,
+        verbatim=tuple(usual.verbatim),
+        any_case=tuple(recipe.variables if usual.any_case is None else usual.any_case),
+        usual_encoding=usual.encoding,
+        is_exact=usual.is_exact,
+        wanted=tuple(recipe.variables),
+        as_text=tuple(recipe.categories(str)),
+        keep_rows=True,
+        levels=frozenset(map(key, recipe.known_levels())),
+    )
 
 
 def _run(work: Callable[[Table], Any], reading: Reading, part: Part) -> tuple[Any, ...]:

@@ -80,7 +80,8 @@ class Predictor(ABC):
         unseen : {"error", "empty"}, default "error"
             What a level that was not in the training rows gives, or a group that has no model.
         **reading
-            `na`, `sheet`, `decimal`, `date_order`, `encoding` and `memory`, as in `gradfit.fit`.
+            `na`, `sheet`, `decimal`, `date_order`, `first_year`, `encoding`, `keep_totals` and
+            `memory`, as in `gradfit.fit`.
 
         Returns
         -------

@@ -10,11 +10,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gradfit.arrays import is_on_gpu, on_host
-from gradfit.blocks.collections import is_dask
+from gradfit.blocks.collections import in_memory, is_dask
 from gradfit.errors import OptionError
 from gradfit.options import ErrorOptions, Options
-from gradfit.tables.column import READING_OPTIONS, Reading, na_spellings
-from gradfit.tables.formula import names_in
+from gradfit.tables.column import READING_OPTIONS, Reading, key, na_spellings
+from gradfit.tables.conditions import named_in
+from gradfit.tables.formula import categories_named, names_in
 from gradfit.tables.planning import ATTACHED, Choices, names_of
 from gradfit.tables.sources import open_data
 from gradfit.tables.table import Table, TooLarge
@@ -35,6 +36,7 @@ _CHOICES = (
     "calibrate",
     "cluster",
 )
+_SPELLING = ("verbatim", "any_case")
 _ERRORS = tuple(ErrorOptions.__dataclass_fields__)
 # Columns in `by`. A longer list is the rows' labels themselves.
 MAX_BY = 8
@@ -78,11 +80,25 @@ class Request(NamedTuple):
         )
 
 
-def _labels(given: dict[str, Any]) -> tuple[str, ...]:
-    names = [given.get("cluster")]
-    for named in given.get("categorical"), given.get("by"):
-        names += named if isinstance(named, list | tuple) else [named]
+def _names(*given: Any) -> tuple[str, ...]:
+    """What some options may name, before the table shows whether a comma is part of a name."""
+    names = [name for own in given for name in (own if isinstance(own, list | tuple) else [own])]
     return tuple(own for name in names if isinstance(name, str) for own in (name, *name.split(",")))
+
+
+def _reading(target: Any, given: dict[str, Any]) -> Reading:
+    """The options that say how to read the table are taken out of `given`."""
+    formula = target if isinstance(target, str) else ""
+    labels = map(given.get, ("cluster", "categorical", "by"))
+    return Reading(
+        na_spellings(given.pop("na", None)),
+        wanted=(formula, *names_in(formula)) if formula else (),
+        as_text=_names(*labels, categories_named(formula)),
+        levels=frozenset(key(text) for _, text in named_in(given.get("where"))),
+        verbatim=_names(given.pop("verbatim", None)),
+        any_case=_names(given.pop("any_case", None)),
+        **{name: given.pop(name, None) for name in READING_OPTIONS},
+    )
 
 
 def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> Request:
@@ -92,18 +108,12 @@ def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> Request:
         given = given | {"device": f"cuda:{data.device.id}"}
     target, given = on_host(target), {name: on_host(own) for name, own in given.items()}
     errors = ErrorOptions(**{name: given.pop(name) for name in _ERRORS if name in given})
-    wanted = (target, *names_in(target)) if isinstance(target, str) else ()
-    reading = Reading(
-        na_spellings(given.pop("na", None)),
-        wanted=wanted,
-        as_text=_labels(given),
-        **{name: given.pop(name, None) for name in READING_OPTIONS},
-    )
+    spelt, reading = list(map(given.get, _SPELLING)), _reading(target, given)
     scheduler, by = given.pop("scheduler", None), given.pop("by", None)
     chosen = {name: given.pop(name, None) for name in _CHOICES}
     if unknown := given.keys() - Options.__dataclass_fields__.keys():
         known = [*Options.__dataclass_fields__, *_CHOICES, *_ERRORS, *READING_OPTIONS]
-        known += "na", "scheduler", "by"
+        known += "na", "scheduler", "by", *_SPELLING
         nearest = difflib.get_close_matches(
             _ELSEWHERE.get(min(unknown), min(unknown)), known, 1, 0.75
         )
@@ -128,10 +138,16 @@ def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> Request:
     beside = {
         name: own
         for name in ("target", "weights", "cluster")
-        if is_dask(data) and not isinstance(own := getattr(choices, name), str | int | None)
+        if not isinstance(own := getattr(choices, name), str | int | None)
     }
+    if not is_dask(data):
+        _, *values = in_memory(data, beside)
+        choices, beside = replace(choices, **dict(zip(beside, values, strict=True))), {}
     table = open_data(data, reading, beside=beside, scheduler=scheduler, n_jobs=options.n_jobs)
     request = Request(table, replace(choices, **dict.fromkeys(beside, ATTACHED)), options, errors)
+    verbatim, any_case = (set(names_of(own, request.header)) for own in spelt)
+    if both := verbatim & any_case:
+        raise OptionError(f"Both verbatim and any_case name {listed(sorted(both))}. Choose one.")
     if by is None:
         return request
     if not (

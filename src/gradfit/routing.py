@@ -33,7 +33,8 @@ class Router:
         """A label may be spelt in another way, as a level may."""
         if label in self._places or len(label) != len(self._levels):
             return self._places.get(label)
-        return self._found([Column("text", np.zeros(1), [level]) for level in label])[1][0]
+        columns = [Column("text", np.zeros(1), [level], any_case=True) for level in label]
+        return self._found(columns)[1][0]
 
     def values(self, refuses: bool, work: Work, table: Table) -> Floats:
         """`work` for the complete rows that have a model, and NaN for the others."""
@@ -94,7 +95,9 @@ class Router:
         for column, levels in zip(columns, self._levels, strict=True):
             own = {level: level for level in column.levels if level in levels}
             if others := [level for level in column.levels if level not in own]:
-                pairs = zip(others, places_among(others, names := list(levels)), strict=True)
+                names, is_exact = list(levels), self.recipe.conventions.is_exact
+                places = places_among(others, names, column.any_case, is_exact)
+                pairs = zip(others, places, strict=True)
                 own |= {level: names[k] for level, k in pairs if k >= 0}
             spellings.append(own)
         known: Any = (tuple(map(dict.get, spellings, label, strict=True)) for label in labels)
@@ -149,4 +152,5 @@ def _reading_recipe(record: GroupsRecord, by_levels: list[dict[str, None]]) -> R
         Factor(text, is_column, list(known) or None, None, None, [], False)
         for (text, is_column), known in levels.items()
     ]
-    return Recipe(variables, recipes[0].target, factors, [], False, recipes[0].na)
+    na = recipes[0].na
+    return Recipe(variables, recipes[0].target, factors, [], False, na, record.conventions)

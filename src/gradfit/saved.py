@@ -17,11 +17,12 @@ from gradfit.inference.coefficients import Coefficients
 from gradfit.inference.records import Calibration, Inference, packed, unpacked
 from gradfit.paths import Path
 from gradfit.scores import Score
+from gradfit.tables.column import Conventions
 from gradfit.tables.prepared import Account
 from gradfit.tables.recipe import MAX_LEVELS, MAX_WIDTH, Recipe
 
-KIND, FORMAT = "gradfit model", 2
-GROUPS_KIND, GROUPS_FORMAT = "gradfit grouped model", 1
+KIND, FORMAT = "gradfit model", 3
+GROUPS_KIND, GROUPS_FORMAT = "gradfit grouped model", 2
 MAX_FILE_BYTES = 256 << 20
 
 
@@ -185,6 +186,8 @@ class GroupsRecord:
     groups: list[SavedGroup]
     # The rows that are in no model's account, by their reason. Format 1 does not count them.
     skipped: dict[str, int] = field(default_factory=dict)
+    # For the columns of `by` and those of every group's model.
+    conventions: Conventions = field(default_factory=Conventions)
 
     @property
     def models(self) -> list[Record]:
@@ -294,7 +297,7 @@ def read_record(path: str | os.PathLike[str]) -> Record | GroupsRecord:
             groups = msgspec.json.decode(content, type=GroupsRecord)
             _check_groups(groups)
             each = [replace(own, model=own.model and _upgraded(own.model)) for own in groups.groups]
-            return replace(groups, groups=each)
+            return replace(groups, format=GROUPS_FORMAT, groups=each)
     except (msgspec.MsgspecError, ValueError, RecursionError) as error:
         raise DataError(f"{path} is damaged or is not a gradfit model file: {error}") from None
     raise DataError(

@@ -73,7 +73,11 @@ def fit(
     sheet: str | int | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
+    first_year: int | None = None,
     encoding: str | None = None,
+    verbatim: Any = None,
+    any_case: Any = None,
+    keep_totals: bool = False,
     se: str | None = "robust",
     cluster: Any = None,
     se_bandwidth: str = "hall-sheather",
@@ -88,7 +92,7 @@ def fit(
 
     Parameters
     ----------
-    data : path, glob, data frame, dictionary of columns, array or Dask collection
+    data : path, glob, folder, data frame, dictionary of columns, array or Dask collection
         A file may be CSV or TSV (gzipped too), Parquet, xlsx, xls or Stata's dta.
     target : str or array
         A column, to be explained by all the usable others; a formula; or the values themselves.
@@ -113,6 +117,14 @@ def fit(
     date_order : {"dmy", "mdy"}, optional
     encoding : str, optional
         These three settle what a file leaves in doubt.
+    first_year : int, optional
+        The earliest year that two digits can stand for, such as 1930.
+    verbatim : str or list of str, optional
+        Columns whose levels are taken as they are written: case matters, and NA is a level.
+    any_case : str or list of str, optional
+        Columns whose levels are the same in any case.
+    keep_totals : bool, default False
+        Fit the rows that would be skipped as totals.
     se : str or None, default "robust"
         The standard errors: "robust" or "bootstrap"; for least squares also "iid", "hc3" and
         "hac"; for exact quantiles also "iid", "nid" and "kernel". None skips them.

@@ -140,7 +140,7 @@ def evaluate(
 
 def summary(models: list[Path], **options: Any) -> None:
     from gradfit.loading import load
-    from gradfit.tables.sources import paths_of
+    from gradfit.tables.paths import paths_of
 
     view = View.taken_from(options)
     # The shells of Windows leave globs to the program.
@@ -213,7 +213,7 @@ def _split(options: dict[str, Any], **parsers: Callable[[str], Any]) -> None:
 
 def _refuse_unsafe_outputs(inputs: list[Any], *given: Path | None) -> None:
     """Before any work: an output needs its folder, and must be no input and no other output."""
-    from gradfit.tables.sources import paths_of
+    from gradfit.tables.paths import paths_of
 
     outputs = [expanded(path) for path in given if path]
     sources = [path for name in inputs if name != "-" for path in paths_of(name)] if outputs else []

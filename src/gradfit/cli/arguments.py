@@ -121,6 +121,19 @@ Decimal = Annotated[
 DateOrder = Annotated[
     str | None, _option("Day or month first, where the file leaves it in doubt.", "dmy|mdy")
 ]
+FirstYear = Annotated[
+    int | None, _option("The earliest year that two digits can stand for, such as 1930.", "YEAR")
+]
+KeepTotals = Annotated[
+    bool, _option("Take rows that look like totals for data.", None, "--keep-totals")
+]
+Verbatim = Annotated[
+    list[str] | None,
+    _option("Take these columns' levels as written: case matters, and NA is a level.", "NAMES"),
+]
+AnyCase = Annotated[
+    list[str] | None, _option("Ignore case in the levels of these columns.", "NAMES")
+]
 Encoding = Annotated[
     str | None, _option("For text that is not Unicode or Windows-1252, such as cp1251.", "NAME")
 ]

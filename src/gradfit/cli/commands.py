@@ -95,7 +95,11 @@ def fit(
     sheet: given.Sheet = None,
     decimal: given.Decimal = None,
     date_order: given.DateOrder = None,
+    first_year: given.FirstYear = None,
     encoding: given.Encoding = None,
+    keep_totals: given.KeepTotals = False,
+    verbatim: given.Verbatim = None,
+    any_case: given.AnyCase = None,
     loss: given.Loss = None,
     threshold: given.Threshold = None,
     smoothing: given.Smoothing = None,
@@ -148,7 +152,9 @@ def predict(
     sheet: given.Sheet = None,
     decimal: given.Decimal = None,
     date_order: given.DateOrder = None,
+    first_year: given.FirstYear = None,
     encoding: given.Encoding = None,
+    keep_totals: given.KeepTotals = False,
     memory: given.Memory = None,
 ) -> None:
     """Add a saved model's predictions to the columns of a file.
@@ -177,7 +183,9 @@ def evaluate(
     sheet: given.Sheet = None,
     decimal: given.Decimal = None,
     date_order: given.DateOrder = None,
+    first_year: given.FirstYear = None,
     encoding: given.Encoding = None,
+    keep_totals: given.KeepTotals = False,
     memory: given.Memory = None,
 ) -> None:
     """Score a saved model on the complete rows of a file.
@@ -233,7 +241,11 @@ def compare(
     sheet: given.Sheet = None,
     decimal: given.Decimal = None,
     date_order: given.DateOrder = None,
+    first_year: given.FirstYear = None,
     encoding: given.Encoding = None,
+    keep_totals: given.KeepTotals = False,
+    verbatim: given.Verbatim = None,
+    any_case: given.AnyCase = None,
     loss: given.Loss = None,
     threshold: given.Threshold = None,
     smoothing: given.Smoothing = None,

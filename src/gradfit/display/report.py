@@ -90,4 +90,4 @@ def write_sections(sections: list[Section], path: str | os.PathLike[str]) -> Non
 
 def _write(content: str, path: str | os.PathLike[str]) -> None:
     with replacing(path) as draft:
-        draft.write_text(content, "utf-8")
+        draft.write_text(content, "utf-8", newline="")

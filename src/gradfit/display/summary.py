@@ -98,7 +98,7 @@ class RegressionSummary(Summary):
             refuse_overwriting(path, self._inputs)
             marked = spreadsheet and not text.isascii()  # Or Excel takes it for the local encoding.
             with replacing(path) as draft:
-                draft.write_text(text, "utf-8-sig" if marked else "utf-8")
+                draft.write_text(text, "utf-8-sig" if marked else "utf-8", newline="")
         return text
 
 

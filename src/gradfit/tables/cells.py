@@ -63,7 +63,7 @@ def are_flags(words: set[str]) -> bool:
 
 
 def joint_variable(name: str, counts: Counts | None, context: Context) -> Variable | None:
-    """What a column in several pieces holds, going by all its cells. None if they do not show it."""
+    """What a column in several pieces holds, going by all its cells, or None if they do not say."""
     if not counts:
         return None
     # Each piece has its own file's habits, and any fault is found there, with its line.
@@ -106,7 +106,7 @@ class Cells:
         return int(self.counts[self._present].sum())
 
     def understood(self) -> Column | None:
-        """The column as the numbers, dates or flags that it seems to hold. None if it has levels."""
+        """The numbers, dates or flags that the column seems to hold, or None if it has levels."""
         words = {text.casefold() for text in self._values}
         if words <= FLAGS.keys():
             if self._worded or not self._are_plain_flags() or (words and not are_flags(words)):
@@ -118,6 +118,8 @@ class Cells:
             return column
         if column := self._with_multipliers():
             return column
+        if all(re.fullmatch(r"\d+ ?-", text) for text in self._values):
+            return None  # These are classes with an open end, and no accountant's minus signs.
         if self._mostly(parse_number):
             return self._numbers(self._all(parse_number, "number", _HOLDS), "", None)
         # School and tax years look like months.
@@ -167,14 +169,14 @@ class Cells:
         if column.habit != "," or self.context.reading.decimal:
             return
         pairs = [re.fullmatch(r"(\d\d?)(?:,([1-9]\d?))?", text) for text in self._values]
-        if all(own and int(own[1]) < int(own[2] or 100) for own in pairs):
-            if "." in self.context.proves(MARKS):
-                self._refuse(
-                    next(k for k in self._present if "," in self.texts[k]),
-                    "but the file also has decimal points, so it would have two decimal marks. If "
-                    "the cell is a list, name the column in --categorical. If it is a number, use "
-                    "--decimal ,",
-                )
+        ascend = all(own and int(own[1]) < int(own[2] or 100) for own in pairs)
+        if ascend and "." in self.context.proves(MARKS):
+            self._refuse(
+                next(k for k in self._present if "," in self.texts[k]),
+                "but the file also has decimal points, so it would have two decimal marks. If "
+                "the cell is a list, name the column in --categorical. If it is a number, use "
+                "--decimal ,",
+            )
 
     def _with_multipliers(self) -> Column | None:
         if not re.search(r"(?m)\d ?[KkMm]n?$", "\n".join(self._values)):

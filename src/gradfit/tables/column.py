@@ -99,6 +99,12 @@ class Column:
         values = self.recoded([codes[own] if own in codes else float(own) for own in self.levels])
         return Column("number", values, labels=self.labels)
 
+    def on_own_clock(self) -> Column:
+        """Times as the clocks of their own zone show them."""
+        if self.offsets is None:
+            return self
+        return Column(self.kind, np.round((self.values + self.offsets) * DAY_MS) / DAY_MS)
+
     def _label(self, value: float) -> str:
         if value in self.labels or isinstance(value, int):
             return self.labels.get(value, str(value))
@@ -278,9 +284,8 @@ class Reading:
     wanted: tuple[str, ...] = ()  # Names that the header should have, which helps to find it.
     # For predictions every row keeps its place, and one that is not data only loses its values.
     keep_rows: bool = False
-    levels: frozenset[str] = (
-        frozenset()
-    )  # The keys of levels that are known to be wanted, which are never a total.
+    # The keys of levels that are known to be wanted, which are never a total.
+    levels: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         checked_memory(self.memory)

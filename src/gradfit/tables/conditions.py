@@ -1,5 +1,6 @@
 """The condition of `where`: which rows meet it, and what in it is likely to be a mistake."""
 
+import math
 import re
 from contextlib import suppress
 from functools import cache, partial
@@ -10,7 +11,7 @@ from gradfit.arrays import Flags
 from gradfit.errors import DataError, OptionError
 from gradfit.tables.column import Column
 from gradfit.tables.dates import plain_date
-from gradfit.tables.expressions import QUOTED, Expression, place_of_level
+from gradfit.tables.expressions import QUOTED, Expression, value_for
 from gradfit.tables.table import Table
 from gradfit.text import shown
 
@@ -49,7 +50,7 @@ def _column(table: Table, where: str | None, name: str) -> Column:
 
 
 def compared_with_text(where: str | None) -> set[str]:
-    return {name for name, _ in _named(where)}
+    return {name for name, _ in named_in(where)}
 
 
 def as_codes(table: Table, name: str) -> Column:
@@ -68,31 +69,31 @@ def _refuse_other_kind(name: str, column: Column, constant: str | float) -> None
             f"In where, {shown(name)} holds dates. Compare it with one in quotes, such as "
             f"'2024-06-30', and not with {other}."
         )
-    if column.kind == "number" and isinstance(constant, str) and not column.missing.all():
+    is_word = isinstance(constant, str) and constant not in column.labels.values()
+    if column.kind == "number" and is_word and not column.missing.all():
         raise OptionError(
             f"In where, {shown(name)} holds numbers. Compare it with one that has no quotes, and "
             f"not with {shown(constant)}."
         )
 
 
-def _named(where: str | None) -> list[Named]:
-    constants = [] if where is None else condition_of(where).constants
-    return list(dict.fromkeys((name, own) for name, own in constants if isinstance(own, str)))
+def named_in(where: str | None) -> list[Named]:
+    return [] if where is None else condition_of(where).named
 
 
 def found_in(table: Table, where: str | None) -> set[Named]:
     """The dates that the condition names, and those of its levels that the table has."""
     return {
         (name, text)
-        for name, text in _named(where)
+        for name, text in named_in(where)
         if (column := _column(table, where, name)).kind == "date"
-        or place_of_level(column, text) >= 0
+        or not math.isnan(value_for(column, text))
     }
 
 
 def idle_notes(where: str | None, found: set[Named]) -> list[str]:
     return [
         f"No row has {shown(text)} in {name}, though where names it. Is it misspelt?"
-        for name, text in _named(where)
+        for name, text in named_in(where)
         if (name, text) not in found
     ]

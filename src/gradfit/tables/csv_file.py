@@ -16,7 +16,7 @@ from gradfit.tables.delimited import decoded, find_delimiter, measured, unpacked
 from gradfit.tables.grid import empty_column_notes, grid_part, named
 from gradfit.tables.paths import File
 from gradfit.tables.records import numbered_rows, quotes_only_text, with_quoted_nulls_marked
-from gradfit.tables.table import Part, TooLarge, loose
+from gradfit.tables.table import Part, TooLarge, loose, unread
 
 # Bytes of memory for each byte of a file whose cells are all held as text.
 TEXT_COST = 16
@@ -40,9 +40,9 @@ def read_delimited(file: File) -> Part:
 
 def _read_large(text: Text) -> Part:
     file, reading, names = text.file, text.file.reading, text.layout.header.names
-    if reading.may_stream and text.layout.numeric is None:
-        if not fits(TEXT_COST * measured(file.path, file.source)[0], reading.memory):
-            raise TooLarge
+    is_all_text = reading.may_stream and text.layout.numeric is None
+    if is_all_text and not fits(TEXT_COST * measured(file.path, file.source)[0], reading.memory):
+        raise TooLarge
     chunks, parts, columns = zip(*_parsed(text, reading.as_text), strict=True)
     starts = [0, *accumulate(part.n for part in parts)]
     pieces = dict(enumerate(map(list, zip(*columns, strict=True))))
@@ -106,8 +106,8 @@ def _parsed(
     def parse(chunk: Chunk) -> tuple[Chunk, Part, list[Any]]:
         part = chunk.part(as_text)
         columns = [part.load(j) if only in (None, j) else None for j in range(len(part.names))]
-        bare = replace(part, load=columns.__getitem__, as_given=None, lines=part.lines and list)
-        return replace(chunk, data=None), replace(bare, load=[].__getitem__), columns
+        bare = replace(part, load=unread, as_given=None, lines=list if part.lines else None)
+        return replace(chunk, data=None), bare, columns
 
     size = min(READ_BYTES, 4 * delimited.HEAD_BYTES)
     run = Run(lambda: text.chunks(size), text.file.stamp[0] // size + 1)

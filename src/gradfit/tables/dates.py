@@ -83,9 +83,8 @@ def parse_date(text: str, first_year: int = POSIX_FIRST_YEAR) -> Date | None:
     day_first, month_first = (_day(*order, clock, first_year) for order in orders)
     if day_first is None and month_first is None:
         return None
-    if not (
-        first + (second or "")
-    ).isdigit():  # A month's name leaves no doubt, and proves no order.
+    # A month's name leaves no doubt, and proves no order.
+    if not (first + (second or "")).isdigit():
         day_first = month_first = month_first if day_first is None else day_first
     year, is_utc = orders[0][0], text.endswith(("Z", "UTC"))
     return Date(
@@ -106,6 +105,11 @@ def plain_date(text: str) -> float | None:
     """The days since 1970, if it is a date that leaves no doubt of its month."""
     moment = parse_date(text)
     return moment.day_first if moment and moment.day_first == moment.month_first else None
+
+
+def names_its_zone(text: str) -> bool:
+    moment = parse_date(text)
+    return moment is not None and moment.offset is not None
 
 
 def _day(year: str, month: str, day: str, clock: float, first_year: int) -> float | None:

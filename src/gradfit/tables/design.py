@@ -9,8 +9,9 @@ import numpy as np
 from gradfit.arrays import Flags, Floats, Indices
 from gradfit.errors import DataError
 from gradfit.inference.intervals import rearranged
+from gradfit.number_checks import refuse_non_numbers
 from gradfit.scores import Score, Tally, scores_from, tally
-from gradfit.tables.column import Column, joined
+from gradfit.tables.column import joined
 from gradfit.tables.recipe import (
     Columns,
     Matrix,
@@ -187,11 +188,14 @@ class Selection:
 def as_numbers(given: Any, table: Table, what: str) -> Floats:
     """A column named by the user, or an array with a number for each row."""
     if isinstance(given, str):
-        column: Column = table.column(given)
+        column = table.column(given).as_numbers()
         if column.kind in ("text", "date"):
             raise DataError(f"The {what} column {shown(given)} must hold numbers.")
         return column.values
     refuse_other_order(given, table, what)
+    if np.ma.isMaskedArray(given) and given.dtype.kind in "fiub":
+        given = np.ma.filled(given.astype(np.float64), np.nan)
+    refuse_non_numbers(given, f"the {what}")
     try:
         values = np.asarray(given, np.float64)
     except (TypeError, ValueError) as error:
@@ -234,7 +238,7 @@ def select_for(recipe: Recipe, table: Table, names: list[str]) -> Selection:
         variable = recipe.variables[name]
         text = variable.kind == "text"
         columns[name] = (
-            table.category(name, recipe.known_levels(name) or None)
+            table.category(name, recipe.known_levels(name))
             if text
             else table.read_as(name, variable)
         )

@@ -20,7 +20,7 @@ from gradfit.blocks.series import Series
 from gradfit.errors import GradfitError, OptionError
 from gradfit.tables.cells import FLAGS
 from gradfit.tables.column import Column, key, label
-from gradfit.tables.dates import plain_date
+from gradfit.tables.dates import names_its_zone, plain_date
 from gradfit.tables.transforms import LEARNING, MAX_BASIS
 from gradfit.text import shown
 
@@ -128,6 +128,11 @@ class Expression:
     def lone_column(self) -> str | None:
         """The name of a column, if the expression is nothing else."""
         return None if isinstance(self._tree, ast.Call) else self._column_name(self._tree)
+
+    @property
+    def named(self) -> list[tuple[str, str]]:
+        """Each column that is compared with some text, and that text."""
+        return list(dict.fromkeys(pair for pair in self.constants if isinstance(pair[1], str)))
 
     @property
     def names_a_base(self) -> bool:
@@ -347,8 +352,8 @@ class Expression:
 
 
 def _numbers(value: Any) -> Any:
-    if isinstance(value, Column) and value.kind != "text":
-        return value.values
+    if isinstance(value, Column) and (column := value.as_numbers()).kind != "text":
+        return column.values
     if isinstance(value, int | float):
         return float(value)
     raise TypeError("arithmetic needs numbers, not text, categories or several columns")
@@ -364,8 +369,7 @@ def _apply(function: Any, *operands: Any) -> Any:
 
 
 def _operated(operator: type, *operands: Any) -> Any:
-    equality = operator in (ast.Eq, ast.NotEq)
-    return _apply(_OPERATORS[operator], *_comparable(list(operands), equality))
+    return _apply(_OPERATORS[operator], *_comparable(list(operands), operator))
 
 
 def _compared(node: Any, value: Callable[[ast.expr], Any]) -> Any:
@@ -380,24 +384,32 @@ def _compared(node: Any, value: Callable[[ast.expr], Any]) -> Any:
     return reduce(partial(_apply, np.logical_and), links)
 
 
-def _comparable(operands: list[Any], equality: bool) -> list[Any]:
-    """Let a column be compared with a level, yes or no, or a date, given as text."""
+def _comparable(operands: list[Any], operator: type) -> list[Any]:
+    """A column and a constant on one scale. Text may stand for a level, yes or no, or a date."""
     match operands:
-        case [str(), Column()]:
-            return _comparable(operands[::-1], equality)[::-1]
+        case [str() | int() | float(), Column()]:
+            return _comparable(operands[::-1], operator)[::-1]
         case [Column(kind="date") as column, str(text)] if (day := plain_date(text)) is not None:
-            return [column, day]
-        case [Column(kind="text" | "flag") as column, str(text)] if equality:
-            return [replace(column, kind="number"), place_of_level(column, text)]
+            return [column if names_its_zone(text) else column.on_own_clock(), day]
+        case [Column(kind="text" | "flag" | "number") as column, str(text)] if operator in (
+            ast.Eq,
+            ast.NotEq,
+        ) and (column.kind != "number" or column.labels):
+            return [replace(column, kind="number"), value_for(column, text)]
+        case [Column(is_single=True) as column, int() | float() as number] if issubclass(
+            operator, ast.cmpop
+        ):
+            return [column, float(np.float32(number))]
     return operands
 
 
-def place_of_level(column: Column, text: str) -> float:
-    """The value that stands for this text in the column, or -1."""
+def value_for(column: Column, text: str) -> float:
+    """The value that stands for this text in the column, or NaN."""
     if column.kind == "flag":
-        return FLAGS.get(key(text), -1)
-    wanted = key(text)
-    return next((k for k, level in enumerate(column.levels) if key(level) == wanted), -1)
+        return FLAGS.get(key(text), math.nan)
+    spell: Callable[[str], str] = key if column.any_case else str
+    names = enumerate(column.levels) if column.kind == "text" else column.labels.items()
+    return next((value for value, name in names if spell(name) == spell(text)), math.nan)
 
 
 def _categories(column: Column, contrast: Any = None, *, base: Any = None) -> Categories:

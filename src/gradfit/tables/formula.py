@@ -78,6 +78,12 @@ def names_in(formula: str) -> list[str]:
     return [*re.findall("`([^`]*)`", text), *(name for name in bare if name and not name.isdigit())]
 
 
+def categories_named(formula: str) -> list[str]:
+    """Likely column names inside `C(...)`, which are to be read as they are written."""
+    found = re.findall(r"\bC\(\s*(?:`([^`]*)`|([^(),]*))", formula[:MAX_FORMULA_LENGTH])
+    return [quoted or bare.strip() for quoted, bare in found]
+
+
 def parse_formula(
     formula: str,
     names: list[str],

@@ -3,6 +3,7 @@
 Cells are understood once, for the whole table. A group's table then costs only its own rows.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -36,6 +37,8 @@ class Split(NamedTuple):
     # In any order: each group's place among the labels, its table or stream, and its choices.
     groups: Iterator[tuple[int, Any, Choices]]
     notes: list[str]  # On reading the table.
+    not_rows: Counter[str]  # The records that the reader skipped, by their reason.
+    any_case: list[str]  # The columns that mark the groups, and whose case is ignored.
 
 
 def refuse_long_labels(table: Table, by: Sequence[str]) -> None:
@@ -151,7 +154,7 @@ def split_table(table: Table, choices: Choices) -> Split:
     if not table.n:
         raise DataError(f"{table.source} has no rows.")
     needs, optional = needs_by_group(table, choices)
-    codes, labels = codes_of(group_columns(table, choices))
+    codes, labels = codes_of(by := group_columns(table, choices))
     wanted, sizes, ungrouped = wanted_groups(table, choices.where, codes)
     refuse_count(len(wanted), choices)
     # Before any fit, so that a stray word is the table's fault and not one group's.
@@ -163,4 +166,6 @@ def split_table(table: Table, choices: Choices) -> Split:
         for k, rows in rows_by_code(places[codes])
     )
     notes = table.notes + idle_notes(choices.where, found_in(table, choices.where))
-    return Split([labels[k] for k in wanted], sizes.tolist(), ungrouped, table.n, groups, notes)
+    labels = [labels[k] for k in wanted]
+    any_case = [name for name, own in zip(choices.by, by, strict=True) if own.any_case]
+    return Split(labels, sizes.tolist(), ungrouped, table.n, groups, notes, table.skipped, any_case)

@@ -87,7 +87,7 @@ def _in_runs(
 
 def ordering(table: Table, by: str, inside: Flags | None) -> Floats:
     """The values that say which rows are latest, for the rows `inside`."""
-    column = table.column(by)
+    column = table.column(by).as_numbers()
     if column.kind == "text":
         raise DataError(f"holdout_by needs dates or numbers, and {shown(by)} holds text.")
     absent = ~np.isfinite(column.values)

@@ -43,7 +43,7 @@ def needs_of(header: Table, plan: Plan, choices: Choices) -> Needs:
         as_written=twofold.union(cluster, choices.by, codes.intersection(categorical)),
         clusters=frozenset(cluster) - {*values, *map(header.resolve, uses)},
         twofold=twofold,
-        codes=frozenset(codes & {*cluster, *categorical, *choices.by}),
+        codes=frozenset(codes & {*labels, *categorical, *choices.by}),
     )
 
 

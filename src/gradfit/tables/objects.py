@@ -69,12 +69,8 @@ def _days_long(cell: Any) -> float:
     """A time of day is the time since midnight, which is how a spreadsheet stores it."""
     if isinstance(cell, time):
         cell = datetime.combine(date.min, cell, None) - datetime.min
-    return (
-        float(
-            cell / np.timedelta64(1, "s") if isinstance(cell, np.generic) else cell.total_seconds()
-        )
-        / 86_400
-    )
+    is_numpy = isinstance(cell, np.timedelta64)
+    return float(cell / np.timedelta64(1, "s") if is_numpy else cell.total_seconds()) / 86_400
 
 
 def _beyond_doubt(cell: Any) -> str:

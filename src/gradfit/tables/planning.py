@@ -8,10 +8,9 @@ from typing import Any
 
 from gradfit.errors import OptionError
 from gradfit.tables.column import Column
+from gradfit.tables.expressions import Expression
 from gradfit.tables.formula import Plan, Source, parse_formula, parse_target
-from gradfit.tables.recipe import (
-    Columns,
-)
+from gradfit.tables.recipe import Columns
 from gradfit.tables.selection import is_row_label
 from gradfit.tables.table import Table
 from gradfit.text import listed
@@ -104,7 +103,9 @@ def plan_for(
                 left_out[name] = "it marks the clusters"
             elif name in taken or name in categorical:
                 continue
-            elif why := "it labels the rows" if is_row_label(name) else reason(name):
+            elif is_row_label(name) or name in table.parts[0].row_labels:
+                left_out[name] = "it labels the rows"
+            elif why := reason(name):
                 left_out[name] = why
         return [name for name in table.names if name not in taken and name not in left_out]
 
@@ -157,4 +158,14 @@ def column_uses(table: Table, plan: Plan, categorical: set[str]) -> dict[str, bo
 
 def used_columns(table: Table, plan: Plan, categorical: set[str]) -> Columns:
     uses = column_uses(table, plan, categorical).items()
-    return {name: (table.category if levels else table.column)(name) for name, levels in uses}
+    columns = {name: (table.category if levels else table.column)(name) for name, levels in uses}
+    for name, levels in uses:
+        if columns[name].labels and not levels and not _needs_labels(plan, name):
+            columns[name] = columns[name].as_numbers()
+    return columns
+
+
+def _needs_labels(plan: Plan, name: str) -> bool:
+    """Whether a column of labelled codes is a term by itself, or is compared with a label."""
+    sources = [source for term in plan.terms for source in term if name in source.columns]
+    return any(own.is_column or name in dict(Expression(own.text).named) for own in sources)

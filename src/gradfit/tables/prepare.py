@@ -83,7 +83,7 @@ def prepare(table: Table, choices: Choices, complete: bool) -> Prepared:
     counts.found = found_in(table, choices.where)
     columns, _, place = selection.at(roles[TRAIN])
     refuse_text_target(plan.target, columns, place)
-    recipe = learn_recipe(plan, columns, choices, table.reading.na, {})
+    recipe = learn_recipe(plan, columns, choices, table, {})
     made = recipe.row_values - (0 if aside or counts.incomplete else recipe.plain_columns)
     if not fits(8 * table.n * made, table.reading.memory):
         raise TooLarge
@@ -91,7 +91,7 @@ def prepare(table: Table, choices: Choices, complete: bool) -> Prepared:
     for role in [role for role in designs if role != TRAIN]:
         designs[role].refuse_infinite(recipe)
         counts.unseen[role] = designs[role].unseen
-    account = account_of(table, table.n, choices, counts, left_out, table.notes)
+    account = account_of(table, table.n, choices, counts, left_out, table.notes, table.skipped)
     return InMemory(recipe, account, {role: len(own.y) for role, own in designs.items()}, designs)
 
 
@@ -99,14 +99,16 @@ def learn_recipe(
     plan: Plan,
     columns: Columns,
     choices: Choices,
-    na: tuple[str, ...],
+    header: Table,
     states: dict[Source, States],
 ) -> Recipe:
     """From the training rows. What transforms learn may have been learnt already, as `states`."""
     target = learn_target(plan.target, columns, states) if plan.target else None
     factors, terms = learn_terms(plan, columns, choices.unpenalised, states)
     variables = {name: column.variable for name, column in columns.items()}
-    recipe = Recipe(variables, target, factors, terms, plan.intercept, list(na))
+    any_case = [name for name, column in columns.items() if column.any_case]
+    na, conventions = list(header.reading.na), header.conventions(list(columns), any_case)
+    recipe = Recipe(variables, target, factors, terms, plan.intercept, na, conventions)
     if recipe.intercept and "Intercept" in variables and "Intercept" in recipe.inputs:
         raise DataError(
             "The column 'Intercept' has the name of the model's own. Rename it, or use --drop."

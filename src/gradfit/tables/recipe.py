@@ -5,7 +5,7 @@ These records are saved in model files as they are, so a change here is a change
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import product
 from typing import Any
@@ -16,7 +16,7 @@ from gradfit.arrays import Flags, Floats
 from gradfit.blocks.series import Series
 from gradfit.errors import DataError, OptionError
 from gradfit.tables.coding import coded_terms, refuse_lone_conditions
-from gradfit.tables.column import Column, Variable, key
+from gradfit.tables.column import Column, Conventions, Variable, alphabetical_order, key
 from gradfit.tables.expressions import Categories, Expression, Learn, States
 from gradfit.tables.formula import Plan, Source
 from gradfit.tables.levels import level_places
@@ -55,6 +55,10 @@ class Factor:
     def has_chosen_base(self) -> bool:
         return bool(self.levels) and not self.is_column and Expression(self.text).names_a_base
 
+    @property
+    def named_levels(self) -> list[str]:
+        return [] if self.is_column else [text for _, text in Expression(self.text).named]
+
     def count(self, reduced: bool) -> int:
         return ((self.parts or 1) if self.levels is None else len(self.levels)) - reduced
 
@@ -91,6 +95,7 @@ class Recipe:
     terms: list[list[Use]]
     intercept: bool
     na: list[str]
+    conventions: Conventions = field(default_factory=Conventions)
 
     @cached_property
     def width(self) -> int:
@@ -128,9 +133,9 @@ class Recipe:
         return frozenset(filter(None, map(find, names)))
 
     def known_levels(self, name: str | None = None) -> frozenset[str]:
-        """The keys of one column's levels, or of all."""
-        factors = (own for own in self.factors if own.levels and name in (None, *own.columns))
-        return frozenset(key(level) for factor in factors for level in factor.levels or ())
+        """The levels of one column, or of all, with any that an expression compares it with."""
+        factors = (own for own in self.factors if name in (None, *own.columns))
+        return frozenset(level for own in factors for level in own.levels or own.named_levels)
 
     def design(
         self, columns: Columns, n: int, place: Place, refuse_unseen: bool, passing: bool = False
@@ -147,7 +152,7 @@ class Recipe:
                 values.append(numeric(factor, value, place))
                 continue
             column = value.column if isinstance(value, Categories) else value.as_text()
-            places = level_places(column, factor.levels)
+            places = level_places(column, factor.levels, self.conventions.is_exact)
             if refuse_unseen and (places < 0).any():
                 row = int(np.argmax(places < 0))
                 raise DataError(
@@ -300,9 +305,10 @@ def _described(factor: Factor, value: Any, flags_as_levels: bool) -> Factor:
             "Leave it out with --drop, or group its levels."
         )
     levels = [column.levels[k] for k in present]
-    levels = levels if column.ordered else sorted(levels, key=key)
+    levels = levels if column.ordered else [levels[k] for k in alphabetical_order(levels)]
     if base is not None:
-        if not (chosen := [level for level in levels if key(level) == key(base)]):
+        alike = [level for level in levels if key(level) == key(base)]
+        if len(chosen := [base] if base in levels else alike) != 1:
             raise OptionError(
                 f"{shown(factor.text)} has no level {shown(base)}. It has {listed(levels)}."
             )

@@ -131,9 +131,14 @@ def account_of(
     counts: Counts,
     left_out: dict[str, str],
     notes: list[str],
+    not_rows: Counter[str],
 ) -> Account:
-    """Of all `n` rows. `counts.used` has each role that was asked for, with its unseen rows."""
+    """The account of `n` rows, and of the records that the reader found were `not_rows`.
+
+    `counts.used` has each role that was asked for, with its unseen rows.
+    """
     skipped = {
+        **dict(sorted(not_rows.items())),
         outside_reason(choices.where): counts.outside,
         "rows with a weight of zero": counts.weightless,
     }
@@ -162,5 +167,5 @@ def account_of(
         counts.used[CALIBRATION] - counts.unseen[CALIBRATION],
         {reason: rows for reason, rows in skipped.items() if rows},
     )
-    assert account.rows_read == n, f"{account} does not account for each of {n} rows once."
+    assert account.rows_read == n + not_rows.total(), f"{account} miscounts its {n} rows."
     return account

@@ -18,9 +18,9 @@ from gradfit.tables.objects import Row, as_text, filled, typed
 from gradfit.tables.spellings import MISSING
 from gradfit.tables.totals import FOOT_ROWS, TOTALS, Ledger
 
-# Why a record is skipped.
-EMPTY, HEADER = "empty", "repeated header"
-UNITS, TOTAL, NOTE = "units", "total", "note"
+# Why records are skipped, as a model's account words it.
+EMPTY, HEADER = "empty rows", "rows with the header again"
+UNITS, TOTAL, NOTE = "rows of units", "rows of totals", "rows of notes"
 
 Rows = Mapping[int, Row]  # By their places, which ascend.
 Skipped = dict[int, str]  # Why, by place.

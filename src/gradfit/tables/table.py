@@ -17,6 +17,7 @@ from gradfit.tables.column import (
     EXACT,
     Coded,
     Column,
+    Conventions,
     Raw,
     Reading,
     Variable,
@@ -64,6 +65,11 @@ def refuse_mixed_units(name: str, units: dict[str, str]) -> None:
             f"{here}, and in {shown(last) if last else 'no unit'} in some of {there}. Use one "
             "throughout."
         )
+
+
+def unread(_: int) -> Raw:
+    """What a part that has only names and counts has in place of `load`."""
+    raise NotImplementedError("This part has no values.")
 
 
 def length(column: Raw) -> int:
@@ -164,6 +170,9 @@ class Table:
             advice = f"Did you mean {shown(keys[nearest[0]])}?"
         raise DataError(f"{self.source} has no column {shown(name)}. {advice}")
 
+    def is_among(self, name: str, names: Sequence[str]) -> bool:
+        return self.find(name) in map(self.find, names)
+
     def column(self, name: str) -> Column:
         """The column as what it seems to hold."""
         if (name := self.resolve(name)) not in self._columns:
@@ -220,10 +229,16 @@ class Table:
         """How to read the levels of a column that has these cells."""
         is_tidied = any(self._is_tidied(part, name) for part in self.parts)
         plain = plain_spelling(is_tidied, self.reading.na)
-        any_case = self._is_among(name, self.reading.any_case)
+        any_case = self.is_among(name, self.reading.any_case)
         if known is None:
             return training_spelling(name, counts, plain, any_case)
         return new_spelling(counts, plain, known, any_case)
+
+    def conventions(self, names: Sequence[str], any_case: list[str]) -> Conventions:
+        """What a model keeps of how these columns were read."""
+        reading = self.reading
+        verbatim = [name for name in names if self.is_among(name, reading.verbatim)]
+        return Conventions(reading.encoding, reading.first_year, verbatim, any_case, is_exact=True)
 
     def context(self, part: Part, name: str) -> Context:
         settle, is_tidied = partial(self._settle, part), self._is_tidied(part, name)
@@ -299,12 +314,9 @@ class Table:
             column, values=np.where(np.isin(column.values, marked), np.nan, column.values)
         )
 
-    def _is_among(self, name: str, names: Sequence[str]) -> bool:
-        return name in map(self.find, names)
-
     def _is_tidied(self, part: Part, name: str) -> bool:
         is_hand_typed = part.is_hand_typed or not self.reading.is_exact
-        return is_hand_typed and not self._is_among(name, self.reading.verbatim)
+        return is_hand_typed and not self.is_among(name, self.reading.verbatim)
 
     def _settle(
         self, part: Part, cell: str, choices: tuple[str, str], usual: str | None

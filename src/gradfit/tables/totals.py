@@ -61,7 +61,7 @@ class Ledger:
         """A label whose key is among the `levels` is never that of a total."""
         self._mark, self._levels = mark, levels
         self._numeric: list[int] = []
-        steps = []
+        steps: list[float] = []
         for j, cells in enumerate(head):
             if len(steps) < MOST_COLUMNS and _has_numbers(cells):
                 self._numeric.append(j)
@@ -200,7 +200,7 @@ class Ledger:
         return np.asarray(labelled | (most & (chance < ALONE)) | towers.any(axis=1))
 
     def _means(self, rows: Block, data: _Moments) -> Flags:
-        count = np.maximum(data.count, 1)
+        count = np.maximum(data.filled, 1)
         mean = data.sums / count
         spread = np.sqrt(np.maximum(data.squares / count - mean**2, 0))
         near = abs(rows.values - mean) <= np.minimum(self._steps / 2, spread / 20) + FAR * spread
@@ -210,7 +210,7 @@ class Ledger:
 class _Moments(NamedTuple):
     """For each column of some rows."""
 
-    count: Floats
+    filled: Floats
     terms: Floats  # The values that are not zero.
     sums: Floats
     squares: Floats
@@ -224,7 +224,7 @@ class _Moments(NamedTuple):
 
     def plus(self, values: Floats) -> _Moments:
         more = _Moments.of(values)
-        sums = map(np.add, self[:-1], more[:-1])
+        sums = map(np.add, self[:-1], more[:-1], strict=True)
         return _Moments._make([*sums, np.maximum(self.largest, more.largest)])
 
 

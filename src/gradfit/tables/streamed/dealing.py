@@ -87,7 +87,10 @@ def split_stream(stream: Stream, choices: Choices, n_jobs: int | None) -> Split:
     dealer = _Dealer(stream.header, blocks, choices, needs, optional)
     notes = blocks.notes + idle_notes(choices.where, dealer.found)
     groups = dealer.groups(arrays, n_jobs)
-    return Split(dealer.labels, dealer.inside, dealer.ungrouped, n, groups, notes)
+    spellings = blocks.settled.spellings
+    any_case = [name for name in choices.by if name in spellings and spellings[name].any_case]
+    counts = dealer.inside, dealer.ungrouped, n
+    return Split(dealer.labels, *counts, groups, notes, blocks.skipped, any_case)
 
 
 def _as_they_are(store: LocalStore, sizes: list[int], _: Wanted) -> tuple[LocalStore, list[int]]:

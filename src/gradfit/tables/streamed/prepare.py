@@ -45,7 +45,7 @@ from gradfit.tables.streamed.reader import Numbering, Reader, Spot
 from gradfit.tables.streamed.settling import Blocks, Settled, SettledTable, settled_blocks
 from gradfit.tables.streamed.stream import Stream
 from gradfit.tables.streamed.survey import Census, Survey
-from gradfit.tables.table import Part, Table
+from gradfit.tables.table import Part, Table, unread
 
 
 @dataclass
@@ -84,9 +84,7 @@ class Streamed(Prepared):
         joined = {name: np.concatenate([own[name] for own in extras]) for name in extras[0]}
         rows = joined_rows(columns)
         n = len(next(iter([*joined.values(), *(own.values for own in rows.values())])))
-        table = Table(
-            [Part("", [], n, list[Column]().__getitem__, in_sample)], self.reader.settled.reading
-        )
+        table = Table([Part("", [], n, unread, in_sample)], self.reader.settled.reading)
         design = Selection(table, rows, joined).design(self.recipe, None, False)
         return replace(design, X=[], clusters=None, place=in_sample)
 
@@ -125,7 +123,7 @@ def prepare_stream(stream: Stream, choices: Choices) -> Prepared:
         raise census.fault
     counts, recipe = census.counts, reader.recipe
     assert recipe is not None
-    account = account_of(header, n, choices, counts, left_out, blocks.notes)
+    account = account_of(header, n, choices, counts, left_out, blocks.notes, blocks.skipped)
     reader = replace(reader, complete=not counts.missing, numbering=_numbering(header, census))
     used = {role: count - counts.unseen[role] for role, count in counts.used.items()}
     variables = _variables(header, recipe, blocks.settled)
@@ -238,7 +236,7 @@ class _Surveyor:
             name: header.in_numeric_order(name, column) if uses[name] else column
             for name, column in (census.witnesses or {}).items()
         }
-        recipe = learn_recipe(reader.plan, columns, reader.choices, self.header.reading.na, states)
+        recipe = learn_recipe(reader.plan, columns, reader.choices, header, states)
         # A block's sums by cluster are dense, and there may be as many as it has rows.
         values = recipe.passing_values if reader.choices.cluster is None else recipe.width
         size = 8 * max(self.blocks.sizes) * values

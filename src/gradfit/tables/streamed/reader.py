@@ -8,7 +8,6 @@ import numpy as np
 
 from gradfit.arrays import Flags, Floats, Indices
 from gradfit.rows.overview import Piece
-from gradfit.tables.column import key
 from gradfit.tables.conditions import meeting
 from gradfit.tables.design import Design, Selection
 from gradfit.tables.formula import Plan
@@ -41,7 +40,7 @@ class Sorted(NamedTuple):
 class Numbering(NamedTuple):
     """The clusters of the training rows."""
 
-    keys: Any  # Ascending: numbers, or the keys of levels.
+    keys: Any  # Ascending: numbers, or levels.
     numbers: Indices
 
 
@@ -49,7 +48,7 @@ def cluster_keys(selection: Selection, values: Floats) -> tuple[Any, Any]:
     """The different clusters among some values, as all blocks name them, and each value's."""
     distinct, places = np.unique(values, return_inverse=True)
     if levels := selection.cluster_levels:
-        distinct = np.array([key(levels[k]) for k in distinct.astype(np.int64).tolist()], object)
+        distinct = np.array([levels[k] for k in distinct.astype(np.int64).tolist()], object)
     return distinct, places
 
 

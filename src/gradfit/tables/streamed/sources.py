@@ -24,7 +24,7 @@ from gradfit.tables.paths import File
 from gradfit.tables.sources import format_of, read_file, with_partition
 from gradfit.tables.streamed.groups import groups_of
 from gradfit.tables.streamed.stream import Stream, Wanted
-from gradfit.tables.table import Part, Table, in_row, refuse_other_columns
+from gradfit.tables.table import Part, Table, in_row, refuse_other_columns, unread
 
 # Bytes of a CSV file in a block, beside the block's size, and the most that a cell makes of one.
 CHUNK_SHARE, CELL_BYTES = 0.5, 8
@@ -67,7 +67,7 @@ class _Files:
         parts: list[Part] = []
         for file in (replace(own, reading=reading) for own in files):
             form = format_of(file.path, file.source, reading)
-            part = Part(file.source, [], 0, _unread, str, path=file.named)
+            part = Part(file.source, [], 0, unread, str, path=file.named)
             found: Any = None
             if form == "parquet":
                 with parquet.opened(file.path, file.source) as opened:
@@ -142,16 +142,12 @@ class _Files:
     def _checked(self, store: Store, wanted: Wanted) -> Store:
         first = self.header.parts[0]
         return store.through(
-            partial(_read, wanted, Part(first.source, first.names, 0, _unread, str))
+            partial(_read, wanted, Part(first.source, first.names, 0, unread, str))
         )
 
 
 def _chunks_of(text: Text, size: int) -> Iterator[_OfText]:
     return map(_OfText, text.chunks(size))
-
-
-def _unread(_: int) -> Column:
-    raise NotImplementedError("A stream's header has names, and no values.")
 
 
 def _read(wanted: Wanted, first: Part, piece: Callable[[Wanted], Part]) -> Part:
