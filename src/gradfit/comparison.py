@@ -4,9 +4,12 @@ import math
 import time
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.lines import Line2D
 
 from gradfit.errors import ConvergenceWarning, DivergenceError, OptionError, ignoring, interruptible
 from gradfit.fitting import Fit, fit_rows
@@ -16,10 +19,8 @@ from gradfit.request import open_for_fit
 from gradfit.rows.storage import on_device
 from gradfit.tables.prepared import TEST, TRAIN, Prepared
 from gradfit.training import with_named_weights
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
+lazy from gradfit.display.summary import Summary, describe_runs
+lazy from gradfit.plots import plot_loss
 
 GRID = {
     "solver": ("batch", "sgd", "minibatch"),
@@ -60,16 +61,10 @@ class Comparison:
 
     @property
     def table(self) -> pd.DataFrame:
-        import pandas as pd
-
         return pd.DataFrame(self.runs)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Each run's distance from the optimal training loss, epoch by epoch."""
-        from matplotlib.lines import Line2D
-
-        from gradfit.plots import plot_loss
-
         ax = plot_loss(self.histories, optimum=self.optimum, ax=ax)
         if self.diverged:
             lines, labels = ax.get_legend_handles_labels()
@@ -79,13 +74,9 @@ class Comparison:
         return ax
 
     def __repr__(self) -> str:
-        from gradfit.display.summary import Summary, describe_runs
-
         return str(Summary(describe_runs(self)))
 
     def _repr_html_(self) -> str:
-        from gradfit.display.summary import Summary, describe_runs
-
         return Summary(describe_runs(self))._repr_html_()
 
 

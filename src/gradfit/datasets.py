@@ -1,14 +1,11 @@
 """Synthetic example tables. `python -m gradfit.datasets` prints one as CSV."""
 
 import sys
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy import pandas as pd
 
 from gradfit.files import standardise_output
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def homes(rows: int = 5000, seed: int = 0) -> pd.DataFrame:
@@ -19,8 +16,6 @@ def homes(rows: int = 5000, seed: int = 0) -> pd.DataFrame:
     >>> list(homes().columns)
     ['id', 'sold', 'district', 'area', 'bedrooms', 'age', 'garden', 'price']
     """
-    import pandas as pd
-
     random = np.random.default_rng(seed)
     area = np.round(random.lognormal(4.6, 0.35, rows))
     bedrooms = np.clip(np.round(area / 35 + random.normal(0, 0.6, rows)), 1, None).astype(int)

@@ -26,6 +26,7 @@ from gradfit.solvers.least_squares import least_squares
 from gradfit.solvers.redundancy import least_norm, wide_basis
 from gradfit.solvers.result import Solution
 from gradfit.solvers.small import small_fit
+lazy from gradfit.penalised_fitting import fit_penalised
 
 EXACT_TOLERANCE = 1e-9
 # The widths at which BLAS is kept to one thread, since its idle ones would slow the passes. Beyond
@@ -119,8 +120,6 @@ def fit_rows(
         raise OptionError("early_stopping needs validation rows: X_val and y_val, or a holdout.")
     criteria = [criterion_for(options, quantile) for quantile in options.quantiles]
     if options.penalised:
-        from gradfit.penalised_fitting import fit_penalised
-
         return fit_penalised(rows, options, criteria, validation, starts)
     quiet = not rows.is_sparse and rows.width in QUIET_WIDTHS
     with serial_blas() if quiet else nullcontext():

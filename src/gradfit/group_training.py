@@ -16,6 +16,7 @@ from gradfit.tables.grouping import Split, split_table
 from gradfit.tables.roles import outside_reason, short_source, without_folders
 from gradfit.tables.table import Table
 from gradfit.text import counted, group_named, listed, without_numbers
+lazy from gradfit.tables.streamed.dealing import split_stream
 
 FAILED = "rows of groups that could not be fitted"
 
@@ -88,8 +89,6 @@ def _conventions(
 def _split(request: Request) -> Split:
     if isinstance(request.table, Table):
         return split_table(request.table, request.choices)
-    from gradfit.tables.streamed.dealing import split_stream
-
     return split_stream(request.table, request.choices, request.options.n_jobs)
 
 

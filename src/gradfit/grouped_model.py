@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from gradfit.arrays import Floats
 from gradfit.errors import GradfitError
@@ -23,11 +24,10 @@ from gradfit.tables.grid import as_text
 from gradfit.tables.recipe import Matrix
 from gradfit.tables.table import Table
 from gradfit.text import counted, distinct_from, group_named, listed, shown
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from gradfit.display.summary import RegressionSummary
+lazy from gradfit.display.groups import summarise_groups
+lazy from gradfit.display.regression import Style
+lazy from gradfit.display.report import write_sections
+lazy from gradfit.display.summary import RegressionSummary
 
 
 class GroupedModel(Predictor, Mapping[Any, Model]):
@@ -136,9 +136,6 @@ class GroupedModel(Predictor, Mapping[Any, Model]):
 
         `detail` gives each fit a full table. The other options and the exports are a `Model`'s.
         """
-        from gradfit.display.groups import summarise_groups
-        from gradfit.display.regression import Style
-
         return summarise_groups(self._record, Style(level, detail, terms, digits), self._inputs)
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
@@ -185,8 +182,6 @@ class GroupedModel(Predictor, Mapping[Any, Model]):
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the summary as one self-contained HTML page. Each group's own report has plots."""
-        from gradfit.display.report import write_sections
-
         refuse_overwriting(path, self._inputs)
         write_sections(self.summary().sections, path)
 

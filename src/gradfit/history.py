@@ -4,14 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+lazy import pandas as pd
 
 from gradfit.arrays import Floats
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class Epoch(NamedTuple):
@@ -93,8 +91,6 @@ class History(Sequence[Epoch]):
 
     def to_frame(self) -> pd.DataFrame:
         """A pandas frame with a row for each epoch, and a column `coef[term]` for each term."""
-        import pandas as pd
-
         columns = {name: getattr(self, name) for name in Epoch._fields[:5]}
         if np.isnan(columns["validation_loss"]).all():
             del columns["validation_loss"]

@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
 
 from gradfit.arrays import Floats
 from gradfit.errors import OptionError
@@ -20,12 +22,11 @@ from gradfit.saved import Record, write_record
 from gradfit.tables.design import Design
 from gradfit.tables.table import Table
 from gradfit.text import counted, respelt
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
-
-    from gradfit.display.summary import RegressionSummary
+lazy from gradfit import plots
+lazy from gradfit.display.regression import Style
+lazy from gradfit.display.report import write_report
+lazy from gradfit.display.summary import RegressionSummary, summarise
+lazy from gradfit.inference.restrictions import places_of, restrictions_from
 
 
 class Model(Predictor):
@@ -132,9 +133,6 @@ class Model(Predictor):
         `to_markdown`, `to_latex` and `to_csv` export the coefficients. `terms` names the only ones
         to show, where a category stands for its levels, and `digits` is a number of decimals.
         """
-        from gradfit.display.regression import Style
-        from gradfit.display.summary import summarise
-
         return summarise(self._record, Style(level, detail, terms, digits), self._inputs)
 
     def tidy(self, level: float = 0.95) -> pd.DataFrame:
@@ -146,8 +144,6 @@ class Model(Predictor):
 
     def cov(self, quantile: float | None = None) -> pd.DataFrame:
         """The covariance of the coefficients: of one `quantile`, or of all by (quantile, term)."""
-        import pandas as pd
-
         coefficients, places = self._record.coefficients, list(range(len(self._record.fits)))
         if quantile is not None:
             places = [coefficients.place_of(quantile)]
@@ -174,16 +170,12 @@ class Model(Predictor):
         >>> gradfit.fit(gradfit.datasets.homes(), "price").wald_test("district").df
         (3, 4991)
         """
-        from gradfit.inference.restrictions import restrictions_from
-
         coefficients = self._record.coefficients
         restrictions = respelt(restrictions, coefficients.names)
         return wald_test(coefficients, *restrictions_from(restrictions, values, coefficients))
 
     def test_equal_slopes(self, terms: str | Sequence[str] | None = None) -> WaldTest:
         """Test that the slopes, or those of `terms`, are the same at every fitted quantile."""
-        from gradfit.inference.restrictions import places_of
-
         coefficients = self._record.coefficients
         columns = None
         if terms is not None:
@@ -197,50 +189,48 @@ class Model(Predictor):
 
     def report(self, path: str | os.PathLike[str], data: Any = None) -> None:
         """Write one self-contained HTML page. A loaded model needs `data` for the plots of rows."""
-        from gradfit.display.report import write_report
-
         refuse_overwriting(path, self._inputs)
         write_report(self, path, data)
 
     def plot_residuals(self, data: Any = None, ax: Axes | None = None) -> Axes:
         """Residuals against predictions, for `data` or for a sample of the training rows."""
-        return _plots().plot_residuals(self, data, ax=ax)
+        return plots.plot_residuals(self, data, ax=ax)
 
     def plot_predictions(self, data: Any = None, ax: Axes | None = None) -> Axes:
         """Predicted against actual."""
-        return _plots().plot_predictions(self, data, ax=ax)
+        return plots.plot_predictions(self, data, ax=ax)
 
     def plot_fit(self, data: Any = None, column: str | None = None, ax: Axes | None = None) -> Axes:
         """The fitted lines along one column, with the others at typical values."""
-        return _plots().plot_fit(self, data, column=column, ax=ax)
+        return plots.plot_fit(self, data, column=column, ax=ax)
 
     def plot_coefficients(self, data: Any = None, ax: Axes | None = None) -> Axes:
         """The size of each term's effect, at each quantile."""
-        return _plots().plot_coefficients(self, data, ax=ax)
+        return plots.plot_coefficients(self, data, ax=ax)
 
     def plot_quantiles(self, terms: Any = None, level: float = 0.95, ax: Any = None) -> Any:
         """Each coefficient across the quantiles, with its band, beside the least-squares line."""
-        return _plots().plot_quantiles(self, respelt(terms, self.terms), level=level, ax=ax)
+        return plots.plot_quantiles(self, respelt(terms, self.terms), level=level, ax=ax)
 
     def plot_fan(self, data: Any = None, column: str | None = None, ax: Axes | None = None) -> Axes:
         """The quantiles as nested bands along one column, with the others at typical values."""
-        return _plots().plot_fan(self, data, column=column, ax=ax)
+        return plots.plot_fan(self, data, column=column, ax=ax)
 
     def plot_coverage(self, data: Any = None, ax: Axes | None = None) -> Axes:
         """Nominal against observed coverage: on `data`, or else on the held-out rows."""
-        return _plots().plot_coverage(self, data, ax=ax)
+        return plots.plot_coverage(self, data, ax=ax)
 
     def plot_loss(self, optimum: float | None = None, ax: Axes | None = None) -> Axes:
         """After a descent: the loss in each epoch, or how far it is above an `optimum`."""
-        return _plots().plot_loss(self, optimum=optimum, ax=ax)
+        return plots.plot_loss(self, optimum=optimum, ax=ax)
 
     def plot_penalty_path(self, ax: Axes | None = None) -> Axes:
         """After `alpha="cv"`: the coefficients against alpha, for the fit nearest the median."""
-        return _plots().plot_penalty_path(self, ax=ax)
+        return plots.plot_penalty_path(self, ax=ax)
 
     def plot_validation(self, ax: Axes | None = None) -> Axes:
         """After `alpha="cv"`: the validation loss against alpha."""
-        return _plots().plot_validation(self, ax=ax)
+        return plots.plot_validation(self, ax=ax)
 
     def _values(self, rows: NewRows, unseen: str, work: Work) -> Callable[[Table], Floats]:
         return rows.values(partial(work, self._record), self._record.fits)
@@ -276,8 +266,6 @@ class Model(Predictor):
 
 def tidy_frame(records: Sequence[Record], level: float) -> pd.DataFrame:
     """A row for each term of each fit of each record."""
-    import pandas as pd
-
     each = [record.coefficients for record in records]
     numbers = np.concatenate([own.table(level).reshape(-1, len(COLUMNS)) for own in each])
     frame = pd.DataFrame(numbers, columns=COLUMNS)
@@ -285,9 +273,3 @@ def tidy_frame(records: Sequence[Record], level: float) -> pd.DataFrame:
     quantiles = [np.array(own.quantiles, float).repeat(len(own.names)) for own in each]
     frame.insert(1, "quantile", np.concatenate(quantiles))
     return frame
-
-
-def _plots() -> Any:
-    from gradfit import plots
-
-    return plots

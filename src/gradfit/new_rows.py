@@ -30,6 +30,7 @@ from gradfit.tables.recipe import Recipe, refuse_infinite
 from gradfit.tables.sources import open_data
 from gradfit.tables.table import Part, Table
 from gradfit.text import listed
+lazy from gradfit.tables.streamed.stream import Wanted
 
 # Rows of each block that are kept for a plot.
 PLOTTED_EACH = 200
@@ -66,8 +67,6 @@ class NewRows:
             yield work(self.opened)
             self.notes = self.opened.notes
             return
-        from gradfit.tables.streamed.stream import Wanted
-
         names = list(dict.fromkeys(map(self.header.resolve, names))) or self.header.names[:1]
         store, _ = self.opened.parts(
             Wanted(names, len(names), self._recipe.categories(self.header.find))

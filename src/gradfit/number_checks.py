@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from gradfit.errors import DataError
 
@@ -35,8 +36,6 @@ def refuse_non_numbers(values: Any, name: str, first: int = 0) -> None:
 
 def refuse_missing_labels(labels: Any, name: str, first: int = 0) -> None:
     """Labels may be of any type, but each row needs one."""
-    import pandas as pd
-
     _refuse_flagged(np.ma.getmask(labels), "a masked value", name, first)
     _refuse_flagged(pd.isna(np.asarray(labels)), "a missing value", name, first)
 

@@ -1,12 +1,12 @@
 """The fits over a range of penalties, and how well each predicted."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from matplotlib.axes import Axes
 
 from gradfit.arrays import Floats
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+lazy from gradfit.plots import plot_penalty_path
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -42,6 +42,4 @@ class Path:
 
     def plot(self, ax: Axes | None = None) -> Any:
         """The coefficients against alpha."""
-        from gradfit.plots import plot_penalty_path
-
         return plot_penalty_path(self, ax=ax)

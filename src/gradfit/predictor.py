@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+lazy import pandas as pd
 
 from gradfit.arrays import Floats
 from gradfit.blocks.collections import example_of, is_dask, lazily
@@ -31,9 +32,6 @@ from gradfit.tables.design import Design
 from gradfit.tables.recipe import Matrix, Recipe
 from gradfit.tables.table import Table
 from gradfit.tables.writing import check_format
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Work = Callable[[Record, Matrix, int], Floats]  # Some columns for the n rows of a design.
 Scored = Callable[[Record, Design], Any]
@@ -262,8 +260,6 @@ class Predictor(ABC):
         is_part: bool = False,
     ) -> Any:
         """`work` for the complete rows, and NaN for the others."""
-        import pandas as pd
-
         recipe = self._recipe
         if is_dask(data):
             each = partial(self._for_rows, unseen=unseen, reading=reading, work=work, names=names)
@@ -293,14 +289,10 @@ def _tallied(intervals: Work | None, record: Record, rows: Design) -> tuple[Any,
 
 
 def interval_frame(found: list[Evaluation]) -> pd.DataFrame:
-    import pandas as pd
-
     return pd.DataFrame([own.interval for own in found])
 
 
 def score_frame(scores: list[Score]) -> pd.DataFrame:
-    import pandas as pd
-
     frame = pd.DataFrame(map(asdict, scores), columns=list(Score.__dataclass_fields__))
     squares = bool(scores) and scores[0].quantile is None
     return frame.drop(columns=["quantile", "pinball", "coverage"] * squares).astype({"r2": float})

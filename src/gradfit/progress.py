@@ -7,6 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+lazy from rich.console import Console
+lazy from rich.progress import Progress
+
 # Seconds before a bar appears. Quick work shows nothing, and does not import Rich.
 QUIET = 1.0
 
@@ -29,9 +32,6 @@ def progress_bar(
         nonlocal bar, done
         done += steps
         if bar is None and shown and time.monotonic() >= due:
-            from rich.console import Console
-            from rich.progress import Progress
-
             # Predictions may be on their way to standard output meanwhile.
             bar = Progress(
                 console=Console(stderr=True), transient=not always, redirect_stdout=False

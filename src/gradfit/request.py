@@ -7,7 +7,7 @@ import difflib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from gradfit.arrays import is_on_gpu, on_host
 from gradfit.blocks.collections import in_memory, is_dask
@@ -20,10 +20,12 @@ from gradfit.tables.planning import ATTACHED, Choices, names_of
 from gradfit.tables.sources import open_data
 from gradfit.tables.table import Table, TooLarge
 from gradfit.text import listed
-
-if TYPE_CHECKING:
-    from gradfit.tables.prepared import Prepared
-    from gradfit.tables.streamed.stream import Stream
+lazy from gradfit.rows.gpu.device import gpu_number
+lazy from gradfit.tables.prepare import prepare
+lazy from gradfit.tables.prepared import Prepared
+lazy from gradfit.tables.streamed.prepare import prepare_stream
+lazy from gradfit.tables.streamed.sources import from_memory
+lazy from gradfit.tables.streamed.stream import Stream
 
 _CHOICES = (
     "features",
@@ -66,14 +68,9 @@ class Request(NamedTuple):
 
     def prepared(self, complete: bool = False) -> Prepared:
         """See `prepare` for `complete`."""
-        from gradfit.tables.prepare import prepare
-
         with suppress(TooLarge):
             if isinstance(self.table, Table):
                 return prepare(self.table, self.choices, complete)
-        from gradfit.tables.streamed.prepare import prepare_stream
-        from gradfit.tables.streamed.sources import from_memory
-
         table, n_jobs = self.table, self.options.n_jobs
         return prepare_stream(
             from_memory(table, n_jobs) if isinstance(table, Table) else table, self.choices
@@ -124,8 +121,6 @@ def open_for_fit(data: Any, target: Any, given: dict[str, Any]) -> Request:
         )
     options = Options(**given)
     if options.device.startswith("cuda"):  # Before any file is read.
-        from gradfit.rows.gpu.device import gpu_number
-
         gpu_number(options.device)
     if by is not None:
         _check_by(by, options, on_dask=scheduler is not None or is_dask(data))

@@ -9,6 +9,7 @@ from dataclasses import astuple, dataclass, field, replace
 from typing import Literal
 
 import numpy as np
+lazy import msgspec
 
 from gradfit.errors import DataError, GradfitError
 from gradfit.files import expanded, replacing
@@ -245,8 +246,6 @@ def _without_covariances(record: Record) -> Record:
 
 
 def write_record(record: Record | GroupsRecord, path: str | os.PathLike[str]) -> None:
-    import msgspec
-
     def encoded() -> bytes:
         return msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
 
@@ -270,8 +269,6 @@ def write_record(record: Record | GroupsRecord, path: str | os.PathLike[str]) ->
 
 
 def read_record(path: str | os.PathLike[str]) -> Record | GroupsRecord:
-    import msgspec
-
     try:
         file = expanded(path)
         if file.stat().st_size > MAX_FILE_BYTES:

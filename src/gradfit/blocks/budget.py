@@ -7,6 +7,8 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+lazy import psutil
+
 from gradfit.errors import OptionError
 
 # The default budget's share of the memory that is free.
@@ -44,8 +46,6 @@ def checked_memory(given: Any) -> float | None:
 
 def free_memory() -> float:
     """What the system can give, within the limits of a container or a batch job."""
-    import psutil
-
     used = psutil.Process().memory_info().rss
     limits = (max(limit - used, limit / 4) for limit in _group_limits())
     return float(min([psutil.virtual_memory().available, *limits]))

@@ -10,6 +10,9 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
+lazy import cloudpickle
+lazy from distributed import KilledWorker
+
 from gradfit.blocks.budget import Budget
 from gradfit.blocks.spill import parts_of
 from gradfit.blocks.store import Results, Store, Work, run_steps
@@ -78,8 +81,6 @@ class DaskStore(Store):
         return store.through(attrgetter("block")), list(store.map(attrgetter("report")))
 
     def _results(self, only: Sequence[int] | None) -> Results:
-        from distributed import KilledWorker
-
         if self._client.status != "running":
             raise GradfitError("The Dask scheduler was lost.")
         futures = self._submitted(range(len(self)) if only is None else only)
@@ -105,8 +106,6 @@ class DaskStore(Store):
             futures.clear()  # Dask drops the tasks that nothing refers to.
 
     def _submitted(self, places: Sequence[int]) -> list[Any]:
-        import cloudpickle
-
         name, works = uuid.uuid4().hex, cloudpickle.dumps([work for work, _ in self._steps])
         if len(works) > SHARED_BYTES:
             works = self._client.submit(bytes, works, key=f"gradfit-work-{name}")

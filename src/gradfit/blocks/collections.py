@@ -10,6 +10,10 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy import pandas as pd
+lazy from dask.highlevelgraph import HighLevelGraph
+lazy from dask.threaded import get
+lazy from scipy.sparse import vstack
 
 from gradfit.blocks.budget import Budget
 from gradfit.blocks.graphs import (
@@ -22,6 +26,10 @@ from gradfit.blocks.graphs import (
 )
 from gradfit.blocks.store import Store
 from gradfit.errors import DataError
+lazy from gradfit.blocks.cluster import DaskStore
+lazy from gradfit.blocks.local import KEPT_SHARE, LocalStore, Run
+lazy from gradfit.blocks.spill import Spill
+lazy from gradfit.compiled.threads import thread_count
 
 
 class _Parts(NamedTuple):
@@ -56,9 +64,6 @@ def partitions(
 
     They are on the current client, or else in a spill. The collections are computed in one go.
     """
-    from gradfit.blocks.cluster import DaskStore
-    from gradfit.blocks.local import LocalStore, Run
-
     client, given = _current_client(), [data, *beside.values()]
     lazy = {k: by_rows(own) for k, own in enumerate(given) if is_dask(own)}
     plans = joint_plans(list(lazy.values()))
@@ -150,26 +155,16 @@ def _current_client() -> Any:
 
 
 def _as_pandas(work: Callable[[Any], Any], partition: Any) -> Any:
-    import pandas as pd
-
     values = work(partition)
     return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, partition.index)
 
 
 def _on_cluster(client: Any, plans: Sequence[Plan], budget: Budget) -> list[_Parts]:
-    from gradfit.blocks.cluster import DaskStore
-
     futures = client.get(_merged(plans), [plan.keys for plan in plans], sync=False)
     return [_Parts(own, list(DaskStore(client, own, budget).map(_length))) for own in futures]
 
 
 def _spilt(plans: Sequence[Plan], budget: Budget, n_jobs: int | None) -> list[_Parts]:
-    from dask.threaded import get
-
-    from gradfit.blocks.local import KEPT_SHARE
-    from gradfit.blocks.spill import Spill
-    from gradfit.compiled.threads import thread_count
-
     spill, name = Spill(KEPT_SHARE * budget.working), f"spill-{uuid.uuid4().hex}"
 
     def put(partition: Any) -> tuple[Callable[[], Any], int]:
@@ -184,8 +179,6 @@ def _spilt(plans: Sequence[Plan], budget: Budget, n_jobs: int | None) -> list[_P
 
 
 def _merged(plans: Sequence[Plan]) -> Any:
-    from dask.highlevelgraph import HighLevelGraph
-
     return HighLevelGraph.merge(*{id(plan.graph): plan.graph for plan in plans}.values())
 
 
@@ -218,12 +211,8 @@ def concatenated(partitions: Sequence[Any]) -> Any:
     if len(filled) == 1:
         return filled[0]
     if hasattr(filled[0], "iloc"):
-        import pandas as pd
-
         return pd.concat(filled)
     if hasattr(filled[0], "tocsr"):
-        from scipy.sparse import vstack
-
         return vstack(filled)
     return (np.ma.concatenate if any(map(np.ma.isMA, filled)) else np.concatenate)(filled)
 

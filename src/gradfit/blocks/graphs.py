@@ -9,6 +9,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+lazy from dask.base import collections_to_expr
+lazy from dask.core import flatten, get_dependencies
+lazy from dask.highlevelgraph import HighLevelGraph
+
 from gradfit.errors import DataError
 
 # The names of tasks inside a shuffle: on disk, by tasks, between workers, and in a broadcast join.
@@ -44,9 +48,6 @@ def shuffles_of(collection: Any) -> Shuffles:
 
 def joint_plans(collections: Sequence[Any]) -> list[Plan]:
     """Frames and series are optimised as one, and so are arrays."""
-    from dask.base import collections_to_expr
-    from dask.highlevelgraph import HighLevelGraph
-
     frames, arrays = (
         {k: own for k, own in enumerate(collections) if is_array(own) == kind}
         for kind in (False, True)
@@ -68,15 +69,11 @@ def joint_plans(collections: Sequence[Any]) -> list[Plan]:
 
 
 def _plan(collection: Any, in_array: bool) -> Plan:
-    from dask.core import flatten
-
     graph, keys = collection.__dask_graph__(), list(flatten(collection.__dask_keys__()))
     return Plan(graph, keys, _shuffles_in(graph, in_array))
 
 
 def _shuffles_in(graph: Mapping[Any, Any], in_array: bool) -> Shuffles:
-    from dask.core import get_dependencies
-
     tasks = {_name(key): key for key in graph}
     inside = set(filter(_INSIDE_SHUFFLE.match, tasks))
     if barriers := {name for name in inside if name.startswith(_ON_DISK)}:

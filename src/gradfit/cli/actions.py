@@ -12,11 +12,23 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+lazy import numpy as np
+
 from gradfit.cli.progress import Progress
 from gradfit.cli.view import View, print_json, print_sections
 from gradfit.errors import OptionError
 from gradfit.files import expanded, refuse_overwriting, replacing
 from gradfit.text import printable
+lazy from gradfit import comparison
+lazy from gradfit.cli.scores import show_scores
+lazy from gradfit.display.report import picture
+lazy from gradfit.display.summary import describe_runs
+lazy from gradfit.loading import load
+lazy from gradfit.model import Model
+lazy from gradfit.request import open_for_fit
+lazy from gradfit.tables import writing
+lazy from gradfit.tables.paths import paths_of
+lazy from gradfit.training import fit_table
 
 # A file of this many bytes takes long enough to read that Numba may as well load meanwhile.
 LARGE_FILE = 10_000_000
@@ -39,15 +51,11 @@ def fit(
         options["learning_rate"] = _parsed("learning_rate", options["learning_rate"], _rate)
     with Progress() as progress:
         progress.stage(f"Reading {'standard input' if file == '-' else file}")
-        from gradfit.request import open_for_fit
-
         if file == "-" or not Path(file).is_file() or Path(file).stat().st_size > LARGE_FILE:
             threading.Thread(target=import_module, args=["numba"], daemon=True).start()
         request = open_for_fit(file, target, options)
         n = request.header.n
         progress.stage(f"Fitting {n:,} rows" if n else f"Fitting {file} in blocks")
-        from gradfit.training import fit_table
-
         progress.watch_compiler()
         model = fit_table(request, always_score=bool(report))
         # Neither file is replaced until both are ready.
@@ -71,11 +79,6 @@ def predict(
     output: Path | None = None,
     **reading: Any,
 ) -> None:
-    import numpy as np
-
-    from gradfit.loading import load
-    from gradfit.tables import writing
-
     if kind and interval is None:
         raise OptionError("--kind goes with --interval, such as --interval 0.95.")
     _refuse_unsafe_outputs([file, model], output)
@@ -126,10 +129,6 @@ def evaluate(
     weights: str | None = None,
     **reading: Any,
 ) -> None:
-    from gradfit.cli.scores import show_scores
-    from gradfit.loading import load
-    from gradfit.model import Model
-
     if isinstance(loaded := load(model), Model) and by_group:
         raise OptionError(f"--by-group needs a model from 'gradfit fit --by', and {model} is not.")
     with Progress() as progress:
@@ -139,9 +138,6 @@ def evaluate(
 
 
 def summary(models: list[Path], **options: Any) -> None:
-    from gradfit.loading import load
-    from gradfit.tables.paths import paths_of
-
     view = View.taken_from(options)
     # The shells of Windows leave globs to the program.
     found = (paths_of(path) if glob.has_magic(str(path)) else [path] for path in models)
@@ -161,14 +157,9 @@ def compare(file: str, target: str, json: bool, plot: Path | None = None, **opti
     _parse_penalty(options)
     with Progress() as progress:
         progress.stage("Running the descents")
-        from gradfit import comparison
-        from gradfit.display.summary import describe_runs
-
         progress.watch_compiler()
         result = comparison.compare(file, target, **options)
         if plot:
-            from gradfit.display.report import picture
-
             with replacing(plot) as draft:
                 draft.write_bytes(picture(result.plot, plot.suffix[1:].lower(), (8, 5.5)))
     if json:
@@ -213,8 +204,6 @@ def _split(options: dict[str, Any], **parsers: Callable[[str], Any]) -> None:
 
 def _refuse_unsafe_outputs(inputs: list[Any], *given: Path | None) -> None:
     """Before any work: an output needs its folder, and must be no input and no other output."""
-    from gradfit.tables.paths import paths_of
-
     outputs = [expanded(path) for path in given if path]
     sources = [path for name in inputs if name != "-" for path in paths_of(name)] if outputs else []
     if len({path.resolve() for path in outputs}) < len(outputs):

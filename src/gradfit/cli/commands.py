@@ -14,6 +14,7 @@ from gradfit import GradfitError, __version__
 from gradfit.cli import arguments as given
 from gradfit.files import standardise_output
 from gradfit.text import printable
+lazy from gradfit.cli import actions
 
 app = typer.Typer(
     add_completion=False,
@@ -25,8 +26,6 @@ app = typer.Typer(
 
 
 def _run(action: str, options: dict[str, Any]) -> None:
-    from gradfit.cli import actions
-
     getattr(actions, action)(
         **{name: value for name, value in options.items() if value is not None}
     )

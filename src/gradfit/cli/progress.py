@@ -6,6 +6,8 @@ import time
 from types import TracebackType
 from typing import Any, Self
 
+lazy from numba.core import event
+
 from gradfit.text import printable
 
 # Seconds before a stage is announced, and between reminders that it is still going.
@@ -32,8 +34,6 @@ class Progress:
         self._stage, self._since = words, time.monotonic()
 
     def watch_compiler(self) -> None:
-        from numba.core import event
-
         progress = self
 
         class Listener(event.Listener):

@@ -6,15 +6,19 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
+
+lazy from rich.console import Console
 
 from gradfit.errors import GradfitError, OptionError
-
-if TYPE_CHECKING:
-    from gradfit.grouped_model import GroupedModel
-    from gradfit.inference.wald import WaldTest
-    from gradfit.model import Model
-    from gradfit.saved import GroupsRecord, Record
+lazy from gradfit.display.regression import Style, columns_of
+lazy from gradfit.display.sections import Section, show
+lazy from gradfit.display.summary import side_by_side
+lazy from gradfit.grouped_model import GroupedModel
+lazy from gradfit.inference.coefficients import COLUMNS
+lazy from gradfit.inference.wald import WaldTest
+lazy from gradfit.model import Model
+lazy from gradfit.saved import GroupsRecord, Record
 
 _EXPORTS = {".md": "to_markdown", ".tex": "to_latex", ".csv": "to_csv"}
 
@@ -33,8 +37,6 @@ class View:
     @classmethod
     def taken_from(cls, options: dict[str, Any]) -> Self:
         """Removes its own options from those of a command, and checks them before any work."""
-        from gradfit.display.regression import Style
-
         view = cls(
             **{name: options.pop(name) for name in options.keys() & cls.__dataclass_fields__}
         )
@@ -46,9 +48,6 @@ class View:
         return replace(view, terms=[name.strip() for own in names for name in own] or None)
 
     def show(self, models: dict[str, Model | GroupedModel]) -> None:
-        from gradfit.display.sections import Section
-        from gradfit.display.summary import side_by_side
-
         first, alone = next(iter(models.values())), len(models) == 1
         if self.table or not self.json:
             summary = (first.summary if alone else partial(side_by_side, models))(
@@ -136,9 +135,6 @@ def _account(record: Record | GroupsRecord) -> dict[str, Any]:
 
 
 def _as_json(model: Model, level: float, tests: list[WaldTest]) -> dict[str, Any]:
-    from gradfit.display.regression import columns_of
-    from gradfit.inference.coefficients import COLUMNS
-
     record, inference, fits = model._record, model._record.inference, []
     for fit, column in zip(record.fits, columns_of(record, "", level), strict=True):
         own = {
@@ -170,8 +166,4 @@ def print_json(content: Any) -> None:
 
 
 def print_sections(sections: Any) -> None:
-    from rich.console import Console
-
-    from gradfit.display.sections import show
-
     show(sections, Console())

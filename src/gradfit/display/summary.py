@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from rich.console import Console
 
@@ -22,10 +22,9 @@ from gradfit.scores import Score
 from gradfit.tables.column import DAYS, label
 from gradfit.tables.prepared import Account
 from gradfit.text import counted
-
-if TYPE_CHECKING:
-    from gradfit.comparison import Comparison
-    from gradfit.prediction import IntervalScore
+lazy from gradfit.comparison import Comparison
+lazy from gradfit.display.html import render
+lazy from gradfit.prediction import IntervalScore
 
 Target = str | os.PathLike[str] | None
 
@@ -71,8 +70,6 @@ class Summary(str):
         return str(self)
 
     def _repr_html_(self) -> str:
-        from gradfit.display.html import render
-
         return render("sections.html", sections=self.sections)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+lazy from scipy import sparse
 
 from gradfit.arrays import Flags, Floats, Indices
 from gradfit.errors import DataError
@@ -44,8 +45,6 @@ def _by_cluster(frame: Frame, fits: int, factors: Callable[[Subset, Indices], Fl
     """Clusters × fits × columns: the rows summed with their weights and a row of factors each."""
     count, width = frame.rows.clusters or 0, frame.rows.width
     if frame.rows.is_sparse:
-        from scipy import sparse
-
         whole, labels = (
             frame.sample,
             np.concatenate(list(frame.rows.target_only().scan(lambda _, own: own))),

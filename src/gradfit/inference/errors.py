@@ -20,6 +20,8 @@ from gradfit.solvers.basis import find_basis
 from gradfit.solvers.least_squares import least_squares
 from gradfit.solvers.redundancy import wide_basis
 from gradfit.text import counted, listed
+lazy from gradfit.inference.bootstrap import bootstrap
+lazy from gradfit.inference.smooth import smooth_errors
 
 # Beyond this quantile, a tail is thin with fewer than these rows: in all, or for each coefficient.
 TAIL, THIN_ROWS, THIN_EACH = 0.2, 10, 3
@@ -109,13 +111,9 @@ def _estimate(frame: Frame, options: Options, wanted: ErrorOptions) -> Estimates
         found = densities(frame, wanted.se_bandwidth)
         estimates = quantile_errors(frame, found, se, wanted.se_bandwidth)
     else:
-        from gradfit.inference.smooth import smooth_errors
-
         estimates = smooth_errors(frame, wanted.se_bandwidth)
     if wanted.se != "bootstrap":
         return estimates
-    from gradfit.inference.bootstrap import bootstrap
-
     return bootstrap(frame, options, int(wanted.draws), estimates, found)
 
 

@@ -4,6 +4,7 @@ import math
 from functools import partial
 
 import numpy as np
+lazy from scipy import sparse
 
 from gradfit.arrays import Floats, Indices
 from gradfit.errors import OptionError
@@ -74,8 +75,6 @@ def _newey_west(frame: Frame, lags: int) -> Floats:
 
 def _sparse_windows(frame: Frame, lags: int) -> Floats:
     """The Gram matrix of all the moving sums, which are sparse too."""
-    from scipy import sparse
-
     whole, n = frame.sample, frame.rows.n
     scores, positions = whole.weights * frame.residuals(whole)[0], whole.positions
     size, meat = max(WINDOW_PLACES // (lags + 1), 1), np.zeros((frame.rank, frame.rank))

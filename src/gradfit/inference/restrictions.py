@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+lazy from formulaic.utils.constraints import LinearConstraints
 
 from gradfit.arrays import Floats
 from gradfit.errors import OptionError
@@ -125,8 +126,6 @@ def _parsed(text: str, coefficients: Coefficients) -> tuple[Floats, Floats]:
 
 
 def _linear(part: str, numbers: list[int], text: str) -> tuple[list[float], float]:
-    from formulaic.utils.constraints import LinearConstraints
-
     try:
         parsed = LinearConstraints.from_spec(part, [f"v{number}" for number in numbers])
         (factors,), (value,) = parsed.constraint_matrix, parsed.constraint_values

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from pyarrow import types
+lazy from pyarrow import compute, csv
 
 from gradfit.arrays import Floats
 from gradfit.compiled.threads import map_tasks
@@ -83,8 +84,6 @@ def _days(array: Any) -> Floats:
 
 
 def _offsets(times: Any, days: Floats) -> Floats:
-    from pyarrow import compute
-
     return np.nan_to_num(np.round((_days(compute.local_timestamp(times)) - days) * 86_400) / 86_400)
 
 
@@ -134,8 +133,6 @@ def read_csv(
     data: bytes, delimiter: str, mark: str, numeric: list[bool], nulls: list[str]
 ) -> list[Raw] | None:
     """Whole records, or None if any strays from this layout."""
-    from pyarrow import csv
-
     kinds = {str(j): pa.float64() if number else pa.string() for j, number in enumerate(numeric)}
     try:
         table = csv.read_csv(

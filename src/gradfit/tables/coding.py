@@ -6,6 +6,9 @@ spline do. It leaves one out only where another term, or the intercept, takes it
 
 from functools import lru_cache
 
+lazy import pandas as pd
+lazy from formulaic import Formula
+
 from gradfit.errors import OptionError
 from gradfit.tables.formula import Plan, Source, Term
 from gradfit.text import shown
@@ -49,9 +52,6 @@ def refuse_lone_conditions(plan: Plan, spanning: set[Source], conditions: set[So
 def _coded_products(
     products: tuple[Term, ...], intercept: bool, spanning: frozenset[Source]
 ) -> list[list[tuple[Source, bool]]]:
-    import pandas as pd
-    from formulaic import Formula
-
     # The coding depends only on which factors span the constant, so two made-up rows are enough.
     sources = {
         f"f{k}": source

@@ -17,6 +17,7 @@ from gradfit.tables.grid import empty_column_notes, grid_part, named
 from gradfit.tables.paths import File
 from gradfit.tables.records import numbered_rows, quotes_only_text, with_quoted_nulls_marked
 from gradfit.tables.table import Part, TooLarge, loose, unread
+lazy from gradfit.blocks.local import LocalStore, Run
 
 # Bytes of memory for each byte of a file whose cells are all held as text.
 TEXT_COST = 16
@@ -101,7 +102,6 @@ def _parsed(
     text: Text, as_text: Sequence[str], only: int | None = None
 ) -> Iterator[tuple[Chunk, Part, list[Any]]]:
     """On threads: each chunk without its bytes, its part without its rows, and its columns."""
-    from gradfit.blocks.local import LocalStore, Run
 
     def parse(chunk: Chunk) -> tuple[Chunk, Part, list[Any]]:
         part = chunk.part(as_text)

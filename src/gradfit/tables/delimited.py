@@ -26,6 +26,7 @@ from gradfit.tables.records import quotes_only_text, rows_in
 from gradfit.tables.skipping import gives_units
 from gradfit.tables.spellings import MISSING
 from gradfit.tables.table import length, loose
+lazy from gradfit.tables.arrow import read_csv
 
 # A file of up to this many bytes is quicker to read as a grid than Arrow is to load.
 HEAD_BYTES = 1 << 20
@@ -152,8 +153,6 @@ class Layout(NamedTuple):
 
         Those named `as_text` become numbers only if that loses nothing of how they are written.
         """
-        from gradfit.tables.arrow import read_csv
-
         if self.numeric is None:
             return None
         given = data, self.delimiter, self.habit or ".", self._as_numbers(as_text)

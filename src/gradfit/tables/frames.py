@@ -7,11 +7,14 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+lazy import narwhals as nw
 
 from gradfit.errors import DataError
 from gradfit.tables.column import DAYS, Column, Raw, category_of, levels_of, whole_numbers
 from gradfit.tables.objects import typed
 from gradfit.tables.table import Part, in_row
+lazy from gradfit.tables.arrow import raw_column
+lazy from gradfit.tables.parquet import arrow_part
 
 # A sparse matrix is taken as a table up to this size.
 MOST_DENSE_VALUES = 20_000_000
@@ -62,16 +65,12 @@ def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part
             place,
         )
 
-    import narwhals as nw
-
     if nw.dependencies.is_pandas_dataframe(data):  # Its names need not be distinct, nor text.
         names = list(map(str, data.columns.tolist()))
         return Part(source, names, len(data), cache(_pandas_loader(data)), place, index=data.index)
     if (arrow := nw.dependencies.get_pyarrow()) and isinstance(
         data, arrow.Table | arrow.RecordBatch
     ):
-        from gradfit.tables.parquet import arrow_part
-
         return replace(arrow_part(data, source, 0), place=place, as_given=None, arrow=None)
     frame = nw.from_native(data, pass_through=True)
     frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
@@ -136,8 +135,6 @@ def _pandas_loader(frame: Any) -> Callable[[int], Raw]:
 
 
 def _from_pandas(series: Any) -> Raw:
-    import narwhals as nw
-
     if isinstance(series.dtype, np.dtype):
         return from_array(series.to_numpy())
     if series.dtype.name == "category":
@@ -148,12 +145,8 @@ def _from_pandas(series: Any) -> Raw:
 
 
 def _from_series(series: Any) -> Raw:
-    import narwhals as nw
-
     dtype = series.dtype
     if dtype.is_numeric() or dtype.is_temporal() or dtype in (nw.Boolean, nw.String):
-        from gradfit.tables.arrow import raw_column
-
         return raw_column(series.to_arrow())
     missing = series.is_null().to_numpy()
     cells = ["" if gone else cell for cell, gone in zip(series.to_list(), missing, strict=True)]

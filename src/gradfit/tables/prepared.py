@@ -4,16 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gradfit.arrays import Floats
 from gradfit.blocks.series import Series
 from gradfit.scores import Score, scores_from
 from gradfit.tables.design import Design
 from gradfit.tables.recipe import Recipe
-
-if TYPE_CHECKING:
-    from gradfit.rows import Rows
+lazy from gradfit.rows import Rows
 
 # What a complete row can be for.
 TRAIN, TEST, CALIBRATION = "train", "test", "calibration"

@@ -11,6 +11,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+lazy from scipy import sparse
 
 from gradfit.arrays import Flags, Floats
 from gradfit.blocks.series import Series
@@ -207,8 +208,6 @@ class Recipe:
         return 0 if self.is_sparse else count
 
     def _sparse_design(self, values: list[Any], n: int) -> Matrix:
-        from scipy import sparse
-
         places, entries = (
             np.empty((n, self._row_entries), np.int32),
             np.empty((n, self._row_entries)),

@@ -8,9 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import pyarrow as pa
 
 from gradfit.arrays import on_host
 from gradfit.blocks.budget import TRIFLING, fits
@@ -21,9 +22,13 @@ from gradfit.tables.column import Coded, Raw, Reading
 from gradfit.tables.frames import memory_part
 from gradfit.tables.paths import File, partition_of, paths_of
 from gradfit.tables.table import Part, Table, TooLarge
-
-if TYPE_CHECKING:
-    from gradfit.tables.streamed.stream import Stream
+lazy from gradfit.tables.csv_file import read_delimited
+lazy from gradfit.tables.delimited import measured
+lazy from gradfit.tables.parquet import opened, read_parquet
+lazy from gradfit.tables.stata import read_stata
+lazy from gradfit.tables.streamed.sources import from_dask, from_files
+lazy from gradfit.tables.streamed.stream import Stream
+lazy from gradfit.tables.workbook import read_workbook
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
@@ -54,8 +59,6 @@ def open_data(
             "client."
         )
     if is_dask(data):
-        from gradfit.tables.streamed.sources import from_dask
-
         return from_dask(data, beside or {}, reading, n_jobs)
     if not is_file:
         return Table([memory_part(on_host(data))], reading)
@@ -71,8 +74,6 @@ def open_data(
             if not header.n and header.parts[0].as_given and header.parts[0].arrow is None:
                 raise DataError(f"{header.source} has a header but no rows.")
     if opened is None:
-        from gradfit.tables.streamed.sources import from_files
-
         header = (opened := from_files(files, reading, scheduler, n_jobs)).header
     header.spools = spools
     return opened
@@ -85,12 +86,8 @@ def _fit_in_memory(files: Sequence[File], reading: Reading) -> bool:
     size = cells = 0.0
     for path, source in ((file.path, file.source) for file in files):
         if (form := format_of(path, source, reading)) == "text":
-            from gradfit.tables.delimited import measured
-
             size, cells = np.add((size, cells), measured(path, source))
         elif form == "parquet":
-            from gradfit.tables.parquet import opened
-
             with opened(path, source) as file:
                 about = file.metadata
             cells += about.num_rows * about.num_columns
@@ -138,20 +135,12 @@ def read_file(file: File) -> Part:
     with read_errors(source):
         match format_of(path, source, reading):
             case "workbook":
-                from gradfit.tables.workbook import read_workbook
-
                 part = read_workbook(path, reading, source)
             case "stata":
-                from gradfit.tables.stata import read_stata
-
                 part = read_stata(path, source)
             case "parquet":
-                from gradfit.tables.parquet import read_parquet
-
                 part = read_parquet(path, source, reading.keep_rows)
             case _:
-                from gradfit.tables.csv_file import read_delimited
-
                 part = read_delimited(file)
     return with_partition(replace(part, path=file.named), file.partition)
 
@@ -167,8 +156,6 @@ def with_partition(part: Part, partition: Mapping[str, str]) -> Part:
         return lambda j: load(j) if j < width else Coded([values[j - width]], codes)
 
     if arrow is not None:
-        import pyarrow as pa
-
         columns = [pa.repeat(pa.scalar(own or None, pa.string()), part.n) for own in values]
         arrow = pa.table([*arrow.columns, *columns], [*part.names, *added])
     rows = part.as_given

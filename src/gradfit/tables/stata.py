@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy import pandas as pd
+lazy import pyreadstat
 
 from gradfit.errors import DataError
 from gradfit.tables.column import Column, Raw, label
@@ -20,9 +22,6 @@ NAMED_SHARE = 2 / 3
 
 
 def read_stata(path: Path, source: str) -> Part:
-    import pandas as pd
-    import pyreadstat
-
     try:
         frame = pd.read_stata(path, convert_categoricals=False)
         # pandas reads the values far faster, but does not say which labels are whose.

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+lazy from scipy.interpolate import BSpline, CubicSpline
 
 from gradfit.arrays import Floats
 from gradfit.blocks.series import Series
@@ -92,8 +93,6 @@ def bs(
     upper_bound: float | None = None,
 ) -> list[Floats]:
     """B-splines, whose end pieces go on past the bounds. Learns bounds and knots, in order."""
-    from scipy.interpolate import BSpline
-
     least = _count("degree", degree, 0) + bool(include_intercept)
     inner = len(knots or ()) if df is None else _count("df", df, least) - least
     if knots is not None and len(knots) != inner:
@@ -145,8 +144,6 @@ def cr(x: Floats, state: State, df: int, constraints: str | None = None) -> list
 
 def _natural_spline(x: Floats, knots: Floats) -> Floats:
     """A row for each knot, which is one at that knot and zero at the others."""
-    from scipy.interpolate import CubicSpline
-
     spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
     inside = np.clip(x, *knots[[0, -1]])
     return np.array((spline(inside) + spline(inside, 1) * (x - inside)[:, None]).T, order="C")

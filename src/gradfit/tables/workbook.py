@@ -10,6 +10,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+lazy from python_calamine import MergedCellsNotSupported
 
 from gradfit.errors import DataError, OptionError
 from gradfit.tables.column import Reading
@@ -67,8 +68,6 @@ def read_workbook(path: Path, reading: Reading, source: str) -> Part:
 
 def _cells(workbook: Any, name: str) -> list[list[Any]]:
     """The rows from A1. A cell that is merged over several rows belongs to each of them."""
-    from python_calamine import MergedCellsNotSupported
-
     try:
         sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
         merges = sheet.merged_cell_ranges

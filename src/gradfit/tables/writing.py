@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+lazy import pyarrow as pa
 
 from gradfit.arrays import Floats
 from gradfit.blocks.budget import Budget
@@ -23,6 +24,8 @@ from gradfit.tables.records import QUOTED_MARK
 from gradfit.tables.spellings import MISSING
 from gradfit.tables.table import Part, Table
 from gradfit.text import printable
+lazy from gradfit.blocks.spill import Spill
+lazy from gradfit.tables.parquet import common_schema, write_parquet
 
 # The blocks of a table, each with the values to add to its rows.
 Blocks = Iterable[tuple[Table, Floats]]
@@ -159,9 +162,6 @@ def _write_parquet(
     header: Table, names: list[str], blocks: Blocks, path: Path, same_types: bool
 ) -> None:
     """Unless the blocks have the `same_types`, they wait in a spill until all types are known."""
-    from gradfit.blocks.spill import Spill
-    from gradfit.tables.parquet import common_schema, write_parquet
-
     titles = _header(header, names)
     tables = (own for block in blocks for own in _arrow_tables(*block, header.names, titles))
     if same_types and (first := next(tables, None)) is not None:
@@ -175,8 +175,6 @@ def _write_parquet(
 
 
 def _arrow_tables(table: Table, values: Floats, names: list[str], titles: list[str]) -> list[Any]:
-    import pyarrow as pa
-
     if all(part.arrow is not None for part in table.parts):
         given = [[part.arrow.column(name) for name in names] for part in table.parts]
     else:
