@@ -28,16 +28,6 @@ def table(homes):
     )
 
 
-@pytest.fixture(params=["grid", "Arrow", "blocks"])
-def either_reader(request, monkeypatch):
-    if request.param != "grid":
-        monkeypatch.setattr(delimited, "HEAD_BYTES", 4_000)
-    if request.param == "blocks":
-        monkeypatch.setattr("gradfit.tables.sources._fit_in_memory", lambda *_: False)
-        monkeypatch.setattr("gradfit.blocks.budget.LARGEST_BLOCK", 1000)
-        monkeypatch.setattr("gradfit.tables.streamed.chunks.LOOKAHEAD", 16)
-
-
 def assert_clean_fit(model, table):
     rows = table.dropna()
     columns = [
@@ -161,7 +151,7 @@ def test_text_files(form, table, write):
 )
 def test_arrow_reads_a_large_regular_file(form, table, write, monkeypatch):
     monkeypatch.setattr(delimited, "HEAD_BYTES", 4_000)
-    monkeypatch.setattr(delimited, "grid_part", None)
+    monkeypatch.setattr("gradfit.tables.chunks.records_part", None)
     assert_clean_fit(gradfit.fit(write(FORMS[form](table), "it's [a] file.csv"), "price"), table)
 
 
@@ -244,7 +234,8 @@ def test_a_glob_with_columns_in_another_order(table, write, tmp_path):
 def test_an_ambiguous_file_names_the_option(content, message, option, slope, write):
     with pytest.raises(DataError, match=message):
         gradfit.fit(write(content), "y")
-    assert gradfit.fit(write(content), "y", **option).coef_[0] == pytest.approx(slope)
+    with pytest.warns(gradfit.InferenceWarning, match="no more rows than coefficients"):
+        assert gradfit.fit(write(content), "y", **option).coef_[0] == pytest.approx(slope)
 
 
 @pytest.mark.usefixtures("either_reader")

@@ -34,6 +34,9 @@ FLAGS = {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "true": 1.0, "false": 0.0, "
 _FLAG_FAMILIES = ({"yes", "no", "y", "n"}, {"true", "false", "t", "f"})
 # So many distinct numbers or dates are no category's levels, however often some word comes too.
 MANY = 50
+# With more different cells than this, a cell such as 90+ is a flaw in a column of numbers.
+FEW = 12
+_CLASS = re.compile(r"\d+ ?\+|[<>≤≥]=? ?\d+|\d{1,3} ?[-–] ?\d{1,3}")
 
 _WORDS = {"number": "numbers", "date": "dates", "flag": "yes or no"}
 _DOUBTS = {
@@ -118,8 +121,8 @@ class Cells:
             return column
         if column := self._with_multipliers():
             return column
-        if all(re.fullmatch(r"\d+ ?-", text) for text in self._values):
-            return None  # These are classes with an open end, and no accountant's minus signs.
+        if self._are_classes():
+            return None
         if self._mostly(parse_number):
             return self._numbers(self._all(parse_number, "number", _HOLDS), "", None)
         # School and tax years look like months.
@@ -163,6 +166,13 @@ class Cells:
             return not (self._values and any(own.endswith(QUOTED_MARK) for own in cells))
         values = {FLAGS.get(key(own)) for own in cells}
         return None not in values and len(values) == len(cells)
+
+    def _are_classes(self) -> bool:
+        """Whether the cells are a few classes of whole numbers, such as 1, 2, 3-4 and 5+."""
+        if all(re.fullmatch(r"\d+ ?-", text) for text in self._values):
+            return True  # Among other numbers, that would be an accountant's minus sign.
+        others = [text for text in self._values if not text.isdecimal()]
+        return len(self._values) <= FEW and any(others) and all(map(_CLASS.fullmatch, others))
 
     def _refuse_lists(self, column: Column) -> None:
         """Answers such as 1,2 to a question with several choices look like decimal commas."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from gradfit.arrays import Indices
 from gradfit.tables.cells import FLAGS, are_flags
-from gradfit.tables.column import EXACT, Column, as_it_looks, key, label
+from gradfit.tables.column import EXACT, Column, as_it_looks, key, label, tidied
 from gradfit.tables.dates import plain_date
 from gradfit.tables.measures import parse_duration
 from gradfit.tables.numbers import parse_number
@@ -45,7 +45,7 @@ def _spellings(
     if any_case:
         yield key
     flags = not is_exact or are_flags(set(map(key, levels)))
-    yield partial(_plainest, key if any_case else str, flags)
+    yield partial(_plainest, key if any_case else tidied, flags)
     if not is_exact and not any(map(_has_fraction, levels)):
         yield _to_the_second
 

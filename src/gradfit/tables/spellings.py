@@ -162,8 +162,9 @@ def _with_missing_settled(name: str, counts: Counts, plain: Spelling) -> Spellin
             f"In {shown(name)}, {listed(levels)} is taken for a level like the others. If it marks "
             f"a missing value, use --na {levels[0]}."
         )
-    if absent := sorted({words[cell] for cell in words.keys() - kept}):
-        rows = sum(counts[cell] for cell in words.keys() - kept)
+    doubted = [cell for cell in words.keys() - kept if words[cell][0] not in "#<\\"]
+    if absent := sorted({words[cell] for cell in doubted}):  # Only programs write the others.
+        rows = sum(counts[cell] for cell in doubted)
         notes.append(
             f"In {shown(name)}, {listed(absent)} is taken for a missing value in "
             f"{counted(rows, 'row')}. If it is a level, use --verbatim {shown(name)}."

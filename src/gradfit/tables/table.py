@@ -189,6 +189,8 @@ class Table:
         if column.kind != "text" or column.ordered:
             return column
         numbers = Cells(name, column.levels, self.context(self.parts[0], name)).plain_numbers()
+        if numbers and numbers.habit == self.parts[0].delimiter == "," != self.reading.decimal:
+            return column  # They are lists, such as 1,2.
         if numbers and all(map(str.isdecimal, column.levels)) and (numbers.values >= EXACT).any():
             numbers = replace(numbers, integers=np.array(list(map(int, column.levels)), object))
         levels = numbers and numbers.as_text()

@@ -40,6 +40,11 @@ class Verdict(NamedTuple):
     doubtful: bool = False
     counts: Counts | None = None  # Of its cells, if it is text and has few different ones.
 
+    @property
+    def is_parsed(self) -> bool:
+        """Whether its cells are gone, as even words for a missing value are once Arrow has read."""
+        return self.kind in ("number", "date") and (self.present > 0 or self.typed)
+
 
 class Report(NamedTuple):
     source: str
@@ -188,10 +193,7 @@ def settled_blocks(stream: Stream, needs: Needs) -> Blocks:
             name
             for name, variable in settled.variables.items()
             if variable.kind == "text" and name not in needs.levels
-            if any(
-                one.verdicts[name].kind in ("number", "date") and one.verdicts[name].present
-                for one in reports
-            )
+            if any(one.verdicts[name].is_parsed for one in reports if one.n)
         }
         if not lost:
             return _blocks(stream, kept, [one.n for one in reports], reports, settled, notes)

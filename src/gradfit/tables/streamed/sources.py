@@ -79,8 +79,9 @@ class _Files:
                 delimiter = found.layout.delimiter
                 part = replace(part, names=found.names, delimiter=delimiter, is_hand_typed=True)
             else:  # The others are compared when they are read.
-                names = parts[0].names if parts else _Whole(file)().names
-                part = replace(part, names=names, is_hand_typed=form != "stata")
+                first = parts[0] if parts else _Whole(file)()
+                part = replace(part, names=first.names, delimiter=first.delimiter)
+                part.is_hand_typed = form != "stata"
             self._found.append((file, found))
             parts.append(with_partition(part, file.partition))
         self.all_parquet = len(self.schemas) == len(files)

@@ -1,0 +1,160 @@
+"""No record of a file is lost or invented, and those that are not data are counted."""
+
+import csv
+import io
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from typer.testing import CliRunner
+
+import gradfit
+from gradfit import DataError
+from gradfit.cli.commands import app
+
+HEADER_AGAIN = "rows with the header again"
+
+
+def estimates(model):
+    return [model.intercept_, *model.coef_]
+
+
+def line(frame, x="x", y="y"):
+    return np.polyfit(frame[x], frame[y], 1)[::-1]
+
+
+def shops(n=50, seed=0):
+    random = np.random.default_rng(seed)
+    x = random.integers(5, 40, n)
+    y = (200 - 2 * x + random.normal(size=n)).round(2)
+    return pd.DataFrame({"shop": [f"Shop {k}" for k in range(n)], "x": x, "y": y})
+
+
+def summed(frame, label):
+    return pd.DataFrame([{"shop": label, "x": frame["x"].sum(), "y": frame["y"].sum().round(2)}])
+
+
+@pytest.mark.parametrize("memory", [None, "8MB"])
+@pytest.mark.parametrize("later", ["", '"quoted",1,2\n'], ids=["alone", "before another"])
+def test_an_unclosed_quote_in_a_large_file_is_given_its_line(memory, later, write):
+    lines = [f"a remark of some length,{k % 97},{k % 89}\n" for k in range(200_000)]
+    lines[9999], lines[150_000] = f'"{lines[9999]}', later or lines[150_000]
+    file = write("".join(["remark,x,y\n", *lines]))
+    model = gradfit.fit(shops(), "y ~ x")
+    for read in (lambda: gradfit.fit(file, "y ~ x", memory=memory), lambda: model.predict(file)):
+        with pytest.raises(DataError, match="quote opens in the row on line 10001 "):
+            read()
+
+
+@pytest.mark.parametrize("route", ["memory", "blocks", "cluster"])
+def test_quoted_line_breaks_before_text_that_looks_like_a_row(route, write, request):
+    n = 120_000
+    frame = pd.DataFrame({"x": np.arange(n) % 101, "remark": "see\n7,other,9000\nbelow"})
+    frame["y"] = 3 + 2 * frame["x"]
+    file = write(frame.to_csv(index=False))
+    options = {"memory": "8MB"} if route != "memory" else {}
+    model = gradfit.fit(
+        file,
+        "y ~ x",
+        scheduler=request.getfixturevalue("client") if route == "cluster" else None,
+        **options,
+    )
+    assert model.data.rows == model.data.rows_read == n
+    assert_allclose(estimates(model), [3, 2])
+    assert_allclose(model.predict(file, **options), frame["y"])
+
+
+@pytest.mark.usefixtures("either_reader")
+@pytest.mark.parametrize("n", [50, 700])
+@pytest.mark.parametrize("label", ["All", "Subtotal", "Total sales", "Totale", "Yhteensä", ""])
+def test_a_row_of_sums_is_skipped_whatever_its_label(label, n, write):
+    frame = shops(n)
+    file = write(pd.concat([frame, summed(frame, label)]).to_csv(index=False))
+    model = gradfit.fit(file, "y ~ x")
+    assert_allclose(estimates(model), line(frame))
+    assert (model.data.rows, model.data.skipped) == (n, {"rows of totals": 1})
+    assert f"line {n + 2}" in model.summary()
+    assert np.isnan(model.predict(file)).tolist() == [False] * n + [True]
+    assert gradfit.fit(file, "y ~ x", keep_totals=True).data.rows == n + 1
+
+
+@pytest.mark.usefixtures("either_reader")
+@pytest.mark.parametrize("above", [False, True])
+@pytest.mark.parametrize("label", ["Subtotal", ""])
+def test_subtotals_and_their_total(label, above, write):
+    frame, pieces = shops(420), []
+    for start in range(0, 420, 12):
+        group = frame[start : start + 12]
+        pieces += [group, summed(group, label)][:: -1 if above else 1]
+    pieces.insert(0 if above else len(pieces), summed(frame, "Company"))
+    model = gradfit.fit(write(pd.concat(pieces).to_csv(index=False)), "y ~ x")
+    assert_allclose(estimates(model), line(frame))
+    assert model.data.skipped == {"rows of totals": 36}
+
+
+def test_a_total_in_a_workbook(tmp_path):
+    pd.concat([frame := shops(), summed(frame, "Alle")]).to_excel(tmp_path / "t.xlsx", index=False)
+    assert_allclose(estimates(gradfit.fit(tmp_path / "t.xlsx", "y ~ x")), line(frame))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_ordinary_rows_are_not_taken_for_totals(seed, write):
+    random = np.random.default_rng(seed)
+    n, p = random.integers(8, 60), random.integers(2, 5)
+    draws = [
+        lambda: random.poisson(1, (n, p)),
+        lambda: random.pareto(0.7, (n, p)).round(1),
+        lambda: np.sort(random.lognormal(3, 2, (n, p)).round(), axis=0),
+        lambda: random.integers(-3, 4, (n, p)),
+    ]
+    frame = pd.DataFrame(draws[seed % 4](), columns=["y", "a", "b", "c"][:p])
+    assert gradfit.fit(write(frame.to_csv(index=False)), "y").data.rows == n
+
+
+@pytest.mark.usefixtures("either_reader")
+@pytest.mark.parametrize("by", [None, "side"])
+def test_each_record_is_counted_once_and_predicted_once(by, write, tmp_path):
+    frame = shops(600).assign(side=["left", "right"] * 300)
+    frame.loc[[3, 77, 401], "x"] = np.nan
+    header, *rows = frame.to_csv(index=False).splitlines()
+    total = f"Total,{frame['x'].sum()},{frame['y'].sum():.2f},"
+    records = [",m,kg,", *rows[:300], ",,,", header, *rows[300:], total, "Source: synthetic,,,"]
+    file = write("\n".join([header, *records, ""]))
+    model = gradfit.fit(file, "y ~ x", by=by, holdout=0.25, where="y > 130")
+    data = model.data
+    assert data.rows + data.rows_held_out + data.rows_dropped + data.rows_skipped == len(records)
+    assert data.rows + data.rows_held_out == len(frame.dropna().query("y > 130"))
+    assert {why: n for why, n in data.skipped.items() if "condition" not in why} == dict.fromkeys(
+        ["empty rows", "rows of notes", "rows of totals", "rows of units", HEADER_AGAIN], 1
+    )
+    assert len(model.predict(file)) == len(records)
+    model.save(saved := tmp_path / "model.json")
+    written = CliRunner().invoke(app, ["predict", str(saved), str(file)]).stdout
+    assert [",".join(row[:-1]) for row in csv.reader(io.StringIO(written))] == [header, *records]
+
+
+def test_a_merged_cell_belongs_to_each_of_its_rows(inputs):
+    model = gradfit.fit(inputs / "merged_cells.xlsx", "y ~ x + site")
+    assert model.data.rows == 12
+    assert_allclose(estimates(model), [5.172472, 1.995506, 2.75, 5.820225], atol=1e-6)
+
+
+def test_a_hidden_sheet_is_not_read_unless_it_is_named(tmp_path):
+    with pd.ExcelWriter(file := tmp_path / "t.xlsx") as book:
+        shops(9).to_excel(book, sheet_name="Scratch", index=False)
+        shops().to_excel(book, sheet_name="Sales", index=False)
+        book.sheets["Scratch"].sheet_state = "hidden"
+    assert gradfit.fit(file, "y ~ x").data.rows == 50
+    assert gradfit.fit(file, "y ~ x", sheet="Scratch").data.rows == 9
+
+
+def test_a_stray_cell_far_from_the_table_is_refused(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["x", "y"], *shops()[["x", "y"]].to_numpy().tolist()]:
+        book.active.append(row)
+    book.active["XFD5000"] = 1
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(DataError, match="XFD5000"):
+        gradfit.fit(tmp_path / "t.xlsx", "y ~ x")
