@@ -19,7 +19,10 @@ def test_levels_at_prediction():
     assert model.predict({"g": ["b"]}).tolist() == [5]
     with pytest.raises(DataError, match="Column 'g' has the level 'z' in row 1"):
         model.predict({"g": ["b", "z"]})
-    assert_array_equal(model.predict({"g": ["z", None, " B"]}, unseen="empty"), [np.nan, np.nan, 5])
+    new = {"g": ["z", None, "B", " b"]}
+    assert_array_equal(model.predict(new, unseen="empty"), [np.nan, np.nan, np.nan, 5])
+    model = gradfit.fit({"g": list("aabb"), "y": [1, 1, 5, 5]}, "y", any_case="g")
+    assert_array_equal(model.predict(new, unseen="empty"), [np.nan, np.nan, 5, 5])
 
 
 def test_every_row_gets_a_prediction_in_order(homes):

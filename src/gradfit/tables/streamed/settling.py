@@ -15,8 +15,8 @@ import numpy as np
 
 from gradfit.blocks.store import Store
 from gradfit.errors import DataError
-from gradfit.tables.cells import Cells, joint_variable
-from gradfit.tables.column import Coded, Column, Kind, Raw, Reading, Variable
+from gradfit.tables.cells import Cells, Context, joint_variable
+from gradfit.tables.column import Coded, Column, Kind, Raw, Reading, Variable, as_cells
 from gradfit.tables.habits import MARKS, ORDERS
 from gradfit.tables.measures import MULTIPLIERS, are_multipliers
 from gradfit.tables.needs import Needs
@@ -62,6 +62,8 @@ class Settled:
     untyped: frozenset[str] = frozenset()
     spellings: dict[str, Spelling] = field(default_factory=dict)
     proofs: dict[str, Proofs] = field(default_factory=dict)  # By source, where there is doubt.
+    # By source and column: the decimal mark or order of day and month that some block proves.
+    habits: dict[tuple[str, str], str] = field(default_factory=dict)
 
 
 class SettledTable(Table):
@@ -91,6 +93,14 @@ class SettledTable(Table):
 
     def spelling(self, name: str, counts: Counts | None, known: frozenset[str] | None) -> Spelling:
         return self._settled.spellings.get(name) or super().spelling(name, None, None)
+
+    def context(self, part: Part, name: str) -> Context:
+        context, habit = super().context(part, name), self._settled.habits.get((part.source, name))
+
+        def settle(cell: str, choices: tuple[str, str], usual: str | None) -> str | None:
+            return habit if habit in choices else context.settle(cell, choices, usual)
+
+        return replace(context, settle=settle)
 
     def is_typed(self, name: str) -> bool:
         return name not in self._settled.untyped
@@ -137,12 +147,14 @@ def _verdict(table: Table, name: str, raw: Raw, as_levels: bool) -> tuple[Verdic
     return seen, column if parsed else None
 
 
-def _judged(needs: Needs, reading: Reading, part: Part) -> tuple[Part, Report]:
+def _judged(
+    needs: Needs, disputed: frozenset[str], reading: Reading, part: Part
+) -> tuple[Part, Report]:
     """The part with only what is needed, in a form that can be pickled."""
     table, columns, verdicts = Table([part], reading), list[Raw](), {}
     for name in needs.names:
         raw = part.load(part.names.index(name))
-        raw = raw if isinstance(raw, Column) else Coded.of(raw)
+        raw = raw if isinstance(raw, Column) and name not in disputed else as_cells(raw)
         verdicts[name], parsed = _verdict(table, name, raw, name in needs.levels)
         columns.append(raw if parsed is None or name in needs.as_written else parsed)
     own = Part(part.source, needs.names, part.n, columns.__getitem__, part.place)
@@ -158,7 +170,7 @@ def _judged(needs: Needs, reading: Reading, part: Part) -> tuple[Part, Report]:
 
 
 def _report(needs: Needs, reading: Reading, part: Part) -> Report:
-    return _judged(needs, reading, part)[1]
+    return _judged(needs, frozenset(), reading, part)[1]
 
 
 class Blocks(NamedTuple):
@@ -185,8 +197,9 @@ def settled_blocks(stream: Stream, needs: Needs) -> Blocks:
             reports = list(texts.map(judge)) if open_names else []
             store.follow(texts)
             return _blocks(stream, store, sizes, reports, *_settled(reports, stream.header, needs))
+    disputed = frozenset[str]()
     while True:
-        kept, reports = store.kept(partial(_judged, needs, reading))
+        kept, reports = store.kept(partial(_judged, needs, disputed, reading))
         settled, notes = _settled(reports, stream.header, needs)
         # Where text has won, blocks that were taken for numbers have lost how they were written.
         lost = {
@@ -195,11 +208,27 @@ def settled_blocks(stream: Stream, needs: Needs) -> Blocks:
             if variable.kind == "text" and name not in needs.levels
             if any(one.verdicts[name].is_parsed for one in reports if one.n)
         }
-        if not lost:
+        doubts = _disputed(reports) - lost if stream.header.parts[0].delimiter else set()
+        if not lost and doubts <= disputed:
             return _blocks(stream, kept, [one.n for one in reports], reports, settled, notes)
-        needs = needs._replace(levels=needs.levels | lost)
-        store = stream.parts(wanted._replace(as_text=wanted.as_text | needs.levels))[0].follow(kept)
+        needs, disputed = needs._replace(levels=needs.levels | lost), disputed | doubts
+        as_text = wanted.as_text | needs.levels | disputed
+        store = stream.parts(wanted._replace(as_text=as_text))[0].follow(kept)
         del kept
+
+
+def _disputed(reports: Sequence[Report]) -> set[str]:
+    """The columns that are numbers on sight in some blocks, and something else in others.
+
+    Only all their cells together can show what they hold.
+    """
+    each = {name: [one.verdicts[name] for one in reports if one.n] for name in reports[0].verdicts}
+    return {
+        name
+        for name, verdicts in each.items()
+        if any(one.typed and one.kind == "number" for one in verdicts)
+        and any(one.present and one.kind != "number" for one in verdicts)
+    }
 
 
 def _blocks(
@@ -238,7 +267,13 @@ def _settled(reports: Sequence[Report], header: Table, needs: Needs) -> tuple[Se
     untyped = {
         name for one in reports for name, own in one.verdicts.items() if one.n and not own.typed
     }
-    return Settled(header.reading, variables, frozenset(untyped), spellings, proofs), notes
+    habits = {
+        (one.source, k): own.habit
+        for one in reports
+        for k, own in one.verdicts.items()
+        if own.habit
+    }
+    return Settled(header.reading, variables, frozenset(untyped), spellings, proofs, habits), notes
 
 
 def _kind(name: str, verdicts: Sequence[Verdict]) -> Kind | None:
