@@ -127,8 +127,9 @@ def test_the_first_bad_value_is_named(model, n, value, word):
     X, y = synthetic(n, 4)
     bad = pd.DataFrame(X.copy(), columns=list("abcd"))
     bad.iloc[n - 2 :, 2] = value
-    with pytest.raises(DataError, match=f"{word} in row {n - 2}, column 'c'"):
-        model.fit(bad, y, np.arange(n) < n - 2)
+    for weights in None, np.arange(n) > 0:
+        with pytest.raises(DataError, match=f"{word} in row {n - 2}, column 'c'"):
+            model.fit(bad, y, weights)
     y[n - 1] = value
     with pytest.raises(DataError, match=f"{word} in row {n - 1} of y"):
         model.fit(X, y)
