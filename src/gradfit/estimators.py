@@ -62,7 +62,7 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
             array on its GPU, and a Dask array or frame on the current client's workers.
         y : array of shape (n,)
         sample_weight : array of shape (n,), optional
-            A weight of 3 counts a row three times, and a weight of 0 leaves it out.
+            A weight of 3 counts a row three times. A weight of 0 leaves it out, whatever it holds.
         X_val, y_val : optional
             Validation rows. Their loss goes into `history_`, and `early_stopping` watches it.
         groups : array of shape (n,), optional
@@ -145,8 +145,11 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         """
         return self._predict(X, [])
 
-    def _predict(self, X: Any, levels: list[float]) -> Floats:
-        """Each row's predictions are sorted into the order of the `levels`, if there are any."""
+    def _predict(self, X: Any, levels: list[float], strict: bool = True) -> Floats:
+        """Each row's predictions are sorted into the order of the `levels`, if there are any.
+
+        NaN or infinity in X is an error if `strict`, and otherwise only spoils its own row.
+        """
         check_is_fitted(self, "coef_")
         if is_dask(X):
             fitted = copy.copy(self)  # As it is now, whatever is fitted before they are computed.
@@ -157,17 +160,17 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
             from gradfit.rows.gpu.rows import predictions_on_gpu
 
             return rearranged(
-                predictions_on_gpu(X, self.coef_, self.intercept_, self._names), levels
+                predictions_on_gpu(X, self.coef_, self.intercept_, self._names, strict), levels
             )
         with np.errstate(invalid="ignore", over="ignore"):
             predictions = _product(X, self.coef_.T)
             predictions += self.intercept_
             finite = math.isfinite(predictions.sum())
         # BLAS may skip a column whose coefficient is zero, and a NaN in it.
-        if is_sparse(X):
+        if strict and is_sparse(X):
             if not np.isfinite(X.data).all():
                 rows_for(X, np.zeros(X.shape[0]), names=self._names).refuse_non_finite()
-        elif not (finite and self.coef_.all()):
+        elif strict and not (finite and self.coef_.all()):
             refuse_non_finite(X, None, self._names)
         return rearranged(predictions, levels)
 
@@ -177,19 +180,29 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         return float(r2_score(y, predictions, sample_weight=weights))
 
     def _scored(self, X: Any, y: Any, weights: Any) -> tuple[Floats, Floats, Floats | None]:
-        """The target, the predictions and the weights, in memory and in one order."""
+        """The target, predictions and weights of the rows with weight, in memory and in order."""
+        predict = partial(
+            self._predict, levels=getattr(self, "_levels", []), strict=weights is None
+        )
         if is_dask(X):
-            predictions = lazily(X, self.predict, self.predict(example_of(X)), indexed=True)
+            predictions = lazily(X, predict, predict(example_of(X)), indexed=True)
         else:
-            predictions = on_host(self.predict(X))
+            predictions = on_host(predict(X))
         beside = {"y": on_host(y), "sample_weight": on_host(weights)}
         predictions, y, weights = in_memory(predictions, beside)
         predictions, y = np.asarray(predictions), checked_target(y, warn=False)
         refuse_bad_shapes(predictions, y)
-        predictions, y, weights, _ = with_weight(
-            Piece(predictions, y, sample_weights(weights, len(y)))
-        )
-        refuse_non_finite(np.empty((0, 0)), y, None)
+        weights = sample_weights(weights, len(y))
+        counted = np.True_ if weights is None else weights > 0
+        if (spoilt := counted & ~np.isfinite(predictions.reshape(len(y), -1)).all(axis=1)).any():
+            raise DataError(
+                f"There is NaN or infinity in row {spoilt.argmax()} of X, or in its prediction. "
+                "Drop the row or fill in the value."
+            )
+        refuse_non_finite(np.empty((0, 0)), np.where(counted, y, 0), None)
+        if not counted.any():
+            raise DataError("Every weight is zero: sample_weight leaves no row to score.")
+        predictions, y, weights, _ = with_weight(Piece(predictions, y, weights))
         return y, predictions, weights
 
     def _options(self) -> Options:
@@ -291,7 +304,8 @@ _SHARED_DOCS = """solver : {"auto", "batch", "sgd", "minibatch"}, default "auto"
     loss_, objective_ : the weighted mean loss, without and with the penalty
     alpha_, path_ : the strength used, and after "cv" the `gradfit.Path` that it came from
     gap_ : the relative distance from the optimal loss
-        It is a proved bound for a direct fit, and an estimate for any other.
+        It is a proved bound for a direct fit, and an estimate for any other. It is infinite for a
+        stream that can no longer check all its rows.
     converged_ : whether `gap_` is within `tol`
     n_iter_ : epochs of a descent, or passes over the rows of a direct fit
     history_ : `gradfit.History`

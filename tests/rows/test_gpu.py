@@ -6,13 +6,14 @@ from functools import partial
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import gradfit
 from gradfit import DataError, GradfitError, LinearRegression, OptionError, QuantileRegression
 from gradfit.losses.criterion import GAUSSIAN, HUBER, PINBALL, SIGMOID, SQUARED, UNIFORM, Criterion
 from gradfit.rows import Band, Cut, DenseRows, Reach, rows_for
+from gradfit.rows.base import Travel
 from tests.partitions import assert_same_model
 from tests.simulated_gpu import Array, has_gpu
 
@@ -77,6 +78,52 @@ def test_estimators(model, n, cupy):
     assert_allclose(model.objective_, expected.objective_, rtol=1e-9)
     assert_allclose(model.predict(given[0]).get(), expected.predict(X), atol=1e-4)
     assert_allclose(model.score(*given), expected.score(X, y, weights), rtol=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["sgd", "minibatch"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        LinearRegression(alpha=0.1),
+        LinearRegression(loss="huber", alpha=0.1, l1_ratio=0.5, positive=True),
+        QuantileRegression(0.7, alpha=0.05),
+    ],
+    ids=repr,
+)
+def test_penalised_descents(model, solver, cupy, monkeypatch):
+    from gradfit.rows.gpu import rows
+
+    monkeypatch.setattr(rows, "HOST_VALUES", 400)  # An epoch then goes through several blocks.
+    X, y, weights = problem(300, 3)
+    expected = clone(model).fit(X, y, weights)
+    found = clone(model).set_params(solver=solver).fit(cupy.asarray(X), y, weights)
+    assert found.converged_
+    assert_allclose(found.objective_, expected.objective_, rtol=1e-3)
+    assert_array_equal(found.coef_ == 0, expected.coef_ == 0)
+    still = Travel(np.zeros(4), np.zeros(4), np.empty((0, 4)))
+    monkeypatch.setattr(rows.GpuRows, "epoch", lambda *_: still)
+    assert not found.set_params(max_iter=2, tol=0).fit(cupy.asarray(X), y, weights).coef_.any()
+
+
+@pytest.mark.parametrize(
+    ("p", "options"),
+    [(150, {"l1_ratio": 0.1}), (2, {"learning_rate": 0.02, "max_iter": 30, "tol": 0})],
+    ids=["diagonal", "given rate"],
+)
+def test_other_penalised_steps(p, options, cupy):
+    X, y, _ = problem(200, p)
+    model = LinearRegression(alpha=0.5, solver="minibatch", **options)
+    expected = clone(model).fit(X, y).objective_
+    assert_allclose(model.fit(cupy.asarray(X), y).objective_, expected, rtol=5e-3)
+
+
+def test_rows_of_weight_zero(cupy):
+    X, y, weights = problem(60)
+    expected = LinearRegression().fit(X[5:], y[5:], weights[5:])
+    X[:5], weights[:5] = np.nan, 0
+    model = LinearRegression().fit(*(given := list(map(cupy.asarray, (X, y, weights)))))
+    assert_allclose(model.coef_, expected.coef_, rtol=1e-9)
+    assert_allclose(model.score(*given), expected.score(X[5:], y[5:], weights[5:]), rtol=1e-9)
 
 
 def test_columns_that_are_nearly_the_same(cupy):

@@ -322,10 +322,13 @@ def uploaded(rows: Rows, gpu: int) -> GpuRows:
     )
 
 
-def predictions_on_gpu(X: Any, coef: Floats, intercept: Any, names: Sequence[str] | None) -> Any:
-    """In double precision, without converting all of a float32 X at once."""
+def predictions_on_gpu(
+    X: Any, coef: Floats, intercept: Any, names: Sequence[str] | None, strict: bool
+) -> Any:
+    """In double precision, without converting all of a float32 X at once. `strict` refuses NaN."""
     with on_gpu(X.device.id) as cupy:
-        _refuse_non_finite(cupy, X, names)
+        if strict:
+            _refuse_non_finite(cupy, X, names)
         size, slopes = max(TILE_VALUES // X.shape[1], 1), cupy.asarray(coef.T)
         parts = [X[first : first + size] @ slopes for first in range(0, max(len(X), 1), size)]
         return cupy.concatenate(parts) + cupy.asarray(intercept)
