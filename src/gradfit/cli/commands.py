@@ -14,6 +14,7 @@ from gradfit import GradfitError, __version__
 from gradfit.cli import arguments as given
 from gradfit.files import standardise_output
 from gradfit.text import printable
+lazy from gradfit.cli import actions
 
 app = typer.Typer(
     add_completion=False,
@@ -25,8 +26,6 @@ app = typer.Typer(
 
 
 def _run(action: str, options: dict[str, Any]) -> None:
-    from gradfit.cli import actions
-
     getattr(actions, action)(
         **{name: value for name, value in options.items() if value is not None}
     )
@@ -95,7 +94,11 @@ def fit(
     sheet: given.Sheet = None,
     decimal: given.Decimal = None,
     date_order: given.DateOrder = None,
+    first_year: given.FirstYear = None,
     encoding: given.Encoding = None,
+    keep_totals: given.KeepTotals = False,
+    verbatim: given.Verbatim = None,
+    any_case: given.AnyCase = None,
     loss: given.Loss = None,
     threshold: given.Threshold = None,
     smoothing: given.Smoothing = None,
@@ -148,7 +151,9 @@ def predict(
     sheet: given.Sheet = None,
     decimal: given.Decimal = None,
     date_order: given.DateOrder = None,
+    first_year: given.FirstYear = None,
     encoding: given.Encoding = None,
+    keep_totals: given.KeepTotals = False,
     memory: given.Memory = None,
 ) -> None:
     """Add a saved model's predictions to the columns of a file.
@@ -177,7 +182,9 @@ def evaluate(
     sheet: given.Sheet = None,
     decimal: given.Decimal = None,
     date_order: given.DateOrder = None,
+    first_year: given.FirstYear = None,
     encoding: given.Encoding = None,
+    keep_totals: given.KeepTotals = False,
     memory: given.Memory = None,
 ) -> None:
     """Score a saved model on the complete rows of a file.
@@ -233,7 +240,11 @@ def compare(
     sheet: given.Sheet = None,
     decimal: given.Decimal = None,
     date_order: given.DateOrder = None,
+    first_year: given.FirstYear = None,
     encoding: given.Encoding = None,
+    keep_totals: given.KeepTotals = False,
+    verbatim: given.Verbatim = None,
+    any_case: given.AnyCase = None,
     loss: given.Loss = None,
     threshold: given.Threshold = None,
     smoothing: given.Smoothing = None,

@@ -3,6 +3,7 @@
 Cells are understood once, for the whole table. A group's table then costs only its own rows.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -13,7 +14,7 @@ import numpy as np
 from gradfit.arrays import Floats, Indices
 from gradfit.errors import DataError, OptionError
 from gradfit.tables.clusters import cluster_column, refuse_long_numbers
-from gradfit.tables.column import Column, key
+from gradfit.tables.column import Column, alphabetical_order
 from gradfit.tables.conditions import as_codes, found_in, idle_notes, meeting
 from gradfit.tables.needs import Needs, arrays_in, needs_of
 from gradfit.tables.planning import Choices, plan_for
@@ -36,6 +37,8 @@ class Split(NamedTuple):
     # In any order: each group's place among the labels, its table or stream, and its choices.
     groups: Iterator[tuple[int, Any, Choices]]
     notes: list[str]  # On reading the table.
+    not_rows: Counter[str]  # The records that the reader skipped, by their reason.
+    any_case: list[str]  # The columns that mark the groups, and whose case is ignored.
 
 
 def refuse_long_labels(table: Table, by: Sequence[str]) -> None:
@@ -55,8 +58,7 @@ def codes_of(columns: Sequence[Column]) -> tuple[Indices, list[Label]]:
     for column in columns:
         ranks = np.arange(len(column.levels))
         if not column.ordered:
-            keys = list(map(key, column.levels))
-            ranks[sorted(range(len(keys)), key=keys.__getitem__)] = ranks.copy()
+            ranks[alphabetical_order(column.levels)] = ranks.copy()
         pairs = numbers * len(ranks) + ranks[column.values[rows].astype(np.int64)]
         _, firsts, numbers = np.unique(pairs, return_index=True, return_inverse=True)
     codes = np.full(len(columns[0].values), NO_GROUP)
@@ -152,7 +154,7 @@ def split_table(table: Table, choices: Choices) -> Split:
     if not table.n:
         raise DataError(f"{table.source} has no rows.")
     needs, optional = needs_by_group(table, choices)
-    codes, labels = codes_of(group_columns(table, choices))
+    codes, labels = codes_of(by := group_columns(table, choices))
     wanted, sizes, ungrouped = wanted_groups(table, choices.where, codes)
     refuse_count(len(wanted), choices)
     # Before any fit, so that a stray word is the table's fault and not one group's.
@@ -164,4 +166,6 @@ def split_table(table: Table, choices: Choices) -> Split:
         for k, rows in rows_by_code(places[codes])
     )
     notes = table.notes + idle_notes(choices.where, found_in(table, choices.where))
-    return Split([labels[k] for k in wanted], sizes.tolist(), ungrouped, table.n, groups, notes)
+    labels = [labels[k] for k in wanted]
+    any_case = [name for name, own in zip(choices.by, by, strict=True) if own.any_case]
+    return Split(labels, sizes.tolist(), ungrouped, table.n, groups, notes, table.skipped, any_case)

@@ -11,16 +11,21 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+lazy import pyarrow as pa
 
 from gradfit.arrays import Floats
 from gradfit.blocks.budget import Budget
 from gradfit.errors import DataError, OptionError
-from gradfit.tables.cells import MISSING
 from gradfit.tables.column import Coded
-from gradfit.tables.grid import UNNAMED, as_text
+from gradfit.tables.grid import UNNAMED
 from gradfit.tables.numbers import parse_number
+from gradfit.tables.objects import as_text
+from gradfit.tables.records import QUOTED_MARK
+from gradfit.tables.spellings import MISSING
 from gradfit.tables.table import Part, Table
 from gradfit.text import printable
+lazy from gradfit.blocks.spill import Spill
+lazy from gradfit.tables.parquet import common_schema, write_parquet
 
 # The blocks of a table, each with the values to add to its rows.
 Blocks = Iterable[tuple[Table, Floats]]
@@ -61,7 +66,11 @@ def _given_rows(table: Table, names: list[str]) -> Iterator[list[str]]:
         order = [part.names.index(name) for name in names]
         for row in part.as_given():
             yield [
-                cell if type(cell := row[j]) is str else "" if cell is None else as_text(cell)
+                cell.removesuffix(QUOTED_MARK)
+                if type(cell := row[j]) is str
+                else ""
+                if cell is None
+                else as_text(cell)
                 for j in order
             ]
 
@@ -153,9 +162,6 @@ def _write_parquet(
     header: Table, names: list[str], blocks: Blocks, path: Path, same_types: bool
 ) -> None:
     """Unless the blocks have the `same_types`, they wait in a spill until all types are known."""
-    from gradfit.blocks.spill import Spill
-    from gradfit.tables.parquet import common_schema, write_parquet
-
     titles = _header(header, names)
     tables = (own for block in blocks for own in _arrow_tables(*block, header.names, titles))
     if same_types and (first := next(tables, None)) is not None:
@@ -169,8 +175,6 @@ def _write_parquet(
 
 
 def _arrow_tables(table: Table, values: Floats, names: list[str], titles: list[str]) -> list[Any]:
-    import pyarrow as pa
-
     if all(part.arrow is not None for part in table.parts):
         given = [[part.arrow.column(name) for name in names] for part in table.parts]
     else:
