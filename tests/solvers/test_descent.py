@@ -143,7 +143,7 @@ def test_slow_divergence_is_caught_too():
 
 
 def test_running_out_of_epochs_warns_with_the_gap():
-    with pytest.warns(ConvergenceWarning, match=r"ran out of epochs after 3: a relative gap of \d"):
+    with pytest.warns(ConvergenceWarning, match=r"ran out of epochs after 3: an estimated \w+ gap"):
         model = LinearRegression(learning_rate=0.01, max_iter=3).fit(D_X, D_Y)
     assert not model.converged_
     assert LinearRegression(learning_rate=0.3).fit(D_X, D_Y).n_iter_ < 30
@@ -262,6 +262,27 @@ def test_automatic_widths_follow_the_residuals(model):
         np.add(expected, [0, 50, 0, 0]),
         atol=1e-3,
     )
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_hubers_threshold_with_a_column_that_all_but_repeats_another(seed):
+    random = np.random.default_rng(seed)
+    X, weights = random.normal(size=(13, 8)), random.uniform(0.5, 3, 13)
+    y = X @ random.normal(size=8) + 2 * random.normal(size=13)
+    X[:, 3] = X[:, 0]
+    model = LinearRegression(loss="huber", max_iter=1, tol=0)
+    expected = model.fit(X, y, weights).threshold_
+    X[:, 3] += 1e-8 * random.normal(size=13)
+    assert model.fit(X, y, weights).threshold_ == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize("n", [30, 2_000])
+def test_hubers_threshold_when_a_tiny_difference_of_columns_explains_y(n):
+    x, difference, noise = np.random.default_rng(0).normal(size=(3, n))
+    model, y = LinearRegression(loss="huber"), x + 10 * difference + noise
+    expected = model.fit(np.column_stack([x, difference]), y).threshold_
+    found = model.fit(np.column_stack([x, x + 1e-8 * difference]), y).threshold_
+    assert found == pytest.approx(expected, rel=1e-3)
 
 
 def test_hubers_threshold_on_normal_noise():

@@ -12,14 +12,15 @@ from gradfit.losses.criterion import HUBER, SIGMOID, SQUARED, USER, Criterion
 from gradfit.losses.user import checked_for_kink
 from gradfit.options import Options
 from gradfit.penalty import Penalty
-from gradfit.rows import Rows, Stride, rows_for
+from gradfit.rows import Rows, Stride
 from gradfit.rows.base import Columns
-from gradfit.solvers.basis import find_basis, refuse_unusable
-from gradfit.solvers.exact.quantile import ILL_CONDITIONED, exact_quantiles
+from gradfit.solvers.basis import refuse_unusable
+from gradfit.solvers.exact.quantile import exact_quantiles
 from gradfit.solvers.iterative.batch import batch
 from gradfit.solvers.iterative.continuation import first_stand_in
 from gradfit.solvers.iterative.driver import Run, Step, drive
 from gradfit.solvers.iterative.objective import Objective, Target
+from gradfit.solvers.iterative.pilot import pilot_spread
 from gradfit.solvers.iterative.sample import Sample
 from gradfit.solvers.iterative.stochastic import stochastic
 from gradfit.solvers.iterative.textbook import Past, safe_rate, textbook
@@ -54,19 +55,8 @@ def completed(criterion: Criterion, n: int, sample: Sample, seed: int) -> Criter
         return replace(criterion, has_kink=checked_for_kink(criterion, reach))
     if not criterion.needs_width:
         return criterion
-    deviation = sample.pilot_spread(_median(sample, seed)) / NORMAL_MEDIAN_SIZE
-    return with_width(criterion, deviation, n, len(sample.basis.lines))
-
-
-def _median(sample: Sample, seed: int) -> Floats:
-    """The plane of the sample's exact median."""
-    subset, basis = sample.subset, sample.basis
-    few = rows_for(subset.X, subset.y, subset.weights, n_jobs=basis.rows.n_jobs)
-    if basis.rows.n == few.n and basis.condition <= ILL_CONDITIONED and basis.gram is not None:
-        return exact_quantiles(few, replace(basis, rows=few), [0.5], 1e-6, seed)[0].coef
-    few = few if few.is_sparse and few.n > few.width else few.combined(basis.lines)
-    (solution,) = exact_quantiles(few, find_basis(few), [0.5], 1e-6, seed)
-    return solution.coef if few.is_sparse else solution.coef @ basis.lines
+    spread, rank = pilot_spread(sample, seed)
+    return with_width(criterion, spread / NORMAL_MEDIAN_SIZE, n, rank)
 
 
 def with_width(criterion: Criterion, deviation: float, n: int, rank: int) -> Criterion:

@@ -18,8 +18,6 @@ IN_SPAN, WIDEST_SPAN = 30, 0.3
 LEAST_EACH = 10
 # Beside the size of y: a residual that is rounding error, and the spread given to a perfect fit.
 ON_PLANE, PERFECT_SPREAD = 1e-11, 1e-9
-# The rounding error of a prediction, relative to the sum of its terms' sizes, with a wide margin.
-TERM_ROUNDING = 1e-14
 
 
 class Sample:
@@ -77,17 +75,6 @@ class Sample:
         if on_plane > 1 - 1e-12:
             return PERFECT_SPREAD * (self.target_size or abs(self._rows.y_centre)) or 1e-100
         return max(self.quantile(sizes, (1 + on_plane) / 2), 1e-100)
-
-    def pilot_spread(self, coef: Floats) -> float:
-        """The `spread` at an exact quantile fit, without the rows that it was made to pass through.
-
-        There is one for each independent column, and any copies of those. Their residuals are the
-        rounding error of a sum of terms, which near-collinear columns make far larger than y.
-        """
-        sizes = np.abs(self.residuals(coef))
-        sizes[np.argsort(sizes)[: len(self.basis.lines)]] = 0
-        sizes[sizes <= TERM_ROUNDING * (abs(self.subset.X) @ np.abs(coef))] = 0
-        return self.spread(sizes)
 
     def measurable_span(self, residuals: Floats, rows: int) -> float:
         """A span over which so many rows can measure a curvature."""
