@@ -3,9 +3,12 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.signal import lfilter
+from scipy.special import huber
 
 from benchmarks.inputs import synthetic
 from gradfit import DataError, LinearRegression, OptionError, QuantileRegression
+from tests.oracles import pinball_loss
 
 
 def stream(model, X, y, size, weights=None):
@@ -127,3 +130,84 @@ def test_a_perfect_fit_through_the_origin_converges():
     for part in np.split(X, 20):
         assert model.partial_fit(part, part @ [0.1, 0.7, -3.3]).converged_
     assert_allclose(model.coef_, [0.1, 0.7, -3.3], rtol=1e-13)
+
+
+def hourly_load(n=26_000):
+    """A synthetic demand that follows the hour, the week and the weather, and grows."""
+    random, hours = np.random.default_rng(0), np.arange(n)
+    weather, noise = (lfilter([1], [1, -0.97], random.normal(size=n)) for _ in range(2))
+    day, year = 2 * np.pi * hours / 24, 2 * np.pi * hours / 8760
+    heat = 12 - 10 * np.cos(year) - 4 * np.cos(day) + weather
+    X = np.column_stack([heat, heat**2, np.sin(day), np.cos(day), hours // 24 % 7 > 4])
+    return X, 900 + hours / 100 + 12 * abs(heat - 16) - X[:, 3:] @ [90, 70] + 8 * noise
+
+
+def reversed_slopes(n=12_000):
+    X, y = synthetic(n, 3)
+    return X, y * np.where(np.arange(n) < 0.6 * n, 1, -2)
+
+
+def sorted_by_target(n=12_000):
+    X, y = synthetic(n, 3)
+    return X[y.argsort()], np.sort(y)
+
+
+def growth_with_a_late_level(n=12_000):
+    time, (x, noise) = np.arange(n) / n, np.random.default_rng(0).normal(size=(2, n))
+    return np.column_stack([time, x, time > 0.97]), np.exp(4 * time) + x + noise
+
+
+DRIFTS = pytest.mark.parametrize(
+    "drift", [hourly_load, reversed_slopes, sorted_by_target, growth_with_a_late_level]
+)
+
+
+@DRIFTS
+@pytest.mark.parametrize("levels", [[0.9], [0.02, 0.5]], ids=str)
+def test_drifting_quantiles_land_near_the_optimum_of_all_the_rows(drift, levels):
+    (X, y), model = drift(), QuantileRegression(levels)
+    stream(model, X, y, 336)
+    residuals = y - model.predict(X, rearrange=False).T
+    losses = np.array(list(map(pinball_loss, residuals, levels, strict=True))) / len(y)
+    assert_allclose(losses, QuantileRegression(levels).fit(X, y).loss_, rtol=0.01)
+    assert_allclose(model.loss_, losses, rtol=0.05)
+    assert not model.converged_
+    assert np.isinf(model.gap_).all()
+
+
+@DRIFTS
+def test_a_drifting_huber_fit_lands_near_the_optimum_of_all_the_rows(drift):
+    (X, y), model = drift(), LinearRegression(loss="huber")
+    stream(model, X, y, 1_000)
+    best = LinearRegression(loss="huber").fit(X, y)
+    assert huber(best.threshold_, y - model.predict(X)).mean() < 1.01 * best.loss_
+    assert (model.converged_, model.gap_) == (False, np.inf)
+
+
+def test_a_stream_is_certified_for_as_long_as_it_holds_every_row():
+    (X, y), model, claims = hourly_load(4_000), QuantileRegression(0.9), []
+    for end in range(500, 4_001, 500):
+        claims.append(model.partial_fit(X[end - 500 : end], y[end - 500 : end]).converged_)
+        if model.converged_:
+            loss = pinball_loss(y[:end] - model.predict(X[:end]), 0.9) / end
+            assert_allclose(
+                [loss, model.loss_], QuantileRegression(0.9).fit(X[:end], y[:end]).loss_
+            )
+    assert claims[0]
+    assert not claims[-1]
+
+
+@pytest.mark.parametrize(
+    ("model", "checked"),
+    [
+        (LinearRegression(), True),
+        (LinearRegression(solver="sgd"), False),
+        (LinearRegression(learning_rate=0.1), False),
+        (QuantileRegression(), False),
+    ],
+    ids=repr,
+)
+def test_after_a_fit_only_exact_least_squares_still_claims_a_gap(model, checked):
+    X, y = synthetic(600, 2)
+    model.fit(X[:300], y[:300]).partial_fit(X[300:], y[300:])
+    assert model.converged_ == np.isfinite(model.gap_) == checked

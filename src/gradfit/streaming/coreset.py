@@ -6,19 +6,19 @@ unbiased, however far the fit drifts later. The weights are also calibrated (Dev
 1992) to keep the gradient at the present fit, so sampling costs little while the fit stays near.
 """
 
-from collections.abc import Callable, Sequence
-from statistics import NormalDist
+from collections.abc import Sequence
 
 import numpy as np
 
 from gradfit.arrays import Floats, Indices
-from gradfit.fitting import Fit, Fitted
+from gradfit.fitting import Fit
 from gradfit.rows import Rows
-from gradfit.solvers.basis import UNRESOLVED, find_basis, inverse_root
+from gradfit.solvers.basis import find_basis, inverse_root
 from gradfit.streaming.base import Chunk, plane_of
 
-# This share of the weight, nearest to a fit, holds its curvature and is sampled more densely.
-NEAR_SHARE = 0.2
+# The rows nearest to a fit hold its curvature, so the sampling gets denser towards the fit, down to
+# this share of the weight.
+NEAR_SHARE = 0.01
 # The ridge on the calibration equations. Less meets them better, with larger changes of weight.
 CALIBRATION_RIDGE = 1e-3
 # The most that one calibration multiplies or divides a weight by.
@@ -50,9 +50,10 @@ def thinned(
 
 def _importance(fit: Fit, residuals: Floats, weights: Floats) -> Floats:
     """Each row's shares of the weight, the gradient, the loss and the curvature, added up."""
-    sizes = np.abs(residuals)
-    near = sizes <= np.quantile(sizes, NEAR_SHARE, weights=weights, method="inverted_cdf")
-    parts = np.ones(len(sizes)), fit.criterion.slopes(residuals), fit.criterion.values(residuals)
+    order, nearer = np.argsort(np.abs(residuals)), np.empty(len(weights))
+    nearer[order] = weights[order].cumsum() / weights.sum()
+    near = 1 / (nearer + NEAR_SHARE)
+    parts = np.ones(len(near)), fit.criterion.slopes(residuals), fit.criterion.values(residuals)
     shares = np.abs([*parts, near]) * weights
     totals = shares.sum(axis=1, keepdims=True)
     return np.asarray((shares / np.where(totals > 0, totals, 1)).sum(axis=0))
@@ -81,50 +82,3 @@ def _calibrated(weights: Floats, terms: Floats, totals: Floats) -> Floats:
     root = inverse_root(products + np.diag(CALIBRATION_RIDGE * products.diagonal()))
     changes = parts @ (root @ (totals / units - parts.sum(axis=0)) @ root)
     return weights * np.clip(1 + changes, 1 / LARGEST_FACTOR, LARGEST_FACTOR)
-
-
-def as_if_normal(
-    fitted: Fitted, weight: float, intercept: bool, count: int, random: np.random.Generator
-) -> Chunk:
-    """Synthetic rows for a model from `fit`, whose own rows are gone.
-
-    They have its columns' means and covariances, and normal residuals with its loss. They come in
-    pairs that mirror each other about the means, so that each fit is the optimum of its own rows.
-    """
-    assert fitted.gram is not None
-    products, ones = fitted.gram[:-1, :-1], int(intercept)
-    means = products[0, ones:] * ones
-    covariance = products[ones:, ones:] - np.outer(means, means)
-    factor = inverse_root(covariance, fitted.redundant, UNRESOLVED) @ covariance
-    pairs = max(count // (2 * len(fitted.fits)), 2 * len(products))
-    draws = np.linalg.qr(random.normal(size=(pairs, len(factor))))[0] * np.sqrt(pairs) @ factor
-    X = fitted.centres[ones:] + means + np.vstack([draws, -draws])
-    normal = np.array([NormalDist().inv_cdf((k + 0.5) / pairs) for k in range(pairs)])
-    y = [
-        fit.intercept + X @ fit.coef + np.tile(_residuals_like(fit, normal), 2)
-        for fit in fitted.fits
-    ]
-    weights = np.eye(len(y)).repeat(len(X), axis=0) * weight / len(X)
-    return np.tile(X, (len(y), 1)), np.concatenate(y), weights
-
-
-def _residuals_like(fit: Fit, normal: Floats) -> Floats:
-    """The values, shifted and scaled to a mean slope of zero and the fit's mean loss."""
-    criterion = fit.criterion
-
-    def balanced(scale: float) -> Floats:
-        shift = _root(lambda at: criterion.slopes(scale * (normal + at)).mean(), 10.0)
-        return scale * (normal + shift)
-
-    return balanced(
-        10 ** _root(lambda at: criterion.values(balanced(10**at)).mean() - fit.loss, 100)
-    )
-
-
-def _root(rising: Callable[[float], float], reach: float) -> float:
-    """Where the function passes zero within ± `reach`, by bisection to four decimals."""
-    low, high = -reach, reach
-    while high - low > 1e-4:
-        middle = (low + high) / 2
-        low, high = (middle, high) if rising(middle) < 0 else (low, middle)
-    return high

@@ -16,7 +16,8 @@ from gradfit.rows import DenseRows, Rows
 from gradfit.rows.checks import relative_weights
 from gradfit.solvers.iterative import fit as descents
 from gradfit.streaming.base import Chunk, Stream, unchecked
-from gradfit.streaming.coreset import as_if_normal, thinned
+from gradfit.streaming.coreset import thinned
+from gradfit.streaming.synthetic import as_if_normal
 
 # The most rows that are held: so many for each column, and a few more. The excess loss of a
 # drifting stream falls with their number, and each chunk's time rises with it.
@@ -27,7 +28,10 @@ KEPT_SHARE = 0.8
 
 @dataclass(frozen=True)
 class Folded:
-    """Rows whose summed loss is exactly a quadratic in the coefficients, as for least squares."""
+    """Rows whose summed loss is exactly a quadratic in the coefficients, as for least squares.
+
+    Pickled estimators from earlier versions look for this class in this module.
+    """
 
     coef: Floats  # At its minimum.
     curvature: Floats
