@@ -15,6 +15,7 @@ from gradfit.rows import DenseRows
 from gradfit.rows.base import Travel
 from gradfit.rows.partitioned import PartitionedRows
 from gradfit.rows.sparse import SparseRows
+from tests.problems import random_problem
 from tests.shared_data import path
 
 SOLVERS = pytest.mark.parametrize("solver", ["sgd", "minibatch"])
@@ -83,7 +84,7 @@ def test_sorted_rows_in_every_storage(solver, penalty, loss, storage, request, m
     optimum = estimator(**options).fit(X, y).objective_
     if storage == "blocks":
         file = request.getfixturevalue("tmp_path") / "rows.parquet"
-        pd.DataFrame(X, columns=list("abcd")).assign(y=y).to_parquet(file, row_group_size=500)
+        pd.DataFrame(X, columns=list("abcd")).assign(y=y).to_parquet(file, row_group_size=1_500)
 
     def fit(**more):
         more |= options | {"solver": solver}
@@ -113,6 +114,15 @@ def test_more_columns_than_rows(solver, l1_ratio, storage, monkeypatch):
         np.mean((y - best.predict(X)) ** 2) + options["alpha"] * penalty,
         monkeypatch,
     )
+
+
+@SOLVERS
+def test_a_heavy_row_beside_the_bend_does_not_stall_a_quantile(solver):
+    X, y, weights, quantile, _ = random_problem(185, (3, 12, 60, 400, 1_500))
+    model = QuantileRegression(quantile, alpha=0.00184, l1_ratio=0.5, max_iter=1_000)
+    optimum = model.fit(X, y, weights).objective_
+    assert model.set_params(solver=solver).fit(X, y, weights).converged_
+    assert_allclose(model.objective_, optimum, rtol=1e-3)
 
 
 @SOLVERS

@@ -28,6 +28,9 @@ LEAST_SHARE = 1e-2
 # Rows enter and leave a loss's bend during an epoch, so its curvature is averaged over this many
 # of the bend's widths, and damped by at least this much where no row is near.
 WIDTHS, LEAST_DAMPING = 2.0, 1e-6
+# After this many epochs in a row that were kept whole, each one narrows that span by this factor.
+# Otherwise a heavy row just outside the bend would keep the steps short for ever.
+SETTLED, NARROWER = 5, 0.5
 # The Newton steps that an epoch's updates add up to at most, under a diagonal preconditioner.
 DIAGONAL_PACE = 100.0
 # After k epochs that were kept whole, the momentum is k / (k + this), as in Nesterov's method.
@@ -47,6 +50,7 @@ class ProximalSVRG(ProximalMethod):
         super().__init__(problem, spread)
         self._stride, self._share, self._epochs = stride, 1.0, 0
         self._curvature: Floats | None = None
+        self._widths = WIDTHS
         # The last epoch's change, and the number of epochs in a row that were kept whole.
         self._last_change, self._streak = np.zeros(problem.rows.width), 0
         # The last epoch's rate, and the coefficients after its recorded updates.
@@ -61,6 +65,7 @@ class ProximalSVRG(ProximalMethod):
         point, length = super().step(point, penalty)
         self._last_change = point.real.coef - before
         self._streak = self._streak + 1 if length == 1 else 0
+        self._widths = self._widths * NARROWER if self._streak > SETTLED else WIDTHS
         self._share = min(max(self._share * (FASTER if length == 1 else SLOWER), LEAST_SHARE), 1)
         self._epochs += 1
         return point, length
@@ -85,7 +90,7 @@ class ProximalSVRG(ProximalMethod):
     def _full(self, stride: Stride, point: Point, coef: Floats) -> Stride:
         rows, stand_in = self.rows, point.stand_in
         if self._curvature is None:
-            span = max(self._span(stand_in), WIDTHS * stand_in.width)
+            span = max(self._span(stand_in), self._widths * stand_in.width)
             self._curvature = rows.curvature(stand_in, coef, span)
         if stand_in.kind != SQUARED:
             self._damping = max(self._damping, LEAST_DAMPING)
