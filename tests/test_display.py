@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 import gradfit
 from benchmarks.inputs import synthetic
 from gradfit import plots
+from tests.shared_data import path
 
 HOSTILE = "<img src=x onerror=\"document.title='ran'\"> $a^$ \x1b[31m[bold]"
 
@@ -53,6 +54,64 @@ def test_a_path_has_the_updates_and_then_the_later_epochs(descent, ax):
         ax.lines[0].get_xydata(), [[0, 0], *model.history_.updates[:, 1:], *model.history_.coef[1:]]
     )
     assert ax.collections
+
+
+def star_and_centre(ax):
+    """The centre is that of the box around the innermost contour."""
+    inner = next(own.vertices for own in ax.collections[0].get_paths() if len(own.vertices))
+    return ax.lines[-1].get_xydata()[0], (inner.min(axis=0) + inner.max(axis=0)) / 2
+
+
+def test_unfinished_paths_on_the_student_file_surround_the_optimum(ax):
+    table = pd.read_csv(path("Student_Performance.csv")).drop(columns="Extracurricular Activities")
+    X, y = table.iloc[:, :-1], table.iloc[:, -1]
+    runs = {
+        solver: gradfit.LinearRegression(solver=solver, learning_rate=rate, max_iter=3, tol=0)
+        for solver, rate in [("batch", 0.1), ("minibatch", 5e-4), ("sgd", 2e-5)]
+    }
+    plots.plot_path({name: run.fit(X, y) for name, run in runs.items()}, X, y, terms=[1, 2], ax=ax)
+    star, centre = star_and_centre(ax)
+    assert_allclose(star, (2.85, 1.02), atol=0.005)
+    assert_allclose(centre, star, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"alpha": 0.2}, {"alpha": 0.2, "l1_ratio": 0}, {"loss": "huber"}, {"loss": "absolute"}],
+    ids=str,
+)
+def test_a_paths_star_is_the_optimum_of_the_same_objective(options, ax):
+    X, y = synthetic(500, 3)
+    table = pd.DataFrame(X + 5, columns=list("abc")).assign(y=y, w=np.arange(500) % 3)
+    options = options | {"weights": "w", "se": None}
+    short = gradfit.fit(table, "y", learning_rate=0.02, max_iter=3, tol=0, **options)
+    plots.plot_path(short, table, ax=ax)
+    assert_allclose(star_and_centre(ax)[0], gradfit.fit(table, "y", **options).coef_[1:], atol=1e-3)
+
+
+def test_a_path_takes_an_estimators_weights(ax):
+    (X, y), weights = synthetic(300, 2), np.arange(300) % 3
+    y[weights == 0] = np.nan
+    short = gradfit.LinearRegression(learning_rate=0.02, max_iter=3, tol=0).fit(X, y, weights)
+    plots.plot_path(short, X, y, weights=weights, ax=ax)
+    assert_allclose(star_and_centre(ax)[0], gradfit.LinearRegression().fit(X, y, weights).coef_)
+
+
+@pytest.mark.parametrize(
+    ("options", "estimated"),
+    [
+        ({}, False),
+        ({"quantile": 0.5, "alpha": 0.01}, False),
+        ({"loss": "huber"}, True),
+        ({"solver": "sgd", "alpha": 0.01}, True),
+        ({"solver": "batch", "by": "garden"}, True),
+    ],
+    ids=str,
+)
+def test_a_gap_that_is_not_proved_is_called_an_estimate(options, estimated, homes):
+    summary = str(gradfit.fit(homes, "price ~ area", **options).summary())
+    assert ("gap estimate" in summary) == estimated
+    assert ("certified" in summary) != estimated
 
 
 def test_the_fitted_lines_follow_a_curve(ax):

@@ -292,8 +292,8 @@ def warn_if_short(fit: Fit, solution: Solution, options: Options, tol: float) ->
 
 def _shortfall(fit: Fit, tol: float, direct: bool) -> str:
     which = "The fit" if fit.quantile is None else f"The fit at quantile {fit.quantile:g}"
-    estimated = "" if direct else " by its estimate"
-    gap = f"a relative gap of {fit.gap:.1e} is left{estimated}, and tol is {tol:g}"
+    kind = "a" if direct else "an estimated"
+    gap = f"{kind} relative gap of {fit.gap:.1e} is left, and tol is {tol:g}"
     if direct:
         return f"{which} could not be certified: {gap}."
     return (

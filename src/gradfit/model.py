@@ -245,7 +245,7 @@ class Model(Predictor):
         X, _ = self._record.recipe.design(sample.columns, len(sample.y), sample.place, True)
         return replace(sample, X=X)
 
-    def _design(self, data: Any, y: Any = None) -> Design:
+    def _design(self, data: Any, y: Any = None, weights: Any = None) -> Design:
         """Complete rows with their targets: from `data`, or else a sample of the training rows."""
         if data is None:
             if (sample := self._sample("train")) is None:
@@ -253,7 +253,7 @@ class Model(Predictor):
                     "This model holds no rows, as a saved one never does, so this needs data."
                 )
             return sample
-        return NewRows(self._record.recipe, data, "error", {}, target=y).design()
+        return NewRows(self._record.recipe, data, "error", {}, target=y, weights=weights).design()
 
     def _criterion(self) -> Any:
         """The first fit's loss."""

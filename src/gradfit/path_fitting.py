@@ -5,7 +5,7 @@ from typing import Any
 
 from gradfit.array_reader import ArrayReader
 from gradfit.errors import ConvergenceWarning, OptionError, interruptible, warn
-from gradfit.fitting import criterion_for
+from gradfit.fitting import criterion_for, is_direct
 from gradfit.options import Options
 from gradfit.paths import Path
 from gradfit.penalised_fitting import Search
@@ -52,8 +52,11 @@ def path(X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Path:
     search = Search(rows, criterion, checked, [], many=True)
     found = search.path(search.alphas())[0]
     if (short := found.gaps > search.tol).any():
+        failure = (
+            "could not be certified: a" if is_direct(checked) else "stopped short: an estimated"
+        )
         warn(
-            f"{short.sum()} of the path's fits could not be certified: a relative gap of "
+            f"{short.sum()} of the path's fits {failure} relative gap of "
             f"{found.gaps.max():.1e} is left, and tol is {search.tol:g}.",
             ConvergenceWarning,
         )

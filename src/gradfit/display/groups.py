@@ -138,11 +138,11 @@ def _score_spread(models: list[Record]) -> Section:
 def _convergence(models: list[tuple[str, Record]]) -> list[str]:
     fits = [(name, fit) for name, model in models for fit in model.fits]
     gap = max(math.inf if fit.gap is None else fit.gap for _, fit in fits)
-    result = "a certified optimum" if models[0][1].solver == "direct" else "the tolerance"
+    direct = models[0][1].solver == "direct"
+    result, kind = ("a certified optimum", "gap") if direct else ("the tolerance", "gap estimate")
     done = sum(fit.converged for _, fit in fits)
-    lines = [
-        f"{done:,} of {counted(len(fits), 'fit')} reached {result}. The largest gap is {gap:.1e}."
-    ]
+    largest = f"The largest {kind} is {gap:.1e}."
+    lines = [f"{done:,} of {counted(len(fits), 'fit')} reached {result}. {largest}"]
     if done < len(fits):
         lines.append(f"NOT converged: {named(name for name, fit in fits if not fit.converged)}.")
     return lines

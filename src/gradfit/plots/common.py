@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from gradfit.arrays import Floats
-from gradfit.errors import OptionError
+from gradfit.arrays import Floats, Indices
+from gradfit.errors import DataError, OptionError
 from gradfit.history import History
 from gradfit.inference.intervals import rearranged
 from gradfit.model import Model
+from gradfit.rows.checks import checked_weights
 from gradfit.tables.design import Design, rows_at
 from gradfit.text import listed, printable, shown
 
@@ -95,24 +96,31 @@ class Points:
         return rearranged(self.planes[:, 0] + self.X @ self.planes[:, 1:].T, self.quantiles)
 
 
-def points_of(model: Any, data: Any, y: Any, most: int = MOST_POINTS) -> Points:
+def points_of(
+    model: Any, data: Any, y: Any, weights: Any = None, most: int = MOST_POINTS
+) -> Points:
+    """Up to `most` of the rows that have weight."""
     planes = np.column_stack([np.atleast_1d(model.intercept_), np.atleast_2d(model.coef_)])
-    weights = columns = None
     if isinstance(model, Model):
-        design = data if isinstance(data, Design) else model._design(data, y)
-        rows = _some(len(design.y), most)
+        design = data if isinstance(data, Design) else model._design(data, y, weights)
+        rows, weights = _some(len(design.y), design.weights, most)
         X = rows_at(design.X, rows, len(rows))
         X = X if isinstance(design.X, list) else X.toarray()
         columns = {name: column[rows] for name, column in design.columns.items()}
-        weights = None if design.weights is None else design.weights[rows]
         return Points(X, design.y[rows], weights, planes, model.target, model.quantiles, columns)
     if data is None or y is None:
         raise OptionError("An estimator holds no rows, so this plot needs X and y.")
-    rows = _some(len(y), most)
+    rows, weights = _some(len(y), checked_weights(weights, len(y), "weights"), most)
     X = data.tocsr()[rows].toarray() if hasattr(data, "tocsr") else np.asarray(data)[rows]
     X, target = X.astype(float), str(getattr(y, "name", None) or "y")
-    return Points(X, np.asarray(y, float).ravel()[rows], None, planes, target, levels_of(model))
+    return Points(X, np.asarray(y, float).ravel()[rows], weights, planes, target, levels_of(model))
 
 
-def _some(n: int, most: int) -> Any:
-    return np.arange(n) if n <= most else np.random.default_rng(0).choice(n, most, replace=False)
+def _some(n: int, weights: Floats | None, most: int) -> tuple[Indices, Floats | None]:
+    """The positions of some rows, with their weights."""
+    rows = np.arange(n) if weights is None else np.flatnonzero(weights)
+    if not len(rows):
+        raise DataError("There is no row with weight to plot.")
+    if len(rows) > most:
+        rows = np.random.default_rng(0).choice(rows, most, replace=False)
+    return rows, None if weights is None else weights[rows]

@@ -97,6 +97,7 @@ def plot_path(
     data: Any = None,
     y: Any = None,
     *,
+    weights: Any = None,
     terms: Sequence[str | int] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -112,6 +113,8 @@ def plot_path(
     runs : a fitted estimator or Model, or a list or dict of them
     data, y : the rows. A Model needs only `data`, and not even that right after its fit,
         when a sample of its rows stands in for them.
+    weights : array, or a column's name for a Model, optional
+        The weights of those rows. A Model uses its own column of weights by default.
     terms : two names or numbers, with the intercept as number 0. By default the last two.
     """
     model = next(iter(_named(runs).values()))
@@ -122,7 +125,7 @@ def plot_path(
         raise OptionError("A path needs two different terms.")
     ax, paths = axes(ax), {label: _path(history)[:, pair] for label, history in histories.items()}
 
-    surface = Surface(model, data, y)
+    surface = Surface(model, data, y, weights)
     optimum = surface.optimum[pair]
     visited = np.vstack([*paths.values(), optimum])
     low, high = visited.min(axis=0), visited.max(axis=0)

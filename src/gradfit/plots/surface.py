@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gradfit.arrays import Floats
+from gradfit.errors import OptionError
 from gradfit.model import Model
 from gradfit.penalty import Penalty
 from gradfit.plots.common import Points, points_of
@@ -18,14 +19,18 @@ MOST_VALUES, CONTOUR_ROWS = 10_000_000, 10_000
 
 
 class Surface:
-    """`data` and `y` are as in the plots. The model itself may have stopped anywhere."""
+    """The rows are given as in `plot_path`. The model itself may have stopped anywhere."""
 
-    def __init__(self, model: Any, data: Any, y: Any) -> None:
+    def __init__(self, model: Any, data: Any, y: Any, weights: Any) -> None:
+        self._criterion, is_model = model._criterion(), isinstance(model, Model)
+        if is_model and weights is None and data is not None:
+            weights = model.data.weights
+            if weights == "an array":
+                raise OptionError("This model's weights were an array, so give weights as well.")
         most = max(MOST_VALUES // (np.shape(model.coef_)[-1] + 1), CONTOUR_ROWS)
-        points = points_of(model, data, y, most)
-        self._points = points_of(model, data, y, CONTOUR_ROWS)
-        self._criterion = model._criterion()
-        is_model = isinstance(model, Model)
+        self._points = points = points_of(model, data, y, weights, most)
+        if len(points.y) > CONTOUR_ROWS:
+            self._points = points_of(model, data, y, weights, CONTOUR_ROWS)
         self._has_intercept = model._record.recipe.intercept if is_model else model.fit_intercept
         self._centre, self._penalty = _solved(model, self._points, bool(self._has_intercept))
         self.optimum = self._centre
