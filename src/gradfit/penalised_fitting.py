@@ -265,7 +265,7 @@ class Search:
 def _completed(criterion: Criterion, rows: Rows, options: Options) -> Criterion:
     if not (criterion.needs_width or criterion.kind == USER):
         return criterion
-    narrow = rows.width <= min(rows.n / MEDIAN_ROWS_EACH, MEDIAN_COLUMNS) and not rows.is_sparse
+    narrow = rows.width <= min(rows.n / MEDIAN_ROWS_EACH, MEDIAN_COLUMNS)
     rows = rows if narrow and criterion.kind != USER else rows.target_only()
     sample = descents.draw_sample(rows, criterion, options, True)
     found = descents.completed(criterion, rows.n, sample, options.seed)

@@ -8,7 +8,7 @@ from sklearn.linear_model import ElasticNet, QuantileRegressor, Ridge, enet_path
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import gradfit
-from benchmarks.inputs import few_signals
+from benchmarks.inputs import documents, few_signals
 from gradfit import DataError, LinearRegression, OptionError, QuantileRegression
 from gradfit.solvers.exact import normal_equations
 from gradfit.solvers.penalised import pinball, problem
@@ -331,3 +331,9 @@ def test_a_descent_may_have_no_column_to_move(kind, solver):
     X = np.random.default_rng(0).normal(size=(300, 201))
     model = kind(alpha=1, solver=solver, fit_intercept=False).fit(X[:, 1:], X[:, 0])
     assert not model.coef_.any()
+
+
+def test_an_automatic_threshold_is_the_same_for_sparse_rows():
+    X, y = documents(1_500, 200, 5)
+    model = LinearRegression(loss="huber", alpha=1e-3)
+    assert model.fit(X, y).threshold_ == pytest.approx(model.fit(X.toarray(), y).threshold_, 0.01)
