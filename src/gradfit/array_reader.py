@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import column_or_1d, validate_data
+lazy import pandas as pd
 
 from gradfit.arrays import Floats, is_on_gpu, on_host
 from gradfit.blocks.collections import example_of, in_memory, is_dask
@@ -17,6 +18,7 @@ from gradfit.rows.checks import checked_weights, refuse_bad_shapes, relative_wei
 from gradfit.rows.overview import Piece
 from gradfit.rows.storage import on_device
 from gradfit.rows.weightless import refuse_non_finite_with_weight, with_weight
+lazy from gradfit.rows.collections import collection_rows
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
@@ -37,8 +39,6 @@ def _float_type(values: Any, kind: str) -> Any:
 
 
 def _as_pandas(frame: Any) -> Any:
-    import pandas as pd
-
     return pd.DataFrame({own.name: own.to_numpy() for own in frame}, copy=False)
 
 
@@ -156,8 +156,6 @@ class ArrayReader(BaseEstimator):
         """The rows, on the device that the options ask for, and their total weight."""
         intercept, n_jobs = bool(options.fit_intercept), options.n_jobs
         if is_dask(X) and y is not None:
-            from gradfit.rows.collections import collection_rows
-
             self._checked_features(example_of(X), reset)
             given = {"y": y, "sample_weight": weights, "groups": groups}
             beside = {name: own for name, own in given.items() if own is not None}

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+lazy import matplotlib.pyplot as plt
 
 from gradfit.arrays import Floats, Indices
 from gradfit.errors import DataError, OptionError
@@ -21,8 +22,6 @@ MOST_POINTS = 2000
 
 def axes(ax: Axes | None) -> Axes:
     if ax is None:
-        import matplotlib.pyplot as plt
-
         ax = plt.subplots(layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+lazy import matplotlib.pyplot as plt
 
 from gradfit.errors import GradfitError, OptionError
 from gradfit.inference.restrictions import places_of
@@ -59,8 +60,6 @@ def plot_quantiles(model: Model, terms: Any = None, *, level: float = 0.95, ax: 
 
 def _panels(given: Any, count: int) -> Any:
     if given is None:
-        import matplotlib.pyplot as plt
-
         given = plt.figure(figsize=panel_size(count), layout="constrained")
     if isinstance(given, Figure):
         shape = -(-count // PANELS_ACROSS), min(count, PANELS_ACROSS)

@@ -61,7 +61,7 @@ def _residuals_like(fit: Fit, normal: Floats, shares: Floats) -> Floats:
     return balanced(10**exponent)
 
 
-def _root(rising: Callable[[float], float], reach: float) -> float:
+def _root(rising: Callable[[float], Floats | float], reach: float) -> float:
     """Where the function passes zero within ± `reach`, by bisection to four decimals."""
     low, high = -reach, reach
     while high - low > 1e-4:

@@ -26,6 +26,7 @@ from gradfit.solvers.penalised.ridge import ColumnRidge, is_ridge, plane_by_refi
 from gradfit.solvers.penalised.row_ridge import RowProducts, RowRidge
 from gradfit.solvers.penalised.svrg import ProximalSVRG
 from gradfit.solvers.result import Solution
+lazy from gradfit.solvers.penalised.pinball import Pinball
 
 # Newton steps at one strength, and those in a row that may fail before it is given up.
 MAX_STEPS, MAX_FAILURES = 500, 4
@@ -138,8 +139,6 @@ class Penalised:
             yield from (Optimum(zero, 0.0, 0.0, 0.0, zero) for _ in alphas)
             return
         if problem.criterion.kind == PINBALL:
-            from gradfit.solvers.penalised.pinball import Pinball
-
             exact, near = Pinball(problem, self._seed, self.tol), None
             for alpha in alphas:
                 try:
