@@ -16,6 +16,7 @@ SUITES = {
     "coverage": ("coverage", "run"),
     "penalties": ("penalties", "run"),
     "descent": ("descent", "run"),
+    "convergence": ("convergence", "run"),
     "files": ("files", "run"),
     "streaming": ("scale", "files"),
     "cluster": ("scale", "cluster"),
@@ -32,7 +33,7 @@ def main() -> None:
         "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; default all"
     )
     parser.add_argument(
-        "--inputs", nargs="*", help="only these inputs: by name for quantile, by rows for doors"
+        "--inputs", nargs="*", help="only these inputs: by name, or by rows for doors"
     )
     parser.add_argument("--simulations", type=int, default=1000, help="of the coverage suite")
     parser.add_argument("--seed", type=int, default=0, help="for the synthetic inputs")
