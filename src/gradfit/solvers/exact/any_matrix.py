@@ -93,6 +93,7 @@ def by_any_matrix(
         ratios = (state[method.ABOVE, :n] + state[method.BELOW, :n]) / (used * room)
         if mu > LATE * scale:
             continue
+        mu = abs(mu)  # Rounding can take a vanishing barrier under zero.
         small = ridged | (np.abs(origin + step)[held] * sizes[held] < 10 * math.sqrt(mu * scale))
         zeros, exact = held[small & (ratios < before)[m:]], step.copy()
         exact[zeros] = -origin[zeros]
