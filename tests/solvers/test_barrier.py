@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from gradfit import QuantileRegression
 from gradfit.fitting import fit_rows
 from gradfit.options import Options
+from tests.oracles import pinball_loss, quantile_lasso
 from tests.partitions import in_blocks
 
 
@@ -29,6 +30,12 @@ def counts(seed):
     )
 
 
+def counts_with_levels():
+    """Every level has a column, so together they repeat the intercept."""
+    X, y, weights = counts(0)
+    return np.column_stack([X, np.eye(4)[np.arange(len(y)) % 4]]), y, weights
+
+
 @pytest.mark.usefixtures("no_bands")
 @pytest.mark.parametrize("quantile", [0.002, 0.37, 0.5, 0.95])
 @pytest.mark.parametrize("seed", range(3))
@@ -41,13 +48,42 @@ def test_the_barrier_is_exact(seed, quantile):
 
 
 @pytest.mark.usefixtures("no_bands")
-def test_a_penalised_quantile_is_smoothed_instead():
-    options = {"quantile": 0.6, "alpha": 0.003, "tol": 1e-7}
-    (fit,) = fit_rows(in_blocks(*counts(1), memory=2e6), Options(**options), shortest=True).fits
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"quantile": 0.6, "alpha": 0.003},
+        {"quantile": 0.95, "alpha": 0.001},
+        {"quantile": 0.1, "alpha": 0.001, "positive": True},
+        {"quantile": 0.8, "alpha": 0.0, "positive": True},
+    ],
+    ids=str,
+)
+def test_the_barrier_is_exact_under_a_lasso(options):
+    X, y, weights = counts_with_levels()
+    rows = in_blocks(X, y, weights, memory=2e6)
+    (fit,) = fit_rows(rows, Options(standardize=False, **options), shortest=True).fits
+    penalties, positive = np.full(7, options["alpha"]), "positive" in options
+    best = quantile_lasso(X, y, options["quantile"], penalties, weights, positive=positive)
+    loss = pinball_loss(y - X @ fit.coef - fit.intercept, options["quantile"], weights)
     assert fit.converged
-    assert_allclose(
-        fit.loss + fit.penalty, QuantileRegression(**options).fit(*counts(1)).objective_, rtol=1e-7
-    )
+    assert_allclose(loss / weights.sum() + penalties @ abs(fit.coef), best, rtol=1e-10)
+    assert ((fit.coef == 0) | (abs(fit.coef) > 1e-6)).all()
+    assert not positive or (fit.coef >= 0).all()
+
+
+@pytest.mark.usefixtures("no_bands")
+def test_the_barrier_is_exact_under_an_elastic_net():
+    options = {"quantile": 0.9, "alpha": 0.001, "l1_ratio": 0.5}
+    rows = in_blocks(*counts_with_levels(), memory=2e6)
+    (fit,) = fit_rows(rows, Options(**options), shortest=True).fits
+    in_memory = QuantileRegression(**options).fit(*counts_with_levels())
+    assert fit.converged
+    assert_allclose(fit.loss + fit.penalty, in_memory.objective_, rtol=1e-10)
+    assert_array_equal(fit.coef == 0, in_memory.coef_ == 0)
+
+
+def test_a_barrier_that_rounds_to_less_than_zero_is_no_error():
+    assert QuantileRegression(0.9, alpha=0.001, l1_ratio=0.5).fit(*counts_with_levels()).converged_
 
 
 @pytest.mark.filterwarnings("ignore::gradfit.ConvergenceWarning")

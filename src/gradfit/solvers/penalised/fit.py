@@ -13,7 +13,7 @@ from gradfit.losses.criterion import HUBER, PINBALL, SQUARED, Criterion
 from gradfit.options import Options
 from gradfit.penalty import Penalty
 from gradfit.rows import Rows
-from gradfit.rows.base import Columns, NoRoom
+from gradfit.rows.base import Columns
 from gradfit.solvers.iterative import fit as plain
 from gradfit.solvers.iterative.driver import Run, drive
 from gradfit.solvers.iterative.sample import Sample
@@ -140,14 +140,7 @@ class Penalised:
         if problem.criterion.kind == PINBALL:
             from gradfit.solvers.penalised.pinball import Pinball
 
-            exact, near = Pinball(problem, self._seed, self.tol), None
-            for alpha in alphas:
-                try:
-                    near = exact.solve(alpha)
-                except NoRoom:  # No band has held the optimum, so smoothing must come close.
-                    penalty = problem.unit.times(alpha)
-                    near = self._by_newton(Newton(problem, self._start[1]), penalty, near)
-                yield near
+            yield from map(Pinball(problem, self._seed, self.tol).solve, alphas)
             return
         first = self._squared(problem, alphas) if problem.criterion.kind == SQUARED else iter(())
         newton, last = None, None

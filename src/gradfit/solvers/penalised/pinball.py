@@ -2,7 +2,8 @@
 
 It is solved on a working set of columns, at first those with no penalty, and one pass holds the
 dual solution against all of them. Any column whose pull beats its penalty joins the set. Few rows
-go to the simplex method, many to a collapse, and the rest to the interior-point method.
+go to the simplex method, many to a collapse, and the rest to the interior-point method, or to the
+barrier method if they cannot be held.
 """
 
 import math
@@ -12,13 +13,15 @@ from itertools import chain
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
+from gradfit.arrays import Flags, Floats, Indices
 from gradfit.compiled.threads import serial_blas
 from gradfit.penalty import Penalty
 from gradfit.rows import Band
+from gradfit.rows.base import NoRoom
 from gradfit.solvers.basis import EPSILON, term_size
 from gradfit.solvers.exact.aggregation import as_rows, by_aggregation
 from gradfit.solvers.exact.any_matrix import by_any_matrix
+from gradfit.solvers.exact.barrier import barrier_planes
 from gradfit.solvers.exact.certificate import (
     RESIDUAL_ROUNDING,
     Measured,
@@ -42,6 +45,10 @@ IDLE = 0.8
 THREADED_COLUMNS = 500
 # A slope is zero if it adds this little beside y, and its pull is this far inside its penalty.
 ROUNDING, INSIDE = 1e-14, 1e-6
+# Setting the barrier's tiny slopes to zero may move the predictions by this share of `tol`.
+ZEROED = 0.1
+# The barrier method aims at this gap. A larger one saves passes, but leaves zeros as tiny slopes.
+BARRIER_GAP = 1e-11
 # A working set with this share of the columns takes the rest, which spares solving it again.
 MOST_OF_THEM = 0.75
 # With a start, a collapse needs no fit to a sample, and pays from this many rows for each column.
@@ -103,7 +110,11 @@ class _WorkingSet:
             self._choose(last, self._penalty)
         while True:
             with np.errstate(all="ignore"):
-                optimum = self._with_exact_zeros(self._answer(penalty), penalty)
+                try:
+                    optimum = self._with_exact_zeros(self._answer(penalty), penalty)
+                except NoRoom:
+                    self._tableau = self._collapsing = None
+                    optimum = self._by_barrier(penalty)
             self._plane = optimum.coef
             if optimum.gap <= self._tol / 100:
                 break
@@ -125,7 +136,8 @@ class _WorkingSet:
         rows, quantile, factor = problem.rows, problem.criterion.quantile, problem.criterion.factor
         excess = problem.excess(penalty, coef, loss, pull) + self._shortfall
         terms = term_size(rows, problem.sizes, uncentred := rows.uncentred(coef))
-        if not excess >= -RESIDUAL_ROUNDING * (terms + objective):
+        is_feasible = (coef[penalty.positive] >= 0).all()
+        if not (is_feasible and excess >= -RESIDUAL_ROUNDING * (terms + objective)):
             excess = math.inf
         gap = gap_with_rounding(objective, abs(excess), problem.zero_loss, terms)
         if gap <= self._tol or not math.isfinite(objective):
@@ -218,10 +230,36 @@ class _WorkingSet:
             )
             return problem.spread_out(step, columns), duals
 
-        directions = np.zeros((len(columns), rows.width))
-        directions[np.arange(len(columns)), columns] = 1 / sizes
         coef = problem.spread_out(start, columns)
-        return by_aggregation(rows, directions, quantile, coef, fit, self._seed)
+        return by_aggregation(rows, self._directions(1 / sizes), quantile, coef, fit, self._seed)
+
+    def _directions(self, lengths: Floats) -> Floats:
+        """For each column of the working set, a change of its coefficient alone."""
+        directions = np.zeros((len(lengths), self._problem.rows.width))
+        directions[np.arange(len(lengths)), self._columns] = lengths
+        return directions
+
+    def _by_barrier(self, penalty: Penalty) -> Optimum:
+        """The first plane that is proved, or that shows a column to be missing, or the last."""
+        problem, columns, criterion = self._problem, self._columns, self._problem.criterion
+        rows, sizes, tol = problem.rows, problem.sizes[columns], self._tol
+        start = np.zeros(rows.width)
+        if self._plane is not None:
+            start[columns] = self._plane[columns]
+        directions, inverse = self._directions(1 / sizes), self._directions(sizes).T
+        summed = penalty.times(rows.total_weight / criterion.factor)
+        goal = min(tol, BARRIER_GAP)
+        for coef, check in barrier_planes(
+            rows, directions, inverse, criterion.quantile, start, goal, self._seed, summed
+        ):
+            # A barrier only comes close to a kink, and the slopes that did so are set to zero.
+            negligible = ZEROED * tol * check.loss / rows.total_weight / max(len(columns), 1)
+            zeros = penalty.kinked & (penalty.strength(coef) * problem.sizes <= negligible)
+            answer = Answer.with_no_band(coef, np.empty(0, np.int64), np.empty(0))
+            optimum = self._judged(self._zeroed(answer._replace(check=check), zeros), penalty)
+            if optimum.gap <= tol / 2 or len(problem.joining(penalty, optimum.pull, columns, 1)):
+                break
+        return optimum
 
     def _with_exact_zeros(self, answer: Answer, penalty: Penalty) -> Optimum:
         """An interior point can leave a zero as rounding, which its pull gives away."""
@@ -230,11 +268,15 @@ class _WorkingSet:
         zeros = tiny & (penalty.strength(optimum.pull) < (1 - INSIDE) * penalty.absolute)
         if not answer.coef[zeros].any() or optimum.gap > self._tol:
             return optimum
-        check = None
-        if answer.check and not len(answer.positions):  # Pools cannot be checked again.
+        return self._judged(self._zeroed(answer, zeros), penalty)
+
+    def _zeroed(self, answer: Answer, zeros: Flags) -> Answer:
+        """Duals with no positions cannot be checked again, so their gap pays for the change."""
+        problem, check = self._problem, None
+        if answer.check and not len(answer.positions):
             change = problem.rows.total_weight * float(abs(answer.coef * zeros) @ problem.sizes)
             check = replace(answer.check, gap=abs(answer.check.gap) + 2 * change)
-        return self._judged(answer._replace(coef=answer.coef * ~zeros + 0.0, check=check), penalty)
+        return answer._replace(coef=answer.coef * ~zeros + 0.0, check=check)
 
     def _judged(self, answer: Answer, penalty: Penalty) -> Optimum:
         rows, criterion = self._problem.rows, self._problem.criterion
