@@ -38,6 +38,15 @@ NEAR_ROWS, NEAR_ROWS_EACH = 1000, 5
 FAILURES = "crash", "uncertified", "wrong"
 
 
+def _seconds_if_dates(values):
+    """One date that starts with a number above 12 puts the day first in the whole column."""
+    text = values.astype(str)
+    dayfirst = (text.str.extract(r"^(\d{1,2})\D")[0].astype(float) > 12).any()
+    dates = pd.to_datetime(text, errors="coerce", format="mixed", dayfirst=bool(dayfirst), utc=True)
+    are_dates = dates.notna().all() and not text.str.endswith("-").any()  # "1935-" is a range.
+    return (dates - dates.min()).dt.total_seconds() if are_dates else values
+
+
 def plain_design(frame, columns, model):
     """The design with its intercept, and the columns whose levels gradfit counts otherwise."""
     n, differences = len(frame), []
@@ -46,8 +55,7 @@ def plain_design(frame, columns, model):
         values = frame[name]
         terms = sum(term == name or term.startswith(f"{name}[T.") for term in model.terms)
         if not pd.api.types.is_numeric_dtype(values) and terms == 1 and values.nunique() > 2:
-            dates = pd.to_datetime(values, errors="coerce", format="mixed", utc=True)
-            values = (dates - dates.min()).dt.total_seconds() if dates.notna().all() else values
+            values = _seconds_if_dates(values)
         if pd.api.types.is_numeric_dtype(values):
             centred = values.to_numpy(float) - np.median(values.to_numpy(float))
             part = sparse.csc_array(centred[:, None] / (np.abs(centred).max() or 1.0))
