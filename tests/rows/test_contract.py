@@ -115,6 +115,18 @@ def test_views_and_scans(case):
     assert_allclose(rows.target_only().gram(), both.T * weights @ both, atol=1e-9)
 
 
+def test_other_targets(case):
+    rows, X, y, weights = case
+
+    def targets(view):
+        return np.concatenate(list(view.scan(lambda block, _: block.y.copy())))
+
+    assert_allclose(targets(rows.clipped(0.5)), np.clip(y, -0.5, 0.5), atol=1e-14)
+    residuals = rows.with_residuals(rows.uncentred(some_coef(rows)))
+    assert_allclose(targets(residuals), y - X @ some_coef(rows), atol=1e-12)
+    assert np.isin(rows.some_targets(), y[weights > 0]).all()
+
+
 def test_some_rows_and_some_columns(case):
     rows, X, y, weights = case
     positions, columns = np.arange(0, rows.n, 3), np.arange(0, rows.width, 2)

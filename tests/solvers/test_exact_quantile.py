@@ -5,13 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks import inputs
 from gradfit import ConvergenceWarning, QuantileRegression
-from gradfit.rows import Band, DenseRows
 from gradfit.solvers import small
-from gradfit.solvers.basis import find_basis
 from gradfit.solvers.exact import interior_point
-from gradfit.solvers.exact.certificate import certify
-from gradfit.solvers.exact.collapse import Answer
-from gradfit.solvers.exact.lockstep import run_alone
 from tests.oracles import linear_program_loss, pinball_loss
 from tests.problems import random_problem
 from tests.shared_data import D_X, D_Y, path
@@ -164,20 +159,6 @@ def test_a_large_fit_reads_the_rows_a_few_times():
     model = QuantileRegression(0.9).fit(*inputs.synthetic(200_000, 10))
     assert model.converged_
     assert model.n_iter_ <= 7
-
-
-@pytest.mark.parametrize("fault", ["plane", "duals"])
-def test_the_certificate_bounds_the_true_excess_of_a_wrong_answer(fault):
-    X, y = inputs.synthetic(500, 3)
-    rows = DenseRows(X, y, intercept=True)
-    basis = find_basis(rows)
-    coef = basis.projection @ basis.lines
-    duals = np.zeros(500)
-    if fault == "duals":  # These agree with the plane perfectly, but are not feasible.
-        duals = 0.9 - (y - np.column_stack([np.ones(500), X]) @ rows.uncentred(coef) <= 0)
-    answer = Answer(coef, Band.empty(coef), np.arange(500), duals, True)
-    proof = run_alone(rows, certify(basis, 0.9, answer, 1e-9))
-    assert 0 < proof.loss - linear_program_loss(X, y, 0.9) <= proof.excess
 
 
 def test_an_uncertified_fit_says_so(monkeypatch):

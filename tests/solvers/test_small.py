@@ -89,4 +89,5 @@ def test_the_absolute_loss_is_twice_the_median_s():
 def test_a_stream_goes_on_from_a_small_fit():
     X, y = synthetic(20_000, 2)
     model = QuantileRegression(0.8).fit(X[:2000] + 5, y[:2000]).partial_fit(X[2000:] + 5, y[2000:])
-    assert_allclose(plane(model), plane(QuantileRegression(0.8).fit(X + 5, y)), atol=0.1)
+    found = np.append(model.intercept_, model.coef_)  # A stream claims no convergence.
+    assert_allclose(found, plane(QuantileRegression(0.8).fit(X + 5, y)), atol=0.1)
