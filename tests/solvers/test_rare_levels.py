@@ -52,7 +52,7 @@ def synthetic_flights(n, seed):
 
 
 def test_a_distance_that_the_levels_all_but_determine():
-    table = synthetic_flights(20_000, 0)
+    table = synthetic_flights(50_000, 1)
     assert_certified(gradfit.fit(table, FLIGHTS, quantile=[0.1, 0.5, 0.9], se=None))
 
 
