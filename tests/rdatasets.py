@@ -33,8 +33,8 @@ DENSE_WORK = 2e10
 RANK_TOLERANCE = 1e-13
 # HiGHS first gets this many rows, and this many more for each column.
 NEAR_ROWS, NEAR_ROWS_EACH = 1000, 5
-# These outcomes fail the sweep. A table that is refused with a reason, or read otherwise than by
-# pandas, is listed for a person to judge.
+# These outcomes fail the sweep. A table that is refused with a reason, read otherwise than by
+# pandas, or right only to the rounding in its predictions, is listed for a person to judge.
 FAILURES = "crash", "uncertified", "wrong"
 
 
@@ -81,12 +81,15 @@ def well_conditioned(X):
 
 
 def prediction_rounding(frame, model):
-    """For each of a model's fits, how far doubles can be off in a usual prediction."""
+    """For each of a model's fits, one unit in the last place of a usual prediction's terms.
+
+    Rounding the coefficients to doubles can cost half of that, and so can multiplying them out.
+    """
     numeric = frame.select_dtypes("number")
     sizes = [numeric[term].abs().mean() if term in numeric else 0.0 for term in model.terms]
     coef = np.abs(np.atleast_2d(model.coef_))
     levels = (coef * np.equal(sizes, 0)).max(axis=1, initial=0)
-    return 4 * np.finfo(float).eps * (np.abs(model.intercept_) + coef @ sizes + levels)
+    return np.finfo(float).eps * (np.abs(model.intercept_) + coef @ sizes + levels)
 
 
 def least_squares_loss(X, y):
@@ -185,9 +188,12 @@ def findings(path, which):
         else:
             found, zero = (pinball_loss(values, quantile) / len(y) for values in (residuals, y))
             best = quantile_loss(X, y, quantile, residuals)
-        if not abs(found - best) - rounding <= TOLERANCE * max(min(found, best), 1e-6 * zero):
-            outcome = "peer is worse" if found < best else "wrong"
-            yield outcome, f"{squared!r}, quantile {quantile}: {found:.15g} against {best:.15g}"
+        beyond = abs(found - best) - TOLERANCE * max(min(found, best), 1e-6 * zero)
+        details = f"{squared!r}, quantile {quantile}: {found:.15g} against {best:.15g}"
+        if 0 < beyond <= rounding:
+            yield "within rounding", f"{details}, which is {beyond / rounding:.1%} of the rounding"
+        elif not beyond <= 0:
+            yield "peer is worse" if found < best else "wrong", details
 
 
 def table_names():
