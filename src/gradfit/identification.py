@@ -20,9 +20,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.arrays import Flags, Indices
-from gradfit.fitting import Fitted
+from gradfit.fitting import EXACT_TOLERANCE, Fitted
+from gradfit.losses.criterion import PINBALL
 from gradfit.rows import Rows
-from gradfit.solvers.redundancy import NullSpace, basis_with_null, with_others_redundant
+from gradfit.solvers.redundancy import (
+    NullSpace,
+    basis_with_null,
+    moved_quantile,
+    with_others_redundant,
+)
+from gradfit.solvers.result import Solution
 from gradfit.tables.recipe import Recipe
 from gradfit.text import listed, shown
 
@@ -44,7 +51,9 @@ class _Term(NamedTuple):
     bases: dict[str, Indices]  # The columns of each base level that was chosen, and is still there.
 
 
-def identified(rows: Rows, fitted: Fitted, recipe: Recipe, fixed_rate: bool) -> Identified:
+def identified(
+    rows: Rows, fitted: Fitted, recipe: Recipe, fixed_rate: bool, tol: float | None
+) -> Identified:
     """For fits with no penalty. A descent at a `fixed_rate` keeps its coefficients."""
     skip, unidentified = int(recipe.intercept), np.zeros(rows.width, bool)
     if not fitted.redundant.any():
@@ -66,11 +75,16 @@ def identified(rows: Rows, fitted: Fitted, recipe: Recipe, fixed_rate: bool) -> 
     unidentified = space.undetermined(_columns_of(_at_a_base_level(gone, terms, recipe)))
     if (moved := with_others_redundant(rows, basis, space.redundant(), planes)) is None:
         return as_solved
-    basis, planes = moved
-    fits = [
-        replace(fit, intercept=float(plane[0]) if skip else 0.0, coef=plane[skip:])
-        for fit, plane in zip(fitted.fits, planes, strict=True)
-    ]
+    basis, fits, tol = moved[0], [], tol or EXACT_TOLERANCE
+    for fit, old, plane, drift in zip(fitted.fits, planes, *moved[1:], strict=True):
+        criterion = fit.criterion
+        if fitted.basis and criterion.kind == PINBALL and (plane != old).any():
+            before = Solution(old, fit.loss / criterion.factor, fit.gap)
+            after = moved_quantile(rows, basis, criterion.quantile, before, plane, drift, tol)
+            if fit.converged and after.gap > tol:
+                return as_solved
+            fit, plane = replace(fit, loss=criterion.factor * after.loss, gap=after.gap), after.coef
+        fits.append(replace(fit, intercept=float(plane[0]) if skip else 0.0, coef=plane[skip:]))
     fitted = fitted._replace(fits=fits, redundant=basis.redundant[skip:], basis=basis)
     return Identified(fitted, unidentified, notes)
 

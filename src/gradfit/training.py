@@ -199,7 +199,7 @@ def _fit(request: Request, always_score: bool, complete: bool) -> Model:
         terms = ["Intercept"] * recipe.intercept + recipe.names
         unidentified = np.zeros(len(terms), bool)
         if not options.penalised:
-            fitted, unidentified, notes = identified(rows, fitted, recipe, fixed_rate)
+            fitted, unidentified, notes = identified(rows, fitted, recipe, fixed_rate, options.tol)
             account.notes.extend(notes)
             if account.rows <= len(terms) - np.count_nonzero(fitted.redundant):
                 account.notes.append(NO_SPARE_ROW)

@@ -13,8 +13,17 @@ from gradfit.arrays import Flags, Floats, Indices
 from gradfit.errors import DataError
 from gradfit.rows import Rows
 from gradfit.rows.storage import as_dense
-from gradfit.solvers.basis import CENTRED_ROUNDING, RAW_ROUNDING, Basis, find_basis, refuse_unusable
+from gradfit.solvers.basis import (
+    CENTRED_ROUNDING,
+    RAW_ROUNDING,
+    Basis,
+    find_basis,
+    refuse_unusable,
+    term_size,
+)
+from gradfit.solvers.exact.certificate import Measured, gap_with_rounding
 from gradfit.solvers.least_squares import ALWAYS_REFINE, step_for
+from gradfit.solvers.result import Solution
 
 # With more columns than rows, a column must be this far from the earlier ones to be picked.
 # Later columns can always stand in for it, and give a better conditioned basis.
@@ -64,8 +73,13 @@ def least_norm(rows: Rows, basis: Basis, coef: Floats, standardize: bool) -> Flo
     if rows.n * rows.width > ALWAYS_REFINE:
         return coef - change
     # What rounding lets the change do to the predictions would show in a perfect fit.
-    pull = rows.precise_pull(coef - change)[0] - rows.precise_pull(coef)[0]
-    return coef - change + step_for(rows, basis, pull)[0]
+    return _with_same_predictions(rows, basis, coef - change, coef)
+
+
+def _with_same_predictions(rows: Rows, basis: Basis, coef: Floats, original: Floats) -> Floats:
+    """`coef`, corrected so that it predicts what `original` does, to their rounding."""
+    pull = rows.precise_pull(coef)[0] - rows.precise_pull(original)[0]
+    return coef + step_for(rows, basis, pull)[0]
 
 
 def basis_with_null(rows: Rows, basis: Basis | None) -> Basis:
@@ -163,8 +177,8 @@ def _eliminate(null: Floats, solved_for: Indices, columns: Indices) -> None:
 
 def with_others_redundant(
     rows: Rows, basis: Basis, redundant: Flags, planes: Floats
-) -> tuple[Basis, Floats] | None:
-    """The basis and some planes with their zeros in other columns, and the same predictions.
+) -> tuple[Basis, Floats, Floats] | None:
+    """The basis, the planes with their zeros in other columns, and their predictions' drift.
 
     None if the columns that would be left are too near one another to keep the predictions.
     """
@@ -175,14 +189,36 @@ def with_others_redundant(
     lines = basis.lines - basis.lines[:, redundant] @ null
     other = replace(basis, lines=lines, null=null, redundant=redundant)
     if not (changes := -planes[:, redundant] @ null).any():
-        return other, planes
+        return other, planes, np.zeros(len(planes))
     drift = np.sqrt(rows.combined(changes).gram().diagonal()[:-1] / rows.total_weight)
     target = np.sqrt(rows.target_only().gram()[-1, -1] / rows.total_weight)
     if not (drift <= MOST_DRIFT * target).all():
         return None
     if rows.has_intercept:
         changes[:, 0] -= changes @ rows.centres
-    return other, planes + changes
+    return other, planes + changes, drift
+
+
+def moved_quantile(
+    rows: Rows,
+    basis: Basis,
+    quantile: float,
+    before: Solution,
+    coef: Floats,
+    drift: float,
+    tol: float,
+) -> Solution:
+    """An exact fit with the gap of `coef`, whose predictions are `drift` from its own.
+
+    The drift is charged for. If that is too much, it is taken out and the loss is measured.
+    """
+    terms = term_size(rows, basis.sizes, coef)
+    gap = before.gap + gap_with_rounding(before.loss, drift, 0.0, terms)
+    if gap <= tol:
+        return Solution(coef, before.loss, gap)
+    coef = _with_same_predictions(rows, basis, coef, before.coef)
+    loss = (measured := Measured.of(rows, coef, terms)).loss(quantile)
+    return Solution(coef, loss, before.gap + measured.gap(loss, min(loss, before.loss), 0.0, tol))
 
 
 def wide_basis(rows: Rows, shortest: bool, standardize: bool) -> Basis:
