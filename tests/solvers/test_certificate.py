@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+import gradfit
 from benchmarks.inputs import synthetic
-from gradfit import ConvergenceWarning, QuantileRegression
+from gradfit import ConvergenceWarning, QuantileRegression, identification
 from gradfit.rows import DenseRows
 from gradfit.solvers.basis import find_basis
 from gradfit.solvers.exact import certificate, collapse, perfect
@@ -186,3 +187,45 @@ def test_the_gap_is_that_of_the_coefficients_as_returned(offset, n, alpha):
     loss = pinball_loss(np.array(residuals, float), QUANTILE)
     assert loss / linear_program_loss(x[:, None], y, QUANTILE) - 1 <= model.gap_ + 1e-13
     assert model.converged_ or offset > 1e6
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_steep_trend_in_timestamps_is_certified(seed):
+    """Rounding each optimal coefficient to its nearest double would cost more than `tol`."""
+    random = np.random.default_rng(seed)
+    seconds = np.round(1000 * random.random((50, 1)))
+    y = 0.7 * seconds[:, 0] + random.normal(size=50)
+    model = QuantileRegression(QUANTILE).fit(1.7e9 + seconds, y)
+    assert model.converged_
+    assert 50 * model.loss_ == pytest.approx(linear_program_loss(seconds, y, QUANTILE), rel=1e-9)
+
+
+@pytest.mark.parametrize("distance", [1e-5, 1e-7, 1e-9])
+def test_sparse_columns_that_are_all_but_equal_are_certified(distance):
+    random = np.random.default_rng(0)
+    level, (x, other, noise) = np.arange(1000) % 120, random.normal(size=(3, 1000))
+    y, levels = x + random.normal(size=120)[level] + noise, np.eye(120)[level][:, 1:]
+    near = x + distance * other
+    model = QuantileRegression(QUANTILE).fit(sparse.csr_array(np.c_[x, near, levels]), y)
+    best = linear_program_loss(np.c_[x, near - x, levels], y, QUANTILE)
+    assert model.converged_
+    assert 1000 * model.loss_ == pytest.approx(best, rel=1e-9)
+
+
+def test_leaving_out_another_redundant_term_keeps_the_gap_true(monkeypatch):
+    """The solver leaves out the last level, and the table's fit then leaves out `size` instead."""
+    move = identification.with_others_redundant
+
+    def roughly(*arguments):
+        basis, planes, drift = move(*arguments)
+        planes[:, 0] += 1e-6
+        return basis, planes, drift + 1e-6
+
+    monkeypatch.setattr(identification, "with_others_redundant", roughly)
+    firm, (X, y) = np.arange(201) % 5, synthetic(201, 1)
+    table = {"x": X[:, 0], "size": firm**2, "firm": firm, "y": y}
+    model = gradfit.fit(table, "y ~ x + size + C(firm)", quantile=QUANTILE)
+    loss = pinball_loss(y - model.predict(table), QUANTILE)
+    assert model.converged_
+    assert model.coef_[model.terms.index("size")] == 0
+    assert loss / linear_program_loss(np.c_[X, np.eye(5)[firm]], y, QUANTILE) - 1 <= model.gap_

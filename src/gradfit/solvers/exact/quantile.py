@@ -65,8 +65,9 @@ PANELLED_COLUMNS = 400
 ROUNDING_GAP = 1e-12
 # A gap above this is no matter of digits, which a fit to the residuals would win back.
 ROUNDED_GAP = 1e-7
-# A sparse fit that fails is made again as a dense one, if that has no more values than this.
-MOST_DENSE_VALUES = 30_000_000
+# Sparse rows are fitted as dense ones after a failed proof, or at once above this condition number,
+# which their Gram matrix cannot resolve. That is slower, so it is done only up to so many values.
+MOST_SPARSE_CONDITION, MOST_DENSE_VALUES = 1e7, 30_000_000
 
 
 def basis_for(rows: Rows, seed: int) -> Basis:
@@ -159,7 +160,8 @@ class _Certified:
     ) -> list[_Found]:
         """The fits to the rows themselves, or to the same rows with residuals for a target."""
         basis, is_first = self._basis, rows is self._rows
-        stays_sparse = is_first or rows.n * rows.width > MOST_DENSE_VALUES
+        stays_sparse = is_first and basis.condition <= MOST_SPARSE_CONDITION
+        stays_sparse |= rows.n * rows.width > MOST_DENSE_VALUES
         if rows.is_sparse and basis.gram is not None and stays_sparse:
             from gradfit.solvers.exact.sparse import sparse_quantile
 
