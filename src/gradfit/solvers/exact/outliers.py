@@ -42,7 +42,12 @@ class Clipping:
 
     def is_swamped(self, loss: float, coef: Floats, sizes: Floats) -> bool:
         """Whether a fit's gap is relative to something far larger than y usually is."""
-        return 0 < SWAMPED * self._typical < _scale(loss, coef, sizes)
+        return 0 < SWAMPED * self._typical < _scale(loss, coef, sizes) and self._has_outliers
+
+    @cached_property
+    def _has_outliers(self) -> bool:
+        """Without any, large coefficients come from the columns, and clipping changes nothing."""
+        return bool(self._rows.target_only().columns().largest[-1] > SWAMPED * self._typical)
 
     @cached_property
     def views(self) -> list[Rows]:
