@@ -33,9 +33,18 @@ DENSE_WORK = 2e10
 RANK_TOLERANCE = 1e-13
 # HiGHS first gets this many rows, and this many more for each column.
 NEAR_ROWS, NEAR_ROWS_EACH = 1000, 5
-# These outcomes fail the sweep. A table that is refused with a reason, or read otherwise than by
-# pandas, is listed for a person to judge.
+# These outcomes fail the sweep. A table that is refused with a reason, read otherwise than by
+# pandas, or right only to the rounding in its predictions, is listed for a person to judge.
 FAILURES = "crash", "uncertified", "wrong"
+
+
+def _seconds_if_dates(values):
+    """One date that starts with a number above 12 puts the day first in the whole column."""
+    text = values.astype(str)
+    dayfirst = (text.str.extract(r"^(\d{1,2})\D")[0].astype(float) > 12).any()
+    dates = pd.to_datetime(text, errors="coerce", format="mixed", dayfirst=bool(dayfirst), utc=True)
+    are_dates = dates.notna().all() and not text.str.endswith("-").any()  # "1935-" is a range.
+    return (dates - dates.min()).dt.total_seconds() if are_dates else values
 
 
 def plain_design(frame, columns, model):
@@ -46,8 +55,7 @@ def plain_design(frame, columns, model):
         values = frame[name]
         terms = sum(term == name or term.startswith(f"{name}[T.") for term in model.terms)
         if not pd.api.types.is_numeric_dtype(values) and terms == 1 and values.nunique() > 2:
-            dates = pd.to_datetime(values, errors="coerce", format="mixed", utc=True)
-            values = (dates - dates.min()).dt.total_seconds() if dates.notna().all() else values
+            values = _seconds_if_dates(values)
         if pd.api.types.is_numeric_dtype(values):
             centred = values.to_numpy(float) - np.median(values.to_numpy(float))
             part = sparse.csc_array(centred[:, None] / (np.abs(centred).max() or 1.0))
@@ -73,12 +81,15 @@ def well_conditioned(X):
 
 
 def prediction_rounding(frame, model):
-    """For each of a model's fits, how far doubles can be off in a usual prediction."""
+    """For each of a model's fits, one unit in the last place of a usual prediction's terms.
+
+    Rounding the coefficients to doubles can cost half of that, and so can multiplying them out.
+    """
     numeric = frame.select_dtypes("number")
     sizes = [numeric[term].abs().mean() if term in numeric else 0.0 for term in model.terms]
     coef = np.abs(np.atleast_2d(model.coef_))
     levels = (coef * np.equal(sizes, 0)).max(axis=1, initial=0)
-    return 4 * np.finfo(float).eps * (np.abs(model.intercept_) + coef @ sizes + levels)
+    return np.finfo(float).eps * (np.abs(model.intercept_) + coef @ sizes + levels)
 
 
 def least_squares_loss(X, y):
@@ -177,9 +188,12 @@ def findings(path, which):
         else:
             found, zero = (pinball_loss(values, quantile) / len(y) for values in (residuals, y))
             best = quantile_loss(X, y, quantile, residuals)
-        if not abs(found - best) - rounding <= TOLERANCE * max(min(found, best), 1e-6 * zero):
-            outcome = "peer is worse" if found < best else "wrong"
-            yield outcome, f"{squared!r}, quantile {quantile}: {found:.15g} against {best:.15g}"
+        beyond = abs(found - best) - TOLERANCE * max(min(found, best), 1e-6 * zero)
+        details = f"{squared!r}, quantile {quantile}: {found:.15g} against {best:.15g}"
+        if 0 < beyond <= rounding:
+            yield "within rounding", f"{details}, which is {beyond / rounding:.1%} of the rounding"
+        elif not beyond <= 0:
+            yield "peer is worse" if found < best else "wrong", details
 
 
 def table_names():
