@@ -146,8 +146,10 @@ def test_a_long_code_is_not_taken_for_its_neighbour():
     grouped = gradfit.fit(rows, "y ~ x", by="store")
     for model in grouped, gradfit.fit(rows, "y ~ x + C(store)"):
         assert model.predict(new, unseen="empty").isna().tolist() == [True, False]
+    whole = grouped.predict(pd.DataFrame(new).astype(int), unseen="empty")
+    assert whole.isna().tolist() == [True, False]
     with pytest.raises(DataError, match="too long to tell apart"):
-        grouped.predict(pd.DataFrame(new).astype(int))
+        grouped.predict(pd.DataFrame(new).astype(float))
 
 
 def test_it_is_a_read_only_mapping(homes):
@@ -252,7 +254,7 @@ def test_fits_in_threads_keep_their_warnings_apart():
 )
 def test_mistakes(options, error, message, homes):
     stray = homes["age"].astype(str).mask(homes.index == 5, "x")
-    homes = homes.assign(long=2**60 + homes.index % 2, empty=np.nan, stray=stray)
+    homes = homes.assign(long=2.0**60 + homes.index % 2, empty=np.nan, stray=stray)
     with pytest.raises(error, match=message):
         gradfit.fit(homes, **{"target": "price ~ area"} | options)
 
@@ -271,7 +273,7 @@ def test_too_many_groups(homes, monkeypatch):
 
 
 def test_new_rows_go_to_their_groups(homes):
-    models = gradfit.fit(homes, "price ~ area + style", by="district")
+    models = gradfit.fit(homes, "price ~ area + style", by="district", any_case="district")
     new = pd.DataFrame(
         {"district": ["West", " north", None, "Moon", "North"], "area": 90.0, "style": "villa"},
         index=list("vwxyz"),
@@ -391,7 +393,7 @@ def test_the_work_grows_with_rows_and_groups_and_not_their_product(monkeypatch):
     ]
     rows["shelf"] = "shelf " + rows["shelf"]
     calls, key = [], gradfit.tables.column.key
-    monkeypatch.setattr("gradfit.tables.recipe.key", lambda text: calls.append(text) or key(text))
+    monkeypatch.setattr("gradfit.tables.column.key", lambda text: calls.append(text) or key(text))
     gradfit.fit(rows, "y ~ x + shelf", by="store").predict(rows)
     assert 0 < len(calls) < 10 * len(rows)
 

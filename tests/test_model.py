@@ -39,7 +39,7 @@ def test_every_row_gets_a_prediction_in_order(homes):
 
 def test_a_short_file_is_read_as_the_training_file_was(write):
     model = gradfit.fit(
-        write("day;x;y\n13/01/2024;1,5;1\n14/01/2024;2,25;3\n20/02/2024;7;2\n"), "y"
+        write("day;x;y\n13/01/2024;1,5;1\n14/01/2024;2,25;3\n20/02/2024;7;2\n21/02/2024;5;4\n"), "y"
     )
     expected = model.predict({"day": ["2024-04-03"], "x": [1.25]})
     assert_allclose(model.predict(write("day;x\n03/04/2024;1,250\n")), expected)

@@ -94,6 +94,17 @@ def test_subtotals_and_their_total(label, above, write):
     assert model.data.skipped == {"rows of totals": 36}
 
 
+def test_average_is_a_summary_only_if_it_is_no_level(write):
+    frame = shops(60)
+    foot = frame[["x", "y"]].agg(["mean", "min", "max"]).round(2).reset_index(names="shop")
+    model = gradfit.fit(write(pd.concat([frame, foot]).to_csv(index=False)), "y ~ x")
+    assert (model.data.rows, model.data.skipped) == (60, {"rows of totals": 3})
+    frame.loc[59, ["x", "y"]] = round(frame["x"].mean()), frame["y"][:59].mean().round(2)
+    for rows in [20, 59], [58, 59]:
+        rated = frame.assign(rating=np.where(frame.index.isin(rows), "average", "good"))
+        assert gradfit.fit(write(rated.to_csv(index=False)), "y ~ x").data.rows == 60
+
+
 def test_a_total_in_a_workbook(tmp_path):
     pd.concat([frame := shops(), summed(frame, "Alle")]).to_excel(tmp_path / "t.xlsx", index=False)
     assert_allclose(estimates(gradfit.fit(tmp_path / "t.xlsx", "y ~ x")), line(frame))

@@ -17,6 +17,7 @@ from gradfit.tables.column import Coded, Column, Kind, Reading, Variable, key, t
 from gradfit.tables.dates import DOUBTFUL_YEARS, POSIX_FIRST_YEAR, Date, parse_date
 from gradfit.tables.habits import MARKS, ORDERS
 from gradfit.tables.measures import (
+    FEW,
     are_multipliers,
     multiplied,
     parse_measure,
@@ -34,8 +35,6 @@ FLAGS = {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "true": 1.0, "false": 0.0, "
 _FLAG_FAMILIES = ({"yes", "no", "y", "n"}, {"true", "false", "t", "f"})
 # So many distinct numbers or dates are no category's levels, however often some word comes too.
 MANY = 50
-# With more different cells than this, a cell such as 90+ is a flaw in a column of numbers.
-FEW = 12
 _CLASS = re.compile(r"\d+ ?\+|[<>≤≥]=? ?\d+|\d{1,3} ?[-–] ?\d{1,3}")
 
 _WORDS = {"number": "numbers", "date": "dates", "flag": "yes or no"}

@@ -12,6 +12,8 @@ from gradfit.tables.numbers import Number, parse_number
 MULTIPLIERS = {"K": 3, "k": 3, "M": 6, "m": 6, "mn": 6, "B": 9, "bn": 9, "T": 12}
 # A unit is the column's if no more than this share of the rows, or just one row, lack it.
 STRAY_SHARE = 0.1
+# So few different cells may be classes, such as 5 hours and 6 or more.
+FEW = 12
 # Periods such as 6 months and 2 years are levels, unless each unit has more numbers than this.
 FEW_PERIODS = 5
 
@@ -19,7 +21,7 @@ _MEASURE = re.compile(r"(.{0,48}[0-9]) ?([^\W\d][^0-9]{0,11}|°[CF]?)")
 # As pandas, Python and spreadsheets write a duration or a time of day.
 _DURATION = re.compile(r"(?:(-?\d{1,9}) days?,? \+?)?(\d{1,9}):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 _PERIOD = re.compile(r"h|hr|hour|min|minute|sec|second|d|day|wk|week|mo|month|y|yr|year")
-_ORDINALS = frozenset({"st", "nd", "rd", "th"})
+_NOT_UNITS = frozenset({"st", "nd", "rd", "th", "am", "pm"})
 
 
 class Measure(NamedTuple):
@@ -86,9 +88,10 @@ def shared_unit(measures: Sequence[Measure | None], rows: Sequence[int]) -> str 
     strays = sum(rows) - sum(n for own, n in suffixes.items() if unit_key(own) == unit_key(unit))
     if not strays:
         return unit if own_numbers > 1 or unit == DAYS else None
-    if own_numbers > 2 and strays <= max(STRAY_SHARE * sum(rows), 1) and unit not in _ORDINALS:
+    most_strays = max(STRAY_SHARE * sum(rows), 1) if len(rows) > FEW else 1
+    if own_numbers > 2 and strays <= most_strays and unit not in _NOT_UNITS:
         return unit
-    are_units = all(len(own) > 1 and " " not in own and own not in _ORDINALS for own in numbers)
+    are_units = all(len(own) > 1 and " " not in own and own not in _NOT_UNITS for own in numbers)
     least = FEW_PERIODS if all(map(_PERIOD.fullmatch, numbers)) else 1
     is_mixture = len(numbers) == 2 and all(len(own) > least for own in numbers.values())
     return unit if is_mixture and are_units and all(measures) else None

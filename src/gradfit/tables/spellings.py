@@ -21,8 +21,8 @@ MISSING = frozenset(
     | {"\u2013", "\u2014", "#n/a", "#na", "#null!", "#div/0!", "#value!", "#ref!", "#num!"}
     | {"#name?"}
 )
-# Spelt like this, they are an element or a name, and no program writes them for a missing value.
-_NAMES = frozenset({"Na", "Nan", "Nat", "NAT", "nat"})
+# Spelt like this, they are an element, a name or a code, and not a missing level.
+_NAMES = frozenset({"Na", "Nan", "NAN", "Nat", "NAT", "nat"})
 # A column with more different cells than this holds identifiers, whose case is never ignored.
 MOST_SPELLINGS = 10_000
 # Codes that differ only in case are meant to if each has this share of the rows of them all.
@@ -195,7 +195,7 @@ def _folded(spelling: Spelling, clashes: list[list[str]]) -> Spelling:
 
 def _is_case_stray(name: str, levels: Counts, clashes: list[list[str]]) -> bool:
     """People type words in any case. In codes it may carry meaning, and the file has to show it."""
-    if _are_words(levels):
+    if _are_words(levels) and not any(len(own[0]) == 1 for own in clashes):
         return not any(_is_genotype(level) for own in clashes for level in own)
     is_meant = (
         any(_HUMP.search(level) or _is_genotype(level) for level in levels)

@@ -47,8 +47,12 @@ class Block(NamedTuple):
 
     values: Floats  # A column for each column of numbers, with NaN where a cell has none.
     says_total: Flags
-    says_statistic: Flags
+    statistic: Any  # The first letters of each row's label such as "average", if it has one.
     places: Indices
+
+    @property
+    def says_statistic(self) -> Flags:
+        return np.asarray(self.statistic != "")
 
     def at(self, rows: slice) -> Block:
         return Block._make(own[rows] for own in self)
@@ -73,16 +77,19 @@ class Ledger:
         for k, j in enumerate(self._numeric):
             values[:, k] = self._numbers(columns[j])
         values[np.isinf(values)] = np.nan
-        labels = np.zeros((2, len(places)), bool)
+        says_total, statistic = np.zeros(len(places), bool), np.zeros(len(places), "U4")
         for cells in (Coded.of(own) for own in columns if not isinstance(own, Column)):
-            worded = [(k, key(text)) for k, text in enumerate(cells.texts) if _has_word(text)]
-            for flags, pattern in zip(labels, (_TOTAL_LABEL, _STATISTIC_LABEL), strict=True):
-                found = [
-                    k for k, own in worded if pattern.fullmatch(own) and own not in self._levels
-                ]
-                if found and not (rows := np.isin(cells.codes, found)).all():
-                    flags |= rows
-        return Block(values, labels[0], labels[1], np.asarray(places, np.int64))
+            words = {k: key(text) for k, text in enumerate(cells.texts) if _has_word(text)}
+            says_total |= self._labelled(cells, words, _TOTAL_LABEL)
+            rows = self._labelled(cells, words, _STATISTIC_LABEL)
+            statistic[rows] = [words[k] for k in cells.codes[rows].tolist()]
+        return Block(values, says_total, statistic, np.asarray(places, np.int64))
+
+    def _labelled(self, cells: Coded, words: dict[int, str], label: re.Pattern[str]) -> Flags:
+        """The rows that have such a label, unless all do."""
+        found = [k for k, own in words.items() if label.fullmatch(own) and own not in self._levels]
+        rows = np.isin(cells.codes, found)
+        return rows & ~rows.all()
 
     def is_worth_a_pass(self, head: Block, tail: Block) -> bool:
         """Whether the first rows or the last ones hint at a total."""
@@ -174,7 +181,9 @@ class Ledger:
     def _outer_totals(self, blocks: Iterable[Block], subtotals: list[int]) -> list[int]:
         """The summaries at the foot of the table, or else a total in its first row."""
         first, foot, moments = None, None, _Moments.of(np.empty((0, len(self._numeric))))
+        statistics = 0
         for block in blocks:
+            statistics += int(block.says_statistic.sum())
             rows = Block._make(own[~np.isin(block.places, subtotals)] for own in block)
             if first is None and len(rows.places):
                 first, rows = rows.at(slice(1)), rows.at(slice(1, None))
@@ -186,8 +195,10 @@ class Ledger:
         for start in range(len(foot.places)):
             last = foot.at(slice(start, None))
             above = moments.plus(np.vstack([first.values, foot.values[:start]]))
-            shown = self._are_totals(last, above) | (last.says_statistic & self._means(last, above))
-            if shown.any() and (shown | last.says_total | last.says_statistic).all():
+            # A word such as "average" that other rows have too, or two of these, is a level.
+            named = last.says_statistic & (statistics == len(set(last.statistic) - {""}))
+            shown = self._are_totals(last, above) | (named & self._means(last, above))
+            if shown.any() and (shown | last.says_total | named).all():
                 return [*last.places.tolist()]
         return [*first.places[self._are_totals(first, moments.plus(foot.values))].tolist()]
 
