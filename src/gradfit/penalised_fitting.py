@@ -68,7 +68,7 @@ def fit_penalised(
         if is_direct(options):
             with search.quiet_blas():
                 optimum = optimum or next(search.solver.path([alpha]))
-                solution = Solution(rows.uncentred(optimum.coef), optimum.objective, optimum.gap)
+                solution = Solution(optimum.uncentred(rows), optimum.objective, optimum.gap)
                 penalty = problem.unit.times(alpha).value(solution.coef)
             tol, loss = search.tol, optimum.loss
         else:
@@ -150,6 +150,9 @@ class Search:
                 optima.append(optimum._replace(pull=np.empty(0)))
                 advance(1)
             planes = rows.uncentred(np.array([optimum.coef for optimum in optima]))
+        for plane, optimum in zip(planes, optima, strict=True):
+            if optimum.rounded is not None:
+                plane[:] = optimum.rounded
         losses, gaps = np.array([(optimum.loss, optimum.gap) for optimum in optima]).T
         intercepts = planes[:, 0] if rows.has_intercept else np.zeros(len(alphas))
         return Path(alphas, planes[:, rows.has_intercept :], intercepts, losses, gaps), optima

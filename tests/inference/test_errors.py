@@ -295,8 +295,11 @@ def test_clusters_from_a_column_or_an_array(homes, write):
         assert_allclose(errors(other), errors(model))
     table = model.tidy()
     assert_allclose(table["p_value"], 2 * stats.t.sf(abs(table["statistic"]), 39))
+    assert_allclose(
+        errors(gradfit.fit(rest.assign(code=long), "price", cluster="code")), errors(model)
+    )
     with pytest.raises(DataError, match="too long to tell apart"):
-        gradfit.fit(rest.assign(code=long), "price", cluster="code")
+        gradfit.fit(rest.assign(code=np.array(long, float)), "price", cluster="code")
 
 
 @pytest.mark.parametrize(

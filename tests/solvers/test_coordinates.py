@@ -60,6 +60,8 @@ def test_a_set_too_large_for_a_gram_matrix(options, solver, monkeypatch):
     options = {"alpha": 2e-3 * options.get("threshold", 1), "tol": 1e-9} | options
     expected = LinearRegression(**options).fit(X.toarray(), y)
     monkeypatch.setattr(problem, "SPARSE_GRAM_COLUMNS", 5)
+    if solver == "sgd":  # Its gap, a duality gap, is about the square root of its real excess.
+        options["tol"] = 1e-5
     found = LinearRegression(solver=solver, **options).fit(X.astype(np.float64), y)
     assert found.objective_ == pytest.approx(expected.objective_, rel=2e-9)
 

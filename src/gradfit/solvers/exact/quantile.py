@@ -210,7 +210,7 @@ class _Certified:
             enough = bound + tol / 2 * max(bound, LOSS_FLOOR * zero_loss)
             left = rows.with_residuals(better)
             rest = step.coef - left.centred(better - coef)
-            better = best_rounding(left, better, rest, sizes, quantile, enough)
+            better = best_rounding(left, better, rest, sizes, Criterion(PINBALL, quantile), enough)
             solutions.append(judged(better, self._measured(better), bound))
         return min(solutions, key=lambda solution: solution.gap)
 

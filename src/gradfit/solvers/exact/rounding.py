@@ -6,10 +6,13 @@ doubles can make form a lattice. Reducing its basis (Lenstra, Lenstra and Lovás
 changes of the coefficients that hardly move the predictions, and a random search combines those.
 """
 
+import math
+
 import numpy as np
 
 from gradfit.arrays import Floats
-from gradfit.losses.criterion import PINBALL, Criterion
+from gradfit.losses.criterion import Criterion
+from gradfit.penalty import Penalty
 from gradfit.rows import Rows
 from gradfit.rows.storage import as_dense
 
@@ -39,12 +42,27 @@ def moved(rows: Rows, coef: Floats, step: Floats) -> Floats:
     return result
 
 
+def lost_in_uncentring(rows: Rows, centred: Floats) -> Floats:
+    """The centred step that takes the rounded, uncentred coefficients back to `centred`."""
+    step, coef = np.zeros(rows.width), rows.uncentred(centred)
+    if rows.has_intercept:  # Unlike NumPy's product, this one has extended precision.
+        terms = [centred[0], rows.y_centre, coef[0], *coef[1:]]
+        step[0] = math.sumprod(map(float, terms), [1.0, 1.0, -1.0, *(-rows.centres[1:]).tolist()])
+    return step
+
+
 def best_rounding(
-    rows: Rows, coef: Floats, rest: Floats, sizes: Floats, quantile: float, enough: float
+    rows: Rows,
+    coef: Floats,
+    rest: Floats,
+    sizes: Floats,
+    criterion: Criterion,
+    enough: float,
+    penalty: Penalty | None = None,
 ) -> Floats:
     """Uncentred coefficients near `coef`, which is the centred step `rest` short of the optimum.
 
-    The target of `rows` is the residuals of `coef`. The search ends at a mean loss of `enough`.
+    The target of `rows` is the residuals of `coef`. The search ends at an objective of `enough`.
     """
     vectors, lengths, nearest = _lattice(rows, coef, rest, sizes)
     random, shape = np.random.default_rng(0), (CANDIDATES, len(vectors))
@@ -55,7 +73,10 @@ def best_rounding(
         counts *= random.random(shape) < COMBINED / len(vectors)
         candidates = np.vstack([best, start, start + counts @ vectors])
         steps = rows.centred(candidates - coef)
-        losses = rows.survey(Criterion(PINBALL, quantile), steps, False)[0]
+        losses = rows.survey(criterion, steps, False)[0]
+        if penalty is not None:
+            losses += list(map(penalty.value, candidates))
+            losses[(candidates[:, penalty.positive] < 0).any(axis=1)] = np.inf
         best = start = candidates[losses.argmin()]
         if losses.min() <= enough:
             break

@@ -33,6 +33,7 @@ from gradfit.solvers.exact.collapse import Answer
 from gradfit.solvers.exact.lockstep import run_alone
 from gradfit.solvers.exact.outliers import Clipping
 from gradfit.solvers.exact.quantile import DIRECT_ROWS, DIRECT_ROWS_EACH
+from gradfit.solvers.exact.rounding import best_rounding, lost_in_uncentring
 from gradfit.solvers.penalised.collapsing import Collapsing
 from gradfit.solvers.penalised.problem import FEW_COLUMNS, Optimum, Problem
 from gradfit.solvers.penalised.tableau import Tableau
@@ -78,7 +79,8 @@ class Pinball:
         coef, gap, fit = clipping.refit(
             first, fits, np.asarray, objective, problem.sizes, self._tol
         )
-        return Optimum(coef, loss_at(coef), objective(coef), gap, fit.pull)
+        rounded = fit.rounded if coef is fit.coef else None
+        return Optimum(coef, loss_at(coef), objective(coef), gap, fit.pull, rounded)
 
     def _on_view(self, k: int) -> _WorkingSet:
         if k not in self._clipped:
@@ -132,7 +134,7 @@ class _WorkingSet:
 
     def _as_returned(self, optimum: Optimum, penalty: Penalty) -> Optimum:
         """The optimum, with the gap of the uncentred coefficients that the user gets."""
-        problem, (coef, loss, objective, _, pull) = self._problem, optimum
+        problem, (coef, loss, objective, centred_gap, pull, _) = self._problem, optimum
         rows, quantile, factor = problem.rows, problem.criterion.quantile, problem.criterion.factor
         excess = problem.excess(penalty, coef, loss, pull) + self._shortfall
         terms = term_size(rows, problem.sizes, uncentred := rows.uncentred(coef))
@@ -145,11 +147,21 @@ class _WorkingSet:
         # The bound is a sum of duals times rounded residuals, and this is the duals' mean size.
         size = factor * (2 * quantile * (1 - quantile) if rows.has_intercept else 1)
         bound = objective - abs(excess) - EPSILON * size * float(abs(coef) @ problem.sizes)
-        measured = Measured.of(rows, uncentred, terms)
-        loss = factor * measured.loss(quantile)
-        objective = loss + penalty.value(coef)
-        gap = measured.gap(objective, bound, problem.zero_loss, self._tol)
-        return Optimum(coef, loss, objective, gap, pull)
+
+        def measured_at(rounded: Floats) -> Optimum:
+            measured = Measured.of(rows, rounded, terms)
+            loss = factor * measured.loss(quantile)
+            objective = loss + penalty.value(rounded)
+            gap = measured.gap(objective, bound, problem.zero_loss, self._tol)
+            return Optimum(coef, loss, objective, gap, pull, rounded)
+
+        nearest = measured_at(uncentred)
+        if nearest.gap <= self._tol or centred_gap > self._tol or not uncentred.any():
+            return nearest
+        left, enough = rows.with_residuals(uncentred), bound * (1 + self._tol / 2)
+        rest, sizes = lost_in_uncentring(rows, coef), problem.sizes
+        better = best_rounding(left, uncentred, rest, sizes, problem.criterion, enough, penalty)
+        return min(nearest, measured_at(better), key=lambda own: own.gap)
 
     def _choose(self, last: Optimum, before: Penalty) -> None:
         """The working set for the next strength."""

@@ -44,6 +44,10 @@ class Optimum(NamedTuple):
     objective: float
     gap: float
     pull: Floats  # Of the mean loss, under the dual solution.
+    rounded: Floats | None = None  # The uncentred coefficients, if their rounding was chosen.
+
+    def uncentred(self, rows: Rows) -> Floats:
+        return rows.uncentred(self.coef) if self.rounded is None else self.rounded
 
 
 class Problem:
@@ -122,7 +126,10 @@ class Problem:
         most = max(SPARSE_JOINING if cheap else JOINING, len(columns))
         most = most if penalty.absolute.any() else len(found)
         if len(found) > most:
-            found = found[np.argpartition(-strength[found] / self.spreads[found], most)[:most]]
+            # Copies of a column tie, and rounding errors must not choose between them.
+            weakness = np.log(self.spreads[found] / strength[found]).round(6)
+            within = weakness <= np.partition(weakness, most)[most]
+            found = found[within][np.argsort(weakness[within], kind="stable")[:most]]
         return np.sort(found)
 
     def rows_of(self, columns: Indices) -> Rows:
