@@ -107,6 +107,16 @@ def test_format_2_opens():
     assert_array_equal(lasso.path_.coefs[lasso.path_.alphas == lasso.alpha_], [lasso.coef_])
 
 
+@pytest.mark.parametrize("name", ["format-3", "grouped-format-2"])
+def test_a_model_remembers_how_its_table_was_read(name):
+    """The fixtures were written by the first release of each format. Never regenerate them."""
+    model, file = gradfit.load(FIXTURES / f"{name}.json"), FIXTURES / f"{name}.csv"
+    expected = pd.read_csv(file, encoding="cp1250")
+    for found in model.predict(file), model.predict_interval(file, 0.8):
+        assert_allclose(found, expected[found.columns], rtol=1e-10)
+    assert (model.data.rows_read, model.data.skipped) == (401, {"rows of totals": 1})
+
+
 def edited(change):
     content = json.loads((FIXTURES / "format-2.json").read_text())
     change(content)

@@ -25,7 +25,7 @@ lazy from gradfit.path_fitting import path
 lazy from gradfit.paths import Path
 lazy from gradfit.training import fit
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "Comparison",
     "ConvergenceWarning",

@@ -13,6 +13,9 @@ from typing import Any
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.core.compiler_lock import global_compiler_lock
+lazy from numba.core.ccallback import CFunc
+lazy from numba.core.runtime import rtsys
+lazy from numba.core.sigutils import normalize_signature
 
 from gradfit.forking import held_across_fork
 
@@ -80,8 +83,6 @@ class _Cache(FunctionCache):
         self._cache_file.__class__ = _CheckedFiles
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        from numba.core.runtime import rtsys
-
         rtsys.initialize(context)
         return self._load_overload(signature, context)
 
@@ -118,9 +119,6 @@ def kernel(function: Callable[..., Any] | None = None, *, math: frozenset[str] =
 def callback(function: Callable[..., Any], signature: str, cached: bool) -> Any:
     """Compile a function that kernels call by its address."""
     # `numba.cfunc` does the same, but compiles before its cache can be replaced.
-    from numba.core.ccallback import CFunc
-    from numba.core.sigutils import normalize_signature
-
     cache = _cache_for(function) if cached else NullCache()
     compiled: Any = CFunc(function, normalize_signature(signature), {}, {"error_model": "numpy"})
     compiled._cache = cache

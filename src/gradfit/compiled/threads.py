@@ -14,6 +14,8 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+lazy from joblib import cpu_count
+lazy from threadpoolctl import ThreadpoolController
 
 # Work in a block, counted in values read. Less would be lost in the cost of waking a thread.
 SMALLEST_BLOCK = 600_000
@@ -33,8 +35,6 @@ TINY_VALUES, TINY_WIDTH = 50_000, 32
 @cache
 def usable_cores() -> int:
     """The cores that this process may use, container limits included."""
-    from joblib import cpu_count
-
     return int(cpu_count())
 
 
@@ -45,8 +45,6 @@ def _pool() -> ThreadPoolExecutor:
 
 @cache
 def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
     return ThreadpoolController().select(user_api="blas")
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from gradfit.errors import OptionError
+lazy from gradfit.compiled.jit import callback, scalar_function
+lazy from gradfit.losses.criterion import SIGNATURE
 
 # Points at which the derivative is integrated and compared with the value.
 GRID = 2001
@@ -75,9 +77,6 @@ class Loss:
 
 
 def _compile(plain_value: Any, plain_derivative: Any) -> Any:
-    from gradfit.compiled.jit import callback, scalar_function
-    from gradfit.losses.criterion import SIGNATURE
-
     functions = []
     for name, function in ("value", plain_value), ("derivative", plain_derivative):
         try:

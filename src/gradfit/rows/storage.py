@@ -9,6 +9,8 @@ from gradfit.arrays import Floats, Indices, is_on_gpu
 from gradfit.compiled.products import times_lines
 from gradfit.rows.column_list import ColumnList
 from gradfit.rows.dense import DenseRows
+lazy from gradfit.rows.kernels.compressed import forms
+lazy from gradfit.rows.sparse import SparseRows
 
 
 def is_sparse(X: Any) -> bool:
@@ -24,8 +26,6 @@ def rows_for(X: Any, y: Floats, weights: Floats | None = None, **options: Any) -
         X = ColumnList(X, len(y))
     if not is_sparse(X):
         return DenseRows(X, y, weights, **options)
-    from gradfit.rows.sparse import SparseRows
-
     return SparseRows(X, y, weights, **options)
 
 
@@ -50,8 +50,6 @@ def as_dense(X: Any) -> Floats:
 def squared_lengths(X: Any, lines: Floats, n_jobs: int | None) -> Floats:
     """Of `lines @ x` for each row of a `Subset`'s X."""
     if is_sparse(X):
-        from gradfit.rows.kernels.compressed import forms
-
         return np.maximum(forms(X.indptr, X.indices, X.data, lines.T @ lines), 0)
     values = times_lines(X, lines, n_jobs)
     return np.einsum("ij,ij->i", values, values)

@@ -37,6 +37,7 @@ from gradfit.solvers.exact.perfect import perfect_fits
 from gradfit.solvers.exact.pilot import first_guess
 from gradfit.solvers.exact.rounding import best_rounding, moved
 from gradfit.solvers.result import LOSS_FLOOR, Solution, relative_gap
+lazy from gradfit.solvers.exact.sparse import sparse_quantile
 
 # Under this many rows for each column, and a few more, a descent costs more than it saves.
 DIRECT_ROWS_EACH, DIRECT_ROWS = 60, 2500
@@ -163,8 +164,6 @@ class _Certified:
         stays_sparse = is_first and basis.condition <= MOST_SPARSE_CONDITION
         stays_sparse |= rows.n * rows.width > MOST_DENSE_VALUES
         if rows.is_sparse and basis.gram is not None and stays_sparse:
-            from gradfit.solvers.exact.sparse import sparse_quantile
-
             start = basis.projection @ basis.lines * is_first
             fits = [sparse_quantile(rows, basis, level, start, self._tol) for level in quantiles]
         elif is_first and basis.gram is not None and basis.condition <= ILL_CONDITIONED:
