@@ -139,6 +139,14 @@ def test_times_are_one_label_whether_typed_or_written(times, tmp_path):
             assert_allclose(models.predict(new), expected)
 
 
+@pytest.mark.parametrize("memory", [None, "10kB"])
+def test_labels_that_would_merge_are_refused_even_if_no_block_has_both(memory, write):
+    rows = stores(2, 600).assign(code=["1.1"] * 400 + ["2"] * 400 + ["1.10"] * 400)
+    file = write(rows.to_csv(index=False))
+    with pytest.raises(DataError, match=r"labels '1\.1' and '1\.10'"):
+        gradfit.fit(file, "y ~ code", cluster="code", by="store", memory=memory)
+
+
 def test_a_long_code_is_not_taken_for_its_neighbour():
     rows = stores(2, 20)
     rows["store"] = [f"{k + 1}23456789012345678" for k in rows["store"]]

@@ -4,7 +4,7 @@ Cells are understood once, for the whole table. A group's table then costs only 
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -27,6 +27,7 @@ MAX_GROUPS = 100_000
 NO_GROUP = -1
 
 Label = tuple[str, ...]  # A level of each column.
+NumberedLabel = tuple[str, float, str]  # A column, and a cell of it as a number and as a level.
 
 
 class Split(NamedTuple):
@@ -105,23 +106,30 @@ def understood(table: Table, needs: Needs, optional: set[str], name: str) -> Col
     if name in needs.clusters:
         return cluster_column(name, table)
     try:
-        column = table.column(name)
+        return table.column(name)
     except DataError:  # Identifiers often mix numbers and words.
         if name in optional and names_an_identifier(name):
             return table.category(name)
         raise
-    if name in needs.twofold and column.kind == "number" and not table.is_typed(name):
-        _refuse_merged_labels(name, column, table.category(name))
-    return column
 
 
-def _refuse_merged_labels(name: str, numbers: Column, labels: Column) -> None:
+def numbered_labels(table: Table, needs: Needs) -> list[NumberedLabel]:
+    """The different cells of each column that is used both as labels and as numbers."""
+    found: list[NumberedLabel] = []
+    for name in sorted(needs.twofold - needs.codes):
+        if not table.is_typed(name) and (numbers := table.column(name)).kind == "number":
+            labels = table.category(name)
+            codes, firsts = np.unique(labels.values[present := ~labels.missing], return_index=True)
+            pairs = zip(numbers.values[present][firsts].tolist(), codes.tolist(), strict=True)
+            found += [(name, number, labels.levels[int(code)]) for number, code in pairs]
+    return found
+
+
+def refuse_merged_labels(cells: Iterable[NumberedLabel]) -> None:
     """A group's table holds a column in just one way."""
-    codes, firsts = np.unique(labels.values[present := ~labels.missing], return_index=True)
-    seen: dict[float, str] = {}
-    for code, value in zip(codes.tolist(), numbers.values[present][firsts].tolist(), strict=True):
-        level = labels.levels[int(code)]
-        if (other := seen.setdefault(value, level)) != level:
+    seen: dict[tuple[str, float], str] = {}
+    for name, number, level in cells:
+        if (other := seen.setdefault((name, number), level)) != level:
             raise DataError(
                 f"Column {shown(name)} has the labels {shown(other)} and {shown(level)}, and is "
                 "also used as numbers, which would merge them. With by, use it in only one way, or "
@@ -159,6 +167,7 @@ def split_table(table: Table, choices: Choices) -> Split:
     refuse_count(len(wanted), choices)
     # Before any fit, so that a stray word is the table's fault and not one group's.
     columns = {name: understood(table, needs, optional, name) for name in needs.names}
+    refuse_merged_labels(numbered_labels(table, needs))
     arrays, places = arrays_in(table, table.n, choices), np.full(len(labels) + 1, NO_GROUP)
     places[wanted] = np.arange(len(wanted))
     groups = (

@@ -24,12 +24,15 @@ from gradfit.tables.conditions import Named, found_in, idle_notes
 from gradfit.tables.grouping import (
     NO_GROUP,
     Label,
+    NumberedLabel,
     Split,
     choices_at,
     codes_of,
     group_columns,
     needs_by_group,
+    numbered_labels,
     refuse_count,
+    refuse_merged_labels,
     rows_by_code,
     subtable,
     understood,
@@ -75,6 +78,7 @@ class Count(NamedTuple):
     inside: Indices  # The rows of each wanted group that meet the condition of `where`.
     ungrouped: int
     found: set[Named]
+    numbered: list[NumberedLabel]
     place: Callable[[int], str]
 
 
@@ -105,7 +109,7 @@ class _Dealer:
         self._needs, self._optional = needs, optional
         self._starts, self._places = [0, *accumulate(blocks.sizes)], list[Callable[[int], str]]()
         sizes, wanted, self.ungrouped = Counter[Label](), Counter[Label](), 0
-        self.found = set[Named]()
+        self.found, numbered = set[Named](), dict[NumberedLabel, None]()
         for count in blocks.store.map(self._count):
             sizes.update(dict(zip(count.labels, count.sizes, strict=True)))
             for k, size in zip(count.wanted.tolist(), count.inside.tolist(), strict=True):
@@ -114,8 +118,10 @@ class _Dealer:
                 refuse_count(len(wanted), choices)
             self.ungrouped += count.ungrouped
             self.found |= count.found
+            numbered |= dict.fromkeys(count.numbered)
             self._places.append(count.place)
         refuse_count(len(wanted), choices)
+        refuse_merged_labels(numbered)
         columns = map(self._as_levels, choices.by, zip(*wanted, strict=True), strict=True)
         codes, self.labels = codes_of(list(columns))
         self._codes = dict(zip(wanted, codes.tolist(), strict=True))
@@ -158,13 +164,15 @@ class _Dealer:
 
     def _count(self, part: Part) -> Count:
         if not part.n:
-            return Count([], [], np.empty(0, np.int64), np.empty(0, np.int64), 0, set(), part.place)
+            none = np.empty(0, np.int64)
+            return Count([], [], none, none, 0, set(), [], part.place)
         table = SettledTable(part, self._blocks.settled)
         codes, labels = codes_of(group_columns(table, self._choices))
         sizes = np.bincount(codes[codes != NO_GROUP]).tolist()
         where = self._choices.where
         wanted, inside, ungrouped = wanted_groups(table, where, codes)
-        return Count(labels, sizes, wanted, inside, ungrouped, found_in(table, where), part.place)
+        found, numbered = found_in(table, where), numbered_labels(table, self._needs)
+        return Count(labels, sizes, wanted, inside, ungrouped, found, numbered, part.place)
 
     def _deal(self, batches: Indices, spill: Spill, part: Part, start: int) -> Dealt:
         pickles, sizes = [b""] * (batches.max() + 1), np.zeros(batches.max() + 1, np.int64)
