@@ -94,6 +94,63 @@ def test_subtotals_and_their_total(label, above, write):
     assert model.data.skipped == {"rows of totals": 36}
 
 
+def layouts(frame):
+    n, everything = len(frame), summed(frame, "World")
+    north, south, early = frame[: n // 2], frame[n // 2 :], frame[: 2 * n // 3]
+    halves = [summed(north, "North"), summed(south, "South")]
+    return {
+        "rows under an old total": [early, summed(early, "Total"), frame[len(early) :]],
+        "the same with no label": [early, summed(early, ""), frame[len(early) :]],
+        "one row under an old total": [frame[:-1], summed(frame[:-1], ""), frame[-1:]],
+        "sorted among the names": [early, everything, frame[len(early) :]],
+        "with a region, among the names": [north, halves[0], everything, south],
+        "labelled parts": [frame, *(summed(x, "Total part") for x in (north, south)), everything],
+        "parts": [frame, *halves, everything],
+        "of which": [frame, everything, summed(north, "of which online")],
+        "on top with a region": [everything, halves[0], frame],
+        "on top of a part of the rows": [summed(shops(n + 3), "Total"), frame],
+    }
+
+
+@pytest.mark.usefixtures("either_reader")
+@pytest.mark.parametrize("n", [50, 700])
+@pytest.mark.parametrize("layout", layouts(shops()))
+def test_totals_are_found_wherever_they_stand(layout, n, write):
+    table = pd.concat(layouts(frame := shops(n))[layout])
+    model = gradfit.fit(write(table.to_csv(index=False)), "y ~ x")
+    assert model.data.skipped == {"rows of totals": len(table) - n}
+    assert_allclose(estimates(model), line(frame))
+
+
+@pytest.mark.usefixtures("either_reader")
+@pytest.mark.parametrize("order", ["sex", "year"])
+def test_a_level_that_adds_up_the_others_is_skipped_unless_it_is_asked_for(order, write):
+    wide = pd.DataFrame(np.random.default_rng(0).integers(1e3, 1e4, (250, 2)), columns=["F", "W"])
+    wide = wide.assign(Total=wide.sum(axis=1), year=range(1750, 2000))
+    long = wide.melt("year", var_name="sex", value_name="y").sort_values(order, kind="stable")
+    file = write(long.to_csv(index=False))
+    assert gradfit.fit(file, "y ~ year").data.skipped == {"rows of totals": 250}
+    model = gradfit.fit(file, "y ~ year", where="sex == 'Total'")
+    assert_allclose(estimates(model), line(wide, "year", "Total"))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("doses", [2 ** np.arange(22), [0, *2.0 ** np.arange(-1, 8)]])
+def test_a_series_that_doubles_has_no_total(doses, order, write):
+    frame = pd.DataFrame({"x": doses, "y": range(len(doses))})[::order]
+    model = gradfit.fit(write(frame.to_csv(index=False)), "y ~ x")
+    assert model.data.rows == len(frame)
+    assert np.isfinite(model.predict(write(frame[["x"]].to_csv(index=False), "new.csv"))).all()
+
+
+def test_a_level_that_only_mentions_a_total_loses_no_row(write):
+    for seed in range(150):
+        random = np.random.default_rng(seed)
+        frame = pd.DataFrame(random.integers(10, 100, (40, 2)), columns=["x", "y"])
+        frame["brand"] = random.choice(["Total Care", "Fresh", "Mint"], 40)
+        assert gradfit.fit(write(frame.to_csv(index=False)), "y ~ x", se=None).data.rows == 40
+
+
 def test_average_is_a_summary_only_if_it_is_no_level(write):
     frame = shops(60)
     foot = frame[["x", "y"]].agg(["mean", "min", "max"]).round(2).reset_index(names="shop")

@@ -200,6 +200,76 @@ def test_one_odd_cell_does_not_make_levels_of_measurements(inputs):
         gradfit.fit(inputs / "two_units.csv", "y")
 
 
+def column_of(cells, write):
+    return write(pd.DataFrame({"v": cells, "y": np.arange(len(cells))}).to_csv(index=False))
+
+
+@pytest.mark.usefixtures("either_reader")
+@pytest.mark.parametrize(
+    ("small", "large"), [("{} mW", "{} MW"), ("{}m", "{}k"), ("{}B", "{}K"), ("{} Mb", "{} MB")]
+)
+def test_two_units_are_neither_merged_nor_taken_for_multipliers(small, large, write):
+    cells = [small.format(50 * k) if k < 20 else large.format(k / 20) for k in range(1, 41)]
+    with pytest.raises(DataError, match="Use one unit"):
+        gradfit.fit(column_of(cells, write), "y ~ v")
+
+
+@pytest.mark.usefixtures("either_reader")
+@pytest.mark.parametrize(("unit", "bare"), [("K", [4]), (" kg", range(1, 600, 2))])
+def test_a_bare_number_has_the_unit_of_its_column(unit, bare, write):
+    cells = [f"{270 + k}{unit * (k not in bare)}" for k in range(600)]
+    assert_allclose(estimates(gradfit.fit(column_of(cells, write), "y ~ v")), [-270, 1])
+
+
+@pytest.mark.usefixtures("either_reader")
+def test_thousands_that_come_late_are_named(write):
+    cells = [k if k < 1000 else f"{k / 1000}K" for k in range(1200)]
+    model = gradfit.fit(column_of(cells, write), "y ~ v")
+    assert model.coef_[0] == pytest.approx(1)
+    assert "K is read as thousands" in model.summary()
+
+
+def test_a_large_bare_number_is_not_read_in_thousands(write):
+    model = gradfit.fit(column_of([f"{5 * k}K" for k in range(40)], write), "y ~ v")
+    with pytest.raises(DataError, match="fitted on values in 'K'"):
+        model.predict(write("v,w\n500000,1\n"))
+
+
+@pytest.mark.usefixtures("either_reader")
+def test_a_month_and_a_day_are_not_taken_for_a_month_and_a_year(write):
+    days = pd.date_range("2021-01-01", periods=90).strftime("%b-%d")
+    with pytest.raises(DataError, match="could be a day or a year"):
+        gradfit.fit(column_of(days, write), "y ~ v")
+    months = pd.date_range("2001-01-01", periods=300, freq="MS").strftime("%b-%y")
+    assert 1 / gradfit.fit(column_of(months, write), "y ~ v").coef_[0] == pytest.approx(30.44, 1e-3)
+
+
+def test_numbers_among_words_in_a_workbook_are_levels_as_they_look(tmp_path):
+    one_way([0.5, 1, 2.5, "ctrl"]).to_excel(file := tmp_path / "t.xlsx", index=False)
+    model = gradfit.fit(file, "y ~ C(g)", where="g in ['0.5', '2.5', 'ctrl']")
+    assert (model.terms, model.data.rows) == (["C(g)[T.2.5]", "C(g)[T.ctrl]"], 450)
+
+
+@pytest.mark.parametrize(
+    ("where", "rows"),
+    [("a > 0 or b == 1", 4), ("not (a > 0 and b == 1)", 7), ("not a > 0", 2), ("a > 0 and b", 1)],
+)
+def test_a_missing_value_loses_a_row_only_if_the_condition_depends_on_it(where, rows):
+    frame = pd.DataFrame({"a": [1, -1, np.nan] * 2, "b": [1, 1, 1, 0, 0, 0], "y": range(6)})
+    frame = pd.concat([frame, frame[5:], frame[5:], frame[5:]])
+    assert gradfit.fit(pd.concat([frame] * 2), "y ~ 1", where=where).data.rows == 2 * rows
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("memory", [None, "20kB"])
+def test_a_condition_tells_long_integers_apart(sign, memory, write, tmp_path):
+    frame = one_way([sign * (2**60 + k) for k in range(4)]).astype({"g": "int64"})
+    frame.to_parquet(tmp_path / "t.parquet")
+    for data in frame, tmp_path / "t.parquet", write(frame.to_csv(index=False)):
+        model = gradfit.fit(data, "y ~ 1", where=f"g == {frame['g'][1]}", memory=memory)
+        assert (model.data.rows, model.intercept_) == (150, 1)
+
+
 def test_thousands_and_millions(inputs):
     frame = pd.read_csv(file := inputs / "k_m_suffix.csv")
     frame["volume"] = frame["volume"].str.replace("K", "e3").str.replace("M", "e6").astype(float)
@@ -215,6 +285,7 @@ def test_a_labelled_number_is_a_number(inputs):
         assert_frame_equal(*(own.tidy() for own in models))
     dummy = gradfit.fit(file := inputs / "labelled_dummy.dta", "owns ~ x")
     assert_allclose(estimates(dummy), [-0.318182, 0.125874], atol=1e-6)
+    assert "with the labelled codes '0 = " in dummy.summary()
     assert dummy.evaluate(file)["rows"].item() == 12
 
 

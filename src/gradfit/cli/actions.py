@@ -111,6 +111,7 @@ def predict(
         print(printable(note), file=sys.stderr)
     if predicted.empty:
         cause = "a missing value" + " or an unseen level" * (unseen == "empty")
+        cause += ", or for not being data" * any("not for data" in n for n in predicted.rows.notes)
         print(
             f"{predicted.empty:,} of {predicted.count:,} rows have no prediction, for {cause}.",
             file=sys.stderr,

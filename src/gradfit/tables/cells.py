@@ -13,12 +13,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gradfit.errors import DataError
-from gradfit.tables.column import Coded, Column, Kind, Reading, Variable, key, tidied
-from gradfit.tables.dates import DOUBTFUL_YEARS, POSIX_FIRST_YEAR, Date, parse_date
+from gradfit.tables.column import EXACT, Coded, Column, Kind, Reading, Variable, key, tidied
+from gradfit.tables.dates import DOUBTFUL_YEARS, POSIX_FIRST_YEAR, Date, could_be_days, parse_date
 from gradfit.tables.habits import MARKS, ORDERS
 from gradfit.tables.measures import (
     FEW,
     are_multipliers,
+    are_on_one_scale,
     multiplied,
     parse_measure,
     shared_unit,
@@ -26,11 +27,9 @@ from gradfit.tables.measures import (
 )
 from gradfit.tables.numbers import could_be_grouped, is_plain, parse_number
 from gradfit.tables.records import QUOTED_MARK
-from gradfit.tables.spellings import MISSING, Counts
+from gradfit.tables.spellings import MISSING, MISSING_NUMBER, Counts
 from gradfit.text import shown
 
-# These are missing among numbers and dates, but may well be a level among words.
-MISSING_NUMBER = frozenset({"none", "nil", "missing", "unknown"})
 FLAGS = {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "true": 1.0, "false": 0.0, "t": 1.0, "f": 0.0}
 _FLAG_FAMILIES = ({"yes", "no", "y", "n"}, {"true", "false", "t", "f"})
 # So many distinct numbers or dates are no category's levels, however often some word comes too.
@@ -62,6 +61,12 @@ def are_flags(words: set[str]) -> bool:
     """Whether the words, in lower case, are all yes or no, or all true or false."""
     is_initial = words in ({"f"}, {"n"}, {"t"})  # Alone, it could stand for anything.
     return bool(words) and not is_initial and any(words <= own for own in _FLAG_FAMILIES)
+
+
+def lacks_its_unit(variable: Variable, column: Column) -> bool:
+    """Whether bare numbers leave their scale in doubt, as 12 does for 12%, and 5000 for 5K."""
+    largest = {"%": 1, "K": 1000, "k": 1000}.get(variable.unit)
+    return bool(largest and not column.unit and np.any(abs(column.values) > largest))
 
 
 def joint_variable(name: str, counts: Counts | None, context: Context) -> Variable | None:
@@ -135,9 +140,7 @@ class Cells:
         measures = list(map(parse_measure, self._values))
         if not (unit := shared_unit(measures, self.counts[self._present].tolist())):
             return None
-        column = self._in_unit(unit, _HOLDS, None)
-        self.context.notes.append(f"{shown(self.name)} is read as numbers, in {shown(unit)}.")
-        return column
+        return self._in_own_unit(unit)
 
     def read_as(self, variable: Variable) -> Column:
         """The column as the numbers, dates or flags that a model expects."""
@@ -150,8 +153,7 @@ class Cells:
             return self._dates(_EXPECTS, variable.habit)
         unit = variable.unit if parse_number(f"1{variable.unit}") is None else ""
         column = self.plain_numbers() or self._in_unit(unit, _EXPECTS, variable.habit)
-        # 12% is 0.12 in any file, but a bare 12 for a column of percentages could be either.
-        bare = variable.unit == "%" and not column.unit and np.any(abs(column.values) > 1)
+        bare = lacks_its_unit(variable, column)
         if bare or (column.unit and variable.unit and column.unit != variable.unit):
             self._refuse(
                 self._present[0], f"but the model was fitted on values in {shown(variable.unit)}."
@@ -190,13 +192,21 @@ class Cells:
     def _with_multipliers(self) -> Column | None:
         if not re.search(r"(?m)\d ?[KkMm]n?$", "\n".join(self._values)):
             return None
-        measures = map(parse_measure, self._values) if self._mostly(parse_measure) else ()
-        if not are_multipliers({own.suffix for own in measures if own}):
+        parsed = map(parse_measure, self._values) if self._mostly(parse_measure) else ()
+        measures = list(filter(None, parsed))
+        if not are_multipliers(suffixes := {measure.suffix for measure in measures}):
             return None
+        if not are_on_one_scale(measures):
+            return self._in_own_unit(min(suffixes - {""}))
         self.context.notes.append(
             f"In {shown(self.name)}, K is read as thousands, M as millions and B as billions."
         )
         return self._in_unit("", _HOLDS, None)
+
+    def _in_own_unit(self, unit: str) -> Column:
+        column = self._in_unit(unit, _HOLDS, None)
+        self.context.notes.append(f"{shown(self.name)} is read as numbers, in {shown(unit)}.")
+        return column
 
     def _in_unit(self, unit: str, why: str, usual: str | None) -> Column:
         """Numbers that have this unit or none. Without a unit they may have multipliers."""
@@ -234,7 +244,12 @@ class Cells:
                     values = np.array(joined.replace(mark, ".").split(), np.float64)
                 except ValueError:
                     return None
-                return self._column("number", values, habit=mark if mark in joined else None)
+                column = self._column("number", values, habit=mark if mark in joined else None)
+                if (abs(values) >= EXACT).any() and not re.search(r"[.,eE]", joined):
+                    integers = np.zeros(len(self.texts), object)
+                    integers[self._present] = list(map(int, self._values))
+                    return replace(column, integers=integers[self.codes])
+                return column
         return None
 
     def _mostly(self, parse: Callable[[str], Any]) -> bool:
@@ -277,6 +292,13 @@ class Cells:
         reading = self.context.reading
         parse = partial(parse_date, first_year=reading.first_year or POSIX_FIRST_YEAR)
         dates: list[Date] = self._all(parse, "date", why)
+        if why == _HOLDS and not reading.first_year and could_be_days(self._values):
+            self._refuse(
+                self._present[0],
+                "whose number could be a day or a year. If it is a year, give the earliest that "
+                "two digits can stand for, such as --first-year 2000. If it is a day, add the "
+                "year, or name the column in --categorical.",
+            )
         for k, date in zip(self._present, dates, strict=True):
             if date.short_year and date.short_year in DOUBTFUL_YEARS and not reading.first_year:
                 self._refuse(

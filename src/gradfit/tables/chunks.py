@@ -9,7 +9,7 @@ import io
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate, islice, pairwise
 
 from gradfit.errors import DataError
@@ -18,6 +18,7 @@ from gradfit.tables import delimited
 from gradfit.tables.column import Raw
 from gradfit.tables.delimited import Layout, decoded, encoding_errors, encoding_notes, unpacked
 from gradfit.tables.grid import HEAD_ROWS, empty_column_notes, named, records_part, used_fields
+from gradfit.tables.ledger import Ledger
 from gradfit.tables.objects import Row
 from gradfit.tables.paths import File
 from gradfit.tables.records import (
@@ -27,8 +28,9 @@ from gradfit.tables.records import (
     unclosed_quote,
     with_quoted_nulls_marked,
 )
-from gradfit.tables.skipping import Skipped, skipped_rows, skipping_notes
+from gradfit.tables.skipping import Skipped, skipping_notes, survey_rows
 from gradfit.tables.table import Part, length
+from gradfit.tables.total_hints import Peaks
 
 # Bytes that are read at a time. More would fall out of the processor's cache.
 READ_BYTES = 1 << 22
@@ -50,6 +52,7 @@ class Text:
     # The records that are not data, with their offsets in ascending order.
     skipped: Sequence[tuple[int, str]] = ()
     notes: list[str] = field(default_factory=list)
+    ledger: Ledger | None = None  # If its chunks are to be watched for signs of totals.
 
     @classmethod
     def of(cls, file: File, in_memory: bool = False) -> Text:
@@ -69,7 +72,7 @@ class Text:
             content = None if text.is_plain else b"".join(_reads(file, encoding, READ_BYTES))
             every = layout._replace(used=list(range(len(layout.header.names))))
             text = replace(text, content=content, layout=every)
-        return text._surveyed()
+        return text.surveyed(is_thorough=False)
 
     @property
     def names(self) -> list[str]:
@@ -128,8 +131,8 @@ class Text:
         end = records_end(self.between(start, place), self.layout.delimiter)
         return start + end if end else self.body
 
-    def _surveyed(self) -> Text:
-        """With the records to skip, and the notes on reading it."""
+    def surveyed(self, is_thorough: bool) -> Text:
+        """With the records to skip, and the notes on reading it. See `survey_rows`."""
         head: dict[int, Row] = {}
         for chunk in self.chunks(WINDOW_BYTES):
             if len(head := head | chunk.filled_rows()) >= HEAD_ROWS:
@@ -144,14 +147,14 @@ class Text:
 
         layout, reading, width = self.layout, self.file.reading, len(self.layout.header.names)
         head, tail = dict(list(head.items())[:HEAD_ROWS]), dict(self._last_rows()[-HEAD_ROWS:])
-        skipped = skipped_rows(head, tail, scan, width, reading, layout.delimiter)
+        ends, delimiter = (head, tail), layout.delimiter
+        skipped, ledger = survey_rows(ends, scan, width, reading, delimiter, is_thorough)
         notes = skipping_notes(
             skipped, lambda offset: f"on line {self.lines_before(offset) + 1} of {self.file.source}"
         )
         notes += empty_column_notes(width - len(layout.used))
-        return replace(
-            self._skipping(skipped), notes=notes + encoding_notes(self.encoding, reading)
-        )
+        notes += encoding_notes(self.encoding, reading)
+        return replace(self._skipping(skipped), notes=notes, ledger=ledger)
 
     def _skipping(self, skipped: Skipped) -> Text:
         return replace(self, skipped=sorted(skipped.items()))
@@ -205,7 +208,11 @@ class Chunk:
         """The columns named `as_text` keep how their cells are written."""
         part, _ = self.parsed(as_text)
         notes = self.text.notes * (self.start == self.text.body) + part.notes
-        return replace(part, place=replace(self, data=None).place, notes=notes)
+        peaks = None
+        if ledger := self.text.ledger:
+            places = {j: k for k, j in enumerate(self.text.layout.used)}
+            peaks = partial(Peaks.of, ledger, lambda j: part.load(places[j]), list(places), part.n)
+        return replace(part, place=replace(self, data=None).place, notes=notes, peaks=peaks)
 
     def place(self, row: int) -> str:
         offset = self.parsed(())[1]()[row]

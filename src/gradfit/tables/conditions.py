@@ -30,7 +30,7 @@ def condition_of(where: object) -> Expression:
 
 
 def meeting(table: Table, where: str) -> Flags:
-    """A row that lacks one of the condition's values does not meet it."""
+    """A row does not meet the condition if that depends on a value which it lacks."""
     condition = condition_of(where)
     read = cache(partial(_column, table, where))
     for name, constant in condition.constants:
@@ -38,8 +38,9 @@ def meeting(table: Table, where: str) -> Flags:
     value = None if condition.learns else condition.evaluate(read, [], None)
     if not isinstance(value, Column) or value.kind != "flag":
         raise OptionError(f"where must be true or false for each row, and {shown(where)} is not.")
-    absent = [read(name).missing for name in condition.columns]
-    return np.asarray((value.values == 1) & ~np.logical_or.reduce(absent))
+    if not any(read(name).missing.any() for name in condition.columns):
+        return np.asarray(value.values == 1)
+    return condition.holds(read)
 
 
 def _column(table: Table, where: str | None, name: str) -> Column:

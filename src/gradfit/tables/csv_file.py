@@ -17,6 +17,7 @@ from gradfit.tables.grid import empty_column_notes, grid_part, named
 from gradfit.tables.paths import File
 from gradfit.tables.records import numbered_rows, quotes_only_text, with_quoted_nulls_marked
 from gradfit.tables.table import Part, TooLarge, loose, unread
+from gradfit.tables.total_hints import peaks_hint_at_totals
 lazy from gradfit.blocks.local import LocalStore, Run
 
 # Bytes of memory for each byte of a file whose cells are all held as text.
@@ -45,6 +46,11 @@ def _read_large(text: Text) -> Part:
     if is_all_text and not fits(TEXT_COST * measured(file.path, file.source)[0], reading.memory):
         raise TooLarge
     chunks, parts, columns = zip(*_parsed(text, reading.as_text), strict=True)
+    if text.ledger and peaks_hint_at_totals([part.peaks() for part in parts if part.peaks]):
+        surveyed = text.surveyed(is_thorough=True)
+        if surveyed.skipped != text.skipped:
+            del columns
+            return _read_large(surveyed)
     starts = [0, *accumulate(part.n for part in parts)]
     pieces = dict(enumerate(map(list, zip(*columns, strict=True))))
     del columns
@@ -107,6 +113,9 @@ def _parsed(
         part = chunk.part(as_text)
         columns = [part.load(j) if only in (None, j) else None for j in range(len(part.names))]
         bare = replace(part, load=unread, as_given=None, lines=list if part.lines else None)
+        if part.peaks:
+            peaks = part.peaks()
+            bare.peaks = lambda: peaks
         return replace(chunk, data=None), bare, columns
 
     size = min(READ_BYTES, 4 * delimited.HEAD_BYTES)

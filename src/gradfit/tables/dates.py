@@ -1,7 +1,9 @@
 """Dates and times as people write them, as days since 1970."""
 
 import re
+from collections.abc import Sequence
 from datetime import UTC, date, datetime, time
+from itertools import pairwise
 from typing import NamedTuple
 
 _MONTHS = (
@@ -105,6 +107,15 @@ def plain_date(text: str) -> float | None:
     """The days since 1970, if it is a date that leaves no doubt of its month."""
     moment = parse_date(text)
     return moment.day_first if moment and moment.day_first == moment.month_first else None
+
+
+def could_be_days(texts: Sequence[str]) -> bool:
+    """Whether different cells such as Mar-01 run through the numbers rather than the months."""
+    parts = [text.split("-") for text in texts]
+    if not all(re.fullmatch(r"[A-Za-z]+-([0-2][1-9]|[123]0|31)", text) for text in texts):
+        return False
+    alike = [(one[0] == other[0]) - (one[1] == other[1]) for one, other in pairwise(parts)]
+    return sum(alike) > 0
 
 
 def names_its_zone(text: str) -> bool:

@@ -225,7 +225,7 @@ def _is_numeric(cells: tuple[str, ...], mark: str, proved: bool) -> bool:
     present = [cell for cell in map(str.strip, cells) if cell.casefold() not in MISSING]
     joined = "\n".join(present)
     # A dash inside a cell is a date's, and a code would lose its leading zero or its last digits.
-    other = re.search(rf"(?m)\d-|^0\d|^\d{{16,}}$|[{mark}].*[{mark}]|^[eE]", joined)
+    other = re.search(rf"(?m)\d-|^0\d|^-?\d{{16,}}$|[{mark}].*[{mark}]|^[eE]", joined)
     return (
         bool(present)
         and is_plain(joined, mark)

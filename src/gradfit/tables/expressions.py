@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Floats
+from gradfit.arrays import Flags, Floats
 from gradfit.blocks.series import Series
 from gradfit.errors import GradfitError, OptionError
 from gradfit.tables.cells import FLAGS
-from gradfit.tables.column import Column, key, label
+from gradfit.tables.column import EXACT, Column, key, label
 from gradfit.tables.dates import names_its_zone, plain_date
 from gradfit.tables.transforms import LEARNING, MAX_BASIS
 from gradfit.text import shown
@@ -315,11 +315,44 @@ class Expression:
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise OptionError(f"{shown(self.text)} cannot be computed: {error}") from None
 
+    def holds(self, columns: Callable[[str], Column]) -> Flags:
+        """The rows for which a condition is true.
+
+        As in R and SQL, a comparison with a missing value is neither true nor false.
+        """
+        return self._truth(self._tree, columns)[0]
+
+    def _truth(self, node: ast.expr, columns: Callable[[str], Column]) -> tuple[Flags, Flags]:
+        """The rows for which it is true, and those for which it is false."""
+        match node:
+            case ast.UnaryOp(op=ast.Not()):
+                return self._truth(node.operand, columns)[::-1]
+            case ast.BoolOp():
+                true, false = zip(*(self._truth(one, columns) for one in node.values), strict=True)
+                every, some = partial(reduce, np.logical_and), partial(reduce, np.logical_or)
+                is_or = isinstance(node.op, ast.Or)
+                return (some(true), every(false)) if is_or else (every(true), some(false))
+        present: Any = np.True_
+
+        def read(name: str) -> Column:
+            nonlocal present
+            present = present & ~columns(name).missing
+            return columns(name)
+
+        with np.errstate(all="ignore"):
+            is_true = _numbers(self._value(node, read, None)) != 0
+        return present & is_true, present & np.logical_not(is_true)
+
     def _value(self, node: Any, columns: Callable[[str], Column], states: Any) -> Any:
         if (name := self._column_name(node)) is not None:
             return columns(name)
         if isinstance(node, ast.Constant | ast.Attribute):
             return getattr(node, "value", None) if isinstance(node, ast.Constant) else np.pi
+        match node:  # A long negative code must stay a whole number.
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(whole))) if (
+                whole > EXACT
+            ):
+                return -whole
         if isinstance(node, ast.Compare):
             return _compared(node, partial(self._value, columns=columns, states=states))
         operands = [
@@ -386,6 +419,7 @@ def _compared(node: Any, value: Callable[[ast.expr], Any]) -> Any:
 
 def _comparable(operands: list[Any], operator: type) -> list[Any]:
     """A column and a constant on one scale. Text may stand for a level, yes or no, or a date."""
+    compares = issubclass(operator, ast.cmpop)
     match operands:
         case [str() | int() | float(), Column()]:
             return _comparable(operands[::-1], operator)[::-1]
@@ -396,9 +430,10 @@ def _comparable(operands: list[Any], operator: type) -> list[Any]:
             ast.NotEq,
         ) and (column.kind != "number" or column.labels):
             return [replace(column, kind="number"), value_for(column, text)]
-        case [Column(is_single=True) as column, int() | float() as number] if issubclass(
-            operator, ast.cmpop
-        ):
+        case [Column() as column, int(whole)] if compares and column.integers is not None:
+            signs = (column.integers > whole) * 1.0 - (column.integers < whole)
+            return [Column("number", signs), 0]
+        case [Column(is_single=True) as column, int() | float() as number] if compares:
             return [column, float(np.float32(number))]
     return operands
 

@@ -14,8 +14,8 @@ from gradfit.tables.skipping import (
     HEADER,
     Skipped,
     columns_of,
-    skipped_rows,
     skipping_notes,
+    survey_rows,
 )
 from gradfit.tables.table import Part
 from gradfit.text import counted, shown
@@ -108,7 +108,7 @@ def grid_part(
         return place(first + k)
 
     head, tail = ({k: rows[k] for k in own} for own in (body[:HEAD_ROWS], body[-HEAD_ROWS:]))
-    skipped = skipped_rows(head, tail, scan, width, reading, delimiter)
+    skipped = survey_rows((head, tail), scan, width, reading, delimiter, is_thorough=True).skipped
     used = used_fields(header, [rows[k] for k in body if k not in skipped])
     part, _ = records_part(rows, header, used, skipped, source, reading.keep_rows, where)
     part.delimiter = delimiter

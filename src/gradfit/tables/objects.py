@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.tables.column import DAYS, EXACT, Column, Raw, label
+from gradfit.tables.column import DAYS, EXACT, Column, Raw, key, label
 from gradfit.tables.dates import days, utc_offset
+from gradfit.tables.spellings import MISSING, MISSING_NUMBER
 
 Row = Sequence[Any]  # Text, and from a workbook also numbers, dates and truth values.
 
@@ -52,7 +53,9 @@ def typed(cells: Sequence[Any]) -> Raw:
             is_long = types - {str, float} and (abs(values) >= EXACT).any()
             if not (is_long and any(issubclass(own, Integral | Decimal) for own in types)):
                 return Column("number", values)
-    return [_beyond_doubt(cell) for cell in cells]
+    words = (key(cell) for cell in cells if isinstance(cell, str) and cell.isalpha())
+    are_levels = any(word not in MISSING | MISSING_NUMBER for word in words)
+    return list(map(as_text if are_levels else _beyond_doubt, cells))
 
 
 def _kind(of: type) -> str:

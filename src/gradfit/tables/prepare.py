@@ -26,7 +26,7 @@ from gradfit.tables.recipe import Columns, Place, Recipe, learn_target, learn_te
 from gradfit.tables.roles import account_of, not_aside, roles_of, selected, set_aside
 from gradfit.tables.selection import reason_in
 from gradfit.tables.table import Table, TooLarge
-from gradfit.text import shown
+from gradfit.text import listed, shown
 
 
 @dataclass
@@ -91,7 +91,8 @@ def prepare(table: Table, choices: Choices, complete: bool) -> Prepared:
     for role in [role for role in designs if role != TRAIN]:
         designs[role].refuse_infinite(recipe)
         counts.unseen[role] = designs[role].unseen
-    account = account_of(table, table.n, choices, counts, left_out, table.notes, table.skipped)
+    notes = table.notes + notes_on_codes(columns)
+    account = account_of(table, table.n, choices, counts, left_out, notes, table.skipped)
     return InMemory(recipe, account, {role: len(own.y) for role, own in designs.items()}, designs)
 
 
@@ -117,6 +118,20 @@ def learn_recipe(
         raise OptionError("The model has no terms at all.")
     recipe.refuse_too_wide()
     return recipe
+
+
+def notes_on_codes(columns: Columns) -> list[str]:
+    """A label may show that a number is no measurement, or that 1 is yes and 2 is no."""
+    codes = {
+        name: listed(f"{label('number', code)} = {text}" for code, text in column.labels.items())
+        for name, column in columns.items()
+        if column.kind == "number" and column.labels
+    }
+    return [
+        f"{shown(name)} is read as numbers, with the labelled codes {pairs}. If one marks a "
+        "missing value, give its label to --na."
+        for name, pairs in codes.items()
+    ]
 
 
 def refuse_text_target(source: Source | None, columns: Columns, place: Place) -> None:

@@ -1,22 +1,24 @@
 """Which records of a typed table are not data: its units, its totals and its notes.
 
-The choice rests on the first and the last rows, and on one pass over them all if those hint at a
-total. It is therefore the same for a small file, a large one and a file in blocks.
+Units and notes show in the first and the last rows. Totals take a pass over all the rows, which a
+large file gets only if something hints at one.
 """
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.tables.cells import MISSING_NUMBER
 from gradfit.tables.column import Raw, Reading, key, tidied
 from gradfit.tables.habits import MARKS, proved_by
+from gradfit.tables.ledger import Ledger, is_total_word
 from gradfit.tables.numbers import parse_number
 from gradfit.tables.objects import Row, as_text, filled, typed
-from gradfit.tables.spellings import MISSING
-from gradfit.tables.totals import FOOT_ROWS, TOTALS, Ledger
+from gradfit.tables.spellings import MISSING, MISSING_NUMBER
+from gradfit.tables.total_hints import ends_hint_at_totals
+from gradfit.tables.totals import FEW_ROWS, find_totals
 
 # Why records are skipped, as a model's account words it.
 EMPTY, HEADER = "empty rows", "rows with the header again"
@@ -27,33 +29,49 @@ Skipped = dict[int, str]  # Why, by place.
 # All the rows but those already skipped, a block at a time: its columns, and its rows' places.
 Scan = Callable[[Skipped], Iterable[tuple[Sequence[Raw], Sequence[int]]]]
 
-_TOTAL = re.compile(rf"(?:{TOTALS}):?")
 _NOTE = re.compile(r"#|```|\*|\(|\w+( \w+)?: |(\S+ ){3}")
 
 
-def skipped_rows(
-    head: Rows, tail: Rows, scan: Scan, width: int, reading: Reading, delimiter: str | None
-) -> Skipped:
-    """`head` and `tail` are the first and the last rows that are neither empty nor the header."""
+class Survey(NamedTuple):
+    skipped: Skipped
+    ledger: Ledger | None  # If totals were not sought, and the middle of the table may have some.
+
+
+def survey_rows(
+    ends: tuple[Rows, Rows],
+    scan: Scan,
+    width: int,
+    reading: Reading,
+    delimiter: str | None,
+    is_thorough: bool,
+) -> Survey:
+    """`ends` has the first and the last rows that are neither empty nor the header.
+
+    Unless the survey `is_thorough`, totals are sought only if those rows hint at one.
+    """
+    head, tail = ends
     skipped = {next(iter(head)): UNITS} if gives_units(list(head.values())[:4]) else {}
     places = [place for place in tail if place not in skipped]
-    while len(places) > 1 and len(tail) - len(places) < FOOT_ROWS:
+    while len(places) > 1 and len(tail) - len(places) < FEW_ROWS:
         last = places.pop()
         if not (reason := _footer(tail[last], [tail[place] for place in places], reading)):
             break
         skipped[last] = reason
-    if reading.keep_totals or not head:
-        return skipped
-    ends = [{k: row for k, row in own.items() if k not in skipped} for own in (head, tail)]
-    first, last_rows = (columns_of(list(own.values()), width) for own in ends)
+    head, tail = ({k: row for k, row in rows.items() if k not in skipped} for rows in ends)
+    if reading.keep_totals or len(head) < 3:
+        return Survey(skipped, None)
+    first, last_rows = (columns_of(list(rows.values()), width) for rows in (head, tail))
     ledger = Ledger(first, reading.decimal or _likely_mark(first, delimiter), reading.levels)
+    if not ledger.columns:
+        return Survey(skipped, None)
     with np.errstate(all="ignore"):
-        if ledger.is_worth_a_pass(
-            ledger.block(first, list(ends[0])), ledger.block(last_rows, list(ends[1]))
+        is_short = max(head) >= min(tail)
+        if not (is_thorough or is_short) and not ends_hint_at_totals(
+            ledger, ledger.entries(first, list(head)), ledger.entries(last_rows, list(tail))
         ):
-            totals = ledger.totals(ledger.block(*own) for own in scan(skipped))
-            return skipped | dict.fromkeys(totals, TOTAL)
-    return skipped
+            return Survey(skipped, ledger)
+        totals = find_totals(ledger, (ledger.entries(*block) for block in scan(skipped)))
+    return Survey(skipped | dict.fromkeys(totals, TOTAL), None)
 
 
 def skipping_notes(skipped: Skipped, place: Callable[[int], str]) -> list[str]:
@@ -94,11 +112,11 @@ def gives_units(rows: Sequence[Row]) -> bool:
 
 
 def _footer(row: Row, above: Sequence[Row], reading: Reading) -> str | None:
-    """Why a last row is not data, if its words alone show that."""
+    """Why a last row is not data, if its words alone show that, whatever its numbers are."""
     cells = filled(row)
     for j in cells:
-        if _TOTAL.fullmatch(word := key(as_text(row[j]))) and not reading.keep_totals:
-            is_level = word in reading.levels or any(row[j] in other for other in above)
+        if is_total_word(word := as_text(row[j])) and not reading.keep_totals:
+            is_level = key(word) in reading.levels or any(row[j] in other for other in above)
             return None if is_level else TOTAL
     is_alone = len(cells) == 1 and len(row[1:] or above[-1][1:]) > 0
     return NOTE if is_alone and _NOTE.match(as_text(row[cells[0]]).strip()) else None

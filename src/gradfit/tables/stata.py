@@ -14,7 +14,6 @@ from gradfit.errors import DataError
 from gradfit.tables.column import Column, Raw, label
 from gradfit.tables.frames import memory_part
 from gradfit.tables.table import Part
-from gradfit.text import listed, shown
 
 # A column is a category if more than this share of its different values have labels. With less,
 # the labels mark special codes, such as the top of a scale or a refusal to answer.
@@ -35,18 +34,9 @@ def read_stata(path: Path, source: str) -> Part:
         column, name = part.load(j), part.names[j]
         if not (isinstance(column, Column) and column.kind == "number" and name in labels):
             return column
-        column = replace(column, labels=_distinct(labels[name]))
-        values = np.unique(column.values[~column.missing]).tolist()
-        named = [value for value in values if value in column.labels]
-        if len(named) > NAMED_SHARE * len(values):
-            return column.as_text()
-        if named:
-            codes = listed(f"{label('number', own)} = {column.labels[own]}" for own in named)
-            part.notes.append(
-                f"{shown(name)} is read as numbers, with the labelled codes {codes}. If one marks "
-                "a missing value, give its label to --na."
-            )
-        return column
+        values, known = np.unique(column.values[~column.missing]).tolist(), _distinct(labels[name])
+        column = replace(column, labels={code: known[code] for code in values if code in known})
+        return column.as_text() if len(column.labels) > NAMED_SHARE * len(values) else column
 
     def rows() -> Any:
         names = {name: _distinct(own) for name, own in labels.items()}

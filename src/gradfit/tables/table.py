@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from gradfit.errors import DataError
-from gradfit.tables.cells import Cells, Context, joint_variable
+from gradfit.tables.cells import Cells, Context, joint_variable, lacks_its_unit
 from gradfit.tables.column import (
     DAYS,
-    EXACT,
     Coded,
     Column,
     Conventions,
@@ -38,6 +37,7 @@ from gradfit.tables.spellings import (
     plain_spelling,
     training_spelling,
 )
+from gradfit.tables.total_hints import Peaks
 from gradfit.text import listed, shown
 
 
@@ -100,6 +100,7 @@ class Part:
     as_written: Callable[[int], Raw] | None = None
     skipped: Counter[str] = field(default_factory=Counter)  # Its records that are no rows, by why.
     row_labels: frozenset[str] = frozenset()  # The columns that were a frame's index.
+    peaks: Callable[[], Peaks] | None = None  # For a chunk of a file that may have unseen totals.
 
     def __post_init__(self) -> None:
         if len(set(self.names)) < len(self.names):
@@ -191,8 +192,6 @@ class Table:
         numbers = Cells(name, column.levels, self.context(self.parts[0], name)).plain_numbers()
         if numbers and numbers.habit == self.parts[0].delimiter == "," != self.reading.decimal:
             return column  # They are lists, such as 1,2.
-        if numbers and all(map(str.isdecimal, column.levels)) and (numbers.values >= EXACT).any():
-            numbers = replace(numbers, integers=np.array(list(map(int, column.levels)), object))
         levels = numbers and numbers.as_text()
         if not levels or len(levels.levels) < len(column.levels):
             return column
@@ -215,8 +214,7 @@ class Table:
             piece = piece.as_numbers() if variable.kind == "number" else piece
             is_count = (piece.kind, variable.kind) == ("flag", "number")
             other = piece.kind != variable.kind and not is_count
-            bare = part.delimiter and variable.unit == "%" and not piece.unit
-            if other or (bare and np.any(abs(piece.values) > 1)):
+            if other or (part.delimiter and lacks_its_unit(variable, piece)):
                 # A typed column is held to the same test as a written one.
                 piece = read(Cells(name, as_cells(piece), self.context(part, name)))
             if not is_exact:

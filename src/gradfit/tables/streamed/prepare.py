@@ -36,7 +36,7 @@ from gradfit.tables.formula import Plan, Source
 from gradfit.tables.holdout import Holdout, holdout_for, ordering
 from gradfit.tables.needs import arrays_in, needs_of
 from gradfit.tables.planning import ATTACHED, Choices, column_uses, names_of, plan_for, sources_of
-from gradfit.tables.prepare import learn_recipe
+from gradfit.tables.prepare import learn_recipe, notes_on_codes
 from gradfit.tables.prepared import TRAIN, Prepared
 from gradfit.tables.recipe import Columns, Recipe, bare_factor
 from gradfit.tables.roles import account_of
@@ -123,7 +123,8 @@ def prepare_stream(stream: Stream, choices: Choices) -> Prepared:
         raise census.fault
     counts, recipe = census.counts, reader.recipe
     assert recipe is not None
-    account = account_of(header, n, choices, counts, left_out, blocks.notes, blocks.skipped)
+    notes = blocks.notes + notes_on_codes(census.witnesses or {})
+    account = account_of(header, n, choices, counts, left_out, notes, blocks.skipped)
     reader = replace(reader, complete=not counts.missing, numbering=_numbering(header, census))
     used = {role: count - counts.unseen[role] for role, count in counts.used.items()}
     variables = _variables(header, recipe, blocks.settled)

@@ -5,7 +5,7 @@ that leave the order of day and month in doubt.
 """
 
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -24,6 +24,7 @@ from gradfit.tables.selection import names_an_identifier
 from gradfit.tables.spellings import Counts, Spelling, counts_of, joint_counts
 from gradfit.tables.streamed.stream import Stream, Wanted
 from gradfit.tables.table import Part, Table, refuse_mixed_units
+from gradfit.tables.total_hints import Peaks, peaks_hint_at_totals
 from gradfit.text import shown
 
 Proofs = dict[tuple[str, str], set[str]]
@@ -41,6 +42,10 @@ class Verdict(NamedTuple):
     counts: Counts | None = None  # Of its cells, if it is text and has few different ones.
 
     @property
+    def has_letters(self) -> bool:
+        return any(text[-1:] in MULTIPLIERS for text in self.counts or ())
+
+    @property
     def is_parsed(self) -> bool:
         """Whether its cells are gone, as even words for a missing value are once Arrow has read."""
         return self.kind in ("number", "date") and (self.present > 0 or self.typed)
@@ -53,6 +58,7 @@ class Report(NamedTuple):
     proofs: Proofs
     notes: list[str]
     skipped: Counter[str]
+    peaks: Peaks | None
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,7 @@ class Settled:
     untyped: frozenset[str] = frozenset()
     spellings: dict[str, Spelling] = field(default_factory=dict)
     proofs: dict[str, Proofs] = field(default_factory=dict)  # By source, where there is doubt.
+    judged_whole: frozenset[str] = frozenset()  # Columns whose every cell has been understood.
     # By source and column: the decimal mark or order of day and month that some block proves.
     habits: dict[tuple[str, str], str] = field(default_factory=dict)
 
@@ -78,6 +85,8 @@ class SettledTable(Table):
         variable = self._settled.variables.get(name := self.resolve(name))
         if variable and variable.kind == "text":
             return self.category(name)
+        if variable and name in self._settled.judged_whole:
+            return self.read_as(name, variable)
         column = super().column(name)
         if variable and column.kind == variable.kind and column.unit in MULTIPLIERS:
             return self.read_as(name, variable)
@@ -143,7 +152,8 @@ def _verdict(table: Table, name: str, raw: Raw, as_levels: bool) -> tuple[Verdic
     if column is None:
         return seen._replace(kind="text"), None
     seen = seen._replace(kind=column.kind, unit=column.unit, habit=column.habit)
-    parsed = column.kind != "flag" and seen.present and column.unit not in MULTIPLIERS
+    parsed = column.kind != "flag" and seen.present and not seen.has_letters
+    parsed = parsed and column.unit not in MULTIPLIERS
     return seen, column if parsed else None
 
 
@@ -166,7 +176,8 @@ def _judged(
         if any(verdict.doubtful for verdict in verdicts.values()) and part.arrow is None:
             proved |= part.proves(choices)  # The columns that are not needed may show it.
         proved |= {verdict.habit for verdict in verdicts.values()} & set(choices)
-    return own, Report(part.source, part.n, verdicts, proofs, part.notes, part.skipped)
+    peaks = part.peaks() if part.peaks else None
+    return own, Report(part.source, part.n, verdicts, proofs, part.notes, part.skipped, peaks)
 
 
 def _report(needs: Needs, reading: Reading, part: Part) -> Report:
@@ -200,6 +211,8 @@ def settled_blocks(stream: Stream, needs: Needs) -> Blocks:
     disputed = frozenset[str]()
     while True:
         kept, reports = store.kept(partial(_judged, needs, disputed, reading))
+        if _finds_totals(stream, reports):
+            return settled_blocks(stream, needs)
         settled, notes = _settled(reports, stream.header, needs)
         # Where text has won, blocks that were taken for numbers have lost how they were written.
         lost = {
@@ -217,6 +230,16 @@ def settled_blocks(stream: Stream, needs: Needs) -> Blocks:
         del kept
 
 
+def _finds_totals(stream: Stream, reports: Sequence[Report]) -> bool:
+    """Search each file whose blocks hint at a total. If any has one, the blocks are out of date."""
+    by_source = defaultdict[str, list[Peaks]](list)
+    for report in reports:
+        if report.peaks:
+            by_source[report.source].append(report.peaks)
+    suspects = [source for source, peaks in by_source.items() if peaks_hint_at_totals(peaks)]
+    return stream.seek_totals is not None and any(list(map(stream.seek_totals, suspects)))
+
+
 def _disputed(reports: Sequence[Report]) -> set[str]:
     """The columns that are numbers on sight in some blocks, and something else in others.
 
@@ -227,7 +250,7 @@ def _disputed(reports: Sequence[Report]) -> set[str]:
         name
         for name, verdicts in each.items()
         if any(one.typed and one.kind == "number" for one in verdicts)
-        and any(one.present and one.kind != "number" for one in verdicts)
+        and any(one.present and (one.kind != "number" or one.has_letters) for one in verdicts)
     }
 
 
@@ -247,6 +270,7 @@ def _blocks(
 def _settled(reports: Sequence[Report], header: Table, needs: Needs) -> tuple[Settled, list[str]]:
     """With the notes on the whole columns."""
     variables, spellings, doubted, notes = {}, dict[str, Spelling](), False, list[str]()
+    whole: list[str] = []
     for name in reports[0].verdicts if reports else ():
         verdicts = [report.verdicts[name] for report in reports if report.n]
         written = [one for one in verdicts if not one.typed]
@@ -254,6 +278,7 @@ def _settled(reports: Sequence[Report], header: Table, needs: Needs) -> tuple[Se
         if len(written) == len(verdicts) and name not in needs.levels:
             context = replace(header.context(header.parts[0], name), notes=notes)
             joint = joint_variable(name, counts, context)
+        whole += [name] * (joint is not None)
         if kind := joint.kind if joint else _kind(name, verdicts):
             own = [(one.source, one.verdicts[name]) for one in reports]
             variables[name] = _variable(
@@ -273,7 +298,9 @@ def _settled(reports: Sequence[Report], header: Table, needs: Needs) -> tuple[Se
         for k, own in one.verdicts.items()
         if own.habit
     }
-    return Settled(header.reading, variables, frozenset(untyped), spellings, proofs, habits), notes
+    return Settled(
+        header.reading, variables, frozenset(untyped), spellings, proofs, frozenset(whole), habits
+    ), notes
 
 
 def _kind(name: str, verdicts: Sequence[Verdict]) -> Kind | None:

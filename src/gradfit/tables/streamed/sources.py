@@ -98,6 +98,12 @@ class _Files:
         }
         return {name: own.pop() for name, own in found.items() if len(own) == 1 and own != {"text"}}
 
+    def seek_totals(self, source: str) -> bool:
+        k = [file.source for file, _ in self._found].index(source)
+        file, text = self._found[k]
+        self._found[k] = file, (surveyed := text.surveyed(is_thorough=True))
+        return bool(surveyed.skipped != text.skipped)
+
     def here(self, n_jobs: int | None, wanted: Wanted) -> tuple[Store, list[int] | None]:
         runs, sizes, rows = [], [], wanted.rows(self._budget)
         for file, found in self._found:
@@ -166,7 +172,8 @@ def from_files(
     if scheduler is not None:
         parts = partial(found.there, connect(scheduler))
     same = found.all_parquet and all(own.equals(found.schemas[0]) for own in found.schemas)
-    return Stream(found.header, parts, found.kinds(), found.schemas[0] if same else None)
+    schema = found.schemas[0] if same else None
+    return Stream(found.header, parts, found.kinds(), schema, found.seek_totals)
 
 
 def from_dask(data: Any, beside: Mapping[str, Any], reading: Reading, n_jobs: int | None) -> Stream:

@@ -33,3 +33,5 @@ class Stream:
     parts: Callable[[Wanted], tuple[Store, list[int] | None]]
     kinds: dict[str, Kind] = field(default_factory=dict)  # Of the columns that need no parsing.
     schema: Any = None  # Arrow's, if every block has the same.
+    # Searches the named file for totals, and says whether `parts` will now skip more rows.
+    seek_totals: Callable[[str], bool] | None = None
