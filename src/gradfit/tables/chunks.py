@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import accumulate, islice, pairwise
+from typing import Any
 
 from gradfit.errors import DataError
 from gradfit.files import read_errors
 from gradfit.tables import delimited
-from gradfit.tables.column import Raw
+from gradfit.tables.column import Coded, Raw
 from gradfit.tables.delimited import Layout, decoded, encoding_errors, encoding_notes, unpacked
 from gradfit.tables.grid import HEAD_ROWS, empty_column_notes, named, records_part, used_fields
 from gradfit.tables.ledger import Ledger
@@ -36,6 +37,8 @@ from gradfit.tables.total_hints import Peaks
 READ_BYTES = 1 << 22
 # Bytes before a place in the middle of a file in which the end of a record is sought.
 WINDOW_BYTES = 1 << 16
+# Bytes that are first read at each end of a file, to see its first and last rows.
+END_BYTES = 1 << 14
 # A longer record is taken for a quote that never closes.
 LONGEST_RECORD = 1 << 26
 
@@ -60,7 +63,7 @@ class Text:
         with unpacked(file.path, file.source) as stream:
             head = stream.read(delimited.HEAD_BYTES)
         encoding = file.reading.encoding
-        if not encoding and (b"\0" in head or not head.isascii()):
+        if not encoding:
             lines = head if b"\0" in head else _lines(head)
             encoding = delimited.encoding_of(lines, file.source, file.reading)
         encoding = None if encoding == "utf_8" else encoding
@@ -79,6 +82,11 @@ class Text:
         return named([self.layout.header.names[j] for j in self.layout.used])
 
     @property
+    def size(self) -> int:
+        """Its bytes, or those on the disk if it is packed and not held in memory."""
+        return len(self.content or ()) or self.file.stamp[0]
+
+    @property
     def is_plain(self) -> bool:
         """Whether its offsets are those of the file on the disk."""
         return not self.encoding and not delimited.is_gzip(self.file.path)
@@ -88,7 +96,7 @@ class Text:
         start, held, pieces = self.body, b"", self._pieces(self.body, min(size, READ_BYTES))
         count = max(size // READ_BYTES, 1)
         while more := list(islice(pieces, count)):
-            held = b"".join([held, *more])
+            held = b"".join(filter(None, [held, *more]))  # One piece alone is not copied.
             if end := records_end(held, self.layout.delimiter):
                 yield Chunk(self, start, start + end, held[:end])
                 start, held, count = start + end, held[end:], max(size // READ_BYTES, 1)
@@ -134,7 +142,7 @@ class Text:
     def surveyed(self, is_thorough: bool) -> Text:
         """With the records to skip, and the notes on reading it. See `survey_rows`."""
         head: dict[int, Row] = {}
-        for chunk in self.chunks(WINDOW_BYTES):
+        for chunk in self.chunks(END_BYTES):
             if len(head := head | chunk.filled_rows()) >= HEAD_ROWS:
                 break
 
@@ -162,7 +170,7 @@ class Text:
     def _last_rows(self) -> list[tuple[int, Row]]:
         """At least `HEAD_ROWS` of the last rows that are not empty, if there are so many."""
         if self.is_plain or self.content is not None:
-            size, reach = len(self.content or ()) or self.file.stamp[0], WINDOW_BYTES
+            size, reach = self.size, END_BYTES
             while (start := self._record_near(max(size - reach, self.body))) > self.body:
                 try:
                     rows = Chunk(self, start, None, None).filled_rows()
@@ -180,7 +188,7 @@ class Text:
 
 def _lines(data: bytes) -> bytes:
     """Without a last line that may have been cut short."""
-    return b"".join(data.splitlines(True)[:-1]) or data
+    return data[: max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1] or data
 
 
 def _reads(file: File, encoding: str | None, size: int, start: int = 0) -> Iterator[bytes]:
@@ -190,11 +198,22 @@ def _reads(file: File, encoding: str | None, size: int, start: int = 0) -> Itera
         text = io.TextIOWrapper(raw, encoding, newline="") if encoding else None
         if text is None:
             start -= raw.seek(start)
-        while data := text.read(size).encode() if text else raw.read(size):
+        while data := text.read(size).encode() if text else _whole_lines(raw, size):
             if start < len(data):
                 yield data[start:]
             start = max(start - len(data), 0)
     file.refuse_if_changed()
+
+
+def _whole_lines(raw: Any, size: int) -> bytes:
+    """About so many bytes. Where it is cheap they end with a line, so that none need be cut off."""
+    if isinstance(raw, io.BufferedReader):
+        start = raw.tell()
+        raw.seek(start + size)
+        size += len(raw.readline(min(size, WINDOW_BYTES)))
+        raw.seek(start)
+    data: bytes = raw.read(size)
+    return data
 
 
 @dataclass(frozen=True)
@@ -210,8 +229,7 @@ class Chunk:
         notes = self.text.notes * (self.start == self.text.body) + part.notes
         peaks = None
         if ledger := self.text.ledger:
-            places = {j: k for k, j in enumerate(self.text.layout.used)}
-            peaks = partial(Peaks.of, ledger, lambda j: part.load(places[j]), list(places), part.n)
+            peaks = partial(Peaks.of, ledger, part.load, self.text.layout.used, part.n)
         return replace(part, place=replace(self, data=None).place, notes=notes, peaks=peaks)
 
     def place(self, row: int) -> str:
@@ -251,7 +269,9 @@ class Chunk:
 
     def _marked(self, data: bytes) -> bytes:
         layout = self.text.layout
-        return with_quoted_nulls_marked(data, layout.delimiter) if layout.quotes_text else data
+        has_text = layout.numeric is None or not all(layout.numeric)
+        is_needed = layout.quotes_text and has_text
+        return with_quoted_nulls_marked(data, layout.delimiter) if is_needed else data
 
     def _line_offsets(self, data: bytes) -> list[int]:
         return list(accumulate(map(len, data.splitlines(True)), initial=self.start))
@@ -293,7 +313,7 @@ class Chunk:
 
         def load(j: int) -> Raw:
             cells = grid.load(j)
-            assert isinstance(cells, Sequence)
+            assert isinstance(cells, Coded)
             return layout.as_read(layout.used[j], cells, as_text)
 
         part = replace(grid, load=cache(load), delimiter=layout.delimiter, notes=notes)

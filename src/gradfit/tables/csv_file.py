@@ -8,6 +8,8 @@ from functools import cache
 from itertools import accumulate, chain
 from typing import Any
 
+import numpy as np
+
 from gradfit.blocks.budget import Budget, fits
 from gradfit.tables import delimited
 from gradfit.tables.chunks import READ_BYTES, Chunk, Text
@@ -16,12 +18,14 @@ from gradfit.tables.delimited import decoded, find_delimiter, measured, unpacked
 from gradfit.tables.grid import empty_column_notes, grid_part, named
 from gradfit.tables.paths import File
 from gradfit.tables.records import numbered_rows, quotes_only_text, with_quoted_nulls_marked
-from gradfit.tables.table import Part, TooLarge, loose, unread
+from gradfit.tables.table import Part, TooLarge, length, loose, unread
 from gradfit.tables.total_hints import peaks_hint_at_totals
 lazy from gradfit.blocks.local import LocalStore, Run
 
 # Bytes of memory for each byte of a file whose cells are all held as text.
 TEXT_COST = 16
+# Room is made for this many times the rows that the first chunk suggests.
+SPARE = 1.05
 
 
 def read_delimited(file: File) -> Part:
@@ -45,17 +49,14 @@ def _read_large(text: Text) -> Part:
     is_all_text = reading.may_stream and text.layout.numeric is None
     if is_all_text and not fits(TEXT_COST * measured(file.path, file.source)[0], reading.memory):
         raise TooLarge
-    chunks, parts, columns = zip(*_parsed(text, reading.as_text), strict=True)
+    chunks, parts, pieces = _gathered(text)
     if text.ledger and peaks_hint_at_totals([part.peaks() for part in parts if part.peaks]):
         surveyed = text.surveyed(is_thorough=True)
         if surveyed.skipped != text.skipped:
-            del columns
+            del pieces
             return _read_large(surveyed)
     starts = [0, *accumulate(part.n for part in parts)]
-    pieces = dict(enumerate(map(list, zip(*columns, strict=True))))
-    del columns
     used = [j for j, name in enumerate(names) if name or not all(map(_is_empty, pieces[j]))]
-
     has_numbers = [any(isinstance(piece, Column) for piece in pieces[j]) for j in used]
     kept_as_written = set(map(loose, reading.as_text))
 
@@ -104,6 +105,39 @@ def _read_large(text: Text) -> Part:
     )
 
 
+class _Pieces:
+    """A column's part of each chunk. Numbers are joined as they come, to free Arrow's copy."""
+
+    def __init__(self, rows: int) -> None:
+        """`rows` is an estimate. Memory that is reserved for too many is never touched."""
+        self.pieces, self._values, self._rows = list[Raw](), np.empty(0), rows
+
+    def add(self, piece: Raw) -> None:
+        if not (isinstance(piece, Column) and all(isinstance(x, Column) for x in self.pieces)):
+            self.pieces.append(piece)
+            return
+        start = sum(map(length, self.pieces))
+        if (stop := start + len(piece.values)) > len(self._values):
+            self._values, before = np.empty(max(2 * stop, self._rows)), self._values
+            self._values[:start] = before[:start]
+        self._values[start:stop] = piece.values
+        self.pieces = [replace(piece, values=self._values[:stop])]
+
+
+def _gathered(text: Text) -> tuple[list[Chunk], list[Part], dict[int, list[Raw]]]:
+    """The chunks without their bytes, their parts without their rows, and each column's pieces."""
+    chunks, parts, columns = [], [], list[_Pieces]()
+    for chunk, part, found in _parsed(text, text.file.reading.as_text):
+        if not columns:
+            rows = int(SPARE * part.n * text.size / (chunk.stop or text.size))
+            columns = [_Pieces(rows) for _ in found]
+        chunks.append(chunk)
+        parts.append(part)
+        for column, piece in zip(columns, found, strict=True):
+            column.add(piece)
+    return chunks, parts, {j: column.pieces for j, column in enumerate(columns)}
+
+
 def _parsed(
     text: Text, as_text: Sequence[str], only: int | None = None
 ) -> Iterator[tuple[Chunk, Part, list[Any]]]:
@@ -118,8 +152,9 @@ def _parsed(
             bare.peaks = lambda: peaks
         return replace(chunk, data=None), bare, columns
 
-    size = min(READ_BYTES, 4 * delimited.HEAD_BYTES)
-    run = Run(lambda: text.chunks(size), text.file.stamp[0] // size + 1)
+    # Each thread gets a few chunks, none of which is so small that Python's share would show.
+    size = min(max(text.size // 8, delimited.HEAD_BYTES // 2), READ_BYTES)
+    run = Run(lambda: text.chunks(size), text.size // size + 1)
     return iter(LocalStore([run], Budget.of(text.file.reading.memory), None).map(parse))
 
 

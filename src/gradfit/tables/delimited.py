@@ -5,7 +5,7 @@ import io
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from csv import Error as CSVError
 from dataclasses import replace
@@ -35,6 +35,7 @@ UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 WESTERN = "cp1252"
 # In order of preference: a comma may be a decimal mark, and a space part of a name.
 DELIMITERS = "\t;|, "
+_FIRST_LINES = re.compile(rf"(?:[^\n]*+\n){{{5 * HEAD_ROWS}}}")
 # Arrow matches missing values to the letter.
 USUAL_NULLS = {form for text in MISSING for form in (text, text.upper())} | {"NaN", "Null", "None"}
 
@@ -88,6 +89,8 @@ def encoding_errors(source: str, encoding: str | None) -> Iterator[None]:
 
 
 def encoding_of(data: bytes, source: str, reading: Reading) -> str:
+    if data.isascii() and b"\0" not in data:
+        return "utf_8"
     candidates = [*UNICODE, reading.usual_encoding or WESTERN]
     matches = charset_normalizer.from_bytes(
         data, cp_isolation=candidates, threshold=1.0, preemptive_behaviour=False
@@ -106,8 +109,15 @@ def encoding_of(data: bytes, source: str, reading: Reading) -> str:
     return "utf_8" if "utf_8" in best.could_be_from_charset else best.encoding
 
 
+def first_lines(text: str) -> str:
+    """Enough lines for `HEAD_ROWS` rows, even if their cells have a few line breaks."""
+    lines = _FIRST_LINES.match(text)
+    return lines[0] if lines else text
+
+
 def find_delimiter(text: str) -> str:
     """The one that splits the most lines into the same number of fields."""
+    text = first_lines(text)
     if declared := re.match(r'"?sep=(.)"?[\r\n]', text):
         return declared[1]
 
@@ -169,9 +179,9 @@ class Layout(NamedTuple):
             for own, is_number in zip(columns, self.numeric, strict=True)
         ]
 
-    def as_read(self, j: int, cells: Sequence[str], as_text: Iterable[str]) -> Raw:
+    def as_read(self, j: int, coded: Coded, as_text: Iterable[str]) -> Raw:
         """The cells of a field as `read` would give them, if they keep to this layout."""
-        coded, mark = Coded.of(cells), self.habit or "."
+        mark = self.habit or "."
         if self.numeric is None or not self._as_numbers(as_text)[j]:
             return coded
         texts = ["nan" if text in USUAL_NULLS else text for text in map(str.strip, coded.texts)]
@@ -198,7 +208,7 @@ def _as_whole_numbers(cells: Any) -> Raw:
 def layout_of(text: str, source: str, reading: Reading) -> Layout:
     """From the first lines of a file."""
     delimiter = find_delimiter(text)
-    reader = rows_in(io.StringIO(text, None), delimiter)
+    reader = rows_in(io.StringIO(text := first_lines(text), None), delimiter)
     numbered = [(row, reader.line_num) for row in islice(reader, HEAD_ROWS)]
     rows = [row for row, _ in numbered]
     header = find_header(rows, source, reading)

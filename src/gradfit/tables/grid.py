@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from gradfit.errors import DataError
-from gradfit.tables.column import Raw, Reading, key, tidied
+from gradfit.tables.column import Coded, Column, Raw, Reading, key, tidied
 from gradfit.tables.numbers import parse_number
 from gradfit.tables.objects import Row, as_text, filled, is_blank, typed
 from gradfit.tables.skipping import (
@@ -18,6 +18,7 @@ from gradfit.tables.skipping import (
     survey_rows,
 )
 from gradfit.tables.table import Part
+from gradfit.tables.total_hints import Peaks, peaks_hint_at_totals
 from gradfit.text import counted, shown
 
 # The rows at each end of a table that show its header, its columns of numbers and its footer.
@@ -34,6 +35,8 @@ class Header:
 
     def vacancy(self, row: Row) -> str | None:
         """Why a row holds nothing at all, or None."""
+        if row and row[0] != self.cells[0] and str(row[0]).strip():
+            return None  # Most rows need no more than this.
         return EMPTY if all(map(is_blank, row)) else HEADER if row == self.cells else None
 
 
@@ -88,16 +91,17 @@ def find_header(rows: Sequence[Row], source: str, reading: Reading) -> Header:
 
 
 def grid_part(
-    rows: Sequence[Row],
+    whole: Sequence[Row],
     source: str,
     reading: Reading,
     place: Callable[[int], str],
     delimiter: str | None = None,
+    is_thorough: bool = False,
 ) -> Part:
     """The table in a whole file or sheet. `place` says where a row of the grid is."""
-    header = find_header(rows, source, reading)
+    header = find_header(whole, source, reading)
     first, width = header.row + 1, len(header.names)
-    rows = rows[first : max(k for k, row in enumerate(rows) if row) + 1]
+    rows = whole[first : next(k for k in reversed(range(len(whole))) if whole[k]) + 1]
     body = [k for k, row in enumerate(rows) if not header.vacancy(row)]
 
     def scan(known: Skipped) -> Iterator[tuple[list[Raw], list[int]]]:
@@ -108,9 +112,11 @@ def grid_part(
         return place(first + k)
 
     head, tail = ({k: rows[k] for k in own} for own in (body[:HEAD_ROWS], body[-HEAD_ROWS:]))
-    skipped = survey_rows((head, tail), scan, width, reading, delimiter, is_thorough=True).skipped
+    skipped, ledger = survey_rows((head, tail), scan, width, reading, delimiter, is_thorough)
     used = used_fields(header, [rows[k] for k in body if k not in skipped])
     part, _ = records_part(rows, header, used, skipped, source, reading.keep_rows, where)
+    if ledger and peaks_hint_at_totals([Peaks.of(ledger, part.load, used, part.n)]):
+        return grid_part(whole, source, reading, place, delimiter, is_thorough=True)
     part.delimiter = delimiter
     part.notes += [*skipping_notes(skipped, where), *empty_column_notes(width - len(used))]
     return part
@@ -137,7 +143,7 @@ def records_part(
     width = len(header.names)
     # An empty line is no record, unless there is just one column and it is a missing value.
     records = [k for k, row in enumerate(rows) if width == 1 or len(row) > 1 or filled(row)]
-    reasons = {k: why for k in records if (why := skipped.get(k) or header.vacancy(rows[k]))}
+    reasons = {k: why for k in records if (why := header.vacancy(rows[k]))} | skipped
     kept = records if keep_rows else [k for k in records if k not in reasons]
     table = [rows[k] for k in kept]
     for at, row in enumerate(table):
@@ -149,16 +155,22 @@ def records_part(
                     "and a missing one still needs its separator."
                 )
             table[at] = [*row[:width], *[""] * (width - len(row))]
-    values = ([""] * width if k in reasons else row for k, row in zip(kept, table, strict=True))
+    values = table
+    if keep_rows and reasons:
+        values = [[""] * width if k in reasons else row for k, row in zip(kept, table, strict=True)]
     columns = list(zip(*values, strict=True)) or [()] * width
     part = Part(
         source,
         named([header.names[j] for j in used]),
         len(kept),
-        cache(lambda j: typed(columns[used[j]])),
+        cache(lambda j: _coded(typed(columns[used[j]]))),
         lambda row: place(kept[row]),
         lambda: ([row[j] for j in used] for row in table),
         is_hand_typed=True,
         skipped=Counter(() if keep_rows else reasons.values()),
     )
     return part, kept
+
+
+def _coded(cells: Raw) -> Raw:
+    return cells if isinstance(cells, Column) else Coded.of(cells)

@@ -21,8 +21,15 @@ _PARSERS: dict[tuple[str, str], Callable[[str], Any]] = {MARKS: parse_number, OR
 
 def proved_by(cells: Iterable[str], choices: tuple[str, str]) -> set[str]:
     """Those of the two choices that some cell can only be read with."""
-    pairs = (_PARSERS[choices](tidied(cell)) for cell in cells if not cell.isalnum())
-    return {choices[pair[0] is None] for pair in pairs if pair and None in pair[:2]}
+    proved = set[str]()
+    for cell in cells:
+        # A number with one point and no comma can prove nothing but the point.
+        is_idle = "." in proved and "," not in cell and cell.count(".") < 2
+        if not (is_idle or cell.isalnum()):
+            pair = _PARSERS[choices](tidied(cell))
+            if pair and None in pair[:2]:
+                proved.add(choices[pair[0] is None])
+    return proved
 
 
 def proved_in(columns: Iterable[Raw], choices: tuple[str, str]) -> set[str]:

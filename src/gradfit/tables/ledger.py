@@ -12,6 +12,8 @@ from gradfit.tables.numbers import parse_number
 
 # The columns of numbers that are compared with their sums. More would only cost time.
 MOST_COLUMNS = 12
+# The last so many of those are watched for signs of a total. More would slow every read.
+WATCHED_COLUMNS = 4
 # A total may differ from its sum by its rounding, plus this share of the sum.
 CLOSE = 1e-4
 # However coarse the rounding is, it may not differ by more than this share.
@@ -92,7 +94,8 @@ class Ledger:
         """`mark` is the decimal mark. A label whose key is among the `levels` is wanted as data."""
         self._mark, self._levels = mark, levels
         with_numbers = [j for j, cells in enumerate(head) if _has_numbers(cells)]
-        self._unlabelled, self.columns = set(with_numbers), with_numbers[:MOST_COLUMNS]
+        self.with_numbers, self.columns = set(with_numbers), with_numbers[:MOST_COLUMNS]
+        self.watched = self.columns[-WATCHED_COLUMNS:]
         # For each column, the place to which its numbers are rounded.
         self.steps = np.array([_step(self.numbers(head[j])) for j in self.columns])
 
@@ -105,7 +108,8 @@ class Ledger:
         values[np.isinf(values)] = np.nan
         for j, column in enumerate(columns):
             # A label may stand in a first column of numbers, such as one of years.
-            if isinstance(column, Column) or (j and j in self._unlabelled):
+            may_have_words = j not in self.with_numbers or (not j and np.isnan(values[:, 0]).any())
+            if isinstance(column, Column) or not may_have_words:
                 continue
             cells = Coded.of(column)
             totals = [k for k, text in enumerate(cells.texts) if _mentions_a_total(text)]
@@ -121,10 +125,10 @@ class Ledger:
     def numbers(self, cells: Raw) -> Floats:
         if isinstance(cells, Column):
             return cells.values
-        if self._mark == "." and not isinstance(cells, Coded):
-            with suppress(ValueError):
-                return np.array(cells, np.float64)
         coded = Coded.of(cells)
+        if self._mark == ".":
+            with suppress(ValueError):
+                return np.array(coded.texts, np.float64)[coded.codes]
         return np.array([_value(text, self._mark) for text in coded.texts])[coded.codes]
 
     def chances(self, values: Floats, sums: Floats, terms: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """Which records of a typed table are not data: its units, its totals and its notes.
 
-Units and notes show in the first and the last rows. Totals take a pass over all the rows, which a
-large file gets only if something hints at one.
+Units and notes show in the first and the last rows. Totals take a pass over all the rows, which is
+made only if something hints at one.
 """
 
 import re

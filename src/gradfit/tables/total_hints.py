@@ -1,4 +1,4 @@
-"""Cheap signs that a large file has totals, without which it is spared a pass in search of them."""
+"""Cheap signs that a file has totals, without which it is spared a pass in search of them."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -6,12 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.arrays import Floats
-from gradfit.tables.column import Coded, Raw
+from gradfit.tables.column import Coded, Column, Raw
 from gradfit.tables.ledger import Entries, Ledger, is_total_word
 from gradfit.tables.totals import FEW_ROWS, OUTSTANDING, subtotals
 
-# The columns of numbers that are watched in every chunk. More would slow every read.
-WATCHED_COLUMNS = 4
 # A value may be a total if it is this share of the sum of all those on one side of it.
 LARGE_SHARE = 0.1
 # With fewer rows on that side, an ordinary value may be such a share too.
@@ -47,14 +45,15 @@ class Peaks(NamedTuple):
 
     @classmethod
     def of(cls, ledger: Ledger, load: Callable[[int], Raw], fields: list[int], rows: int) -> Peaks:
-        """`load` gives the column of each of the `fields`."""
+        """`load(k)` gives the column that is field `fields[k]` of the file."""
         found = []
-        for j in ledger.columns[:WATCHED_COLUMNS]:
-            sizes = abs(ledger.numbers(load(j)))
+        for j in ledger.watched:
+            sizes = abs(ledger.numbers(load(fields.index(j))))
             sizes[~np.isfinite(sizes)] = 0
             at = int(sizes.argmax()) if rows else 0
             found.append((sizes.sum(), sizes[at : at + 1].sum(), at, sizes[:at].sum()))
-        texts = (cells.texts for cells in map(load, fields) if isinstance(cells, Coded))
+        worded = (load(k) for k, j in enumerate(fields) if j not in ledger.with_numbers)
+        texts = (Coded.of(cells).texts for cells in worded if not isinstance(cells, Column))
         labels = (any(map(is_total_word, each)) for each in texts if len(each) <= MOST_LEVELS)
         sums, largest, rows_before, sums_before = np.reshape(found, (-1, 4)).T
         return cls(rows, sums, largest, rows_before, sums_before, any(labels))

@@ -131,7 +131,8 @@ def _grand_totals(ledger: Ledger, blocks: Iterable[Entries]) -> list[int]:
         is_held = np.zeros(len(rows.places), bool)
         is_held[:FEW_ROWS] = is_held[-FEW_ROWS:] = is_held[_largest_first(rows)[:FEW_ROWS]] = True
         held, rest = rows.at(is_held), rest.plus(rows.values[~is_held])
-    if held is None:
+    # Unless some row is as large as the rest together, only a label can show a summary.
+    if held is None or not (statistics or (abs(held.values) > abs(rest.sums) / 2).any()):
         return []
     in_order = np.arange(len(held.places))
     for order, at_an_end in (in_order[::-1], True), (in_order, True), (_largest_first(held), False):
