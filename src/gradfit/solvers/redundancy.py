@@ -22,6 +22,7 @@ from gradfit.solvers.basis import (
     term_size,
 )
 from gradfit.solvers.exact.certificate import Measured, gap_with_rounding
+from gradfit.solvers.exact.perfect import perfect_fits
 from gradfit.solvers.least_squares import ALWAYS_REFINE, step_for
 from gradfit.solvers.result import Solution
 
@@ -212,6 +213,9 @@ def moved_quantile(
 
     The drift is charged for. If that is too much, it is taken out and the loss is measured.
     """
+    # A perfect fit's loss is the rounding of its old coefficients, which may have been far larger.
+    if perfect := perfect_fits(rows, basis, [quantile], tol, None):
+        return perfect[0]
     terms = term_size(rows, basis.sizes, coef)
     gap = before.gap + gap_with_rounding(before.loss, drift, 0.0, terms)
     if gap <= tol:
