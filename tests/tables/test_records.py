@@ -143,6 +143,15 @@ def test_a_series_that_doubles_has_no_total(doses, order, write):
     assert np.isfinite(model.predict(write(frame[["x"]].to_csv(index=False), "new.csv"))).all()
 
 
+def test_the_largest_firm_is_no_total(write):
+    for seed in range(300):
+        random = np.random.default_rng(seed)
+        sizes = np.sort(random.lognormal(2, 1.5, (30, 1)), axis=0)[::-1]
+        sizes[0] = sizes[1:].sum()
+        frame = pd.DataFrame(random.poisson(sizes * random.random(6)), columns=[*"abcdxy"])
+        assert gradfit.fit(write(frame.to_csv(index=False)), "y ~ x", se=None).data.rows == 30
+
+
 def test_a_level_that_only_mentions_a_total_loses_no_row(write):
     for seed in range(150):
         random = np.random.default_rng(seed)

@@ -63,9 +63,11 @@ def are_flags(words: set[str]) -> bool:
     return bool(words) and not is_initial and any(words <= own for own in _FLAG_FAMILIES)
 
 
-def lacks_its_unit(variable: Variable, column: Column) -> bool:
+def lacks_its_unit(variable: Variable, column: Column, reading: Reading) -> bool:
     """Whether bare numbers leave their scale in doubt, as 12 does for 12%, and 5000 for 5K."""
-    largest = {"%": 1, "K": 1000, "k": 1000}.get(variable.unit)
+    largest = (
+        1000 if variable.unit in ("K", "k") and reading.is_exact else int(variable.unit == "%")
+    )
     return bool(largest and not column.unit and np.any(abs(column.values) > largest))
 
 
@@ -153,7 +155,7 @@ class Cells:
             return self._dates(_EXPECTS, variable.habit)
         unit = variable.unit if parse_number(f"1{variable.unit}") is None else ""
         column = self.plain_numbers() or self._in_unit(unit, _EXPECTS, variable.habit)
-        bare = lacks_its_unit(variable, column)
+        bare = lacks_its_unit(variable, column, self.context.reading)
         if bare or (column.unit and variable.unit and column.unit != variable.unit):
             self._refuse(
                 self._present[0], f"but the model was fitted on values in {shown(variable.unit)}."

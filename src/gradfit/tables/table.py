@@ -214,7 +214,7 @@ class Table:
             piece = piece.as_numbers() if variable.kind == "number" else piece
             is_count = (piece.kind, variable.kind) == ("flag", "number")
             other = piece.kind != variable.kind and not is_count
-            if other or (part.delimiter and lacks_its_unit(variable, piece)):
+            if other or (part.delimiter and lacks_its_unit(variable, piece, self.reading)):
                 # A typed column is held to the same test as a written one.
                 piece = read(Cells(name, as_cells(piece), self.context(part, name)))
             if not is_exact:

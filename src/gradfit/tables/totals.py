@@ -32,6 +32,8 @@ CERTAIN = 1e-6
 LONG = 8
 # A value stands out if it is this many times the largest of the others.
 OUTSTANDING = 2.5
+# A value within this share of a sum, but not equal to it, is evidence against a total.
+NEAR_MISS = 0.25
 # Labels vouch for subtotals if this share of the labelled rows are among them.
 LABELLED_SHARE = 0.75
 # The rows that are searched at once after a subtotal, and the most as that number doubles.
@@ -113,7 +115,8 @@ def _subtotal_chances(ledger: Ledger, rows: Entries, since: _Sums, are_usual: bo
     chances = ledger.chances(rows.values, *since)
     chance, most = np.nanprod(chances, axis=1), _in_most_columns(np.isfinite(chances), rows)
     unlikely = chance < ONE_OF_MANY
-    accepted = np.where(rows.says_total, most | unlikely, most & unlikely)
+    is_evident = most & unlikely & ~_comes_close(rows, since.sums, chances)
+    accepted = np.where(rows.says_total, most | unlikely, is_evident)
     # The subtotal of a group of one row is that row again.
     filled = np.isfinite(rows.values).sum(axis=1)
     same = ((rows.values == since.sums) & (since.terms <= 1)).sum(axis=1)
@@ -160,6 +163,7 @@ def _largest_first(rows: Entries) -> Indices:
 def _add_up(ledger: Ledger, rows: Entries, body: Moments, at_an_end: bool) -> Flags:
     """Which of the rows are totals of the body."""
     chances, sizes = ledger.chances(rows.values, body.sums, body.terms), abs(rows.values)
+    comes_close = _comes_close(rows, body.sums, chances)
     # Each value of a series that doubles is all but the sum of those before it.
     doubles = abs(sizes - 2 * body.largest) <= ledger.steps
     chances[(doubles | (body.terms < 3)) & ~rows.says_total[:, None]] = np.nan
@@ -169,9 +173,9 @@ def _add_up(ledger: Ledger, rows: Entries, body: Moments, at_an_end: bool) -> Fl
     plain = (agrees & (body.terms >= LONG) & (sizes >= OUTSTANDING * body.largest)).any(axis=1)
     adjoins_body = (np.arange(len(chance)) == len(chance) - 1) & at_an_end
     unlikely = chance < np.where(adjoins_body | rows.says_total, ALONE, CERTAIN)
-    return np.asarray(
-        (labelled & adjoins_body) | (plain & (len(plain) == 1) & at_an_end) | (most & unlikely)
-    )
+    alone = plain & (len(plain) == 1) & at_an_end
+    by_numbers = (alone | (most & unlikely)) & (rows.says_total | ~comes_close)
+    return np.asarray((labelled & adjoins_body) | by_numbers)
 
 
 def _are_means(ledger: Ledger, rows: Entries, body: Moments) -> Flags:
@@ -195,6 +199,13 @@ def _labelled_totals(ledger: Ledger, blocks: Iterable[Entries]) -> list[int]:
     if np.prod(chances[halves]) < ALONE:
         return [*rows.places.tolist()]
     return [*rows.places[_stand_out(rows, body) & (body.filled >= LONG).any()].tolist()]
+
+
+def _comes_close(rows: Entries, sums: Floats, chances: Floats) -> Flags:
+    """A total matches every column that adds up. A giant among the rows narrowly misses in some."""
+    distance = abs(rows.values - sums)
+    misses = np.isnan(chances) & (distance > 0) & (distance < NEAR_MISS * abs(sums))
+    return np.asarray(misses.any(axis=1))
 
 
 def _stand_out(rows: Entries, body: Moments) -> Flags:

@@ -42,7 +42,7 @@ class Verdict(NamedTuple):
     counts: Counts | None = None  # Of its cells, if it is text and has few different ones.
 
     @property
-    def has_letters(self) -> bool:
+    def has_multipliers(self) -> bool:
         return any(text[-1:] in MULTIPLIERS for text in self.counts or ())
 
     @property
@@ -86,7 +86,7 @@ class SettledTable(Table):
         if variable and variable.kind == "text":
             return self.category(name)
         if variable and name in self._settled.judged_whole:
-            return self.read_as(name, variable)
+            return self._columns.get(name) or self.read_as(name, variable)
         column = super().column(name)
         if variable and column.kind == variable.kind and column.unit in MULTIPLIERS:
             return self.read_as(name, variable)
@@ -152,7 +152,7 @@ def _verdict(table: Table, name: str, raw: Raw, as_levels: bool) -> tuple[Verdic
     if column is None:
         return seen._replace(kind="text"), None
     seen = seen._replace(kind=column.kind, unit=column.unit, habit=column.habit)
-    parsed = column.kind != "flag" and seen.present and not seen.has_letters
+    parsed = column.kind != "flag" and seen.present and not seen.has_multipliers
     parsed = parsed and column.unit not in MULTIPLIERS
     return seen, column if parsed else None
 
@@ -250,7 +250,7 @@ def _disputed(reports: Sequence[Report]) -> set[str]:
         name
         for name, verdicts in each.items()
         if any(one.typed and one.kind == "number" for one in verdicts)
-        and any(one.present and (one.kind != "number" or one.has_letters) for one in verdicts)
+        and any(one.present and (one.kind != "number" or one.has_multipliers) for one in verdicts)
     }
 
 
@@ -298,9 +298,8 @@ def _settled(reports: Sequence[Report], header: Table, needs: Needs) -> tuple[Se
         for k, own in one.verdicts.items()
         if own.habit
     }
-    return Settled(
-        header.reading, variables, frozenset(untyped), spellings, proofs, frozenset(whole), habits
-    ), notes
+    found = variables, frozenset(untyped), spellings, proofs, frozenset(whole), habits
+    return Settled(header.reading, *found), notes
 
 
 def _kind(name: str, verdicts: Sequence[Verdict]) -> Kind | None:
