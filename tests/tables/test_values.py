@@ -321,6 +321,8 @@ def test_the_folders_of_a_dataset_are_a_column(pattern, homes, tmp_path):
 def test_parquet_gives_the_fit_of_the_frame_that_wrote_it(writer, homes, tmp_path):
     order = pd.CategoricalDtype(["West", "North", "Harbour", "Centre"], ordered=True)
     frame = homes.astype({"bedrooms": "category", "district": order})
+    frame["sold"] = frame["sold"].dt.to_period("M").mask(frame.index == 7)
+    frame["quarter"] = pd.period_range("2020Q1", periods=3, freq="Q").repeat(100)
     frame.index = pd.Index(np.random.default_rng(0).permutation(300) * 3.5).sort_values()
     file = tmp_path / "t.parquet"
     (dd.from_pandas(frame, 3) if writer == "dask" else frame).to_parquet(file)

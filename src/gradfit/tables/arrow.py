@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from pyarrow import types
+lazy import pandas as pd
 lazy from pyarrow import compute, csv
 
 from gradfit.arrays import Floats
@@ -32,13 +33,15 @@ def _is_duration(of: Any) -> bool:
     return bool(types.is_duration(of) or types.is_time(of))
 
 
-def categories_in(schema: Any) -> set[str]:
-    """The columns that were categorical in the frame that they came from."""
-    columns = _pandas_metadata(schema).get("columns", ())
-    named = {own.get("field_name") for own in columns if own.get("pandas_type") == "categorical"}
-    return named | {
-        own.name for own in schema if types.is_dictionary(own.type) and own.type.ordered
-    }
+def frame_types(schema: Any, with_periods: bool) -> dict[str, str]:
+    """The columns that were of the type "category", or such as "period[M]", in their frame."""
+    found = {x.name: "category" for x in schema if types.is_dictionary(x.type) and x.type.ordered}
+    for column in _pandas_metadata(schema).get("columns", ()):
+        if column.get("pandas_type") == "categorical":
+            found[column.get("field_name")] = "category"
+        elif with_periods and str(column.get("numpy_type")).startswith("period["):
+            found[column.get("field_name")] = column["numpy_type"]
+    return found
 
 
 def row_labels_in(schema: Any) -> frozenset[str]:
@@ -53,10 +56,10 @@ def _pandas_metadata(schema: Any) -> dict[str, Any]:
     return {}
 
 
-def raw_column(array: Any, is_category: bool = False) -> Raw:
+def raw_column(array: Any, frame_type: str | None = None) -> Raw:
     """From an array, or one in chunks. A category keeps the order of its dictionary."""
-    if is_category:
-        return _category(array)
+    if frame_type:
+        return _category(array) if frame_type == "category" else _periods(array, frame_type)
     if types.is_dictionary(array.type):
         array = array.cast(array.type.value_type)
     of, kind = array.type, kind_of(array.type)
@@ -94,6 +97,13 @@ def _category(array: Any) -> Column:
     return category_of(raw_column(array.dictionary), _floats(array.indices.cast(pa.float64())))
 
 
+def _periods(array: Any, frame_type: str) -> Coded:
+    """As pandas writes them, such as 2020-01. They are stored as counts of periods."""
+    counts = array.cast(pa.int64()).fill_null(np.iinfo(np.int64).min)  # That stands for NaT.
+    periods = pd.arrays.PeriodArray(counts.to_numpy(), pd.api.types.pandas_dtype(frame_type))
+    return Coded.of(["" if period is pd.NaT else str(period) for period in periods])
+
+
 def _floats(array: Any) -> Floats:
     parts = []
     for chunk in filter(len, getattr(array, "chunks", [array])):
@@ -118,14 +128,14 @@ def _coded(array: Any) -> Coded:
     return Coded([text or "" for text in coded.dictionary.to_pylist()], codes)
 
 
-def raw_columns(table: Any, threaded: bool = True) -> list[Raw]:
+def raw_columns(table: Any, with_periods: bool) -> list[Raw]:
     """If the caller keeps no hold on the table, each column's memory goes once it is read."""
-    categories, names = categories_in(table.schema), table.schema.names
+    stored, names = frame_types(table.schema, with_periods), table.schema.names
     arrays, table = dict(enumerate(table.columns)), None
     return map_tasks(
-        lambda j: raw_column(arrays.pop(j), names[j] in categories),
+        lambda j: raw_column(arrays.pop(j), stored.get(names[j])),
         len(arrays),
-        pa.cpu_count() if threaded else 1,
+        pa.cpu_count(),
     )
 
 

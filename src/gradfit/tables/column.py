@@ -310,7 +310,8 @@ class Conventions:
     verbatim: list[str] = field(default_factory=list)
     any_case: list[str] | None = None  # None stands for every column.
     # Whether typed columns are taken at their word: text as it is spelt, numbers in their own
-    # precision, durations as no plain numbers, and times on their own clock and to the millisecond.
+    # precision, durations and periods as no plain numbers, and times on their own clock and to the
+    # millisecond.
     is_exact: bool = False
 
 

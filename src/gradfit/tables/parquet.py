@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gradfit.errors import DataError
-from gradfit.tables.arrow import categories_in, raw_column, raw_columns, row_labels_in
+from gradfit.tables.arrow import frame_types, raw_column, raw_columns, row_labels_in
+from gradfit.tables.column import Reading
 from gradfit.tables.table import Part, in_row
 
 # Bytes of each column that are read at a time, so that no row group has to fit in memory.
@@ -33,19 +34,20 @@ def opened(path: Path, source: str, metadata: Any = None) -> Iterator[Any]:
         raise DataError(f"{source} cannot be read as Parquet: {reason}") from None
 
 
-def read_parquet(path: Path, source: str, keep_rows: bool) -> Part:
+def read_parquet(path: Path, source: str, reading: Reading) -> Part:
     """Rows that are kept can be written out again."""
     with opened(path, source) as file:
-        if keep_rows:
-            return arrow_part(file.read(), source, 0)
-        schema, n, columns = file.schema_arrow, file.metadata.num_rows, raw_columns(file.read())
+        if reading.keep_rows:
+            return arrow_part(file.read(), source, 0, reading.is_exact)
+        schema, n = file.schema_arrow, file.metadata.num_rows
+        columns = raw_columns(file.read(), reading.is_exact)
     place = partial(in_row, source, 1)
     return Part(
         source, schema.names, n, columns.__getitem__, place, row_labels=row_labels_in(schema)
     )
 
 
-def arrow_part(table: Any, source: str, first: int) -> Part:
+def arrow_part(table: Any, source: str, first: int, with_periods: bool = True) -> Part:
     """The rows from `first` on."""
     names = table.schema.names
 
@@ -55,8 +57,8 @@ def arrow_part(table: Any, source: str, first: int) -> Part:
                 *(own.to_pylist() for own in table.slice(start, 10_000).columns), strict=True
             )
 
-    categories, labels = categories_in(table.schema), row_labels_in(table.schema)
-    load = cache(lambda j: raw_column(table.column(j), names[j] in categories))
+    stored, labels = frame_types(table.schema, with_periods), row_labels_in(table.schema)
+    load = cache(lambda j: raw_column(table.column(j), stored.get(names[j])))
     place = partial(in_row, source, first + 1)
     return Part(source, names, len(table), load, place, rows, arrow=table, row_labels=labels)
 

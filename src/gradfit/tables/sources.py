@@ -139,7 +139,7 @@ def read_file(file: File) -> Part:
             case "stata":
                 part = read_stata(path, source)
             case "parquet":
-                part = read_parquet(path, source, reading.keep_rows)
+                part = read_parquet(path, source, reading)
             case _:
                 part = read_delimited(file)
     return with_partition(replace(part, path=file.named), file.partition)

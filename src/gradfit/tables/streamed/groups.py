@@ -56,7 +56,8 @@ class Groups:
 
 
 def _part(batch: Any, file: File, first: int, _: Wanted) -> Part:
-    return with_partition(arrow_part(batch, file.source, first), file.partition)
+    part = arrow_part(batch, file.source, first, file.reading.is_exact)
+    return with_partition(part, file.partition)
 
 
 def groups_of(file: File, metadata: Any, size: int) -> list[Groups]:

@@ -16,7 +16,7 @@ from gradfit.blocks.local import LocalStore, Run
 from gradfit.blocks.store import CLUSTER_BLOCKS, Store
 from gradfit.errors import DataError
 from gradfit.tables import delimited, parquet
-from gradfit.tables.arrow import categories_in, kind_of, row_labels_in
+from gradfit.tables.arrow import frame_types, kind_of, row_labels_in
 from gradfit.tables.chunks import Chunk, Text
 from gradfit.tables.column import Column, Kind, Reading
 from gradfit.tables.frames import memory_part
@@ -90,11 +90,11 @@ class _Files:
     def kinds(self) -> dict[str, Kind]:
         if not self.all_parquet:
             return {}
-        categories = set[str]().union(*map(categories_in, self.schemas))
+        special = {name for schema in self.schemas for name in frame_types(schema, True)}
         found = {
             name: {kind_of(own.field(name).type) for own in self.schemas if name in own.names}
             for name in self.schemas[0].names
-            if name not in categories
+            if name not in special
         }
         return {name: own.pop() for name, own in found.items() if len(own) == 1 and own != {"text"}}
 
