@@ -1,5 +1,6 @@
 """Compiling, caching and threads, which only whole processes show."""
 
+import gc
 import multiprocessing
 import os
 import shutil
@@ -159,9 +160,11 @@ def test_ctrl_c_while_blas_changes_its_threads(lowering, monkeypatch):
 @contextmanager
 def interrupted_soon():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.disable()  # A Dask cluster's callback for garbage collection would swallow the interrupt.
     (timer := threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])).start()
     try:
         yield
     finally:
         timer.cancel()
+        gc.enable()
         signal.signal(signal.SIGINT, previous)
