@@ -13,6 +13,7 @@ from gradfit.rows import DenseRows
 from gradfit.solvers.iterative.fit import ROUGH_TOLERANCE, SMOOTH_TOLERANCE
 from gradfit.solvers.penalised.fit import Penalised
 from gradfit.solvers.penalised.problem import Shape
+from gradfit.tables.prepared import ARRAY_WEIGHTS
 
 # The most values of X that the optimum is found from, and the most rows that draw the contours.
 MOST_VALUES, CONTOUR_ROWS = 10_000_000, 10_000
@@ -25,7 +26,7 @@ class Surface:
         self._criterion, is_model = model._criterion(), isinstance(model, Model)
         if is_model and weights is None and data is not None:
             weights = model.data.weights
-            if weights == "an array":
+            if weights == ARRAY_WEIGHTS:
                 raise OptionError("This model's weights were an array, so give weights as well.")
         most = max(MOST_VALUES // (np.shape(model.coef_)[-1] + 1), CONTOUR_ROWS)
         self._points = points = points_of(model, data, y, weights, most)

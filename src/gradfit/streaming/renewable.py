@@ -5,11 +5,10 @@ stands in for them whatever their order was. A fit to it cannot be checked again
 gone, so it claims no gap.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from gradfit.arrays import Floats
 from gradfit.fitting import Fitted, criterion_for, fit_rows, fit_small
 from gradfit.options import Options
 from gradfit.rows import DenseRows, Rows
@@ -24,17 +23,6 @@ from gradfit.streaming.synthetic import as_if_normal
 HELD_EACH, HELD_MORE = 250, 1000
 # The share of them that a thinning leaves. More means that it is needed more often.
 KEPT_SHARE = 0.8
-
-
-@dataclass(frozen=True)
-class Folded:
-    """Rows whose summed loss is exactly a quadratic in the coefficients, as for least squares.
-
-    Pickled estimators from earlier versions look for this class in this module.
-    """
-
-    coef: Floats  # At its minimum.
-    curvature: Floats
 
 
 class RenewableStream(Stream):

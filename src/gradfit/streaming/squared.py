@@ -5,8 +5,9 @@ costs one Gram matrix and one Newton step.
 """
 
 import time
-from collections.abc import Sequence
+from dataclasses import dataclass
 
+from gradfit.arrays import Floats
 from gradfit.fitting import Fitted, as_fit, is_direct
 from gradfit.options import Options
 from gradfit.rows import Rows
@@ -15,7 +16,7 @@ from gradfit.solvers.iterative.fit import tolerance
 from gradfit.solvers.redundancy import idle_part
 from gradfit.solvers.result import Solution, relative_gap
 from gradfit.streaming.base import Chunk, Stream, plane_of, unchecked
-from gradfit.streaming.renewable import Folded, fit_held, joined
+from gradfit.streaming.renewable import fit_held, joined
 
 # Rows that are held before they are folded: so many for each column, and a few more.
 FOLD_EACH, FOLD_MORE = 2, 1000
@@ -23,9 +24,17 @@ FOLD_EACH, FOLD_MORE = 2, 1000
 NULL_MARGIN = 100.0
 
 
+@dataclass(frozen=True)
+class Folded:
+    """Rows whose summed loss is exactly a quadratic in the coefficients."""
+
+    coef: Floats  # At its minimum.
+    curvature: Floats
+
+
 class SquaredStream(Stream):
     _held: Chunk | None = None
-    _folded: Sequence[Folded] = ()  # It has one entry after the first Newton step.
+    _folded: Folded | None = None  # It is set by the first Newton step.
 
     def after(self, fitted: Fitted, n: int, weight: float, options: Options) -> Stream:
         # A descent may have stopped short of the optimum, and its Gram matrix may be a sample's.
@@ -42,7 +51,7 @@ class SquaredStream(Stream):
             return fitted
         began, (last,) = time.perf_counter(), self.fitted.fits
         coef, criterion, weight = plane_of(last, rows), last.criterion, rows.total_weight
-        (earlier,) = self._folded or [Folded(coef, 2 * self.weight * self._gram()[:-1, :-1])]
+        earlier = self._folded or Folded(coef, 2 * self.weight * self._gram()[:-1, :-1])
         gram, total = 2 * rows.gram()[:-1], self.weight + weight
         curvature = earlier.curvature + gram[:, :-1]
         floors = UNRESOLVED * curvature.diagonal()
@@ -68,7 +77,7 @@ class SquaredStream(Stream):
             exact &= bool((sizes <= noise).all())
         solution = Solution(plane, loss, gap)
         fit = as_fit(solution, rows, None, criterion, tolerance(criterion, options), 1, began)
-        self._folded, self._is_exact = [Folded(coef, curvature)], exact
+        self._folded, self._is_exact = Folded(coef, curvature), exact
         self.n, self.weight = self.n + rows.n, total
         fitted = Fitted([fit], redundant[rows.has_intercept :], None, rows.centres, rows.y_centre)
         return fitted if exact else unchecked(fitted)

@@ -64,11 +64,11 @@ class Text:
             head = stream.read(delimited.HEAD_BYTES)
         encoding = file.reading.encoding
         if not encoding:
-            lines = head if b"\0" in head else _lines(head)
+            lines = head if b"\0" in head else _without_cut_line(head)
             encoding = delimited.encoding_of(lines, file.source, file.reading)
         encoding = None if encoding == "utf_8" else encoding
         head = next(_reads(file, encoding, delimited.HEAD_BYTES), b"")
-        head = _lines(head) if len(head) >= delimited.HEAD_BYTES else head
+        head = _without_cut_line(head) if len(head) >= delimited.HEAD_BYTES else head
         layout = delimited.layout_of(head.decode("utf-8-sig", "replace"), file.source, file.reading)
         text = cls(file, encoding, layout, sum(map(len, head.splitlines(True)[: layout.lines])))
         if in_memory:
@@ -186,7 +186,7 @@ class Text:
         return [pair for chunk in last for pair in chunk.filled_rows().items()]
 
 
-def _lines(data: bytes) -> bytes:
+def _without_cut_line(data: bytes) -> bytes:
     """Without a last line that may have been cut short."""
     return data[: max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1] or data
 

@@ -146,8 +146,10 @@ def _parsed(
     def parse(chunk: Chunk) -> tuple[Chunk, Part, list[Any]]:
         part = chunk.part(as_text)
         columns = [part.load(j) if only in (None, j) else None for j in range(len(part.names))]
-        bare = replace(part, load=unread, as_given=None, lines=list if part.lines else None)
-        if part.peaks:
+        bare = replace(
+            part, load=unread, peaks=None, as_given=None, lines=list if part.lines else None
+        )
+        if part.peaks and only is None:  # A column that is parsed again has been watched already.
             peaks = part.peaks()
             bare.peaks = lambda: peaks
         return replace(chunk, data=None), bare, columns

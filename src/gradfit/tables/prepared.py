@@ -15,6 +15,8 @@ lazy from gradfit.rows import Rows
 
 # What a complete row can be for.
 TRAIN, TEST, CALIBRATION = "train", "test", "calibration"
+# What an account has in place of a column's name, for weights that were given as values.
+ARRAY_WEIGHTS = "an array"
 
 
 @dataclass(frozen=True)

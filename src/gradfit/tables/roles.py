@@ -13,7 +13,7 @@ from gradfit.tables.conditions import Named, idle_notes
 from gradfit.tables.design import Selection, as_numbers, checked_weights
 from gradfit.tables.formula import Plan
 from gradfit.tables.planning import Choices, names_of, used_columns
-from gradfit.tables.prepared import CALIBRATION, TEST, TRAIN, Account
+from gradfit.tables.prepared import ARRAY_WEIGHTS, CALIBRATION, TEST, TRAIN, Account
 from gradfit.tables.table import Table
 from gradfit.text import listed
 
@@ -162,7 +162,7 @@ def account_of(
         counts.incomplete,
         missing,
         left_out,
-        weights if weights is None or isinstance(weights, str) else "an array",
+        weights if weights is None or isinstance(weights, str) else ARRAY_WEIGHTS,
         [without_folders(note, table) for note in notes],
         counts.used[CALIBRATION] - counts.unseen[CALIBRATION],
         {reason: rows for reason, rows in skipped.items() if rows},
