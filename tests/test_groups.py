@@ -21,7 +21,8 @@ from pandas.testing import assert_frame_equal
 from sklearn.linear_model import QuantileRegressor
 
 import gradfit
-from gradfit import DataError, GradfitError, GroupWarning, OptionError, saved
+from gradfit import DataError, GradfitError, GroupWarning, OptionError
+from gradfit.results.file_format import schema
 
 FIXTURES = Path(__file__).parent / "fixtures"
 DISTRICTS = ["Centre", "Harbour", "North", "West"]
@@ -447,7 +448,7 @@ def test_grouped_format_1_opens():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m: m.update(format=saved.GROUPS_FORMAT + 1), "from a newer gradfit"),
+        (lambda m: m.update(format=schema.GROUPS_FORMAT + 1), "from a newer gradfit"),
         (lambda m: m.update(groups=[]), "no model"),
         (lambda m: m["groups"][1].update(label=["No", "2024"]), r"groups\[1\].label"),
         (lambda m: m["groups"][3].update(failure=None), r"groups\[3\]"),

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gradfit
 from benchmarks.inputs import synthetic
-from gradfit import DataError, saved
+from gradfit import DataError
+from gradfit.results.file_format import schema, storage
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -88,7 +89,7 @@ def test_format_1_is_saved_again_in_the_present_format(tmp_path):
     model = gradfit.load(FIXTURES / "format-1.json")
     assert model.tidy()["std_error"].isna().all()
     model.save(file := tmp_path / "model.json")
-    assert json.loads(file.read_text())["format"] == saved.FORMAT
+    assert json.loads(file.read_text())["format"] == schema.FORMAT
     assert gradfit.load(file)._record == model._record
 
 
@@ -115,6 +116,12 @@ def test_a_model_remembers_how_its_table_was_read(name):
     for found in model.predict(file), model.predict_interval(file, 0.8):
         assert_allclose(found, expected[found.columns], rtol=1e-10)
     assert (model.data.rows_read, model.data.skipped) == (401, {"rows of totals": 1})
+
+
+@pytest.mark.parametrize("name", ["format-3.json", "grouped-format-2.json"])
+def test_a_file_in_the_present_format_is_saved_again_byte_for_byte(name, tmp_path):
+    gradfit.load(FIXTURES / name).save(tmp_path / name)
+    assert (tmp_path / name).read_bytes() == (FIXTURES / name).read_bytes()
 
 
 def edited(change):
@@ -153,14 +160,14 @@ def test_damaged_files(content, message, write):
 
 
 def test_the_size_limit(monkeypatch):
-    monkeypatch.setattr(saved, "MAX_FILE_BYTES", 100)
+    monkeypatch.setattr(storage, "MAX_FILE_BYTES", 100)
     with pytest.raises(DataError, match="limit for a model file"):
         gradfit.load(FIXTURES / "format-1.json")
 
 
 def test_a_covariance_that_is_too_large_to_save_leaves_the_errors(monkeypatch, tmp_path):
     model = gradfit.fit(*synthetic(500, 100))
-    monkeypatch.setattr(saved, "MAX_FILE_BYTES", 80_000)
+    monkeypatch.setattr(storage, "MAX_FILE_BYTES", 80_000)
     model.save(file := tmp_path / "model.json")
     pd.testing.assert_frame_equal(gradfit.load(file).tidy(), model.tidy())
     with pytest.raises(gradfit.GradfitError, match="too large for the model file"):

@@ -10,7 +10,7 @@ from gradfit.grouped_model import GroupedModel
 from gradfit.model import Model
 from gradfit.progress import progress_bar
 from gradfit.request import Request
-from gradfit.saved import GROUPS_FORMAT, GROUPS_KIND, GroupsRecord, SavedGroup
+from gradfit.saved import GroupsRecord, SavedGroup
 from gradfit.tables.column import Conventions
 from gradfit.tables.grouping import Split, split_table
 from gradfit.tables.roles import outside_reason, short_source, without_folders
@@ -56,11 +56,12 @@ def fit_groups(request: Request, fit: Callable[[Request], Model]) -> GroupedMode
         SavedGroup(list(label), models[k]._record if k in models else None, reasons.get(k))
         for k, label in enumerate(split.labels)
     ]
-    stamp = GROUPS_KIND, GROUPS_FORMAT, gradfit.__version__
     notes = [without_folders(note, request.header) for note in split.notes]
     skipped = _skipped(split, models, request.choices.where)
     conventions = _conventions(request.header, split, by, models)
-    saved = GroupsRecord(*stamp, by, source, split.ungrouped, notes, groups, skipped, conventions)
+    saved = GroupsRecord(
+        gradfit.__version__, by, source, split.ungrouped, notes, groups, skipped, conventions
+    )
     return GroupedModel(saved, dict(sorted(models.items())), inputs)
 
 

@@ -18,7 +18,7 @@ from gradfit.new_rows import NewRows
 from gradfit.prediction import interval_at, interval_names
 from gradfit.predictor import Evaluation, Predictor, Scored, Work, interval_frame, score_frame
 from gradfit.routing import Router
-from gradfit.saved import GroupsRecord, Record, write_record
+from gradfit.saved import GroupsRecord, Record
 from gradfit.tables.column import label
 from gradfit.tables.grid import as_text
 from gradfit.tables.recipe import Matrix
@@ -28,6 +28,7 @@ lazy from gradfit.display.groups import summarise_groups
 lazy from gradfit.display.regression import Style
 lazy from gradfit.display.report import write_sections
 lazy from gradfit.display.summary import RegressionSummary
+lazy from gradfit.results.file_format.storage import write_record
 
 
 class GroupedModel(Predictor, Mapping[Any, Model]):

@@ -4,7 +4,8 @@ import os
 
 from gradfit.grouped_model import GroupedModel
 from gradfit.model import Model
-from gradfit.saved import Record, read_record
+from gradfit.saved import Record
+lazy from gradfit.results.file_format.storage import read_record
 
 
 def load(path: str | os.PathLike[str]) -> Model | GroupedModel:

@@ -18,7 +18,7 @@ from gradfit.inference.coefficients import COLUMNS
 from gradfit.inference.wald import WaldTest, equal_slopes, wald_test
 from gradfit.new_rows import NewRows
 from gradfit.predictor import Predictor, Scored, Work, score_frame
-from gradfit.saved import Record, write_record
+from gradfit.saved import Record
 from gradfit.tables.design import Design
 from gradfit.tables.table import Table
 from gradfit.text import counted, respelt
@@ -27,6 +27,7 @@ lazy from gradfit.display.regression import Style
 lazy from gradfit.display.report import write_report
 lazy from gradfit.display.summary import RegressionSummary, summarise
 lazy from gradfit.inference.restrictions import places_of, restrictions_from
+lazy from gradfit.results.file_format.storage import write_record
 
 
 class Model(Predictor):

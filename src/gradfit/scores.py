@@ -13,7 +13,7 @@ from gradfit.errors import DataError
 
 @dataclass(frozen=True)
 class Score:
-    """Weighted means over one set of rows, for one fit. It is saved in model files."""
+    """Weighted means over one set of rows, for one fit."""
 
     set: str
     quantile: float | None

@@ -34,8 +34,6 @@ from gradfit.prediction import interval_score, interval_tally
 from gradfit.request import Request, open_for_fit
 from gradfit.rows.storage import on_device
 from gradfit.saved import (
-    FORMAT,
-    KIND,
     Record,
     SavedCoverage,
     SavedFit,
@@ -231,8 +229,6 @@ def _fit(request: Request, always_score: bool, complete: bool) -> Model:
             prepared, fitted.fits, bool(request.choices.holdout_by)
         )
     record = Record(
-        kind=KIND,
-        format=FORMAT,
         gradfit_version=gradfit.__version__,
         target=recipe.target.text if recipe.target else "y",
         loss=loss,

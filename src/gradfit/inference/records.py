@@ -1,7 +1,4 @@
-"""What a model keeps for its errors and intervals.
-
-These records are saved in model files as they are, so a change here is a change of format.
-"""
+"""What a model keeps for its errors and intervals."""
 
 from dataclasses import dataclass
 
@@ -32,27 +29,6 @@ class Inference:
     least_squares: list[float] | None  # Coefficients to plot beside several quantiles'.
     fits: list[FitErrors]
 
-    def check(self, fits: int, width: int) -> None:
-        """Raise unless this suits so many fits and coefficients."""
-        sizes = {len(fit.root) for fit in self.fits if fit.root is not None}
-        if (
-            len(self.fits) != fits
-            or min(self.df, self.samples or 1, 1 + (self.variance or 0)) < 1
-            or len(self.least_squares or [0] * width) != width
-            or (self.correlation is not None and len(self.correlation) != 8 * fits**2)
-            or (self.correlation is not None and len(sizes) > 1)
-            or not _finite(self.correlation)
-        ):
-            raise ValueError("parts that do not suit the fits - at `$.inference`")
-        for k, fit in enumerate(self.fits):
-            if (
-                len(fit.std_error) != width
-                or (fit.root is not None and (not fit.root or len(fit.root) % (8 * width)))
-                or not _finite(fit.root)
-                or (fit.root is None and not fit.notes and set(fit.std_error) == {None})
-            ):
-                raise ValueError(f"errors that do not suit the terms - at `$.inference.fits[{k}]`")
-
 
 @dataclass(frozen=True)
 class Margins:
@@ -68,19 +44,6 @@ class Calibration:
     rows: int
     ranks: list[int]  # From 1, ascending. With many rows, only some are kept.
     margins: list[Margins]
-
-    def check(self, fits: int) -> None:
-        if (
-            self.ranks[-1:] != [self.rows]
-            or self.ranks != sorted(self.ranks)
-            or {len(own.scores) for own in self.margins} != {len(self.ranks)}
-            or not all(0 <= k < fits for own in self.margins for k in (own.low, own.high))
-        ):
-            raise ValueError("ranks and scores that do not match - at `$.calibration`")
-
-
-def _finite(content: bytes | None) -> bool:
-    return bool(np.isfinite(np.frombuffer(content or b"", "<f8")).all())
 
 
 def packed(matrix: Floats) -> bytes:

@@ -28,7 +28,7 @@ _LOOKALIKES = dict.fromkeys((0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF)) | {
 
 @dataclass(frozen=True)
 class Variable:
-    """How a column was read, so that new rows are read alike. It is saved in model files."""
+    """How a column was read, so that new rows are read alike."""
 
     kind: Kind
     unit: str  # A currency, a percent sign or a word that its numbers came with.
@@ -300,7 +300,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class Conventions:
-    """How a training table was read, beyond each column's `Variable`. It is saved in model files.
+    """How a training table was read, beyond each column's `Variable`.
 
     The defaults are what held for all models in formats 1 and 2.
     """

@@ -21,7 +21,7 @@ ARRAY_WEIGHTS = "an array"
 
 @dataclass(frozen=True)
 class Account:
-    """What became of the table's rows and columns. It is saved in model files."""
+    """What became of the table's rows and columns."""
 
     source: str
     rows: int  # Fitted.

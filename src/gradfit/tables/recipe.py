@@ -1,7 +1,4 @@
-"""How columns become a design: learnt from the training rows, and repeated on any others.
-
-These records are saved in model files as they are, so a change here is a change of format.
-"""
+"""How columns become a design: learnt from the training rows, and repeated on any others."""
 
 import math
 from collections.abc import Callable

@@ -1,0 +1,1 @@
+"""What a fit is, how it is saved, and what it predicts."""

@@ -1,0 +1,104 @@
+"""Whether the parts of a model file agree with one another.
+
+Each check raises `ValueError`, and names the place of the damage as msgspec does.
+"""
+
+import numpy as np
+
+from gradfit.results.file_format import schema
+
+
+def check_model(model: schema.Model) -> None:
+    """The recipe is checked apart, as it is decoded."""
+    if len(model.fits) != max(len(_quantiles(model)), 1):
+        raise ValueError("no fits, or several that are not quantiles - at `$.fits`")
+    if model.inference:
+        width = len(model.terms) + model.recipe.intercept
+        _check_inference(model.inference, len(model.fits), width)
+    if model.coverage and model.coverage.rows < 1:
+        raise ValueError("a coverage of no rows - at `$.coverage`")
+    if model.calibration:
+        _check_calibration(model.calibration, len(model.fits))
+    for k, fit in enumerate(model.fits):
+        _check_fit(fit, len(model.terms), f"$.fits[{k}]")
+
+
+def check_groups(grouped: schema.GroupedModel) -> None:
+    """Each group's model is checked apart, as it is decoded."""
+    first = next((group.model for group in grouped.groups if group.model), None)
+    if first is None or not 0 < len(grouped.by) == len(set(grouped.by)):
+        raise ValueError("no model, or no distinct columns for the groups - at `$.by`")
+    seen = set[tuple[str, ...]]()
+    for k, group in enumerate(grouped.groups):
+        at, model = f"$.groups[{k}]", group.model
+        if len(group.label) != len(grouped.by) or tuple(group.label) in seen:
+            raise ValueError(f"a label that is repeated, or of the wrong length - at `{at}.label`")
+        seen.add(tuple(group.label))
+        if (model is None) == (group.failure is None):
+            raise ValueError(f"not just one of a model and a failure - at `{at}`")
+        if model is None:
+            continue
+        if model.kind != schema.KIND or not 1 <= model.format <= schema.FORMAT:
+            raise ValueError(f"an unknown kind or format - at `{at}.model`")
+        if (model.target, _quantiles(model)) != (first.target, _quantiles(first)):
+            raise ValueError(f"another target or other quantiles - at `{at}.model`")
+
+
+def _quantiles(model: schema.Model) -> list[float]:
+    return [fit.quantile for fit in model.fits if fit.quantile is not None]
+
+
+def _check_fit(fit: schema.Fit, terms: int, at: str) -> None:
+    if len(fit.coef) != terms or (fit.quantile is not None and not 0 < fit.quantile < 1):
+        raise ValueError(f"a wrong number of coefficients, or a wrong quantile - at `{at}`")
+    if path := fit.path:
+        lists = path.alphas, path.losses, path.gaps, path.validation_losses, path.validation_errors
+        if not path.alphas or {len(values) for values in lists} != {
+            len(path.planes) / (8 * (terms + 1))
+        }:
+            raise ValueError(f"lists of different lengths - at `{at}.path`")
+    if history := fit.history:
+        columns = history.validation_loss, history.step, history.seconds, history.planes
+        sizes = {len(beta) for beta in (history.start, *history.planes, *history.updates)}
+        if (
+            not history.loss
+            or {len(values) for values in columns} != {len(history.loss)}
+            or sizes != {terms + 1}
+        ):
+            raise ValueError(f"lists of different lengths - at `{at}.history`")
+
+
+def _check_inference(inference: schema.Inference, fits: int, width: int) -> None:
+    sizes = {len(fit.root) for fit in inference.fits if fit.root is not None}
+    correlation = inference.correlation
+    if (
+        len(inference.fits) != fits
+        or min(inference.df, inference.samples or 1, 1 + (inference.variance or 0)) < 1
+        or len(inference.least_squares or [0] * width) != width
+        or (correlation is not None and (len(correlation) != 8 * fits**2 or len(sizes) > 1))
+        or not _is_finite(correlation)
+    ):
+        raise ValueError("parts that do not suit the fits - at `$.inference`")
+    for k, fit in enumerate(inference.fits):
+        if (
+            len(fit.std_error) != width
+            or (fit.root is not None and (not fit.root or len(fit.root) % (8 * width)))
+            or not _is_finite(fit.root)
+            or (fit.root is None and not fit.notes and set(fit.std_error) == {None})
+        ):
+            raise ValueError(f"errors that do not suit the terms - at `$.inference.fits[{k}]`")
+
+
+def _check_calibration(calibration: schema.Calibration, fits: int) -> None:
+    ranks, margins = calibration.ranks, calibration.margins
+    if (
+        ranks[-1:] != [calibration.rows]
+        or ranks != sorted(ranks)
+        or {len(pair.scores) for pair in margins} != {len(ranks)}
+        or not all(0 <= k < fits for pair in margins for k in (pair.low, pair.high))
+    ):
+        raise ValueError("ranks and scores that do not match - at `$.calibration`")
+
+
+def _is_finite(matrix: bytes | None) -> bool:
+    return bool(np.isfinite(np.frombuffer(matrix or b"", "<f8")).all())

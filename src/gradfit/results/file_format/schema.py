@@ -1,0 +1,213 @@
+"""The keys of a model file, in their order, with their types.
+
+A key has a default if an earlier format lacks it. A value of type `bytes` is a matrix of
+little-endian doubles, row by row, which JSON holds in base64.
+"""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+KIND, FORMAT = "gradfit model", 3
+GROUPS_KIND, GROUPS_FORMAT = "gradfit grouped model", 2
+
+
+class Stamp(Struct, frozen=True):
+    """The keys that say how to read the rest of a file."""
+
+    kind: str = ""
+    format: int = 0
+
+
+class History(Struct, frozen=True):
+    """Each list has an entry for each epoch. A plane is an intercept and then the coefficients."""
+
+    loss: list[float]
+    validation_loss: list[float | None]
+    step: list[float | None]
+    seconds: list[float]
+    planes: list[list[float]]
+    start: list[float]
+    updates: list[list[float]]
+
+
+class Path(Struct, frozen=True):
+    """Each list has an entry for each alpha, and `planes` has a row for each."""
+
+    alphas: list[float]
+    losses: list[float]
+    gaps: list[float | None]
+    validation_losses: list[float]
+    validation_errors: list[float]
+    planes: bytes
+
+
+class Fit(Struct, frozen=True):
+    quantile: float | None
+    intercept: float
+    coef: list[float]
+    loss: float
+    gap: float | None
+    converged: bool
+    n_iter: int
+    width: float | None
+    history: History | None
+    # Format 1 has none of these.
+    alpha: float = 0.0
+    penalty: float = 0.0
+    path: Path | None = None
+
+
+class Score(Struct, frozen=True):
+    set: str
+    quantile: float | None
+    rows: int
+    mse: float
+    rmse: float
+    mae: float
+    r2: float | None
+    pinball: float | None
+    coverage: float | None
+
+
+class Account(Struct, frozen=True):
+    source: str
+    rows: int
+    rows_held_out: int
+    rows_dropped: int
+    missing: dict[str, int]
+    left_out: dict[str, str]
+    weights: str | None
+    notes: list[str]
+    # Formats 1 and 2 have neither of these.
+    rows_calibration: int = 0
+    skipped: dict[str, int] = {}
+
+
+class Variable(Struct, frozen=True):
+    kind: Literal["number", "flag", "date", "text"]
+    unit: str
+    habit: Literal[".", ",", "dmy", "mdy"] | None
+
+
+class Factor(Struct, frozen=True):
+    text: str
+    is_column: bool
+    levels: list[str] | None
+    parts: int | None
+    origin: float | None
+    states: list[list[float]]
+    is_flag: bool
+
+
+class Use(Struct, frozen=True):
+    factor: int
+    reduced: bool
+
+
+class Conventions(Struct, frozen=True):
+    """The defaults are what held for all models in formats 1 and 2."""
+
+    encoding: str | None = None
+    first_year: int | None = 1969
+    verbatim: list[str] = []
+    any_case: list[str] | None = None
+    is_exact: bool = False
+
+
+class Recipe(Struct, frozen=True):
+    variables: dict[str, Variable]
+    target: Factor | None
+    factors: list[Factor]
+    terms: list[list[Use]]
+    intercept: bool
+    na: list[str]
+    conventions: Conventions = field(default_factory=Conventions)
+
+
+class FitErrors(Struct, frozen=True):
+    std_error: list[float | None]
+    root: bytes | None
+    r2: float | None
+    notes: list[str]
+
+
+class Inference(Struct, frozen=True):
+    se: str
+    method: str
+    df: int
+    clusters: int | None
+    samples: int | None
+    variance: float | None
+    correlation: bytes | None
+    least_squares: list[float] | None
+    fits: list[FitErrors]
+
+
+class Margins(Struct, frozen=True):
+    low: int
+    high: int
+    scores: list[float]
+
+
+class Calibration(Struct, frozen=True):
+    rows: int
+    ranks: list[int]
+    margins: list[Margins]
+
+
+class Penalty(Struct, frozen=True):
+    l1_ratio: float
+    positive: bool
+    standardize: bool
+
+
+class Coverage(Struct, frozen=True):
+    level: float
+    rows: int
+    coverage: float
+    width: float
+
+
+class Model(Struct, frozen=True):
+    kind: str
+    format: int
+    gradfit_version: str
+    target: str
+    loss: Literal[
+        "squared", "absolute", "huber", "custom", "pinball", "uniform", "gaussian", "sigmoid"
+    ]
+    solver: Literal["direct", "auto", "batch", "sgd", "minibatch"]
+    terms: list[str]
+    redundant: list[str]
+    fits: list[Fit]
+    scores: list[Score]
+    data: Account
+    recipe: Recipe
+    # Format 1 has none of these.
+    inference: Inference | None = None
+    calibration: Calibration | None = None
+    penalty: Penalty | None = None
+    # Format 2 has neither of these.
+    unidentified: list[str] = []
+    coverage: Coverage | None = None
+
+
+class Group(Struct, frozen=True):
+    label: list[str]
+    model: Model | None
+    failure: str | None
+
+
+class GroupedModel(Struct, frozen=True):
+    kind: str
+    format: int
+    gradfit_version: str
+    by: list[str]
+    source: str
+    rows_ungrouped: int
+    notes: list[str]
+    groups: list[Group]
+    # Format 1 has neither of these.
+    skipped: dict[str, int] = {}
+    conventions: Conventions = field(default_factory=Conventions)

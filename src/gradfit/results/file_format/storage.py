@@ -1,0 +1,93 @@
+"""Reading and writing model files."""
+
+import os
+
+import msgspec
+from msgspec.structs import replace
+
+from gradfit.errors import DataError, GradfitError
+from gradfit.files import expanded, replacing
+from gradfit.results.file_format import schema
+from gradfit.results.file_format.conversion import (
+    decode_groups,
+    decode_model,
+    encode_groups,
+    encode_model,
+)
+from gradfit.saved import GroupsRecord, Record
+
+MAX_FILE_BYTES = 256 << 20
+
+
+def write_record(record: Record | GroupsRecord, path: str | os.PathLike[str]) -> None:
+    """A file that would be too large loses its histories, and then its covariances."""
+    saved = encode_model(record) if isinstance(record, Record) else encode_groups(record)
+    content = _json(saved)
+    for lighter in _without_histories, _without_covariances:
+        if len(content) <= MAX_FILE_BYTES:
+            break
+        if isinstance(saved, schema.Model):
+            saved = lighter(saved)
+        else:
+            groups = [
+                replace(group, model=lighter(group.model)) if group.model else group
+                for group in saved.groups
+            ]
+            saved = replace(saved, groups=groups)
+        content = _json(saved)
+    if len(content) > MAX_FILE_BYTES:
+        raise GradfitError(
+            f"The model would take {len(content) >> 20} MB, and the limit is {MAX_FILE_BYTES >> 20}"
+            f". Fit fewer quantiles{' or groups' * (saved.kind == schema.GROUPS_KIND)}."
+        )
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+
+
+def read_record(path: str | os.PathLike[str]) -> Record | GroupsRecord:
+    content = _read_bytes(path)
+    try:
+        stamp = msgspec.json.decode(content, type=schema.Stamp)
+        if stamp.kind not in (schema.KIND, schema.GROUPS_KIND) or stamp.format < 1:
+            raise ValueError(f"its kind is not {schema.KIND!r}, or it has no format number")
+        newest = schema.FORMAT if stamp.kind == schema.KIND else schema.GROUPS_FORMAT
+        if stamp.format <= newest and stamp.kind == schema.KIND:
+            return decode_model(msgspec.json.decode(content, type=schema.Model))
+        if stamp.format <= newest:
+            return decode_groups(msgspec.json.decode(content, type=schema.GroupedModel))
+    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+        raise DataError(f"{path} is damaged or is not a gradfit model file: {error}") from None
+    raise DataError(
+        f"{path} is in format {stamp.format}, from a newer gradfit. This one reads up to format "
+        f"{newest}: upgrade it."
+    )
+
+
+def _json(saved: schema.Model | schema.GroupedModel) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(saved), indent=1) + b"\n"
+
+
+def _without_histories(model: schema.Model) -> schema.Model:
+    return replace(model, fits=[replace(fit, history=None, path=None) for fit in model.fits])
+
+
+def _without_covariances(model: schema.Model) -> schema.Model:
+    if model.inference is None:
+        return model
+    fits = [replace(fit, root=None) for fit in model.inference.fits]
+    return replace(model, inference=replace(model.inference, fits=fits))
+
+
+def _read_bytes(path: str | os.PathLike[str]) -> bytes:
+    try:
+        file = expanded(path)
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise DataError(
+                f"{path} is larger than {MAX_FILE_BYTES >> 20} MB, the limit for a model file."
+            )
+        with file.open("rb") as stream:
+            return stream.read(MAX_FILE_BYTES).removeprefix(b"\xef\xbb\xbf")
+    except OSError as error:
+        raise DataError(
+            f"The model file {path} cannot be read: {error.strerror or error}."
+        ) from None
