@@ -9,7 +9,7 @@ from scipy import stats
 
 import gradfit
 from benchmarks.timing import print_header, print_row
-from gradfit.arrays import Floats
+from gradfit.runtime.arrays import Floats
 
 ROWS, CLUSTER_ROWS, QUANTILES = 2_000, 20, [0.1, 0.5, 0.9]
 # The default test goes on for this many times the simulations, as a rate near 5% needs them.

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gradfit.arrays import Floats
+from gradfit.runtime.arrays import Floats
 
 DATA = Path(os.environ.get("GRADFIT_DATA", Path(__file__).parents[2] / "shared" / "data"))
 

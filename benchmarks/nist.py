@@ -11,7 +11,7 @@ import scipy.linalg
 import gradfit
 from benchmarks.inputs import DATA
 from benchmarks.timing import print_header, print_row
-from gradfit.arrays import Floats
+from gradfit.runtime.arrays import Floats
 
 ORDERS = 21
 SETS = (

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.timing import timed
-from gradfit.arrays import Floats
+from gradfit.runtime.arrays import Floats
 
 
 @dataclass(frozen=True)

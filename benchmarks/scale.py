@@ -23,7 +23,7 @@ FILES, ROWS_EACH, COLUMNS = 10, 3_000_000, 20
 # The command line, which says at its end how many passes it made and how much memory it took.
 COUNTING = """
 import atexit, json, sys
-from gradfit.blocks.store import Store
+from gradfit.runtime.blocks.store import Store
 from gradfit.cli import main
 passes, counted = [], Store._counted
 Store._counted = lambda *given: passes.append(1) or counted(*given)
@@ -98,7 +98,7 @@ def _traffic(run: object) -> tuple[int, int, int]:
     """The passes, and the bytes of the results that come back and of the work that leaves."""
     from distributed import Client
 
-    from gradfit.blocks.store import Store
+    from gradfit.runtime.blocks.store import Store
 
     gather, submit, counted = Client.gather, Client.map, Store._counted
     passes, back, out = [], [], []

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import matplotlib
 import pytest
 from distributed import Client
@@ -41,3 +43,19 @@ def write(tmp_path):
         return tmp_path / name
 
     return write
+
+
+@pytest.fixture(params=["grid", "Arrow", "blocks"])
+def either_reader(request, monkeypatch):
+    """Small files take the routes of large ones, and of those that do not fit in memory."""
+    if request.param != "grid":
+        monkeypatch.setattr("gradfit.tables.files.delimited.HEAD_BYTES", 4_000)
+    if request.param == "blocks":
+        monkeypatch.setattr("gradfit.tables.sources._fit_in_memory", lambda *_: False)
+        monkeypatch.setattr("gradfit.runtime.blocks.budget.LARGEST_BLOCK", 1000)
+
+
+@pytest.fixture
+def inputs():
+    """A folder of small synthetic files, whose target is y."""
+    return Path(__file__).parent / "inputs"

@@ -6,11 +6,11 @@ import numpy as np
 from distributed import LocalCluster
 from numpy.testing import assert_allclose
 
-from gradfit.blocks.budget import Budget
-from gradfit.blocks.cluster import DaskStore
-from gradfit.blocks.local import LocalStore, Run
 from gradfit.rows.overview import Piece, overview_of
 from gradfit.rows.partitioned import PartitionedRows
+from gradfit.runtime.blocks.budget import Budget
+from gradfit.runtime.blocks.cluster import DaskStore
+from gradfit.runtime.blocks.local import LocalStore, Run
 
 
 def local_cluster(workers=2):

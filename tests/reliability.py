@@ -14,10 +14,10 @@ from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
 import gradfit
-from gradfit.fitting import fit_rows, fit_small
 from gradfit.options import Options
 from gradfit.rows import rows_for
 from gradfit.rows.checks import relative_weights
+from gradfit.solvers.solve import fit_rows, fit_small
 from tests.oracles import column_scales, linear_program_loss, orthonormal_basis, quantile_lasso
 from tests.partitions import in_blocks
 from tests.problems import random_problem

@@ -1,6 +1,5 @@
 """Exact quantile regression and least squares, fast and with nothing to tune."""
 
-from gradfit import forking  # noqa: F401 (its hooks must precede every lazy import)
 from gradfit.errors import (
     ConvergenceWarning,
     DataError,
@@ -10,22 +9,23 @@ from gradfit.errors import (
     InferenceWarning,
     OptionError,
 )
+from gradfit.runtime import forking  # noqa: F401 (its hooks must precede every lazy import)
+from gradfit.version import __version__ as __version__
 
 # Numba and scikit-learn take seconds to import, so each name loads its module when first used.
 lazy from gradfit import datasets, plots
-lazy from gradfit.comparison import Comparison, compare
+lazy from gradfit.api.compare import Comparison, compare
+lazy from gradfit.api.estimators import LinearRegression, QuantileRegression
+lazy from gradfit.api.fit import fit
+lazy from gradfit.api.grouped_model import GroupedModel
+lazy from gradfit.api.load import load
+lazy from gradfit.api.model import Model
+lazy from gradfit.api.path import path
 lazy from gradfit.display.summary import side_by_side
-lazy from gradfit.estimators import LinearRegression, QuantileRegression
-lazy from gradfit.grouped_model import GroupedModel
 lazy from gradfit.history import History
-lazy from gradfit.loading import load
 lazy from gradfit.losses.user import Loss
-lazy from gradfit.model import Model
-lazy from gradfit.path_fitting import path
-lazy from gradfit.paths import Path
-lazy from gradfit.training import fit
+lazy from gradfit.solvers.path.record import Path
 
-__version__ = "0.5.0"
 __all__ = [
     "Comparison",
     "ConvergenceWarning",

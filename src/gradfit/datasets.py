@@ -5,7 +5,7 @@ import sys
 import numpy as np
 lazy import pandas as pd
 
-from gradfit.files import standardise_output
+from gradfit.runtime.files import standardise_output
 
 
 def homes(rows: int = 5000, seed: int = 0) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 lazy import pandas as pd
 
-from gradfit.arrays import Floats
+from gradfit.runtime.arrays import Floats
 
 
 class Epoch(NamedTuple):

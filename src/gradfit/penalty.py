@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.arrays import Flags, Floats, Indices
+from gradfit.runtime.arrays import Flags, Floats, Indices
 
 
 class Penalty(NamedTuple):

@@ -11,7 +11,7 @@ from scipy import sparse
 import gradfit
 from benchmarks.inputs import many_levels, scattered
 from gradfit import DataError, LinearRegression, QuantileRegression
-from gradfit.tables import recipe
+from gradfit.design.terms import recipe
 
 
 def problem(n, p):

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import gradfit
 from gradfit import DataError
-from gradfit.tables import delimited
+from gradfit.tables.files import delimited
 from tests.shared_data import path
 
 
@@ -151,7 +151,7 @@ def test_text_files(form, table, write):
 )
 def test_arrow_reads_a_large_regular_file(form, table, write, monkeypatch):
     monkeypatch.setattr(delimited, "HEAD_BYTES", 4_000)
-    monkeypatch.setattr("gradfit.tables.chunks.records_part", None)
+    monkeypatch.setattr("gradfit.tables.files.chunks.records_part", None)
     assert_clean_fit(gradfit.fit(write(FORMS[form](table), "it's [a] file.csv"), "price"), table)
 
 

@@ -17,18 +17,18 @@ lazy import numpy as np
 from gradfit.cli.progress import Progress
 from gradfit.cli.view import View, print_json, print_sections
 from gradfit.errors import OptionError
-from gradfit.files import expanded, refuse_overwriting, replacing
+from gradfit.runtime.files import expanded, refuse_overwriting, replacing
 from gradfit.text import printable
-lazy from gradfit import comparison
+lazy from gradfit.api import compare as comparison
+lazy from gradfit.api.fit import fit_table
+lazy from gradfit.api.load import load
+lazy from gradfit.api.model import Model
+lazy from gradfit.api.request import open_for_fit
 lazy from gradfit.cli.scores import show_scores
 lazy from gradfit.display.report import picture
 lazy from gradfit.display.summary import describe_runs
-lazy from gradfit.loading import load
-lazy from gradfit.model import Model
-lazy from gradfit.request import open_for_fit
-lazy from gradfit.tables import writing
-lazy from gradfit.tables.paths import paths_of
-lazy from gradfit.training import fit_table
+lazy from gradfit.tables.files import writing
+lazy from gradfit.tables.files.paths import paths_of
 
 # A file of this many bytes takes long enough to read that Numba may as well load meanwhile.
 LARGE_FILE = 10_000_000

@@ -10,10 +10,11 @@ from typing import Annotated, Any
 
 import typer
 
-from gradfit import GradfitError, __version__
 from gradfit.cli import arguments as given
-from gradfit.files import standardise_output
+from gradfit.errors import GradfitError
+from gradfit.runtime.files import standardise_output
 from gradfit.text import printable
+from gradfit.version import __version__
 lazy from gradfit.cli import actions
 
 app = typer.Typer(

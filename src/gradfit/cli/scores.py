@@ -3,9 +3,9 @@
 from dataclasses import asdict
 from typing import Any
 
+from gradfit.api.predictor import Evaluation
 from gradfit.cli.view import label_of, print_json, print_sections
 from gradfit.display.summary import interval_section, score_section
-from gradfit.predictor import Evaluation
 
 
 def show_scores(model: Any, found: list[Evaluation], json: bool) -> None:

@@ -11,14 +11,14 @@ from typing import Any, Self
 lazy from rich.console import Console
 
 from gradfit.errors import GradfitError, OptionError
+lazy from gradfit.api.grouped_model import GroupedModel
+lazy from gradfit.api.model import Model
 lazy from gradfit.display.regression import Style, columns_of
 lazy from gradfit.display.sections import Section, show
 lazy from gradfit.display.summary import side_by_side
-lazy from gradfit.grouped_model import GroupedModel
 lazy from gradfit.inference.coefficients import COLUMNS
 lazy from gradfit.inference.wald import WaldTest
-lazy from gradfit.model import Model
-lazy from gradfit.saved import GroupsRecord, Record
+lazy from gradfit.results.result import GroupsRecord, Record
 
 _EXPORTS = {".md": "to_markdown", ".tex": "to_latex", ".csv": "to_csv"}
 

@@ -6,7 +6,7 @@ import re
 
 from gradfit.display.regression import Column, table_of
 from gradfit.inference.coefficients import COLUMNS
-from gradfit.tables.writing import as_spreadsheet_text
+from gradfit.tables.files.writing import as_spreadsheet_text
 from gradfit.text import distinct_from, printable
 
 _LATEX = {ord(sign): "\\" + sign for sign in "&%$#_{}"} | {

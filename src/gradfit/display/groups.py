@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gradfit.design.planning import GROUPS
 from gradfit.display.regression import (
     Column,
     Style,
@@ -26,8 +27,7 @@ from gradfit.display.summary import (
     term_lines,
     title,
 )
-from gradfit.saved import GroupsRecord, Record, SavedGroup
-from gradfit.tables.planning import GROUPS
+from gradfit.results.result import GroupsRecord, Record, SavedGroup
 from gradfit.text import counted
 
 # Groups that are shown one by one. Of more, the summary gives the spread.

@@ -11,7 +11,7 @@ from gradfit.errors import OptionError
 from gradfit.inference.coefficients import checked_level
 from gradfit.inference.records import FitErrors
 from gradfit.inference.restrictions import groups_of, places_of
-from gradfit.saved import GroupsRecord, Record
+from gradfit.results.result import GroupsRecord, Record
 from gradfit.text import respelt
 
 # Fits side by side in one table. More go on in another.

@@ -9,14 +9,15 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from gradfit import __version__, plots
+from gradfit import plots
+from gradfit.api.model import Model
 from gradfit.display.html import render
 from gradfit.display.sections import Section
 from gradfit.errors import GradfitError, ignoring
-from gradfit.files import replacing
-from gradfit.model import Model
 from gradfit.plots.common import MOST_POINTS
 from gradfit.plots.quantiles import MOST_PANELS, panel_size
+from gradfit.runtime.files import replacing
+from gradfit.version import __version__
 
 
 def picture(

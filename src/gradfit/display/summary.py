@@ -9,22 +9,22 @@ from typing import Any, Self
 
 from rich.console import Console
 
+from gradfit.api.grouped_model import GroupedModel
+from gradfit.api.model import Model
+from gradfit.design.prepared import Account
 from gradfit.display import export
 from gradfit.display.regression import Column, Style, coefficient_sections, columns_in, styled
 from gradfit.display.remarks import named
 from gradfit.display.sections import Section, number, show
 from gradfit.errors import OptionError
-from gradfit.files import refuse_overwriting, replacing
-from gradfit.grouped_model import GroupedModel
-from gradfit.model import Model
-from gradfit.saved import Record
-from gradfit.scores import Score
+from gradfit.inference.scores import Score
+from gradfit.results.result import Record
+from gradfit.runtime.files import refuse_overwriting, replacing
 from gradfit.tables.column import DAYS, label
-from gradfit.tables.prepared import Account
 from gradfit.text import counted
-lazy from gradfit.comparison import Comparison
+lazy from gradfit.api.compare import Comparison
 lazy from gradfit.display.html import render
-lazy from gradfit.prediction import IntervalScore
+lazy from gradfit.results.prediction import IntervalScore
 
 Target = str | os.PathLike[str] | None
 

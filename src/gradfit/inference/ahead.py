@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from gradfit.arrays import Floats
-from gradfit.fitting import as_fit, criterion_for, is_direct
 from gradfit.inference.density import first_cut
 from gradfit.inference.explained import baselines
 from gradfit.inference.frame import Frame, squared_weights
 from gradfit.options import ErrorOptions, Options
 from gradfit.rows import Claim, Cut, Rows
-from gradfit.solvers.basis import find_basis
+from gradfit.runtime.arrays import Floats
+from gradfit.solvers.linalg.basis import find_basis
 from gradfit.solvers.result import Solution
+from gradfit.solvers.solve import as_fit, criterion_for, is_direct
 
 
 @contextmanager

@@ -8,9 +8,9 @@ from functools import partial
 
 import numpy as np
 
-from gradfit.arrays import Floats
 from gradfit.inference.kernels.sums import binned
 from gradfit.rows import Rows, Subset
+from gradfit.runtime.arrays import Floats
 
 # Rows that place the first edges, and the standard errors that those reach to each side.
 SAMPLE, REACH = 6000, 5.0

@@ -12,8 +12,6 @@ from itertools import repeat
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
-from gradfit.fitting import fit_rows
 from gradfit.inference.clusters import JOINT_VALUES, compressed
 from gradfit.inference.density import Density
 from gradfit.inference.frame import Estimate, Estimates, Frame, Refusal
@@ -21,7 +19,9 @@ from gradfit.inference.kernels.sums import multipliers
 from gradfit.inference.near_bootstrap import EXPONENTIAL, NearBootstrap
 from gradfit.inference.quantiles import FEW_ROWS
 from gradfit.options import Options
-from gradfit.progress import progress_bar
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.progress import progress_bar
+from gradfit.solvers.solve import fit_rows
 from gradfit.text import counted
 
 

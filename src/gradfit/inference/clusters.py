@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 lazy from scipy import sparse
 
-from gradfit.arrays import Flags, Floats, Indices
 from gradfit.errors import DataError
 from gradfit.inference.frame import Estimate, Estimates, Frame, Refusal, root_of
 from gradfit.inference.kernels.sums import add_at, by_label
 from gradfit.inference.leverage import mark_lone_rows
 from gradfit.rows import Subset
 from gradfit.rows.storage import row_products
+from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.text import counted
 
 # Values that the sums of several fits may take at once, if that is more than the design has.

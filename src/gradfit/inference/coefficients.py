@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Floats
 from gradfit.errors import GradfitError, OptionError
 from gradfit.inference.distributions import f_tail, t_critical
 from gradfit.inference.records import Inference, unpacked
+from gradfit.runtime.arrays import Floats
 
 COLUMNS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 # The side of the largest covariance matrix that is ever formed.

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
 from gradfit.inference.frame import Frame, Refusal
 from gradfit.rows import Band, Cut, Reach, Subset
 from gradfit.rows.storage import squared_lengths
-from gradfit.solvers.basis import inverse_root
-from gradfit.solvers.exact.descent import error_probes
-from gradfit.solvers.exact.grid import MOST_AT_ONCE, fits_at_once
-from gradfit.solvers.exact.interior_point import typical_size
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.solvers.linalg.basis import inverse_root
+from gradfit.solvers.quantile.descent import error_probes
+from gradfit.solvers.quantile.grid import MOST_AT_ONCE, fits_at_once
+from gradfit.solvers.quantile.interior_point import typical_size
 
 NORMAL = NormalDist()
 # The window's share of the rows, over the bandwidth. Less is noisier; more is biased in the tails.

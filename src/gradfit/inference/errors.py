@@ -4,9 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gradfit.arrays import Floats
 from gradfit.errors import InferenceWarning, warn
-from gradfit.fitting import EXACT_TOLERANCE, Fit, Fitted
 from gradfit.inference.density import Density, densities
 from gradfit.inference.explained import explained
 from gradfit.inference.frame import Estimate, Estimates, Frame, Refusal
@@ -16,9 +14,11 @@ from gradfit.inference.records import FitErrors, Inference, packed
 from gradfit.losses.criterion import PINBALL, SQUARED
 from gradfit.options import ErrorOptions, Options
 from gradfit.rows import Rows
-from gradfit.solvers.basis import find_basis
+from gradfit.runtime.arrays import Floats
 from gradfit.solvers.least_squares import least_squares
-from gradfit.solvers.redundancy import wide_basis
+from gradfit.solvers.linalg.basis import find_basis
+from gradfit.solvers.linalg.redundancy import wide_basis
+from gradfit.solvers.solve import EXACT_TOLERANCE, Fit, Fitted
 from gradfit.text import counted, listed
 lazy from gradfit.inference.bootstrap import bootstrap
 lazy from gradfit.inference.smooth import smooth_errors

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradfit.arrays import Floats
-from gradfit.fitting import Fit, criterion_for
 from gradfit.inference.baseline import least_losses
 from gradfit.losses.criterion import PINBALL, SQUARED, Criterion
 from gradfit.options import Options
 from gradfit.rows import Rows
+from gradfit.runtime.arrays import Floats
+from gradfit.solvers.solve import Fit, criterion_for
 
 
 def _measure(criterion: Criterion, quantile: float | None) -> Criterion:

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Flags, Floats
-from gradfit.fitting import Fit
 from gradfit.losses.criterion import PINBALL
 from gradfit.rows import Rows, Subset, rows_for
-from gradfit.solvers.basis import EPSILON, Basis, inverse_root
-from gradfit.solvers.exact.interior_point import typical_size
+from gradfit.runtime.arrays import Flags, Floats
+from gradfit.solvers.linalg.basis import EPSILON, Basis, inverse_root
+from gradfit.solvers.quantile.interior_point import typical_size
+from gradfit.solvers.solve import Fit
 
 # The least rows from which scales are taken.
 SAMPLE = 4000

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gradfit.arrays import Floats
-from gradfit.blocks.series import Series
 from gradfit.errors import GradfitError
 from gradfit.inference.records import Calibration, Margins
+from gradfit.runtime.arrays import Floats
+from gradfit.runtime.blocks.series import Series
 from gradfit.text import counted
 
 # The levels at which a large calibration keeps its scores. Any other gets the next one up.

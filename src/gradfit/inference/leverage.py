@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gradfit.arrays import Floats
 from gradfit.inference.frame import Estimate, Frame
 from gradfit.rows import Subset
 from gradfit.rows.storage import squared_lengths
+from gradfit.runtime.arrays import Floats
 
 # A leverage this close to 1 is 1.
 ALONE = 1e-9

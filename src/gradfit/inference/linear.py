@@ -6,12 +6,12 @@ from functools import partial
 import numpy as np
 lazy from scipy import sparse
 
-from gradfit.arrays import Floats, Indices
 from gradfit.errors import OptionError
 from gradfit.inference.clusters import Bread, clustered
 from gradfit.inference.frame import Estimate, Estimates, Frame, root_of
 from gradfit.inference.leverage import ALONE, mark_lone_rows, room_of
 from gradfit.rows import Subset
+from gradfit.runtime.arrays import Floats, Indices
 from gradfit.text import counted
 
 # Beside the columns of a sparse design, the lags up to which its moving sums are sparse.

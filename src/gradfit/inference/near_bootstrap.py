@@ -10,21 +10,21 @@ from itertools import islice
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
-from gradfit.compiled.threads import serial_blas
 from gradfit.inference.clusters import score_sums
 from gradfit.inference.density import Density
 from gradfit.inference.frame import Frame, inverse_of
 from gradfit.inference.kernels.sums import multipliers
 from gradfit.inference.quantiles import bread_of
 from gradfit.rows import Band, Claim, Cut, Subset
-from gradfit.solvers.basis import find_basis, inverse_root
-from gradfit.solvers.exact.collapse import Answer, Collapsed, solve_band
-from gradfit.solvers.exact.descent import Guess, error_probes
-from gradfit.solvers.exact.grid import fits_at_once
-from gradfit.solvers.exact.lockstep import Lockstep, Task
-from gradfit.solvers.exact.pilot import CAP, JITTER
-from gradfit.solvers.exact.quantile import ILL_CONDITIONED
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.compiled.threads import serial_blas
+from gradfit.solvers.linalg.basis import find_basis, inverse_root
+from gradfit.solvers.quantile.collapse import Answer, Collapsed, solve_band
+from gradfit.solvers.quantile.descent import Guess, error_probes
+from gradfit.solvers.quantile.exact import ILL_CONDITIONED
+from gradfit.solvers.quantile.grid import fits_at_once
+from gradfit.solvers.quantile.lockstep import Lockstep, Task
+from gradfit.solvers.quantile.pilot import CAP, JITTER
 
 # The band reaches this many times a draw's usual move to each side. Less brings back more rows.
 REACH = 4.5

@@ -8,13 +8,13 @@ from functools import partial
 
 import numpy as np
 
-from gradfit.arrays import Floats
-from gradfit.fitting import EXACT_TOLERANCE
 from gradfit.inference.clusters import Bread, clustered
 from gradfit.inference.density import NORMAL, Density, bandwidth, epanechnikov
 from gradfit.inference.frame import Estimates, Frame, Refusal, inverse_of, root_of
 from gradfit.rows import Subset
-from gradfit.solvers.exact.quantile import exact_quantiles
+from gradfit.runtime.arrays import Floats
+from gradfit.solvers.quantile.exact import exact_quantiles
+from gradfit.solvers.solve import EXACT_TOLERANCE
 
 METHODS = {
     "robust": "Powell's sandwich",

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradfit.arrays import Floats
+from gradfit.runtime.arrays import Floats
 
 
 @dataclass(frozen=True)

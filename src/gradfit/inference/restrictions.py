@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 lazy from formulaic.utils.constraints import LinearConstraints
 
-from gradfit.arrays import Floats
 from gradfit.errors import OptionError
 from gradfit.inference.coefficients import Coefficients
 from gradfit.inference.wald import refuse_too_many
+from gradfit.runtime.arrays import Floats
 from gradfit.text import listed, shown
 
 MAX_LENGTH = 20_000

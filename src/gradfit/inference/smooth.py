@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from gradfit.arrays import Floats
 from gradfit.inference.clusters import Bread, clustered
 from gradfit.inference.density import WINDOW, bandwidth
 from gradfit.inference.frame import Estimates, Frame, Refusal, inverse_of, root_of
 from gradfit.inference.leverage import mark_lone_rows
 from gradfit.rows import Subset
-from gradfit.solvers.exact.interior_point import typical_size
+from gradfit.runtime.arrays import Floats
+from gradfit.solvers.quantile.interior_point import typical_size
 
 # The span over which a slope's rise is taken where it has no kink, beside the typical residual.
 SHORT_SPAN = 1e-5

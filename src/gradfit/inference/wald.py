@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gradfit.arrays import Floats
 from gradfit.errors import GradfitError, OptionError
 from gradfit.inference.coefficients import Coefficients
 from gradfit.inference.distributions import f_tail
+from gradfit.runtime.arrays import Floats
 from gradfit.text import counted, listed
 
 MOST_RESTRICTIONS = 2_000

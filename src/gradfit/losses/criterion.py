@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Floats
-from gradfit.compiled.jit import callback
 from gradfit.losses import formulas
+from gradfit.runtime.arrays import Floats
+from gradfit.runtime.compiled.jit import callback
 
 SQUARED, HUBER, PINBALL, UNIFORM, GAUSSIAN, SIGMOID, USER = range(7)
 KERNELS = {"uniform": UNIFORM, "gaussian": GAUSSIAN, "sigmoid": SIGMOID}

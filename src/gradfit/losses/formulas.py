@@ -2,7 +2,7 @@
 
 import math
 
-from gradfit.compiled.jit import helper
+from gradfit.runtime.compiled.jit import helper
 
 # Beyond this many bandwidths a smoothed loss is the pinball loss to rounding, and needs no `exp`.
 GAUSSIAN_REACH, SIGMOID_REACH = 8.5, 42.0

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gradfit.errors import OptionError
-lazy from gradfit.compiled.jit import callback, scalar_function
 lazy from gradfit.losses.criterion import SIGNATURE
+lazy from gradfit.runtime.compiled.jit import callback, scalar_function
 
 # Points at which the derivative is integrated and compared with the value.
 GRID = 2001

@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 lazy import matplotlib.pyplot as plt
 
-from gradfit.arrays import Floats, Indices
+from gradfit.api.model import Model
+from gradfit.design.matrix import Design, rows_at
 from gradfit.errors import DataError, OptionError
 from gradfit.history import History
 from gradfit.inference.intervals import rearranged
-from gradfit.model import Model
 from gradfit.rows.checks import checked_weights
-from gradfit.tables.design import Design, rows_at
+from gradfit.runtime.arrays import Floats, Indices
 from gradfit.text import listed, printable, shown
 
 # More points than this only hide one another.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from gradfit.model import Model
+from gradfit.api.model import Model
 from gradfit.plots.common import axes, central, fit_labels, plain, points_of, scatter
 
 MOST_TERMS = 25

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from gradfit.errors import OptionError
-from gradfit.paths import Path
 from gradfit.plots.common import axes, central, fit_labels, plain
+from gradfit.solvers.path.record import Path
 
 MOST_LINES, MOST_LABELS = 200, 10
 

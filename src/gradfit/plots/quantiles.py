@@ -8,12 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 lazy import matplotlib.pyplot as plt
 
+from gradfit.api.model import Model
+from gradfit.design.matrix import Design
 from gradfit.errors import GradfitError, OptionError
 from gradfit.inference.restrictions import places_of
-from gradfit.model import Model
 from gradfit.plots.common import axes, plain
-from gradfit.prediction import interval_at
-from gradfit.tables.design import Design
+from gradfit.results.prediction import interval_at
 
 MOST_PANELS, PANELS_ACROSS = 12, 3
 INTERVAL_LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Floats
+from gradfit.api.model import Model
+from gradfit.design.prepared import ARRAY_WEIGHTS
 from gradfit.errors import OptionError
-from gradfit.model import Model
 from gradfit.penalty import Penalty
 from gradfit.plots.common import Points, points_of
 from gradfit.rows import DenseRows
-from gradfit.solvers.iterative.fit import ROUGH_TOLERANCE, SMOOTH_TOLERANCE
-from gradfit.solvers.penalised.fit import Penalised
-from gradfit.solvers.penalised.problem import Shape
-from gradfit.tables.prepared import ARRAY_WEIGHTS
+from gradfit.runtime.arrays import Floats
+from gradfit.solvers.descent.fit import ROUGH_TOLERANCE, SMOOTH_TOLERANCE
+from gradfit.solvers.path.fit import Penalised
+from gradfit.solvers.problem import Shape
 
 # The most values of X that the optimum is found from, and the most rows that draw the contours.
 MOST_VALUES, CONTOUR_ROWS = 10_000_000, 10_000

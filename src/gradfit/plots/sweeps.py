@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from gradfit.arrays import Floats
+from gradfit.api.model import Model
+from gradfit.design.matrix import predictions_at
 from gradfit.errors import OptionError
 from gradfit.inference.intervals import nested_pairs, rearranged
-from gradfit.model import Model
 from gradfit.plots.common import (
     Points,
     axes,
@@ -23,7 +23,7 @@ from gradfit.plots.common import (
     position,
     scatter,
 )
-from gradfit.tables.design import predictions_at
+from gradfit.runtime.arrays import Floats
 from gradfit.text import listed
 
 LINE_POINTS, MOST_LABELS = 200, 6

@@ -17,12 +17,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
 from gradfit.errors import DataError
 from gradfit.losses.criterion import Criterion
 from gradfit.penalty import Penalty
 from gradfit.rows.checks import column_name
 from gradfit.rows.kernels.pools import merged
+from gradfit.runtime.arrays import Floats, Indices
 
 EXTRAS = 7  # Columns of a `Subset`'s table after the design.
 TOGETHER = 5  # Computations that share their passes.

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gradfit.arrays import Floats
 from gradfit.errors import DataError
 from gradfit.rows.dense import DenseRows
 from gradfit.rows.overview import Piece
 from gradfit.rows.storage import rows_for
+from gradfit.runtime.arrays import Floats
 
 
 class Block(NamedTuple):

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Floats
 from gradfit.errors import DataError
+from gradfit.runtime.arrays import Floats
 
 # Values searched at a time for the first bad one, so that the search copies nothing large.
 SEARCH_BLOCK = 1_000_000

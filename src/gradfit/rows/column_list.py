@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Floats
+from gradfit.runtime.arrays import Floats
 
 
 class ColumnList:

@@ -9,9 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
-from gradfit.compiled.simd import LANES
-from gradfit.compiled.threads import map_blocks, map_tasks, serial_blas, sum_blocks, thread_count
 from gradfit.losses.criterion import Criterion
 from gradfit.rows.base import (
     EXTRAS,
@@ -34,6 +31,15 @@ from gradfit.rows.dense_epoch import run_epoch
 from gradfit.rows.dense_sift import sift
 from gradfit.rows.kernels import any_loss, moments, pinball, pools, residuals
 from gradfit.rows.kernels.source import Source
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.compiled.simd import LANES
+from gradfit.runtime.compiled.threads import (
+    map_blocks,
+    map_tasks,
+    serial_blas,
+    sum_blocks,
+    thread_count,
+)
 
 # Values in a tile. More spreads the cost of starting each loop; fewer stay in the first cache.
 TILE_VALUES = 3_000

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
-from gradfit.compiled.threads import map_tasks
 from gradfit.losses.criterion import Criterion
 from gradfit.rows.base import Stride, Travel
 from gradfit.rows.kernels import epoch as kernel
 from gradfit.rows.kernels.source import Source
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.compiled.threads import map_tasks
 
 # Multiplications between two looks at Python's signals.
 STRETCH = 200_000_000

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
 from gradfit.rows.base import Subset
+from gradfit.runtime.arrays import Floats, Indices
 
 # From a block's first row and its end, a table, and each request's first and last place in that
 # table, to a count and some sums for each request.

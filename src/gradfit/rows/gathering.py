@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Floats
 from gradfit.rows.base import EXTRAS, Check, Claim, Cut, Split, Subset
+from gradfit.runtime.arrays import Floats
 
 
 def local(request: Any, first: int, n: int, limit: int) -> Any:

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
-from gradfit.blocks.budget import Budget
-from gradfit.blocks.store import Store
-from gradfit.compiled.threads import serial_blas
 from gradfit.rows.base import EXTRAS
 from gradfit.rows.dense import DenseRows, spread_evenly
 from gradfit.rows.storage import rows_for
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.blocks.budget import Budget
+from gradfit.runtime.blocks.store import Store
+from gradfit.runtime.compiled.threads import serial_blas
 
 # Sampled rows over √(np), and at least.
 SAMPLE, LEAST_SAMPLE = 6.0, 6000

@@ -17,11 +17,6 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
-from gradfit.blocks.budget import HELD_SHARE, PROCESS
-from gradfit.blocks.local import LocalStore
-from gradfit.blocks.store import Store
-from gradfit.compiled.threads import serial_blas
 from gradfit.losses.criterion import Criterion
 from gradfit.rows import partitioned_epoch as epochs
 from gradfit.rows.base import (
@@ -47,6 +42,11 @@ from gradfit.rows.dense import SOME_TARGETS, DenseRows, added, spread_evenly
 from gradfit.rows.gathering import Gathering, local
 from gradfit.rows.overview import Overview, Weighing
 from gradfit.rows.shared_passes import Job, SharedPasses
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.blocks.budget import HELD_SHARE, PROCESS
+from gradfit.runtime.blocks.local import LocalStore
+from gradfit.runtime.blocks.store import Store
+from gradfit.runtime.compiled.threads import serial_blas
 
 # Gram matrices and weighings that are remembered, each for one view.
 REMEMBERED = 6

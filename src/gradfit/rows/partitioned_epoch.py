@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradfit.arrays import Floats
 from gradfit.losses.criterion import Criterion
 from gradfit.rows.base import Rows, Stride, Travel
 from gradfit.rows.dense import DenseRows
+from gradfit.runtime.arrays import Floats
 
 # The most values in the sample that ends an epoch. More rows forget the last blocks more fully.
 CLOSING_VALUES = 5_000_000

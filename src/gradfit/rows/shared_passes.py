@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfit.blocks.store import Store
-from gradfit.compiled.threads import serial_blas
+from gradfit.runtime.blocks.store import Store
+from gradfit.runtime.compiled.threads import serial_blas
 
 # A computation that runs alongside may hold this many times fewer rows.
 CROWD = 3

@@ -12,8 +12,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gradfit.arrays import Floats, Indices
-from gradfit.compiled.threads import map_blocks
 from gradfit.errors import DataError
 from gradfit.losses.criterion import SQUARED, Criterion
 from gradfit.rows.base import EXTRAS, Check, Claim, Columns, Evaluation, Stride, Subset, Travel
@@ -22,6 +20,8 @@ from gradfit.rows.dense import DenseRows
 from gradfit.rows.kernels import compressed
 from gradfit.rows.kernels.source import COMPRESSED
 from gradfit.rows.sparse_epoch import can_wait, run_lazy_epoch
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.compiled.threads import map_blocks
 
 # Up to this many columns, or from this share of entries, dense tiles are the quicker.
 NARROW, FILLED = 100, 0.12

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Floats
 from gradfit.losses.criterion import Criterion
 from gradfit.penalty import Penalty
 from gradfit.rows.base import Stride, Travel
 from gradfit.rows.dense_epoch import aligned, shuffle_keys
 from gradfit.rows.kernels import lazy_epoch as kernel
 from gradfit.rows.kernels.epoch import shuffled
+from gradfit.runtime.arrays import Floats
 
 # Entries between two looks at Python's signals.
 STRETCH = 10_000_000

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices, is_on_gpu
-from gradfit.compiled.products import times_lines
 from gradfit.rows.column_list import ColumnList
 from gradfit.rows.dense import DenseRows
+from gradfit.runtime.arrays import Floats, Indices, is_on_gpu
+from gradfit.runtime.compiled.products import times_lines
 lazy from gradfit.rows.kernels.compressed import forms
 lazy from gradfit.rows.sparse import SparseRows
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices, is_on_gpu
 from gradfit.rows.gpu.device import on_gpu
 from gradfit.rows.overview import Piece
 from gradfit.rows.storage import is_sparse, rows_for
+from gradfit.runtime.arrays import Floats, Indices, is_on_gpu
 
 
 def with_weight(piece: Piece) -> Piece:

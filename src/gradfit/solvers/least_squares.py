@@ -10,9 +10,9 @@ import math
 
 import numpy as np
 
-from gradfit.arrays import Floats
 from gradfit.rows import Rows
-from gradfit.solvers.basis import EPSILON, Basis, term_size
+from gradfit.runtime.arrays import Floats
+from gradfit.solvers.linalg.basis import EPSILON, Basis, term_size
 from gradfit.solvers.result import Solution, relative_gap
 
 # Under this many values a refinement costs next to nothing, so every fit gets one.

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from gradfit.arrays import Floats
 from gradfit.history import History
+from gradfit.runtime.arrays import Floats
 
 # A gap is relative to the optimal loss, or to this share of the zero model's loss if that is more.
 LOSS_FLOOR = 1e-6

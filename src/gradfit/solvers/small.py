@@ -6,13 +6,13 @@ outliers or bad values. The usual way then starts afresh, as it does if the answ
 
 import numpy as np
 
-from gradfit.arrays import Floats
-from gradfit.solvers.basis import EPSILON, LARGEST, RAW_ROUNDING, SMALLEST
-from gradfit.solvers.exact.certificate import excess_of, gap_with_rounding
-from gradfit.solvers.exact.finish import SIMPLEX_COLUMNS
-from gradfit.solvers.exact.interior_point import FINAL_BARRIER, WILD
-from gradfit.solvers.exact.quantile import ILL_CONDITIONED
-from gradfit.solvers.kernels import small
+from gradfit.runtime.arrays import Floats
+from gradfit.solvers.linalg.basis import EPSILON, LARGEST, RAW_ROUNDING, SMALLEST
+from gradfit.solvers.quantile.certificate import excess_of, gap_with_rounding
+from gradfit.solvers.quantile.exact import ILL_CONDITIONED
+from gradfit.solvers.quantile.finish import SIMPLEX_COLUMNS
+from gradfit.solvers.quantile.interior_point import FINAL_BARRIER, WILD
+from gradfit.solvers.quantile.kernels import small
 from gradfit.solvers.result import relative_gap
 
 # The most n·p² and the most rows that are quicker in one kernel; and for least squares, n·p.

@@ -1,1 +1,1 @@
-"""From a file or a frame to a named numeric design, and the recipe that repeats it."""
+"""Files and frames become typed columns in blocks, and are written back."""

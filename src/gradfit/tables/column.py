@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gradfit.arrays import Flags, Floats
-from gradfit.blocks.budget import checked_memory
 from gradfit.errors import OptionError
+from gradfit.runtime.arrays import Flags, Floats
+from gradfit.runtime.blocks.budget import checked_memory
 
 Kind = Literal["number", "flag", "date", "text"]
 Habit = Literal[".", ",", "dmy", "mdy"] | None

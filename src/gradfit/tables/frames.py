@@ -10,11 +10,11 @@ import numpy as np
 lazy import narwhals as nw
 
 from gradfit.errors import DataError
+from gradfit.tables.cells.objects import typed
 from gradfit.tables.column import DAYS, Column, Raw, category_of, levels_of, whole_numbers
-from gradfit.tables.objects import typed
 from gradfit.tables.table import Part, in_row
-lazy from gradfit.tables.arrow import raw_column
-lazy from gradfit.tables.parquet import arrow_part
+lazy from gradfit.tables.files.arrow import raw_column
+lazy from gradfit.tables.files.parquet import arrow_part
 
 # A sparse matrix is taken as a table up to this size.
 MOST_DENSE_VALUES = 20_000_000

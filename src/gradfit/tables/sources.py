@@ -13,22 +13,22 @@ from typing import Any
 import numpy as np
 lazy import pyarrow as pa
 
-from gradfit.arrays import on_host
-from gradfit.blocks.budget import TRIFLING, fits
-from gradfit.blocks.collections import is_dask
 from gradfit.errors import DataError, OptionError
-from gradfit.files import read_errors
+from gradfit.runtime.arrays import on_host
+from gradfit.runtime.blocks.budget import TRIFLING, fits
+from gradfit.runtime.blocks.collections import is_dask
+from gradfit.runtime.files import read_errors
 from gradfit.tables.column import Coded, Raw, Reading
+from gradfit.tables.files.paths import File, partition_of, paths_of
 from gradfit.tables.frames import memory_part
-from gradfit.tables.paths import File, partition_of, paths_of
 from gradfit.tables.table import Part, Table, TooLarge
-lazy from gradfit.tables.csv_file import read_delimited
-lazy from gradfit.tables.delimited import measured
-lazy from gradfit.tables.parquet import opened, read_parquet
-lazy from gradfit.tables.stata import read_stata
+lazy from gradfit.tables.files.csv_file import read_delimited
+lazy from gradfit.tables.files.delimited import measured
+lazy from gradfit.tables.files.parquet import opened, read_parquet
+lazy from gradfit.tables.files.stata import read_stata
+lazy from gradfit.tables.files.workbook import read_workbook
 lazy from gradfit.tables.streamed.sources import from_dask, from_files
 lazy from gradfit.tables.streamed.stream import Stream
-lazy from gradfit.tables.workbook import read_workbook
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 

@@ -11,7 +11,19 @@ from typing import Any
 import numpy as np
 
 from gradfit.errors import DataError
-from gradfit.tables.cells import Cells, Context, joint_variable, lacks_its_unit
+from gradfit.tables.cells.locale_format import MARKS, likeliest, proved_in
+from gradfit.tables.cells.measures import are_multipliers
+from gradfit.tables.cells.numbers import parse_number
+from gradfit.tables.cells.parsing import Cells, Context, joint_variable, lacks_its_unit
+from gradfit.tables.cells.spellings import (
+    Counts,
+    Spelling,
+    counts_of,
+    joint_counts,
+    new_spelling,
+    plain_spelling,
+    training_spelling,
+)
 from gradfit.tables.column import (
     DAYS,
     Coded,
@@ -25,19 +37,7 @@ from gradfit.tables.column import (
     key,
     label,
 )
-from gradfit.tables.habits import MARKS, likeliest, proved_in
-from gradfit.tables.measures import are_multipliers
-from gradfit.tables.numbers import parse_number
-from gradfit.tables.spellings import (
-    Counts,
-    Spelling,
-    counts_of,
-    joint_counts,
-    new_spelling,
-    plain_spelling,
-    training_spelling,
-)
-from gradfit.tables.total_hints import Peaks
+from gradfit.tables.layout.total_hints import Peaks
 from gradfit.text import listed, shown
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
-from gradfit.compiled.jit import kernel
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.compiled.jit import kernel
 
 
 @kernel

@@ -6,7 +6,9 @@ renamed, write that record's conversion out here.
 
 import msgspec
 
+from gradfit.design.prepared import Account
 from gradfit.inference.records import Calibration, FitErrors, Inference, Margins
+from gradfit.inference.scores import Score
 from gradfit.results.file_format import schema
 from gradfit.results.file_format.checks import check_groups, check_model
 from gradfit.results.file_format.recipes import (
@@ -15,9 +17,14 @@ from gradfit.results.file_format.recipes import (
     encode_conventions,
     encode_recipe,
 )
-from gradfit.saved import GroupsRecord, Record, SavedCoverage, SavedFit, SavedGroup, SavedPenalty
-from gradfit.scores import Score
-from gradfit.tables.prepared import Account
+from gradfit.results.result import (
+    GroupsRecord,
+    Record,
+    SavedCoverage,
+    SavedFit,
+    SavedGroup,
+    SavedPenalty,
+)
 
 
 def encode_model(record: Record) -> schema.Model:

@@ -1,8 +1,8 @@
 """A recipe as a model file holds it: the conversion both ways, and the checks on reading."""
 
+from gradfit.design.terms.recipe import MAX_LEVELS, MAX_WIDTH, Factor, Recipe, Use
 from gradfit.results.file_format import schema
 from gradfit.tables.column import Conventions, Variable
-from gradfit.tables.recipe import MAX_LEVELS, MAX_WIDTH, Factor, Recipe, Use
 
 
 def encode_recipe(recipe: Recipe) -> schema.Recipe:

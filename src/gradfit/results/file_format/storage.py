@@ -6,7 +6,6 @@ import msgspec
 from msgspec.structs import replace
 
 from gradfit.errors import DataError, GradfitError
-from gradfit.files import expanded, replacing
 from gradfit.results.file_format import schema
 from gradfit.results.file_format.conversion import (
     decode_groups,
@@ -14,7 +13,8 @@ from gradfit.results.file_format.conversion import (
     encode_groups,
     encode_model,
 )
-from gradfit.saved import GroupsRecord, Record
+from gradfit.results.result import GroupsRecord, Record
+from gradfit.runtime.files import expanded, replacing
 
 MAX_FILE_BYTES = 256 << 20
 

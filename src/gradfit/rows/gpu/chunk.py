@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-from gradfit.arrays import Floats
 from gradfit.losses.criterion import Criterion
 from gradfit.rows.gpu import kernels
+from gradfit.runtime.arrays import Floats
 
 
 class Swept(NamedTuple):

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
 from gradfit.errors import DataError
 from gradfit.losses.criterion import Criterion
 from gradfit.rows import partitioned_epoch as epochs
@@ -37,6 +36,7 @@ from gradfit.rows.gpu import kernels
 from gradfit.rows.gpu.chunk import Chunk, applied
 from gradfit.rows.gpu.device import on_gpu
 from gradfit.rows.kernels.moments import noise_at
+from gradfit.runtime.arrays import Floats, Indices
 
 # Rows in one fused pass, which needs 33 bytes for each; values in a tile that is made whole; and
 # values in a block for the host.

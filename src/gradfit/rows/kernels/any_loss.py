@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
-from gradfit.compiled.jit import helper, kernel
-from gradfit.compiled.memory import call_loss
-from gradfit.compiled.simd import LANES, load, splat, sqrt, store, total
-from gradfit.compiled.tiles import (
+from gradfit.losses.criterion import Packed
+from gradfit.rows.kernels.source import FACTOR, SPARE, WEIGHT, Source, after, fill, new_tiles
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.compiled.jit import helper, kernel
+from gradfit.runtime.compiled.memory import call_loss
+from gradfit.runtime.compiled.simd import LANES, load, splat, sqrt, store, total
+from gradfit.runtime.compiled.tiles import (
     add_column_sums,
     add_gram,
     add_products,
@@ -16,8 +18,6 @@ from gradfit.compiled.tiles import (
     scale_rows,
     symmetric,
 )
-from gradfit.losses.criterion import Packed
-from gradfit.rows.kernels.source import FACTOR, SPARE, WEIGHT, Source, after, fill, new_tiles
 
 RESIDUAL, ABOVE = 3, 4  # More rows of the scratch tile.
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
-from gradfit.compiled.jit import kernel
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.compiled.jit import kernel
 
 
 @kernel

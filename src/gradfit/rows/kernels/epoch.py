@@ -4,11 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.arrays import Flags, Floats, Indices
-from gradfit.compiled.active_set import minimise
-from gradfit.compiled.jit import helper, kernel
-from gradfit.compiled.memory import call_loss, copy_square, fetch, prefetch
-from gradfit.compiled.simd import (
+from gradfit.losses.criterion import Packed
+from gradfit.rows.kernels.any_loss import RESIDUAL, residuals
+from gradfit.rows.kernels.source import FACTOR, SPARE, WEIGHT, Source, Tiles, fill, new_tiles
+from gradfit.runtime.arrays import Flags, Floats, Indices
+from gradfit.runtime.compiled.active_set import minimise
+from gradfit.runtime.compiled.jit import helper, kernel
+from gradfit.runtime.compiled.memory import call_loss, copy_square, fetch, prefetch
+from gradfit.runtime.compiled.simd import (
     LANES,
     fma_four,
     load,
@@ -18,10 +21,7 @@ from gradfit.compiled.simd import (
     store_along,
     total,
 )
-from gradfit.compiled.tiles import STEP, new_tile
-from gradfit.losses.criterion import Packed
-from gradfit.rows.kernels.any_loss import RESIDUAL, residuals
-from gradfit.rows.kernels.source import FACTOR, SPARE, WEIGHT, Source, Tiles, fill, new_tiles
+from gradfit.runtime.compiled.tiles import STEP, new_tile
 
 # Rows of the state, which has a column for each coefficient.
 CHANGE, VELOCITY, PULL, DIRECTION, ANCHOR, START, ABSOLUTE, SQUARED, DOWN, SUM = range(10)

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
-from gradfit.compiled.jit import helper, kernel
-from gradfit.compiled.memory import call_loss, prefetch
 from gradfit.losses.criterion import Packed
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.compiled.jit import helper, kernel
+from gradfit.runtime.compiled.memory import call_loss, prefetch
 
 # A coefficient's line of the table. An update adds its rows' pull times STEP, and then takes x to
 # (max(x + UP, 0) + min(x + DOWN, 0)) / (1 + DECAY). RATE is log(1 + DECAY), and TIME counts the

@@ -2,10 +2,6 @@
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
-from gradfit.compiled.jit import kernel
-from gradfit.compiled.simd import LANES, greatest, load, size, sqrt, store, total
-from gradfit.compiled.tiles import add_gram, apply_line, new_tile, scale_rows, symmetric
 from gradfit.rows.kernels.source import (
     FACTOR,
     WEIGHT,
@@ -16,6 +12,10 @@ from gradfit.rows.kernels.source import (
     hashed_noise,
     new_tiles,
 )
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.compiled.jit import kernel
+from gradfit.runtime.compiled.simd import LANES, greatest, load, size, sqrt, store, total
+from gradfit.runtime.compiled.tiles import add_gram, apply_line, new_tile, scale_rows, symmetric
 
 
 @kernel

@@ -6,10 +6,6 @@ rows into `table[rooms[k, 0]:rooms[k, 1]]` while they fit, and gets back a count
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
-from gradfit.compiled.jit import helper, kernel
-from gradfit.compiled.simd import LANES, list_lanes, load, size, splat, sqrt, store, total
-from gradfit.compiled.tiles import add_products, apply_lines, new_tile
 from gradfit.losses.formulas import pinball, pinball_slope, reach_at, uniform_slope
 from gradfit.rows.kernels.source import (
     FACTOR,
@@ -23,6 +19,10 @@ from gradfit.rows.kernels.source import (
     hashed_noise,
     new_tiles,
 )
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.compiled.jit import helper, kernel
+from gradfit.runtime.compiled.simd import LANES, list_lanes, load, size, splat, sqrt, store, total
+from gradfit.runtime.compiled.tiles import add_products, apply_lines, new_tile
 
 NOISE, RESIDUAL = 3, 4  # More rows of the scratch tile.
 

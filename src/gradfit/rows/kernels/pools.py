@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
-from gradfit.compiled.jit import helper, kernel
-from gradfit.compiled.simd import LANES, load, splat, store, total
-from gradfit.compiled.tiles import apply_lines, new_tile
 from gradfit.losses.formulas import pinball
 from gradfit.rows.kernels.source import SPARE, WEIGHT, Source, after, fill, new_tiles
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.compiled.jit import helper, kernel
+from gradfit.runtime.compiled.simd import LANES, load, splat, store, total
+from gradfit.runtime.compiled.tiles import apply_lines, new_tile
 
 
 @helper(allocates=True)

@@ -5,11 +5,11 @@ Each sum is a pair: its rounded value, and all that rounding has taken from it.
 
 import numpy as np
 
-from gradfit.arrays import Floats
-from gradfit.compiled.jit import STRICT, helper, kernel
-from gradfit.compiled.simd import product_error
-from gradfit.compiled.tiles import new_tile
 from gradfit.rows.kernels.source import WEIGHT, Source, fill, new_tiles
+from gradfit.runtime.arrays import Floats
+from gradfit.runtime.compiled.jit import STRICT, helper, kernel
+from gradfit.runtime.compiled.simd import product_error
+from gradfit.runtime.compiled.tiles import new_tile
 
 
 @helper(math=STRICT)

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfit.arrays import Floats, Indices
-from gradfit.compiled.jit import helper
-from gradfit.compiled.memory import copy_square, fetch, prefetch, read
-from gradfit.compiled.simd import LANES, load, splat, store
-from gradfit.compiled.tiles import Ahead, apply_lines, new_tile, nothing_ahead, whole_steps
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.compiled.jit import helper
+from gradfit.runtime.compiled.memory import copy_square, fetch, prefetch, read
+from gradfit.runtime.compiled.simd import LANES, load, splat, store
+from gradfit.runtime.compiled.tiles import Ahead, apply_lines, new_tile, nothing_ahead, whole_steps
 
 # Rows of the scratch tile that comes with every tile.
 WEIGHT, FACTOR, SPARE = 0, 1, 2

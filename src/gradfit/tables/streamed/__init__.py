@@ -1,1 +1,1 @@
-"""Tables that are read a block at a time. `prepare` runs the stages in the other files."""
+"""Tables that are read a block at a time."""

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from gradfit.errors import DataError
-from gradfit.tables.parquet import arrow_part, opened
-from gradfit.tables.paths import File
+from gradfit.tables.files.parquet import arrow_part, opened
+from gradfit.tables.files.paths import File
 from gradfit.tables.sources import with_partition
 from gradfit.tables.streamed.stream import Wanted
 from gradfit.tables.table import Part

@@ -9,18 +9,18 @@ from itertools import accumulate
 from operator import call
 from typing import Any
 
-from gradfit.blocks import collections
-from gradfit.blocks.budget import Budget
-from gradfit.blocks.cluster import DaskStore, connect
-from gradfit.blocks.local import LocalStore, Run
-from gradfit.blocks.store import CLUSTER_BLOCKS, Store
 from gradfit.errors import DataError
-from gradfit.tables import delimited, parquet
-from gradfit.tables.arrow import frame_types, kind_of, row_labels_in
-from gradfit.tables.chunks import Chunk, Text
+from gradfit.runtime.blocks import collections
+from gradfit.runtime.blocks.budget import Budget
+from gradfit.runtime.blocks.cluster import DaskStore, connect
+from gradfit.runtime.blocks.local import LocalStore, Run
+from gradfit.runtime.blocks.store import CLUSTER_BLOCKS, Store
 from gradfit.tables.column import Column, Kind, Reading
+from gradfit.tables.files import delimited, parquet
+from gradfit.tables.files.arrow import frame_types, kind_of, row_labels_in
+from gradfit.tables.files.chunks import Chunk, Text
+from gradfit.tables.files.paths import File
 from gradfit.tables.frames import memory_part
-from gradfit.tables.paths import File
 from gradfit.tables.sources import format_of, read_file, with_partition
 from gradfit.tables.streamed.groups import groups_of
 from gradfit.tables.streamed.stream import Stream, Wanted

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from gradfit.blocks.budget import Budget
-from gradfit.blocks.store import Store
+from gradfit.runtime.blocks.budget import Budget
+from gradfit.runtime.blocks.store import Store
 from gradfit.tables.column import Kind
 from gradfit.tables.table import Table
 

@@ -1,0 +1,191 @@
+"""`gradfit.compare`: run a grid of descents on one table, beside the exact optimum."""
+
+import math
+import time
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+lazy import pandas as pd
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.lines import Line2D
+
+from gradfit.api.fit import with_named_weights
+from gradfit.api.request import open_for_fit
+from gradfit.design.prepared import TEST, TRAIN, Prepared
+from gradfit.errors import ConvergenceWarning, DivergenceError, OptionError, ignoring, interruptible
+from gradfit.history import History
+from gradfit.options import Options
+from gradfit.rows.storage import on_device
+from gradfit.solvers.solve import Fit, fit_rows
+lazy from gradfit.display.summary import Summary, describe_runs
+lazy from gradfit.plots import plot_loss
+
+GRID = {
+    "solver": ("batch", "sgd", "minibatch"),
+    "learning_rate": ("auto", 0.01, 0.1),
+    "max_iter": (100,),
+    "batch_size": (32,),
+}
+MAX_RUNS = 1000
+
+
+@dataclass(frozen=True)
+class Run:
+    """One row of a comparison. A run that diverged has no numbers."""
+
+    solver: str
+    learning_rate: float | str | None
+    batch_size: int | None
+    max_iter: int | None
+    status: str
+    epochs: int | None = None
+    train_mse: float | None = None
+    test_mse: float | None = None
+    train_mae: float | None = None
+    test_mae: float | None = None
+    seconds: float | None = None
+    excess: float | None = None  # How far the training loss is above the optimum, relatively.
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """The runs, with the optimum first. Printing it shows the table."""
+
+    runs: list[Run]
+    histories: dict[str, History]
+    optimum: float  # The least training loss.
+    heading: str
+    diverged: tuple[str, ...] = ()  # The labels of the runs that have no history.
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame(self.runs)
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Each run's distance from the optimal training loss, epoch by epoch."""
+        ax = plot_loss(self.histories, optimum=self.optimum, ax=ax)
+        if self.diverged:
+            lines, labels = ax.get_legend_handles_labels()
+            lines += [Line2D([], [], color="grey", ls="", marker="x")] * len(self.diverged)
+            labels += [f"{label}: diverged" for label in self.diverged]
+            ax.legend(lines, labels, fontsize="small", framealpha=0.85)
+        return ax
+
+    def __repr__(self) -> str:
+        return str(Summary(describe_runs(self)))
+
+    def _repr_html_(self) -> str:
+        return Summary(describe_runs(self))._repr_html_()
+
+
+@interruptible()
+def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: Any) -> Comparison:
+    """Run every combination of solvers, learning rates, epochs and batch sizes.
+
+    Parameters
+    ----------
+    data, target, holdout, **options
+        As in `gradfit.fit`, except that `solver`, `learning_rate`, `max_iter` and `batch_size` may
+        be lists. By default all three descents run for up to 100 epochs at the rates "auto", 0.01
+        and 0.1, and a seeded 20% of the rows is held out.
+
+    Examples
+    --------
+    >>> import gradfit
+    >>> homes = gradfit.datasets.homes()
+    >>> result = gradfit.compare(homes, "price", solver="batch", learning_rate=["auto", 9])
+    >>> [run.status.split()[0] for run in result.runs]
+    ['optimum', 'converged', 'diverged']
+    """
+    if options.get("by") is not None:
+        raise OptionError("compare takes no by. Choose one group's rows with where.")
+    grid = [_values(options.pop(name, None), default) for name, default in GRID.items()]
+    if math.prod(map(len, grid)) > MAX_RUNS:
+        raise OptionError(
+            f"The grid has {math.prod(map(len, grid)):,} runs, and the limit is {MAX_RUNS:,}."
+        )
+    for name, values in zip(GRID, grid, strict=True):
+        for value in values:
+            Options(**{name: value})
+    request = open_for_fit(data, target, options | {"holdout": holdout})
+    if len(request.options.quantiles) > 1:
+        raise OptionError("compare takes one quantile.")
+    prepared = request.prepared()
+    prepared.refuse_infinite()
+    recipe, account = prepared.recipe, prepared.account
+    shared = with_named_weights(request.options, recipe.names)
+    if shared.alpha == "cv":
+        raise OptionError("compare takes a number for alpha. gradfit.fit can choose one.")
+    rows = on_device(prepared.rows(TRAIN, shared.n_jobs), shared.device)
+    validation = prepared.rows(TEST, shared.n_jobs) if TEST in prepared.counts else None
+
+    def run(options: Options) -> tuple[Fit, float]:
+        with ignoring(ConvergenceWarning):
+            began = time.perf_counter()
+            fitted = fit_rows(rows, options, shortest=False, validation=validation)
+            return fitted.fits[0], time.perf_counter() - began
+
+    def measured(row: Run, fit: Fit, seconds: float) -> Run:
+        (train_mse, train_mae), (test_mse, test_mae) = _errors(fit, prepared)
+        excess = max(fit.loss + fit.penalty - optimum, 0.0) / (abs(optimum) or 1.0)
+        return replace(
+            row,
+            train_mse=train_mse,
+            test_mse=test_mse,
+            train_mae=train_mae,
+            test_mae=test_mae,
+            seconds=seconds,
+            excess=excess,
+        )
+
+    # Loading or compiling the kernels is no part of any run's time.
+    quiet = replace(shared, callback=None, verbose=False, early_stopping=False, tol=None)
+    run(quiet), run(replace(quiet, solver="sgd", learning_rate=1e-300, max_iter=1))
+    best, seconds = run(quiet)
+    optimum = best.loss + best.penalty
+    reference = Run("auto", None, None, None, "optimum" if best.converged else "NOT converged")
+    runs, histories = [measured(reference, best, seconds)], {}
+    diverged = []
+    settings = (
+        (solver, rate, epochs, size if solver == "minibatch" else None)
+        for solver, rate, epochs, size in product(*grid)
+    )
+    for solver, rate, epochs, size in dict.fromkeys(settings):
+        row = Run(solver, rate, size, epochs, "")
+        label = f"{solver}{f' of {size}' if size else ''}, rate {rate}" + (
+            f", {epochs} epochs" if len(grid[2]) > 1 else ""
+        )
+        try:
+            fit, seconds = run(
+                replace(
+                    shared, solver=solver, learning_rate=rate, max_iter=epochs, batch_size=size or 1
+                )
+            )
+        except DivergenceError as error:
+            runs.append(
+                replace(row, status=f"diverged in epoch {error.epoch}: try {error.safe_rate:g}")
+            )
+            diverged.append(label)
+            continue
+        status = (
+            "converged" if fit.converged else "out of epochs" if fit.n_iter == epochs else "stopped"
+        )
+        runs.append(measured(replace(row, status=status, epochs=fit.n_iter), fit, seconds))
+        histories[label] = replace(fit.history, names=recipe.names)
+    name = recipe.target.text if recipe.target else "y"
+    heading = f"{name}: {account.rows:,} training rows and {account.rows_held_out:,} test rows"
+    return Comparison(runs, histories, optimum, heading, tuple(diverged))
+
+
+def _values(given: Any, default: tuple[Any, ...]) -> tuple[Any, ...]:
+    if given is None:
+        return default
+    return tuple(given) if np.iterable(given) and not isinstance(given, str) else (given,)
+
+
+def _errors(fit: Fit, prepared: Prepared) -> list[tuple[Any, Any]]:
+    """On the training rows and on the test rows."""
+    scores = prepared.scores([role for role in (TRAIN, TEST) if role in prepared.counts], [fit])
+    return [*((own.mse, own.mae) for own in scores), (None, None)][:2]

@@ -1,0 +1,171 @@
+"""Which coefficients the data identify, when some columns are combinations of others.
+
+A solver leaves the later of such columns at zero. Where that is one level of a category, the
+choice is an accident of the levels' order, and it moves other coefficients. So the choice is made
+again here, by three rules that do not depend on that order:
+
+1. A term with a column for every level, of which one is too many, gives up the base level that
+   its formula names.
+2. A whole term that the others span is left out, as if the formula did not have it. Numbers go
+   before categories, small terms before large ones, and later terms before earlier ones. A term
+   goes after its own interactions, and never gives way to one.
+3. Any coefficient that can still change while the predictions stay the same has no estimate
+   (Searle 1971, on estimable functions). It keeps a value, which predictions need.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.design.terms.recipe import Recipe
+from gradfit.losses.criterion import PINBALL
+from gradfit.rows import Rows
+from gradfit.runtime.arrays import Flags, Indices
+from gradfit.solvers.linalg.redundancy import (
+    NullSpace,
+    basis_with_null,
+    moved_quantile,
+    with_others_redundant,
+)
+from gradfit.solvers.result import Solution
+from gradfit.solvers.solve import EXACT_TOLERANCE, Fitted
+from gradfit.text import listed, shown
+
+# Terms that are left out with a note on what takes their place. More would bury the summary.
+MOST_NOTES = 20
+
+
+class Identified(NamedTuple):
+    fitted: Fitted  # With the same predictions.
+    unidentified: Flags  # For the intercept, if there is one, and then for each column.
+    notes: list[str]
+
+
+class _Term(NamedTuple):
+    name: str
+    factors: frozenset[int]
+    columns: Indices  # Counted with the intercept's.
+    has_levels: bool
+    bases: dict[str, Indices]  # The columns of each base level that was chosen, and is still there.
+
+
+def identified(
+    rows: Rows, fitted: Fitted, recipe: Recipe, fixed_rate: bool, tol: float | None
+) -> Identified:
+    """For fits with no penalty. A descent at a `fixed_rate` keeps its coefficients."""
+    skip, unidentified = int(recipe.intercept), np.zeros(rows.width, bool)
+    if not fitted.redundant.any():
+        return Identified(fitted, unidentified, [])
+    terms, planes = _terms_of(recipe), np.array([fit.plane(bool(skip)) for fit in fitted.fits])
+    plain = [term.columns[0] for term in terms if len(term.columns) == 1 and not term.has_levels]
+    only_plain = np.isin(np.flatnonzero(fitted.redundant) + skip, plain).all()
+    if (
+        only_plain and rows.n < rows.width and fitted.basis
+    ):  # The solver's choice follows the rules.
+        return Identified(fitted, unidentified, [])
+    basis = basis_with_null(rows, fitted.basis)
+    space = NullSpace(rows, basis)
+    as_solved = Identified(fitted, space.undetermined(_columns_of([])), [])
+    if fixed_rate:
+        return as_solved
+    notes, gone = _leave_out_bases(space, terms), _leave_out_terms(space, terms)
+    notes += _replacements(space, gone, terms)
+    unidentified = space.undetermined(_columns_of(_at_a_base_level(gone, terms, recipe)))
+    if (moved := with_others_redundant(rows, basis, space.redundant(), planes)) is None:
+        return as_solved
+    basis, fits, tol = moved[0], [], tol or EXACT_TOLERANCE
+    for fit, old, plane, drift in zip(fitted.fits, planes, *moved[1:], strict=True):
+        criterion = fit.criterion
+        if fitted.basis and criterion.kind == PINBALL and (plane != old).any():
+            before = Solution(old, fit.loss / criterion.factor, fit.gap)
+            after = moved_quantile(rows, basis, criterion.quantile, before, plane, drift, tol)
+            if fit.converged and after.gap > tol:
+                return as_solved
+            fit, plane = replace(fit, loss=criterion.factor * after.loss, gap=after.gap), after.coef
+        fits.append(replace(fit, intercept=float(plane[0]) if skip else 0.0, coef=plane[skip:]))
+    fitted = fitted._replace(fits=fits, redundant=basis.redundant[skip:], basis=basis)
+    return Identified(fitted, unidentified, notes)
+
+
+def _terms_of(recipe: Recipe) -> list[_Term]:
+    terms, start = [], int(recipe.intercept)
+    for uses in recipe.terms:
+        factors = [recipe.factors[use.factor] for use in uses]
+        counts = [own.count(use.reduced) for own, use in zip(factors, uses, strict=True)]
+        grid = start + np.arange(math.prod(counts)).reshape(counts)
+        if not grid.size:
+            continue
+        bases = {
+            own.levels[0]: grid.take(0, axis).ravel()
+            for axis, (own, use) in enumerate(zip(factors, uses, strict=True))
+            if own.levels and not use.reduced and own.has_chosen_base
+        }
+        name, places = ":".join(own.text for own in factors), frozenset(use.factor for use in uses)
+        terms.append(_Term(name, places, grid.ravel(), any(own.levels for own in factors), bases))
+        start += grid.size
+    return terms
+
+
+def _leave_out_bases(space: NullSpace, terms: list[_Term]) -> list[str]:
+    notes = []
+    for term in terms:
+        for level, columns in term.bases.items():
+            # If the other levels have no part in it, they are not measured against this one.
+            others = np.setdiff1d(term.columns, columns)
+            if space.spans(columns) and not space.spans(columns, without=others):
+                space.leave_out(columns)
+                notes.append(f"Levels of {term.name} are measured against {level}.")
+    return notes
+
+
+def _leave_out_terms(space: NullSpace, terms: list[_Term]) -> list[_Term]:
+    involved, gone = space.involved(), []
+    suspects = [term for term in terms if involved[term.columns].any()]
+    interactions = [term for term in suspects if len(term.factors) > 1]
+    suspects.sort(key=lambda own: (own.has_levels, len(own.columns), -own.columns[0]))
+    pending, tried = suspects[::-1], set[int]()
+    while pending:
+        term = pending.pop()
+        above = [own for own in interactions if own.factors > term.factors]
+        if first := [own for own in above if own.columns[0] not in tried]:
+            pending += [term, *first]
+        elif term.columns[0] not in tried:
+            tried.add(term.columns[0])
+            if space.spans(term.columns, without=_columns_of(above)):
+                space.leave_out(term.columns)
+                gone.append(term)
+    return sorted(gone, key=lambda own: own.columns[0])
+
+
+def _at_a_base_level(gone: list[_Term], terms: list[_Term], recipe: Recipe) -> list[_Term]:
+    """Those that an interaction with a category makes the effect at its first level.
+
+    The terms that take the place of one would change with the order of those levels.
+    """
+    factors = enumerate(recipe.factors)
+    ordered = {k for k, own in factors if own.levels and not (own.is_flag or own.has_chosen_base)}
+    left = {term.factors for term in terms if len(term.factors) > 1}
+    left -= {term.factors for term in gone}
+    return [
+        term
+        for term in gone
+        if any(own > term.factors and (own - term.factors) & ordered for own in left)
+    ]
+
+
+def _replacements(space: NullSpace, gone: list[_Term], terms: list[_Term]) -> list[str]:
+    notes = []
+    for term in gone[:MOST_NOTES]:
+        replacing = space.replacing(term.columns)
+        if names := [own.name for own in terms if replacing[own.columns].any()]:
+            notes.append(
+                f"The data cannot tell {shown(term.name)} from {listed(names)}, whose coefficients "
+                "include any effect that it has."
+            )
+    return notes
+
+
+def _columns_of(terms: list[_Term]) -> Indices:
+    return np.concatenate([np.empty(0, np.int64), *(term.columns for term in terms)])

@@ -1,0 +1,14 @@
+"""`gradfit.load`: from a file to the kind of model that it holds."""
+
+import os
+
+from gradfit.api.grouped_model import GroupedModel
+from gradfit.api.model import Model
+from gradfit.results.result import Record
+lazy from gradfit.results.file_format.storage import read_record
+
+
+def load(path: str | os.PathLike[str]) -> Model | GroupedModel:
+    """Read a model that `save` wrote. No code from the file is ever run."""
+    record = read_record(path)
+    return Model(record) if isinstance(record, Record) else GroupedModel(record)

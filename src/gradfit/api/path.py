@@ -1,0 +1,63 @@
+"""`gradfit.path`."""
+
+from dataclasses import replace
+from typing import Any
+
+from gradfit.api.array_reader import ArrayReader
+from gradfit.errors import ConvergenceWarning, OptionError, interruptible, warn
+from gradfit.options import Options
+from gradfit.solvers.path.record import Path
+from gradfit.solvers.path.search import Search
+from gradfit.solvers.solve import criterion_for, is_direct
+from gradfit.text import listed
+
+_OPTIONS = (
+    *("alphas", "alpha_min_ratio", "l1_ratio", "penalty_weights", "positive", "standardize"),
+    *("quantile", "smoothing", "bandwidth", "loss", "threshold"),
+    *("fit_intercept", "tol", "random_state", "n_jobs", "device"),
+)
+
+
+@interruptible()
+def path(X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Path:
+    """The penalised fit at each of many strengths, each started from the last.
+
+    Parameters
+    ----------
+    X, y, sample_weight
+        As in the estimators.
+    alphas : int or list, default 100
+        A count runs down from the smallest alpha that zeroes every slope.
+    alpha_min_ratio : float, optional
+        The last of them over the first: 1e-3, or 1e-2 with more columns than rows.
+    **options
+        The estimators' options for the loss and the penalty, such as `quantile` or `l1_ratio`.
+
+    Examples
+    --------
+    >>> found = path([[1], [2], [3]], [3, 5, 7], alphas=[2, 1, 0], standardize=False)
+    >>> found.coefs.round(9).tolist()
+    [[0.0], [0.5], [2.0]]
+    """
+    if unknown := options.keys() - set(_OPTIONS):
+        raise OptionError(
+            f"path has no option {listed(sorted(unknown))}. Beside sample_weight, it takes "
+            f"{', '.join(_OPTIONS)}."
+        )
+    checked, reader = Options(alpha="cv", **options), ArrayReader()
+    if len(checked.quantiles) > 1:
+        raise OptionError("path takes one quantile.")
+    rows, _ = reader._read(X, y, sample_weight, checked, reset=True)
+    criterion = criterion_for(checked, checked.quantiles[0])
+    search = Search(rows, criterion, checked, [], many=True)
+    found = search.path(search.alphas())[0]
+    if (short := found.gaps > search.tol).any():
+        failure = (
+            "could not be certified: a" if is_direct(checked) else "stopped short: an estimated"
+        )
+        warn(
+            f"{short.sum()} of the path's fits {failure} relative gap of "
+            f"{found.gaps.max():.1e} is left, and tol is {search.tol:g}.",
+            ConvergenceWarning,
+        )
+    return replace(found, terms=reader._names)

@@ -1,0 +1,1 @@
+"""The preparation of tables that are read a block at a time."""

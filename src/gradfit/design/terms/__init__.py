@@ -1,0 +1,1 @@
+"""The terms of a formula, each of which learns from the training rows and gives its columns."""

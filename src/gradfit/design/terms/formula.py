@@ -1,0 +1,404 @@
+"""Formulas in R's notation (Wilkinson and Rogers 1973): the target, and the terms.
+
+formulaic's parser is not used, since it differs from R on `%in%`, on a 0 or 1 inside brackets and
+on the left side. A part that R would pass over in silence is refused here.
+"""
+
+import keyword
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from gradfit.design.terms.expressions import (
+    MAX_FORMULA_LENGTH,
+    QUOTED,
+    Expression,
+    refuse_too_long,
+)
+from gradfit.errors import OptionError
+from gradfit.text import shown
+
+# Products that expanding a formula may form, and the factors in one interaction.
+MAX_PRODUCTS, MAX_FACTORS = 20_000, 8
+# Expressions that are remembered, since each group of a fit reads its formula again.
+REMEMBERED = 256
+
+_TOKEN = re.compile(
+    r"""\s*(?:(?P<quoted>`[^`]*`)|(?P<sign>\*\*|%in%|[-+*/:^()|])|(?P<brace>\{)"""
+    r"""|(?P<word>[^-+*/:^()|%{}`'",\s]+)(?P<call>\s*\()?)"""
+)
+_NUMBER = re.compile(r"[0-9]+\.?[0-9]*|\.[0-9]+")
+# The operators that multiply terms, from the loosest to the tightest.
+_PRODUCTS = (("*", "/"), ("%in%",), (":",))
+# Python's keywords that an expression uses. Any other can only be the name of a column.
+_EXPRESSION_WORDS = ("and", "or", "not", "in", "True", "False")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a factor's values come from: a column, or an expression."""
+
+    text: str
+    is_column: bool = True
+
+    @property
+    def columns(self) -> dict[str, bool]:
+        """The columns that it uses, and whether each is used only as a category."""
+        return {self.text: False} if self.is_column else Expression(self.text).columns
+
+
+Term = tuple[Source, ...]
+# In order, each under its set of factors, since a:b is b:a.
+Terms = dict[frozenset[Source], Term]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to fit, before anything has been learnt from the rows."""
+
+    target: Source | None  # None if the target was given as an array.
+    terms: list[Term]
+    intercept: bool
+    is_formula: bool = False
+    has_dot: bool = False
+
+
+class _Token(NamedTuple):
+    kind: str  # "sign", "number", "dot", "column", "expression" or "end".
+    text: str
+
+
+def names_in(formula: str) -> list[str]:
+    """Likely column names in a formula, for finding a file's header."""
+    text = formula[:MAX_FORMULA_LENGTH]
+    pieces = [*re.split(r"[~+*:()`,]", text), *re.split(r"[-~+*/^:()`,]", text)]
+    bare = dict.fromkeys(map(str.strip, pieces))
+    return [*re.findall("`([^`]*)`", text), *(name for name in bare if name and not name.isdigit())]
+
+
+def categories_named(formula: str) -> list[str]:
+    """Likely column names inside `C(...)`, which are to be read as they are written."""
+    found = re.findall(r"\bC\(\s*(?:`([^`]*)`|([^(),]*))", formula[:MAX_FORMULA_LENGTH])
+    return [quoted or bare.strip() for quoted, bare in found]
+
+
+def parse_formula(
+    formula: str,
+    names: list[str],
+    find: Callable[[str], str | None],
+    rest: Callable[[Source], list[str]],
+    intercept: bool,
+) -> Plan:
+    """`find` gives the column that a name means, and `rest(target)` those that a dot stands for.
+
+    Without `intercept`, the model has none whatever the formula says.
+    """
+    refuse_too_long(formula)
+    left, *right = _sides(_with_names_quoted(formula, names))
+    if len(right) != 1 or not left.strip() or not right[0].strip():
+        raise OptionError(
+            f"{shown(formula)} must have a target, one ~, and then the terms, as in 'price ~ "
+            "area + region'."
+        )
+    target, tokens = _target(left), list(_tokens(right[0], formula))
+    dot = rest(target) if any(token.kind == "dot" for token in tokens) else None
+    parser = _Parser(formula, tokens, find, dot)
+    terms = sorted(parser.parse().values(), key=len)
+    if (parser.spelt(target),) in terms:
+        raise OptionError(f"{shown(target.text)} is the target, so it cannot be a term too.")
+    if max(map(len, terms), default=0) > MAX_FACTORS:
+        raise OptionError(f"An interaction may have up to {MAX_FACTORS} factors.")
+    if parser.intercept and not intercept:
+        raise OptionError(f"{shown(formula)} asks for an intercept, and fit_intercept is off.")
+    return Plan(target, terms, intercept and parser.intercept is not False, True, dot is not None)
+
+
+def parse_target(text: str, names: list[str]) -> Source:
+    """A target with no formula, read as the left side of one."""
+    refuse_too_long(text)
+    return _target(_with_names_quoted(text, names))
+
+
+def _target(text: str) -> Source:
+    """The left side is arithmetic, so `a - b` is a difference."""
+    text = text.strip()
+    if name := re.fullmatch(r"`([^`]*)`|(\w+)", text):
+        return Source(name[1] or name[2] or "")
+    return _expression(text[1:-1] if text[:1] + text[-1:] == "{}" else text)
+
+
+@lru_cache(REMEMBERED)
+def _expression(text: str) -> Source:
+    expression = Expression(text)
+    try:
+        canonical = expression.canonical
+    except RecursionError, ValueError:
+        raise _unreadable(text, "it is nested too deep, or has too long a number") from None
+    expression.refuse_misreading()
+    name = expression.lone_column
+    return Source(canonical, False) if name is None else Source(name)
+
+
+def _sides(text: str) -> list[str]:
+    """The text, split at each ~ outside quotes."""
+    tildes = [own.start() for own in re.finditer(f"{QUOTED.pattern}|~", text) if own[0] == "~"]
+    ends = zip([-1, *tildes], [*tildes, len(text)], strict=True)
+    return [text[start + 1 : stop] for start, stop in ends]
+
+
+def _with_names_quoted(formula: str, names: list[str]) -> str:
+    """Put backticks around the names of columns that need them, so that the user need not."""
+    awkward = [
+        name
+        for name in names
+        if name in formula
+        and (not name.isidentifier() or keyword.iskeyword(name))
+        and name not in _EXPRESSION_WORDS
+        and re.search(r"[^\W\d]", name)
+        and "`" not in name
+    ]
+    if not awkward:
+        return formula
+
+    def quoted(match: re.Match[str]) -> str:
+        if (name := match[1]) is None:
+            return match[0]
+        pieces = [piece.strip() for piece in re.split(r"[-+*/:^]", name)]
+        if len(pieces) > 1 and set(pieces) <= {*names, "0", "1"}:
+            raise OptionError(
+                f"{shown(name)} is a column, and can also be read as a formula of other columns. "
+                f"Write `{name}` for the column, or space its signs differently for the formula."
+            )
+        return f"`{name}`"
+
+    choices = "|".join(map(re.escape, sorted(awkward, key=len, reverse=True)))
+    return re.sub(rf"""`[^`]*`|(?<![\w.])({choices})(?![\w.])|'[^']*'|"[^"]*\"""", quoted, formula)
+
+
+def _unreadable(formula: str, reason: str) -> OptionError:
+    return OptionError(
+        f"The formula {shown(formula)} cannot be read: {reason}. Put arithmetic inside I(...), and "
+        "a name with spaces or signs in `backticks`."
+    )
+
+
+def _tokens(text: str, formula: str) -> Iterator[_Token]:
+    place, text = 0, text.rstrip()
+    while place < len(text):
+        if not (match := _TOKEN.match(text, place)):
+            raise _unreadable(formula, f"{shown(text[place:].strip())} is not a term")
+        start, place, word = place, match.end(), match["word"]
+        if match["call"] or match["brace"]:
+            place = _after_closing(text, place, formula)
+            inside = text[start:place] if match["call"] else text[match.end() : place - 1]
+            yield _Token("expression", inside.strip())
+        elif match["quoted"]:
+            yield _Token("column", match["quoted"][1:-1])
+        elif match["sign"]:
+            yield _Token("sign", match["sign"])
+        else:
+            kind = "dot" if word == "." else "number" if _NUMBER.fullmatch(word) else "column"
+            yield _Token(kind, word)
+    yield _Token("end", "")
+
+
+def _after_closing(text: str, start: int, formula: str) -> int:
+    """Where the bracket that was opened just before `start` has been closed."""
+    depth = 1
+    for match in re.compile(QUOTED.pattern + r"|[(){}]").finditer(text, start):
+        depth += (match[0] in ("(", "{")) - (match[0] in (")", "}"))
+        if not depth:
+            return match.end()
+    raise _unreadable(formula, "a bracket is not closed")
+
+
+def _written(term: Term) -> str:
+    return ":".join(source.text for source in term)
+
+
+def _operand(term: Term) -> str:
+    """The term as it would be written inside I(...)."""
+    return " * ".join(
+        f"`{own.text}`" if own.is_column and not own.text.isidentifier() else own.text
+        for own in term
+    )
+
+
+class _Parser:
+    """Expands the right side of a formula by recursive descent, with R's order of operators."""
+
+    def __init__(
+        self,
+        formula: str,
+        tokens: list[_Token],
+        find: Callable[[str], str | None],
+        dot: list[str] | None,
+    ) -> None:
+        self.intercept: bool | None = None  # What the last 0 or 1 says, if there is one.
+        self._formula, self._pending, self._find, self._dot = formula, tokens[::-1], find, dot
+        self._in_dot = frozenset(dot or ())
+        self._spellings: dict[str, Source] = {}
+        self._removing = False  # Whether an odd number of minus signs applies here.
+        self._constants = self._dots = self._products = 0  # Counts of those that were met so far.
+
+    def parse(self) -> Terms:
+        try:
+            terms = self._sum()
+        except RecursionError:
+            raise _unreadable(self._formula, "it is nested too deep") from None
+        if self._pending[-1].kind != "end":
+            raise self._unexpected()
+        return terms
+
+    def spelt(self, source: Source) -> Source:
+        """A column goes by its first spelling, so that `Area` and `area` are one factor."""
+        if not source.is_column:
+            return source
+        return self._spellings.setdefault(self._find(source.text) or source.text, source)
+
+    def _take(self, *signs: str) -> str | None:
+        kind, text = self._pending[-1]
+        return self._pending.pop().text if kind == "sign" and text in signs else None
+
+    def _unexpected(self) -> OptionError:
+        kind, text = self._pending[-1]
+        if (kind, text) == ("sign", "|"):
+            return OptionError(
+                f"{shown(self._formula)} has several parts, and a model has one. For fixed "
+                "effects, add a term such as C(firm)."
+            )
+        reason = "it ends too soon" if kind == "end" else f"{shown(text)} is out of place"
+        return _unreadable(self._formula, reason)
+
+    def _sum(self) -> Terms:
+        terms = self._product()
+        while sign := self._take("+", "-"):
+            if sign == "+":
+                _extend(terms, self._product())
+            else:
+                self._remove(terms, self._product)
+        return terms
+
+    def _remove(self, terms: Terms, read: Callable[[], Terms]) -> None:
+        self._removing = not self._removing
+        unwanted = read()
+        self._removing = not self._removing
+        for factors, term in unwanted.items():
+            if terms.pop(factors, None) is None and not any(map(self._is_left_out, term)):
+                raise OptionError(
+                    f"In {shown(self._formula)}, - {_written(term)} removes nothing, since that is "
+                    "not among the terms before it. Put arithmetic inside I(...)."
+                )
+
+    def _is_left_out(self, source: Source) -> bool:
+        """Whether it is a column that the dot has left out already, which depends on the rows."""
+        name = self._find(source.text) if source.is_column and self._dot is not None else None
+        return name is not None and name not in self._in_dot
+
+    def _product(self, level: int = 0) -> Terms:
+        if level == len(_PRODUCTS):
+            return self._signed()
+        constants, dots = self._constants, self._dots
+        left = self._product(level + 1)
+        while sign := self._take(*_PRODUCTS[level]):
+            right = self._product(level + 1)
+            self._refuse_constants(constants)
+            if len(left) == 1 and left.keys() == right.keys() and self._dots == dots:
+                (term,) = left.values()
+                raise self._idle(term, f"{sign}{_written(term)}", 2)
+            left = self._multiplied(sign, left, right)
+        return left
+
+    def _multiplied(self, sign: str, left: Terms, right: Terms) -> Terms:
+        if sign == "/":
+            return _extend(left, self._crossed([_union(left.values())], right.values()))
+        if sign == "%in%":
+            return self._crossed(left.values(), [_union(right.values())])
+        crossed = self._crossed(left.values(), right.values())
+        return crossed if sign == ":" else _extend(_extend(left, right), crossed)
+
+    def _crossed(self, left: Iterable[Term], right: Iterable[Term]) -> Terms:
+        terms: Terms = {}
+        for first in left:
+            for second in right:
+                term = _union([first, second])
+                self._spend(1 + len(term) // (2 * MAX_FACTORS))
+                terms.setdefault(frozenset(term), term)
+        return terms
+
+    def _spend(self, products: int) -> None:
+        self._products += products
+        if self._products > MAX_PRODUCTS:
+            raise OptionError(
+                f"{shown(self._formula)} expands to more than {MAX_PRODUCTS:,} terms."
+            )
+
+    def _signed(self) -> Terms:
+        if (sign := self._take("+", "-")) != "-":
+            return self._signed() if sign else self._power()
+        self._remove({}, self._signed)
+        return {}
+
+    def _power(self) -> Terms:
+        constants, dots = self._constants, self._dots
+        base = terms = self._atom()
+        if not (sign := self._take("^", "**")):
+            return base
+        self._refuse_constants(constants)
+        kind, text = self._pending.pop()
+        if kind != "number" or not re.fullmatch("[1-9][0-9]{0,8}", text):
+            raise _unreadable(self._formula, "the power of terms must be a whole number from 1")
+        if len(base) == 1 and text != "1" and self._dots == dots:
+            raise self._idle(next(iter(base.values())), sign + text, int(text))
+        for _ in range(min(int(text), len(base)) - 1):
+            terms = self._crossed(terms.values(), base.values())
+        return terms
+
+    def _idle(self, term: Term, operation: str, power: int) -> OptionError:
+        """Crossing a term with itself does nothing, so it was surely meant as arithmetic."""
+        name, operand = _written(term), _operand(term)
+        operand = f"({operand})" if len(term) > 1 else operand
+        return OptionError(
+            f"In a formula, {name}{operation} is just {name}. For its power, write "
+            f"I({operand}**{power})."
+        )
+
+    def _refuse_constants(self, before: int) -> None:
+        if self._constants > before:
+            raise _unreadable(self._formula, "0 and 1 set the intercept, and cannot be multiplied")
+
+    def _atom(self) -> Terms:
+        if self._take("("):
+            terms = self._sum()
+            if not self._take(")"):
+                raise self._unexpected()
+            return terms
+        if self._pending[-1].kind in ("sign", "end"):
+            raise self._unexpected()
+        kind, text = self._pending.pop()
+        if kind == "number":
+            if float(text) not in (0, 1):
+                raise _unreadable(self._formula, f"the number {shown(text)} is not a term")
+            self._constants += 1
+            self.intercept = bool(float(text)) != self._removing
+            return {}
+        if kind == "dot":
+            self._dots += 1
+            self._spend(len(self._in_dot))
+            sources = list(map(Source, self._dot or ()))
+        else:
+            sources = [Source(text) if kind == "column" else _expression(text)]
+        return {frozenset([own]): (own,) for own in map(self.spelt, sources)}
+
+
+def _extend(terms: Terms, more: Terms) -> Terms:
+    """A term that comes again keeps its first place, and the first order of its factors."""
+    for factors, term in more.items():
+        terms.setdefault(factors, term)
+    return terms
+
+
+def _union(terms: Iterable[Term]) -> Term:
+    return tuple(dict.fromkeys(source for term in terms for source in term))

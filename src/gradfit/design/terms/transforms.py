@@ -1,0 +1,158 @@
+"""The transforms that learn from the training rows, with formulaic's names and meanings.
+
+What one learns is a plain list of numbers, which is saved in model files. They are computed here so
+that no release of another library can change what a saved model predicts.
+
+Each takes the values, and `state`: a function that is given the way to learn the list from
+all the training values, and returns it as learnt now or as saved.
+It returns a column, or a list of them.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+lazy from scipy.interpolate import BSpline, CubicSpline
+
+from gradfit.runtime.arrays import Floats
+from gradfit.runtime.blocks.series import Series
+
+# The highest degree of a polynomial, and the most columns or knots of a spline.
+MAX_BASIS = 100
+
+State = Callable[[Callable[[Series], Any]], Floats]
+
+
+class Spanning(list[Floats]):
+    """Columns that add up to one, so that like a category's they can replace the intercept."""
+
+
+def _count(name: str, value: Any, least: int) -> int:
+    if not (isinstance(value, int) and least <= value <= MAX_BASIS):
+        raise ValueError(f"{name} must be a whole number from {least} and up to {MAX_BASIS}")
+    return value
+
+
+def _mean(values: Series) -> float:
+    return values.total(np.sum) / values.total(len)
+
+
+def center(x: Floats, state: State) -> Floats:
+    """Learns the mean."""
+    (mean,) = state(lambda values: [_mean(values)])
+    return x - mean
+
+
+def scale(x: Floats, state: State) -> Floats:
+    """Learns the mean and the sample standard deviation."""
+
+    def learn(values: Series) -> list[float]:
+        mean = _mean(values)
+        squares = values.total(lambda own: ((own - mean) ** 2).sum())
+        return [mean, np.sqrt(np.divide(squares, values.total(len) - 1))]
+
+    mean, deviation = state(learn)
+    return (x - mean) / deviation
+
+
+def poly(x: Floats, state: State, degree: int = 1, raw: bool = False) -> list[Floats]:
+    """Orthonormal polynomials. Learns each degree's centre and length in their recurrence."""
+    if _count("degree", degree, 1) and raw:
+        return [x**power for power in range(1, degree + 1)]
+
+    def learn(values: Series) -> list[float]:
+        few = values.each(lambda own: np.unique(own)[: degree + 1].copy())
+        if len(np.unique(np.concatenate(few))) <= degree:
+            raise ValueError("the degree must be less than the number of distinct values")
+        terms = [values.total(len) ** 0.5]
+        for _ in range(degree):
+            terms.append(values.total(lambda own: own @ _orthonormal(own, terms)[-1] ** 2))
+            squares = values.total(lambda own: (_orthonormal(own, [*terms, 1])[-1] ** 2).sum())
+            terms.append(squares**0.5)
+        return terms
+
+    return _orthonormal(x, state(learn).reshape(2 * degree + 1).tolist())[1:]
+
+
+def _orthonormal(x: Floats, terms: list[float]) -> list[Floats]:
+    """From degree zero, as far as the terms of the recurrence go."""
+    found = [0 * x, np.ones(len(x)) / terms[0]]
+    for before, centre, length in zip(terms[::2], terms[1::2], terms[2::2], strict=False):
+        found.append(((x - centre) * found[-1] - before * found[-2]) / length)
+    return found[1:]
+
+
+def bs(
+    x: Floats,
+    state: State,
+    df: int | None = None,
+    knots: list[float] | None = None,
+    degree: int = 3,
+    include_intercept: bool = False,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
+) -> list[Floats]:
+    """B-splines, whose end pieces go on past the bounds. Learns bounds and knots, in order."""
+    least = _count("degree", degree, 0) + bool(include_intercept)
+    inner = len(knots or ()) if df is None else _count("df", df, least) - least
+    if knots is not None and len(knots) != inner:
+        raise ValueError("df and knots disagree, so give only one of them")
+
+    def learn(values: Series) -> list[float]:
+        ends = values.each(lambda own: (own.min(initial=np.inf), own.max(initial=-np.inf)))
+        low = np.min(ends, axis=0)[0] if lower_bound is None else lower_bound
+        high = np.max(ends, axis=0)[1] if upper_bound is None else upper_bound
+        inside = values.where(lambda own: (low <= own) & (own <= high))
+        even = inside.quantiles(np.linspace(0, 1, inner + 2))[1:-1]
+        return [low, *sorted(even if knots is None else knots), high]
+
+    places = np.pad(state(learn).reshape(inner + 2), degree, "edge")
+    # A knot on the upper bound would leave the last piece with no width.
+    used = len(places) - max(int(np.count_nonzero(places == places[-1])) - degree - 1, 0)
+    basis = BSpline(places[:used], np.eye(used - degree - 1, inner + degree + 1), degree)
+    skipped = np.count_nonzero(places == places[0]) - degree - 1
+    if skipped > 0:
+        basis = BSpline(basis.t[skipped:], basis.c[skipped:], degree)
+    columns = basis(x).T.copy()
+    return Spanning(columns) if include_intercept else list(columns[1:])
+
+
+def cr(x: Floats, state: State, df: int, constraints: str | None = None) -> list[Floats]:
+    """A natural cubic spline, straight beyond its ends.
+
+    Learns its knots, and then, if it is centred, the mean of each knot's column.
+    """
+    if constraints not in (None, "center"):
+        raise ValueError("constraints must be 'center'")
+    count = _count("df", df, 2) + bool(constraints)
+
+    def learn(values: Series) -> Floats:
+        knots = values.quantiles(np.linspace(0, 1, count), True)
+        if not constraints:
+            return knots
+        sums = values.each(lambda own: _natural_spline(own, knots).sum(axis=1))
+        return np.append(knots, np.sum(sums, axis=0) / values.total(len))
+
+    knots, *means = state(learn).reshape(-1, count)
+    columns = _natural_spline(x, knots)
+    if not constraints:
+        return Spanning(columns)
+    if means:  # Model files up to format 2 have none, and were fitted without them.
+        columns -= means[0][:, None]
+    return list(columns[1:])
+
+
+def _natural_spline(x: Floats, knots: Floats) -> Floats:
+    """A row for each knot, which is one at that knot and zero at the others."""
+    spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
+    inside = np.clip(x, *knots[[0, -1]])
+    return np.array((spline(inside) + spline(inside, 1) * (x - inside)[:, None]).T, order="C")
+
+
+LEARNING: dict[str, Callable[..., Any]] = {
+    "center": center,
+    "scale": scale,
+    "poly": poly,
+    "bs": bs,
+    "cr": cr,
+}

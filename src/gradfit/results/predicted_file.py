@@ -1,0 +1,42 @@
+"""A file's rows with their predictions, on their way to another file a block at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gradfit.design.new_rows import NewRows
+from gradfit.runtime.arrays import Floats
+from gradfit.runtime.files import replacing
+from gradfit.tables.files.writing import write_predictions
+from gradfit.tables.table import Table
+
+
+@dataclass
+class PredictedFile:
+    rows: NewRows
+    names: list[str]  # Of the new columns.
+    predict: Callable[[Table], Floats]
+    count: int = 0  # The rows so far.
+    empty: int = 0  # Those with no prediction.
+    partial: int = 0  # Those with a prediction and no interval.
+    kept: list[Floats] | None = None  # If it is a list, each block's predictions are added to it.
+
+    def blocks(self, columns: list[str]) -> Iterator[tuple[Table, Floats]]:
+        for table, values in self.rows.map(lambda own: (own, self.predict(own)), columns):
+            self.count += table.n
+            empty = np.isnan(values[:, 0])
+            self.empty += int(empty.sum())
+            self.partial += int(np.sum(np.isnan(values[:, -1]) & ~empty))
+            if self.kept is not None:
+                self.kept.append(values)
+            yield table, values
+
+    def write(self, path: Path) -> None:
+        header, opened = self.rows.header, self.rows.opened
+        same_types = len(header.paths) == 1 and opened is header
+        same_types |= getattr(opened, "schema", None) is not None
+        with replacing(path) as draft:
+            blocks = self.blocks(header.names)
+            write_predictions(header, self.names, blocks, draft, path.name, same_types)

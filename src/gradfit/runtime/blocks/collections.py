@@ -1,0 +1,221 @@
+"""Dask arrays and frames as stores. Dask is imported only for one of its own."""
+
+import math
+import uuid
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+lazy import pandas as pd
+lazy from dask.highlevelgraph import HighLevelGraph
+lazy from dask.threaded import get
+lazy from scipy.sparse import vstack
+
+from gradfit.errors import DataError
+from gradfit.runtime.blocks.budget import Budget
+from gradfit.runtime.blocks.graphs import (
+    Plan,
+    Shuffles,
+    is_array,
+    joint_plans,
+    refuse_unmatched,
+    shuffles_of,
+)
+from gradfit.runtime.blocks.store import Store
+lazy from gradfit.runtime.blocks.cluster import DaskStore
+lazy from gradfit.runtime.blocks.local import KEPT_SHARE, LocalStore, Run
+lazy from gradfit.runtime.blocks.spill import Spill
+lazy from gradfit.runtime.compiled.threads import thread_count
+
+
+class _Parts(NamedTuple):
+    """A collection that has been computed."""
+
+    handles: list[Any]  # For each partition: a future, or the function that loads it.
+    lengths: list[int]
+
+
+def is_dask(data: Any) -> bool:
+    return hasattr(type(data), "__dask_graph__") and hasattr(data, "to_delayed")
+
+
+def by_rows(data: Any) -> Any:
+    """The collection with every partition as wide as the whole."""
+    if getattr(data, "numblocks", (1,))[1:] in ((), (1,)):
+        return data
+    return data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
+
+
+def example_of(data: Any) -> Any:
+    """A partition with no rows."""
+    if is_array(data):
+        return np.empty((0, *data.shape[1:]), data.dtype)
+    return data._meta
+
+
+def partitions(
+    data: Any, beside: Mapping[str, Any], budget: Budget, n_jobs: int | None
+) -> tuple[Store, list[int]]:
+    """Blocks that list a partition of `data` and the same rows of each other, and their lengths.
+
+    They are on the current client, or else in a spill. The collections are computed in one go.
+    """
+    client, given = _current_client(), [data, *beside.values()]
+    lazy = {k: by_rows(own) for k, own in enumerate(given) if is_dask(own)}
+    plans = joint_plans(list(lazy.values()))
+    shuffles = {k: plan.shuffles for k, plan in zip(lazy, plans, strict=True)}
+    computed = _on_cluster(client, plans, budget) if client else _spilt(plans, budget, n_jobs)
+    found = dict(zip(lazy, computed, strict=True))
+    defer, lengths = partial(client.submit, pure=False) if client else _deferred, found[0].lengths
+    columns = [found[0].handles]
+    for k, (name, values) in enumerate(beside.items(), 1):
+        own = found[k].lengths if k in found else [len(values := np.atleast_1d(values))]
+        if sum(own) != sum(lengths):
+            raise DataError(f"The data have {sum(lengths):,} rows, but {name} has {sum(own):,}.")
+        refuse_unmatched(name, shuffles[0], shuffles.get(k, Shuffles()), own == lengths)
+        if k in found:
+            columns.append(_recut(found[k], lengths, defer))
+        else:
+            edges = pairwise([0, *accumulate(lengths)])
+            columns.append([defer(partial(np.asanyarray, values[a:b])) for a, b in edges])
+    blocks = list(map(list, zip(*columns, strict=True)))
+    if client:
+        return DaskStore(client, blocks, budget), lengths
+    runs = [Run.of(_deferred(lambda *parts: list(parts), *loads)) for loads in blocks]
+    return LocalStore(runs, budget, n_jobs), lengths
+
+
+def in_memory(data: Any, beside: Mapping[str, Any]) -> list[Any]:
+    """`data` and then each value of `beside`, with any Dask collections computed together."""
+    if not is_dask(data):
+        for name, own in beside.items():
+            if is_dask(own):
+                refuse_unmatched(name, Shuffles(), shuffles_of(own), same_lengths=False)
+        return [data, *(own.compute() if is_dask(own) else own for own in beside.values())]
+    # None and a single number are the same in any order.
+    rows = {name: own for name, own in beside.items() if not (own is None or np.isscalar(own))}
+    blocks = partitions(data, rows, Budget.of(None), None)[0].map(list)
+    data, *others = map(concatenated, zip(*blocks, strict=True))
+    return [data, *{**beside, **dict(zip(rows, others, strict=True))}.values()]
+
+
+def lazily(data: Any, work: Callable[[Any], Any], example: Any, indexed: bool = False) -> Any:
+    """`work` on each partition, as a collection whose partitions are like `example`.
+
+    A frame gives a series or a frame in place of an array if that is to be `indexed`, or if it is
+    shuffled. Dask computes the frame anew for an array, whose rows may then be in another order.
+    """
+    work = partial(_in_partition, work)
+    if not is_array(data):
+        if isinstance(example, np.ndarray) and (indexed or shuffles_of(data).names):
+            work = partial(_as_pandas, work)
+            example = work(example_of(data))
+        # Dask takes a step to need only the columns that it returns. Without this one, which
+        # returns them all, a later choice of columns would run a second merge beside this one.
+        data = data.map_partitions(_unchanged, meta=example_of(data), enforce_metadata=False)
+        return data.map_partitions(work, meta=example, enforce_metadata=False)
+    data, example = by_rows(data), np.asarray(example)
+    # Dropping the columns' axis here would have Dask join its blocks, which fails on sparse ones.
+    count = math.prod(example.shape[1:])
+    results = data.map_blocks(
+        partial(_as_columns, work, count),
+        chunks=(data.chunks[0], count),
+        new_axis=1 if data.ndim == 1 else None,
+        meta=example.reshape(len(example), count),
+    )
+    return results[:, 0] if example.ndim == 1 else results
+
+
+def _in_partition(work: Callable[[Any], Any], partition: Any) -> Any:
+    try:
+        return work(partition)
+    except DataError as error:
+        raise DataError(f"In a Dask partition, whose rows are counted from 0: {error}") from None
+
+
+def _unchanged(partition: Any) -> Any:
+    return partition
+
+
+def _as_columns(work: Callable[[Any], Any], count: int, partition: Any) -> Any:
+    return np.asarray(work(partition)).reshape(-1, count)
+
+
+def _current_client() -> Any:
+    try:
+        from distributed import get_client
+
+        return get_client()
+    except ImportError, ValueError:
+        return None
+
+
+def _as_pandas(work: Callable[[Any], Any], partition: Any) -> Any:
+    values = work(partition)
+    return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, partition.index)
+
+
+def _on_cluster(client: Any, plans: Sequence[Plan], budget: Budget) -> list[_Parts]:
+    futures = client.get(_merged(plans), [plan.keys for plan in plans], sync=False)
+    return [_Parts(own, list(DaskStore(client, own, budget).map(_length))) for own in futures]
+
+
+def _spilt(plans: Sequence[Plan], budget: Budget, n_jobs: int | None) -> list[_Parts]:
+    spill, name = Spill(KEPT_SHARE * budget.working), f"spill-{uuid.uuid4().hex}"
+
+    def put(partition: Any) -> tuple[Callable[[], Any], int]:
+        return spill.put(partition), _length(partition)
+
+    keys: Any = [[(name, j, k) for k in range(len(plan.keys))] for j, plan in enumerate(plans)]
+    puts = {key: (put, plans[key[1]].keys[key[2]]) for own in keys for key in own}
+    # Dask's own pool has no threads in a forked child.
+    with ThreadPoolExecutor(thread_count(n_jobs), "gradfit") as pool:
+        found = get({**_merged(plans), **puts}, keys, pool=pool)
+    return [_Parts([load for load, _ in own], [n for _, n in own]) for own in found]
+
+
+def _merged(plans: Sequence[Plan]) -> Any:
+    return HighLevelGraph.merge(*{id(plan.graph): plan.graph for plan in plans}.values())
+
+
+def _length(partition: Any) -> int:
+    return int(partition.shape[0])
+
+
+def _recut(parts: _Parts, lengths: list[int], defer: Callable[..., Any]) -> list[Any]:
+    """The same rows in partitions of other lengths. `defer` plans a function of partitions."""
+    if parts.lengths == lengths:
+        return parts.handles
+    edges, handles = [0, *accumulate(parts.lengths)], []
+    for start, stop in pairwise([0, *accumulate(lengths)]):
+        # Even for no rows there is one partition, which gives the type.
+        first = min(bisect_right(edges, start), len(parts.handles)) - 1
+        last = max(bisect_left(edges, stop), first + 1)
+        cuts = [slice(max(start - edge, 0), stop - edge) for edge in edges[first:last]]
+        handles.append(defer(partial(_joined, cuts), *parts.handles[first:last]))
+    return handles
+
+
+def _joined(cuts: Sequence[slice], *partitions: Any) -> Any:
+    pairs = zip(partitions, cuts, strict=True)
+    return concatenated([np.asanyarray(partition)[cut] for partition, cut in pairs])
+
+
+def concatenated(partitions: Sequence[Any]) -> Any:
+    """Partitions of any one kind as one, with their names, types and masks."""
+    filled = [own for own in partitions if own.shape[0]] or partitions[:1]
+    if len(filled) == 1:
+        return filled[0]
+    if hasattr(filled[0], "iloc"):
+        return pd.concat(filled)
+    if hasattr(filled[0], "tocsr"):
+        return vstack(filled)
+    return (np.ma.concatenate if any(map(np.ma.isMA, filled)) else np.concatenate)(filled)
+
+
+def _deferred(work: Callable[..., Any], *loads: Callable[[], Any]) -> Callable[[], Any]:
+    return lambda: work(*(load() for load in loads))

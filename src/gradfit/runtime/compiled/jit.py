@@ -1,0 +1,148 @@
+"""The one place where Numba's options are chosen."""
+
+import hashlib
+import inspect
+import pickle
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
+from numba.core.compiler_lock import global_compiler_lock
+lazy from numba.core.ccallback import CFunc
+lazy from numba.core.runtime import rtsys
+lazy from numba.core.sigutils import normalize_signature
+
+from gradfit.runtime.forking import held_across_fork
+
+# Sums may be reordered, so that loops vectorise. NaN and infinity keep their meaning.
+REORDER = frozenset({"reassoc", "contract", "nsz", "arcp"})
+# For error-free transformations, which any reordering would undo.
+STRICT: frozenset[str] = frozenset()
+
+
+def _digest_of_compiled_sources() -> str:
+    package = Path(__file__).parents[2]
+    paths = [
+        path
+        for folder in ("runtime/compiled", "losses", "**/kernels")
+        for path in package.glob(f"{folder}/*.py")
+    ]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:8]
+
+
+_DIGEST = _digest_of_compiled_sources()
+_SHARED = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+# Numba holds this lock while it compiles or loads a kernel.
+held_across_fork.append(global_compiler_lock._lock)
+
+
+class _CheckedFiles(IndexDataCacheFile):
+    """A function's cache files. Whatever cannot be read, or fails its checksum, is a miss.
+
+    LLVM runs damaged code or aborts on it. Each entry also holds its own key, because a failed
+    write can leave the index pointing at the code for another signature.
+    """
+
+    def _load_index(self) -> dict[Any, str]:
+        try:
+            return dict(super()._load_index())
+        except Exception:  # Unpickling garbage raises many kinds.
+            return {}
+
+    def save(self, key: Any, data: Any) -> None:
+        entry = self._dump((self._version, key, data))
+        super().save(key, (zlib.crc32(entry), entry))
+
+    def load(self, key: Any) -> Any:
+        try:
+            checksum, entry = super().load(key)
+            if checksum != zlib.crc32(entry):
+                return None
+            version, own_key, data = pickle.loads(entry)
+        except Exception:
+            return None
+        return data if (version, own_key) == (self._version, key) else None
+
+
+class _Cache(FunctionCache):
+    """Numba's cache, which here never stops a fit, and loads without importing the compiler.
+
+    That import, with SciPy's, is a third of a short run. Cached code needs only the runtime, and a
+    miss still imports the rest.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file.__class__ = _CheckedFiles
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        try:
+            with suppress(OSError):  # The folder is full or read-only.
+                super().save_overload(signature, result)
+        except RuntimeError as error:
+            # A Ctrl-C while LLVM runs is lost in the callback that should have kept the object.
+            if "no compiled object" not in str(error):
+                raise
+            raise KeyboardInterrupt from None
+
+
+def _cache_for(function: Callable[..., Any]) -> Any:
+    # Numba names a cache file after the function and overlooks edits to callees in other files.
+    function.__qualname__ += f"_{_DIGEST}"
+    try:
+        return _Cache(function)
+    except RuntimeError, OSError:  # There is nowhere to write a cache.
+        return NullCache()
+
+
+def kernel(function: Callable[..., Any] | None = None, *, math: frozenset[str] = REORDER) -> Any:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    if function is None:
+        return partial(kernel, math=math)
+    cache = _cache_for(function)
+    compiled = numba.njit(function, nogil=True, fastmath=set(math), **_SHARED)
+    compiled._cache = cache
+    return compiled
+
+
+def callback(function: Callable[..., Any], signature: str, cached: bool) -> Any:
+    """Compile a function that kernels call by its address."""
+    # `numba.cfunc` does the same, but compiles before its cache can be replaced.
+    cache = _cache_for(function) if cached else NullCache()
+    compiled: Any = CFunc(function, normalize_signature(signature), {}, {"error_model": "numpy"})
+    compiled._cache = cache
+    compiled.compile()
+    return compiled
+
+
+def scalar_function(function: Any) -> Any:
+    """Compile a user's function from one double to one double, at once."""
+    plain = getattr(function, "py_func", function)
+    if not inspect.isfunction(plain):  # Such as `abs` or `np.tanh`.
+        return scalar_function(lambda value: function(value))
+    return numba.njit("float64(float64)", error_model="numpy")(plain)
+
+
+def helper(
+    function: Callable[..., Any] | None = None,
+    *,
+    math: frozenset[str] = REORDER,
+    allocates: bool = False,
+) -> Any:
+    """Compile a function that only kernels call. Unless it allocates, it counts no references."""
+    if function is None:
+        return partial(helper, math=math, allocates=allocates)
+    return numba.njit(
+        function, fastmath=set(math), no_cpython_wrapper=True, _nrt=allocates, **_SHARED
+    )

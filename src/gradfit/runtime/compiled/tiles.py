@@ -1,0 +1,168 @@
+"""Products on tiles.
+
+A tile holds a few hundred rows of a design, transposed: `tile[j, i]` is column j of row i, so
+vectors run along the rows however few columns there are. Tiles are padded with zeros, which lets
+every loop here work in whole blocks: `count` is always a multiple of `STEP`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gradfit.runtime.arrays import Floats
+from gradfit.runtime.compiled.jit import helper
+from gradfit.runtime.compiled.memory import prefetch
+from gradfit.runtime.compiled.simd import (
+    LANES,
+    add_totals,
+    fma_four,
+    load,
+    load_along,
+    load_down,
+    splat,
+    store,
+    store_along,
+)
+
+STEP = 4 * LANES
+
+# The memory that the next tile will read, as runs of equal length: the first one's address, the
+# bytes from a run to the next, the bytes for each row in a run, and the number of runs. Asking for
+# it a little at a time during the arithmetic lets the two overlap.
+Ahead = tuple[int, int, int, int]
+
+
+@helper
+def whole_steps(count: int) -> int:
+    return (count + STEP - 1) // STEP * STEP
+
+
+@helper(allocates=True)
+def new_tile(height: int, count: int) -> Floats:
+    """Zeros for `height` columns of `count` rows, padded both ways, on a cache-line boundary."""
+    # The odd extra cache line keeps the columns from competing for the same cache sets.
+    height, length = height + LANES, (count + 31) // 32 * 32 + 8
+    memory = np.zeros(height * length + 8)
+    skip = -np.int64(memory.ctypes.data) // 8 % 8
+    return memory[skip : skip + height * length].reshape(height, length)
+
+
+@helper
+def apply_line(line: Floats, tile: Floats, count: int, out: Floats, k: int) -> None:
+    """`out[k] = line @ tile`."""
+    zero = splat(0.0)
+    for i in range(0, count, STEP):
+        sums = (zero, zero, zero, zero)
+        for j in range(len(line)):
+            sums = fma_four(splat(line[j]), load_along(tile, j, i), sums)
+        store_along(out, k, i, sums)
+
+
+@helper
+def nothing_ahead(tile: Floats) -> Any:
+    return np.int64(tile.ctypes.data), np.int64(0), np.int64(0), np.int64(1)
+
+
+@helper
+def apply_lines(lines: Floats, tile: Floats, count: int, out: Floats, ahead: Ahead) -> None:
+    """`out = lines @ tile`, four lines at a time or two. The last is repeated into the padding."""
+    zero = splat(0.0)
+    last = len(lines) - 1
+    for i in range(0, count, STEP):
+        for k in range(0, last + 1, 4):
+            k1, k2, k3 = min(k + 1, last), min(k + 2, last), min(k + 3, last)
+            s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
+            address = ahead[0] + (i + k % 8 // 4 * STEP // 2) * ahead[2]
+            for j in range(lines.shape[1]):
+                prefetch(address + j * ahead[1])
+                prefetch(address + j * ahead[1] + STEP // 4 * ahead[2])
+                column = load_along(tile, j, i)
+                s0 = fma_four(splat(lines[k, j]), column, s0)
+                s1 = fma_four(splat(lines[k1, j]), column, s1)
+                if k2 > k1:
+                    s2 = fma_four(splat(lines[k2, j]), column, s2)
+                    s3 = fma_four(splat(lines[k3, j]), column, s3)
+            store_along(out, k, i, s0)
+            store_along(out, k + 1, i, s1)
+            if k2 > k1:
+                store_along(out, k + 2, i, s2)
+                store_along(out, k + 3, i, s3)
+
+
+@helper
+def add_column_sums(
+    tile: Floats, height: int, count: int, factors: Floats, k: int, out: Floats
+) -> None:
+    """`out[0] += tile @ factors[k]`."""
+    zero = splat(0.0)
+    for j in range(0, height, 4):
+        even = odd = (zero, zero, zero, zero)
+        for i in range(0, count, 2 * LANES):
+            even = fma_four(load(factors, k, i), load_down(tile, j, i), even)
+            odd = fma_four(load(factors, k, i + LANES), load_down(tile, j, i + LANES), odd)
+        add_totals(out, 0, j, fma_four(splat(1.0), odd, even))
+
+
+@helper
+def _add_block(
+    left: Floats, j: int, right: Floats, k: int, count: int, out: Floats, ahead: tuple[int, int]
+) -> None:
+    """`out[j:j + 4, k:k + 4] += left[j:j + 4] @ right[k:k + 4].T`, prefetching one run."""
+    zero = splat(0.0)
+    s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
+    for i in range(0, count, LANES):
+        prefetch(ahead[0] + i * ahead[1])
+        factors, columns = load_down(left, j, i), load_down(right, k, i)
+        s0 = fma_four(factors[0], columns, s0)
+        s1 = fma_four(factors[1], columns, s1)
+        s2 = fma_four(factors[2], columns, s2)
+        s3 = fma_four(factors[3], columns, s3)
+    add_totals(out, j, k, s0)
+    add_totals(out, j + 1, k, s1)
+    add_totals(out, j + 2, k, s2)
+    add_totals(out, j + 3, k, s3)
+
+
+@helper
+def add_gram(tile: Floats, height: int, count: int, out: Floats, ahead: Ahead) -> None:
+    """`out += tile @ tile.T`, in the lower triangle."""
+    run = 0
+    for j in range(0, height, 4):
+        for k in range(0, j + 1, 4):
+            address = ahead[0] + min(run, ahead[3] - 1) * ahead[1]
+            run += 1
+            _add_block(tile, j, tile, k, count, out, (address, ahead[2]))
+
+
+@helper
+def add_products(
+    tile: Floats, height: int, count: int, factors: Floats, sets: int, out: Floats
+) -> None:
+    """`out[:sets] += factors[:sets] @ tile.T`."""
+    for j in range(0, sets, 4):
+        if j + 1 == sets:
+            add_column_sums(tile, height, count, factors, j, out[j:])
+            return
+        for k in range(0, height, 4):
+            _add_block(factors, j, tile, k, count, out, (np.int64(out.ctypes.data), np.int64(0)))
+
+
+@helper
+def scale_rows(
+    tile: Floats, height: int, start: int, count: int, factors: Floats, k: int, out: Floats
+) -> None:
+    """`out[:, :count] = (tile * factors[k])[:, start:start + count]`."""
+    for j in range(height):
+        for i in range(0, count, LANES):
+            store(out, j, i, load(tile, j, start + i) * load(factors, k, start + i))
+
+
+@helper(allocates=True)
+def symmetric(lower: Floats, size: int) -> Floats:
+    """The symmetric matrix whose lower triangle is the corner of `lower`."""
+    out = np.empty((size, size))
+    for first in range(0, size, 32):  # A few rows of `out` at a time stay in the cache.
+        for j in range(first, size):
+            for k in range(first, min(first + 32, j + 1)):
+                out[j, k] = out[k, j] = lower[j, k]
+    return out

@@ -1,0 +1,1 @@
+"""The linear algebra that the solvers share."""

@@ -1,0 +1,285 @@
+"""Which of the many optimal coefficient vectors to give when columns are redundant.
+
+Solvers leave a redundant column's coefficient at zero. The estimators give the slopes of least
+norm instead, on standardised columns unless asked for raw ones. A table's fit may move the zeros
+to other columns.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gradfit.errors import DataError
+from gradfit.rows import Rows
+from gradfit.rows.storage import as_dense
+from gradfit.runtime.arrays import Flags, Floats, Indices
+from gradfit.solvers.least_squares import ALWAYS_REFINE, step_for
+from gradfit.solvers.linalg.basis import (
+    CENTRED_ROUNDING,
+    RAW_ROUNDING,
+    Basis,
+    find_basis,
+    refuse_unusable,
+    term_size,
+)
+from gradfit.solvers.quantile.certificate import Measured, gap_with_rounding
+from gradfit.solvers.quantile.perfect import perfect_fits
+from gradfit.solvers.result import Solution
+
+# With more columns than rows, a column must be this far from the earlier ones to be picked.
+# Later columns can always stand in for it, and give a better conditioned basis.
+CLEARLY_NEW = 1e-8
+# A sparse matrix with more columns than rows is copied into a dense one, up to this size.
+MOST_DENSE_VALUES = 50_000_000
+# A column with less than this share of a combination that is zero has no part in it. A smaller
+# share would let rounding involve unrelated columns, and a larger one would miss very rare levels.
+NEGLIGIBLE = 1e-7
+# The share of a column's mean that is added to its size, so that the rounding in a column that is
+# constant stays negligible.
+MEAN_SHARE = 1e-6
+# Moving the zeros to other columns may change the predictions by this share of the target's spread.
+# A smaller share would leave more coefficients of ill-conditioned designs without an estimate.
+MOST_DRIFT = 1e-9
+
+
+def _spreads(rows: Rows, sizes: Floats, means: Floats) -> tuple[Floats, Flags]:
+    """Each column's standard deviation, or its size if there is no intercept, and which vary."""
+    spreads = np.sqrt(np.maximum(sizes**2 - means**2, 0)) if rows.has_intercept else sizes
+    return spreads, spreads > 2 * RAW_ROUNDING * np.abs(rows.centres) + 1e-7 * sizes
+
+
+def idle_part(
+    rows: Rows, gram: Floats, null: Floats, redundant: Flags, coef: Floats, standardize: bool
+) -> Floats:
+    """What to take from `coef` for the shortest slopes. `gram` has the columns' mean products."""
+    sizes = np.sqrt(gram.diagonal())
+    spreads, varies = _spreads(rows, sizes, gram[0])
+    null = null[varies[redundant]]
+    # Rounding leaves traces of unrelated columns, which a short norm would exploit.
+    terms = np.abs(null) * sizes
+    null = np.where(terms > 1e-12 * terms.sum(axis=1, keepdims=True), null, 0.0)
+    norm = varies * (spreads if standardize else 1.0)
+    scaled = null * norm
+    lengths = np.linalg.norm(scaled, axis=1)
+    change = np.linalg.lstsq(scaled.T / lengths, coef * norm, rcond=1e-15)[0] / lengths @ null
+    change[0] -= change @ rows.centres
+    return change
+
+
+def least_norm(rows: Rows, basis: Basis, coef: Floats, standardize: bool) -> Floats:
+    """The coefficients with the same predictions and the shortest slopes."""
+    if not len(basis.null) or basis.gram is None:
+        return coef
+    change = idle_part(rows, basis.gram[:-1, :-1], basis.null, basis.redundant, coef, standardize)
+    if rows.n * rows.width > ALWAYS_REFINE:
+        return coef - change
+    # What rounding lets the change do to the predictions would show in a perfect fit.
+    return _with_same_predictions(rows, basis, coef - change, coef)
+
+
+def _with_same_predictions(rows: Rows, basis: Basis, coef: Floats, original: Floats) -> Floats:
+    """`coef`, corrected so that it predicts what `original` does, to their rounding."""
+    pull = rows.precise_pull(coef)[0] - rows.precise_pull(original)[0]
+    return coef + step_for(rows, basis, pull)[0]
+
+
+def basis_with_null(rows: Rows, basis: Basis | None) -> Basis:
+    """The basis of a fit, or else a new one, with `null` solved for the redundant columns."""
+    if basis is None:
+        basis = wide_basis(rows, False, True) if rows.n < rows.width else find_basis(rows)
+    if basis.gram is not None:
+        return replace(basis, null=_solved_for(basis.null, basis.redundant))
+    whole, places = rows.sample(rows.n, 0), np.flatnonzero(basis.redundant)
+    X = as_dense(whole.X)
+    weighted = X[:, places].T * (whole.weights / rows.total_weight)
+    null = -(weighted @ (X @ basis.lines.T)) @ basis.lines
+    null[np.arange(len(places)), places] = 1
+    return replace(basis, null=null)
+
+
+def _solved_for(null: Floats, columns: Flags) -> Floats:
+    """The same combinations, mixed so that each has just one of these columns."""
+    solved = np.asarray(np.linalg.solve(null[:, columns], null), np.float64)
+    solved[:, columns] = np.eye(len(null))
+    return solved
+
+
+class NullSpace:
+    """The combinations of the columns that are zero, as columns are left out one set at a time.
+
+    Gauss-Jordan elimination uses up one combination for each column that is left out.
+    """
+
+    def __init__(self, rows: Rows, basis: Basis) -> None:
+        sizes = basis.sizes + MEAN_SHARE * np.abs(rows.centres)
+        sizes[sizes == 0] = 1
+        # The nearer a column is to the others, the more it magnifies rounding in its share.
+        noise = CENTRED_ROUNDING * np.linalg.norm(basis.lines, axis=0) * basis.sizes
+        self._null = basis.null * sizes
+        self._null /= np.abs(self._null).max(axis=1, keepdims=True)
+        self._null[np.abs(self._null) < np.maximum(noise, NEGLIGIBLE)] = 0
+        self._means = rows.centres / sizes if rows.has_intercept else None
+        self._solved_for = np.full(len(self._null), -1)  # Each combination's column, once used.
+        self._first_choice = np.flatnonzero(basis.redundant)
+
+    def involved(self) -> Flags:
+        """The columns that have a part in a combination that is not used up."""
+        return np.asarray((self._null != 0)[self._solved_for < 0].any(axis=0))
+
+    def spans(self, columns: Indices, without: Indices | None = None) -> bool:
+        """Whether these columns are combinations of the others that are left, but for some."""
+        both = columns if without is None else np.append(without, columns)
+        trial = self._null[:, both][self._solved_for < 0]
+        trial = trial[trial.any(axis=1)]
+        if len(trial) < len(columns):
+            return False
+        solved_for, first = np.full(len(trial), -1), len(both) - len(columns)
+        _eliminate(trial, solved_for, np.arange(len(both)))
+        return bool(np.count_nonzero(solved_for >= first) == len(columns))
+
+    def leave_out(self, columns: Indices) -> None:
+        _eliminate(self._null, self._solved_for, columns)
+
+    def replacing(self, columns: Indices) -> Flags:
+        """The other columns that these, which were left out, are combinations of."""
+        others = np.asarray(self._null[np.isin(self._solved_for, columns)].any(axis=0))
+        others[columns] = False
+        return others
+
+    def undetermined(self, unsettled: Indices) -> Flags:
+        """The coefficients that can still change, or could if these columns were not left out."""
+        null = self._null[(self._solved_for < 0) | np.isin(self._solved_for, unsettled)]
+        flags = np.asarray(null.any(axis=0))
+        if self._means is not None:  # The user's intercept is that of the raw columns.
+            shifts, reach = null[:, 0] - null @ self._means, np.abs(null) @ np.abs(self._means)
+            flags[0] = (np.abs(shifts) > NEGLIGIBLE * (reach + np.abs(null[:, 0]))).any()
+        return flags
+
+    def redundant(self) -> Flags:
+        """The columns that were left out, and as many of the solver's as are still needed."""
+        self.leave_out(self._first_choice[::-1])
+        self.leave_out(np.flatnonzero(self.involved())[::-1])
+        return np.isin(np.arange(self._null.shape[1]), self._solved_for)
+
+
+def _eliminate(null: Floats, solved_for: Indices, columns: Indices) -> None:
+    """Solve an unused combination for each column that has one, and clear it from the others."""
+    for column in columns.tolist():
+        touched = np.flatnonzero(null[:, column])
+        if not len(unused := touched[solved_for[touched] < 0]):
+            continue
+        pivot = unused[np.abs(null[unused, column]).argmax()]
+        solved_for[pivot], others = column, touched[touched != pivot]
+        places = np.ix_(others, np.flatnonzero(null[pivot]))
+        change = np.outer(null[others, column] / null[pivot, column], null[pivot, places[1][0]])
+        left = null[places] - change
+        null[places] = np.where(np.abs(left) > NEGLIGIBLE * np.abs(change), left, 0)
+
+
+def with_others_redundant(
+    rows: Rows, basis: Basis, redundant: Flags, planes: Floats
+) -> tuple[Basis, Floats, Floats] | None:
+    """The basis, the planes with their zeros in other columns, and their predictions' drift.
+
+    None if the columns that would be left are too near one another to keep the predictions.
+    """
+    try:
+        null = _solved_for(basis.null, redundant)
+    except np.linalg.LinAlgError:
+        return None
+    lines = basis.lines - basis.lines[:, redundant] @ null
+    other = replace(basis, lines=lines, null=null, redundant=redundant)
+    if not (changes := -planes[:, redundant] @ null).any():
+        return other, planes, np.zeros(len(planes))
+    drift = np.sqrt(rows.combined(changes).gram().diagonal()[:-1] / rows.total_weight)
+    target = np.sqrt(rows.target_only().gram()[-1, -1] / rows.total_weight)
+    if not (drift <= MOST_DRIFT * target).all():
+        return None
+    if rows.has_intercept:
+        changes[:, 0] -= changes @ rows.centres
+    return other, planes + changes, drift
+
+
+def moved_quantile(
+    rows: Rows,
+    basis: Basis,
+    quantile: float,
+    before: Solution,
+    coef: Floats,
+    drift: float,
+    tol: float,
+) -> Solution:
+    """An exact fit with the gap of `coef`, whose predictions are `drift` from its own.
+
+    The drift is charged for. If that is too much, it is taken out and the loss is measured.
+    """
+    # A perfect fit's loss is the rounding of its old coefficients, which may have been far larger.
+    if perfect := perfect_fits(rows, basis, [quantile], tol, None):
+        return perfect[0]
+    terms = term_size(rows, basis.sizes, coef)
+    gap = before.gap + gap_with_rounding(before.loss, drift, 0.0, terms)
+    if gap <= tol:
+        return Solution(coef, before.loss, gap)
+    coef = _with_same_predictions(rows, basis, coef, before.coef)
+    loss = (measured := Measured.of(rows, coef, terms)).loss(quantile)
+    return Solution(coef, loss, before.gap + measured.gap(loss, min(loss, before.loss), 0.0, tol))
+
+
+def wide_basis(rows: Rows, shortest: bool, standardize: bool) -> Basis:
+    """A basis for more columns than rows, found without any p × p matrix.
+
+    It spans the slopes of least norm if `shortest`, and otherwise the first independent columns.
+    """
+    if rows.is_sparse and rows.n * rows.width > MOST_DENSE_VALUES:
+        raise DataError(
+            f"There are more columns, {rows.width:,}, than rows, {rows.n:,}, so many fits are "
+            "perfect. Use a penalty, such as alpha='cv'."
+        )
+    whole = rows.sample(rows.n, 0)
+    X = as_dense(whole.X)
+    shares = whole.weights / rows.total_weight
+    with np.errstate(over="ignore", invalid="ignore"):
+        sizes = np.sqrt(np.append(np.einsum("i,ij,ij->j", shares, X, X), shares @ whole.y**2))
+    rows.refuse_non_finite()  # Rows of no weight were not copied.
+    refuse_unusable(rows, sizes)
+    sizes, means = sizes[:-1], shares @ X * rows.has_intercept
+    spreads, varies = _spreads(rows, sizes, means)
+    units = np.where(varies, spreads, np.inf)
+    standard = (X - means) * np.sqrt(shares)[:, None] / units
+
+    _, values, directions = np.linalg.svd(standard, full_matrices=False)
+    noise = CENTRED_ROUNDING * values[0] + RAW_ROUNDING * np.linalg.norm(rows.centres / units)
+    rank = np.count_nonzero(values > noise)
+    coordinates = (
+        values[:rank, None] * directions[:rank]
+    )  # Of the columns, in an orthonormal basis.
+    picked = _first_independent(coordinates)
+    if not shortest:
+        lines = np.zeros((rank, rows.width))
+        lines[:, picked] = np.linalg.inv(coordinates[:, picked]).T / units[picked]
+    elif standardize:
+        lines = directions[:rank] / values[:rank, None] / units
+    else:
+        lines = np.linalg.pinv(coordinates * (spreads * varies), rcond=0).T
+    redundant = ~picked
+    if rows.has_intercept:
+        lines[:, 0], redundant[0] = -(lines[:, 1:] @ means[1:]), False
+        lines = np.vstack([np.eye(1, rows.width), lines])
+    return Basis(rows, lines, np.empty((0, rows.width)), redundant, sizes, None)
+
+
+def _first_independent(coordinates: Floats) -> Flags:
+    """As many columns as there are coordinates, each the first that adds to those before it."""
+    rank, width = coordinates.shape
+    picked, found = np.zeros(width, bool), 0
+    orthonormal = np.empty((rank, rank))
+    for threshold in (CLEARLY_NEW, 1e-11, 1e-14, 0.0):
+        for j in np.flatnonzero(~picked):
+            if found == rank:
+                return picked
+            rest, earlier = coordinates[:, j], orthonormal[:found]
+            for _ in range(2):
+                rest = rest - (earlier @ rest) @ earlier
+            if (length := np.linalg.norm(rest)) > threshold:
+                orthonormal[found], picked[j], found = rest / length, True, found + 1
+    return picked

@@ -1,0 +1,258 @@
+"""Whole exact fits of a few rows, each in one call: the basis, the solution and its check."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradfit.losses.formulas import pinball
+from gradfit.rows.kernels.residuals import add_precise_pull, new_sums, totals
+from gradfit.rows.kernels.source import FACTOR, SPARE, WEIGHT
+from gradfit.runtime.arrays import Floats
+from gradfit.runtime.compiled.jit import helper, kernel
+from gradfit.runtime.compiled.simd import LANES, load, size, splat, sqrt, store, total
+from gradfit.runtime.compiled.tiles import (
+    add_column_sums,
+    add_gram,
+    apply_line,
+    apply_lines,
+    new_tile,
+    nothing_ahead,
+    scale_rows,
+    symmetric,
+    whole_steps,
+)
+from gradfit.solvers.linalg.kernels.cholesky import orthogonalise_few
+from gradfit.solvers.quantile.kernels import interior_point
+from gradfit.solvers.quantile.kernels.simplex import simplex
+
+# What came of a call.
+SOLVED, UNUSUAL, NO_SINGLE_VERTEX = range(3)
+# Far above the 10 to 40 interior-point steps that are usual.
+MAX_STEPS = 100
+
+# The least and the most spread, the most condition number, and rounding beside a raw value.
+Limits = tuple[float, float, float, float]
+
+
+class Problem(NamedTuple):
+    """Rows in one tile, with y last, and their basis."""
+
+    tile: Floats
+    scratch: Floats
+    spare: Floats  # Another tile.
+    mass: float
+    centres: Floats
+    gram: Floats  # Of means.
+    lines: Floats
+    is_plain: bool  # Whether the columns are within the limits, so that one Gram matrix will do.
+
+
+@helper
+def _fill(X: Floats, y: Floats, ones: int, tile: Floats) -> None:
+    width = ones + X.shape[1]
+    for i in range(len(y)):
+        tile[0, i] = 1.0
+        for j in range(ones, width):
+            tile[j, i] = X[i, j - ones]
+        tile[width, i] = y[i]
+
+
+@helper
+def _centre(tile: Floats, j: int, n: int, scratch: Floats) -> float:
+    """Subtract the column's value nearest to zero, which costs no row any digits."""
+    centre = np.inf
+    for i in range(n):
+        if scratch[WEIGHT, i] > 0 and abs(tile[j, i]) < abs(centre):
+            centre = tile[j, i]
+    for i in range(n):
+        tile[j, i] -= centre
+    return centre
+
+
+@helper(allocates=True)
+def _problem(X: Floats, y: Floats, weights: Floats, ones: int, limits: Limits) -> Problem:
+    n, width, count, mass = len(y), ones + X.shape[1], whole_steps(len(y)), 0.0
+    tile, spare, scratch = new_tile(width + 1, n), new_tile(width + 1, n), new_tile(np.int64(0), n)
+    sums, centres = new_tile(width + 1, width + 1), np.zeros(width + 1)
+    _fill(X, y, ones, tile)
+    for i in range(n):
+        scratch[WEIGHT, i] = weights[i] if len(weights) else 1.0
+        mass += scratch[WEIGHT, i]
+    for j in range(1, ones * (width + 1)):
+        centres[j] = _centre(tile, j, n, scratch)
+    for i in range(0, count, LANES):
+        store(scratch, FACTOR, i, sqrt(load(scratch, WEIGHT, i) * (1 / mass)))
+    scale_rows(tile, width + 1, np.int64(0), count, scratch, np.int64(FACTOR), spare)
+    add_gram(spare, width + 1, count, sums, nothing_ahead(tile))
+    gram = symmetric(sums, width + 1)
+
+    smallest, largest, most_condition, rounding = limits
+    (lines, pivots), is_plain = orthogonalise_few(gram, np.zeros(width)), True
+    for j in range(width + 1):
+        is_plain &= smallest * smallest <= gram[j, j] <= largest * largest
+    for k in range(width):
+        unit, condition, noise = 1 / np.sqrt(pivots[k]), 0.0, 0.0
+        for j in range(k + 1):
+            lines[k, j] *= unit
+            condition += abs(lines[k, j]) * np.sqrt(gram[j, j])
+            noise += abs(lines[k, j] * centres[j]) * rounding
+        is_plain &= condition <= most_condition and noise < 0.5
+    return Problem(tile, scratch, spare, mass, centres, gram, lines, is_plain)
+
+
+@helper(allocates=True)
+def _in_basis(lines: Floats, pull: Floats) -> tuple[Floats, float]:
+    """`lines @ pull`, and its squared length."""
+    out, squares = np.zeros(len(lines)), 0.0
+    for k in range(len(lines)):
+        for j in range(k + 1):
+            out[k] += lines[k, j] * pull[j]
+        squares += out[k] * out[k]
+    return out, squares
+
+
+@helper(allocates=True)
+def _line_of(coef: Floats, lines: Floats) -> Floats:
+    """The line that gives the residuals, for coefficients in the basis."""
+    line = np.zeros(len(coef) + 1)
+    for k in range(len(coef)):
+        for j in range(k + 1):
+            line[j] -= coef[k] * lines[k, j]
+    line[-1] = 1.0
+    return line
+
+
+@helper(allocates=True)
+def _plane_of(line: Floats, centres: Floats, y_counts: bool) -> Floats:
+    """Its coefficients for X and y as they were given."""
+    plane = np.empty(len(line) - 1)
+    for j in range(len(plane)):
+        plane[j] = -line[j]
+    for j in range(len(plane) + y_counts):
+        plane[0] += line[j] * centres[j]
+    return plane
+
+
+@helper
+def _term_size(plane: Floats, centres: Floats, gram: Floats) -> float:
+    """The compiled form of `gradfit.solvers.linalg.basis.term_size`."""
+    terms = abs(centres[-1])
+    for j in range(len(plane)):
+        terms += abs(plane[j]) * (abs(centres[j]) + np.sqrt(gram[j, j]))
+    return terms
+
+
+@kernel
+def least_squares(
+    X: Floats, y: Floats, weights: Floats, ones: int, limits: Limits
+) -> tuple[int, Floats, Floats, Floats, float, float, float, float]:
+    """With one correction from the gradient in twice the precision.
+
+    Returns the status, the plane, the centres and the Gram matrix; and as means the loss before the
+    correction, what that saved, the loss of predicting zero, and the size of a prediction's terms.
+    """
+    tile, scratch, _, mass, centres, gram, lines, is_plain = _problem(X, y, weights, ones, limits)
+    if not is_plain:
+        return UNUSUAL, centres, centres, gram, 0.0, 0.0, 0.0, 0.0
+    width, count = len(lines), whole_steps(len(y))
+    line = _line_of(_in_basis(lines, gram[width])[0], lines)
+    plane, sums, pull = _plane_of(line, centres, True), new_sums(width + 1, count), np.empty(width)
+    for j in range(width):
+        line[j] = -plane[j]
+    _fill(X, y, ones, tile)
+    add_precise_pull(line, tile, count, scratch, sums)
+    pairs, squares = totals(sums, width, len(y))
+    for j in range(width):
+        pull[j] = (pairs[j, 0] + pairs[j, 1]) / mass
+        pull[j] -= centres[j] * pull[0]
+    step, excess = _in_basis(lines, pull)
+    step = _plane_of(_line_of(step, lines), centres, False)
+    for j in range(width):
+        plane[j] += step[j]
+    zero_loss = gram[-1, -1] + centres[-1] * (centres[-1] + 2 * gram[0, -1])
+    terms = _term_size(plane, centres, gram)
+    return SOLVED, plane, centres, gram, squares / mass, excess, zero_loss, terms
+
+
+@helper
+def _mostly_under(tile: Floats, j: int, count: int, scratch: Floats, bound: float) -> bool:
+    """Whether most of a column's values that are not zero are smaller than this."""
+    balance = splat(0.0)
+    for i in range(0, count, LANES):
+        value = size(load(tile, j, i)) * (load(scratch, WEIGHT, i) > 0)
+        balance += (value > 0) - 2 * (value > bound)
+    return total(balance) > 0
+
+
+@helper(allocates=True)
+def _by_interior_point(table: Floats, quantile: float, coef: Floats, barrier: float) -> Floats:
+    """The duals. `barrier` is the last one, beside the first."""
+    n, width = len(table), len(coef)
+    pull, damping, steps = np.zeros(width), np.zeros((width, width)), np.int64(MAX_STEPS)
+    columns, state, mu, _ = interior_point.start(table, coef, quantile, 0.0, np.empty(0))
+    normal = interior_point.normal_matrix(columns, width, state, np.int64(0), n)
+    limits = barrier * mu * min(quantile, 1 - quantile), -np.inf, 1.0
+    interior_point.advance(columns, state, n, quantile, normal, pull, coef, steps, damping, limits)
+    return interior_point.duals(table, state, quantile, pull)[0]
+
+
+@kernel
+def quantile_fit(
+    X: Floats,
+    y: Floats,
+    weights: Floats,
+    ones: int,
+    limits: Limits,
+    quantile: float,
+    wild: float,
+    barrier: Any,
+) -> tuple[int, Floats, Floats, Floats, tuple[float, ...]]:
+    """By the simplex method, or given a `barrier`, by the interior-point method.
+
+    A y whose root mean square is `wild` times its typical size is unusual. Returns the status, the
+    plane, the centres, the Gram matrix, and what the certificate needs. That is the mean loss, the
+    mean complementarity gap, how far a dual may have to move to cancel the imbalance, the lowest
+    and the highest dual, the mean loss of predicting zero, and the size of a prediction's terms.
+    """
+    nothing = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+    problem = _problem(X, y, weights, ones, limits)
+    tile, scratch, columns, mass, centres, gram, lines, is_plain = problem
+    n, width, count = len(y), len(lines), whole_steps(len(y))
+    if not is_plain or _mostly_under(tile, width, count, scratch, np.sqrt(gram[-1, -1]) / wild):
+        return UNUSUAL, centres, centres, gram, nothing
+
+    table, used, coef = np.empty((n, width + 2)), 0, _in_basis(lines, gram[width])[0]
+    apply_lines(lines, tile, count, columns, nothing_ahead(tile))
+    for i in range(n):
+        for j in range(width):
+            table[used, j] = columns[j, i]
+        table[used, width], table[used, width + 1] = tile[width, i], scratch[WEIGHT, i]
+        used += scratch[WEIGHT, i] > 0
+    if barrier is None:  # Numba compiles only the branch that is taken.
+        duals = np.empty(used)
+        if not simplex(table[:used], quantile, np.zeros(width), coef, duals):
+            return NO_SINGLE_VERTEX, centres, centres, gram, nothing
+    else:
+        duals = _by_interior_point(table[:used], quantile, coef, barrier)
+
+    line, used, least = _line_of(coef, lines), 0, np.inf
+    lowest = highest = 0.0
+    apply_line(line, tile, count, scratch, np.int64(SPARE))
+    for i in range(n):
+        if scratch[WEIGHT, i] > 0:
+            lowest, highest = min(lowest, duals[used]), max(highest, duals[used])
+            scratch[FACTOR, i], used = scratch[WEIGHT, i] * duals[used], used + 1
+            least = min(least, scratch[WEIGHT, i])
+    loss = gap = zero_loss = splat(0.0)
+    for i in range(0, count, LANES):
+        residual, weight = load(scratch, SPARE, i), load(scratch, WEIGHT, i)
+        loss += weight * pinball(residual, quantile)
+        gap += weight * pinball(residual, quantile) - load(scratch, FACTOR, i) * residual
+        zero_loss += weight * pinball(load(tile, width, i) + centres[width], quantile)
+    imbalance = new_tile(np.int64(0), width)
+    add_column_sums(tile, width, count, scratch, np.int64(FACTOR), imbalance)
+    shift = np.sqrt(_in_basis(lines, imbalance[0])[1] / (mass * least))
+    plane = _plane_of(line, centres, True)
+    of_duals = total(loss) / mass, total(gap) / mass, shift, lowest, highest
+    scales = total(zero_loss) / mass, _term_size(plane, centres, gram)
+    return SOLVED, plane, centres, gram, (*of_duals, *scales)

@@ -1,0 +1,52 @@
+"""What a file shows of its decimal mark and its order of day and month.
+
+A column such as 1.234 or 03/04/2024 can be read in two ways. It is settled by the rest of its file,
+then by the files that came with it, then by the model's training file, and last by the separator.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from gradfit.tables.cells.dates import parse_date
+from gradfit.tables.cells.numbers import parse_number
+from gradfit.tables.column import Column, Raw, tidied
+
+MARKS, ORDERS = (".", ","), ("dmy", "mdy")
+# Cells of each column that are searched for proof.
+EVIDENCE_ROWS = 2000
+
+_PARSERS: dict[tuple[str, str], Callable[[str], Any]] = {MARKS: parse_number, ORDERS: parse_date}
+
+
+def proved_by(cells: Iterable[str], choices: tuple[str, str]) -> set[str]:
+    """Those of the two choices that some cell can only be read with."""
+    proved = set[str]()
+    for cell in cells:
+        # A number with one point and no comma can prove nothing but the point.
+        is_idle = "." in proved and "," not in cell and cell.count(".") < 2
+        if not (is_idle or cell.isalnum()):
+            pair = _PARSERS[choices](tidied(cell))
+            if pair and None in pair[:2]:
+                proved.add(choices[pair[0] is None])
+    return proved
+
+
+def proved_in(columns: Iterable[Raw], choices: tuple[str, str]) -> set[str]:
+    cells, habits = set[str](), set()
+    for column in columns:
+        if isinstance(column, Column):
+            habits.add(column.habit)
+        else:
+            cells.update(column[:EVIDENCE_ROWS])
+    return proved_by(cells, choices) | {choice for choice in choices if choice in habits}
+
+
+def likeliest(
+    cell: str, choices: tuple[str, str], delimiter: str | None, mixed: bool
+) -> str | None:
+    """The reading to assume with no proof, or with `mixed` proof of both, if there is one."""
+    if choices == ORDERS:
+        return "dmy" if re.match(r"\d+\.\d+\.", cell) else None
+    # Commas between fields go with decimal points. Semicolons suggest the opposite, but not surely.
+    return "." if delimiter == "," or ("." in cell and delimiter != ";" and not mixed) else None

@@ -1,0 +1,85 @@
+"""Cells that are Python objects, as a workbook, a list or a pandas column of objects has them."""
+
+from collections.abc import Sequence
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from gradfit.tables.cells.dates import days, utc_offset
+from gradfit.tables.cells.spellings import MISSING, MISSING_NUMBER
+from gradfit.tables.column import DAYS, EXACT, Column, Raw, key, label
+
+Row = Sequence[Any]  # Text, and from a workbook also numbers, dates and truth values.
+
+
+def is_blank(cell: Any) -> bool:
+    return isinstance(cell, str) and not cell.strip()
+
+
+def filled(row: Row) -> list[int]:
+    return [j for j, cell in enumerate(row) if not is_blank(cell)]
+
+
+def as_text(cell: Any) -> str:
+    return label("number", cell) if isinstance(cell, float) else str(cell)
+
+
+def typed(cells: Sequence[Any]) -> Raw:
+    """Cells of one type as a column of it, and a mixture as text."""
+    types = set(map(type, cells))
+    if types <= {str}:
+        return cells
+    kinds = set(map(_kind, types - {str}))
+    if len(kinds) > 1 or not all(is_blank(cell) for cell in cells if isinstance(cell, str)):
+        kinds = {"text"}
+
+    def each(value: Any, blank: float = np.nan) -> Any:
+        return np.array([blank if isinstance(cell, str) else value(cell) for cell in cells], float)
+
+    match kinds.pop():
+        case "flag":
+            return Column("flag", each(float))
+        case "duration":
+            return Column("number", each(_days_long), unit=DAYS)
+        case "date":
+            zoned = any(isinstance(cell, datetime) and cell.tzinfo for cell in cells)
+            offsets = each(lambda cell: utc_offset(cell) or 0, 0) if zoned else None
+            return Column("date", each(days), offsets=offsets)
+        case "number":
+            values = each(float)
+            is_long = types - {str, float} and (abs(values) >= EXACT).any()
+            if not (is_long and any(issubclass(own, Integral | Decimal) for own in types)):
+                return Column("number", values)
+    words = (key(cell) for cell in cells if isinstance(cell, str) and cell.isalpha())
+    are_levels = any(word not in MISSING | MISSING_NUMBER for word in words)
+    return list(map(as_text if are_levels else _beyond_doubt, cells))
+
+
+def _kind(of: type) -> str:
+    if issubclass(of, bool | np.bool_):
+        return "flag"
+    if issubclass(of, timedelta | time | np.timedelta64):
+        return "duration"
+    if issubclass(of, date):
+        return "date"
+    return "number" if issubclass(of, Real | Decimal) else "text"
+
+
+def _days_long(cell: Any) -> float:
+    """A time of day is the time since midnight, which is how a spreadsheet stores it."""
+    if isinstance(cell, time):
+        cell = datetime.combine(date.min, cell, None) - datetime.min
+    is_numpy = isinstance(cell, np.timedelta64)
+    return float(cell / np.timedelta64(1, "s") if is_numpy else cell.total_seconds()) / 86_400
+
+
+def _beyond_doubt(cell: Any) -> str:
+    """A real number among text, written so that no decimal mark can be mistaken in it."""
+    text = as_text(cell)
+    if isinstance(cell, float) and "." in text:
+        sign, digits, power = Decimal(text).as_tuple()
+        return f"{'-' * sign}{''.join(map(str, digits))}e{power}"
+    return text

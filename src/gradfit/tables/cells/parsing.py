@@ -1,0 +1,378 @@
+"""Decide what a column of text holds: numbers, yes and no, dates, or the levels of a category.
+
+Each distinct cell is looked at once. New rows for a model are not guessed at again: they are read
+as what the training column was.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from gradfit.errors import DataError
+from gradfit.tables.cells.dates import (
+    DOUBTFUL_YEARS,
+    POSIX_FIRST_YEAR,
+    Date,
+    could_be_days,
+    parse_date,
+)
+from gradfit.tables.cells.locale_format import MARKS, ORDERS
+from gradfit.tables.cells.measures import (
+    FEW,
+    are_multipliers,
+    are_on_one_scale,
+    multiplied,
+    parse_measure,
+    shared_unit,
+    unit_key,
+)
+from gradfit.tables.cells.numbers import could_be_grouped, is_plain, parse_number
+from gradfit.tables.cells.spellings import MISSING, MISSING_NUMBER, Counts
+from gradfit.tables.column import EXACT, Coded, Column, Kind, Reading, Variable, key, tidied
+from gradfit.tables.files.records import QUOTED_MARK
+from gradfit.text import shown
+
+FLAGS = {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "true": 1.0, "false": 0.0, "t": 1.0, "f": 0.0}
+_FLAG_FAMILIES = ({"yes", "no", "y", "n"}, {"true", "false", "t", "f"})
+# So many distinct numbers or dates are no category's levels, however often some word comes too.
+MANY = 50
+_CLASS = re.compile(r"\d+ ?\+|[<>≤≥]=? ?\d+|\d{1,3} ?[-–] ?\d{1,3}")
+
+_WORDS = {"number": "numbers", "date": "dates", "flag": "yes or no"}
+_DOUBTS = {
+    MARKS: ("decimal mark", "--decimal . or --decimal ,"),
+    ORDERS: ("order of day and month", "--date-order dmy or --date-order mdy"),
+}
+_HOLDS, _EXPECTS = "the column holds", "the model expects"
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a column's file adds to it."""
+
+    reading: Reading
+    is_tidied: bool  # Whether people typed it, so that it may have stray spaces and case.
+    place: Callable[[int], str]  # Where a row is, in words.
+    # Which of two readings to take, given an ambiguous cell and the training column's habit.
+    settle: Callable[[str, tuple[str, str], str | None], str | None]
+    proves: Callable[[tuple[str, str]], set[str]]  # The readings that some cell of the file needs.
+    notes: list[str]
+
+
+def are_flags(words: set[str]) -> bool:
+    """Whether the words, in lower case, are all yes or no, or all true or false."""
+    is_initial = words in ({"f"}, {"n"}, {"t"})  # Alone, it could stand for anything.
+    return bool(words) and not is_initial and any(words <= own for own in _FLAG_FAMILIES)
+
+
+def lacks_its_unit(variable: Variable, column: Column, reading: Reading) -> bool:
+    """Whether bare numbers leave their scale in doubt, as 12 does for 12%, and 5000 for 5K."""
+    largest = (
+        1000 if variable.unit in ("K", "k") and reading.is_exact else int(variable.unit == "%")
+    )
+    return bool(largest and not column.unit and np.any(abs(column.values) > largest))
+
+
+def joint_variable(name: str, counts: Counts | None, context: Context) -> Variable | None:
+    """What a column in several pieces holds, going by all its cells, or None if they do not say."""
+    if not counts:
+        return None
+    # Each piece has its own file's habits, and any fault is found there, with its line.
+    context = replace(context, place=str, settle=lambda _, own, __: own[0], proves=lambda _: set())
+    cells = Cells(name, Coded(list(counts), np.arange(len(counts))), context, [*counts.values()])
+    try:
+        column = cells.understood()
+    except DataError:
+        return None
+    return (
+        Variable("text", "", None) if column is None else Variable(column.kind, column.unit, None)
+    )
+
+
+class Cells:
+    """The distinct cells of a column, and which one each row has."""
+
+    def __init__(
+        self, name: str, cells: Sequence[str] | Coded, context: Context, counts: Any = None
+    ) -> None:
+        """`counts` has the rows of each distinct cell, if it stands for more than those here."""
+        self.name, self.context = name, context
+        coded = Coded.of(cells)
+        self._written, self.codes = coded.texts, coded.codes
+        self.texts = list(map(tidied, coded.texts))
+        own = np.bincount(self.codes, minlength=len(self.texts))
+        self.counts = own if counts is None else np.array(counts)
+        self._given = {key(text) for text in context.reading.na}
+        self._worded = any(text.casefold() in MISSING_NUMBER - self._given for text in self.texts)
+        self._leave_out(MISSING | MISSING_NUMBER | self._given)
+
+    def _leave_out(self, absent: frozenset[str]) -> None:
+        self._absent = absent
+        self._present = [k for k, text in enumerate(self.texts) if text.casefold() not in absent]
+        self._values = [self.texts[k] for k in self._present]
+
+    @property
+    def present(self) -> int:
+        """The rows that have a value."""
+        return int(self.counts[self._present].sum())
+
+    def understood(self) -> Column | None:
+        """The numbers, dates or flags that the column seems to hold, or None if it has levels."""
+        words = {text.casefold() for text in self._values}
+        if words <= FLAGS.keys():
+            if self._worded or not self._are_plain_flags() or (words and not are_flags(words)):
+                return None
+            if words:
+                return self.read_as(Variable("flag", "", None))
+        if column := self.plain_numbers():
+            self._refuse_lists(column)
+            return column
+        if column := self._with_multipliers():
+            return column
+        if self._are_classes():
+            return None
+        if self._mostly(parse_number):
+            return self._numbers(self._all(parse_number, "number", _HOLDS), "", None)
+        # School and tax years look like months.
+        years = (re.fullmatch(r"\d\d(\d\d)[-/](\d\d)", text) for text in self._values)
+        if self._mostly(parse_date) and not all(
+            m and (int(m[1]) + 1) % 100 == int(m[2]) for m in years
+        ):
+            return self._dates(_HOLDS, None)
+        if self._worded or not self._mostly(parse_measure):
+            return None
+        measures = list(map(parse_measure, self._values))
+        if not (unit := shared_unit(measures, self.counts[self._present].tolist())):
+            return None
+        return self._in_own_unit(unit)
+
+    def read_as(self, variable: Variable) -> Column:
+        """The column as the numbers, dates or flags that a model expects."""
+        if variable.kind == "flag":
+            flags = FLAGS | {"1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
+            return self._column(
+                "flag", self._all(lambda text: flags.get(text.casefold()), "flag", _EXPECTS)
+            )
+        if variable.kind == "date":
+            return self._dates(_EXPECTS, variable.habit)
+        unit = variable.unit if parse_number(f"1{variable.unit}") is None else ""
+        column = self.plain_numbers() or self._in_unit(unit, _EXPECTS, variable.habit)
+        bare = lacks_its_unit(variable, column, self.context.reading)
+        if bare or (column.unit and variable.unit and column.unit != variable.unit):
+            self._refuse(
+                self._present[0], f"but the model was fitted on values in {shown(variable.unit)}."
+            )
+        return column
+
+    def _are_plain_flags(self) -> bool:
+        """Whether no two cells would merge, and none be lost, that the source keeps apart."""
+        cells = [own for own in self._written if own and key(own) not in self._given]
+        if self.context.is_tidied:
+            return not (self._values and any(own.endswith(QUOTED_MARK) for own in cells))
+        values = {FLAGS.get(key(own)) for own in cells}
+        return None not in values and len(values) == len(cells)
+
+    def _are_classes(self) -> bool:
+        """Whether the cells are a few classes of whole numbers, such as 1, 2, 3-4 and 5+."""
+        if all(re.fullmatch(r"\d+ ?-", text) for text in self._values):
+            return True  # Among other numbers, that would be an accountant's minus sign.
+        others = [text for text in self._values if not text.isdecimal()]
+        return len(self._values) <= FEW and any(others) and all(map(_CLASS.fullmatch, others))
+
+    def _refuse_lists(self, column: Column) -> None:
+        """Answers such as 1,2 to a question with several choices look like decimal commas."""
+        if column.habit != "," or self.context.reading.decimal:
+            return
+        pairs = [re.fullmatch(r"(\d\d?)(?:,([1-9]\d?))?", text) for text in self._values]
+        ascend = all(own and int(own[1]) < int(own[2] or 100) for own in pairs)
+        if ascend and "." in self.context.proves(MARKS):
+            self._refuse(
+                next(k for k in self._present if "," in self.texts[k]),
+                "but the file also has decimal points, so it would have two decimal marks. If "
+                "the cell is a list, name the column in --categorical. If it is a number, use "
+                "--decimal ,",
+            )
+
+    def _with_multipliers(self) -> Column | None:
+        if not re.search(r"(?m)\d ?[KkMm]n?$", "\n".join(self._values)):
+            return None
+        parsed = map(parse_measure, self._values) if self._mostly(parse_measure) else ()
+        measures = list(filter(None, parsed))
+        if not are_multipliers(suffixes := {measure.suffix for measure in measures}):
+            return None
+        if not are_on_one_scale(measures):
+            return self._in_own_unit(min(suffixes - {""}))
+        self.context.notes.append(
+            f"In {shown(self.name)}, K is read as thousands, M as millions and B as billions."
+        )
+        return self._in_unit("", _HOLDS, None)
+
+    def _in_own_unit(self, unit: str) -> Column:
+        column = self._in_unit(unit, _HOLDS, None)
+        self.context.notes.append(f"{shown(self.name)} is read as numbers, in {shown(unit)}.")
+        return column
+
+    def _in_unit(self, unit: str, why: str, usual: str | None) -> Column:
+        """Numbers that have this unit or none. Without a unit they may have multipliers."""
+        self._leave_out(self._absent | {unit.casefold()})  # A unit alone lacks its number.
+        measures = self._all(parse_measure, "number", why)
+        numbers = [
+            multiplied(own)
+            if not unit
+            else own.number
+            if unit_key(own.suffix) in ("", unit_key(unit))
+            else None
+            for own in measures
+        ]
+        if None in numbers:
+            other, remedy = numbers.index(None), ", or use --categorical" * (why == _HOLDS)
+            self._refuse(
+                self._present[other],
+                f"in {shown(measures[other].suffix)}, but {why} "
+                f"{f'values in {shown(unit)}' if unit else 'bare numbers'}. Use one unit "
+                f"throughout{remedy}.",
+            )
+        return self._numbers(numbers, unit, usual)
+
+    def _column(self, kind: Kind, values: Any, unit: str = "", habit: Any = None) -> Column:
+        distinct = np.full(len(self.texts), np.nan)
+        distinct[self._present] = values
+        return Column(kind, distinct[self.codes], unit=unit, habit=habit)
+
+    def plain_numbers(self) -> Column | None:
+        """The usual case, without a look at each cell."""
+        joined = "\n".join(self._values)
+        for mark in self.context.reading.decimal or MARKS:
+            if is_plain(joined, mark) and not could_be_grouped(joined, mark):
+                try:
+                    values = np.array(joined.replace(mark, ".").split(), np.float64)
+                except ValueError:
+                    return None
+                column = self._column("number", values, habit=mark if mark in joined else None)
+                if (abs(values) >= EXACT).any() and not re.search(r"[.,eE]", joined):
+                    integers = np.zeros(len(self.texts), object)
+                    integers[self._present] = list(map(int, self._values))
+                    return replace(column, integers=integers[self.codes])
+                return column
+        return None
+
+    def _mostly(self, parse: Callable[[str], Any]) -> bool:
+        counts, strays, stray_rows = self.counts[self._present], 0, 0
+        for text, count in zip(self._values, counts.tolist(), strict=True):
+            if parse(text) is None:
+                strays, stray_rows = strays + 1, stray_rows + count
+                if 2 * strays > len(counts) and 2 * stray_rows >= counts.sum():
+                    return False
+        return 2 * stray_rows < int(counts.sum()) or len(counts) - strays > max(MANY, strays)
+
+    def _all(self, parse: Callable[[str], Any], kind: Kind, why: str) -> list[Any]:
+        results = list(map(parse, self._values))
+        if None in results:
+            remedy = ", or name the column in --categorical or --drop" * (why == _HOLDS)
+            self._refuse(
+                self._present[results.index(None)],
+                f"but {why} {_WORDS[kind]}. Correct it, or use --na if it marks a missing "
+                f"value{remedy}.",
+            )
+        return results
+
+    def _numbers(self, numbers: list[Any], unit: str, usual: str | None) -> Column:
+        pairs = zip(self._present[::-1], numbers[::-1], strict=True)
+        units = {number.unit: k for k, number in pairs if number.with_point != 0}
+        if len(units.keys() - {""}) > 1 or ("%" in units and len(units) > 1):
+            first, *_, last = sorted(units.values())
+            self._refuse(
+                last, f"in other units than {shown(self.texts[first])}. Use one throughout."
+            )
+        mark = self._choose(numbers, MARKS, self.context.reading.decimal, usual)
+        return self._column(
+            "number",
+            [number[mark == ","] for number in numbers],
+            max(units, default="") or unit,
+            mark,
+        )
+
+    def _dates(self, why: str, usual: str | None) -> Column:
+        reading = self.context.reading
+        parse = partial(parse_date, first_year=reading.first_year or POSIX_FIRST_YEAR)
+        dates: list[Date] = self._all(parse, "date", why)
+        if why == _HOLDS and not reading.first_year and could_be_days(self._values):
+            self._refuse(
+                self._present[0],
+                "whose number could be a day or a year. If it is a year, give the earliest that "
+                "two digits can stand for, such as --first-year 2000. If it is a day, add the "
+                "year, or name the column in --categorical.",
+            )
+        for k, date in zip(self._present, dates, strict=True):
+            if date.short_year and date.short_year in DOUBTFUL_YEARS and not reading.first_year:
+                self._refuse(
+                    k,
+                    "and nothing shows its century. Give the earliest year that two digits can "
+                    "stand for, such as --first-year 1930",
+                )
+        if reading.is_exact:
+            self._refuse_half_converted(dates)
+        order = self._choose(dates, ORDERS, reading.date_order, usual)
+        column = self._column("date", [date[order == "mdy"] for date in dates], habit=order)
+        offsets = [date.offset or 0.0 for date in dates]
+        if any(offsets):
+            return replace(column, offsets=np.nan_to_num(self._column("date", offsets).values))
+        return column
+
+    def _refuse_half_converted(self, dates: list[Date]) -> None:
+        """A spreadsheet that expects the other order takes for dates just the cells that it can."""
+        pairs = list(zip(self._present, dates, strict=True))
+        left = [k for k, date in pairs if None in date[:2]]
+        taken = {
+            k: re.match(r"\d{4}-(\d\d)-(\d\d)", self.texts[k])
+            for k, own in pairs
+            if None not in own[:2]
+        }
+        if not left or not all(own and int(own[2]) <= 12 for own in taken.values()):
+            return
+        if swapped := [k for k, own in taken.items() if own and own[1] != own[2]]:
+            self._refuse(
+                left[0],
+                f"as text, in a mixture with real dates such as {shown(self.texts[swapped[0]])}, "
+                "none of which is past the 12th. A spreadsheet seems to have swapped the day and "
+                "the month wherever it could. Import the column again, in its own order.",
+            )
+
+    def _choose(
+        self, pairs: list[Any], choices: tuple[str, str], given: str | None, usual: str | None
+    ) -> str | None:
+        """Which of two readings holds for the column, or None if they agree on every cell."""
+        what, option = _DOUBTS[choices]
+        cells = list(zip(self._present, pairs, strict=True))
+        fails = {
+            choice: k
+            for k, pair in reversed(cells)
+            for choice, value in zip(choices, pair, strict=False)
+            if value is None
+        }
+        if given in fails:
+            self._refuse(fails[given], f"which does not fit the {what} that was given.")
+        if len(fails) == 2:
+            first, last = sorted(fails.values())
+            self._refuse(
+                last,
+                f"whose {what} differs from that of {shown(self.texts[first])}. Use one "
+                "throughout.",
+            )
+        if given or fails:
+            return given or next(choice for choice in choices if choice not in fails)
+        for k, pair in cells:
+            if pair[0] != pair[1]:
+                choice = self.context.settle(self.texts[k], choices, usual)
+                return choice or self._refuse(
+                    k, f"and nothing in the file shows the {what}. Say which with {option}"
+                )
+        return None
+
+    def _refuse(self, k: int, why: str) -> NoReturn:
+        place = self.context.place(int(np.argmax(self.codes == k)))
+        raise DataError(f"Column {shown(self.name)} has {shown(self.texts[k])} {place}, {why}")

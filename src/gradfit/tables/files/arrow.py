@@ -1,0 +1,157 @@
+"""Arrow's arrays as raw columns, and its reader of large regular CSV files.
+
+Numbers are taken from Arrow's buffers, because its own `to_numpy` imports pandas.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import types
+lazy import pandas as pd
+lazy from pyarrow import compute, csv
+
+from gradfit.runtime.arrays import Floats
+from gradfit.runtime.compiled.threads import map_tasks
+from gradfit.tables.column import DAYS, EXACT, Coded, Column, Kind, Raw, category_of, levels_of
+
+_TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}  # In a second.
+
+
+def kind_of(of: Any) -> Kind:
+    of = of.value_type if types.is_dictionary(of) else of
+    if types.is_boolean(of):
+        return "flag"
+    if types.is_date(of) or types.is_timestamp(of):
+        return "date"
+    numeric = types.is_integer, types.is_floating, types.is_decimal, _is_duration
+    return "number" if any(test(of) for test in numeric) else "text"
+
+
+def _is_duration(of: Any) -> bool:
+    return bool(types.is_duration(of) or types.is_time(of))
+
+
+def frame_types(schema: Any, with_periods: bool) -> dict[str, str]:
+    """The columns that were of the type "category", or such as "period[M]", in their frame."""
+    found = {x.name: "category" for x in schema if types.is_dictionary(x.type) and x.type.ordered}
+    for column in _pandas_metadata(schema).get("columns", ()):
+        if column.get("pandas_type") == "categorical":
+            found[column.get("field_name")] = "category"
+        elif with_periods and str(column.get("numpy_type")).startswith("period["):
+            found[column.get("field_name")] = column["numpy_type"]
+    return found
+
+
+def row_labels_in(schema: Any) -> frozenset[str]:
+    """The columns that were the index of the frame that they came from."""
+    columns = _pandas_metadata(schema).get("index_columns", ())
+    return frozenset(name for name in columns if isinstance(name, str))
+
+
+def _pandas_metadata(schema: Any) -> dict[str, Any]:
+    with suppress(ValueError):
+        return schema.pandas_metadata or {}
+    return {}
+
+
+def raw_column(array: Any, frame_type: str | None = None) -> Raw:
+    """From an array, or one in chunks. A category keeps the order of its dictionary."""
+    if frame_type:
+        return _category(array) if frame_type == "category" else _periods(array, frame_type)
+    if types.is_dictionary(array.type):
+        array = array.cast(array.type.value_type)
+    of, kind = array.type, kind_of(array.type)
+    if kind == "text":
+        return _coded(array)
+    if types.is_temporal(of):
+        is_zoned = getattr(of, "tz", None) not in (None, "UTC")
+        values = _days(array)
+        offsets = _offsets(array, values) if is_zoned else None
+        return Column(kind, values, unit=DAYS if _is_duration(of) else "", offsets=offsets)
+    values = _floats(array if types.is_float64(of) else array.cast(pa.float64(), safe=False))
+    is_whole = types.is_integer(of) or (types.is_decimal(of) and not of.scale)
+    if is_whole and of.bit_width > 32 and (abs(values) >= EXACT).any():
+        whole = array.fill_null(0)
+        integers = whole.to_numpy() if types.is_integer(of) else list(map(int, whole.to_pylist()))
+        return Column(kind, values, integers=np.asarray(integers))
+    return Column(kind, values, is_single=types.is_float32(of))
+
+
+def _days(array: Any) -> Floats:
+    of = array.type
+    ticks = array.cast(pa.int32() if of.bit_width == 32 else pa.int64())
+    values = _floats(ticks.cast(pa.float64(), safe=False))
+    return values if types.is_date32(of) else values / _TICKS[getattr(of, "unit", "ms")] / 86_400
+
+
+def _offsets(times: Any, days: Floats) -> Floats:
+    return np.nan_to_num(np.round((_days(compute.local_timestamp(times)) - days) * 86_400) / 86_400)
+
+
+def _category(array: Any) -> Column:
+    if not types.is_dictionary(array.type):  # Parquet keeps the dictionary of text alone.
+        return levels_of(raw_column(array))
+    array = array.combine_chunks() if hasattr(array, "chunks") else array
+    return category_of(raw_column(array.dictionary), _floats(array.indices.cast(pa.float64())))
+
+
+def _periods(array: Any, frame_type: str) -> Coded:
+    """As pandas writes them, such as 2020-01. They are stored as counts of periods."""
+    counts = array.cast(pa.int64()).fill_null(np.iinfo(np.int64).min)  # That stands for NaT.
+    periods = pd.arrays.PeriodArray(counts.to_numpy(), pd.api.types.pandas_dtype(frame_type))
+    return Coded.of(["" if period is pd.NaT else str(period) for period in periods])
+
+
+def _floats(array: Any) -> Floats:
+    parts = []
+    for chunk in filter(len, getattr(array, "chunks", [array])):
+        (valid, data), start, stop = chunk.buffers(), chunk.offset, chunk.offset + len(chunk)
+        values = np.frombuffer(data, np.float64, stop)[start:]
+        if chunk.null_count:
+            bits = np.unpackbits(np.frombuffer(valid, np.uint8), count=stop, bitorder="little")
+            values = np.where(bits[start:], values, np.nan)
+        parts.append(values)
+    return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
+
+
+def _coded(array: Any) -> Coded:
+    if not len(array):
+        return Coded.of([])
+    try:
+        coded = array.cast(pa.large_string()).dictionary_encode("encode")
+    except pa.ArrowException:  # Such as lists, or bytes that are not text.
+        return Coded.of(["" if cell is None else str(cell) for cell in array.to_pylist()])
+    coded = coded.combine_chunks() if hasattr(coded, "chunks") else coded
+    codes = np.frombuffer(coded.indices.buffers()[1], np.int32)[coded.offset :][: len(coded)]
+    return Coded([text or "" for text in coded.dictionary.to_pylist()], codes)
+
+
+def raw_columns(table: Any, with_periods: bool) -> list[Raw]:
+    """If the caller keeps no hold on the table, each column's memory goes once it is read."""
+    stored, names = frame_types(table.schema, with_periods), table.schema.names
+    arrays, table = dict(enumerate(table.columns)), None
+    return map_tasks(
+        lambda j: raw_column(arrays.pop(j), stored.get(names[j])),
+        len(arrays),
+        pa.cpu_count(),
+    )
+
+
+def read_csv(
+    data: bytes, delimiter: str, mark: str, numeric: list[bool], nulls: list[str]
+) -> list[Raw] | None:
+    """Whole records, or None if any strays from this layout."""
+    kinds = {str(j): pa.float64() if number else pa.string() for j, number in enumerate(numeric)}
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(data),
+            # Arrow ends a block at any line break, even a quoted one, so it gets just one block.
+            csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=list(kinds)),
+            csv.ParseOptions(delimiter=delimiter),
+            csv.ConvertOptions(column_types=kinds, null_values=nulls, decimal_point=mark),
+        )
+    except pa.ArrowException:
+        return None
+    return list(map(raw_column, table.columns))

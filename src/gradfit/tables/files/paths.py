@@ -1,0 +1,93 @@
+"""The files that a name, a glob or a folder stands for, and what their paths say of their rows."""
+
+import glob
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from gradfit.errors import DataError
+from gradfit.runtime.files import expanded, read_errors
+from gradfit.tables.column import Reading
+
+# How Hive, Spark and Arrow name the folder of the rows that lack a value.
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+# What those tools leave beside the data.
+_MARKER = re.compile(r"\..*|_[^.]*|.*\.crc|_.*metadata.*")
+
+
+@dataclass(frozen=True)
+class File:
+    named: Path  # As the user gave it, which a worker in another folder could not find.
+    path: Path
+    source: str
+    reading: Reading
+    partition: dict[str, str]  # The columns that its folders give it.
+    stamp: tuple[int, int]  # Its size, and when it was last changed.
+
+    @classmethod
+    def at(cls, path: Path, source: str, reading: Reading, partition: dict[str, str]) -> File:
+        return cls(path, path.absolute(), source, reading, partition, _stamp(path, source))
+
+    def refuse_if_changed(self) -> None:
+        if _stamp(self.path, self.source) != self.stamp:
+            raise DataError(
+                f"{self.source} changed while it was being used. Run this again once nothing is "
+                "writing to it."
+            )
+
+
+def _stamp(path: Path, source: str) -> tuple[int, int]:
+    with read_errors(source):
+        status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def paths_of(data: Any) -> list[Path]:
+    """The file of this name, the files of a dataset in this folder, or those that match a glob."""
+    path = expanded(data)
+    if path.is_dir():
+        return _dataset_in(path)
+    if path.exists():
+        return [path]
+    matches = map(Path, glob.glob(str(path), recursive=True))
+    if files := sorted(own for own in matches if own.is_file() and not _is_marker(own, path)):
+        return files
+    if "://" in str(data):
+        raise DataError(f"{data} is not a file on this machine. Download it first.")
+    raise DataError(
+        f"No file matches {path}."
+        if glob.has_magic(str(path))
+        else f"The file {path} does not exist."
+    )
+
+
+def _is_marker(file: Path, pattern: Path) -> bool:
+    return bool(_MARKER.fullmatch(file.name)) and not pattern.name.startswith(("_", "."))
+
+
+def _dataset_in(folder: Path) -> list[Path]:
+    """A folder is one table if its files are all Parquet, or lie in folders such as `region=a`."""
+    files = [
+        file
+        for file in sorted(folder.rglob("*"))
+        if file.is_file()
+        and not any(name[0] in "._" and "=" not in name for name in file.relative_to(folder).parts)
+    ]
+    if files and all(
+        file.suffix.lower() in (".parquet", ".pq") or partition_of(file, folder) for file in files
+    ):
+        return files
+    raise DataError(
+        f"{folder} is a folder, and not one of Parquet files. Name a file, or several with a glob "
+        f"such as '{folder / '*.csv'}'."
+    )
+
+
+def partition_of(file: Path, named: Any) -> dict[str, str]:
+    """The columns that folders such as `region=a` give a file, below what the user `named`."""
+    parts = expanded(named).parts
+    fixed = next((k for k, name in enumerate(parts) if glob.has_magic(name)), len(parts))
+    pairs = (name.split("=", 1) for name in file.parts[fixed:-1] if "=" in name[1:])
+    return {unquote(name): "" if value == _NO_VALUE else unquote(value) for name, value in pairs}

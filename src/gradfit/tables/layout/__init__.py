@@ -1,0 +1,1 @@
+"""Which rows of a table are not data, such as its units and its totals."""
