@@ -7,6 +7,15 @@ import numpy as np
 from gradfit.runtime.arrays import Flags, Floats, Indices
 
 
+class PenaltyShape(NamedTuple):
+    """Everything that defines a penalty except its strength, alpha."""
+
+    l1_ratio: float
+    weights: Floats  # Each column of X has a factor on its penalty.
+    positive: bool
+    standardize: bool
+
+
 class Penalty(NamedTuple):
     """Σ absolute × |β| + squared × β² / 2, with β ≥ 0 where `positive`."""
 

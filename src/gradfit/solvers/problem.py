@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from gradfit.losses.criterion import SQUARED, Criterion
-from gradfit.penalty import Penalty
+from gradfit.penalty import Penalty, PenaltyShape
 from gradfit.rows import Rows
 from gradfit.rows.base import Columns
 from gradfit.rows.storage import as_dense
@@ -29,13 +29,7 @@ JOINING, SPARSE_JOINING = 100, 2000
 COORDINATE_COLUMNS = 300
 
 
-class Shape(NamedTuple):
-    """All of a penalty but its strength."""
-
-    l1_ratio: float
-    weights: Floats  # For each column of X.
-    positive: bool
-    standardize: bool
+Shape = PenaltyShape
 
 
 class Optimum(NamedTuple):

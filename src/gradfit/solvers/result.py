@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gradfit.history import History
 from gradfit.runtime.arrays import Floats
 
+EXACT_TOLERANCE = 1e-9
 # A gap is relative to the optimal loss, or to this share of the zero model's loss if that is more.
 LOSS_FLOOR = 1e-6
 

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,63 +13,26 @@ from gradfit.errors import ConvergenceWarning, OptionError, warn
 from gradfit.history import History
 from gradfit.losses.criterion import HUBER, KERNELS, PINBALL, SQUARED, USER, Criterion
 from gradfit.options import Options
+from gradfit.penalty import Penalty, PenaltyShape
 from gradfit.rows import Rows
-from gradfit.runtime.arrays import Flags, Floats
+from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.threads import TINY_WIDTH, serial_blas
 from gradfit.solvers.descent import fit as descents
 from gradfit.solvers.descent.objective import Objective
 from gradfit.solvers.descent.textbook import stepping_rows
+from gradfit.solvers.fit import Fit, Fitted, PenaltyPath
 from gradfit.solvers.least_squares import least_squares
 from gradfit.solvers.linalg.basis import Basis, find_basis
 from gradfit.solvers.linalg.redundancy import least_norm, wide_basis
-from gradfit.solvers.path.record import Path
 from gradfit.solvers.quantile.exact import basis_for, exact_quantiles
-from gradfit.solvers.result import Solution
+from gradfit.solvers.result import EXACT_TOLERANCE, Solution
 from gradfit.solvers.small import small_fit
-lazy from gradfit.solvers.path.search import fit_penalised
+lazy from gradfit.solvers.path.fit import Penalised
+lazy from gradfit.solvers.path.search import Search, fit_penalised
 
-EXACT_TOLERANCE = 1e-9
 # The widths at which BLAS is kept to one thread, since its idle ones would slow the passes. Beyond
 # them the p × p algebra needs all the cores.
 QUIET_WIDTHS = range(TINY_WIDTH + 1, 1500)
-
-
-@dataclass
-class Fit:
-    """One fitted plane, in the user's units."""
-
-    quantile: float | None
-    criterion: Criterion
-    intercept: float
-    coef: Floats
-    loss: float  # The weighted mean.
-    gap: float
-    converged: bool
-    n_iter: int
-    history: History
-    alpha: float = 0.0
-    penalty: float = 0.0  # What it adds to the mean loss.
-    path: Path | None = None  # With the validation curve, if that chose alpha.
-
-    def plane(self, intercept: bool) -> Floats:
-        """The coefficients, after the intercept if that is wanted."""
-        return np.append(self.intercept, self.coef)[not intercept :]
-
-    def named(self, names: list[str]) -> Fit:
-        """With the columns' names in its history and its path."""
-        path = self.path and replace(self.path, terms=names)
-        return replace(self, history=replace(self.history, names=names), path=path)
-
-
-class Fitted(NamedTuple):
-    """A fit for each quantile, and what they share."""
-
-    fits: list[Fit]
-    redundant: Flags  # Which columns of X are combinations of earlier ones.
-    gram: Floats | None  # The mean products of the columns and y, about the centres.
-    centres: Floats
-    y_centre: float
-    basis: Basis | None = None  # A direct fit's.
 
 
 def criterion_for(options: Options, quantile: float | None) -> Criterion:
@@ -103,7 +66,7 @@ def _given(value: float | str) -> float:
     return 0.0 if value == "auto" else float(value)
 
 
-def fit_rows(
+def solve(
     rows: Rows,
     options: Options,
     *,
@@ -193,7 +156,7 @@ def _fit_unpenalised(
     )
 
 
-def fit_small(X: Floats, y: Floats, weights: Floats | None, options: Options) -> Fitted | None:
+def solve_small(X: Floats, y: Floats, weights: Floats | None, options: Options) -> Fitted | None:
     """As `fit_rows`, for a direct fit to a few plain rows. None for anything else."""
     plain = is_direct(options) and not (options.penalised or options.early_stopping)
     if not (plain and options.device in ("auto", "cpu")):
@@ -300,3 +263,30 @@ def _shortfall(fit: Fit, tol: float, direct: bool) -> str:
         f"{which} ran out of epochs after {fit.n_iter}: {gap}. Raise max_iter, or leave "
         "learning_rate and solver at 'auto'. With tol=0, just those epochs run with no warning."
     )
+
+
+def solve_path(rows: Rows, options: Options) -> PenaltyPath:
+    search = Search(rows, criterion_for(options, options.quantiles[0]), options, [], many=True)
+    found = search.path(search.alphas())[0]
+    if (short := found.gaps > search.tol).any():
+        failure = (
+            "could not be certified: a" if is_direct(options) else "stopped short: an estimated"
+        )
+        warn(
+            f"{short.sum()} of the path's fits {failure} relative gap of "
+            f"{found.gaps.max():.1e} is left, and tol is {search.tol:g}.",
+            ConvergenceWarning,
+        )
+    return found
+
+
+def optimum_of(
+    rows: Rows, criterion: Criterion, shape: PenaltyShape, alpha: float
+) -> tuple[Floats, Penalty]:
+    rough = criterion.user and criterion.has_kink
+    tol = descents.ROUGH_TOLERANCE if rough else descents.SMOOTH_TOLERANCE
+    solver = Penalised(rows, criterion, shape, 0, tol)
+    return rows.uncentred(next(solver.path([alpha])).coef), solver.problem.unit.times(alpha)
+
+
+fit_rows, fit_small = solve, solve_small

@@ -5,12 +5,12 @@ from typing import Any
 
 lazy from matplotlib.axes import Axes
 
-from gradfit.runtime.arrays import Floats
+from gradfit.solvers.fit import PenaltyPath
 lazy from gradfit.plots import plot_penalty_path
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Path:
+class Path(PenaltyPath):
     """What `gradfit.path` returns, and `path_` holds after `alpha="cv"`.
 
     Attributes
@@ -25,16 +25,6 @@ class Path:
         The one that cross-validation chose.
     terms : list of str or None
     """
-
-    alphas: Floats
-    coefs: Floats
-    intercepts: Floats
-    losses: Floats
-    gaps: Floats
-    validation_losses: Floats | None = None
-    validation_errors: Floats | None = None
-    alpha: float | None = None
-    terms: list[str] | None = None
 
     def __repr__(self) -> str:
         first, last = self.alphas[[0, -1]]
