@@ -2,16 +2,18 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from gradfit.history import History
 from gradfit.runtime.arrays import Flags, Floats
-lazy from gradfit.losses.criterion import Criterion
-lazy from gradfit.rows import Rows
-lazy from gradfit.solvers.linalg.basis import Basis
-lazy from gradfit.solvers.result import Solution
+
+if TYPE_CHECKING:  # A lazy import would not do, since a dataclass evaluates its annotations.
+    from gradfit.losses.criterion import Criterion
+    from gradfit.rows import Rows
+    from gradfit.solvers.linalg.basis import Basis
+    from gradfit.solvers.result import Solution
 
 
 @dataclass(frozen=True, repr=False, eq=False)
