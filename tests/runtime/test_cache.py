@@ -1,12 +1,17 @@
 """A compile cache that is damaged, or cannot be written, costs time and nothing else."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+
+import gradfit
+from gradfit.runtime.compiled.jit import compiled_sources
 
 # One kernel with two signatures, and one callback. It prints their results and what was compiled.
 SCRIPT = """
@@ -89,3 +94,11 @@ def test_a_full_disk_leaves_no_signature_with_the_code_of_another(script, cache)
         path.unlink()
     assert run(script, cache, "full", "reversed") == COMPILED
     assert run(script, cache) == COMPILED
+
+
+def test_an_edit_to_any_compiled_function_changes_the_digest():
+    compiles = re.compile(r"^@(kernel|helper|operation)\b|cached=True", re.MULTILINE)
+    sources = Path(gradfit.__file__).parent.rglob("*.py")
+    found = {path for path in sources if compiles.search(path.read_text("utf-8"))}
+    assert found
+    assert found <= set(compiled_sources())

@@ -16,7 +16,7 @@ def _measure(criterion: Criterion, quantile: float | None) -> Criterion:
     """The loss whose share is reported."""
     if quantile is None and criterion.kind != PINBALL:
         return Criterion(SQUARED)
-    return replace(criterion, kind=PINBALL, width=0.0, has_kink=True)
+    return replace(criterion, family=PINBALL, width=0.0)
 
 
 def baselines(rows: Rows, options: Options) -> Floats:

@@ -1,1 +1,4 @@
-"""Losses: their formulas, and the compiled form in which kernels call them."""
+"""The losses that a fit can minimise.
+
+A new loss is an entry in `families` and its formulas in `formulas`. Only `formulas` imports Numba.
+"""

@@ -1,11 +1,21 @@
-"""Loss formulas, each a function of one residual, y − prediction."""
+"""The compiled formulas of each built-in loss, as functions of one residual, y − prediction."""
 
 import math
+from functools import cache
 
-from gradfit.runtime.compiled.jit import helper
+lazy from numba.core.ccallback import CFunc
+
+from gradfit.losses.families import GAUSSIAN, HUBER, PINBALL, SQUARED, UNIFORM
+from gradfit.runtime.arrays import Floats
+from gradfit.runtime.compiled.jit import callback, helper
 
 # Beyond this many bandwidths a smoothed loss is the pinball loss to rounding, and needs no `exp`.
 GAUSSIAN_REACH, SIGMOID_REACH = 8.5, 42.0
+# Kernels call every loss, a user's included, with the parameters of `apply_built_in`.
+SIGNATURE = "void(CPointer(float64), CPointer(float64), int64, int64, int64, float64, float64)"
+# The compilers read plain integers, and not the fields of the table.
+_SQUARED, _HUBER, _PINBALL = SQUARED.code, HUBER.code, PINBALL.code
+_UNIFORM, _GAUSSIAN = UNIFORM.code, GAUSSIAN.code
 
 
 @helper
@@ -20,14 +30,14 @@ def pinball(residual: float, quantile: float) -> float:
 
 @helper
 def uniform_slope(residual: float, quantile: float, bandwidth: float) -> float:
-    """The slope of the pinball loss after averaging it over ± `bandwidth`."""
+    """Differentiate the pinball loss after averaging it over ± `bandwidth`."""
     return min(max(quantile - 0.5 + 0.5 * residual / bandwidth, quantile - 1), quantile)
 
 
 @helper
-def reach_at(uncertainty: float, even: float, linear: float, square: float, cap: float) -> float:
-    """A row's bandwidth under a `Reach`."""
-    return max(even + linear * uncertainty, min(square * uncertainty * uncertainty, cap))
+def reach_at(u: float, constant: float, linear: float, quadratic: float, cap: float) -> float:
+    """Return the bandwidth at a row whose prediction has the uncertainty `u`."""
+    return max(constant + linear * u, min(quadratic * u * u, cap))
 
 
 @helper
@@ -38,7 +48,7 @@ def uniform(residual: float, quantile: float, bandwidth: float) -> float:
 
 @helper
 def gaussian_slope(residual: float, quantile: float, bandwidth: float) -> float:
-    """The slope of the pinball loss after blurring it by a normal density."""
+    """Differentiate the pinball loss after convolving it with a normal density."""
     if abs(residual) > GAUSSIAN_REACH * bandwidth:
         return pinball_slope(residual, quantile)
     return quantile - 0.5 * math.erfc(residual / (bandwidth * math.sqrt(2)))
@@ -58,7 +68,7 @@ def _logistic_step(z: float) -> float:
 
 @helper
 def sigmoid(residual: float, quantile: float, bandwidth: float) -> float:
-    """The pinball loss with a sigmoid for its step. It is not convex."""
+    """Replace the step in the pinball loss by a sigmoid. The result is not convex."""
     return residual * (quantile - _logistic_step(residual / bandwidth))
 
 
@@ -76,6 +86,39 @@ def huber_slope(residual: float, threshold: float) -> float:
 
 @helper
 def huber(residual: float, threshold: float) -> float:
-    """Half the square up to the threshold, and a straight line beyond it."""
+    """Return half the square up to the threshold, and a straight line beyond it."""
     slope = huber_slope(residual, threshold)
     return slope * (residual - 0.5 * slope)
+
+
+def apply_built_in(
+    r: Floats, out: Floats, count: int, values: int, code: int, tau: float, h: float
+) -> None:
+    """Write the `values`, or else the derivatives, at `count` residuals to `out`.
+
+    The GPU compiles this same source. Each family has its own loop, so that the loop vectorises.
+    """
+    if code == _SQUARED:
+        for i in range(count):
+            out[i] = r[i] * r[i] if values else 2 * r[i]
+    elif code == _HUBER:
+        for i in range(count):
+            out[i] = huber(r[i], h) if values else huber_slope(r[i], h)
+    elif code == _PINBALL:
+        for i in range(count):
+            slope = pinball_slope(r[i], tau) * (r[i] != 0)
+            out[i] = pinball(r[i], tau) if values else slope
+    elif code == _UNIFORM:
+        for i in range(count):
+            out[i] = uniform(r[i], tau, h) if values else uniform_slope(r[i], tau, h)
+    elif code == _GAUSSIAN:
+        for i in range(count):
+            out[i] = gaussian(r[i], tau, h) if values else gaussian_slope(r[i], tau, h)
+    else:
+        for i in range(count):
+            out[i] = sigmoid(r[i], tau, h) if values else sigmoid_slope(r[i], tau, h)
+
+
+@cache
+def compiled_built_in() -> CFunc:
+    return callback(apply_built_in, SIGNATURE, cached=True)

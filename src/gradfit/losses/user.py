@@ -1,24 +1,19 @@
-"""A user's own loss: compiled, and checked against its derivative."""
+"""A user's own loss, and its compiled form."""
 
 import uuid
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
+lazy from numba.core.ccallback import CFunc
 
 from gradfit.errors import OptionError
-lazy from gradfit.losses.criterion import SIGNATURE
+from gradfit.runtime.arrays import Floats
+lazy from gradfit.losses.formulas import SIGNATURE
 lazy from gradfit.runtime.compiled.jit import callback, scalar_function
 
-# Points at which the derivative is integrated and compared with the value.
-GRID = 2001
-# The share of the value's range by which the two may differ. A kink between points costs less.
-AGREEMENT = 4e-3
-# Times that a disagreement is looked at on a finer grid before it is believed.
-ZOOMS = 2
-# Losses that stay compiled for their copies. A cluster's worker gets a new copy with each task.
+# This many losses stay compiled for their copies, since a worker gets a new copy with each task.
 REMEMBERED = 8
-_COMPILED: dict[str, Any] = {}
+_COMPILED: dict[str, CFunc] = {}
 
 
 class Loss:
@@ -53,20 +48,20 @@ class Loss:
                 "Loss takes two functions of one residual: the value and its derivative."
             )
         self.value, self.derivative = value, derivative
-        self._compiled: Any = None
+        self._compiled: CFunc | None = None
         self._token = uuid.uuid4().hex
 
     def __repr__(self) -> str:
         names = (getattr(function, "__name__", "...") for function in (self.value, self.derivative))
         return f"Loss({', '.join(names)})"
 
-    def __deepcopy__(self, memo: Any) -> Loss:
+    def __deepcopy__(self, memo: object) -> Loss:
         return self  # scikit-learn copies parameters for every fold, which must not compile again.
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Loss, (self.value, self.derivative), {"_token": self._token}
 
-    def compiled(self) -> Any:
+    def compiled(self) -> CFunc:
         """The function that kernels call."""
         if self._compiled is None:
             self._compiled = _COMPILED.get(self._token) or _compile(self.value, self.derivative)
@@ -76,7 +71,9 @@ class Loss:
         return self._compiled
 
 
-def _compile(plain_value: Any, plain_derivative: Any) -> Any:
+def _compile(
+    plain_value: Callable[[float], float], plain_derivative: Callable[[float], float]
+) -> CFunc:
     functions = []
     for name, function in ("value", plain_value), ("derivative", plain_derivative):
         try:
@@ -90,14 +87,16 @@ def _compile(plain_value: Any, plain_derivative: Any) -> Any:
             ) from None
     value, derivative = functions
 
-    def apply(r: Any, out: Any, count: int, values: int, kind: int, tau: float, h: float) -> None:
+    def apply(
+        r: Floats, out: Floats, count: int, values: int, code: int, tau: float, h: float
+    ) -> None:
         if not h:
             for i in range(count):
                 out[i] = value(r[i]) if values else derivative(r[i])
-        elif not values:  # The loss averaged over ± h, which rounds off its kinks.
+        elif not values:  # Averaging the loss over ± h rounds off its kinks.
             for i in range(count):
                 out[i] = (value(r[i] + h) - value(r[i] - h)) / (2 * h)
-        else:  # Exact where two straight pieces meet, and off by a constant on a parabola.
+        else:  # This is exact where two straight pieces meet, and off by a constant on a parabola.
             for i in range(count):
                 bend = value(r[i] + h) + value(r[i] - h) - 2 * value(r[i])
                 jump = derivative(r[i] + h) - derivative(r[i] - h)
@@ -107,44 +106,4 @@ def _compile(plain_value: Any, plain_derivative: Any) -> Any:
 
 
 def checked_for_kink(criterion: Any, reach: float) -> bool:
-    """Whether the slope jumps within ± `reach`. Raises if it is not the value's derivative."""
-    has_kink = False
-    for extent in reach, reach / 50:
-        middles, slopes = _checked_slopes(criterion, -extent, extent, ZOOMS)
-        steepest = abs(np.diff(slopes)).argmax()
-        closer = criterion.slopes(np.linspace(middles[steepest], middles[steepest + 1], GRID))
-        jump = abs(np.diff(closer)).max()
-        has_kink |= bool(jump > max(0.1 * np.ptp(closer), 1e-4 * np.ptp(slopes)))
-    return has_kink
-
-
-def _checked_slopes(criterion: Any, low: float, high: float, zooms: int) -> tuple[Any, Any]:
-    """Points between `low` and `high`, and the slopes there, which must add up to the values."""
-    grid = np.linspace(low, high, GRID)
-    middles = (grid[1:] + grid[:-1]) / 2
-    values, slopes = criterion.values(grid), criterion.slopes(middles)
-    for name, points, results in ("value", grid, values), ("derivative", middles, slopes):
-        if not np.isfinite(results).all():
-            worst = np.where(np.isfinite(results), np.inf, abs(points)).argmin()
-            raise OptionError(
-                f"The loss's {name} is {results[worst]} at a residual of {points[worst]:.4g}, "
-                "which these data can reach. Write it in a form that stays finite."
-            )
-    differences = np.diff(values) / np.diff(grid)
-    allowed = AGREEMENT * np.ptp(values) + 1e-12 * abs(values).max()
-    if np.ptp(np.cumsum(differences - slopes)) * (grid[1] - grid[0]) <= allowed:
-        return middles, slopes
-    # A bend that is finer than the grid looks like a mistake, but only a mistake survives a zoom.
-    order = np.argsort(abs(differences - slopes))
-    for place in order[-GRID // 50], order[-1]:
-        if zooms:
-            _checked_slopes(criterion, grid[place], grid[place + 1], zooms - 1)
-            continue
-        flipped = abs(differences[place] + slopes[place]) < 0.01 * abs(slopes[place])
-        raise OptionError(
-            "The loss's derivative disagrees with its value: at a residual of "
-            f"{middles[place]:.4g} "
-            f"it gives {slopes[place]:.4g}, but the value's slope is {differences[place]:.4g}."
-            + (" Differentiate by the residual, y − prediction." if flipped else "")
-        )
-    return middles, slopes
+    return bool(criterion.checked(reach).has_kink)

@@ -1,32 +1,40 @@
-"""A progress bar on standard error, for long work that someone is watching."""
+"""Report long work on standard error. Quick work shows nothing.
+
+Work that can be counted gets a bar, if someone is watching. The command line also names its stages
+in plain text, which suits a log too.
+"""
 
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
+lazy from numba.core import event
 lazy from rich.console import Console
 lazy from rich.progress import Progress
 
-# Seconds before a bar appears. Quick work shows nothing, and does not import Rich.
-QUIET = 1.0
+from gradfit.text import printable
 
-_SHOWING = threading.Lock()  # There is room for one bar: that of the outermost work.
+# These seconds pass before a bar appears, before a stage is named, and between reminders of it.
+BAR_DELAY, STAGE_DELAY, REMINDER = 1.0, 1.5, 15.0
+
+_SHOWING = threading.Lock()  # Only the outermost work shows its bar.
+
+type Advance = Callable[[int], None]
 
 
 @contextmanager
 def progress_bar(
     label: str, total: int, always: bool = False, began: float | None = None
-) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with the number of steps just done.
+) -> Iterator[Advance]:
+    """Yield a function to call with the number of steps just done.
 
     Work that is one of several stages gives the `time.monotonic()` at which the first `began`.
     """
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    due, done = (began or time.monotonic()) + (0 if always else QUIET), 0
-    bar: Any = None
+    due, done = (began or time.monotonic()) + (0 if always else BAR_DELAY), 0
+    bar: Progress | None = None
 
     def advance(steps: int) -> None:
         nonlocal bar, done
@@ -44,3 +52,48 @@ def progress_bar(
         if shown := (always or watched) and _SHOWING.acquire(blocking=False):
             stack.callback(_SHOWING.release)
         yield advance
+
+
+class Stages(ExitStack):
+    """A context in which a thread names each stage that takes long, and repeats it at times."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._current, done = ("", 0.0), threading.Event()
+        (thread := threading.Thread(target=self._watch, args=[done], daemon=True)).start()
+        self.callback(thread.join)
+        self.callback(done.set)
+
+    def stage(self, words: str) -> None:
+        """Begin a stage. One with no words is silent."""
+        self._current = words, time.monotonic()
+
+    def watch_compiler(self) -> None:
+        """Say so if a kernel has to be compiled. This imports Numba."""
+
+        class Listener(event.Listener):
+            has_spoken = False
+
+            def on_start(self, _: event.Event) -> None:
+                if not self.has_spoken:
+                    self.has_spoken = True
+                    _say("Compiling for this processor. It takes about ten seconds, once.")
+
+            def on_end(self, _: event.Event) -> None:
+                pass
+
+        self.enter_context(event.install_listener("numba:compile", Listener()))
+
+    def _watch(self, done: threading.Event) -> None:
+        announced, due = "", STAGE_DELAY
+        while not done.wait(0.25):
+            stage, since = self._current
+            if stage != announced:
+                announced, due = stage, STAGE_DELAY
+            if stage and (elapsed := time.monotonic() - since) >= due:
+                _say(f"{stage}..." if due == STAGE_DELAY else f"{stage}, {elapsed:.0f} s so far...")
+                due += REMINDER
+
+
+def _say(words: str) -> None:
+    print(printable(words), file=sys.stderr, flush=True)

@@ -1,1 +1,1 @@
-"""What every kernel is built from: the compiler's settings, vectors, tiles and threads."""
+"""What every kernel is built from: the compiler's settings, vectors and tiles."""

@@ -1,8 +1,8 @@
-"""A penalised quadratic, by the active-set method of Osborne, Presnell and Turlach (2000).
+"""Minimise a penalised quadratic by the active-set method of Osborne, Presnell and Turlach (2000).
 
 The coefficients that are not zero keep their signs, which makes the problem linear equations. A
 step towards their solution stops where a coefficient reaches zero and leaves. At the solution, the
-coefficients whose pull beats their penalty join. The Cholesky factor follows each change.
+coefficients whose gradient exceeds their penalty join. The Cholesky factor follows each change.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from gradfit.runtime.compiled.jit import helper, kernel
 # A column with less than this share of its curvature left repeats the active ones. It is given
 # this much, so that a step runs along the flat direction until some coefficient leaves.
 FLAT = 1e-13
-# Coefficients that may join at once: this many, and this share of the active ones.
+# At most this many coefficients join at once, plus this share of the active ones.
 JOINING, JOINING_SHARE = 4, 0.1
 
 
@@ -38,13 +38,13 @@ def _solve(upper: Floats, count: int, values: Floats) -> None:
 
 @helper
 def _append(
-    curvature: Floats, j: int, ridge: float, upper: Floats, order: Indices, count: int, work: Floats
+    hessian: Floats, j: int, ridge: float, upper: Floats, order: Indices, count: int, work: Floats
 ) -> bool:
-    """Write coefficient j into the place after the last. Returns whether it adds a direction."""
+    """Write coefficient j into the place after the last. Return whether it adds a direction."""
     for k in range(count):
-        work[k] = curvature[j, order[k]]
+        work[k] = hessian[j, order[k]]
     _solve_transposed(upper, count, work)
-    whole = rest = curvature[j, j] + ridge
+    whole = rest = hessian[j, j] + ridge
     for k in range(count):
         upper[k, count], rest = work[k], rest - work[k] * work[k]
     upper[count, count], order[count] = np.sqrt(max(rest, FLAT * whole, 1e-300)), j
@@ -52,13 +52,14 @@ def _append(
 
 
 @helper
-def _remove(upper: Floats, order: Indices, count: int, place: int, pulls: Floats) -> None:
+def _remove(upper: Floats, order: Indices, count: int, place: int, scores: Floats) -> None:
+    """Drop the coefficient at `place`, and restore the triangle by Givens rotations."""
     for k in range(count):
         row = upper[k, max(place, k - 1) : count]
         for i in range(len(row) - 1):
             row[i] = row[i + 1]
     for k in range(place, count - 1):
-        order[k], pulls[k] = order[k + 1], pulls[k + 1]
+        order[k], scores[k] = order[k + 1], scores[k + 1]
         top, bottom = upper[k, k : count - 1], upper[k + 1, k : count - 1]
         length = np.sqrt(top[0] * top[0] + bottom[0] * bottom[0])
         cosine, sine = top[0] / length, bottom[0] / length
@@ -74,15 +75,15 @@ def _descend(
     upper: Floats,
     order: Indices,
     count: int,
-    pulls: Floats,
+    scores: Floats,
     step: Floats,
     signs: Floats,
     coef: Floats,
 ) -> int:
-    """Solve for the active coefficients, whose net pulls are given. Returns how many stay."""
+    """Solve for the active coefficients, given their net `scores`. Return how many stay."""
     while True:
         for k in range(count):
-            step[k] = pulls[k]
+            step[k] = scores[k]
         _solve(upper, count, step)
         length = 1.0
         for k in range(count):
@@ -91,12 +92,12 @@ def _descend(
         for k in range(count - 1, -1, -1):
             j = order[k]
             leaves = step[k] * signs[j] < 0 and abs(coef[j] / step[k]) <= length * (1 + 1e-14)
-            coef[j], pulls[k] = (
+            coef[j], scores[k] = (
                 0.0 if leaves else coef[j] + length * step[k],
-                pulls[k] * (1 - length),
+                scores[k] * (1 - length),
             )
             if leaves:
-                _remove(upper, order, count, k, pulls)
+                _remove(upper, order, count, k, scores)
                 count -= 1
         if length == 1:
             return count
@@ -104,9 +105,9 @@ def _descend(
 
 @kernel
 def minimise(
-    curvature: Floats,
+    hessian: Floats,
     origin: Floats,
-    pull: Floats,
+    neg_gradient: Floats,
     absolute: Floats,
     squared: Floats,
     positive: Flags,
@@ -116,52 +117,53 @@ def minimise(
     order: Indices,
     count: int,
 ) -> int:
-    """Minimise from `coef`, in place, a quadratic that has `pull` at `origin`, plus the penalty.
+    """Minimise a quadratic plus a penalty, starting from `coef` and overwriting it.
 
-    `upper` is the factor for the coefficients `order[:count]`, or with a count of zero is made
-    anew. Returns the new count. A pull under its floor is rounding.
+    The quadratic has `neg_gradient` at `origin`. `upper` is the Cholesky factor for the
+    coefficients `order[:count]`, and a count of zero has it made anew. A gradient under its entry
+    of `floors` counts as rounding. The result is the new count.
     """
     size = len(coef)
     signs, net, gains = np.zeros(size), np.empty(size), np.empty(size)
-    pulls, work = np.empty(size), np.empty(size)
+    scores, work = np.empty(size), np.empty(size)
     fresh, settled, may_slide = count == 0, False, False
     for j in range(size):
-        # With no absolute penalty to save, only rounding pulls along a flat direction.
+        # With no absolute penalty to save, only rounding would move along a flat direction.
         may_slide |= absolute[j] > floors[j]
         if absolute[j] > 0 or positive[j]:
             signs[j] = np.sign(coef[j])
         if fresh and coef[j] != 0:
-            _append(curvature, j, squared[j], upper, order, count, work)
+            _append(hessian, j, squared[j], upper, order, count, work)
             count += 1
     for turn in range(50 + 10 * size):
         for j in range(size):
-            net[j] = pull[j] - squared[j] * coef[j]
+            net[j] = neg_gradient[j] - squared[j] * coef[j]
         for j in range(size):
             change = coef[j] - origin[j]
             if change != 0:
                 for i in range(size):
-                    net[i] -= change * curvature[j, i]
+                    net[i] -= change * hessian[j, i]
         for j in range(size):
             over = (net[j] if positive[j] else abs(net[j])) - absolute[j]
-            gains[j] = over * over / (curvature[j, j] + squared[j]) if over > floors[j] else 0.0
+            gains[j] = over * over / (hessian[j, j] + squared[j]) if over > floors[j] else 0.0
             gains[j] *= 1 - 1e-12 * j  # Of equal columns the first joins, whichever way they round.
-        rough = False
+        unsolved = False
         for k in range(count):
             j = order[k]
-            pulls[k], gains[j] = net[j] - absolute[j] * signs[j], 0.0
-            rough |= abs(pulls[k]) > floors[j]
+            scores[k], gains[j] = net[j] - absolute[j] * signs[j], 0.0
+            unsolved |= abs(scores[k]) > floors[j]
         before = count
-        for _ in range(0 if rough and not turn else JOINING + int(JOINING_SHARE * count)):
+        for _ in range(0 if unsolved and not turn else JOINING + int(JOINING_SHARE * count)):
             j = int(gains.argmax())
             if not gains[j] > 0:
                 break
             gains[j] = 0.0
-            is_new = _append(curvature, j, squared[j], upper, order, count, work)
+            is_new = _append(hessian, j, squared[j], upper, order, count, work)
             if is_new or (may_slide and count == before):
                 signs[j] = np.sign(net[j]) * (absolute[j] > 0 or positive[j])
-                pulls[count], count = net[j] - absolute[j] * signs[j], count + 1
-        if count == before and (settled or not rough):
+                scores[count], count = net[j] - absolute[j] * signs[j], count + 1
+        if count == before and (settled or not unsolved):
             break
         settled = count == before and turn > 0
-        count = _descend(upper, order, count, pulls, work, signs, coef)
+        count = _descend(upper, order, count, scores, work, signs, coef)
     return count

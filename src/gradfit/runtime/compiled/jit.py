@@ -1,19 +1,22 @@
-"""The one place where Numba's options are chosen."""
+"""Compile functions with Numba and cache them. Its options are chosen only here."""
 
 import hashlib
 import inspect
 import pickle
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.base import BaseContext
 from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.typing import Signature
 lazy from numba.core.ccallback import CFunc
+lazy from numba.core.compiler import CompileResult
 lazy from numba.core.runtime import rtsys
 lazy from numba.core.sigutils import normalize_signature
 
@@ -21,23 +24,28 @@ from gradfit.runtime.forking import held_across_fork
 
 # Sums may be reordered, so that loops vectorise. NaN and infinity keep their meaning.
 REORDER = frozenset({"reassoc", "contract", "nsz", "arcp"})
-# For error-free transformations, which any reordering would undo.
+# Error-free transformations need this, since any reordering would undo them.
 STRICT: frozenset[str] = frozenset()
 
 
-def _digest_of_compiled_sources() -> str:
+def compiled_sources() -> list[Path]:
+    """List every file whose text can end up in machine code."""
     package = Path(__file__).parents[2]
-    paths = [
-        path
-        for folder in ("runtime/compiled", "losses", "**/kernels")
-        for path in package.glob(f"{folder}/*.py")
-    ]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:8]
+    patterns = (
+        "runtime/compiled/*.py",
+        "**/kernels/*.py",
+        "losses/families.py",
+        "losses/formulas.py",
+    )
+    return sorted(path for pattern in patterns for path in package.glob(pattern))
 
 
-_DIGEST = _digest_of_compiled_sources()
+_DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, compiled_sources()))).hexdigest()[:8]
 _SHARED = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
+type Function = Callable[..., object]
+# A compiled function takes vectors and raw pointers too, which no Python type describes.
+type Compiled = Callable[..., Any]
 
 # Numba holds this lock while it compiles or loads a kernel.
 held_across_fork.append(global_compiler_lock._lock)
@@ -46,29 +54,29 @@ held_across_fork.append(global_compiler_lock._lock)
 class _CheckedFiles(IndexDataCacheFile):
     """A function's cache files. Whatever cannot be read, or fails its checksum, is a miss.
 
-    LLVM runs damaged code or aborts on it. Each entry also holds its own key, because a failed
+    LLVM runs damaged code or aborts on it. Each entry also holds its key, because a failed
     write can leave the index pointing at the code for another signature.
     """
 
-    def _load_index(self) -> dict[Any, str]:
+    def _load_index(self) -> dict[Hashable, str]:
         try:
             return dict(super()._load_index())
         except Exception:  # Unpickling garbage raises many kinds.
             return {}
 
-    def save(self, key: Any, data: Any) -> None:
+    def save(self, key: Hashable, data: object) -> None:
         entry = self._dump((self._version, key, data))
         super().save(key, (zlib.crc32(entry), entry))
 
-    def load(self, key: Any) -> Any:
+    def load(self, key: Hashable) -> object:
         try:
             checksum, entry = super().load(key)
             if checksum != zlib.crc32(entry):
                 return None
-            version, own_key, data = pickle.loads(entry)
+            version, stored_key, data = pickle.loads(entry)
         except Exception:
             return None
-        return data if (version, own_key) == (self._version, key) else None
+        return data if (version, stored_key) == (self._version, key) else None
 
 
 class _Cache(FunctionCache):
@@ -78,15 +86,15 @@ class _Cache(FunctionCache):
     miss still imports the rest.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Function) -> None:
         super().__init__(function)
         self._cache_file.__class__ = _CheckedFiles
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
+    def load_overload(self, signature: Signature, context: BaseContext) -> CompileResult | None:
         rtsys.initialize(context)
         return self._load_overload(signature, context)
 
-    def save_overload(self, signature: Any, result: Any) -> None:
+    def save_overload(self, signature: Signature, result: CompileResult) -> None:
         try:
             with suppress(OSError):  # The folder is full or read-only.
                 super().save_overload(signature, result)
@@ -97,7 +105,7 @@ class _Cache(FunctionCache):
             raise KeyboardInterrupt from None
 
 
-def _cache_for(function: Callable[..., Any]) -> Any:
+def _cache_for(function: Function) -> FunctionCache | NullCache:
     # Numba names a cache file after the function and overlooks edits to callees in other files.
     function.__qualname__ += f"_{_DIGEST}"
     try:
@@ -106,7 +114,7 @@ def _cache_for(function: Callable[..., Any]) -> Any:
         return NullCache()
 
 
-def kernel(function: Callable[..., Any] | None = None, *, math: frozenset[str] = REORDER) -> Any:
+def kernel(function: Function | None = None, *, math: frozenset[str] = REORDER) -> Compiled:
     """Compile a function that Python calls. It releases the GIL and is cached on disk."""
     if function is None:
         return partial(kernel, math=math)
@@ -116,30 +124,30 @@ def kernel(function: Callable[..., Any] | None = None, *, math: frozenset[str] =
     return compiled
 
 
-def callback(function: Callable[..., Any], signature: str, cached: bool) -> Any:
+def callback(function: Function, signature: str, cached: bool) -> CFunc:
     """Compile a function that kernels call by its address."""
     # `numba.cfunc` does the same, but compiles before its cache can be replaced.
     cache = _cache_for(function) if cached else NullCache()
-    compiled: Any = CFunc(function, normalize_signature(signature), {}, {"error_model": "numpy"})
-    compiled._cache = cache
+    compiled = CFunc(function, normalize_signature(signature), {}, {"error_model": "numpy"})
+    compiled._cache = cache  # type: ignore[attr-defined]
     compiled.compile()
     return compiled
 
 
-def scalar_function(function: Any) -> Any:
+def scalar_function(function: Callable[[float], float]) -> Compiled:
     """Compile a user's function from one double to one double, at once."""
     plain = getattr(function, "py_func", function)
-    if not inspect.isfunction(plain):  # Such as `abs` or `np.tanh`.
+    if not inspect.isfunction(plain):  # Numba cannot compile `abs` or `np.tanh` themselves.
         return scalar_function(lambda value: function(value))
     return numba.njit("float64(float64)", error_model="numpy")(plain)
 
 
 def helper(
-    function: Callable[..., Any] | None = None,
+    function: Function | None = None,
     *,
     math: frozenset[str] = REORDER,
     allocates: bool = False,
-) -> Any:
+) -> Compiled:
     """Compile a function that only kernels call. Unless it allocates, it counts no references."""
     if function is None:
         return partial(helper, math=math, allocates=allocates)

@@ -1,39 +1,37 @@
 """Reads and calls at raw addresses, for Numba kernels. None checks its bounds."""
 
-from typing import Any
+from collections.abc import Callable
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from gradfit.runtime.compiled.simd import (
+from gradfit.runtime.compiled.intrinsics import (
     DOUBLE,
+    GIVEN,
     INT32,
     INT64,
-    LANES,
-    VECTOR,
+    Array,
+    Builder,
+    Value,
     call,
     index,
-    pointer_to,
-    repeat,
-    shuffle,
-    vector,
+    operation,
 )
+from gradfit.runtime.compiled.simd import LANE_NUMBERS, LANES, VECTOR, repeat, shuffle, vector
 
 
-def _fetch(builder: Any, address: Any, element: Any, count: Any) -> Any:
+def _masked_load(builder: Builder, address: Value, element: ir.Type, count: Value) -> Value:
     """Read `count` values as doubles, and zeros after them, touching no memory beyond."""
     kind = ir.VectorType(element, LANES)
-    lanes = ir.VectorType(INT64, LANES)(list(range(LANES)))
-    wanted = builder.icmp_signed("<", lanes, repeat(builder, count))
+    wanted = builder.icmp_signed("<", LANE_NUMBERS, repeat(builder, count))
     name = f"llvm.masked.load.v{LANES}{element.intrinsic_name}.p0"
     pointer = builder.inttoptr(address, kind.as_pointer())
     values = call(builder, name, kind, pointer, INT32(1), wanted, kind(None))
     return values if element == DOUBLE else builder.fpext(values, VECTOR)
 
 
-def _transposed(builder: Any, vectors: list[Any]) -> list[Any]:
+def _transposed(builder: Builder, vectors: list[Value]) -> list[Value]:
     """Swap ever larger blocks across the diagonal."""
     size = 1
     while size < LANES:
@@ -47,115 +45,98 @@ def _transposed(builder: Any, vectors: list[Any]) -> list[Any]:
     return vectors
 
 
-@intrinsic
-def prefetch(typing: Any, address: Any) -> Any:
-    """Ask for the cache line at a raw address, which need not be valid."""
-
-    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        pointer = builder.inttoptr(args[0], ir.IntType(8).as_pointer())
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(2), INT32(1))
-
-    return types.void(index), build
-
-
-def _for_either_width(builder: Any, width: Any, emit: Any) -> None:
+def _for_either_width(builder: Builder, width: Value, emit: Callable[[ir.Type], None]) -> None:
+    """Emit one branch for floats of four bytes, and one for doubles."""
     with builder.if_else(builder.icmp_signed("==", width, INT64(4))) as branches:
         for branch, element in zip(branches, (ir.FloatType(), DOUBLE), strict=True):
             with branch:
                 emit(element)
 
 
-@intrinsic
-def read(typing: Any, address: Any, width: Any) -> Any:
-    """The float of `width` bytes at a raw address, as a double."""
-
-    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        result = cgutils.alloca_once(builder, DOUBLE)
-
-        def emit(element: Any) -> None:
-            value = builder.load(builder.inttoptr(args[0], element.as_pointer()), align=1)
-            builder.store(value if element == DOUBLE else builder.fpext(value, DOUBLE), result)
-
-        _for_either_width(builder, args[1], emit)
-        return builder.load(result)
-
-    return types.float64(index, index), build
+@operation(types.void, index)
+def prefetch(builder: Builder, address: Value) -> None:
+    """Ask for the cache line at a raw address, which need not be valid."""
+    pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(2), INT32(1))
 
 
-@intrinsic
-def fetch(typing: Any, run: Any) -> Any:
-    """Adjacent floats as a vector, with zeros after them.
+@operation(types.float64, index, index)
+def read(builder: Builder, address: Value, width: Value) -> Value:
+    """Return the float of `width` bytes at a raw address, as a double."""
+    result = cgutils.alloca_once(builder, DOUBLE)
+
+    def emit(element: ir.Type) -> None:
+        value = builder.load(builder.inttoptr(address, element.as_pointer()), align=1)
+        builder.store(value if element == DOUBLE else builder.fpext(value, DOUBLE), result)
+
+    _for_either_width(builder, width, emit)
+    return builder.load(result)
+
+
+@operation(vector, types.UniTuple(index, 3))
+def fetch(builder: Builder, run: list[Value]) -> Value:
+    """Return adjacent floats as a vector, with zeros after them.
 
     `run` is their raw address, their width in bytes, and how many of them there are to read.
     """
+    address, width, count = run
+    result = cgutils.alloca_once(builder, VECTOR)
 
-    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        address, width, count = cgutils.unpack_tuple(builder, args[0])
-        result = cgutils.alloca_once(builder, VECTOR)
-        _for_either_width(
-            builder,
-            width,
-            lambda element: builder.store(_fetch(builder, address, element, count), result),
-        )
-        return builder.load(result)
+    def emit(element: ir.Type) -> None:
+        builder.store(_masked_load(builder, address, element, count), result)
 
-    return vector(types.UniTuple(index, 3)), build
+    _for_either_width(builder, width, emit)
+    return builder.load(result)
 
 
-@intrinsic
+@operation(types.void, GIVEN, index, index, GIVEN, index, types.UniTuple(index, 4), vector)
 def copy_square(
-    typing: Any, tile: Any, j: Any, i: Any, numbers: Any, first: Any, run: Any, centres: Any
-) -> Any:
+    builder: Builder,
+    tile: Array,
+    j: Value,
+    i: Value,
+    numbers: Array,
+    first: Value,
+    run: list[Value],
+    centres: Value,
+) -> None:
     """Transpose `LANES` runs of floats, less `centres`, into `tile[j:j + LANES, i:i + LANES]`.
 
     `run` is a raw address, a step, the floats' width in bytes, and how many there are to read.
     Run k starts `numbers[first + k]` steps past that address.
     """
+    address, step, width, count = run
+    lanes = [INT64(k) for k in range(LANES)]
 
-    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address, step, width, count = cgutils.unpack_tuple(builder, args[5])
-        lanes = [INT64(k) for k in range(LANES)]
+    def emit(element: ir.Type) -> None:
+        vectors = []
+        for lane in lanes:
+            number = builder.load(numbers.pointer(INT64, builder.add(first, lane)))
+            start = builder.add(address, builder.mul(number, step))
+            vectors.append(builder.fsub(_masked_load(builder, start, element, count), centres))
+        for lane, values in zip(lanes, _transposed(builder, vectors), strict=True):
+            builder.store(values, tile.pointer(VECTOR, builder.add(j, lane), i), align=8)
 
-        def emit(element: Any) -> None:
-            vectors = []
-            for lane in lanes:
-                at = [builder.add(args[4], lane)]
-                number = builder.load(pointer_to(context, builder, numbers, args[3], at, to=INT64))
-                start = builder.add(address, builder.mul(number, step))
-                vectors.append(builder.fsub(_fetch(builder, start, element, count), args[6]))
-            for lane, values in zip(lanes, _transposed(builder, vectors), strict=True):
-                at = [builder.add(args[1], lane), args[2]]
-                builder.store(values, pointer_to(context, builder, tile, args[0], at), align=8)
-
-        _for_either_width(builder, width, emit)
-
-    return types.void(tile, index, index, numbers, index, types.UniTuple(index, 4), vector), build
+    _for_either_width(builder, width, emit)
 
 
-@intrinsic
+@operation(types.void, GIVEN, GIVEN, index, index, index, index, index)
 def call_loss(
-    typing: Any,
-    loss: Any,
-    scratch: Any,
-    source: Any,
-    target: Any,
-    first: Any,
-    count: Any,
-    values: Any,
-) -> Any:
-    """Apply a packed `Criterion`, without its factor, to part of one row of `scratch`.
+    builder: Builder,
+    loss: list[Value],
+    scratch: Array,
+    source: Value,
+    target: Value,
+    first: Value,
+    count: Value,
+    values: Value,
+) -> None:
+    """Apply a packed loss, without its factor, to part of row `source` of `scratch`.
 
-    The values, or else the slopes, go to the same part of another row.
+    The values, or else the derivatives, go to the same part of row `target`.
     """
-
-    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address, kind, quantile, width, _ = cgutils.unpack_tuple(builder, args[0])
-        pointers = [
-            pointer_to(context, builder, scratch, args[1], [row, args[4]], to=DOUBLE)
-            for row in args[2:4]
-        ]
-        arguments = [*pointers, args[5], args[6], kind, quantile, width]
-        signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-        builder.call(builder.inttoptr(address, signature.as_pointer()), arguments)
-
-    return types.void(loss, scratch, index, index, index, index, index), build
+    address, code, quantile, width, _ = loss
+    pointers = [scratch.pointer(DOUBLE, row, first) for row in (source, target)]
+    arguments = [*pointers, count, values, code, quantile, width]
+    signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    builder.call(builder.inttoptr(address, signature.as_pointer()), arguments)

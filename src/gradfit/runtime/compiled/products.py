@@ -1,31 +1,35 @@
-"""Rows in memory times the lines of a basis, as BLAS calls on fixed blocks."""
+"""Transform rows in memory, by BLAS calls on fixed blocks."""
 
 import numpy as np
 
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.threads import map_blocks, serial_blas
 
-# Lines in one product. Fewer skip more of a triangle's zeros, and run slower.
+# A product takes this many rows of the transform. Fewer skip more zeros, but run slower.
 PANEL = 96
-# Multiplications from which panels and threads pay.
+# Panels and threads pay from this many multiplications.
 WORTH_SPLITTING = 50_000_000
-# Multiplications that take as long as reading one value from memory.
+# This many multiplications take as long as reading one value from memory.
 PRODUCTS_A_READ = 32
 
 
-def times_lines(X: Floats, lines: Floats, n_jobs: int | None, out: Floats | None = None) -> Floats:
-    """`X @ lines.T`, without the zeros that triangular lines end in."""
-    if X.size * len(lines) < WORTH_SPLITTING:
-        return np.matmul(X, lines.T, out=out)
-    values, state = np.empty((len(X), len(lines))) if out is None else out, np.geterr()
-    panels = [slice(first, first + PANEL) for first in range(0, len(lines), PANEL)]
-    ends = [np.flatnonzero(lines[panel].any(axis=0)).max(initial=0) + 1 for panel in panels]
+def times_lines(
+    X: Floats, transform: Floats, n_jobs: int | None, out: Floats | None = None
+) -> Floats:
+    """Return `X @ transform.T`, skipping the zeros of a triangular transform."""
+    if X.size * len(transform) < WORTH_SPLITTING:
+        return np.matmul(X, transform.T, out=out)
+    values, state = np.empty((len(X), len(transform))) if out is None else out, np.geterr()
+    panels = [slice(first, first + PANEL) for first in range(0, len(transform), PANEL)]
+    ends = [np.flatnonzero(transform[panel].any(axis=0)).max(initial=0) + 1 for panel in panels]
 
     def fill(start: int, stop: int) -> None:
-        with np.errstate(**state):  # Each thread has its own.
+        with np.errstate(**state):  # Each thread has its own error state.
             for panel, end in zip(panels, ends, strict=True):
-                np.matmul(X[start:stop, :end], lines[panel, :end].T, out=values[start:stop, panel])
+                np.matmul(
+                    X[start:stop, :end], transform[panel, :end].T, out=values[start:stop, panel]
+                )
 
     with serial_blas():
-        map_blocks(fill, len(X), lines.size / PRODUCTS_A_READ, n_jobs)
+        map_blocks(fill, len(X), transform.size / PRODUCTS_A_READ, n_jobs)
     return values

@@ -7,12 +7,28 @@ without branches serves numbers and vectors alike. Nothing here checks its bound
 """
 
 import operator
-from typing import Any
+from collections.abc import Sequence
 
 from llvmlite import binding, ir
 from numba import config, types
-from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing import Signature
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from gradfit.runtime.compiled.intrinsics import (
+    DOUBLE,
+    GIVEN,
+    INT32,
+    INT64,
+    Array,
+    Builder,
+    Emit,
+    Value,
+    call,
+    index,
+    operation,
+)
 
 
 def _has_wide_registers() -> bool:
@@ -23,9 +39,8 @@ def _has_wide_registers() -> bool:
 
 
 LANES = 8 if _has_wide_registers() else 4
-
-DOUBLE, INT32, INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 VECTOR = ir.VectorType(DOUBLE, LANES)
+LANE_NUMBERS = ir.VectorType(INT64, LANES)(list(range(LANES)))
 
 
 class VectorType(types.Type):
@@ -37,64 +52,55 @@ class VectorType(types.Type):
 
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
+    def __init__(self, manager: DataModelManager, numba_type: VectorType) -> None:
         super().__init__(manager, numba_type, VECTOR)
 
 
 vector = VectorType()
-index = types.int64
+four_vectors = types.UniTuple(vector, 4)
 
 
-def call(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
-
-
-def shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+def shuffle(builder: Builder, first: Value, second: Value, lanes: list[int]) -> Value:
     return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(lanes))(lanes))
 
 
-def repeat(builder: Any, value: Any) -> Any:
+def repeat(builder: Builder, value: Value) -> Value:
+    """Put a value in every lane."""
     single = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, INT32(0))
     return shuffle(builder, single, single, [0] * LANES)
 
 
-def pointer_to(context: Any, builder: Any, kind: Any, array: Any, at: Any, to: Any = VECTOR) -> Any:
-    fields = context.make_array(kind)(context, builder, array)
-    item = cgutils.get_item_pointer(context, builder, kind, fields, list(at))
-    return builder.bitcast(item, to.as_pointer())
+def _extend_to_vectors(function: object, emit: Emit) -> None:
+    """Let a function of two numbers take a vector in either place."""
 
-
-def _as_vector(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    if kind == vector:
-        return value
-    return repeat(builder, context.cast(builder, value, kind, types.float64))
-
-
-def _define(function: Any, emit: Any) -> None:
-    """Let `function` of two numbers take a vector in either place."""
-
-    def typer(a: Any, b: Any) -> Any:
+    def resolve(a: types.Type, b: types.Type) -> VectorType | None:
         return vector if vector in (a, b) else None
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = zip(signature.args, args, strict=True)
-        return emit(builder, *(_as_vector(context, builder, *pair) for pair in pairs))
+    def lower(
+        context: BaseContext, builder: Builder, signature: Signature, values: Sequence[Value]
+    ) -> Value:
+        a, b = (
+            value
+            if numba_type == vector
+            else repeat(builder, context.cast(builder, value, numba_type, types.float64))
+            for numba_type, value in zip(signature.args, values, strict=True)
+        )
+        return emit(builder, a, b)
 
-    type_callable(function)(lambda context: typer)
+    type_callable(function)(lambda context: resolve)
     for kinds in (VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType):
-        lower_builtin(function, *kinds)(build)
+        lower_builtin(function, *kinds)(lower)
 
 
-def _arithmetic(name: str) -> Any:
+def _arithmetic(name: str) -> Emit:
     return lambda builder, a, b: getattr(builder, name)(a, b, flags=("contract",))
 
 
-def _comparison(sign: str) -> Any:
+def _comparison(sign: str) -> Emit:
     return lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(sign, a, b), VECTOR)
 
 
-def _choice(sign: str) -> Any:
+def _choice(sign: str) -> Emit:
     return lambda builder, a, b: builder.select(builder.fcmp_ordered(sign, a, b), a, b)
 
 
@@ -110,165 +116,113 @@ for _function, _emit in {
     max: _choice(">"),
     min: _choice("<"),
 }.items():
-    _define(_function, _emit)
+    _extend_to_vectors(_function, _emit)
+
+splat = operation(vector, types.float64)(repeat)
 
 
-def _unary(name: str) -> Any:
-    def apply(typing: Any, value: Any) -> Any:
-        def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-            return call(builder, f"llvm.{name}.v{LANES}f64", VECTOR, *args)
-
-        return vector(vector), build
-
-    return intrinsic(apply)
+@operation(vector, vector)
+def sqrt(builder: Builder, value: Value) -> Value:
+    return call(builder, f"llvm.sqrt.v{LANES}f64", VECTOR, value)
 
 
-sqrt, size = _unary("sqrt"), _unary("fabs")
+@operation(vector, vector)
+def size(builder: Builder, value: Value) -> Value:
+    return call(builder, f"llvm.fabs.v{LANES}f64", VECTOR, value)
 
 
-def _reduction(emit: Any) -> Any:
-    def reduce(typing: Any, value: Any) -> Any:
-        def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-            value, half = args[0], LANES
-            while half := half // 2:
-                swapped = shuffle(builder, value, value, [k ^ half for k in range(LANES)])
-                value = emit(builder, value, swapped)
-            return builder.extract_element(value, INT32(0))
-
-        return types.float64(vector), build
-
-    return intrinsic(reduce)
+def _reduce(builder: Builder, combine: Emit, value: Value) -> Value:
+    half = LANES
+    while half := half // 2:
+        swapped = shuffle(builder, value, value, [k ^ half for k in range(LANES)])
+        value = combine(builder, value, swapped)
+    return builder.extract_element(value, INT32(0))
 
 
-total, greatest = _reduction(_arithmetic("fadd")), _reduction(_choice(">"))
+@operation(types.float64, vector)
+def total(builder: Builder, value: Value) -> Value:
+    return _reduce(builder, _arithmetic("fadd"), value)
 
 
-@intrinsic
-def list_lanes(typing: Any, flags: Any, first: Any, out: Any, found: Any) -> Any:
-    """Write `first` + each lane whose flag is set to `out[found:]`. Returns the new length."""
-
-    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        chosen = builder.fcmp_ordered(">", args[0], VECTOR(None))
-        lanes = ir.VectorType(INT64, LANES)(list(range(LANES)))
-        pointer = pointer_to(context, builder, out, args[2], args[3:], to=INT64)
-        name = f"llvm.masked.compressstore.v{LANES}i64"
-        call(
-            builder,
-            name,
-            ir.VoidType(),
-            builder.add(lanes, repeat(builder, args[1])),
-            pointer,
-            chosen,
-        )
-        bits = builder.zext(builder.bitcast(chosen, ir.IntType(LANES)), INT64)
-        return builder.add(args[3], builder.ctpop(bits))
-
-    return index(vector, index, out, index), build
+@operation(types.float64, vector)
+def greatest(builder: Builder, value: Value) -> Value:
+    return _reduce(builder, _choice(">"), value)
 
 
-@intrinsic
-def splat(typing: Any, value: Any) -> Any:
-    """A vector with `value` in every lane."""
-    return vector(types.float64), lambda context, builder, _, args: repeat(builder, args[0])
+@operation(index, vector, index, GIVEN, index)
+def list_lanes(builder: Builder, flags: Value, first: Value, out: Array, found: Value) -> Value:
+    """Write `first` plus each flagged lane to `out[found:]`, and return the new length."""
+    chosen = builder.fcmp_ordered(">", flags, VECTOR(None))
+    numbers = builder.add(LANE_NUMBERS, repeat(builder, first))
+    name = f"llvm.masked.compressstore.v{LANES}i64"
+    call(builder, name, ir.VoidType(), numbers, out.pointer(INT64, found), chosen)
+    bits = builder.zext(builder.bitcast(chosen, ir.IntType(LANES)), INT64)
+    return builder.add(found, builder.ctpop(bits))
 
 
-@intrinsic
-def load(typing: Any, matrix: Any, j: Any, i: Any) -> Any:
-    """`matrix[j, i:i + LANES]`."""
-
-    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.load(pointer_to(context, builder, matrix, args[0], args[1:]), align=8)
-
-    return vector(matrix, index, index), build
+@operation(vector, GIVEN, index, index)
+def load(builder: Builder, matrix: Array, j: Value, i: Value) -> Value:
+    """Return `matrix[j, i:i + LANES]`."""
+    return builder.load(matrix.pointer(VECTOR, j, i), align=8)
 
 
-@intrinsic
-def store(typing: Any, matrix: Any, j: Any, i: Any, value: Any) -> Any:
-    """`matrix[j, i:i + LANES] = value`."""
-
-    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        builder.store(args[3], pointer_to(context, builder, matrix, args[0], args[1:3]), align=8)
-
-    return types.void(matrix, index, index, vector), build
+@operation(types.void, GIVEN, index, index, vector)
+def store(builder: Builder, matrix: Array, j: Value, i: Value, value: Value) -> None:
+    """Write a vector to `matrix[j, i:i + LANES]`."""
+    builder.store(value, matrix.pointer(VECTOR, j, i), align=8)
 
 
-@intrinsic
-def product_error(typing: Any, a: Any, b: Any) -> Any:
-    """What rounding takes from the product of two doubles, exactly."""
-
-    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return call(builder, "llvm.fma.f64", DOUBLE, *args, builder.fneg(builder.fmul(*args)))
-
-    return types.float64(types.float64, types.float64), build
+@operation(types.float64, types.float64, types.float64)
+def product_error(builder: Builder, a: Value, b: Value) -> Value:
+    """Return the exact rounding error of the product of two doubles."""
+    return call(builder, "llvm.fma.f64", DOUBLE, a, b, builder.fneg(builder.fmul(a, b)))
 
 
-@intrinsic
-def fma_four(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    """`a * b[k] + c[k]` for each of four vectors."""
-
-    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        pairs = zip(*(cgutils.unpack_tuple(builder, arg) for arg in args[1:]), strict=True)
-        sums = [call(builder, f"llvm.fmuladd.v{LANES}f64", VECTOR, args[0], *x) for x in pairs]
-        return context.make_tuple(builder, c, sums)
-
-    return c(vector, b, c), build
+@operation(four_vectors, vector, four_vectors, four_vectors)
+def fma_four(builder: Builder, a: Value, b: list[Value], c: list[Value]) -> list[Value]:
+    """Return `a * b[k] + c[k]` for each of four vectors."""
+    return [call(builder, f"llvm.fmuladd.v{LANES}f64", VECTOR, a, b[k], c[k]) for k in range(4)]
 
 
-def _four_pointers(context: Any, builder: Any, kind: Any, args: Any, down: bool) -> list[Any]:
-    matrix, j, i = args[:3]
-    places = [
-        (builder.add(j, INT64(k)), i) if down else (j, builder.add(i, INT64(k * LANES)))
-        for k in range(4)
-    ]
-    return [pointer_to(context, builder, kind, matrix, place) for place in places]
+@operation(four_vectors, GIVEN, index, index)
+def load_down(builder: Builder, matrix: Array, j: Value, i: Value) -> list[Value]:
+    """Return `matrix[j:j + 4, i:i + LANES]` as four vectors."""
+    pointers = [matrix.pointer(VECTOR, builder.add(j, INT64(k)), i) for k in range(4)]
+    return [builder.load(pointer, align=8) for pointer in pointers]
 
 
-def _four_loader(down: bool) -> Any:
-    def load_four(typing: Any, matrix: Any, j: Any, i: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            pointers = _four_pointers(context, builder, matrix, args, down)
-            vectors = [builder.load(pointer, align=8) for pointer in pointers]
-            return context.make_tuple(builder, signature.return_type, vectors)
-
-        return types.UniTuple(vector, 4)(matrix, index, index), build
-
-    return intrinsic(load_four)
+def _pointers_along(builder: Builder, matrix: Array, j: Value, i: Value) -> list[Value]:
+    return [matrix.pointer(VECTOR, j, builder.add(i, INT64(k * LANES))) for k in range(4)]
 
 
-load_down = _four_loader(down=True)  # `matrix[j:j + 4, i:i + LANES]`, as four vectors
-load_along = _four_loader(down=False)  # `matrix[j, i:i + 4 * LANES]`, as four vectors
+@operation(four_vectors, GIVEN, index, index)
+def load_along(builder: Builder, matrix: Array, j: Value, i: Value) -> list[Value]:
+    """Return `matrix[j, i:i + 4 * LANES]` as four vectors."""
+    return [builder.load(pointer, align=8) for pointer in _pointers_along(builder, matrix, j, i)]
 
 
-@intrinsic
-def store_along(typing: Any, matrix: Any, j: Any, i: Any, vectors: Any) -> Any:
-    """`matrix[j, i:i + 4 * LANES] = vectors`."""
-
-    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        pointers = _four_pointers(context, builder, matrix, args, down=False)
-        for pointer, value in zip(pointers, cgutils.unpack_tuple(builder, args[3]), strict=True):
-            builder.store(value, pointer, align=8)
-
-    return types.void(matrix, index, index, vectors), build
+@operation(types.void, GIVEN, index, index, four_vectors)
+def store_along(builder: Builder, matrix: Array, j: Value, i: Value, vectors: list[Value]) -> None:
+    """Write four vectors to `matrix[j, i:i + 4 * LANES]`."""
+    for pointer, value in zip(_pointers_along(builder, matrix, j, i), vectors, strict=True):
+        builder.store(value, pointer, align=8)
 
 
-@intrinsic
-def add_totals(typing: Any, matrix: Any, j: Any, i: Any, vectors: Any) -> Any:
+@operation(types.void, GIVEN, index, index, four_vectors)
+def add_totals(builder: Builder, matrix: Array, j: Value, i: Value, vectors: list[Value]) -> None:
     """Add the sum of each of four vectors to `matrix[j, i:i + 4]`."""
 
-    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        def fold(first: Any, second: Any, size: int, count: int) -> Any:
-            even = [k for k in range(count) if not k & size]
-            odd = [k + size for k in even]
-            if count > LANES:  # Interleave the two inputs, in blocks of `size`.
-                order = sorted(range(LANES), key=lambda k: (even[k] % LANES // size, k))
-                even, odd = [even[k] for k in order], [odd[k] for k in order]
-            return builder.fadd(*(shuffle(builder, first, second, x) for x in (even, odd)))
+    def fold(first: Value, second: Value, size: int, count: int) -> Value:
+        even = [k for k in range(count) if not k & size]
+        odd = [k + size for k in even]
+        if count > LANES:  # Interleave the two inputs, in blocks of `size`.
+            order = sorted(range(LANES), key=lambda k: (even[k] % LANES // size, k))
+            even, odd = [even[k] for k in order], [odd[k] for k in order]
+        return builder.fadd(*(shuffle(builder, first, second, x) for x in (even, odd)))
 
-        a, b, c, d = cgutils.unpack_tuple(builder, args[3])
-        totals = fold(fold(a, b, 1, 2 * LANES), fold(c, d, 1, 2 * LANES), 2, 2 * LANES)
-        if LANES == 8:
-            totals = fold(totals, totals, 4, LANES)
-        pointer = pointer_to(context, builder, matrix, args[0], args[1:3], to=totals.type)
-        builder.store(builder.fadd(builder.load(pointer, align=8), totals), pointer, align=8)
-
-    return types.void(matrix, index, index, vectors), build
+    a, b, c, d = vectors
+    totals = fold(fold(a, b, 1, 2 * LANES), fold(c, d, 1, 2 * LANES), 2, 2 * LANES)
+    if LANES == 8:
+        totals = fold(totals, totals, 4, LANES)
+    pointer = matrix.pointer(totals.type, j, i)
+    builder.store(builder.fadd(builder.load(pointer, align=8), totals), pointer, align=8)

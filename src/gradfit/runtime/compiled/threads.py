@@ -11,30 +11,34 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from typing import Any
 
 import numpy as np
 lazy from joblib import cpu_count
-lazy from threadpoolctl import ThreadpoolController
+lazy from threadpoolctl import LibController, ThreadpoolController
 
-# Work in a block, counted in values read. Less would be lost in the cost of waking a thread.
+from gradfit.runtime.arrays import Floats
+
+# A block reads at least this many values. Less work would be lost in the cost of waking a thread.
 SMALLEST_BLOCK = 600_000
-# Blocks in a job, unless they would pass the largest size. More balance better and sum slower.
+# A job has this many blocks, unless they would be too large. More balance better and sum slower.
 USUAL_BLOCKS = 32
-# Keeps a block, and so the wait for Ctrl-C, to a fraction of a second.
+# This keeps a block, and so the wait for Ctrl-C, to a fraction of a second.
 LARGEST_BLOCK = 200_000_000
-# For very many columns: the most n·p² in a block of a Gram matrix, its least rows, and the blocks
-# that are held at once.
-LARGEST_GRAM, SHORTEST_GRAM, WAVE = 30_000_000_000, 1000, 4
+# With very many columns, a block of a Gram matrix has at most this n·p² and at least these rows.
+LARGEST_GRAM, SHORTEST_GRAM = 30_000_000_000, 1000
+# The results of only this many such blocks are held at once.
+WAVE = 4
 # Blocks start on a multiple of this, which every tile length divides.
 ALIGNMENT = 256
-# Under so many values and columns BLAS starts no threads.
+# BLAS starts no threads for fewer values and columns than these.
 TINY_VALUES, TINY_WIDTH = 50_000, 32
+# From this order, a factorisation gains more from BLAS's threads than the passes lose to them.
+THREADED_ORDER = 1500
 
 
 @cache
 def usable_cores() -> int:
-    """The cores that this process may use, container limits included."""
+    """Count the cores that this process may use, container limits included."""
     return int(cpu_count())
 
 
@@ -44,7 +48,7 @@ def _pool() -> ThreadPoolExecutor:
 
 
 @cache
-def _blas() -> Any:
+def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
@@ -57,13 +61,14 @@ class _BlasLimit:
 
     def __init__(self) -> None:
         self.lock, self.holders = threading.Lock(), set[object]()
-        self._originals: list[tuple[Any, int]] = []
+        self._originals: list[tuple[LibController, int]] = []
 
     def hold(self, holder: object) -> None:
         with self.lock:
             self.holders.add(holder)
             if not self._originals:
-                self._originals = [(own, own.num_threads) for own in _blas().lib_controllers]
+                libraries = _blas().lib_controllers
+                self._originals = [(library, library.num_threads) for library in libraries]
                 for library, _ in self._originals:
                     library.set_num_threads(1)
 
@@ -94,9 +99,13 @@ def serial_blas() -> Iterator[None]:
             raise
 
 
-def serial_blas_for(n: int, width: int) -> AbstractContextManager[None]:
-    """The same, unless the rows are so few that BLAS starts no threads."""
-    return nullcontext() if n * width < TINY_VALUES and width <= TINY_WIDTH else serial_blas()
+def serial_blas_for(n: int, width: int, factorised: int = 0) -> AbstractContextManager[None]:
+    """Keep BLAS on one thread if that helps a solver whose passes read `n` × `width` values.
+
+    `factorised` is the order of the dense matrices that it factorises between its passes.
+    """
+    is_tiny = n * width < TINY_VALUES and width <= TINY_WIDTH
+    return nullcontext() if is_tiny or factorised >= THREADED_ORDER else serial_blas()
 
 
 def _forget_threads() -> None:
@@ -124,7 +133,7 @@ def map_blocks[Result](
     n_jobs: int | None,
     least_rows: int = 1,
 ) -> list[Result]:
-    """`work(start, stop)` for each block of `n` rows, each of which costs `row_cost` reads."""
+    """Run `work(start, stop)` on each block of `n` rows, each of which costs `row_cost` reads."""
     total = n * row_cost
     count = int(max(min(total // SMALLEST_BLOCK, USUAL_BLOCKS), total // LARGEST_BLOCK))
     count = min(count, n // least_rows)
@@ -140,10 +149,10 @@ def map_blocks[Result](
 def map_tasks[Result](
     work: Callable[[int], Result], count: int, n_jobs: int | None
 ) -> list[Result]:
-    """`work(k)` for each k under `count`, on the calling thread and its helpers."""
+    """Run `work(k)` for each k under `count`, on the calling thread and on the pool."""
     if count < 2:  # Counting the cores costs an import that a small run can do without.
         return list(map(work, range(count)))
-    results: list[Any] = [None] * count
+    results: dict[int, Result] = {}
     waiting = list(reversed(range(count)))
 
     def drain() -> None:
@@ -154,19 +163,19 @@ def map_tasks[Result](
                 return
             results[k] = work(k)
 
-    helpers = [_pool().submit(drain) for _ in range(min(thread_count(n_jobs), count) - 1)]
+    futures = [_pool().submit(drain) for _ in range(min(thread_count(n_jobs), count) - 1)]
     try:
         drain()
     finally:
         waiting.clear()
         # Kernels hold raw addresses: none may outlive this call, even after an interrupt.
-        for future in helpers:
+        for future in futures:
             if not future.cancel():
                 future.result()
-    return results
+    return [results[k] for k in range(count)]
 
 
-def sum_blocks(work: Callable[[int, int], Any], n: int, size: int, n_jobs: int | None) -> Any:
+def sum_blocks(work: Callable[[int, int], Floats], n: int, size: int, n_jobs: int | None) -> Floats:
     """Add up `work(start, stop)`, a `size` × `size` Gram matrix, over the blocks of `n` rows."""
     # Blocks of many times `size` rows keep the partial sums small beside the rows themselves. Where
     # those would keep Ctrl-C waiting, shorter ones are added up a few at a time.
@@ -183,4 +192,5 @@ def sum_blocks(work: Callable[[int, int], Any], n: int, size: int, n_jobs: int |
             max(min(rows, count // 2), min(rows, size // 2), 1),
         ):
             total = part if total is None else np.add(total, part, out=total)
+    assert total is not None
     return total

@@ -5,8 +5,6 @@ vectors run along the rows however few columns there are. Tiles are padded with 
 every loop here work in whole blocks: `count` is always a multiple of `STEP`.
 """
 
-from typing import Any
-
 import numpy as np
 
 from gradfit.runtime.arrays import Floats
@@ -26,9 +24,9 @@ from gradfit.runtime.compiled.simd import (
 
 STEP = 4 * LANES
 
-# The memory that the next tile will read, as runs of equal length: the first one's address, the
-# bytes from a run to the next, the bytes for each row in a run, and the number of runs. Asking for
-# it a little at a time during the arithmetic lets the two overlap.
+# The next tile will read runs of memory of equal length. This holds the first run's address, the
+# bytes from one run to the next, the bytes for each row in a run, and the number of runs.
+# Prefetching a little at a time lets the reading overlap the arithmetic.
 Ahead = tuple[int, int, int, int]
 
 
@@ -39,7 +37,7 @@ def whole_steps(count: int) -> int:
 
 @helper(allocates=True)
 def new_tile(height: int, count: int) -> Floats:
-    """Zeros for `height` columns of `count` rows, padded both ways, on a cache-line boundary."""
+    """Allocate zeros for `height` columns of `count` rows, padded and aligned to a cache line."""
     # The odd extra cache line keeps the columns from competing for the same cache sets.
     height, length = height + LANES, (count + 31) // 32 * 32 + 8
     memory = np.zeros(height * length + 8)
@@ -48,40 +46,40 @@ def new_tile(height: int, count: int) -> Floats:
 
 
 @helper
-def apply_line(line: Floats, tile: Floats, count: int, out: Floats, k: int) -> None:
-    """`out[k] = line @ tile`."""
+def apply_line(coef: Floats, tile: Floats, count: int, out: Floats, k: int) -> None:
+    """Set `out[k] = coef @ tile`."""
     zero = splat(0.0)
     for i in range(0, count, STEP):
         sums = (zero, zero, zero, zero)
-        for j in range(len(line)):
-            sums = fma_four(splat(line[j]), load_along(tile, j, i), sums)
+        for j in range(len(coef)):
+            sums = fma_four(splat(coef[j]), load_along(tile, j, i), sums)
         store_along(out, k, i, sums)
 
 
 @helper
-def nothing_ahead(tile: Floats) -> Any:
-    return np.int64(tile.ctypes.data), np.int64(0), np.int64(0), np.int64(1)
+def nothing_ahead(tile: Floats) -> Ahead:
+    return np.int64(tile.ctypes.data), np.int64(0), np.int64(0), np.int64(1)  # type: ignore[return-value]
 
 
 @helper
-def apply_lines(lines: Floats, tile: Floats, count: int, out: Floats, ahead: Ahead) -> None:
-    """`out = lines @ tile`, four lines at a time or two. The last is repeated into the padding."""
+def apply_lines(transform: Floats, tile: Floats, count: int, out: Floats, ahead: Ahead) -> None:
+    """Set `out = transform @ tile`, two or four rows at a time. The last fills the padding."""
     zero = splat(0.0)
-    last = len(lines) - 1
+    last = len(transform) - 1
     for i in range(0, count, STEP):
         for k in range(0, last + 1, 4):
             k1, k2, k3 = min(k + 1, last), min(k + 2, last), min(k + 3, last)
             s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
             address = ahead[0] + (i + k % 8 // 4 * STEP // 2) * ahead[2]
-            for j in range(lines.shape[1]):
+            for j in range(transform.shape[1]):
                 prefetch(address + j * ahead[1])
                 prefetch(address + j * ahead[1] + STEP // 4 * ahead[2])
                 column = load_along(tile, j, i)
-                s0 = fma_four(splat(lines[k, j]), column, s0)
-                s1 = fma_four(splat(lines[k1, j]), column, s1)
+                s0 = fma_four(splat(transform[k, j]), column, s0)
+                s1 = fma_four(splat(transform[k1, j]), column, s1)
                 if k2 > k1:
-                    s2 = fma_four(splat(lines[k2, j]), column, s2)
-                    s3 = fma_four(splat(lines[k3, j]), column, s3)
+                    s2 = fma_four(splat(transform[k2, j]), column, s2)
+                    s3 = fma_four(splat(transform[k3, j]), column, s3)
             store_along(out, k, i, s0)
             store_along(out, k + 1, i, s1)
             if k2 > k1:
@@ -93,7 +91,7 @@ def apply_lines(lines: Floats, tile: Floats, count: int, out: Floats, ahead: Ahe
 def add_column_sums(
     tile: Floats, height: int, count: int, factors: Floats, k: int, out: Floats
 ) -> None:
-    """`out[0] += tile @ factors[k]`."""
+    """Add `tile @ factors[k]` to `out[0]`."""
     zero = splat(0.0)
     for j in range(0, height, 4):
         even = odd = (zero, zero, zero, zero)
@@ -107,7 +105,7 @@ def add_column_sums(
 def _add_block(
     left: Floats, j: int, right: Floats, k: int, count: int, out: Floats, ahead: tuple[int, int]
 ) -> None:
-    """`out[j:j + 4, k:k + 4] += left[j:j + 4] @ right[k:k + 4].T`, prefetching one run."""
+    """Add `left[j:j + 4] @ right[k:k + 4].T` to that block of `out`, and prefetch one run."""
     zero = splat(0.0)
     s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
     for i in range(0, count, LANES):
@@ -125,7 +123,7 @@ def _add_block(
 
 @helper
 def add_gram(tile: Floats, height: int, count: int, out: Floats, ahead: Ahead) -> None:
-    """`out += tile @ tile.T`, in the lower triangle."""
+    """Add `tile @ tile.T` to the lower triangle of `out`."""
     run = 0
     for j in range(0, height, 4):
         for k in range(0, j + 1, 4):
@@ -138,7 +136,7 @@ def add_gram(tile: Floats, height: int, count: int, out: Floats, ahead: Ahead) -
 def add_products(
     tile: Floats, height: int, count: int, factors: Floats, sets: int, out: Floats
 ) -> None:
-    """`out[:sets] += factors[:sets] @ tile.T`."""
+    """Add `factors[:sets] @ tile.T` to `out[:sets]`."""
     for j in range(0, sets, 4):
         if j + 1 == sets:
             add_column_sums(tile, height, count, factors, j, out[j:])
@@ -151,7 +149,7 @@ def add_products(
 def scale_rows(
     tile: Floats, height: int, start: int, count: int, factors: Floats, k: int, out: Floats
 ) -> None:
-    """`out[:, :count] = (tile * factors[k])[:, start:start + count]`."""
+    """Set `out[:, :count] = (tile * factors[k])[:, start:start + count]`."""
     for j in range(height):
         for i in range(0, count, LANES):
             store(out, j, i, load(tile, j, start + i) * load(factors, k, start + i))
@@ -159,7 +157,7 @@ def scale_rows(
 
 @helper(allocates=True)
 def symmetric(lower: Floats, size: int) -> Floats:
-    """The symmetric matrix whose lower triangle is the corner of `lower`."""
+    """Return the symmetric matrix whose lower triangle is the corner of `lower`."""
     out = np.empty((size, size))
     for first in range(0, size, 32):  # A few rows of `out` at a time stay in the cache.
         for j in range(first, size):

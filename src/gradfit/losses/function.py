@@ -1,0 +1,133 @@
+"""A loss with its settings, which both Python and compiled kernels can evaluate.
+
+Kernels call the loss through its address, on runs of residuals. They are therefore compiled and
+cached once for all losses, and a user's loss runs as fast as a built-in one.
+"""
+
+from ctypes import POINTER, c_double
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+lazy from numba.core.ccallback import CFunc
+
+from gradfit.losses.families import CUSTOM, LOSSES, PINBALL, SMOOTHINGS, SQUARED, LossFamily
+from gradfit.losses.user import Loss
+from gradfit.runtime.arrays import Floats
+lazy from gradfit.losses.formulas import compiled_built_in
+lazy from gradfit.losses.probing import probe_for_kink
+
+# Kernels take a loss as its address, its family's code, its quantile, its width and its factor.
+type PackedLoss = tuple[int, int, float, float, float]
+
+
+@dataclass(frozen=True)
+class LossFunction:
+    """The function of a residual whose weighted mean a fit minimises."""
+
+    family: LossFamily
+    quantile: float = 0.5
+    width: float = 0.0  # This is the bandwidth or Huber's threshold, and zero until it is chosen.
+    factor: float = 1.0
+    user_loss: Loss | None = None
+    has_kink: bool = False
+    user: Any = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.family, int):
+            known = (*LOSSES.values(), *SMOOTHINGS.values(), CUSTOM)
+            object.__setattr__(self, "family", next(f for f in known if f.code == self.family))
+        if user := self.user or self.user_loss:
+            object.__setattr__(self, "user", user)
+            object.__setattr__(self, "user_loss", user)
+        if self.family.has_kink:
+            object.__setattr__(self, "has_kink", True)
+
+    @property
+    def needs_width(self) -> bool:
+        return not self.width and self.family.automatic_width is not None
+
+    def with_automatic_width(self, deviation: float, n: int, rank: int) -> LossFunction:
+        """Choose the width for `n` residuals that have this standard deviation."""
+        assert self.family.automatic_width
+        return replace(self, width=self.family.automatic_width(deviation, n, rank))
+
+    def checked(self, reach: float) -> LossFunction:
+        """Check a user's derivative within ± `reach`, and record whether it jumps there."""
+        return replace(self, has_kink=probe_for_kink(self.values, self.derivatives, reach))
+
+    def smoothed(self, width: float) -> LossFunction:
+        """Return a convex surrogate that bends over `width`, or this loss if it is that smooth."""
+        family = self.family
+        if not self.has_kink and (family.automatic_width is None or width <= self.width):
+            return self
+        factor = self.factor * self.width / width if family.tails_scale_with_width else self.factor
+        return LossFunction(
+            family.surrogate or family, self.quantile, width, factor, self.user_loss
+        )
+
+    def bound_from_pinball(self, pinball_loss: float) -> float:
+        """Bound the mean of a loss with a bend from below, given the mean pinball loss."""
+        if self.family.tails_scale_with_width:
+            return self.width * (2 * pinball_loss - self.width / 2)
+        return pinball_loss
+
+    def values(self, residuals: Floats) -> Floats:
+        return self._apply(residuals, values=True)
+
+    def derivatives(self, residuals: Floats) -> Floats:
+        return self._apply(residuals, values=False)
+
+    @property
+    def packed(self) -> PackedLoss:
+        address = self._compiled.address
+        assert address
+        return address, self.family.code, self.quantile, self.width, self.factor
+
+    @property
+    def _compiled(self) -> CFunc:
+        return compiled_built_in() if self.user_loss is None else self.user_loss.compiled()
+
+    def _apply(self, residuals: Floats, values: bool) -> Floats:
+        residuals = np.ascontiguousarray(residuals, np.float64)
+        out, function = np.empty_like(residuals), self._compiled.ctypes
+        pointers = (array.ctypes.data_as(POINTER(c_double)) for array in (residuals, out))
+        function(*pointers, residuals.size, values, self.family.code, self.quantile, self.width)
+        return self.factor * out
+
+    kind = property(lambda self: self.family.code)
+    slopes, softened = derivatives, smoothed
+
+
+SQUARED_LOSS = LossFunction(SQUARED)
+ABSOLUTE_LOSS = LossFunction(PINBALL, factor=2.0)
+
+
+def choose_loss(
+    loss: str | Loss,
+    quantile: float | None,
+    smoothing: str | None,
+    bandwidth: float | str,
+    threshold: float | str,
+) -> LossFunction:
+    """Return the loss that these options ask for."""
+    if quantile is not None:
+        if smoothing is None:
+            return pinball_loss(quantile)
+        return LossFunction(SMOOTHINGS[smoothing], quantile, _given_width(bandwidth))
+    if isinstance(loss, Loss):
+        return LossFunction(CUSTOM, user_loss=loss)
+    family = LOSSES[loss]
+    if family is PINBALL:
+        return ABSOLUTE_LOSS
+    return LossFunction(family, width=_given_width(threshold) if family.automatic_width else 0.0)
+
+
+@lru_cache  # A fit to 50 rows would notice the cost of making a frozen dataclass.
+def pinball_loss(quantile: float) -> LossFunction:
+    return LossFunction(PINBALL, quantile)
+
+
+def _given_width(width: float | str) -> float:
+    return 0.0 if width == "auto" else float(width)
