@@ -4,9 +4,9 @@
 from typing import Any
 
 from gradfit.losses import families
-from gradfit.losses.formulas import apply_built_in as built_in
 from gradfit.losses.function import LossFunction as Criterion
 from gradfit.losses.function import PackedLoss as Packed
+lazy from gradfit.losses.formulas import apply_built_in as built_in
 
 SQUARED: Any = 0
 HUBER: Any = 1
