@@ -13,13 +13,14 @@ again here, by three rules that do not depend on that order:
    (Searle 1971, on estimable functions). It keeps a value, which predictions need.
 """
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from gradfit.design.terms.factors import Flag
 from gradfit.design.terms.recipe import Recipe
+from gradfit.design.terms.sources import Source
 from gradfit.losses.criterion import PINBALL
 from gradfit.rows import Rows
 from gradfit.runtime.arrays import Flags, Indices
@@ -45,7 +46,7 @@ class Identified(NamedTuple):
 
 class _Term(NamedTuple):
     name: str
-    factors: frozenset[int]
+    factors: frozenset[Source]
     columns: Indices  # Counted with the intercept's.
     has_levels: bool
     bases: dict[str, Indices]  # The columns of each base level that was chosen, and is still there.
@@ -91,20 +92,19 @@ def identified(
 
 def _terms_of(recipe: Recipe) -> list[_Term]:
     terms, start = [], int(recipe.intercept)
-    for uses in recipe.terms:
-        factors = [recipe.factors[use.factor] for use in uses]
-        counts = [own.count(use.reduced) for own, use in zip(factors, uses, strict=True)]
-        grid = start + np.arange(math.prod(counts)).reshape(counts)
-        if not grid.size:
+    for term in recipe.terms:
+        if not term.width:
             continue
+        grid = start + np.arange(term.width).reshape([factor.width for factor in term.factors])
         bases = {
-            own.levels[0]: grid.take(0, axis).ravel()
-            for axis, (own, use) in enumerate(zip(factors, uses, strict=True))
-            if own.levels and not use.reduced and own.has_chosen_base
+            factor.levels[0]: grid.take(0, axis).ravel()
+            for axis, factor in enumerate(term.factors)
+            if factor.has_chosen_base and not factor.reduced
         }
-        name, places = ":".join(own.text for own in factors), frozenset(use.factor for use in uses)
-        terms.append(_Term(name, places, grid.ravel(), any(own.levels for own in factors), bases))
-        start += grid.size
+        sources = frozenset(factor.source for factor in term.factors)
+        has_levels = any(factor.levels for factor in term.factors)
+        terms.append(_Term(term.text, sources, grid.ravel(), has_levels, bases))
+        start += term.width
     return terms
 
 
@@ -144,8 +144,11 @@ def _at_a_base_level(gone: list[_Term], terms: list[_Term], recipe: Recipe) -> l
 
     The terms that take the place of one would change with the order of those levels.
     """
-    factors = enumerate(recipe.factors)
-    ordered = {k for k, own in factors if own.levels and not (own.is_flag or own.has_chosen_base)}
+    ordered = {
+        factor.source
+        for factor in recipe.factors
+        if factor.levels and not (isinstance(factor, Flag) or factor.has_chosen_base)
+    }
     left = {term.factors for term in terms if len(term.factors) > 1}
     left -= {term.factors for term in gone}
     return [

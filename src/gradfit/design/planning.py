@@ -10,6 +10,7 @@ from gradfit.design.selection import is_row_label
 from gradfit.design.terms.expressions import Expression
 from gradfit.design.terms.formula import Plan, Source, parse_formula, parse_target
 from gradfit.design.terms.recipe import Columns
+from gradfit.design.terms.sources import ColumnSource
 from gradfit.errors import OptionError
 from gradfit.tables.column import Column
 from gradfit.tables.table import Table
@@ -127,7 +128,7 @@ def plan_for(
             left_out.setdefault(name, "categorical names it, but the formula does not")
         return plan, left_out
     target = _bare_target(str(text), table) if isinstance(text, str | int) else None
-    terms: list[tuple[Source, ...]] = [(Source(name),) for name in usable_columns(target)]
+    terms: list[tuple[Source, ...]] = [(ColumnSource(name),) for name in usable_columns(target)]
     return Plan(target, terms, choices.intercept), left_out
 
 
@@ -139,7 +140,7 @@ def _bare_target(text: str, table: Table) -> Source:
             target = parse_target(text, table.names)
             if is_call or any(map(table.find, target.columns)):
                 return target
-    return Source(table.resolve(text))
+    return ColumnSource(table.resolve(text))
 
 
 def sources_of(plan: Plan) -> list[Source]:

@@ -248,9 +248,9 @@ def term_lines(record: Record) -> list[str]:
         else f"Levels of {name} are measured against {base}."
         for name, base in recipe.bases.items()
     ]
-    for factor in recipe.factors:
-        if factor.origin is not None and abs(factor.origin) < 3e6:
-            lines.append(f"{factor.text} is in days since {label('date', factor.origin)}.")
+    for name, origin in recipe.origins.items():
+        if abs(origin) < 3e6:
+            lines.append(f"{name} is in days since {label('date', origin)}.")
     lines += [f"{name} is in days." for name, own in recipe.variables.items() if own.unit == DAYS]
     return lines + data.notes
 

@@ -137,7 +137,10 @@ class _ModelSweep(_Sweep):
     def __init__(self, model: Model, points: Points) -> None:
         self.model, self.points, self.recipe = model, points, model._record.recipe
         levels = {
-            name for factor in self.recipe.factors if factor.levels for name in factor.columns
+            name
+            for factor in self.recipe.factors
+            if factor.levels
+            for name in factor.source.columns
         }
         self.names = [
             name

@@ -12,11 +12,11 @@ from gradfit.design.grouping import NO_GROUP, codes_of, refuse_long_labels, rows
 from gradfit.design.matrix import as_numbers, checked_weights, select_for
 from gradfit.design.new_rows import NewRows, scored_in
 from gradfit.design.terms.levels import places_among
-from gradfit.design.terms.recipe import Factor, Recipe
+from gradfit.design.terms.recipe import Recipe
 from gradfit.errors import DataError, GradfitError
 from gradfit.results.result import GroupsRecord, Record
 from gradfit.runtime.arrays import Floats, Indices
-from gradfit.tables.column import Column, Variable
+from gradfit.tables.column import Column
 from gradfit.tables.table import Table
 from gradfit.text import group_named, listed
 
@@ -27,7 +27,9 @@ class Router:
         labels = [group.label for group in record.groups]
         self._levels = [dict.fromkeys(own) for own in zip(*labels, strict=True)]
         self._places = {tuple(label): k for k, label in enumerate(labels)}
-        self.recipe = _reading_recipe(record, self._levels)
+        recipes = [model.recipe for model in record.models]
+        by = dict(zip(record.by, self._levels, strict=True))
+        self.recipe = Recipe.for_reading(recipes, by, record.conventions)
 
     def place_of(self, label: tuple[str, ...]) -> int | None:
         """A label may be spelt in another way, as a level may."""
@@ -135,22 +137,3 @@ class Router:
             f"There is {group_named(record.by, label)} {place}, a group that {why} To leave such "
             "rows without a prediction, use --unseen empty."
         )
-
-
-def _reading_recipe(record: GroupsRecord, by_levels: list[dict[str, None]]) -> Recipe:
-    """One with no terms, whose columns and levels are those of all the groups' recipes."""
-    recipes = [model.recipe for model in record.models]
-    variables = {name: own for recipe in recipes for name, own in recipe.variables.items()}
-    levels: dict[tuple[str, bool], dict[str, None]] = {}
-    for factor in (factor for recipe in recipes for factor in recipe.factors):
-        known = levels.setdefault((factor.text, factor.is_column), {})
-        known |= dict.fromkeys(factor.levels or ())
-    for name, own_levels in zip(record.by, by_levels, strict=True):
-        variables.setdefault(name, Variable("text", "", None))
-        levels[name, True] = own_levels
-    factors = [
-        Factor(text, is_column, list(known) or None, None, None, [], False)
-        for (text, is_column), known in levels.items()
-    ]
-    na = recipes[0].na
-    return Recipe(variables, recipes[0].target, factors, [], False, na, record.conventions)

@@ -9,23 +9,22 @@ from functools import lru_cache
 lazy import pandas as pd
 lazy from formulaic import Formula
 
-from gradfit.design.terms.formula import Plan, Source, Term
+from gradfit.design.terms.formula import Plan, Product, written
+from gradfit.design.terms.sources import Source
 from gradfit.errors import OptionError
 from gradfit.text import shown
 
-# Codings that are remembered, since formulaic takes longer than a small fit.
+# This many codings are remembered, since formulaic takes longer than a small fit.
 REMEMBERED = 32
 
 
 def coded_terms(plan: Plan, spanning: set[Source]) -> list[list[tuple[Source, bool]]]:
-    """Each term as factors, and whether each leaves out its first column."""
+    """Return the factors of each term, and whether each may leave out its first column."""
     if all(len(term) == 1 for term in plan.terms):
-        first = (
-            None
-            if plan.intercept
-            else next((term[0] for term in plan.terms if term[0] in spanning), None)
-        )
-        return [[(term[0], term[0] != first)] for term in plan.terms]
+        # Without an intercept, the first factor that spans the constant takes its place.
+        candidates = (source for (source,) in plan.terms if source in spanning)
+        whole = None if plan.intercept else next(candidates, None)
+        return [[(source, source != whole)] for (source,) in plan.terms]
     return _coded_products(tuple(plan.terms), plan.intercept, frozenset(spanning))
 
 
@@ -38,19 +37,19 @@ def refuse_lone_conditions(plan: Plan, spanning: set[Source], conditions: set[So
         return
     terms = [set(term) for term in plan.terms] + [set[Source]()] * plan.intercept
     for term in plan.terms:
-        for source in (own for own in term if own in conditions):
+        for source in filter(conditions.__contains__, term):
             margin = set(term) - {source}
             if not any(margin <= other and other - margin <= spanning for other in terms):
                 raise OptionError(
-                    f"In the term {shown(':'.join(own.text for own in term))}, {source.text} could "
-                    f"be two levels, as in R, or 1 and 0. Write C({source.text}) for the levels, "
-                    f"or I(1 * {source.text}) for the numbers."
+                    f"In the term {shown(written(term))}, {source.text} could be two levels, as in "
+                    f"R, or 1 and 0. Write C({source.text}) for the levels, or "
+                    f"I(1 * {source.text}) for the numbers."
                 )
 
 
 @lru_cache(REMEMBERED)
 def _coded_products(
-    products: tuple[Term, ...], intercept: bool, spanning: frozenset[Source]
+    products: tuple[Product, ...], intercept: bool, spanning: frozenset[Source]
 ) -> list[list[tuple[Source, bool]]]:
     # The coding depends only on which factors span the constant, so two made-up rows are enough.
     sources = {

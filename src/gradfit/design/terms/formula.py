@@ -9,20 +9,16 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from gradfit.design.terms.expressions import (
-    MAX_FORMULA_LENGTH,
-    QUOTED,
-    Expression,
-    refuse_too_long,
-)
+from gradfit.design.terms.sources import ColumnSource, ExpressionSource, Source
+from gradfit.design.terms.syntax import MAX_FORMULA_LENGTH, QUOTED, Syntax, refuse_too_long
 from gradfit.errors import OptionError
 from gradfit.text import shown
 
-# Products that expanding a formula may form, and the factors in one interaction.
+# Expanding a formula may form this many products, and one interaction may have this many factors.
 MAX_PRODUCTS, MAX_FACTORS = 20_000, 8
-# Expressions that are remembered, since each group of a fit reads its formula again.
+# This many expressions are remembered, since each group of a fit reads its formula again.
 REMEMBERED = 256
 
 _TOKEN = re.compile(
@@ -30,48 +26,41 @@ _TOKEN = re.compile(
     r"""|(?P<word>[^-+*/:^()|%{}`'",\s]+)(?P<call>\s*\()?)"""
 )
 _NUMBER = re.compile(r"[0-9]+\.?[0-9]*|\.[0-9]+")
-# The operators that multiply terms, from the loosest to the tightest.
+# These operators multiply terms. They run from the loosest to the tightest.
 _PRODUCTS = (("*", "/"), ("%in%",), (":",))
-# Python's keywords that an expression uses. Any other can only be the name of a column.
+# An expression uses these keywords of Python. Any other can only be the name of a column.
 _EXPRESSION_WORDS = ("and", "or", "not", "in", "True", "False")
 
 
-@dataclass(frozen=True)
-class Source:
-    """Where a factor's values come from: a column, or an expression."""
-
-    text: str
-    is_column: bool = True
-
-    @property
-    def columns(self) -> dict[str, bool]:
-        """The columns that it uses, and whether each is used only as a category."""
-        return {self.text: False} if self.is_column else Expression(self.text).columns
-
-
-Term = tuple[Source, ...]
-# In order, each under its set of factors, since a:b is b:a.
-Terms = dict[frozenset[Source], Term]
+type Product = tuple[Source, ...]
+# Terms keep their order. Each is under its set of factors, since a:b is b:a.
+type Terms = dict[frozenset[Source], Product]
 
 
 @dataclass(frozen=True)
 class Plan:
     """What to fit, before anything has been learnt from the rows."""
 
-    target: Source | None  # None if the target was given as an array.
-    terms: list[Term]
+    target: Source | None  # This is None if the target was given as an array.
+    terms: list[Product]
     intercept: bool
     is_formula: bool = False
     has_dot: bool = False
 
+    @property
+    def sources(self) -> list[Source]:
+        """Each source once, with the target's first."""
+        factors = [source for term in self.terms for source in term]
+        return list(dict.fromkeys([self.target, *factors] if self.target else factors))
+
 
 class _Token(NamedTuple):
-    kind: str  # "sign", "number", "dot", "column", "expression" or "end".
+    kind: Literal["sign", "number", "dot", "column", "expression", "end"]
     text: str
 
 
 def names_in(formula: str) -> list[str]:
-    """Likely column names in a formula, for finding a file's header."""
+    """Return the likely column names in a formula, which help to find a file's header."""
     text = formula[:MAX_FORMULA_LENGTH]
     pieces = [*re.split(r"[~+*:()`,]", text), *re.split(r"[-~+*/^:()`,]", text)]
     bare = dict.fromkeys(map(str.strip, pieces))
@@ -79,7 +68,7 @@ def names_in(formula: str) -> list[str]:
 
 
 def categories_named(formula: str) -> list[str]:
-    """Likely column names inside `C(...)`, which are to be read as they are written."""
+    """Return the likely column names inside `C(...)`, which are to be read as they are written."""
     found = re.findall(r"\bC\(\s*(?:`([^`]*)`|([^(),]*))", formula[:MAX_FORMULA_LENGTH])
     return [quoted or bare.strip() for quoted, bare in found]
 
@@ -116,7 +105,7 @@ def parse_formula(
 
 
 def parse_target(text: str, names: list[str]) -> Source:
-    """A target with no formula, read as the left side of one."""
+    """Read a target that has no formula as the left side of one."""
     refuse_too_long(text)
     return _target(_with_names_quoted(text, names))
 
@@ -125,25 +114,25 @@ def _target(text: str) -> Source:
     """The left side is arithmetic, so `a - b` is a difference."""
     text = text.strip()
     if name := re.fullmatch(r"`([^`]*)`|(\w+)", text):
-        return Source(name[1] or name[2] or "")
+        return ColumnSource(name[1] or name[2] or "")
     return _expression(text[1:-1] if text[:1] + text[-1:] == "{}" else text)
 
 
 @lru_cache(REMEMBERED)
 def _expression(text: str) -> Source:
-    expression = Expression(text)
+    expression = Syntax(text)
     try:
         canonical = expression.canonical
     except RecursionError, ValueError:
         raise _unreadable(text, "it is nested too deep, or has too long a number") from None
     expression.refuse_misreading()
     name = expression.lone_column
-    return Source(canonical, False) if name is None else Source(name)
+    return ExpressionSource(canonical) if name is None else ColumnSource(name)
 
 
 def _sides(text: str) -> list[str]:
-    """The text, split at each ~ outside quotes."""
-    tildes = [own.start() for own in re.finditer(f"{QUOTED.pattern}|~", text) if own[0] == "~"]
+    """Split the text at each ~ outside quotes."""
+    tildes = [sign.start() for sign in re.finditer(f"{QUOTED.pattern}|~", text) if sign[0] == "~"]
     ends = zip([-1, *tildes], [*tildes, len(text)], strict=True)
     return [text[start + 1 : stop] for start, stop in ends]
 
@@ -198,14 +187,15 @@ def _tokens(text: str, formula: str) -> Iterator[_Token]:
             yield _Token("column", match["quoted"][1:-1])
         elif match["sign"]:
             yield _Token("sign", match["sign"])
+        elif word == ".":
+            yield _Token("dot", word)
         else:
-            kind = "dot" if word == "." else "number" if _NUMBER.fullmatch(word) else "column"
-            yield _Token(kind, word)
+            yield _Token("number" if _NUMBER.fullmatch(word) else "column", word)
     yield _Token("end", "")
 
 
 def _after_closing(text: str, start: int, formula: str) -> int:
-    """Where the bracket that was opened just before `start` has been closed."""
+    """Return the place just after the bracket that closes the one before `start`."""
     depth = 1
     for match in re.compile(QUOTED.pattern + r"|[(){}]").finditer(text, start):
         depth += (match[0] in ("(", "{")) - (match[0] in (")", "}"))
@@ -214,15 +204,15 @@ def _after_closing(text: str, start: int, formula: str) -> int:
     raise _unreadable(formula, "a bracket is not closed")
 
 
-def _written(term: Term) -> str:
+def written(term: Product) -> str:
     return ":".join(source.text for source in term)
 
 
-def _operand(term: Term) -> str:
-    """The term as it would be written inside I(...)."""
+def _operand(term: Product) -> str:
+    """Return the term as it would be written inside I(...)."""
     return " * ".join(
-        f"`{own.text}`" if own.is_column and not own.text.isidentifier() else own.text
-        for own in term
+        f"`{source.text}`" if source.is_column and not source.text.isidentifier() else source.text
+        for source in term
     )
 
 
@@ -236,12 +226,12 @@ class _Parser:
         find: Callable[[str], str | None],
         dot: list[str] | None,
     ) -> None:
-        self.intercept: bool | None = None  # What the last 0 or 1 says, if there is one.
+        self.intercept: bool | None = None  # The last 0 or 1 sets this, if there is one.
         self._formula, self._pending, self._find, self._dot = formula, tokens[::-1], find, dot
         self._in_dot = frozenset(dot or ())
         self._spellings: dict[str, Source] = {}
-        self._removing = False  # Whether an odd number of minus signs applies here.
-        self._constants = self._dots = self._products = 0  # Counts of those that were met so far.
+        self._removing = False  # This is true under an odd number of minus signs.
+        self._constants = self._dots = self._products = 0  # These count what was met so far.
 
     def parse(self) -> Terms:
         try:
@@ -288,12 +278,12 @@ class _Parser:
         for factors, term in unwanted.items():
             if terms.pop(factors, None) is None and not any(map(self._is_left_out, term)):
                 raise OptionError(
-                    f"In {shown(self._formula)}, - {_written(term)} removes nothing, since that is "
+                    f"In {shown(self._formula)}, - {written(term)} removes nothing, since that is "
                     "not among the terms before it. Put arithmetic inside I(...)."
                 )
 
     def _is_left_out(self, source: Source) -> bool:
-        """Whether it is a column that the dot has left out already, which depends on the rows."""
+        """Return whether it is a column that the dot has left out, which depends on the rows."""
         name = self._find(source.text) if source.is_column and self._dot is not None else None
         return name is not None and name not in self._in_dot
 
@@ -307,7 +297,7 @@ class _Parser:
             self._refuse_constants(constants)
             if len(left) == 1 and left.keys() == right.keys() and self._dots == dots:
                 (term,) = left.values()
-                raise self._idle(term, f"{sign}{_written(term)}", 2)
+                raise self._self_crossing(term, f"{sign}{written(term)}", 2)
             left = self._multiplied(sign, left, right)
         return left
 
@@ -319,7 +309,7 @@ class _Parser:
         crossed = self._crossed(left.values(), right.values())
         return crossed if sign == ":" else _extend(_extend(left, right), crossed)
 
-    def _crossed(self, left: Iterable[Term], right: Iterable[Term]) -> Terms:
+    def _crossed(self, left: Iterable[Product], right: Iterable[Product]) -> Terms:
         terms: Terms = {}
         for first in left:
             for second in right:
@@ -351,14 +341,14 @@ class _Parser:
         if kind != "number" or not re.fullmatch("[1-9][0-9]{0,8}", text):
             raise _unreadable(self._formula, "the power of terms must be a whole number from 1")
         if len(base) == 1 and text != "1" and self._dots == dots:
-            raise self._idle(next(iter(base.values())), sign + text, int(text))
+            raise self._self_crossing(next(iter(base.values())), sign + text, int(text))
         for _ in range(min(int(text), len(base)) - 1):
             terms = self._crossed(terms.values(), base.values())
         return terms
 
-    def _idle(self, term: Term, operation: str, power: int) -> OptionError:
+    def _self_crossing(self, term: Product, operation: str, power: int) -> OptionError:
         """Crossing a term with itself does nothing, so it was surely meant as arithmetic."""
-        name, operand = _written(term), _operand(term)
+        name, operand = written(term), _operand(term)
         operand = f"({operand})" if len(term) > 1 else operand
         return OptionError(
             f"In a formula, {name}{operation} is just {name}. For its power, write "
@@ -387,10 +377,10 @@ class _Parser:
         if kind == "dot":
             self._dots += 1
             self._spend(len(self._in_dot))
-            sources = list(map(Source, self._dot or ()))
+            sources: list[Source] = list(map(ColumnSource, self._dot or ()))
         else:
-            sources = [Source(text) if kind == "column" else _expression(text)]
-        return {frozenset([own]): (own,) for own in map(self.spelt, sources)}
+            sources = [ColumnSource(text) if kind == "column" else _expression(text)]
+        return {frozenset([source]): (source,) for source in map(self.spelt, sources)}
 
 
 def _extend(terms: Terms, more: Terms) -> Terms:
@@ -400,5 +390,5 @@ def _extend(terms: Terms, more: Terms) -> Terms:
     return terms
 
 
-def _union(terms: Iterable[Term]) -> Term:
+def _union(terms: Iterable[Product]) -> Product:
     return tuple(dict.fromkeys(source for term in terms for source in term))

@@ -15,7 +15,7 @@ from gradfit.tables.column import EXACT, Column, as_it_looks, key, label, tidied
 
 
 def level_places(column: Column, levels: Sequence[str], is_exact: bool) -> Indices:
-    """Each row's place among the known levels, or -1."""
+    """Return each row's place among the known levels, or -1."""
     found = places_among(column.levels, levels, column.any_case, is_exact)
     places: Indices = column.recoded(np.array(found, np.int64), -1)
     return places
@@ -24,7 +24,7 @@ def level_places(column: Column, levels: Sequence[str], is_exact: bool) -> Indic
 def places_among(
     texts: Sequence[str], levels: Sequence[str], any_case: bool, is_exact: bool
 ) -> list[int]:
-    """Each text's place among the levels, or -1. A respelling counts if it fits just one."""
+    """Return each text's place among the levels, or -1. A respelling must fit just one level."""
     places = [-1] * len(texts)
     for spell in _spellings(levels, any_case, is_exact):
         counts = Counter(spelt := list(map(spell, levels)))
@@ -40,7 +40,7 @@ def places_among(
 def _spellings(
     levels: Sequence[str], any_case: bool, is_exact: bool
 ) -> Iterator[Callable[[str], str]]:
-    """From the strictest to the loosest."""
+    """Yield the ways to respell a level, from the strictest to the loosest."""
     yield str
     if any_case:
         yield key
@@ -51,7 +51,7 @@ def _spellings(
 
 
 def _plainest(fold: Callable[[str], str], flags: bool, level: str) -> str:
-    """What 1.0 and 01, or Y and yes, or two ways to write a time, have in common."""
+    """Return what 1.0 and 01, or Y and yes, or two ways to write a time, have in common."""
     if number := parse_number(level):
         return label("number", as_it_looks(number.with_point or number.with_comma or 0.0))
     if (day := plain_date(level)) is not None:
@@ -75,6 +75,6 @@ def _has_fraction(level: str) -> bool:
 
 
 def _are_other_codes(text: str, level: str) -> bool:
-    """Whether they are long whole numbers that only rounding has made alike."""
-    one, other = (own.removeprefix("'").lstrip("0") for own in (text, level))
+    """Return whether they are long whole numbers that only rounding has made alike."""
+    one, other = (code.removeprefix("'").lstrip("0") for code in (text, level))
     return one != other and one.isdecimal() and other.isdecimal() and float(one) >= EXACT

@@ -3,13 +3,12 @@
 What one learns is a plain list of numbers, which is saved in model files. They are computed here so
 that no release of another library can change what a saved model predicts.
 
-Each takes the values, and `state`: a function that is given the way to learn the list from
-all the training values, and returns it as learnt now or as saved.
-It returns a column, or a list of them.
+Each transform takes the values and a function, `state`, and returns a column or a list of them. It
+gives `state` its way to learn from all the training values, and gets back the numbers, whether
+they are learnt now or were saved.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import numpy as np
 lazy from scipy.interpolate import BSpline, CubicSpline
@@ -17,17 +16,18 @@ lazy from scipy.interpolate import BSpline, CubicSpline
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.blocks.series import Series
 
-# The highest degree of a polynomial, and the most columns or knots of a spline.
+# This limits the degree of a polynomial, and the columns or knots of a spline.
 MAX_BASIS = 100
 
-State = Callable[[Callable[[Series], Any]], Floats]
+type Learner = Callable[[Series], Iterable[float]]
+type GetState = Callable[[Learner], Floats]
 
 
 class Spanning(list[Floats]):
     """Columns that add up to one, so that like a category's they can replace the intercept."""
 
 
-def _count(name: str, value: Any, least: int) -> int:
+def _count(name: str, value: object, least: int) -> int:
     if not (isinstance(value, int) and least <= value <= MAX_BASIS):
         raise ValueError(f"{name} must be a whole number from {least} and up to {MAX_BASIS}")
     return value
@@ -37,37 +37,37 @@ def _mean(values: Series) -> float:
     return values.total(np.sum) / values.total(len)
 
 
-def center(x: Floats, state: State) -> Floats:
-    """Learns the mean."""
+def center(x: Floats, state: GetState) -> Floats:
+    """Subtract the training mean, which is the state."""
     (mean,) = state(lambda values: [_mean(values)])
     return x - mean
 
 
-def scale(x: Floats, state: State) -> Floats:
-    """Learns the mean and the sample standard deviation."""
+def scale(x: Floats, state: GetState) -> Floats:
+    """Standardise by the training mean and sample standard deviation, which are the state."""
 
     def learn(values: Series) -> list[float]:
         mean = _mean(values)
-        squares = values.total(lambda own: ((own - mean) ** 2).sum())
+        squares = values.total(lambda part: ((part - mean) ** 2).sum())
         return [mean, np.sqrt(np.divide(squares, values.total(len) - 1))]
 
     mean, deviation = state(learn)
     return (x - mean) / deviation
 
 
-def poly(x: Floats, state: State, degree: int = 1, raw: bool = False) -> list[Floats]:
-    """Orthonormal polynomials. Learns each degree's centre and length in their recurrence."""
+def poly(x: Floats, state: GetState, degree: int = 1, raw: bool = False) -> list[Floats]:
+    """Return orthonormal polynomials. The state has the terms of their three-term recurrence."""
     if _count("degree", degree, 1) and raw:
         return [x**power for power in range(1, degree + 1)]
 
     def learn(values: Series) -> list[float]:
-        few = values.each(lambda own: np.unique(own)[: degree + 1].copy())
+        few = values.each(lambda part: np.unique(part)[: degree + 1].copy())
         if len(np.unique(np.concatenate(few))) <= degree:
             raise ValueError("the degree must be less than the number of distinct values")
         terms = [values.total(len) ** 0.5]
         for _ in range(degree):
-            terms.append(values.total(lambda own: own @ _orthonormal(own, terms)[-1] ** 2))
-            squares = values.total(lambda own: (_orthonormal(own, [*terms, 1])[-1] ** 2).sum())
+            terms.append(values.total(lambda part: part @ _orthonormal(part, terms)[-1] ** 2))
+            squares = values.total(lambda part: (_orthonormal(part, [*terms, 1])[-1] ** 2).sum())
             terms.append(squares**0.5)
         return terms
 
@@ -75,7 +75,7 @@ def poly(x: Floats, state: State, degree: int = 1, raw: bool = False) -> list[Fl
 
 
 def _orthonormal(x: Floats, terms: list[float]) -> list[Floats]:
-    """From degree zero, as far as the terms of the recurrence go."""
+    """Return the polynomials from degree zero, as far as the terms of the recurrence go."""
     found = [0 * x, np.ones(len(x)) / terms[0]]
     for before, centre, length in zip(terms[::2], terms[1::2], terms[2::2], strict=False):
         found.append(((x - centre) * found[-1] - before * found[-2]) / length)
@@ -84,7 +84,7 @@ def _orthonormal(x: Floats, terms: list[float]) -> list[Floats]:
 
 def bs(
     x: Floats,
-    state: State,
+    state: GetState,
     df: int | None = None,
     knots: list[float] | None = None,
     degree: int = 3,
@@ -92,17 +92,17 @@ def bs(
     lower_bound: float | None = None,
     upper_bound: float | None = None,
 ) -> list[Floats]:
-    """B-splines, whose end pieces go on past the bounds. Learns bounds and knots, in order."""
+    """Return B-splines, whose end pieces go on past the bounds. The state is bounds and knots."""
     least = _count("degree", degree, 0) + bool(include_intercept)
     inner = len(knots or ()) if df is None else _count("df", df, least) - least
     if knots is not None and len(knots) != inner:
         raise ValueError("df and knots disagree, so give only one of them")
 
     def learn(values: Series) -> list[float]:
-        ends = values.each(lambda own: (own.min(initial=np.inf), own.max(initial=-np.inf)))
+        ends = values.each(lambda part: (part.min(initial=np.inf), part.max(initial=-np.inf)))
         low = np.min(ends, axis=0)[0] if lower_bound is None else lower_bound
         high = np.max(ends, axis=0)[1] if upper_bound is None else upper_bound
-        inside = values.where(lambda own: (low <= own) & (own <= high))
+        inside = values.where(lambda part: (low <= part) & (part <= high))
         even = inside.quantiles(np.linspace(0, 1, inner + 2))[1:-1]
         return [low, *sorted(even if knots is None else knots), high]
 
@@ -117,10 +117,10 @@ def bs(
     return Spanning(columns) if include_intercept else list(columns[1:])
 
 
-def cr(x: Floats, state: State, df: int, constraints: str | None = None) -> list[Floats]:
-    """A natural cubic spline, straight beyond its ends.
+def cr(x: Floats, state: GetState, df: int, constraints: str | None = None) -> list[Floats]:
+    """Return a natural cubic spline, which is straight beyond its ends.
 
-    Learns its knots, and then, if it is centred, the mean of each knot's column.
+    The state has its knots and then, if it is centred, the mean of each knot's column.
     """
     if constraints not in (None, "center"):
         raise ValueError("constraints must be 'center'")
@@ -130,7 +130,7 @@ def cr(x: Floats, state: State, df: int, constraints: str | None = None) -> list
         knots = values.quantiles(np.linspace(0, 1, count), True)
         if not constraints:
             return knots
-        sums = values.each(lambda own: _natural_spline(own, knots).sum(axis=1))
+        sums = values.each(lambda part: _natural_spline(part, knots).sum(axis=1))
         return np.append(knots, np.sum(sums, axis=0) / values.total(len))
 
     knots, *means = state(learn).reshape(-1, count)
@@ -143,13 +143,13 @@ def cr(x: Floats, state: State, df: int, constraints: str | None = None) -> list
 
 
 def _natural_spline(x: Floats, knots: Floats) -> Floats:
-    """A row for each knot, which is one at that knot and zero at the others."""
+    """Return a row for each knot, which is one at that knot and zero at the others."""
     spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
     inside = np.clip(x, *knots[[0, -1]])
     return np.array((spline(inside) + spline(inside, 1) * (x - inside)[:, None]).T, order="C")
 
 
-LEARNING: dict[str, Callable[..., Any]] = {
+LEARNING: dict[str, Callable[..., Floats | list[Floats]]] = {
     "center": center,
     "scale": scale,
     "poly": poly,

@@ -1,11 +1,20 @@
-"""A recipe as a model file holds it: the conversion both ways, and the checks on reading."""
+"""A recipe as a model file holds it: the conversion both ways, and the checks on reading.
 
-from gradfit.design.terms.recipe import MAX_LEVELS, MAX_WIDTH, Factor, Recipe, Use
+The file has one record for every kind of factor, and the fields that are set show which kind it is.
+"""
+
+from dataclasses import replace
+
+from gradfit.design.terms.factors import MAX_LEVELS, Basis, Category, Date, Flag, Number
+from gradfit.design.terms.recipe import MAX_WIDTH, Recipe
+from gradfit.design.terms.sources import ColumnSource, ExpressionSource, Source
+from gradfit.design.terms.term import Factor, Term, term_of
 from gradfit.results.file_format import schema
 from gradfit.tables.column import Conventions, Variable
 
 
 def encode_recipe(recipe: Recipe) -> schema.Recipe:
+    places = {factor.source: k for k, factor in enumerate(recipe.factors)}
     return schema.Recipe(
         variables={
             name: schema.Variable(variable.kind, variable.unit, variable.habit)
@@ -13,7 +22,10 @@ def encode_recipe(recipe: Recipe) -> schema.Recipe:
         },
         target=_encode_factor(recipe.target) if recipe.target else None,
         factors=[_encode_factor(factor) for factor in recipe.factors],
-        terms=[[schema.Use(use.factor, use.reduced) for use in term] for term in recipe.terms],
+        terms=[
+            [schema.Use(places[factor.source], factor.reduced) for factor in term.factors]
+            for term in recipe.terms
+        ],
         intercept=recipe.intercept,
         na=recipe.na,
         conventions=encode_conventions(recipe.conventions),
@@ -22,19 +34,21 @@ def encode_recipe(recipe: Recipe) -> schema.Recipe:
 
 def decode_recipe(saved: schema.Recipe, width: int) -> Recipe:
     """Raise `ValueError` unless the recipe is consistent and gives `width` columns."""
-    recipe = Recipe(
-        variables={
-            name: Variable(kind=variable.kind, unit=variable.unit, habit=variable.habit)
-            for name, variable in saved.variables.items()
-        },
-        target=_decode_factor(saved.target) if saved.target else None,
-        factors=[_decode_factor(factor) for factor in saved.factors],
-        terms=[[Use(use.factor, use.reduced) for use in term] for term in saved.terms],
-        intercept=saved.intercept,
-        na=saved.na,
-        conventions=decode_conventions(saved.conventions),
-    )
-    _check(recipe, width)
+    variables = {
+        name: Variable(variable.kind, variable.unit, variable.habit)
+        for name, variable in saved.variables.items()
+    }
+    factors = [_decode_factor(factor, variables, k) for k, factor in enumerate(saved.factors)]
+    if len({factor.source for factor in factors}) < len(factors):
+        raise ValueError("a factor that comes twice - at `$.recipe.factors`")
+    target = _decode_factor(saved.target, variables, len(factors)) if saved.target else None
+    if not isinstance(target, Number | None):
+        raise ValueError("a target that is not a number - at `$.recipe.target`")
+    terms = [_decode_term(uses, factors, k) for k, uses in enumerate(saved.terms)]
+    conventions = decode_conventions(saved.conventions)
+    recipe = Recipe(variables, target, factors, terms, saved.intercept, saved.na, conventions)
+    if len(terms) > MAX_WIDTH or recipe.width > MAX_WIDTH or recipe.width != width:
+        raise ValueError("the terms are not those of the recipe - at `$.terms`")
     return recipe
 
 
@@ -59,48 +73,44 @@ def decode_conventions(saved: schema.Conventions) -> Conventions:
 
 
 def _encode_factor(factor: Factor) -> schema.Factor:
+    source = factor.source
     return schema.Factor(
-        factor.text,
-        factor.is_column,
-        factor.levels,
-        factor.parts,
-        factor.origin,
-        factor.states,
-        factor.is_flag,
+        text=source.text,
+        is_column=source.is_column,
+        levels=list(factor.levels) if isinstance(factor, Category) else None,
+        parts=factor.size if isinstance(factor, Basis) else None,
+        origin=factor.origin if isinstance(factor, Date) else None,
+        states=list(map(list, source.states)) if isinstance(source, ExpressionSource) else [],
+        is_flag=isinstance(factor, Flag),
     )
 
 
-def _decode_factor(saved: schema.Factor) -> Factor:
-    return Factor(
-        text=saved.text,
-        is_column=saved.is_column,
-        levels=saved.levels,
-        parts=saved.parts,
-        origin=saved.origin,
-        states=saved.states,
-        is_flag=saved.is_flag,
-    )
+def _decode_factor(saved: schema.Factor, variables: dict[str, Variable], k: int) -> Factor:
+    at = f"at `$.recipe.factors[{k}]`"
+    source: Source = ColumnSource(saved.text)
+    if not saved.is_column:
+        source = ExpressionSource(saved.text, tuple(map(tuple, saved.states)))
+    size = (saved.parts or 1) if saved.levels is None else len(saved.levels)
+    if source.columns.keys() - variables.keys() or size > MAX_LEVELS:
+        raise ValueError(f"an unknown column, or too many levels - {at}")
+    if saved.is_flag and len(saved.levels or ()) != 2:
+        raise ValueError(f"a flag without its two levels - {at}")
+    if saved.parts is not None and (saved.origin is not None or saved.levels is not None):
+        raise ValueError(f"parts beside levels or a date - {at}")
+    if saved.levels is not None:
+        return (Flag if saved.is_flag else Category)(source, tuple(saved.levels))
+    if saved.is_column and (variables[saved.text].kind == "date") != (saved.origin is not None):
+        raise ValueError(f"a date without its origin - {at}")
+    if saved.parts is not None:
+        return Basis(source, size)
+    return Number(source) if saved.origin is None else Date(source, saved.origin)
 
 
-def _check(recipe: Recipe, width: int) -> None:
-    for k, factor in enumerate([*recipe.factors, *filter(None, [recipe.target])]):
-        if set(factor.columns) - recipe.variables.keys() or factor.count(False) > MAX_LEVELS:
-            raise ValueError(f"an unknown column, or too many levels - at `$.recipe.factors[{k}]`")
-        if factor.is_flag and len(factor.levels or ()) != 2:
-            raise ValueError(f"a flag without its two levels - at `$.recipe.factors[{k}]`")
-        if factor.parts is not None and (factor.origin is not None or factor.levels is not None):
-            raise ValueError(f"parts beside levels or a date - at `$.recipe.factors[{k}]`")
-        if (
-            factor.is_column
-            and factor.levels is None
-            and (recipe.variables[factor.text].kind == "date") != (factor.origin is not None)
-        ):
-            raise ValueError(f"a date without its origin - at `$.recipe.factors[{k}]`")
-    for k, term in enumerate(recipe.terms):
-        if not term or not all(0 <= use.factor < len(recipe.factors) for use in term):
-            raise ValueError(f"an unknown factor - at `$.recipe.terms[{k}]`")
-        reduced = (recipe.factors[use.factor] for use in term if use.reduced)
-        if not all(factor.levels or factor.parts for factor in reduced):
-            raise ValueError(f"a factor with no column to leave out - at `$.recipe.terms[{k}]`")
-    if len(recipe.terms) > MAX_WIDTH or recipe.width > MAX_WIDTH or recipe.width != width:
-        raise ValueError("the terms are not those of the recipe - at `$.terms`")
+def _decode_term(uses: list[schema.Use], factors: list[Factor], k: int) -> Term:
+    at = f"at `$.recipe.terms[{k}]`"
+    if not uses or not all(0 <= use.factor < len(factors) for use in uses):
+        raise ValueError(f"an unknown factor - {at}")
+    reduced = (factors[use.factor] for use in uses if use.reduced)
+    if not all(factor.levels or isinstance(factor, Basis) for factor in reduced):
+        raise ValueError(f"a factor with no column to leave out - {at}")
+    return term_of([replace(factors[use.factor], reduced=use.reduced) for use in uses])
