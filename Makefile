@@ -31,6 +31,7 @@ bench: .venv/.bench
 
 reference: .venv/.dev
 	$(BIN)/python docs/reference.py > docs/reference.md
+	$(BIN)/python docs/options.py > docs/options.md
 
 pictures: .venv/.dev
 	$(BIN)/python docs/pictures.py

@@ -14,7 +14,7 @@ from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
 import gradfit
-from gradfit.options import Options
+from gradfit.options import Spec
 from gradfit.rows import rows_for
 from gradfit.rows.checks import relative_weights
 from gradfit.solvers.solve import fit_rows, fit_small
@@ -122,7 +122,7 @@ def outcome(seed):
             rows = in_blocks(X, y, weights)
         else:
             rows = rows_for(given, y, weights, intercept=intercept, n_jobs=1)
-        asked = Options(alpha=alpha, l1_ratio=ratio, **options)
+        asked = Spec.of(alpha=alpha, l1_ratio=ratio, **options)
         # An estimator tries this first, and `gradfit.fit` does not.
         quick = storage in ("dense", "float32") and seed % 2
         fitted = fit_small(given, y, relative_weights(weights, "weights"), asked) if quick else None

@@ -35,6 +35,7 @@ def test_examples(page, tmp_path, monkeypatch):
     assert "gradfit" in names
 
 
-def test_the_reference_is_current():
-    made = subprocess.check_output([sys.executable, ROOT / "docs" / "reference.py"], text=True)
-    assert made == (ROOT / "docs" / "reference.md").read_text(), "Run: make reference"
+@pytest.mark.parametrize("page", ["reference", "options"])
+def test_a_generated_page_is_current(page):
+    made = subprocess.check_output([sys.executable, ROOT / "docs" / f"{page}.py"], text=True)
+    assert made == (ROOT / "docs" / f"{page}.md").read_text(), "Run: make reference"

@@ -175,7 +175,7 @@ def test_a_command_loads_only_what_it_needs(args, absent, run, tmp_path):
     imports = subprocess.run(
         command, cwd=tmp_path, capture_output=True, text=True, check=True
     ).stderr.split()
-    assert "typer" in imports
+    assert "click" in imports
     assert not set(absent.split()) & set(imports)
 
 

@@ -7,9 +7,9 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-from typer.testing import CliRunner
 
 import gradfit
 from gradfit import DataError, GroupWarning

@@ -8,9 +8,9 @@ import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
+from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-from typer.testing import CliRunner
 
 import gradfit
 from gradfit import DataError, OptionError

@@ -9,7 +9,7 @@ from sklearn.utils.validation import column_or_1d, validate_data
 lazy import pandas as pd
 
 from gradfit.errors import DataError
-from gradfit.options import Options
+from gradfit.options import Spec
 from gradfit.rows import Rows, rows_for
 from gradfit.rows.checks import checked_weights, refuse_bad_shapes, relative_weights
 from gradfit.rows.overview import Piece
@@ -137,29 +137,29 @@ class ArrayReader(BaseEstimator):
             refuse_non_finite_with_weight(piece, self._names)
         return with_weight(piece)
 
-    def _rows(self, arrays: Arrays, options: Options) -> Rows:
+    def _rows(self, arrays: Arrays, spec: Spec) -> Rows:
         X, y, weights, _, groups = arrays
         dense = rows_for(
             X,
             y,
             weights,
-            intercept=bool(options.fit_intercept),
+            intercept=bool(spec.model.fit_intercept),
             clusters=None if groups is None else np.unique(groups, return_inverse=True)[1],
             names=self._names,
-            n_jobs=options.n_jobs,
+            n_jobs=spec.run.n_jobs,
         )
-        return on_device(dense, options.device)
+        return on_device(dense, spec.run.device)
 
     def _read(
-        self, X: Any, y: Any, weights: Any, options: Options, reset: bool, groups: Any = None
+        self, X: Any, y: Any, weights: Any, spec: Spec, reset: bool, groups: Any = None
     ) -> tuple[Rows, float]:
         """The rows, on the device that the options ask for, and their total weight."""
-        intercept, n_jobs = bool(options.fit_intercept), options.n_jobs
+        intercept, n_jobs = bool(spec.model.fit_intercept), spec.run.n_jobs
         if is_dask(X) and y is not None:
             self._checked_features(example_of(X), reset)
             given = {"y": y, "sample_weight": weights, "groups": groups}
             beside = {name: own for name, own in given.items() if own is not None}
             rows, total = collection_rows(X, beside, intercept, self._names, n_jobs)
-            return on_device(rows, options.device), total
+            return on_device(rows, spec.run.device), total
         arrays = self._arrays(X, y, weights, reset, groups)
-        return self._rows(arrays, options), arrays.weight
+        return self._rows(arrays, spec), arrays.weight

@@ -12,22 +12,17 @@ lazy from matplotlib.axes import Axes
 lazy from matplotlib.lines import Line2D
 
 from gradfit.api.fit import with_named_weights
-from gradfit.api.request import open_for_fit
+from gradfit.api.request import open_request
 from gradfit.design.prepared import TEST, TRAIN, Prepared
 from gradfit.errors import ConvergenceWarning, DivergenceError, OptionError, ignoring, interruptible
 from gradfit.history import History
-from gradfit.options import Options
+from gradfit.options import Spec
+from gradfit.options.sections import COMPARED
 from gradfit.rows.storage import on_device
-from gradfit.solvers.solve import Fit, fit_rows
+from gradfit.solvers.solve import Fit, solve
 lazy from gradfit.display.summary import Summary, describe_runs
 lazy from gradfit.plots import plot_loss
 
-GRID = {
-    "solver": ("batch", "sgd", "minibatch"),
-    "learning_rate": ("auto", 0.01, 0.1),
-    "max_iter": (100,),
-    "batch_size": (32,),
-}
 MAX_RUNS = 1000
 
 
@@ -101,30 +96,31 @@ def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: A
     """
     if options.get("by") is not None:
         raise OptionError("compare takes no by. Choose one group's rows with where.")
-    grid = [_values(options.pop(name, None), default) for name, default in GRID.items()]
+    grid = [_values(options.pop(name, None), default) for name, default in COMPARED.items()]
     if math.prod(map(len, grid)) > MAX_RUNS:
         raise OptionError(
             f"The grid has {math.prod(map(len, grid)):,} runs, and the limit is {MAX_RUNS:,}."
         )
-    for name, values in zip(GRID, grid, strict=True):
+    for name, values in zip(COMPARED, grid, strict=True):
         for value in values:
-            Options(**{name: value})
-    request = open_for_fit(data, target, options | {"holdout": holdout})
-    if len(request.options.quantiles) > 1:
+            Spec.of(**{name: value})
+    spec = Spec.of(holdout=holdout, **options)
+    if len(spec.model.quantiles) > 1:
         raise OptionError("compare takes one quantile.")
+    request = open_request(data, target, spec)
     prepared = request.prepared()
     prepared.refuse_infinite()
     recipe, account = prepared.recipe, prepared.account
-    shared = with_named_weights(request.options, recipe.names)
-    if shared.alpha == "cv":
+    shared = with_named_weights(request.spec, recipe.names)
+    if shared.penalty.alpha == "cv":
         raise OptionError("compare takes a number for alpha. gradfit.fit can choose one.")
-    rows = on_device(prepared.rows(TRAIN, shared.n_jobs), shared.device)
-    validation = prepared.rows(TEST, shared.n_jobs) if TEST in prepared.counts else None
+    rows = on_device(prepared.rows(TRAIN, shared.run.n_jobs), shared.run.device)
+    validation = prepared.rows(TEST, shared.run.n_jobs) if TEST in prepared.counts else None
 
-    def run(options: Options) -> tuple[Fit, float]:
+    def run(spec: Spec) -> tuple[Fit, float]:
         with ignoring(ConvergenceWarning):
             began = time.perf_counter()
-            fitted = fit_rows(rows, options, shortest=False, validation=validation)
+            fitted = solve(rows, spec, shortest=False, validation=validation)
             return fitted.fits[0], time.perf_counter() - began
 
     def measured(row: Run, fit: Fit, seconds: float) -> Run:
@@ -141,8 +137,8 @@ def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: A
         )
 
     # Loading or compiling the kernels is no part of any run's time.
-    quiet = replace(shared, callback=None, verbose=False, early_stopping=False, tol=None)
-    run(quiet), run(replace(quiet, solver="sgd", learning_rate=1e-300, max_iter=1))
+    quiet = shared.replace(callback=None, verbose=False, early_stopping=False, tol=None)
+    run(quiet), run(quiet.replace(solver="sgd", learning_rate=1e-300, max_iter=1))
     best, seconds = run(quiet)
     optimum = best.loss + best.penalty
     reference = Run("auto", None, None, None, "optimum" if best.converged else "NOT converged")
@@ -159,8 +155,8 @@ def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: A
         )
         try:
             fit, seconds = run(
-                replace(
-                    shared, solver=solver, learning_rate=rate, max_iter=epochs, batch_size=size or 1
+                shared.replace(
+                    solver=solver, learning_rate=rate, max_iter=epochs, batch_size=size or 1
                 )
             )
         except DivergenceError as error:

@@ -2,12 +2,13 @@
 
 import copy
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cache, lru_cache, partial
 from inspect import cleandoc
+from operator import attrgetter
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -17,9 +18,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from gradfit.api.array_reader import ArrayReader, checked_target, sample_weights
 from gradfit.errors import DataError, interruptible
+from gradfit.history import Epoch
 from gradfit.inference.intervals import rearranged
 from gradfit.losses.user import Loss
-from gradfit.options import Options, SolverOptions, checked_quantiles
+from gradfit.options import (
+    ModelOptions,
+    PenaltyOptions,
+    RunOptions,
+    SolverOptions,
+    Spec,
+    checked_quantiles,
+)
+from gradfit.options.docstrings import documented
+from gradfit.options.spec import OPTIONS
 from gradfit.rows import Rows, rows_for
 from gradfit.rows.checks import refuse_bad_shapes, refuse_non_finite
 from gradfit.rows.overview import Piece
@@ -29,13 +40,41 @@ from gradfit.runtime.arrays import Floats, is_on_gpu, on_host
 from gradfit.runtime.blocks.collections import example_of, in_memory, is_dask, lazily
 from gradfit.solvers.online import new_stream
 from gradfit.solvers.path.folds import among_weighted
-from gradfit.solvers.solve import Fit, Fitted, fit_rows, fit_small
+from gradfit.solvers.solve import Fit, Fitted, solve, solve_small
+
+# Options of these types cannot change in place, so their `Spec` may be remembered.
+_PLAIN = frozenset({bool, int, float, str, type(None)})
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
+class _LinearModel(RegressorMixin, ArrayReader):
     """What the two estimators share."""
 
+    solver: str = SolverOptions.solver
+    learning_rate: float | str = SolverOptions.learning_rate
+    max_iter: int | None = SolverOptions.max_iter
+    tol: float | None = SolverOptions.tol
+    batch_size: int = SolverOptions.batch_size
+    schedule: str = SolverOptions.schedule
+    momentum: float = SolverOptions.momentum
+    start: Sequence[float] | None = SolverOptions.start
+    early_stopping: bool | int = SolverOptions.early_stopping
+    record_updates: int = SolverOptions.record_updates
+    callback: Callable[[Epoch], object] | None = SolverOptions.callback
+    verbose: bool | int = RunOptions.verbose
+    fit_intercept: bool = ModelOptions.fit_intercept
+    standardize: bool = SolverOptions.standardize
+    random_state: Any = RunOptions.random_state
+    n_jobs: int | None = RunOptions.n_jobs
+    device: str = RunOptions.device
+    alpha: float | str = PenaltyOptions.alpha
+    l1_ratio: float = PenaltyOptions.l1_ratio
+    positive: bool = PenaltyOptions.positive
+    penalty_weights: Any = PenaltyOptions.penalty_weights
+    alphas: Any = PenaltyOptions.alphas
+    alpha_min_ratio: float | None = PenaltyOptions.alpha_min_ratio
+    cv: Any = PenaltyOptions.cv
+    one_se: bool = PenaltyOptions.one_se
     warm_start: bool = False
 
     def __sklearn_tags__(self) -> Any:
@@ -68,10 +107,10 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         groups : array of shape (n,), optional
             For `alpha="cv"`: rows with the same label stay in the same fold.
         """
-        options, starts = self._options(), None
+        spec, starts = self._spec(), None
         if self.warm_start and hasattr(self, "coef_"):
             starts = np.column_stack([np.atleast_1d(self.intercept_), np.atleast_2d(self.coef_)])
-            starts = starts if len(starts) == len(options.quantiles) else None
+            starts = starts if len(starts) == len(spec.model.quantiles) else None
         if starts is None:  # A fit that fails must not leave old coefficients with new columns.
             self.__dict__.pop("coef_", None)
             self.__dict__.pop("_stream", None)
@@ -80,32 +119,32 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
                 X, y, weights, weight, _ = arrays = self._arrays(
                     X, y, sample_weight, starts is None
                 )
-                if type(X) is np.ndarray and (fitted := fit_small(X, y, weights, options)):
-                    return self._keep(fitted, options, len(y), weight)
-                rows = self._rows(arrays, options)
+                if type(X) is np.ndarray and (fitted := solve_small(X, y, weights, spec)):
+                    return self._keep(fitted, spec, len(y), weight)
+                rows = self._rows(arrays, spec)
             else:
-                rows, weight = self._read(X, y, sample_weight, options, starts is None, groups)
-            if options.alpha == "cv" and sample_weight is not None:
-                options.cv = among_weighted(options.cv, on_host(sample_weight))
-            validation = self._validation(X_val, y_val, options)
-            fitted = fit_rows(rows, options, shortest=True, validation=validation, starts=starts)
+                rows, weight = self._read(X, y, sample_weight, spec, starts is None, groups)
+            if spec.penalty.alpha == "cv" and sample_weight is not None:
+                spec = spec.replace(cv=among_weighted(spec.penalty.cv, on_host(sample_weight)))
+            validation = self._validation(X_val, y_val, spec)
+            fitted = solve(rows, spec, shortest=True, validation=validation, starts=starts)
         # The basis refers to the rows, which must not stay alive or get into a pickle.
-        return self._keep(fitted._replace(basis=None), options, rows.n, weight)
+        return self._keep(fitted._replace(basis=None), spec, rows.n, weight)
 
-    def _validation(self, X: Any, y: Any, options: Options) -> Rows | None:
+    def _validation(self, X: Any, y: Any, spec: Spec) -> Rows | None:
         if X is None and y is None:
             return None
         if X is None or y is None:
             raise DataError("X_val and y_val go together: give both or neither.")
         try:
-            rows = self._read(X, y, None, options, reset=False)[0]
+            rows = self._read(X, y, None, spec, reset=False)[0]
             rows.refuse_non_finite()
         except DataError as error:
             raise DataError(f"In the validation rows: {error}") from None
         return rows
 
-    def _keep(self, fitted: Fitted, options: Options, n: int, weight: float) -> Self:
-        self._stream = new_stream(options).after(fitted, n, weight, options)
+    def _keep(self, fitted: Fitted, spec: Spec, n: int, weight: float) -> Self:
+        self._stream = new_stream(spec).after(fitted, n, weight, spec)
         return self._adopt(fitted)
 
     def _streams(self) -> bool:
@@ -123,7 +162,7 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         any order. Once it cannot be checked against them all, `loss_` is an estimate, `gap_` is
         infinite and `converged_` is False. At a numeric rate `loss_` is that of the latest chunk.
         """
-        options, stream = self._options(), getattr(self, "_stream", None)
+        spec, stream = self._spec(), getattr(self, "_stream", None)
         X, y, sample_weight = in_memory(X, {"y": y, "sample_weight": sample_weight})
         X, y = self._checked(on_host(X), y, reset=stream is None)
         X = as_dense(X)
@@ -132,8 +171,8 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         )
         if weights is None or not weights.any():
             return self
-        stream = stream or new_stream(options)
-        fitted = stream.update(self._with_weight(Piece(X, y, weights))[:3], options, self._names)
+        stream = stream or new_stream(spec)
+        fitted = stream.update(self._with_weight(Piece(X, y, weights))[:3], spec, self._names)
         self._stream = stream
         return self._adopt(fitted)
 
@@ -205,8 +244,12 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         predictions, y, weights, _ = with_weight(Piece(predictions, y, weights))
         return y, predictions, weights
 
-    def _options(self) -> Options:
-        return Options.of(self)
+    def _spec(self) -> Spec:
+        names, read = _options_of(cast(Any, type(self)))
+        values = read(self)
+        if _PLAIN.issuperset(map(type, values)) and self.random_state is not None:
+            return _remembered_spec(names, *values)
+        return _remembered_spec.__wrapped__(names, *values)
 
     def _criterion(self) -> Any:
         """The first fit's loss, for the plots."""
@@ -231,6 +274,19 @@ class _LinearModel(RegressorMixin, ArrayReader, SolverOptions):
         return self
 
 
+@cache
+def _options_of(estimator: Any) -> tuple[tuple[str, ...], attrgetter[tuple[Any, ...]]]:
+    """The names of the options that a class of estimators takes, and a function to read them."""
+    names = tuple(entry.name for entry in fields(estimator) if entry.name in OPTIONS)
+    return names, attrgetter(*names)
+
+
+@lru_cache(typed=True)
+def _remembered_spec(names: tuple[str, ...], *values: Any) -> Spec:
+    """Checking the options takes as long as a fit of a few rows, so it is not done twice."""
+    return Spec.of(**dict(zip(names, values, strict=True)))
+
+
 def _stacked(fits: list[Fit]) -> SimpleNamespace:
     """Like one fit, with an entry for each quantile."""
     each: dict[str, Any] = {name: [getattr(fit, name) for fit in fits] for name in vars(fits[0])}
@@ -248,53 +304,8 @@ def _product(X: Any, coef: Floats) -> Floats:
     return np.concatenate([X[start : start + size] @ coef for start in range(0, len(X), size)])
 
 
-_SHARED_DOCS = """solver : {"auto", "batch", "sgd", "minibatch"}, default "auto"
-        "auto" is the fastest way to the optimum. The others descend from the model with no slopes.
-    learning_rate : "auto" or float, default "auto"
-        "auto" needs no tuning. A number runs the textbook update from zero.
-    max_iter : int, optional
-        The most epochs of a descent: 1,000 unless given, and more on a small table.
-    tol : float, optional
-        The largest `gap_` that counts as converged: 1e-9 for a direct fit, 1e-8 for smooth batch
-        descent, and 1e-3 for stochastic or pinball descent. 0 runs every epoch.
-    batch_size : int, default 32
-        Rows in a batch of "minibatch".
-    schedule : {"constant", "invscaling", "cosine"}, default "constant"
-        How a numeric learning rate falls from epoch to epoch.
-    momentum : float, default 0
-        For a numeric learning rate.
-    start : array of shape (p + 1,), optional
-        The intercept and the coefficients that a descent starts from.
-    early_stopping : bool or int, default False
-        Stop after this many epochs (5 if True) with no better validation loss, and keep the best.
-    record_updates : int, default 0
-        Single updates to keep in `history_.updates`.
-    callback : callable, optional
-        Called with each epoch's record. Returning True stops the descent.
-    verbose : bool or int, default False
-        Print every epoch, or every so many, to standard error.
-    fit_intercept : bool, default True
-    standardize : bool, default True
-        Whether penalties, fixed steps and the least norm are on standardised columns.
-    random_state : int, NumPy generator or None, default 0
-    n_jobs : int, optional
-        Threads. All usable cores unless given; the result is the same for any number.
-    device : {"auto", "cpu", "cuda", "cuda:1", ...}, default "auto"
-        "auto" fits where the rows are. The others move them there once.
-    alpha : float or "cv", default 0
-        The penalty's strength, as in scikit-learn's `ElasticNet` and `QuantileRegressor`.
-    l1_ratio : float, default 1
-        1 is the lasso, and 0 is ridge.
-    positive : bool, default False
-        Keep every slope at zero or above.
-    penalty_weights : array of shape (p,), optional
-        Each column's factor on the penalty. 0 leaves it free.
-    alphas : int or list, default 100
-    alpha_min_ratio : float, optional
-        The strengths that "cv" tries, and for a count the last over the first.
-    cv : int, scikit-learn splitter or pairs of indices, default 5
-    one_se : bool, default False
-        Take the largest alpha within one standard error of the best.
+_SHARED_DOCS = """
+    {options}
     warm_start : bool, default False
         Start a descent from the last fit.
 
@@ -309,6 +320,7 @@ _SHARED_DOCS = """solver : {"auto", "batch", "sgd", "minibatch"}, default "auto"
     converged_ : whether `gap_` is within `tol`
     n_iter_ : epochs of a descent, or passes over the rows of a direct fit
     history_ : `gradfit.History`
+    threshold_, bandwidth_ : the width used by Huber's loss, or by a quantile's smoothing
     redundant_ : the names, or else the numbers, of columns that are combinations of earlier ones"""
 
 
@@ -318,9 +330,6 @@ class LinearRegression(_LinearModel):
 
     Parameters
     ----------
-    loss : {"squared", "absolute", "huber"} or gradfit.Loss, default "squared"
-    threshold : "auto" or float, default "auto"
-        Where Huber's loss turns straight, in the units of y. The one used is `threshold_`.
     {shared}
 
     Examples
@@ -330,22 +339,18 @@ class LinearRegression(_LinearModel):
     (1.0, array([2.]))
     """
 
-    loss: str | Loss = "squared"
-    threshold: float | str = "auto"
+    loss: str | Loss = ModelOptions.loss
+    threshold: float | str = ModelOptions.threshold
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class QuantileRegression(_LinearModel):
     """Exact quantile regression, with proof that the fit is the optimum.
 
+    With a list of quantiles, `coef_` has a row and `predict` a column for each, in the order given.
+
     Parameters
     ----------
-    quantile : float or list of floats, default 0.5
-        With a list, `coef_` has a row and `predict` a column for each level, in the order given.
-    smoothing : {"uniform", "gaussian", "sigmoid"}, optional
-        Round off the pinball loss's kink. Without it the fit is exact.
-    bandwidth : "auto" or float, default "auto"
-        Of the smoothing, in the units of y. The one used is `bandwidth_`.
     {shared}
 
     Examples
@@ -357,13 +362,13 @@ class QuantileRegression(_LinearModel):
     """
 
     quantile: float | Sequence[float] = field(default=0.5, kw_only=False)
-    smoothing: str | None = None
-    bandwidth: float | str = "auto"
+    smoothing: str | None = ModelOptions.smoothing
+    bandwidth: float | str = ModelOptions.bandwidth
 
-    def _options(self) -> Options:
+    def _spec(self) -> Spec:
         if self.quantile is None:
             checked_quantiles(None)
-        return Options.of(self)
+        return super()._spec()
 
     def predict(self, X: Any, *, rearrange: bool = True) -> Floats:
         """Predictions, of shape (n,), or (n, quantiles) if `quantile` is a list.
@@ -386,3 +391,4 @@ class QuantileRegression(_LinearModel):
 
 for _estimator in LinearRegression, QuantileRegression:
     _estimator.__doc__ = (_estimator.__doc__ or "").replace("{shared}", cleandoc(_SHARED_DOCS))
+    documented(_estimator)

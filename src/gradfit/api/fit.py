@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,7 @@ from gradfit.api.grouped_model import GroupedModel
 from gradfit.api.groups import fit_groups
 from gradfit.api.identification import identified
 from gradfit.api.model import Model
-from gradfit.api.request import Request, open_for_fit
+from gradfit.api.request import Request, open_request
 from gradfit.design.matrix import Design, predictions_at
 from gradfit.design.planning import seems_complete
 from gradfit.design.prepared import CALIBRATION, TEST, TRAIN, Prepared
@@ -30,7 +29,9 @@ from gradfit.inference.intervals import (
 )
 from gradfit.inference.records import Calibration
 from gradfit.inference.restrictions import places_of
-from gradfit.options import Options
+from gradfit.options import ErrorOptions, Method, PenaltyOptions, ReadingOptions, Spec
+from gradfit.options.docstrings import documented
+from gradfit.options.spec import OPTIONS
 from gradfit.results.prediction import interval_score, interval_tally
 from gradfit.results.result import (
     Record,
@@ -42,7 +43,7 @@ from gradfit.results.result import (
 )
 from gradfit.rows.storage import on_device
 from gradfit.runtime.arrays import Floats
-from gradfit.solvers.solve import Fit, fit_rows, is_direct
+from gradfit.solvers.solve import Fit, solve
 from gradfit.tables.table import Table
 from gradfit.version import __version__
 
@@ -54,6 +55,7 @@ NO_SPARE_ROW = (
 )
 
 
+@documented
 def fit(
     data: Any,
     target: Any,
@@ -75,11 +77,11 @@ def fit(
     encoding: str | None = None,
     verbatim: Any = None,
     any_case: Any = None,
-    keep_totals: bool = False,
-    se: str | None = "robust",
+    keep_totals: bool = ReadingOptions.keep_totals,
+    se: str | None = ErrorOptions.se,
     cluster: Any = None,
-    se_bandwidth: str = "hall-sheather",
-    draws: int = 200,
+    se_bandwidth: str = ErrorOptions.se_bandwidth,
+    draws: int = ErrorOptions.draws,
     lags: int | None = None,
     calibrate: float | None = None,
     memory: str | float | None = None,
@@ -94,56 +96,10 @@ def fit(
         A file may be CSV or TSV (gzipped too), Parquet, xlsx, xls or Stata's dta.
     target : str or array
         A column, to be explained by all the usable others; a formula; or the values themselves.
-    quantile : float or list of floats, optional
-        Without it the fit is least squares.
-    features, drop, categorical : str or list of str, optional
-        The only columns to use; columns to leave out; and numbers to treat as levels.
-    where : str, optional
-        Use only the rows that meet this, such as `"age >= 18 and region == 'South'"`.
-    by : str or list of str, optional
-        Fit each group of rows with the same values in these columns, and return a `GroupedModel`.
-    weights : str or array, optional
-    holdout : float, optional
-        The share of the rows to keep out of the fit, and to score.
-    holdout_by : str, optional
-        Hold out the rows that are latest in this column, not random ones.
-    na : str, number or list, optional
-        More spellings of a missing value.
-    sheet : str or int, optional
-        A workbook's sheet, by its name or its number from 1.
-    decimal : {".", ","}, optional
-    date_order : {"dmy", "mdy"}, optional
-    encoding : str, optional
-        These three settle what a file leaves in doubt.
-    first_year : int, optional
-        The earliest year that two digits can stand for, such as 1930.
-    verbatim : str or list of str, optional
-        Columns whose levels are taken as they are written: case matters, and NA is a level.
-    any_case : str or list of str, optional
-        Columns whose levels are the same in any case.
-    keep_totals : bool, default False
-        Fit the rows that would be skipped as totals.
-    se : str or None, default "robust"
-        The standard errors: "robust" or "bootstrap"; for least squares also "iid", "hc3" and
-        "hac"; for exact quantiles also "iid", "nid" and "kernel". None skips them.
-    cluster : str or array, optional
-        Rows with the same value here may depend on one another.
-    se_bandwidth : {"hall-sheather", "bofinger"}, default "hall-sheather"
-        The rule for the window in which a quantile's density is measured.
-    draws : int, default 200
-        Of the bootstrap.
-    lags : int, optional
-        For "hac", with the rows in the order of time. It follows the number of rows unless given.
-    calibrate : float, optional
-        The share of the training rows to set aside, so that prediction intervals hold their level.
-    memory : str or number of bytes, optional
-        The most for the whole process, such as "4GB". Files that need more are read in blocks.
-        It is 60% of the free memory unless given.
-    scheduler : address or Dask client, optional
-        Have this cluster's workers read and fit the files.
+    {options}
     **options
         Any option of `LinearRegression` or `QuantileRegression`, such as `solver`, `loss` or
-        `alpha`. `penalty_weights` may be a dictionary by term.
+        `alpha`.
 
     Examples
     --------
@@ -153,75 +109,77 @@ def fit(
     >>> model.converged_, model.predict(homes).shape
     (True, (5000, 2))
     """
-    given = {
-        name: value for name, value in locals().items() if name not in ("data", "target", "options")
-    }
-    return fit_table(open_for_fit(data, target, given | options))
+    named = {name: value for name, value in locals().items() if name in OPTIONS}
+    return fit_table(open_request(data, target, Spec.of(**named, **options)))
 
 
 def fit_table(request: Request, always_score: bool = False) -> Model | GroupedModel:
     if request.choices.by:
         return fit_groups(request, partial(_fit, always_score=always_score, complete=False))
     # Looking for missing values can take as long as the fit, which would come across them anyway.
-    table, direct = request.table, is_direct(request.options)
+    table, direct = request.table, request.spec.method is Method.DIRECT
     if direct and isinstance(table, Table) and seems_complete(table, request.choices):
         with suppress(DataError):
             return _fit(request, always_score, complete=True)
     return _fit(request, always_score, complete=False)
 
 
-def with_named_weights(options: Options, names: list[str]) -> Options:
+def with_named_weights(spec: Spec, names: list[str]) -> Spec:
     """Penalty weights may be given by term, or by a category's name for all its levels."""
-    if not isinstance(given := options.penalty_weights, Mapping):
-        return options
-    weights: list[Any] = [1.0] * len(names)
+    if not isinstance(given := spec.penalty.penalty_weights, Mapping):
+        return spec
+    weights = [1.0] * len(names)
     for name, weight in given.items():
         for j in places_of(name, names):
             weights[j] = weight
-    return replace(options, penalty_weights=weights, random_state=options.seed)
+    return spec.replace(penalty_weights=weights)
 
 
 def _fit(request: Request, always_score: bool, complete: bool) -> Model:
-    prepared, errors = request.prepared(complete), request.errors
+    prepared, errors = request.prepared(complete), request.spec.errors
     recipe, account, tests = prepared.recipe, prepared.account, TEST in prepared.counts
-    options = with_named_weights(request.options, recipe.names)
-    fixed_rate = options.learning_rate != "auto"
-    if options.alpha == 0 and (
-        options.l1_ratio != 1 or options.penalty_weights is not None or options.cv != Options.cv
+    spec = with_named_weights(request.spec, recipe.names)
+    fixed_rate, direct = spec.method is Method.TEXTBOOK, spec.method is Method.DIRECT
+    if spec.penalty.alpha == 0 and (
+        spec.penalty.l1_ratio != 1
+        or spec.penalty.penalty_weights is not None
+        or spec.penalty.cv != PenaltyOptions.cv
     ):
         account.notes.append("There is no penalty, since alpha is 0. Give a number, or cv.")
-    if tests and options.early_stopping:
+    if tests and spec.solver.early_stopping:
         account.notes.append(
             "The held-out rows chose the epoch to stop at, so their scores are a little too good."
         )
     with interruptible(), ExitStack() as stack:
         try:
-            rows = on_device(prepared.rows(TRAIN, options.n_jobs), options.device)
-            watched = tests and (options.early_stopping or not is_direct(options))
-            validation = prepared.rows(TEST, options.n_jobs) if watched else None
+            rows = on_device(prepared.rows(TRAIN, spec.run.n_jobs), spec.run.device)
+            watched = tests and (spec.solver.early_stopping or not direct)
+            validation = prepared.rows(TEST, spec.run.n_jobs) if watched else None
             if errors.se:
-                baselines = stack.enter_context(looking_ahead(rows, options, errors))
-            fitted = fit_rows(rows, options, shortest=False, validation=validation)
+                baselines = stack.enter_context(looking_ahead(rows, spec, errors))
+            fitted = solve(rows, spec, shortest=False, validation=validation)
         except DataError:
             stack.close()
             prepared.refuse_infinite()  # The same fault, with its place in the file.
             raise
         terms = ["Intercept"] * recipe.intercept + recipe.names
         unidentified = np.zeros(len(terms), bool)
-        if not options.penalised:
-            fitted, unidentified, notes = identified(rows, fitted, recipe, fixed_rate, options.tol)
+        if not spec.penalty.is_active:
+            fitted, unidentified, notes = identified(
+                rows, fitted, recipe, fixed_rate, spec.solver.tol
+            )
             account.notes.extend(notes)
             if account.rows <= len(terms) - np.count_nonzero(fitted.redundant):
                 account.notes.append(NO_SPARE_ROW)
                 warn(NO_SPARE_ROW, InferenceWarning)
-        inference = infer(rows, fitted, options, errors, terms, baselines) if errors.se else None
+        inference = infer(rows, fitted, spec, errors, terms, baselines) if errors.se else None
     names = recipe.names
     unused = fitted.redundant & ~np.any([fit.coef for fit in fitted.fits], axis=0)
     unidentified[recipe.intercept :] &= ~unused
-    solver: Any = "batch" if options.solver == "auto" and fixed_rate else options.solver
-    loss: Any = options.loss if isinstance(options.loss, str) else "custom"
-    if options.quantile is not None:
-        loss = options.smoothing or "pinball"
+    solver: Any = "batch" if spec.solver.solver == "auto" and fixed_rate else spec.solver.solver
+    loss: Any = spec.model.loss if isinstance(spec.model.loss, str) else "custom"
+    if spec.model.quantile is not None:
+        loss = spec.model.smoothing or "pinball"
     scored = [TRAIN, TEST] if tests else [TRAIN] * always_score
     calibration, coverage = None, None
     if CALIBRATION in prepared.counts:
@@ -232,18 +190,18 @@ def _fit(request: Request, always_score: bool, complete: bool) -> Model:
         gradfit_version=__version__,
         target=recipe.target.text if recipe.target else "y",
         loss=loss,
-        solver="direct" if is_direct(options) else solver,
+        solver="direct" if direct else solver,
         terms=names,
         redundant=[names[j] for j in np.flatnonzero(unused)],
-        fits=[_saved(fit, with_history=not is_direct(options)) for fit in fitted.fits],
+        fits=[_saved(fit, with_history=not direct) for fit in fitted.fits],
         scores=prepared.scores(scored, fitted.fits),
         data=account,
         recipe=recipe,
         inference=inference,
         penalty=SavedPenalty(
-            float(options.l1_ratio), bool(options.positive), bool(options.standardize)
+            float(spec.penalty.l1_ratio), bool(spec.penalty.positive), bool(spec.solver.standardize)
         )
-        if options.penalised
+        if spec.penalty.is_active
         else None,
         calibration=calibration,
         unidentified=[terms[j] for j in np.flatnonzero(unidentified)],
@@ -251,7 +209,7 @@ def _fit(request: Request, always_score: bool, complete: bool) -> Model:
     )
     inputs = [path.resolve() for path in request.header.paths]
     samples = {role: prepared.plotted(role) for role in (TRAIN, TEST) if role in prepared.counts}
-    return Model(record, samples, fitted.fits[0].criterion, inputs, options.penalty_weights)
+    return Model(record, samples, fitted.fits[0].criterion, inputs, spec.penalty.penalty_weights)
 
 
 def _calibration(

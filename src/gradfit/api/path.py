@@ -5,10 +5,10 @@ from typing import Any
 
 from gradfit.api.array_reader import ArrayReader
 from gradfit.errors import ConvergenceWarning, OptionError, interruptible, warn
-from gradfit.options import Options
+from gradfit.options import Method, Spec
 from gradfit.solvers.path.record import Path
 from gradfit.solvers.path.search import Search
-from gradfit.solvers.solve import criterion_for, is_direct
+from gradfit.solvers.solve import criterion_for
 from gradfit.text import listed
 
 _OPTIONS = (
@@ -44,16 +44,18 @@ def path(X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Path:
             f"path has no option {listed(sorted(unknown))}. Beside sample_weight, it takes "
             f"{', '.join(_OPTIONS)}."
         )
-    checked, reader = Options(alpha="cv", **options), ArrayReader()
-    if len(checked.quantiles) > 1:
+    checked, reader = Spec.of(alpha="cv", **options), ArrayReader()
+    if len(checked.model.quantiles) > 1:
         raise OptionError("path takes one quantile.")
     rows, _ = reader._read(X, y, sample_weight, checked, reset=True)
-    criterion = criterion_for(checked, checked.quantiles[0])
+    criterion = criterion_for(checked, checked.model.quantiles[0])
     search = Search(rows, criterion, checked, [], many=True)
     found = search.path(search.alphas())[0]
     if (short := found.gaps > search.tol).any():
         failure = (
-            "could not be certified: a" if is_direct(checked) else "stopped short: an estimated"
+            "could not be certified: a"
+            if checked.method is Method.DIRECT
+            else "stopped short: an estimated"
         )
         warn(
             f"{short.sum()} of the path's fits {failure} relative gap of "

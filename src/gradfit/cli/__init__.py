@@ -1,5 +1,5 @@
 """The command line. Nothing heavy is imported until a command needs it, so that help is instant."""
 
-from gradfit.cli.commands import main
+from gradfit.cli.process import main
 
 __all__ = ["main"]

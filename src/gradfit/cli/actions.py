@@ -4,7 +4,7 @@ import glob
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from importlib import import_module
@@ -14,16 +14,17 @@ from typing import Any
 
 lazy import numpy as np
 
-from gradfit.cli.progress import Progress
 from gradfit.cli.view import View, print_json, print_sections
 from gradfit.errors import OptionError
+from gradfit.options import PredictionOptions, Spec
 from gradfit.runtime.files import expanded, refuse_overwriting, replacing
+from gradfit.runtime.progress import Stages
 from gradfit.text import printable
 lazy from gradfit.api import compare as comparison
 lazy from gradfit.api.fit import fit_table
 lazy from gradfit.api.load import load
 lazy from gradfit.api.model import Model
-lazy from gradfit.api.request import open_for_fit
+lazy from gradfit.api.request import open_request
 lazy from gradfit.cli.scores import show_scores
 lazy from gradfit.display.report import picture
 lazy from gradfit.display.summary import describe_runs
@@ -43,17 +44,12 @@ def fit(
 ) -> None:
     view = View.taken_from(options)
     _refuse_unsafe_outputs([file], save, report, view.table)
-    if options.get("se", "").lower() == "none":
-        options["se"] = None
-    _split(options, quantile=float, start=float)
-    _parse_penalty(options)
-    if "learning_rate" in options:
-        options["learning_rate"] = _parsed("learning_rate", options["learning_rate"], _rate)
-    with Progress() as progress:
+    spec = Spec.of(**options)
+    with Stages() as progress:
         progress.stage(f"Reading {'standard input' if file == '-' else file}")
         if file == "-" or not Path(file).is_file() or Path(file).stat().st_size > LARGE_FILE:
             threading.Thread(target=import_module, args=["numba"], daemon=True).start()
-        request = open_for_fit(file, target, options)
+        request = open_request(file, target, spec)
         n = request.header.n
         progress.stage(f"Fitting {n:,} rows" if n else f"Fitting {file} in blocks")
         progress.watch_compiler()
@@ -71,9 +67,9 @@ def fit(
 def predict(
     model: Path,
     file: str,
-    unseen: str,
-    json: bool,
-    rearrange: bool,
+    unseen: str = PredictionOptions.unseen,
+    json: bool = False,
+    rearrange: bool = PredictionOptions.rearrange,
     interval: float | None = None,
     kind: str | None = None,
     output: Path | None = None,
@@ -85,7 +81,7 @@ def predict(
     if output:
         writing.check_format(output)
     loaded = load(model)
-    with Progress() as progress:
+    with Stages() as progress:
         progress.stage(f"Reading {file}")
         predicted = loaded._predicted(
             file, interval, kind or "prediction", rearrange, unseen, reading
@@ -123,22 +119,22 @@ def predict(
 def evaluate(
     model: Path,
     file: str,
-    unseen: str,
-    json: bool,
-    by_group: bool,
+    unseen: str = PredictionOptions.unseen,
+    json: bool = False,
+    by_group: bool = False,
     interval: float | None = None,
     weights: str | None = None,
     **reading: Any,
 ) -> None:
     if isinstance(loaded := load(model), Model) and by_group:
         raise OptionError(f"--by-group needs a model from 'gradfit fit --by', and {model} is not.")
-    with Progress() as progress:
+    with Stages() as progress:
         progress.stage(f"Reading {file}")
         found = loaded._evaluated(file, None, weights, unseen, reading, interval, by_group)
     show_scores(loaded, found, json)
 
 
-def summary(models: list[Path], **options: Any) -> None:
+def summary(models: Sequence[Path], **options: Any) -> None:
     view = View.taken_from(options)
     # The shells of Windows leave globs to the program.
     found = (paths_of(path) if glob.has_magic(str(path)) else [path] for path in models)
@@ -150,13 +146,13 @@ def summary(models: list[Path], **options: Any) -> None:
     view.show(dict(zip(names, map(load, models), strict=True)))
 
 
-def compare(file: str, target: str, json: bool, plot: Path | None = None, **options: Any) -> None:
+def compare(
+    file: str, target: str, json: bool = False, plot: Path | None = None, **options: Any
+) -> None:
     _refuse_unsafe_outputs([file], plot)
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise OptionError(f"The plot must be a .png, .svg or .pdf file, not {plot}.")
-    _split(options, quantile=float, solver=str, learning_rate=_rate, max_iter=int, batch_size=int)
-    _parse_penalty(options)
-    with Progress() as progress:
+    with Stages() as progress:
         progress.stage("Running the descents")
         progress.watch_compiler()
         result = comparison.compare(file, target, **options)
@@ -169,41 +165,7 @@ def compare(file: str, target: str, json: bool, plot: Path | None = None, **opti
         print_sections(describe_runs(result))
 
 
-def _parse_penalty(options: dict[str, Any]) -> None:
-    if options.get("alpha", "cv") != "cv":
-        options["alpha"] = _parsed("alpha", options["alpha"], float)
-    if options.get("alphas", "").strip().isdecimal():
-        options["alphas"] = int(options["alphas"])
-    else:
-        _split(options, alphas=float)
-    pairs = [text.rpartition("=") for text in options.pop("penalty_weights", None) or ()]
-    if not all(name for name, _, _ in pairs):
-        raise OptionError("--penalty-weights takes a term and a number, such as age=0.")
-    if pairs:
-        options["penalty_weights"] = {
-            name.strip(): _parsed("penalty_weights", value, float) for name, _, value in pairs
-        }
-
-
-def _rate(text: str) -> float | str:
-    return text if text == "auto" else float(text)
-
-
-def _parsed(name: str, text: str, parse: Callable[[str], Any]) -> Any:
-    try:
-        return parse(text.strip())
-    except ValueError:
-        wanted = "whole numbers" if parse is int else "numbers"
-        raise OptionError(f"--{name.replace('_', '-')} takes {wanted}, not {text!r}.") from None
-
-
-def _split(options: dict[str, Any], **parsers: Callable[[str], Any]) -> None:
-    """Turn lists that were typed with commas into lists of values."""
-    for name in options.keys() & parsers.keys():
-        options[name] = [_parsed(name, text, parsers[name]) for text in options[name].split(",")]
-
-
-def _refuse_unsafe_outputs(inputs: list[Any], *given: Path | None) -> None:
+def _refuse_unsafe_outputs(inputs: Sequence[str | Path], *given: Path | None) -> None:
     """Before any work: an output needs its folder, and must be no input and no other output."""
     outputs = [expanded(path) for path in given if path]
     sources = [path for name in inputs if name != "-" for path in paths_of(name)] if outputs else []

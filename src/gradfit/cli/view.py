@@ -1,9 +1,8 @@
 """How the commands print a model: as tables or as JSON, with any tests that were asked for."""
 
 import json as json_text
-import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +10,7 @@ from typing import Any, Self
 lazy from rich.console import Console
 
 from gradfit.errors import GradfitError, OptionError
+from gradfit.options import SummaryOptions
 lazy from gradfit.api.grouped_model import GroupedModel
 lazy from gradfit.api.model import Model
 lazy from gradfit.display.regression import Style, columns_of
@@ -25,11 +25,11 @@ _EXPORTS = {".md": "to_markdown", ".tex": "to_latex", ".csv": "to_csv"}
 
 @dataclass(frozen=True)
 class View:
-    json: bool
-    level: float
-    detail: bool
-    equal_slopes: bool
-    test: list[str] = field(default_factory=list)
+    json: bool = False
+    level: float = SummaryOptions.level
+    detail: bool = SummaryOptions.detail
+    equal_slopes: bool = False
+    test: tuple[str, ...] = ()
     table: Path | None = None
     terms: list[str] | None = None
     digits: int | None = None
@@ -43,9 +43,7 @@ class View:
         if view.table and view.table.suffix.lower() not in _EXPORTS:
             raise OptionError(f"The table must be a .md, .tex or .csv file, not {view.table}.")
         Style(view.level, digits=view.digits)
-        # A comma inside brackets is part of a term, as in poly(age, 2).
-        names = (re.split(r",(?![^([]*[)\]])", entry) for entry in view.terms or ())
-        return replace(view, terms=[name.strip() for own in names for name in own] or None)
+        return view
 
     def show(self, models: dict[str, Model | GroupedModel]) -> None:
         first, alone = next(iter(models.values())), len(models) == 1

@@ -1,0 +1,40 @@
+"""The options. Each has its default, its check and its help in `sections`, and nowhere else.
+
+The command line, the docstrings and `docs/options.md` are written from those declarations. Nothing
+here imports NumPy until a value is checked, so that the command line's help is instant.
+"""
+
+from gradfit.options.declaration import Option, Section
+from gradfit.options.old_names import Options
+from gradfit.options.sections import (
+    ErrorOptions,
+    ModelOptions,
+    PenaltyOptions,
+    PredictionOptions,
+    ReadingOptions,
+    RunOptions,
+    SolverOptions,
+    SummaryOptions,
+    TableOptions,
+)
+from gradfit.options.spec import Method, Spec
+from gradfit.options.values import checked_level, checked_quantiles
+
+__all__ = [
+    "ErrorOptions",
+    "Method",
+    "ModelOptions",
+    "Option",
+    "Options",
+    "PenaltyOptions",
+    "PredictionOptions",
+    "ReadingOptions",
+    "RunOptions",
+    "Section",
+    "SolverOptions",
+    "Spec",
+    "SummaryOptions",
+    "TableOptions",
+    "checked_level",
+    "checked_quantiles",
+]
