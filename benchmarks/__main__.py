@@ -22,6 +22,7 @@ SUITES = {
     "cluster": ("scale", "cluster"),
     "gpu": ("gpu", "run"),
     "resources": ("core", "resources"),
+    "revision": ("revision", "run"),
 }
 
 
@@ -33,8 +34,11 @@ def main() -> None:
         "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; default all"
     )
     parser.add_argument(
-        "--inputs", nargs="*", help="only these inputs: by name, or by rows for doors"
+        "--inputs",
+        nargs="*",
+        help="only these inputs: by name, by rows for doors, or by any part of a name for revision",
     )
+    parser.add_argument("--base", default="HEAD", help="the commit that revision compares with")
     parser.add_argument("--simulations", type=int, default=1000, help="of the coverage suite")
     parser.add_argument("--seed", type=int, default=0, help="for the synthetic inputs")
     parser.add_argument(

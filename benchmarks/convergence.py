@@ -9,9 +9,8 @@ from typing import Any
 import pandas as pd
 
 import gradfit
-from benchmarks.inputs import DATA, Problem, california, coded, diamonds, king_county, wages
+from benchmarks.inputs import DATA, Floats, Problem, california, coded, diamonds, king_county, wages
 from benchmarks.timing import print_header, print_row
-from gradfit.runtime.arrays import Floats
 
 LOSSES: list[dict[str, Any]] = [{}, {"loss": "huber"}, {"quantile": 0.5}, {"quantile": 0.9}]
 # For each l1_ratio, a strong and a weak alpha, as shares of the first alpha of the path.

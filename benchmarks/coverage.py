@@ -8,8 +8,8 @@ import numpy as np
 from scipy import stats
 
 import gradfit
+from benchmarks.inputs import Floats
 from benchmarks.timing import print_header, print_row
-from gradfit.runtime.arrays import Floats
 
 ROWS, CLUSTER_ROWS, QUANTILES = 2_000, 20, [0.1, 0.5, 0.9]
 # The default test goes on for this many times the simulations, as a rate near 5% needs them.

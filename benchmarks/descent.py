@@ -15,10 +15,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import gradfit
-from benchmarks.inputs import synthetic
+from benchmarks.inputs import Floats, synthetic
 from benchmarks.peers import PEERS, run_peer, write_problem
 from benchmarks.timing import print_header, print_row, seconds, timed
-from gradfit.runtime.arrays import Floats
 
 RATES = (3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5)
 MOST_EPOCHS = 5

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-
-from gradfit.runtime.arrays import Floats
+from numpy.typing import NDArray
 
 DATA = Path(os.environ.get("GRADFIT_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
+Floats = NDArray[np.float64]
 Problem = tuple[Floats, Floats]
 
 

@@ -9,9 +9,8 @@ import numpy as np
 import scipy.linalg
 
 import gradfit
-from benchmarks.inputs import DATA
+from benchmarks.inputs import DATA, Floats
 from benchmarks.timing import print_header, print_row
-from gradfit.runtime.arrays import Floats
 
 ORDERS = 21
 SETS = (

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.inputs import Floats
 from benchmarks.timing import timed
-from gradfit.runtime.arrays import Floats
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import gradfit
-from benchmarks.inputs import documents, few_signals, many_levels, scattered
+from benchmarks.inputs import Floats, documents, few_signals, many_levels, scattered
 from benchmarks.peers import Peer, run_peer, write_problem
 from benchmarks.timing import print_header, print_row, seconds, timed
-from gradfit.runtime.arrays import Floats
 
 PATIENCE = 300
 RAW: dict[str, Any] = {"standardize": False}

@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 
 import gradfit
-from benchmarks.inputs import quantile_inputs
+from benchmarks.inputs import Floats, quantile_inputs
 from benchmarks.peers import PEERS, run_peer, write_problem
 from benchmarks.timing import print_header, print_row, seconds, timed
-from gradfit.runtime.arrays import Floats
 
 QUANTILES = (0.5, 0.9, 0.99)
 # An exact peer that ends further than this above gradfit's loss has failed on that input.
