@@ -14,17 +14,18 @@ from gradfit.version import __version__ as __version__
 
 # Numba and scikit-learn take seconds to import, so each name loads its module when first used.
 lazy from gradfit import datasets, plots
-lazy from gradfit.api.compare import Comparison, compare
+lazy from gradfit.api.compare import compare
 lazy from gradfit.api.estimators import LinearRegression, QuantileRegression
 lazy from gradfit.api.fit import fit
 lazy from gradfit.api.grouped_model import GroupedModel
 lazy from gradfit.api.load import load
 lazy from gradfit.api.model import Model
 lazy from gradfit.api.path import path
+lazy from gradfit.api.penalty_path import Path
+lazy from gradfit.display.comparison import Comparison
 lazy from gradfit.display.summary import side_by_side
 lazy from gradfit.history import History
 lazy from gradfit.losses.user import Loss
-lazy from gradfit.solvers.path.record import Path
 
 __all__ = [
     "Comparison",

@@ -17,7 +17,7 @@ class Epoch(NamedTuple):
 
     epoch: int
     loss: float
-    validation_loss: float  # NaN without validation rows.
+    validation_loss: float  # It is NaN without validation rows.
     step: float
     seconds: float
     intercept: float
@@ -26,7 +26,7 @@ class Epoch(NamedTuple):
 
 @lru_cache(maxsize=16)
 def _from_zero(width: int) -> tuple[Floats, Floats]:
-    """A start, and no updates. They are read-only, so that all direct fits can share them."""
+    """Return a start at zero and no updates. They are read-only, so direct fits can share them."""
     return np.broadcast_to(0.0, width), np.broadcast_to(0.0, (0, width))
 
 
@@ -58,11 +58,16 @@ class History(Sequence[Epoch]):
 
     @classmethod
     def of_one(
-        cls, loss: float, held_out: float, seconds: float, intercept: float, coef: Floats
+        cls, loss: float, validation_loss: float, seconds: float, intercept: float, coef: Floats
     ) -> History:
-        """The record of a direct fit."""
-        epoch = Epoch(1, loss, held_out, math.nan, seconds, intercept, coef)
+        """Make the record of a direct fit."""
+        epoch = Epoch(1, loss, validation_loss, math.nan, seconds, intercept, coef)
         return cls([epoch], *_from_zero(len(coef) + 1))
+
+    @classmethod
+    def unrecorded(cls, loss: float, intercept: float, coef: Floats) -> History:
+        """Make the history of a fit whose course was not kept. It has the end, and no time."""
+        return cls.of_one(loss, math.nan, math.nan, intercept, coef)
 
     def __len__(self) -> int:
         return len(self.epochs)

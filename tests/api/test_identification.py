@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from click.testing import CliRunner
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy.linalg import null_space
-from typer.testing import CliRunner
 
 import gradfit
 from gradfit import GradfitError, InferenceWarning

@@ -11,6 +11,7 @@ import gradfit
 from benchmarks.inputs import synthetic
 from gradfit import DataError
 from gradfit.results.file_format import schema, storage
+from gradfit.results.file_format.conversion import encode_model
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -70,7 +71,7 @@ def test_a_saved_or_pickled_model_is_whole(options, homes, tmp_path):
     for other in gradfit.load(file), pickle.loads(pickle.dumps(model)):
         assert_array_equal(other.predict(homes), model.predict(homes))
         assert other.summary() == model.summary()
-        assert other._record == model._record
+        assert encode_model(other.result) == encode_model(model.result)
     assert str(homes["price"][17]) not in file.read_text()
 
 
@@ -90,7 +91,7 @@ def test_format_1_is_saved_again_in_the_present_format(tmp_path):
     assert model.tidy()["std_error"].isna().all()
     model.save(file := tmp_path / "model.json")
     assert json.loads(file.read_text())["format"] == schema.FORMAT
-    assert gradfit.load(file)._record == model._record
+    assert encode_model(gradfit.load(file).result) == encode_model(model.result)
 
 
 def test_format_2_opens():

@@ -64,7 +64,7 @@ def test_a_block_alone_does_not_decide(case, ending, table, tmp_path):
     getattr(table.assign(z=MISLEADING[case]), f"to_{ending}")(path := tmp_path / "t", index=False)
     model, expected = gradfit.fit(path, "y", memory=SMALL), gradfit.fit(path, "y")
     assert_same_model(model, expected)
-    assert model._record.recipe.factors == expected._record.recipe.factors
+    assert model.result.recipe.factors == expected.result.recipe.factors
     assert_allclose(model.predict(path), expected.predict(path))
 
 
@@ -325,7 +325,7 @@ def test_a_total_above_many_empty_rows(memory, table, write):
 )
 def test_labels_that_look_like_numbers_stay_apart(labels, memory, table, write):
     path = write(table.assign(z=runs(*labels)).to_csv(index=False))
-    assert gradfit.fit(path, "y", cluster="z", memory=memory)._record.inference.clusters == len(
+    assert gradfit.fit(path, "y", cluster="z", memory=memory).result.inference.clusters == len(
         labels
     )
     assert len(gradfit.fit(path, "y", categorical="z", memory=memory).terms) == len(labels)

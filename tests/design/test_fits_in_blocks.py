@@ -106,9 +106,9 @@ def test_direct_fits(case, fit, table):
     assert model.data.notes == expected.data.notes
     if "calibrate" in options:
         assert_allclose(*(own.predict_interval(table[:9]) for own in (model, expected)), rtol=1e-7)
-    plotted = model._design(None)
+    plotted = model.result.sample("train")
     assert 1000 < len(plotted.y) < 2500
-    assert abs(plotted.y.mean() - expected._design(None).y.mean()) < 0.5
+    assert abs(plotted.y.mean() - expected.result.sample("train").y.mean()) < 0.5
 
 
 @pytest.mark.parametrize(

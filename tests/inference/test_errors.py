@@ -231,9 +231,7 @@ def test_awkward_tables_give_errors_or_reasons(seed):
     model = gradfit.fit(X, y, weights=weights, fit_intercept=intercept, draws=10, **options)
     table = model.tidy().dropna(subset="estimate")
     assert np.isfinite(table["std_error"].dropna()).all()
-    assert table["std_error"].notna().all() or any(
-        fit.notes for fit in model._record.inference.fits
-    )
+    assert table["std_error"].notna().all() or any(fit.notes for fit in model.result.inference.fits)
 
 
 @pytest.mark.parametrize("quantile", [None, 0.5])

@@ -135,7 +135,7 @@ def test_a_table_with_many_levels_is_sparse_and_gives_the_same_model(options, mo
     formula = "y ~ level + poly(a, 2) * flag + b"
     monkeypatch.setattr("gradfit.inference.linear.WINDOW_PLACES", 20_000)
     found = gradfit.fit(table, formula, **options)
-    assert found._record.recipe.is_sparse
+    assert found.result.recipe.is_sparse
     interval = found.predict_interval(table[:50], kind="confidence")
     monkeypatch.setattr(recipe, "SPARSE_WIDTH", 10**6)
     monkeypatch.setattr("gradfit.inference.frame.SAMPLE", 6000)
@@ -148,7 +148,7 @@ def test_a_sparse_design_with_interactions_and_unseen_levels(monkeypatch, tmp_pa
     table = many_levels(3000, 60).assign(side=np.array(list("lmr"))[np.arange(3000) % 3])
     model = gradfit.fit(table, "y ~ level * side + level:a", alpha=0.01)
     new = table[:9].assign(side=["q", *table["side"][1:9]])
-    assert model._record.recipe.is_sparse
+    assert model.result.recipe.is_sparse
     found = model.predict(new, unseen="empty")
     model.report(tmp_path / "report.html")
     monkeypatch.setattr(recipe, "SPARSE_WIDTH", 10**6)

@@ -2,77 +2,23 @@
 
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
 import numpy as np
-lazy import pandas as pd
-lazy from matplotlib.axes import Axes
-lazy from matplotlib.lines import Line2D
 
 from gradfit.api.fit import with_named_weights
 from gradfit.api.request import open_request
 from gradfit.design.prepared import TEST, TRAIN, Prepared
+from gradfit.display.comparison import Comparison, Run
 from gradfit.errors import ConvergenceWarning, DivergenceError, OptionError, ignoring, interruptible
-from gradfit.history import History
 from gradfit.options import Spec
 from gradfit.options.sections import COMPARED
 from gradfit.rows.storage import on_device
 from gradfit.solvers.solve import Fit, solve
-lazy from gradfit.display.summary import Summary, describe_runs
-lazy from gradfit.plots import plot_loss
 
 MAX_RUNS = 1000
-
-
-@dataclass(frozen=True)
-class Run:
-    """One row of a comparison. A run that diverged has no numbers."""
-
-    solver: str
-    learning_rate: float | str | None
-    batch_size: int | None
-    max_iter: int | None
-    status: str
-    epochs: int | None = None
-    train_mse: float | None = None
-    test_mse: float | None = None
-    train_mae: float | None = None
-    test_mae: float | None = None
-    seconds: float | None = None
-    excess: float | None = None  # How far the training loss is above the optimum, relatively.
-
-
-@dataclass(frozen=True, repr=False)
-class Comparison:
-    """The runs, with the optimum first. Printing it shows the table."""
-
-    runs: list[Run]
-    histories: dict[str, History]
-    optimum: float  # The least training loss.
-    heading: str
-    diverged: tuple[str, ...] = ()  # The labels of the runs that have no history.
-
-    @property
-    def table(self) -> pd.DataFrame:
-        return pd.DataFrame(self.runs)
-
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """Each run's distance from the optimal training loss, epoch by epoch."""
-        ax = plot_loss(self.histories, optimum=self.optimum, ax=ax)
-        if self.diverged:
-            lines, labels = ax.get_legend_handles_labels()
-            lines += [Line2D([], [], color="grey", ls="", marker="x")] * len(self.diverged)
-            labels += [f"{label}: diverged" for label in self.diverged]
-            ax.legend(lines, labels, fontsize="small", framealpha=0.85)
-        return ax
-
-    def __repr__(self) -> str:
-        return str(Summary(describe_runs(self)))
-
-    def _repr_html_(self) -> str:
-        return Summary(describe_runs(self))._repr_html_()
 
 
 @interruptible()

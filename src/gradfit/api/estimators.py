@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cache, lru_cache, partial
 from inspect import cleandoc
 from operator import attrgetter
@@ -17,6 +17,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from gradfit.api.array_reader import ArrayReader, checked_target, sample_weights
+from gradfit.api.penalty_path import Path
 from gradfit.errors import DataError, interruptible
 from gradfit.history import Epoch
 from gradfit.inference.intervals import rearranged
@@ -251,16 +252,15 @@ class _LinearModel(RegressorMixin, ArrayReader):
             return _remembered_spec(names, *values)
         return _remembered_spec.__wrapped__(names, *values)
 
-    def _criterion(self) -> Any:
-        """The first fit's loss, for the plots."""
-        return self._stream.fitted.fits[0].criterion  # type: ignore[union-attr]
-
     def _adopt(self, fitted: Fitted) -> Self:
         fits, own = fitted.fits, self.__dict__
         self.redundant_ = fitted.redundant.nonzero()[0]
         if names := self._names:
             self.redundant_ = self.feature_names_in_[self.redundant_]
             fits = [fit.named(names) for fit in fits]
+        if fits[0].path:
+            fits = [replace(fit, path=Path.of(fit.path)) for fit in fits]
+        self.fits_ = fits  # The plots read these.
         fit: Any = fits[0]
         own["bandwidth_" if "quantile" in own else "threshold_"] = fit.criterion.width or None
         self._levels: Any = ()

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 
-from gradfit.api.grouped_model import GroupedModel
-from gradfit.api.model import Model
 from gradfit.api.request import Request
 from gradfit.design.grouping import Split, split_table
 from gradfit.design.roles import outside_reason, short_source, without_folders
 from gradfit.errors import GradfitError, GroupWarning, caught_warnings, warn
-from gradfit.results.result import GroupsRecord, SavedGroup
+from gradfit.results.grouped_result import GroupedResult
+from gradfit.results.result import Result
 from gradfit.runtime.progress import progress_bar
 from gradfit.tables.column import Conventions
 from gradfit.tables.table import Table
@@ -21,69 +20,71 @@ lazy from gradfit.design.streamed.dealing import split_stream
 FAILED = "rows of groups that could not be fitted"
 
 
-def fit_groups(request: Request, fit: Callable[[Request], Model]) -> GroupedModel:
-    by, source = list(request.choices.by), short_source(request.header)
-    inputs = [path.resolve() for path in request.header.paths]
-    models, errors = dict[int, Model](), dict[int, GradfitError]()
+def fit_groups(request: Request, fit: Callable[[Request], Result]) -> GroupedResult:
+    by, source, split = list(request.choices.by), short_source(request.header), _split(request)
+    inputs = tuple(path.resolve() for path in request.header.paths)
+    results, errors = dict[int, Result](), dict[int, GradfitError]()
     warned: dict[tuple[type[Warning], str], dict[int, str]] = {}
-    split = _split(request)
     with progress_bar("Groups", len(split.labels)) as advance:
         for k, table, choices in split.groups:
             try:
                 with caught_warnings() as caught:
-                    model = fit(request._replace(table=table, choices=choices))
-            except GradfitError as error:  # Its traceback would hold on to the group's rows.
-                errors[k] = copy(error)
+                    result = fit(request._replace(table=table, choices=choices))
+            except GradfitError as error:
+                errors[k] = copy(error)  # Its traceback would hold on to the group's rows.
             else:
-                data = replace(model.data, source=f"{source}, {group_named(by, split.labels[k])}")
-                # The samples of many groups would add up to all the rows.
-                samples = model._samples if isinstance(request.table, Table) else None
-                record = replace(model._record, data=data)
-                models[k] = Model(
-                    record, samples, model._first_criterion, inputs, model._penalty_weights
+                # From a table that is too large for memory, the samples could add up to all of it.
+                samples = result.training.samples if isinstance(request.table, Table) else {}
+                name = group_named(by, split.labels[k])
+                results[k] = replace(
+                    result,
+                    data=replace(result.data, source=f"{source}, {name}"),
+                    training=replace(result.training, inputs=inputs, samples=samples),
                 )
             for category, message in caught:
                 warned.setdefault((category, without_numbers(message)), {}).setdefault(k, message)
             advance(1)
-    if not models:
+    if not results:
         raise _all_failed(by, split, errors)
     for (category, _), messages in warned.items():
         _warn(by, split, messages, category)
-    reasons = {k: without_folders(str(error), request.header) for k, error in errors.items()}
-    if reasons:
-        _warn(by, split, reasons, GroupWarning)
-    groups = [
-        SavedGroup(list(label), models[k]._record if k in models else None, reasons.get(k))
-        for k, label in enumerate(split.labels)
-    ]
-    notes = [without_folders(note, request.header) for note in split.notes]
-    skipped = _skipped(split, models, request.choices.where)
-    conventions = _conventions(request.header, split, by, models)
-    saved = GroupsRecord(
-        __version__, by, source, split.ungrouped, notes, groups, skipped, conventions
+    failures = {k: without_folders(str(errors[k]), request.header) for k in sorted(errors)}
+    if failures:
+        _warn(by, split, failures, GroupWarning)
+    return GroupedResult(
+        version=__version__,
+        by=by,
+        labels=split.labels,
+        results=dict(sorted(results.items())),
+        failures=failures,
+        source=source,
+        rows_ungrouped=split.ungrouped,
+        skipped=_skipped(split, results, request.choices.where),
+        notes=[without_folders(note, request.header) for note in split.notes],
+        conventions=_conventions(request.header, split, by, results),
     )
-    return GroupedModel(saved, dict(sorted(models.items())), inputs)
 
 
-def _skipped(split: Split, models: dict[int, Model], where: str | None) -> dict[str, int]:
-    """The rows that no model accounts for, but for those that are dropped for having no group."""
+def _skipped(split: Split, results: dict[int, Result], where: str | None) -> dict[str, int]:
+    """Count the rows that no result accounts for, except those that are dropped for no group."""
     outside = outside_reason(where)
-    counted_outside = sum(model.data.skipped.get(outside, 0) for model in models.values())
+    counted_outside = sum(result.data.skipped.get(outside, 0) for result in results.values())
     skipped = {
         outside: split.n - sum(split.sizes) - split.ungrouped - counted_outside,
-        FAILED: sum(size for k, size in enumerate(split.sizes) if k not in models),
+        FAILED: sum(size for k, size in enumerate(split.sizes) if k not in results),
     }
-    in_models = sum(model.data.rows_read for model in models.values())
-    assert in_models + split.ungrouped + sum(skipped.values()) == split.n
+    in_results = sum(result.data.rows_read for result in results.values())
+    assert in_results + split.ungrouped + sum(skipped.values()) == split.n
     return dict(sorted(split.not_rows.items())) | {why: n for why, n in skipped.items() if n}
 
 
 def _conventions(
-    header: Table, split: Split, by: list[str], models: dict[int, Model]
+    header: Table, split: Split, by: list[str], results: dict[int, Result]
 ) -> Conventions:
-    recipes = [model._record.recipe for model in models.values()]
-    names = {*by, *(name for own in recipes for name in own.variables)}
-    any_case = {*split.any_case, *(k for own in recipes for k in own.conventions.any_case or ())}
+    names, any_case = set(by), set(split.any_case)
+    for result in results.values():
+        names.update(result.recipe.variables)
+        any_case.update(result.recipe.conventions.any_case or ())
     return header.conventions(sorted(names), sorted(any_case))
 
 
@@ -101,7 +102,7 @@ def _all_failed(by: list[str], split: Split, errors: dict[int, GradfitError]) ->
 
 
 def _warn(by: list[str], split: Split, messages: dict[int, str], category: type[Warning]) -> None:
-    """Once for all the groups, with the first one's message."""
+    """Warn once for all the groups, with the first one's message."""
     first = min(messages)
     text = f"For {group_named(by, split.labels[first])}: {messages[first]}"
     names = listed(", ".join(split.labels[k]) for k in sorted(messages))

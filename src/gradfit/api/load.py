@@ -4,11 +4,11 @@ import os
 
 from gradfit.api.grouped_model import GroupedModel
 from gradfit.api.model import Model
-from gradfit.results.result import Record
-lazy from gradfit.results.file_format.storage import read_record
+from gradfit.results.file_format.storage import read_result
+from gradfit.results.result import Result
 
 
 def load(path: str | os.PathLike[str]) -> Model | GroupedModel:
     """Read a model that `save` wrote. No code from the file is ever run."""
-    record = read_record(path)
-    return Model(record) if isinstance(record, Record) else GroupedModel(record)
+    result = read_result(path)
+    return Model(result) if isinstance(result, Result) else GroupedModel(result)

@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from gradfit.api.array_reader import ArrayReader
+from gradfit.api.penalty_path import Path
 from gradfit.errors import ConvergenceWarning, OptionError, interruptible, warn
 from gradfit.options import Method, Spec
-from gradfit.solvers.path.record import Path
 from gradfit.solvers.path.search import Search
 from gradfit.solvers.solve import criterion_for
 from gradfit.text import listed
@@ -62,4 +62,4 @@ def path(X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Path:
             f"{found.gaps.max():.1e} is left, and tol is {search.tol:g}.",
             ConvergenceWarning,
         )
-    return replace(found, terms=reader._names)
+    return Path.of(replace(found, terms=reader._names))

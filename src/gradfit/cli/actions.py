@@ -27,7 +27,6 @@ lazy from gradfit.api.model import Model
 lazy from gradfit.api.request import open_request
 lazy from gradfit.cli.scores import show_scores
 lazy from gradfit.display.report import picture
-lazy from gradfit.display.summary import describe_runs
 lazy from gradfit.tables.files import writing
 lazy from gradfit.tables.files.paths import paths_of
 
@@ -83,7 +82,7 @@ def predict(
     loaded = load(model)
     with Stages() as progress:
         progress.stage(f"Reading {file}")
-        predicted = loaded._predicted(
+        predicted = loaded.predictor.predicted_file(
             file, interval, kind or "prediction", rearrange, unseen, reading
         )
         header, names = predicted.rows.header, predicted.names
@@ -93,7 +92,7 @@ def predict(
             progress.stage(f"Writing {output}")
             predicted.write(output)
         elif json:
-            deque(predicted.blocks(loaded._recipe.inputs), maxlen=0)
+            deque(predicted.blocks(loaded.predictor.recipe.inputs), maxlen=0)
         else:
             progress.stage("")
             writing.write_delimited(header, names, predicted.blocks(header.names), sys.stdout)
@@ -130,8 +129,8 @@ def evaluate(
         raise OptionError(f"--by-group needs a model from 'gradfit fit --by', and {model} is not.")
     with Stages() as progress:
         progress.stage(f"Reading {file}")
-        found = loaded._evaluated(file, None, weights, unseen, reading, interval, by_group)
-    show_scores(loaded, found, json)
+        found = loaded.predictor.evaluate(file, None, weights, unseen, reading, interval, by_group)
+    show_scores(loaded.result, found, json)
 
 
 def summary(models: Sequence[Path], **options: Any) -> None:
@@ -162,7 +161,7 @@ def compare(
     if json:
         print_json({"optimum": result.optimum, "runs": list(map(asdict, result.runs))})
     else:
-        print_sections(describe_runs(result))
+        print_sections(result.sections)
 
 
 def _refuse_unsafe_outputs(inputs: Sequence[str | Path], *given: Path | None) -> None:

@@ -1,32 +1,30 @@
 """How `gradfit evaluate` prints its scores."""
 
 from dataclasses import asdict
-from typing import Any
 
-from gradfit.api.predictor import Evaluation
-from gradfit.cli.view import label_of, print_json, print_sections
-from gradfit.display.summary import interval_section, score_section
+from gradfit.cli.view import Json, label_of, print_json, print_sections
+from gradfit.display.scores import interval_section, score_section
+from gradfit.results.grouped_result import AnyResult
+from gradfit.results.predictor import Evaluation
 
 
-def show_scores(model: Any, found: list[Evaluation], json: bool) -> None:
-    labels = [
-        {} if own.group is None else label_of(model, model._labels[own.group]) for own in found
-    ]
+def show_scores(result: AnyResult, evaluations: list[Evaluation], json: bool) -> None:
+    labelled = [(label_of(result, found.group), found) for found in evaluations]
+    titles = list(labelled[0][0])
     if json:
-        content = list(map(_as_json, labels, found, strict=True))
-        print_json(content if labels[0] else content[0])
+        content = [
+            ({"group": label} if label else {}) | _as_json(found) for label, found in labelled
+        ]
+        print_json(content if titles else content[0])
         return
-    pairs = [
-        (list(map(str, label.values())), own) for label, own in zip(labels, found, strict=True)
-    ]
-    titles = list(labels[0])
-    sections = [score_section(titles, [(cells, one) for cells, own in pairs for one in own.scores])]
-    if intervals := [(cells, own.interval) for cells, own in pairs if own.interval]:
+    rows = [(list(map(str, label.values())), found) for label, found in labelled]
+    scores = [(cells, score) for cells, found in rows for score in found.scores]
+    sections = [score_section(titles, scores)]
+    if intervals := [(cells, found.interval) for cells, found in rows if found.interval]:
         sections.append(interval_section(titles, intervals))
     print_sections(sections)
 
 
-def _as_json(label: dict[str, Any], found: Evaluation) -> dict[str, Any]:
-    interval = found.interval if found.interval and found.interval.rows else None
-    content = {"scores": list(map(asdict, found.scores)), "interval": interval and asdict(interval)}
-    return {"group": label, **content} if label else content
+def _as_json(found: Evaluation) -> Json:
+    interval = asdict(found.interval) if found.interval and found.interval.rows else None
+    return {"scores": list(map(asdict, found.scores)), "interval": interval}

@@ -1,11 +1,11 @@
 """How the commands print a model: as tables or as JSON, with any tests that were asked for."""
 
 import json as json_text
-from collections.abc import Mapping
+import math
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 lazy from rich.console import Console
 
@@ -13,14 +13,22 @@ from gradfit.errors import GradfitError, OptionError
 from gradfit.options import SummaryOptions
 lazy from gradfit.api.grouped_model import GroupedModel
 lazy from gradfit.api.model import Model
-lazy from gradfit.display.regression import Style, columns_of
+lazy from gradfit.display.coefficients import columns_of
 lazy from gradfit.display.sections import Section, show
 lazy from gradfit.display.summary import side_by_side
 lazy from gradfit.inference.coefficients import COLUMNS
 lazy from gradfit.inference.wald import WaldTest
-lazy from gradfit.results.result import GroupsRecord, Record
+lazy from gradfit.results.grouped_result import AnyResult, GroupedResult
+lazy from gradfit.results.result import Result
 
 _EXPORTS = {".md": "to_markdown", ".tex": "to_latex", ".csv": "to_csv"}
+
+type Json = dict[str, object]
+
+
+class _Tests(NamedTuple):
+    made: list[WaldTest]
+    refusals: list[str]  # These say why a group has no tests.
 
 
 @dataclass(frozen=True)
@@ -36,13 +44,13 @@ class View:
 
     @classmethod
     def taken_from(cls, options: dict[str, Any]) -> Self:
-        """Removes its own options from those of a command, and checks them before any work."""
+        """Take the view's options out of those of a command, and check them before any work."""
         view = cls(
             **{name: options.pop(name) for name in options.keys() & cls.__dataclass_fields__}
         )
         if view.table and view.table.suffix.lower() not in _EXPORTS:
             raise OptionError(f"The table must be a .md, .tex or .csv file, not {view.table}.")
-        Style(view.level, digits=view.digits)
+        SummaryOptions(view.level, digits=view.digits)
         return view
 
     def show(self, models: dict[str, Model | GroupedModel]) -> None:
@@ -68,49 +76,45 @@ class View:
             print_sections([Section("Tests", lines)])
 
     def _test_lines(self, model: Model | GroupedModel, alone: bool) -> list[str]:
-        if not isinstance(model, Mapping):
+        if isinstance(model, Model):
             return list(map(repr, self._tests(model, alone)))
         return [
-            f"{', '.join(map(str, label_of(model, group).values()))}: {line}"
-            for group, (tests, refusals) in self._group_tests(model, alone).items()
-            for line in [*map(repr, tests), *refusals]
+            f"{', '.join(map(str, model.result.typed_labels[k]))}: {line}"
+            for k, tests in self._group_tests(model.result, alone).items()
+            for line in [*map(repr, tests.made), *tests.refusals]
         ]
 
-    def _json(self, model: Model | GroupedModel, alone: bool) -> dict[str, Any]:
-        if not isinstance(model, Mapping):
-            return _as_json(model, self.level, self._tests(model, alone))
-        groups = []
-        for group, (tests, refusals) in self._group_tests(model, alone).items():
-            own = _as_json(model[group], self.level, tests)
-            groups.append(
-                {"group": label_of(model, group), **own, "notes": own["notes"] + refusals}
-            )
+    def _json(self, model: Model | GroupedModel, alone: bool) -> Json:
+        if isinstance(model, Model):
+            return _as_json(model.result, self.level, _Tests(self._tests(model, alone), []))
+        grouped = model.result
         return {
             "target": model.target,
             "by": model.by,
-            **_account(model._record),
-            "rows_ungrouped": model._record.rows_ungrouped,
-            "groups": groups,
+            **_account(grouped),
+            "rows_ungrouped": grouped.rows_ungrouped,
+            "groups": [
+                {"group": label_of(grouped, k), **_as_json(grouped.results[k], self.level, tests)}
+                for k, tests in self._group_tests(grouped, alone).items()
+            ],
             "failed": [
-                {"group": label_of(model, group), "reason": reason}
-                for group, reason in model.failed.items()
+                {"group": label_of(grouped, k), "reason": reason}
+                for k, reason in grouped.failures.items()
             ],
         }
 
-    def _group_tests(
-        self, models: GroupedModel, alone: bool
-    ) -> dict[Any, tuple[list[WaldTest], list[str]]]:
-        """Each group's tests, or why it has none. That is an error only if no group has any."""
-        found, refusals = dict[Any, tuple[list["WaldTest"], list[str]]](), []
-        for group, model in models.items():
+    def _group_tests(self, grouped: GroupedResult, alone: bool) -> dict[int, _Tests]:
+        """A group that cannot be tested is an error only if no group can be."""
+        tests, errors = {}, []
+        for k, result in grouped.results.items():
             try:
-                found[group] = self._tests(model, alone), []
+                tests[k] = _Tests(self._tests(Model(result), alone), [])
             except GradfitError as error:
-                found[group] = [], [f"No test: {error}"]
-                refusals.append(error)
-        if len(refusals) == len(models):
-            raise refusals[0]
-        return found
+                tests[k] = _Tests([], [f"No test: {error}"])
+                errors.append(error)
+        if len(errors) == len(tests):
+            raise errors[0]
+        return tests
 
     def _tests(self, model: Model, alone: bool) -> list[WaldTest]:
         tests = [model.wald_test(text) for text in self.test]
@@ -119,12 +123,14 @@ class View:
         return tests
 
 
-def label_of(models: GroupedModel, group: Any) -> dict[str, Any]:
-    return dict(zip(models.by, group if len(models.by) > 1 else [group], strict=True))
+def label_of(result: AnyResult, group: int | None) -> Json:
+    if group is None or not isinstance(result, GroupedResult):
+        return {}
+    return dict(zip(result.by, result.typed_labels[group], strict=True))
 
 
-def _account(record: Record | GroupsRecord) -> dict[str, Any]:
-    data, coverage = record.data, record.coverage
+def _account(result: AnyResult) -> Json:
+    data, coverage = result.data, result.coverage
     return {
         **asdict(data),
         "rows_skipped": data.rows_skipped,
@@ -132,36 +138,43 @@ def _account(record: Record | GroupsRecord) -> dict[str, Any]:
     }
 
 
-def _as_json(model: Model, level: float, tests: list[WaldTest]) -> dict[str, Any]:
-    record, inference, fits = model._record, model._record.inference, []
-    for fit, column in zip(record.fits, columns_of(record, "", level), strict=True):
-        own = {
-            name: getattr(fit, name)
-            for name in ("quantile", "loss", "converged", "gap", "n_iter", "alpha")
+def _as_json(result: Result, level: float, tests: _Tests) -> Json:
+    inference, fits = result.inference, []
+    for fit, column in zip(result.fits, columns_of(result, "", level), strict=True):
+        entry: Json = {
+            "quantile": fit.quantile,
+            "loss": fit.loss,
+            "converged": fit.converged,
+            "gap": fit.gap if math.isfinite(fit.gap) else None,
+            "n_iter": fit.n_iter,
+            "alpha": fit.alpha,
+            "objective": fit.loss + fit.penalty,
         }
-        own["objective"] = fit.loss + fit.penalty
-        kept = {term: row for term, row in column.numbers.items() if row[0] == row[0]}
+        known = {term: row for term, row in column.estimates.items() if not math.isnan(row.value)}
         for j, name in enumerate(["coef", *COLUMNS[1:]] if inference else ["coef"]):
-            own[name] = {term: row[j] if row[j] == row[j] else None for term, row in kept.items()}
+            entry[name] = {
+                term: None if math.isnan(row[j]) else row[j] for term, row in known.items()
+            }
         if column.errors:
-            own |= {"r2": column.errors.r2, "notes": column.errors.notes}
-        fits.append(own)
+            entry |= {"r2": column.errors.r2, "notes": column.errors.notes}
+        fits.append(entry)
     return {
-        "target": record.target,
-        **_account(record),
-        "redundant": record.redundant,
-        "unidentified": record.unidentified,
+        "target": result.target,
+        **_account(result),
+        "notes": result.data.notes + tests.refusals,
+        "redundant": result.redundant,
+        "unidentified": result.unidentified,
         "errors": inference
         and {name: getattr(inference, name) for name in ("se", "method", "df", "clusters")},
         "fits": fits,
-        "tests": list(map(asdict, tests)),
-        "scores": list(map(asdict, record.scores)),
+        "tests": list(map(asdict, tests.made)),
+        "scores": list(map(asdict, result.scores)),
     }
 
 
-def print_json(content: Any) -> None:
+def print_json(content: object) -> None:
     print(json_text.dumps(content, indent=2))
 
 
-def print_sections(sections: Any) -> None:
+def print_sections(sections: list[Section]) -> None:
     show(sections, Console())

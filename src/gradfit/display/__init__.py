@@ -1,1 +1,1 @@
-"""Showing models to people: as text, in a notebook, and as a report."""
+"""A result as people read it: as text, in a notebook, as an export and as a report."""

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 
-from gradfit.display.regression import Column, table_of
+from gradfit.display.coefficients import FitColumn, table_of
 from gradfit.inference.coefficients import COLUMNS
 from gradfit.tables.files.writing import as_spreadsheet_text
 from gradfit.text import distinct_from, printable
@@ -24,11 +24,11 @@ _LATEX = {ord(sign): "\\" + sign for sign in "&%$#_{}"} | {
         "²": "$^2$",
     }.items()
 }
-# An estimate with its stars, or an error in its brackets.
+# This matches an estimate with its stars, or an error in its brackets.
 _NUMBER = re.compile(r"(\(?-?[\d,.]+)(?:e\+?(-?)0*(\d+))?(\)?)(\**)")
 
 
-def markdown(columns: list[Column]) -> str:
+def markdown(columns: list[FitColumn]) -> str:
     def text(cell: str) -> str:
         return re.sub(r"[\\`*_\[\]<>|$&~!]", r"\\\g<0>", printable(cell))
 
@@ -40,7 +40,7 @@ def markdown(columns: list[Column]) -> str:
     return "\n\n".join(["\n".join([header, rule, *rows]), *map(text, table.notes)]) + "\n"
 
 
-def latex(columns: list[Column]) -> str:
+def latex(columns: list[FitColumn]) -> str:
     def text(cell: str) -> str:
         return printable(cell).translate(_LATEX)
 
@@ -73,8 +73,8 @@ def latex(columns: list[Column]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def delimited(columns: list[Column]) -> str:
-    """Plain numbers in long form, since a spreadsheet reads an error in brackets as negative."""
+def delimited(columns: list[FitColumn]) -> str:
+    """The form is long and plain, since a spreadsheet reads an error in brackets as negative."""
     page, others = io.StringIO(), ["term", "quantile", *COLUMNS]
     by = list(dict.fromkeys(name for column in columns for name in column.group))
     named = any(column.model != ", ".join(column.group.values()) for column in columns)
@@ -85,7 +85,7 @@ def delimited(columns: list[Column]) -> str:
         model = column.model.removesuffix(", ".join(["", *column.group.values()]))
         labels = [re.sub(r"^\((\d+)\)$", r"\1", model)] * named
         labels += (column.group.get(name, "") for name in by)
-        for term, numbers in column.numbers.items():
+        for term, numbers in column.estimates.items():
             names = map(as_spreadsheet_text, [*labels, term])
             writer.writerow([*names, column.quantile, *(x if x == x else "" for x in numbers)])
     return page.getvalue()

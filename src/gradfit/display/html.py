@@ -1,7 +1,5 @@
 """HTML from the templates beside this file. Everything that goes into them is escaped."""
 
-from typing import Any
-
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 _TEMPLATES = Environment(
@@ -12,5 +10,5 @@ _TEMPLATES = Environment(
 )
 
 
-def render(template: str, **values: Any) -> str:
+def render(template: str, **values: object) -> str:
     return _TEMPLATES.get_template(template).render(**values)

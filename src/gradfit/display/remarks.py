@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
-# Names in one remark.
+# One remark lists at most this many names.
 MOST_NAMED = 12
-# A date or a number that stands by itself, and not in a name such as x2, 'a 1' or g[T.3].
+# A figure is a date or a number by itself, and not in a name such as x2, 'a 1' or g[T.3].
 _FIGURE = re.compile(
     r"(?<![^\s(])(\d{4}-\d\d-\d\d|-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]\d+)?%?)(?=[.,:;)]?(?:\s|$))"
 )
@@ -19,15 +19,15 @@ def named(names: Iterable[str], separator: str = "; ", most: int | None = MOST_N
 
 
 def merged(remarks: list[tuple[str, list[str]]], each: bool) -> list[str]:
-    """From the remarks about each name.
+    """Take the remarks about each name, and make each once, with the names that it is about.
 
     Unless `each`, those that differ only in their figures become one, with the range of each.
     """
     about: dict[str, list[tuple[str, str]]] = {}
-    for name, own in remarks:
-        for remark in dict.fromkeys(own):
+    for name, lines in remarks:
+        for remark in dict.fromkeys(lines):
             about.setdefault(remark if each else _wording(remark), []).append((name, remark))
-    kinds: dict[str, list[list[tuple[str, str]]]] = {}  # So that like remarks stand together.
+    kinds: dict[str, list[list[tuple[str, str]]]] = {}  # Like remarks stand together.
     for pairs in about.values():
         kinds.setdefault(_wording(pairs[0][1]), []).append(pairs)
     lines = []
@@ -43,13 +43,13 @@ def merged(remarks: list[tuple[str, list[str]]], each: bool) -> list[str]:
 
 
 def _wording(remark: str) -> str:
-    """What remarks that differ only in their figures have in common."""
+    """Return what remarks that differ only in their figures have in common."""
     return re.sub(r"\0 row\b", "\0 rows", _FIGURE.sub("\0", remark))
 
 
 def _with_ranges(texts: Sequence[str]) -> str:
     figures = zip(*map(_FIGURE.findall, texts), strict=False)
-    ends = (dict.fromkeys([min(own, key=_size), max(own, key=_size)]) for own in figures)
+    ends = (dict.fromkeys([min(same, key=_size), max(same, key=_size)]) for same in figures)
     plural = max(texts, key=lambda text: text.count("rows"))
     return _FIGURE.sub(lambda _: " to ".join(next(ends)), plural)
 

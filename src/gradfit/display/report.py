@@ -1,30 +1,41 @@
-"""One self-contained HTML page about a model."""
+"""One self-contained HTML page about a result."""
 
 import base64
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
-from gradfit import plots
-from gradfit.api.model import Model
 from gradfit.display.html import render
-from gradfit.display.sections import Section
+from gradfit.display.summary import summarise
 from gradfit.errors import GradfitError, ignoring
-from gradfit.plots.common import MOST_POINTS
-from gradfit.plots.quantiles import MOST_PANELS, panel_size
-from gradfit.runtime.files import replacing
+from gradfit.options import SummaryOptions
+from gradfit.plots.descents import plot_loss
+from gradfit.plots.fits import plot_coefficients, plot_predictions, plot_residuals
+from gradfit.plots.penalties import plot_penalty_path, plot_validation
+from gradfit.plots.quantiles import MOST_PANELS, panel_size, plot_coverage, plot_quantiles
+from gradfit.plots.subjects import MOST_POINTS, design_of
+from gradfit.plots.sweeps import plot_fan, plot_fit
+from gradfit.results.grouped_result import AnyResult
+from gradfit.results.result import Result
+from gradfit.runtime.files import refuse_overwriting, replacing
 from gradfit.version import __version__
+
+type Draw = Callable[..., object]  # It draws on its keyword `ax`.
+
+
+class _Figure(NamedTuple):
+    caption: str
+    image: str  # This is a PNG in base64.
+    wide: bool
 
 
 def picture(
-    draw: Callable[..., Any],
-    kind: str = "png",
-    size: tuple[float, float] = (5.6, 4),
-    panels: bool = False,
+    draw: Draw, kind: str = "png", size: tuple[float, float] = (5.6, 4), panels: bool = False
 ) -> bytes:
     figure, image = Figure(size, layout="constrained"), io.BytesIO()
     draw(ax=figure if panels else figure.subplots())
@@ -33,45 +44,12 @@ def picture(
     return image.getvalue()
 
 
-def page(model: Model, data: Any = None) -> str:
-    drawings: dict[str, Callable[..., Any]] = {}
-    if data is not None or model._samples:
-        # A fault in the data is the user's to hear of, unlike a plot that does not apply.
-        rows = model._design(data)
-        drawings["Predicted against actual."] = partial(plots.plot_predictions, model, rows)
-        drawings["Residuals. A curve or a funnel shows what the model misses."] = partial(
-            plots.plot_residuals, model, rows
-        )
-        along = plots.plot_fan if len(model.quantiles) > 1 else plots.plot_fit
-        drawings["The fit along its strongest column."] = partial(along, model, rows)
-        if model.terms:
-            drawings["The largest effects, on one scale."] = partial(
-                plots.plot_coefficients, model, rows
-            )
-    drawings["Nominal against observed coverage."] = partial(
-        plots.plot_coverage, model, None if data is None else rows
-    )
-    drawings["The coefficients as the penalty weakens."] = partial(plots.plot_penalty_path, model)
-    drawings["Cross-validation, with the chosen alpha."] = partial(plots.plot_validation, model)
-    if model._record.solver != "direct":
-        drawings["The loss after each epoch."] = partial(plots.plot_loss, model)
-    figures = []
-    for caption, draw in drawings.items():
-        try:
-            figures.append((caption, base64.b64encode(picture(draw)).decode(), False))
-        except GradfitError:
-            continue
-    count = len(model.terms) + model._record.recipe.intercept
-    count -= len(model.redundant_) + len(model.unidentified_)
-    if len(model.quantiles) > 1 and count:
-        image = picture(partial(plots.plot_quantiles, model), size=panel_size(count), panels=True)
-        caption = "Each coefficient" if count <= MOST_PANELS else "The first coefficients"
-        figures.append((f"{caption} across the quantiles.", base64.b64encode(image).decode(), True))
-    return _rendered(model.summary().sections, figures)
-
-
-def _rendered(sections: list[Section], figures: list[tuple[str, str, bool]]) -> str:
-    return render(
+def write_report(result: AnyResult, path: str | os.PathLike[str], data: Any = None) -> None:
+    """The report of a grouped result has no plots."""
+    refuse_overwriting(path, result.inputs)
+    figures = list(_figures(result, data)) if isinstance(result, Result) else []
+    sections = summarise(result, SummaryOptions()).sections
+    page = render(
         "report.html",
         headline=sections[0].title,
         sections=sections,
@@ -79,16 +57,37 @@ def _rendered(sections: list[Section], figures: list[tuple[str, str, bool]]) -> 
         points=f"{MOST_POINTS:,}",
         version=__version__,
     )
-
-
-def write_report(model: Model, path: str | os.PathLike[str], data: Any = None) -> None:
-    _write(page(model, data), path)
-
-
-def write_sections(sections: list[Section], path: str | os.PathLike[str]) -> None:
-    _write(_rendered(sections, []), path)
-
-
-def _write(content: str, path: str | os.PathLike[str]) -> None:
     with replacing(path) as draft:
-        draft.write_text(content, "utf-8", newline="")
+        draft.write_text(page, "utf-8", newline="")
+
+
+def _figures(result: Result, data: Any) -> Iterator[_Figure]:
+    # A fault in the data is raised here, while a plot that does not apply is left out below.
+    rows = design_of(result, data) if data is not None or result.training.samples else None
+    drawings: dict[str, Draw] = {}
+    if rows is not None:
+        along = plot_fan if len(result.quantiles) > 1 else plot_fit
+        drawings = {
+            "Predicted against actual.": partial(plot_predictions, data=rows),
+            "Residuals. A curve or a funnel shows what the model misses.": partial(
+                plot_residuals, data=rows
+            ),
+            "The fit along its strongest column.": partial(along, data=rows),
+        }
+        if result.terms:
+            drawings["The largest effects, on one scale."] = partial(plot_coefficients, data=rows)
+    given = None if data is None else rows
+    drawings["Nominal against observed coverage."] = partial(plot_coverage, data=given)
+    drawings["The coefficients as the penalty weakens."] = plot_penalty_path
+    drawings["Cross-validation, with the chosen alpha."] = plot_validation
+    if result.solver != "direct":
+        drawings["The loss after each epoch."] = plot_loss
+    for caption, draw in drawings.items():
+        with suppress(GradfitError):
+            yield _Figure(caption, base64.b64encode(picture(partial(draw, result))).decode(), False)
+    count = len(result.terms) + result.recipe.intercept
+    count -= len(result.redundant) + len(result.unidentified)
+    if len(result.quantiles) > 1 and count:
+        image = picture(partial(plot_quantiles, result), size=panel_size(count), panels=True)
+        caption = "Each coefficient" if count <= MOST_PANELS else "The first coefficients"
+        yield _Figure(f"{caption} across the quantiles.", base64.b64encode(image).decode(), True)

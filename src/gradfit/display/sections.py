@@ -16,9 +16,9 @@ class Section:
     lines: list[str] = field(default_factory=list)
     header: list[str] = field(default_factory=list)
     rows: list[list[str]] = field(default_factory=list)
-    text_columns: int = 1  # These are aligned left, and the rest right.
-    notes: list[str] = field(default_factory=list)  # Under the table.
-    footer: int = 0  # The last rows, which are about the fits and not their terms.
+    text_columns: int = 1  # This many columns are aligned left, and the rest right.
+    notes: list[str] = field(default_factory=list)  # These come under the table.
+    footer: int = 0  # This many last rows are about the fits, and not about their terms.
 
 
 def show(sections: list[Section], console: Console) -> None:
@@ -47,3 +47,7 @@ def number(value: float | None, digits: int = 6) -> str:
     if 10**digits <= abs(value) < 1e13:
         return f"{value:,.0f}"
     return f"{value + 0.0:,.{digits}g}"
+
+
+def at_quantile(quantile: float | None) -> str:
+    return "" if quantile is None else f" at quantile {quantile:.12g}"

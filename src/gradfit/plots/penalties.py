@@ -1,36 +1,36 @@
 """Plots along a path of penalties. They take a `Path`, or a fit with `alpha="cv"`."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 
 from gradfit.errors import OptionError
-from gradfit.plots.common import axes, central, fit_labels, plain
-from gradfit.solvers.path.record import Path
+from gradfit.plots.axes import axes, legend, plain
+from gradfit.plots.subjects import Subject, central, fits_of, label_of
+from gradfit.solvers.fit import Fit, PenaltyPath
 
 MOST_LINES, MOST_LABELS = 200, 10
 
 
-def _paths(source: Any) -> list[Path]:
-    found = source if isinstance(source, Path) else getattr(source, "path_", None)
-    paths: list[Any] = found if isinstance(found, list) else [found]
-    if not all(paths):
+def _paths(source: Subject | PenaltyPath) -> tuple[list[PenaltyPath], list[Fit]]:
+    """Return the paths, and the fits that came from them if there are any."""
+    if isinstance(source, PenaltyPath):
+        return [source], []
+    fits = fits_of(source)
+    if not (paths := [fit.path for fit in fits if fit.path]):
         raise OptionError("This plot needs gradfit.path's result, or a fit with alpha='cv'.")
-    return paths
+    return paths, fits
 
 
-def _along_alpha(ax: Axes, path: Path, label: str) -> Axes:
+def _along_alpha(ax: Axes, path: PenaltyPath, label: str) -> Axes:
     ax.set(xlabel="alpha", ylabel=label, xscale="log" if path.alphas.all() else "linear")
     ax.xaxis.set_inverted(True)
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(fontsize="x-small", framealpha=0.85)
-    return ax
+    return legend(ax, "x-small")
 
 
-def plot_penalty_path(source: Any, *, ax: Axes | None = None) -> Axes:
+def plot_penalty_path(source: Subject | PenaltyPath, *, ax: Axes | None = None) -> Axes:
     """The coefficients against alpha. Those that enter first have labels."""
-    (k, which), paths = central(source), _paths(source)
+    paths, fits = _paths(source)
+    k, which = central(fits)
     ax, path = axes(ax), paths[k]
     used = np.flatnonzero(path.coefs.any(axis=0))
     entries = (path.coefs[:, used] != 0).argmax(axis=0)
@@ -45,21 +45,15 @@ def plot_penalty_path(source: Any, *, ax: Axes | None = None) -> Axes:
     return _along_alpha(ax, path, f"coefficient{which}")
 
 
-def plot_validation(source: Any, *, ax: Axes | None = None) -> Axes:
+def plot_validation(source: Subject | PenaltyPath, *, ax: Axes | None = None) -> Axes:
     """The mean loss over the folds, one standard error to each side, and the chosen alpha."""
-    paths = _paths(source)
-    for path, label in zip(paths, fit_labels(source), strict=True):
+    paths, fits = _paths(source)
+    for k, path in enumerate(paths):
         if (losses := path.validation_losses) is None or path.validation_errors is None:
             raise OptionError("This plot needs a fit with alpha='cv'.")
         ax, errors = axes(ax), path.validation_errors
-        (line,) = ax.plot(path.alphas, losses, label=label if len(paths) > 1 else None)
-        ax.fill_between(
-            path.alphas,
-            losses - errors,
-            losses + errors,
-            color=line.get_color(),
-            alpha=0.2,
-            linewidth=0,
-        )
-        ax.axvline(path.alpha or 0, color=line.get_color(), linestyle=":", linewidth=1)
+        (line,) = ax.plot(path.alphas, losses, label=label_of(fits[k]) if len(fits) > 1 else None)
+        low, high, colour = losses - errors, losses + errors, line.get_color()
+        ax.fill_between(path.alphas, low, high, color=colour, alpha=0.2, linewidth=0)
+        ax.axvline(path.alpha or 0, color=colour, linestyle=":", linewidth=1)
     return _along_alpha(axes(ax), path, "validation loss")

@@ -1,27 +1,29 @@
 """Plots of a fit along one column: its lines, or its quantiles as a fan."""
 
+from collections.abc import Callable, Container
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from numpy.typing import NDArray
 
-from gradfit.api.model import Model
 from gradfit.design.matrix import predictions_at
+from gradfit.design.terms.recipe import Recipe
 from gradfit.errors import OptionError
 from gradfit.inference.intervals import nested_pairs, rearranged
-from gradfit.plots.common import (
+from gradfit.plots.axes import axes, legend, plain, scatter
+from gradfit.plots.subjects import (
     Points,
-    axes,
+    Subject,
     central,
-    fit_labels,
-    histories_of,
-    levels_of,
-    plain,
+    fits_of,
+    label_of,
     points_of,
     position,
-    scatter,
+    quantiles_of,
+    result_in,
 )
 from gradfit.runtime.arrays import Floats
 from gradfit.text import listed
@@ -30,7 +32,7 @@ LINE_POINTS, MOST_LABELS = 200, 6
 
 
 def plot_fit(
-    model: Any,
+    model: Subject,
     data: Any = None,
     y: Any = None,
     *,
@@ -42,16 +44,14 @@ def plot_fit(
     The other columns are held at typical values, and each point is moved by what the fit says
     that changes. By default the column is the one that moves the predictions most.
     """
-    ax, x, lines = _swept(model, data, y, column, ax)
-    labels = fit_labels(model)
-    ax.plot(x, lines, label=labels if len(labels) > 1 else labels[0])
-    if len(labels) <= 2 * MOST_LABELS:
-        ax.legend(fontsize="small", framealpha=0.85)
-    return ax
+    ax, x, curves = _swept(model, data, y, column, ax)
+    labels = list(map(label_of, fits_of(model)))
+    ax.plot(x, curves, label=labels if len(labels) > 1 else labels[0])
+    return legend(ax) if len(labels) <= 2 * MOST_LABELS else ax
 
 
 def plot_fan(
-    model: Any,
+    model: Subject,
     data: Any = None,
     y: Any = None,
     *,
@@ -59,15 +59,15 @@ def plot_fan(
     ax: Axes | None = None,
 ) -> Axes:
     """As `plot_fit`, with the quantiles as nested bands around the middle one."""
-    if len(levels := levels_of(model)) < 2:
+    if len(levels := quantiles_of(fits := fits_of(model))) < 2:
         raise OptionError("A fan chart needs a fit of at least two quantiles.")
-    (ax, x, lines), pairs = _swept(model, data, y, column, ax), nested_pairs(levels)
+    (ax, x, curves), pairs = _swept(model, data, y, column, ax), nested_pairs(levels)
     for k, (low, high) in enumerate(pairs):
         named = k % -(-len(pairs) // MOST_LABELS) == 0
         ax.fill_between(
             x,
-            lines[:, low],
-            lines[:, high],
+            curves[:, low],
+            curves[:, high],
             color=colormaps["Blues"](0.25 + 0.55 * k / len(pairs)),
             linewidth=0,
             zorder=0,
@@ -75,100 +75,87 @@ def plot_fan(
         )
     if len(levels) % 2:
         middle = np.argsort(levels)[len(levels) // 2]
-        ax.plot(x, lines[:, middle], color="navy", label=fit_labels(model)[middle])
-    ax.legend(fontsize="small", framealpha=0.85)
-    return ax
+        ax.plot(x, curves[:, middle], color="navy", label=label_of(fits[middle]))
+    return legend(ax)
+
+
+class _Sweep(NamedTuple):
+    """`predict` gives the fits at some values of one column, with the others at typical values."""
+
+    columns: dict[str, Floats]  # A plot can go along any of these.
+    predict: Callable[[str, Floats], Floats]
+    dates: Container[str] = ()
+
+    def on_axis(self, name: str, values: Floats) -> NDArray[np.float64 | np.datetime64]:
+        return (values * 86_400).astype("datetime64[s]") if name in self.dates else values
 
 
 def _swept(
-    model: Any, data: Any, y: Any, column: str | int | None, ax: Axes | None
-) -> tuple[Axes, Any, Floats]:
-    """Axes with the points on them, and the lines to draw."""
-    points, (k, _) = points_of(model, data, y), central(model)
-    along = _ModelSweep(model, points) if isinstance(model, Model) else _Sweep(model, points)
-    if not along.names:
+    model: Subject, data: Any, y: Any, column: str | int | None, ax: Axes | None
+) -> tuple[Axes, NDArray[np.float64 | np.datetime64], Floats]:
+    """Draw the points, and return the axes, a grid along the column, and the fits on that grid."""
+    points, result = points_of(model, data, y), result_in(model)
+    sweep = _table_sweep(points, result.recipe) if result else _matrix_sweep(points)
+    names, (k, _) = list(sweep.columns), central(points.fits)
+    if not names:
         raise OptionError("The model has no column of numbers or dates to plot along.")
     if column is None:
-        name = max(
-            along.names, key=lambda name: along.predictions(name, along.values(name))[:, k].std()
-        )
-    elif isinstance(column, str) and column not in along.names:
+        name = max(names, key=lambda name: sweep.predict(name, sweep.columns[name])[:, k].std())
+    elif isinstance(column, str) and column not in names:
         raise OptionError(
-            f"The column must be one of the model's numbers or dates: {listed(along.names, 30)}."
+            f"The column must be one of the model's numbers or dates: {listed(names, 30)}."
         )
     else:
-        name = along.names[position(column, along.names)]
-    ax, x = axes(ax), along.values(name)
+        name = names[position(column, names)]
+    ax, x = axes(ax), sweep.columns[name]
     grid = np.linspace(x.min(), x.max(), LINE_POINTS)
-    shift = along.predictions(name, x)[:, k] - points.predictions[:, k]
-    scatter(ax, along.shown(name, x), points.y + shift)
+    shift = sweep.predict(name, x)[:, k] - points.predictions[:, k]
+    scatter(ax, sweep.on_axis(name, x), points.y + shift)
     adjusted = not np.allclose(shift, 0, atol=1e-9 * np.ptp(points.y))
     ax.set(
         xlabel=plain(name), ylabel=plain(points.target) + ", other columns held typical" * adjusted
     )
-    return ax, along.shown(name, grid), along.predictions(name, grid)
+    return ax, sweep.on_axis(name, grid), sweep.predict(name, grid)
 
 
-class _Sweep:
-    """An estimator's predictions as one column of X varies, with the others at their medians."""
+def _matrix_sweep(points: Points) -> _Sweep:
+    """An estimator's fits are linear in each column of X, and a typical value is a median."""
+    fits, medians = points.fits, np.median(points.X, axis=0)
+    names, slopes = fits[0].history.terms[1:], np.array([fit.coef for fit in fits])
+    at_medians = [fit.intercept for fit in fits] + slopes @ medians
 
-    def __init__(self, model: Any, points: Points) -> None:
-        self.points, self.names = points, next(iter(histories_of(model).values())).terms[1:]
+    def predict(name: str, values: Floats) -> Floats:
+        j = names.index(name)
+        changes = np.outer(values - medians[j], slopes[:, j])
+        return rearranged(at_medians + changes, quantiles_of(fits))
 
-    def values(self, name: str) -> Floats:
-        return self.points.X[:, self.names.index(name)]
-
-    def shown(self, name: str, values: Floats) -> Any:
-        return values
-
-    def predictions(self, name: str, values: Floats) -> Floats:
-        planes, j, typical = (
-            self.points.planes,
-            self.names.index(name),
-            np.median(self.points.X, axis=0),
-        )
-        moves = np.outer(values - typical[j], planes[:, j + 1])
-        return rearranged(planes[:, 0] + planes[:, 1:] @ typical + moves, self.points.quantiles)
+    return _Sweep(dict(zip(names, points.X.T, strict=True)), predict)
 
 
-class _ModelSweep(_Sweep):
-    """The same for a column of a table, which may enter through curves and interactions."""
+def _table_sweep(points: Points, recipe: Recipe) -> _Sweep:
+    """A table's column may enter through curves and interactions. A level is typical if common."""
+    categories = {
+        name for factor in recipe.factors if factor.levels for name in factor.source.columns
+    }
+    numbers = {
+        name: points.columns[name].values
+        for name in recipe.inputs
+        if recipe.variables[name].kind in ("number", "date") and name not in categories
+    }
+    typical = {}
+    for name, column in points.columns.items():
+        distinct, counts = np.unique(column.values, return_counts=True)
+        median = np.sort(column.values)[len(column.values) // 2]
+        typical[name] = median if name in numbers else distinct[counts.argmax()]
 
-    def __init__(self, model: Model, points: Points) -> None:
-        self.model, self.points, self.recipe = model, points, model._record.recipe
-        levels = {
-            name
-            for factor in self.recipe.factors
-            if factor.levels
-            for name in factor.source.columns
+    def predict(along: str, values: Floats) -> Floats:
+        n = len(values)
+        columns = {
+            name: replace(column, values=values if name == along else np.full(n, typical[name]))
+            for name, column in points.columns.items()
         }
-        self.names = [
-            name
-            for name in self.recipe.inputs
-            if self.recipe.variables[name].kind in ("number", "date") and name not in levels
-        ]
+        X, _ = recipe.design(columns, n, lambda row: "along the plotted line", True)
+        return predictions_at(X, n, points.fits)
 
-    def values(self, name: str) -> Floats:
-        return self.points.columns[name].values
-
-    def shown(self, name: str, values: Floats) -> Any:
-        return (
-            (values * 86_400).astype("datetime64[s]")
-            if self.recipe.variables[name].kind == "date"
-            else values
-        )
-
-    def predictions(self, name: str, values: Floats) -> Floats:
-        columns = {}
-        for other, column in self.points.columns.items():
-            distinct, counts = np.unique(column.values, return_counts=True)
-            typical = (
-                np.sort(column.values)[len(column.values) // 2]
-                if other in self.names
-                else distinct[counts.argmax()]
-            )
-            columns[other] = replace(
-                column, values=values if other == name else np.full(len(values), typical)
-            )
-        X, _ = self.recipe.design(columns, len(values), lambda row: "along the plotted line", True)
-        return predictions_at(X, len(values), self.model._record.fits)
+    dates = [name for name in numbers if recipe.variables[name].kind == "date"]
+    return _Sweep(numbers, predict, dates)

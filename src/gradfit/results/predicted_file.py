@@ -15,16 +15,18 @@ from gradfit.tables.table import Table
 
 @dataclass
 class PredictedFile:
+    """The counts are of the rows that have passed so far."""
+
     rows: NewRows
-    names: list[str]  # Of the new columns.
+    names: list[str]  # These name the new columns.
     predict: Callable[[Table], Floats]
-    count: int = 0  # The rows so far.
-    empty: int = 0  # Those with no prediction.
-    partial: int = 0  # Those with a prediction and no interval.
+    count: int = 0
+    empty: int = 0  # These rows have no prediction.
+    partial: int = 0  # These rows have a prediction and no interval.
     kept: list[Floats] | None = None  # If it is a list, each block's predictions are added to it.
 
     def blocks(self, columns: list[str]) -> Iterator[tuple[Table, Floats]]:
-        for table, values in self.rows.map(lambda own: (own, self.predict(own)), columns):
+        for table, values in self.rows.map(lambda block: (block, self.predict(block)), columns):
             self.count += table.n
             empty = np.isnan(values[:, 0])
             self.empty += int(empty.sum())

@@ -1,14 +1,22 @@
 """Between the live types and the schema. Each `encode` stands beside its `decode`.
 
-msgspec copies the plain records, whose fields have the names of the file's keys. If such a field is
-renamed, write that record's conversion out here.
+Scores, accounts, penalties and coverages are copied field by field, since users see the same names
+on both sides.
 """
 
-import msgspec
+import math
+
+import numpy as np
+from msgspec import convert
+from msgspec.structs import asdict, replace
 
 from gradfit.design.prepared import Account
-from gradfit.inference.records import Calibration, FitErrors, Inference, Margins
+from gradfit.history import Epoch, History
+from gradfit.inference.records import Calibration, Inference, Margins
 from gradfit.inference.scores import Score
+from gradfit.losses.families import CUSTOM, LOSSES, PINBALL, SMOOTHINGS
+from gradfit.losses.function import ABSOLUTE_LOSS, LossFunction
+from gradfit.results.coverage import Coverage
 from gradfit.results.file_format import schema
 from gradfit.results.file_format.checks import check_groups, check_model
 from gradfit.results.file_format.recipes import (
@@ -17,169 +25,225 @@ from gradfit.results.file_format.recipes import (
     encode_conventions,
     encode_recipe,
 )
-from gradfit.results.result import (
-    GroupsRecord,
-    Record,
-    SavedCoverage,
-    SavedFit,
-    SavedGroup,
-    SavedPenalty,
-)
+from gradfit.results.grouped_result import GroupedResult
+from gradfit.results.result import PenaltySettings, Result
+from gradfit.runtime.arrays import Floats
+from gradfit.solvers.fit import Fit, PenaltyPath
 
 
-def encode_model(record: Record) -> schema.Model:
+def encode_model(result: Result) -> schema.Model:
     return schema.Model(
         kind=schema.KIND,
         format=schema.FORMAT,
-        gradfit_version=record.gradfit_version,
-        target=record.target,
-        loss=record.loss,
-        solver=record.solver,
-        terms=record.terms,
-        redundant=record.redundant,
-        fits=[_copied(fit, schema.Fit) for fit in record.fits],
-        scores=[_copied(score, schema.Score) for score in record.scores],
-        data=_encode_account(record.data),
-        recipe=encode_recipe(record.recipe),
-        inference=_encode_inference(record.inference) if record.inference else None,
-        calibration=_encode_calibration(record.calibration) if record.calibration else None,
-        penalty=_copied(record.penalty, schema.Penalty) if record.penalty else None,
-        unidentified=record.unidentified,
-        coverage=_copied(record.coverage, schema.Coverage) if record.coverage else None,
+        gradfit_version=result.version,
+        target=result.target,
+        loss=result.loss,
+        solver=result.solver,
+        terms=result.terms,
+        redundant=result.redundant,
+        fits=[_encode_fit(fit) for fit in result.fits],
+        scores=[schema.Score(**vars(score)) for score in result.scores],
+        data=schema.Account(**vars(result.data)),
+        recipe=encode_recipe(result.recipe),
+        inference=_encode_inference(result.inference) if result.inference else None,
+        calibration=_encode_calibration(result.calibration) if result.calibration else None,
+        penalty=schema.Penalty(**vars(result.penalty)) if result.penalty else None,
+        unidentified=result.unidentified,
+        coverage=schema.Coverage(**vars(result.coverage)) if result.coverage else None,
     )
 
 
-def decode_model(saved: schema.Model) -> Record:
+def decode_model(saved: schema.Model) -> Result:
     recipe = decode_recipe(saved.recipe, len(saved.terms))
     check_model(saved)
-    return Record(
-        gradfit_version=saved.gradfit_version,
+    # Formats 1 and 2 leave the calibration rows out of the account.
+    account = replace(
+        saved.data, rows_calibration=saved.calibration.rows if saved.calibration else 0
+    )
+    return Result(
+        version=saved.gradfit_version,
         target=saved.target,
         loss=saved.loss,
         solver=saved.solver,
         terms=saved.terms,
         redundant=saved.redundant,
-        fits=[_copied(fit, SavedFit) for fit in saved.fits],
-        scores=[_copied(score, Score) for score in saved.scores],
-        data=_decode_account(saved.data, saved.calibration),
+        unidentified=saved.unidentified,
+        fits=[_decode_fit(fit, saved.loss).named(saved.terms) for fit in saved.fits],
+        scores=[Score(**asdict(score)) for score in saved.scores],
+        data=Account(**asdict(account)),
         recipe=recipe,
         inference=_decode_inference(saved.inference) if saved.inference else None,
         calibration=_decode_calibration(saved.calibration) if saved.calibration else None,
-        penalty=_copied(saved.penalty, SavedPenalty) if saved.penalty else None,
-        unidentified=saved.unidentified,
-        coverage=_copied(saved.coverage, SavedCoverage) if saved.coverage else None,
+        coverage=Coverage(**asdict(saved.coverage)) if saved.coverage else None,
+        penalty=PenaltySettings(**asdict(saved.penalty)) if saved.penalty else None,
     )
 
 
-def encode_groups(record: GroupsRecord) -> schema.GroupedModel:
+def encode_groups(grouped: GroupedResult) -> schema.GroupedModel:
+    models = {k: encode_model(result) for k, result in grouped.results.items()}
     return schema.GroupedModel(
         kind=schema.GROUPS_KIND,
         format=schema.GROUPS_FORMAT,
-        gradfit_version=record.gradfit_version,
-        by=record.by,
-        source=record.source,
-        rows_ungrouped=record.rows_ungrouped,
-        notes=record.notes,
+        gradfit_version=grouped.version,
+        by=grouped.by,
+        source=grouped.source,
+        rows_ungrouped=grouped.rows_ungrouped,
+        notes=grouped.notes,
         groups=[
-            schema.Group(
-                group.label, encode_model(group.model) if group.model else None, group.failure
-            )
-            for group in record.groups
+            schema.Group(list(label), models.get(k), grouped.failures.get(k))
+            for k, label in enumerate(grouped.labels)
         ],
-        skipped=record.skipped,
-        conventions=encode_conventions(record.conventions),
+        skipped=grouped.skipped,
+        conventions=encode_conventions(grouped.conventions),
     )
 
 
-def decode_groups(saved: schema.GroupedModel) -> GroupsRecord:
+def decode_groups(saved: schema.GroupedModel) -> GroupedResult:
     check_groups(saved)
-    groups = []
+    results, failures = {}, {}
     for k, group in enumerate(saved.groups):
+        if group.model is None:
+            failures[k] = group.failure or ""
+            continue
         try:
-            model = decode_model(group.model) if group.model else None
+            results[k] = decode_model(group.model)
         except ValueError as error:
             raise ValueError(str(error).replace("`$", f"`$.groups[{k}].model")) from None
-        groups.append(SavedGroup(group.label, model, group.failure))
-    return GroupsRecord(
-        gradfit_version=saved.gradfit_version,
+    return GroupedResult(
+        version=saved.gradfit_version,
         by=saved.by,
+        labels=[tuple(group.label) for group in saved.groups],
+        results=results,
+        failures=failures,
         source=saved.source,
         rows_ungrouped=saved.rows_ungrouped,
-        notes=saved.notes,
-        groups=groups,
         skipped=saved.skipped,
+        notes=saved.notes,
         conventions=decode_conventions(saved.conventions),
     )
 
 
-def _encode_account(account: Account) -> schema.Account:
-    return schema.Account(
-        account.source,
-        account.rows,
-        account.rows_held_out,
-        account.rows_dropped,
-        account.missing,
-        account.left_out,
-        account.weights,
-        account.notes,
-        account.rows_calibration,
-        account.skipped,
+def _encode_fit(fit: Fit) -> schema.Fit:
+    return schema.Fit(
+        quantile=fit.quantile,
+        intercept=fit.intercept,
+        coef=fit.coef.tolist(),
+        loss=fit.loss,
+        gap=fit.gap if math.isfinite(fit.gap) else None,
+        converged=bool(fit.converged),
+        n_iter=fit.n_iter,
+        width=float(fit.criterion.width) or None,
+        history=_encode_history(fit.history),
+        alpha=fit.alpha,
+        penalty=fit.penalty,
+        path=_encode_path(fit.path) if fit.path else None,
     )
 
 
-def _decode_account(saved: schema.Account, calibration: schema.Calibration | None) -> Account:
-    return Account(
-        source=saved.source,
-        rows=saved.rows,
-        rows_held_out=saved.rows_held_out,
-        rows_dropped=saved.rows_dropped,
-        missing=saved.missing,
-        left_out=saved.left_out,
-        weights=saved.weights,
-        notes=saved.notes,
-        # Formats 1 and 2 leave these rows out of the account.
-        rows_calibration=calibration.rows if calibration else 0,
-        skipped=saved.skipped,
+def _decode_fit(saved: schema.Fit, loss: str) -> Fit:
+    coef = np.array(saved.coef, np.float64)
+    return Fit(
+        quantile=saved.quantile,
+        criterion=_decode_loss(loss, saved.quantile, saved.width or 0.0),
+        intercept=saved.intercept,
+        coef=coef,
+        loss=saved.loss,
+        gap=math.inf if saved.gap is None else saved.gap,
+        converged=saved.converged,
+        n_iter=saved.n_iter,
+        history=_decode_history(saved.history)
+        if saved.history
+        else History.unrecorded(saved.loss, saved.intercept, coef),
+        alpha=saved.alpha,
+        penalty=saved.penalty,
+        path=_decode_path(saved.path, saved.alpha) if saved.path else None,
+    )
+
+
+def _decode_loss(name: str, quantile: float | None, width: float) -> LossFunction:
+    """A file holds no code, so a custom loss cannot be evaluated."""
+    if name == "absolute":
+        return ABSOLUTE_LOSS
+    family = {"pinball": PINBALL, **LOSSES, **SMOOTHINGS}.get(name, CUSTOM)
+    return LossFunction(family, quantile or 0.5, width)
+
+
+def _encode_history(history: History) -> schema.History | None:
+    if math.isnan(history[0].seconds):  # Only `History.unrecorded` has no time.
+        return None
+    return schema.History(
+        loss=history.loss.tolist(),
+        validation_loss=_with_nulls(history.validation_loss),
+        step=_with_nulls(history.step),
+        seconds=history.seconds.tolist(),
+        planes=history.planes.tolist(),
+        start=history.start.tolist(),
+        updates=history.updates.tolist(),
+    )
+
+
+def _decode_history(saved: schema.History) -> History:
+    columns = np.array([saved.loss, saved.validation_loss, saved.step, saved.seconds], np.float64)
+    epochs = [
+        Epoch._make([k, *values, beta[0], np.array(beta[1:])])
+        for k, (values, beta) in enumerate(zip(columns.T.tolist(), saved.planes, strict=True), 1)
+    ]
+    updates = np.array(saved.updates).reshape(-1, len(saved.start))
+    return History(epochs, np.array(saved.start), updates)
+
+
+def _encode_path(path: PenaltyPath) -> schema.Path:
+    means, errors = np.array([path.validation_losses, path.validation_errors]).tolist()
+    return schema.Path(
+        alphas=path.alphas.tolist(),
+        losses=path.losses.tolist(),
+        gaps=_with_nulls(path.gaps),
+        validation_losses=means,
+        validation_errors=errors,
+        planes=_encode_matrix(np.column_stack([path.intercepts, path.coefs])),
+    )
+
+
+def _decode_path(saved: schema.Path, alpha: float) -> PenaltyPath:
+    betas = _decode_matrix(saved.planes, len(saved.alphas))
+    return PenaltyPath(
+        alphas=np.array(saved.alphas),
+        coefs=betas[:, 1:],
+        intercepts=betas[:, 0],
+        losses=np.array(saved.losses),
+        gaps=np.array(saved.gaps, np.float64),
+        validation_losses=np.array(saved.validation_losses),
+        validation_errors=np.array(saved.validation_errors),
+        alpha=alpha,
     )
 
 
 def _encode_inference(inference: Inference) -> schema.Inference:
-    return schema.Inference(
-        inference.se,
-        inference.method,
-        inference.df,
-        inference.clusters,
-        inference.samples,
-        inference.variance,
-        inference.correlation,
-        inference.least_squares,
-        [schema.FitErrors(fit.std_error, fit.root, fit.r2, fit.notes) for fit in inference.fits],
-    )
+    return convert(inference, schema.Inference, from_attributes=True)
 
 
 def _decode_inference(saved: schema.Inference) -> Inference:
-    return Inference(
-        se=saved.se,
-        method=saved.method,
-        df=saved.df,
-        clusters=saved.clusters,
-        samples=saved.samples,
-        variance=saved.variance,
-        correlation=saved.correlation,
-        least_squares=saved.least_squares,
-        fits=[FitErrors(fit.std_error, fit.root, fit.r2, fit.notes) for fit in saved.fits],
-    )
+    return convert(saved, Inference, from_attributes=True)
 
 
 def _encode_calibration(calibration: Calibration) -> schema.Calibration:
-    margins = [schema.Margins(pair.low, pair.high, pair.scores) for pair in calibration.margins]
+    margins = [schema.Margins(m.low, m.high, m.scores) for m in calibration.margins]
     return schema.Calibration(calibration.rows, calibration.ranks, margins)
 
 
 def _decode_calibration(saved: schema.Calibration) -> Calibration:
-    margins = [Margins(pair.low, pair.high, pair.scores) for pair in saved.margins]
+    margins = [Margins(m.low, m.high, m.scores) for m in saved.margins]
     return Calibration(saved.rows, saved.ranks, margins)
 
 
-def _copied[T](record: object, kind: type[T]) -> T:
-    return msgspec.convert(record, kind, from_attributes=True)
+def _encode_matrix(matrix: Floats) -> bytes:
+    return matrix.astype("<f8", copy=False).tobytes()
+
+
+def _decode_matrix(content: bytes, rows: int) -> Floats:
+    return np.frombuffer(content, "<f8").reshape(rows, -1)
+
+
+def _with_nulls(values: Floats) -> list[float | None]:
+    """JSON has no NaN or infinity."""
+    return [value if math.isfinite(value) else None for value in values.tolist()]

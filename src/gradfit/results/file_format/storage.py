@@ -13,15 +13,16 @@ from gradfit.results.file_format.conversion import (
     encode_groups,
     encode_model,
 )
-from gradfit.results.result import GroupsRecord, Record
+from gradfit.results.grouped_result import AnyResult
+from gradfit.results.result import Result
 from gradfit.runtime.files import expanded, replacing
 
 MAX_FILE_BYTES = 256 << 20
 
 
-def write_record(record: Record | GroupsRecord, path: str | os.PathLike[str]) -> None:
+def write_result(result: AnyResult, path: str | os.PathLike[str]) -> None:
     """A file that would be too large loses its histories, and then its covariances."""
-    saved = encode_model(record) if isinstance(record, Record) else encode_groups(record)
+    saved = encode_model(result) if isinstance(result, Result) else encode_groups(result)
     content = _json(saved)
     for lighter in _without_histories, _without_covariances:
         if len(content) <= MAX_FILE_BYTES:
@@ -44,7 +45,7 @@ def write_record(record: Record | GroupsRecord, path: str | os.PathLike[str]) ->
         draft.write_bytes(content)
 
 
-def read_record(path: str | os.PathLike[str]) -> Record | GroupsRecord:
+def read_result(path: str | os.PathLike[str]) -> AnyResult:
     content = _read_bytes(path)
     try:
         stamp = msgspec.json.decode(content, type=schema.Stamp)

@@ -1,63 +1,52 @@
 """Tables of coefficients: one fit in full, or several side by side."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
-from numbers import Integral
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
 
 from gradfit.display.remarks import merged, named
-from gradfit.display.sections import Section, number
-from gradfit.errors import OptionError
-from gradfit.inference.coefficients import checked_level
+from gradfit.display.sections import Section, at_quantile, number
 from gradfit.inference.records import FitErrors
 from gradfit.inference.restrictions import groups_of, places_of
-from gradfit.results.result import GroupsRecord, Record
+from gradfit.options import SummaryOptions
+from gradfit.results.grouped_result import AnyResult
+from gradfit.results.result import Result
 from gradfit.text import respelt
 
-# Fits side by side in one table. More go on in another.
+# One table has this many fits side by side, and any more go on in another.
 SIDE_BY_SIDE = 6
 # An export of more fits of groups than this gives each a row, and not a column.
 MOST_ACROSS = 12
-MAX_DIGITS = 15
 STARS = (0.1, 0.05, 0.01)
 _LEGEND = "Standard errors are in brackets. * p < 0.1, ** p < 0.05, *** p < 0.01."
 
 
-@dataclass(frozen=True)
-class Style:
-    """What the reader has asked to see."""
+class Estimate(NamedTuple):
+    """One coefficient's numbers, in the order of `tidy`. One that does not exist is NaN."""
 
-    level: float = 0.95
-    detail: bool = False
-    terms: Any = None
-    digits: int | None = None
-
-    def __post_init__(self) -> None:
-        checked_level(self.level)
-        digits: Any = self.digits
-        if digits is not None and not (
-            isinstance(digits, Integral)
-            and not isinstance(digits, bool)
-            and 0 <= int(digits) <= MAX_DIGITS
-        ):
-            raise OptionError(
-                f"digits must be a whole number from 0 to {MAX_DIGITS}, not {digits!r}."
-            )
+    value: float
+    std_error: float
+    statistic: float
+    p_value: float
+    low: float
+    high: float
 
 
 @dataclass(frozen=True)
-class Column:
-    """One fit of a model."""
+class FitColumn:
+    """One fit of a model, as a table shows it."""
 
-    model: str  # Its name, or nothing if it is shown alone.
-    record: Record
+    model: str  # The name is empty if the model is shown alone.
+    result: Result
     quantile: float | None
     level: float
-    numbers: dict[str, list[float]]  # For each term, those of `coefficients.COLUMNS`.
+    estimates: dict[str, Estimate]
     errors: FitErrors | None
-    group: dict[str, str] = field(default_factory=dict)  # Its level of each column of `by`.
+    group: dict[str, str]  # A group's fit has its level of each column of `by`.
     digits: int | None = None
-    hidden: tuple[str, ...] = ()  # Terms that are not among the numbers.
+    hidden: tuple[str, ...] = ()  # These terms were taken out of the estimates.
 
     @property
     def remarks(self) -> list[str]:
@@ -68,22 +57,22 @@ class Column:
     def written(self, value: float, significant: int = 6) -> str:
         if self.digits is None or value != value:
             return number(value, significant)
-        if value and not round(value, self.digits):  # 0.000 would say nothing.
+        if value and not round(value, self.digits):  # Rounding to zero would hide it.
             return number(value, 2)
         return f"{value + 0.0:,.{self.digits}f}"
 
     def cells(self, term: str) -> tuple[str, str]:
-        """The estimate with its stars, and the error in brackets."""
-        if (own := self.numbers.get(term)) is None:
+        """Return the estimate with its stars, and the error in brackets."""
+        if (estimate := self.estimates.get(term)) is None:
             return "", ""
-        stars = "*" * sum(own[3] < edge for edge in STARS)
-        error = f"({self.written(own[1], 4)})" if own[1] >= 0 else ""
+        stars = "*" * sum(estimate.p_value < edge for edge in STARS)
+        error = f"({self.written(estimate.std_error, 4)})" if estimate.std_error >= 0 else ""
         return self.estimate(term) + stars, error
 
     def estimate(self, term: str) -> str:
-        """The number, or why there is none."""
-        return self.written(self.numbers[term][0]) or (
-            "not identified" if term in self.record.unidentified else "redundant"
+        """Return the number, or say why there is none."""
+        return self.written(self.estimates[term].value) or (
+            "not identified" if term in self.result.unidentified else "redundant"
         )
 
     @property
@@ -91,8 +80,8 @@ class Column:
         """The level that each category's terms are measured against, if any of them is shown."""
         return {
             name: base
-            for name, base in self.record.recipe.bases.items()
-            if any(f":{name}[T." in f":{term}" for term in self.numbers)
+            for name, base in self.result.recipe.bases.items()
+            if any(f":{name}[T." in f":{term}" for term in self.estimates)
         }
 
     @property
@@ -102,81 +91,75 @@ class Column:
 
     @property
     def r2_name(self) -> str:
-        pseudo = self.quantile is not None or self.record.loss == "absolute"
-        return "pseudo " * pseudo + "R²" + " about zero" * (not self.record.recipe.intercept)
+        pseudo = self.quantile is not None or self.result.loss == "absolute"
+        return "pseudo " * pseudo + "R²" + " about zero" * (not self.result.recipe.intercept)
 
     @property
     def method(self) -> str | None:
-        """Of the standard errors, if there are any."""
-        inference = self.record.inference
-        if inference and self.errors and any(self.errors.std_error):
+        """The method of the standard errors, if there are any."""
+        inference = self.result.inference
+        if inference and self.errors and (np.array(self.errors.std_error, float) > 0).any():
             df = "its group's" if self.group else f"{inference.df:,}"
             return f"{inference.method}; t with {df} degrees of freedom"
         return None
 
 
-def columns_of(record: Record, name: str, level: float) -> list[Column]:
-    coefficients = record.coefficients
-    return [
-        Column(
-            name,
-            record,
-            coefficients.quantiles[k],
-            level,
-            dict(zip(coefficients.names, numbers, strict=True)),
-            record.inference.fits[k] if record.inference else None,
+def columns_of(result: AnyResult, name: str, level: float) -> list[FitColumn]:
+    """Groups come all at one quantile, and then all at the next."""
+    if isinstance(result, Result):
+        return _columns(result, name, level, {})
+    by_group = []
+    for k, fitted in result.results.items():
+        label = dict(zip(result.by, result.labels[k], strict=True))
+        by_group.append(
+            _columns(fitted, ", ".join(filter(None, [name, *label.values()])), level, label)
         )
-        for k, numbers in enumerate(coefficients.table(level).tolist())
-    ]
+    return [column for at_one_quantile in zip(*by_group, strict=True) for column in at_one_quantile]
 
 
-def columns_in(record: Record | GroupsRecord, name: str, level: float) -> list[Column]:
-    """For groups, all of them at one quantile, and then at the next."""
-    if isinstance(record, Record):
-        return columns_of(record, name, level)
-    each = [
-        [
-            replace(own, group=dict(zip(record.by, group.label, strict=True)))
-            for own in columns_of(group.model, ", ".join(filter(None, [name, *group.label])), level)
-        ]
-        for group in record.groups
-        if group.model
-    ]
-    return [column for fits in zip(*each, strict=True) for column in fits]
+def _columns(result: Result, name: str, level: float, group: dict[str, str]) -> list[FitColumn]:
+    coefficients, columns = result.coefficients, []
+    for k, table in enumerate(coefficients.table(level).tolist()):
+        estimates = dict(zip(coefficients.names, map(Estimate._make, table), strict=True))
+        errors = result.inference.fits[k] if result.inference else None
+        columns.append(
+            FitColumn(name, result, result.fits[k].quantile, level, estimates, errors, group)
+        )
+    return columns
 
 
-def styled(columns: list[Column], style: Style) -> list[Column]:
-    if style.terms is None:
-        return [replace(column, digits=style.digits) for column in columns]
+def styled(columns: list[FitColumn], options: SummaryOptions) -> list[FitColumn]:
+    if options.terms is None:
+        return [replace(column, digits=options.digits) for column in columns]
     names = terms_of(columns)
-    shown = [names[j] for j in places_of(respelt(style.terms, names), names)]
+    shown = [names[j] for j in places_of(respelt(options.terms, names), names)]
     return [
         replace(
             column,
-            numbers={term: column.numbers[term] for term in shown if term in column.numbers},
-            digits=style.digits,
-            hidden=_in_short(list(column.numbers), set(shown)),
+            estimates={term: column.estimates[term] for term in shown if term in column.estimates},
+            digits=options.digits,
+            hidden=_in_short(list(column.estimates), set(shown)),
         )
         for column in columns
     ]
 
 
 def _in_short(names: list[str], shown: set[str]) -> tuple[str, ...]:
-    """The terms that are not shown, with a category's name for all of its levels."""
+    """Name the terms that are not shown, with a category's name for all of its levels."""
     left, hidden = set(names) - shown, []
     for name, places in groups_of(names).items():
-        if left >= (own := {names[j] for j in places}):
+        if left >= (levels := {names[j] for j in places}):
             hidden.append(name)
-            left -= own
+            left -= levels
     return tuple(hidden)
 
 
-def terms_of(columns: list[Column]) -> list[str]:
-    terms = dict.fromkeys(term for column in columns for term in column.numbers)
+def terms_of(columns: list[FitColumn]) -> list[str]:
+    terms = dict.fromkeys(term for column in columns for term in column.estimates)
     return sorted(terms, key=lambda term: term != "Intercept")
 
 
-def coefficient_sections(columns: list[Column], detail: bool) -> list[Section]:
+def coefficient_sections(columns: list[FitColumn], detail: bool) -> list[Section]:
     if detail or len(columns) == 1:
         return [table_of([column]) for column in columns]
     return [
@@ -185,7 +168,7 @@ def coefficient_sections(columns: list[Column], detail: bool) -> list[Section]:
     ]
 
 
-def table_of(columns: list[Column]) -> Section:
+def table_of(columns: list[FitColumn]) -> Section:
     if len(columns) == 1 and columns[0].method:
         return _in_full(columns[0])
     if len(columns) > MOST_ACROSS and all(column.group for column in columns):
@@ -197,7 +180,7 @@ def _p_value(value: float) -> str:
     return "" if value != value else "<0.0001" if value < 0.0001 else f"{value:.4f}"
 
 
-def _in_full(column: Column) -> Section:
+def _in_full(column: FitColumn) -> Section:
     percent = f"{100 * column.level:g}%"
     header = ["term", "estimate", "std. error", "t", "p-value", f"{percent} low", f"{percent} high"]
     rows = [
@@ -210,34 +193,30 @@ def _in_full(column: Column) -> Section:
             column.written(low),
             column.written(high),
         ]
-        for term, (_, error, t, p, low, high) in column.numbers.items()
+        for term, (_, error, t, p, low, high) in column.estimates.items()
     ]
     assert column.errors is not None
-    fitted = f"{column.record.data.rows:,} rows"
+    fitted = f"{column.result.data.rows:,} rows"
     if column.errors.r2 is not None:
         fitted += f", {column.r2_name} {column.errors.r2:.4f}"
-    title = (
-        "Coefficients"
-        if column.quantile is None
-        else f"Coefficients at quantile {column.quantile:.12g}"
-    )
+    title = "Coefficients" + at_quantile(column.quantile)
     title = f"{column.model}: {title}" if column.model else title
     return Section(title, [], header, rows, notes=[fitted + ".", *_notes([column])])
 
 
-def _beside(columns: list[Column], title: str) -> Section:
+def _beside(columns: list[FitColumn], title: str) -> Section:
     rows, with_errors = [], any(column.method for column in columns)
     for term in terms_of(columns):
         estimates, errors = zip(*(column.cells(term) for column in columns), strict=True)
         rows += [[term, *estimates], ["", *errors]][: 1 + with_errors]
     alike = all(column.group for column in columns) and (
-        len({(column.record.target, column.record.loss) for column in columns}) == 1
+        len({(column.result.target, column.result.loss) for column in columns}) == 1
     )
     footer: dict[str, list[str]] = {}
     for k, column in enumerate(columns):
-        facts = {"rows": f"{column.record.data.rows:,}"}
+        facts = {"rows": f"{column.result.data.rows:,}"}
         if column.model and not alike:
-            facts = {"target": column.record.target, "loss": column.record.loss, **facts}
+            facts = {"target": column.result.target, "loss": column.result.loss, **facts}
         if column.errors and column.errors.r2 is not None:
             facts[column.r2_name] = f"{column.errors.r2:.4f}"
         for name, value in facts.items():
@@ -249,20 +228,20 @@ def _beside(columns: list[Column], title: str) -> Section:
     return Section(title, [], header, rows, notes=notes, footer=len(footer))
 
 
-def _down(columns: list[Column]) -> Section:
-    """A row for each fit."""
+def _down(columns: list[FitColumn]) -> Section:
+    """Give each fit a row."""
     rows, terms, with_errors = [], terms_of(columns), any(column.method for column in columns)
     for column in columns:
         estimates, errors = zip(*map(column.cells, terms), strict=True)
-        own = [[column.heading, *estimates, f"{column.record.data.rows:,}"], ["", *errors, ""]]
-        rows += own[: 1 + with_errors]
+        pair = [[column.heading, *estimates, f"{column.result.data.rows:,}"], ["", *errors, ""]]
+        rows += pair[: 1 + with_errors]
     header = [", ".join(columns[0].group), *terms, "rows"]
     notes = differing_bases(columns)
     notes += merged([(column.heading, column.remarks) for column in columns], each=False)
     return Section("Coefficients", [], header, rows, notes=[_LEGEND] * with_errors + notes)
 
 
-def differing_bases(columns: list[Column]) -> list[str]:
+def differing_bases(columns: list[FitColumn]) -> list[str]:
     """Terms of one name measure different things in fits whose base levels differ."""
     users: dict[str, dict[str, list[str]]] = {}
     for column in columns:
@@ -277,9 +256,9 @@ def differing_bases(columns: list[Column]) -> list[str]:
     ]
 
 
-def _notes(columns: list[Column]) -> list[str]:
-    """Each remark once, with the fits that it is about unless that is all of them."""
-    about: dict[str, list[Column]] = {}
+def _notes(columns: list[FitColumn]) -> list[str]:
+    """Make each remark once, with the fits that it is about unless that is all of them."""
+    about: dict[str, list[FitColumn]] = {}
     for column in columns:
         for note in column.remarks:
             about.setdefault(note, []).append(column)
@@ -287,7 +266,8 @@ def _notes(columns: list[Column]) -> list[str]:
     for note, some in about.items():
         counts = Counter(column.model for column in some)
         names = (
-            own.model if counts[own.model] == sizes[own.model] else own.heading for own in some
+            column.model if counts[column.model] == sizes[column.model] else column.heading
+            for column in some
         )
         notes.append(note if counts == sizes else f"For {named(names)}: {note}")
     return notes

@@ -1,0 +1,136 @@
+"""The last step of `gradfit.fit`: score and calibrate the solver's fits, and record it all."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from gradfit.design.matrix import Design, predictions_at
+from gradfit.design.prepared import CALIBRATION, TEST, TRAIN, Prepared
+from gradfit.history import History
+from gradfit.inference.intervals import (
+    calibrate,
+    calibrated,
+    level_holds,
+    nested_pairs,
+    shortfalls,
+    usual_level,
+)
+from gradfit.inference.records import Calibration, Inference
+from gradfit.options import Method, Spec
+from gradfit.results.coverage import Coverage, IntervalScore, interval_tally
+from gradfit.results.result import LossName, PenaltySettings, Result, SolverName, Training
+from gradfit.runtime.arrays import Flags, Floats
+from gradfit.solvers.fit import Fit, Fitted
+from gradfit.version import __version__
+
+# A shortfall in coverage within this many standard errors is put down to chance.
+CHANCE = 3
+
+
+def assemble(
+    prepared: Prepared,
+    spec: Spec,
+    fitted: Fitted,
+    unidentified: Flags,
+    inference: Inference | None,
+    inputs: Iterable[Path],
+    always_score: bool,
+) -> Result:
+    """`unidentified` has a flag for the intercept, if there is one, and then for each column.
+
+    Without a holdout, the training rows are scored only if `always_score`.
+    """
+    recipe, fits, penalty = prepared.recipe, fitted.fits, spec.penalty
+    terms = recipe.names
+    unused = fitted.redundant & ~np.any([fit.coef for fit in fits], axis=0)
+    unidentified = unidentified & ~np.append(False, unused)[not recipe.intercept :]
+    names = ["Intercept"] * recipe.intercept + terms
+    calibration, coverage = None, None
+    if CALIBRATION in prepared.counts:
+        calibration, coverage = _calibration(prepared, fits, spec.table.holdout_by is not None)
+    settings = PenaltySettings(
+        float(penalty.l1_ratio), bool(penalty.positive), bool(spec.solver.standardize)
+    )
+    scored = [TRAIN, TEST] if TEST in prepared.counts else [TRAIN] * always_score
+    weights = penalty.penalty_weights
+    return Result(
+        version=__version__,
+        target=recipe.target.text if recipe.target else "y",
+        loss=_loss_name(spec),
+        solver=_solver_name(spec),
+        terms=terms,
+        redundant=[terms[j] for j in np.flatnonzero(unused)],
+        unidentified=[names[j] for j in np.flatnonzero(unidentified)],
+        fits=[_recorded(fit, terms, spec.method is Method.DIRECT) for fit in fits],
+        scores=prepared.scores(scored, fits),
+        data=prepared.account,
+        recipe=recipe,
+        inference=inference,
+        calibration=calibration,
+        coverage=coverage,
+        penalty=settings if penalty.is_active else None,
+        training=Training(
+            tuple(path.resolve() for path in inputs),
+            {role: prepared.plotted(role) for role in (TRAIN, TEST) if role in prepared.counts},
+            fits[0].criterion,
+            np.asarray(weights, float) if penalty.is_active and weights is not None else None,
+        ),
+    )
+
+
+def _loss_name(spec: Spec) -> LossName:
+    model = spec.model
+    if model.quantile is not None:
+        return cast(LossName, model.smoothing or "pinball")
+    return cast(LossName, model.loss if isinstance(model.loss, str) else "custom")
+
+
+def _solver_name(spec: Spec) -> SolverName:
+    if spec.method is Method.DIRECT:
+        return "direct"
+    is_batch = spec.solver.solver == "auto" and spec.method is Method.TEXTBOOK
+    return "batch" if is_batch else cast(SolverName, spec.solver.solver)
+
+
+def _recorded(fit: Fit, terms: list[str], is_direct: bool) -> Fit:
+    """Leave out what no file holds, so that a fresh model and a loaded one are alike."""
+    if fit.criterion.user_loss is not None:
+        fit = replace(fit, criterion=replace(fit.criterion, user_loss=None, user=None))
+    if is_direct:
+        fit = replace(fit, history=History.unrecorded(fit.loss, fit.intercept, fit.coef))
+    return fit.named(terms)
+
+
+def _calibration(
+    prepared: Prepared, fits: list[Fit], holds_out_latest: bool
+) -> tuple[Calibration, Coverage | None]:
+    """Calibrate the intervals, try them on any held-out rows, and note how they did."""
+    quantiles = [fit.quantile for fit in fits if fit.quantile is not None]
+
+    def conformity_scores(rows: Design) -> Floats:
+        return shortfalls(predictions_at(rows.X, len(rows.y), fits), rows.y, quantiles)
+
+    def tally(rows: Design) -> Floats:
+        predictions = predictions_at(rows.X, len(rows.y), fits)
+        return interval_tally(rows.y, calibrated(predictions, quantiles, calibration, level))
+
+    series = prepared.series(CALIBRATION, conformity_scores, len(nested_pairs(quantiles)))
+    calibration = calibrate(series, prepared.counts[CALIBRATION], quantiles)
+    level = usual_level(quantiles)
+    if TEST not in prepared.counts or not level_holds(calibration, level):
+        return calibration, None
+    score = IntervalScore.of(level, prepared.each({TEST: tally})[TEST])
+    coverage = Coverage(level, score.rows, score.coverage, score.width)
+    prepared.account.notes.append(coverage.described("the held-out rows"))
+    std_error = math.sqrt(level * (1 - level) * (1 / score.rows + 1 / calibration.rows))
+    if holds_out_latest and score.coverage < level - CHANCE * std_error:
+        prepared.account.notes.append(
+            "The coverage is further below the level than chance explains: the latest rows differ "
+            "from those that calibrated the intervals. Fit on recent rows, or add terms for the "
+            "trend or the season."
+        )
+    return calibration, coverage

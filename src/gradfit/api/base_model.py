@@ -1,0 +1,259 @@
+"""What a `Model` and a `GroupedModel` both do: predict, score, explain and save themselves."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, fields
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+lazy import pandas as pd
+
+from gradfit.errors import OptionError
+from gradfit.inference.coefficients import COLUMNS
+from gradfit.inference.intervals import usual_level
+from gradfit.inference.scores import Score
+from gradfit.options import SummaryOptions
+from gradfit.results import outputs
+from gradfit.results.grouped_result import AnyResult, first_of
+from gradfit.results.predictor import Predictor
+from gradfit.runtime.files import expanded, refuse_overwriting
+from gradfit.tables.files.writing import check_format
+lazy from gradfit.display.summary import RegressionSummary, summarise
+lazy from gradfit.results.file_format.storage import write_result
+
+
+class BaseModel[R: AnyResult]:
+    """A model is a thin wrapper of its result, which holds all that it knows."""
+
+    def __init__(self, result: R) -> None:
+        first = first_of(result)
+        self.result, self.data = result, result.data
+        self.target, self.quantiles = first.target, first.quantiles
+        groups = result.results.values()
+        self.converged_ = all(fit.converged for group in groups for fit in group.fits)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[R]]:
+        return type(self), (self.result,)
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self.result)
+
+    @property
+    def prediction_names(self) -> list[str]:
+        """The names include the left side, so `log(wage)` shows that logs are predicted."""
+        return outputs.predictions(self.result).names
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """The train and test scores of a fit with a holdout, for each group if there are groups."""
+        return self._score_frame({k: group.scores for k, group in self.result.results.items()})
+
+    def summary(
+        self,
+        level: float = 0.95,
+        *,
+        detail: bool = False,
+        terms: Any = None,
+        digits: int | None = None,
+    ) -> RegressionSummary:
+        """The data used, the coefficients, convergence and scores: text, or HTML in a notebook.
+
+        Several quantiles stand side by side, and so do up to twelve groups. For more groups it
+        gives the spread of each coefficient. With `detail` each fit has a full table. The result's
+        `to_markdown`, `to_latex` and `to_csv` export the coefficients. `terms` names the only ones
+        to show, where a category stands for its levels, and `digits` is a number of decimals.
+        """
+        return summarise(self.result, SummaryOptions(level, detail, terms, digits))
+
+    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+        """A row for each term and quantile, with its error, test and confidence interval.
+
+        A number that does not exist, such as a redundant or unidentified term's estimate, is NaN.
+        With groups, the columns of `by` come first.
+        """
+        tables, terms, quantiles, groups = [], list[str](), list[float | None](), list[int]()
+        for k, result in self.result.results.items():
+            coefficients = result.coefficients
+            tables.append(coefficients.table(level).reshape(-1, len(COLUMNS)))
+            terms += coefficients.names * len(result.fits)
+            quantiles += [fit.quantile for fit in result.fits for _ in coefficients.names]
+            groups += [k] * len(tables[-1])
+        frame = pd.DataFrame(np.concatenate(tables), columns=COLUMNS)
+        frame.insert(0, "term", terms)
+        frame.insert(1, "quantile", np.array(quantiles, float))
+        return self._labelled(frame, groups)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, which `gradfit.load` reads. It holds no training rows."""
+        refuse_overwriting(path, self.result.inputs)
+        write_result(self.result, path)
+
+    def predict(
+        self, data: Any, *, rearrange: bool = True, unseen: str = "error", **reading: Any
+    ) -> pd.Series | pd.DataFrame:
+        """One prediction for each row, in order, and NaN where a value is missing.
+
+        Parameters
+        ----------
+        data : anything that `gradfit.fit` takes
+        rearrange : bool, default True
+            Sort each row's quantiles, so that they never cross. False gives them as fitted.
+        unseen : {"error", "empty"}, default "error"
+            What a level that was not in the training rows gives, or a group that has no model.
+        **reading
+            `na`, `sheet`, `decimal`, `date_order`, `first_year`, `encoding`, `keep_totals` and
+            `memory`, as in `gradfit.fit`.
+
+        Returns
+        -------
+        A pandas Series, or for several quantiles a frame with a column for each. For a Dask
+        collection it is one too, and nothing is computed yet.
+        """
+        output = outputs.predictions(self.result, rearrange)
+        return self.predictor.predict(data, output, unseen, reading)
+
+    def predict_interval(
+        self,
+        data: Any,
+        level: float | None = None,
+        *,
+        kind: str = "prediction",
+        unseen: str = "error",
+        **reading: Any,
+    ) -> pd.DataFrame:
+        """The columns `lower` and `upper` for each row.
+
+        Parameters
+        ----------
+        data, unseen, **reading
+            As in `predict`.
+        level : float, optional
+            By default the span of the fitted quantiles, or else 0.9; for confidence, 0.95.
+        kind : {"prediction", "confidence"}, default "prediction"
+            For a new row's target, or for the fitted mean or quantile. A prediction interval is
+            conformal if the model was fitted with `calibrate`. Otherwise it lies between two
+            fitted quantiles, or for least squares assumes normal noise of one size. A confidence
+            interval for several quantiles has two columns for each, such as `lower_q0.1`.
+
+        Examples
+        --------
+        >>> import gradfit
+        >>> homes = gradfit.datasets.homes()
+        >>> model = gradfit.fit(homes, "price", quantile=[0.05, 0.95], calibrate=0.2)
+        >>> list(model.predict_interval(homes, 0.9))
+        ['lower', 'upper']
+        """
+        output = outputs.intervals(self.result, level, kind, unseen)
+        return self.predictor.predict(data, output, unseen, reading)
+
+    def write_predictions(
+        self,
+        data: str | os.PathLike[str],
+        path: str | os.PathLike[str],
+        *,
+        interval: float | None = None,
+        kind: str = "prediction",
+        rearrange: bool = True,
+        unseen: str = "error",
+        **reading: Any,
+    ) -> None:
+        """Copy a file with the predictions as new columns, in blocks, as `gradfit predict` does.
+
+        Parameters
+        ----------
+        data : path or glob
+        path : path
+            A CSV, TSV or Parquet file.
+        interval : float, optional
+            Also write an interval of this `kind` at this level.
+        kind, rearrange, unseen, **reading
+            As in `predict` and `predict_interval`.
+        """
+        if not isinstance(data, str | os.PathLike):
+            raise OptionError(
+                "write_predictions copies a file. For a table in memory, save what predict returns."
+            )
+        if interval is None and kind != "prediction":
+            raise OptionError("kind goes with interval, such as interval=0.95.")
+        check_format(output := expanded(path))
+        predicted = self.predictor.predicted_file(data, interval, kind, rearrange, unseen, reading)
+        refuse_overwriting(output, [*self.result.inputs, *predicted.rows.header.paths])
+        predicted.write(output)
+
+    def evaluate(
+        self,
+        data: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        unseen: str = "error",
+        **reading: Any,
+    ) -> pd.DataFrame:
+        """MSE, RMSE, MAE and R² on complete rows, and for quantiles the pinball loss and coverage.
+
+        `y` is needed only if the model's target was an array.
+        """
+        return self._scores_on(data, y, weights, unseen, reading, by_group=False)
+
+    def evaluate_interval(
+        self,
+        data: Any,
+        level: float | None = None,
+        *,
+        y: Any = None,
+        unseen: str = "error",
+        **reading: Any,
+    ) -> pd.DataFrame:
+        """The `coverage` of the prediction intervals on complete rows, and their mean `width`.
+
+        `below` and `above` are the shares of the targets that miss on each side. Each row counts
+        once, whatever its weight.
+
+        Examples
+        --------
+        >>> import gradfit
+        >>> model = gradfit.fit(gradfit.datasets.homes(), "price", calibrate=0.2)
+        >>> model.evaluate_interval(gradfit.datasets.homes(seed=1), 0.8)["coverage"].round(1).item()
+        0.8
+        """
+        return self._coverage_on(data, y, level, unseen, reading, by_group=False)
+
+    def _scores_on(
+        self, data: Any, y: Any, weights: Any, unseen: str, reading: dict[str, Any], by_group: bool
+    ) -> pd.DataFrame:
+        found = self.predictor.evaluate(data, y, weights, unseen, reading, by_group=by_group)
+        return self._score_frame({evaluation.group: evaluation.scores for evaluation in found})
+
+    def _coverage_on(
+        self,
+        data: Any,
+        y: Any,
+        level: float | None,
+        unseen: str,
+        reading: dict[str, Any],
+        by_group: bool,
+    ) -> pd.DataFrame:
+        level = usual_level(self.quantiles) if level is None else level
+        found = self.predictor.evaluate(data, y, None, unseen, reading, level, by_group)
+        frame = pd.DataFrame([evaluation.interval for evaluation in found])
+        return self._labelled(frame, [evaluation.group for evaluation in found])
+
+    def _score_frame(self, by_group: Mapping[int | None, list[Score]]) -> pd.DataFrame:
+        scores = [asdict(score) for scores in by_group.values() for score in scores]
+        frame = pd.DataFrame(scores, columns=[field.name for field in fields(Score)])
+        if scores and not self.quantiles:
+            frame = frame.drop(columns=["quantile", "pinball", "coverage"])
+        groups = [group for group, scores in by_group.items() for _ in scores]
+        return self._labelled(frame.astype({"r2": float}), groups)
+
+    def _labelled(self, frame: pd.DataFrame, groups: Sequence[int | None]) -> pd.DataFrame:
+        """A grouped model puts the label of each row's group in front."""
+        return frame
+
+    def _at_quantiles(self) -> str:
+        return f" at quantile {', '.join(map(str, self.quantiles))}" if self.quantiles else ""

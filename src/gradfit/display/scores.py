@@ -1,0 +1,45 @@
+"""Tables of the scores of predictions and of intervals. Each comes with cells that label it."""
+
+from gradfit.display.sections import Section, number
+from gradfit.inference.scores import Score
+from gradfit.results.coverage import IntervalScore
+
+SCORES = {
+    "quantile": "quantile",
+    "rows": "rows",
+    "mse": "MSE",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
+    "pinball": "pinball",
+    "coverage": "coverage",
+}
+
+
+def score_section(titles: list[str], labelled: list[tuple[list[str], Score]]) -> Section:
+    digits = {
+        name: 4 if name in ("r2", "coverage") else 6
+        for name in SCORES
+        if any(getattr(score, name) is not None for _, score in labelled)
+    }
+    rows = [
+        [*labels, *(number(getattr(score, name), digits[name]) for name in digits)]
+        for labels, score in sorted(labelled, key=lambda pair: pair[1].quantile or 0)
+    ]
+    return Section("Scores", [], [*titles, *(SCORES[name] for name in digits)], rows, len(titles))
+
+
+def interval_section(titles: list[str], labelled: list[tuple[list[str], IntervalScore]]) -> Section:
+    rows = [
+        [
+            *labels,
+            number(score.rows),
+            *(number(share, 4) for share in (score.coverage, score.below, score.above)),
+            number(score.width),
+        ]
+        for labels, score in labelled
+    ]
+    header = [*titles, "rows", "coverage", "below", "above", "mean width"]
+    return Section(
+        f"{100 * labelled[0][1].level:g}% prediction intervals", [], header, rows, len(titles)
+    )

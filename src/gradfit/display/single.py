@@ -1,0 +1,136 @@
+"""What the summary of one result says: its rows, its terms and its convergence."""
+
+import numpy as np
+
+from gradfit.design.prepared import Account
+from gradfit.display.coefficients import FitColumn, coefficient_sections
+from gradfit.display.remarks import named
+from gradfit.display.scores import score_section
+from gradfit.display.sections import Section, number
+from gradfit.results.result import Result
+from gradfit.tables.column import DAYS, label
+from gradfit.text import counted
+
+# This many redundant terms get a line each, and the rest are counted.
+MOST_REDUNDANT = 20
+_LOSSES = {
+    "squared": "Least squares",
+    "absolute": "Least absolute deviations",
+    "huber": "Huber regression",
+    "custom": "Regression by a custom loss",
+    "pinball": "Quantile regression",
+}
+
+
+def result_sections(result: Result, columns: list[FitColumn], detail: bool) -> list[Section]:
+    sections = [Section(title(result), row_lines(result.data) + term_lines(result))]
+    sections += coefficient_sections(columns, detail)
+    sections.append(_convergence(result))
+    if result.scores:
+        sections.append(
+            score_section(["rows of"], [([score.set], score) for score in result.scores])
+        )
+    return sections
+
+
+def title(result: Result) -> str:
+    method = _LOSSES.get(result.loss, f"Quantile regression with {result.loss} smoothing")
+    return f"{method} of {result.target}"
+
+
+def row_lines(data: Account, groups: int | None = None) -> list[str]:
+    """Say what became of every row, in one fit or in all the `groups`."""
+    within = "" if groups is None else f" in {counted(groups, 'group')}"
+    held_out = f", and {data.rows_held_out:,} held out" if data.rows_held_out else ""
+    weighted = f", weighted by {data.weights}" if data.weights else ""
+    lines = [f"{data.source}: {counted(data.rows, 'row')} fitted{within}{held_out}{weighted}."]
+    if data.rows_calibration:
+        lines.append(
+            f"Set aside {counted(data.rows_calibration, 'row')} to calibrate the intervals."
+        )
+    if data.rows_dropped:
+        counts = ", ".join(f"{name} ({count:,})" for name, count in data.missing.items())
+        lines.append(
+            f"Dropped {counted(data.rows_dropped, 'row')} for a missing value in {counts}."
+        )
+    return lines + [
+        f"Skipped {count:,} {reason.replace('rows', 'row', 1) if count == 1 else reason}."
+        for reason, count in data.skipped.items()
+    ]
+
+
+def term_lines(result: Result) -> list[str]:
+    """Say what became of the columns, what the terms mean, and the notes."""
+    data, recipe = result.data, result.recipe
+    lines = _penalty_lines(result)
+    lines += [f"Left out {name}: {reason}." for name, reason in data.left_out.items()]
+    lines += [
+        f"Left out {name}: it is redundant, a combination of other terms."
+        for name in result.redundant[:MOST_REDUNDANT]
+    ]
+    if (rest := len(result.redundant) - MOST_REDUNDANT) > 0:
+        lines.append(f"{rest:,} more terms are redundant.")
+    if result.unidentified:
+        lines.append(
+            f"The data do not identify {named(result.unidentified, ', ')}: other values would "
+            "give the same fit, so there is no estimate."
+        )
+    lone = {factor.text for factor in recipe.factors if len(factor.levels) == 1}
+    lines += [
+        f"Left out {name}: its only level is {base}."
+        if name in lone
+        else f"Levels of {name} are measured against {base}."
+        for name, base in recipe.bases.items()
+    ]
+    for name, origin in recipe.origins.items():
+        if abs(origin) < 3e6:  # Any other is past the year 9999, and has no date to show.
+            lines.append(f"{name} is in days since {label('date', origin)}.")
+    lines += [
+        f"{name} is in days."
+        for name, variable in recipe.variables.items()
+        if variable.unit == DAYS
+    ]
+    return lines + data.notes
+
+
+def _penalty_lines(result: Result) -> list[str]:
+    if (penalty := result.penalty) is None:
+        return []
+    lines = ["No slope may be negative."] if penalty.positive else []
+    if any(fit.alpha for fit in result.fits):
+        kind = {0.0: "Ridge", 1.0: "Lasso"}.get(
+            penalty.l1_ratio, f"Elastic net (l1_ratio {penalty.l1_ratio:g})"
+        )
+        chosen = ", with alpha chosen by cross-validation" if result.fits[0].path else ""
+        lines.append(
+            f"{kind} penalty on {'standardised' if penalty.standardize else 'raw'} columns{chosen}."
+        )
+    if ends := [
+        fit.quantile for fit in result.fits if fit.path and fit.alpha == fit.path.alphas[-1]
+    ]:
+        where = f" at quantile {', '.join(map(str, ends))}" if len(result.fits) > 1 else ""
+        lines.append(f"The weakest penalty that was tried did best{where}.")
+    return lines
+
+
+def _convergence(result: Result) -> Section:
+    direct, widths = result.solver == "direct", any(fit.criterion.width for fit in result.fits)
+    header = ["fit", "result", "mean loss"]
+    header += ["gap", "passes"] if direct else ["gap estimate", "epochs"]
+    header += ["threshold" if result.loss == "huber" else "bandwidth"] * widths
+    header += ["alpha", "slopes not zero"] if result.penalty else []
+    rows = [
+        [
+            result.loss if fit.quantile is None else f"quantile {fit.quantile:.12g}",
+            ("certified optimum" if direct else "converged") if fit.converged else "NOT converged",
+            number(fit.loss, 8),
+            f"{fit.gap:.1e}",
+            str(fit.n_iter),
+            *[number(fit.criterion.width or None)] * widths,
+            *([number(fit.alpha), f"{np.count_nonzero(fit.coef):,}"] if result.penalty else []),
+        ]
+        for fit in result.fits
+    ]
+    return Section(
+        "Convergence" + ("" if direct else f" of the {result.solver} solver"), [], header, rows, 2
+    )

@@ -1,0 +1,138 @@
+"""The fits and the rows to plot, from an estimator, a `Model` or a `Result`."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from gradfit.design.matrix import Design, predictions_at, rows_at
+from gradfit.design.new_rows import NewRows
+from gradfit.design.prepared import TRAIN
+from gradfit.errors import DataError, OptionError
+from gradfit.results.result import Result
+from gradfit.rows.checks import checked_weights
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.solvers.fit import Fit
+from gradfit.tables.column import Column
+from gradfit.text import listed, shown
+
+# More points than this only hide one another.
+MOST_POINTS = 2000
+
+
+class Estimator(Protocol):
+    fits_: list[Fit]
+    fit_intercept: bool
+    l1_ratio: float
+    positive: bool
+    standardize: bool
+    penalty_weights: Any
+
+
+class Model(Protocol):
+    result: Result
+
+
+type Subject = Estimator | Model | Result
+
+
+def result_in(model: object) -> Result | None:
+    """An estimator has no result."""
+    result = getattr(model, "result", model)
+    return result if isinstance(result, Result) else None
+
+
+def result_of(model: object) -> Result:
+    if (result := result_in(model)) is None:
+        raise OptionError("This plot needs a model from gradfit.fit, or one group's model.")
+    return result
+
+
+def fits_of(model: object) -> list[Fit]:
+    result = result_in(model)
+    if not (fits := result.fits if result else getattr(model, "fits_", None)):
+        raise OptionError("This plot needs a fitted estimator, a Model, or one group's model.")
+    return fits
+
+
+def quantiles_of(fits: list[Fit]) -> list[float]:
+    return [fit.quantile for fit in fits if fit.quantile is not None]
+
+
+def label_of(fit: Fit) -> str:
+    return "fit" if fit.quantile is None else f"quantile {fit.quantile:g}"
+
+
+def central(fits: list[Fit]) -> tuple[int, str]:
+    """Return the place of the fit nearest the median, and words that say which it is."""
+    if not (quantiles := quantiles_of(fits)):
+        return 0, ""
+    k = int(np.argmin([abs(quantile - 0.5) for quantile in quantiles]))
+    return k, f" at {label_of(fits[k])}"
+
+
+def position(term: str | int, terms: list[str]) -> int:
+    if term in terms:
+        return terms.index(str(term))
+    if isinstance(term, int) and 0 <= term < len(terms):
+        return term
+    raise OptionError(f"There is no term {shown(term)}. The terms are {listed(terms, 30)}.")
+
+
+def design_of(result: Result, data: Any, y: Any = None, weights: Any = None) -> Design:
+    """Return the complete rows of `data` with their targets, or else some training rows."""
+    if isinstance(data, Design):
+        return data
+    if data is not None:
+        return NewRows(result.recipe, data, "error", {}, target=y, weights=weights).design()
+    if (sample := result.sample(TRAIN)) is None:
+        raise OptionError(
+            "This model holds no rows, as a saved one never does, so this needs data."
+        )
+    return sample
+
+
+@dataclass(frozen=True)
+class Points:
+    """Some rows as a dense matrix, with the fits that are drawn over them."""
+
+    fits: list[Fit]
+    X: Floats
+    y: Floats
+    weights: Floats | None
+    target: str
+    columns: dict[str, Column]  # A model's rows also come as they were before its recipe.
+
+    @property
+    def predictions(self) -> Floats:
+        return predictions_at(self.X, len(self.y), self.fits)
+
+
+def points_of(
+    model: Subject, data: Any, y: Any, weights: Any = None, most: int = MOST_POINTS
+) -> Points:
+    """Return up to `most` of the rows that have weight."""
+    fits = fits_of(model)
+    if result := result_in(model):
+        design = design_of(result, data, y, weights)
+        rows, weights = _some(len(design.y), design.weights, most)
+        X = rows_at(design.X, rows, len(rows))
+        X = X if isinstance(design.X, list) else X.toarray()
+        columns = {name: column[rows] for name, column in design.columns.items()}
+        return Points(fits, X, design.y[rows], weights, result.target, columns)
+    if data is None or y is None:
+        raise OptionError("An estimator holds no rows, so this plot needs X and y.")
+    rows, weights = _some(len(y), checked_weights(weights, len(y), "weights"), most)
+    X = data.tocsr()[rows].toarray() if hasattr(data, "tocsr") else np.asarray(data)[rows]
+    target = str(getattr(y, "name", None) or "y")
+    return Points(fits, X.astype(float), np.asarray(y, float).ravel()[rows], weights, target, {})
+
+
+def _some(n: int, weights: Floats | None, most: int) -> tuple[Indices, Floats | None]:
+    """Return the positions of some rows, with their weights."""
+    rows = np.arange(n) if weights is None else np.flatnonzero(weights)
+    if not len(rows):
+        raise DataError("There is no row with weight to plot.")
+    if len(rows) > most:
+        rows = np.random.default_rng(0).choice(rows, most, replace=False)
+    return rows, None if weights is None else weights[rows]

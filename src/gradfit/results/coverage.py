@@ -1,0 +1,49 @@
+"""How often prediction intervals hold their targets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from gradfit.runtime.arrays import Floats
+
+
+def interval_tally(y: Floats, intervals: Floats) -> Floats:
+    """Count the rows that have an interval and those below and above it, and sum the widths."""
+    low, high = intervals.T
+    return np.array([np.sum(low == low), np.sum(y < low), np.sum(y > high), np.nansum(high - low)])
+
+
+@dataclass(frozen=True)
+class IntervalScore:
+    """The shares of targets inside, below and above their intervals, and the mean width."""
+
+    level: float
+    rows: int
+    coverage: float
+    below: float
+    above: float
+    width: float
+
+    @classmethod
+    def of(cls, level: float, tallies: Sequence[Floats]) -> Self:
+        rows, below, above, width = np.sum(tallies, axis=0).tolist()
+        means = (total / (rows or np.nan) for total in (rows - below - above, below, above, width))
+        return cls(level, int(rows), *means)
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The part of the held-out rows' `IntervalScore` that a model keeps."""
+
+    level: float
+    rows: int
+    coverage: float
+    width: float
+
+    def described(self, rows: str) -> str:
+        return (
+            f"The {100 * self.level:g}% intervals cover {self.coverage:.1%} of {rows}, and are "
+            f"{self.width:,.6g} wide on average."
+        )

@@ -1,0 +1,97 @@
+"""The record of a fit by group: the labels, and a `Result` for each group that was fitted."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from gradfit.design.prepared import Account
+from gradfit.results.coverage import Coverage
+from gradfit.results.result import Result
+from gradfit.tables.column import Conventions, label
+from gradfit.text import group_named
+
+type Label = tuple[str, ...]  # A label has a level of each column of `by`.
+type AnyResult = Result | GroupedResult
+
+
+@dataclass(frozen=True, eq=False)
+class GroupedResult:
+    """A group's number is its place among the labels. It has either a result or a failure."""
+
+    version: str
+    by: list[str]
+    labels: list[Label]
+    results: dict[int, Result]
+    failures: dict[int, str]
+    source: str
+    rows_ungrouped: int  # These rows lack a value in a column of `by`.
+    skipped: dict[str, int]  # This counts the rows that are in no result's account, by reason.
+    notes: list[str]  # These are about reading the table.
+    conventions: Conventions  # These cover the columns of `by` and those of every result.
+
+    def name_of(self, group: int) -> str:
+        return group_named(self.by, self.labels[group])
+
+    @cached_property
+    def typed_labels(self) -> list[tuple[str | float, ...]]:
+        """A column's levels are numbers here if each is written just as a number would be."""
+        return list(zip(*map(_typed, zip(*self.labels, strict=True)), strict=True))
+
+    @property
+    def inputs(self) -> tuple[Path, ...]:
+        return first_of(self).inputs
+
+    @property
+    def data(self) -> Account:
+        """The totals of all the rows. Those with no group are among the dropped."""
+        accounts = [result.data for result in self.results.values()]
+        missing, skipped = Counter[str](), Counter[str]()
+        for account in accounts:
+            missing.update(account.missing)
+            skipped.update(account.skipped)
+        missing[" or ".join(self.by)] += self.rows_ungrouped
+        skipped.update(self.skipped)
+        return Account(
+            source=self.source,
+            rows=sum(account.rows for account in accounts),
+            rows_held_out=sum(account.rows_held_out for account in accounts),
+            rows_calibration=sum(account.rows_calibration for account in accounts),
+            rows_dropped=sum(account.rows_dropped for account in accounts) + self.rows_ungrouped,
+            missing=dict(+missing),
+            skipped=dict(skipped),
+            left_out={
+                name: reason
+                for name, reason in accounts[0].left_out.items()
+                if all(account.left_out.get(name) == reason for account in accounts)
+            },
+            weights=accounts[0].weights,
+            notes=self.notes,
+        )
+
+    @property
+    def coverage(self) -> Coverage | None:
+        """The coverage of the held-out rows of all the groups that have intervals."""
+        if not (parts := [result.coverage for result in self.results.values() if result.coverage]):
+            return None
+        rows = [part.rows for part in parts]
+        share, width = np.average([(part.coverage, part.width) for part in parts], 0, rows).tolist()
+        return Coverage(parts[0].level, sum(rows), share, width)
+
+
+def first_of(result: AnyResult) -> Result:
+    """Return the first group's result. All groups share their target, loss and quantiles."""
+    return next(iter(result.results.values()))
+
+
+def _typed(levels: Sequence[str]) -> Sequence[str | float]:
+    try:
+        numbers = list(map(float, levels))
+    except ValueError:
+        return levels
+    if not np.isfinite(numbers).all() or [label("number", x) for x in numbers] != list(levels):
+        return levels
+    return list(map(int, numbers)) if all(map(float.is_integer, numbers)) else numbers

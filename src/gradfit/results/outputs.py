@@ -1,0 +1,124 @@
+"""The columns that a result computes for the rows of a design: predictions and intervals."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.design.matrix import in_chunks, predictions_at
+from gradfit.design.terms.recipe import Matrix
+from gradfit.errors import GradfitError
+from gradfit.inference.distributions import t_critical
+from gradfit.inference.intervals import between_quantiles, calibrated, rearranged, usual_level
+from gradfit.options import PredictionOptions, checked_level
+from gradfit.results.grouped_result import AnyResult, first_of
+from gradfit.results.result import Result
+from gradfit.runtime.arrays import Floats
+
+
+class Output(NamedTuple):
+    """`compute` gives the named columns for the n rows of a design, by any group's result."""
+
+    names: list[str]
+    compute: Callable[[Result, Matrix, int], Floats]
+
+
+def predictions(result: AnyResult, rearrange: bool = True) -> Output:
+    first = first_of(result)
+    endings = [f"_q{level}" for level in first.quantiles] or [""]
+    names = [f"predicted_{first.target}{ending}" for ending in endings]
+    return Output(names, partial(_predictions_at, rearrange))
+
+
+def intervals(
+    result: AnyResult, level: float | None, kind: str = "prediction", unseen: str = "error"
+) -> Output:
+    """Raise at once, before any row is read, unless some group can give such intervals."""
+    PredictionOptions(kind=kind)
+    quantiles = first_of(result).quantiles
+    if level is None:
+        level = 0.95 if kind == "confidence" else usual_level(quantiles)
+    several = kind == "confidence" and len(quantiles) > 1
+    endings = [f"_q{quantile}" for quantile in quantiles] if several else [""]
+    names = [side + ending for ending in endings for side in ("lower", "upper")]
+    output = Output(names, partial(_intervals_at, checked_level(level), kind))
+    refusals = []
+    for group in result.results.values():
+        try:
+            output.compute(group, [np.empty(0)] * len(group.terms), 0)
+        except GradfitError as error:
+            refusals.append(error)
+        else:
+            return output if unseen == "error" else Output(names, partial(_or_empty, output))
+    raise refusals[0]
+
+
+def beside(left: Output, right: Output, prefix: str) -> Output:
+    """Join two outputs, with a prefix on the names of the second."""
+    names = left.names + [prefix + name for name in right.names]
+    return Output(names, partial(_both, left, right))
+
+
+# Outputs travel to Dask's workers, so they are made of partial functions and not of closures.
+def _both(left: Output, right: Output, result: Result, X: Matrix, n: int) -> Floats:
+    return np.hstack([left.compute(result, X, n), right.compute(result, X, n)])
+
+
+def _or_empty(output: Output, result: Result, X: Matrix, n: int) -> Floats:
+    try:
+        return output.compute(result, X, n)
+    except GradfitError:  # A small group may lack the rows that an interval needs.
+        return np.full((n, len(output.names)), np.nan)
+
+
+def _predictions_at(rearrange: bool, result: Result, X: Matrix, n: int) -> Floats:
+    return predictions_at(X, n, result.fits, rearrange)
+
+
+def _intervals_at(level: float, kind: str, result: Result, X: Matrix, n: int) -> Floats:
+    quantiles, for_target = result.quantiles, kind == "prediction"
+    centres = predictions_at(X, n, result.fits, for_target)
+    if for_target and result.calibration:
+        return calibrated(centres, quantiles, result.calibration, level)
+    if for_target and quantiles:
+        return between_quantiles(centres, quantiles, level)
+    if for_target and (result.loss != "squared" or result.penalty):
+        raise GradfitError("For this model, a prediction interval needs a fit with calibrate=0.2.")
+    variances, inference = _variances(result, X, n, strict=not for_target), result.inference
+    assert inference is not None
+    squares = t_critical(level, inference.df) ** 2 * variances
+    if for_target:  # Clusters and draws take no degrees of freedom from the noise.
+        df = result.data.rows - result.recipe.intercept - len(result.terms) + len(result.redundant)
+        squares += t_critical(level, max(df, 1)) ** 2 * (inference.variance or 0.0)
+    half_widths = np.sqrt(squares)
+    # Sorting a band's edges keeps its coverage (Chernozhukov, Fernández-Val and Galichon 2009).
+    edges = [centres - half_widths, centres + half_widths]
+    complete = ~np.isnan(half_widths).any(axis=1)
+    for edge in edges:
+        edge[complete] = rearranged(edge[complete], quantiles)
+    return np.stack(edges, axis=-1).reshape(n, 2 * len(result.fits))
+
+
+def _variances(result: Result, X: Matrix, n: int, strict: bool) -> Floats:
+    """Return the variance of each fit's prediction at each row.
+
+    If `strict`, it is NaN where the row uses a term that has no standard error.
+    """
+    coefficients, intercept = result.coefficients, result.recipe.intercept
+    variances = np.empty((n, len(result.fits)))
+    roots = [coefficients.root(k) for k in range(len(result.fits))]
+    # A coefficient that is not identified shows no error, but a prediction with it has one.
+    errors = np.array([fit.std_error for fit in coefficients.known.fits], np.float64)
+    no_error = np.isnan(errors) & ~np.isin(coefficients.names, result.redundant)
+    for rows, chunk in in_chunks(X, n):
+        for k, root in enumerate(roots):
+            deviations = chunk @ root[intercept:] + root[0] * intercept
+            variances[rows, k] = np.einsum("ij,ij->i", deviations, deviations)
+            if strict and no_error[k].any():
+                uses = (
+                    abs(chunk) @ no_error[k, intercept:].astype(float) + intercept * no_error[k, 0]
+                    > 0
+                )
+                variances[rows, k][uses] = np.nan
+    return variances
