@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,12 +21,6 @@ class Epoch(NamedTuple):
     seconds: float
     intercept: float
     coef: Floats
-
-
-@lru_cache(maxsize=16)
-def _from_zero(width: int) -> tuple[Floats, Floats]:
-    """Return a start at zero and no updates. They are read-only, so direct fits can share them."""
-    return np.broadcast_to(0.0, width), np.broadcast_to(0.0, (0, width))
 
 
 @dataclass(repr=False)
@@ -62,12 +55,14 @@ class History(Sequence[Epoch]):
     ) -> History:
         """Make the record of a direct fit."""
         epoch = Epoch(1, loss, validation_loss, math.nan, seconds, intercept, coef)
-        return cls([epoch], *_from_zero(len(coef) + 1))
+        return cls([epoch], np.zeros(len(coef) + 1), np.zeros((0, len(coef) + 1)))
 
     @classmethod
-    def unrecorded(cls, loss: float, intercept: float, coef: Floats) -> History:
+    def unrecorded(cls, loss: float, intercept: float, coef: Floats, names: list[str]) -> History:
         """Make the history of a fit whose course was not kept. It has the end, and no time."""
-        return cls.of_one(loss, math.nan, math.nan, intercept, coef)
+        history = cls.of_one(loss, math.nan, math.nan, intercept, coef)
+        history.names = names
+        return history
 
     def __len__(self) -> int:
         return len(self.epochs)

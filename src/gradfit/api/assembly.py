@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import cast
 
@@ -22,7 +23,14 @@ from gradfit.inference.intervals import (
 from gradfit.inference.records import Calibration, Inference
 from gradfit.options import Method, Spec
 from gradfit.results.coverage import Coverage, IntervalScore, interval_tally
-from gradfit.results.result import LossName, PenaltySettings, Result, SolverName, Training
+from gradfit.results.result import (
+    LossName,
+    PenaltySettings,
+    Result,
+    SolverName,
+    Training,
+    quantiles_of,
+)
 from gradfit.runtime.arrays import Flags, Floats
 from gradfit.solvers.fit import Fit, Fitted
 from gradfit.version import __version__
@@ -47,7 +55,8 @@ def assemble(
     recipe, fits, penalty = prepared.recipe, fitted.fits, spec.penalty
     terms = recipe.names
     unused = fitted.redundant & ~np.any([fit.coef for fit in fits], axis=0)
-    unidentified = unidentified & ~np.append(False, unused)[not recipe.intercept :]
+    unidentified = unidentified.copy()
+    unidentified[recipe.intercept :] &= ~unused
     names = ["Intercept"] * recipe.intercept + terms
     calibration, coverage = None, None
     if CALIBRATION in prepared.counts:
@@ -63,8 +72,8 @@ def assemble(
         loss=_loss_name(spec),
         solver=_solver_name(spec),
         terms=terms,
-        redundant=[terms[j] for j in np.flatnonzero(unused)],
-        unidentified=[names[j] for j in np.flatnonzero(unidentified)],
+        redundant=list(compress(terms, unused)),
+        unidentified=list(compress(names, unidentified)),
         fits=[_recorded(fit, terms, spec.method is Method.DIRECT) for fit in fits],
         scores=prepared.scores(scored, fits),
         data=prepared.account,
@@ -100,16 +109,17 @@ def _recorded(fit: Fit, terms: list[str], is_direct: bool) -> Fit:
     """Leave out what no file holds, so that a fresh model and a loaded one are alike."""
     if fit.criterion.user_loss is not None:
         fit = replace(fit, criterion=replace(fit.criterion, user_loss=None, user=None))
-    if is_direct:
-        fit = replace(fit, history=History.unrecorded(fit.loss, fit.intercept, fit.coef))
-    return fit.named(terms)
+    if not is_direct:
+        return fit.named(terms)
+    history = History.unrecorded(fit.loss, fit.intercept, fit.coef, terms)
+    return replace(fit, history=history, path=fit.path and replace(fit.path, terms=terms))
 
 
 def _calibration(
     prepared: Prepared, fits: list[Fit], holds_out_latest: bool
 ) -> tuple[Calibration, Coverage | None]:
     """Calibrate the intervals, try them on any held-out rows, and note how they did."""
-    quantiles = [fit.quantile for fit in fits if fit.quantile is not None]
+    quantiles = quantiles_of(fits)
 
     def conformity_scores(rows: Design) -> Floats:
         return shortfalls(predictions_at(rows.X, len(rows.y), fits), rows.y, quantiles)

@@ -9,7 +9,7 @@ from gradfit.design.matrix import Design, predictions_at, rows_at
 from gradfit.design.new_rows import NewRows
 from gradfit.design.prepared import TRAIN
 from gradfit.errors import DataError, OptionError
-from gradfit.results.result import Result
+from gradfit.results.result import Result, quantiles_of
 from gradfit.rows.checks import checked_weights
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.fit import Fit
@@ -53,10 +53,6 @@ def fits_of(model: object) -> list[Fit]:
     if not (fits := result.fits if result else getattr(model, "fits_", None)):
         raise OptionError("This plot needs a fitted estimator, a Model, or one group's model.")
     return fits
-
-
-def quantiles_of(fits: list[Fit]) -> list[float]:
-    return [fit.quantile for fit in fits if fit.quantile is not None]
 
 
 def label_of(fit: Fit) -> str:

@@ -22,9 +22,9 @@ from gradfit.plots.subjects import (
     label_of,
     points_of,
     position,
-    quantiles_of,
     result_in,
 )
+from gradfit.results.result import quantiles_of
 from gradfit.runtime.arrays import Floats
 from gradfit.text import listed
 

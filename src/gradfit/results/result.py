@@ -73,14 +73,15 @@ class Result:
 
     @property
     def quantiles(self) -> list[float]:
-        return [fit.quantile for fit in self.fits if fit.quantile is not None]
+        return quantiles_of(self.fits)
 
     @property
     def coefficients(self) -> Coefficients:
         names, skip = ["Intercept", *self.terms], not self.recipe.intercept
         estimates = np.array([fit.plane(True) for fit in self.fits])
-        estimates[:, 1:][:, np.isin(self.terms, self.redundant)] = np.nan
-        estimates[:, np.isin(names, self.unidentified)] = np.nan
+        if self.redundant or self.unidentified:
+            estimates[:, 1:][:, np.isin(self.terms, self.redundant)] = np.nan
+            estimates[:, np.isin(names, self.unidentified)] = np.nan
         quantiles = [fit.quantile for fit in self.fits]
         return Coefficients(
             names[skip:], quantiles, estimates[:, skip:], self.inference, frozenset(self.redundant)
@@ -92,3 +93,7 @@ class Result:
             return None
         X, _ = self.recipe.design(sample.columns, len(sample.y), sample.place, True)
         return replace(sample, X=X)
+
+
+def quantiles_of(fits: list[Fit]) -> list[float]:
+    return [fit.quantile for fit in fits if fit.quantile is not None]

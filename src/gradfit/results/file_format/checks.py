@@ -53,18 +53,14 @@ def _check_fit(fit: schema.Fit, terms: int, at: str) -> None:
         raise ValueError(f"a wrong number of coefficients, or a wrong quantile - at `{at}`")
     if path := fit.path:
         lists = path.alphas, path.losses, path.gaps, path.validation_losses, path.validation_errors
-        if not path.alphas or {len(values) for values in lists} != {
-            len(path.planes) / (8 * (terms + 1))
-        }:
+        rows = len(path.planes) / (8 * (terms + 1))
+        if not rows or any(len(values) != rows for values in lists):
             raise ValueError(f"lists of different lengths - at `{at}.path`")
     if history := fit.history:
         columns = history.validation_loss, history.step, history.seconds, history.planes
         sizes = {len(beta) for beta in (history.start, *history.planes, *history.updates)}
-        if (
-            not history.loss
-            or {len(values) for values in columns} != {len(history.loss)}
-            or sizes != {terms + 1}
-        ):
+        epochs = len(history.loss)
+        if not epochs or sizes != {terms + 1} or any(len(values) != epochs for values in columns):
             raise ValueError(f"lists of different lengths - at `{at}.history`")
 
 

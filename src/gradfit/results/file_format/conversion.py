@@ -68,7 +68,7 @@ def decode_model(saved: schema.Model) -> Result:
         terms=saved.terms,
         redundant=saved.redundant,
         unidentified=saved.unidentified,
-        fits=[_decode_fit(fit, saved.loss).named(saved.terms) for fit in saved.fits],
+        fits=[_decode_fit(fit, saved.loss, saved.terms) for fit in saved.fits],
         scores=[Score(**asdict(score)) for score in saved.scores],
         data=Account(**asdict(account)),
         recipe=recipe,
@@ -140,7 +140,7 @@ def _encode_fit(fit: Fit) -> schema.Fit:
     )
 
 
-def _decode_fit(saved: schema.Fit, loss: str) -> Fit:
+def _decode_fit(saved: schema.Fit, loss: str, terms: list[str]) -> Fit:
     coef = np.array(saved.coef, np.float64)
     return Fit(
         quantile=saved.quantile,
@@ -151,12 +151,12 @@ def _decode_fit(saved: schema.Fit, loss: str) -> Fit:
         gap=math.inf if saved.gap is None else saved.gap,
         converged=saved.converged,
         n_iter=saved.n_iter,
-        history=_decode_history(saved.history)
+        history=_decode_history(saved.history, terms)
         if saved.history
-        else History.unrecorded(saved.loss, saved.intercept, coef),
+        else History.unrecorded(saved.loss, saved.intercept, coef, terms),
         alpha=saved.alpha,
         penalty=saved.penalty,
-        path=_decode_path(saved.path, saved.alpha) if saved.path else None,
+        path=_decode_path(saved.path, saved.alpha, terms) if saved.path else None,
     )
 
 
@@ -182,14 +182,14 @@ def _encode_history(history: History) -> schema.History | None:
     )
 
 
-def _decode_history(saved: schema.History) -> History:
+def _decode_history(saved: schema.History, terms: list[str]) -> History:
     columns = np.array([saved.loss, saved.validation_loss, saved.step, saved.seconds], np.float64)
     epochs = [
         Epoch._make([k, *values, beta[0], np.array(beta[1:])])
         for k, (values, beta) in enumerate(zip(columns.T.tolist(), saved.planes, strict=True), 1)
     ]
     updates = np.array(saved.updates).reshape(-1, len(saved.start))
-    return History(epochs, np.array(saved.start), updates)
+    return History(epochs, np.array(saved.start), updates, terms)
 
 
 def _encode_path(path: PenaltyPath) -> schema.Path:
@@ -204,7 +204,7 @@ def _encode_path(path: PenaltyPath) -> schema.Path:
     )
 
 
-def _decode_path(saved: schema.Path, alpha: float) -> PenaltyPath:
+def _decode_path(saved: schema.Path, alpha: float, terms: list[str]) -> PenaltyPath:
     betas = _decode_matrix(saved.planes, len(saved.alphas))
     return PenaltyPath(
         alphas=np.array(saved.alphas),
@@ -215,6 +215,7 @@ def _decode_path(saved: schema.Path, alpha: float) -> PenaltyPath:
         validation_losses=np.array(saved.validation_losses),
         validation_errors=np.array(saved.validation_errors),
         alpha=alpha,
+        terms=terms,
     )
 
 

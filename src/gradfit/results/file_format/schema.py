@@ -20,7 +20,7 @@ class Stamp(Struct, frozen=True):
 
 
 class History(Struct, frozen=True):
-    """Each list has an entry for each epoch. A plane is an intercept and then the coefficients."""
+    """Most lists have an entry for each epoch. In a list of coefficients the intercept is first."""
 
     loss: list[float]
     validation_loss: list[float | None]
