@@ -151,7 +151,7 @@ def test_text_files(form, table, write):
 )
 def test_arrow_reads_a_large_regular_file(form, table, write, monkeypatch):
     monkeypatch.setattr(delimited, "HEAD_BYTES", 4_000)
-    monkeypatch.setattr("gradfit.tables.files.chunks.records_part", None)
+    monkeypatch.setattr("gradfit.tables.files.chunks.rows_part", None)
     assert_clean_fit(gradfit.fit(write(FORMS[form](table), "it's [a] file.csv"), "price"), table)
 
 

@@ -131,6 +131,18 @@ def as_it_looks(value: float) -> float:
     )
 
 
+class Quoted(str):
+    """A cell such as "NA" whose quotes say that it is text. It differs from the bare word."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Quoted) and super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
 @dataclass(frozen=True)
 class Coded:
     """Cells of text: the different ones, in the order that they first come, and each row's."""

@@ -4,7 +4,6 @@ A block alone can mislead. It may have only No, only codes that look like number
 that leave the order of day and month in doubt.
 """
 
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -130,8 +129,6 @@ def _verdict(table: Table, name: str, raw: Raw, as_levels: bool) -> tuple[Verdic
             "text" if as_levels else raw.kind, int(np.count_nonzero(~raw.missing)), habit=raw.habit
         ), None
     counts = counts_of(raw := Coded.of(raw))
-    # All the blocks' counts are held until the last is read, so they share their text.
-    counts = counts and {sys.intern(text): count for text, count in counts.items()}
     if as_levels:
         return Verdict("text", len(raw), typed=False, counts=counts), None
     # Any message or note comes from the whole column, or when the block is read in earnest.

@@ -10,7 +10,7 @@ import numpy as np
 
 from gradfit.tables.cells.dates import days, utc_offset
 from gradfit.tables.cells.spellings import MISSING, MISSING_NUMBER
-from gradfit.tables.column import DAYS, EXACT, Column, Raw, key, label
+from gradfit.tables.column import DAYS, EXACT, Column, Quoted, Raw, key, label
 
 Row = Sequence[Any]  # Text, and from a workbook also numbers, dates and truth values.
 
@@ -24,13 +24,13 @@ def filled(row: Row) -> list[int]:
 
 
 def as_text(cell: Any) -> str:
-    return label("number", cell) if isinstance(cell, float) else str(cell)
+    return label("number", cell) if isinstance(cell, float) else "" if cell is None else str(cell)
 
 
 def typed(cells: Sequence[Any]) -> Raw:
     """Cells of one type as a column of it, and a mixture as text."""
     types = set(map(type, cells))
-    if types <= {str}:
+    if types <= {str, Quoted}:
         return cells
     kinds = set(map(_kind, types - {str}))
     if len(kinds) > 1 or not all(is_blank(cell) for cell in cells if isinstance(cell, str)):

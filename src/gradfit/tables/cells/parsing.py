@@ -32,8 +32,7 @@ from gradfit.tables.cells.measures import (
 )
 from gradfit.tables.cells.numbers import could_be_grouped, is_plain, parse_number
 from gradfit.tables.cells.spellings import MISSING, MISSING_NUMBER, Counts
-from gradfit.tables.column import EXACT, Coded, Column, Kind, Reading, Variable, key, tidied
-from gradfit.tables.files.records import QUOTED_MARK
+from gradfit.tables.column import EXACT, Coded, Column, Kind, Quoted, Reading, Variable, key, tidied
 from gradfit.text import shown
 
 FLAGS = {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "true": 1.0, "false": 0.0, "t": 1.0, "f": 0.0}
@@ -172,7 +171,7 @@ class Cells:
         """Whether no two cells would merge, and none be lost, that the source keeps apart."""
         cells = [own for own in self._written if own and key(own) not in self._given]
         if self.context.is_tidied:
-            return not (self._values and any(own.endswith(QUOTED_MARK) for own in cells))
+            return not (self._values and any(isinstance(own, Quoted) for own in cells))
         values = {FLAGS.get(key(own)) for own in cells}
         return None not in values and len(values) == len(cells)
 

@@ -5,6 +5,7 @@ is made once, from the different cells of the whole column, however many files o
 """
 
 import re
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,8 +13,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gradfit.errors import DataError
-from gradfit.tables.column import Coded, Column, key, tidied
-from gradfit.tables.files.records import QUOTED_MARK
+from gradfit.tables.column import Coded, Column, Quoted, key, tidied
 from gradfit.text import counted, listed, shown
 
 MISSING = frozenset(
@@ -53,7 +53,8 @@ class Spelling:
 
     def level(self, cell: str) -> str | None:
         if not self.is_tidied:
-            return self.respelt.get(cell, cell) if cell and cell not in self.marked else None
+            text = str(cell)  # A level is plain text, even if its cell is `Quoted`.
+            return self.respelt.get(text, text) if cell and cell not in self.marked else None
         folded = (text := tidied(cell)).casefold()
         is_missing = folded in MISSING and cell not in self.kept
         return None if is_missing or folded in self.marked else self.respelt.get(text, text)
@@ -82,7 +83,8 @@ def counts_of(cells: Coded) -> Counts | None:
     rows = np.bincount(cells.codes, minlength=len(cells.texts)).tolist()
     counts = Counter[str]()
     for text, count in zip(cells.texts, rows, strict=True):
-        counts[text] += count
+        # The counts of all the blocks are held until the last is read, so they share their text.
+        counts[sys.intern(text) if type(text) is str else text] += count
     return +counts
 
 
@@ -129,7 +131,7 @@ def new_spelling(
 ) -> Spelling:
     """For new rows of a model with the `known` levels, none of which is taken for missing."""
     cells = counts or known
-    quoted = {cell.removesuffix(QUOTED_MARK) for cell in cells if cell.endswith(QUOTED_MARK)}
+    quoted = {str(cell) for cell in cells if isinstance(cell, Quoted)}
     any_case |= plain.is_tidied and _are_words(known) and not _clashes(dict.fromkeys(known, 1))
     spell = key if any_case else tidied
     levels = set(map(spell, known)) - {""}
@@ -146,11 +148,11 @@ def _with_missing_settled(name: str, counts: Counts, plain: Spelling) -> Spellin
     words = {cell: text for cell in counts if plain.level(cell) is None and (text := tidied(cell))}
     words = {cell: text for cell, text in words.items() if text.casefold() not in plain.marked}
     others = [level for cell in counts if (level := plain.level(cell))] if words else []
-    quoted = {text for cell, text in words.items() if cell.endswith(QUOTED_MARK)}
+    quoted = {text for cell, text in words.items() if isinstance(cell, Quoted)}
 
     def is_level(cell: str, text: str) -> bool:
         if text in quoted:
-            return cell.endswith(QUOTED_MARK)
+            return isinstance(cell, Quoted)
         if not any(map(str.isalnum, text)):
             return any(not any(map(str.isalnum, other)) for other in others)
         pair = {"NA": "[A-Z]{2}", "na": "[a-z]{2}"}.get(text)

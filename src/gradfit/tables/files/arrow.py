@@ -56,7 +56,7 @@ def _pandas_metadata(schema: Any) -> dict[str, Any]:
     return {}
 
 
-def raw_column(array: Any, frame_type: str | None = None) -> Raw:
+def raw_column(array: Any, frame_type: str | None = None) -> Column | Coded:
     """From an array, or one in chunks. A category keeps the order of its dictionary."""
     if frame_type:
         return _category(array) if frame_type == "category" else _periods(array, frame_type)
@@ -141,7 +141,7 @@ def raw_columns(table: Any, with_periods: bool) -> list[Raw]:
 
 def read_csv(
     data: bytes, delimiter: str, mark: str, numeric: list[bool], nulls: list[str]
-) -> list[Raw] | None:
+) -> list[Column | Coded] | None:
     """Whole records, or None if any strays from this layout."""
     kinds = {str(j): pa.float64() if number else pa.string() for j, number in enumerate(numeric)}
     try:

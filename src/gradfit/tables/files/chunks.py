@@ -8,325 +8,304 @@ lose or invent one at the edge of a chunk.
 import io
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from itertools import accumulate, islice, pairwise
-from typing import Any
+from typing import NamedTuple
 
 from gradfit.errors import DataError
 from gradfit.runtime.files import read_errors
-from gradfit.tables.cells.objects import Row
 from gradfit.tables.column import Coded, Raw
 from gradfit.tables.files import delimited
-from gradfit.tables.files.delimited import (
-    Layout,
-    decoded,
-    encoding_errors,
-    encoding_notes,
-    unpacked,
-)
-from gradfit.tables.files.grid import (
-    HEAD_ROWS,
-    empty_column_notes,
-    named,
-    records_part,
-    used_fields,
-)
+from gradfit.tables.files.csv_syntax import records_end, rows_by_line, rows_in, unclosed_quote
+from gradfit.tables.files.delimited import Layout, layout_of
+from gradfit.tables.files.encoding import UTF_8, decoded, encoding_errors, is_gzip, unpacked
+from gradfit.tables.files.grid import empty_column_notes, rows_part
 from gradfit.tables.files.paths import File
-from gradfit.tables.files.records import (
-    numbered_rows,
-    records_end,
-    rows_in,
-    unclosed_quote,
-    with_quoted_nulls_marked,
-)
-from gradfit.tables.layout.ledger import Ledger
-from gradfit.tables.layout.skipping import Skipped, skipping_notes, survey_rows
+from gradfit.tables.layout.header import HEAD_ROWS
+from gradfit.tables.layout.records import Records, Rows
 from gradfit.tables.layout.total_hints import Peaks
 from gradfit.tables.table import Part, length
 
-# Bytes that are read at a time. More would fall out of the processor's cache.
+# So many bytes are read at a time. More would fall out of the processor's cache.
 READ_BYTES = 1 << 22
-# Bytes before a place in the middle of a file in which the end of a record is sought.
+# The end of a record is sought within so many bytes before a place in the middle of a file.
 WINDOW_BYTES = 1 << 16
-# Bytes that are first read at each end of a file, to see its first and last rows.
+# So many bytes are read at first at each end of a file, to see its first and last rows.
 END_BYTES = 1 << 14
 # A longer record is taken for a quote that never closes.
 LONGEST_RECORD = 1 << 26
 
 
 @dataclass(frozen=True)
-class Text:
-    """Offsets count the bytes of the unpacked file, after any `encoding` has become UTF-8."""
+class Bytes:
+    """The bytes of a file once it is unpacked and in UTF-8. Every offset counts these."""
 
     file: File
-    encoding: str | None
+    encoding: str | None  # This is None unless the file has to be converted to UTF-8.
+    held: bytes | None = None  # This is all of them, if they are kept in memory.
+
+    @property
+    def size(self) -> int:
+        """Their number, or that of the bytes on the disk if they are not held."""
+        return len(self.held or ()) or self.file.stamp.size
+
+    @property
+    def can_seek(self) -> bool:
+        """Whether they can be read from the middle without reading all that comes before."""
+        return self.held is not None or not (self.encoding or is_gzip(self.file.path))
+
+    def pieces(self, start: int, size: int) -> Iterator[bytes]:
+        """Yield the bytes from `start` to the end, about `size` of them at a time."""
+        if (held := self.held) is not None:
+            yield from (held[k : k + size] for k in range(start, len(held), size))
+            return
+        file, encoding = self.file, self.encoding
+        file.refuse_if_changed()
+        with (
+            read_errors(file.source),
+            encoding_errors(file.source, encoding),
+            unpacked(file.path, file.source) as raw,
+        ):
+            text = io.TextIOWrapper(raw, encoding, newline="") if encoding else None
+            if text is None:
+                start -= raw.seek(start)
+            while data := text.read(size).encode() if text else _whole_lines(raw, size):
+                if start < len(data):
+                    yield data[start:]
+                start = max(start - len(data), 0)
+        file.refuse_if_changed()
+
+    def between(self, start: int, stop: int | None) -> bytes:
+        return b"".join(
+            self.pieces(start, READ_BYTES) if stop is None else self._up_to(start, stop)
+        )
+
+    def lines_before(self, offset: int) -> int:
+        counts = [(data.count(b"\n"), data.count(b"\r")) for data in self._up_to(0, offset)]
+        return sum(feeds for feeds, _ in counts) or sum(returns for _, returns in counts)
+
+    def _up_to(self, start: int, stop: int) -> Iterator[bytes]:
+        for data in self.pieces(start, max(min(stop - start, READ_BYTES), WINDOW_BYTES)):
+            yield data[: stop - start]
+            if (start := start + len(data)) >= stop:
+                return self.file.refuse_if_changed()
+
+
+def _whole_lines(raw: io.BufferedIOBase, size: int) -> bytes:
+    """Read about so many bytes. Where it is cheap they end with a line, which spares a copy."""
+    if isinstance(raw, io.BufferedReader):
+        start = raw.tell()
+        raw.seek(start + size)
+        size += len(raw.readline(min(size, WINDOW_BYTES)))
+        raw.seek(start)
+    return raw.read(size)
+
+
+@dataclass(frozen=True)
+class Text(Records):
+    """The records of a large CSV file, whose positions are their offsets in its `content`."""
+
+    content: Bytes
     layout: Layout
-    body: int  # Where the rows start.
-    content: bytes | None = None  # All of it, if it is held in memory.
-    # The records that are not data, with their offsets in ascending order.
-    skipped: Sequence[tuple[int, str]] = ()
-    notes: list[str] = field(default_factory=list)
-    ledger: Ledger | None = None  # If its chunks are to be watched for signs of totals.
+    body: int  # The first record after the header starts at this offset.
+    encoding_notes: list[str]
 
     @classmethod
     def of(cls, file: File, in_memory: bool = False) -> Text:
         """If its rows will be `in_memory`, a file that is slow to read again is held there too."""
         with unpacked(file.path, file.source) as stream:
             head = stream.read(delimited.HEAD_BYTES)
-        encoding = file.reading.encoding
-        if not encoding:
-            lines = head if b"\0" in head else _without_cut_line(head)
-            encoding = delimited.encoding_of(lines, file.source, file.reading)
-        encoding = None if encoding == "utf_8" else encoding
-        head = next(_reads(file, encoding, delimited.HEAD_BYTES), b"")
-        head = _without_cut_line(head) if len(head) >= delimited.HEAD_BYTES else head
-        layout = delimited.layout_of(head.decode("utf-8-sig", "replace"), file.source, file.reading)
-        text = cls(file, encoding, layout, sum(map(len, head.splitlines(True)[: layout.lines])))
+        is_whole = len(head) < delimited.HEAD_BYTES
+        start, encoding, notes = decoded(head, file.source, file.reading, is_whole)
+        if not is_whole:  # The last line may have been cut short.
+            start = start[: max(start.rfind("\n"), start.rfind("\r", 0, -1)) + 1] or start
+        layout = layout_of(start, file.source, file.reading)
+        content = Bytes(file, None if encoding in UTF_8 else encoding)
+        lines = content.between(0, len(start.encode()) + len("\ufeff".encode())).splitlines(True)
         if in_memory:
-            content = None if text.is_plain else b"".join(_reads(file, encoding, READ_BYTES))
-            every = layout._replace(used=list(range(len(layout.header.names))))
-            text = replace(text, content=content, layout=every)
-        return text.surveyed(is_thorough=False)
+            content = (
+                content if content.can_seek else replace(content, held=content.between(0, None))
+            )
+            layout = layout._replace(used=list(range(len(layout.header.names))))
+        return cls(
+            content,
+            layout,
+            sum(map(len, lines[: layout.lines])),
+            notes,
+            source=file.source,
+            reading=file.reading,
+            header=layout.header,
+            delimiter=layout.delimiter,
+        ).surveyed()
+
+    def surveyed(self, is_thorough: bool = False) -> Text:  # This goes once no caller needs it.
+        return self._without_totals(self.ledger) if self.ledger else super().surveyed()
+
+    @property
+    def file(self) -> File:
+        return self.content.file
 
     @property
     def names(self) -> list[str]:
-        return named([self.layout.header.names[j] for j in self.layout.used])
+        return self.header.column_names(self.layout.used)
 
     @property
-    def size(self) -> int:
-        """Its bytes, or those on the disk if it is packed and not held in memory."""
-        return len(self.content or ()) or self.file.stamp[0]
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether its offsets are those of the file on the disk."""
-        return not self.encoding and not delimited.is_gzip(self.file.path)
+    def notes(self) -> list[str]:
+        empty = empty_column_notes(self, self.layout.used)
+        return [*self.skipping_notes, *empty, *self.encoding_notes]
 
     def chunks(self, size: int) -> Iterator[Chunk]:
-        """Read from start to end, so that each is certain to start where a record does."""
-        start, held, pieces = self.body, b"", self._pieces(self.body, min(size, READ_BYTES))
-        count = max(size // READ_BYTES, 1)
+        """Read from start to end, so that each chunk is certain to start where a record does."""
+        pieces = self.content.pieces(self.body, min(size, READ_BYTES))
+        start, pending = self.body, b""
+        count = usual_count = max(size // READ_BYTES, 1)
         while more := list(islice(pieces, count)):
-            held = b"".join(filter(None, [held, *more]))  # One piece alone is not copied.
-            if end := records_end(held, self.layout.delimiter):
-                yield Chunk(self, start, start + end, held[:end])
-                start, held, count = start + end, held[end:], max(size // READ_BYTES, 1)
-            elif len(held) > LONGEST_RECORD:
-                raise DataError(unclosed_quote(self.lines_before(start) + 1, self.file.source))
+            pending = b"".join(filter(None, [pending, *more]))  # One piece alone is not copied.
+            if end := records_end(pending, self.layout.delimiter):
+                yield Chunk(self, start, start + end, pending[:end])
+                start, pending, count = start + end, pending[end:], usual_count
+            elif len(pending) > LONGEST_RECORD:
+                raise unclosed_quote(self.place(start))
             else:
                 count *= 2
-        if held or start == self.body:
-            yield Chunk(self, start, None, held)
+        if pending or start == self.body:
+            yield Chunk(self, start, None, pending)
 
     def unread_chunks(self, size: int) -> list[Chunk]:
-        """For others to read. A file that cannot be read from its middle is one chunk."""
-        places = range(self.body + size, self.file.stamp[0] if self.is_plain else 0, size)
-        starts = sorted({self.body, *map(self._record_near, places)})
+        """Return chunks for others to read. A file that cannot be entered midway is one chunk."""
+        offsets = range(self.body + size, self.content.size if self.content.can_seek else 0, size)
+        starts = sorted({self.body, *map(self._record_near, offsets)})
         return [Chunk(self, start or 0, stop, None) for start, stop in pairwise([*starts, None])]
 
-    def between(self, start: int, stop: int | None) -> bytes:
-        if stop is None:
-            return b"".join(self._pieces(start, READ_BYTES))
-        return b"".join(self._up_to(start, stop))
+    def place(self, position: int) -> str:
+        return f"on line {self.content.lines_before(position) + 1} of {self.source}"
 
-    def lines_before(self, offset: int) -> int:
-        counts = [(data.count(b"\n"), data.count(b"\r")) for data in self._up_to(0, offset)]
-        return sum(own for own, _ in counts) or sum(own for _, own in counts)
+    def skips_between(self, start: int, stop: int) -> bool:
+        offsets = self._skipped_offsets
+        return bisect_left(offsets, start) < bisect_left(offsets, stop)
 
-    def _up_to(self, start: int, stop: int) -> Iterator[bytes]:
-        for data in self._pieces(start, max(min(stop - start, READ_BYTES), WINDOW_BYTES)):
-            yield data[: stop - start]
-            if (start := start + len(data)) >= stop:
-                return self.file.refuse_if_changed()
+    @cached_property
+    def _skipped_offsets(self) -> list[int]:
+        return sorted(self.skipped)
 
-    def _pieces(self, start: int, size: int) -> Iterator[bytes]:
-        if self.content is not None:
-            return (self.content[k : k + size] for k in range(start, len(self.content), size))
-        return _reads(self.file, self.encoding, size, start)
+    def scan(self) -> Iterator[tuple[list[Raw], list[int]]]:
+        text = replace(self, reading=replace(self.reading, keep_rows=False))
+        for part, offsets in (chunk.parsed(()) for chunk in text.chunks(READ_BYTES)):
+            fields: list[Raw] = [[""] * part.n] * len(self.header.names)
+            for k, j in enumerate(self.layout.used):
+                fields[j] = part.load(k)
+            yield fields, offsets()
 
-    def _record_near(self, place: int) -> int:
-        """The start of a record that is not long before this offset, or else of the first one."""
-        start = max(place - WINDOW_BYTES, self.body)
-        end = records_end(self.between(start, place), self.layout.delimiter)
-        return start + end if end else self.body
-
-    def surveyed(self, is_thorough: bool) -> Text:
-        """With the records to skip, and the notes on reading it. See `survey_rows`."""
-        head: dict[int, Row] = {}
+    def ends(self) -> tuple[Rows, Rows]:
+        head: Rows = {}
         for chunk in self.chunks(END_BYTES):
-            if len(head := head | chunk.filled_rows()) >= HEAD_ROWS:
+            if len(head := {**head, **chunk.filled_rows()}) >= HEAD_ROWS:
                 break
+        return dict([*head.items()][:HEAD_ROWS]), dict([*self._last_rows().items()][-HEAD_ROWS:])
 
-        def scan(known: Skipped) -> Iterator[tuple[list[Raw], list[int]]]:
-            reading = replace(self.file.reading, keep_rows=False)
-            text = replace(self._skipping(known), file=replace(self.file, reading=reading))
-            for part, offsets in (chunk.parsed(()) for chunk in text.chunks(READ_BYTES)):
-                columns = dict(zip(self.layout.used, map(part.load, range(width)), strict=False))
-                yield [columns.get(j, [""] * part.n) for j in range(width)], offsets()
-
-        layout, reading, width = self.layout, self.file.reading, len(self.layout.header.names)
-        head, tail = dict(list(head.items())[:HEAD_ROWS]), dict(self._last_rows()[-HEAD_ROWS:])
-        ends, delimiter = (head, tail), layout.delimiter
-        skipped, ledger = survey_rows(ends, scan, width, reading, delimiter, is_thorough)
-        notes = skipping_notes(
-            skipped, lambda offset: f"on line {self.lines_before(offset) + 1} of {self.file.source}"
-        )
-        notes += empty_column_notes(width - len(layout.used))
-        notes += encoding_notes(self.encoding, reading)
-        return replace(self._skipping(skipped), notes=notes, ledger=ledger)
-
-    def _skipping(self, skipped: Skipped) -> Text:
-        return replace(self, skipped=sorted(skipped.items()))
-
-    def _last_rows(self) -> list[tuple[int, Row]]:
-        """At least `HEAD_ROWS` of the last rows that are not empty, if there are so many."""
-        if self.is_plain or self.content is not None:
-            size, reach = self.size, END_BYTES
-            while (start := self._record_near(max(size - reach, self.body))) > self.body:
-                try:
-                    rows = Chunk(self, start, None, None).filled_rows()
-                except DataError:  # Only reading from the start shows where the fault is.
-                    break
-                if len(rows) >= HEAD_ROWS:
-                    return list(rows.items())
-                reach *= 4
+    def _last_rows(self) -> Rows:
+        """Return at least `HEAD_ROWS` of the last rows that are not empty, if there are so many."""
+        size, reach = self.content.size if self.content.can_seek else 0, END_BYTES
+        while size - reach > self.body and (start := self._record_near(size - reach)) > self.body:
+            try:
+                rows = Chunk(self, start, None, None).filled_rows()
+            except DataError:  # Only reading from the start shows where the fault is.
+                break
+            if len(rows) >= HEAD_ROWS:
+                return rows
+            reach *= 4
         last: list[Chunk] = []
         for chunk in self.chunks(READ_BYTES):
             if (chunk.data or b"").strip(b'%s "\r\n' % self.layout.delimiter.encode()):
                 last = [*last[-1:], chunk]
-        return [pair for chunk in last for pair in chunk.filled_rows().items()]
+        return {offset: row for chunk in last for offset, row in chunk.filled_rows().items()}
+
+    def _record_near(self, offset: int) -> int:
+        """Return the start of a record that is shortly before this offset, or else of the first."""
+        start = max(offset - WINDOW_BYTES, self.body)
+        end = records_end(self.content.between(start, offset), self.layout.delimiter)
+        return start + end if end else self.body
 
 
-def _without_cut_line(data: bytes) -> bytes:
-    """Without a last line that may have been cut short."""
-    return data[: max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1] or data
-
-
-def _reads(file: File, encoding: str | None, size: int, start: int = 0) -> Iterator[bytes]:
-    file.refuse_if_changed()
-    source = file.source
-    with read_errors(source), encoding_errors(source, encoding), unpacked(file.path, source) as raw:
-        text = io.TextIOWrapper(raw, encoding, newline="") if encoding else None
-        if text is None:
-            start -= raw.seek(start)
-        while data := text.read(size).encode() if text else _whole_lines(raw, size):
-            if start < len(data):
-                yield data[start:]
-            start = max(start - len(data), 0)
-    file.refuse_if_changed()
-
-
-def _whole_lines(raw: Any, size: int) -> bytes:
-    """About so many bytes. Where it is cheap they end with a line, so that none need be cut off."""
-    if isinstance(raw, io.BufferedReader):
-        start = raw.tell()
-        raw.seek(start + size)
-        size += len(raw.readline(min(size, WINDOW_BYTES)))
-        raw.seek(start)
-    data: bytes = raw.read(size)
-    return data
+class Parsed(NamedTuple):
+    part: Part
+    offsets: Callable[[], list[int]]  # This gives the offset of each row, which few callers need.
 
 
 @dataclass(frozen=True)
 class Chunk:
     text: Text
     start: int
-    stop: int | None  # None at the end of the file.
-    data: bytes | None
+    stop: int | None  # This is None at the end of the file.
+    data: bytes | None  # This is None if the bytes are to be read when they are needed.
 
     def part(self, as_text: Iterable[str]) -> Part:
-        """The columns named `as_text` keep how their cells are written."""
-        part, _ = self.parsed(as_text)
-        notes = self.text.notes * (self.start == self.text.body) + part.notes
-        peaks = None
-        if ledger := self.text.ledger:
-            peaks = partial(Peaks.of, ledger, part.load, self.text.layout.used, part.n)
+        """Return the rows. The columns named `as_text` keep how their cells are written."""
+        text, (part, _) = self.text, self.parsed(as_text)
+        notes = text.notes + part.notes if self.start == text.body else part.notes
+        ledger, used = text.ledger, text.layout.used
+        peaks = partial(Peaks.of, ledger, part.load, used, part.n) if ledger else None
         return replace(part, place=replace(self, data=None).place, notes=notes, peaks=peaks)
 
     def place(self, row: int) -> str:
-        offset = self.parsed(())[1]()[row]
-        return f"on line {self.text.lines_before(offset) + 1} of {self.text.file.source}"
+        return self.text.place(self.parsed(()).offsets()[row])
 
-    def filled_rows(self) -> dict[int, Row]:
-        """The rows that are neither empty nor the header again, by their offsets."""
-        rows, offsets, _ = self._grid(self._bytes())
-        vacancy = self.text.layout.header.vacancy
-        return {offset: row for offset, row in zip(offsets, rows, strict=True) if not vacancy(row)}
+    def read(self) -> bytes:
+        return self.text.content.between(self.start, self.stop) if self.data is None else self.data
 
-    def parsed(self, as_text: Iterable[str]) -> tuple[Part, Callable[[], list[int]]]:
-        """The rows, and a function that gives the offset of each."""
-        text, layout, data = self.text, self.text.layout, self._bytes()
-        edges = (bisect_left(text.skipped, (own,)) for own in (self.start, self.start + len(data)))
-        skipped = dict(text.skipped[slice(*edges)])
-        if skipped or not (columns := layout.read(self._marked(data), as_text)):
-            return self._parsed_as_grid(data, skipped, as_text)
+    def filled_rows(self) -> Rows:
+        """Return the rows that are neither empty nor the header again."""
+        rows, _ = self._rows(self.read())
+        return {offset: row for offset, row in rows.items() if not self.text.header.vacancy(row)}
 
-        def rows() -> Iterator[list[str]]:
-            return filter(None, rows_in(io.StringIO(data.decode(), ""), layout.delimiter))
+    def parsed(self, as_text: Iterable[str]) -> Parsed:
+        text, data = self.text, self.read()
+        skips = text.skips_between(self.start, self.start + len(data))
+        if skips or not (columns := text.layout.read(data, as_text)):
+            return self._parsed_as_grid(data, as_text)
+
+        def rows() -> Iterator[Sequence[str]]:
+            return filter(None, rows_in(io.StringIO(data.decode(), ""), text.layout.delimiter))
 
         def offsets() -> list[int]:
             pairs = zip(self._line_offsets(data), data.splitlines(), strict=False)
             return [offset for offset, line in pairs if line]
 
-        part = Part(
-            text.file.source, text.names, length(columns[0]), columns.__getitem__, str, rows
-        )
-        part.delimiter, part.is_hand_typed = layout.delimiter, True
+        part = Part(text.source, text.names, length(columns[0]), columns.__getitem__, str, rows)
+        part.delimiter, part.is_hand_typed = text.delimiter, True
         part.lines = lambda: filter(None, data.splitlines())
-        return part, offsets
+        return Parsed(part, offsets)
 
-    def _bytes(self) -> bytes:
-        return self.text.between(self.start, self.stop) if self.data is None else self.data
-
-    def _marked(self, data: bytes) -> bytes:
-        layout = self.text.layout
-        has_text = layout.numeric is None or not all(layout.numeric)
-        is_needed = layout.quotes_text and has_text
-        return with_quoted_nulls_marked(data, layout.delimiter) if is_needed else data
-
-    def _line_offsets(self, data: bytes) -> list[int]:
-        return list(accumulate(map(len, data.splitlines(True)), initial=self.start))
-
-    def _grid(self, data: bytes) -> tuple[list[list[str]], list[int], list[str]]:
-        """The records, the offset of each, and any note on the encoding."""
-        file, delimiter = self.text.file, self.text.layout.delimiter
-        reading = replace(file.reading, encoding=None)
-        text, notes = decoded(data, file.source, reading) if data else ("", [])
-        text = self._marked(text.encode()).decode()
-        try:
-            rows, lines = numbered_rows(text, delimiter, file.source)
-        except DataError:  # Counting the lines before it is worth while only for a message.
-            numbered_rows(text, delimiter, file.source, self.text.lines_before(self.start))
-            raise
-        offsets = self._line_offsets(data)
-        return rows, [offsets[line - 1] for line in lines[:-1]], notes
-
-    def _parsed_as_grid(
-        self, data: bytes, skipped: Skipped, as_text: Iterable[str]
-    ) -> tuple[Part, Callable[[], list[int]]]:
-        text, layout, source = self.text, self.text.layout, self.text.file.source
-        rows, offsets, notes = self._grid(data)
-        by_row = {k: skipped[offset] for k, offset in enumerate(offsets) if offset in skipped}
-
-        def place(k: int) -> str:
-            return f"on line {text.lines_before(offsets[k]) + 1} of {source}"
-
-        data_rows = [row for k, row in enumerate(rows) if k not in by_row]
-        if unnamed := set(used_fields(layout.header, data_rows)) - set(layout.used):
+    def _parsed_as_grid(self, data: bytes, as_text: Iterable[str]) -> Parsed:
+        text, used = self.text, self.text.layout.used
+        rows, notes = self._rows(data)
+        data_rows = [row for offset, row in rows.items() if offset not in text.skipped]
+        if unnamed := set(text.header.used_fields(data_rows)) - set(used):
             raise DataError(
-                f"Column {min(unnamed) + 1} of {source} has no name and starts empty, but has "
-                f"values after line {text.lines_before(self.start)}. Give it a name."
+                f"Column {min(unnamed) + 1} of {text.source} has no name and starts empty, but has "
+                f"values after line {text.content.lines_before(self.start)}. Give it a name."
             )
-        keep_rows = text.file.reading.keep_rows
-        grid, kept = records_part(
-            rows, layout.header, layout.used, by_row, source, keep_rows, place
-        )
+        grid, offsets = rows_part(text, rows, used)
 
+        @cache
         def load(j: int) -> Raw:
             cells = grid.load(j)
             assert isinstance(cells, Coded)
-            return layout.as_read(layout.used[j], cells, as_text)
+            return text.layout.as_read(used[j], cells, as_text)
 
-        part = replace(grid, load=cache(load), delimiter=layout.delimiter, notes=notes)
-        return part, lambda: [offsets[k] for k in kept]
+        return Parsed(replace(grid, load=load, notes=notes), lambda: offsets)
+
+    def _rows(self, data: bytes) -> tuple[Rows, list[str]]:
+        """Return the records, and any note on their encoding."""
+        text, layout, offsets = self.text, self.text.layout, self._line_offsets(data)
+        # A file whose start is ASCII may show only here that it is not Unicode.
+        reading = replace(text.reading, encoding="utf-8") if text.content.encoding else text.reading
+        cells, _, notes = decoded(data, text.source, reading)
+        rows = rows_by_line(
+            cells, layout.delimiter, layout.quotes_text, lambda line: text.place(offsets[line])
+        )
+        return {offsets[line]: row for line, row in rows.items()}, notes
+
+    def _line_offsets(self, data: bytes) -> list[int]:
+        return list(accumulate(map(len, data.splitlines(True)), initial=self.start))

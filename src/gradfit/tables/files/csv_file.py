@@ -2,118 +2,71 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import accumulate, chain
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.runtime.blocks.budget import Budget, fits
-from gradfit.tables.column import Coded, Column, Raw, joined, joined_cells
+from gradfit.runtime.blocks.budget import Budget
+from gradfit.tables.cells.objects import Row
+from gradfit.tables.column import Coded, Column, Raw, joined_cells
 from gradfit.tables.files import delimited
 from gradfit.tables.files.chunks import READ_BYTES, Chunk, Text
-from gradfit.tables.files.delimited import decoded, find_delimiter, measured, unpacked
-from gradfit.tables.files.grid import empty_column_notes, grid_part, named
+from gradfit.tables.files.csv_syntax import quotes_only_text, rows_by_line
+from gradfit.tables.files.encoding import decoded, unpacked
+from gradfit.tables.files.grid import empty_column_notes, grid_part
 from gradfit.tables.files.paths import File
-from gradfit.tables.files.records import numbered_rows, quotes_only_text, with_quoted_nulls_marked
-from gradfit.tables.layout.total_hints import peaks_hint_at_totals
-from gradfit.tables.table import Part, TooLarge, length, loose, unread
+from gradfit.tables.layout.total_hints import Peaks
+from gradfit.tables.table import Part, length, loose
 lazy from gradfit.runtime.blocks.local import LocalStore, Run
 
-# Bytes of memory for each byte of a file whose cells are all held as text.
-TEXT_COST = 16
 # Room is made for this many times the rows that the first chunk suggests.
 SPARE = 1.05
 
 
 def read_delimited(file: File) -> Part:
-    reading, source = file.reading, file.source
-    with unpacked(file.path, source) as stream:
+    with unpacked(file.path, file.source) as stream:
         head = stream.read(delimited.HEAD_BYTES)
     if len(head) == delimited.HEAD_BYTES:
-        return _read_large(Text.of(file, in_memory=True))
-    text, notes = decoded(head, source, reading)
-    delimiter = find_delimiter(text)
-    if quotes_only_text(text, delimiter):
-        text = with_quoted_nulls_marked(text.encode(), delimiter).decode()
-    rows, lines = numbered_rows(text, delimiter, source)
-    part = grid_part(rows, source, reading, lambda k: f"on line {lines[k]} of {source}", delimiter)
+        return Text.of(file, in_memory=True).read_by(_joined_chunks)
+
+    def place(line: int) -> str:
+        return f"on line {line + 1} of {file.source}"
+
+    text, _, notes = decoded(head, file.source, file.reading)
+    delimiter = delimited.find_delimiter(text)
+    rows = rows_by_line(text, delimiter, quotes_only_text(text, delimiter), place)
+    part = grid_part(rows, file.source, file.reading, place, delimiter)
     part.notes += notes
     return part
 
 
-def _read_large(text: Text) -> Part:
-    file, reading, names = text.file, text.file.reading, text.layout.header.names
-    is_all_text = reading.may_stream and text.layout.numeric is None
-    if is_all_text and not fits(TEXT_COST * measured(file.path, file.source)[0], reading.memory):
-        raise TooLarge
-    chunks, parts, pieces = _gathered(text)
-    if text.ledger and peaks_hint_at_totals([part.peaks() for part in parts if part.peaks]):
-        surveyed = text.surveyed(is_thorough=True)
-        if surveyed.skipped != text.skipped:
-            del pieces
-            return _read_large(surveyed)
-    starts = [0, *accumulate(part.n for part in parts)]
-    used = [j for j, name in enumerate(names) if name or not all(map(_is_empty, pieces[j]))]
-    has_numbers = [any(isinstance(piece, Column) for piece in pieces[j]) for j in used]
-    kept_as_written = set(map(loose, reading.as_text))
+class _Outline(NamedTuple):
+    """What is kept of a chunk besides its columns."""
 
-    @cache
-    def as_written(j: int) -> Raw:
-        if not has_numbers[j] or loose(names[used[j]]) in kept_as_written:
-            return load(j)
-        # Arrow's numbers do not tell 1.1 from 1.10, so the column is parsed again.
-        again = _parsed(text, [names[used[j]]], only=used[j])
-        return joined_cells(own[used[j]] for *_, own in again)
-
-    @cache
-    def load(j: int) -> Raw:
-        own: list[Any] = pieces.pop(used[j])
-        if all(isinstance(piece, Column) for piece in own):
-            return joined(own)
-        is_whole = not has_numbers[j] or loose(names[used[j]]) in kept_as_written
-        return joined_cells(own) if is_whole else as_written(j)
-
-    def place(row: int) -> str:
-        k = bisect_right(starts, row) - 1
-        return chunks[k].place(row - starts[k])
-
-    def rows() -> Iterator[Sequence[Any]]:
-        given = (chunk.part(()).as_given for chunk in chunks)
-        return ([row[j] for j in used] for own in given if own for row in own())
-
-    def lines() -> Iterable[bytes]:
-        each = (text.between(chunk.start, chunk.stop).splitlines() for chunk in chunks)
-        return filter(None, chain.from_iterable(each))
-
-    notes = [note for part in parts for note in part.notes]
-    return Part(
-        file.source,
-        named([names[j] for j in used]),
-        starts[-1],
-        load,
-        place,
-        rows,
-        text.layout.delimiter,
-        [*dict.fromkeys(notes), *empty_column_notes(len(names) - len(used))],
-        lines=lines if all(part.lines for part in parts) and len(used) == len(names) else None,
-        is_hand_typed=True,
-        as_written=as_written,
-        skipped=sum((part.skipped for part in parts), Counter()),
-    )
+    chunk: Chunk
+    n: int
+    notes: list[str]
+    skipped: Counter[str]
+    has_lines: bool
+    peaks: Peaks | None
 
 
-class _Pieces:
-    """A column's part of each chunk. Numbers are joined as they come, to free Arrow's copy."""
+class _Field:
+    """A field's piece of each chunk. Numbers are joined as they come, to free Arrow's copy."""
 
     def __init__(self, rows: int) -> None:
         """`rows` is an estimate. Memory that is reserved for too many is never touched."""
         self.pieces, self._values, self._rows = list[Raw](), np.empty(0), rows
+        self.has_numbers = self.has_cells = False
 
     def add(self, piece: Raw) -> None:
-        if not (isinstance(piece, Column) and all(isinstance(x, Column) for x in self.pieces)):
+        self.has_numbers |= isinstance(piece, Column)
+        self.has_cells |= not isinstance(piece, Column)
+        if self.has_cells or not isinstance(piece, Column):
             self.pieces.append(piece)
             return
         start = sum(map(length, self.pieces))
@@ -123,42 +76,84 @@ class _Pieces:
         self._values[start:stop] = piece.values
         self.pieces = [replace(piece, values=self._values[:stop])]
 
-
-def _gathered(text: Text) -> tuple[list[Chunk], list[Part], dict[int, list[Raw]]]:
-    """The chunks without their bytes, their parts without their rows, and each column's pieces."""
-    chunks, parts, columns = [], [], list[_Pieces]()
-    for chunk, part, found in _parsed(text, text.file.reading.as_text):
-        if not columns:
-            rows = int(SPARE * part.n * text.size / (chunk.stop or text.size))
-            columns = [_Pieces(rows) for _ in found]
-        chunks.append(chunk)
-        parts.append(part)
-        for column, piece in zip(columns, found, strict=True):
-            column.add(piece)
-    return chunks, parts, {j: column.pieces for j, column in enumerate(columns)}
+    @property
+    def is_empty(self) -> bool:
+        return all(isinstance(x, Coded) and not "".join(x.texts).strip() for x in self.pieces)
 
 
-def _parsed(
-    text: Text, as_text: Sequence[str], only: int | None = None
-) -> Iterator[tuple[Chunk, Part, list[Any]]]:
-    """On threads: each chunk without its bytes, its part without its rows, and its columns."""
+def _joined_chunks(text: Text) -> tuple[Part, list[Peaks]]:
+    outlines, fields = _gathered(text)
+    names, chunks = text.header.names, [outline.chunk for outline in outlines]
+    used = [j for j, name in enumerate(names) if name or not fields[j].is_empty]
+    starts = [0, *accumulate(outline.n for outline in outlines)]
+    as_text = set(map(loose, text.reading.as_text))
+    # Arrow's numbers do not tell 1.1 from 1.10, so such a column is parsed again for its cells.
+    lost = {j for j in used if fields[j].has_numbers and loose(names[j]) not in as_text}
 
-    def parse(chunk: Chunk) -> tuple[Chunk, Part, list[Any]]:
-        part = chunk.part(as_text)
-        columns = [part.load(j) if only in (None, j) else None for j in range(len(part.names))]
-        bare = replace(
-            part, load=unread, peaks=None, as_given=None, lines=list if part.lines else None
-        )
-        if part.peaks and only is None:  # A column that is parsed again has been watched already.
-            peaks = part.peaks()
-            bare.peaks = lambda: peaks
-        return replace(chunk, data=None), bare, columns
+    @cache
+    def as_written(k: int) -> Raw:
+        if (j := used[k]) not in lost:
+            return load(k)
+        return joined_cells(_on_threads(lambda chunk: chunk.part([names[j]]).load(j), text))
 
+    @cache
+    def load(k: int) -> Raw:
+        field = fields[used[k]]
+        pieces, field.pieces = field.pieces, []
+        if not field.has_cells:
+            return pieces[0]
+        return as_written(k) if used[k] in lost else joined_cells(pieces)
+
+    def place(row: int) -> str:
+        k = bisect_right(starts, row) - 1
+        return chunks[k].place(row - starts[k])
+
+    def rows() -> Iterator[Row]:
+        readers = filter(None, (chunk.part(()).as_given for chunk in chunks))
+        return ([row[j] for j in used] for read in readers for row in read())
+
+    def lines() -> Iterator[bytes]:
+        return filter(None, chain.from_iterable(chunk.read().splitlines() for chunk in chunks))
+
+    notes = dict.fromkeys(note for outline in outlines for note in outline.notes)
+    has_lines = len(used) == len(names) and all(outline.has_lines for outline in outlines)
+    part = Part(
+        text.source,
+        text.header.column_names(used),
+        starts[-1],
+        load,
+        place,
+        as_given=rows,
+        delimiter=text.delimiter,
+        notes=[*notes, *empty_column_notes(text, used)],
+        lines=lines if has_lines else None,
+        is_hand_typed=True,
+        as_written=as_written,
+        skipped=sum((outline.skipped for outline in outlines), Counter()),
+    )
+    return part, [outline.peaks for outline in outlines if outline.peaks]
+
+
+def _gathered(text: Text) -> tuple[list[_Outline], list[_Field]]:
+    def parse(chunk: Chunk) -> tuple[_Outline, list[Raw]]:
+        part, unread = chunk.part(text.reading.as_text), replace(chunk, data=None)
+        peaks = part.peaks() if part.peaks else None
+        outline = _Outline(unread, part.n, part.notes, part.skipped, bool(part.lines), peaks)
+        return outline, list(map(part.load, range(len(part.names))))
+
+    outlines, fields, size = list[_Outline](), list[_Field](), text.content.size
+    for outline, pieces in _on_threads(parse, text):
+        if not outlines:
+            rows = int(SPARE * outline.n * size / (outline.chunk.stop or size))
+            fields = [_Field(rows) for _ in pieces]
+        outlines.append(outline)
+        for field, piece in zip(fields, pieces, strict=True):
+            field.add(piece)
+    return outlines, fields
+
+
+def _on_threads[T](work: Callable[[Chunk], T], text: Text) -> Iterable[T]:
     # Each thread gets a few chunks, none of which is so small that Python's share would show.
-    size = min(max(text.size // 8, delimited.HEAD_BYTES // 2), READ_BYTES)
-    run = Run(lambda: text.chunks(size), text.size // size + 1)
-    return iter(LocalStore([run], Budget.of(text.file.reading.memory), None).map(parse))
-
-
-def _is_empty(cells: Raw) -> bool:
-    return isinstance(cells, Coded) and not "".join(cells.texts).strip()
+    size = min(max(text.content.size // 8, delimited.HEAD_BYTES // 2), READ_BYTES)
+    run = Run(lambda: text.chunks(size), text.content.size // size + 1)
+    return LocalStore([run], Budget.of(text.reading.memory), None).map(work)

@@ -1,30 +1,36 @@
 """The files that a name, a glob or a folder stands for, and what their paths say of their rows."""
 
 import glob
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from gradfit.errors import DataError
 from gradfit.runtime.files import expanded, read_errors
 from gradfit.tables.column import Reading
 
-# How Hive, Spark and Arrow name the folder of the rows that lack a value.
+# Hive, Spark and Arrow give this name to the folder of the rows that lack a value.
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
-# What those tools leave beside the data.
+# They also leave such files beside the data.
 _MARKER = re.compile(r"\..*|_[^.]*|.*\.crc|_.*metadata.*")
+
+
+class Stamp(NamedTuple):
+    size: int
+    changed: int  # This is in nanoseconds since 1970.
 
 
 @dataclass(frozen=True)
 class File:
-    named: Path  # As the user gave it, which a worker in another folder could not find.
+    named: Path  # This is as the user gave it, which a worker in another folder could not find.
     path: Path
     source: str
     reading: Reading
-    partition: dict[str, str]  # The columns that its folders give it.
-    stamp: tuple[int, int]  # Its size, and when it was last changed.
+    partition: dict[str, str]  # Its folders give it these columns.
+    stamp: Stamp
 
     @classmethod
     def at(cls, path: Path, source: str, reading: Reading, partition: dict[str, str]) -> File:
@@ -38,21 +44,21 @@ class File:
             )
 
 
-def _stamp(path: Path, source: str) -> tuple[int, int]:
+def _stamp(path: Path, source: str) -> Stamp:
     with read_errors(source):
         status = path.stat()
-    return status.st_size, status.st_mtime_ns
+    return Stamp(status.st_size, status.st_mtime_ns)
 
 
-def paths_of(data: Any) -> list[Path]:
-    """The file of this name, the files of a dataset in this folder, or those that match a glob."""
+def paths_of(data: str | os.PathLike[str]) -> list[Path]:
+    """Return the file of this name, the files in this folder, or those that match this glob."""
     path = expanded(data)
     if path.is_dir():
         return _dataset_in(path)
     if path.exists():
         return [path]
     matches = map(Path, glob.glob(str(path), recursive=True))
-    if files := sorted(own for own in matches if own.is_file() and not _is_marker(own, path)):
+    if files := sorted(file for file in matches if file.is_file() and not _is_marker(file, path)):
         return files
     if "://" in str(data):
         raise DataError(f"{data} is not a file on this machine. Download it first.")
@@ -85,8 +91,8 @@ def _dataset_in(folder: Path) -> list[Path]:
     )
 
 
-def partition_of(file: Path, named: Any) -> dict[str, str]:
-    """The columns that folders such as `region=a` give a file, below what the user `named`."""
+def partition_of(file: Path, named: str | os.PathLike[str]) -> dict[str, str]:
+    """Return the columns that folders such as `region=a` give a file, below what was `named`."""
     parts = expanded(named).parts
     fixed = next((k for k, name in enumerate(parts) if glob.has_magic(name)), len(parts))
     pairs = (name.split("=", 1) for name in file.parts[fixed:-1] if "=" in name[1:])

@@ -56,7 +56,10 @@ def read_workbook(path: Path, reading: Reading, source: str) -> Part:
             f"{source} cannot be read as a workbook: {error}. If it is a zip archive, unpack it."
         ) from None
     part = grid_part(
-        rows, source, reading, lambda k: f"in row {k + 1} of sheet {shown(sheet)} of {source}"
+        dict(enumerate(rows, 1)),
+        source,
+        reading,
+        lambda k: f"in row {k} of sheet {shown(sheet)} of {source}",
     )
     if reading.sheet is None and len(names) > 1:
         others = listed(name for name in names if name != sheet)

@@ -20,8 +20,7 @@ from gradfit.tables.cells.numbers import parse_number
 from gradfit.tables.cells.objects import as_text
 from gradfit.tables.cells.spellings import MISSING
 from gradfit.tables.column import Coded
-from gradfit.tables.files.grid import UNNAMED
-from gradfit.tables.files.records import QUOTED_MARK
+from gradfit.tables.layout.header import UNNAMED
 from gradfit.tables.table import Part, Table
 from gradfit.text import printable
 lazy from gradfit.runtime.blocks.spill import Spill
@@ -65,14 +64,8 @@ def _given_rows(table: Table, names: list[str]) -> Iterator[list[str]]:
         assert part.as_given is not None
         order = [part.names.index(name) for name in names]
         for row in part.as_given():
-            yield [
-                cell.removesuffix(QUOTED_MARK)
-                if type(cell := row[j]) is str
-                else ""
-                if cell is None
-                else as_text(cell)
-                for j in order
-            ]
+            cells = (row[j] for j in order)
+            yield [cell if type(cell) is str else as_text(cell) for cell in cells]
 
 
 def write_delimited(

@@ -1,16 +1,17 @@
 """Find the rows of a typed table that add up its other rows, whatever their labels say.
 
 A total is recognised by its numbers: it equals a sum of other rows more closely than chance would
-allow. A label such as "Subtotal" lowers the evidence that is needed. There are three kinds:
+allow. A label such as "Subtotal" lowers the evidence that is needed. There are four kinds:
 
 - A subtotal adds up the rows since the last one, above it or below it.
 - A grand total adds up all the rows but a few, which are then summaries too.
 - A row with a total's label is one if it is far larger than any other, or if all the rows with such
   labels together add up the rest, as in a table of men, women and both.
+- A last row that says just "Total" is one whatever its numbers are, which spares most files a pass.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,9 @@ import numpy as np
 from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.runtime.blocks.budget import TRIFLING
 from gradfit.runtime.blocks.spill import Spill
-from gradfit.tables.layout.ledger import FAR, Entries, Ledger, Moments
+from gradfit.tables.cells.objects import Row, as_text
+from gradfit.tables.column import key
+from gradfit.tables.layout.ledger import FAR, Entries, Ledger, Moments, is_total_word
 
 # The most summary rows that stand together at one end of a table, or that go with a grand total.
 FEW_ROWS = 10
@@ -58,6 +61,14 @@ def find_totals(ledger: Ledger, blocks: Iterable[Entries]) -> list[int]:
     found += _labelled_totals(ledger, rows_but(found))
     wanted = [place for rows in rows_but([]) for place in rows.places[rows.is_wanted].tolist()]
     return sorted(set(found).difference(wanted))
+
+
+def closes_with_total(row: Row, above: Sequence[Row], levels: frozenset[str]) -> bool:
+    """Return whether a last row says "Total", unless that is one of the wanted or other levels."""
+    label = next((cell for cell in row if is_total_word(as_text(cell))), None)
+    if label is None or key(as_text(label)) in levels:
+        return False
+    return not any(label in other for other in above)
 
 
 class _Sums(NamedTuple):

@@ -7,48 +7,53 @@ are text and a quote is doubled. Anywhere else a quote is an ordinary character,
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+lazy from _csv import Reader
 
 from gradfit.errors import DataError
+from gradfit.tables.column import Quoted
 
-# Bytes before the last quote of some text that are searched for the end of a quoted cell.
+# The end of a quoted cell is sought within this many bytes before the last quote of some text.
 NEAR_BYTES = 4096
-# The parsers drop quotes, so a quoted "NA" gets this invisible mark to tell it from a bare one.
-QUOTED_MARK = "\u2060"
-_NULLS = (b"NA", b"NULL")
+_NULLS = ("NA", "NULL")
+# The parsers drop quotes, so a quoted NA carries this mark through them, and is then `Quoted`.
+_MARK = "\u2060"
+_MARKED = {null + _MARK: Quoted(null) for null in _NULLS}
 
 
-def rows_in(lines: Iterable[str], delimiter: str) -> Any:
+def rows_in(lines: Iterable[str], delimiter: str) -> Reader:
     csv.field_size_limit(2**31 - 1)
     if delimiter == " ":
         lines = (line.strip() + "\n" for line in lines)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
-def numbered_rows(
-    text: str, delimiter: str, source: str, lines_before: int = 0
-) -> tuple[list[list[str]], list[int]]:
-    """The records, and the line that each starts on. No line is lost to a stray quote."""
-    lines = io.StringIO(text.rstrip("\x1a"), None).readlines()
-    rows, starts = list[list[str]](), [0]
+def rows_by_line(
+    text: str, delimiter: str, quotes_text: bool, place: Callable[[int], str]
+) -> dict[int, list[str]]:
+    """Return each record under the line that it starts on, counted from zero.
+
+    No line is lost to a stray quote. That is an error, and `place` says where its line is.
+    """
+    marked = with_nulls_marked(text.encode(), delimiter).decode() if quotes_text else text
+    lines = io.StringIO(marked.rstrip("\x1a"), None).readlines()
+    rows, start, previous = dict[int, list[str]](), 0, list[str]()
     reader = rows_in(lines, delimiter)
     for row in reader:
-        if reader.line_num > starts[-1] + 1:
-            fields = len(rows[-1] if rows and rows[-1] else row)
-            if fault := _quoting_fault(lines[starts[-1] : reader.line_num], delimiter, fields):
-                raise DataError(unclosed_quote(lines_before + starts[-1] + 1, source, fault))
-        rows.append(row)
-        starts.append(reader.line_num)
-    return rows, [lines_before + start + 1 for start in starts]
+        if reader.line_num > start + 1:
+            spanned = lines[start : reader.line_num]
+            if fault := _quoting_fault(spanned, delimiter, len(previous or row)):
+                raise unclosed_quote(place(start), fault)
+        rows[start], start, previous = row, reader.line_num, row
+    return rows if len(marked) == len(text) else {k: unmarked(row) for k, row in rows.items()}
 
 
-def unclosed_quote(line: int, source: str, fault: str = "never closes") -> str:
-    return f"A quote opens in the row on line {line} of {source}, and {fault}."
+def unclosed_quote(place: str, fault: str = "never closes") -> DataError:
+    return DataError(f"A quote opens in the row {place}, and {fault}.")
 
 
 def _quoting_fault(lines: list[str], delimiter: str, fields: int) -> str | None:
-    """What is wrong with a record that spans these lines, if anything is."""
+    """Return what is wrong with a record that spans these lines, if anything is."""
     sign = re.escape(delimiter)
     field = rf'(?: *"(?:[^"]++|"")*+" *?|(?! *")[^{sign}\n]*+)'
     if not re.fullmatch(rf"{field}(?:{sign}{field})*\n?", "".join(lines)):
@@ -58,7 +63,7 @@ def _quoting_fault(lines: list[str], delimiter: str, fields: int) -> str | None:
 
 
 def records_end(data: bytes, delimiter: str) -> int:
-    """The length of the whole records that `data` starts with, or zero if the first is unfinished.
+    """Return the length of the whole records that `data` starts with, which may be zero.
 
     The result is right even if `data` starts in the middle of a record, unless that is inside a
     quoted cell which never visibly closes.
@@ -78,7 +83,7 @@ def records_end(data: bytes, delimiter: str) -> int:
 
 
 def _unquoted(data: bytes, sign: bytes, start: int) -> Iterator[tuple[int, int]]:
-    """The stretches between quoted cells, from a place that is outside them."""
+    """Yield the stretches between quoted cells, from a place that is outside them."""
     quoted = re.compile(rb'(?<![^%s\r\n]) *"(?:[^"]++|"")*+"?' % sign)
     for cell in quoted.finditer(data, start):
         yield start, cell.start()
@@ -93,17 +98,21 @@ def _line_end(data: bytes, start: int, stop: int) -> int:
 
 
 def quotes_only_text(text: str, delimiter: str) -> bool:
-    """Whether some early cells lack quotes, so that quotes say that a cell is text, as R's do."""
+    """Return whether some early cells lack quotes, so that quotes mark text, as R's do."""
     lines = text[: 16 * NEAR_BYTES].splitlines()[:-1]
     bare = re.compile(rf'(?:^|{re.escape(delimiter)})[^"\s{re.escape(delimiter)}]')
     rows = (re.sub(r'"[^"]*"', '""', line) for line in lines if '"' in line)
     return any(map(bare.search, rows)) or not any('"' in line for line in lines)
 
 
-def with_quoted_nulls_marked(data: bytes, delimiter: str) -> bytes:
-    """The UTF-8 text with `QUOTED_MARK` after each NA or NULL that is a quoted cell."""
-    if b'"' not in data or not any(b'"%s"' % word in data for word in _NULLS):
+def with_nulls_marked(data: bytes, delimiter: str) -> bytes:
+    """Mark each NA or NULL that is a quoted cell of some UTF-8 text, for `unmarked` to find."""
+    if b'"' not in data or not any(f'"{null}"'.encode() in data for null in _NULLS):
         return data
-    sign = re.escape(delimiter.encode())
-    cell = rb'(?<![^%s\r\n])"(%s)"(?![^%s\r\n])' % (sign, b"|".join(_NULLS), sign)
-    return re.sub(cell, rb'"\1%s"' % QUOTED_MARK.encode(), data)
+    sign = re.escape(delimiter)
+    cell = rf'(?<![^{sign}\r\n])"({"|".join(_NULLS)})"(?![^{sign}\r\n])'
+    return re.sub(cell.encode(), rf'"\1{_MARK}"'.encode(), data)
+
+
+def unmarked(cells: list[str]) -> list[str]:
+    return [_MARKED.get(cell, cell) for cell in cells]

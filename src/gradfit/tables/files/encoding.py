@@ -1,0 +1,87 @@
+"""From the bytes of a file, which may be gzipped, to its text."""
+
+import codecs
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+lazy import chardet
+
+from gradfit.errors import DataError, OptionError
+from gradfit.tables.column import Reading
+
+UTF_8 = ("ascii", "utf-8", "utf-8-sig")
+# Only these can be told from the bytes of a table. No detector is reliable among the others.
+UNICODE = (*UTF_8, "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+# Spreadsheets save in this encoding when they do not save in Unicode.
+WESTERN = "cp1252"
+
+
+class Decoded(NamedTuple):
+    text: str
+    encoding: str
+    notes: list[str]
+
+
+def decoded(data: bytes, source: str, reading: Reading, is_whole: bool = True) -> Decoded:
+    """Decode the bytes, which may end in the middle of a character unless they are `is_whole`."""
+    if reading.encoding:
+        with encoding_errors(source, reading.encoding):
+            return Decoded(_text(data, reading.encoding, is_whole), reading.encoding, [])
+    # chardet passes over a last character that is cut short, so whole text gets a further ending.
+    sample = data + b"\n\n" * is_whole
+    unicode = chardet.detect(
+        sample,
+        max_bytes=len(sample),
+        include_encodings=UNICODE,
+        no_match_encoding=None,
+        compat_names=False,
+    )["encoding"]
+    encoding = unicode or reading.usual_encoding or WESTERN
+    try:
+        if "\0" in (text := _text(data, encoding, is_whole)):
+            raise UnicodeError
+    except UnicodeError, LookupError:
+        raise DataError(
+            f"{source} is not text in a known encoding. If it is text, name its encoding with "
+            "--encoding."
+        ) from None
+    name = "Windows-1252" if encoding == WESTERN else encoding
+    note = (
+        f"The text is not Unicode, so the encoding {name} ({encoding}) was assumed. If any letters "
+        "look wrong, name another with --encoding, such as cp1250."
+    )
+    return Decoded(text, encoding, [] if unicode else [note])
+
+
+def _text(data: bytes, encoding: str, is_whole: bool) -> str:
+    if is_whole:
+        return data.decode(encoding).removeprefix("\ufeff")
+    "".encode(encoding)  # This refuses a codec that is not for text, as `decode` does.
+    return codecs.getincrementaldecoder(encoding)().decode(data).removeprefix("\ufeff")
+
+
+@contextmanager
+def encoding_errors(source: str, encoding: str | None) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, UnicodeError) as error:
+        raise OptionError(f"{source} cannot be read with encoding {encoding!r}: {error}.") from None
+
+
+def is_gzip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+@contextmanager
+def unpacked(path: Path, source: str) -> Iterator[gzip.GzipFile | io.BufferedReader]:
+    try:
+        with gzip.open(path) if is_gzip(path) else path.open("rb") as file:
+            yield file
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise DataError(f"{source} is a damaged gzip file: {error}.") from None
