@@ -6,8 +6,8 @@ import numpy as np
 from distributed import LocalCluster
 from numpy.testing import assert_allclose
 
-from gradfit.rows.overview import Piece, overview_of
-from gradfit.rows.partitioned import PartitionedRows
+from gradfit.rows import RawRows
+from gradfit.rows.partitioned import PartitionedRows, run_first_pass
 from gradfit.runtime.blocks.budget import Budget
 from gradfit.runtime.blocks.cluster import DaskStore
 from gradfit.runtime.blocks.local import LocalStore, Run
@@ -26,15 +26,18 @@ def local_cluster(workers=2):
 def in_blocks(X, y, weights, client=None, shares=(0, 0, 0.01, 0.3, 0.3, 0.65, 1), memory=4e9):
     """The blocks are uneven, and some are empty."""
     edges = (np.array(shares) * len(y)).astype(int)
-    pieces = [
-        Piece(X[a:b], y[a:b], None if weights is None else weights[a:b]) for a, b in pairwise(edges)
+    blocks = [
+        RawRows(X[a:b], y[a:b], None if weights is None else weights[a:b])
+        for a, b in pairwise(edges)
     ]
     if client:
-        futures = client.scatter([list(piece) for piece in pieces], hash=False)
-        store = DaskStore(client, futures, Budget(memory)).through(Piece._make)
+        futures = client.scatter([list(block) for block in blocks], hash=False)
+        store = DaskStore(client, futures, Budget(memory)).through(RawRows._make)
     else:
-        store = LocalStore([Run.of(lambda own=own: own) for own in pieces], Budget(memory), None)
-    return PartitionedRows(store, overview_of(store, True))
+        store = LocalStore(
+            [Run.of(lambda each=each: each) for each in blocks], Budget(memory), None
+        )
+    return PartitionedRows(store, run_first_pass(store, True))
 
 
 def assert_same_model(model, expected, loss=1e-9, errors=1e-6):
@@ -50,5 +53,5 @@ def assert_same_model(model, expected, loss=1e-9, errors=1e-6):
         slack = errors * wanted["std_error"].fillna(wanted["estimate"].abs()).fillna(0) + 1e-12
         assert not (abs(found["estimate"] - wanted["estimate"]) > 10 * slack).any()
         assert_allclose(model.r2_, expected.r2_, rtol=1e-7)
-        numbers = [own.scores.select_dtypes("number") for own in (model, expected)]
+        numbers = [each.scores.select_dtypes("number") for each in (model, expected)]
         assert_allclose(*numbers, rtol=errors)

@@ -11,7 +11,7 @@ from scipy import stats
 
 import gradfit
 from gradfit.inference.distributions import f_tail, t_critical
-from gradfit.rows import dense
+from gradfit.rows import tiled
 from tests.shared_data import path
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -22,8 +22,8 @@ CASES = json.loads((FIXTURES / "references.json").read_text())
 @pytest.mark.parametrize("case", CASES, ids=lambda case: str(list(case["options"].values())))
 @pytest.mark.parametrize("block", [7, 512])
 def test_statsmodels_and_quantreg(case, block, monkeypatch):
-    monkeypatch.setattr(dense, "SCAN_VALUES", 0)
-    monkeypatch.setattr(dense, "SCAN_ROWS", block)
+    monkeypatch.setattr(tiled, "SCAN_VALUES", 0)
+    monkeypatch.setattr(tiled, "SCAN_ROWS", block)
     model = gradfit.fit(TABLE, "y ~ x + z", **case["options"])
     assert_allclose(model.tidy()["std_error"], case["std_error"], rtol=1e-6)
     if "r2" not in case:

@@ -7,9 +7,22 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from gradfit.losses.criterion import HUBER, SQUARED, Criterion
-from gradfit.rows import Band, Claim, Cut, DenseRows, Pooling, Reach, Stride, rows_for
-from gradfit.rows.storage import as_dense
+from gradfit.losses.families import HUBER, SQUARED
+from gradfit.losses.function import LossFunction
+from gradfit.rows import (
+    AggregateQuery,
+    Band,
+    BandQuery,
+    Bandwidth,
+    DenseRows,
+    DualCheck,
+    EpochSettings,
+    as_dense,
+    centre_coef,
+    rows_for,
+    target_only,
+    uncentre_coef,
+)
 from tests.partitions import in_blocks
 from tests.simulated_gpu import has_gpu
 
@@ -91,11 +104,11 @@ def test_gram_and_columns(case):
     rows, X, y, weights = case
     both = np.column_stack([X, y])
     assert_allclose(rows.gram(), both.T * weights @ both, rtol=1e-11, atol=1e-9)
-    columns = rows.columns()
+    columns = rows.column_stats()
     assert_allclose(columns.means, weights @ both / weights.sum(), atol=1e-12)
     assert_allclose(columns.mean_squares, weights @ both**2 / weights.sum())
     assert_array_equal(columns.largest, abs(both[weights > 0]).max(axis=0))
-    assert rows.passes == 2
+    assert rows.scheduler.passes == 2
 
 
 def test_the_gram_matrix_of_scores(case):
@@ -106,42 +119,42 @@ def test_the_gram_matrix_of_scores(case):
 
 def test_views_and_scans(case):
     rows, X, y, weights = case
-    changed = rows.reweighted(lambda own, labels: own * (1 + labels % 3))
+    changed = rows.reweighted(lambda given, units: given * (1 + units % 3))
     expected = weights * (1 + np.arange(rows.n) % 3)
     assert (changed.total_weight, rows.total_weight) == (expected.sum(), weights.sum())
-    blocks = changed.scan(lambda block, labels: np.c_[block.X, block.y, block.weights, labels])
+    blocks = changed.map_blocks(lambda block: np.c_[block.X, block.y, block.weights, block.units])
     assert_array_equal(np.vstack(list(blocks)), np.c_[X, y, expected, np.arange(rows.n)])
     both = np.column_stack([X[:, 0], y])
-    assert_allclose(rows.target_only().gram(), both.T * weights @ both, atol=1e-9)
+    assert_allclose(target_only(rows).gram(), both.T * weights @ both, atol=1e-9)
 
 
 def test_other_targets(case):
     rows, X, y, weights = case
 
     def targets(view):
-        return np.concatenate(list(view.scan(lambda block, _: block.y.copy())))
+        return np.concatenate(list(view.map_blocks(lambda block: block.y.copy())))
 
     assert_allclose(targets(rows.clipped(0.5)), np.clip(y, -0.5, 0.5), atol=1e-14)
-    residuals = rows.with_residuals(rows.uncentred(some_coef(rows)))
+    residuals = rows.with_residuals(uncentre_coef(rows, some_coef(rows)))
     assert_allclose(targets(residuals), y - X @ some_coef(rows), atol=1e-12)
-    assert np.isin(rows.some_targets(), y[weights > 0]).all()
+    assert np.isin(rows.sample_targets(), y[weights > 0]).all()
 
 
 def test_some_rows_and_some_columns(case):
     rows, X, y, weights = case
     positions, columns = np.arange(0, rows.n, 3), np.arange(0, rows.width, 2)
     some, both = (
-        rows.among(positions).chosen(columns),
+        rows.select_rows(positions).select_columns(columns),
         np.column_stack([X[:, columns], y])[positions],
     )
-    own = weights[positions]
-    assert_allclose(some.gram(), both.T * own @ both, rtol=1e-11, atol=1e-9)
-    planes = np.array([some_coef(some, seed) for seed in range(5)])
-    residuals = both[:, -1] - planes @ both[:, :-1].T
-    losses, pulls = some.survey(Criterion(SQUARED), planes, True)
-    assert_allclose(losses, residuals**2 @ own / own.sum())
-    assert_allclose(pulls, 2 * residuals * own @ both[:, :-1] / own.sum(), atol=1e-12)
-    assert_allclose(some.survey(Criterion(SQUARED), planes, False)[0], losses)
+    each = weights[positions]
+    assert_allclose(some.gram(), both.T * each @ both, rtol=1e-11, atol=1e-9)
+    coefs = np.array([some_coef(some, seed) for seed in range(5)])
+    residuals = both[:, -1] - coefs @ both[:, :-1].T
+    losses, neg_gradients = some.evaluate_many(LossFunction(SQUARED), coefs, True)
+    assert_allclose(losses, residuals**2 @ each / each.sum())
+    assert_allclose(neg_gradients, 2 * residuals * each @ both[:, :-1] / each.sum(), atol=1e-12)
+    assert_allclose(some.evaluate_many(LossFunction(SQUARED), coefs, False)[0], losses)
 
 
 def test_other_centres(case):
@@ -149,16 +162,18 @@ def test_other_centres(case):
     shift = np.append(0, np.ones(rows.width - 1))
     moved, both = rows.recentred(rows.centres + shift, rows.y_centre), np.c_[X - shift, y]
     assert_allclose(moved.gram(), both.T * weights @ both, rtol=1e-11, atol=1e-8)
-    lines = np.array([some_coef(rows, 1), some_coef(rows, 2)])
-    both = np.c_[(X - shift) @ lines.T, y]
-    assert_allclose(moved.combined(lines).gram(), both.T * weights @ both, rtol=1e-10, atol=1e-8)
+    transform = np.array([some_coef(rows, 1), some_coef(rows, 2)])
+    both = np.c_[(X - shift) @ transform.T, y]
+    assert_allclose(
+        moved.transformed(transform).gram(), both.T * weights @ both, rtol=1e-10, atol=1e-8
+    )
 
 
-def test_combined_rows_compose(case):
+def test_transformed_rows_compose(case):
     rows, X, y, weights = case
-    lines, offset = np.random.default_rng(1).normal(size=(5, rows.width)), some_coef(rows)
-    whole = rows.combined(lines, offset).combined(np.eye(5)[::2]).sample(rows.n, 0)
-    assert_allclose(whole.X, (X @ lines[::2].T)[weights > 0], atol=1e-12)
+    transform, offset = np.random.default_rng(1).normal(size=(5, rows.width)), some_coef(rows)
+    whole = rows.transformed(transform, offset).transformed(np.eye(5)[::2]).materialise()
+    assert_allclose(whole.X, (X @ transform[::2].T)[weights > 0], atol=1e-12)
     assert_allclose(whole.y, (y - X @ offset)[weights > 0], atol=1e-12)
 
 
@@ -175,24 +190,28 @@ def test_a_sample_is_seeded_and_has_only_rows_with_weight(case):
     assert_array_equal(places, rows.sample(20, seed=3).positions)
 
 
-def test_split_and_check(case):
+def test_band_queries_and_dual_checks(case):
     rows, X, y, weights = case
     coef, probes = some_coef(rows), some_coef(rows, 1)[None]
-    band = Band(coef, probes, Reach(0.05, 0.2, 0.0, 0.0, 0.0), 0.0)
+    band = Band(coef, probes, Bandwidth(0.05, 0.2, 0.0, 0.0, 0.0), 0.0)
     residuals, bandwidths = y - X @ coef, 0.05 + 0.2 * abs(X @ probes[0])
-    decoy = Band(-coef, probes * 2, Reach(0.1, 0.1, 0.0, 0.0, 0.0), 0.01)
-    _, split, again = rows.split([Cut(decoy, 0.3, 5), Cut(band, 0.8, rows.n), Cut(band, 0.8, 0)])
+    decoy = Band(-coef, probes * 2, Bandwidth(0.1, 0.1, 0.0, 0.0, 0.0), 0.01)
+    _, split, again = rows.query_bands(
+        [BandQuery(decoy, 0.3, 5), BandQuery(band, 0.8, rows.n), BandQuery(band, 0.8, 0)]
+    )
     assert again.count == split.count
     near = np.flatnonzero((abs(residuals) < bandwidths) & (weights > 0))
     assert_array_equal(split.near.positions, near)
     assert_allclose(split.near.bandwidths, bandwidths[near])
     slopes = 0.3 + np.clip(residuals / bandwidths, -1, 1) / 2
-    assert_allclose(split.pull, weights * slopes @ X, atol=1e-8)
+    assert_allclose(split.neg_gradient, weights * slopes @ X, atol=1e-8)
 
     other, duals = some_coef(rows, 2), np.where(residuals > 0, 0.8, -0.2)
     duals[near] = np.linspace(-0.2, 0.8, len(near))
-    first = Claim(decoy, 0.3, 5, coef, near[::2], duals[near[::2]], 0.0)
-    _, check = rows.check([first, Claim(band, 0.8, rows.n, other, near, duals[near], 0.0)])
+    first = DualCheck(decoy, 0.3, 5, coef, near[::2], duals[near[::2]], 0.0)
+    _, check = rows.check_duals(
+        [first, DualCheck(band, 0.8, rows.n, other, near, duals[near], 0.0)]
+    )
     after = y - X @ other
     crossed = np.setdiff1d(np.flatnonzero((after * residuals < 0) & (weights > 0)), near)
     loss = weights @ np.maximum(0.8 * after, -0.2 * after)
@@ -209,20 +228,22 @@ def make(request):
     return lambda X, y: in_blocks(X, y, None, client)
 
 
-def test_a_split_keeps_no_more_than_its_limit_and_keeps_them_from_all_over(make):
+def test_a_band_query_keeps_no_more_than_its_limit_and_keeps_them_from_all_over(make):
     y = np.zeros(200_000)
-    band = Band(np.zeros(9), np.empty((0, 9)), Reach(1.0, 0.0, 0.0, 0.0, 0.0), 0.0)
-    (split,) = make(np.ones((len(y), 8)), y).split([Cut(band, 0.5, 1_000)])
+    band = Band(np.zeros(9), np.empty((0, 9)), Bandwidth(1.0, 0.0, 0.0, 0.0, 0.0), 0.0)
+    (split,) = make(np.ones((len(y), 8)), y).query_bands([BandQuery(band, 0.5, 1_000)])
     assert split.count == len(y)
     assert 400 < len(split.near) < 1_100
     assert 0.25 < np.mean(split.near.positions < len(y) / 2) < 0.75
 
 
-def test_a_split_keeps_rows_that_crowd_together(make):
+def test_a_band_query_keeps_rows_that_crowd_together(make):
     y = np.arange(200_000.0)
     rows = make(np.ones((len(y), 1)), y)
-    band = Band(rows.centred(np.array([500.0, 0])), np.empty((0, 2)), Reach(400, 0, 0, 0, 0), 0.0)
-    (split,) = rows.split([Cut(band, 0.5, 1_000)])
+    band = Band(
+        centre_coef(rows, np.array([500.0, 0])), np.empty((0, 2)), Bandwidth(400, 0, 0, 0, 0), 0.0
+    )
+    (split,) = rows.query_bands([BandQuery(band, 0.5, 1_000)])
     assert_array_equal(split.near.positions, np.arange(101, 900))
 
 
@@ -235,26 +256,28 @@ def test_every_kind_draws_the_same_sample(case):
 def test_any_loss(case):
     rows, X, y, weights = case
     coef, shares = some_coef(rows), weights / weights.sum()
-    residuals, huber = y - X @ coef, Criterion(HUBER, width=0.7)
-    value, squares, pull, _ = rows.evaluate(huber, coef, Criterion(SQUARED))
+    residuals, huber = y - X @ coef, LossFunction(HUBER, width=0.7)
+    value, squares, neg_gradient, _ = rows.evaluate(huber, coef, LossFunction(SQUARED))
     losses = np.where(abs(residuals) < 0.7, residuals**2 / 2, 0.7 * abs(residuals) - 0.245)
     assert_allclose([value, squares], [shares @ losses, shares @ residuals**2])
-    assert_allclose(pull, shares * np.clip(residuals, -0.7, 0.7) @ X, atol=1e-12)
+    assert_allclose(neg_gradient, shares * np.clip(residuals, -0.7, 0.7) @ X, atol=1e-12)
     inside = shares * (abs(residuals) < 0.7)
-    assert_allclose(rows.curvature(huber, coef, 1e-7), X.T * inside @ X, atol=1e-6)
+    assert_allclose(rows.hessian(huber, coef, 1e-7), X.T * inside @ X, atol=1e-6)
 
 
 @pytest.mark.parametrize("batch_size", [1, 7, 100])
 def test_an_epoch_visits_every_row_once(case, batch_size):
     rows, X, y, weights = case
-    # Steps too short to move the plane add up to the gradient.
-    stride = Stride(batch_size, 1e-14, np.ones(rows.width), np.random.default_rng(0), even=True)
-    change = rows.epoch(Criterion(SQUARED), np.zeros(rows.width), stride).change
+    # Steps too short to move the coefficients add up to the gradient.
+    settings = EpochSettings(
+        batch_size, 1e-14, np.ones(rows.width), np.random.default_rng(0), scale_last_batch=True
+    )
+    change = rows.run_epoch(LossFunction(SQUARED), np.zeros(rows.width), settings).change
     expected = 2 * weights * y @ X / (weights.mean() * batch_size)
     assert_allclose(change / 1e-14, expected, rtol=1e-5, atol=1e-6)
 
 
-def test_the_precise_pull_is_right_where_plain_sums_cancel(make):
+def test_the_precise_score_is_right_where_plain_sums_cancel(make):
     random = np.random.default_rng(0)
     X = random.normal(size=(300, 2)) + 1e6
     y = X @ [1.0, -1.0] + random.normal(size=300)
@@ -267,23 +290,25 @@ def test_the_precise_pull_is_right_where_plain_sums_cancel(make):
     exact = [
         float(sum(row[j] * r for row, r in zip(design, residuals, strict=True))) for j in range(3)
     ]
-    assert_allclose(make(X, y).precise_pull(coef)[0], exact, rtol=1e-8)
+    assert_allclose(make(X, y).precise_score(coef)[0], exact, rtol=1e-8)
 
 
-def test_pool(case):
+def test_aggregate(case):
     rows, X, y, weights = case
-    lines = np.array([[*some_coef(rows, 1), 0], [*-some_coef(rows), 1]])
-    across, residuals = lines @ np.column_stack([X, y]).T
-    fences = np.array([[0, 0.01, np.inf, 1], [1, -0.5, 0.5, 2]])
+    transform = np.array([[*some_coef(rows, 1), 0], [*-some_coef(rows), 1]])
+    across, residuals = transform @ np.column_stack([X, y]).T
+    thresholds = np.array([[0, 0.01, np.inf, 1], [1, -0.5, 0.5, 2]])
     keys = (across > 0.01) + 2 * (residuals > -0.5) + 2 * (residuals > 0.5)
-    pools = rows.pool(Pooling(lines, fences, 0.3, 6))
+    aggregates = rows.aggregate(AggregateQuery(transform, thresholds, 0.3, 6))
     present = np.unique(keys[weights > 0])
     expected = (present[:, None] == keys) * weights @ np.column_stack([X[:, :1], X, residuals])
-    assert_allclose(pools.table[pools.table[:, 0].argsort(), 1:], expected, rtol=1e-10, atol=1e-8)
-    for found, own in (pools.loss, residuals), (pools.zero_loss, y + rows.y_centre):
-        assert found == pytest.approx(weights @ np.maximum(0.3 * own, -0.7 * own))
-    crowded = rows.pool(Pooling(lines, fences, 0.3, 2))
-    assert_allclose(crowded.sums.sum(axis=0), pools.sums.sum(axis=0), atol=1e-7)
+    assert_allclose(
+        aggregates.table[aggregates.table[:, 0].argsort(), 1:], expected, rtol=1e-10, atol=1e-8
+    )
+    for found, each in (aggregates.loss, residuals), (aggregates.zero_loss, y + rows.y_centre):
+        assert found == pytest.approx(weights @ np.maximum(0.3 * each, -0.7 * each))
+    crowded = rows.aggregate(AggregateQuery(transform, thresholds, 0.3, 2))
+    assert_allclose(crowded.sums.sum(axis=0), aggregates.sums.sum(axis=0), atol=1e-7)
 
 
 @pytest.mark.parametrize("n", [1, 700, 20_001])

@@ -11,9 +11,16 @@ from sklearn.base import clone
 
 import gradfit
 from gradfit import DataError, GradfitError, LinearRegression, OptionError, QuantileRegression
-from gradfit.losses.criterion import GAUSSIAN, HUBER, PINBALL, SIGMOID, SQUARED, UNIFORM, Criterion
-from gradfit.rows import Band, Cut, DenseRows, Reach, rows_for
-from gradfit.rows.base import Travel
+from gradfit.losses.families import GAUSSIAN, HUBER, PINBALL, SIGMOID, SQUARED, UNIFORM
+from gradfit.losses.function import LossFunction
+from gradfit.rows import (
+    Band,
+    BandQuery,
+    Bandwidth,
+    DenseRows,
+    EpochResult,
+    rows_for,
+)
 from tests.partitions import assert_same_model
 from tests.simulated_gpu import Array, has_gpu
 
@@ -33,23 +40,23 @@ def problem(n, p=2):
 def test_the_fused_pass_at_every_width(p, kind, cupy):
     X, y, weights = problem(23, max(p, 1))
     on_gpu, on_cpu = (
-        rows_for(own, y, weights, intercept=True) for own in (cupy.asarray(X[:, :p]), X[:, :p])
+        rows_for(each, y, weights, intercept=True) for each in (cupy.asarray(X[:, :p]), X[:, :p])
     )
     given = (
-        Criterion(kind, 0.3, 0.7, 2.0),
+        LossFunction(kind, 0.3, 0.7, 2.0),
         np.linspace(-1, 1, p + 1) / (p + 1),
-        Criterion(PINBALL, 0.3),
+        LossFunction(PINBALL, 0.3),
     )
     for found, expected in zip(on_gpu.evaluate(*given), on_cpu.evaluate(*given), strict=True):
         assert_allclose(found, expected, rtol=1e-11, atol=1e-13)
 
 
-def test_the_widest_split_fits_in_shared_memory(cupy):
+def test_the_widest_band_query_fits_in_shared_memory(cupy):
     X, y, _ = problem(3, 4500)
     probes = np.random.default_rng(0).normal(size=(15, 4500))
-    cut = Cut(Band(np.zeros(4500), probes, Reach(1.0, 1.0, 0, 0, 0), 0.1), 0.5, 3)
+    query = BandQuery(Band(np.zeros(4500), probes, Bandwidth(1.0, 1.0, 0, 0, 0), 0.1), 0.5, 3)
     (found,), (expected,) = (
-        rows.split([cut]) for rows in (rows_for(cupy.asarray(X), y), DenseRows(X, y))
+        rows.query_bands([query]) for rows in (rows_for(cupy.asarray(X), y), DenseRows(X, y))
     )
     assert_allclose(found.near.table, expected.near.table, rtol=1e-10)
 
@@ -100,8 +107,8 @@ def test_penalised_descents(model, solver, cupy, monkeypatch):
     assert found.converged_
     assert_allclose(found.objective_, expected.objective_, rtol=1e-3)
     assert_array_equal(found.coef_ == 0, expected.coef_ == 0)
-    still = Travel(np.zeros(4), np.zeros(4), np.empty((0, 4)))
-    monkeypatch.setattr(rows.GpuRows, "epoch", lambda *_: still)
+    still = EpochResult(np.zeros(4), np.zeros(4), np.empty((0, 4)))
+    monkeypatch.setattr(rows.GpuRows, "run_epoch", lambda *_: still)
     assert not found.set_params(max_iter=2, tol=0).fit(cupy.asarray(X), y, weights).coef_.any()
 
 

@@ -60,7 +60,7 @@ def test_descents(solver, options):
 def test_redundant_levels(kind):
     table = many_levels(4001, 120)
     X = pd.get_dummies(table.drop(columns="y"), dtype=float).to_numpy()
-    dense, found = (kind().fit(own, table["y"]) for own in (X, sparse.csc_array(X)))
+    dense, found = (kind().fit(each, table["y"]) for each in (X, sparse.csc_array(X)))
     assert_array_equal(found.redundant_, dense.redundant_)
     assert len(found.redundant_) >= 1
     assert found.loss_ == pytest.approx(dense.loss_, rel=1e-10)
@@ -83,7 +83,7 @@ def test_unsorted_and_duplicate_indices(kind, p):
     messy = kind((*halves, 2 * clean.indptr), shape=clean.shape)
     before = [values.copy() for values in (messy.data, messy.indices, messy.indptr)]
     assert_allclose(
-        *(LinearRegression(alpha=0.01).fit(own, y).coef_ for own in (messy, X[:, 1:])), atol=1e-10
+        *(LinearRegression(alpha=0.01).fit(each, y).coef_ for each in (messy, X[:, 1:])), atol=1e-10
     )
     for values, copy in zip((messy.data, messy.indices, messy.indptr), before, strict=True):
         assert_array_equal(values, copy)

@@ -45,7 +45,7 @@ thread.join()
 @pytest.mark.parametrize(
     "place",
     [
-        ("gradfit.rows.dense", "total_weight"),
+        ("gradfit.rows.local", "total_weight"),
         ("gradfit.runtime.compiled.jit", "<module>"),
         ("gradfit.runtime.compiled.jit", "load_overload"),
     ],

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from gradfit.errors import DataError
+from gradfit.rows.matrices import Matrix
 from gradfit.runtime.arrays import Floats
 
-# Values searched at a time for the first bad one, so that the search copies nothing large.
+# The search for a bad value takes this many at a time, so that it copies nothing large.
 SEARCH_BLOCK = 1_000_000
 
 
-def column_name(column: int, names: Sequence[str] | None) -> str:
+def name_in_X(column: int, names: Sequence[str] | None) -> str:
     return f"column {column if names is None else repr(names[column])} of X"
 
 
@@ -25,7 +26,7 @@ def _word(value: float) -> str:
 
 
 def refuse_non_finite(
-    X: Any, y: Floats | None, names: Sequence[str] | None, first: int = 0
+    X: Matrix, y: Floats | None, names: Sequence[str] | None, first: int = 0
 ) -> None:
     size = max(SEARCH_BLOCK // max(X.shape[1], 1), 1)
     for start in range(0, len(X), size):
@@ -35,7 +36,7 @@ def refuse_non_finite(
             row, column = divmod(int(finite.argmin()), X.shape[1])
             raise DataError(
                 f"There is {_word(block[row, column])} in row {first + start + row}, "
-                f"{column_name(column, names)}. Drop the row or fill in the value."
+                f"{name_in_X(column, names)}. Drop the row or fill in the value."
             )
     if y is not None and not (finite := np.isfinite(y)).all():
         row = int(finite.argmin())
@@ -43,7 +44,7 @@ def refuse_non_finite(
 
 
 def checked_weights(weights: Any, n: int, name: str, first: int = 0) -> Floats | None:
-    """Weights as doubles, all finite and none negative."""
+    """Return the weights as doubles, all finite and none negative."""
     if weights is None:
         return None
     try:
@@ -73,7 +74,7 @@ def relative_weights(values: Floats | None, name: str) -> Floats | None:
 
 
 def weight_scale(least: float, most: float, name: str) -> float | None:
-    """The factor that makes them so."""
+    """The factor that makes weights safe to sum, or None if they are all the same."""
     if most == 0:
         raise DataError(f"Every weight is zero: {name} leaves no row to fit.")
     if least == most:
@@ -82,7 +83,7 @@ def weight_scale(least: float, most: float, name: str) -> float | None:
     return 1.0 if 1e-6 < most < 1e6 else math.ldexp(1.0, min(-math.frexp(most)[1], 1023))
 
 
-def refuse_bad_shapes(X: Any, y: Any) -> None:
+def refuse_bad_shapes(X: Matrix, y: Floats) -> None:
     if X.shape[0] != len(y):
         raise DataError(f"X has {X.shape[0]} rows but y has {len(y)}. They must match.")
     if not len(y):

@@ -1,11 +1,10 @@
 """A matrix made of separate columns, so that a data frame is read where it lies."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Floats, Indices
 
 
 class ColumnList:
@@ -29,7 +28,7 @@ class ColumnList:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, rows: Any) -> Floats:
+    def __getitem__(self, rows: Indices | slice) -> Floats:
         if not self.columns:
             return np.empty(self.shape)[rows]
         return np.array([column[rows] for column in self.columns]).T

@@ -1,63 +1,51 @@
-"""The kind of rows that suits a matrix. SciPy is imported only for one of its own."""
+"""Choose the kind of rows that suits a matrix and a device."""
 
-import sys
-from typing import Any
-
-import numpy as np
+from collections.abc import Sequence
+from typing import TypedDict, Unpack
 
 from gradfit.rows.column_list import ColumnList
 from gradfit.rows.dense import DenseRows
+from gradfit.rows.interface import Rows
+from gradfit.rows.local import LocalRows
+from gradfit.rows.matrices import Matrix, as_dense, is_sparse, row_products, squared_lengths  # noqa  # OLD
 from gradfit.runtime.arrays import Floats, Indices, is_on_gpu
-from gradfit.runtime.compiled.products import times_lines
-lazy from gradfit.rows.kernels.compressed import forms
+lazy from gradfit.rows.gpu.device import gpu_number
+lazy from gradfit.rows.gpu.rows import GpuRows, uploaded
 lazy from gradfit.rows.sparse import SparseRows
 
 
-def is_sparse(X: Any) -> bool:
-    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(X))
+class RowOptions(TypedDict, total=False):
+    """The keywords of `LocalRows`."""
+
+    intercept: bool
+    labels: tuple[Indices, ...]
+    names: Sequence[str] | None
+    n_jobs: int | None
+    first: int
+    centres: Floats | None
+    clusters: Indices | None  # OLD
 
 
-def rows_for(X: Any, y: Floats, weights: Floats | None = None, **options: Any) -> DenseRows:
-    if is_on_gpu(X):
-        from gradfit.rows.gpu.rows import GpuRows
+def rows_for(
+    X: Matrix | list[Floats],
+    y: Floats,
+    weights: Floats | None = None,
+    **options: Unpack[RowOptions],
+) -> LocalRows:
+    matrix = ColumnList(X, len(y)) if isinstance(X, list) else X
+    kind = GpuRows if is_on_gpu(X) else SparseRows if is_sparse(X) else DenseRows
+    return kind(matrix, y, weights, **options)
 
-        return GpuRows(X, y, weights, **options)
-    if isinstance(X, list):
-        X = ColumnList(X, len(y))
-    if not is_sparse(X):
-        return DenseRows(X, y, weights, **options)
-    return SparseRows(X, y, weights, **options)
 
-
-def on_device(rows: Any, device: str) -> Any:
-    """The rows where the `device` option wants them."""
+def on_device(rows: Rows, device: str) -> Rows:
+    """Move the rows to where the `device` option wants them."""
+    # Only GPU rows have this attribute, and a test of their class would import CuPy.
     now = getattr(rows, "gpu", None)
-    if device == "auto" or device == "cpu":
-        return rows if device == "auto" or now is None else rows.on_host()
-    from gradfit.rows.gpu.device import gpu_number
-
+    if device == "auto" or (device == "cpu" and now is None):
+        return rows
+    if device == "cpu":
+        assert isinstance(rows, GpuRows)
+        return rows.on_host()
     if (number := gpu_number(device)) == now or (device == "cuda" and now is not None):
         return rows
-    from gradfit.rows.gpu.rows import uploaded
-
     return uploaded(rows, number)
-
-
-def as_dense(X: Any) -> Floats:
-    return np.asarray(X.toarray() if is_sparse(X) else X)
-
-
-def squared_lengths(X: Any, lines: Floats, n_jobs: int | None) -> Floats:
-    """Of `lines @ x` for each row of a `Subset`'s X."""
-    if is_sparse(X):
-        return np.maximum(forms(X.indptr, X.indices, X.data, lines.T @ lines), 0)
-    values = times_lines(X, lines, n_jobs)
-    return np.einsum("ij,ij->i", values, values)
-
-
-def row_products(X: Any, lines: Floats, places: Indices) -> Floats:
-    """Each row of a `Subset`'s X times the line at its own place."""
-    if is_sparse(X):
-        rows = np.arange(len(places)).repeat(np.diff(X.indptr))
-        return np.bincount(rows, X.data * lines[places[rows], X.indices], len(places)).astype(float)
-    return np.einsum("ij,ij->i", X, lines[places])

@@ -3,13 +3,18 @@
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from gradfit.errors import GradfitError, OptionError
+from gradfit.runtime.arrays import Floats, Indices
+
+if TYPE_CHECKING:
+    import cupy
 
 
 def gpu_number(device: str) -> int:
-    """From "cuda", which is the current one, or from a name such as "cuda:1"."""
+    """The number in a name such as "cuda:1". The plain "cuda" means the current GPU."""
     try:
         import cupy
     except ImportError:
@@ -29,16 +34,26 @@ def gpu_number(device: str) -> int:
 
 
 @contextmanager
-def on_gpu(number: int) -> Iterator[Any]:
-    """Yields CuPy, with this GPU as its current one."""
+def on_gpu(number: int) -> Iterator[ModuleType]:
+    """Yield CuPy, with this GPU as its current one."""
     import cupy
 
     with cupy.cuda.Device(number):
         try:
             yield cupy
         except cupy.cuda.memory.OutOfMemoryError as error:
-            traceback.clear_frames(error.__traceback__)  # They hold arrays.
+            traceback.clear_frames(error.__traceback__)  # The frames hold the GPU's arrays.
             cupy.get_default_memory_pool().free_all_blocks()
             raise GradfitError(
                 f"GPU {number} has too little memory: {error} Use float32, fewer rows, or the CPU."
             ) from None
+
+
+def gpu_row_sums(X: cupy.ndarray) -> Floats:
+    with on_gpu(X.device.id):
+        return X.sum(axis=1).get()
+
+
+def take_on_gpu(X: cupy.ndarray, rows: Indices) -> cupy.ndarray:
+    with on_gpu(X.device.id) as library:
+        return X[library.asarray(rows)]

@@ -1,7 +1,7 @@
-"""The fused pass: each row is read from the GPU's memory once, for its residual and its pull.
+"""The fused pass: each row is read from the GPU's memory once, for its residual and gradient.
 
 A block of threads loads a tile of rows into shared memory, in double precision, with a thread to
-each column so that the reads are adjacent at any width. It applies some lines to the tile, turns
+each column so that the reads are adjacent at any width. It applies some forms to the tile, turns
 each row's values into a factor by a rule, and adds the tile up by those factors. Nothing is summed
 by atomics, so a pass gives the same bits every time.
 
@@ -13,28 +13,32 @@ import warnings
 from collections.abc import Callable
 from functools import cache, lru_cache
 from types import FunctionType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cupy
 import numpy as np
 from cupyx import jit
 from cupyx.scipy import special
 
-from gradfit.losses import criterion, formulas
+from gradfit.losses import formulas
 from gradfit.rows.kernels import source
 
-# Threads in a block, and the most along one row.
+# A block has this many threads, and at most this many work along one row.
 THREADS, MOST_ACROSS = 256, 512
-# Doubles of shared memory in a block. Fewer let more blocks run at once; more keep more loads in
-# flight. A single row may take more, up to the 48 KiB that any GPU gives a block.
+# A block has this many doubles of shared memory. Fewer let more blocks run at once, and more keep
+# more loads in flight. A single row may take more, up to the 48 KiB that any GPU gives a block.
 TILE_VALUES, MOST_COLUMNS = 3000, 4500
-# Blocks in a pass. Each leaves partial sums.
+# A pass has at most this many blocks, each of which leaves partial sums.
 MOST_BLOCKS = 2048
+
+type Array = cupy.ndarray
+type Outcome = tuple[float, float, float, float, bool, float, float]
+type Rule = Callable[..., Outcome]
 
 _MATH = SimpleNamespace(erfc=special.erfc, exp=cupy.exp, sqrt=cupy.sqrt, pi=math.pi)
 
 
-def rawkernel(device: bool = False) -> Any:
+def rawkernel[Function](device: bool = False) -> Callable[[Function], Function]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "cupyx.jit.rawkernel is experimental")
         # In its usual mode, the compiler would make every constant single precision.
@@ -42,13 +46,12 @@ def rawkernel(device: bool = False) -> Any:
 
 
 @cache
-def _device(function: Any) -> Any:
-    """A function of the CPU's kernels, with all that it calls, for the GPU's."""
+def _device(function: Callable[..., object]) -> Callable[..., float]:
+    """Compile a function of the CPU's kernels for the GPU, with all the formulas that it calls."""
     plain = getattr(function, "py_func", function)
     names = dict(plain.__globals__, math=_MATH, abs=cupy.absolute)
     used = plain.__code__.co_names
-    own = {name: _device(vars(formulas)[name]) for name in used if _is_formula(name)}
-    names |= own | {"formulas": SimpleNamespace(**own)}
+    names |= {name: _device(vars(formulas)[name]) for name in used if _is_formula(name)}
     return rawkernel(device=True)(FunctionType(plain.__code__, names))
 
 
@@ -56,33 +59,37 @@ def _is_formula(name: str) -> bool:
     return hasattr(vars(formulas).get(name), "py_func")
 
 
-built_in, hashed_noise = _device(criterion.built_in), _device(source.hashed_noise)
+built_in, hashed_noise = _device(formulas.apply_built_in), _device(source.hashed_noise)
 pinball, pinball_slope = _device(formulas.pinball), _device(formulas.pinball_slope)
 reach_at, uniform_slope = _device(formulas.reach_at), _device(formulas.uniform_slope)
 
-# A rule gets two places of shared memory that hold the row's values on the first two lines, the
-# summed squares of its values on all but the first, and its weight, y, position and given dual. It
+# A rule gets two slots of shared memory that hold the row's values of the first two forms, the
+# summed squares of its values of all but the first, and its weight, y, position and given dual. It
 # returns the row's factor, three terms to sum, whether to keep it, and its residual and bandwidth.
 
 
 @rawkernel(device=True)
-def evaluate(own: Any, square: Any, weight: Any, y: Any, place: Any, dual: Any, s: Any) -> Any:
+def evaluate(
+    pair: Array, square: float, weight: float, y: float, position: int, dual: float, s: Array
+) -> Outcome:
     """`s` has the kind, the quantile and the width of one loss and then of another."""
     if weight == 0:  # Its loss must not overflow.
-        own[0] = 0.0
-    built_in(own, own + 1, 1, 1, np.int64(s[0]), s[1], s[2])
-    value = own[1]
+        pair[0] = 0.0
+    built_in(pair, pair + 1, 1, 1, np.int64(s[0]), s[1], s[2])
+    value = pair[1]
     if s[3] != s[0] or s[5] != s[2]:
-        built_in(own, own + 1, 1, 1, np.int64(s[3]), s[4], s[5])
-    other = own[1]
-    built_in(own, own + 1, 1, 0, np.int64(s[0]), s[1], s[2])
-    return weight * own[1], weight * value, weight * other, 0.0, False, 0.0, 0.0
+        built_in(pair, pair + 1, 1, 1, np.int64(s[3]), s[4], s[5])
+    other = pair[1]
+    built_in(pair, pair + 1, 1, 0, np.int64(s[0]), s[1], s[2])
+    return weight * pair[1], weight * value, weight * other, 0.0, False, 0.0, 0.0
 
 
 @rawkernel(device=True)
-def split(own: Any, square: Any, weight: Any, y: Any, place: Any, dual: Any, s: Any) -> Any:
-    """`s` has the quantile, the jitter, the reach and the open side."""
-    residual = own[0] + s[1] * hashed_noise(place)
+def query_band(
+    pair: Array, square: float, weight: float, y: float, position: int, dual: float, s: Array
+) -> Outcome:
+    """`s` has the quantile, the jitter, the `Bandwidth` and the open side."""
+    residual = pair[0] + s[1] * hashed_noise(position)
     bandwidth = reach_at(cupy.sqrt(square), s[2], s[3], s[4], s[5])
     inside = cupy.absolute(residual) < max(bandwidth, s[6] * square) or residual * s[7] > 0
     slope = uniform_slope(residual, s[0], max(bandwidth, 1e-300))
@@ -90,53 +97,55 @@ def split(own: Any, square: Any, weight: Any, y: Any, place: Any, dual: Any, s: 
 
 
 @rawkernel(device=True)
-def check(own: Any, square: Any, weight: Any, y: Any, place: Any, dual: Any, s: Any) -> Any:
+def check_dual(
+    pair: Array, square: float, weight: float, y: float, position: int, dual: float, s: Array
+) -> Outcome:
     """`s` has the quantile, the jitter, the slack and y's centre. A dual of NaN is not given."""
-    residual = own[0] + s[1] * hashed_noise(place)
+    residual = pair[0] + s[1] * hashed_noise(position)
     collapsed = dual != dual
     slope = pinball_slope(residual, s[0]) if collapsed else dual
-    shortfall = own[1] * (pinball_slope(own[1], s[0]) - slope)
-    loss = weight * pinball(own[1], s[0])
+    shortfall = pair[1] * (pinball_slope(pair[1], s[0]) - slope)
+    loss = weight * pinball(pair[1], s[0])
     zero_loss = weight * pinball(y + s[3], s[0])
     crossed = collapsed and shortfall > s[2] and weight > 0
     return weight * slope, loss, weight * shortfall, zero_loss, crossed, residual, weight
 
 
 class Sweep(NamedTuple):
-    kernel: Any
+    kernel: Callable[..., None]
     threads: int
-    groups: int  # Rows that a block loads at a time.
-    rows: int  # In a tile.
+    groups: int  # A block loads this many rows at a time.
+    rows: int  # A tile has this many rows.
 
 
 @lru_cache(maxsize=64)
-def sweep_for(rule: Any, ones: int, p: int, count: int) -> Sweep:
-    """The kernel for `count` lines on `p` columns, after a column of ones if `ones` is 1."""
+def sweep_for(rule: Rule, ones: int, p: int, count: int) -> Sweep:
+    """The kernel for `count` forms of `p` columns, after a column of ones if `ones` is 1."""
     height = ones + p + 1
     across = min(height, MOST_ACROSS)
     groups, pitch = max(THREADS // across, 1), height | 1  # An odd pitch spreads over the banks.
     threads, narrow = across * groups, height == across
     depth = max(min(TILE_VALUES // (groups * (pitch + count + 3)), across), 1)
     rows = groups * depth
-    parts = max(threads // (rows * count), 1)  # Threads that share one row's product with a line.
-    tasks, keeps, has_duals = rows * count * parts, rule is not evaluate, rule is check
+    parts = max(threads // (rows * count), 1)  # These threads share one form of one row.
+    tasks, keeps, has_duals = rows * count * parts, rule is not evaluate, rule is check_dual
 
     @rawkernel()
     def sweep(
-        X: Any,
-        y: Any,
-        weights: Any,
-        weighted: Any,
-        duals: Any,
-        centres: Any,
-        lines: Any,
-        settings: Any,
-        first: Any,
-        n: Any,
-        pulls: Any,
-        sums: Any,
-        marks: Any,
-        notes: Any,
+        X: Array,
+        y: Array,
+        weights: Array,
+        weighted: bool,
+        duals: Array,
+        centres: Array,
+        forms: Array,
+        settings: Array,
+        first: int,
+        n: int,
+        sums: Array,
+        totals: Array,
+        marks: Array,
+        notes: Array,
     ) -> None:
         tile = jit.shared_memory(np.float64, rows * pitch)
         products = jit.shared_memory(np.float64, tasks)
@@ -146,7 +155,7 @@ def sweep_for(rule: Any, ones: int, p: int, count: int) -> Sweep:
         group = me // across
         column = me - group * across
         slot = (block * groups + group) * height
-        pull = 0.0
+        column_sum = 0.0
         first_sum = 0.0
         second_sum = 0.0
         third_sum = 0.0
@@ -164,10 +173,10 @@ def sweep_for(rule: Any, ones: int, p: int, count: int) -> Sweep:
             jit.syncthreads()
             for task in range(me, tasks, threads):
                 at = task % rows * pitch
-                line = task // rows % count * height
+                form = task // rows % count * height
                 product = 0.0
                 for j in range(task // (rows * count), height, parts):
-                    product += lines[line + j] * tile[at + j]
+                    product += forms[form + j] * tile[at + j]
                 products[task] = product
             jit.syncthreads()
             if me < rows:
@@ -209,33 +218,35 @@ def sweep_for(rule: Any, ones: int, p: int, count: int) -> Sweep:
             for j in range(column, height, across):
                 for u in jit.range(depth, unroll=True):
                     i = u * groups + group
-                    pull += factors[3 * i] * tile[i * pitch + j]
+                    column_sum += factors[3 * i] * tile[i * pitch + j]
                 if not narrow:
-                    pulls[slot + j] += pull
-                    pull = 0.0
+                    sums[slot + j] += column_sum
+                    column_sum = 0.0
             jit.syncthreads()
         if narrow:
-            pulls[slot + column] = pull
+            sums[slot + column] = column_sum
         slot = 3 * (block * threads + me)
-        sums[slot] = first_sum
-        sums[slot + 1] = second_sum
-        sums[slot + 2] = third_sum
+        totals[slot] = first_sum
+        totals[slot + 1] = second_sum
+        totals[slot + 2] = third_sum
 
     return Sweep(sweep, threads, groups, rows)
 
 
 @rawkernel()
-def apply_loss(residuals: Any, n: Any, values: Any, kind: Any, quantile: Any, width: Any) -> None:
+def apply_loss(
+    residuals: Array, n: int, values: int, kind: int, quantile: float, width: float
+) -> None:
     """Replace each residual by a built-in loss's value, or else by its slope."""
-    places = jit.shared_memory(np.float64, 2 * THREADS)
+    slots = jit.shared_memory(np.float64, 2 * THREADS)
     me = np.int64(jit.threadIdx.x)
     for i in range(np.int64(jit.blockIdx.x) * THREADS + me, n, np.int64(jit.gridDim.x) * THREADS):
-        places[2 * me] = residuals[i]
-        built_in(places + 2 * me, places + (2 * me + 1), 1, values, kind, quantile, width)
-        residuals[i] = places[2 * me + 1]
+        slots[2 * me] = residuals[i]
+        built_in(slots + 2 * me, slots + (2 * me + 1), 1, values, kind, quantile, width)
+        residuals[i] = slots[2 * me + 1]
 
 
-def launch(kernel: Callable[..., None], blocks: int, threads: int, *arguments: Any) -> None:
+def launch(kernel: Callable[..., None], blocks: int, threads: int, *arguments: object) -> None:
     with warnings.catch_warnings():  # The compiler sees Numba's decorators in the formulas' source.
         warnings.filterwarnings("ignore", "Decorator helper")
         kernel((blocks,), (threads,), arguments)

@@ -1,340 +1,326 @@
 """Rows of a CuPy array. X stays on its GPU, and the host has a copy of y and of the weights.
 
-Passes that need a residual and a pull are one fused kernel, and Gram matrices go to cuBLAS. What is
-sequential or has no kernel of its own, such as an epoch of single steps, is done by the host, a
-block at a time.
+Passes that need a residual and a gradient are one fused kernel, and Gram matrices go to cuBLAS.
+What is sequential or has no kernel of its own, such as an epoch of single steps, is done by the
+host, a block at a time.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial, reduce
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from typing import Self
 
+import cupy
 import numpy as np
 
 from gradfit.errors import DataError
-from gradfit.losses.criterion import Criterion
-from gradfit.rows import partitioned_epoch as epochs
-from gradfit.rows.base import (
-    EXTRAS,
-    Check,
-    Claim,
-    Columns,
-    Cut,
-    Evaluation,
-    Pooling,
-    Pools,
-    Rows,
-    Split,
-    Stride,
-    Subset,
-    Travel,
-)
+from gradfit.losses.function import LossFunction
 from gradfit.rows.checks import refuse_non_finite
-from gradfit.rows.dense import DenseRows, added
-from gradfit.rows.gathering import Gathering, local
+from gradfit.rows.dense import DenseRows
+from gradfit.rows.epochs.blockwise import for_one_of, in_turn, run_blockwise_epoch
+from gradfit.rows.epochs.settings import EpochResult, EpochSettings
+from gradfit.rows.gathering import Answer, Gathering, Query, added
 from gradfit.rows.gpu import kernels
-from gradfit.rows.gpu.chunk import Chunk, applied
+from gradfit.rows.gpu.chunk import Chunk, apply_loss
 from gradfit.rows.gpu.device import on_gpu
+from gradfit.rows.interface import ColumnStats, Evaluation, Rows, Traits
 from gradfit.rows.kernels.moments import noise_at
+from gradfit.rows.local import LocalRows, residual_form, upper_medians
+from gradfit.rows.queries import (
+    AggregateQuery,
+    Aggregates,
+    BandQuery,
+    BandResult,
+    DualCheck,
+    DualResult,
+)
+from gradfit.rows.subset import EXTRA_COLUMNS, POSITIONS, RESIDUALS, Subset
 from gradfit.runtime.arrays import Floats, Indices
 
-# Rows in one fused pass, which needs 33 bytes for each; values in a tile that is made whole; and
-# values in a block for the host.
-SWEPT_ROWS, TILE_VALUES, HOST_VALUES = 30_000_000, 30_000_000, 8_000_000
+# One fused pass takes this many rows, and needs 33 bytes for each.
+SWEPT_ROWS = 30_000_000
+# A tile that is made whole on the GPU has this many values, and a block for the host this many.
+TILE_VALUES, HOST_VALUES = 30_000_000, 8_000_000
+
+type Tile = cupy.ndarray
 
 
-class GpuRows(DenseRows):
-    def __init__(self, X: Any, y: Floats, weights: Floats | None = None, **options: Any) -> None:
+class GpuRows(LocalRows):
+    traits = Traits()
+
+    def _store(self, X: cupy.ndarray) -> None:
         if X.shape[1] > kernels.MOST_COLUMNS:
             raise DataError(
                 f"A GPU takes up to {kernels.MOST_COLUMNS:,} columns, and there are {X.shape[1]:,}."
             )
         self.gpu = X.device.id
-        with on_gpu(self.gpu) as cupy:
-            super().__init__(cupy.ascontiguousarray(X), y, weights, **options)
-            self._y = cupy.asarray(self._source.y)
-        self._uploaded: tuple[Any, Any] = None, None  # Some weights, and their copy on the GPU.
+        with on_gpu(self.gpu):
+            self._X, self._gpu_y = cupy.ascontiguousarray(X), cupy.asarray(self._y)
+            self._gpu_weights = None if self.weights is None else cupy.asarray(self.weights)
 
-    def _medians(self, X: Any, few: Indices) -> Floats:
-        with on_gpu(self.gpu) as cupy:
-            return super()._medians(X[cupy.asarray(few)].get(), np.arange(len(few)))
+    def _view(self, **changes: object) -> Self:
+        rows = super()._view(**changes)
+        with on_gpu(self.gpu):
+            if "_y" in changes:
+                rows._gpu_y = cupy.asarray(rows._y)
+            if "weights" in changes:
+                rows._gpu_weights = cupy.asarray(rows.weights)
+        return rows
 
-    def _layout(self, X: Any) -> tuple[int, int, int, int, Indices]:
-        return 0, X.itemsize, 0, 0, np.empty(0, np.int64)
+    def _medians(self, picks: Indices) -> Floats:
+        with on_gpu(self.gpu):
+            return upper_medians(self._X[cupy.asarray(picks)].get())
 
-    @property
-    def _readable(self) -> Any:
-        raise TypeError("The CPU's kernels cannot read a GPU's memory.")
+    def _with_columns(self, columns: Indices) -> LocalRows:
+        if not len(kept := columns[self._ones :] - self._ones):
+            return self._with_matrix(DenseRows, np.empty((self.n, 0)), self.centres[columns])
+        with on_gpu(self.gpu):
+            X = self._X.take(cupy.asarray(kept), axis=1)
+            return self._with_matrix(GpuRows, X, self.centres[columns])
 
-    def _chunks(self, lines: int | None) -> Iterator[Chunk]:
-        """For a fused pass, or else small enough to make whole with their values on `lines`."""
-        import cupy
+    def _copy(self, picks: Indices) -> Floats:
+        picks = picks if len(picks) else np.arange(self.n)
+        with on_gpu(self.gpu):
+            tile = self._apply_transform(self._whole().tile(cupy.asarray(picks)))
+            return self._download(tile, picks).table
 
-        self._passes[0] += 1
-        source, whole = self._source, self._whole()
-        tiled = lines is not None or len(source.lines)
-        size = max(TILE_VALUES // (source.p + 2 + 4 * (lines or 0)), 1) if tiled else SWEPT_ROWS
-        for first in range(0, self.n, size):
-            rows = slice(first, first + size)
-            weights = None if whole.weights is None else whole.weights[rows]
-            chunk = whole._replace(first=first, X=whole.X[rows], y=whole.y[rows], weights=weights)
-            if len(source.lines):
-                tile = self._combined(chunk.tile())
-                X, y = cupy.ascontiguousarray(tile[:, :-1]), tile[:, -1].copy()
-                chunk = Chunk(first, X, y, weights, 0, cupy.zeros(self.width + 1))
-            yield chunk
-
-    def _whole(self) -> Chunk:
-        import cupy
-
-        source = self._source
-        if self._uploaded[0] is not self._weights:
-            self._uploaded = self._weights, cupy.asarray(source.weights)
-        centres = np.concatenate(
-            [np.zeros(source.ones), source.centres[0, : source.p], [source.y_centre]]
-        )
-        return Chunk(0, self._X, self._y, self._uploaded[1], source.ones, cupy.asarray(centres))
-
-    def _combined(self, tile: Any) -> Any:
-        import cupy
-
-        return tile @ cupy.asarray(self._source.lines).T if len(self._source.lines) else tile
-
-    def _sum(self, work: Callable[[Any, Any, Any], Any], lines: int = 1) -> Any:
-        """Of `work(cupy, tile, weights)`, which gives a tuple of arrays on the GPU."""
-        with on_gpu(self.gpu) as cupy:
-            parts = (work(cupy, own.tile(), own.all_weights()) for own in self._chunks(lines))
-            total = next(parts)
-            for part in parts:
-                total = added(total, part)
-            return [own.get() for own in total]
+    def map_blocks[Result](self, work: Callable[[Subset], Result]) -> Iterator[Result]:
+        for block in self._host_blocks():
+            yield from block.map_blocks(work)
 
     def gram(self, coef: Floats | None = None) -> Floats:
-        def work(cupy: Any, tile: Any, weights: Any) -> Any:
+        def work(tile: Tile, weights: cupy.ndarray) -> tuple[cupy.ndarray]:
             if coef is not None:
-                tile *= (weights * (tile @ cupy.asarray(np.append(-coef, 1))))[:, None]
+                tile *= (weights * (tile @ cupy.asarray(residual_form(coef))))[:, None]
             elif self.is_weighted:
                 tile *= cupy.sqrt(weights)[:, None]
             return (tile.T @ tile,)
 
-        return np.asarray(self._sum(work)[0])
+        return self._sum_tiles(work)[0]
 
-    def columns(self) -> Columns:
-        def work(cupy: Any, tile: Any, weights: Any) -> Any:
+    def column_stats(self) -> ColumnStats:
+        def work(tile: Tile, weights: cupy.ndarray) -> tuple[cupy.ndarray, cupy.ndarray]:
             largest.append((abs(tile) * (weights > 0)[:, None]).max(axis=0).get())
             return weights @ tile, weights @ (tile * tile)
 
         largest: list[Floats] = []
-        sums, squares = self._sum(work)
-        return Columns(
-            sums / self.total_weight, squares / self.total_weight, np.max(largest, axis=0)
-        )
+        means, mean_squares = (sums / self.total_weight for sums in self._sum_tiles(work))
+        return ColumnStats(means, mean_squares, np.max(largest, axis=0))
 
-    def curvature(self, criterion: Criterion, coef: Floats, span: float) -> Floats:
-        def work(cupy: Any, tile: Any, weights: Any) -> Any:
-            residuals = tile @ cupy.asarray(np.append(-coef, 1)) * (weights > 0)
-            above, below = (applied(criterion, residuals + own, False) for own in (span, -span))
+    def evaluate(self, loss: LossFunction, coef: Floats, other: LossFunction) -> Evaluation:
+        form = residual_form(coef)
+        if loss.user_loss is not None or other.user_loss is not None:
+            (value,), (sums,) = self._evaluate_tiles(loss, form[None])
+            (second,) = [value] if other == loss else self._evaluate_tiles(other, form[None])[0]
+            return Evaluation(value, second, sums[:-1], sums @ form)
+        settings = [x for one in (loss, other) for x in (one.family.code, one.quantile, one.width)]
+        with on_gpu(self.gpu):
+            swept = [one.sweep(kernels.evaluate, form[None], settings) for one in self._chunks()]
+        value, second, _ = np.sum([one.totals for one in swept], axis=0) / self.total_weight
+        sums = np.sum([one.sums for one in swept], axis=0) * (loss.factor / self.total_weight)
+        value, second = loss.factor * value, other.factor * second
+        return Evaluation(value, second, sums[:-1], float(sums @ form))
+
+    def evaluate_many(
+        self, loss: LossFunction, coefs: Floats, gradients: bool
+    ) -> tuple[Floats, Floats]:
+        losses, sums = self._evaluate_tiles(loss, residual_form(coefs))
+        return losses, sums[:, : -1 if gradients else 0]
+
+    def hessian(self, loss: LossFunction, coef: Floats, span: float) -> Floats:
+        def work(tile: Tile, weights: cupy.ndarray) -> tuple[cupy.ndarray]:
+            residuals = tile @ cupy.asarray(residual_form(coef)) * (weights > 0)
+            above, below = (apply_loss(loss, residuals + end, False) for end in (span, -span))
             tile *= cupy.sqrt(weights * cupy.maximum(above - below, 0) / (2 * span))[:, None]
             return (tile.T @ tile,)
 
-        return np.asarray(self._sum(work)[0][:-1, :-1] / self.total_weight)
+        return self._sum_tiles(work)[0][:-1, :-1] / self.total_weight
 
-    def survey(self, criterion: Criterion, planes: Floats, pulls: bool) -> tuple[Floats, Floats]:
-        losses, sums = self._surveyed(criterion, np.column_stack([-planes, np.ones(len(planes))]))
-        return losses, sums[:, : -1 if pulls else 0]
+    def precise_residuals(self, coef: Floats) -> Floats:
+        return np.concatenate([block.precise_residuals(coef) for block in self._host_blocks()])
 
-    def _surveyed(self, criterion: Criterion, lines: Floats) -> list[Floats]:
-        def work(cupy: Any, tile: Any, weights: Any) -> Any:
-            residuals = cupy.asarray(lines) @ tile.T * (weights > 0)
-            values, slopes = (applied(criterion, residuals, own) for own in (True, False))
-            return values @ weights, slopes * weights @ tile
+    def precise_terms(self, coef: Floats) -> tuple[Floats, float]:
+        parts = [block.precise_terms(coef) for block in self._host_blocks()]
+        return np.hstack([terms for terms, _ in parts]), sum(squares for _, squares in parts)
 
-        return [own / self.total_weight for own in self._sum(work, len(lines))]
+    def query_bands(self, queries: Sequence[BandQuery]) -> list[BandResult]:
+        return [gathering.answer(BandResult) for gathering in self._gather(queries)]
 
-    def evaluate(self, criterion: Criterion, coef: Floats, other: Criterion) -> Evaluation:
-        line = np.append(-coef, 1)
-        if criterion.user is not None or other.user is not None:
-            (value,), (pull,) = self._surveyed(criterion, line[None])
-            (second,) = [value] if other == criterion else self._surveyed(other, line[None])[0]
-            return Evaluation(value, second, pull[:-1], pull @ line)
-        settings = [x for own in (criterion, other) for x in (own.kind, own.quantile, own.width)]
+    def check_duals(self, checks: Sequence[DualCheck]) -> list[DualResult]:
+        return [gathering.answer(DualResult) for gathering in self._gather(checks)]
+
+    def aggregate(self, query: AggregateQuery) -> Aggregates:
+        return reduce(Aggregates.joined, (block.aggregate(query) for block in self._host_blocks()))
+
+    def run_epoch(self, loss: LossFunction, coef: Floats, settings: EpochSettings) -> EpochResult:
+        return run_blockwise_epoch(self, self._epoch_over_blocks, loss, coef, settings)
+
+    def refuse_non_finite(self) -> None:
         with on_gpu(self.gpu):
-            swept = [
-                own.sweep(kernels.evaluate, line[None], settings) for own in self._chunks(None)
-            ]
-        value, second, _ = np.sum([own.sums for own in swept], axis=0) / self.total_weight
-        pull = np.sum([own.pull for own in swept], axis=0) * (criterion.factor / self.total_weight)
-        return Evaluation(criterion.factor * value, other.factor * second, pull[:-1], pull @ line)
+            _refuse_non_finite(self._X, self.names)
+        refuse_non_finite(np.empty((0, 0)), self._y, None)
 
-    def split(self, cuts: Sequence[Cut]) -> list[Split]:
-        return self._sifted(cuts)
+    def on_host(self) -> DenseRows:
+        return self._host_block(slice(0, self.n))
 
-    def check(self, claims: Sequence[Claim]) -> list[Check]:
-        return self._sifted(claims)
+    def _whole(self) -> Chunk:
+        centres = cupy.asarray(np.append(self._stored_centres, self.y_centre))
+        return Chunk(0, self._X, self._gpu_y, self._gpu_weights, self._ones, centres)
 
-    def _sifted(self, requests: Sequence[Any]) -> list[Any]:
-        gatherings = [Gathering(request, self.width) for request in requests]
-        with on_gpu(self.gpu) as cupy:
-            for k, chunk in enumerate(self._chunks(None)):
-                for request, gathering in zip(requests, gatherings, strict=True):
-                    own = local(request, chunk.first, len(chunk.y), request.limit)
-                    gathering.add(k, self._answer(cupy, chunk, own))
-        return [gathering.answer() for gathering in gatherings]
+    def _chunks(self, forms: int | None = None) -> Iterator[Chunk]:
+        """Chunks for a fused pass, or else small enough to be tiles with the values of `forms`."""
+        self.scheduler.count_pass()
+        whole, tiled = self._whole(), forms is not None or len(self._transform)
+        size = max(TILE_VALUES // (self._p + 2 + 4 * (forms or 0)), 1) if tiled else SWEPT_ROWS
+        for first in range(0, self.n, size):
+            rows = slice(first, first + size)
+            weights = None if whole.weights is None else whole.weights[rows]
+            chunk = whole._replace(first=first, X=whole.X[rows], y=whole.y[rows], weights=weights)
+            if len(self._transform):
+                tile = self._apply_transform(chunk.tile())
+                X, y = cupy.ascontiguousarray(tile[:, :-1]), tile[:, -1].copy()
+                chunk = Chunk(first, X, y, weights, 0, cupy.zeros(self.width + 1))
+            yield chunk
 
-    def _answer(self, cupy: Any, chunk: Chunk, request: Cut | Claim) -> Split | Check:
-        band, line = request.band, np.append(-request.band.coef, 1)
-        if isinstance(request, Cut):
-            lines = np.vstack([line, np.pad(band.probes, [(0, 0), (0, 1)])])
-            settings = [request.quantile, band.jitter, *band.reach, band.open_side]
-            swept = chunk.sweep(kernels.split, lines, settings)
+    def _apply_transform(self, tile: Tile) -> Tile:
+        return tile @ cupy.asarray(self._transform).T if len(self._transform) else tile
+
+    def _sum_tiles(
+        self, work: Callable[[Tile, cupy.ndarray], tuple[cupy.ndarray, ...]], forms: int = 1
+    ) -> list[Floats]:
+        with on_gpu(self.gpu):
+            parts = (work(chunk.tile(), chunk.all_weights()) for chunk in self._chunks(forms))
+            return [total.get() for total in reduce(added, parts)]
+
+    def _evaluate_tiles(self, loss: LossFunction, forms: Floats) -> list[Floats]:
+        def work(tile: Tile, weights: cupy.ndarray) -> tuple[cupy.ndarray, cupy.ndarray]:
+            residuals = cupy.asarray(forms) @ tile.T * (weights > 0)
+            losses, slopes = (apply_loss(loss, residuals, values) for values in (True, False))
+            return losses @ weights, slopes * weights @ tile
+
+        return [sums / self.total_weight for sums in self._sum_tiles(work, len(forms))]
+
+    def _gather(self, queries: Sequence[Query]) -> list[Gathering]:
+        gatherings = [Gathering(query, self.width) for query in queries]
+        with on_gpu(self.gpu):
+            for k, chunk in enumerate(self._chunks()):
+                for query, gathering in zip(queries, gatherings, strict=True):
+                    share = query.for_block(chunk.first, len(chunk.y), query.limit)
+                    gathering.add(k, self._answer(chunk, share))
+        return gatherings
+
+    def _answer(self, chunk: Chunk, query: Query) -> Answer:
+        band, form = query.band, residual_form(query.band.coef)
+        if isinstance(query, BandQuery):
+            forms = np.vstack([form, np.pad(band.probes, [(0, 0), (0, 1)])])
+            settings = [query.quantile, band.jitter, *band.bandwidth, band.open_side]
+            swept = chunk.sweep(kernels.query_band, forms, settings)
         else:
             duals = cupy.full(len(chunk.y), np.nan)
-            duals[cupy.asarray(request.positions - chunk.first)] = cupy.asarray(request.duals)
-            settings = [request.quantile, band.jitter, request.slack, self._source.y_centre]
-            lines = np.array([line, np.append(-request.coef, 1)])
-            swept = chunk.sweep(kernels.check, lines, settings, duals)
+            duals[cupy.asarray(query.positions - chunk.first)] = cupy.asarray(query.duals)
+            settings = [query.quantile, band.jitter, query.slack, self.y_centre]
+            forms = np.array([form, residual_form(query.coef)])
+            swept = chunk.sweep(kernels.check_dual, forms, settings, duals)
         picks, count = swept.kept, len(swept.kept)
-        if count > request.limit:
-            picks = picks[cupy.arange(request.limit) * count // max(request.limit, 1)]
-        rows = self._subset(chunk.tile(picks), chunk.first + picks.get())
-        rows.table[:, -3:] = swept.notes[picks].get()
-        if isinstance(request, Cut):
-            return Split(count, rows, swept.pull[:-1])
-        return Check(count, rows, swept.pull[:-1], *swept.sums.tolist())
+        if count > query.limit:
+            picks = picks[cupy.arange(query.limit) * count // max(query.limit, 1)]
+        rows = self._download(chunk.tile(picks), chunk.first + picks.get())
+        rows.table[:, RESIDUALS:] = swept.notes[picks].get()
+        if isinstance(query, BandQuery):
+            return BandResult(count, rows, swept.sums[:-1])
+        return DualResult(count, rows, swept.sums[:-1], *swept.totals.tolist())
 
-    def take(self, picks: Indices) -> Subset:
-        picks = picks if len(picks) else np.arange(self.n)
-        with on_gpu(self.gpu) as cupy:
-            return self._subset(self._combined(self._whole().tile(cupy.asarray(picks))), picks)
-
-    def _subset(self, tile: Any, positions: Indices) -> Subset:
-        rows = Subset(np.zeros((len(positions), self.width + EXTRAS)))
-        rows.table[:, : self.width + 1], rows.table[:, -4] = tile.get(), positions
-        rows.weights[:] = 1.0 if self._weights is None else self._weights[positions]
+    def _download(self, tile: Tile, positions: Indices) -> Subset:
+        rows = Subset(np.zeros((len(positions), self.width + EXTRA_COLUMNS)))
+        rows.table[:, : self.width + 1], rows.table[:, POSITIONS] = tile.get(), positions
+        rows.weights[:] = 1.0 if self.weights is None else self.weights[positions]
         rows.noise[:] = noise_at(np.ascontiguousarray(positions, np.int64))
         return rows
 
-    def chosen(self, columns: Indices) -> DenseRows:
-        with on_gpu(self.gpu) as cupy:
-            places = cupy.asarray(columns[self.has_intercept :] - self.has_intercept)
-            return self._like(GpuRows, self._X.take(places, axis=1), columns)
+    def _epoch_over_blocks(
+        self, loss: LossFunction, coef: Floats, settings: EpochSettings
+    ) -> EpochResult:
+        firsts = settings.random.permutation(self._host_firsts).tolist()
+        blocks = self._host_blocks(firsts)
+        if not settings.averaged_share:
+            return in_turn(blocks, loss, coef, settings)
+        shared = for_one_of(len(firsts), settings)
+        return EpochResult.mean([block.run_epoch(loss, coef, shared) for block in blocks])
 
-    def refuse_non_finite(self) -> None:
-        with on_gpu(self.gpu) as cupy:
-            _refuse_non_finite(cupy, self._X, self.names)
-        refuse_non_finite(np.empty((0, 0)), self._source.y, None)
+    @property
+    def _host_firsts(self) -> range:
+        return range(0, self.n, max(HOST_VALUES // (self._p + 1), 1))
 
-    def scan[Result](self, work: Callable[[Subset, Indices], Result]) -> Iterator[Result]:
-        for block in self._on_host(self._firsts()):
-            yield from block.scan(work)
+    def _host_blocks(self, firsts: Iterable[int] = ()) -> Iterator[DenseRows]:
+        self.scheduler.count_pass()
+        for first in firsts or self._host_firsts:
+            yield self._host_block(slice(first, first + self._host_firsts.step))
 
-    def pool(self, pooling: Pooling) -> Pools:
-        return reduce(Pools.joined, (own.pool(pooling) for own in self._on_host(self._firsts())))
-
-    def precise_parts(self, coef: Floats) -> tuple[Floats, float]:
-        parts = [block.precise_parts(coef) for block in self._on_host(self._firsts())]
-        return np.hstack([terms for terms, _ in parts]), sum(squares for _, squares in parts)
-
-    def _precise_residuals(self, coef: Floats) -> Floats:
-        blocks = self._on_host(self._firsts())
-        return np.concatenate([block._precise_residuals(coef) for block in blocks])
-
-    def _with_target(self, y: Floats, centre: float) -> DenseRows:
-        rows: Any = super()._with_target(y, centre)
-        with on_gpu(self.gpu) as cupy:
-            rows._y = cupy.asarray(y)
-        return rows
-
-    def epoch(self, criterion: Criterion, coef: Floats, stride: Stride) -> Travel:
-        by_blocks = partial(self._epoch_by_blocks, criterion, coef)
-        return epochs.ending_on_a_sample(self, by_blocks, criterion, coef, stride)
-
-    def _epoch_by_blocks(self, criterion: Criterion, coef: Floats, stride: Stride) -> Travel:
-        firsts = self._firsts()
-        blocks = self._on_host(stride.random.permutation(firsts).tolist())
-        if not stride.averaged:
-            return epochs.in_turn(blocks, criterion, coef, stride)
-        own = epochs.for_each_of(len(firsts), stride)
-        return epochs.averaged([block.epoch(criterion, coef, own) for block in blocks])
-
-    def _firsts(self) -> range:
-        return range(0, self.n, max(HOST_VALUES // (self._source.p + 1), 1))
-
-    def _on_host(self, firsts: Sequence[int]) -> Iterator[DenseRows]:
-        """This view of each block."""
-        source, size = self._source, self._firsts().step
-        self._passes[0] += 1
-        for first in firsts:
-            rows = slice(first, first + size)
-            with on_gpu(self.gpu):
-                X = self._X[rows].get()
-            block = DenseRows(
-                X,
-                source.y[rows],
-                None if self._weights is None else self._weights[rows],
-                intercept=bool(source.ones),
-                clusters=None if self._clusters is None else self._clusters[rows],
-                n_jobs=self.n_jobs,
-                first=first,
-            )._view(centres=source.centres, y_centre=source.y_centre, lines=source.lines)
-            block.width, block.has_intercept, block.centres = (
-                self.width,
-                self.has_intercept,
-                self.centres,
-            )
-            yield block
-
-    def on_host(self) -> DenseRows:
+    def _host_block(self, rows: slice) -> DenseRows:
+        """This view of some consecutive rows, copied to the host."""
         with on_gpu(self.gpu):
-            X = self._X.get()
-        return DenseRows(
+            X = self._X[rows].get()
+        block = DenseRows(
             X,
-            self._source.y,
-            self._weights,
-            intercept=self.has_intercept,
-            clusters=self._clusters,
+            self._y[rows],
+            None if self.weights is None else self.weights[rows],
+            intercept=bool(self._ones),
+            labels=self._labels_at(rows),
             names=self.names,
             n_jobs=self.n_jobs,
+            first=rows.start,
+            centres=np.append(self._stored_centres, self.y_centre),
         )
+        if not len(transform := self._transform):
+            return block
+        return block.transformed(transform[:-1, :-1], -transform[-1, :-1])
 
 
 def uploaded(rows: Rows, gpu: int) -> GpuRows:
-    """Any rows, moved to a GPU a block at a time. Sparse ones become dense."""
-    ones, y, weights = int(rows.has_intercept), np.empty(rows.n), np.empty(rows.n)
-    labels = np.empty(rows.n, np.int64)
-    with on_gpu(gpu) as cupy:
-        X, start = cupy.empty((rows.n, rows.width - ones), rows.dtype), 0
-        raw = rows.recentred(np.zeros(rows.width), 0.0)
-        for values, *others in raw.scan(
-            lambda block, own: (block.X[:, ones:].astype(rows.dtype), block.y, block.weights, own)
-        ):
+    """Move any rows to a GPU, a block at a time. Sparse ones become dense."""
+    ones, dtype = int(rows.has_intercept), rows.dtype if isinstance(rows, LocalRows) else np.float64
+    y, weights = np.empty(rows.n), np.empty(rows.n)
+    labels = tuple(np.empty(rows.n, np.int64) for _ in rows.label_counts)
+    blocks = rows.recentred(np.zeros(rows.width), 0.0).map_blocks(
+        lambda block: (block.X[:, ones:].astype(dtype), block.y, block.weights, *block.labels)
+    )
+    with on_gpu(gpu):
+        X, start = cupy.empty((rows.n, rows.width - ones), dtype), 0
+        for values, *others in blocks:
             block = slice(start, start := start + len(values))
             X[block].set(values)
-            y[block], weights[block], labels[block] = others
+            for whole, part in zip((y, weights, *labels), others, strict=True):
+                whole[block] = part
     return GpuRows(
         X,
         y,
         weights if rows.is_weighted else None,
         intercept=rows.has_intercept,
-        clusters=labels if rows.clusters else None,
+        labels=labels,
         names=rows.names,
         n_jobs=rows.n_jobs,
     )
 
 
 def predictions_on_gpu(
-    X: Any, coef: Floats, intercept: Any, names: Sequence[str] | None, strict: bool
-) -> Any:
-    """In double precision, without converting all of a float32 X at once. `strict` refuses NaN."""
-    with on_gpu(X.device.id) as cupy:
+    X: cupy.ndarray,
+    coef: Floats,
+    intercept: Floats | float,
+    names: Sequence[str] | None,
+    strict: bool,
+) -> cupy.ndarray:
+    """Predict in double precision, without converting all of a float32 X at once.
+
+    With `strict`, NaN or infinity in X is an error.
+    """
+    with on_gpu(X.device.id):
         if strict:
-            _refuse_non_finite(cupy, X, names)
+            _refuse_non_finite(X, names)
         size, slopes = max(TILE_VALUES // X.shape[1], 1), cupy.asarray(coef.T)
         parts = [X[first : first + size] @ slopes for first in range(0, max(len(X), 1), size)]
         return cupy.concatenate(parts) + cupy.asarray(intercept)
 
 
-def _refuse_non_finite(cupy: Any, X: Any, names: Sequence[str] | None) -> None:
+def _refuse_non_finite(X: cupy.ndarray, names: Sequence[str] | None) -> None:
     size = max(HOST_VALUES // max(X.shape[1], 1), 1)
     for first in range(0, len(X), size):
         if not bool(cupy.isfinite(block := X[first : first + size]).all()):

@@ -1,1 +1,1 @@
-"""Compiled passes over dense rows."""
+"""Compiled passes over rows. A form is a linear combination of the columns and y."""

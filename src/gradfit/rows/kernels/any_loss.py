@@ -1,15 +1,23 @@
-"""Passes for a loss that is known only by its address: its sum, its gradient and its curvature."""
+"""Passes for a loss that is known only by its address: its sum, its gradient and its Hessian."""
 
 import numpy as np
 
-from gradfit.losses.criterion import Packed
-from gradfit.rows.kernels.source import FACTOR, SPARE, WEIGHT, Source, after, fill, new_tiles
+from gradfit.losses.function import PackedLoss
+from gradfit.rows.kernels.source import (
+    FACTOR,
+    RESIDUAL,
+    SPARE,
+    WEIGHT,
+    Source,
+    after,
+    fill,
+    new_tiles,
+)
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper, kernel
 from gradfit.runtime.compiled.memory import call_loss
 from gradfit.runtime.compiled.simd import LANES, load, splat, sqrt, store, total
 from gradfit.runtime.compiled.tiles import (
-    add_column_sums,
     add_gram,
     add_products,
     apply_line,
@@ -19,19 +27,24 @@ from gradfit.runtime.compiled.tiles import (
     symmetric,
 )
 
-RESIDUAL, ABOVE = 3, 4  # More rows of the scratch tile.
+ABOVE = RESIDUAL + 1  # This is one more row of the scratch tile.
 
 
 @helper
-def residuals(line: Floats, tile: Floats, count: int, scratch: Floats) -> None:
+def _set_residuals(values: Floats, k: int, count: int, scratch: Floats) -> None:
     """A row with no weight gets a residual of zero, so that its loss cannot overflow."""
-    apply_line(line, tile, count, scratch, np.int64(RESIDUAL))
     for i in range(0, count, LANES):
-        store(scratch, RESIDUAL, i, load(scratch, RESIDUAL, i) * (load(scratch, WEIGHT, i) > 0))
+        store(scratch, RESIDUAL, i, load(values, k, i) * (load(scratch, WEIGHT, i) > 0))
 
 
 @helper
-def _summed(loss: Packed, count: int, scratch: Floats) -> float:
+def residuals(form: Floats, tile: Floats, count: int, scratch: Floats) -> None:
+    apply_line(form, tile, count, scratch, np.int64(RESIDUAL))
+    _set_residuals(scratch, np.int64(RESIDUAL), count, scratch)
+
+
+@helper
+def _summed(loss: PackedLoss, count: int, scratch: Floats) -> float:
     call_loss(loss, scratch, RESIDUAL, SPARE, 0, count, 1)
     sums = splat(0.0)
     for i in range(0, count, LANES):
@@ -45,71 +58,53 @@ def evaluate(
     start: int,
     stop: int,
     length: int,
-    line: Floats,
-    loss: Packed,
-    other: Packed,
-) -> tuple[float, float, Floats]:
-    """The sums of both losses, and of the first one's slope times each column and y."""
-    tiles = new_tiles(source, length)
-    height, tile, _, scratch, _, _ = tiles
-    pull = new_tile(np.int64(0), height)
-    value = other_value = 0.0
-    same = loss[1] == other[1] and loss[3] == other[3]
-    for first in range(start, stop, length):
-        padded = fill(source, tiles.in_order, first, min(length, stop - first), tiles)
-        residuals(line, tile, padded, scratch)
-        value += _summed(loss, padded, scratch)
-        other_value = value if same else other_value + _summed(other, padded, scratch)
-        call_loss(loss, scratch, RESIDUAL, SPARE, 0, padded, 0)
-        for i in range(0, padded, LANES):
-            store(scratch, FACTOR, i, loss[4] * load(scratch, WEIGHT, i) * load(scratch, SPARE, i))
-        add_column_sums(tile, height, padded, scratch, np.int64(FACTOR), pull)
-    return value, other_value, pull[0, :height]
-
-
-@kernel
-def survey(
-    source: Source,
-    start: int,
-    stop: int,
-    length: int,
     picks: Indices,
-    lines: Floats,
-    loss: Packed,
-    with_pulls: bool,
-) -> tuple[Floats, Floats]:
-    """For the residuals on each line, the sums of the loss and of its slope times each column."""
+    forms: Floats,
+    loss: PackedLoss,
+    other: PackedLoss,
+    gradients: bool,
+) -> Floats:
+    """Return a row for each form's residuals, which starts with the sums of both losses.
+
+    With `gradients`, it goes on with the sums of the first loss's slope times each column and y.
+    """
     tiles = new_tiles(source, length)
     height, tile, _, scratch, _, _ = tiles
-    values, sums = new_tile(len(lines), length), np.zeros(len(lines))
-    pulls = new_tile(len(lines), height if with_pulls else np.int64(0))
+    width, same = height if gradients else np.int64(0), loss[1] == other[1] and loss[3] == other[3]
+    values, sums = new_tile(len(forms), length), new_tile(len(forms), width)
+    out = np.zeros((len(forms), 2 + width))
     for first in range(start, stop, length):
         padded = fill(source, picks, first, min(length, stop - first), tiles)
-        apply_lines(lines, tile, padded, values, after(source, first, length))
-        for k in range(len(lines)):
-            for i in range(0, padded, LANES):
-                store(scratch, RESIDUAL, i, load(values, k, i) * (load(scratch, WEIGHT, i) > 0))
-            sums[k] += _summed(loss, padded, scratch)
-            if with_pulls:
+        if len(forms) == 1:
+            apply_line(forms[0], tile, padded, values, np.int64(0))
+        else:
+            apply_lines(forms, tile, padded, values, after(source, first, length))
+        for k in range(len(forms)):
+            _set_residuals(values, k, padded, scratch)
+            out[k, 0] += _summed(loss, padded, scratch)
+            out[k, 1] = out[k, 0] if same else out[k, 1] + _summed(other, padded, scratch)
+            if gradients:
                 call_loss(loss, scratch, RESIDUAL, SPARE, 0, padded, 0)
                 for i in range(0, padded, LANES):
-                    store(
-                        values, k, i, loss[4] * load(scratch, WEIGHT, i) * load(scratch, SPARE, i)
-                    )
-        if with_pulls:
-            add_products(tile, height, padded, values, len(lines), pulls)
-    return sums, pulls[: len(lines), : height - 1 if with_pulls else 0]
+                    weight = loss[4] * load(scratch, WEIGHT, i)
+                    store(values, k, i, weight * load(scratch, SPARE, i))
+        if gradients:
+            add_products(tile, height, padded, values, len(forms), sums)
+    for k in range(len(forms)):
+        for j in range(width):
+            out[k, 2 + j] = sums[k, j]
+    return out
 
 
 @kernel
-def curvature(
+def hessian(
     source: Source,
     start: int,
     stop: int,
     length: int,
     picks: Indices,
-    line: Floats,
-    loss: Packed,
+    form: Floats,
+    loss: PackedLoss,
     span: float,
 ) -> Floats:
     """The Gram matrix weighted by the slope's rise over each residual ± `span`, if it rises."""
@@ -119,7 +114,7 @@ def curvature(
     for first in range(start, stop, length):
         count = min(length, stop - first)
         padded = fill(source, picks, first, count, tiles)
-        residuals(line, tile, padded, scratch)
+        residuals(form, tile, padded, scratch)
         for shift, row in (span, ABOVE), (-2 * span, SPARE):
             for i in range(0, padded, LANES):
                 store(scratch, RESIDUAL, i, load(scratch, RESIDUAL, i) + shift)

@@ -1,23 +1,29 @@
-"""Sums over the entries of a CSR or CSC matrix, in time that follows their number."""
+"""Sums over the entries of a CSR or CSC matrix, in time that follows their number.
 
-from typing import Any
+A matrix is given as SciPy's `indptr`, `indices` and `data`. Its major axis is the compressed one.
+"""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.runtime.compiled.jit import kernel
+
+# SciPy keeps a matrix's indices and values in either 32 or 64 bits.
+type Ints = NDArray[np.int32] | Indices
+type Values = NDArray[np.float32] | Floats
 
 
 @kernel
 def columns(
-    starts: Any, places: Any, values: Any, by_rows: bool, p: int, weights: Floats
+    indptr: Ints, indices: Ints, values: Values, by_rows: bool, p: int, weights: Floats
 ) -> Floats:
-    """For each column: the weighted sum, the sum of squares, and the largest size."""
+    """The weighted sum, sum of squares and largest absolute value of each column."""
     out = np.zeros((p, 3))
-    for line in range(len(starts) - 1):
-        for k in range(np.uint64(starts[line]), np.uint64(starts[line + 1])):
-            own, other = np.uint64(line), np.uint64(places[k])
-            i, j = (own, other) if by_rows else (other, own)
+    for major in range(len(indptr) - 1):
+        for k in range(np.uint64(indptr[major]), np.uint64(indptr[major + 1])):
+            outer, inner = np.uint64(major), np.uint64(indices[k])
+            i, j = (outer, inner) if by_rows else (inner, outer)
             value = np.float64(values[k])
             out[j, 0] += weights[i] * value
             out[j, 1] += weights[i] * value * value
@@ -27,95 +33,100 @@ def columns(
 
 @kernel
 def gram(
-    starts: Any, places: Any, values: Any, factors: Floats, slots: Indices, out: Floats
+    indptr: Ints, indices: Ints, values: Values, factors: Floats, slots: Indices, out: Floats
 ) -> None:
-    """Add X'FX of a CSR matrix to `out`, which has a row for each column and a place for each slot.
+    """Add X'FX of a CSR matrix to `out`, which has a row for each column, and one column a slot.
 
     A column whose slot is -1 shares no row with another such. Its square goes in the last slot.
     """
     last = out.shape[1] - 1
-    for i in range(len(starts) - 1):
-        for k in range(starts[i], starts[i + 1]):
-            factor, slot = factors[i] * values[k], slots[places[k]]
+    for i in range(len(indptr) - 1):
+        for k in range(indptr[i], indptr[i + 1]):
+            factor, slot = factors[i] * values[k], slots[indices[k]]
             if slot < 0:
-                out[places[k], last] += factor * values[k]
+                out[indices[k], last] += factor * values[k]
                 continue
-            for other in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
-                out[np.uint64(places[other]), np.uint64(slot)] += factor * values[other]
+            for other in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+                out[np.uint64(indices[other]), np.uint64(slot)] += factor * values[other]
 
 
 @kernel
-def forms(starts: Any, places: Any, values: Any, matrix: Floats) -> Floats:
+def quadratic_forms(indptr: Ints, indices: Ints, values: Values, matrix: Floats) -> Floats:
     """x'Ax for each row of a CSR matrix."""
-    out = np.zeros(len(starts) - 1)
+    out = np.zeros(len(indptr) - 1)
     for i in range(len(out)):
-        for k in range(starts[i], starts[i + 1]):
-            for other in range(starts[i], starts[i + 1]):
-                out[i] += values[k] * values[other] * matrix[places[k], places[other]]
+        for k in range(indptr[i], indptr[i + 1]):
+            for other in range(indptr[i], indptr[i + 1]):
+                out[i] += values[k] * values[other] * matrix[indices[k], indices[other]]
     return out
 
 
 @kernel
-def disjoint(starts: Any, places: Any, n: int, order: Indices) -> Any:
-    """Of a CSC matrix, each column in `order` that shares no row with one chosen before it."""
+def disjoint(indptr: Ints, indices: Ints, n: int, order: Indices) -> Flags:
+    """Choose each column of a CSC matrix, in `order`, that shares no row with an earlier choice."""
     taken, chosen = np.zeros(n, np.bool_), np.zeros(len(order), np.bool_)
     for j in order:
         chosen[j] = True
-        for k in range(starts[j], starts[j + 1]):
-            if taken[places[k]]:
+        for k in range(indptr[j], indptr[j + 1]):
+            if taken[indices[k]]:
                 chosen[j] = False
                 break
-        for k in range(starts[j], starts[j + 1] if chosen[j] else 0):
-            taken[places[k]] = True
+        for k in range(indptr[j], indptr[j + 1] if chosen[j] else 0):
+            taken[indices[k]] = True
     return chosen
 
 
 @kernel
 def scaled_columns(
-    starts: Any, places: Any, values: Any, columns: Indices, roots: Floats, out: tuple[Any, ...]
+    indptr: Ints,
+    indices: Ints,
+    values: Values,
+    columns: Indices,
+    scales: Floats,
+    out: tuple[Ints, Ints, Floats],
 ) -> None:
-    """Write columns of a CSC matrix as another, with each row times its root. Zeros are left out.
+    """Write columns of a CSC matrix as another, with each row scaled. Zeros are left out.
 
     The column -1 is all ones.
     """
-    new_starts, new_places, new_values = out
+    new_indptr, new_indices, new_values = out
     at = np.uint64(0)
     for slot, j in enumerate(columns):
-        for i in range(len(roots) if j < 0 else 0):
-            new_places[at], new_values[at] = i, roots[i]
-            at += np.uint64(roots[i] > 0)
+        for i in range(len(scales) if j < 0 else 0):
+            new_indices[at], new_values[at] = i, scales[i]
+            at += np.uint64(scales[i] > 0)
         if j >= 0:
-            for k in range(np.uint64(starts[j]), np.uint64(starts[j + 1])):
-                root = roots[np.uint64(places[k])]
-                new_places[at], new_values[at] = places[k], root * values[k]
-                at += np.uint64(root > 0)
-        new_starts[slot + 1] = at
+            for k in range(np.uint64(indptr[j]), np.uint64(indptr[j + 1])):
+                scale = scales[np.uint64(indices[k])]
+                new_indices[at], new_values[at] = indices[k], scale * values[k]
+                at += np.uint64(scale > 0)
+        new_indptr[slot + 1] = at
 
 
 @kernel
-def gather(starts: Any, places: Any, values: Any, vector: Floats) -> Floats:
-    """Each line's product with a vector."""
-    out = np.empty(len(starts) - 1)
-    for line in range(len(out)):
-        k, stop, one = np.uint64(starts[line]), np.uint64(starts[line + 1]), np.uint64(1)
+def gather(indptr: Ints, indices: Ints, values: Values, vector: Floats) -> Floats:
+    """The product of a vector with each row of a CSR matrix, or each column of a CSC one."""
+    out = np.empty(len(indptr) - 1)
+    for major in range(len(out)):
+        k, stop, one = np.uint64(indptr[major]), np.uint64(indptr[major + 1]), np.uint64(1)
         even = odd = 0.0
         while k + one < stop:
-            even += values[k] * vector[np.uint64(places[k])]
-            odd += values[k + one] * vector[np.uint64(places[k + one])]
+            even += values[k] * vector[np.uint64(indices[k])]
+            odd += values[k + one] * vector[np.uint64(indices[k + one])]
             k += one + one
         if k < stop:
-            even += values[k] * vector[np.uint64(places[k])]
-        out[line] = even + odd
+            even += values[k] * vector[np.uint64(indices[k])]
+        out[major] = even + odd
     return out
 
 
 @kernel
-def scatter(starts: Any, places: Any, values: Any, factors: Floats, size: int) -> Floats:
-    """The sum of the lines, each times its factor."""
+def scatter(indptr: Ints, indices: Ints, values: Values, factors: Floats, size: int) -> Floats:
+    """The sum of a CSR matrix's rows, or a CSC one's columns, each times its factor."""
     out = np.zeros(size)
-    for line in range(len(factors)):
-        factor = factors[line]
+    for major in range(len(factors)):
+        factor = factors[major]
         if factor != 0:
-            for k in range(np.uint64(starts[line]), np.uint64(starts[line + 1])):
-                out[np.uint64(places[k])] += factor * values[k]
+            for k in range(np.uint64(indptr[major]), np.uint64(indptr[major + 1])):
+                out[np.uint64(indices[k])] += factor * values[k]
     return out

@@ -4,9 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.losses.criterion import Packed
-from gradfit.rows.kernels.any_loss import RESIDUAL, residuals
-from gradfit.rows.kernels.source import FACTOR, SPARE, WEIGHT, Source, Tiles, fill, new_tiles
+from gradfit.losses.function import PackedLoss
+from gradfit.rows.kernels.any_loss import residuals
+from gradfit.rows.kernels.source import (
+    FACTOR,
+    RESIDUAL,
+    SPARE,
+    WEIGHT,
+    Source,
+    Tiles,
+    fill,
+    new_tiles,
+)
 from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.runtime.compiled.active_set import minimise
 from gradfit.runtime.compiled.jit import helper, kernel
@@ -23,19 +32,33 @@ from gradfit.runtime.compiled.simd import (
 )
 from gradfit.runtime.compiled.tiles import STEP, new_tile
 
-# Rows of the state, which has a column for each coefficient.
-CHANGE, VELOCITY, PULL, DIRECTION, ANCHOR, START, ABSOLUTE, SQUARED, DOWN, SUM = range(10)
-# Places in the counters.
+# The state has these rows, and a column for each coefficient. SCORE is minus the batch's gradient.
+CHANGE, VELOCITY, SCORE, DIRECTION, ANCHOR, START, ABSOLUTE, SQUARED, DOWN, SUM = range(10)
+# These are the indices of the counters.
 SEEN, IN_BATCH, UPDATES, ACTIVE, AVERAGED = range(5)
-ANCHOR_SLOPE = 4  # Another row of the scratch tile.
-# Rows in a tile.
+ANCHOR_SLOPE = RESIDUAL + 1  # This is one more row of the scratch tile.
+# A tile has this many rows.
 LENGTH = 64
 
 
-class ScaledProx(NamedTuple):
-    """The arguments of `minimise` for a proximal map in a matrix's metric. Unused if empty."""
+class Plan(NamedTuple):
+    """The scalars of an epoch, most of which `EpochSettings` explains."""
 
-    curvature: Floats  # The metric over the rate.
+    run: int  # The shuffle moves runs of this many adjacent rows.
+    batch_size: int
+    average_from: int  # The average starts after this many rows.
+    anchored: bool
+    scale_last_batch: bool
+    penalised: bool
+    rate: float
+    momentum: float
+    mean_weight: float
+
+
+class ScaledProx(NamedTuple):
+    """The arguments of `minimise` for a proximal map in a metric, or empty arrays if none."""
+
+    curvature: Floats  # This is the metric divided by the rate.
     positive: Flags
     floors: Floats
     coef: Floats
@@ -45,7 +68,7 @@ class ScaledProx(NamedTuple):
 
 @helper
 def _scramble(places: Indices, count: int, keys: Indices) -> None:
-    """A keyed permutation of the numbers under 4^keys[0], in place: a Feistel network."""
+    """Permute numbers under 4^keys[0] in place, by a Feistel network with the other keys."""
     half = keys[0]
     mask = (1 << half) - 1
     for k in range(1, len(keys)):
@@ -59,10 +82,10 @@ def _scramble(places: Indices, count: int, keys: Indices) -> None:
 
 @helper
 def _pick(n: int, run: int, keys: Indices, tile_number: int, picks: Indices, spare: Indices) -> int:
-    """The rows of one tile, in an order that needs no memory.
+    """Pick the rows of one tile, in a random order that needs no memory, and count them.
 
-    A place that is scrambled out of range is scrambled again, which keeps it a permutation. Runs
-    of `run` adjacent rows are dealt out over as many tiles.
+    An index that is scrambled out of range is scrambled again, which keeps it a permutation. The
+    `run` adjacent rows of a run go to as many different tiles.
     """
     runs, first, offset = (n + run - 1) // run, tile_number // run * LENGTH, tile_number % run
     waiting, found = min(LENGTH, runs - first), 0
@@ -90,7 +113,7 @@ def shuffled(n: int, keys: Indices) -> Indices:
 
 
 @helper
-def _ask_for(source: Source, row: int) -> None:
+def _prefetch_row(source: Source, row: int) -> None:
     """Prefetch a row that lies in one piece."""
     prefetch(np.int64(source.y.ctypes.data) + 8 * row)
     for offset in range(0, source.p * source.itemsize + 63, 64):
@@ -99,11 +122,11 @@ def _ask_for(source: Source, row: int) -> None:
 
 @helper
 def _transpose_rows(
-    source: Source, picks: Indices, count: int, line: Floats, rows: Floats, tiles: Tiles
+    source: Source, picks: Indices, count: int, form: Floats, rows: Floats, tiles: Tiles
 ) -> None:
     """Put the picked rows in `rows`, and their weights and residuals in the scratch tile."""
     height, tile, _, scratch, columns, _ = tiles
-    residuals(line, tile, fill(source, picks, np.int64(0), count, tiles), scratch)
+    residuals(form, tile, fill(source, picks, np.int64(0), count, tiles), scratch)
     for j in range(0, height - 1, LANES):
         for k in range(LANES):  # y is left out: its place reads a row of zeros.
             columns[k] = j + k if j + k < height - 1 else height + LANES - 1
@@ -117,59 +140,59 @@ def _copy_rows(
     source: Source,
     picks: Indices,
     count: int,
-    line: Floats,
+    form: Floats,
     rows: Floats,
     scratch: Floats,
     upcoming: Indices,
 ) -> None:
-    """The same, twice as fast, for rows that lie in one piece and need only centring."""
+    """Do as `_transpose_rows` does, twice as fast, for contiguous rows with no transform."""
     for i in range(count):
         address, fitted = source.address + picks[i] * source.row_step, splat(0.0)
         rows[i, 0] = 1.0
-        _ask_for(source, upcoming[i])
+        _prefetch_row(source, upcoming[i])
         for j in range(0, source.p, LANES):
             run = (address + j * source.itemsize, source.itemsize, source.p - j)
             values = fetch(run) - load(source.centres, 0, j)
             store(rows, i, source.ones + j, values)
             fitted += values * fetch(
-                (np.int64(line.ctypes.data) + 8 * (source.ones + j), 8, source.p - j)
+                (np.int64(form.ctypes.data) + 8 * (source.ones + j), 8, source.p - j)
             )
         weight = source.weights[picks[i]] if len(source.weights) else 1.0
-        residual = source.y[picks[i]] - source.y_centre + source.ones * line[0] + total(fitted)
+        residual = source.y[picks[i]] - source.y_centre + source.ones * form[0] + total(fitted)
         scratch[WEIGHT, i], scratch[RESIDUAL, i] = weight, residual * (weight > 0)
 
 
 @helper
 def _update(
-    scales: Floats, width: int, share: float, rate: float, momentum: float, state: Floats
+    preconditioner: Floats, width: int, share: float, rate: float, momentum: float, state: Floats
 ) -> None:
-    """Step along the batch's pull. `scales` is the preconditioner, or in one row its diagonal."""
+    """Step along the batch's score. A preconditioner of one row is a diagonal."""
     zero = splat(0.0)
     for j in range(0, width, LANES):
-        store(state, PULL, j, share * load(state, PULL, j) + load(state, ANCHOR, j))
-    if len(scales) == 1:
+        store(state, SCORE, j, share * load(state, SCORE, j) + load(state, ANCHOR, j))
+    if len(preconditioner) == 1:
         for j in range(0, width, LANES):
-            store(state, DIRECTION, j, load(scales, 0, j) * load(state, PULL, j))
+            store(state, DIRECTION, j, load(preconditioner, 0, j) * load(state, SCORE, j))
     else:
         for j in range(0, width, STEP):
             sums = (zero, zero, zero, zero)
             for k in range(width):
-                sums = fma_four(splat(state[PULL, k]), load_along(scales, k, j), sums)
+                sums = fma_four(splat(state[SCORE, k]), load_along(preconditioner, k, j), sums)
             store_along(state, DIRECTION, j, sums)
     for j in range(0, width, LANES):
         velocity = momentum * load(state, VELOCITY, j) + load(state, DIRECTION, j)
         store(state, VELOCITY, j, velocity)
         store(state, CHANGE, j, load(state, CHANGE, j) + rate * velocity)
-        store(state, PULL, j, zero)
+        store(state, SCORE, j, zero)
 
 
 @helper
-def _shrink(scales: Floats, width: int, rate: float, state: Floats) -> None:
-    """The penalty's proximal map. `DOWN` is 1 for a coefficient that may be negative."""
+def _shrink(preconditioner: Floats, width: int, rate: float, state: Floats) -> None:
+    """Apply the penalty's proximal map. `DOWN` is 1 for a coefficient that may be negative."""
     for j in range(0, width, LANES):
-        start, step = load(state, START, j), rate * load(scales, 0, j)
-        coef, cut = start + load(state, CHANGE, j), step * load(state, ABSOLUTE, j)
-        coef = max(coef - cut, 0.0) + min(coef + cut, 0.0) * load(state, DOWN, j)
+        start, step = load(state, START, j), rate * load(preconditioner, 0, j)
+        coef, threshold = start + load(state, CHANGE, j), step * load(state, ABSOLUTE, j)
+        coef = max(coef - threshold, 0.0) + min(coef + threshold, 0.0) * load(state, DOWN, j)
         store(state, CHANGE, j, coef / (1 + step * load(state, SQUARED, j)) - start)
 
 
@@ -179,12 +202,12 @@ def _scaled_step(prox: ScaledProx, share: float, state: Floats, counters: Indice
     curvature, positive, floors, coef, upper, order = prox
     width = len(coef)
     for j in range(width):
-        state[PULL, j] = share * state[PULL, j] + state[ANCHOR, j]
+        state[SCORE, j] = share * state[SCORE, j] + state[ANCHOR, j]
         state[DIRECTION, j] = coef[j]
     counters[ACTIVE] = minimise(
         curvature,
         state[DIRECTION, :width],
-        state[PULL, :width],
+        state[SCORE, :width],
         state[ABSOLUTE, :width],
         state[SQUARED, :width],
         positive,
@@ -195,14 +218,14 @@ def _scaled_step(prox: ScaledProx, share: float, state: Floats, counters: Indice
         counters[ACTIVE],
     )
     for j in range(width):
-        state[CHANGE, j], state[PULL, j] = coef[j] - state[START, j], 0.0
+        state[CHANGE, j], state[SCORE, j] = coef[j] - state[START, j], 0.0
 
 
 @helper
-def _add_pull(
-    loss: Packed, tiles: Tiles, rows: Floats, first: int, last: int, state: Floats
+def _add_score(
+    loss: PackedLoss, tiles: Tiles, rows: Floats, first: int, last: int, state: Floats
 ) -> None:
-    """Add what some rows of the tile pull at the current coefficients, less their anchor's."""
+    """Add the score of some rows at the current coefficients, less that at the anchor."""
     width, scratch = tiles.height - 1, tiles.scratch
     for i in range(first, last):
         moved = splat(0.0)
@@ -216,77 +239,71 @@ def _add_pull(
             weight * (scratch[SPARE, i] - scratch[ANCHOR_SLOPE, i]) if weight > 0 else 0.0
         )
     for j in range(0, width, STEP):
-        sums = load_along(state, PULL, j)
+        sums = load_along(state, SCORE, j)
         for i in range(first, last):
             sums = fma_four(splat(scratch[FACTOR, i]), load_along(rows, i, j), sums)
-        store_along(state, PULL, j, sums)
+        store_along(state, SCORE, j, sums)
 
 
 @kernel
 def run_tiles(
     source: Source,
-    order: tuple[int, int],
+    form: Floats,
+    loss: PackedLoss,
+    preconditioner: Floats,
+    prox: ScaledProx,
+    plan: Plan,
     keys: Indices,
     start: int,
     stop: int,
-    line: Floats,
-    loss: Packed,
-    scales: Floats,
-    prox: ScaledProx,
-    plan: tuple[int, int, bool, bool, bool],
-    pace: tuple[float, float, float],
     state: Floats,
     counters: Indices,
     record: Floats,
 ) -> None:
-    """Go on with an epoch for some tiles. See `Stride` for the plan and the pace."""
-    n, run = order
-    batch_size, average_from, anchored, even, penalised = plan
-    rate, momentum, mean_weight = pace
+    """Go on with an epoch for the tiles from `start` to `stop`."""
+    n, run, batch_size, rate = len(source.y), plan.run, plan.batch_size, plan.rate
     tiles = new_tiles(source, np.int64(LENGTH))
-    width, scratch, rows = (
-        tiles.height - 1,
-        tiles.scratch,
-        new_tile(np.int64(LENGTH), tiles.height + LANES),
-    )
+    width, scratch = tiles.height - 1, tiles.scratch
+    rows = new_tile(np.int64(LENGTH), tiles.height + LANES)
     picks, upcoming = np.zeros(LENGTH, np.int64), np.zeros(LENGTH, np.int64)
     spare = np.empty(LENGTH, np.int64)
-    in_one_piece = source.column_step == source.itemsize
+    contiguous = source.column_step == source.itemsize
     ahead = _pick(n, run, keys, start, upcoming, spare)
     for tile_number in range(start, stop):
         picks, upcoming, count = upcoming, picks, ahead
         ahead = _pick(n, run, keys, tile_number + 1, upcoming, spare)
         if not count:
             continue
-        if in_one_piece and not len(source.lines):
-            _copy_rows(source, picks, count, line, rows, scratch, upcoming)
+        if contiguous and not len(source.transform):
+            _copy_rows(source, picks, count, form, rows, scratch, upcoming)
         else:
-            for k in range(ahead if in_one_piece else 0):
-                _ask_for(source, upcoming[k])
-            _transpose_rows(source, picks, count, line, rows, tiles)
-        if anchored:
+            for k in range(ahead if contiguous else 0):
+                _prefetch_row(source, upcoming[k])
+            _transpose_rows(source, picks, count, form, rows, tiles)
+        if plan.anchored:
             call_loss(loss, scratch, RESIDUAL, ANCHOR_SLOPE, 0, count, 0)
         first = np.int64(0)
         while first < count:
             last = min(count, first + batch_size - counters[IN_BATCH])
-            _add_pull(loss, tiles, rows, first, last, state)
+            _add_score(loss, tiles, rows, first, last, state)
             counters[IN_BATCH] += last - first
             counters[SEEN] += last - first
             first = last
             if counters[IN_BATCH] == batch_size or counters[SEEN] == n:
                 if len(prox.coef):  # Its rate is fixed, so a short batch counts for less instead.
-                    _scaled_step(prox, loss[4] / (mean_weight * batch_size), state, counters)
+                    share = loss[4] / (plan.mean_weight * batch_size)
+                    _scaled_step(prox, share, state, counters)
                 else:
-                    share = loss[4] / (mean_weight * counters[IN_BATCH])
-                    step = rate * counters[IN_BATCH] / batch_size if even else rate
-                    _update(scales, width, share, step, momentum, state)
-                    if penalised:
-                        _shrink(scales, width, step, state)
+                    share = loss[4] / (plan.mean_weight * counters[IN_BATCH])
+                    step = rate * counters[IN_BATCH] / batch_size if plan.scale_last_batch else rate
+                    _update(preconditioner, width, share, step, plan.momentum, state)
+                    if plan.penalised:
+                        _shrink(preconditioner, width, step, state)
                 for j in range(width if counters[UPDATES] < len(record) else 0):
                     record[counters[UPDATES], j] = state[CHANGE, j]
                 counters[IN_BATCH] = 0
                 counters[UPDATES] += 1
-                if counters[SEEN] > average_from:
+                if counters[SEEN] > plan.average_from:
                     counters[AVERAGED] += 1
                     for j in range(0, width, LANES):
                         store(state, SUM, j, load(state, SUM, j) + load(state, CHANGE, j))

@@ -5,31 +5,31 @@ So it waits, and takes all those updates at once when it is next read (Langford,
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
-from gradfit.losses.criterion import Packed
+from gradfit.losses.function import PackedLoss
+from gradfit.rows.kernels.compressed import Ints, Values
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper, kernel
 from gradfit.runtime.compiled.memory import call_loss, prefetch
 
-# A coefficient's line of the table. An update adds its rows' pull times STEP, and then takes x to
-# (max(x + UP, 0) + min(x + DOWN, 0)) / (1 + DECAY). RATE is log(1 + DECAY), and TIME counts the
-# updates that it has had.
+# The table has a row for each coefficient. An update adds its rows' negative gradient times STEP,
+# and then takes x to (max(x + UP, 0) + min(x + DOWN, 0)) / (1 + DECAY). RATE is log(1 + DECAY), and
+# TIME counts the updates that the coefficient has had.
 COEF, TIME, STEP, UP, DOWN, DECAY, RATE, SHIFT = range(8)
-# The scalars. Centring moves every coefficient by -STEP × SHIFT × OWED, which is kept apart from
-# COEF. SHIFTED is the sum of SHIFT times the coefficients with that move.
+# Among the scalars, centring moves every coefficient by -STEP × SHIFT × OWED, which is kept apart
+# from COEF. SHIFTED is the sum of SHIFT times the coefficients with that move.
 CLOCK, OWED, SHIFTED = range(3)
 # Under this exponent, eight terms of a series are exact to rounding.
 SMALL = 0.05
-# Rows by which reads are asked for ahead.
+# Entries are prefetched this many rows ahead.
 AHEAD = 3
 
 
 @helper
-def _worth(count: float, decay: float, rate: float) -> float:
-    """Of so many updates that decay, in undecayed ones."""
+def _geometric_sum(count: float, decay: float, rate: float) -> float:
+    """How many undecayed updates add up to the same as `count` that decay."""
     if decay == 0:
         return count
     z = count * rate
@@ -41,31 +41,33 @@ def _worth(count: float, decay: float, rate: float) -> float:
 
 
 @helper
-def _risen(x: float, count: float, up: float, down: float, decay: float, rate: float) -> float:
-    """After so many updates, a negative coefficient whose drift can take it through zero."""
+def _through_zero(
+    x: float, count: float, up: float, down: float, decay: float, rate: float
+) -> float:
+    """Apply `count` updates to a negative coefficient whose drift can take it through zero."""
     if x + down < 0:
         far = -x / (down - decay * x)
         far = min(np.floor(-math.log1p(-far * decay) / rate if decay else far), count - 1)
-        x, count = x + (down - decay * x) * _worth(far, decay, rate), count - far
+        x, count = x + (down - decay * x) * _geometric_sum(far, decay, rate), count - far
     x = (max(x + up, 0.0) + min(x + down, 0.0)) / (1 + decay)
-    return x + (up - decay * x) * _worth(count - 1, decay, rate)
+    return x + (up - decay * x) * _geometric_sum(count - 1, decay, rate)
 
 
 @helper
-def _catch_up(table: Floats, places: Any, start: int, stop: int, clock: float) -> None:
-    """Give the coefficients at these places the updates that they have missed."""
+def _catch_up(table: Floats, indices: Ints, start: int, stop: int, clock: float) -> None:
+    """Give the coefficients at these indices the updates that they have missed."""
     for k in range(np.uint64(start), np.uint64(stop)):
-        j = np.uint64(places[k])
+        j = np.uint64(indices[k])
         x, count, up, down = table[j, COEF], clock - table[j, TIME], table[j, UP], table[j, DOWN]
         decay, rate = table[j, DECAY], table[j, RATE]
-        worth = _worth(count, decay, rate)
+        worth = _geometric_sum(count, decay, rate)
         kept = x - decay * worth * x
         new = max(kept + up * worth, 0.0) + min(kept + down * worth, 0.0)
         if up != down and (up > 0 or down < 0) and (x < 0) == (up > 0) and count > 0:
             if x < 0:
-                new = _risen(x, count, up, down, decay, rate)
+                new = _through_zero(x, count, up, down, decay, rate)
             else:
-                new = -_risen(-x, count, -down, -up, decay, rate)
+                new = -_through_zero(-x, count, -down, -up, decay, rate)
         table[j, COEF], table[j, TIME] = new, clock
 
 
@@ -75,28 +77,28 @@ def catch_up(table: Floats, clock: float) -> None:
 
 
 @helper
-def _ask_for(values: Any, start: int, stop: int) -> None:
+def _prefetch(values: Ints | Values, start: int, stop: int) -> None:
     for offset in range(start * values.itemsize, stop * values.itemsize, 64):
         prefetch(np.int64(values.ctypes.data) + offset)
 
 
 @kernel
 def run_rows(
-    matrix: tuple[Any, Any, Any],
+    matrix: tuple[Ints, Ints, Values],
     order: Indices,
     rows: tuple[Floats, Floats, Floats],
-    loss: Packed,
+    loss: PackedLoss,
     batch_size: int,
     centring: tuple[float, float],
     table: Floats,
     scalars: Floats,
 ) -> None:
-    """Go on with some whole batches. The table's last line is the intercept's.
+    """Go on with some whole batches. The table's last row is the intercept's.
 
-    `rows` has each one's y, share of an update, and slope at the anchor. `centring` has the sum of
+    `rows` has each y, share of an update and slope at the anchor. `centring` has the sum of
     STEP × SHIFT², and what an update leaves of a shifted coefficient.
     """
-    (starts, places, values), (y, shares, anchors), (spread, left) = matrix, rows, centring
+    (indptr, indices, values), (y, shares, anchors), (spread, left) = matrix, rows, centring
     clock, owed, shifted = scalars[CLOCK], scalars[OWED], scalars[SHIFTED]
     scratch, last = np.zeros((3, batch_size)), len(table) - 1
     intercept = np.full(1, last)
@@ -106,15 +108,15 @@ def run_rows(
         level = table[last, COEF] - shifted
         for b in range(count):
             i, coming = order[first + b], order[min(first + b + AHEAD, len(order) - 1)]
-            _ask_for(places, starts[coming], starts[coming + 1])
-            _ask_for(values, starts[coming], starts[coming + 1])
+            _prefetch(indices, indptr[coming], indptr[coming + 1])
+            _prefetch(values, indptr[coming], indptr[coming + 1])
             following = order[min(first + b + 1, len(order) - 1)]
-            for k in range(np.uint64(starts[following]), np.uint64(starts[following + 1])):
-                prefetch(np.int64(table.ctypes.data) + 64 * places[k])
-            _catch_up(table, places, np.int64(starts[i]), np.int64(starts[i + 1]), clock)
+            for k in range(np.uint64(indptr[following]), np.uint64(indptr[following + 1])):
+                prefetch(np.int64(table.ctypes.data) + 64 * indices[k])
+            _catch_up(table, indices, np.int64(indptr[i]), np.int64(indptr[i + 1]), clock)
             fitted = overlap = 0.0
-            for k in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
-                j = np.uint64(places[k])
+            for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+                j = np.uint64(indices[k])
                 fitted += values[k] * table[j, COEF]
                 if spread:
                     overlap += values[k] * table[j, STEP] * table[j, SHIFT]
@@ -124,8 +126,8 @@ def run_rows(
         for b in range(count):
             i = order[first + b]
             factor = shares[i] * (loss[4] * scratch[1, b] - anchors[i])
-            for k in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
-                j = np.uint64(places[k])
+            for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+                j = np.uint64(indices[k])
                 table[j, COEF] += factor * values[k] * table[j, STEP]
             table[last, COEF] += factor * table[last, STEP]
             owed, shifted = owed + factor, shifted + factor * (scratch[2, b] - spread)

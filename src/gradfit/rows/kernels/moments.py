@@ -20,21 +20,21 @@ from gradfit.runtime.compiled.tiles import add_gram, apply_line, new_tile, scale
 
 @kernel
 def gram(
-    source: Source, start: int, stop: int, length: int, picks: Indices, line: Floats
+    source: Source, start: int, stop: int, length: int, picks: Indices, form: Floats
 ) -> Floats:
-    """The Gram matrix of the columns and y: weighted, or with a `line` that of the scores."""
+    """The weighted Gram matrix of the columns and y, or with a residual `form` the scores'."""
     tiles = new_tiles(source, length)
     height, tile, _, scratch, _, _ = tiles
     sums = new_tile(height, height)
     for first in range(start, stop, length):
         count = min(length, stop - first)
         padded = fill(source, picks, first, count, tiles)
-        if len(line):
-            apply_line(line, tile, padded, scratch, np.int64(FACTOR))
-        if len(line) or len(source.weights) or count < padded:
+        if len(form):
+            apply_line(form, tile, padded, scratch, np.int64(FACTOR))
+        if len(form) or len(source.weights) or count < padded:
             for i in range(0, padded, LANES):
                 weight = load(scratch, WEIGHT, i)
-                factor = weight * load(scratch, FACTOR, i) if len(line) else sqrt(weight)
+                factor = weight * load(scratch, FACTOR, i) if len(form) else sqrt(weight)
                 store(scratch, FACTOR, i, factor)
             scale_rows(tile, height, np.int64(0), padded, scratch, np.int64(FACTOR), tile)
         add_gram(tile, height, padded, sums, after(source, first, count))
@@ -42,7 +42,7 @@ def gram(
 
 
 @kernel
-def take(source: Source, picks: Indices, start: int, stop: int, length: int, out: Floats) -> None:
+def take(source: Source, start: int, stop: int, length: int, picks: Indices, out: Floats) -> None:
     """Copy the picked rows, or all if `picks` is empty, from `start` on into `out`."""
     tiles = new_tiles(source, length)
     for first in range(start, stop, length):
@@ -63,7 +63,7 @@ def noise_at(positions: Indices) -> Floats:
 
 @kernel
 def columns(source: Source, start: int, stop: int, length: int) -> Floats:
-    """For each column and y: the weighted sum, the sum of squares, and the largest size."""
+    """The weighted sum, sum of squares and largest absolute value of each column and y."""
     tiles = new_tiles(source, length)
     height, tile, _, scratch, _, _ = tiles
     lanes = new_tile(height, np.int64(3 * LANES))

@@ -1,7 +1,7 @@
-"""The two passes of exact quantile regression: split the rows at planes, and check solutions.
+"""The two passes of exact quantile regression: query bands, and check dual solutions.
 
-Each serves several requests on one reading of the rows. Request k has row k of `settings`, copies
-rows into `table[rooms[k, 0]:rooms[k, 1]]` while they fit, and gets back a count and some sums.
+Each serves several queries on one reading of the rows. Query k has row k of `settings`, copies
+rows into `table[slots[k, 0]:slots[k, 1]]` while they fit, and gets back a count and some sums.
 """
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from gradfit.losses.formulas import pinball, pinball_slope, reach_at, uniform_slope
 from gradfit.rows.kernels.source import (
     FACTOR,
+    RESIDUAL,
     SPARE,
     WEIGHT,
     Source,
@@ -24,7 +25,7 @@ from gradfit.runtime.compiled.jit import helper, kernel
 from gradfit.runtime.compiled.simd import LANES, list_lanes, load, size, splat, sqrt, store, total
 from gradfit.runtime.compiled.tiles import add_products, apply_lines, new_tile
 
-NOISE, RESIDUAL = 3, 4  # More rows of the scratch tile.
+NOISE = RESIDUAL + 1  # This is one more row of the scratch tile.
 
 
 @helper
@@ -39,61 +40,61 @@ def _keep(
     tiles: Tiles,
     first: int,
     found: int,
-    spreads: Floats,
+    lengths: Floats,
     s: int,
     table: Floats,
     at: int,
     end: int,
 ) -> None:
-    """Copy the rows listed in `tiles.numbers` into `table[at:end]`."""
+    """Copy the rows listed in `tiles.row_ids` into `table[at:end]`."""
     for k in range(min(found, end - at)):
-        i = tiles.numbers[k]
+        i = tiles.row_ids[k]
         copy_row(source, tiles, i, first + i, table, at + k)
         table[at + k, tiles.height + 3] = tiles.scratch[RESIDUAL, i]
         table[at + k, tiles.height + 4] = tiles.scratch[SPARE, i]
-        table[at + k, tiles.height + 5] = spreads[s, i]
+        table[at + k, tiles.height + 5] = lengths[s, i]
 
 
 @kernel
-def split(
+def query_bands(
     source: Source,
     start: int,
     stop: int,
     length: int,
-    lines: Floats,
+    forms: Floats,
     table: Floats,
-    rooms: Indices,
+    slots: Indices,
     settings: Floats,
     ends: Indices,
 ) -> tuple[Indices, Floats]:
-    """Copy out the rows near each plane, and sum the pull of all rows under the smoothed loss.
+    """Copy out the rows in each band, and sum the smoothed loss's negative gradient over all.
 
-    Line k gives request k's residuals, and `lines[ends[s]:ends[s + 1]]` are probe set s. The
-    settings are the quantile, the jitter, the reach, the open side and the probe set.
+    Form k gives query k's residuals, and `forms[ends[s]:ends[s + 1]]` are probe set s. The
+    settings are the quantile, the jitter, the `Bandwidth`, the open side and the probe set.
     """
     tiles = new_tiles(source, length)
-    height, tile, _, scratch, numbers, _ = tiles
-    values, pulls = new_tile(len(lines), length), new_tile(len(settings), height)
-    spreads, counts = new_tile(2 * len(ends), length), np.zeros(len(settings), np.int64)
+    height, tile, _, scratch, row_ids, _ = tiles
+    values, sums = new_tile(len(forms), length), new_tile(len(settings), height)
+    lengths, counts = new_tile(2 * len(ends), length), np.zeros(len(settings), np.int64)
     for first in range(start, stop, length):
         padded = fill(source, tiles.in_order, first, min(length, stop - first), tiles)
         _set_noise(source.first + first, padded, scratch)
-        apply_lines(lines, tile, padded, values, after(source, first, length))
+        apply_lines(forms, tile, padded, values, after(source, first, length))
         for s in range(len(ends) - 1):
             for i in range(0, padded, LANES):
                 square = splat(0.0)
                 for j in range(ends[s], ends[s + 1]):
                     square += load(values, j, i) * load(values, j, i)
-                store(spreads, 2 * s, i, square)
-                store(spreads, 2 * s + 1, i, sqrt(square))
+                store(lengths, 2 * s, i, square)
+                store(lengths, 2 * s + 1, i, sqrt(square))
         for k in range(len(settings)):
-            quantile, jitter, even = settings[k, 0], settings[k, 1], settings[k, 2]
-            linear, squared, cap = settings[k, 3], settings[k, 4], settings[k, 5]
+            quantile, jitter, constant = settings[k, 0], settings[k, 1], settings[k, 2]
+            linear, quadratic, cap = settings[k, 3], settings[k, 4], settings[k, 5]
             guard, open_side, s = settings[k, 6], settings[k, 7], 2 * int(settings[k, 8])
             found = np.int64(0)
             for i in range(0, padded, LANES):
-                square, weight = load(spreads, s, i), load(scratch, WEIGHT, i)
-                bandwidth = reach_at(load(spreads, s + 1, i), even, linear, squared, cap)
+                square, weight = load(lengths, s, i), load(scratch, WEIGHT, i)
+                bandwidth = reach_at(load(lengths, s + 1, i), constant, linear, quadratic, cap)
                 residual = load(values, k, i) + jitter * load(scratch, NOISE, i)
                 inside = size(residual) < max(bandwidth, guard * square)
                 slope = uniform_slope(residual, quantile, max(bandwidth, 1e-300))
@@ -101,40 +102,40 @@ def split(
                 store(scratch, SPARE, i, bandwidth)
                 store(scratch, RESIDUAL, i, residual)
                 found = list_lanes(
-                    max(inside, residual * open_side > 0) * weight, i, numbers, found
+                    max(inside, residual * open_side > 0) * weight, i, row_ids, found
                 )
             if found:
-                at = rooms[k, 0] + counts[k]
-                _keep(source, tiles, first, found, spreads, s + 1, table, at, rooms[k, 1])
+                at = slots[k, 0] + counts[k]
+                _keep(source, tiles, first, found, lengths, s + 1, table, at, slots[k, 1])
             counts[k] += found
-        add_products(tile, height, padded, values, len(settings), pulls)
-    return counts, pulls[: len(settings)]
+        add_products(tile, height, padded, values, len(settings), sums)
+    return counts, sums[: len(settings)]
 
 
 @kernel
-def check(
+def check_duals(
     source: Source,
     start: int,
     stop: int,
     length: int,
-    lines: Floats,
+    forms: Floats,
     table: Floats,
-    rooms: Indices,
+    slots: Indices,
     settings: Floats,
     ends: Indices,
     positions: Indices,
     duals: Floats,
 ) -> tuple[Indices, Floats]:
-    """Hold each dual solution against the residuals on line 2k + 1.
+    """Hold each dual solution against the residuals of form 2k + 1.
 
-    The rows at `positions[ends[k]:ends[k + 1]]` have the given duals, and the others the slope on
-    their side of line 2k. Copies out those others that are on the wrong side. The settings are the
+    The rows at `positions[ends[k]:ends[k + 1]]` have the given duals. The others have the slope at
+    their residual of form 2k, and are copied out if they have crossed. The settings are the
     quantile, the jitter and the slack. The sums start with X'Wd, and end with the loss, the
     complementarity gap, and the loss of predicting zero.
     """
     tiles = new_tiles(source, length)
-    height, tile, _, scratch, numbers, _ = tiles
-    values, sums = new_tile(len(lines), length), new_tile(len(settings), height)
+    height, tile, _, scratch, row_ids, _ = tiles
+    values, sums = new_tile(len(forms), length), new_tile(len(settings), height)
     counts, cursors = np.zeros(len(settings), np.int64), np.zeros(len(settings), np.int64)
     for k in range(len(settings)):
         low, high = ends[k], ends[k + 1]
@@ -146,7 +147,7 @@ def check(
         count = min(length, stop - first)
         padded = fill(source, tiles.in_order, first, count, tiles)
         _set_noise(source.first + first, padded, scratch)
-        apply_lines(lines, tile, padded, values, after(source, first, length))
+        apply_lines(forms, tile, padded, values, after(source, first, length))
         for k in range(len(settings)):
             quantile, jitter, slack = settings[k, 0], settings[k, 1], settings[k, 2]
             for i in range(0, padded, LANES):
@@ -168,14 +169,14 @@ def check(
                 loss += weight * pinball(residual, quantile)
                 gap += weight * shortfall
                 zero_loss += weight * pinball(load(tile, height - 1, i) + source.y_centre, quantile)
-                store(values, k, i, weight * dual)  # Its line has been used.
-                found = list_lanes((shortfall > slack) * load(scratch, SPARE, i), i, numbers, found)
+                store(values, k, i, weight * dual)  # That form is no longer needed.
+                found = list_lanes((shortfall > slack) * load(scratch, SPARE, i), i, row_ids, found)
             sums[k, -3] += total(loss)
             sums[k, -2] += total(gap)
             sums[k, -1] += total(zero_loss)
             if found:
-                at = rooms[k, 0] + counts[k]
-                _keep(source, tiles, first, found, values, np.int64(0), table, at, rooms[k, 1])
+                at = slots[k, 0] + counts[k]
+                _keep(source, tiles, first, found, values, np.int64(0), table, at, slots[k, 1])
             counts[k] += found
         add_products(tile, height, padded, values, len(settings), sums)
     return counts, sums[: len(settings)]

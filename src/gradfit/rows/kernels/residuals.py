@@ -23,27 +23,29 @@ def _add_product(high: float, low: float, a: float, b: float) -> tuple[float, fl
 
 @helper(math=STRICT, allocates=True)
 def new_sums(height: int, length: int) -> Floats:
-    """For each place in a tile: a pair for each column, the residual's pair, and its square."""
+    """Zeros for each row of a tile: a pair for each column and the residual, and a square."""
     return new_tile(2 * height, length)
 
 
 @helper(math=STRICT)
-def _apply_precisely(line: Floats, tile: Floats, count: int, highs: Floats, lows: Floats) -> None:
-    """Set each row's pair to its value of `line @ tile`."""
+def _apply_precisely(form: Floats, tile: Floats, count: int, highs: Floats, lows: Floats) -> None:
+    """Set each row's pair to its value of `form @ tile`."""
     for i in range(count):
         highs[i] = lows[i] = 0.0
-    for j in range(len(line)):
-        factor = line[j]
+    for j in range(len(form)):
+        factor = form[j]
         for i in range(count):
             highs[i], lows[i] = _add_product(highs[i], lows[i], factor, tile[j, i])
 
 
 @helper(math=STRICT)
-def add_precise_pull(line: Floats, tile: Floats, count: int, scratch: Floats, sums: Floats) -> None:
-    """For the residuals `line @ tile`, and the weights in `scratch`."""
-    width = len(line) - 1
+def add_precise_score(
+    form: Floats, tile: Floats, count: int, scratch: Floats, sums: Floats
+) -> None:
+    """Add to X'Wr and r'Wr, for the residuals `form @ tile` and the weights in `scratch`."""
+    width = len(form) - 1
     highs, lows, squares = sums[2 * width], sums[2 * width + 1], sums[2 * width + 2]
-    _apply_precisely(line, tile, count, highs, lows)
+    _apply_precisely(form, tile, count, highs, lows)
     for i in range(count):
         high, low, weight = highs[i], lows[i], scratch[WEIGHT, i]
         squares[i] += weight * (high + low) * (high + low)
@@ -58,36 +60,39 @@ def add_precise_pull(line: Floats, tile: Floats, count: int, scratch: Floats, su
 @helper(math=STRICT, allocates=True)
 def totals(sums: Floats, width: int, length: int) -> tuple[Floats, float]:
     """X'Wr as a pair for each column, and r'Wr."""
-    pull, squares = np.zeros((width, 2)), 0.0
+    score, squares = np.zeros((width, 2)), 0.0
     for i in range(length):
         squares += sums[2 * width + 2, i]
         for j in range(width):
-            low = pull[j, 1] + sums[2 * j + 1, i]
-            pull[j, 0], pull[j, 1] = _add_product(pull[j, 0], low, sums[2 * j, i], np.float64(1))
-    return pull, squares
+            low = score[j, 1] + sums[2 * j + 1, i]
+            score[j, 0], score[j, 1] = _add_product(score[j, 0], low, sums[2 * j, i], np.float64(1))
+    return score, squares
 
 
 @kernel(math=STRICT)
-def precise_pull(
-    source: Source, start: int, stop: int, length: int, line: Floats
+def precise_score(
+    source: Source, start: int, stop: int, length: int, form: Floats
 ) -> tuple[Floats, float]:
     tiles = new_tiles(source, length)
     sums = new_sums(tiles.height, length)
     for first in range(start, stop, length):
         padded = fill(source, tiles.in_order, first, min(length, stop - first), tiles)
-        add_precise_pull(line, tiles.tile, padded, tiles.scratch, sums)
+        add_precise_score(form, tiles.tile, padded, tiles.scratch, sums)
     return totals(sums, tiles.height - 1, length)
 
 
 @kernel(math=STRICT)
-def precise_residuals(source: Source, start: int, stop: int, length: int, line: Floats) -> Floats:
-    """Each row's value of `line @ row`, rounded only once."""
+def precise_residuals(source: Source, start: int, stop: int, length: int, form: Floats) -> Floats:
+    """Each row's value of `form @ row`, rounded only once."""
     tiles, values = new_tiles(source, length), np.empty(stop - start)
     highs, lows = np.empty(length), np.empty(length)
     for first in range(start, stop, length):
         count = min(length, stop - first)
         fill(source, tiles.in_order, first, count, tiles)
-        _apply_precisely(line, tiles.tile, count, highs, lows)
+        _apply_precisely(form, tiles.tile, count, highs, lows)
         for i in range(count):
             values[first - start + i] = highs[i] + lows[i]
     return values
+
+
+add_precise_pull = add_precise_score  # OLD

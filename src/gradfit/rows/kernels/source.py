@@ -4,9 +4,10 @@ X is described by its address and strides, not by a Numba array type. One compil
 serves float32 and float64, any order, slices, and read-only or memory-mapped arrays, with no copy.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper
@@ -14,57 +15,77 @@ from gradfit.runtime.compiled.memory import copy_square, fetch, prefetch, read
 from gradfit.runtime.compiled.simd import LANES, load, splat, store
 from gradfit.runtime.compiled.tiles import Ahead, apply_lines, new_tile, nothing_ahead, whole_steps
 
-# Rows of the scratch tile that comes with every tile.
-WEIGHT, FACTOR, SPARE = 0, 1, 2
-# The row step that marks a CSR matrix. No array of floats has it.
+# The scratch tile that comes with every tile has these rows.
+WEIGHT, FACTOR, SPARE, RESIDUAL = range(4)
+# This row step marks a CSR matrix, since no array of floats has it.
 COMPRESSED = 1
 
 
-class Source(NamedTuple):
-    """Dense rows. A tile of them holds a column of ones if asked for, then X, then y."""
+def read_only[Value: np.generic](values: NDArray[Value]) -> NDArray[Value]:
+    """A view that cannot be written, so that kernels see one type whatever the caller gave."""
+    view = values.view()
+    view.flags.writeable = False
+    return view
+
+
+class Layout(NamedTuple):
+    """Where the values of X lie in memory. The steps and offsets are in bytes.
+
+    For a CSR matrix, `offsets` are where the rows start. `indices` are its column indices as 32-bit
+    words, the lowest first, and `column_step` is minus the number of words in each.
+    """
 
     address: int
     itemsize: int
-    row_step: int  # Bytes from a row to the next.
-    column_step: int  # Zero if the columns are not evenly spaced.
-    offsets: Indices  # Bytes from the first column to each.
-    # For a CSR matrix, `offsets` are where the rows start, and `column_step` is minus the number
-    # of these that make one of its column indices, the lowest first.
-    indices: Any
+    row_step: int
+    column_step: int  # This is zero if the columns are not evenly spaced.
+    offsets: Indices  # These lead from the first column to each.
+    indices: NDArray[np.int32] = read_only(np.empty(0, np.int32))
+
+
+class Source(NamedTuple):
+    """A `Layout` and the rest of some rows. Their tile has any column of ones, then X, then y."""
+
+    address: int
+    itemsize: int
+    row_step: int
+    column_step: int
+    offsets: Indices
+    indices: NDArray[np.int32]
     p: int
-    ones: int  # 1 with an intercept, otherwise 0.
-    centres: Floats  # 1 × (p + padding)
+    ones: int  # This is 1 with an intercept, and otherwise 0.
+    centres: Floats  # This is one row of p values and some padding.
     y: Floats
     y_centre: float
-    weights: Floats  # Empty when every row weighs 1.
-    lines: Floats  # Unless empty, a tile holds these combinations of the columns above.
-    first: int  # The position of the first row, if these are one block among several.
+    weights: Floats  # This is empty if every row weighs 1.
+    transform: Floats  # Unless this is empty, a tile holds these forms instead.
+    first: int  # This is the position of the first row, if these are one block among several.
 
 
 class Tiles(NamedTuple):
     """One thread's working memory."""
 
-    height: int  # Columns in `tile`, with y last.
+    height: int  # The tile holds this many columns, with y last.
     tile: Floats
-    raw: Floats  # The tile before `Source.lines` is applied.
+    raw: Floats  # This is the tile before the source's transform.
     scratch: Floats
-    numbers: Indices  # Which rows the tile holds.
-    in_order: Indices  # No picks.
+    row_ids: Indices  # The tile holds these rows.
+    in_order: Indices  # This empty list of picks reads the rows in order.
 
 
 @helper(allocates=True)
 def new_tiles(source: Source, length: int) -> Tiles:
     height = source.ones + source.p + 1
     tile = raw = new_tile(height, length)
-    if len(source.lines):
-        height = len(source.lines)
+    if len(source.transform):
+        height = len(source.transform)
         tile = new_tile(height, length)
-    numbers = np.empty(length, np.int64)
-    return Tiles(height, tile, raw, new_tile(np.int64(SPARE), length), numbers, numbers[:0])
+    row_ids = np.empty(length, np.int64)
+    return Tiles(height, tile, raw, new_tile(np.int64(SPARE), length), row_ids, row_ids[:0])
 
 
 @helper
-def _read_rows(source: Source, count: int, in_order: bool, numbers: Indices, raw: Floats) -> None:
+def _read_rows(source: Source, count: int, in_order: bool, row_ids: Indices, raw: Floats) -> None:
     for i in range(0, count, LANES):
         for j in range(0, source.p, LANES):
             run = (
@@ -73,10 +94,10 @@ def _read_rows(source: Source, count: int, in_order: bool, numbers: Indices, raw
                 source.itemsize,
                 source.p - j,
             )
-            copy_square(raw, source.ones + j, i, numbers, i, run, load(source.centres, 0, j))
+            copy_square(raw, source.ones + j, i, row_ids, i, run, load(source.centres, 0, j))
             if in_order:
                 for k in range(LANES):
-                    prefetch(run[0] + (numbers[i] + count + k) * source.row_step)
+                    prefetch(run[0] + (row_ids[i] + count + k) * source.row_step)
 
 
 @helper
@@ -95,20 +116,20 @@ def _read_columns(source: Source, start: int, count: int, raw: Floats) -> None:
 
 
 @helper
-def _read_scattered(source: Source, count: int, numbers: Indices, raw: Floats) -> None:
+def _read_scattered(source: Source, count: int, row_ids: Indices, raw: Floats) -> None:
     for j in range(source.p):
         for i in range(count):
-            address = source.address + numbers[i] * source.row_step + source.offsets[j]
+            address = source.address + row_ids[i] * source.row_step + source.offsets[j]
             raw[source.ones + j, i] = read(address, source.itemsize) - source.centres[0, j]
 
 
 @helper
-def _read_compressed(source: Source, count: int, numbers: Indices, raw: Floats) -> None:
+def _read_compressed(source: Source, count: int, row_ids: Indices, raw: Floats) -> None:
     for j in range(source.p):
         for i in range(0, count, LANES):
             store(raw, source.ones + j, i, splat(-source.centres[0, j]))
     for i in range(count):
-        for k in range(source.offsets[numbers[i]], source.offsets[numbers[i] + 1]):
+        for k in range(source.offsets[row_ids[i]], source.offsets[row_ids[i] + 1]):
             j = source.ones + source.indices[-source.column_step * k]
             raw[j, i] += read(source.address + k * source.itemsize, source.itemsize)
 
@@ -123,12 +144,12 @@ def _read_values(
 
 
 @helper
-def _ask_for(source: Source, count: int, numbers: Indices) -> None:
+def _prefetch_rows(source: Source, count: int, row_ids: Indices) -> None:
     """Start on all the picked rows at once, since the processor cannot guess where they are."""
     for i in range(count):
-        prefetch(np.int64(source.y.ctypes.data) + 8 * numbers[i])
+        prefetch(np.int64(source.y.ctypes.data) + 8 * row_ids[i])
         if source.column_step == source.itemsize:
-            row = source.address + numbers[i] * source.row_step
+            row = source.address + row_ids[i] * source.row_step
             prefetch(row)
             prefetch(row + min(source.p * source.itemsize - 1, 64))
 
@@ -149,22 +170,22 @@ def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -
 
     Returns the count after padding. The padding rows weigh nothing.
     """
-    _, tile, raw, scratch, numbers, _ = tiles
+    _, tile, raw, scratch, row_ids, _ = tiles
     padded, last, one = whole_steps(count), source.ones + source.p, splat(1.0)
     for i in range(padded):
-        numbers[i] = start + min(i, count - 1)
+        row_ids[i] = start + min(i, count - 1)
     if len(picks):
         for i in range(padded):
-            numbers[i] = picks[np.uint64(numbers[i])]
-        _ask_for(source, count, numbers)
+            row_ids[i] = picks[np.uint64(row_ids[i])]
+        _prefetch_rows(source, count, row_ids)
     if source.row_step == COMPRESSED:
-        _read_compressed(source, padded, numbers, raw)
+        _read_compressed(source, padded, row_ids, raw)
     elif source.row_step == source.itemsize and not len(picks):
         _read_columns(source, start, count, raw)
     elif source.column_step == source.itemsize:
-        _read_rows(source, padded, not len(picks), numbers, raw)
+        _read_rows(source, padded, not len(picks), row_ids, raw)
     else:
-        _read_scattered(source, padded, numbers, raw)
+        _read_scattered(source, padded, row_ids, raw)
 
     for i in range(0, padded, LANES):
         store(scratch, WEIGHT, i, one)
@@ -172,16 +193,16 @@ def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -
             store(raw, 0, i, one)
     if len(picks):
         for i in range(count):
-            raw[last, i] = source.y[numbers[i]] - source.y_centre
-            scratch[WEIGHT, i] = source.weights[numbers[i]] if len(source.weights) else 1.0
+            raw[last, i] = source.y[row_ids[i]] - source.y_centre
+            scratch[WEIGHT, i] = source.weights[row_ids[i]] if len(source.weights) else 1.0
     else:
         _read_values(source.y, start, count, source.y_centre, raw, last)
         if len(source.weights):
             _read_values(source.weights, start, count, 0.0, scratch, np.int64(WEIGHT))
     for i in range(count, padded):
         scratch[WEIGHT, i] = 0.0
-    if len(source.lines):
-        apply_lines(source.lines, raw, padded, tile, nothing_ahead(raw))
+    if len(source.transform):
+        apply_lines(source.transform, raw, padded, tile, nothing_ahead(raw))
     return padded
 
 
@@ -195,7 +216,7 @@ def hashed_noise(position: int) -> float:
 
 @helper
 def copy_row(source: Source, tiles: Tiles, i: int, position: int, table: Floats, at: int) -> None:
-    """Write row i of the tile into a `Subset`'s table."""
+    """Write row `i` of the tile into a `Subset`'s table."""
     height = tiles.height
     for j in range(height):
         table[at, j] = tiles.tile[j, i]

@@ -1,4 +1,4 @@
-"""Sum the rows that are on the same sides of some planes, in a hash table of those patterns."""
+"""Sum the rows that are on the same sides of some hyperplanes, in a hash table."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ def _new_slots(most: int) -> Indices:
 
 
 @helper
-def _place(key: float, slots: Indices, table: Floats, found: int) -> int:
+def _find_row(key: float, slots: Indices, table: Floats, found: int) -> int:
     """The key's row in the table. A new key gets row `found`, or if the table is full, the last."""
     mask = np.uint64(len(slots) - 1)
     slot = (np.uint64(np.int64(key)) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & mask
@@ -42,7 +42,7 @@ def _add_rows(
     for i in range(count):
         weight = scratch[WEIGHT, i]
         if weight > 0:
-            row = _place(scratch[SPARE, i], slots, table, found)
+            row = _find_row(scratch[SPARE, i], slots, table, found)
             found = max(found, row + 1)
             table[row, 1] += weight
             for j in range(table.shape[1] - 2):
@@ -51,40 +51,40 @@ def _add_rows(
 
 
 @kernel
-def pool(
+def aggregate(
     source: Source,
     start: int,
     stop: int,
     length: int,
-    lines: Floats,
-    fences: Floats,
+    forms: Floats,
+    thresholds: Floats,
     quantile: float,
     limit: int,
 ) -> tuple[Floats, float, float]:
-    """Each fence is a line's number, two values on it, and what passing each adds to a row's key.
+    """Answer an `AggregateQuery` with a table, the loss, and the loss of predicting zero.
 
-    Returns a row for each key: that key, the weight, and the weighted sums of the columns and of
-    the last line, which is the residual. Then the loss, and the loss of predicting zero.
+    A row of the table has a key, its weight, and the weighted sums of the columns and residuals.
     """
     tiles = new_tiles(source, length)
     height, tile, _, scratch, _, _ = tiles
-    values, last, most = new_tile(len(lines), length), len(lines) - 1, min(limit, stop - start)
+    values, last, most = new_tile(len(forms), length), len(forms) - 1, min(limit, stop - start)
     table, slots, found = np.empty((most, height + 2)), _new_slots(most), np.int64(0)
     loss = zero_loss = splat(0.0)
     for first in range(start, stop, length):
         count = min(length, stop - first)
         padded = fill(source, tiles.in_order, first, count, tiles)
-        apply_lines(lines, tile, padded, values, after(source, first, length))
+        apply_lines(forms, tile, padded, values, after(source, first, length))
         for i in range(0, padded, LANES):
             weight = load(scratch, WEIGHT, i)
             loss += weight * pinball(load(values, last, i), quantile)
             zero_loss += weight * pinball(load(tile, height - 1, i) + source.y_centre, quantile)
             store(tile, height - 1, i, load(values, last, i))
             store(scratch, SPARE, i, splat(0.0))
-        for k in range(len(fences)):
-            line, low, high, worth = int(fences[k, 0]), fences[k, 1], fences[k, 2], fences[k, 3]
+        for k in range(len(thresholds)):
+            form, worth = int(thresholds[k, 0]), thresholds[k, 3]
+            low, high = thresholds[k, 1], thresholds[k, 2]
             for i in range(0, padded, LANES):
-                value = load(values, line, i)
+                value = load(values, form, i)
                 sides = (value > low) + (value > high)
                 store(scratch, SPARE, i, load(scratch, SPARE, i) + worth * sides)
         found = _add_rows(tile, count, scratch, slots, table, found)
@@ -92,12 +92,12 @@ def pool(
 
 
 @kernel
-def merged(pools: Floats) -> Floats:
+def merged(parts: Floats) -> Floats:
     """Add up the rows that have the same key."""
-    table, slots, found = np.empty_like(pools), _new_slots(len(pools)), np.int64(0)
-    for i in range(len(pools)):
-        row = _place(pools[i, 0], slots, table, found)
+    table, slots, found = np.empty_like(parts), _new_slots(len(parts)), np.int64(0)
+    for i in range(len(parts)):
+        row = _find_row(parts[i, 0], slots, table, found)
         found = max(found, row + 1)
-        for j in range(1, pools.shape[1]):
-            table[row, j] += pools[i, j]
+        for j in range(1, parts.shape[1]):
+            table[row, j] += parts[i, j]
     return table[:found]

@@ -10,42 +10,49 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from gradfit.rows.scheduler import Scheduler
 from gradfit.runtime.blocks.store import Store
 from gradfit.runtime.compiled.threads import serial_blas
 
 # A computation that runs alongside may hold this many times fewer rows.
-CROWD = 3
+FOLLOWER_DIVISOR = 3
 
 
 class Job(NamedTuple):
-    work: Callable[[Any, Any], Any]  # From a block and its own argument to a result.
-    arguments: Sequence[Any]
-    absorb: Callable[[int, Any], Any]  # Is given each block's place and result, in order.
+    """What one computation wants from a pass."""
+
+    work: Callable[..., object]  # It is given a block and that block's entry of `arguments`.
+    arguments: Sequence[object]
+    absorb: Callable[..., object]  # It is given each block's index and result, in order.
 
 
-def _all_of(works: list[Callable[[Any, Any], Any]], block: Any, *arguments: Any) -> list[Any]:
-    return [work(block, own) for work, own in zip(works, arguments, strict=True)]
+def _run_all(works: list[Callable[..., object]], block: object, *arguments: object) -> list[object]:
+    return [work(block, argument) for work, argument in zip(works, arguments, strict=True)]
 
 
-class SharedPasses:
+class SharedPasses(Scheduler):
     def __init__(self, store: Store) -> None:
+        super().__init__()
         self.store, self._changed = store, threading.Condition()
         self._leading = threading.Lock()
-        self._riders: list[threading.Thread] = []  # Those that have not ended, in a fixed order.
+        self._followers: list[threading.Thread] = []  # They are kept in a fixed order.
         self._waiting: dict[threading.Thread, Sequence[Job]] = {}
         self._dismissed: set[threading.Thread] = set()
 
     @property
-    def crowd(self) -> int:
-        """Among how many the calling thread's computation must share the memory."""
-        return CROWD if threading.current_thread() in self._riders else 1
+    def passes(self) -> int:
+        return self.store.passes
+
+    @property
+    def memory_divisor(self) -> int:
+        return FOLLOWER_DIVISOR if threading.current_thread() in self._followers else 1
 
     def run(self, *jobs: Job) -> None:
-        if (thread := threading.current_thread()) not in self._riders:
+        if (thread := threading.current_thread()) not in self._followers:
             with self._leading:
                 self._lead(jobs)
             return
@@ -57,26 +64,26 @@ class SharedPasses:
                 raise CancelledError
 
     @contextmanager
-    def alongside(self, compute: Callable[[], Any]) -> Iterator[Callable[[], Any]]:
-        outcome, errors = Future[Any](), np.geterr()
+    def alongside[Result](self, compute: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+        outcome, errors = Future[Result](), np.geterr()
 
-        def ride() -> None:
+        def follow() -> None:
             try:
                 with np.errstate(**errors):
                     outcome.set_result(compute())
             except BaseException as error:
                 outcome.set_exception(error)
             with self._changed:
-                self._riders.remove(thread)
+                self._followers.remove(thread)
                 self._waiting.pop(thread, None)
                 self._changed.notify_all()
 
-        def result() -> Any:
+        def result() -> Result:
             while not outcome.done():
                 self._lead((), outcome.done)
             return outcome.result()
 
-        self._riders.append(thread := threading.Thread(target=ride, daemon=True))
+        self._followers.append(thread := threading.Thread(target=follow, daemon=True))
         thread.start()
         try:
             yield result
@@ -87,13 +94,14 @@ class SharedPasses:
             thread.join()
             self._dismissed.remove(thread)
 
-    def _lead(self, own: Sequence[Job], needless: Callable[[], bool] = bool) -> None:
+    def _lead(self, requested: Sequence[Job], needless: Callable[[], bool] = bool) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: len(self._waiting) == len(self._riders))
-            jobs = [*own, *(job for rider in self._riders for job in self._waiting[rider])]
+            self._changed.wait_for(lambda: len(self._waiting) == len(self._followers))
+            jobs = [*requested, *(job for one in self._followers for job in self._waiting[one])]
         if needless():
             return
-        work, arguments = partial(_all_of, [job.work for job in jobs]), (j.arguments for j in jobs)
+        work = partial(_run_all, [job.work for job in jobs])
+        arguments = (job.arguments for job in jobs)
         with serial_blas(), closing(self.store.map(work, *arguments)) as blocks:
             for k, results in enumerate(blocks):
                 for job, result in zip(jobs, results, strict=True):

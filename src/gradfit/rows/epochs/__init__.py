@@ -1,0 +1,1 @@
+"""One epoch of stochastic descent, for each way that rows can be read."""

@@ -1,0 +1,242 @@
+"""Passes by compiled kernels, which read X in place, a tile at a time, on all usable cores."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import cached_property, partial, reduce
+from itertools import accumulate
+from typing import Self
+
+import numpy as np
+
+from gradfit.losses.function import LossFunction
+from gradfit.rows.collecting import collect_rows
+from gradfit.rows.epochs.settings import EpochResult, EpochSettings
+from gradfit.rows.epochs.tiled import run_tiled_epoch
+from gradfit.rows.gathering import Query, added
+from gradfit.rows.interface import ColumnStats, Evaluation
+from gradfit.rows.kernels import aggregate, any_loss, moments, pinball, residuals
+from gradfit.rows.kernels.source import Layout, Source, read_only
+from gradfit.rows.local import ALL_ROWS, LocalRows, residual_form
+from gradfit.rows.queries import (
+    AggregateQuery,
+    Aggregates,
+    BandQuery,
+    BandResult,
+    DualCheck,
+    DualResult,
+)
+from gradfit.rows.subset import EXTRA_COLUMNS, Subset
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.compiled.simd import LANES
+from gradfit.runtime.compiled.threads import (
+    map_blocks,
+    map_tasks,
+    serial_blas,
+    sum_blocks,
+    thread_count,
+)
+
+# A tile has about this many values. More spread the cost of starting each loop, and fewer stay in
+# the first cache. Very many columns get short tiles, so that none passes the largest size.
+TILE_VALUES, LARGEST_TILE = 3_000, 500_000
+# `map_blocks` copies this many values at a time, or this many rows if that is more. Larger blocks
+# spread the cost of calling NumPy.
+SCAN_VALUES, SCAN_ROWS = 400_000, 512
+# Looking up a row's key in `aggregate` costs as much as reading this many values.
+LOOKUP_COST = 30
+
+_NOTHING = read_only(np.empty(0))
+
+
+class TiledRows(LocalRows):
+    _CACHED: tuple[str, ...] = ("_source",)
+
+    @property
+    @abstractmethod
+    def _layout(self) -> Layout: ...
+
+    @cached_property
+    def _source(self) -> Source:
+        centres = np.zeros((1, self._p + LANES))
+        centres[0, : self._p] = self._stored_centres[self._ones :]
+        return Source(
+            *self._layout,
+            self._p,
+            self._ones,
+            centres,
+            read_only(self._y),
+            self.y_centre,
+            _NOTHING if self.weights is None else read_only(self.weights),
+            self._transform,
+            self.first,
+        )
+
+    def _copy(self, picks: Indices) -> Floats:
+        table = np.empty((len(picks) or self.n, self.width + EXTRA_COLUMNS))
+        source, length = self._source, self._tile_length()
+        map_blocks(
+            lambda start, stop: moments.take(source, start, stop, length, picks, table[start:]),
+            len(table),
+            self._row_cost(),
+            self.n_jobs,
+        )
+        return table
+
+    def map_blocks[Result](self, work: Callable[[Subset], Result]) -> Iterator[Result]:
+        size = max(SCAN_VALUES // (self.width + EXTRA_COLUMNS), SCAN_ROWS, 4 * self.width)
+        wave = 4 * size * (thread_count(self.n_jobs) if self.n > size else 1)
+        source, length = self._source, self._tile_length()
+        self.scheduler.count_pass()
+
+        def run(first: int, block: int) -> Result:
+            start = first + block * size
+            stop = min(start + size, self.n)
+            table = np.empty((stop - start, self.width + EXTRA_COLUMNS))
+            moments.take(source, start, stop, length, ALL_ROWS, table)
+            return work(Subset(table, self._labels_at(slice(start, stop))))
+
+        for first in range(0, self.n, wave):
+            with serial_blas() if self.n > size else nullcontext():
+                count = -(-min(wave, self.n - first) // size)
+                results = map_tasks(partial(run, first), count, self.n_jobs)
+            yield from results
+
+    def gram(self, coef: Floats | None = None) -> Floats:
+        return self._sum_grams(moments.gram, np.empty(0) if coef is None else residual_form(coef))
+
+    def column_stats(self) -> ColumnStats:
+        blocks = np.array(self._map(moments.columns))
+        means, mean_squares = blocks[:, :2].sum(axis=0) / self.total_weight
+        return ColumnStats(means, mean_squares, blocks[:, 2].max(axis=0))
+
+    def evaluate(self, loss: LossFunction, coef: Floats, other: LossFunction) -> Evaluation:
+        form = residual_form(coef)
+        blocks = self._map(any_loss.evaluate, ALL_ROWS, form[None], loss.packed, other.packed, True)
+        (means,) = reduce(added, blocks) / self.total_weight
+        return Evaluation(float(means[0]), float(means[1]), means[2:-1], means[2:] @ form)
+
+    def evaluate_many(
+        self, loss: LossFunction, coefs: Floats, gradients: bool
+    ) -> tuple[Floats, Floats]:
+        arguments = self._picks, residual_form(coefs), loss.packed, loss.packed, gradients
+        cost = self._row_cost(len(coefs))
+        blocks = self._map(any_loss.evaluate, *arguments, n=len(self._picks), row_cost=cost)
+        means = reduce(added, blocks) / self.total_weight
+        return means[:, 0].copy(), means[:, 2:-1].copy()
+
+    def hessian(self, loss: LossFunction, coef: Floats, span: float) -> Floats:
+        sums = self._sum_grams(any_loss.hessian, residual_form(coef), loss.packed, float(span))
+        return sums / self.total_weight
+
+    def precise_residuals(self, coef: Floats) -> Floats:
+        blocks = self._uncentred()._map(residuals.precise_residuals, residual_form(coef))
+        return np.concatenate(blocks)
+
+    def precise_terms(self, coef: Floats) -> tuple[Floats, float]:
+        blocks = self._uncentred()._map(residuals.precise_score, residual_form(coef))
+        terms, squares = zip(*blocks, strict=True)
+        return np.hstack(terms), sum(squares)
+
+    def query_bands(self, queries: Sequence[BandQuery]) -> list[BandResult]:
+        probes = {id(query.band.probes): query.band.probes for query in queries}
+        indices = {key: k for k, key in enumerate(probes)}
+        ends = np.array([0, *accumulate(map(len, probes.values()))]) + len(queries)
+        forms = np.zeros((ends[-1], self.width + 1))
+        coefs = [-query.band.coef for query in queries]
+        np.concatenate([coefs, *probes.values()], out=forms[:, :-1])
+        forms[: len(queries), -1] = 1
+        settings = [
+            (quantile, band.jitter, *band.bandwidth, band.open_side, indices[id(band.probes)])
+            for band, quantile, _ in queries
+        ]
+        found = self._collect(pinball.query_bands, queries, forms, np.array(settings), ends)
+        return [BandResult(count, near, sums[: self.width]) for count, near, sums in found]
+
+    def check_duals(self, checks: Sequence[DualCheck]) -> list[DualResult]:
+        found = self._collect(
+            pinball.check_duals,
+            checks,
+            residual_form(np.array([coef for one in checks for coef in (one.band.coef, one.coef)])),
+            np.array([(check.quantile, check.band.jitter, check.slack) for check in checks]),
+            np.array([0, *accumulate(len(check.positions) for check in checks)]),
+            np.concatenate([check.positions for check in checks]) - self.first,
+            np.concatenate([check.duals for check in checks]),
+        )
+        return [
+            DualResult(count, crossed, sums[: self.width], *sums[-3:].tolist())
+            for count, crossed, sums in found
+        ]
+
+    def aggregate(self, query: AggregateQuery) -> Aggregates:
+        cost = self._row_cost(len(query.transform)) + LOOKUP_COST
+        least = max(min(20 * query.limit, self.n // 2), 1)
+        return Aggregates.joined(
+            *self._map(aggregate.aggregate, *query, row_cost=cost, least_rows=least)
+        )
+
+    def run_epoch(self, loss: LossFunction, coef: Floats, settings: EpochSettings) -> EpochResult:
+        self.scheduler.count_pass()
+        mean_weight = settings.mean_weight or self.total_weight / self.n
+        return run_tiled_epoch(self._source, mean_weight, loss, coef, settings, self.n_jobs)
+
+    def _uncentred(self) -> Self:
+        """Transformed columns are made from centred ones, and have no centres of their own."""
+        return self if len(self._transform) else self.recentred(np.zeros(self.width), 0.0)
+
+    def _tile_length(self, least: int = 32) -> int:
+        if self._source.row_step == self._source.itemsize:
+            least = 256  # Each column is a stream of its own, and needs a long run.
+        values = self._p + 2
+        wanted = min(max(TILE_VALUES // values, least), LARGEST_TILE // values, 2 * self.n)
+        return 256 if wanted >= 256 else 128 if wanted >= 128 else 64 if wanted >= 64 else 32
+
+    def _row_cost(self, forms: int = 8) -> float:
+        """The cost of reading a row and applying some linear forms to it, in values read."""
+        return (self._p + 8) * (1 + (forms + len(self._transform)) / 16)
+
+    def _map[Result](
+        self,
+        kernel: Callable[..., Result],
+        *arguments: object,
+        n: int = 0,
+        row_cost: float = 0.0,
+        least_rows: int = 1,
+    ) -> list[Result]:
+        """One pass of a kernel over blocks of the rows, or of `n` picked ones."""
+        source, length = self._source, self._tile_length()
+        self.scheduler.count_pass()
+        return map_blocks(
+            lambda start, stop: kernel(source, start, stop, length, *arguments),
+            n or self.n,
+            row_cost or self._row_cost(),
+            self.n_jobs,
+            least_rows,
+        )
+
+    def _sum_grams(self, kernel: Callable[..., Floats], *arguments: object) -> Floats:
+        source, length = self._source, self._tile_length(least=128)
+        self.scheduler.count_pass()
+        return sum_blocks(
+            lambda start, stop: kernel(source, start, stop, length, self._picks, *arguments),
+            len(self._picks) or self.n,
+            self._p + 2,
+            self.n_jobs,
+        )
+
+    def _collect(
+        self,
+        kernel: Callable[..., tuple[Indices, Floats]],
+        queries: Sequence[Query],
+        forms: Floats,
+        *arguments: object,
+    ) -> list[tuple[int, Subset, Floats]]:
+        source, length, cost = self._source, self._tile_length(), self._row_cost(min(len(forms), 8))
+        self.scheduler.count_pass()
+        return collect_rows(
+            lambda start, stop, *out: kernel(source, start, stop, length, forms, *out, *arguments),
+            lambda work: map_blocks(work, self.n, cost, self.n_jobs),
+            self.n,
+            self.width,
+            [query.limit for query in queries],
+        )
