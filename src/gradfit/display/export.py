@@ -18,7 +18,7 @@ _LATEX = {ord(sign): "\\" + sign for sign in "&%$#_{}"} | {
         "<": r"\textless{}",
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
-        "[": "{[}",  # After the end of a row, these two would be read as part of it.
+        "[": "{[}",  # After the command that ends a row, [ or * would be read as part of it.
         "*": "{*}",
         "]": "{]}",
         "²": "$^2$",

@@ -27,9 +27,8 @@ def result_sections(result: Result, columns: list[FitColumn], detail: bool) -> l
     sections += coefficient_sections(columns, detail)
     sections.append(_convergence(result))
     if result.scores:
-        sections.append(
-            score_section(["rows of"], [([score.set], score) for score in result.scores])
-        )
+        labelled = [([score.set], score) for score in result.scores]
+        sections.append(score_section(["rows of"], labelled))
     return sections
 
 
@@ -83,7 +82,7 @@ def term_lines(result: Result) -> list[str]:
         for name, base in recipe.bases.items()
     ]
     for name, origin in recipe.origins.items():
-        if abs(origin) < 3e6:  # Any other is past the year 9999, and has no date to show.
+        if abs(origin) < 3e6:  # Any other is too far from 1970 to be shown as a date.
             lines.append(f"{name} is in days since {label('date', origin)}.")
     lines += [
         f"{name} is in days."

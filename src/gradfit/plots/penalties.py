@@ -8,7 +8,8 @@ from gradfit.plots.axes import axes, legend, plain
 from gradfit.plots.subjects import Subject, central, fits_of, label_of
 from gradfit.solvers.fit import Fit, PenaltyPath
 
-MOST_LINES, MOST_LABELS = 200, 10
+# A path shows this many coefficients, and names the first few of them.
+MOST_CURVES, MOST_LABELS = 200, 10
 
 
 def _paths(source: Subject | PenaltyPath) -> tuple[list[PenaltyPath], list[Fit]]:
@@ -34,7 +35,7 @@ def plot_penalty_path(source: Subject | PenaltyPath, *, ax: Axes | None = None) 
     ax, path = axes(ax), paths[k]
     used = np.flatnonzero(path.coefs.any(axis=0))
     entries = (path.coefs[:, used] != 0).argmax(axis=0)
-    order = used[np.lexsort((-np.abs(path.coefs[-1, used]), entries))][:MOST_LINES]
+    order = used[np.lexsort((-np.abs(path.coefs[-1, used]), entries))][:MOST_CURVES]
     for j in order[:MOST_LABELS]:
         ax.plot(
             path.alphas, path.coefs[:, j], label=plain(path.terms[j] if path.terms else f"x{j}")

@@ -35,8 +35,8 @@ def plot_quantiles(
 ) -> NDArray[np.object_]:
     """Each coefficient across the quantiles, with its band, beside the least-squares line.
 
-    By default the first twelve that are not redundant. `ax` is a figure, or axes for each term.
-    Returns an array of axes.
+    By default it shows the first twelve that are not redundant. `ax` is a figure, or axes for each
+    term. It returns an array of axes.
     """
     if (result := result_in(model)) is None or len(result.quantiles) < 2:
         raise OptionError("This plot needs a model from gradfit.fit with at least two quantiles.")

@@ -65,9 +65,7 @@ class Surface:
         points, centre, penalty = self._points, self._centre, self._penalty.on(np.array(pair))
         design = np.column_stack([np.ones(len(points.y)), points.X])
         residuals, columns, grid = points.y - design @ centre, design[:, pair], []
-        if (
-            self._intercept and 0 not in pair
-        ):  # The intercept moves so as to keep the mean prediction.
+        if self._intercept and 0 not in pair:  # The intercept moves to keep the mean prediction.
             columns = columns - np.average(columns, 0, points.weights)
         for value in up:
             steps = np.column_stack([across, np.full(len(across), value)]) - self.optimum[pair]
