@@ -11,8 +11,8 @@ lazy import pandas as pd
 from gradfit.api.base_model import BaseModel
 from gradfit.api.model import Model
 from gradfit.results.grouped_result import GroupedResult
+from gradfit.tables.cells.objects import as_text
 from gradfit.tables.column import label
-from gradfit.tables.files.grid import as_text
 from gradfit.text import counted, distinct_from, listed, shown
 lazy from gradfit.display.report import write_report
 
