@@ -1,6 +1,6 @@
 """Rows and tables in blocks, and what it is for two models to be the same."""
 
-from itertools import pairwise
+from itertools import pairwise, starmap
 
 import numpy as np
 from distributed import LocalCluster
@@ -23,12 +23,14 @@ def local_cluster(workers=2):
     )
 
 
-def in_blocks(X, y, weights, client=None, shares=(0, 0, 0.01, 0.3, 0.3, 0.65, 1), memory=4e9):
+def in_blocks(
+    X, y, weights, client=None, shares=(0, 0, 0.01, 0.3, 0.3, 0.65, 1), memory=4e9, labels=()
+):
     """The blocks are uneven, and some are empty."""
     edges = (np.array(shares) * len(y)).astype(int)
     blocks = [
-        RawRows(X[a:b], y[a:b], None if weights is None else weights[a:b])
-        for a, b in pairwise(edges)
+        RawRows(X[s], y[s], None if weights is None else weights[s], tuple(c[s] for c in labels))
+        for s in starmap(slice, pairwise(edges))
     ]
     if client:
         futures = client.scatter([list(block) for block in blocks], hash=False)
@@ -37,7 +39,8 @@ def in_blocks(X, y, weights, client=None, shares=(0, 0, 0.01, 0.3, 0.3, 0.65, 1)
         store = LocalStore(
             [Run.of(lambda each=each: each) for each in blocks], Budget(memory), None
         )
-    return PartitionedRows(store, run_first_pass(store, True))
+    counts = tuple(int(codes.max()) + 1 for codes in labels)
+    return PartitionedRows(store, run_first_pass(store, True), label_counts=counts)
 
 
 def assert_same_model(model, expected, loss=1e-9, errors=1e-6):

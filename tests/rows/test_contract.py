@@ -1,5 +1,7 @@
 """What every kind of rows must do, against plain NumPy."""
 
+import subprocess
+import sys
 from fractions import Fraction
 
 import numpy as np
@@ -18,8 +20,10 @@ from gradfit.rows import (
     DualCheck,
     EpochSettings,
     as_dense,
+    band_visitor,
     centre_coef,
     rows_for,
+    sum_over_blocks,
     target_only,
     uncentre_coef,
 )
@@ -70,8 +74,14 @@ def shape(request):
     return request.param
 
 
+@pytest.fixture
+def label_periods():
+    """Row i has the label i % period in each label column."""
+    return ()
+
+
 @pytest.fixture(params=KINDS)
-def case(request, shape, tmp_path, monkeypatch):
+def case(request, shape, label_periods, tmp_path, monkeypatch):
     """Rows, and the design, target and weights that a solver should see in them."""
     n, p = shape
     if "GPU" in request.param and not has_gpu():
@@ -84,15 +94,15 @@ def case(request, shape, tmp_path, monkeypatch):
         monkeypatch.setattr("gradfit.rows.sparse.FILLED", 2)
     y, weights = random.normal(size=n) + 3, random.integers(0, 3, n) + np.eye(1, n)[0]
     given = KINDS[request.param](X, tmp_path), y, weights
+    labels = tuple(np.arange(n) % period for period in label_periods)
     if "blocks" in request.param:
-        rows = in_blocks(
-            *given, request.getfixturevalue("client") if "cluster" in request.param else None
-        )
+        client = request.getfixturevalue("client") if "cluster" in request.param else None
+        rows = in_blocks(*given, client, labels=labels)
     elif "GPU" in request.param:
         X_on_gpu = request.getfixturevalue("cupy").asarray(given[0])
-        rows = rows_for(X_on_gpu, y, weights, intercept=True)
+        rows = rows_for(X_on_gpu, y, weights, intercept=True, labels=labels)
     else:
-        rows = rows_for(*given, intercept=True)
+        rows = rows_for(*given, intercept=True, labels=labels)
     return rows, np.column_stack([np.ones(n), X]) - rows.centres, y - rows.y_centre, weights
 
 
@@ -126,6 +136,60 @@ def test_views_and_scans(case):
     assert_array_equal(np.vstack(list(blocks)), np.c_[X, y, expected, np.arange(rows.n)])
     both = np.column_stack([X[:, 0], y])
     assert_allclose(target_only(rows).gram(), both.T * weights @ both, atol=1e-9)
+
+
+@pytest.mark.parametrize("label_periods", [(7, 3)])
+def test_labels_stay_with_their_rows(case):
+    rows, _, _, weights = case
+    assert rows.label_counts == (min(7, rows.n), min(3, rows.n))
+    bare = target_only(rows)
+    for subset in rows.materialise(), rows.sample(20, 0), *bare.map_blocks(lambda block: block):
+        assert_array_equal(subset.labels, [subset.positions % 7, subset.positions % 3])
+    by_unit = rows.reweighted(lambda given, units: given * (1 + units))
+    assert by_unit.total_weight == weights @ (1 + np.arange(rows.n) % 7)
+
+
+def test_materialised_rows_are_those_with_weight(case):
+    rows, X, y, weights = case
+    whole, kept = rows.materialise(), np.flatnonzero(weights)
+    assert sparse.issparse(whole.X) == rows.traits.dense_is_costly
+    assert_array_equal(whole.positions, kept)
+    assert_array_equal(np.c_[as_dense(whole.X), whole.y, whole.weights], np.c_[X, y, weights][kept])
+
+
+def test_the_target_alone_keeps_its_centre(case):
+    rows, _, y, weights = case
+    moved = rows.recentred(rows.centres, rows.y_centre + 2)
+    transformed = moved.transformed(np.eye(rows.width))
+    for bare in target_only(moved), target_only(transformed):
+        assert bare.y_centre == moved.y_centre
+        total = sum_over_blocks(bare, lambda block: block.weights @ block.y)
+        assert total == pytest.approx(weights @ (y - 2))
+
+
+def test_a_band_can_be_visited(case):
+    rows, X, y, weights = case
+    band = Band(some_coef(rows), np.empty((0, rows.width)), Bandwidth(0.3, 0, 0, 0, 0), 0.0)
+    visit = band_visitor(rows, [BandQuery(band, 0.5, rows.n)] * 2)
+    inside = abs(y - X @ band.coef) < 0.3
+    assert visit({1: lambda near: near.weights.sum()}) == {1: weights @ inside}
+
+
+def test_a_prefetched_gram_matrix_counts_as_one_pass_and_is_not_a_view_s():
+    rows = DenseRows(np.arange(6.0).reshape(3, 2), np.ones(3))
+    gram = rows.prefetch_gram()
+    assert rows.scheduler.passes == 0
+    assert_array_equal(rows.gram(), gram)
+    assert rows.scheduler.passes == 1
+    assert_allclose(rows.reweighted(lambda given, _: 2 * given).gram(), 2 * gram)
+
+
+def test_dense_rows_do_not_import_sparse_matrices():
+    script = (
+        "import sys, numpy as np; from gradfit.rows import rows_for;"
+        "rows_for(np.eye(3), np.ones(3)).materialise(); sys.exit('scipy.sparse' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_other_targets(case):

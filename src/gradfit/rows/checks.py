@@ -38,7 +38,12 @@ def refuse_non_finite(
                 f"There is {_word(block[row, column])} in row {first + start + row}, "
                 f"{name_in_X(column, names)}. Drop the row or fill in the value."
             )
-    if y is not None and not (finite := np.isfinite(y)).all():
+    if y is not None:
+        refuse_non_finite_y(y, first)
+
+
+def refuse_non_finite_y(y: Floats, first: int) -> None:
+    if not (finite := np.isfinite(y)).all():
         row = int(finite.argmin())
         raise DataError(f"There is {_word(y[row])} in row {first + row} of y. Drop the row.")
 

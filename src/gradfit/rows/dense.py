@@ -26,11 +26,7 @@ class DenseRows(TiledRows):
             address, offsets = X.address, X.offsets
         else:
             address, offsets = X.ctypes.data, np.arange(X.shape[1]) * X.strides[1]
-        self._strided = Layout(address, X.itemsize, X.strides[0], X.strides[1], offsets)
-
-    @property
-    def _layout(self) -> Layout:
-        return self._strided
+        self._layout = Layout(address, X.itemsize, X.strides[0], X.strides[1], offsets)
 
     def _medians(self, picks: Indices) -> Floats:
         return upper_medians(self._X[picks])
@@ -58,5 +54,5 @@ class DenseRows(TiledRows):
         self.scheduler.count_pass()
         return self._gram.copy()
 
-    def refuse_non_finite(self) -> None:
-        refuse_non_finite(self._X, self._y, self.names, self.first)
+    def _refuse_non_finite_X(self) -> None:
+        refuse_non_finite(self._X, None, self.names, self.first)

@@ -16,7 +16,7 @@ from gradfit.rows.queries import BandQuery
 from gradfit.rows.scheduler import Scheduler
 from gradfit.rows.subset import EXTRA_COLUMNS, Subset
 from gradfit.runtime.arrays import Floats
-from gradfit.runtime.blocks.budget import HELD_SHARE, PROCESS
+lazy from gradfit.runtime.blocks.budget import HELD_SHARE, PROCESS
 
 
 class TooManyRows(DataError):

@@ -7,10 +7,11 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Self
+from typing import Self, TypedDict
 
 import numpy as np
 
+from gradfit.rows.checks import refuse_non_finite_y
 from gradfit.rows.interface import Rows, WeightRule
 from gradfit.rows.matrices import Matrix
 from gradfit.rows.scheduler import Scheduler
@@ -46,6 +47,18 @@ def stratified(n: int, count: int, random: np.random.Generator | None = None) ->
 
 def upper_medians(values: Floats) -> Floats:
     return np.sort(values, axis=0)[len(values) // 2]
+
+
+class RowOptions(TypedDict, total=False):
+    """The keywords of `LocalRows`."""
+
+    intercept: bool
+    labels: tuple[Indices, ...]
+    names: Sequence[str] | None
+    n_jobs: int | None
+    first: int
+    centres: Floats | None
+    clusters: Indices | None  # OLD
 
 
 class LocalRows(Rows):
@@ -104,6 +117,9 @@ class LocalRows(Rows):
         """The table of a dense `Subset` of the picked rows."""
 
     @abstractmethod
+    def _refuse_non_finite_X(self) -> None: ...
+
+    @abstractmethod
     def precise_residuals(self, coef: Floats) -> Floats:
         """The target of `with_residuals`."""
 
@@ -154,7 +170,10 @@ class LocalRows(Rows):
         return self._with_weights(rule(self._row_weights, units), self._picks)
 
     def select_rows(self, positions: Indices) -> Self:
-        start, stop = positions.searchsorted([self.first, self.first + self.n])
+        start, stop = (
+            positions.searchsorted(self.first),
+            positions.searchsorted(self.first + self.n),
+        )
         picks, weights = np.asarray(positions[start:stop], np.int64) - self.first, np.zeros(self.n)
         weights[picks] = 1.0 if self.weights is None else self.weights[picks]
         return self._with_weights(weights, picks)
@@ -187,6 +206,10 @@ class LocalRows(Rows):
     def precise_score(self, coef: Floats) -> tuple[Floats, float]:
         terms, squares = self.precise_terms(coef)
         return np.array(list(map(math.fsum, terms.tolist()))), squares
+
+    def refuse_non_finite(self) -> None:
+        self._refuse_non_finite_X()
+        refuse_non_finite_y(self._y, self.first)
 
     def take(self, picks: Indices) -> Subset:
         """A dense copy of the picked rows, or of all the rows if none is picked."""

@@ -7,7 +7,7 @@ centre is its median or zero, so only columns that are mostly filled are ever sh
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Self
+from typing import Unpack
 
 import numpy as np
 from scipy import sparse
@@ -22,7 +22,7 @@ from gradfit.rows.epochs.settings import EpochResult, EpochSettings
 from gradfit.rows.interface import ColumnStats, Evaluation, SparseEntries, Traits
 from gradfit.rows.kernels import compressed
 from gradfit.rows.kernels.source import Layout
-from gradfit.rows.local import LocalRows, residual_form, upper_medians
+from gradfit.rows.local import LocalRows, RowOptions, residual_form, upper_medians
 from gradfit.rows.matrices import Matrix
 from gradfit.rows.queries import DualCheck, DualResult
 from gradfit.rows.sparse_matrix import SparseMatrix, canonical
@@ -50,21 +50,20 @@ SparseSubset = lambda table, X: Subset(table, sparse_X=X)  # noqa  # OLD
 
 
 class SparseRows(TiledRows):
+    def __init__(
+        self, X: Matrix, y: Floats, weights: Floats | None = None, **options: Unpack[RowOptions]
+    ) -> None:
+        super().__init__(X, y, weights, **options)
+        # All the views share this matrix, which keeps the centres that these rows have.
+        self._matrix = SparseMatrix(self._given, self.centres[self._ones :], self._ones)
+
     def _store(self, X: Matrix) -> None:
         self._given = canonical(X)
         self._is_wide = self._p > NARROW and self._given.nnz < FILLED * self.n * self._p
         self.dtype = self._given.dtype
 
     @cached_property
-    def _matrix(self) -> SparseMatrix:
-        return SparseMatrix(self._given, self._stored_centres[self._ones :], self._ones)
-
-    def _view(self, **changes: object) -> Self:
-        """All the views share the matrix, and so the centres that the first rows had."""
-        return super()._view(_matrix=self._matrix, **changes)
-
-    @property
-    def _layout(self) -> Layout:
+    def _layout(self) -> Layout:  # type: ignore[override]
         return self._matrix.given_layout
 
     @property
@@ -115,13 +114,12 @@ class SparseRows(TiledRows):
         table[:, POSITIONS] = self.first + picks
         return rows
 
-    def refuse_non_finite(self) -> None:
+    def _refuse_non_finite_X(self) -> None:
         X = self._given
         if len(bad := np.flatnonzero(~np.isfinite(X.data))):
             rows = X.indptr.searchsorted(bad, "right") - 1 if X.format == "csr" else X.indices[bad]
             row = int(rows.min())
             refuse_non_finite(X[[row]].toarray(), None, self.names, self.first + row)
-        refuse_non_finite(np.empty((0, 0)), self._y, None, self.first)
 
     def gram(self, coef: Floats | None = None) -> Floats:
         if not self._is_wide:

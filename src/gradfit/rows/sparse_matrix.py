@@ -40,6 +40,8 @@ class SparseMatrix:
     def __init__(self, given: Compressed, centres: Floats, ones: int) -> None:
         self.given, self.centres, self._ones = given, centres, ones
         self._csc: sparse.csc_array | None = None
+        # A layout has only the address of its values, and two threads may each make a layout.
+        self._kept_alive: list[Floats] = []
 
     @cached_property
     def given_csr(self) -> sparse.csr_array:
@@ -48,11 +50,10 @@ class SparseMatrix:
     @cached_property
     def given_layout(self) -> Layout:
         X = self.given_csr
-        # This reference keeps the memory behind the layout's address alive.
-        self._values = np.ascontiguousarray(X.data)
+        self._kept_alive.append(values := np.ascontiguousarray(X.data))
         words = read_only(np.ascontiguousarray(X.indices).view(np.int32))
         starts, step = X.indptr.astype(np.int64), -X.indices.itemsize // 4
-        return Layout(self._values.ctypes.data, X.data.itemsize, COMPRESSED, step, starts, words)
+        return Layout(values.ctypes.data, X.data.itemsize, COMPRESSED, step, starts, words)
 
     @cached_property
     def centred(self) -> Compressed:

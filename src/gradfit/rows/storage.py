@@ -1,29 +1,16 @@
 """Choose the kind of rows that suits a matrix and a device."""
 
-from collections.abc import Sequence
-from typing import TypedDict, Unpack
+from typing import Unpack
 
 from gradfit.rows.column_list import ColumnList
 from gradfit.rows.dense import DenseRows
 from gradfit.rows.interface import Rows
-from gradfit.rows.local import LocalRows
+from gradfit.rows.local import LocalRows, RowOptions
 from gradfit.rows.matrices import Matrix, as_dense, is_sparse, row_products, squared_lengths  # noqa  # OLD
-from gradfit.runtime.arrays import Floats, Indices, is_on_gpu
+from gradfit.runtime.arrays import Floats, is_on_gpu
 lazy from gradfit.rows.gpu.device import gpu_number
 lazy from gradfit.rows.gpu.rows import GpuRows, uploaded
 lazy from gradfit.rows.sparse import SparseRows
-
-
-class RowOptions(TypedDict, total=False):
-    """The keywords of `LocalRows`."""
-
-    intercept: bool
-    labels: tuple[Indices, ...]
-    names: Sequence[str] | None
-    n_jobs: int | None
-    first: int
-    centres: Floats | None
-    clusters: Indices | None  # OLD
 
 
 def rows_for(

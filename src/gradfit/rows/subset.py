@@ -12,6 +12,9 @@ from gradfit.runtime.arrays import Floats, Indices
 Y, WEIGHTS, NOISE, POSITIONS, RESIDUALS, BANDWIDTHS, UNCERTAINTIES = range(-7, 0)
 EXTRA_COLUMNS = 7
 
+# A dataclass evaluates its annotations, so only an alias keeps the import of SciPy lazy.
+type SparseX = sparse.csr_array
+
 
 @dataclass(frozen=True)
 class Subset:
@@ -19,7 +22,7 @@ class Subset:
 
     table: Floats
     labels: tuple[Indices, ...] = ()  # The rows of a band or of a dual check come without labels.
-    sparse_X: sparse.csr_array | None = None
+    sparse_X: SparseX | None = None
 
     @classmethod
     def empty(cls, n: int, width: int) -> Self:
@@ -29,7 +32,7 @@ class Subset:
         return len(self.table)
 
     @property
-    def X(self) -> Floats | sparse.csr_array:
+    def X(self) -> Floats | SparseX:
         return self.table[:, :Y] if self.sparse_X is None else self.sparse_X
 
     @property

@@ -1,6 +1,5 @@
 """Passes by compiled kernels, which read X in place, a tile at a time, on all usable cores."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial, reduce
@@ -51,10 +50,7 @@ _NOTHING = read_only(np.empty(0))
 
 class TiledRows(LocalRows):
     _CACHED: tuple[str, ...] = ("_source",)
-
-    @property
-    @abstractmethod
-    def _layout(self) -> Layout: ...
+    _layout: Layout
 
     @cached_property
     def _source(self) -> Source:

@@ -154,10 +154,9 @@ class GpuRows(LocalRows):
     def run_epoch(self, loss: LossFunction, coef: Floats, settings: EpochSettings) -> EpochResult:
         return run_blockwise_epoch(self, self._epoch_over_blocks, loss, coef, settings)
 
-    def refuse_non_finite(self) -> None:
+    def _refuse_non_finite_X(self) -> None:
         with on_gpu(self.gpu):
             _refuse_non_finite(self._X, self.names)
-        refuse_non_finite(np.empty((0, 0)), self._y, None)
 
     def on_host(self) -> DenseRows:
         return self._host_block(slice(0, self.n))
