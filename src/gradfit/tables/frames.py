@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 lazy import narwhals as nw
+lazy import pandas as pd
 
 from gradfit.errors import DataError
 from gradfit.tables.cells.objects import typed
@@ -22,55 +24,22 @@ MOST_DENSE_VALUES = 20_000_000
 MANY_COLUMNS = 16
 
 
+class _Frame(NamedTuple):
+    names: list[str]
+    n: int
+    load: Callable[[int], Raw]
+
+
 def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part:
     place = partial(in_row, source if first_row else None, first_row)
-    if isinstance(data, Sequence) and data and all(isinstance(row, Mapping) for row in data):
-        data = {
-            name: [row.get(name) for row in data]
-            for name in dict.fromkeys(name for row in data for name in row)
-        }
-    if isinstance(data, Mapping):
-        columns = [np.atleast_1d(_as_array(values)) for values in data.values()]
-        if len({column.shape for column in columns}) != 1 or columns[0].ndim != 1:
-            raise DataError(
-                "The columns must be one-dimensional and equally long, but their shapes are "
-                f"{[column.shape for column in columns]}."
-            )
-        return Part(
-            source,
-            list(map(str, data)),
-            len(columns[0]),
-            cache(lambda j: from_array(columns[j])),
-            place,
-        )
-    if hasattr(data, "tocsr"):
-        if data.shape[0] * data.shape[1] > MOST_DENSE_VALUES:
-            raise DataError(
-                "A sparse matrix of this size is no table. Give it to gradfit.LinearRegression or "
-                "gradfit.QuantileRegression, which read it as it is."
-            )
-        data = data.toarray()
-    if isinstance(data, np.ndarray | Sequence):
-        array = data if np.ma.isMaskedArray(data) else np.asarray(data)
-        if array.dtype.names:
-            return memory_part({name: array[name] for name in array.dtype.names})
-        if array.ndim not in (1, 2):
-            raise DataError(f"An array of data must have one or two dimensions, not {array.ndim}.")
-        array = array[:, None] if array.ndim == 1 else array
-        return Part(
-            source,
-            [f"x{j}" for j in range(array.shape[1])],
-            len(array),
-            cache(lambda j: from_array(array[:, j])),
-            place,
-        )
-
+    if isinstance(data, Mapping | np.ndarray | Sequence) or hasattr(data, "tocsr"):
+        names, n, load = _plain_frame(data)
+        return Part(source, names, n, cache(load), place)
     if nw.dependencies.is_pandas_dataframe(data):  # Its names need not be distinct, nor text.
         names = list(map(str, data.columns.tolist()))
         return Part(source, names, len(data), cache(_pandas_loader(data)), place, index=data.index)
-    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(
-        data, arrow.Table | arrow.RecordBatch
-    ):
+    arrow = nw.dependencies.get_pyarrow()
+    if arrow and isinstance(data, arrow.Table | arrow.RecordBatch):
         return replace(arrow_part(data, source, 0), place=place, as_given=None, arrow=None)
     frame = nw.from_native(data, pass_through=True)
     frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
@@ -84,15 +53,45 @@ def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part
     )
 
 
-def _as_array(values: Any) -> Any:
+def _plain_frame(data: Any) -> _Frame:
+    """Read a dictionary of columns, a list of records, or an array that is dense or sparse."""
+    if isinstance(data, Sequence) and data and all(isinstance(row, Mapping) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        data = {name: [row.get(name) for row in data] for name in names}
+    if isinstance(data, Mapping):
+        columns = [np.atleast_1d(_as_array(values)) for values in data.values()]
+        if len({column.shape for column in columns}) != 1 or columns[0].ndim != 1:
+            raise DataError(
+                "The columns must be one-dimensional and equally long, but their shapes are "
+                f"{[column.shape for column in columns]}."
+            )
+        return _Frame(list(map(str, data)), len(columns[0]), lambda j: _from_array(columns[j]))
+    if hasattr(data, "tocsr"):
+        if data.shape[0] * data.shape[1] > MOST_DENSE_VALUES:
+            raise DataError(
+                "A sparse matrix of this size is no table. Give it to gradfit.LinearRegression or "
+                "gradfit.QuantileRegression, which read it as it is."
+            )
+        data = data.toarray()
+    array = data if np.ma.isMaskedArray(data) else np.asarray(data)
+    if array.dtype.names:
+        return _plain_frame({name: array[name] for name in array.dtype.names})
+    if array.ndim not in (1, 2):
+        raise DataError(f"An array of data must have one or two dimensions, not {array.ndim}.")
+    array = array[:, None] if array.ndim == 1 else array
+    numbered = [f"x{j}" for j in range(array.shape[1])]
+    return _Frame(numbered, len(array), lambda j: _from_array(array[:, j]))
+
+
+def _as_array(values: Any) -> NDArray[Any]:
     if np.ma.isMaskedArray(values):
         return values
     return np.asarray(values, object if isinstance(values, list | tuple) else None)
 
 
-def from_array(values: Any) -> Raw:
+def _from_array(values: NDArray[Any]) -> Raw:
     if type(values) is not np.ndarray and np.ma.isMaskedArray(values):
-        raw, masked = from_array(np.asarray(values)), np.ma.getmaskarray(values)
+        raw, masked = _from_array(np.asarray(values)), np.ma.getmaskarray(values)
         if isinstance(raw, Column):
             return replace(raw, values=np.where(masked, np.nan, raw.values))
         return ["" if is_masked else cell for cell, is_masked in zip(raw, masked, strict=True)]
@@ -110,7 +109,7 @@ def from_array(values: Any) -> Raw:
     return typed(["" if _is_missing(cell) else cell for cell in values.tolist()])
 
 
-def _is_missing(cell: Any) -> bool:
+def _is_missing(cell: object) -> bool:
     return (
         cell is None
         or type(cell).__name__ in ("NAType", "NaTType")
@@ -118,7 +117,7 @@ def _is_missing(cell: Any) -> bool:
     )
 
 
-def _pandas_loader(frame: Any) -> Callable[[int], Raw]:
+def _pandas_loader(frame: pd.DataFrame) -> Callable[[int], Raw]:
     """pandas takes longer to hand out a column than a small fit takes to read it."""
     if frame.shape[1] < MANY_COLUMNS:
         series = [column for _, column in frame.items()]
@@ -126,17 +125,17 @@ def _pandas_loader(frame: Any) -> Callable[[int], Raw]:
     first, last = (frame.iloc[:1, j].to_numpy() for j in (0, -1))
     alike = first.dtype.kind == "f" and first.base is last.base
     if alike and np.may_share_memory(frame.iloc[:1].to_numpy(), first):
-        array = frame.to_numpy()  # A view, since all the columns are one array.
-        return lambda j: from_array(array[:, j])
+        array = frame.to_numpy()  # This is a view, since all the columns are one array.
+        return lambda j: _from_array(array[:, j])
     labels = frame.columns.tolist()
     if all(type(label) is str for label in labels):
         return lambda j: _from_pandas(frame[labels[j]])
     return lambda j: _from_pandas(frame.iloc[:, j])
 
 
-def _from_pandas(series: Any) -> Raw:
+def _from_pandas(series: pd.Series) -> Raw:
     if isinstance(series.dtype, np.dtype):
-        return from_array(series.to_numpy())
+        return _from_array(series.to_numpy())
     if series.dtype.name == "category":
         codes = series.cat.codes.to_numpy()
         categories = _from_pandas(series.cat.categories.to_series())
@@ -144,7 +143,7 @@ def _from_pandas(series: Any) -> Raw:
     return _from_series(nw.from_native(series, series_only=True))
 
 
-def _from_series(series: Any) -> Raw:
+def _from_series(series: nw.Series[Any]) -> Raw:
     dtype = series.dtype
     if dtype.is_numeric() or dtype.is_temporal() or dtype in (nw.Boolean, nw.String):
         return raw_column(series.to_arrow())
@@ -152,7 +151,6 @@ def _from_series(series: Any) -> Raw:
     cells = ["" if gone else cell for cell, gone in zip(series.to_list(), missing, strict=True)]
     if dtype == nw.Enum:
         places = {level: k for k, level in enumerate(dtype.categories)}
-        return category_of(
-            list(places), np.array([places.get(own, np.nan) for own in cells], float)
-        )
+        codes = np.array([places.get(cell, np.nan) for cell in cells], float)
+        return category_of(list(places), codes)
     return levels_of(typed(cells)) if dtype == nw.Categorical else typed(cells)

@@ -10,13 +10,14 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 lazy import pandas as pd
 
 from gradfit.errors import DataError
 
 _TIMES = (np.datetime64, np.timedelta64, datetime.date, datetime.timedelta, datetime.time)
 _COMPLEX = (complex, np.complexfloating)
-# The names of the types of pandas' and NumPy's markers for a missing value, other than NaN.
+# Besides NaN, pandas and NumPy mark a missing value by an object of one of these types.
 _MARKERS = {"NAType", "NaTType", "MaskedConstant"}
 
 
@@ -40,8 +41,8 @@ def refuse_missing_labels(labels: Any, name: str, first: int = 0) -> None:
     _refuse_flagged(pd.isna(np.asarray(labels)), "a missing value", name, first)
 
 
-def _doubtful_columns(frame: Any) -> Iterator[tuple[Any, Any]]:
-    """Each column with its label, unless its type shows that it holds numbers."""
+def _doubtful_columns(frame: Any) -> Iterator[tuple[object, object]]:
+    """Yield each column with its label, unless its type shows that it holds numbers."""
     if hasattr(frame, "iloc"):
         doubtful = (j for j, dtype in enumerate(frame.dtypes) if dtype.kind not in "fiub")
         return ((frame.columns[j], frame.iloc[:, j]) for j in doubtful)
@@ -51,7 +52,7 @@ def _doubtful_columns(frame: Any) -> Iterator[tuple[Any, Any]]:
 def _refuse_in_array(values: Any, place: str, first: int) -> None:
     if isinstance(values, list | tuple):
         with suppress(ValueError):  # The caller's own conversion explains a ragged list.
-            masked = any(issubclass(own, np.ma.MaskedArray) for own in set(map(type, values)))
+            masked = any(issubclass(of, np.ma.MaskedArray) for of in set(map(type, values)))
             values = np.ma.stack(values) if masked else np.asarray(values)
     _refuse_flagged(np.ma.getmask(values), "a masked value", place, first)
     if getattr(getattr(values, "dtype", None), "kind", "O") == "O" and hasattr(values, "__array__"):
@@ -65,19 +66,19 @@ def _refuse_in_array(values: Any, place: str, first: int) -> None:
         _refuse_in_objects(values, place, first)
 
 
-def _refuse_in_objects(values: Any, place: str, first: int) -> None:
+def _refuse_in_objects(values: NDArray[np.object_], place: str, first: int) -> None:
     types = set(map(type, values.flat))
-    if markers := {own for own in types if own.__name__ in _MARKERS}:
+    if markers := {of for of in types if of.__name__ in _MARKERS}:
         flags = np.reshape([type(cell) in markers for cell in values.flat], values.shape)
         _refuse_flagged(flags, "a missing value", place, first)
-    if any(issubclass(own, _TIMES) for own in types):
+    if any(issubclass(of, _TIMES) for of in types):
         example = next(cell for cell in values.flat if isinstance(cell, _TIMES))
         raise _not_numbers(place, f"it has {example!r}", is_time=True)
-    if any(issubclass(own, _COMPLEX) for own in types):
+    if any(issubclass(of, _COMPLEX) for of in types):
         raise _complex(place)
 
 
-def _refuse_flagged(flags: Any, what: str, place: str, first: int) -> None:
+def _refuse_flagged(flags: ArrayLike, what: str, place: str, first: int) -> None:
     if np.any(flags):
         row, *columns = np.argwhere(np.atleast_1d(flags))[0]
         where = f", column {columns[0]} of" if columns else "," if " " in place else " of"
@@ -87,10 +88,6 @@ def _refuse_flagged(flags: Any, what: str, place: str, first: int) -> None:
         )
 
 
-def _subject(place: str) -> str:
-    return "C" + place[1:] if place.startswith("column ") else place
-
-
 def _not_numbers(place: str, cause: str, is_time: bool = False) -> DataError:
     remedy = "Use gradfit.fit, which takes text and dates as they are."
     if is_time:
@@ -98,7 +95,8 @@ def _not_numbers(place: str, cause: str, is_time: bool = False) -> DataError:
             "Turn times into numbers of one unit, as (dates - origin) / np.timedelta64(1, 'D') "
             "does, or use gradfit.fit, which takes columns of dates and durations as predictors."
         )
-    return DataError(f"{_subject(place)} does not hold numbers ({cause}). {remedy}")
+    subject = "C" + place[1:] if place.startswith("column ") else place
+    return DataError(f"{subject} does not hold numbers ({cause}). {remedy}")
 
 
 def _complex(place: str) -> DataError:

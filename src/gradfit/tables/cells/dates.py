@@ -6,20 +6,11 @@ from datetime import UTC, date, datetime, time
 from itertools import pairwise
 from typing import NamedTuple
 
+# The names are not taken from `calendar`, which would give them in the language of the machine.
 _MONTHS = (
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-)
+    "january", "february", "march", "april", "may", "june", "july", "august", "september",
+    "october", "november", "december",
+)  # fmt: skip
 _PART = r"([0-9]{1,4}|[A-Za-z]{3,9})(?:st|nd|rd|th)?"
 _DATE = re.compile(
     r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
@@ -28,10 +19,10 @@ _DATE = re.compile(
     r"(?: ?(?:Z|UTC))?"
 )
 _EPOCH = datetime(1970, 1, 1)
-# As Stata and SAS write a day and a month, with nothing between the parts.
+# Stata and SAS write a day and a month with nothing between the parts.
 _RUN_TOGETHER = re.compile(r"(?:([0-9]{1,2}) ?)?([A-Za-z]{3})([0-9]{4}|(?<=[0-9]...)[0-9]{2})\b:?")
 _NUMBERED_MONTH = re.compile(r"([0-9]{4}) ?[Mm]([0-9]{1,2})")
-# The earliest year that two digits stand for in POSIX.
+# In POSIX, this is the earliest year that two digits stand for.
 POSIX_FIRST_YEAR = 1969
 # POSIX puts these years in the 2000s and spreadsheets in the 1900s, so a file cannot tell.
 DOUBTFUL_YEARS = range(30, 69)
@@ -42,8 +33,8 @@ class Date(NamedTuple):
 
     day_first: float | None
     month_first: float | None
-    offset: float | None = None  # The days by which its clock is ahead of UTC, if it says.
-    short_year: int | None = None  # Its year, if that has two digits.
+    offset: float | None = None  # Its clock is so many days ahead of UTC, if it names a zone.
+    short_year: int | None = None  # This is its year, if that has two digits.
 
 
 def days(moment: date) -> float:
@@ -55,7 +46,7 @@ def days(moment: date) -> float:
 
 
 def utc_offset(moment: date) -> float | None:
-    """The days by which its clock is ahead of UTC, if it has a zone."""
+    """Return the days by which its clock is ahead of UTC, if it has a zone."""
     offset = moment.utcoffset() if isinstance(moment, datetime) else None
     return None if offset is None else offset.total_seconds() / 86_400
 
@@ -73,7 +64,7 @@ def parse_date(text: str, first_year: int = POSIX_FIRST_YEAR) -> Date | None:
     hours = int(hour or 0) if not half else int(hour) % 12 + 12 * (half.lower() == "pm")
     clock = (hours * 3600 + int(minute or 0) * 60 + float(second_of_minute or 0)) / 86_400
     year_first = len(first) == 4 and first.isdigit()
-    if second is None:  # A month: 2024-03, Mar 2024, or as a spreadsheet has it, Mar-24.
+    if second is None:  # It is a month, such as 2024-03, Mar 2024 or a spreadsheet's Mar-24.
         is_short = first.isalpha() and f"{first}-{third}" == text and len(third) == 2
         if (len(third) != (2 if year_first else 4) and not is_short) or "." in text or "," in text:
             return None
@@ -95,7 +86,7 @@ def parse_date(text: str, first_year: int = POSIX_FIRST_YEAR) -> Date | None:
 
 
 def _separated(text: str) -> str:
-    """Such as 01-jan-2021 for 01jan2021, and 2021-03 for 2021m3."""
+    """Rewrite a date such as 01jan2021 as 01-jan-2021, and a month such as 2021m3 as 2021-03."""
     if month := _NUMBERED_MONTH.fullmatch(text):
         return f"{month[1]}-{month[2]:0>2}"
     if parts := _RUN_TOGETHER.match(text):
@@ -104,13 +95,13 @@ def _separated(text: str) -> str:
 
 
 def plain_date(text: str) -> float | None:
-    """The days since 1970, if it is a date that leaves no doubt of its month."""
+    """Return the days since 1970, if the text is a date that leaves no doubt of its month."""
     moment = parse_date(text)
     return moment.day_first if moment and moment.day_first == moment.month_first else None
 
 
 def could_be_days(texts: Sequence[str]) -> bool:
-    """Whether different cells such as Mar-01 run through the numbers rather than the months."""
+    """Return whether cells such as Mar-01 run through the numbers rather than the months."""
     parts = [text.split("-") for text in texts]
     if not all(re.fullmatch(r"[A-Za-z]+-([0-2][1-9]|[123]0|31)", text) for text in texts):
         return False

@@ -5,47 +5,44 @@ then by the files that came with it, then by the model's training file, and last
 """
 
 import re
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 from gradfit.tables.cells.dates import parse_date
 from gradfit.tables.cells.numbers import parse_number
 from gradfit.tables.column import Column, Raw, tidied
 
 MARKS, ORDERS = (".", ","), ("dmy", "mdy")
-# Cells of each column that are searched for proof.
+# So many cells of each column are searched for proof.
 EVIDENCE_ROWS = 2000
-
-_PARSERS: dict[tuple[str, str], Callable[[str], Any]] = {MARKS: parse_number, ORDERS: parse_date}
 
 
 def proved_by(cells: Iterable[str], choices: tuple[str, str]) -> set[str]:
-    """Those of the two choices that some cell can only be read with."""
-    proved = set[str]()
+    """Return those of the two choices that are the only way to read some cell."""
+    proved, parse = set[str](), parse_number if choices == MARKS else parse_date
     for cell in cells:
         # A number with one point and no comma can prove nothing but the point.
-        is_idle = "." in proved and "," not in cell and cell.count(".") < 2
-        if not (is_idle or cell.isalnum()):
-            pair = _PARSERS[choices](tidied(cell))
+        adds_nothing = "." in proved and "," not in cell and cell.count(".") < 2
+        if not (adds_nothing or cell.isalnum()):
+            pair = parse(tidied(cell))
             if pair and None in pair[:2]:
                 proved.add(choices[pair[0] is None])
     return proved
 
 
 def proved_in(columns: Iterable[Raw], choices: tuple[str, str]) -> set[str]:
-    cells, habits = set[str](), set()
+    cells, formats = set[str](), set()
     for column in columns:
         if isinstance(column, Column):
-            habits.add(column.habit)
+            formats.add(column.habit)
         else:
             cells.update(column[:EVIDENCE_ROWS])
-    return proved_by(cells, choices) | {choice for choice in choices if choice in habits}
+    return proved_by(cells, choices) | {choice for choice in choices if choice in formats}
 
 
 def likeliest(
     cell: str, choices: tuple[str, str], delimiter: str | None, mixed: bool
 ) -> str | None:
-    """The reading to assume with no proof, or with `mixed` proof of both, if there is one."""
+    """Return any reading to assume when there is no proof, or `mixed` proof of both."""
     if choices == ORDERS:
         return "dmy" if re.match(r"\d+\.\d+\.", cell) else None
     # Commas between fields go with decimal points. Semicolons suggest the opposite, but not surely.

@@ -14,7 +14,7 @@ _PLAIN_SIGNS = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
 
 
 def _digits(mark: str, other: str) -> re.Pattern[str]:
-    # Groups of three, or the Indian groups of two before a last one of three.
+    # Digits come in groups of three, or in India in groups of two before a last one of three.
     grouped = rf"[1-9][0-9]{{0,2}}([{other} '])(?:[0-9]{{2,3}}\1)*[0-9]{{3}}"
     return re.compile(rf"(?:[0-9]+|{grouped})(?:[{mark}][0-9]*)?|[{mark}][0-9]+")
 
@@ -32,10 +32,10 @@ class Number(NamedTuple):
 
 
 def parse_number(text: str) -> Number | None:
-    """The cell must have its spaces tidied already."""
+    """Parse a cell whose spaces have been tidied already."""
     if text.lstrip("+-").lower() in ("inf", "infinity"):
         return Number(float(text), float(text), "")
-    if zero := _ZERO.fullmatch(text):  # As accounts write it.
+    if zero := _ZERO.fullmatch(text):  # Accounts write zero as a dash beside the currency.
         return Number(0.0, 0.0, zero[1] or zero[2])
     shape = _SHAPE.fullmatch(text.translate(_PLAIN_SIGNS).removeprefix("'"))
     if not shape or bool(shape["open"] or shape["inner"] == "(") != (shape["close"] == ")"):
@@ -54,12 +54,12 @@ def parse_number(text: str) -> Number | None:
 
 
 def is_plain(text: str, mark: str) -> bool:
-    """Whether the lines of `text` hold only digits, signs, exponents and this decimal mark."""
+    """Return whether the lines of `text` hold only digits, signs, exponents and this mark."""
     return not re.search(rf"[^-+0-9eE\n{mark}]", text)
 
 
 def could_be_grouped(text: str, mark: str) -> bool:
-    """Whether the mark occurs, but only as in 1.234, where it might separate thousands."""
+    """Return whether the mark occurs, but only as in 1.234, where it might separate thousands."""
     return mark in text and mark not in re.sub(
         rf"(?m)^[-+]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}$", "", text
     )

@@ -1,6 +1,6 @@
 """Cells that are Python objects, as a workbook, a list or a pandas column of objects has them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Integral, Real
@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from gradfit.runtime.arrays import Floats
 from gradfit.tables.cells.dates import days, utc_offset
 from gradfit.tables.cells.spellings import MISSING, MISSING_NUMBER
 from gradfit.tables.column import DAYS, EXACT, Column, Quoted, Raw, key, label
 
-Row = Sequence[Any]  # Text, and from a workbook also numbers, dates and truth values.
+# A row holds text, and in a workbook also numbers, dates and truth values.
+type Row = Sequence[object]
 
 
-def is_blank(cell: Any) -> bool:
+def is_blank(cell: object) -> bool:
     return isinstance(cell, str) and not cell.strip()
 
 
@@ -23,12 +25,12 @@ def filled(row: Row) -> list[int]:
     return [j for j, cell in enumerate(row) if not is_blank(cell)]
 
 
-def as_text(cell: Any) -> str:
+def as_text(cell: object) -> str:
     return label("number", cell) if isinstance(cell, float) else "" if cell is None else str(cell)
 
 
 def typed(cells: Sequence[Any]) -> Raw:
-    """Cells of one type as a column of it, and a mixture as text."""
+    """Return the user's cells as a column if they are of one type, and otherwise as text."""
     types = set(map(type, cells))
     if types <= {str, Quoted}:
         return cells
@@ -36,7 +38,7 @@ def typed(cells: Sequence[Any]) -> Raw:
     if len(kinds) > 1 or not all(is_blank(cell) for cell in cells if isinstance(cell, str)):
         kinds = {"text"}
 
-    def each(value: Any, blank: float = np.nan) -> Any:
+    def each(value: Callable[..., float], blank: float = np.nan) -> Floats:
         return np.array([blank if isinstance(cell, str) else value(cell) for cell in cells], float)
 
     match kinds.pop():
@@ -51,7 +53,7 @@ def typed(cells: Sequence[Any]) -> Raw:
         case "number":
             values = each(float)
             is_long = types - {str, float} and (abs(values) >= EXACT).any()
-            if not (is_long and any(issubclass(own, Integral | Decimal) for own in types)):
+            if not (is_long and any(issubclass(of, Integral | Decimal) for of in types)):
                 return Column("number", values)
     words = (key(cell) for cell in cells if isinstance(cell, str) and cell.isalpha())
     are_levels = any(word not in MISSING | MISSING_NUMBER for word in words)
@@ -68,16 +70,16 @@ def _kind(of: type) -> str:
     return "number" if issubclass(of, Real | Decimal) else "text"
 
 
-def _days_long(cell: Any) -> float:
+def _days_long(cell: time | timedelta | np.timedelta64) -> float:
     """A time of day is the time since midnight, which is how a spreadsheet stores it."""
     if isinstance(cell, time):
         cell = datetime.combine(date.min, cell, None) - datetime.min
-    is_numpy = isinstance(cell, np.timedelta64)
-    return float(cell / np.timedelta64(1, "s") if is_numpy else cell.total_seconds()) / 86_400
+    seconds = cell.total_seconds() if isinstance(cell, timedelta) else cell / np.timedelta64(1, "s")
+    return float(seconds) / 86_400
 
 
-def _beyond_doubt(cell: Any) -> str:
-    """A real number among text, written so that no decimal mark can be mistaken in it."""
+def _beyond_doubt(cell: object) -> str:
+    """Write a real number among text so that no decimal mark can be mistaken in it."""
     text = as_text(cell)
     if isinstance(cell, float) and "." in text:
         sign, digits, power = Decimal(text).as_tuple()

@@ -8,11 +8,12 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn, cast
 
 import numpy as np
 
 from gradfit.errors import DataError
+from gradfit.runtime.arrays import Floats
 from gradfit.tables.cells.dates import (
     DOUBTFUL_YEARS,
     POSIX_FIRST_YEAR,
@@ -25,14 +26,24 @@ from gradfit.tables.cells.measures import (
     FEW,
     are_multipliers,
     are_on_one_scale,
-    multiplied,
+    number_in,
     parse_measure,
     shared_unit,
-    unit_key,
 )
-from gradfit.tables.cells.numbers import could_be_grouped, is_plain, parse_number
+from gradfit.tables.cells.numbers import Number, could_be_grouped, is_plain, parse_number
 from gradfit.tables.cells.spellings import MISSING, MISSING_NUMBER, Counts
-from gradfit.tables.column import EXACT, Coded, Column, Kind, Quoted, Reading, Variable, key, tidied
+from gradfit.tables.column import (
+    EXACT,
+    Coded,
+    Column,
+    Habit,
+    Kind,
+    Quoted,
+    Reading,
+    Variable,
+    key,
+    tidied,
+)
 from gradfit.text import shown
 
 FLAGS = {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "true": 1.0, "false": 0.0, "t": 1.0, "f": 0.0}
@@ -54,57 +65,53 @@ class Context:
     """What a column's file adds to it."""
 
     reading: Reading
-    is_tidied: bool  # Whether people typed it, so that it may have stray spaces and case.
-    place: Callable[[int], str]  # Where a row is, in words.
-    # Which of two readings to take, given an ambiguous cell and the training column's habit.
+    is_tidied: bool  # This is true if people typed it, so that it may have stray spaces and case.
+    place: Callable[[int], str]  # This says in words where a row is.
+    # This chooses one of two readings, given an ambiguous cell and the training column's choice.
     settle: Callable[[str, tuple[str, str], str | None], str | None]
-    proves: Callable[[tuple[str, str]], set[str]]  # The readings that some cell of the file needs.
+    proves: Callable[[tuple[str, str]], set[str]]  # This gives the readings that the file needs.
     notes: list[str]
 
 
 def are_flags(words: set[str]) -> bool:
-    """Whether the words, in lower case, are all yes or no, or all true or false."""
+    """Return whether the words, in lower case, are all yes or no, or all true or false."""
     is_initial = words in ({"f"}, {"n"}, {"t"})  # Alone, it could stand for anything.
-    return bool(words) and not is_initial and any(words <= own for own in _FLAG_FAMILIES)
+    return bool(words) and not is_initial and any(words <= family for family in _FLAG_FAMILIES)
 
 
 def lacks_its_unit(variable: Variable, column: Column, reading: Reading) -> bool:
-    """Whether bare numbers leave their scale in doubt, as 12 does for 12%, and 5000 for 5K."""
-    largest = (
-        1000 if variable.unit in ("K", "k") and reading.is_exact else int(variable.unit == "%")
-    )
+    """Return whether bare numbers leave their scale in doubt, as 12 for 12% or 5000 for 5K do."""
+    in_thousands = variable.unit in ("K", "k") and reading.is_exact
+    largest = 1000 if in_thousands else int(variable.unit == "%")
     return bool(largest and not column.unit and np.any(abs(column.values) > largest))
 
 
 def joint_variable(name: str, counts: Counts | None, context: Context) -> Variable | None:
-    """What a column in several pieces holds, going by all its cells, or None if they do not say."""
+    """Return what a column in several pieces holds, or None if its cells together do not say."""
     if not counts:
         return None
-    # Each piece has its own file's habits, and any fault is found there, with its line.
-    context = replace(context, place=str, settle=lambda _, own, __: own[0], proves=lambda _: set())
+    # Each piece has its own file's locale format, and any fault is found there, with its line.
+    context = replace(context, place=str, settle=lambda _, two, __: two[0], proves=lambda _: set())
     cells = Cells(name, Coded(list(counts), np.arange(len(counts))), context, [*counts.values()])
     try:
         column = cells.understood()
     except DataError:
         return None
-    return (
-        Variable("text", "", None) if column is None else Variable(column.kind, column.unit, None)
-    )
+    return Variable(column.kind, column.unit, None) if column else Variable("text", "", None)
 
 
 class Cells:
     """The distinct cells of a column, and which one each row has."""
 
     def __init__(
-        self, name: str, cells: Sequence[str] | Coded, context: Context, counts: Any = None
+        self, name: str, cells: Sequence[str] | Coded, context: Context, counts: Sequence[int] = ()
     ) -> None:
         """`counts` has the rows of each distinct cell, if it stands for more than those here."""
         self.name, self.context = name, context
         coded = Coded.of(cells)
         self._written, self.codes = coded.texts, coded.codes
         self.texts = list(map(tidied, coded.texts))
-        own = np.bincount(self.codes, minlength=len(self.texts))
-        self.counts = own if counts is None else np.array(counts)
+        self.counts = np.array(counts or np.bincount(self.codes, minlength=len(self.texts)))
         self._given = {key(text) for text in context.reading.na}
         self._worded = any(text.casefold() in MISSING_NUMBER - self._given for text in self.texts)
         self._leave_out(MISSING | MISSING_NUMBER | self._given)
@@ -116,11 +123,11 @@ class Cells:
 
     @property
     def present(self) -> int:
-        """The rows that have a value."""
+        """The number of rows that have a value."""
         return int(self.counts[self._present].sum())
 
     def understood(self) -> Column | None:
-        """The numbers, dates or flags that the column seems to hold, or None if it has levels."""
+        """Return the numbers, dates or flags that the column seems to hold, or None for levels."""
         words = {text.casefold() for text in self._values}
         if words <= FLAGS.keys():
             if self._worded or not self._are_plain_flags() or (words and not are_flags(words)):
@@ -147,10 +154,10 @@ class Cells:
         measures = list(map(parse_measure, self._values))
         if not (unit := shared_unit(measures, self.counts[self._present].tolist())):
             return None
-        return self._in_own_unit(unit)
+        return self._in_noted_unit(unit)
 
     def read_as(self, variable: Variable) -> Column:
-        """The column as the numbers, dates or flags that a model expects."""
+        """Return the column as the numbers, dates or flags that a model expects."""
         if variable.kind == "flag":
             flags = FLAGS | {"1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
             return self._column(
@@ -168,15 +175,15 @@ class Cells:
         return column
 
     def _are_plain_flags(self) -> bool:
-        """Whether no two cells would merge, and none be lost, that the source keeps apart."""
-        cells = [own for own in self._written if own and key(own) not in self._given]
+        """Return whether no two cells would merge, and none be lost, that the file keeps apart."""
+        cells = [cell for cell in self._written if cell and key(cell) not in self._given]
         if self.context.is_tidied:
-            return not (self._values and any(isinstance(own, Quoted) for own in cells))
-        values = {FLAGS.get(key(own)) for own in cells}
+            return not (self._values and any(isinstance(cell, Quoted) for cell in cells))
+        values = {FLAGS.get(key(cell)) for cell in cells}
         return None not in values and len(values) == len(cells)
 
     def _are_classes(self) -> bool:
-        """Whether the cells are a few classes of whole numbers, such as 1, 2, 3-4 and 5+."""
+        """Return whether the cells are a few classes of whole numbers, such as 1, 2, 3-4 and 5+."""
         if all(re.fullmatch(r"\d+ ?-", text) for text in self._values):
             return True  # Among other numbers, that would be an accountant's minus sign.
         others = [text for text in self._values if not text.isdecimal()]
@@ -187,7 +194,7 @@ class Cells:
         if column.habit != "," or self.context.reading.decimal:
             return
         pairs = [re.fullmatch(r"(\d\d?)(?:,([1-9]\d?))?", text) for text in self._values]
-        ascend = all(own and int(own[1]) < int(own[2] or 100) for own in pairs)
+        ascend = all(pair and int(pair[1]) < int(pair[2] or 100) for pair in pairs)
         if ascend and "." in self.context.proves(MARKS):
             self._refuse(
                 next(k for k in self._present if "," in self.texts[k]),
@@ -204,29 +211,22 @@ class Cells:
         if not are_multipliers(suffixes := {measure.suffix for measure in measures}):
             return None
         if not are_on_one_scale(measures):
-            return self._in_own_unit(min(suffixes - {""}))
+            return self._in_noted_unit(min(suffixes - {""}))
         self.context.notes.append(
             f"In {shown(self.name)}, K is read as thousands, M as millions and B as billions."
         )
         return self._in_unit("", _HOLDS, None)
 
-    def _in_own_unit(self, unit: str) -> Column:
+    def _in_noted_unit(self, unit: str) -> Column:
         column = self._in_unit(unit, _HOLDS, None)
         self.context.notes.append(f"{shown(self.name)} is read as numbers, in {shown(unit)}.")
         return column
 
     def _in_unit(self, unit: str, why: str, usual: str | None) -> Column:
-        """Numbers that have this unit or none. Without a unit they may have multipliers."""
+        """Read numbers that have this unit or none. Without a unit they may have multipliers."""
         self._leave_out(self._absent | {unit.casefold()})  # A unit alone lacks its number.
         measures = self._all(parse_measure, "number", why)
-        numbers = [
-            multiplied(own)
-            if not unit
-            else own.number
-            if unit_key(own.suffix) in ("", unit_key(unit))
-            else None
-            for own in measures
-        ]
+        numbers = [number_in(unit, measure) for measure in measures]
         if None in numbers:
             other, remedy = numbers.index(None), ", or use --categorical" * (why == _HOLDS)
             self._refuse(
@@ -235,15 +235,21 @@ class Cells:
                 f"{f'values in {shown(unit)}' if unit else 'bare numbers'}. Use one unit "
                 f"throughout{remedy}.",
             )
-        return self._numbers(numbers, unit, usual)
+        return self._numbers(list(filter(None, numbers)), unit, usual)
 
-    def _column(self, kind: Kind, values: Any, unit: str = "", habit: Any = None) -> Column:
+    def _column(
+        self,
+        kind: Kind,
+        values: Floats | Sequence[float | None],
+        unit: str = "",
+        habit: str | None = None,
+    ) -> Column:
         distinct = np.full(len(self.texts), np.nan)
         distinct[self._present] = values
-        return Column(kind, distinct[self.codes], unit=unit, habit=habit)
+        return Column(kind, distinct[self.codes], unit=unit, habit=cast(Habit, habit))
 
     def plain_numbers(self) -> Column | None:
-        """The usual case, without a look at each cell."""
+        """Read plain numbers, which are the usual case, without a look at each cell."""
         joined = "\n".join(self._values)
         for mark in self.context.reading.decimal or MARKS:
             if is_plain(joined, mark) and not could_be_grouped(joined, mark):
@@ -259,7 +265,7 @@ class Cells:
                 return column
         return None
 
-    def _mostly(self, parse: Callable[[str], Any]) -> bool:
+    def _mostly(self, parse: Callable[[str], object]) -> bool:
         counts, strays, stray_rows = self.counts[self._present], 0, 0
         for text, count in zip(self._values, counts.tolist(), strict=True):
             if parse(text) is None:
@@ -268,7 +274,7 @@ class Cells:
                     return False
         return 2 * stray_rows < int(counts.sum()) or len(counts) - strays > max(MANY, strays)
 
-    def _all(self, parse: Callable[[str], Any], kind: Kind, why: str) -> list[Any]:
+    def _all[T](self, parse: Callable[[str], T | None], kind: Kind, why: str) -> list[T]:
         results = list(map(parse, self._values))
         if None in results:
             remedy = ", or name the column in --categorical or --drop" * (why == _HOLDS)
@@ -277,9 +283,9 @@ class Cells:
                 f"but {why} {_WORDS[kind]}. Correct it, or use --na if it marks a missing "
                 f"value{remedy}.",
             )
-        return results
+        return [result for result in results if result is not None]
 
-    def _numbers(self, numbers: list[Any], unit: str, usual: str | None) -> Column:
+    def _numbers(self, numbers: list[Number], unit: str, usual: str | None) -> Column:
         pairs = zip(self._present[::-1], numbers[::-1], strict=True)
         units = {number.unit: k for k, number in pairs if number.with_point != 0}
         if len(units.keys() - {""}) > 1 or ("%" in units and len(units) > 1):
@@ -288,17 +294,13 @@ class Cells:
                 last, f"in other units than {shown(self.texts[first])}. Use one throughout."
             )
         mark = self._choose(numbers, MARKS, self.context.reading.decimal, usual)
-        return self._column(
-            "number",
-            [number[mark == ","] for number in numbers],
-            max(units, default="") or unit,
-            mark,
-        )
+        values = [number.with_comma if mark == "," else number.with_point for number in numbers]
+        return self._column("number", values, max(units, default="") or unit, mark)
 
     def _dates(self, why: str, usual: str | None) -> Column:
         reading = self.context.reading
         parse = partial(parse_date, first_year=reading.first_year or POSIX_FIRST_YEAR)
-        dates: list[Date] = self._all(parse, "date", why)
+        dates = self._all(parse, "date", why)
         if why == _HOLDS and not reading.first_year and could_be_days(self._values):
             self._refuse(
                 self._present[0],
@@ -316,7 +318,8 @@ class Cells:
         if reading.is_exact:
             self._refuse_half_converted(dates)
         order = self._choose(dates, ORDERS, reading.date_order, usual)
-        column = self._column("date", [date[order == "mdy"] for date in dates], habit=order)
+        values = [date.month_first if order == "mdy" else date.day_first for date in dates]
+        column = self._column("date", values, habit=order)
         offsets = [date.offset or 0.0 for date in dates]
         if any(offsets):
             return replace(column, offsets=np.nan_to_num(self._column("date", offsets).values))
@@ -328,12 +331,12 @@ class Cells:
         left = [k for k, date in pairs if None in date[:2]]
         taken = {
             k: re.match(r"\d{4}-(\d\d)-(\d\d)", self.texts[k])
-            for k, own in pairs
-            if None not in own[:2]
+            for k, date in pairs
+            if None not in date[:2]
         }
-        if not left or not all(own and int(own[2]) <= 12 for own in taken.values()):
+        if not left or not all(iso and int(iso[2]) <= 12 for iso in taken.values()):
             return
-        if swapped := [k for k, own in taken.items() if own and own[1] != own[2]]:
+        if swapped := [k for k, iso in taken.items() if iso and iso[1] != iso[2]]:
             self._refuse(
                 left[0],
                 f"as text, in a mixture with real dates such as {shown(self.texts[swapped[0]])}, "
@@ -342,9 +345,13 @@ class Cells:
             )
 
     def _choose(
-        self, pairs: list[Any], choices: tuple[str, str], given: str | None, usual: str | None
+        self,
+        pairs: Sequence[Number | Date],
+        choices: tuple[str, str],
+        given: str | None,
+        usual: str | None,
     ) -> str | None:
-        """Which of two readings holds for the column, or None if they agree on every cell."""
+        """Return which of two readings holds for the column, or None if they always agree."""
         what, option = _DOUBTS[choices]
         cells = list(zip(self._present, pairs, strict=True))
         fails = {

@@ -32,21 +32,21 @@ COMMON = 0.25
 
 _WORD = re.compile(r"(?<!\d)[^\W\d_]{3}(?![\d])|[^\W\d_]{4,}")
 _VOWEL = re.compile(r"[aeiouy]|[^\x00-\x7f]")
-# A capital in the middle of a code, as in aB3, but not at the start of a word, as in McDonald.
+# This finds a capital inside a code, as in aB3, but not one that starts a word, as in McDonald.
 _HUMP = re.compile(r"[a-z]\d*[A-Z](?![a-z]{2})")
-# Pairs of one letter, as in the genotypes Aa and AaBb.
+# This matches pairs of one letter, as in the genotypes Aa and AaBb.
 _PAIRS = re.compile(r"(?i)(?:([a-z])\1+)+")
 
-Counts = Mapping[str, int]  # The rows that have each cell.
+type Counts = Mapping[str, int]  # This gives the number of rows that have each cell.
 
 
 @dataclass(frozen=True)
 class Spelling:
     """How to read the cells of one column as levels."""
 
-    is_tidied: bool  # Whether stray spaces go, and the usual words for it mark a missing value.
-    marked: frozenset[str]  # The further spellings of a missing value that the user gave.
-    kept: frozenset[str] = frozenset()  # Words for a missing value that are levels here.
+    is_tidied: bool  # If this is true, stray spaces go and the usual words mark a missing value.
+    marked: frozenset[str]  # The user gave these further spellings of a missing value.
+    kept: frozenset[str] = frozenset()  # These words for a missing value are levels here.
     respelt: Mapping[str, str] = field(default_factory=dict)
     any_case: bool = False
     notes: tuple[str, ...] = ()
@@ -62,7 +62,9 @@ class Spelling:
     def column(self, cells: Coded) -> Column:
         places: dict[str, int] = {}
         levels = map(self.level, cells.texts)
-        codes = [np.nan if own is None else places.setdefault(own, len(places)) for own in levels]
+        codes = [
+            np.nan if text is None else places.setdefault(text, len(places)) for text in levels
+        ]
         values = np.array(codes, np.float64)[cells.codes]
         return Column("text", values, list(places), any_case=self.any_case)
 
@@ -71,13 +73,13 @@ class Spelling:
         if not self.any_case:
             return column
         first: dict[str, tuple[int, str]] = {}
-        places = [first.setdefault(key(own), (len(first), own))[0] for own in column.levels]
+        places = [first.setdefault(key(text), (len(first), text))[0] for text in column.levels]
         levels = [level for _, level in first.values()]
         return replace(column, values=column.recoded(places), levels=levels, any_case=True)
 
 
 def counts_of(cells: Coded) -> Counts | None:
-    """None if there are too many different cells."""
+    """Count the rows that have each cell, or return None if there are too many different ones."""
     if len(cells.texts) > MOST_SPELLINGS:
         return None
     rows = np.bincount(cells.codes, minlength=len(cells.texts)).tolist()
@@ -104,40 +106,40 @@ def plain_spelling(is_tidied: bool, na: Iterable[str]) -> Spelling:
 def training_spelling(
     name: str, counts: Counts | None, plain: Spelling, any_case: bool
 ) -> Spelling:
-    """`any_case` says that the user has asked for case to be ignored."""
+    """Decide how to read a training column. `any_case` says that the user asked to ignore case."""
     if counts is None:
         return replace(plain, any_case=any_case)
     spelling = _with_missing_settled(name, counts, plain) if plain.is_tidied else plain
     levels = _level_counts(counts, spelling)
     clashes = _clashes(levels)
-    if not any_case and not (plain.is_tidied and _is_case_stray(name, levels, clashes)):
-        notes = [
-            f"In {shown(name)}, {listed(own)} are different levels. To make them one, use "
-            f"--any-case {shown(name)}."
-            for own in clashes[:1]
-        ]
-        return replace(spelling, notes=(*spelling.notes, *notes))
-    notes = [
-        f"In {shown(name)}, spellings that differ only in case, such as {listed(own)}, count as "
-        f"one level. To keep them apart, use --verbatim {shown(name)}."
-        for own in clashes[:1]
-        if not any_case
-    ]
-    return replace(_folded(spelling, clashes), notes=(*spelling.notes, *notes))
+    if any_case:
+        return _folded(spelling, clashes)
+    if plain.is_tidied and _is_case_stray(name, levels, clashes):
+        spelling = _folded(spelling, clashes)
+    if not clashes:
+        return spelling
+    column, example = shown(name), listed(clashes[0])
+    note = (
+        f"In {column}, spellings that differ only in case, such as {example}, count as one level. "
+        f"To keep them apart, use --verbatim {column}."
+        if spelling.any_case
+        else f"In {column}, {example} are different levels. To make them one, use "
+        f"--any-case {column}."
+    )
+    return replace(spelling, notes=(*spelling.notes, note))
 
 
 def new_spelling(
     counts: Counts | None, plain: Spelling, known: frozenset[str], any_case: bool
 ) -> Spelling:
-    """For new rows of a model with the `known` levels, none of which is taken for missing."""
+    """Decide how to read new rows. None of a model's `known` levels is taken for missing."""
     cells = counts or known
     quoted = {str(cell) for cell in cells if isinstance(cell, Quoted)}
     any_case |= plain.is_tidied and _are_words(known) and not _clashes(dict.fromkeys(known, 1))
     spell = key if any_case else tidied
     levels = set(map(spell, known)) - {""}
-    spelling = replace(
-        plain, kept=frozenset(own for own in cells if spell(own) in levels and own not in quoted)
-    )
+    kept = frozenset(cell for cell in cells if spell(cell) in levels and cell not in quoted)
+    spelling = replace(plain, kept=kept)
     if not any_case:
         return spelling
     return _folded(spelling, _clashes(_level_counts(counts or {}, spelling)))
@@ -185,11 +187,11 @@ def _level_counts(counts: Counts, spelling: Spelling) -> Counts:
 
 
 def _clashes(levels: Counts) -> list[list[str]]:
-    """The sets of levels that differ only in case, each with the commonest first."""
+    """Return the sets of levels that differ only in case, each with the commonest first."""
     alike = defaultdict(list)
-    for level in sorted(levels, key=lambda own: (-levels[own], not own.istitle(), own)):
+    for level in sorted(levels, key=lambda text: (-levels[text], not text.istitle(), text)):
         alike[key(level)].append(level)
-    return [own for _, own in sorted(alike.items()) if len(own) > 1]
+    return [clash for _, clash in sorted(alike.items()) if len(clash) > 1]
 
 
 def _folded(spelling: Spelling, clashes: list[list[str]]) -> Spelling:
@@ -199,34 +201,35 @@ def _folded(spelling: Spelling, clashes: list[list[str]]) -> Spelling:
 
 def _is_case_stray(name: str, levels: Counts, clashes: list[list[str]]) -> bool:
     """People type words in any case. In codes it may carry meaning, and the file has to show it."""
-    if _are_words(levels) and not any(len(own[0]) == 1 for own in clashes):
-        return not any(_is_genotype(level) for own in clashes for level in own)
+    if _are_words(levels) and not any(len(clash[0]) == 1 for clash in clashes):
+        return not any(_is_genotype(level) for clash in clashes for level in clash)
     is_meant = (
         any(_HUMP.search(level) or _is_genotype(level) for level in levels)
         or 2 * len(levels) > sum(levels.values()) > 20
     )
-    for own in [] if is_meant else clashes:
-        if levels[own[-1]] < COMMON * sum(levels[level] for level in own):
+    for clash in [] if is_meant else clashes:
+        usual, rare = clash[0], clash[-1]
+        if levels[rare] < COMMON * sum(levels[level] for level in clash):
             raise DataError(
-                f"Column {shown(name)} has {shown(own[0])} in {counted(levels[own[0]], 'row')} and "
-                f"{shown(own[-1])} in {levels[own[-1]]:,}, which may be one level or two. Say "
+                f"Column {shown(name)} has {shown(usual)} in {counted(levels[usual], 'row')} and "
+                f"{shown(rare)} in {levels[rare]:,}, which may be one level or two. Say "
                 f"which with --any-case {shown(name)} or --verbatim {shown(name)}."
             )
     return False
 
 
 def _are_words(levels: Iterable[str]) -> bool:
-    """Whether at least half of them have a word, and few have the capitals of a code."""
+    """Return whether at least half of them have a word, and few have the capitals of a code."""
     levels = list(levels)
     keys = set(map(key, levels))
     words = sum(
-        any(len(set(word)) > 2 and _VOWEL.search(word) for word in _WORD.findall(own))
-        for own in keys
+        any(len(set(word)) > 2 and _VOWEL.search(word) for word in _WORD.findall(text))
+        for text in keys
     )
-    humps = sum(bool(_HUMP.search(own)) and not own.swapcase().istitle() for own in levels)
+    humps = sum(bool(_HUMP.search(text)) and not text.swapcase().istitle() for text in levels)
     return 2 * words >= len(keys) > 0 and 3 * humps < len(levels)
 
 
 def _is_genotype(level: str) -> bool:
-    tokens = (own for own in re.findall("[A-Za-z]+", level) if _PAIRS.fullmatch(own))
-    return any(not own.isupper() and not own.islower() for own in tokens)
+    tokens = filter(_PAIRS.fullmatch, re.findall("[A-Za-z]+", level))
+    return any(not token.isupper() and not token.islower() for token in tokens)

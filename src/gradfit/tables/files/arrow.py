@@ -16,10 +16,12 @@ from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.threads import map_tasks
 from gradfit.tables.column import DAYS, EXACT, Coded, Column, Kind, Raw, category_of, levels_of
 
-_TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}  # In a second.
+type Array = pa.Array | pa.ChunkedArray
+
+_TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
-def kind_of(of: Any) -> Kind:
+def kind_of(of: pa.DataType) -> Kind:
     of = of.value_type if types.is_dictionary(of) else of
     if types.is_boolean(of):
         return "flag"
@@ -29,12 +31,12 @@ def kind_of(of: Any) -> Kind:
     return "number" if any(test(of) for test in numeric) else "text"
 
 
-def _is_duration(of: Any) -> bool:
+def _is_duration(of: pa.DataType) -> bool:
     return bool(types.is_duration(of) or types.is_time(of))
 
 
-def frame_types(schema: Any, with_periods: bool) -> dict[str, str]:
-    """The columns that were of the type "category", or such as "period[M]", in their frame."""
+def frame_types(schema: pa.Schema, with_periods: bool) -> dict[str, str]:
+    """Return the columns whose type in their frame was "category", or such as "period[M]"."""
     found = {x.name: "category" for x in schema if types.is_dictionary(x.type) and x.type.ordered}
     for column in _pandas_metadata(schema).get("columns", ()):
         if column.get("pandas_type") == "categorical":
@@ -44,20 +46,21 @@ def frame_types(schema: Any, with_periods: bool) -> dict[str, str]:
     return found
 
 
-def row_labels_in(schema: Any) -> frozenset[str]:
-    """The columns that were the index of the frame that they came from."""
+def row_labels_in(schema: pa.Schema) -> frozenset[str]:
+    """Return the columns that were the index of the frame that they came from."""
     columns = _pandas_metadata(schema).get("index_columns", ())
     return frozenset(name for name in columns if isinstance(name, str))
 
 
-def _pandas_metadata(schema: Any) -> dict[str, Any]:
+def _pandas_metadata(schema: pa.Schema) -> dict[str, Any]:
+    """Return the JSON that pandas left in the file, which nothing has checked."""
     with suppress(ValueError):
         return schema.pandas_metadata or {}
     return {}
 
 
-def raw_column(array: Any, frame_type: str | None = None) -> Column | Coded:
-    """From an array, or one in chunks. A category keeps the order of its dictionary."""
+def raw_column(array: Array, frame_type: str | None = None) -> Column | Coded:
+    """Convert an array. A category keeps the order of its dictionary."""
     if frame_type:
         return _category(array) if frame_type == "category" else _periods(array, frame_type)
     if types.is_dictionary(array.type):
@@ -79,32 +82,33 @@ def raw_column(array: Any, frame_type: str | None = None) -> Column | Coded:
     return Column(kind, values, is_single=types.is_float32(of))
 
 
-def _days(array: Any) -> Floats:
+def _days(array: Array) -> Floats:
     of = array.type
     ticks = array.cast(pa.int32() if of.bit_width == 32 else pa.int64())
     values = _floats(ticks.cast(pa.float64(), safe=False))
-    return values if types.is_date32(of) else values / _TICKS[getattr(of, "unit", "ms")] / 86_400
+    per_second = _TICKS_PER_SECOND[getattr(of, "unit", "ms")]
+    return values if types.is_date32(of) else values / per_second / 86_400
 
 
-def _offsets(times: Any, days: Floats) -> Floats:
+def _offsets(times: Array, days: Floats) -> Floats:
     return np.nan_to_num(np.round((_days(compute.local_timestamp(times)) - days) * 86_400) / 86_400)
 
 
-def _category(array: Any) -> Column:
+def _category(array: Array) -> Column:
     if not types.is_dictionary(array.type):  # Parquet keeps the dictionary of text alone.
         return levels_of(raw_column(array))
     array = array.combine_chunks() if hasattr(array, "chunks") else array
     return category_of(raw_column(array.dictionary), _floats(array.indices.cast(pa.float64())))
 
 
-def _periods(array: Any, frame_type: str) -> Coded:
-    """As pandas writes them, such as 2020-01. They are stored as counts of periods."""
+def _periods(array: Array, frame_type: str) -> Coded:
+    """Return stored counts of periods as pandas writes them, such as 2020-01."""
     counts = array.cast(pa.int64()).fill_null(np.iinfo(np.int64).min)  # That stands for NaT.
     periods = pd.arrays.PeriodArray(counts.to_numpy(), pd.api.types.pandas_dtype(frame_type))
     return Coded.of(["" if period is pd.NaT else str(period) for period in periods])
 
 
-def _floats(array: Any) -> Floats:
+def _floats(array: Array) -> Floats:
     parts = []
     for chunk in filter(len, getattr(array, "chunks", [array])):
         (valid, data), start, stop = chunk.buffers(), chunk.offset, chunk.offset + len(chunk)
@@ -116,19 +120,19 @@ def _floats(array: Any) -> Floats:
     return parts[0] if len(parts) == 1 else np.concatenate([np.empty(0), *parts])
 
 
-def _coded(array: Any) -> Coded:
+def _coded(array: Array) -> Coded:
     if not len(array):
         return Coded.of([])
     try:
         coded = array.cast(pa.large_string()).dictionary_encode("encode")
-    except pa.ArrowException:  # Such as lists, or bytes that are not text.
+    except pa.ArrowException:  # Lists, and bytes that are not text, cannot be cast.
         return Coded.of(["" if cell is None else str(cell) for cell in array.to_pylist()])
     coded = coded.combine_chunks() if hasattr(coded, "chunks") else coded
     codes = np.frombuffer(coded.indices.buffers()[1], np.int32)[coded.offset :][: len(coded)]
     return Coded([text or "" for text in coded.dictionary.to_pylist()], codes)
 
 
-def raw_columns(table: Any, with_periods: bool) -> list[Raw]:
+def raw_columns(table: pa.Table, with_periods: bool) -> list[Raw]:
     """If the caller keeps no hold on the table, each column's memory goes once it is read."""
     stored, names = frame_types(table.schema, with_periods), table.schema.names
     arrays, table = dict(enumerate(table.columns)), None
@@ -142,7 +146,7 @@ def raw_columns(table: Any, with_periods: bool) -> list[Raw]:
 def read_csv(
     data: bytes, delimiter: str, mark: str, numeric: list[bool], nulls: list[str]
 ) -> list[Column | Coded] | None:
-    """Whole records, or None if any strays from this layout."""
+    """Parse whole records, or return None if any of them strays from this layout."""
     kinds = {str(j): pa.float64() if number else pa.string() for j, number in enumerate(numeric)}
     try:
         table = csv.read_csv(

@@ -179,7 +179,7 @@ def _has_strays(columns: Sequence[Column | Coded], header: Header) -> bool:
     cells = "\0".join(["", *("\0".join(column.texts) for column in coded)])
     if "\n" in cells or "\r" in cells or ('"' in cells and re.search('\0 +"', cells)):
         return True
-    if len(coded) == len(columns) and header.cells[-1] in map(str.lstrip, coded[-1].texts):
+    if len(coded) == len(columns) and str(header.cells[-1]) in map(str.lstrip, coded[-1].texts):
         return True
     is_empty = np.ones(length(columns[0]), bool)
     # Numbers come first, since they are the quicker to test and one column usually settles it.

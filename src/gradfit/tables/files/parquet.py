@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,12 +13,16 @@ from gradfit.tables.column import Reading
 from gradfit.tables.files.arrow import frame_types, raw_column, raw_columns, row_labels_in
 from gradfit.tables.table import Part, in_row
 
-# Bytes of each column that are read at a time, so that no row group has to fit in memory.
+# So many bytes of a column are read at a time, so that no row group has to fit in memory.
 BUFFER = 1 << 18
+# So many rows become Python objects at a time, which take far more memory than Arrow's.
+LISTED_ROWS = 10_000
 
 
 @contextmanager
-def opened(path: Path, source: str, metadata: Any = None) -> Iterator[Any]:
+def opened(
+    path: Path, source: str, metadata: pq.FileMetaData | None = None
+) -> Iterator[pq.ParquetFile]:
     try:
         with pq.ParquetFile(
             pa.OSFile(str(path)),
@@ -35,7 +38,7 @@ def opened(path: Path, source: str, metadata: Any = None) -> Iterator[Any]:
 
 
 def read_parquet(path: Path, source: str, reading: Reading) -> Part:
-    """Rows that are kept can be written out again."""
+    """Read a whole file. Arrow's table is kept only if the rows are to be written out again."""
     with opened(path, source) as file:
         if reading.keep_rows:
             return arrow_part(file.read(), source, 0, reading.is_exact)
@@ -47,15 +50,14 @@ def read_parquet(path: Path, source: str, reading: Reading) -> Part:
     )
 
 
-def arrow_part(table: Any, source: str, first: int, with_periods: bool = True) -> Part:
-    """The rows from `first` on."""
+def arrow_part(table: pa.Table, source: str, first: int, with_periods: bool = True) -> Part:
+    """Return a part for the table, before which its source has `first` rows."""
     names = table.schema.names
 
-    def rows() -> Iterator[Sequence[Any]]:
-        for start in range(0, len(table), 10_000):
-            yield from zip(
-                *(own.to_pylist() for own in table.slice(start, 10_000).columns), strict=True
-            )
+    def rows() -> Iterator[Sequence[object]]:
+        for start in range(0, len(table), LISTED_ROWS):
+            columns = table.slice(start, LISTED_ROWS).columns
+            yield from zip(*(column.to_pylist() for column in columns), strict=True)
 
     stored, labels = frame_types(table.schema, with_periods), row_labels_in(table.schema)
     load = cache(lambda j: raw_column(table.column(j), stored.get(names[j])))
@@ -63,19 +65,19 @@ def arrow_part(table: Any, source: str, first: int, with_periods: bool = True) -
     return Part(source, names, len(table), load, place, rows, arrow=table, row_labels=labels)
 
 
-def common_schema(schemas: Sequence[Any]) -> Any:
-    """Types that hold the values of all. They are text where nothing narrower will do."""
+def common_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
+    """Return types that hold the values of all. They are text where nothing narrower will do."""
     fields = []
     for name in schemas[0].names:
-        own = [pa.schema([(name, of)]) for of in {schema.field(name).type for schema in schemas}]
+        each = [pa.schema([(name, of)]) for of in {schema.field(name).type for schema in schemas}]
         try:
-            fields.append(pa.unify_schemas(own, promote_options="permissive").field(0))
+            fields.append(pa.unify_schemas(each, promote_options="permissive").field(0))
         except pa.ArrowException:
             fields.append(pa.field(name, pa.large_string()))
     return pa.schema(fields)
 
 
-def write_parquet(path: Path, schema: Any, tables: Iterable[Any]) -> None:
+def write_parquet(path: Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
     with pq.ParquetWriter(pa.OSFile(str(path), "wb"), schema) as writer:
         for table in tables:
             try:

@@ -2,17 +2,17 @@
 
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 lazy from python_calamine import MergedCellsNotSupported
 
 from gradfit.errors import DataError, OptionError
+from gradfit.tables.cells.objects import Row
 from gradfit.tables.column import Reading
 from gradfit.tables.files.grid import grid_part
 from gradfit.tables.table import Part
@@ -34,13 +34,13 @@ def read_workbook(path: Path, reading: Reading, source: str) -> Part:
             workbook = CalamineWorkbook.from_filelike(file)
 
         @cache
-        def rows_of(name: str) -> list[list[Any]]:
+        def rows_of(name: str) -> Sequence[Row]:
             _refuse_stray_cells(path, name, source)
             return _cells(workbook, name)
 
         names, sheet = workbook.sheet_names, reading.sheet
         visible = [
-            own.name for own in workbook.sheets_metadata if own.visible == SheetVisibleEnum.Visible
+            tab.name for tab in workbook.sheets_metadata if tab.visible == SheetVisibleEnum.Visible
         ]
         if sheet is None:
             sheet = next(filter(rows_of, visible), (visible or names)[0])
@@ -69,14 +69,14 @@ def read_workbook(path: Path, reading: Reading, source: str) -> Part:
     return part
 
 
-def _cells(workbook: Any, name: str) -> list[list[Any]]:
-    """The rows from A1. A cell that is merged over several rows belongs to each of them."""
+def _cells(workbook: CalamineWorkbook, name: str) -> Sequence[Row]:
+    """Return the rows from A1. A cell that is merged over several rows belongs to each of them."""
     try:
         sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
         merges = sheet.merged_cell_ranges
     except MergedCellsNotSupported:
         sheet, merges = workbook.get_sheet_by_name(name, load_merged_cells=False), []
-    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+    rows = sheet.to_python(skip_empty_area=False)
     for (top, left), (bottom, _) in merges:
         for row in rows[top + 1 : bottom + 1]:
             row[left : left + 1] = rows[top][left : left + 1]
@@ -103,9 +103,7 @@ def _refuse_stray_cells(path: Path, name: str, source: str) -> None:
             lowest = max([lowest, *cells], key=lambda cell: int(cell[1]))
         area = _column_number(widest[0]) * int(lowest[1])
         if area > max(FREE_CELLS, CELLS_PER_VALUE * count):
-            corners = " and ".join(
-                dict.fromkeys(b"".join(own).decode() for own in (widest, lowest))
-            )
+            corners = b" and ".join(dict.fromkeys(map(b"".join, (widest, lowest)))).decode()
             raise DataError(
                 f"Sheet {shown(name)} of {source} has {count:,} values spread over {area:,} cells, "
                 f"as far as {corners}. Delete the cells that lie far outside the table."
@@ -113,17 +111,19 @@ def _refuse_stray_cells(path: Path, name: str, source: str) -> None:
 
 
 def _member(archive: zipfile.ZipFile, name: str) -> str:
-    """The path of a sheet's XML."""
+    """Return the path of a sheet's XML."""
     sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
     about = {sheet.get("name"): sheet.attrib for sheet in sheets}[name]
     link = {title.rpartition("}")[2]: value for title, value in about.items()}["id"]
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-    target = {own.get("Id"): own.attrib["Target"] for own in links}[link]
+    target = {entry.get("Id"): entry.attrib["Target"] for entry in links}[link]
     return target[1:] if target.startswith("/") else f"xl/{target}"
 
 
-def _filled_cells(archive: zipfile.ZipFile, member: Any) -> Iterator[list[tuple[bytes, bytes]]]:
-    """The letters and the row of each cell with a value, some at a time."""
+def _filled_cells(
+    archive: zipfile.ZipFile, member: zipfile.ZipInfo
+) -> Iterator[list[tuple[bytes, bytes]]]:
+    """Yield the letters and the row of each cell with a value, some at a time."""
     with archive.open(member) as file:
         rest = b""
         while data := file.read(1 << 22):

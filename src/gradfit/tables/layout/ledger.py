@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.tables.cells.numbers import parse_number
 from gradfit.tables.column import Coded, Column, Raw, key, tidied
 
-# The columns of numbers that are compared with their sums. More would only cost time.
+# So many columns of numbers are compared with their sums. More would only cost time.
 MOST_COLUMNS = 12
 # The last so many of those are watched for signs of a total. More would slow every read.
 WATCHED_COLUMNS = 4
@@ -31,12 +32,12 @@ _STATISTICS = frozenset(
 
 
 def is_total_word(text: str) -> bool:
-    """Whether a cell says "total", and nothing else."""
+    """Return whether a cell says "total", and nothing else."""
     return key(text).removesuffix(":").removeprefix("grand ") in _TOTAL_WORDS
 
 
 def _mentions_a_total(text: str) -> bool:
-    """Whether a cell is such as "Total sales", "North total" or "All regions"."""
+    """Return whether a cell is such as "Total sales", "North total" or "All regions"."""
     words = text.casefold().replace(":", " ").split()
     return bool(words) and (words[0] == "all" or not _TOTAL_WORDS.isdisjoint((words[0], words[-1])))
 
@@ -49,17 +50,17 @@ def _statistic_in(text: str) -> str:
 class Entries(NamedTuple):
     """Some rows of a table."""
 
-    values: Floats  # A column for each column of numbers, with NaN where a cell has none.
+    values: Floats  # This has each column of numbers, with NaN where a cell has none.
     says_total: Flags
     is_wanted: Flags  # It has the label of a summary, but a model or `where` names it as a level.
-    statistic: Any  # The first letters of each row's label such as "average", if it has one.
+    statistic: NDArray[np.str_]  # This has the first letters of any label such as "average".
     places: Indices
 
     @classmethod
     def joined(cls, pieces: Sequence[Entries]) -> Entries:
         return cls._make(map(np.concatenate, zip(*pieces, strict=True)))
 
-    def at(self, rows: Any) -> Entries:
+    def at(self, rows: slice | Flags | Indices) -> Entries:
         return Entries._make(field[rows] for field in self)
 
     def backwards(self) -> Entries:
@@ -67,10 +68,10 @@ class Entries(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """For each column of some rows."""
+    """Sums over some rows, for each column of numbers."""
 
-    filled: Floats  # The number of cells that have a value.
-    terms: Floats  # The number of those that are not zero.
+    filled: Floats  # This counts the cells that have a value.
+    terms: Floats  # This counts those that are not zero.
     sums: Floats
     squares: Floats
     largest: Floats
@@ -96,7 +97,7 @@ class Ledger:
         with_numbers = [j for j, cells in enumerate(head) if _has_numbers(cells)]
         self.with_numbers, self.columns = set(with_numbers), with_numbers[:MOST_COLUMNS]
         self.watched = self.columns[-WATCHED_COLUMNS:]
-        # For each column, the place to which its numbers are rounded.
+        # The numbers of each column are rounded to a multiple of its step.
         self.steps = np.array([_step(self.numbers(head[j])) for j in self.columns])
 
     def entries(self, columns: Sequence[Raw], places: Sequence[int]) -> Entries:
@@ -132,9 +133,9 @@ class Ledger:
         return np.array([_value(text, self._mark) for text in coded.texts])[coded.codes]
 
     def chances(self, values: Floats, sums: Floats, terms: Floats) -> Floats:
-        """For each cell, how likely it is to be this near its sum by chance. NaN if it is not near.
+        """Return how likely each cell is to be this near its sum by chance.
 
-        Each sum has so many `terms`.
+        Each sum has so many `terms`. A cell that is not near its sum gets NaN.
         """
         size, distance = abs(sums), abs(values - sums)
         rounding = self.steps * (1 + np.sqrt(terms)) / 2 + CLOSE * size
@@ -159,7 +160,7 @@ def _value(text: str, mark: str) -> float:
 
 
 def _step(values: Floats) -> float:
-    """The largest number that all the values are multiples of, or zero if they are not rounded."""
+    """Return the largest number that divides all the values, or zero if they are not rounded."""
     values = values[abs(values) < 1e12]
     for digits in range(5):
         scaled = values * 10**digits

@@ -19,7 +19,7 @@ MOST_LEVELS = 100
 
 
 def ends_hint_at_totals(ledger: Ledger, head: Entries, tail: Entries) -> bool:
-    """Whether the first rows of a file, or the last ones, look as if they had a total."""
+    """Return whether the first rows of a file, or the last ones, look as if they had a total."""
     for rows in head, tail.backwards():
         outer, inner = rows.values[:FEW_ROWS], abs(rows.values[FEW_ROWS:])
         largest = np.nan_to_num(inner).max(axis=0, initial=0)
@@ -60,7 +60,7 @@ class Peaks(NamedTuple):
 
 
 def peaks_hint_at_totals(chunks: Sequence[Peaks]) -> bool:
-    """Whether any of a file's chunks, which are in order, looks as if it had a total."""
+    """Return whether any of a file's chunks, which are in order, looks as if it had a total."""
     rows, sums, largest, rows_before, before, labels = map(np.array, zip(*chunks, strict=True))
     rows_before = rows_before + (np.cumsum(rows) - rows)[:, None]
     before = before + np.cumsum(sums, axis=0) - sums

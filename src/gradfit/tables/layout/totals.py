@@ -23,13 +23,13 @@ from gradfit.tables.cells.objects import Row, as_text
 from gradfit.tables.column import key
 from gradfit.tables.layout.ledger import FAR, Entries, Ledger, Moments, is_total_word
 
-# The most summary rows that stand together at one end of a table, or that go with a grand total.
+# At most so many summary rows stand together at one end of a table, or go with a grand total.
 FEW_ROWS = 10
-# The largest chance of a coincidence for one subtotal among several.
+# One subtotal among several must be less likely than this to be a coincidence.
 ONE_OF_MANY = 0.05
-# The largest for a grand total that has a label, or that comes right after the rows that it adds.
+# This chance applies to a grand total that has a label, or comes right after the rows that it adds.
 ALONE = 1e-3
-# The largest for any other total, or for subtotals together that reach its end.
+# This chance applies to any other total, and to subtotals together that reach the table's end.
 CERTAIN = 1e-6
 # One column is evidence enough for a total in the first or the last row, if it has this many terms.
 LONG = 8
@@ -39,14 +39,14 @@ OUTSTANDING = 2.5
 NEAR_MISS = 0.25
 # Labels vouch for subtotals if this share of the labelled rows are among them.
 LABELLED_SHARE = 0.75
-# The rows that are searched at once after a subtotal, and the most as that number doubles.
+# After a subtotal, the rows that are searched at once double from the first number to the last.
 FIRST_WINDOW, LAST_WINDOW = 16, 65_536
-# The latest subtotals that a total of a higher level may add up.
+# A total of a higher level may add up so many of the latest subtotals.
 MOST_NESTED = 1000
 
 
 def find_totals(ledger: Ledger, blocks: Iterable[Entries]) -> list[int]:
-    """The places of the totals, the subtotals and the other summaries among all the rows."""
+    """Return the places of the totals, the subtotals and the other summaries among all the rows."""
     spill = Spill(TRIFLING)
     loads = [spill.put(tuple(block)) for block in blocks if len(block.places)]
 
@@ -72,7 +72,7 @@ def closes_with_total(row: Row, above: Sequence[Row], levels: frozenset[str]) ->
 
 
 class _Sums(NamedTuple):
-    """A row for the start of the table and for each subtotal so far: what has come since."""
+    """What has come since the start of the table, and since each subtotal so far, in a row each."""
 
     sums: Floats
     terms: Floats
@@ -83,7 +83,7 @@ class _Sums(NamedTuple):
 
 
 def subtotals(ledger: Ledger, blocks: Iterable[Entries], is_whole: bool = True) -> list[int]:
-    """The places of the subtotals. If the rows are not the `whole` table, more may follow."""
+    """Return the places of the subtotals. Unless the table `is_whole`, more rows may follow."""
     since = _Sums(*np.zeros((2, 1, len(ledger.columns))))
     found, chances = list[int](), dict[bytes, float]()
     labelled = labelled_found = rows_since = 0
@@ -109,7 +109,7 @@ def subtotals(ledger: Ledger, blocks: Iterable[Entries], is_whole: bool = True) 
 def _next_subtotal(
     ledger: Ledger, rows: Entries, since: _Sums, found: int, rows_since: int
 ) -> tuple[int, float | None, _Sums]:
-    """The rows before the first subtotal, its chance if there is one, and the sums with them."""
+    """Count the rows before the first subtotal. Return that, its chance, and the sums with them."""
     numbers = np.nan_to_num(rows.values)
     sums = np.cumsum(np.vstack([since.sums[-1], numbers]), axis=0)
     terms = np.cumsum(np.vstack([since.terms[-1], numbers != 0]), axis=0)
@@ -122,7 +122,7 @@ def _next_subtotal(
 
 
 def _subtotal_chances(ledger: Ledger, rows: Entries, since: _Sums, are_usual: bool) -> Floats:
-    """For each row, the chance of a coincidence if it may be a subtotal, and otherwise 1."""
+    """Return each row's chance of a coincidence if it may be a subtotal, and otherwise 1."""
     chances = ledger.chances(rows.values, *since)
     chance, most = np.nanprod(chances, axis=1), _in_most_columns(np.isfinite(chances), rows)
     unlikely = chance < ONE_OF_MANY
@@ -137,7 +137,7 @@ def _subtotal_chances(ledger: Ledger, rows: Entries, since: _Sums, are_usual: bo
 
 
 def _grand_totals(ledger: Ledger, blocks: Iterable[Entries]) -> list[int]:
-    """The summaries among the last rows, or else the first ones, or else the largest."""
+    """Return the summaries among the last rows, or else the first ones, or else the largest."""
     held, rest, statistics = None, Moments.of(np.empty((0, len(ledger.columns)))), 0
     for block in blocks:
         statistics += int(np.count_nonzero(block.statistic))
@@ -172,7 +172,7 @@ def _largest_first(rows: Entries) -> Indices:
 
 
 def _add_up(ledger: Ledger, rows: Entries, body: Moments, at_an_end: bool) -> Flags:
-    """Which of the rows are totals of the body."""
+    """Return which of the rows are totals of the body."""
     chances, sizes = ledger.chances(rows.values, body.sums, body.terms), abs(rows.values)
     comes_close = _comes_close(rows, body.sums, chances)
     # Each value of a series that doubles is all but the sum of those before it.
