@@ -391,3 +391,9 @@ def test_a_fraction_of_a_second_is_another_level():
     model = assert_levels_apart(frame, frame, "y ~ C(g)")
     with pytest.raises(DataError, match="has not seen"):
         model.predict({"g": [pd.Timestamp("2024-01-01 12:00:01.25")]})
+
+
+@pytest.mark.usefixtures("either_reader")
+def test_the_quotes_of_a_level_leave_no_mark_in_its_name(write):
+    file = write("g,y\n" + '"Europe",0\n"NA",1\n"Asia",2\n' * 200)
+    assert gradfit.fit(file, "y ~ g", verbatim="g").terms == ["g[T.Europe]", "g[T.NA]"]

@@ -149,7 +149,7 @@ def _from_series(series: nw.Series[Any]) -> Raw:
         return raw_column(series.to_arrow())
     missing = series.is_null().to_numpy()
     cells = ["" if gone else cell for cell, gone in zip(series.to_list(), missing, strict=True)]
-    if dtype == nw.Enum:
+    if isinstance(dtype, nw.Enum):
         places = {level: k for k, level in enumerate(dtype.categories)}
         codes = np.array([places.get(cell, np.nan) for cell in cells], float)
         return category_of(list(places), codes)

@@ -32,11 +32,9 @@ def decoded(data: bytes, source: str, reading: Reading, is_whole: bool = True) -
     if reading.encoding:
         with encoding_errors(source, reading.encoding):
             return Decoded(_text(data, reading.encoding, is_whole), reading.encoding, [])
-    # chardet passes over a last character that is cut short, so whole text gets a further ending.
-    sample = data + b"\n\n" * is_whole
     unicode = chardet.detect(
-        sample,
-        max_bytes=len(sample),
+        data,
+        max_bytes=len(data) + 1,
         include_encodings=UNICODE,
         no_match_encoding=None,
         compat_names=False,
