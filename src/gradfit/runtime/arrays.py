@@ -11,8 +11,8 @@ Indices = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 
-def is_on_gpu(values: Any) -> bool:
-    """CuPy is never imported for this."""
+def is_on_gpu(values: object) -> bool:
+    """Recognise a CuPy array without importing CuPy."""
     return isinstance(values, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 

@@ -13,7 +13,7 @@ from gradfit.errors import DataError, GradfitError, OptionError
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:
-    """The path with a leading ~ as the home folder, where it stands for one."""
+    """Replace a leading ~ by the home folder, where it stands for one."""
     return Path(os.path.expanduser(path))
 
 
@@ -48,10 +48,10 @@ def refuse_overwriting(path: str | os.PathLike[str], inputs: Iterable[Path]) -> 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` only once the writing has succeeded."""
+    """Yield a path to write to, which replaces `path` only once the writing has succeeded."""
     given = expanded(path)
-    if given.exists() and not given.is_file() and not given.is_dir():  # Such as /dev/stdout.
-        yield given
+    if given.exists() and not given.is_file() and not given.is_dir():
+        yield given  # A device such as /dev/stdout cannot be replaced.
         return
     final = given.resolve()
     draft = final.with_name(f".{uuid.uuid4().hex[:8]}{final.suffix}")

@@ -13,22 +13,21 @@ import time
 from contextlib import ExitStack
 from traceback import walk_stack
 from types import FrameType
-from typing import Any
 
-# The most seconds that a fork waits. It bounds the delay if another thread's work never ends.
+# A fork waits at most this many seconds, in case another thread's work never ends.
 PATIENCE = 60.0
-# Seconds between looks at the other threads. Less would take time from them.
+# It looks at the other threads this often. A shorter pause would take time from them.
 PAUSE = 0.005
-# Modules that hold a lock while they run.
+# These modules hold a lock while they run.
 _LOCKING_MODULES = {"importlib._bootstrap", "llvmlite.binding.ffi", "threadpoolctl"}
 
-# Reentrant locks that the forking thread holds across the fork.
-held_across_fork: list[Any] = []
+# The forking thread holds these locks across the fork.
+held_across_fork: list[threading.RLock] = []
 _forker = threading.local()
 
 
 def _holds_a_lock_for_gradfit(innermost: FrameType) -> bool:
-    """Whether gradfit has called one of the locking modules in this stack."""
+    """Return whether gradfit has called one of the locking modules in this stack."""
     locking = False
     for frame, _ in walk_stack(innermost):
         module = str(frame.f_globals.get("__name__"))
@@ -39,7 +38,7 @@ def _holds_a_lock_for_gradfit(innermost: FrameType) -> bool:
 
 
 def _before_fork() -> None:
-    deadline, own = time.monotonic() + PATIENCE, threading.get_ident()
+    deadline, forker = time.monotonic() + PATIENCE, threading.get_ident()
     _forker.held = held = ExitStack()
     while True:
         locks = list(held_across_fork)
@@ -49,7 +48,7 @@ def _before_fork() -> None:
         # No import can start while this is held, and none can advance either.
         _imp.acquire_lock()
         held.callback(_imp.release_lock)
-        others = (frame for thread, frame in sys._current_frames().items() if thread != own)
+        others = (frame for thread, frame in sys._current_frames().items() if thread != forker)
         busy = locks != held_across_fork or any(map(_holds_a_lock_for_gradfit, others))
         if not busy or time.monotonic() > deadline:
             return

@@ -5,31 +5,30 @@ from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
-from typing import Any
 
 lazy import psutil
 
 from gradfit.errors import OptionError
 
-# The default budget's share of the memory that is free.
+# The default budget is this share of the memory that is free.
 FREE_SHARE = 0.6
-# What Python, the libraries and the compiled kernels take.
+# Python, the libraries and the compiled kernels take this many bytes.
 PROCESS = 400e6
-# Less than this is taken for a number that lacks its unit.
+# A budget under this is taken for a number that lacks its unit.
 LEAST = 10_000
 # Under this many bytes a job is not worth asking the system what is free.
 TRIFLING = 50e6
-# Blocks that fit the budget, and the largest. Each in hand has a few working copies.
+# This many blocks fit the budget, since each needs a few working copies. None has more bytes.
 BLOCKS, LARGEST_BLOCK = 32, 32e6
-# The share for the rows that a solver holds, which it copies as it works, and the least for them.
+# A solver, which copies the rows that it holds, may hold this share or this many bytes of them.
 HELD_SHARE, LEAST_HELD = 0.2, 32e6
 
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?)b?|b)?", re.I)
 _GROUPS, _MEMBERSHIPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
-def checked_memory(given: Any) -> float | None:
-    """Bytes, from a number or from text such as 1GB or 512MiB."""
+def checked_memory(given: object) -> float | None:
+    """Read a number of bytes, which may be text such as 1GB or 512MiB."""
     if given is None:
         return None
     size = float(given) if isinstance(given, Real) else 0.0
@@ -45,14 +44,18 @@ def checked_memory(given: Any) -> float | None:
 
 
 def free_memory() -> float:
-    """What the system can give, within the limits of a container or a batch job."""
+    """Return the bytes that are free, within the limits of a container or a batch job."""
     used = psutil.Process().memory_info().rss
     limits = (max(limit - used, limit / 4) for limit in _group_limits())
     return float(min([psutil.virtual_memory().available, *limits]))
 
 
 def _group_limits() -> list[int]:
-    """Of this process's control groups and their parents, in either version of Linux's."""
+    """Read the limits of this process's control groups and their parents, in version 1 or 2.
+
+    psutil and joblib know of no memory limit. Dask reads only the root group, and so misses a batch
+    job's.
+    """
     limits, lines = [], []
     with suppress(OSError):
         lines = _MEMBERSHIPS.read_text().splitlines()
@@ -69,25 +72,30 @@ def _group_limits() -> list[int]:
 
 @dataclass(frozen=True)
 class Budget:
-    total: float  # Bytes for the whole process.
+    """The bytes that the whole process may use."""
+
+    total: float
 
     @classmethod
-    def of(cls, memory: Any) -> Budget:
+    def of(cls, memory: float | str | None) -> Budget:
         return cls(checked_memory(memory) or FREE_SHARE * free_memory())
 
     @property
     def working(self) -> float:
+        """This many bytes are left for data."""
         return max(self.total - PROCESS, self.total / 2)
 
     @property
     def block(self) -> float:
+        """A block should keep to this many bytes."""
         return min(self.working / BLOCKS, LARGEST_BLOCK)
 
     @property
     def held(self) -> float:
+        """A solver may hold this many bytes of rows."""
         return max(HELD_SHARE * self.working, LEAST_HELD)
 
 
-def fits(size: float, memory: Any) -> bool:
-    """Whether data of so many bytes can be held whole."""
+def fits(size: float, memory: float | str | None) -> bool:
+    """Return whether data of so many bytes can be held whole."""
     return (memory is None and size < TRIFLING) or size <= Budget.of(memory).working

@@ -6,34 +6,34 @@ Every task is a pure function of its block, so the scheduler redoes whatever a l
 import pickle
 import uuid
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from operator import attrgetter
 from typing import Any
 
 lazy import cloudpickle
-lazy from distributed import KilledWorker
+lazy from distributed import Client, Future, KilledWorker
 
 from gradfit.errors import GradfitError, OptionError
 from gradfit.runtime.blocks.budget import Budget
 from gradfit.runtime.blocks.spill import parts_of
-from gradfit.runtime.blocks.store import Results, Store, Work, run_steps
+from gradfit.runtime.blocks.store import Store, run_steps
 
 # Work of more bytes than this travels once, and not with each task.
 SHARED_BYTES = 50_000
-# Results that are fetched at a time.
+# This many results are fetched at a time.
 FETCHED = 32
 CONNECT_SECONDS = 10
 
 
-def connect(scheduler: Any) -> Any:
-    """A client, from an address. A client is returned as it is."""
+def connect(scheduler: object) -> Client:
+    """Connect to a scheduler's address. A client is returned as it is."""
     try:
-        from distributed import Client
+        import distributed
     except ImportError:
         raise OptionError(
             "scheduler needs Dask. In a clone of gradfit, run: pip install '.[dask]'"
         ) from None
-    if isinstance(scheduler, Client):
+    if isinstance(scheduler, distributed.Client):
         return scheduler
     try:
         client = Client(str(scheduler), timeout=CONNECT_SECONDS, set_as_default=False)
@@ -49,7 +49,7 @@ def connect(scheduler: Any) -> Any:
 class _Kept:
     """A block and its report, with the size that tells a worker when to spill."""
 
-    def __init__(self, pair: tuple[Any, Any]) -> None:
+    def __init__(self, pair: tuple[object, object]) -> None:
         self.block, self.report = pair
         self._size = sum(map(len, parts_of(self.block)))
 
@@ -57,7 +57,7 @@ class _Kept:
         return self._size
 
 
-def _task(block: Any, arguments: bytes, works: bytes) -> Any:
+def _task(block: object, arguments: bytes, works: bytes) -> object:
     return run_steps(block, pickle.loads(works), pickle.loads(arguments))
 
 
@@ -67,7 +67,7 @@ class DaskStore(Store):
     is_remote = True
 
     def __init__(
-        self, client: Any, blocks: Sequence[Any], budget: Budget, after: Store | None = None
+        self, client: Client, blocks: Sequence[object], budget: Budget, after: Store | None = None
     ) -> None:
         super().__init__(budget, after)
         self._client, self._blocks = client, blocks
@@ -75,12 +75,14 @@ class DaskStore(Store):
     def __len__(self) -> int:
         return self._copies * len(self._blocks)
 
-    def kept(self, work: Work, *arguments: Sequence[Any]) -> tuple[Store, list[Any]]:
+    def kept[Report](
+        self, work: Callable[..., tuple[object, Report]], *arguments: Sequence[object]
+    ) -> tuple[Store, list[Report]]:
         futures = self.through(work, *arguments).through(_Kept)._submitted(range(len(self)))
         store = DaskStore(self._client, futures, self.budget, self)
         return store.through(attrgetter("block")), list(store.map(attrgetter("report")))
 
-    def _results(self, only: Sequence[int] | None) -> Results:
+    def _results(self, only: Sequence[int] | None) -> Generator[Any]:
         if self._client.status != "running":
             raise GradfitError("The Dask scheduler was lost.")
         futures = self._submitted(range(len(self)) if only is None else only)
@@ -97,7 +99,7 @@ class DaskStore(Store):
                 "smaller partitions."
             ) from None
         except Exception as error:
-            if any(future.status == "error" for future in futures):  # It is a task's own.
+            if any(future.status == "error" for future in futures):  # A task raised it.
                 raise
             raise GradfitError(
                 f"The Dask scheduler, or data that it held, was lost: {error}"
@@ -105,14 +107,14 @@ class DaskStore(Store):
         finally:
             futures.clear()  # Dask drops the tasks that nothing refers to.
 
-    def _submitted(self, places: Sequence[int]) -> list[Any]:
-        name, works = uuid.uuid4().hex, cloudpickle.dumps([work for work, _ in self._steps])
+    def _submitted(self, places: Sequence[int]) -> list[Future]:
+        name, works = uuid.uuid4().hex, cloudpickle.dumps([step.work for step in self._steps])
         if len(works) > SHARED_BYTES:
             works = self._client.submit(bytes, works, key=f"gradfit-work-{name}")
-        futures: list[Any] = self._client.map(
+        futures: list[Future] = self._client.map(
             _task,
             [self._blocks[k // self._copies] for k in places],
-            [cloudpickle.dumps(self._own(k)) for k in places],
+            [cloudpickle.dumps(self._arguments_of(k)) for k in places],
             [works] * len(places),
             key=[("gradfit-" + name, k) for k in places],
         )

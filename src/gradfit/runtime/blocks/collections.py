@@ -1,4 +1,4 @@
-"""Dask arrays and frames as stores. Dask is imported only for one of its own."""
+"""Dask arrays and frames as stores. Dask is imported only for one of its values."""
 
 import math
 import uuid
@@ -13,11 +13,13 @@ import numpy as np
 lazy import pandas as pd
 lazy from dask.highlevelgraph import HighLevelGraph
 lazy from dask.threaded import get
+lazy from distributed import Client
 lazy from scipy.sparse import vstack
 
 from gradfit.errors import DataError
 from gradfit.runtime.blocks.budget import Budget
 from gradfit.runtime.blocks.graphs import (
+    Collection,
     Plan,
     Shuffles,
     is_array,
@@ -31,41 +33,48 @@ lazy from gradfit.runtime.blocks.local import KEPT_SHARE, LocalStore, Run
 lazy from gradfit.runtime.blocks.spill import Spill
 lazy from gradfit.runtime.compiled.threads import thread_count
 
+# A partition of a user's collection is a frame, a series, or a dense, masked or sparse array.
+type Partition = Any
+# A handle is a future for a partition, or a function that loads it.
+type Handle = Any
+type _Work = Callable[[Partition], Partition]
+
 
 class _Parts(NamedTuple):
     """A collection that has been computed."""
 
-    handles: list[Any]  # For each partition: a future, or the function that loads it.
+    handles: list[Handle]
     lengths: list[int]
 
 
-def is_dask(data: Any) -> bool:
+def is_dask(data: object) -> bool:
     return hasattr(type(data), "__dask_graph__") and hasattr(data, "to_delayed")
 
 
-def by_rows(data: Any) -> Any:
-    """The collection with every partition as wide as the whole."""
+def by_rows(data: Collection) -> Collection:
+    """Make every partition as wide as the whole."""
     if getattr(data, "numblocks", (1,))[1:] in ((), (1,)):
         return data
     return data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
 
 
-def example_of(data: Any) -> Any:
-    """A partition with no rows."""
+def example_of(data: Collection) -> Partition:
+    """Return a partition with no rows."""
     if is_array(data):
         return np.empty((0, *data.shape[1:]), data.dtype)
     return data._meta
 
 
 def partitions(
-    data: Any, beside: Mapping[str, Any], budget: Budget, n_jobs: int | None
+    data: Collection, beside: Mapping[str, Any], budget: Budget, n_jobs: int | None
 ) -> tuple[Store, list[int]]:
-    """Blocks that list a partition of `data` and the same rows of each other, and their lengths.
+    """Compute the collections in one go, and return them as blocks, with the blocks' lengths.
 
-    They are on the current client, or else in a spill. The collections are computed in one go.
+    A block lists a partition of `data`, and then the same rows of each value of `beside`. The
+    blocks are on the current client, or else in a spill.
     """
     client, given = _current_client(), [data, *beside.values()]
-    lazy = {k: by_rows(own) for k, own in enumerate(given) if is_dask(own)}
+    lazy = {k: by_rows(values) for k, values in enumerate(given) if is_dask(values)}
     plans = joint_plans(list(lazy.values()))
     shuffles = {k: plan.shuffles for k, plan in zip(lazy, plans, strict=True)}
     computed = _on_cluster(client, plans, budget) if client else _spilt(plans, budget, n_jobs)
@@ -73,10 +82,10 @@ def partitions(
     defer, lengths = partial(client.submit, pure=False) if client else _deferred, found[0].lengths
     columns = [found[0].handles]
     for k, (name, values) in enumerate(beside.items(), 1):
-        own = found[k].lengths if k in found else [len(values := np.atleast_1d(values))]
-        if sum(own) != sum(lengths):
-            raise DataError(f"The data have {sum(lengths):,} rows, but {name} has {sum(own):,}.")
-        refuse_unmatched(name, shuffles[0], shuffles.get(k, Shuffles()), own == lengths)
+        sizes = found[k].lengths if k in found else [len(values := np.atleast_1d(values))]
+        if sum(sizes) != sum(lengths):
+            raise DataError(f"The data have {sum(lengths):,} rows, but {name} has {sum(sizes):,}.")
+        refuse_unmatched(name, shuffles[0], shuffles.get(k, Shuffles()), sizes == lengths)
         if k in found:
             columns.append(_recut(found[k], lengths, defer))
         else:
@@ -90,21 +99,22 @@ def partitions(
 
 
 def in_memory(data: Any, beside: Mapping[str, Any]) -> list[Any]:
-    """`data` and then each value of `beside`, with any Dask collections computed together."""
+    """Return `data` and each value of `beside`, with any Dask collections computed together."""
     if not is_dask(data):
-        for name, own in beside.items():
-            if is_dask(own):
-                refuse_unmatched(name, Shuffles(), shuffles_of(own), same_lengths=False)
-        return [data, *(own.compute() if is_dask(own) else own for own in beside.values())]
+        for name, values in beside.items():
+            if is_dask(values):
+                refuse_unmatched(name, Shuffles(), shuffles_of(values), same_lengths=False)
+        return [data, *(x.compute() if is_dask(x) else x for x in beside.values())]
     # None and a single number are the same in any order.
-    rows = {name: own for name, own in beside.items() if not (own is None or np.isscalar(own))}
-    blocks = partitions(data, rows, Budget.of(None), None)[0].map(list)
+    by_row = {name: x for name, x in beside.items() if not (x is None or np.isscalar(x))}
+    store, _ = partitions(data, by_row, Budget.of(None), None)
+    blocks: list[list[Partition]] = list(store.map(list))
     data, *others = map(concatenated, zip(*blocks, strict=True))
-    return [data, *{**beside, **dict(zip(rows, others, strict=True))}.values()]
+    return [data, *{**beside, **dict(zip(by_row, others, strict=True))}.values()]
 
 
-def lazily(data: Any, work: Callable[[Any], Any], example: Any, indexed: bool = False) -> Any:
-    """`work` on each partition, as a collection whose partitions are like `example`.
+def lazily(data: Collection, work: _Work, example: Partition, indexed: bool = False) -> Collection:
+    """Plan `work` on each partition, as a collection whose partitions are like `example`.
 
     A frame gives a series or a frame in place of an array if that is to be `indexed`, or if it is
     shuffled. Dask computes the frame anew for an array, whose rows may then be in another order.
@@ -130,22 +140,22 @@ def lazily(data: Any, work: Callable[[Any], Any], example: Any, indexed: bool = 
     return results[:, 0] if example.ndim == 1 else results
 
 
-def _in_partition(work: Callable[[Any], Any], partition: Any) -> Any:
+def _in_partition(work: _Work, partition: Partition) -> Partition:
     try:
         return work(partition)
     except DataError as error:
         raise DataError(f"In a Dask partition, whose rows are counted from 0: {error}") from None
 
 
-def _unchanged(partition: Any) -> Any:
+def _unchanged(partition: Partition) -> Partition:
     return partition
 
 
-def _as_columns(work: Callable[[Any], Any], count: int, partition: Any) -> Any:
+def _as_columns(work: _Work, count: int, partition: Partition) -> Partition:
     return np.asarray(work(partition)).reshape(-1, count)
 
 
-def _current_client() -> Any:
+def _current_client() -> Client | None:
     try:
         from distributed import get_client
 
@@ -154,40 +164,40 @@ def _current_client() -> Any:
         return None
 
 
-def _as_pandas(work: Callable[[Any], Any], partition: Any) -> Any:
+def _as_pandas(work: _Work, partition: Partition) -> Partition:
     values = work(partition)
     return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, partition.index)
 
 
-def _on_cluster(client: Any, plans: Sequence[Plan], budget: Budget) -> list[_Parts]:
+def _on_cluster(client: Client, plans: Sequence[Plan], budget: Budget) -> list[_Parts]:
     futures = client.get(_merged(plans), [plan.keys for plan in plans], sync=False)
-    return [_Parts(own, list(DaskStore(client, own, budget).map(_length))) for own in futures]
+    return [_Parts(row, list(DaskStore(client, row, budget).map(_length))) for row in futures]
 
 
 def _spilt(plans: Sequence[Plan], budget: Budget, n_jobs: int | None) -> list[_Parts]:
     spill, name = Spill(KEPT_SHARE * budget.working), f"spill-{uuid.uuid4().hex}"
 
-    def put(partition: Any) -> tuple[Callable[[], Any], int]:
+    def put(partition: Partition) -> tuple[Handle, int]:
         return spill.put(partition), _length(partition)
 
     keys: Any = [[(name, j, k) for k in range(len(plan.keys))] for j, plan in enumerate(plans)]
-    puts = {key: (put, plans[key[1]].keys[key[2]]) for own in keys for key in own}
-    # Dask's own pool has no threads in a forked child.
+    puts = {key: (put, plans[key[1]].keys[key[2]]) for row in keys for key in row}
+    # Dask's default pool has no threads in a forked child.
     with ThreadPoolExecutor(thread_count(n_jobs), "gradfit") as pool:
         found = get({**_merged(plans), **puts}, keys, pool=pool)
-    return [_Parts([load for load, _ in own], [n for _, n in own]) for own in found]
+    return [_Parts([load for load, _ in row], [n for _, n in row]) for row in found]
 
 
-def _merged(plans: Sequence[Plan]) -> Any:
+def _merged(plans: Sequence[Plan]) -> HighLevelGraph:
     return HighLevelGraph.merge(*{id(plan.graph): plan.graph for plan in plans}.values())
 
 
-def _length(partition: Any) -> int:
+def _length(partition: Partition) -> int:
     return int(partition.shape[0])
 
 
-def _recut(parts: _Parts, lengths: list[int], defer: Callable[..., Any]) -> list[Any]:
-    """The same rows in partitions of other lengths. `defer` plans a function of partitions."""
+def _recut(parts: _Parts, lengths: list[int], defer: Callable[..., Handle]) -> list[Handle]:
+    """Cut the rows into partitions of other lengths. `defer` plans a function of partitions."""
     if parts.lengths == lengths:
         return parts.handles
     edges, handles = [0, *accumulate(parts.lengths)], []
@@ -200,14 +210,14 @@ def _recut(parts: _Parts, lengths: list[int], defer: Callable[..., Any]) -> list
     return handles
 
 
-def _joined(cuts: Sequence[slice], *partitions: Any) -> Any:
+def _joined(cuts: Sequence[slice], *partitions: Partition) -> Partition:
     pairs = zip(partitions, cuts, strict=True)
     return concatenated([np.asanyarray(partition)[cut] for partition, cut in pairs])
 
 
-def concatenated(partitions: Sequence[Any]) -> Any:
-    """Partitions of any one kind as one, with their names, types and masks."""
-    filled = [own for own in partitions if own.shape[0]] or partitions[:1]
+def concatenated(partitions: Sequence[Partition]) -> Partition:
+    """Join partitions of any one kind, and keep their names, types and masks."""
+    filled = [partition for partition in partitions if partition.shape[0]] or partitions[:1]
     if len(filled) == 1:
         return filled[0]
     if hasattr(filled[0], "iloc"):
@@ -217,5 +227,5 @@ def concatenated(partitions: Sequence[Any]) -> Any:
     return (np.ma.concatenate if any(map(np.ma.isMA, filled)) else np.concatenate)(filled)
 
 
-def _deferred(work: Callable[..., Any], *loads: Callable[[], Any]) -> Callable[[], Any]:
+def _deferred(work: Callable[..., object], *loads: Handle) -> Handle:
     return lambda: work(*(load() for load in loads))

@@ -6,21 +6,25 @@ on the columns that are read from Parquet. So collections match only if they sha
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 lazy from dask.base import collections_to_expr
 lazy from dask.core import flatten, get_dependencies
 lazy from dask.highlevelgraph import HighLevelGraph
+lazy from dask.typing import Graph, Key
 
 from gradfit.errors import DataError
 
-# The names of tasks inside a shuffle: on disk, by tasks, between workers, and in a broadcast join.
-# A persisted collection has none of them.
+# These match the tasks inside a shuffle: on disk, by tasks, between workers, or in a broadcast
+# join. A persisted collection has none of them.
 _ON_DISK = "barrier-"
 _INSIDE_SHUFFLE = re.compile(
     rf"{_ON_DISK}|split-.*shuffle-|(shuffle|hash-join)-transfer-|inter-broadcastjoin-"
 )
+
+# This is a user's Dask array, frame or series, which have no type in common.
+type Collection = Any
 
 
 class Shuffles(NamedTuple):
@@ -33,47 +37,47 @@ class Shuffles(NamedTuple):
 class Plan(NamedTuple):
     """How to compute a collection. Plans that are made together share the tasks that they can."""
 
-    graph: Mapping[Any, Any]
-    keys: list[Any]  # One for each partition.
+    graph: Graph
+    keys: list[Key]  # There is one for each partition.
     shuffles: Shuffles
 
 
-def is_array(collection: Any) -> bool:
+def is_array(collection: Collection) -> bool:
     return hasattr(collection, "numblocks")
 
 
-def shuffles_of(collection: Any) -> Shuffles:
+def shuffles_of(collection: Collection) -> Shuffles:
     return _plan(collection, is_array(collection)).shuffles
 
 
-def joint_plans(collections: Sequence[Any]) -> list[Plan]:
-    """Frames and series are optimised as one, and so are arrays."""
+def joint_plans(collections: Sequence[Collection]) -> list[Plan]:
+    """Plan each collection. Frames and series are optimised together, and so are arrays."""
     frames, arrays = (
-        {k: own for k, own in enumerate(collections) if is_array(own) == kind}
+        {k: given for k, given in enumerate(collections) if is_array(given) == kind}
         for kind in (False, True)
     )
-    plans = {k: _plan(own, True) for k, own in arrays.items()}
+    plans = {k: _plan(array, True) for k, array in arrays.items()}
     if arrays:
         graph = HighLevelGraph.merge(*(plan.graph for plan in plans.values()))
         keys = [key for plan in plans.values() for key in plan.keys]
         graph = next(iter(arrays.values())).__dask_optimize__(graph, keys)
         plans = {k: plan._replace(graph=graph) for k, plan in plans.items()}
     if frames:
-        # Fusing would give each frame its own copy of the steps that they share.
+        # Fusing would give each frame its other copy of the steps that they share.
         optimised = collections_to_expr(list(frames.values())).optimize(fuse=False)
-        found = [_plan(own, False) for own in optimised.operands]
+        found = [_plan(frame, False) for frame in optimised.operands]
         if len({plan.shuffles for plan in found}) > 1:  # The optimiser may have split a shuffle.
-            found = [_plan(own, False) for own in frames.values()]
+            found = [_plan(frame, False) for frame in frames.values()]
         plans |= zip(frames, found, strict=True)
     return [plans[k] for k in range(len(collections))]
 
 
-def _plan(collection: Any, in_array: bool) -> Plan:
+def _plan(collection: Collection, in_array: bool) -> Plan:
     graph, keys = collection.__dask_graph__(), list(flatten(collection.__dask_keys__()))
     return Plan(graph, keys, _shuffles_in(graph, in_array))
 
 
-def _shuffles_in(graph: Mapping[Any, Any], in_array: bool) -> Shuffles:
+def _shuffles_in(graph: Graph, in_array: bool) -> Shuffles:
     tasks = {_name(key): key for key in graph}
     inside = set(filter(_INSIDE_SHUFFLE.match, tasks))
     if barriers := {name for name in inside if name.startswith(_ON_DISK)}:
@@ -85,14 +89,14 @@ def _shuffles_in(graph: Mapping[Any, Any], in_array: bool) -> Shuffles:
     return Shuffles(frozenset((in_array, name) for name in inside), bool(barriers))
 
 
-def _name(key: Any) -> str:
+def _name(key: Key) -> str:
     return str(key[0] if isinstance(key, tuple) else key)
 
 
-def refuse_unmatched(name: str, data: Shuffles, own: Shuffles, same_lengths: bool) -> None:
-    """`same_lengths` is whether the two have partitions of the same lengths."""
-    repeats = data.names and own.names and same_lengths and not (data.on_disk or own.on_disk)
-    if data.names != own.names and not repeats:
+def refuse_unmatched(name: str, data: Shuffles, other: Shuffles, same_lengths: bool) -> None:
+    """Raise unless the rows come in one order. `same_lengths` compares their partitions."""
+    repeats = data.names and other.names and same_lengths and not (data.on_disk or other.on_disk)
+    if data.names != other.names and not repeats:
         raise DataError(
             f"The rows of {name} cannot be matched to those of the data. After a merge, a shuffle "
             "or a sort, Dask may give rows in another order each time that it computes them. Take "

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 
-from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.runtime.blocks.store import Store
 
-# The values are cut into about this many ranges for each lot that can be held, and at least.
+# The values are cut into this many ranges for each batch that can be held, and at least this many.
 RANGES_EACH, LEAST_RANGES = 8, 256
 
 
@@ -17,22 +17,22 @@ class Series:
     def __init__(self, values: Floats | Store) -> None:
         self._values = values
 
-    def each(self, work: Callable[[Floats], Any]) -> list[Any]:
-        """The result for each block."""
+    def each(self, work: Callable[[Floats], object]) -> list[Any]:
+        """Return the result of `work` on each block."""
         values = self._values
         return list(values.map(work)) if isinstance(values, Store) else [work(values)]
 
-    def total(self, work: Callable[[Floats], Any]) -> float:
-        return float(sum(self.each(work)))
+    def total(self, work: Callable[[Floats], SupportsFloat]) -> float:
+        return sum(map(float, self.each(work)))
 
-    def where(self, keep: Callable[[Floats], Any]) -> Series:
+    def where(self, keep: Callable[[Floats], Flags]) -> Series:
         values = self._values
         if isinstance(values, Store):
             return Series(values.through(lambda block: block[keep(block)]))
         return Series(values[keep(values)])
 
     def quantiles(self, levels: Floats, distinct: bool = False) -> Floats:
-        """As `np.quantile`, of all the values or of each different one."""
+        """Return what `np.quantile` would, for all the values or for the distinct ones."""
         if not isinstance(self._values, Store):
             return np.quantile(np.unique(self._values) if distinct else self._values, levels)
         ranges = _Ranges(self._values, distinct)
@@ -41,7 +41,7 @@ class Series:
         return np.asarray(below + (above - below) * (places - np.floor(places)))
 
     def ranked(self, ranks: Indices) -> Floats:
-        """The values that would be at these places, from zero, if all were sorted."""
+        """Return the values that would be at these places, from zero, if all were sorted."""
         if not isinstance(self._values, Store):
             return np.sort(self._values)[ranks]
         return _Ranges(self._values, False).at(ranks)
@@ -51,9 +51,10 @@ class _Ranges:
     """The finite values, cut into ranges that are small enough to sort."""
 
     def __init__(self, store: Store, distinct: bool) -> None:
-        self._store, self._distinct = store.through(lambda own: own[np.isfinite(own)]), distinct
-        self._room, n = store.budget.held / 64, sum(self._store.map(len))
-        count = max(LEAST_RANGES, int(RANGES_EACH * n / self._room))
+        self._store = store.through(lambda block: block[np.isfinite(block)])
+        self._distinct = distinct
+        self._capacity, n = store.budget.held / 64, sum(self._store.map(len))
+        count = max(LEAST_RANGES, int(RANGES_EACH * n / self._capacity))
         step = max(n // (count * max(len(store) // 8, 8)), 1)
         sketch = np.sort(np.concatenate(list(self._store.map(partial(_thinned, step)))))
         self._edges = np.unique(sketch[:: max(len(sketch) // count, 1)])
@@ -61,29 +62,29 @@ class _Ranges:
         self._counts, self._sizes = sum(self._store.map(partial(_counts, self._edges)), empty)
         if distinct:  # Blocks may share values, so only gathering them can count them.
             self._counts = np.zeros_like(self._counts)
-            for lot in self._lots(np.arange(len(self._counts))):
-                self._counts += _counts(self._edges, self._gathered(lot)[0])[0]
+            for batch in self._batches(np.arange(len(self._counts))):
+                self._counts += _counts(self._edges, self._gathered(batch)[0])[0]
         self.n = int(self._counts.sum())
         if not self.n:
             raise ValueError("there are no finite values")
 
     def at(self, ranks: Indices) -> Floats:
         ends, found = np.cumsum(self._counts), np.empty(ranks.shape)
-        homes = ends.searchsorted(ranks, "right")
-        for lot in self._lots(np.unique(homes)):
-            values, counts = self._gathered(lot)
-            skipped = ends[lot] - np.cumsum(self._counts[lot])
-            inside = np.isin(homes, lot)
-            own = ranks[inside] - skipped[lot.searchsorted(homes[inside])]
-            found[inside] = values[np.cumsum(counts).searchsorted(own, "right")]
+        ranges = ends.searchsorted(ranks, "right")
+        for batch in self._batches(np.unique(ranges)):
+            values, counts = self._gathered(batch)
+            skipped = ends[batch] - np.cumsum(self._counts[batch])
+            inside = np.isin(ranges, batch)
+            within = ranks[inside] - skipped[batch.searchsorted(ranges[inside])]
+            found[inside] = values[np.cumsum(counts).searchsorted(within, "right")]
         return found
 
-    def _lots(self, ranges: Indices) -> list[Indices]:
-        lots = np.cumsum(self._sizes[ranges]) // self._room
-        return np.split(ranges, np.flatnonzero(np.diff(lots)) + 1)
+    def _batches(self, ranges: Indices) -> list[Indices]:
+        batches = np.cumsum(self._sizes[ranges]) // self._capacity
+        return np.split(ranges, np.flatnonzero(np.diff(batches)) + 1)
 
-    def _gathered(self, ranges: Indices) -> tuple[Floats, Any]:
-        """The different values in these ranges, in order, and how often each counts."""
+    def _gathered(self, ranges: Indices) -> tuple[Floats, Floats]:
+        """Return the distinct values in these ranges, in order, and how often each counts."""
         parts = self._store.map(partial(_inside, self._edges, ranges))
         values, counts = map(np.concatenate, zip(*parts, strict=True))
         values, places = np.unique(values, return_inverse=True)
@@ -95,9 +96,9 @@ def _thinned(step: int, block: Floats) -> Floats:
 
 
 def _counts(edges: Floats, block: Floats) -> Indices:
-    """In each range: the values, and the different ones."""
-    lists = np.sort(block), np.unique(block)
-    return np.array([np.diff(own.searchsorted(edges), prepend=0, append=len(own)) for own in lists])
+    """Count the values in each range, and then the distinct ones."""
+    ordered = np.sort(block), np.unique(block)
+    return np.array([np.diff(x.searchsorted(edges), prepend=0, append=len(x)) for x in ordered])
 
 
 def _inside(edges: Floats, ranges: Indices, block: Floats) -> tuple[Floats, Indices]:

@@ -11,7 +11,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 from gradfit.errors import GradfitError
 
@@ -19,23 +19,23 @@ from gradfit.errors import GradfitError
 ALIGNMENT = 64
 
 
-def parts_of(value: Any) -> list[memoryview]:
-    """The pickle of an object, and then the memory of its arrays, which is not copied."""
+def parts_of(value: object) -> list[memoryview]:
+    """Return the pickle of an object, and then the memory of its arrays, which is not copied."""
     buffers: list[pickle.PickleBuffer] = []
     rest = pickle.dumps(value, 5, buffer_callback=buffers.append)
     return [memoryview(rest), *(buffer.raw() for buffer in buffers)]
 
 
 class Spill:
-    """The first `allowance` bytes stay in memory."""
+    """A temporary file of objects. The first `allowance` bytes of them stay in memory."""
 
     def __init__(self, allowance: float) -> None:
         self._allowance, self._lock = allowance, threading.Lock()
-        self._file: Any = None
+        self._file: IO[bytes] | None = None
         self.size, self._fault = 0, ""
 
-    def put(self, value: Any) -> Callable[[], Any]:
-        """Returns the function that gives the value back, with read-only arrays."""
+    def put[Value](self, value: Value) -> Callable[[], Value]:
+        """Store a value, and return the function that gives it back, with read-only arrays."""
         parts = parts_of(value)
         with self._lock:
             self._allowance -= sum(map(len, parts))
@@ -67,10 +67,10 @@ class Spill:
             while len(part):
                 part = part[(written := self._file.write(part)) :]
                 end = self.size = end + written
-        return partial(self._read, start, self.size - start, places)
+        return partial(self._read, self._file.fileno(), start, self.size - start, places)
 
-    def _read(self, start: int, size: int, places: list[slice]) -> Any:
+    def _read(self, file: int, start: int, size: int, places: list[slice]) -> object:
         # The pages leave this process's memory when the last of the arrays goes.
-        mapped = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_READ, offset=start)
+        mapped = mmap.mmap(file, size, access=mmap.ACCESS_READ, offset=start)
         rest, *buffers = (memoryview(mapped)[place] for place in places)
         return pickle.loads(rest, buffers=buffers)
