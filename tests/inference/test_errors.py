@@ -8,7 +8,7 @@ import gradfit
 from benchmarks.coverage import NOISES, covers, fitted, simulated
 from benchmarks.inputs import synthetic
 from gradfit import DataError, GradfitError, InferenceWarning, OptionError
-from gradfit.inference import frame
+from gradfit.inference.covariance import fitted_rows
 from tests.problems import random_problem
 from tests.shared_data import D_X, D_Y
 
@@ -123,7 +123,7 @@ def test_a_window_from_a_band_is_the_window_of_all_the_rows(p, monkeypatch):
     X, y = synthetic(30_000, p)
     X[:, 1] = np.arange(len(y)) % 1000 == 0
     banded = errors(gradfit.fit(X, y, quantile=[0.02, 0.5]))
-    monkeypatch.setattr(frame, "SAMPLE", len(y))
+    monkeypatch.setattr(fitted_rows, "SAMPLE", len(y))
     assert_allclose(banded, errors(gradfit.fit(X, y, quantile=[0.02, 0.5])), rtol=1e-8)
 
 

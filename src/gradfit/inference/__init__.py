@@ -1,4 +1,5 @@
-"""Standard errors, tests and intervals. `errors` runs the methods in the other files.
+"""Covariances, tests and intervals.
 
-`records`, `distributions`, `wald` and `intervals` serve a saved model, and so need no Numba.
+`infer` runs once, after a fit, and leaves the `records` that a model keeps. `coefficients`, `wald`,
+`intervals` and `scores` serve a loaded model too, so they import no Numba.
 """

@@ -1,6 +1,7 @@
 """Tails of the t and F distributions.
 
-SciPy has them, but importing it would add a fifth to a short run of the command line.
+SciPy has them, but importing `scipy.special` takes 0.13 s. That would add 14% to a small
+`gradfit fit`, and 35% to `gradfit summary` and to a prediction with intervals.
 """
 
 import math
@@ -11,7 +12,7 @@ MOST_DF = 1e7
 
 
 def f_tail(statistic: float, numerator: float, denominator: float) -> float:
-    """The chance of a larger F. For t², the numerator's degrees of freedom are 1."""
+    """Return the chance of a larger F. For t², the numerator's degrees of freedom are 1."""
     if not 0 < statistic < math.inf:
         return math.nan if math.isnan(statistic) else float(statistic <= 0)
     a, b = min(denominator, MOST_DF) / 2, numerator / 2
@@ -22,7 +23,7 @@ def f_tail(statistic: float, numerator: float, denominator: float) -> float:
 
 
 def _incomplete_beta(a: float, b: float, x: float, rest: float) -> float:
-    """The regularised function at x = 1 − rest, by its continued fraction (DLMF 8.17.22)."""
+    """Sum the continued fraction of the regularised function at x = 1 − rest (DLMF 8.17.22)."""
     if not x:
         return 0.0
     fraction, above, below = 1.0, 1.0, 0.0
@@ -39,8 +40,8 @@ def _incomplete_beta(a: float, b: float, x: float, rest: float) -> float:
 
 @lru_cache(maxsize=64)
 def t_critical(level: float, df: float) -> float:
-    """The t that leaves `level` between it and its negative."""
-    low, high = -50.0, 50.0  # Logarithms.
+    """Find the t that leaves `level` between it and its negative."""
+    low, high = -50.0, 50.0  # The bisection is on the logarithm of t.
     for _ in range(56):
         middle = (low + high) / 2
         beyond = f_tail(math.exp(2 * middle), 1, df) > 1 - level

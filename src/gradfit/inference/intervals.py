@@ -5,7 +5,6 @@ Galichon 2010). Calibration is that of Romano, Patterson and Candès (2019).
 """
 
 import math
-from bisect import bisect_left
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,7 +15,7 @@ from gradfit.runtime.arrays import Floats
 from gradfit.runtime.blocks.series import Series
 from gradfit.text import counted
 
-# The levels at which a large calibration keeps its scores. Any other gets the next one up.
+# A large calibration keeps its scores at these levels. Any other level gets the next one up.
 KEPT_LEVELS = np.concatenate([np.arange(1, 1000) / 1000, 1 - np.arange(1, 100) / 100_000])
 # Levels that differ by less than this are the same.
 SAME = 1e-9
@@ -36,13 +35,13 @@ def usual_level(quantiles: Sequence[float]) -> float:
 
 
 def nested_pairs(quantiles: Sequence[float]) -> list[tuple[int, int]]:
-    """The places of the outermost two quantiles, of the next two, and so on."""
+    """Return the places of the outermost two quantiles, of the next two, and so on."""
     order = np.argsort(quantiles).tolist() or [0]
     return [(order[k], order[-1 - k]) for k in range(max(len(order) // 2, 1))]
 
 
 def between_quantiles(predictions: Floats, quantiles: Sequence[float], level: float) -> Floats:
-    """The most central two fitted quantiles that span the level."""
+    """Select the most central two fitted quantiles that span the level."""
     spans = np.subtract.outer(quantiles, quantiles)
     if not len(pairs := np.argwhere(np.abs(spans + level) < SAME)):
         raise GradfitError(
@@ -53,21 +52,21 @@ def between_quantiles(predictions: Floats, quantiles: Sequence[float], level: fl
 
 
 def shortfalls(predictions: Floats, y: Floats, quantiles: Sequence[float]) -> Floats:
-    """For each of the `nested_pairs`, how far each y is outside it."""
+    """Measure how far each y is outside each of the `nested_pairs`."""
     pairs = nested_pairs(quantiles)
     return np.array([np.maximum(predictions[:, a] - y, y - predictions[:, b]) for a, b in pairs])
 
 
 def calibrate(scores: Sequence[Series], n: int, quantiles: Sequence[float]) -> Calibration:
-    """From the `shortfalls` of `n` rows."""
+    """Keep the order statistics of the `shortfalls` of `n` rows."""
     ranks = np.arange(1, min(n, len(KEPT_LEVELS)) + 1)
     if n > len(KEPT_LEVELS):
         ranks = np.unique([n, *(min(_rank(n, level), n) for level in KEPT_LEVELS.tolist())])
     margins = [
-        Margins(low, high, own.ranked(ranks - 1).tolist())
-        for (low, high), own in zip(nested_pairs(quantiles), scores, strict=True)
+        Margins(low, high, series.ranked(ranks - 1))
+        for (low, high), series in zip(nested_pairs(quantiles), scores, strict=True)
     ]
-    return Calibration(n, ranks.tolist(), margins)
+    return Calibration(n, ranks, margins)
 
 
 def _rank(n: int, level: float) -> int:
@@ -75,14 +74,14 @@ def _rank(n: int, level: float) -> int:
 
 
 def level_holds(calibration: Calibration, level: float) -> bool:
-    """Whether there were enough rows to calibrate it."""
+    """Return whether there were enough rows to calibrate this level."""
     return _rank(calibration.rows, level) <= calibration.rows
 
 
 def calibrated(
     predictions: Floats, quantiles: Sequence[float], calibration: Calibration, level: float
 ) -> Floats:
-    """The closest pair of quantiles, moved apart or together until they hold the level."""
+    """Move the closest pair of quantiles apart or together until they hold the level."""
     rank = _rank(calibration.rows, level)
     if not level_holds(calibration, level):
         raise GradfitError(
@@ -94,9 +93,9 @@ def calibrated(
     if len(calibration.margins) > 1:
         pair = min(
             calibration.margins,
-            key=lambda own: abs(quantiles[own.high] - quantiles[own.low] - level),
+            key=lambda pair: abs(quantiles[pair.high] - quantiles[pair.low] - level),
         )
     low, high = predictions[:, pair.low], predictions[:, pair.high]
     # An interval that would be empty shrinks only to its middle.
-    margin = np.maximum(pair.scores[bisect_left(calibration.ranks, rank)], (low - high) / 2)
+    margin = np.maximum(pair.scores[calibration.ranks.searchsorted(rank)], (low - high) / 2)
     return np.column_stack([low - margin, np.maximum(high + margin, low - margin)])

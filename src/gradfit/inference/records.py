@@ -2,53 +2,43 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Floats, Indices
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FitErrors:
-    """One fit's. Its coefficients are the intercept, if it has one, and then the terms."""
+    """The errors of one fit, whose coefficients are any intercept and then the terms."""
 
-    std_error: list[float | None]
-    root: bytes | None  # A row for each coefficient. Times its transpose, it is the covariance.
+    std_error: Floats  # A coefficient with no error has NaN.
+    root: Floats | None  # This has a row for each coefficient, and the covariance is root @ root.T.
     r2: float | None
     notes: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Inference:
     se: str
     method: str
-    df: int  # Of the t distribution.
-    clusters: int | None
-    samples: int | None  # The clusters or draws that the covariance was estimated from.
-    variance: float | None  # For least squares: of the noise in a row of the mean weight.
-    correlation: bytes | None  # Fits k and l covary by entry (k, l) times their roots' product.
-    least_squares: list[float] | None  # Coefficients to plot beside several quantiles'.
+    df: int  # These are the degrees of freedom of the t distribution.
     fits: list[FitErrors]
+    clusters: int | None
+    samples: int | None = None  # The covariance comes from this many clusters or draws.
+    variance: float | None = None  # Least squares has this noise in a row of the mean weight.
+    correlation: Floats | None = None  # Fits k and l covary by entry (k, l) times their roots.
+    least_squares: Floats | None = None  # These coefficients are plotted beside the quantiles'.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Margins:
     """How far the calibration rows fell outside the interval between two fits' predictions."""
 
     low: int
     high: int
-    scores: list[float]  # At the calibration's ranks.
+    scores: Floats  # There is one for each of the calibration's ranks.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Calibration:
     rows: int
-    ranks: list[int]  # From 1, ascending. With many rows, only some are kept.
+    ranks: Indices  # These ascend from 1. With many rows, only some are kept.
     margins: list[Margins]
-
-
-def packed(matrix: Floats) -> bytes:
-    return matrix.astype("<f8", copy=False).tobytes()
-
-
-def unpacked(content: bytes, rows: int) -> Floats:
-    return np.frombuffer(content, "<f8").reshape(rows, -1)

@@ -3,8 +3,8 @@
 import difflib
 import re
 from contextlib import suppress
-from itertools import pairwise
-from typing import Any
+from itertools import pairwise, product
+from typing import Any, NamedTuple
 
 import numpy as np
 lazy from formulaic.utils.constraints import LinearConstraints
@@ -19,8 +19,16 @@ MAX_LENGTH = 20_000
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
 
+class _Entry(NamedTuple):
+    """One coefficient's part in a restriction."""
+
+    fit: int
+    term: int
+    factor: float
+
+
 def groups_of(names: list[str]) -> dict[str, list[int]]:
-    """Each term's place, and those of a category's levels or a spline's parts under its name."""
+    """Map each term to its place, and each category or spline to the places of its parts."""
     groups: dict[str, list[int]] = {}
     for j, name in enumerate(names):
         groups.setdefault(re.sub(r"(?s)\[.*?\](?=:|$)", "", name), []).append(j)
@@ -47,7 +55,7 @@ def _unknown(name: str, names: list[str]) -> OptionError:
 def restrictions_from(
     given: Any, values: Any, coefficients: Coefficients
 ) -> tuple[Floats, Floats, str]:
-    """Restrictions × fits × names, the value of each, and the hypothesis in words."""
+    """Return the restrictions × fits × names matrix, its values, and the hypothesis in words."""
     texts = [given] if isinstance(given, str) else given
     if isinstance(texts, list | tuple) and texts and all(isinstance(text, str) for text in texts):
         if np.any(values):
@@ -66,7 +74,7 @@ def restrictions_from(
 
 
 def _parsed(text: str, coefficients: Coefficients) -> tuple[Floats, Floats]:
-    """A restriction with no `@` holds at each fit."""
+    """Parse restrictions. One that names no quantile with `@` holds at every fit."""
     if len(text) > MAX_LENGTH:
         raise OptionError(f"The restrictions are longer than {MAX_LENGTH:,} characters, the limit.")
     names, quantiles = coefficients.names, coefficients.quantiles
@@ -89,7 +97,7 @@ def _parsed(text: str, coefficients: Coefficients) -> tuple[Floats, Floats]:
         rf"{_NUMBER}(?=\s*(?:[-+*/=,)]|$))|`?(?P<name>{known})(?![\w\[(:])`?(?:\s*@\s*(?P<level>{_NUMBER}))?"
         r"|(?P<other>`[^`]*`|[^-+*/=,()\s][^-+*/=,]*?(?=\s*(?:[-+*/=,]|$)))"
     )
-    rows: list[tuple[list[tuple[int, int, float]], float]] = []
+    layers, values = list[list[_Entry]](), list[float]()
     parts = (
         part.replace("==", "=").split("=") for part in re.sub(pattern, placeholder, text).split(",")
     )
@@ -98,31 +106,24 @@ def _parsed(text: str, coefficients: Coefficients) -> tuple[Floats, Floats]:
         pair for sides in parts for pair in pairwise(sides + ["0"] * (len(sides) == 1))
     ):
         part = f"({left}) - ({right})" if left.strip() and right.strip() else ""
-        own = [int(number) for number in re.findall(r"v(\d+)", part)]
-        factors, value = _linear(part, own, text)
-        used = [mentions[number] for number in own]
+        numbers = [int(number) for number in re.findall(r"v(\d+)", part)]
+        factors, value = _linear(part, numbers, text)
+        used = [mentions[number] for number in numbers]
         if len({len(places) for places, _ in used}) > 1:
             raise OptionError(
                 f"In {shown(text)}, a group of terms can only go with another of its size."
             )
         fits = range(len(quantiles) if any(k is None for _, k in used) else 1)
-        rows += [
-            (
-                [
-                    (fit if k is None else k, places[j], factor)
-                    for (places, k), factor in zip(used, factors, strict=True)
-                ],
-                value,
-            )
-            for fit in fits
-            for j in range(len(used[0][0]))
-        ]
-        refuse_too_many(len(rows))
-    matrix = np.zeros((len(rows), len(quantiles), len(names)))
-    for layer, (entries, _) in zip(matrix, rows, strict=True):
-        for k, j, factor in entries:
-            layer[k, j] += factor
-    return matrix, np.array([value for _, value in rows])
+        terms = list(zip(used, factors, strict=True))
+        for fit, j in product(fits, range(len(used[0][0]))):
+            layers.append([_Entry(fit if k is None else k, at[j], c) for (at, k), c in terms])
+            values.append(value)
+        refuse_too_many(len(layers))
+    matrix = np.zeros((len(layers), len(quantiles), len(names)))
+    for layer, entries in zip(matrix, layers, strict=True):
+        for entry in entries:
+            layer[entry.fit, entry.term] += entry.factor
+    return matrix, np.array(values)
 
 
 def _linear(part: str, numbers: list[int], text: str) -> tuple[list[float], float]:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.errors import DataError
 from gradfit.runtime.arrays import Flags, Floats
+from gradfit.solvers.fit import Fit
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,9 @@ class Score:
     mse: float
     rmse: float
     mae: float
-    r2: float | None  # None if the target is constant.
+    r2: float | None  # This is None if the target is constant.
     pinball: float | None
-    coverage: float | None  # The share of targets at or under the prediction.
+    coverage: float | None  # This is the share of targets at or under the prediction.
 
 
 class Tally(NamedTuple):
@@ -31,34 +32,34 @@ class Tally(NamedTuple):
 
     rows: int
     weight: float
-    mean: float  # Of y.
-    variance: float
-    least: float
-    most: float
-    means: Floats  # For each fit: the square, the size, the pinball loss and the coverage.
+    y_mean: float
+    y_variance: float
+    y_least: float
+    y_most: float
+    means: Floats  # Each fit has its mean square, absolute error, pinball loss and coverage.
 
 
-def tally(fits: Sequence[Any], y: Floats, predictions: Floats, weights: Floats | None) -> Tally:
-    """`predictions` has a column for each fit."""
-
+def tally(fits: Sequence[Fit], y: Floats, predictions: Floats, weights: Floats | None) -> Tally:
+    """Summarise one block, whose `predictions` have a column for each fit."""
     weight = len(y) if weights is None else weights.sum()
 
     def mean(values: Floats | Flags) -> float:
         return float(np.average(values, weights=weights)) if weight else 0.0
 
-    # A row that the plane passes through is covered, whichever way it rounds.
+    # A row that the fit passes through is covered, whichever way it rounds.
     means, slack = np.zeros((len(fits), 4)), 1e-12 * (np.abs(y) + mean(np.abs(y)))
-    for own, fit, column in zip(means, fits, predictions.T, strict=True):
+    for fit_means, fit, column in zip(means, fits, predictions.T, strict=True):
         residuals, level = y - column, fit.quantile
-        own[:2] = mean(residuals**2), mean(np.abs(residuals))
+        fit_means[:2] = mean(residuals**2), mean(np.abs(residuals))
         if level is not None:
-            own[2] = mean(np.maximum(level * residuals, (level - 1) * residuals))
-            own[3] = mean(residuals <= slack)
+            fit_means[2] = mean(np.maximum(level * residuals, (level - 1) * residuals))
+            fit_means[3] = mean(residuals <= slack)
     centre = mean(y)
     return Tally(len(y), weight, centre, mean((y - centre) ** 2), y.min(), y.max(), means)
 
 
-def scores_from(name: str, fits: Sequence[Any], tallies: Sequence[Tally]) -> list[Score]:
+def scores_from(name: str, fits: Sequence[Fit], tallies: Sequence[Tally]) -> list[Score]:
+    """Combine the blocks of one set of rows into a score for each fit."""
     rows, weights, centres, variances, least, most, means = map(
         np.array, zip(*tallies, strict=True)
     )

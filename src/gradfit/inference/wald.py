@@ -42,18 +42,18 @@ def wald_test(
     hypothesis: str,
     df: int | None = None,
 ) -> WaldTest:
-    """That the coefficients times each fits × names layer of `matrix` sum to its value."""
+    """Test that the coefficients times each fits × names layer of `matrix` sum to its value."""
     refuse_too_many(len(matrix))
     inference, used = coefficients.known, np.abs(matrix).sum(axis=0) > 0
     places = np.flatnonzero(used.any(axis=1)).tolist()
     if not places:
         raise OptionError(f"{hypothesis!r} restricts no coefficient.")
     roots = [coefficients.root(k) for k in places]
-    if (blank := used & ~(coefficients.errors > 0)).any():
-        names = [coefficients.names[j] for j in np.flatnonzero(blank.any(axis=0))]
+    if (missing := used & ~(coefficients.errors > 0)).any():
+        names = [coefficients.names[j] for j in np.flatnonzero(missing.any(axis=0))]
         raise GradfitError(f"There is no standard error for {listed(names)}, so there is no test.")
     matrix, values = _independent(matrix, values, np.where(used, coefficients.errors, 0))
-    misses = (matrix * np.where(used, coefficients.estimates, 0)).sum(axis=(1, 2)) - values
+    discrepancies = (matrix * np.where(used, coefficients.estimates, 0)).sum(axis=(1, 2)) - values
     # The restrictions' covariance is kept as a root too, since squaring would lose digits.
     sizes, directions = np.linalg.eigh(coefficients.correlation(places))
     mixing = (directions * np.sqrt(np.abs(sizes)))[:, sizes > 1e-13 * sizes[-1]]
@@ -66,15 +66,15 @@ def wald_test(
             f"The covariance cannot tell {counted(count, 'restriction')} apart"
             + (f": it comes from only {samples} {source}." if samples else ".")
         )
-    statistic = float(((misses @ left / spreads) ** 2).mean())
+    statistic = float(((discrepancies @ left / spreads) ** 2).mean())
     scale, df = 1.0, df or inference.df
-    if samples and samples - count <= inference.df:  # Hotelling's allowance for few samples.
+    if samples and samples - count <= inference.df:  # Hotelling allows for few samples.
         scale, df = (samples - count) / (samples - 1), samples - count
     return WaldTest(hypothesis, statistic, f_tail(scale * statistic, count, df), (count, df))
 
 
 def _independent(matrix: Floats, values: Floats, errors: Floats) -> tuple[Floats, Floats]:
-    """The same restrictions, orthonormal in units of the errors and with none repeated."""
+    """Make the restrictions orthonormal in units of the errors, and drop any that repeat."""
     flat = (matrix * errors).reshape(len(matrix), -1)
     lengths = np.linalg.norm(flat, axis=1) + np.finfo(float).tiny
     sizes, left = np.linalg.eigh((flat := flat / lengths[:, None]) @ flat.T)
@@ -89,9 +89,9 @@ def _independent(matrix: Floats, values: Floats, errors: Floats) -> tuple[Floats
 
 
 def equal_slopes(coefficients: Coefficients, columns: list[int] | None, rows: int) -> WaldTest:
-    """That these coefficients, or all the slopes that have errors, are the same at every quantile.
+    """Test that some coefficients are the same at every quantile (Koenker and Bassett 1982).
 
-    The test is Koenker and Bassett's (1982).
+    Without `columns`, the test covers all the slopes that have errors.
     """
     (fits, width), hypothesis = coefficients.estimates.shape, "Equal slopes"
     if columns is None:

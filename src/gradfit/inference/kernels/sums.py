@@ -10,7 +10,7 @@ from gradfit.runtime.compiled.jit import kernel
 def by_label(
     table: Floats, width: int, factors: Floats, labels: Indices, count: int
 ) -> tuple[Indices, Floats]:
-    """The labels that occur, of `count`, and for each its rows' sum under each row of `factors`."""
+    """Return the labels that occur, of `count`, and their rows' sums for each row of `factors`."""
     slots, seen, found = np.zeros(count, np.int32), np.empty(len(labels), np.int64), 0
     for label in labels:
         if not slots[label]:
@@ -27,7 +27,7 @@ def by_label(
 
 @kernel
 def add_at(totals: Floats, labels: Indices, sums: Floats) -> None:
-    """`totals[labels] += sums`, several times quicker."""
+    """Do `totals[labels] += sums`, several times quicker than NumPy."""
     for i in range(len(labels)):
         for k in range(sums.shape[1]):
             for j in range(sums.shape[2]):
@@ -36,7 +36,7 @@ def add_at(totals: Floats, labels: Indices, sums: Floats) -> None:
 
 @kernel
 def multipliers(labels: Indices, keys: Indices, values: Floats) -> Floats:
-    """For each key and label one of 256 `values`, by the mixing function of SplitMix64."""
+    """Pick one of 256 `values` for each key and label, by the mixing function of SplitMix64."""
     out = np.empty((len(keys), len(labels)))
     for k in range(len(keys)):
         key = np.uint64(keys[k])
@@ -50,7 +50,7 @@ def multipliers(labels: Indices, keys: Indices, values: Floats) -> Floats:
 
 @kernel
 def binned(table: Floats, edges: Floats) -> Floats:
-    """The weight and the weighted sum of y under the first edge, on it, before the next, and so on.
+    """Sum the weights and the weighted y under the first edge, on it, before the next, and so on.
 
     The table is that of a `Subset` with one column.
     """

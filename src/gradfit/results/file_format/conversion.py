@@ -7,12 +7,11 @@ on both sides.
 import math
 
 import numpy as np
-from msgspec import convert
 from msgspec.structs import asdict, replace
 
 from gradfit.design.prepared import Account
 from gradfit.history import Epoch, History
-from gradfit.inference.records import Calibration, Inference, Margins
+from gradfit.inference.records import Calibration, FitErrors, Inference, Margins
 from gradfit.inference.scores import Score
 from gradfit.losses.families import CUSTOM, LOSSES, PINBALL, SMOOTHINGS
 from gradfit.losses.function import ABSOLUTE_LOSS, LossFunction
@@ -220,21 +219,53 @@ def _decode_path(saved: schema.Path, alpha: float, terms: list[str]) -> PenaltyP
 
 
 def _encode_inference(inference: Inference) -> schema.Inference:
-    return convert(inference, schema.Inference, from_attributes=True)
+    correlation, least_squares = inference.correlation, inference.least_squares
+    return schema.Inference(
+        se=inference.se,
+        method=inference.method,
+        df=inference.df,
+        clusters=inference.clusters,
+        samples=inference.samples,
+        variance=inference.variance,
+        correlation=None if correlation is None else _encode_matrix(correlation),
+        least_squares=None if least_squares is None else least_squares.tolist(),
+        fits=[_encode_errors(errors) for errors in inference.fits],
+    )
 
 
 def _decode_inference(saved: schema.Inference) -> Inference:
-    return convert(saved, Inference, from_attributes=True)
+    correlation, least_squares = saved.correlation, saved.least_squares
+    return Inference(
+        se=saved.se,
+        method=saved.method,
+        df=saved.df,
+        clusters=saved.clusters,
+        samples=saved.samples,
+        variance=saved.variance,
+        correlation=None if correlation is None else _decode_matrix(correlation, len(saved.fits)),
+        least_squares=np.array(least_squares) if least_squares else None,
+        fits=[_decode_errors(errors) for errors in saved.fits],
+    )
+
+
+def _encode_errors(errors: FitErrors) -> schema.FitErrors:
+    root = None if errors.root is None else _encode_matrix(errors.root)
+    return schema.FitErrors(_with_nulls(errors.std_error), root, errors.r2, errors.notes)
+
+
+def _decode_errors(saved: schema.FitErrors) -> FitErrors:
+    root = None if saved.root is None else _decode_matrix(saved.root, len(saved.std_error))
+    return FitErrors(np.array(saved.std_error, np.float64), root, saved.r2, saved.notes)
 
 
 def _encode_calibration(calibration: Calibration) -> schema.Calibration:
-    margins = [schema.Margins(m.low, m.high, m.scores) for m in calibration.margins]
-    return schema.Calibration(calibration.rows, calibration.ranks, margins)
+    margins = [schema.Margins(m.low, m.high, m.scores.tolist()) for m in calibration.margins]
+    return schema.Calibration(calibration.rows, calibration.ranks.tolist(), margins)
 
 
 def _decode_calibration(saved: schema.Calibration) -> Calibration:
-    margins = [Margins(m.low, m.high, m.scores) for m in saved.margins]
-    return Calibration(saved.rows, saved.ranks, margins)
+    margins = [Margins(m.low, m.high, np.array(m.scores)) for m in saved.margins]
+    return Calibration(saved.rows, np.array(saved.ranks), margins)
 
 
 def _encode_matrix(matrix: Floats) -> bytes:

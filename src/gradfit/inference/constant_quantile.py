@@ -9,34 +9,34 @@ from functools import partial
 import numpy as np
 
 from gradfit.inference.kernels.sums import binned
-from gradfit.rows import Rows, Subset
-from gradfit.runtime.arrays import Floats
+from gradfit.rows import Rows, Subset, sum_over_blocks
+from gradfit.runtime.arrays import Floats, Indices
 
-# Rows that place the first edges, and the standard errors that those reach to each side.
+# This many rows place the first edges, which reach this many standard errors to each side.
 SAMPLE, REACH = 6000, 5.0
-# Edges in a pass, and at least for each level. The error falls as their square.
+# A pass has this many edges, and at least this many for each level. The error falls as the square.
 EDGES, LEAST_EDGES = 1024, 32
 TOLERANCE, MOST_PASSES = 1e-8, 20
 
 
-def least_losses(bare: Rows, levels: Floats, seed: int) -> Floats:
-    """`bare` has an intercept and no other column."""
-    sample, losses = bare.glimpse(SAMPLE, seed), np.empty(len(levels))
+def least_pinball_losses(bare: Rows, levels: Floats, seed: int) -> Floats:
+    """Return the least loss at each level, for rows whose only column is the intercept."""
+    sample, losses = bare.sample(SAMPLE, seed, reuse=True), np.empty(len(levels))
     if len(sample) == bare.n:
         residuals = sample.y - _quantiles(sample, levels)[:, None]
         return residuals * (levels[:, None] - (residuals < 0)) @ sample.weights / bare.total_weight
-    left, edges = np.arange(len(levels)), _first_edges(sample, levels)
+    pending, edges = np.arange(len(levels)), _first_edges(sample, levels)
     for _ in range(MOST_PASSES):
-        bins = bare.total(partial(_bins, edges))
-        upper, lower, ends = _bounds(bins / bare.total_weight, edges, levels[left])
-        losses[left], unsure = (upper + lower) / 2, upper - lower > TOLERANCE * upper
-        if not len(left := left[unsure]):
+        bins = sum_over_blocks(bare, partial(_bins, edges))
+        upper, lower, ends = _bounds(bins / bare.total_weight, edges, levels[pending])
+        losses[pending], unsure = (upper + lower) / 2, upper - lower > TOLERANCE * upper
+        if not len(pending := pending[unsure]):
             break
         edges = np.unique(_between(*ends[:, unsure]))
     return losses
 
 
-def _bins(edges: Floats, block: Subset, _: object) -> Floats:
+def _bins(edges: Floats, block: Subset) -> Floats:
     return np.asarray(binned(block.table, edges))
 
 
@@ -57,19 +57,26 @@ def _between(lows: Floats, highs: Floats) -> Floats:
 
 
 def _bounds(bins: Floats, edges: Floats, levels: Floats) -> tuple[Floats, Floats, Floats]:
-    """On the least loss at each level, and the two ends of the stretch that it is reached in."""
+    """Bound each least loss from above and below, and give the ends of the bin that holds it."""
     shares, sums = np.cumsum(bins, axis=0).T
 
-    def loss(at: Floats, last: np.ndarray) -> Floats:
-        """With the bins up to `last` at or under the constant."""
+    def loss(at: Floats, last: Indices) -> Floats:
+        """Evaluate the constant `at`, where the bins up to `last` are at or under it."""
         return levels * (sums[-1] - shares[-1] * at) + shares[last] * at - sums[last]
 
-    home = np.minimum(shares.searchsorted(levels * shares[-1]), len(shares) - 1)
-    below, above = np.maximum((home - 1) // 2, 0), np.minimum(home // 2, len(edges) - 1)
+    quantile_bin = np.minimum(shares.searchsorted(levels * shares[-1]), len(shares) - 1)
+    below, above = (
+        np.maximum((quantile_bin - 1) // 2, 0),
+        np.minimum(quantile_bin // 2, len(edges) - 1),
+    )
     upper = np.minimum(*(loss(edges[k], 2 * k + 1) for k in (below, above)))
-    weight, mean = bins[home, 0], bins[home, 1] / bins[home, 0]
+    weight, mean = bins[quantile_bin, 0], bins[quantile_bin, 1] / bins[quantile_bin, 0]
     # Beyond the last edge, Markov's inequality limits how far out the level can be.
-    low = np.where(home == 0, edges[0] + (mean - edges[0]) * weight / levels, edges[below])
+    low = np.where(quantile_bin == 0, edges[0] + (mean - edges[0]) * weight / levels, edges[below])
     high = edges[-1] + (mean - edges[-1]) * weight / (1 - levels)
-    ends = np.array([low, np.where(home == len(shares) - 1, high, edges[above])])
-    return upper, np.where(home % 2, upper, np.minimum(loss(mean, home), upper)), ends
+    ends = np.array([low, np.where(quantile_bin == len(shares) - 1, high, edges[above])])
+    return (
+        upper,
+        np.where(quantile_bin % 2, upper, np.minimum(loss(mean, quantile_bin), upper)),
+        ends,
+    )

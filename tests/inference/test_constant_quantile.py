@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from gradfit.inference.baseline import least_losses
+from gradfit.inference.constant_quantile import least_pinball_losses
 from gradfit.rows import DenseRows
 
 TARGETS = {
@@ -20,7 +20,7 @@ TARGETS = {
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("n", [1, 40, 90_000])
 @pytest.mark.parametrize("target", TARGETS)
-def test_least_losses(target, n, weighted):
+def test_least_pinball_losses(target, n, weighted):
     random, levels = (
         np.random.default_rng(n),
         np.array([1e-6, 1e-4, 0.3, 0.5, 0.61, 0.999, 1 - 1e-6]),
@@ -30,5 +30,5 @@ def test_least_losses(target, n, weighted):
     residuals = y - np.quantile(y, levels, method="inverted_cdf", weights=weights)[:, None]
     expected = (residuals * (levels[:, None] - (residuals < 0))) @ weights / weights.sum()
     rows = DenseRows(np.empty((n, 0)), y, weights if weighted else None, intercept=True)
-    assert_allclose(least_losses(rows, levels, 0), expected, rtol=2e-8)
-    assert rows.passes <= 5
+    assert_allclose(least_pinball_losses(rows, levels, 0), expected, rtol=2e-8)
+    assert rows.scheduler.passes <= 5

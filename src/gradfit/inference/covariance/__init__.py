@@ -1,0 +1,1 @@
+"""Estimators of the coefficients' covariance. Each takes `FittedRows` and returns `Covariances`."""

@@ -1,0 +1,147 @@
+"""The rows with their fits, and the sums over them that all the estimators share.
+
+Covariances are worked out for the orthonormal columns `transform @ x`, where neither units nor
+correlations can cost digits.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from gradfit.losses.families import PINBALL
+from gradfit.rows import (
+    Rows,
+    Subset,
+    centre_coef,
+    cluster_count,
+    rows_for,
+    sum_over_blocks,
+    target_only,
+)
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.solvers.fit import Fit
+from gradfit.solvers.linalg.basis import EPSILON, Basis, inverse_root
+from gradfit.solvers.quantile.interior_point import typical_size
+
+# Scales are taken from at least this many rows.
+SAMPLE = 4000
+# Rows are orthonormalised before they are summed above this condition number, or under this n·p².
+ILL_CONDITIONED, CHEAP = 1e3, 1e6
+# A residual counts as zero under this share of the terms of its prediction.
+ZERO_RESIDUAL = 1e-11
+
+
+class FittedRows:
+    def __init__(self, rows: Rows, basis: Basis, fits: list[Fit], seed: int) -> None:
+        self.rows, self.basis, self.fits, self.seed = rows, basis, fits, seed
+        self.transform, self.rank = basis.lines, len(basis.lines)
+        self.df, self.clusters = rows.n - self.rank, cluster_count(rows) or 0
+        self.quantiles = [fit.criterion.quantile for fit in fits]
+        raw = np.array([fit.plane(rows.has_intercept) for fit in fits])
+        self.coefs = centre_coef(rows, raw)
+        # This turns coefficients of the orthonormal columns into the user's.
+        self.to_user = self.uncentred(self.transform).T
+        self._term_sizes = np.abs(self.coefs) @ basis.sizes
+        raw_sizes = np.abs(raw) @ np.abs(rows.centres) + abs(rows.y_centre)
+        self.residual_rounding = 16 * EPSILON * (self._term_sizes + raw_sizes)
+        self._transforms_first = (
+            basis.gram is None
+            or basis.condition > ILL_CONDITIONED
+            or rows.n * rows.width**2 < CHEAP
+        )
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave the sample behind. A worker cannot make passes, so it needs the rest cached."""
+        return {name: value for name, value in vars(self).items() if name != "sample"}
+
+    @cached_property
+    def sample(self) -> Subset:
+        """Draw some of the rows, or all of them if they are sparse or not many more."""
+        rows = self.rows
+        count = int(min(max(SAMPLE, math.sqrt(rows.n * self.rank)), rows.traits.max_rows_held / 4))
+        if 3 * count >= rows.n or rows.traits.dense_is_costly:
+            count = rows.n
+        # An exact quantile's errors are the same whichever rows these are.
+        return rows.sample(count, self.seed, reuse=self.fits[0].criterion.family is PINBALL)
+
+    @cached_property
+    def zero_residual(self) -> Floats:
+        """For each fit, this is the largest residual that counts as zero."""
+        size = typical_size(self.sample.y) or target_only(self.rows).column_stats().largest[-1]
+        return ZERO_RESIDUAL * (self._term_sizes + size) + self.residual_rounding
+
+    def uncentred(self, changes: Floats) -> Floats:
+        """Express changes to the coefficients for X as the user gave it."""
+        raw = changes.copy()
+        raw[:, 0] -= changes @ self.rows.centres
+        return raw
+
+    def residuals(self, block: Subset, places: list[int] | slice = slice(None)) -> Floats:
+        """Return a row of residuals for each of these fits."""
+        return block.y - self.coefs[places] @ block.X.T
+
+    def total(self, work: Callable[[Subset], Floats]) -> Floats:
+        """Sum `work` over blocks of the rows, whose X may be sparse."""
+        if self.rows.traits.dense_is_costly:
+            return work(self.sample)
+        return np.asarray(sum_over_blocks(self.rows, work))
+
+    def gram(self, rows: Rows, coef: Floats | None = None) -> Floats:
+        """Return `rows.gram(coef)` for the orthonormal columns, and without y."""
+        if self._transforms_first:
+            zero = None if coef is None else np.zeros(self.rank)
+            return np.array(rows.transformed(self.transform, coef).gram(zero)[:-1, :-1])
+        return self.transform @ rows.gram(coef)[:-1, :-1] @ self.transform.T
+
+    def gram_of(self, X: Floats, weights: Floats | None = None) -> Floats:
+        """Do the same for rows in memory, whose weights may have either sign."""
+        if weights is not None and weights.min(initial=0) < 0:
+            positive, negative = np.maximum(weights, 0), np.maximum(-weights, 0)
+            return self.gram_of(X, positive) - self.gram_of(X, negative)
+        return self.gram(rows_for(X, np.zeros(X.shape[0]), weights, n_jobs=self.rows.n_jobs))
+
+    @cached_property
+    def information(self) -> Floats:
+        """This is X'WX."""
+        if self.basis.rows is self.rows and not self._transforms_first:
+            return np.eye(self.rank) * self.rows.total_weight
+        return self.gram(self.rows)
+
+    @cached_property
+    def information_root(self) -> Floats:
+        """This is R, where R'R is the inverse of X'WX."""
+        return inverse_root(self.information)
+
+    @cached_property
+    def whitening(self) -> Floats:
+        """This transform gives columns for which X'WX is the identity."""
+        return self.information_root @ self.transform
+
+    @cached_property
+    def influence(self) -> Floats:
+        """This says how a score in each whitened column moves the user's coefficients."""
+        return self.to_user @ self.information_root.T
+
+    @cached_property
+    def _squared(self) -> Rows:
+        return with_squared_weights(self.rows)
+
+    @cached_property
+    def squared_information(self) -> Floats:
+        """This is X'W²X."""
+        return self.information if self._squared is self.rows else self.gram(self._squared)
+
+    @cached_property
+    def effective_rows(self) -> float:
+        """The rows are worth this many that have equal weights (Kish)."""
+        return self.rows.total_weight**2 / self._squared.total_weight
+
+
+def with_squared_weights(rows: Rows) -> Rows:
+    return rows.reweighted(_squares) if rows.is_weighted else rows
+
+
+def _squares(weights: Floats, _: Indices) -> Floats:
+    return weights**2

@@ -1,0 +1,75 @@
+"""Huber's (1967) sandwich, for any loss with a derivative: Huber's, a smoothed one or a user's."""
+
+import math
+
+import numpy as np
+
+from gradfit.inference.covariance.bandwidth import bandwidth
+from gradfit.inference.covariance.clustered import clustered
+from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.inference.covariance.result import Covariances, Refusal
+from gradfit.inference.covariance.sandwich import (
+    Bread,
+    empirical_sandwich,
+    for_each_fit,
+    inverse_of,
+)
+from gradfit.rows import Subset
+from gradfit.runtime.arrays import Floats
+from gradfit.solvers.quantile.interior_point import typical_size
+
+METHOD = "robust (sandwich)"
+# A smooth derivative is differenced over this share of the typical residual.
+SHORT_SPAN = 1e-5
+# Around a kink, the differences span this many bandwidths' share of the rows, and at most this.
+KINK_WINDOW, WIDEST = 2.0, 0.6
+
+
+def huber_covariance(data: FittedRows, rule: str) -> Covariances:
+    losses, sampled = [fit.criterion for fit in data.fits], data.residuals(data.sample)
+    spans = [_span(data, k, residuals, rule) for k, residuals in enumerate(sampled)]
+
+    def work(block: Subset) -> Floats:
+        """Return each fit's Hessian and meat."""
+        grams = []
+        for loss, residuals, span in zip(losses, data.residuals(block), spans, strict=True):
+            rises = loss.derivatives(residuals + span) - loss.derivatives(residuals - span)
+            hessian = data.gram_of(block.X, block.weights * rises / (2 * span))
+            meat = data.gram_of(block.X, (block.weights * loss.derivatives(residuals)) ** 2)
+            grams.append([hessian, meat])
+        return np.array(grams)
+
+    hessians, meats = data.total(work).swapaxes(0, 1)
+    breads = [_bread(data, k, sampled[k], hessians[k], meats[k]) for k in range(len(losses))]
+    if data.clusters:
+        return clustered(data, breads, METHOD)
+    fits = for_each_fit(
+        breads, lambda k, bread: empirical_sandwich(data, bread, meats[k] * data.rows.n / data.df)
+    )
+    # The derivatives of smoothed quantiles are all but independent of x, as the exact ones are.
+    scores = np.array([loss.derivatives(sampled[k]) for k, loss in enumerate(losses)])
+    scores /= np.linalg.norm(scores, axis=1, keepdims=True) + math.ulp(0)
+    return Covariances(fits, METHOD, data.df, scores @ scores.T)
+
+
+def _bread(
+    data: FittedRows, k: int, residuals: Floats, hessian: Floats, meat: Floats
+) -> Bread | Refusal:
+    if np.median(np.abs(residuals)) <= data.zero_residual[k] or not meat.trace():
+        return Refusal("Most rows lie on the fit, so there is no noise to take errors from.")
+    if np.linalg.eigvalsh(hessian)[0] <= -1e-9 * hessian.trace():
+        return Refusal(
+            "The loss does not curve upwards at the fit, so the sandwich does not apply."
+        )
+    usual_variance = meat.trace() * data.rank / hessian.trace() ** 2
+    return Bread(inverse_of(hessian), usual_variance, data.fits[k].criterion.derivatives)
+
+
+def _span(data: FittedRows, k: int, residuals: Floats, rule: str) -> float:
+    """Choose the span of the differences, which is wide at a kink or a bend that holds few rows."""
+    loss, span = data.fits[k].criterion, SHORT_SPAN * (typical_size(residuals) or 1.0)
+    if loss.has_kink or loss.width:
+        share = min(KINK_WINDOW * bandwidth(loss.quantile, data.effective_rows, rule), WIDEST)
+        window = np.quantile(np.abs(residuals), min(share + data.rank / data.rows.n, 1))
+        span = max(span, float(window) - 2 * loss.width)
+    return span

@@ -1,0 +1,262 @@
+"""The Hessian of the expected pinball loss, from the rows in a window around the fit.
+
+This is Powell's (1991) estimate with Epanechnikov's kernel, and two changes that keep intervals
+honest. The rows that the fit passes through are discounted, since the fit put them there. And a
+row whose prediction rests on few others, as in a rare level or a noisy region, gets a wider window.
+"""
+
+import math
+from collections.abc import Iterable
+from itertools import batched
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.inference.covariance.bandwidth import bandwidth, epanechnikov
+from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.inference.covariance.result import Refusal
+from gradfit.inference.covariance.sandwich import WindowRows
+from gradfit.rows import Band, BandQuery, Bandwidth, Subset, band_visitor, squared_lengths
+from gradfit.runtime.arrays import Flags, Floats
+from gradfit.solvers.linalg.basis import inverse_root
+from gradfit.solvers.quantile.descent import error_probes
+from gradfit.solvers.quantile.grid import MOST_AT_ONCE, fits_at_once
+from gradfit.solvers.quantile.interior_point import typical_size
+
+# A window's share of the rows is this many bandwidths. Fewer are noisier; more bias the tails.
+WINDOW = 3.0
+# A window holds at most this share of the rows, and at least this many.
+WIDEST, FEWEST = 0.8, 4
+# A row's window is widened until it should hold this many rows for each coefficient that the row
+# bears on, or this share of them.
+ROWS_EACH, WIDEST_RARE = 15, 0.6
+# This many projections estimate a row's leverage in a pass, and may fall short by this factor.
+PROBES, PROBE_MARGIN = 15, 5.0
+# A direction with this many times less curvature than usual has its windows widened: by up to the
+# second factor at a time, for as long as that is too little, and by up to the third in all.
+NOISY, NOISIER, NOISIEST = 2.5, 8.0, 500.0
+# Ties are a mass when they pass this many times the rows by which the fit is uncertain.
+TIED_ERRORS = 2.0
+# With fewer rows than this in the window for each coefficient, the errors err on the large side.
+SPARSE_WINDOW = 5
+
+_TOO_FEW = Refusal("There are too few rows near the fit to estimate its standard errors.")
+
+
+class Density(NamedTuple):
+    """The density of the residuals at one fit."""
+
+    hessian: Floats  # This is that of the summed loss, for the orthonormal columns.
+    total: float  # This is the number of rows for each unit of residual.
+    typical_residual: float
+    interpolated: Floats | float = 0.0  # The rows that the fit passes through add this to X'W²X.
+    has_few_rows: bool = False  # Whether the window is thin for so many coefficients.
+    window: WindowRows | None = None  # Only clustered errors need this.
+
+
+def powell_densities(data: FittedRows, rule: str) -> list[Density | Refusal]:
+    """Return each fit's density, or the reason that it has none."""
+    rows, found = data.rows, list[Density | Refusal]()
+    at_once = fits_at_once(rows, WINDOW * bandwidth(0.5, rows.n, rule) * rows.n)
+    if rows.traits.pass_is_costly:  # Such rows need not hold their bands in memory.
+        at_once = MOST_AT_ONCE
+    measure = _measure_on_sample if len(data.sample) == rows.n else _measure_in_bands
+    for places in batched(range(len(data.fits)), at_once, strict=False):
+        windows = _windows(data, rule, places)
+        while pending := [window for window in windows if window.outcome is None]:
+            measure(data, pending)
+        found += [window.outcome for window in windows if window.outcome]
+    return found
+
+
+def first_query(data: FittedRows, rule: str) -> BandQuery | None:
+    """Return what `powell_densities` will first ask of the rows for a single fit, if anything."""
+    if data.df < 1 or not data.rank or len(data.sample) == data.rows.n:
+        return None
+    (window,) = _windows(data, rule, [0])
+    return None if window.outcome else window.query()
+
+
+def _windows(data: FittedRows, rule: str, places: Iterable[int]) -> list[_Window]:
+    scale = data.rows.total_weight / data.effective_rows
+    root = inverse_root(data.squared_information) * scale
+    probes = error_probes(root, data.rank, PROBES) @ data.transform
+    return [_Window(data, k, rule, root, probes) for k in places]
+
+
+def _measure_on_sample(data: FittedRows, windows: list[_Window]) -> None:
+    """Measure windows on a sample that holds all the rows."""
+    for window in windows:
+        if kernel := window.kernel(np.abs(window.residuals), np.inf):
+            window.conclude(kernel.sums(data.sample, window.residuals))
+
+
+def _measure_in_bands(data: FittedRows, windows: list[_Window]) -> None:
+    """Visit each band twice: once for the width of its window, and once to sum its rows."""
+    queries = [window.query() for window in windows]
+    visit, works = band_visitor(data.rows, queries), {}
+    gathered = visit(dict.fromkeys(range(len(queries)), lambda near: [np.abs(near.residuals)]))
+    for k, sizes in gathered.items():
+        if sizes is None:
+            windows[k].widen_band()
+        elif kernel := windows[k].kernel(np.concatenate(sizes), queries[k].band.bandwidth.constant):
+            works[k] = kernel.sums
+    if works:
+        for k, sums in visit(works).items():
+            assert sums
+            windows[k].conclude(_Sums(*sums))  # Adding up blocks leaves a plain tuple.
+
+
+class _Window:
+    """One fit's window, which is measured again and again until it has an `outcome`."""
+
+    def __init__(self, data: FittedRows, k: int, rule: str, root: Floats, probes: Floats) -> None:
+        """For orthonormal columns z, a row of the usual weight has the leverage ‖root @ z‖²."""
+        self._data, self._k, self._root, self._probes = data, k, root, probes
+        quantile, self._zero = data.quantiles[k], data.zero_residual[k]
+        self._tail = min(quantile, 1 - quantile)
+        share = min(WINDOW * bandwidth(quantile, data.effective_rows, rule), WIDEST)
+        self._count = min(max(int(share * data.df), FEWEST), data.df - 1)
+        self._share = max(self._count, 1) / data.df
+        self._widest = max(min(WIDEST_RARE, 3 * self._tail) / self._share, 1.0)
+        self.residuals = data.residuals(data.sample, [k])[0]
+        # This is `root`, with each direction stretched by how much noisier than usual it proves.
+        self._noisy_root, self._noisiest = root, 1.0
+        self._band_factor = 1.0
+        self.outcome: Density | Refusal | None = self._refusal_from_sample()
+
+    def _refusal_from_sample(self) -> Refusal | None:
+        data = self._data
+        if (beyond := data.rows.n * self._tail) < max(1, data.rank / 4):
+            return Refusal(
+                f"The tail is too thin for standard errors: {beyond:.2g} rows are expected beyond "
+                "the quantile."
+            )
+        tied = np.count_nonzero(np.abs(self.residuals) <= self._zero)
+        if tied - data.rank > self._share * len(self.residuals) + FEWEST:
+            return _ties(tied / len(self.residuals))
+        return None
+
+    def query(self) -> BandQuery:
+        """Ask for a band that should hold the window with some to spare."""
+        data, sizes = self._data, np.abs(self.residuals)
+        expected = (self._count + data.rank) / data.rows.n * len(sizes)
+        place = min(int(expected + 3 * math.sqrt(expected)) + 5, len(sizes) - 1)
+        reach = self._band_factor * max(np.partition(sizes, place)[place], self._zero)
+        quadratic = PROBE_MARGIN * reach * ROWS_EACH / self._share
+        widths = Bandwidth(reach, 0.0, quadratic, reach * self._widest * self._noisiest, 0.0)
+        count = (place + 1) / len(sizes) * data.rows.n + PROBE_MARGIN * ROWS_EACH * data.rank
+        band = Band(data.coefs[self._k], self._probes, widths, 0.0)
+        return BandQuery(band, data.quantiles[self._k], int(2 * self._band_factor**2 * count))
+
+    def widen_band(self) -> None:
+        self._band_factor *= 2
+        if self._band_factor > 1e3:
+            self.outcome = _TOO_FEW
+
+    def kernel(self, sizes: Floats, reach: float) -> _Kernel | None:
+        """Set the width from the sizes of all the residuals up to `reach`, if they allow it."""
+        data, place = self._data, self._count + self._data.rank
+        tied = int(np.count_nonzero(sizes <= self._zero))
+        noise = math.sqrt(data.rows.n * data.rank * self._tail * (1 - self._tail))
+        if tied - data.rank > min(self._count / 2, TIED_ERRORS * noise):
+            self.outcome = _ties(tied / data.rows.n)
+            return None
+        width = np.partition(sizes, place)[place] if place < len(sizes) else np.inf
+        if width > reach:
+            self.widen_band()
+            return None
+        roots = [self._root] if self._noisy_root is self._root else [self._root, self._noisy_root]
+        return _Kernel(
+            data,
+            width,
+            self._zero,
+            interpolated_share=data.rank / max(tied, data.rank),
+            stretch=ROWS_EACH / self._share,
+            widest=self._widest,
+            transforms=[root @ data.transform for root in roots],
+        )
+
+    def conclude(self, sums: _Sums) -> None:
+        """Accept a kernel's sums, unless they show that some rows need wider windows."""
+        if not sums.rows_inside:
+            self.outcome = _TOO_FEW
+        elif not self._widen_noisy_directions(sums):
+            window = None
+            if sums.window:
+                window = WindowRows(*map(np.concatenate, zip(*sums.window, strict=True)))
+            typical = typical_size(self.residuals)
+            few = sums.rows_inside < SPARSE_WINDOW * self._data.rank
+            self.outcome = Density(
+                sums.hessian, sums.total, typical, sums.interpolated, few, window
+            )
+
+    def _widen_noisy_directions(self, sums: _Sums) -> bool:
+        """Return whether some direction has far less curvature than the windows were sized for."""
+        data, root = self._data, self._root
+        usual = sums.total * data.rows.total_weight / data.rows.n
+        relative = root @ sums.hessian @ root.T * (data.effective_rows / usual)
+        identity = np.eye(len(root))
+        expected = identity / max(self._noisiest, NOISY)
+        if self._noisiest >= NOISIEST or len(inverse_root(relative - expected)) == len(root):
+            return False
+        self._noisiest *= NOISIER
+        self._noisy_root = inverse_root(relative + identity / self._noisiest) @ root
+        self._probes = error_probes(self._noisy_root, data.rank, PROBES) @ data.transform
+        return True
+
+
+class _Sums(NamedTuple):
+    """A kernel's sums over some rows. Each field adds up over blocks, and goes into `Density`."""
+
+    hessian: Floats
+    total: float
+    interpolated: Floats | float
+    rows_inside: int
+    window: list[WindowRows]
+
+
+class _Kernel(NamedTuple):
+    """The density that each row gets from a window of a known width."""
+
+    data: FittedRows
+    width: float
+    zero_residual: float
+    interpolated_share: float  # Of the rows on the fit, the fit itself put this share there.
+    stretch: float  # A row's window is this many times the usual one for each unit of leverage.
+    widest: float
+    transforms: list[Floats]  # The first gives the leverage, and the last allows for noise too.
+
+    def sums(self, near: Subset, residuals: Floats | None = None) -> _Sums:
+        """Sum the rows of a band, or any rows whose `residuals` are given."""
+        data = self.data
+        if not len(near):
+            return _Sums(np.zeros(()), 0.0, 0.0, 0, [])
+        rare: Flags | slice = slice(None)
+        if residuals is None:  # Most rows are plainly too usual to need their exact leverage.
+            residuals = near.residuals
+            rare = PROBE_MARGIN * self.stretch * near.uncertainties**2 > 1
+        stretches, X = np.ones(len(near)), near.X[rare]
+        lengths = [squared_lengths(X, each, data.rows.n_jobs) + 1e-300 for each in self.transforms]
+        stretches[rare] = np.maximum(
+            lengths[-1] * np.minimum(self.stretch, self.widest / lengths[0]), 1
+        )
+        on_fit = np.abs(residuals) <= self.zero_residual
+        densities = epanechnikov(residuals, self.width * stretches)
+        densities *= (1 - self.interpolated_share * on_fit) * (data.rows.n / data.df)
+        interpolated: Floats | float = 0.0
+        if len(tied := np.flatnonzero(on_fit)):
+            weights = self.interpolated_share * near.weights[tied] ** 2
+            interpolated = data.gram_of(near.X[tied], weights)
+        inside = np.flatnonzero(densities)
+        window = [WindowRows(near.positions[inside], densities[inside])] if data.clusters else []
+        hessian = data.gram_of(near.X, near.weights * densities)
+        return _Sums(hessian, float(densities.sum()), interpolated, len(inside), window)
+
+
+def _ties(share: float) -> Refusal:
+    return Refusal(
+        f"A mass of ties, {share:.0%} of the rows, lies on the fit, so density-based errors do not "
+        "apply.",
+        ties=True,
+    )

@@ -1,0 +1,105 @@
+"""The sandwich H⁻¹ M H⁻¹, and the terms for which it cannot be trusted.
+
+H is the Hessian of the summed loss, and M, the meat, is the covariance of the summed scores. The
+estimators differ only in how they find these two.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.inference.covariance.result import Covariance, Refusal
+from gradfit.rows import Subset, squared_lengths
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.solvers.linalg.basis import inverse_root
+
+# This share of the usual curvature is added, so that a direction with none gets a huge error.
+RIDGE = 1e-9
+# Relative to the usual variance, one this small is rounding, and one this large is the ridge's.
+VANISHING, UNBOUNDED = 1e-11, 1e9
+# A leverage this close to 1 counts as 1.
+FULL_LEVERAGE = 1e-9
+
+
+class WindowRows(NamedTuple):
+    """The rows that give a quantile's loss its curvature."""
+
+    positions: Indices
+    densities: Floats
+
+
+class Bread(NamedTuple):
+    """All that a sandwich needs of one fit, apart from the meat."""
+
+    inverse_hessian: Floats
+    usual_variance: float  # This is roughly that of an orthonormal column's coefficient.
+    derivatives: Callable[[Floats], Floats]  # These are the loss's, at given residuals.
+    window: WindowRows | None = None
+
+
+def for_each_fit(
+    breads: Sequence[Bread | Refusal], estimate: Callable[[int, Bread], Covariance]
+) -> list[Covariance]:
+    """Call `estimate` with the place and the bread of each fit that was not refused."""
+    return [
+        Covariance(None, [bread.reason]) if isinstance(bread, Refusal) else estimate(k, bread)
+        for k, bread in enumerate(breads)
+    ]
+
+
+def sandwich(data: FittedRows, bread: Bread, meat_root: Floats) -> Covariance:
+    root = data.to_user @ (bread.inverse_hessian @ meat_root)
+    variances, usual = (root**2).sum(axis=1), bread.usual_variance * (data.to_user**2).sum(axis=1)
+    withheld = {
+        "too few rows lie near the fit": variances > UNBOUNDED * usual,
+        "the rows behind it leave no variation to measure": variances < VANISHING * usual,
+    }
+    return Covariance(root, withheld=withheld)
+
+
+def empirical_sandwich(data: FittedRows, bread: Bread, meat: Floats) -> Covariance:
+    """Form the sandwich for a meat that was summed from the rows' observed scores."""
+    covariance = sandwich(data, bread, meat_root := root_of(meat))
+    withhold_single_rows(data, covariance, meat_root)
+    return covariance
+
+
+def withhold_single_rows(data: FittedRows, covariance: Covariance, meat_root: Floats) -> None:
+    """Withhold the errors of the terms that a row with a leverage of 1 moves.
+
+    The fit passes through such a row, as through a level's only one, so the meat misses its noise.
+    """
+    # Such a row leaves the meat all but singular, so most fits are spared the pass.
+    if not np.abs(meat_root.diagonal()).min() < 1e-2 * np.abs(meat_root).max():
+        return
+    influence, whitening = data.influence, data.whitening
+
+    def work(block: Subset) -> Floats:
+        single = np.flatnonzero(1 - leverages(data, block) < FULL_LEVERAGE)
+        return block.weights[single] @ (block.X[single] @ whitening.T @ influence.T) ** 2
+
+    moved = data.total(work) > FULL_LEVERAGE * (influence**2).sum(axis=1)
+    covariance.withheld["it rests on a single row"] = moved
+
+
+def leverages(data: FittedRows, block: Subset) -> Floats:
+    return block.weights * squared_lengths(block.X, data.whitening, 1)
+
+
+def inverse_of(hessian: Floats) -> Floats:
+    ridge = RIDGE * np.abs(hessian.trace()) / len(hessian)
+    root = inverse_root(hessian)
+    # A ridge is only needed, and only felt, where the curvature all but vanishes.
+    if len(root) < len(hessian) or np.abs(root).max() ** 2 * ridge > 1e-3:
+        root = inverse_root(hessian + ridge * np.eye(len(hessian)))
+    return root.T @ root
+
+
+def root_of(gram: Floats) -> Floats:
+    """Return the Cholesky factor, with zeros for the directions that are missing."""
+    inverse = inverse_root(gram, floor=1e-13)
+    root = np.zeros_like(gram)
+    root[:, : len(inverse)] = gram @ inverse.T
+    return root

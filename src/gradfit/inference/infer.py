@@ -1,0 +1,135 @@
+"""From fits to their standard errors, and the other numbers of a regression table."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gradfit.errors import InferenceWarning, warn
+from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.inference.covariance.least_squares import least_squares_covariance
+from gradfit.inference.covariance.powell import powell_densities
+from gradfit.inference.covariance.quantile import quantile_covariance
+from gradfit.inference.covariance.result import Covariance, Covariances
+from gradfit.inference.r_squared import r_squared
+from gradfit.inference.records import FitErrors, Inference
+from gradfit.losses.families import SQUARED
+from gradfit.options import Spec
+from gradfit.rows import Rows, cluster_count
+from gradfit.runtime.arrays import Floats
+from gradfit.solvers.fit import Fit, Fitted
+from gradfit.solvers.least_squares import least_squares
+from gradfit.solvers.linalg.basis import find_basis
+from gradfit.solvers.linalg.redundancy import wide_basis
+from gradfit.solvers.result import EXACT_TOLERANCE
+from gradfit.text import counted, listed
+lazy from gradfit.inference.covariance.bootstrap import bootstrap
+lazy from gradfit.inference.covariance.huber import huber_covariance
+
+# Beyond this quantile, a tail is thin with fewer than these rows: in all, or for each coefficient.
+TAIL, THIN_ROWS, THIN_EACH = 0.2, 10, 3
+# A descent's n × gap is about its squared distance from the optimum, in standard errors. It may
+# exceed the number of coefficients by this much.
+CLOSE_ENOUGH = 5
+PENALISED = (
+    "There are no standard errors: a penalty or a bound biases the estimates and picks the terms, "
+    "so the usual ones would mislead."
+)
+
+
+def infer(
+    rows: Rows, fitted: Fitted, spec: Spec, names: list[str], null_losses: Callable[[], Floats]
+) -> Inference:
+    """`names` includes the intercept's, and `null_losses` comes from `looking_ahead`."""
+    se, fits, clusters = str(spec.errors.se), fitted.fits, cluster_count(rows)
+    if spec.penalty.is_active:
+        shares = r_squared(rows, fits, null_losses())
+        errors = [FitErrors(np.full(len(names), np.nan), None, r2, [PENALISED]) for r2 in shares]
+        return Inference(se, "none", 1, errors, clusters)
+    basis = fitted.basis or (
+        wide_basis(rows, False, True) if rows.n < rows.width else find_basis(rows)
+    )
+    data = FittedRows(rows, basis, fits, spec.run.seed)
+    if obstacle := _obstacle(data):
+        found = Covariances([Covariance(None, [obstacle]) for _ in fits], "none", max(data.df, 1))
+    else:
+        found = _covariances(data, spec)
+    shares = r_squared(rows, fits, null_losses())
+    errors = [_fit_errors(data, fits[k], found.fits[k], r2, names) for k, r2 in enumerate(shares)]
+    mean_coef = variance = None
+    if len(fits) > 1 and data.df > 0:
+        whole = basis if basis.rows is rows else find_basis(rows)
+        mean_coef = least_squares(rows, whole, EXACT_TOLERANCE).coef
+    if fits[0].criterion.family is SQUARED and not obstacle:
+        variance = fits[0].loss * rows.n / data.df
+    return Inference(
+        se,
+        found.method,
+        found.df,
+        errors,
+        clusters,
+        samples=found.samples,
+        variance=variance,
+        correlation=found.correlation if len(fits) > 1 else None,
+        least_squares=mean_coef,
+    )
+
+
+def _obstacle(data: FittedRows) -> str | None:
+    """Say what keeps every estimator from applying, if anything does."""
+    if data.df < 1 or not data.rank:
+        return "There are no residual degrees of freedom, so there are no standard errors."
+    if data.clusters == 1:
+        return "There is only one cluster, and clustered errors need several."
+    if data.coefs[:, data.basis.redundant].any():
+        return "Redundant terms share their coefficients in this descent, so they have no errors."
+    close = (data.rank + CLOSE_ENOUGH) / data.rows.n
+    if max(fit.gap for fit in data.fits) > max(close, EXACT_TOLERANCE):
+        return (
+            "The descent stopped further from the optimum than the standard errors would allow "
+            f"for. They need a gap under {close:.0e}: lower tol, or leave solver at 'auto'."
+        )
+    return None
+
+
+def _covariances(data: FittedRows, spec: Spec) -> Covariances:
+    """Choose the estimator. The bootstrap starts from the robust one."""
+    errors, densities = spec.errors, []
+    se, rule = "robust" if errors.se == "bootstrap" else str(errors.se), errors.se_bandwidth
+    match data.fits[0].criterion.family.errors:
+        case "least squares":
+            found = least_squares_covariance(data, se, errors.lags)
+        case "quantile":
+            densities = powell_densities(data, rule)
+            found = quantile_covariance(data, densities, se, rule)
+        case "smooth":
+            found = huber_covariance(data, rule)
+    return bootstrap(data, spec, found, densities) if errors.se == "bootstrap" else found
+
+
+def _fit_errors(
+    data: FittedRows, fit: Fit, covariance: Covariance, r2: float | None, names: list[str]
+) -> FitErrors:
+    """Take the standard errors from a covariance, and put its caveats into words."""
+    if covariance.root is None:
+        return FitErrors(np.full(len(names), np.nan), None, r2, covariance.notes)
+    notes, withheld = list(covariance.notes), data.basis.redundant.copy()
+    for reason, terms in covariance.withheld.items():
+        if len(new := np.flatnonzero(terms & ~withheld)):
+            each = "" if len(new) == 1 else "for each, "
+            notes.append(f"No error for {listed(names[j] for j in new)}: {each}{reason}.")
+            withheld |= terms
+    for reason, terms in covariance.cautions.items():
+        if len(new := np.flatnonzero(terms & ~withheld)):
+            notes.append(
+                f"The error of {listed(names[j] for j in new)} may be far too small: {reason}."
+            )
+    tail = min(fit.criterion.quantile, 1 - fit.criterion.quantile)
+    if tail < TAIL and (beyond := tail * data.rows.n) < max(THIN_ROWS, THIN_EACH * data.rank):
+        notes.append(
+            f"The tail is thin: quantile {fit.quantile:g} has about "
+            f"{counted(round(beyond), 'row')} beyond it, so its standard errors are rough."
+        )
+        warn(notes[-1], InferenceWarning)
+    errors = np.where(withheld, np.nan, np.linalg.norm(covariance.root, axis=1))
+    # A loaded model's root is contiguous, and another layout could round differently.
+    return FitErrors(errors, np.ascontiguousarray(covariance.root), r2, notes)
