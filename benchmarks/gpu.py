@@ -11,7 +11,8 @@ import numpy as np
 import gradfit
 from benchmarks.inputs import synthetic
 from benchmarks.timing import print_header, print_row, seconds, timed
-from gradfit.losses.criterion import UNIFORM, Criterion
+from gradfit.losses.families import UNIFORM
+from gradfit.losses.function import LossFunction
 from gradfit.rows import rows_for
 
 VALUES, QUANTILE, BANDWIDTH = 1_000_000_000, 0.9, 0.1
@@ -61,7 +62,7 @@ def run(options: Namespace) -> None:
         "cuBLAS",
         "PyTorch",
     )
-    loss, random = Criterion(UNIFORM, QUANTILE, BANDWIDTH), cupy.random.default_rng(options.seed)
+    loss, random = LossFunction(UNIFORM, QUANTILE, BANDWIDTH), cupy.random.default_rng(options.seed)
     for p in 20, 50, 100, 200, 500:
         X, y = random.standard_normal((VALUES // p, p)), random.standard_normal(VALUES // p)
         rows, spare = rows_for(X, y.get(), intercept=True), cupy.empty_like(X)

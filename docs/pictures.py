@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import gradfit
-from gradfit.losses.criterion import GAUSSIAN, HUBER, PINBALL, SIGMOID, SQUARED, UNIFORM, Criterion
+from gradfit.losses.families import GAUSSIAN, HUBER, PINBALL, SIGMOID, SQUARED, UNIFORM
+from gradfit.losses.function import LossFunction
 
 FOLDER = Path(__file__).parent / "pictures"
 
@@ -74,15 +75,15 @@ FOLDER.mkdir(exist_ok=True)
 draw_losses(
     "losses.png",
     {
-        "squared": Criterion(SQUARED),
-        "Huber, threshold 1": Criterion(HUBER, width=1.0),
-        "pinball, quantile 0.8": Criterion(PINBALL, 0.8),
+        "squared": LossFunction(SQUARED),
+        "Huber, threshold 1": LossFunction(HUBER, width=1.0),
+        "pinball, quantile 0.8": LossFunction(PINBALL, 0.8),
     },
     2,
 )
 smoothings = {"exact": PINBALL, "uniform": UNIFORM, "Gaussian": GAUSSIAN, "sigmoid": SIGMOID}
 draw_losses(
-    "smoothing.png", {name: Criterion(kind, 0.8, 0.5) for name, kind in smoothings.items()}, 2
+    "smoothing.png", {name: LossFunction(kind, 0.8, 0.5) for name, kind in smoothings.items()}, 2
 )
 draw_descents()
 draw_quantiles()

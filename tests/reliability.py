@@ -17,7 +17,7 @@ import gradfit
 from gradfit.options import Spec
 from gradfit.rows import rows_for
 from gradfit.rows.checks import relative_weights
-from gradfit.solvers.solve import fit_rows, fit_small
+from gradfit.solvers.solve import solve, solve_small
 from tests.oracles import column_scales, linear_program_loss, orthonormal_basis, quantile_lasso
 from tests.partitions import in_blocks
 from tests.problems import random_problem
@@ -125,8 +125,10 @@ def outcome(seed):
         asked = Spec.of(alpha=alpha, l1_ratio=ratio, **options)
         # An estimator tries this first, and `gradfit.fit` does not.
         quick = storage in ("dense", "float32") and seed % 2
-        fitted = fit_small(given, y, relative_weights(weights, "weights"), asked) if quick else None
-        (fit,) = (fitted or fit_rows(rows, asked, shortest=True)).fits
+        fitted = (
+            solve_small(given, y, relative_weights(weights, "weights"), asked) if quick else None
+        )
+        (fit,) = (fitted or solve(rows, asked, shortest=True)).fits
 
     scales, own = (
         column_scales(X, weights, intercept),

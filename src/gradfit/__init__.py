@@ -15,7 +15,7 @@ from gradfit.version import __version__ as __version__
 # Numba and scikit-learn take seconds to import, so each name loads its module when first used.
 lazy from gradfit import datasets, plots
 lazy from gradfit.api.compare import compare
-lazy from gradfit.api.estimators import LinearRegression, QuantileRegression
+lazy from gradfit.api.estimators.regressors import LinearRegression, QuantileRegression
 lazy from gradfit.api.fit import fit
 lazy from gradfit.api.grouped_model import GroupedModel
 lazy from gradfit.api.load import load

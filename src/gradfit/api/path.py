@@ -3,12 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from gradfit.api.array_reader import ArrayReader
+from gradfit.api.estimators.reader import ArrayReader
 from gradfit.api.penalty_path import Path
-from gradfit.errors import ConvergenceWarning, OptionError, interruptible, warn
-from gradfit.options import Method, Spec
-from gradfit.solvers.path.search import Search
-from gradfit.solvers.solve import criterion_for
+from gradfit.errors import OptionError, interruptible
+from gradfit.options import Spec
+from gradfit.solvers.solve import solve_path
 from gradfit.text import listed
 
 _OPTIONS = (
@@ -44,22 +43,8 @@ def path(X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Path:
             f"path has no option {listed(sorted(unknown))}. Beside sample_weight, it takes "
             f"{', '.join(_OPTIONS)}."
         )
-    checked, reader = Spec.of(alpha="cv", **options), ArrayReader()
-    if len(checked.model.quantiles) > 1:
+    spec, reader = Spec.of(alpha="cv", **options), ArrayReader()
+    if len(spec.model.quantiles) > 1:
         raise OptionError("path takes one quantile.")
-    rows, _ = reader._read(X, y, sample_weight, checked, reset=True)
-    criterion = criterion_for(checked, checked.model.quantiles[0])
-    search = Search(rows, criterion, checked, [], many=True)
-    found = search.path(search.alphas())[0]
-    if (short := found.gaps > search.tol).any():
-        failure = (
-            "could not be certified: a"
-            if checked.method is Method.DIRECT
-            else "stopped short: an estimated"
-        )
-        warn(
-            f"{short.sum()} of the path's fits {failure} relative gap of "
-            f"{found.gaps.max():.1e} is left, and tol is {search.tol:g}.",
-            ConvergenceWarning,
-        )
-    return Path.of(replace(found, terms=reader._names))
+    rows, _ = reader._read(X, y, sample_weight, spec, reset=True)
+    return Path.of(replace(solve_path(rows, spec), terms=reader._names))

@@ -1,5 +1,6 @@
 """The commands, their options and their help. `actions` does the work."""
 
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,12 @@ def _typed(parameters: dict[str, Any]) -> dict[str, Any]:
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+        except KeyboardInterrupt:  # Click would exit with 1, which a shell takes for a failure.
+            ctx.exit(128 + signal.SIGINT)
 
 
 @click.group(

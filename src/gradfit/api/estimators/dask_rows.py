@@ -8,40 +8,45 @@ from typing import Any
 import numpy as np
 
 from gradfit.errors import DataError
+from gradfit.options import Spec
+from gradfit.rows import RawRows, drop_zero_weights, is_sparse, refuse_non_finite_with_weight
 from gradfit.rows.checks import checked_weights
-from gradfit.rows.overview import Piece, overview_of
-from gradfit.rows.partitioned import PartitionedRows
-from gradfit.rows.storage import is_sparse
-from gradfit.rows.weightless import refuse_non_finite_with_weight, with_weight
+from gradfit.rows.partitioned import PartitionedRows, run_first_pass
 from gradfit.runtime.blocks.budget import Budget
 from gradfit.runtime.blocks.collections import partitions
 from gradfit.tables.number_checks import refuse_missing_labels, refuse_non_numbers
 
 
-def collection_rows(
-    X: Any, beside: dict[str, Any], intercept: bool, names: Sequence[str] | None, n_jobs: int | None
+def dask_rows(
+    X: Any, beside: dict[str, Any], spec: Spec, names: Sequence[str] | None
 ) -> tuple[PartitionedRows, float]:
-    """The rows, and their total weight. `beside` has y, and may have sample_weight and groups."""
-    store, lengths = partitions(X, beside, Budget.of(None), n_jobs)
+    """Return the rows and their total weight. `beside` has y, and any sample_weight and groups."""
+    store, lengths = partitions(X, beside, Budget.of(None), spec.run.n_jobs)
     if not sum(lengths):
         raise DataError("There are no rows to fit: X has 0 samples.")
     firsts = [0, *accumulate(lengths)]
-    store = store.through(partial(_piece, list(beside)), firsts)
-    if "sample_weight" in beside and not all(list(store.map(lambda own: own.weights.all()))):
+    store = store.through(partial(_raw_rows, list(beside)), firsts)
+    if "sample_weight" in beside and not all(list(store.map(lambda raw: raw.weights.all()))):
         list(store.map(refuse_non_finite_with_weight, [names] * len(lengths), firsts))
-        store = store.through(with_weight)
-    clusters = None
+        store = store.through(drop_zero_weights)
+    label_counts: tuple[int, ...] = ()
     if "groups" in beside:
-        labels = np.unique(np.concatenate(list(store.map(lambda own: np.unique(own.clusters)))))
-        store = store.through(lambda own: own._replace(clusters=labels.searchsorted(own.clusters)))
-        clusters = len(labels)
-    overview = overview_of(store, intercept)
-    if not (weight := sum(own.total for own in overview.weighings)):
+        groups = np.unique(np.concatenate(list(store.map(lambda raw: np.unique(raw.labels[0])))))
+        store = store.through(
+            lambda raw: raw._replace(labels=(groups.searchsorted(raw.labels[0]),))
+        )
+        label_counts = (len(groups),)
+    first_pass = run_first_pass(store, bool(spec.model.fit_intercept))
+    if not (weight := sum(block.total for block in first_pass.weights)):
         raise DataError("Every weight is zero: sample_weight leaves no row to fit.")
-    return PartitionedRows(store, overview, clusters=clusters, names=names, n_jobs=n_jobs), weight
+    rows = PartitionedRows(
+        store, first_pass, label_counts=label_counts, names=names, n_jobs=spec.run.n_jobs
+    )
+    return rows, weight
 
 
-def _piece(names: list[str], block: Sequence[Any], first: int) -> Piece:
+def _raw_rows(names: list[str], block: Sequence[Any], first: int) -> RawRows:
+    """Check and convert one partition, whose rows are numbered from `first` in any error."""
     X, beside = block[0], dict(zip(names, block[1:], strict=True))
     for name, values in {"X": X, **beside}.items():
         (refuse_missing_labels if name == "groups" else refuse_non_numbers)(values, name, first)
@@ -56,5 +61,5 @@ def _piece(names: list[str], block: Sequence[Any], first: int) -> Piece:
     if y.shape[1:] not in ((), (1,)):
         raise DataError(f"y must have one column, and has {y.shape[1]}.")
     weights = checked_weights(beside.get("sample_weight"), len(y), "sample_weight", first)
-    groups = np.asarray(beside["groups"]) if "groups" in beside else None
-    return Piece(X, y.reshape(-1), weights, groups)
+    labels = (np.asarray(beside["groups"]),) if "groups" in beside else ()
+    return RawRows(X, y.reshape(-1), weights, labels)

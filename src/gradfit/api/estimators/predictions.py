@@ -1,0 +1,64 @@
+"""An estimator's predictions for an array, and the rows on which they are scored."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gradfit.api.estimators.reader import checked_target, sample_weights
+from gradfit.errors import DataError
+from gradfit.rows import RawRows, drop_zero_weights, is_sparse, rows_for
+from gradfit.rows.checks import refuse_bad_shapes, refuse_non_finite
+from gradfit.runtime.arrays import Floats, is_on_gpu, on_host
+from gradfit.runtime.blocks.collections import in_memory
+
+# A float32 X is converted to doubles this many values at a time.
+CONVERTED_VALUES = 100_000
+
+
+def linear_predictions(
+    X: Any, coef: Floats, intercept: Floats, names: list[str] | None, strict: bool
+) -> Floats:
+    """Return `X @ coef.T + intercept` in doubles. If `strict`, X must be finite."""
+    if is_on_gpu(X):
+        from gradfit.rows.gpu.rows import predictions_on_gpu
+
+        return predictions_on_gpu(X, coef, intercept, names, strict)
+    with np.errstate(invalid="ignore", over="ignore"):
+        predictions = _product(X, coef.T)
+        predictions += intercept
+        finite = math.isfinite(predictions.sum())
+    if strict and is_sparse(X):
+        if not np.isfinite(X.data).all():
+            rows_for(X, np.zeros(X.shape[0]), names=names).refuse_non_finite()
+    # BLAS may skip a column whose coefficient is zero, and so miss a NaN in it.
+    elif strict and not (finite and coef.all()):
+        refuse_non_finite(X, None, names)
+    return predictions
+
+
+def _product(X: Any, coef: Floats) -> Floats:
+    if X.dtype == np.float64 or is_sparse(X) or not len(X):
+        return X @ coef
+    size = max(CONVERTED_VALUES // X.shape[1], 1)
+    return np.concatenate([X[start : start + size] @ coef for start in range(0, len(X), size)])
+
+
+def scored_rows(predictions: Any, y: Any, weights: Any) -> tuple[Floats, Floats, Floats | None]:
+    """Return the targets, predictions and weights of the rows that have weight, in memory."""
+    beside = {"y": on_host(y), "sample_weight": on_host(weights)}
+    predictions, y, weights = in_memory(predictions, beside)
+    predictions, y = np.asarray(predictions), checked_target(y, warn=False)
+    refuse_bad_shapes(predictions, y)
+    weights = sample_weights(weights, len(y))
+    counted = np.True_ if weights is None else weights > 0
+    if (spoilt := counted & ~np.isfinite(predictions.reshape(len(y), -1)).all(axis=1)).any():
+        raise DataError(
+            f"There is NaN or infinity in row {spoilt.argmax()} of X, or in its prediction. "
+            "Drop the row or fill in the value."
+        )
+    refuse_non_finite(np.empty((0, 0)), np.where(counted, y, 0), None)
+    if not counted.any():
+        raise DataError("Every weight is zero: sample_weight leaves no row to score.")
+    predictions, y, weights, _ = drop_zero_weights(RawRows(predictions, y, weights))
+    return y, predictions, weights
