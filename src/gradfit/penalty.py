@@ -17,7 +17,7 @@ class PenaltyShape(NamedTuple):
 
 
 class Penalty(NamedTuple):
-    """Σ absolute × |β| + squared × β² / 2, with β ≥ 0 where `positive`."""
+    """The function Σ absolute × |β| + squared × β² / 2, with β ≥ 0 where `positive` is set."""
 
     absolute: Floats
     squared: Floats
@@ -37,27 +37,30 @@ class Penalty(NamedTuple):
     def value(self, coef: Floats) -> float:
         return float(self.absolute @ np.abs(coef) + self.squared @ coef**2 / 2)
 
-    def strength(self, pull: Floats) -> Floats:
-        """Of the pull on each coefficient at zero. Above `absolute`, it moves the coefficient."""
-        return np.where(self.positive, pull, np.abs(pull))
+    def strength(self, neg_gradient: Floats) -> Floats:
+        """Return the loss's slope in the best allowed direction away from zero.
 
-    def shrunk(self, coef: Floats, steps: Floats) -> Floats:
-        """The proximal map, for steps of these lengths."""
+        A coefficient leaves zero once this is above `absolute`.
+        """
+        return np.where(self.positive, neg_gradient, np.abs(neg_gradient))
+
+    def prox(self, coef: Floats, steps: Floats) -> Floats:
+        """Apply the proximal map for steps of these lengths."""
         sizes = np.maximum(self.strength(coef) - steps * self.absolute, 0)
         return np.sign(coef) * sizes / (1 + steps * self.squared) + 0.0
 
-    def excess(self, coef: Floats, pull: Floats, objective: float, radii: Floats) -> float:
-        """The penalty's part of the duality gap, where the loss has this pull.
+    def excess(self, coef: Floats, neg_gradient: Floats, objective: float, radii: Floats) -> float:
+        """Return the penalty's part of the duality gap, which is its Fenchel-Young gap.
 
-        A pull that no dual solution allows is charged for as far as its coefficient could be from
-        the optimum. The objective limits that where there is an absolute penalty. Elsewhere such a
-        pull is rounding at the end of a fit, and `radii` give the distance.
+        A gradient that is dual infeasible is charged for as far as its coefficient could be from
+        the optimum. The objective limits that distance where there is an absolute penalty.
+        Elsewhere such a gradient is rounding error at the end of a fit, and `radii` give it.
         """
-        over = np.maximum(self.strength(pull) - self.absolute, 0)
-        ridge = self.squared > 0
-        beyond = np.where(ridge, 0, over)
-        gap = self.value(coef) - (pull - np.sign(pull) * beyond) @ coef
+        over = np.maximum(self.strength(neg_gradient) - self.absolute, 0)
+        ridge, lasso = self.squared > 0, self.absolute > 0
+        infeasible = np.where(ridge, 0, over)
+        gap = self.value(coef) - (neg_gradient - np.sign(neg_gradient) * infeasible) @ coef
         gap += (over[ridge] ** 2 / self.squared[ridge]).sum() / 2
-        held = self.absolute > 0
-        bounded = 2 * objective * (beyond[held] / self.absolute[held]).max(initial=0)
-        return float(gap + min(bounded, beyond[held] @ radii[held]) + beyond[~held] @ radii[~held])
+        by_objective = 2 * objective * (infeasible[lasso] / self.absolute[lasso]).max(initial=0)
+        gap += min(by_objective, infeasible[lasso] @ radii[lasso])
+        return float(gap + infeasible[~lasso] @ radii[~lasso])

@@ -1,1 +1,1 @@
-"""Methods of fitting, one to a file. They see the data only through `Rows`."""
+"""Methods of fitting, which see the data only through `Rows`. `solve` chooses among them."""

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from gradfit.history import History
 from gradfit.runtime.arrays import Flags, Floats
 
 if TYPE_CHECKING:  # A lazy import would not do, since a dataclass evaluates its annotations.
-    from gradfit.losses.criterion import Criterion
+    from gradfit.losses.function import LossFunction
     from gradfit.rows import Rows
     from gradfit.solvers.linalg.basis import Basis
     from gradfit.solvers.result import Solution
@@ -36,7 +36,7 @@ class Fit:
     """The coefficients that minimise one loss, in the units of the user's X and y."""
 
     quantile: float | None
-    criterion: Criterion
+    criterion: LossFunction
     intercept: float
     coef: Floats
     loss: float  # This is the weighted mean loss, without the penalty.
@@ -46,7 +46,7 @@ class Fit:
     history: History
     alpha: float = 0.0
     penalty: float = 0.0  # The objective is the loss plus this.
-    path: Any = None  # Cross-validation chose `alpha` along this path.
+    path: PenaltyPath | None = None  # Cross-validation chose `alpha` along this path.
 
     @classmethod
     def exact(
@@ -54,9 +54,8 @@ class Fit:
         solution: Solution,
         rows: Rows,
         quantile: float | None,
-        criterion: Criterion,
+        criterion: LossFunction,
         tol: float,
-        *,
         passes: int = 1,
         seconds: float = 0.0,
         validation_loss: float = math.nan,
@@ -67,12 +66,25 @@ class Fit:
         history = History.of_one(loss, validation_loss, seconds, intercept, coef)
         n_iter = max(passes, 1)
         return cls(
-            quantile, criterion, intercept, coef, float(loss), gap, gap <= tol, n_iter, history
+            quantile,
+            criterion,
+            intercept,
+            coef,
+            float(loss),
+            gap,
+            bool(gap <= tol),
+            n_iter,
+            history,
         )
 
     def plane(self, intercept: bool) -> Floats:
         """Return the coefficients, after the intercept if that is wanted."""
         return np.append(self.intercept, self.coef)[not intercept :]
+
+    def with_coef(self, coef: Floats) -> Fit:
+        """Return the same fit with other coefficients, which may start with an intercept."""
+        ones = len(coef) - len(self.coef)
+        return replace(self, intercept=float(coef[0]) if ones else 0.0, coef=coef[ones:])
 
     def named(self, names: list[str]) -> Fit:
         """Return the same fit with the columns' names in its history and its path."""

@@ -10,14 +10,14 @@ import math
 
 import numpy as np
 
-from gradfit.rows import Rows
+from gradfit.rows import Rows, uncentre_coef
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.linalg.basis import EPSILON, Basis, term_size
 from gradfit.solvers.result import Solution, relative_gap
 
 # Under this many values a refinement costs next to nothing, so every fit gets one.
 ALWAYS_REFINE = 50_000
-# Refine when rounding in the Gram matrix could reach this share of the loss.
+# A fit is refined if rounding in the Gram matrix could reach this share of the loss.
 TRUSTED = 1e-11
 MAX_REFINEMENTS = 10
 
@@ -26,7 +26,7 @@ def least_squares(rows: Rows, basis: Basis, tol: float) -> Solution:
     if basis.gram is None:
         return _refine(rows, basis, np.zeros(rows.width), None, tol)
     projection = basis.projection
-    coef = rows.uncentred(projection @ basis.lines)
+    coef = uncentre_coef(rows, projection @ basis.lines)
     mean_square = basis.gram[-1, -1]
     loss = mean_square - projection @ projection
     zero_loss = mean_square + rows.y_centre * (rows.y_centre + 2 * basis.gram[0, -1])
@@ -45,7 +45,7 @@ def step_for(rows: Rows, basis: Basis, pull: Floats) -> tuple[Floats, float]:
 
 
 def _rounding_loss(rows: Rows, basis: Basis, coef: Floats) -> float:
-    """The most that rounding optimal coefficients to doubles adds to the mean square."""
+    """Bound what rounding the optimal coefficients to doubles adds to the mean square."""
     size = EPSILON * term_size(rows, basis.sizes, coef)
     return size * size
 
@@ -54,14 +54,14 @@ def _refine(
     rows: Rows, basis: Basis, coef: Floats, zero_loss: float | None, tol: float
 ) -> Solution:
     """Correct `coef`, which is zero if the zero model's loss is not known yet."""
-    # The share of the error that a correction leaves.
+    # A correction leaves this share of the error.
     contraction = min(rows.width * EPSILON * basis.condition**2, 1e-3)
     previous, best = math.inf, None
     for _ in range(MAX_REFINEMENTS):
-        pull, squares = rows.precise_pull(coef)
+        score, squares = rows.precise_score(coef)
         loss = squares / rows.total_weight
         zero_loss = loss if zero_loss is None else zero_loss
-        step, excess = step_for(rows, basis, pull)
+        step, excess = step_for(rows, basis, score)
         measured = Solution(coef, loss, relative_gap(excess, loss, zero_loss))
         best = measured if best is None or measured.gap < best.gap else best
         coef = coef + step

@@ -1,11 +1,11 @@
-"""What every solver returns."""
+"""What an exact method returns, and how its distance from the optimum is measured."""
 
 import math
 from dataclasses import dataclass
 
-from gradfit.history import History
 from gradfit.runtime.arrays import Floats
 
+# This is the default tolerance of a fit whose gap is proved.
 EXACT_TOLERANCE = 1e-9
 # A gap is relative to the optimal loss, or to this share of the zero model's loss if that is more.
 LOSS_FLOOR = 1e-6
@@ -13,15 +13,13 @@ LOSS_FLOOR = 1e-6
 
 @dataclass(frozen=True)
 class Solution:
-    coef: Floats  # For X and y as the user gave them, with the intercept first if there is one.
-    loss: float  # The weighted mean.
-    gap: float  # The relative distance from the optimal loss: a bound, or a descent's estimate.
-    history: History | None = None
-    stopped: bool = False  # Whether the user asked for the stop: by callback, or by validation.
+    coef: Floats  # These are for the uncentred X and y, with the intercept first if there is one.
+    loss: float  # This is the weighted mean.
+    gap: float  # This bounds the relative distance from the optimal loss.
 
 
 def relative_gap(excess: float, loss: float, zero_loss: float) -> float:
-    """The gap, given that `loss` is at most `excess` above the optimum, which is not negative."""
+    """Return the gap of a `loss` that is at most `excess` above an optimum of zero or more."""
     if not math.isfinite(loss):
         return math.inf
     excess = min(excess, loss)

@@ -1,74 +1,45 @@
-"""From rows and options to fitted planes: the one core behind all three doors."""
+"""From rows and a `Spec` to fitted coefficients. Every fit comes in here, and gets its method."""
 
+import math
 import time
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gradfit.errors import ConvergenceWarning, OptionError, warn
 from gradfit.history import History
-from gradfit.losses.criterion import HUBER, KERNELS, PINBALL, SQUARED, USER, Criterion
-from gradfit.options import Options
+from gradfit.losses.families import CUSTOM, PINBALL, SQUARED
+from gradfit.losses.function import LossFunction, choose_loss
+from gradfit.options import Method, Spec
 from gradfit.penalty import Penalty, PenaltyShape
-from gradfit.rows import Rows
+from gradfit.rows import ColumnStats, Rows, mean_loss, uncentre_coef
 from gradfit.runtime.arrays import Floats
-from gradfit.runtime.compiled.threads import TINY_WIDTH, serial_blas
-from gradfit.solvers.descent import fit as descents
+from gradfit.runtime.compiled.threads import serial_blas, serial_blas_for
+from gradfit.solvers.descent.descend import descend
+from gradfit.solvers.descent.driver import ROUGH_TOLERANCE, SMOOTH_TOLERANCE, tolerance
 from gradfit.solvers.descent.objective import Objective
-from gradfit.solvers.descent.textbook import stepping_rows
+from gradfit.solvers.descent.pilot import complete_loss
+from gradfit.solvers.descent.sample import Sample
+from gradfit.solvers.descent.textbook import standardised, textbook_descent
 from gradfit.solvers.fit import Fit, Fitted, PenaltyPath
 from gradfit.solvers.least_squares import least_squares
-from gradfit.solvers.linalg.basis import Basis, find_basis
+from gradfit.solvers.linalg.basis import find_basis, refuse_unusable
 from gradfit.solvers.linalg.redundancy import least_norm, wide_basis
 from gradfit.solvers.quantile.exact import basis_for, exact_quantiles
 from gradfit.solvers.result import EXACT_TOLERANCE, Solution
 from gradfit.solvers.small import small_fit
-lazy from gradfit.solvers.path.fit import Penalised
-lazy from gradfit.solvers.path.search import Search, fit_penalised
-
-# The widths at which BLAS is kept to one thread, since its idle ones would slow the passes. Beyond
-# them the p × p algebra needs all the cores.
-QUIET_WIDTHS = range(TINY_WIDTH + 1, 1500)
-
-
-def criterion_for(options: Options, quantile: float | None) -> Criterion:
-    """The loss that the options ask for. A width of zero is still to be chosen."""
-    if quantile is not None:
-        if options.smoothing is None:
-            return _pinball(quantile)
-        return Criterion(KERNELS[options.smoothing], quantile, _given(options.bandwidth))
-    match options.loss:
-        case "squared":
-            return Criterion(SQUARED)
-        case "absolute":
-            return Criterion(PINBALL, factor=2.0, has_kink=True)
-        case "huber":
-            return Criterion(HUBER, width=_given(options.threshold))
-    return Criterion(USER, user=options.loss)
-
-
-@lru_cache
-def _pinball(quantile: float) -> Criterion:
-    return Criterion(PINBALL, quantile, has_kink=True)
-
-
-def is_direct(options: Options) -> bool:
-    """Whether the fit is solved exactly, with no epochs."""
-    exact = options.loss in ("squared", "absolute") and options.smoothing is None
-    return exact and options.solver == options.learning_rate == "auto"
-
-
-def _given(value: float | str) -> float:
-    return 0.0 if value == "auto" else float(value)
+lazy from gradfit.solvers.path.cross_validation import choose_alpha
+lazy from gradfit.solvers.path.folds import make_folds
+lazy from gradfit.solvers.path.gram import Grams
+lazy from gradfit.solvers.path.solver import PathSolver
 
 
 def solve(
     rows: Rows,
-    options: Options,
+    spec: Spec,
     *,
     shortest: bool,
     validation: Rows | None = None,
@@ -76,130 +47,205 @@ def solve(
 ) -> Fitted:
     """Fit each quantile, or the one loss.
 
-    Redundant columns share the slopes of least norm if `shortest`, and otherwise get none.
-    `starts` has an intercept and coefficients for each fit, and overrides `options.start`.
+    Redundant columns share the slopes of least norm if `shortest` is set, and otherwise get none.
+    `starts` has an intercept and coefficients for each fit, and overrides the option `start`.
     """
-    if options.early_stopping and validation is None:
+    if spec.solver.early_stopping and validation is None:
         raise OptionError("early_stopping needs validation rows: X_val and y_val, or a holdout.")
-    criteria = [criterion_for(options, quantile) for quantile in options.quantiles]
-    if options.penalised:
-        return fit_penalised(rows, options, criteria, validation, starts)
-    quiet = not rows.is_sparse and rows.width in QUIET_WIDTHS
-    with serial_blas() if quiet else nullcontext():
-        return _fit_unpenalised(rows, options, criteria, shortest, validation, starts)
+    # Penalised and sparse solvers factorise only some columns, so they limit BLAS themselves.
+    limits_itself = spec.penalty.is_active or rows.traits.dense_is_costly
+    with nullcontext() if limits_itself else serial_blas_for(rows.n, rows.width, rows.width):
+        if spec.method is not Method.DIRECT:
+            return _by_descent(rows, spec, shortest, validation, starts)
+        if spec.penalty.is_active:
+            return _by_working_set(rows, spec, validation)
+        return _by_basis(rows, spec, shortest, validation)
 
 
-def _fit_unpenalised(
-    rows: Rows,
-    options: Options,
-    criteria: list[Criterion],
-    shortest: bool,
-    validation: Rows | None,
-    starts: Floats | None,
-) -> Fitted:
-    fixed_rate = options.learning_rate != "auto"
-    direct = is_direct(options)
-    began, fits, earlier = time.perf_counter(), [], rows.passes - rows.is_dear
-    if direct:
-        basis = _direct_basis(rows, criteria[0], options, shortest)
-        tol = options.tol or EXACT_TOLERANCE
-        shorten = None
-        if shortest and len(basis.null):
-            shorten = partial(least_norm, rows, basis, standardize=options.standardize)
-        solutions = _solve_directly(rows, basis, criteria, tol, options.seed, shorten)
-    else:
-        if fixed_rate:
-            rows, scales = stepping_rows(
-                rows, descents.checked_columns(rows) if options.standardize else None
-            )
-        sample = descents.draw_sample(rows, criteria[0], options, shortest)
-    shared = rows.passes - earlier  # The first look at dear rows counts as one.
+def solve_small(X: Floats, y: Floats, weights: Floats | None, spec: Spec) -> Fitted | None:
+    """Do as `solve` in one kernel, for arrays so small that making `Rows` would take longer.
 
-    for k, (quantile, criterion) in enumerate(zip(options.quantiles, criteria, strict=True)):
-        before = rows.passes
-        if direct:
-            solution = solutions[k]
-        else:
-            criterion = descents.completed(criterion, rows.n, sample, options.seed)
-            objective, tol = (
-                Objective(rows, sample, criterion),
-                descents.tolerance(criterion, options),
-            )
-            start = checked_start(options.start if starts is None else starts[k], rows)
-            with np.errstate(all="ignore"):  # The driver reports overflow as divergence.
-                if fixed_rate:
-                    solution = descents.fixed_rate_descent(
-                        objective, scales, options, start, validation
-                    )
-                else:
-                    solution = descents.automatic_descent(objective, options, start, validation)
-            basis = objective.basis
-        if shortest and not (direct or fixed_rate) and len(basis.null):
-            solution = replace(
-                solution, coef=least_norm(rows, basis, solution.coef, options.standardize)
-            )
-        fit = as_fit(
-            solution,
-            rows,
-            quantile,
-            criterion,
-            tol,
-            shared + rows.passes - before,
-            began,
-            validation,
-        )
-        warn_if_short(fit, solution, options, tol)
-        fits.append(fit)
-    redundant = basis.redundant[rows.has_intercept :]
-    return Fitted(
-        fits, redundant, basis.gram, rows.centres, rows.y_centre, basis if direct else None
-    )
-
-
-def solve_small(X: Floats, y: Floats, weights: Floats | None, options: Options) -> Fitted | None:
-    """As `fit_rows`, for a direct fit to a few plain rows. None for anything else."""
-    plain = is_direct(options) and not (options.penalised or options.early_stopping)
-    if not (plain and options.device in ("auto", "cpu")):
+    Only a direct fit with no penalty can go this way. Anything else returns None.
+    """
+    is_plain = not (spec.penalty.is_active or spec.solver.early_stopping)
+    if not (is_plain and spec.method is Method.DIRECT and spec.run.device in ("auto", "cpu")):
         return None
-    began, tol, fits = time.perf_counter(), options.tol or EXACT_TOLERANCE, []
-    ones = bool(options.fit_intercept)
-    for quantile in options.quantiles:
-        criterion = criterion_for(options, quantile)
-        level = criterion.quantile if criterion.kind == PINBALL else None
+    began, tol, fits = time.perf_counter(), spec.solver.tol or EXACT_TOLERANCE, []
+    ones = bool(spec.model.fit_intercept)
+    for quantile in spec.model.quantiles:
+        criterion = criterion_for(spec, quantile)
+        level = criterion.quantile if criterion.family is PINBALL else None
         if (found := small_fit(X, y, weights, ones, level, tol)) is None:
             return None
         coef, loss, gap, centres, gram = found
         intercept, coef, loss = coef.item(0) if ones else 0.0, coef[ones:], criterion.factor * loss
-        history = History.of_one(loss, np.nan, time.perf_counter() - began, intercept, coef)
+        history = History.of_one(loss, math.nan, time.perf_counter() - began, intercept, coef)
         fits.append(Fit(quantile, criterion, intercept, coef, loss, gap, True, 1, history))
     return Fitted(fits, np.zeros(len(coef), bool), gram, centres[:-1], centres.item(-1))
 
 
-def _direct_basis(rows: Rows, criterion: Criterion, options: Options, shortest: bool) -> Basis:
+def solve_path(rows: Rows, spec: Spec) -> PenaltyPath:
+    """Fit the first quantile, or the one loss, at each strength of the penalty."""
+    criterion = criterion_for(spec, spec.model.quantiles[0])
+    gram = Grams(rows, criterion, spec.penalty, for_path=True).whole
+    solver = PathSolver.for_spec(rows, criterion, spec, gram)
+    path, _ = solver.trace(solver.alphas(spec.penalty))
+    if (short := path.gaps > solver.tol).any():
+        is_direct = spec.method is Method.DIRECT
+        failure = "could not be certified: a" if is_direct else "stopped short: an estimated"
+        warn(
+            f"{short.sum()} of the path's fits {failure} {_gap_left(path.gaps.max(), solver.tol)}",
+            ConvergenceWarning,
+        )
+    return path
+
+
+def optimum_of(
+    rows: Rows, criterion: LossFunction, shape: PenaltyShape, alpha: float
+) -> tuple[Floats, Penalty]:
+    """Return the optimal uncentred coefficients of a finished fit's loss, and its penalty."""
+    is_rough = criterion.family is CUSTOM and criterion.has_kink
+    solver = PathSolver(rows, criterion, shape, ROUGH_TOLERANCE if is_rough else SMOOTH_TOLERANCE)
+    return uncentre_coef(rows, solver.optimum(alpha).coef), solver.problem.unit.times(alpha)
+
+
+def _by_basis(rows: Rows, spec: Spec, shortest: bool, validation: Rows | None) -> Fitted:
+    """Solve least squares or quantiles exactly, on an orthonormal basis for the columns."""
+    began, quantiles, seed = time.perf_counter(), spec.model.quantiles, spec.run.seed
+    # The pass that first read costly rows counts as part of the fit.
+    passes_before = rows.scheduler.passes - rows.traits.pass_is_costly
+    tol, standardize = spec.solver.tol or EXACT_TOLERANCE, spec.solver.standardize
+    criteria = [criterion_for(spec, quantile) for quantile in quantiles]
+    is_squared = spec.model.family is SQUARED
     if rows.n < rows.width:
-        return wide_basis(rows, shortest, options.standardize)
-    return find_basis(rows) if criterion.kind == SQUARED else basis_for(rows, options.seed)
+        basis = wide_basis(rows, shortest, standardize)
+    else:
+        basis = find_basis(rows) if is_squared else basis_for(rows, seed)
+    shorten = None
+    if shortest and len(basis.null):
+        shorten = partial(least_norm, rows, basis, standardize=standardize)
+    if is_squared:
+        found = least_squares(rows, basis, tol)
+        solutions = [replace(found, coef=shorten(found.coef)) if shorten else found]
+    else:
+        levels, factor = [criterion.quantile for criterion in criteria], criteria[0].factor
+        solutions = [
+            Solution(found.coef, factor * found.loss, found.gap)
+            for found in exact_quantiles(rows, basis, levels, tol, seed, shorten)
+        ]
+    passes = rows.scheduler.passes - passes_before
+    fits = [
+        _certified(solution, rows, quantile, criterion, tol, passes, began, validation)
+        for solution, quantile, criterion in zip(solutions, quantiles, criteria, strict=True)
+    ]
+    redundant = basis.redundant[rows.has_intercept :]
+    return Fitted(fits, redundant, basis.gram, rows.centres, rows.y_centre, basis)
 
 
-def _solve_directly(
+def _by_working_set(rows: Rows, spec: Spec, validation: Rows | None) -> Fitted:
+    """Solve penalised least squares or quantiles exactly, on the columns that they use."""
+    folds, fits = make_folds(rows, spec), []
+    for quantile in spec.model.quantiles:
+        began, passes_before = time.perf_counter(), rows.scheduler.passes
+        criterion = criterion_for(spec, quantile)
+        solver, alpha, path, optimum = choose_alpha(rows, criterion, spec, folds)
+        optimum = optimum or solver.optimum(alpha)
+        # The history of a penalised fit shows its objective.
+        solution = Solution(optimum.uncentred(rows), optimum.objective, optimum.gap)
+        passes = rows.scheduler.passes - passes_before
+        fit = _certified(solution, rows, quantile, criterion, solver.tol, passes, began, validation)
+        penalty = solver.problem.unit.times(alpha).value(solution.coef)
+        fits.append(replace(fit, loss=optimum.loss, alpha=alpha, penalty=penalty, path=path))
+    constant = ~solver.problem.usable[rows.has_intercept :]
+    return Fitted(fits, constant, None, rows.centres, rows.y_centre)
+
+
+def _by_descent(
+    rows: Rows, spec: Spec, shortest: bool, validation: Rows | None, starts: Floats | None
+) -> Fitted:
+    """Descend by epochs on any loss, with or without a penalty."""
+    options, quantiles, fits = spec.solver, spec.model.quantiles, []
+    criteria = [criterion_for(spec, quantile) for quantile in quantiles]
+    is_textbook, is_penalised = spec.method is Method.TEXTBOOK, spec.penalty.is_active
+    stepped, folds = rows, make_folds(rows, spec)
+    if is_textbook:
+        stepped, scales = standardised(rows, checked_stats(rows) if options.standardize else None)
+    sample = None if is_penalised else Sample.for_loss(stepped, criteria[0], spec, shortest)
+    for k, (quantile, criterion) in enumerate(zip(quantiles, criteria, strict=True)):
+        if sample:
+            criterion = complete_loss(criterion, sample, rows.n, spec.run.seed)
+            objective, path = Objective(stepped, criterion, sample), None
+        else:
+            solver, alpha, path, _ = choose_alpha(rows, criterion, spec, folds)
+            objective = solver.objective(alpha, stepped)
+        start = checked_start(options.start if starts is None else starts[k], rows)
+        # An overflow is reported as divergence, and needs no warning of its own.
+        with np.errstate(all="ignore"), serial_blas() if is_penalised else nullcontext():
+            if is_textbook:
+                descent = textbook_descent(objective, scales, start, spec, validation)
+            else:
+                descent = descend(objective, start, spec, validation)
+        tol, basis = tolerance(objective.criterion, options), objective.basis
+        fit = replace(descent.as_fit(quantile, tol), path=path)
+        if shortest and sample and not is_textbook and len(basis.null):
+            coef = least_norm(rows, basis, fit.plane(rows.has_intercept), options.standardize)
+            fit = fit.with_coef(coef)
+        if not (fit.converged or descent.stopped or options.tol == 0):
+            warn(
+                f"{_subject(fit)} ran out of epochs after {fit.n_iter}: an estimated "
+                f"{_gap_left(fit.gap, tol)} Raise max_iter, or leave learning_rate and solver at "
+                "'auto'. With tol=0, just those epochs run with no warning.",
+                ConvergenceWarning,
+            )
+        fits.append(fit)
+    problem = objective.problem
+    redundant, gram = (~problem.usable, None) if problem else (basis.redundant, basis.gram)
+    return Fitted(fits, redundant[rows.has_intercept :], gram, stepped.centres, stepped.y_centre)
+
+
+def _certified(
+    solution: Solution,
     rows: Rows,
-    basis: Basis,
-    criteria: list[Criterion],
+    quantile: float | None,
+    criterion: LossFunction,
     tol: float,
-    seed: int,
-    shorten: Callable[[Floats], Floats] | None,
-) -> list[Solution]:
-    kind, factor = criteria[0].kind, criteria[0].factor
-    if kind == SQUARED:
-        solution = least_squares(rows, basis, tol)
-        return [replace(solution, coef=shorten(solution.coef)) if shorten else solution]
-    levels = [each.quantile for each in criteria]
-    solutions = exact_quantiles(rows, basis, levels, tol, seed, shorten)
-    return solutions if factor == 1 else [replace(one, loss=factor * one.loss) for one in solutions]
+    passes: int,
+    began: float,
+    validation: Rows | None,
+) -> Fit:
+    """Make the fit of an exact method, with a warning if its proof falls short."""
+    held_out = math.nan if validation is None else mean_loss(validation, criterion, solution.coef)
+    seconds = time.perf_counter() - began
+    fit = Fit.exact(solution, rows, quantile, criterion, tol, passes, seconds, held_out)
+    if not fit.converged:
+        message = f"{_subject(fit)} could not be certified: a {_gap_left(fit.gap, tol)}"
+        warn(message, ConvergenceWarning)
+    return fit
+
+
+def _subject(fit: Fit) -> str:
+    return "The fit" if fit.quantile is None else f"The fit at quantile {fit.quantile:g}"
+
+
+def _gap_left(gap: float, tol: float) -> str:
+    return f"relative gap of {gap:.1e} is left, and tol is {tol:g}."
+
+
+def criterion_for(spec: Spec, quantile: float | None) -> LossFunction:
+    """Return the loss that the options ask for. An automatic width is still to be chosen."""
+    model = spec.model
+    return choose_loss(model.loss, quantile, model.smoothing, model.bandwidth, model.threshold)
+
+
+def checked_stats(rows: Rows) -> ColumnStats:
+    """Summarise the columns, and refuse any whose values are not finite or are out of range."""
+    stats = rows.column_stats()
+    refuse_unusable(rows, np.sqrt(stats.mean_squares))
+    return stats
 
 
 def checked_start(start: Any, rows: Rows) -> Floats | None:
-    """A starting plane, given with its intercept first, as coefficients of the raw columns."""
+    """Turn a user's start, which always has an intercept, into coefficients of the raw columns."""
     if start is None:
         return None
     count = rows.width + (not rows.has_intercept)
@@ -215,78 +261,13 @@ def checked_start(start: Any, rows: Rows) -> Floats | None:
     return values[not rows.has_intercept :]
 
 
-def as_fit(
-    solution: Solution,
-    rows: Rows,
-    quantile: float | None,
-    criterion: Criterion,
-    tol: float,
-    passes: int,
-    began: float,
-    validation: Rows | None = None,
-) -> Fit:
-    intercept = float(solution.coef[0]) if rows.has_intercept else 0.0
-    coef, history = solution.coef[rows.has_intercept :], solution.history
-    n_iter = max(passes, 1) if history is None else len(history)
-    if history is None:
-        held_out = np.nan if validation is None else validation.loss_at(criterion, solution.coef)
-        history = History.of_one(
-            solution.loss, held_out, time.perf_counter() - began, intercept, coef
-        )
-    gap = float(solution.gap)
-    return Fit(
-        quantile,
-        criterion,
-        intercept,
-        coef,
-        float(solution.loss),
-        gap,
-        bool(gap <= tol),
-        n_iter,
-        history,
-    )
-
-
-def warn_if_short(fit: Fit, solution: Solution, options: Options, tol: float) -> None:
-    direct = solution.history is None
-    if not (fit.converged or solution.stopped or (options.tol == 0 and not direct)):
-        warn(_shortfall(fit, tol, direct), ConvergenceWarning)
-
-
-def _shortfall(fit: Fit, tol: float, direct: bool) -> str:
-    which = "The fit" if fit.quantile is None else f"The fit at quantile {fit.quantile:g}"
-    kind = "a" if direct else "an estimated"
-    gap = f"{kind} relative gap of {fit.gap:.1e} is left, and tol is {tol:g}"
-    if direct:
-        return f"{which} could not be certified: {gap}."
-    return (
-        f"{which} ran out of epochs after {fit.n_iter}: {gap}. Raise max_iter, or leave "
-        "learning_rate and solver at 'auto'. With tol=0, just those epochs run with no warning."
-    )
-
-
-def solve_path(rows: Rows, options: Options) -> PenaltyPath:
-    search = Search(rows, criterion_for(options, options.quantiles[0]), options, [], many=True)
-    found = search.path(search.alphas())[0]
-    if (short := found.gaps > search.tol).any():
-        failure = (
-            "could not be certified: a" if is_direct(options) else "stopped short: an estimated"
-        )
-        warn(
-            f"{short.sum()} of the path's fits {failure} relative gap of "
-            f"{found.gaps.max():.1e} is left, and tol is {search.tol:g}.",
-            ConvergenceWarning,
-        )
-    return found
-
-
-def optimum_of(
-    rows: Rows, criterion: Criterion, shape: PenaltyShape, alpha: float
-) -> tuple[Floats, Penalty]:
-    rough = criterion.user and criterion.has_kink
-    tol = descents.ROUGH_TOLERANCE if rough else descents.SMOOTH_TOLERANCE
-    solver = Penalised(rows, criterion, shape, 0, tol)
-    return rows.uncentred(next(solver.path([alpha])).coef), solver.problem.unit.times(alpha)
-
-
+# OLD NAMES
 fit_rows, fit_small = solve, solve_small
+
+
+def is_direct(spec: Spec) -> bool:
+    return spec.method is Method.DIRECT
+
+
+def as_fit(*arguments: Any) -> Fit:
+    return Fit.exact(*arguments)

@@ -11,8 +11,7 @@ from sklearn.linear_model import ElasticNet
 import gradfit
 from benchmarks.inputs import coded, documents, few_signals
 from gradfit import ConvergenceWarning, LinearRegression, QuantileRegression
-from gradfit.rows import DenseRows
-from gradfit.rows.base import Travel
+from gradfit.rows import DenseRows, EpochResult
 from gradfit.rows.partitioned import PartitionedRows
 from gradfit.rows.sparse import SparseRows
 from tests.problems import random_problem
@@ -44,8 +43,8 @@ def estimator(**options):
     return (QuantileRegression if "quantile" in options else LinearRegression)(**options)
 
 
-def no_epoch(rows, criterion, coef, stride):
-    return Travel(np.zeros(len(coef)), np.zeros(len(coef)), np.empty((0, len(coef))))
+def no_epoch(rows, criterion, coef, settings):
+    return EpochResult(np.zeros(len(coef)), np.zeros(len(coef)), np.empty((0, len(coef))))
 
 
 def assert_epochs_do_the_work(fit, optimum, monkeypatch):
@@ -53,7 +52,7 @@ def assert_epochs_do_the_work(fit, optimum, monkeypatch):
     assert model.converged_
     assert_allclose(model.objective_, optimum, rtol=1e-3)
     for kind in DenseRows, SparseRows, PartitionedRows:
-        monkeypatch.setattr(kind, "epoch", no_epoch)
+        monkeypatch.setattr(kind, "run_epoch", no_epoch)
     with pytest.warns(ConvergenceWarning, match="ran out of epochs"):
         model = fit(max_iter=4)
     assert not model.converged_

@@ -12,9 +12,9 @@ import gradfit
 from benchmarks.inputs import documents, many_levels
 from gradfit import LinearRegression
 from gradfit.solvers import problem
-from gradfit.solvers.descent import newton
+from gradfit.solvers.descent import proximal_newton
 from gradfit.solvers.linalg import coordinates
-from gradfit.solvers.path import squared
+from gradfit.solvers.path import gram
 
 
 @pytest.mark.parametrize("options", [{}, {"l1_ratio": 0.3}, {"positive": True}], ids=str)
@@ -37,7 +37,7 @@ def test_scikit_learns_elastic_net(options, intercept, kind):
 @pytest.mark.parametrize("sweeps", [300, 1])
 def test_odd_columns_meet_the_optimality_conditions(stretch, sweeps, monkeypatch):
     monkeypatch.setattr(coordinates, "STRETCH", stretch)
-    monkeypatch.setattr(newton, "MOST_SWEEPS", sweeps)
+    monkeypatch.setattr(proximal_newton, "MAX_SWEEPS", sweeps)
     X, y = documents(600, 800, 20)
     X, random = X.toarray(), np.random.default_rng(0)
     X[:, 0], X[:, 1], X[:, 2] = 5, 0, X[:, X.sum(axis=0).argmax()]
@@ -82,8 +82,8 @@ def test_a_set_too_large_for_a_gram_matrix(options, solver, monkeypatch):
 @pytest.mark.parametrize("stalls", [False, True])
 def test_a_category_is_cross_validated_as_if_dense(options, stalls, monkeypatch):
     if stalls:
-        monkeypatch.setattr(squared, "SWEEPS", 1)
-        monkeypatch.setattr(squared, "SWEEPS_WORTH", 0)
+        monkeypatch.setattr(gram, "MAX_SWEEPS", 1)
+        monkeypatch.setattr(gram, "MAX_DENSE_PRODUCTS", 0)
     table = many_levels(9000, 320)
     X, y = pd.get_dummies(table.drop(columns="y"), dtype=float).to_numpy(), table["y"]
     weights = np.random.default_rng(0).random(9000) * (np.arange(9000) % 9 > 0)

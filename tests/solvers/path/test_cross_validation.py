@@ -11,8 +11,9 @@ from sklearn.preprocessing import StandardScaler
 import gradfit
 from benchmarks.inputs import few_signals
 from gradfit import LinearRegression, QuantileRegression
+from gradfit.options import Spec
 from gradfit.rows import DenseRows
-from gradfit.solvers.path.folds import folds_of
+from gradfit.solvers.path.folds import make_folds
 from tests.oracles import pinball_loss
 
 
@@ -92,12 +93,13 @@ def test_the_one_standard_error_rule():
 
 def test_folds_share_out_rows_and_keep_clusters_whole():
     X, y = few_signals(103, 1)
-    folds = folds_of(DenseRows(X, y), 5, 0)
+    spec = Spec.of(alpha="cv", cv=5)
+    folds = make_folds(DenseRows(X, y), spec)
     assert_array_equal(np.sort(np.concatenate([fold.test for fold in folds])), np.arange(103))
     assert {len(fold.test) for fold in folds} == {20, 21}
     groups = np.arange(103) % 11
-    own = [set(groups[fold.test]) for fold in folds_of(DenseRows(X, y, clusters=groups), 5, 0)]
-    assert sum(map(len, own)) == 11
+    folds = make_folds(DenseRows(X, y, labels=(groups,)), spec)
+    assert sum(len(set(groups[fold.test])) for fold in folds) == 11
 
 
 def test_a_model_with_a_penalty(homes, tmp_path):

@@ -11,14 +11,14 @@ from benchmarks.inputs import few_signals
 from gradfit import DataError, LinearRegression
 from gradfit.solvers.linalg import tiled
 from gradfit.solvers.linalg.shifted import Shifted
-from gradfit.solvers.path import ridge, row_ridge, squared
+from gradfit.solvers.path import gram, ridge, row_ridge
 
 
 @pytest.fixture(autouse=True)
 def small_is_large(monkeypatch):
     for module in ridge, row_ridge:
         monkeypatch.setattr(module, "ROUGH_SIZE", 100)
-    monkeypatch.setattr(squared, "PATH_COLUMNS", 200)
+    monkeypatch.setattr(gram, "PATH_COLUMNS", 200)
     monkeypatch.setattr(tiled, "TILE", 64)
 
 

@@ -45,7 +45,7 @@ def test_rows_in_blocks_take_few_passes(quantile):
 @pytest.mark.parametrize("alpha", [1e-4, 0.003, 0.1])
 def test_pools_reach_the_lasso_s_linear_program(alpha, blocks, monkeypatch):
     monkeypatch.setattr("gradfit.solvers.quantile.penalised_collapse.PASSES", 0)
-    monkeypatch.setattr("gradfit.solvers.path.fit.Newton", None)
+    monkeypatch.setattr("gradfit.solvers.path.solver.ProximalNewton", None)
     X, y, weights = counts(1)
     rows = in_blocks(X, y, weights) if blocks else rows_for(X, y, weights, intercept=True)
     monkeypatch.setattr(type(rows), "sample", only_some(type(rows).sample))

@@ -12,8 +12,8 @@ import gradfit
 from benchmarks.inputs import synthetic
 from gradfit import LinearRegression, QuantileRegression
 from gradfit.runtime.compiled import products
-from gradfit.solvers.descent import stochastic
-from gradfit.solvers.path import squared
+from gradfit.solvers.descent import svrg
+from gradfit.solvers.path import gram
 from gradfit.solvers.quantile import exact as quantile
 from gradfit.solvers.quantile import interior_point, renewed_gram
 from tests.oracles import linear_program_loss, pinball_loss, with_ones
@@ -95,7 +95,7 @@ def test_huber_reaches_its_optimum_from_the_usual_curvature(solver):
 def test_epochs_on_a_whitened_copy_are_the_same_epochs(solver, monkeypatch):
     (X, y), weights = synthetic(1500, 120, 3), 1.0 + np.arange(1500) % 3
     quick = LinearRegression(solver=solver, record_updates=5).fit(X + 9, y, weights)
-    monkeypatch.setattr(stochastic, "WHITENED_COLUMNS", 1000)
+    monkeypatch.setattr(svrg, "WHITENED_COLUMNS", 1000)
     plain = LinearRegression(solver=solver, record_updates=5).fit(X + 9, y, weights)
     assert_allclose(quick.coef_, plain.coef_, atol=1e-8)
     assert_allclose(quick.history_.updates, plain.history_.updates, atol=1e-8)
@@ -111,7 +111,7 @@ def test_a_lasso_that_needs_most_columns(constant):
 
 
 def test_folds_take_whole_gram_matrices_where_a_path_would_not(monkeypatch):
-    monkeypatch.setattr(squared, "PATH_COLUMNS", 130)
+    monkeypatch.setattr(gram, "PATH_COLUMNS", 130)
     (X, y), shared = synthetic(900, 150, 5), {"alphas": [1, 0.1, 0.01], "cv": KFold(3)}
     model = LinearRegression(alpha="cv", standardize=False, **shared).fit(X, y)
     peer = LassoCV(tol=1e-12, max_iter=10**5, **shared).fit(X, y)

@@ -1,121 +1,117 @@
-"""The one loop over epochs: it keeps the history, and decides when to stop."""
+"""The one loop over epochs. It keeps the history, and decides when to stop."""
 
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.errors import DivergenceError
 from gradfit.history import Epoch, History
-from gradfit.options import Options
-from gradfit.rows import Rows
+from gradfit.losses.function import LossFunction
+from gradfit.options import SolverOptions, Spec
+from gradfit.rows import Rows, mean_loss, uncentre_coef
 from gradfit.runtime.arrays import Floats
-from gradfit.solvers.descent.objective import Target
-from gradfit.solvers.result import Solution
+from gradfit.solvers.descent.objective import Objective, Point
+from gradfit.solvers.fit import Fit
 
-# Epochs without a better validation loss before `early_stopping=True` stops.
+# These are the default tolerances for smooth batch descent, and for a kink or stochastic steps.
+SMOOTH_TOLERANCE, ROUGH_TOLERANCE = 1e-8, 1e-3
+# A descent runs for this many epochs at most, unless it is told otherwise.
+MAX_EPOCHS = 1000
+# With `early_stopping=True`, a descent stops after this many epochs with no better validation loss.
 PATIENCE = 5
-# A loss this many times the starting one has diverged: at once, or if the fit ends there.
-RUNAWAY, HUGE = 1e8, 10.0
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """What a method yields after each epoch."""
 
-    coef: Floats
-    loss: float
-    step: float
-    gap: Callable[[], float]  # Called only when it is needed, since it may cost a pass.
-    updates: Floats | None = None  # The coefficients after single updates, if any were asked for.
-    unstable: bool = False  # Whether the method can tell already that it will diverge.
+    point: Point
+    size: float  # This is the learning rate, or the share of a step that a line search kept.
+    gap: float  # It is NaN if the method has not measured it.
+    updates: Floats | None = None  # These are the coefficients after single updates.
 
 
-@dataclass(frozen=True)
-class Run:
-    """A method, with what the driver must know of it."""
+class Descent(NamedTuple):
+    """A finished run, with the epoch that it keeps."""
 
-    steps: Iterator[Step]
-    start: Floats
-    max_iter: int
-    tol: float  # Zero runs every epoch.
-    safe_rate: Callable[[], float] | None = None  # Only a fixed rate can diverge.
-    usual_loss: float = 0.0  # What a diverged loss is far above, if not the starting one.
+    objective: Objective
+    step: Step
+    epoch: int
+    history: History
+    stopped: bool  # Whether the user ended it, by a callback or by early stopping.
 
-
-def planes(rows: Rows, coef: Floats) -> Floats:
-    """Coefficients in the user's units, with an intercept first even if it is not fitted."""
-    raw = rows.uncentred(coef)
-    return raw if rows.has_intercept else np.insert(raw, 0, 0.0, axis=-1)
-
-
-def drive(run: Run, objective: Target, options: Options, validation: Rows | None) -> Solution:
-    rows, criterion, began = objective.rows, objective.criterion, time.perf_counter()
-    patience = PATIENCE if options.early_stopping is True else int(options.early_stopping)
-    reference = run.usual_loss or max(
-        abs(objective.sample_loss(run.start)), abs(objective.zero_loss)
-    )
-    epochs: list[Epoch] = []
-    updates, previous, stopped = [np.empty((0, rows.width))], math.inf, False
-    best: tuple[float, int, Step] | None = None
-    for number, step in enumerate(run.steps, 1):
-        if step.unstable or not abs(step.loss) <= RUNAWAY * reference:
-            _refuse_divergence(run, number, reference, step.loss)
-        plane, held_out = planes(rows, step.coef), math.nan
-        if validation is not None:
-            held_out = validation.loss_at(criterion, rows.uncentred(step.coef))
-        epoch = Epoch(
-            number,
-            step.loss,
-            held_out,
-            step.step,
-            time.perf_counter() - began,
-            float(plane[0]),
-            plane[1:],
+    def as_fit(self, quantile: float | None, tol: float) -> Fit:
+        point, gap = self.step.point, float(self.step.gap)
+        coef = _for_user(self.objective.rows, point.coef)
+        return Fit(
+            quantile,
+            self.objective.criterion,
+            intercept=float(coef[0]),
+            coef=coef[1:],
+            loss=float(point.loss),
+            gap=gap,
+            converged=gap <= tol,
+            n_iter=len(self.history),
+            history=self.history,
+            alpha=self.objective.alpha,
+            penalty=point.penalty,
         )
+
+
+def is_stochastic(options: SolverOptions) -> bool:
+    return options.solver in ("sgd", "minibatch")
+
+
+def tolerance(criterion: LossFunction, options: SolverOptions) -> float:
+    """Return the largest gap at which a descent has converged."""
+    is_rough = criterion.has_kink or is_stochastic(options)
+    return float(options.tol or (ROUGH_TOLERANCE if is_rough else SMOOTH_TOLERANCE))
+
+
+def batch_size(options: SolverOptions, n: int) -> int:
+    return {"sgd": 1, "minibatch": min(int(options.batch_size), n)}.get(options.solver, n)
+
+
+def drive(
+    objective: Objective, start: Floats, steps: Iterable[Step], spec: Spec, validation: Rows | None
+) -> Descent:
+    """Take steps until they converge, run out, or are stopped by the user."""
+    rows, options, verbose = objective.rows, spec.solver, spec.run.verbose
+    tol, began = tolerance(objective.criterion, options), time.perf_counter()
+    patience = PATIENCE if options.early_stopping is True else int(options.early_stopping)
+    epochs: list[Epoch] = []
+    updates, best = [np.empty((0, rows.width))], 1
+    for number, step in enumerate(steps, 1):
+        point, held_out = step.point, math.nan
+        if validation is not None:
+            held_out = mean_loss(validation, objective.criterion, uncentre_coef(rows, point.coef))
+        coef, seconds = _for_user(rows, point.coef), time.perf_counter() - began
+        epoch = Epoch(number, point.objective, held_out, step.size, seconds, coef.item(0), coef[1:])
         epochs.append(epoch)
         if step.updates is not None:
             updates.append(step.updates)
-        if options.verbose and (number % options.verbose == 0 or number == 1):
-            print(_progress(epoch), file=sys.stderr)
-        if best is None or not patience or held_out < best[0]:
-            best = (held_out, number, step)
-        stale = number - best[1] >= max(patience, 1)
-        stopped = bool(options.callback and options.callback(epoch)) or stale
-        # While a fixed rate still gains more than `tol` an epoch, it has not converged.
-        slowed = not run.safe_rate or previous - step.loss <= run.tol * abs(step.loss)
-        if number == run.max_iter or stopped or (run.tol and slowed and step.gap() <= run.tol):
+        if verbose and (number % verbose == 0 or number == 1):
+            print(_progress_line(epoch), file=sys.stderr)
+        if number == 1 or not patience or held_out < epochs[best - 1].validation_loss:
+            best, kept = number, step
+        stopped = bool(options.callback and options.callback(epoch))
+        if stopped or number - best >= max(patience, 1) or (options.tol != 0 and step.gap <= tol):
             break
-        previous = step.loss
-    assert best is not None
-    step = best[2]
-    if abs(step.loss) > HUGE * reference:
-        _refuse_divergence(run, best[1], reference, step.loss)
-    recorded = planes(rows, np.concatenate(updates)[: options.record_updates])
-    history = History(epochs, planes(rows, run.start), recorded)
-    return Solution(
-        rows.uncentred(step.coef), step.loss, step.gap(), history, stopped or best[1] < len(epochs)
-    )
+    recorded = _for_user(rows, np.concatenate(updates)[: options.record_updates])
+    history = History(epochs, _for_user(rows, start), recorded)
+    return Descent(objective, kept, best, history, stopped or best < len(epochs))
 
 
-def _refuse_divergence(run: Run, epoch: int, before: float, after: float) -> None:
-    if run.safe_rate:
-        rate = run.safe_rate()
-        raise DivergenceError(
-            f"The descent diverged in epoch {epoch}: the loss went from {before:.3g} to "
-            f"{after:.3g}. "
-            f"Use learning_rate={rate:g} or less, or learning_rate='auto', which needs no tuning.",
-            epoch,
-            rate,
-        )
+def _for_user(rows: Rows, coef: Floats) -> Floats:
+    """Return coefficients in the user's units, with an intercept first even if none is fitted."""
+    raw = uncentre_coef(rows, coef)
+    return raw if rows.has_intercept else np.insert(raw, 0, 0.0, axis=-1)
 
 
-def _progress(epoch: Epoch) -> str:
-    held_out = (
-        "" if math.isnan(epoch.validation_loss) else f", validation {epoch.validation_loss:.8g}"
-    )
-    pace = f"step {epoch.step:.3g}, {epoch.seconds:.3f} s"
-    return f"epoch {epoch.epoch}: loss {epoch.loss:.8g}{held_out}, {pace}"
+def _progress_line(epoch: Epoch) -> str:
+    line = f"epoch {epoch.epoch}: loss {epoch.loss:.8g}"
+    if not math.isnan(epoch.validation_loss):
+        line += f", validation {epoch.validation_loss:.8g}"
+    return f"{line}, step {epoch.step:.3g}, {epoch.seconds:.3f} s"

@@ -1,144 +1,167 @@
-"""What the proximal methods share: a working set of columns, a line search and the duality gap.
+"""What the proximal methods share: a working set of columns, a line search and the damping.
 
 A method proposes new coefficients for the working set, and the search keeps as much of that step as
-lowers the objective. A loss with a kink or a narrow bend starts smoothed, and is sharpened as the
-fit settles.
+lowers the objective. The duality gap says when to sharpen a surrogate, and when to stop.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.losses.criterion import SIGMOID, SQUARED, Criterion
+from gradfit.losses.families import SQUARED
+from gradfit.losses.function import LossFunction
 from gradfit.penalty import Penalty
 from gradfit.rows import Rows
 from gradfit.runtime.arrays import Floats
-from gradfit.solvers.descent.objective import smoothing_bias
-from gradfit.solvers.problem import Optimum, Problem
+from gradfit.solvers.descent.driver import Step
+from gradfit.solvers.descent.objective import Objective, Point
 
-# Damping beside the usual curvature: at first, at least, and its factor after each step.
+# The damping is relative to the typical curvature. It starts at the first of these values, never
+# falls under the second, and changes by the third as a factor after each step.
 FIRST_DAMPING, LEAST_DAMPING, DAMPING_FACTOR = 1e-2, 1e-14, 8.0
-# A curvature is kept for as long as each step cuts the gap by this factor.
-STILL_GOOD = 0.05
-# Objectives this close cannot be told apart, so their gaps decide.
-LEVEL = 1e-13
-NARROWING, MAX_CUTS = 4.0, 25
+# A Hessian is kept for as long as each step leaves no more than this share of the gap.
+KEPT_HESSIAN_PROGRESS = 0.05
+# Objectives that differ by this share cannot be told apart, so their duality gaps decide.
+TIE = 1e-13
+# Each stage narrows the bend of a surrogate by this factor.
+NARROWING = 4.0
+# The line search halves a step at most this many times.
+MAX_BACKTRACKS = 25
 
 
-class Point(NamedTuple):
-    """A plane under a loss that stands in for the real one, and may be the real one."""
+class Subproblem(NamedTuple):
+    """A point, with the parts of it and of the penalty that belong to the working set."""
 
-    real: Optimum
-    stand_in: Criterion
-    value: float  # The stand-in's objective.
-    excess: float  # Its own duality gap.
-    blur: float  # What the difference between the two losses adds to that.
+    point: Point
+    coef: Floats
+    neg_gradient: Floats
+    penalty: Penalty
+
+
+def typical_curvature(criterion: LossFunction, spread: float) -> float:
+    """Return a rough second derivative of the loss, for residuals of size `spread`."""
+    low, high = criterion.derivatives(np.array([-spread, spread]))
+    return abs(float(high - low)) / (2 * spread) or 1 / spread
 
 
 class ProximalMethod(ABC):
-    """`spread` is a typical residual of the fit with no slopes."""
+    # A step must gain this share of what its slope promised.
+    _sufficient_decrease = 0.0
 
-    _sufficient = 0.0  # The share of the gain that its slope promises, which a step must make.
-
-    def __init__(self, problem: Problem, spread: float) -> None:
-        self.problem, self.spread, self.columns = problem, spread, problem.first_columns()
-        self._grown = True
-        self._rows: Rows | None = None
-        self._damping = LEAST_DAMPING if problem.criterion.kind == SQUARED else FIRST_DAMPING
+    def __init__(self, objective: Objective) -> None:
+        assert objective.problem
+        self._objective, self._problem = objective, objective.problem
+        self._spread, self._columns = objective.spread, self._problem.first_columns()
+        self._is_squared, self._has_grown = objective.criterion.family is SQUARED, True
+        self._damping = LEAST_DAMPING if self._is_squared else FIRST_DAMPING
 
     @abstractmethod
-    def forget_curvature(self) -> None:
+    def _forget_hessian(self) -> None:
         """Drop what was measured of the curvature, which no longer holds."""
 
     @abstractmethod
-    def _proposal(self, point: Point, coef: Floats, pull: Floats, penalty: Penalty) -> Floats:
-        """New coefficients for the working set, to which the last three arguments belong."""
+    def _propose(self, subproblem: Subproblem) -> Floats:
+        """Return new coefficients for the working set."""
 
-    def _projected(self, moved: Floats, coef: Floats, pull: Floats, penalty: Penalty) -> Floats:
-        """The coefficients to try for a point `moved` on the way from `coef` to the proposal."""
-        return moved
+    def _project(self, coef: Floats, subproblem: Subproblem) -> Floats:
+        """Return what to try in place of `coef`, which lies on the way to the proposal."""
+        return coef
 
-    def first_stand_in(self) -> Criterion:
-        criterion = self.problem.criterion
-        return criterion.softened(
-            max(self.spread, 2 * criterion.width * (criterion.kind == SIGMOID))
+    def _report(self, point: Point, length: float, gap: float) -> Step:
+        """Describe the last epoch to the driver."""
+        return Step(point, length, gap, point.coef[None])
+
+    def epochs(self, coef: Floats) -> Iterator[Step]:
+        objective = self._objective
+        point = objective.at(coef, objective.first_surrogate(self._spread))
+        while not point.objective:  # The start fits perfectly.
+            yield Step(point, size=0.0, gap=0.0)
+        while True:
+            point, length = self._step(point)
+            yield self._report(point, length, objective.with_duality_gap(point).gap)
+
+    def _step(self, point: Point) -> tuple[Point, float]:
+        """Return a better point and the share of the step that was kept, or this point and zero."""
+        objective, criterion = self._objective, self._objective.criterion
+        excess = self._excess(point)
+        if excess < 2 * point.smoothing_bias and point.surrogate != criterion:
+            point = objective.at(point.coef, criterion.smoothed(point.surrogate.width / NARROWING))
+            excess = self._excess(point)
+            self._forget_hessian()
+        self._grow_working_set(point)
+        columns = self._columns
+        better, length = self._line_search(
+            Subproblem(
+                point, point.coef[columns], point.neg_gradient[columns], self._penalty.on(columns)
+            )
         )
+        if length == 1:
+            self._damping = max(self._damping / DAMPING_FACTOR, LEAST_DAMPING)
+        else:
+            raised = self._damping * (DAMPING_FACTOR / max(length, 0.01))
+            self._damping = min(max(raised, 1e-6), 1e6)
+        if not self._excess(better) < KEPT_HESSIAN_PROGRESS * excess:
+            self._forget_hessian()
+        return better, length
 
-    def at(self, coef: Floats, stand_in: Criterion, penalty: Penalty) -> Point:
-        problem, criterion = self.problem, self.problem.criterion
-        value, loss, pull, _ = found = problem.rows.evaluate(stand_in, coef, criterion)
-        blur = smoothing_bias(criterion, stand_in, found)
-        real = problem.judged(penalty, coef, loss, pull, blur)
-        excess = problem.excess(penalty, coef, value, pull)
-        return Point(real, stand_in, value + penalty.value(coef), excess, blur)
+    def _grow_working_set(self, point: Point) -> None:
+        problem, penalty, columns = self._problem, self._penalty, self._columns
+        wanted = point.coef != 0
+        wanted[columns] = True
+        if len(problem.joining(penalty, point.neg_gradient, columns, 1.0)):
+            wanted[problem.joining(penalty, point.neg_gradient, columns)] = True
+        self._has_grown = bool(wanted.sum() > len(columns))
+        if self._has_grown:
+            self._columns = np.flatnonzero(wanted)
+            vars(self).pop("_rows", None)
+            self._forget_hessian()
 
-    def admit(self, point: Point, penalty: Penalty) -> None:
-        """Let any columns that are due join the working set."""
-        problem, real = self.problem, point.real
-        wanted = real.coef != 0
-        wanted[self.columns] = True
-        if len(problem.joining(penalty, real.pull, self.columns, 1.0)):
-            wanted[problem.joining(penalty, real.pull, self.columns)] = True
-        self._grown = bool(wanted.sum() > len(self.columns))
-        if self._grown:
-            self.columns = np.flatnonzero(wanted)
-            self._rows = None
-            self.forget_curvature()
+    def _line_search(self, subproblem: Subproblem) -> tuple[Point, float]:
+        point, coef, neg_gradient, penalty = subproblem
+        target, before = self._propose(subproblem), point.surrogate_objective
+        promise = (
+            float(neg_gradient @ (target - coef)) + penalty.value(coef) - penalty.value(target)
+        )
+        for length in (0.5**k for k in range(MAX_BACKTRACKS)):
+            moved = target if length == 1 else coef + length * (target - coef)
+            moved = self._problem.expand(self._project(moved, subproblem), self._columns)
+            trial = self._objective.at(moved, point.surrogate)
+            if abs(trial.surrogate_objective - before) < TIE * abs(before):
+                return (
+                    (trial, length) if self._excess(trial) < self._excess(point) else (point, 0.0)
+                )
+            needed = self._sufficient_decrease * length * max(promise, 0.0)
+            if trial.surrogate_objective < before - needed:
+                return trial, length
+            if self._sufficient_decrease and promise < 0:
+                break
+        return point, 0.0
 
     @property
-    def rows(self) -> Rows:
-        """Of the working set."""
-        if self._rows is None:
-            self._rows = self.problem.rows_of(self.columns)
-        return self._rows
+    def _penalty(self) -> Penalty:
+        assert self._objective.penalty
+        return self._objective.penalty
 
-    def usual_curvature(self, stand_in: Criterion) -> float:
-        """Roughly, of one row's loss."""
-        rise = np.diff(stand_in.slopes(np.array([-self.spread, self.spread])))[0]
-        return abs(float(rise)) / (2 * self.spread) or 1 / self.spread
+    @cached_property
+    def _rows(self) -> Rows:
+        """The rows with only the columns of the working set."""
+        return self._problem.rows_of(self._columns)
 
-    def step(self, point: Point, penalty: Penalty) -> tuple[Point, float]:
-        """A better point and the share of the step that led to it, or the same point and zero."""
-        if point.excess < 2 * point.blur and point.stand_in != self.problem.criterion:
-            sharper = self.problem.criterion.softened(point.stand_in.width / NARROWING)
-            point = self.at(point.real.coef, sharper, penalty)
-            self.forget_curvature()
-        self.admit(point, penalty)
-        columns = self.columns
-        coef, pull, own = point.real.coef[columns], point.real.pull[columns], penalty.on(columns)
-        target = self._proposal(point, coef, pull, own)
-        promised = float(pull @ (target - coef)) + own.value(coef) - own.value(target)
-        for length in 0.5 ** np.arange(MAX_CUTS):
-            moved = target if length == 1 else coef + length * (target - coef)
-            moved = self._projected(moved, coef, pull, own)
-            trial = self.at(self.problem.spread_out(moved, columns), point.stand_in, penalty)
-            level = abs(trial.value - point.value) < LEVEL * abs(point.value)
-            needed = self._sufficient * length * max(promised, 0.0)
-            if trial.excess < point.excess if level else trial.value < point.value - needed:
-                break
-            if level or (self._sufficient and promised < 0):
-                trial, length = point, 0.0
-                break
-        else:
-            trial, length = point, 0.0
-        factor = 1 / DAMPING_FACTOR if length == 1 else DAMPING_FACTOR / max(length, 0.01)
-        self._damping = min(
-            max(self._damping * factor, LEAST_DAMPING if length == 1 else 1e-6), 1e6
-        )
-        if not trial.excess < STILL_GOOD * point.excess:
-            self.forget_curvature()
-        return trial, float(length)
-
-    def _damper(self, stand_in: Criterion) -> Floats:
-        return (
-            self._damping * self.usual_curvature(stand_in) * self.problem.spreads[self.columns] ** 2
+    def _excess(self, point: Point) -> float:
+        """Return the absolute duality gap of the surrogate."""
+        return self._problem.excess(
+            self._penalty, point.coef, point.surrogate_loss, point.neg_gradient
         )
 
-    def _span(self, stand_in: Criterion) -> float:
-        """Over which a slope's rise is taken."""
-        return (
-            self.spread
-            if stand_in.kind == SQUARED
-            else 0.01 * (stand_in.width or 1e-3 * self.spread)
-        )
+    def _damping_diagonal(self, surrogate: LossFunction) -> Floats:
+        curvature = typical_curvature(surrogate, self._spread)
+        return self._damping * curvature * self._problem.spreads[self._columns] ** 2
+
+    def _span(self, surrogate: LossFunction) -> float:
+        """Return the half-width over which a Hessian takes the rise of the loss's derivative."""
+        if self._is_squared:
+            return self._spread
+        return 0.01 * (surrogate.width or 1e-3 * self._spread)

@@ -4,59 +4,79 @@ from functools import cached_property
 
 import numpy as np
 
-from gradfit.losses.criterion import Criterion
-from gradfit.rows import Rows, Subset
+from gradfit.losses.families import SQUARED
+from gradfit.losses.function import LossFunction
+from gradfit.options import Spec
+from gradfit.rows import Rows
 from gradfit.runtime.arrays import Flags, Floats
-from gradfit.solvers.linalg.basis import Basis, find_basis, sampled_basis
+from gradfit.solvers.linalg.basis import find_basis, sampled_basis
 from gradfit.solvers.linalg.redundancy import wide_basis
 from gradfit.solvers.quantile.interior_point import typical_size
 
-# A sample's rows must measure the curvature of a loss that bends only near zero, so the slope's
-# rise is taken over a span that holds this many of them for each column, or at most this share.
-IN_SPAN, WIDEST_SPAN = 30, 0.3
+# A sample has a number of rows for each column, plus a base. A parabola's curvature needs fewer.
+ROWS_EACH, SQUARED_ROWS_EACH, BASE_ROWS = 300, 60, 1000
 # However little memory there is, a sample needs this many rows for each column.
-LEAST_EACH = 10
-# Beside the size of y: a residual that is rounding error, and the spread given to a perfect fit.
-ON_PLANE, PERFECT_SPREAD = 1e-11, 1e-9
+LEAST_ROWS_EACH = 10
+# A loss may bend only near zero, so its curvature is measured over a span of residuals that holds
+# this many sampled rows for each column, or at most this share of them.
+SPAN_ROWS_EACH, WIDEST_SPAN = 30, 0.3
+# Relative to the size of y, a residual this small is rounding error.
+ROUNDING = 1e-11
+# Relative to the size of y, a perfect fit is given this spread.
+PERFECT_SPREAD = 1e-9
 
 
 class Sample:
-    """Some rows in memory, with a basis for the columns of all the rows."""
+    """Some rows in memory, with a basis for the columns of all the rows.
 
-    _last: tuple[bytes | None, Floats] = None, np.empty(0)
+    `shortest` and `standardize` choose the basis of more columns than rows, as in `wide_basis`.
+    """
 
     def __init__(
-        self, rows: Rows, count: int, seed: int, shortest: bool | None, standardize: bool
+        self,
+        rows: Rows,
+        seed: int,
+        count: int = BASE_ROWS,
+        shortest: bool = True,
+        standardize: bool = True,
     ) -> None:
-        """`shortest` is as for `wide_basis`. None asks for a Gram matrix however few the rows."""
-        self._rows = rows
-        count = int(min(count, max(rows.room / 2, LEAST_EACH * rows.width)))
-        self.subset: Subset = rows.sample(count if 2 * count < rows.n else rows.n, seed)
-        self.basis: Basis
-        if rows.n < rows.width and shortest is not None:
+        self._rows, self._last_residuals = rows, np.empty(0)
+        self._last_coef: bytes | None = None
+        count = int(min(count, max(rows.traits.max_rows_held / 2, LEAST_ROWS_EACH * rows.width)))
+        is_partial = 2 * count < rows.n
+        self.subset = rows.sample(count, seed) if is_partial else rows.materialise()
+        if rows.n < rows.width:
             self.basis = wide_basis(rows, shortest, standardize)
-        elif 2 * count < rows.n:
-            self.basis = sampled_basis(rows, self.subset)
         else:
-            self.basis = find_basis(rows)
+            self.basis = sampled_basis(rows, self.subset) if is_partial else find_basis(rows)
+
+    @classmethod
+    def for_loss(
+        cls, rows: Rows, criterion: LossFunction, spec: Spec, shortest: bool = True
+    ) -> Sample:
+        """Draw enough rows to measure the curvature of this loss."""
+        each = SQUARED_ROWS_EACH if criterion.family is SQUARED else ROWS_EACH
+        count = each * rows.width + BASE_ROWS
+        return cls(rows, spec.run.seed, count, shortest, spec.solver.standardize)
 
     @cached_property
     def target_size(self) -> float:
         """A typical size of the centred y. It is zero only if that is zero in all the rows."""
-        return typical_size(self.subset.y) or float(self._rows.columns().mean_squares[-1]) ** 0.5
+        sampled = typical_size(self.subset.y)
+        return sampled or float(self._rows.column_stats().mean_squares[-1]) ** 0.5
 
     @cached_property
     def effective_rows(self) -> float:
-        """The equally weighted rows that all the rows are worth (Kish)."""
+        """The number of equally weighted rows that all the rows are worth, by Kish's formula."""
         weights = self.subset.weights
         return float(self._rows.n * weights.mean() / self.mean(weights))
 
     def residuals(self, coef: Floats) -> Floats:
-        """Read-only: an epoch asks for the same ones several times."""
-        if (key := coef.tobytes()) != self._last[0]:
-            self._last = key, self.subset.y - self.subset.X @ coef
-            self._last[1].flags.writeable = False
-        return self._last[1]
+        """Return read-only residuals. They are kept, since an epoch asks for them several times."""
+        if (key := coef.tobytes()) != self._last_coef:
+            self._last_coef, self._last_residuals = key, self.subset.y - self.subset.X @ coef
+            self._last_residuals.flags.writeable = False
+        return self._last_residuals
 
     def quantile(self, values: Floats, level: float) -> float:
         weights = self.subset.weights
@@ -68,19 +88,24 @@ class Sample:
     def mean(self, values: Floats | Flags) -> float:
         return float(values @ self.subset.weights / self.subset.weights.sum())
 
+    def mean_change(self, step: Floats) -> float:
+        """Return the mean distance by which this change of coefficients moves a prediction."""
+        return self.mean(np.abs(self.subset.X @ step))
+
     def spread(self, residuals: Floats) -> float:
-        """The median size of the residuals that are not rounding error, or else a tiny one."""
+        """Return the median size of the residuals that are not rounding error, or a tiny size."""
         sizes = np.abs(residuals)
-        on_plane = self.mean(sizes <= ON_PLANE * self.target_size)
-        if on_plane > 1 - 1e-12:
+        zero_share = self.mean(sizes <= ROUNDING * self.target_size)
+        if zero_share > 1 - 1e-12:
             return PERFECT_SPREAD * (self.target_size or abs(self._rows.y_centre)) or 1e-100
-        return max(self.quantile(sizes, (1 + on_plane) / 2), 1e-100)
+        return max(self.quantile(sizes, (1 + zero_share) / 2), 1e-100)
 
-    def measurable_span(self, residuals: Floats, rows: int) -> float:
-        """A span over which so many rows can measure a curvature."""
-        return self.quantile(np.abs(residuals), min(IN_SPAN * self._rows.width / rows, WIDEST_SPAN))
+    def measurable_span(self, residuals: Floats) -> float:
+        """Return the narrowest span over which these rows can measure a Hessian."""
+        share = min(SPAN_ROWS_EACH * self._rows.width / len(residuals), WIDEST_SPAN)
+        return self.quantile(np.abs(residuals), share)
 
-    def curvature(self, criterion: Criterion, residuals: Floats, span: float) -> float:
-        """How fast the slope rises over ± `span`, on average."""
-        rises = criterion.slopes(residuals + span) - criterion.slopes(residuals - span)
+    def curvature(self, criterion: LossFunction, residuals: Floats, span: float) -> float:
+        """Return the mean rate at which the loss's derivative rises over ± `span`."""
+        rises = criterion.derivatives(residuals + span) - criterion.derivatives(residuals - span)
         return self.mean(np.abs(rises)) / (2 * span) or 1 / span

@@ -1,119 +1,122 @@
-"""Proximal SVRG (Xiao and Zhang 2014): stochastic and mini-batch descent under a penalty.
+"""Stochastic and mini-batch descent with nothing to tune.
 
-Each update takes one batch's gradient, less that batch's gradient where the epoch started, plus
-that of all the rows there. The penalty's proximal map follows. Nothing else moves the coefficients:
-the line search only chooses how much of an epoch's change to keep.
+Steps are preconditioned by the curvature of a sample, refreshed each epoch (Frangella, Rathore,
+Zhao and Udell 2024). With many rows, the first epoch is plain descent, averaged (Polyak and
+Juditsky 1992), which alone comes within about p/n of the optimum. Later epochs subtract each
+batch's gradient at the epoch's start and add that of all the rows (SVRG; Johnson and Zhang 2013),
+so the noise dies out with the error. An epoch that raises the loss is cut back, and the rate too.
 
-Updates are preconditioned by the loss's curvature on the working set, so the proximal map is taken
-in that metric too, by a warm active-set method. That costs the square of the set's size for each
-update. A large set therefore starts with a diagonal preconditioner, under which the map is a soft
-threshold and sparse rows cost only their entries. Such epochs make up for the columns' correlations
-with momentum: each starts some way further along the last one's change.
+A rate is set by its pace, which is the number of Newton steps that an epoch's updates add up to.
+The error falls as exp(−pace), and the noise grows as pace² × p/n.
 """
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from gradfit.losses.criterion import SQUARED
-from gradfit.penalty import Penalty
-from gradfit.rows import Stride
+from gradfit.losses.families import SQUARED
+from gradfit.losses.function import LossFunction
+from gradfit.rows import DenseRows, EpochSettings
 from gradfit.runtime.arrays import Floats
-from gradfit.solvers.descent.proximal import Point, ProximalMethod
-from gradfit.solvers.descent.stochastic import FASTER, SLOWER, fastest_pace
-from gradfit.solvers.problem import FEW_COLUMNS, Problem
+from gradfit.runtime.compiled.products import times_lines
+from gradfit.solvers.descent.curvature import Curvature
+from gradfit.solvers.descent.driver import Step
+from gradfit.solvers.descent.lbfgs import Start, line_search
+from gradfit.solvers.descent.objective import Objective
 
-# The least share of the highest rate. Below it, an epoch that fails is not failing from noise.
-LEAST_SHARE = 1e-2
-# Rows enter and leave a loss's bend during an epoch, so its curvature is averaged over this many
-# of the bend's widths, and damped by at least this much where no row is near.
-WIDTHS, LEAST_DAMPING = 2.0, 1e-6
-# After this many epochs in a row that were kept whole, each one narrows that span by this factor.
-# Otherwise a heavy row just outside the bend would keep the steps short for ever.
-SETTLED, NARROWER = 5, 0.5
-# The Newton steps that an epoch's updates add up to at most, under a diagonal preconditioner.
-DIAGONAL_PACE = 100.0
-# After k epochs that were kept whole, the momentum is k / (k + this), as in Nesterov's method.
-MOMENTUM_DELAY = 3
-# An epoch's other work for each row, in the multiplications that the full metric costs an update.
-ROW_COST = 2000
-# A coefficient that an epoch has shrunk by this factor was set to zero, but for rounding.
-ROUNDING = 1e-14
+# These are the pace of the averaged epoch, and the highest pace of a variance-reduced one.
+AVERAGED_PACE, SVRG_PACE = 30.0, 3.0
+# The averaged epoch needs this many rows for each column, and averages over its last share.
+AVERAGED_ROWS_EACH, AVERAGED_SHARE = 500, 0.7
+# It runs as parallel chains, up to a limit, if each can have this many rows for each column.
+CHAIN_ROWS_EACH, MAX_CHAINS = 2000, 8
+# The pace rises after an epoch that is kept whole, and falls after any other, down to a limit.
+SPEED_UP, SLOW_DOWN, LEAST_PACE = 1.4, 0.4, 1e-6
+# An epoch is expected to move the predictions this many times less than the one before.
+CONTRACTION = 4
+# Under this batch size, it is cheaper to precondition the rows than each batch's gradient.
+SMALL_BATCH = 4
+# From this many columns, it is cheaper still to do so only once, in a copy of up to so many values.
+WHITENED_COLUMNS, WHITENED_VALUES = 100, 30_000_000
 
 
-class ProximalSVRG(ProximalMethod):
-    """`stride` gives the batch size, the shuffles and the number of updates to record."""
+def highest_pace(n: int, rank: int, batch_size: int) -> float:
+    """Return the highest pace that is safe for a variance-reduced epoch."""
+    return min(SVRG_PACE, n / batch_size, max(math.sqrt(n / rank) / 2, 1.0))
 
-    _sufficient = 0.2  # An epoch that overshoots to the other side of the optimum is cut back.
 
-    def __init__(self, problem: Problem, spread: float, stride: Stride) -> None:
-        super().__init__(problem, spread)
-        self._stride, self._share, self._epochs = stride, 1.0, 0
-        self._curvature: Floats | None = None
-        self._widths = WIDTHS
-        # The last epoch's change, and the number of epochs in a row that were kept whole.
-        self._last_change, self._streak = np.zeros(problem.rows.width), 0
-        # The last epoch's rate, and the coefficients after its recorded updates.
-        self.rate, self.updates = 0.0, np.empty((0, problem.rows.width))
+def svrg(
+    curvature: Curvature, start: Start, tol: float, settings: EpochSettings, is_cold: bool
+) -> Iterator[Step]:
+    """Yield epochs. `settings` gives the batch size, the shuffles and the updates to record."""
+    objective, (coef, surrogate, span) = curvature.objective, start
+    sample, n, rank = objective.sample, objective.rows.n, max(len(objective.basis.lines), 1)
+    batches, root = n / settings.batch_size, curvature.root(*start)
+    pace = highest = highest_pace(n, rank, settings.batch_size)
+    epoch = partial(_epoch, curvature, _whitened_copy(objective, root))
+    averages = is_cold and n >= AVERAGED_ROWS_EACH * rank and batches >= 2 * AVERAGED_PACE
+    point = None if averages else objective.at(coef, surrogate)
+    while True:
+        if point is None:
+            most = min(n / (CHAIN_ROWS_EACH * rank), batches / (20 * AVERAGED_PACE))
+            chains = 2 ** int(math.log2(min(max(most, 1), MAX_CHAINS)))
+            rate = AVERAGED_PACE * chains / batches
+            averaging = replace(settings, rate=rate, averaged_share=AVERAGED_SHARE, chains=chains)
+            change, updates = epoch(coef, surrogate, root, averaging)
+            point = objective.at(coef + change, surrogate)
+            if not point.surrogate_loss < sample.mean(surrogate.values(sample.residuals(coef))):
+                point = objective.at(coef, surrogate)
+                objective.distrust_sample()
+            root, gap = curvature.assess(point, 0.0, tol)
+        else:
+            rate = pace / batches
+            anchored = replace(settings, rate=rate, anchor=point.neg_gradient)
+            change, updates = epoch(point.coef, point.surrogate, root, anchored)
+            point, length = line_search(objective, point, change)
+            if length == 1:
+                span, pace = sample.mean_change(change) / CONTRACTION, min(pace * SPEED_UP, highest)
+            else:
+                pace = max(pace * SLOW_DOWN, LEAST_PACE)
+                objective.distrust_sample()
+            root, gap = curvature.assess(point, span, tol)
+        yield Step(point, rate, gap, updates)
+        settings = replace(settings, recorded_updates=settings.recorded_updates - len(updates))
+        if sharper := curvature.sharpened(point, root, tol):
+            point = sharper
+            root = curvature.root(point.coef, point.surrogate, point.surrogate.width)
 
-    def forget_curvature(self) -> None:
-        if self._grown or self.problem.criterion.kind != SQUARED:
-            self._curvature = None
 
-    def step(self, point: Point, penalty: Penalty) -> tuple[Point, float]:
-        before = point.real.coef
-        point, length = super().step(point, penalty)
-        self._last_change = point.real.coef - before
-        self._streak = self._streak + 1 if length == 1 else 0
-        self._widths = self._widths * NARROWER if self._streak > SETTLED else WIDTHS
-        self._share = min(max(self._share * (FASTER if length == 1 else SLOWER), LEAST_SHARE), 1)
-        self._epochs += 1
-        return point, length
+def _whitened_copy(objective: Objective, root: Floats) -> Floats | None:
+    """Precondition a copy of the rows, if the sample holds them all and `root` will not change."""
+    rows, subset = objective.rows, objective.sample.subset
+    is_constant = objective.criterion.family is SQUARED and objective.basis.rows is rows
+    is_held = rows.traits.in_memory and len(subset) == rows.n
+    pays = len(root) >= WHITENED_COLUMNS and rows.n * len(root) <= WHITENED_VALUES
+    return times_lines(subset.X, root, rows.n_jobs) if is_constant and is_held and pays else None
 
-    def _proposal(self, point: Point, coef: Floats, pull: Floats, penalty: Penalty) -> Floats:
-        if not len(coef):
-            return coef
-        stride = replace(self._stride, anchor=pull, penalty=penalty)
-        stride = (self._full if self._metric_pays() else self._diagonal)(stride, point, coef)
-        change, _, updates = self.rows.epoch(point.stand_in, coef, stride)
-        self.rate, self.updates = stride.rate, np.zeros((len(updates), self.problem.rows.width))
-        self.updates[:, self.columns] = coef + updates
-        self._stride = replace(self._stride, record=stride.record - len(updates))
-        return np.where(np.abs(coef + change) > ROUNDING * np.abs(coef), coef + change, 0.0)
 
-    def _metric_pays(self) -> bool:
-        """Whether the set is small, or diagonal epochs have cost as much as a full one would."""
-        size = len(self.columns)
-        spent = self._epochs * ROW_COST * self._stride.batch_size
-        return size <= FEW_COLUMNS or (size**2 <= spent and size <= self.problem.most_in_gram)
-
-    def _full(self, stride: Stride, point: Point, coef: Floats) -> Stride:
-        rows, stand_in = self.rows, point.stand_in
-        if self._curvature is None:
-            span = max(self._span(stand_in), self._widths * stand_in.width)
-            self._curvature = rows.curvature(stand_in, coef, span)
-        if stand_in.kind != SQUARED:
-            self._damping = max(self._damping, LEAST_DAMPING)
-        pace = self._share * fastest_pace(rows.n, len(coef), stride.batch_size)
-        return replace(
-            stride,
-            rate=pace * stride.batch_size / rows.n,
-            scales=np.zeros(len(coef)),
-            metric=self._curvature + np.diag(self._damper(stand_in)),
-        )
-
-    def _diagonal(self, stride: Stride, point: Point, coef: Floats) -> Stride:
-        stand_in, size, count = point.stand_in, stride.batch_size, len(coef)
-        span = self._span(stand_in)
-        usual = self.usual_curvature(stand_in)
-        peak = max(float(np.ptp(stand_in.slopes(np.array([-span, span])))) / (2 * span), usual)
-        rate = min(size / (count * peak), DIAGONAL_PACE * size / (self.rows.n * usual), 1 / usual)
-        momentum = self._streak / (self._streak + MOMENTUM_DELAY)
-        ahead = coef + momentum * self._last_change[self.columns]
-        assert stride.penalty is not None
-        return replace(
-            stride,
-            rate=self._share * rate,
-            scales=1 / self.problem.sizes[self.columns] ** 2,
-            lead=np.where(stride.penalty.kinked & (ahead * coef <= 0), 0.0, ahead) - coef,
-        )
+def _epoch(
+    curvature: Curvature,
+    whitened: Floats | None,
+    coef: Floats,
+    surrogate: LossFunction,
+    root: Floats,
+    settings: EpochSettings,
+) -> tuple[Floats, Floats]:
+    """Return the change over one epoch, and the coefficients after its recorded updates."""
+    rows, sample = curvature.objective.rows, curvature.objective.sample
+    if whitened is not None:
+        weights = sample.subset.weights
+        rows = DenseRows(whitened, sample.residuals(coef), weights, n_jobs=rows.n_jobs)
+    elif settings.batch_size < SMALL_BATCH or curvature.needs_orthonormal_columns:
+        rows = rows.transformed(root, coef)
+    else:
+        result = rows.run_epoch(surrogate, coef, replace(settings, preconditioner=root.T @ root))
+        return result.change, coef + result.updates
+    anchor = None if settings.anchor is None else root @ settings.anchor
+    settings = replace(settings, preconditioner=np.ones(len(root)), anchor=anchor)
+    result = rows.run_epoch(surrogate, np.zeros(len(root)), settings)
+    return result.change @ root, coef + result.updates @ root

@@ -1,61 +1,164 @@
-"""The plain update with a given learning rate: w ← w − rate × gradient of the mean loss."""
+"""The plain update at a given learning rate: w ← w − rate × gradient of the mean loss.
+
+Under a penalty, its proximal map follows each update. This is the only method that can diverge.
+"""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from gradfit.losses.criterion import SQUARED
-from gradfit.options import Options
-from gradfit.rows import Rows, Stride
-from gradfit.rows.base import Columns
+from gradfit.errors import DivergenceError
+from gradfit.losses.families import SQUARED
+from gradfit.options import SolverOptions, Spec
+from gradfit.rows import ColumnStats, EpochSettings, Rows, centre_coef
 from gradfit.runtime.arrays import Floats
-from gradfit.solvers.descent.driver import Step
-from gradfit.solvers.descent.objective import Point, Target
+from gradfit.solvers.descent.curvature import Curvature
+from gradfit.solvers.descent.driver import MAX_EPOCHS, Descent, Step, batch_size, drive, tolerance
+from gradfit.solvers.descent.objective import Objective, Point
 
+# A loss has diverged at this many times the first one, or at fewer if the descent ends there.
+DIVERGED, DIVERGED_AT_END = 1e8, 10.0
 # Up to this many columns, advice on a rate is worth a Gram matrix and its eigenvalues.
 EIGENVALUE_COLUMNS = 500
 
 
-@dataclass(frozen=True)
-class Past:
-    """What the next epoch of a stream needs from the earlier ones."""
+class Resumption(NamedTuple):
+    """What one more epoch of a stream needs from the earlier ones."""
 
-    velocity: Floats
+    velocity: Floats  # The epoch updates this in place.
     epochs: int
-    usual_loss: float  # What a diverged loss is far above.
+    reference_loss: float  # A loss that has diverged is far above this one.
 
 
-class _Gap:
-    """Measured when first asked for. Making a `functools.cache` costs more than a small epoch."""
+def standardised(rows: Rows, stats: ColumnStats | None) -> tuple[Rows, Floats]:
+    """Return the rows as the update sees them, and the scale of each column's step.
 
-    def __init__(self, objective: Target, point: Point, tol: float) -> None:
-        self._objective, self._point, self._tol = objective, point, tol
-        self._value: float | None = None
-
-    def __call__(self) -> float:
-        if self._value is None:
-            self._value = self._objective.gap_at(self._point, self._tol)
-        return self._value
-
-
-def stepping_rows(rows: Rows, columns: Columns | None) -> tuple[Rows, Floats]:
-    """The rows as the update sees them, raw or standardised by `columns`, and each column's scale.
-
-    A step on a standardised column is a step on the centred one, over its variance.
+    Without `stats` the columns are raw. With them the columns are centred, since a step on a
+    standardised column is a step on the centred one, divided by its variance.
     """
-    if columns is None:
+    if stats is None:
         return rows.recentred(np.zeros(rows.width), 0.0), np.ones(rows.width)
-    means = columns.means[:-1] * rows.has_intercept
+    means, mean_squares = stats.means[:-1] * rows.has_intercept, stats.mean_squares[:-1]
     means[: rows.has_intercept] = 0
-    variances = columns.mean_squares[:-1] - means**2
-    varies = variances > (1e-15 * rows.centres) ** 2 + 1e-14 * columns.mean_squares[:-1]
+    variances = mean_squares - means**2
+    varies = variances > (1e-15 * rows.centres) ** 2 + 1e-14 * mean_squares
     return rows.recentred(rows.centres + means, 0.0), varies / np.where(varies, variances, 1.0)
 
 
-def scheduled_rate(options: Options, epoch: int, epochs: int) -> float:
-    """The rate in an epoch, counted from 1."""
+def textbook_descent(
+    objective: Objective,
+    scales: Floats,
+    start: Floats | None,
+    spec: Spec,
+    validation: Rows | None = None,
+    resumption: Resumption | None = None,
+) -> Descent:
+    """Run epochs on `standardised` rows, or only one if a stream gives a `resumption`."""
+    rows, options = objective.rows, spec.solver
+    coef = np.zeros(rows.width) if start is None else centre_coef(rows, start)
+    count = 1 if resumption else options.max_iter or MAX_EPOCHS
+    if resumption is None:
+        reference = max(abs(objective.estimate(coef)), abs(objective.zero_loss))
+        resumption = Resumption(np.zeros(rows.width), 0, reference)
+    method = _Textbook(objective, scales, spec, resumption)
+    descent = drive(objective, coef, method.epochs(coef, count), spec, validation)
+    point = descent.step.point
+    if abs(point.objective) > DIVERGED_AT_END * resumption.reference_loss:
+        method.refuse_divergence(descent.epoch, point)
+    if math.isnan(descent.step.gap):
+        return descent._replace(step=descent.step._replace(gap=method.gap(point)))
+    return descent
+
+
+class _Textbook:
+    def __init__(
+        self, objective: Objective, scales: Floats, spec: Spec, resumption: Resumption
+    ) -> None:
+        self._objective, self._options, self._resumption = objective, spec.solver, resumption
+        self._tol, momentum = tolerance(objective.criterion, spec.solver), spec.solver.momentum
+        self._settings = EpochSettings(
+            batch_size(spec.solver, objective.rows.n),
+            rate=0.0,
+            preconditioner=scales,
+            random=np.random.default_rng([spec.run.seed, resumption.epochs + 1]),
+            momentum=float(momentum),
+            velocity=resumption.velocity,
+            recorded_updates=spec.solver.record_updates,
+            # Momentum makes a steady gradient count for more, and the penalty must keep up.
+            penalty=objective.penalty.times(1 / (1 - momentum)) if objective.penalty else None,
+        )
+
+    def epochs(self, coef: Floats, count: int) -> Iterator[Step]:
+        objective, options, settings = self._objective, self._options, self._settings
+        rows, criterion, scales = objective.rows, objective.criterion, settings.preconditioner
+        velocity, earlier, reference = self._resumption
+        is_batch, last_loss = settings.batch_size >= rows.n, math.inf
+        # On a parabola, a constant rate that raises the loss once raises it for ever.
+        is_steady = options.schedule == "constant" and not settings.momentum
+        must_fall = is_batch and is_steady and criterion.family is SQUARED
+        if is_batch:
+            point = objective.at(coef, criterion)
+        for number in range(1, count + 1):
+            rate = _scheduled_rate(options, earlier + number, options.max_iter or earlier + count)
+            limit = DIVERGED * reference
+            if must_fall:
+                limit = min(limit, point.objective * (1 + 1e-6) + 1e-20 * objective.zero_loss)
+            if is_batch:
+                velocity[:] = settings.momentum * velocity + scales * point.neg_gradient
+                coef = coef + rate * velocity
+                coef = settings.penalty.prox(coef, rate * scales) if settings.penalty else coef
+                updates = coef[None][: settings.recorded_updates]
+            else:
+                result = rows.run_epoch(criterion, coef, replace(settings, rate=rate))
+                velocity[:] = result.velocity
+                coef, updates = coef + result.change, coef + result.updates
+            if len(updates):
+                left = settings.recorded_updates - len(updates)
+                settings = replace(settings, recorded_updates=left)
+            point = objective.at(coef, criterion)
+            if not abs(loss := point.objective) <= limit:
+                self.refuse_divergence(number, point)
+            # The gap may cost a pass, and cannot be small while an epoch gains more than `tol`.
+            has_slowed = options.tol != 0 and last_loss - loss <= self._tol * abs(loss)
+            gap, last_loss = self.gap(point) if has_slowed else math.nan, loss
+            yield Step(point, rate, gap, updates if len(updates) else None)
+
+    @cached_property
+    def _curvature(self) -> Curvature:
+        return Curvature(self._objective)
+
+    def gap(self, point: Point) -> float:
+        objective, tol = self._objective, self._tol
+        # The gradient of a kink does not vanish at the optimum, but that of a smoothed loss does.
+        if objective.criterion.has_kink:
+            width = math.sqrt(tol) * objective.spread
+            if not objective.problem:
+                sample, sizes = objective.sample, np.abs(objective.sample.residuals(point.coef))
+                width = sample.quantile(sizes, math.sqrt(tol)) + tol * sample.spread(sizes)
+            point = objective.at(point.coef, objective.criterion.smoothed(width))
+        if objective.problem:
+            return objective.with_duality_gap(point).gap
+        span = point.surrogate.width
+        root = self._curvature.root(point.coef, point.surrogate, span, point.neg_gradient)
+        return self._curvature.gap(point, root)
+
+    def refuse_divergence(self, epoch: int, point: Point) -> NoReturn:
+        rate = _safe_rate(self._objective, self._settings)
+        raise DivergenceError(
+            f"The descent diverged in epoch {epoch}: the loss went from "
+            f"{self._resumption.reference_loss:.3g} to {point.objective:.3g}. "
+            f"Use learning_rate={rate:g} or less, or learning_rate='auto', which needs no tuning.",
+            epoch,
+            rate,
+        )
+
+
+def _scheduled_rate(options: SolverOptions, epoch: int, epochs: int) -> float:
+    """Return the rate in an epoch, counted from 1."""
     rate = float(options.learning_rate)
     if options.schedule == "invscaling":
         return rate / math.sqrt(epoch)
@@ -64,65 +167,24 @@ def scheduled_rate(options: Options, epoch: int, epochs: int) -> float:
     return rate
 
 
-def textbook(
-    objective: Target, coef: Floats, stride: Stride, options: Options, epochs: range, tol: float
-) -> Iterator[Step]:
-    """The given epochs of a schedule that ends with them. `stride.velocity` is updated in place."""
-    rows, criterion, velocity = objective.rows, objective.criterion, stride.velocity
-    assert velocity is not None
-    whole = stride.batch_size >= rows.n
-    point = objective.at(coef, criterion) if whole else None
-    for epoch in epochs:
-        rate, before = scheduled_rate(options, epoch, options.max_iter or epochs[-1]), point
-        if whole and point is not None:
-            velocity[:] = stride.momentum * velocity + stride.scales * point.pull
-            coef = coef + rate * velocity
-            if stride.penalty:
-                coef = stride.penalty.shrunk(coef, rate * stride.scales)
-            updates = coef[None][: stride.record]
-        else:
-            change, velocity[:], updates = rows.epoch(criterion, coef, replace(stride, rate=rate))
-            coef, updates = coef + change, coef + updates
-        if len(updates):
-            stride = replace(stride, record=stride.record - len(updates))
-        point = objective.at(coef, criterion)
-        # On a parabola, a constant rate that raises the loss once raises it for ever.
-        steady = (
-            whole
-            and criterion.kind == SQUARED
-            and options.schedule == "constant"
-            and not stride.momentum
-        )
-        rising = (
-            before is not None
-            and point.loss > before.loss * (1 + 1e-6) + 1e-20 * objective.zero_loss
-        )
-        gap = _Gap(objective, point, tol)
-        yield Step(
-            coef, point.loss, rate, gap, updates if len(updates) else None, steady and rising
-        )
-
-
-def safe_rate(objective: Target, stride: Stride) -> float:
-    """A rate that does not diverge: one over the largest curvature that a batch can have."""
-    rows, criterion, sample = objective.rows, objective.criterion, objective.sample
-    y = sample.subset.y
-    reach = max(np.abs(y).max(), 1e-100)
+def _safe_rate(objective: Objective, settings: EpochSettings) -> float:
+    """Return one over the largest curvature that a batch can have, rounded down to one digit."""
+    rows, sample, scales = objective.rows, objective.sample, settings.preconditioner
+    y, derivatives = sample.subset.y, objective.criterion.derivatives
     # A kink is as steep as one likes. What matters is a step that is small beside the residuals.
     span = sample.spread(y - sample.quantile(y, 0.5)) / 10
-    points = np.linspace(-reach, reach, 201)
-    bend = np.abs(criterion.slopes(points + span) - criterion.slopes(points - span)).max() / (
-        2 * span
-    )
-    columns = rows.columns()
-    steepest = columns.mean_squares[:-1] @ stride.scales  # The trace bounds the largest eigenvalue.
+    reach = max(np.abs(y).max(), 1e-100)
+    grid = np.linspace(-reach, reach, 201)
+    loss_curvature = np.abs(derivatives(grid + span) - derivatives(grid - span)).max() / (2 * span)
+    stats = rows.column_stats()
+    eigenvalue = stats.mean_squares[:-1] @ scales  # The trace bounds the largest eigenvalue.
     if rows.width <= EIGENVALUE_COLUMNS:
-        roots = np.sqrt(stride.scales / rows.total_weight)
-        steepest = np.linalg.eigvalsh(rows.gram()[:-1, :-1] * np.outer(roots, roots))[-1]
-    if stride.batch_size < rows.n:
+        roots = np.sqrt(scales / rows.total_weight)
+        eigenvalue = np.linalg.eigvalsh(rows.gram()[:-1, :-1] * np.outer(roots, roots))[-1]
+    if settings.batch_size < rows.n:
         heaviest = sample.subset.weights.max() * rows.n / rows.total_weight
-        last = rows.n % stride.batch_size or stride.batch_size
-        steepest += heaviest * columns.largest[:-1] ** 2 @ stride.scales / last
-    rate = (1 - stride.momentum) / (bend * steepest)
+        last_batch = rows.n % settings.batch_size or settings.batch_size
+        eigenvalue += heaviest * stats.largest[:-1] ** 2 @ scales / last_batch
+    rate = (1 - settings.momentum) / (loss_curvature * eigenvalue)
     digit = 10.0 ** math.floor(math.log10(rate))
     return float(f"{rate // digit * digit:.1g}")

@@ -1,89 +1,81 @@
-"""A stream with an automatic rate: the fit is renewed for each chunk, on the rows that are held.
+"""A stream with an automatic rate, where each chunk renews the fit to the rows that are held.
 
 Every row is held until there are too many. They are then thinned to a weighted coreset, which
-stands in for them whatever their order was. A fit to it cannot be checked against the rows that are
+represents them whatever their order was. A fit to it cannot be checked against the rows that are
 gone, so it claims no gap.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
-from gradfit.options import Options
+from gradfit.options import Spec
 from gradfit.rows import DenseRows, Rows
 from gradfit.rows.checks import relative_weights
-from gradfit.solvers.descent import fit as descents
-from gradfit.solvers.online.base import Chunk, Stream, unchecked
+from gradfit.solvers.descent.pilot import complete_loss
+from gradfit.solvers.descent.sample import Sample
+from gradfit.solvers.fit import Fitted
 from gradfit.solvers.online.coreset import thinned
-from gradfit.solvers.online.synthetic import as_if_normal
-from gradfit.solvers.solve import Fitted, criterion_for, fit_rows, fit_small
+from gradfit.solvers.online.stream import Chunk, Stream
+from gradfit.solvers.online.synthetic import synthetic_rows
+from gradfit.solvers.solve import criterion_for, solve, solve_small
 
-# The most rows that are held: so many for each column, and a few more. The excess loss of a
-# drifting stream falls with their number, and each chunk's time rises with it.
-HELD_EACH, HELD_MORE = 250, 1000
-# The share of them that a thinning leaves. More means that it is needed more often.
+# A stream holds a number of rows for each column, plus a base. With more, a drifting stream ends
+# nearer to the optimum, and each chunk takes longer.
+HELD_EACH, HELD_BASE = 250, 1000
+# A thinning leaves this share of them. With more, it is needed more often.
 KEPT_SHARE = 0.8
 
 
 class RenewableStream(Stream):
-    _held: Chunk | None = None  # Its weights have a column for each quantile.
+    _held: Chunk | None = None
 
-    def _take(self, chunk: Chunk, rows: Rows, options: Options) -> Fitted:
-        most, n = HELD_EACH * rows.width + HELD_MORE, self.n + rows.n
-        count, random = int(KEPT_SHARE * most), np.random.default_rng([options.seed, n])
-        earlier = self._held
-        complete = self.n == (0 if earlier is None else len(earlier[1])) and self._is_exact
-        if earlier is None and self.fitted is not None:
-            fitted = self.fitted._replace(gram=self._gram())
-            earlier = as_if_normal(fitted, self.weight, rows.has_intercept, count, random)
-        held = joined(earlier, chunk, len(options.quantiles))
-        rows = _rows_of((*held[:2], held[2].mean(axis=1)), options)
-        fitted = fit_held(held, options if complete else _with_width(options, rows, n))
+    def _take(self, chunk: Chunk, rows: Rows, spec: Spec) -> Fitted:
+        most, n, earlier = HELD_EACH * rows.width + HELD_BASE, self._n + rows.n, self._held
+        kept, random = int(KEPT_SHARE * most), np.random.default_rng([spec.run.seed, n])
+        holds_all = self._is_exact and self._n == (len(earlier.y) if earlier else 0)
+        if earlier is None and self._fitted:
+            earlier = synthetic_rows(
+                self._fitted, self._last_gram(), self._weight, rows.has_intercept, kept, random
+            )
+        held = joined(earlier, chunk, len(spec.model.quantiles))
+        rows = _as_rows(held._replace(weights=held.weights.mean(axis=1)), spec)
+        fitted = fit_held(held, spec if holds_all else _with_width(spec, rows, n))
         if rows.n > most:
-            held = thinned(held, rows, fitted.fits, count, random)
-        self._held, self.n, self._is_exact = held, n, complete
-        return fitted if complete else unchecked(fitted)
+            held = thinned(held, rows, fitted.fits, kept, random)
+        self._held, self._n, self._is_exact = held, n, holds_all
+        return fitted
 
 
 def joined(held: Chunk | None, chunk: Chunk, fits: int) -> Chunk:
-    """A copy of the held rows and then the chunk, with a column of weights for each fit."""
-    parts = [(*chunk[:2], chunk[2][:, None].repeat(fits, axis=1))]
-    X, y, weights = map(np.concatenate, zip(*([] if held is None else [held]), *parts, strict=True))
-    return X, y, weights
+    """Copy the held rows and then the chunk, with a column of weights for each fit."""
+    chunk = chunk._replace(weights=chunk.weights[:, None].repeat(fits, axis=1))
+    return Chunk._make(map(np.concatenate, zip(*([held, chunk] if held else [chunk]), strict=True)))
 
 
-def fit_held(held: Chunk, options: Options) -> Fitted:
-    """Fit each quantile under its own weights, by the fastest route, and report to no one."""
-    each = []
-    for quantile, weights in zip(options.quantiles, held[2].T, strict=True):
-        own = replace(
-            options,
-            quantile=quantile,
-            solver="auto",
-            max_iter=None,
-            tol=None,
-            random_state=options.seed,
-            callback=None,
-            verbose=False,
-            early_stopping=False,
-        )
+def fit_held(held: Chunk, spec: Spec) -> Fitted:
+    """Fit each quantile under its own weights, by the fastest method and with no reports."""
+    silent = {"callback": None, "verbose": False, "early_stopping": False}
+    results = []
+    for quantile, weights in zip(spec.model.quantiles, held.weights.T, strict=True):
+        single = spec.replace(quantile=quantile, solver="auto", max_iter=None, tol=None, **silent)
         used = slice(None) if weights.all() else weights > 0
-        X, y, weights = held[0][used], held[1][used], weights[used]
-        fitted = fit_small(X, y, relative_weights(weights, "sample_weight"), own)
-        each.append(fitted or fit_rows(_rows_of((X, y, weights), own), own, shortest=True))
-    return each[0]._replace(fits=[fitted.fits[0] for fitted in each], basis=None)
+        chunk = Chunk(held.X[used], held.y[used], weights[used])
+        small = solve_small(
+            chunk.X, chunk.y, relative_weights(chunk.weights, "sample_weight"), single
+        )
+        results.append(small or solve(_as_rows(chunk, single), single, shortest=True))
+    return results[0]._replace(fits=[fitted.fits[0] for fitted in results], basis=None)
 
 
-def _rows_of(chunk: Chunk, options: Options) -> Rows:
-    weights, intercept = relative_weights(chunk[2], "sample_weight"), bool(options.fit_intercept)
-    return DenseRows(*chunk[:2], weights, intercept=intercept, n_jobs=options.n_jobs)
+def _as_rows(chunk: Chunk, spec: Spec) -> Rows:
+    weights = relative_weights(chunk.weights, "sample_weight")
+    intercept = bool(spec.model.fit_intercept)
+    return DenseRows(chunk.X, chunk.y, weights, intercept=intercept, n_jobs=spec.run.n_jobs)
 
 
-def _with_width(options: Options, rows: Rows, n: int) -> Options:
-    """The options with any automatic width set for the `n` rows that these stand in for."""
-    criterion = criterion_for(options, options.quantiles[0])
+def _with_width(spec: Spec, rows: Rows, n: int) -> Spec:
+    """Set any automatic width for the `n` rows that these rows represent."""
+    criterion = criterion_for(spec, spec.model.quantiles[0])
     if not criterion.needs_width:
-        return options
-    sample = descents.draw_sample(rows, criterion, options, True)
-    width = descents.completed(criterion, n, sample, options.seed).width
-    return replace(options, threshold=width, bandwidth=width, random_state=options.seed)
+        return spec
+    width = complete_loss(criterion, Sample.for_loss(rows, criterion, spec), n, spec.run.seed).width
+    return spec.replace(threshold=width, bandwidth=width)

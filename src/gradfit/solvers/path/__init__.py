@@ -1,1 +1,5 @@
-"""Fits with a penalty, on working sets of columns. `fit` chooses among the other files."""
+"""Penalised fits along a path of strengths, and the choice of one by cross-validation.
+
+`solver` chooses the method for each loss. Least squares has several, in `gram`, `working_set`,
+`ridge` and `row_ridge`.
+"""

@@ -5,8 +5,6 @@ shifts the diagonal.
 """
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -14,104 +12,104 @@ from gradfit.runtime.arrays import Floats
 from gradfit.solvers.linalg.kernels.symmetric import symmetric_product
 from gradfit.solvers.linalg.shifted import Shifted
 from gradfit.solvers.linalg.tiled import ROUGH_SIZE, factorised, refined, tiled_gram
-from gradfit.solvers.problem import FEW_COLUMNS, GRAM_COLUMNS, Problem
+from gradfit.solvers.path.gram import Gram
+from gradfit.solvers.problem import FEW_COLUMNS, GRAM_COLUMNS, PenalisedProblem
 
 # Without a Gram matrix each free column costs a pass, so there may be only this many.
-FREE_COLUMNS = 50
-# The gap that is aimed at, beside the tolerance where steps are dear and its square where not.
-INSIDE = 0.01
+MAX_FREE_COLUMNS = 50
+# The solver aims at this share of the tolerance, or of its square where steps are cheap.
+TOLERANCE_SHARE = 0.01
 
 
-def is_ridge(problem: Problem, alphas: Sequence[float]) -> bool:
-    held = problem.usable & ~problem.free
-    return not problem.unit.kinked.any() and min(alphas) > 0 and bool(held.any())
-
-
-def ridge_scales(problem: Problem) -> Floats:
-    """Times these, the penalised columns all have the same penalty, and the others are zero."""
-    held = problem.usable & ~problem.free
-    return held * np.sqrt(2 / np.where(held, problem.unit.squared, 1))
+def ridge_scales(problem: PenalisedProblem) -> Floats:
+    """Return factors that give the penalised columns one penalty, and make the others zero."""
+    penalised = problem.penalised
+    return np.sqrt(2 / np.where(penalised, problem.unit.squared, np.inf))
 
 
 class ColumnRidge:
-    """`gram` has the mean products of the columns and y. Without it, each step is a pass."""
+    """The normal equations of a ridge. Without a mean Gram matrix, each product is a pass."""
 
     @staticmethod
-    def suits(problem: Problem, gram: Any) -> bool:
+    def suits(problem: PenalisedProblem, gram: Gram | None) -> bool:
         if gram is None:
-            return problem.takes_coordinates and problem.free.sum() <= FREE_COLUMNS
+            return problem.suits_sweeps and problem.free.sum() <= MAX_FREE_COLUMNS
         return isinstance(gram, np.ndarray) and problem.usable.sum() > FEW_COLUMNS
 
-    def __init__(self, problem: Problem, gram: Floats | None) -> None:
+    def __init__(self, problem: PenalisedProblem, gram: Floats | None) -> None:
         self._problem, self._gram, self._scales = problem, gram, ridge_scales(problem)
+        self._penalised = np.flatnonzero(self._scales)
         self._free = free = np.flatnonzero(problem.free)
         sizes, width = problem.sizes[free, None], problem.rows.width
         if gram is None:
-            self._product, self._first = self._by_pass, self._half_pull(np.zeros(width))
-            units = (np.arange(width) == j for j in free)
-            cross = np.array([self._by_pass(unit) for unit in units]).reshape(-1, width)
+            self._with_y = _half_neg_gradient(problem, np.zeros(width))
+            products = [self._gram_times(np.arange(width) == j) for j in free]
+            self._with_free = np.array(products).reshape(-1, width)
         else:
-            self._product = partial(symmetric_product, gram)
-            self._first, cross = gram[-1, :-1], gram[free, :-1]
-        sides = np.column_stack([cross, self._first[free]]) / sizes
-        taken = np.linalg.lstsq(cross[:, free] / sizes / sizes.T, sides)[0] / sizes
-        self._cross, self._taken, self._level = cross, taken[:, :-1], taken[:, -1]
-        self._loss = problem.y_size**2 - self._level @ self._first[free]
-        self._held = np.flatnonzero(self._scales)
-        right = (self._scales * (self._first - self._level @ cross))[self._held]
-        self._system = Shifted(self._apply, right, None if gram is None else self._matrix)
+            self._with_y, self._with_free = gram[-1, :-1], gram[free, :-1]
+        # Every column and y are regressed on the free columns, which leaves a Schur complement.
+        sides = np.column_stack([self._with_free, self._with_y[free]]) / sizes
+        fitted = np.linalg.lstsq(self._with_free[:, free] / sizes / sizes.T, sides)[0] / sizes
+        self._columns_on_free, self._y_on_free = fitted[:, :-1], fitted[:, -1]
+        self._null_loss = float(problem.y_size**2 - self._y_on_free @ self._with_y[free])
+        right = self._scales * (self._with_y - self._y_on_free @ self._with_free)
+        matrix = None if gram is None else self._schur_complement
+        self._system = Shifted(self._schur_times, right[self._penalised], matrix)
 
-    def planes(self, alphas: Sequence[float], tol: float) -> Floats | None:
-        exact = self._gram is not None or len(self._held) <= self._problem.most_in_gram
-        allowed = INSIDE * (tol**2 if exact else tol) * min(alphas)
+    def coefs(self, alphas: Sequence[float], tol: float) -> Floats | None:
+        """Return a row for each strength, or None if rounding would spoil them."""
+        problem, loss = self._problem, self._null_loss
+        is_cheap = self._gram is not None or len(self._penalised) <= problem.max_gram_columns
+        allowed = TOLERANCE_SHARE * (tol**2 if is_cheap else tol) * min(alphas)
         solutions = self._system.solutions(
-            alphas,
-            lambda square, gain: square <= allowed * max(self._loss - gain, 1e-6 * self._loss),
+            alphas, lambda square, gain: square <= allowed * max(loss - gain, 1e-6 * loss)
         )
         if solutions is None:
             return None
-        planes = np.zeros((len(alphas), len(self._scales)))
-        planes[:, self._held] = solutions * self._scales[self._held]
-        planes[:, self._free] = self._level - planes @ self._taken.T
-        return planes
+        coefs = problem.expand(solutions, self._penalised) * self._scales
+        coefs[:, self._free] = self._y_on_free - coefs @ self._columns_on_free.T
+        return coefs
 
-    def _apply(self, slopes: Floats) -> Floats:
-        coef = self._problem.spread_out(slopes, self._held) * self._scales
-        coef[self._free] = -(self._taken @ coef)
-        return (self._scales * self._product(coef))[self._held]
+    def _schur_times(self, slopes: Floats) -> Floats:
+        coef = self._problem.expand(slopes, self._penalised) * self._scales
+        coef[self._free] = -(self._columns_on_free @ coef)
+        return (self._scales * self._gram_times(coef))[self._penalised]
 
-    def _matrix(self) -> Floats:
+    def _schur_complement(self) -> Floats:
         assert self._gram is not None
-        held, scales = self._held, self._scales[self._held]
-        left = self._gram[np.ix_(held, held)] - self._cross[:, held].T @ self._taken[:, held]
-        return left * np.outer(scales, scales)
+        kept, scales = self._penalised, self._scales[self._penalised]
+        explained = self._with_free[:, kept].T @ self._columns_on_free[:, kept]
+        return (self._gram[np.ix_(kept, kept)] - explained) * np.outer(scales, scales)
 
-    def _half_pull(self, coef: Floats) -> Floats:
-        criterion = self._problem.criterion
-        return self._problem.rows.evaluate(criterion, coef, criterion).pull / 2
-
-    def _by_pass(self, coef: Floats) -> Floats:
-        """From a change in the pull. A plane that is large beside y loses no digits to it."""
+    def _gram_times(self, coef: Floats) -> Floats:
+        if self._gram is not None:
+            return symmetric_product(self._gram, coef)
+        # The product is a change in the gradient. Predictions far larger than y lose it no digits.
         factor = 10 * self._problem.y_size / np.linalg.norm(coef * self._problem.sizes)
-        return (self._first - self._half_pull(factor * coef)) / factor
+        return (self._with_y - _half_neg_gradient(self._problem, factor * coef)) / factor
 
 
-def plane_by_refinement(problem: Problem, alpha: float) -> Floats | None:
-    """For many dense columns: a Gram matrix in single precision, and passes that correct for it."""
-    rows, usable, criterion = problem.rows, problem.usable, problem.criterion
-    if not (rows.is_at_hand and ROUGH_SIZE <= rows.width <= GRAM_COLUMNS):
+def ridge_by_refinement(problem: PenalisedProblem, alpha: float) -> Floats | None:
+    """Solve many dense columns by a Gram matrix in single precision, and refine that by passes."""
+    rows, usable = problem.rows, problem.usable
+    if not (rows.traits.in_memory and ROUGH_SIZE <= rows.width <= GRAM_COLUMNS):
         return None
     ridge = alpha * problem.unit.squared / 2
     scales = usable / np.sqrt(np.where(usable, problem.sizes**2 + ridge, 1))
-    columns = np.append(scales, 1 / problem.y_size) / np.sqrt(rows.total_weight)
-    gram = tiled_gram(rows, columns, np.float32)
-    matrix, first = gram[:-1, :-1], problem.y_size * gram[-1, :-1].astype(np.float64)
+    factors = np.append(scales, 1 / problem.y_size) / np.sqrt(rows.total_weight)
+    gram = tiled_gram(rows, factors, np.float32)
+    matrix, right = gram[:-1, :-1], problem.y_size * gram[-1, :-1].astype(np.float64)
     matrix[np.diag_indices(rows.width)] += ridge * scales**2 + ~usable
 
-    def residual(own: Floats) -> Floats:
-        coef = own * scales
-        return scales * (rows.evaluate(criterion, coef, criterion).pull / 2 - ridge * coef)
+    def residual(solution: Floats) -> Floats:
+        coef = solution * scales
+        return scales * (_half_neg_gradient(problem, coef) - ridge * coef)
 
     solve = factorised(matrix, rows.n_jobs)
-    found = None if solve is None else refined(solve, residual, first)
-    return None if found is None else found[None] * scales
+    solution = None if solve is None else refined(solve, residual, right)
+    return None if solution is None else solution[None] * scales
+
+
+def _half_neg_gradient(problem: PenalisedProblem, coef: Floats) -> Floats:
+    """Return the columns' mean products with the residuals."""
+    return problem.rows.evaluate(problem.criterion, coef, problem.criterion).neg_gradient / 2

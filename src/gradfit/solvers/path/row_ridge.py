@@ -1,17 +1,19 @@
 """Ridge with fewer dense rows than columns, from the rows' products with one another.
 
-The slopes are a mix of the rows (Saunders, Gammerman and Vovk 1998). The products are formed for
-all the rows, so a fold finds among them both its own equations and its test rows' predictions.
-They depend on the columns' scales, so folds share them only if they share those.
+The slopes are a combination of the rows, whose factors are the dual coefficients (Saunders,
+Gammerman and Vovk 1998). The products are formed for all the rows, so a fold finds among them both
+its own equations and its test rows' predictions. They depend on the columns' scales, so folds
+share them only if they share those.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from gradfit.rows import Rows, Subset
+from gradfit.rows import Rows, target_only
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.threads import map_tasks
 from gradfit.solvers.linalg.kernels.symmetric import symmetric_product
@@ -25,13 +27,14 @@ from gradfit.solvers.linalg.tiled import (
     scaled,
 )
 from gradfit.solvers.path.ridge import ridge_scales
-from gradfit.solvers.problem import GRAM_COLUMNS, Problem
+from gradfit.solvers.problem import GRAM_COLUMNS, PenalisedProblem
 from gradfit.solvers.quantile.lockstep import threads_for
 
-# Beside y, the residual of the equations: as a share of the tolerance, and at most for a fold
-# whose products are in single precision.
-INSIDE, ROUGH_RESIDUAL = 1e-4, 3e-6
-# Values that are copied at a time from rows that are not at hand, and may have little memory.
+# Relative to y, the equations are solved to this share of the tolerance.
+TOLERANCE_SHARE = 1e-4
+# A fold whose products are in single precision must meet its equations to this share of y.
+SINGLE_RESIDUAL = 3e-6
+# Rows that are not in memory may have little of it, so only this many values are copied at a time.
 LEAN_VALUES = 1_000_000
 
 
@@ -39,181 +42,201 @@ class RowProducts:
     """All the rows that have weight. They are held if they are few enough, or else read again."""
 
     @staticmethod
-    def suit(problem: Problem) -> bool:
-        rows, held = problem.rows, (problem.usable & ~problem.free).sum()
-        return not rows.is_sparse and rows.n <= min(held, GRAM_COLUMNS)
+    def suit(problem: PenalisedProblem) -> bool:
+        rows, most = problem.rows, min(int(problem.penalised.sum()), GRAM_COLUMNS)
+        return not rows.traits.dense_is_costly and rows.n <= most
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: PenalisedProblem) -> None:
         rows, self.problem = problem.rows, problem
-        most = BLOCK_VALUES if rows.is_at_hand else max(LEAN_VALUES, rows.n**2 // 2)
+        most = BLOCK_VALUES if rows.traits.in_memory else max(LEAN_VALUES, rows.n**2 // 2)
         count = -(-rows.width * rows.n // most)
         self._blocks = np.array_split(np.arange(rows.width), min(count, rows.width))
-        self._table = rows.sample(rows.n, 0) if count == 1 else None
-        self.targets = self._table or rows.target_only().sample(rows.n, 0)
-        self.may_be_rough = count == 1 and rows.n >= ROUGH_SIZE
+        self._held = rows.materialise() if count == 1 else None
+        self.targets = self._held or target_only(rows).materialise()
+        self.suits_single_precision = count == 1 and rows.n >= ROUGH_SIZE
 
     def columns(self, columns: Indices) -> Floats:
-        if self._table is None:
+        if self._held is None:
             return self.problem.dense_columns(columns)[0]
-        return self._table.X[:, columns]
+        return self._held.X[:, columns]
+
+    def locate(self, rows: Rows) -> tuple[Indices, Floats]:
+        """Return the places among these rows of some of them, and their shares of their weight."""
+        subset = target_only(rows).materialise()
+        places = self.targets.positions.searchsorted(subset.positions)
+        return places, subset.weights / rows.total_weight
 
     @cached_property
-    def usual(self) -> Floats:
-        """Under the scales of all the rows."""
+    def shared(self) -> Floats:
+        """The products under the scales of all the rows."""
         return self.products(ridge_scales(self.problem), np.float64)
 
-    def products(self, scales: Floats, kind: Any) -> Any:
-        out, n_jobs = np.zeros((len(self.targets),) * 2, kind), self.problem.rows.n_jobs
+    def products(self, scales: Floats, dtype: DTypeLike) -> Floats:
+        out, n_jobs = np.zeros((len(self.targets),) * 2, dtype), self.problem.rows.n_jobs
         for block, X in self._read():
-            add_products(scaled(X, scales[block], None, kind, n_jobs), out, n_jobs)
+            add_products(scaled(X, scales[block], None, dtype, n_jobs), out, n_jobs)
         return out
 
-    def sums(self, factors: Floats) -> Floats:
-        """Of the rows, under each row of factors."""
+    def combine(self, factors: Floats) -> Floats:
+        """Return `factors @ X`."""
         return np.hstack(self._by_halves(lambda _, X: factors @ X))
 
-    def mixed(self, mixes: Floats, scales: Floats) -> tuple[Floats, Floats]:
-        """For each mix of the rows: the slopes, and what they predict."""
+    def primal(self, duals: Floats, scales: Floats) -> tuple[Floats, Floats]:
+        """Return the slopes for each row of dual coefficients, and what those slopes predict."""
 
         def work(columns: Indices, X: Floats) -> tuple[Floats, Floats]:
-            slopes = (mixes @ X) * scales[columns] ** 2
+            slopes = (duals @ X) * scales[columns] ** 2
             return slopes, slopes @ X.T
 
         slopes, fitted = zip(*self._by_halves(work), strict=True)
         return np.hstack(slopes), np.sum(fitted, axis=0)
 
-    def _by_halves(self, work: Callable[[Indices, Floats], Any]) -> list[Any]:
-        def half(columns: Indices, X: Floats, k: int) -> Any:
+    def _by_halves[Result](self, work: Callable[[Indices, Floats], Result]) -> list[Result]:
+        """Work on each half of each block of columns. The split is the same on any threads."""
+
+        def half(columns: Indices, X: Floats, k: int) -> Result:
             part = slice(k * len(columns) // 2, (k + 1) * len(columns) // 2)
             return work(columns[part], X[:, part])
 
         n_jobs = threads_for(self.problem.rows)
-        return [one for own in self._read() for one in map_tasks(partial(half, *own), 2, n_jobs)]
+        pairs = (map_tasks(partial(half, *block), 2, n_jobs) for block in self._read())
+        return [result for pair in pairs for result in pair]
 
     def _read(self) -> Iterator[tuple[Indices, Floats]]:
         for block in self._blocks:
-            yield block, self.columns(block) if self._table is None else self._table.X
+            yield block, self.columns(block) if self._held is None else self._held.X
+
+
+class _Equations(NamedTuple):
+    products: Floats
+    system: Shifted
+    trace: float
 
 
 class RowRidge:
     """The ridge of a problem whose rows are those of `whole`, or the training rows of a fold."""
 
-    def __init__(self, whole: RowProducts, problem: Problem) -> None:
+    def __init__(self, whole: RowProducts, problem: PenalisedProblem) -> None:
         self._whole, self._problem, self._scales = whole, problem, ridge_scales(problem)
-        self._places, own = self._among(problem.rows)
-        self._roots = np.sqrt(own.weights / problem.rows.total_weight)
-        self._free = np.flatnonzero(problem.free)
+        self._places, shares = whole.locate(problem.rows)
+        self._roots, self._free = np.sqrt(shares), np.flatnonzero(problem.free)
         self._free_columns = whole.columns(self._free) / problem.sizes[self._free]
-        self._basis = self._free_columns[self._places] * self._roots[:, None]
-        self._inverse = np.linalg.pinv(self._basis)
-        self._right = self._left(whole.targets.y[self._places] * self._roots)
+        self._free_basis = self._free_columns[self._places] * self._roots[:, None]
+        self._free_inverse = np.linalg.pinv(self._free_basis)
+        self._right = self._unexplained(whole.targets.y[self._places] * self._roots)
         # Scaled to a mean square of 1, the rows' products are in the range of single precision.
-        self._size = float(np.linalg.norm(self._scales * problem.sizes))
-        self._shared = problem is whole.problem or not problem.shape.standardize
-        self._products: Any = None
+        self._row_size = float(np.linalg.norm(self._scales * problem.sizes))
+        self._shares_products = problem is whole.problem or not problem.shape.standardize
+        self._equations: _Equations | None = None
 
-    def surveyed(self, alphas: Sequence[float], tol: float) -> tuple[Floats, Floats, Floats] | None:
-        """The planes with their losses and pulls, if the rows are those of the whole."""
-        mixes, targets = None, self._whole.targets
-        if len(alphas) == 1 and self._whole.may_be_rough:
-            mixes = self._by_refinement(alphas[0])
-        if mixes is None and (mixes := self._mixes(alphas, tol, rough=False)) is None:
+    def evaluated(
+        self, alphas: Sequence[float], tol: float
+    ) -> tuple[Floats, Floats, Floats] | None:
+        """Return the coefficients, their losses and their negative gradients, on all the rows."""
+        whole, duals = self._whole, None
+        if len(alphas) == 1 and whole.suits_single_precision:
+            duals = self._by_refinement(alphas[0])
+        if duals is None and (duals := self._duals(alphas, tol, single=False)) is None:
             return None
-        planes, fitted = self._whole.mixed(mixes, self._scales)
+        coefs, fitted = whole.primal(duals, self._scales)
         free = self._free_coefs(fitted)
-        planes[:, self._free] = free / self._problem.sizes[self._free]
-        residuals = targets.y - fitted - free @ self._free_columns.T
-        shares = self._roots**2
-        return planes, residuals**2 @ shares, self._whole.sums(2 * shares * residuals)
+        coefs[:, self._free] = free / self._problem.sizes[self._free]
+        residuals, shares = whole.targets.y - fitted - free @ self._free_columns.T, self._roots**2
+        return coefs, residuals**2 @ shares, whole.combine(2 * shares * residuals)
 
     def losses(self, test: Rows, alphas: Sequence[float], tol: float) -> Floats | None:
-        """The mean squared errors on other rows of the whole."""
-        rough = self._whole.may_be_rough and not self._shared
-        mixes = self._mixes(alphas, tol, rough)
-        if rough and (mixes is None or not self._is_near(mixes, alphas)):
-            self._products = None
-            mixes = self._mixes(alphas, tol, rough=False)
-        if mixes is None:
+        """Return the mean squared errors on other rows of the whole."""
+        single = self._whole.suits_single_precision and not self._shares_products
+        duals = self._duals(alphas, tol, single)
+        if single and (duals is None or not self._meets_equations(duals, alphas)):
+            self._equations = None
+            duals = self._duals(alphas, tol, single=False)
+        if duals is None or self._equations is None:
             return None
-        fitted, (places, own) = mixes @ self._products, self._among(test)
+        fitted, (places, shares) = duals @ self._equations.products, self._whole.locate(test)
         fitted += self._free_coefs(fitted) @ self._free_columns.T
-        return (self._whole.targets.y - fitted)[:, places] ** 2 @ own.weights / test.total_weight
+        return (self._whole.targets.y - fitted)[:, places] ** 2 @ shares
 
-    def _among(self, rows: Rows) -> tuple[Indices, Subset]:
-        own = rows.target_only().sample(rows.n, 0)
-        return self._whole.targets.positions.searchsorted(own.positions), own
+    def _duals(self, alphas: Sequence[float], tol: float, single: bool) -> Floats | None:
+        """Return the dual coefficients at each strength, or None if rounding would spoil them."""
+        self._equations = self._equations or self._form_equations(single)
+        if self._equations is None:
+            return None
+        products, system, trace = self._equations
+        # Products that are mostly the free columns' part have lost the digits of the rest.
+        mean_square = products.diagonal()[self._places] @ self._roots**2
+        if not mean_square <= WIDEST_RANGE * (trace / len(self._roots) + min(alphas)):
+            return None
+        allowed = (TOLERANCE_SHARE * tol) ** 2 * float(self._right @ self._right)
+        solutions = system.solutions(alphas, lambda square, _: square <= allowed)
+        return None if solutions is None else self._as_duals(solutions)
 
-    def _left(self, values: Floats) -> Floats:
-        """What the free columns cannot fit."""
-        return values - self._basis @ (self._inverse @ values)
+    def _form_equations(self, single: bool) -> _Equations | None:
+        if self._shares_products:
+            products = self._whole.shared
+        elif single:
+            products = self._single_products() * np.float64(self._row_size**2)
+        else:
+            products = self._whole.products(self._scales, np.float64)
+        if not np.isfinite(products.diagonal()).all():  # A test row is far out of scale.
+            return None
+        matrix = self._matrix(products)
+        system = Shifted(partial(symmetric_product, matrix), self._right, lambda: matrix)
+        return _Equations(products, system, matrix.trace())
 
-    def _free_coefs(self, fitted: Floats) -> Floats:
-        return (self._whole.targets.y - fitted)[:, self._places] * self._roots @ self._inverse.T
+    def _by_refinement(self, alpha: float) -> Floats | None:
+        square = self._row_size**2
+        with np.errstate(all="ignore"):
+            matrix = self._matrix(self._single_products())
+            matrix[np.diag_indices(len(matrix))] += alpha / square
+            if (solve := factorised(matrix, self._problem.rows.n_jobs)) is None:
+                return None
+            residual = partial(self._residual, alpha)
+            solution = refined(lambda right: solve(right) / square, residual, self._right)
+        return None if solution is None else self._as_duals(solution[None])
 
-    def _as_mixes(self, solutions: Floats) -> Floats:
-        mixes = np.zeros((len(solutions), len(self._whole.targets)))
-        mixes[:, self._places] = self._left(solutions.T).T * self._roots
-        return mixes
+    def _single_products(self) -> Floats:
+        return self._whole.products(self._scales / self._row_size, np.float32)
 
-    def _rough_products(self) -> Any:
-        return self._whole.products(self._scales / self._size, np.float32)
+    def _matrix(self, products: Floats) -> Floats:
+        """Weigh the training rows' products, and project the free columns out of them.
 
-    def _matrix(self, products: Any) -> Any:
-        """Of the equations. The free directions get a usual eigenvalue in place of zero."""
+        The free directions get the mean eigenvalue in place of zero.
+        """
         if len(self._places) < len(products):
             products = products[self._places].take(self._places, axis=1)
         roots, basis, inverse = (
-            one.astype(products.dtype) for one in (self._roots, self._basis, self._inverse)
+            array.astype(products.dtype)
+            for array in (self._roots, self._free_basis, self._free_inverse)
         )
         matrix = products * roots
         matrix *= roots[:, None]
-        taken = inverse @ matrix
-        usual = matrix.trace() / len(matrix)
-        taken -= (taken @ inverse.T @ basis.T + usual * inverse) / 2
+        taken, mean_eigenvalue = inverse @ matrix, matrix.trace() / len(matrix)
+        taken -= (taken @ inverse.T @ basis.T + mean_eigenvalue * inverse) / 2
         matrix -= np.hstack([basis, taken.T]) @ np.vstack([taken, basis.T])
         return matrix
 
-    def _mixes(self, alphas: Sequence[float], tol: float, rough: bool) -> Floats | None:
-        if self._products is None:
-            if self._shared:
-                self._products = self._whole.usual
-            elif rough:
-                self._products = self._rough_products() * np.float64(self._size**2)
-            else:
-                self._products = self._whole.products(self._scales, np.float64)
-            if not np.isfinite(self._products.diagonal()).all():  # A test row is far out of scale.
-                self._products = None
-                return None
-            matrix = self._matrix(self._products)
-            self._system = Shifted(partial(symmetric_product, matrix), self._right, lambda: matrix)
-            self._trace = matrix.trace()
-        # Products that are mostly the free columns' part have lost the digits of the rest.
-        whole = self._products.diagonal()[self._places] @ self._roots**2
-        if not whole <= WIDEST_RANGE * (self._trace / len(self._roots) + min(alphas)):
-            return None
-        allowed = (INSIDE * tol) ** 2 * float(self._right @ self._right)
-        solutions = self._system.solutions(alphas, lambda square, _: square <= allowed)
-        return None if solutions is None else self._as_mixes(solutions)
-
     def _residual(self, alpha: float, solution: Floats) -> Floats:
-        """From the rows themselves."""
-        fitted = self._whole.mixed(self._as_mixes(solution[None]), self._scales)[1][0]
-        return self._right - self._left(fitted[self._places] * self._roots + alpha * solution)
+        """Compute the equations' residual from the rows themselves, in double precision."""
+        fitted = self._whole.primal(self._as_duals(solution[None]), self._scales)[1][0]
+        return self._right - self._unexplained(
+            fitted[self._places] * self._roots + alpha * solution
+        )
 
-    def _is_near(self, mixes: Floats, alphas: Sequence[float]) -> bool:
+    def _meets_equations(self, duals: Floats, alphas: Sequence[float]) -> bool:
         k = int(np.argmin(alphas))
-        residual = self._residual(alphas[k], mixes[k, self._places] / self._roots)
-        return bool(np.linalg.norm(residual) <= ROUGH_RESIDUAL * np.linalg.norm(self._right))
+        residual = self._residual(alphas[k], duals[k, self._places] / self._roots)
+        return bool(np.linalg.norm(residual) <= SINGLE_RESIDUAL * np.linalg.norm(self._right))
 
-    def _by_refinement(self, alpha: float) -> Floats | None:
-        with np.errstate(all="ignore"):
-            matrix = self._matrix(self._rough_products())
-            matrix[np.diag_indices(len(matrix))] += alpha / self._size**2
-            if (solve := factorised(matrix, self._problem.rows.n_jobs)) is None:
-                return None
-            found = refined(
-                lambda right: solve(right) / self._size**2,
-                partial(self._residual, alpha),
-                self._right,
-            )
-        return None if found is None else self._as_mixes(found[None])
+    def _unexplained(self, values: Floats) -> Floats:
+        """Return the part of the values that the free columns cannot fit."""
+        return values - self._free_basis @ (self._free_inverse @ values)
+
+    def _free_coefs(self, fitted: Floats) -> Floats:
+        residuals = (self._whole.targets.y - fitted)[:, self._places]
+        return residuals * self._roots @ self._free_inverse.T
+
+    def _as_duals(self, solutions: Floats) -> Floats:
+        duals = np.zeros((len(solutions), len(self._whole.targets)))
+        duals[:, self._places] = self._unexplained(solutions.T).T * self._roots
+        return duals
