@@ -73,21 +73,21 @@ def partitions(
     A block lists a partition of `data`, and then the same rows of each value of `beside`. The
     blocks are on the current client, or else in a spill.
     """
-    client, given = _current_client(), [data, *beside.values()]
-    lazy = {k: by_rows(values) for k, values in enumerate(given) if is_dask(values)}
-    plans = joint_plans(list(lazy.values()))
-    shuffles = {k: plan.shuffles for k, plan in zip(lazy, plans, strict=True)}
-    computed = _on_cluster(client, plans, budget) if client else _spilt(plans, budget, n_jobs)
-    found = dict(zip(lazy, computed, strict=True))
-    defer, lengths = partial(client.submit, pure=False) if client else _deferred, found[0].lengths
-    columns = [found[0].handles]
-    for k, (name, values) in enumerate(beside.items(), 1):
-        sizes = found[k].lengths if k in found else [len(values := np.atleast_1d(values))]
+    client, names = _current_client(), [name for name in beside if is_dask(beside[name])]
+    plans = joint_plans([by_rows(data), *(by_rows(beside[name]) for name in names)])
+    main, *others = _on_cluster(client, plans, budget) if client else _spilt(plans, budget, n_jobs)
+    computed = dict(zip(names, others, strict=True))
+    shuffles = {name: plan.shuffles for name, plan in zip(names, plans[1:], strict=True)}
+    defer = partial(client.submit, pure=False) if client else _deferred
+    columns, lengths = [main.handles], main.lengths
+    for name, values in beside.items():
+        parts = computed.get(name)
+        sizes = parts.lengths if parts else [len(values := np.atleast_1d(values))]
         if sum(sizes) != sum(lengths):
             raise DataError(f"The data have {sum(lengths):,} rows, but {name} has {sum(sizes):,}.")
-        refuse_unmatched(name, shuffles[0], shuffles.get(k, Shuffles()), sizes == lengths)
-        if k in found:
-            columns.append(_recut(found[k], lengths, defer))
+        refuse_unmatched(name, plans[0].shuffles, shuffles.get(name, Shuffles()), sizes == lengths)
+        if parts:
+            columns.append(_recut(parts, lengths, defer))
         else:
             edges = pairwise([0, *accumulate(lengths)])
             columns.append([defer(partial(np.asanyarray, values[a:b])) for a, b in edges])

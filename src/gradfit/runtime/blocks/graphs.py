@@ -6,13 +6,12 @@ on the columns that are read from Parquet. So collections match only if they sha
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 lazy from dask.base import collections_to_expr
 lazy from dask.core import flatten, get_dependencies
 lazy from dask.highlevelgraph import HighLevelGraph
-lazy from dask.typing import Graph, Key
 
 from gradfit.errors import DataError
 
@@ -25,6 +24,9 @@ _INSIDE_SHUFFLE = re.compile(
 
 # This is a user's Dask array, frame or series, which have no type in common.
 type Collection = Any
+# Dask's names for these two would import Dask, since a NamedTuple evaluates its annotations.
+type Key = Any
+type Graph = Mapping[Key, Any]
 
 
 class Shuffles(NamedTuple):

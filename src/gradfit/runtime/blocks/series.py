@@ -1,7 +1,7 @@
 """One column of numbers, in memory or in blocks: its sums and its exact order statistics."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any, SupportsFloat
 
 import numpy as np
@@ -14,6 +14,8 @@ RANGES_EACH, LEAST_RANGES = 8, 256
 
 
 class Series:
+    """A column that is one array, or a store whose blocks are arrays."""
+
     def __init__(self, values: Floats | Store) -> None:
         self._values = values
 
@@ -58,8 +60,7 @@ class _Ranges:
         step = max(n // (count * max(len(store) // 8, 8)), 1)
         sketch = np.sort(np.concatenate(list(self._store.map(partial(_thinned, step)))))
         self._edges = np.unique(sketch[:: max(len(sketch) // count, 1)])
-        empty: Any = np.zeros((2, len(self._edges) + 1), np.int64)
-        self._counts, self._sizes = sum(self._store.map(partial(_counts, self._edges)), empty)
+        self._counts, self._sizes = reduce(np.add, self._store.map(partial(_counts, self._edges)))
         if distinct:  # Blocks may share values, so only gathering them can count them.
             self._counts = np.zeros_like(self._counts)
             for batch in self._batches(np.arange(len(self._counts))):
