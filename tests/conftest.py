@@ -51,7 +51,7 @@ def either_reader(request, monkeypatch):
     if request.param != "grid":
         monkeypatch.setattr("gradfit.tables.files.delimited.HEAD_BYTES", 4_000)
     if request.param == "blocks":
-        monkeypatch.setattr("gradfit.tables.sources._fit_in_memory", lambda *_: False)
+        monkeypatch.setattr("gradfit.tables.opening.fit_in_memory", lambda *_: False)
         monkeypatch.setattr("gradfit.runtime.blocks.budget.LARGEST_BLOCK", 1000)
 
 

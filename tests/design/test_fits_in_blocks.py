@@ -172,7 +172,7 @@ def test_workers_read_the_files(name, folder, table, cluster):
 def test_a_frame_whose_design_is_too_large_is_fitted_in_blocks(table, monkeypatch):
     target = "y ~ a * C(store) + region"
     expected = gradfit.fit(table, target, quantile=0.4)
-    monkeypatch.setattr("gradfit.design.prepare.InMemory", None)
+    monkeypatch.setattr("gradfit.design.prepared.rows_for", None)
     assert_same_model(gradfit.fit(table, target, quantile=0.4, memory="4MB"), expected)
 
 

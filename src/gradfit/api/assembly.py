@@ -9,8 +9,9 @@ from typing import cast
 
 import numpy as np
 
+from gradfit.design.account import CALIBRATION, TEST, TRAIN
 from gradfit.design.matrix import Design, predictions_at
-from gradfit.design.prepared import CALIBRATION, TEST, TRAIN, Prepared
+from gradfit.design.prepared import Prepared
 from gradfit.history import History
 from gradfit.inference.intervals import (
     calibrate,

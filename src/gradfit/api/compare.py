@@ -10,7 +10,8 @@ import numpy as np
 
 from gradfit.api.fit import with_named_weights
 from gradfit.api.request import open_request
-from gradfit.design.prepared import TEST, TRAIN, Prepared
+from gradfit.design.account import TEST, TRAIN
+from gradfit.design.prepared import Prepared
 from gradfit.display.comparison import Comparison, Run
 from gradfit.errors import ConvergenceWarning, DivergenceError, OptionError, ignoring, interruptible
 from gradfit.options import Spec
@@ -60,8 +61,8 @@ def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: A
     shared = with_named_weights(request.spec, recipe.names)
     if shared.penalty.alpha == "cv":
         raise OptionError("compare takes a number for alpha. gradfit.fit can choose one.")
-    rows = on_device(prepared.rows(TRAIN, shared.run.n_jobs), shared.run.device)
-    validation = prepared.rows(TEST, shared.run.n_jobs) if TEST in prepared.counts else None
+    rows = on_device(prepared.rows(TRAIN), shared.run.device)
+    validation = prepared.rows(TEST) if TEST in prepared.counts else None
 
     def run(spec: Spec) -> tuple[Fit, float]:
         with ignoring(ConvergenceWarning):

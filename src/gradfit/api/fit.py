@@ -1,7 +1,7 @@
 """`gradfit.fit`: from a table to a `Model`."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -13,8 +13,7 @@ from gradfit.api.groups import fit_groups
 from gradfit.api.identification import identified
 from gradfit.api.model import Model
 from gradfit.api.request import Request, open_request
-from gradfit.design.planning import seems_complete
-from gradfit.design.prepared import TEST, TRAIN
+from gradfit.design.account import TEST, TRAIN
 from gradfit.errors import DataError, InferenceWarning, interruptible, warn
 from gradfit.inference.ahead import looking_ahead
 from gradfit.inference.errors import infer
@@ -25,7 +24,6 @@ from gradfit.options.spec import OPTIONS
 from gradfit.results.result import Result
 from gradfit.rows.storage import on_device
 from gradfit.solvers.solve import solve
-from gradfit.tables.table import Table
 
 NO_SPARE_ROW = (
     "There are no more rows than coefficients, so any target would be fitted perfectly, and the "
@@ -93,14 +91,8 @@ def fit(
 
 def fit_table(request: Request, always_score: bool = False) -> Model | GroupedModel:
     if request.choices.by:
-        fit_group = partial(_fit, always_score=always_score, complete=False)
-        return GroupedModel(fit_groups(request, fit_group))
-    # Looking for missing values can take as long as the fit, which would come across them anyway.
-    table, direct = request.table, request.spec.method is Method.DIRECT
-    if direct and isinstance(table, Table) and seems_complete(table, request.choices):
-        with suppress(DataError):
-            return Model(_fit(request, always_score, complete=True))
-    return Model(_fit(request, always_score, complete=False))
+        return GroupedModel(fit_groups(request, partial(_fit, always_score=always_score)))
+    return Model(_fit(request, always_score))
 
 
 def with_named_weights(spec: Spec, names: list[str]) -> Spec:
@@ -114,8 +106,8 @@ def with_named_weights(spec: Spec, names: list[str]) -> Spec:
     return spec.replace(penalty_weights=weights)
 
 
-def _fit(request: Request, always_score: bool, complete: bool) -> Result:
-    prepared, errors = request.prepared(complete), request.spec.errors
+def _fit(request: Request, always_score: bool) -> Result:
+    prepared, errors = request.prepared(), request.spec.errors
     recipe, account, tests = prepared.recipe, prepared.account, TEST in prepared.counts
     spec = with_named_weights(request.spec, recipe.names)
     fixed_rate, direct = spec.method is Method.TEXTBOOK, spec.method is Method.DIRECT
@@ -131,9 +123,9 @@ def _fit(request: Request, always_score: bool, complete: bool) -> Result:
         )
     with interruptible(), ExitStack() as stack:
         try:
-            rows = on_device(prepared.rows(TRAIN, spec.run.n_jobs), spec.run.device)
+            rows = on_device(prepared.rows(TRAIN), spec.run.device)
             watched = tests and (spec.solver.early_stopping or not direct)
-            validation = prepared.rows(TEST, spec.run.n_jobs) if watched else None
+            validation = prepared.rows(TEST) if watched else None
             if errors.se:
                 baselines = stack.enter_context(looking_ahead(rows, spec, errors))
             fitted = solve(rows, spec, shortest=False, validation=validation)

@@ -5,23 +5,23 @@ from copy import copy
 from dataclasses import replace
 
 from gradfit.api.request import Request
-from gradfit.design.grouping import Split, split_table
-from gradfit.design.roles import outside_reason, short_source, without_folders
+from gradfit.design.account import outside_reason, short_source, without_folders
+from gradfit.design.grouping import Split, split_groups
 from gradfit.errors import GradfitError, GroupWarning, caught_warnings, warn
 from gradfit.results.grouped_result import GroupedResult
 from gradfit.results.result import Result
 from gradfit.runtime.progress import progress_bar
+from gradfit.tables.block import Block
 from gradfit.tables.column import Conventions
-from gradfit.tables.table import Table
 from gradfit.text import counted, group_named, listed, without_numbers
 from gradfit.version import __version__
-lazy from gradfit.design.streamed.dealing import split_stream
 
 FAILED = "rows of groups that could not be fitted"
 
 
 def fit_groups(request: Request, fit: Callable[[Request], Result]) -> GroupedResult:
-    by, source, split = list(request.choices.by), short_source(request.header), _split(request)
+    by, source = list(request.choices.by), short_source(request.header)
+    split = split_groups(request.table, request.choices)
     inputs = tuple(path.resolve() for path in request.header.paths)
     results, errors = dict[int, Result](), dict[int, GradfitError]()
     warned: dict[tuple[type[Warning], str], dict[int, str]] = {}
@@ -34,7 +34,7 @@ def fit_groups(request: Request, fit: Callable[[Request], Result]) -> GroupedRes
                 errors[k] = copy(error)  # Its traceback would hold on to the group's rows.
             else:
                 # From a table that is too large for memory, the samples could add up to all of it.
-                samples = result.training.samples if isinstance(request.table, Table) else {}
+                samples = result.training.samples if request.table.in_memory else {}
                 name = group_named(by, split.labels[k])
                 results[k] = replace(
                     result,
@@ -79,19 +79,13 @@ def _skipped(split: Split, results: dict[int, Result], where: str | None) -> dic
 
 
 def _conventions(
-    header: Table, split: Split, by: list[str], results: dict[int, Result]
+    header: Block, split: Split, by: list[str], results: dict[int, Result]
 ) -> Conventions:
     names, any_case = set(by), set(split.any_case)
     for result in results.values():
         names.update(result.recipe.variables)
         any_case.update(result.recipe.conventions.any_case or ())
     return header.conventions(sorted(names), sorted(any_case))
-
-
-def _split(request: Request) -> Split:
-    if isinstance(request.table, Table):
-        return split_table(request.table, request.choices)
-    return split_stream(request.table, request.choices, request.options.n_jobs)
 
 
 def _all_failed(by: list[str], split: Split, errors: dict[int, GradfitError]) -> GradfitError:

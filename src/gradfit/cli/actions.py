@@ -102,11 +102,13 @@ def predict(
             for column in np.concatenate(kept).T.tolist()
         )
         print_json({"rows": predicted.count, "predictions": dict(zip(names, columns, strict=True))})
-    for note in predicted.rows.notes:
+    for note in predicted.rows.header.notes:
         print(printable(note), file=sys.stderr)
     if predicted.empty:
         cause = "a missing value" + " or an unseen level" * (unseen == "empty")
-        cause += ", or for not being data" * any("not for data" in n for n in predicted.rows.notes)
+        cause += ", or for not being data" * any(
+            "not for data" in n for n in predicted.rows.header.notes
+        )
         print(
             f"{predicted.empty:,} of {predicted.count:,} rows have no prediction, for {cause}.",
             file=sys.stderr,

@@ -1,1 +1,5 @@
-"""Typed columns become terms and then rows, by a recipe that can be repeated on new data."""
+"""From typed columns to terms and rows, and the recipe that repeats that on new rows.
+
+`prepare` has the steps of a fit in order, `grouping` splits a table for `by`, and `new_rows` reads
+the rows that a model predicts or scores.
+"""

@@ -5,17 +5,18 @@ import re
 from contextlib import suppress
 from functools import cache, partial
 
-import numpy as np
-
-from gradfit.design.terms.expressions import QUOTED, Expression, value_for
+from gradfit.design.terms.expressions import Expression, value_for
+from gradfit.design.terms.sources import cached_expression
+from gradfit.design.terms.syntax import QUOTED
 from gradfit.errors import DataError, OptionError
 from gradfit.runtime.arrays import Flags
+from gradfit.tables.block import Block
 from gradfit.tables.cells.dates import plain_date
 from gradfit.tables.column import Column
-from gradfit.tables.table import Table
 from gradfit.text import shown
 
-Named = tuple[str, str]  # A column, and some text that it is compared with.
+# This is a column's name, and some text that the condition compares it with.
+type Named = tuple[str, str]
 
 
 def condition_of(where: object) -> Expression:
@@ -26,43 +27,68 @@ def condition_of(where: object) -> Expression:
         )
     if re.search(r"(?<![=!<>])=(?!=)|[&|]", QUOTED.sub("", where)):
         raise OptionError(f"In where={shown(where)}, compare with == and join with and, or, not.")
-    return Expression(where)
+    return cached_expression(where)
 
 
-def meeting(table: Table, where: str) -> Flags:
-    """A row does not meet the condition if that depends on a value which it lacks."""
-    condition = condition_of(where)
-    read = cache(partial(_column, table, where))
+def meeting(block: Block, where: str | None) -> Flags | None:
+    """Flag the rows that meet the condition, or return None if there is no condition.
+
+    A row does not meet it if that depends on a value which the row lacks.
+    """
+    if where is None:
+        return None
+    condition, read = condition_of(where), cache(partial(_column, block, where))
     for name, constant in condition.constants:
         _refuse_other_kind(name, read(name), constant)
-    value = None if condition.learns else condition.evaluate(read, [], None)
+    # The columns' types show whether it is a condition at all, so this check needs no rows.
+    value = None if condition.learns else condition.evaluate(lambda name: read(name)[:0])
     if not isinstance(value, Column) or value.kind != "flag":
         raise OptionError(f"where must be true or false for each row, and {shown(where)} is not.")
-    if not any(read(name).missing.any() for name in condition.columns):
-        return np.asarray(value.values == 1)
     return condition.holds(read)
 
 
-def _column(table: Table, where: str | None, name: str) -> Column:
-    """Codes that were named as labels are read as levels, if they are compared with text."""
-    labels = set(map(table.find, table.reading.as_text))
-    is_code = table.resolve(name) in labels and name in compared_with_text(where)
-    return as_codes(table, name) if is_code else table.column(name)
+def is_code(header: Block, where: str | None, name: str) -> bool:
+    """Whether the user named a column as labels, and the condition compares it with text."""
+    is_compared = any(name == compared for compared, _ in named_in(where))
+    return is_compared and header.is_among(name, header.reading.as_text)
 
 
-def compared_with_text(where: str | None) -> set[str]:
-    return {name for name, _ in named_in(where)}
-
-
-def as_codes(table: Table, name: str) -> Column:
-    """As levels, unless it holds dates or flags."""
+def as_codes(block: Block, name: str) -> Column:
+    """Read a column as levels, unless it holds dates or flags."""
     with suppress(DataError):
-        if (column := table.column(name)).kind != "number":
+        if (column := block.column(name)).kind != "number":
             return column
-    return table.category(name)
+    return block.category(name)
 
 
-def _refuse_other_kind(name: str, column: Column, constant: str | float) -> None:
+def named_in(where: str | None) -> list[Named]:
+    return [] if where is None else condition_of(where).named
+
+
+def found_in(block: Block, where: str | None) -> set[Named]:
+    """Return the dates that the condition names, and those of its levels that the block has."""
+    return {
+        (name, text)
+        for name, text in named_in(where)
+        if (column := _column(block, where, name)).kind == "date"
+        or not math.isnan(value_for(column, text))
+    }
+
+
+def notes_on_unmatched(where: str | None, found: set[Named]) -> list[str]:
+    return [
+        f"No row has {shown(text)} in {name}, though where names it. Is it misspelt?"
+        for name, text in named_in(where)
+        if (name, text) not in found
+    ]
+
+
+def _column(block: Block, where: str | None, name: str) -> Column:
+    name, is_label = block.resolve(name), is_code(block, where, name)
+    return as_codes(block, name) if is_label else block.column(name)
+
+
+def _refuse_other_kind(name: str, column: Column, constant: object) -> None:
     """A date is a count of days, so `sold >= 2025` would hold for every date after 1975."""
     if column.kind == "date" and (not isinstance(constant, str) or plain_date(constant) is None):
         other = shown(constant) if isinstance(constant, str) else "a number"
@@ -76,25 +102,3 @@ def _refuse_other_kind(name: str, column: Column, constant: str | float) -> None
             f"In where, {shown(name)} holds numbers. Compare it with one that has no quotes, and "
             f"not with {shown(constant)}."
         )
-
-
-def named_in(where: str | None) -> list[Named]:
-    return [] if where is None else condition_of(where).named
-
-
-def found_in(table: Table, where: str | None) -> set[Named]:
-    """The dates that the condition names, and those of its levels that the table has."""
-    return {
-        (name, text)
-        for name, text in named_in(where)
-        if (column := _column(table, where, name)).kind == "date"
-        or not math.isnan(value_for(column, text))
-    }
-
-
-def idle_notes(where: str | None, found: set[Named]) -> list[str]:
-    return [
-        f"No row has {shown(text)} in {name}, though where names it. Is it misspelt?"
-        for name, text in named_in(where)
-        if (name, text) not in found
-    ]

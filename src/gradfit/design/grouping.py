@@ -3,129 +3,222 @@
 Cells are understood once, for the whole table. A group's table then costs only its own rows.
 """
 
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
-from functools import cache
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfit.design.clusters import cluster_column, refuse_long_numbers
-from gradfit.design.conditions import as_codes, found_in, idle_notes, meeting
-from gradfit.design.needs import Needs, arrays_in, needs_of
-from gradfit.design.planning import Choices, plan_for
-from gradfit.design.selection import names_an_identifier
+from gradfit.design.choices import Choices
+from gradfit.design.conditions import Named, as_codes, found_in, meeting, notes_on_unmatched
+from gradfit.design.extras import cluster_column, read_arrays
+from gradfit.design.group_codes import NO_GROUP, Label, codes_of, refuse_long_labels
+from gradfit.design.needs import Needs, needs_of
+from gradfit.design.partition import Grouped, partition_by_group, tables_in
+from gradfit.design.planning import plan_for
+from gradfit.design.terms.term import Place
 from gradfit.errors import DataError, OptionError
-from gradfit.runtime.arrays import Floats, Indices
-from gradfit.tables.column import Column, alphabetical_order
-from gradfit.tables.table import Part, Table
+from gradfit.runtime.arrays import Indices
+from gradfit.tables.block import Block
+from gradfit.tables.blocks import Held
+from gradfit.tables.column import Column, joined
+from gradfit.tables.column_type import names_an_identifier
+from gradfit.tables.table import Table
 from gradfit.text import listed, shown
 
-# More than this is a column of measurements, named by mistake.
+# A column with more groups than this holds measurements, and was named by mistake.
 MAX_GROUPS = 100_000
-NO_GROUP = -1
-
-Label = tuple[str, ...]  # A level of each column.
-NumberedLabel = tuple[str, float, str]  # A column, and a cell of it as a number and as a level.
 
 
 class Split(NamedTuple):
     labels: list[Label]
-    sizes: list[int]  # Each group's rows that meet the condition of `where`.
-    ungrouped: int  # Rows that meet it, and lack a value in one of the columns.
-    n: int  # All the rows.
-    # In any order: each group's place among the labels, its table or stream, and its choices.
-    groups: Iterator[tuple[int, Any, Choices]]
-    notes: list[str]  # On reading the table.
-    not_rows: Counter[str]  # The records that the reader skipped, by their reason.
-    any_case: list[str]  # The columns that mark the groups, and whose case is ignored.
+    sizes: list[int]  # Each group has this many rows that meet the condition of `where`.
+    ungrouped: int  # This many rows meet it, and lack a value in a column that marks the groups.
+    n: int
+    # Each group comes with its place among the labels, its table and its choices, in any order.
+    groups: Iterator[tuple[int, Table, Choices]]
+    notes: list[str]
+    not_rows: Counter[str]  # The records that the reader skipped are counted by their reason.
+    any_case: list[str]  # Case is ignored in these columns among those that mark the groups.
 
 
-def refuse_long_labels(table: Table, by: Sequence[str]) -> None:
-    for name in filter(table.is_typed, map(table.resolve, by)):
-        refuse_long_numbers(name, table.column(name), "group")
+class _Coded(NamedTuple):
+    block: Block
+    codes: Indices  # Each row has its place among this block's own labels.
+    labels: list[Label]
 
 
-def group_columns(table: Table, choices: Choices) -> list[Column]:
-    refuse_long_labels(table, choices.by)
-    return [table.category(name) for name in choices.by]
+class _NumberedLabel(NamedTuple):
+    """A cell of a column that is used both as labels and as numbers."""
+
+    name: str
+    number: float
+    level: str
 
 
-def codes_of(columns: Sequence[Column]) -> tuple[Indices, list[Label]]:
-    """Each row's group, or `NO_GROUP`, and the groups in the order that levels have as terms."""
-    rows = np.flatnonzero(~np.logical_or.reduce([column.missing for column in columns]))
-    numbers, firsts = np.zeros(len(rows), np.int64), rows[:0]
-    for column in columns:
-        ranks = np.arange(len(column.levels))
-        if not column.ordered:
-            ranks[alphabetical_order(column.levels)] = ranks.copy()
-        pairs = numbers * len(ranks) + ranks[column.values[rows].astype(np.int64)]
-        _, firsts, numbers = np.unique(pairs, return_index=True, return_inverse=True)
-    codes = np.full(len(columns[0].values), NO_GROUP)
-    codes[rows] = numbers
-    levels = ([own.levels[int(k)] for k in own.values[rows[firsts]].tolist()] for own in columns)
-    return codes, list(zip(*levels, strict=True))
+@dataclass
+class _Tally:
+    """What some blocks show of the groups."""
+
+    rows: Counter[Label]
+    inside: Counter[Label]  # These rows meet the condition of `where`.
+    ungrouped: int
+    found: set[Named]
+    numbered: list[_NumberedLabel]
+    any_case: set[str]
+    places: list[Place] = field(default_factory=list)
+
+    def add(self, other: _Tally) -> None:
+        self.rows.update(other.rows)
+        self.inside.update(other.inside)
+        self.ungrouped += other.ungrouped
+        self.found |= other.found
+        self.numbered = list(dict.fromkeys(self.numbered + other.numbered))
+        self.any_case |= other.any_case
+        self.places += other.places
 
 
-def rows_by_code(codes: Indices) -> Iterator[tuple[int, Indices]]:
-    """Each code that some row has, except `NO_GROUP`, with its rows in ascending order."""
-    order = np.argsort(codes, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
-        if len(rows) and codes[rows[0]] != NO_GROUP:
-            yield int(codes[rows[0]]), rows
+def split_groups(table: Table, choices: Choices) -> Split:
+    header, by, planned = table.header, choices.by, plan_for(table.header, choices)
+    if (target := planned.plan.target) and target.is_column and header.find(target.text) in by:
+        raise OptionError(f"{shown(target.text)} is the target, so it cannot mark the groups.")
+    needs = needs_of(header, planned, choices)
+    typed = table.typed_blocks(needs.wanted)
+    coded = typed.blocks.through(partial(_coded, by))
+    tally = _merged(coded.map(partial(_tally, by, choices.where, needs)), choices)
+    labels, groups = _in_order(table, by, list(tally.inside))
+    starts = [0, *accumulate(typed.sizes)]
+    # Every column is read before any fit, so a stray word is the table's fault and not a group's.
+    read = partial(_grouped, needs, frozenset(planned.optional), groups)
+    grouped = coded.through(read, starts[:-1])
+    if isinstance(grouped, Held):
+        tables = tables_in(header, grouped.block)
+    else:
+        sizes = _by_group(tally.rows, groups)
+        place = partial(_place, starts, tally.places)
+        tables = partition_by_group(header, grouped, sizes, needs, place, choices.n_jobs)
+    arrays = read_arrays(choices, header, starts[-1])
 
+    def choices_at(rows: Indices) -> Choices:
+        shares: dict[str, Any] = {option: array.values[rows] for option, array in arrays.items()}
+        return replace(choices, **shares)
 
-def subtable(whole: Table, read: Callable[[str], Column], rows: Indices) -> Table:
-    """Some rows, with each column as `read` gives it for all of them."""
-    part = Part(
-        whole.source,
-        whole.names,
-        len(rows),
-        cache(lambda j: read(whole.names[j])[rows].compacted()),
-        lambda row: whole.place(int(rows[row])),
+    notes = list(dict.fromkeys([*header.notes, *typed.notes]))
+    return Split(
+        labels=labels,
+        sizes=_by_group(tally.inside, groups),
+        ungrouped=tally.ungrouped,
+        n=starts[-1],
+        groups=((k, group, choices_at(rows()) if arrays else choices) for k, group, rows in tables),
+        notes=notes + notes_on_unmatched(choices.where, tally.found),
+        not_rows=typed.skipped,
+        any_case=[name for name in by if name in tally.any_case],
     )
-    return Table([part], whole.reading)
 
 
-def needs_by_group(header: Table, choices: Choices) -> tuple[Needs, set[str]]:
-    """What any group's fit may read, and the columns that it may yet leave out."""
-    optional: list[str] = []
-    plan, _ = plan_for(header, choices, optional.append)
-    if plan.target and plan.target.is_column and header.find(plan.target.text) in choices.by:
-        raise OptionError(f"{shown(plan.target.text)} is the target, so it cannot mark the groups.")
-    return needs_of(header, plan, choices), set(optional)
+def _coded(by: tuple[str, ...], block: Block) -> _Coded:
+    refuse_long_labels(block, by)
+    return _Coded(block, *codes_of([block.category(name) for name in by]))
 
 
-def understood(table: Table, needs: Needs, optional: set[str], name: str) -> Column:
-    """A column as a fit will use it."""
-    if name in needs.levels:
-        return table.category(name)
+def _tally(by: tuple[str, ...], where: str | None, needs: Needs, coded: _Coded) -> _Tally:
+    block, codes, labels = coded
+
+    def counted(codes: Indices) -> Counter[Label]:
+        sizes = np.bincount(codes[codes != NO_GROUP]).tolist()
+        return Counter({label: size for label, size in zip(labels, sizes, strict=False) if size})
+
+    inside = codes if where is None else codes[meeting(block, where)]
+    return _Tally(
+        rows=counted(codes),
+        inside=counted(inside),
+        ungrouped=int(np.count_nonzero(inside == NO_GROUP)),
+        found=found_in(block, where),
+        numbered=_numbered_labels(block, needs),
+        any_case={name for name in by if block.category(name).any_case},
+        places=[block.parts[0].place],
+    )
+
+
+def _merged(tallies: Iterator[_Tally], choices: Choices) -> _Tally:
+    total, names = next(tallies), listed(choices.by)
+    while len(total.inside) <= MAX_GROUPS and (tally := next(tallies, None)):
+        total.add(tally)
+    if len(total.inside) > MAX_GROUPS:
+        raise DataError(f"There are over {MAX_GROUPS:,} groups in {names}, which is the limit.")
+    if not total.inside:
+        meets = " and meets the condition of where" * (choices.where is not None)
+        raise DataError(f"No row has a value in {names}{meets}, so there is no group.")
+    _refuse_merged_labels(total.numbered)
+    return total
+
+
+def _in_order(
+    table: Table, by: tuple[str, ...], found: list[Label]
+) -> tuple[list[Label], dict[Label, int]]:
+    """Return the groups' labels in order, and the place of each label that a block has found."""
+    if table.in_memory:  # Its one block has put them in order already.
+        return found, {label: k for k, label in enumerate(found)}
+    columns = [
+        table.header.in_numeric_order(
+            name, joined([Column("text", np.zeros(1), [x]) for x in texts])
+        )
+        for name, texts in zip(by, zip(*found, strict=True), strict=True)
+    ]
+    codes, labels = codes_of(columns)
+    return labels, dict(zip(found, codes.tolist(), strict=True))
+
+
+def _by_group(counts: Mapping[Label, int], groups: Mapping[Label, int]) -> list[int]:
+    sizes = np.bincount(list(groups.values()), [counts[label] for label in groups])
+    return list(map(int, sizes))
+
+
+def _place(starts: list[int], places: list[Place], row: int) -> str:
+    block = bisect_right(starts, row) - 1
+    return places[block](row - starts[block])
+
+
+def _grouped(
+    needs: Needs, optional: frozenset[str], groups: Mapping[Label, int], coded: _Coded, start: int
+) -> Grouped:
+    block, codes, labels = coded
+    columns = {name: _as_used(block, needs, name in optional, name) for name in needs.wanted.names}
+    places = np.array([*(groups.get(label, NO_GROUP) for label in labels), NO_GROUP])
+    return Grouped(columns, np.arange(start, start + block.n), places[codes])
+
+
+def _as_used(block: Block, needs: Needs, is_optional: bool, name: str) -> Column:
+    if name in needs.wanted.levels:
+        return block.category(name)
     if name in needs.codes:
-        return as_codes(table, name)
+        return as_codes(block, name)
     if name in needs.clusters:
-        return cluster_column(name, table)
+        return cluster_column(name, block)
     try:
-        return table.column(name)
+        return block.column(name)
     except DataError:  # Identifiers often mix numbers and words.
-        if name in optional and names_an_identifier(name):
-            return table.category(name)
+        if is_optional and names_an_identifier(name):
+            return block.category(name)
         raise
 
 
-def numbered_labels(table: Table, needs: Needs) -> list[NumberedLabel]:
-    """The different cells of each column that is used both as labels and as numbers."""
-    found: list[NumberedLabel] = []
+def _numbered_labels(block: Block, needs: Needs) -> list[_NumberedLabel]:
+    cells = []
     for name in sorted(needs.twofold - needs.codes):
-        if not table.is_typed(name) and (numbers := table.column(name)).kind == "number":
-            labels = table.category(name)
+        if not block.is_typed(name) and (numbers := block.column(name)).kind == "number":
+            labels = block.category(name)
             codes, firsts = np.unique(labels.values[present := ~labels.missing], return_index=True)
             pairs = zip(numbers.values[present][firsts].tolist(), codes.tolist(), strict=True)
-            found += [(name, number, labels.levels[int(code)]) for number, code in pairs]
-    return found
+            cells += [_NumberedLabel(name, number, labels.levels[int(k)]) for number, k in pairs]
+    return cells
 
 
-def refuse_merged_labels(cells: Iterable[NumberedLabel]) -> None:
+def _refuse_merged_labels(cells: Iterable[_NumberedLabel]) -> None:
     """A group's table holds a column in just one way."""
     seen: dict[tuple[str, float], str] = {}
     for name, number, level in cells:
@@ -135,46 +228,3 @@ def refuse_merged_labels(cells: Iterable[NumberedLabel]) -> None:
                 "also used as numbers, which would merge them. With by, use it in only one way, or "
                 "make a copy of it for the other."
             )
-
-
-def wanted_groups(table: Table, where: str | None, codes: Indices) -> tuple[Indices, Indices, int]:
-    """The groups with rows that meet the condition, how many each has, and how many have none."""
-    inside = codes if where is None else codes[meeting(table, where)]
-    wanted, sizes = np.unique(inside[inside != NO_GROUP], return_counts=True)
-    return wanted, sizes, int(np.count_nonzero(inside == NO_GROUP))
-
-
-def refuse_count(count: int, choices: Choices) -> None:
-    if count > MAX_GROUPS:
-        raise DataError(
-            f"There are over {MAX_GROUPS:,} groups in {listed(choices.by)}, which is the limit."
-        )
-    if not count:
-        meets = " and meets the condition of where" * (choices.where is not None)
-        raise DataError(f"No row has a value in {listed(choices.by)}{meets}, so there is no group.")
-
-
-def choices_at(choices: Choices, arrays: dict[str, Floats], rows: Indices) -> Choices:
-    return replace(choices, **{name: values[rows] for name, values in arrays.items()})  # type: ignore[arg-type]
-
-
-def split_table(table: Table, choices: Choices) -> Split:
-    if not table.n:
-        raise DataError(f"{table.source} has no rows.")
-    needs, optional = needs_by_group(table, choices)
-    codes, labels = codes_of(by := group_columns(table, choices))
-    wanted, sizes, ungrouped = wanted_groups(table, choices.where, codes)
-    refuse_count(len(wanted), choices)
-    # Before any fit, so that a stray word is the table's fault and not one group's.
-    columns = {name: understood(table, needs, optional, name) for name in needs.names}
-    refuse_merged_labels(numbered_labels(table, needs))
-    arrays, places = arrays_in(table, table.n, choices), np.full(len(labels) + 1, NO_GROUP)
-    places[wanted] = np.arange(len(wanted))
-    groups = (
-        (k, subtable(table, columns.__getitem__, rows), choices_at(choices, arrays, rows))
-        for k, rows in rows_by_code(places[codes])
-    )
-    notes = table.notes + idle_notes(choices.where, found_in(table, choices.where))
-    labels = [labels[k] for k in wanted]
-    any_case = [name for name, own in zip(choices.by, by, strict=True) if own.any_case]
-    return Split(labels, sizes.tolist(), ungrouped, table.n, groups, notes, table.skipped, any_case)

@@ -1,101 +1,52 @@
-"""From the user's choices to the columns and terms to fit."""
+"""From the user's choices to the columns and terms to fit, going by the columns' names alone."""
 
-import math
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-from gradfit.design.selection import is_row_label
-from gradfit.design.terms.expressions import Expression
-from gradfit.design.terms.formula import Plan, Source, parse_formula, parse_target
-from gradfit.design.terms.recipe import Columns
-from gradfit.design.terms.sources import ColumnSource
+from gradfit.design.choices import Choices, names_of
+from gradfit.design.terms.formula import Plan, parse_formula, parse_target
+from gradfit.design.terms.sources import ColumnSource, Source
 from gradfit.errors import OptionError
-from gradfit.tables.column import Column
-from gradfit.tables.table import Table
+from gradfit.tables.block import Block
+from gradfit.tables.layout.header import UNNAMED
 from gradfit.text import listed
 
-# What stands in `Choices` for values that come with each block of the rows.
-ATTACHED: Any = ...
-
-# Why a column of `by` is left out.
+# This is why a column of `by` is left out.
 GROUPS = "it marks the groups"
 
-Names = str | Sequence[str] | None
+_ROW_LABEL = re.compile(
+    r"|row ?_?names?|unnamed: ?0(\.\d+)?|__index_level_\d+__|\.\.\.1|"
+    + re.escape(UNNAMED.format(1)),
+    re.I,
+)
 
 
-@dataclass(frozen=True)
-class Choices:
-    """Which columns and rows to use."""
-
-    target: Any  # A column's name, a formula or an array.
-    features: Names = None
-    drop: Names = None
-    categorical: Names = None
-    where: str | None = None
-    weights: Any = None
-    holdout: float | None = None
-    holdout_by: str | None = None
-    calibrate: float | None = None
-    cluster: Any = None
-    by: tuple[str, ...] = ()  # The columns that mark the groups, under the table's names.
-    intercept: bool = True
-    seed: int = 0
-    # Under a penalty: the categories that are free of it. Each of the others keeps every level.
-    unpenalised: frozenset[str] | None = None
+class Planned(NamedTuple):
+    plan: Plan
+    left_out: dict[str, str]  # Each column that is left out has its reason.
+    optional: list[str]  # The user did not name these, so their values may yet rule them out.
+    uses: dict[str, bool]  # Each column of the plan, as it spells it, is read as levels or not.
 
 
-def seems_complete(table: Table, choices: Choices) -> bool:
-    """Whether plain columns of numbers go straight to the fit, and a glance shows none missing."""
-    part, target = table.parts[0], choices.target
-    extras = [
-        choices.categorical,
-        choices.where,
-        choices.weights,
-        choices.holdout,
-        choices.holdout_by,
-        choices.calibrate,
-        choices.by or None,
-    ]
-    if len(table.parts) > 1 or table.reading.na or any(extra is not None for extra in extras):
-        return False
-    return (not isinstance(target, str) or target in table.names) and all(
-        isinstance(column, Column)
-        and column.kind == "number"
-        and math.isfinite(column.values[:: table.n // 64 + 1].sum())
-        for column in map(part.load, range(len(part.names)))
-    )
-
-
-def names_of(given: Names, table: Table) -> list[str]:
-    """Columns from a list, in which an entry may be several names with commas between."""
-    entries = [] if given is None else [given] if isinstance(given, str) else list(map(str, given))
-    split = (
-        [entry] if table.find(entry) else filter(str.strip, entry.split(",")) for entry in entries
-    )
-    return list(dict.fromkeys(table.resolve(name) for names in split for name in names))
-
-
-def plan_for(
-    table: Table, choices: Choices, reason: Callable[[str], str | None]
-) -> tuple[Plan, dict[str, str]]:
-    """The plan, and the columns left out. It reads only names, and asks `reason` about the rest."""
-    left_out: dict[str, str] = {}
-    categorical = set(names_of(choices.categorical, table))
+def plan_for(header: Block, choices: Choices, unfit: Mapping[str, str] = frozendict()) -> Planned:
+    """`unfit` has the reason for each optional column whose values have ruled it out."""
+    left_out, optional = dict[str, str](), list[str]()
+    categorical = set(names_of(choices.categorical, header))
+    dropped = set(names_of(choices.drop, header))
+    cluster = header.find(choices.cluster) if isinstance(choices.cluster, str) else None
 
     def usable_columns(target: Source | None) -> list[str]:
-        taken = {table.resolve(name) for name in (target.columns if target else ())}
+        taken = {header.resolve(name) for name in (target.columns if target else ())}
         if choices.features is not None:
-            chosen = names_of(choices.features, table)
-            if taken & set(chosen):
-                raise OptionError(
-                    f"{listed(taken & set(chosen))} is the target, so it cannot be a feature too."
-                )
+            chosen = names_of(choices.features, header)
+            if both := taken & set(chosen):
+                raise OptionError(f"{listed(both)} is the target, so it cannot be a feature too.")
             return [name for name in chosen if name not in dropped]
         if isinstance(choices.weights, str):
-            taken.add(table.resolve(choices.weights))
-        for name in table.names:
+            taken.add(header.resolve(choices.weights))
+        for name in header.names:
             if name in dropped:
                 left_out[name] = "it was dropped"
             elif name in choices.by:
@@ -104,69 +55,54 @@ def plan_for(
                 left_out[name] = "it marks the clusters"
             elif name in taken or name in categorical:
                 continue
-            elif is_row_label(name) or name in table.parts[0].row_labels:
+            elif _ROW_LABEL.fullmatch(name) or name in header.row_labels:
                 left_out[name] = "it labels the rows"
-            elif why := reason(name):
-                left_out[name] = why
-        return [name for name in table.names if name not in taken and name not in left_out]
+            elif name in unfit:
+                left_out[name] = unfit[name]
+            else:
+                optional.append(name)
+        return [name for name in header.names if name not in taken and name not in left_out]
 
-    cluster = table.find(choices.cluster) if isinstance(choices.cluster, str) else None
-    dropped, text = set(names_of(choices.drop, table)), choices.target
-    if isinstance(text, str) and "~" in text and not table.find(text):
-        plan = parse_formula(text, table.names, table.find, usable_columns, choices.intercept)
-        used = {
-            table.resolve(name) for term in plan.terms for source in term for name in source.columns
-        }
-        features = used if choices.features is None else set(names_of(choices.features, table))
-        if (features != used and not plan.has_dot) or used & dropped:
-            raise OptionError(
-                "A formula names its own columns. features and drop apply to a bare target, or to "
-                "a dot in the formula."
-            )
-        unused = categorical - set(map(table.resolve, column_uses(table, plan, categorical)))
-        for name in sorted(unused - {cluster, *choices.by}):
+    text = choices.target
+    if isinstance(text, str) and "~" in text and not header.find(text):
+        plan = parse_formula(text, header.names, header.find, usable_columns, choices.intercept)
+        _refuse_other_features(header, plan, choices, dropped)
+    else:
+        target = _bare_target(str(text), header) if isinstance(text, str | int) else None
+        terms = [(ColumnSource(name),) for name in usable_columns(target)]
+        plan = Plan(target, list(terms), choices.intercept)
+    uses = _column_uses(header, plan, categorical)
+    if plan.is_formula:
+        for name in sorted(categorical - {*map(header.resolve, uses), cluster, *choices.by}):
             left_out.setdefault(name, "categorical names it, but the formula does not")
-        return plan, left_out
-    target = _bare_target(str(text), table) if isinstance(text, str | int) else None
-    terms: list[tuple[Source, ...]] = [(ColumnSource(name),) for name in usable_columns(target)]
-    return Plan(target, terms, choices.intercept), left_out
+    return Planned(plan, left_out, optional, uses)
 
 
-def _bare_target(text: str, table: Table) -> Source:
-    """A column, or else arithmetic on columns such as `ret - rf`."""
-    if table.find(text) is None:
+def _refuse_other_features(header: Block, plan: Plan, choices: Choices, dropped: set[str]) -> None:
+    sources = (source for term in plan.terms for source in term)
+    used = {header.resolve(name) for source in sources for name in source.columns}
+    features = used if choices.features is None else set(names_of(choices.features, header))
+    if (features != used and not plan.has_dot) or used & dropped:
+        raise OptionError(
+            "A formula names its own columns. features and drop apply to a bare target, or to a "
+            "dot in the formula."
+        )
+
+
+def _bare_target(text: str, header: Block) -> Source:
+    """A target is a column, or else arithmetic on columns such as `ret - rf`."""
+    if header.find(text) is None:
         is_call = "(" in text and text.endswith(")")
         with suppress(*[] if is_call else [OptionError]):
-            target = parse_target(text, table.names)
-            if is_call or any(map(table.find, target.columns)):
+            target = parse_target(text, header.names)
+            if is_call or any(map(header.find, target.columns)):
                 return target
-    return ColumnSource(table.resolve(text))
+    return ColumnSource(header.resolve(text))
 
 
-def sources_of(plan: Plan) -> list[Source]:
-    terms = [source for term in plan.terms for source in term]
-    return list(dict.fromkeys([plan.target, *terms] if plan.target else terms))
-
-
-def column_uses(table: Table, plan: Plan, categorical: set[str]) -> dict[str, bool]:
-    """The columns that a plan uses, and whether each is read as levels."""
+def _column_uses(header: Block, plan: Plan, categorical: set[str]) -> dict[str, bool]:
     uses: dict[str, bool] = {}
-    for source in sources_of(plan):
+    for source in plan.sources:
         for name, as_category in source.columns.items():
             uses[name] = uses.get(name, True) and as_category
-    return {name: only or table.resolve(name) in categorical for name, only in uses.items()}
-
-
-def used_columns(table: Table, plan: Plan, categorical: set[str]) -> Columns:
-    uses = column_uses(table, plan, categorical).items()
-    columns = {name: (table.category if levels else table.column)(name) for name, levels in uses}
-    for name, levels in uses:
-        if columns[name].labels and not levels and not _needs_labels(plan, name):
-            columns[name] = columns[name].as_numbers()
-    return columns
-
-
-def _needs_labels(plan: Plan, name: str) -> bool:
-    """Whether a column of labelled codes is a term by itself, or is compared with a label."""
-    sources = [source for term in plan.terms for source in term if name in source.columns]
-    return any(own.is_column or name in dict(Expression(own.text).named) for own in sources)
+    return {name: only or header.resolve(name) in categorical for name, only in uses.items()}

@@ -1,126 +1,118 @@
-"""From a table in memory and the user's choices to a recipe, and to the rows in each role."""
+"""From a table and the user's choices to a recipe, and to the rows in each role.
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+Each step is a map over the table's blocks and a merge. A table in memory has one block, so each of
+its steps runs once and copies nothing.
+"""
+
+import math
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
-import numpy as np
-
-from gradfit.design.clusters import numbered
-from gradfit.design.conditions import found_in, meeting
-from gradfit.design.holdout import holdout_for, ordering
-from gradfit.design.matrix import Design, in_sample, plotted_rows
-from gradfit.design.planning import Choices, plan_for
-from gradfit.design.prepared import TRAIN, Prepared
-from gradfit.design.roles import account_of, not_aside, roles_of, selected, set_aside
-from gradfit.design.selection import reason_in
-from gradfit.design.terms.expressions import States
-from gradfit.design.terms.formula import Plan, Source
-from gradfit.design.terms.recipe import Columns, Place, Recipe, learn_target, learn_terms
-from gradfit.errors import DataError, OptionError
-from gradfit.rows import Rows, rows_for
-from gradfit.rows.checks import relative_weights
-from gradfit.runtime.arrays import Floats
-from gradfit.runtime.blocks.budget import fits
-from gradfit.runtime.blocks.series import Series
+from gradfit.design.account import TRAIN, account_of
+from gradfit.design.choices import Choices
+from gradfit.design.completeness import left_to_gram, with_complete_columns
+from gradfit.design.designer import Designer, Inspection
+from gradfit.design.extras import EXTRAS
+from gradfit.design.needs import needs_of
+from gradfit.design.planning import Planned, plan_for
+from gradfit.design.prepared import Prepared
+from gradfit.design.profiles import Profiles
+from gradfit.design.roles import Assigned, Usable, assign_roles, keep_usable
+from gradfit.design.survey import Surveyed, Surveyor
+from gradfit.design.terms.recipe import Recipe
+from gradfit.design.terms.sources import Columns
+from gradfit.runtime.blocks.budget import Budget, fits
+from gradfit.tables.blocks import Blocks, Held
 from gradfit.tables.column import label
-from gradfit.tables.table import Table, TooLarge
+from gradfit.tables.source import rows_in_block
+from gradfit.tables.table import Table
 from gradfit.text import listed, shown
+lazy from gradfit.runtime.blocks.local import LocalStore, Run
 
 
-@dataclass
-class InMemory(Prepared):
-    designs: dict[str, Design]
-
-    def rows(self, role: str, n_jobs: int | None) -> Rows:
-        design = self.designs[role]
-        return rows_for(
-            design.X,
-            design.y,
-            relative_weights(design.weights, "weights"),
-            intercept=self.recipe.intercept,
-            clusters=None if design.clusters is None else numbered(design.clusters),
-            names=self.recipe.names,
-            n_jobs=n_jobs,
-        )
-
-    def each(self, works: Mapping[str, Callable[[Design], Any]]) -> dict[str, list[Any]]:
-        return {role: [work(self.designs[role])] for role, work in works.items()}
-
-    def series(self, role: str, work: Callable[[Design], Floats], count: int) -> list[Series]:
-        return list(map(Series, work(self.designs[role])))
-
-    def plotted(self, role: str) -> Design:
-        design = self.designs[role]
-        rows = plotted_rows(len(design.y))
-        return replace(
-            design,
-            X=[],
-            y=design.y[rows],
-            weights=None if design.weights is None else design.weights[rows],
-            columns={name: column[rows] for name, column in design.columns.items()},
-            clusters=None,
-            place=in_sample,
-        )
+def prepare(table: Table, choices: Choices) -> Prepared:
+    widest = plan_for(table.header, choices)
+    if table.in_memory and (assumed := left_to_gram(table.header, widest, choices)):
+        prepared = _prepare(table, choices, widest, assumed)
+        if not prepared.account.missing and prepared.has_finite_gram():
+            return prepared
+    return _prepare(table, choices, widest)
 
 
-def prepare(table: Table, choices: Choices, complete: bool) -> Prepared:
-    """`complete` assumes that no value is missing, for a caller who will find out if one is."""
-    if not table.n:
-        raise DataError(f"{table.source} has no rows.")
-    inside = None if choices.where is None else meeting(table, choices.where)
-    order = Series(ordering(table, choices.holdout_by, inside)) if choices.holdout_by else None
-    holdout = holdout_for(table.n if inside is None else int(inside.sum()), choices, order)
-    aside = set_aside(inside, *holdout.chosen(table, inside, 0, 0))
-    training = not_aside(aside)
-    reason = partial(reason_in, table, slice(None) if training is None else training, complete)
-    plan, left_out = plan_for(table, choices, reason)
-    selection = selected(table, plan, choices)
-    complete = complete and not np.isnan(selection.extras.get("cluster", 0.0)).any()
-    roles, counts = roles_of(selection, aside, complete)
-    counts.refuse_no_training()
-    counts.found = found_in(table, choices.where)
-    columns, _, place = selection.at(roles[TRAIN])
-    refuse_text_target(plan.target, columns, place)
-    recipe = learn_recipe(plan, columns, choices, table, {})
-    made = recipe.row_values - (0 if aside or counts.incomplete else recipe.plain_columns)
-    if not fits(8 * table.n * made, table.reading.memory):
-        raise TooLarge
-    designs = {role: selection.design(recipe, rows, role == TRAIN) for role, rows in roles.items()}
-    for role in [role for role in designs if role != TRAIN]:
-        designs[role].refuse_infinite(recipe)
-        counts.unseen[role] = designs[role].unseen
-    notes = table.notes + notes_on_codes(columns)
-    account = account_of(table, table.n, choices, counts, left_out, notes, table.skipped)
-    return InMemory(recipe, account, {role: len(own.y) for role, own in designs.items()}, designs)
+def _prepare(
+    table: Table, choices: Choices, widest: Planned, complete: frozenset[str] = frozenset()
+) -> Prepared:
+    """`widest` has every column that might do. The `complete` are assumed to lack no value."""
+    header = table.header
+    wanted = needs_of(header, widest, choices).wanted
+    typed = table.typed_blocks(wanted)
+    assigned, holdout = assign_roles(header, typed, choices)
+    # Blocks in a store have a thread each already.
+    scan = partial(with_complete_columns, wanted.names, choices.n_jobs if table.in_memory else 1)
+    scanned = _knowing(assigned, complete) if complete else assigned.through(scan)
+    surveyor = Surveyor(header, choices, scanned, typed.sizes, holdout.training)
+    planned, surveyed = _choose_columns(surveyor, widest)
+    recipe, counts = surveyor.recipe(planned, surveyed), surveyed.census.counts
+
+    usable, inspection = surveyed.usable, surveyed.inspection
+    if isinstance(usable, Held):
+        usable, designer = _from_memory(surveyor, recipe, usable)
+    else:  # Later passes need to search only the columns in which this one found a value missing.
+        complete = frozenset([*planned.uses, *EXTRAS.values()]).difference(counts.missing)
+        designer = surveyor.designer(recipe, usable, max(typed.sizes))
+        usable = keep_usable(_knowing(assigned, complete), planned, choices)
+    if inspection is None or inspection.designer.recipe != recipe:
+        inspection = Inspection(designer)
+        for findings in usable.map(designer.inspect):
+            inspection.add(findings)
+
+    notes = _notes_on_codes(surveyed.census.examples or {})
+    account = account_of(header, typed, choices, planned.left_out, counts, inspection.unseen, notes)
+    sizes = {role: count - inspection.unseen[role] for role, count in counts.used.items()}
+    return Prepared(account, sizes, header, usable, inspection, choices.n_jobs)
 
 
-def learn_recipe(
-    plan: Plan,
-    columns: Columns,
-    choices: Choices,
-    header: Table,
-    states: dict[Source, States],
-) -> Recipe:
-    """From the training rows. What transforms learn may have been learnt already, as `states`."""
-    target = learn_target(plan.target, columns, states) if plan.target else None
-    factors, terms = learn_terms(plan, columns, choices.unpenalised, states)
-    variables = {name: column.variable for name, column in columns.items()}
-    any_case = [name for name, column in columns.items() if column.any_case]
-    na, conventions = list(header.reading.na), header.conventions(list(columns), any_case)
-    recipe = Recipe(variables, target, factors, terms, plan.intercept, na, conventions)
-    if recipe.intercept and "Intercept" in variables and "Intercept" in recipe.inputs:
-        raise DataError(
-            "The column 'Intercept' has the name of the model's own. Rename it, or use --drop."
-        )
-    if not recipe.width + recipe.intercept:
-        raise OptionError("The model has no terms at all.")
-    recipe.refuse_too_wide()
-    return recipe
+def _knowing(blocks: Blocks[Assigned], complete: frozenset[str]) -> Blocks[Assigned]:
+    return blocks.through(partial(replace, complete=complete))
 
 
-def notes_on_codes(columns: Columns) -> list[str]:
+def _choose_columns(surveyor: Surveyor, widest: Planned) -> tuple[Planned, Surveyed]:
+    """Leave out the columns that their values rule out, and survey the rest."""
+
+    def plan_by(profiles: Profiles) -> Planned:
+        unfit = {name: why for name, profile in profiles.items() if (why := profile.reason)}
+        return plan_for(surveyor.header, surveyor.choices, unfit) if unfit else widest
+
+    if not (optional := widest.optional):
+        return widest, surveyor.survey(widest)
+    # What a transform learns takes passes, which a wrong guess at the plan would waste.
+    if len(surveyor.sizes) == 1 or any(source.learns for source in widest.plan.sources):
+        planned = plan_by(surveyor.profiles(optional, first_only=False))
+        return planned, surveyor.survey(planned)
+    guess = plan_by(surveyor.profiles(optional, first_only=True))
+    surveyed = surveyor.survey(guess, optional)
+    planned = plan_by(surveyed.census.profiles)
+    return planned, surveyed if planned.plan == guess.plan else surveyor.survey(planned)
+
+
+def _from_memory(
+    surveyor: Surveyor, recipe: Recipe, held: Held[Usable]
+) -> tuple[Blocks[Usable], Designer]:
+    """Make the designs now if they fit the memory, or else cut the rows into blocks."""
+    usable, choices, memory = held.block, surveyor.choices, surveyor.header.reading.memory
+    n, shared = usable.selection.n, recipe.plain_columns if usable.rows[TRAIN] is None else 0
+    if fits(8 * n * (recipe.row_values - shared), memory):
+        designs = {role: usable.in_role(role).design(recipe, False) for role in usable.rows}
+        return held, Designer(recipe, n, choices.seed, held=designs)
+    budget = Budget.of(memory)
+    size = rows_in_block(len(usable.selection.columns), budget)
+    count = math.ceil(n / size)
+    runs = [Run.of(partial(usable.slice, k, count)) for k in range(count)]
+    store = LocalStore(runs, budget, choices.n_jobs)
+    return store, surveyor.designer(recipe, store, min(size, n))
+
+
+def _notes_on_codes(columns: Columns) -> list[str]:
     """A label may show that a number is no measurement, or that 1 is yes and 2 is no."""
     codes = {
         name: listed(f"{label('number', code)} = {text}" for code, text in column.labels.items())
@@ -132,13 +124,3 @@ def notes_on_codes(columns: Columns) -> list[str]:
         "missing value, give its label to --na."
         for name, pairs in codes.items()
     ]
-
-
-def refuse_text_target(source: Source | None, columns: Columns, place: Place) -> None:
-    if source and source.is_column and (value := columns[source.text]).kind in ("text", "date"):
-        first, text = value.values[0], value.kind == "text"
-        raise DataError(
-            f"The target {shown(source.text)} must hold numbers, but it holds "
-            f"{'text' if text else 'dates'} such as "
-            f"{shown(value.levels[int(first)] if text else label('date', first))} {place(0)}."
-        )

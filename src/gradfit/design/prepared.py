@@ -1,76 +1,102 @@
-"""A table that is ready to fit, whether its rows are in memory or in blocks."""
+"""A table that is ready to fit."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from operator import itemgetter
 
-from gradfit.design.matrix import Design
-from gradfit.design.terms.recipe import Recipe
+import numpy as np
+
+from gradfit.design.account import TRAIN, Account
+from gradfit.design.clusters import Numbering, numbered
+from gradfit.design.designer import Inspection
+from gradfit.design.matrix import Design, joined_samples
+from gradfit.design.roles import Usable
 from gradfit.inference.scores import Score, scores_from
+from gradfit.rows import DenseRows, Rows, rows_for
+from gradfit.rows.checks import relative_weights
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.blocks.series import Series
-lazy from gradfit.rows import Rows
-
-# What a complete row can be for.
-TRAIN, TEST, CALIBRATION = "train", "test", "calibration"
-# What an account has in place of a column's name, for weights that were given as values.
-ARRAY_WEIGHTS = "an array"
+from gradfit.solvers.fit import Fit
+from gradfit.tables.block import Block
+from gradfit.tables.blocks import Blocks, Held, as_series, computed_once
+lazy from gradfit.rows.partitioned import PartitionedRows, run_first_pass
 
 
-@dataclass(frozen=True)
-class Account:
-    """What became of the table's rows and columns."""
+class Prepared:
+    def __init__(
+        self,
+        account: Account,
+        counts: dict[str, int],
+        header: Block,
+        blocks: Blocks[Usable],
+        inspection: Inspection,
+        n_jobs: int | None,
+    ) -> None:
+        """`counts` has the number of rows in each role that was asked for."""
+        self.account, self.counts, self.recipe = account, counts, inspection.designer.recipe
+        self._header, self._blocks, self._n_jobs = header, blocks, n_jobs
+        self._inspection, self._designer = inspection, inspection.designer
 
-    source: str
-    rows: int  # Fitted.
-    rows_held_out: int
-    rows_dropped: int  # For a missing value.
-    missing: dict[str, int]  # Rows by column.
-    left_out: dict[str, str]  # Columns, and why.
-    weights: str | None
-    notes: list[str]
-    # Model files up to format 2 have neither of these.
-    rows_calibration: int = 0
-    # Every other row, under its one reason, which is a phrase such as "rows with a weight of zero".
-    skipped: dict[str, int] = field(default_factory=dict)
+    def rows(self, role: str) -> Rows:
+        if isinstance(self._blocks, Held):
+            return self._held_training_rows if role == TRAIN else self._held_rows(role)
+        keys, slices = self._inspection.clusters if role == TRAIN else None, self._designer.slices
+        numbering = None if keys is None else Numbering.of(keys, self._header)
+        places = list(range(slices)) * len(self._blocks)
+        raw_rows = partial(self._designer.raw_rows, role, numbering)
+        store = self._blocks.repeated(slices).through(raw_rows, places)
+        return PartitionedRows(
+            store,
+            self._inspection.first_pass
+            if role == TRAIN
+            else run_first_pass(store, self.recipe.intercept),
+            label_counts=() if keys is None else (len(keys),),
+            names=self.recipe.names,
+            n_jobs=self._n_jobs,
+        )
 
-    @property
-    def rows_skipped(self) -> int:
-        return sum(self.skipped.values())
+    def each[T](self, works: Mapping[str, Callable[[Design], T]]) -> dict[str, list[T]]:
+        """Work on the rows of some roles in one pass, and return the result for each slice."""
+        blocks = list(self._blocks.map(partial(self._designer.each, works)))
+        return {role: [result for block in blocks for result in block[role]] for role in works}
 
-    @property
-    def rows_read(self) -> int:
-        """All the records of the source."""
-        used = self.rows + self.rows_held_out + self.rows_calibration
-        return used + self.rows_dropped + self.rows_skipped
-
-
-@dataclass
-class Prepared(ABC):
-    recipe: Recipe
-    account: Account
-    counts: dict[str, int]  # The rows in each role that has any.
-
-    @abstractmethod
-    def rows(self, role: str, n_jobs: int | None) -> Rows: ...
-
-    @abstractmethod
-    def each(self, works: Mapping[str, Callable[[Design], Any]]) -> dict[str, list[Any]]:
-        """For some roles, the results on each block of their rows, in one pass."""
-
-    @abstractmethod
     def series(self, role: str, work: Callable[[Design], Floats], count: int) -> list[Series]:
-        """`work` gives `count` series of numbers for the rows."""
+        """`work` gives `count` series of numbers for the rows of a design."""
+        slices = self._blocks.through(partial(self._designer.each, {role: work}))
+        values = computed_once(slices, lambda it: np.hstack([np.empty((count, 0)), *it[role]]))
+        return [as_series(values.through(itemgetter(k))) for k in range(count)]
 
-    @abstractmethod
     def plotted(self, role: str) -> Design:
-        """A few of the rows, with their columns but no X."""
+        """Return a few of the rows, with their columns but no X."""
+        samples = self._inspection.samples[role]
+        return samples[0] if len(samples) == 1 else joined_samples(samples)
 
-    def scores(self, roles: Sequence[str], fits: Sequence[Any]) -> list[Score]:
+    def scores(self, roles: Sequence[str], fits: Sequence[Fit]) -> list[Score]:
         found = self.each(dict.fromkeys(roles, partial(Design.tallies, fits=fits))) if roles else {}
         return [score for role in roles for score in scores_from(role, fits, found[role])]
 
     def refuse_infinite(self) -> None:
         self.each({TRAIN: partial(Design.refuse_infinite, recipe=self.recipe)})
+
+    def has_finite_gram(self) -> bool:
+        """Compute the Gram matrix of training rows in memory, which keep it for the fit."""
+        rows = self._held_training_rows
+        with np.errstate(all="ignore"):
+            return isinstance(rows, DenseRows) and bool(np.isfinite(rows.prefetch_gram()).all())
+
+    @cached_property
+    def _held_training_rows(self) -> Rows:
+        return self._held_rows(TRAIN)
+
+    def _held_rows(self, role: str) -> Rows:
+        assert self._designer.held is not None
+        design = self._designer.held[role]
+        return rows_for(
+            design.X,
+            design.y,
+            relative_weights(design.weights, "weights"),
+            intercept=self.recipe.intercept,
+            labels=(numbered(design.clusters.values),) if design.clusters else (),
+            names=self.recipe.names,
+            n_jobs=self._n_jobs,
+        )

@@ -1,171 +1,169 @@
-"""Sort a table's rows into those to fit, to score and to calibrate on, and account for the rest."""
+"""Give each row its role, by its place in the table, and then keep those that are usable."""
 
-import os
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.design.clusters import cluster_values
-from gradfit.design.conditions import Named, idle_notes
-from gradfit.design.matrix import Selection, as_numbers, checked_weights
-from gradfit.design.planning import Choices, names_of, used_columns
-from gradfit.design.prepared import ARRAY_WEIGHTS, CALIBRATION, TEST, TRAIN, Account
-from gradfit.design.terms.formula import Plan
-from gradfit.errors import DataError
+from gradfit.design.account import CALIBRATION, TEST, TRAIN, Counts
+from gradfit.design.choices import Choices
+from gradfit.design.conditions import meeting
+from gradfit.design.extras import read_arrays, read_extras
+from gradfit.design.holdout import Holdout, ordering
+from gradfit.design.planning import Planned
+from gradfit.design.selection import Selection, training_columns
+from gradfit.design.terms.sources import Columns
 from gradfit.runtime.arrays import Flags, Indices
-from gradfit.tables.table import Table
-from gradfit.text import listed
-
-OUTSIDE = "outside"  # The rows that `where` leaves out.
-_WORDS = {TEST: "held-out", CALIBRATION: "calibration"}
+from gradfit.tables.block import Block
+from gradfit.tables.blocks import Blocks, TypedBlocks, as_series, computed_once
 
 
-@dataclass
-class Counts:
-    """Of rows. Those of several blocks add up."""
+class _Filtered(NamedTuple):
+    block: Block
+    inside: Flags | None  # These rows meet the condition of `where`, if there is one.
 
-    used: Counter[str] = field(default_factory=Counter)  # By role.
-    unseen: Counter[str] = field(default_factory=Counter)  # With a level that training lacks.
-    missing: Counter[str] = field(default_factory=Counter)  # By column.
-    incomplete: int = 0
-    weightless: int = 0
-    outside: int = 0
-    found: set[Named] = field(default_factory=set)  # What `where` names, and some row has.
-
-    def add(self, other: Counts) -> None:
-        for name in "used", "unseen", "missing":
-            getattr(self, name).update(getattr(other, name))
-        self.incomplete += other.incomplete
-        self.weightless += other.weightless
-        self.outside += other.outside
-        self.found |= other.found
-
-    def refuse_no_training(self) -> None:
-        if not self.used[TRAIN]:
-            worst = [name for name, _ in self.missing.most_common()]
-            raise DataError(
-                f"No row is left to fit: values are missing in {listed(worst)}."
-                if worst
-                else "No row is left to fit: none meets the condition of where."
-                if self.outside and not self.weightless
-                else "No row is left to fit: every weight is zero."
-            )
+    @property
+    def eligible(self) -> int:
+        return self.block.n if self.inside is None else int(np.count_nonzero(self.inside))
 
 
-def selected(table: Table, plan: Plan, choices: Choices) -> Selection:
-    categorical = set(names_of(choices.categorical, table))
-    selection = Selection(table, used_columns(table, plan, categorical))
-    if plan.target is None:
-        selection.extras["y"] = as_numbers(choices.target, table, "target")
-    if choices.weights is not None:
-        selection.extras["weights"] = checked_weights(choices.weights, table)
-    if choices.cluster is not None:
-        column = cluster_values(choices.cluster, table)
-        selection.extras["cluster"], selection.cluster_levels = column.values, column.levels
-    return selection
+class _Position(NamedTuple):
+    """Counts of the rows that come before a block, and its share of any arrays."""
+
+    rows: int
+    eligible: int
+    not_held_out: int
+    arrays: Columns
 
 
-def set_aside(
-    inside: Flags | None, held_out: Flags | None, calibrating: Flags | None
-) -> dict[str, Flags]:
-    """`inside` has the rows that meet the condition of `where`, if there is one."""
-    outside = None if inside is None else ~inside
-    pairs = (TEST, held_out), (CALIBRATION, calibrating), (OUTSIDE, outside)
-    return {role: rows for role, rows in pairs if rows is not None}
+@dataclass(frozen=True)
+class Assigned:
+    """A block whose rows have their roles. Here and below, None stands for all the rows."""
+
+    block: Block
+    start: int  # This many rows of the table come before it.
+    arrays: Columns
+    inside: Flags | None
+    roles: dict[str, Flags | None]
+    complete: Container[str] = ()  # These columns are known to lack no value.
 
 
-def not_aside(aside: dict[str, Flags]) -> Flags | None:
-    """None stands for all the rows."""
-    return ~np.logical_or.reduce(list(aside.values())) if aside else None
+@dataclass(frozen=True)
+class Usable:
+    """A plan's columns in one block, and the rows in each role that have values and weight."""
+
+    assigned: Assigned
+    selection: Selection
+    rows: dict[str, Indices | None]
+    counts: Counts
+    share: float = 1.0  # A slice has only this share of the block's rows.
+
+    def in_role(self, role: str) -> Selection:
+        return self.selection.at(self.rows[role])
+
+    def slice(self, k: int, count: int) -> Usable:
+        """Take the `k`th of `count` equal stretches of the rows in each role."""
+        if count == 1:
+            return self
+        sliced: dict[str, Indices | None] = {}
+        for role, rows in self.rows.items():
+            n = self.selection.n if rows is None else len(rows)
+            start, stop = n * k // count, n * (k + 1) // count
+            sliced[role] = np.arange(start, stop) if rows is None else rows[start:stop]
+        assigned = replace(self.assigned, start=self.assigned.start + k)
+        return replace(self, assigned=assigned, rows=sliced, share=self.share / count)
 
 
-def roles_of(
-    selection: Selection, aside: dict[str, Flags], complete: bool
-) -> tuple[dict[str, Indices | None], Counts]:
-    """The usable rows in each role, where None is all. If `complete`, none lacks a value."""
-    inside = ~aside[OUTSIDE] if OUTSIDE in aside else None
-    incomplete, missing = (np.zeros(0, bool), {}) if complete else selection.missing(inside)
-    counts = Counts(missing=Counter(missing), incomplete=int(incomplete.sum()))
-    counts.outside = 0 if inside is None else int(np.count_nonzero(aside[OUTSIDE]))
-    usable, weights = (
-        _among(inside, ~incomplete if missing else None),
-        selection.extras.get("weights"),
-    )
-    if weights is not None and not weights.all():
-        counts.weightless = int(np.sum(weights == 0, where=True if usable is None else usable))
-        usable = _among(weights > 0, usable)
-    wanted = {TRAIN: not_aside(aside), **aside}
-    flags = {role: _among(own, usable) for role, own in wanted.items() if role != OUTSIDE}
-    roles = {role: None if own is None else np.flatnonzero(own) for role, own in flags.items()}
-    for role, rows in roles.items():
-        counts.used[role] = selection.table.n if rows is None else len(rows)
-    return roles, counts
+def assign_roles(
+    header: Block, typed: TypedBlocks, choices: Choices
+) -> tuple[Blocks[Assigned], Holdout]:
+    arrays, starts = read_arrays(choices, header, sum(typed.sizes)), [0, *accumulate(typed.sizes)]
+    where, by = choices.where, choices.holdout_by
+    filtered = typed.blocks.through(lambda block: _Filtered(block, meeting(block, where)))
+    sizes, order = typed.sizes, None
+    if by:
+        order = as_series(computed_once(filtered, lambda it: ordering(it.block, by, it.inside)))
+    if where is not None and order:
+        sizes = order.each(len)
+    elif where is not None and (choices.holdout or choices.calibrate):
+        sizes = list(filtered.map(lambda it: it.eligible))
+    eligible = [0, *accumulate(sizes)]
+    holdout, held = Holdout.of(eligible[-1], choices, order), [0] * len(sizes)
+    # A block's rows for calibration depend on how many rows the earlier blocks hold out.
+    if holdout.calibrating and order:
+        held = order.each(lambda values: int(np.count_nonzero(values >= holdout.edge)))
+    elif holdout.calibrating and holdout.held:
+        held = [
+            int(holdout.at_random(*rows).sum()) for rows in zip(eligible, sizes[:-1], strict=False)
+        ]
+    positions = []
+    for k, held_before in enumerate([0, *accumulate(held)][: len(sizes)]):
+        shares = {option: array[starts[k] : starts[k + 1]] for option, array in arrays.items()}
+        positions.append(_Position(starts[k], eligible[k], eligible[k] - held_before, shares))
+    return filtered.through(partial(_assigned, holdout), positions), holdout
 
 
-def _among(rows: Flags | None, usable: Flags | None) -> Flags | None:
-    return rows if usable is None else usable if rows is None else rows & usable
+def _assigned(holdout: Holdout, filtered: _Filtered, position: _Position) -> Assigned:
+    block, inside = filtered
+    aside: dict[str, Flags] = {}
+    training = inside
+    if holdout.held:
+        held = (
+            ordering(block, holdout.by, inside) >= holdout.edge
+            if holdout.by
+            else holdout.at_random(position.eligible, filtered.eligible)
+        )
+        aside[TEST], training = _spread(held, training), _spread(~held, training)
+    if holdout.calibrating:
+        count = block.n if training is None else int(np.count_nonzero(training))
+        chosen = holdout.for_calibration(position.not_held_out, count)
+        aside[CALIBRATION], training = _spread(chosen, training), _spread(~chosen, training)
+    return Assigned(block, position.rows, position.arrays, inside, {TRAIN: training, **aside})
 
 
-def short_source(table: Table) -> str:
-    """Without the folder, which a saved model should not give away."""
-    path = table.parts[0].path
-    return table.source.removeprefix(f"{path.parent}{os.sep}" if path else "")
+def _spread(chosen: Flags, among: Flags | None) -> Flags:
+    """Turn a flag for each row that is `among` some into a flag for every row."""
+    if among is None:
+        return chosen
+    rows = np.zeros(len(among), bool)
+    rows[among] = chosen
+    return rows
 
 
-def without_folders(text: str, table: Table) -> str:
-    """A saved model names its training files, and not where they are."""
-    for path in table.paths:
-        text = text.replace(str(path), path.name)
-    return text
+def keep_usable(blocks: Blocks[Assigned], planned: Planned, choices: Choices) -> Blocks[Usable]:
+    # Arrays do not travel with the work, since each block has its share of them already.
+    given = {"weights": choices.weights, "cluster": choices.cluster}
+    named = {option: name for option, name in given.items() if isinstance(name, str | int)}
+    return blocks.through(partial(_usable, planned, named))
 
 
-def outside_reason(where: str | None) -> str:
-    return f"rows outside the condition {where}"
+def _usable(planned: Planned, named: Mapping[str, str | int], assigned: Assigned) -> Usable:
+    block, inside = assigned.block, assigned.inside
+    columns = training_columns(block, planned.plan, planned.uses)
+    extras = assigned.arrays | read_extras(named, block)
+    selection = Selection(block.n, block.place, columns, extras)
+    incomplete, missing = selection.missing(inside, assigned.complete)
+    counts = Counts(missing=Counter(missing))
+    usable = inside
+    if inside is not None:
+        counts.outside = block.n - int(np.count_nonzero(inside))
+    if missing:
+        counts.incomplete, usable = int(np.count_nonzero(incomplete)), _both(usable, ~incomplete)
+    if (weights := extras.get("weights")) and not weights.values.all():
+        is_zero = weights.values == 0
+        counts.weightless = int(np.count_nonzero(is_zero if usable is None else is_zero & usable))
+        usable = _both(usable, ~is_zero)
+    rows: dict[str, Indices | None] = {}
+    for role, flags in assigned.roles.items():
+        flags = _both(flags, usable)
+        rows[role] = kept = None if flags is None else np.flatnonzero(flags)
+        counts.used[role] = block.n if kept is None else len(kept)
+    return Usable(assigned, selection, rows, counts)
 
 
-def account_of(
-    table: Table,
-    n: int,
-    choices: Choices,
-    counts: Counts,
-    left_out: dict[str, str],
-    notes: list[str],
-    not_rows: Counter[str],
-) -> Account:
-    """The account of `n` rows, and of the records that the reader found were `not_rows`.
-
-    `counts.used` has each role that was asked for, with its unseen rows.
-    """
-    skipped = {
-        **dict(sorted(not_rows.items())),
-        outside_reason(choices.where): counts.outside,
-        "rows with a weight of zero": counts.weightless,
-    }
-    for role, kind in _WORDS.items():
-        skipped[f"{kind} rows with a level that no training row has"] = counts.unseen[role]
-        if role in counts.used and counts.used[role] == counts.unseen[role]:
-            raise DataError(
-                f"No {kind} row can be scored: each lacks a value, or has a level that no "
-                "training row has."
-            )
-    if not choices.by:  # One group may well lack a level, so the whole table is asked instead.
-        notes += idle_notes(choices.where, counts.found)
-    missing, weights = dict(counts.missing), choices.weights
-    for extra, name in ("(weights)", weights), ("(cluster)", choices.cluster):
-        if isinstance(name, str) and extra in missing:
-            missing[name] = missing.pop(extra)
-    account = Account(
-        short_source(table),
-        counts.used[TRAIN],
-        counts.used[TEST] - counts.unseen[TEST],
-        counts.incomplete,
-        missing,
-        left_out,
-        weights if weights is None or isinstance(weights, str) else ARRAY_WEIGHTS,
-        [without_folders(note, table) for note in notes],
-        counts.used[CALIBRATION] - counts.unseen[CALIBRATION],
-        {reason: rows for reason, rows in skipped.items() if rows},
-    )
-    assert account.rows_read == n + not_rows.total(), f"{account} miscounts its {n} rows."
-    return account
+def _both(some: Flags | None, others: Flags | None) -> Flags | None:
+    return some if others is None else others if some is None else some & others

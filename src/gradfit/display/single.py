@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradfit.design.prepared import Account
+from gradfit.design.account import Account
 from gradfit.display.coefficients import FitColumn, coefficient_sections
 from gradfit.display.remarks import named
 from gradfit.display.scores import score_section

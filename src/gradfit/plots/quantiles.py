@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 lazy import matplotlib.pyplot as plt
 
-from gradfit.design.prepared import TEST
+from gradfit.design.account import TEST
 from gradfit.errors import GradfitError, OptionError
 from gradfit.inference.restrictions import places_of
 from gradfit.plots.axes import axes, legend, plain

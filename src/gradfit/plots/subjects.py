@@ -5,9 +5,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from gradfit.design.account import TRAIN
 from gradfit.design.matrix import Design, predictions_at, rows_at
 from gradfit.design.new_rows import NewRows
-from gradfit.design.prepared import TRAIN
 from gradfit.errors import DataError, OptionError
 from gradfit.results.result import Result, quantiles_of
 from gradfit.rows.checks import checked_weights
@@ -113,7 +113,7 @@ def points_of(
         design = design_of(result, data, y, weights)
         rows, weights = _some(len(design.y), design.weights, most)
         X = rows_at(design.X, rows, len(rows))
-        X = X if isinstance(design.X, list) else X.toarray()
+        X = X if isinstance(X, np.ndarray) else X.toarray()
         columns = {name: column[rows] for name, column in design.columns.items()}
         return Points(fits, X, design.y[rows], weights, result.target, columns)
     if data is None or y is None:

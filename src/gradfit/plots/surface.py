@@ -4,7 +4,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from gradfit.design.prepared import ARRAY_WEIGHTS
+from gradfit.design.account import ARRAY_WEIGHTS
 from gradfit.errors import OptionError
 from gradfit.penalty import Penalty, PenaltyShape
 from gradfit.plots.subjects import Estimator, Points, Subject, fits_of, points_of, result_in

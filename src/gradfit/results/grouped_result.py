@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gradfit.design.prepared import Account
+from gradfit.design.account import Account
 from gradfit.results.coverage import Coverage
 from gradfit.results.result import Result
 from gradfit.tables.column import Conventions, label

@@ -9,8 +9,8 @@ import numpy as np
 from gradfit.design.new_rows import NewRows
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.files import replacing
+from gradfit.tables.block import Block
 from gradfit.tables.files.writing import write_predictions
-from gradfit.tables.table import Table
 
 
 @dataclass
@@ -19,13 +19,13 @@ class PredictedFile:
 
     rows: NewRows
     names: list[str]  # These name the new columns.
-    predict: Callable[[Table], Floats]
+    predict: Callable[[Block], Floats]
     count: int = 0
     empty: int = 0  # These rows have no prediction.
     partial: int = 0  # These rows have a prediction and no interval.
     kept: list[Floats] | None = None  # If it is a list, each block's predictions are added to it.
 
-    def blocks(self, columns: list[str]) -> Iterator[tuple[Table, Floats]]:
+    def blocks(self, columns: list[str]) -> Iterator[tuple[Block, Floats]]:
         for table, values in self.rows.map(lambda block: (block, self.predict(block)), columns):
             self.count += table.n
             empty = np.isnan(values[:, 0])
@@ -36,9 +36,7 @@ class PredictedFile:
             yield table, values
 
     def write(self, path: Path) -> None:
-        header, opened = self.rows.header, self.rows.opened
-        same_types = len(header.paths) == 1 and opened is header
-        same_types |= getattr(opened, "schema", None) is not None
+        header, same_types = self.rows.header, self.rows.table.has_one_schema
         with replacing(path) as draft:
             blocks = self.blocks(header.names)
             write_predictions(header, self.names, blocks, draft, path.name, same_types)

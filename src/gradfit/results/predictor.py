@@ -19,7 +19,7 @@ from gradfit.results.result import Result
 from gradfit.results.routing import Router
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.blocks.collections import example_of, is_dask, lazily
-from gradfit.tables.table import Table
+from gradfit.tables.block import Block
 
 
 class Evaluation(NamedTuple):
@@ -61,7 +61,7 @@ class Predictor:
         values = blocks[0] if len(blocks) == 1 else np.vstack([np.empty((0, len(names))), *blocks])
         if is_partition:
             rows.refuse_guesses()
-        frame = pd.DataFrame(values, rows.header.parts[0].index, names, copy=False)
+        frame = pd.DataFrame(values, rows.header.index, names, copy=False)
         return frame if len(names) > 1 else frame.iloc[:, 0]
 
     def predicted_file(
@@ -117,7 +117,7 @@ class Predictor:
             return Evaluation(group, scores, None)
         return Evaluation(group, scores, IntervalScore.of(level, [p.intervals for p in parts]))
 
-    def _for_blocks(self, rows: NewRows, output: Output, unseen: str) -> Callable[[Table], Floats]:
+    def _for_blocks(self, rows: NewRows, output: Output, unseen: str) -> Callable[[Block], Floats]:
         if self.router:
             return partial(self.router.values, unseen == "error", output)
         return rows.values(partial(output.compute, self._first), self._first.fits)

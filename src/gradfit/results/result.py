@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+from gradfit.design.account import Account
 from gradfit.design.matrix import Design
-from gradfit.design.prepared import Account
 from gradfit.design.terms.recipe import Recipe
 from gradfit.inference.coefficients import Coefficients
 from gradfit.inference.records import Calibration, Inference

@@ -7,9 +7,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from gradfit.design.grouping import NO_GROUP, codes_of, refuse_long_labels, rows_by_code, subtable
-from gradfit.design.matrix import Design, as_numbers, checked_weights, select_for
-from gradfit.design.new_rows import NewRows, scored_in
+from gradfit.design.applying import scored_in, values_in
+from gradfit.design.extras import read_extras
+from gradfit.design.group_codes import NO_GROUP, codes_of, refuse_long_labels, rows_by_code
+from gradfit.design.matrix import Design
+from gradfit.design.selection import new_columns
 from gradfit.design.terms.levels import places_among
 from gradfit.design.terms.recipe import Recipe
 from gradfit.errors import DataError, GradfitError
@@ -17,8 +19,8 @@ from gradfit.results.grouped_result import GroupedResult, Label
 from gradfit.results.outputs import Output
 from gradfit.results.result import Result
 from gradfit.runtime.arrays import Floats, Indices
+from gradfit.tables.block import Block
 from gradfit.tables.column import Column
-from gradfit.tables.table import Table
 from gradfit.text import group_named, listed
 
 
@@ -40,14 +42,14 @@ class Router:
         columns = [Column("text", np.zeros(1), [level], any_case=True) for level in label]
         return self._match(columns)[1][0]
 
-    def values(self, refuses: bool, output: Output, table: Table) -> Floats:
+    def values(self, refuses: bool, output: Output, table: Block) -> Floats:
         """Return the output for the complete rows that have a model, and NaN for the others."""
         values = np.full((table.n, len(output.names)), np.nan)
         for k, rows, part in self._routes(table, refuses, self.recipe.inputs):
             result = self._grouped.results[k]
             with self._naming_group(k):
-                new = NewRows(result.recipe, part, "error" if refuses else "empty", {})
-                values[rows] = new.values(partial(output.compute, result), result.fits)(part)
+                compute = partial(output.compute, result)
+                values[rows] = values_in(result.recipe, refuses, compute, result.fits, part)
         return values
 
     def scored[T](
@@ -55,24 +57,18 @@ class Router:
         refuses: bool,
         score: Callable[[Result, Design], T],
         beside: dict[str, Any],
-        table: Table,
+        table: Block,
     ) -> list[tuple[int, T]]:
         """Score slices of the complete rows, and return each score with its group.
 
         `beside` has any target and weights that the user gave apart from the table.
         """
-        given, scores = beside | table.parts[0].extras, list[tuple[int, T]]()
-        arrays = {
-            name: as_numbers(values, table, name)
-            if name == "target"
-            else checked_weights(values, table)
-            for name, values in given.items()
-        }
+        given, scores = read_extras(beside, table), list[tuple[int, T]]()
         names = self.recipe.inputs if "target" in given else list(self.recipe.variables)
         for k, rows, part in self._routes(table, refuses, names):
             result = self._grouped.results[k]
             with self._naming_group(k):
-                sliced = {name: values[rows] for name, values in arrays.items()}
+                sliced = {name: array.values[rows] for name, array in given.items()}
                 found = scored_in(
                     result.recipe, refuses, partial(score, result), None, sliced, part
                 )
@@ -101,8 +97,8 @@ class Router:
         return codes, [self._groups.get(cast(Label, label)) for label in respelt]
 
     def _routes(
-        self, table: Table, refuses: bool, names: list[str]
-    ) -> Iterator[tuple[int, Indices, Table]]:
+        self, table: Block, refuses: bool, names: list[str]
+    ) -> Iterator[tuple[int, Indices, Block]]:
         """Yield each group that has a model, with its rows and a table of their named columns."""
         grouped, recipe = self._grouped, self.recipe
         refuse_long_labels(table, grouped.by)
@@ -114,10 +110,10 @@ class Router:
             row = int(lost.argmax())
             label = [column.levels[int(column.values[row])] for column in by]
             raise self._no_model(label, matches[codes[row]], table.place(row))
-        columns = select_for(recipe, table, names).columns
+        columns = new_columns(table, recipe, names)
         read = {table.resolve(name): column for name, column in columns.items()}
         for k, rows in rows_by_code(groups):
-            yield k, rows, subtable(table, read.__getitem__, rows)
+            yield k, rows, table.subset(read.__getitem__, rows)
 
     def _no_model(self, label: list[str], group: int | None, place: str) -> DataError:
         grouped = self._grouped

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from msgspec.structs import asdict, replace
 
-from gradfit.design.prepared import Account
+from gradfit.design.account import Account
 from gradfit.history import Epoch, History
 from gradfit.inference.records import Calibration, FitErrors, Inference, Margins
 from gradfit.inference.scores import Score

@@ -25,7 +25,7 @@ from gradfit.tables.files.paths import File
 from gradfit.tables.layout.header import HEAD_ROWS
 from gradfit.tables.layout.records import Records, Rows
 from gradfit.tables.layout.total_hints import Peaks
-from gradfit.tables.table import Part, length
+from gradfit.tables.part import Part, length
 
 # So many bytes are read at a time. More would fall out of the processor's cache.
 READ_BYTES = 1 << 22

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.runtime.blocks.budget import Budget
+from gradfit.tables.block import loose
 from gradfit.tables.cells.objects import Row
 from gradfit.tables.column import Coded, Column, Raw, joined_cells
 from gradfit.tables.files import delimited
@@ -20,7 +21,7 @@ from gradfit.tables.files.encoding import decoded, unpacked
 from gradfit.tables.files.grid import empty_column_notes, grid_part
 from gradfit.tables.files.paths import File
 from gradfit.tables.layout.total_hints import Peaks
-from gradfit.tables.table import Part, length, loose
+from gradfit.tables.part import Part, length
 lazy from gradfit.runtime.blocks.local import LocalStore, Run
 
 # Room is made for this many times the rows that the first chunk suggests.

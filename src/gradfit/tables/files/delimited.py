@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from gradfit.tables.block import loose
 from gradfit.tables.cells.locale_format import MARKS, proved_by
 from gradfit.tables.cells.numbers import could_be_grouped, is_plain
 from gradfit.tables.cells.spellings import MISSING
@@ -20,7 +21,7 @@ from gradfit.tables.files.csv_syntax import quotes_only_text, rows_in, unmarked,
 from gradfit.tables.files.encoding import unpacked
 from gradfit.tables.layout.header import HEAD_ROWS, Header, find_header
 from gradfit.tables.layout.records import gives_units
-from gradfit.tables.table import length, loose
+from gradfit.tables.part import length
 lazy from gradfit.tables.files.arrow import read_csv
 
 # A file of up to this many bytes is quicker to read as a grid than Arrow is to load.

@@ -12,7 +12,7 @@ from gradfit.tables.column import Coded, Column, Raw, Reading
 from gradfit.tables.layout.header import HEAD_ROWS, UNNAMED, find_header  # noqa: F401
 from gradfit.tables.layout.records import Records, Rows
 from gradfit.tables.layout.total_hints import Peaks
-from gradfit.tables.table import Part
+from gradfit.tables.part import Part
 from gradfit.text import counted
 
 

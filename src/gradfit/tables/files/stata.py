@@ -13,7 +13,7 @@ lazy import pyreadstat
 from gradfit.errors import DataError
 from gradfit.tables.column import Column, Raw, label
 from gradfit.tables.frames import memory_part
-from gradfit.tables.table import Part
+from gradfit.tables.part import Part
 
 # A column is a category if more than this share of its different values have labels. With less,
 # the labels mark special codes, such as the top of a scale or a refusal to answer.

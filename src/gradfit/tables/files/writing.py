@@ -16,18 +16,19 @@ lazy import pyarrow as pa
 from gradfit.errors import DataError, OptionError
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.blocks.budget import Budget
+from gradfit.tables.block import Block
 from gradfit.tables.cells.numbers import parse_number
 from gradfit.tables.cells.objects import as_text
 from gradfit.tables.cells.spellings import MISSING
 from gradfit.tables.column import Coded
 from gradfit.tables.layout.header import UNNAMED
-from gradfit.tables.table import Part, Table
+from gradfit.tables.part import Part
 from gradfit.text import printable
 lazy from gradfit.runtime.blocks.spill import Spill
 lazy from gradfit.tables.files.parquet import common_schema, write_parquet
 
 # The blocks of a table, each with the values to add to its rows.
-Blocks = Iterable[tuple[Table, Floats]]
+Blocks = Iterable[tuple[Block, Floats]]
 
 WRITTEN_ROWS = 20_000
 # The gzip program's own. Python's default of 9 takes far longer, and saves little.
@@ -50,7 +51,7 @@ def check_format(path: Path) -> None:
         )
 
 
-def _header(table: Table, added: list[str]) -> list[str]:
+def _header(table: Block, added: list[str]) -> list[str]:
     names = list(table.names)
     for name in added:
         while name in names:  # Such as the output of an earlier prediction.
@@ -59,7 +60,7 @@ def _header(table: Table, added: list[str]) -> list[str]:
     return names
 
 
-def _given_rows(table: Table, names: list[str]) -> Iterator[list[str]]:
+def _given_rows(table: Block, names: list[str]) -> Iterator[list[str]]:
     for part in table.parts:
         assert part.as_given is not None
         order = [part.names.index(name) for name in names]
@@ -69,7 +70,7 @@ def _given_rows(table: Table, names: list[str]) -> Iterator[list[str]]:
 
 
 def write_delimited(
-    header: Table, names: list[str], blocks: Blocks, file: IO[str], ending: str = ""
+    header: Block, names: list[str], blocks: Blocks, file: IO[str], ending: str = ""
 ) -> None:
     """No text becomes a formula, nor on a terminal a command."""
     first, blocks = _peeked(blocks, header)
@@ -113,13 +114,13 @@ def _written(values: Floats, mark: str) -> Iterator[list[list[str]]]:
         yield [text.replace("nan", "").replace(".", mark).split(" ") for text in columns]
 
 
-def _peeked(blocks: Blocks, otherwise: Table) -> tuple[Table, Blocks]:
+def _peeked(blocks: Blocks, otherwise: Block) -> tuple[Block, Blocks]:
     """The first table, and all the blocks."""
     first = list(islice(blocks := iter(blocks), 1))
     return first[0][0] if first else otherwise, chain(first, blocks)
 
 
-def _style_of(table: Table, ending: str) -> tuple[str, str]:
+def _style_of(table: Block, ending: str) -> tuple[str, str]:
     """The delimiter and decimal mark to write: the input's, unless the ending says."""
     delimiter = table.parts[0].delimiter
     if ending.endswith((".tsv", ".tab")):
@@ -134,7 +135,7 @@ def _style_of(table: Table, ending: str) -> tuple[str, str]:
 
 
 def write_predictions(
-    header: Table, names: list[str], blocks: Blocks, path: Path, name: str, same_types: bool
+    header: Block, names: list[str], blocks: Blocks, path: Path, name: str, same_types: bool
 ) -> None:
     """Write to `path` in the format that `name` ends in."""
     name = name.lower()
@@ -152,7 +153,7 @@ def write_predictions(
 
 
 def _write_parquet(
-    header: Table, names: list[str], blocks: Blocks, path: Path, same_types: bool
+    header: Block, names: list[str], blocks: Blocks, path: Path, same_types: bool
 ) -> None:
     """Unless the blocks have the `same_types`, they wait in a spill until all types are known."""
     titles = _header(header, names)
@@ -167,9 +168,10 @@ def _write_parquet(
     write_parquet(path, common_schema([own for own, _ in kept]), (load() for _, load in kept))
 
 
-def _arrow_tables(table: Table, values: Floats, names: list[str], titles: list[str]) -> list[Any]:
-    if all(part.arrow is not None for part in table.parts):
-        given = [[part.arrow.column(name) for name in names] for part in table.parts]
+def _arrow_tables(table: Block, values: Floats, names: list[str], titles: list[str]) -> list[Any]:
+    stored = [part.arrow for part in table.parts if part.arrow is not None]
+    if len(stored) == len(table.parts):
+        given = [[rows.column(name) for name in names] for rows in stored]
     else:
         cells = zip(names, zip(*_given_rows(table, names), strict=True), strict=True)
         columns = (_parquet_column(table, name, own) for name, own in cells)
@@ -188,7 +190,7 @@ def _arrow_tables(table: Table, values: Floats, names: list[str], titles: list[s
     return tables
 
 
-def _parquet_column(table: Table, name: str, cells: tuple[str, ...]) -> Any:
+def _parquet_column(table: Block, name: str, cells: tuple[str, ...]) -> Any:
     """Numbers and dates as such, unless that could lose anything: codes and the rest stay text."""
     with suppress(DataError):
         column = table.column(name)

@@ -23,7 +23,7 @@ from gradfit.tables.layout.header import Header
 from gradfit.tables.layout.ledger import Ledger
 from gradfit.tables.layout.total_hints import Peaks, ends_hint_at_totals, peaks_hint_at_totals
 from gradfit.tables.layout.totals import FEW_ROWS, closes_with_total, find_totals
-from gradfit.tables.table import Part
+from gradfit.tables.part import Part
 
 # These reasons for skipping a record are worded as a model's account shows them.
 UNITS, TOTAL, NOTE = "rows of units", "rows of totals", "rows of notes"

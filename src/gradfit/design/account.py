@@ -1,0 +1,136 @@
+"""What became of each of a table's rows and columns."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+
+from gradfit.design.choices import Choices
+from gradfit.design.conditions import Named, notes_on_unmatched
+from gradfit.design.extras import EXTRAS
+from gradfit.errors import DataError
+from gradfit.tables.block import Block
+from gradfit.tables.blocks import TypedBlocks
+from gradfit.text import listed
+
+# These are the roles that a usable row can have.
+TRAIN, TEST, CALIBRATION = "train", "test", "calibration"
+# An account has this in place of a column's name, for weights that were given as values.
+ARRAY_WEIGHTS = "an array"
+
+
+@dataclass(frozen=True)
+class Account:
+    source: str
+    rows: int  # These were fitted.
+    rows_held_out: int
+    rows_dropped: int  # These lack a value.
+    missing: dict[str, int]  # The rows that lack a value are counted by column.
+    left_out: dict[str, str]  # Each column that was left out has its reason.
+    weights: str | None
+    notes: list[str]
+    rows_calibration: int = 0
+    # Every other row is counted under one reason, such as "rows with a weight of zero".
+    skipped: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def rows_skipped(self) -> int:
+        return sum(self.skipped.values())
+
+    @property
+    def rows_read(self) -> int:
+        """All the records of the source."""
+        used = self.rows + self.rows_held_out + self.rows_calibration
+        return used + self.rows_dropped + self.rows_skipped
+
+
+@dataclass
+class Counts:
+    """Counts of rows, which add up over the blocks."""
+
+    used: Counter[str] = field(default_factory=Counter)  # These are counted by role.
+    missing: Counter[str] = field(default_factory=Counter)  # These are counted by column.
+    incomplete: int = 0
+    weightless: int = 0
+    outside: int = 0  # These do not meet the condition of `where`.
+    found: set[Named] = field(default_factory=set)  # `where` names these, and some row has them.
+
+    def add(self, other: Counts) -> None:
+        self.used.update(other.used)
+        self.missing.update(other.missing)
+        self.incomplete += other.incomplete
+        self.weightless += other.weightless
+        self.outside += other.outside
+        self.found |= other.found
+
+    def refuse_no_training(self) -> None:
+        if self.used[TRAIN]:
+            return
+        if self.missing:
+            why = f"values are missing in {listed(name for name, _ in self.missing.most_common())}"
+        elif self.outside and not self.weightless:
+            why = "none meets the condition of where"
+        else:
+            why = "every weight is zero"
+        raise DataError(f"No row is left to fit: {why}.")
+
+
+def account_of(
+    header: Block,
+    typed: TypedBlocks,
+    choices: Choices,
+    left_out: dict[str, str],
+    counts: Counts,
+    unseen: Counter[str],
+    notes: list[str],
+) -> Account:
+    """`unseen` counts, by role, the used rows that have a level which no training row has."""
+    skipped = {
+        **dict(sorted(typed.skipped.items())),
+        outside_reason(choices.where): counts.outside,
+        "rows with a weight of zero": counts.weightless,
+    }
+    for role, kind in (TEST, "held-out"), (CALIBRATION, "calibration"):
+        skipped[f"{kind} rows with a level that no training row has"] = unseen[role]
+        if role in counts.used and counts.used[role] == unseen[role]:
+            raise DataError(
+                f"No {kind} row can be scored: each lacks a value, or has a level that no "
+                "training row has."
+            )
+    notes = [*dict.fromkeys([*header.notes, *typed.notes]), *notes]
+    if not choices.by:  # One group may well lack a level, so the whole table is asked instead.
+        notes += notes_on_unmatched(choices.where, counts.found)
+    missing, weights = dict(counts.missing), choices.weights
+    for option in "weights", "cluster":
+        if isinstance(name := getattr(choices, option), str) and EXTRAS[option] in missing:
+            missing[name] = missing.pop(EXTRAS[option])
+    account = Account(
+        source=short_source(header),
+        rows=counts.used[TRAIN],
+        rows_held_out=counts.used[TEST] - unseen[TEST],
+        rows_dropped=counts.incomplete,
+        missing=missing,
+        left_out=left_out,
+        weights=weights if weights is None or isinstance(weights, str) else ARRAY_WEIGHTS,
+        notes=[without_folders(note, header) for note in notes],
+        rows_calibration=counts.used[CALIBRATION] - unseen[CALIBRATION],
+        skipped={reason: rows for reason, rows in skipped.items() if rows},
+    )
+    assert account.rows_read == sum(typed.sizes) + typed.skipped.total(), f"{account} miscounts."
+    return account
+
+
+def short_source(header: Block) -> str:
+    """Name the source without its folder, which a saved model should not give away."""
+    path = header.parts[0].path
+    return header.source.removeprefix(f"{path.parent}{os.sep}" if path else "")
+
+
+def without_folders(text: str, header: Block) -> str:
+    """A saved model names its training files, and not where they are."""
+    for path in header.paths:
+        text = text.replace(str(path), path.name)
+    return text
+
+
+def outside_reason(where: str | None) -> str:
+    return f"rows outside the condition {where}"

@@ -1,0 +1,109 @@
+"""Which columns a bare target leaves out for their values: the empty, constant and identifiers.
+
+The profiles of many blocks merge in memory that does not grow. Different values are then counted by
+their smallest hashes (Bar-Yossef and others 2002): exactly if there are few, and otherwise to 1%.
+"""
+
+import zlib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradfit.design.account import TRAIN
+from gradfit.design.roles import Assigned
+from gradfit.errors import DataError
+from gradfit.tables.column import Column
+from gradfit.tables.column_type import names_an_identifier
+
+# This many rows are enough to see that most columns are not constant.
+GLANCE = 64
+# A sketch keeps this many hashes. Its relative error is one over the square root of that.
+HASHES = 8192
+
+
+class Profile(NamedTuple):
+    rows: int
+    missing: int
+    first: float | str | None  # This is the first value that is there, if any is.
+    varies: bool
+    distinct: int = 0  # Different values are counted only if they could be identifiers.
+    hashes: NDArray[np.uint64] | None = None  # These take the place of that count in a sketch.
+
+    def merged(self, other: Profile) -> Profile:
+        firsts = [first for first in (self.first, other.first) if first is not None]
+        hashes = None
+        if self.hashes is not None and other.hashes is not None:
+            hashes = np.union1d(self.hashes, other.hashes)[:HASHES]
+        rows, missing = self.rows + other.rows, self.missing + other.missing
+        varies = self.varies or other.varies or len(set(firsts)) > 1
+        return Profile(rows, missing, firsts[0] if firsts else None, varies, hashes=hashes)
+
+    @property
+    def reason(self) -> str | None:
+        """Why to leave the column out, if there is a reason."""
+        present, distinct, about = self.rows - self.missing, self.distinct, ""
+        if self.missing > present:
+            return f"{self.missing / self.rows:.0%} of it is missing" if present else "it is empty"
+        if not self.varies:
+            return "it is constant"
+        if self.hashes is not None and (distinct := len(self.hashes)) == HASHES:
+            estimate = float(f"{(HASHES - 1) * 2.0**64 / float(self.hashes[-1]):.2g}")
+            distinct, about = min(int(estimate), present), "about "
+        if distinct > 2 and distinct > (0.5 if present > 100 else 0.8) * present:
+            values = f"{about}{distinct:,} different values"
+            return f"it is an identifier, with {values} in {present:,} rows"
+        return None
+
+
+type Profiles = dict[str, Profile]
+
+
+def profiles_of(names: Iterable[str], as_sketches: bool, assigned: Assigned) -> Profiles:
+    """Profile some columns on the training rows of one block. Only sketches can be merged."""
+    block, rows = assigned.block, assigned.roles[TRAIN]
+
+    def profile(name: str, column: Column) -> Profile:
+        column = column if rows is None else column[rows]
+        return _profile(name, column, name in assigned.complete, as_sketches)
+
+    profiles = {}
+    for name in names:
+        try:
+            profiles[name] = profile(name, block.column(name))
+        except DataError:  # Identifiers often mix numbers and words.
+            if not names_an_identifier(name):
+                raise
+            profiles[name] = profile(name, block.category(name))
+            if not profiles[name].reason:
+                raise
+    return profiles
+
+
+def merged_profiles(earlier: Profiles, later: Profiles) -> Profiles:
+    return {name: earlier[name].merged(later[name]) for name in later}
+
+
+def _profile(name: str, column: Column, is_complete: bool, as_sketch: bool) -> Profile:
+    values, is_text = column.values, column.kind == "text"
+    if not is_complete and (missing := column.missing).any():
+        values = values[~missing]
+    first = float(values[0]) if len(values) else None
+    varies = bool((values[:GLANCE] != first).any() or (values != first).any())
+    rows = len(column.values)
+    level = column.levels[int(first)] if is_text and first is not None else first
+    profile = Profile(rows, rows - len(values), level, varies)
+    is_counter = column.kind == "number" and names_an_identifier(name)
+    if not (is_text or (is_counter and (values == np.round(values)).all())):
+        return profile
+    distinct = np.unique(values)
+    if not as_sketch:
+        return profile._replace(distinct=len(distinct))
+    if is_text:  # A level's code differs from block to block, and its text does not.
+        texts = (column.levels[int(k)] for k in distinct.tolist())
+        distinct = np.array([zlib.crc32(text.encode(errors="replace")) for text in texts], float)
+    bits = (distinct + 0.0).view(np.uint64)
+    for factor in 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0x9E3779B97F4A7C15:
+        bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(factor)
+    return profile._replace(hashes=np.unique(bits)[:HASHES].copy())

@@ -1,1 +1,0 @@
-"""The preparation of tables that are read a block at a time."""

@@ -1,0 +1,297 @@
+"""Rows that are in memory together, whose columns are understood only when they are asked for."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+lazy import difflib
+
+import numpy as np
+
+from gradfit.errors import DataError
+from gradfit.runtime.arrays import Indices
+from gradfit.tables.cells.locale_format import MARKS, likeliest
+from gradfit.tables.cells.measures import MULTIPLIERS
+from gradfit.tables.cells.numbers import parse_number
+from gradfit.tables.cells.parsing import Cells, Context, lacks_its_unit
+from gradfit.tables.cells.spellings import (
+    Counts,
+    Spelling,
+    counts_of,
+    joint_counts,
+    new_spelling,
+    plain_spelling,
+    training_spelling,
+)
+from gradfit.tables.column import (
+    DAYS,
+    Coded,
+    Column,
+    Conventions,
+    Raw,
+    Reading,
+    Variable,
+    as_cells,
+    joined,
+    key,
+    label,
+)
+from gradfit.tables.column_type import ColumnType, examine, reconcile
+from gradfit.tables.part import Part
+from gradfit.text import listed, shown
+
+
+class Block:
+    """The rows of one or more parts with the same columns.
+
+    A block is a whole table, unless it is given the `types` that all the table's blocks agreed on.
+    """
+
+    def __init__(
+        self, parts: list[Part], reading: Reading, types: Mapping[str, ColumnType] | None = None
+    ) -> None:
+        first = parts[0]
+        for part in parts[1:]:
+            part.refuse_other_columns(first)
+        self.paths = [part.path for part in parts if part.path]
+        self.skipped = sum((part.skipped for part in parts if part.skipped), Counter[str]())
+        self.source = first.source + f" and {len(parts) - 1} more" * (len(parts) > 1)
+        self.parts = [part for part in parts if part.n] or [first]
+        self.reading, self.names, self.n = reading, first.names, sum(part.n for part in parts)
+        self.index, self.extras, self.row_labels = first.index, first.extras, first.row_labels
+        # These are the decimal marks and orders of day and month that were taken without proof.
+        self.guesses: set[tuple[tuple[str, str], str | None]] = set()
+        self._is_whole, self._types = types is None, types or {}
+        self._positions = [{name: j for j, name in enumerate(part.names)} for part in self.parts]
+        self._columns: dict[str, Column] = {}
+        self._categories: dict[str, Column] = {}
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for part in self.parts for note in part.notes))
+
+    @property
+    def decimal(self) -> str:
+        """The decimal mark of the first file."""
+        return self.reading.decimal or ("," if self.parts[0].proves(MARKS) == {","} else ".")
+
+    def place(self, row: int) -> str:
+        for part in self.parts:
+            if row < part.n:
+                break
+            row -= part.n
+        return part.place(row)
+
+    def find(self, name: str) -> str | None:
+        """Find the column of this name, or else the only one that differs in case, spaces or _."""
+        if name in self._positions[0]:
+            return name
+        alike = [other for other in self.names if loose(other) == loose(name)]
+        return alike[0] if len(alike) == 1 else None
+
+    def resolve(self, name: str) -> str:
+        if (found := self.find(name)) is not None:
+            return found
+        keys = {key(other): other for other in self.names}
+        advice = f"It has {listed(self.names, 30)}."
+        if nearest := difflib.get_close_matches(key(name)[:200], keys, n=1, cutoff=0.5):
+            advice = f"Did you mean {shown(keys[nearest[0]])}?"
+        raise DataError(f"{self.source} has no column {shown(name)}. {advice}")
+
+    def is_among(self, name: str, names: Sequence[str]) -> bool:
+        return self.find(name) in map(self.find, names)
+
+    def raw(self, name: str) -> list[Raw]:
+        """Return each part's share of a column, as its reader gave it."""
+        return [part.load(at[name]) for part, at in zip(self.parts, self._positions, strict=True)]
+
+    def is_typed(self, name: str) -> bool:
+        """Whether the column came as something other than cells of text."""
+        if name in self._types:
+            return self._types[name].is_typed
+        return all(isinstance(raw, Column) for raw in self.raw(name))
+
+    def column(self, name: str) -> Column:
+        """Read a column as what it seems to hold."""
+        if (name := self.resolve(name)) not in self._columns:
+            self._columns[name] = self._understood(name)
+        return self._columns[name]
+
+    def category(self, name: str, known: frozenset[str] | None = None) -> Column:
+        """Read a column as levels. For new rows, `known` has the levels of the model."""
+        name = self.resolve(name)
+        if known is not None:
+            return self._levels(name, known)
+        if name not in self._categories:
+            column = self._levels(name, None)
+            # It takes all of a table's levels to show that they are numbers.
+            column = self.in_numeric_order(name, column) if self._is_whole else column
+            self._categories[name] = column
+        return self._categories[name]
+
+    def read_as(self, name: str, variable: Variable) -> Column:
+        """Read a column as the numbers, dates or flags that a model expects."""
+        name = self.resolve(name)
+        self._columns[name] = self._read_as(name, self.raw(name), variable)
+        return self._columns[name]
+
+    def subset(self, read: Callable[[str], Column], rows: Indices) -> Block:
+        """Take some rows, with each column as `read` gives it for all of them."""
+        load = cache(lambda j: read(self.names[j])[rows].compacted())
+        part = Part(self.source, self.names, len(rows), load, lambda k: self.place(int(rows[k])))
+        part.row_labels = self.row_labels
+        return Block([part], self.reading)
+
+    def in_numeric_order(self, name: str, column: Column) -> Column:
+        """Sort levels that are all numbers by their value, unless that would merge any."""
+        if column.kind != "text" or column.ordered:
+            return column
+        numbers = Cells(name, column.levels, self.context(self.parts[0], name)).plain_numbers()
+        if numbers and numbers.habit == self.parts[0].delimiter == "," != self.reading.decimal:
+            return column  # They are lists, such as 1,2.
+        levels = numbers and numbers.as_text()
+        if not levels or len(levels.levels) < len(column.levels):
+            return column
+        return replace(levels, values=column.recoded(levels.values))
+
+    def spelling(self, name: str, counts: Counts | None, known: frozenset[str] | None) -> Spelling:
+        """Decide how to read the levels of a column whose cells have these `counts`."""
+        is_tidied = any(self._is_tidied(part, name) for part in self.parts)
+        plain = plain_spelling(is_tidied, self.reading.na)
+        any_case = self.is_among(name, self.reading.any_case)
+        if known is None:
+            return training_spelling(name, counts, plain, any_case)
+        return new_spelling(counts, plain, known, any_case)
+
+    def conventions(self, names: Sequence[str], any_case: list[str]) -> Conventions:
+        """Return what a model keeps of how these columns were read."""
+        reading = self.reading
+        verbatim = [name for name in names if self.is_among(name, reading.verbatim)]
+        return Conventions(reading.encoding, reading.first_year, verbatim, any_case, is_exact=True)
+
+    def context(self, part: Part, name: str) -> Context:
+        settle, is_tidied = partial(self._settle_doubt, part, name), self._is_tidied(part, name)
+        return Context(self.reading, is_tidied, part.place, settle, part.proves, part.notes)
+
+    def _understood(self, name: str) -> Column:
+        raws, agreed = self.raw(name), self._types.get(name)
+        if len(raws) > 1:
+            agreed, raws = self._reconciled(name, raws)
+        if not (agreed and (variable := agreed.variable)):
+            return self._guessed(name, raws)[0] or self._levels(name, None)
+        if variable.kind == "text":
+            return self._levels(name, None) if self._is_whole else self.category(name)
+        pieces = [] if agreed.is_certain else self._guessed(name, raws)
+        alike = [one for one in pieces if one and one.kind == variable.kind]
+        if len(alike) == len(raws) and not any(one.unit in MULTIPLIERS for one in alike):
+            column = joined(alike)
+        else:  # Another file's habit is no guide, unless its proofs make it one.
+            column = self._read_as(name, raws, replace(variable, habit=None))
+        unit, habit = variable.unit or column.unit, variable.habit or column.habit
+        return replace(column, unit=unit, habit=habit)
+
+    def _reconciled(self, name: str, raws: list[Raw]) -> tuple[ColumnType, list[Raw]]:
+        """Return the type that the parts agree on, and their columns, with any parsing kept."""
+        examined = [
+            examine(name, raw, part.source, self.context(part, name))
+            for part, raw in zip(self.parts, raws, strict=True)
+        ]
+        context = self.context(self.parts[0], name)
+        agreed = reconcile(name, [evidence for evidence, _ in examined], context)
+        self.parts[0].notes += agreed.notes
+        return agreed, [raw for _, raw in examined]
+
+    def _guessed(self, name: str, raws: list[Raw]) -> list[Column | None]:
+        """Read each part as it seems alone. A part that seems to have levels gives None."""
+        pieces = (
+            raw if isinstance(raw, Column) else self._cells(part, name, raw).understood()
+            for part, raw in zip(self.parts, raws, strict=True)
+        )
+        return [piece and self._without_marked(piece) for piece in pieces]
+
+    def _read_as(self, name: str, raws: list[Raw], variable: Variable) -> Column:
+        pieces, is_exact = [], self.reading.is_exact
+        for part, raw in zip(self.parts, raws, strict=True):
+            piece = self._without_marked(
+                raw if isinstance(raw, Column) else self._cells(part, name, raw).read_as(variable)
+            )
+            if piece.unit == DAYS != variable.unit and (is_exact or part.arrow is not None):
+                raise DataError(
+                    f"Column {shown(name)} of {part.source} holds durations, and the model does "
+                    "not say that its numbers are days. Store it as numbers, or fit again."
+                )
+            piece = piece.as_numbers() if variable.kind == "number" else piece
+            is_count = (piece.kind, variable.kind) == ("flag", "number")
+            is_other = piece.kind != variable.kind and not is_count
+            if is_other or (part.delimiter and lacks_its_unit(variable, piece, self.reading)):
+                # A typed column is held to the same test as a written one.
+                piece = self._cells(part, name, as_cells(piece)).read_as(variable)
+            if not is_exact:
+                piece = replace(piece, is_single=False, offsets=None)
+            pieces.append(replace(piece, kind="number") if is_count else piece)
+        return joined(pieces)
+
+    def _levels(self, name: str, known: frozenset[str] | None) -> Column:
+        raws = (
+            (part.as_written or part.load)(at[name])
+            for part, at in zip(self.parts, self._positions, strict=True)
+        )
+        pieces = [raw if isinstance(raw, Column) else Coded.of(raw) for raw in raws]
+        if self._is_whole:
+            counts = joint_counts(counts_of(one) for one in pieces if isinstance(one, Coded))
+            spelling = self.spelling(name, counts, known)
+            self.parts[0].notes += spelling.notes
+        else:
+            agreed = self._types.get(name)
+            spelling = (agreed and agreed.spelling) or self.spelling(name, None, None)
+        return joined(
+            [
+                spelling.column(piece)
+                if isinstance(piece, Coded)
+                else spelling.applied_to(self._without_marked(piece).as_text())
+                for piece in pieces
+            ]
+        )
+
+    def _cells(self, part: Part, name: str, cells: Sequence[str] | Coded) -> Cells:
+        return Cells(name, cells, self.context(part, name))
+
+    def _without_marked(self, column: Column) -> Column:
+        """Apply `na` to values that came typed, or that were written in another way."""
+        if not self.reading.na or column.kind not in ("number", "text"):
+            return column
+        spellings = set(self.reading.na)
+        pairs = filter(None, map(parse_number, self.reading.na))
+        parsed = (pair[pair[0] is None or self.reading.decimal == ","] for pair in pairs)
+        numbers = [number for number in parsed if isinstance(number, float)]
+        numbers += [code for code, text in column.labels.items() if text in spellings]
+        marked = np.array(numbers, np.float32 if column.is_single else float)
+        if column.kind == "text":
+            spellings |= {column.labels.get(code) or label("number", code) for code in numbers}
+            marked = np.flatnonzero([level in spellings for level in column.levels])
+        values = np.where(np.isin(column.values, marked), np.nan, column.values)
+        return replace(column, values=values)
+
+    def _is_tidied(self, part: Part, name: str) -> bool:
+        is_hand_typed = part.is_hand_typed or not self.reading.is_exact
+        return is_hand_typed and not self.is_among(name, self.reading.verbatim)
+
+    def _settle_doubt(
+        self, part: Part, name: str, cell: str, choices: tuple[str, str], usual: str | None
+    ) -> str | None:
+        """Choose by the rest of the column, then its file, then the other files, or else guess."""
+        if name in self._types and (habit := self._types[name].habits.get(part.source)) in choices:
+            return habit
+        alike = (other.proves(choices) for other in self.parts if other.delimiter == part.delimiter)
+        proofs = part.proves(choices) or set().union(*alike)
+        if len(proofs) == 1:
+            return next(iter(proofs))
+        guess = (
+            usual if usual in choices else likeliest(cell, choices, part.delimiter, bool(proofs))
+        )
+        self.guesses.add((choices, guess))
+        return guess
+
+
+def loose(name: str) -> str:
+    return key(name.replace("_", " "))

@@ -1,0 +1,175 @@
+"""The first pass over a table in blocks, which agrees on its types and keeps what was parsed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from operator import itemgetter
+from typing import NamedTuple
+
+from gradfit.runtime.blocks.store import Store
+from gradfit.tables.block import Block
+from gradfit.tables.blocks import TypedBlocks
+from gradfit.tables.cells.locale_format import MARKS, ORDERS
+from gradfit.tables.column import Column, Raw, Reading, as_cells
+from gradfit.tables.column_type import ColumnType, Evidence, examine, reconcile
+from gradfit.tables.layout.total_hints import Peaks
+from gradfit.tables.part import Part, Proofs
+from gradfit.tables.source import BlockSource, Wanted
+
+
+class _Report(NamedTuple):
+    """What one block shows."""
+
+    source: str
+    delimiter: str | None
+    n: int
+    evidence: dict[str, Evidence]
+    proofs: Proofs
+    notes: list[str]
+    skipped: Counter[str]
+    peaks: Peaks | None
+
+
+def settle(source: BlockSource, wanted: Wanted) -> TypedBlocks:
+    """Blocks are read again in every pass if that is cheap, and are otherwise parsed and kept."""
+    header = source.header
+    store, sizes = source.parts(wanted)
+    if sizes is not None and (reports := _unless_parsed(source, wanted, store)) is not None:
+        return _typed(header, store, sizes, reports, _types(header, reports, wanted))
+    disputed = frozenset[str]()
+    while True:
+        kept, reports = store.kept(partial(_examined, wanted, disputed, header.reading))
+        if _finds_totals(source, reports):
+            return settle(source, wanted)
+        types = _types(header, reports, wanted)
+        # Where text has won, blocks that were taken for numbers have lost how they were written.
+        lost = {
+            name
+            for name, agreed in types.items()
+            if agreed.variable and agreed.variable.kind == "text" and name not in wanted.levels
+            if any(block.is_parsed for block in _evidence(reports, name))
+        }
+        doubts = {name for name in types if _is_disputed(_evidence(reports, name))}
+        doubts = doubts - lost if header.parts[0].delimiter else set()
+        if not lost and doubts <= disputed:
+            return _typed(header, kept, [report.n for report in reports], reports, types)
+        wanted, disputed = wanted._replace(levels=wanted.levels | lost), disputed | doubts
+        again = wanted._replace(as_written=wanted.as_written | disputed)
+        store = source.parts(again).store.follow(kept)
+        del kept
+
+
+def _unless_parsed(source: BlockSource, wanted: Wanted, store: Store) -> list[_Report] | None:
+    """Examine the columns of unknown type, unless the first block has numbers or dates to parse."""
+    if not (names := [name for name in wanted.names if name not in source.typed]):
+        return []
+    wanted = wanted._replace(names=names, width=len(wanted.names))
+    examined = partial(_examined, wanted, frozenset(), source.header.reading)
+    reports = source.parts(wanted).store.through(examined)
+    (first,) = reports.map(itemgetter(1), only=[0])
+    if not all(one.is_typed or one.kind in ("text", "flag") for one in first.evidence.values()):
+        return None
+    store.follow(reports)
+    return list(reports.map(itemgetter(1)))
+
+
+def _examined(
+    wanted: Wanted, disputed: frozenset[str], reading: Reading, part: Part
+) -> tuple[Part, _Report]:
+    """Return the part with only the wanted columns, in a form that can be pickled, and a report."""
+    block, columns, evidence = Block([part], reading), list[Raw](), dict[str, Evidence]()
+    for name in wanted.names:
+        (raw,) = block.raw(name)
+        raw = raw if isinstance(raw, Column) and name not in disputed else as_cells(raw)
+        context, as_levels = block.context(part, name), name in wanted.levels
+        evidence[name], parsed = examine(name, raw, part.source, context, as_levels)
+        columns.append(raw if name in wanted.as_written else parsed)
+    kept = Part(part.source, wanted.names, part.n, columns.__getitem__, part.place)
+    kept.delimiter, kept.is_hand_typed = part.delimiter, part.is_hand_typed
+    kept.extras = part.extras
+    proofs = {choices: set(kept.proves(choices)) for choices in (MARKS, ORDERS)}
+    for choices, proved in proofs.items():
+        if any(column.is_doubtful for column in evidence.values()) and part.arrow is None:
+            proved |= part.proves(choices)  # The columns that are not wanted may settle a doubt.
+        proved.update(column.habit for column in evidence.values() if column.habit in choices)
+    peaks = part.peaks() if part.peaks else None
+    return kept, _Report(
+        part.source, part.delimiter, part.n, evidence, proofs, part.notes, part.skipped, peaks
+    )
+
+
+def _evidence(reports: Sequence[_Report], name: str) -> list[Evidence]:
+    return [report.evidence[name] for report in reports if report.n] or [reports[0].evidence[name]]
+
+
+def _types(header: Block, reports: Sequence[_Report], wanted: Wanted) -> dict[str, ColumnType]:
+    types = {}
+    for name in reports[0].evidence if reports else ():
+        context = header.context(header.parts[0], name)
+        agreed = reconcile(name, _evidence(reports, name), context, name in wanted.levels)
+        is_text = agreed.variable is not None and agreed.variable.kind == "text"
+        if not agreed.is_typed and (is_text or name in wanted.as_written):
+            spelling = header.spelling(name, agreed.counts, None)
+            agreed = agreed._replace(spelling=spelling, notes=[*agreed.notes, *spelling.notes])
+        types[name] = agreed._replace(counts=None)  # The types travel with every task.
+    return types
+
+
+def _is_disputed(evidence: Sequence[Evidence]) -> bool:
+    """Whether a column is numbers on sight in some blocks, and something else in others.
+
+    Only all its cells together can show what it holds.
+    """
+    return any(block.is_typed and block.kind == "number" for block in evidence) and any(
+        block.present and (block.kind != "number" or block.has_multipliers) for block in evidence
+    )
+
+
+def _finds_totals(source: BlockSource, reports: Sequence[_Report]) -> bool:
+    """Search each file whose blocks hint at a total. If any has one, the blocks are out of date."""
+    by_file = defaultdict[str, list[Peaks]](list)
+    for report in reports:
+        if report.peaks:
+            by_file[report.source].append(report.peaks)
+    changed = [file for file, peaks in by_file.items() if source.skip_hidden_totals(file, peaks)]
+    return bool(changed)
+
+
+def _proofs(reports: Sequence[_Report]) -> dict[str, Proofs]:
+    """Return what each file proves, or else what those with the same delimiter do."""
+    proved = defaultdict[tuple[str, tuple[str, str]], set[str]](set)
+    alike = defaultdict[tuple[str | None, tuple[str, str]], set[str]](set)
+    for report in reports:
+        for choices, habits in report.proofs.items():
+            proved[report.source, choices] |= habits
+            alike[report.delimiter, choices] |= habits
+    return {
+        report.source: {
+            choices: proved[report.source, choices] or alike[report.delimiter, choices]
+            for choices in report.proofs
+        }
+        for report in reports
+    }
+
+
+def _typed(
+    header: Block,
+    parts: Store,
+    sizes: list[int],
+    reports: Sequence[_Report],
+    types: Mapping[str, ColumnType],
+) -> TypedBlocks:
+    has_doubts = any(one.is_doubtful for report in reports for one in report.evidence.values())
+    block = partial(_block, header.reading, types, _proofs(reports) if has_doubts else {})
+    notes = [note for report in reports for note in report.notes]
+    notes += [note for agreed in types.values() for note in agreed.notes]
+    skipped = sum((report.skipped for report in reports), header.skipped)
+    return TypedBlocks(parts.through(block), sizes, notes, skipped)
+
+
+def _block(
+    reading: Reading, types: Mapping[str, ColumnType], proofs: Mapping[str, Proofs], part: Part
+) -> Block:
+    part = replace(part, proofs=dict(proofs.get(part.source, {})), notes=[])
+    return Block([part], reading, types)

@@ -1,1 +1,0 @@
-"""Tables that are read a block at a time."""
