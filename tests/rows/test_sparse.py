@@ -133,12 +133,12 @@ def test_a_large_lasso_takes_little_memory():
 def test_a_table_with_many_levels_is_sparse_and_gives_the_same_model(options, monkeypatch):
     table = many_levels(6000, 140).assign(flag=np.arange(6000) % 3 == 0)
     formula = "y ~ level + poly(a, 2) * flag + b"
-    monkeypatch.setattr("gradfit.inference.linear.WINDOW_PLACES", 20_000)
+    monkeypatch.setattr("gradfit.inference.covariance.newey_west.WINDOW_PLACES", 20_000)
     found = gradfit.fit(table, formula, **options)
     assert found.result.recipe.is_sparse
     interval = found.predict_interval(table[:50], kind="confidence")
     monkeypatch.setattr(recipe, "SPARSE_WIDTH", 10**6)
-    monkeypatch.setattr("gradfit.inference.frame.SAMPLE", 6000)
+    monkeypatch.setattr("gradfit.inference.covariance.fitted_rows.SAMPLE", 6000)
     expected = gradfit.fit(table, formula, **options)
     pd.testing.assert_frame_equal(found.tidy(), expected.tidy(), rtol=1e-5, atol=1e-6)
     assert_allclose(interval, expected.predict_interval(table[:50], kind="confidence"), atol=1e-5)

@@ -25,9 +25,7 @@ def _word(value: float) -> str:
     return "NaN" if np.isnan(value) else "infinity"
 
 
-def refuse_non_finite(
-    X: Matrix, y: Floats | None, names: Sequence[str] | None, first: int = 0
-) -> None:
+def refuse_non_finite_X(X: Matrix, names: Sequence[str] | None, first: int = 0) -> None:
     size = max(SEARCH_BLOCK // max(X.shape[1], 1), 1)
     for start in range(0, len(X), size):
         block = X[start : start + size]
@@ -38,11 +36,15 @@ def refuse_non_finite(
                 f"There is {_word(block[row, column])} in row {first + start + row}, "
                 f"{name_in_X(column, names)}. Drop the row or fill in the value."
             )
+
+
+def refuse_non_finite(X: Matrix, y: Floats | None, names: Sequence[str] | None) -> None:  # OLD
+    refuse_non_finite_X(X, names)
     if y is not None:
-        refuse_non_finite_y(y, first)
+        refuse_non_finite_y(y)
 
 
-def refuse_non_finite_y(y: Floats, first: int) -> None:
+def refuse_non_finite_y(y: Floats, first: int = 0) -> None:
     if not (finite := np.isfinite(y)).all():
         row = int(finite.argmin())
         raise DataError(f"There is {_word(y[row])} in row {first + row} of y. Drop the row.")

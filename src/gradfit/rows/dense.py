@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradfit.rows.checks import refuse_non_finite
+from gradfit.rows.checks import refuse_non_finite_X
 from gradfit.rows.column_list import ColumnList
 from gradfit.rows.interface import Traits
 from gradfit.rows.kernels.source import Layout
@@ -55,4 +55,4 @@ class DenseRows(TiledRows):
         return self._gram.copy()
 
     def _refuse_non_finite_X(self) -> None:
-        refuse_non_finite(self._X, None, self.names, self.first)
+        refuse_non_finite_X(self._X, self.names, self.first)

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from gradfit.losses.families import SQUARED
 from gradfit.losses.function import LossFunction
-from gradfit.rows.checks import refuse_non_finite
+from gradfit.rows.checks import refuse_non_finite_X
 from gradfit.rows.dense import DenseRows
 from gradfit.rows.derived import centre_coef
 from gradfit.rows.epochs.lazy import has_lazy_updates, run_lazy_epoch
@@ -119,7 +119,7 @@ class SparseRows(TiledRows):
         if len(bad := np.flatnonzero(~np.isfinite(X.data))):
             rows = X.indptr.searchsorted(bad, "right") - 1 if X.format == "csr" else X.indices[bad]
             row = int(rows.min())
-            refuse_non_finite(X[[row]].toarray(), None, self.names, self.first + row)
+            refuse_non_finite_X(X[[row]].toarray(), self.names, self.first + row)
 
     def gram(self, coef: Floats | None = None) -> Floats:
         if not self._is_wide:

@@ -14,7 +14,7 @@ import numpy as np
 
 from gradfit.errors import DataError
 from gradfit.losses.function import LossFunction
-from gradfit.rows.checks import refuse_non_finite
+from gradfit.rows.checks import refuse_non_finite_X
 from gradfit.rows.dense import DenseRows
 from gradfit.rows.epochs.blockwise import for_one_of, in_turn, run_blockwise_epoch
 from gradfit.rows.epochs.settings import EpochResult, EpochSettings
@@ -323,4 +323,4 @@ def _refuse_non_finite(X: cupy.ndarray, names: Sequence[str] | None) -> None:
     size = max(HOST_VALUES // max(X.shape[1], 1), 1)
     for first in range(0, len(X), size):
         if not bool(cupy.isfinite(block := X[first : first + size]).all()):
-            refuse_non_finite(block.get(), None, names, first)
+            refuse_non_finite_X(block.get(), names, first)
