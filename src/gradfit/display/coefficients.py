@@ -4,8 +4,6 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from gradfit.display.remarks import merged, named
 from gradfit.display.sections import Section, at_quantile, number
 from gradfit.inference.records import FitErrors
@@ -98,7 +96,7 @@ class FitColumn:
     def method(self) -> str | None:
         """The method of the standard errors, if there are any."""
         inference = self.result.inference
-        if inference and self.errors and (np.array(self.errors.std_error, float) > 0).any():
+        if inference and self.errors and (self.errors.std_error > 0).any():
             df = "its group's" if self.group else f"{inference.df:,}"
             return f"{inference.method}; t with {df} degrees of freedom"
         return None

@@ -26,14 +26,14 @@ class PredictedFile:
     kept: list[Floats] | None = None  # If it is a list, each block's predictions are added to it.
 
     def blocks(self, columns: list[str]) -> Iterator[tuple[Block, Floats]]:
-        for table, values in self.rows.map(lambda block: (block, self.predict(block)), columns):
-            self.count += table.n
+        for block, values in self.rows.map(lambda block: (block, self.predict(block)), columns):
+            self.count += block.n
             empty = np.isnan(values[:, 0])
             self.empty += int(empty.sum())
             self.partial += int(np.sum(np.isnan(values[:, -1]) & ~empty))
             if self.kept is not None:
                 self.kept.append(values)
-            yield table, values
+            yield block, values
 
     def write(self, path: Path) -> None:
         header, same_types = self.rows.header, self.rows.table.has_one_schema

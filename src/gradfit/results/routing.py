@@ -42,10 +42,10 @@ class Router:
         columns = [Column("text", np.zeros(1), [level], any_case=True) for level in label]
         return self._match(columns)[1][0]
 
-    def values(self, refuses: bool, output: Output, table: Block) -> Floats:
+    def values(self, refuses: bool, output: Output, block: Block) -> Floats:
         """Return the output for the complete rows that have a model, and NaN for the others."""
-        values = np.full((table.n, len(output.names)), np.nan)
-        for k, rows, part in self._routes(table, refuses, self.recipe.inputs):
+        values = np.full((block.n, len(output.names)), np.nan)
+        for k, rows, part in self._routes(block, refuses, self.recipe.inputs):
             result = self._grouped.results[k]
             with self._naming_group(k):
                 compute = partial(output.compute, result)
@@ -57,15 +57,15 @@ class Router:
         refuses: bool,
         score: Callable[[Result, Design], T],
         beside: dict[str, Any],
-        table: Block,
+        block: Block,
     ) -> list[tuple[int, T]]:
         """Score slices of the complete rows, and return each score with its group.
 
         `beside` has any target and weights that the user gave apart from the table.
         """
-        given, scores = read_extras(beside, table), list[tuple[int, T]]()
+        given, scores = read_extras(beside, block), list[tuple[int, T]]()
         names = self.recipe.inputs if "target" in given else list(self.recipe.variables)
-        for k, rows, part in self._routes(table, refuses, names):
+        for k, rows, part in self._routes(block, refuses, names):
             result = self._grouped.results[k]
             with self._naming_group(k):
                 sliced = {name: array.values[rows] for name, array in given.items()}
@@ -97,23 +97,23 @@ class Router:
         return codes, [self._groups.get(cast(Label, label)) for label in respelt]
 
     def _routes(
-        self, table: Block, refuses: bool, names: list[str]
+        self, block: Block, refuses: bool, names: list[str]
     ) -> Iterator[tuple[int, Indices, Block]]:
-        """Yield each group that has a model, with its rows and a table of their named columns."""
+        """Yield each group that has a model, with its rows and a block of their named columns."""
         grouped, recipe = self._grouped, self.recipe
-        refuse_long_labels(table, grouped.by)
-        by = [table.category(name, recipe.known_levels(name)) for name in grouped.by]
+        refuse_long_labels(block, grouped.by)
+        by = [block.category(name, recipe.known_levels(name)) for name in grouped.by]
         codes, matches = self._match(by)
         modelled = [k if k in grouped.results else NO_GROUP for k in matches]
         groups = np.array([*modelled, NO_GROUP])[codes]
         if refuses and (lost := (groups == NO_GROUP) & (codes != NO_GROUP)).any():
             row = int(lost.argmax())
             label = [column.levels[int(column.values[row])] for column in by]
-            raise self._no_model(label, matches[codes[row]], table.place(row))
-        columns = new_columns(table, recipe, names)
-        read = {table.resolve(name): column for name, column in columns.items()}
+            raise self._no_model(label, matches[codes[row]], block.place(row))
+        columns = new_columns(block, recipe, names)
+        read = {block.resolve(name): column for name, column in columns.items()}
         for k, rows in rows_by_code(groups):
-            yield k, rows, table.subset(read.__getitem__, rows)
+            yield k, rows, block.subset(read.__getitem__, rows)
 
     def _no_model(self, label: list[str], group: int | None, place: str) -> DataError:
         grouped = self._grouped
