@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from gradfit.design.account import Account
+from gradfit.design.group_codes import Label
 from gradfit.results.coverage import Coverage
 from gradfit.results.result import Result
 from gradfit.tables.column import Conventions, label
 from gradfit.text import group_named
 
-type Label = tuple[str, ...]  # A label has a level of each column of `by`.
 type AnyResult = Result | GroupedResult
 
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from gradfit.design.applying import scored_in, values_in
 from gradfit.design.extras import read_extras
-from gradfit.design.group_codes import NO_GROUP, codes_of, refuse_long_labels, rows_by_code
+from gradfit.design.group_codes import NO_GROUP, Label, codes_of, refuse_long_labels, rows_by_code
 from gradfit.design.matrix import Design
 from gradfit.design.selection import new_columns
 from gradfit.design.terms.levels import places_among
 from gradfit.design.terms.recipe import Recipe
 from gradfit.errors import DataError, GradfitError
-from gradfit.results.grouped_result import GroupedResult, Label
+from gradfit.results.grouped_result import GroupedResult
 from gradfit.results.outputs import Output
 from gradfit.results.result import Result
 from gradfit.runtime.arrays import Floats, Indices
