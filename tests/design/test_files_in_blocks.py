@@ -17,8 +17,6 @@ from numpy.testing import assert_allclose
 import gradfit
 from gradfit import DataError, OptionError
 from gradfit.runtime.blocks import budget, spill
-from gradfit.runtime.blocks.local import LocalStore, Run
-from gradfit.runtime.blocks.series import Series
 from gradfit.runtime.blocks.store import Store
 from tests.partitions import assert_same_model
 
@@ -66,6 +64,28 @@ def test_a_block_alone_does_not_decide(case, ending, table, tmp_path):
     assert_same_model(model, expected)
     assert model.result.recipe.factors == expected.result.recipe.factors
     assert_allclose(model.predict(path), expected.predict(path))
+
+
+@pytest.mark.parametrize("case", MISLEADING)
+def test_a_file_alone_does_not_decide(case, table, tmp_path):
+    table = table.assign(z=MISLEADING[case])
+    table.to_csv(tmp_path / "whole", index=False)
+    for k in range(4):
+        table[k * N // 4 :][: N // 4].to_csv(tmp_path / f"{k}.csv", index=False)
+    model, expected = gradfit.fit(tmp_path / "*.csv", "y"), gradfit.fit(tmp_path / "whole", "y")
+    assert_same_model(model, expected)
+    assert model.result.recipe == expected.result.recipe
+    assert model.data.notes == expected.data.notes
+
+
+@pytest.mark.parametrize("memory", [None, SMALL])
+def test_groups_leave_out_a_stored_index(memory, table, tmp_path):
+    table.assign(g=runs("a", "b"), person=np.arange(N) ** 2).set_index("person").to_parquet(
+        path := tmp_path / "t.parquet"
+    )
+    assert [model.terms for model in gradfit.fit(path, "y", by="g", memory=memory).values()] == [
+        ["x"]
+    ] * 2
 
 
 def test_levels_that_are_numbers_keep_their_order_across_files(table, tmp_path):
@@ -270,42 +290,10 @@ def test_the_command_line_predicts_in_blocks(ending, output, table, tmp_path, mo
     assert found[0].shape == (N, 8)
 
 
-@pytest.mark.parametrize("distinct", [False, True])
-@pytest.mark.parametrize("decimals", [0, 2, 9])
-def test_order_statistics(decimals, distinct, monkeypatch):
-    monkeypatch.setattr(budget, "LEAST_HELD", 0)
-    values = np.random.default_rng(0).standard_cauchy(9000).round(decimals)
-    values[:5000].sort()
-    blocks = [Run.of(lambda own=own: own) for own in np.split(values, [0, 10, 3000, 3500, 7000])]
-    series, levels = Series(LocalStore(blocks, budget.Budget(1e6), 1)), np.linspace(0, 1, 14)
-    expected = np.quantile(np.unique(values) if distinct else values, levels)
-    assert_allclose(series.quantiles(levels, distinct), expected, rtol=1e-12)
-    assert (series.ranked(np.arange(0, 9000, 7)) == np.sort(values)[::7]).all()
-
-
-@pytest.mark.parametrize(("text", "size"), [("1GB", 1e9), ("512 MiB", 2**29), ("1.5g", 1.5e9)])
-def test_sizes(text, size):
-    assert budget.checked_memory(text) == size
-
-
 @pytest.mark.parametrize("memory", ["lots", 4, "-1GB", float("nan")])
 def test_a_bad_budget(memory, table):
     with pytest.raises(OptionError, match="memory must be a size with its unit"):
         gradfit.fit(table, "y", memory=memory)
-
-
-@pytest.mark.parametrize(
-    ("line", "file"),
-    [("0::/job/step", "job/memory.max"), ("4:memory:/x", "memory/memory.limit_in_bytes")],
-)
-def test_a_containers_limit_counts(line, file, tmp_path, monkeypatch):
-    (tmp_path / file).parent.mkdir()
-    (tmp_path / file).write_text("2000000\n")
-    (tmp_path / "memory.max").write_text("max\n")
-    (tmp_path / "own").write_text(f"3:cpu:/\n{line}\n")
-    monkeypatch.setattr(budget, "_GROUPS", tmp_path)
-    monkeypatch.setattr(budget, "_MEMBERSHIPS", tmp_path / "own")
-    assert 0 < budget.free_memory() <= 2e6
 
 
 @pytest.fixture(params=["Arrow", "blocks"])

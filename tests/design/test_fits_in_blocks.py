@@ -169,11 +169,34 @@ def test_workers_read_the_files(name, folder, table, cluster):
     assert_same_model(model, gradfit.fit(table, "y", **options))
 
 
-def test_a_frame_whose_design_is_too_large_is_fitted_in_blocks(table, monkeypatch):
+@pytest.mark.parametrize(
+    "options", [{"quantile": 0.4}, {"cluster": "firm", "holdout": 0.2, "calibrate": 0.1}], ids=str
+)
+def test_a_frame_whose_design_is_too_large_is_fitted_in_blocks(options, table, monkeypatch):
     target = "y ~ a * C(store) + region"
-    expected = gradfit.fit(table, target, quantile=0.4)
+    expected = gradfit.fit(table, target, **options)
     monkeypatch.setattr("gradfit.design.prepared.rows_for", None)
-    assert_same_model(gradfit.fit(table, target, quantile=0.4, memory="4MB"), expected)
+    assert_same_model(gradfit.fit(table, target, memory="4MB", **options), expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"where": "region != 'east'", "holdout": 0.2, "calibrate": 0.2, "weights": "w"},
+        {"holdout_by": "day", "cluster": "firm"},
+    ],
+    ids=str,
+)
+def test_blocks_with_no_rows_change_nothing(options, table, tmp_path):
+    table, target = table[::10].reset_index(drop=True), "y ~ scale(a) + day + paid + ."
+    options = options | {"drop": "firm"}
+    pieces = [table[:0], table[:900], table[:0], table[900:], table[:0]]
+    for k, piece in enumerate(pieces):
+        piece.to_csv(tmp_path / f"{k}.csv", index=False)
+    expected = gradfit.fit(table, target, **options)
+    assert_same_model(gradfit.fit(tmp_path / "*", target, memory="200kB", **options), expected)
+    partitions = dd.from_map(pieces.__getitem__, range(len(pieces)), meta=table[:0])
+    assert_same_model(gradfit.fit(partitions, target, **options), expected)
 
 
 def test_compare(folder, table):

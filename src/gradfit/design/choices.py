@@ -5,7 +5,7 @@ This needs no Numba, so the command line can read a file while that loads.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from gradfit.design.conditions import named_in
 from gradfit.design.terms.formula import categories_named, names_in
@@ -18,6 +18,9 @@ from gradfit.tables.opening import open_table
 from gradfit.tables.table import Table
 from gradfit.text import listed
 
+# This says whether the fit or its errors will ask for the Gram matrix of all the rows, on the host.
+type GramNeed = Literal["always", "if narrow", "never"]
+
 
 @dataclass(frozen=True, eq=False)
 class Choices(TableOptions):
@@ -28,7 +31,7 @@ class Choices(TableOptions):
     intercept: bool = True
     # Under a penalty, these categories are free of it. Each of the others keeps every level.
     unpenalised: frozenset[str] | None = None
-    needs_gram: bool = False  # The fit or its errors will ask for the Gram matrix on the host.
+    needs_gram: GramNeed = "never"
     seed: int = 0
     n_jobs: int | None = None
 
@@ -75,11 +78,13 @@ def _unpenalised(spec: Spec) -> frozenset[str] | None:
     return frozenset(name for name, weight in named.items() if weight == 0)
 
 
-def _needs_gram(spec: Spec) -> bool:
-    is_direct = spec.method is Method.DIRECT and not spec.penalty.is_active
+def _needs_gram(spec: Spec) -> GramNeed:
+    if spec.method is not Method.DIRECT or spec.run.device not in ("auto", "cpu"):
+        return "never"
     is_least_squares = spec.model.quantile is None and spec.model.loss == "squared"
-    on_host = spec.run.device in ("auto", "cpu")
-    return is_direct and on_host and (is_least_squares or spec.errors.se is not None)
+    if spec.penalty.is_active:
+        return "if narrow" if is_least_squares and spec.penalty.alpha != "cv" else "never"
+    return "always" if is_least_squares or spec.errors.se else "never"
 
 
 def _reading(target: Any, spec: Spec) -> Reading:

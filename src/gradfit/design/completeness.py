@@ -6,7 +6,6 @@ well as a search does, and the Gram matrix, if the fit needs it anyway, shows on
 
 import math
 from collections.abc import Iterable
-from contextlib import nullcontext
 from dataclasses import replace
 from itertools import compress
 
@@ -19,10 +18,11 @@ from gradfit.design.planning import Planned
 from gradfit.design.roles import Assigned
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.threads import map_blocks, serial_blas
+from gradfit.solvers.problem import FEW_COLUMNS
 from gradfit.tables.block import Block
 from gradfit.tables.column import Column
 
-# With fewer values than this, summing each column is quicker than any preparation for it.
+# With fewer values than this, a plain search is quicker than either.
 MANY_VALUES = 200_000
 # A glance at this many rows shows most columns that have missing values.
 GLANCE = 64
@@ -30,19 +30,19 @@ GLANCE = 64
 
 def with_complete_columns(names: list[str], n_jobs: int | None, assigned: Assigned) -> Assigned:
     """Sum each of the named columns that came as numbers, in one pass over the memory."""
-    columns, n = _plain_numbers(assigned.block, names), assigned.block.n
-    vectors = list(columns.values())
+    if (n := assigned.block.n) * len(names) < MANY_VALUES:
+        return assigned
+    columns = _plain_numbers(assigned.block, names)
+    matrix = as_matrix(list(columns.values()))
 
     def sums(start: int, stop: int) -> Floats:
         with np.errstate(all="ignore"):
             if matrix is not None:
                 return np.ones(stop - start) @ matrix[start:stop]
-            return np.array([vector[start:stop].sum() for vector in vectors])
+            return np.array([values[start:stop].sum() for values in columns.values()])
 
-    is_large = n * len(vectors) >= MANY_VALUES
-    matrix = as_matrix(vectors) if is_large else None
-    with serial_blas() if is_large else nullcontext():
-        has_nan = np.isnan(map_blocks(sums, n, len(vectors), n_jobs)).any(axis=0)
+    with serial_blas():
+        has_nan = np.isnan(map_blocks(sums, n, len(columns), n_jobs)).any(axis=0)
     return replace(assigned, complete=frozenset(compress(columns, ~has_nan)))
 
 
@@ -52,10 +52,11 @@ def left_to_gram(block: Block, planned: Planned, choices: Choices) -> frozenset[
     There are none unless every row and column goes straight to the fit, and a glance shows no NaN.
     """
     names, n = list(planned.uses), block.n
+    widest = {"always": n, "if narrow": FEW_COLUMNS, "never": 0}[choices.needs_gram]
+    if n * len(names) < MANY_VALUES or len(names) >= widest or any(planned.uses.values()):
+        return frozenset()
     subsets = choices.where, choices.weights, choices.holdout, choices.holdout_by, choices.calibrate
-    is_whole = all(option is None for option in subsets)
-    is_tall = n * len(names) >= MANY_VALUES and n > len(names)
-    if not (choices.needs_gram and is_whole and is_tall) or any(planned.uses.values()):
+    if any(option is not None for option in subsets):
         return frozenset()
     columns = _plain_numbers(block, map(block.resolve, names)).values()
     is_plain = len(columns) == len(names) and all(s.is_column for s in planned.plan.sources)

@@ -16,7 +16,7 @@ from gradfit.tables.block import Block
 from gradfit.tables.column import EXACT, Column
 from gradfit.tables.frames import memory_part
 from gradfit.tables.number_checks import refuse_non_numbers
-from gradfit.tables.opening import ATTACHED
+from gradfit.tables.opening import is_array
 from gradfit.tables.part import Part, in_row, unread
 from gradfit.text import counted, shown
 
@@ -36,11 +36,7 @@ def read_arrays(choices: Choices, header: Block, n: int) -> Columns:
         rows = Part(header.source, header.names, n, unread, partial(in_row, None, 0))
         header = Block([rows], header.reading)
     given = {option: getattr(choices, option) for option in EXTRAS}
-    arrays = {
-        option: value
-        for option, value in given.items()
-        if not isinstance(value, str | int | None) and value is not ATTACHED
-    }
+    arrays = {option: value for option, value in given.items() if is_array(value)}
     # A fit must have a target, so None is refused as an array of the wrong shape.
     return read_extras({"target": None} if choices.target is None else arrays, header)
 

@@ -90,7 +90,10 @@ def _profile(name: str, column: Column, is_complete: bool, as_sketch: bool) -> P
     if not is_complete and (missing := column.missing).any():
         values = values[~missing]
     first = float(values[0]) if len(values) else None
-    varies = bool((values[:GLANCE] != first).any() or (values != first).any())
+    # Most columns show at their very ends that they vary.
+    varies = first is not None and bool(
+        values[-1] != first or (values[:GLANCE] != first).any() or (values != first).any()
+    )
     rows = len(column.values)
     level = column.levels[int(first)] if is_text and first is not None else first
     profile = Profile(rows, rows - len(values), level, varies)

@@ -43,11 +43,7 @@ def open_table(
             "scheduler is for files that its workers can read. A Dask collection uses the current "
             "client."
         )
-    arrays = {
-        name: on_host(given)
-        for name, given in beside.items()
-        if not isinstance(given, str | int | None)
-    }
+    arrays = {name: on_host(given) for name, given in beside.items() if is_array(given)}
     if is_dask(data):
         source = DaskSource(data, arrays, reading, n_jobs)
         return Table(source.header, source), {**beside, **dict.fromkeys(arrays, ATTACHED)}
@@ -55,6 +51,11 @@ def open_table(
     if is_file:
         return _open_files(data, reading, scheduler, n_jobs), computed
     return Table(Block([memory_part(on_host(data))], reading)), computed
+
+
+def is_array(given: object) -> bool:
+    """Whether an option holds a value for each row, and not the name of a column."""
+    return not (given is None or given is ATTACHED or isinstance(given, (str, int)))
 
 
 def _open_files(data: Any, reading: Reading, scheduler: Any, n_jobs: int | None) -> Table:
