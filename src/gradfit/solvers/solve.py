@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -164,30 +165,18 @@ def _by_descent(
     rows: Rows, spec: Spec, shortest: bool, validation: Rows | None, starts: Floats | None
 ) -> Fitted:
     """Descend by epochs on any loss, with or without a penalty."""
-    options, quantiles, fits = spec.solver, spec.model.quantiles, []
-    criteria = [criterion_for(spec, quantile) for quantile in quantiles]
-    is_textbook, is_penalised = spec.method is Method.TEXTBOOK, spec.penalty.is_active
-    stepped, folds = rows, make_folds(rows, spec)
-    if is_textbook:
-        stepped, scales = standardised(rows, checked_stats(rows) if options.standardize else None)
-    sample = None if is_penalised else Sample.for_loss(stepped, criteria[0], spec, shortest)
-    for k, (quantile, criterion) in enumerate(zip(quantiles, criteria, strict=True)):
-        if sample:
-            criterion = complete_loss(criterion, sample, rows.n, spec.run.seed)
-            objective, path = Objective(stepped, criterion, sample), None
-        else:
-            solver, alpha, path, _ = choose_alpha(rows, criterion, spec, folds)
-            objective = solver.objective(alpha, stepped)
+    options, fits = spec.solver, []
+    for k, (objective, scales, path) in enumerate(_objectives(rows, spec, shortest)):
         start = checked_start(options.start if starts is None else starts[k], rows)
         # An overflow is reported as divergence, and needs no warning of its own.
-        with np.errstate(all="ignore"), serial_blas() if is_penalised else nullcontext():
-            if is_textbook:
-                descent = textbook_descent(objective, scales, start, spec, validation)
-            else:
+        with np.errstate(all="ignore"), serial_blas() if objective.penalty else nullcontext():
+            if scales is None:
                 descent = descend(objective, start, spec, validation)
+            else:
+                descent = textbook_descent(objective, scales, start, spec, validation)
         tol, basis = tolerance(objective.criterion, options), objective.basis
-        fit = replace(descent.as_fit(quantile, tol), path=path)
-        if shortest and sample and not is_textbook and len(basis.null):
+        fit = replace(descent.as_fit(spec.model.quantiles[k], tol), path=path)
+        if shortest and len(basis.null) and scales is None and not objective.penalty:
             coef = least_norm(rows, basis, fit.plane(rows.has_intercept), options.standardize)
             fit = fit.with_coef(coef)
         if not (fit.converged or descent.stopped or options.tol == 0):
@@ -198,9 +187,34 @@ def _by_descent(
                 ConvergenceWarning,
             )
         fits.append(fit)
-    problem = objective.problem
+    problem, rows = objective.problem, objective.rows
     redundant, gram = (~problem.usable, None) if problem else (basis.redundant, basis.gram)
-    return Fitted(fits, redundant[rows.has_intercept :], gram, stepped.centres, stepped.y_centre)
+    return Fitted(fits, redundant[rows.has_intercept :], gram, rows.centres, rows.y_centre)
+
+
+def _objectives(
+    rows: Rows, spec: Spec, shortest: bool
+) -> Iterator[tuple[Objective, Floats | None, PenaltyPath | None]]:
+    """Yield each objective, the scales of any textbook steps, and any path that chose its alpha."""
+
+    def as_stepped(stats: ColumnStats | None) -> tuple[Rows, Floats | None]:
+        if spec.method is not Method.TEXTBOOK:
+            return rows, None
+        return standardised(rows, stats or checked_stats(rows) if spec.solver.standardize else None)
+
+    criteria = [criterion_for(spec, quantile) for quantile in spec.model.quantiles]
+    if spec.penalty.is_active:
+        folds = make_folds(rows, spec)
+        for criterion in criteria:
+            solver, alpha, path, _ = choose_alpha(rows, criterion, spec, folds)
+            stepped, scales = as_stepped(solver.stats)
+            yield solver.objective(alpha, stepped), scales, path
+    else:
+        stepped, scales = as_stepped(None)
+        sample = Sample.for_loss(stepped, criteria[0], spec, shortest)
+        for criterion in criteria:
+            completed = complete_loss(criterion, sample, rows.n, spec.run.seed)
+            yield Objective(stepped, completed, sample), scales, None
 
 
 def _certified(

@@ -33,6 +33,7 @@ class Point(NamedTuple):
     loss: float = 0.0
     penalty: float = 0.0
     smoothing_bias: float = 0.0  # The surrogate's optimum may have this much more real loss.
+    excess: float = math.nan  # Proximal methods measure this absolute duality gap of the surrogate.
 
     @property
     def objective(self) -> float:

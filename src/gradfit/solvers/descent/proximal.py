@@ -76,7 +76,7 @@ class ProximalMethod(ABC):
 
     def epochs(self, coef: Floats) -> Iterator[Step]:
         objective = self._objective
-        point = objective.at(coef, objective.first_surrogate(self._spread))
+        point = self._at(coef, objective.first_surrogate(self._spread))
         while not point.objective:  # The start fits perfectly.
             yield Step(point, size=0.0, gap=0.0)
         while True:
@@ -85,11 +85,9 @@ class ProximalMethod(ABC):
 
     def _step(self, point: Point) -> tuple[Point, float]:
         """Return a better point and the share of the step that was kept, or this point and zero."""
-        objective, criterion = self._objective, self._objective.criterion
-        excess = self._excess(point)
-        if excess < 2 * point.smoothing_bias and point.surrogate != criterion:
-            point = objective.at(point.coef, criterion.smoothed(point.surrogate.width / NARROWING))
-            excess = self._excess(point)
+        criterion = self._objective.criterion
+        if point.excess < 2 * point.smoothing_bias and point.surrogate != criterion:
+            point = self._at(point.coef, criterion.smoothed(point.surrogate.width / NARROWING))
             self._forget_hessian()
         self._grow_working_set(point)
         columns = self._columns
@@ -103,7 +101,7 @@ class ProximalMethod(ABC):
         else:
             raised = self._damping * (DAMPING_FACTOR / max(length, 0.01))
             self._damping = min(max(raised, 1e-6), 1e6)
-        if not self._excess(better) < KEPT_HESSIAN_PROGRESS * excess:
+        if not better.excess < KEPT_HESSIAN_PROGRESS * point.excess:
             self._forget_hessian()
         return better, length
 
@@ -128,11 +126,9 @@ class ProximalMethod(ABC):
         for length in (0.5**k for k in range(MAX_BACKTRACKS)):
             moved = target if length == 1 else coef + length * (target - coef)
             moved = self._problem.expand(self._project(moved, subproblem), self._columns)
-            trial = self._objective.at(moved, point.surrogate)
+            trial = self._at(moved, point.surrogate)
             if abs(trial.surrogate_objective - before) < TIE * abs(before):
-                return (
-                    (trial, length) if self._excess(trial) < self._excess(point) else (point, 0.0)
-                )
+                return (trial, length) if trial.excess < point.excess else (point, 0.0)
             needed = self._sufficient_decrease * length * max(promise, 0.0)
             if trial.surrogate_objective < before - needed:
                 return trial, length
@@ -150,11 +146,10 @@ class ProximalMethod(ABC):
         """The rows with only the columns of the working set."""
         return self._problem.rows_of(self._columns)
 
-    def _excess(self, point: Point) -> float:
-        """Return the absolute duality gap of the surrogate."""
-        return self._problem.excess(
-            self._penalty, point.coef, point.surrogate_loss, point.neg_gradient
-        )
+    def _at(self, coef: Floats, surrogate: LossFunction) -> Point:
+        point = self._objective.at(coef, surrogate)
+        excess = self._problem.excess(self._penalty, coef, point.surrogate_loss, point.neg_gradient)
+        return point._replace(excess=excess)
 
     def _damping_diagonal(self, surrogate: LossFunction) -> Floats:
         curvature = typical_curvature(surrogate, self._spread)

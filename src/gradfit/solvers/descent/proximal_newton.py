@@ -40,7 +40,7 @@ class ProximalNewton(ProximalMethod):
         if start is None or surrogate.has_kink:
             surrogate = objective.first_surrogate(self._spread)
         with np.errstate(all="ignore"):
-            point = objective.at(objective.intercept_only() if start is None else start, surrogate)
+            point = self._at(objective.intercept_only() if start is None else start, surrogate)
             optimum, failures = objective.with_duality_gap(point), 0
             for _ in range(MAX_STEPS):
                 if optimum.gap <= self._tol or failures == MAX_FAILURES:

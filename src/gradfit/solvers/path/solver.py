@@ -54,8 +54,8 @@ class PathSolver:
         is_fold: bool = False,
     ) -> None:
         self.tol, self._seed, self._gram = tol, seed, gram
-        stats = rows.column_stats() if gram is None else column_stats(gram, rows.has_intercept)
-        self.problem = PenalisedProblem(rows, criterion, shape, stats, is_fold)
+        self.stats = rows.column_stats() if gram is None else column_stats(gram, rows.has_intercept)
+        self.problem = PenalisedProblem(rows, criterion, shape, self.stats, is_fold)
 
     @classmethod
     def for_spec(cls, rows: Rows, criterion: LossFunction, spec: Spec, gram: Gram | None) -> Self:
