@@ -3,20 +3,21 @@
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from gradfit.errors import OptionError
-from gradfit.runtime.arrays import Flags, Floats
-from gradfit.runtime.blocks.budget import checked_memory
+from gradfit.runtime.arrays import Flags, Floats, Indices
 
 Kind = Literal["number", "flag", "date", "text"]
+# This is the decimal mark of a column of numbers, or the order of day and month in one of dates.
 Habit = Literal[".", ",", "dmy", "mdy"] | None
+# Whole numbers that are too long even for 64 bits are in an array of Python's integers.
+type Integers = NDArray[np.integer]
 
 DAY_MS = 86_400_000
-DAYS = "days"  # The unit of a duration.
+DAYS = "days"  # This is the unit of every duration.
 # From here on, a double cannot tell neighbouring whole numbers apart.
 EXACT = 2.0**53
 
@@ -31,28 +32,28 @@ class Variable:
     """How a column was read, so that new rows are read alike."""
 
     kind: Kind
-    unit: str  # A currency, a percent sign or a word that its numbers came with.
-    habit: Habit  # Its decimal mark, or its order of day and month.
+    unit: str  # This is any currency, percent sign or word that its numbers came with.
+    habit: Habit
 
 
 @dataclass(frozen=True)
 class Column:
-    """Numbers; 1 and 0 for flags; days since 1970 for dates; or for text, places in `levels`.
+    """A column of one kind, whose values are doubles with NaN for any that is missing.
 
-    A missing value is NaN.
+    Flags are 1 and 0, dates are days since 1970, and text is places in `levels`.
     """
 
     kind: Kind
     values: Floats
     levels: list[str] = field(default_factory=list)
-    ordered: bool = False  # Whether the levels came in an order of their own, to be kept.
+    ordered: bool = False  # If this is true, the levels came in an order that is to be kept.
     unit: str = ""
     habit: Habit = None
-    any_case: bool = False  # Whether text that differs from a level only in case is that level.
-    labels: Mapping[float, str] = field(default_factory=dict)  # For codes, as Stata has them.
-    is_single: bool = False  # Whether its numbers were stored in single precision.
-    integers: Any = None  # Each row's own whole number, if some are too long for a double.
-    offsets: Floats | None = None  # The days by which each row's clock is ahead of UTC.
+    any_case: bool = False  # If this is true, text that differs from a level only in case is it.
+    labels: Mapping[float, str] = field(default_factory=dict)  # Stata's codes may have these.
+    is_single: bool = False  # This is true if its numbers were stored in single precision.
+    integers: Integers | None = None  # These are kept if some are too long for a double.
+    offsets: Floats | None = None  # Each row's clock is so many days ahead of UTC.
 
     @property
     def variable(self) -> Variable:
@@ -62,25 +63,26 @@ class Column:
     def missing(self) -> Flags:
         return np.isnan(self.values)
 
-    def __getitem__(self, rows: Any) -> Column:
-        arrays = {name: own[rows] for name in _BY_ROW if (own := getattr(self, name)) is not None}
-        return Column(**vars(self) | arrays)
+    def __getitem__(self, rows: slice | Flags | Indices) -> Column:
+        fields = vars(self)
+        arrays = {name: fields[name][rows] for name in _BY_ROW if fields[name] is not None}
+        return Column(**fields | arrays)
 
     def compacted(self) -> Column:
-        """Without the levels that no row has."""
+        """Return the column without the levels that no row has."""
         if self.kind != "text":
             return self
         present = np.unique(self.values[~(missing := self.missing)])
         values = np.where(missing, np.nan, np.searchsorted(present, self.values))
         return replace(self, values=values, levels=[self.levels[int(k)] for k in present.tolist()])
 
-    def recoded(self, places: Any, absent: float = np.nan) -> Any:
-        """For text, the entry of `places` at each row's level, or else `absent`."""
+    def recoded(self, places: ArrayLike, absent: float = np.nan) -> NDArray:
+        """Return the entry of `places` at each row's level, or `absent` where that is missing."""
         codes = np.where(self.missing, -1, self.values).astype(np.int64)
         return np.append(places, absent)[codes]
 
     def as_text(self) -> Column:
-        """The same column with each distinct value as a level, in ascending order."""
+        """Return the column with each distinct value as a level, in ascending order."""
         if self.kind == "text":
             return self
         # Times that would have one label are one level.
@@ -92,15 +94,15 @@ class Column:
         return Column("text", places, levels, ordered=True, labels=self.labels)
 
     def as_numbers(self) -> Column:
-        """A category of labelled codes as those codes. Any other column is left as it is."""
+        """Turn a category of labelled codes into those codes, and leave any other as it is."""
         if self.kind != "text" or not self.labels:
             return self
         codes = {text: code for code, text in self.labels.items()}
-        values = self.recoded([codes[own] if own in codes else float(own) for own in self.levels])
-        return Column("number", values, labels=self.labels)
+        numbers = [codes[text] if text in codes else float(text) for text in self.levels]
+        return Column("number", self.recoded(numbers), labels=self.labels)
 
     def on_own_clock(self) -> Column:
-        """Times as the clocks of their own zone show them."""
+        """Return the times as the clocks of their own zone show them."""
         if self.offsets is None:
             return self
         return Column(self.kind, np.round((self.values + self.offsets) * DAY_MS) / DAY_MS)
@@ -114,7 +116,7 @@ class Column:
 _BY_ROW = ("values", "integers", "offsets")
 
 
-def whole_numbers(integers: Any, values: Floats) -> Column:
+def whole_numbers(integers: NDArray[np.integer], values: Floats) -> Column:
     """`values` has the `integers` as doubles, with NaN for any that is missing."""
     may_be_long = integers.dtype.itemsize == 8 and len(integers) > 0
     is_long = may_be_long and not -EXACT < integers.min() <= integers.max() < EXACT
@@ -122,13 +124,10 @@ def whole_numbers(integers: Any, values: Floats) -> Column:
 
 
 def as_it_looks(value: float) -> float:
-    """A fraction in single precision as the double with the same digits, such as 0.2."""
+    """Turn a fraction in single precision into the double with the same digits, such as 0.2."""
     is_fraction = abs(value) < 2**23 and value != round(value)
-    return (
-        float(str(np.float32(value)))
-        if is_fraction and float(np.float32(value)) == value
-        else value
-    )
+    is_single = is_fraction and float(np.float32(value)) == value
+    return float(str(np.float32(value))) if is_single else value
 
 
 class Quoted(str):
@@ -148,7 +147,7 @@ class Coded:
     """Cells of text: the different ones, in the order that they first come, and each row's."""
 
     texts: list[str]
-    codes: Any
+    codes: NDArray[np.integer]
 
     @classmethod
     def of(cls, cells: Sequence[str] | Coded) -> Coded:
@@ -172,7 +171,7 @@ Raw = Column | Coded | Sequence[str]
 
 
 def joined(pieces: Sequence[Column]) -> Column:
-    """Columns of one kind, one after another."""
+    """Put columns of one kind one after another."""
     first = pieces[0]
     if len(pieces) == 1:
         return first
@@ -182,8 +181,8 @@ def joined(pieces: Sequence[Column]) -> Column:
             first,
             values=np.concatenate([piece.values for piece in pieces]),
             labels=labels,
-            integers=_joined_arrays(pieces, "integers", lambda own: np.nan_to_num(own.values)),
-            offsets=_joined_arrays(pieces, "offsets", lambda own: np.zeros(len(own.values))),
+            integers=_joined_arrays(pieces, "integers", np.nan_to_num),
+            offsets=_joined_arrays(pieces, "offsets", np.zeros_like),
         )
     places: dict[str, int] = {}
     values = [
@@ -194,18 +193,20 @@ def joined(pieces: Sequence[Column]) -> Column:
     return Column("text", np.concatenate(values), list(places), any_case=any_case, labels=labels)
 
 
-def _joined_arrays(pieces: Sequence[Column], name: str, default: Callable[[Column], Any]) -> Any:
-    """One of the arrays that only some columns have, or None if no piece has it."""
+def _joined_arrays(
+    pieces: Sequence[Column], name: str, default: Callable[[Floats], Floats]
+) -> NDArray | None:
+    """Join an array that only some columns have. For the others, `default` makes it from values."""
     arrays = [getattr(piece, name) for piece in pieces]
-    if (example := next((own for own in arrays if own is not None), None)) is None:
+    if (example := next((array for array in arrays if array is not None), None)) is None:
         return None
     pairs = zip(arrays, pieces, strict=True)
-    arrays = [default(piece) if own is None else own for own, piece in pairs]
+    arrays = [default(piece.values) if array is None else array for array, piece in pairs]
     return np.concatenate(arrays, dtype=example.dtype, casting="unsafe")
 
 
 def as_cells(raw: Raw) -> Coded:
-    """Any column as cells of text, in which a missing value is empty."""
+    """Return any column as cells of text, in which a missing value is empty."""
     if not isinstance(raw, Column):
         return Coded.of(raw)
     text = raw.as_text()
@@ -213,7 +214,7 @@ def as_cells(raw: Raw) -> Coded:
 
 
 def levels_of(raw: Raw) -> Column:
-    """Each different value as a level, in ascending order."""
+    """Take each different value for a level, in ascending order."""
     if isinstance(raw, Column):
         return raw.as_text()
     cells = Coded.of(raw)
@@ -223,15 +224,15 @@ def levels_of(raw: Raw) -> Column:
 
 
 def category_of(categories: Raw, codes: Floats) -> Column:
-    """A categorical column of a frame, in the order of its categories. A missing code is NaN."""
+    """Return a frame's categorical column, in the order of its categories. A code may be NaN."""
     return Column("text", codes, list(as_cells(categories)), ordered=True)
 
 
 def joined_cells(pieces: Iterable[Raw]) -> Coded:
     places: dict[str, int] = {}
     codes = [
-        np.array([places.setdefault(text, len(places)) for text in own.texts], np.int32)[own.codes]
-        for own in map(as_cells, pieces)
+        np.array([places.setdefault(x, len(places)) for x in cells.texts], np.int32)[cells.codes]
+        for cells in map(as_cells, pieces)
     ]
     return Coded(list(places), np.concatenate(codes))
 
@@ -246,24 +247,24 @@ def label(kind: Kind, value: float) -> str:
 
 
 def tidied(text: str) -> str:
-    """The text as it looks: without stray spaces or invisible marks, and with accents composed."""
+    """Return the text as it looks: with accents composed, and no stray spaces or hidden marks."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.translate(_LOOKALIKES))
     return " ".join(text.split())
 
 
 def key(text: str) -> str:
-    """What two spellings of one name or level have in common."""
+    """Return what two spellings of one name or level have in common."""
     return tidied(text).casefold()
 
 
 def alphabetical_order(levels: Sequence[str]) -> list[int]:
-    """The places of the levels, sorted in any case first, so that no two tie."""
+    """Return the places that sort the levels. Case counts only where two would tie without it."""
     keys = [(key(level), level) for level in levels]
     return sorted(range(len(keys)), key=keys.__getitem__)
 
 
-# The fields of `Reading` that users set by name, besides `na`.
+# These options become fields of `Reading` just as the user gave them.
 READING_OPTIONS = (
     "sheet",
     "decimal",
@@ -277,54 +278,40 @@ READING_OPTIONS = (
 
 @dataclass(frozen=True)
 class Reading:
-    """What the user has said about how to read a table."""
+    """How to read a table: the user's checked options, and what a formula or a model adds."""
 
     na: tuple[str, ...] = ()
     decimal: str | None = None
     date_order: str | None = None
     sheet: str | int | None = None
     encoding: str | None = None
-    memory: Any = None
-    first_year: int | None = None  # The earliest that a year of two digits can stand for.
-    keep_totals: bool | None = None
-    verbatim: tuple[str, ...] = ()  # Columns whose cells are taken just as they are written.
-    any_case: tuple[str, ...] = ()  # Columns whose levels are the same in any case.
-    usual_encoding: str | None = None  # For text that is not Unicode.
-    is_exact: bool = True  # See `Conventions`.
-    may_stream: bool = True  # Whether a file that proves too large can still be read in blocks.
-    as_text: tuple[str, ...] = ()  # Columns of levels or clusters, where 1.1 is not 1.10.
-    wanted: tuple[str, ...] = ()  # Names that the header should have, which helps to find it.
+    memory: str | float | None = None
+    first_year: int | None = None
+    keep_totals: bool = False
+    verbatim: tuple[str, ...] = ()  # These columns' cells are taken just as they are written.
+    any_case: tuple[str, ...] = ()  # These columns' levels are the same in any case.
+    usual_encoding: str | None = None  # This is assumed for text that is not Unicode.
+    is_exact: bool = True  # `Conventions` explains this.
+    as_text: tuple[str, ...] = ()  # These columns hold levels or clusters, so 1.1 is not 1.10.
+    wanted: tuple[str, ...] = ()  # The header should have these names, which helps to find it.
     # For predictions every row keeps its place, and one that is not data only loses its values.
     keep_rows: bool = False
-    # The keys of levels that are known to be wanted, which are never a total.
+    # A row whose label has one of these keys is wanted as data, so it is never a total.
     levels: frozenset[str] = frozenset()
-
-    def __post_init__(self) -> None:
-        checked_memory(self.memory)
-        if self.decimal not in (None, ".", ","):
-            raise OptionError(f"decimal must be '.' or ',', not {self.decimal!r}.")
-        if self.date_order not in (None, "dmy", "mdy"):
-            raise OptionError(f"date_order must be 'dmy' or 'mdy', not {self.date_order!r}.")
-        year = self.first_year
-        if year is not None and not (isinstance(year, Integral) and 1000 <= year <= 9000):
-            raise OptionError(f"first_year must be a year such as 1930, not {year!r}.")
 
 
 @dataclass(frozen=True)
 class Conventions:
-    """How a training table was read, beyond each column's `Variable`.
+    """How a training table was read, beyond each column's `Variable`."""
 
-    The defaults are what held for all models in formats 1 and 2.
-    """
-
-    encoding: str | None = None
-    first_year: int | None = 1969
-    verbatim: list[str] = field(default_factory=list)
-    any_case: list[str] | None = None  # None stands for every column.
-    # Whether typed columns are taken at their word: text as it is spelt, numbers in their own
-    # precision, durations and periods as no plain numbers, and times on their own clock and to the
-    # millisecond.
-    is_exact: bool = False
+    encoding: str | None
+    first_year: int | None
+    verbatim: list[str]
+    any_case: list[str] | None  # None stands for every column.
+    # If this is true, typed columns are taken at their word: text as it is spelt, numbers in their
+    # own precision, durations and periods as no plain numbers, and times on their own clock and to
+    # the millisecond.
+    is_exact: bool
 
 
 def na_spellings(na: Any) -> tuple[str, ...]:

@@ -240,8 +240,3 @@ def _categories(column: object, contrast: object = None, *, base: object = None)
     base = contrast if base is None else base
     level = base if base is None or isinstance(base, str) else label("number", _constant(base))
     return Categories(column.as_text(), level)
-
-
-from gradfit.design.terms.syntax import QUOTED  # noqa: E402, F401
-
-States = list[State]

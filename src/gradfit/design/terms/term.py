@@ -111,9 +111,6 @@ class Factor(Term):
     def columns(self, evaluated: Evaluated) -> Sequence[Vector]:
         return evaluated[self.source][self.reduced :]
 
-    def value(self, columns: Columns) -> Columns:  # This goes with recipe.numeric.
-        return columns
-
 
 @dataclass(frozen=True)
 class Interaction(Term):

@@ -139,9 +139,6 @@ class Text(Records):
             delimiter=layout.delimiter,
         ).surveyed()
 
-    def surveyed(self, is_thorough: bool = False) -> Text:  # This goes once no caller needs it.
-        return self._without_totals(self.ledger) if self.ledger else super().surveyed()
-
     @property
     def file(self) -> File:
         return self.content.file

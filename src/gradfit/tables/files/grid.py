@@ -7,9 +7,9 @@ from functools import cache, cached_property
 from itertools import islice
 
 from gradfit.errors import DataError
-from gradfit.tables.cells.objects import as_text, filled, typed  # noqa: F401
+from gradfit.tables.cells.objects import filled, typed
 from gradfit.tables.column import Coded, Column, Raw, Reading
-from gradfit.tables.layout.header import HEAD_ROWS, UNNAMED, find_header  # noqa: F401
+from gradfit.tables.layout.header import HEAD_ROWS, find_header
 from gradfit.tables.layout.records import Records, Rows
 from gradfit.tables.layout.total_hints import Peaks
 from gradfit.tables.part import Part

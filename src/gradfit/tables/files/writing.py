@@ -2,13 +2,14 @@
 
 import csv
 import gzip
+import io
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 lazy import pyarrow as pa
@@ -20,18 +21,19 @@ from gradfit.tables.block import Block
 from gradfit.tables.cells.numbers import parse_number
 from gradfit.tables.cells.objects import as_text
 from gradfit.tables.cells.spellings import MISSING
-from gradfit.tables.column import Coded
+from gradfit.tables.column import DAY_MS, Coded
 from gradfit.tables.layout.header import UNNAMED
 from gradfit.tables.part import Part
 from gradfit.text import printable
 lazy from gradfit.runtime.blocks.spill import Spill
 lazy from gradfit.tables.files.parquet import common_schema, write_parquet
 
-# The blocks of a table, each with the values to add to its rows.
-Blocks = Iterable[tuple[Block, Floats]]
+# Each block of a table comes with the values to add to its rows.
+type Blocks = Iterable[tuple[Block, Floats]]
 
+# So many rows of predictions are held as text at a time.
 WRITTEN_ROWS = 20_000
-# The gzip program's own. Python's default of 9 takes far longer, and saves little.
+# This is the gzip program's default. Python's default of 9 takes far longer, and saves little.
 GZIP_LEVEL = 6
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -43,6 +45,10 @@ def as_spreadsheet_text(cell: str) -> str:
     return cell if cell.strip() in MISSING or parse_number(cell.strip()) else "'" + cell
 
 
+def _for_terminal(cell: str) -> str:
+    return printable(as_spreadsheet_text(cell))
+
+
 def check_format(path: Path) -> None:
     if path.suffix.lower() in (".xlsx", ".xls", ".dta", ".ods", ".json"):
         raise OptionError(
@@ -51,17 +57,17 @@ def check_format(path: Path) -> None:
         )
 
 
-def _header(table: Block, added: list[str]) -> list[str]:
-    names = list(table.names)
+def _header(block: Block, added: list[str]) -> list[str]:
+    names = list(block.names)
     for name in added:
-        while name in names:  # Such as the output of an earlier prediction.
+        while name in names:  # The input may be the output of an earlier prediction.
             name += "_new"
         names.append(name)
     return names
 
 
-def _given_rows(table: Block, names: list[str]) -> Iterator[list[str]]:
-    for part in table.parts:
+def _given_rows(block: Block, names: list[str]) -> Iterator[list[str]]:
+    for part in block.parts:
         assert part.as_given is not None
         order = [part.names.index(name) for name in names]
         for row in part.as_given():
@@ -72,66 +78,61 @@ def _given_rows(table: Block, names: list[str]) -> Iterator[list[str]]:
 def write_delimited(
     header: Block, names: list[str], blocks: Blocks, file: IO[str], ending: str = ""
 ) -> None:
-    """No text becomes a formula, nor on a terminal a command."""
+    """Write the rows so that no text becomes a formula, nor on a terminal a command."""
     first, blocks = _peeked(blocks, header)
     delimiter, mark = _style_of(first, ending)
     writer = csv.writer(file, delimiter=delimiter, lineterminator="\n")
-    clean: Any = (
-        (lambda cell: printable(as_spreadsheet_text(cell)))
-        if file.isatty()
-        else as_spreadsheet_text
-    )
+    clean = _for_terminal if file.isatty() else as_spreadsheet_text
     titles = enumerate(_header(header, names), 1)
     writer.writerow("" if name == UNNAMED.format(j) else clean(name) for j, name in titles)
-    for table, values in blocks:
+    for block, values in blocks:
         # Numbers with a decimal comma would need quotes between commas.
         plain = delimiter != mark and not file.isatty()
-        if plain and all(_can_stay(part, header.names, delimiter) for part in table.parts):
-            lines = chain.from_iterable(part.lines() for part in table.parts if part.lines)
+        if plain and all(_can_stay(part, header.names, delimiter) for part in block.parts):
+            lines = chain.from_iterable(part.lines() for part in block.parts if part.lines)
             for columns in _written(values, mark):
                 given = map(bytes.decode, islice(lines, len(columns[0])))
                 file.write("\n".join(map(delimiter.join, zip(given, *columns, strict=True))) + "\n")
             continue
         added = (row for columns in _written(values, mark) for row in zip(*columns, strict=True))
-        pairs = zip(_given_rows(table, header.names), added, strict=True)
+        pairs = zip(_given_rows(block, header.names), added, strict=True)
         writer.writerows([*map(clean, given), *more] for given, more in pairs)
 
 
 def _can_stay(part: Part, names: list[str], delimiter: str) -> bool:
-    """Whether its lines can be written out as they are."""
+    """Return whether the part's lines can be written out as they are."""
     if part.lines is None or (part.names, part.delimiter) != (names, delimiter):
         return False
-    texts = (own.texts for own in map(part.load, range(len(names))) if isinstance(own, Coded))
+    texts = (raw.texts for raw in map(part.load, range(len(names))) if isinstance(raw, Coded))
     return all(as_spreadsheet_text(cell) == cell for cell in chain.from_iterable(texts))
 
 
 def _written(values: Floats, mark: str) -> Iterator[list[list[str]]]:
-    """The columns as text, some rows at a time."""
+    """Yield the columns as text, some rows at a time."""
     for start in range(0, len(values), WRITTEN_ROWS):
-        columns = (
-            " ".join(map(repr, own)) for own in values[start : start + WRITTEN_ROWS].T.tolist()
-        )
-        yield [text.replace("nan", "").replace(".", mark).split(" ") for text in columns]
+        columns = values[start : start + WRITTEN_ROWS].T.tolist()
+        texts = (" ".join(map(repr, column)) for column in columns)
+        yield [text.replace("nan", "").replace(".", mark).split(" ") for text in texts]
 
 
 def _peeked(blocks: Blocks, otherwise: Block) -> tuple[Block, Blocks]:
-    """The first table, and all the blocks."""
+    """Return the first block, and all the blocks from the first on."""
     first = list(islice(blocks := iter(blocks), 1))
     return first[0][0] if first else otherwise, chain(first, blocks)
 
 
-def _style_of(table: Block, ending: str) -> tuple[str, str]:
-    """The delimiter and decimal mark to write: the input's, unless the ending says."""
-    delimiter = table.parts[0].delimiter
+def _style_of(block: Block, ending: str) -> tuple[str, str]:
+    """Return the delimiter and the decimal mark, which are the input's unless the ending says."""
+    delimiter = block.parts[0].delimiter
     if ending.endswith((".tsv", ".tab")):
         delimiter = "\t"
     elif (
         delimiter in (None, " ")
-        or len(table.names) == 1
+        or len(block.names) == 1
         or (delimiter == "\t" and ending.endswith(".csv"))
     ):
         delimiter = ","
-    return delimiter or ",", table.decimal if table.parts[0].delimiter else "."
+    return delimiter or ",", block.decimal if block.parts[0].delimiter else "."
 
 
 def write_predictions(
@@ -147,8 +148,8 @@ def write_predictions(
     rows = islice(_given_rows(first, header.names), 1000) if first.n else ()
     labels = chain(header.names, names, chain.from_iterable(rows))
     encoding = "utf-8" if all(map(str.isascii, labels)) else "utf-8-sig"
-    opener: Any = partial(gzip.open, compresslevel=GZIP_LEVEL) if name.endswith(".gz") else open
-    with opener(path, "wt", encoding=encoding, newline="") as file:
+    stream = gzip.open(path, "wb", GZIP_LEVEL) if name.endswith(".gz") else path.open("wb")  # noqa: SIM115
+    with io.TextIOWrapper(stream, encoding, newline="") as file:
         write_delimited(header, names, blocks, file, name.removesuffix(".gz"))
 
 
@@ -157,7 +158,7 @@ def _write_parquet(
 ) -> None:
     """Unless the blocks have the `same_types`, they wait in a spill until all types are known."""
     titles = _header(header, names)
-    tables = (own for block in blocks for own in _arrow_tables(*block, header.names, titles))
+    tables = (rows for block in blocks for rows in _arrow_tables(*block, header.names, titles))
     if same_types and (first := next(tables, None)) is not None:
         write_parquet(path, first.schema, chain([first], tables))
         return
@@ -165,42 +166,33 @@ def _write_parquet(
     kept = [(table.schema, spill.put(table)) for table in tables]
     if not kept:
         raise DataError(f"{header.source} has no rows.")
-    write_parquet(path, common_schema([own for own, _ in kept]), (load() for _, load in kept))
+    write_parquet(path, common_schema([schema for schema, _ in kept]), (load() for _, load in kept))
 
 
-def _arrow_tables(table: Block, values: Floats, names: list[str], titles: list[str]) -> list[Any]:
-    stored = [part.arrow for part in table.parts if part.arrow is not None]
-    if len(stored) == len(table.parts):
-        given = [[rows.column(name) for name in names] for rows in stored]
+def _arrow_tables(
+    block: Block, values: Floats, names: list[str], titles: list[str]
+) -> Iterator[pa.Table]:
+    stored = [part.arrow for part in block.parts if part.arrow is not None]
+    if len(stored) == len(block.parts):
+        pieces = [[rows.column(name) for name in names] for rows in stored]
     else:
-        cells = zip(names, zip(*_given_rows(table, names), strict=True), strict=True)
-        columns = (_parquet_column(table, name, own) for name, own in cells)
-        given = [
-            [
-                pa.array(own, pa.string() if own.dtype == object else None, from_pandas=True)
-                for own in columns
-            ]
-        ]
-    tables, start = [], 0
-    for own in given:
-        added = values[start : (start := start + len(own[0]))].T
-        tables.append(
-            pa.table([*own, *(pa.array(one, mask=np.isnan(one)) for one in added)], titles)
-        )
-    return tables
+        columns = zip(*_given_rows(block, names), strict=True)
+        pieces = [list(map(partial(_arrow_column, block), names, columns, strict=True))]
+    start = 0
+    for given in pieces:
+        added = values[start : (start := start + len(given[0]))].T
+        yield pa.table([*given, *(pa.array(x, mask=np.isnan(x)) for x in added)], titles)
 
 
-def _parquet_column(table: Block, name: str, cells: tuple[str, ...]) -> Any:
-    """Numbers and dates as such, unless that could lose anything: codes and the rest stay text."""
+def _arrow_column(block: Block, name: str, cells: tuple[str, ...]) -> pa.Array:
+    """Give numbers and dates their types. Codes, and whatever else could lose by it, stay text."""
     with suppress(DataError):
-        column = table.column(name)
+        column, text = block.column(name), "\n".join(cells)
         if column.kind == "date":
-            return (
-                np.round(column.values * 86_400e3).astype("datetime64[ms]").astype("datetime64[us]")
-            )
-        text = "\n".join(cells)
-        coded = re.search(r"(?m)^ *-?(0\d+|\d{16,}) *$", text)
-        if column.kind == "number" and not coded and not column.unit:
-            whole = not re.search(r"[^\d\n -]", text) and np.isfinite(column.values).all()
-            return column.values.astype(np.int64) if whole else column.values
-    return np.array([cell or None for cell in cells], object)
+            times = np.round(column.values * DAY_MS).astype("datetime64[ms]")
+            return pa.array(times.astype("datetime64[us]"), from_pandas=True)
+        has_codes = re.search(r"(?m)^ *-?(0\d+|\d{16,}) *$", text)
+        if column.kind == "number" and not has_codes and not column.unit:
+            is_whole = not re.search(r"[^\d\n -]", text) and np.isfinite(column.values).all()
+            return pa.array(column.values.astype(np.int64 if is_whole else float), from_pandas=True)
+    return pa.array([cell or None for cell in cells], pa.string())
