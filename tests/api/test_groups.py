@@ -401,8 +401,10 @@ def test_the_work_grows_with_rows_and_groups_and_not_their_product(monkeypatch):
         for k, store in zip(rows.groupby("store").cumcount(), rows["store"], strict=True)
     ]
     rows["shelf"] = "shelf " + rows["shelf"]
-    calls, key = [], gradfit.tables.column.key
-    monkeypatch.setattr("gradfit.tables.column.key", lambda text: calls.append(text) or key(text))
+    calls, key = [], gradfit.tables.cells.text.key
+    monkeypatch.setattr(
+        "gradfit.tables.cells.text.key", lambda text: calls.append(text) or key(text)
+    )
     gradfit.fit(rows, "y ~ x + shelf", by="store").predict(rows)
     assert 0 < len(calls) < 10 * len(rows)
 

@@ -12,7 +12,7 @@ from gradfit.results.grouped_result import GroupedResult
 from gradfit.results.result import Result
 from gradfit.runtime.progress import progress_bar
 from gradfit.tables.block import Block
-from gradfit.tables.column import Conventions
+from gradfit.tables.reading import Conventions
 from gradfit.text import counted, group_named, listed, without_numbers
 from gradfit.version import __version__
 

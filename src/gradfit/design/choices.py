@@ -13,8 +13,9 @@ from gradfit.errors import OptionError
 from gradfit.options import Method, Spec, TableOptions
 from gradfit.options.sections import Names
 from gradfit.tables.block import Block
-from gradfit.tables.column import READING_OPTIONS, Reading, key, na_spellings
+from gradfit.tables.cells.text import key
 from gradfit.tables.opening import open_table
+from gradfit.tables.reading import READING_OPTIONS, Reading, na_spellings
 from gradfit.tables.table import Table
 from gradfit.text import listed
 

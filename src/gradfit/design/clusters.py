@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.tables.block import Block
-from gradfit.tables.column import Column, alphabetical_order
+from gradfit.tables.cells.text import alphabetical_order
+from gradfit.tables.column import Column
 
 # Every block names a cluster by the same key, which is a number or else the text of a level.
 type Keys = NDArray[np.float64 | np.object_]

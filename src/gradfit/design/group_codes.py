@@ -7,7 +7,8 @@ import numpy as np
 from gradfit.design.extras import refuse_long_numbers
 from gradfit.runtime.arrays import Indices
 from gradfit.tables.block import Block
-from gradfit.tables.column import Column, alphabetical_order
+from gradfit.tables.cells.text import alphabetical_order
+from gradfit.tables.column import Column
 
 NO_GROUP = -1
 

@@ -14,8 +14,9 @@ from gradfit.runtime.arrays import Floats
 from gradfit.solvers.fit import Fit
 from gradfit.tables.block import Block
 from gradfit.tables.cells.locale_format import MARKS
-from gradfit.tables.column import READING_OPTIONS, Reading, key, na_spellings
+from gradfit.tables.cells.text import key
 from gradfit.tables.opening import ATTACHED, open_table
+from gradfit.tables.reading import READING_OPTIONS, Reading, na_spellings
 from gradfit.tables.source import Wanted
 from gradfit.text import listed
 

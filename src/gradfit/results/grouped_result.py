@@ -12,7 +12,8 @@ from gradfit.design.account import Account
 from gradfit.design.group_codes import Label
 from gradfit.results.coverage import Coverage
 from gradfit.results.result import Result
-from gradfit.tables.column import Conventions, label
+from gradfit.tables.column import label
+from gradfit.tables.reading import Conventions
 from gradfit.text import group_named
 
 type AnyResult = Result | GroupedResult

@@ -23,21 +23,12 @@ from gradfit.tables.cells.spellings import (
     plain_spelling,
     training_spelling,
 )
-from gradfit.tables.column import (
-    DAYS,
-    Coded,
-    Column,
-    Conventions,
-    Raw,
-    Reading,
-    Variable,
-    as_cells,
-    joined,
-    key,
-    label,
-)
+from gradfit.tables.cells.text import key, loose
+from gradfit.tables.column import DAYS, Column, Variable, joined, label
 from gradfit.tables.column_type import ColumnType, examine, reconcile
 from gradfit.tables.part import Part
+from gradfit.tables.raw import Coded, Raw, as_cells
+from gradfit.tables.reading import Conventions, Reading
 from gradfit.text import listed, shown
 
 
@@ -147,7 +138,10 @@ class Block:
         if column.kind != "text" or column.ordered:
             return column
         numbers = Cells(name, column.levels, self.context(self.parts[0], name)).plain_numbers()
-        if numbers and numbers.habit == self.parts[0].delimiter == "," != self.reading.decimal:
+        if (
+            numbers
+            and numbers.locale_format == self.parts[0].delimiter == "," != self.reading.decimal
+        ):
             return column  # They are lists, such as 1,2.
         levels = numbers and numbers.as_text()
         if not levels or len(levels.levels) < len(column.levels):
@@ -185,10 +179,13 @@ class Block:
         alike = [one for one in pieces if one and one.kind == variable.kind]
         if len(alike) == len(raws) and not any(one.unit in MULTIPLIERS for one in alike):
             column = joined(alike)
-        else:  # Another file's habit is no guide, unless its proofs make it one.
-            column = self._read_as(name, raws, replace(variable, habit=None))
-        unit, habit = variable.unit or column.unit, variable.habit or column.habit
-        return replace(column, unit=unit, habit=habit)
+        else:  # Another file's format is no guide, unless its proofs make it one.
+            column = self._read_as(name, raws, replace(variable, locale_format=None))
+        unit, locale_format = (
+            variable.unit or column.unit,
+            variable.locale_format or column.locale_format,
+        )
+        return replace(column, unit=unit, locale_format=locale_format)
 
     def _reconciled(self, name: str, raws: list[Raw]) -> tuple[ColumnType, list[Raw]]:
         """Return the type that the parts agree on, and their columns, with any parsing kept."""
@@ -280,8 +277,11 @@ class Block:
         self, part: Part, name: str, cell: str, choices: tuple[str, str], usual: str | None
     ) -> str | None:
         """Choose by the rest of the column, then its file, then the other files, or else guess."""
-        if name in self._types and (habit := self._types[name].habits.get(part.source)) in choices:
-            return habit
+        if (
+            name in self._types
+            and (locale_format := self._types[name].locale_formats.get(part.source)) in choices
+        ):
+            return locale_format
         alike = (other.proves(choices) for other in self.parts if other.delimiter == part.delimiter)
         proofs = part.proves(choices) or set().union(*alike)
         if len(proofs) == 1:
@@ -291,7 +291,3 @@ class Block:
         )
         self.guesses.add((choices, guess))
         return guess
-
-
-def loose(name: str) -> str:
-    return key(name.replace("_", " "))

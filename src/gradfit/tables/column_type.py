@@ -16,7 +16,8 @@ from gradfit.errors import DataError
 from gradfit.tables.cells.measures import MULTIPLIERS, are_multipliers
 from gradfit.tables.cells.parsing import Cells, Context, joint_variable
 from gradfit.tables.cells.spellings import Counts, Spelling, counts_of, joint_counts
-from gradfit.tables.column import Coded, Column, Habit, Kind, Raw, Variable
+from gradfit.tables.column import Column, Kind, LocaleFormat, Variable
+from gradfit.tables.raw import Coded, Raw
 from gradfit.text import shown
 
 _COUNTER = re.compile(
@@ -33,7 +34,7 @@ class Evidence(NamedTuple):
     kind: Kind | None  # It is None if the part cannot be read alone.
     present: int
     unit: str = ""
-    habit: Habit = None  # It is None unless the column proves it.
+    locale_format: LocaleFormat = None  # It is None unless the column proves it.
     is_typed: bool = True  # Otherwise the column came as cells of text.
     is_doubtful: bool = False  # Reading it takes proof from the rest of the table.
     counts: Counts | None = None  # Cells are counted if few of them differ.
@@ -56,7 +57,7 @@ class ColumnType(NamedTuple):
     is_certain: bool  # Every cell had a say, so no part needs to look at its own again.
     is_typed: bool
     counts: Counts | None
-    habits: dict[str, Habit]  # A source has an entry if one of its parts proves a habit.
+    locale_formats: dict[str, LocaleFormat]  # A source has an entry if one of its parts proves one.
     notes: list[str]
     spelling: Spelling | None = None
 
@@ -71,7 +72,7 @@ def examine(
     """Return the evidence, and the column, which is parsed if that was beyond doubt."""
     if isinstance(raw, Column):
         kind, present = "text" if as_levels else raw.kind, int(np.count_nonzero(~raw.missing))
-        return Evidence(source, kind, present, raw.unit, raw.habit), raw
+        return Evidence(source, kind, present, raw.unit, raw.locale_format), raw
     counts = counts_of(coded := Coded.of(raw))
     if as_levels:
         return Evidence(source, "text", len(coded), is_typed=False, counts=counts), coded
@@ -98,7 +99,9 @@ def examine(
     if doubts:
         return seen._replace(is_doubtful=True), coded
     may_change = column.kind == "flag" or seen.has_multipliers or column.unit in MULTIPLIERS
-    return seen._replace(habit=column.habit), coded if may_change or not seen.present else column
+    return seen._replace(
+        locale_format=column.locale_format
+    ), coded if may_change or not seen.present else column
 
 
 def reconcile(
@@ -111,14 +114,14 @@ def reconcile(
         joint = joint_variable(name, counts, replace(context, notes=notes))
     kind = joint.kind if joint else _voted_kind(name, evidence)
     alike = [part for part in evidence if part.kind == kind]
-    habits = _habits_by_source(name, alike)
+    locale_formats = _locale_formats_by_source(name, alike)
     variable = None
     if kind:
         unit = joint.unit if joint else _shared_unit(name, alike)
-        variable = Variable(kind, unit, next(iter(habits.values()), None))
+        variable = Variable(kind, unit, next(iter(locale_formats.values()), None))
     if not joint:
         notes = list(dict.fromkeys(note for part in alike for note in part.notes))
-    return ColumnType(variable, joint is not None, not written, counts, habits, notes)
+    return ColumnType(variable, joint is not None, not written, counts, locale_formats, notes)
 
 
 def _voted_kind(name: str, evidence: Sequence[Evidence]) -> Kind | None:
@@ -135,15 +138,18 @@ def _voted_kind(name: str, evidence: Sequence[Evidence]) -> Kind | None:
     return votes.most_common(1)[0][0] if votes else None
 
 
-def _habits_by_source(name: str, evidence: Sequence[Evidence]) -> dict[str, Habit]:
-    habits: dict[str, Habit] = {}
+def _locale_formats_by_source(name: str, evidence: Sequence[Evidence]) -> dict[str, LocaleFormat]:
+    locale_formats: dict[str, LocaleFormat] = {}
     for part in evidence:
-        if part.habit and habits.setdefault(part.source, part.habit) != part.habit:
+        if (
+            part.locale_format
+            and locale_formats.setdefault(part.source, part.locale_format) != part.locale_format
+        ):
             what = "decimal mark" if part.kind == "number" else "order of day and month"
             raise DataError(
                 f"In column {shown(name)} of {part.source}, the {what} changes. Use one throughout."
             )
-    return habits
+    return locale_formats
 
 
 def _shared_unit(name: str, evidence: Sequence[Evidence]) -> str:

@@ -8,9 +8,10 @@ from typing import Any
 from gradfit.runtime.blocks import collections
 from gradfit.runtime.blocks.budget import Budget
 from gradfit.tables.block import Block
-from gradfit.tables.column import Column, Reading
+from gradfit.tables.column import Column
 from gradfit.tables.frames import memory_part
 from gradfit.tables.part import Part, in_row
+from gradfit.tables.reading import Reading
 from gradfit.tables.source import BlockSource, Parts, Wanted
 
 

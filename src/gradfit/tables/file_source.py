@@ -13,7 +13,6 @@ from gradfit.runtime.blocks.cluster import DaskStore, connect
 from gradfit.runtime.blocks.local import LocalStore, Run
 from gradfit.runtime.blocks.store import CLUSTER_BLOCKS, Store
 from gradfit.tables.block import Block
-from gradfit.tables.column import Reading
 from gradfit.tables.files import delimited
 from gradfit.tables.files.arrow import frame_types, kind_of, row_labels_in
 from gradfit.tables.files.chunks import Chunk, Text
@@ -21,6 +20,7 @@ from gradfit.tables.files.paths import File
 from gradfit.tables.formats import format_of, read_file, with_partition
 from gradfit.tables.layout.total_hints import Peaks
 from gradfit.tables.part import Part, unread
+from gradfit.tables.reading import Reading
 from gradfit.tables.row_groups import ParquetFile
 from gradfit.tables.source import BlockSource, Parts, Wanted
 

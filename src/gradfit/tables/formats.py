@@ -10,9 +10,10 @@ lazy import pyarrow as pa
 from gradfit.errors import OptionError
 from gradfit.runtime.blocks.budget import TRIFLING, fits
 from gradfit.runtime.files import read_errors
-from gradfit.tables.column import Coded, Raw, Reading
 from gradfit.tables.files.paths import File
 from gradfit.tables.part import Part
+from gradfit.tables.raw import Coded, Raw
+from gradfit.tables.reading import Reading
 lazy from gradfit.tables.files import delimited
 lazy from gradfit.tables.files.chunks import Text
 lazy from gradfit.tables.files.csv_file import read_delimited

@@ -13,8 +13,9 @@ lazy import pandas as pd
 
 from gradfit.errors import DataError
 from gradfit.tables.cells.objects import typed
-from gradfit.tables.column import DAYS, Column, Raw, category_of, levels_of, whole_numbers
+from gradfit.tables.column import DAYS, Column, whole_numbers
 from gradfit.tables.part import Part, in_row
+from gradfit.tables.raw import Raw, category_of, levels_of
 lazy from gradfit.tables.files.arrow import raw_column
 lazy from gradfit.tables.files.parquet import arrow_part
 

@@ -13,9 +13,9 @@ from gradfit.errors import DataError, OptionError
 from gradfit.runtime.arrays import on_host
 from gradfit.runtime.blocks.collections import in_memory, is_dask
 from gradfit.tables.block import Block
-from gradfit.tables.column import Reading
 from gradfit.tables.files.paths import File, partition_of, paths_of
 from gradfit.tables.frames import memory_part
+from gradfit.tables.reading import Reading
 from gradfit.tables.table import Table
 lazy from gradfit.tables.dask_source import DaskSource
 lazy from gradfit.tables.file_source import FileSource

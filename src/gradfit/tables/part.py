@@ -10,8 +10,9 @@ lazy import pyarrow as pa
 
 from gradfit.errors import DataError
 from gradfit.tables.cells.locale_format import proved_in
-from gradfit.tables.column import Column, Raw
+from gradfit.tables.column import Column
 from gradfit.tables.layout.total_hints import Peaks
+from gradfit.tables.raw import Raw
 from gradfit.text import listed, shown
 
 # An alias is evaluated only on demand, so a field of these types imports neither library.

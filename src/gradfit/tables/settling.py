@@ -11,10 +11,12 @@ from gradfit.runtime.blocks.store import Store
 from gradfit.tables.block import Block
 from gradfit.tables.blocks import TypedBlocks
 from gradfit.tables.cells.locale_format import MARKS, ORDERS
-from gradfit.tables.column import Column, Raw, Reading, as_cells
+from gradfit.tables.column import Column
 from gradfit.tables.column_type import ColumnType, Evidence, examine, reconcile
 from gradfit.tables.layout.total_hints import Peaks
 from gradfit.tables.part import Part, Proofs
+from gradfit.tables.raw import Raw, as_cells
+from gradfit.tables.reading import Reading
 from gradfit.tables.source import BlockSource, Wanted
 
 
@@ -92,7 +94,9 @@ def _examined(
     for choices, proved in proofs.items():
         if any(column.is_doubtful for column in evidence.values()) and part.arrow is None:
             proved |= part.proves(choices)  # The columns that are not wanted may settle a doubt.
-        proved.update(column.habit for column in evidence.values() if column.habit in choices)
+        proved.update(
+            column.locale_format for column in evidence.values() if column.locale_format in choices
+        )
     peaks = part.peaks() if part.peaks else None
     return kept, _Report(
         part.source, part.delimiter, part.n, evidence, proofs, part.notes, part.skipped, peaks
@@ -141,9 +145,9 @@ def _proofs(reports: Sequence[_Report]) -> dict[str, Proofs]:
     proved = defaultdict[tuple[str, tuple[str, str]], set[str]](set)
     alike = defaultdict[tuple[str | None, tuple[str, str]], set[str]](set)
     for report in reports:
-        for choices, habits in report.proofs.items():
-            proved[report.source, choices] |= habits
-            alike[report.delimiter, choices] |= habits
+        for choices, formats in report.proofs.items():
+            proved[report.source, choices] |= formats
+            alike[report.delimiter, choices] |= formats
     return {
         report.source: {
             choices: proved[report.source, choices] or alike[report.delimiter, choices]

@@ -10,8 +10,8 @@ from gradfit.errors import DataError
 from gradfit.tables.block import Block
 from gradfit.tables.blocks import Held, TypedBlocks
 from gradfit.tables.cells.locale_format import MARKS, ORDERS
-from gradfit.tables.column import Reading
 from gradfit.tables.part import Part, Proofs
+from gradfit.tables.reading import Reading
 from gradfit.tables.source import BlockSource, Wanted
 lazy from gradfit.tables.settling import settle
 

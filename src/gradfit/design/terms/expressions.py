@@ -16,7 +16,8 @@ from gradfit.runtime.arrays import Flags, Floats
 from gradfit.runtime.blocks.series import Series
 from gradfit.tables.cells.dates import names_its_zone, plain_date
 from gradfit.tables.cells.parsing import FLAGS
-from gradfit.tables.column import EXACT, Column, key, label
+from gradfit.tables.cells.text import key
+from gradfit.tables.column import EXACT, Column, label
 from gradfit.text import shown
 
 

@@ -17,7 +17,8 @@ from gradfit.design.terms.term import Batch, Entry, Evaluated, Factor, Place, Ve
 from gradfit.design.terms.transforms import Spanning
 from gradfit.errors import DataError, OptionError
 from gradfit.runtime.arrays import Floats, Indices
-from gradfit.tables.column import Column, alphabetical_order, key
+from gradfit.tables.cells.text import alphabetical_order, key
+from gradfit.tables.column import Column
 from gradfit.text import listed, shown
 
 MAX_LEVELS = 5_000

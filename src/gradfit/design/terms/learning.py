@@ -11,7 +11,8 @@ from gradfit.design.terms.sources import Columns, Source
 from gradfit.design.terms.term import Factor, Term, term_of
 from gradfit.design.terms.transforms import Spanning
 from gradfit.errors import DataError, OptionError
-from gradfit.tables.column import Column, Conventions
+from gradfit.tables.column import Column
+from gradfit.tables.reading import Conventions
 from gradfit.text import shown
 
 

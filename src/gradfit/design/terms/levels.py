@@ -11,7 +11,8 @@ from gradfit.tables.cells.dates import plain_date
 from gradfit.tables.cells.measures import parse_duration
 from gradfit.tables.cells.numbers import parse_number
 from gradfit.tables.cells.parsing import FLAGS, are_flags
-from gradfit.tables.column import EXACT, Column, as_it_looks, key, label, tidied
+from gradfit.tables.cells.text import key, tidied
+from gradfit.tables.column import EXACT, Column, as_it_looks, label
 
 
 def level_places(column: Column, levels: Sequence[str], is_exact: bool) -> Indices:

@@ -12,7 +12,8 @@ from gradfit.design.terms.sources import Columns, ColumnSource
 from gradfit.design.terms.term import Batch, Evaluated, Factor, Place, Term
 from gradfit.errors import DataError
 from gradfit.runtime.arrays import Flags, Floats
-from gradfit.tables.column import Conventions, Variable
+from gradfit.tables.column import Variable
+from gradfit.tables.reading import Conventions
 
 MAX_WIDTH = 10_000
 

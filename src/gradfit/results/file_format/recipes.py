@@ -10,14 +10,15 @@ from gradfit.design.terms.recipe import MAX_WIDTH, Recipe
 from gradfit.design.terms.sources import ColumnSource, ExpressionSource, Source
 from gradfit.design.terms.term import Factor, Term, term_of
 from gradfit.results.file_format import schema
-from gradfit.tables.column import Conventions, Variable
+from gradfit.tables.column import Variable
+from gradfit.tables.reading import Conventions
 
 
 def encode_recipe(recipe: Recipe) -> schema.Recipe:
     places = {factor.source: k for k, factor in enumerate(recipe.factors)}
     return schema.Recipe(
         variables={
-            name: schema.Variable(variable.kind, variable.unit, variable.habit)
+            name: schema.Variable(variable.kind, variable.unit, variable.locale_format)
             for name, variable in recipe.variables.items()
         },
         target=_encode_factor(recipe.target) if recipe.target else None,

@@ -9,7 +9,9 @@ from collections.abc import Iterable
 
 from gradfit.tables.cells.dates import parse_date
 from gradfit.tables.cells.numbers import parse_number
-from gradfit.tables.column import Column, Raw, tidied
+from gradfit.tables.cells.text import tidied
+from gradfit.tables.column import Column
+from gradfit.tables.raw import Raw
 
 MARKS, ORDERS = (".", ","), ("dmy", "mdy")
 # So many cells of each column are searched for proof.
@@ -33,7 +35,7 @@ def proved_in(columns: Iterable[Raw], choices: tuple[str, str]) -> set[str]:
     cells, formats = set[str](), set()
     for column in columns:
         if isinstance(column, Column):
-            formats.add(column.habit)
+            formats.add(column.locale_format)
         else:
             cells.update(column[:EVIDENCE_ROWS])
     return proved_by(cells, choices) | {choice for choice in choices if choice in formats}

@@ -11,7 +11,9 @@ import numpy as np
 from gradfit.runtime.arrays import Floats
 from gradfit.tables.cells.dates import days, utc_offset
 from gradfit.tables.cells.spellings import MISSING, MISSING_NUMBER
-from gradfit.tables.column import DAYS, EXACT, Column, Quoted, Raw, key, label
+from gradfit.tables.cells.text import key
+from gradfit.tables.column import DAYS, EXACT, Column, label
+from gradfit.tables.raw import Quoted, Raw
 
 # A row holds text, and in a workbook also numbers, dates and truth values.
 type Row = Sequence[object]

@@ -32,18 +32,10 @@ from gradfit.tables.cells.measures import (
 )
 from gradfit.tables.cells.numbers import Number, could_be_grouped, is_plain, parse_number
 from gradfit.tables.cells.spellings import MISSING, MISSING_NUMBER, Counts
-from gradfit.tables.column import (
-    EXACT,
-    Coded,
-    Column,
-    Habit,
-    Kind,
-    Quoted,
-    Reading,
-    Variable,
-    key,
-    tidied,
-)
+from gradfit.tables.cells.text import key, tidied
+from gradfit.tables.column import EXACT, Column, Kind, LocaleFormat, Variable
+from gradfit.tables.raw import Coded, Quoted
+from gradfit.tables.reading import Reading
 from gradfit.text import shown
 
 FLAGS = {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "true": 1.0, "false": 0.0, "t": 1.0, "f": 0.0}
@@ -164,9 +156,9 @@ class Cells:
                 "flag", self._all(lambda text: flags.get(text.casefold()), "flag", _EXPECTS)
             )
         if variable.kind == "date":
-            return self._dates(_EXPECTS, variable.habit)
+            return self._dates(_EXPECTS, variable.locale_format)
         unit = variable.unit if parse_number(f"1{variable.unit}") is None else ""
-        column = self.plain_numbers() or self._in_unit(unit, _EXPECTS, variable.habit)
+        column = self.plain_numbers() or self._in_unit(unit, _EXPECTS, variable.locale_format)
         bare = lacks_its_unit(variable, column, self.context.reading)
         if bare or (column.unit and variable.unit and column.unit != variable.unit):
             self._refuse(
@@ -191,7 +183,7 @@ class Cells:
 
     def _refuse_lists(self, column: Column) -> None:
         """Answers such as 1,2 to a question with several choices look like decimal commas."""
-        if column.habit != "," or self.context.reading.decimal:
+        if column.locale_format != "," or self.context.reading.decimal:
             return
         pairs = [re.fullmatch(r"(\d\d?)(?:,([1-9]\d?))?", text) for text in self._values]
         ascend = all(pair and int(pair[1]) < int(pair[2] or 100) for pair in pairs)
@@ -242,11 +234,13 @@ class Cells:
         kind: Kind,
         values: Floats | Sequence[float | None],
         unit: str = "",
-        habit: str | None = None,
+        locale_format: str | None = None,
     ) -> Column:
         distinct = np.full(len(self.texts), np.nan)
         distinct[self._present] = values
-        return Column(kind, distinct[self.codes], unit=unit, habit=cast(Habit, habit))
+        return Column(
+            kind, distinct[self.codes], unit=unit, locale_format=cast(LocaleFormat, locale_format)
+        )
 
     def plain_numbers(self) -> Column | None:
         """Read plain numbers, which are the usual case, without a look at each cell."""
@@ -257,7 +251,9 @@ class Cells:
                     values = np.array(joined.replace(mark, ".").split(), np.float64)
                 except ValueError:
                     return None
-                column = self._column("number", values, habit=mark if mark in joined else None)
+                column = self._column(
+                    "number", values, locale_format=mark if mark in joined else None
+                )
                 if (abs(values) >= EXACT).any() and not re.search(r"[.,eE]", joined):
                     integers = np.zeros(len(self.texts), object)
                     integers[self._present] = list(map(int, self._values))
@@ -319,7 +315,7 @@ class Cells:
             self._refuse_half_converted(dates)
         order = self._choose(dates, ORDERS, reading.date_order, usual)
         values = [date.month_first if order == "mdy" else date.day_first for date in dates]
-        column = self._column("date", values, habit=order)
+        column = self._column("date", values, locale_format=order)
         offsets = [date.offset or 0.0 for date in dates]
         if any(offsets):
             return replace(column, offsets=np.nan_to_num(self._column("date", offsets).values))

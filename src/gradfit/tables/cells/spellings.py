@@ -13,7 +13,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gradfit.errors import DataError
-from gradfit.tables.column import Coded, Column, Quoted, key, tidied
+from gradfit.tables.cells.text import key, tidied
+from gradfit.tables.column import Column
+from gradfit.tables.raw import Coded, Quoted
 from gradfit.text import counted, listed, shown
 
 MISSING = frozenset(

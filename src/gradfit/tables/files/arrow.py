@@ -14,7 +14,8 @@ lazy from pyarrow import compute, csv
 
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.threads import map_tasks
-from gradfit.tables.column import DAYS, EXACT, Coded, Column, Kind, Raw, category_of, levels_of
+from gradfit.tables.column import DAYS, EXACT, Column, Kind
+from gradfit.tables.raw import Coded, Raw, category_of, levels_of
 
 type Array = pa.Array | pa.ChunkedArray
 

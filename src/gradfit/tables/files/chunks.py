@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 from gradfit.errors import DataError
 from gradfit.runtime.files import read_errors
-from gradfit.tables.column import Coded, Raw
 from gradfit.tables.files import delimited
 from gradfit.tables.files.csv_syntax import records_end, rows_by_line, rows_in, unclosed_quote
 from gradfit.tables.files.delimited import Layout, layout_of
@@ -26,6 +25,7 @@ from gradfit.tables.layout.header import HEAD_ROWS
 from gradfit.tables.layout.records import Records, Rows
 from gradfit.tables.layout.total_hints import Peaks
 from gradfit.tables.part import Part, length
+from gradfit.tables.raw import Coded, Raw
 
 # So many bytes are read at a time. More would fall out of the processor's cache.
 READ_BYTES = 1 << 22

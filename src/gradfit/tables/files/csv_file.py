@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.runtime.blocks.budget import Budget
-from gradfit.tables.block import loose
 from gradfit.tables.cells.objects import Row
-from gradfit.tables.column import Coded, Column, Raw, joined_cells
+from gradfit.tables.cells.text import loose
+from gradfit.tables.column import Column
 from gradfit.tables.files import delimited
 from gradfit.tables.files.chunks import READ_BYTES, Chunk, Text
 from gradfit.tables.files.csv_syntax import quotes_only_text, rows_by_line
@@ -22,6 +22,7 @@ from gradfit.tables.files.grid import empty_column_notes, grid_part
 from gradfit.tables.files.paths import File
 from gradfit.tables.layout.total_hints import Peaks
 from gradfit.tables.part import Part, length
+from gradfit.tables.raw import Coded, Raw, joined_cells
 lazy from gradfit.runtime.blocks.local import LocalStore, Run
 
 # Room is made for this many times the rows that the first chunk suggests.

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 lazy from _csv import Reader
 
 from gradfit.errors import DataError
-from gradfit.tables.column import Quoted
+from gradfit.tables.raw import Quoted
 
 # The end of a quoted cell is sought within this many bytes before the last quote of some text.
 NEAR_BYTES = 4096

@@ -12,16 +12,18 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from gradfit.tables.block import loose
 from gradfit.tables.cells.locale_format import MARKS, proved_by
 from gradfit.tables.cells.numbers import could_be_grouped, is_plain
 from gradfit.tables.cells.spellings import MISSING
-from gradfit.tables.column import Coded, Column, Raw, Reading
+from gradfit.tables.cells.text import loose
+from gradfit.tables.column import Column
 from gradfit.tables.files.csv_syntax import quotes_only_text, rows_in, unmarked, with_nulls_marked
 from gradfit.tables.files.encoding import unpacked
 from gradfit.tables.layout.header import HEAD_ROWS, Header, find_header
 from gradfit.tables.layout.records import gives_units
 from gradfit.tables.part import length
+from gradfit.tables.raw import Coded, Raw
+from gradfit.tables.reading import Reading
 lazy from gradfit.tables.files.arrow import read_csv
 
 # A file of up to this many bytes is quicker to read as a grid than Arrow is to load.
@@ -104,7 +106,7 @@ class Layout(NamedTuple):
 
         def finished(column: Column | Coded, is_numeric: bool) -> Raw:
             if isinstance(column, Column):
-                return replace(column, habit=self.decimal)
+                return replace(column, locale_format=self.decimal)
             cells = column if marked is data else Coded(unmarked(column.texts), column.codes)
             return _as_whole_numbers(cells) if is_numeric else cells
 
@@ -122,7 +124,7 @@ class Layout(NamedTuple):
             values = np.array([text.replace(mark, ".") for text in texts], float)
         except ValueError:
             return cells
-        return Column("number", values[cells.codes], habit=self.decimal)
+        return Column("number", values[cells.codes], locale_format=self.decimal)
 
     def _as_numbers(self, as_text: Iterable[str]) -> list[bool]:
         keys = set(map(loose, as_text))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 lazy import chardet
 
 from gradfit.errors import DataError, OptionError
-from gradfit.tables.column import Reading
+from gradfit.tables.reading import Reading
 
 UTF_8 = ("ascii", "utf-8", "utf-8-sig")
 # Only these can be told from the bytes of a table. No detector is reliable among the others.

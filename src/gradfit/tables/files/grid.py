@@ -8,11 +8,13 @@ from itertools import islice
 
 from gradfit.errors import DataError
 from gradfit.tables.cells.objects import filled, typed
-from gradfit.tables.column import Coded, Column, Raw, Reading
+from gradfit.tables.column import Column
 from gradfit.tables.layout.header import HEAD_ROWS, find_header
 from gradfit.tables.layout.records import Records, Rows
 from gradfit.tables.layout.total_hints import Peaks
 from gradfit.tables.part import Part
+from gradfit.tables.raw import Coded, Raw
+from gradfit.tables.reading import Reading
 from gradfit.text import counted
 
 

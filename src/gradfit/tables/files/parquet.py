@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gradfit.errors import DataError
-from gradfit.tables.column import Reading
 from gradfit.tables.files.arrow import frame_types, raw_column, raw_columns, row_labels_in
 from gradfit.tables.part import Part, in_row
+from gradfit.tables.reading import Reading
 
 # So many bytes of a column are read at a time, so that no row group has to fit in memory.
 BUFFER = 1 << 18

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from gradfit.errors import DataError
 from gradfit.runtime.files import expanded, read_errors
-from gradfit.tables.column import Reading
+from gradfit.tables.reading import Reading
 
 # Hive, Spark and Arrow give this name to the folder of the rows that lack a value.
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"

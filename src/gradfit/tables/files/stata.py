@@ -11,9 +11,10 @@ lazy import pandas as pd
 lazy import pyreadstat
 
 from gradfit.errors import DataError
-from gradfit.tables.column import Column, Raw, label
+from gradfit.tables.column import Column, label
 from gradfit.tables.frames import memory_part
 from gradfit.tables.part import Part
+from gradfit.tables.raw import Raw
 
 # A column is a category if more than this share of its different values have labels. With less,
 # the labels mark special codes, such as the top of a scale or a refusal to answer.

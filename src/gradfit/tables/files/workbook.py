@@ -13,9 +13,9 @@ lazy from python_calamine import MergedCellsNotSupported
 
 from gradfit.errors import DataError, OptionError
 from gradfit.tables.cells.objects import Row
-from gradfit.tables.column import Reading
 from gradfit.tables.files.grid import grid_part
 from gradfit.tables.part import Part
+from gradfit.tables.reading import Reading
 from gradfit.text import listed, shown
 
 # A sheet is read as a full rectangle from A1. One is refused if that has more cells than the first

@@ -21,9 +21,10 @@ from gradfit.tables.block import Block
 from gradfit.tables.cells.numbers import parse_number
 from gradfit.tables.cells.objects import as_text
 from gradfit.tables.cells.spellings import MISSING
-from gradfit.tables.column import DAY_MS, Coded
+from gradfit.tables.column import DAY_MS
 from gradfit.tables.layout.header import UNNAMED
 from gradfit.tables.part import Part
+from gradfit.tables.raw import Coded
 from gradfit.text import printable
 lazy from gradfit.runtime.blocks.spill import Spill
 lazy from gradfit.tables.files.parquet import common_schema, write_parquet

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from gradfit.errors import DataError
 from gradfit.tables.cells.numbers import parse_number
 from gradfit.tables.cells.objects import Row, as_text, filled, is_blank
-from gradfit.tables.column import Reading, key, tidied
+from gradfit.tables.cells.text import key, tidied
+from gradfit.tables.reading import Reading
 from gradfit.text import shown
 
 # So many rows at each end of a table show its header, its columns of numbers and its footer.

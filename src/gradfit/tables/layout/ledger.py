@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.tables.cells.numbers import parse_number
-from gradfit.tables.column import Coded, Column, Raw, key, tidied
+from gradfit.tables.cells.text import key, tidied
+from gradfit.tables.column import Column
+from gradfit.tables.raw import Coded, Raw
 
 # So many columns of numbers are compared with their sums. More would only cost time.
 MOST_COLUMNS = 12

@@ -18,12 +18,14 @@ from gradfit.tables.cells.locale_format import MARKS, proved_by
 from gradfit.tables.cells.numbers import parse_number
 from gradfit.tables.cells.objects import Row, as_text, filled, typed
 from gradfit.tables.cells.spellings import MISSING, MISSING_NUMBER
-from gradfit.tables.column import Raw, Reading, key, tidied
+from gradfit.tables.cells.text import key, tidied
 from gradfit.tables.layout.header import Header
 from gradfit.tables.layout.ledger import Ledger
 from gradfit.tables.layout.total_hints import Peaks, ends_hint_at_totals, peaks_hint_at_totals
 from gradfit.tables.layout.totals import FEW_ROWS, closes_with_total, find_totals
 from gradfit.tables.part import Part
+from gradfit.tables.raw import Raw
+from gradfit.tables.reading import Reading
 
 # These reasons for skipping a record are worded as a model's account shows them.
 UNITS, TOTAL, NOTE = "rows of units", "rows of totals", "rows of notes"

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.runtime.arrays import Floats
-from gradfit.tables.column import Coded, Column, Raw
+from gradfit.tables.column import Column
 from gradfit.tables.layout.ledger import Entries, Ledger, is_total_word
 from gradfit.tables.layout.totals import FEW_ROWS, OUTSTANDING, subtotals
+from gradfit.tables.raw import Coded, Raw
 
 # A value may be a total if it is this share of the sum of all those on one side of it.
 LARGE_SHARE = 0.1

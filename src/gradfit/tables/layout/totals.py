@@ -20,7 +20,7 @@ from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.runtime.blocks.budget import TRIFLING
 from gradfit.runtime.blocks.spill import Spill
 from gradfit.tables.cells.objects import Row, as_text
-from gradfit.tables.column import key
+from gradfit.tables.cells.text import key
 from gradfit.tables.layout.ledger import FAR, Entries, Ledger, Moments, is_total_word
 
 # At most so many summary rows stand together at one end of a table, or go with a grand total.

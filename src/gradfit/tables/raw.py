@@ -1,0 +1,82 @@
+"""A column as a reader gives it: typed already, or as cells of text that have yet to be parsed."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradfit.runtime.arrays import Floats
+from gradfit.tables.column import Column
+
+
+class Quoted(str):
+    """A cell such as "NA" whose quotes say that it is text. It differs from the bare word."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Quoted) and super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Cells of text: the different ones, in the order that they first come, and each row's."""
+
+    texts: list[str]
+    codes: NDArray[np.integer]
+
+    @classmethod
+    def of(cls, cells: Sequence[str] | Coded) -> Coded:
+        if isinstance(cells, Coded):
+            return cells
+        places = {cell: k for k, cell in enumerate(dict.fromkeys(cells))}
+        return cls(list(places), np.fromiter(map(places.__getitem__, cells), np.int32, len(cells)))
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self.texts.__getitem__, self.codes.tolist())
+
+    def __getitem__(self, rows: slice) -> Coded:
+        present, codes = np.unique(self.codes[rows], return_inverse=True)
+        return Coded([self.texts[k] for k in present.tolist()], codes)
+
+
+Raw = Column | Coded | Sequence[str]
+
+
+def as_cells(raw: Raw) -> Coded:
+    """Return any column as cells of text, in which a missing value is empty."""
+    if not isinstance(raw, Column):
+        return Coded.of(raw)
+    text = raw.as_text()
+    return Coded([*text.levels, ""], text.recoded(np.arange(len(text.levels)), len(text.levels)))[:]
+
+
+def levels_of(raw: Raw) -> Column:
+    """Take each different value for a level, in ascending order."""
+    if isinstance(raw, Column):
+        return raw.as_text()
+    cells = Coded.of(raw)
+    places = {text: k for k, text in enumerate(sorted(set(cells.texts) - {""}))}
+    codes = np.array([places.get(text, np.nan) for text in cells.texts], np.float64)
+    return Column("text", codes[cells.codes], list(places), ordered=True)
+
+
+def category_of(categories: Raw, codes: Floats) -> Column:
+    """Return a frame's categorical column, in the order of its categories. A code may be NaN."""
+    return Column("text", codes, list(as_cells(categories)), ordered=True)
+
+
+def joined_cells(pieces: Iterable[Raw]) -> Coded:
+    places: dict[str, int] = {}
+    codes = [
+        np.array([places.setdefault(x, len(places)) for x in cells.texts], np.int32)[cells.codes]
+        for cells in map(as_cells, pieces)
+    ]
+    return Coded(list(places), np.concatenate(codes))

@@ -1,0 +1,57 @@
+"""How a table is to be read, and what a model keeps of how its training table was."""
+
+from dataclasses import dataclass
+from typing import Any
+
+# These options become fields of `Reading` just as the user gave them.
+READING_OPTIONS = (
+    "sheet",
+    "decimal",
+    "date_order",
+    "first_year",
+    "encoding",
+    "keep_totals",
+    "memory",
+)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a table: the user's checked options, and what a formula or a model adds."""
+
+    na: tuple[str, ...] = ()
+    decimal: str | None = None
+    date_order: str | None = None
+    sheet: str | int | None = None
+    encoding: str | None = None
+    memory: str | float | None = None
+    first_year: int | None = None
+    keep_totals: bool = False
+    verbatim: tuple[str, ...] = ()  # These columns' cells are taken just as they are written.
+    any_case: tuple[str, ...] = ()  # These columns' levels are the same in any case.
+    usual_encoding: str | None = None  # This is assumed for text that is not Unicode.
+    is_exact: bool = True  # `Conventions` explains this.
+    as_text: tuple[str, ...] = ()  # These columns hold levels or clusters, so 1.1 is not 1.10.
+    wanted: tuple[str, ...] = ()  # The header should have these names, which helps to find it.
+    # For predictions every row keeps its place, and one that is not data only loses its values.
+    keep_rows: bool = False
+    # A row whose label has one of these keys is wanted as data, so it is never a total.
+    levels: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How a training table was read, beyond each column's `Variable`."""
+
+    encoding: str | None
+    first_year: int | None
+    verbatim: list[str]
+    any_case: list[str] | None  # None stands for every column.
+    # If this is true, typed columns are taken at their word: text as it is spelt, numbers in their
+    # own precision, durations and periods as no plain numbers, and times on their own clock and to
+    # the millisecond.
+    is_exact: bool
+
+
+def na_spellings(na: Any) -> tuple[str, ...]:
+    return tuple(map(str, () if na is None else na if isinstance(na, list | tuple | set) else [na]))
