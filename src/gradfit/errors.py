@@ -1,4 +1,4 @@
-"""What gradfit raises and warns."""
+"""The errors and warnings of gradfit."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ from typing import Any
 # Python's filters are the whole process's. Two threads that each changed and restored them could
 # leave them changed for good.
 _FILTERS = threading.RLock()
-# Modules whose frames lie between a user's call and a warning.
+# These modules' frames lie between a user's call and a warning.
 _INSIDE = "gradfit.", "contextlib"
 
 
@@ -58,7 +58,7 @@ class ConvergenceWarning(UserWarning):
 
 
 def warn(message: str, category: type[Warning]) -> None:
-    """From the caller's own line. How far up that is varies with the door and with Python."""
+    """Warn from the user's own line, which is further up the stack for some interfaces."""
     frame, level = sys._getframe(), 1
     while frame.f_back and str(frame.f_globals.get("__name__")).startswith(_INSIDE):
         frame, level = frame.f_back, level + 1

@@ -10,7 +10,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:
-    """Quoted and joined, and cut short if there are many."""
+    """Quote and join the names, and cut the list short if there are many."""
     quoted = [shown(name) for name in names]
     return ", ".join(quoted[:most]) + (
         f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
@@ -18,12 +18,12 @@ def listed(names: Iterable[object], most: int = 8) -> str:
 
 
 def group_named(by: Iterable[str], label: Iterable[str]) -> str:
-    """Such as "region 'South', year '1980'"."""
+    """Name a group, as in "region 'South', year '1980'"."""
     return ", ".join(f"{name} {shown(level)}" for name, level in zip(by, label, strict=True))
 
 
 def distinct_from(by: list[str], taken: list[str]) -> list[str]:
-    """The names of the groups' columns beside others: `term` becomes `term_group`."""
+    """Rename any group column whose name is taken, so that `term` becomes `term_group`."""
     names: list[str] = []
     for name in by:
         while name in taken or name in names:
@@ -33,13 +33,13 @@ def distinct_from(by: list[str], taken: list[str]) -> list[str]:
 
 
 def shown(value: object) -> str:
-    """Quoted, with control characters escaped, and no longer than a message can carry."""
+    """Quote a value for a message, with control characters escaped and a long text cut short."""
     text = str(value)
     return repr(text if len(text) <= 80 else text[:77] + "...")
 
 
 def respelt(given: Any, terms: list[str]) -> Any:
-    """Text, or a list of it, with each call such as `I(age**2)` spaced as it is in the terms."""
+    """Space each call such as `I(age**2)`, in a text or a list of texts, as it is in the terms."""
     if isinstance(given, list | tuple):
         return [respelt(one, terms) for one in given]
     if not isinstance(given, str) or "(" not in given:
@@ -55,10 +55,10 @@ def respelt(given: Any, terms: list[str]) -> Any:
 
 
 def without_numbers(text: str) -> str:
-    """What remarks that differ only in their figures have in common."""
+    """Return what remarks that differ only in their figures have in common."""
     return re.sub(r"\d[\d,.]*(e[-+]\d+)?", "", text).replace("rows", "row")
 
 
 def printable(text: str) -> str:
-    """The text with anything that a terminal would act on spelt out."""
+    """Spell out any character that a terminal would act on."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -11,13 +11,15 @@ import numpy as np
 from gradfit.api.fit import with_named_weights
 from gradfit.api.request import open_request
 from gradfit.design.account import TEST, TRAIN
+from gradfit.design.prepare import prepare
 from gradfit.design.prepared import Prepared
 from gradfit.display.comparison import Comparison, Run
 from gradfit.errors import ConvergenceWarning, DivergenceError, OptionError, ignoring, interruptible
 from gradfit.options import Spec
 from gradfit.options.sections import COMPARED
-from gradfit.rows.storage import on_device
-from gradfit.solvers.solve import Fit, solve
+from gradfit.rows import on_device
+from gradfit.solvers.fit import Fit
+from gradfit.solvers.solve import solve
 
 MAX_RUNS = 1000
 
@@ -43,92 +45,78 @@ def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: A
     """
     if options.get("by") is not None:
         raise OptionError("compare takes no by. Choose one group's rows with where.")
-    grid = [_values(options.pop(name, None), default) for name, default in COMPARED.items()]
-    if math.prod(map(len, grid)) > MAX_RUNS:
-        raise OptionError(
-            f"The grid has {math.prod(map(len, grid)):,} runs, and the limit is {MAX_RUNS:,}."
-        )
-    for name, values in zip(COMPARED, grid, strict=True):
-        for value in values:
-            Spec.of(**{name: value})
+    grid = _grid({name: options.pop(name, None) for name in COMPARED})
     spec = Spec.of(holdout=holdout, **options)
     if len(spec.model.quantiles) > 1:
         raise OptionError("compare takes one quantile.")
-    request = open_request(data, target, spec)
-    prepared = request.prepared()
+    if spec.penalty.alpha == "cv":
+        raise OptionError("compare takes a number for alpha. gradfit.fit can choose one.")
+    table, choices, spec = open_request(data, target, spec)
+    prepared = prepare(table, choices)
     prepared.refuse_infinite()
     recipe, account = prepared.recipe, prepared.account
-    shared = with_named_weights(request.spec, recipe.names)
-    if shared.penalty.alpha == "cv":
-        raise OptionError("compare takes a number for alpha. gradfit.fit can choose one.")
-    rows = on_device(prepared.rows(TRAIN), shared.run.device)
+    spec = with_named_weights(spec, recipe.names)
+    rows = on_device(prepared.rows(TRAIN), spec.run.device)
     validation = prepared.rows(TEST) if TEST in prepared.counts else None
 
-    def run(spec: Spec) -> tuple[Fit, float]:
+    def timed(spec: Spec) -> tuple[Fit, float]:
         with ignoring(ConvergenceWarning):
             began = time.perf_counter()
-            fitted = solve(rows, spec, shortest=False, validation=validation)
-            return fitted.fits[0], time.perf_counter() - began
+            (fit,) = solve(rows, spec, shortest=False, validation=validation).fits
+            return fit, time.perf_counter() - began
 
-    def measured(row: Run, fit: Fit, seconds: float) -> Run:
-        (train_mse, train_mae), (test_mse, test_mae) = _errors(fit, prepared)
-        excess = max(fit.loss + fit.penalty - optimum, 0.0) / (abs(optimum) or 1.0)
-        return replace(
-            row,
-            train_mse=train_mse,
-            test_mse=test_mse,
-            train_mae=train_mae,
-            test_mae=test_mae,
-            seconds=seconds,
-            excess=excess,
-        )
-
-    # Loading or compiling the kernels is no part of any run's time.
-    quiet = shared.replace(callback=None, verbose=False, early_stopping=False, tol=None)
-    run(quiet), run(quiet.replace(solver="sgd", learning_rate=1e-300, max_iter=1))
-    best, seconds = run(quiet)
+    # These two runs load the kernels, which is no part of any later run's time.
+    quiet = spec.replace(callback=None, verbose=False, early_stopping=False, tol=None)
+    timed(quiet), timed(quiet.replace(solver="sgd", learning_rate=1e-300, max_iter=1))
+    best, seconds = timed(quiet)
     optimum = best.loss + best.penalty
     reference = Run("auto", None, None, None, "optimum" if best.converged else "NOT converged")
-    runs, histories = [measured(reference, best, seconds)], {}
-    diverged = []
-    settings = (
-        (solver, rate, epochs, size if solver == "minibatch" else None)
-        for solver, rate, epochs, size in product(*grid)
-    )
-    for solver, rate, epochs, size in dict.fromkeys(settings):
-        row = Run(solver, rate, size, epochs, "")
-        label = f"{solver}{f' of {size}' if size else ''}, rate {rate}" + (
-            f", {epochs} epochs" if len(grid[2]) > 1 else ""
-        )
+    runs = [_scored(replace(reference, seconds=seconds), best, optimum, prepared)]
+    histories, diverged = {}, []
+    for run in grid:
+        label = run.solver + f" of {run.batch_size}" * bool(run.batch_size)
+        label += f", rate {run.learning_rate}"
+        label += f", {run.max_iter} epochs" * any(other.max_iter != run.max_iter for other in grid)
+        settings = {name: value for name in COMPARED if (value := getattr(run, name)) is not None}
         try:
-            fit, seconds = run(
-                shared.replace(
-                    solver=solver, learning_rate=rate, max_iter=epochs, batch_size=size or 1
-                )
-            )
+            fit, seconds = timed(spec.replace(**settings))
         except DivergenceError as error:
-            runs.append(
-                replace(row, status=f"diverged in epoch {error.epoch}: try {error.safe_rate:g}")
-            )
+            status = f"diverged in epoch {error.epoch}: try {error.safe_rate:g}"
+            runs.append(replace(run, status=status))
             diverged.append(label)
             continue
-        status = (
-            "converged" if fit.converged else "out of epochs" if fit.n_iter == epochs else "stopped"
-        )
-        runs.append(measured(replace(row, status=status, epochs=fit.n_iter), fit, seconds))
+        unfinished = "out of epochs" if fit.n_iter == run.max_iter else "stopped"
+        status = "converged" if fit.converged else unfinished
+        run = replace(run, status=status, epochs=fit.n_iter, seconds=seconds)
+        runs.append(_scored(run, fit, optimum, prepared))
         histories[label] = replace(fit.history, names=recipe.names)
     name = recipe.target.text if recipe.target else "y"
     heading = f"{name}: {account.rows:,} training rows and {account.rows_held_out:,} test rows"
     return Comparison(runs, histories, optimum, heading, tuple(diverged))
 
 
-def _values(given: Any, default: tuple[Any, ...]) -> tuple[Any, ...]:
-    if given is None:
-        return default
-    return tuple(given) if np.iterable(given) and not isinstance(given, str) else (given,)
+def _grid(given: dict[str, Any]) -> list[Run]:
+    """Check the lists of settings, and return each distinct combination as a run yet to be made."""
+    lists = []
+    for name, value in given.items():
+        is_list = np.iterable(value) and not isinstance(value, str)
+        lists.append(COMPARED[name] if value is None else tuple(value) if is_list else (value,))
+    if (count := math.prod(map(len, lists))) > MAX_RUNS:
+        raise OptionError(f"The grid has {count:,} runs, and the limit is {MAX_RUNS:,}.")
+    for name, values in zip(given, lists, strict=True):
+        for value in values:
+            Spec.of(**{name: value})
+    combinations: Any = product(*lists)
+    runs = (
+        Run(solver, rate, size if solver == "minibatch" else None, epochs, "")
+        for solver, rate, epochs, size in combinations
+    )
+    return list(dict.fromkeys(runs))
 
 
-def _errors(fit: Fit, prepared: Prepared) -> list[tuple[Any, Any]]:
-    """On the training rows and on the test rows."""
-    scores = prepared.scores([role for role in (TRAIN, TEST) if role in prepared.counts], [fit])
-    return [*((own.mse, own.mae) for own in scores), (None, None)][:2]
+def _scored(run: Run, fit: Fit, optimum: float, prepared: Prepared) -> Run:
+    roles = [role for role in (TRAIN, TEST) if role in prepared.counts]
+    train, *tests = prepared.scores(roles, [fit])
+    excess = max(fit.loss + fit.penalty - optimum, 0.0) / (abs(optimum) or 1.0)
+    run = replace(run, train_mse=train.mse, train_mae=train.mae, excess=excess)
+    return replace(run, test_mse=tests[0].mse, test_mae=tests[0].mae) if tests else run

@@ -1,6 +1,6 @@
 """`gradfit.fit`: from a table to a `Model`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -14,15 +14,16 @@ from gradfit.api.identification import identified
 from gradfit.api.model import Model
 from gradfit.api.request import Request, open_request
 from gradfit.design.account import TEST, TRAIN
+from gradfit.design.prepare import prepare
 from gradfit.errors import DataError, InferenceWarning, interruptible, warn
-from gradfit.inference.ahead import looking_ahead
-from gradfit.inference.errors import infer
+from gradfit.inference.infer import infer
+from gradfit.inference.look_ahead import looking_ahead
 from gradfit.inference.restrictions import places_of
 from gradfit.options import ErrorOptions, Method, PenaltyOptions, ReadingOptions, Spec
 from gradfit.options.docstrings import documented
 from gradfit.options.spec import OPTIONS
 from gradfit.results.result import Result
-from gradfit.rows.storage import on_device
+from gradfit.rows import on_device
 from gradfit.solvers.solve import solve
 
 NO_SPARE_ROW = (
@@ -107,42 +108,43 @@ def with_named_weights(spec: Spec, names: list[str]) -> Spec:
 
 
 def _fit(request: Request, always_score: bool) -> Result:
-    prepared, errors = request.prepared(), request.spec.errors
-    recipe, account, tests = prepared.recipe, prepared.account, TEST in prepared.counts
+    """Prepare the table, solve, identify the coefficients, infer their errors, and record it."""
+    prepared = prepare(request.table, request.choices)
+    recipe, notes = prepared.recipe, prepared.account.notes
     spec = with_named_weights(request.spec, recipe.names)
-    fixed_rate, direct = spec.method is Method.TEXTBOOK, spec.method is Method.DIRECT
-    if spec.penalty.alpha == 0 and (
-        spec.penalty.l1_ratio != 1
-        or spec.penalty.penalty_weights is not None
-        or spec.penalty.cv != PenaltyOptions.cv
-    ):
-        account.notes.append("There is no penalty, since alpha is 0. Give a number, or cv.")
-    if tests and spec.solver.early_stopping:
-        account.notes.append(
-            "The held-out rows chose the epoch to stop at, so their scores are a little too good."
-        )
+    has_holdout = TEST in prepared.counts
+    is_validated = has_holdout and (spec.solver.early_stopping or spec.method is not Method.DIRECT)
+    notes.extend(_notes_on_options(spec, has_holdout))
     with interruptible(), ExitStack() as stack:
         try:
             rows = on_device(prepared.rows(TRAIN), spec.run.device)
-            watched = tests and (spec.solver.early_stopping or not direct)
-            validation = prepared.rows(TEST) if watched else None
-            if errors.se:
-                baselines = stack.enter_context(looking_ahead(rows, spec, errors))
+            validation = prepared.rows(TEST) if is_validated else None
+            null_losses = stack.enter_context(looking_ahead(rows, spec)) if spec.errors.se else None
             fitted = solve(rows, spec, shortest=False, validation=validation)
         except DataError:
             stack.close()
-            prepared.refuse_infinite()  # The same fault, with its place in the file.
+            prepared.refuse_infinite()  # This names the same fault by its place in the file.
             raise
         terms = ["Intercept"] * recipe.intercept + recipe.names
         unidentified = np.zeros(len(terms), bool)
         if not spec.penalty.is_active:
-            fitted, unidentified, notes = identified(
+            fixed_rate = spec.method is Method.TEXTBOOK
+            fitted, unidentified, said = identified(
                 rows, fitted, recipe, fixed_rate, spec.solver.tol
             )
-            account.notes.extend(notes)
-            if account.rows <= len(terms) - np.count_nonzero(fitted.redundant):
-                account.notes.append(NO_SPARE_ROW)
+            notes.extend(said)
+            if prepared.account.rows <= len(terms) - np.count_nonzero(fitted.redundant):
+                notes.append(NO_SPARE_ROW)
                 warn(NO_SPARE_ROW, InferenceWarning)
-        inference = infer(rows, fitted, spec, errors, terms, baselines) if errors.se else None
+        inference = infer(rows, fitted, spec, terms, null_losses) if null_losses else None
     inputs = request.header.paths
     return assemble(prepared, spec, fitted, unidentified, inference, inputs, always_score)
+
+
+def _notes_on_options(spec: Spec, has_holdout: bool) -> Iterator[str]:
+    penalty = spec.penalty
+    is_shaped = penalty.l1_ratio != 1 or penalty.penalty_weights is not None
+    if penalty.alpha == 0 and (is_shaped or penalty.cv != PenaltyOptions.cv):
+        yield "There is no penalty, since alpha is 0. Give a number, or cv."
+    if has_holdout and spec.solver.early_stopping:
+        yield "The held-out rows chose the epoch to stop at, so their scores are a little too good."

@@ -12,8 +12,6 @@ from gradfit.runtime.arrays import is_on_gpu
 from gradfit.runtime.blocks.collections import is_dask
 from gradfit.tables.block import Block
 from gradfit.tables.table import Table
-lazy from gradfit.design.prepare import prepare
-lazy from gradfit.design.prepared import Prepared
 lazy from gradfit.rows.gpu.device import gpu_number
 
 
@@ -25,9 +23,6 @@ class Request(NamedTuple):
     @property
     def header(self) -> Block:
         return self.table.header
-
-    def prepared(self) -> Prepared:
-        return prepare(self.table, self.choices)
 
 
 def open_request(data: Any, target: Any, spec: Spec) -> Request:

@@ -167,7 +167,7 @@ def compare(
 
 
 def _refuse_unsafe_outputs(inputs: Sequence[str | Path], *given: Path | None) -> None:
-    """Before any work: an output needs its folder, and must be no input and no other output."""
+    """Check before any work that each output has its folder, and is no input or other output."""
     outputs = [expanded(path) for path in given if path]
     sources = [path for name in inputs if name != "-" for path in paths_of(name)] if outputs else []
     if len({path.resolve() for path in outputs}) < len(outputs):

@@ -8,7 +8,7 @@ import numpy as np
 from gradfit.api.estimators.reader import checked_target, sample_weights
 from gradfit.errors import DataError
 from gradfit.rows import RawRows, drop_zero_weights, is_sparse, rows_for
-from gradfit.rows.checks import refuse_bad_shapes, refuse_non_finite
+from gradfit.rows.checks import refuse_bad_shapes, refuse_non_finite_X, refuse_non_finite_y
 from gradfit.runtime.arrays import Floats, is_on_gpu, on_host
 from gradfit.runtime.blocks.collections import in_memory
 
@@ -33,7 +33,7 @@ def linear_predictions(
             rows_for(X, np.zeros(X.shape[0]), names=names).refuse_non_finite()
     # BLAS may skip a column whose coefficient is zero, and so miss a NaN in it.
     elif strict and not (finite and coef.all()):
-        refuse_non_finite(X, None, names)
+        refuse_non_finite_X(X, names)
     return predictions
 
 
@@ -57,7 +57,7 @@ def scored_rows(predictions: Any, y: Any, weights: Any) -> tuple[Floats, Floats,
             f"There is NaN or infinity in row {spoilt.argmax()} of X, or in its prediction. "
             "Drop the row or fill in the value."
         )
-    refuse_non_finite(np.empty((0, 0)), np.where(counted, y, 0), None)
+    refuse_non_finite_y(np.where(counted, y, 0))
     if not counted.any():
         raise DataError("Every weight is zero: sample_weight leaves no row to score.")
     predictions, y, weights, _ = drop_zero_weights(RawRows(predictions, y, weights))
