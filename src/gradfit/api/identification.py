@@ -27,9 +27,9 @@ from gradfit.runtime.arrays import Flags, Indices
 from gradfit.solvers.linalg.redundancy import (
     NullSpace,
     basis_with_null,
-    moved_quantile,
     with_others_redundant,
 )
+from gradfit.solvers.quantile.exact import moved_quantile
 from gradfit.solvers.result import Solution
 from gradfit.solvers.solve import EXACT_TOLERANCE, Fitted
 from gradfit.text import listed, shown

@@ -12,7 +12,7 @@ import numpy as np
 
 from gradfit.rows import Rows, uncentre_coef
 from gradfit.runtime.arrays import Floats
-from gradfit.solvers.linalg.basis import EPSILON, Basis, term_size
+from gradfit.solvers.linalg.basis import EPSILON, Basis, least_squares_step, term_size
 from gradfit.solvers.result import Solution, relative_gap
 
 # Under this many values a refinement costs next to nothing, so every fit gets one.
@@ -26,7 +26,7 @@ def least_squares(rows: Rows, basis: Basis, tol: float) -> Solution:
     if basis.gram is None:
         return _refine(rows, basis, np.zeros(rows.width), None, tol)
     projection = basis.projection
-    coef = uncentre_coef(rows, projection @ basis.lines)
+    coef = uncentre_coef(rows, projection @ basis.transform)
     mean_square = basis.gram[-1, -1]
     loss = mean_square - projection @ projection
     zero_loss = mean_square + rows.y_centre * (rows.y_centre + 2 * basis.gram[0, -1])
@@ -34,14 +34,6 @@ def least_squares(rows: Rows, basis: Basis, tol: float) -> Solution:
     if rows.n * rows.width > ALWAYS_REFINE and rounding < TRUSTED * loss:
         return Solution(coef, float(loss), relative_gap(rounding, loss, zero_loss))
     return _refine(rows, basis, coef, zero_loss, tol)
-
-
-def step_for(rows: Rows, basis: Basis, pull: Floats) -> tuple[Floats, float]:
-    """The change that takes up a `precise_pull`, and what it saves of the mean square."""
-    projection = basis.lines @ (pull - rows.centres * pull[0]) / rows.total_weight
-    step = projection @ basis.lines
-    step[0] -= step @ rows.centres
-    return step, float(projection @ projection)
 
 
 def _rounding_loss(rows: Rows, basis: Basis, coef: Floats) -> float:
@@ -61,7 +53,7 @@ def _refine(
         score, squares = rows.precise_score(coef)
         loss = squares / rows.total_weight
         zero_loss = loss if zero_loss is None else zero_loss
-        step, excess = step_for(rows, basis, score)
+        step, excess = least_squares_step(rows, basis, score)
         measured = Solution(coef, loss, relative_gap(excess, loss, zero_loss))
         best = measured if best is None or measured.gap < best.gap else best
         coef = coef + step

@@ -42,10 +42,6 @@ class Optimum(NamedTuple):
     neg_gradient: Floats  # This belongs to the mean loss, under the dual solution.
     rounded: Floats | None = None  # These are the uncentred ones, if their rounding was chosen.
 
-    @property
-    def pull(self) -> Floats:  # OLD NAME
-        return self.neg_gradient
-
     def uncentred(self, rows: Rows) -> Floats:
         return uncentre_coef(rows, self.coef) if self.rounded is None else self.rounded
 
@@ -106,6 +102,13 @@ class PenalisedProblem:
         """Return the problem that an infinite alpha leaves."""
         problem = copy.copy(self)
         problem.usable = self.free
+        return problem
+
+    def with_target_of(self, rows: Rows) -> PenalisedProblem:
+        """Return the problem for the same columns and weights, with another target."""
+        stats = rows.column_stats()
+        problem = PenalisedProblem(rows, self.criterion, self.shape, stats, is_fold=True)
+        problem.usable = self.usable
         return problem
 
     def feasible(self, coef: Floats) -> Floats:
@@ -173,9 +176,3 @@ class PenalisedProblem:
         whole = np.zeros((*coef.shape[:-1], self.rows.width))
         whole[..., columns] = coef
         return whole
-
-    # OLD NAMES
-    spread_out, judged = expand, with_gap
-
-
-Problem = PenalisedProblem

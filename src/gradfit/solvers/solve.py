@@ -27,11 +27,11 @@ from gradfit.solvers.descent.sample import Sample
 from gradfit.solvers.descent.textbook import standardised, textbook_descent
 from gradfit.solvers.fit import Fit, Fitted, PenaltyPath
 from gradfit.solvers.least_squares import least_squares
-from gradfit.solvers.linalg.basis import find_basis, refuse_unusable
+from gradfit.solvers.linalg.basis import basis_for, find_basis, refuse_unusable
 from gradfit.solvers.linalg.redundancy import least_norm, wide_basis
-from gradfit.solvers.quantile.exact import basis_for, exact_quantiles
+from gradfit.solvers.quantile.exact import exact_quantiles
+from gradfit.solvers.quantile.small import small_fit
 from gradfit.solvers.result import EXACT_TOLERANCE, Solution
-from gradfit.solvers.small import small_fit
 lazy from gradfit.solvers.path.cross_validation import choose_alpha
 lazy from gradfit.solvers.path.folds import make_folds
 lazy from gradfit.solvers.path.gram import Grams

@@ -11,8 +11,7 @@ import gradfit
 from benchmarks.inputs import documents, few_signals
 from gradfit import DataError, LinearRegression, OptionError, QuantileRegression
 from gradfit.solvers import problem
-from gradfit.solvers.quantile import normal_equations
-from gradfit.solvers.quantile import penalised as pinball
+from gradfit.solvers.quantile import ladder, normal_equations, tableau
 from tests.oracles import column_scales, pinball_loss, quantile_lasso
 from tests.problems import random_problem
 from tests.shared_data import D_X, D_Y
@@ -105,8 +104,8 @@ def test_the_quantile_lasso_is_the_linear_programs(seed, monkeypatch):
     if seed % 3 == 0 and len(y) < 100:
         X = np.column_stack([X, random.normal(size=(len(y), 200))])
     if seed % 2:
-        monkeypatch.setattr(pinball, "TABLEAU_ROWS", 0)
-        monkeypatch.setattr(pinball, "WIDE_TABLEAU_ROWS", 0)
+        monkeypatch.setattr(tableau, "MOST_ROWS", 0)
+        monkeypatch.setattr(tableau, "MOST_WIDE_ROWS", 0)
     options = {"quantile": quantile, "fit_intercept": intercept, "positive": seed % 5 == 0}
     alpha = gradfit.path(X, y, weights, alphas=1, **options).alphas[0] * random.uniform(0.01, 0.6)
     model = QuantileRegression(alpha=alpha, **options).fit(X, y, weights)
@@ -124,7 +123,7 @@ def test_the_quantile_lasso_is_the_linear_programs(seed, monkeypatch):
 def test_collapsing_rows_changes_nothing(p, monkeypatch):
     X, y = few_signals(15_000, p)
     found = gradfit.path(X, y, quantile=0.8, alphas=4, alpha_min_ratio=0.05)
-    monkeypatch.setattr(pinball, "DIRECT_ROWS", len(y))
+    monkeypatch.setattr(ladder, "DIRECT_ROWS", len(y))
     expected = gradfit.path(X, y, quantile=0.8, alphas=found.alphas)
     assert_allclose(found.coefs, expected.coefs, atol=1e-8)
     assert_array_equal(found.coefs == 0, expected.coefs == 0)

@@ -4,9 +4,9 @@ from numpy.testing import assert_allclose
 
 from benchmarks.inputs import synthetic
 from gradfit import QuantileRegression
-from gradfit.options import Options
+from gradfit.options import Spec
 from gradfit.rows import rows_for
-from gradfit.solvers.solve import fit_rows
+from gradfit.solvers.solve import solve
 from tests.oracles import linear_program_loss, quantile_lasso
 from tests.partitions import in_blocks
 from tests.solvers.quantile.test_barrier import counts
@@ -14,58 +14,50 @@ from tests.solvers.quantile.test_exact_quantile import assert_optimal, plane
 
 
 @pytest.fixture
-def only_pools(monkeypatch):
-    monkeypatch.setattr("gradfit.solvers.quantile.exact.FIRST_PASSES", 0)
-    monkeypatch.setattr("gradfit.solvers.quantile.exact.PASSES", 0)
-    for name in "solve_directly", "by_barrier":
-        monkeypatch.setattr(f"gradfit.solvers.quantile.exact.{name}", None)
+def only_aggregation(monkeypatch):
+    monkeypatch.setattr("gradfit.solvers.quantile.ladder.FIRST_PASSES", 0)
+    monkeypatch.setattr("gradfit.solvers.quantile.ladder.PASSES", 0)
+    monkeypatch.setattr("gradfit.solvers.quantile.ladder.WARM_PASSES", 0)
+    for name in "solve_dense", "solve_penalised", "by_barrier":
+        monkeypatch.setattr(f"gradfit.solvers.quantile.ladder.{name}", None)
 
 
-@pytest.mark.usefixtures("only_pools")
+@pytest.mark.usefixtures("only_aggregation")
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("quantile", [0.002, 0.37, 0.5, 0.95])
 @pytest.mark.parametrize("ties", [True, False])
-def test_pools_reach_the_linear_program(ties, quantile, intercept):
+def test_aggregation_reaches_the_linear_program(ties, quantile, intercept):
     X, y, weights = counts(0) if ties else (*synthetic(6000, 4), None)
     assert_optimal(X, y, quantile, weights, intercept)
 
 
-@pytest.mark.usefixtures("only_pools")
+@pytest.mark.usefixtures("only_aggregation")
 @pytest.mark.parametrize("quantile", [0.37, 0.95])
 def test_rows_in_blocks_take_few_passes(quantile):
     X, y, weights = counts(1)
-    (fit,) = fit_rows(in_blocks(X, y, weights), Options(quantile=quantile), shortest=True).fits
+    (fit,) = solve(in_blocks(X, y, weights), Spec.of(quantile=quantile), shortest=True).fits
     assert fit.converged
     assert fit.n_iter < 16
     best = linear_program_loss(X, y, quantile, weights, True)
     assert fit.loss * weights.sum() == pytest.approx(best, rel=1e-10)
 
 
+@pytest.mark.usefixtures("only_aggregation")
 @pytest.mark.parametrize("blocks", [True, False])
 @pytest.mark.parametrize("alpha", [1e-4, 0.003, 0.1])
-def test_pools_reach_the_lasso_s_linear_program(alpha, blocks, monkeypatch):
-    monkeypatch.setattr("gradfit.solvers.quantile.penalised_collapse.PASSES", 0)
+def test_aggregation_reaches_the_lasso_s_linear_program(alpha, blocks, monkeypatch):
     monkeypatch.setattr("gradfit.solvers.path.solver.ProximalNewton", None)
     X, y, weights = counts(1)
     rows = in_blocks(X, y, weights) if blocks else rows_for(X, y, weights, intercept=True)
-    monkeypatch.setattr(type(rows), "sample", only_some(type(rows).sample))
-    options = Options(quantile=0.6, alpha=alpha, standardize=False)
-    (fit,) = fit_rows(rows, options, shortest=True).fits
+    options = Spec.of(quantile=0.6, alpha=alpha, standardize=False)
+    (fit,) = solve(rows, options, shortest=True).fits
     best = quantile_lasso(X, y, 0.6, np.full(3, alpha), weights / weights.sum(), True)
     assert fit.converged
     assert fit.loss + fit.penalty == pytest.approx(best, rel=1e-9)
 
 
-def only_some(sample):
-    def refusing(rows, count, seed):
-        assert count < 9000 or rows.width == 1, "All the rows were copied."
-        return sample(rows, count, seed)
-
-    return refusing
-
-
-@pytest.mark.usefixtures("only_pools")
-def test_wild_outliers_do_not_blur_the_fit():
+@pytest.mark.usefixtures("only_aggregation")
+def test_wild_outliers_do_not_swamp_the_fit():
     X, y = synthetic(20_000, 3)
     mild, wild = y.copy(), y.copy()
     mild[::41], wild[::41] = 1e3, 1e15

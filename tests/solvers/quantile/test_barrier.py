@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gradfit import QuantileRegression
-from gradfit.options import Options
-from gradfit.solvers.solve import fit_rows
+from gradfit.options import Spec
+from gradfit.solvers.solve import solve
 from tests.oracles import pinball_loss, quantile_lasso
 from tests.partitions import in_blocks
 
@@ -14,10 +14,10 @@ from tests.partitions import in_blocks
 @pytest.fixture
 def no_bands(monkeypatch):
     monkeypatch.setattr("gradfit.runtime.blocks.budget.LEAST_HELD", 0)
-    monkeypatch.setattr("gradfit.solvers.quantile.exact.PASSES", 0)
-    monkeypatch.setattr("gradfit.solvers.quantile.exact.FIRST_PASSES", 0)
+    monkeypatch.setattr("gradfit.solvers.quantile.ladder.PASSES", 0)
+    monkeypatch.setattr("gradfit.solvers.quantile.ladder.FIRST_PASSES", 0)
     monkeypatch.setattr("gradfit.solvers.quantile.aggregation.MAX_PASSES", 0)
-    monkeypatch.setattr("gradfit.solvers.quantile.penalised_collapse.PASSES", 0)
+    monkeypatch.setattr("gradfit.solvers.quantile.ladder.WARM_PASSES", 0)
 
 
 def counts(seed):
@@ -41,8 +41,8 @@ def counts_with_levels():
 @pytest.mark.parametrize("seed", range(3))
 def test_the_barrier_is_exact(seed, quantile):
     rows = in_blocks(*counts(seed), memory=2e6)
-    assert rows.room < rows.n
-    (fit,) = fit_rows(rows, Options(quantile=quantile), shortest=True).fits
+    assert rows.traits.max_rows_held < rows.n
+    (fit,) = solve(rows, Spec.of(quantile=quantile), shortest=True).fits
     assert fit.converged
     assert_allclose(fit.loss, QuantileRegression(quantile).fit(*counts(seed)).loss_, rtol=1e-10)
 
@@ -61,7 +61,7 @@ def test_the_barrier_is_exact(seed, quantile):
 def test_the_barrier_is_exact_under_a_lasso(options):
     X, y, weights = counts_with_levels()
     rows = in_blocks(X, y, weights, memory=2e6)
-    (fit,) = fit_rows(rows, Options(standardize=False, **options), shortest=True).fits
+    (fit,) = solve(rows, Spec.of(standardize=False, **options), shortest=True).fits
     penalties, positive = np.full(7, options["alpha"]), "positive" in options
     best = quantile_lasso(X, y, options["quantile"], penalties, weights, positive=positive)
     loss = pinball_loss(y - X @ fit.coef - fit.intercept, options["quantile"], weights)
@@ -75,7 +75,7 @@ def test_the_barrier_is_exact_under_a_lasso(options):
 def test_the_barrier_is_exact_under_an_elastic_net():
     options = {"quantile": 0.9, "alpha": 0.001, "l1_ratio": 0.5}
     rows = in_blocks(*counts_with_levels(), memory=2e6)
-    (fit,) = fit_rows(rows, Options(**options), shortest=True).fits
+    (fit,) = solve(rows, Spec.of(**options), shortest=True).fits
     in_memory = QuantileRegression(**options).fit(*counts_with_levels())
     assert fit.converged
     assert_allclose(fit.loss + fit.penalty, in_memory.objective_, rtol=1e-10)
@@ -87,7 +87,7 @@ def test_a_barrier_that_rounds_to_less_than_zero_is_no_error():
 
 
 @pytest.mark.filterwarnings("ignore::gradfit.ConvergenceWarning")
-def test_steps_that_run_away_leave_the_best_plane():
+def test_steps_that_run_away_leave_the_best_fit():
     """A few heavy rows are fitted exactly, so the loss that is left is near their rounding."""
     random = np.random.default_rng(582)
     X, y = random.normal(size=(20, 3)), random.normal(size=20)

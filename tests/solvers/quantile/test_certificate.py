@@ -12,14 +12,13 @@ import gradfit
 from benchmarks.inputs import synthetic
 from gradfit import ConvergenceWarning, QuantileRegression
 from gradfit.api import identification
-from gradfit.rows import DenseRows
+from gradfit.rows import DenseRows, uncentre_coef
 from gradfit.solvers.linalg.basis import find_basis
-from gradfit.solvers.quantile import certificate, collapse, perfect
-from gradfit.solvers.quantile import penalised as pinball
-from gradfit.solvers.quantile.certificate import certify, proof_from
-from gradfit.solvers.quantile.collapse import Answer
+from gradfit.solvers.quantile import certificate, direct, perfect, tableau
+from gradfit.solvers.quantile.certificate import Candidate, balancing_shift, certify
 from gradfit.solvers.quantile.kernels import small
 from gradfit.solvers.quantile.lockstep import run_alone
+from gradfit.solvers.quantile.program import PrimalDual
 from tests.oracles import linear_program_loss, pinball_loss, quantile_lasso
 
 QUANTILE = 0.9
@@ -28,18 +27,20 @@ EXACT = "gradfit.solvers.quantile."
 
 @pytest.fixture(scope="module")
 def least_squares():
-    """Rows with their basis, the least-squares plane and its residuals, and the optimal loss."""
+    """Rows with their basis, the least-squares fit and its residuals, and the optimal loss."""
     X, y = synthetic(500, 3)
     rows = DenseRows(X, y, intercept=True)
     basis = find_basis(rows)
-    coef = basis.projection @ basis.lines
-    residuals = y - np.column_stack([np.ones(500), X]) @ rows.uncentred(coef)
+    coef = basis.projection @ basis.transform
+    residuals = y - np.column_stack([np.ones(500), X]) @ uncentre_coef(rows, coef)
     return basis, coef, residuals, linear_program_loss(X, y, QUANTILE)
 
 
-def proof_of(basis, coef, duals):
-    answer = Answer.with_no_band(coef, np.arange(len(duals)), duals)
-    return run_alone(basis.rows, certify(basis, QUANTILE, answer, 1e-9))
+def proof_of(basis, coef, duals, tamper=lambda result: result):
+    candidate = Candidate(coef, np.arange(len(duals)), duals)
+    result = tamper(run_alone(basis.rows, candidate.checked(QUANTILE)))
+    shift = balancing_shift(basis, result.imbalance, QUANTILE, 1e-9)
+    return certify(candidate, result, QUANTILE, basis.rows.total_weight, shift)
 
 
 @pytest.mark.parametrize("closes_the_gap", [False, True])
@@ -58,7 +59,7 @@ def test_duals_inside_their_bounds_bound_the_true_excess(least_squares, kind):
         "shrunk residuals": (1 - QUANTILE) * residuals / abs(residuals).max(),
     }[kind]
     proof = proof_of(basis, coef, duals)
-    assert 0 < proof.loss - best <= proof.excess < np.inf
+    assert 0 < proof.loss - best / len(duals) <= proof.excess < np.inf
 
 
 def test_duals_that_are_not_numbers_prove_nothing(least_squares):
@@ -68,16 +69,14 @@ def test_duals_that_are_not_numbers_prove_nothing(least_squares):
 
 def test_a_negative_gap_proves_nothing(least_squares):
     basis, coef, residuals, _ = least_squares
-    answer = Answer.with_no_band(coef, np.arange(500), 0 * residuals)
-    check = run_alone(basis.rows, answer.checked(QUANTILE))
-    wrong = replace(check, gap=-1e-10 * check.loss)
-    assert proof_from(basis, QUANTILE, wrong, answer.duals, 1e-9).excess == np.inf
+    proof = proof_of(basis, coef, 0 * residuals, lambda r: replace(r, gap=-1e-10 * r.loss))
+    assert proof.excess == np.inf
 
 
 ROUTES = {
     "small kernel": (200, {}),
     "dense": (5000, {}),
-    "pools": (5000, {}),
+    "aggregation": (5000, {}),
     "barrier": (200, {}),
     "sparse": (400, {}),
     "Dask": (400, {}),
@@ -93,11 +92,11 @@ def test_no_route_converges_without_the_certificate(route, request, monkeypatch)
     n, options = ROUTES[route]
     X, y = synthetic(n, 2)
     match route:
-        case "pools":
-            monkeypatch.setattr(EXACT + "exact.FIRST_PASSES", 0)
+        case "aggregation":
+            monkeypatch.setattr(EXACT + "ladder.FIRST_PASSES", 0)
         case "barrier":
-            monkeypatch.setattr("gradfit.solvers.small.MOST_ROWS", 0)
-            monkeypatch.setattr(EXACT + "finish.SIMPLEX_COLUMNS", 0)
+            monkeypatch.setattr(EXACT + "small.MOST_ROWS", 0)
+            monkeypatch.setattr(EXACT + "simplex.SIMPLEX_COLUMNS", 0)
             monkeypatch.setattr(EXACT + "interior_point.MAX_STEPS", 1)
         case "sparse":
             X = sparse.csr_array(np.eye(100)[np.arange(n) % 100][:, 1:])
@@ -120,16 +119,17 @@ def assert_optimal(model, X, y):
     assert loss == pytest.approx(linear_program_loss(X, y, QUANTILE), rel=1e-9, abs=1e-12)
 
 
-def residuals_as_duals(X, y):
+def residuals_as_duals(program, start):
     """Least squares, with duals that are balanced and leave no gap."""
+    X, y = program.rows.X, program.rows.y
     coef = np.linalg.lstsq(X, y)[0]
     residuals = y - X @ coef
-    return coef, residuals * pinball_loss(residuals, QUANTILE) / (residuals @ residuals)
+    return PrimalDual(coef, residuals * pinball_loss(residuals, QUANTILE) / (residuals @ residuals))
 
 
 def test_a_fit_goes_on_after_a_wrong_answer(monkeypatch):
-    monkeypatch.setattr("gradfit.solvers.small.MOST_ROWS", 0)
-    monkeypatch.setattr(collapse, "by_simplex", lambda rows, *_: residuals_as_duals(rows.X, rows.y))
+    monkeypatch.setattr(EXACT + "small.MOST_ROWS", 0)
+    monkeypatch.setattr(direct, "by_simplex", residuals_as_duals)
     X, y = synthetic(300, 3)
     assert_optimal(QuantileRegression(QUANTILE).fit(X, y), X, y)
 
@@ -152,18 +152,16 @@ def test_a_perfect_fit_is_measured(monkeypatch):
     def wrong(*arguments):
         return replace(found := solve(*arguments), coef=found.coef + 1e-6)
 
-    monkeypatch.setattr("gradfit.solvers.small.MOST_ROWS", 0)
+    monkeypatch.setattr(EXACT + "small.MOST_ROWS", 0)
     monkeypatch.setattr(perfect, "least_squares", wrong)
     X, _ = synthetic(300, 3)
     assert_optimal(QuantileRegression(QUANTILE).fit(X, y := X @ [1, 2, 3]), X, y)
 
 
 def test_a_wrong_penalised_answer_is_not_certified(monkeypatch):
-    def wrong(rows, y, *_):
-        return *residuals_as_duals(rows.X, y), True
-
-    monkeypatch.setattr(pinball, "TABLEAU_ROWS", 0)
-    monkeypatch.setattr(pinball, "by_any_matrix", wrong)
+    monkeypatch.setattr(tableau, "MOST_ROWS", 0)
+    monkeypatch.setattr(direct, "by_interior_point", residuals_as_duals)
+    monkeypatch.setattr(EXACT + "barrier.MAX_STEPS", 1)
     X, y = synthetic(300, 3)
     with pytest.warns(ConvergenceWarning):
         model = QuantileRegression(QUANTILE, alpha=1e-12, standardize=False).fit(X, y)

@@ -5,8 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks import inputs
 from gradfit import ConvergenceWarning, QuantileRegression
-from gradfit.solvers import small
-from gradfit.solvers.quantile import interior_point
+from gradfit.solvers.quantile import interior_point, small
 from tests.oracles import linear_program_loss, pinball_loss
 from tests.problems import random_problem
 from tests.shared_data import D_X, D_Y, path
@@ -119,7 +118,7 @@ def test_several_quantiles_keep_their_order():
 
 
 @pytest.mark.parametrize("shape", [(200, 3), (500, 30), (20_000, 3)])
-def test_wild_outliers_do_not_blur_the_fit(shape):
+def test_wild_outliers_do_not_swamp_the_fit(shape):
     X, y = inputs.synthetic(*shape)
     mild, wild = y.copy(), y.copy()
     mild[::41], wild[::41] = 1e3, 1e15

@@ -14,8 +14,7 @@ from gradfit import LinearRegression, QuantileRegression
 from gradfit.runtime.compiled import products
 from gradfit.solvers.descent import svrg
 from gradfit.solvers.path import gram
-from gradfit.solvers.quantile import exact as quantile
-from gradfit.solvers.quantile import interior_point, renewed_gram
+from gradfit.solvers.quantile import interior_point, newton, renewed_gram
 from tests.oracles import linear_program_loss, pinball_loss, with_ones
 from tests.problems import random_problem
 
@@ -23,8 +22,7 @@ from tests.problems import random_problem
 @pytest.fixture
 def few_are_many(monkeypatch):
     monkeypatch.setattr(interior_point, "RENEWED_COLUMNS", 17)
-    monkeypatch.setattr(interior_point, "SMALL_STEP", 0)
-    monkeypatch.setattr(quantile, "PANELLED_COLUMNS", 17)
+    monkeypatch.setattr(newton, "SMALL_STEP", 0)
     monkeypatch.setattr(products, "WORTH_SPLITTING", 0)
     monkeypatch.setattr(products, "PANEL", 7)
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 import gradfit
 from benchmarks.inputs import synthetic
 from gradfit import LinearRegression, QuantileRegression
-from gradfit.solvers import small
+from gradfit.solvers.quantile import small
 from tests.oracles import linear_program_loss, pinball_loss
 from tests.problems import random_problem
 from tests.shared_data import D_X, D_Y
@@ -74,7 +74,7 @@ def test_units():
 
 @pytest.mark.parametrize("shape", [(200, 3), (500, 30)])
 @pytest.mark.parametrize("size", [1e4, 1e9, 1e15])
-def test_outliers_do_not_blur_the_fit(shape, size):
+def test_outliers_do_not_swamp_the_fit(shape, size):
     X, y = synthetic(*shape)
     mild, wild = y.copy(), y.copy()
     mild[::41], wild[::41] = 1e3, size

@@ -19,13 +19,15 @@ from gradfit.inference.kernels.sums import multipliers
 from gradfit.rows import Band, BandQuery, DualCheck, Subset, sum_over_blocks
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.threads import serial_blas
-from gradfit.solvers.linalg.basis import find_basis, inverse_root
-from gradfit.solvers.quantile.collapse import Answer, Collapsed, solve_band
-from gradfit.solvers.quantile.descent import Guess, error_probes
-from gradfit.solvers.quantile.exact import ILL_CONDITIONED
+from gradfit.solvers.linalg.basis import ILL_CONDITIONED, find_basis
+from gradfit.solvers.linalg.cholesky import inverse_root
+from gradfit.solvers.quantile.certificate import Candidate
+from gradfit.solvers.quantile.collapse import solve_collapsed
 from gradfit.solvers.quantile.grid import fits_at_once
+from gradfit.solvers.quantile.guess import JITTER, Guess, error_probes
 from gradfit.solvers.quantile.lockstep import Lockstep, Task
-from gradfit.solvers.quantile.pilot import CAP, JITTER
+from gradfit.solvers.quantile.problem import QuantileProblem
+from gradfit.solvers.quantile.smoothing import Collapsed
 
 # The band reaches this many times a draw's usual move to each side. Less brings back more rows.
 REACH = 4.5
@@ -52,8 +54,10 @@ class BandBootstrap:
         self._rows, self._inverse_hessian = rows, transform.T @ inverse_of(hessian) @ transform
         probes = error_probes(inverse_root(hessian), usual) @ transform
         size = density.typical_residual
-        self._guess = Guess(coef, inverse @ hessian @ inverse.T, density.total, probes, CAP * size)
-        self._problem = Collapsed(basis, data.quantiles[k], JITTER * size, rows.n_jobs)
+        self._guess = Guess(
+            coef, inverse @ hessian @ inverse.T, density.total, probes, size, JITTER * size
+        )
+        self._problem = QuantileProblem(rows, basis, data.quantiles[k])
 
     def reweighted(self, keys: Indices) -> Iterator[Floats | None]:
         """Give each row an exponential weight."""
@@ -77,7 +81,7 @@ class BandBootstrap:
 
             return np.asarray(sum_over_blocks(self._rows, work))
 
-        def draw(key: int, far_score: Floats) -> Task[Answer | None]:
+        def draw(key: int, far_score: Floats) -> Task[Candidate | None]:
             def reweigh(rows: Subset) -> None:
                 rows.weights[:] = drawn_weights(key, rows.weights, rows.positions)
 
@@ -104,7 +108,7 @@ class BandBootstrap:
         raw = data.sample.X[:: len(data.sample) // 500 + 1] + data.rows.centres
         move = float(np.median(np.linalg.norm(raw @ self._root, axis=1)))
         count = max(2 * REACH * move * guess.density, 20.0 * data.rank)
-        band = Band(guess.coef, guess.probes, guess.reach(count, data.rank), self._problem.jitter)
+        band = guess.band(count, data.rank)
         (found,) = self._rows.query_bands([BandQuery(band, quantile, int(2 * count))])
         if len(found.near) < found.count:
             (found,) = self._rows.query_bands([BandQuery(band, quantile, found.count)])
@@ -112,31 +116,26 @@ class BandBootstrap:
 
     def _solve(
         self, band: Band, near: Subset, far_score: Floats, reweigh: Callable[[Subset], None] | None
-    ) -> Task[Answer | None]:
+    ) -> Task[Candidate | None]:
         """Solve one draw, starting from a Newton step."""
         near_score = (near.weights * (self._problem.quantile - (near.residuals <= 0))) @ near.X
         step = self._inverse_hessian @ (far_score + near_score)
         guess = self._guess._replace(coef=band.coef + step)
-        return solve_band(self._problem, band, near, far_score, guess, len(near), reweigh)
+        return solve_collapsed(
+            self._problem, Collapsed(band, near, far_score), guess, len(near), reweigh
+        )
 
-    def _run(self, tasks: Iterator[Task[Answer | None]], size: int) -> Iterator[Floats | None]:
+    def _run(self, tasks: Iterator[Task[Candidate | None]], size: int) -> Iterator[Floats | None]:
         """Solve draws in batches that share their passes, and yield each one's change."""
         at_once = fits_at_once(self._rows, size)
-        while True:
-            batch = Lockstep(self._rows)
-            with serial_blas(), np.errstate(all="ignore"):
-                batch.start(dict(enumerate(islice(tasks, at_once))))
-                while batch.waiting:
-                    batch.step()
-            if not batch.results:
-                return
-            for _, answer in sorted(batch.results.items()):
-                if answer is None or not answer.bounded:
-                    yield None
-                    continue
-                yield self._data.uncentred((answer.coef - self._guess.coef)[None] @ self._columns)[
-                    0
-                ]
+        while batch := dict(enumerate(islice(tasks, at_once))):
+            draws = Lockstep[int, Candidate | None](self._rows)
+            with serial_blas():
+                draws.start(batch)
+                found = draws.finish()
+            for draw in map(found.get, batch):
+                step = None if draw is None else (draw.coef - self._guess.coef) @ self._columns
+                yield None if step is None else self._data.uncentred(step[None])[0]
 
 
 def _split(keys: Indices, size: int) -> list[Indices]:

@@ -22,8 +22,9 @@ from gradfit.rows import (
 )
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.fit import Fit
-from gradfit.solvers.linalg.basis import EPSILON, Basis, inverse_root
-from gradfit.solvers.quantile.interior_point import typical_size
+from gradfit.solvers.linalg.basis import EPSILON, Basis
+from gradfit.solvers.linalg.cholesky import inverse_root
+from gradfit.solvers.quantile.program import typical_size
 
 # Scales are taken from at least this many rows.
 SAMPLE = 4000
@@ -36,7 +37,7 @@ ZERO_RESIDUAL = 1e-11
 class FittedRows:
     def __init__(self, rows: Rows, basis: Basis, fits: list[Fit], seed: int) -> None:
         self.rows, self.basis, self.fits, self.seed = rows, basis, fits, seed
-        self.transform, self.rank = basis.lines, len(basis.lines)
+        self.transform, self.rank = basis.transform, basis.rank
         self.df, self.clusters = rows.n - self.rank, cluster_count(rows) or 0
         self.quantiles = [fit.criterion.quantile for fit in fits]
         raw = np.array([fit.plane(rows.has_intercept) for fit in fits])

@@ -16,7 +16,7 @@ from gradfit.inference.covariance.sandwich import (
 )
 from gradfit.rows import Subset
 from gradfit.runtime.arrays import Floats
-from gradfit.solvers.quantile.interior_point import typical_size
+from gradfit.solvers.quantile.program import typical_size
 
 METHOD = "robust (sandwich)"
 # A smooth derivative is differenced over this share of the typical residual.

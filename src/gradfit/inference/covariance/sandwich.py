@@ -13,7 +13,7 @@ from gradfit.inference.covariance.fitted_rows import FittedRows
 from gradfit.inference.covariance.result import Covariance, Refusal
 from gradfit.rows import Subset, squared_lengths
 from gradfit.runtime.arrays import Floats, Indices
-from gradfit.solvers.linalg.basis import inverse_root
+from gradfit.solvers.linalg.cholesky import inverse_root
 
 # This share of the usual curvature is added, so that a direction with none gets a huge error.
 RIDGE = 1e-9

@@ -13,7 +13,8 @@ from gradfit.losses.families import CUSTOM, SQUARED
 from gradfit.losses.function import LossFunction
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.descent.objective import Objective, Point
-from gradfit.solvers.linalg.basis import WELL_CONDITIONED, inverse_root
+from gradfit.solvers.linalg.basis import WELL_CONDITIONED
+from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.result import LOSS_FLOOR
 
 # When steps are as long as a residual, every direction gets this share of the typical curvature.
@@ -65,7 +66,7 @@ class Curvature:
         """
         basis, sample = self.objective.basis, self._sample
         if surrogate.family is SQUARED:
-            return basis.lines / math.sqrt(2)
+            return basis.transform / math.sqrt(2)
         residuals = sample.residuals(coef)
         spread = sample.spread(residuals)
         if basis.rows is not self.objective.rows:
@@ -74,17 +75,17 @@ class Curvature:
         floor = LEAST_CURVATURE * sample.curvature(surrogate, residuals, spread)
         floor *= min(max(span / spread, 1e-3), 1)
         if self._gram_steps and neg_gradient is None:
-            return basis.lines / math.sqrt(sample.curvature(surrogate, residuals, span) + floor)
+            return basis.transform / math.sqrt(sample.curvature(surrogate, residuals, span) + floor)
         if neg_gradient is not None and basis.gram is not None:
             # Where a few far rows hold a direction, the step must be free to go as far as they are.
             to_residual = np.append(-coef, 1)
             furthest = max(math.sqrt(max(to_residual @ basis.gram @ to_residual, 0)), spread)
-            slope = float(np.linalg.norm(basis.lines @ neg_gradient))
+            slope = float(np.linalg.norm(basis.transform @ neg_gradient))
             floor = min(floor, max(slope / furthest, 1e-6 * floor))
         if self.needs_orthonormal_columns:
-            rank, rows = len(basis.lines), basis.rows.transformed(basis.lines, coef)
+            rank, rows = basis.rank, basis.rows.transformed(basis.transform, coef)
             hessian = rows.hessian(surrogate, np.zeros(rank), span)
-            return inverse_root(hessian + floor * np.eye(rank)) @ basis.lines
+            return inverse_root(hessian + floor * np.eye(rank)) @ basis.transform
         assert basis.gram is not None
         hessian = basis.rows.hessian(surrogate, coef, span)
         return inverse_root(hessian + floor * basis.gram[:-1, :-1], basis.redundant)
@@ -136,7 +137,7 @@ class Curvature:
 
     def _decrement(self, point: Point, root: Floats) -> float:
         """Estimate, with the margin, how far the surrogate is above its own optimum."""
-        criterion, sample, transform = self._criterion, self._sample, self.objective.basis.lines
+        criterion, sample, transform = self._criterion, self._sample, self.objective.basis.transform
         whitened = root @ point.neg_gradient
         decrement = MARGIN * float(whitened @ whitened) / 2
         if not (criterion.has_kink or criterion.width):

@@ -105,7 +105,7 @@ def _from_exact_quantile(curvature: Curvature, tol: float, seed: int) -> Step:
 def _from_sample_optimum(objective: Objective, start: Start) -> Start:
     """Fit the sample, to within its own sampling error."""
     sample, criterion = objective.sample, objective.criterion
-    tol = 0.1 * len(sample.basis.lines) / sample.basis.rows.n
+    tol = 0.1 * sample.basis.rank / sample.basis.rows.n
     # A loss that is not convex gives way to its convex surrogate at any greater width.
     just_wider = math.nextafter(criterion.width, math.inf)
     # A bend that is narrower than the sampling error would only slow this fit.

@@ -14,8 +14,8 @@ from gradfit.options import Spec
 from gradfit.rows import Rows, rows_for, target_only
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.descent.sample import Sample
-from gradfit.solvers.linalg.basis import WELL_CONDITIONED, Basis, find_basis
-from gradfit.solvers.quantile.exact import ILL_CONDITIONED, exact_quantiles
+from gradfit.solvers.linalg.basis import ILL_CONDITIONED, WELL_CONDITIONED, Basis, find_basis
+from gradfit.solvers.quantile.exact import exact_quantiles
 
 # This is the median size of a standard normal variable.
 NORMAL_MEDIAN_SIZE = 0.6744897501960817
@@ -68,17 +68,19 @@ def _residual_spread(sample: Sample, seed: int) -> tuple[float, int]:
     """
     subset, basis = sample.subset, sample.basis
     rows = rows_for(subset.X, subset.y, subset.weights, n_jobs=basis.rows.n_jobs)
-    rank, is_sparse = len(basis.lines), rows.traits.dense_is_costly
+    rank, is_sparse = basis.rank, rows.traits.dense_is_costly
     if basis.rows.n == rows.n and basis.condition <= ILL_CONDITIONED and basis.gram is not None:
         coef = _median_fit(rows, seed, replace(basis, rows=rows))
     elif is_sparse and rows.n > rows.width:
         coef = _median_fit(rows, seed)
     else:
-        coef = _median_fit(rows.transformed(basis.lines), seed) @ basis.lines
+        coef = _median_fit(rows.transformed(basis.transform), seed) @ basis.transform
     sizes = _residual_sizes(sample, coef, rank)
     if basis.condition > WELL_CONDITIONED and not is_sparse and rows.n > rank:
-        mixtures, magnifications, _ = np.linalg.svd(basis.lines * basis.sizes, full_matrices=False)
-        strong = mixtures.T[magnifications <= WELL_CONDITIONED] @ basis.lines
+        mixtures, magnifications, _ = np.linalg.svd(
+            basis.transform * basis.sizes, full_matrices=False
+        )
+        strong = mixtures.T[magnifications <= WELL_CONDITIONED] @ basis.transform
         if 0 < len(strong) < rank:
             coef = _median_fit(rows.transformed(strong), seed) @ strong
             reduced_sizes = _residual_sizes(sample, coef, len(strong))

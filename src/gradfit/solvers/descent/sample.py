@@ -11,7 +11,7 @@ from gradfit.rows import Rows
 from gradfit.runtime.arrays import Flags, Floats
 from gradfit.solvers.linalg.basis import find_basis, sampled_basis
 from gradfit.solvers.linalg.redundancy import wide_basis
-from gradfit.solvers.quantile.interior_point import typical_size
+from gradfit.solvers.quantile.program import typical_size
 
 # A sample has a number of rows for each column, plus a base. A parabola's curvature needs fewer.
 ROWS_EACH, SQUARED_ROWS_EACH, BASE_ROWS = 300, 60, 1000

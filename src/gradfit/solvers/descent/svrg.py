@@ -53,7 +53,7 @@ def svrg(
 ) -> Iterator[Step]:
     """Yield epochs. `settings` gives the batch size, the shuffles and the updates to record."""
     objective, (coef, surrogate, span) = curvature.objective, start
-    sample, n, rank = objective.sample, objective.rows.n, max(len(objective.basis.lines), 1)
+    sample, n, rank = objective.sample, objective.rows.n, max(objective.basis.rank, 1)
     batches, root = n / settings.batch_size, curvature.root(*start)
     pace = highest = highest_pace(n, rank, settings.batch_size)
     epoch = partial(_epoch, curvature, _whitened_copy(objective, root))

@@ -1,1 +1,1 @@
-"""The linear algebra that the solvers share."""
+"""The linear algebra that the solvers share: factorisations, bases, and penalised quadratics."""

@@ -1,16 +1,21 @@
 """The minimum of a penalised quadratic whose curvature is sparse, to a chosen accuracy."""
 
-from typing import Any
-
 import numpy as np
+lazy from scipy.sparse import csc_array
 
 from gradfit.penalty import Penalty
 from gradfit.runtime.arrays import Floats
-from gradfit.solvers.linalg.kernels.coordinates import MEMORY, Curvature, Goal, descend, summarise
+from gradfit.solvers.linalg.kernels.coordinates import (
+    MEMORY,
+    Curvature,
+    Objective,
+    descend,
+    summarise,
+)
 
-# Entries that are read between two looks at Python's signals.
+# This many entries are read between two looks at Python's signals.
 STRETCH = 100_000_000
-# Beside the coefficients, a sweep that is rounding.
+# A sweep this short, relative to the coefficients, is rounding error.
 ROUNDING = 2e-15
 
 
@@ -20,10 +25,10 @@ class Coordinates:
     An intercept, in the first column, is eliminated. That centres the others and keeps their zeros.
     """
 
-    def __init__(self, matrix: Any, is_gram: bool, intercept: bool) -> None:
+    def __init__(self, matrix: csc_array, is_gram: bool, intercept: bool) -> None:
         height, size = matrix.shape
         self._height, self._intercept, self.stalled = height, intercept, False
-        # Until a damper is known, it has the columns' plain sums and squares.
+        # Until the damping is known, the last two fields hold the columns' sums and squares.
         self._curvature = curvature = Curvature(
             matrix.indptr.astype(np.int64),
             matrix.indices.astype(np.int32, copy=False).view(np.uint32),
@@ -32,41 +37,42 @@ class Coordinates:
             np.empty(size),
             np.empty(size),
         )
-        first, lean, diagonal = np.zeros(height), curvature.lean, curvature.diagonal
+        first, centring, diagonal = np.zeros(height), curvature.centring, curvature.diagonal
         count = matrix.indptr[int(intercept)]
         first[matrix.indices[:count]] = matrix.data[:count]
         if is_gram:
-            lean[:], diagonal[:] = first, matrix.diagonal()
+            centring[:], diagonal[:] = first, matrix.diagonal()
         else:
             summarise(curvature, first)
 
     def minimum(
         self,
-        pull: Floats,
+        neg_gradient: Floats,
         penalty: Penalty,
         origin: Floats,
         stop: tuple[float, float],
         sweeps: int,
-        damper: Floats,
+        damping: Floats,
         hint: Floats | None = None,
     ) -> Floats:
-        """From `origin`, which has `pull`, until a sweep is as short as either of `stop`.
+        """Sweep from `origin`, where the quadratic has this negative gradient.
 
-        That has a length, with each step times the root of its curvature, and a share of the first.
-        It has `stalled` if so many sweeps were too few. `damper` adds to the curvature's diagonal,
-        and `hint` is a direction to try first.
+        `stop` has the length of a sweep that ends the descent: in absolute terms, with each step
+        multiplied by the root of its curvature, and as a share of the first sweep. If `sweeps` are
+        too few for that, `stalled` is set. `damping` adds to the curvature's diagonal, and `hint`
+        is a direction to try first.
         """
         ones, coef = int(self._intercept), origin.copy()
-        sums, squares = self._curvature.lean, self._curvature.diagonal
-        total = sums[0] + damper[0] if ones else np.inf
-        means, lean = sums / total, sums / np.sqrt(total)
-        diagonal = np.maximum(squares - lean**2, 1e-15 * (squares + damper))
+        sums, squares = self._curvature.centring, self._curvature.diagonal
+        total = sums[0] + damping[0] if ones else np.inf
+        means, centring = sums / total, sums / np.sqrt(total)
+        diagonal = np.maximum(squares - centring**2, 1e-15 * (squares + damping))
         diagonal[:ones] = 0
-        curvature = self._curvature._replace(lean=lean, diagonal=diagonal)
-        goal = Goal(
-            pull - means * pull[0] + damper * origin,
+        curvature = self._curvature._replace(centring=centring, diagonal=diagonal)
+        objective = Objective(
+            neg_gradient - means * neg_gradient[0] + damping * origin,
             penalty.absolute,
-            penalty.squared + damper,
+            penalty.squared + damping,
             penalty.positive,
         )
         direction = np.zeros(len(coef)) if hint is None else hint.copy()
@@ -76,7 +82,7 @@ class Coordinates:
         self.stalled = True
         while left and self.stalled:
             limits = (rounds := min(left, at_once)), enough, float(share)
-            done, enough = descend(curvature, goal, limits, direction, coef, image)
+            done, enough = descend(curvature, objective, limits, direction, coef, image)
             left, share, self.stalled = left - rounds, 0.0, done == rounds
-        coef[:ones] += pull[0] / total - means @ (coef - origin)
+        coef[:ones] += neg_gradient[0] / total - means @ (coef - origin)
         return coef

@@ -1,21 +1,20 @@
-"""The exact minimum of a penalised quadratic, warm from the last one."""
-
-from contextlib import suppress
+"""The exact minimum of a penalised quadratic, warm-started from the previous minimum."""
 
 import numpy as np
 
 from gradfit.penalty import Penalty
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.active_set import minimise
+from gradfit.solvers.linalg.cholesky import cholesky
 
-# From this many active coefficients, LAPACK makes their factor quicker than one at a time.
+# From this many active coefficients, one factorisation is quicker than adding them one by one.
 LARGE_FACTOR = 100
-# Beside its terms, a pull that is rounding.
+# A gradient this small, relative to its terms, is rounding error.
 ROUNDING = 3e-15
 
 
 class Quadratic:
-    """It starts from `coef`, and holds the last minimum there."""
+    """A quadratic with a dense Hessian. `coef` is the start, and later the last minimum."""
 
     def __init__(self, curvature: Floats, coef: Floats) -> None:
         self._upper, self._order, self._count = np.empty((0, 0)), np.empty(0, np.int64), 0
@@ -36,10 +35,12 @@ class Quadratic:
             upper[:count, :count], order[:count] = self._upper[:count, :count], self._order[:count]
             self._upper, self._order = upper, order
 
-    def minimum(self, pull: Floats, penalty: Penalty, origin: Floats | None = None) -> Floats:
-        """The quadratic has `pull` at `origin`, or at zero."""
-        if not len(pull):
-            return pull
+    def minimum(
+        self, neg_gradient: Floats, penalty: Penalty, origin: Floats | None = None
+    ) -> Floats:
+        """Minimise with the penalty, given the negative gradient at `origin`, or else at zero."""
+        if not len(neg_gradient):
+            return neg_gradient
         if self._squared.any() and not penalty.squared.any():
             self.coef[:] = 0  # A ridge can keep more of them active than there are directions.
         active = self._order[: self._count]
@@ -49,16 +50,15 @@ class Quadratic:
             or self._squared.any() != penalty.squared.any()
         ):
             self._refactorise(penalty)
-        origin = np.zeros(len(pull)) if origin is None else origin
-        reach = np.abs(pull / (self._roots + 1e-300)).max(initial=0) + self._roots @ np.abs(
-            self.coef - origin
-        )
-        floors = ROUNDING * (self._roots * reach + penalty.absolute)
+        origin = np.zeros(len(neg_gradient)) if origin is None else origin
+        terms = np.abs(neg_gradient / (self._roots + 1e-300)).max(initial=0)
+        terms += self._roots @ np.abs(self.coef - origin)
+        floors = ROUNDING * (self._roots * terms + penalty.absolute)
         self._squared = penalty.squared
         self._count = minimise(
             self._curvature,
             origin,
-            pull,
+            neg_gradient,
             *penalty,
             floors,
             self.coef,
@@ -74,6 +74,6 @@ class Quadratic:
         self._count, active = 0, np.flatnonzero((self.coef != 0) | ridged)
         if (count := len(active)) >= LARGE_FACTOR:
             matrix = self._curvature[np.ix_(active, active)] + np.diag(penalty.squared[active])
-            with suppress(np.linalg.LinAlgError):
-                self._upper[:count, :count] = np.linalg.cholesky(matrix).T
+            if (factor := cholesky(matrix, np.zeros(count))).is_definite:
+                self._upper[:count, :count] = factor.triangle().T
                 self._order[:count], self._count = active, count

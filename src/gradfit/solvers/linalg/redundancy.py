@@ -10,40 +10,37 @@ from dataclasses import replace
 import numpy as np
 
 from gradfit.errors import DataError
-from gradfit.rows import Rows
-from gradfit.rows.storage import as_dense
+from gradfit.rows import Rows, as_dense, target_only
 from gradfit.runtime.arrays import Flags, Floats, Indices
-from gradfit.solvers.least_squares import ALWAYS_REFINE, step_for
 from gradfit.solvers.linalg.basis import (
     CENTRED_ROUNDING,
     RAW_ROUNDING,
     Basis,
     find_basis,
+    least_squares_step,
     refuse_unusable,
-    term_size,
 )
-from gradfit.solvers.quantile.certificate import Measured, gap_with_rounding
-from gradfit.solvers.quantile.perfect import perfect_fits
-from gradfit.solvers.result import Solution
 
 # With more columns than rows, a column must be this far from the earlier ones to be picked.
-# Later columns can always stand in for it, and give a better conditioned basis.
+# Later columns can always take its place, and give a better conditioned basis.
 CLEARLY_NEW = 1e-8
 # A sparse matrix with more columns than rows is copied into a dense one, up to this size.
 MOST_DENSE_VALUES = 50_000_000
 # A column with less than this share of a combination that is zero has no part in it. A smaller
 # share would let rounding involve unrelated columns, and a larger one would miss very rare levels.
 NEGLIGIBLE = 1e-7
-# The share of a column's mean that is added to its size, so that the rounding in a column that is
+# This share of a column's mean is added to its size, so that the rounding in a column that is
 # constant stays negligible.
 MEAN_SHARE = 1e-6
 # Moving the zeros to other columns may change the predictions by this share of the target's spread.
 # A smaller share would leave more coefficients of ill-conditioned designs without an estimate.
 MOST_DRIFT = 1e-9
+# Up to this many values, it costs next to nothing to correct the drift of the shortest slopes.
+REFINED_VALUES = 50_000
 
 
 def _spreads(rows: Rows, sizes: Floats, means: Floats) -> tuple[Floats, Flags]:
-    """Each column's standard deviation, or its size if there is no intercept, and which vary."""
+    """Return the standard deviations, or with no intercept the sizes, and which columns vary."""
     spreads = np.sqrt(np.maximum(sizes**2 - means**2, 0)) if rows.has_intercept else sizes
     return spreads, spreads > 2 * RAW_ROUNDING * np.abs(rows.centres) + 1e-7 * sizes
 
@@ -51,7 +48,10 @@ def _spreads(rows: Rows, sizes: Floats, means: Floats) -> tuple[Floats, Flags]:
 def idle_part(
     rows: Rows, gram: Floats, null: Floats, redundant: Flags, coef: Floats, standardize: bool
 ) -> Floats:
-    """What to take from `coef` for the shortest slopes. `gram` has the columns' mean products."""
+    """Return the null vector to subtract from `coef` for the shortest slopes.
+
+    `gram` has the columns' mean products.
+    """
     sizes = np.sqrt(gram.diagonal())
     spreads, varies = _spreads(rows, sizes, gram[0])
     null = null[varies[redundant]]
@@ -67,38 +67,38 @@ def idle_part(
 
 
 def least_norm(rows: Rows, basis: Basis, coef: Floats, standardize: bool) -> Floats:
-    """The coefficients with the same predictions and the shortest slopes."""
+    """Return the coefficients with the same predictions and the shortest slopes."""
     if not len(basis.null) or basis.gram is None:
         return coef
     change = idle_part(rows, basis.gram[:-1, :-1], basis.null, basis.redundant, coef, standardize)
-    if rows.n * rows.width > ALWAYS_REFINE:
+    if rows.n * rows.width > REFINED_VALUES:
         return coef - change
     # What rounding lets the change do to the predictions would show in a perfect fit.
-    return _with_same_predictions(rows, basis, coef - change, coef)
+    return with_same_predictions(rows, basis, coef - change, coef)
 
 
-def _with_same_predictions(rows: Rows, basis: Basis, coef: Floats, original: Floats) -> Floats:
-    """`coef`, corrected so that it predicts what `original` does, to their rounding."""
-    pull = rows.precise_pull(coef)[0] - rows.precise_pull(original)[0]
-    return coef + step_for(rows, basis, pull)[0]
+def with_same_predictions(rows: Rows, basis: Basis, coef: Floats, original: Floats) -> Floats:
+    """Correct `coef` so that it predicts what `original` does, to their rounding."""
+    score = rows.precise_score(coef)[0] - rows.precise_score(original)[0]
+    return coef + least_squares_step(rows, basis, score)[0]
 
 
 def basis_with_null(rows: Rows, basis: Basis | None) -> Basis:
-    """The basis of a fit, or else a new one, with `null` solved for the redundant columns."""
+    """Return a fit's basis, or else a new one, with `null` solved for the redundant columns."""
     if basis is None:
         basis = wide_basis(rows, False, True) if rows.n < rows.width else find_basis(rows)
     if basis.gram is not None:
         return replace(basis, null=_solved_for(basis.null, basis.redundant))
-    whole, places = rows.sample(rows.n, 0), np.flatnonzero(basis.redundant)
+    whole, places = rows.materialise(), np.flatnonzero(basis.redundant)
     X = as_dense(whole.X)
     weighted = X[:, places].T * (whole.weights / rows.total_weight)
-    null = -(weighted @ (X @ basis.lines.T)) @ basis.lines
+    null = -(weighted @ (X @ basis.transform.T)) @ basis.transform
     null[np.arange(len(places)), places] = 1
     return replace(basis, null=null)
 
 
 def _solved_for(null: Floats, columns: Flags) -> Floats:
-    """The same combinations, mixed so that each has just one of these columns."""
+    """Mix the combinations so that each has just one of these columns."""
     solved = np.asarray(np.linalg.solve(null[:, columns], null), np.float64)
     solved[:, columns] = np.eye(len(null))
     return solved
@@ -114,20 +114,20 @@ class NullSpace:
         sizes = basis.sizes + MEAN_SHARE * np.abs(rows.centres)
         sizes[sizes == 0] = 1
         # The nearer a column is to the others, the more it magnifies rounding in its share.
-        noise = CENTRED_ROUNDING * np.linalg.norm(basis.lines, axis=0) * basis.sizes
+        noise = CENTRED_ROUNDING * np.linalg.norm(basis.transform, axis=0) * basis.sizes
         self._null = basis.null * sizes
         self._null /= np.abs(self._null).max(axis=1, keepdims=True)
         self._null[np.abs(self._null) < np.maximum(noise, NEGLIGIBLE)] = 0
         self._means = rows.centres / sizes if rows.has_intercept else None
-        self._solved_for = np.full(len(self._null), -1)  # Each combination's column, once used.
+        self._solved_for = np.full(len(self._null), -1)  # A used combination has its column here.
         self._first_choice = np.flatnonzero(basis.redundant)
 
     def involved(self) -> Flags:
-        """The columns that have a part in a combination that is not used up."""
+        """Flag the columns that have a part in a combination that is not used up."""
         return np.asarray((self._null != 0)[self._solved_for < 0].any(axis=0))
 
     def spans(self, columns: Indices, without: Indices | None = None) -> bool:
-        """Whether these columns are combinations of the others that are left, but for some."""
+        """Tell whether these columns are combinations of those that are left, less `without`."""
         both = columns if without is None else np.append(without, columns)
         trial = self._null[:, both][self._solved_for < 0]
         trial = trial[trial.any(axis=1)]
@@ -141,13 +141,13 @@ class NullSpace:
         _eliminate(self._null, self._solved_for, columns)
 
     def replacing(self, columns: Indices) -> Flags:
-        """The other columns that these, which were left out, are combinations of."""
+        """Flag the other columns that these, which were left out, are combinations of."""
         others = np.asarray(self._null[np.isin(self._solved_for, columns)].any(axis=0))
         others[columns] = False
         return others
 
     def undetermined(self, unsettled: Indices) -> Flags:
-        """The coefficients that can still change, or could if these columns were not left out."""
+        """Flag the coefficients that can still change, or could if these columns were kept."""
         null = self._null[(self._solved_for < 0) | np.isin(self._solved_for, unsettled)]
         flags = np.asarray(null.any(axis=0))
         if self._means is not None:  # The user's intercept is that of the raw columns.
@@ -156,7 +156,7 @@ class NullSpace:
         return flags
 
     def redundant(self) -> Flags:
-        """The columns that were left out, and as many of the solver's as are still needed."""
+        """Flag the columns that were left out, and as many of the solver's as are still needed."""
         self.leave_out(self._first_choice[::-1])
         self.leave_out(np.flatnonzero(self.involved())[::-1])
         return np.isin(np.arange(self._null.shape[1]), self._solved_for)
@@ -177,65 +177,41 @@ def _eliminate(null: Floats, solved_for: Indices, columns: Indices) -> None:
 
 
 def with_others_redundant(
-    rows: Rows, basis: Basis, redundant: Flags, planes: Floats
+    rows: Rows, basis: Basis, redundant: Flags, coefs: Floats
 ) -> tuple[Basis, Floats, Floats] | None:
-    """The basis, the planes with their zeros in other columns, and their predictions' drift.
+    """Move the zeros to the `redundant` columns. Return the basis, coefficients and their drift.
 
-    None if the columns that would be left are too near one another to keep the predictions.
+    The drift is the root mean square change in each fit's predictions. Return None if the columns
+    that would be left are too near one another to keep the predictions.
     """
     try:
         null = _solved_for(basis.null, redundant)
     except np.linalg.LinAlgError:
         return None
-    lines = basis.lines - basis.lines[:, redundant] @ null
-    other = replace(basis, lines=lines, null=null, redundant=redundant)
-    if not (changes := -planes[:, redundant] @ null).any():
-        return other, planes, np.zeros(len(planes))
-    drift = np.sqrt(rows.combined(changes).gram().diagonal()[:-1] / rows.total_weight)
-    target = np.sqrt(rows.target_only().gram()[-1, -1] / rows.total_weight)
+    transform = basis.transform - basis.transform[:, redundant] @ null
+    other = replace(basis, transform=transform, null=null, redundant=redundant)
+    if not (changes := -coefs[:, redundant] @ null).any():
+        return other, coefs, np.zeros(len(coefs))
+    drift = np.sqrt(rows.transformed(changes).gram().diagonal()[:-1] / rows.total_weight)
+    target = np.sqrt(target_only(rows).gram()[-1, -1] / rows.total_weight)
     if not (drift <= MOST_DRIFT * target).all():
         return None
     if rows.has_intercept:
         changes[:, 0] -= changes @ rows.centres
-    return other, planes + changes, drift
-
-
-def moved_quantile(
-    rows: Rows,
-    basis: Basis,
-    quantile: float,
-    before: Solution,
-    coef: Floats,
-    drift: float,
-    tol: float,
-) -> Solution:
-    """An exact fit with the gap of `coef`, whose predictions are `drift` from its own.
-
-    The drift is charged for. If that is too much, it is taken out and the loss is measured.
-    """
-    # A perfect fit's loss is the rounding of its old coefficients, which may have been far larger.
-    if perfect := perfect_fits(rows, basis, [quantile], tol, None):
-        return perfect[0]
-    terms = term_size(rows, basis.sizes, coef)
-    gap = before.gap + gap_with_rounding(before.loss, drift, 0.0, terms)
-    if gap <= tol:
-        return Solution(coef, before.loss, gap)
-    coef = _with_same_predictions(rows, basis, coef, before.coef)
-    loss = (measured := Measured.of(rows, coef, terms)).loss(quantile)
-    return Solution(coef, loss, before.gap + measured.gap(loss, min(loss, before.loss), 0.0, tol))
+    return other, coefs + changes, drift
 
 
 def wide_basis(rows: Rows, shortest: bool, standardize: bool) -> Basis:
-    """A basis for more columns than rows, found without any p × p matrix.
+    """Find a basis for more columns than rows, without any p × p matrix.
 
     It spans the slopes of least norm if `shortest`, and otherwise the first independent columns.
     """
-    if rows.is_sparse and rows.n * rows.width > MOST_DENSE_VALUES:
+    if rows.traits.dense_is_costly and rows.n * rows.width > MOST_DENSE_VALUES:
         raise DataError(
             f"There are more columns, {rows.width:,}, than rows, {rows.n:,}, so many fits are "
             "perfect. Use a penalty, such as alpha='cv'."
         )
-    whole = rows.sample(rows.n, 0)
+    whole = rows.materialise()
     X = as_dense(whole.X)
     shares = whole.weights / rows.total_weight
     with np.errstate(over="ignore", invalid="ignore"):
@@ -250,26 +226,25 @@ def wide_basis(rows: Rows, shortest: bool, standardize: bool) -> Basis:
     _, values, directions = np.linalg.svd(standard, full_matrices=False)
     noise = CENTRED_ROUNDING * values[0] + RAW_ROUNDING * np.linalg.norm(rows.centres / units)
     rank = np.count_nonzero(values > noise)
-    coordinates = (
-        values[:rank, None] * directions[:rank]
-    )  # Of the columns, in an orthonormal basis.
+    # These are the coordinates of the columns in an orthonormal basis.
+    coordinates = values[:rank, None] * directions[:rank]
     picked = _first_independent(coordinates)
     if not shortest:
-        lines = np.zeros((rank, rows.width))
-        lines[:, picked] = np.linalg.inv(coordinates[:, picked]).T / units[picked]
+        transform = np.zeros((rank, rows.width))
+        transform[:, picked] = np.linalg.inv(coordinates[:, picked]).T / units[picked]
     elif standardize:
-        lines = directions[:rank] / values[:rank, None] / units
+        transform = directions[:rank] / values[:rank, None] / units
     else:
-        lines = np.linalg.pinv(coordinates * (spreads * varies), rcond=0).T
+        transform = np.linalg.pinv(coordinates * (spreads * varies), rcond=0).T
     redundant = ~picked
     if rows.has_intercept:
-        lines[:, 0], redundant[0] = -(lines[:, 1:] @ means[1:]), False
-        lines = np.vstack([np.eye(1, rows.width), lines])
-    return Basis(rows, lines, np.empty((0, rows.width)), redundant, sizes, None)
+        transform[:, 0], redundant[0] = -(transform[:, 1:] @ means[1:]), False
+        transform = np.vstack([np.eye(1, rows.width), transform])
+    return Basis(rows, transform, np.empty((0, rows.width)), redundant, sizes, None)
 
 
 def _first_independent(coordinates: Floats) -> Flags:
-    """As many columns as there are coordinates, each the first that adds to those before it."""
+    """Pick as many columns as there are coordinates, each the first that adds a direction."""
     rank, width = coordinates.shape
     picked, found = np.zeros(width, bool), 0
     orthonormal = np.empty((rank, rank))

@@ -11,17 +11,18 @@ import numpy as np
 
 from gradfit.runtime.arrays import Floats
 
-# Eigenvalues are only good to rounding beside the largest, so the shifted ones must span less.
+# Eigenvalues are only accurate relative to the largest, so the shifted ones must span less.
 WIDEST_RANGE = 1e9
-# Shifts from which one eigendecomposition is quicker than a solve for each.
+# From this many shifts, one eigendecomposition is quicker than a solve for each.
 MANY_SHIFTS = 8
-# Beside the size, the steps that cost as much as that decomposition. Small ones are quicker still.
+# An eigendecomposition costs as much as this many steps for each row of A. If A has fewer rows than
+# the second number, it is quicker than any steps.
 STEPS_WORTH, SMALL = 1 / 3, 200
-# With no matrix to fall back on: the most steps, and the most values in their directions.
+# With no matrix to fall back on, these limit the steps and the values in their directions.
 MOST_STEPS, HELD_VALUES = 1000, 30_000_000
 
-# Whether a solution will do, from its squared residual and its product with b.
-Enough = Callable[[float, float], bool]
+# A stopping rule takes the squared residual of a solution, and its product with b.
+type StoppingRule = Callable[[float, float], bool]
 
 
 class Shifted:
@@ -38,8 +39,8 @@ class Shifted:
         self._diagonal: list[float] = []
         self._lengths = [_length(right)]
 
-    def solutions(self, shifts: Sequence[float], enough: Enough) -> Floats | None:
-        """A row for each shift, or None if rounding would spoil them.
+    def solutions(self, shifts: Sequence[float], enough: StoppingRule) -> Floats | None:
+        """Return a solution for each shift, or None if rounding would spoil them.
 
         With no `whole`, they are as near as the steps allow.
         """
@@ -49,8 +50,8 @@ class Shifted:
         most = len(self._directions) // (MANY_SHIFTS if few else 1)
         count, done = self._steps(min(shifts), enough, most)
         if done or self._whole is None:
-            beside = np.diag(self._lengths[1:count], -1)
-            values, vectors = np.linalg.eigh(np.diag(self._diagonal[:count]) + beside)
+            off_diagonal = np.diag(self._lengths[1:count], -1)
+            values, vectors = np.linalg.eigh(np.diag(self._diagonal[:count]) + off_diagonal)
             mixes = _spectral(values, vectors, self._lengths[0] * vectors[0], shifts)
             return None if mixes is None else mixes @ self._directions[:count]
         if not few:
@@ -67,8 +68,11 @@ class Shifted:
         assert self._whole is not None
         return np.linalg.eigh(self._whole())
 
-    def _steps(self, shift: float, enough: Enough, most: int) -> tuple[int, bool]:
-        """How many this shift takes, by the recurrences of conjugate gradients, and if they do."""
+    def _steps(self, shift: float, enough: StoppingRule, most: int) -> tuple[int, bool]:
+        """Return the steps taken for this shift, and whether they were enough.
+
+        The residual follows from the recurrences of conjugate gradients.
+        """
         square, energy, pivot = self._lengths[0] ** 2, 0.0, np.inf
         for k in range(most):
             if k == len(self._diagonal):
@@ -88,14 +92,14 @@ class Shifted:
             new -= self._lengths[k] * directions[k - 1]
         self._diagonal.append(float(directions[k] @ new))
         new -= self._diagonal[k] * directions[k]
-        if self._whole:  # Beside a dense product this is cheap, and it saves steps.
+        if self._whole:  # Reorthogonalising is cheap next to a dense product, and saves steps.
             new -= (directions[: k + 1] @ new) @ directions[: k + 1]
         self._next = new
         self._lengths.append(_length(new))
 
 
 def _length(vector: Floats) -> float:
-    """With no square that could overflow."""
+    """Return the Euclidean length, with no square that could overflow."""
     largest = float(np.abs(vector).max())
     return largest and largest * float(np.linalg.norm(vector / largest))
 

@@ -14,7 +14,8 @@ from gradfit.losses.function import LossFunction
 from gradfit.rows import Rows
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.fit import Fit
-from gradfit.solvers.linalg.basis import find_basis, inverse_root
+from gradfit.solvers.linalg.basis import find_basis
+from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.online.stream import Chunk, centred_coef
 
 # The rows nearest to a fit hold its curvature, so the sampling gets denser towards the fit, down to
@@ -31,7 +32,7 @@ def thinned(
 ) -> Chunk:
     """Keep about `count` of the held rows. `rows` views them under the fits' mean weights."""
     centred, criteria = rows.materialise(), [fit.criterion for fit in fits]
-    whitened = centred.X @ find_basis(rows).lines.T
+    whitened = centred.X @ find_basis(rows).transform.T
     all_residuals = [centred.y - centred.X @ centred_coef(fit, rows) for fit in fits]
     importance = sum(map(_importance, criteria, all_residuals, held.weights.T, strict=True))
     leverages = np.einsum("ij,ij->i", whitened, whitened)

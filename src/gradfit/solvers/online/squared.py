@@ -12,7 +12,8 @@ from gradfit.rows import Rows, uncentre_coef
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.descent.driver import tolerance
 from gradfit.solvers.fit import Fit, Fitted
-from gradfit.solvers.linalg.basis import UNRESOLVED, orthogonalise, rounding
+from gradfit.solvers.linalg.basis import UNRESOLVED, rounding
+from gradfit.solvers.linalg.cholesky import orthogonalise
 from gradfit.solvers.linalg.redundancy import idle_part
 from gradfit.solvers.online.renewable import fit_held, joined
 from gradfit.solvers.online.stream import Chunk, Stream, centred_coef

@@ -13,7 +13,8 @@ import numpy as np
 
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.fit import Fit, Fitted
-from gradfit.solvers.linalg.basis import UNRESOLVED, inverse_root
+from gradfit.solvers.linalg.basis import UNRESOLVED
+from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.online.stream import Chunk
 
 # Residuals crowd towards the fit by this power, with weights that make up for it. A higher one

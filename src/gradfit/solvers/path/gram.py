@@ -20,7 +20,8 @@ from gradfit.penalty import Penalty
 from gradfit.rows import ColumnStats, Rows, as_dense
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.threads import serial_blas
-from gradfit.solvers.linalg.basis import UNRESOLVED, inverse_root
+from gradfit.solvers.linalg.basis import UNRESOLVED
+from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.linalg.coordinates import Coordinates
 from gradfit.solvers.linalg.quadratic import Quadratic
 from gradfit.solvers.linalg.tiled import tiled_gram

@@ -29,8 +29,8 @@ from gradfit.solvers.path.ridge import ColumnRidge, ridge_by_refinement
 from gradfit.solvers.path.row_ridge import RowProducts, RowRidge
 from gradfit.solvers.path.working_set import working_set_path
 from gradfit.solvers.problem import Optimum, PenalisedProblem
+from gradfit.solvers.quantile.exact import exact_quantiles
 from gradfit.solvers.result import EXACT_TOLERANCE
-lazy from gradfit.solvers.quantile.penalised import Pinball
 
 # A path ends at this share of its first strength, or at the second with fewer rows than columns.
 TALL_END, WIDE_END = 1e-3, 1e-2
@@ -149,7 +149,7 @@ class PathSolver:
             yield from (Optimum(zero, 0.0, 0.0, 0.0, zero) for _ in alphas)
             return
         if family is PINBALL:
-            yield from map(Pinball(problem, self._seed, self.tol).solve, alphas)
+            yield from self._quantile(problem, alphas)
             return
         # Newton's method takes any other loss, and any strength that least squares leaves unproved.
         direct = self._least_squares(problem, alphas) if family is SQUARED else iter(())
@@ -164,6 +164,19 @@ class PathSolver:
                 optimum = newton.minimise(objective, optimum.coef if optimum else start)
             start = optimum.coef
             yield optimum
+
+    def _quantile(self, problem: PenalisedProblem, alphas: Sequence[float]) -> Iterator[Optimum]:
+        """The absolute loss is a multiple of the pinball loss, so the penalty is scaled too."""
+        levels, factor, fit = [problem.criterion.quantile], problem.criterion.factor, None
+        for alpha in alphas:
+            penalty = problem.unit.times(alpha / factor)
+            (fit,) = exact_quantiles(
+                problem.rows, problem, levels, self.tol, self._seed, penalty=penalty, warm_start=fit
+            )
+            loss, objective = factor * fit.loss, factor * (fit.loss + penalty.value(fit.coef))
+            yield Optimum(
+                fit.centred, loss, objective, fit.gap, factor * fit.neg_gradient, fit.coef
+            )
 
     def _least_squares(
         self, problem: PenalisedProblem, alphas: Sequence[float]

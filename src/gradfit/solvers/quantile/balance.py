@@ -1,50 +1,48 @@
-"""Finish the duals of an interior-point solution, whose last steps leave them out of balance.
+"""Restore X'Wd = 0 to the duals of an interior-point solution.
 
-Those steps solve normal equations that are all but singular. The coefficients do not suffer, but a
-rare level can be left with an imbalance that no certificate accepts. So each row off the plane gets
-its exact slope, and the duals of the rows on the plane take up what is left, by least squares.
+The last steps solve normal equations that are all but singular. The coefficients do not suffer, but
+a rare level can be left with an imbalance that no certificate accepts. The duals that are inside
+their bounds, which are those of the interpolated rows, take it up by least squares.
 """
-
-from typing import Any
 
 import numpy as np
 
 from gradfit.runtime.arrays import Floats
-from gradfit.solvers.quantile.interior_point import typical_size
-from gradfit.solvers.quantile.normal_equations import factoriser
+from gradfit.solvers.quantile.augmented import AugmentedRows
 
-# Added to the normal matrix's diagonal, relative to it. It stills the directions that no row on the
-# plane has. More takes more rounds to balance the others.
-DAMPING = 1e-11
+# A mean imbalance under this share of the smaller bound on the duals is rounding error.
+ROUNDING = 1e-14
+# A dual with less than this share of the most freedom is not worth its row's products.
+LEAST_FREEDOM = 1e-14
+# This damping stills the directions that no interpolated row has. More needs more rounds.
+DAMPING = 1e-13
 # Each round takes up what damping and clipping have left.
 ROUNDS = 6
 
 
 def balanced(
-    X: Any,
-    residuals: Floats,
-    weights: Floats,
-    duals: Floats,
-    imbalance: Floats,
-    quantile: float,
-    n_jobs: int | None,
-) -> Floats:
-    """New duals for these rows, which cancel the `imbalance` X'Wd that the old ones leave."""
-    room = np.minimum(quantile - duals, duals - (quantile - 1))
-    # The product of a row's residual and its room is the barrier, so one of the two is tiny.
-    on_plane = room * (typical_size(residuals * (room < 1e-6)) or 1.0) > np.abs(residuals)
-    moved = np.where(on_plane, duals, quantile - (duals < quantile - 0.5))
-    places = np.flatnonzero(on_plane)
-    if not len(places):
-        return moved
-    imbalance = imbalance + (weights * (moved - duals)) @ X
-    X, weights, own = X[places], weights[places], moved[places]
-    factorise, squares = factoriser(X, False, n_jobs), X * X
+    rows: AugmentedRows, coef: Floats, duals: Floats, scale: float
+) -> tuple[Floats, float]:
+    """Return better duals, and the size of their mean imbalance. `scale` is that of y."""
+    quantile, mass = rows.program.quantile, rows.weights.sum()
+
+    def imbalance_of(duals: Floats) -> tuple[Floats, float]:
+        imbalance = rows.neg_gradient(coef, rows.weights * duals)
+        # Under a ridge, an imbalance adds only its square to the gap.
+        sizes = np.abs(imbalance)
+        sizes *= sizes / np.maximum(sizes, rows.ridge * scale + 1e-300)
+        return imbalance, float(np.sqrt(sizes @ sizes) / mass)
+
+    imbalance, size = imbalance_of(duals)
     for _ in range(ROUNDS):
-        freedom = (quantile - own) * (own - (quantile - 1))
-        diagonal = (weights * freedom) @ squares
-        solve = factorise(weights * freedom, np.where(diagonal > 0, DAMPING * diagonal, 1.0))
-        new = np.clip(own - freedom * (X @ solve(imbalance)), quantile - 1, quantile)
-        imbalance, own = imbalance + (weights * (new - own)) @ X, new
-    moved[places] = own
-    return moved
+        if not size > ROUNDING * min(quantile, 1 - quantile):
+            break
+        freedom = (quantile - duals) * (duals - (quantile - 1))
+        freedom[rows.weights * freedom < LEAST_FREEDOM * (rows.weights * freedom).max()] = 0
+        step = rows.factorise(rows.weights * freedom, DAMPING, scale)(imbalance)
+        moved = np.clip(duals - freedom * rows.predictions(step), quantile - 1, quantile)
+        imbalance, smaller = imbalance_of(moved)
+        if not smaller < size:
+            break
+        duals, size = moved, smaller
+    return duals, size

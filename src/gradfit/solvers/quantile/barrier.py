@@ -2,37 +2,40 @@
 
 A logarithmic barrier on each row's dual (Fiacco and McCormick 1968) rounds off the pinball loss's
 kink over a width h, and leaves every row some curvature. Unlike the primal-dual method, it keeps
-nothing for each row: the duals are the slopes. Newton steps follow the optimum as h shrinks, which
-masses of ties do not hinder. It takes 50 to hundreds of passes, so it waits until the bands fail.
+nothing for each row, since the duals are the slopes. Newton steps follow the optimum as h shrinks,
+which ties do not hinder. It takes 50 to hundreds of passes, so it is the last method to be tried.
 """
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.penalty import Penalty
-from gradfit.rows import Check, DenseRows, Rows, Subset
+from gradfit.rows import DenseRows, DualResult, Subset, sum_over_blocks
 from gradfit.runtime.arrays import Floats
-from gradfit.solvers.linalg.basis import Basis, inverse_root
-from gradfit.solvers.quantile.certificate import Proof, proof_from
-from gradfit.solvers.quantile.interior_point import typical_size
+from gradfit.solvers.linalg.cholesky import inverse_root
+from gradfit.solvers.quantile.certificate import Candidate
+from gradfit.solvers.quantile.problem import QuantileProblem
+from gradfit.solvers.quantile.program import kink_slopes, typical_size
 from gradfit.solvers.result import relative_gap
 
-# What h is multiplied by, once a step would gain under this many h for each column.
+# h shrinks by this factor, once a step would gain under this many h for each column.
 SHRINK, CENTRED = 0.1, 0.2
-# It stops shrinking at this share of `tol`, which puts tied rows on the plane to rounding.
+# It stops shrinking at a gap of this share of `tol`, which puts tied rows on the fit to rounding.
 FINAL = 1e-3
-# Shares of a step at which one pass finds the slope.
-LENGTHS = np.concatenate([4.0 ** np.arange(-9, -1), [0.15, 0.3, 0.5, 0.7, 0.85, 1, 1.3, 2, 4, 16]])
-# Added to the curvature's diagonal, beside its size, so that no direction is lost.
+# Under a penalty it goes on to this gap. A larger one saves passes, but leaves zeros unclear.
+PENALISED_GAP = 1e-14
+# One pass finds the slope at each of these shares of a step.
+LENGTHS = np.array([0, *4.0 ** np.arange(-9, -1), 0.15, 0.3, 0.5, 0.7, 0.85, 1, 1.3, 2, 4, 16])
+# This share of the curvature's diagonal is added to it, so that no direction is lost.
 DAMPING = 1e-12
 MAX_STEPS, MOST_AT_THE_END = 300, 16
 
 
 class _Point(NamedTuple):
-    """The plane is the sum of some steps, so that the rounding in each stays as it is."""
+    """The coefficients are the sum of some steps, so that the rounding in each stays as it is."""
 
     steps: list[Floats]
     width: float
@@ -45,139 +48,121 @@ class _Point(NamedTuple):
             residuals = residuals - block.X @ step
         return residuals * (block.weights > 0)
 
-    def slopes(self, residuals: Floats) -> tuple[Floats, Floats]:
-        """With their rises."""
+    def derivatives(self, residuals: Floats) -> tuple[Floats, Floats]:
+        """Return the first and second derivatives of the rounded loss."""
         length = np.sqrt(residuals * residuals + self.width * self.width)
         half = 0.5 / (length + self.width)
         return self.quantile - 0.5 + residuals * half, self.width * half / length
 
 
-def _sums(point: _Point, lines: Floats, block: Subset, _: Any) -> Floats:
-    """The curvature and its product with the residuals, then the pull, then the proof's terms.
+def _sums(point: _Point, root: Floats, block: Subset) -> Floats:
+    """Pack the curvature, its product with the residuals, the gradient, and the certificate's sums.
 
-    The first two are for the columns `lines @ x`. Curvatures differ by more than a double can hold.
+    The first two are for the columns `root @ x`. Curvatures differ by more than a double can hold.
     """
     residuals, weights, y = point.residuals(block), block.weights, block.y + point.y_centre
-    duals, rises = point.slopes(residuals)
+    duals, curvatures = point.derivatives(residuals)
     # The certificate never sees these duals, so the pass that sums them enforces their bounds.
     duals = np.clip(duals, point.quantile - 1, point.quantile)
     slopes, sums = point.quantile - (residuals <= 0), np.zeros((block.X.shape[1] + 2,) * 2)
-    rank, curved = len(lines), DenseRows(block.X, residuals, weights * rises, n_jobs=1)
-    sums[: rank + 1, : rank + 1] = curved.combined(lines).gram()
+    rank, curved = len(root), DenseRows(block.X, residuals, weights * curvatures, n_jobs=1)
+    sums[: rank + 1, : rank + 1] = curved.transformed(root).gram()
     sums[-1, :-2] = (weights * duals) @ block.X
     terms = slopes * residuals, (slopes - duals) * residuals, (point.quantile - (y <= 0)) * y
     sums[-3:, -1] = np.array(terms) @ weights
     return sums
 
 
-def _falls(point: _Point, step: Floats, block: Subset, _: Any) -> Floats:
-    """How fast the loss falls along the step: at its start, and at each of the `LENGTHS`."""
+def _falls(point: _Point, step: Floats, block: Subset) -> Floats:
+    """Return how fast the loss falls at each of the `LENGTHS` along the step."""
     residuals, moves = point.residuals(block), block.X @ step
-    pulls = block.weights * moves
-    return np.array([point.slopes(residuals - own * moves)[0] @ pulls for own in [0, *LENGTHS]])
+    weighted = block.weights * moves
+    return np.array([point.derivatives(residuals - k * moves)[0] @ weighted for k in LENGTHS])
 
 
-class _Kinks(NamedTuple):
-    """A penalty on the summed loss. Each kink is rounded off as one more row's, at the median."""
+class _RoundedPenalty:
+    """Each kink of the penalty is rounded off like that of one more row, at the median."""
 
-    squared: Floats
-    jumps: Floats  # How much each coefficient's slope rises at zero.
-    tilts: Floats  # The mean of its two slopes there.
-    weight: float  # The weight of each such row.
-    # A bound's barrier pushes its coefficient for ever where the loss is flat. This slope, times h,
-    # holds it back.
-    restraints: Floats
-
-    @classmethod
-    def of(cls, penalty: Penalty, sizes: Floats, rows: Rows, scale: float) -> _Kinks:
-        # No loss pulls harder than this, so it does for a bound, and for any steeper penalty.
-        steep = 2 * rows.total_weight * sizes
-        up = np.minimum(penalty.absolute, steep)
-        down = np.where(penalty.positive, steep, up)
-        weight = rows.total_weight / rows.n
-        restraints = penalty.positive * weight * sizes / scale
-        return cls(penalty.squared, up + down, (up - down) / 2, weight, restraints)
+    def __init__(self, problem: QuantileProblem, penalty: Penalty, scale: float) -> None:
+        rows, self.penalty = problem.rows, penalty
+        up, down = kink_slopes(penalty, 2 * rows.total_weight)
+        self._jumps, self._tilts, self._weight = (
+            up + down,
+            (up - down) / 2,
+            rows.total_weight / rows.n,
+        )
+        # A bound's barrier would push its coefficient for ever where the loss is flat. This slope,
+        # times h, holds it back.
+        self._restraints = penalty.positive * self._weight / scale
 
     def at(self, point: _Point, coef: Floats) -> tuple[Floats, Floats, Floats]:
-        """Minus the gradient, the curvature, and that curvature's product with the residuals."""
-        residuals = -self.jumps / self.weight * coef
-        duals, rises = point._replace(quantile=0.5).slopes(residuals)
+        """Return the negative gradient, the curvature, and its product with the residuals."""
+        jumps, squared = self._jumps, self.penalty.squared
+        residuals = -jumps / self._weight * coef
+        duals, curvatures = point._replace(quantile=0.5).derivatives(residuals)
         return (
-            self.jumps * duals - self.tilts - self.squared * coef - point.width * self.restraints,
-            self.jumps**2 / self.weight * rises + self.squared,
-            self.jumps * rises * residuals,
+            jumps * duals - self._tilts - squared * coef - point.width * self._restraints,
+            jumps**2 / self._weight * curvatures + squared,
+            jumps * curvatures * residuals,
         )
 
 
 def by_barrier(
-    rows: Rows, basis: Basis, quantile: float, start: Floats, tol: float, seed: int
-) -> tuple[Floats, Proof]:
-    """The first plane that is proved, or else the last."""
-    for coef, check in barrier_planes(rows, basis.lines, basis.inverse, quantile, start, tol, seed):
-        proof = proof_from(basis, quantile, check, np.empty(0), tol)
-        found = coef, proof
-        if relative_gap(proof.excess, proof.loss, proof.zero_loss) <= tol:
-            break
-    return found
-
-
-def barrier_planes(
-    rows: Rows,
-    directions: Floats,
-    inverse: Floats,
-    quantile: float,
-    start: Floats,
-    tol: float,
-    seed: int,
-    penalty: Penalty | None = None,
-) -> Iterator[tuple[Floats, Check]]:
-    """One or more planes from the end of the path, each with the sums of its duals.
-
-    The plane moves in `directions` of unit size, and `inverse` is their right inverse. A penalty is
-    on the summed loss.
-    """
-    sample = rows.glimpse(min(4000, rows.n // 2 + 1), seed)
+    problem: QuantileProblem, start: Floats, tol: float, seed: int
+) -> Iterator[Candidate]:
+    """Yield one or more candidates from the end of the path."""
+    rows, quantile, root, inverse = (
+        problem.rows,
+        problem.quantile,
+        problem.transform,
+        problem.inverse,
+    )
+    sample = rows.sample(min(4000, rows.n // 2 + 1), seed, reuse=True)
     scale = float(np.abs(sample.y - sample.X @ start).mean()) or typical_size(sample.y) or 1.0
     point = _Point([start], 0.1 * min(quantile, 1 - quantile) * scale, quantile, rows.y_centre)
-    mean_weight, tries, root = rows.total_weight / rows.n, 0, directions
-    kinks = penalty and _Kinks.of(penalty, np.linalg.norm(inverse, axis=1), rows, scale)
-    lowest: tuple[float, Floats, Check] | None = None
+    rounded = problem.program_penalty and _RoundedPenalty(problem, problem.program_penalty, scale)
+    goal = min(FINAL * tol, PENALISED_GAP) if rounded else FINAL * tol
+    mean_weight, tries = rows.total_weight / rows.n, 0
+    lowest: tuple[float, Floats, DualResult] | None = None
     for _ in range(MAX_STEPS):
-        sums = rows.total(partial(_sums, point, root))
-        pull, (loss, gap, zero_loss) = sums[-1, :-2], sums[-3:, -1].tolist()
-        curvature, drift = sums[: len(root), : len(root)], sums[len(root), : len(root)]
-        coef, check = np.sum(point.steps, axis=0), Check(0, sample, pull, loss, gap, zero_loss)
-        if kinks:
-            slopes, rises, drifts = kinks.at(point, coef)
-            pull, drift = pull + slopes, drift + root @ drifts
-            curvature = curvature + root * rises @ root.T
+        sums, rank = sum_over_blocks(rows, partial(_sums, point, root)), len(root)
+        neg_gradient, (loss, gap, zero_loss) = sums[-1, :-2], sums[-3:, -1].tolist()
+        curvature, drift, coordinates = sums[:rank, :rank], sums[rank, :rank], root @ inverse
+        coef, objective = np.sum(point.steps, axis=0), loss
+        result = DualResult(0, sample, neg_gradient, loss, gap, zero_loss)
+        if rounded:
+            slopes, curvatures, drifts = rounded.at(point, coef @ inverse)
+            neg_gradient, drift = neg_gradient + inverse @ slopes, drift + coordinates @ drifts
+            curvature = curvature + coordinates * curvatures @ coordinates.T
+            objective += rounded.penalty.value(coef @ inverse)
         # Rounding in a long step where the loss is flat can drown the last corrections.
         if tries % 2:
-            sizes = (coordinates := root @ inverse) @ coordinates.T
+            sizes = coordinates @ coordinates.T
             curvature = (
                 curvature + DAMPING * (curvature.diagonal() / sizes.diagonal()).max() * sizes
             )
         correction = inverse_root(curvature + DAMPING * np.diag(curvature.diagonal()))
         root, drift = correction @ root, correction @ drift
-        step, objective = root @ pull, loss + (penalty.value(coef) if penalty else 0.0)
+        step = root @ neg_gradient
         if lowest is None or objective < lowest[0]:
-            lowest = objective, coef, check
+            lowest = objective, coef, result
         # Steps that follow rounding alone can run away, until no direction has any curvature.
         if not (len(root) and np.isfinite(step).all()):
-            _, coef, check = lowest
+            _, coef, result = lowest
             break
-        if relative_gap(gap, objective, zero_loss) <= FINAL * tol:
+        if relative_gap(gap, objective, zero_loss) <= goal:
             if (tries := tries + 1) == MOST_AT_THE_END:
                 break
-            yield coef, check
+            yield Candidate(coef, result=result)
         elif step @ step < CENTRED * point.width * mean_weight * len(root):
-            step = step + (1 - SHRINK) * drift  # Along the path, to first order.
+            step = step + (1 - SHRINK) * drift  # This follows the path, to first order.
             point = point._replace(steps=[coef], width=SHRINK * point.width)
         step = step @ root
-        falls = rows.total(partial(_falls, point, step))
-        if kinks:
-            falls += kinks.at(point, coef + np.outer([0, *LENGTHS], step))[0] @ step
-        length = np.interp(0, -np.minimum.accumulate(falls), [0, *LENGTHS])
+        falls = sum_over_blocks(rows, partial(_falls, point, step))
+        if rounded:
+            trials = (coef + np.outer(LENGTHS, step)) @ inverse
+            falls += rounded.at(point, trials)[0] @ (step @ inverse)
+        length = np.interp(0, -np.minimum.accumulate(falls), LENGTHS)
         steps = point.steps if tries else [np.sum(point.steps, axis=0)]
         point = point._replace(steps=[*steps, length * step])
-    yield coef, check
+    yield Candidate(coef, result=result)

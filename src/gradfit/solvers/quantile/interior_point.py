@@ -1,182 +1,129 @@
-"""Quantile regression on rows in memory, by a primal-dual interior-point method.
+"""The primal-dual interior-point method, for any program.
 
-This is the Frisch-Newton method of Portnoy and Koenker (1997), started from any plane instead of
-a feasible dual. It minimises the summed pinball loss less `pull @ coef`, the linear term into
-which other rows have collapsed. A step costs n·p², so it is given only samples and the rows near
-the optimum. Where the optimum is not unique, it ends in the middle of the optimal set.
+This is the Frisch-Newton method of Portnoy and Koenker (1997), started from any coefficients and
+not from a feasible dual. A dense step costs n·p², so it is usually given only a sample or the rows
+near the optimum. Where the optimum is not unique, it ends in the middle of the optimal set.
 """
 
 import math
-from collections.abc import Callable
+from copy import deepcopy
 
 import numpy as np
 
-from gradfit.rows import Subset
 from gradfit.runtime.arrays import Floats
-from gradfit.runtime.compiled.threads import sum_blocks
-from gradfit.solvers.linalg.basis import inverse_root
-from gradfit.solvers.quantile.kernels import interior_point as steps
-from gradfit.solvers.quantile.renewed_gram import RENEWED_COLUMNS, RenewedGram, gram_of
+from gradfit.solvers.quantile.augmented import AugmentedRows
+from gradfit.solvers.quantile.balance import balanced
+from gradfit.solvers.quantile.kernels import interior_point as kernels
+from gradfit.solvers.quantile.newton import Limits, MatrixSteps, TileSteps
+from gradfit.solvers.quantile.polish import polished
+from gradfit.solvers.quantile.program import PrimalDual, Program, typical_size
+from gradfit.solvers.quantile.renewed_gram import RENEWED_COLUMNS, RenewedGram
 
-# Far above the 10 to 40 steps that are usual.
+# This limit is far above the 10 to 40 steps that are usual.
 MAX_STEPS = 300
-# Steps on a renewed matrix are given up after so many, or if they leave more than this mean pull.
-RENEWED_STEPS, BALANCED = 80, 1e-10
-# A step of less than this n·p² is over before a second thread could help.
-SMALL_STEP = 20_000_000
-# The barrier at the end, beside the typical size of y. Steps are quadratic by then.
+# Steps on a renewed normal matrix are given up after this many.
+RENEWED_STEPS = 80
+# Duals with a larger mean imbalance than this belong to no optimum.
+BALANCED = 1e-10
+# The last barrier is this share of the typical size of y. Steps converge quadratically by then.
 FINAL_BARRIER = 1e-15
-# Coefficients that shrink by this factor leave rounding that matters in the residuals.
-WILD = 1e3
-# Beside the most that any dual has, room that is not worth its row's products.
-NO_ROOM = 1e-14
-
-
-def typical_size(values: Floats) -> float:
-    """The median size of the values that are not zero, or zero if there are none."""
-    sizes = np.abs(values)
-    middle = len(sizes) - 1 - np.count_nonzero(sizes) // 2
-    sizes.partition(middle)
-    return float(sizes[middle])
-
-
-def _least_step(gram: Floats, pull: Floats) -> Floats:
-    """The solution of `gram @ step = pull`, or what comes closest."""
-    root = inverse_root(gram, floor=1e-9)
-    if len(root) == len(gram):
-        return root @ pull @ root
-    # Skipping a column would leave it all the rounding of a flat direction, much magnified.
-    return np.linalg.pinv(gram, rcond=1e-14, hermitian=True) @ pull
+# Under a penalty, rounding stalls the steps and spoils the duals not far below this barrier.
+PENALISED_BARRIER = 1e-14
+# A collapsed program's steps are damped by this share of the loss's curvature.
+DAMPING = 1e-4
 
 
 class InteriorPoint:
-    """The method's state on one set of rows, whose columns should be roughly orthonormal.
+    """The method's state on one program. `scale` is the typical size of y.
 
-    `scale` is the typical size of y. A start close to the optimum comes with `ratios`, which say
-    how much further each row may have to move than is usual.
+    A start close to the optimum comes with `ratios`, which say how much further each row may have
+    to move than is usual.
     """
 
     def __init__(
-        self,
-        rows: Subset,
-        quantile: float,
-        coef: Floats,
-        scale: float,
-        n_jobs: int | None,
-        pull: Floats | None = None,
-        ratios: Floats | None = None,
+        self, program: Program, start: Floats, scale: float, ratios: Floats | None = None
     ) -> None:
-        self._rows, self._quantile, self._scale, self._n_jobs = rows, quantile, scale, n_jobs
-        self._pull = np.zeros(len(coef)) if pull is None else pull
-        self._columns, self._state, self.barrier, self._floor = steps.start(
-            rows.table, coef, quantile, scale, np.empty(0) if ratios is None else ratios
-        )
-        self._per_unit = self._state[steps.FACTOR, : len(rows)].copy()
-        self._highest = self.barrier if ratios is None and self.barrier > WILD * scale else 0.0
-        self.coef, self.undecided, self.objective = coef.copy(), math.inf, math.inf
-        self.imbalance = 1.0  # The share of the first duals' imbalance that is left.
-
-    def duals(self, repair: bool) -> tuple[Floats, float]:
-        """For each row a slope in [quantile − 1, quantile], and the size of their mean pull.
-
-        The last steps can leave some pull in a direction that their normal matrix took for flat.
-        To `repair` is to move the duals that have room until that is gone too.
-        """
-        rows, quantile, pull = self._rows, self._quantile, self._pull.copy()
-        duals, mass = steps.duals(rows.table, self._state, quantile, pull)
-        size = math.sqrt(pull @ pull) / mass
-        if repair and size > 1e-14 * min(quantile, 1 - quantile):
-            used, room = self._state[[steps.USED, steps.ROOM], : len(rows)]
-            freedom = rows.weights * used * room
-            freedom[freedom < NO_ROOM * freedom.max()] = 0
-            step = _least_step(gram_of(rows.X, freedom, self._n_jobs).copy(), pull)
-            moved = np.clip(duals - used * room * (rows.X @ step), quantile - 1, quantile)
-            pull = self._pull + (rows.weights * moved) @ rows.X
-            if (smaller := math.sqrt(pull @ pull) / mass) < size:
-                return moved, smaller
-        return duals, size
+        self._program, self._scale, self._rows = program, scale, AugmentedRows(program)
+        self.steps: TileSteps | MatrixSteps
+        if program.is_plain:
+            self.steps = TileSteps(program, start, scale, np.empty(0) if ratios is None else ratios)
+        else:
+            self.steps = MatrixSteps(self._rows, start, scale)
+        self.point = self.steps.first
 
     @property
     def densities(self) -> Floats:
-        """Each row's share of the curvature: a kernel estimate of its density at the plane."""
-        return self._state[steps.CURVATURE, : len(self._rows)]
+        """Each row's share of the curvature is a kernel estimate of its density at the fit."""
+        return self.point.state[kernels.CURVATURE, : len(self._program.rows)]
 
-    def normal_matrix(self) -> Floats:
-        """Also a kernel estimate of the curvature of the expected loss."""
-        width = len(self.coef)
-        return sum_blocks(
-            lambda start, stop: steps.normal_matrix(self._columns, width, self._state, start, stop),
-            len(self._rows),
-            width,
-            self._n_jobs,
-        )
-
-    def step(self, normal: Floats) -> None:
-        self._advance(normal, 1, normal, 0.0, 0.0)
-
-    def _advance(
-        self, normal: Floats, count: int, damping: Floats, goal: float, floor: float
-    ) -> None:
-        self.barrier, self.undecided, self.objective, self.imbalance = steps.advance(
-            self._columns,
-            self._state,
-            len(self._rows),
-            self._quantile,
-            normal,
-            self._pull,
-            self.coef,
-            count,
-            damping,
-            (goal, floor, self.imbalance),
-        )
-        if self._highest:
-            size = max(float(np.abs(self.coef).max()), self._scale)
-            self._highest = max(self._highest, size)
-            if self._highest > WILD * size:
-                self._shed_rounding()
-                self._highest = size
-
-    def _shed_rounding(self) -> None:
-        """Recompute the residuals, which carry the rounding of outliers' huge steps."""
-        rows = self._rows
-        above, below = self._state[steps.ABOVE, : len(rows)], self._state[steps.BELOW, : len(rows)]
-        drift = rows.y - rows.X @ self.coef - (above - below)
-        above += np.maximum(drift, 0)
-        below -= np.minimum(drift, 0)
-
-    def finish(self, damping: Floats | None = None) -> bool:
-        """Step until the gap is rounding error. Returns False if there proves to be no minimum.
+    def solve(self, damping: Floats | None = None) -> PrimalDual:
+        """Step until the gap is rounding error, or until there proves to be no minimum.
 
         `damping` is added to each normal matrix and fades with the barrier. It lets the steps run
-        away, not stall, in a direction that has a pull and no rows.
+        away, and not stall, in a direction that has a linear term and no rows.
         """
-        goal = FINAL_BARRIER * self._scale * min(self._quantile, 1 - self._quantile)
-        floor = -math.inf if damping is None else self._floor
-        width = len(self.coef)
-        damping = np.zeros((width, width)) if damping is None else damping / self.barrier
-        # Small steps run without a break. Large ones share their normal matrix among threads.
-        count = 1 if self._highest or len(self._rows) * width**2 > SMALL_STEP else MAX_STEPS
+        steps, quantile = self.steps, self._program.quantile
+        goal = FINAL_BARRIER * self._scale * min(quantile, 1 - quantile)
+        goal = goal if self._program.penalty is None else PENALISED_BARRIER * self._scale
+        limits = Limits(MAX_STEPS, goal, -math.inf if damping is None else steps.least_objective)
+        damping = None if damping is None else damping / self.point.barrier
+        if (
+            isinstance(steps, TileSteps)
+            and steps.is_large
+            and len(self.point.coef) >= RENEWED_COLUMNS
+        ):
+            first = deepcopy(self.point)
+            steps.renewed = RenewedGram(self._program.rows.X, self._program.n_jobs)
+            found = self._follow_path(damping, limits._replace(steps=RENEWED_STEPS))
+            if found.bounded or self.point.objective <= limits.objective:
+                return found
+            # Among ties the barrier can outrun such inexact steps, so go back to where they began.
+            self.point, steps.renewed = first, None
+        return self._follow_path(damping, limits)
 
-        def run(normal_matrix: Callable[[], Floats], most: int) -> bool:
-            """Whether it came to an end."""
-            for _ in range(most):
-                self._advance(normal_matrix() + self.barrier * damping, count, damping, goal, floor)
-                if not (self.barrier > goal and self.objective > floor):
-                    return True
-            return False
+    def _follow_path(self, damping: Floats | None, limits: Limits) -> PrimalDual:
+        point, program, taken = self.point, self._program, 0
+        while taken < limits.steps:
+            taken += self.steps.advance(point, damping, limits)
+            if not (point.barrier > limits.barrier and point.objective > limits.objective):
+                break
+        duals, imbalance = kernels.duals(point.state, len(self._rows.y), program.quantile), math.inf
+        if point.barrier <= limits.barrier:
+            duals, imbalance = balanced(self._rows, point.coef, duals, self._scale)
+        found = PrimalDual(point.coef, duals[: len(program.rows)], imbalance < BALANCED)
+        if program.penalty is None or not isinstance(self.steps, MatrixSteps):
+            return found
 
-        if count == 1 and width >= RENEWED_COLUMNS:
-            arrays = self._state.copy(), self.coef.copy()
-            numbers = self.barrier, self.imbalance, self._highest
-            renewed = RenewedGram(self._rows.X, self._n_jobs)
-            roots = self._state[steps.ROOT, : len(self._rows)]
-            ended = run(lambda: renewed.at((roots * self._per_unit) ** 2), RENEWED_STEPS)
-            if self.objective <= floor or (ended and self.duals(repair=False)[1] < BALANCED):
-                return self.barrier <= goal
-            # Among ties the barrier can outrun such steps, so go back to where they began.
-            (self._state, self.coef), (self.barrier, self.imbalance, self._highest) = (
-                arrays,
-                numbers,
-            )
-        run(self.normal_matrix, MAX_STEPS // count)
-        return self.barrier <= goal
+        # The path only comes close to a kink, so the coefficients that end there are put on it.
+        interpolated, at_kink = np.split(self.steps.interpolated, [len(program.rows)])
+        origin, kinked, has_ridge = program.origin, self._rows.kinked, self._rows.ridge.any()
+        if not has_ridge:  # No polish would undo a wrong guess.
+            at_kink &= (origin + point.coef)[kinked] ** 2 < 100 * limits.barrier * self._scale
+        coef = np.where(program.penalty.positive, np.maximum(point.coef, -origin), point.coef)
+        coef[kinked[at_kink]] = -origin[kinked[at_kink]]
+        found = found._replace(coef=coef)
+        return (
+            polished(program, program.penalty, found, interpolated, self._scale)
+            if has_ridge
+            else found
+        )
+
+
+def by_interior_point(program: Program, start: Floats) -> PrimalDual:
+    """Solve a program that has no linear term, and so has a minimum."""
+    found = InteriorPoint(program, start, typical_size(program.rows.y) or 1.0).solve()
+    return found._replace(bounded=True)
+
+
+def collapsed_by_interior_point(
+    program: Program, start: Floats, curvature: Floats, bandwidths: Floats
+) -> PrimalDual:
+    """Solve on a band's rows from a close start, where the loss has about this curvature."""
+    scale = typical_size(program.rows.y) or 1.0
+    method = InteriorPoint(program, start, scale, bandwidths / typical_size(bandwidths))
+    if (found := method.solve(DAMPING * curvature)).bounded:
+        return found
+    # Go only as far as it takes to see which collapsed rows are in the way.
+    step, furthest = np.nan_to_num(found.coef - start), 8 * scale * program.rows.weights.sum()
+    share = math.sqrt(furthest / max(float(step @ curvature @ step), furthest))
+    return found._replace(coef=start + share * step)

@@ -1,72 +1,88 @@
 """Run several fits side by side, so that they share their passes over the rows.
 
-A fit is a generator, which yields a `Cut` or a `Claim` for each pass and is sent the reply.
+A fit is a generator. It yields a request for each pass that it needs, and is sent the result.
 """
 
-from collections.abc import Generator
-from typing import Any
+from collections.abc import Generator, Sequence
+from typing import cast
 
 import numpy as np
 
-from gradfit.rows import Claim, Cut, Rows
+from gradfit.rows import BandQuery, BandResult, DualCheck, DualResult, Rows
 from gradfit.runtime.compiled.threads import map_tasks
 
-type Task[Result] = Generator[Cut | Claim, Any, Result]
+type Request = BandQuery | DualCheck
+type Reply = BandResult | DualResult | None
+type Task[Result] = Generator[Request, Reply, Result]
 
 # With fewer columns, fits spend the time between passes in Python, where threads would only queue.
 THREADED_WIDTH = 24
 
 
+def query_band(query: BandQuery) -> Task[BandResult]:
+    return cast(BandResult, (yield query))
+
+
+def check_duals(check: DualCheck) -> Task[DualResult]:
+    return cast(DualResult, (yield check))
+
+
 def threads_for(rows: Rows) -> int | None:
-    """The `n_jobs` for solving several small problems that come from these rows."""
-    return rows.n_jobs if rows.width >= THREADED_WIDTH and not rows.is_dear else 1
+    """Return the `n_jobs` for solving several small problems that come from these rows."""
+    return rows.n_jobs if rows.width >= THREADED_WIDTH and not rows.traits.pass_is_costly else 1
 
 
 def run_alone[Result](rows: Rows, task: Task[Result]) -> Result:
-    try:
-        request = next(task)
-        while True:
-            replies = rows.split([request]) if isinstance(request, Cut) else rows.check([request])
-            request = task.send(replies[0])
-    except StopIteration as end:
-        return end.value
+    fits = Lockstep[int, Result](rows)
+    fits.start({0: task})
+    return fits.finish()[0]
 
 
-class Lockstep:
+class Lockstep[Key, Result]:
     """Tasks on the same rows, each under a key."""
 
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
-        self._tasks: dict[Any, Task[Any]] = {}
-        self.waiting: dict[Any, Cut | Claim] = {}
-        self.results: dict[Any, Any] = {}
+        self._tasks: dict[Key, Task[Result]] = {}
+        self._results: dict[Key, Result] = {}
+        self.queries: dict[Key, BandQuery] = {}
+        self._checks: dict[Key, DualCheck] = {}
 
-    def start(self, tasks: dict[Any, Task[Any]]) -> None:
+    @property
+    def running(self) -> int:
+        return len(self.queries) + len(self._checks)
+
+    def start(self, tasks: dict[Key, Task[Result]]) -> None:
         self._tasks |= tasks
         self._resume(list(tasks), [None] * len(tasks))
 
-    @property
-    def descending(self) -> list[Any]:
-        return [key for key, request in self.waiting.items() if isinstance(request, Cut)]
-
     def step(self) -> None:
-        """One pass. Claims wait for the last descent, since most fits end with one."""
-        descending = self.descending
-        keys = descending or list(self.waiting)
-        requests: list[Any] = [self.waiting.pop(key) for key in keys]
-        self._resume(keys, (self._rows.split if descending else self._rows.check)(requests))
+        """Make one pass. Checks wait for the last query, since most fits end with a check."""
+        if self.queries:
+            queries, self.queries = self.queries, {}
+            self._resume(list(queries), self._rows.query_bands(list(queries.values())))
+        else:
+            checks, self._checks = self._checks, {}
+            self._resume(list(checks), self._rows.check_duals(list(checks.values())))
 
-    def _resume(self, keys: list[Any], replies: list[Any]) -> None:
-        errors = np.geterr()  # Each thread has its own.
+    def finish(self) -> dict[Key, Result]:
+        while self.running:
+            self.step()
+        return self._results
 
-        def resume(k: int) -> Any:
+    def _resume(self, keys: list[Key], replies: Sequence[Reply]) -> None:
+        def resume(k: int) -> Request | None:
             try:
-                with np.errstate(**errors):
+                # A method that overflows has failed, and its certificate will say so.
+                with np.errstate(all="ignore"):
                     return self._tasks[keys[k]].send(replies[k])
             except StopIteration as end:
-                self.results[keys[k]] = end.value
+                self._results[keys[k]] = end.value
+                return None
 
         requests = map_tasks(resume, len(keys), threads_for(self._rows))
-        self.waiting |= {
-            key: request for key, request in zip(keys, requests, strict=True) if request
-        }
+        for key, request in zip(keys, requests, strict=True):
+            if isinstance(request, BandQuery):
+                self.queries[key] = request
+            elif request is not None:
+                self._checks[key] = request

@@ -15,29 +15,29 @@ STRAYED = 1.5
 # From this many columns, finding those rows costs less than summing all.
 RENEWED_COLUMNS = 100
 # Start afresh once this many times the present curvature has been subtracted, with its rounding.
-WORN = 100.0
+MOST_CANCELLED = 100.0
 
 
 def gram_of(X: Floats, factors: Floats, n_jobs: int | None) -> Floats:
-    """X'ΘX, reading only the rows whose factors are above zero."""
+    """Return X'ΘX, reading only the rows whose factors are above zero."""
     rows, picks = DenseRows(X, factors, factors, n_jobs=n_jobs), np.flatnonzero(~(factors <= 0))
-    return (rows if len(picks) == len(X) else rows.among(picks)).gram()[:-1, :-1]
+    return (rows if len(picks) == len(X) else rows.select_rows(picks)).gram()[:-1, :-1]
 
 
 class RenewedGram:
     def __init__(self, X: Floats, n_jobs: int | None) -> None:
         self._X, self._n_jobs = X, n_jobs
-        self._held, self._gram, self._worn = np.empty(0), np.empty((0, 0)), 0.0
+        self._held, self._gram, self._cancelled = np.empty(0), np.empty((0, 0)), 0.0
 
     def at(self, curvatures: Floats) -> Floats:
-        """Within a factor of about `STRAYED` in every direction. The next call overwrites it."""
+        """Return X'ΘX to within a factor of about `STRAYED`. The next call overwrites it."""
         if not (len(self._held) and self._renew(curvatures)):
             self._gram = gram_of(self._X, curvatures, self._n_jobs)
-            self._held, self._worn = curvatures.copy(), 0.0
+            self._held, self._cancelled = curvatures.copy(), 0.0
         return self._gram
 
     def _renew(self, curvatures: Floats) -> bool:
-        """False if all the rows had better be summed."""
+        """Update the matrix, or return False if all the rows had better be summed again."""
         held = self._held
         with np.errstate(all="ignore"):
             ratios = curvatures / held
@@ -48,8 +48,8 @@ class RenewedGram:
             fall = (curvatures @ steady) / (held @ steady)
         held *= fall
         changes = np.where(steady, 0.0, curvatures - held)
-        self._worn = self._worn * fall - changes.sum(where=changes < 0)
-        if not self._worn < WORN * curvatures.sum():
+        self._cancelled = self._cancelled * fall - changes.sum(where=changes < 0)
+        if not self._cancelled < MOST_CANCELLED * curvatures.sum():
             return False
         np.copyto(held, curvatures, where=~steady)
         self._gram *= fall

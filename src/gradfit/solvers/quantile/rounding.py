@@ -1,127 +1,125 @@
-"""Round optimal coefficients to doubles, where rounding each to its nearest would cost too much.
+"""Carry a certificate over to the uncentred coefficients that the user gets.
 
-That happens with a column far from zero, such as a timestamp, whose intercept has too coarse a last
-place, and with columns that are all but dependent, whose slopes are huge. The predictions that
-doubles can make form a lattice. Reducing its basis (Lenstra, Lenstra and Lovász 1982) finds joint
-changes of the coefficients that hardly move the predictions, and a random search combines those.
+Their rounding is first charged for at its worst. If that is too much, their loss is measured in
+twice the precision. If that is still too much, they are corrected, and at last searched for.
 """
 
 import math
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from gradfit.losses.criterion import Criterion
+from gradfit.losses.function import pinball_loss
 from gradfit.penalty import Penalty
-from gradfit.rows import Rows
-from gradfit.rows.storage import as_dense
+from gradfit.rows import Rows, Subset, centre_coef, sum_over_blocks, target_only, uncentre_coef
 from gradfit.runtime.arrays import Floats
+from gradfit.solvers.linalg.basis import rounding, term_size
+from gradfit.solvers.quantile.certificate import Certificate, gap_with_rounding
+from gradfit.solvers.quantile.lattice import best_rounding
+from gradfit.solvers.result import LOSS_FLOOR, Solution, relative_gap
 
-# The coarsest coefficients that take part, and the rows that measure their changes. The reduction
-# costs about the fourth power of the first.
-MOST_COLUMNS, SAMPLE = 40, 2000
-# No coefficient moves in steps finer than this share of the coarsest last place.
-FINEST = 2.0**-16
-# A step in a coefficient counts for at least this share of the coarsest last place. Less lets
-# dependent columns cancel better, and moves their slopes further.
-LEAST_LENGTH = 1e-7
-# Two vectors of the basis swap if that shortens the first by this factor, up to so many times.
-LOVASZ, MOST_SWAPS = 0.99, 20_000
-# Candidates in each pass over the rows, and the most passes. More find a lower loss, but slowly.
-CANDIDATES, PASSES = 400, 20
-# The vectors of the basis that a candidate adds, on average.
-COMBINED = 3
-# The length of each is up to this share of the longest, evenly on a logarithmic scale.
-SHORTEST, LONGEST = 1e-3, 2.0
+# This shares the slopes among redundant columns, and keeps the predictions.
+type Shorten = Callable[[Floats], Floats]
 
 
-def moved(rows: Rows, coef: Floats, step: Floats) -> Floats:
-    """Uncentred coefficients after a centred step. The intercept takes up the slopes' rounding."""
+class Measured(NamedTuple):
+    """The residuals of uncentred coefficients, summed in one precise pass."""
+
+    above: float  # This is the mean of their positive parts.
+    below: float
+    terms: float
+    target_size: float
+
+    @classmethod
+    def of(cls, rows: Rows, sizes: Floats, coef: Floats) -> Self:
+        residuals, target = target_only(rows.with_residuals(coef)), target_only(rows)
+        sums = sum_over_blocks(residuals.recentred(residuals.centres, 0.0), _signed_sums)
+        above, below = (sums / rows.total_weight).tolist()
+        size = abs(target.y_centre) + math.sqrt(target.gram()[-1, -1] / rows.total_weight)
+        return cls(above, below, term_size(rows, sizes, coef), size)
+
+    def loss(self, quantile: float) -> float:
+        return quantile * self.above + (1 - quantile) * self.below
+
+    def gap(self, objective: float, bound: float, zero_loss: float, tol: float) -> float:
+        """Return the relative distance of a mean objective from a lower bound on it.
+
+        An all but perfect fit is at the mercy of the rounding in its terms, so their size takes the
+        place of the loss of predicting zero, if it has to.
+        """
+        excess = abs(objective - bound) if bound > 0 else objective
+        gap = relative_gap(excess, objective, zero_loss)
+        if gap > tol and objective <= LOSS_FLOOR * self.target_size:
+            gap = relative_gap(excess, objective, max(zero_loss, self.terms))
+        return math.inf if bound > objective and gap > tol else gap
+
+
+def _signed_sums(block: Subset) -> Floats:
+    """Return the weighted sums of the positive part of y, and of its negative part."""
+    return np.maximum([block.y, -block.y], 0) @ block.weights
+
+
+def as_returned(
+    rows: Rows,
+    sizes: Floats,
+    quantile: float,
+    found: Certificate,
+    tol: float,
+    penalty: Penalty | None = None,
+    shorten: Shorten | None = None,
+    refit: Callable[[Rows], Certificate] | None = None,
+) -> Solution:
+    """Return uncentred coefficients with their gap. `refit` fits the rows to a new target."""
+    coef, excess = uncentre_coef(rows, found.coef), found.excess + found.rounding
+    if shorten:  # A redundant column is a combination of the others only to rounding.
+        coef, before = shorten(coef), coef
+        excess += float(rounding(coef - before, sizes, rows.centres))
+    terms = term_size(rows, sizes, coef)
+    gap = gap_with_rounding(found.objective + found.rounding, excess, found.zero_loss, terms)
+    if gap <= tol or not (refit or math.isfinite(found.objective)):
+        return Solution(coef, found.loss, gap)
+
+    def judged(coef: Floats, measured: Measured, bound: float) -> Solution:
+        loss = measured.loss(quantile)
+        objective = loss + (penalty.value(coef) if penalty else 0.0)
+        return Solution(coef, loss, measured.gap(objective, bound, found.zero_loss, tol))
+
+    measured = Measured.of(rows, sizes, coef)
+    if (solution := judged(coef, measured, found.bound)).gap <= tol:
+        return solution
+
+    # A fit to the precise residuals wins back the lost digits. Without one, the optimum stays.
+    step = (
+        refit(rows.with_residuals(coef)) if refit else found._replace(coef=_lost(rows, found.coef))
+    )
+    bound, better = max(found.bound, step.bound), _moved(rows, coef, step.coef)
+    better = shorten(better) if shorten else better
+    solutions = [
+        judged(better, Measured.of(rows, sizes, better), bound),
+        judged(coef, measured, bound),
+    ]
+    if step.gap <= tol < solutions[0].gap and better.any():
+        enough = bound + tol / 2 * max(bound, LOSS_FLOOR * found.zero_loss)
+        left = rows.with_residuals(better)
+        rest = step.coef - centre_coef(left, better - coef)
+        better = best_rounding(left, better, rest, sizes, pinball_loss(quantile), enough, penalty)
+        solutions.append(judged(better, Measured.of(rows, sizes, better), bound))
+    return min(solutions, key=lambda solution: solution.gap)
+
+
+def _moved(rows: Rows, coef: Floats, step: Floats) -> Floats:
+    """Add a centred step to uncentred coefficients. The intercept takes up the slopes' rounding."""
     result = coef + step
     if rows.has_intercept:
         result[0] = coef[0] + (step[0] - (result - coef) @ rows.centres)
     return result
 
 
-def lost_in_uncentring(rows: Rows, centred: Floats) -> Floats:
-    """The centred step that takes the rounded, uncentred coefficients back to `centred`."""
-    step, coef = np.zeros(rows.width), rows.uncentred(centred)
+def _lost(rows: Rows, centred: Floats) -> Floats:
+    """Return the centred step that takes the rounded, uncentred coefficients back to `centred`."""
+    step, coef = np.zeros(rows.width), uncentre_coef(rows, centred)
     if rows.has_intercept:  # Unlike NumPy's product, this one has extended precision.
         terms = [centred[0], rows.y_centre, coef[0], *coef[1:]]
         step[0] = math.sumprod(map(float, terms), [1.0, 1.0, -1.0, *(-rows.centres[1:]).tolist()])
     return step
-
-
-def best_rounding(
-    rows: Rows,
-    coef: Floats,
-    rest: Floats,
-    sizes: Floats,
-    criterion: Criterion,
-    enough: float,
-    penalty: Penalty | None = None,
-) -> Floats:
-    """Uncentred coefficients near `coef`, which is the centred step `rest` short of the optimum.
-
-    The target of `rows` is the residuals of `coef`. The search ends at an objective of `enough`.
-    """
-    vectors, lengths, nearest = _lattice(rows, coef, rest, sizes)
-    random, shape = np.random.default_rng(0), (CANDIDATES, len(vectors))
-    best, start = coef, coef + nearest
-    for _ in range(PASSES):
-        reach = SHORTEST * (LONGEST / SHORTEST) ** random.random((CANDIDATES, 1)) * lengths.max()
-        counts = np.round(random.uniform(-1, 1, shape) * reach / lengths)
-        counts *= random.random(shape) < COMBINED / len(vectors)
-        candidates = np.vstack([best, start, start + counts @ vectors])
-        steps = rows.centred(candidates - coef)
-        losses = rows.survey(criterion, steps, False)[0]
-        if penalty is not None:
-            losses += list(map(penalty.value, candidates))
-            losses[(candidates[:, penalty.positive] < 0).any(axis=1)] = np.inf
-        best = start = candidates[losses.argmin()]
-        if losses.min() <= enough:
-            break
-    return best
-
-
-def _lattice(
-    rows: Rows, coef: Floats, rest: Floats, sizes: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """A reduced basis of changes to `coef`, their lengths, and the change nearest `rest`."""
-    scales = np.abs(rows.centres) + sizes
-    places = np.spacing(np.abs(coef)) * scales * (coef != 0)
-    coarsest = places.max()
-    places[: rows.has_intercept] = np.inf
-    columns = np.argsort(-places)[: min(MOST_COLUMNS, np.count_nonzero(places))]
-    finest = 2.0 ** np.floor(np.log2(FINEST * coarsest / scales[columns]))
-    units = np.maximum(np.spacing(np.abs(coef[columns])), finest)
-    X = rows.sample(SAMPLE, 0).X
-    scale = coarsest * np.sqrt(X.shape[0])
-    changes = (as_dense(X[:, columns]) + rows.centres[columns]) * units / scale
-    frame, triangle = np.linalg.qr(np.vstack([changes, LEAST_LENGTH * np.eye(len(columns))]))
-    counts = _reduced(triangle.copy())
-    basis, target = triangle @ counts, (X @ rest / scale) @ frame[: len(changes)]
-    vectors = np.zeros((len(columns), rows.width))
-    vectors[:, columns] = counts.T * units
-    nearest = np.round(np.linalg.solve(basis, target)) @ vectors
-    return vectors, np.linalg.norm(basis, axis=0), nearest
-
-
-def _reduced(triangle: Floats) -> Floats:
-    """Whole numbers U, for which `triangle @ U` has short columns. The triangle is overwritten."""
-    counts, k, swaps = np.eye(len(triangle)), 1, 0
-    while k < len(triangle) and swaps < MOST_SWAPS:
-        for j in range(k - 1, -1, -1):
-            if multiple := np.round(triangle[j, k] / triangle[j, j]):
-                triangle[:, k] -= multiple * triangle[:, j]
-                counts[:, k] -= multiple * counts[:, j]
-        upper, lower = triangle[k - 1 : k + 1, k]
-        length = np.hypot(upper, lower)
-        if not length < LOVASZ * abs(triangle[k - 1, k - 1]):
-            k += 1
-            continue
-        for matrix in triangle, counts:
-            matrix[:, [k - 1, k]] = matrix[:, [k, k - 1]]
-        rotation = np.array([[upper, lower], [-lower, upper]]) / length
-        triangle[k - 1 : k + 1] = rotation @ triangle[k - 1 : k + 1]
-        k, swaps = max(k - 1, 1), swaps + 1
-    return counts

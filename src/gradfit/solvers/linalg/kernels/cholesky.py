@@ -1,8 +1,7 @@
-"""Cholesky factors of Gram matrices that may be singular.
+"""The Cholesky factorisation that skips dependent columns, for a matrix that fits in the cache.
 
-A column that is, to a tolerance, a combination of the earlier ones is skipped: its column of the
-factor is zero and solves leave its coefficient at zero. LAPACK has no such factorisation that
-keeps the columns in order.
+The diagonal of a factor holds reciprocals, so that a solve needs no division. A skipped column has
+zeros on and below the diagonal, and every solve leaves its coefficient at zero.
 """
 
 import numpy as np
@@ -13,7 +12,7 @@ from gradfit.runtime.compiled.jit import helper, kernel
 
 @helper
 def _eliminate_four(gram: Floats, j: int, lower: Floats) -> None:
-    """`lower[j:j + 4, :j]`, reading each earlier row once for the four."""
+    """Fill `lower[j:j + 4, :j]`, reading each earlier row once for all four."""
     for k in range(j):
         a, b, c, d = gram[j, k], gram[j + 1, k], gram[j + 2, k], gram[j + 3, k]
         for i in range(k):
@@ -25,16 +24,14 @@ def _eliminate_four(gram: Floats, j: int, lower: Floats) -> None:
         lower[j + 2, k], lower[j + 3, k] = c * unit, d * unit
 
 
-@helper
-def factorise(gram: Floats, floors: Floats, lower: Floats, pivots: Floats) -> None:
-    """Fill the lower triangle of `lower`, skipping each column whose pivot is under its floor.
-
-    The diagonal of `lower` holds reciprocals, and zero for a skipped column.
-    """
-    done = 0
-    for j in range(len(floors)):
+@kernel
+def factorise(gram: Floats, floors: Floats) -> tuple[Floats, Floats]:
+    """Return the factor and the pivots, skipping each column whose pivot is under its floor."""
+    size, done = len(floors), 0
+    lower, pivots = np.zeros((size, size)), np.zeros(size)
+    for j in range(size):
         if j % 4 == 0:
-            done = j * (j + 4 <= len(floors))
+            done = j * (j + 4 <= size)
             if done:
                 _eliminate_four(gram, j, lower)
         for k in range(done, j + 1):
@@ -46,10 +43,11 @@ def factorise(gram: Floats, floors: Floats, lower: Floats, pivots: Floats) -> No
             else:
                 pivots[j] = rest
                 lower[j, j] = 1 / np.sqrt(rest) if rest > floors[j] else 0.0
+    return lower, pivots
 
 
 @helper
-def solve_transposed(lower: Floats, size: int, values: Floats) -> None:
+def _solve_transposed(lower: Floats, size: int, values: Floats) -> None:
     """Solve L'x = values in place, for the first `size` columns."""
     for j in range(size - 1, -1, -1):
         value = values[j] * lower[j, j]
@@ -58,7 +56,7 @@ def solve_transposed(lower: Floats, size: int, values: Floats) -> None:
             values[i] -= lower[j, i] * value
 
 
-@helper
+@kernel
 def solve_factored(lower: Floats, values: Floats) -> None:
     """Solve LL'x = values in place."""
     for j in range(len(lower)):
@@ -66,22 +64,16 @@ def solve_factored(lower: Floats, values: Floats) -> None:
         for i in range(j):
             rest -= lower[j, i] * values[i]
         values[j] = rest * lower[j, j]
-    solve_transposed(lower, len(lower), values)
+    _solve_transposed(lower, len(lower), values)
 
 
 @kernel
-def orthogonalise_few(gram: Floats, floors: Floats) -> tuple[Floats, Floats]:
-    """Gram-Schmidt on the first columns of a Gram matrix, one for each floor.
-
-    Returns lines and pivots. Line j makes column j less its projection on the earlier columns
-    that were not skipped, and its pivot is the squared length of that.
-    """
-    size = len(floors)
-    lower, lines, pivots = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size)
-    factorise(gram, floors, lower, pivots)
-    for j in range(size):
+def unit_inverse(lower: Floats) -> Floats:
+    """Invert the factor, and scale the rows of the inverse so that its diagonal is 1."""
+    inverse = np.zeros((len(lower), len(lower)))
+    for j in range(len(lower)):
         for i in range(j):
-            lines[j, i] = -lower[j, i]
-        solve_transposed(lower, j, lines[j])
-        lines[j, j] = 1.0
-    return lines, pivots
+            inverse[j, i] = -lower[j, i]
+        _solve_transposed(lower, j, inverse[j])
+        inverse[j, j] = 1.0
+    return inverse

@@ -8,7 +8,7 @@ from gradfit.runtime.compiled.jit import kernel
 
 @kernel
 def symmetric_product(matrix: Floats, vector: Floats) -> Floats:
-    """With the corner of the matrix that is as large as the vector."""
+    """Multiply the vector by the leading block of the matrix that has its size."""
     out = np.zeros(len(vector))
     for i in range(len(vector)):
         row, value, total = matrix[i], vector[i], 0.0

@@ -1,4 +1,4 @@
-"""Work on the rows of a band, which are the table of a `Subset`."""
+"""Loops over the rows of a band, which are given as the table of a `Subset`."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from gradfit.losses.formulas import pinball_slope, reach_at, uniform_slope
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper, kernel
 
-# Columns of the table, counted from the end of the design.
+# These are the columns of the table, counted from the end of the design.
 Y, WEIGHT, NOISE, POSITION, RESIDUAL, BANDWIDTH, UNCERTAINTY = range(7)
 # A row has crossed if it is on the wrong side by more than this share of the jitter.
 SLACK = 0.01
@@ -22,31 +22,31 @@ def _fitted(table: Floats, i: int, coef: Floats) -> float:
 
 @kernel
 def smooth(table: Floats, width: int, quantile: float) -> tuple[Floats, Floats, Floats, int]:
-    """The pull of the rows, and each row's curvature and density at the plane.
+    """Return the smoothed loss's negative gradient, and each row's curvature and density.
 
-    Also returns how many rows are within their bandwidth. The others have no curvature, but are
-    given a little that fades with distance: it keeps the step finite for a rare level with no row
-    closer.
+    Last comes the number of rows that are within their bandwidth. The others have no curvature, but
+    are given a little that fades with distance. That keeps the step finite for a rare level with no
+    row closer.
     """
-    pull, inside = np.zeros(width), 0
+    neg_gradient, inside = np.zeros(width), 0
     curvatures, densities = np.zeros(len(table)), np.zeros(len(table))
     for i in range(len(table)):
         weight, residual = table[i, width + WEIGHT], table[i, width + RESIDUAL]
         bandwidth = table[i, width + BANDWIDTH]
         factor = weight * uniform_slope(residual, quantile, bandwidth)
         for j in range(width):
-            pull[j] += factor * table[i, j]
+            neg_gradient[j] += factor * table[i, j]
         distance = max(abs(residual), bandwidth)
         curvatures[i] = 0.5 * weight * (bandwidth / distance) / distance
         if abs(residual) < bandwidth:
             densities[i] = 0.5 / bandwidth
             inside += 1
-    return pull, curvatures, densities, inside
+    return neg_gradient, curvatures, densities, inside
 
 
 @kernel
 def measure(table: Floats, step: Floats, densities: Floats) -> tuple[float, float, float]:
-    """The sums of the densities, of the step's sizes weighted by them, and of the weights."""
+    """Sum the densities, the step's sizes weighted by them, and the weights."""
     density = move = weight = 0.0
     for i in range(len(table)):
         density += densities[i]
@@ -59,30 +59,29 @@ def measure(table: Floats, step: Floats, densities: Floats) -> tuple[float, floa
 def narrow(
     table: Floats,
     step: Floats,
-    reach: tuple[float, float, float, float, float],
+    widths: tuple[float, float, float, float, float],
     quantile: float,
-    pull: Floats,
+    neg_gradient: Floats,
     duals: Floats,
 ) -> tuple[Floats, Indices]:
-    """The rows in a narrower band around the plane after `step`, and their places in the table.
+    """Return the rows in a narrower band around the fit after `step`, and their places.
 
-    The others get the slope on their side as their dual, and are added to `pull`. A row whose
-    uncertainty is infinite is always kept.
+    The others get the slope on their side as their dual, and are added to `neg_gradient`. A row
+    whose uncertainty is infinite is always kept.
     """
-    even, linear, square, cap, guard = reach
+    constant, linear, quadratic, cap, guard = widths
     width, places, count = len(step), np.empty(len(table), np.int64), 0
     for i in range(len(table)):
         residual = table[i, width + RESIDUAL] - _fitted(table, i, step)
         u = table[i, width + UNCERTAINTY]
-        if u == np.inf or abs(residual) < max(
-            reach_at(u, even, linear, square, cap), guard * u * u
-        ):
+        kept_within = max(reach_at(u, constant, linear, quadratic, cap), guard * u * u)
+        if u == np.inf or abs(residual) < kept_within:
             places[count], duals[i], count = i, residual, count + 1
             continue
         duals[i] = pinball_slope(residual, quantile)
         factor = table[i, width + WEIGHT] * duals[i]
         for j in range(width):
-            pull[j] += factor * table[i, j]
+            neg_gradient[j] += factor * table[i, j]
     kept = np.empty((count, table.shape[1]))
     for k in range(count):
         i = places[k]
@@ -90,9 +89,8 @@ def narrow(
             kept[k, j] = table[i, j]
         u, residual = table[i, width + UNCERTAINTY], duals[i]
         kept[k, width + RESIDUAL] = residual
-        kept[k, width + BANDWIDTH] = (
-            max(abs(residual), even) if u == np.inf else reach_at(u, even, linear, square, cap)
-        )
+        bandwidth = reach_at(u, constant, linear, quadratic, cap)
+        kept[k, width + BANDWIDTH] = max(abs(residual), constant) if u == np.inf else bandwidth
     return kept, places[:count]
 
 
@@ -102,7 +100,7 @@ def mark_crossed(
 ) -> int:
     """Count the rows, but for those at `places`, whose duals are on the wrong side of `coef`.
 
-    Their uncertainty becomes infinite.
+    Their uncertainty becomes infinite, so that the next band keeps them.
     """
     width, given, count = len(coef), 0, 0
     for i in range(len(table)):

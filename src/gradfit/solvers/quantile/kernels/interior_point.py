@@ -1,8 +1,12 @@
-"""The steps of a primal-dual interior-point method for quantile regression.
+"""The arithmetic on each row in a predictor-corrector step (Mehrotra 1992).
 
-Each residual is split as r = above − below. Its dual is d = quantile − room, where
-room + used = 1. All four are positive, and on the central path above·room = below·used = mu.
+Each residual is split as r = above − below. Its dual d has the slacks upper = τ − d and
+lower = d − (τ − 1). All four are positive, and on the central path above·upper = below·lower = mu.
 Each row's barrier counts by its weight, so a weight of 3 follows the same path as three copies.
+
+A step is `predict`, a solve, `correct`, a second solve, `take_step` and `weigh`. A solve sums the
+rows by their `FACTOR`, solves the normal equations, and writes the change in each row's prediction
+to `MOVE`. `advance` does all of that for dense rows, and a caller may do the solves for any others.
 """
 
 import numpy as np
@@ -22,36 +26,38 @@ from gradfit.runtime.compiled.tiles import (
 )
 from gradfit.solvers.linalg.kernels.cholesky import factorise, solve_factored
 
-# Rows of the state, which has a column for each row of data.
-WEIGHT, ABOVE, BELOW, ROOM, USED, CURVATURE, ROOT, FACTOR, MOVE = range(9)
-D_USED, D_ABOVE, D_BELOW, PER_ROOM, PER_USED = range(9, 14)
+# The state has these rows, and a column for each row of data. ROOT is that of weight × curvature.
+WEIGHT, ABOVE, BELOW, UPPER_SLACK, LOWER_SLACK, CURVATURE, ROOT, FACTOR, MOVE = range(9)
+# These hold the direction of a step, and the reciprocals of the slacks.
+D_DUAL, D_ABOVE, D_BELOW, PER_UPPER, PER_LOWER = range(9, 14)
 
 # A direction with less than this share of its curvature left is flat to rounding, and is skipped.
 FLAT = 1e-13
 # Near the optimum, residuals beyond this many typical sizes must not set the first barrier.
 OUTLIER = 20.0
-# The first barrier, beside the mean residual. Less blocks the first steps; more wastes them.
+# The first barrier is this share of the mean residual. Less blocks steps; more wastes them.
 FIRST_BARRIER = 0.5
-# The least, beside the unweighted mean. A few heavy rows on the plane would leave the rest no room.
+# It is at least this share of the unweighted mean, or a few heavy rows could block all the others.
 LIGHT_BARRIER = 0.1
-# Rows in the tile that feeds the Gram matrix.
+# The tile that feeds the normal matrix has this many rows.
 LENGTH = 128
 
 
-@helper
+@kernel
 def weigh(state: Floats, count: int, quantile: float) -> tuple[float, float, float]:
-    """Set each row's curvature. Returns mu, the rows on neither side yet, and the loss."""
+    """Set each row's curvature. Return mu, the rows on neither side yet, and the loss."""
     gap = mass = undecided = loss = splat(0.0)
     for i in range(0, count, LANES):
-        room, used, weight = load(state, ROOM, i), load(state, USED, i), load(state, WEIGHT, i)
-        above, below, both = load(state, ABOVE, i), load(state, BELOW, i), room * used
+        upper, lower = load(state, UPPER_SLACK, i), load(state, LOWER_SLACK, i)
+        above, below = load(state, ABOVE, i), load(state, BELOW, i)
+        weight, both = load(state, WEIGHT, i), upper * lower
         per_both = 1 / both
-        curvature = both / (above * used + below * room)
-        store(state, PER_ROOM, i, used * per_both)
-        store(state, PER_USED, i, room * per_both)
+        curvature = both / (above * lower + below * upper)
+        store(state, PER_UPPER, i, lower * per_both)
+        store(state, PER_LOWER, i, upper * per_both)
         store(state, CURVATURE, i, curvature)
         store(state, ROOT, i, sqrt(weight * curvature))
-        gap += weight * (above * room + below * used)
+        gap += weight * (above * upper + below * lower)
         mass += weight
         loss += weight * pinball(above - below, quantile)
         undecided += (weight > 0) * (both > 0.36 * quantile * (1 - quantile))
@@ -62,13 +68,14 @@ def weigh(state: Floats, count: int, quantile: float) -> tuple[float, float, flo
 def start(
     table: Floats, coef: Floats, quantile: float, scale: float, ratios: Floats
 ) -> tuple[Floats, Floats, float, float]:
-    """A `Subset`'s rows transposed and in their own units, and a central state near `coef`.
+    """Return a `Subset`'s rows as a tile, a central state near `coef`, mu, and a least objective.
 
-    `ratios`, unless empty, are the rows' bandwidths over the typical one. Also returns mu, and
-    twice a bound that no minimum lies under, whatever the pull.
+    `ratios`, unless empty, are the rows' bandwidths over the typical one. Each row is then rescaled
+    to its own units, by the `FACTOR` in the state. The least objective is twice a bound that no
+    minimum lies under, whatever the linear term.
     """
     n, width = len(table), len(coef)
-    columns, state = new_tile(width, n), new_tile(np.int64(PER_USED), n)
+    columns, state = new_tile(width, n), new_tile(np.int64(PER_LOWER), n)
     mean = plain = mass = floor = 0.0
     for i in range(n):
         y, weight, per_unit = table[i, width], table[i, width + 1], 1.0
@@ -95,15 +102,15 @@ def start(
         above, below = lesser + max(residual, 0.0), lesser - min(residual, 0.0)
         store(state, ABOVE, i, above)
         store(state, BELOW, i, below)
-        store(state, ROOM, i, mu / above)
-        store(state, USED, i, mu / below)
+        store(state, UPPER_SLACK, i, mu / above)
+        store(state, LOWER_SLACK, i, mu / below)
     weigh(state, count, np.float64(0.5))
     return columns, state, mu, floor
 
 
 @kernel
 def normal_matrix(columns: Floats, width: int, state: Floats, start: int, stop: int) -> Floats:
-    """The matrix of Newton's step, summed over some of the rows."""
+    """Sum the matrix of the normal equations over some of the rows."""
     tile, sums = new_tile(width, np.int64(LENGTH)), new_tile(width, width)
     for first in range(start, stop, LENGTH):
         count = whole_steps(min(LENGTH, stop - first))
@@ -114,57 +121,62 @@ def normal_matrix(columns: Floats, width: int, state: Floats, start: int, stop: 
 
 
 @helper
-def aim(state: Floats, count: int) -> None:
-    """Aim straight for the optimum."""
-    for i in range(0, count, LANES):
-        store(state, D_ABOVE, i, 0 - load(state, ABOVE, i))
-        store(state, D_BELOW, i, 0 - load(state, BELOW, i))
+def _set_factors(state: Floats, count: int, quantile: float) -> None:
+    """Set each row's factor in the right-hand side of the normal equations.
 
-
-@helper
-def set_factors(state: Floats, count: int, quantile: float) -> None:
-    """Each row's part of the pull. `D_ABOVE` and `D_BELOW` hold the aim, were the duals still."""
+    `D_ABOVE` and `D_BELOW` hold the changes that are wanted, were the duals to stay as they are.
+    """
     for i in range(0, count, LANES):
         wanted = load(state, D_BELOW, i) - load(state, D_ABOVE, i)
-        dual = quantile * load(state, USED, i) - (1 - quantile) * load(state, ROOM, i)
+        dual = quantile * load(state, LOWER_SLACK, i) - (1 - quantile) * load(state, UPPER_SLACK, i)
         dual += load(state, CURVATURE, i) * wanted
         store(state, FACTOR, i, load(state, WEIGHT, i) * dual)
 
 
 @helper
-def longest_steps(state: Floats, count: int) -> tuple[float, float]:
-    """In the coefficients and in the duals, along the direction that `MOVE` gives."""
+def _longest_steps(state: Floats, count: int) -> tuple[float, float]:
+    """Complete the direction that `MOVE` gives, and return the longest primal and dual steps."""
     primal = dual = splat(1e-30)
     for i in range(0, count, LANES):
-        above, below, real = (
-            load(state, ABOVE, i),
-            load(state, BELOW, i),
-            load(state, WEIGHT, i) > 0,
-        )
+        above, below = load(state, ABOVE, i), load(state, BELOW, i)
         d_above, d_below = load(state, D_ABOVE, i), load(state, D_BELOW, i)
+        real = load(state, WEIGHT, i) > 0
         change = real * load(state, CURVATURE, i) * (d_below - d_above - load(state, MOVE, i))
-        lose_room, gain_used = change * load(state, PER_ROOM, i), change * load(state, PER_USED, i)
-        d_above, d_below = real * d_above + above * lose_room, real * d_below - below * gain_used
-        store(state, D_USED, i, change)
+        of_upper, of_lower = change * load(state, PER_UPPER, i), change * load(state, PER_LOWER, i)
+        d_above, d_below = real * d_above + above * of_upper, real * d_below - below * of_lower
+        store(state, D_DUAL, i, change)
         store(state, D_ABOVE, i, d_above)
         store(state, D_BELOW, i, d_below)
-        dual = max(dual, max(lose_room, 0 - gain_used))
+        dual = max(dual, max(of_upper, 0 - of_lower))
         primal = max(primal, 0 - min(d_above * below, d_below * above) / (above * below))
     return 1 / greatest(primal), 1 / greatest(dual)
 
 
-@helper
-def aim_again(state: Floats, count: int, primal: float, dual: float) -> float:
-    """Aim for the central path, as far down as steps of these lengths get. Returns that share."""
+@kernel
+def predict(state: Floats, count: int, quantile: float) -> None:
+    """Set up the predictor, which aims straight for the optimum."""
+    for i in range(0, count, LANES):
+        store(state, D_ABOVE, i, 0 - load(state, ABOVE, i))
+        store(state, D_BELOW, i, 0 - load(state, BELOW, i))
+    _set_factors(state, count, quantile)
+
+
+@kernel
+def correct(state: Floats, count: int, quantile: float) -> float:
+    """Set up the corrector, which aims for the central path. Return the predictor's progress.
+
+    That is the share of mu that the predictor's longest step would leave.
+    """
+    primal, dual = _longest_steps(state, count)
     primal, dual = min(primal, 1.0), min(dual, 1.0)
     before = after = mass = splat(0.0)
     for i in range(0, count, LANES):
-        room, used, weight = load(state, ROOM, i), load(state, USED, i), load(state, WEIGHT, i)
+        upper, lower = load(state, UPPER_SLACK, i), load(state, LOWER_SLACK, i)
         above, below = load(state, ABOVE, i), load(state, BELOW, i)
-        change = dual * load(state, D_USED, i)
-        before += weight * (above * room + below * used)
-        after += weight * (above + primal * load(state, D_ABOVE, i)) * (room - change)
-        after += weight * (below + primal * load(state, D_BELOW, i)) * (used + change)
+        weight, change = load(state, WEIGHT, i), dual * load(state, D_DUAL, i)
+        before += weight * (above * upper + below * lower)
+        after += weight * (above + primal * load(state, D_ABOVE, i)) * (upper - change)
+        after += weight * (below + primal * load(state, D_BELOW, i)) * (lower + change)
         mass += weight
     progress = max(total(after), 0.0) / total(before)
     mu = progress * progress * progress * total(before) / (2 * total(mass))
@@ -172,75 +184,43 @@ def aim_again(state: Floats, count: int, primal: float, dual: float) -> float:
     # The second-order term is that of a full step, and misleads when only a short one is possible.
     trust = min(min(primal, dual) / 0.3, 1.0)
     for i in range(0, count, LANES):
-        change = trust * load(state, D_USED, i)
-        d_above = (mu + change * load(state, D_ABOVE, i)) * load(state, PER_ROOM, i)
-        d_below = (mu - change * load(state, D_BELOW, i)) * load(state, PER_USED, i)
+        change = trust * load(state, D_DUAL, i)
+        d_above = (mu + change * load(state, D_ABOVE, i)) * load(state, PER_UPPER, i)
+        d_below = (mu - change * load(state, D_BELOW, i)) * load(state, PER_LOWER, i)
         store(state, D_ABOVE, i, d_above - load(state, ABOVE, i))
         store(state, D_BELOW, i, d_below - load(state, BELOW, i))
+    _set_factors(state, count, quantile)
     return progress
 
 
-@helper
-def move(
-    state: Floats, count: int, primal: float, dual: float, progress: float
-) -> tuple[float, float]:
-    """Take the steps, and return their lengths."""
+@kernel
+def take_step(state: Floats, count: int, progress: float, equal: bool) -> tuple[float, float]:
+    """Move along the corrector, and return the primal and dual lengths, `equal` if need be."""
+    primal, dual = _longest_steps(state, count)
+    if equal:
+        primal = dual = min(primal, dual)
     # Stop short of the boundary, the less so the closer the predictor came to the optimum.
     share = 1 - min(max(progress * 0.1, 1e-8), 0.005)
     primal, dual = min(share * primal, 1.0), min(share * dual, 1.0)
     for i in range(0, count, LANES):
-        change = dual * load(state, D_USED, i)
+        change = dual * load(state, D_DUAL, i)
         store(state, ABOVE, i, load(state, ABOVE, i) + primal * load(state, D_ABOVE, i))
         store(state, BELOW, i, load(state, BELOW, i) + primal * load(state, D_BELOW, i))
-        store(state, USED, i, load(state, USED, i) + change)
-        store(state, ROOM, i, load(state, ROOM, i) - change)
+        store(state, LOWER_SLACK, i, load(state, LOWER_SLACK, i) + change)
+        store(state, UPPER_SLACK, i, load(state, UPPER_SLACK, i) - change)
     return primal, dual
 
 
 @helper
-def _direction(
-    columns: Floats, state: Floats, count: int, quantile: float, lower: Floats, step: Floats
-) -> tuple[float, float]:
-    """Newton's direction goes to `step[0]`, and `step[2]` holds the pull of the collapsed rows."""
-    set_factors(state, count, quantile)
-    for j in range(0, len(lower), LANES):
-        store(step, 0, j, load(step, 2, j))
-    add_column_sums(columns, len(lower), count, state, np.int64(FACTOR), step)
-    solve_factored(lower, step[0])
-    apply_line(step[0, : len(lower)], columns, count, state, np.int64(MOVE))
-    return longest_steps(state, count)
-
-
-@helper(allocates=True)
-def _step(
-    columns: Floats,
-    state: Floats,
-    n: int,
-    quantile: float,
-    normal: Floats,
-    pull: Floats,
-    coef: Floats,
-) -> tuple[float, float, float, float]:
-    """One predictor-corrector step (Mehrotra 1992), in place.
-
-    Returns mu, the undecided rows, the objective, and the share of the imbalance that is left.
-    """
-    width, count = len(coef), whole_steps(n)
-    lower, floors, step = np.zeros((width, width)), np.zeros(width), new_tile(np.int64(0), width)
-    for j in range(width):
-        floors[j], step[2, j] = FLAT * normal[j, j], pull[j]
-    factorise(normal, floors, lower, step[1])
-
-    aim(state, count)
-    primal, dual = _direction(columns, state, count, quantile, lower, step)
-    progress = aim_again(state, count, primal, dual)
-    primal, dual = _direction(columns, state, count, quantile, lower, step)
-    primal, dual = move(state, count, primal, dual, progress)
-    mu, undecided, objective = weigh(state, count, quantile)
-    for j in range(width):
-        coef[j] += primal * step[0, j]
-        objective -= pull[j] * coef[j]
-    return mu, undecided, objective, 1 - dual
+def _solve_in_tile(
+    columns: Floats, state: Floats, count: int, factor: Floats, linear: Floats, step: Floats
+) -> None:
+    """Solve the normal equations into `step[0]`, and set each row's `MOVE`."""
+    for j in range(len(linear)):
+        step[0, j] = linear[j]
+    add_column_sums(columns, len(linear), count, state, np.int64(FACTOR), step)
+    solve_factored(factor, step[0, : len(linear)])
+    apply_line(step[0, : len(linear)], columns, count, state, np.int64(MOVE))
 
 
 @kernel
@@ -249,37 +229,47 @@ def advance(
     state: Floats,
     n: int,
     quantile: float,
-    normal: Floats,
-    pull: Floats,
+    linear: Floats,
     coef: Floats,
-    count: int,
+    normal: Floats,
     damping: Floats,
-    limits: tuple[float, float, float],
+    limits: tuple[int, float, float],
 ) -> tuple[float, float, float, float]:
-    """Up to `count` steps, the first with `normal`, and the others damped by mu × `damping`.
+    """Take whole steps on a tile, in place. `normal` is the normal matrix for the first.
 
-    `limits` are the mu and the objective to stop under, and the share of the imbalance so far.
+    Each later one has mu × `damping` added. `limits` has the most steps, and the mu and the
+    objective under which they stop. Return mu, the undecided rows, the objective, and the share of
+    the duals' imbalance that the steps have left.
     """
-    goal, floor, imbalance = limits
+    steps, goal, least_objective = limits
+    width, count, imbalance = len(coef), whole_steps(n), 1.0
+    floors, step = np.empty(width), new_tile(np.int64(0), width)
     while True:
-        mu, undecided, objective, left = _step(columns, state, n, quantile, normal, pull, coef)
-        imbalance, count = imbalance * left, count - 1
-        if not (count and mu > goal and objective > floor):
+        for j in range(width):
+            floors[j] = FLAT * normal[j, j]
+        factor, _ = factorise(normal, floors)
+        predict(state, count, quantile)
+        _solve_in_tile(columns, state, count, factor, linear, step)
+        progress = correct(state, count, quantile)
+        _solve_in_tile(columns, state, count, factor, linear, step)
+        primal, dual = take_step(state, count, progress, np.bool_(False))
+        mu, undecided, objective = weigh(state, count, quantile)
+        for j in range(width):
+            coef[j] += primal * step[0, j]
+            objective -= linear[j] * coef[j]
+        imbalance, steps = imbalance * (1 - dual), steps - 1
+        if not (steps and mu > goal and objective > least_objective):
             return mu, undecided, objective, imbalance
-        normal = normal_matrix(columns, len(coef), state, np.int64(0), n)
-        for j in range(len(coef)):
-            for k in range(len(coef)):
+        normal = normal_matrix(columns, width, state, np.int64(0), n)
+        for j in range(width):
+            for k in range(width):
                 normal[j, k] += mu * damping[j, k]
 
 
 @kernel
-def duals(table: Floats, state: Floats, quantile: float, pull: Floats) -> tuple[Floats, float]:
-    """Each row's dual, whose pull is added to `pull`, and the rows' weight."""
-    values, mass = np.empty(len(table)), 0.0
-    for i in range(len(table)):
-        used, room, weight = state[USED, i], state[ROOM, i], table[i, len(pull) + 1]
-        values[i] = (quantile * used - (1 - quantile) * room) / (used + room)
-        factor, mass = weight * values[i], mass + weight
-        for j in range(len(pull)):
-            pull[j] += factor * table[i, j]
-    return values, mass
+def duals(state: Floats, n: int, quantile: float) -> Floats:
+    values = np.empty(n)
+    for i in range(n):
+        upper, lower = state[UPPER_SLACK, i], state[LOWER_SLACK, i]
+        values[i] = (quantile * lower - (1 - quantile) * upper) / (lower + upper)
+    return values

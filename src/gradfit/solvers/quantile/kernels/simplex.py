@@ -1,8 +1,8 @@
 """The simplex method for quantile regression, with the long steps of Barrodale and Roberts (1973).
 
-The plane passes through p basic rows. Each pivot releases the one whose dual is furthest out of
-bounds, and slides the plane for as long as the loss falls, past any number of other rows. The
-first basis is artificial: it pins each coefficient to its start, and has no room for a dual.
+The fit passes through p basic rows. Each pivot releases the one whose dual is furthest out of
+bounds, and moves along that edge for as long as the loss falls, past any number of other rows. The
+first basis is artificial: it pins each coefficient to its start, and allows no dual but zero.
 """
 
 import numpy as np
@@ -13,8 +13,8 @@ from gradfit.runtime.compiled.jit import helper, kernel
 from gradfit.runtime.compiled.simd import LANES, list_lanes, load, splat, store, total
 from gradfit.runtime.compiled.tiles import add_column_sums, apply_line, new_tile, whole_steps
 
-# Rows of the state, which has a column for each row of data. A basic row's `WEIGHT` is zero.
-TARGET, WEIGHT, DUAL, FACTOR, FITTED, MOVE, DISTANCE, BRAKE = range(8)
+# The state has these rows, and a column for each row of data. A basic row's `WEIGHT` is zero.
+TARGET, WEIGHT, DUAL, FACTOR, FITTED, MOVE, DISTANCE, SLOPE_CHANGE = range(8)
 
 # A step ends among this few rows, found by bisection. Ties can keep it from getting there.
 SHORTLIST, BISECTIONS = 12, 40
@@ -24,17 +24,17 @@ MARGIN = 1e-9
 
 @helper
 def _bracket(state: Floats, count: int, slope: float, far: float) -> tuple[float, float, float]:
-    """Two close distances that the step ends between, and the slope left at the first."""
+    """Return two close distances that the step ends between, and the slope left at the first."""
     near, left, passed_near = 0.0, slope, 0.0
     high = passed_high = np.inf
     for _ in range(BISECTIONS):
-        braking = passing = splat(0.0)
+        changes = passing = splat(0.0)
         for i in range(0, count, LANES):
             passed = load(state, DISTANCE, i) < far
-            braking += passed * load(state, BRAKE, i)
+            changes += passed * load(state, SLOPE_CHANGE, i)
             passing += passed
-        if total(braking) < slope:
-            near, left, passed_near = far, slope - total(braking), total(passing)
+        if total(changes) < slope:
+            near, left, passed_near = far, slope - total(changes), total(passing)
         else:
             high, passed_high = far, total(passing)
         if passed_high - passed_near <= SHORTLIST:
@@ -44,17 +44,17 @@ def _bracket(state: Floats, count: int, slope: float, far: float) -> tuple[float
 
 
 @helper
-def _slide(
+def _long_step(
     state: Floats, count: int, quantile: float, slope: float, guess: float, listed: Indices
 ) -> int:
-    """Flip the duals of the rows that a step along `MOVE` passes. Returns the row that stops it."""
+    """Flip the duals of the rows that a step along `MOVE` passes. Return the row that stops it."""
     for i in range(0, count, LANES):
         dual, move, weight = load(state, DUAL, i), load(state, MOVE, i), load(state, WEIGHT, i)
         side = 2 * (dual > 0) - 1
-        brake = weight * max(side * move, 0.0)
+        change = weight * max(side * move, 0.0)
         gap = max(side * (load(state, TARGET, i) - load(state, FITTED, i)), 0.0)
-        store(state, BRAKE, i, brake)
-        store(state, DISTANCE, i, (gap + 1e300 * (brake <= 0)) / max(side * move, 1e-300))
+        store(state, SLOPE_CHANGE, i, change)
+        store(state, DISTANCE, i, (gap + 1e300 * (change <= 0)) / max(side * move, 1e-300))
     near, far, slope = _bracket(state, count, slope, guess)
     if far == np.inf:
         return -1
@@ -70,7 +70,7 @@ def _slide(
             if state[DISTANCE, listed[k]] < state[DISTANCE, listed[first]]:
                 first = k
         row, listed[first] = listed[first], listed[remaining - 1]
-        slope -= state[BRAKE, row]
+        slope -= state[SLOPE_CHANGE, row]
         if slope <= 0:
             break
         state[DUAL, row] = pinball_slope(-state[DUAL, row], quantile)
@@ -99,34 +99,31 @@ def _exchange(edges: Floats, leaving: int, row: Floats) -> None:
 def _price(
     table: Floats, basic: Indices, edges: Floats, quantile: float, work: Floats
 ) -> tuple[int, float, float, bool]:
-    """The steepest edge downhill or -1, its slope and length, and whether all edges go uphill.
+    """Return the steepest edge downhill or -1, its slope and length, and whether all go uphill.
 
-    Takes the pull of the other rows in `work[0]`, and leaves its push along each edge in `work[1]`.
+    `work[0]` has the negative gradient of the rows that are not basic. Its component along each
+    edge is left in `work[1]`.
     """
     width, leaving, unique = len(edges), -1, True
     steepest = slope = length = 0.0
     for k in range(width):
-        push = squares = 0.0
+        along = squares = 0.0
         for j in range(width):
-            push += work[0, j] * edges[k, j]
+            along += work[0, j] * edges[k, j]
             squares += edges[k, j] * edges[k, j]
-        work[1, k] = push
+        work[1, k] = along
         weight = table[basic[k], width + 1] if basic[k] >= 0 else 0.0
-        excess = abs(push) - weight * (1 - quantile if push > 0 else quantile)
+        excess = abs(along) - weight * (1 - quantile if along > 0 else quantile)
         unique &= excess < -MARGIN * weight * min(quantile, 1 - quantile)
-        if excess > MARGIN * abs(push) and excess * excess > steepest * squares:
-            leaving, steepest, slope, length = (
-                k,
-                excess * excess / squares,
-                excess,
-                np.sqrt(squares),
-            )
+        if excess > MARGIN * abs(along) and excess * excess > steepest * squares:
+            leaving, steepest = k, excess * excess / squares
+            slope, length = excess, np.sqrt(squares)
     return leaving, slope, length, unique
 
 
 @helper
 def _settle(table: Floats, basic: Indices, edges: Floats, coef: Floats) -> None:
-    """Put the plane on every basic row. That takes the step, and sheds earlier rounding."""
+    """Make the fit pass through every basic row. That takes the step, and sheds old rounding."""
     width = len(coef)
     for k in range(width):
         if basic[k] >= 0:
@@ -138,19 +135,20 @@ def _settle(table: Floats, basic: Indices, edges: Floats, coef: Floats) -> None:
 
 
 @kernel
-def simplex(table: Floats, quantile: float, pull: Floats, coef: Floats, duals: Floats) -> bool:
-    """Minimise the loss of a `Subset` less `pull @ coef`, from `coef` and in place.
+def simplex(table: Floats, quantile: float, linear: Floats, coef: Floats, duals: Floats) -> bool:
+    """Minimise the loss of a `Subset` less `linear @ coef`, from `coef` and in place.
 
-    Returns False if there is no optimum, if it may not be the only one, or if ties stall the steps.
+    Return False if there is no optimum, if it may not be the only one, or if ties stall the steps.
     """
     n, width = len(table), len(coef)
     count, spare = whole_steps(n), np.int64(0)
-    columns, state, work = new_tile(width, n), new_tile(np.int64(BRAKE), n), new_tile(spare, width)
-    edges, basic, listed = (
-        np.zeros((width, width)),
-        np.empty(width, np.int64),
-        np.empty(n, np.int64),
+    columns, state, work = (
+        new_tile(width, n),
+        new_tile(np.int64(SLOPE_CHANGE), n),
+        new_tile(spare, width),
     )
+    edges = np.zeros((width, width))
+    basic, listed = np.empty(width, np.int64), np.empty(n, np.int64)
     for i in range(n):
         for j in range(width):
             columns[j, i] = table[i, j]
@@ -163,13 +161,13 @@ def simplex(table: Floats, quantile: float, pull: Floats, coef: Floats, duals: F
         residual = load(state, TARGET, i) - load(state, FITTED, i)
         store(state, DUAL, i, pinball_slope(residual, quantile))
         spread += max(residual, 0 - residual)
-    guess = total(spread) / n / 8  # How far the last step moved the plane.
+    guess = total(spread) / n / 8  # This becomes the distance that the last step moved the fit.
 
     for _ in range(20 * width + 20):
         for i in range(0, count, LANES):
             store(state, FACTOR, i, load(state, WEIGHT, i) * load(state, DUAL, i))
         for j in range(width):
-            work[0, j] = pull[j]
+            work[0, j] = linear[j]
         add_column_sums(columns, width, count, state, np.int64(FACTOR), work)
         leaving, slope, length, unique = _price(table, basic, edges, quantile, work)
         if leaving < 0:
@@ -183,7 +181,7 @@ def simplex(table: Floats, quantile: float, pull: Floats, coef: Floats, duals: F
         for j in range(width):
             work[2, j] = sign * edges[leaving, j]
         apply_line(work[2][:width], columns, count, state, np.int64(MOVE))
-        row = _slide(state, count, quantile, slope, guess / length, listed)
+        row = _long_step(state, count, quantile, slope, guess / length, listed)
         if row < 0:
             return False
         released = basic[leaving]

@@ -1,11 +1,11 @@
 """Whole exact fits of a few rows, each in one call: the basis, the solution and its check."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.losses.formulas import pinball
-from gradfit.rows.kernels.residuals import add_precise_pull, new_sums, totals
+from gradfit.rows.kernels.residuals import add_precise_score, new_sums, totals
 from gradfit.rows.kernels.source import FACTOR, SPARE, WEIGHT
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.jit import helper, kernel
@@ -21,17 +21,19 @@ from gradfit.runtime.compiled.tiles import (
     symmetric,
     whole_steps,
 )
-from gradfit.solvers.linalg.kernels.cholesky import orthogonalise_few
+from gradfit.solvers.linalg.kernels.cholesky import factorise, unit_inverse
 from gradfit.solvers.quantile.kernels import interior_point
 from gradfit.solvers.quantile.kernels.simplex import simplex
 
-# What came of a call.
+# A call ends with one of these statuses.
 SOLVED, UNUSUAL, NO_SINGLE_VERTEX = range(3)
-# Far above the 10 to 40 interior-point steps that are usual.
+# This limit is far above the 10 to 40 interior-point steps that are usual.
 MAX_STEPS = 100
+# If the root mean square of y is this many times its typical size, its outliers need care.
+WILD = 1e3
 
-# The least and the most spread, the most condition number, and rounding beside a raw value.
-Limits = tuple[float, float, float, float]
+# These are the least and the most spread, the most condition number, and the rounding of a value.
+type Limits = tuple[float, float, float, float]
 
 
 class Problem(NamedTuple):
@@ -39,12 +41,12 @@ class Problem(NamedTuple):
 
     tile: Floats
     scratch: Floats
-    spare: Floats  # Another tile.
+    spare: Floats  # This is a second tile, for working copies.
     mass: float
     centres: Floats
-    gram: Floats  # Of means.
-    lines: Floats
-    is_plain: bool  # Whether the columns are within the limits, so that one Gram matrix will do.
+    gram: Floats  # It holds mean products.
+    transform: Floats
+    is_plain: bool  # It is set if the columns are within the limits, so one Gram matrix will do.
 
 
 @helper
@@ -87,58 +89,59 @@ def _problem(X: Floats, y: Floats, weights: Floats, ones: int, limits: Limits) -
     gram = symmetric(sums, width + 1)
 
     smallest, largest, most_condition, rounding = limits
-    (lines, pivots), is_plain = orthogonalise_few(gram, np.zeros(width)), True
+    lower, pivots = factorise(gram, np.zeros(width))
+    transform, is_plain = unit_inverse(lower), True
     for j in range(width + 1):
         is_plain &= smallest * smallest <= gram[j, j] <= largest * largest
     for k in range(width):
         unit, condition, noise = 1 / np.sqrt(pivots[k]), 0.0, 0.0
         for j in range(k + 1):
-            lines[k, j] *= unit
-            condition += abs(lines[k, j]) * np.sqrt(gram[j, j])
-            noise += abs(lines[k, j] * centres[j]) * rounding
+            transform[k, j] *= unit
+            condition += abs(transform[k, j]) * np.sqrt(gram[j, j])
+            noise += abs(transform[k, j] * centres[j]) * rounding
         is_plain &= condition <= most_condition and noise < 0.5
-    return Problem(tile, scratch, spare, mass, centres, gram, lines, is_plain)
+    return Problem(tile, scratch, spare, mass, centres, gram, transform, is_plain)
 
 
 @helper(allocates=True)
-def _in_basis(lines: Floats, pull: Floats) -> tuple[Floats, float]:
-    """`lines @ pull`, and its squared length."""
-    out, squares = np.zeros(len(lines)), 0.0
-    for k in range(len(lines)):
+def _in_basis(transform: Floats, vector: Floats) -> tuple[Floats, float]:
+    """Return `transform @ vector`, and its squared length."""
+    out, squares = np.zeros(len(transform)), 0.0
+    for k in range(len(transform)):
         for j in range(k + 1):
-            out[k] += lines[k, j] * pull[j]
+            out[k] += transform[k, j] * vector[j]
         squares += out[k] * out[k]
     return out, squares
 
 
 @helper(allocates=True)
-def _line_of(coef: Floats, lines: Floats) -> Floats:
-    """The line that gives the residuals, for coefficients in the basis."""
-    line = np.zeros(len(coef) + 1)
+def _combination(coef: Floats, transform: Floats) -> Floats:
+    """Turn coefficients in the basis into the combination of X and y that gives the residuals."""
+    combination = np.zeros(len(coef) + 1)
     for k in range(len(coef)):
         for j in range(k + 1):
-            line[j] -= coef[k] * lines[k, j]
-    line[-1] = 1.0
-    return line
+            combination[j] -= coef[k] * transform[k, j]
+    combination[-1] = 1.0
+    return combination
 
 
 @helper(allocates=True)
-def _plane_of(line: Floats, centres: Floats, y_counts: bool) -> Floats:
-    """Its coefficients for X and y as they were given."""
-    plane = np.empty(len(line) - 1)
-    for j in range(len(plane)):
-        plane[j] = -line[j]
-    for j in range(len(plane) + y_counts):
-        plane[0] += line[j] * centres[j]
-    return plane
+def _uncentred(combination: Floats, centres: Floats, y_counts: bool) -> Floats:
+    """Turn such a combination into coefficients for X and y as they were given."""
+    raw = np.empty(len(combination) - 1)
+    for j in range(len(raw)):
+        raw[j] = -combination[j]
+    for j in range(len(raw) + y_counts):
+        raw[0] += combination[j] * centres[j]
+    return raw
 
 
 @helper
-def _term_size(plane: Floats, centres: Floats, gram: Floats) -> float:
-    """The compiled form of `gradfit.solvers.linalg.basis.term_size`."""
+def _term_size(raw: Floats, centres: Floats, gram: Floats) -> float:
+    """This is the compiled form of `gradfit.solvers.linalg.basis.term_size`."""
     terms = abs(centres[-1])
-    for j in range(len(plane)):
-        terms += abs(plane[j]) * (abs(centres[j]) + np.sqrt(gram[j, j]))
+    for j in range(len(raw)):
+        terms += abs(raw[j]) * (abs(centres[j]) + np.sqrt(gram[j, j]))
     return terms
 
 
@@ -146,37 +149,44 @@ def _term_size(plane: Floats, centres: Floats, gram: Floats) -> float:
 def least_squares(
     X: Floats, y: Floats, weights: Floats, ones: int, limits: Limits
 ) -> tuple[int, Floats, Floats, Floats, float, float, float, float]:
-    """With one correction from the gradient in twice the precision.
+    """Fit least squares, with one correction from the gradient in twice the precision.
 
-    Returns the status, the plane, the centres and the Gram matrix; and as means the loss before the
-    correction, what that saved, the loss of predicting zero, and the size of a prediction's terms.
+    Return the status, the coefficients, the centres and the Gram matrix. Then come the mean loss
+    before the correction, what that saved, the mean loss of predicting zero, and the size of a
+    prediction's terms.
     """
-    tile, scratch, _, mass, centres, gram, lines, is_plain = _problem(X, y, weights, ones, limits)
+    tile, scratch, _, mass, centres, gram, transform, is_plain = _problem(
+        X, y, weights, ones, limits
+    )
     if not is_plain:
         return UNUSUAL, centres, centres, gram, 0.0, 0.0, 0.0, 0.0
-    width, count = len(lines), whole_steps(len(y))
-    line = _line_of(_in_basis(lines, gram[width])[0], lines)
-    plane, sums, pull = _plane_of(line, centres, True), new_sums(width + 1, count), np.empty(width)
+    width, count = len(transform), whole_steps(len(y))
+    combination = _combination(_in_basis(transform, gram[width])[0], transform)
+    raw, sums, score = (
+        _uncentred(combination, centres, True),
+        new_sums(width + 1, count),
+        np.empty(width),
+    )
     for j in range(width):
-        line[j] = -plane[j]
+        combination[j] = -raw[j]
     _fill(X, y, ones, tile)
-    add_precise_pull(line, tile, count, scratch, sums)
+    add_precise_score(combination, tile, count, scratch, sums)
     pairs, squares = totals(sums, width, len(y))
     for j in range(width):
-        pull[j] = (pairs[j, 0] + pairs[j, 1]) / mass
-        pull[j] -= centres[j] * pull[0]
-    step, excess = _in_basis(lines, pull)
-    step = _plane_of(_line_of(step, lines), centres, False)
+        score[j] = (pairs[j, 0] + pairs[j, 1]) / mass
+        score[j] -= centres[j] * score[0]
+    step, excess = _in_basis(transform, score)
+    step = _uncentred(_combination(step, transform), centres, False)
     for j in range(width):
-        plane[j] += step[j]
+        raw[j] += step[j]
     zero_loss = gram[-1, -1] + centres[-1] * (centres[-1] + 2 * gram[0, -1])
-    terms = _term_size(plane, centres, gram)
-    return SOLVED, plane, centres, gram, squares / mass, excess, zero_loss, terms
+    terms = _term_size(raw, centres, gram)
+    return SOLVED, raw, centres, gram, squares / mass, excess, zero_loss, terms
 
 
 @helper
 def _mostly_under(tile: Floats, j: int, count: int, scratch: Floats, bound: float) -> bool:
-    """Whether most of a column's values that are not zero are smaller than this."""
+    """Tell whether most of a column's values that are not zero are smaller than this."""
     balance = splat(0.0)
     for i in range(0, count, LANES):
         value = size(load(tile, j, i)) * (load(scratch, WEIGHT, i) > 0)
@@ -186,14 +196,14 @@ def _mostly_under(tile: Floats, j: int, count: int, scratch: Floats, bound: floa
 
 @helper(allocates=True)
 def _by_interior_point(table: Floats, quantile: float, coef: Floats, barrier: float) -> Floats:
-    """The duals. `barrier` is the last one, beside the first."""
+    """Update `coef` and return the duals. `barrier` is the last one, relative to the first."""
     n, width = len(table), len(coef)
-    pull, damping, steps = np.zeros(width), np.zeros((width, width)), np.int64(MAX_STEPS)
+    linear, damping = np.zeros(width), np.zeros((width, width))
     columns, state, mu, _ = interior_point.start(table, coef, quantile, 0.0, np.empty(0))
     normal = interior_point.normal_matrix(columns, width, state, np.int64(0), n)
-    limits = barrier * mu * min(quantile, 1 - quantile), -np.inf, 1.0
-    interior_point.advance(columns, state, n, quantile, normal, pull, coef, steps, damping, limits)
-    return interior_point.duals(table, state, quantile, pull)[0]
+    limits = np.int64(MAX_STEPS), barrier * mu * min(quantile, 1 - quantile), -np.inf
+    interior_point.advance(columns, state, n, quantile, linear, coef, normal, damping, limits)
+    return interior_point.duals(state, n, quantile)
 
 
 @kernel
@@ -204,25 +214,24 @@ def quantile_fit(
     ones: int,
     limits: Limits,
     quantile: float,
-    wild: float,
-    barrier: Any,
+    barrier: float | None,
 ) -> tuple[int, Floats, Floats, Floats, tuple[float, ...]]:
-    """By the simplex method, or given a `barrier`, by the interior-point method.
+    """Fit by the simplex method, or given a final `barrier`, by the interior-point method.
 
-    A y whose root mean square is `wild` times its typical size is unusual. Returns the status, the
-    plane, the centres, the Gram matrix, and what the certificate needs. That is the mean loss, the
-    mean complementarity gap, how far a dual may have to move to cancel the imbalance, the lowest
-    and the highest dual, the mean loss of predicting zero, and the size of a prediction's terms.
+    Return the status, the coefficients, the centres, the Gram matrix, and what the certificate
+    needs. That is the mean loss, the mean complementarity gap, how far a dual may have to move to
+    cancel the imbalance, the lowest and the highest dual, the mean loss of predicting zero, and the
+    size of a prediction's terms.
     """
     nothing = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
     problem = _problem(X, y, weights, ones, limits)
-    tile, scratch, columns, mass, centres, gram, lines, is_plain = problem
-    n, width, count = len(y), len(lines), whole_steps(len(y))
-    if not is_plain or _mostly_under(tile, width, count, scratch, np.sqrt(gram[-1, -1]) / wild):
+    tile, scratch, columns, mass, centres, gram, transform, is_plain = problem
+    n, width, count = len(y), len(transform), whole_steps(len(y))
+    if not is_plain or _mostly_under(tile, width, count, scratch, np.sqrt(gram[-1, -1]) / WILD):
         return UNUSUAL, centres, centres, gram, nothing
 
-    table, used, coef = np.empty((n, width + 2)), 0, _in_basis(lines, gram[width])[0]
-    apply_lines(lines, tile, count, columns, nothing_ahead(tile))
+    table, used, coef = np.empty((n, width + 2)), 0, _in_basis(transform, gram[width])[0]
+    apply_lines(transform, tile, count, columns, nothing_ahead(tile))
     for i in range(n):
         for j in range(width):
             table[used, j] = columns[j, i]
@@ -235,9 +244,9 @@ def quantile_fit(
     else:
         duals = _by_interior_point(table[:used], quantile, coef, barrier)
 
-    line, used, least = _line_of(coef, lines), 0, np.inf
+    combination, used, least = _combination(coef, transform), 0, np.inf
     lowest = highest = 0.0
-    apply_line(line, tile, count, scratch, np.int64(SPARE))
+    apply_line(combination, tile, count, scratch, np.int64(SPARE))
     for i in range(n):
         if scratch[WEIGHT, i] > 0:
             lowest, highest = min(lowest, duals[used]), max(highest, duals[used])
@@ -251,8 +260,8 @@ def quantile_fit(
         zero_loss += weight * pinball(load(tile, width, i) + centres[width], quantile)
     imbalance = new_tile(np.int64(0), width)
     add_column_sums(tile, width, count, scratch, np.int64(FACTOR), imbalance)
-    shift = np.sqrt(_in_basis(lines, imbalance[0])[1] / (mass * least))
-    plane = _plane_of(line, centres, True)
+    shift = np.sqrt(_in_basis(transform, imbalance[0])[1] / (mass * least))
+    raw = _uncentred(combination, centres, True)
     of_duals = total(loss) / mass, total(gap) / mass, shift, lowest, highest
-    scales = total(zero_loss) / mass, _term_size(plane, centres, gram)
-    return SOLVED, plane, centres, gram, (*of_duals, *scales)
+    scales = total(zero_loss) / mass, _term_size(raw, centres, gram)
+    return SOLVED, raw, centres, gram, (*of_duals, *scales)

@@ -1,9 +1,9 @@
 """The simplex method on a whole tableau, with steepest edges and long steps.
 
 Every residual and every coefficient is an entry, which costs `up` for each unit above zero and
-`down` for each below. A tight entry is zero, and has a row of the tableau: how the loose entries
-change as it rises. A pivot loosens one, and goes on past any loose entries that change sign for as
-long as the cost falls (Barrodale and Roberts 1973).
+`down` for each below. A nonbasic entry is zero, and has a row of the tableau, which says how the
+basic entries change as it rises. A pivot moves one into the basis, and goes on past basic entries
+that change sign for as long as the cost falls (Barrodale and Roberts 1973).
 """
 
 import numpy as np
@@ -11,13 +11,13 @@ import numpy as np
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper, kernel
 
-# Beside an edge's length: a rate of cost, and a change in an entry, that are rounding.
-LEVEL, STILL = 1e-12, 1e-10
+# Relative to an edge's length, a smaller rate of cost and a smaller pivot are rounding error.
+LEAST_RATE, LEAST_PIVOT = 1e-12, 1e-10
 
 
 @helper
 def _update(edge: Floats, factor: float, other: Floats, slopes: Floats) -> tuple[float, float]:
-    """`edge -= factor * other`. Returns the loose entries' cost along it, and its square."""
+    """Subtract `factor * other` from the edge. Return the cost along it, and its squared length."""
     cost, square = 0.0, 1.0
     for i in range(len(edge)):
         edge[i] = value = edge[i] - factor * other[i]
@@ -28,33 +28,33 @@ def _update(edge: Floats, factor: float, other: Floats, slopes: Floats) -> tuple
 @kernel
 def pivot(
     table: Floats,
-    tight: Indices,
-    loose: Indices,
+    nonbasic: Indices,
+    basic: Indices,
     values: Floats,
     signs: Floats,
     up: Floats,
     down: Floats,
     limit: int,
 ) -> tuple[bool, Floats, Floats]:
-    """Up to `limit` pivots, in place. `values` and `signs` are those of the loose entries.
+    """Make up to `limit` pivots, in place. `values` and `signs` are those of the basic entries.
 
-    Returns whether that reached the optimum, each edge's cost, and each loose entry's slope.
+    Return whether that reached the optimum, each edge's cost, and each basic entry's slope.
     """
-    m, n = len(tight), len(loose)
+    m, n = len(nonbasic), len(basic)
     costs, squares, slopes, along = np.empty(m), np.empty(m), np.empty(n), np.zeros(n)
     listed, distances = np.empty(n, np.int64), np.empty(n)
     chosen = place = -1
     while True:
         for i in range(n):
-            slopes[i] = up[loose[i]] if signs[i] > 0 else -down[loose[i]]
+            slopes[i] = up[basic[i]] if signs[i] > 0 else -down[basic[i]]
         for e in range(m):
             factor = 0.0
             if chosen >= 0 and e != chosen:
                 factor, table[e, place] = table[e, place], 0.0
             costs[e], squares[e] = _update(table[e], factor, along, slopes)
-        chosen, steepest, rate, way = -1, LEVEL * LEVEL, 0.0, 0.0
+        chosen, steepest, rate, way = -1, LEAST_RATE * LEAST_RATE, 0.0, 0.0
         for e in range(m):
-            rising, falling = up[tight[e]] + costs[e], down[tight[e]] - costs[e]
+            rising, falling = up[nonbasic[e]] + costs[e], down[nonbasic[e]] - costs[e]
             least = min(rising, falling)
             # Of equal edges the first is taken, whichever way they round.
             if least < 0 and least * least > steepest * squares[e]:
@@ -66,14 +66,17 @@ def pivot(
         found, length, place = 0, 0.0, -1
         for i in range(n):
             approach = -way * signs[i] * table[chosen, i]
-            if approach > STILL * np.sqrt(squares[chosen]) and up[loose[i]] + down[loose[i]] > 0:
+            if (
+                approach > LEAST_PIVOT * np.sqrt(squares[chosen])
+                and up[basic[i]] + down[basic[i]] > 0
+            ):
                 listed[found], distances[found] = i, max(signs[i] * values[i], 0.0) / approach
                 found += 1
         while rate < 0 and found:
             first = distances[:found].argmin()
             place, length, found = listed[first], distances[first], found - 1
             listed[first], distances[first] = listed[found], distances[found]
-            rate += (up[loose[place]] + down[loose[place]]) * abs(table[chosen, place])
+            rate += (up[basic[place]] + down[basic[place]]) * abs(table[chosen, place])
             signs[place] = -signs[place]
         if place < 0:
             return False, costs, slopes
@@ -83,4 +86,4 @@ def pivot(
             along[i] = table[chosen, i] = table[chosen, i] * scale
         along[place] = table[chosen, place] = scale
         values[place], signs[place] = way * length, way
-        tight[chosen], loose[place], limit = loose[place], tight[chosen], limit - 1
+        nonbasic[chosen], basic[place], limit = basic[place], nonbasic[chosen], limit - 1

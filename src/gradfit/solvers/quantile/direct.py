@@ -1,0 +1,78 @@
+"""An exact quantile from one program that has all the rows.
+
+That is the quickest way for few rows. It also is for a wide sparse design, where an interior-point
+step costs about as much as a pass, so that collapsing rows gains nothing.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+lazy from scipy import sparse
+
+from gradfit.penalty import Penalty
+from gradfit.rows import Rows, Subset
+from gradfit.runtime.arrays import Floats
+from gradfit.solvers.linalg.basis import Basis
+from gradfit.solvers.linalg.cholesky import inverse_root
+from gradfit.solvers.quantile.certificate import Candidate
+from gradfit.solvers.quantile.interior_point import by_interior_point
+from gradfit.solvers.quantile.problem import QuantileProblem
+from gradfit.solvers.quantile.program import Program, rescaled, unit_scales
+from gradfit.solvers.quantile.simplex import by_simplex
+
+# Above this condition number, a sparse design's filled columns are made orthogonal to the others.
+# That costs one more factorisation, and keeps the last normal matrices from being singular.
+ORTHOGONALISED = 1e3
+# A column counts as filled from this share of the rows. A lower one would cost sparsity.
+FILLED = 0.25
+
+
+def solve_dense(
+    problem: QuantileProblem, held: Subset, start: Floats | None
+) -> Iterator[Candidate]:
+    """Try the quick method and then the sure one, on rows that are held in the problem's basis."""
+    zero, cold = np.zeros(problem.rows.width), problem.cold_start
+    program = problem.program(held, zero, zero)
+    if found := by_simplex(program, cold if start is None else start @ problem.inverse):
+        yield Candidate(found.coef @ problem.transform, held.positions, found.duals)
+    found = by_interior_point(program, cold)
+    yield Candidate(found.coef @ problem.transform, held.positions, found.duals)
+
+
+def solve_penalised(rows: Rows, quantile: float, penalty: Penalty) -> Candidate:
+    """Solve on dense or sparse columns, with no p × p transform."""
+    held, zero = rows.materialise(), np.zeros(rows.width)
+    scales = unit_scales(np.sqrt(held.weights @ (held.X * held.X) / rows.total_weight))
+    if isinstance(held.X, np.ndarray):
+        held.X[:] *= scales
+    else:
+        held = Subset(held.table, sparse_X=(held.X * scales).tocsr())
+    program = Program(held, quantile, zero, zero, rescaled(penalty, scales), rows.n_jobs)
+    found = by_interior_point(program, zero)
+    return Candidate(found.coef * scales + 0.0, held.positions, found.duals)
+
+
+def solve_sparse(rows: Rows, basis: Basis, quantile: float) -> Candidate:
+    """Solve for the step from least squares, on columns that are independent and still sparse."""
+    held, start = rows.materialise(), basis.projection @ basis.transform
+    transform = _sparse_transform(held.X, basis)
+    held.y[:] -= held.X @ start
+    held = Subset(held.table, sparse_X=(held.X @ transform).sorted_indices())
+    zero = np.zeros(transform.shape[1])
+    found = by_interior_point(Program(held, quantile, zero, zero, None, rows.n_jobs), zero)
+    return Candidate(start + transform @ found.coef, held.positions, found.duals)
+
+
+def _sparse_transform(X: sparse.csr_array, basis: Basis) -> sparse.csr_array:
+    """Return a sparse T for which the columns of `X @ T` are independent and have unit size."""
+    columns = np.flatnonzero(~basis.redundant)
+    scaling = sparse.diags_array(unit_scales(basis.sizes), format="csc")
+    if basis.gram is not None and basis.condition > ORTHOGONALISED:
+        filled = np.bincount(X.indices, minlength=X.shape[1])[columns] > FILLED * X.shape[0]
+        kept, order = columns[~filled], np.append(columns[~filled], columns[filled])
+        root = inverse_root(basis.gram[np.ix_(order, order)])
+        if len(kept) < len(root) == len(order):
+            orthogonal = np.zeros((X.shape[1], filled.sum()))
+            orthogonal[order] = root[len(kept) :].T
+            return sparse.hstack([scaling[:, kept], sparse.csc_array(orthogonal)], format="csr")
+    return scaling[:, columns].tocsr()

@@ -1,0 +1,219 @@
+"""The methods for an exact quantile, tried in turn from the quickest to the surest.
+
+A method only proposes a candidate, and the first one that is certified ends the climb:
+
+1. The simplex tableau, which a lasso on few rows keeps from one penalty to the next.
+2. A band around a warm start, which comes from neighbouring quantiles or from the last penalty.
+3. A band around the fit to a sample.
+4. Aggregation, which copes with masses of ties.
+5. Ever wider bands.
+6. One program with all the rows, if they can be held. Few rows and sparse ones start here.
+7. The barrier method.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from gradfit.penalty import Penalty
+from gradfit.rows import Band, DualResult, Rows, Subset
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.solvers.linalg.basis import Basis, basis_for, find_basis
+from gradfit.solvers.problem import FEW_COLUMNS
+from gradfit.solvers.quantile.aggregation import by_aggregation
+from gradfit.solvers.quantile.bands import band_plans, by_band, usual_band
+from gradfit.solvers.quantile.barrier import by_barrier
+from gradfit.solvers.quantile.certificate import Candidate, Certificate
+from gradfit.solvers.quantile.direct import solve_dense, solve_penalised, solve_sparse
+from gradfit.solvers.quantile.guess import Guess
+from gradfit.solvers.quantile.lockstep import Task, run_alone
+from gradfit.solvers.quantile.neighbours import Landmark, Neighbours
+from gradfit.solvers.quantile.pilot import first_guess
+from gradfit.solvers.quantile.problem import QuantileProblem
+from gradfit.solvers.quantile.program import transformed
+from gradfit.solvers.quantile.smoothing import Plan
+from gradfit.solvers.quantile.tableau import Tableau
+
+# Under this many rows for each column, and a few more, a band costs more than it saves.
+DIRECT_ROWS_EACH, DIRECT_ROWS = 60, 2500
+# With a start, a band needs no fit to a sample, and pays from this many rows for each column.
+STARTED_ROWS_EACH = 25
+# If fewer rows than this can be held for each column, no band could contain the optimum.
+HELD_EACH = 60
+# A descent gets this many passes: from a warm start, before aggregation has been tried, and after.
+WARM_PASSES, FIRST_PASSES, PASSES = 5, 6, 20
+# A gap under the first is a matter of digits, which the barrier method would not improve. So is any
+# gap, if the objective is under the second share of the loss of predicting zero.
+ROUNDED_GAP, ROUNDED_LOSS = 1e-7, 1e-13
+
+type Attempt = Candidate | Task[Candidate | None] | None
+
+
+class Ladder:
+    """Fits to the same rows and columns. Each leaves a warm start for those that follow.
+
+    Fits with no penalty have the `basis` of all the columns. Penalised ones have a working set of
+    `columns`, and may have a `start` and a `tableau` from earlier sets.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        tol: float,
+        seed: int,
+        basis: Basis | None = None,
+        columns: Indices | None = None,
+        start: Floats | None = None,
+        tableau: Tableau | None = None,
+    ) -> None:
+        self._rows, self._tol, self._seed, self._basis = rows, tol, seed, basis
+        self._start, self._tableau, self._needs_aggregation = start, tableau, False
+        self.columns = columns = np.arange(rows.width) if columns is None else columns
+        self._selected = rows if len(columns) == rows.width else rows.select_columns(columns)
+        self._rank = rank = basis.rank if basis else len(columns)
+        # With few columns, a sample's fit is cheap, and is better than the last working set's.
+        self._is_started = start is not None and rank > FEW_COLUMNS
+        each = STARTED_ROWS_EACH if self._is_started else DIRECT_ROWS_EACH
+        held = self._selected.traits.max_rows_held
+        self._can_be_held = rows.n <= held
+        is_many = rows.n > each * rank + DIRECT_ROWS or not self._can_be_held
+        self.uses_bands = (
+            is_many and 0 < HELD_EACH * rank <= held and not rows.traits.dense_is_costly
+        )
+        self.bands_at_once = 1
+        self.landmarks: dict[float, Landmark] = {}
+        self.coefs: dict[float, Floats] = {}
+
+    def climb(
+        self,
+        quantile: float,
+        certify: Callable[[Candidate, DualResult], Certificate],
+        penalty: Penalty | None = None,
+        neighbours: Neighbours | None = None,
+    ) -> Task[Certificate]:
+        """Return the first certificate that no further method could improve, or else the best."""
+        rejected: list[Certificate] = []
+        for attempt in self._attempts(quantile, penalty, neighbours, rejected):
+            candidate = attempt if isinstance(attempt, Candidate | None) else (yield from attempt)
+            if candidate is None:
+                continue
+            found = certify(candidate, (yield from candidate.checked(quantile)))
+            self.coefs[quantile] = found.coef
+            is_rounding = found.objective < ROUNDED_LOSS * found.zero_loss
+            if found.gap <= self._tol or found.lacks_columns or is_rounding:
+                return found
+            rejected.append(found)
+        return min(reversed(rejected), key=lambda found: found.excess)
+
+    def _attempts(
+        self,
+        quantile: float,
+        penalty: Penalty | None,
+        neighbours: Neighbours | None,
+        rejected: list[Certificate],
+    ) -> Iterator[Attempt]:
+        """Yield candidates, or tasks that lead to them. This is resumed only after a failure."""
+        rows, gram = self._rows, self._basis.gram if self._basis else None
+        if (gram is not None and not gram[-1, -1]) or not (self._rank or self._can_be_held):
+            yield Candidate(np.zeros(rows.width))  # Every centred y is zero, or nothing can move.
+        if self._tableau and penalty and self._can_be_held:
+            yield self._tableau.solve(self.columns, penalty)
+            self._tableau.has_failed = True
+        if self.uses_bands:
+            selected = penalty and penalty.on(self.columns)
+            problem = QuantileProblem(self._selected, self._rough_basis, quantile, selected)
+            yield self._from_warm_start(problem, penalty, neighbours)
+            yield from self._from_samples(problem, penalty)
+        if self._can_be_held:
+            yield from self._on_all_rows(quantile, penalty, neighbours)
+            is_close = min(found.gap for found in rejected) <= ROUNDED_GAP
+            if is_close or rows.traits.dense_is_costly or self._rank > rows.n:
+                return
+        if self._rank:
+            problem = self._on_all_columns(quantile, penalty)
+            start = problem.cold_start @ problem.transform if self._start is None else self._start
+            yield from by_barrier(problem, self.coefs.get(quantile, start), self._tol, self._seed)
+
+    def _from_warm_start(
+        self, problem: QuantileProblem, penalty: Penalty | None, neighbours: Neighbours | None
+    ) -> Attempt:
+        quantile, count = problem.quantile, usual_band(self._selected, self._rank)
+        if neighbours and (wanted := neighbours.band_rows(quantile)):
+            plan = next(band_plans(problem, min(wanted, count), self.bands_at_once), None)
+            if plan and (guess := neighbours.start(plan.quantile)):
+                return self._by_band(problem, guess, plan, WARM_PASSES)
+        if (last := self.coefs.get(quantile)) is None:
+            return None
+        if self._needs_aggregation or quantile not in self.landmarks:
+            return by_aggregation(self._on_all_columns(quantile, penalty), last, self._seed)
+        guess = self.landmarks[quantile].guess._replace(coef=last[self.columns])
+        return self._by_band(problem, guess, next(band_plans(problem, count, 1)), WARM_PASSES)
+
+    def _from_samples(self, problem: QuantileProblem, penalty: Penalty | None) -> Iterator[Attempt]:
+        quantile, seed, start = problem.quantile, self._seed, None
+        plans = band_plans(problem, usual_band(self._selected, self._rank), self.bands_at_once)
+        if (plan := next(plans, None)) is None:
+            return
+        if self._is_started and self._start is not None:
+            start = self.coefs.get(quantile, self._start)[self.columns]
+        guess, is_tied = first_guess(problem, plan, seed, start, may_be_alike=True)
+        # A band breaks ties at random. Aggregation gives tied rows equal duals, so that the
+        # gradient, which chooses the columns and the first alpha, does not depend on the seed.
+        if not (is_tied and penalty):
+            yield self._by_band(problem, guess, plan, FIRST_PASSES)
+        coef = self.landmarks[quantile].guess.coef if quantile in self.landmarks else guess.coef
+        self._needs_aggregation = True
+        yield by_aggregation(self._on_all_columns(quantile, penalty), self._widened(coef), seed)
+        self._needs_aggregation, problem = False, replace(problem, basis=self._whole_basis)
+        for k, plan in enumerate(plans, 1):
+            yield self._by_band(problem, first_guess(problem, plan, seed + k)[0], plan, PASSES)
+
+    def _by_band(self, problem: QuantileProblem, guess: Guess, plan: Plan, passes: int) -> Attempt:
+        def report(close: Guess) -> None:
+            self.landmarks[problem.quantile] = Landmark(plan.quantile, close)
+
+        task = by_band(problem, guess, plan, passes, report)
+        if self._selected is self._rows:
+            return task
+        # These passes read only the working set, so the duals have yet to meet the other columns.
+        if (found := run_alone(self._selected, task)) is None or found.band is None:
+            return None
+        band = replace(Band.empty(self._widened(found.band.coef)), jitter=found.band.jitter)
+        return Candidate(self._widened(found.coef), found.positions, found.duals, band)
+
+    def _on_all_rows(
+        self, quantile: float, penalty: Penalty | None, neighbours: Neighbours | None
+    ) -> Iterator[Candidate]:
+        if penalty:
+            found = solve_penalised(self._selected, quantile, penalty.on(self.columns))
+            yield found._replace(coef=self._widened(found.coef))
+        elif self._rows.traits.dense_is_costly:
+            yield solve_sparse(self._rows, self._whole_basis, quantile)
+        else:
+            start = neighbours.nearest(quantile) if neighbours else None
+            yield from solve_dense(self._on_all_columns(quantile, None), self._held, start)
+
+    def _on_all_columns(self, quantile: float, penalty: Penalty | None) -> QuantileProblem:
+        """Pose the problem for a method whose duals exist only while it sums them over the rows."""
+        return QuantileProblem(self._rows, self._whole_basis, quantile, penalty, self.columns)
+
+    def _widened(self, coef: Floats) -> Floats:
+        whole = np.zeros(self._rows.width)
+        whole[self.columns] = coef
+        return whole
+
+    @cached_property
+    def _rough_basis(self) -> Basis:
+        return self._basis or basis_for(self._selected, self._seed)
+
+    @cached_property
+    def _whole_basis(self) -> Basis:
+        """The basis of all the rows, since a sample may miss what matters, or a bad value."""
+        basis = self._rough_basis
+        return basis if basis.rows is self._selected else find_basis(self._selected)
+
+    @cached_property
+    def _held(self) -> Subset:
+        return transformed(self._rows.materialise(), self._whole_basis.transform, self._rows.n_jobs)

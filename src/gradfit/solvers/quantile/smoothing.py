@@ -1,0 +1,135 @@
+"""Newton's method on the smoothed pinball loss, until the optimum lies inside a thin band of rows.
+
+Averaging the pinball loss over ± h (He, Pan, Tan and Zhou 2023) changes it only for rows within h
+of the fit. So one pass gives the gradient, and those few rows give the curvature. Each row has its
+own h, in proportion to the uncertainty of its prediction, so that a rare level or a noisy region
+keeps its share of the band. Under a penalty the steps are proximal.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gradfit.rows import Band, BandQuery, BandResult, DenseRows, Subset
+from gradfit.runtime.arrays import Floats
+from gradfit.solvers.linalg.cholesky import inverse_root
+from gradfit.solvers.linalg.quadratic import Quadratic
+from gradfit.solvers.quantile.guess import GUARD, Guess, error_probes
+from gradfit.solvers.quantile.kernels.band import measure, smooth
+from gradfit.solvers.quantile.lockstep import Task, query_band
+from gradfit.solvers.quantile.problem import QuantileProblem
+
+# The descent ends when a step moves the fit by this share of the bandwidth. Less costs passes, and
+# more lets rows outside the band cross. A band that is open on one side has more to spare.
+SETTLED, SETTLED_OPEN = 0.25, 0.7
+# After a step of under this share, the guess is close enough for other fits to start from.
+CLOSE = 1.0
+# A band may hold this many times the rows that are expected. Too little costs a pass.
+SPARE = 1.5
+# About this share of a step's length is left for the next step, or if it is less, this many times
+# the relative error of the band's curvature.
+CONTRACTION, NOISE_LEFT = 0.2, 4.0
+# This share of the last curvature is kept, for directions in which the band has no rows.
+MEMORY = 0.05
+# A step is cut back if it ends on a slope this much of the one it started on, and opposite.
+OVERSHOOT = 0.6
+# A band may be widened to this share of the rows to save a pass. Beyond it a pass is cheaper.
+WIDEST = 0.1
+# A band may narrow by these factors after a step that stayed inside it, and one that did not.
+NARROWING, UNSETTLED_NARROWING = 20.0, 1.5
+
+
+class Plan(NamedTuple):
+    """The size of one descent. A thin tail has an open side, and aims at a milder `quantile`."""
+
+    quantile: float
+    size: float  # This many rows are wanted in the band.
+    limit: int  # This many rows may be held at once.
+    open_side: float
+
+
+class Collapsed(NamedTuple):
+    """The rows in a band, with all the other rows reduced to a linear term."""
+
+    band: Band
+    near: Subset
+    linear: Floats  # This is the negative gradient of the other rows' loss.
+
+
+class Smoothed(NamedTuple):
+    """The smoothed loss on a band's rows."""
+
+    neg_gradient: Floats
+    curvatures: Floats
+    densities: Floats
+    inside: int  # This many rows are within their bandwidth.
+
+
+def descend(
+    problem: QuantileProblem, guess: Guess, plan: Plan, passes: int, report: Callable[[Guess], None]
+) -> Task[tuple[Collapsed, Guess] | None]:
+    """Return the last band and the guess one step further, or None if the descent does not settle.
+
+    `report` is told of each guess that is close.
+    """
+    rows, rank, penalty = problem.rows, problem.basis.rank, problem.penalty
+    count, crowding = plan.size, math.inf if plan.open_side else 1.0
+    step, slope, rise, cuts = 0 * guess.coef, 0.0, 0.0, 0
+    for _ in range(passes):
+        band = guess.band(count, rank, plan.open_side)
+        limit = int(min(SPARE * crowding * count + GUARD * rank, plan.limit))
+        found = yield from query_band(BandQuery(band, plan.quantile, limit))
+        neg_gradient, crowding = found.neg_gradient, max(found.count / count, 1.0)
+        if not math.isfinite(neg_gradient.sum()):
+            return None
+        smoothed = Smoothed(*smooth(found.near.table, rows.width, plan.quantile))
+        better, move = newton_step(problem, found, smoothed, guess, plan.size)
+        if move < CLOSE:
+            report(better)
+        if move < (SETTLED_OPEN if plan.open_side else SETTLED) and len(found.near) == found.count:
+            return Collapsed(band, found.near, neg_gradient - smoothed.neg_gradient), better
+        ahead = float(neg_gradient @ step) - rise
+        if slope > 0 and cuts < 2 and ahead < -OVERSHOOT * slope:
+            share = max(slope / (slope - ahead), 0.1)
+            guess = guess._replace(coef=guess.coef - (1 - share) * step)
+            step, slope, rise, cuts = share * step, share * slope, share * rise, cuts + 1
+        elif math.isfinite(move):
+            rise = penalty.value(better.coef) - penalty.value(guess.coef) if penalty else 0.0
+            guess, step, cuts = better, better.coef - guess.coef, 0
+            slope = float(neg_gradient @ step) - rise
+            # Make the band wide enough that the next step can be the last.
+            wanted = count * move * min(CONTRACTION, NOISE_LEFT * math.sqrt(rank / count)) / SETTLED
+            count = max(plan.size, min(wanted, WIDEST * rows.n, plan.limit / SPARE))
+        else:
+            break
+    return None
+
+
+def newton_step(
+    problem: QuantileProblem, found: BandResult, smoothed: Smoothed, guess: Guess, wanted: float
+) -> tuple[Guess, float]:
+    """Return the guess after a step, and the step's usual length in bandwidths."""
+    basis, near, neg_gradient = problem.basis, found.near, found.neg_gradient
+    if smoothed.inside < min(basis.rank, wanted / 8):
+        return guess._replace(density=guess.density / NARROWING), 1.0
+    gram = DenseRows(near.X, near.y, smoothed.curvatures, n_jobs=problem.rows.n_jobs).gram()
+    fresh = (1 - MEMORY) * found.count / len(near)
+    curvature = fresh * gram[:-1, :-1] + MEMORY * guess.curvature
+    root = inverse_root(curvature, basis.redundant)
+    if problem.penalty is None:
+        step = root @ neg_gradient @ root
+    else:
+        coef = Quadratic(curvature, guess.coef).minimum(neg_gradient, problem.penalty, guess.coef)
+        step = coef - guess.coef
+        neg_gradient = curvature @ step
+    density, move, weight = measure(near.table, step, smoothed.densities)
+    density = fresh * density + MEMORY * guess.density
+    # A factor of 2 turns densities into bandwidths, and 1.25 a mean size into a root mean square.
+    move *= 2.5 / smoothed.inside
+    # The band's rows cannot show a step in a direction that they lack, but the gradient does.
+    weight, whitened = weight / len(near), basis.transform @ neg_gradient
+    move = max(move, math.sqrt(whitened @ whitened) / (weight * found.count))
+    probes = error_probes(root, density * weight) if len(guess.probes) else guess.probes
+    # A mass of ties in the band asks for a far narrower one, which the fit must not be outside.
+    density = min(density, guess.density * (NARROWING if move < 1 else UNSETTLED_NARROWING))
+    return Guess(guess.coef + step, curvature, density, probes, guess.typical, guess.jitter), move
