@@ -13,7 +13,8 @@ from gradfit.errors import OptionError
 from gradfit.inference.coefficients import COLUMNS
 from gradfit.inference.intervals import usual_level
 from gradfit.inference.scores import Score
-from gradfit.options import SummaryOptions
+from gradfit.options import PredictionOptions, SummaryOptions
+from gradfit.options.docstrings import documented
 from gradfit.results import outputs
 from gradfit.results.grouped_result import AnyResult, first_of
 from gradfit.results.predictor import Predictor
@@ -55,9 +56,9 @@ class BaseModel[R: AnyResult]:
 
     def summary(
         self,
-        level: float = 0.95,
+        level: float = SummaryOptions.level,
         *,
-        detail: bool = False,
+        detail: bool = SummaryOptions.detail,
         terms: Any = None,
         digits: int | None = None,
     ) -> RegressionSummary:
@@ -93,18 +94,21 @@ class BaseModel[R: AnyResult]:
         refuse_overwriting(path, self.result.inputs)
         write_result(self.result, path)
 
+    @documented
     def predict(
-        self, data: Any, *, rearrange: bool = True, unseen: str = "error", **reading: Any
+        self,
+        data: Any,
+        *,
+        rearrange: bool = PredictionOptions.rearrange,
+        unseen: str = PredictionOptions.unseen,
+        **reading: Any,
     ) -> pd.Series | pd.DataFrame:
         """One prediction for each row, in order, and NaN where a value is missing.
 
         Parameters
         ----------
         data : anything that `gradfit.fit` takes
-        rearrange : bool, default True
-            Sort each row's quantiles, so that they never cross. False gives them as fitted.
-        unseen : {"error", "empty"}, default "error"
-            What a level that was not in the training rows gives, or a group that has no model.
+        {options}
         **reading
             `na`, `sheet`, `decimal`, `date_order`, `first_year`, `encoding`, `keep_totals` and
             `memory`, as in `gradfit.fit`.
@@ -122,8 +126,8 @@ class BaseModel[R: AnyResult]:
         data: Any,
         level: float | None = None,
         *,
-        kind: str = "prediction",
-        unseen: str = "error",
+        kind: str = PredictionOptions.kind,
+        unseen: str = PredictionOptions.unseen,
         **reading: Any,
     ) -> pd.DataFrame:
         """The columns `lower` and `upper` for each row.
@@ -157,9 +161,9 @@ class BaseModel[R: AnyResult]:
         path: str | os.PathLike[str],
         *,
         interval: float | None = None,
-        kind: str = "prediction",
-        rearrange: bool = True,
-        unseen: str = "error",
+        kind: str = PredictionOptions.kind,
+        rearrange: bool = PredictionOptions.rearrange,
+        unseen: str = PredictionOptions.unseen,
         **reading: Any,
     ) -> None:
         """Copy a file with the predictions as new columns, in blocks, as `gradfit predict` does.
@@ -191,7 +195,7 @@ class BaseModel[R: AnyResult]:
         y: Any = None,
         *,
         weights: Any = None,
-        unseen: str = "error",
+        unseen: str = PredictionOptions.unseen,
         **reading: Any,
     ) -> pd.DataFrame:
         """MSE, RMSE, MAE and R² on complete rows, and for quantiles the pinball loss and coverage.
@@ -206,7 +210,7 @@ class BaseModel[R: AnyResult]:
         level: float | None = None,
         *,
         y: Any = None,
-        unseen: str = "error",
+        unseen: str = PredictionOptions.unseen,
         **reading: Any,
     ) -> pd.DataFrame:
         """The `coverage` of the prediction intervals on complete rows, and their mean `width`.

@@ -10,6 +10,7 @@ lazy import pandas as pd
 
 from gradfit.api.base_model import BaseModel
 from gradfit.api.model import Model
+from gradfit.options import PredictionOptions
 from gradfit.results.grouped_result import GroupedResult
 from gradfit.tables.cells.objects import as_text
 from gradfit.tables.column import label
@@ -90,7 +91,7 @@ class GroupedModel(BaseModel[GroupedResult], Mapping[Hashable, Model]):
         *,
         by_group: bool = False,
         weights: Any = None,
-        unseen: str = "error",
+        unseen: str = PredictionOptions.unseen,
         **reading: Any,
     ) -> pd.DataFrame:
         """The scores of `Model.evaluate` on all the rows together, or `by_group`."""
@@ -103,7 +104,7 @@ class GroupedModel(BaseModel[GroupedResult], Mapping[Hashable, Model]):
         *,
         by_group: bool = False,
         y: Any = None,
-        unseen: str = "error",
+        unseen: str = PredictionOptions.unseen,
         **reading: Any,
     ) -> pd.DataFrame:
         """The scores of `Model.evaluate_interval` on all the rows together, or `by_group`."""

@@ -14,7 +14,7 @@ from typing import Any
 
 lazy import numpy as np
 
-from gradfit.cli.view import View, print_json, print_sections
+from gradfit.cli.view import View, print_json, print_sections, show_scores
 from gradfit.errors import OptionError
 from gradfit.options import PredictionOptions, Spec
 from gradfit.runtime.files import expanded, refuse_overwriting, replacing
@@ -25,7 +25,6 @@ lazy from gradfit.api.fit import fit_table
 lazy from gradfit.api.load import load
 lazy from gradfit.api.model import Model
 lazy from gradfit.api.request import open_request
-lazy from gradfit.cli.scores import show_scores
 lazy from gradfit.display.report import picture
 lazy from gradfit.tables.files import writing
 lazy from gradfit.tables.files.paths import paths_of

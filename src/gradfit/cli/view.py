@@ -1,4 +1,4 @@
-"""How the commands print a model: as tables or as JSON, with any tests that were asked for."""
+"""How the commands print models, tests and scores: as tables or as JSON."""
 
 import json as json_text
 import math
@@ -14,11 +14,13 @@ from gradfit.options import SummaryOptions
 lazy from gradfit.api.grouped_model import GroupedModel
 lazy from gradfit.api.model import Model
 lazy from gradfit.display.coefficients import columns_of
+lazy from gradfit.display.scores import interval_section, score_section
 lazy from gradfit.display.sections import Section, show
 lazy from gradfit.display.summary import side_by_side
 lazy from gradfit.inference.coefficients import COLUMNS
 lazy from gradfit.inference.wald import WaldTest
 lazy from gradfit.results.grouped_result import AnyResult, GroupedResult
+lazy from gradfit.results.predictor import Evaluation
 lazy from gradfit.results.result import Result
 
 _EXPORTS = {".md": "to_markdown", ".tex": "to_latex", ".csv": "to_csv"}
@@ -94,11 +96,11 @@ class View:
             **_account(grouped),
             "rows_ungrouped": grouped.rows_ungrouped,
             "groups": [
-                {"group": label_of(grouped, k), **_as_json(grouped.results[k], self.level, tests)}
+                {"group": _label_of(grouped, k), **_as_json(grouped.results[k], self.level, tests)}
                 for k, tests in self._group_tests(grouped, alone).items()
             ],
             "failed": [
-                {"group": label_of(grouped, k), "reason": reason}
+                {"group": _label_of(grouped, k), "reason": reason}
                 for k, reason in grouped.failures.items()
             ],
         }
@@ -123,7 +125,7 @@ class View:
         return tests
 
 
-def label_of(result: AnyResult, group: int | None) -> Json:
+def _label_of(result: AnyResult, group: int | None) -> Json:
     if group is None or not isinstance(result, GroupedResult):
         return {}
     return dict(zip(result.by, result.typed_labels[group], strict=True))
@@ -170,6 +172,29 @@ def _as_json(result: Result, level: float, tests: _Tests) -> Json:
         "tests": list(map(asdict, tests.made)),
         "scores": list(map(asdict, result.scores)),
     }
+
+
+def show_scores(result: AnyResult, evaluations: list[Evaluation], json: bool) -> None:
+    labelled = [(_label_of(result, found.group), found) for found in evaluations]
+    titles = list(labelled[0][0])
+    if json:
+        content = [
+            ({"group": label} if label else {}) | _scores_as_json(found)
+            for label, found in labelled
+        ]
+        print_json(content if titles else content[0])
+        return
+    rows = [(list(map(str, label.values())), found) for label, found in labelled]
+    scores = [(cells, score) for cells, found in rows for score in found.scores]
+    sections = [score_section(titles, scores)]
+    if intervals := [(cells, found.interval) for cells, found in rows if found.interval]:
+        sections.append(interval_section(titles, intervals))
+    print_sections(sections)
+
+
+def _scores_as_json(found: Evaluation) -> Json:
+    interval = asdict(found.interval) if found.interval and found.interval.rows else None
+    return {"scores": list(map(asdict, found.scores)), "interval": interval}
 
 
 def print_json(content: object) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
-from gradfit.display.html import render
+from gradfit.display.sections import render
 from gradfit.display.summary import summarise
 from gradfit.errors import GradfitError, ignoring
 from gradfit.options import SummaryOptions

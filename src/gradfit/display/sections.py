@@ -6,6 +6,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+lazy import jinja2
 
 from gradfit.text import printable
 
@@ -39,6 +40,17 @@ def show(sections: list[Section], console: Console) -> None:
             console.print(table)
         for line in section.notes:
             console.print(Text(printable(line)))
+
+
+def render(template: str, **values: object) -> str:
+    """Fill one of the HTML templates beside this file. Every value is escaped."""
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("gradfit.display", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    return templates.get_template(template).render(**values)
 
 
 def number(value: float | None, digits: int = 6) -> str:

@@ -11,14 +11,14 @@ from rich.console import Console
 from gradfit.display import export
 from gradfit.display.coefficients import FitColumn, coefficient_sections, columns_of, styled
 from gradfit.display.grouped import group_sections
-from gradfit.display.sections import Section, show
+from gradfit.display.sections import Section, render, show
 from gradfit.display.single import result_sections
 from gradfit.errors import OptionError
 from gradfit.options import SummaryOptions
+from gradfit.options.docstrings import documented
 from gradfit.results.grouped_result import AnyResult, GroupedResult
 from gradfit.results.result import Result
 from gradfit.runtime.files import refuse_overwriting, replacing
-lazy from gradfit.display.html import render
 
 type Target = str | os.PathLike[str] | None
 
@@ -91,10 +91,11 @@ def summarise(result: AnyResult, options: SummaryOptions) -> RegressionSummary:
     return _exportable(sections, columns, result.inputs)
 
 
+@documented
 def side_by_side(
     *models: Any,
-    level: float = 0.95,
-    detail: bool = False,
+    level: float = SummaryOptions.level,
+    detail: bool = SummaryOptions.detail,
     terms: Any = None,
     digits: int | None = None,
 ) -> RegressionSummary:
@@ -104,14 +105,7 @@ def side_by_side(
     ----------
     *models : `Model`s, a list of them, or a dictionary of them by name
         A `GroupedModel` stands for the models of its groups.
-    level : float, default 0.95
-        Of the confidence intervals in `to_csv` and in full tables.
-    detail : bool, default False
-        Print a full table for each fit.
-    terms : str or list of str, optional
-        The only terms to show. A category's name stands for all its levels.
-    digits : int, optional
-        Decimals of the estimates and errors. Without it they have six and four significant digits.
+    {options}
 
     Examples
     --------
