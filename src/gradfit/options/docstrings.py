@@ -1,8 +1,9 @@
 """Write the options' help into the docstrings of the functions and classes that take them."""
 
-import inspect
 import textwrap
 from collections.abc import Callable
+from dataclasses import fields
+from typing import Any, cast
 
 from gradfit.options.declaration import Option
 from gradfit.options.sections import PredictionOptions, SummaryOptions
@@ -12,9 +13,12 @@ _ALL = OPTIONS | SummaryOptions.options() | PredictionOptions.options()
 
 
 def documented[T: Callable[..., object]](target: T) -> T:
-    """Replace `{options}` with a numpydoc entry for each parameter that is a declared option."""
-    parameters = inspect.signature(target).parameters.values()
-    entries = [_entry(_ALL[p.name], p.default) for p in parameters if p.name in _ALL]
+    """Replace `{options}` with a numpydoc entry for each option of a function or a dataclass."""
+    # `inspect.signature` would evaluate the annotations, and so load what is imported lazily.
+    defaults = getattr(target, "__kwdefaults__", None) or {
+        entry.name: entry.default for entry in fields(cast(Any, target))
+    }
+    entries = [_entry(option, defaults[name]) for name, option in _ALL.items() if name in defaults]
     target.__doc__ = (target.__doc__ or "").replace("{options}", "\n".join(entries))
     return target
 
