@@ -1,6 +1,5 @@
 """Rows of data behind one interface, so that no solver depends on how they are stored."""
 
-from gradfit.rows.base import Check, Claim, Cut, Pooling, Reach, Split, Stride  # OLD
 from gradfit.rows.dense import DenseRows
 from gradfit.rows.derived import (
     BandVisitor,
@@ -71,4 +70,3 @@ __all__ = [
     "target_only",
     "uncentre_coef",
 ]
-__all__ += ["Check", "Claim", "Cut", "Pooling", "Reach", "Split", "Stride"]  # OLD

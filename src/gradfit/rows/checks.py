@@ -38,12 +38,6 @@ def refuse_non_finite_X(X: Matrix, names: Sequence[str] | None, first: int = 0) 
             )
 
 
-def refuse_non_finite(X: Matrix, y: Floats | None, names: Sequence[str] | None) -> None:  # OLD
-    refuse_non_finite_X(X, names)
-    if y is not None:
-        refuse_non_finite_y(y)
-
-
 def refuse_non_finite_y(y: Floats, first: int = 0) -> None:
     if not (finite := np.isfinite(y)).all():
         row = int(finite.argmin())

@@ -10,13 +10,12 @@ X and y have had `centres` and `y_centre` subtracted, and coefficients refer to 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 lazy from scipy import sparse
 
 from gradfit.losses.function import LossFunction
 from gradfit.rows.epochs.settings import EpochResult, EpochSettings
-from gradfit.rows.old_names import OldNames  # OLD
 from gradfit.rows.queries import (
     AggregateQuery,
     Aggregates,
@@ -55,22 +54,6 @@ class Evaluation(NamedTuple):
     neg_gradient: Floats
     slope_times_residual: float
 
-    @property
-    def value(self) -> Any:  # OLD
-        return self.loss
-
-    @property
-    def other(self) -> Any:  # OLD
-        return self.other_loss
-
-    @property
-    def pull(self) -> Any:  # OLD
-        return self.neg_gradient
-
-    @property
-    def paired(self) -> Any:  # OLD
-        return self.slope_times_residual
-
 
 class ColumnStats(NamedTuple):
     """Weighted means and largest absolute values of each column, with y last."""
@@ -96,7 +79,7 @@ class SparseEntries(Protocol):
         """A matrix M for which M'M is these columns' part of `Rows.hessian`."""
 
 
-class Rows(OldNames, ABC):
+class Rows(ABC):
     """Weighted rows of a design and its target."""
 
     n: int

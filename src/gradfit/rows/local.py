@@ -58,7 +58,6 @@ class RowOptions(TypedDict, total=False):
     n_jobs: int | None
     first: int
     centres: Floats | None
-    clusters: Indices | None  # OLD
 
 
 class LocalRows(Rows):
@@ -76,13 +75,11 @@ class LocalRows(Rows):
         n_jobs: int | None = None,
         first: int = 0,
         centres: Floats | None = None,
-        clusters: Indices | None = None,  # OLD
     ) -> None:
         """`first` is the position of the first row, if these are one block among several.
 
         `centres` has y's centre last. By default they are chosen from the rows.
         """
-        labels = labels if clusters is None else (clusters,)  # OLD
         (self.n, self._p), self._ones, self.dtype = X.shape, int(intercept), X.dtype
         self.width, self.has_intercept, self.first = self._p + intercept, intercept, first
         self.labels, self.names, self.n_jobs, self.scheduler = labels, names, n_jobs, Scheduler()

@@ -1,7 +1,7 @@
 """What exact quantile regression asks of a pass over the rows, and the answers that it gets."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,14 +19,6 @@ class Bandwidth(NamedTuple):
     cap: float
     guard: float  # A row beyond its bandwidth is still kept up to a residual of guard·u².
 
-    @property
-    def even(self) -> Any:  # OLD
-        return self.constant
-
-    @property
-    def square(self) -> Any:  # OLD
-        return self.quadratic
-
 
 @dataclass(frozen=True)
 class Band:
@@ -37,7 +29,6 @@ class Band:
     bandwidth: Bandwidth
     jitter: float
     open_side: float = 0.0  # With 1 the band takes in all rows above it, and with -1 all below.
-    reach = property(lambda self: self.bandwidth)  # OLD
 
     @classmethod
     def empty(cls, coef: Floats) -> Self:
@@ -62,7 +53,6 @@ class BandResult:
     count: int  # This many rows with weight are in the band.
     near: Subset  # These are all of them, unless they were too many to keep.
     neg_gradient: Floats  # This is the sum of weight × slope × x over all the rows.
-    pull = property(lambda self: self.neg_gradient)  # OLD
 
 
 class DualCheck(NamedTuple):

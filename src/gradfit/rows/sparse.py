@@ -46,7 +46,6 @@ HELD_RESIDUALS = 1_000_000
 ENTRY_BITS = 10
 
 _BY_ENTRIES = Traits(dense_is_costly=True)
-SparseSubset = lambda table, X: Subset(table, sparse_X=X)  # noqa  # OLD
 
 
 class SparseRows(TiledRows):

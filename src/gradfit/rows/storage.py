@@ -6,7 +6,7 @@ from gradfit.rows.column_list import ColumnList
 from gradfit.rows.dense import DenseRows
 from gradfit.rows.interface import Rows
 from gradfit.rows.local import LocalRows, RowOptions
-from gradfit.rows.matrices import Matrix, as_dense, is_sparse, row_products, squared_lengths  # noqa  # OLD
+from gradfit.rows.matrices import Matrix, is_sparse
 from gradfit.runtime.arrays import Floats, is_on_gpu
 lazy from gradfit.rows.gpu.device import gpu_number
 lazy from gradfit.rows.gpu.rows import GpuRows, uploaded

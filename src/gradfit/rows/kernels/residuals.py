@@ -93,6 +93,3 @@ def precise_residuals(source: Source, start: int, stop: int, length: int, form: 
         for i in range(count):
             values[first - start + i] = highs[i] + lows[i]
     return values
-
-
-add_precise_pull = add_precise_score  # OLD

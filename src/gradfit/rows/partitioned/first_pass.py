@@ -91,7 +91,6 @@ class FirstPass:
         self.intercept = intercept
         self.sizes: list[int] = []
         self.weights: list[WeightSummary] = []
-        self.weighings = self.weights  # OLD
         self._centres: list[Floats] = []
         self._samples: list[Floats] = []
         self._gram, self._about = np.empty((0, 0)), np.empty(0)

@@ -58,9 +58,7 @@ class PartitionedRows(Rows):
         label_counts: tuple[int, ...] = (),
         names: Sequence[str] | None = None,
         n_jobs: int | None = None,
-        clusters: int | None = None,  # OLD
     ) -> None:
-        label_counts = (clusters,) if clusters else label_counts  # OLD
         self._sizes, weights = first_pass.sizes, first_pass.weights
         *self._firsts, self.n = 0, *accumulate(self._sizes)
         self.label_counts, self.names, self.n_jobs = label_counts, names, n_jobs
