@@ -48,7 +48,7 @@ SMOOTH = {
 }
 
 
-def plane(model):
+def full_coef(model):
     return np.append(model.intercept_, model.coef_)
 
 
@@ -64,7 +64,9 @@ def test_smooth_losses_reach_the_optimum_on_raw_columns(name, n):
     model, loss = SMOOTH[name]
     design = np.column_stack([np.ones(n), X])
     best = minimize(
-        lambda w: loss(y - design @ w).mean(), plane(QuantileRegression(0.8).fit(X, y)), tol=1e-10
+        lambda w: loss(y - design @ w).mean(),
+        full_coef(QuantileRegression(0.8).fit(X, y)),
+        tol=1e-10,
     ).fun
     raw = X * [1e-4, 1, 1e5] + [0, 2000, 1e7]
     for solver, tol in ("auto", 1e-8), ("batch", 1e-8), ("sgd", 1e-3), ("minibatch", 1e-3):
@@ -109,7 +111,7 @@ def test_nine_points_on_a_large_scale(solver):
 def test_constant_target(solver, loss):
     model = LinearRegression(solver=solver, loss=loss).fit(D_X, np.full(9, 4.5))
     assert model.converged_
-    assert_allclose(plane(model), (4.5, 0), atol=1e-9)
+    assert_allclose(full_coef(model), (4.5, 0), atol=1e-9)
 
 
 @SOLVERS
@@ -171,7 +173,7 @@ def test_the_textbook_update(schedule, standardize):
             0.02, 20, schedule=schedule, momentum=0.5, standardize=standardize, **solver
         )
         assert_allclose(
-            plane(model.fit(X, y, weights)), [w[0] - w[1:] / scale @ mean, *w[1:] / scale]
+            full_coef(model.fit(X, y, weights)), [w[0] - w[1:] / scale @ mean, *w[1:] / scale]
         )
 
 
@@ -188,7 +190,7 @@ def test_sgd_updates_on_one_row_at_a_time_in_a_new_order_each_epoch():
     assert sorted(order[:30]) == sorted(order[30:]) == list(range(30))
     assert order[:30] != order[30:]
     same = textbook(0.01, 2, solver="minibatch", batch_size=1, start=[1, 2, 3]).fit(X, y)
-    assert_array_equal(plane(same), plane(model))
+    assert_array_equal(full_coef(same), full_coef(model))
 
 
 @pytest.fixture
@@ -245,7 +247,7 @@ def test_the_sigmoid_median_settles_near_the_exact_fit(solver):
         X = random.normal(0, 5, (100, 5))
         y = 10 + X @ np.arange(1, 6) + random.normal(size=100)
         model = QuantileRegression(smoothing="sigmoid", bandwidth=0.1, solver=solver).fit(X, y)
-        distances.append(abs(plane(model) - plane(QuantileRegression().fit(X, y))).max())
+        distances.append(abs(full_coef(model) - full_coef(QuantileRegression().fit(X, y))).max())
     assert np.median(distances) < 0.04
 
 
@@ -256,9 +258,9 @@ def test_the_sigmoid_median_settles_near_the_exact_fit(solver):
 )
 def test_automatic_widths_follow_the_residuals(model):
     X, y = synthetic(5_000, 3)
-    expected = plane(model.fit(X, y))
+    expected = full_coef(model.fit(X, y))
     assert_allclose(
-        plane(model.fit(X, 1e-6 * (y + X @ [50, 0, 0]))) * 1e6,
+        full_coef(model.fit(X, 1e-6 * (y + X @ [50, 0, 0]))) * 1e6,
         np.add(expected, [0, 50, 0, 0]),
         atol=1e-3,
     )
@@ -331,8 +333,8 @@ def test_history_callback_and_verbose(capsys):
     ]
     assert model.n_iter_ == 4
     assert list(frame["loss"]) == seen
-    planes = frame.iloc[:, -3:].to_numpy()
-    assert_allclose(((y - planes[:, :1] - planes[:, 1:] @ X.T) ** 2).mean(axis=1), seen)
+    coefs = frame.iloc[:, -3:].to_numpy()
+    assert_allclose(((y - coefs[:, :1] - coefs[:, 1:] @ X.T) ** 2).mean(axis=1), seen)
     assert capsys.readouterr().err.count("epoch") == 4
 
 
@@ -356,7 +358,7 @@ def test_early_stopping_keeps_the_best_epoch():
 
 def test_warm_start_goes_on():
     model = textbook(0.01, 10, warm_start=True).fit(D_X, D_Y).fit(D_X, D_Y)
-    assert_allclose(plane(model), plane(textbook(0.01, 20).fit(D_X, D_Y)))
+    assert_allclose(full_coef(model), full_coef(textbook(0.01, 20).fit(D_X, D_Y)))
 
 
 @pytest.mark.parametrize("solver", ["auto", "batch", "sgd", "minibatch"])
@@ -374,8 +376,8 @@ def test_one_wild_target_does_not_end_a_quantile_descent(solver):
     X, y = synthetic(6_000, 2)
     y[5] = 99_999_999
     assert_allclose(
-        plane(QuantileRegression(0.9, solver=solver).fit(X, y)),
-        plane(QuantileRegression(0.9).fit(X, y)),
+        full_coef(QuantileRegression(0.9, solver=solver).fit(X, y)),
+        full_coef(QuantileRegression(0.9).fit(X, y)),
         atol=0.1,
     )
 
@@ -395,7 +397,7 @@ def test_a_quantile_of_a_constant(solver, smoothing, constant):
     model = QuantileRegression(0.9, solver=solver, smoothing=smoothing).fit(
         D_X, np.full(9, constant)
     )
-    assert_array_equal(plane(model), (constant, 0))
+    assert_array_equal(full_coef(model), (constant, 0))
 
 
 def test_a_bend_far_finer_than_the_residuals_is_no_fault():

@@ -93,8 +93,8 @@ def test_the_curve_is_that_of_a_fit_to_each_fold(shape, standardize, cv, block, 
     for k in 0, 8:
         total = weight = 0
         for train, test in cv.split(X):
-            own = X[train], y[train], weights[train], factors, path.alphas[k], standardize
-            intercept, coef = solved(*own)
+            training = X[train], y[train], weights[train], factors, path.alphas[k], standardize
+            intercept, coef = solved(*training)
             total += weights[test] @ (y[test] - intercept - X[test] @ coef) ** 2
             weight += weights[test].sum()
         assert path.validation_losses[k] == pytest.approx(total / weight, rel=2e-6)
@@ -117,7 +117,9 @@ def test_a_sparse_path(intercept):
     X, y, weights, factors = awkward(200, 400)
     X *= np.random.default_rng(0).random(X.shape) < 0.04
     options = {"l1_ratio": 0, "penalty_weights": factors, "fit_intercept": intercept, "alphas": 9}
-    found, expected = (gradfit.path(own, y, weights, **options) for own in (sparse.csr_array(X), X))
+    found, expected = (
+        gradfit.path(stored, y, weights, **options) for stored in (sparse.csr_array(X), X)
+    )
     assert_allclose(found.coefs, expected.coefs, atol=1e-8)
 
 
