@@ -24,14 +24,14 @@ from gradfit.design.terms.sources import Source
 from gradfit.losses.criterion import PINBALL
 from gradfit.rows import Rows
 from gradfit.runtime.arrays import Flags, Indices
+from gradfit.solvers.fit import Fitted
 from gradfit.solvers.linalg.redundancy import (
     NullSpace,
     basis_with_null,
     with_others_redundant,
 )
 from gradfit.solvers.quantile.exact import moved_quantile
-from gradfit.solvers.result import Solution
-from gradfit.solvers.solve import EXACT_TOLERANCE, Fitted
+from gradfit.solvers.result import EXACT_TOLERANCE, Solution
 from gradfit.text import listed, shown
 
 # Terms that are left out with a note on what takes their place. More would bury the summary.

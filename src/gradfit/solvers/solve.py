@@ -22,8 +22,7 @@ from gradfit.runtime.compiled.threads import serial_blas, serial_blas_for
 from gradfit.solvers.descent.descend import descend
 from gradfit.solvers.descent.driver import ROUGH_TOLERANCE, SMOOTH_TOLERANCE, tolerance
 from gradfit.solvers.descent.objective import Objective
-from gradfit.solvers.descent.pilot import complete_loss
-from gradfit.solvers.descent.sample import Sample
+from gradfit.solvers.descent.pilot import Sample, complete_loss
 from gradfit.solvers.descent.textbook import standardised, textbook_descent
 from gradfit.solvers.fit import Fit, Fitted, PenaltyPath
 from gradfit.solvers.least_squares import least_squares
@@ -273,15 +272,3 @@ def checked_start(start: Any, rows: Rows) -> Floats | None:
             "column."
         )
     return values[not rows.has_intercept :]
-
-
-# OLD NAMES
-fit_rows, fit_small = solve, solve_small
-
-
-def is_direct(spec: Spec) -> bool:
-    return spec.method is Method.DIRECT
-
-
-def as_fit(*arguments: Any) -> Fit:
-    return Fit.exact(*arguments)

@@ -19,7 +19,7 @@ from tests.shared_data import D_X, D_Y
 RAW = {"standardize": False}
 
 
-def plane(model):
+def full_coef(model):
     assert model.converged_
     return np.append(model.intercept_, model.coef_)
 
@@ -27,15 +27,17 @@ def plane(model):
 def test_nine_points():
     assert LinearRegression(alpha=29 / 3, **RAW).fit(D_X, D_Y).coef_ == 0
     assert LinearRegression(alpha=29 / 3 - 1e-9, **RAW).fit(D_X, D_Y).coef_ > 0
-    assert_allclose(plane(LinearRegression(alpha=3, **RAW).fit(D_X, D_Y)), (14 / 9, 1))
+    assert_allclose(full_coef(LinearRegression(alpha=3, **RAW).fit(D_X, D_Y)), (14 / 9, 1))
     assert gradfit.path(D_X, D_Y, **RAW).alphas[0] == pytest.approx(29 / 3)
-    assert_array_equal(plane(QuantileRegression(positive=True).fit(D_X, -D_Y)), (-6, 0))
+    assert_array_equal(full_coef(QuantileRegression(positive=True).fit(D_X, -D_Y)), (-6, 0))
 
 
 @pytest.mark.parametrize("kind", [LinearRegression, QuantileRegression])
 def test_a_row_with_no_weight_changes_nothing(kind):
     X, y, weights = np.vstack([D_X, 5]), np.append(D_Y, 1e6), [1] * 9 + [0]
-    assert_allclose(plane(kind(alpha=0.3).fit(X, y, weights)), plane(kind(alpha=0.3).fit(D_X, D_Y)))
+    assert_allclose(
+        full_coef(kind(alpha=0.3).fit(X, y, weights)), full_coef(kind(alpha=0.3).fit(D_X, D_Y))
+    )
 
 
 def test_more_columns_than_rows():
@@ -62,7 +64,7 @@ def test_scikit_learns_elastic_net(shape, options):
     weights, options = np.arange(len(y)) % 3, {"alpha": 0.15, "l1_ratio": 1} | options
     theirs = ElasticNet(tol=1e-13, max_iter=100_000, **options).fit(X, y, weights)
     ours = LinearRegression(**options, **RAW).fit(X, y, weights)
-    assert_allclose(plane(ours), np.append(theirs.intercept_, theirs.coef_), atol=1e-8)
+    assert_allclose(full_coef(ours), np.append(theirs.intercept_, theirs.coef_), atol=1e-8)
     assert_array_equal(ours.coef_ == 0, theirs.coef_ == 0)
 
 
@@ -82,13 +84,13 @@ def test_standardising_weights_and_units():
     X, y = few_signals(200, 6)
     factors, units = np.array([0, 1, 2, 0.5, 1, 1]), 10.0 ** np.array([-9, 0, 5, 2, -3, 9])
     model = LinearRegression(alpha=0.4, penalty_weights=factors).fit(X * units + 7 * units, y)
-    pulls = (
+    scores = (
         (X - X.mean(axis=0)).T @ (y - model.predict(X * units + 7 * units)) / 200 / X.std(axis=0)
     )
     used = model.coef_ != 0
     assert used[0]
-    assert_allclose(pulls[used], (0.4 * factors * np.sign(model.coef_))[used], atol=1e-10)
-    assert (abs(pulls[~used]) <= 0.4 * factors[~used]).all()
+    assert_allclose(scores[used], (0.4 * factors * np.sign(model.coef_))[used], atol=1e-10)
+    assert (abs(scores[~used]) <= 0.4 * factors[~used]).all()
 
 
 def test_positive_least_squares():
@@ -133,7 +135,7 @@ def test_collapsing_rows_changes_nothing(p, monkeypatch):
 def test_a_large_collapsed_set_leaves_exact_zeros():
     X, y = few_signals(20_000, 300)
     alpha = gradfit.path(X, y, quantile=0.5, alphas=1).alphas[0] / 100
-    sizes = abs(plane(QuantileRegression(alpha=alpha).fit(X, y)))
+    sizes = abs(full_coef(QuantileRegression(alpha=alpha).fit(X, y)))
     assert not sizes.all()
     assert sizes[sizes > 0].min() > 1e-9
 
@@ -174,10 +176,10 @@ def test_smooth_losses_meet_the_optimality_conditions(options, slope, shape):
     kind = QuantileRegression if "quantile" in options else LinearRegression
     model = kind(alpha=0.06, l1_ratio=0.8, tol=1e-11, **options, **RAW).fit(X, y)
     slopes, used = slope(y - model.predict(X)), model.coef_ != 0
-    pulls = X.T @ slopes / len(y) - 0.012 * model.coef_
+    scores = X.T @ slopes / len(y) - 0.012 * model.coef_
     assert abs(slopes.mean()) < 1e-9
-    assert_allclose(pulls[used], 0.048 * np.sign(model.coef_[used]), atol=1e-5)
-    assert abs(pulls[~used]).max() <= 0.048 + 1e-5
+    assert_allclose(scores[used], 0.048 * np.sign(model.coef_[used]), atol=1e-5)
+    assert abs(scores[~used]).max() <= 0.048 + 1e-5
 
 
 @pytest.mark.parametrize("solver", ["batch", "sgd", "minibatch"])

@@ -11,13 +11,12 @@ from benchmarks.inputs import few_signals
 from gradfit import DataError, LinearRegression
 from gradfit.solvers.linalg import tiled
 from gradfit.solvers.linalg.shifted import Shifted
-from gradfit.solvers.path import gram, ridge, row_ridge
+from gradfit.solvers.path import gram, ridge
 
 
 @pytest.fixture(autouse=True)
 def small_is_large(monkeypatch):
-    for module in ridge, row_ridge:
-        monkeypatch.setattr(module, "ROUGH_SIZE", 100)
+    monkeypatch.setattr(ridge, "ROUGH_SIZE", 100)
     monkeypatch.setattr(gram, "PATH_COLUMNS", 200)
     monkeypatch.setattr(tiled, "TILE", 64)
 
@@ -83,7 +82,7 @@ def test_what_single_precision_cannot_hold(shape, standardize, hard):
     ("cv", "block"), [(KFold(4), 10**7), (TimeSeriesSplit(2), 50_000)], ids=["held", "in blocks"]
 )
 def test_the_curve_is_that_of_a_fit_to_each_fold(shape, standardize, cv, block, monkeypatch):
-    for module in tiled, row_ridge:
+    for module in tiled, ridge:
         monkeypatch.setattr(module, "BLOCK_VALUES", block)
     X, y, weights, factors = awkward(*shape)
     X[:60] *= 3

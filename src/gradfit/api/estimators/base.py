@@ -25,7 +25,7 @@ from gradfit.rows import RawRows, Rows, as_dense
 from gradfit.runtime.arrays import Floats, on_host
 from gradfit.runtime.blocks.collections import example_of, in_memory, is_dask, lazily
 from gradfit.solvers.fit import Fitted
-from gradfit.solvers.online import new_stream
+from gradfit.solvers.online.streams import new_stream
 from gradfit.solvers.path.folds import among_weighted
 from gradfit.solvers.solve import solve, solve_small
 
@@ -175,7 +175,7 @@ class LinearModel(RegressorMixin, ArrayReader):
 
     def _keep(self, fitted: Fitted, spec: Spec, n: int, weight: float) -> Self:
         """Take on a fit, and the stream with which `partial_fit` would go on from it."""
-        self._stream = new_stream(spec).after(fitted, n, weight, spec)
+        self._stream = new_stream(spec, fitted, n, weight)
         return self._set_attributes(fitted)
 
     def _set_attributes(self, fitted: Fitted) -> Self:

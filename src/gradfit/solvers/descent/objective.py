@@ -15,7 +15,7 @@ from gradfit.losses.families import CUSTOM, SQUARED, UNIFORM
 from gradfit.losses.function import LossFunction
 from gradfit.rows import Evaluation, Rows, centre_coef
 from gradfit.runtime.arrays import Floats
-from gradfit.solvers.descent.sample import Sample
+from gradfit.solvers.descent.pilot import Sample
 from gradfit.solvers.linalg.basis import find_basis
 from gradfit.solvers.problem import Optimum, PenalisedProblem
 

@@ -17,7 +17,7 @@ from gradfit.runtime.progress import progress_bar
 from gradfit.solvers.fit import PenaltyPath
 from gradfit.solvers.path.folds import Folds
 from gradfit.solvers.path.gram import Grams, evaluate_gram
-from gradfit.solvers.path.row_ridge import RowRidge
+from gradfit.solvers.path.ridge import RowRidge
 from gradfit.solvers.path.solver import PathSolver
 from gradfit.solvers.problem import FEW_COLUMNS, Optimum
 from gradfit.solvers.quantile.outliers import comparable_losses
@@ -44,11 +44,8 @@ class Choice(NamedTuple):
     optimum: Optimum | None = None
 
 
-class _Score(NamedTuple):
-    losses: Floats  # A fold's test rows have a mean loss at each strength.
-    weight: float
-
-
+# A fold's score is its test rows' mean loss at each strength, and their weight.
+type _Score = tuple[Floats, float]
 type _Scorer = Callable[[list[float]], _Score]
 
 
@@ -136,9 +133,7 @@ class _Validation:
                 grams.tests[k],
                 whole.for_fold(self._rows, tol, grams.training(k)),
             )
-            return lambda alphas: _Score(
-                evaluate_gram(gram, solver.coefs(alphas))[0] / weight, weight
-            )
+            return lambda alphas: (evaluate_gram(gram, solver.coefs(alphas))[0] / weight, weight)
         train, test = self._folds[k].training(self._rows), self._folds[k].testing(self._rows)
         solver = whole.for_fold(train, tol, grams.mean_of(train))
         products = whole.row_products
@@ -148,6 +143,6 @@ class _Validation:
             losses = ridge.losses(test, alphas, tol) if ridge and min(alphas) > 0 else None
             if losses is None:
                 losses = comparable_losses(test, criterion, solver.coefs(alphas))
-            return _Score(losses, test.total_weight)
+            return losses, test.total_weight
 
         return score

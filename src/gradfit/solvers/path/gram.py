@@ -1,14 +1,16 @@
-"""Penalised least squares from the Gram matrix of all the columns.
+"""Penalised least squares along a path, from a Gram matrix of all the columns or of a working set.
 
-One pass then serves a whole path. It serves all the folds too, since the Gram matrices of their
-test rows add up to the whole one, and that of a fold's training rows is a difference.
+With the whole matrix, one pass serves the path. It serves all the folds too, since the matrices of
+their test rows add up to the whole one, and that of a fold's training rows is a difference.
+
+Otherwise the matrix grows with the working set, and one pass over all the columns checks several
+strengths at once. Either way, the solution at one strength starts the next.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from operator import methodcaller
-from typing import NamedTuple
 
 import numpy as np
 lazy from scipy.sparse import csc_array
@@ -19,14 +21,21 @@ from gradfit.options import PenaltyOptions
 from gradfit.penalty import Penalty
 from gradfit.rows import ColumnStats, Rows, as_dense
 from gradfit.runtime.arrays import Floats, Indices
-from gradfit.runtime.compiled.threads import serial_blas
+from gradfit.runtime.compiled.threads import map_tasks, serial_blas
 from gradfit.solvers.linalg.basis import UNRESOLVED
 from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.linalg.coordinates import Coordinates
 from gradfit.solvers.linalg.quadratic import Quadratic
-from gradfit.solvers.linalg.tiled import tiled_gram
+from gradfit.solvers.linalg.tiled import WORTH_SHARING, add_products, tiled_gram
 from gradfit.solvers.path.folds import Folds, covers_each_row_once
-from gradfit.solvers.problem import COORDINATE_COLUMNS, FEW_COLUMNS, GRAM_COLUMNS, PenalisedProblem
+from gradfit.solvers.problem import (
+    COORDINATE_COLUMNS,
+    FEW_COLUMNS,
+    GRAM_COLUMNS,
+    JOINING,
+    Optimum,
+    PenalisedProblem,
+)
 
 # A path takes the whole Gram matrix up to this many columns, and its folds up to the second.
 PATH_COLUMNS, WHOLE_COLUMNS = 1000, 3000
@@ -45,11 +54,18 @@ TIE_BREAK = 1e-11
 
 # A Gram matrix has the products of the centred columns, with y last.
 type Gram = Floats | csc_array
-
-
-class _TestGram(NamedTuple):
-    sums: Gram
-    weight: float
+# One pass checks this many strengths. More need a larger working set to look that far ahead.
+CHECKED_TOGETHER = 8
+# A column joins ahead of need once its gradient is this share of its penalty.
+LOOKAHEAD_SHARE = 0.85
+# A gradient that is this share of its penalty shows that the column is missing from the optimum.
+VIOLATING_SHARE = 1 + 1e-13
+# A working set that is on its way to this share of the columns takes them all at once.
+MOST_OF_THE_COLUMNS = 0.4
+# Up to this many rows, the working set's columns are held, so that each product is computed once.
+HELD_ROWS = 10_000
+# One product takes this many held columns. More run a little faster, and share out worse.
+HELD_TOGETHER = 128
 
 
 class Grams:
@@ -67,7 +83,7 @@ class Grams:
         is_squared = criterion.family is SQUARED
         self._sums_of = _gram_routine(rows, penalty, for_path, bool(folds)) if is_squared else None
         self.whole: Gram | None = None
-        self.tests: list[_TestGram] = []
+        self.tests: list[tuple[Gram, float]] = []  # Each fold's test rows have sums and a weight.
         self.tests_add_up = False
         if self._sums_of:
             with serial_blas() if self._sums_of is tiled_gram else nullcontext():
@@ -81,7 +97,7 @@ class Grams:
             return sums_of(rows)
         tests = [fold.testing(rows) for fold in folds]
         sums = list(rows.scheduler.together([partial(sums_of, test) for test in tests]))
-        self.tests = [_TestGram(sums[k], test.total_weight) for k, test in enumerate(tests)]
+        self.tests = [(sums[k], test.total_weight) for k, test in enumerate(tests)]
         self.tests_add_up = covers_each_row_once(folds, rows.n)
         return sum(sums) if self.tests_add_up else sums_of(rows)
 
@@ -95,9 +111,9 @@ class Grams:
         if fold.is_split and self.whole is not None:
             gram = self.whole * rows.total_weight
             least = LEAST_SHARE * gram.diagonal()
-            gram -= tests[k].sums
+            gram -= tests[k][0]
             if (gram.diagonal() >= least).all():
-                gram /= rows.total_weight - tests[k].weight
+                gram /= rows.total_weight - tests[k][1]
                 return gram
             if self.tests_add_up:
                 sums, weights = zip(*tests[:k], *tests[k + 1 :], strict=True)
@@ -146,10 +162,10 @@ def coefs_from_gram(
         return _by_coordinate_descent(problem, gram, alphas, tol)
     columns = np.flatnonzero(problem.usable)
     quadratic = Quadratic(2 * gram[np.ix_(columns, columns)], np.zeros(len(columns)))
-    return minima(problem, columns, quadratic, 2 * gram[columns, -1], alphas)
+    return _minima(problem, columns, quadratic, 2 * gram[columns, -1], alphas)
 
 
-def minima(
+def _minima(
     problem: PenalisedProblem,
     columns: Indices,
     quadratic: Quadratic,
@@ -196,3 +212,86 @@ def _by_coordinate_descent(
             break
         coefs[k, columns] = coef
     return coefs
+
+
+def working_set_path(problem: PenalisedProblem, alphas: Sequence[float]) -> Iterator[Optimum]:
+    """Yield the optimum at each strength, and end early if the working set grows too large."""
+    working, new, done = _WorkingSet(problem), problem.first_columns(), 0
+    while done < len(alphas) and len(working.columns) + len(new) <= problem.max_gram_columns:
+        working.add(new)
+        columns, batch = working.columns, alphas[done : done + CHECKED_TOGETHER]
+        coefs = _minima(problem, columns, working.quadratic, working.neg_gradient, batch)
+        losses, neg_gradients = problem.rows.evaluate_many(problem.criterion, coefs, True)
+        for alpha, coef, loss, neg_gradient in zip(
+            batch, coefs, losses, neg_gradients, strict=True
+        ):
+            penalty = problem.unit.times(alpha)
+            if len(problem.joining(penalty, neg_gradient, columns, VIOLATING_SHARE)):
+                break
+            yield problem.with_gap(penalty, coef, float(loss), neg_gradient)
+            done += 1
+        # A gradient mostly shrinks along with the strength, so its present share of it will hold.
+        weakest = problem.unit.times(batch[-1])
+        new = problem.joining(weakest, neg_gradients[-1], columns, LOOKAHEAD_SHARE)
+        new = np.union1d(new, problem.joining(penalty, neg_gradient, columns, 1.0))
+        if done < len(alphas) and _needs_most(problem, penalty, neg_gradient, columns):
+            new = np.setdiff1d(np.flatnonzero(problem.usable), columns)
+
+
+def _needs_most(
+    problem: PenalisedProblem, penalty: Penalty, neg_gradient: Floats, columns: Indices
+) -> bool:
+    """Whether so many columns are still to join that one Gram matrix of all is the quicker way."""
+    rows = problem.rows
+    most = min(WHOLE_COLUMNS, rows.n, problem.max_gram_columns)
+    if not (rows.traits.in_memory and rows.width <= most and len(columns) >= JOINING):
+        return False
+    wanted = (penalty.strength(neg_gradient) > penalty.absolute) & problem.usable
+    wanted[columns] = True
+    return bool(wanted.mean() > MOST_OF_THE_COLUMNS)
+
+
+class _WorkingSet:
+    """Some columns in the order that they joined, with the quadratic of the loss on them."""
+
+    def __init__(self, problem: PenalisedProblem) -> None:
+        self._problem, self._hessian = problem, np.empty((0, 0))
+        self._held: list[Floats] = []
+        self.columns, self.neg_gradient = np.empty(0, np.int64), np.empty(0)
+        self.quadratic = Quadratic(self._hessian, np.empty(0))
+
+    def add(self, new: Indices) -> None:
+        if not len(new):
+            return
+        problem, rows, self.columns = (
+            self._problem,
+            self._problem.rows,
+            np.append(self.columns, new),
+        )
+        is_whole = len(self.columns) == problem.usable.sum()
+        if rows.traits.dense_is_costly or rows.n > HELD_ROWS or is_whole:
+            order = np.argsort(self.columns)
+            gram, places = problem.rows_of(self.columns[order]).gram(), np.argsort(order)
+            gram *= 2 / rows.total_weight
+            self._hessian, self.neg_gradient = gram[np.ix_(places, places)], gram[places, -1]
+        else:
+            self._add_products(new)
+        self.quadratic.grow(self._hessian, len(self.columns))
+
+    def _add_products(self, new: Indices) -> None:
+        """Compute only the new columns' products, with one another and with the held columns."""
+        rows, size, old = self._problem.rows, len(self.columns), len(self.columns) - len(new)
+        X, y, weights = self._problem.dense_columns(new)
+        roots = np.sqrt(2 * weights / rows.total_weight)
+        if size > len(self._hessian):
+            capacity = min(max(2 * size, 512), rows.width, self._problem.max_gram_columns)
+            smaller, self._hessian = self._hessian, np.zeros((capacity, capacity))
+            self._hessian[:old, :old] = smaller[:old, :old]
+        added, held = X * roots[:, None], self._held
+        add_products(added.T, self._hessian[old:size, old:size], rows.n_jobs)
+        if old:
+            n_jobs = rows.n_jobs if old * added.size > WORTH_SHARING else 1
+            cross = np.vstack(map_tasks(lambda k: held[k].T @ added, len(held), n_jobs))
+            self._hessian[:old, old:size], self._hessian[old:size, :old] = cross, cross.T
+        held += np.array_split(added, -(-len(new) // HELD_TOGETHER), axis=1)
+        self.neg_gradient = np.append(self.neg_gradient, (y * roots) @ added)

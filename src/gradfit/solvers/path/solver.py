@@ -19,15 +19,18 @@ from gradfit.runtime.compiled.threads import serial_blas_for
 from gradfit.runtime.progress import progress_bar
 from gradfit.solvers.descent.driver import ROUGH_TOLERANCE, SMOOTH_TOLERANCE
 from gradfit.solvers.descent.objective import Objective
-from gradfit.solvers.descent.pilot import complete_penalised_loss
+from gradfit.solvers.descent.pilot import Sample, complete_penalised_loss
 from gradfit.solvers.descent.proximal import typical_curvature
 from gradfit.solvers.descent.proximal_newton import ProximalNewton
-from gradfit.solvers.descent.sample import Sample
 from gradfit.solvers.fit import PenaltyPath
-from gradfit.solvers.path.gram import Gram, coefs_from_gram, column_stats, evaluate_gram
-from gradfit.solvers.path.ridge import ColumnRidge, ridge_by_refinement
-from gradfit.solvers.path.row_ridge import RowProducts, RowRidge
-from gradfit.solvers.path.working_set import working_set_path
+from gradfit.solvers.path.gram import (
+    Gram,
+    coefs_from_gram,
+    column_stats,
+    evaluate_gram,
+    working_set_path,
+)
+from gradfit.solvers.path.ridge import ColumnRidge, RowProducts, RowRidge, ridge_by_refinement
 from gradfit.solvers.problem import Optimum, PenalisedProblem
 from gradfit.solvers.quantile.exact import exact_quantiles
 from gradfit.solvers.result import EXACT_TOLERANCE
@@ -79,10 +82,9 @@ class PathSolver:
         criterion, shape = self.problem.criterion, self.problem.shape
         return PathSolver(rows, criterion, shape, tol, self._seed, gram, is_fold=True)
 
-    def objective(self, alpha: float, rows: Rows | None = None) -> Objective:
-        """Return what a descent minimises. `rows` may be the same rows with other centres."""
-        problem = self.problem
-        return Objective(rows or problem.rows, problem.criterion, self._targets, problem, alpha)
+    def objective(self, alpha: float, rows: Rows) -> Objective:
+        """Return what a descent minimises on the problem's rows, which may have other centres."""
+        return Objective(rows, self.problem.criterion, self._targets, self.problem, alpha)
 
     @cached_property
     def _targets(self) -> Sample:
@@ -113,7 +115,7 @@ class PathSolver:
             last = first * (TALL_END if rows.n >= rows.width else WIDE_END)
         if problem.shape.l1_ratio < 1 and penalised.any():
             # The squared part has other units, and must end weak whatever those of y are.
-            curvature = typical_curvature(problem.criterion, self.objective(0.0).spread)
+            curvature = typical_curvature(problem.criterion, self.objective(0.0, rows).spread)
             balanced = curvature * problem.spreads[penalised] ** 2 / unit.squared[penalised]
             first = first or RIDGE_START * float(balanced.max())
             last = min(last or math.inf, RIDGE_END * float(np.median(balanced)))
@@ -143,9 +145,9 @@ class PathSolver:
         return self._from_gram(self.problem, self._gram, alphas)
 
     def _optima(self, problem: PenalisedProblem, alphas: Sequence[float]) -> Iterator[Optimum]:
-        family = problem.criterion.family
+        rows, criterion, family = problem.rows, problem.criterion, problem.criterion.family
         if not problem.y_size and family.least_at_zero:  # Every centred y is zero.
-            zero = np.zeros(problem.rows.width)
+            zero = np.zeros(rows.width)
             yield from (Optimum(zero, 0.0, 0.0, 0.0, zero) for _ in alphas)
             return
         if family is PINBALL:
@@ -157,16 +159,14 @@ class PathSolver:
         for alpha in alphas:
             optimum = next(direct, None)
             if optimum is None or optimum.gap > self.tol:
-                objective = Objective(
-                    problem.rows, problem.criterion, self._targets, problem, alpha
-                )
+                objective = Objective(rows, criterion, self._targets, problem, alpha)
                 newton = newton or ProximalNewton(objective, self.tol)
                 optimum = newton.minimise(objective, optimum.coef if optimum else start)
             start = optimum.coef
             yield optimum
 
     def _quantile(self, problem: PenalisedProblem, alphas: Sequence[float]) -> Iterator[Optimum]:
-        """The absolute loss is a multiple of the pinball loss, so the penalty is scaled too."""
+        """Solve exactly. The absolute loss is twice a pinball loss, so its penalty is halved."""
         levels, factor, fit = [problem.criterion.quantile], problem.criterion.factor, None
         for alpha in alphas:
             penalty = problem.unit.times(alpha / factor)
