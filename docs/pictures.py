@@ -22,7 +22,7 @@ def draw_losses(name, criteria, reach):
     residuals = np.linspace(-reach, reach, 800)
     for label, criterion in criteria.items():
         left.plot(residuals, criterion.values(residuals), label=label)
-        right.plot(residuals, criterion.slopes(residuals))
+        right.plot(residuals, criterion.derivatives(residuals))
     for ax, what in (left, "loss"), (right, "derivative"):
         ax.set(xlabel="residual", ylabel=what)
         ax.spines[["top", "right"]].set_visible(False)

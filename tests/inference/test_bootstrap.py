@@ -5,8 +5,8 @@ from scipy.optimize import linprog
 
 import gradfit
 from benchmarks.inputs import synthetic
-from gradfit.inference.covariance import band_bootstrap
-from gradfit.inference.covariance.multipliers import EXPONENTIAL, MAMMEN
+from gradfit.inference.covariance import bootstrap
+from gradfit.inference.covariance.bootstrap import EXPONENTIAL, MAMMEN
 from gradfit.inference.kernels.sums import multipliers
 
 
@@ -26,7 +26,7 @@ def test_the_multipliers():
 @pytest.mark.parametrize("reach", [4.5, 1.5])
 @pytest.mark.parametrize("spread", [1, 1e-4])
 def test_draws_from_the_near_rows_are_whole_fits(reach, spread, monkeypatch):
-    monkeypatch.setattr(band_bootstrap, "REACH", reach)
+    monkeypatch.setattr(bootstrap, "REACH", reach)
     X, y = synthetic(20_000, 4)
     X[:, 1] = X[:, 0] + spread * X[:, 1]
     weights = np.arange(len(y)) % 3 + 1.0

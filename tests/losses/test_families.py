@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from gradfit.losses.families import LOSSES, SMOOTHINGS
-from gradfit.losses.function import LossFunction
+from gradfit.losses.function import LossFunction, choose_loss
 
 RESIDUALS = np.linspace(-5, 5, 1001)
 
 
-@pytest.fixture(params=(LOSSES | SMOOTHINGS).values(), ids=repr)
+@pytest.fixture(params=(LOSSES | SMOOTHINGS).values(), ids=lambda family: family.name)
 def loss(request):
     return LossFunction(request.param, 0.3, 0.7 if request.param.automatic_width else 0.0)
 
@@ -37,3 +37,11 @@ def test_a_smoothed_loss_is_convex_and_keeps_its_tails(loss):
 
 def test_a_family_keeps_its_identity_on_a_worker(loss):
     assert pickle.loads(pickle.dumps(loss)).family is loss.family
+
+
+@pytest.mark.parametrize("name", LOSSES | SMOOTHINGS)
+def test_a_saved_name_gives_the_same_loss(name):
+    quantile, smoothing = (0.3, name) if name in SMOOTHINGS else (None, None)
+    loss = choose_loss(name, quantile, smoothing, 0.7, 0.7)
+    assert loss.name == name
+    assert LossFunction.named(name, quantile, loss.width) == loss

@@ -133,7 +133,7 @@ def test_a_large_lasso_takes_little_memory():
 def test_a_table_with_many_levels_is_sparse_and_gives_the_same_model(options, monkeypatch):
     table = many_levels(6000, 140).assign(flag=np.arange(6000) % 3 == 0)
     formula = "y ~ level + poly(a, 2) * flag + b"
-    monkeypatch.setattr("gradfit.inference.covariance.newey_west.WINDOW_PLACES", 20_000)
+    monkeypatch.setattr("gradfit.inference.covariance.least_squares.WINDOW_PLACES", 20_000)
     found = gradfit.fit(table, formula, **options)
     assert found.result.recipe.is_sparse
     interval = found.predict_interval(table[:50], kind="confidence")

@@ -25,7 +25,6 @@ from gradfit.inference.records import Calibration, Inference
 from gradfit.options import Method, Spec
 from gradfit.results.coverage import Coverage, IntervalScore, interval_tally
 from gradfit.results.result import (
-    LossName,
     PenaltySettings,
     Result,
     SolverName,
@@ -70,7 +69,7 @@ def assemble(
     return Result(
         version=__version__,
         target=recipe.target.text if recipe.target else "y",
-        loss=_loss_name(spec),
+        loss=fitted.fits[0].criterion.name,
         solver=_solver_name(spec),
         terms=terms,
         redundant=list(compress(terms, unused)),
@@ -92,13 +91,6 @@ def assemble(
     )
 
 
-def _loss_name(spec: Spec) -> LossName:
-    model = spec.model
-    if model.quantile is not None:
-        return cast(LossName, model.smoothing or "pinball")
-    return cast(LossName, model.loss if isinstance(model.loss, str) else "custom")
-
-
 def _solver_name(spec: Spec) -> SolverName:
     if spec.method is Method.DIRECT:
         return "direct"
@@ -109,7 +101,7 @@ def _solver_name(spec: Spec) -> SolverName:
 def _recorded(fit: Fit, terms: list[str], is_direct: bool) -> Fit:
     """Leave out what no file holds, so that a fresh model and a loaded one are alike."""
     if fit.criterion.user_loss is not None:
-        fit = replace(fit, criterion=replace(fit.criterion, user_loss=None, user=None))
+        fit = replace(fit, criterion=replace(fit.criterion, user_loss=None))
     if not is_direct:
         return fit.named(terms)
     history = History.unrecorded(fit.loss, fit.intercept, fit.coef, terms)

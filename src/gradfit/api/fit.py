@@ -16,8 +16,7 @@ from gradfit.api.request import Request, open_request
 from gradfit.design.account import TEST, TRAIN
 from gradfit.design.prepare import prepare
 from gradfit.errors import DataError, InferenceWarning, interruptible, warn
-from gradfit.inference.infer import infer
-from gradfit.inference.look_ahead import looking_ahead
+from gradfit.inference.infer import infer, looking_ahead
 from gradfit.inference.restrictions import places_of
 from gradfit.options import ErrorOptions, Method, PenaltyOptions, ReadingOptions, Spec
 from gradfit.options.docstrings import documented

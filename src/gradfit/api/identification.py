@@ -21,7 +21,7 @@ import numpy as np
 from gradfit.design.terms.factors import Flag
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Source
-from gradfit.losses.criterion import PINBALL
+from gradfit.losses.families import PINBALL
 from gradfit.rows import Rows
 from gradfit.runtime.arrays import Flags, Indices
 from gradfit.solvers.fit import Fitted
@@ -79,7 +79,7 @@ def identified(
     basis, fits, tol = moved[0], [], tol or EXACT_TOLERANCE
     for fit, old, plane, drift in zip(fitted.fits, planes, *moved[1:], strict=True):
         criterion = fit.criterion
-        if fitted.basis and criterion.kind == PINBALL and (plane != old).any():
+        if fitted.basis and criterion.family is PINBALL and (plane != old).any():
             before = Solution(old, fit.loss / criterion.factor, fit.gap)
             after = moved_quantile(rows, basis, criterion.quantile, before, plane, drift, tol)
             if fit.converged and after.gap > tol:

@@ -13,13 +13,6 @@ from gradfit.text import counted
 
 # This many redundant terms get a line each, and the rest are counted.
 MOST_REDUNDANT = 20
-_LOSSES = {
-    "squared": "Least squares",
-    "absolute": "Least absolute deviations",
-    "huber": "Huber regression",
-    "custom": "Regression by a custom loss",
-    "pinball": "Quantile regression",
-}
 
 
 def result_sections(result: Result, columns: list[FitColumn], detail: bool) -> list[Section]:
@@ -33,8 +26,7 @@ def result_sections(result: Result, columns: list[FitColumn], detail: bool) -> l
 
 
 def title(result: Result) -> str:
-    method = _LOSSES.get(result.loss, f"Quantile regression with {result.loss} smoothing")
-    return f"{method} of {result.target}"
+    return f"{result.fits[0].criterion.title} of {result.target}"
 
 
 def row_lines(data: Account, groups: int | None = None) -> list[str]:
@@ -116,7 +108,7 @@ def _convergence(result: Result) -> Section:
     direct, widths = result.solver == "direct", any(fit.criterion.width for fit in result.fits)
     header = ["fit", "result", "mean loss"]
     header += ["gap", "passes"] if direct else ["gap estimate", "epochs"]
-    header += ["threshold" if result.loss == "huber" else "bandwidth"] * widths
+    header += [result.fits[0].criterion.family.width_name] * widths
     header += ["alpha", "slopes not zero"] if result.penalty else []
     rows = [
         [

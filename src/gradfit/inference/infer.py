@@ -1,26 +1,29 @@
 """From fits to their standard errors, and the other numbers of a regression table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import numpy as np
 
 from gradfit.errors import InferenceWarning, warn
-from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.inference.covariance.fitted_rows import FittedRows, with_squared_weights
 from gradfit.inference.covariance.least_squares import least_squares_covariance
-from gradfit.inference.covariance.powell import powell_densities
+from gradfit.inference.covariance.powell import first_query, powell_densities
 from gradfit.inference.covariance.quantile import quantile_covariance
-from gradfit.inference.covariance.result import Covariance, Covariances
-from gradfit.inference.r_squared import r_squared
+from gradfit.inference.covariance.sandwich import Covariance, Covariances
+from gradfit.inference.r_squared import null_losses, r_squared, reported_losses
 from gradfit.inference.records import FitErrors, Inference
-from gradfit.losses.families import SQUARED
-from gradfit.options import Spec
-from gradfit.rows import Rows, cluster_count
+from gradfit.losses.families import PINBALL, SQUARED
+from gradfit.losses.function import pinball_loss
+from gradfit.options import Method, Spec
+from gradfit.rows import BandQuery, DualCheck, Rows, cluster_count, uncentre_coef
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.fit import Fit, Fitted
 from gradfit.solvers.least_squares import least_squares
 from gradfit.solvers.linalg.basis import find_basis
 from gradfit.solvers.linalg.redundancy import wide_basis
-from gradfit.solvers.result import EXACT_TOLERANCE
+from gradfit.solvers.result import EXACT_TOLERANCE, Solution
 from gradfit.text import counted, listed
 lazy from gradfit.inference.covariance.bootstrap import bootstrap
 lazy from gradfit.inference.covariance.huber import huber_covariance
@@ -37,12 +40,12 @@ PENALISED = (
 
 
 def infer(
-    rows: Rows, fitted: Fitted, spec: Spec, names: list[str], null_losses: Callable[[], Floats]
+    rows: Rows, fitted: Fitted, spec: Spec, names: list[str], nulls: Callable[[], Floats]
 ) -> Inference:
-    """`names` includes the intercept's, and `null_losses` comes from `looking_ahead`."""
+    """`names` includes the intercept's, and `nulls` comes from `looking_ahead`."""
     se, fits, clusters = str(spec.errors.se), fitted.fits, cluster_count(rows)
     if spec.penalty.is_active:
-        shares = r_squared(rows, fits, null_losses())
+        shares = r_squared(rows, fits, nulls())
         errors = [FitErrors(np.full(len(names), np.nan), None, r2, [PENALISED]) for r2 in shares]
         return Inference(se, "none", 1, errors, clusters)
     basis = fitted.basis or (
@@ -53,7 +56,7 @@ def infer(
         found = Covariances([Covariance(None, [obstacle]) for _ in fits], "none", max(data.df, 1))
     else:
         found = _covariances(data, spec)
-    shares = r_squared(rows, fits, null_losses())
+    shares = r_squared(rows, fits, nulls())
     errors = [_fit_errors(data, fits[k], found.fits[k], r2, names) for k, r2 in enumerate(shares)]
     mean_coef = variance = None
     if len(fits) > 1 and data.df > 0:
@@ -133,3 +136,30 @@ def _fit_errors(
     errors = np.where(withheld, np.nan, np.linalg.norm(covariance.root, axis=1))
     # A loaded model's root is contiguous, and another layout could round differently.
     return FitErrors(errors, np.ascontiguousarray(covariance.root), r2, notes)
+
+
+@contextmanager
+def looking_ahead(rows: Rows, spec: Spec) -> Iterator[Callable[[], Floats]]:
+    """Call `solve` and then `infer` inside this, which yields the `nulls` for `infer`.
+
+    On a disk or a cluster, three sums then join the solver's passes: the null loss behind R²,
+    X'W²X, and the band for Powell's density. Each would otherwise take a pass.
+    """
+    losses, scheduler = reported_losses(spec.model), rows.scheduler
+    exact = spec.method is Method.DIRECT and losses[0].family is PINBALL
+    exact &= not spec.penalty.is_active
+    with ExitStack() as stack:
+        if exact and rows.traits.pass_is_costly and rows.n > rows.width:
+            stack.enter_context(scheduler.prefetching(partial(_density_query, rows, spec)))
+            # The rows remember this Gram matrix, so its result need not be passed on.
+            stack.enter_context(scheduler.alongside(with_squared_weights(rows).gram))
+        compute = partial(null_losses, rows, losses, spec.run.seed)
+        yield stack.enter_context(scheduler.alongside(compute))
+
+
+def _density_query(rows: Rows, spec: Spec, check: DualCheck) -> BandQuery | None:
+    """Return the band that `infer` will ask for, if the solution under check proves optimal."""
+    solution = Solution(uncentre_coef(rows, check.coef), 0.0, 0.0)
+    fit = Fit.exact(solution, rows, check.quantile, pinball_loss(check.quantile), 0.0)
+    data = FittedRows(rows, find_basis(rows), [fit], spec.run.seed)
+    return first_query(data, spec.errors.se_bandwidth)

@@ -1,14 +1,22 @@
 """R², and for the pinball loss the pseudo R² of Koenker and Machado (1999)."""
 
+from functools import partial
+
 import numpy as np
 
-from gradfit.inference.constant_quantile import least_pinball_losses
+from gradfit.inference.kernels.sums import binned
 from gradfit.losses.families import PINBALL, SQUARED
 from gradfit.losses.function import ABSOLUTE_LOSS, SQUARED_LOSS, LossFunction, pinball_loss
 from gradfit.options import ModelOptions
-from gradfit.rows import Rows, mean_loss, target_only
-from gradfit.runtime.arrays import Floats
+from gradfit.rows import Rows, Subset, mean_loss, sum_over_blocks, target_only
+from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.fit import Fit
+
+# This many rows place the first edges, which reach this many standard errors to each side.
+SAMPLE, REACH = 6000, 5.0
+# A pass has this many edges, and at least this many for each level. The error falls as the square.
+EDGES, LEAST_EDGES = 1024, 32
+TOLERANCE, MOST_PASSES = 1e-8, 20
 
 
 def reported_losses(model: ModelOptions) -> list[LossFunction]:
@@ -46,3 +54,71 @@ def r_squared(rows: Rows, fits: list[Fit], nulls: Floats) -> list[float | None]:
         is_null = share and rows.width == rows.has_intercept and abs(share) < 1e-7
         shares.append(0.0 if is_null else share)
     return shares
+
+
+def least_pinball_losses(bare: Rows, levels: Floats, seed: int) -> Floats:
+    """Return the least loss at each level, for rows whose only column is the intercept.
+
+    The weight and the sum of y between some edges give the loss at each edge exactly. If a level
+    falls on an edge, as in a mass of ties, that is the least. Otherwise it is a little above the
+    loss with its bin's rows all at their mean. This takes far fewer passes than the solver.
+    """
+    sample, losses = bare.sample(SAMPLE, seed, reuse=True), np.empty(len(levels))
+    if len(sample) == bare.n:
+        residuals = sample.y - _quantiles(sample, levels)[:, None]
+        return residuals * (levels[:, None] - (residuals < 0)) @ sample.weights / bare.total_weight
+    pending, edges = np.arange(len(levels)), _first_edges(sample, levels)
+    for _ in range(MOST_PASSES):
+        bins = sum_over_blocks(bare, partial(_bins, edges))
+        upper, lower, ends = _bounds(bins / bare.total_weight, edges, levels[pending])
+        losses[pending], unsure = (upper + lower) / 2, upper - lower > TOLERANCE * upper
+        if not len(pending := pending[unsure]):
+            break
+        edges = np.unique(_between(*ends[:, unsure]))
+    return losses
+
+
+def _bins(edges: Floats, block: Subset) -> Floats:
+    return np.asarray(binned(block.table, edges))
+
+
+def _quantiles(sample: Subset, levels: Floats) -> Floats:
+    order = np.argsort(sample.y)
+    shares = np.cumsum(sample.weights[order])
+    return sample.y[order[np.minimum(shares.searchsorted(levels * shares[-1]), len(order) - 1)]]
+
+
+def _first_edges(sample: Subset, levels: Floats) -> Floats:
+    reach = REACH * np.sqrt(levels * (1 - levels) / len(sample)) + 1 / len(sample)
+    values = _quantiles(sample, np.linspace(levels - reach, levels + reach, 11))
+    return np.union1d(values, _between(values[0], values[-1]))
+
+
+def _between(lows: Floats, highs: Floats) -> Floats:
+    return np.linspace(lows, highs, max(EDGES // len(lows), LEAST_EDGES))
+
+
+def _bounds(bins: Floats, edges: Floats, levels: Floats) -> tuple[Floats, Floats, Floats]:
+    """Bound each least loss from above and below, and give the ends of the bin that holds it."""
+    shares, sums = np.cumsum(bins, axis=0).T
+
+    def loss(at: Floats, last: Indices) -> Floats:
+        """Evaluate the constant `at`, where the bins up to `last` are at or under it."""
+        return levels * (sums[-1] - shares[-1] * at) + shares[last] * at - sums[last]
+
+    quantile_bin = np.minimum(shares.searchsorted(levels * shares[-1]), len(shares) - 1)
+    below, above = (
+        np.maximum((quantile_bin - 1) // 2, 0),
+        np.minimum(quantile_bin // 2, len(edges) - 1),
+    )
+    upper = np.minimum(*(loss(edges[k], 2 * k + 1) for k in (below, above)))
+    weight, mean = bins[quantile_bin, 0], bins[quantile_bin, 1] / bins[quantile_bin, 0]
+    # Beyond the last edge, Markov's inequality limits how far out the level can be.
+    low = np.where(quantile_bin == 0, edges[0] + (mean - edges[0]) * weight / levels, edges[below])
+    high = edges[-1] + (mean - edges[-1]) * weight / (1 - levels)
+    ends = np.array([low, np.where(quantile_bin == len(shares) - 1, high, edges[above])])
+    return (
+        upper,
+        np.where(quantile_bin % 2, upper, np.minimum(loss(mean, quantile_bin), upper)),
+        ends,
+    )

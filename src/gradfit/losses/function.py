@@ -7,16 +7,15 @@ cached once for all losses, and a user's loss runs as fast as a built-in one.
 from ctypes import POINTER, c_double
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 lazy from numba.core.ccallback import CFunc
 
+from gradfit.losses import families
 from gradfit.losses.families import CUSTOM, LOSSES, PINBALL, SMOOTHINGS, SQUARED, LossFamily
-from gradfit.losses.user import Loss
+from gradfit.losses.user import Loss, probe_for_kink
 from gradfit.runtime.arrays import Floats
 lazy from gradfit.losses.formulas import compiled_built_in
-lazy from gradfit.losses.probing import probe_for_kink
 
 # Kernels take a loss as its address, its family's code, its quantile, its width and its factor.
 type PackedLoss = tuple[int, int, float, float, float]
@@ -31,18 +30,26 @@ class LossFunction:
     width: float = 0.0  # This is the bandwidth or Huber's threshold, and zero until it is chosen.
     factor: float = 1.0
     user_loss: Loss | None = None
-    has_kink: bool = False
-    user: Any = None
+    user_kink: bool = False  # Whether `checked` found a jump in the user's derivative.
 
-    def __post_init__(self) -> None:
-        if isinstance(self.family, int):
-            known = (*LOSSES.values(), *SMOOTHINGS.values(), CUSTOM)
-            object.__setattr__(self, "family", next(f for f in known if f.code == self.family))
-        if user := self.user or self.user_loss:
-            object.__setattr__(self, "user", user)
-            object.__setattr__(self, "user_loss", user)
-        if self.family.has_kink:
-            object.__setattr__(self, "has_kink", True)
+    @classmethod
+    def named(cls, name: str, quantile: float | None, width: float) -> LossFunction:
+        """Rebuild a loss from its `name`, or raise a KeyError. A custom one cannot be evaluated."""
+        if name == "absolute":
+            return ABSOLUTE_LOSS
+        return cls(families.family_named(name), quantile or 0.5, width)
+
+    @property
+    def name(self) -> str:
+        return "absolute" if self == ABSOLUTE_LOSS else self.family.name
+
+    @property
+    def title(self) -> str:
+        return "Least absolute deviations" if self == ABSOLUTE_LOSS else self.family.title
+
+    @property
+    def has_kink(self) -> bool:
+        return self.family.has_kink or self.user_kink
 
     @property
     def needs_width(self) -> bool:
@@ -55,7 +62,7 @@ class LossFunction:
 
     def checked(self, reach: float) -> LossFunction:
         """Check a user's derivative within ± `reach`, and record whether it jumps there."""
-        return replace(self, has_kink=probe_for_kink(self.values, self.derivatives, reach))
+        return replace(self, user_kink=probe_for_kink(self.values, self.derivatives, reach))
 
     def smoothed(self, width: float) -> LossFunction:
         """Return a convex surrogate that bends over `width`, or this loss if it is that smooth."""
@@ -95,9 +102,6 @@ class LossFunction:
         pointers = (array.ctypes.data_as(POINTER(c_double)) for array in (residuals, out))
         function(*pointers, residuals.size, values, self.family.code, self.quantile, self.width)
         return self.factor * out
-
-    kind = property(lambda self: self.family.code)
-    slopes, softened = derivatives, smoothed
 
 
 SQUARED_LOSS = LossFunction(SQUARED)

@@ -17,9 +17,6 @@ from gradfit.results.coverage import Coverage
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.fit import Fit
 
-type LossName = Literal[
-    "squared", "absolute", "huber", "custom", "pinball", "uniform", "gaussian", "sigmoid"
-]
 type SolverName = Literal["direct", "auto", "batch", "sgd", "minibatch"]
 
 
@@ -47,7 +44,7 @@ class Training:
 class Result:
     version: str  # This release of gradfit made the fit.
     target: str
-    loss: LossName
+    loss: str
     solver: SolverName
     terms: list[str]  # These name the coefficients, as the recipe does.
     redundant: list[str]  # These terms were left at zero, as combinations of others.

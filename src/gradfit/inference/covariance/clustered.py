@@ -13,9 +13,11 @@ lazy from scipy import sparse
 
 from gradfit.errors import DataError
 from gradfit.inference.covariance.fitted_rows import FittedRows
-from gradfit.inference.covariance.result import Covariance, Covariances, Refusal
 from gradfit.inference.covariance.sandwich import (
     Bread,
+    Covariance,
+    Covariances,
+    Refusal,
     for_each_fit,
     root_of,
     sandwich,

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from gradfit.inference.covariance.bandwidth import bandwidth
 from gradfit.inference.covariance.clustered import clustered
 from gradfit.inference.covariance.fitted_rows import FittedRows
-from gradfit.inference.covariance.result import Covariances, Refusal
+from gradfit.inference.covariance.powell import bandwidth
 from gradfit.inference.covariance.sandwich import (
     Bread,
+    Covariances,
+    Refusal,
     empirical_sandwich,
     for_each_fit,
     inverse_of,

@@ -8,14 +8,13 @@ row whose prediction rests on few others, as in a rare level or a noisy region, 
 import math
 from collections.abc import Iterable
 from itertools import batched
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.inference.covariance.bandwidth import bandwidth, epanechnikov
 from gradfit.inference.covariance.fitted_rows import FittedRows
-from gradfit.inference.covariance.result import Refusal
-from gradfit.inference.covariance.sandwich import WindowRows
+from gradfit.inference.covariance.sandwich import Refusal, WindowRows
 from gradfit.rows import Band, BandQuery, Bandwidth, Subset, band_visitor, squared_lengths
 from gradfit.runtime.arrays import Flags, Floats
 from gradfit.solvers.linalg.cholesky import inverse_root
@@ -41,6 +40,7 @@ TIED_ERRORS = 2.0
 SPARSE_WINDOW = 5
 
 _TOO_FEW = Refusal("There are too few rows near the fit to estimate its standard errors.")
+NORMAL = NormalDist()
 
 
 class Density(NamedTuple):
@@ -260,3 +260,16 @@ def _ties(share: float) -> Refusal:
         "apply.",
         ties=True,
     )
+
+
+def bandwidth(quantile: float, n: float, rule: str) -> float:
+    """Apply Hall and Sheather's (1988) rule for 95%, or Bofinger's (1975), on the scale of τ."""
+    z = NORMAL.inv_cdf(quantile)
+    shape = NORMAL.pdf(z) ** 2 / (2 * z * z + 1)
+    if rule == "bofinger":
+        return (4.5 * shape**2 / n) ** (1 / 5)
+    return (NORMAL.inv_cdf(0.975) ** 2 * 1.5 * shape / n) ** (1 / 3)
+
+
+def epanechnikov(residuals: Floats, widths: Floats | float) -> Floats:
+    return 0.75 * np.maximum(1 - (residuals / widths) ** 2, 0) / widths

@@ -3,35 +3,35 @@
 See Koenker (2005, chapter 3). Except for "robust", weights scale the rows and their residuals.
 """
 
+import math
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
 from gradfit.inference.covariance.clustered import clustered
 from gradfit.inference.covariance.fitted_rows import FittedRows
-from gradfit.inference.covariance.fixed_kernel import gaussian_hessians, iid_hessians
-from gradfit.inference.covariance.hendricks_koenker import nid_hessians
-from gradfit.inference.covariance.powell import Density
-from gradfit.inference.covariance.result import Covariance, Covariances, Refusal
+from gradfit.inference.covariance.powell import NORMAL, Density, bandwidth, epanechnikov
 from gradfit.inference.covariance.sandwich import (
     Bread,
+    Covariance,
+    Covariances,
+    Refusal,
     for_each_fit,
     inverse_of,
     root_of,
     sandwich,
 )
+from gradfit.rows import Subset, centre_coef
 from gradfit.runtime.arrays import Floats
+from gradfit.solvers.quantile.exact import exact_quantiles
+from gradfit.solvers.result import EXACT_TOLERANCE
 
-# Each kind has a name, and a function for the Hessians that replace those of Powell's windows.
-KINDS = {
-    "robust": ("Powell's sandwich", None),
-    "iid": ("Epanechnikov kernel", iid_hessians),
-    "nid": ("Hendricks-Koenker sandwich", nid_hessians),
-    "kernel": ("Gaussian sandwich", gaussian_hessians),
-}
 FEW_ROWS = (
     "With so few rows for each term, these errors tend to be large. The bootstrap's are closer."
 )
+# The spread only sets a bandwidth, so it is taken from at most this many rows and values.
+SPREAD_ROWS, SPREAD_VALUES = 100_000, 3_000_000
 
 
 def quantile_covariance(
@@ -81,3 +81,83 @@ def quantile_bread(data: FittedRows, k: int, density: Density) -> Bread:
 def _derivatives(quantile: float, zero_residual: float, residuals: Floats) -> Floats:
     """Give a row on the fit a derivative of zero, whichever way its residual rounds."""
     return (quantile - (residuals < 0)) * (np.abs(residuals) > zero_residual)
+
+
+def _iid_hessians(data: FittedRows, places: list[int], rule: str) -> Floats:
+    """Estimate one density for all the rows, as Stata does."""
+    widths = _kernel_widths(data, places, rule, "averaged_inverted_cdf")
+
+    def work(block: Subset) -> Floats:
+        return epanechnikov(data.residuals(block, places) * block.weights, widths).sum(axis=1)
+
+    return data.total(work)[:, None, None] / data.rows.n * data.squared_information
+
+
+def _gaussian_hessians(data: FittedRows, places: list[int], rule: str) -> Floats:
+    """Weigh each row by a normal density at its residual, as R's quantreg does."""
+    widths = _kernel_widths(data, places, rule, "linear")
+
+    def work(block: Subset) -> Floats:
+        z = data.residuals(block, places) * block.weights / widths
+        scale = block.weights**2 / (widths * math.sqrt(2 * math.pi))
+        densities = np.exp(-0.5 * np.minimum(z**2, 200)) * scale
+        return np.array([data.gram_of(block.X, weights) for weights in densities])
+
+    return data.total(work)
+
+
+def _kernel_widths(
+    data: FittedRows,
+    places: list[int],
+    rule: str,
+    quartiles: Literal["averaged_inverted_cdf", "linear"],
+) -> Floats:
+    """Span a normal distribution's τ ± h, at the spread of each fit's residuals."""
+    rows, widths = data.rows, []
+    sample = rows.sample(min(SPREAD_ROWS, SPREAD_VALUES // rows.width + 1000), data.seed)
+    for k in places:
+        residuals = data.residuals(sample, [k])[0] * sample.weights
+        low, high = np.quantile(residuals, [0.25, 0.75], method=quartiles)
+        spread = residuals.std(ddof=1)
+        if high - low > data.zero_residual[k]:
+            spread = min(spread, (high - low) / 1.34)
+        level = data.quantiles[k]
+        h = _inner_bandwidth(level, rows.n, rule)
+        widths.append([spread * (NORMAL.inv_cdf(level + h) - NORMAL.inv_cdf(level - h))])
+    return np.array(widths)
+
+
+def _nid_hessians(data: FittedRows, places: list[int], rule: str) -> Floats:
+    """Take a row's density as 2h over the distance between the fits at τ ± h."""
+    rows, levels = data.rows, [data.quantiles[k] for k in places]
+    widths = [_inner_bandwidth(level, rows.n, rule) for level in levels]
+    pairs = [(level - h, level + h) for level, h in zip(levels, widths, strict=True)]
+    wanted = sorted({level for pair in pairs for level in pair})
+    fits = exact_quantiles(rows, data.basis, wanted, EXACT_TOLERANCE, data.seed)
+    coefs = {level: centre_coef(rows, fit.coef) for level, fit in zip(wanted, fits, strict=True)}
+    differences = np.array([coefs[high] - coefs[low] for low, high in pairs])
+
+    def work(block: Subset) -> Floats:
+        distances = differences @ block.X.T
+        distances[distances <= data.zero_residual[places, None]] = np.inf  # The fits meet or cross.
+        densities = 2 * np.outer(widths, block.weights) / distances
+        return np.array([data.gram_of(block.X, weights) for weights in densities])
+
+    return data.total(work)
+
+
+def _inner_bandwidth(quantile: float, n: int, rule: str) -> float:
+    """Halve the bandwidth h until τ ± h are quantiles too."""
+    width = bandwidth(quantile, n, rule)
+    while width >= min(quantile, 1 - quantile):
+        width /= 2
+    return width
+
+
+# Each kind has a name, and a function for the Hessians that replace those of Powell's windows.
+KINDS = {
+    "robust": ("Powell's sandwich", None),
+    "iid": ("Epanechnikov kernel", _iid_hessians),
+    "nid": ("Hendricks-Koenker sandwich", _nid_hessians),
+    "kernel": ("Gaussian sandwich", _gaussian_hessians),
+}

@@ -1,19 +1,20 @@
 """The sandwich H⁻¹ M H⁻¹, and the terms for which it cannot be trusted.
 
 H is the Hessian of the summed loss, and M, the meat, is the covariance of the summed scores. The
-estimators differ only in how they find these two.
+estimators differ only in how they find these two. A covariance is kept as a root: a matrix R for
+which it is R R'.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.inference.covariance.fitted_rows import FittedRows
-from gradfit.inference.covariance.result import Covariance, Refusal
 from gradfit.rows import Subset, squared_lengths
-from gradfit.runtime.arrays import Floats, Indices
-from gradfit.solvers.linalg.cholesky import inverse_root
+from gradfit.runtime.arrays import Flags, Floats, Indices
+from gradfit.solvers.linalg.cholesky import cholesky, inverse_root
 
 # This share of the usual curvature is added, so that a direction with none gets a huge error.
 RIDGE = 1e-9
@@ -21,6 +22,37 @@ RIDGE = 1e-9
 VANISHING, UNBOUNDED = 1e-11, 1e9
 # A leverage this close to 1 counts as 1.
 FULL_LEVERAGE = 1e-9
+
+
+@dataclass
+class Covariance:
+    """The covariance of one fit's coefficients, in the user's units."""
+
+    root: Floats | None  # This is None if the estimator does not apply.
+    notes: list[str] = field(default_factory=list)
+    # These map a reason to the terms that have no error, and to those whose error may be too small.
+    withheld: dict[str, Flags] = field(default_factory=dict)
+    cautions: dict[str, Flags] = field(default_factory=dict)
+
+
+@dataclass
+class Covariances:
+    """The covariance of each fit, and between fits."""
+
+    fits: list[Covariance]
+    method: str
+    df: int
+    # Fits k and l have the covariance correlation[k, l] × R_k R_l', if that is known.
+    correlation: Floats | None = None
+    samples: int | None = None  # The estimate comes from this many clusters or draws.
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """The reason that an estimator does not apply to a fit."""
+
+    reason: str
+    ties: bool = False  # Whether a mass of ties is the cause, which the bootstrap may get past.
 
 
 class WindowRows(NamedTuple):
@@ -99,7 +131,4 @@ def inverse_of(hessian: Floats) -> Floats:
 
 def root_of(gram: Floats) -> Floats:
     """Return the Cholesky factor, with zeros for the directions that are missing."""
-    inverse = inverse_root(gram, floor=1e-13)
-    root = np.zeros_like(gram)
-    root[:, : len(inverse)] = gram @ inverse.T
-    return root
+    return np.asarray(cholesky(gram, 1e-13 * gram.diagonal()).triangle(), np.float64)

@@ -13,8 +13,7 @@ from gradfit.design.account import Account
 from gradfit.history import Epoch, History
 from gradfit.inference.records import Calibration, FitErrors, Inference, Margins
 from gradfit.inference.scores import Score
-from gradfit.losses.families import CUSTOM, LOSSES, PINBALL, SMOOTHINGS
-from gradfit.losses.function import ABSOLUTE_LOSS, LossFunction
+from gradfit.losses.function import LossFunction
 from gradfit.results.coverage import Coverage
 from gradfit.results.file_format import schema
 from gradfit.results.file_format.checks import check_groups, check_model
@@ -143,7 +142,7 @@ def _decode_fit(saved: schema.Fit, loss: str, terms: list[str]) -> Fit:
     coef = np.array(saved.coef, np.float64)
     return Fit(
         quantile=saved.quantile,
-        criterion=_decode_loss(loss, saved.quantile, saved.width or 0.0),
+        criterion=_decode_loss(loss, saved),
         intercept=saved.intercept,
         coef=coef,
         loss=saved.loss,
@@ -159,12 +158,11 @@ def _decode_fit(saved: schema.Fit, loss: str, terms: list[str]) -> Fit:
     )
 
 
-def _decode_loss(name: str, quantile: float | None, width: float) -> LossFunction:
-    """A file holds no code, so a custom loss cannot be evaluated."""
-    if name == "absolute":
-        return ABSOLUTE_LOSS
-    family = {"pinball": PINBALL, **LOSSES, **SMOOTHINGS}.get(name, CUSTOM)
-    return LossFunction(family, quantile or 0.5, width)
+def _decode_loss(name: str, saved: schema.Fit) -> LossFunction:
+    try:
+        return LossFunction.named(name, saved.quantile, saved.width or 0.0)
+    except KeyError:
+        raise ValueError(f"Invalid enum value {name!r} - at `$.loss`") from None
 
 
 def _encode_history(history: History) -> schema.History | None:

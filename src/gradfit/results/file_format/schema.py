@@ -174,9 +174,7 @@ class Model(Struct, frozen=True):
     format: int
     gradfit_version: str
     target: str
-    loss: Literal[
-        "squared", "absolute", "huber", "custom", "pinball", "uniform", "gaussian", "sigmoid"
-    ]
+    loss: str
     solver: Literal["direct", "auto", "batch", "sgd", "minibatch"]
     terms: list[str]
     redundant: list[str]

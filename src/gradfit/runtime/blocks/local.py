@@ -3,6 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -70,18 +72,18 @@ class LocalStore(Store):
 
     def _worked(self, blocks: Iterator[tuple[int, object]]) -> Generator[tuple[int, object]]:
         """Run the steps on a pool, and read ahead by no more blocks than the budget allows."""
-        works, errors, budget = [step.work for step in self._steps], np.geterr(), self.budget
+        works, budget = [step.work for step in self._steps], self.budget
 
         def run(k: int, block: object) -> tuple[int, object]:
-            with np.errstate(**errors):
-                return k, run_steps(block, works, self._arguments_of(k))
+            return k, run_steps(block, works, self._arguments_of(k))
 
         most = int(WORKING_SHARE * budget.working / (WORKING_COPIES * budget.block))
         threads = min(thread_count(self._n_jobs), most)
         pool, waiting = ThreadPoolExecutor(threads, "gradfit"), deque[Future[tuple[int, object]]]()
         try:
-            for pair in blocks:
-                waiting.append(pool.submit(run, *pair))
+            for k, block in blocks:
+                context = copy_context()  # This carries NumPy's error state.
+                waiting.append(pool.submit(context.run, partial(run, k, block)))
                 if len(waiting) > threads:
                     yield waiting.popleft().result()
             while waiting:

@@ -6,19 +6,24 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from gradfit.runtime.compiled.intrinsics import (
+from gradfit.runtime.compiled.simd import (
     DOUBLE,
     GIVEN,
     INT32,
     INT64,
+    LANE_NUMBERS,
+    LANES,
+    VECTOR,
     Array,
     Builder,
     Value,
     call,
     index,
     operation,
+    repeat,
+    shuffle,
+    vector,
 )
-from gradfit.runtime.compiled.simd import LANE_NUMBERS, LANES, VECTOR, repeat, shuffle, vector
 
 
 def _masked_load(builder: Builder, address: Value, element: ir.Type, count: Value) -> Value:

@@ -19,16 +19,13 @@ def times_lines(
     """Return `X @ transform.T`, skipping the zeros of a triangular transform."""
     if X.size * len(transform) < WORTH_SPLITTING:
         return np.matmul(X, transform.T, out=out)
-    values, state = np.empty((len(X), len(transform))) if out is None else out, np.geterr()
+    values = np.empty((len(X), len(transform))) if out is None else out
     panels = [slice(first, first + PANEL) for first in range(0, len(transform), PANEL)]
     ends = [np.flatnonzero(transform[panel].any(axis=0)).max(initial=0) + 1 for panel in panels]
 
     def fill(start: int, stop: int) -> None:
-        with np.errstate(**state):  # Each thread has its own error state.
-            for panel, end in zip(panels, ends, strict=True):
-                np.matmul(
-                    X[start:stop, :end], transform[panel, :end].T, out=values[start:stop, panel]
-                )
+        for panel, end in zip(panels, ends, strict=True):
+            np.matmul(X[start:stop, :end], transform[panel, :end].T, out=values[start:stop, panel])
 
     with serial_blas():
         map_blocks(fill, len(X), transform.size / PRODUCTS_A_READ, n_jobs)

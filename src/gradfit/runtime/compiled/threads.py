@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import copy_context
 from functools import cache
 
 import numpy as np
@@ -163,7 +164,9 @@ def map_tasks[Result](
                 return
             results[k] = work(k)
 
-    futures = [_pool().submit(drain) for _ in range(min(thread_count(n_jobs), count) - 1)]
+    # A copy of the context carries NumPy's error state to each thread.
+    others = range(min(thread_count(n_jobs), count) - 1)
+    futures = [_pool().submit(copy_context().run, drain) for _ in others]
     try:
         drain()
     finally:

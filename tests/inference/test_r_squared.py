@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from gradfit.inference.constant_quantile import least_pinball_losses
+from gradfit.inference.r_squared import least_pinball_losses
 from gradfit.rows import DenseRows
 
 TARGETS = {
