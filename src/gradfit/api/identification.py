@@ -59,7 +59,7 @@ def identified(
     skip, unidentified = int(recipe.intercept), np.zeros(rows.width, bool)
     if not fitted.redundant.any():
         return Identified(fitted, unidentified, [])
-    terms, planes = _terms_of(recipe), np.array([fit.plane(bool(skip)) for fit in fitted.fits])
+    terms, planes = _terms_of(recipe), np.array([fit.full_coef(bool(skip)) for fit in fitted.fits])
     plain = [term.columns[0] for term in terms if len(term.columns) == 1 and not term.has_levels]
     only_plain = np.isin(np.flatnonzero(fitted.redundant) + skip, plain).all()
     if (

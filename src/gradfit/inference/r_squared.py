@@ -48,7 +48,7 @@ def r_squared(rows: Rows, fits: list[Fit], nulls: Floats) -> list[float | None]:
     for fit, null in zip(fits, nulls, strict=True):
         reported, loss = _reported(fit.quantile, fit.criterion.family is PINBALL), fit.loss
         if reported != fit.criterion:
-            loss = mean_loss(rows, reported, fit.plane(rows.has_intercept))
+            loss = mean_loss(rows, reported, fit.full_coef(rows.has_intercept))
         share = float(1 - loss / null) if null > 0 else None
         # A fit with no slopes is the null model, apart from rounding.
         is_null = share and rows.width == rows.has_intercept and abs(share) < 1e-7

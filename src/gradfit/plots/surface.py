@@ -53,7 +53,7 @@ class Surface:
         self._centre, self._penalty = self._solved(self._points, shape, fit.alpha)
         self.optimum = self._centre
         if all(fit.converged for fit in points.fits) and (data is None or len(points.y) == most):
-            self.optimum = fit.plane(True)  # The fit saw all the rows, and these are a sample.
+            self.optimum = fit.full_coef(True)  # The fit saw all the rows, and these are a sample.
         elif len(points.y) > CONTOUR_ROWS:
             self.optimum = self._solved(points, shape, fit.alpha)[0]
 

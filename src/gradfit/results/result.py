@@ -75,7 +75,7 @@ class Result:
     @property
     def coefficients(self) -> Coefficients:
         names, skip = ["Intercept", *self.terms], not self.recipe.intercept
-        estimates = np.array([fit.plane(True) for fit in self.fits])
+        estimates = np.array([fit.full_coef(True) for fit in self.fits])
         if self.redundant or self.unidentified:
             estimates[:, 1:][:, np.isin(self.terms, self.redundant)] = np.nan
             estimates[:, np.isin(names, self.unidentified)] = np.nan

@@ -77,7 +77,7 @@ class Fit:
             history,
         )
 
-    def plane(self, intercept: bool) -> Floats:
+    def full_coef(self, intercept: bool) -> Floats:
         """Return the coefficients, after the intercept if that is wanted."""
         return np.append(self.intercept, self.coef)[not intercept :]
 

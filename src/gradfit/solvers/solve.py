@@ -176,7 +176,7 @@ def _by_descent(
         tol, basis = tolerance(objective.criterion, options), objective.basis
         fit = replace(descent.as_fit(spec.model.quantiles[k], tol), path=path)
         if shortest and len(basis.null) and scales is None and not objective.penalty:
-            coef = least_norm(rows, basis, fit.plane(rows.has_intercept), options.standardize)
+            coef = least_norm(rows, basis, fit.full_coef(rows.has_intercept), options.standardize)
             fit = fit.with_coef(coef)
         if not (fit.converged or descent.stopped or options.tol == 0):
             warn(

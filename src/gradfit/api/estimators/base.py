@@ -26,7 +26,7 @@ from gradfit.runtime.arrays import Floats, on_host
 from gradfit.runtime.blocks.collections import example_of, in_memory, is_dask, lazily
 from gradfit.solvers.fit import Fitted
 from gradfit.solvers.online.streams import new_stream
-from gradfit.solvers.path.folds import among_weighted
+from gradfit.solvers.path.folds import without_zero_weights
 from gradfit.solvers.solve import solve, solve_small
 
 # Options of these types cannot change in place, so their `Spec` may be remembered.
@@ -111,7 +111,9 @@ class LinearModel(RegressorMixin, ArrayReader):
                     return self._keep(fitted, spec, len(y), weight)
                 rows = self._as_rows(raw, spec)
             if spec.penalty.alpha == "cv" and sample_weight is not None:
-                spec = spec.replace(cv=among_weighted(spec.penalty.cv, on_host(sample_weight)))
+                spec = spec.replace(
+                    cv=without_zero_weights(spec.penalty.cv, on_host(sample_weight))
+                )
             validation = self._validation_rows(X_val, y_val, spec)
             fitted = solve(rows, spec, shortest=True, validation=validation, starts=starts)
         # The basis refers to the rows, which must not stay alive or get into a pickle.

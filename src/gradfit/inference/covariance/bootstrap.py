@@ -123,7 +123,7 @@ def _refits(
 ) -> Iterator[Floats | None]:
     """Yield each draw's change: from the band if that succeeds, and otherwise from a whole fit."""
     fit, basis = data.fits[k], data.basis
-    start, width = fit.plane(True), fit.criterion.width or "auto"
+    start, width = fit.full_coef(True), fit.criterion.width or "auto"
     plain = Spec.of(
         quantile=fit.quantile,
         smoothing=spec.model.smoothing,
@@ -136,7 +136,7 @@ def _refits(
         if change is None:
             rows = data.rows.reweighted(partial(_drawn_weights, key))
             (refit,) = solve(rows, plain, shortest=False, starts=start[None]).fits
-            change = (refit.plane(True) - start)[not rows.has_intercept :]
+            change = (refit.full_coef(True) - start)[not rows.has_intercept :]
             if len(basis.null):  # The draw may have left other columns at zero than the fit did.
                 change = change - change[basis.redundant] @ data.uncentred(basis.null)
         yield change

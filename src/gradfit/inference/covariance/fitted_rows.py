@@ -40,7 +40,7 @@ class FittedRows:
         self.transform, self.rank = basis.transform, basis.rank
         self.df, self.clusters = rows.n - self.rank, cluster_count(rows) or 0
         self.quantiles = [fit.criterion.quantile for fit in fits]
-        raw = np.array([fit.plane(rows.has_intercept) for fit in fits])
+        raw = np.array([fit.full_coef(rows.has_intercept) for fit in fits])
         self.coefs = centre_coef(rows, raw)
         # This turns coefficients of the orthonormal columns into the user's.
         self.to_user = self.uncentred(self.transform).T

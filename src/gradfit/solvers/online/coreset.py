@@ -46,7 +46,7 @@ class Chunk(NamedTuple):
 
 
 def centred_coef(fit: Fit, rows: Rows) -> Floats:
-    return centre_coef(rows, fit.plane(rows.has_intercept))
+    return centre_coef(rows, fit.full_coef(rows.has_intercept))
 
 
 def thinned(

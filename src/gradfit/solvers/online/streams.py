@@ -219,7 +219,10 @@ class EpochStream(Stream):
         quantile, n = spec.model.quantiles[k], self._n + rows.n
         last = self._fitted.fits[k] if self._fitted else None
         before = self._progress[k] if self._progress else _Progress(np.zeros(rows.width))
-        start = last.plane(rows.has_intercept) if last else checked_start(spec.solver.start, rows)
+        if last:
+            start: Floats | None = last.full_coef(rows.has_intercept)
+        else:
+            start = checked_start(spec.solver.start, rows)
         coef = np.zeros(rows.width) if start is None else centre_coef(rows, start)
         share = min(rows.n / min(n, MEMORY_ROWS), 1) if before.deviation else 1
         latest = sample.spread(sample.residuals(coef)) / NORMAL_MEDIAN_SIZE

@@ -78,7 +78,7 @@ def covers_each_row_once(folds: Folds, n: int) -> bool:
     return bool((seen == 1).all())
 
 
-def among_weighted(cv: Any, weights: Any) -> Any:
+def without_zero_weights(cv: Any, weights: Any) -> Any:
     """Return `cv` for a fit that leaves out the rows of weight zero.
 
     A count or a splitter divides the rows that are left. Folds that were listed beforehand number
