@@ -42,7 +42,7 @@ def test_a_short_file_is_read_as_the_training_file_was(write):
 
 @pytest.mark.parametrize("options", [{}, {"alpha": 1e9}, {"quantile": [0.2, 0.8]}], ids=str)
 def test_new_rows_in_several_slices_with_faults(options, monkeypatch):
-    monkeypatch.setattr("gradfit.design.applying.SLICE_VALUES", 1)
+    monkeypatch.setattr("gradfit.design.new_rows.SLICE_VALUES", 1)
     X = np.random.default_rng(0).normal(size=(9000, 2))
     model = gradfit.fit(X, X[:, 0] + np.sin(9 * X[:, 1]), **options)
     expected = np.sort((X @ model.coef_.T + model.intercept_).reshape(9000, -1), axis=1)

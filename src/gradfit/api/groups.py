@@ -21,15 +21,15 @@ FAILED = "rows of groups that could not be fitted"
 
 def fit_groups(request: Request, fit: Callable[[Request], Result]) -> GroupedResult:
     by, source = list(request.choices.by), short_source(request.header)
-    split = split_groups(request.table, request.choices)
+    split, where = split_groups(request.table, request.choices), request.choices.where
     inputs = tuple(path.resolve() for path in request.header.paths)
     results, errors = dict[int, Result](), dict[int, GradfitError]()
     warned: dict[tuple[type[Warning], str], dict[int, str]] = {}
     with progress_bar("Groups", len(split.labels)) as advance:
-        for k, table, choices in split.groups:
+        for k, table in split.groups:
             try:
                 with caught_warnings() as caught:
-                    result = fit(request._replace(table=table, choices=choices))
+                    result = fit(request._replace(table=table, choices=split.choices))
             except GradfitError as error:
                 errors[k] = copy(error)  # Its traceback would hold on to the group's rows.
             else:
@@ -59,7 +59,7 @@ def fit_groups(request: Request, fit: Callable[[Request], Result]) -> GroupedRes
         failures=failures,
         source=source,
         rows_ungrouped=split.ungrouped,
-        skipped=_skipped(split, results, request.choices.where),
+        skipped=dict(sorted(request.header.skipped.items())) | _skipped(split, results, where),
         notes=[without_folders(note, request.header) for note in split.notes],
         conventions=_conventions(request.header, split, by, results),
     )
@@ -75,7 +75,7 @@ def _skipped(split: Split, results: dict[int, Result], where: str | None) -> dic
     }
     in_results = sum(result.data.rows_read for result in results.values())
     assert in_results + split.ungrouped + sum(skipped.values()) == split.n
-    return dict(sorted(split.not_rows.items())) | {why: n for why, n in skipped.items() if n}
+    return {why: n for why, n in skipped.items() if n}
 
 
 def _conventions(

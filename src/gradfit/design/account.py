@@ -9,7 +9,6 @@ from gradfit.design.conditions import Named, notes_on_unmatched
 from gradfit.design.extras import EXTRAS
 from gradfit.errors import DataError
 from gradfit.tables.block import Block
-from gradfit.tables.blocks import TypedBlocks
 from gradfit.text import listed
 
 # These are the roles that a usable row can have.
@@ -76,7 +75,7 @@ class Counts:
 
 def account_of(
     header: Block,
-    typed: TypedBlocks,
+    n: int,
     choices: Choices,
     left_out: dict[str, str],
     counts: Counts,
@@ -85,7 +84,7 @@ def account_of(
 ) -> Account:
     """`unseen` counts, by role, the used rows that have a level which no training row has."""
     skipped = {
-        **dict(sorted(typed.skipped.items())),
+        **dict(sorted(header.skipped.items())),
         outside_reason(choices.where): counts.outside,
         "rows with a weight of zero": counts.weightless,
     }
@@ -96,7 +95,7 @@ def account_of(
                 f"No {kind} row can be scored: each lacks a value, or has a level that no "
                 "training row has."
             )
-    notes = [*dict.fromkeys([*header.notes, *typed.notes]), *notes]
+    notes = header.notes + notes
     if not choices.by:  # One group may well lack a level, so the whole table is asked instead.
         notes += notes_on_unmatched(choices.where, counts.found)
     missing, weights = dict(counts.missing), choices.weights
@@ -115,7 +114,7 @@ def account_of(
         rows_calibration=counts.used[CALIBRATION] - unseen[CALIBRATION],
         skipped={reason: rows for reason, rows in skipped.items() if rows},
     )
-    assert account.rows_read == sum(typed.sizes) + typed.skipped.total(), f"{account} miscounts."
+    assert account.rows_read == n + header.skipped.total(), f"{account} miscounts."
     return account
 
 

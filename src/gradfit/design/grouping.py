@@ -1,12 +1,15 @@
 """Split a table by the values of some columns, so that each group is a table of its own.
 
-Cells are understood once, for the whole table. A group's table then costs only its own rows.
+Cells are understood once, for the whole table. A group's table then costs only its own rows. If the
+table has several blocks, one pass counts the groups. Small ones are then put into batches that fit
+the memory, and a second pass sends each row to its batch in a spill.
 """
 
+import pickle
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -15,23 +18,64 @@ import numpy as np
 
 from gradfit.design.choices import Choices
 from gradfit.design.conditions import Named, as_codes, found_in, meeting, notes_on_unmatched
-from gradfit.design.extras import cluster_column, read_arrays
-from gradfit.design.group_codes import NO_GROUP, Label, codes_of, refuse_long_labels
-from gradfit.design.needs import Needs, needs_of
-from gradfit.design.partition import Grouped, partition_by_group, tables_in
-from gradfit.design.planning import plan_for
+from gradfit.design.extras import cluster_column, read_arrays, refuse_long_numbers
+from gradfit.design.planning import Needs, needs_of, plan_for
+from gradfit.design.terms.sources import Columns
 from gradfit.design.terms.term import Place
 from gradfit.errors import DataError, OptionError
 from gradfit.runtime.arrays import Indices
+from gradfit.runtime.blocks.store import Store
 from gradfit.tables.block import Block
-from gradfit.tables.blocks import Held
+from gradfit.tables.blocks import BlockSource, Held, Wanted
+from gradfit.tables.cells.text import alphabetical_order
 from gradfit.tables.column import Column, joined
 from gradfit.tables.column_type import names_an_identifier
+from gradfit.tables.opening import ATTACHED
+from gradfit.tables.part import Part
 from gradfit.tables.table import Table
 from gradfit.text import listed, shown
+lazy from gradfit.runtime.blocks.local import KEPT_SHARE, LocalStore, Run
+lazy from gradfit.runtime.blocks.spill import Spill
 
+NO_GROUP = -1
 # A column with more groups than this holds measurements, and was named by mistake.
 MAX_GROUPS = 100_000
+# This many copies of a batch exist while it is joined, and one of its groups is fitted.
+BATCH_COPIES = 6
+
+# A group's label has a level of each column that marks the groups.
+type Label = tuple[str, ...]
+
+
+def refuse_long_labels(block: Block, by: Sequence[str]) -> None:
+    for name in filter(block.is_typed, map(block.resolve, by)):
+        refuse_long_numbers(name, block.column(name), "group")
+
+
+def codes_of(columns: Sequence[Column]) -> tuple[Indices, list[Label]]:
+    """Return each row's group or `NO_GROUP`, and the labels in the order that terms would have."""
+    rows = np.flatnonzero(~np.logical_or.reduce([column.missing for column in columns]))
+    numbers, firsts = np.zeros(len(rows), np.int64), rows[:0]
+    for column in columns:
+        ranks = np.arange(len(column.levels))
+        if not column.ordered:
+            ranks[alphabetical_order(column.levels)] = ranks.copy()
+        pairs = numbers * len(ranks) + ranks[column.values[rows].astype(np.int64)]
+        _, firsts, numbers = np.unique(pairs, return_index=True, return_inverse=True)
+    codes = np.full(len(columns[0].values), NO_GROUP)
+    codes[rows] = numbers
+    levels = (
+        [column.levels[int(k)] for k in column.values[rows[firsts]].tolist()] for column in columns
+    )
+    return codes, list(zip(*levels, strict=True))
+
+
+def rows_by_code(codes: Indices) -> Iterator[tuple[int, Indices]]:
+    """Yield each code that some row has, except `NO_GROUP`, with its rows in ascending order."""
+    order = np.argsort(codes, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
+        if len(rows) and codes[rows[0]] != NO_GROUP:
+            yield int(codes[rows[0]]), rows
 
 
 class Split(NamedTuple):
@@ -39,10 +83,9 @@ class Split(NamedTuple):
     sizes: list[int]  # Each group has this many rows that meet the condition of `where`.
     ungrouped: int  # This many rows meet it, and lack a value in a column that marks the groups.
     n: int
-    # Each group comes with its place among the labels, its table and its choices, in any order.
-    groups: Iterator[tuple[int, Table, Choices]]
+    groups: Iterator[tuple[int, Table]]  # Each comes with its place among the labels, in any order.
+    choices: Choices  # Any arrays have gone from these to the groups' tables.
     notes: list[str]
-    not_rows: Counter[str]  # The records that the reader skipped are counted by their reason.
     any_case: list[str]  # Case is ignored in these columns among those that mark the groups.
 
 
@@ -52,34 +95,37 @@ class _Coded(NamedTuple):
     labels: list[Label]
 
 
-class _NumberedLabel(NamedTuple):
-    """A cell of a column that is used both as labels and as numbers."""
-
-    name: str
-    number: float
-    level: str
-
-
-@dataclass
-class _Tally:
+class _Tally(NamedTuple):
     """What some blocks show of the groups."""
 
     rows: Counter[Label]
     inside: Counter[Label]  # These rows meet the condition of `where`.
     ungrouped: int
     found: set[Named]
-    numbered: list[_NumberedLabel]
+    # Each column that is both labels and numbers has its cells here, as a number and as a level.
+    twofold: list[tuple[str, float, str]]
     any_case: set[str]
-    places: list[Place] = field(default_factory=list)
+    places: list[Place]  # Each block has one.
 
-    def add(self, other: _Tally) -> None:
-        self.rows.update(other.rows)
-        self.inside.update(other.inside)
-        self.ungrouped += other.ungrouped
-        self.found |= other.found
-        self.numbered = list(dict.fromkeys(self.numbered + other.numbered))
-        self.any_case |= other.any_case
-        self.places += other.places
+
+class _Rows(NamedTuple):
+    columns: Columns
+    positions: Indices  # These are in the whole table.
+    groups: Indices
+
+    def at(self, rows: Indices) -> _Rows:
+        columns = {name: column[rows].compacted() for name, column in self.columns.items()}
+        return _Rows(columns, self.positions[rows], self.groups[rows])
+
+
+@dataclass
+class _LargeGroup(BlockSource):
+    header: Block
+    store: Store
+    sizes: list[int]
+
+    def parts(self, wanted: Wanted) -> tuple[Store, list[int]]:
+        return self.store, self.sizes
 
 
 def split_groups(table: Table, choices: Choices) -> Split:
@@ -87,35 +133,46 @@ def split_groups(table: Table, choices: Choices) -> Split:
     if (target := planned.plan.target) and target.is_column and header.find(target.text) in by:
         raise OptionError(f"{shown(target.text)} is the target, so it cannot mark the groups.")
     needs = needs_of(header, planned, choices)
-    typed = table.typed_blocks(needs.wanted)
-    coded = typed.blocks.through(partial(_coded, by))
+    blocks, sizes = table.typed_blocks(needs.wanted)
+    coded, starts = blocks.through(partial(_coded, by)), [0, *accumulate(sizes)]
     tally = _merged(coded.map(partial(_tally, by, choices.where, needs)), choices)
     labels, groups = _in_order(table, by, list(tally.inside))
-    starts = [0, *accumulate(typed.sizes)]
     # Every column is read before any fit, so a stray word is the table's fault and not a group's.
-    read = partial(_grouped, needs, frozenset(planned.optional), groups)
-    grouped = coded.through(read, starts[:-1])
-    if isinstance(grouped, Held):
-        tables = tables_in(header, grouped.block)
-    else:
-        sizes = _by_group(tally.rows, groups)
-        place = partial(_place, starts, tally.places)
-        tables = partition_by_group(header, grouped, sizes, needs, place, choices.n_jobs)
+    rows = coded.through(partial(_read, needs, frozenset(planned.optional), groups), starts)
     arrays = read_arrays(choices, header, starts[-1])
 
-    def choices_at(rows: Indices) -> Choices:
-        shares: dict[str, Any] = {option: array.values[rows] for option, array in arrays.items()}
-        return replace(choices, **shares)
+    def place(position: int) -> str:
+        k = bisect_right(starts, position) - 1
+        return (header.place if table.in_memory else tally.places[k])(position - starts[k])
 
-    notes = list(dict.fromkeys([*header.notes, *typed.notes]))
+    def part_of(rows: _Rows) -> Part:
+        columns, positions, _ = rows
+        return Part(
+            header.source,
+            header.names,
+            len(positions),
+            load=lambda j: columns[header.names[j]],
+            place=lambda row: place(int(positions[row])),
+            extras={option: array.values[positions] for option, array in arrays.items()},
+            row_labels=header.row_labels,
+        )
+
+    def by_group(counts: Counter[Label]) -> list[int]:
+        return list(map(int, np.bincount([*groups.values()], [counts[label] for label in groups])))
+
+    if isinstance(rows, Held):
+        tables = _tables_in(rows.block, part_of, header)
+    else:
+        tables = _in_batches(rows, by_group(tally.rows), part_of, header, needs, choices.n_jobs)
+    attached: dict[str, Any] = dict.fromkeys(arrays, ATTACHED)
     return Split(
         labels=labels,
-        sizes=_by_group(tally.inside, groups),
+        sizes=by_group(tally.inside),
         ungrouped=tally.ungrouped,
         n=starts[-1],
-        groups=((k, group, choices_at(rows()) if arrays else choices) for k, group, rows in tables),
-        notes=notes + notes_on_unmatched(choices.where, tally.found),
-        not_rows=typed.skipped,
+        groups=tables,
+        choices=replace(choices, **attached),
+        notes=header.notes + notes_on_unmatched(choices.where, tally.found),
         any_case=[name for name in by if name in tally.any_case],
     )
 
@@ -132,28 +189,46 @@ def _tally(by: tuple[str, ...], where: str | None, needs: Needs, coded: _Coded) 
         sizes = np.bincount(codes[codes != NO_GROUP]).tolist()
         return Counter({label: size for label, size in zip(labels, sizes, strict=False) if size})
 
-    inside = codes if where is None else codes[meeting(block, where)]
+    inside, twofold = codes if where is None else codes[meeting(block, where)], []
+    for name in sorted(needs.twofold - needs.codes):
+        if not block.is_typed(name) and (numbers := block.column(name)).kind == "number":
+            levels = block.category(name)
+            seen, firsts = np.unique(levels.values[present := ~levels.missing], return_index=True)
+            pairs = zip(numbers.values[present][firsts].tolist(), seen.tolist(), strict=True)
+            twofold += [(name, number, levels.levels[int(k)]) for number, k in pairs]
     return _Tally(
         rows=counted(codes),
         inside=counted(inside),
         ungrouped=int(np.count_nonzero(inside == NO_GROUP)),
         found=found_in(block, where),
-        numbered=_numbered_labels(block, needs),
+        twofold=twofold,
         any_case={name for name in by if block.category(name).any_case},
         places=[block.parts[0].place],
     )
 
 
 def _merged(tallies: Iterator[_Tally], choices: Choices) -> _Tally:
-    total, names = next(tallies), listed(choices.by)
-    while len(total.inside) <= MAX_GROUPS and (tally := next(tallies, None)):
-        total.add(tally)
-    if len(total.inside) > MAX_GROUPS:
-        raise DataError(f"There are over {MAX_GROUPS:,} groups in {names}, which is the limit.")
+    total = _Tally(Counter(), Counter(), 0, set(), [], set(), [])
+    names, levels = listed(choices.by), dict[tuple[str, float], str]()
+    for tally in tallies:
+        total.inside.update(tally.inside)
+        if len(total.inside) > MAX_GROUPS:
+            raise DataError(f"There are over {MAX_GROUPS:,} groups in {names}, which is the limit.")
+        total.rows.update(tally.rows)
+        total.found.update(tally.found)
+        total.any_case.update(tally.any_case)
+        total.places.extend(tally.places)
+        total = total._replace(ungrouped=total.ungrouped + tally.ungrouped)
+        for name, number, level in tally.twofold:  # A group holds a column in just one way.
+            if (other := levels.setdefault((name, number), level)) != level:
+                raise DataError(
+                    f"Column {shown(name)} has the labels {shown(other)} and {shown(level)}, and "
+                    "is also used as numbers, which would merge them. With by, use it in only one "
+                    "way, or make a copy of it for the other."
+                )
     if not total.inside:
         meets = " and meets the condition of where" * (choices.where is not None)
         raise DataError(f"No row has a value in {names}{meets}, so there is no group.")
-    _refuse_merged_labels(total.numbered)
     return total
 
 
@@ -163,33 +238,21 @@ def _in_order(
     """Return the groups' labels in order, and the place of each label that a block has found."""
     if table.in_memory:  # Its one block has put them in order already.
         return found, {label: k for k, label in enumerate(found)}
-    columns = [
-        table.header.in_numeric_order(
-            name, joined([Column("text", np.zeros(1), [x]) for x in texts])
-        )
-        for name, texts in zip(by, zip(*found, strict=True), strict=True)
-    ]
+    columns = []
+    for name, texts in zip(by, zip(*found, strict=True), strict=True):
+        column = joined([Column("text", np.zeros(1), [text]) for text in texts])
+        columns.append(table.header.in_numeric_order(name, column))
     codes, labels = codes_of(columns)
     return labels, dict(zip(found, codes.tolist(), strict=True))
 
 
-def _by_group(counts: Mapping[Label, int], groups: Mapping[Label, int]) -> list[int]:
-    sizes = np.bincount(list(groups.values()), [counts[label] for label in groups])
-    return list(map(int, sizes))
-
-
-def _place(starts: list[int], places: list[Place], row: int) -> str:
-    block = bisect_right(starts, row) - 1
-    return places[block](row - starts[block])
-
-
-def _grouped(
+def _read(
     needs: Needs, optional: frozenset[str], groups: Mapping[Label, int], coded: _Coded, start: int
-) -> Grouped:
+) -> _Rows:
     block, codes, labels = coded
     columns = {name: _as_used(block, needs, name in optional, name) for name in needs.wanted.names}
     places = np.array([*(groups.get(label, NO_GROUP) for label in labels), NO_GROUP])
-    return Grouped(columns, np.arange(start, start + block.n), places[codes])
+    return _Rows(columns, np.arange(start, start + block.n), places[codes])
 
 
 def _as_used(block: Block, needs: Needs, is_optional: bool, name: str) -> Column:
@@ -207,24 +270,61 @@ def _as_used(block: Block, needs: Needs, is_optional: bool, name: str) -> Column
         raise
 
 
-def _numbered_labels(block: Block, needs: Needs) -> list[_NumberedLabel]:
-    cells = []
-    for name in sorted(needs.twofold - needs.codes):
-        if not block.is_typed(name) and (numbers := block.column(name)).kind == "number":
-            labels = block.category(name)
-            codes, firsts = np.unique(labels.values[present := ~labels.missing], return_index=True)
-            pairs = zip(numbers.values[present][firsts].tolist(), codes.tolist(), strict=True)
-            cells += [_NumberedLabel(name, number, labels.levels[int(k)]) for number, k in pairs]
-    return cells
+def _tables_in(
+    batch: _Rows, part_of: Callable[[_Rows], Part], header: Block
+) -> Iterator[tuple[int, Table]]:
+    for k, rows in rows_by_code(batch.groups):
+        yield k, Table(Block([part_of(batch.at(rows))], header.reading))
 
 
-def _refuse_merged_labels(cells: Iterable[_NumberedLabel]) -> None:
-    """A group's table holds a column in just one way."""
-    seen: dict[tuple[str, float], str] = {}
-    for name, number, level in cells:
-        if (other := seen.setdefault((name, number), level)) != level:
-            raise DataError(
-                f"Column {shown(name)} has the labels {shown(other)} and {shown(level)}, and is "
-                "also used as numbers, which would merge them. With by, use it in only one way, or "
-                "make a copy of it for the other."
-            )
+def _in_batches(
+    blocks: Store,
+    sizes: list[int],
+    part_of: Callable[[_Rows], Part],
+    header: Block,
+    needs: Needs,
+    n_jobs: int | None,
+) -> Iterator[tuple[int, Table]]:
+    """Each group has one of the `sizes`. One that is larger than a batch stays in blocks."""
+    budget, labels = blocks.budget, needs.wanted.levels | needs.clusters | needs.codes
+    most_rows = budget.working / (8 * BATCH_COPIES * (len(needs.wanted.names) + 2))
+    batch_of, batch_sizes = [], [0]
+    for size in sizes:
+        if batch_sizes[-1] and batch_sizes[-1] + size > most_rows:
+            batch_sizes.append(0)
+        batch_sizes[-1] += size
+        batch_of.append(len(batch_sizes) - 1)
+    spill = Spill(KEPT_SHARE * budget.working)
+    spilled = list(blocks.map(partial(_Spilled, np.array([*batch_of, NO_GROUP]), spill)))
+    for k, size in enumerate(batch_sizes):
+        sharing = [block for block in spilled if block.sizes[k]]
+        if size > most_rows:
+            runs = [Run.of(partial(block.batch, k)) for block in sharing]
+            store = LocalStore(runs, budget, n_jobs).through(part_of)
+            names = Block([part_of(_Rows({}, *np.empty((2, 0), np.int64)))], header.reading)
+            source = _LargeGroup(names, store, [int(block.sizes[k]) for block in sharing])
+            yield batch_of.index(k), Table(names, source)
+            continue
+        pieces, positions, groups = zip(*(block.batch(k) for block in sharing), strict=True)
+        columns = {}
+        for name in needs.wanted.names:  # Each piece gives up its column, to spare the memory.
+            column = joined([piece.pop(name) for piece in pieces])
+            columns[name] = header.in_numeric_order(name, column) if name in labels else column
+        batch = _Rows(columns, np.concatenate(positions), np.concatenate(groups))
+        yield from _tables_in(batch, part_of, header)
+
+
+class _Spilled:
+    """A block's rows for each batch, pickled end to end, since batches are too many for objects."""
+
+    def __init__(self, batch_of: Indices, spill: Spill, block: _Rows) -> None:
+        count = batch_of.max() + 1
+        pickles, self.sizes = [b""] * count, np.zeros(count, np.int64)
+        for k, rows in rows_by_code(batch_of[block.groups]):
+            pickles[k], self.sizes[k] = pickle.dumps(block.at(rows), 5), len(rows)
+        self._edges = np.cumsum([0, *map(len, pickles)])
+        self._load = spill.put(np.frombuffer(b"".join(pickles), np.uint8))
+
+    def batch(self, k: int) -> _Rows:
+        rows: _Rows = pickle.loads(self._load()[self._edges[k] : self._edges[k + 1]].data)
+        return rows

@@ -1,27 +1,46 @@
-"""Open new rows for a fitted recipe, and work on them a block at a time."""
+"""New rows for a fitted recipe: open them, and work on each block in slices of bounded size."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from gradfit.design.applying import Compute, scored_in, values_in
-from gradfit.design.matrix import Design, joined_samples
-from gradfit.design.terms.recipe import Recipe
+import numpy as np
+
+from gradfit.design.extras import read_extras
+from gradfit.design.matrix import (
+    LEAST_ROWS,
+    Design,
+    Selection,
+    as_run,
+    joined_samples,
+    new_columns,
+    plotted_rows,
+)
+from gradfit.design.terms.factors import refuse_infinite
+from gradfit.design.terms.recipe import Matrix, Recipe
 from gradfit.errors import DataError, OptionError
 from gradfit.options import PredictionOptions, ReadingOptions
 from gradfit.runtime.arrays import Floats
+from gradfit.runtime.compiled.threads import map_tasks, serial_blas
 from gradfit.solvers.fit import Fit
 from gradfit.tables.block import Block
+from gradfit.tables.blocks import Wanted
 from gradfit.tables.cells.locale_format import MARKS
 from gradfit.tables.cells.text import key
 from gradfit.tables.opening import ATTACHED, open_table
 from gradfit.tables.reading import READING_OPTIONS, Reading, na_spellings
-from gradfit.tables.source import Wanted
 from gradfit.text import listed
 
 # A plot of a table in several blocks shows this many rows of each.
 PLOTTED_EACH = 200
+# The design of one slice has about this many values.
+SLICE_VALUES = 2_000_000
+# A slice of plain columns has at least this many rows, since each column costs a few calls.
+PLAIN_ROWS = 50_000
+
+# This gives some columns of results for a design and its number of rows.
+type Compute = Callable[[Matrix, int], Floats]
 
 
 class NewRows:
@@ -100,3 +119,82 @@ def _reading_for(recipe: Recipe, given: Mapping[str, Any]) -> Reading:
         keep_rows=True,
         levels=frozenset(map(key, recipe.known_levels())),
     )
+
+
+def values_in(
+    recipe: Recipe, refuses: bool, compute: Compute, fits: Sequence[Fit], block: Block
+) -> Floats:
+    """Return what `compute` gives for the complete rows, and NaN for the others."""
+    selection = Selection(block.n, block.place, new_columns(block, recipe, recipe.inputs), {})
+    # Looking for faults in plain columns would take longer than predicting, and the predictions
+    # show them. But BLAS may skip a column whose coefficient is zero, and so a NaN in it.
+    is_plain = recipe.plain_columns == recipe.width > 0 and all(all(fit.coef) for fit in fits)
+    size = max(_slice_rows(recipe), PLAIN_ROWS * is_plain)
+
+    def values_of(rows: Selection) -> Floats:
+        if is_plain:
+            with np.errstate(all="ignore"):
+                values = compute(recipe.design(rows.columns, rows.n, rows.place, True)[0], rows.n)
+                if np.isfinite(values.sum()):
+                    return values
+        return _checked_values(recipe, refuses, compute, rows)
+
+    if block.n <= size:
+        return values_of(selection)
+    values = np.empty((block.n, compute([np.empty(0)] * recipe.width, 0).shape[1]))
+
+    def fill(k: int) -> DataError | None:
+        start, stop = k * size, min(k * size + size, block.n)
+        try:
+            values[start:stop] = values_of(selection.at(range(start, stop)))
+        except DataError as error:  # The first in the table is raised, whichever thread is first.
+            return error
+        return None
+
+    with serial_blas():
+        for error in filter(None, map_tasks(fill, -(-block.n // size), None)):
+            raise error
+    return values
+
+
+def _checked_values(recipe: Recipe, refuses: bool, compute: Compute, rows: Selection) -> Floats:
+    kept = np.flatnonzero(~rows.missing()[0])
+    complete = rows.at(kept)
+    for name, column in complete.columns.items():
+        refuse_infinite(name, column.values, complete.place)
+    X: Matrix = [np.empty(0)] * recipe.width
+    unseen = np.zeros(0, bool)
+    if complete.n:
+        X, unseen = recipe.design(complete.columns, complete.n, complete.place, refuses)
+    computed = compute(X, complete.n)
+    values = np.full((rows.n, computed.shape[1]), np.nan)
+    values[as_run(kept)] = computed
+    values[kept[unseen]] = np.nan
+    return values
+
+
+def scored_in[T](
+    recipe: Recipe,
+    refuses: bool,
+    work: Callable[[Design], T],
+    most: int | None,
+    beside: Mapping[str, Any],
+    block: Block,
+) -> list[T]:
+    """Work on slices of the complete rows with their targets, or of up to `most` of them."""
+    names = recipe.inputs if "target" in beside else list(recipe.variables)
+    columns = new_columns(block, recipe, names)
+    selection = Selection(block.n, block.place, columns, read_extras(beside, block))
+    complete, results = np.flatnonzero(~selection.missing()[0]), []
+    if most:
+        complete = complete[plotted_rows(len(complete), most)]
+    for start in range(0, len(complete), size := _slice_rows(recipe)):
+        design = selection.at(complete[start : start + size]).design(recipe, refuses)
+        if len(design.y):
+            design.refuse_infinite(recipe)
+            results.append(work(design))
+    return results
+
+
+def _slice_rows(recipe: Recipe) -> int:
+    return max(SLICE_VALUES // (recipe.row_values + 1), LEAST_ROWS)

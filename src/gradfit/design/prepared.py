@@ -1,56 +1,151 @@
-"""A table that is ready to fit."""
+"""A table that is ready to fit: the design of each block, and the rows in each role."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from operator import itemgetter
 
 import numpy as np
 
-from gradfit.design.account import TRAIN, Account
-from gradfit.design.clusters import Numbering, numbered
-from gradfit.design.designer import Inspection
-from gradfit.design.matrix import Design, joined_samples
+from gradfit.design.account import CALIBRATION, TRAIN, Account
+from gradfit.design.extras import Keys, Numbering, keys_of, numbered
+from gradfit.design.matrix import PLOTTED_ROWS, Design, detached, joined_samples
 from gradfit.design.roles import Usable
+from gradfit.design.terms.recipe import Recipe
 from gradfit.inference.scores import Score, scores_from
 from gradfit.rows import DenseRows, Rows, rows_for
 from gradfit.rows.checks import relative_weights
+from gradfit.rows.partitioned import (
+    BlockSummary,
+    FirstPass,
+    PartitionedRows,
+    run_first_pass,
+    summarise_block,
+)
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.blocks.series import Series
 from gradfit.solvers.fit import Fit
 from gradfit.tables.block import Block
 from gradfit.tables.blocks import Blocks, Held, as_series, computed_once
-lazy from gradfit.rows.partitioned import PartitionedRows, run_first_pass
+lazy from gradfit.rows import RawRows
 
 
+@dataclass
+class Findings:
+    """What the designs of one block show, or of all the blocks once they have been added."""
+
+    unseen: Counter[str] = field(default_factory=Counter)  # These rows are counted by role.
+    samples: list[tuple[str, Design]] = field(default_factory=list)  # Each comes with its role.
+    clusters: list[Keys] = field(default_factory=list)
+    # Each slice of the training rows has a summary, unless it is held. They add up to a first pass.
+    summaries: list[BlockSummary] = field(default_factory=list)
+    first_pass: FirstPass | None = None
+
+    def add(self, later: Findings, intercept: bool) -> None:
+        self.unseen.update(later.unseen)
+        self.samples += later.samples
+        self.clusters += later.clusters
+        # Merging only once the keys have trebled keeps both the time and the memory linear.
+        if later.clusters and sum(map(len, self.clusters)) > 3 * len(self.clusters[0]):
+            self.clusters = [np.unique(np.concatenate(self.clusters))]
+        for summary in later.summaries:
+            self.first_pass = self.first_pass or FirstPass(intercept)
+            self.first_pass.add(summary)
+
+
+@dataclass(frozen=True)
+class Designer:
+    recipe: Recipe
+    n: int  # The whole table has this many rows.
+    seed: int
+    # Designs are made afresh in each pass, in so many slices that none is larger than a block.
+    slices: int = 1
+    sampled_share: float = 0.0  # The solver keeps this share of the rows from the first pass.
+    # If the table is one block and its designs fit the memory, they are made once and held here.
+    held: Mapping[str, Design] | None = None
+
+    def design(self, usable: Usable, role: str, k: int) -> Design | None:
+        """Return the `k`th slice of the rows in a role, or None if it has no rows."""
+        if self.held is not None:
+            return self.held.get(role)
+        selection = usable.slice(k, self.slices).in_role(role)
+        return selection.design(self.recipe, False, passing=True) if selection.n else None
+
+    def each[T](
+        self, works: Mapping[str, Callable[[Design], T]], usable: Usable
+    ) -> dict[str, list[T]]:
+        return {role: list(map(work, self._designs(usable, role))) for role, work in works.items()}
+
+    def raw_rows(
+        self, role: str, numbering: Numbering | None, usable: Usable, k: int
+    ) -> RawRows | None:
+        if not (design := self.design(usable, role, k)):
+            return None
+        labels = (numbering.numbered(design.clusters),) if numbering and design.clusters else ()
+        return RawRows(design.X, design.y, design.weights, labels)
+
+    def inspect(self, usable: Usable) -> Findings:
+        found = Findings()
+        share = usable.share * usable.selection.n / (self.n * self.slices)
+        for role in usable.rows:
+            for k in range(self.slices):
+                design = self.design(usable, role, k)
+                if role == TRAIN and self.held is None:
+                    self._summarise(design, [self.seed, usable.assigned.start, k], found)
+                if design is None:
+                    continue
+                if role != TRAIN:  # The fit itself comes across any infinity in the training rows.
+                    design.refuse_infinite(self.recipe)
+                    found.unseen[role] += design.unseen
+                if role != CALIBRATION:
+                    sample = design.sample(math.ceil(share * PLOTTED_ROWS))
+                    if self.held is None:
+                        sample = replace(sample, columns=detached(sample.columns))
+                    found.samples.append((role, sample))
+        return found
+
+    def _designs(self, usable: Usable, role: str) -> Iterator[Design]:
+        designs = (self.design(usable, role, k) for k in range(self.slices))
+        return (design for design in designs if design and len(design.y))
+
+    def _summarise(self, design: Design | None, seed: list[int], found: Findings) -> None:
+        rows = RawRows(design.X, design.y, design.weights) if design else None
+        found.summaries.append(
+            summarise_block(rows, self.recipe.intercept, self.sampled_share, seed)
+        )
+        if design and design.clusters:
+            found.clusters.append(keys_of(design.clusters)[0])
+
+
+@dataclass
 class Prepared:
-    def __init__(
-        self,
-        account: Account,
-        counts: dict[str, int],
-        header: Block,
-        blocks: Blocks[Usable],
-        inspection: Inspection,
-        n_jobs: int | None,
-    ) -> None:
-        """`counts` has the number of rows in each role that was asked for."""
-        self.account, self.counts, self.recipe = account, counts, inspection.designer.recipe
-        self._header, self._blocks, self._n_jobs = header, blocks, n_jobs
-        self._inspection, self._designer = inspection, inspection.designer
+    account: Account
+    counts: dict[str, int]  # This has the number of rows in each role that was asked for.
+    _header: Block
+    _blocks: Blocks[Usable]
+    _designer: Designer
+    _findings: Findings
+    _n_jobs: int | None
+
+    @property
+    def recipe(self) -> Recipe:
+        return self._designer.recipe
 
     def rows(self, role: str) -> Rows:
         if isinstance(self._blocks, Held):
             return self._held_training_rows if role == TRAIN else self._held_rows(role)
-        keys, slices = self._inspection.clusters if role == TRAIN else None, self._designer.slices
-        numbering = None if keys is None else Numbering.of(keys, self._header)
+        keys, slices = self._findings.clusters if role == TRAIN else [], self._designer.slices
+        numbering = Numbering.of(np.unique(np.concatenate(keys)), self._header) if keys else None
         places = list(range(slices)) * len(self._blocks)
         raw_rows = partial(self._designer.raw_rows, role, numbering)
         store = self._blocks.repeated(slices).through(raw_rows, places)
+        first_pass = self._findings.first_pass if role == TRAIN else None
         return PartitionedRows(
             store,
-            self._inspection.first_pass
-            if role == TRAIN
-            else run_first_pass(store, self.recipe.intercept),
-            label_counts=() if keys is None else (len(keys),),
+            first_pass or run_first_pass(store, self.recipe.intercept),
+            label_counts=(len(numbering.keys),) if numbering else (),
             names=self.recipe.names,
             n_jobs=self._n_jobs,
         )
@@ -68,7 +163,7 @@ class Prepared:
 
     def plotted(self, role: str) -> Design:
         """Return a few of the rows, with their columns but no X."""
-        samples = self._inspection.samples[role]
+        samples = [sample for of, sample in self._findings.samples if of == role]
         return samples[0] if len(samples) == 1 else joined_samples(samples)
 
     def scores(self, roles: Sequence[str], fits: Sequence[Fit]) -> list[Score]:

@@ -1,11 +1,15 @@
-"""Give each row its role, by its place in the table, and then keep those that are usable."""
+"""Give each row its role, and then keep those that are usable.
+
+The held-out and calibration rows are shares of the eligible rows, which meet the condition of
+`where`. A row's lot follows from its position among those, so it does not depend on the blocks.
+"""
 
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
-from typing import NamedTuple
+from itertools import accumulate, pairwise
+from operator import sub
 
 import numpy as np
 
@@ -13,31 +17,101 @@ from gradfit.design.account import CALIBRATION, TEST, TRAIN, Counts
 from gradfit.design.choices import Choices
 from gradfit.design.conditions import meeting
 from gradfit.design.extras import read_arrays, read_extras
-from gradfit.design.holdout import Holdout, ordering
+from gradfit.design.matrix import Selection, training_columns
 from gradfit.design.planning import Planned
-from gradfit.design.selection import Selection, training_columns
 from gradfit.design.terms.sources import Columns
-from gradfit.runtime.arrays import Flags, Indices
+from gradfit.errors import DataError
+from gradfit.runtime.arrays import Flags, Floats, Indices
+from gradfit.runtime.blocks.series import Series
 from gradfit.tables.block import Block
-from gradfit.tables.blocks import Blocks, TypedBlocks, as_series, computed_once
+from gradfit.tables.blocks import Blocks, as_series, computed_once
+from gradfit.text import counted, shown
+
+USUAL_SHARE = 0.2
+# One stream of random numbers chooses among this many rows, and each such run gets its share.
+RUN = 65_536
 
 
-class _Filtered(NamedTuple):
-    block: Block
-    inside: Flags | None  # These rows meet the condition of `where`, if there is one.
+@dataclass(frozen=True)
+class Holdout:
+    eligible: int
+    seed: int
+    held: int = 0
+    calibrating: int = 0
+    by: str | None = None
+    edge: float = 0.0  # This is the least value of `by` that is held out.
+
+    @classmethod
+    def of(cls, eligible: int, choices: Choices, order: Series | None) -> Holdout:
+        """Hold out a seeded share of the rows, or those that come last in an `order`."""
+        if not eligible:
+            raise DataError("No row is left to fit: none meets the condition of where.")
+        holdout, by = cls(eligible, choices.seed), choices.holdout_by
+        if share := choices.holdout or (by and USUAL_SHARE):
+            holdout = replace(holdout, held=_count("holdout", share, eligible))
+        if order is not None:
+            # Rows of one date stay together, or the test would share a day with the training.
+            least, edge = order.ranked(np.array([0, eligible - holdout.held]))
+            edge = float(edge if edge > least else np.nextafter(edge, np.inf))
+            held = int(order.total(lambda values: np.count_nonzero(values >= edge)))
+            if not held:
+                raise DataError(f"{shown(by)} is the same in every row, so none is the latest.")
+            holdout = replace(holdout, held=held, by=by, edge=edge)
+        if not choices.calibrate:
+            return holdout
+        calibrating = _count("calibrate", choices.calibrate, eligible - holdout.held)
+        return replace(holdout, calibrating=calibrating)
 
     @property
-    def eligible(self) -> int:
-        return self.block.n if self.inside is None else int(np.count_nonzero(self.inside))
+    def training(self) -> int:
+        return self.eligible - self.held - self.calibrating
+
+    def at_random(self, start: int, count: int) -> Flags:
+        """Flag those that are held out among `count` eligible rows, from the row `start` on."""
+
+        def choose(run: int, length: int, wanted: int) -> Flags:
+            return np.random.default_rng([self.seed, 0, run]).permutation(length) < wanted
+
+        return _in_runs(choose, start, count, self.eligible, self.held)
+
+    def for_calibration(self, start: int, count: int) -> Flags:
+        """Flag those that calibrate, counting only eligible rows that are not held out."""
+
+        def choose(run: int, length: int, wanted: int) -> Flags:
+            chosen = np.zeros(length, bool)
+            chosen[np.random.default_rng([self.seed, 1, run]).choice(length, wanted, False)] = True
+            return chosen
+
+        return _in_runs(choose, start, count, self.eligible - self.held, self.calibrating)
 
 
-class _Position(NamedTuple):
-    """Counts of the rows that come before a block, and its share of any arrays."""
+def _ordering(by: str, assigned: Assigned) -> Floats:
+    """Return the values that say which of the eligible rows are latest."""
+    block, inside = assigned.block, assigned.inside
+    column = block.column(by).as_numbers()
+    if column.kind == "text":
+        raise DataError(f"holdout_by needs dates or numbers, and {shown(by)} holds text.")
+    absent = ~np.isfinite(column.values)
+    if (absent := absent if inside is None else absent & inside).any():
+        place = block.place(int(absent.argmax()))
+        raise DataError(f"{shown(by)} is missing {place}, so holdout_by cannot place that row.")
+    return column.values if inside is None else column.values[inside]
 
-    rows: int
-    eligible: int
-    not_held_out: int
-    arrays: Columns
+
+def _in_runs(
+    choose: Callable[[int, int, int], Flags], start: int, count: int, n: int, wanted: int
+) -> Flags:
+    runs = [np.zeros(0, bool)]
+    for run in range(start // RUN, -(-(start + count) // RUN) if count else 0):
+        first, last = run * RUN, min(run * RUN + RUN, n)
+        runs.append(choose(run, last - first, wanted * last // n - wanted * first // n))
+    return np.concatenate(runs)[start % RUN :][:count]
+
+
+def _count(option: str, share: float, n: int) -> int:
+    if (count := max(round(share * n), 1)) >= n:
+        raise DataError(f"{option}={share:g} leaves none of the {counted(n, 'row')} to fit.")
+    return count
 
 
 @dataclass(frozen=True)
@@ -46,10 +120,22 @@ class Assigned:
 
     block: Block
     start: int  # This many rows of the table come before it.
-    arrays: Columns
-    inside: Flags | None
+    arrays: Columns  # This is its share of any `EXTRAS` that were given as arrays.
+    inside: Flags | None  # These rows meet the condition of `where`.
     roles: dict[str, Flags | None]
     complete: Container[str] = ()  # These columns are known to lack no value.
+
+    def count(self, role: str) -> int:
+        rows = self.roles[role]
+        return self.block.n if rows is None else int(np.count_nonzero(rows))
+
+    def moving(self, chosen: Flags, role: str) -> Assigned:
+        """Move some training rows to another role. `chosen` has a flag for each training row."""
+        training, moved = self.roles[TRAIN], chosen
+        if training is not None:
+            moved = np.zeros(self.block.n, bool)
+            moved[training] = chosen
+        return replace(self, roles=self.roles | {TRAIN: _both(training, ~moved), role: moved})
 
 
 @dataclass(frozen=True)
@@ -79,59 +165,42 @@ class Usable:
 
 
 def assign_roles(
-    header: Block, typed: TypedBlocks, choices: Choices
+    header: Block, blocks: Blocks[Block], sizes: list[int], choices: Choices
 ) -> tuple[Blocks[Assigned], Holdout]:
-    arrays, starts = read_arrays(choices, header, sum(typed.sizes)), [0, *accumulate(typed.sizes)]
-    where, by = choices.where, choices.holdout_by
-    filtered = typed.blocks.through(lambda block: _Filtered(block, meeting(block, where)))
-    sizes, order = typed.sizes, None
-    if by:
-        order = as_series(computed_once(filtered, lambda it: ordering(it.block, by, it.inside)))
+    starts, where, by = [0, *accumulate(sizes)], choices.where, choices.holdout_by
+    arrays = read_arrays(choices, header, starts[-1])
+    shares = [{k: array[a:b] for k, array in arrays.items()} for a, b in pairwise(starts)]
+    filtered = blocks.through(partial(_filtered, where), starts, shares)
+    order = as_series(computed_once(filtered, partial(_ordering, by))) if by else None
     if where is not None and order:
         sizes = order.each(len)
     elif where is not None and (choices.holdout or choices.calibrate):
-        sizes = list(filtered.map(lambda it: it.eligible))
+        sizes = list(filtered.map(lambda assigned: assigned.count(TRAIN)))
     eligible = [0, *accumulate(sizes)]
     holdout, held = Holdout.of(eligible[-1], choices, order), [0] * len(sizes)
     # A block's rows for calibration depend on how many rows the earlier blocks hold out.
     if holdout.calibrating and order:
         held = order.each(lambda values: int(np.count_nonzero(values >= holdout.edge)))
     elif holdout.calibrating and holdout.held:
-        held = [
-            int(holdout.at_random(*rows).sum()) for rows in zip(eligible, sizes[:-1], strict=False)
-        ]
-    positions = []
-    for k, held_before in enumerate([0, *accumulate(held)][: len(sizes)]):
-        shares = {option: array[starts[k] : starts[k + 1]] for option, array in arrays.items()}
-        positions.append(_Position(starts[k], eligible[k], eligible[k] - held_before, shares))
-    return filtered.through(partial(_assigned, holdout), positions), holdout
+        held[:-1] = (int(holdout.at_random(a, b - a).sum()) for a, b in pairwise(eligible[:-1]))
+    not_held = [0, *accumulate(map(sub, sizes, held, strict=True))]
+    return filtered.through(partial(_set_aside, holdout), eligible, not_held), holdout
 
 
-def _assigned(holdout: Holdout, filtered: _Filtered, position: _Position) -> Assigned:
-    block, inside = filtered
-    aside: dict[str, Flags] = {}
-    training = inside
-    if holdout.held:
-        held = (
-            ordering(block, holdout.by, inside) >= holdout.edge
-            if holdout.by
-            else holdout.at_random(position.eligible, filtered.eligible)
-        )
-        aside[TEST], training = _spread(held, training), _spread(~held, training)
-    if holdout.calibrating:
-        count = block.n if training is None else int(np.count_nonzero(training))
-        chosen = holdout.for_calibration(position.not_held_out, count)
-        aside[CALIBRATION], training = _spread(chosen, training), _spread(~chosen, training)
-    return Assigned(block, position.rows, position.arrays, inside, {TRAIN: training, **aside})
+def _filtered(where: str | None, block: Block, start: int, arrays: Columns) -> Assigned:
+    inside = meeting(block, where)
+    return Assigned(block, start, arrays, inside, {TRAIN: inside})
 
 
-def _spread(chosen: Flags, among: Flags | None) -> Flags:
-    """Turn a flag for each row that is `among` some into a flag for every row."""
-    if among is None:
-        return chosen
-    rows = np.zeros(len(among), bool)
-    rows[among] = chosen
-    return rows
+def _set_aside(holdout: Holdout, assigned: Assigned, eligible: int, not_held: int) -> Assigned:
+    """The earlier blocks have so many rows that are `eligible`, and so many of those `not_held`."""
+    if holdout.by:
+        assigned = assigned.moving(_ordering(holdout.by, assigned) >= holdout.edge, TEST)
+    elif holdout.held:
+        assigned = assigned.moving(holdout.at_random(eligible, assigned.count(TRAIN)), TEST)
+    if not holdout.calibrating:
+        return assigned
+    return assigned.moving(holdout.for_calibration(not_held, assigned.count(TRAIN)), CALIBRATION)
 
 
 def keep_usable(blocks: Blocks[Assigned], planned: Planned, choices: Choices) -> Blocks[Usable]:

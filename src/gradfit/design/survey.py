@@ -7,18 +7,21 @@ plan and a recipe, and a single pass tests them on all the rows while it starts 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.design.account import TRAIN
-from gradfit.design.census import Census
+from gradfit.design.account import TRAIN, Counts
 from gradfit.design.choices import Choices
-from gradfit.design.designer import Designer, Findings, Inspection
-from gradfit.design.planning import Planned
+from gradfit.design.conditions import found_in
+from gradfit.design.matrix import detached, joined_rows
+from gradfit.design.planning import Planned, plan_for
+from gradfit.design.prepared import Designer, Findings
 from gradfit.design.profiles import Profiles, merged_profiles, profiles_of
 from gradfit.design.roles import Assigned, Usable, keep_usable
+from gradfit.design.terms.factors import example_rows
 from gradfit.design.terms.learning import learn_recipe
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Columns, Source
@@ -28,110 +31,152 @@ from gradfit.runtime.blocks.series import Series
 from gradfit.runtime.blocks.store import Store
 from gradfit.tables.block import Block
 from gradfit.tables.blocks import Blocks, Held, as_series, computed_once
+from gradfit.tables.column import label
+from gradfit.text import shown
 lazy from gradfit.rows.partitioned import sampled_share
 
 
-@dataclass(frozen=True)
-class Surveyed:
-    usable: Blocks[Usable]
-    census: Census
-    learnt: dict[Source, Source] = field(default_factory=dict)  # These learnt in earlier passes.
-    inspection: Inspection | None = None  # It counts only if its guess at the recipe proves right.
+class Census(NamedTuple):
+    counts: Counts
+    examples: Columns | None  # A recipe is learnt from these training rows, if there are any.
+    profiles: Profiles
 
 
-@dataclass(frozen=True)
-class Surveyor:
-    header: Block
-    choices: Choices
-    blocks: Blocks[Assigned]
-    sizes: list[int]
-    training: int  # At most this many rows are fitted.
+class Survey:
+    """Choose the columns, and count the usable rows. At most `training` of them are fitted."""
 
-    def profiles(self, names: Sequence[str], first_only: bool) -> Profiles:
-        profile = partial(profiles_of, names, not isinstance(self.blocks, Held))
-        return reduce(merged_profiles, self._map(self.blocks, profile, first_only))
+    def __init__(
+        self,
+        header: Block,
+        choices: Choices,
+        widest: Planned,
+        blocks: Blocks[Assigned],
+        sizes: list[int],
+        training: int,
+    ) -> None:
+        self._header, self._choices, self._blocks = header, choices, blocks
+        self._sizes, self._training, optional = sizes, training, widest.optional
 
-    def survey(self, planned: Planned, profiled: Sequence[str] = ()) -> Surveyed:
-        usable = keep_usable(self.blocks, planned, self.choices)
-        if isinstance(usable, Held):
-            return Surveyed(
-                usable, Census.of(usable.block, planned.plan.target, self.choices.where)
-            )
-        learnt, guess = self._learn(planned, usable), None
-        sources = [learnt.get(source, source) for source in planned.plan.sources]
-        count = partial(_counted, planned.plan.target, self.choices.where, sources)
-        # The first block may lack what a recipe needs, such as a base level or any training row.
-        with suppress(GradfitError):
-            (first,) = self._map(usable, partial(count, ()), first_only=True)
-            recipe = self.recipe(planned, Surveyed(usable, first, learnt))
-            guess = self.designer(recipe, usable, max(self.sizes))
-        inspection, censuses = Inspection(guess) if guess else None, list[Census]()
-        for census, findings in usable.map(
-            partial(_with_findings, partial(count, profiled), guess)
-        ):
-            censuses = [censuses[0].merged(census, sources) if censuses else census]
-            if inspection and findings:
-                inspection.add(findings)
-            else:
-                inspection = None
-        return Surveyed(usable, censuses[0], learnt, inspection)
+        def plan_by(profiles: Profiles) -> Planned:
+            unfit = {name: why for name, profile in profiles.items() if (why := profile.reason)}
+            return plan_for(header, choices, unfit) if unfit else widest
 
-    def recipe(self, planned: Planned, surveyed: Surveyed) -> Recipe:
-        surveyed.census.counts.refuse_no_training()
-        header, columns = self.header, surveyed.census.examples or {}
-        if not isinstance(surveyed.usable, Held):  # No block could order the levels by itself.
+        # What a transform learns takes passes, which a wrong guess at the plan would waste.
+        is_guess = len(sizes) > 1 and not any(source.learns for source in widest.plan.sources)
+        profile = partial(profiles_of, optional, not isinstance(blocks, Held))
+        profiles = self._map(blocks, profile, first_only=is_guess) if optional else iter([{}])
+        self.planned = plan_by(reduce(merged_profiles, profiles))
+        self._take_census(optional if is_guess else ())
+        if is_guess:
+            guessed, self.planned = self.planned.plan, plan_by(self.census.profiles)
+            if self.planned.plan != guessed:
+                self._take_census(())
+
+    def recipe(self, census: Census) -> Recipe:
+        census.counts.refuse_no_training()
+        header, planned, columns = self._header, self.planned, census.examples or {}
+        if not isinstance(self.usable, Held):  # No block could order the levels by itself.
             columns = {
                 name: header.in_numeric_order(name, column) if planned.uses[name] else column
                 for name, column in columns.items()
             }
         any_case = [name for name, column in columns.items() if column.any_case]
         conventions, na = header.conventions(list(columns), any_case), header.reading.na
-        unpenalised = self.choices.unpenalised
-        return learn_recipe(planned.plan, columns, unpenalised, na, conventions, surveyed.learnt)
+        unpenalised = self._choices.unpenalised
+        return learn_recipe(planned.plan, columns, unpenalised, na, conventions, self._learnt)
 
     def designer(self, recipe: Recipe, store: Store, block_rows: int) -> Designer:
         """Plan designs that are made afresh in each pass, for blocks of up to so many rows."""
         # A block's sums by cluster are dense, and there may be as many as it has rows.
-        values = recipe.passing_values if self.choices.cluster is None else recipe.width
+        values = recipe.passing_values if self._choices.cluster is None else recipe.width
         slices = max(math.ceil(8 * block_rows * values / store.block_bytes), 1)
-        share = sampled_share(self.training, recipe.width + 1, store.budget)
-        return Designer(recipe, sum(self.sizes), self.choices.seed, slices, share)
+        share = sampled_share(self._training, recipe.width + 1, store.budget)
+        return Designer(recipe, sum(self._sizes), self._choices.seed, slices, share)
 
-    def _learn(self, planned: Planned, usable: Store) -> dict[Source, Source]:
+    def _take_census(self, profiled: Sequence[str]) -> None:
+        """If the pass gathers `findings` too, then `guess` is the designer that they are of."""
+        plan = self.planned.plan
+        self.usable = usable = keep_usable(self._blocks, self.planned, self._choices)
+        self._learnt: dict[Source, Source] = {}
+        self.guess: Designer | None = None
+        count = partial(_census, plan.target, self._choices.where)
+        if isinstance(usable, Held):
+            self.census = count(None, (), usable.block)
+            return
+        if learners := [source for source in plan.sources if source.learns]:
+            self._learn(learners, usable, partial(count, [], ()))
+        sources = [self._learnt.get(source, source) for source in plan.sources]
+        # The first block may lack what a recipe needs, such as a base level or any training row.
+        with suppress(GradfitError):
+            (first,) = self._map(usable, partial(count, sources, ()), first_only=True)
+            self.guess = self.designer(self.recipe(first), usable, max(self._sizes))
+        results = usable.map(partial(_inspected, partial(count, sources, profiled), self.guess))
+        self.findings = Findings()
+        for k, (census, findings) in enumerate(results):
+            self.census = _merged(sources, self.census, census) if k else census
+            if findings and self.guess:
+                self.findings.add(findings, self.guess.recipe.intercept)
+            else:
+                self.guess = None
+
+    def _learn(self, sources: list[Source], usable: Store, count: Callable[..., Census]) -> None:
         """Let each transform learn from all the training rows, which takes it a pass."""
-        if not (sources := [source for source in planned.plan.sources if source.learns]):
-            return {}
-        count = partial(_counted, planned.plan.target, self.choices.where, [], ())
         (census,) = self._map(usable, count, first_only=True)
         if census.examples is None:
-            census = reduce(partial(Census.merged, sources=[]), usable.map(count))
+            census = reduce(partial(_merged, []), usable.map(count))
             census.counts.refuse_no_training()
 
         def gather(operand: Callable[[Columns], Floats]) -> Series:
             return as_series(computed_once(usable, partial(_on_training_rows, operand)))
 
-        return {source: source.learn(census.examples or {}, gather).source for source in sources}
+        for source in sources:
+            self._learnt[source] = source.learn(census.examples or {}, gather).source
 
     def _map[T, U](
         self, blocks: Blocks[T], work: Callable[[T], U], first_only: bool
     ) -> Iterator[U]:
         if isinstance(blocks, Held) or not first_only:
             return blocks.map(work)
-        return blocks.map(work, only=[next(k for k, n in enumerate(self.sizes) if n)])
+        return blocks.map(work, only=[next(k for k, n in enumerate(self._sizes) if n)])
 
 
-def _counted(
+def _census(
     target: Source | None,
     where: str | None,
-    sources: Sequence[Source],
+    sources: Sequence[Source] | None,
     profiled: Sequence[str],
     usable: Usable,
 ) -> Census:
-    census = Census.of(usable, target, where).summarised(sources)
-    return replace(census, profiles=profiles_of(profiled, True, usable.assigned))
+    """With `sources`, the examples are only as many as those need. Otherwise they are all rows."""
+    counts = replace(usable.counts, found=found_in(usable.assigned.block, where))
+    profiles, rows = profiles_of(profiled, True, usable.assigned), usable.in_role(TRAIN)
+    if not rows.n:
+        return Census(counts, None, profiles)
+    if target and target.is_column and (y := rows.columns[target.text]).kind in ("text", "date"):
+        first, is_text = y.values[0], y.kind == "text"
+        example = y.levels[int(first)] if is_text else label("date", first)
+        raise DataError(
+            f"The target {shown(target.text)} must hold numbers, but it holds "
+            f"{'text' if is_text else 'dates'} such as {shown(example)} {rows.place(0)}."
+        )
+    return Census(
+        counts, rows.columns if sources is None else _few(sources, rows.columns), profiles
+    )
 
 
-def _with_findings(
+def _merged(sources: Sequence[Source], earlier: Census, later: Census) -> Census:
+    earlier.counts.add(later.counts)
+    pieces = [rows for rows in (earlier.examples, later.examples) if rows is not None]
+    examples = _few(sources, joined_rows(pieces)) if pieces else None
+    return Census(earlier.counts, examples, merged_profiles(earlier.profiles, later.profiles))
+
+
+def _few(sources: Sequence[Source], columns: Columns) -> Columns:
+    rows = example_rows(sources, columns)
+    return detached({name: column[rows] for name, column in columns.items()})
+
+
+def _inspected(
     count: Callable[[Usable], Census], guess: Designer | None, usable: Usable
 ) -> tuple[Census, Findings | None]:
     census = count(usable)

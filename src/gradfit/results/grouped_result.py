@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from gradfit.design.account import Account
-from gradfit.design.group_codes import Label
+from gradfit.design.grouping import Label
 from gradfit.results.coverage import Coverage
 from gradfit.results.result import Result
 from gradfit.tables.column import label

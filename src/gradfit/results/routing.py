@@ -7,11 +7,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from gradfit.design.applying import scored_in, values_in
 from gradfit.design.extras import read_extras
-from gradfit.design.group_codes import NO_GROUP, Label, codes_of, refuse_long_labels, rows_by_code
-from gradfit.design.matrix import Design
-from gradfit.design.selection import new_columns
+from gradfit.design.grouping import NO_GROUP, Label, codes_of, refuse_long_labels, rows_by_code
+from gradfit.design.matrix import Design, new_columns
+from gradfit.design.new_rows import scored_in, values_in
 from gradfit.design.terms.levels import places_among
 from gradfit.design.terms.recipe import Recipe
 from gradfit.errors import DataError, GradfitError

@@ -170,7 +170,13 @@ class Block:
     def _understood(self, name: str) -> Column:
         raws, agreed = self.raw(name), self._types.get(name)
         if len(raws) > 1:
-            agreed, raws = self._reconciled(name, raws)
+            examined = [
+                examine(name, raw, part.source, self.context(part, name))
+                for part, raw in zip(self.parts, raws, strict=True)
+            ]
+            evidence, raws = [seen for seen, _ in examined], [parsed for _, parsed in examined]
+            agreed = reconcile(name, evidence, self.context(self.parts[0], name))
+            self.parts[0].notes += agreed.notes
         if not (agreed and (variable := agreed.variable)):
             return self._guessed(name, raws)[0] or self._levels(name, None)
         if variable.kind == "text":
@@ -181,22 +187,11 @@ class Block:
             column = joined(alike)
         else:  # Another file's format is no guide, unless its proofs make it one.
             column = self._read_as(name, raws, replace(variable, locale_format=None))
-        unit, locale_format = (
-            variable.unit or column.unit,
-            variable.locale_format or column.locale_format,
-        )
-        return replace(column, unit=unit, locale_format=locale_format)
-
-    def _reconciled(self, name: str, raws: list[Raw]) -> tuple[ColumnType, list[Raw]]:
-        """Return the type that the parts agree on, and their columns, with any parsing kept."""
-        examined = [
-            examine(name, raw, part.source, self.context(part, name))
-            for part, raw in zip(self.parts, raws, strict=True)
-        ]
-        context = self.context(self.parts[0], name)
-        agreed = reconcile(name, [evidence for evidence, _ in examined], context)
-        self.parts[0].notes += agreed.notes
-        return agreed, [raw for _, raw in examined]
+        if self._is_whole:
+            return column
+        # A recipe keeps what any block showed, whichever blocks its examples come from.
+        shown_format = variable.locale_format or column.locale_format
+        return replace(column, unit=variable.unit or column.unit, locale_format=shown_format)
 
     def _guessed(self, name: str, raws: list[Raw]) -> list[Column | None]:
         """Read each part as it seems alone. A part that seems to have levels gives None."""
@@ -277,11 +272,9 @@ class Block:
         self, part: Part, name: str, cell: str, choices: tuple[str, str], usual: str | None
     ) -> str | None:
         """Choose by the rest of the column, then its file, then the other files, or else guess."""
-        if (
-            name in self._types
-            and (locale_format := self._types[name].locale_formats.get(part.source)) in choices
-        ):
-            return locale_format
+        agreed = self._types.get(name)
+        if agreed and (proved := agreed.formats.get(part.source)) in choices:
+            return proved
         alike = (other.proves(choices) for other in self.parts if other.delimiter == part.delimiter)
         proofs = part.proves(choices) or set().union(*alike)
         if len(proofs) == 1:

@@ -1,14 +1,53 @@
-"""The blocks that every step on a table maps over, whether there is one or there are many."""
+"""The blocks that every step on a table maps over, and where they come from."""
 
-from collections import Counter
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from gradfit.runtime.arrays import Floats
+from gradfit.runtime.blocks.budget import Budget
 from gradfit.runtime.blocks.series import Series
 from gradfit.runtime.blocks.store import Store
 from gradfit.tables.block import Block
+from gradfit.tables.layout.total_hints import Peaks
+
+# A block has at least this many rows, however small the budget.
+LEAST_ROWS = 16
+# Work on a row takes room for this many values, besides its columns.
+ROW_EXTRAS = 8
+
+
+class Wanted(NamedTuple):
+    """The columns to read. A source may give more."""
+
+    names: list[str]
+    levels: frozenset[str] = frozenset()  # These are used only as categories.
+    as_written: frozenset[str] = frozenset()  # These keep their cells, whatever they seem to be.
+    width: int = 0  # If it is not zero, blocks are sized as if there were this many columns.
+
+    @property
+    def as_text(self) -> frozenset[str]:
+        """The columns that a reader must not take for numbers on sight."""
+        return self.levels | self.as_written
+
+    def rows(self, budget: Budget) -> int:
+        row_bytes = 8 * ((self.width or len(self.names)) + ROW_EXTRAS)
+        return max(int(budget.block / row_bytes), LEAST_ROWS)
+
+
+class BlockSource(ABC):
+    header: Block  # It has the names and the source.
+    typed: frozenset[str] = frozenset()  # These columns have one type, and need no parsing.
+    has_one_schema = False  # Every block is Arrow's, with the same types.
+
+    @abstractmethod
+    def parts(self, wanted: Wanted) -> tuple[Store, list[int] | None]:
+        """Return a store of `Part`s, with their sizes if they are cheap to read again."""
+
+    def skip_hidden_totals(self, file: str, peaks: list[Peaks]) -> bool:
+        """Search a file if its blocks' peaks hint at totals, and say if `parts` now skips any."""
+        return False
 
 
 @dataclass(frozen=True)
@@ -28,15 +67,6 @@ class Held[T]:
 
 
 type Blocks[T] = Held[T] | Store
-
-
-class TypedBlocks(NamedTuple):
-    """The blocks of a table, which agree on what each column holds."""
-
-    blocks: Blocks[Block]
-    sizes: list[int]
-    notes: list[str]  # These come on top of the header's.
-    skipped: Counter[str]  # The records that are not rows are counted by their reason.
 
 
 def computed_once[T, U](blocks: Blocks[T], work: Callable[[T], U]) -> Blocks[U]:

@@ -57,7 +57,7 @@ class ColumnType(NamedTuple):
     is_certain: bool  # Every cell had a say, so no part needs to look at its own again.
     is_typed: bool
     counts: Counts | None
-    locale_formats: dict[str, LocaleFormat]  # A source has an entry if one of its parts proves one.
+    formats: dict[str, LocaleFormat]  # A source has an entry if one of its parts proves one.
     notes: list[str]
     spelling: Spelling | None = None
 
@@ -98,10 +98,9 @@ def examine(
     seen = seen._replace(kind=column.kind, unit=column.unit, notes=context.notes)
     if doubts:
         return seen._replace(is_doubtful=True), coded
+    seen = seen._replace(locale_format=column.locale_format)
     may_change = column.kind == "flag" or seen.has_multipliers or column.unit in MULTIPLIERS
-    return seen._replace(
-        locale_format=column.locale_format
-    ), coded if may_change or not seen.present else column
+    return seen, coded if may_change or not seen.present else column
 
 
 def reconcile(
@@ -114,14 +113,12 @@ def reconcile(
         joint = joint_variable(name, counts, replace(context, notes=notes))
     kind = joint.kind if joint else _voted_kind(name, evidence)
     alike = [part for part in evidence if part.kind == kind]
-    locale_formats = _locale_formats_by_source(name, alike)
-    variable = None
-    if kind:
-        unit = joint.unit if joint else _shared_unit(name, alike)
-        variable = Variable(kind, unit, next(iter(locale_formats.values()), None))
-    if not joint:
-        notes = list(dict.fromkeys(note for part in alike for note in part.notes))
-    return ColumnType(variable, joint is not None, not written, counts, locale_formats, notes)
+    formats = _formats_by_source(name, alike)
+    unit = joint.unit if joint else _shared_unit(name, alike)
+    if not joint:  # A part's notes hold only if it was read as the whole column is.
+        notes = [note for part in alike if part.unit == unit for note in part.notes]
+    variable = Variable(kind, unit, next(iter(formats.values()), None)) if kind else None
+    return ColumnType(variable, joint is not None, not written, counts, formats, notes)
 
 
 def _voted_kind(name: str, evidence: Sequence[Evidence]) -> Kind | None:
@@ -138,18 +135,15 @@ def _voted_kind(name: str, evidence: Sequence[Evidence]) -> Kind | None:
     return votes.most_common(1)[0][0] if votes else None
 
 
-def _locale_formats_by_source(name: str, evidence: Sequence[Evidence]) -> dict[str, LocaleFormat]:
-    locale_formats: dict[str, LocaleFormat] = {}
+def _formats_by_source(name: str, evidence: Sequence[Evidence]) -> dict[str, LocaleFormat]:
+    formats: dict[str, LocaleFormat] = {}
     for part in evidence:
-        if (
-            part.locale_format
-            and locale_formats.setdefault(part.source, part.locale_format) != part.locale_format
-        ):
+        if (proved := part.locale_format) and formats.setdefault(part.source, proved) != proved:
             what = "decimal mark" if part.kind == "number" else "order of day and month"
             raise DataError(
                 f"In column {shown(name)} of {part.source}, the {what} changes. Use one throughout."
             )
-    return locale_formats
+    return formats
 
 
 def _shared_unit(name: str, evidence: Sequence[Evidence]) -> str:

@@ -17,9 +17,8 @@ from gradfit.tables.files.paths import File, partition_of, paths_of
 from gradfit.tables.frames import memory_part
 from gradfit.tables.reading import Reading
 from gradfit.tables.table import Table
-lazy from gradfit.tables.dask_source import DaskSource
-lazy from gradfit.tables.file_source import FileSource
 lazy from gradfit.tables.formats import fit_in_memory, read_file
+lazy from gradfit.tables.sources import DaskSource, FileSource
 
 # This stands for a target, weights or clusters whose values come with each block of the rows.
 ATTACHED = ...

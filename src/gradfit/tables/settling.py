@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gradfit.runtime.blocks.store import Store
 from gradfit.tables.block import Block
-from gradfit.tables.blocks import TypedBlocks
+from gradfit.tables.blocks import BlockSource, Wanted
 from gradfit.tables.cells.locale_format import MARKS, ORDERS
 from gradfit.tables.column import Column
 from gradfit.tables.column_type import ColumnType, Evidence, examine, reconcile
@@ -17,7 +17,6 @@ from gradfit.tables.layout.total_hints import Peaks
 from gradfit.tables.part import Part, Proofs
 from gradfit.tables.raw import Raw, as_cells
 from gradfit.tables.reading import Reading
-from gradfit.tables.source import BlockSource, Wanted
 
 
 class _Report(NamedTuple):
@@ -33,12 +32,15 @@ class _Report(NamedTuple):
     peaks: Peaks | None
 
 
-def settle(source: BlockSource, wanted: Wanted) -> TypedBlocks:
-    """Blocks are read again in every pass if that is cheap, and are otherwise parsed and kept."""
+def settle(source: BlockSource, wanted: Wanted) -> tuple[Store, list[int]]:
+    """Return a store of `Block`s and their sizes. The header gets their notes and skipped records.
+
+    Blocks are read again in every pass if that is cheap, and are otherwise parsed and kept.
+    """
     header = source.header
     store, sizes = source.parts(wanted)
     if sizes is not None and (reports := _unless_parsed(source, wanted, store)) is not None:
-        return _typed(header, store, sizes, reports, _types(header, reports, wanted))
+        return _typed(header, store, reports, _types(header, reports, wanted)), sizes
     disputed = frozenset[str]()
     while True:
         kept, reports = store.kept(partial(_examined, wanted, disputed, header.reading))
@@ -55,10 +57,10 @@ def settle(source: BlockSource, wanted: Wanted) -> TypedBlocks:
         doubts = {name for name in types if _is_disputed(_evidence(reports, name))}
         doubts = doubts - lost if header.parts[0].delimiter else set()
         if not lost and doubts <= disputed:
-            return _typed(header, kept, [report.n for report in reports], reports, types)
+            return _typed(header, kept, reports, types), [report.n for report in reports]
         wanted, disputed = wanted._replace(levels=wanted.levels | lost), disputed | doubts
         again = wanted._replace(as_written=wanted.as_written | disputed)
-        store = source.parts(again).store.follow(kept)
+        store = source.parts(again)[0].follow(kept)
         del kept
 
 
@@ -68,7 +70,7 @@ def _unless_parsed(source: BlockSource, wanted: Wanted, store: Store) -> list[_R
         return []
     wanted = wanted._replace(names=names, width=len(wanted.names))
     examined = partial(_examined, wanted, frozenset(), source.header.reading)
-    reports = source.parts(wanted).store.through(examined)
+    reports = source.parts(wanted)[0].through(examined)
     (first,) = reports.map(itemgetter(1), only=[0])
     if not all(one.is_typed or one.kind in ("text", "flag") for one in first.evidence.values()):
         return None
@@ -116,7 +118,8 @@ def _types(header: Block, reports: Sequence[_Report], wanted: Wanted) -> dict[st
         if not agreed.is_typed and (is_text or name in wanted.as_written):
             spelling = header.spelling(name, agreed.counts, None)
             agreed = agreed._replace(spelling=spelling, notes=[*agreed.notes, *spelling.notes])
-        types[name] = agreed._replace(counts=None)  # The types travel with every task.
+        # The types travel with every task, so they must be small.
+        types[name] = agreed._replace(counts=None, notes=list(dict.fromkeys(agreed.notes)))
     return types
 
 
@@ -158,18 +161,14 @@ def _proofs(reports: Sequence[_Report]) -> dict[str, Proofs]:
 
 
 def _typed(
-    header: Block,
-    parts: Store,
-    sizes: list[int],
-    reports: Sequence[_Report],
-    types: Mapping[str, ColumnType],
-) -> TypedBlocks:
+    header: Block, parts: Store, reports: Sequence[_Report], types: Mapping[str, ColumnType]
+) -> Store:
+    header.parts[0].notes += [note for report in reports for note in report.notes]
+    header.parts[0].notes += [note for agreed in types.values() for note in agreed.notes]
+    header.skipped = sum((report.skipped for report in reports), header.skipped)
     has_doubts = any(one.is_doubtful for report in reports for one in report.evidence.values())
-    block = partial(_block, header.reading, types, _proofs(reports) if has_doubts else {})
-    notes = [note for report in reports for note in report.notes]
-    notes += [note for agreed in types.values() for note in agreed.notes]
-    skipped = sum((report.skipped for report in reports), header.skipped)
-    return TypedBlocks(parts.through(block), sizes, notes, skipped)
+    proofs = _proofs(reports) if has_doubts else {}
+    return parts.through(partial(_block, header.reading, types, proofs))
 
 
 def _block(

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from gradfit.errors import DataError
 from gradfit.tables.block import Block
-from gradfit.tables.blocks import Held, TypedBlocks
+from gradfit.tables.blocks import Blocks, BlockSource, Held, Wanted
 from gradfit.tables.cells.locale_format import MARKS, ORDERS
 from gradfit.tables.part import Part, Proofs
 from gradfit.tables.reading import Reading
-from gradfit.tables.source import BlockSource, Wanted
 lazy from gradfit.tables.settling import settle
 
 
@@ -42,16 +41,13 @@ class Table:
         """Whether each column is known to be stored in one type throughout."""
         return self.source.has_one_schema if self.source else len(self.header.paths) == 1
 
-    def typed_blocks(self, wanted: Wanted) -> TypedBlocks:
-        """Learn what the columns hold from all the rows, as a fit must."""
+    def typed_blocks(self, wanted: Wanted) -> tuple[Blocks[Block], list[int]]:
+        """Return blocks that agree on what each column holds, as a fit needs, and their sizes."""
         header = self.header
-        if self.source:
-            typed = settle(self.source, wanted)
-        else:
-            typed = TypedBlocks(Held(header), [header.n], [], header.skipped)
-        if not any(typed.sizes):
+        blocks, sizes = settle(self.source, wanted) if self.source else (Held(header), [header.n])
+        if not any(sizes):
             raise DataError(f"{header.source} has no rows.")
-        return typed
+        return blocks, sizes
 
     def map[T](self, work: Callable[[Block], T], wanted: Wanted) -> Iterator[T]:
         """Work on each block in a single pass, which a model's knowledge of the types allows.
@@ -61,7 +57,7 @@ class Table:
         if self.source is None:
             yield work(self.header)
             return
-        store, notes = self.source.parts(wanted).store, self.header.parts[0].notes
+        store, notes = self.source.parts(wanted)[0], self.header.parts[0].notes
         readings: list[_ReadAlone] = []
         for results, reading in store.map(partial(_read_alone, work, self.header.reading)):
             notes += [note for note in reading.notes if note not in notes]

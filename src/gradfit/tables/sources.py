@@ -1,28 +1,35 @@
-"""Files as a source of blocks, which this process or the workers of a cluster read."""
+"""Files and Dask collections as sources of blocks, read here or by the workers of a cluster."""
 
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
+from itertools import accumulate
 from operator import call
-from typing import Any
+from typing import Any, NamedTuple
+
+lazy import pyarrow as pa
+lazy import pyarrow.parquet as pq
 
 from gradfit.errors import DataError
+from gradfit.runtime.blocks import collections
 from gradfit.runtime.blocks.budget import Budget
 from gradfit.runtime.blocks.cluster import DaskStore, connect
 from gradfit.runtime.blocks.local import LocalStore, Run
 from gradfit.runtime.blocks.store import CLUSTER_BLOCKS, Store
 from gradfit.tables.block import Block
+from gradfit.tables.blocks import BlockSource, Wanted
+from gradfit.tables.column import Column
 from gradfit.tables.files import delimited
 from gradfit.tables.files.arrow import frame_types, kind_of, row_labels_in
 from gradfit.tables.files.chunks import Chunk, Text
+from gradfit.tables.files.parquet import arrow_part, opened
 from gradfit.tables.files.paths import File
 from gradfit.tables.formats import format_of, read_file, with_partition
+from gradfit.tables.frames import memory_part
 from gradfit.tables.layout.total_hints import Peaks
-from gradfit.tables.part import Part, unread
+from gradfit.tables.part import Part, in_row, unread
 from gradfit.tables.reading import Reading
-from gradfit.tables.row_groups import ParquetFile
-from gradfit.tables.source import BlockSource, Parts, Wanted
 
 # A chunk of a CSV file has at most this share of a block's bytes, and a cell becomes so many bytes.
 CHUNK_SHARE, CELL_BYTES = 0.5, 8
@@ -31,6 +38,88 @@ LEAST_CHUNK = 1024
 
 # A call does the costly share of reading a block, on the thread or the worker that has it.
 type Unread = Callable[[], Part]
+
+
+class _RowGroups(NamedTuple):
+    """Small row groups that make one block, or a large one that makes several."""
+
+    file: File
+    numbers: list[int]
+    first: int  # They start on this row of the file.
+    n: int
+
+    def sizes(self, size: int) -> list[int]:
+        return [min(size, self.n - start) for start in range(0, self.n, size)]
+
+    def batches(
+        self, names: list[str], size: int, metadata: pq.FileMetaData | None
+    ) -> Iterator[Unread]:
+        file, first, sizes = self.file, self.first, iter(self.sizes(size))
+        file.refuse_if_changed()
+        try:
+            with opened(file.path, file.source, metadata) as parquet:
+                if file.partition:
+                    names = [name for name in names if name in parquet.schema_arrow.names]
+                if self.n <= size:
+                    batches = [parquet.read_row_groups(self.numbers, names, use_threads=False)]
+                else:
+                    batches = parquet.iter_batches(size, self.numbers, names)
+                for batch in batches:
+                    if len(batch) != next(sizes, None):
+                        raise DataError(f"{file.source} does not have the rows that it lists.")
+                    yield partial(_batch_part, batch, file, first)
+                    first += len(batch)
+        except DataError:
+            file.refuse_if_changed()
+            raise
+        file.refuse_if_changed()
+        if first != self.first + self.n:
+            raise DataError(f"{file.source} does not have the rows that it lists.")
+
+    def whole(self, names: list[str]) -> Part:
+        (batch,) = self.batches(names, self.n, None)
+        return batch()
+
+
+class _ParquetFile:
+    """A Parquet file is read again in every pass, in runs of row groups."""
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        with opened(file.path, file.source) as parquet:
+            # Reading a large footer again for each run would take quadratic time.
+            self._metadata, self.schema = parquet.metadata, parquet.schema_arrow
+
+    def sizes(self, wanted: Wanted, budget: Budget) -> list[int]:
+        size = wanted.rows(budget)
+        return [n for groups in self._row_groups(size) for n in groups.sizes(size)]
+
+    def runs(self, wanted: Wanted, budget: Budget) -> list[Run]:
+        size = wanted.rows(budget)
+        return [
+            Run(partial(groups.batches, wanted.names, size, self._metadata), -(-groups.n // size))
+            for groups in self._row_groups(size)
+        ]
+
+    def tasks(self, wanted: Wanted, budget: Budget) -> list[Unread]:
+        size = CLUSTER_BLOCKS * wanted.rows(budget)
+        return [partial(groups.whole, wanted.names) for groups in self._row_groups(size)]
+
+    def _row_groups(self, size: int) -> list[_RowGroups]:
+        runs, first = list[_RowGroups](), 0
+        for number in range(self._metadata.num_row_groups):
+            n = self._metadata.row_group(number).num_rows
+            if runs and (last := runs[-1]).n + n <= size:
+                runs[-1] = last._replace(numbers=[*last.numbers, number], n=last.n + n)
+            elif n:
+                runs.append(_RowGroups(self._file, [number], first, n))
+            first += n
+        return runs
+
+
+def _batch_part(batch: pa.Table, file: File, first: int) -> Part:
+    part = arrow_part(batch, file.source, first, file.reading.is_exact)
+    return with_partition(part, file.partition)
 
 
 @dataclass(frozen=True)
@@ -93,19 +182,19 @@ class FileSource(BlockSource):
         self, files: Sequence[File], reading: Reading, scheduler: Any, n_jobs: int | None
     ) -> None:
         self._budget, self._n_jobs = Budget.of(reading.memory), n_jobs
-        self._files: dict[str, _WholeFile | _TextFile | ParquetFile] = {}
+        self._files: dict[str, _WholeFile | _TextFile | _ParquetFile] = {}
         headers: list[Part] = []
         for file in files:
             headers.append(self._open(file, headers[0] if headers else None))
         self.header = Block(headers, reading)
-        parquets = [file for file in self._files.values() if isinstance(file, ParquetFile)]
+        parquets = [file for file in self._files.values() if isinstance(file, _ParquetFile)]
         self._parquets = parquets if len(parquets) == len(files) else []
         if self._parquets:
             self.typed = _typed_columns(parquets)
             self.has_one_schema = all(file.schema.equals(parquets[0].schema) for file in parquets)
         self._client = None if scheduler is None else connect(scheduler)
 
-    def parts(self, wanted: Wanted) -> Parts:
+    def parts(self, wanted: Wanted) -> tuple[Store, list[int] | None]:
         files, budget = self._files.values(), self._budget
         store: Store
         if self._client is not None:
@@ -117,7 +206,7 @@ class FileSource(BlockSource):
         if not len(store):
             raise DataError(f"{self.header.source} has no rows.")
         sizes = [size for file in self._parquets for size in file.sizes(wanted, budget)]
-        return Parts(store.through(call), sizes if sizes and self._client is None else None)
+        return store.through(call), sizes if sizes and self._client is None else None
 
     def skip_hidden_totals(self, file: str, peaks: list[Peaks]) -> bool:
         reader = self._files[file]
@@ -131,7 +220,7 @@ class FileSource(BlockSource):
         header, form = Part(file.source, [], 0, unread, str, path=file.named), format_of(file)
         header.is_hand_typed = form in ("text", "workbook")
         if form == "parquet":
-            self._files[file.source] = parquet = ParquetFile(file)
+            self._files[file.source] = parquet = _ParquetFile(file)
             header.names, header.row_labels = parquet.schema.names, row_labels_in(parquet.schema)
         elif form == "text" and file.stamp.size > CHUNK_SHARE * self._budget.block / CELL_BYTES:
             self._files[file.source] = _TextFile(text := Text.of(file))
@@ -145,7 +234,7 @@ class FileSource(BlockSource):
         return with_partition(replace(header), file.partition)
 
 
-def _typed_columns(files: Sequence[ParquetFile]) -> frozenset[str]:
+def _typed_columns(files: Sequence[_ParquetFile]) -> frozenset[str]:
     schemas = [file.schema for file in files]
     special = {name for schema in schemas for name in frame_types(schema, True)}
     kinds = {
@@ -154,3 +243,37 @@ def _typed_columns(files: Sequence[ParquetFile]) -> frozenset[str]:
         if name not in special
     }
     return frozenset(name for name, kind in kinds.items() if len(kind) == 1 and kind != {"text"})
+
+
+class DaskSource(BlockSource):
+    def __init__(
+        self, data: Any, beside: Mapping[str, Any], reading: Reading, n_jobs: int | None
+    ) -> None:
+        """`beside` has any other collections or arrays that have a value for each row."""
+        if not hasattr(data, "numblocks") and data.ndim == 1:
+            data = data.to_frame()
+        self.header = Block([memory_part(collections.example_of(data))], reading)
+        examples = {name: self.header.raw(name)[0] for name in self.header.names}
+        self.typed = frozenset(
+            name for name, raw in examples.items() if isinstance(raw, Column) and raw.kind != "text"
+        )
+        self._beside, budget = list(beside), Budget.of(reading.memory)
+        self._partitions = cache(partial(collections.partitions, data, beside, budget, n_jobs))
+
+    def parts(self, wanted: Wanted) -> tuple[Store, list[int] | None]:
+        store, sizes = self._partitions()
+        store = store.through(
+            partial(_partition, wanted.names, self._beside), [0, *accumulate(sizes)]
+        )
+        return store, sizes if self.typed.issuperset(wanted.names) else None
+
+
+def _partition(
+    names: list[str], beside: list[str], partitions: Sequence[object], first: int
+) -> Part:
+    whole, extras = memory_part(partitions[0]), dict(zip(beside, partitions[1:], strict=True))
+    places = {name: j for j, name in enumerate(whole.names)}
+    place = partial(in_row, None, first)
+    return Part(
+        whole.source, names, whole.n, lambda j: whole.load(places[names[j]]), place, extras=extras
+    )
