@@ -187,11 +187,10 @@ class Block:
             column = joined(alike)
         else:  # Another file's format is no guide, unless its proofs make it one.
             column = self._read_as(name, raws, replace(variable, locale_format=None))
-        if self._is_whole:
-            return column
-        # A recipe keeps what any block showed, whichever blocks its examples come from.
-        shown_format = variable.locale_format or column.locale_format
-        return replace(column, unit=variable.unit or column.unit, locale_format=shown_format)
+        # A recipe keeps the first unit and format in the table. A later block's own do not count.
+        first, then = (column, variable) if self._is_whole else (variable, column)
+        locale_format = first.locale_format or then.locale_format
+        return replace(column, unit=first.unit or then.unit, locale_format=locale_format)
 
     def _guessed(self, name: str, raws: list[Raw]) -> list[Column | None]:
         """Read each part as it seems alone. A part that seems to have levels gives None."""

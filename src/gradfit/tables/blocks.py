@@ -10,7 +10,7 @@ from gradfit.runtime.blocks.budget import Budget
 from gradfit.runtime.blocks.series import Series
 from gradfit.runtime.blocks.store import Store
 from gradfit.tables.block import Block
-from gradfit.tables.layout.total_hints import Peaks
+from gradfit.tables.part import Peaks
 
 # A block has at least this many rows, however small the budget.
 LEAST_ROWS = 16

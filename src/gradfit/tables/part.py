@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 lazy import pandas as pd
 lazy import pyarrow as pa
 
 from gradfit.errors import DataError
+from gradfit.runtime.arrays import Floats
 from gradfit.tables.cells.locale_format import proved_in
 from gradfit.tables.column import Column
-from gradfit.tables.layout.total_hints import Peaks
 from gradfit.tables.raw import Raw
 from gradfit.text import listed, shown
 
@@ -20,6 +21,17 @@ type FrameIndex = pd.Index
 type ArrowRows = pa.Table
 # For the decimal mark and the order of day and month, the choices that some cell requires.
 type Proofs = dict[tuple[str, str], set[str]]
+
+
+class Peaks(NamedTuple):
+    """The largest value of each watched column in one chunk. All the values are absolute."""
+
+    rows: int
+    sums: Floats
+    largest: Floats
+    rows_before: Floats
+    sums_before: Floats
+    has_label: bool
 
 
 @dataclass

@@ -13,8 +13,7 @@ from gradfit.tables.blocks import BlockSource, Wanted
 from gradfit.tables.cells.locale_format import MARKS, ORDERS
 from gradfit.tables.column import Column
 from gradfit.tables.column_type import ColumnType, Evidence, examine, reconcile
-from gradfit.tables.layout.total_hints import Peaks
-from gradfit.tables.part import Part, Proofs
+from gradfit.tables.part import Part, Peaks, Proofs
 from gradfit.tables.raw import Raw, as_cells
 from gradfit.tables.reading import Reading
 

@@ -27,8 +27,7 @@ from gradfit.tables.files.parquet import arrow_part, opened
 from gradfit.tables.files.paths import File
 from gradfit.tables.formats import format_of, read_file, with_partition
 from gradfit.tables.frames import memory_part
-from gradfit.tables.layout.total_hints import Peaks
-from gradfit.tables.part import Part, in_row, unread
+from gradfit.tables.part import Part, Peaks, in_row, unread
 from gradfit.tables.reading import Reading
 
 # A chunk of a CSV file has at most this share of a block's bytes, and a cell becomes so many bytes.

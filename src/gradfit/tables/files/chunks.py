@@ -23,7 +23,7 @@ from gradfit.tables.files.grid import empty_column_notes, rows_part
 from gradfit.tables.files.paths import File
 from gradfit.tables.layout.header import HEAD_ROWS
 from gradfit.tables.layout.records import Records, Rows
-from gradfit.tables.layout.total_hints import Peaks
+from gradfit.tables.layout.total_hints import peaks_of
 from gradfit.tables.part import Part, length
 from gradfit.tables.raw import Coded, Raw
 
@@ -242,7 +242,7 @@ class Chunk:
         text, (part, _) = self.text, self.parsed(as_text)
         notes = text.notes + part.notes if self.start == text.body else part.notes
         ledger, used = text.ledger, text.layout.used
-        peaks = partial(Peaks.of, ledger, part.load, used, part.n) if ledger else None
+        peaks = partial(peaks_of, ledger, part.load, used, part.n) if ledger else None
         return replace(part, place=replace(self, data=None).place, notes=notes, peaks=peaks)
 
     def place(self, row: int) -> str:

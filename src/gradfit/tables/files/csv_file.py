@@ -20,8 +20,7 @@ from gradfit.tables.files.csv_syntax import quotes_only_text, rows_by_line
 from gradfit.tables.files.encoding import decoded, unpacked
 from gradfit.tables.files.grid import empty_column_notes, grid_part
 from gradfit.tables.files.paths import File
-from gradfit.tables.layout.total_hints import Peaks
-from gradfit.tables.part import Part, length
+from gradfit.tables.part import Part, Peaks, length
 from gradfit.tables.raw import Coded, Raw, joined_cells
 lazy from gradfit.runtime.blocks.local import LocalStore, Run
 

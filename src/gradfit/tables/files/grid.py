@@ -11,8 +11,8 @@ from gradfit.tables.cells.objects import filled, typed
 from gradfit.tables.column import Column
 from gradfit.tables.layout.header import HEAD_ROWS, find_header
 from gradfit.tables.layout.records import Records, Rows
-from gradfit.tables.layout.total_hints import Peaks
-from gradfit.tables.part import Part
+from gradfit.tables.layout.total_hints import peaks_of
+from gradfit.tables.part import Part, Peaks
 from gradfit.tables.raw import Coded, Raw
 from gradfit.tables.reading import Reading
 from gradfit.text import counted
@@ -64,7 +64,7 @@ class _Grid(Records):
         used = self.header.used_fields(self._data.values())
         part, _ = rows_part(self, self.rows, used)
         part.notes += [*self.skipping_notes, *empty_column_notes(self, used)]
-        return part, [Peaks.of(self.ledger, part.load, used, part.n)] if self.ledger else []
+        return part, [peaks_of(self.ledger, part.load, used, part.n)] if self.ledger else []
 
 
 def empty_column_notes(records: Records, used: Sequence[int]) -> list[str]:

@@ -21,9 +21,9 @@ from gradfit.tables.cells.spellings import MISSING, MISSING_NUMBER
 from gradfit.tables.cells.text import key, tidied
 from gradfit.tables.layout.header import Header
 from gradfit.tables.layout.ledger import Ledger
-from gradfit.tables.layout.total_hints import Peaks, ends_hint_at_totals, peaks_hint_at_totals
+from gradfit.tables.layout.total_hints import ends_hint_at_totals, peaks_hint_at_totals
 from gradfit.tables.layout.totals import FEW_ROWS, closes_with_total, find_totals
-from gradfit.tables.part import Part
+from gradfit.tables.part import Part, Peaks
 from gradfit.tables.raw import Raw
 from gradfit.tables.reading import Reading
 

@@ -1,14 +1,13 @@
 """Cheap signs that a file has totals, without which it is spared a pass in search of them."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.runtime.arrays import Floats
 from gradfit.tables.column import Column
 from gradfit.tables.layout.ledger import Entries, Ledger, is_total_word
 from gradfit.tables.layout.totals import FEW_ROWS, OUTSTANDING, subtotals
+from gradfit.tables.part import Peaks
 from gradfit.tables.raw import Coded, Raw
 
 # A value may be a total if it is this share of the sum of all those on one side of it.
@@ -34,30 +33,19 @@ def ends_hint_at_totals(ledger: Ledger, head: Entries, tail: Entries) -> bool:
     return False
 
 
-class Peaks(NamedTuple):
-    """The largest value of each watched column in one chunk. All the values are absolute."""
-
-    rows: int
-    sums: Floats
-    largest: Floats
-    rows_before: Floats
-    sums_before: Floats
-    has_label: bool
-
-    @classmethod
-    def of(cls, ledger: Ledger, load: Callable[[int], Raw], fields: list[int], rows: int) -> Peaks:
-        """`load(k)` gives the column that is field `fields[k]` of the file."""
-        found = []
-        for j in ledger.watched:
-            sizes = abs(ledger.numbers(load(fields.index(j))))
-            sizes[~np.isfinite(sizes)] = 0
-            at = int(sizes.argmax()) if rows else 0
-            found.append((sizes.sum(), sizes[at : at + 1].sum(), at, sizes[:at].sum()))
-        worded = (load(k) for k, j in enumerate(fields) if j not in ledger.with_numbers)
-        texts = (Coded.of(cells).texts for cells in worded if not isinstance(cells, Column))
-        labels = (any(map(is_total_word, each)) for each in texts if len(each) <= MOST_LEVELS)
-        sums, largest, rows_before, sums_before = np.reshape(found, (-1, 4)).T
-        return cls(rows, sums, largest, rows_before, sums_before, any(labels))
+def peaks_of(ledger: Ledger, load: Callable[[int], Raw], fields: list[int], rows: int) -> Peaks:
+    """`load(k)` gives the column that is field `fields[k]` of the file."""
+    found = []
+    for j in ledger.watched:
+        sizes = abs(ledger.numbers(load(fields.index(j))))
+        sizes[~np.isfinite(sizes)] = 0
+        at = int(sizes.argmax()) if rows else 0
+        found.append((sizes.sum(), sizes[at : at + 1].sum(), at, sizes[:at].sum()))
+    worded = (load(k) for k, j in enumerate(fields) if j not in ledger.with_numbers)
+    texts = (Coded.of(cells).texts for cells in worded if not isinstance(cells, Column))
+    labels = (any(map(is_total_word, each)) for each in texts if len(each) <= MOST_LEVELS)
+    sums, largest, rows_before, sums_before = np.reshape(found, (-1, 4)).T
+    return Peaks(rows, sums, largest, rows_before, sums_before, any(labels))
 
 
 def peaks_hint_at_totals(chunks: Sequence[Peaks]) -> bool:
