@@ -1,6 +1,7 @@
 import time
 
 from gradfit.runtime import progress
+from gradfit.runtime.compiled.jit import scalar_function
 
 
 def test_only_a_long_stage_is_named(monkeypatch, capsys):
@@ -10,3 +11,11 @@ def test_only_a_long_stage_is_named(monkeypatch, capsys):
         stages.stage("Fitting")
         time.sleep(1)
     assert capsys.readouterr().err == "Fitting...\n"
+
+
+def test_compiling_is_announced_once(capsys):
+    with progress.Stages() as stages:
+        stages.watch_compiler()
+        for _ in range(2):
+            scalar_function(abs)
+    assert capsys.readouterr().err.count("Compiling for this processor") == 1
