@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, SupportsFloat
+from typing import SupportsFloat
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class Series:
     def __init__(self, values: Floats | Store) -> None:
         self._values = values
 
-    def each(self, work: Callable[[Floats], object]) -> list[Any]:
+    def each[Result](self, work: Callable[[Floats], Result]) -> list[Result]:
         """Return the result of `work` on each block."""
         values = self._values
         return list(values.map(work)) if isinstance(values, Store) else [work(values)]
