@@ -145,7 +145,7 @@ class Selection:
                     counts[name] = int(count)
         return incomplete, counts
 
-    def at(self, rows: Indices | range | None) -> Selection:
+    def at(self, rows: Indices | None) -> Selection:
         """Take some ascending rows, or with None all of them. A run of rows is not copied."""
         if rows is None:
             return self
@@ -169,10 +169,10 @@ class Selection:
         return Design(X, y, weights.values if weights else None, self.columns, self.place, clusters)
 
 
-def as_run(rows: Indices | range) -> slice | Indices:
+def as_run(rows: Indices) -> slice | Indices:
     """Return ascending rows as a slice, if they have no break."""
     is_unbroken = len(rows) and rows[-1] - rows[0] == len(rows) - 1
-    return slice(rows[0], rows[-1] + 1) if is_unbroken else np.asarray(rows, np.int64)
+    return slice(rows[0], rows[-1] + 1) if is_unbroken else rows
 
 
 def training_columns(block: Block, plan: Plan, uses: dict[str, bool]) -> Columns:

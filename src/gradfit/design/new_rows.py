@@ -130,23 +130,27 @@ def values_in(
     # show them. But BLAS may skip a column whose coefficient is zero, and so a NaN in it.
     is_plain = recipe.plain_columns == recipe.width > 0 and all(all(fit.coef) for fit in fits)
     size = max(_slice_rows(recipe), PLAIN_ROWS * is_plain)
+    X = recipe.design(selection.columns, block.n, block.place, True)[0] if is_plain else []
 
-    def values_of(rows: Selection) -> Floats:
-        if is_plain:
-            with np.errstate(all="ignore"):
-                values = compute(recipe.design(rows.columns, rows.n, rows.place, True)[0], rows.n)
-                if np.isfinite(values.sum()):
-                    return values
-        return _checked_values(recipe, refuses, compute, rows)
+    def values_of(start: int, stop: int) -> Floats:
+        if not is_plain:
+            return _checked_values(recipe, refuses, compute, selection.at(np.arange(start, stop)))
+        with np.errstate(all="ignore"):
+            values = compute([column[start:stop] for column in X], stop - start)
+            if np.isfinite(values.sum()):
+                return values
+        doubtful = np.flatnonzero(~np.isfinite(values).all(axis=1))
+        values[doubtful] = _checked_values(recipe, refuses, compute, selection.at(start + doubtful))
+        return values
 
     if block.n <= size:
-        return values_of(selection)
+        return values_of(0, block.n)
     values = np.empty((block.n, compute([np.empty(0)] * recipe.width, 0).shape[1]))
 
     def fill(k: int) -> DataError | None:
         start, stop = k * size, min(k * size + size, block.n)
         try:
-            values[start:stop] = values_of(selection.at(range(start, stop)))
+            values[start:stop] = values_of(start, stop)
         except DataError as error:  # The first in the table is raised, whichever thread is first.
             return error
         return None

@@ -15,7 +15,7 @@ from gradfit.design.matrix import PLOTTED_ROWS, Design, detached, joined_samples
 from gradfit.design.roles import Usable
 from gradfit.design.terms.recipe import Recipe
 from gradfit.inference.scores import Score, scores_from
-from gradfit.rows import DenseRows, Rows, rows_for
+from gradfit.rows import DenseRows, RawRows, Rows, rows_for
 from gradfit.rows.checks import relative_weights
 from gradfit.rows.partitioned import (
     BlockSummary,
@@ -29,7 +29,6 @@ from gradfit.runtime.blocks.series import Series
 from gradfit.solvers.fit import Fit
 from gradfit.tables.block import Block
 from gradfit.tables.blocks import Blocks, Held, as_series, computed_once
-lazy from gradfit.rows import RawRows
 
 
 @dataclass
@@ -163,7 +162,7 @@ class Prepared:
 
     def plotted(self, role: str) -> Design:
         """Return a few of the rows, with their columns but no X."""
-        samples = [sample for of, sample in self._findings.samples if of == role]
+        samples = [sample for its_role, sample in self._findings.samples if its_role == role]
         return samples[0] if len(samples) == 1 else joined_samples(samples)
 
     def scores(self, roles: Sequence[str], fits: Sequence[Fit]) -> list[Score]:

@@ -116,7 +116,7 @@ def _count(option: str, share: float, n: int) -> int:
 
 @dataclass(frozen=True)
 class Assigned:
-    """A block whose rows have their roles. Here and below, None stands for all the rows."""
+    """A block whose rows have their roles. In place of flags, None stands for all the rows."""
 
     block: Block
     start: int  # This many rows of the table come before it.
@@ -144,7 +144,7 @@ class Usable:
 
     assigned: Assigned
     selection: Selection
-    rows: dict[str, Indices | None]
+    rows: dict[str, Indices | None]  # None stands for all the rows.
     counts: Counts
     share: float = 1.0  # A slice has only this share of the block's rows.
 

@@ -187,7 +187,7 @@ class Block:
             column = joined(alike)
         else:  # Another file's format is no guide, unless its proofs make it one.
             column = self._read_as(name, raws, replace(variable, locale_format=None))
-        # A recipe keeps the first unit and format in the table. A later block's own do not count.
+        # A recipe keeps the table's first unit and format, whichever block it is learnt from.
         first, then = (column, variable) if self._is_whole else (variable, column)
         locale_format = first.locale_format or then.locale_format
         return replace(column, unit=first.unit or then.unit, locale_format=locale_format)
