@@ -18,9 +18,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.design.terms.factors import Flag
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Source
+from gradfit.design.terms.term import Flag
 from gradfit.losses.families import PINBALL
 from gradfit.rows import Rows
 from gradfit.runtime.arrays import Flags, Indices

@@ -3,10 +3,9 @@
 import math
 import re
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
-from gradfit.design.terms.expressions import Expression, value_for
-from gradfit.design.terms.sources import cached_expression
+from gradfit.design.terms.sources import Expression, value_for
 from gradfit.design.terms.syntax import QUOTED
 from gradfit.errors import DataError, OptionError
 from gradfit.runtime.arrays import Flags
@@ -17,6 +16,8 @@ from gradfit.text import shown
 
 # This is a column's name, and some text that the condition compares it with.
 type Named = tuple[str, str]
+# Each block and each group asks for the same condition, so it is parsed once.
+_parsed = lru_cache(Expression)
 
 
 def condition_of(where: object) -> Expression:
@@ -27,7 +28,7 @@ def condition_of(where: object) -> Expression:
         )
     if re.search(r"(?<![=!<>])=(?!=)|[&|]", QUOTED.sub("", where)):
         raise OptionError(f"In where={shown(where)}, compare with == and join with and, or, not.")
-    return cached_expression(where)
+    return _parsed(where)
 
 
 def meeting(block: Block, where: str | None) -> Flags | None:

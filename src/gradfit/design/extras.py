@@ -15,7 +15,7 @@ from gradfit.runtime.arrays import Floats, Indices
 from gradfit.tables.block import Block
 from gradfit.tables.cells.text import alphabetical_order
 from gradfit.tables.column import EXACT, Column
-from gradfit.tables.frames import memory_part
+from gradfit.tables.files.frames import memory_part
 from gradfit.tables.number_checks import refuse_non_numbers
 from gradfit.tables.opening import is_array
 from gradfit.tables.part import Part, in_row, unread

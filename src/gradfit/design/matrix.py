@@ -7,11 +7,10 @@ import numpy as np
 lazy from scipy import sparse
 
 from gradfit.design.extras import EXTRAS
-from gradfit.design.terms.factors import MAX_LEVELS, refuse_infinite
 from gradfit.design.terms.formula import Plan
 from gradfit.design.terms.recipe import Matrix, Recipe
 from gradfit.design.terms.sources import Columns
-from gradfit.design.terms.term import Place
+from gradfit.design.terms.term import MAX_LEVELS, Place, refuse_infinite
 from gradfit.inference.intervals import rearranged
 from gradfit.inference.scores import Score, Tally, scores_from, tally
 from gradfit.runtime.arrays import Flags, Floats, Indices

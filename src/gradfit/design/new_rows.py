@@ -17,8 +17,8 @@ from gradfit.design.matrix import (
     new_columns,
     plotted_rows,
 )
-from gradfit.design.terms.factors import refuse_infinite
 from gradfit.design.terms.recipe import Matrix, Recipe
+from gradfit.design.terms.term import refuse_infinite
 from gradfit.errors import DataError, OptionError
 from gradfit.options import PredictionOptions, ReadingOptions
 from gradfit.runtime.arrays import Floats

@@ -21,10 +21,10 @@ from gradfit.design.planning import Planned, plan_for
 from gradfit.design.prepared import Designer, Findings
 from gradfit.design.profiles import Profiles, merged_profiles, profiles_of
 from gradfit.design.roles import Assigned, Usable, keep_usable
-from gradfit.design.terms.factors import example_rows
 from gradfit.design.terms.learning import learn_recipe
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Columns, Source
+from gradfit.design.terms.term import example_rows
 from gradfit.errors import DataError, GradfitError
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.blocks.series import Series

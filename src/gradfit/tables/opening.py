@@ -13,8 +13,8 @@ from gradfit.errors import DataError, OptionError
 from gradfit.runtime.arrays import on_host
 from gradfit.runtime.blocks.collections import in_memory, is_dask
 from gradfit.tables.block import Block
+from gradfit.tables.files.frames import memory_part
 from gradfit.tables.files.paths import File, partition_of, paths_of
-from gradfit.tables.frames import memory_part
 from gradfit.tables.reading import Reading
 from gradfit.tables.table import Table
 lazy from gradfit.tables.formats import fit_in_memory, read_file

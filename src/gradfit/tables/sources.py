@@ -23,10 +23,10 @@ from gradfit.tables.column import Column
 from gradfit.tables.files import delimited
 from gradfit.tables.files.arrow import frame_types, kind_of, row_labels_in
 from gradfit.tables.files.chunks import Chunk, Text
+from gradfit.tables.files.frames import memory_part
 from gradfit.tables.files.parquet import arrow_part, opened
 from gradfit.tables.files.paths import File
 from gradfit.tables.formats import format_of, read_file, with_partition
-from gradfit.tables.frames import memory_part
 from gradfit.tables.part import Part, Peaks, in_row, unread
 from gradfit.tables.reading import Reading
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from gradfit.design.terms.sources import ColumnSource, ExpressionSource, Source
+from gradfit.design.terms.sources import ColumnSource, Expression, Source
 from gradfit.design.terms.syntax import MAX_FORMULA_LENGTH, QUOTED, Syntax, refuse_too_long
 from gradfit.errors import OptionError
 from gradfit.text import shown
@@ -127,7 +127,7 @@ def _expression(text: str) -> Source:
         raise _unreadable(text, "it is nested too deep, or has too long a number") from None
     expression.refuse_misreading()
     name = expression.lone_column
-    return ExpressionSource(canonical) if name is None else ColumnSource(name)
+    return Expression(canonical) if name is None else ColumnSource(name)
 
 
 def _sides(text: str) -> list[str]:

@@ -1,14 +1,20 @@
-"""From a plan and the training rows to a recipe."""
+"""From a plan and the training rows to a recipe whose design has full rank.
+
+A factor spans the constant if its columns add up to one, as those of a category or of a natural
+spline do. It leaves one out only where another term, or the intercept, takes its place.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
-from gradfit.design.terms.coding import coded_terms, refuse_lone_conditions
-from gradfit.design.terms.factors import Number, learn_factor
-from gradfit.design.terms.formula import Plan
+lazy import pandas as pd
+lazy from formulaic import Formula
+
+from gradfit.design.terms.formula import Plan, Product, written
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Columns, Source
-from gradfit.design.terms.term import Factor, Term, term_of
+from gradfit.design.terms.term import Factor, Number, Term, learn_factor, term_of
 from gradfit.design.terms.transforms import Spanning
 from gradfit.errors import DataError, OptionError
 from gradfit.tables.column import Column
@@ -66,7 +72,7 @@ def _learn_terms(
             spanning.add(planned)
         elif not source.is_column and isinstance(value, Column) and value.kind == "flag":
             conditions.add(planned)
-    refuse_lone_conditions(plan, spanning, conditions)
+    _refuse_lone_conditions(plan, spanning, conditions)
     reduced = {
         source: replace(factors[source], reduced=True)
         for source in spanning
@@ -75,7 +81,7 @@ def _learn_terms(
     coded = factors | reduced
     return list(factors.values()), [
         term_of([(coded if may_reduce else factors)[source] for source, may_reduce in term])
-        for term in coded_terms(plan, spanning)
+        for term in _coded_terms(plan, spanning)
     ]
 
 
@@ -83,3 +89,57 @@ def _has_base(factor: Factor, unpenalised: frozenset[str] | None) -> bool:
     """A penalty draws the levels towards the base, so it has one only if that is no accident."""
     is_penalised = unpenalised is not None and factor.text not in unpenalised
     return not is_penalised or len(factor.levels) <= 2 or factor.has_chosen_base
+
+
+def _coded_terms(plan: Plan, spanning: set[Source]) -> list[list[tuple[Source, bool]]]:
+    """Return the factors of each term, and whether each may leave out its first column."""
+    if all(len(term) == 1 for term in plan.terms):
+        # Without an intercept, the first factor that spans the constant takes its place.
+        candidates = (source for (source,) in plan.terms if source in spanning)
+        whole = None if plan.intercept else next(candidates, None)
+        return [[(source, source != whole)] for (source,) in plan.terms]
+    return _coded_products(tuple(plan.terms), plan.intercept, frozenset(spanning))
+
+
+def _refuse_lone_conditions(plan: Plan, spanning: set[Source], conditions: set[Source]) -> None:
+    """R takes a condition for two levels, and formulaic for 1 and 0.
+
+    They give one fit only if the model also has each of its terms without the condition.
+    """
+    if not conditions:
+        return
+    terms = [set(term) for term in plan.terms] + [set[Source]()] * plan.intercept
+    for term in plan.terms:
+        for source in filter(conditions.__contains__, term):
+            margin = set(term) - {source}
+            if not any(margin <= other and other - margin <= spanning for other in terms):
+                raise OptionError(
+                    f"In the term {shown(written(term))}, {source.text} could be two levels, as in "
+                    f"R, or 1 and 0. Write C({source.text}) for the levels, or "
+                    f"I(1 * {source.text}) for the numbers."
+                )
+
+
+@lru_cache(32)  # formulaic takes longer than a small fit does.
+def _coded_products(
+    products: tuple[Product, ...], intercept: bool, spanning: frozenset[Source]
+) -> list[list[tuple[Source, bool]]]:
+    # The coding depends only on which factors span the constant, so two made-up rows are enough.
+    sources = {
+        f"f{k}": source
+        for k, source in enumerate(dict.fromkeys(source for term in products for source in term))
+    }
+    aliases = {source: alias for alias, source in sources.items()}
+    rows = pd.DataFrame(
+        {
+            alias: pd.Categorical(["a", "b"]) if source in spanning else [0.0, 1.0]
+            for alias, source in sources.items()
+        }
+    )
+    terms = ["1"] * intercept + [":".join(aliases[source] for source in term) for term in products]
+    structure = Formula(terms).get_model_matrix(rows, context={}).model_spec.structure
+    scoped = (term for entry in structure for term in entry.scoped_terms if term.factors)
+    return [
+        [(sources[factor.factor.expr], factor.reduced) for factor in term.factors]
+        for term in scoped
+    ]

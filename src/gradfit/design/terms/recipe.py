@@ -7,9 +7,18 @@ from functools import cached_property
 import numpy as np
 lazy from scipy import sparse
 
-from gradfit.design.terms.factors import Category, Date, Flag, Number
 from gradfit.design.terms.sources import Columns, ColumnSource
-from gradfit.design.terms.term import Batch, Evaluated, Factor, Place, Term
+from gradfit.design.terms.term import (
+    Batch,
+    Category,
+    Date,
+    Evaluated,
+    Factor,
+    Flag,
+    Number,
+    Place,
+    Term,
+)
 from gradfit.errors import DataError
 from gradfit.runtime.arrays import Flags, Floats
 from gradfit.tables.column import Variable

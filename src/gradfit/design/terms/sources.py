@@ -1,19 +1,49 @@
-"""Where a factor's values come from: a column of the table, or an expression of its columns."""
+"""Where a factor's values come from: a column of the table, or an expression of its columns.
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import ClassVar, NamedTuple
+An expression is evaluated by walking its checked tree, so that no code is run.
+"""
 
-from gradfit.design.terms.expressions import Expression, Gather, State, Value
+import ast
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.design.terms.syntax import OPERATORS, TREATMENTS, Syntax
+from gradfit.design.terms.transforms import LEARNING, Learner
+from gradfit.errors import GradfitError, OptionError
+from gradfit.runtime.arrays import Flags, Floats
 from gradfit.runtime.blocks.series import Series
-from gradfit.tables.column import Column
+from gradfit.tables.cells.dates import names_its_zone, plain_date
+from gradfit.tables.cells.parsing import FLAGS
+from gradfit.tables.cells.text import key
+from gradfit.tables.column import EXACT, Column, label
+from gradfit.text import shown
 
+
+@dataclass(frozen=True)
+class Categories:
+    """The value of `C(...)`."""
+
+    column: Column
+    base: str | None
+
+
+type Value = Column | Categories | list[Floats]
+type Source = ColumnSource | Expression
 type Columns = dict[str, Column]
-
-# Each block of rows and each group of a fit asks for the same expressions, so they are kept.
-cached_expression = lru_cache(maxsize=4096)(Expression)
+type Read = Callable[[str], Column]
+# A state is the numbers that one transform learnt.
+type State = tuple[float, ...]
+# An operand computes a transform's argument from the columns of any block of training rows.
+type Operand = Callable[[Columns], Floats]
+# This applies an operand to all the training rows.
+type Gather = Callable[[Operand], Series]
 
 
 class Learnt(NamedTuple):
@@ -22,77 +52,238 @@ class Learnt(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source(ABC):
+class ColumnSource:
     text: str
-    is_column: ClassVar[bool]
-
-    @property
-    @abstractmethod
-    def columns(self) -> Mapping[str, bool]:
-        """The columns that it uses, and whether it uses each only as a category."""
-
-    @property
-    def named(self) -> Sequence[tuple[str, str]]:
-        """Each column that it compares with some text, and that text."""
-        return ()
-
-    @property
-    def names_a_base(self) -> bool:
-        """Whether it is a category whose base level the user chose."""
-        return False
-
-    @property
-    def learns(self) -> bool:
-        """Whether it has a transform that learns from the training rows."""
-        return False
-
-    @abstractmethod
-    def value(self, columns: Columns) -> Value: ...
-
-    def learn(self, columns: Columns, gather: Gather | None = None) -> Learnt:
-        """Let each transform that has no state yet learn one.
-
-        The `columns` are the training rows, unless there is a way to `gather` those from blocks.
-        """
-        return Learnt(self, self.value(columns))
-
-
-class ColumnSource(Source):
     is_column = True
+    # It has none of what `Syntax` finds in an expression.
+    learns = names_a_base = False
+    named = states = ()
 
     @property
-    def columns(self) -> Mapping[str, bool]:
+    def columns(self) -> dict[str, bool]:
         return {self.text: False}
 
     def value(self, columns: Columns) -> Column:
         return columns[self.text]
 
+    def learn(self, columns: Columns, gather: Gather | None = None) -> Learnt:
+        return Learnt(self, columns[self.text])
 
-@dataclass(frozen=True)
-class ExpressionSource(Source):
+
+@dataclass(unsafe_hash=True)
+class Expression(Syntax):
+    text: str
     states: tuple[State, ...] = ()  # Each transform that learns has one, in order of evaluation.
     is_column = False
 
-    @property
-    def columns(self) -> Mapping[str, bool]:
-        return cached_expression(self.text).columns
-
-    @property
-    def named(self) -> Sequence[tuple[str, str]]:
-        return cached_expression(self.text).named
-
-    @property
-    def names_a_base(self) -> bool:
-        return cached_expression(self.text).names_a_base
-
-    @property
-    def learns(self) -> bool:
-        return cached_expression(self.text).learns
+    def __post_init__(self) -> None:
+        super().__init__(self.text)
 
     def value(self, columns: Columns) -> Value:
-        return cached_expression(self.text).evaluate(columns.__getitem__, list(self.states))
+        return self.evaluate(columns.__getitem__)
+
+    def evaluate(self, read: Read) -> Value:
+        return self._walked(_Walker(self, read, list(self.states)))
 
     def learn(self, columns: Columns, gather: Gather | None = None) -> Learnt:
-        states, gather = list(self.states), gather or (lambda operand: Series(operand(columns)))
-        value = cached_expression(self.text).evaluate(columns.__getitem__, states, gather)
-        return Learnt(ExpressionSource(self.text, tuple(states)), value)
+        """Let each transform that has no state yet learn one, in a copy of the expression.
+
+        The `columns` are the training rows, unless there is a way to `gather` those from blocks.
+        """
+        gather = gather or (lambda operand: Series(operand(columns)))
+        value = self._walked(walker := _Walker(self, columns.__getitem__, [*self.states], gather))
+        learnt = copy.copy(self)
+        learnt.states = tuple(walker.states)
+        return Learnt(learnt, value)
+
+    def _walked(self, walker: _Walker) -> Value:
+        try:
+            with np.errstate(all="ignore"):
+                value = walker.value(self.tree)
+            if not (self.columns and isinstance(value, Column | Categories | list)):
+                raise TypeError("it uses no column")
+        except GradfitError:
+            raise
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            raise OptionError(f"{shown(self.text)} cannot be computed: {error}") from None
+        return value
+
+    def holds(self, read: Read) -> Flags:
+        """Return the rows for which a condition is true.
+
+        As in R and SQL, a comparison with a missing value is neither true nor false.
+        """
+        return self._truth(self.tree, read)[0]
+
+    def _truth(self, node: ast.expr, read: Read) -> tuple[Flags, Flags]:
+        """Return the rows for which the node is true, and those for which it is false."""
+        match node:
+            case ast.UnaryOp(op=ast.Not()):
+                return self._truth(node.operand, read)[::-1]
+            case ast.BoolOp():
+                true, false = zip(*(self._truth(part, read) for part in node.values), strict=True)
+                every, some = partial(reduce, np.logical_and), partial(reduce, np.logical_or)
+                is_or = isinstance(node.op, ast.Or)
+                return (some(true), every(false)) if is_or else (every(true), some(false))
+        present: Flags = np.array(True)
+
+        def read_and_note(name: str) -> Column:
+            nonlocal present
+            present = present & ~read(name).missing
+            return read(name)
+
+        with np.errstate(all="ignore"):
+            is_true = _numbers(_Walker(self, read_and_note, []).value(node)) != 0
+        return present & is_true, present & np.logical_not(is_true)
+
+
+@dataclass
+class _Walker:
+    """One evaluation of a tree.
+
+    A node's value is a `Value` or a constant. One of the wrong type raises a built-in error where
+    it is used, which `Expression.evaluate` reports.
+    """
+
+    syntax: Syntax
+    read: Read
+    states: list[State]
+    gather: Gather | None = None
+    states_used: int = 0
+
+    def value(self, node: ast.expr) -> object:
+        if (name := self.syntax.column_name(node)) is not None:
+            return self.read(name)
+        match node:
+            case ast.Constant():
+                return node.value
+            case ast.Attribute():
+                return np.pi
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(code))) if code > EXACT:
+                return -code  # A long negative code must stay a whole number.
+            case ast.UnaryOp():
+                return _operated(type(node.op), self.value(node.operand))
+            case ast.BinOp():
+                return _operated(type(node.op), self.value(node.left), self.value(node.right))
+            case ast.BoolOp():
+                return _combined(OPERATORS[type(node.op)], list(map(self.value, node.values)))
+            case ast.List() | ast.Tuple():
+                return list(map(_constant, map(self.value, node.elts)))
+            case ast.Compare():
+                return self._compared(node)
+        assert isinstance(node, ast.Call)
+        return self._called(node)
+
+    def _compared(self, node: ast.Compare) -> object:
+        """Evaluate a test of membership, or a chain such as `18 <= age < 65`."""
+        left, right = self.value(node.left), node.comparators[0]
+        if isinstance(node.ops[0], ast.In | ast.NotIn):
+            assert isinstance(right, ast.List | ast.Tuple | ast.Set)
+            matches = [_operated(ast.Eq, left, self.value(item)) for item in right.elts]
+            found = _combined(np.logical_or, matches)
+            return found if isinstance(node.ops[0], ast.In) else _apply(np.logical_not, found)
+        links = zip(node.ops, pairwise([left, *map(self.value, node.comparators)]), strict=True)
+        return _combined(np.logical_and, [_operated(type(sign), *sides) for sign, sides in links])
+
+    def _called(self, node: ast.Call) -> object:
+        first_state = self.states_used
+        operands = list(map(self.value, node.args))
+        named = {str(word.arg): self.value(word.value) for word in node.keywords}
+        match self.syntax.called(node):
+            case "I":
+                (value,) = operands
+                return value
+            case "C":
+                return _categories(*operands, **named)
+            case called if called in TREATMENTS:
+                return next(iter([*operands, *named.values()]), None)
+            case called if called in LEARNING:
+                if not operands:
+                    raise TypeError(f"{called} takes its column first, with no keyword")
+                operand = partial(_operand, self.syntax, node.args[0], self.states[first_state:])
+                state = partial(self._next_state, operand)
+                result = LEARNING[called](_numbers(operands[0]), state, *operands[1:], **named)
+                return result if isinstance(result, list) else Column("number", result)
+            case called:
+                function = getattr(np, called)
+                if named or len(operands) != function.nin:
+                    raise TypeError(f"{called} takes {function.nin} argument(s)")
+                return _apply(function, *operands)
+
+    def _next_state(self, operand: Operand, learn: Learner) -> Floats:
+        if self.states_used == len(self.states):
+            if self.gather is None:
+                raise ValueError("the model lacks what it learnt from the training rows")
+            self.states.append(tuple(map(float, learn(self.gather(operand)))))
+        self.states_used += 1
+        return np.array(self.states[self.states_used - 1])
+
+
+def _operand(syntax: Syntax, node: ast.expr, states: list[State], columns: Columns) -> Floats:
+    with np.errstate(all="ignore"):
+        return np.asarray(_numbers(_Walker(syntax, columns.__getitem__, states).value(node)))
+
+
+def _numbers(value: object) -> Floats | float:
+    if isinstance(value, Column) and (column := value.as_numbers()).kind != "text":
+        return column.values
+    return _constant(value)
+
+
+def _constant(value: object) -> float:
+    if not isinstance(value, int | float):
+        raise TypeError("arithmetic needs numbers, not text, categories or several columns")
+    return float(value)
+
+
+def _apply(function: np.ufunc, *operands: object) -> Column | float:
+    result = function(*map(_numbers, operands))
+    if np.ndim(result) == 0:
+        return float(result)
+    return Column("flag" if result.dtype == bool else "number", np.asarray(result, np.float64))
+
+
+def _combined(function: np.ufunc, operands: list[object]) -> object:
+    return reduce(partial(_apply, function), operands)
+
+
+def _operated(operator: type, *operands: object) -> object:
+    return _apply(OPERATORS[operator], *_comparable(list(operands), operator))
+
+
+def _comparable(operands: list[object], operator: type) -> list[object]:
+    """Put a column and a constant on one scale. Text may stand for a level, a flag or a date."""
+    compares = issubclass(operator, ast.cmpop)
+    match operands:
+        case [str() | int() | float(), Column()]:
+            return _comparable(operands[::-1], operator)[::-1]
+        case [Column(kind="date") as column, str(text)] if (day := plain_date(text)) is not None:
+            return [column if names_its_zone(text) else column.on_own_clock(), day]
+        case [Column(kind="text" | "flag" | "number") as column, str(text)] if operator in (
+            ast.Eq,
+            ast.NotEq,
+        ) and (column.kind != "number" or column.labels):
+            return [replace(column, kind="number"), value_for(column, text)]
+        case [Column() as column, int(whole)] if compares and column.integers is not None:
+            signs = (column.integers > whole) * 1.0 - (column.integers < whole)
+            return [Column("number", signs), 0]
+        case [Column(is_single=True) as column, int() | float() as number] if compares:
+            return [column, float(np.float32(number))]
+    return operands
+
+
+def value_for(column: Column, text: str) -> float:
+    """Return the value that stands for this text in the column, or NaN."""
+    if column.kind == "flag":
+        return FLAGS.get(key(text), math.nan)
+    spell: Callable[[str], str] = key if column.any_case else str
+    names = enumerate(column.levels) if column.kind == "text" else column.labels.items()
+    return next((value for value, name in names if spell(name) == spell(text)), math.nan)
+
+
+def _categories(column: object, contrast: object = None, *, base: object = None) -> Categories:
+    if not isinstance(column, Column):
+        raise TypeError("C takes a column first")
+    base = contrast if base is None else base
+    level = base if base is None or isinstance(base, str) else label("number", _constant(base))
+    return Categories(column.as_text(), level)

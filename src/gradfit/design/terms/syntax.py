@@ -8,6 +8,7 @@ import ast
 import math
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -91,7 +92,7 @@ class Syntax:
         """The name of a column, if the expression is nothing else."""
         return None if isinstance(self.tree, ast.Call) else self.column_name(self.tree)
 
-    @property
+    @cached_property
     def named(self) -> list[tuple[str, str]]:
         """Each column that is compared with some text, and that text."""
         return list({(name, text): None for name, text in self.constants if isinstance(text, str)})

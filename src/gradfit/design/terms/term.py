@@ -1,26 +1,34 @@
-"""What every term of a model provides: its names, and its columns of the design.
+"""The kinds of term. Each learns from the training rows, and gives its names and its columns.
 
-A term is one factor or an interaction of several. `factors.py` has the kinds of factor.
+A term is one factor or an interaction of several. A new kind of factor is a class here, named in
+`KINDS`, and its two conversions in the model file's `recipes.py`.
 """
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import product
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeGuard
 
 import numpy as np
 
-from gradfit.design.terms.expressions import Value
-from gradfit.design.terms.sources import Columns, Source
+from gradfit.design.terms.levels import level_places
+from gradfit.design.terms.sources import Categories, Columns, Source, Value
+from gradfit.design.terms.transforms import Spanning
+from gradfit.errors import DataError, OptionError
 from gradfit.runtime.arrays import Flags, Floats, Indices
+from gradfit.tables.cells.text import alphabetical_order, key
+from gradfit.tables.column import Column
+from gradfit.text import listed, shown
 
-# A function that says where a row is, such as "on line 7 of homes.csv".
+MAX_LEVELS = 5_000
+
+# A function of this type says where a row is, such as "on line 7 of homes.csv".
 type Place = Callable[[int], str]
 type Vector = Floats | Indices | Flags
-# The result of `Factor.evaluate` for each source, which all the terms that use it share.
+# This has the result of `Factor.evaluate` for each source, which all its terms share.
 type Evaluated = Mapping[Source, Sequence[Vector]]
 
 
@@ -52,13 +60,11 @@ class Term(ABC):
 
     @property
     @abstractmethod
-    def names(self) -> list[str]:
-        """The name of each of the term's columns."""
+    def names(self) -> list[str]: ...
 
     @property
     @abstractmethod
-    def width(self) -> int:
-        """The number of the term's columns."""
+    def width(self) -> int: ...
 
     @property
     def row_entries(self) -> int:
@@ -150,3 +156,212 @@ class Interaction(Term):
 
 def term_of(factors: Sequence[Factor]) -> Term:
     return factors[0] if len(factors) == 1 else Interaction(tuple(factors))
+
+
+class Number(Factor):
+    """One column of numbers. A condition, or a flag outside a formula, counts as 1 and 0."""
+
+    @classmethod
+    def learn(cls, source: Source, value: Value, in_formula: bool) -> Self | None:
+        is_number = isinstance(value, Column) and value.kind in ("number", "flag")
+        return cls(source) if is_number else None
+
+    @property
+    def names(self) -> list[str]:
+        return [self.source.text]
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    def evaluate(self, batch: Batch) -> list[Floats]:
+        return _checked_numbers(self.source, self.source.value(batch.columns), 1, batch.place)
+
+
+@dataclass(frozen=True)
+class Date(Number):
+    """The days since the first date of the training rows."""
+
+    origin: float  # This is that first date, in days since 1970.
+
+    @classmethod
+    def learn(cls, source: Source, value: Value, in_formula: bool) -> Self | None:
+        return cls(source, float(np.floor(value.values.min()))) if _holds_dates(value) else None
+
+    @classmethod
+    def example_rows(cls, value: Value) -> Indices | None:
+        return np.array([value.values.argmin()]) if _holds_dates(value) else None
+
+    def evaluate(self, batch: Batch) -> list[Floats]:
+        return [days - self.origin for days in super().evaluate(batch)]
+
+
+@dataclass(frozen=True)
+class Basis(Factor):
+    """The several columns of a polynomial or a spline."""
+
+    size: int
+
+    @classmethod
+    def learn(cls, source: Source, value: Value, in_formula: bool) -> Self | None:
+        return cls(source, len(value)) if isinstance(value, list) else None
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{self.source.text}[{k + 1}]" for k in range(self.width)]
+
+    @property
+    def width(self) -> int:
+        return self.size - self.reduced
+
+    def evaluate(self, batch: Batch) -> list[Floats]:
+        value = self.source.value(batch.columns)
+        if isinstance(value, Spanning) and len(value) == self.size + 1:
+            value = value[1:]  # Model files up to format 2 never have the first column of cr.
+        return _checked_numbers(self.source, value, self.size, batch.place)
+
+
+@dataclass(frozen=True)
+class Category(Factor):
+    """A column of 1 and 0 for each level."""
+
+    levels: tuple[str, ...] = ()  # The base level comes first.
+
+    @classmethod
+    def learn(cls, source: Source, value: Value, in_formula: bool) -> Self | None:
+        if (column := _text_in(value)) is None:
+            return None
+        present = np.flatnonzero(np.bincount(column.values[~column.missing].astype(np.int64)))
+        if len(present) > MAX_LEVELS:
+            raise DataError(
+                f"{shown(source.text)} has over {MAX_LEVELS:,} levels, which is the limit. "
+                "Leave it out with --drop, or group its levels."
+            )
+        levels = [column.levels[k] for k in present]
+        levels = levels if column.ordered else [levels[k] for k in alphabetical_order(levels)]
+        if isinstance(value, Categories) and (base := value.base) is not None:
+            alike = [level for level in levels if key(level) == key(base)]
+            if len(chosen := [base] if base in levels else alike) != 1:
+                raise OptionError(
+                    f"{shown(source.text)} has no level {shown(base)}. It has {listed(levels)}."
+                )
+            levels.insert(0, levels.pop(levels.index(chosen[0])))
+        return cls(source, tuple(levels))
+
+    @classmethod
+    def example_rows(cls, value: Value) -> Indices | None:
+        """Return a row of each level, or of enough levels to show that there are too many."""
+        if (column := _text_in(value)) is None:
+            return None
+        rows, present = np.full(len(column.levels), -1), np.flatnonzero(~column.missing)
+        rows[column.values[present].astype(np.int64)] = present
+        return rows[rows >= 0][: MAX_LEVELS + 1]
+
+    @property
+    def names(self) -> list[str]:
+        prefix = f"{self.source.text}[{'T.' if self.reduced else ''}"
+        return [f"{prefix}{level}]" for level in self.levels[self.reduced :]]
+
+    @property
+    def width(self) -> int:
+        return len(self.levels) - self.reduced
+
+    @property
+    def row_entries(self) -> int:
+        return min(self.width, 1)
+
+    def evaluate(self, batch: Batch) -> list[Indices]:
+        """Return each row's place among the levels, which is -1 for an unknown level."""
+        value = self.source.value(batch.columns)
+        if isinstance(value, list):
+            raise _unexpected_columns(self.source)
+        column = value.column if isinstance(value, Categories) else value.as_text()
+        places = level_places(column, self.levels, batch.is_exact)
+        is_unseen = places < 0
+        if batch.refuses_unseen and is_unseen.any():
+            row = int(is_unseen.argmax())
+            raise DataError(
+                f"Column {shown(self.text)} has the level "
+                f"{shown(column.levels[int(column.values[row])])} {batch.place(row)}, "
+                f"which the model has not seen: it knows {listed(self.levels)}. To leave "
+                "such rows without a prediction, use --unseen empty."
+            )
+        batch.unseen[is_unseen] = True
+        return [places]
+
+    def columns(self, evaluated: Evaluated) -> list[Vector]:
+        (places,) = evaluated[self.source]
+        return [places == k for k in range(self.reduced, len(self.levels))]
+
+    def entries(self, evaluated: Evaluated) -> list[Entry]:
+        column = np.asarray(evaluated[self.source][0], np.int64) - self.reduced
+        return [Entry(np.maximum(column, 0), column >= 0)] if self.width else []
+
+
+class Flag(Category):
+    """A column of yes and no, which a formula takes for a category of two levels, as R does."""
+
+    @classmethod
+    def learn(cls, source: Source, value: Value, in_formula: bool) -> Self | None:
+        is_flag = isinstance(value, Column) and value.kind == "flag"
+        return cls(source, ("No", "Yes")) if is_flag and in_formula and source.is_column else None
+
+    @classmethod
+    def example_rows(cls, value: Value) -> None:
+        return None
+
+    @property
+    def names(self) -> list[str]:
+        return [self.source.text] if self.reduced else super().names
+
+
+# A factor is of the first kind that accepts its training value.
+KINDS: tuple[type[Factor], ...] = (Flag, Number, Date, Basis, Category)
+
+
+def learn_factor(source: Source, value: Value, in_formula: bool) -> Factor:
+    return next(factor for kind in KINDS if (factor := kind.learn(source, value, in_formula)))
+
+
+def example_rows(sources: Iterable[Source], columns: Columns) -> Indices:
+    """Return a few rows from which every factor learns just what it would from them all."""
+    values = (source.value(columns) for source in sources)
+    needed = (kind.example_rows(value) for value in values for kind in KINDS)
+    return np.unique(np.concatenate([[0], *(rows for rows in needed if rows is not None)]))
+
+
+def refuse_infinite(name: str, values: Floats, place: Place, advice: str = "") -> None:
+    if not (finite := np.isfinite(values)).all():
+        row = int(finite.argmin())
+        cause = "not defined" if np.isnan(values[row]) else "infinite"
+        raise DataError(
+            f"{shown(name)} is {cause} {place(row)}. Correct the value, or mark it as missing with "
+            f"--na.{advice}"
+        )
+
+
+def _holds_dates(value: Value) -> TypeGuard[Column]:
+    return isinstance(value, Column) and value.kind == "date"
+
+
+def _text_in(value: Value) -> Column | None:
+    column = value.column if isinstance(value, Categories) else value
+    return column if isinstance(column, Column) and column.kind == "text" else None
+
+
+def _checked_numbers(source: Source, value: Value, count: int, place: Place) -> list[Floats]:
+    """Return the value as `count` columns of numbers, which an expression must keep finite."""
+    if isinstance(value, Categories) or (isinstance(value, Column) and value.kind == "text"):
+        raise DataError(f"{shown(source.text)} must hold numbers, and holds text.")
+    columns = value if isinstance(value, list) else [value.values]
+    if not columns or len(columns) != count:
+        raise _unexpected_columns(source)
+    if not source.is_column:
+        advice = " A fit can leave out such rows by --where."
+        for column in columns:
+            refuse_infinite(source.text, column, place, advice)
+    return columns
+
+
+def _unexpected_columns(source: Source) -> DataError:
+    return DataError(f"{shown(source.text)} does not give the columns that the model expects.")

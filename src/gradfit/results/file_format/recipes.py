@@ -5,10 +5,19 @@ The file has one record for every kind of factor, and the fields that are set sh
 
 from dataclasses import replace
 
-from gradfit.design.terms.factors import MAX_LEVELS, Basis, Category, Date, Flag, Number
 from gradfit.design.terms.recipe import MAX_WIDTH, Recipe
-from gradfit.design.terms.sources import ColumnSource, ExpressionSource, Source
-from gradfit.design.terms.term import Factor, Term, term_of
+from gradfit.design.terms.sources import ColumnSource, Expression, Source
+from gradfit.design.terms.term import (
+    MAX_LEVELS,
+    Basis,
+    Category,
+    Date,
+    Factor,
+    Flag,
+    Number,
+    Term,
+    term_of,
+)
 from gradfit.results.file_format import schema
 from gradfit.tables.column import Variable
 from gradfit.tables.reading import Conventions
@@ -81,7 +90,7 @@ def _encode_factor(factor: Factor) -> schema.Factor:
         levels=list(factor.levels) if isinstance(factor, Category) else None,
         parts=factor.size if isinstance(factor, Basis) else None,
         origin=factor.origin if isinstance(factor, Date) else None,
-        states=list(map(list, source.states)) if isinstance(source, ExpressionSource) else [],
+        states=list(map(list, source.states)),
         is_flag=isinstance(factor, Flag),
     )
 
@@ -90,7 +99,7 @@ def _decode_factor(saved: schema.Factor, variables: dict[str, Variable], k: int)
     at = f"at `$.recipe.factors[{k}]`"
     source: Source = ColumnSource(saved.text)
     if not saved.is_column:
-        source = ExpressionSource(saved.text, tuple(map(tuple, saved.states)))
+        source = Expression(saved.text, tuple(map(tuple, saved.states)))
     size = (saved.parts or 1) if saved.levels is None else len(saved.levels)
     if source.columns.keys() - variables.keys() or size > MAX_LEVELS:
         raise ValueError(f"an unknown column, or too many levels - {at}")

@@ -51,6 +51,8 @@ _DOUBTS = {
 }
 _HOLDS, _EXPECTS = "the column holds", "the model expects"
 
+type _Values = Floats | Sequence[float | None]
+
 
 @dataclass(frozen=True)
 class Context:
@@ -230,17 +232,11 @@ class Cells:
         return self._numbers(list(filter(None, numbers)), unit, usual)
 
     def _column(
-        self,
-        kind: Kind,
-        values: Floats | Sequence[float | None],
-        unit: str = "",
-        locale_format: str | None = None,
+        self, kind: Kind, values: _Values, form: str | None = None, unit: str = ""
     ) -> Column:
         distinct = np.full(len(self.texts), np.nan)
         distinct[self._present] = values
-        return Column(
-            kind, distinct[self.codes], unit=unit, locale_format=cast(LocaleFormat, locale_format)
-        )
+        return Column(kind, distinct[self.codes], unit=unit, locale_format=cast(LocaleFormat, form))
 
     def plain_numbers(self) -> Column | None:
         """Read plain numbers, which are the usual case, without a look at each cell."""
@@ -251,9 +247,7 @@ class Cells:
                     values = np.array(joined.replace(mark, ".").split(), np.float64)
                 except ValueError:
                     return None
-                column = self._column(
-                    "number", values, locale_format=mark if mark in joined else None
-                )
+                column = self._column("number", values, mark if mark in joined else None)
                 if (abs(values) >= EXACT).any() and not re.search(r"[.,eE]", joined):
                     integers = np.zeros(len(self.texts), object)
                     integers[self._present] = list(map(int, self._values))
@@ -291,7 +285,7 @@ class Cells:
             )
         mark = self._choose(numbers, MARKS, self.context.reading.decimal, usual)
         values = [number.with_comma if mark == "," else number.with_point for number in numbers]
-        return self._column("number", values, max(units, default="") or unit, mark)
+        return self._column("number", values, mark, max(units, default="") or unit)
 
     def _dates(self, why: str, usual: str | None) -> Column:
         reading = self.context.reading
@@ -315,7 +309,7 @@ class Cells:
             self._refuse_half_converted(dates)
         order = self._choose(dates, ORDERS, reading.date_order, usual)
         values = [date.month_first if order == "mdy" else date.day_first for date in dates]
-        column = self._column("date", values, locale_format=order)
+        column = self._column("date", values, order)
         offsets = [date.offset or 0.0 for date in dates]
         if any(offsets):
             return replace(column, offsets=np.nan_to_num(self._column("date", offsets).values))

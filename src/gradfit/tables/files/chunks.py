@@ -6,12 +6,12 @@ lose or invent one at the edge of a chunk.
 """
 
 import io
+import sys
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import accumulate, islice, pairwise
-from typing import NamedTuple
 
 from gradfit.errors import DataError
 from gradfit.runtime.files import read_errors
@@ -70,16 +70,14 @@ class Bytes:
             text = io.TextIOWrapper(raw, encoding, newline="") if encoding else None
             if text is None:
                 start -= raw.seek(start)
-            while data := text.read(size).encode() if text else _whole_lines(raw, size):
+            while data := text.read(size).encode() if text else raw.read(size):
                 if start < len(data):
                     yield data[start:]
                 start = max(start - len(data), 0)
         file.refuse_if_changed()
 
     def between(self, start: int, stop: int | None) -> bytes:
-        return b"".join(
-            self.pieces(start, READ_BYTES) if stop is None else self._up_to(start, stop)
-        )
+        return b"".join(self._up_to(start, sys.maxsize if stop is None else stop))
 
     def lines_before(self, offset: int) -> int:
         counts = [(data.count(b"\n"), data.count(b"\r")) for data in self._up_to(0, offset)]
@@ -90,16 +88,6 @@ class Bytes:
             yield data[: stop - start]
             if (start := start + len(data)) >= stop:
                 return self.file.refuse_if_changed()
-
-
-def _whole_lines(raw: io.BufferedIOBase, size: int) -> bytes:
-    """Read about so many bytes. Where it is cheap they end with a line, which spares a copy."""
-    if isinstance(raw, io.BufferedReader):
-        start = raw.tell()
-        raw.seek(start + size)
-        size += len(raw.readline(min(size, WINDOW_BYTES)))
-        raw.seek(start)
-    return raw.read(size)
 
 
 @dataclass(frozen=True)
@@ -123,10 +111,9 @@ class Text(Records):
         layout = layout_of(start, file.source, file.reading)
         content = Bytes(file, None if encoding in UTF_8 else encoding)
         lines = content.between(0, len(start.encode()) + len("\ufeff".encode())).splitlines(True)
+        if in_memory and not content.can_seek:
+            content = replace(content, held=content.between(0, None))
         if in_memory:
-            content = (
-                content if content.can_seek else replace(content, held=content.between(0, None))
-            )
             layout = layout._replace(used=list(range(len(layout.header.names))))
         return cls(
             content,
@@ -147,18 +134,13 @@ class Text(Records):
     def names(self) -> list[str]:
         return self.header.column_names(self.layout.used)
 
-    @property
-    def notes(self) -> list[str]:
-        empty = empty_column_notes(self, self.layout.used)
-        return [*self.skipping_notes, *empty, *self.encoding_notes]
-
     def chunks(self, size: int) -> Iterator[Chunk]:
         """Read from start to end, so that each chunk is certain to start where a record does."""
         pieces = self.content.pieces(self.body, min(size, READ_BYTES))
         start, pending = self.body, b""
         count = usual_count = max(size // READ_BYTES, 1)
         while more := list(islice(pieces, count)):
-            pending = b"".join(filter(None, [pending, *more]))  # One piece alone is not copied.
+            pending = b"".join([pending, *more])
             if end := records_end(pending, self.layout.delimiter):
                 yield Chunk(self, start, start + end, pending[:end])
                 start, pending, count = start + end, pending[end:], usual_count
@@ -225,9 +207,8 @@ class Text(Records):
         return start + end if end else self.body
 
 
-class Parsed(NamedTuple):
-    part: Part
-    offsets: Callable[[], list[int]]  # This gives the offset of each row, which few callers need.
+# Few callers need the offset of each row, so a function gives those.
+type Parsed = tuple[Part, Callable[[], list[int]]]
 
 
 @dataclass(frozen=True)
@@ -240,13 +221,17 @@ class Chunk:
     def part(self, as_text: Iterable[str]) -> Part:
         """Return the rows. The columns named `as_text` keep how their cells are written."""
         text, (part, _) = self.text, self.parsed(as_text)
-        notes = text.notes + part.notes if self.start == text.body else part.notes
-        ledger, used = text.ledger, text.layout.used
+        ledger, used, notes = text.ledger, text.layout.used, part.notes
+        if self.start == text.body:
+            notes = (
+                text.skipping_notes + empty_column_notes(text, used) + text.encoding_notes + notes
+            )
         peaks = partial(peaks_of, ledger, part.load, used, part.n) if ledger else None
         return replace(part, place=replace(self, data=None).place, notes=notes, peaks=peaks)
 
     def place(self, row: int) -> str:
-        return self.text.place(self.parsed(()).offsets()[row])
+        _, offsets = self.parsed(())
+        return self.text.place(offsets()[row])
 
     def read(self) -> bytes:
         return self.text.content.between(self.start, self.stop) if self.data is None else self.data
@@ -272,7 +257,7 @@ class Chunk:
         part = Part(text.source, text.names, length(columns[0]), columns.__getitem__, str, rows)
         part.delimiter, part.is_hand_typed = text.delimiter, True
         part.lines = lambda: filter(None, data.splitlines())
-        return Parsed(part, offsets)
+        return part, offsets
 
     def _parsed_as_grid(self, data: bytes, as_text: Iterable[str]) -> Parsed:
         text, used = self.text, self.text.layout.used
@@ -291,7 +276,7 @@ class Chunk:
             assert isinstance(cells, Coded)
             return text.layout.as_read(used[j], cells, as_text)
 
-        return Parsed(replace(grid, load=load, notes=notes), lambda: offsets)
+        return replace(grid, load=load, notes=notes), lambda: offsets
 
     def _rows(self, data: bytes) -> tuple[Rows, list[str]]:
         """Return the records, and any note on their encoding."""

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import accumulate, chain
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from gradfit.tables.files.csv_syntax import quotes_only_text, rows_by_line
 from gradfit.tables.files.encoding import decoded, unpacked
 from gradfit.tables.files.grid import empty_column_notes, grid_part
 from gradfit.tables.files.paths import File
-from gradfit.tables.part import Part, Peaks, length
+from gradfit.tables.part import Part, Peaks, length, unread
 from gradfit.tables.raw import Coded, Raw, joined_cells
 lazy from gradfit.runtime.blocks.local import LocalStore, Run
 
@@ -43,17 +42,6 @@ def read_delimited(file: File) -> Part:
     part = grid_part(rows, file.source, file.reading, place, delimiter)
     part.notes += notes
     return part
-
-
-class _Outline(NamedTuple):
-    """What is kept of a chunk besides its columns."""
-
-    chunk: Chunk
-    n: int
-    notes: list[str]
-    skipped: Counter[str]
-    has_lines: bool
-    peaks: Peaks | None
 
 
 class _Field:
@@ -83,10 +71,26 @@ class _Field:
 
 
 def _joined_chunks(text: Text) -> tuple[Part, list[Peaks]]:
-    outlines, fields = _gathered(text)
-    names, chunks = text.header.names, [outline.chunk for outline in outlines]
+    def parse(chunk: Chunk) -> tuple[Chunk, Part, list[Raw], list[Peaks]]:
+        part = chunk.part(text.reading.as_text)
+        # What is kept of the chunk and its part must have no hold on their bytes or cells.
+        bare = replace(part, load=unread, as_given=None, peaks=None, lines=part.lines and list)
+        pieces = list(map(part.load, range(len(names))))
+        return replace(chunk, data=None), bare, pieces, [part.peaks()] if part.peaks else []
+
+    names, size = text.header.names, text.content.size
+    chunks, parts, fields, peaks = list[Chunk](), list[Part](), list[_Field](), list[Peaks]()
+    for chunk, part, pieces, its_peaks in _on_threads(parse, text):
+        fields = fields or [
+            _Field(int(SPARE * part.n * size / (chunk.stop or size))) for _ in names
+        ]
+        chunks.append(chunk)
+        parts.append(part)
+        peaks += its_peaks
+        for field, piece in zip(fields, pieces, strict=True):
+            field.add(piece)
     used = [j for j, name in enumerate(names) if name or not fields[j].is_empty]
-    starts = [0, *accumulate(outline.n for outline in outlines)]
+    starts = [0, *accumulate(part.n for part in parts)]
     as_text = set(map(loose, text.reading.as_text))
     # Arrow's numbers do not tell 1.1 from 1.10, so such a column is parsed again for its cells.
     lost = {j for j in used if fields[j].has_numbers and loose(names[j]) not in as_text}
@@ -116,9 +120,9 @@ def _joined_chunks(text: Text) -> tuple[Part, list[Peaks]]:
     def lines() -> Iterator[bytes]:
         return filter(None, chain.from_iterable(chunk.read().splitlines() for chunk in chunks))
 
-    notes = dict.fromkeys(note for outline in outlines for note in outline.notes)
-    has_lines = len(used) == len(names) and all(outline.has_lines for outline in outlines)
-    part = Part(
+    notes = dict.fromkeys(note for part in parts for note in part.notes)
+    has_lines = len(used) == len(names) and all(part.lines for part in parts)
+    joined = Part(
         text.source,
         text.header.column_names(used),
         starts[-1],
@@ -130,27 +134,9 @@ def _joined_chunks(text: Text) -> tuple[Part, list[Peaks]]:
         lines=lines if has_lines else None,
         is_hand_typed=True,
         as_written=as_written,
-        skipped=sum((outline.skipped for outline in outlines), Counter()),
+        skipped=sum((part.skipped for part in parts), Counter()),
     )
-    return part, [outline.peaks for outline in outlines if outline.peaks]
-
-
-def _gathered(text: Text) -> tuple[list[_Outline], list[_Field]]:
-    def parse(chunk: Chunk) -> tuple[_Outline, list[Raw]]:
-        part, unread = chunk.part(text.reading.as_text), replace(chunk, data=None)
-        peaks = part.peaks() if part.peaks else None
-        outline = _Outline(unread, part.n, part.notes, part.skipped, bool(part.lines), peaks)
-        return outline, list(map(part.load, range(len(part.names))))
-
-    outlines, fields, size = list[_Outline](), list[_Field](), text.content.size
-    for outline, pieces in _on_threads(parse, text):
-        if not outlines:
-            rows = int(SPARE * outline.n * size / (outline.chunk.stop or size))
-            fields = [_Field(rows) for _ in pieces]
-        outlines.append(outline)
-        for field, piece in zip(fields, pieces, strict=True):
-            field.add(piece)
-    return outlines, fields
+    return joined, peaks
 
 
 def _on_threads[T](work: Callable[[Chunk], T], text: Text) -> Iterable[T]:

@@ -36,18 +36,13 @@ _FIRST_LINES = re.compile(rf"(?:[^\n]*+\n){{{5 * HEAD_ROWS}}}")
 USUAL_NULLS = {form for text in MISSING for form in (text, text.upper())} | {"NaN", "Null", "None"}
 
 
-class Size(NamedTuple):
-    bytes: float
-    cells: float
-
-
-def measured(path: Path, source: str) -> Size:
-    """Estimate from its start how large a file is when it is unpacked."""
+def measured(path: Path, source: str) -> tuple[float, float]:
+    """Estimate from its start how many bytes a file has when it is unpacked, and how many cells."""
     with unpacked(path, source) as file:
         head = file.read(HEAD_BYTES)
         size = path.stat().st_size * len(head) / max(getattr(file, "fileobj", file).tell(), 1)
     ends = max(map(head.count, DELIMITERS.encode())) + head.count(b"\n")
-    return Size(size, size * ends / max(len(head), 1))
+    return size, size * ends / max(len(head), 1)
 
 
 def _first_lines(text: str) -> str:

@@ -12,7 +12,7 @@ lazy import pyreadstat
 
 from gradfit.errors import DataError
 from gradfit.tables.column import Column, label
-from gradfit.tables.frames import memory_part
+from gradfit.tables.files.frames import memory_part
 from gradfit.tables.part import Part
 from gradfit.tables.raw import Raw
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,17 +25,10 @@ MOST_DENSE_VALUES = 20_000_000
 MANY_COLUMNS = 16
 
 
-class _Frame(NamedTuple):
-    names: list[str]
-    n: int
-    load: Callable[[int], Raw]
-
-
 def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part:
     place = partial(in_row, source if first_row else None, first_row)
     if isinstance(data, Mapping | np.ndarray | Sequence) or hasattr(data, "tocsr"):
-        names, n, load = _plain_frame(data)
-        return Part(source, names, n, cache(load), place)
+        return _plain_part(data, source, place)
     if nw.dependencies.is_pandas_dataframe(data):  # Its names need not be distinct, nor text.
         names = list(map(str, data.columns.tolist()))
         return Part(source, names, len(data), cache(_pandas_loader(data)), place, index=data.index)
@@ -49,12 +42,11 @@ def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part
             "The data must be a path, a data frame, a dictionary of columns or an array, not "
             f"{type(data).__name__}."
         )
-    return Part(
-        source, frame.columns, len(frame), cache(lambda j: _from_series(frame[:, j])), place
-    )
+    load = cache(lambda j: _from_series(frame[:, j]))
+    return Part(source, frame.columns, len(frame), load, place)
 
 
-def _plain_frame(data: Any) -> _Frame:
+def _plain_part(data: Any, source: str, place: Callable[[int], str]) -> Part:
     """Read a dictionary of columns, a list of records, or an array that is dense or sparse."""
     if isinstance(data, Sequence) and data and all(isinstance(row, Mapping) for row in data):
         names = dict.fromkeys(name for row in data for name in row)
@@ -66,7 +58,8 @@ def _plain_frame(data: Any) -> _Frame:
                 "The columns must be one-dimensional and equally long, but their shapes are "
                 f"{[column.shape for column in columns]}."
             )
-        return _Frame(list(map(str, data)), len(columns[0]), lambda j: _from_array(columns[j]))
+        load = cache(lambda j: _from_array(columns[j]))
+        return Part(source, list(map(str, data)), len(columns[0]), load, place)
     if hasattr(data, "tocsr"):
         if data.shape[0] * data.shape[1] > MOST_DENSE_VALUES:
             raise DataError(
@@ -76,12 +69,12 @@ def _plain_frame(data: Any) -> _Frame:
         data = data.toarray()
     array = data if np.ma.isMaskedArray(data) else np.asarray(data)
     if array.dtype.names:
-        return _plain_frame({name: array[name] for name in array.dtype.names})
+        return _plain_part({name: array[name] for name in array.dtype.names}, source, place)
     if array.ndim not in (1, 2):
         raise DataError(f"An array of data must have one or two dimensions, not {array.ndim}.")
     array = array[:, None] if array.ndim == 1 else array
     numbered = [f"x{j}" for j in range(array.shape[1])]
-    return _Frame(numbered, len(array), lambda j: _from_array(array[:, j]))
+    return Part(source, numbered, len(array), cache(lambda j: _from_array(array[:, j])), place)
 
 
 def _as_array(values: Any) -> NDArray[Any]:
