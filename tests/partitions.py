@@ -7,7 +7,8 @@ from distributed import LocalCluster
 from numpy.testing import assert_allclose
 
 from gradfit.rows import RawRows
-from gradfit.rows.partitioned import PartitionedRows, run_first_pass
+from gradfit.rows.first_pass import run_first_pass
+from gradfit.rows.partitioned import PartitionedRows
 from gradfit.runtime.blocks.budget import Budget
 from gradfit.runtime.blocks.cluster import DaskStore
 from gradfit.runtime.blocks.local import LocalStore, Run

@@ -13,14 +13,14 @@ from gradfit.losses.function import LossFunction
 from gradfit.penalty import Penalty
 from gradfit.rows import (
     EpochSettings,
+    epochs,
     rows_for,
 )
-from gradfit.rows.epochs import lazy as lazy_epoch
 
 
 @pytest.mark.parametrize("seed", range(32))
 def test_an_epoch_is_the_dense_one(seed, monkeypatch):
-    monkeypatch.setattr(lazy_epoch, "STRETCH", 1000)
+    monkeypatch.setattr(epochs, "LAZY_STRETCH", 1000)
     (X, y), random = documents(403, 300, 8, seed), np.random.default_rng(seed)
     intercept, anchored, absolute, squared = (bool(seed >> k & 1) for k in range(4))
     X, width = (X if seed < 16 else X.tocsc().astype(np.float32)), 300 + intercept

@@ -17,13 +17,8 @@ from gradfit.design.terms.recipe import Recipe
 from gradfit.inference.scores import Score, scores_from
 from gradfit.rows import DenseRows, RawRows, Rows, rows_for
 from gradfit.rows.checks import relative_weights
-from gradfit.rows.partitioned import (
-    BlockSummary,
-    FirstPass,
-    PartitionedRows,
-    run_first_pass,
-    summarise_block,
-)
+from gradfit.rows.first_pass import BlockSummary, FirstPass, run_first_pass, summarise_block
+from gradfit.rows.partitioned import PartitionedRows
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.blocks.series import Series
 from gradfit.solvers.fit import Fit

@@ -33,7 +33,7 @@ from gradfit.tables.block import Block
 from gradfit.tables.blocks import Blocks, Held, as_series, computed_once
 from gradfit.tables.column import label
 from gradfit.text import shown
-lazy from gradfit.rows.partitioned import sampled_share
+lazy from gradfit.rows.first_pass import sampled_share
 
 
 class Census(NamedTuple):

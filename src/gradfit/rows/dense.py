@@ -3,11 +3,10 @@
 import numpy as np
 
 from gradfit.rows.checks import refuse_non_finite_X
-from gradfit.rows.column_list import ColumnList
 from gradfit.rows.interface import Traits
 from gradfit.rows.kernels.source import Layout
 from gradfit.rows.local import upper_medians
-from gradfit.rows.matrices import Matrix
+from gradfit.rows.matrices import ColumnList, Matrix
 from gradfit.rows.scheduler import Scheduler
 from gradfit.rows.tiled import TiledRows
 from gradfit.runtime.arrays import Floats, Indices

@@ -8,14 +8,17 @@ X and y have had `centres` and `y_centre` subtracted, and coefficients refer to 
 """
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple, Protocol
 
+import numpy as np
 lazy from scipy import sparse
 
+from gradfit.errors import DataError
 from gradfit.losses.function import LossFunction
-from gradfit.rows.epochs.settings import EpochResult, EpochSettings
+from gradfit.rows.checks import name_in_X
+from gradfit.rows.epochs import EpochResult, EpochSettings
 from gradfit.rows.queries import (
     AggregateQuery,
     Aggregates,
@@ -23,10 +26,14 @@ from gradfit.rows.queries import (
     BandResult,
     DualCheck,
     DualResult,
+    added,
+    answer_up_to,
+    share_of,
 )
 from gradfit.rows.scheduler import Scheduler
-from gradfit.rows.subset import Subset
+from gradfit.rows.subset import EXTRA_COLUMNS, Subset
 from gradfit.runtime.arrays import Floats, Indices
+lazy from gradfit.runtime.blocks.budget import HELD_SHARE, PROCESS
 
 type WeightRule = Callable[[Floats, Indices], Floats]
 
@@ -79,7 +86,7 @@ class SparseEntries(Protocol):
         """A matrix M for which M'M is these columns' part of `Rows.hessian`."""
 
 
-class Rows(ABC):
+class Rows(Protocol):
     """Weighted rows of a design and its target."""
 
     n: int
@@ -97,7 +104,6 @@ class Rows(ABC):
     known_largest: Floats | None = None
 
     @property
-    @abstractmethod
     def traits(self) -> Traits: ...
 
     @property
@@ -105,60 +111,49 @@ class Rows(ABC):
         return None
 
     @property
-    @abstractmethod
     def total_weight(self) -> float: ...
 
     @property
-    @abstractmethod
     def least_weight(self) -> float:
         """The smallest weight above zero."""
 
-    # These return views of the same rows.
+    # The next seven return views of the same rows.
 
-    @abstractmethod
     def transformed(self, transform: Floats, offset: Floats | None = None) -> Rows:
         """The rows with the columns `transform @ x` and the target `y − offset @ x`.
 
         Both are computed afresh, and to the same bits, in every pass.
         """
 
-    @abstractmethod
     def recentred(self, centres: Floats, y_centre: float) -> Rows:
         """The rows with other centres. Transformed rows cannot be recentred."""
 
-    @abstractmethod
     def clipped(self, limit: float) -> Rows:
         """The rows with y kept within `limit` of its centre."""
 
-    @abstractmethod
     def with_residuals(self, coef: Floats) -> Rows:
         """The rows with the residuals of `coef`, for *uncentred* X and y, as their target.
 
         The residuals are computed as if in twice the precision, and their centre is zero.
         """
 
-    @abstractmethod
     def reweighted(self, rule: WeightRule) -> Rows:
         """The rows with the weights `rule(weights, units)`, which must act row by row.
 
         A row's unit is its first label, or its position if there are no labels.
         """
 
-    @abstractmethod
     def select_rows(self, positions: Indices) -> Rows:
         """The rows, of which only those at these ascending positions keep their weight."""
 
-    @abstractmethod
     def select_columns(self, columns: Indices) -> Rows:
         """The rows with only these columns, which start with the intercept if there is one."""
 
-    # These hand over the rows themselves.
+    # The next five hand over the rows themselves.
 
-    @abstractmethod
     def materialise(self) -> Subset:
-        """A copy of all the rows that have weight. It raises `TooManyRows` if they do not fit."""
+        """Copy all the rows that have weight, or raise a `DataError` if they do not fit."""
 
-    @abstractmethod
     def sample(self, count: int, seed: int, reuse: bool = False) -> Subset:
         """`count` random rows that have weight, in order, or all of them if there are no more.
 
@@ -166,21 +161,17 @@ class Rows(ABC):
         positions and labels then mean nothing.
         """
 
-    @abstractmethod
     def sample_targets(self) -> Floats:
         """Centred values of y from all over the rows, which are usually found without a pass."""
 
-    @abstractmethod
     def map_blocks[Result](self, work: Callable[[Subset], Result]) -> Iterator[Result]:
         """The result of `work` on a dense copy of each block of consecutive rows, in order."""
 
-    @abstractmethod
     def sum_partitions[Sum](self, work: Callable[[Rows], Sum]) -> Sum:
         """The sum of `work` over the partitions, each of which is in memory where it is run."""
 
-    # Each of these is one pass.
+    # Each of the rest is one pass.
 
-    @abstractmethod
     def gram(self, coef: Floats | None = None) -> Floats:
         """The weighted Gram matrix of the columns, with y last.
 
@@ -188,44 +179,121 @@ class Rows(ABC):
         Any value that is not finite shows on the diagonal, so no other pass checks the input.
         """
 
-    @abstractmethod
     def column_stats(self) -> ColumnStats:
         """A summary of each column, at a cost of n·p rather than the Gram matrix's n·p²."""
 
-    @abstractmethod
     def evaluate(self, loss: LossFunction, coef: Floats, other: LossFunction) -> Evaluation:
         """The means of two losses, and the negative gradient of the first."""
 
-    @abstractmethod
     def evaluate_many(
         self, loss: LossFunction, coefs: Floats, gradients: bool
     ) -> tuple[Floats, Floats]:
         """The mean loss at each row of `coefs`, and the negative gradients if they are wanted."""
 
-    @abstractmethod
     def hessian(self, loss: LossFunction, coef: Floats, span: float) -> Floats:
         """The Hessian of the mean loss, from how each row's slope rises over ± `span`."""
 
-    @abstractmethod
     def precise_score(self, coef: Floats) -> tuple[Floats, float]:
         """X'Wr and r'Wr for *uncentred* X and y, as if computed in twice the precision."""
 
-    @abstractmethod
     def query_bands(self, queries: Sequence[BandQuery]) -> list[BandResult]:
         """The answer to each query. Bands that share one `probes` array cost less."""
 
-    @abstractmethod
     def check_duals(self, checks: Sequence[DualCheck]) -> list[DualResult]:
         """The result of holding each dual solution against all the rows."""
 
-    @abstractmethod
     def aggregate(self, query: AggregateQuery) -> Aggregates:
         """The sums of the rows that have weight, grouped by their keys."""
 
-    @abstractmethod
     def run_epoch(self, loss: LossFunction, coef: Floats, settings: EpochSettings) -> EpochResult:
         """Descend from `coef` through all the rows once, in a random order."""
 
-    @abstractmethod
     def refuse_non_finite(self) -> None:
         """Raise a `DataError` that names the first NaN or infinity, if there is one."""
+
+
+def require_memory(rows: Rows, count: int) -> None:
+    """Raise a `DataError` unless `count` rows may be held."""
+    if count > rows.traits.max_rows_held:
+        size = 8 * count * (rows.width + EXTRA_COLUMNS) / HELD_SHARE + PROCESS
+        raise DataError(
+            f"This fit must hold {count:,} rows of {rows.width:,} columns at once, which needs "
+            f"more memory than it may use. Raise memory to {math.ceil(size / 1e9)}GB or more."
+        )
+
+
+def uncentre_coef(rows: Rows, coef: Floats) -> Floats:
+    """Convert one vector of coefficients, or several, to X and y as the user gave them."""
+    raw = coef.copy()
+    if rows.has_intercept:
+        raw[..., 0] += rows.y_centre - (coef * rows.centres).sum(axis=-1)
+    return raw
+
+
+def centre_coef(rows: Rows, raw: Floats) -> Floats:
+    """The inverse of `uncentre_coef`."""
+    coef = np.array(raw, np.float64)
+    if rows.has_intercept:
+        coef[..., 0] -= rows.y_centre - (coef * rows.centres).sum(axis=-1)
+    return coef
+
+
+def mean_loss(rows: Rows, loss: LossFunction, raw: Floats) -> float:
+    """The mean loss of coefficients for X and y as the user gave them."""
+    return rows.evaluate(loss, centre_coef(rows, raw), loss).loss
+
+
+def column_name(rows: Rows, column: int) -> str:
+    """What the user calls a column. The one after the last is y."""
+    return "y" if column == rows.width else name_in_X(column - rows.has_intercept, rows.names)
+
+
+def cluster_count(rows: Rows) -> int | None:
+    """The number of levels in the first label column, if there is one."""
+    return rows.label_counts[0] if rows.label_counts else None
+
+
+def target_only(rows: Rows) -> Rows:
+    """The same rows without the columns of X."""
+    bare = rows.select_columns(np.arange(int(rows.has_intercept)))
+    if not rows.traits.pass_is_costly:
+        bare.scheduler = Scheduler()  # Reading y from memory does not count as a pass.
+    return bare
+
+
+def sum_over_blocks[Sum](rows: Rows, work: Callable[[Subset], Sum]) -> Sum:
+    """The sum of `work` over dense blocks of the rows, for a sum that has no kernel."""
+    return rows.sum_partitions(lambda partition: reduce(added, partition.map_blocks(work)))
+
+
+class BandVisitor(Protocol):
+    def __call__[Sum](self, works: Mapping[int, Callable[[Subset], Sum]]) -> dict[int, Sum | None]:
+        """Run each work on the rows in the band with that index, or give None if they overflowed.
+
+        A work may be given one partition's rows at a time, so its results must add up.
+        """
+
+
+def band_visitor(rows: Rows, queries: Sequence[BandQuery]) -> BandVisitor:
+    """A way to work on the rows in some bands more than once, which holds them only if it may."""
+    n, traits = rows.n, rows.traits
+
+    def visit_held[Sum](works: Mapping[int, Callable[[Subset], Sum]]) -> dict[int, Sum | None]:
+        return {
+            k: work(held[k].near) if len(held[k].near) == held[k].count else None
+            for k, work in works.items()
+        }
+
+    def visit_by_pass[Sum](works: Mapping[int, Callable[[Subset], Sum]]) -> dict[int, Sum | None]:
+        def visit(part: Rows) -> tuple[Sum, ...]:
+            some = [queries[k]._replace(limit=share_of(queries[k].limit, part.n, n)) for k in works]
+            bands = answer_up_to(part.query_bands, some, [part.n] * len(some))
+            return tuple(work(band.near) for work, band in zip(works.values(), bands, strict=True))
+
+        return dict(zip(works, rows.sum_partitions(visit), strict=True))
+
+    if traits.is_remote or sum(query.limit / 2 for query in queries) > traits.max_rows_held:
+        rows.scheduler.prefetched.clear()
+        return visit_by_pass
+    held = rows.query_bands(queries)
+    return visit_held

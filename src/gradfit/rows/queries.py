@@ -1,13 +1,22 @@
 """What exact quantile regression asks of a pass over the rows, and the answers that it gets."""
 
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
-from gradfit.rows.kernels.aggregate import merged
+from gradfit.rows.kernels.quantile import merged
 from gradfit.rows.subset import Subset
 from gradfit.runtime.arrays import Floats, Indices
+
+# A block may return this many times its share of a query's limit. Sorted rows crowd into a few
+# blocks, which then have to be asked again.
+BLOCK_SHARE = 2
+
+type Query = BandQuery | DualCheck
+type Answer = BandResult | DualResult
 
 
 class Bandwidth(NamedTuple):
@@ -123,3 +132,25 @@ class Aggregates(NamedTuple):
     def sums(self) -> Floats:
         """The weighted sums of the columns, and then of the residuals."""
         return self.table[:, 2:]
+
+
+def added[Sum](first: Sum, second: Sum) -> Sum:
+    """Add two tuples place by place, or anything else by `+`."""
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        return cast(Sum, tuple(map(added, first, second, strict=True)))
+    return first + second  # type: ignore[operator]
+
+
+def share_of(limit: int, block_rows: int, all_rows: int) -> int:
+    return math.ceil(min(BLOCK_SHARE * block_rows / all_rows, 1) * limit)
+
+
+def answer_up_to[Q: (BandQuery, DualCheck), A: Answer](
+    ask: Callable[[Sequence[Q]], list[A]], queries: Sequence[Q], limits: Sequence[int]
+) -> list[A]:
+    """Answer the queries, and repeat with a higher limit any that found more rows than it kept."""
+    answers = ask(queries)
+    for k, (query, limit) in enumerate(zip(queries, limits, strict=True)):
+        if query.limit < (wanted := min(answers[k].count, limit)):
+            (answers[k],) = ask([query._replace(limit=wanted)])
+    return answers

@@ -16,10 +16,8 @@ from gradfit.losses.families import SQUARED
 from gradfit.losses.function import LossFunction
 from gradfit.rows.checks import refuse_non_finite_X
 from gradfit.rows.dense import DenseRows
-from gradfit.rows.derived import centre_coef
-from gradfit.rows.epochs.lazy import has_lazy_updates, run_lazy_epoch
-from gradfit.rows.epochs.settings import EpochResult, EpochSettings
-from gradfit.rows.interface import ColumnStats, Evaluation, SparseEntries, Traits
+from gradfit.rows.epochs import EpochResult, EpochSettings, has_lazy_updates, run_lazy_epoch
+from gradfit.rows.interface import ColumnStats, Evaluation, SparseEntries, Traits, centre_coef
 from gradfit.rows.kernels import compressed
 from gradfit.rows.kernels.source import Layout
 from gradfit.rows.local import LocalRows, RowOptions, residual_form, upper_medians
@@ -176,7 +174,9 @@ class SparseRows(TiledRows):
         if gradients:
             each = [self.evaluate(loss, coef, loss) for coef in coefs]
             return np.array([one.loss for one in each]), np.array([e.neg_gradient for e in each])
-        (X, weights, y), ones = self._with_weight(), self._ones
+        X, weights, y, ones = self._matrix.csr, self._row_weights, self._centred_y, self._ones
+        if len(used := np.flatnonzero(weights)) < self.n:
+            X, weights, y = X[used], weights[used], y[used]
         losses = []
         for some in np.array_split(coefs, -(-len(coefs) // max(HELD_RESIDUALS // len(y), 1))):
             levels = ones * some[:, 0] - some[:, ones:] @ self._shift
@@ -239,19 +239,10 @@ class SparseRows(TiledRows):
 
     def sparse_gram(self) -> sparse.csc_array:
         self.scheduler.count_pass()
-        X, weights, y = self._with_weight()
-        scaled = X.T.tocsr().astype(np.float64, copy=False)
-        scaled.data = scaled.data * weights[scaled.indices]
-        ends = np.column_stack([np.ones(len(y)), y])
-        sides, corners = scaled @ ends, ends.T * weights @ ends
-        blocks = [
-            [corners[:1, :1], sides.T[:1], corners[:1, 1:]],
-            [sides[:, :1], scaled @ X, sides[:, 1:]],
-            [corners[1:, :1], sides.T[1:], corners[1:, 1:]],
-        ]
-        first = 1 - self._ones
-        kept = [[sparse.coo_array(block) for block in row[first:]] for row in blocks[first:]]
-        return sparse.csc_array(sparse.bmat(kept, format="csc"))
+        used = np.flatnonzero(weights := self._row_weights)
+        y = sparse.csr_array(self._centred_y[used, None])
+        both = sparse.hstack([self._matrix.design[used], y], format="csr")
+        return sparse.csc_array(both.T.multiply(weights[used]).tocsr() @ both)
 
     def hessian_root(
         self, loss: LossFunction, coef: Floats, span: float, columns: Indices
@@ -305,9 +296,3 @@ class SparseRows(TiledRows):
         gram[:-1, :-1] = inner
         gram[-1] = gram[:, -1] = np.append(self._sums(factors * y), factors @ y**2)
         return gram
-
-    def _with_weight(self) -> tuple[sparse.csr_array, Floats, Floats]:
-        """The centred matrix, the weights and y, for the rows that have weight."""
-        X, weights, y = self._matrix.csr, self._row_weights, self._centred_y
-        used = np.flatnonzero(weights)
-        return (X, weights, y) if len(used) == self.n else (X[used], weights[used], y[used])

@@ -1,16 +1,64 @@
-"""Choose the kind of rows that suits a matrix and a device."""
+"""Make arrays into the kind of rows that suits them, on the device that is asked for."""
 
-from typing import Unpack
+from collections.abc import Sequence
+from typing import NamedTuple, Unpack
 
-from gradfit.rows.column_list import ColumnList
+import numpy as np
+lazy from scipy import sparse
+
 from gradfit.rows.dense import DenseRows
+from gradfit.rows.gpu.device import gpu_row_sums, take_on_gpu
 from gradfit.rows.interface import Rows
 from gradfit.rows.local import LocalRows, RowOptions
-from gradfit.rows.matrices import Matrix, is_sparse
-from gradfit.runtime.arrays import Floats, is_on_gpu
+from gradfit.rows.matrices import ColumnList, Matrix, is_sparse
+from gradfit.runtime.arrays import Floats, Indices, is_on_gpu
 lazy from gradfit.rows.gpu.device import gpu_number
 lazy from gradfit.rows.gpu.rows import GpuRows, uploaded
 lazy from gradfit.rows.sparse import SparseRows
+
+# X is a NumPy or CuPy array, a sparse matrix, or a list of columns.
+type RawMatrix = Floats | sparse.sparray | list[Floats]
+
+
+class RawRows(NamedTuple):
+    X: RawMatrix
+    y: Floats
+    weights: Floats | None
+    labels: tuple[Indices, ...] = ()
+
+
+def drop_zero_weights(raw: RawRows) -> RawRows:
+    """Keep the rows whose weight is above zero. They are copied only if there are others."""
+    if raw.weights is None or raw.weights.all():
+        return raw
+    kept = np.flatnonzero(raw.weights)
+    labels = tuple(codes[kept] for codes in raw.labels)
+    return RawRows(_take(raw.X, kept), raw.y[kept], raw.weights[kept], labels)
+
+
+def refuse_non_finite_with_weight(
+    raw: RawRows, names: Sequence[str] | None, first: int = 0
+) -> None:
+    """Name the first NaN or infinity in a row that has weight, by its place among all the rows."""
+    X, y, weights, _ = raw
+    with np.errstate(all="ignore"):
+        suspect = ~np.isfinite(_row_sums(X) + y) & (weights != 0)
+    for row in np.flatnonzero(suspect)[:, None]:  # A sum may only have overflowed.
+        rows_for(_take(X, row), y[row], names=names, first=first + row.item()).refuse_non_finite()
+
+
+def _row_sums(X: RawMatrix) -> Floats:
+    if isinstance(X, list):
+        return np.ravel(sum(X))
+    return gpu_row_sums(X) if is_on_gpu(X) else np.ravel(X.sum(axis=1))
+
+
+def _take(X: RawMatrix, rows: Indices) -> RawMatrix:
+    if isinstance(X, list):
+        return [column[rows] for column in X]
+    if is_on_gpu(X):
+        return take_on_gpu(X, rows)
+    return (X.tocsr() if is_sparse(X) else X)[rows]
 
 
 def rows_for(

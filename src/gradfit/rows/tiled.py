@@ -3,18 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial, reduce
-from itertools import accumulate
-from typing import Self
+from itertools import accumulate, pairwise
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from gradfit.losses.function import LossFunction
-from gradfit.rows.collecting import collect_rows
-from gradfit.rows.epochs.settings import EpochResult, EpochSettings
-from gradfit.rows.epochs.tiled import run_tiled_epoch
-from gradfit.rows.gathering import Query, added
+from gradfit.rows.epochs import EpochResult, EpochSettings, run_tiled_epoch
 from gradfit.rows.interface import ColumnStats, Evaluation
-from gradfit.rows.kernels import aggregate, any_loss, moments, pinball, residuals
+from gradfit.rows.kernels import quantile, residuals, sums
 from gradfit.rows.kernels.source import Layout, Source, read_only
 from gradfit.rows.local import ALL_ROWS, LocalRows, residual_form
 from gradfit.rows.queries import (
@@ -24,6 +21,8 @@ from gradfit.rows.queries import (
     BandResult,
     DualCheck,
     DualResult,
+    Query,
+    added,
 )
 from gradfit.rows.subset import EXTRA_COLUMNS, Subset
 from gradfit.runtime.arrays import Floats, Indices
@@ -46,6 +45,16 @@ SCAN_VALUES, SCAN_ROWS = 400_000, 512
 LOOKUP_COST = 30
 
 _NOTHING = read_only(np.empty(0))
+
+
+class _Collected(NamedTuple):
+    """One block's answers, with an entry for each query."""
+
+    start: int
+    stop: int
+    rows: list[Floats]
+    counts: Indices
+    totals: Floats
 
 
 class TiledRows(LocalRows):
@@ -72,7 +81,7 @@ class TiledRows(LocalRows):
         table = np.empty((len(picks) or self.n, self.width + EXTRA_COLUMNS))
         source, length = self._source, self._tile_length()
         map_blocks(
-            lambda start, stop: moments.take(source, start, stop, length, picks, table[start:]),
+            lambda start, stop: sums.take(source, start, stop, length, picks, table[start:]),
             len(table),
             self._row_cost(),
             self.n_jobs,
@@ -89,7 +98,7 @@ class TiledRows(LocalRows):
             start = first + block * size
             stop = min(start + size, self.n)
             table = np.empty((stop - start, self.width + EXTRA_COLUMNS))
-            moments.take(source, start, stop, length, ALL_ROWS, table)
+            sums.take(source, start, stop, length, ALL_ROWS, table)
             return work(Subset(table, self._labels_at(slice(start, stop))))
 
         for first in range(0, self.n, wave):
@@ -99,16 +108,16 @@ class TiledRows(LocalRows):
             yield from results
 
     def gram(self, coef: Floats | None = None) -> Floats:
-        return self._sum_grams(moments.gram, np.empty(0) if coef is None else residual_form(coef))
+        return self._sum_grams(sums.gram, np.empty(0) if coef is None else residual_form(coef))
 
     def column_stats(self) -> ColumnStats:
-        blocks = np.array(self._map(moments.columns))
+        blocks = np.array(self._map(sums.columns))
         means, mean_squares = blocks[:, :2].sum(axis=0) / self.total_weight
         return ColumnStats(means, mean_squares, blocks[:, 2].max(axis=0))
 
     def evaluate(self, loss: LossFunction, coef: Floats, other: LossFunction) -> Evaluation:
         form = residual_form(coef)
-        blocks = self._map(any_loss.evaluate, ALL_ROWS, form[None], loss.packed, other.packed, True)
+        blocks = self._map(sums.evaluate, ALL_ROWS, form[None], loss.packed, other.packed, True)
         (means,) = reduce(added, blocks) / self.total_weight
         return Evaluation(float(means[0]), float(means[1]), means[2:-1], means[2:] @ form)
 
@@ -117,13 +126,13 @@ class TiledRows(LocalRows):
     ) -> tuple[Floats, Floats]:
         arguments = self._picks, residual_form(coefs), loss.packed, loss.packed, gradients
         cost = self._row_cost(len(coefs))
-        blocks = self._map(any_loss.evaluate, *arguments, n=len(self._picks), row_cost=cost)
+        blocks = self._map(sums.evaluate, *arguments, n=len(self._picks), row_cost=cost)
         means = reduce(added, blocks) / self.total_weight
         return means[:, 0].copy(), means[:, 2:-1].copy()
 
     def hessian(self, loss: LossFunction, coef: Floats, span: float) -> Floats:
-        sums = self._sum_grams(any_loss.hessian, residual_form(coef), loss.packed, float(span))
-        return sums / self.total_weight
+        totals = self._sum_grams(sums.hessian, residual_form(coef), loss.packed, float(span))
+        return totals / self.total_weight
 
     def precise_residuals(self, coef: Floats) -> Floats:
         blocks = self._uncentred()._map(residuals.precise_residuals, residual_form(coef))
@@ -143,15 +152,15 @@ class TiledRows(LocalRows):
         np.concatenate([coefs, *probes.values()], out=forms[:, :-1])
         forms[: len(queries), -1] = 1
         settings = [
-            (quantile, band.jitter, *band.bandwidth, band.open_side, indices[id(band.probes)])
-            for band, quantile, _ in queries
+            (level, band.jitter, *band.bandwidth, band.open_side, indices[id(band.probes)])
+            for band, level, _ in queries
         ]
-        found = self._collect(pinball.query_bands, queries, forms, np.array(settings), ends)
-        return [BandResult(count, near, sums[: self.width]) for count, near, sums in found]
+        found = self._collect(quantile.query_bands, queries, forms, np.array(settings), ends)
+        return [BandResult(count, near, totals[: self.width]) for count, near, totals in found]
 
     def check_duals(self, checks: Sequence[DualCheck]) -> list[DualResult]:
         found = self._collect(
-            pinball.check_duals,
+            quantile.check_duals,
             checks,
             residual_form(np.array([coef for one in checks for coef in (one.band.coef, one.coef)])),
             np.array([(check.quantile, check.band.jitter, check.slack) for check in checks]),
@@ -160,15 +169,15 @@ class TiledRows(LocalRows):
             np.concatenate([check.duals for check in checks]),
         )
         return [
-            DualResult(count, crossed, sums[: self.width], *sums[-3:].tolist())
-            for count, crossed, sums in found
+            DualResult(count, crossed, totals[: self.width], *totals[-3:].tolist())
+            for count, crossed, totals in found
         ]
 
     def aggregate(self, query: AggregateQuery) -> Aggregates:
         cost = self._row_cost(len(query.transform)) + LOOKUP_COST
         least = max(min(20 * query.limit, self.n // 2), 1)
         return Aggregates.joined(
-            *self._map(aggregate.aggregate, *query, row_cost=cost, least_rows=least)
+            *self._map(quantile.aggregate, *query, row_cost=cost, least_rows=least)
         )
 
     def run_epoch(self, loss: LossFunction, coef: Floats, settings: EpochSettings) -> EpochResult:
@@ -227,12 +236,47 @@ class TiledRows(LocalRows):
         forms: Floats,
         *arguments: object,
     ) -> list[tuple[int, Subset, Floats]]:
-        source, length, cost = self._source, self._tile_length(), self._row_cost(min(len(forms), 8))
+        """Return each query's count, its rows up to about its limit, and its sums."""
+        source, length, n = self._source, self._tile_length(), self.n
+        limits = [min(query.limit, n) for query in queries]
+        *firsts, size = 0, *accumulate(limits)
+        # One large allocation gets large pages, which are many times quicker to touch.
+        shared = Subset.empty(size, self.width).table
         self.scheduler.count_pass()
-        return collect_rows(
-            lambda start, stop, *out: kernel(source, start, stop, length, forms, *out, *arguments),
-            lambda work: map_blocks(work, self.n, cost, self.n_jobs),
-            self.n,
-            self.width,
-            [query.limit for query in queries],
-        )
+
+        def read(start: int, stop: int, table: Floats, slots: list[tuple[int, int]]) -> _Collected:
+            block = source, start, stop, length
+            counts, totals = kernel(*block, forms, table, np.array(slots), *arguments)
+            rows = [
+                table[a:b][:count] for (a, b), count in zip(slots, counts.tolist(), strict=True)
+            ]
+            return _Collected(start, stop, rows, counts, totals)
+
+        def read_share(start: int, stop: int) -> _Collected:
+            ranges = zip(firsts, limits, strict=True)
+            slots = [(at + limit * start // n, at + limit * stop // n) for at, limit in ranges]
+            return read(start, stop, shared, slots)
+
+        blocks = map_blocks(read_share, n, self._row_cost(min(len(forms), 8)), self.n_jobs)
+        counts, totals = reduce(added, [(block.counts, block.totals) for block in blocks])
+        kept, crowded = blocks[0].rows, False
+        if len(blocks) > 1:
+            # Sorted rows crowd into a few blocks, which are read again into tables of their own.
+            for k, (start, stop, rows, found, _) in enumerate(blocks):
+                held = np.array(list(map(len, rows)))
+                if ((wanted := np.where(counts <= limits, found, held)) > held).any():
+                    table, crowded = Subset.empty(wanted.sum(), self.width).table, True
+                    blocks[k] = read(start, stop, table, list(pairwise([0, *accumulate(wanted)])))
+            by_query = zip(firsts, *(block.rows for block in blocks), strict=True)
+            kept = [np.vstack(p) if crowded else _compact(p, shared[at:]) for at, *p in by_query]
+        return list(zip(counts.tolist(), map(Subset, kept), totals, strict=True))
+
+
+def _compact(parts: list[Floats], table: Floats) -> Floats:
+    """Move stretches of a table to its start, where the first one is already."""
+    end = parts[0].size
+    for part in parts[1:]:
+        # NumPy needs no buffer for an overlapping copy in one dimension.
+        table.reshape(-1)[end : end + part.size] = part.reshape(-1)
+        end += part.size
+    return table[: end // table.shape[1]]

@@ -11,7 +11,8 @@ from gradfit.errors import DataError
 from gradfit.options import Spec
 from gradfit.rows import RawRows, drop_zero_weights, is_sparse, refuse_non_finite_with_weight
 from gradfit.rows.checks import checked_weights
-from gradfit.rows.partitioned import PartitionedRows, run_first_pass
+from gradfit.rows.first_pass import run_first_pass
+from gradfit.rows.partitioned import PartitionedRows
 from gradfit.runtime.blocks.budget import Budget
 from gradfit.runtime.blocks.collections import partitions
 from gradfit.tables.number_checks import refuse_missing_labels, refuse_non_numbers

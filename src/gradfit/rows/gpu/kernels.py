@@ -21,7 +21,9 @@ from cupyx import jit
 from cupyx.scipy import special
 
 from gradfit.losses import formulas
+from gradfit.losses.function import LossFunction
 from gradfit.rows.kernels import source
+from gradfit.runtime.arrays import Floats
 
 # A block has this many threads, and at most this many work along one row.
 THREADS, MOST_ACROSS = 256, 512
@@ -234,7 +236,7 @@ def sweep_for(rule: Rule, ones: int, p: int, count: int) -> Sweep:
 
 
 @rawkernel()
-def apply_loss(
+def replace_by_loss(
     residuals: Array, n: int, values: int, kind: int, quantile: float, width: float
 ) -> None:
     """Replace each residual by a built-in loss's value, or else by its slope."""
@@ -250,3 +252,76 @@ def launch(kernel: Callable[..., None], blocks: int, threads: int, *arguments: o
     with warnings.catch_warnings():  # The compiler sees Numba's decorators in the formulas' source.
         warnings.filterwarnings("ignore", "Decorator helper")
         kernel((blocks,), (threads,), arguments)
+
+
+class Swept(NamedTuple):
+    sums: Floats  # These are of each column and y, times the rule's factors.
+    totals: Floats  # These are of the rule's three terms.
+    kept: cupy.ndarray  # These are the indices of the rows that the rule kept.
+    notes: cupy.ndarray  # A row that was kept has its residual, bandwidth and uncertainty here.
+
+
+class Chunk(NamedTuple):
+    first: int
+    X: cupy.ndarray  # It is row-major, in single or double precision.
+    y: cupy.ndarray
+    weights: cupy.ndarray | None
+    ones: int
+    centres: cupy.ndarray  # These are of any column of ones, of X, and of y.
+
+    def tile(self, picks: cupy.ndarray | slice = slice(None)) -> cupy.ndarray:
+        """The centred columns and y."""
+        y = self.y[picks]
+        tile = cupy.empty((len(y), len(self.centres)))
+        tile[:, : self.ones], tile[:, self.ones : -1], tile[:, -1] = 1.0, self.X[picks], y
+        tile -= self.centres
+        return tile
+
+    def all_weights(self) -> cupy.ndarray:
+        return cupy.ones(len(self.y)) if self.weights is None else self.weights
+
+    def sweep(
+        self,
+        rule: Rule,
+        forms: Floats,
+        settings: list[float],
+        duals: cupy.ndarray | None = None,
+    ) -> Swept:
+        (n, p), height, keeps = self.X.shape, len(self.centres), rule is not evaluate
+        sweep = sweep_for(rule, self.ones, p, len(forms))
+        blocks = min(-(-n // sweep.rows), MOST_BLOCKS)
+        sums = cupy.zeros((blocks * sweep.groups, height))
+        terms = cupy.empty((blocks * sweep.threads, 3))
+        marks, notes = cupy.zeros(n if keeps else 1, bool), cupy.empty((n if keeps else 1, 3))
+        launch(
+            sweep.kernel,
+            blocks,
+            sweep.threads,
+            self.X.reshape(-1),
+            self.y,
+            self.y if self.weights is None else self.weights,
+            self.weights is not None,
+            self.y if duals is None else duals,
+            self.centres,
+            cupy.asarray(np.ravel(forms)),
+            cupy.asarray(np.array(settings, np.float64)),
+            self.first,
+            n,
+            sums.reshape(-1),
+            terms.reshape(-1),
+            marks,
+            notes.reshape(-1),
+        )
+        totals = cupy.concatenate([sums.sum(axis=0), terms.sum(axis=0)]).get()
+        return Swept(totals[:-3], totals[-3:], cupy.flatnonzero(marks) if keeps else None, notes)
+
+
+def apply_loss(loss: LossFunction, residuals: cupy.ndarray, values: bool) -> cupy.ndarray:
+    """A loss's values or derivatives. A user's loss is compiled for the CPU, so it runs there."""
+    if loss.user_loss is not None:
+        return cupy.asarray((loss.values if values else loss.derivatives)(residuals.get()))
+    out = residuals.copy()
+    blocks = min(-(-out.size // THREADS), MOST_BLOCKS)
+    settings = int(values), loss.family.code, float(loss.quantile), float(loss.width)
+    launch(replace_by_loss, blocks, THREADS, out.reshape(-1), out.size, *settings)
+    return loss.factor * out

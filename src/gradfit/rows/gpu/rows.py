@@ -5,6 +5,7 @@ What is sequential or has no kernel of its own, such as an epoch of single steps
 host, a block at a time.
 """
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from typing import Self
@@ -14,24 +15,26 @@ import numpy as np
 
 from gradfit.errors import DataError
 from gradfit.losses.function import LossFunction
+from gradfit.rows.blockwise import Gathering, for_one_of, in_turn, run_blockwise_epoch
 from gradfit.rows.checks import refuse_non_finite_X
 from gradfit.rows.dense import DenseRows
-from gradfit.rows.epochs.blockwise import for_one_of, in_turn, run_blockwise_epoch
-from gradfit.rows.epochs.settings import EpochResult, EpochSettings
-from gradfit.rows.gathering import Answer, Gathering, Query, added
+from gradfit.rows.epochs import EpochResult, EpochSettings
 from gradfit.rows.gpu import kernels
-from gradfit.rows.gpu.chunk import Chunk, apply_loss
 from gradfit.rows.gpu.device import on_gpu
+from gradfit.rows.gpu.kernels import Chunk, apply_loss
 from gradfit.rows.interface import ColumnStats, Evaluation, Rows, Traits
-from gradfit.rows.kernels.moments import noise_at
+from gradfit.rows.kernels.source import hashed_noise
 from gradfit.rows.local import LocalRows, residual_form, upper_medians
 from gradfit.rows.queries import (
     AggregateQuery,
     Aggregates,
+    Answer,
     BandQuery,
     BandResult,
     DualCheck,
     DualResult,
+    Query,
+    added,
 )
 from gradfit.rows.subset import EXTRA_COLUMNS, POSITIONS, RESIDUALS, Subset
 from gradfit.runtime.arrays import Floats, Indices
@@ -232,7 +235,7 @@ class GpuRows(LocalRows):
         rows = Subset(np.zeros((len(positions), self.width + EXTRA_COLUMNS)))
         rows.table[:, : self.width + 1], rows.table[:, POSITIONS] = tile.get(), positions
         rows.weights[:] = 1.0 if self.weights is None else self.weights[positions]
-        rows.noise[:] = noise_at(np.ascontiguousarray(positions, np.int64))
+        rows.noise[:] = inspect.unwrap(hashed_noise)(positions)  # NumPy runs its Python source.
         return rows
 
     def _epoch_over_blocks(

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.losses.function import PackedLoss
-from gradfit.rows.kernels.any_loss import residuals
 from gradfit.rows.kernels.source import (
     FACTOR,
     RESIDUAL,
@@ -16,6 +15,7 @@ from gradfit.rows.kernels.source import (
     fill,
     new_tiles,
 )
+from gradfit.rows.kernels.sums import residuals
 from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.runtime.compiled.active_set import minimise
 from gradfit.runtime.compiled.jit import helper, kernel
@@ -145,7 +145,7 @@ def _copy_rows(
     scratch: Floats,
     upcoming: Indices,
 ) -> None:
-    """Do as `_transpose_rows` does, twice as fast, for contiguous rows with no transform."""
+    """Do as `_transpose_rows` does, but faster, for contiguous rows with no transform."""
     for i in range(count):
         address, fitted = source.address + picks[i] * source.row_step, splat(0.0)
         rows[i, 0] = 1.0

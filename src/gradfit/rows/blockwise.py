@@ -1,4 +1,4 @@
-"""An epoch over rows that can only be read a block at a time, made of an epoch on each block."""
+"""What rows that can only be read a block at a time have in common: joining answers, and epochs."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -7,12 +7,71 @@ import numpy as np
 
 from gradfit.losses.function import LossFunction
 from gradfit.rows.dense import DenseRows
-from gradfit.rows.epochs.settings import EpochResult, EpochSettings
+from gradfit.rows.epochs import EpochResult, EpochSettings
 from gradfit.rows.interface import Rows
+from gradfit.rows.queries import Answer, BandQuery, Query, added
+from gradfit.rows.subset import Subset
 from gradfit.runtime.arrays import Floats
 
 # The sample that ends an epoch has at most this many values. More forget the last blocks better.
 CLOSING_VALUES = 5_000_000
+
+
+class Gathering:
+    """The answer to one query so far.
+
+    Past the limit it keeps every second row, then every fourth, so that all blocks count alike.
+    """
+
+    def __init__(self, query: Query, width: int) -> None:
+        self.query, self._count = query, 0
+        self._truncated: list[int] = []
+        self._table = Subset.empty(0, width).table
+        self._sums = (np.zeros(width), *[0.0] * (0 if isinstance(query, BandQuery) else 3))
+        self._kept, self._step = 0, 1
+        self._in_order = True
+
+    def add(self, block: int, answer: Answer) -> None:
+        count, rows, *sums = vars(answer).values()
+        self._count += count
+        self._sums = added(self._sums, tuple(sums))
+        if len(rows) < count:
+            self._truncated.append(block)
+        self._keep(rows.table, count)
+
+    @property
+    def incomplete_blocks(self) -> list[int]:
+        """The blocks that left out some rows, although all the rows are within the limit."""
+        return self._truncated if self._count <= self.query.limit else []
+
+    def complete(self, answer: Answer) -> None:
+        """Add the rest of the rows of an incomplete block."""
+        _, rows, *_ = vars(answer).values()
+        held = Subset(self._table[: self._kept]).positions
+        rest = rows.table[~np.isin(rows.positions, held)]
+        self._keep(rest, len(rest))
+        self._in_order = False
+
+    def answer[A: Answer](self, kind: Callable[..., A]) -> A:
+        rows = Subset(self._table[: self._kept])
+        if not self._in_order:
+            rows = Subset(rows.table[np.argsort(rows.positions)])
+        return kind(self._count, rows, *self._sums)
+
+    def _keep(self, rows: Floats, count: int) -> None:
+        """Keep a fair share of `rows`, which stand for `count` rows."""
+        if not len(rows):
+            return
+        if not len(self._table):  # Pages that are never touched cost nothing.
+            self._table = np.empty((self.query.limit, rows.shape[1]))
+        while self._kept + (wanted := min(count // self._step, len(rows))) > self.query.limit:
+            half = self._kept // 2
+            self._table[:half] = self._table[1 : self._kept : 2]
+            self._kept, self._step = half, 2 * self._step
+        if wanted < len(rows):
+            rows = rows[np.arange(wanted) * len(rows) // max(wanted, 1)]
+        self._table[self._kept : self._kept + wanted] = rows
+        self._kept += wanted
 
 
 def run_blockwise_epoch(

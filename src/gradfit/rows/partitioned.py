@@ -1,6 +1,7 @@
-"""Rows whose blocks each become local rows where they lie, so that only answers are joined here.
+"""Rows in blocks, which are read from files in turn or lie on the workers of a cluster.
 
-A view is a list of steps, which are taken again on every block in every pass.
+Each block becomes local rows where it lies, and only its answers are joined here. A view is a list
+of steps, which are taken again on every block in every pass.
 """
 
 import math
@@ -8,6 +9,7 @@ import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial, reduce
 from hashlib import sha256
 from itertools import accumulate, starmap
 from operator import methodcaller
@@ -15,26 +17,36 @@ from typing import Self, cast
 
 import numpy as np
 
+from gradfit.errors import DataError
 from gradfit.losses.function import LossFunction
+from gradfit.rows.blockwise import Gathering, for_one_of, in_turn, run_blockwise_epoch
 from gradfit.rows.checks import weight_scale
-from gradfit.rows.derived import require_memory, target_only
-from gradfit.rows.epochs.blockwise import for_one_of, in_turn, run_blockwise_epoch
-from gradfit.rows.epochs.settings import EpochResult, EpochSettings
-from gradfit.rows.gathering import Answer, Gathering, added, answer_up_to, share_of
-from gradfit.rows.interface import ColumnStats, Evaluation, Rows, Traits, WeightRule
-from gradfit.rows.local import SAMPLED_TARGETS, LocalRows, stratified
-from gradfit.rows.partitioned.block import BlockMaker, BlockWork, Step, after_steps
-from gradfit.rows.partitioned.first_pass import FirstPass, WeightSummary
-from gradfit.rows.partitioned.shared_passes import Job, SharedPasses
+from gradfit.rows.epochs import EpochResult, EpochSettings
+from gradfit.rows.first_pass import FirstPass, WeightSummary
+from gradfit.rows.interface import (
+    ColumnStats,
+    Evaluation,
+    Rows,
+    Traits,
+    WeightRule,
+    require_memory,
+    target_only,
+)
+from gradfit.rows.local import SAMPLED_TARGETS, LocalRows, RowOptions, stratified
 from gradfit.rows.queries import (
     AggregateQuery,
     Aggregates,
+    Answer,
     BandQuery,
     BandResult,
     DualCheck,
     DualResult,
+    added,
+    answer_up_to,
+    share_of,
 )
-from gradfit.rows.scheduler import Scheduler
+from gradfit.rows.scheduler import Job, Scheduler, SharedPasses
+from gradfit.rows.storage import RawRows, rows_for
 from gradfit.rows.subset import EXTRA_COLUMNS, Subset
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.blocks.local import LocalStore
@@ -43,6 +55,7 @@ from gradfit.runtime.compiled.threads import serial_blas
 
 # This many Gram matrices and lists of weights are remembered, each of which saves its view a pass.
 REMEMBERED = 6
+type Step = Callable[[LocalRows], LocalRows]
 
 
 class PartitionedRows(Rows):
@@ -69,7 +82,8 @@ class PartitionedRows(Rows):
         self.centres, self.y_centre, self.width = centres[:-1], float(centres[-1]), len(centres) - 1
         self.is_weighted, self.is_remote = scale is not None, store.is_remote
         self.held_bytes = store.budget.held
-        maker = BlockMaker(self.has_intercept, centres, scale, names)
+        options = RowOptions(intercept=self.has_intercept, centres=centres, names=names, n_jobs=1)
+        maker = partial(_make_block, scale, options)
         self.scheduler = SharedPasses(store.through(maker, self._firsts, self._sizes))
         self._steps: tuple[Step, ...] = ()
         self._is_reweighted = False
@@ -140,7 +154,7 @@ class PartitionedRows(Rows):
         if reuse and count < self.n:
             count = int(min(count, self.traits.max_rows_held / 4))
             if self._sample and not self._is_reweighted and self._sample.n >= count / 2:
-                return after_steps(self._sample, self._steps).materialise()
+                return _after_steps(self._sample, self._steps).materialise()
         *firsts, n = 0, *accumulate(block.n_positive for block in self._block_weights())
         require_memory(self, count := min(count, n))
         ranks = stratified(n, count, np.random.default_rng(seed))
@@ -162,7 +176,10 @@ class PartitionedRows(Rows):
         return self._sample.recentred(self._sample.centres, self.y_centre).sample_targets()
 
     def map_blocks[Result](self, work: Callable[[Subset], Result]) -> Iterator[Result]:
-        each = BlockWork(lambda rows: list(rows.map_blocks(work)), self._steps, needs_weight=False)
+        def listed(rows: LocalRows) -> list[Result]:
+            return list(rows.map_blocks(work))
+
+        each = partial(_on_view, listed, self._steps, needs_weight=False)
         with serial_blas(), closing(self.scheduler.store.map(each)) as blocks:
             for results in blocks:
                 yield from results or ()
@@ -240,7 +257,7 @@ class PartitionedRows(Rows):
         return run_blockwise_epoch(self, self._epoch_over_blocks, loss, coef, settings)
 
     def refuse_non_finite(self) -> None:
-        work = BlockWork(methodcaller("refuse_non_finite"), (), needs_weight=False)
+        work = partial(_on_view, methodcaller("refuse_non_finite"), (), needs_weight=False)
         self.scheduler.run(Job(work, [()] * len(self._sizes), lambda *_: None))
 
     def _view(self, method: str, *arguments: object) -> Self:
@@ -260,7 +277,9 @@ class PartitionedRows(Rows):
         arguments: Sequence[Sequence[object]] = (),
     ) -> Job:
         """A job on this view of each block, with a tuple of arguments for each if it takes any."""
-        return Job(BlockWork(work, self._steps), arguments or [()] * len(self._sizes), absorb)
+        return Job(
+            partial(_on_view, work, self._steps), arguments or [()] * len(self._sizes), absorb
+        )
 
     def _means(self, work: Callable[[LocalRows], Sequence[Floats]]) -> list[Floats]:
         """The overall values of several weighted means that `work` gives for a block."""
@@ -276,7 +295,7 @@ class PartitionedRows(Rows):
     ) -> EpochResult:
         store = self.scheduler.store
         if isinstance(store, LocalStore) and not settings.averaged_share:
-            store = store.through(BlockWork(lambda rows: rows, self._steps))
+            store = store.through(partial(_on_view, lambda rows: rows, self._steps))
             with closing(store.shuffled(settings.random)) as blocks:
                 return in_turn((rows for _, rows in blocks if rows), loss, coef, settings)
         shared = for_one_of(sum(block.n_positive > 0 for block in self._block_weights()), settings)
@@ -389,3 +408,34 @@ def _join_precisely(a: tuple[Floats, float], b: tuple[Floats, float]) -> tuple[F
     terms = np.hstack([a[0], b[0]]).tolist()
     pairs = [[total := math.fsum(row), math.fsum([*row, -total])] for row in terms]
     return np.array(pairs), a[1] + b[1]
+
+
+def _make_block(
+    scale: float | None, options: RowOptions, raw: RawRows | None, first: int, n: int
+) -> LocalRows | None:
+    """Make a block's arrays into rows. The weights' scale is None if they are all the same."""
+    if (found := 0 if raw is None else len(raw.y)) != n:
+        raise DataError(
+            f"The data changed during the fit: the block from row {first:,} had {n:,} rows, "
+            f"and now has {found:,}."
+        )
+    if raw is None or not n:
+        return None
+    weights = None if scale is None or raw.weights is None else raw.weights * scale
+    return rows_for(raw.X, raw.y, weights, **options | RowOptions(labels=raw.labels, first=first))
+
+
+def _after_steps(rows: LocalRows, steps: Sequence[Step]) -> LocalRows:
+    return reduce(lambda view, step: step(view), steps, rows)
+
+
+def _on_view[Result](
+    work: Callable[..., Result],
+    steps: Sequence[Step],
+    block: LocalRows | None,
+    arguments: Sequence[object] = (),
+    needs_weight: bool = True,
+) -> Result | None:
+    """Run `work` on a view of a block, or give None for a block that has nothing to add."""
+    rows = block and _after_steps(block, steps)
+    return work(rows, *arguments) if rows and (rows.total_weight or not needs_weight) else None

@@ -12,8 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gradfit.rows.dense import DenseRows
-from gradfit.rows.raw import RawRows
-from gradfit.rows.storage import rows_for
+from gradfit.rows.storage import RawRows, rows_for
 from gradfit.rows.subset import EXTRA_COLUMNS, NOISE
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.blocks.budget import Budget

@@ -1,1 +1,0 @@
-"""One epoch of stochastic descent, for each way that rows can be read."""
