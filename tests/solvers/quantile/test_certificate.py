@@ -14,7 +14,7 @@ from gradfit import ConvergenceWarning, QuantileRegression
 from gradfit.api import identification
 from gradfit.rows import DenseRows, uncentre_coef
 from gradfit.solvers.linalg.basis import find_basis
-from gradfit.solvers.quantile import certificate, direct, perfect, tableau
+from gradfit.solvers.quantile import certificate, direct, exact, tableau
 from gradfit.solvers.quantile.certificate import Candidate, balancing_shift, certify
 from gradfit.solvers.quantile.kernels import small
 from gradfit.solvers.quantile.lockstep import run_alone
@@ -96,7 +96,7 @@ def test_no_route_converges_without_the_certificate(route, request, monkeypatch)
             monkeypatch.setattr(EXACT + "ladder.FIRST_PASSES", 0)
         case "barrier":
             monkeypatch.setattr(EXACT + "small.MOST_ROWS", 0)
-            monkeypatch.setattr(EXACT + "simplex.SIMPLEX_COLUMNS", 0)
+            monkeypatch.setattr(EXACT + "program.SIMPLEX_COLUMNS", 0)
             monkeypatch.setattr(EXACT + "interior_point.MAX_STEPS", 1)
         case "sparse":
             X = sparse.csr_array(np.eye(100)[np.arange(n) % 100][:, 1:])
@@ -147,13 +147,13 @@ def test_the_small_kernel_s_duals_are_checked(monkeypatch):
 
 
 def test_a_perfect_fit_is_measured(monkeypatch):
-    solve = perfect.least_squares
+    solve = exact.least_squares
 
     def wrong(*arguments):
         return replace(found := solve(*arguments), coef=found.coef + 1e-6)
 
     monkeypatch.setattr(EXACT + "small.MOST_ROWS", 0)
-    monkeypatch.setattr(perfect, "least_squares", wrong)
+    monkeypatch.setattr(exact, "least_squares", wrong)
     X, _ = synthetic(300, 3)
     assert_optimal(QuantileRegression(QUANTILE).fit(X, y := X @ [1, 2, 3]), X, y)
 

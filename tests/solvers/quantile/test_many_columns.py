@@ -14,7 +14,7 @@ from gradfit import LinearRegression, QuantileRegression
 from gradfit.runtime.compiled import products
 from gradfit.solvers.descent import svrg
 from gradfit.solvers.path import gram
-from gradfit.solvers.quantile import interior_point, newton, renewed_gram
+from gradfit.solvers.quantile import interior_point, normal_equations
 from tests.oracles import linear_program_loss, pinball_loss, with_ones
 from tests.problems import random_problem
 
@@ -22,18 +22,18 @@ from tests.problems import random_problem
 @pytest.fixture
 def few_are_many(monkeypatch):
     monkeypatch.setattr(interior_point, "RENEWED_COLUMNS", 17)
-    monkeypatch.setattr(newton, "SMALL_STEP", 0)
+    monkeypatch.setattr(interior_point, "SMALL_STEP", 0)
     monkeypatch.setattr(products, "WORTH_SPLITTING", 0)
     monkeypatch.setattr(products, "PANEL", 7)
 
 
 def test_a_renewed_matrix_stays_close_in_every_direction(monkeypatch):
-    random, summed, gram_of = np.random.default_rng(0), [], renewed_gram.gram_of
+    random, summed, gram_of = np.random.default_rng(0), [], normal_equations.gram_of
     monkeypatch.setattr(
-        renewed_gram, "gram_of", lambda X, c, n: summed.append(sum(c > 0)) or gram_of(X, c, n)
+        normal_equations, "gram_of", lambda X, c, n: summed.append(sum(c > 0)) or gram_of(X, c, n)
     )
     X, curvatures = random.standard_t(2, (500, 30)), np.ones(500)
-    renewed = renewed_gram.RenewedGram(X, 1)
+    renewed = normal_equations.RenewedGram(X, 1)
     for _ in range(20):
         jumps = np.where(random.random(500) < 0.03, random.lognormal(0, 2, 500), 1)
         curvatures = curvatures * 0.3 * jumps * random.lognormal(0, 0.05, 500)

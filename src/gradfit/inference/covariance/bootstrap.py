@@ -28,10 +28,9 @@ from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.quantile.certificate import Candidate
 from gradfit.solvers.quantile.collapse import solve_collapsed
 from gradfit.solvers.quantile.grid import fits_at_once
-from gradfit.solvers.quantile.guess import JITTER, Guess, error_probes
 from gradfit.solvers.quantile.lockstep import Lockstep, Task
-from gradfit.solvers.quantile.problem import QuantileProblem
-from gradfit.solvers.quantile.smoothing import Collapsed
+from gradfit.solvers.quantile.program import QuantileProblem
+from gradfit.solvers.quantile.smoothing import JITTER, Collapsed, Guess, error_probes
 from gradfit.solvers.solve import solve
 from gradfit.text import counted
 

@@ -19,8 +19,8 @@ from gradfit.rows import Band, BandQuery, Bandwidth, Subset, band_visitor, squar
 from gradfit.runtime.arrays import Flags, Floats
 from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.quantile.grid import MOST_AT_ONCE, fits_at_once
-from gradfit.solvers.quantile.guess import error_probes
 from gradfit.solvers.quantile.program import typical_size
+from gradfit.solvers.quantile.smoothing import error_probes
 
 # A window's share of the rows is this many bandwidths. Fewer are noisier; more bias the tails.
 WINDOW = 3.0

@@ -13,7 +13,7 @@ from gradfit.losses.families import PINBALL, SQUARED
 from gradfit.losses.function import LossFunction
 from gradfit.options import PenaltyOptions, Spec
 from gradfit.penalty import PenaltyShape
-from gradfit.rows import Rows, target_only
+from gradfit.rows import Rows, centre_coef, target_only
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.threads import serial_blas_for
 from gradfit.runtime.progress import progress_bar
@@ -175,7 +175,12 @@ class PathSolver:
             )
             loss, objective = factor * fit.loss, factor * (fit.loss + penalty.value(fit.coef))
             yield Optimum(
-                fit.centred, loss, objective, fit.gap, factor * fit.neg_gradient, fit.coef
+                centre_coef(problem.rows, fit.coef),
+                loss,
+                objective,
+                fit.gap,
+                factor * fit.neg_gradient,
+                fit.coef,
             )
 
     def _least_squares(

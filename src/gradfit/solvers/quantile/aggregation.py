@@ -15,9 +15,7 @@ from gradfit.runtime.arrays import Floats
 from gradfit.solvers.linalg.basis import EPSILON
 from gradfit.solvers.quantile.certificate import Candidate
 from gradfit.solvers.quantile.interior_point import by_interior_point
-from gradfit.solvers.quantile.problem import QuantileProblem
-from gradfit.solvers.quantile.program import PrimalDual, typical_size
-from gradfit.solvers.quantile.simplex import by_simplex
+from gradfit.solvers.quantile.program import PrimalDual, QuantileProblem, by_simplex, typical_size
 
 # The first groups lie between these shares of the rows on each side of the quantile.
 SHARES = np.array([0.01, 0.04, 0.16])

@@ -17,8 +17,7 @@ from gradfit.rows import DenseRows, DualResult, Subset, sum_over_blocks
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.quantile.certificate import Candidate
-from gradfit.solvers.quantile.problem import QuantileProblem
-from gradfit.solvers.quantile.program import kink_slopes, typical_size
+from gradfit.solvers.quantile.program import QuantileProblem, kink_slopes, typical_size
 from gradfit.solvers.result import relative_gap
 
 # h shrinks by this factor, once a step would gain under this many h for each column.

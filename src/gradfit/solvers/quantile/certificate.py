@@ -131,10 +131,11 @@ def with_penalty(
     """Add a penalty, and its part of the duality gap, to a certificate made with no shift."""
     rows, coef, value = problem.rows, found.coef, penalty.value(found.coef)
     excess = problem.excess(penalty, coef, found.loss, found.neg_gradient)
-    terms = term_size(rows, problem.sizes, uncentre_coef(rows, coef)) + found.loss + value
-    is_feasible = (coef[penalty.positive] >= 0).all()
-    if not (is_feasible and excess + found.row_excess >= -RESIDUAL_ROUNDING * terms):
+    if (coef[penalty.positive] < 0).any():
         excess = math.inf
+    elif not (total := excess + found.row_excess) >= 0:
+        terms = term_size(rows, problem.sizes, uncentre_coef(rows, coef)) + found.loss + value
+        excess = excess if total >= -RESIDUAL_ROUNDING * terms else math.inf
     # The lower bound is a sum of duals times rounded residuals, and this is the duals' mean size.
     size = 2 * quantile * (1 - quantile) if rows.has_intercept else 1
     return found._replace(

@@ -6,31 +6,72 @@ is the whole problem's if no collapsed row has crossed the fit. Any that did are
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gradfit.rows import BandResult, DualCheck, Subset
+from gradfit.rows import DualCheck, Rows, Subset
 from gradfit.solvers.quantile.certificate import Candidate
-from gradfit.solvers.quantile.guess import Guess
 from gradfit.solvers.quantile.interior_point import collapsed_by_interior_point
-from gradfit.solvers.quantile.kernels.band import SLACK, mark_crossed, narrow, smooth
+from gradfit.solvers.quantile.kernels.band import SLACK, mark_crossed, narrow
 from gradfit.solvers.quantile.lockstep import Task, check_duals
-from gradfit.solvers.quantile.problem import QuantileProblem
-from gradfit.solvers.quantile.program import PrimalDual, transformed
-from gradfit.solvers.quantile.simplex import by_simplex
-from gradfit.solvers.quantile.smoothing import Collapsed, Smoothed, newton_step
+from gradfit.solvers.quantile.program import PrimalDual, QuantileProblem, by_simplex, transformed
+from gradfit.solvers.quantile.smoothing import Collapsed, Guess, Plan, descend
 
+# A band has this many times √(np) rows. More take fewer passes and a longer finish.
+BAND = 2.0
+# Each later band is this many times as wide.
+NEXT_BAND = 3
+# A tail with fewer rows than this share of a band is too thin to steer a descent.
+THIN_TAIL = 0.7
+# A thin tail keeps this many times its rows, and at least this many for each column and this share
+# of a band.
+KEPT_FOR_TAIL, KEPT_EACH, KEPT_SHARE = 2.0, 20, 0.5
+# This share of those rows lies beyond the milder quantile that the descent aims for.
+BEYOND = 0.7
 # The band inside a band of m rows has this many times √(mp). With fewer, rows cross more often.
 INNER_BAND = 3.0
 # Collapsing again must leave under this share of the rows, and drop this much work, to pay.
 WORTH_SHARE, WORTH_WORK = 0.6, 10_000
-# An inner band with this much work in a Gram matrix takes a step, and collapses once more.
-WORTH_A_STEP = 2_000_000
 # An inner band is widened by this factor if rows cross, or if it has too few for each column.
 WIDEN, LEAST_KEPT = 1.6, 2
 # Crossed rows are brought back up to this many times, into a band and into an inner band.
 REPAIRS, INNER_REPAIRS = 5, 8
+
+
+def usual_band(rows: Rows, rank: int) -> float:
+    return min(BAND * math.sqrt(rows.n * max(rank, 1)), rows.traits.max_rows_held / 3)
+
+
+def band_plans(problem: QuantileProblem, count: float, at_once: int) -> Iterator[Plan]:
+    """Plan a band of `count` rows and then ever wider ones, for one of so many fits at once."""
+    n, most, quantile = problem.rows.n, problem.rows.traits.max_rows_held, problem.quantile
+    tail, side = n * min(quantile, 1 - quantile), 0.0
+    # A penalty would weigh differently at a milder quantile, so it always has a closed band.
+    if tail < THIN_TAIL * count and problem.penalty is None:
+        side = math.copysign(1.0, quantile - 0.5)
+        count = max(KEPT_FOR_TAIL * tail, KEPT_EACH * problem.basis.rank, KEPT_SHARE * count)
+    while count < min(n / 2, most):
+        level, size = quantile, count
+        if side:  # Descend to a milder quantile, and keep every row beyond it as well.
+            level, size = 0.5 + side * (0.5 - BEYOND * count / n), 2 * (1 - BEYOND) * count
+        limit = min(max(n / 16, 4 * count), max(most / at_once, 2 * count))
+        yield Plan(level, size, int(limit), side)
+        count *= NEXT_BAND
+
+
+def by_band(
+    problem: QuantileProblem, guess: Guess, plan: Plan, passes: int, report: Callable[[Guess], None]
+) -> Task[Candidate | None]:
+    """Descend until the band holds the optimum, and solve there. Return None if the band fails."""
+    if (descended := (yield from descend(problem, guess, plan, passes, report))) is None:
+        return None
+    collapsed, guess = descended
+    if plan.open_side:  # All the collapsed rows are on one side, so their gradient only rescales.
+        below = plan.open_side > 0
+        factor = (problem.quantile - below) / (plan.quantile - below)
+        collapsed = collapsed._replace(linear=collapsed.linear * factor)
+    return (yield from solve_collapsed(problem, collapsed, guess, plan.limit // 2))
 
 
 def solve_collapsed(
@@ -69,7 +110,7 @@ def solve_collapsed(
 
 
 def _collapse_again(problem: QuantileProblem, collapsed: Collapsed, guess: Guess) -> PrimalDual:
-    """Collapse the band's rows to a narrower band around `guess`, for as long as that pays."""
+    """Collapse the band's rows to a narrower band around `guess`, if that pays."""
     (band, near, linear), quantile, rank = collapsed, problem.quantile, problem.basis.rank
     count, duals = INNER_BAND * math.sqrt(rank * len(near)), np.empty(len(near))
     for _ in range(INNER_REPAIRS):
@@ -81,14 +122,7 @@ def _collapse_again(problem: QuantileProblem, collapsed: Collapsed, guess: Guess
         if len(kept) > WORTH_SHARE * len(near):
             break
         if len(kept) >= LEAST_KEPT * rank:
-            solve = _finish
-            if len(kept) * rank**2 > WORTH_A_STEP:
-                smoothed = Smoothed(*smooth(table, len(rest), quantile))
-                found = BandResult(len(kept), kept, rest + smoothed.neg_gradient)
-                better, move = newton_step(problem, found, smoothed, inner, len(kept))
-                if move < 1:
-                    solve, inner = _collapse_again, better
-            step, duals[places], bounded = solve(problem, Collapsed(band, kept, rest), inner)
+            step, duals[places], bounded = _finish(problem, Collapsed(band, kept, rest), inner)
             coef = guess.coef + step
             crossed = mark_crossed(near.table, coef, band.jitter, quantile, places, duals)
             if not crossed:  # If there is no optimum, these rows have none to give either.

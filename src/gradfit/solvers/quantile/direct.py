@@ -11,14 +11,17 @@ lazy from scipy import sparse
 
 from gradfit.penalty import Penalty
 from gradfit.rows import Rows, Subset
-from gradfit.runtime.arrays import Floats
 from gradfit.solvers.linalg.basis import Basis
 from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.quantile.certificate import Candidate
 from gradfit.solvers.quantile.interior_point import by_interior_point
-from gradfit.solvers.quantile.problem import QuantileProblem
-from gradfit.solvers.quantile.program import Program, rescaled, unit_scales
-from gradfit.solvers.quantile.simplex import by_simplex
+from gradfit.solvers.quantile.program import (
+    Program,
+    QuantileProblem,
+    by_simplex,
+    rescaled,
+    unit_scales,
+)
 
 # Above this condition number, a sparse design's filled columns are made orthogonal to the others.
 # That costs one more factorisation, and keeps the last normal matrices from being singular.
@@ -27,15 +30,13 @@ ORTHOGONALISED = 1e3
 FILLED = 0.25
 
 
-def solve_dense(
-    problem: QuantileProblem, held: Subset, start: Floats | None
-) -> Iterator[Candidate]:
+def solve_dense(problem: QuantileProblem, held: Subset) -> Iterator[Candidate]:
     """Try the quick method and then the sure one, on rows that are held in the problem's basis."""
-    zero, cold = np.zeros(problem.rows.width), problem.cold_start
+    zero, start = np.zeros(problem.rows.width), problem.cold_start
     program = problem.program(held, zero, zero)
-    if found := by_simplex(program, cold if start is None else start @ problem.inverse):
+    if found := by_simplex(program, start):
         yield Candidate(found.coef @ problem.transform, held.positions, found.duals)
-    found = by_interior_point(program, cold)
+    found = by_interior_point(program, start)
     yield Candidate(found.coef @ problem.transform, held.positions, found.duals)
 
 

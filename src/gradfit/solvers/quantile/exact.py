@@ -2,21 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from gradfit.losses.function import pinball_loss
 from gradfit.penalty import Penalty
-from gradfit.rows import Rows, centre_coef, mean_loss
+from gradfit.rows import Rows, mean_loss
 from gradfit.runtime.arrays import Floats
-from gradfit.solvers.linalg.basis import ILL_CONDITIONED, Basis, basis_for, find_basis, term_size
+from gradfit.solvers.least_squares import least_squares
+from gradfit.solvers.linalg.basis import (
+    EPSILON,
+    ILL_CONDITIONED,
+    Basis,
+    basis_for,
+    find_basis,
+    term_size,
+)
 from gradfit.solvers.linalg.redundancy import with_same_predictions
 from gradfit.solvers.problem import PenalisedProblem
 from gradfit.solvers.quantile.certificate import RESIDUAL_ROUNDING, Certificate, gap_with_rounding
 from gradfit.solvers.quantile.grid import fit_grid
-from gradfit.solvers.quantile.outliers import Clipping
-from gradfit.solvers.quantile.perfect import perfect_fits
+from gradfit.solvers.quantile.outliers import LIMITS, Clipping
 from gradfit.solvers.quantile.rounding import Measured, Shorten, as_returned
 from gradfit.solvers.quantile.working_set import WorkingSet
 from gradfit.solvers.result import Solution
@@ -26,15 +33,16 @@ ROUNDING_GAP = 1e-12
 # Sparse rows are fitted as dense ones after a failed proof, or at once above this condition number,
 # which their Gram matrix cannot resolve. That is slower, so it is done only up to so many values.
 MOST_SPARSE_CONDITION, MOST_DENSE_VALUES = 1e7, 30_000_000
+# Rounding may explain it if a Gram matrix leaves up to this share of y's mean square unexplained.
+MOST_LEFT = 1e-10
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class QuantileFit(Solution):
-    """A solution whose `loss` leaves out the penalty, and whose `gap` is certified."""
+    """A solution whose `loss` leaves out any penalty. Only a penalised one has the other fields."""
 
-    centred: Floats  # These are the coefficients of the centred columns, before any rounding.
-    neg_gradient: Floats  # This is that of the mean loss under the duals, and zero with no penalty.
-    solver: _Solver | None = field(default=None, repr=False)
+    neg_gradient: Floats = field(default_factory=partial(np.empty, 0))  # It comes from the duals.
+    solver: _Solver | None = None
 
 
 def exact_quantiles(
@@ -48,7 +56,7 @@ def exact_quantiles(
     penalty: Penalty | None = None,
     warm_start: QuantileFit | None = None,
 ) -> list[QuantileFit]:
-    """Minimise the mean pinball loss at each quantile, plus any penalty.
+    """Minimise the mean pinball loss at each quantile, plus any penalty, and certify the gap.
 
     `columns` describes the design. Without a penalty it is a basis, and `shorten` may share the
     slopes among redundant columns. With one it is the penalised problem, which needs no p × p
@@ -58,125 +66,103 @@ def exact_quantiles(
     solver = (warm_start and warm_start.solver) or _Solver(rows, columns, tol, seed, shorten)
     with np.errstate(all="ignore"):  # A method that overflows has failed, and its gap will say so.
         fits = solver.solve(quantiles, penalty)
-        fits = list(map(partial(solver.unswamped, penalty), quantiles, fits, strict=True))
-    return fits if penalty is None else [replace(fit, solver=solver) for fit in fits]
+        return list(map(partial(solver.unswamped, penalty), quantiles, fits, strict=True))
 
 
+@dataclass
 class _Solver:
     """What all the fits to one target have in common."""
 
-    def __init__(
-        self,
-        rows: Rows,
-        columns: Basis | PenalisedProblem,
-        tol: float,
-        seed: int,
-        shorten: Shorten | None,
-    ) -> None:
-        self._rows, self._columns, self._tol, self._seed = rows, columns, tol, seed
-        self._shorten = shorten
-        self._working_sets: dict[float, WorkingSet] = {}
+    rows: Rows
+    columns: Basis | PenalisedProblem
+    tol: float
+    seed: int
+    shorten: Shorten | None
+
+    def __post_init__(self) -> None:
+        self._clipping = Clipping(self.rows)
         self._clipped: dict[int, _Solver] = {}
+        self._working_sets: dict[float, WorkingSet] = {}
 
     def solve(self, quantiles: Sequence[float], penalty: Penalty | None) -> list[QuantileFit]:
-        rows, columns, tol = self._rows, self._columns, self._tol
-        if isinstance(columns, PenalisedProblem):
-            assert penalty is not None
-            found = [self._working_set(columns, level).solve(penalty) for level in quantiles]
-        elif perfect := perfect_fits(rows, columns, quantiles, tol, self._shorten):
-            return [self._with_no_duals(solution) for solution in perfect]
-        else:
-            found = self._unpenalised(rows, columns, quantiles)
-        return list(map(partial(self._as_returned, penalty), quantiles, found, strict=True))
+        if isinstance(self.columns, Basis):
+            solutions = _perfect_fits(self.rows, self.columns, quantiles, self.tol, self.shorten)
+            solutions = solutions or self._unpenalised(self.columns, quantiles)
+            return [QuantileFit(one.coef, one.loss, one.gap) for one in solutions]
+        assert penalty is not None
+        return [self._penalised(self.columns, quantile, penalty) for quantile in quantiles]
 
     def unswamped(
         self, penalty: Penalty | None, quantile: float, first: QuantileFit
     ) -> QuantileFit:
         """If outliers in y have swamped a fit, make it again with y clipped."""
-        rows, sizes, clipping = self._rows, self._columns.sizes, self._clipping
-        if not clipping.is_swamped(first.loss, first.coef, sizes):
+        if not self._clipping.is_swamped(first.loss, first.coef, self.columns.sizes):
             return first
 
         def objective(coef: Floats) -> float:
             return loss_at(coef) + (penalty.value(coef) if penalty else 0.0)
 
-        def fit_view(k: int) -> QuantileFit:
-            return self._on_view(k).solve([quantile], penalty)[0]
+        loss_at = partial(mean_loss, self.rows, pinball_loss(quantile))
+        fits = (self._on_view(k).solve([quantile], penalty)[0] for k in range(len(LIMITS)))
+        fit = self._clipping.refit(first, fits, objective, self.columns.sizes, self.tol)
+        return replace(fit, loss=loss_at(fit.coef), solver=first.solver)
 
-        loss_at = partial(mean_loss, rows, pinball_loss(quantile))
-        coef, gap, fit = clipping.refit(first, fit_view, objective, sizes, self._tol)
-        centred = fit.centred if coef is fit.coef else centre_coef(rows, coef)
-        return replace(fit, coef=coef, loss=loss_at(coef), gap=gap, centred=centred)
-
-    def _working_set(self, problem: PenalisedProblem, quantile: float) -> WorkingSet:
+    def _penalised(
+        self, problem: PenalisedProblem, quantile: float, penalty: Penalty
+    ) -> QuantileFit:
         if quantile not in self._working_sets:
-            self._working_sets[quantile] = WorkingSet(problem, quantile, self._tol, self._seed)
-        return self._working_sets[quantile]
+            self._working_sets[quantile] = WorkingSet(problem, quantile, self.tol, self.seed)
+        found = self._working_sets[quantile].solve(penalty)
+        one = as_returned(self.rows, problem.sizes, quantile, found, self.tol, penalty)
+        return QuantileFit(one.coef, one.loss, one.gap, found.neg_gradient, self)
 
-    def _unpenalised(
+    def _unpenalised(self, basis: Basis, quantiles: Sequence[float]) -> list[Solution]:
+        def returned(quantile: float, found: Certificate) -> Solution:
+            def refit(residuals: Rows) -> Certificate:
+                return self._certified(residuals, basis, [quantile], found.zero_loss)[0]
+
+            return as_returned(
+                self.rows, basis.sizes, quantile, found, self.tol, None, self.shorten, refit
+            )
+
+        found = self._certified(self.rows, basis, quantiles)
+        return list(map(returned, quantiles, found, strict=True))
+
+    def _certified(
         self, rows: Rows, basis: Basis, quantiles: Sequence[float], zero_loss: float = 0.0
     ) -> list[Certificate]:
         """Fit the rows themselves, or the same rows with a fit's residuals for their target.
 
         Passes read the columns as they are if they can. Otherwise each orthonormalises them.
         """
-        is_sparse = rows.traits.dense_is_costly
+        is_sparse, transform, sizes = rows.traits.dense_is_costly, None, basis.sizes
         limit = MOST_SPARSE_CONDITION if is_sparse else ILL_CONDITIONED
-        is_easy = rows is self._rows and basis.condition <= limit
-        if basis.gram is not None and (
-            is_easy or (is_sparse and rows.n * rows.width > MOST_DENSE_VALUES)
-        ):
-            return [
-                found._replace(rounding=RESIDUAL_ROUNDING * float(abs(found.coef) @ basis.sizes))
-                for found in fit_grid(rows, basis, quantiles, self._tol, self._seed, zero_loss)
-            ]
-        basis = basis if basis.rows is self._rows else find_basis(self._rows)
-        working, terms = rows.transformed(basis.transform), abs(basis.transform) @ basis.sizes
+        is_easy = rows is self.rows and basis.condition <= limit
+        stays_sparse = is_sparse and rows.n * rows.width > MOST_DENSE_VALUES
+        if basis.gram is None or not (is_easy or stays_sparse):
+            basis = basis if basis.rows is self.rows else find_basis(self.rows)
+            transform, sizes = basis.transform, abs(basis.transform) @ basis.sizes
+            basis = find_basis(rows := rows.transformed(transform))
         return [
             found._replace(
-                coef=found.coef @ basis.transform,
-                rounding=RESIDUAL_ROUNDING * float(abs(found.coef) @ terms),
+                coef=found.coef if transform is None else found.coef @ transform,
+                rounding=RESIDUAL_ROUNDING * float(abs(found.coef) @ sizes),
             )
-            for found in fit_grid(
-                working, find_basis(working), quantiles, self._tol, self._seed, zero_loss
-            )
+            for found in fit_grid(rows, basis, quantiles, self.tol, self.seed, zero_loss)
         ]
-
-    def _as_returned(
-        self, penalty: Penalty | None, quantile: float, found: Certificate
-    ) -> QuantileFit:
-        rows, columns = self._rows, self._columns
-        if isinstance(columns, PenalisedProblem):
-            one = as_returned(rows, columns.sizes, quantile, found, self._tol, penalty)
-            return QuantileFit(
-                one.coef, one.loss, one.gap, centred=found.coef, neg_gradient=found.neg_gradient
-            )
-
-        def refit(residuals: Rows) -> Certificate:
-            return self._unpenalised(residuals, columns, [quantile], found.zero_loss)[0]
-
-        return self._with_no_duals(
-            as_returned(rows, columns.sizes, quantile, found, self._tol, None, self._shorten, refit)
-        )
-
-    def _with_no_duals(self, one: Solution) -> QuantileFit:
-        centred, zero = centre_coef(self._rows, one.coef), np.zeros(len(one.coef))
-        return QuantileFit(one.coef, one.loss, one.gap, centred=centred, neg_gradient=zero)
-
-    @cached_property
-    def _clipping(self) -> Clipping:
-        return Clipping(self._rows)
 
     def _on_view(self, k: int) -> _Solver:
         if k not in self._clipped:
-            view, columns = self._clipping.views[k], self._columns
+            view, columns = self._clipping.views[k], self.columns
             if isinstance(columns, PenalisedProblem):
                 columns = columns.with_target_of(view)
-            elif columns.gram is None:
-                columns = replace(columns, rows=view)
             else:
-                columns = basis_for(view, self._seed)
-            self._clipped[k] = _Solver(view, columns, self._tol, self._seed, self._shorten)
+                columns = (
+                    replace(columns, rows=view)
+                    if columns.gram is None
+                    else basis_for(view, self.seed)
+                )
+            self._clipped[k] = replace(self, rows=view, columns=columns)
         return self._clipped[k]
 
 
@@ -194,7 +180,7 @@ def moved_quantile(
     The drift is charged for. If that is too much, it is taken out and the loss is measured.
     """
     # A perfect fit's loss is the rounding of its old coefficients, which may have been far larger.
-    if perfect := perfect_fits(rows, basis, [quantile], tol, None):
+    if perfect := _perfect_fits(rows, basis, [quantile], tol, None):
         return perfect[0]
     gap = before.gap + gap_with_rounding(
         before.loss, drift, 0.0, term_size(rows, basis.sizes, coef)
@@ -204,3 +190,29 @@ def moved_quantile(
     coef = with_same_predictions(rows, basis, coef, before.coef)
     loss = (measured := Measured.of(rows, basis.sizes, coef)).loss(quantile)
     return Solution(coef, loss, before.gap + measured.gap(loss, min(loss, before.loss), 0.0, tol))
+
+
+def _perfect_fits(
+    rows: Rows,
+    basis: Basis,
+    quantiles: Sequence[float],
+    tol: float,
+    shorten: Shorten | None,
+) -> list[Solution] | None:
+    """Return None unless y is a combination of the columns, as is usual in a wide design.
+
+    The residuals are then all rounding, which a descent would chase. Least squares finds the fit at
+    once, and duals of zero certify it for every quantile, since no loss is negative.
+    """
+    if basis.gram is not None:
+        mean_square = basis.gram[-1, -1]
+        left = mean_square - basis.projection @ basis.projection
+        allowed = min(rows.width * EPSILON * basis.condition**2, MOST_LEFT) * mean_square
+        if not mean_square or left > allowed:
+            return None
+    coef = least_squares(rows, basis if basis.rows is rows else find_basis(rows), tol).coef
+    coef = shorten(coef) if shorten else coef
+    measured = Measured.of(rows, basis.sizes, coef)
+    losses = map(measured.loss, quantiles)
+    solutions = [Solution(coef.copy(), loss, measured.gap(loss, 0.0, 0.0, tol)) for loss in losses]
+    return solutions if all(one.gap <= tol for one in solutions) else None

@@ -7,18 +7,28 @@ near the optimum. Where the optimum is not unique, it ends in the middle of the 
 
 import math
 from copy import deepcopy
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.runtime.arrays import Floats
-from gradfit.solvers.quantile.augmented import AugmentedRows
-from gradfit.solvers.quantile.balance import balanced
+from gradfit.runtime.arrays import Flags, Floats
+from gradfit.runtime.compiled.threads import sum_blocks
 from gradfit.solvers.quantile.kernels import interior_point as kernels
-from gradfit.solvers.quantile.newton import Limits, MatrixSteps, TileSteps
+from gradfit.solvers.quantile.normal_equations import (
+    RENEWED_COLUMNS,
+    AugmentedRows,
+    RenewedGram,
+    gram_of,
+)
 from gradfit.solvers.quantile.polish import polished
 from gradfit.solvers.quantile.program import PrimalDual, Program, typical_size
-from gradfit.solvers.quantile.renewed_gram import RENEWED_COLUMNS, RenewedGram
 
+# A step with a smaller n·p² than this is over before a second thread could help.
+SMALL_STEP = 20_000_000
+# These shares of its diagonal are added to a general normal matrix, in a step and in balancing.
+# They only still flat directions.
+STEP_DAMPING, BALANCE_DAMPING = 1e-14, 1e-13
 # This limit is far above the 10 to 40 steps that are usual.
 MAX_STEPS = 300
 # Steps on a renewed normal matrix are given up after this many.
@@ -27,10 +37,144 @@ RENEWED_STEPS = 80
 BALANCED = 1e-10
 # The last barrier is this share of the typical size of y. Steps converge quadratically by then.
 FINAL_BARRIER = 1e-15
-# Under a penalty, rounding stalls the steps and spoils the duals not far below this barrier.
-PENALISED_BARRIER = 1e-14
+# Under a penalty, rounding can spoil the last steps. So each is judged from this barrier on, and
+# they end at this error, or once so many in a row fail to improve on the best.
+LATE_BARRIER, FINAL_ERROR, PATIENCE = 1e-6, 1e-14, 4
+# A residual under this share of y's typical size, times its dual's slacks, is on its way to zero.
+NEGLIGIBLE_RATIO = 1e-10
 # A collapsed program's steps are damped by this share of the loss's curvature.
 DAMPING = 1e-4
+# A mean imbalance under this share of the smaller bound on the duals is rounding error.
+ROUNDING = 1e-14
+# A dual with less than this share of the most freedom is not worth its row's products.
+LEAST_FREEDOM = 1e-14
+# Each round of balancing takes up what damping and clipping have left.
+BALANCE_ROUNDS = 6
+
+
+@dataclass
+class Iterate:
+    """A point on the way along the central path."""
+
+    coef: Floats
+    state: Floats  # It has the primal and dual variables of each row, as the kernels lay them out.
+    barrier: float
+    undecided: float = math.inf  # This many rows have not yet taken a side of the fit.
+    objective: float = math.inf
+    imbalance: float = 1.0  # This share of the first duals' imbalance is left.
+
+
+class Limits(NamedTuple):
+    """Steps end after so many, or once the barrier or the objective falls under these values."""
+
+    steps: int
+    barrier: float = 0.0
+    objective: float = -math.inf
+
+
+class TileSteps:
+    """Steps for a plain program, which one kernel takes on a transposed copy of its rows."""
+
+    def __init__(self, program: Program, start: Floats, scale: float, ratios: Floats) -> None:
+        self._program, self._n = program, len(program.rows)
+        self._tile, state, barrier, self.least_objective = kernels.start(
+            program.rows.table, start, program.quantile, scale, ratios
+        )
+        self.first = Iterate(start.copy(), state, barrier)
+        self._row_scales = state[kernels.FACTOR, : self._n].copy()
+        self.is_large = self._n * len(start) ** 2 > SMALL_STEP
+        self.renewed: RenewedGram | None = None  # If it is set, it supplies the normal matrices.
+
+    def normal_matrix(self, point: Iterate) -> Floats:
+        if self.renewed:
+            return self.renewed.at((point.state[kernels.ROOT, : self._n] * self._row_scales) ** 2)
+        width = len(point.coef)
+        return sum_blocks(
+            lambda start, stop: kernels.normal_matrix(self._tile, width, point.state, start, stop),
+            self._n,
+            width,
+            self._program.n_jobs,
+        )
+
+    def advance(self, point: Iterate, damping: Floats | None, limits: Limits) -> int:
+        """Take steps with the barrier times `damping` added, and return how many were allowed.
+
+        Small steps run without a break. A large one shares its normal matrix among threads.
+        """
+        program, steps = self._program, 1 if self.is_large else limits.steps
+        damping = np.zeros((len(point.coef),) * 2) if damping is None else damping
+        point.barrier, point.undecided, point.objective, left = kernels.advance(
+            self._tile,
+            point.state,
+            self._n,
+            program.quantile,
+            program.linear,
+            point.coef,
+            self.normal_matrix(point) + point.barrier * damping,
+            damping,
+            (steps, limits.barrier, limits.objective),
+        )
+        point.imbalance *= left
+        return steps
+
+
+class MatrixSteps:
+    """Steps for sparse rows or a penalty. The normal equations are solved between the kernels."""
+
+    def __init__(self, rows: AugmentedRows, start: Floats, scale: float) -> None:
+        self._rows, self._start, self._n, none = rows, start, len(rows.y), np.empty(0)
+        table = np.column_stack([rows.y - rows.predictions(start), rows.weights])
+        _, state, barrier, self.least_objective = kernels.start(
+            table, none, rows.program.quantile, scale, none
+        )
+        self.first = Iterate(start.copy(), state, barrier)
+        self._ratios = self._earlier_ratios = np.zeros(self._n)
+        self._negligible = NEGLIGIBLE_RATIO * scale
+
+    @property
+    def interpolated(self) -> Flags:
+        """The rows whose residuals go to zero, as they shrink faster than their duals' slacks."""
+        # Rounding can stall the last step, but by then such a ratio is negligible.
+        return self._ratios < np.maximum(self._earlier_ratios, self._negligible)
+
+    def normal_matrix(self, point: Iterate) -> Floats:
+        """Return the part that comes from the program's own rows, which must be dense."""
+        program = self._rows.program
+        curvatures = point.state[kernels.ROOT, : len(program.rows)] ** 2
+        return gram_of(program.rows.X, curvatures, program.n_jobs)
+
+    def advance(self, point: Iterate, damping: Floats | None, limits: Limits) -> int:
+        """Take one step. The factorisation has its own small damping, and needs no other."""
+        rows, state, n, quantile = self._rows, point.state, self._n, self._rows.program.quantile
+        solve = rows.factorise(state[kernels.ROOT, :n] ** 2, STEP_DAMPING)
+
+        def direction() -> Floats:
+            change = solve(rows.neg_gradient(point.coef, state[kernels.FACTOR, :n]))
+            state[kernels.MOVE, :n] = rows.predictions(change)
+            return change
+
+        kernels.predict(state, n, quantile)
+        direction()
+        progress = kernels.correct(state, n, quantile)
+        change = direction()
+        # A ridge ties the duals to the coefficients, so both must take the same share of the step.
+        primal, dual = kernels.take_step(state, n, progress, bool(rows.ridge.any()))
+        point.coef += primal * change
+        point.imbalance *= 1 - dual
+        point.barrier, point.undecided, loss = kernels.weigh(state, n, quantile)
+        moved, middle = point.coef - self._start, (point.coef + self._start) / 2
+        point.objective = loss + (rows.ridge * (rows.program.origin + middle) - rows.linear) @ moved
+        sizes = state[kernels.ABOVE, :n] + state[kernels.BELOW, :n]
+        slacks = state[kernels.LOWER_SLACK, :n] * state[kernels.UPPER_SLACK, :n]
+        self._ratios, self._earlier_ratios = sizes / slacks, self._ratios
+        return 1
+
+
+class _Ending(NamedTuple):
+    coef: Floats
+    duals: Floats
+    interpolated: Flags
+    error: float
 
 
 class InteriorPoint:
@@ -64,14 +208,10 @@ class InteriorPoint:
         """
         steps, quantile = self.steps, self._program.quantile
         goal = FINAL_BARRIER * self._scale * min(quantile, 1 - quantile)
-        goal = goal if self._program.penalty is None else PENALISED_BARRIER * self._scale
         limits = Limits(MAX_STEPS, goal, -math.inf if damping is None else steps.least_objective)
         damping = None if damping is None else damping / self.point.barrier
-        if (
-            isinstance(steps, TileSteps)
-            and steps.is_large
-            and len(self.point.coef) >= RENEWED_COLUMNS
-        ):
+        is_wide = len(self.point.coef) >= RENEWED_COLUMNS
+        if is_wide and isinstance(steps, TileSteps) and steps.is_large:
             first = deepcopy(self.point)
             steps.renewed = RenewedGram(self._program.rows.X, self._program.n_jobs)
             found = self._follow_path(damping, limits._replace(steps=RENEWED_STEPS))
@@ -82,31 +222,40 @@ class InteriorPoint:
         return self._follow_path(damping, limits)
 
     def _follow_path(self, damping: Floats | None, limits: Limits) -> PrimalDual:
-        point, program, taken = self.point, self._program, 0
-        while taken < limits.steps:
+        point, program, scale = self.point, self._program, self._scale
+        best, taken, stale = None, 0, 0
+        while taken < limits.steps and stale < PATIENCE:
             taken += self.steps.advance(point, damping, limits)
-            if not (point.barrier > limits.barrier and point.objective > limits.objective):
+            has_ended = not (point.barrier > limits.barrier and point.objective > limits.objective)
+            if point.barrier <= (LATE_BARRIER * scale if program.penalty else limits.barrier):
+                last, stale = self._ending(), stale + 1
+                if not best or last.error < best.error:
+                    best, stale = last, 0
+            if has_ended or (best and best.error < FINAL_ERROR):
                 break
-        duals, imbalance = kernels.duals(point.state, len(self._rows.y), program.quantile), math.inf
-        if point.barrier <= limits.barrier:
-            duals, imbalance = balanced(self._rows, point.coef, duals, self._scale)
-        found = PrimalDual(point.coef, duals[: len(program.rows)], imbalance < BALANCED)
-        if program.penalty is None or not isinstance(self.steps, MatrixSteps):
-            return found
+        if best is None or point.objective <= limits.objective:
+            return PrimalDual(point.coef, self._ending().duals[: len(program.rows)], False)
+        duals, imbalance = _balanced(self._rows, best.coef, best.duals, scale)
+        found = PrimalDual(best.coef, duals[: len(program.rows)], imbalance < BALANCED)
+        if program.penalty and program.penalty.squared.any():
+            return polished(program, program.penalty, found, best.interpolated, scale)
+        return found
 
-        # The path only comes close to a kink, so the coefficients that end there are put on it.
+    def _ending(self) -> _Ending:
+        """Read a solution off the path, which only comes close to the kinks of a penalty."""
+        point, program, rows, scale = self.point, self._program, self._rows, self._scale
+        duals = kernels.duals(point.state, len(rows.y), program.quantile)
+        if not (program.penalty and isinstance(self.steps, MatrixSteps)):
+            return _Ending(point.coef, duals, np.empty(0, bool), 0.0)
         interpolated, at_kink = np.split(self.steps.interpolated, [len(program.rows)])
-        origin, kinked, has_ridge = program.origin, self._rows.kinked, self._rows.ridge.any()
-        if not has_ridge:  # No polish would undo a wrong guess.
-            at_kink &= (origin + point.coef)[kinked] ** 2 < 100 * limits.barrier * self._scale
+        origin, barrier = program.origin, abs(point.barrier)  # Rounding can take it under zero.
+        if not rows.ridge.any():  # No polish would undo a wrong guess.
+            at_kink &= (origin + point.coef)[rows.kinked] ** 2 < 100 * barrier * scale
         coef = np.where(program.penalty.positive, np.maximum(point.coef, -origin), point.coef)
-        coef[kinked[at_kink]] = -origin[kinked[at_kink]]
-        found = found._replace(coef=coef)
-        return (
-            polished(program, program.penalty, found, interpolated, self._scale)
-            if has_ridge
-            else found
-        )
+        coef[rows.kinked[at_kink]] = -origin[rows.kinked[at_kink]]
+        error = (2 * barrier + np.abs(coef - point.coef).sum()) / scale
+        error += _imbalance(rows, point.coef, duals, scale)[1]
+        return _Ending(coef, duals, interpolated, error)
 
 
 def by_interior_point(program: Program, start: Floats) -> PrimalDual:
@@ -127,3 +276,37 @@ def collapsed_by_interior_point(
     step, furthest = np.nan_to_num(found.coef - start), 8 * scale * program.rows.weights.sum()
     share = math.sqrt(furthest / max(float(step @ curvature @ step), furthest))
     return found._replace(coef=start + share * step)
+
+
+def _imbalance(
+    rows: AugmentedRows, coef: Floats, duals: Floats, scale: float
+) -> tuple[Floats, float]:
+    """Return the objective's negative gradient under these duals, and its mean size."""
+    imbalance = rows.neg_gradient(coef, rows.weights * duals)
+    sizes = np.abs(imbalance)
+    # Under a ridge, an imbalance adds only its square to the gap.
+    sizes *= sizes / np.maximum(sizes, rows.ridge * scale + 1e-300)
+    return imbalance, float(np.sqrt(sizes @ sizes) / rows.weights.sum())
+
+
+def _balanced(
+    rows: AugmentedRows, coef: Floats, duals: Floats, scale: float
+) -> tuple[Floats, float]:
+    """Return duals that are closer to X'Wd = 0, and the mean size of their imbalance.
+
+    The last steps solve equations that are all but singular, which can leave a rare level with an
+    imbalance that no certificate accepts. The duals inside their bounds absorb it by least squares.
+    """
+    quantile, (imbalance, size) = rows.program.quantile, _imbalance(rows, coef, duals, scale)
+    for _ in range(BALANCE_ROUNDS):
+        if not size > ROUNDING * min(quantile, 1 - quantile):
+            break
+        freedom = (quantile - duals) * (duals - (quantile - 1))
+        freedom[rows.weights * freedom < LEAST_FREEDOM * (rows.weights * freedom).max()] = 0
+        step = rows.factorise(rows.weights * freedom, BALANCE_DAMPING, scale)(imbalance)
+        moved = np.clip(duals - freedom * rows.predictions(step), quantile - 1, quantile)
+        imbalance, smaller = _imbalance(rows, coef, moved, scale)
+        if not smaller < size:
+            break
+        duals, size = moved, smaller
+    return duals, size

@@ -11,9 +11,11 @@ A method only proposes a candidate, and the first one that is certified ends the
 7. The barrier method.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,17 +25,14 @@ from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.linalg.basis import Basis, basis_for, find_basis
 from gradfit.solvers.problem import FEW_COLUMNS
 from gradfit.solvers.quantile.aggregation import by_aggregation
-from gradfit.solvers.quantile.bands import band_plans, by_band, usual_band
 from gradfit.solvers.quantile.barrier import by_barrier
 from gradfit.solvers.quantile.certificate import Candidate, Certificate
+from gradfit.solvers.quantile.collapse import band_plans, by_band, usual_band
 from gradfit.solvers.quantile.direct import solve_dense, solve_penalised, solve_sparse
-from gradfit.solvers.quantile.guess import Guess
 from gradfit.solvers.quantile.lockstep import Task, run_alone
-from gradfit.solvers.quantile.neighbours import Landmark, Neighbours
 from gradfit.solvers.quantile.pilot import first_guess
-from gradfit.solvers.quantile.problem import QuantileProblem
-from gradfit.solvers.quantile.program import transformed
-from gradfit.solvers.quantile.smoothing import Plan
+from gradfit.solvers.quantile.program import QuantileProblem, transformed
+from gradfit.solvers.quantile.smoothing import Guess, Plan
 from gradfit.solvers.quantile.tableau import Tableau
 
 # Under this many rows for each column, and a few more, a band costs more than it saves.
@@ -49,6 +48,13 @@ WARM_PASSES, FIRST_PASSES, PASSES = 5, 6, 20
 ROUNDED_GAP, ROUNDED_LOSS = 1e-7, 1e-13
 
 type Attempt = Candidate | Task[Candidate | None] | None
+
+
+class Landmark(NamedTuple):
+    """A guess that is close to the optimum at a level."""
+
+    level: float
+    guess: Guess
 
 
 class Ladder:
@@ -71,12 +77,12 @@ class Ladder:
         self._rows, self._tol, self._seed, self._basis = rows, tol, seed, basis
         self._start, self._tableau, self._needs_aggregation = start, tableau, False
         self.columns = columns = np.arange(rows.width) if columns is None else columns
-        self._selected = rows if len(columns) == rows.width else rows.select_columns(columns)
         self._rank = rank = basis.rank if basis else len(columns)
         # With few columns, a sample's fit is cheap, and is better than the last working set's.
         self._is_started = start is not None and rank > FEW_COLUMNS
         each = STARTED_ROWS_EACH if self._is_started else DIRECT_ROWS_EACH
-        held = self._selected.traits.max_rows_held
+        if (held := rows.traits.max_rows_held) < math.inf:  # Fewer columns let more rows be held.
+            held = self._selected.traits.max_rows_held
         self._can_be_held = rows.n <= held
         is_many = rows.n > each * rank + DIRECT_ROWS or not self._can_be_held
         self.uses_bands = (
@@ -84,23 +90,23 @@ class Ladder:
         )
         self.bands_at_once = 1
         self.landmarks: dict[float, Landmark] = {}
-        self.coefs: dict[float, Floats] = {}
+        self._coefs: dict[float, Floats] = {}
 
     def climb(
         self,
         quantile: float,
         certify: Callable[[Candidate, DualResult], Certificate],
         penalty: Penalty | None = None,
-        neighbours: Neighbours | None = None,
+        warm: tuple[Guess, Plan] | None = None,
     ) -> Task[Certificate]:
         """Return the first certificate that no further method could improve, or else the best."""
         rejected: list[Certificate] = []
-        for attempt in self._attempts(quantile, penalty, neighbours, rejected):
+        for attempt in self._attempts(quantile, penalty, warm, rejected):
             candidate = attempt if isinstance(attempt, Candidate | None) else (yield from attempt)
             if candidate is None:
                 continue
             found = certify(candidate, (yield from candidate.checked(quantile)))
-            self.coefs[quantile] = found.coef
+            self._coefs[quantile] = found.coef
             is_rounding = found.objective < ROUNDED_LOSS * found.zero_loss
             if found.gap <= self._tol or found.lacks_columns or is_rounding:
                 return found
@@ -111,7 +117,7 @@ class Ladder:
         self,
         quantile: float,
         penalty: Penalty | None,
-        neighbours: Neighbours | None,
+        warm: tuple[Guess, Plan] | None,
         rejected: list[Certificate],
     ) -> Iterator[Attempt]:
         """Yield candidates, or tasks that lead to them. This is resumed only after a failure."""
@@ -124,27 +130,25 @@ class Ladder:
         if self.uses_bands:
             selected = penalty and penalty.on(self.columns)
             problem = QuantileProblem(self._selected, self._rough_basis, quantile, selected)
-            yield self._from_warm_start(problem, penalty, neighbours)
+            yield (
+                self._by_band(problem, *warm, WARM_PASSES)
+                if warm
+                else self._from_last_fit(problem, penalty)
+            )
             yield from self._from_samples(problem, penalty)
         if self._can_be_held:
-            yield from self._on_all_rows(quantile, penalty, neighbours)
+            yield from self._on_all_rows(quantile, penalty)
             is_close = min(found.gap for found in rejected) <= ROUNDED_GAP
             if is_close or rows.traits.dense_is_costly or self._rank > rows.n:
                 return
         if self._rank:
             problem = self._on_all_columns(quantile, penalty)
             start = problem.cold_start @ problem.transform if self._start is None else self._start
-            yield from by_barrier(problem, self.coefs.get(quantile, start), self._tol, self._seed)
+            yield from by_barrier(problem, self._coefs.get(quantile, start), self._tol, self._seed)
 
-    def _from_warm_start(
-        self, problem: QuantileProblem, penalty: Penalty | None, neighbours: Neighbours | None
-    ) -> Attempt:
+    def _from_last_fit(self, problem: QuantileProblem, penalty: Penalty | None) -> Attempt:
         quantile, count = problem.quantile, usual_band(self._selected, self._rank)
-        if neighbours and (wanted := neighbours.band_rows(quantile)):
-            plan = next(band_plans(problem, min(wanted, count), self.bands_at_once), None)
-            if plan and (guess := neighbours.start(plan.quantile)):
-                return self._by_band(problem, guess, plan, WARM_PASSES)
-        if (last := self.coefs.get(quantile)) is None:
+        if (last := self._coefs.get(quantile)) is None:
             return None
         if self._needs_aggregation or quantile not in self.landmarks:
             return by_aggregation(self._on_all_columns(quantile, penalty), last, self._seed)
@@ -157,7 +161,7 @@ class Ladder:
         if (plan := next(plans, None)) is None:
             return
         if self._is_started and self._start is not None:
-            start = self.coefs.get(quantile, self._start)[self.columns]
+            start = self._coefs.get(quantile, self._start)[self.columns]
         guess, is_tied = first_guess(problem, plan, seed, start, may_be_alike=True)
         # A band breaks ties at random. Aggregation gives tied rows equal duals, so that the
         # gradient, which chooses the columns and the first alpha, does not depend on the seed.
@@ -183,17 +187,14 @@ class Ladder:
         band = replace(Band.empty(self._widened(found.band.coef)), jitter=found.band.jitter)
         return Candidate(self._widened(found.coef), found.positions, found.duals, band)
 
-    def _on_all_rows(
-        self, quantile: float, penalty: Penalty | None, neighbours: Neighbours | None
-    ) -> Iterator[Candidate]:
+    def _on_all_rows(self, quantile: float, penalty: Penalty | None) -> Iterator[Candidate]:
         if penalty:
             found = solve_penalised(self._selected, quantile, penalty.on(self.columns))
             yield found._replace(coef=self._widened(found.coef))
         elif self._rows.traits.dense_is_costly:
             yield solve_sparse(self._rows, self._whole_basis, quantile)
         else:
-            start = neighbours.nearest(quantile) if neighbours else None
-            yield from solve_dense(self._on_all_columns(quantile, None), self._held, start)
+            yield from solve_dense(self._on_all_columns(quantile, None), self._held)
 
     def _on_all_columns(self, quantile: float, penalty: Penalty | None) -> QuantileProblem:
         """Pose the problem for a method whose duals exist only while it sums them over the rows."""
@@ -203,6 +204,11 @@ class Ladder:
         whole = np.zeros(self._rows.width)
         whole[self.columns] = coef
         return whole
+
+    @cached_property
+    def _selected(self) -> Rows:
+        rows = self._rows
+        return rows if len(self.columns) == rows.width else rows.select_columns(self.columns)
 
     @cached_property
     def _rough_basis(self) -> Basis:

@@ -33,9 +33,15 @@ def threads_for(rows: Rows) -> int | None:
 
 
 def run_alone[Result](rows: Rows, task: Task[Result]) -> Result:
-    fits = Lockstep[int, Result](rows)
-    fits.start({0: task})
-    return fits.finish()[0]
+    try:
+        request = next(task)
+        while True:
+            if isinstance(request, BandQuery):
+                request = task.send(rows.query_bands([request])[0])
+            else:
+                request = task.send(rows.check_duals([request])[0])
+    except StopIteration as end:
+        return cast(Result, end.value)
 
 
 class Lockstep[Key, Result]:
@@ -73,7 +79,7 @@ class Lockstep[Key, Result]:
     def _resume(self, keys: list[Key], replies: Sequence[Reply]) -> None:
         def resume(k: int) -> Request | None:
             try:
-                # A method that overflows has failed, and its certificate will say so.
+                # Each thread has its own error state. An overflow shows in the certificate.
                 with np.errstate(all="ignore"):
                     return self._tasks[keys[k]].send(replies[k])
             except StopIteration as end:

@@ -5,7 +5,8 @@ optimum. But a row's size does not matter as long as it stays on its side of the
 fit is made again with y clipped, and stands if it keeps clear of the clipped rows.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -61,20 +62,19 @@ class Clipping:
     def refit[Fit: Solution](
         self,
         first: Fit,
-        fit_view: Callable[[int], Fit],
+        fits: Iterable[Fit],
         objective: Callable[[Floats], float],
         sizes: Floats,
         tol: float,
-    ) -> tuple[Floats, float, Fit]:
-        """Return coefficients in place of the swamped `first`, their gap, and their source.
+    ) -> Fit:
+        """Return a fit in place of the swamped `first`. Its loss may be that of a view.
 
-        `fit_view` fits one of the views, and `objective` gives a value with y as it is.
+        `fits` are those to the views, made only as they are needed. `objective` has y as it is.
         """
         tried = []
-        for k in range(len(LIMITS)):
-            fit = fit_view(k)
+        for k, fit in enumerate(fits):
             if self.keep_clear(k, centre_coef(self._rows, fit.coef)[None])[0]:
-                return fit.coef, fit.gap, fit
+                return fit
             tried.append(fit)
         # The fit follows some outliers, as it does in a level that has no other rows. Only a few
         # coefficients do so, and the others are the same at any limit.
@@ -82,7 +82,7 @@ class Clipping:
         following = np.abs(higher.coef - lower.coef) * sizes > LIMITS[-2] * self._typical
         coef, least = np.where(following, first.coef, lower.coef), objective(first.coef)
         gap = first.gap + max(objective(coef) - least, 0.0) / _scale(least, coef, sizes)
-        return (coef, gap, lower) if gap <= tol else (first.coef, first.gap, first)
+        return replace(lower, coef=coef, gap=gap) if gap <= tol else first
 
 
 def _scale(loss: float, coef: Floats, sizes: Floats) -> float:

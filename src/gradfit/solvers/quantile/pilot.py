@@ -7,12 +7,9 @@ import numpy as np
 from gradfit.rows import Subset, squared_lengths
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.linalg.cholesky import inverse_root
-from gradfit.solvers.quantile.guess import JITTER, Guess, error_probes
-from gradfit.solvers.quantile.interior_point import InteriorPoint
-from gradfit.solvers.quantile.newton import Limits
-from gradfit.solvers.quantile.problem import QuantileProblem
-from gradfit.solvers.quantile.program import typical_size
-from gradfit.solvers.quantile.smoothing import Plan
+from gradfit.solvers.quantile.interior_point import InteriorPoint, Limits
+from gradfit.solvers.quantile.program import QuantileProblem, typical_size
+from gradfit.solvers.quantile.smoothing import JITTER, Guess, Plan, error_probes
 
 # The sample has this many times √(np) rows. More cost p² each, and shorten the first descent step.
 SAMPLE = 1.5
@@ -41,19 +38,15 @@ def first_guess(
     """
     rows, quantile, transform = problem.rows, plan.quantile, problem.transform
     rank, zero = len(transform), np.zeros(rows.width)
-    sample = rows.transformed(transform).sample(
-        int(SAMPLE * math.sqrt(rows.n * rank)), seed, reuse=True
-    )
+    count = int(SAMPLE * math.sqrt(rows.n * rank))
+    sample = rows.transformed(transform).sample(count, seed, reuse=True)
     scale, weight = typical_size(sample.y) or 1.0, sample.weights.sum()
-    program = problem.program(sample, zero, zero, weight / rows.total_weight)._replace(
-        quantile=quantile
-    )
-    method = InteriorPoint(
-        program, problem.cold_start if start is None else start @ problem.inverse, scale
-    )
-    floor = problem.gram * (
-        LEAST_CURVATURE * weight * quantile * (1 - quantile) / method.point.barrier
-    )
+    program = problem.program(sample, zero, zero, weight / rows.total_weight)
+    program = program._replace(quantile=quantile)
+    first = problem.cold_start if start is None else start @ problem.inverse
+    method = InteriorPoint(program, first, scale)
+    usual = weight * quantile * (1 - quantile) / method.point.barrier
+    floor = LEAST_CURVATURE * usual * problem.gram
     if start is None:
         _fit_roughly(method, floor, quantile, RESOLUTION * scale, scale)
 
@@ -69,7 +62,6 @@ def first_guess(
         residuals = sample.y - sample.X @ method.point.coef
 
     normal = method.steps.normal_matrix(method.point) + floor
-    normal = _leave_own_row_out(normal, sample, method.densities) + floor / 2
     density, root = method.densities.sum() * rows.n / len(sample), inverse_root(normal)
     probes = error_probes(root, density * weight / rows.n)
     if may_be_alike and not tied and _are_alike(sample, root, problem.gram, rows.n_jobs):
@@ -100,18 +92,6 @@ def _fit_roughly(
         if (balanced and decided) or point.barrier < least:
             break
         method.steps.advance(point, floor / point.barrier, Limits(1))
-
-
-def _leave_own_row_out(normal: Floats, sample: Subset, densities: Floats) -> Floats:
-    """Discount the curvature from rows that are near the fit because they drew it to them.
-
-    A level with one row in the sample would otherwise look better known than any other.
-    """
-    count = min(3 * len(normal), len(sample))
-    nearest = np.argpartition(densities, -count)[-count:]
-    rows = sample.X[nearest] * np.sqrt(densities[nearest] * sample.weights[nearest])[:, None]
-    leverages = np.minimum(squared_lengths(rows, inverse_root(normal), 1), 1.0)
-    return normal - (rows.T * leverages) @ rows
 
 
 def _are_alike(sample: Subset, root: Floats, gram: Floats, n_jobs: int | None) -> bool:

@@ -13,7 +13,7 @@ from gradfit.solvers.linalg.basis import EPSILON, ILL_CONDITIONED, LARGEST, RAW_
 from gradfit.solvers.quantile.certificate import excess_of, gap_with_rounding
 from gradfit.solvers.quantile.interior_point import FINAL_BARRIER
 from gradfit.solvers.quantile.kernels import small
-from gradfit.solvers.quantile.simplex import SIMPLEX_COLUMNS
+from gradfit.solvers.quantile.program import SIMPLEX_COLUMNS
 from gradfit.solvers.result import relative_gap
 
 # One kernel is quicker up to this n·p² and this many rows, and for least squares up to this n·p.

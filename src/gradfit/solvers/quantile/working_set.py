@@ -18,7 +18,7 @@ from gradfit.solvers.quantile.ladder import Ladder
 from gradfit.solvers.quantile.lockstep import run_alone
 from gradfit.solvers.quantile.program import typical_size
 from gradfit.solvers.quantile.tableau import Tableau
-from gradfit.solvers.result import LOSS_FLOOR
+from gradfit.solvers.result import EXACT_TOLERANCE, LOSS_FLOOR
 
 # A column that is zero leaves the set when its gradient is under this share of its penalty.
 IDLE = 0.8
@@ -26,7 +26,7 @@ IDLE = 0.8
 MOST_OF_THEM = 0.75
 # No column joins, and the last fit stands for the next penalty, at a gap of this share of `tol`.
 SETTLED = 0.01
-# Setting tiny slopes to zero may move the predictions by this share of `tol`.
+# Setting tiny slopes to zero may cost this share of `tol`, or of the default if that is less.
 ZEROED = 0.1
 
 
@@ -50,13 +50,14 @@ class WorkingSet:
             self._screen(*self._last)
         judge, summed = partial(self._certify, penalty), penalty.times(rows.total_weight)
         while True:
-            with serial_blas_for(rows.n, len(self._columns), factorised=len(self._columns)):
+            columns = self._ladder.columns
+            with serial_blas_for(rows.n, len(columns), factorised=len(columns)):
                 found = run_alone(rows, self._ladder.climb(self._quantile, judge, summed))
-            if found.gap <= SETTLED * self._tol or not found.lacks_columns:
+            if not found.lacks_columns:
                 self._last = found, penalty
                 return found
-            joining = problem.joining(penalty, found.neg_gradient, self._columns)
-            columns = np.union1d(np.union1d(self._columns, joining), problem.first_columns())
+            joining = problem.joining(penalty, found.neg_gradient, columns)
+            columns = np.union1d(np.union1d(columns, joining), problem.first_columns())
             if self._ladder.uses_bands and len(columns) > MOST_OF_THEM * problem.usable.sum():
                 columns = np.flatnonzero(problem.usable)
             self._use(columns, found.coef)
@@ -64,10 +65,11 @@ class WorkingSet:
     def _certify(self, penalty: Penalty, candidate: Candidate, result: DualResult) -> Certificate:
         problem = self._problem
         found = certify(candidate, result, self._quantile, problem.rows.total_weight)
-        violating = problem.joining(penalty, found.neg_gradient, self._columns, 1 + 1e-12)
-        found = with_penalty(
-            self._with_exact_zeros(found, penalty), problem, penalty, self._quantile
-        )
+        found = self._with_exact_zeros(found, penalty)
+        found = with_penalty(found, problem, penalty, self._quantile)
+        if found.gap <= SETTLED * self._tol:
+            return found
+        violating = problem.joining(penalty, found.neg_gradient, self._ladder.columns, 1 + 1e-12)
         return found._replace(lacks_columns=len(violating) > 0)
 
     def _with_exact_zeros(self, found: Certificate, penalty: Penalty) -> Certificate:
@@ -75,26 +77,25 @@ class WorkingSet:
         coef, effects = found.coef, np.abs(found.coef) * self._problem.sizes
         scale = max(found.loss + penalty.value(coef), LOSS_FLOOR * self._problem.y_size / 2)
         # Outliers in y can make the objective so large that every slope would be negligible.
-        negligible = (
-            ZEROED * self._tol * min(scale, self._typical or scale) / max(len(self._columns), 1)
-        )
-        zeros = penalty.kinked & (effects <= negligible)
+        budget = ZEROED * min(self._tol, EXACT_TOLERANCE) * min(scale, self._typical or scale)
+        zeros = penalty.kinked & (effects * len(self._ladder.columns) <= budget)
+        if not coef[zeros].any():
+            return found
         excess = found.row_excess + 2 * float(effects[zeros].sum())
         return found._replace(coef=np.where(zeros, 0.0, coef), row_excess=excess)
 
     def _screen(self, last: Certificate, penalty: Penalty) -> None:
         """Choose the set for the next penalty, from the fit under this one."""
-        problem, columns = self._problem, self._columns
+        problem, columns = self._problem, self._ladder.columns
         if problem.usable.sum() <= FEW_COLUMNS:
             return
         if not self._ladder.uses_bands:  # A band's warm start is worth more than a smaller set.
             near = penalty.strength(last.neg_gradient) >= IDLE * penalty.absolute
             columns = columns[((last.coef != 0) | near | problem.free)[columns]]
         columns = np.union1d(columns, problem.joining(penalty, last.neg_gradient, columns))
-        if not np.array_equal(columns, self._columns):
+        if not np.array_equal(columns, self._ladder.columns):
             self._use(columns, last.coef)
 
     def _use(self, columns: Indices, start: Floats) -> None:
         rows, tol, seed = self._problem.rows, self._tol, self._seed
-        self._columns = columns
         self._ladder = Ladder(rows, tol, seed, None, columns, start, self._tableau)

@@ -1,0 +1,47 @@
+"""A penalty on the ladder: what must not depend on which method gave the answer."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import gradfit
+from benchmarks.inputs import few_signals
+from gradfit import QuantileRegression
+from gradfit.solvers.quantile import tableau
+from tests.oracles import quantile_lasso
+
+
+def test_the_first_alpha_does_not_depend_on_the_seed_among_ties():
+    X, y = few_signals(6000, 5)
+    y = abs(y) * (np.random.default_rng(0).random(6000) < 0.3)
+    paths = [gradfit.path(X, y, quantile=0.4, alphas=1, random_state=seed) for seed in range(4)]
+    # Rows above zero have the dual 0.4, and the tied ones share what balances that.
+    duals = np.where(y > 0, 0.4, -0.4 * (y > 0).sum() / (y == 0).sum())
+    expected = abs(duals @ X / X.std(axis=0)).max() / 6000
+    assert_allclose([path.alphas[0] for path in paths], expected, rtol=1e-9)
+
+
+def test_a_fit_goes_on_when_the_tableau_fails(monkeypatch):
+    monkeypatch.setattr(tableau, "PIVOTS_EACH", 0)
+    X, y = few_signals(200, 8)
+    model = QuantileRegression(0.7, alpha=0.05, standardize=False).fit(X, y)
+    assert model.converged_
+    assert model.objective_ == pytest.approx(quantile_lasso(X, y, 0.7, np.full(8, 0.05)), rel=1e-9)
+
+
+def test_a_loose_tolerance_zeroes_no_small_slope():
+    X, y = few_signals(200, 8)
+    tight, loose = (
+        QuantileRegression(alpha=0.01, l1_ratio=0.5, tol=tol).fit(X, y + 1e4 * X[:, 0])
+        for tol in (None, 1e-2)
+    )
+    assert_allclose(loose.coef_, tight.coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(40, 100), (40, 1600)], ids=str)
+@pytest.mark.parametrize("alpha", [1e-4, 1e-7])
+def test_a_weak_ridge_on_few_rows_is_the_shortest_perfect_fit(alpha, shape):
+    X, y = few_signals(*shape)
+    model = QuantileRegression(0.9, alpha=alpha, l1_ratio=0, standardize=False).fit(X, y)
+    assert model.converged_
+    assert_allclose(model.coef_, np.linalg.pinv(X - X.mean(axis=0)) @ (y - y.mean()), atol=1e-8)
