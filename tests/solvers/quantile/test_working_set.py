@@ -44,4 +44,5 @@ def test_a_weak_ridge_on_few_rows_is_the_shortest_perfect_fit(alpha, shape):
     X, y = few_signals(*shape)
     model = QuantileRegression(0.9, alpha=alpha, l1_ratio=0, standardize=False).fit(X, y)
     assert model.converged_
-    assert_allclose(model.coef_, np.linalg.pinv(X - X.mean(axis=0)) @ (y - y.mean()), atol=1e-8)
+    shortest = np.linalg.pinv(X - X.mean(axis=0), rcond=1e-10) @ (y - y.mean())
+    assert_allclose(model.coef_, shortest, atol=1e-8)
