@@ -29,6 +29,11 @@ def test_one_late_letter_shows_windows_1252(level, write):
     assert "Windows-1252" in model.summary()
 
 
+def test_the_very_last_byte_shows_windows_1252(write):
+    file = write(table("é").rstrip(), encoding="cp1252")
+    assert gradfit.fit(file, "y ~ g").terms == ["g[T.aé]"]
+
+
 @pytest.mark.parametrize("level", [b"\x81", b"\0b"])
 def test_other_bytes_are_refused(level, write):
     with pytest.raises(DataError, match="name its encoding with --encoding"):

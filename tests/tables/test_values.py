@@ -394,6 +394,12 @@ def test_a_fraction_of_a_second_is_another_level():
 
 
 @pytest.mark.usefixtures("either_reader")
+def test_verbatim_keeps_a_quoted_word_apart_from_the_bare_one(write):
+    file = write("g,y\n" + 'NA,0\n"NA",1\n"Asia",2\n' * 200)
+    predictions = gradfit.fit(file, "y ~ g", verbatim="g").predict(file)
+    assert predictions[:3].tolist() == pytest.approx([0, 1, 2])
+
+
 def test_the_quotes_of_a_level_leave_no_mark_in_its_name(write):
     file = write("g,y\n" + '"Europe",0\n"NA",1\n"Asia",2\n' * 200)
     assert gradfit.fit(file, "y ~ g", verbatim="g").terms == ["g[T.Europe]", "g[T.NA]"]

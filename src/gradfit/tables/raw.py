@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from gradfit.runtime.arrays import Floats
 from gradfit.tables.column import Column
 
+# This word joiner cannot be seen. It sets a quoted word apart wherever that must be plain text.
+QUOTED_MARK = "\u2060"
+
 
 class Quoted(str):
     """A cell such as "NA" whose quotes say that it is text. It differs from the bare word."""

@@ -15,7 +15,7 @@ import numpy as np
 from gradfit.errors import DataError
 from gradfit.tables.cells.text import key, tidied
 from gradfit.tables.column import Column
-from gradfit.tables.raw import Coded, Quoted
+from gradfit.tables.raw import QUOTED_MARK, Coded, Quoted
 from gradfit.text import counted, listed, shown
 
 MISSING = frozenset(
@@ -56,7 +56,7 @@ class Spelling:
     def level(self, cell: str) -> str | None:
         if not self.is_tidied:
             text = str(cell)  # A level is plain text, even if its cell is `Quoted`.
-            return self.respelt.get(text, text) if cell and cell not in self.marked else None
+            return self.respelt.get(cell, text) if cell and cell not in self.marked else None
         folded = (text := tidied(cell)).casefold()
         is_missing = folded in MISSING and cell not in self.kept
         return None if is_missing or folded in self.marked else self.respelt.get(text, text)
@@ -111,7 +111,10 @@ def training_spelling(
     """Decide how to read a training column. `any_case` says that the user asked to ignore case."""
     if counts is None:
         return replace(plain, any_case=any_case)
-    spelling = _with_missing_settled(name, counts, plain) if plain.is_tidied else plain
+    if plain.is_tidied:
+        spelling = _with_missing_settled(name, counts, plain)
+    else:
+        spelling = _with_quoted_apart(plain, (cell for cell in counts if str(cell) in counts))
     levels = _level_counts(counts, spelling)
     clashes = _clashes(levels)
     if any_case:
@@ -142,9 +145,19 @@ def new_spelling(
     levels = set(map(spell, known)) - {""}
     kept = frozenset(cell for cell in cells if spell(cell) in levels and cell not in quoted)
     spelling = replace(plain, kept=kept)
+    if not plain.is_tidied:
+        spelling = _with_quoted_apart(spelling, (c for c in cells if c + QUOTED_MARK in known))
     if not any_case:
         return spelling
     return _folded(spelling, _clashes(_level_counts(counts or {}, spelling)))
+
+
+def _with_quoted_apart(spelling: Spelling, cells: Iterable[str]) -> Spelling:
+    """Give each quoted cell its own level, since R writes "NA" for a name and NA for no value."""
+    respelt: dict[str, str] = {
+        cell: cell + QUOTED_MARK for cell in cells if isinstance(cell, Quoted)
+    }
+    return replace(spelling, respelt=respelt) if respelt else spelling
 
 
 def _with_missing_settled(name: str, counts: Counts, plain: Spelling) -> Spelling:

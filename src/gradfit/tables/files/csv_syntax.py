@@ -11,14 +11,13 @@ from collections.abc import Callable, Iterable, Iterator
 lazy from _csv import Reader
 
 from gradfit.errors import DataError
-from gradfit.tables.raw import Quoted
+from gradfit.tables.raw import QUOTED_MARK, Quoted
 
 # The end of a quoted cell is sought within this many bytes before the last quote of some text.
 NEAR_BYTES = 4096
 _NULLS = ("NA", "NULL")
-# The parsers drop quotes, so a quoted NA carries this mark through them, and is then `Quoted`.
-_MARK = "\u2060"
-_MARKED = {null + _MARK: Quoted(null) for null in _NULLS}
+# The parsers drop quotes, so a quoted NA carries a mark through them, and is then `Quoted`.
+_MARKED = {null + QUOTED_MARK: Quoted(null) for null in _NULLS}
 
 
 def rows_in(lines: Iterable[str], delimiter: str) -> Reader:
@@ -111,7 +110,7 @@ def with_nulls_marked(data: bytes, delimiter: str) -> bytes:
         return data
     sign = re.escape(delimiter)
     cell = rf'(?<![^{sign}\r\n])"({"|".join(_NULLS)})"(?![^{sign}\r\n])'
-    return re.sub(cell.encode(), rf'"\1{_MARK}"'.encode(), data)
+    return re.sub(cell.encode(), rf'"\1{QUOTED_MARK}"'.encode(), data)
 
 
 def unmarked(cells: list[str]) -> list[str]:
