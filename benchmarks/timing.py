@@ -22,7 +22,7 @@ def restart_with_free_blas() -> None:
 def describe_machine() -> str:
     from threadpoolctl import threadpool_info
 
-    from gradfit.runtime.compiled.threads import usable_cores
+    from gradfit.runtime.threads import usable_cores
 
     blas = sorted(
         {str(pool.get("architecture")) for pool in threadpool_info() if pool["user_api"] == "blas"}

@@ -377,8 +377,8 @@ def test_aggregate(case):
 
 @pytest.mark.parametrize("n", [1, 700, 20_001])
 def test_a_gram_matrix_that_is_summed_in_waves(n, monkeypatch):
-    monkeypatch.setattr("gradfit.runtime.compiled.threads.LARGEST_GRAM", 1)
-    monkeypatch.setattr("gradfit.runtime.compiled.threads.SHORTEST_GRAM", 1000)
+    monkeypatch.setattr("gradfit.runtime.threads.LARGEST_GRAM", 1)
+    monkeypatch.setattr("gradfit.runtime.threads.SHORTEST_GRAM", 1000)
     both = np.random.default_rng(0).normal(size=(n, 201))
     one, two = (DenseRows(both[:, :-1], both[:, -1], n_jobs=jobs).gram() for jobs in (1, 2))
     assert_allclose(one, both.T @ both, atol=1e-9)

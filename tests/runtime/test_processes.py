@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import gradfit
 from benchmarks.inputs import synthetic
 from gradfit import QuantileRegression
-from gradfit.runtime.compiled import threads
+from gradfit.runtime import threads
 
 FITS = """
 import numpy as np, gradfit

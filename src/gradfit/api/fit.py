@@ -125,16 +125,12 @@ def _fit(request: Request, always_score: bool) -> Result:
             prepared.refuse_infinite()  # This names the same fault by its place in the file.
             raise
         terms = ["Intercept"] * recipe.intercept + recipe.names
-        unidentified = np.zeros(len(terms), bool)
-        if not spec.penalty.is_active:
-            fixed_rate = spec.method is Method.TEXTBOOK
-            fitted, unidentified, said = identified(
-                rows, fitted, recipe, fixed_rate, spec.solver.tol
-            )
-            notes.extend(said)
-            if prepared.account.rows <= len(terms) - np.count_nonzero(fitted.redundant):
-                notes.append(NO_SPARE_ROW)
-                warn(NO_SPARE_ROW, InferenceWarning)
+        fitted, unidentified, remarks = identified(rows, fitted, recipe, spec)
+        notes.extend(remarks)
+        rank = len(terms) - np.count_nonzero(fitted.redundant)
+        if prepared.account.rows <= rank and not spec.penalty.is_active:
+            notes.append(NO_SPARE_ROW)
+            warn(NO_SPARE_ROW, InferenceWarning)
         inference = infer(rows, fitted, spec, terms, null_losses) if null_losses else None
     inputs = request.header.paths
     return assemble(prepared, spec, fitted, unidentified, inference, inputs, always_score)

@@ -22,9 +22,11 @@ from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Source
 from gradfit.design.terms.term import Flag
 from gradfit.losses.families import PINBALL
+from gradfit.options import Method, Spec
 from gradfit.rows import Rows
 from gradfit.runtime.arrays import Flags, Indices
 from gradfit.solvers.fit import Fitted
+from gradfit.solvers.linalg.basis import Basis
 from gradfit.solvers.linalg.redundancy import (
     NullSpace,
     basis_with_null,
@@ -34,60 +36,64 @@ from gradfit.solvers.quantile.exact import moved_quantile
 from gradfit.solvers.result import EXACT_TOLERANCE, Solution
 from gradfit.text import listed, shown
 
-# Terms that are left out with a note on what takes their place. More would bury the summary.
+# This many left-out terms get a note on what takes their place. More would bury the summary.
 MOST_NOTES = 20
 
 
 class Identified(NamedTuple):
-    fitted: Fitted  # With the same predictions.
-    unidentified: Flags  # For the intercept, if there is one, and then for each column.
+    fitted: Fitted  # These fits have the same predictions.
+    unidentified: Flags  # Any intercept has a flag, and then each column.
     notes: list[str]
 
 
 class _Term(NamedTuple):
     name: str
     factors: frozenset[Source]
-    columns: Indices  # Counted with the intercept's.
+    columns: Indices  # Any intercept is column 0.
     has_levels: bool
-    bases: dict[str, Indices]  # The columns of each base level that was chosen, and is still there.
+    bases: dict[
+        str, Indices
+    ]  # These are the columns of each chosen base level that is still there.
 
 
-def identified(
-    rows: Rows, fitted: Fitted, recipe: Recipe, fixed_rate: bool, tol: float | None
-) -> Identified:
-    """For fits with no penalty. A descent at a `fixed_rate` keeps its coefficients."""
-    skip, unidentified = int(recipe.intercept), np.zeros(rows.width, bool)
-    if not fitted.redundant.any():
-        return Identified(fitted, unidentified, [])
-    terms, planes = _terms_of(recipe), np.array([fit.full_coef(bool(skip)) for fit in fitted.fits])
+def identified(rows: Rows, fitted: Fitted, recipe: Recipe, spec: Spec) -> Identified:
+    """Apply the rules to fits with no penalty. A textbook descent keeps its coefficients."""
+    none_flagged = Identified(fitted, np.zeros(rows.width, bool), [])
+    if spec.penalty.is_active or not fitted.redundant.any():
+        return none_flagged
+    terms = _terms_of(recipe)
     plain = [term.columns[0] for term in terms if len(term.columns) == 1 and not term.has_levels]
-    only_plain = np.isin(np.flatnonzero(fitted.redundant) + skip, plain).all()
-    if (
-        only_plain and rows.n < rows.width and fitted.basis
-    ):  # The solver's choice follows the rules.
-        return Identified(fitted, unidentified, [])
+    only_plain = np.isin(np.flatnonzero(fitted.redundant) + recipe.intercept, plain).all()
+    if only_plain and rows.n < rows.width and fitted.basis:
+        return none_flagged  # The solver's choice already follows the rules.
     basis = basis_with_null(rows, fitted.basis)
     space = NullSpace(rows, basis)
     as_solved = Identified(fitted, space.undetermined(_columns_of([])), [])
-    if fixed_rate:
+    if spec.method is Method.TEXTBOOK:
         return as_solved
     notes, gone = _leave_out_bases(space, terms), _leave_out_terms(space, terms)
     notes += _replacements(space, gone, terms)
     unidentified = space.undetermined(_columns_of(_at_a_base_level(gone, terms, recipe)))
-    if (moved := with_others_redundant(rows, basis, space.redundant(), planes)) is None:
-        return as_solved
-    basis, fits, tol = moved[0], [], tol or EXACT_TOLERANCE
-    for fit, old, plane, drift in zip(fitted.fits, planes, *moved[1:], strict=True):
+    moved = _moved(rows, fitted, basis, space.redundant(), spec.solver.tol or EXACT_TOLERANCE)
+    return Identified(moved, unidentified, notes) if moved else as_solved
+
+
+def _moved(rows: Rows, fitted: Fitted, basis: Basis, redundant: Flags, tol: float) -> Fitted | None:
+    """Return the same fits with zeros for these columns, or None if that would lose a proof."""
+    coefs = np.array([fit.full_coef(rows.has_intercept) for fit in fitted.fits])
+    if (moved := with_others_redundant(rows, basis, redundant, coefs)) is None:
+        return None
+    basis, fits = moved[0], []
+    for fit, old, new, drift in zip(fitted.fits, coefs, *moved[1:], strict=True):
         criterion = fit.criterion
-        if fitted.basis and criterion.family is PINBALL and (plane != old).any():
+        if fitted.basis and criterion.family is PINBALL and (new != old).any():
             before = Solution(old, fit.loss / criterion.factor, fit.gap)
-            after = moved_quantile(rows, basis, criterion.quantile, before, plane, drift, tol)
+            after = moved_quantile(rows, basis, criterion.quantile, before, new, drift, tol)
             if fit.converged and after.gap > tol:
-                return as_solved
-            fit, plane = replace(fit, loss=criterion.factor * after.loss, gap=after.gap), after.coef
-        fits.append(replace(fit, intercept=float(plane[0]) if skip else 0.0, coef=plane[skip:]))
-    fitted = fitted._replace(fits=fits, redundant=basis.redundant[skip:], basis=basis)
-    return Identified(fitted, unidentified, notes)
+                return None
+            fit, new = replace(fit, loss=criterion.factor * after.loss, gap=after.gap), after.coef
+        fits.append(fit.with_coef(new))
+    return fitted._replace(fits=fits, redundant=basis.redundant[rows.has_intercept :], basis=basis)
 
 
 def _terms_of(recipe: Recipe) -> list[_Term]:
@@ -124,23 +130,23 @@ def _leave_out_terms(space: NullSpace, terms: list[_Term]) -> list[_Term]:
     involved, gone = space.involved(), []
     suspects = [term for term in terms if involved[term.columns].any()]
     interactions = [term for term in suspects if len(term.factors) > 1]
-    suspects.sort(key=lambda own: (own.has_levels, len(own.columns), -own.columns[0]))
+    suspects.sort(key=lambda term: (term.has_levels, len(term.columns), -term.columns[0]))
     pending, tried = suspects[::-1], set[int]()
     while pending:
         term = pending.pop()
-        above = [own for own in interactions if own.factors > term.factors]
-        if first := [own for own in above if own.columns[0] not in tried]:
+        above = [other for other in interactions if other.factors > term.factors]
+        if first := [other for other in above if other.columns[0] not in tried]:
             pending += [term, *first]
         elif term.columns[0] not in tried:
             tried.add(term.columns[0])
             if space.spans(term.columns, without=_columns_of(above)):
                 space.leave_out(term.columns)
                 gone.append(term)
-    return sorted(gone, key=lambda own: own.columns[0])
+    return sorted(gone, key=lambda term: term.columns[0])
 
 
 def _at_a_base_level(gone: list[_Term], terms: list[_Term], recipe: Recipe) -> list[_Term]:
-    """Those that an interaction with a category makes the effect at its first level.
+    """Return those that an interaction with a category makes the effect at its first level.
 
     The terms that take the place of one would change with the order of those levels.
     """
@@ -154,7 +160,7 @@ def _at_a_base_level(gone: list[_Term], terms: list[_Term], recipe: Recipe) -> l
     return [
         term
         for term in gone
-        if any(own > term.factors and (own - term.factors) & ordered for own in left)
+        if any(other > term.factors and (other - term.factors) & ordered for other in left)
     ]
 
 
@@ -162,7 +168,7 @@ def _replacements(space: NullSpace, gone: list[_Term], terms: list[_Term]) -> li
     notes = []
     for term in gone[:MOST_NOTES]:
         replacing = space.replacing(term.columns)
-        if names := [own.name for own in terms if replacing[own.columns].any()]:
+        if names := [other.name for other in terms if replacing[other.columns].any()]:
             notes.append(
                 f"The data cannot tell {shown(term.name)} from {listed(names)}, whose coefficients "
                 "include any effect that it has."

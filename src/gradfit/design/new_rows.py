@@ -22,7 +22,7 @@ from gradfit.design.terms.term import refuse_infinite
 from gradfit.errors import DataError, OptionError
 from gradfit.options import PredictionOptions, ReadingOptions
 from gradfit.runtime.arrays import Floats
-from gradfit.runtime.compiled.threads import map_tasks, serial_blas
+from gradfit.runtime.threads import map_tasks, serial_blas
 from gradfit.solvers.fit import Fit
 from gradfit.tables.block import Block
 from gradfit.tables.blocks import Wanted

@@ -35,7 +35,7 @@ def uniform_slope(residual: float, quantile: float, bandwidth: float) -> float:
 
 
 @helper
-def reach_at(u: float, constant: float, linear: float, quadratic: float, cap: float) -> float:
+def bandwidth_at(u: float, constant: float, linear: float, quadratic: float, cap: float) -> float:
     """Return the bandwidth at a row whose prediction has the uncertainty `u`."""
     return max(constant + linear * u, min(quadratic * u * u, cap))
 

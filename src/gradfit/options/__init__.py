@@ -5,7 +5,6 @@ here imports NumPy until a value is checked, so that the command line's help is 
 """
 
 from gradfit.options.declaration import Option, Section
-from gradfit.options.old_names import Options
 from gradfit.options.sections import (
     ErrorOptions,
     ModelOptions,
@@ -25,7 +24,6 @@ __all__ = [
     "Method",
     "ModelOptions",
     "Option",
-    "Options",
     "PenaltyOptions",
     "PredictionOptions",
     "ReadingOptions",

@@ -15,7 +15,7 @@ from gradfit.penalty import Penalty
 from gradfit.rows.kernels import epoch as kernel
 from gradfit.rows.kernels.source import Source
 from gradfit.runtime.arrays import Floats, Indices
-from gradfit.runtime.compiled.threads import map_tasks
+from gradfit.runtime.threads import map_tasks
 lazy from gradfit.rows.kernels import lazy_epoch
 
 # Python looks at its signals after about this many multiplications.

@@ -17,7 +17,7 @@ from gradfit.rows.subset import EXTRA_COLUMNS, NOISE
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.blocks.budget import Budget
 from gradfit.runtime.blocks.store import Store
-from gradfit.runtime.compiled.threads import serial_blas
+from gradfit.runtime.threads import serial_blas
 
 # The sample has this multiple of √(np) rows, and at least this many.
 SAMPLE, LEAST_SAMPLE = 6.0, 6000

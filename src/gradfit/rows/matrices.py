@@ -8,7 +8,7 @@ import numpy as np
 lazy from scipy import sparse
 
 from gradfit.runtime.arrays import Floats, Indices
-from gradfit.runtime.compiled.products import times_lines
+from gradfit.runtime.products import transform_rows
 lazy from gradfit.rows.kernels.compressed import quadratic_forms
 
 # An array may also hold float32, or be a CuPy array wherever rows are made.
@@ -56,7 +56,7 @@ def squared_lengths(X: Floats | sparse.csr_array, transform: Floats, n_jobs: int
     if is_sparse(X):
         forms = quadratic_forms(X.indptr, X.indices, X.data, transform.T @ transform)
         return np.maximum(forms, 0)
-    values = times_lines(X, transform, n_jobs)
+    values = transform_rows(X, transform, n_jobs)
     return np.einsum("ij,ij->i", values, values)
 
 

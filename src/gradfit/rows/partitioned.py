@@ -51,7 +51,7 @@ from gradfit.rows.subset import EXTRA_COLUMNS, Subset
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.blocks.local import LocalStore
 from gradfit.runtime.blocks.store import Store
-from gradfit.runtime.compiled.threads import serial_blas
+from gradfit.runtime.threads import serial_blas
 
 # This many Gram matrices and lists of weights are remembered, each of which saves its view a pass.
 REMEMBERED = 6

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.rows.queries import BandQuery, BandResult, DualCheck
-from gradfit.runtime.compiled.threads import serial_blas
+from gradfit.runtime.threads import serial_blas
 lazy from gradfit.runtime.blocks.store import Store
 
 # This many computations share their passes. More would save passes and take more memory.

@@ -9,7 +9,7 @@ from gradfit.errors import DataError
 from gradfit.rows.kernels import compressed
 from gradfit.rows.kernels.source import COMPRESSED, Layout, read_only
 from gradfit.runtime.arrays import Floats, Indices
-from gradfit.runtime.compiled.threads import map_blocks
+from gradfit.runtime.threads import map_blocks
 
 # A p × p matrix is formed for at most this many columns.
 MOST_GRAM_COLUMNS = 10_001

@@ -27,7 +27,7 @@ from gradfit.rows.queries import (
 from gradfit.rows.subset import EXTRA_COLUMNS, Subset
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.simd import LANES
-from gradfit.runtime.compiled.threads import (
+from gradfit.runtime.threads import (
     map_blocks,
     map_tasks,
     serial_blas,

@@ -18,7 +18,7 @@ from gradfit.options import Method, Spec
 from gradfit.penalty import Penalty, PenaltyShape
 from gradfit.rows import ColumnStats, Rows, mean_loss, uncentre_coef
 from gradfit.runtime.arrays import Floats
-from gradfit.runtime.compiled.threads import serial_blas, serial_blas_for
+from gradfit.runtime.threads import serial_blas, serial_blas_for
 from gradfit.solvers.descent.descend import descend
 from gradfit.solvers.descent.driver import ROUGH_TOLERANCE, SMOOTH_TOLERANCE, tolerance
 from gradfit.solvers.descent.objective import Objective

@@ -11,7 +11,7 @@ from sklearn.model_selection import KFold
 import gradfit
 from benchmarks.inputs import synthetic
 from gradfit import LinearRegression, QuantileRegression
-from gradfit.runtime.compiled import products
+from gradfit.runtime import products
 from gradfit.solvers.descent import svrg
 from gradfit.solvers.path import gram
 from gradfit.solvers.quantile import interior_point, normal_equations
@@ -76,8 +76,8 @@ def test_an_optimum_that_is_not_unique_ignores_the_order_of_rows():
 def test_products_with_lines(shape):
     random = np.random.default_rng(1)
     X, lines = random.normal(size=(70_000, 30)), shape(random.normal(size=(25, 30)))
-    assert_allclose(values := products.times_lines(X, lines, 2), X @ lines.T, atol=1e-12)
-    assert_array_equal(values, products.times_lines(X, lines, 1))
+    assert_allclose(values := products.transform_rows(X, lines, 2), X @ lines.T, atol=1e-12)
+    assert_array_equal(values, products.transform_rows(X, lines, 1))
 
 
 @pytest.mark.parametrize("solver", ["auto", "batch", "minibatch"])

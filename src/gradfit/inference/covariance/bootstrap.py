@@ -21,8 +21,8 @@ from gradfit.inference.kernels.sums import multipliers
 from gradfit.options import Spec
 from gradfit.rows import Band, BandQuery, DualCheck, Subset, sum_over_blocks
 from gradfit.runtime.arrays import Floats, Indices
-from gradfit.runtime.compiled.threads import serial_blas
 from gradfit.runtime.progress import Advance, progress_bar
+from gradfit.runtime.threads import serial_blas
 from gradfit.solvers.linalg.basis import ILL_CONDITIONED, find_basis
 from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.quantile.certificate import Candidate

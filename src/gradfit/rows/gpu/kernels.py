@@ -63,7 +63,7 @@ def _is_formula(name: str) -> bool:
 
 built_in, hashed_noise = _device(formulas.apply_built_in), _device(source.hashed_noise)
 pinball, pinball_slope = _device(formulas.pinball), _device(formulas.pinball_slope)
-reach_at, uniform_slope = _device(formulas.reach_at), _device(formulas.uniform_slope)
+bandwidth_at, uniform_slope = _device(formulas.bandwidth_at), _device(formulas.uniform_slope)
 
 # A rule gets two slots of shared memory that hold the row's values of the first two forms, the
 # summed squares of its values of all but the first, and its weight, y, position and given dual. It
@@ -92,7 +92,7 @@ def query_band(
 ) -> Outcome:
     """`s` has the quantile, the jitter, the `Bandwidth` and the open side."""
     residual = pair[0] + s[1] * hashed_noise(position)
-    bandwidth = reach_at(cupy.sqrt(square), s[2], s[3], s[4], s[5])
+    bandwidth = bandwidth_at(cupy.sqrt(square), s[2], s[3], s[4], s[5])
     inside = cupy.absolute(residual) < max(bandwidth, s[6] * square) or residual * s[7] > 0
     slope = uniform_slope(residual, s[0], max(bandwidth, 1e-300))
     return weight * slope, 0.0, 0.0, 0.0, inside and weight > 0, residual, bandwidth

@@ -6,7 +6,7 @@ copies rows into `table[slots[k, 0]:slots[k, 1]]` while they fit, and gets a cou
 
 import numpy as np
 
-from gradfit.losses.formulas import pinball, pinball_slope, reach_at, uniform_slope
+from gradfit.losses.formulas import bandwidth_at, pinball, pinball_slope, uniform_slope
 from gradfit.rows.kernels.source import (
     FACTOR,
     RESIDUAL,
@@ -22,8 +22,8 @@ from gradfit.rows.kernels.source import (
 )
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper, kernel
-from gradfit.runtime.compiled.simd import LANES, list_lanes, load, size, splat, sqrt, store, total
-from gradfit.runtime.compiled.tiles import add_products, apply_lines, new_tile
+from gradfit.runtime.compiled.simd import LANES, fabs, list_lanes, load, splat, sqrt, store, total
+from gradfit.runtime.compiled.tiles import add_products, apply_transform, new_tile
 
 NOISE = RESIDUAL + 1  # This is one more row of the scratch tile.
 
@@ -79,7 +79,7 @@ def query_bands(
     for first in range(start, stop, length):
         padded = fill(source, tiles.in_order, first, min(length, stop - first), tiles)
         _set_noise(source.first + first, padded, scratch)
-        apply_lines(forms, tile, padded, values, after(source, first, length))
+        apply_transform(forms, tile, padded, values, after(source, first, length))
         for s in range(len(ends) - 1):
             for i in range(0, padded, LANES):
                 square = splat(0.0)
@@ -94,9 +94,9 @@ def query_bands(
             found = np.int64(0)
             for i in range(0, padded, LANES):
                 square, weight = load(lengths, s, i), load(scratch, WEIGHT, i)
-                bandwidth = reach_at(load(lengths, s + 1, i), constant, linear, quadratic, cap)
+                bandwidth = bandwidth_at(load(lengths, s + 1, i), constant, linear, quadratic, cap)
                 residual = load(values, k, i) + jitter * load(scratch, NOISE, i)
-                inside = size(residual) < max(bandwidth, guard * square)
+                inside = fabs(residual) < max(bandwidth, guard * square)
                 slope = uniform_slope(residual, quantile, max(bandwidth, 1e-300))
                 store(values, k, i, weight * slope)
                 store(scratch, SPARE, i, bandwidth)
@@ -147,7 +147,7 @@ def check_duals(
         count = min(length, stop - first)
         padded = fill(source, tiles.in_order, first, count, tiles)
         _set_noise(source.first + first, padded, scratch)
-        apply_lines(forms, tile, padded, values, after(source, first, length))
+        apply_transform(forms, tile, padded, values, after(source, first, length))
         for k in range(len(settings)):
             quantile, jitter, slack = settings[k, 0], settings[k, 1], settings[k, 2]
             for i in range(0, padded, LANES):
@@ -245,7 +245,7 @@ def aggregate(
     for first in range(start, stop, length):
         count = min(length, stop - first)
         padded = fill(source, tiles.in_order, first, count, tiles)
-        apply_lines(forms, tile, padded, values, after(source, first, length))
+        apply_transform(forms, tile, padded, values, after(source, first, length))
         for i in range(0, padded, LANES):
             weight = load(scratch, WEIGHT, i)
             loss += weight * pinball(load(values, last, i), quantile)

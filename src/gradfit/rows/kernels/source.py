@@ -13,7 +13,13 @@ from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper
 from gradfit.runtime.compiled.memory import copy_square, fetch, prefetch, read
 from gradfit.runtime.compiled.simd import LANES, load, splat, store
-from gradfit.runtime.compiled.tiles import Ahead, apply_lines, new_tile, nothing_ahead, whole_steps
+from gradfit.runtime.compiled.tiles import (
+    Ahead,
+    apply_transform,
+    new_tile,
+    nothing_ahead,
+    whole_steps,
+)
 
 # The scratch tile that comes with every tile has these rows.
 WEIGHT, FACTOR, SPARE, RESIDUAL = range(4)
@@ -202,7 +208,7 @@ def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -
     for i in range(count, padded):
         scratch[WEIGHT, i] = 0.0
     if len(source.transform):
-        apply_lines(source.transform, raw, padded, tile, nothing_ahead(raw))
+        apply_transform(source.transform, raw, padded, tile, nothing_ahead(raw))
     return padded
 
 

@@ -17,12 +17,12 @@ from gradfit.rows.kernels.source import (
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper, kernel
 from gradfit.runtime.compiled.memory import call_loss
-from gradfit.runtime.compiled.simd import LANES, greatest, load, size, splat, sqrt, store, total
+from gradfit.runtime.compiled.simd import LANES, fabs, greatest, load, splat, sqrt, store, total
 from gradfit.runtime.compiled.tiles import (
     add_gram,
     add_products,
-    apply_line,
-    apply_lines,
+    apply_coef,
+    apply_transform,
     new_tile,
     scale_rows,
     symmetric,
@@ -43,7 +43,7 @@ def gram(
         count = min(length, stop - first)
         padded = fill(source, picks, first, count, tiles)
         if len(form):
-            apply_line(form, tile, padded, scratch, np.int64(FACTOR))
+            apply_coef(form, tile, padded, scratch, np.int64(FACTOR))
         if len(form) or len(source.weights) or count < padded:
             for i in range(0, padded, LANES):
                 weight = load(scratch, WEIGHT, i)
@@ -84,7 +84,7 @@ def columns(source: Source, start: int, stop: int, length: int) -> Floats:
                 values, weights = load(tile, j, i), load(scratch, WEIGHT, i)
                 sums += weights * values
                 squares += weights * values * values
-                most = max(most, size(values) * (weights > 0))
+                most = max(most, fabs(values) * (weights > 0))
             store(lanes, j, 0, sums)
             store(lanes, j, LANES, squares)
             store(lanes, j, 2 * LANES, most)
@@ -104,7 +104,7 @@ def _set_residuals(values: Floats, k: int, count: int, scratch: Floats) -> None:
 
 @helper
 def residuals(form: Floats, tile: Floats, count: int, scratch: Floats) -> None:
-    apply_line(form, tile, count, scratch, np.int64(RESIDUAL))
+    apply_coef(form, tile, count, scratch, np.int64(RESIDUAL))
     _set_residuals(scratch, np.int64(RESIDUAL), count, scratch)
 
 
@@ -141,9 +141,9 @@ def evaluate(
     for first in range(start, stop, length):
         padded = fill(source, picks, first, min(length, stop - first), tiles)
         if len(forms) == 1:
-            apply_line(forms[0], tile, padded, values, np.int64(0))
+            apply_coef(forms[0], tile, padded, values, np.int64(0))
         else:
-            apply_lines(forms, tile, padded, values, after(source, first, length))
+            apply_transform(forms, tile, padded, values, after(source, first, length))
         for k in range(len(forms)):
             _set_residuals(values, k, padded, scratch)
             out[k, 0] += _summed(loss, padded, scratch)

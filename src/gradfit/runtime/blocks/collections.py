@@ -31,7 +31,7 @@ from gradfit.runtime.blocks.store import Store
 lazy from gradfit.runtime.blocks.cluster import DaskStore
 lazy from gradfit.runtime.blocks.local import KEPT_SHARE, LocalStore, Run
 lazy from gradfit.runtime.blocks.spill import Spill
-lazy from gradfit.runtime.compiled.threads import thread_count
+lazy from gradfit.runtime.threads import thread_count
 
 # A partition of a user's collection is a frame, a series, or a dense, masked or sparse array.
 type Partition = Any

@@ -13,7 +13,7 @@ import numpy as np
 from gradfit.runtime.blocks.budget import Budget
 from gradfit.runtime.blocks.spill import Spill
 from gradfit.runtime.blocks.store import Store, run_steps
-from gradfit.runtime.compiled.threads import thread_count
+from gradfit.runtime.threads import thread_count
 
 # Kept blocks stay in memory up to this share of the budget, and the rest go to a disk.
 KEPT_SHARE = 0.1

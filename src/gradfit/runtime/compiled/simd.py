@@ -178,7 +178,7 @@ def sqrt(builder: Builder, value: Value) -> Value:
 
 
 @operation(vector, vector)
-def size(builder: Builder, value: Value) -> Value:
+def fabs(builder: Builder, value: Value) -> Value:
     return call(builder, f"llvm.fabs.v{LANES}f64", VECTOR, value)
 
 

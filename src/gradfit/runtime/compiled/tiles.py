@@ -46,7 +46,7 @@ def new_tile(height: int, count: int) -> Floats:
 
 
 @helper
-def apply_line(coef: Floats, tile: Floats, count: int, out: Floats, k: int) -> None:
+def apply_coef(coef: Floats, tile: Floats, count: int, out: Floats, k: int) -> None:
     """Set `out[k] = coef @ tile`."""
     zero = splat(0.0)
     for i in range(0, count, STEP):
@@ -62,7 +62,7 @@ def nothing_ahead(tile: Floats) -> Ahead:
 
 
 @helper
-def apply_lines(transform: Floats, tile: Floats, count: int, out: Floats, ahead: Ahead) -> None:
+def apply_transform(transform: Floats, tile: Floats, count: int, out: Floats, ahead: Ahead) -> None:
     """Set `out = transform @ tile`, two or four rows at a time. The last fills the padding."""
     zero = splat(0.0)
     last = len(transform) - 1

@@ -21,7 +21,7 @@ from gradfit.losses.families import SQUARED
 from gradfit.losses.function import LossFunction
 from gradfit.rows import DenseRows, EpochSettings
 from gradfit.runtime.arrays import Floats
-from gradfit.runtime.compiled.products import times_lines
+from gradfit.runtime.products import transform_rows
 from gradfit.solvers.descent.curvature import Curvature
 from gradfit.solvers.descent.driver import Step
 from gradfit.solvers.descent.lbfgs import Start, line_search
@@ -95,7 +95,7 @@ def _whitened_copy(objective: Objective, root: Floats) -> Floats | None:
     is_constant = objective.criterion.family is SQUARED and objective.basis.rows is rows
     is_held = rows.traits.in_memory and len(subset) == rows.n
     pays = len(root) >= WHITENED_COLUMNS and rows.n * len(root) <= WHITENED_VALUES
-    return times_lines(subset.X, root, rows.n_jobs) if is_constant and is_held and pays else None
+    return transform_rows(subset.X, root, rows.n_jobs) if is_constant and is_held and pays else None
 
 
 def _epoch(

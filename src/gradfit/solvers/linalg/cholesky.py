@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradfit.runtime.arrays import Flags, Floats
-from gradfit.runtime.compiled.threads import map_blocks
+from gradfit.runtime.threads import map_blocks
 from gradfit.solvers.linalg.kernels.cholesky import factorise, solve_factored, unit_inverse
 
 # Up to this many columns, one kernel call is quicker than matrix products on panels.

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from gradfit.rows import Rows, target_only
 from gradfit.runtime.arrays import Floats
-from gradfit.runtime.compiled.threads import map_blocks, map_tasks
+from gradfit.runtime.threads import map_blocks, map_tasks
 from gradfit.solvers.linalg.cholesky import cholesky
 
 type Array = NDArray[np.floating]

@@ -12,8 +12,8 @@ from gradfit.losses.function import LossFunction
 from gradfit.options import Spec
 from gradfit.rows import Rows
 from gradfit.runtime.arrays import Floats
-from gradfit.runtime.compiled.threads import map_tasks
 from gradfit.runtime.progress import progress_bar
+from gradfit.runtime.threads import map_tasks
 from gradfit.solvers.fit import PenaltyPath
 from gradfit.solvers.path.folds import Folds
 from gradfit.solvers.path.gram import Grams, evaluate_gram

@@ -21,7 +21,7 @@ from gradfit.options import PenaltyOptions
 from gradfit.penalty import Penalty
 from gradfit.rows import ColumnStats, Rows, as_dense
 from gradfit.runtime.arrays import Floats, Indices
-from gradfit.runtime.compiled.threads import map_tasks, serial_blas
+from gradfit.runtime.threads import map_tasks, serial_blas
 from gradfit.solvers.linalg.basis import UNRESOLVED
 from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.linalg.coordinates import Coordinates

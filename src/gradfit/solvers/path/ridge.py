@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 
 from gradfit.rows import Rows, target_only
 from gradfit.runtime.arrays import Floats, Indices
-from gradfit.runtime.compiled.threads import map_tasks
+from gradfit.runtime.threads import map_tasks
 from gradfit.solvers.linalg.kernels.symmetric import symmetric_product
 from gradfit.solvers.linalg.shifted import WIDEST_RANGE, Shifted
 from gradfit.solvers.linalg.tiled import (

@@ -15,8 +15,8 @@ from gradfit.options import PenaltyOptions, Spec
 from gradfit.penalty import PenaltyShape
 from gradfit.rows import Rows, centre_coef, target_only
 from gradfit.runtime.arrays import Floats
-from gradfit.runtime.compiled.threads import serial_blas_for
 from gradfit.runtime.progress import progress_bar
+from gradfit.runtime.threads import serial_blas_for
 from gradfit.solvers.descent.driver import ROUGH_TOLERANCE, SMOOTH_TOLERANCE
 from gradfit.solvers.descent.objective import Objective
 from gradfit.solvers.descent.pilot import Sample, complete_penalised_loss

@@ -15,7 +15,7 @@ from operator import attrgetter
 import numpy as np
 
 from gradfit.rows import DualResult, Rows, require_memory
-from gradfit.runtime.compiled.threads import serial_blas, serial_blas_for
+from gradfit.runtime.threads import serial_blas, serial_blas_for
 from gradfit.solvers.linalg.basis import Basis
 from gradfit.solvers.quantile.certificate import Candidate, Certificate, balancing_shift, certify
 from gradfit.solvers.quantile.collapse import band_plans, usual_band

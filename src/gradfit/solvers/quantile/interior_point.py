@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.runtime.arrays import Flags, Floats
-from gradfit.runtime.compiled.threads import sum_blocks
+from gradfit.runtime.threads import sum_blocks
 from gradfit.solvers.quantile.kernels import interior_point as kernels
 from gradfit.solvers.quantile.normal_equations import (
     RENEWED_COLUMNS,

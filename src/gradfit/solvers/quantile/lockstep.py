@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from gradfit.rows import BandQuery, BandResult, DualCheck, DualResult, Rows
-from gradfit.runtime.compiled.threads import map_tasks
+from gradfit.runtime.threads import map_tasks
 
 type Request = BandQuery | DualCheck
 type Reply = BandResult | DualResult | None

@@ -9,7 +9,7 @@ import numpy as np
 from gradfit.penalty import Penalty
 from gradfit.rows import Rows, Subset
 from gradfit.runtime.arrays import Floats, Indices
-from gradfit.runtime.compiled.products import times_lines
+from gradfit.runtime.products import transform_rows
 from gradfit.solvers.linalg.basis import Basis
 from gradfit.solvers.quantile.kernels.simplex import simplex
 
@@ -45,7 +45,7 @@ class PrimalDual(NamedTuple):
 def transformed(rows: Subset, transform: Floats, n_jobs: int | None) -> Subset:
     """Copy dense rows, with the columns `transform @ x`."""
     result = Subset.empty(len(rows), len(transform))
-    times_lines(rows.X, transform, n_jobs, out=result.X)
+    transform_rows(rows.X, transform, n_jobs, out=result.X)
     result.table[:, len(transform) :] = rows.table[:, transform.shape[1] :]
     return result
 

@@ -11,7 +11,7 @@ import numpy as np
 from gradfit.penalty import Penalty
 from gradfit.rows import DualResult
 from gradfit.runtime.arrays import Floats, Indices
-from gradfit.runtime.compiled.threads import serial_blas_for
+from gradfit.runtime.threads import serial_blas_for
 from gradfit.solvers.problem import FEW_COLUMNS, PenalisedProblem
 from gradfit.solvers.quantile.certificate import Candidate, Certificate, certify, with_penalty
 from gradfit.solvers.quantile.ladder import Ladder

@@ -13,7 +13,7 @@ lazy import pandas as pd
 lazy from pyarrow import compute, csv
 
 from gradfit.runtime.arrays import Floats
-from gradfit.runtime.compiled.threads import map_tasks
+from gradfit.runtime.threads import map_tasks
 from gradfit.tables.column import DAYS, EXACT, Column, Kind
 from gradfit.tables.raw import Coded, Raw, category_of, levels_of
 

@@ -33,7 +33,8 @@ def decoded(data: bytes, source: str, reading: Reading, is_whole: bool = True) -
         with encoding_errors(source, reading.encoding):
             return Decoded(_text(data, reading.encoding, is_whole), reading.encoding, [])
     unicode = chardet.detect(
-        data + b"\n" * 4 * is_whole,  # A last byte could otherwise pass for a character cut short.
+        # Without more after it, a last byte could pass for a character that was cut short.
+        data + data[:4] * is_whole,
         max_bytes=len(data) + 5,
         include_encodings=UNICODE,
         no_match_encoding=None,

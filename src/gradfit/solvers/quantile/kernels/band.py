@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradfit.losses.formulas import pinball_slope, reach_at, uniform_slope
+from gradfit.losses.formulas import bandwidth_at, pinball_slope, uniform_slope
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper, kernel
 
@@ -74,7 +74,7 @@ def narrow(
     for i in range(len(table)):
         residual = table[i, width + RESIDUAL] - _fitted(table, i, step)
         u = table[i, width + UNCERTAINTY]
-        kept_within = max(reach_at(u, constant, linear, quadratic, cap), guard * u * u)
+        kept_within = max(bandwidth_at(u, constant, linear, quadratic, cap), guard * u * u)
         if u == np.inf or abs(residual) < kept_within:
             places[count], duals[i], count = i, residual, count + 1
             continue
@@ -89,7 +89,7 @@ def narrow(
             kept[k, j] = table[i, j]
         u, residual = table[i, width + UNCERTAINTY], duals[i]
         kept[k, width + RESIDUAL] = residual
-        bandwidth = reach_at(u, constant, linear, quadratic, cap)
+        bandwidth = bandwidth_at(u, constant, linear, quadratic, cap)
         kept[k, width + BANDWIDTH] = max(abs(residual), constant) if u == np.inf else bandwidth
     return kept, places[:count]
 

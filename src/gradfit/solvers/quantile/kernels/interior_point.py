@@ -14,11 +14,11 @@ import numpy as np
 from gradfit.losses.formulas import pinball
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.jit import helper, kernel
-from gradfit.runtime.compiled.simd import LANES, greatest, load, size, splat, sqrt, store, total
+from gradfit.runtime.compiled.simd import LANES, fabs, greatest, load, splat, sqrt, store, total
 from gradfit.runtime.compiled.tiles import (
     add_column_sums,
     add_gram,
-    apply_line,
+    apply_coef,
     new_tile,
     scale_rows,
     symmetric,
@@ -98,7 +98,7 @@ def start(
     count = whole_steps(len(table))
     for i in range(0, count, LANES):
         residual = load(state, MOVE, i)
-        lesser = mu + 2 * mu * mu / (size(residual) + sqrt(residual * residual + 4 * mu * mu))
+        lesser = mu + 2 * mu * mu / (fabs(residual) + sqrt(residual * residual + 4 * mu * mu))
         above, below = lesser + max(residual, 0.0), lesser - min(residual, 0.0)
         store(state, ABOVE, i, above)
         store(state, BELOW, i, below)
@@ -220,7 +220,7 @@ def _solve_in_tile(
         step[0, j] = linear[j]
     add_column_sums(columns, len(linear), count, state, np.int64(FACTOR), step)
     solve_factored(factor, step[0, : len(linear)])
-    apply_line(step[0, : len(linear)], columns, count, state, np.int64(MOVE))
+    apply_coef(step[0, : len(linear)], columns, count, state, np.int64(MOVE))
 
 
 @kernel

@@ -11,7 +11,7 @@ from gradfit.losses.formulas import pinball_slope
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper, kernel
 from gradfit.runtime.compiled.simd import LANES, list_lanes, load, splat, store, total
-from gradfit.runtime.compiled.tiles import add_column_sums, apply_line, new_tile, whole_steps
+from gradfit.runtime.compiled.tiles import add_column_sums, apply_coef, new_tile, whole_steps
 
 # The state has these rows, and a column for each row of data. A basic row's `WEIGHT` is zero.
 TARGET, WEIGHT, DUAL, FACTOR, FITTED, MOVE, DISTANCE, SLOPE_CHANGE = range(8)
@@ -155,7 +155,7 @@ def simplex(table: Floats, quantile: float, linear: Floats, coef: Floats, duals:
         state[TARGET, i], state[WEIGHT, i] = table[i, width], table[i, width + 1]
     for k in range(width):
         edges[k, k], basic[k] = 1.0, -1
-    apply_line(coef, columns, count, state, np.int64(FITTED))
+    apply_coef(coef, columns, count, state, np.int64(FITTED))
     spread = splat(1e-300)
     for i in range(0, count, LANES):
         residual = load(state, TARGET, i) - load(state, FITTED, i)
@@ -180,7 +180,7 @@ def simplex(table: Floats, quantile: float, linear: Floats, coef: Floats, duals:
         sign = 1.0 if work[1, leaving] > 0 else -1.0
         for j in range(width):
             work[2, j] = sign * edges[leaving, j]
-        apply_line(work[2][:width], columns, count, state, np.int64(MOVE))
+        apply_coef(work[2][:width], columns, count, state, np.int64(MOVE))
         row = _long_step(state, count, quantile, slope, guess / length, listed)
         if row < 0:
             return False
@@ -192,5 +192,5 @@ def simplex(table: Floats, quantile: float, linear: Floats, coef: Floats, duals:
         guess = max(state[DISTANCE, row] * length, guess / 8)
         _exchange(edges, leaving, table[row])
         _settle(table, basic, edges, coef)
-        apply_line(coef, columns, count, state, np.int64(FITTED))
+        apply_coef(coef, columns, count, state, np.int64(FITTED))
     return False

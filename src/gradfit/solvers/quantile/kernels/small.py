@@ -9,12 +9,12 @@ from gradfit.rows.kernels.residuals import add_precise_score, new_sums, totals
 from gradfit.rows.kernels.source import FACTOR, SPARE, WEIGHT
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.jit import helper, kernel
-from gradfit.runtime.compiled.simd import LANES, load, size, splat, sqrt, store, total
+from gradfit.runtime.compiled.simd import LANES, fabs, load, splat, sqrt, store, total
 from gradfit.runtime.compiled.tiles import (
     add_column_sums,
     add_gram,
-    apply_line,
-    apply_lines,
+    apply_coef,
+    apply_transform,
     new_tile,
     nothing_ahead,
     scale_rows,
@@ -189,7 +189,7 @@ def _mostly_under(tile: Floats, j: int, count: int, scratch: Floats, bound: floa
     """Tell whether most of a column's values that are not zero are smaller than this."""
     balance = splat(0.0)
     for i in range(0, count, LANES):
-        value = size(load(tile, j, i)) * (load(scratch, WEIGHT, i) > 0)
+        value = fabs(load(tile, j, i)) * (load(scratch, WEIGHT, i) > 0)
         balance += (value > 0) - 2 * (value > bound)
     return total(balance) > 0
 
@@ -231,7 +231,7 @@ def quantile_fit(
         return UNUSUAL, centres, centres, gram, nothing
 
     table, used, coef = np.empty((n, width + 2)), 0, _in_basis(transform, gram[width])[0]
-    apply_lines(transform, tile, count, columns, nothing_ahead(tile))
+    apply_transform(transform, tile, count, columns, nothing_ahead(tile))
     for i in range(n):
         for j in range(width):
             table[used, j] = columns[j, i]
@@ -246,7 +246,7 @@ def quantile_fit(
 
     combination, used, least = _combination(coef, transform), 0, np.inf
     lowest = highest = 0.0
-    apply_line(combination, tile, count, scratch, np.int64(SPARE))
+    apply_coef(combination, tile, count, scratch, np.int64(SPARE))
     for i in range(n):
         if scratch[WEIGHT, i] > 0:
             lowest, highest = min(lowest, duals[used]), max(highest, duals[used])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gradfit.runtime.arrays import Floats
-from gradfit.runtime.compiled.threads import map_blocks, serial_blas
+from gradfit.runtime.threads import map_blocks, serial_blas
 
 # A product takes this many rows of the transform. Fewer skip more zeros, but run slower.
 PANEL = 96
@@ -13,7 +13,7 @@ WORTH_SPLITTING = 50_000_000
 PRODUCTS_A_READ = 32
 
 
-def times_lines(
+def transform_rows(
     X: Floats, transform: Floats, n_jobs: int | None, out: Floats | None = None
 ) -> Floats:
     """Return `X @ transform.T`, skipping the zeros of a triangular transform."""
