@@ -20,7 +20,7 @@ from benchmarks.peers import PEERS, run_peer, write_problem
 from benchmarks.timing import print_header, print_row, seconds, timed
 
 RATES = (3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5)
-MOST_EPOCHS = 5
+MAX_EPOCHS = 5
 
 
 def _warm(model: Any, X: Floats, y: Floats) -> tuple[float, Any]:
@@ -44,7 +44,7 @@ def _row(
 def _best_sgd(X: Floats, y: Floats, optimum: float) -> dict[str, Any]:
     """The peer's settings that come within 0.1% in the fewest epochs. The search is not timed."""
     scaled = StandardScaler().fit_transform(X)
-    for epochs in range(1, MOST_EPOCHS + 1):
+    for epochs in range(1, MAX_EPOCHS + 1):
         for average in False, len(y) // 10:
             for rate in RATES:
                 settings = {

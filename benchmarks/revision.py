@@ -16,7 +16,7 @@ from benchmarks.timing import print_header, print_row, seconds
 
 ROOT = Path(__file__).parents[1]
 # Each side runs a job for about this many seconds, in no fewer and no more turns than these.
-BUDGET, LEAST_TURNS, MOST_TURNS = 2.0, 3, 9
+BUDGET, MIN_TURNS, MAX_TURNS = 2.0, 3, 9
 
 
 class Worker:
@@ -43,7 +43,7 @@ class Worker:
 
 def _in_turns(job: str, workers: list[Worker]) -> list[float]:
     turns: list[list[float]] = []
-    while len(turns) < LEAST_TURNS or (len(turns) < MOST_TURNS and sum(map(max, turns)) < BUDGET):
+    while len(turns) < MIN_TURNS or (len(turns) < MAX_TURNS and sum(map(max, turns)) < BUDGET):
         turns.append([worker.time(job) for worker in workers])
     return [statistics.median(times) for times in zip(*turns, strict=True)]
 

@@ -176,7 +176,7 @@ def gpu(monkeypatch):
     if not has_gpu():
         for name, module in MODULES.items():
             monkeypatch.setitem(sys.modules, name, module)
-        monkeypatch.setattr("gradfit.rows.gpu.kernels.MOST_BLOCKS", 2)
+        monkeypatch.setattr("gradfit.rows.gpu.kernels.MAX_BLOCKS", 2)
     monkeypatch.setattr("gradfit.rows.gpu.rows.SWEPT_ROWS", 900)
     monkeypatch.setattr("gradfit.rows.gpu.rows.TILE_VALUES", 9000)
     monkeypatch.setattr("gradfit.rows.gpu.rows.HOST_VALUES", 6000)

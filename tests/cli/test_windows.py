@@ -11,12 +11,12 @@ from numpy.testing import assert_allclose
 
 import gradfit
 
-# Redirected streams are in the local code page and turn LF into CRLF. Typer asks `os.name`.
+# Redirected streams are in the local code page and turn LF into CRLF. Click asks `os.name`.
 WINDOWS = """
 import os, runpy, sys, types
-import typer.core
+import click.core
 
-typer.core.os = types.SimpleNamespace(**vars(os) | {"name": "nt"})
+click.core.os = types.SimpleNamespace(**vars(os) | {"name": "nt"})
 for stream in sys.stdout, sys.stderr:
     stream.reconfigure(encoding="cp1252", newline="\\r\\n")
 runpy.run_module(sys.argv.pop(1), run_name="__main__")

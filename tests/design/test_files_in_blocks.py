@@ -260,7 +260,7 @@ def test_passes(options, most, large, passes):
 
 
 def test_a_fit_keeps_to_its_room(large, monkeypatch):
-    monkeypatch.setattr(budget, "LEAST_HELD", 0)
+    monkeypatch.setattr(budget, "MIN_HELD", 0)
     options = {"quantile": [0.3, 0.9]}
     assert_same_model(
         gradfit.fit(large, "y", memory="8MB", **options), gradfit.fit(large, "y", **options)

@@ -10,7 +10,7 @@ from gradfit.runtime.blocks.series import Series
 @pytest.mark.parametrize("distinct", [False, True])
 @pytest.mark.parametrize("decimals", [0, 2, 9])
 def test_order_statistics(decimals, distinct, monkeypatch):
-    monkeypatch.setattr(budget, "LEAST_HELD", 0)
+    monkeypatch.setattr(budget, "MIN_HELD", 0)
     values = np.random.default_rng(0).standard_cauchy(9000).round(decimals)
     values[:5000].sort()
     blocks = [

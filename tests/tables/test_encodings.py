@@ -29,6 +29,12 @@ def test_one_late_letter_shows_windows_1252(level, write):
     assert "Windows-1252" in model.summary()
 
 
+def test_a_name_that_is_lost_to_another_encoding_says_so(write):
+    file = write("город,цена\n" + "Омск,1\nКазань,2\n" * 600, encoding="cp1251")  # noqa: RUF001
+    with pytest.raises(DataError, match=r"has no column 'цена'.*--encoding"):
+        gradfit.fit(file, "цена")
+
+
 def test_the_very_last_byte_shows_windows_1252(write):
     file = write(table("é").rstrip(), encoding="cp1252")
     assert gradfit.fit(file, "y ~ g").terms == ["g[T.aé]"]

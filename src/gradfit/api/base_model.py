@@ -71,7 +71,7 @@ class BaseModel[R: AnyResult]:
         """
         return summarise(self.result, SummaryOptions(level, detail, terms, digits))
 
-    def tidy(self, level: float = 0.95) -> pd.DataFrame:
+    def tidy(self, level: float = SummaryOptions.level) -> pd.DataFrame:
         """A row for each term and quantile, with its error, test and confidence interval.
 
         A number that does not exist, such as a redundant or unidentified term's estimate, is NaN.

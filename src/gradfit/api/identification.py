@@ -33,11 +33,11 @@ from gradfit.solvers.linalg.redundancy import (
     with_others_redundant,
 )
 from gradfit.solvers.quantile.exact import moved_quantile
-from gradfit.solvers.result import EXACT_TOLERANCE, Solution
+from gradfit.solvers.solution import EXACT_TOLERANCE, Solution
 from gradfit.text import listed, shown
 
 # This many left-out terms get a note on what takes their place. More would bury the summary.
-MOST_NOTES = 20
+MAX_NOTES = 20
 
 
 class Identified(NamedTuple):
@@ -51,9 +51,7 @@ class _Term(NamedTuple):
     factors: frozenset[Source]
     columns: Indices  # Any intercept is column 0.
     has_levels: bool
-    bases: dict[
-        str, Indices
-    ]  # These are the columns of each chosen base level that is still there.
+    bases: dict[str, Indices]  # Each chosen base level that is still there has these columns.
 
 
 def identified(rows: Rows, fitted: Fitted, recipe: Recipe, spec: Spec) -> Identified:
@@ -166,7 +164,7 @@ def _at_a_base_level(gone: list[_Term], terms: list[_Term], recipe: Recipe) -> l
 
 def _replacements(space: NullSpace, gone: list[_Term], terms: list[_Term]) -> list[str]:
     notes = []
-    for term in gone[:MOST_NOTES]:
+    for term in gone[:MAX_NOTES]:
         replacing = space.replacing(term.columns)
         if names := [other.name for other in terms if replacing[other.columns].any()]:
             notes.append(

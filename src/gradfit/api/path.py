@@ -6,14 +6,14 @@ from typing import Any
 from gradfit.api.estimators.reader import ArrayReader
 from gradfit.api.penalty_path import Path
 from gradfit.errors import OptionError, interruptible
-from gradfit.options import Spec
+from gradfit.options import ModelOptions, PenaltyOptions, Spec
 from gradfit.solvers.solve import solve_path
 from gradfit.text import listed
 
 _OPTIONS = (
-    *("alphas", "alpha_min_ratio", "l1_ratio", "penalty_weights", "positive", "standardize"),
-    *("quantile", "smoothing", "bandwidth", "loss", "threshold"),
-    *("fit_intercept", "tol", "random_state", "n_jobs", "device"),
+    *(name for name in PenaltyOptions.options() if name not in ("alpha", "cv", "one_se")),
+    *ModelOptions.options(),
+    *("standardize", "tol", "random_state", "n_jobs", "device"),
 )
 
 

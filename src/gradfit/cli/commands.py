@@ -75,7 +75,7 @@ def app() -> None:
 @app.command()
 @click.argument("file")
 @click.argument("target")
-@declared(ModelOptions)
+@declared(ModelOptions, only="quantile")
 @output("--save", help="Save the model as JSON.")
 @output("--report", help="Write a self-contained HTML report.")
 @_TABLE
@@ -87,6 +87,7 @@ def app() -> None:
 @_EQUAL_SLOPES
 @declared(PenaltyOptions)
 @declared(ReadingOptions)
+@declared(ModelOptions, without="quantile")
 @declared(SolverOptions)
 @declared(RunOptions)
 def fit(**parameters: Any) -> None:

@@ -4,7 +4,7 @@ This needs no Numba, so the command line can read a file while that loads.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from gradfit.design.conditions import named_in
@@ -15,7 +15,7 @@ from gradfit.options.sections import Names
 from gradfit.tables.block import Block
 from gradfit.tables.cells.text import key
 from gradfit.tables.opening import open_table
-from gradfit.tables.reading import READING_OPTIONS, Reading, na_spellings
+from gradfit.tables.reading import Reading, na_spellings
 from gradfit.tables.table import Table
 from gradfit.text import listed
 
@@ -90,8 +90,9 @@ def _needs_gram(spec: Spec) -> GramNeed:
 
 def _reading(target: Any, spec: Spec) -> Reading:
     formula, table, given = target if isinstance(target, str) else "", spec.table, spec.reading
-    return Reading(
-        na_spellings(given.na),
+    return replace(
+        Reading(**vars(given)),
+        na=na_spellings(given.na),
         wanted=(formula, *names_in(formula)) if formula else (),
         as_text=_possible_names(
             table.cluster, table.categorical, table.by, categories_named(formula)
@@ -99,7 +100,6 @@ def _reading(target: Any, spec: Spec) -> Reading:
         levels=frozenset(key(text) for _, text in named_in(table.where)),
         verbatim=_possible_names(given.verbatim),
         any_case=_possible_names(given.any_case),
-        **{name: getattr(given, name) for name in READING_OPTIONS},
     )
 
 

@@ -18,7 +18,7 @@ from gradfit.design.planning import Planned
 from gradfit.design.roles import Assigned
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import map_blocks, serial_blas
-from gradfit.solvers.problem import FEW_COLUMNS
+from gradfit.solvers.penalised_problem import FEW_COLUMNS
 from gradfit.tables.block import Block
 from gradfit.tables.column import Column
 

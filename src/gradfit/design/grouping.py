@@ -26,7 +26,7 @@ from gradfit.errors import DataError, OptionError
 from gradfit.runtime.arrays import Indices
 from gradfit.runtime.blocks.store import Store
 from gradfit.tables.block import Block
-from gradfit.tables.blocks import BlockSource, Held, Wanted
+from gradfit.tables.block_store import BlockSource, Held, Wanted
 from gradfit.tables.cells.text import alphabetical_order
 from gradfit.tables.column import Column, joined
 from gradfit.tables.column_type import names_an_identifier

@@ -19,7 +19,7 @@ from gradfit.tables.block import Block
 from gradfit.tables.column import Column, joined
 
 # This many values are gathered into one matrix at a time, in at least this many rows.
-CHUNK_VALUES, LEAST_ROWS = 400_000, 2048
+CHUNK_VALUES, MIN_ROWS = 400_000, 2048
 # A model keeps this many rows in memory, and never in its file, so that it can plot itself.
 PLOTTED_ROWS = 2000
 
@@ -84,7 +84,7 @@ def _in_sample(row: int) -> str:
 
 
 def in_chunks(X: Matrix, n: int) -> Iterator[tuple[slice, Chunk]]:
-    size = max(CHUNK_VALUES // (len(X) + 1), LEAST_ROWS) if isinstance(X, list) else LEAST_ROWS
+    size = max(CHUNK_VALUES // (len(X) + 1), MIN_ROWS) if isinstance(X, list) else MIN_ROWS
     for start in range(0, n, size):
         rows = slice(start, min(start + size, n))
         yield rows, rows_at(X, rows, rows.stop - start)

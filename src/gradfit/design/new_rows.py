@@ -9,7 +9,7 @@ import numpy as np
 
 from gradfit.design.extras import read_extras
 from gradfit.design.matrix import (
-    LEAST_ROWS,
+    MIN_ROWS,
     Design,
     Selection,
     as_run,
@@ -25,11 +25,11 @@ from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import map_tasks, serial_blas
 from gradfit.solvers.fit import Fit
 from gradfit.tables.block import Block
-from gradfit.tables.blocks import Wanted
+from gradfit.tables.block_store import Wanted
 from gradfit.tables.cells.locale_format import MARKS
 from gradfit.tables.cells.text import key
 from gradfit.tables.opening import ATTACHED, open_table
-from gradfit.tables.reading import READING_OPTIONS, Reading, na_spellings
+from gradfit.tables.reading import SPELLING_OPTIONS, Reading, na_spellings
 from gradfit.text import listed
 
 # A plot of a table in several blocks shows this many rows of each.
@@ -101,15 +101,14 @@ class NewRows:
 
 def _reading_for(recipe: Recipe, given: Mapping[str, Any]) -> Reading:
     """New rows are read as the training rows were, but for the options that are `given`."""
-    if unknown := given.keys() - {"na", *READING_OPTIONS}:
+    if unknown := given.keys() - (ReadingOptions.options().keys() - SPELLING_OPTIONS):
         raise OptionError(f"There is no option {listed(sorted(unknown))} for reading new rows.")
     options = ReadingOptions(**{name: value for name, value in given.items() if value is not None})
     usual = recipe.conventions
-    chosen = {name: getattr(options, name) for name in READING_OPTIONS}
-    chosen["first_year"] = options.first_year or usual.first_year
-    return Reading(
-        (*recipe.na, *na_spellings(options.na)),
-        **chosen,
+    return replace(
+        Reading(**vars(options)),
+        na=(*recipe.na, *na_spellings(options.na)),
+        first_year=options.first_year or usual.first_year,
         verbatim=tuple(usual.verbatim),
         any_case=tuple(recipe.variables if usual.any_case is None else usual.any_case),
         usual_encoding=usual.encoding,
@@ -201,4 +200,4 @@ def scored_in[T](
 
 
 def _slice_rows(recipe: Recipe) -> int:
-    return max(SLICE_VALUES // (recipe.row_values + 1), LEAST_ROWS)
+    return max(SLICE_VALUES // (recipe.row_values + 1), MIN_ROWS)

@@ -12,7 +12,7 @@ from gradfit.design.terms.formula import Plan, parse_formula, parse_target
 from gradfit.design.terms.sources import ColumnSource, Source
 from gradfit.errors import OptionError
 from gradfit.tables.block import Block
-from gradfit.tables.blocks import Wanted
+from gradfit.tables.block_store import Wanted
 from gradfit.tables.layout.header import UNNAMED
 from gradfit.text import listed
 

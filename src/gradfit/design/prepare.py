@@ -19,7 +19,7 @@ from gradfit.design.survey import Survey
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Columns
 from gradfit.runtime.blocks.budget import Budget, fits
-from gradfit.tables.blocks import Blocks, Held, Wanted
+from gradfit.tables.block_store import Blocks, Held, Wanted
 from gradfit.tables.column import label
 from gradfit.tables.table import Table
 from gradfit.text import listed, shown

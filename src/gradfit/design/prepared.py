@@ -23,7 +23,7 @@ from gradfit.runtime.arrays import Floats
 from gradfit.runtime.blocks.series import Series
 from gradfit.solvers.fit import Fit
 from gradfit.tables.block import Block
-from gradfit.tables.blocks import Blocks, Held, as_series, computed_once
+from gradfit.tables.block_store import Blocks, Held, as_series, computed_once
 
 
 @dataclass

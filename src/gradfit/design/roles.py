@@ -24,7 +24,7 @@ from gradfit.errors import DataError
 from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.runtime.blocks.series import Series
 from gradfit.tables.block import Block
-from gradfit.tables.blocks import Blocks, as_series, computed_once
+from gradfit.tables.block_store import Blocks, as_series, computed_once
 from gradfit.text import counted, shown
 
 USUAL_SHARE = 0.2

@@ -30,7 +30,7 @@ from gradfit.runtime.arrays import Floats
 from gradfit.runtime.blocks.series import Series
 from gradfit.runtime.blocks.store import Store
 from gradfit.tables.block import Block
-from gradfit.tables.blocks import Blocks, Held, as_series, computed_once
+from gradfit.tables.block_store import Blocks, Held, as_series, computed_once
 from gradfit.tables.column import label
 from gradfit.text import shown
 lazy from gradfit.rows.first_pass import sampled_share

@@ -16,7 +16,7 @@ from gradfit.text import respelt
 # One table has this many fits side by side, and any more go on in another.
 SIDE_BY_SIDE = 6
 # An export of more fits of groups than this gives each a row, and not a column.
-MOST_ACROSS = 12
+MAX_ACROSS = 12
 STARS = (0.1, 0.05, 0.01)
 _LEGEND = "Standard errors are in brackets. * p < 0.1, ** p < 0.05, *** p < 0.01."
 
@@ -169,7 +169,7 @@ def coefficient_sections(columns: list[FitColumn], detail: bool) -> list[Section
 def table_of(columns: list[FitColumn]) -> Section:
     if len(columns) == 1 and columns[0].method:
         return _in_full(columns[0])
-    if len(columns) > MOST_ACROSS and all(column.group for column in columns):
+    if len(columns) > MAX_ACROSS and all(column.group for column in columns):
         return _down(columns)
     return _beside(columns, "Coefficients")
 

@@ -18,7 +18,7 @@ from gradfit.text import counted
 # Up to this many groups are shown one by one. For more, the summary gives the spread.
 FEW = 12
 # For more than a few groups, at most this many remarks are spelt out in one place.
-MOST_REMARKS = 20
+MAX_REMARKS = 20
 _SPREAD = {"least": 0, "lower quartile": 0.25, "median": 0.5, "upper quartile": 0.75, "greatest": 1}
 
 
@@ -67,9 +67,9 @@ def _failures(grouped: GroupedResult) -> list[str]:
 
 
 def _capped(lines: list[str]) -> list[str]:
-    if (rest := len(lines) - MOST_REMARKS) <= 0:
+    if (rest := len(lines) - MAX_REMARKS) <= 0:
         return lines
-    return [*lines[:MOST_REMARKS], f"{counted(rest, 'more remark')} can be seen with detail."]
+    return [*lines[:MAX_REMARKS], f"{counted(rest, 'more remark')} can be seen with detail."]
 
 
 def _quantiles(values: Sequence[float]) -> list[float]:

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 
 # One remark lists at most this many names.
-MOST_NAMED = 12
+MAX_NAMED = 12
 # A figure is a date or a number by itself, and not in a name such as x2, 'a 1' or g[T.3].
 _FIGURE = re.compile(
     r"(?<![^\s(])(\d{4}-\d\d-\d\d|-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]\d+)?%?)(?=[.,:;)]?(?:\s|$))"
 )
 
 
-def named(names: Iterable[str], separator: str = "; ", most: int | None = MOST_NAMED) -> str:
+def named(names: Iterable[str], separator: str = "; ", most: int | None = MAX_NAMED) -> str:
     distinct = list(dict.fromkeys(names))
     rest = len(distinct) - len(distinct[:most])
     return separator.join(distinct[:most]) + f" and {rest:,} more" * (rest > 0)
@@ -33,7 +33,7 @@ def merged(remarks: list[tuple[str, list[str]]], each: bool) -> list[str]:
     lines = []
     for pairs in chain.from_iterable(kinds.values()):
         names, texts = zip(*pairs, strict=True)
-        whose = named(names, most=None if each else MOST_NAMED)
+        whose = named(names, most=None if each else MAX_NAMED)
         if len(set(names)) == len(remarks):
             prefix = "In each group: " * (len(remarks) > 1 and bool(_FIGURE.search(texts[0])))
         else:

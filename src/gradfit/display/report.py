@@ -17,8 +17,8 @@ from gradfit.options import SummaryOptions
 from gradfit.plots.descents import plot_loss
 from gradfit.plots.fits import plot_coefficients, plot_predictions, plot_residuals
 from gradfit.plots.penalties import plot_penalty_path, plot_validation
-from gradfit.plots.quantiles import MOST_PANELS, panel_size, plot_coverage, plot_quantiles
-from gradfit.plots.subjects import MOST_POINTS, design_of
+from gradfit.plots.quantiles import MAX_PANELS, panel_size, plot_coverage, plot_quantiles
+from gradfit.plots.subjects import MAX_POINTS, design_of
 from gradfit.plots.sweeps import plot_fan, plot_fit
 from gradfit.results.grouped_result import AnyResult
 from gradfit.results.result import Result
@@ -54,7 +54,7 @@ def write_report(result: AnyResult, path: str | os.PathLike[str], data: Any = No
         headline=sections[0].title,
         sections=sections,
         figures=figures,
-        points=f"{MOST_POINTS:,}",
+        points=f"{MAX_POINTS:,}",
         version=__version__,
     )
     with replacing(path) as draft:
@@ -89,5 +89,5 @@ def _figures(result: Result, data: Any) -> Iterator[_Figure]:
     count -= len(result.redundant) + len(result.unidentified)
     if len(result.quantiles) > 1 and count:
         image = picture(partial(plot_quantiles, result), size=panel_size(count), panels=True)
-        caption = "Each coefficient" if count <= MOST_PANELS else "The first coefficients"
+        caption = "Each coefficient" if count <= MAX_PANELS else "The first coefficients"
         yield _Figure(f"{caption} across the quantiles.", base64.b64encode(image).decode(), True)

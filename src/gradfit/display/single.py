@@ -12,7 +12,7 @@ from gradfit.tables.column import DAYS, label
 from gradfit.text import counted
 
 # This many redundant terms get a line each, and the rest are counted.
-MOST_REDUNDANT = 20
+MAX_REDUNDANT = 20
 
 
 def result_sections(result: Result, columns: list[FitColumn], detail: bool) -> list[Section]:
@@ -57,9 +57,9 @@ def term_lines(result: Result) -> list[str]:
     lines += [f"Left out {name}: {reason}." for name, reason in data.left_out.items()]
     lines += [
         f"Left out {name}: it is redundant, a combination of other terms."
-        for name in result.redundant[:MOST_REDUNDANT]
+        for name in result.redundant[:MAX_REDUNDANT]
     ]
-    if (rest := len(result.redundant) - MOST_REDUNDANT) > 0:
+    if (rest := len(result.redundant) - MAX_REDUNDANT) > 0:
         lines.append(f"{rest:,} more terms are redundant.")
     if result.unidentified:
         lines.append(

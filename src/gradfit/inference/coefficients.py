@@ -14,7 +14,7 @@ from gradfit.runtime.arrays import Floats
 
 COLUMNS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 # No covariance matrix is formed with more rows than this.
-MOST_JOINT = 12_000
+MAX_JOINT = 12_000
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,9 @@ class Coefficients:
 
     def covariance(self, places: list[int]) -> Floats:
         """Return the joint covariance of these fits' coefficients, one fit after another."""
-        if (size := len(places) * len(self.names)) > MOST_JOINT:
+        if (size := len(places) * len(self.names)) > MAX_JOINT:
             raise GradfitError(
-                f"The covariance would have {size:,} rows, and the limit is {MOST_JOINT:,}. Ask "
+                f"The covariance would have {size:,} rows, and the limit is {MAX_JOINT:,}. Ask "
                 "for one quantile's."
             )
         missing = np.isnan(self.errors[places])

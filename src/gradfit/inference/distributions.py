@@ -8,14 +8,14 @@ import math
 from functools import lru_cache
 
 # Beyond this the tails no longer change, and the logarithms of the gamma function lose digits.
-MOST_DF = 1e7
+MAX_DF = 1e7
 
 
 def f_tail(statistic: float, numerator: float, denominator: float) -> float:
     """Return the chance of a larger F. For t², the numerator's degrees of freedom are 1."""
     if not 0 < statistic < math.inf:
         return math.nan if math.isnan(statistic) else float(statistic <= 0)
-    a, b = min(denominator, MOST_DF) / 2, numerator / 2
+    a, b = min(denominator, MAX_DF) / 2, numerator / 2
     x, rest = a / (a + b * statistic), b * statistic / (a + b * statistic)
     if x < (a + 1) / (a + b + 2):
         return _incomplete_beta(a, b, x, rest)

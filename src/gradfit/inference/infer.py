@@ -23,7 +23,7 @@ from gradfit.solvers.fit import Fit, Fitted
 from gradfit.solvers.least_squares import least_squares
 from gradfit.solvers.linalg.basis import find_basis
 from gradfit.solvers.linalg.redundancy import wide_basis
-from gradfit.solvers.result import EXACT_TOLERANCE, Solution
+from gradfit.solvers.solution import EXACT_TOLERANCE, Solution
 from gradfit.text import counted, listed
 lazy from gradfit.inference.covariance.bootstrap import bootstrap
 lazy from gradfit.inference.covariance.huber import huber_covariance

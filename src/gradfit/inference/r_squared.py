@@ -15,8 +15,8 @@ from gradfit.solvers.fit import Fit
 # This many rows place the first edges, which reach this many standard errors to each side.
 SAMPLE, REACH = 6000, 5.0
 # A pass has this many edges, and at least this many for each level. The error falls as the square.
-EDGES, LEAST_EDGES = 1024, 32
-TOLERANCE, MOST_PASSES = 1e-8, 20
+EDGES, MIN_EDGES = 1024, 32
+TOLERANCE, MAX_PASSES = 1e-8, 20
 
 
 def reported_losses(model: ModelOptions) -> list[LossFunction]:
@@ -68,7 +68,7 @@ def least_pinball_losses(bare: Rows, levels: Floats, seed: int) -> Floats:
         residuals = sample.y - _quantiles(sample, levels)[:, None]
         return residuals * (levels[:, None] - (residuals < 0)) @ sample.weights / bare.total_weight
     pending, edges = np.arange(len(levels)), _first_edges(sample, levels)
-    for _ in range(MOST_PASSES):
+    for _ in range(MAX_PASSES):
         bins = sum_over_blocks(bare, partial(_bins, edges))
         upper, lower, ends = _bounds(bins / bare.total_weight, edges, levels[pending])
         losses[pending], unsure = (upper + lower) / 2, upper - lower > TOLERANCE * upper
@@ -95,7 +95,7 @@ def _first_edges(sample: Subset, levels: Floats) -> Floats:
 
 
 def _between(lows: Floats, highs: Floats) -> Floats:
-    return np.linspace(lows, highs, max(EDGES // len(lows), LEAST_EDGES))
+    return np.linspace(lows, highs, max(EDGES // len(lows), MIN_EDGES))
 
 
 def _bounds(bins: Floats, edges: Floats, levels: Floats) -> tuple[Floats, Floats, Floats]:

@@ -10,7 +10,7 @@ from gradfit.inference.distributions import f_tail
 from gradfit.runtime.arrays import Floats
 from gradfit.text import counted, listed
 
-MOST_RESTRICTIONS = 2_000
+MAX_RESTRICTIONS = 2_000
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,9 @@ class WaldTest:
 
 
 def refuse_too_many(count: int) -> None:
-    if count > MOST_RESTRICTIONS:
+    if count > MAX_RESTRICTIONS:
         raise OptionError(
-            f"That is {count:,} restrictions, and the limit is {MOST_RESTRICTIONS:,}. Test fewer "
+            f"That is {count:,} restrictions, and the limit is {MAX_RESTRICTIONS:,}. Test fewer "
             "terms or quantiles."
         )
 

@@ -1,7 +1,7 @@
 """Every option, with its default, its check and its help.
 
 A field that is declared here is taken by `gradfit.fit` and by the command line, and is listed in
-their help and in `docs/options.md`. A rule that joins options is in its section's `__post_init__`.
+`--help` and in `docs/options.md`. A rule that joins options is in its section's `__post_init__`.
 """
 
 import math

@@ -9,7 +9,7 @@ from gradfit.plots.axes import axes, legend, plain, scatter
 from gradfit.plots.subjects import Model, Subject, central, label_of, points_of, result_of
 from gradfit.results.result import Result
 
-MOST_TERMS = 25
+MAX_TERMS = 25
 
 
 def plot_residuals(
@@ -49,7 +49,7 @@ def plot_coefficients(model: Model | Result, data: Any = None, *, ax: Axes | Non
     effects = np.array([fit.coef for fit in result.fits]) * scales
     intervals = result.coefficients.table(0.95)[:, result.recipe.intercept :, -2:]
     order = np.argsort(np.abs(effects).max(axis=0))
-    order = order[~np.isin(result.terms, result.unidentified)[order]][-MOST_TERMS:]
+    order = order[~np.isin(result.terms, result.unidentified)[order]][-MAX_TERMS:]
     offsets = np.linspace(-0.2, 0.2, len(effects)) * (len(effects) > 1)
     for fit, values, edges, offset in zip(result.fits, effects, intervals, offsets, strict=True):
         heights = np.arange(len(order)) + offset

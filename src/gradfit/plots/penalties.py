@@ -9,7 +9,7 @@ from gradfit.plots.subjects import Subject, central, fits_of, label_of
 from gradfit.solvers.fit import Fit, PenaltyPath
 
 # A path shows this many coefficients, and names the first few of them.
-MOST_CURVES, MOST_LABELS = 200, 10
+MAX_CURVES, MAX_LABELS = 200, 10
 
 
 def _paths(source: Subject | PenaltyPath) -> tuple[list[PenaltyPath], list[Fit]]:
@@ -35,12 +35,12 @@ def plot_penalty_path(source: Subject | PenaltyPath, *, ax: Axes | None = None) 
     ax, path = axes(ax), paths[k]
     used = np.flatnonzero(path.coefs.any(axis=0))
     entries = (path.coefs[:, used] != 0).argmax(axis=0)
-    order = used[np.lexsort((-np.abs(path.coefs[-1, used]), entries))][:MOST_CURVES]
-    for j in order[:MOST_LABELS]:
+    order = used[np.lexsort((-np.abs(path.coefs[-1, used]), entries))][:MAX_CURVES]
+    for j in order[:MAX_LABELS]:
         ax.plot(
             path.alphas, path.coefs[:, j], label=plain(path.terms[j] if path.terms else f"x{j}")
         )
-    ax.plot(path.alphas, path.coefs[:, order[MOST_LABELS:]], color="0.75", linewidth=0.6, zorder=1)
+    ax.plot(path.alphas, path.coefs[:, order[MAX_LABELS:]], color="0.75", linewidth=0.6, zorder=1)
     if path.alpha is not None:
         ax.axvline(path.alpha, color="0.3", linestyle=":", linewidth=1)
     return _along_alpha(ax, path, f"coefficient{which}")

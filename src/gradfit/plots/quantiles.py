@@ -18,7 +18,7 @@ from gradfit.plots.subjects import Model, design_of, result_in, result_of
 from gradfit.results import outputs
 from gradfit.results.result import Result
 
-MOST_PANELS, PANELS_ACROSS = 12, 3
+MAX_PANELS, PANELS_ACROSS = 12, 3
 INTERVAL_LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 type Panels = Figure | Axes | Sequence[Axes] | NDArray[np.object_] | None
@@ -26,7 +26,7 @@ type Panels = Figure | Axes | Sequence[Axes] | NDArray[np.object_] | None
 
 def panel_size(count: int) -> tuple[float, float]:
     """Return the inches of a figure for so many coefficients."""
-    count = min(count, MOST_PANELS)
+    count = min(count, MAX_PANELS)
     return 3.4 * min(count, PANELS_ACROSS) + 0.6, 2.5 * -(-count // PANELS_ACROSS) + 0.5
 
 
@@ -42,7 +42,7 @@ def plot_quantiles(
         raise OptionError("This plot needs a model from gradfit.fit with at least two quantiles.")
     coefficients, order = result.coefficients, np.argsort(result.quantiles)
     levels, table = np.array(result.quantiles)[order], coefficients.table(level)[order]
-    places = np.flatnonzero(~np.isnan(table[0, :, 0]))[:MOST_PANELS].tolist()
+    places = np.flatnonzero(~np.isnan(table[0, :, 0]))[:MAX_PANELS].tolist()
     places = places if terms is None else places_of(terms, coefficients.names)
     if not places:
         raise OptionError("The data identify no coefficient, so there is none to plot.")

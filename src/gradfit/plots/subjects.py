@@ -17,7 +17,7 @@ from gradfit.tables.column import Column
 from gradfit.text import listed, shown
 
 # More points than this only hide one another.
-MOST_POINTS = 2000
+MAX_POINTS = 2000
 
 
 class Estimator(Protocol):
@@ -105,7 +105,7 @@ class Points:
 
 
 def points_of(
-    model: Subject, data: Any, y: Any, weights: Any = None, most: int = MOST_POINTS
+    model: Subject, data: Any, y: Any, weights: Any = None, most: int = MAX_POINTS
 ) -> Points:
     """Return up to `most` of the rows that have weight."""
     fits = fits_of(model)

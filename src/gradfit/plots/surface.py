@@ -14,7 +14,7 @@ from gradfit.runtime.arrays import Floats
 from gradfit.solvers.solve import optimum_of
 
 # The optimum is found from at most this many values of X.
-MOST_VALUES = 10_000_000
+MAX_VALUES = 10_000_000
 # The contours are drawn from at most this many rows.
 CONTOUR_ROWS = 10_000
 
@@ -46,7 +46,7 @@ class Surface:
         factors = np.ones(len(fit.coef)) if factors is None else np.asarray(factors, float)
         shape = PenaltyShape(settings.l1_ratio, factors, settings.positive, settings.standardize)
 
-        most = max(MOST_VALUES // (len(fit.coef) + 1), CONTOUR_ROWS)
+        most = max(MAX_VALUES // (len(fit.coef) + 1), CONTOUR_ROWS)
         self._points = points = points_of(model, data, y, weights, most)
         if len(points.y) > CONTOUR_ROWS:
             self._points = points_of(model, data, y, weights, CONTOUR_ROWS)

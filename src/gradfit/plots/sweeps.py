@@ -28,7 +28,7 @@ from gradfit.results.result import quantiles_of
 from gradfit.runtime.arrays import Floats
 from gradfit.text import listed
 
-LINE_POINTS, MOST_LABELS = 200, 6
+LINE_POINTS, MAX_LABELS = 200, 6
 
 
 def plot_fit(
@@ -47,7 +47,7 @@ def plot_fit(
     ax, x, curves = _swept(model, data, y, column, ax)
     labels = list(map(label_of, fits_of(model)))
     ax.plot(x, curves, label=labels if len(labels) > 1 else labels[0])
-    return legend(ax) if len(labels) <= 2 * MOST_LABELS else ax
+    return legend(ax) if len(labels) <= 2 * MAX_LABELS else ax
 
 
 def plot_fan(
@@ -63,7 +63,7 @@ def plot_fan(
         raise OptionError("A fan chart needs a fit of at least two quantiles.")
     (ax, x, curves), pairs = _swept(model, data, y, column, ax), nested_pairs(levels)
     for k, (low, high) in enumerate(pairs):
-        named = k % -(-len(pairs) // MOST_LABELS) == 0
+        named = k % -(-len(pairs) // MAX_LABELS) == 0
         ax.fill_between(
             x,
             curves[:, low],

@@ -114,7 +114,7 @@ def run_tiled_epoch(
     update_cost = len(preconditioner) if settings.metric is None else 4 * width
     row_cost = (source.p + 8) * (8 + len(source.transform) + update_cost // settings.batch_size)
     stretch = max(STRETCH // (row_cost * kernel.LENGTH), 1)
-    plan = kernel.Plan(
+    plan = kernel.EpochPlan(
         run=run,
         batch_size=settings.batch_size,
         average_from=int(n / chains * (1 - settings.averaged_share)),

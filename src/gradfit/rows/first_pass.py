@@ -20,7 +20,7 @@ from gradfit.runtime.blocks.store import Store
 from gradfit.runtime.threads import serial_blas
 
 # The sample has this multiple of √(np) rows, and at least this many.
-SAMPLE, LEAST_SAMPLE = 6.0, 6000
+SAMPLE, MIN_SAMPLE = 6.0, 6000
 
 
 class WeightSummary(NamedTuple):
@@ -71,7 +71,7 @@ def summarise_block(
 def sampled_share(n: int, width: int, budget: Budget) -> float:
     """The share of the rows to keep from the first pass. A better pilot fit saves later passes."""
     most = budget.held / (8 * (width + EXTRA_COLUMNS)) / 3
-    return min(max(SAMPLE * math.sqrt(n * width), LEAST_SAMPLE), most) / n
+    return min(max(SAMPLE * math.sqrt(n * width), MIN_SAMPLE), most) / n
 
 
 def run_first_pass(store: Store, intercept: bool) -> FirstPass:

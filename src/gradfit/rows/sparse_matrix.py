@@ -12,7 +12,7 @@ from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.threads import map_blocks
 
 # A p × p matrix is formed for at most this many columns.
-MOST_GRAM_COLUMNS = 10_001
+MAX_GRAM_COLUMNS = 10_001
 # Columns with this share of a CSR matrix's entries are worth a CSC copy of it all.
 WORTH_CONVERTING = 0.1
 # An entry costs as much to read as this many dense values.
@@ -91,10 +91,10 @@ class SparseMatrix:
     def design_gram(self, factors: Floats) -> Floats:
         """X'FX of the design, for the diagonal matrix F of the factors."""
         X, factors = self.design, np.ascontiguousarray(factors)
-        if (p := X.shape[1]) > MOST_GRAM_COLUMNS:
+        if (p := X.shape[1]) > MAX_GRAM_COLUMNS:
             raise DataError(
                 f"This fit needs a matrix of {p:,} × {p:,}, and the limit is "
-                f"{MOST_GRAM_COLUMNS - 1:,} columns. With more, use a penalty, such as alpha='cv'."
+                f"{MAX_GRAM_COLUMNS - 1:,} columns. With more, use a penalty, such as alpha='cv'."
             )
         out = np.zeros((p, p))
         compressed.gram(X.indptr, X.indices, X.data, factors, np.arange(p), out)

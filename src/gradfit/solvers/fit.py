@@ -13,7 +13,7 @@ if TYPE_CHECKING:  # A lazy import would not do, since a dataclass evaluates its
     from gradfit.losses.function import LossFunction
     from gradfit.rows import Rows
     from gradfit.solvers.linalg.basis import Basis
-    from gradfit.solvers.result import Solution
+    from gradfit.solvers.solution import Solution
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -13,7 +13,7 @@ import numpy as np
 from gradfit.rows import Rows, uncentre_coef
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.linalg.basis import EPSILON, Basis, least_squares_step, term_size
-from gradfit.solvers.result import Solution, relative_gap
+from gradfit.solvers.solution import Solution, relative_gap
 
 # Under this many values a refinement costs next to nothing, so every fit gets one.
 ALWAYS_REFINE = 50_000

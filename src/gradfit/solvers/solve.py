@@ -1,4 +1,4 @@
-"""From rows and a `Spec` to fitted coefficients. Every fit comes in here, and gets its method."""
+"""From rows and a `Spec` to fitted coefficients. This is where every fit gets its method."""
 
 import math
 import time
@@ -29,8 +29,8 @@ from gradfit.solvers.least_squares import least_squares
 from gradfit.solvers.linalg.basis import basis_for, find_basis, refuse_unusable
 from gradfit.solvers.linalg.redundancy import least_norm, wide_basis
 from gradfit.solvers.quantile.exact import exact_quantiles
-from gradfit.solvers.quantile.small import small_fit
-from gradfit.solvers.result import EXACT_TOLERANCE, Solution
+from gradfit.solvers.small import small_fit
+from gradfit.solvers.solution import EXACT_TOLERANCE, Solution
 lazy from gradfit.solvers.path.cross_validation import choose_alpha
 lazy from gradfit.solvers.path.folds import make_folds
 lazy from gradfit.solvers.path.gram import Grams

@@ -30,7 +30,7 @@ TEXT_COST, USUAL_CELL = 9, 20
 # A CSV file whose cells are all held as text takes this many times its size.
 ALL_TEXT_COST = 16
 # No file takes more memory than this many times its size.
-MOST_GROWTH = 1000
+MAX_GROWTH = 1000
 
 
 def format_of(file: File) -> Literal["workbook", "parquet", "stata", "text"]:
@@ -48,7 +48,7 @@ def format_of(file: File) -> Literal["workbook", "parquet", "stata", "text"]:
 
 
 def fit_in_memory(files: Sequence[File], reading: Reading) -> bool:
-    if reading.memory is None and MOST_GROWTH * sum(file.stamp.size for file in files) < TRIFLING:
+    if reading.memory is None and MAX_GROWTH * sum(file.stamp.size for file in files) < TRIFLING:
         return True
     size, cells, large_texts = 0.0, 0.0, []
     for file in files:

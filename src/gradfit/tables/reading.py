@@ -3,30 +3,17 @@
 from dataclasses import dataclass
 from typing import Any
 
-# These options become fields of `Reading` just as the user gave them.
-READING_OPTIONS = (
-    "sheet",
-    "decimal",
-    "date_order",
-    "first_year",
-    "encoding",
-    "keep_totals",
-    "memory",
-)
+from gradfit.options import ReadingOptions
+
+# A model remembers how its columns are spelt, so new rows take every option but these.
+SPELLING_OPTIONS = frozenset({"verbatim", "any_case"})
 
 
-@dataclass(frozen=True)
-class Reading:
+@dataclass(frozen=True, eq=False)
+class Reading(ReadingOptions):
     """How to read a table: the user's checked options, and what a formula or a model adds."""
 
     na: tuple[str, ...] = ()
-    decimal: str | None = None
-    date_order: str | None = None
-    sheet: str | int | None = None
-    encoding: str | None = None
-    memory: str | float | None = None
-    first_year: int | None = None
-    keep_totals: bool = False
     verbatim: tuple[str, ...] = ()  # These columns' cells are taken just as they are written.
     any_case: tuple[str, ...] = ()  # These columns' levels are the same in any case.
     usual_encoding: str | None = None  # This is assumed for text that is not Unicode.
@@ -37,6 +24,9 @@ class Reading:
     keep_rows: bool = False
     # A row whose label has one of these keys is wanted as data, so it is never a total.
     levels: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        """The options were checked when the user gave them."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gradfit.runtime.blocks.store import Store
 from gradfit.tables.block import Block
-from gradfit.tables.blocks import BlockSource, Wanted
+from gradfit.tables.block_store import BlockSource, Wanted
 from gradfit.tables.cells.locale_format import MARKS, ORDERS
 from gradfit.tables.column import Column
 from gradfit.tables.column_type import ColumnType, Evidence, examine, reconcile

@@ -18,7 +18,7 @@ from gradfit.runtime.blocks.cluster import DaskStore, connect
 from gradfit.runtime.blocks.local import LocalStore, Run
 from gradfit.runtime.blocks.store import CLUSTER_BLOCKS, Store
 from gradfit.tables.block import Block
-from gradfit.tables.blocks import BlockSource, Wanted
+from gradfit.tables.block_store import BlockSource, Wanted
 from gradfit.tables.column import Column
 from gradfit.tables.files import delimited
 from gradfit.tables.files.arrow import frame_types, kind_of, row_labels_in
@@ -33,7 +33,7 @@ from gradfit.tables.reading import Reading
 # A chunk of a CSV file has at most this share of a block's bytes, and a cell becomes so many bytes.
 CHUNK_SHARE, CELL_BYTES = 0.5, 8
 # A chunk has at least this many bytes, however small the budget.
-LEAST_CHUNK = 1024
+MIN_CHUNK = 1024
 
 # A call does the costly share of reading a block, on the thread or the worker that has it.
 type Unread = Callable[[], Part]
@@ -168,7 +168,7 @@ class _TextFile:
         """Return the bytes in a chunk, and roughly how many chunks there are."""
         size, cells = delimited.measured(self.text.file.path, self.text.file.source)
         share = min(CHUNK_SHARE, size / (CELL_BYTES * cells + 1))
-        chunk = max(int(share * block_bytes), LEAST_CHUNK)
+        chunk = max(int(share * block_bytes), MIN_CHUNK)
         return chunk, int(size / chunk) + 1
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gradfit.errors import DataError
 from gradfit.tables.block import Block
-from gradfit.tables.blocks import Blocks, BlockSource, Held, Wanted
+from gradfit.tables.block_store import Blocks, BlockSource, Held, Wanted
 from gradfit.tables.cells.locale_format import MARKS, ORDERS
 from gradfit.tables.part import Part, Proofs
 from gradfit.tables.reading import Reading

@@ -11,7 +11,7 @@ from sklearn.model_selection import TimeSeriesSplit
 import gradfit
 from benchmarks.inputs import documents, many_levels
 from gradfit import LinearRegression
-from gradfit.solvers import problem
+from gradfit.solvers import penalised_problem as problem
 from gradfit.solvers.descent import proximal_newton
 from gradfit.solvers.linalg import coordinates
 from gradfit.solvers.path import gram

@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import gradfit
 from benchmarks.inputs import documents, few_signals
 from gradfit import DataError, LinearRegression, OptionError, QuantileRegression
-from gradfit.solvers import problem
+from gradfit.solvers import penalised_problem as problem
 from gradfit.solvers.quantile import ladder, normal_equations, tableau
 from tests.oracles import column_scales, pinball_loss, quantile_lasso
 from tests.problems import random_problem
@@ -106,8 +106,8 @@ def test_the_quantile_lasso_is_the_linear_programs(seed, monkeypatch):
     if seed % 3 == 0 and len(y) < 100:
         X = np.column_stack([X, random.normal(size=(len(y), 200))])
     if seed % 2:
-        monkeypatch.setattr(tableau, "MOST_ROWS", 0)
-        monkeypatch.setattr(tableau, "MOST_WIDE_ROWS", 0)
+        monkeypatch.setattr(tableau, "MAX_ROWS", 0)
+        monkeypatch.setattr(tableau, "MAX_WIDE_ROWS", 0)
     options = {"quantile": quantile, "fit_intercept": intercept, "positive": seed % 5 == 0}
     alpha = gradfit.path(X, y, weights, alphas=1, **options).alphas[0] * random.uniform(0.01, 0.6)
     model = QuantileRegression(alpha=alpha, **options).fit(X, y, weights)

@@ -13,7 +13,7 @@ from tests.partitions import in_blocks
 
 @pytest.fixture
 def no_bands(monkeypatch):
-    monkeypatch.setattr("gradfit.runtime.blocks.budget.LEAST_HELD", 0)
+    monkeypatch.setattr("gradfit.runtime.blocks.budget.MIN_HELD", 0)
     monkeypatch.setattr("gradfit.solvers.quantile.ladder.PASSES", 0)
     monkeypatch.setattr("gradfit.solvers.quantile.ladder.FIRST_PASSES", 0)
     monkeypatch.setattr("gradfit.solvers.quantile.aggregation.MAX_PASSES", 0)

@@ -5,7 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks import inputs
 from gradfit import ConvergenceWarning, QuantileRegression
-from gradfit.solvers.quantile import interior_point, small
+from gradfit.solvers import small
+from gradfit.solvers.quantile import interior_point
 from tests.oracles import linear_program_loss, pinball_loss
 from tests.problems import random_problem
 from tests.shared_data import D_X, D_Y, path
@@ -14,7 +15,7 @@ from tests.shared_data import D_X, D_Y, path
 @pytest.fixture(autouse=True)
 def in_stages(monkeypatch):
     """Small fits take the same way as large ones here. `test_small.py` has their own."""
-    monkeypatch.setattr(small, "MOST_ROWS", 0)
+    monkeypatch.setattr(small, "MAX_ROWS", 0)
 
 
 def plane(model):

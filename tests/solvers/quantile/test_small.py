@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 import gradfit
 from benchmarks.inputs import synthetic
 from gradfit import LinearRegression, QuantileRegression
-from gradfit.solvers.quantile import small
+from gradfit.solvers import small
 from tests.oracles import linear_program_loss, pinball_loss
 from tests.problems import random_problem
 from tests.shared_data import D_X, D_Y

@@ -197,7 +197,7 @@ class Date(Number):
 
 
 @dataclass(frozen=True)
-class Basis(Factor):
+class Expansion(Factor):
     """The several columns of a polynomial or a spline."""
 
     size: int
@@ -316,7 +316,7 @@ class Flag(Category):
 
 
 # A factor is of the first kind that accepts its training value.
-KINDS: tuple[type[Factor], ...] = (Flag, Number, Date, Basis, Category)
+KINDS: tuple[type[Factor], ...] = (Flag, Number, Date, Expansion, Category)
 
 
 def learn_factor(source: Source, value: Value, in_formula: bool) -> Factor:

@@ -18,7 +18,7 @@ from gradfit.inference.covariance.sandwich import Refusal, WindowRows
 from gradfit.rows import Band, BandQuery, Bandwidth, Subset, band_visitor, squared_lengths
 from gradfit.runtime.arrays import Flags, Floats
 from gradfit.solvers.linalg.cholesky import inverse_root
-from gradfit.solvers.quantile.grid import MOST_AT_ONCE, fits_at_once
+from gradfit.solvers.quantile.grid import MAX_AT_ONCE, fits_at_once
 from gradfit.solvers.quantile.program import typical_size
 from gradfit.solvers.quantile.smoothing import error_probes
 
@@ -59,7 +59,7 @@ def powell_densities(data: FittedRows, rule: str) -> list[Density | Refusal]:
     rows, found = data.rows, list[Density | Refusal]()
     at_once = fits_at_once(rows, WINDOW * bandwidth(0.5, rows.n, rule) * rows.n)
     if rows.traits.pass_is_costly:  # Such rows need not hold their bands in memory.
-        at_once = MOST_AT_ONCE
+        at_once = MAX_AT_ONCE
     measure = _measure_on_sample if len(data.sample) == rows.n else _measure_in_bands
     for places in batched(range(len(data.fits)), at_once, strict=False):
         windows = _windows(data, rule, places)

@@ -25,7 +25,7 @@ from gradfit.inference.covariance.sandwich import (
 from gradfit.rows import Subset, centre_coef
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.quantile.exact import exact_quantiles
-from gradfit.solvers.result import EXACT_TOLERANCE
+from gradfit.solvers.solution import EXACT_TOLERANCE
 
 FEW_ROWS = (
     "With so few rows for each term, these errors tend to be large. The bootstrap's are closer."

@@ -9,9 +9,9 @@ from gradfit.design.terms.recipe import MAX_WIDTH, Recipe
 from gradfit.design.terms.sources import ColumnSource, Expression, Source
 from gradfit.design.terms.term import (
     MAX_LEVELS,
-    Basis,
     Category,
     Date,
+    Expansion,
     Factor,
     Flag,
     Number,
@@ -83,12 +83,14 @@ def decode_conventions(saved: schema.Conventions) -> Conventions:
 
 
 def _encode_factor(factor: Factor) -> schema.Factor:
+    # A new kind of term would otherwise be saved as the kind that it derives from.
+    assert type(factor) in (Number, Date, Expansion, Category, Flag), "This term has no saved form."
     source = factor.source
     return schema.Factor(
         text=source.text,
         is_column=source.is_column,
         levels=list(factor.levels) if isinstance(factor, Category) else None,
-        parts=factor.size if isinstance(factor, Basis) else None,
+        parts=factor.size if isinstance(factor, Expansion) else None,
         origin=factor.origin if isinstance(factor, Date) else None,
         states=list(map(list, source.states)),
         is_flag=isinstance(factor, Flag),
@@ -112,7 +114,7 @@ def _decode_factor(saved: schema.Factor, variables: dict[str, Variable], k: int)
     if saved.is_column and (variables[saved.text].kind == "date") != (saved.origin is not None):
         raise ValueError(f"a date without its origin - {at}")
     if saved.parts is not None:
-        return Basis(source, size)
+        return Expansion(source, size)
     return Number(source) if saved.origin is None else Date(source, saved.origin)
 
 
@@ -121,6 +123,6 @@ def _decode_term(uses: list[schema.Use], factors: list[Factor], k: int) -> Term:
     if not uses or not all(0 <= use.factor < len(factors) for use in uses):
         raise ValueError(f"an unknown factor - {at}")
     reduced = (factors[use.factor] for use in uses if use.reduced)
-    if not all(factor.levels or isinstance(factor, Basis) for factor in reduced):
+    if not all(factor.levels or isinstance(factor, Expansion) for factor in reduced):
         raise ValueError(f"a factor with no column to leave out - {at}")
     return term_of([replace(factors[use.factor], reduced=use.reduced) for use in uses])

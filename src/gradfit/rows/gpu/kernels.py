@@ -26,12 +26,12 @@ from gradfit.rows.kernels import source
 from gradfit.runtime.arrays import Floats
 
 # A block has this many threads, and at most this many work along one row.
-THREADS, MOST_ACROSS = 256, 512
+THREADS, MAX_ACROSS = 256, 512
 # A block has this many doubles of shared memory. Fewer let more blocks run at once, and more keep
 # more loads in flight. A single row may take more, up to the 48 KiB that any GPU gives a block.
-TILE_VALUES, MOST_COLUMNS = 3000, 4500
+TILE_VALUES, MAX_COLUMNS = 3000, 4500
 # A pass has at most this many blocks, each of which leaves partial sums.
-MOST_BLOCKS = 2048
+MAX_BLOCKS = 2048
 
 type Array = cupy.ndarray
 type Outcome = tuple[float, float, float, float, bool, float, float]
@@ -124,7 +124,7 @@ class Sweep(NamedTuple):
 def sweep_for(rule: Rule, ones: int, p: int, count: int) -> Sweep:
     """The kernel for `count` forms of `p` columns, after a column of ones if `ones` is 1."""
     height = ones + p + 1
-    across = min(height, MOST_ACROSS)
+    across = min(height, MAX_ACROSS)
     groups, pitch = max(THREADS // across, 1), height | 1  # An odd pitch spreads over the banks.
     threads, narrow = across * groups, height == across
     depth = max(min(TILE_VALUES // (groups * (pitch + count + 3)), across), 1)
@@ -261,7 +261,7 @@ class Swept(NamedTuple):
     notes: cupy.ndarray  # A row that was kept has its residual, bandwidth and uncertainty here.
 
 
-class Chunk(NamedTuple):
+class GpuChunk(NamedTuple):
     first: int
     X: cupy.ndarray  # It is row-major, in single or double precision.
     y: cupy.ndarray
@@ -289,7 +289,7 @@ class Chunk(NamedTuple):
     ) -> Swept:
         (n, p), height, keeps = self.X.shape, len(self.centres), rule is not evaluate
         sweep = sweep_for(rule, self.ones, p, len(forms))
-        blocks = min(-(-n // sweep.rows), MOST_BLOCKS)
+        blocks = min(-(-n // sweep.rows), MAX_BLOCKS)
         sums = cupy.zeros((blocks * sweep.groups, height))
         terms = cupy.empty((blocks * sweep.threads, 3))
         marks, notes = cupy.zeros(n if keeps else 1, bool), cupy.empty((n if keeps else 1, 3))
@@ -321,7 +321,7 @@ def apply_loss(loss: LossFunction, residuals: cupy.ndarray, values: bool) -> cup
     if loss.user_loss is not None:
         return cupy.asarray((loss.values if values else loss.derivatives)(residuals.get()))
     out = residuals.copy()
-    blocks = min(-(-out.size // THREADS), MOST_BLOCKS)
+    blocks = min(-(-out.size // THREADS), MAX_BLOCKS)
     settings = int(values), loss.family.code, float(loss.quantile), float(loss.width)
     launch(replace_by_loss, blocks, THREADS, out.reshape(-1), out.size, *settings)
     return loss.factor * out

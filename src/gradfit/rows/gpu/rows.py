@@ -21,7 +21,7 @@ from gradfit.rows.dense import DenseRows
 from gradfit.rows.epochs import EpochResult, EpochSettings
 from gradfit.rows.gpu import kernels
 from gradfit.rows.gpu.device import on_gpu
-from gradfit.rows.gpu.kernels import Chunk, apply_loss
+from gradfit.rows.gpu.kernels import GpuChunk, apply_loss
 from gradfit.rows.interface import ColumnStats, Evaluation, Rows, Traits
 from gradfit.rows.kernels.source import hashed_noise
 from gradfit.rows.local import LocalRows, residual_form, upper_medians
@@ -51,9 +51,9 @@ class GpuRows(LocalRows):
     traits = Traits()
 
     def _store(self, X: cupy.ndarray) -> None:
-        if X.shape[1] > kernels.MOST_COLUMNS:
+        if X.shape[1] > kernels.MAX_COLUMNS:
             raise DataError(
-                f"A GPU takes up to {kernels.MOST_COLUMNS:,} columns, and there are {X.shape[1]:,}."
+                f"A GPU takes up to {kernels.MAX_COLUMNS:,} columns, and there are {X.shape[1]:,}."
             )
         self.gpu = X.device.id
         with on_gpu(self.gpu):
@@ -164,11 +164,11 @@ class GpuRows(LocalRows):
     def on_host(self) -> DenseRows:
         return self._host_block(slice(0, self.n))
 
-    def _whole(self) -> Chunk:
+    def _whole(self) -> GpuChunk:
         centres = cupy.asarray(np.append(self._stored_centres, self.y_centre))
-        return Chunk(0, self._X, self._gpu_y, self._gpu_weights, self._ones, centres)
+        return GpuChunk(0, self._X, self._gpu_y, self._gpu_weights, self._ones, centres)
 
-    def _chunks(self, forms: int | None = None) -> Iterator[Chunk]:
+    def _chunks(self, forms: int | None = None) -> Iterator[GpuChunk]:
         """Chunks for a fused pass, or else small enough to be tiles with the values of `forms`."""
         self.scheduler.count_pass()
         whole, tiled = self._whole(), forms is not None or len(self._transform)
@@ -180,7 +180,7 @@ class GpuRows(LocalRows):
             if len(self._transform):
                 tile = self._apply_transform(chunk.tile())
                 X, y = cupy.ascontiguousarray(tile[:, :-1]), tile[:, -1].copy()
-                chunk = Chunk(first, X, y, weights, 0, cupy.zeros(self.width + 1))
+                chunk = GpuChunk(first, X, y, weights, 0, cupy.zeros(self.width + 1))
             yield chunk
 
     def _apply_transform(self, tile: Tile) -> Tile:
@@ -210,7 +210,7 @@ class GpuRows(LocalRows):
                     gathering.add(k, self._answer(chunk, share))
         return gatherings
 
-    def _answer(self, chunk: Chunk, query: Query) -> Answer:
+    def _answer(self, chunk: GpuChunk, query: Query) -> Answer:
         band, form = query.band, residual_form(query.band.coef)
         if isinstance(query, BandQuery):
             forms = np.vstack([form, np.pad(band.probes, [(0, 0), (0, 1)])])

@@ -41,7 +41,7 @@ ANCHOR_SLOPE = RESIDUAL + 1  # This is one more row of the scratch tile.
 LENGTH = 64
 
 
-class Plan(NamedTuple):
+class EpochPlan(NamedTuple):
     """The scalars of an epoch, most of which `EpochSettings` explains."""
 
     run: int  # The shuffle moves runs of this many adjacent rows.
@@ -252,7 +252,7 @@ def run_tiles(
     loss: PackedLoss,
     preconditioner: Floats,
     prox: ScaledProx,
-    plan: Plan,
+    plan: EpochPlan,
     keys: Indices,
     start: int,
     stop: int,

@@ -21,7 +21,7 @@ TRIFLING = 50e6
 # This many blocks fit the budget, since each needs a few working copies. None has more bytes.
 BLOCKS, LARGEST_BLOCK = 32, 32e6
 # A solver, which copies the rows that it holds, may hold this share or this many bytes of them.
-HELD_SHARE, LEAST_HELD = 0.2, 32e6
+HELD_SHARE, MIN_HELD = 0.2, 32e6
 
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?)b?|b)?", re.I)
 _GROUPS, _MEMBERSHIPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -93,7 +93,7 @@ class Budget:
     @property
     def held(self) -> float:
         """A solver may hold this many bytes of rows."""
-        return max(HELD_SHARE * self.working, LEAST_HELD)
+        return max(HELD_SHARE * self.working, MIN_HELD)
 
 
 def fits(size: float, memory: float | str | None) -> bool:

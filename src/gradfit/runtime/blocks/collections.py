@@ -20,7 +20,7 @@ from gradfit.errors import DataError
 from gradfit.runtime.blocks.budget import Budget
 from gradfit.runtime.blocks.graphs import (
     Collection,
-    Plan,
+    GraphPlan,
     Shuffles,
     is_array,
     joint_plans,
@@ -169,12 +169,12 @@ def _as_pandas(work: _Work, partition: Partition) -> Partition:
     return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, partition.index)
 
 
-def _on_cluster(client: Client, plans: Sequence[Plan], budget: Budget) -> list[_Parts]:
+def _on_cluster(client: Client, plans: Sequence[GraphPlan], budget: Budget) -> list[_Parts]:
     futures = client.get(_merged(plans), [plan.keys for plan in plans], sync=False)
     return [_Parts(row, list(DaskStore(client, row, budget).map(_length))) for row in futures]
 
 
-def _spilt(plans: Sequence[Plan], budget: Budget, n_jobs: int | None) -> list[_Parts]:
+def _spilt(plans: Sequence[GraphPlan], budget: Budget, n_jobs: int | None) -> list[_Parts]:
     spill, name = Spill(KEPT_SHARE * budget.working), f"spill-{uuid.uuid4().hex}"
 
     def put(partition: Partition) -> tuple[Handle, int]:
@@ -188,7 +188,7 @@ def _spilt(plans: Sequence[Plan], budget: Budget, n_jobs: int | None) -> list[_P
     return [_Parts([load for load, _ in row], [n for _, n in row]) for row in found]
 
 
-def _merged(plans: Sequence[Plan]) -> HighLevelGraph:
+def _merged(plans: Sequence[GraphPlan]) -> HighLevelGraph:
     return HighLevelGraph.merge(*{id(plan.graph): plan.graph for plan in plans}.values())
 
 

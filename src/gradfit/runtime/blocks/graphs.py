@@ -36,7 +36,7 @@ class Shuffles(NamedTuple):
     on_disk: bool = False
 
 
-class Plan(NamedTuple):
+class GraphPlan(NamedTuple):
     """How to compute a collection. Plans that are made together share the tasks that they can."""
 
     graph: Graph
@@ -52,7 +52,7 @@ def shuffles_of(collection: Collection) -> Shuffles:
     return _plan(collection, is_array(collection)).shuffles
 
 
-def joint_plans(collections: Sequence[Collection]) -> list[Plan]:
+def joint_plans(collections: Sequence[Collection]) -> list[GraphPlan]:
     """Plan each collection. Frames and series are optimised together, and so are arrays."""
     frames, arrays = (
         {k: given for k, given in enumerate(collections) if is_array(given) == kind}
@@ -74,9 +74,9 @@ def joint_plans(collections: Sequence[Collection]) -> list[Plan]:
     return [plans[k] for k in range(len(collections))]
 
 
-def _plan(collection: Collection, in_array: bool) -> Plan:
+def _plan(collection: Collection, in_array: bool) -> GraphPlan:
     graph, keys = collection.__dask_graph__(), list(flatten(collection.__dask_keys__()))
-    return Plan(graph, keys, _shuffles_in(graph, in_array))
+    return GraphPlan(graph, keys, _shuffles_in(graph, in_array))
 
 
 def _shuffles_in(graph: Graph, in_array: bool) -> Shuffles:

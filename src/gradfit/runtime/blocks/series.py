@@ -10,7 +10,7 @@ from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.runtime.blocks.store import Store
 
 # The values are cut into this many ranges for each batch that can be held, and at least this many.
-RANGES_EACH, LEAST_RANGES = 8, 256
+RANGES_EACH, MIN_RANGES = 8, 256
 
 
 class Series:
@@ -56,7 +56,7 @@ class _Ranges:
         self._store = store.through(lambda block: block[np.isfinite(block)])
         self._distinct = distinct
         self._capacity, n = store.budget.held / 64, sum(self._store.map(len))
-        count = max(LEAST_RANGES, int(RANGES_EACH * n / self._capacity))
+        count = max(MIN_RANGES, int(RANGES_EACH * n / self._capacity))
         step = max(n // (count * max(len(store) // 8, 8)), 1)
         sketch = np.sort(np.concatenate(list(self._store.map(partial(_thinned, step)))))
         self._edges = np.unique(sketch[:: max(len(sketch) // count, 1)])

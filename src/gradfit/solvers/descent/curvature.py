@@ -15,11 +15,11 @@ from gradfit.runtime.arrays import Floats
 from gradfit.solvers.descent.objective import Objective, Point
 from gradfit.solvers.linalg.basis import WELL_CONDITIONED
 from gradfit.solvers.linalg.cholesky import inverse_root
-from gradfit.solvers.result import LOSS_FLOOR
+from gradfit.solvers.solution import LOSS_FLOOR
 
 # When steps are as long as a residual, every direction gets this share of the typical curvature.
 # Without it, a direction in which no row bends would get an endless step.
-LEAST_CURVATURE = 0.1
+MIN_CURVATURE = 0.1
 # The gap is the Newton decrement times this margin, since the curvature behind it is an estimate.
 MARGIN = 4.0
 # Residuals beyond this many spreads of y do not count towards the loss that a gap is relative to.
@@ -31,7 +31,7 @@ COLUMNS_A_PASS, COSTLY_PASSES = 30, 5
 # A costly Hessian is measured once a step without it leaves more than this share of the gap.
 GRAM_PROGRESS = 0.5
 # One stage narrows the bend of a surrogate by a factor between these two.
-LEAST_NARROWING, MOST_NARROWING = 1.5, 5.0
+MIN_NARROWING, MAX_NARROWING = 1.5, 5.0
 
 
 class Curvature:
@@ -72,7 +72,7 @@ class Curvature:
         if basis.rows is not self.objective.rows:
             span = max(span, sample.measurable_span(residuals))
         span = max(span, 1e-3 * (surrogate.width or 1e-3 * spread))
-        floor = LEAST_CURVATURE * sample.curvature(surrogate, residuals, spread)
+        floor = MIN_CURVATURE * sample.curvature(surrogate, residuals, spread)
         floor *= min(max(span / spread, 1e-3), 1)
         if self._gram_steps and neg_gradient is None:
             return basis.transform / math.sqrt(sample.curvature(surrogate, residuals, span) + floor)
@@ -127,12 +127,12 @@ class Curvature:
         criterion, width, bias = self._criterion, point.surrogate.width, point.smoothing_bias
         if point.surrogate == criterion or self._decrement(point, root) > 2 * bias > 0:
             return None
-        narrowing = MOST_NARROWING
+        narrowing = MAX_NARROWING
         if criterion.has_kink:
             wanted = tol * self.scale(point) / 3
             if bias <= wanted or width < 1e-14 * abs(self.objective.rows.y_centre):
                 return None
-            narrowing = min(max(math.sqrt(bias / max(wanted, 1e-300)), LEAST_NARROWING), narrowing)
+            narrowing = min(max(math.sqrt(bias / max(wanted, 1e-300)), MIN_NARROWING), narrowing)
         return self.objective.at(point.coef, criterion.smoothed(width / narrowing))
 
     def _decrement(self, point: Point, root: Floats) -> float:

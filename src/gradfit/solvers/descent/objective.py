@@ -17,7 +17,7 @@ from gradfit.rows import Evaluation, Rows, centre_coef
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.descent.pilot import Sample
 from gradfit.solvers.linalg.basis import find_basis
-from gradfit.solvers.problem import Optimum, PenalisedProblem
+from gradfit.solvers.penalised_problem import Optimum, PenalisedProblem
 
 # A user's kink has no known dual, so what smoothing adds to the loss is counted this many times.
 UNKNOWN_BIAS_FACTOR = 3.0

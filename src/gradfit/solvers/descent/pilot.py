@@ -28,7 +28,7 @@ from gradfit.solvers.quantile.program import typical_size
 # A sample has a number of rows for each column, plus a base. A parabola's curvature needs fewer.
 ROWS_EACH, SQUARED_ROWS_EACH, BASE_ROWS = 300, 60, 1000
 # However little memory there is, a sample needs this many rows for each column.
-LEAST_ROWS_EACH = 10
+MIN_ROWS_EACH = 10
 # A loss may bend only near zero, so its curvature is measured over a span of residuals that holds
 # this many sampled rows for each column, or at most this share of them.
 SPAN_ROWS_EACH, WIDEST_SPAN = 30, 0.3
@@ -68,7 +68,7 @@ class Sample:
     ) -> None:
         self._rows, self._last_residuals = rows, np.empty(0)
         self._last_coef: bytes | None = None
-        count = int(min(count, max(rows.traits.max_rows_held / 2, LEAST_ROWS_EACH * rows.width)))
+        count = int(min(count, max(rows.traits.max_rows_held / 2, MIN_ROWS_EACH * rows.width)))
         is_partial = 2 * count < rows.n
         self.subset = rows.sample(count, seed) if is_partial else rows.materialise()
         if rows.n < rows.width:

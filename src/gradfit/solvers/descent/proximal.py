@@ -21,7 +21,7 @@ from gradfit.solvers.descent.objective import Objective, Point
 
 # The damping is relative to the typical curvature. It starts at the first of these values, never
 # falls under the second, and changes by the third as a factor after each step.
-FIRST_DAMPING, LEAST_DAMPING, DAMPING_FACTOR = 1e-2, 1e-14, 8.0
+FIRST_DAMPING, MIN_DAMPING, DAMPING_FACTOR = 1e-2, 1e-14, 8.0
 # A Hessian is kept for as long as each step leaves no more than this share of the gap.
 KEPT_HESSIAN_PROGRESS = 0.05
 # Objectives that differ by this share cannot be told apart, so their duality gaps decide.
@@ -56,7 +56,7 @@ class ProximalMethod(ABC):
         self._objective, self._problem = objective, objective.problem
         self._spread, self._columns = objective.spread, self._problem.first_columns()
         self._is_squared, self._has_grown = objective.criterion.family is SQUARED, True
-        self._damping = LEAST_DAMPING if self._is_squared else FIRST_DAMPING
+        self._damping = MIN_DAMPING if self._is_squared else FIRST_DAMPING
 
     @abstractmethod
     def _forget_hessian(self) -> None:
@@ -97,7 +97,7 @@ class ProximalMethod(ABC):
             )
         )
         if length == 1:
-            self._damping = max(self._damping / DAMPING_FACTOR, LEAST_DAMPING)
+            self._damping = max(self._damping / DAMPING_FACTOR, MIN_DAMPING)
         else:
             raised = self._damping * (DAMPING_FACTOR / max(length, 0.01))
             self._damping = min(max(raised, 1e-6), 1e6)

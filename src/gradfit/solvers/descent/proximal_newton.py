@@ -12,7 +12,7 @@ from gradfit.solvers.descent.objective import Objective
 from gradfit.solvers.descent.proximal import ProximalMethod, Subproblem, typical_curvature
 from gradfit.solvers.linalg.coordinates import Coordinates
 from gradfit.solvers.linalg.quadratic import Quadratic
-from gradfit.solvers.problem import Optimum
+from gradfit.solvers.penalised_problem import Optimum
 
 # An inexact solve of the model stops at this share of its first residual.
 FORCING = 0.02

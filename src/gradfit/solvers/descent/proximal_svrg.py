@@ -21,13 +21,13 @@ from gradfit.solvers.descent.driver import Step
 from gradfit.solvers.descent.objective import Objective, Point
 from gradfit.solvers.descent.proximal import ProximalMethod, Subproblem, typical_curvature
 from gradfit.solvers.descent.svrg import SLOW_DOWN, SPEED_UP, highest_pace
-from gradfit.solvers.problem import FEW_COLUMNS
+from gradfit.solvers.penalised_problem import FEW_COLUMNS
 
 # Under this share of the highest rate, an epoch that fails is not failing from noise.
-LEAST_RATE_SHARE = 1e-2
+MIN_RATE_SHARE = 1e-2
 # Rows enter and leave a loss's bend during an epoch, so its Hessian is averaged over this many
 # of the bend's widths, and damped by at least this much where no row is near.
-SPAN_WIDTHS, LEAST_DAMPING = 2.0, 1e-6
+SPAN_WIDTHS, MIN_DAMPING = 2.0, 1e-6
 # After this many epochs in a row that were kept whole, each one narrows that span by this factor.
 # Otherwise a heavy row just outside the bend would keep the steps short for ever.
 SETTLED_EPOCHS, SPAN_NARROWING = 5, 0.5
@@ -69,7 +69,7 @@ class ProximalSVRG(ProximalMethod):
         has_settled = self._whole_epochs_in_a_row > SETTLED_EPOCHS
         self._span_widths = self._span_widths * SPAN_NARROWING if has_settled else SPAN_WIDTHS
         share = self._rate_share * (SPEED_UP if length == 1 else SLOW_DOWN)
-        self._rate_share = min(max(share, LEAST_RATE_SHARE), 1)
+        self._rate_share = min(max(share, MIN_RATE_SHARE), 1)
         return better, length
 
     def _propose(self, subproblem: Subproblem) -> Floats:
@@ -97,7 +97,7 @@ class ProximalSVRG(ProximalMethod):
             span = max(self._span(surrogate), self._span_widths * surrogate.width)
             self._hessian = rows.hessian(surrogate, coef, span)
         if not self._is_squared:
-            self._damping = max(self._damping, LEAST_DAMPING)
+            self._damping = max(self._damping, MIN_DAMPING)
         pace = self._rate_share * highest_pace(rows.n, len(coef), batch_size)
         return replace(
             self._settings,

@@ -34,7 +34,7 @@ AVERAGED_ROWS_EACH, AVERAGED_SHARE = 500, 0.7
 # It runs as parallel chains, up to a limit, if each can have this many rows for each column.
 CHAIN_ROWS_EACH, MAX_CHAINS = 2000, 8
 # The pace rises after an epoch that is kept whole, and falls after any other, down to a limit.
-SPEED_UP, SLOW_DOWN, LEAST_PACE = 1.4, 0.4, 1e-6
+SPEED_UP, SLOW_DOWN, MIN_PACE = 1.4, 0.4, 1e-6
 # An epoch is expected to move the predictions this many times less than the one before.
 CONTRACTION = 4
 # Under this batch size, it is cheaper to precondition the rows than each batch's gradient.
@@ -79,7 +79,7 @@ def svrg(
             if length == 1:
                 span, pace = sample.mean_change(change) / CONTRACTION, min(pace * SPEED_UP, highest)
             else:
-                pace = max(pace * SLOW_DOWN, LEAST_PACE)
+                pace = max(pace * SLOW_DOWN, MIN_PACE)
                 objective.distrust_sample()
             root, gap = curvature.assess(point, span, tol)
         yield Step(point, rate, gap, updates)

@@ -25,7 +25,7 @@ from gradfit.solvers.linalg.basis import (
 # Later columns can always take its place, and give a better conditioned basis.
 CLEARLY_NEW = 1e-8
 # A sparse matrix with more columns than rows is copied into a dense one, up to this size.
-MOST_DENSE_VALUES = 50_000_000
+MAX_DENSE_VALUES = 50_000_000
 # A column with less than this share of a combination that is zero has no part in it. A smaller
 # share would let rounding involve unrelated columns, and a larger one would miss very rare levels.
 NEGLIGIBLE = 1e-7
@@ -34,7 +34,7 @@ NEGLIGIBLE = 1e-7
 MEAN_SHARE = 1e-6
 # Moving the zeros to other columns may change the predictions by this share of the target's spread.
 # A smaller share would leave more coefficients of ill-conditioned designs without an estimate.
-MOST_DRIFT = 1e-9
+MAX_DRIFT = 1e-9
 # Up to this many values, it costs next to nothing to correct the drift of the shortest slopes.
 REFINED_VALUES = 50_000
 
@@ -194,7 +194,7 @@ def with_others_redundant(
         return other, coefs, np.zeros(len(coefs))
     drift = np.sqrt(rows.transformed(changes).gram().diagonal()[:-1] / rows.total_weight)
     target = np.sqrt(target_only(rows).gram()[-1, -1] / rows.total_weight)
-    if not (drift <= MOST_DRIFT * target).all():
+    if not (drift <= MAX_DRIFT * target).all():
         return None
     if rows.has_intercept:
         changes[:, 0] -= changes @ rows.centres
@@ -206,7 +206,7 @@ def wide_basis(rows: Rows, shortest: bool, standardize: bool) -> Basis:
 
     It spans the slopes of least norm if `shortest`, and otherwise the first independent columns.
     """
-    if rows.traits.dense_is_costly and rows.n * rows.width > MOST_DENSE_VALUES:
+    if rows.traits.dense_is_costly and rows.n * rows.width > MAX_DENSE_VALUES:
         raise DataError(
             f"There are more columns, {rows.width:,}, than rows, {rows.n:,}, so many fits are "
             "perfect. Use a penalty, such as alpha='cv'."

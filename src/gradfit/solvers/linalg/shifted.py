@@ -19,7 +19,7 @@ MANY_SHIFTS = 8
 # the second number, it is quicker than any steps.
 STEPS_WORTH, SMALL = 1 / 3, 200
 # With no matrix to fall back on, these limit the steps and the values in their directions.
-MOST_STEPS, HELD_VALUES = 1000, 30_000_000
+MAX_STEPS, HELD_VALUES = 1000, 30_000_000
 
 # A stopping rule takes the squared residual of a solution, and its product with b.
 type StoppingRule = Callable[[float, float], bool]
@@ -33,7 +33,7 @@ class Shifted:
     ) -> None:
         self._product, self._right, self._whole = product, right, whole
         size = len(right)
-        most = int(STEPS_WORTH * size) if whole else min(MOST_STEPS, HELD_VALUES // size + 1)
+        most = int(STEPS_WORTH * size) if whole else min(MAX_STEPS, HELD_VALUES // size + 1)
         self._directions = np.empty((0 if whole and size < SMALL else most, size))
         self._next = right
         self._diagonal: list[float] = []

@@ -22,7 +22,7 @@ TILE = 512
 # Threads pay from this many multiplications.
 WORTH_SHARING = 10_000_000
 # A pivot under this many rounding errors leaves a factor too rough to refine with.
-LEAST_PIVOT = 100
+MIN_PIVOT = 100
 # This many values of X are copied at a time.
 BLOCK_VALUES = 12_000_000
 # From a Gram matrix of this order, single precision saves more than refinement costs.
@@ -78,7 +78,7 @@ def tiled_gram(rows: Rows, scales: Floats | None = None, dtype: DTypeLike = np.f
 
 def factorised(matrix: Array, n_jobs: int | None) -> Callable[[Floats], Floats] | None:
     """Return a solver to refine with, or None if the matrix is barely positive definite."""
-    floors = LEAST_PIVOT * np.finfo(matrix.dtype).eps * matrix.diagonal().astype(np.float64)
+    floors = MIN_PIVOT * np.finfo(matrix.dtype).eps * matrix.diagonal().astype(np.float64)
     factor = cholesky(matrix, floors, n_jobs)
     return factor.solve if factor.is_definite else None
 

@@ -39,7 +39,7 @@ CROWDING = 2.5
 RESOLUTION = 1e-4
 
 
-class Chunk(NamedTuple):
+class StreamChunk(NamedTuple):
     X: Floats
     y: Floats
     weights: Floats  # Rows that a stream holds have a column of weights for each quantile.
@@ -50,8 +50,8 @@ def centred_coef(fit: Fit, rows: Rows) -> Floats:
 
 
 def thinned(
-    held: Chunk, rows: Rows, fits: Sequence[Fit], count: int, random: np.random.Generator
-) -> Chunk:
+    held: StreamChunk, rows: Rows, fits: Sequence[Fit], count: int, random: np.random.Generator
+) -> StreamChunk:
     """Keep about `count` of the held rows. `rows` views them under the fits' mean weights."""
     centred, criteria = rows.materialise(), [fit.criterion for fit in fits]
     whitened = centred.X @ find_basis(rows).transform.T
@@ -65,7 +65,7 @@ def thinned(
         scores = criterion.derivatives(residuals)[:, None] * whitened
         terms = np.column_stack([np.ones(rows.n), whitened, scores, criterion.values(residuals)])
         calibrated.append(_calibrated(weights[kept] / chances[kept], terms[kept], weights @ terms))
-    return Chunk(held.X[kept], held.y[kept], np.column_stack(calibrated))
+    return StreamChunk(held.X[kept], held.y[kept], np.column_stack(calibrated))
 
 
 def _importance(criterion: LossFunction, residuals: Floats, weights: Floats) -> Floats:
@@ -111,7 +111,7 @@ def synthetic_rows(
     intercept: bool,
     count: int,
     random: np.random.Generator,
-) -> Chunk:
+) -> StreamChunk:
     """Make about `count` rows, with a column of weights for each fit that adds up to `weight`."""
     products, ones = gram[:-1, :-1], int(intercept)
     means = products[0, ones:] * ones
@@ -126,7 +126,7 @@ def synthetic_rows(
         residuals, weights = _residuals_like(fit, normal, shares), np.outer(shares, column)
         for X in fitted.centres[ones:] + means + np.array([draws, -draws]):
             parts.append((X, fit.intercept + X @ fit.coef + residuals, weight / 2 * weights))
-    return Chunk._make(map(np.concatenate, zip(*parts, strict=True)))
+    return StreamChunk._make(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _normal_grid(level: float, count: int) -> tuple[Floats, Floats]:

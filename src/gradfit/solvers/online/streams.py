@@ -23,8 +23,8 @@ from gradfit.solvers.fit import Fit, Fitted
 from gradfit.solvers.linalg.basis import UNRESOLVED, rounding
 from gradfit.solvers.linalg.cholesky import orthogonalise
 from gradfit.solvers.linalg.redundancy import idle_part
-from gradfit.solvers.online.coreset import Chunk, centred_coef, synthetic_rows, thinned
-from gradfit.solvers.result import Solution, relative_gap
+from gradfit.solvers.online.coreset import StreamChunk, centred_coef, synthetic_rows, thinned
+from gradfit.solvers.solution import Solution, relative_gap
 from gradfit.solvers.solve import checked_start, checked_stats, criterion_for, solve, solve_small
 
 # A stream holds a number of rows for each column, plus a base. With more, a drifting stream ends
@@ -75,7 +75,7 @@ class Stream(ABC):
             rows = rows.recentred(self._fitted.centres, self._fitted.y_centre)
         checked_stats(rows)  # This comes before any rows are joined, so an error has its place.
         with np.errstate(all="ignore"), interruptible():
-            fitted = self._take(Chunk(*arrays), rows, spec)
+            fitted = self._take(StreamChunk(*arrays), rows, spec)
         if not self._is_exact:  # A fit cannot be checked against rows that are gone.
             fits = [replace(fit, gap=math.inf, converged=False) for fit in fitted.fits]
             fitted = fitted._replace(fits=fits)
@@ -83,7 +83,7 @@ class Stream(ABC):
         return fitted
 
     @abstractmethod
-    def _take(self, chunk: Chunk, rows: Rows, spec: Spec) -> Fitted:
+    def _take(self, chunk: StreamChunk, rows: Rows, spec: Spec) -> Fitted:
         """Fit one more chunk, of which `rows` is a view about the stream's centres."""
 
     def _last_gram(self) -> Floats:
@@ -103,9 +103,9 @@ class RenewableStream(Stream):
     represents them whatever their order was.
     """
 
-    _held: Chunk | None = None
+    _held: StreamChunk | None = None
 
-    def _take(self, chunk: Chunk, rows: Rows, spec: Spec) -> Fitted:
+    def _take(self, chunk: StreamChunk, rows: Rows, spec: Spec) -> Fitted:
         most, n, earlier = HELD_EACH * rows.width + HELD_BASE, self._n + rows.n, self._held
         kept, random = int(KEPT_SHARE * most), np.random.default_rng([spec.run.seed, n])
         holds_all = self._is_exact and self._n == (len(earlier.y) if earlier else 0)
@@ -129,10 +129,10 @@ class SquaredStream(Stream):
     chunk costs one Gram matrix and one Newton step.
     """
 
-    _held: Chunk | None = None
+    _held: StreamChunk | None = None
     _hessian: Floats | None = None  # This belongs to the summed loss of the earlier rows.
 
-    def _take(self, chunk: Chunk, rows: Rows, spec: Spec) -> Fitted:
+    def _take(self, chunk: StreamChunk, rows: Rows, spec: Spec) -> Fitted:
         if self._fitted and self._n:
             return self._newton_step(self._fitted.fits[0], rows, spec)
         held = _joined(self._held, chunk, 1)
@@ -199,7 +199,7 @@ class EpochStream(Stream):
     _sums: Floats | None = None  # Its two rows sum the columns' values and their squares.
     _progress: Sequence[_Progress] = ()
 
-    def _take(self, chunk: Chunk, rows: Rows, spec: Spec) -> Fitted:
+    def _take(self, chunk: StreamChunk, rows: Rows, spec: Spec) -> Fitted:
         if spec.solver.schedule == "cosine" and spec.solver.max_iter is None:
             raise OptionError("A cosine schedule in a stream needs max_iter: the number of chunks.")
         sums, weight = self._sums_with(rows)
@@ -253,27 +253,29 @@ class EpochStream(Stream):
         return sums + earlier, self._weight + rows.total_weight
 
 
-def _joined(held: Chunk | None, chunk: Chunk, fits: int) -> Chunk:
+def _joined(held: StreamChunk | None, chunk: StreamChunk, fits: int) -> StreamChunk:
     """Copy the held rows and then the chunk, with a column of weights for each fit."""
     chunk = chunk._replace(weights=chunk.weights[:, None].repeat(fits, axis=1))
-    return Chunk._make(map(np.concatenate, zip(*([held, chunk] if held else [chunk]), strict=True)))
+    return StreamChunk._make(
+        map(np.concatenate, zip(*([held, chunk] if held else [chunk]), strict=True))
+    )
 
 
-def _fit_held(held: Chunk, spec: Spec) -> Fitted:
+def _fit_held(held: StreamChunk, spec: Spec) -> Fitted:
     """Fit each quantile under its own weights, by the fastest method and with no reports."""
     silent = {"callback": None, "verbose": False, "early_stopping": False}
     results = []
     for quantile, weights in zip(spec.model.quantiles, held.weights.T, strict=True):
         single = spec.replace(quantile=quantile, solver="auto", max_iter=None, tol=None, **silent)
         used = slice(None) if weights.all() else weights > 0
-        chunk = Chunk(held.X[used], held.y[used], weights[used])
+        chunk = StreamChunk(held.X[used], held.y[used], weights[used])
         relative = relative_weights(chunk.weights, "sample_weight")
         small = solve_small(chunk.X, chunk.y, relative, single)
         results.append(small or solve(_as_rows(chunk, single), single, shortest=True))
     return results[0]._replace(fits=[fitted.fits[0] for fitted in results], basis=None)
 
 
-def _as_rows(chunk: Chunk, spec: Spec) -> Rows:
+def _as_rows(chunk: StreamChunk, spec: Spec) -> Rows:
     weights = relative_weights(chunk.weights, "sample_weight")
     intercept = bool(spec.model.fit_intercept)
     return DenseRows(chunk.X, chunk.y, weights, intercept=intercept, n_jobs=spec.run.n_jobs)

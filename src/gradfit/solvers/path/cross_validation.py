@@ -19,7 +19,7 @@ from gradfit.solvers.path.folds import Folds
 from gradfit.solvers.path.gram import Grams, evaluate_gram
 from gradfit.solvers.path.ridge import RowRidge
 from gradfit.solvers.path.solver import PathSolver
-from gradfit.solvers.problem import FEW_COLUMNS, Optimum
+from gradfit.solvers.penalised_problem import FEW_COLUMNS, Optimum
 from gradfit.solvers.quantile.outliers import comparable_losses
 
 # This gap is enough for the fit of a fold, unless that fit is an exact quantile.
@@ -32,7 +32,7 @@ WEAKER_SHARES, TALL_ROWS_EACH = np.array([1e-1, 1e-2, 1e-4, 1e-8]), 5
 # A path is extended if that saves this share of the validation loss.
 WORTH_EXTENDING = 1e-3
 # No path is extended past this share of its first strength.
-LEAST_END = 1e-12
+MIN_END = 1e-12
 
 
 class Choice(NamedTuple):
@@ -106,7 +106,7 @@ class _Validation:
 
         One strong column sets the first alpha, and the others may come in far below it.
         """
-        options, least = self._spec.penalty, LEAST_END * alphas[0]
+        options, least = self._spec.penalty, MIN_END * alphas[0]
         is_given = np.iterable(options.alphas) or options.alpha_min_ratio or len(alphas) == 1
         is_tall = self._rows.n >= TALL_ROWS_EACH * self._rows.width
         if is_given or alphas[-1] < 10 * least or not (is_tall or means.argmin() == len(means) - 1):

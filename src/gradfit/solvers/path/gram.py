@@ -28,7 +28,7 @@ from gradfit.solvers.linalg.coordinates import Coordinates
 from gradfit.solvers.linalg.quadratic import Quadratic
 from gradfit.solvers.linalg.tiled import WORTH_SHARING, add_products, tiled_gram
 from gradfit.solvers.path.folds import Folds, covers_each_row_once
-from gradfit.solvers.problem import (
+from gradfit.solvers.penalised_problem import (
     COORDINATE_COLUMNS,
     FEW_COLUMNS,
     GRAM_COLUMNS,
@@ -43,7 +43,7 @@ PATH_COLUMNS, WHOLE_COLUMNS = 1000, 3000
 FOLD_GRAM_VALUES = 50_000_000
 # With less than this share of a column's squares, a fold's training rows would lose too many digits
 # if their Gram matrix were found by subtraction.
-LEAST_SHARE = 1e-6
+MIN_SHARE = 1e-6
 # Coordinate descent aims at this share of the tolerance.
 TOLERANCE_SHARE = 0.03
 # A factorisation takes over after this many sweeps, or as many as cost so many dense products.
@@ -110,7 +110,7 @@ class Grams:
         rows, fold, tests = self._rows, self._folds[k], self.tests
         if fold.is_split and self.whole is not None:
             gram = self.whole * rows.total_weight
-            least = LEAST_SHARE * gram.diagonal()
+            least = MIN_SHARE * gram.diagonal()
             gram -= tests[k][0]
             if (gram.diagonal() >= least).all():
                 gram /= rows.total_weight - tests[k][1]

@@ -31,7 +31,7 @@ from gradfit.solvers.linalg.tiled import (
     tiled_gram,
 )
 from gradfit.solvers.path.gram import Gram
-from gradfit.solvers.problem import FEW_COLUMNS, GRAM_COLUMNS, PenalisedProblem
+from gradfit.solvers.penalised_problem import FEW_COLUMNS, GRAM_COLUMNS, PenalisedProblem
 from gradfit.solvers.quantile.lockstep import threads_for
 
 # Without a Gram matrix each free column costs a pass, so there may be only this many.

@@ -31,9 +31,9 @@ from gradfit.solvers.path.gram import (
     working_set_path,
 )
 from gradfit.solvers.path.ridge import ColumnRidge, RowProducts, RowRidge, ridge_by_refinement
-from gradfit.solvers.problem import Optimum, PenalisedProblem
+from gradfit.solvers.penalised_problem import Optimum, PenalisedProblem
 from gradfit.solvers.quantile.exact import exact_quantiles
-from gradfit.solvers.result import EXACT_TOLERANCE
+from gradfit.solvers.solution import EXACT_TOLERANCE
 
 # A path ends at this share of its first strength, or at the second with fewer rows than columns.
 TALL_END, WIDE_END = 1e-3, 1e-2

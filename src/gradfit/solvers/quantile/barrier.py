@@ -18,7 +18,7 @@ from gradfit.runtime.arrays import Floats
 from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.quantile.certificate import Candidate
 from gradfit.solvers.quantile.program import QuantileProblem, kink_slopes, typical_size
-from gradfit.solvers.result import relative_gap
+from gradfit.solvers.solution import relative_gap
 
 # h shrinks by this factor, once a step would gain under this many h for each column.
 SHRINK, CENTRED = 0.1, 0.2
@@ -30,7 +30,7 @@ PENALISED_GAP = 1e-14
 LENGTHS = np.array([0, *4.0 ** np.arange(-9, -1), 0.15, 0.3, 0.5, 0.7, 0.85, 1, 1.3, 2, 4, 16])
 # This share of the curvature's diagonal is added to it, so that no direction is lost.
 DAMPING = 1e-12
-MAX_STEPS, MOST_AT_THE_END = 300, 16
+MAX_STEPS, MAX_AT_THE_END = 300, 16
 
 
 class _Point(NamedTuple):
@@ -150,7 +150,7 @@ def by_barrier(
             _, coef, result = lowest
             break
         if relative_gap(gap, objective, zero_loss) <= goal:
-            if (tries := tries + 1) == MOST_AT_THE_END:
+            if (tries := tries + 1) == MAX_AT_THE_END:
                 break
             yield Candidate(coef, result=result)
         elif step @ step < CENTRED * point.width * mean_weight * len(root):

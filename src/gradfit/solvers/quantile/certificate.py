@@ -21,9 +21,9 @@ from gradfit.penalty import Penalty
 from gradfit.rows import Band, DualCheck, DualResult, uncentre_coef
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.linalg.basis import EPSILON, Basis, term_size
-from gradfit.solvers.problem import PenalisedProblem
+from gradfit.solvers.penalised_problem import PenalisedProblem
 from gradfit.solvers.quantile.lockstep import Task, check_duals
-from gradfit.solvers.result import relative_gap
+from gradfit.solvers.solution import relative_gap
 
 # This bounds the rounding error of a residual, relative to the sum of its terms, with a margin.
 RESIDUAL_ROUNDING = 8 * EPSILON

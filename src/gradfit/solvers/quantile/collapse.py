@@ -16,7 +16,7 @@ from gradfit.solvers.quantile.interior_point import collapsed_by_interior_point
 from gradfit.solvers.quantile.kernels.band import SLACK, mark_crossed, narrow
 from gradfit.solvers.quantile.lockstep import Task, check_duals
 from gradfit.solvers.quantile.program import PrimalDual, QuantileProblem, by_simplex, transformed
-from gradfit.solvers.quantile.smoothing import Collapsed, Guess, Plan, descend
+from gradfit.solvers.quantile.smoothing import BandPlan, Collapsed, Guess, descend
 
 # A band has this many times √(np) rows. More take fewer passes and a longer finish.
 BAND = 2.0
@@ -34,7 +34,7 @@ INNER_BAND = 3.0
 # Collapsing again must leave under this share of the rows, and drop this much work, to pay.
 WORTH_SHARE, WORTH_WORK = 0.6, 10_000
 # An inner band is widened by this factor if rows cross, or if it has too few for each column.
-WIDEN, LEAST_KEPT = 1.6, 2
+WIDEN, MIN_KEPT = 1.6, 2
 # Crossed rows are brought back up to this many times, into a band and into an inner band.
 REPAIRS, INNER_REPAIRS = 5, 8
 
@@ -43,7 +43,7 @@ def usual_band(rows: Rows, rank: int) -> float:
     return min(BAND * math.sqrt(rows.n * max(rank, 1)), rows.traits.max_rows_held / 3)
 
 
-def band_plans(problem: QuantileProblem, count: float, at_once: int) -> Iterator[Plan]:
+def band_plans(problem: QuantileProblem, count: float, at_once: int) -> Iterator[BandPlan]:
     """Plan a band of `count` rows and then ever wider ones, for one of so many fits at once."""
     n, most, quantile = problem.rows.n, problem.rows.traits.max_rows_held, problem.quantile
     tail, side = n * min(quantile, 1 - quantile), 0.0
@@ -56,12 +56,16 @@ def band_plans(problem: QuantileProblem, count: float, at_once: int) -> Iterator
         if side:  # Descend to a milder quantile, and keep every row beyond it as well.
             level, size = 0.5 + side * (0.5 - BEYOND * count / n), 2 * (1 - BEYOND) * count
         limit = min(max(n / 16, 4 * count), max(most / at_once, 2 * count))
-        yield Plan(level, size, int(limit), side)
+        yield BandPlan(level, size, int(limit), side)
         count *= NEXT_BAND
 
 
 def by_band(
-    problem: QuantileProblem, guess: Guess, plan: Plan, passes: int, report: Callable[[Guess], None]
+    problem: QuantileProblem,
+    guess: Guess,
+    plan: BandPlan,
+    passes: int,
+    report: Callable[[Guess], None],
 ) -> Task[Candidate | None]:
     """Descend until the band holds the optimum, and solve there. Return None if the band fails."""
     if (descended := (yield from descend(problem, guess, plan, passes, report))) is None:
@@ -121,7 +125,7 @@ def _collapse_again(problem: QuantileProblem, collapsed: Collapsed, guess: Guess
         kept, inner = Subset(table), guess._replace(coef=np.zeros(len(linear)))
         if len(kept) > WORTH_SHARE * len(near):
             break
-        if len(kept) >= LEAST_KEPT * rank:
+        if len(kept) >= MIN_KEPT * rank:
             step, duals[places], bounded = _finish(problem, Collapsed(band, kept, rest), inner)
             coef = guess.coef + step
             crossed = mark_crossed(near.table, coef, band.jitter, quantile, places, duals)

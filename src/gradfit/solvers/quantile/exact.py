@@ -20,21 +20,21 @@ from gradfit.solvers.linalg.basis import (
     term_size,
 )
 from gradfit.solvers.linalg.redundancy import with_same_predictions
-from gradfit.solvers.problem import PenalisedProblem
+from gradfit.solvers.penalised_problem import PenalisedProblem
 from gradfit.solvers.quantile.certificate import RESIDUAL_ROUNDING, Certificate, gap_with_rounding
 from gradfit.solvers.quantile.grid import fit_grid
 from gradfit.solvers.quantile.outliers import LIMITS, Clipping
 from gradfit.solvers.quantile.rounding import Measured, Shorten, as_returned
 from gradfit.solvers.quantile.working_set import WorkingSet
-from gradfit.solvers.result import Solution
+from gradfit.solvers.solution import Solution
 
 # Without a penalty, no further attempt could improve on this gap, whatever the tolerance.
 ROUNDING_GAP = 1e-12
 # Sparse rows are fitted as dense ones after a failed proof, or at once above this condition number,
 # which their Gram matrix cannot resolve. That is slower, so it is done only up to so many values.
-MOST_SPARSE_CONDITION, MOST_DENSE_VALUES = 1e7, 30_000_000
+MAX_SPARSE_CONDITION, MAX_DENSE_VALUES = 1e7, 30_000_000
 # Rounding may explain it if a Gram matrix leaves up to this share of y's mean square unexplained.
-MOST_LEFT = 1e-10
+MAX_LEFT = 1e-10
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def exact_quantiles(
     solver = (warm_start and warm_start.solver) or _Solver(rows, columns, tol, seed, shorten)
     with np.errstate(all="ignore"):  # A method that overflows has failed, and its gap will say so.
         fits = solver.solve(quantiles, penalty)
-        return list(map(partial(solver.unswamped, penalty), quantiles, fits, strict=True))
+        return list(map(partial(solver.refit_for_outliers, penalty), quantiles, fits, strict=True))
 
 
 @dataclass
@@ -92,7 +92,7 @@ class _Solver:
         assert penalty is not None
         return [self._penalised(self.columns, quantile, penalty) for quantile in quantiles]
 
-    def unswamped(
+    def refit_for_outliers(
         self, penalty: Penalty | None, quantile: float, first: QuantileFit
     ) -> QuantileFit:
         """If outliers in y have swamped a fit, make it again with y clipped."""
@@ -136,9 +136,9 @@ class _Solver:
         Passes read the columns as they are if they can. Otherwise each orthonormalises them.
         """
         is_sparse, transform, sizes = rows.traits.dense_is_costly, None, basis.sizes
-        limit = MOST_SPARSE_CONDITION if is_sparse else ILL_CONDITIONED
+        limit = MAX_SPARSE_CONDITION if is_sparse else ILL_CONDITIONED
         is_easy = rows is self.rows and basis.condition <= limit
-        stays_sparse = is_sparse and rows.n * rows.width > MOST_DENSE_VALUES
+        stays_sparse = is_sparse and rows.n * rows.width > MAX_DENSE_VALUES
         if basis.gram is None or not (is_easy or stays_sparse):
             basis = basis if basis.rows is self.rows else find_basis(self.rows)
             transform, sizes = basis.transform, abs(basis.transform) @ basis.sizes
@@ -207,7 +207,7 @@ def _perfect_fits(
     if basis.gram is not None:
         mean_square = basis.gram[-1, -1]
         left = mean_square - basis.projection @ basis.projection
-        allowed = min(rows.width * EPSILON * basis.condition**2, MOST_LEFT) * mean_square
+        allowed = min(rows.width * EPSILON * basis.condition**2, MAX_LEFT) * mean_square
         if not mean_square or left > allowed:
             return None
     coef = least_squares(rows, basis if basis.rows is rows else find_basis(rows), tol).coef

@@ -25,14 +25,14 @@ from gradfit.solvers.quantile.program import QuantileProblem
 from gradfit.solvers.quantile.smoothing import Guess
 
 # Up to this many fits run at once. More save little more reading.
-MOST_AT_ONCE = 16
+MAX_AT_ONCE = 16
 # Their bands may hold this share of the rows, or this many values.
 HELD_SHARE, HELD_VALUES = 0.2, 1_000_000
 # A gap with more levels than this is cut in three before it is filled.
 FILLED_AT_ONCE = 4
 # A band has this many times the error expected of its start, this share of the rows up to the
 # nearer neighbour, and this many more rows for each column.
-BAND_FOR_NOISE, BAND_FOR_BEND, LEAST_EACH = 11.0, 0.03, 10
+BAND_FOR_NOISE, BAND_FOR_BEND, MIN_EACH = 11.0, 0.03, 10
 # Between two neighbours, the fit's speed is believed to stay within this factor of its mean.
 BEND = 3.0
 # Neighbours whose densities differ by this factor give no start.
@@ -88,7 +88,7 @@ def fits_at_once(rows: Rows, band_rows: float) -> int:
     held = min(
         max(HELD_SHARE * rows.n, HELD_VALUES / (rows.width + 1)), rows.traits.max_rows_held / 1.5
     )
-    return int(min(max(held / band_rows, 2), MOST_AT_ONCE))
+    return int(min(max(held / band_rows, 2), MAX_AT_ONCE))
 
 
 def rounds(quantiles: Sequence[float], most: int) -> Iterator[list[float]]:
@@ -121,7 +121,7 @@ class Neighbours:
         # The quantile process is a Brownian bridge, so this is the start's error, counted in rows.
         noise = math.sqrt(self._n * self._rank * below * above / (below + above))
         bend = BAND_FOR_BEND * self._n * min(below, above)
-        return BAND_FOR_NOISE * noise + bend + LEAST_EACH * self._rank
+        return BAND_FOR_NOISE * noise + bend + MIN_EACH * self._rank
 
     def start(self, level: float) -> Guess | None:
         if (pair := self._around(level)) is None:

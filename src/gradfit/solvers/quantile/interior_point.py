@@ -47,7 +47,7 @@ DAMPING = 1e-4
 # A mean imbalance under this share of the smaller bound on the duals is rounding error.
 ROUNDING = 1e-14
 # A dual with less than this share of the most freedom is not worth its row's products.
-LEAST_FREEDOM = 1e-14
+MIN_FREEDOM = 1e-14
 # Each round of balancing takes up what damping and clipping have left.
 BALANCE_ROUNDS = 6
 
@@ -302,7 +302,7 @@ def _balanced(
         if not size > ROUNDING * min(quantile, 1 - quantile):
             break
         freedom = (quantile - duals) * (duals - (quantile - 1))
-        freedom[rows.weights * freedom < LEAST_FREEDOM * (rows.weights * freedom).max()] = 0
+        freedom[rows.weights * freedom < MIN_FREEDOM * (rows.weights * freedom).max()] = 0
         step = rows.factorise(rows.weights * freedom, BALANCE_DAMPING, scale)(imbalance)
         moved = np.clip(duals - freedom * rows.predictions(step), quantile - 1, quantile)
         imbalance, smaller = _imbalance(rows, coef, moved, scale)

@@ -23,7 +23,7 @@ from gradfit.penalty import Penalty
 from gradfit.rows import Band, DualResult, Rows, Subset
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.linalg.basis import Basis, basis_for, find_basis
-from gradfit.solvers.problem import FEW_COLUMNS
+from gradfit.solvers.penalised_problem import FEW_COLUMNS
 from gradfit.solvers.quantile.aggregation import by_aggregation
 from gradfit.solvers.quantile.barrier import by_barrier
 from gradfit.solvers.quantile.certificate import Candidate, Certificate
@@ -32,7 +32,7 @@ from gradfit.solvers.quantile.direct import solve_dense, solve_penalised, solve_
 from gradfit.solvers.quantile.lockstep import Task, run_alone
 from gradfit.solvers.quantile.pilot import first_guess
 from gradfit.solvers.quantile.program import QuantileProblem, transformed
-from gradfit.solvers.quantile.smoothing import Guess, Plan
+from gradfit.solvers.quantile.smoothing import BandPlan, Guess
 from gradfit.solvers.quantile.tableau import Tableau
 
 # Under this many rows for each column, and a few more, a band costs more than it saves.
@@ -97,7 +97,7 @@ class Ladder:
         quantile: float,
         certify: Callable[[Candidate, DualResult], Certificate],
         penalty: Penalty | None = None,
-        warm: tuple[Guess, Plan] | None = None,
+        warm: tuple[Guess, BandPlan] | None = None,
     ) -> Task[Certificate]:
         """Return the first certificate that no further method could improve, or else the best."""
         rejected: list[Certificate] = []
@@ -117,7 +117,7 @@ class Ladder:
         self,
         quantile: float,
         penalty: Penalty | None,
-        warm: tuple[Guess, Plan] | None,
+        warm: tuple[Guess, BandPlan] | None,
         rejected: list[Certificate],
     ) -> Iterator[Attempt]:
         """Yield candidates, or tasks that lead to them. This is resumed only after a failure."""
@@ -174,7 +174,9 @@ class Ladder:
         for k, plan in enumerate(plans, 1):
             yield self._by_band(problem, first_guess(problem, plan, seed + k)[0], plan, PASSES)
 
-    def _by_band(self, problem: QuantileProblem, guess: Guess, plan: Plan, passes: int) -> Attempt:
+    def _by_band(
+        self, problem: QuantileProblem, guess: Guess, plan: BandPlan, passes: int
+    ) -> Attempt:
         def report(close: Guess) -> None:
             self.landmarks[problem.quantile] = Landmark(plan.quantile, close)
 

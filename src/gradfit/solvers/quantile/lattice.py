@@ -15,14 +15,14 @@ from gradfit.runtime.arrays import Floats
 
 # This many of the coarsest coefficients take part, since the reduction costs their fourth power.
 # Their changes are measured on this many rows.
-MOST_COLUMNS, SAMPLE = 40, 2000
+MAX_COLUMNS, SAMPLE = 40, 2000
 # No coefficient moves in steps finer than this share of the coarsest last place.
 FINEST = 2.0**-16
 # A step in a coefficient counts for at least this share of the coarsest last place. Less lets
 # dependent columns cancel better, and moves their slopes further.
-LEAST_LENGTH = 1e-7
+MIN_LENGTH = 1e-7
 # Two vectors of the basis swap if that shortens the first by this factor, up to so many times.
-LOVASZ, MOST_SWAPS = 0.99, 20_000
+LOVASZ, MAX_SWAPS = 0.99, 20_000
 # Each of up to so many passes tries this many candidates. More find a lower loss, but slowly.
 PASSES, CANDIDATES = 20, 400
 # A candidate adds this many vectors of the basis, on average.
@@ -71,13 +71,13 @@ def _lattice(
     places = np.spacing(np.abs(coef)) * scales * (coef != 0)
     coarsest = places.max()
     places[: rows.has_intercept] = np.inf
-    columns = np.argsort(-places)[: min(MOST_COLUMNS, np.count_nonzero(places))]
+    columns = np.argsort(-places)[: min(MAX_COLUMNS, np.count_nonzero(places))]
     finest = 2.0 ** np.floor(np.log2(FINEST * coarsest / scales[columns]))
     units = np.maximum(np.spacing(np.abs(coef[columns])), finest)
     X = rows.sample(SAMPLE, 0).X
     scale = coarsest * np.sqrt(X.shape[0])
     changes = (as_dense(X[:, columns]) + rows.centres[columns]) * units / scale
-    orthonormal, triangle = np.linalg.qr(np.vstack([changes, LEAST_LENGTH * np.eye(len(columns))]))
+    orthonormal, triangle = np.linalg.qr(np.vstack([changes, MIN_LENGTH * np.eye(len(columns))]))
     counts = _reduced(triangle.copy())
     basis, target = triangle @ counts, (X @ rest / scale) @ orthonormal[: len(changes)]
     vectors = np.zeros((len(columns), rows.width))
@@ -89,7 +89,7 @@ def _lattice(
 def _reduced(triangle: Floats) -> Floats:
     """Return whole numbers U for which `triangle @ U` has short columns, overwriting `triangle`."""
     counts, k, swaps = np.eye(len(triangle)), 1, 0
-    while k < len(triangle) and swaps < MOST_SWAPS:
+    while k < len(triangle) and swaps < MAX_SWAPS:
         for j in range(k - 1, -1, -1):
             if multiple := np.round(triangle[j, k] / triangle[j, j]):
                 triangle[:, k] -= multiple * triangle[:, j]

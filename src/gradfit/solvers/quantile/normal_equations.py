@@ -24,13 +24,13 @@ type Factoriser = Callable[[Floats, Floats, float], Solver]
 # From this many columns, fewer rows make the smaller system. It is less accurate.
 WIDE = 1500
 # No matrix with more values than this is factorised.
-MOST_VALUES = 100_000_000
+MAX_VALUES = 100_000_000
 # A row is summed again once its curvature is off by this factor. More costs extra steps.
 STRAYED = 1.5
 # From this many columns, finding those rows costs less than summing all.
 RENEWED_COLUMNS = 100
 # Start afresh once this many times the present curvature has been subtracted, with its rounding.
-MOST_CANCELLED = 100.0
+MAX_CANCELLED = 100.0
 
 
 class AugmentedRows:
@@ -85,7 +85,7 @@ class AugmentedRows:
 def factoriser(X: Floats | csr_array, ridged: Flags, n_jobs: int | None) -> Factoriser:
     """D stays away from zero in the `ridged` columns, which are none or nearly all."""
     n, p = X.shape
-    if ridged.any() and p > max(1.5 * n, WIDE) and n * n <= MOST_VALUES:
+    if ridged.any() and p > max(1.5 * n, WIDE) and n * n <= MAX_VALUES:
         return partial(_by_woodbury, X, n_jobs)
     if not isinstance(X, np.ndarray):
         return _by_elimination(X, ridged, n_jobs)
@@ -99,10 +99,10 @@ def factoriser(X: Floats | csr_array, ridged: Flags, n_jobs: int | None) -> Fact
 
 
 def _refuse_too_large(rows: int, columns: int) -> None:
-    if rows * columns > MOST_VALUES:
+    if rows * columns > MAX_VALUES:
         raise DataError(
             f"An exact quantile of these columns needs a matrix of {rows:,} × {columns:,}, and the "
-            f"limit is {MOST_VALUES:,} values. Raise alpha, or use smoothing with a penalty."
+            f"limit is {MAX_VALUES:,} values. Raise alpha, or use smoothing with a penalty."
         )
 
 
@@ -203,7 +203,7 @@ class RenewedGram:
         held *= fall
         changes = np.where(steady, 0.0, curvatures - held)
         self._cancelled = self._cancelled * fall - changes.sum(where=changes < 0)
-        if not self._cancelled < MOST_CANCELLED * curvatures.sum():
+        if not self._cancelled < MAX_CANCELLED * curvatures.sum():
             return False
         np.copyto(held, curvatures, where=~steady)
         self._gram *= fall

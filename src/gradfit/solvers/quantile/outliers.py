@@ -16,7 +16,7 @@ from gradfit.losses.function import ABSOLUTE_LOSS, LossFunction
 from gradfit.rows import Rows, centre_coef, target_only
 from gradfit.runtime.arrays import Flags, Floats
 from gradfit.solvers.quantile.program import typical_size
-from gradfit.solvers.result import LOSS_FLOOR, Solution
+from gradfit.solvers.solution import LOSS_FLOOR, Solution
 
 # A mean loss of this many typical sizes of y is swamped. Less fits heavy tails twice for no gain.
 SWAMPED = 100.0

@@ -9,14 +9,14 @@ from gradfit.runtime.arrays import Floats
 from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.quantile.interior_point import InteriorPoint, Limits
 from gradfit.solvers.quantile.program import QuantileProblem, typical_size
-from gradfit.solvers.quantile.smoothing import JITTER, Guess, Plan, error_probes
+from gradfit.solvers.quantile.smoothing import JITTER, BandPlan, Guess, error_probes
 
 # The sample has this many times √(np) rows. More cost p² each, and shorten the first descent step.
 SAMPLE = 1.5
 # The sample's fit stops once this many rows for each column are on neither side of it.
 UNDECIDED = 10
 # Every direction gets this share of the usual curvature, even a level that the sample missed.
-LEAST_CURVATURE = 0.05
+MIN_CURVATURE = 0.05
 # Jitter and residuals under this share of y's typical size would drown in rounding.
 RESOLUTION = 1e-12
 MAX_STEPS = 60
@@ -27,7 +27,7 @@ ALIKE, UNSEEN = 2.5, 1.2
 
 def first_guess(
     problem: QuantileProblem,
-    plan: Plan,
+    plan: BandPlan,
     seed: int,
     start: Floats | None = None,
     may_be_alike: bool = False,
@@ -46,7 +46,7 @@ def first_guess(
     first = problem.cold_start if start is None else start @ problem.inverse
     method = InteriorPoint(program, first, scale)
     usual = weight * quantile * (1 - quantile) / method.point.barrier
-    floor = LEAST_CURVATURE * usual * problem.gram
+    floor = MIN_CURVATURE * usual * problem.gram
     if start is None:
         _fit_roughly(method, floor, quantile, RESOLUTION * scale, scale)
 

@@ -13,7 +13,7 @@ from gradfit.runtime.arrays import Flags, Floats
 from gradfit.solvers.quantile.program import PrimalDual, Program
 
 # These limit the interpolated rows, the guesses at the active set, and each solve's refinements.
-MOST_ROWS, GUESSES, REFINEMENTS = 3000, 25, 2
+MAX_ROWS, GUESSES, REFINEMENTS = 3000, 25, 2
 # A gap under this share of the objective needs no polish.
 ENOUGH = 1e-12
 
@@ -34,7 +34,7 @@ def polished(
     least, signs = gap_of(coef, best.duals), np.sign(origin + coef)
     duals = np.where(interpolated, best.duals, quantile - (rows.y - rows.X @ coef < 0))
     for _ in range(GUESSES):
-        if least < ENOUGH or not 0 < interpolated.sum() <= min(MOST_ROWS, 2 * len(coef) + 100):
+        if least < ENOUGH or not 0 < interpolated.sum() <= min(MAX_ROWS, 2 * len(coef) + 100):
             break
         coef, solved = _solve_active(program, penalty, coef, duals, interpolated, signs)
         leaving = penalty.kinked & ((origin + coef) * signs <= 0)

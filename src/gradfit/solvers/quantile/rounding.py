@@ -17,7 +17,7 @@ from gradfit.runtime.arrays import Floats
 from gradfit.solvers.linalg.basis import rounding, term_size
 from gradfit.solvers.quantile.certificate import Certificate, gap_with_rounding
 from gradfit.solvers.quantile.lattice import best_rounding
-from gradfit.solvers.result import LOSS_FLOOR, Solution, relative_gap
+from gradfit.solvers.solution import LOSS_FLOOR, Solution, relative_gap
 
 # This shares the slopes among redundant columns, and keeps the predictions.
 type Shorten = Callable[[Floats], Floats]
@@ -34,7 +34,7 @@ class Measured(NamedTuple):
     @classmethod
     def of(cls, rows: Rows, sizes: Floats, coef: Floats) -> Self:
         residuals, target = target_only(rows.with_residuals(coef)), target_only(rows)
-        sums = sum_over_blocks(residuals.recentred(residuals.centres, 0.0), _signed_sums)
+        sums = sum_over_blocks(residuals, _signed_sums)
         above, below = (sums / rows.total_weight).tolist()
         size = abs(target.y_centre) + math.sqrt(target.gram()[-1, -1] / rows.total_weight)
         return cls(above, below, term_size(rows, sizes, coef), size)

@@ -103,7 +103,7 @@ def _directions(width: int, count: int) -> Floats:
     return np.linalg.qr(np.random.default_rng(0).standard_normal((width, count)))[0].T
 
 
-class Plan(NamedTuple):
+class BandPlan(NamedTuple):
     """The size of one descent. A thin tail has an open side, and aims at a milder `quantile`."""
 
     quantile: float
@@ -130,7 +130,11 @@ class _Smoothed(NamedTuple):
 
 
 def descend(
-    problem: QuantileProblem, guess: Guess, plan: Plan, passes: int, report: Callable[[Guess], None]
+    problem: QuantileProblem,
+    guess: Guess,
+    plan: BandPlan,
+    passes: int,
+    report: Callable[[Guess], None],
 ) -> Task[tuple[Collapsed, Guess] | None]:
     """Return the last band and the guess one step further, or None if the descent does not settle.
 

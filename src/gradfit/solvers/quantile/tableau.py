@@ -9,13 +9,13 @@ import numpy as np
 from gradfit.penalty import Penalty
 from gradfit.rows import target_only
 from gradfit.runtime.arrays import Floats, Indices
-from gradfit.solvers.problem import PenalisedProblem
+from gradfit.solvers.penalised_problem import PenalisedProblem
 from gradfit.solvers.quantile.certificate import Candidate
 from gradfit.solvers.quantile.kernels.tableau import pivot
 from gradfit.solvers.quantile.program import typical_size
 
 # The method takes up to this many rows, or up to the second number if the columns are this share.
-MOST_ROWS, MOST_WIDE_ROWS, WIDE = 3000, 6000, 0.1
+MAX_ROWS, MAX_WIDE_ROWS, WIDE = 3000, 6000, 0.1
 # Jitter of this share of the typical y keeps ties from stalling the pivots. The answer has none.
 JITTER = 1e-10
 # This many values are updated between looks at Python's signals. Each entry allows so many pivots.
@@ -30,7 +30,7 @@ class Tableau:
     @staticmethod
     def suits(problem: PenalisedProblem) -> bool:
         rows = problem.rows
-        is_few = rows.n <= (MOST_WIDE_ROWS if rows.width > WIDE * rows.n else MOST_ROWS)
+        is_few = rows.n <= (MAX_WIDE_ROWS if rows.width > WIDE * rows.n else MAX_ROWS)
         return is_few and not problem.unit.squared.any()
 
     def __init__(self, problem: PenalisedProblem, quantile: float) -> None:

@@ -12,13 +12,13 @@ from gradfit.penalty import Penalty
 from gradfit.rows import DualResult
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.threads import serial_blas_for
-from gradfit.solvers.problem import FEW_COLUMNS, PenalisedProblem
+from gradfit.solvers.penalised_problem import FEW_COLUMNS, PenalisedProblem
 from gradfit.solvers.quantile.certificate import Candidate, Certificate, certify, with_penalty
 from gradfit.solvers.quantile.ladder import Ladder
 from gradfit.solvers.quantile.lockstep import run_alone
 from gradfit.solvers.quantile.program import typical_size
 from gradfit.solvers.quantile.tableau import Tableau
-from gradfit.solvers.result import EXACT_TOLERANCE, LOSS_FLOOR
+from gradfit.solvers.solution import EXACT_TOLERANCE, LOSS_FLOOR
 
 # A column that is zero leaves the set when its gradient is under this share of its penalty.
 IDLE = 0.8

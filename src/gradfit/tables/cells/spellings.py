@@ -28,7 +28,7 @@ MISSING_NUMBER = frozenset({"none", "nil", "missing", "unknown"})
 # Spelt like this, they are an element, a name or a code, and not a missing level.
 _NAMES = frozenset({"Na", "Nan", "NAN", "Nat", "NAT", "nat"})
 # A column with more different cells than this holds identifiers, whose case is never ignored.
-MOST_SPELLINGS = 10_000
+MAX_SPELLINGS = 10_000
 # Codes that differ only in case are meant to if each has this share of the rows of them all.
 COMMON = 0.25
 
@@ -82,7 +82,7 @@ class Spelling:
 
 def counts_of(cells: Coded) -> Counts | None:
     """Count the rows that have each cell, or return None if there are too many different ones."""
-    if len(cells.texts) > MOST_SPELLINGS:
+    if len(cells.texts) > MAX_SPELLINGS:
         return None
     rows = np.bincount(cells.codes, minlength=len(cells.texts)).tolist()
     counts = Counter[str]()
@@ -96,7 +96,7 @@ def joint_counts(pieces: Iterable[Counts | None]) -> Counts | None:
     joint = Counter[str]()
     for counts in pieces:
         joint.update(counts)
-        if counts is None or len(joint) > MOST_SPELLINGS:
+        if counts is None or len(joint) > MAX_SPELLINGS:
             return None
     return joint
 

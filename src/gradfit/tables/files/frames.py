@@ -20,7 +20,7 @@ lazy from gradfit.tables.files.arrow import raw_column
 lazy from gradfit.tables.files.parquet import arrow_part
 
 # A sparse matrix is taken as a table up to this size.
-MOST_DENSE_VALUES = 20_000_000
+MAX_DENSE_VALUES = 20_000_000
 # From this many columns, a pandas frame's are taken only when they are used.
 MANY_COLUMNS = 16
 
@@ -61,7 +61,7 @@ def _plain_part(data: Any, source: str, place: Callable[[int], str]) -> Part:
         load = cache(lambda j: _from_array(columns[j]))
         return Part(source, list(map(str, data)), len(columns[0]), load, place)
     if hasattr(data, "tocsr"):
-        if data.shape[0] * data.shape[1] > MOST_DENSE_VALUES:
+        if data.shape[0] * data.shape[1] > MAX_DENSE_VALUES:
             raise DataError(
                 "A sparse matrix of this size is no table. Give it to gradfit.LinearRegression or "
                 "gradfit.QuantileRegression, which read it as it is."

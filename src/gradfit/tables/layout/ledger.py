@@ -14,7 +14,7 @@ from gradfit.tables.column import Column
 from gradfit.tables.raw import Coded, Raw
 
 # So many columns of numbers are compared with their sums. More would only cost time.
-MOST_COLUMNS = 12
+MAX_COLUMNS = 12
 # The last so many of those are watched for signs of a total. More would slow every read.
 WATCHED_COLUMNS = 4
 # A total may differ from its sum by its rounding, plus this share of the sum.
@@ -97,7 +97,7 @@ class Ledger:
         """`mark` is the decimal mark. A label whose key is among the `levels` is wanted as data."""
         self._mark, self._levels = mark, levels
         with_numbers = [j for j, cells in enumerate(head) if _has_numbers(cells)]
-        self.with_numbers, self.columns = set(with_numbers), with_numbers[:MOST_COLUMNS]
+        self.with_numbers, self.columns = set(with_numbers), with_numbers[:MAX_COLUMNS]
         self.watched = self.columns[-WATCHED_COLUMNS:]
         # The numbers of each column are rounded to a multiple of its step.
         self.steps = np.array([_step(self.numbers(head[j])) for j in self.columns])

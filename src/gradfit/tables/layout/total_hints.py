@@ -15,7 +15,7 @@ LARGE_SHARE = 0.1
 # With fewer rows on that side, an ordinary value may be such a share too.
 MANY_ROWS = 150
 # A column with more different cells than this is not searched for a level called "total".
-MOST_LEVELS = 100
+MAX_LEVELS = 100
 
 
 def ends_hint_at_totals(ledger: Ledger, head: Entries, tail: Entries) -> bool:
@@ -43,7 +43,7 @@ def peaks_of(ledger: Ledger, load: Callable[[int], Raw], fields: list[int], rows
         found.append((sizes.sum(), sizes[at : at + 1].sum(), at, sizes[:at].sum()))
     worded = (load(k) for k, j in enumerate(fields) if j not in ledger.with_numbers)
     texts = (Coded.of(cells).texts for cells in worded if not isinstance(cells, Column))
-    labels = (any(map(is_total_word, each)) for each in texts if len(each) <= MOST_LEVELS)
+    labels = (any(map(is_total_word, each)) for each in texts if len(each) <= MAX_LEVELS)
     sums, largest, rows_before, sums_before = np.reshape(found, (-1, 4)).T
     return Peaks(rows, sums, largest, rows_before, sums_before, any(labels))
 

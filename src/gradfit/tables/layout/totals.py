@@ -42,7 +42,7 @@ LABELLED_SHARE = 0.75
 # After a subtotal, the rows that are searched at once double from the first number to the last.
 FIRST_WINDOW, LAST_WINDOW = 16, 65_536
 # A total of a higher level may add up so many of the latest subtotals.
-MOST_NESTED = 1000
+MAX_NESTED = 1000
 
 
 def find_totals(ledger: Ledger, blocks: Iterable[Entries]) -> list[int]:
@@ -78,7 +78,7 @@ class _Sums(NamedTuple):
     terms: Floats
 
     def restarted(self) -> _Sums:
-        kept = np.unique([0, *range(len(self.sums))[-MOST_NESTED:]])
+        kept = np.unique([0, *range(len(self.sums))[-MAX_NESTED:]])
         return _Sums._make(np.vstack([field[kept], 0 * field[0]]) for field in self)
 
 

@@ -12,7 +12,7 @@ from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper, kernel
 
 # Relative to an edge's length, a smaller rate of cost and a smaller pivot are rounding error.
-LEAST_RATE, LEAST_PIVOT = 1e-12, 1e-10
+MIN_RATE, MIN_PIVOT = 1e-12, 1e-10
 
 
 @helper
@@ -52,7 +52,7 @@ def pivot(
             if chosen >= 0 and e != chosen:
                 factor, table[e, place] = table[e, place], 0.0
             costs[e], squares[e] = _update(table[e], factor, along, slopes)
-        chosen, steepest, rate, way = -1, LEAST_RATE * LEAST_RATE, 0.0, 0.0
+        chosen, steepest, rate, way = -1, MIN_RATE * MIN_RATE, 0.0, 0.0
         for e in range(m):
             rising, falling = up[nonbasic[e]] + costs[e], down[nonbasic[e]] - costs[e]
             least = min(rising, falling)
@@ -67,7 +67,7 @@ def pivot(
         for i in range(n):
             approach = -way * signs[i] * table[chosen, i]
             if (
-                approach > LEAST_PIVOT * np.sqrt(squares[chosen])
+                approach > MIN_PIVOT * np.sqrt(squares[chosen])
                 and up[basic[i]] + down[basic[i]] > 0
             ):
                 listed[found], distances[found] = i, max(signs[i] * values[i], 0.0) / approach

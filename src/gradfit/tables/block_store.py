@@ -13,7 +13,7 @@ from gradfit.tables.block import Block
 from gradfit.tables.part import Peaks
 
 # A block has at least this many rows, however small the budget.
-LEAST_ROWS = 16
+MIN_ROWS = 16
 # Work on a row takes room for this many values, besides its columns.
 ROW_EXTRAS = 8
 
@@ -33,7 +33,7 @@ class Wanted(NamedTuple):
 
     def rows(self, budget: Budget) -> int:
         row_bytes = 8 * ((self.width or len(self.names)) + ROW_EXTRAS)
-        return max(int(budget.block / row_bytes), LEAST_ROWS)
+        return max(int(budget.block / row_bytes), MIN_ROWS)
 
 
 class BlockSource(ABC):

@@ -15,7 +15,7 @@ from gradfit.penalty import Penalty, PenaltyShape
 from gradfit.rows import ColumnStats, Rows, as_dense, uncentre_coef
 from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.solvers.linalg.basis import RAW_ROUNDING, SMALLEST, refuse_unusable
-from gradfit.solvers.result import relative_gap
+from gradfit.solvers.solution import relative_gap
 
 # Up to this many columns, a working set is all of them.
 FEW_COLUMNS = 128

@@ -14,10 +14,10 @@ from gradfit.solvers.quantile.certificate import excess_of, gap_with_rounding
 from gradfit.solvers.quantile.interior_point import FINAL_BARRIER
 from gradfit.solvers.quantile.kernels import small
 from gradfit.solvers.quantile.program import SIMPLEX_COLUMNS
-from gradfit.solvers.result import relative_gap
+from gradfit.solvers.solution import relative_gap
 
 # One kernel is quicker up to this n·p² and this many rows, and for least squares up to this n·p.
-MOST_WORK, MOST_ROWS, MOST_VALUES = 2_000_000, 4000, 10_000
+MAX_WORK, MAX_ROWS, MAX_VALUES = 2_000_000, 4000, 10_000
 # Up to this condition number, one correction gives least squares all its digits.
 ONE_CORRECTION = 300.0
 
@@ -45,9 +45,9 @@ def small_fit(
 ) -> SmallFit | None:
     """Fit a quantile, or else least squares. Return None if the usual way is needed or as quick."""
     n, width, ones = len(y), X.shape[1] + intercept, int(intercept)
-    if not width < n <= MOST_ROWS or n * width * width > MOST_WORK:
+    if not width < n <= MAX_ROWS or n * width * width > MAX_WORK:
         return None
-    if quantile is None and n * width > MOST_VALUES:
+    if quantile is None and n * width > MAX_VALUES:
         return None
     # These copies let one compiled kernel serve every type and layout.
     X, y = X.astype(np.float64, "C"), y.astype(np.float64)
