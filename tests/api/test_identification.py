@@ -263,3 +263,13 @@ def test_as_many_coefficients_as_rows_is_a_warning(target, quantile, recwarn):
         with pytest.warns(InferenceWarning, match="says nothing about other rows"):
             model = gradfit.fit(table[:, :width], target, quantile=quantile, se=None)
         assert "says nothing about other rows" in model.summary()
+
+
+def test_a_quantile_whose_terms_were_chosen_again_can_be_saved(tmp_path):
+    random = np.random.default_rng(0)
+    group = np.arange(40) % 4
+    table = {"half": group // 2, "group": list("abcd" * 10), "y": group + random.normal(size=40)}
+    model = gradfit.fit(table, "y", quantile=0.37)
+    assert model.redundant_ == ["half"]
+    model.save(tmp_path / "model.json")
+    assert gradfit.load(tmp_path / "model.json").gap_ == model.gap_

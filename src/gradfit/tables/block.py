@@ -87,8 +87,8 @@ class Block:
         advice = f"It has {listed(self.names, 30)}."
         if nearest := difflib.get_close_matches(key(name)[:200], keys, n=1, cutoff=0.5):
             advice = f"Did you mean {shown(keys[nearest[0]])}?"
-        if not name.isascii():  # The header may have the name, in an encoding that was mistaken.
-            advice += "".join(f" {note}" for note in self.notes if "--encoding" in note)
+        if self.paths and not (name.isascii() or "".join(self.names).isascii()):
+            advice += " If the letters look wrong, name the file's encoding with --encoding."
         raise DataError(f"{self.source} has no column {shown(name)}. {advice}")
 
     def is_among(self, name: str, names: Sequence[str]) -> bool:

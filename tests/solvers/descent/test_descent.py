@@ -419,3 +419,9 @@ def test_the_gap_of_a_short_descent_covers_its_distance_from_the_optimum(epochs)
     design = np.column_stack([np.ones(500), X])
     distance = model.loss_ * 500 / np.linalg.lstsq(design, 10 * X[:, 0] + y)[1][0] - 1
     assert 2 < distance <= model.gap_ <= 4.01 * distance
+
+
+def test_an_automatic_threshold_on_more_columns_than_rows():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(30, 80)), random.normal(size=30)
+    assert LinearRegression(loss="huber").fit(X, y).predict(X) == pytest.approx(y)

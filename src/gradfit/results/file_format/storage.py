@@ -65,7 +65,8 @@ def read_result(path: str | os.PathLike[str]) -> AnyResult:
 
 
 def _json(saved: schema.Model | schema.GroupedModel) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(saved), indent=1) + b"\n"
+    content = msgspec.json.encode(saved, enc_hook=lambda scalar: scalar.item())  # It is NumPy's.
+    return msgspec.json.format(content, indent=1) + b"\n"
 
 
 def _without_histories(model: schema.Model) -> schema.Model:
