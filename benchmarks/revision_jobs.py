@@ -108,6 +108,7 @@ JOBS |= {
     "19 quantiles with errors": partial(_fit, _MEDIUM, quantile=_GRID),
     "Bootstrap of a median": partial(_fit, _MEDIUM, quantile=0.5, se="bootstrap"),
     "Median with nid errors": partial(_fit, _MEDIUM, quantile=0.5, se="nid"),
+    "Median without errors, large": partial(_fit, _LARGE, quantile=0.5, se=None),
     "Median with errors, large": partial(_fit, _LARGE, quantile=0.5),
     "Least squares with HC3, large": partial(_fit, _LARGE, se="hc3"),
     "Least squares with 10 lags, large": partial(_fit, _LARGE, se="hac", lags=10),

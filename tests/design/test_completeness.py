@@ -20,7 +20,19 @@ def problem():
 
 
 @pytest.mark.parametrize("as_table", [np.asarray, np.asfortranarray, pd.DataFrame])
-@pytest.mark.parametrize("options", [{}, {"alpha": 0.01}, {"holdout": 0}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"alpha": 0.01},
+        {"alpha": "cv"},
+        {"holdout": 0},
+        {"quantile": 0.5},
+        {"quantile": 0.5, "alpha": 0.01},
+        {"loss": "huber"},
+    ],
+    ids=str,
+)
 def test_values_that_a_glance_misses(as_table, options, problem):
     X, y = problem
     kept = np.delete(np.arange(N), [1, 2, N - 2])

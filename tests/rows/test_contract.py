@@ -175,15 +175,6 @@ def test_a_band_can_be_visited(case):
     assert visit({1: lambda near: near.weights.sum()}) == {1: weights @ inside}
 
 
-def test_a_prefetched_gram_matrix_counts_as_one_pass_and_is_not_a_view_s():
-    rows = DenseRows(np.arange(6.0).reshape(3, 2), np.ones(3))
-    gram = rows.prefetch_gram()
-    assert rows.scheduler.passes == 0
-    assert_array_equal(rows.gram(), gram)
-    assert rows.scheduler.passes == 1
-    assert_allclose(rows.reweighted(lambda given, _: 2 * given).gram(), 2 * gram)
-
-
 def test_dense_rows_do_not_import_sparse_matrices():
     script = (
         "import sys, numpy as np; from gradfit.rows import rows_for;"

@@ -106,9 +106,11 @@ def with_named_weights(spec: Spec, names: list[str]) -> Spec:
     return spec.replace(penalty_weights=weights)
 
 
-def _fit(request: Request, always_score: bool) -> Result:
+def _fit(request: Request, always_score: bool, trusting: bool = True) -> Result:
     """Prepare the table, solve, identify the coefficients, infer their errors, and record it."""
-    prepared = prepare(request.table, request.choices)
+    # A search for missing values costs a third of a large direct fit, whose sums would show one.
+    trusting &= request.spec.method is Method.DIRECT
+    prepared = prepare(request.table, request.choices, trusting)
     recipe, notes = prepared.recipe, prepared.account.notes
     spec = with_named_weights(request.spec, recipe.names)
     has_holdout = TEST in prepared.counts
@@ -122,6 +124,8 @@ def _fit(request: Request, always_score: bool) -> Result:
             fitted = solve(rows, spec, shortest=False, validation=validation)
         except DataError:
             stack.close()
+            if prepared.is_trusting:
+                return _fit(request, always_score, trusting=False)
             prepared.refuse_infinite()  # This names the same fault by its place in the file.
             raise
         terms = ["Intercept"] * recipe.intercept + recipe.names

@@ -4,13 +4,13 @@ This needs no Numba, so the command line can read a file while that loads.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any
 
 from gradfit.design.conditions import named_in
 from gradfit.design.terms.formula import categories_named, names_in
 from gradfit.errors import OptionError
-from gradfit.options import Method, Spec, TableOptions
+from gradfit.options import Spec, TableOptions
 from gradfit.options.sections import Names
 from gradfit.tables.block import Block
 from gradfit.tables.cells.text import key
@@ -20,7 +20,6 @@ from gradfit.tables.table import Table
 from gradfit.text import listed
 
 # This says whether the fit or its errors will ask for the Gram matrix of all the rows, on the host.
-type GramNeed = Literal["always", "if narrow", "never"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +31,6 @@ class Choices(TableOptions):
     intercept: bool = True
     # Under a penalty, these categories are free of it. Each of the others keeps every level.
     unpenalised: frozenset[str] | None = None
-    needs_gram: GramNeed = "never"
     seed: int = 0
     n_jobs: int | None = None
 
@@ -56,7 +54,6 @@ def open_for(data: Any, target: Any, spec: Spec) -> tuple[Table, Choices]:
         **chosen,
         intercept=bool(spec.model.fit_intercept),
         unpenalised=_unpenalised(spec),
-        needs_gram=_needs_gram(spec),
         seed=run.seed,
         n_jobs=run.n_jobs,
     )
@@ -79,28 +76,19 @@ def _unpenalised(spec: Spec) -> frozenset[str] | None:
     return frozenset(name for name, weight in named.items() if weight == 0)
 
 
-def _needs_gram(spec: Spec) -> GramNeed:
-    if spec.method is not Method.DIRECT or spec.run.device not in ("auto", "cpu"):
-        return "never"
-    is_least_squares = spec.model.quantile is None and spec.model.loss == "squared"
-    if spec.penalty.is_active:
-        return "if narrow" if is_least_squares and spec.penalty.alpha != "cv" else "never"
-    return "always" if is_least_squares or spec.errors.se else "never"
-
-
 def _reading(target: Any, spec: Spec) -> Reading:
     formula, table, given = target if isinstance(target, str) else "", spec.table, spec.reading
-    return replace(
-        Reading(**vars(given)),
-        na=na_spellings(given.na),
-        wanted=(formula, *names_in(formula)) if formula else (),
-        as_text=_possible_names(
+    settings: dict[str, Any] = vars(given) | {
+        "na": na_spellings(given.na),
+        "wanted": (formula, *names_in(formula)) if formula else (),
+        "as_text": _possible_names(
             table.cluster, table.categorical, table.by, categories_named(formula)
         ),
-        levels=frozenset(key(text) for _, text in named_in(table.where)),
-        verbatim=_possible_names(given.verbatim),
-        any_case=_possible_names(given.any_case),
-    )
+        "levels": frozenset(key(text) for _, text in named_in(table.where)),
+        "verbatim": _possible_names(given.verbatim),
+        "any_case": _possible_names(given.any_case),
+    }
+    return Reading(**settings)
 
 
 def _possible_names(*options: Any) -> tuple[str, ...]:

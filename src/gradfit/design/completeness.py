@@ -1,7 +1,7 @@
 """Find the columns that lack no value, at the least cost.
 
 Searching a large table one column at a time can take longer than fitting it. A sum shows a NaN as
-well as a search does, and the Gram matrix, if the fit needs it anyway, shows one at no cost at all.
+well as a search does, and the sums of a direct fit's first pass show one at no cost at all.
 """
 
 import math
@@ -18,7 +18,6 @@ from gradfit.design.planning import Planned
 from gradfit.design.roles import Assigned
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import map_blocks, serial_blas
-from gradfit.solvers.penalised_problem import FEW_COLUMNS
 from gradfit.tables.block import Block
 from gradfit.tables.column import Column
 
@@ -46,14 +45,13 @@ def with_complete_columns(names: list[str], n_jobs: int | None, assigned: Assign
     return replace(assigned, complete=frozenset(compress(columns, ~has_nan)))
 
 
-def left_to_gram(block: Block, planned: Planned, choices: Choices) -> frozenset[str]:
-    """Return the columns of a large table that the fit's Gram matrix will vouch for.
+def seemingly_complete(block: Block, planned: Planned, choices: Choices) -> frozenset[str]:
+    """Return the columns of a large table that need no search, since the fit will sum them.
 
     There are none unless every row and column goes straight to the fit, and a glance shows no NaN.
     """
     names, n = list(planned.uses), block.n
-    widest = {"always": n, "if narrow": FEW_COLUMNS, "never": 0}[choices.needs_gram]
-    if n * len(names) < MANY_VALUES or len(names) >= widest or any(planned.uses.values()):
+    if n * len(names) < MANY_VALUES or any(planned.uses.values()):
         return frozenset()
     subsets = choices.where, choices.weights, choices.holdout, choices.holdout_by, choices.calibrate
     if any(option is not None for option in subsets):

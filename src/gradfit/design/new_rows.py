@@ -105,19 +105,19 @@ def _reading_for(recipe: Recipe, given: Mapping[str, Any]) -> Reading:
         raise OptionError(f"There is no option {listed(sorted(unknown))} for reading new rows.")
     options = ReadingOptions(**{name: value for name, value in given.items() if value is not None})
     usual = recipe.conventions
-    return replace(
-        Reading(**vars(options)),
-        na=(*recipe.na, *na_spellings(options.na)),
-        first_year=options.first_year or usual.first_year,
-        verbatim=tuple(usual.verbatim),
-        any_case=tuple(recipe.variables if usual.any_case is None else usual.any_case),
-        usual_encoding=usual.encoding,
-        is_exact=usual.is_exact,
-        wanted=tuple(recipe.variables),
-        as_text=tuple(recipe.categories(str)),
-        keep_rows=True,
-        levels=frozenset(map(key, recipe.known_levels())),
-    )
+    settings: dict[str, Any] = vars(options) | {
+        "na": (*recipe.na, *na_spellings(options.na)),
+        "first_year": options.first_year or usual.first_year,
+        "verbatim": tuple(usual.verbatim),
+        "any_case": tuple(recipe.variables if usual.any_case is None else usual.any_case),
+        "usual_encoding": usual.encoding,
+        "is_exact": usual.is_exact,
+        "wanted": tuple(recipe.variables),
+        "as_text": tuple(recipe.categories(str)),
+        "keep_rows": True,
+        "levels": frozenset(map(key, recipe.known_levels())),
+    }
+    return Reading(**settings)
 
 
 def values_in(
@@ -142,7 +142,7 @@ def values_in(
         values[doubtful] = _checked_values(recipe, refuses, compute, selection.at(start + doubtful))
         return values
 
-    if block.n <= size:
+    if block.n <= size * (1 + is_plain):  # Threads would cost more than two plain slices take.
         return values_of(0, block.n)
     values = np.empty((block.n, compute([np.empty(0)] * recipe.width, 0).shape[1]))
 

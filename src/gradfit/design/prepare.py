@@ -10,7 +10,7 @@ from functools import partial
 
 from gradfit.design.account import TRAIN, account_of
 from gradfit.design.choices import Choices
-from gradfit.design.completeness import left_to_gram, with_complete_columns
+from gradfit.design.completeness import seemingly_complete, with_complete_columns
 from gradfit.design.extras import EXTRAS
 from gradfit.design.planning import Planned, needs_of, plan_for
 from gradfit.design.prepared import Designer, Findings, Prepared
@@ -26,20 +26,22 @@ from gradfit.text import listed, shown
 lazy from gradfit.runtime.blocks.local import LocalStore, Run
 
 
-def prepare(table: Table, choices: Choices) -> Prepared:
+def prepare(table: Table, choices: Choices, trusting: bool = False) -> Prepared:
+    """With `trusting`, plain columns that seem complete are not searched for missing values."""
     widest = plan_for(table.header, choices)
-    if table.in_memory and (assumed := left_to_gram(table.header, widest, choices)):
-        prepared = _prepare(table, choices, widest, assumed)
-        if not prepared.account.missing and prepared.has_finite_gram():
-            return prepared
-    return _prepare(table, choices, widest)
+    trusted = frozenset[str]()
+    if trusting and table.in_memory:
+        trusted = seemingly_complete(table.header, widest, choices)
+    prepared = _prepare(table, choices, widest, trusted)
+    # A row that lacks its cluster may lack other values too, and each must be counted.
+    return _prepare(table, choices, widest) if trusted and prepared.account.missing else prepared
 
 
 def _prepare(
     table: Table, choices: Choices, widest: Planned, complete: frozenset[str] = frozenset()
 ) -> Prepared:
     """`widest` has every column that might do. The `complete` are assumed to lack no value."""
-    header = table.header
+    header, is_trusting = table.header, bool(complete)
     wanted = needs_of(header, widest, choices).wanted
     blocks, sizes = table.typed_blocks(wanted)
     assigned, holdout = assign_roles(header, blocks, sizes, choices)
@@ -65,7 +67,7 @@ def _prepare(
     notes, unseen = _notes_on_codes(survey.census.examples or {}), findings.unseen
     account = account_of(header, sum(sizes), choices, planned.left_out, counts, unseen, notes)
     used = {role: count - unseen[role] for role, count in counts.used.items()}
-    return Prepared(account, used, header, usable, designer, findings, choices.n_jobs)
+    return Prepared(account, used, is_trusting, header, usable, designer, findings, choices.n_jobs)
 
 
 def _knowing(blocks: Blocks[Assigned], complete: frozenset[str]) -> Blocks[Assigned]:

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from operator import itemgetter
 
 import numpy as np
@@ -15,7 +15,7 @@ from gradfit.design.matrix import PLOTTED_ROWS, Design, detached, joined_samples
 from gradfit.design.roles import Usable
 from gradfit.design.terms.recipe import Recipe
 from gradfit.inference.scores import Score, scores_from
-from gradfit.rows import DenseRows, RawRows, Rows, rows_for
+from gradfit.rows import RawRows, Rows, rows_for
 from gradfit.rows.checks import relative_weights
 from gradfit.rows.first_pass import BlockSummary, FirstPass, run_first_pass, summarise_block
 from gradfit.rows.partitioned import PartitionedRows
@@ -117,6 +117,7 @@ class Designer:
 class Prepared:
     account: Account
     counts: dict[str, int]  # This has the number of rows in each role that was asked for.
+    is_trusting: bool  # Some columns were taken to be complete without a search.
     _header: Block
     _blocks: Blocks[Usable]
     _designer: Designer
@@ -129,7 +130,7 @@ class Prepared:
 
     def rows(self, role: str) -> Rows:
         if isinstance(self._blocks, Held):
-            return self._held_training_rows if role == TRAIN else self._held_rows(role)
+            return self._held_rows(role)
         keys, slices = self._findings.clusters if role == TRAIN else [], self._designer.slices
         numbering = Numbering.of(np.unique(np.concatenate(keys)), self._header) if keys else None
         places = list(range(slices)) * len(self._blocks)
@@ -166,16 +167,6 @@ class Prepared:
 
     def refuse_infinite(self) -> None:
         self.each({TRAIN: partial(Design.refuse_infinite, recipe=self.recipe)})
-
-    def has_finite_gram(self) -> bool:
-        """Compute the Gram matrix of training rows in memory, which keep it for the fit."""
-        rows = self._held_training_rows
-        with np.errstate(all="ignore"):
-            return isinstance(rows, DenseRows) and bool(np.isfinite(rows.prefetch_gram()).all())
-
-    @cached_property
-    def _held_training_rows(self) -> Rows:
-        return self._held_rows(TRAIN)
 
     def _held_rows(self, role: str) -> Rows:
         assert self._designer.held is not None

@@ -4,7 +4,7 @@ Kernels call the loss through its address, on runs of residuals. They are theref
 cached once for all losses, and a user's loss runs as fast as a built-in one.
 """
 
-from ctypes import POINTER, c_double
+from ctypes import c_double
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -99,7 +99,7 @@ class LossFunction:
     def _apply(self, residuals: Floats, values: bool) -> Floats:
         residuals = np.ascontiguousarray(residuals, np.float64)
         out, function = np.empty_like(residuals), self._compiled.ctypes
-        pointers = (array.ctypes.data_as(POINTER(c_double)) for array in (residuals, out))
+        pointers = map(c_double.from_address, (residuals.ctypes.data, out.ctypes.data))
         function(*pointers, residuals.size, values, self.family.code, self.quantile, self.width)
         return self.factor * out
 

@@ -74,7 +74,7 @@ class Spec:
             if value is not getattr(getattr(self, section := _SECTION_OF[name]), name):
                 changes.setdefault(section, {})[name] = on_host(value)
         sections = {name: replace(getattr(self, name), **new) for name, new in changes.items()}
-        return replace(self, **sections)
+        return replace(self, **sections) if sections else self
 
     @cached_property
     def method(self) -> Method:

@@ -7,15 +7,12 @@ from gradfit.rows.interface import Traits
 from gradfit.rows.kernels.source import Layout
 from gradfit.rows.local import upper_medians
 from gradfit.rows.matrices import ColumnList, Matrix
-from gradfit.rows.scheduler import Scheduler
 from gradfit.rows.tiled import TiledRows
 from gradfit.runtime.arrays import Floats, Indices
 
 
 class DenseRows(TiledRows):
     traits = Traits(in_memory=True)
-    _gram: Floats | None = None
-    _CACHED = ("_source", "_gram")
 
     def _store(self, X: Matrix) -> None:
         if X.dtype != np.float64 and X.dtype != np.float32:
@@ -41,17 +38,6 @@ class DenseRows(TiledRows):
         else:  # A few values from each row would cost as much to read as all of them.
             X = np.take(X, kept, axis=1) if X.flags.c_contiguous else X[:, kept]
         return self._with_matrix(DenseRows, X, self.centres[columns])
-
-    def prefetch_gram(self) -> Floats:
-        """Compute `gram()` now and keep it. The pass is counted when `gram` hands it over."""
-        self._gram = self._view(scheduler=Scheduler()).gram()
-        return self._gram
-
-    def gram(self, coef: Floats | None = None) -> Floats:
-        if self._gram is None or coef is not None:
-            return super().gram(coef)
-        self.scheduler.count_pass()
-        return self._gram.copy()
 
     def _refuse_non_finite_X(self) -> None:
         refuse_non_finite_X(self._X, self.names, self.first)

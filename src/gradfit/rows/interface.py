@@ -226,7 +226,7 @@ def uncentre_coef(rows: Rows, coef: Floats) -> Floats:
     """Convert one vector of coefficients, or several, to X and y as the user gave them."""
     raw = coef.copy()
     if rows.has_intercept:
-        raw[..., 0] += rows.y_centre - (coef * rows.centres).sum(axis=-1)
+        raw.T[0] += rows.y_centre - np.add.reduce(coef * rows.centres, -1)
     return raw
 
 
@@ -234,7 +234,7 @@ def centre_coef(rows: Rows, raw: Floats) -> Floats:
     """The inverse of `uncentre_coef`."""
     coef = np.array(raw, np.float64)
     if rows.has_intercept:
-        coef[..., 0] -= rows.y_centre - (coef * rows.centres).sum(axis=-1)
+        coef.T[0] -= rows.y_centre - np.add.reduce(coef * rows.centres, -1)
     return coef
 
 

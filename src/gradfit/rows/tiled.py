@@ -118,8 +118,8 @@ class TiledRows(LocalRows):
     def evaluate(self, loss: LossFunction, coef: Floats, other: LossFunction) -> Evaluation:
         form = residual_form(coef)
         blocks = self._map(sums.evaluate, ALL_ROWS, form[None], loss.packed, other.packed, True)
-        (means,) = reduce(added, blocks) / self.total_weight
-        return Evaluation(float(means[0]), float(means[1]), means[2:-1], means[2:] @ form)
+        means = reduce(added, blocks)[0] / self.total_weight
+        return Evaluation(means.item(0), means.item(1), means[2:-1], means[2:].dot(form))
 
     def evaluate_many(
         self, loss: LossFunction, coefs: Floats, gradients: bool

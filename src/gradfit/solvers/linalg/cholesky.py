@@ -31,8 +31,9 @@ class Cholesky(NamedTuple):
 
     def triangle(self) -> NDArray[np.floating]:
         """Return L as an ordinary triangular matrix."""
-        triangle, reciprocals = np.tril(self.lower), self.lower.diagonal()
-        np.fill_diagonal(triangle, 1 / np.where(reciprocals > 0, reciprocals, np.inf))
+        places, reciprocals = np.arange(len(self.lower)), self.lower.diagonal()
+        triangle = np.where(places[:, None] > places, self.lower, 0)
+        triangle[places, places] = 1 / np.where(reciprocals > 0, reciprocals, np.inf)
         return triangle
 
     def solve(self, values: Floats) -> Floats:
@@ -84,7 +85,7 @@ def orthogonalise(gram: Floats, floors: Floats) -> tuple[Floats, Floats]:
 
 def _unit_inverse(lower: NDArray[np.floating]) -> Floats:
     """Invert a large factor by halves, so that most of the work is in matrix products."""
-    if len(lower) <= FEW_COLUMNS:
+    if len(lower) <= 2 * PANEL:
         return unit_inverse(np.ascontiguousarray(lower))
     half, inverse = len(lower) // 2, np.zeros(lower.shape)
     inverse[:half, :half] = first = _unit_inverse(lower[:half, :half])

@@ -62,6 +62,7 @@ def first_guess(
         residuals = sample.y - sample.X @ method.point.coef
 
     normal = method.steps.normal_matrix(method.point) + floor
+    normal = _leave_own_row_out(normal, sample, method.densities) + floor / 2
     density, root = method.densities.sum() * rows.n / len(sample), inverse_root(normal)
     probes = error_probes(root, density * weight / rows.n)
     if may_be_alike and not tied and _are_alike(sample, root, problem.gram, rows.n_jobs):
@@ -92,6 +93,19 @@ def _fit_roughly(
         if (balanced and decided) or point.barrier < least:
             break
         method.steps.advance(point, floor / point.barrier, Limits(1))
+
+
+def _leave_own_row_out(normal: Floats, sample: Subset, densities: Floats) -> Floats:
+    """Discount the curvature from rows that are near the fit because they drew it to them.
+
+    A level with one row in the sample would otherwise look better known than any other, which
+    costs a table with rare levels further passes.
+    """
+    count = min(3 * len(normal), len(sample))
+    nearest = np.argpartition(densities, -count)[-count:]
+    rows = sample.X[nearest] * np.sqrt(densities[nearest] * sample.weights[nearest])[:, None]
+    leverages = np.minimum(squared_lengths(rows, inverse_root(normal), 1), 1.0)
+    return normal - (rows.T * leverages) @ rows
 
 
 def _are_alike(sample: Subset, root: Floats, gram: Floats, n_jobs: int | None) -> bool:

@@ -70,7 +70,7 @@ class Bytes:
             text = io.TextIOWrapper(raw, encoding, newline="") if encoding else None
             if text is None:
                 start -= raw.seek(start)
-            while data := text.read(size).encode() if text else raw.read(size):
+            while data := text.read(size).encode() if text else _whole_lines(raw, size):
                 if start < len(data):
                     yield data[start:]
                 start = max(start - len(data), 0)
@@ -140,7 +140,7 @@ class Text(Records):
         start, pending = self.body, b""
         count = usual_count = max(size // READ_BYTES, 1)
         while more := list(islice(pieces, count)):
-            pending = b"".join([pending, *more])
+            pending = b"".join(filter(None, [pending, *more]))  # One piece alone is not copied.
             if end := records_end(pending, self.layout.delimiter):
                 yield Chunk(self, start, start + end, pending[:end])
                 start, pending, count = start + end, pending[end:], usual_count
@@ -291,3 +291,13 @@ class Chunk:
 
     def _line_offsets(self, data: bytes) -> list[int]:
         return list(accumulate(map(len, data.splitlines(True)), initial=self.start))
+
+
+def _whole_lines(raw: io.BufferedIOBase, size: int) -> bytes:
+    """Read about `size` bytes. If they can end with a line, a chunk of them needs no copy."""
+    if isinstance(raw, io.BufferedReader):
+        start = raw.tell()
+        raw.seek(start + size)
+        size += len(raw.readline(min(size, WINDOW_BYTES)))
+        raw.seek(start)
+    return raw.read(size)
