@@ -31,7 +31,10 @@ def main() -> None:
         prog="python -m benchmarks", description="Time gradfit beside its peers."
     )
     parser.add_argument(
-        "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; default all"
+        "suites",
+        nargs="*",
+        metavar="SUITE",
+        help=f"any of {', '.join(SUITES)}; default all but the last",
     )
     parser.add_argument(
         "--inputs",
@@ -54,7 +57,7 @@ def main() -> None:
     restart_with_free_blas()
     import_module("sklearn.linear_model")  # Loads the BLAS libraries that are described.
     print(describe_machine())
-    for suite in options.suites or SUITES:
+    for suite in options.suites or [name for name in SUITES if name != "revision"]:
         module, function = SUITES[suite]
         getattr(import_module(f"benchmarks.{module}"), function)(options)
 
