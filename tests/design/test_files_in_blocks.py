@@ -118,7 +118,7 @@ def test_blocks_that_disagree(cells, message, table, tmp_path):
         gradfit.fit(tmp_path / "*.csv", "y", memory=SMALL)
 
 
-def test_new_rows_are_not_read_by_a_habit_that_a_later_block_disproves(table, tmp_path):
+def test_new_rows_are_not_read_by_a_locale_format_that_a_later_block_disproves(table, tmp_path):
     table.assign(z=DAYS.strftime("%d/%m/%Y")).to_csv(tmp_path / "old.csv", index=False)
     table.assign(z=DAYS.strftime("%m/%d/%Y")).to_csv(tmp_path / "new.csv", index=False)
     model = gradfit.fit(tmp_path / "old.csv", "y")
@@ -332,7 +332,7 @@ def test_files_in_different_units(memory, write, tmp_path):
         gradfit.fit(tmp_path / "*.csv", "y", memory=memory)
 
 
-def test_another_file_disproves_a_habit(write, tmp_path):
+def test_another_file_disproves_a_locale_format(write, tmp_path):
     model = gradfit.fit({"day": ["13/01/2020", "14/01/2020"], "y": [1, 2]}, "y")
     write("day,u\n" + "01/25/2020,1\n" * N, "a.csv")
     write("day,u\n" + "02/01/2020,1\n" * N, "b.csv")

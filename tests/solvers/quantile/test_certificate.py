@@ -95,7 +95,7 @@ def test_no_route_converges_without_the_certificate(route, request, monkeypatch)
         case "aggregation":
             monkeypatch.setattr(EXACT + "ladder.FIRST_PASSES", 0)
         case "barrier":
-            monkeypatch.setattr(EXACT + "small.MAX_ROWS", 0)
+            monkeypatch.setattr("gradfit.solvers.small.MAX_ROWS", 0)
             monkeypatch.setattr(EXACT + "program.SIMPLEX_COLUMNS", 0)
             monkeypatch.setattr(EXACT + "interior_point.MAX_STEPS", 1)
         case "sparse":
@@ -128,7 +128,7 @@ def residuals_as_duals(program, start):
 
 
 def test_a_fit_goes_on_after_a_wrong_answer(monkeypatch):
-    monkeypatch.setattr(EXACT + "small.MAX_ROWS", 0)
+    monkeypatch.setattr("gradfit.solvers.small.MAX_ROWS", 0)
     monkeypatch.setattr(direct, "by_simplex", residuals_as_duals)
     X, y = synthetic(300, 3)
     assert_optimal(QuantileRegression(QUANTILE).fit(X, y), X, y)
@@ -152,7 +152,7 @@ def test_a_perfect_fit_is_measured(monkeypatch):
     def wrong(*arguments):
         return replace(found := solve(*arguments), coef=found.coef + 1e-6)
 
-    monkeypatch.setattr(EXACT + "small.MAX_ROWS", 0)
+    monkeypatch.setattr("gradfit.solvers.small.MAX_ROWS", 0)
     monkeypatch.setattr(exact, "least_squares", wrong)
     X, _ = synthetic(300, 3)
     assert_optimal(QuantileRegression(QUANTILE).fit(X, y := X @ [1, 2, 3]), X, y)
