@@ -49,7 +49,7 @@ def meeting(block: Block, where: str | None) -> Flags | None:
 
 
 def is_code(header: Block, where: str | None, name: str) -> bool:
-    """Whether the user named a column as labels, and the condition compares it with text."""
+    """Tell whether the user named a column as labels, and the condition compares it with text."""
     is_compared = any(name == compared for compared, _ in named_in(where))
     return is_compared and header.is_among(name, header.reading.as_text)
 

@@ -195,7 +195,7 @@ def new_columns(block: Block, recipe: Recipe, names: list[str]) -> Columns:
 
 
 def _needs_labels(plan: Plan, name: str) -> bool:
-    """Whether a column of labelled codes is a term by itself, or is compared with a label."""
+    """Tell whether a column of labelled codes is a term by itself, or is compared with a label."""
     sources = (source for term in plan.terms for source in term if name in source.columns)
     return any(source.is_column or name in dict(source.named) for source in sources)
 

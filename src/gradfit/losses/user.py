@@ -70,7 +70,7 @@ class Loss:
         return Loss, (self.value, self.derivative), {"_token": self._token}
 
     def compiled(self) -> CFunc:
-        """The function that kernels call."""
+        """Return the function that kernels call."""
         if self._compiled is None:
             self._compiled = _COMPILED.get(self._token) or _compile(self.value, self.derivative)
             _COMPILED[self._token] = self._compiled

@@ -51,7 +51,7 @@ def optional(values: Values) -> Values:
 
 
 def word_or(word: str, values: Values) -> Values:
-    """A number, or a word such as "auto" that has it chosen."""
+    """Return a number, or a word such as "auto" that has it chosen."""
     accepts = values.accepts
     assert accepts is not None
     return Values(
@@ -130,7 +130,7 @@ SEED = Values("a whole number from 0, a NumPy generator or None", _is_seed, "SEE
 
 
 def checked_level(level: Any) -> float:
-    """The level of an interval."""
+    """Return the level of an interval."""
     if not (is_number(level) and 0 < level < 1):
         raise OptionError(f"The level must be above 0 and below 1, such as 0.9, not {level!r}.")
     return float(level)

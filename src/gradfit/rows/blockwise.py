@@ -122,7 +122,7 @@ def in_turn(
 
 
 def for_one_of(count: int, settings: EpochSettings) -> EpochSettings:
-    """The settings for one of `count` descents that share out the rows and are averaged.
+    """Return the settings for one of `count` descents that share out the rows and are averaged.
 
     An automatic rate is set for a whole epoch's updates, so with fewer of them it rises.
     """

@@ -75,7 +75,7 @@ def relative_weights(values: Floats | None, name: str) -> Floats | None:
 
 
 def weight_scale(least: float, most: float, name: str) -> float | None:
-    """The factor that makes weights safe to sum, or None if they are all the same."""
+    """Return the factor that makes weights safe to sum, or None if they are all the same."""
     if most == 0:
         raise DataError(f"Every weight is zero: {name} leaves no row to fit.")
     if least == most:

@@ -61,7 +61,7 @@ class EpochSettings:
     initial_change: Floats | None = None  # It comes from earlier blocks, or from momentum.
 
     def start(self, coef: Floats) -> Floats:
-        """A new array of the coefficients before the first update."""
+        """Return a new array of the coefficients before the first update."""
         return coef.copy() if self.initial_change is None else coef + self.initial_change
 
 
@@ -74,7 +74,7 @@ class EpochResult(NamedTuple):
 
     @classmethod
     def mean(cls, results: Sequence[EpochResult]) -> Self:
-        """The average of descents that ran side by side, with the first one's updates."""
+        """Return the average of descents that ran side by side, with the first one's updates."""
         changes, velocities, updates = zip(*results, strict=True)
         return cls(np.mean(changes, axis=0), np.mean(velocities, axis=0), updates[0])
 
@@ -87,7 +87,7 @@ def _aligned_zeros(height: int, length: int) -> Floats:
 
 
 def _shuffle_keys(n: int, run: int, random: np.random.Generator) -> Indices:
-    """The keys for a random order of `n` rows, in runs of `run`."""
+    """Return the keys for a random order of `n` rows, in runs of `run`."""
     keys = random.integers(2**62, size=1 + (ROUNDS if n > FEW else ROUNDS_FOR_FEW))
     # The first key is the number of bits in half of a run's index.
     keys[0] = max((((n - 1) // run).bit_length() + 1) // 2, 1)
@@ -171,7 +171,7 @@ def _scaled_prox(coef: Floats, settings: EpochSettings) -> kernel.ScaledProx:
 
 
 def has_lazy_updates(settings: EpochSettings, shift: Floats) -> bool:
-    """Whether the updates in which a coefficient's column is zero have a closed form."""
+    """Tell whether the updates in which a coefficient's column is zero have a closed form."""
     if settings.momentum or settings.averaged_share or settings.recorded_updates:
         return False
     if settings.chains > 1 or settings.metric is not None or settings.preconditioner.ndim > 1:
@@ -226,7 +226,7 @@ def run_lazy_epoch(
 def _lazy_state(
     coef: Floats, steps: Floats, shift: Floats, settings: EpochSettings, ones: int
 ) -> Floats:
-    """The kernel's state, with a row for each slope and then one for the intercept."""
+    """Return the kernel's state, with a row for each slope and then one for the intercept."""
     zero = np.zeros(len(coef))
     penalty = settings.penalty or Penalty(zero, zero, zero > 0)
     drift = zero if settings.anchor is None else steps * settings.anchor

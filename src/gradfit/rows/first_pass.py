@@ -69,7 +69,9 @@ def summarise_block(
 
 
 def sampled_share(n: int, width: int, budget: Budget) -> float:
-    """The share of the rows to keep from the first pass. A better pilot fit saves later passes."""
+    """Return the share of the rows to keep from the first pass. A better pilot fit saves later
+    passes.
+    """
     most = budget.held / (8 * (width + EXTRA_COLUMNS)) / 3
     return min(max(SAMPLE * math.sqrt(n * width), MIN_SAMPLE), most) / n
 
@@ -114,7 +116,7 @@ class FirstPass:
         self._about = mean
 
     def centres(self) -> Floats:
-        """The weighted median of the blocks' centres, for each column and y."""
+        """Return the weighted median of the blocks' centres, for each column and y."""
         centres = np.array(self._centres)
         order, columns = np.argsort(centres, axis=0), np.arange(centres.shape[1])
         sizes = np.array([block.n_positive for block in self.weights if block.n_positive])
@@ -137,7 +139,7 @@ class FirstPass:
 
 
 def _shifted(gram: Floats, shift: Floats) -> Floats:
-    """The Gram matrix after `shift` is added to each row. Its first column is all ones."""
+    """Return the Gram matrix after `shift` is added to each row. Its first column is all ones."""
     if not shift.any():
         return gram
     cross = np.outer(gram[0] + gram[0, 0] / 2 * shift, shift)

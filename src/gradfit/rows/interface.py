@@ -78,12 +78,12 @@ class SparseEntries(Protocol):
         """Whether `sparse_gram` is quick to form and smaller than the rows."""
 
     def sparse_gram(self) -> sparse.csc_array:
-        """The same matrix as `Rows.gram`."""
+        """Return the same matrix as `Rows.gram`."""
 
     def hessian_root(
         self, loss: LossFunction, coef: Floats, span: float, columns: Indices
     ) -> sparse.csc_array:
-        """A matrix M for which M'M is these columns' part of `Rows.hessian`."""
+        """Return a matrix M for which M'M is these columns' part of `Rows.hessian`."""
 
 
 class Rows(Protocol):
@@ -120,34 +120,34 @@ class Rows(Protocol):
     # The next seven return views of the same rows.
 
     def transformed(self, transform: Floats, offset: Floats | None = None) -> Rows:
-        """The rows with the columns `transform @ x` and the target `y − offset @ x`.
+        """Return the rows with the columns `transform @ x` and the target `y − offset @ x`.
 
         Both are computed afresh, and to the same bits, in every pass.
         """
 
     def recentred(self, centres: Floats, y_centre: float) -> Rows:
-        """The rows with other centres. Transformed rows cannot be recentred."""
+        """Return the rows with other centres. Transformed rows cannot be recentred."""
 
     def clipped(self, limit: float) -> Rows:
-        """The rows with y kept within `limit` of its centre."""
+        """Return the rows with y kept within `limit` of its centre."""
 
     def with_residuals(self, coef: Floats) -> Rows:
-        """The rows with the residuals of `coef`, for *uncentred* X and y, as their target.
+        """Return the rows with the residuals of `coef`, for *uncentred* X and y, as their target.
 
         The residuals are computed as if in twice the precision, and their centre is zero.
         """
 
     def reweighted(self, rule: WeightRule) -> Rows:
-        """The rows with the weights `rule(weights, units)`, which must act row by row.
+        """Return the rows with the weights `rule(weights, units)`, which must act row by row.
 
         A row's unit is its first label, or its position if there are no labels.
         """
 
     def select_rows(self, positions: Indices) -> Rows:
-        """The rows, of which only those at these ascending positions keep their weight."""
+        """Return the rows, of which only those at these ascending positions keep their weight."""
 
     def select_columns(self, columns: Indices) -> Rows:
-        """The rows with only these columns, which start with the intercept if there is one."""
+        """Return the rows with only these columns, which start with any intercept."""
 
     # The next five hand over the rows themselves.
 
@@ -165,45 +165,47 @@ class Rows(Protocol):
         """Centred values of y from all over the rows, which are usually found without a pass."""
 
     def map_blocks[Result](self, work: Callable[[Subset], Result]) -> Iterator[Result]:
-        """The result of `work` on a dense copy of each block of consecutive rows, in order."""
+        """Yield `work` of a dense copy of each block of consecutive rows, in order."""
 
     def sum_partitions[Sum](self, work: Callable[[Rows], Sum]) -> Sum:
-        """The sum of `work` over the partitions, each of which is in memory where it is run."""
+        """Sum `work` over the partitions, each of which is in memory where it is run."""
 
     # Each of the rest is one pass.
 
     def gram(self, coef: Floats | None = None) -> Floats:
-        """The weighted Gram matrix of the columns, with y last.
+        """Return the weighted Gram matrix of the columns, with y last.
 
         With `coef`, a row counts by the square of its weight times its residual instead.
         Any value that is not finite shows on the diagonal, so no other pass checks the input.
         """
 
     def column_stats(self) -> ColumnStats:
-        """A summary of each column, at a cost of n·p rather than the Gram matrix's n·p²."""
+        """Return a summary of each column, at a cost of n·p rather than the Gram matrix's n·p²."""
 
     def evaluate(self, loss: LossFunction, coef: Floats, other: LossFunction) -> Evaluation:
-        """The means of two losses, and the negative gradient of the first."""
+        """Return the means of two losses, and the negative gradient of the first."""
 
     def evaluate_many(
         self, loss: LossFunction, coefs: Floats, gradients: bool
     ) -> tuple[Floats, Floats]:
-        """The mean loss at each row of `coefs`, and the negative gradients if they are wanted."""
+        """Return the mean loss at each row of `coefs`, and the negative gradients if they are
+        wanted.
+        """
 
     def hessian(self, loss: LossFunction, coef: Floats, span: float) -> Floats:
-        """The Hessian of the mean loss, from how each row's slope rises over ± `span`."""
+        """Return the Hessian of the mean loss, from how each row's slope rises over ± `span`."""
 
     def precise_score(self, coef: Floats) -> tuple[Floats, float]:
-        """X'Wr and r'Wr for *uncentred* X and y, as if computed in twice the precision."""
+        """Return X'Wr and r'Wr for *uncentred* X and y, as if computed in twice the precision."""
 
     def query_bands(self, queries: Sequence[BandQuery]) -> list[BandResult]:
-        """The answer to each query. Bands that share one `probes` array cost less."""
+        """Return the answer to each query. Bands that share one `probes` array cost less."""
 
     def check_duals(self, checks: Sequence[DualCheck]) -> list[DualResult]:
-        """The result of holding each dual solution against all the rows."""
+        """Return the result of holding each dual solution against all the rows."""
 
     def aggregate(self, query: AggregateQuery) -> Aggregates:
-        """The sums of the rows that have weight, grouped by their keys."""
+        """Return the sums of the rows that have weight, grouped by their keys."""
 
     def run_epoch(self, loss: LossFunction, coef: Floats, settings: EpochSettings) -> EpochResult:
         """Descend from `coef` through all the rows once, in a random order."""
@@ -231,7 +233,7 @@ def uncentre_coef(rows: Rows, coef: Floats) -> Floats:
 
 
 def centre_coef(rows: Rows, raw: Floats) -> Floats:
-    """The inverse of `uncentre_coef`."""
+    """Apply the inverse of `uncentre_coef`."""
     coef = np.array(raw, np.float64)
     if rows.has_intercept:
         coef.T[0] -= rows.y_centre - np.add.reduce(coef * rows.centres, -1)
@@ -239,22 +241,22 @@ def centre_coef(rows: Rows, raw: Floats) -> Floats:
 
 
 def mean_loss(rows: Rows, loss: LossFunction, raw: Floats) -> float:
-    """The mean loss of coefficients for X and y as the user gave them."""
+    """Return the mean loss of coefficients for X and y as the user gave them."""
     return rows.evaluate(loss, centre_coef(rows, raw), loss).loss
 
 
 def column_name(rows: Rows, column: int) -> str:
-    """What the user calls a column. The one after the last is y."""
+    """Return what the user calls a column. The one after the last is y."""
     return "y" if column == rows.width else name_in_X(column - rows.has_intercept, rows.names)
 
 
 def cluster_count(rows: Rows) -> int | None:
-    """The number of levels in the first label column, if there is one."""
+    """Return the number of levels in the first label column, if there is one."""
     return rows.label_counts[0] if rows.label_counts else None
 
 
 def target_only(rows: Rows) -> Rows:
-    """The same rows without the columns of X."""
+    """Return the same rows without the columns of X."""
     bare = rows.select_columns(np.arange(int(rows.has_intercept)))
     if not rows.traits.pass_is_costly:
         bare.scheduler = Scheduler()  # Reading y from memory does not count as a pass.
@@ -262,7 +264,7 @@ def target_only(rows: Rows) -> Rows:
 
 
 def sum_over_blocks[Sum](rows: Rows, work: Callable[[Subset], Sum]) -> Sum:
-    """The sum of `work` over dense blocks of the rows, for a sum that has no kernel."""
+    """Return the sum of `work` over dense blocks of the rows, for a sum that has no kernel."""
     return rows.sum_partitions(lambda partition: reduce(added, partition.map_blocks(work)))
 
 
@@ -275,7 +277,9 @@ class BandVisitor(Protocol):
 
 
 def band_visitor(rows: Rows, queries: Sequence[BandQuery]) -> BandVisitor:
-    """A way to work on the rows in some bands more than once, which holds them only if it may."""
+    """Return a way to work on the rows in some bands more than once, which holds them only if it
+    may.
+    """
     n, traits = rows.n, rows.traits
 
     def visit_held[Sum](works: Mapping[int, Callable[[Subset], Sum]]) -> dict[int, Sum | None]:

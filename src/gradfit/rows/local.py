@@ -31,14 +31,16 @@ _SCATTERED = np.arange(SAMPLED_TARGETS) * (math.sqrt(5) - 1) / 2 % 1
 
 
 def residual_form(coef: Floats) -> Floats:
-    """The combination of the columns and y that gives the residuals, for each vector in `coef`."""
+    """Return the combination of the columns and y that gives the residuals, for each vector in
+    `coef`.
+    """
     form = np.empty((*coef.shape[:-1], coef.shape[-1] + 1))
     form[..., :-1], form[..., -1] = -coef, 1.0
     return form
 
 
 def stratified(n: int, count: int, random: np.random.Generator | None = None) -> Indices:
-    """One index from each of `count` equal stretches of `n`."""
+    """Return one index from each of `count` equal stretches of `n`."""
     edges = np.arange(0, (count + 1) * n, n) // count
     if random is None:
         return edges[:-1]
@@ -103,26 +105,28 @@ class LocalRows(Rows):
 
     @abstractmethod
     def _medians(self, picks: Indices) -> Floats:
-        """The centre of each column of X, from these few rows."""
+        """Return the centre of each column of X, from these few rows."""
 
     @abstractmethod
     def _with_columns(self, columns: Indices) -> LocalRows:
-        """The result of `select_columns` for rows that have no transform."""
+        """Return the result of `select_columns` for rows that have no transform."""
 
     @abstractmethod
     def _copy(self, picks: Indices) -> Floats:
-        """The table of a dense `Subset` of the picked rows."""
+        """Return the table of a dense `Subset` of the picked rows."""
 
     @abstractmethod
     def _refuse_non_finite_X(self) -> None: ...
 
     @abstractmethod
     def precise_residuals(self, coef: Floats) -> Floats:
-        """The target of `with_residuals`."""
+        """Return the target of `with_residuals`."""
 
     @abstractmethod
     def precise_terms(self, coef: Floats) -> tuple[Floats, float]:
-        """The result of `precise_score`, with a row of terms still to be added for each column."""
+        """Return the result of `precise_score`, with a row of terms still to be added for each
+        column.
+        """
 
     @cached_property
     def label_counts(self) -> tuple[int, ...]:  # type: ignore[override]
@@ -209,21 +213,21 @@ class LocalRows(Rows):
         refuse_non_finite_y(self._y, self.first)
 
     def take(self, picks: Indices) -> Subset:
-        """A dense copy of the picked rows, or of all the rows if none is picked."""
+        """Return a dense copy of the picked rows, or of all the rows if none is picked."""
         return Subset(self._copy(picks), self._labels_at(picks if len(picks) else slice(None)))
 
     def spread_evenly(self, count: int, random: np.random.Generator | None = None) -> Indices:
-        """The indices of up to `count` rows that have weight, from all over the rows."""
+        """Return the indices of up to `count` rows that have weight, from all over the rows."""
         n = self.n if self.weights is None else int(np.count_nonzero(self.weights))
         return self.at_ranks(stratified(n, min(count, n), random)) if n else ALL_ROWS
 
     def at_ranks(self, ranks: Indices) -> Indices:
-        """The indices of the rows that have these ranks among the rows with weight."""
+        """Return the indices of the rows that have these ranks among the rows with weight."""
         weights = self.weights
         return ranks if weights is None or weights.all() else np.flatnonzero(weights)[ranks]
 
     def _subset(self, picks: Indices) -> Subset:
-        """The picked rows in the form that the traits promise."""
+        """Return the picked rows in the form that the traits promise."""
         return self.take(picks)
 
     def _labels_at(self, index: Indices | slice) -> tuple[Indices, ...]:

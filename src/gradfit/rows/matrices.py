@@ -47,7 +47,7 @@ def is_sparse(X: object) -> TypeGuard[sparse.csr_array]:
 
 
 def as_dense(X: Matrix) -> Floats:
-    """The matrix as a NumPy array, which it may be already."""
+    """Return the matrix as a NumPy array, which it may be already."""
     return np.asarray(X.toarray() if is_sparse(X) else X)
 
 
@@ -61,7 +61,7 @@ def squared_lengths(X: Floats | sparse.csr_array, transform: Floats, n_jobs: int
 
 
 def row_products(X: Floats | sparse.csr_array, vectors: Floats, choices: Indices) -> Floats:
-    """The product of row i of a `Subset`'s X with `vectors[choices[i]]`, for each i."""
+    """Return the product of row i of a `Subset`'s X with `vectors[choices[i]]`, for each i."""
     if is_sparse(X):
         rows = np.arange(len(choices)).repeat(np.diff(X.indptr))
         terms = X.data * vectors[choices[rows], X.indices]

@@ -276,13 +276,13 @@ class PartitionedRows(Rows):
         absorb: Callable[..., object],
         arguments: Sequence[Sequence[object]] = (),
     ) -> Job:
-        """A job on this view of each block, with a tuple of arguments for each if it takes any."""
+        """Make a job on this view of each block, with any arguments in a tuple for each."""
         return Job(
             partial(_on_view, work, self._steps), arguments or [()] * len(self._sizes), absorb
         )
 
     def _means(self, work: Callable[[LocalRows], Sequence[Floats]]) -> list[Floats]:
-        """The overall values of several weighted means that `work` gives for a block."""
+        """Return the overall values of several weighted means that `work` gives for a block."""
 
         def weighted(rows: LocalRows) -> tuple[float, tuple[Floats, ...]]:
             return rows.total_weight, tuple(rows.total_weight * mean for mean in work(rows))
@@ -310,7 +310,7 @@ class PartitionedRows(Rows):
         return EpochResult.mean(results)
 
     def _cached[Value](self, name: str, compute: Callable[[], Value]) -> Value:
-        """The value from any view that was made by the same steps, or else a new one."""
+        """Return the value from any view that was made by the same steps, or else a new one."""
         try:
             key = sha256(pickle.dumps((name, self._steps))).digest()
         except pickle.PicklingError, AttributeError:  # A rule that is a closure has no key.
@@ -347,7 +347,9 @@ class PartitionedRows(Rows):
         return weights, gram
 
     def _worth_prefetching(self, checks: Sequence[DualCheck]) -> list[BandQuery]:
-        """The queries that are expected to follow these checks, as far as their rows will fit."""
+        """Return the queries that are expected to follow these checks, as far as their rows will
+        fit.
+        """
         next_query, prefetched = self.scheduler.next_query, self.scheduler.prefetched
         if self._steps or self.is_remote:
             return []

@@ -81,7 +81,7 @@ class DualCheck(NamedTuple):
     slack: float
 
     def for_block(self, first: int, n: int, limit: int) -> DualCheck:
-        """The request with only the duals of the `n` rows from position `first` on."""
+        """Return the request with only the duals of the `n` rows from position `first` on."""
         inside = slice(*self.positions.searchsorted([first, first + n]))
         return self._replace(
             limit=limit, positions=self.positions[inside], duals=self.duals[inside]

@@ -256,14 +256,14 @@ class SparseRows(TiledRows):
         return self._matrix.product(slopes, self.n_jobs) + level
 
     def _values_of(self, form: Floats) -> Floats:
-        """Each row's value of a combination of the columns and y."""
+        """Return each row's value of a combination of the columns and y."""
         return self._fitted(form[:-1]) + form[-1] * self._centred_y
 
     def _residuals(self, coef: Floats) -> Floats:
         return np.where(self._row_weights > 0, self._centred_y - self._fitted(coef), 0)
 
     def _curvatures(self, loss: LossFunction, coef: Floats, span: float) -> Floats:
-        """Each row's factor in the Hessian."""
+        """Return each row's factor in the Hessian."""
         if loss.family is SQUARED:
             return self._row_weights * (2 * loss.factor / self.total_weight)
         residuals = self._residuals(coef)
@@ -271,12 +271,13 @@ class SparseRows(TiledRows):
         return self._row_weights * np.maximum(rises, 0) / (2 * span * self.total_weight)
 
     def _sums(self, factors: Floats) -> Floats:
-        """The sum of the rows, each times its factor."""
+        """Return the sum of the rows, each times its factor."""
         total, sums = factors.sum(), self._matrix.product(factors, self.n_jobs, transposed=True)
         return np.append([total][: self._ones], sums - total * self._shift)
 
     def _precise_sums(self, factors: Floats) -> Floats:
-        """The same sums, in which the factors' leading digits add up exactly in an indicator.
+        """Return the same sums, in which the factors' leading digits add up exactly in an
+        indicator.
 
         A rare base level's sum is the intercept's less all the other levels', and so would get the
         rounding of them all.
@@ -286,7 +287,7 @@ class SparseRows(TiledRows):
         return self._sums(leading) + self._sums(factors - leading)
 
     def _stored_gram(self, factors: Floats) -> Floats:
-        """The Gram matrix of the columns and y before any transform."""
+        """Return the Gram matrix of the columns and y before any transform."""
         inner, y = self._matrix.design_gram(factors), self._centred_y
         if (shift := self._shift).any():
             shift = np.append(np.zeros(self._ones), shift)

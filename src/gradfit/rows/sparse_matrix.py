@@ -24,7 +24,7 @@ type Compressed = sparse.csr_array | sparse.csc_array
 
 
 def canonical(X: sparse.sparray) -> Compressed:
-    """The matrix as floats with no duplicates, copied only if it must be."""
+    """Return the matrix as floats with no duplicates, copied only if it must be."""
     X = sparse.csc_array(X) if X.format == "csc" else sparse.csr_array(X.tocsr())
     if X.dtype not in (np.float32, np.float64):
         X = X.astype(np.float64)
@@ -89,7 +89,7 @@ class SparseMatrix:
         return np.concatenate(parts) if gathers else sum(parts[1:], parts[0])
 
     def design_gram(self, factors: Floats) -> Floats:
-        """X'FX of the design, for the diagonal matrix F of the factors."""
+        """Return X'FX of the design, for the diagonal matrix F of the factors."""
         X, factors = self.design, np.ascontiguousarray(factors)
         if (p := X.shape[1]) > MAX_GRAM_COLUMNS:
             raise DataError(

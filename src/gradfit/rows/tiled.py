@@ -197,7 +197,7 @@ class TiledRows(LocalRows):
         return 256 if wanted >= 256 else 128 if wanted >= 128 else 64 if wanted >= 64 else 32
 
     def _row_cost(self, forms: int = 8) -> float:
-        """The cost of reading a row and applying some linear forms to it, in values read."""
+        """Return the cost of reading a row and applying some linear forms to it, in values read."""
         return (self._p + 8) * (1 + (forms + len(self._transform)) / 16)
 
     def _map[Result](
@@ -208,7 +208,7 @@ class TiledRows(LocalRows):
         row_cost: float = 0.0,
         least_rows: int = 1,
     ) -> list[Result]:
-        """One pass of a kernel over blocks of the rows, or of `n` picked ones."""
+        """Run one pass of a kernel over blocks of the rows, or of `n` picked ones."""
         source, length = self._source, self._tile_length()
         self.scheduler.count_pass()
         return map_blocks(

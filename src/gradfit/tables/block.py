@@ -99,7 +99,7 @@ class Block:
         return [part.load(at[name]) for part, at in zip(self.parts, self._positions, strict=True)]
 
     def is_typed(self, name: str) -> bool:
-        """Whether the column came as something other than cells of text."""
+        """Tell whether the column came as something other than cells of text."""
         if name in self._types:
             return self._types[name].is_typed
         return all(isinstance(raw, Column) for raw in self.raw(name))

@@ -53,7 +53,7 @@ def open_table(
 
 
 def is_array(given: object) -> bool:
-    """Whether an option holds a value for each row, and not the name of a column."""
+    """Tell whether an option holds a value for each row, and not the name of a column."""
     return not (given is None or given is ATTACHED or isinstance(given, (str, int)))
 
 

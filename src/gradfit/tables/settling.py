@@ -123,7 +123,7 @@ def _types(header: Block, reports: Sequence[_Report], wanted: Wanted) -> dict[st
 
 
 def _is_disputed(evidence: Sequence[Evidence]) -> bool:
-    """Whether a column is numbers on sight in some blocks, and something else in others.
+    """Tell whether a column is numbers on sight in some blocks, and something else in others.
 
     Only all its cells together can show what it holds.
     """

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def gpu_number(device: str) -> int:
-    """The number in a name such as "cuda:1". The plain "cuda" means the current GPU."""
+    """Return the number in a name such as "cuda:1". The plain "cuda" means the current GPU."""
     try:
         import cupy
     except ImportError:

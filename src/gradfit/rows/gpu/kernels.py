@@ -122,7 +122,7 @@ class Sweep(NamedTuple):
 
 @lru_cache(maxsize=64)
 def sweep_for(rule: Rule, ones: int, p: int, count: int) -> Sweep:
-    """The kernel for `count` forms of `p` columns, after a column of ones if `ones` is 1."""
+    """Return the kernel for `count` forms of `p` columns, after a column of ones if `ones` is 1."""
     height = ones + p + 1
     across = min(height, MAX_ACROSS)
     groups, pitch = max(THREADS // across, 1), height | 1  # An odd pitch spreads over the banks.
@@ -270,7 +270,7 @@ class GpuChunk(NamedTuple):
     centres: cupy.ndarray  # These are of any column of ones, of X, and of y.
 
     def tile(self, picks: cupy.ndarray | slice = slice(None)) -> cupy.ndarray:
-        """The centred columns and y."""
+        """Return the centred columns and y."""
         y = self.y[picks]
         tile = cupy.empty((len(y), len(self.centres)))
         tile[:, : self.ones], tile[:, self.ones : -1], tile[:, -1] = 1.0, self.X[picks], y
@@ -317,7 +317,9 @@ class GpuChunk(NamedTuple):
 
 
 def apply_loss(loss: LossFunction, residuals: cupy.ndarray, values: bool) -> cupy.ndarray:
-    """A loss's values or derivatives. A user's loss is compiled for the CPU, so it runs there."""
+    """Return a loss's values or derivatives. A user's loss is compiled for the CPU, so it runs
+    there.
+    """
     if loss.user_loss is not None:
         return cupy.asarray((loss.values if values else loss.derivatives)(residuals.get()))
     out = residuals.copy()

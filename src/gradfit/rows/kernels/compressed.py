@@ -18,7 +18,7 @@ type Values = NDArray[np.float32] | Floats
 def columns(
     indptr: Ints, indices: Ints, values: Values, by_rows: bool, p: int, weights: Floats
 ) -> Floats:
-    """The weighted sum, sum of squares and largest absolute value of each column."""
+    """Return the weighted sum, sum of squares and largest absolute value of each column."""
     out = np.zeros((p, 3))
     for major in range(len(indptr) - 1):
         for k in range(np.uint64(indptr[major]), np.uint64(indptr[major + 1])):
@@ -105,7 +105,7 @@ def scaled_columns(
 
 @kernel
 def gather(indptr: Ints, indices: Ints, values: Values, vector: Floats) -> Floats:
-    """The product of a vector with each row of a CSR matrix, or each column of a CSC one."""
+    """Return the product of a vector with each row of a CSR matrix, or each column of a CSC one."""
     out = np.empty(len(indptr) - 1)
     for major in range(len(out)):
         k, stop, one = np.uint64(indptr[major]), np.uint64(indptr[major + 1]), np.uint64(1)
@@ -122,7 +122,7 @@ def gather(indptr: Ints, indices: Ints, values: Values, vector: Floats) -> Float
 
 @kernel
 def scatter(indptr: Ints, indices: Ints, values: Values, factors: Floats, size: int) -> Floats:
-    """The sum of a CSR matrix's rows, or a CSC one's columns, each times its factor."""
+    """Return the sum of a CSR matrix's rows, or a CSC one's columns, each times its factor."""
     out = np.zeros(size)
     for major in range(len(factors)):
         factor = factors[major]

@@ -105,7 +105,7 @@ def _pick(n: int, run: int, keys: Indices, tile_number: int, picks: Indices, spa
 
 @kernel
 def shuffled(n: int, keys: Indices) -> Indices:
-    """All the rows, in the order that the tiles take them."""
+    """Return all the rows, in the order that the tiles take them."""
     order, spare = np.empty(n + LENGTH, np.int64), np.empty(LENGTH, np.int64)
     for first in range(0, n, LENGTH):
         _pick(n, np.int64(1), keys, first // LENGTH, order[first:], spare)

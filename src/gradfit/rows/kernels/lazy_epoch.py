@@ -29,7 +29,7 @@ AHEAD = 3
 
 @helper
 def _geometric_sum(count: float, decay: float, rate: float) -> float:
-    """How many undecayed updates add up to the same as `count` that decay."""
+    """Return how many undecayed updates add up to the same as `count` that decay."""
     if decay == 0:
         return count
     z = count * rate

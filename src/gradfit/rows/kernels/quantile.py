@@ -192,7 +192,9 @@ def _new_slots(most: int) -> Indices:
 
 @helper
 def _find_row(key: float, slots: Indices, table: Floats, found: int) -> int:
-    """The key's row in the table. A new key gets row `found`, or if the table is full, the last."""
+    """Return the key's row in the table. A new key gets row `found`, or if the table is full, the
+    last.
+    """
     mask = np.uint64(len(slots) - 1)
     slot = (np.uint64(np.int64(key)) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & mask
     while slots[slot]:

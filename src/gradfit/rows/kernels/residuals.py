@@ -59,7 +59,7 @@ def add_precise_score(
 
 @helper(math=STRICT, allocates=True)
 def totals(sums: Floats, width: int, length: int) -> tuple[Floats, float]:
-    """X'Wr as a pair for each column, and r'Wr."""
+    """Return X'Wr as a pair for each column, and r'Wr."""
     score, squares = np.zeros((width, 2)), 0.0
     for i in range(length):
         squares += sums[2 * width + 2, i]
@@ -83,7 +83,7 @@ def precise_score(
 
 @kernel(math=STRICT)
 def precise_residuals(source: Source, start: int, stop: int, length: int, form: Floats) -> Floats:
-    """Each row's value of `form @ row`, rounded only once."""
+    """Return each row's value of `form @ row`, rounded only once."""
     tiles, values = new_tiles(source, length), np.empty(stop - start)
     highs, lows = np.empty(length), np.empty(length)
     for first in range(start, stop, length):

@@ -28,7 +28,7 @@ COMPRESSED = 1
 
 
 def read_only[Value: np.generic](values: NDArray[Value]) -> NDArray[Value]:
-    """A view that cannot be written, so that kernels see one type whatever the caller gave."""
+    """Return a read-only view, so that kernels see one type whatever the caller gave."""
     view = values.view()
     view.flags.writeable = False
     return view
@@ -162,7 +162,7 @@ def _prefetch_rows(source: Source, count: int, row_ids: Indices) -> None:
 
 @helper
 def after(source: Source, start: int, count: int) -> Ahead:
-    """Where the tile after next lies in memory."""
+    """Return where the tile after next lies in memory."""
     address = source.address + (start + 2 * count) * source.row_step
     if source.row_step == source.itemsize:
         return address, source.column_step, source.itemsize, source.p
@@ -214,7 +214,7 @@ def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -
 
 @helper
 def hashed_noise(position: int) -> float:
-    """A fixed pseudo-random number in (-1, 1) for each row number."""
+    """Return a fixed pseudo-random number in (-1, 1) for each row number."""
     bits = np.uint32(np.uint32(position) * np.uint32(0x9E3779B1) + np.uint32(1))
     bits = np.uint32((bits ^ (bits >> np.uint32(15))) * np.uint32(0x85EBCA77))
     return np.float64(np.int32(bits ^ (bits >> np.uint32(13)))) / 2.0**31

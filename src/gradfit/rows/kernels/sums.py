@@ -35,7 +35,7 @@ ABOVE = RESIDUAL + 1  # This is one more row of the scratch tile.
 def gram(
     source: Source, start: int, stop: int, length: int, picks: Indices, form: Floats
 ) -> Floats:
-    """The weighted Gram matrix of the columns and y, or with a residual `form` the scores'."""
+    """Sum the weighted Gram matrix of the columns and y, or with a residual `form` the scores'."""
     tiles = new_tiles(source, length)
     height, tile, _, scratch, _, _ = tiles
     sums = new_tile(height, height)
@@ -68,7 +68,7 @@ def take(source: Source, start: int, stop: int, length: int, picks: Indices, out
 
 @kernel
 def columns(source: Source, start: int, stop: int, length: int) -> Floats:
-    """The weighted sum, sum of squares and largest absolute value of each column and y."""
+    """Return the weighted sum, sum of squares and largest absolute value of each column and y."""
     tiles = new_tiles(source, length)
     height, tile, _, scratch, _, _ = tiles
     lanes = new_tile(height, np.int64(3 * LANES))
@@ -172,7 +172,7 @@ def hessian(
     loss: PackedLoss,
     span: float,
 ) -> Floats:
-    """The Gram matrix weighted by the slope's rise over each residual ± `span`, if it rises."""
+    """Sum the Gram matrix weighted by the slope's rise over each residual ± `span`, if it rises."""
     tiles = new_tiles(source, length)
     height, tile, _, scratch, _, _ = tiles
     sums = new_tile(height, height)

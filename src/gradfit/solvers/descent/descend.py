@@ -86,7 +86,7 @@ def _unpenalised(
 
 
 def _fits_a_constant(objective: Objective, spec: Spec) -> bool:
-    """Whether y is its centre in every row, and the loss is known to be least there."""
+    """Tell whether y is its centre in every row, and the loss is known to be least there."""
     has_given_bandwidth = spec.model.smoothing is not None and spec.model.bandwidth != "auto"
     may_move = has_given_bandwidth or objective.criterion.family is CUSTOM
     return not (may_move or objective.sample.target_size)

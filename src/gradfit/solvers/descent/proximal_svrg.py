@@ -86,7 +86,7 @@ class ProximalSVRG(ProximalMethod):
         return np.where(np.abs(coef + change) > ROUNDING * np.abs(coef), coef + change, 0.0)
 
     def _hessian_pays(self) -> bool:
-        """Whether the set is small, or diagonal epochs have cost as much as a full one would."""
+        """Tell whether the set is small, or diagonal epochs have cost as much as a full one."""
         size, spent = len(self._columns), self._epochs * ROW_COST * self._settings.batch_size
         return size <= FEW_COLUMNS or (size**2 <= spent and size <= self._problem.max_gram_columns)
 

@@ -69,7 +69,7 @@ def make_folds(rows: Rows, spec: Spec) -> Folds:
 
 
 def covers_each_row_once(folds: Folds, n: int) -> bool:
-    """Whether each of the `n` rows is a test row of exactly one fold."""
+    """Tell whether each of the `n` rows is a test row of exactly one fold."""
     if not (tests := [fold.test for fold in folds if isinstance(fold, ListedFold)]):
         return True
     seen = np.zeros(n, np.int32)

@@ -241,7 +241,9 @@ def working_set_path(problem: PenalisedProblem, alphas: Sequence[float]) -> Iter
 def _needs_most(
     problem: PenalisedProblem, penalty: Penalty, neg_gradient: Floats, columns: Indices
 ) -> bool:
-    """Whether so many columns are still to join that one Gram matrix of all is the quicker way."""
+    """Tell whether so many columns are still to join that one Gram matrix of all is the quicker
+    way.
+    """
     rows = problem.rows
     most = min(WHOLE_COLUMNS, rows.n, problem.max_gram_columns)
     if not (rows.traits.in_memory and rows.width <= most and len(columns) >= JOINING):
