@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401
 from gradfit.rows.dense import DenseRows
+from gradfit.rows.effects import Effects
 from gradfit.rows.epochs import EpochResult, EpochSettings
 from gradfit.rows.interface import (
     BandVisitor,

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
+Codes = NDArray[np.int32]  # Each row has the number of its level.
 Flags = NDArray[np.bool_]
 
 

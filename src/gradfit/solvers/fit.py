@@ -47,6 +47,7 @@ class Fit:
     alpha: float = 0.0
     penalty: float = 0.0  # The objective is the loss plus this.
     path: PenaltyPath | None = None  # Cross-validation chose `alpha` along this path.
+    effects: tuple[Floats, ...] = ()  # Each fixed effect has a value for each of its levels.
 
     @classmethod
     def exact(

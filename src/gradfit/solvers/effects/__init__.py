@@ -1,0 +1,1 @@
+"""Fits with fixed effects, which never form a matrix over the levels of a large one."""
