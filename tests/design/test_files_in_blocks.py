@@ -313,9 +313,8 @@ def test_a_total_above_many_empty_rows(memory, table, write):
 )
 def test_labels_that_look_like_numbers_stay_apart(labels, memory, table, write):
     path = write(table.assign(z=runs(*labels)).to_csv(index=False))
-    assert gradfit.fit(path, "y", cluster="z", memory=memory).result.inference.clusters == len(
-        labels
-    )
+    inference = gradfit.fit(path, "y", cluster="z", memory=memory).result.inference
+    assert inference.clusters == (len(labels),)
     assert len(gradfit.fit(path, "y", categorical="z", memory=memory).terms) == len(labels)
 
 

@@ -167,7 +167,10 @@ def _as_json(result: Result, level: float, tests: _Tests) -> Json:
         "redundant": result.redundant,
         "unidentified": result.unidentified,
         "errors": inference
-        and {name: getattr(inference, name) for name in ("se", "method", "df", "clusters")},
+        and {
+            **{name: getattr(inference, name) for name in ("se", "method", "df")},
+            "clusters": min(inference.clusters, default=None),
+        },
         "fits": fits,
         "tests": list(map(asdict, tests.made)),
         "scores": list(map(asdict, result.scores)),

@@ -43,7 +43,8 @@ def infer(
     rows: Rows, fitted: Fitted, spec: Spec, names: list[str], nulls: Callable[[], Floats]
 ) -> Inference:
     """`names` includes the intercept's, and `nulls` comes from `looking_ahead`."""
-    se, fits, clusters = str(spec.errors.se), fitted.fits, cluster_count(rows)
+    se, fits = str(spec.errors.se), fitted.fits
+    clusters = (count,) if (count := cluster_count(rows)) else ()
     if spec.penalty.is_active:
         shares = r_squared(rows, fits, nulls())
         errors = [FitErrors(np.full(len(names), np.nan), None, r2, [PENALISED]) for r2 in shares]

@@ -13,6 +13,7 @@ class FitErrors:
     root: Floats | None  # This has a row for each coefficient, and the covariance is root @ root.T.
     r2: float | None
     notes: list[str]
+    within_r2: float | None = None  # This is the share explained of what fixed effects leave.
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +22,7 @@ class Inference:
     method: str
     df: int  # These are the degrees of freedom of the t distribution.
     fits: list[FitErrors]
-    clusters: int | None
+    clusters: tuple[int, ...]  # Each way of clustering has this many clusters.
     samples: int | None = None  # The covariance comes from this many clusters or draws.
     variance: float | None = None  # Least squares has this noise in a row of the mean weight.
     correlation: Floats | None = None  # Fits k and l covary by entry (k, l) times their roots.

@@ -61,7 +61,7 @@ def wald_test(
     left, spreads, _ = np.linalg.svd((parts @ mixing).reshape(len(matrix), -1), full_matrices=False)
     count, samples = len(matrix), inference.samples
     if len(spreads) < count or spreads[-1] < 1e-13 * spreads[0] or count >= (samples or np.inf):
-        source = "clusters" if samples == inference.clusters else "draws"
+        source = "clusters" if samples in inference.clusters else "draws"
         raise GradfitError(
             f"The covariance cannot tell {counted(count, 'restriction')} apart"
             + (f": it comes from only {samples} {source}." if samples else ".")
