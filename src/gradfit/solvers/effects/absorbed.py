@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gradfit.rows import DenseRows, Effects
-from gradfit.runtime.arrays import Flags, Floats
+from gradfit.runtime.arrays import Flags
 from gradfit.solvers.fit import Fitted
 
 
