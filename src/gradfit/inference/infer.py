@@ -1,6 +1,6 @@
 """From fits to their standard errors, and the other numbers of a regression table."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
@@ -18,7 +18,8 @@ from gradfit.losses.families import PINBALL, SQUARED
 from gradfit.losses.function import pinball_loss
 from gradfit.options import Method, Spec
 from gradfit.rows import BandQuery, DualCheck, Rows, cluster_count, uncentre_coef
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.fit import Fit, Fitted
 from gradfit.solvers.least_squares import least_squares
 from gradfit.solvers.linalg.basis import find_basis
@@ -40,9 +41,18 @@ PENALISED = (
 
 
 def infer(
-    rows: Rows, fitted: Fitted, spec: Spec, names: list[str], nulls: Callable[[], Floats]
+    rows: Rows,
+    fitted: Fitted,
+    spec: Spec,
+    names: list[str],
+    nulls: Callable[[], Floats],
+    absorbed: Absorbed | None = None,
+    categories: Sequence[Indices] = (),
 ) -> Inference:
-    """`names` includes the intercept's, and `nulls` comes from `looking_ahead`."""
+    """`names` includes the intercept's, and `nulls` comes from `looking_ahead`.
+
+    Each term that is one category has its columns in `categories`.
+    """
     se, fits = str(spec.errors.se), fitted.fits
     clusters = (count,) if (count := cluster_count(rows)) else ()
     if spec.penalty.is_active:
