@@ -148,14 +148,11 @@ def test_bad_formulas(formula, message, homes):
 
 def test_limits_on_levels_and_width():
     table = {
-        "a": np.arange(12_000) // 2,
         "b": np.arange(12_000) % 200,
         "c": np.arange(12_000) % 199,
         "y": np.arange(12_000.0),
     }
-    with pytest.raises(DataError, match="over 5,000 levels, which is the limit"):
-        gradfit.fit(table, "y", categorical="a")
-    with pytest.raises(DataError, match="limit is 10,000"):
+    with pytest.raises(DataError, match=r"limit is 10,000.* as in 'y ~ x \| "):
         gradfit.fit(table, "y ~ C(b) * C(c)")
 
 

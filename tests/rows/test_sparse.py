@@ -11,7 +11,7 @@ from scipy import sparse
 import gradfit
 from benchmarks.inputs import many_levels, scattered
 from gradfit import DataError, LinearRegression, QuantileRegression
-from gradfit.design.terms import recipe
+from gradfit.rows import coded_matrix
 
 
 def problem(n, p):
@@ -135,9 +135,8 @@ def test_a_table_with_many_levels_is_sparse_and_gives_the_same_model(options, mo
     formula = "y ~ level + poly(a, 2) * flag + b"
     monkeypatch.setattr("gradfit.inference.covariance.least_squares.WINDOW_PLACES", 20_000)
     found = gradfit.fit(table, formula, **options)
-    assert found.result.recipe.is_sparse
     interval = found.predict_interval(table[:50], kind="confidence")
-    monkeypatch.setattr(recipe, "SPARSE_WIDTH", 10**6)
+    monkeypatch.setattr(coded_matrix, "NARROW", 10**6)
     monkeypatch.setattr("gradfit.inference.covariance.fitted_rows.SAMPLE", 6000)
     expected = gradfit.fit(table, formula, **options)
     pd.testing.assert_frame_equal(found.tidy(), expected.tidy(), rtol=1e-5, atol=1e-6)
@@ -148,9 +147,8 @@ def test_a_sparse_design_with_interactions_and_unseen_levels(monkeypatch, tmp_pa
     table = many_levels(3000, 60).assign(side=np.array(list("lmr"))[np.arange(3000) % 3])
     model = gradfit.fit(table, "y ~ level * side + level:a", alpha=0.01)
     new = table[:9].assign(side=["q", *table["side"][1:9]])
-    assert model.result.recipe.is_sparse
     found = model.predict(new, unseen="empty")
     model.report(tmp_path / "report.html")
-    monkeypatch.setattr(recipe, "SPARSE_WIDTH", 10**6)
+    monkeypatch.setattr(coded_matrix, "NARROW", 10**6)
     assert_allclose(found, model.predict(new, unseen="empty"))
     assert found.isna().sum() == 1

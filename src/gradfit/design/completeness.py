@@ -13,9 +13,9 @@ import numpy as np
 
 from gradfit.design.choices import Choices
 from gradfit.design.extras import EXTRAS
-from gradfit.design.matrix import as_matrix
 from gradfit.design.planning import Planned
 from gradfit.design.roles import Assigned
+from gradfit.rows.coded_matrix import as_matrix
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import map_blocks, serial_blas
 from gradfit.tables.block import Block

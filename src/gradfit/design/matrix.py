@@ -1,29 +1,27 @@
 """From the columns of a block to a design, and from a design to predictions."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-lazy from scipy import sparse
 
 from gradfit.design.extras import EXTRAS
 from gradfit.design.terms.formula import Plan
 from gradfit.design.terms.recipe import Matrix, Recipe
 from gradfit.design.terms.sources import Columns
-from gradfit.design.terms.term import MAX_LEVELS, Place, refuse_infinite
+from gradfit.design.terms.term import Place, refuse_infinite
 from gradfit.inference.intervals import rearranged
 from gradfit.inference.scores import Score, Tally, scores_from, tally
+from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.solvers.fit import Fit
 from gradfit.tables.block import Block
 from gradfit.tables.column import Column, joined
 
-# This many values are gathered into one matrix at a time, in at least this many rows.
-CHUNK_VALUES, MIN_ROWS = 400_000, 2048
 # A model keeps this many rows in memory, and never in its file, so that it can plot itself.
 PLOTTED_ROWS = 2000
-
-type Chunk = Floats | sparse.csr_array
+# A few rows take along all the levels of an ordered column, unless it has more than this.
+ORDERED_LEVELS = 5_000
 
 
 @dataclass(frozen=True)
@@ -46,26 +44,25 @@ class Design:
         for name, column in self.columns.items():
             refuse_infinite(name, column.values, self.place)
         refuse_infinite("The target", self.y, self.place)
-        X, names = self.X, recipe.names
-        if not isinstance(X, list):
-            bad = X.indices[~np.isfinite(X.data)][:1]
-            X, names = list(X[:, bad].toarray().T), [names[j] for j in bad]
-        for name, values in zip(names, X, strict=True):
-            refuse_infinite(name, values, self.place)
+        if found := self.X.first_non_finite():
+            values = self.X.select(np.array(found[1:])).toarray()[:, 0]
+            refuse_infinite(recipe.names[found[1]], values, self.place)
 
     def sample(self, most: int) -> Design:
         """Copy a few of the rows, with their columns but no X."""
         rows = plotted_rows(len(self.y), most)
         weights = None if self.weights is None else self.weights[rows]
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return Design([], self.y[rows], weights, columns, _in_sample)
+        return Design(CodedMatrix.empty(), self.y[rows], weights, columns, _in_sample)
 
 
 def joined_samples(samples: Sequence[Design]) -> Design:
     """Put the rows one after another, with no X."""
     weights = [sample.weights for sample in samples if sample.weights is not None]
     y, columns = np.concatenate([s.y for s in samples]), joined_rows([s.columns for s in samples])
-    return Design([], y, np.concatenate(weights) if weights else None, columns, _in_sample)
+    return Design(
+        CodedMatrix.empty(), y, np.concatenate(weights) if weights else None, columns, _in_sample
+    )
 
 
 def joined_rows(pieces: Sequence[Columns]) -> Columns:
@@ -83,39 +80,9 @@ def _in_sample(row: int) -> str:
     return f"in sampled row {row}"
 
 
-def in_chunks(X: Matrix, n: int) -> Iterator[tuple[slice, Chunk]]:
-    size = max(CHUNK_VALUES // (len(X) + 1), MIN_ROWS) if isinstance(X, list) else MIN_ROWS
-    for start in range(0, n, size):
-        rows = slice(start, min(start + size, n))
-        yield rows, rows_at(X, rows, rows.stop - start)
-
-
-def rows_at(X: Matrix, rows: slice | Indices, count: int) -> Chunk:
-    if isinstance(X, list):
-        return np.array([column[rows] for column in X]).reshape(len(X), count).T
-    return X[rows]
-
-
-def as_matrix(columns: Sequence[Floats]) -> Floats | None:
-    """Return a view of them all, if they lie as the columns or the rows of one array would."""
-    if len(columns) < 2 or len({column.strides for column in columns}) > 1:
-        return None
-    first, steps = columns[0], np.diff([column.ctypes.data for column in columns])
-    shape, strides = (len(first), len(columns)), (first.strides[0], int(steps[0]))
-    if (steps != steps[0]).any() or min(strides) != first.itemsize:
-        return None
-    return np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False)
-
-
 def predictions_at(X: Matrix, n: int, fits: Sequence[Fit], rearrange: bool = True) -> Floats:
     """Return a column for each fit."""
-    coef = np.array([fit.coef for fit in fits]).T
-    if (whole := as_matrix(X) if isinstance(X, list) else X) is not None:
-        values: Floats = whole @ coef
-    else:
-        values = np.empty((n, len(fits)))
-        for rows, chunk in in_chunks(X, n):
-            np.matmul(chunk, coef, out=values[rows])
+    values = X @ np.array([fit.coef for fit in fits]).T
     values += [fit.intercept for fit in fits]
     quantiles = [fit.quantile for fit in fits if fit.quantile is not None]
     return rearranged(values, quantiles) if rearrange else values
@@ -156,11 +123,11 @@ class Selection:
             {option: column[picks] for option, column in self.extras.items()},
         )
 
-    def design(self, recipe: Recipe, refuse_unseen: bool, passing: bool = False) -> Design:
+    def design(self, recipe: Recipe, refuse_unseen: bool) -> Design:
         """The rows must be complete. Any with an unknown level are refused, or else left out."""
-        X, unseen = recipe.design(self.columns, self.n, self.place, refuse_unseen, passing)
+        X, unseen = recipe.design(self.columns, self.n, self.place, refuse_unseen)
         if unseen.any():
-            seen = self.at(np.flatnonzero(~unseen)).design(recipe, True, passing)
+            seen = self.at(np.flatnonzero(~unseen)).design(recipe, True)
             return replace(seen, unseen=int(unseen.sum()))
         target, weights = self.extras.get("target"), self.extras.get("weights")
         y = target.values if target else recipe.target_values(self.columns, self.place)
@@ -206,6 +173,8 @@ def detached(columns: Columns) -> Columns:
     Levels that have an order of their own all stay, to show it.
     """
     return {
-        name: column if column.ordered and len(column.levels) <= MAX_LEVELS else column.compacted()
+        name: column
+        if column.ordered and len(column.levels) <= ORDERED_LEVELS
+        else column.compacted()
         for name, column in columns.items()
     }

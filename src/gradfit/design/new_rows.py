@@ -9,7 +9,6 @@ import numpy as np
 
 from gradfit.design.extras import read_extras
 from gradfit.design.matrix import (
-    MIN_ROWS,
     Design,
     Selection,
     as_run,
@@ -21,6 +20,7 @@ from gradfit.design.terms.recipe import Matrix, Recipe
 from gradfit.design.terms.term import refuse_infinite
 from gradfit.errors import DataError, OptionError
 from gradfit.options import PredictionOptions, ReadingOptions
+from gradfit.rows.coded_matrix import MIN_ROWS, CodedMatrix
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import map_tasks, serial_blas
 from gradfit.solvers.fit import Fit
@@ -94,7 +94,7 @@ class NewRows:
     def design(self) -> Design:
         """Return the complete rows with their targets, or from several blocks a sample of them."""
         most = None if self.table.in_memory else PLOTTED_EACH
-        rows = joined_samples(self.scored(partial(replace, X=[], place=str), most))
+        rows = joined_samples(self.scored(partial(replace, X=CodedMatrix.empty(), place=str), most))
         X, _ = self._recipe.design(rows.columns, len(rows.y), rows.place, True)
         return replace(rows, X=X)
 
@@ -129,13 +129,13 @@ def values_in(
     # show them. But BLAS may skip a column whose coefficient is zero, and so a NaN in it.
     is_plain = recipe.plain_columns == recipe.width > 0 and all(all(fit.coef) for fit in fits)
     size = max(_slice_rows(recipe), PLAIN_ROWS * is_plain)
-    X = recipe.design(selection.columns, block.n, block.place, True)[0] if is_plain else []
+    X = recipe.design(selection.columns, block.n, block.place, True)[0] if is_plain else None
 
     def values_of(start: int, stop: int) -> Floats:
-        if not is_plain:
+        if X is None:
             return _checked_values(recipe, refuses, compute, selection.at(np.arange(start, stop)))
         with np.errstate(all="ignore"):
-            values = compute([column[start:stop] for column in X], stop - start)
+            values = compute(X[start:stop], stop - start)
             if np.isfinite(values.sum()):
                 return values
         doubtful = np.flatnonzero(~np.isfinite(values).all(axis=1))
@@ -144,7 +144,7 @@ def values_in(
 
     if block.n <= size * (1 + is_plain):  # Threads would cost more than two plain slices take.
         return values_of(0, block.n)
-    values = np.empty((block.n, compute([np.empty(0)] * recipe.width, 0).shape[1]))
+    values = np.empty((block.n, compute(CodedMatrix.empty(recipe.width), 0).shape[1]))
 
     def fill(k: int) -> DataError | None:
         start, stop = k * size, min(k * size + size, block.n)
@@ -165,7 +165,7 @@ def _checked_values(recipe: Recipe, refuses: bool, compute: Compute, rows: Selec
     complete = rows.at(kept)
     for name, column in complete.columns.items():
         refuse_infinite(name, column.values, complete.place)
-    X: Matrix = [np.empty(0)] * recipe.width
+    X = CodedMatrix.empty(recipe.width)
     unseen = np.zeros(0, bool)
     if complete.n:
         X, unseen = recipe.design(complete.columns, complete.n, complete.place, refuses)

@@ -65,7 +65,7 @@ class Designer:
         if self.held is not None:
             return self.held.get(role)
         selection = usable.slice(k, self.slices).in_role(role)
-        return selection.design(self.recipe, False, passing=True) if selection.n else None
+        return selection.design(self.recipe, False) if selection.n else None
 
     def each[T](
         self, works: Mapping[str, Callable[[Design], T]], usable: Usable

@@ -88,7 +88,8 @@ class Survey:
     def designer(self, recipe: Recipe, store: Store, block_rows: int) -> Designer:
         """Plan designs that are made afresh in each pass, for blocks of up to so many rows."""
         # A block's sums by cluster are dense, and there may be as many as it has rows.
-        values = recipe.passing_values if self._choices.cluster is None else recipe.width
+        added = recipe.row_values - recipe.plain_columns
+        values = added if self._choices.cluster is None else recipe.width
         slices = max(math.ceil(8 * block_rows * values / store.block_bytes), 1)
         share = sampled_share(self._training, recipe.width + 1, store.budget)
         return Designer(recipe, sum(self._sizes), self._choices.seed, slices, share)

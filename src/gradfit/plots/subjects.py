@@ -6,11 +6,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from gradfit.design.account import TRAIN
-from gradfit.design.matrix import Design, predictions_at, rows_at
+from gradfit.design.matrix import Design, predictions_at
 from gradfit.design.new_rows import NewRows
 from gradfit.errors import DataError, OptionError
 from gradfit.results.result import Result, quantiles_of
 from gradfit.rows.checks import checked_weights
+from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.fit import Fit
 from gradfit.tables.column import Column
@@ -101,7 +102,7 @@ class Points:
 
     @property
     def predictions(self) -> Floats:
-        return predictions_at(self.X, len(self.y), self.fits)
+        return predictions_at(CodedMatrix.of(self.X.T, len(self.y)), len(self.y), self.fits)
 
 
 def points_of(
@@ -112,8 +113,7 @@ def points_of(
     if result := result_in(model):
         design = design_of(result, data, y, weights)
         rows, weights = _some(len(design.y), design.weights, most)
-        X = rows_at(design.X, rows, len(rows))
-        X = X if isinstance(X, np.ndarray) else X.toarray()
+        X = design.X[rows].toarray()
         columns = {name: column[rows] for name, column in design.columns.items()}
         return Points(fits, X, design.y[rows], weights, result.target, columns)
     if data is None or y is None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.design.matrix import in_chunks, predictions_at
+from gradfit.design.matrix import predictions_at
 from gradfit.design.terms.recipe import Matrix
 from gradfit.errors import GradfitError
 from gradfit.inference.distributions import t_critical
@@ -14,6 +14,7 @@ from gradfit.inference.intervals import between_quantiles, calibrated, rearrange
 from gradfit.options import PredictionOptions, checked_level
 from gradfit.results.grouped_result import AnyResult, first_of
 from gradfit.results.result import Result
+from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.arrays import Floats
 
 
@@ -46,7 +47,7 @@ def intervals(
     refusals = []
     for group in result.results.values():
         try:
-            output.compute(group, [np.empty(0)] * len(group.terms), 0)
+            output.compute(group, CodedMatrix.empty(group.recipe.width), 0)
         except GradfitError as error:
             refusals.append(error)
         else:
@@ -111,7 +112,7 @@ def _variances(result: Result, X: Matrix, n: int, strict: bool) -> Floats:
     # A coefficient that is not identified shows no error, but a prediction with it has one.
     errors = np.array([fit.std_error for fit in coefficients.known.fits], np.float64)
     no_error = np.isnan(errors) & ~np.isin(coefficients.names, result.redundant)
-    for rows, chunk in in_chunks(X, n):
+    for rows, chunk in X.chunks():
         for k, root in enumerate(roots):
             deviations = chunk @ root[intercept:] + root[0] * intercept
             variances[rows, k] = np.einsum("ij,ij->i", deviations, deviations)

@@ -39,5 +39,9 @@ class DenseRows(TiledRows):
             X = np.take(X, kept, axis=1) if X.flags.c_contiguous else X[:, kept]
         return self._with_matrix(DenseRows, X, self.centres[columns])
 
+    def _given_columns(self) -> list[Floats]:
+        columns = self._X.columns if isinstance(self._X, ColumnList) else self._X.T
+        return [np.asarray(column, np.float64) for column in columns]
+
     def _refuse_non_finite_X(self) -> None:
         refuse_non_finite_X(self._X, self.names, self.first)

@@ -7,7 +7,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Self, TypedDict
+from typing import NamedTuple, Self, TypedDict
 
 import numpy as np
 
@@ -60,6 +60,14 @@ class RowOptions(TypedDict, total=False):
     n_jobs: int | None
     first: int
     centres: Floats | None
+
+
+class Arrays(NamedTuple):
+    """Some rows as vectors of doubles, which are not centred and have no column of ones."""
+
+    columns: list[Floats]
+    y: Floats
+    weights: Floats | None
 
 
 class LocalRows(Rows):
@@ -212,6 +220,11 @@ class LocalRows(Rows):
         self._refuse_non_finite_X()
         refuse_non_finite_y(self._y, self.first)
 
+    def arrays(self) -> Arrays:
+        """Return X, y and the weights as they were given. Plain columns are not copied."""
+        assert not len(self._transform)
+        return Arrays(self._given_columns(), self._y, self.weights)
+
     def take(self, picks: Indices) -> Subset:
         """Return a dense copy of the picked rows, or of all the rows if none is picked."""
         return Subset(self._copy(picks), self._labels_at(picks if len(picks) else slice(None)))
@@ -232,6 +245,11 @@ class LocalRows(Rows):
 
     def _labels_at(self, index: Indices | slice) -> tuple[Indices, ...]:
         return tuple([codes[index] for codes in self.labels])
+
+    def _given_columns(self) -> list[Floats]:
+        """Return the columns of `arrays`. A kind of rows may know how to spare the copy."""
+        table = self.recentred(np.zeros(self.width), 0.0).take(ALL_ROWS).X
+        return list(np.ascontiguousarray(table.T[self._ones :]))
 
     def _view(self, **changes: object) -> Self:
         rows = object.__new__(type(self))

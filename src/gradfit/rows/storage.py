@@ -6,6 +6,7 @@ from typing import NamedTuple, Unpack
 import numpy as np
 lazy from scipy import sparse
 
+from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.rows.dense import DenseRows
 from gradfit.rows.gpu.device import gpu_row_sums, take_on_gpu
 from gradfit.rows.interface import Rows
@@ -17,7 +18,7 @@ lazy from gradfit.rows.gpu.rows import GpuRows, uploaded
 lazy from gradfit.rows.sparse import SparseRows
 
 # X is a NumPy or CuPy array, a sparse matrix, or a list of columns.
-type RawMatrix = Floats | sparse.sparray | list[Floats]
+type RawMatrix = Floats | sparse.sparray | list[Floats] | CodedMatrix
 
 
 class RawRows(NamedTuple):
@@ -50,6 +51,8 @@ def refuse_non_finite_with_weight(
 def _row_sums(X: RawMatrix) -> Floats:
     if isinstance(X, list):
         return np.ravel(sum(X))
+    if isinstance(X, CodedMatrix):
+        return X @ np.ones(X.shape[1])
     return gpu_row_sums(X) if is_on_gpu(X) else np.ravel(X.sum(axis=1))
 
 
@@ -62,11 +65,13 @@ def _take(X: RawMatrix, rows: Indices) -> RawMatrix:
 
 
 def rows_for(
-    X: Matrix | list[Floats],
+    X: Matrix | list[Floats] | CodedMatrix,
     y: Floats,
     weights: Floats | None = None,
     **options: Unpack[RowOptions],
 ) -> LocalRows:
+    if isinstance(X, CodedMatrix):
+        X = X.tocsr() if X.is_sparse else X.columns()
     matrix = ColumnList(X, len(y)) if isinstance(X, list) else X
     kind = GpuRows if is_on_gpu(X) else SparseRows if is_sparse(X) else DenseRows
     return kind(matrix, y, weights, **options)

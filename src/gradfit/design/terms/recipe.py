@@ -5,33 +5,25 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-lazy from scipy import sparse
 
+from gradfit.design.terms import layout
 from gradfit.design.terms.sources import Columns, ColumnSource
 from gradfit.design.terms.term import (
     Batch,
     Category,
     Date,
-    Evaluated,
     Factor,
     Flag,
     Number,
     Place,
     Term,
 )
-from gradfit.errors import DataError
+from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.arrays import Flags, Floats
 from gradfit.tables.column import Variable
 from gradfit.tables.reading import Conventions
 
-MAX_WIDTH = 10_000
-
-# A design is sparse with more columns than this, if at most this share of a row can be filled.
-SPARSE_WIDTH, SPARSE_SHARE = 100, 0.1
-# Up to this share, a sparse design is the quicker to make and to read once.
-PASSING_SHARE = 0.3
-
-type Matrix = list[Floats] | sparse.csr_array
+type Matrix = CodedMatrix
 
 
 @dataclass(frozen=True)
@@ -118,68 +110,25 @@ class Recipe:
         return self.target.evaluate(self._batch(columns, 0, place, True))[0]
 
     def design(
-        self, columns: Columns, n: int, place: Place, refuse_unseen: bool, passing: bool = False
-    ) -> tuple[Matrix, Flags]:
-        """Return the design of `n` complete rows, and which of them have an unknown level.
-
-        A design that is `passing` serves just one pass, so it takes the form that is quickest to
-        make.
-        """
-        self.refuse_too_wide()
+        self, columns: Columns, n: int, place: Place, refuse_unseen: bool
+    ) -> tuple[CodedMatrix, Flags]:
+        """Return the design of `n` complete rows, and which of them have an unknown level."""
         batch = self._batch(columns, n, place, refuse_unseen)
         evaluated = {factor.source: factor.evaluate(batch) for factor in self.factors}
-        if self.is_sparse or (passing and self._is_mostly_levels):
-            return self._sparse_design(evaluated, n), batch.unseen
-        design = (column for term in self.terms for column in term.columns(evaluated))
-        return [np.asarray(column, np.float64) for column in design], batch.unseen
+        return layout.laid_out(self.terms, evaluated, n), batch.unseen
 
     def refuse_too_wide(self) -> None:
-        if self.width > MAX_WIDTH:
-            raise DataError(
-                f"The design would have {self.width:,} columns, and the limit is {MAX_WIDTH:,}. "
-                "Use fewer levels or interactions."
-            )
+        layout.refuse_too_wide(self.terms)
 
-    @property
-    def is_sparse(self) -> bool:
-        return self.width > SPARSE_WIDTH and self._row_entries <= SPARSE_SHARE * self.width
-
-    @property
-    def passing_values(self) -> int:
-        """The memory that a row of a passing design adds to the table's, in doubles."""
-        return 2 * self._row_entries if self._is_mostly_levels else self.width - self.plain_columns
-
-    @property
+    @cached_property
     def row_values(self) -> int:
         """The memory that a row of the design takes, in doubles."""
-        return 2 * self._row_entries if self.is_sparse else self.width
+        return layout.row_values(self.terms)
 
     @cached_property
     def plain_columns(self) -> int:
         """The number of columns that the design shares with the table, at no cost in memory."""
-        is_plain = (type(term) is Number and term.source.is_column for term in self.terms)
-        return 0 if self.is_sparse else sum(is_plain)
-
-    @cached_property
-    def _row_entries(self) -> int:
-        return sum(term.row_entries for term in self.terms)
-
-    @property
-    def _is_mostly_levels(self) -> bool:
-        return 0 < self._row_entries <= PASSING_SHARE * self.width
+        return layout.plain_columns(self.terms)
 
     def _batch(self, columns: Columns, n: int, place: Place, refuse_unseen: bool) -> Batch:
         return Batch(columns, place, self.conventions.is_exact, refuse_unseen, np.zeros(n, bool))
-
-    def _sparse_design(self, evaluated: Evaluated, n: int) -> sparse.csr_array:
-        shape = n, self._row_entries
-        indices, values, slot, first = np.empty(shape, np.int32), np.empty(shape), 0, 0
-        for term in self.terms:
-            for entry in term.entries(evaluated):
-                indices[:, slot], values[:, slot] = first + entry.column, entry.value
-                slot += 1
-            first += term.width
-        starts = np.arange(n + 1) * self._row_entries
-        X = sparse.csr_array((values.ravel(), indices.ravel(), starts), shape=(n, self.width))
-        X.eliminate_zeros()
-        return X

@@ -8,7 +8,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from itertools import product
 from typing import NamedTuple, Self, TypeGuard
 
@@ -18,16 +17,18 @@ from gradfit.design.terms.levels import level_places
 from gradfit.design.terms.sources import Categories, Columns, Source, Value
 from gradfit.design.terms.transforms import Spanning
 from gradfit.errors import DataError, OptionError
-from gradfit.runtime.arrays import Flags, Floats, Indices
+from gradfit.rows.coded_matrix import Entry
+from gradfit.runtime.arrays import Codes, Flags, Floats, Indices
 from gradfit.tables.cells.text import alphabetical_order, key
 from gradfit.tables.column import Column
 from gradfit.text import listed, shown
 
-MAX_LEVELS = 5_000
+# A category may have this many levels. One that keeps its coefficients has a lower limit.
+MAX_LEVELS = 20_000_000
 
 # A function of this type says where a row is, such as "on line 7 of homes.csv".
 type Place = Callable[[int], str]
-type Vector = Floats | Indices | Flags
+type Vector = Floats | Codes
 # This has the result of `Factor.evaluate` for each source, which all its terms share.
 type Evaluated = Mapping[Source, Sequence[Vector]]
 
@@ -40,13 +41,6 @@ class Batch(NamedTuple):
     is_exact: bool  # This is `Conventions.is_exact` of the model.
     refuses_unseen: bool  # If this is true, a level that the model does not know is an error.
     unseen: Flags  # Otherwise each category marks here the rows that have such a level.
-
-
-class Entry(NamedTuple):
-    """One value in each row of a sparse design, and which of the term's columns holds it."""
-
-    column: int | Indices
-    value: Vector
 
 
 class Term(ABC):
@@ -72,12 +66,8 @@ class Term(ABC):
         return self.width
 
     @abstractmethod
-    def columns(self, evaluated: Evaluated) -> Sequence[Vector]:
-        """Return the term's columns of a dense design."""
-
     def entries(self, evaluated: Evaluated) -> list[Entry]:
-        """Return the term's `row_entries` entries of a sparse design."""
-        return [Entry(k, column) for k, column in enumerate(self.columns(evaluated))]
+        """Return the term's `row_entries` entries, whose columns count from its own first."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +90,7 @@ class Factor(Term):
 
     @abstractmethod
     def evaluate(self, batch: Batch) -> Sequence[Vector]:
-        """Return the vectors from which `columns` and `entries` are made."""
+        """Return the vectors from which the `entries` are made."""
 
     @property
     def factors(self) -> tuple[Factor, ...]:
@@ -114,8 +104,9 @@ class Factor(Term):
     def has_chosen_base(self) -> bool:
         return bool(self.levels) and self.source.names_a_base
 
-    def columns(self, evaluated: Evaluated) -> Sequence[Vector]:
-        return evaluated[self.source][self.reduced :]
+    def entries(self, evaluated: Evaluated) -> list[Entry]:
+        columns = enumerate(evaluated[self.source][self.reduced :])
+        return [Entry(k, 1, None, np.asarray(column, np.float64)) for k, column in columns]
 
 
 @dataclass(frozen=True)
@@ -140,18 +131,25 @@ class Interaction(Term):
     def row_entries(self) -> int:
         return math.prod(factor.row_entries for factor in self.crossed)
 
-    def columns(self, evaluated: Evaluated) -> list[Vector]:
-        choices = product(*(factor.columns(evaluated) for factor in self.crossed))
-        return [reduce(np.multiply, chosen) for chosen in choices]
-
     def entries(self, evaluated: Evaluated) -> list[Entry]:
         entries = self.crossed[0].entries(evaluated)
         for factor in self.crossed[1:]:
-            entries = [
-                Entry(left.column * factor.width + right.column, left.value * right.value)
-                for left, right in product(entries, factor.entries(evaluated))
-            ]
+            pairs = product(entries, factor.entries(evaluated))
+            entries = [_product(left, right, factor.width) for left, right in pairs]
         return entries
+
+
+def _product(left: Entry, right: Entry, step: int) -> Entry:
+    """The product has `step` columns for each column of the left entry."""
+    codes, values = right.codes, right.values
+    if left.codes is not None and codes is not None:
+        codes = np.where(np.minimum(left.codes, codes) < 0, -1, left.codes * step + codes)
+    elif left.codes is not None:
+        codes = left.codes if step == 1 else np.maximum(left.codes * step, -1)
+    if left.values is not None:
+        values = left.values if values is None else left.values * values
+    width = (left.width - 1) * step + right.width
+    return Entry(left.first * step + right.first, width, codes, values)
 
 
 def term_of(factors: Sequence[Factor]) -> Term:
@@ -223,7 +221,7 @@ class Expansion(Factor):
 
 @dataclass(frozen=True)
 class Category(Factor):
-    """A column of 1 and 0 for each level."""
+    """A coefficient for each level. A row holds only the code of its level."""
 
     levels: tuple[str, ...] = ()  # The base level comes first.
 
@@ -270,7 +268,7 @@ class Category(Factor):
     def row_entries(self) -> int:
         return min(self.width, 1)
 
-    def evaluate(self, batch: Batch) -> list[Indices]:
+    def evaluate(self, batch: Batch) -> list[Codes]:
         """Return each row's place among the levels, which is -1 for an unknown level."""
         value = self.source.value(batch.columns)
         if isinstance(value, list):
@@ -287,15 +285,12 @@ class Category(Factor):
                 "such rows without a prediction, use --unseen empty."
             )
         batch.unseen[is_unseen] = True
-        return [places]
-
-    def columns(self, evaluated: Evaluated) -> list[Vector]:
-        (places,) = evaluated[self.source]
-        return [places == k for k in range(self.reduced, len(self.levels))]
+        return [places.astype(np.int32)]
 
     def entries(self, evaluated: Evaluated) -> list[Entry]:
-        column = np.asarray(evaluated[self.source][0], np.int64) - self.reduced
-        return [Entry(np.maximum(column, 0), column >= 0)] if self.width else []
+        codes = np.asarray(evaluated[self.source][0], np.int32)
+        codes = np.maximum(codes - 1, -1) if self.reduced else codes
+        return [Entry(0, self.width, codes, None)] if self.width else []
 
 
 class Flag(Category):

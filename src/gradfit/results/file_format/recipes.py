@@ -5,7 +5,8 @@ The file has one record for every kind of factor, and the fields that are set sh
 
 from dataclasses import replace
 
-from gradfit.design.terms.recipe import MAX_WIDTH, Recipe
+from gradfit.design.terms.layout import MAX_WIDTH
+from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import ColumnSource, Expression, Source
 from gradfit.design.terms.term import (
     MAX_LEVELS,
