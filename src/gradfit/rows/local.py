@@ -178,6 +178,11 @@ class LocalRows(Rows):
         units = self.labels[0] if self.labels else np.arange(self.first, self.first + self.n)
         return self._with_weights(rule(self._row_weights, units), self._picks)
 
+    def with_labels(self, labels: tuple[Indices, ...]) -> Self:
+        rows = self._view(labels=labels)
+        vars(rows).pop("label_counts", None)
+        return rows
+
     def select_rows(self, positions: Indices) -> Self:
         start, stop = (
             positions.searchsorted(self.first),
