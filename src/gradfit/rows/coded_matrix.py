@@ -44,8 +44,11 @@ class CodedMatrix:
 
     dtype = np.dtype(np.float64)
 
-    def __init__(self, entries: Sequence[Entry], n: int, width: int) -> None:
-        self.entries, self.shape = entries, (n, width)
+    def __init__(
+        self, entries: Sequence[Entry], n: int, width: int, effects: tuple[Codes, ...] = ()
+    ) -> None:
+        """`effects` has the codes of each fixed effect. They follow the rows, with no columns."""
+        self.entries, self.shape, self.effects = entries, (n, width), effects
 
     @classmethod
     def of(cls, columns: Iterable[Floats], n: int) -> Self:
@@ -63,7 +66,8 @@ class CodedMatrix:
 
     def __getitem__(self, rows: slice | Indices) -> CodedMatrix:
         n = len(range(len(self))[rows] if isinstance(rows, slice) else rows)
-        return CodedMatrix([entry.at(rows) for entry in self.entries], n, self.shape[1])
+        entries = [entry.at(rows) for entry in self.entries]
+        return CodedMatrix(entries, n, self.shape[1], tuple(codes[rows] for codes in self.effects))
 
     @cached_property
     def plain(self) -> dict[int, Floats]:
@@ -128,7 +132,7 @@ class CodedMatrix:
                 if codes is not None and not np.array_equal(own, start + np.arange(width)):
                     codes = np.append(np.maximum(own - start, -1), np.int32(-1))[codes]
                 entries.append(Entry(start, int(kept.max()) + 1 - start, codes, values))
-        return CodedMatrix(entries, len(self), len(columns))
+        return CodedMatrix(entries, len(self), len(columns), self.effects)
 
     def toarray(self) -> Floats:
         array = np.zeros(self.shape, order="F")

@@ -5,18 +5,21 @@ from collections.abc import Sequence
 from gradfit.design.terms.term import Evaluated, Number, Term
 from gradfit.errors import DataError
 from gradfit.rows.coded_matrix import CodedMatrix, Entry
+from gradfit.runtime.arrays import Codes
 from gradfit.text import shown
 
 MAX_WIDTH = 10_000
 
 
-def laid_out(terms: Sequence[Term], evaluated: Evaluated, n: int) -> CodedMatrix:
+def laid_out(
+    terms: Sequence[Term], evaluated: Evaluated, n: int, effects: tuple[Codes, ...] = ()
+) -> CodedMatrix:
     entries, start = [], 0
     for term in terms:
         for first, width, codes, values in term.entries(evaluated):
             entries.append(Entry(start + first, width, codes, values))
         start += term.width
-    return CodedMatrix(entries, n, start)
+    return CodedMatrix(entries, n, start, effects)
 
 
 def row_values(terms: Sequence[Term]) -> int:

@@ -25,6 +25,8 @@ from gradfit.text import listed, shown
 
 # A category may have this many levels. One that keeps its coefficients has a lower limit.
 MAX_LEVELS = 20_000_000
+# Blocks pass on examples of this many levels, which are too many for a design that is in blocks.
+EXAMPLE_LEVELS = 10_002
 
 # A function of this type says where a row is, such as "on line 7 of homes.csv".
 type Place = Callable[[int], str]
@@ -253,7 +255,7 @@ class Category(Factor):
             return None
         rows, present = np.full(len(column.levels), -1), np.flatnonzero(~column.missing)
         rows[column.values[present].astype(np.int64)] = present
-        return rows[rows >= 0][: MAX_LEVELS + 1]
+        return rows[rows >= 0][:EXAMPLE_LEVELS]
 
     @property
     def names(self) -> list[str]:
