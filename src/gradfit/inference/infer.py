@@ -7,17 +7,31 @@ from functools import partial
 import numpy as np
 
 from gradfit.errors import InferenceWarning, warn
+from gradfit.inference.covariance.counts import counts_of
 from gradfit.inference.covariance.fitted_rows import FittedRows, with_squared_weights
 from gradfit.inference.covariance.least_squares import least_squares_covariance
 from gradfit.inference.covariance.powell import first_query, powell_densities
 from gradfit.inference.covariance.quantile import quantile_covariance
-from gradfit.inference.covariance.sandwich import Covariance, Covariances
-from gradfit.inference.r_squared import null_losses, r_squared, reported_losses
+from gradfit.inference.covariance.sandwich import (
+    SINGLE_CLUSTER,
+    SINGLE_ROW,
+    Covariance,
+    Covariances,
+    lone_columns,
+)
+from gradfit.inference.r_squared import (
+    Shares,
+    null_losses,
+    r_squared,
+    r_squared_with_effects,
+    reported_losses,
+)
 from gradfit.inference.records import FitErrors, Inference
 from gradfit.losses.families import PINBALL, SQUARED
 from gradfit.losses.function import pinball_loss
 from gradfit.options import Method, Spec
-from gradfit.rows import BandQuery, DualCheck, Rows, cluster_count, uncentre_coef
+from gradfit.rows import BandQuery, DualCheck, Rows, uncentre_coef
+from gradfit.rows.local import LocalRows
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.fit import Fit, Fitted
@@ -34,6 +48,8 @@ TAIL, THIN_ROWS, THIN_EACH = 0.2, 10, 3
 # A descent's n × gap is about its squared distance from the optimum, in standard errors. It may
 # exceed the number of coefficients by this much.
 CLOSE_ENOUGH = 5
+# These kinds of errors pool the noise of all the rows, so a term may rest on a single one.
+POOLED = ("iid", "kernel")
 PENALISED = (
     "There are no standard errors: a penalty or a bound biases the estimates and picks the terms, "
     "so the usual ones would mislead."
@@ -53,39 +69,61 @@ def infer(
 
     Each term that is one category has its columns in `categories`.
     """
-    se, fits = str(spec.errors.se), fitted.fits
-    clusters = (count,) if (count := cluster_count(rows)) else ()
+    se, fits, seed = str(spec.errors.se), fitted.fits, spec.run.seed
     if spec.penalty.is_active:
-        shares = r_squared(rows, fits, nulls())
-        errors = [FitErrors(np.full(len(names), np.nan), None, r2, [PENALISED]) for r2 in shares]
-        return Inference(se, "none", 1, errors, clusters)
+        errors = [
+            FitErrors(np.full(len(names), np.nan), None, r2, [PENALISED], within_r2)
+            for r2, within_r2 in _shares(rows, fits, nulls, absorbed, seed)
+        ]
+        return Inference(se, "none", 1, errors, rows.label_counts)
+    is_clustered, within = bool(rows.label_counts), absorbed.within if absorbed else rows
+    if absorbed and se == "bootstrap" and not is_clustered:
+        rows, absorbed = _in_units(rows, absorbed)
+        within = absorbed.within
     basis = fitted.basis or (
-        wide_basis(rows, False, True) if rows.n < rows.width else find_basis(rows)
+        wide_basis(within, False, True) if rows.n < rows.width else find_basis(within)
     )
-    data = FittedRows(rows, basis, fits, spec.run.seed)
+    data = FittedRows(within, basis, fits, seed, counts_of(rows, basis, absorbed, categories))
     if obstacle := _obstacle(data):
-        found = Covariances([Covariance(None, [obstacle]) for _ in fits], "none", max(data.df, 1))
+        notes = [obstacle] if names else []
+        found = Covariances([Covariance(None, notes) for _ in fits], "none", max(data.df, 1))
     else:
-        found = _covariances(data, spec)
-    shares = r_squared(rows, fits, nulls())
-    errors = [_fit_errors(data, fits[k], found.fits[k], r2, names) for k, r2 in enumerate(shares)]
+        found = _covariances(data, rows, absorbed, spec)
+    shares = _shares(rows, fits, nulls, absorbed, seed)
+    errors = [_fit_errors(data, fits[k], found.fits[k], one, names) for k, one in enumerate(shares)]
     mean_coef = variance = None
     if len(fits) > 1 and data.df > 0:
-        whole = basis if basis.rows is rows else find_basis(rows)
-        mean_coef = least_squares(rows, whole, EXACT_TOLERANCE).coef
-    if fits[0].criterion.family is SQUARED and not obstacle:
+        whole = basis if basis.rows is within else find_basis(within)
+        mean_coef = least_squares(within, whole, EXACT_TOLERANCE).coef
+    if fits[0].criterion.family is SQUARED and data.df > 0 and not (obstacle and names):
         variance = fits[0].loss * rows.n / data.df
     return Inference(
         se,
         found.method,
         found.df,
         errors,
-        clusters,
+        data.counts.clusters if is_clustered else (),
         samples=found.samples,
         variance=variance,
         correlation=found.correlation if len(fits) > 1 else None,
         least_squares=mean_coef,
     )
+
+
+def _in_units(rows: Rows, absorbed: Absorbed) -> tuple[Rows, Absorbed]:
+    """Make each level of the largest effect a cluster, so that the bootstrap weighs it whole."""
+    assert isinstance(rows, LocalRows)
+    codes, counts = absorbed.effects
+    units = (codes[counts.index(max(counts))].astype(np.int64),)
+    return rows.with_labels(units), absorbed._replace(within=absorbed.within.with_labels(units))
+
+
+def _shares(
+    rows: Rows, fits: list[Fit], nulls: Callable[[], Floats], absorbed: Absorbed | None, seed: int
+) -> list[Shares]:
+    if absorbed:
+        return r_squared_with_effects(rows, absorbed, fits, seed)
+    return [Shares(r2) for r2 in r_squared(rows, fits, nulls())]
 
 
 def _obstacle(data: FittedRows) -> str | None:
@@ -105,27 +143,37 @@ def _obstacle(data: FittedRows) -> str | None:
     return None
 
 
-def _covariances(data: FittedRows, spec: Spec) -> Covariances:
+def _covariances(
+    data: FittedRows, rows: Rows, absorbed: Absorbed | None, spec: Spec
+) -> Covariances:
     """Choose the estimator. The bootstrap starts from the robust one."""
-    errors, densities = spec.errors, []
+    errors, densities, effects = spec.errors, [], absorbed.effects if absorbed else None
     se, rule = "robust" if errors.se == "bootstrap" else str(errors.se), errors.se_bandwidth
     match data.fits[0].criterion.family.errors:
         case "least squares":
-            found = least_squares_covariance(data, se, errors.lags)
+            found = least_squares_covariance(data, se, errors.lags, effects)
         case "quantile":
             densities = powell_densities(data, rule)
             found = quantile_covariance(data, densities, se, rule)
         case "smooth":
             found = huber_covariance(data, rule)
-    return bootstrap(data, spec, found, densities) if errors.se == "bootstrap" else found
+    if errors.se == "bootstrap":
+        found = bootstrap(data, spec, found, densities, effects)
+    if absorbed and se not in POOLED:
+        reason, lone = SINGLE_CLUSTER if data.clusters else SINGLE_ROW, lone_columns(rows)
+        for covariance in found.fits:
+            covariance.withheld[reason] = lone | covariance.withheld.get(reason, False)
+    return found
 
 
 def _fit_errors(
-    data: FittedRows, fit: Fit, covariance: Covariance, r2: float | None, names: list[str]
+    data: FittedRows, fit: Fit, covariance: Covariance, shares: Shares, names: list[str]
 ) -> FitErrors:
     """Take the standard errors from a covariance, and put its caveats into words."""
     if covariance.root is None:
-        return FitErrors(np.full(len(names), np.nan), None, r2, covariance.notes)
+        return FitErrors(
+            np.full(len(names), np.nan), None, shares.r2, covariance.notes, shares.within
+        )
     notes, withheld = list(covariance.notes), data.basis.redundant.copy()
     for reason, terms in covariance.withheld.items():
         if len(new := np.flatnonzero(terms & ~withheld)):
@@ -138,7 +186,7 @@ def _fit_errors(
                 f"The error of {listed(names[j] for j in new)} may be far too small: {reason}."
             )
     tail = min(fit.criterion.quantile, 1 - fit.criterion.quantile)
-    if tail < TAIL and (beyond := tail * data.rows.n) < max(THIN_ROWS, THIN_EACH * data.rank):
+    if tail < TAIL and (beyond := tail * data.counts.n) < max(THIN_ROWS, THIN_EACH * data.rank):
         notes.append(
             f"The tail is thin: quantile {fit.quantile:g} has about "
             f"{counted(round(beyond), 'row')} beyond it, so its standard errors are rough."
@@ -146,7 +194,7 @@ def _fit_errors(
         warn(notes[-1], InferenceWarning)
     errors = np.where(withheld, np.nan, np.linalg.norm(covariance.root, axis=1))
     # A loaded model's root is contiguous, and another layout could round differently.
-    return FitErrors(errors, np.ascontiguousarray(covariance.root), r2, notes)
+    return FitErrors(errors, np.ascontiguousarray(covariance.root), shares.r2, notes, shares.within)
 
 
 @contextmanager

@@ -1,15 +1,18 @@
 """R², and for the pinball loss the pseudo R² of Koenker and Machado (1999)."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from gradfit.inference.covariance.fitted_rows import residuals_of
 from gradfit.inference.kernels.sums import binned
 from gradfit.losses.families import PINBALL, SQUARED
 from gradfit.losses.function import ABSOLUTE_LOSS, SQUARED_LOSS, LossFunction, pinball_loss
 from gradfit.options import ModelOptions
-from gradfit.rows import Rows, Subset, mean_loss, sum_over_blocks, target_only
+from gradfit.rows import Rows, Subset, mean_loss, rows_for, sum_over_blocks, target_only
 from gradfit.runtime.arrays import Floats, Indices
+from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.fit import Fit
 
 # This many rows place the first edges, which reach this many standard errors to each side.
@@ -17,6 +20,13 @@ SAMPLE, REACH = 6000, 5.0
 # A pass has this many edges, and at least this many for each level. The error falls as the square.
 EDGES, MIN_EDGES = 1024, 32
 TOLERANCE, MAX_PASSES = 1e-8, 20
+
+
+class Shares(NamedTuple):
+    """The shares of the loss that a fit saves, beside a constant and beside its effects alone."""
+
+    r2: float | None
+    within: float | None = None
 
 
 def reported_losses(model: ModelOptions) -> list[LossFunction]:
@@ -49,11 +59,43 @@ def r_squared(rows: Rows, fits: list[Fit], nulls: Floats) -> list[float | None]:
         reported, loss = _reported(fit.quantile, fit.criterion.family is PINBALL), fit.loss
         if reported != fit.criterion:
             loss = mean_loss(rows, reported, fit.full_coef(rows.has_intercept))
-        share = float(1 - loss / null) if null > 0 else None
+        share = _share_saved(loss, null)
         # A fit with no slopes is the null model, apart from rounding.
         is_null = share and rows.width == rows.has_intercept and abs(share) < 1e-7
         shares.append(0.0 if is_null else share)
     return shares
+
+
+def r_squared_with_effects(
+    rows: Rows, absorbed: Absorbed, fits: list[Fit], seed: int
+) -> list[Shares]:
+    """Return each fit's R² from the rows that are not singletons. A quantile has no within R²."""
+    kept = slice(None) if absorbed.singletons is None else ~absorbed.singletons
+    y, weights = target_only(rows).materialise().y, absorbed.within.weights
+    y, weights = y[kept], None if weights is None else weights[kept]
+    if not len(y):
+        return [Shares(None)] * len(fits)
+    bare = rows_for(np.empty((len(y), 0)), y, weights, intercept=True, n_jobs=rows.n_jobs)
+    reported = [_reported(fit.quantile, fit.criterion.family is PINBALL) for fit in fits]
+    # Singletons add weight to a mean over all the rows, but no loss.
+    scale = rows.total_weight / bare.total_weight
+    losses = [
+        fit.loss * scale
+        if loss == fit.criterion
+        else np.average(loss.values(residuals_of(rows, absorbed.effects, fit)[kept]), 0, weights)
+        for fit, loss in zip(fits, reported, strict=True)
+    ]
+    within, gram = 0.0, absorbed.fitted.gram
+    if reported[0].family is SQUARED and rows.width:
+        within = null_losses(absorbed.within, reported, seed)[0] if gram is None else gram[-1, -1]
+    return [
+        Shares(_share_saved(loss, null), _share_saved(loss, within * scale))
+        for loss, null in zip(losses, null_losses(bare, reported, seed), strict=True)
+    ]
+
+
+def _share_saved(loss: float, null: float) -> float | None:
+    return float(1 - loss / null) if null > 0 else None
 
 
 def least_pinball_losses(bare: Rows, levels: Floats, seed: int) -> Floats:

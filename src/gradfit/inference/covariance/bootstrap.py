@@ -12,14 +12,16 @@ from itertools import islice, repeat
 
 import numpy as np
 
-from gradfit.inference.covariance.clustered import JOINT_VALUES, compressed, score_sums
+from gradfit.inference.covariance.clustered import JOINT_VALUES, score_sums
+from gradfit.inference.covariance.clusters import ways_of
 from gradfit.inference.covariance.fitted_rows import FittedRows
 from gradfit.inference.covariance.powell import Density
 from gradfit.inference.covariance.quantile import FEW_ROWS, quantile_bread
 from gradfit.inference.covariance.sandwich import Covariance, Covariances, Refusal, inverse_of
 from gradfit.inference.kernels.sums import multipliers
+from gradfit.losses.families import PINBALL
 from gradfit.options import Spec
-from gradfit.rows import Band, BandQuery, DualCheck, Subset, sum_over_blocks
+from gradfit.rows import Band, BandQuery, DualCheck, Effects, Subset, sum_over_blocks
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.progress import Advance, progress_bar
 from gradfit.runtime.threads import serial_blas
@@ -50,9 +52,16 @@ MAMMEN = (_HIGH - _HIGH.mean()) / _HIGH.std()
 
 
 def bootstrap(
-    data: FittedRows, spec: Spec, sandwich: Covariances, densities: list[Density | Refusal]
+    data: FittedRows,
+    spec: Spec,
+    sandwich: Covariances,
+    densities: list[Density | Refusal],
+    effects: Effects | None = None,
 ) -> Covariances:
-    """The `sandwich` says which terms can have errors. Only exact quantiles have `densities`."""
+    """The `sandwich` says which terms can have errors.
+
+    Only exact quantiles with no `effects` have `densities`. Each draw fits the effects again.
+    """
     draws, clusters = int(spec.errors.draws), data.clusters
     keys = np.random.default_rng(data.seed).integers(2**63, size=draws)
     # A tail that is too thin defeats the bootstrap too, but ties need not.
@@ -72,22 +81,24 @@ def bootstrap(
             changes = _collect({k: band.wild_gradient(keys) for k, band in bands.items()}, advance)
     if changes is None:  # A wild draw has no optimum if a rare level cannot balance its gradient.
         refits = {
-            k: _refits(data, k, spec, None if clusters else bands.get(k), keys) for k in places
+            k: _refits(data, k, spec, None if clusters else bands.get(k), keys, effects)
+            for k in places
         }
         with progress() as advance:
             method, changes = "bootstrap", _collect(refits, advance)
     assert changes is not None
 
     # Random weights, like White's errors, miss the degrees of freedom that a smooth fit uses up.
-    factor = 1 if densities else data.rows.n / data.df
+    is_exact = data.fits[0].criterion.family is PINBALL
+    factor = 1 if is_exact else data.counts.n / data.counts.clustered_df
     factor *= clusters / (clusters - 1) if clusters else 1
     scale = math.sqrt(factor / (draws - 1))
     deviations = [(sample - sample.mean(axis=0)) * scale for sample in changes.values()]
     size = len(places) * data.rows.width
     if joint := 0 < size * min(size, draws) <= JOINT_VALUES:
-        roots = np.split(compressed(np.hstack(deviations)).T, len(places))
+        roots = np.split(_compressed(np.hstack(deviations)).T, len(places))
     else:
-        roots = [compressed(sample).T for sample in deviations]
+        roots = [_compressed(sample).T for sample in deviations]
     fits = list(sandwich.fits)
     for k, root in zip(places, roots, strict=True):
         notes = [] if k in tied else [note for note in fits[k].notes if note != FEW_ROWS]
@@ -105,6 +116,12 @@ def bootstrap(
     )
 
 
+def _compressed(samples: Floats) -> Floats:
+    """Return rows with the same Gram matrix, and no more of them than there are columns."""
+    tall = len(samples) > samples.shape[1]
+    return np.asarray(np.linalg.qr(samples, mode="r")) if tall else samples
+
+
 def _collect(draws: Draws, advance: Advance) -> dict[int, Floats] | None:
     """Stack each fit's draws, or return None as soon as one fails."""
     changes: dict[int, list[Floats]] = {k: [] for k in draws}
@@ -118,7 +135,12 @@ def _collect(draws: Draws, advance: Advance) -> dict[int, Floats] | None:
 
 
 def _refits(
-    data: FittedRows, k: int, spec: Spec, band: _BandBootstrap | None, keys: Indices
+    data: FittedRows,
+    k: int,
+    spec: Spec,
+    band: _BandBootstrap | None,
+    keys: Indices,
+    effects: Effects | None,
 ) -> Iterator[Floats | None]:
     """Yield each draw's change: from the band if that succeeds, and otherwise from a whole fit."""
     fit, basis = data.fits[k], data.basis
@@ -133,7 +155,7 @@ def _refits(
     )
     for key, change in zip(keys, band.reweighted(keys) if band else repeat(None), strict=False):
         if change is None:
-            rows = data.rows.reweighted(partial(_drawn_weights, key))
+            rows = data.rows.reweighted(partial(drawn_weights, key))
             (refit,) = solve(rows, plain, shortest=False, starts=start[None]).fits
             change = (refit.full_coef(True) - start)[not rows.has_intercept :]
             if len(basis.null):  # The draw may have left other columns at zero than the fit did.
@@ -190,7 +212,7 @@ class _BandBootstrap:
 
         def draw(key: int, far_score: Floats) -> Task[Candidate | None]:
             def reweigh(rows: Subset) -> None:
-                rows.weights[:] = _drawn_weights(key, rows.weights, rows.positions)
+                rows.weights[:] = drawn_weights(key, rows.weights, rows.positions)
 
             reweigh(drawn := Subset(near.table.copy()))
             return self._solve(band, drawn, far_score, reweigh)
@@ -203,7 +225,8 @@ class _BandBootstrap:
         """Add each cluster's score, times a random number, to the gradient (Hagemann 2017)."""
         (band, near), quantile = self._band(), self._problem.quantile
         bread = quantile_bread(self._data, self._k, self._density)
-        sums = score_sums(self._data, {self._k: bread})[:, 0] @ self._columns.T
+        (clusters,) = ways_of(self._data.rows)
+        sums = score_sums(self._data, {self._k: bread}, clusters)[:, 0, :-1] @ self._columns.T
         check = DualCheck(band, quantile, 0, band.coef, near.positions, np.zeros(len(near)), 0.0)
         far_score, labels = self._rows.check_duals([check])[0].imbalance, np.arange(len(sums))
         scores = (far_score + multipliers(labels, key[None], MAMMEN)[0] @ sums for key in keys)
@@ -249,6 +272,6 @@ def _split(keys: Indices, size: int) -> list[Indices]:
     return np.split(keys, range(size, len(keys), size))
 
 
-def _drawn_weights(key: int, weights: Floats, labels: Indices) -> Floats:
+def drawn_weights(key: int, weights: Floats, labels: Indices) -> Floats:
     """Multiply each weight by its label's exponential number in one draw."""
     return weights * multipliers(labels, np.array([key]), EXPONENTIAL)[0]

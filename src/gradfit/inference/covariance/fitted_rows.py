@@ -10,16 +10,18 @@ from functools import cached_property
 
 import numpy as np
 
+from gradfit.inference.covariance.counts import Counts, counts_of
 from gradfit.losses.families import PINBALL
 from gradfit.rows import (
+    Effects,
     Rows,
     Subset,
     centre_coef,
-    cluster_count,
     rows_for,
     sum_over_blocks,
     target_only,
 )
+from gradfit.rows.local import LocalRows
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.fit import Fit
 from gradfit.solvers.linalg.basis import EPSILON, Basis
@@ -35,10 +37,14 @@ ZERO_RESIDUAL = 1e-11
 
 
 class FittedRows:
-    def __init__(self, rows: Rows, basis: Basis, fits: list[Fit], seed: int) -> None:
+    def __init__(
+        self, rows: Rows, basis: Basis, fits: list[Fit], seed: int, counts: Counts | None = None
+    ) -> None:
         self.rows, self.basis, self.fits, self.seed = rows, basis, fits, seed
         self.transform, self.rank = basis.transform, basis.rank
-        self.df, self.clusters = rows.n - self.rank, cluster_count(rows) or 0
+        self.counts = counts or counts_of(rows, basis)
+        # Of several ways of clustering, that with the fewest clusters limits the precision.
+        self.df, self.clusters = self.counts.df, min(self.counts.clusters, default=0)
         self.quantiles = [fit.criterion.quantile for fit in fits]
         raw = np.array([fit.full_coef(rows.has_intercept) for fit in fits])
         self.coefs = centre_coef(rows, raw)
@@ -76,12 +82,13 @@ class FittedRows:
     def uncentred(self, changes: Floats) -> Floats:
         """Express changes to the coefficients for X as the user gave it."""
         raw = changes.copy()
-        raw[:, 0] -= changes @ self.rows.centres
+        raw[:, :1] -= (changes @ self.rows.centres)[:, None]
         return raw
 
     def residuals(self, block: Subset, places: list[int] | slice = slice(None)) -> Floats:
         """Return a row of residuals for each of these fits."""
-        return block.y - self.coefs[places] @ block.X.T
+        predictions = self.coefs[places] @ block.X.T
+        return np.subtract(block.y, predictions, out=predictions)
 
     def total(self, work: Callable[[Subset], Floats]) -> Floats:
         """Sum `work` over blocks of the rows, whose X may be sparse."""
@@ -138,6 +145,15 @@ class FittedRows:
     def effective_rows(self) -> float:
         """The rows are worth this many that have equal weights (Kish)."""
         return self.rows.total_weight**2 / self._squared.total_weight
+
+
+def residuals_of(rows: Rows, effects: Effects, fit: Fit) -> Floats:
+    """Return the residuals of a fit with fixed effects, whose raw rows are in memory."""
+    assert isinstance(rows, LocalRows)
+    residuals = rows.precise_residuals(fit.coef)
+    for codes, values in zip(effects.codes, fit.effects, strict=True):
+        residuals -= values[codes]
+    return residuals
 
 
 def with_squared_weights(rows: Rows) -> Rows:

@@ -45,7 +45,7 @@ def huber_covariance(data: FittedRows, rule: str) -> Covariances:
     if data.clusters:
         return clustered(data, breads, METHOD)
     fits = for_each_fit(
-        breads, lambda k, bread: empirical_sandwich(data, bread, meats[k] * data.rows.n / data.df)
+        breads, lambda k, bread: empirical_sandwich(data, bread, meats[k] * data.counts.n / data.df)
     )
     # The derivatives of smoothed quantiles are all but independent of x, as the exact ones are.
     scores = np.array([loss.derivatives(sampled[k]) for k, loss in enumerate(losses)])

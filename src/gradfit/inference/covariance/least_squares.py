@@ -1,7 +1,6 @@
 """The covariance of least squares: classical, White (1980), HC3, or Newey and West (1987)."""
 
 import math
-from functools import partial
 
 import numpy as np
 lazy from scipy import sparse
@@ -17,7 +16,7 @@ from gradfit.inference.covariance.sandwich import (
     empirical_sandwich,
     leverages,
 )
-from gradfit.rows import Subset
+from gradfit.rows import Effects, Subset, target_only
 from gradfit.runtime.arrays import Floats
 from gradfit.text import counted
 
@@ -27,7 +26,10 @@ SPARSE_LAGS = 0.1
 WINDOW_PLACES = 5_000_000
 
 
-def least_squares_covariance(data: FittedRows, se: str, lags: int | None) -> Covariances:
+def least_squares_covariance(
+    data: FittedRows, se: str, lags: int | None, effects: Effects | None
+) -> Covariances:
+    """If there are `effects`, the rows have had them absorbed."""
     rows, loss = data.rows, data.fits[0].loss
     if math.sqrt(loss) <= data.residual_rounding[0]:
         note = "The fit is perfect, so its errors are zero and there is nothing to test."
@@ -44,16 +46,30 @@ def least_squares_covariance(data: FittedRows, se: str, lags: int | None) -> Cov
         lags = min(int(4 * (rows.n / 100) ** (2 / 9)), rows.n - 1) if lags is None else int(lags)
         method, meat = f"Newey-West with {counted(lags, 'lag')}", _newey_west_meat(data, lags)
     elif se == "hc3":
-        method, meat = "robust (HC3)", data.total(partial(_hc3_meat, data))
+        method, meat = "robust (HC3)", _hc3_meat(data, effects)
     else:
-        method, meat = "robust (HC1)", data.gram(rows, data.coefs[0]) * rows.n / data.df
+        method, meat = "robust (HC1)", data.gram(rows, data.coefs[0]) * data.counts.n / data.df
     return Covariances([empirical_sandwich(data, bread, meat)], method, data.df)
 
 
-def _hc3_meat(data: FittedRows, block: Subset) -> Floats:
-    shrinkage = 1 - leverages(data, block)
-    shrinkage[shrinkage < FULL_LEVERAGE] = np.inf
-    return data.gram_of(block.X, (block.weights * data.residuals(block)[0] / shrinkage) ** 2)
+def _hc3_meat(data: FittedRows, effects: Effects | None) -> Floats:
+    """An effect adds a row's share of its level's weight to the row's leverage."""
+    shares = None
+    if effects and len(effects.codes) > 1:
+        raise OptionError(
+            "se='hc3' needs the leverage of each row, which is not known with more than one fixed "
+            "effect. Use se='robust', or cluster."
+        )
+    if effects:
+        (codes,), weights = effects.codes, target_only(data.rows).materialise().weights
+        shares = weights / np.bincount(codes, weights)[codes]
+
+    def work(block: Subset) -> Floats:
+        shrinkage = 1 - leverages(data, block) - (0 if shares is None else shares[block.positions])
+        shrinkage[shrinkage < FULL_LEVERAGE] = np.inf
+        return data.gram_of(block.X, (block.weights * data.residuals(block)[0] / shrinkage) ** 2)
+
+    return data.total(work)
 
 
 def _newey_west_meat(data: FittedRows, lags: int) -> Floats:

@@ -2,27 +2,95 @@
 
 import numpy as np
 
-from gradfit.runtime.arrays import Floats, Indices
-from gradfit.runtime.compiled.jit import kernel
+from gradfit.runtime.arrays import Codes, Flags, Floats, Indices
+from gradfit.runtime.compiled.jit import helper, kernel
+
+_ONE, _GOLDEN = np.uint64(1), np.uint64(0x9E3779B97F4A7C15)
 
 
 @kernel
 def by_label(
     table: Floats, width: int, factors: Floats, labels: Indices, count: int
 ) -> tuple[Indices, Floats]:
-    """Return the labels that occur, of `count`, and their rows' sums for each row of `factors`."""
-    slots, seen, found = np.zeros(count, np.int32), np.empty(len(labels), np.int64), 0
-    for label in labels:
-        if not slots[label]:
-            seen[found], slots[label], found = label, found + 1, found + 1
-    sums = np.zeros((found, len(factors), width))
+    """Return the labels that occur, of `count`, and their rows' sums for each row of `factors`.
+
+    The table is that of a `Subset`, whose weights are applied. A last column sums the weighted
+    factors alone. A row with a negative label is passed over.
+    """
+    seen, slots = _numbered(labels, count)
+    sums, columns = np.zeros((len(seen), len(factors), width + 1)), np.uint64(width)
+    for k in range(len(factors)):
+        for i in range(len(labels)):
+            if slots[i] >= 0:
+                slot, factor = np.uint64(slots[i]), factors[k, i] * table[i, columns + _ONE]
+                for j in range(columns):
+                    sums[slot, k, j] += factor * table[i, j]
+                sums[slot, k, columns] += factor
+    return seen, sums
+
+
+@helper(allocates=True)
+def _numbered(labels: Indices, count: int) -> tuple[Indices, Codes]:
+    """Number the labels as they occur, by a hash table whose size is set by the rows."""
+    bits = 1
+    while 1 << bits < 2 * min(len(labels), count):
+        bits += 1
+    entries, mask = np.zeros(1 << bits, np.int32), np.uint64((1 << bits) - 1)
+    seen, slots = np.empty(min(len(labels), count), np.int64), np.empty(len(labels), np.int32)
+    found, last, slot = 0, -1, -1
     for i in range(len(labels)):
-        slot = slots[labels[i]] - 1
-        for k in range(len(factors)):
-            factor = factors[k, i]
-            for j in range(width):
-                sums[slot, k, j] += factor * table[i, j]
-    return seen[:found], sums
+        if labels[i] != last:
+            last, slot = labels[i], -1
+            if last >= 0:
+                place = np.uint64(last) * _GOLDEN >> np.uint64(64 - bits)
+                while entries[place] and seen[entries[place] - 1] != last:
+                    place = (place + _ONE) & mask
+                if not entries[place]:
+                    seen[found], entries[place], found = last, found + 1, found + 1
+                slot = entries[place] - 1
+        slots[i] = slot
+    return seen[:found].copy(), slots
+
+
+@kernel
+def find_cells(
+    outer: Indices, inner: Indices, size: int, keys: Indices, starts: Indices
+) -> Indices:
+    """Return the place of each `outer × size + inner` among the ascending keys, or −1."""
+    places = np.full(len(outer), -1)
+    for i in range(len(outer)):
+        if outer[i] >= 0:
+            key, place = outer[i] * size + inner[i], starts[outer[i]]
+            left = starts[outer[i] + 1] - place
+            while left > 1:
+                half = left // 2
+                place, left = place + half * (keys[place + half] <= key), left - half
+            if left and keys[place] == key:
+                places[i] = place
+    return places
+
+
+@kernel
+def count_levels(codes: Codes | Indices, size: int, dropped: Flags) -> int:
+    """Count the levels that have a row which is not dropped."""
+    present = np.zeros(size, np.bool_)
+    for i in range(len(codes)):
+        if not dropped[i]:
+            present[codes[i]] = True
+    return int(present.sum())
+
+
+@kernel
+def is_nested(codes: Codes, size: int, labels: Indices, dropped: Flags) -> bool:
+    """Tell whether each level's rows share one label. `dropped` is empty if all the rows count."""
+    homes = np.full(size, -1, np.int32)
+    for i in range(len(codes)):
+        if not (len(dropped) and dropped[i]):
+            level = np.uint64(codes[i])
+            if (homes[level] >= 0) & (homes[level] != labels[i]):
+                return False
+            homes[level] = labels[i]
+    return True
 
 
 @kernel
@@ -41,7 +109,7 @@ def multipliers(labels: Indices, keys: Indices, values: Floats) -> Floats:
     for k in range(len(keys)):
         key = np.uint64(keys[k])
         for i in range(len(labels)):
-            bits = np.uint64(labels[i]) * np.uint64(0x9E3779B97F4A7C15) + key
+            bits = np.uint64(labels[i]) * _GOLDEN + key
             bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
             bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
             out[k, i] = values[bits >> np.uint64(56)]

@@ -1,0 +1,84 @@
+"""The rows, clusters and degrees of freedom that errors allow for, as fixest counts them.
+
+Singletons are left out. An effect uses a degree of freedom for each level but one, and none if each
+level lies within one cluster (Cameron and Miller 2015, section III.B). The same holds for a category
+that keeps its coefficients.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.inference.covariance.clusters import Clusters, occupied, sum_by_cluster, ways_of
+from gradfit.inference.kernels.sums import count_levels, is_nested
+from gradfit.rows import Rows
+from gradfit.runtime.arrays import Codes, Flags, Indices
+from gradfit.solvers.effects.absorbed import Absorbed
+from gradfit.solvers.linalg.basis import Basis
+
+
+class Counts(NamedTuple):
+    n: int
+    df: int  # This is n less all the coefficients and levels.
+    clustered_df: int  # This leaves out the levels that are nested in a cluster.
+    clusters: tuple[int, ...] = ()  # Each way of clustering has this many.
+    centred_ways: tuple[int, ...] = ()  # An effect centres the columns in these ways' clusters.
+
+    @property
+    def cluster_factor(self) -> float:
+        """A clustered covariance is multiplied by this."""
+        fewest = min(self.clusters)
+        return fewest / (fewest - 1) * (self.n - 1) / self.clustered_df
+
+
+def counts_of(
+    rows: Rows, basis: Basis, absorbed: Absorbed | None = None, categories: Sequence[Indices] = ()
+) -> Counts:
+    """`rows` still hold any effects. Each term that is one category has its columns listed."""
+    nested = [
+        columns
+        for columns in categories
+        if any(_is_nested(rows, columns, clusters) for clusters in ways_of(rows))
+    ]
+    if absorbed is None:
+        df = rows.n - basis.rank
+        # One degree of freedom is still spent on the mean.
+        spared = _rank_of(basis, [np.arange(int(rows.has_intercept)), *nested]) - 1 if nested else 0
+        return Counts(rows.n, df, df + spared, rows.label_counts)
+    dropped = np.empty(0, bool) if absorbed.singletons is None else absorbed.singletons
+    n, labels = rows.n - int(np.count_nonzero(dropped)), absorbed.within.labels
+    df, spared, centred = n - basis.rank - 1, _rank_of(basis, nested) if nested else 0, set[int]()
+    for codes, size in zip(*absorbed.effects, strict=True):
+        levels = max(_remaining(codes, size, dropped) - 1, 0)
+        ways = [way for way, its in enumerate(labels) if is_nested(codes, size, its, dropped)]
+        df, spared = df - levels, spared + levels * bool(ways)
+        centred.update(ways)
+    clusters = tuple(_remaining(labels[way], size, dropped) for way, size in ways_of(rows))
+    return Counts(n, df, df + spared, clusters, tuple(centred))
+
+
+def _remaining(codes: Codes | Indices, size: int, dropped: Flags) -> int:
+    return int(count_levels(codes, size, dropped)) if len(dropped) else size
+
+
+def _is_nested(rows: Rows, columns: Indices, clusters: Clusters) -> bool:
+    """Tell whether each level of a category lies within one cluster, any base level included."""
+    if len(columns) + 1 < clusters.size or clusters.size > rows.traits.max_rows_held:
+        return False
+    ones = int(rows.has_intercept)
+    dummies = rows.select_columns(np.append(np.arange(ones), columns))
+    sums = sum_by_cluster(dummies, clusters, 1, lambda block: np.ones((1, len(block))))[:, 0]
+    base = sums[:, -1] * (1 - dummies.centres.sum()) - sums[:, ones:-1].sum(axis=1)
+    levels = np.column_stack([occupied(dummies, sums)[:, ones:], base > 1e-9 * sums[:, -1]])
+    return bool(levels.sum(axis=0).max() <= 1)
+
+
+def _rank_of(basis: Basis, terms: list[Indices]) -> int:
+    """Return the dimension of the space that the columns of these terms span."""
+    columns = np.concatenate(terms)
+    null = basis.null * np.where(basis.sizes > 0, basis.sizes, 1)
+    others = np.delete(null / np.linalg.norm(null, axis=1, keepdims=True), columns, axis=1)
+    # The combinations of null vectors that use no other column each take one dimension away.
+    shared = int(np.linalg.matrix_rank(others, 1e-7)) if others.size else 0
+    return len(columns) - (len(null) - shared)
