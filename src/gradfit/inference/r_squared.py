@@ -79,12 +79,13 @@ def r_squared_with_effects(
     reported = [_reported(fit.quantile, fit.criterion.family is PINBALL) for fit in fits]
     # Singletons add weight to a mean over all the rows, but no loss.
     scale = rows.total_weight / bare.total_weight
-    losses = [
-        fit.loss * scale
-        if loss == fit.criterion
-        else np.average(loss.values(residuals_of(rows, absorbed.effects, fit)[kept]), 0, weights)
-        for fit, loss in zip(fits, reported, strict=True)
-    ]
+    losses = []
+    for fit, loss in zip(fits, reported, strict=True):
+        if loss == fit.criterion:
+            losses.append(fit.loss * scale)
+        else:
+            values = loss.values(residuals_of(rows, absorbed.effects, fit)[kept])
+            losses.append(float(np.average(values, weights=weights)))
     within, gram = 0.0, absorbed.fitted.gram
     if reported[0].family is SQUARED and rows.width:
         within = null_losses(absorbed.within, reported, seed)[0] if gram is None else gram[-1, -1]

@@ -1,8 +1,8 @@
 """The rows, clusters and degrees of freedom that errors allow for, as fixest counts them.
 
 Singletons are left out. An effect uses a degree of freedom for each level but one, and none if each
-level lies within one cluster (Cameron and Miller 2015, section III.B). The same holds for a category
-that keeps its coefficients.
+level lies within one cluster (Cameron and Miller 2015). The same holds for a category that keeps
+its coefficients.
 """
 
 from collections.abc import Sequence

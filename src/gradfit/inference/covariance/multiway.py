@@ -30,11 +30,11 @@ class MeatRoot(NamedTuple):
 
 def meat_of(scores: Floats, labels: tuple[Indices, ...]) -> Floats:
     """Return the meat of scores in memory, which have a row for each of the labels."""
-    rows, meat = rows_for(scores, np.zeros(len(scores)), labels=labels), 0.0
+    rows, meat = rows_for(scores, np.zeros(len(scores)), labels=labels), np.zeros(())
     for clusters in clusters_and_cells(rows):
         sums = sum_by_cluster(rows, clusters, 1, lambda block: np.ones((1, len(block))))[:, 0, :-1]
         meat = meat + clusters.sign * (sums.T @ sums)
-    return np.asarray(meat)
+    return meat
 
 
 def meat_roots(meat: Floats, influences: Sequence[Floats]) -> list[MeatRoot]:
