@@ -1,8 +1,9 @@
 """The levels of the fixed effects in some rows."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from gradfit.runtime.arrays import Codes
+from gradfit.runtime.arrays import Codes, Floats
 
 
 class Effects(NamedTuple):
@@ -10,3 +11,11 @@ class Effects(NamedTuple):
 
     codes: tuple[Codes, ...]
     counts: tuple[int, ...]  # Each effect has this many levels, which are numbered from 0.
+
+
+def predictions_of(codes: Sequence[Codes], values: Sequence[Floats]) -> Floats:
+    """Return the sum of one or more effects in each row."""
+    total, *rest = (levels.take(rows) for rows, levels in zip(codes, values, strict=True))
+    for part in rest:
+        total += part
+    return total

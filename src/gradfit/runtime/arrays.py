@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
 Codes = NDArray[np.int32]  # Each row has the number of its level.
+Unsigned = NDArray[np.uint32]
 Flags = NDArray[np.bool_]
 
 

@@ -135,7 +135,7 @@ def _by_basis(rows: Rows, spec: Spec, shortest: bool, validation: Rows | None) -
         ]
     passes = rows.scheduler.passes - passes_before
     fits = [
-        _certified(solution, rows, quantile, criterion, tol, passes, began, validation)
+        certified_fit(solution, rows, quantile, criterion, tol, passes, began, validation)
         for solution, quantile, criterion in zip(solutions, quantiles, criteria, strict=True)
     ]
     redundant = basis.redundant[rows.has_intercept :]
@@ -153,7 +153,9 @@ def _by_working_set(rows: Rows, spec: Spec, validation: Rows | None) -> Fitted:
         # The history of a penalised fit shows its objective.
         solution = Solution(optimum.uncentred(rows), optimum.objective, optimum.gap)
         passes = rows.scheduler.passes - passes_before
-        fit = _certified(solution, rows, quantile, criterion, solver.tol, passes, began, validation)
+        fit = certified_fit(
+            solution, rows, quantile, criterion, solver.tol, passes, began, validation
+        )
         penalty = solver.problem.unit.times(alpha).value(solution.coef)
         fits.append(replace(fit, loss=optimum.loss, alpha=alpha, penalty=penalty, path=path))
     constant = ~solver.problem.usable[rows.has_intercept :]
@@ -216,7 +218,7 @@ def _objectives(
             yield Objective(stepped, completed, sample), scales, None
 
 
-def _certified(
+def certified_fit(
     solution: Solution,
     rows: Rows,
     quantile: float | None,
@@ -230,10 +232,14 @@ def _certified(
     held_out = math.nan if validation is None else mean_loss(validation, criterion, solution.coef)
     seconds = time.perf_counter() - began
     fit = Fit.exact(solution, rows, quantile, criterion, tol, passes, seconds, held_out)
+    warn_if_uncertified(fit, tol)
+    return fit
+
+
+def warn_if_uncertified(fit: Fit, tol: float) -> None:
     if not fit.converged:
         message = f"{_subject(fit)} could not be certified: a {_gap_left(fit.gap, tol)}"
         warn(message, ConvergenceWarning)
-    return fit
 
 
 def _subject(fit: Fit) -> str:

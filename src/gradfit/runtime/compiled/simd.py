@@ -17,7 +17,13 @@ from numba.core import cgutils
 from numba.core.base import BaseContext
 from numba.core.datamodel import DataModelManager
 from numba.core.typing import Context, Signature
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    models,
+    register_model,
+    type_callable,
+)
 
 DOUBLE, INT32, INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 index = types.int64
@@ -221,6 +227,30 @@ def load(builder: Builder, matrix: Array, j: Value, i: Value) -> Value:
 def store(builder: Builder, matrix: Array, j: Value, i: Value, value: Value) -> None:
     """Write a vector to `matrix[j, i:i + LANES]`."""
     builder.store(value, matrix.pointer(VECTOR, j, i), align=8)
+
+
+@intrinsic
+def entry(_: Context, values: types.Array, i: types.Integer) -> tuple[Signature, Emit]:
+    """Return `values[i]`, which is a number, or a vector if `values` has `LANES` columns."""
+
+    def lower(
+        context: BaseContext, builder: Builder, _: Signature, given: Sequence[Value]
+    ) -> Value:
+        return builder.load(
+            _entry_pointer(Array(context, builder, values, given[0]), given[1]), align=8
+        )
+
+    return (types.float64 if values.ndim == 1 else vector)(values, index), lower
+
+
+@operation(types.void, GIVEN, index, GIVEN)
+def set_entry(builder: Builder, values: Array, i: Value, value: Value) -> None:
+    builder.store(value, _entry_pointer(values, i), align=8)
+
+
+def _entry_pointer(values: Array, i: Value) -> Value:
+    is_numbers = values.numba_type.ndim == 1
+    return values.pointer(DOUBLE, i) if is_numbers else values.pointer(VECTOR, i, INT64(0))
 
 
 @operation(types.float64, types.float64, types.float64)

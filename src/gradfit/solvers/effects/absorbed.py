@@ -3,16 +3,20 @@
 from typing import NamedTuple
 
 from gradfit.rows import DenseRows, Effects
-from gradfit.runtime.arrays import Flags
+from gradfit.runtime.arrays import Flags, Floats
+from gradfit.solvers.effects.structure import Link
 from gradfit.solvers.fit import Fitted
 
 
 class Absorbed(NamedTuple):
     fitted: Fitted  # Its basis is that of `within`, and each fit has its `effects`.
     effects: Effects
+    y: Floats
     # These are all the rows, in their order and with no intercept, less their least-squares fit
     # on the effects. Each redundant column is exactly zero.
     within: DenseRows
     spanned: Flags  # The effects alone span these columns.
     # The effects fit these rows exactly whatever the slopes are, once earlier ones are set aside.
     singletons: Flags | None
+    links: list[Link]
+    duals: tuple[Floats, ...]  # Each exact quantile has one for each row, in [τ − 1, τ].

@@ -43,9 +43,9 @@ LIGHT_BARRIER = 0.1
 LENGTH = 128
 
 
-@kernel
-def weigh(state: Floats, count: int, quantile: float) -> tuple[float, float, float]:
-    """Set each row's curvature. Return mu, the rows on neither side yet, and the loss."""
+@helper
+def measure(state: Floats, count: int, quantile: float) -> tuple[float, float, float, float]:
+    """Set each row's curvature. Return the gap, the weight, the undecided rows and the loss."""
     gap = mass = undecided = loss = splat(0.0)
     for i in range(0, count, LANES):
         upper, lower = load(state, UPPER_SLACK, i), load(state, LOWER_SLACK, i)
@@ -61,7 +61,27 @@ def weigh(state: Floats, count: int, quantile: float) -> tuple[float, float, flo
         mass += weight
         loss += weight * pinball(above - below, quantile)
         undecided += (weight > 0) * (both > 0.36 * quantile * (1 - quantile))
-    return total(gap) / (2 * total(mass)), total(undecided), total(loss)
+    return total(gap), total(mass), total(undecided), total(loss)
+
+
+@kernel
+def weigh(state: Floats, count: int, quantile: float) -> tuple[float, float, float]:
+    """Set each row's curvature. Return mu, the rows on neither side yet, and the loss."""
+    gap, mass, undecided, loss = measure(state, count, quantile)
+    return gap / (2 * mass), undecided, loss
+
+
+@helper
+def centre(state: Floats, count: int, mu: float) -> None:
+    """Put each row on the central path, at the residual that is in `MOVE`."""
+    for i in range(0, count, LANES):
+        residual = load(state, MOVE, i)
+        lesser = mu + 2 * mu * mu / (fabs(residual) + sqrt(residual * residual + 4 * mu * mu))
+        above, below = lesser + max(residual, 0.0), lesser - min(residual, 0.0)
+        store(state, ABOVE, i, above)
+        store(state, BELOW, i, below)
+        store(state, UPPER_SLACK, i, mu / above)
+        store(state, LOWER_SLACK, i, mu / below)
 
 
 @kernel
@@ -96,14 +116,7 @@ def start(
             for i in range(first, min(first + 32, n)):
                 columns[j, i] = table[i, j] * state[FACTOR, i]
     count = whole_steps(len(table))
-    for i in range(0, count, LANES):
-        residual = load(state, MOVE, i)
-        lesser = mu + 2 * mu * mu / (fabs(residual) + sqrt(residual * residual + 4 * mu * mu))
-        above, below = lesser + max(residual, 0.0), lesser - min(residual, 0.0)
-        store(state, ABOVE, i, above)
-        store(state, BELOW, i, below)
-        store(state, UPPER_SLACK, i, mu / above)
-        store(state, LOWER_SLACK, i, mu / below)
+    centre(state, count, mu)
     weigh(state, count, np.float64(0.5))
     return columns, state, mu, floor
 
@@ -134,7 +147,7 @@ def _set_factors(state: Floats, count: int, quantile: float) -> None:
 
 
 @helper
-def _longest_steps(state: Floats, count: int) -> tuple[float, float]:
+def longest_steps(state: Floats, count: int) -> tuple[float, float]:
     """Complete the direction that `MOVE` gives, and return the longest primal and dual steps."""
     primal = dual = splat(1e-30)
     for i in range(0, count, LANES):
@@ -161,14 +174,9 @@ def predict(state: Floats, count: int, quantile: float) -> None:
     _set_factors(state, count, quantile)
 
 
-@kernel
-def correct(state: Floats, count: int, quantile: float) -> float:
-    """Set up the corrector, which aims for the central path. Return the predictor's progress.
-
-    That is the share of mu that the predictor's longest step would leave.
-    """
-    primal, dual = _longest_steps(state, count)
-    primal, dual = min(primal, 1.0), min(dual, 1.0)
+@helper
+def gaps(state: Floats, count: int, primal: float, dual: float) -> tuple[float, float, float]:
+    """Return the duality gap before and after a step of these lengths, and the weight."""
     before = after = mass = splat(0.0)
     for i in range(0, count, LANES):
         upper, lower = load(state, UPPER_SLACK, i), load(state, LOWER_SLACK, i)
@@ -178,11 +186,21 @@ def correct(state: Floats, count: int, quantile: float) -> float:
         after += weight * (above + primal * load(state, D_ABOVE, i)) * (upper - change)
         after += weight * (below + primal * load(state, D_BELOW, i)) * (lower + change)
         mass += weight
-    progress = max(total(after), 0.0) / total(before)
-    mu = progress * progress * progress * total(before) / (2 * total(mass))
+    return total(before), total(after), total(mass)
 
+
+@helper
+def next_barrier(before: float, after: float, mass: float) -> tuple[float, float]:
+    """Return the predictor's progress, the share of the gap that it leaves, and the next mu."""
+    progress = max(after, 0.0) / before
+    return progress, progress * progress * progress * before / (2 * mass)
+
+
+@helper
+def aim_at_path(state: Floats, count: int, quantile: float, mu: float, length: float) -> None:
+    """Set up the corrector, after a predictor that could take a step of this length."""
     # The second-order term is that of a full step, and misleads when only a short one is possible.
-    trust = min(min(primal, dual) / 0.3, 1.0)
+    trust = min(length / 0.3, 1.0)
     for i in range(0, count, LANES):
         change = trust * load(state, D_DUAL, i)
         d_above = (mu + change * load(state, D_ABOVE, i)) * load(state, PER_UPPER, i)
@@ -190,24 +208,43 @@ def correct(state: Floats, count: int, quantile: float) -> float:
         store(state, D_ABOVE, i, d_above - load(state, ABOVE, i))
         store(state, D_BELOW, i, d_below - load(state, BELOW, i))
     _set_factors(state, count, quantile)
-    return progress
 
 
 @kernel
-def take_step(state: Floats, count: int, progress: float, equal: bool) -> tuple[float, float]:
-    """Move along the corrector, and return the primal and dual lengths, `equal` if need be."""
-    primal, dual = _longest_steps(state, count)
-    if equal:
-        primal = dual = min(primal, dual)
-    # Stop short of the boundary, the less so the closer the predictor came to the optimum.
+def correct(state: Floats, count: int, quantile: float) -> float:
+    """Set up the corrector, which aims for the central path. Return the predictor's progress."""
+    primal, dual = longest_steps(state, count)
+    primal, dual = min(primal, 1.0), min(dual, 1.0)
+    progress, mu = next_barrier(*gaps(state, count, primal, dual))
+    aim_at_path(state, count, quantile, mu, min(primal, dual))
+    return progress
+
+
+@helper
+def step_lengths(primal: float, dual: float, progress: float) -> tuple[float, float]:
+    """Stop short of the boundary, the less so the closer the predictor came to the optimum."""
     share = 1 - min(max(progress * 0.1, 1e-8), 0.005)
-    primal, dual = min(share * primal, 1.0), min(share * dual, 1.0)
+    return min(share * primal, 1.0), min(share * dual, 1.0)
+
+
+@helper
+def move(state: Floats, count: int, primal: float, dual: float) -> None:
     for i in range(0, count, LANES):
         change = dual * load(state, D_DUAL, i)
         store(state, ABOVE, i, load(state, ABOVE, i) + primal * load(state, D_ABOVE, i))
         store(state, BELOW, i, load(state, BELOW, i) + primal * load(state, D_BELOW, i))
         store(state, LOWER_SLACK, i, load(state, LOWER_SLACK, i) + change)
         store(state, UPPER_SLACK, i, load(state, UPPER_SLACK, i) - change)
+
+
+@kernel
+def take_step(state: Floats, count: int, progress: float, equal: bool) -> tuple[float, float]:
+    """Move along the corrector, and return the primal and dual lengths, `equal` if need be."""
+    primal, dual = longest_steps(state, count)
+    if equal:
+        primal = dual = min(primal, dual)
+    primal, dual = step_lengths(primal, dual, progress)
+    move(state, count, primal, dual)
     return primal, dual
 
 

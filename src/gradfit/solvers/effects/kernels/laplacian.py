@@ -1,0 +1,188 @@
+"""The graph Laplacian that is left once the largest effect is eliminated, and its rough factor.
+
+A level of that effect whose rows lie in several cells is a star, which joins those cells' nodes.
+A vector over the nodes has a number for each, or a row of `LANES` numbers that are solved at once.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.runtime.arrays import Floats, Indices, Unsigned
+from gradfit.runtime.compiled.jit import helper, kernel
+from gradfit.runtime.compiled.simd import entry, set_entry
+
+
+class Stars(NamedTuple):
+    starts: Unsigned  # Star s has the cells from `starts[s]` to `starts[s + 1]`.
+    nodes: Unsigned  # Each cell has a row, with its node in each effect of the graph.
+    weights: Floats  # These are the cells' own.
+    heaviest: Unsigned  # This is a cell of each star.
+    reciprocals: Floats  # Each star has one over its weight.
+    ground: Floats  # This is added to the diagonal.
+
+
+class Factor(NamedTuple):
+    """LDL', by the columns of L. Its entries under the unit diagonal are minus the `shares`."""
+
+    starts: Indices
+    rows: Unsigned
+    shares: Floats
+    reciprocals: Floats  # These are of D, and zero for the last node of a part with no ground.
+
+
+class _Edges(NamedTuple):
+    """A list of edges for each node, which holds those to later nodes. Edge 0 ends a list."""
+
+    heads: Unsigned
+    links: Unsigned  # Each edge has the next edge and its later node.
+    weights: Floats
+    free: Unsigned  # Its one entry starts the list of unused edges.
+
+
+class _Neighbours(NamedTuple):
+    nodes: Unsigned
+    weights: Floats
+    places: Unsigned  # Each node has its place here plus one, or zero.
+    tails: Floats  # These sum the weights from each place on.
+
+
+@helper
+def _value(stars: Stars, vector: Floats, cell: int) -> float:
+    value = entry(vector, stars.nodes[cell, 0])
+    for k in range(1, stars.nodes.shape[1]):
+        value += entry(vector, stars.nodes[cell, k])
+    return value
+
+
+@kernel
+def multiply(stars: Stars, vector: Floats, out: Floats) -> None:
+    """Set `out` to the Laplacian times the vector.
+
+    Values are measured from the heaviest cell's, so that its rounding cannot swamp a light one.
+    """
+    for node in range(np.uint32(len(vector))):
+        set_entry(out, node, stars.ground[node] * entry(vector, node))
+    for star in range(np.uint32(len(stars.heaviest))):
+        first, last = stars.starts[star], stars.starts[star + np.uint32(1)]
+        origin = _value(stars, vector, stars.heaviest[star])
+        mean = 0.0 * origin
+        for cell in range(first, last):
+            mean += stars.weights[cell] * (_value(stars, vector, cell) - origin)
+        mean = mean * stars.reciprocals[star]
+        for cell in range(first, last):
+            flow = stars.weights[cell] * ((_value(stars, vector, cell) - origin) - mean)
+            for k in range(stars.nodes.shape[1]):
+                node = stars.nodes[cell, k]
+                set_entry(out, node, entry(out, node) + flow)
+
+
+@kernel
+def solve_factored(factor: Factor, vector: Floats) -> None:
+    """Solve LDL'x = vector in place."""
+    starts, rows, shares, reciprocals = factor
+    for node in range(len(reciprocals)):
+        value = entry(vector, node)
+        for k in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
+            set_entry(vector, rows[k], entry(vector, rows[k]) + shares[k] * value)
+    for node in range(len(reciprocals) - 1, -1, -1):
+        value = reciprocals[node] * entry(vector, node)
+        for k in range(np.uint64(starts[node]), np.uint64(starts[node + 1])):
+            value += shares[k] * entry(vector, rows[k])
+        set_entry(vector, node, value)
+
+
+@helper
+def _add_neighbour(found: _Neighbours, count: int, node: int, weight: float) -> int:
+    place = found.places[node]
+    if place:
+        found.weights[np.uint32(place - 1)] += weight
+        return count
+    found.nodes[count], found.weights[count] = node, weight
+    found.places[node] = (count + 1) * (weight > 0)
+    return count + (weight > 0)
+
+
+@helper
+def _sort_by_weight(nodes: Unsigned, weights: Floats, count: int) -> None:
+    """Shell's sort is as quick as any on so few, and needs no memory."""
+    gap = 1
+    while 5 * gap < count:
+        gap = 3 * gap + 1
+    while gap:
+        for i in range(gap, count):
+            node, weight, j = nodes[np.uint64(i)], weights[np.uint64(i)], i
+            while j >= gap and weights[np.uint64(j - gap)] > weight:
+                nodes[np.uint64(j)] = nodes[np.uint64(j - gap)]
+                weights[np.uint64(j)] = weights[np.uint64(j - gap)]
+                j -= gap
+            nodes[np.uint64(j)], weights[np.uint64(j)] = node, weight
+        gap //= 3
+
+
+@helper
+def _join(found: _Neighbours, count: int, ground: float, edges: _Edges, seed: int) -> float:
+    """Replace a node by a random tree on its neighbours, and return its pivot.
+
+    On average the tree is the clique that exact elimination would leave. Each neighbour in turn,
+    from the lightest, is joined to a heavier one that is drawn by weight.
+    """
+    nodes, weights, places, tails = found
+    _sort_by_weight(nodes, weights, count)
+    tails[count] = 0.0
+    for j in range(count - 1, -1, -1):
+        places[nodes[j]], tails[j] = 0, tails[j + 1] + weights[j]
+    pivot, bits = tails[0] + ground, np.uint64(seed + 1) * np.uint64(0x9E3779B97F4A7C15)
+    for j in range(count - 1):
+        bits = (bits ^ (bits >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9) + np.uint64(1)
+        drawn = tails[j + 1] * np.float64(np.int64(bits >> np.uint64(11))) / 2.0**53
+        other, span = j + 1, count - j - 1
+        while span > 1:
+            half = span >> 1
+            other, span = other + half * (tails[np.uint64(other + half)] > drawn), span - half
+        earlier, later = min(nodes[j], nodes[other]), max(nodes[j], nodes[other])
+        edge = edges.free[0]
+        edges.free[0] = edges.links[edge, 0]
+        edges.links[edge, 0], edges.links[edge, 1] = edges.heads[earlier], later
+        edges.weights[edge], edges.heads[earlier] = weights[j] * (tails[j + 1] / pivot), edge
+    return pivot
+
+
+@kernel
+def factorise(stars: Stars, factor: Factor) -> bool:
+    """Eliminate the stars, and then the nodes in order. Return False if `factor` is too small.
+
+    Each effect in the graph is factorised as if it were the only one. Nothing is ever subtracted,
+    so weights of any range keep their digits.
+    """
+    size, ground = len(stars.ground), stars.ground.copy()
+    capacity = stars.nodes.size + 2
+    links = np.empty((capacity, 2), np.uint32)
+    for edge in range(capacity):
+        links[edge, 0] = edge + 1
+    edges = _Edges(np.zeros(size, np.uint32), links, np.empty(capacity), np.ones(1, np.uint32))
+    found = _Neighbours(
+        np.empty(size, np.uint32), np.empty(size), np.zeros(size, np.uint32), np.empty(size + 1)
+    )
+    for star in range(len(stars.heaviest)):
+        for k in range(stars.nodes.shape[1]):
+            count = np.int64(0)
+            for cell in range(stars.starts[star], stars.starts[star + 1]):
+                count = _add_neighbour(found, count, stars.nodes[cell, k], stars.weights[cell])
+            _join(found, count, np.float64(0), edges, size + star)
+    factor.starts[0] = filled = np.int64(0)
+    for node in range(size):
+        count, edge = np.int64(0), edges.heads[node]
+        while edge:
+            count = _add_neighbour(found, count, links[edge, 1], edges.weights[edge])
+            links[edge, 0], edges.free[0], edge = edges.free[0], edge, links[edge, 0]
+        if filled + count > len(factor.rows):
+            return False
+        pivot = _join(found, count, ground[node], edges, node)
+        factor.reciprocals[node] = reciprocal = 1 / pivot if pivot > 0 else 0.0
+        for j in range(count):
+            share = found.weights[j] * reciprocal
+            factor.rows[filled + j], factor.shares[filled + j] = found.nodes[j], share
+            ground[found.nodes[j]] += share * ground[node]
+        factor.starts[node + 1] = filled = filled + count
+    return True

@@ -1,0 +1,65 @@
+"""What all the fits to one table with fixed effects share, and the way back to the user's units."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.rows import Effects
+from gradfit.rows.effects import predictions_of
+from gradfit.rows.local import LocalRows
+from gradfit.runtime.arrays import Floats
+from gradfit.solvers.effects.layout import Layout
+from gradfit.solvers.effects.normal_equations import Coefs, SortedDesign
+from gradfit.solvers.effects.projection import Projection
+from gradfit.solvers.effects.within import within
+from gradfit.solvers.linalg.basis import Basis, find_basis
+
+
+class Estimate(NamedTuple):
+    coef: Floats
+    effects: list[Floats]
+
+
+class Problem:
+    """A loss other than the square is minimised by steps from least squares, on `design`."""
+
+    def __init__(self, rows: LocalRows, effects: Effects) -> None:
+        self.rows, self.effects, self.layout = rows, effects, Layout(effects)
+        self.projection = Projection(self.layout, rows.weights, rows.n_jobs)
+        self.within = within(rows, self.projection)
+
+    @cached_property
+    def basis(self) -> Basis:
+        return find_basis(self.within.rows)
+
+    @cached_property
+    def design(self) -> SortedDesign:
+        """The effects, and the within columns made orthonormal."""
+        columns = self.basis.transform @ self.within.projected.residuals[:-1]
+        return SortedDesign(self.layout, columns, self.rows.n_jobs)
+
+    @cached_property
+    def weights(self) -> Floats:
+        """The weights of the rows, in the sorted order of `design`."""
+        weights = self.rows.weights
+        return np.ones(self.rows.n) if weights is None else self.layout.sorted(weights)
+
+    @cached_property
+    def least_squares(self) -> Estimate:
+        coef = self.basis.projection @ self.basis.transform
+        return Estimate(coef, self.within.effects_at(coef))
+
+    def moved(self, estimate: Estimate, step: Coefs) -> Estimate:
+        """Add coefficients of `design` to an estimate."""
+        values, slopes = self.design.split(step)
+        change = slopes @ self.basis.transform
+        parts = zip(estimate.effects, values, self.within.projected.levels, strict=True)
+        effects = [old + (new - change @ levels[:-1]) for old, new, levels in parts]
+        return Estimate(estimate.coef + change, effects)
+
+    def residuals(self, estimate: Estimate) -> Floats:
+        """Return them in the user's order. Only the sum of the effects is rounded."""
+        residuals = self.rows.precise_residuals(estimate.coef)
+        residuals -= predictions_of(self.effects.codes, estimate.effects)
+        return residuals

@@ -1,0 +1,221 @@
+"""The normal equations that are left once the largest effect is eliminated.
+
+    [ L   B ] [ nodes  ]        L is a graph Laplacian, and A is small and dense.
+    [ B'  A ] [ border ]
+
+A is eliminated too, and conjugate gradients solve for the nodes. They are preconditioned by M, an
+approximate Cholesky factorisation of L (Kyng and Sachdeva 2016; Gao, Kyng and Spielman 2023).
+With Z close to L⁻¹B, the inverse of L − BA⁻¹B' is about M⁻¹ + ZS⁻¹Z', where S is the Gram matrix
+of the border's columns less their fit Z on the nodes. As a Gram matrix, S is never indefinite.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.runtime.arrays import Floats
+from gradfit.runtime.compiled.simd import LANES
+from gradfit.runtime.threads import map_blocks, map_tasks
+from gradfit.solvers.effects.kernels import elimination, laplacian
+from gradfit.solvers.effects.kernels.elimination import Sums
+from gradfit.solvers.effects.kernels.laplacian import Factor, Stars
+from gradfit.solvers.effects.layout import Layout
+from gradfit.solvers.linalg.cholesky import Cholesky, cholesky
+
+# Conjugate gradients stop once the error's squared energy norm is this share of the solution's.
+SQUARED_TOLERANCE = 1e-20
+# One large effect in the graph takes some 20 iterations. Several may take thousands.
+MAX_ITERATIONS = 10_000
+# With no damping, a pivot under this share of its column's weight is skipped as redundant.
+REDUNDANT = 1e-13
+# The preconditioner skips pivots under this multiple of that. They would only magnify rounding.
+UNRESOLVED = 1e3
+# A factor starts with room for this many entries for each cell.
+FILL = 8
+# A block of rows is this many times the values in its sums, to be worth adding them up.
+ROWS_PER_SUM = 0.5
+
+
+class Solved(NamedTuple):
+    values: Floats  # This has a row for each right-hand side.
+    errors: Floats  # Each is about the weighted sum of squares that is still to be explained.
+
+
+class ReducedEquations:
+    """The equations at these weights of the sorted rows, whose border ends with the columns of X.
+
+    `damping` is the share of its weight that is added to each column's diagonal. `unexplained` is
+    roughly the least share of a border column that the nodes leave unexplained. Z has to be that
+    accurate to help.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        X: Floats,
+        weights: Floats,
+        damping: float,
+        n_jobs: int | None,
+        unexplained: float = 1.0,
+    ) -> None:
+        graph, self._n_jobs = layout.graph, n_jobs
+        self._places = graph.places
+        self.group_weights, cell_weights = (
+            np.empty(layout.n_groups),
+            np.empty(len(graph.groups.stops)),
+        )
+        corner, cross, sizes = _eliminated(
+            layout, X, weights, self.group_weights, cell_weights, n_jobs
+        )
+        corner[np.diag_indices_from(corner)] += damping * sizes
+        floors = (damping / 10 or REDUNDANT) * sizes
+        self._corner, self._cross = cholesky(corner, floors, n_jobs), cross
+        if not layout.n_nodes:
+            return
+        nodes, ground = graph.groups.nodes, np.zeros(layout.n_nodes)
+        for column in nodes.T if damping else ():
+            ground += damping * np.bincount(column, cell_weights, len(ground))
+        heaviest, reciprocals = elimination.weigh_stars(graph.star_starts, cell_weights)
+        self._stars = Stars(graph.star_starts, nodes, cell_weights, heaviest, reciprocals, ground)
+        self._factor = _factorised(self._stars)
+        fit = partial(_conjugate_gradients, self._laplacian, self._factor_solve, share=unexplained)
+        self._fits = fits = self._in_lanes(fit if unexplained < 1 else self._factor_solve, cross)
+        left = cross - self._in_lanes(self._laplacian, fits)
+        gram = corner - cross.T @ fits - fits.T @ left
+        self._schur = cholesky(gram, floors if damping else UNRESOLVED * floors, n_jobs)
+
+    def solve(self, rights: Floats, goal: float = 0.0) -> Solved:
+        """Solve for each row of `rights`, until its error is rounding or is under `goal`."""
+        count, values = len(self._places), np.empty_like(rights)
+        of_border, errors = rights[:, count:].T, np.zeros(len(rights))
+        if count:
+            right = rights[:, self._places].T - self._cross @ _solve(self._corner, of_border)
+            iterate = partial(_conjugate_gradients, self._multiply, self._precondition, goal=goal)
+            of_nodes = self._in_lanes(iterate, right)
+            if not goal:
+                left = right - self._in_lanes(self._multiply, of_nodes)
+                errors = np.abs(_dots(left, self._in_lanes(self._precondition, left)))
+            values[:, self._places], of_border = of_nodes.T, of_border - self._cross.T @ of_nodes
+        values[:, count:] = _solve(self._corner, of_border).T
+        return Solved(values, errors)
+
+    def _multiply(self, vector: Floats) -> Floats:
+        return self._laplacian(vector) - self._cross @ _solve(self._corner, self._cross.T @ vector)
+
+    def _precondition(self, vector: Floats) -> Floats:
+        return self._factor_solve(vector) + self._fits @ _solve(self._schur, self._fits.T @ vector)
+
+    def _laplacian(self, vector: Floats) -> Floats:
+        laplacian.multiply(self._stars, vector, product := np.empty_like(vector))
+        return product
+
+    def _factor_solve(self, vector: Floats) -> Floats:
+        laplacian.solve_factored(self._factor, solution := vector.copy())
+        return solution
+
+    def _in_lanes(self, work: Callable[[Floats], Floats], columns: Floats) -> Floats:
+        """Apply `work` to a lone column, or to `LANES` columns at a time."""
+        if columns.shape[1] == 1:
+            return work(columns[:, 0].copy())[:, None]
+        out = np.empty(columns.shape)
+
+        def run(k: int) -> None:
+            some, lanes = slice(k * LANES, (k + 1) * LANES), np.zeros((len(columns), LANES))
+            count = columns[:, some].shape[1]
+            lanes[:, :count] = columns[:, some]
+            out[:, some] = work(lanes)[:, :count]
+
+        map_tasks(run, -(-columns.shape[1] // LANES), self._n_jobs)
+        return out
+
+
+def _conjugate_gradients(
+    multiply: Callable[[Floats], Floats],
+    precondition: Callable[[Floats], Floats],
+    right: Floats,
+    goal: float = 0.0,
+    share: float = SQUARED_TOLERANCE,
+) -> Floats:
+    """Solve for one vector, or for several side by side, to an error of `goal` or of this share."""
+    solution, left = np.zeros_like(right), right.copy()
+    direction = precondition(left)
+    energy = _dots(left, direction)
+    enough = np.maximum(goal, share * energy)
+    for _ in range(MAX_ITERATIONS):
+        if not (is_active := energy > enough).any():
+            break
+        change = multiply(direction)
+        curvature = _dots(direction, change)
+        is_active &= curvature > 0  # Only rounding is left in any other direction.
+        step = is_active * energy / np.where(is_active, curvature, 1)
+        solution += step * direction
+        left -= step * change
+        guess, before = precondition(left), np.where(is_active, energy, 1)
+        energy = is_active * _dots(left, guess)
+        direction = guess + energy / before * direction
+    return solution
+
+
+def padded(count: int) -> int:
+    return -(-count // LANES) * LANES
+
+
+def _eliminated(
+    layout: Layout,
+    X: Floats,
+    weights: Floats,
+    group_weights: Floats,
+    cell_weights: Floats,
+    n_jobs: int | None,
+) -> tuple[Floats, Floats, Floats]:
+    """Return A, B and the weight of each of A's columns, and fill in the two arrays of weights."""
+    groups, nodes, p = layout.graph.groups, layout.n_nodes, X.shape[1]
+    levels, border = layout.n_levels - nodes, layout.border
+    shapes = [(rows, padded(p)) for rows in (padded(p), levels)]
+    shapes += [(levels, padded(levels)), (nodes, padded(p)), (nodes, padded(levels))]
+
+    def work(start: int, stop: int) -> Sums:
+        first, last = groups.starts.searchsorted(np.array([start, stop], np.uint32))
+        sums = Sums._make([*map(np.zeros, shapes), np.zeros(levels)])
+        elimination.eliminate(
+            groups, first, last, border, X, weights, group_weights, cell_weights, sums
+        )
+        return sums
+
+    least = int(ROWS_PER_SUM * sum(rows * columns for rows, columns in shapes))
+    cost = 20 + 3 * p + levels / LANES
+    sums, *rest = map_blocks(work, layout.n, cost, n_jobs, max(min(least, layout.n // 2), 1))
+    for more in rest:
+        for total, part in zip(sums, more, strict=True):
+            total += part
+    x_by_x, level_by_x = np.tril(sums.x_by_x[:p, :p]), sums.level_by_x[:, :p]
+    corner = np.empty((levels + p, levels + p))
+    corner[:levels, :levels], corner[:levels, levels:] = sums.level_by_level[:, :levels], level_by_x
+    corner[levels:, :levels], corner[levels:, levels:] = (
+        level_by_x.T,
+        x_by_x + np.tril(x_by_x, -1).T,
+    )
+    cross = np.hstack([sums.node_by_level[:, :levels], sums.node_by_x[:, :p]])
+    return corner, cross, np.append(sums.level_weights, x_by_x.diagonal())
+
+
+def _factorised(stars: Stars) -> Factor:
+    size, room = len(stars.ground), FILL * stars.nodes.size
+    while True:
+        entries = np.empty(room, np.uint32), np.empty(room)
+        factor = Factor(np.empty(size + 1, np.int64), *entries, np.empty(size))
+        if laplacian.factorise(stars, factor):
+            return factor
+        room *= 4
+
+
+def _solve(factor: Cholesky, right: Floats) -> Floats:
+    if right.ndim == 1:
+        return factor.solve(right)
+    return np.array([factor.solve(column) for column in right.T]).reshape(right.T.shape).T
+
+
+def _dots(left: Floats, right: Floats) -> Floats:
+    return np.einsum("i...,i...->...", left, right)
