@@ -135,7 +135,7 @@ def test_awkward_names_and_the_dot(homes):
         ("price ~ aera", "Did you mean 'area'"),
         ("price ~ area +", "cannot be read"),
         ("price ~ age ~ area", "one ~"),
-        ("price ~ area | age", "several parts"),
+        ("price ~ area | age | region", "instruments"),
         ("price ~ " + "*".join(f"I(age > {k})" for k in range(30)), "expands to more than"),
         ("price ~ " + "area + " * 5_000, "up to 20,000 characters"),
     ],

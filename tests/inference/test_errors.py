@@ -307,7 +307,6 @@ def test_clusters_from_a_column_or_an_array(homes, write):
         ({"se": "hc3", "quantile": 0.5}, "For a quantile, se must be"),
         ({"se": "iid", "loss": "huber"}, "'robust' or 'bootstrap'"),
         ({"se": "iid", "cluster": "district"}, "cannot allow for clusters"),
-        ({"cluster": ["district", "age"]}, "one column's name"),
         ({"draws": 1}, "draws must be"),
         ({"lags": 2}, "se='hac'"),
         ({"se": "hac", "lags": 300}, "under the 300 rows"),

@@ -99,9 +99,8 @@ def account_of(
     if not choices.by:  # One group may well lack a level, so the whole table is asked instead.
         notes += notes_on_unmatched(choices.where, counts.found)
     missing, weights = dict(counts.missing), choices.weights
-    for option in "weights", "cluster":
-        if isinstance(name := getattr(choices, option), str) and EXTRAS[option] in missing:
-            missing[name] = missing.pop(EXTRAS[option])
+    if isinstance(weights, str) and EXTRAS["weights"] in missing:
+        missing[weights] = missing.pop(EXTRAS["weights"])
     account = Account(
         source=short_source(header),
         rows=counts.used[TRAIN],

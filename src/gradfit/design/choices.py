@@ -3,10 +3,12 @@
 This needs no Numba, so the command line can read a file while that loads.
 """
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from gradfit.design.clusterings import Clustering, Ways, are_labels, clusterings_of, ways_in
 from gradfit.design.conditions import named_in
 from gradfit.design.terms.formula import categories_named, names_in
 from gradfit.errors import OptionError
@@ -14,12 +16,10 @@ from gradfit.options import Spec, TableOptions
 from gradfit.options.sections import Names
 from gradfit.tables.block import Block
 from gradfit.tables.cells.text import key
-from gradfit.tables.opening import open_table
+from gradfit.tables.opening import ATTACHED, is_array, open_table
 from gradfit.tables.reading import Reading, na_spellings
 from gradfit.tables.table import Table
 from gradfit.text import listed
-
-# This says whether the fit or its errors will ask for the Gram matrix of all the rows, on the host.
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,16 +33,48 @@ class Choices(TableOptions):
     unpenalised: frozenset[str] | None = None
     seed: int = 0
     n_jobs: int | None = None
+    absorbs: bool = False  # If this is true, a category with many levels becomes a fixed effect.
+    clusterings: tuple[Clustering, ...] = ()
+    ways: Ways = field(default_factory=dict)  # These are the texts and arrays that `cluster` has.
 
     def __post_init__(self) -> None:
         """The options were checked when their `Spec` was made."""
 
+    @property
+    def arrays(self) -> dict[str, Any]:
+        """The target, weights and clusters that are arrays in memory."""
+        given = {"target": self.target, "weights": self.weights, **self.ways}
+        return {option: value for option, value in given.items() if is_array(value)}
+
+    @property
+    def cluster_columns(self) -> list[str]:
+        """The table's columns that mark clusters."""
+        named = (way.columns for way in self.clusterings if not way.is_array)
+        return list(dict.fromkeys(name for names in named for name in names))
+
+    def attached(self) -> Choices:
+        """Return the choices for a table whose blocks bring their share of the arrays."""
+        attached: dict[str, Any] = dict.fromkeys(self.arrays, ATTACHED)
+        ways = {key: attached.pop(key, way) for key, way in self.ways.items()}
+        return replace(self, ways=ways, **attached)
+
 
 def open_for(data: Any, target: Any, spec: Spec) -> tuple[Table, Choices]:
     options, run = spec.table, spec.run
-    beside = {"target": target, "weights": options.weights, "cluster": options.cluster}
-    table, beside = open_table(data, _reading(target, spec), beside, run.scheduler, run.n_jobs)
+    given = ways_in(options.cluster)
+    beside = {"target": target, "weights": options.weights, **given}
+    reading = _reading(target, list(given.values()), spec)
+    table, beside = open_table(data, reading, beside, run.scheduler, run.n_jobs)
     header, by = table.header, options.by
+    ways = {key: beside.pop(key) for key in given}
+    if are_labels(options.cluster, header):
+        given = ways = {"cluster": options.cluster}
+    clusterings = clusterings_of(options.cluster, given, header)
+    if len(clusterings) > 1 and spec.errors.se == "bootstrap":
+        raise OptionError(
+            "The bootstrap draws whole clusters, so it takes one way of clustering. Give one, or "
+            "use se='robust'."
+        )
     verbatim = set(names_of(spec.reading.verbatim, header))
     if both := verbatim & set(names_of(spec.reading.any_case, header)):
         raise OptionError(f"Both verbatim and any_case name {listed(sorted(both))}. Choose one.")
@@ -56,7 +88,16 @@ def open_for(data: Any, target: Any, spec: Spec) -> tuple[Table, Choices]:
         unpenalised=_unpenalised(spec),
         seed=run.seed,
         n_jobs=run.n_jobs,
+        absorbs=_absorbs(spec),
+        clusterings=clusterings,
+        ways=ways,
     )
+
+
+def _absorbs(spec: Spec) -> bool:
+    """A penalty, a chosen solver and a GPU all work on a coefficient for each level."""
+    is_default = spec.solver.solver == spec.solver.learning_rate == "auto"
+    return is_default and not spec.penalty.is_active and not spec.run.device.startswith("cuda")
 
 
 def names_of(given: Names, header: Block) -> list[str]:
@@ -76,13 +117,13 @@ def _unpenalised(spec: Spec) -> frozenset[str] | None:
     return frozenset(name for name, weight in named.items() if weight == 0)
 
 
-def _reading(target: Any, spec: Spec) -> Reading:
+def _reading(target: Any, clusters: list[Any], spec: Spec) -> Reading:
     formula, table, given = target if isinstance(target, str) else "", spec.table, spec.reading
     settings: dict[str, Any] = vars(given) | {
         "na": na_spellings(given.na),
         "wanted": (formula, *names_in(formula)) if formula else (),
         "as_text": _possible_names(
-            table.cluster, table.categorical, table.by, categories_named(formula)
+            clusters, table.categorical, table.by, categories_named(formula)
         ),
         "levels": frozenset(key(text) for _, text in named_in(table.where)),
         "verbatim": _possible_names(given.verbatim),
@@ -95,4 +136,6 @@ def _possible_names(*options: Any) -> tuple[str, ...]:
     """List what the options may name, before the table shows whether a comma is part of a name."""
     entries = [entry for o in options for entry in (o if isinstance(o, list | tuple) else [o])]
     texts = (entry for entry in entries if isinstance(entry, str))
-    return tuple(name for text in texts for name in (text, *text.split(",")))
+    return tuple(
+        name for text in texts for name in (text, *text.split(","), *re.split("[,^]", text))
+    )

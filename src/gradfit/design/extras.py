@@ -3,51 +3,40 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gradfit.design.choices import Choices
+from gradfit.design.clusterings import MAX_WAYS
 from gradfit.design.terms.sources import Columns
 from gradfit.errors import DataError, OptionError
-from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.arrays import Floats
 from gradfit.tables.block import Block
 from gradfit.tables.cells.text import alphabetical_order
 from gradfit.tables.column import EXACT, Column
 from gradfit.tables.files.frames import memory_part
 from gradfit.tables.number_checks import refuse_non_numbers
-from gradfit.tables.opening import is_array
 from gradfit.tables.part import Part, in_row, unread
 from gradfit.text import counted, shown
 
-# These options may be arrays. An account counts their missing values under these names.
-EXTRAS = frozendict(target="(y)", weights="(weights)", cluster="(cluster)")
+# An account counts the missing values of these options under these names.
+EXTRAS = frozendict(target="(y)", weights="(weights)")
 
 
 def read_extras(given: Mapping[str, Any], block: Block) -> Columns:
-    """Read each of the `EXTRAS` that is given. A Dask partition brings its own."""
+    """Read the target, the weights and any arrays of clusters. A Dask partition brings its own."""
     given = {**given, **block.extras}
     return {option: _read(option, value, block) for option, value in given.items()}
 
 
 def read_arrays(choices: Choices, header: Block, n: int) -> Columns:
-    """Read those `EXTRAS` that are arrays in memory, for all `n` rows."""
+    """Read those that are arrays in memory, for all `n` rows."""
     if header.n != n:
         rows = Part(header.source, header.names, n, unread, partial(in_row, None, 0))
         header = Block([rows], header.reading)
-    given = {option: getattr(choices, option) for option in EXTRAS}
-    arrays = {option: value for option, value in given.items() if is_array(value)}
     # A fit must have a target, so None is refused as an array of the wrong shape.
-    return read_extras({"target": None} if choices.target is None else arrays, header)
-
-
-def cluster_name(given: str, header: Block) -> str:
-    if "," in given and not header.find(given):
-        raise OptionError(
-            "cluster takes one column. To cluster on pairs of values, join them in one."
-        )
-    return header.resolve(given)
+    return read_extras({"target": None} if choices.target is None else choices.arrays, header)
 
 
 def cluster_column(name: str, block: Block) -> Column:
@@ -57,8 +46,7 @@ def cluster_column(name: str, block: Block) -> Column:
                 return column
         return block.category(name)
     refuse_long_numbers(name, column := block.column(name), "cluster")
-    # Whole numbers that are too long for a double differ only as levels.
-    return column if column.integers is None and column.kind != "text" else block.category(name)
+    return column if column.kind != "text" else block.category(name)
 
 
 def refuse_long_numbers(name: str, column: Column, use: str) -> None:
@@ -71,11 +59,11 @@ def refuse_long_numbers(name: str, column: Column, use: str) -> None:
 
 def _read(option: str, given: Any, block: Block) -> Column:
     match option:
-        case "cluster":
-            return in_fixed_order(_clusters(given, block))
+        case "target":
+            return Column("number", _numbers(given, block, option))
         case "weights":
             return Column("number", _weights(given, block))
-    return Column("number", _numbers(given, block, option))
+    return _in_fixed_order(_clusters(given, block))
 
 
 def _numbers(given: Any, block: Block, what: str) -> Floats:
@@ -111,14 +99,12 @@ def _weights(given: Any, block: Block) -> Floats:
 
 
 def _clusters(given: Any, block: Block) -> Column:
-    if isinstance(given, str):
-        return cluster_column(cluster_name(given, block), block)
     _refuse_other_order(given, block, "cluster")
     values = np.asanyarray(given, object if isinstance(given, list) else None)
     if values.shape != (block.n,):
         raise OptionError(
-            f"cluster must be one column's name, or a label for each of the "
-            f"{counted(block.n, 'row')}. To cluster on pairs of values, join them in one column."
+            f"cluster must be a column's name, or a label for each of the {counted(block.n, 'row')}"
+            f", or a list of up to {MAX_WAYS} of either."
         )
     return cluster_column("cluster", Block([memory_part({"cluster": values})], block.reading))
 
@@ -133,48 +119,11 @@ def _refuse_other_order(given: Any, block: Block, what: str) -> None:
         )
 
 
-# Every block names a cluster by the same key, which is a number or else the text of a level.
-type Keys = NDArray[np.float64 | np.object_]
-
-
-def in_fixed_order(column: Column) -> Column:
+def _in_fixed_order(column: Column) -> Column:
+    if column.integers is not None:  # These are too long for a double, so they differ as levels.
+        return column.as_text()
     if column.kind != "text" or column.ordered:
         return column
     order = alphabetical_order(column.levels)
     levels = [column.levels[k] for k in order]
     return Column("text", column.recoded(np.argsort(order)), levels, ordered=True)
-
-
-def numbered(values: Floats) -> Indices:
-    """Number the clusters of rows that are all at hand."""
-    shifted = values - values.min()
-    if shifted.max() < 4 * len(values) and ((whole := shifted.astype(np.int64)) == shifted).all():
-        return (np.cumsum(np.bincount(whole) > 0) - 1)[whole]  # This is far quicker than sorting.
-    return np.unique(values, return_inverse=True)[1]
-
-
-def keys_of(clusters: Column) -> tuple[Keys, Indices]:
-    """Return the different keys in one block, and each row's place among them."""
-    distinct, places = np.unique(clusters.values, return_inverse=True)
-    if not clusters.levels:
-        return distinct, places
-    return np.array([clusters.levels[int(k)] for k in distinct.tolist()], object), places
-
-
-class Numbering(NamedTuple):
-    """The number of each cluster in a table of several blocks."""
-
-    keys: Keys  # They are in ascending order.
-    numbers: Indices
-
-    @classmethod
-    def of(cls, keys: Keys, header: Block) -> Numbering:
-        numbers = np.arange(len(keys), dtype=np.float64)
-        if keys.dtype == object:
-            levels = header.in_numeric_order("cluster", Column("text", numbers, keys.tolist()))
-            numbers = in_fixed_order(levels).values
-        return cls(keys, numbers.astype(np.int64))
-
-    def numbered(self, clusters: Column) -> Indices:
-        keys, places = keys_of(clusters)
-        return self.numbers[self.keys.searchsorted(keys)][places]

@@ -9,10 +9,10 @@ import pickle
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,7 +30,6 @@ from gradfit.tables.block_store import BlockSource, Held, Wanted
 from gradfit.tables.cells.text import alphabetical_order
 from gradfit.tables.column import Column, joined
 from gradfit.tables.column_type import names_an_identifier
-from gradfit.tables.opening import ATTACHED
 from gradfit.tables.part import Part
 from gradfit.tables.table import Table
 from gradfit.text import listed, shown
@@ -164,14 +163,13 @@ def split_groups(table: Table, choices: Choices) -> Split:
         tables = _tables_in(rows.block, part_of, header)
     else:
         tables = _in_batches(rows, by_group(tally.rows), part_of, header, needs, choices.n_jobs)
-    attached: dict[str, Any] = dict.fromkeys(arrays, ATTACHED)
     return Split(
         labels=labels,
         sizes=by_group(tally.inside),
         ungrouped=tally.ungrouped,
         n=starts[-1],
         groups=tables,
-        choices=replace(choices, **attached),
+        choices=choices.attached(),
         notes=header.notes + notes_on_unmatched(choices.where, tally.found),
         any_case=[name for name in by if name in tally.any_case],
     )

@@ -1,7 +1,7 @@
 """From the columns of a block to a design, and from a design to predictions."""
 
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.solvers.fit import Fit
 from gradfit.tables.block import Block
-from gradfit.tables.column import Column, joined
+from gradfit.tables.column import joined
 
 # A model keeps this many rows in memory, and never in its file, so that it can plot itself.
 PLOTTED_ROWS = 2000
@@ -31,7 +31,7 @@ class Design:
     weights: Floats | None
     columns: Columns  # These are the table's columns, as they were before the recipe.
     place: Place
-    clusters: Column | None = None
+    clusters: Columns = field(default_factory=dict)
     unseen: int = 0  # So many rows were left out for a level that the recipe does not know.
 
     def tallies(self, fits: Sequence[Fit]) -> Tally:
@@ -84,6 +84,9 @@ def predictions_at(X: Matrix, n: int, fits: Sequence[Fit], rearrange: bool = Tru
     """Return a column for each fit."""
     values = X @ np.array([fit.coef for fit in fits]).T
     values += [fit.intercept for fit in fits]
+    for k, fit in enumerate(fits if len(X) else ()):
+        for codes, levels in zip(X.effects, fit.effects, strict=True):
+            values[:, k] += levels.take(codes)
     quantiles = [fit.quantile for fit in fits if fit.quantile is not None]
     return rearranged(values, quantiles) if rearrange else values
 
@@ -96,6 +99,7 @@ class Selection:
     place: Place
     columns: Columns
     extras: Columns  # They are under the names of their options.
+    clusters: Columns = field(default_factory=dict)  # They are under their names in `Clustering`.
 
     def missing(
         self, among: Flags | None = None, complete: Container[str] = ()
@@ -103,7 +107,7 @@ class Selection:
         """Flag the incomplete rows, and count them by column. The `complete` are not searched."""
         incomplete, counts = np.zeros(self.n, bool), {}
         extras = ((name, self.extras[k]) for k, name in EXTRAS.items() if k in self.extras)
-        for name, column in (*self.columns.items(), *extras):
+        for name, column in (*self.columns.items(), *extras, *self.clusters.items()):
             if name not in complete:
                 absent = column.missing if among is None else column.missing & among
                 if count := np.count_nonzero(absent):
@@ -121,6 +125,7 @@ class Selection:
             lambda row: place(int(rows[row])),
             {name: column[picks] for name, column in self.columns.items()},
             {option: column[picks] for option, column in self.extras.items()},
+            {name: column[picks] for name, column in self.clusters.items()},
         )
 
     def design(self, recipe: Recipe, refuse_unseen: bool) -> Design:
@@ -131,8 +136,9 @@ class Selection:
             return replace(seen, unseen=int(unseen.sum()))
         target, weights = self.extras.get("target"), self.extras.get("weights")
         y = target.values if target else recipe.target_values(self.columns, self.place)
-        clusters = self.extras.get("cluster")
-        return Design(X, y, weights.values if weights else None, self.columns, self.place, clusters)
+        return Design(
+            X, y, weights.values if weights else None, self.columns, self.place, self.clusters
+        )
 
 
 def as_run(rows: Indices) -> slice | Indices:
@@ -163,7 +169,7 @@ def new_columns(block: Block, recipe: Recipe, names: list[str]) -> Columns:
 
 def _needs_labels(plan: Plan, name: str) -> bool:
     """Tell whether a column of labelled codes is a term by itself, or is compared with a label."""
-    sources = (source for term in plan.terms for source in term if name in source.columns)
+    sources = (one for term in (*plan.terms, *plan.effects) for one in term if name in one.columns)
     return any(source.is_column or name in dict(source.named) for source in sources)
 
 

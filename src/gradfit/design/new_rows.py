@@ -127,7 +127,8 @@ def values_in(
     selection = Selection(block.n, block.place, new_columns(block, recipe, recipe.inputs), {})
     # Looking for faults in plain columns would take longer than predicting, and the predictions
     # show them. But BLAS may skip a column whose coefficient is zero, and so a NaN in it.
-    is_plain = recipe.plain_columns == recipe.width > 0 and all(all(fit.coef) for fit in fits)
+    is_plain = recipe.plain_columns == recipe.width > 0 and not recipe.effects
+    is_plain = is_plain and all(all(fit.coef) for fit in fits)
     size = max(_slice_rows(recipe), PLAIN_ROWS * is_plain)
     X = recipe.design(selection.columns, block.n, block.place, True)[0] if is_plain else None
 
@@ -144,7 +145,7 @@ def values_in(
 
     if block.n <= size * (1 + is_plain):  # Threads would cost more than two plain slices take.
         return values_of(0, block.n)
-    values = np.empty((block.n, compute(CodedMatrix.empty(recipe.width), 0).shape[1]))
+    values = np.empty((block.n, compute(recipe.no_rows, 0).shape[1]))
 
     def fill(k: int) -> DataError | None:
         start, stop = k * size, min(k * size + size, block.n)
@@ -165,7 +166,7 @@ def _checked_values(recipe: Recipe, refuses: bool, compute: Compute, rows: Selec
     complete = rows.at(kept)
     for name, column in complete.columns.items():
         refuse_infinite(name, column.values, complete.place)
-    X = CodedMatrix.empty(recipe.width)
+    X = recipe.no_rows
     unseen = np.zeros(0, bool)
     if complete.n:
         X, unseen = recipe.design(complete.columns, complete.n, complete.place, refuses)

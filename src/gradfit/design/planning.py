@@ -1,13 +1,12 @@
 """From the user's choices to the columns and terms to fit, going by the columns' names alone."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from gradfit.design.choices import Choices, names_of
 from gradfit.design.conditions import condition_of, is_code
-from gradfit.design.extras import cluster_name
 from gradfit.design.terms.formula import Plan, parse_formula, parse_target
 from gradfit.design.terms.sources import ColumnSource, Source
 from gradfit.errors import OptionError
@@ -31,6 +30,7 @@ class Planned(NamedTuple):
     left_out: dict[str, str]  # Each column that is left out has its reason.
     optional: list[str]  # The user did not name these, so their values may yet rule them out.
     uses: dict[str, bool]  # Each column of the plan, as it spells it, is read as levels or not.
+    clusters: list[str]  # These columns are read as clusters, which an effect may make needless.
 
 
 def plan_for(header: Block, choices: Choices, unfit: Mapping[str, str] = frozendict()) -> Planned:
@@ -38,15 +38,17 @@ def plan_for(header: Block, choices: Choices, unfit: Mapping[str, str] = frozend
     left_out, optional = dict[str, str](), list[str]()
     categorical = set(names_of(choices.categorical, header))
     dropped = set(names_of(choices.drop, header))
-    cluster = header.find(choices.cluster) if isinstance(choices.cluster, str) else None
+    clusters = choices.cluster_columns
 
-    def usable_columns(target: Source | None) -> list[str]:
+    def usable_columns(target: Source | None, effects: Sequence[Source] = ()) -> list[str]:
         taken = {header.resolve(name) for name in (target.columns if target else ())}
+        in_effects = _columns_of(header, effects)
         if choices.features is not None:
             chosen = names_of(choices.features, header)
             if both := taken & set(chosen):
                 raise OptionError(f"{listed(both)} is the target, so it cannot be a feature too.")
-            return [name for name in chosen if name not in dropped]
+            return [name for name in chosen if name not in dropped | in_effects]
+        taken |= in_effects
         if isinstance(choices.weights, str):
             taken.add(header.resolve(choices.weights))
         for name in header.names:
@@ -54,7 +56,7 @@ def plan_for(header: Block, choices: Choices, unfit: Mapping[str, str] = frozend
                 left_out[name] = "it was dropped"
             elif name in choices.by:
                 left_out[name] = GROUPS
-            elif name == cluster and name not in categorical:
+            elif name in clusters and name not in categorical and name not in in_effects:
                 left_out[name] = "it marks the clusters"
             elif name in taken or name in categorical:
                 continue
@@ -76,16 +78,29 @@ def plan_for(header: Block, choices: Choices, unfit: Mapping[str, str] = frozend
         plan = Plan(target, list(terms), choices.intercept)
     uses = _column_uses(header, plan, categorical)
     if plan.is_formula:
-        for name in sorted(categorical - {*map(header.resolve, uses), cluster, *choices.by}):
+        for name in sorted(categorical - {*map(header.resolve, uses), *clusters, *choices.by}):
             left_out.setdefault(name, "categorical names it, but the formula does not")
-    return Planned(plan, left_out, optional, uses)
+    as_effects = [
+        _columns_of(header, effect)
+        for effect in plan.effects
+        if all(source.is_column and uses[source.text] for source in effect)
+    ]
+    apart = (
+        way for way in choices.clusterings if not way.is_array and {*way.columns} not in as_effects
+    )
+    read = dict.fromkeys(name for way in apart for name in way.columns)
+    return Planned(plan, left_out, optional, uses, list(read))
+
+
+def _columns_of(header: Block, sources: Sequence[Source]) -> set[str]:
+    return {header.resolve(name) for source in sources for name in source.columns}
 
 
 def _refuse_other_features(header: Block, plan: Plan, choices: Choices, dropped: set[str]) -> None:
-    sources = (source for term in plan.terms for source in term)
-    used = {header.resolve(name) for source in sources for name in source.columns}
+    used = _columns_of(header, [source for term in plan.terms for source in term])
+    in_effects = _columns_of(header, plan.effect_sources)
     features = used if choices.features is None else set(names_of(choices.features, header))
-    if (features != used and not plan.has_dot) or used & dropped:
+    if ((features ^ used) - in_effects and not plan.has_dot) or (used | in_effects) & dropped:
         raise OptionError(
             "A formula names its own columns. features and drop apply to a bare target, or to a "
             "dot in the formula."
@@ -105,9 +120,11 @@ def _bare_target(text: str, header: Block) -> Source:
 
 def _column_uses(header: Block, plan: Plan, categorical: set[str]) -> dict[str, bool]:
     uses: dict[str, bool] = {}
-    for source in plan.sources:
-        for name, as_category in source.columns.items():
-            uses[name] = uses.get(name, True) and as_category
+    named = [pair for source in plan.sources for pair in source.columns.items()]
+    for source in plan.effect_sources:
+        named += [(source.text, True)] if source.is_column else source.columns.items()
+    for name, as_category in named:
+        uses[name] = uses.get(name, True) and as_category
     return {name: only or header.resolve(name) in categorical for name, only in uses.items()}
 
 
@@ -127,7 +144,7 @@ def needs_of(header: Block, planned: Planned, choices: Choices) -> Needs:
     values = [*numbers, *map(header.resolve, asked)]
     codes = {header.resolve(name) for name in asked if is_code(header, where, name)} - {*numbers}
     levels = [*(name for name, _ in uses), *categorical, *choices.by]
-    cluster = [cluster_name(choices.cluster, header)] if isinstance(choices.cluster, str) else []
+    cluster = choices.cluster_columns
     twofold = frozenset(values) & {*cluster, *(name for name, as_levels in uses if as_levels)}
     wanted = Wanted(
         names=list(dict.fromkeys([*levels, *values, *cluster])) or header.names[:1],

@@ -5,6 +5,7 @@ its steps runs once and copies nothing.
 """
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -12,13 +13,18 @@ from gradfit.design.account import TRAIN, account_of
 from gradfit.design.choices import Choices
 from gradfit.design.completeness import seemingly_complete, with_complete_columns
 from gradfit.design.extras import EXTRAS
+from gradfit.design.gathering import gathered, lack_of_memory
 from gradfit.design.planning import Planned, needs_of, plan_for
 from gradfit.design.prepared import Designer, Findings, Prepared
 from gradfit.design.roles import Assigned, Usable, assign_roles, keep_usable
 from gradfit.design.survey import Survey
+from gradfit.design.terms.learning import learn_effects
 from gradfit.design.terms.recipe import Recipe
-from gradfit.design.terms.sources import Columns
+from gradfit.design.terms.sources import Columns, Source
+from gradfit.errors import DataError
+from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.blocks.budget import Budget, fits
+from gradfit.tables.block import Block
 from gradfit.tables.block_store import Blocks, Held, Wanted
 from gradfit.tables.column import label
 from gradfit.tables.table import Table
@@ -49,12 +55,18 @@ def _prepare(
     scan = partial(with_complete_columns, wanted.names, choices.n_jobs if table.in_memory else 1)
     scanned = _knowing(assigned, complete) if complete else assigned.through(scan)
     survey = Survey(header, choices, widest, scanned, sizes, holdout.training)
-    planned, counts, recipe = survey.planned, survey.census.counts, survey.recipe(survey.census)
+    planned, counts = survey.planned, survey.census.counts
+    recipe, absorbed, notes = _recipe_within_budget(survey, header.reading.memory)
 
-    if isinstance(survey.usable, Held):
+    if planned.plan.effects or absorbed:
+        usable, designer = _with_effects(survey, header, recipe, absorbed, choices)
+    elif isinstance(survey.usable, Held):
         usable, designer = _from_memory(survey, survey.usable.block, recipe, choices)
     else:  # Later passes need to search only the columns in which this one found a value missing.
-        complete = frozenset([*planned.uses, *EXTRAS.values()]).difference(counts.missing)
+        clusters = (name for way in choices.clusterings for name in way.columns)
+        complete = frozenset([*planned.uses, *EXTRAS.values(), *clusters]).difference(
+            counts.missing
+        )
         usable = keep_usable(_knowing(assigned, complete), planned, choices)
         designer = survey.designer(recipe, survey.usable, max(sizes))
     if designer == survey.guess:
@@ -64,7 +76,7 @@ def _prepare(
         for found in usable.map(designer.inspect):
             findings.add(found, recipe.intercept)
 
-    notes, unseen = _notes_on_codes(survey.census.examples or {}), findings.unseen
+    notes, unseen = notes + _notes_on_codes(survey.census.examples or {}), findings.unseen
     account = account_of(header, sum(sizes), choices, planned.left_out, counts, unseen, notes)
     used = {role: count - unseen[role] for role, count in counts.used.items()}
     return Prepared(account, used, is_trusting, header, usable, designer, findings, choices.n_jobs)
@@ -72,6 +84,41 @@ def _prepare(
 
 def _knowing(blocks: Blocks[Assigned], complete: frozenset[str]) -> Blocks[Assigned]:
     return blocks.through(partial(replace, complete=complete))
+
+
+def _recipe_within_budget(
+    survey: Survey, memory: float | str | None
+) -> tuple[Recipe, list[Source], list[str]]:
+    """Return the recipe without its effects, the terms that become effects, and any note."""
+    census, plan = survey.census, survey.planned.plan
+    absorbed = survey.absorbed(census)
+    recipe = survey.recipe(census, absorbed)
+    if not ((plan.effects or absorbed) and (lack := lack_of_memory(recipe, census.counts, memory))):
+        return recipe, absorbed, []
+    if not plan.effects:
+        with suppress(DataError):  # There may be too many levels for a coefficient each.
+            kept = (
+                f"So each level of {listed(source.text for source in absorbed)} has a coefficient."
+            )
+            return survey.recipe(census), [], [f"{lack} {kept}"]
+    raise DataError(f"{lack} Raise it with --memory, or fit fewer rows with --where or --by.")
+
+
+def _with_effects(
+    survey: Survey, header: Block, recipe: Recipe, absorbed: list[Source], choices: Choices
+) -> tuple[Blocks[Usable], Designer]:
+    """Gather any blocks, learn the fixed effects, and make the designs."""
+    blocks, planned, counts = survey.usable, survey.planned, survey.census.counts
+    usable = blocks.block if isinstance(blocks, Held) else gathered(blocks, header, planned, counts)
+    rows = usable.in_role(TRAIN)
+    effects, codes = zip(*learn_effects(planned.plan, absorbed, rows.columns), strict=True)
+    training, recipe = rows.design(recipe, False), replace(recipe, effects=effects)
+    X = CodedMatrix(training.X.entries, *training.X.shape, codes)
+    designs = {TRAIN: replace(training, X=X)}
+    for role in [role for role in usable.rows if role != TRAIN]:
+        designs[role] = usable.in_role(role).design(recipe, False)
+    n = usable.selection.n
+    return Held(usable), Designer(recipe, n, choices.seed, choices.clusterings, held=designs)
 
 
 def _from_memory(
@@ -82,7 +129,7 @@ def _from_memory(
     shared = recipe.plain_columns if usable.rows[TRAIN] is None else 0
     if fits(8 * n * (recipe.row_values - shared), memory):
         designs = {role: usable.in_role(role).design(recipe, False) for role in usable.rows}
-        return Held(usable), Designer(recipe, n, choices.seed, held=designs)
+        return Held(usable), Designer(recipe, n, choices.seed, choices.clusterings, held=designs)
     budget = Budget.of(memory)
     count = math.ceil(n / Wanted(list(recipe.variables)).rows(budget))
     runs = [Run.of(partial(usable.slice, k, count)) for k in range(count)]

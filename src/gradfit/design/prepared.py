@@ -1,7 +1,7 @@
 """A table that is ready to fit: the design of each block, and the rows in each role."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,20 +10,22 @@ from operator import itemgetter
 import numpy as np
 
 from gradfit.design.account import CALIBRATION, TRAIN, Account
-from gradfit.design.extras import Keys, Numbering, keys_of, numbered
+from gradfit.design.cluster_labels import FoundClusters, Numbering, clusters_in, labels_of
+from gradfit.design.clusterings import Clustering
 from gradfit.design.matrix import PLOTTED_ROWS, Design, detached, joined_samples
 from gradfit.design.roles import Usable
 from gradfit.design.terms.recipe import Recipe
 from gradfit.inference.scores import Score, scores_from
-from gradfit.rows import RawRows, Rows, rows_for
+from gradfit.rows import Effects, RawRows, Rows, rows_for
 from gradfit.rows.checks import relative_weights
 from gradfit.rows.first_pass import BlockSummary, FirstPass, run_first_pass, summarise_block
 from gradfit.rows.partitioned import PartitionedRows
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Codes, Floats
 from gradfit.runtime.blocks.series import Series
 from gradfit.solvers.fit import Fit
 from gradfit.tables.block import Block
 from gradfit.tables.block_store import Blocks, Held, as_series, computed_once
+from gradfit.tables.column import Column
 
 
 @dataclass
@@ -32,7 +34,9 @@ class Findings:
 
     unseen: Counter[str] = field(default_factory=Counter)  # These rows are counted by role.
     samples: list[tuple[str, Design]] = field(default_factory=list)  # Each comes with its role.
-    clusters: list[Keys] = field(default_factory=list)
+    clusters: dict[Clustering, FoundClusters] = field(
+        default_factory=lambda: defaultdict(FoundClusters)
+    )
     # Each slice of the training rows has a summary, unless it is held. They add up to a first pass.
     summaries: list[BlockSummary] = field(default_factory=list)
     first_pass: FirstPass | None = None
@@ -40,10 +44,9 @@ class Findings:
     def add(self, later: Findings, intercept: bool) -> None:
         self.unseen.update(later.unseen)
         self.samples += later.samples
-        self.clusters += later.clusters
-        # Merging only once the keys have trebled keeps both the time and the memory linear.
-        if later.clusters and sum(map(len, self.clusters)) > 3 * len(self.clusters[0]):
-            self.clusters = [np.unique(np.concatenate(self.clusters))]
+        for way, found in later.clusters.items():
+            for piece in found.pieces:
+                self.clusters[way].add(piece)
         for summary in later.summaries:
             self.first_pass = self.first_pass or FirstPass(intercept)
             self.first_pass.add(summary)
@@ -54,6 +57,7 @@ class Designer:
     recipe: Recipe
     n: int  # The whole table has this many rows.
     seed: int
+    clusterings: tuple[Clustering, ...]
     # Designs are made afresh in each pass, in so many slices that none is larger than a block.
     slices: int = 1
     sampled_share: float = 0.0  # The solver keeps this share of the rows from the first pass.
@@ -73,11 +77,11 @@ class Designer:
         return {role: list(map(work, self._designs(usable, role))) for role, work in works.items()}
 
     def raw_rows(
-        self, role: str, numbering: Numbering | None, usable: Usable, k: int
+        self, role: str, numberings: Mapping[Clustering, Numbering], usable: Usable, k: int
     ) -> RawRows | None:
         if not (design := self.design(usable, role, k)):
             return None
-        labels = (numbering.numbered(design.clusters),) if numbering and design.clusters else ()
+        labels = tuple(one.labels(_marking(way, design)) for way, one in numberings.items())
         return RawRows(design.X, design.y, design.weights, labels)
 
     def inspect(self, usable: Usable) -> Findings:
@@ -109,8 +113,13 @@ class Designer:
         found.summaries.append(
             summarise_block(rows, self.recipe.intercept, self.sampled_share, seed)
         )
-        if design and design.clusters:
-            found.clusters.append(keys_of(design.clusters)[0])
+        if design and len(design.y):
+            for way in self.clusterings:
+                found.clusters[way].add(clusters_in(_marking(way, design)))
+
+
+def _marking(way: Clustering, design: Design) -> list[Column]:
+    return [design.clusters[name] for name in way.columns]
 
 
 @dataclass
@@ -128,19 +137,30 @@ class Prepared:
     def recipe(self) -> Recipe:
         return self._designer.recipe
 
+    @property
+    def cluster_names(self) -> list[str]:
+        """The name of each way of clustering, in the order of the rows' labels."""
+        return [way.name for way in self._designer.clusterings]
+
+    def effects(self) -> Effects:
+        """Return the fixed effects of the training rows. If there are any, those rows are held."""
+        held = self._designer.held
+        counts = tuple(effect.count for effect in self.recipe.effects)
+        return Effects(held[TRAIN].X.effects if held else (), counts)
+
     def rows(self, role: str) -> Rows:
         if isinstance(self._blocks, Held):
             return self._held_rows(role)
-        keys, slices = self._findings.clusters if role == TRAIN else [], self._designer.slices
-        numbering = Numbering.of(np.unique(np.concatenate(keys)), self._header) if keys else None
+        found, slices = self._findings.clusters if role == TRAIN else {}, self._designer.slices
+        numberings = {way: Numbering.of(keys, self._header) for way, keys in found.items()}
         places = list(range(slices)) * len(self._blocks)
-        raw_rows = partial(self._designer.raw_rows, role, numbering)
+        raw_rows = partial(self._designer.raw_rows, role, numberings)
         store = self._blocks.repeated(slices).through(raw_rows, places)
         first_pass = self._findings.first_pass if role == TRAIN else None
         return PartitionedRows(
             store,
             first_pass or run_first_pass(store, self.recipe.intercept),
-            label_counts=(len(numbering.keys),) if numbering else (),
+            label_counts=tuple(len(numbering.crossing) for numbering in numberings.values()),
             names=self.recipe.names,
             n_jobs=self._n_jobs,
         )
@@ -171,12 +191,26 @@ class Prepared:
     def _held_rows(self, role: str) -> Rows:
         assert self._designer.held is not None
         design = self._designer.held[role]
+        labels = (self._labels(way, design) for way in self._designer.clusterings)
         return rows_for(
             design.X,
             design.y,
             relative_weights(design.weights, "weights"),
             intercept=self.recipe.intercept,
-            labels=(numbered(design.clusters.values),) if design.clusters else (),
+            labels=tuple(codes.astype(np.int64) for codes in labels) if role == TRAIN else (),
             names=self.recipe.names,
             n_jobs=self._n_jobs,
         )
+
+    def _labels(self, way: Clustering, design: Design) -> Codes:
+        """Clusters that are the levels of a fixed effect have been numbered already."""
+        for effect, codes in zip(self.recipe.effects, design.X.effects, strict=True):
+            marks = {
+                self._header.find(source.text)
+                if source.is_column and design.columns[source.text].kind == "text"
+                else None
+                for source in effect.sources
+            }
+            if marks == set(way.columns):
+                return codes
+        return labels_of(_marking(way, design))

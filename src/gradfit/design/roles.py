@@ -7,7 +7,7 @@ The held-out and calibration rows are shares of the eligible rows, which meet th
 from collections import Counter
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from operator import sub
 
@@ -16,7 +16,7 @@ import numpy as np
 from gradfit.design.account import CALIBRATION, TEST, TRAIN, Counts
 from gradfit.design.choices import Choices
 from gradfit.design.conditions import meeting
-from gradfit.design.extras import read_arrays, read_extras
+from gradfit.design.extras import EXTRAS, cluster_column, read_arrays, read_extras
 from gradfit.design.matrix import Selection, training_columns
 from gradfit.design.planning import Planned
 from gradfit.design.terms.sources import Columns
@@ -120,7 +120,7 @@ class Assigned:
 
     block: Block
     start: int  # This many rows of the table come before it.
-    arrays: Columns  # This is its share of any `EXTRAS` that were given as arrays.
+    arrays: Columns  # This is its share of any target, weights and clusters that are arrays.
     inside: Flags | None  # These rows meet the condition of `where`.
     roles: dict[str, Flags | None]
     complete: Container[str] = ()  # These columns are known to lack no value.
@@ -149,7 +149,11 @@ class Usable:
     share: float = 1.0  # A slice has only this share of the block's rows.
 
     def in_role(self, role: str) -> Selection:
-        return self.selection.at(self.rows[role])
+        return self._training if role == TRAIN else self.selection.at(self.rows[role])
+
+    @cached_property
+    def _training(self) -> Selection:
+        return self.selection.at(self.rows[TRAIN])
 
     def slice(self, k: int, count: int) -> Usable:
         """Take the `k`th of `count` equal stretches of the rows in each role."""
@@ -205,8 +209,7 @@ def _set_aside(holdout: Holdout, assigned: Assigned, eligible: int, not_held: in
 
 def keep_usable(blocks: Blocks[Assigned], planned: Planned, choices: Choices) -> Blocks[Usable]:
     # Arrays do not travel with the work, since each block has its share of them already.
-    given = {"weights": choices.weights, "cluster": choices.cluster}
-    named = {option: name for option, name in given.items() if isinstance(name, str | int)}
+    named = {"weights": choices.weights} if isinstance(choices.weights, str | int) else {}
     return blocks.through(partial(_usable, planned, named))
 
 
@@ -214,7 +217,9 @@ def _usable(planned: Planned, named: Mapping[str, str | int], assigned: Assigned
     block, inside = assigned.block, assigned.inside
     columns = training_columns(block, planned.plan, planned.uses)
     extras = assigned.arrays | read_extras(named, block)
-    selection = Selection(block.n, block.place, columns, extras)
+    clusters = {name: cluster_column(name, block) for name in planned.clusters}
+    clusters |= {f"({key})": extras.pop(key) for key in list(extras) if key not in EXTRAS}
+    selection = Selection(block.n, block.place, columns, extras, clusters)
     incomplete, missing = selection.missing(inside, assigned.complete)
     counts = Counts(missing=Counter(missing))
     usable = inside

@@ -21,7 +21,7 @@ from gradfit.design.planning import Planned, plan_for
 from gradfit.design.prepared import Designer, Findings
 from gradfit.design.profiles import Profiles, merged_profiles, profiles_of
 from gradfit.design.roles import Assigned, Usable, keep_usable
-from gradfit.design.terms.learning import learn_recipe
+from gradfit.design.terms.learning import absorbed_categories, learn_recipe
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Columns, Source
 from gradfit.design.terms.term import example_rows
@@ -72,7 +72,14 @@ class Survey:
             if self.planned.plan != guessed:
                 self._take_census(())
 
-    def recipe(self, census: Census) -> Recipe:
+    def absorbed(self, census: Census) -> list[Source]:
+        """Return the terms that become fixed effects."""
+        if not (self._choices.absorbs and census.examples):
+            return []
+        return absorbed_categories(self.planned.plan, census.examples, self._learnt)
+
+    def recipe(self, census: Census, absorbed: Sequence[Source] = ()) -> Recipe:
+        """Learn all but the fixed effects, which need every training row."""
         census.counts.refuse_no_training()
         header, planned, columns = self._header, self.planned, census.examples or {}
         if not isinstance(self.usable, Held):  # No block could order the levels by itself.
@@ -83,16 +90,19 @@ class Survey:
         any_case = [name for name, column in columns.items() if column.any_case]
         conventions, na = header.conventions(list(columns), any_case), header.reading.na
         unpenalised = self._choices.unpenalised
-        return learn_recipe(planned.plan, columns, unpenalised, na, conventions, self._learnt)
+        return learn_recipe(
+            planned.plan, columns, unpenalised, na, conventions, self._learnt, absorbed
+        )
 
     def designer(self, recipe: Recipe, store: Store, block_rows: int) -> Designer:
         """Plan designs that are made afresh in each pass, for blocks of up to so many rows."""
         # A block's sums by cluster are dense, and there may be as many as it has rows.
         added = recipe.row_values - recipe.plain_columns
-        values = added if self._choices.cluster is None else recipe.width
+        values = recipe.width if self._choices.clusterings else added
         slices = max(math.ceil(8 * block_rows * values / store.block_bytes), 1)
         share = sampled_share(self._training, recipe.width + 1, store.budget)
-        return Designer(recipe, sum(self._sizes), self._choices.seed, slices, share)
+        ways = self._choices.clusterings
+        return Designer(recipe, sum(self._sizes), self._choices.seed, ways, slices, share)
 
     def _take_census(self, profiled: Sequence[str]) -> None:
         """If the pass gathers `findings` too, then `guess` is the designer that they are of."""
@@ -110,7 +120,8 @@ class Survey:
         # The first block may lack what a recipe needs, such as a base level or any training row.
         with suppress(GradfitError):
             (first,) = self._map(usable, partial(count, sources, ()), first_only=True)
-            self.guess = self.designer(self.recipe(first), usable, max(self._sizes))
+            if not (plan.effects or self.absorbed(first)):
+                self.guess = self.designer(self.recipe(first), usable, max(self._sizes))
         results = usable.map(partial(_inspected, partial(count, sources, profiled), self.guess))
         self.findings = Findings()
         for k, (census, findings) in enumerate(results):

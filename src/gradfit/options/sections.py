@@ -239,9 +239,10 @@ class TableOptions(Section):
     weights: Any = option(None, values.NAME_OR_ARRAY, "The column that weighs the rows.")
     cluster: Any = option(
         None,
-        values.NAME_OR_ARRAY,
+        values.NAMES_OR_ARRAYS,
         "Rows with the same value in this column may depend on one another, and the standard "
-        "errors allow for it.",
+        "errors allow for it. Several columns cluster in several ways, and a^b makes a cluster of "
+        "each pair of values.",
     )
     holdout: float | None = option(
         None, values.SHARE_OF_ROWS, "The share of the rows to keep out of the fit, and to score."

@@ -106,6 +106,7 @@ TRUTH = Values("True or False")
 NAME = Values("a name", metavar="NAME")
 NAMES = Values("a name or a list of names", metavar="NAMES", parse=list, repeats=True)
 NAME_OR_ARRAY = Values("a name or an array", metavar="NAME")
+NAMES_OR_ARRAYS = replace(NAMES, description="a name or an array, or a list of them")
 TERMS = replace(NAMES, parse=_terms_in)
 AUTO_OR_POSITIVE = word_or("auto", number("a number above 0", lambda value: value > 0))
 SHARE_OF_ROWS = number(

@@ -1,13 +1,16 @@
 """A column once its cells have been understood."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from functools import partial
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gradfit.runtime.arrays import Flags, Floats, Indices
+from gradfit.runtime.arrays import Codes, Flags, Floats, Indices
+from gradfit.tables.cells.text import alphabetical_order
+from gradfit.tables.numbering import numbered
 
 Kind = Literal["number", "flag", "date", "text"]
 # This is the decimal mark of a column of numbers, or the order of day and month in one of dates.
@@ -30,6 +33,55 @@ class Variable:
     locale_format: LocaleFormat
 
 
+@dataclass(frozen=True, eq=False)
+class NumberLevels(Sequence[str]):
+    """Levels that are ascending numbers or dates, which become text only when that is asked for."""
+
+    kind: Kind
+    values: Floats | Integers
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @overload
+    def __getitem__(self, k: int) -> str: ...
+    @overload
+    def __getitem__(self, k: slice | Indices) -> NumberLevels: ...
+    def __getitem__(self, k: int | slice | Indices) -> str | NumberLevels:
+        if isinstance(k, slice | np.ndarray):
+            return NumberLevels(self.kind, self.values[k])
+        return _level(self.kind, self.values.item(k))
+
+    def __iter__(self) -> Iterator[str]:
+        return map(partial(_level, self.kind), self.values.tolist())
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, NumberLevels):
+            return self.kind == other.kind and np.array_equal(self.values, other.values)
+        return isinstance(other, list) and len(self) == len(other) and list(self) == other
+
+    def typed(self) -> NDArray[Any]:
+        """Return the levels as dates, as integers if they are all whole, or else as doubles."""
+        values = self.values
+        if self.kind == "date":
+            return np.round(values * DAY_MS).astype(np.int64).astype("datetime64[ms]")
+        is_whole = values.dtype.kind == "f" and ((abs(values) < EXACT) & (values % 1 == 0)).all()
+        return values.astype(np.int64) if is_whole else values
+
+
+def _level(kind: Kind, value: float) -> str:
+    return str(value) if isinstance(value, int) else label(kind, value)
+
+
+def levels_at(levels: Sequence[str], places: Indices) -> Sequence[str]:
+    """Return the levels at some ascending places."""
+    if len(places) == len(levels):
+        return levels
+    if isinstance(levels, NumberLevels):
+        return levels[places]
+    return [levels[k] for k in places.tolist()]
+
+
 @dataclass(frozen=True)
 class Column:
     """A column of one kind, whose values are doubles with NaN for any that is missing.
@@ -39,7 +91,7 @@ class Column:
 
     kind: Kind
     values: Floats
-    levels: list[str] = field(default_factory=list)
+    levels: Sequence[str] = field(default_factory=list)
     ordered: bool = False  # If this is true, the levels came in an order that is to be kept.
     unit: str = ""
     locale_format: LocaleFormat = None
@@ -57,6 +109,11 @@ class Column:
     def missing(self) -> Flags:
         return np.isnan(self.values)
 
+    @property
+    def exact(self) -> Floats | Integers:
+        """The values, in a type that tells them all apart."""
+        return self.values if self.integers is None else self.integers
+
     def __getitem__(self, rows: slice | Flags | Indices) -> Column:
         fields = vars(self)
         arrays = {name: fields[name][rows] for name in _BY_ROW if fields[name] is not None}
@@ -66,9 +123,20 @@ class Column:
         """Return the column without the levels that no row has."""
         if self.kind != "text":
             return self
-        present = np.unique(self.values[~(missing := self.missing)])
-        values = np.where(missing, np.nan, np.searchsorted(present, self.values))
-        return replace(self, values=values, levels=[self.levels[int(k)] for k in present.tolist()])
+        present, places = self._numbered(self.values)
+        return replace(self, values=places, levels=levels_at(self.levels, present.astype(np.int64)))
+
+    def in_order(self) -> tuple[Sequence[str], Codes]:
+        """Return the levels that a complete column of text has, and each row's place among them.
+
+        They are in their own order if they have one, and are otherwise alphabetical.
+        """
+        present, codes = numbered(self.values.astype(np.int64))
+        levels = levels_at(self.levels, present)
+        if self.ordered:
+            return levels, codes
+        order = alphabetical_order(levels)
+        return [levels[k] for k in order], np.argsort(order).astype(np.int32).take(codes)
 
     def recoded(self, places: ArrayLike, absent: float = np.nan) -> NDArray:
         """Return the entry of `places` at each row's level, or `absent` where that is missing."""
@@ -81,10 +149,11 @@ class Column:
             return self
         # Times that would have one label are one level.
         values = np.round(self.values * DAY_MS) / DAY_MS if self.kind == "date" else self.values
-        present, places = ~self.missing, np.full(len(values), np.nan)
-        exact = values if self.integers is None else self.integers
-        distinct, places[present] = np.unique(exact[present], return_inverse=True)
-        levels = list(map(self._label, distinct.tolist()))
+        distinct, places = self._numbered(values if self.integers is None else self.integers)
+        if self.labels or self.kind == "flag":
+            levels: Sequence[str] = list(map(self._label, distinct.tolist()))
+        else:
+            levels = NumberLevels(self.kind, as_they_look(distinct) if self.is_single else distinct)
         return Column("text", places, levels, ordered=True, labels=self.labels)
 
     def as_numbers(self) -> Column:
@@ -100,6 +169,15 @@ class Column:
         if self.offsets is None:
             return self
         return Column(self.kind, np.round((self.values + self.offsets) * DAY_MS) / DAY_MS)
+
+    def _numbered(self, values: NDArray[Any]) -> tuple[NDArray[Any], Floats]:
+        """Return the different `values` in the rows that are not missing, and each row's place."""
+        if not (missing := self.missing).any():
+            distinct, codes = numbered(values)
+            return distinct, codes.astype(np.float64)
+        places = np.full(len(values), np.nan)
+        distinct, places[~missing] = numbered(values[~missing])
+        return distinct, places
 
     def _label(self, value: float) -> str:
         if value in self.labels or isinstance(value, int):
@@ -124,6 +202,15 @@ def as_it_looks(value: float) -> float:
     return float(str(np.float32(value))) if is_single else value
 
 
+def as_they_look(values: Floats) -> Floats:
+    """Apply `as_it_looks` to each value that it could change."""
+    with np.errstate(over="ignore"):
+        is_single = values.astype(np.float32) == values
+    looks, places = values.copy(), np.flatnonzero(is_single & (values != np.round(values)))
+    looks[places] = list(map(as_it_looks, values[places].tolist()))
+    return looks
+
+
 def joined(pieces: Sequence[Column]) -> Column:
     """Put columns of one kind one after another."""
     first = pieces[0]
@@ -138,6 +225,8 @@ def joined(pieces: Sequence[Column]) -> Column:
             integers=_joined_arrays(pieces, "integers", np.nan_to_num),
             offsets=_joined_arrays(pieces, "offsets", np.zeros_like),
         )
+    if (numbers := _joined_numbers(pieces)) is not None:
+        return numbers
     places: dict[str, int] = {}
     values = [
         piece.recoded([places.setdefault(level, len(places)) for level in piece.levels])
@@ -145,6 +234,17 @@ def joined(pieces: Sequence[Column]) -> Column:
     ]
     any_case = any(piece.any_case for piece in pieces)
     return Column("text", np.concatenate(values), list(places), any_case=any_case, labels=labels)
+
+
+def _joined_numbers(pieces: Sequence[Column]) -> Column | None:
+    """Join columns whose levels are all numbers, or all dates, without making text of them."""
+    levels = [piece.levels for piece in pieces if isinstance(piece.levels, NumberLevels)]
+    if len(levels) < len(pieces) or len({(one.kind, one.values.dtype) for one in levels}) > 1:
+        return None
+    distinct, codes = numbered(np.concatenate([one.values for one in levels]))
+    shares = np.split(codes, np.cumsum(list(map(len, levels[:-1]))))
+    values = np.concatenate(list(map(Column.recoded, pieces, shares, strict=True)))
+    return Column("text", values, NumberLevels(levels[0].kind, distinct), ordered=True)
 
 
 def _joined_arrays(

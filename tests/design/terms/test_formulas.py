@@ -157,7 +157,7 @@ def test_a_keyword_of_python_can_name_a_column(rows):
         ("y ~ x + 2", "'2' is not a term"),
         ("y ~ 2:x", "'2' is not a term"),
         ("y ~ (1 + x):g", "cannot be multiplied"),
-        ("y ~ x + (1 | g)", "several parts"),
+        ("y ~ x + (1 | g)", "inside brackets"),
         ("y ~ x + offset(z)", "Subtract an offset"),
         ("y ~ x # + z", "out of place"),
         ("y # - w ~ x", "comment"),

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from gradfit.design.terms.sources import ColumnSource, Expression, Source
@@ -46,12 +47,17 @@ class Plan:
     intercept: bool
     is_formula: bool = False
     has_dot: bool = False
+    effects: tuple[Product, ...] = ()  # These follow the bar. Each joins the levels of its sources.
 
     @property
     def sources(self) -> list[Source]:
-        """Each source once, with the target's first."""
+        """Each source of the target and the terms once, with the target's first."""
         factors = [source for term in self.terms for source in term]
         return list(dict.fromkeys([self.target, *factors] if self.target else factors))
+
+    @property
+    def effect_sources(self) -> list[Source]:
+        return [source for effect in self.effects for source in effect]
 
 
 class _Token(NamedTuple):
@@ -62,14 +68,17 @@ class _Token(NamedTuple):
 def names_in(formula: str) -> list[str]:
     """Return the likely column names in a formula, which help to find a file's header."""
     text = formula[:MAX_FORMULA_LENGTH]
-    pieces = [*re.split(r"[~+*:()`,]", text), *re.split(r"[-~+*/^:()`,]", text)]
+    pieces = [*re.split(r"[~+*:()`,|]", text), *re.split(r"[-~+*/^:()`,|]", text)]
     bare = dict.fromkeys(map(str.strip, pieces))
     return [*re.findall("`([^`]*)`", text), *(name for name in bare if name and not name.isdigit())]
 
 
 def categories_named(formula: str) -> list[str]:
-    """Return the likely column names inside `C(...)`, which are to be read as they are written."""
-    found = re.findall(r"\bC\(\s*(?:`([^`]*)`|([^(),]*))", formula[:MAX_FORMULA_LENGTH])
+    """Return the likely column names inside `C(...)` or after the bar, which hold levels."""
+    text = formula[:MAX_FORMULA_LENGTH]
+    found = re.findall(r"\bC\(\s*(?:`([^`]*)`|([^(),]*))", text)
+    for effects in _split(text, "|")[1:]:
+        found += re.findall(r"`([^`]*)`|([^`+^\s][^`+^]*)", effects)
     return [quoted or bare.strip() for quoted, bare in found]
 
 
@@ -77,31 +86,91 @@ def parse_formula(
     formula: str,
     names: list[str],
     find: Callable[[str], str | None],
-    rest: Callable[[Source], list[str]],
+    rest: Callable[[Source, list[Source]], list[str]],
     intercept: bool,
 ) -> Plan:
-    """`find` gives the column that a name means, and `rest(target)` those that a dot stands for.
+    """`find` gives the column that a name means.
 
+    `rest(target, effects)` gives those that a dot stands for, beside the sources of any effects.
     Without `intercept`, the model has none whatever the formula says.
     """
     refuse_too_long(formula)
     left, *right = _sides(_with_names_quoted(formula, names))
+    parts = _split("~".join(right), "|")
+    if len(parts) > 2 or (len(parts) == 2 and "~" in QUOTED.sub("", parts[1])):
+        raise OptionError(
+            f"{shown(formula)} has a part for instruments, which gradfit cannot fit. A formula may "
+            "have one bar, and all the fixed effects go after it, as in 'y ~ x | worker + firm'."
+        )
     if len(right) != 1 or not left.strip() or not right[0].strip():
         raise OptionError(
             f"{shown(formula)} must have a target, one ~, and then the terms, as in 'price ~ "
             "area + region'."
         )
-    target, tokens = _target(left), list(_tokens(right[0], formula))
-    dot = rest(target) if any(token.kind == "dot" for token in tokens) else None
+    if not all(map(str.strip, parts)):
+        raise OptionError(
+            f"{shown(formula)} needs terms before the bar and fixed effects after it. For the "
+            "effects alone, write 'y ~ 1 | worker'."
+        )
+    target, tokens = _target(left), list(_tokens(parts[0], formula))
+    effects = _effects(parts[1], formula) if len(parts) > 1 else []
+    has_dot = any(token.kind == "dot" for token in tokens)
+    dot = rest(target, [source for effect in effects for source in effect]) if has_dot else None
     parser = _Parser(formula, tokens, find, dot)
     terms = sorted(parser.parse().values(), key=len)
     if (parser.spelt(target),) in terms:
         raise OptionError(f"{shown(target.text)} is the target, so it cannot be a term too.")
-    if max(map(len, terms), default=0) > MAX_FACTORS:
+    effects = [_union([tuple(map(parser.spelt, effect))]) for effect in effects]
+    _refuse_repeats(effects, parser.spelt(target))
+    if max(map(len, [*terms, *effects]), default=0) > MAX_FACTORS:
         raise OptionError(f"An interaction may have up to {MAX_FACTORS} factors.")
-    if parser.intercept and not intercept:
+    if parser.intercept and not (intercept or effects):
         raise OptionError(f"{shown(formula)} asks for an intercept, and fit_intercept is off.")
-    return Plan(target, terms, intercept and parser.intercept is not False, True, dot is not None)
+    intercept = intercept and parser.intercept is not False
+    return Plan(target, terms, intercept, True, has_dot, tuple(effects))
+
+
+def _effects(text: str, formula: str) -> list[Product]:
+    """Read what follows the bar: a sum of effects, each of which may join several sources by ^."""
+    if slope := re.search(r"([^\s+^(\[]+)\s*\[+([^\],]*)", _outermost(text)):
+        raise OptionError(
+            f"In {shown(formula)}, a fixed effect cannot have slopes of its own. For a slope in "
+            f"each level, put C({slope[1]}):{slope[2].strip()} before the bar."
+        )
+    effects, tokens = [list[Source]()], list(_tokens(text, formula))
+    for (kind, word), (after, sign) in zip(tokens[::2], tokens[1::2], strict=False):
+        if kind not in ("column", "expression"):
+            break
+        source = ColumnSource(word) if kind == "column" else _expression(word)
+        if source.names_a_base:
+            raise OptionError(f"A fixed effect has no base level, so {word} cannot name one.")
+        effects[-1].append(as_column(source))
+        if after == "end":
+            return list(map(tuple, effects))
+        if (after, sign) == ("sign", "+"):
+            effects.append([])
+        elif (after, sign) != ("sign", "^"):
+            break
+    raise OptionError(
+        f"In {shown(formula)}, {shown(text.strip())} is not a list of fixed effects. Put + between "
+        "them, and write a^b for an effect with a level for each pair of a and b. Arithmetic goes "
+        "inside I(...), and a name with spaces or signs in `backticks`."
+    )
+
+
+def _refuse_repeats(effects: list[Product], target: Source) -> None:
+    for k, effect in enumerate(effects):
+        if target in effect:
+            raise OptionError(f"{shown(target.text)} is the target, so it cannot be an effect too.")
+        if set(effect) in map(set, effects[:k]):
+            text = "^".join(source.text for source in effect)
+            raise OptionError(f"The fixed effect {shown(text)} is named twice.")
+
+
+def as_column(source: Source) -> Source:
+    """Return the column g in place of `C(g)`, which as an effect is the same."""
+    name = source.lone_category if isinstance(source, Expression) else None
+    return source if name is None else ColumnSource(name)
 
 
 def parse_target(text: str, names: list[str]) -> Source:
@@ -137,6 +206,23 @@ def _sides(text: str) -> list[str]:
     return [text[start + 1 : stop] for start, stop in ends]
 
 
+def _outermost(text: str) -> str:
+    """Blank out whatever is inside quotes, round brackets or braces."""
+    depth, kept = 0, []
+    for sign in QUOTED.sub(lambda quoted: "_" * len(quoted[0]), text):
+        depth -= sign in ")}"
+        kept.append("_" if depth > 0 else sign)
+        depth += sign in "({"
+    return "".join(kept)
+
+
+def _split(text: str, sign: str) -> list[str]:
+    """Split the text at each such sign outside quotes and brackets."""
+    outermost = _outermost(text) if sign in text else ""
+    places = [k for k, other in enumerate(outermost) if other == sign]
+    return [text[start + 1 : stop] for start, stop in pairwise([-1, *places, len(text)])]
+
+
 def _with_names_quoted(formula: str, names: list[str]) -> str:
     """Put backticks around the names of columns that need them, so that the user need not."""
     awkward = [
@@ -154,7 +240,7 @@ def _with_names_quoted(formula: str, names: list[str]) -> str:
     def quoted(match: re.Match[str]) -> str:
         if (name := match[1]) is None:
             return match[0]
-        pieces = [piece.strip() for piece in re.split(r"[-+*/:^]", name)]
+        pieces = [piece.strip() for piece in re.split(r"[-+*/:^|]", name)]
         if len(pieces) > 1 and set(pieces) <= {*names, "0", "1"}:
             raise OptionError(
                 f"{shown(name)} is a column, and can also be read as a formula of other columns. "
@@ -256,8 +342,8 @@ class _Parser:
         kind, text = self._pending[-1]
         if (kind, text) == ("sign", "|"):
             return OptionError(
-                f"{shown(self._formula)} has several parts, and a model has one. For fixed "
-                "effects, add a term such as C(firm)."
+                f"{shown(self._formula)} has a bar inside brackets, as a random effect would. For "
+                "fixed effects, end the formula with them, as in 'y ~ x | firm'."
             )
         reason = "it ends too soon" if kind == "end" else f"{shown(text)} is out of place"
         return _unreadable(self._formula, reason)

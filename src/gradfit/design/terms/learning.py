@@ -8,18 +8,66 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+import numpy as np
 lazy import pandas as pd
 lazy from formulaic import Formula
 
-from gradfit.design.terms.formula import Plan, Product, written
+from gradfit.design.terms.effect import Effect
+from gradfit.design.terms.formula import Plan, Product, as_column, written
 from gradfit.design.terms.recipe import Recipe
-from gradfit.design.terms.sources import Columns, Source
+from gradfit.design.terms.sources import Categories, Columns, Source
 from gradfit.design.terms.term import Factor, Number, Term, learn_factor, term_of
 from gradfit.design.terms.transforms import Spanning
 from gradfit.errors import DataError, OptionError
+from gradfit.runtime.arrays import Codes
 from gradfit.tables.column import Column
 from gradfit.tables.reading import Conventions
 from gradfit.text import shown
+
+# A category with more levels than the first of these becomes a fixed effect, since a coefficient
+# for each is slow and of little use. Beside it, so does any with more than the second.
+MANY_LEVELS, SEVERAL_LEVELS = 1000, 100
+
+
+def absorbed_categories(
+    plan: Plan, columns: Columns, learnt: Mapping[Source, Source]
+) -> list[Source]:
+    """Return the terms that have so many levels in the training `columns` as to become effects."""
+    large: dict[Source, Column] = {}
+    for source, *others in plan.terms:
+        if not others and (source.is_column or source.text.startswith("C(")):
+            value = learnt.get(source, source).learn(columns).value
+            value = value.column if isinstance(value, Categories) else value
+            if isinstance(value, Column) and len(value.levels) > SEVERAL_LEVELS:
+                large[source] = value
+    if not any(_has_over(MANY_LEVELS, column) for column in large.values()):
+        return []
+    return [source for source, column in large.items() if _has_over(SEVERAL_LEVELS, column)]
+
+
+def _has_over(count: int, column: Column) -> bool:
+    """Tell whether the rows have over so many levels, which a few of the rows often show."""
+    glance = column.values[:: len(column.values) // (10 * count) + 1]
+    return len(column.levels) > count and any(
+        np.count_nonzero(np.bincount(values.astype(np.int64))) > count
+        for values in (glance, column.values)
+    )
+
+
+def learn_effects(
+    plan: Plan, absorbed: Sequence[Source], columns: Columns
+) -> list[tuple[Effect, Codes]]:
+    """Learn each fixed effect from all the training `columns`, and give those rows' codes."""
+    automatic = dict.fromkeys((as_column(source),) for source in absorbed)
+    planned = dict.fromkeys([*plan.effects, *automatic])
+    return [
+        Effect.learn(
+            [source.learn(columns).source if source.learns else source for source in sources],
+            columns,
+            is_automatic=sources not in plan.effects,
+        )
+        for sources in planned
+    ]
 
 
 def learn_recipe(
@@ -29,21 +77,27 @@ def learn_recipe(
     na: Sequence[str],
     conventions: Conventions,
     learnt: Mapping[Source, Source] = frozendict(),
+    absorbed: Sequence[Source] = (),
 ) -> Recipe:
     """Learn every factor from the training `columns`, and code the terms.
 
     `unpenalised` names the factors that are free of a penalty, and is None if there is no penalty.
     `learnt` replaces any source of the plan whose transforms have learnt from blocks already.
+    The `absorbed` terms are left for `learn_effects`, and so are the plan's own effects.
     """
     target = _learn_target(learnt.get(plan.target, plan.target), columns) if plan.target else None
-    factors, terms = _learn_terms(plan, columns, unpenalised, learnt)
+    # Fixed effects span the constant, so they take the place of an intercept.
+    has_effects = bool(plan.effects or absorbed)
+    coding = replace(plan, intercept=True) if has_effects else plan
+    factors, terms = _learn_terms(coding, columns, unpenalised, learnt, absorbed)
+    intercept = plan.intercept and not has_effects
     variables = {name: column.variable for name, column in columns.items()}
-    recipe = Recipe(variables, target, factors, terms, plan.intercept, list(na), conventions)
+    recipe = Recipe(variables, target, factors, terms, intercept, list(na), conventions)
     if recipe.intercept and "Intercept" in variables and "Intercept" in recipe.inputs:
         raise DataError(
             "The column 'Intercept' has the name of the model's own. Rename it, or use --drop."
         )
-    if not recipe.width + recipe.intercept:
+    if not (recipe.width or intercept or has_effects):
         raise OptionError("The model has no terms at all.")
     recipe.refuse_too_wide()
     return recipe
@@ -62,10 +116,12 @@ def _learn_terms(
     columns: Columns,
     unpenalised: frozenset[str] | None,
     learnt: Mapping[Source, Source],
+    absorbed: Sequence[Source],
 ) -> tuple[list[Factor], list[Term]]:
     factors: dict[Source, Factor] = {}
-    spanning, conditions = set[Source](), set[Source]()
-    for planned in dict.fromkeys(source for term in plan.terms for source in term):
+    spanning, conditions = set(absorbed), set[Source]()
+    kept = (term for term in plan.terms if len(term) > 1 or term[0] not in absorbed)
+    for planned in dict.fromkeys(source for term in kept for source in term):
         source, value = learnt.get(planned, planned).learn(columns)
         factors[planned] = factor = learn_factor(source, value, plan.is_formula)
         if factor.levels or isinstance(value, Spanning):
@@ -75,13 +131,14 @@ def _learn_terms(
     _refuse_lone_conditions(plan, spanning, conditions)
     reduced = {
         source: replace(factors[source], reduced=True)
-        for source in spanning
+        for source in spanning & factors.keys()
         if _has_base(factors[source], unpenalised)
     }
     coded = factors | reduced
     return list(factors.values()), [
         term_of([(coded if may_reduce else factors)[source] for source, may_reduce in term])
         for term in _coded_terms(plan, spanning)
+        if len(term) > 1 or term[0][0] not in absorbed
     ]
 
 

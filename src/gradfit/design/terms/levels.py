@@ -1,18 +1,33 @@
 """Find new rows' levels among those that a model knows, however they are spelt or typed."""
 
+import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gradfit.runtime.arrays import Indices
+from gradfit.runtime.arrays import Codes, Indices
 from gradfit.tables.cells.dates import plain_date
 from gradfit.tables.cells.measures import parse_duration
 from gradfit.tables.cells.numbers import parse_number
 from gradfit.tables.cells.parsing import FLAGS, are_flags
 from gradfit.tables.cells.text import key, tidied
-from gradfit.tables.column import EXACT, Column, as_it_looks, label
+from gradfit.tables.column import (
+    DAY_MS,
+    EXACT,
+    Column,
+    Kind,
+    NumberLevels,
+    as_it_looks,
+    as_they_look,
+    label,
+    levels_at,
+)
+from gradfit.tables.numbering import numbered, places_in
 
 
 def level_places(column: Column, levels: Sequence[str], is_exact: bool) -> Indices:
@@ -25,17 +40,74 @@ def level_places(column: Column, levels: Sequence[str], is_exact: bool) -> Indic
 def places_among(
     texts: Sequence[str], levels: Sequence[str], any_case: bool, is_exact: bool
 ) -> list[int]:
-    """Return each text's place among the levels, or -1. A respelling must fit just one level."""
-    places = [-1] * len(texts)
-    for spell in _spellings(levels, any_case, is_exact):
-        counts = Counter(spelt := list(map(spell, levels)))
-        known = {text: k for k, text in enumerate(spelt) if counts[text] == 1}
-        for j in [j for j, place in enumerate(places) if place < 0]:
-            k = known.get(spell(texts[j]), -1)
-            places[j] = -1 if k >= 0 and _are_other_codes(texts[j], levels[k]) else k
-        if -1 not in places:
-            break
+    """Return each text's place among the levels, or -1."""
+    places: list[int] = LevelIndex(levels).places(texts, any_case, is_exact).tolist()
     return places
+
+
+class LevelIndex:
+    """Some known levels. Each way to respell them is worked out once, when it is first needed."""
+
+    def __init__(self, levels: Sequence[str]) -> None:
+        self._levels = levels
+        self._respelt: dict[tuple[bool, bool, int], dict[str, int]] = {}
+
+    def codes(self, column: Column, is_exact: bool) -> Codes:
+        """Return the place of each row of a complete column, or -1."""
+        present, codes = numbered(column.values.astype(np.int64))
+        places = self.places(levels_at(column.levels, present), column.any_case, is_exact)
+        return places.astype(np.int32).take(codes)
+
+    def places(self, texts: Sequence[str], any_case: bool, is_exact: bool) -> Indices:
+        """Return each text's place, or -1. A respelling must fit just one level."""
+        levels = self._levels
+        if isinstance(levels, NumberLevels):
+            return _places_by_value(texts, levels)
+        places = np.full(len(texts), -1)
+        for step, spell in enumerate(_spellings(levels, any_case, is_exact)):
+            if (known := self._respelt.get(way := (any_case, is_exact, step))) is None:
+                counts = Counter(spelt := list(map(spell, levels)))
+                known = {text: k for k, text in enumerate(spelt) if counts[text] == 1}
+                self._respelt[way] = known
+            lost = np.flatnonzero(places < 0).tolist()
+            found = [known.get(spell(texts[j]), -1) for j in lost]
+            places[lost] = [
+                -1 if step and k >= 0 and _are_other_codes(texts[j], levels[k]) else k
+                for j, k in zip(lost, found, strict=True)
+            ]
+            if (places >= 0).all():
+                break
+        return places
+
+
+def _places_by_value(texts: Sequence[str], levels: NumberLevels) -> Indices:
+    """Find numbers or dates by their value, so that the known ones need never be text."""
+    if isinstance(texts, NumberLevels) and texts.kind == levels.kind:
+        values: NDArray[Any] = texts.values
+    else:
+        values = np.array([_value_of(text, levels.kind) for text in texts], object)
+        values = values if (abs(values) >= EXACT).any() else values.astype(np.float64)
+    known: NDArray[Any] = levels.values
+    if values.dtype != known.dtype or known.dtype == object:  # Python compares them exactly.
+        exact = {value: k for k, value in enumerate(known.tolist())}
+        return np.array([exact.get(value, -1) for value in values.tolist()], np.int64)
+    places = places_in(known, values)
+    if levels.kind == "number" and known.dtype.kind == "f" and (lost := places < 0).any():
+        places[lost] = places_in(as_they_look(known), as_they_look(values[lost]))
+    return places
+
+
+def _value_of(text: str, kind: Kind) -> float:
+    """Return the number or the day that a text stands for, or else NaN."""
+    if kind == "date":
+        day = plain_date(text)
+        return math.nan if day is None else round(day * DAY_MS) / DAY_MS
+    if re.fullmatch("'?-?[0-9]{1,100}", text):
+        return int(text.removeprefix("'"))
+    if number := parse_number(tidied(text)):
+        return number.with_point or number.with_comma or 0.0
+    days = parse_duration(text)
+    return math.nan if days is None else days
 
 
 def _spellings(

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from gradfit.design.terms import layout
+from gradfit.design.terms.effect import Effect
 from gradfit.design.terms.sources import Columns, ColumnSource
 from gradfit.design.terms.term import (
     Batch,
@@ -20,7 +21,7 @@ from gradfit.design.terms.term import (
 )
 from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.arrays import Flags, Floats
-from gradfit.tables.column import Variable
+from gradfit.tables.column import NumberLevels, Variable
 from gradfit.tables.reading import Conventions
 
 type Matrix = CodedMatrix
@@ -35,6 +36,7 @@ class Recipe:
     intercept: bool
     na: list[str]
     conventions: Conventions
+    effects: tuple[Effect, ...] = ()
 
     @classmethod
     def for_reading(
@@ -58,7 +60,10 @@ class Recipe:
             variables.setdefault(name, Variable("text", "", None))
             factors[name, True] = Category(ColumnSource(name), tuple(labels))
         first = recipes[0]
-        return cls(variables, first.target, [*factors.values()], [], False, first.na, conventions)
+        effects = tuple(effect for recipe in recipes for effect in recipe.effects)
+        return cls(
+            variables, first.target, [*factors.values()], [], False, first.na, conventions, effects
+        )
 
     @cached_property
     def width(self) -> int:
@@ -72,8 +77,9 @@ class Recipe:
     @property
     def inputs(self) -> list[str]:
         """The columns that a prediction needs."""
-        used = (name for factor in self.factors for name in factor.source.columns)
-        return list(dict.fromkeys(used))
+        sources = [factor.source for factor in self.factors]
+        sources += [source for effect in self.effects for source in effect.sources]
+        return list(dict.fromkeys(name for source in sources for name in source.columns))
 
     @property
     def bases(self) -> dict[str, str]:
@@ -97,13 +103,30 @@ class Recipe:
         return frozenset(filter(None, map(find, names)))
 
     def known_levels(self, name: str | None = None) -> frozenset[str]:
-        """Return the levels of one column or of all, with any text that it is compared with."""
-        return frozenset(
-            level
-            for factor in self.factors
-            if name is None or name in factor.source.columns
-            for level in factor.levels or (text for _, text in factor.source.named)
-        )
+        """Return the levels of one column or of all, with any text that it is compared with.
+
+        An effect's numbers and dates are left out, since no such cell could be misread.
+        """
+        if name not in self._known_levels:
+            known = [(factor.source, factor.levels) for factor in self.factors] + [
+                (
+                    source,
+                    levels if source.is_column and not isinstance(levels, NumberLevels) else (),
+                )
+                for effect in self.effects
+                for source, levels in zip(effect.sources, effect.levels, strict=True)
+            ]
+            self._known_levels[name] = frozenset(
+                level
+                for source, levels in known
+                if name is None or name in source.columns
+                for level in levels or (text for _, text in source.named)
+            )
+        return self._known_levels[name]
+
+    @cached_property
+    def _known_levels(self) -> dict[str | None, frozenset[str]]:
+        return {}
 
     def target_values(self, columns: Columns, place: Place) -> Floats:
         assert self.target is not None
@@ -115,7 +138,13 @@ class Recipe:
         """Return the design of `n` complete rows, and which of them have an unknown level."""
         batch = self._batch(columns, n, place, refuse_unseen)
         evaluated = {factor.source: factor.evaluate(batch) for factor in self.factors}
-        return layout.laid_out(self.terms, evaluated, n), batch.unseen
+        codes = tuple(effect.codes(batch) for effect in self.effects)
+        return layout.laid_out(self.terms, evaluated, n, codes), batch.unseen
+
+    @property
+    def no_rows(self) -> CodedMatrix:
+        """The design of no rows."""
+        return CodedMatrix([], 0, self.width, (np.empty(0, np.int32),) * len(self.effects))
 
     def refuse_too_wide(self) -> None:
         layout.refuse_too_wide(self.terms)
@@ -123,7 +152,7 @@ class Recipe:
     @cached_property
     def row_values(self) -> int:
         """The memory that a row of the design takes, in doubles."""
-        return layout.row_values(self.terms)
+        return layout.row_values(self.terms) + len(self.effects)
 
     @cached_property
     def plain_columns(self) -> int:

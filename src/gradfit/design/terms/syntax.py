@@ -92,6 +92,14 @@ class Syntax:
         """The name of a column, if the expression is nothing else."""
         return None if isinstance(self.tree, ast.Call) else self.column_name(self.tree)
 
+    @property
+    def lone_category(self) -> str | None:
+        """The name of a column, if the expression is just `C` of it."""
+        match self.tree:
+            case ast.Call(func=ast.Name(id="C"), args=[column, *_]):
+                return self.column_name(column)
+        return None
+
     @cached_property
     def named(self) -> list[tuple[str, str]]:
         """Each column that is compared with some text, and that text."""

@@ -237,7 +237,7 @@ class Category(Factor):
                 f"{shown(source.text)} has over {MAX_LEVELS:,} levels, which is the limit. "
                 "Leave it out with --drop, or group its levels."
             )
-        levels = [column.levels[k] for k in present]
+        levels = [column.levels[k] for k in present.tolist()]
         levels = levels if column.ordered else [levels[k] for k in alphabetical_order(levels)]
         if isinstance(value, Categories) and (base := value.base) is not None:
             alike = [level for level in levels if key(level) == key(base)]

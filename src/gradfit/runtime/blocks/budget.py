@@ -80,6 +80,11 @@ class Budget:
     def of(cls, memory: float | str | None) -> Budget:
         return cls(checked_memory(memory) or FREE_SHARE * free_memory())
 
+    @classmethod
+    def holding(cls, size: float) -> Budget:
+        """Return the least budget that leaves so many bytes for data."""
+        return cls(min(size + PROCESS, 2 * size))
+
     @property
     def working(self) -> float:
         """This many bytes are left for data."""

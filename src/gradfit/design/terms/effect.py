@@ -1,0 +1,99 @@
+"""A fixed effect: a category that has a value for each level, and no columns in the design."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradfit.design.terms.levels import LevelIndex
+from gradfit.design.terms.sources import Categories, Columns, Source
+from gradfit.design.terms.term import Batch
+from gradfit.errors import DataError, OptionError
+from gradfit.runtime.arrays import Codes
+from gradfit.tables.column import Column, NumberLevels
+from gradfit.tables.numbering import Crossing
+from gradfit.text import shown
+
+MAX_EFFECT_LEVELS = 100_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """Its levels are those of one column or expression, or the combinations of those of several."""
+
+    sources: tuple[Source, ...]
+    levels: tuple[Sequence[str], ...]  # Each source has `NumberLevels`, or else a list of text.
+    crossing: Crossing | None = None  # With several sources, this has the combinations that occur.
+    is_automatic: bool = False  # It was a term, and became an effect for having many levels.
+
+    @classmethod
+    def learn(
+        cls, sources: Sequence[Source], columns: Columns, is_automatic: bool = False
+    ) -> tuple[Effect, Codes]:
+        """Return the effect that has the levels of all the training rows, and those rows' codes."""
+        parts = [_categories(source, columns).in_order() for source in sources]
+        levels, codes = zip(*parts, strict=True)
+        crossing, numbers = Crossing.of(codes) if len(codes) > 1 else (None, codes[0])
+        effect = cls(tuple(sources), levels, crossing, is_automatic)
+        if effect.count > MAX_EFFECT_LEVELS:
+            raise DataError(
+                f"The fixed effect {shown(effect.text)} has {effect.count:,} levels, and the limit "
+                f"is {MAX_EFFECT_LEVELS:,}. Group its levels."
+            )
+        if effect.count == len(numbers):
+            raise DataError(
+                f"The fixed effect {shown(effect.text)} has a different level in every row, so it "
+                "would fit any target perfectly. Leave it out, or use a column that rows share."
+            )
+        return effect, numbers
+
+    @property
+    def text(self) -> str:
+        return "^".join(source.text for source in self.sources)
+
+    @property
+    def count(self) -> int:
+        """The number of its levels."""
+        return len(self.levels[0] if self.crossing is None else self.crossing)
+
+    def labels(self) -> dict[str, NDArray[Any]]:
+        """Return, for each source, its number, date or text in each of the effect's levels."""
+        typed = [
+            levels.typed() if isinstance(levels, NumberLevels) else np.array(levels, object)
+            for levels in self.levels
+        ]
+        if self.crossing is not None:
+            typed = [part[codes] for part, codes in zip(typed, self.crossing.codes, strict=True)]
+        return {source.text: part for source, part in zip(self.sources, typed, strict=True)}
+
+    def codes(self, batch: Batch) -> Codes:
+        """Return each row's level, which is -1 if the model does not know it."""
+        columns = [_categories(source, batch.columns) for source in self.sources]
+        pairs = zip(self._indexes, columns, strict=True)
+        places = [index.codes(column, batch.is_exact) for index, column in pairs]
+        codes = places[0] if self.crossing is None else self.crossing.find(places)
+        is_unseen = codes < 0
+        if batch.refuses_unseen and is_unseen.any():
+            row = int(is_unseen.argmax())
+            level = "^".join(column.levels[int(column.values[row])] for column in columns)
+            raise DataError(
+                f"The fixed effect {shown(self.text)} has the level {shown(level)} "
+                f"{batch.place(row)}, which the model has not seen. To leave such rows without a "
+                "prediction, use --unseen empty."
+            )
+        batch.unseen[is_unseen] = True
+        return codes
+
+    @cached_property
+    def _indexes(self) -> list[LevelIndex]:
+        return list(map(LevelIndex, self.levels))
+
+
+def _categories(source: Source, columns: Columns) -> Column:
+    value = source.value(columns)
+    if isinstance(value, list):
+        raise OptionError(f"A fixed effect is one column of levels, and {source.text} has several.")
+    return value.column if isinstance(value, Categories) else value.as_text()
