@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gradfit.design.terms.levels import in_order
 from gradfit.runtime.arrays import Codes, Indices
 from gradfit.tables.block import Block
 from gradfit.tables.column import Column, levels_at
@@ -20,7 +21,7 @@ type Clusters = list[Keys]
 
 def labels_of(columns: Sequence[Column]) -> Codes:
     """Number the clusters of rows that are all at hand."""
-    codes = [(one.in_order() if one.levels else numbered(one.exact))[1] for one in columns]
+    codes = [(in_order(one) if one.levels else numbered(one.exact))[1] for one in columns]
     return Crossing.of(codes)[1] if len(codes) > 1 else codes[0]
 
 
@@ -83,4 +84,4 @@ def _ranks(keys: Keys, header: Block) -> Codes:
     if not isinstance(keys[0], str):
         return np.arange(len(keys), dtype=np.int32)
     levels = Column("text", np.arange(len(keys), dtype=np.float64), keys.tolist())
-    return header.in_numeric_order("cluster", levels).in_order()[1]
+    return in_order(header.in_numeric_order("cluster", levels))[1]

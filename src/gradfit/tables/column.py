@@ -8,8 +8,7 @@ from typing import Any, Literal, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gradfit.runtime.arrays import Codes, Flags, Floats, Indices
-from gradfit.tables.cells.text import alphabetical_order
+from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.tables.numbering import numbered
 
 Kind = Literal["number", "flag", "date", "text"]
@@ -125,18 +124,6 @@ class Column:
             return self
         present, places = self._numbered(self.values)
         return replace(self, values=places, levels=levels_at(self.levels, present.astype(np.int64)))
-
-    def in_order(self) -> tuple[Sequence[str], Codes]:
-        """Return the levels that a complete column of text has, and each row's place among them.
-
-        They are in their own order if they have one, and are otherwise alphabetical.
-        """
-        present, codes = numbered(self.values.astype(np.int64))
-        levels = levels_at(self.levels, present)
-        if self.ordered:
-            return levels, codes
-        order = alphabetical_order(levels)
-        return [levels[k] for k in order], np.argsort(order).astype(np.int32).take(codes)
 
     def recoded(self, places: ArrayLike, absent: float = np.nan) -> NDArray:
         """Return the entry of `places` at each row's level, or `absent` where that is missing."""

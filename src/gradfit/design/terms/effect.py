@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradfit.design.terms.levels import LevelIndex
+from gradfit.design.terms.levels import LevelIndex, in_order
 from gradfit.design.terms.sources import Categories, Columns, Source
 from gradfit.design.terms.term import Batch
 from gradfit.errors import DataError, OptionError
@@ -34,7 +34,7 @@ class Effect:
         cls, sources: Sequence[Source], columns: Columns, is_automatic: bool = False
     ) -> tuple[Effect, Codes]:
         """Return the effect that has the levels of all the training rows, and those rows' codes."""
-        parts = [_categories(source, columns).in_order() for source in sources]
+        parts = [in_order(_categories(source, columns)) for source in sources]
         levels, codes = zip(*parts, strict=True)
         crossing, numbers = Crossing.of(codes) if len(codes) > 1 else (None, codes[0])
         effect = cls(tuple(sources), levels, crossing, is_automatic)

@@ -15,7 +15,7 @@ from gradfit.tables.cells.dates import plain_date
 from gradfit.tables.cells.measures import parse_duration
 from gradfit.tables.cells.numbers import parse_number
 from gradfit.tables.cells.parsing import FLAGS, are_flags
-from gradfit.tables.cells.text import key, tidied
+from gradfit.tables.cells.text import alphabetical_order, key, tidied
 from gradfit.tables.column import (
     DAY_MS,
     EXACT,
@@ -28,6 +28,19 @@ from gradfit.tables.column import (
     levels_at,
 )
 from gradfit.tables.numbering import numbered, places_in
+
+
+def in_order(column: Column) -> tuple[Sequence[str], Codes]:
+    """Return the levels that a complete column of text has, and each row's place among them.
+
+    They are in their own order if they have one, and are otherwise alphabetical.
+    """
+    present, codes = numbered(column.values.astype(np.int64))
+    levels = levels_at(column.levels, present)
+    if column.ordered:
+        return levels, codes
+    order = alphabetical_order(levels)
+    return [levels[k] for k in order], np.argsort(order).astype(np.int32).take(codes)
 
 
 def level_places(column: Column, levels: Sequence[str], is_exact: bool) -> Indices:
