@@ -85,10 +85,11 @@ def test_a_model_remembers_how_its_table_was_read(name):
     assert (model.data.rows_read, model.data.skipped) == (401, {"rows of totals": 1})
 
 
-@pytest.mark.parametrize("name", ["format-3.json", "grouped-format-2.json"])
-def test_a_file_in_the_present_format_is_saved_again_byte_for_byte(name, tmp_path):
-    gradfit.load(FIXTURES / name).save(tmp_path / name)
-    assert (tmp_path / name).read_bytes() == (FIXTURES / name).read_bytes()
+@pytest.mark.parametrize("name", ["format-2.json", "format-3.json", "grouped-format-2.json"])
+def test_an_earlier_format_loses_nothing_in_the_present_one(name, tmp_path):
+    (model := gradfit.load(FIXTURES / name)).save(tmp_path / name)
+    assert gradfit.load(tmp_path / name).summary(detail=True) == model.summary(detail=True)
+    pd.testing.assert_frame_equal(gradfit.load(tmp_path / name).tidy(), model.tidy())
 
 
 def edited(change):

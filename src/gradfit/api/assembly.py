@@ -66,6 +66,8 @@ def assemble(
     )
     scored = [TRAIN, TEST] if TEST in prepared.counts else [TRAIN] * always_score
     weights = penalty.penalty_weights
+    if inference and inference.clusters:
+        inference = replace(inference, cluster_names=tuple(prepared.cluster_names))
     return Result(
         version=__version__,
         target=recipe.target.text if recipe.target else "y",

@@ -18,10 +18,15 @@ from gradfit.options.docstrings import documented
 from gradfit.results import outputs
 from gradfit.results.grouped_result import AnyResult, first_of
 from gradfit.results.predictor import Predictor
+from gradfit.runtime.arrays import Indices
 from gradfit.runtime.files import expanded, refuse_overwriting
 from gradfit.tables.files.writing import check_format
 lazy from gradfit.display.summary import RegressionSummary, summarise
 lazy from gradfit.results.file_format.storage import write_result
+lazy from gradfit.results.fixed_effects import effects_frame
+
+# Each row of a frame has its group's number, or None if it is about all the groups.
+type Groups = Sequence[int | None] | Indices
 
 
 class BaseModel[R: AnyResult]:
@@ -89,6 +94,24 @@ class BaseModel[R: AnyResult]:
         frame.insert(1, "quantile", np.array(quantiles, float))
         return self._labelled(frame, groups)
 
+    def fixed_effects(self) -> pd.DataFrame:
+        """A row for each level of each fixed effect at each quantile, or none without effects.
+
+        The columns are `effect`, `level`, `quantile` and `estimate`, after any of `by`. A level is
+        a number, a date or text, as in its column, and for `a^b` it is a tuple. A prediction is the
+        sum of its row's effects and its terms. The first effect carries the overall level, so only
+        differences between the levels of one effect have a meaning.
+
+        Examples
+        --------
+        >>> import gradfit
+        >>> rows = {"shop": ["a", "a", "b", "b"], "x": [0, 1, 0, 1], "y": [1, 3, 5, 7]}
+        >>> effects = gradfit.fit(rows, "y ~ x | shop").fixed_effects()
+        >>> effects["level"].tolist(), effects["estimate"].round(9).tolist()
+        (['a', 'b'], [1.0, 5.0])
+        """
+        return self._labelled(*effects_frame(self.result))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, which `gradfit.load` reads. It holds no training rows."""
         refuse_overwriting(path, self.result.inputs)
@@ -142,7 +165,9 @@ class BaseModel[R: AnyResult]:
             For a new row's target, or for the fitted mean or quantile. A prediction interval is
             conformal if the model was fitted with `calibrate`. Otherwise it lies between two
             fitted quantiles, or for least squares assumes normal noise of one size. A confidence
-            interval for several quantiles has two columns for each, such as `lower_q0.1`.
+            interval for several quantiles has two columns for each, such as `lower_q0.1`. Fixed
+            effects have no errors, so with them only the first two kinds of prediction interval
+            exist.
 
         Examples
         --------
@@ -255,7 +280,7 @@ class BaseModel[R: AnyResult]:
         groups = [group for group, scores in by_group.items() for _ in scores]
         return self._labelled(frame.astype({"r2": float}), groups)
 
-    def _labelled(self, frame: pd.DataFrame, groups: Sequence[int | None]) -> pd.DataFrame:
+    def _labelled(self, frame: pd.DataFrame, groups: Groups) -> pd.DataFrame:
         """A grouped model puts the label of each row's group in front."""
         return frame
 

@@ -52,7 +52,11 @@ def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: A
     if spec.penalty.alpha == "cv":
         raise OptionError("compare takes a number for alpha. gradfit.fit can choose one.")
     table, choices, spec = open_request(data, target, spec)
-    prepared = prepare(table, choices)
+    prepared = prepare(table, replace(choices, absorbs=False))
+    if prepared.recipe.effects:
+        raise OptionError(
+            "compare runs descents, which take no fixed effects. Make each a term with C(...)."
+        )
     prepared.refuse_infinite()
     recipe, account = prepared.recipe, prepared.account
     spec = with_named_weights(spec, recipe.names)

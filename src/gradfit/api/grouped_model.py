@@ -1,14 +1,14 @@
 """A model for each group of rows, as one mapping."""
 
 import os
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Never
 
 import numpy as np
 lazy import pandas as pd
 
-from gradfit.api.base_model import BaseModel
+from gradfit.api.base_model import BaseModel, Groups
 from gradfit.api.model import Model
 from gradfit.options import PredictionOptions
 from gradfit.results.grouped_result import GroupedResult
@@ -114,11 +114,11 @@ class GroupedModel(BaseModel[GroupedResult], Mapping[Hashable, Model]):
         """Write the summary as one self-contained HTML page. Each group's own report has plots."""
         write_report(self.result, path)
 
-    def _labelled(self, frame: pd.DataFrame, groups: Sequence[int | None]) -> pd.DataFrame:
-        if None not in groups:
-            labels = [self.result.typed_labels[k] for k in groups if k is not None]
+    def _labelled(self, frame: pd.DataFrame, groups: Groups) -> pd.DataFrame:
+        if isinstance(groups, np.ndarray) or None not in groups:
             for j, name in enumerate(distinct_from(self.by, list(frame))):
-                frame.insert(j, name, [levels[j] for levels in labels])
+                levels = pd.Series([label[j] for label in self.result.typed_labels])
+                frame.insert(j, name, levels.take(np.asarray(groups, int)).set_axis(frame.index))
         return frame
 
 

@@ -32,7 +32,8 @@ class Model(BaseModel[Result]):
     terms : list of str
         The names of the coefficients in `coef_`.
     coef_, intercept_, loss_, objective_, gap_, converged_, n_iter_, history_, alpha_, path_
-        As in the estimators.
+        As in the estimators. With fixed effects `intercept_` is zero, since the first effect
+        carries the level: see `fixed_effects`.
     redundant_, unidentified_ : list of str
         The terms that were left out as combinations of others, and those whose coefficients the
         data do not determine. The second kind have values in `coef_`, which serve only to predict.
@@ -62,8 +63,10 @@ class Model(BaseModel[Result]):
         self.n_iter_ = max(fit.n_iter for fit in fits)
 
     def __repr__(self) -> str:
-        size = f"{counted(len(self.terms), 'term')}, {counted(self.data.rows, 'row')}"
-        return f"<Model of {self.target!r}{self._at_quantiles()}: {size}>"
+        sizes = [counted(len(self.terms), "term"), counted(self.data.rows, "row")]
+        if effects := self.result.recipe.effects:
+            sizes.insert(1, counted(len(effects), "fixed effect"))
+        return f"<Model of {self.target!r}{self._at_quantiles()}: {', '.join(sizes)}>"
 
     @property
     def history_(self) -> History | list[History]:
@@ -81,6 +84,13 @@ class Model(BaseModel[Result]):
         if (inference := self.result.inference) is None:
             return _stacked([np.nan] * len(self.result.fits))
         return _stacked([fit.r2 for fit in inference.fits])
+
+    @property
+    def within_r2_(self) -> Floats:
+        """The same for what the fixed effects alone leave unexplained. NaN if there are none."""
+        if (inference := self.result.inference) is None:
+            return _stacked([np.nan] * len(self.result.fits))
+        return _stacked([fit.within_r2 for fit in inference.fits])
 
     def cov(self, quantile: float | None = None) -> pd.DataFrame:
         """The covariance of the coefficients: of one `quantile`, or of all by (quantile, term)."""

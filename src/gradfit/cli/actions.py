@@ -41,7 +41,7 @@ def fit(
     **options: Any,
 ) -> None:
     view = View.taken_from(options)
-    _refuse_unsafe_outputs([file], save, report, view.table)
+    _refuse_unsafe_outputs([file], save, report, view.table, view.fixed_effects)
     spec = Spec.of(**options)
     with Stages() as progress:
         progress.stage(f"Reading {'standard input' if file == '-' else file}")
@@ -139,7 +139,7 @@ def summary(models: Sequence[Path], **options: Any) -> None:
     # The shells of Windows leave globs to the program.
     found = (paths_of(path) if glob.has_magic(str(path)) else [path] for path in models)
     models = list(chain.from_iterable(found))
-    _refuse_unsafe_outputs(models, view.table)
+    _refuse_unsafe_outputs(models, view.table, view.fixed_effects)
     names = [path.stem for path in models]
     if len(set(names)) < len(names):
         names = [f"{path} ({k})" for k, path in enumerate(models, 1)]

@@ -24,6 +24,9 @@ lazy from gradfit.cli import actions
 
 _JSON = flag("--json", "Print JSON in place of tables.")
 _TABLE = output("--table", help="Write the coefficients to a .md, .tex or .csv file.")
+_FIXED_EFFECTS = output(
+    "--fixed-effects", help="Write the fixed effects to a .csv, .tsv or .parquet file."
+)
 _TEST = click.option(
     "--test",
     metavar="TEXT",
@@ -79,6 +82,7 @@ def app() -> None:
 @output("--save", help="Save the model as JSON.")
 @output("--report", help="Write a self-contained HTML report.")
 @_TABLE
+@_FIXED_EFFECTS
 @_JSON
 @declared(TableOptions)
 @declared(ErrorOptions)
@@ -167,6 +171,7 @@ def evaluate(**parameters: Any) -> None:
 @app.command()
 @click.argument("models", type=Path, metavar="MODEL...", nargs=-1, required=True)
 @_TABLE
+@_FIXED_EFFECTS
 @_JSON
 @declared(SummaryOptions)
 @_TEST

@@ -2,6 +2,7 @@
 
 import json as json_text
 import math
+import sys
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from gradfit.options import SummaryOptions
 lazy from gradfit.api.grouped_model import GroupedModel
 lazy from gradfit.api.model import Model
 lazy from gradfit.display.coefficients import columns_of
+lazy from gradfit.display.effects_file import write_effects
 lazy from gradfit.display.scores import interval_section, score_section
 lazy from gradfit.display.sections import Section, show
 lazy from gradfit.display.summary import side_by_side
@@ -24,6 +26,7 @@ lazy from gradfit.results.predictor import Evaluation
 lazy from gradfit.results.result import Result
 
 _EXPORTS = {".md": "to_markdown", ".tex": "to_latex", ".csv": "to_csv"}
+_EFFECT_FILES = (".csv", ".tsv", ".parquet")
 
 type Json = dict[str, object]
 
@@ -41,6 +44,7 @@ class View:
     equal_slopes: bool = False
     test: tuple[str, ...] = ()
     table: Path | None = None
+    fixed_effects: Path | None = None
     terms: list[str] | None = None
     digits: int | None = None
 
@@ -52,11 +56,21 @@ class View:
         )
         if view.table and view.table.suffix.lower() not in _EXPORTS:
             raise OptionError(f"The table must be a .md, .tex or .csv file, not {view.table}.")
+        if view.fixed_effects and view.fixed_effects.suffix.lower() not in _EFFECT_FILES:
+            raise OptionError(
+                f"The fixed effects go to a .csv, .tsv or .parquet file, not {view.fixed_effects}."
+            )
         SummaryOptions(view.level, digits=view.digits)
         return view
 
     def show(self, models: dict[str, Model | GroupedModel]) -> None:
         first, alone = next(iter(models.values())), len(models) == 1
+        if self.fixed_effects:
+            if not alone:
+                raise OptionError("--fixed-effects takes one model at a time.")
+            write_effects(effects := first.fixed_effects(), self.fixed_effects)
+            if effects.empty:
+                print("The model has no fixed effects, so their file has no rows.", file=sys.stderr)
         if self.table or not self.json:
             summary = (first.summary if alone else partial(side_by_side, models))(
                 level=self.level, detail=self.detail, terms=self.terms, digits=self.digits
@@ -158,7 +172,7 @@ def _as_json(result: Result, level: float, tests: _Tests) -> Json:
                 term: None if math.isnan(row[j]) else row[j] for term, row in known.items()
             }
         if column.errors:
-            entry |= {"r2": column.errors.r2, "notes": column.errors.notes}
+            entry |= {name: getattr(column.errors, name) for name in ("r2", "within_r2", "notes")}
         fits.append(entry)
     return {
         "target": result.target,
@@ -166,10 +180,13 @@ def _as_json(result: Result, level: float, tests: _Tests) -> Json:
         "notes": result.data.notes + tests.refusals,
         "redundant": result.redundant,
         "unidentified": result.unidentified,
+        "fixed_effects": {effect.text: effect.count for effect in result.recipe.effects},
         "errors": inference
         and {
             **{name: getattr(inference, name) for name in ("se", "method", "df")},
             "clusters": min(inference.clusters, default=None),
+            "cluster_names": inference.cluster_names,
+            "cluster_counts": inference.clusters,
         },
         "fits": fits,
         "tests": list(map(asdict, tests.made)),

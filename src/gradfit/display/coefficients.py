@@ -11,7 +11,7 @@ from gradfit.inference.restrictions import groups_of, places_of
 from gradfit.options import SummaryOptions
 from gradfit.results.grouped_result import AnyResult
 from gradfit.results.result import Result
-from gradfit.text import respelt
+from gradfit.text import counted, respelt
 
 # One table has this many fits side by side, and any more go on in another.
 SIDE_BY_SIDE = 6
@@ -88,9 +88,28 @@ class FitColumn:
         return ", ".join(filter(None, [self.model, quantile])) or "estimate"
 
     @property
-    def r2_name(self) -> str:
-        pseudo = self.quantile is not None or self.result.loss == "absolute"
-        return "pseudo " * pseudo + "R²" + " about zero" * (not self.result.recipe.intercept)
+    def r_squares(self) -> dict[str, float]:
+        """Each kind of R² that the fit has, by its name."""
+        if self.errors is None:
+            return {}
+        recipe = self.result.recipe
+        name = "pseudo " * (self.quantile is not None or self.result.loss == "absolute") + "R²"
+        shares = {
+            name + " about zero" * (not recipe.intercept and not recipe.effects): self.errors.r2,
+            f"within {name}": self.errors.within_r2,
+        }
+        return {name: share for name, share in shares.items() if share is not None}
+
+    @property
+    def effects(self) -> dict[str, int]:
+        """The number of levels of each fixed effect."""
+        return {effect.text: effect.count for effect in self.result.recipe.effects}
+
+    @property
+    def effect_remarks(self) -> list[str]:
+        """A table that has no rows for the fixed effects names them in a note."""
+        sizes = [f"{name} ({counted(count, 'level')})" for name, count in self.effects.items()]
+        return [f"Fixed effects: {', '.join(sizes)}."] * bool(sizes)
 
     @property
     def method(self) -> str | None:
@@ -98,7 +117,12 @@ class FitColumn:
         inference = self.result.inference
         if inference and self.errors and (self.errors.std_error > 0).any():
             df = "its group's" if self.group else f"{inference.df:,}"
-            return f"{inference.method}; t with {df} degrees of freedom"
+            ways = " and ".join(
+                name if self.group else f"{name} ({counted(count, 'cluster')})"
+                for name, count in zip(inference.cluster_names, inference.clusters, strict=False)
+            )
+            by = f", by {ways}" * bool(ways)
+            return f"{inference.method}{by}; t with {df} degrees of freedom"
         return None
 
 
@@ -193,13 +217,12 @@ def _in_full(column: FitColumn) -> Section:
         ]
         for term, (_, error, t, p, low, high) in column.estimates.items()
     ]
-    assert column.errors is not None
-    fitted = f"{column.result.data.rows:,} rows"
-    if column.errors.r2 is not None:
-        fitted += f", {column.r2_name} {column.errors.r2:.4f}"
+    facts = [f"{column.result.data.rows:,} rows"]
+    facts += (f"{name} {share:.4f}" for name, share in column.r_squares.items())
+    notes = [", ".join(facts) + ".", *column.effect_remarks, *_notes([column])]
     title = "Coefficients" + at_quantile(column.quantile)
     title = f"{column.model}: {title}" if column.model else title
-    return Section(title, [], header, rows, notes=[fitted + ".", *_notes([column])])
+    return Section(title, [], header, rows, notes=notes)
 
 
 def _beside(columns: list[FitColumn], title: str) -> Section:
@@ -210,13 +233,18 @@ def _beside(columns: list[FitColumn], title: str) -> Section:
     alike = all(column.group for column in columns) and (
         len({(column.result.target, column.result.loss) for column in columns}) == 1
     )
-    footer: dict[str, list[str]] = {}
+    footer = {
+        f"{name} fixed effects": [
+            counted(column.effects[name], "level") if name in column.effects else ""
+            for column in columns
+        ]
+        for name in dict.fromkeys(name for column in columns for name in column.effects)
+    }
     for k, column in enumerate(columns):
         facts = {"rows": f"{column.result.data.rows:,}"}
         if column.model and not alike:
             facts = {"target": column.result.target, "loss": column.result.loss, **facts}
-        if column.errors and column.errors.r2 is not None:
-            facts[column.r2_name] = f"{column.errors.r2:.4f}"
+        facts |= {name: f"{share:.4f}" for name, share in column.r_squares.items()}
         for name, value in facts.items():
             footer.setdefault(name, [""] * len(columns))[k] = value
     rows += [[name, *values] for name, values in footer.items()]
@@ -235,7 +263,8 @@ def _down(columns: list[FitColumn]) -> Section:
         rows += pair[: 1 + with_errors]
     header = [", ".join(columns[0].group), *terms, "rows"]
     notes = differing_bases(columns)
-    notes += merged([(column.heading, column.remarks) for column in columns], each=False)
+    remarks = [(column.heading, column.effect_remarks + column.remarks) for column in columns]
+    notes += merged(remarks, each=False)
     return Section("Coefficients", [], header, rows, notes=[_LEGEND] * with_errors + notes)
 
 

@@ -86,13 +86,12 @@ def _spread(columns: list[FitColumn]) -> Section:
         spread = map(first.written, _quantiles(values)) if values else [""] * len(_SPREAD)
         rows.append([term, f"{len(values):,}", *spread])
     facts = {"rows": [float(column.result.data.rows) for column in columns]}
-    facts[first.r2_name] = [
-        column.errors.r2 for column in columns if column.errors and column.errors.r2 is not None
-    ]
+    for column in columns:
+        for name, share in column.r_squares.items():
+            facts.setdefault(name, []).append(share)
     footer = [
         [name, f"{len(values):,}", *(number(value, 4) for value in _quantiles(values))]
         for name, values in facts.items()
-        if values
     ]
     notes = differing_bases(columns) + _capped(
         merged(

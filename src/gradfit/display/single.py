@@ -53,10 +53,11 @@ def row_lines(data: Account, groups: int | None = None) -> list[str]:
 def term_lines(result: Result) -> list[str]:
     """Say what became of the columns, what the terms mean, and the notes."""
     data, recipe = result.data, result.recipe
-    lines = _penalty_lines(result)
+    lines = _penalty_lines(result) + _effect_lines(result)
+    others = "other terms" + " and the fixed effects" * bool(recipe.effects)
     lines += [f"Left out {name}: {reason}." for name, reason in data.left_out.items()]
     lines += [
-        f"Left out {name}: it is redundant, a combination of other terms."
+        f"Left out {name}: it is redundant, a combination of {others}."
         for name in result.redundant[:MAX_REDUNDANT]
     ]
     if (rest := len(result.redundant) - MAX_REDUNDANT) > 0:
@@ -82,6 +83,16 @@ def term_lines(result: Result) -> list[str]:
         if variable.unit == DAYS
     ]
     return lines + data.notes
+
+
+def _effect_lines(result: Result) -> list[str]:
+    lines = [
+        f"Fixed effects of {effect.text}: {counted(effect.count, 'level')}"
+        + (", which are too many to list as terms." if effect.is_automatic else ".")
+        for effect in result.recipe.effects
+    ]
+    where = "Each level's effect is in fixed_effects(), and in the file from --fixed-effects."
+    return lines + [where] * bool(lines)
 
 
 def _penalty_lines(result: Result) -> list[str]:

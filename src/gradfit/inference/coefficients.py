@@ -26,6 +26,7 @@ class Coefficients:
     estimates: Floats
     inference: Inference | None
     redundant: frozenset[str] = frozenset()
+    effects: frozenset[str] = frozenset()  # These are fixed effects, which have no coefficients.
 
     @cached_property
     def errors(self) -> Floats:
@@ -88,6 +89,8 @@ class Coefficients:
                 f"The covariance would have {size:,} rows, and the limit is {MAX_JOINT:,}. Ask "
                 "for one quantile's."
             )
+        if not size:
+            return np.empty((0, 0))
         missing = np.isnan(self.errors[places])
         some = [k for k, gone in zip(places, missing, strict=True) if not gone.all()] or places[:1]
         roots = np.vstack([self.root(k) for k in some])

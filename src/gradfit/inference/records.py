@@ -27,6 +27,7 @@ class Inference:
     variance: float | None = None  # Least squares has this noise in a row of the mean weight.
     correlation: Floats | None = None  # Fits k and l covary by entry (k, l) times their roots.
     least_squares: Floats | None = None  # These coefficients are plotted beside the quantiles'.
+    cluster_names: tuple[str, ...] = ()  # A model file before format 4 has none.
 
 
 @dataclass(frozen=True, eq=False)

@@ -48,7 +48,11 @@ def places_of(wanted: Any, names: list[str]) -> list[int]:
 
 def _unknown(name: str, names: list[str]) -> OptionError:
     nearest = difflib.get_close_matches(name[:200], groups_of(names), n=1)
-    advice = f"Did you mean {shown(nearest[0])}?" if nearest else f"It has {listed(names, 30)}."
+    advice = (
+        f"Did you mean {shown(nearest[0])}?"
+        if nearest
+        else f"It has {listed(names, 30) or 'none'}."
+    )
     return OptionError(f"The model has no term {shown(name)}. {advice}")
 
 
@@ -56,6 +60,8 @@ def restrictions_from(
     given: Any, values: Any, coefficients: Coefficients
 ) -> tuple[Floats, Floats, str]:
     """Return the restrictions × fits × names matrix, its values, and the hypothesis in words."""
+    if not coefficients.names:
+        raise OptionError("The model has no coefficient to test.")
     texts = [given] if isinstance(given, str) else given
     if isinstance(texts, list | tuple) and texts and all(isinstance(text, str) for text in texts):
         if np.any(values):
@@ -83,6 +89,11 @@ def _parsed(text: str, coefficients: Coefficients) -> tuple[Floats, Floats]:
     def placeholder(match: re.Match[str]) -> str:
         if match["other"] and match["other"][0] in "<>!":
             raise OptionError(f"Only equalities can be tested, and {shown(text)} is not one.")
+        if match["other"] and match["other"].strip("`") in coefficients.effects:
+            raise OptionError(
+                f"{shown(match['other'])} is a fixed effect. Its levels have no standard errors, "
+                "so they cannot be tested."
+            )
         if match["other"]:
             raise _unknown(match["other"].strip("`"), names)
         if match["name"] is None:

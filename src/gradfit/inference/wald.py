@@ -96,7 +96,7 @@ def equal_slopes(coefficients: Coefficients, columns: list[int] | None, rows: in
     (fits, width), hypothesis = coefficients.estimates.shape, "Equal slopes"
     if columns is None:
         slopes = ~np.isnan(coefficients.estimates[0]) & (
-            np.array(coefficients.names) != "Intercept"
+            np.array(coefficients.names, str) != "Intercept"
         )
         known = slopes & (coefficients.errors > 0).all(axis=0)
         columns = np.flatnonzero(known if known.any() else slopes).tolist()

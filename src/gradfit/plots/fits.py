@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from gradfit.errors import OptionError
 from gradfit.plots.axes import axes, legend, plain, scatter
 from gradfit.plots.subjects import Model, Subject, central, label_of, points_of, result_of
 from gradfit.results.result import Result
@@ -42,7 +43,8 @@ def plot_coefficients(model: Model | Result, data: Any = None, *, ax: Axes | Non
     That puts columns in different units on one axis. The largest effects are shown, with their
     95% intervals.
     """
-    result = result_of(model)
+    if not (result := result_of(model)).terms and result.recipe.effects:
+        raise OptionError("The model has only fixed effects, so there is no coefficient to plot.")
     ax, points = axes(ax), points_of(result, data, None)
     binary = np.isin(points.X, (0, 1)).all(axis=0)
     scales = np.where(binary, 1, 2 * points.X.std(axis=0))

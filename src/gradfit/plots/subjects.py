@@ -99,10 +99,11 @@ class Points:
     weights: Floats | None
     target: str
     columns: dict[str, Column]  # A model's rows also come as they were before its recipe.
+    design: CodedMatrix  # This is X with the levels of any fixed effects.
 
     @property
     def predictions(self) -> Floats:
-        return predictions_at(CodedMatrix.of(self.X.T, len(self.y)), len(self.y), self.fits)
+        return predictions_at(self.design, len(self.y), self.fits)
 
 
 def points_of(
@@ -113,15 +114,16 @@ def points_of(
     if result := result_in(model):
         design = design_of(result, data, y, weights)
         rows, weights = _some(len(design.y), design.weights, most)
-        X = design.X[rows].toarray()
+        some = design.X[rows]
         columns = {name: column[rows] for name, column in design.columns.items()}
-        return Points(fits, X, design.y[rows], weights, result.target, columns)
+        return Points(fits, some.toarray(), design.y[rows], weights, result.target, columns, some)
     if data is None or y is None:
         raise OptionError("An estimator holds no rows, so this plot needs X and y.")
     rows, weights = _some(len(y), checked_weights(weights, len(y), "weights"), most)
     X = data.tocsr()[rows].toarray() if hasattr(data, "tocsr") else np.asarray(data)[rows]
     target = str(getattr(y, "name", None) or "y")
-    return Points(fits, X.astype(float), np.asarray(y, float).ravel()[rows], weights, target, {})
+    X, y = X.astype(float), np.asarray(y, float).ravel()[rows]
+    return Points(fits, X, y, weights, target, {}, CodedMatrix.of(X.T, len(y)))
 
 
 def _some(n: int, weights: Floats | None, most: int) -> tuple[Indices, Floats | None]:

@@ -26,6 +26,11 @@ class Surface:
         fit = fits_of(model)[0]
         settings: Estimator | PenaltySettings
         if result := result_in(model):
+            if result.recipe.effects:
+                raise OptionError(
+                    "A fit with fixed effects is no descent, so it has no path. To follow one, "
+                    "make each effect a term with C(...), and choose a solver."
+                )
             if result.training.criterion is None:
                 raise OptionError(
                     "A saved model does not hold its loss function. Plot this right after the fit."

@@ -25,6 +25,7 @@ from gradfit.plots.subjects import (
     result_in,
 )
 from gradfit.results.result import quantiles_of
+from gradfit.rows.effects import predictions_of
 from gradfit.runtime.arrays import Floats
 from gradfit.text import listed
 
@@ -133,7 +134,17 @@ def _matrix_sweep(points: Points) -> _Sweep:
 
 
 def _table_sweep(points: Points, recipe: Recipe) -> _Sweep:
-    """A table's column may enter through curves and interactions. A level is typical if common."""
+    """A table's column may enter through curves and interactions. A level is typical if common.
+
+    Each fixed effect is held at its mean over the points.
+    """
+    fits, codes = points.fits, points.design.effects
+    if codes:
+        recipe = replace(recipe, effects=())
+        fits = [
+            replace(fit, intercept=predictions_of(codes, fit.effects).mean(), effects=())
+            for fit in fits
+        ]
     categories = {
         name for factor in recipe.factors if factor.levels for name in factor.source.columns
     }
@@ -155,7 +166,7 @@ def _table_sweep(points: Points, recipe: Recipe) -> _Sweep:
             for name, column in points.columns.items()
         }
         X, _ = recipe.design(columns, n, lambda row: "along the plotted line", True)
-        return predictions_at(X, n, points.fits)
+        return predictions_at(X, n, fits)
 
     dates = [name for name in numbers if recipe.variables[name].kind == "date"]
     return _Sweep(numbers, predict, dates)

@@ -39,8 +39,7 @@ class GroupedResult:
 
     @cached_property
     def typed_labels(self) -> list[tuple[str | float, ...]]:
-        """A column's levels are numbers here if each is written just as a number would be."""
-        return list(zip(*map(_typed, zip(*self.labels, strict=True)), strict=True))
+        return list(zip(*map(typed_levels, zip(*self.labels, strict=True)), strict=True))
 
     @property
     def inputs(self) -> tuple[Path, ...]:
@@ -88,7 +87,8 @@ def first_of(result: AnyResult) -> Result:
     return next(iter(result.results.values()))
 
 
-def _typed(levels: Sequence[str]) -> Sequence[str | float]:
+def typed_levels(levels: Sequence[str]) -> Sequence[str | float]:
+    """Turn a column's levels into numbers, if each is written just as a number would be."""
     try:
         numbers = list(map(float, levels))
     except ValueError:

@@ -8,14 +8,16 @@ import numpy as np
 
 from gradfit.design.matrix import predictions_at
 from gradfit.design.terms.recipe import Matrix
-from gradfit.errors import GradfitError
+from gradfit.errors import GradfitError, InferenceWarning, warn
 from gradfit.inference.distributions import t_critical
 from gradfit.inference.intervals import between_quantiles, calibrated, rearranged, usual_level
 from gradfit.options import PredictionOptions, checked_level
 from gradfit.results.grouped_result import AnyResult, first_of
 from gradfit.results.result import Result
-from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.arrays import Floats
+
+# Two fitted quantiles cover 2% too little with this many rows for each level of the fixed effects.
+FEW_ROWS = 50
 
 
 class Output(NamedTuple):
@@ -47,12 +49,28 @@ def intervals(
     refusals = []
     for group in result.results.values():
         try:
-            output.compute(group, CodedMatrix.empty(group.recipe.width), 0)
+            output.compute(group, group.recipe.no_rows, 0)
         except GradfitError as error:
             refusals.append(error)
         else:
+            _warn_of_few_rows(result)
             return output if unseen == "error" else Output(names, partial(_or_empty, output))
     raise refusals[0]
+
+
+def _warn_of_few_rows(result: AnyResult) -> None:
+    """A level's fitted quantiles lie among its own rows, so new rows often fall outside them."""
+    sizes = [
+        fitted.data.rows / sum(effect.count for effect in fitted.recipe.effects)
+        for fitted in result.results.values()
+        if fitted.recipe.effects and not fitted.calibration
+    ]
+    if (least := min(sizes, default=FEW_ROWS)) < FEW_ROWS:
+        warn(
+            f"The fixed effects have only {least:.3g} rows for each level, so the fitted quantiles "
+            "are too close together for new rows. Fit with calibrate=0.2 to hold the level.",
+            InferenceWarning,
+        )
 
 
 def beside(left: Output, right: Output, prefix: str) -> Output:
@@ -84,7 +102,12 @@ def _intervals_at(level: float, kind: str, result: Result, X: Matrix, n: int) ->
         return calibrated(centres, quantiles, result.calibration, level)
     if for_target and quantiles:
         return between_quantiles(centres, quantiles, level)
-    if for_target and (result.loss != "squared" or result.penalty):
+    if not for_target and result.recipe.effects:
+        raise GradfitError(
+            "Fixed effects have no standard errors, so a prediction has no confidence interval. "
+            "The slopes' intervals are in tidy()."
+        )
+    if for_target and (result.loss != "squared" or result.penalty or result.recipe.effects):
         raise GradfitError("For this model, a prediction interval needs a fit with calibrate=0.2.")
     variances, inference = _variances(result, X, n, strict=not for_target), result.inference
     assert inference is not None

@@ -81,7 +81,12 @@ class Result:
             estimates[:, np.isin(names, self.unidentified)] = np.nan
         quantiles = [fit.quantile for fit in self.fits]
         return Coefficients(
-            names[skip:], quantiles, estimates[:, skip:], self.inference, frozenset(self.redundant)
+            names[skip:],
+            quantiles,
+            estimates[:, skip:],
+            self.inference,
+            frozenset(self.redundant),
+            frozenset(effect.text for effect in self.recipe.effects),
         )
 
     def sample(self, role: str) -> Design | None:

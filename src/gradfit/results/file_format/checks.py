@@ -8,8 +8,8 @@ import numpy as np
 from gradfit.results.file_format import schema
 
 
-def check_model(model: schema.Model) -> None:
-    """The recipe is checked apart, as it is decoded."""
+def check_model(model: schema.Model, levels: list[int]) -> None:
+    """The recipe is checked apart, as it is decoded. Its fixed effects have so many `levels`."""
     if len(model.fits) != max(len(_quantiles(model)), 1):
         raise ValueError("no fits, or several that are not quantiles - at `$.fits`")
     if model.inference:
@@ -21,6 +21,9 @@ def check_model(model: schema.Model) -> None:
         _check_calibration(model.calibration, len(model.fits))
     for k, fit in enumerate(model.fits):
         _check_fit(fit, len(model.terms), f"$.fits[{k}]")
+        sizes = [len(values) / 8 for values in fit.effects]
+        if sizes != levels or not all(map(_is_finite, fit.effects)):
+            raise ValueError(f"not one number for each level - at `$.fits[{k}].effects`")
 
 
 def check_groups(grouped: schema.GroupedModel) -> None:
@@ -42,6 +45,11 @@ def check_groups(grouped: schema.GroupedModel) -> None:
             raise ValueError(f"an unknown kind or format - at `{at}.model`")
         if (model.target, _quantiles(model)) != (first.target, _quantiles(first)):
             raise ValueError(f"another target or other quantiles - at `{at}.model`")
+
+
+def cluster_counts(inference: schema.Inference) -> list[int]:
+    counts = inference.clusters or []
+    return [counts] if isinstance(counts, int) else counts
 
 
 def _quantiles(model: schema.Model) -> list[float]:
@@ -75,10 +83,13 @@ def _check_inference(inference: schema.Inference, fits: int, width: int) -> None
         or not _is_finite(correlation)
     ):
         raise ValueError("parts that do not suit the fits - at `$.inference`")
+    counts = cluster_counts(inference)
+    if min(counts, default=1) < 1 or len(inference.cluster_names) not in (0, len(counts)):
+        raise ValueError("not one count for each clustering - at `$.inference.clusters`")
     for k, fit in enumerate(inference.fits):
         if (
             len(fit.std_error) != width
-            or (fit.root is not None and (not fit.root or len(fit.root) % (8 * width)))
+            or (fit.root is not None and (not (fit.root and width) or len(fit.root) % (8 * width)))
             or not _is_finite(fit.root)
             or (fit.root is None and not fit.notes and set(fit.std_error) == {None})
         ):

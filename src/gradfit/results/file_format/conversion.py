@@ -16,7 +16,7 @@ from gradfit.inference.scores import Score
 from gradfit.losses.function import LossFunction
 from gradfit.results.coverage import Coverage
 from gradfit.results.file_format import schema
-from gradfit.results.file_format.checks import check_groups, check_model
+from gradfit.results.file_format.checks import check_groups, check_model, cluster_counts
 from gradfit.results.file_format.recipes import (
     decode_conventions,
     decode_recipe,
@@ -53,7 +53,7 @@ def encode_model(result: Result) -> schema.Model:
 
 def decode_model(saved: schema.Model) -> Result:
     recipe = decode_recipe(saved.recipe, len(saved.terms))
-    check_model(saved)
+    check_model(saved, [effect.count for effect in recipe.effects])
     # Formats 1 and 2 leave the calibration rows out of the account.
     account = replace(
         saved.data, rows_calibration=saved.calibration.rows if saved.calibration else 0
@@ -135,6 +135,7 @@ def _encode_fit(fit: Fit) -> schema.Fit:
         alpha=fit.alpha,
         penalty=fit.penalty,
         path=_encode_path(fit.path) if fit.path else None,
+        effects=list(map(_encode_matrix, fit.effects)),
     )
 
 
@@ -155,6 +156,7 @@ def _decode_fit(saved: schema.Fit, loss: str, terms: list[str]) -> Fit:
         alpha=saved.alpha,
         penalty=saved.penalty,
         path=_decode_path(saved.path, saved.alpha, terms) if saved.path else None,
+        effects=tuple(np.frombuffer(values, "<f8") for values in saved.effects),
     )
 
 
@@ -222,12 +224,13 @@ def _encode_inference(inference: Inference) -> schema.Inference:
         se=inference.se,
         method=inference.method,
         df=inference.df,
-        clusters=min(inference.clusters, default=None),
+        clusters=list(inference.clusters),
         samples=inference.samples,
         variance=inference.variance,
         correlation=None if correlation is None else _encode_matrix(correlation),
         least_squares=None if least_squares is None else least_squares.tolist(),
         fits=[_encode_errors(errors) for errors in inference.fits],
+        cluster_names=list(inference.cluster_names),
     )
 
 
@@ -237,23 +240,26 @@ def _decode_inference(saved: schema.Inference) -> Inference:
         se=saved.se,
         method=saved.method,
         df=saved.df,
-        clusters=(saved.clusters,) if saved.clusters else (),
+        clusters=tuple(cluster_counts(saved)),
         samples=saved.samples,
         variance=saved.variance,
         correlation=None if correlation is None else _decode_matrix(correlation, len(saved.fits)),
         least_squares=np.array(least_squares) if least_squares else None,
         fits=[_decode_errors(errors) for errors in saved.fits],
+        cluster_names=tuple(saved.cluster_names),
     )
 
 
 def _encode_errors(errors: FitErrors) -> schema.FitErrors:
-    root = None if errors.root is None else _encode_matrix(errors.root)
-    return schema.FitErrors(_with_nulls(errors.std_error), root, errors.r2, errors.notes)
+    root = None if errors.root is None or not errors.root.size else _encode_matrix(errors.root)
+    std_error = _with_nulls(errors.std_error)
+    return schema.FitErrors(std_error, root, errors.r2, errors.notes, errors.within_r2)
 
 
 def _decode_errors(saved: schema.FitErrors) -> FitErrors:
     root = None if saved.root is None else _decode_matrix(saved.root, len(saved.std_error))
-    return FitErrors(np.array(saved.std_error, np.float64), root, saved.r2, saved.notes)
+    std_error = np.array(saved.std_error, np.float64)
+    return FitErrors(std_error, root, saved.r2, saved.notes, saved.within_r2)
 
 
 def _encode_calibration(calibration: Calibration) -> schema.Calibration:

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from gradfit.design.terms.layout import MAX_WIDTH
 from gradfit.design.terms.recipe import Recipe
-from gradfit.design.terms.sources import ColumnSource, Expression, Source
 from gradfit.design.terms.term import (
     MAX_LEVELS,
     Category,
@@ -20,6 +19,7 @@ from gradfit.design.terms.term import (
     term_of,
 )
 from gradfit.results.file_format import schema
+from gradfit.results.file_format.effects import decode_effect, decode_source, encode_effect
 from gradfit.tables.column import Variable
 from gradfit.tables.reading import Conventions
 
@@ -40,6 +40,7 @@ def encode_recipe(recipe: Recipe) -> schema.Recipe:
         intercept=recipe.intercept,
         na=recipe.na,
         conventions=encode_conventions(recipe.conventions),
+        effects=list(map(encode_effect, recipe.effects)),
     )
 
 
@@ -57,7 +58,12 @@ def decode_recipe(saved: schema.Recipe, width: int) -> Recipe:
         raise ValueError("a target that is not a number - at `$.recipe.target`")
     terms = [_decode_term(uses, factors, k) for k, uses in enumerate(saved.terms)]
     conventions = decode_conventions(saved.conventions)
-    recipe = Recipe(variables, target, factors, terms, saved.intercept, saved.na, conventions)
+    effects = tuple(decode_effect(effect, variables, k) for k, effect in enumerate(saved.effects))
+    if effects and saved.intercept:
+        raise ValueError("an intercept beside fixed effects - at `$.recipe.intercept`")
+    recipe = Recipe(
+        variables, target, factors, terms, saved.intercept, saved.na, conventions, effects
+    )
     if len(terms) > MAX_WIDTH or recipe.width > MAX_WIDTH or recipe.width != width:
         raise ValueError("the terms are not those of the recipe - at `$.terms`")
     return recipe
@@ -100,9 +106,7 @@ def _encode_factor(factor: Factor) -> schema.Factor:
 
 def _decode_factor(saved: schema.Factor, variables: dict[str, Variable], k: int) -> Factor:
     at = f"at `$.recipe.factors[{k}]`"
-    source: Source = ColumnSource(saved.text)
-    if not saved.is_column:
-        source = Expression(saved.text, tuple(map(tuple, saved.states)))
+    source = decode_source(saved)
     size = (saved.parts or 1) if saved.levels is None else len(saved.levels)
     if source.columns.keys() - variables.keys() or size > MAX_LEVELS:
         raise ValueError(f"an unknown column, or too many levels - {at}")

@@ -1,15 +1,17 @@
 """The keys of a model file, in their order, with their types.
 
-A key has a default if an earlier format lacks it. A value of type `bytes` is a matrix of
-little-endian doubles, row by row, which JSON holds in base64.
+A key has a default if an earlier format lacks it. Unless it says otherwise, a value of type `bytes`
+is a matrix of little-endian doubles, row by row, which JSON holds in base64.
 """
 
 from typing import Literal
 
 from msgspec import Struct, field
 
-KIND, FORMAT = "gradfit model", 3
-GROUPS_KIND, GROUPS_FORMAT = "gradfit grouped model", 2
+KIND, FORMAT = "gradfit model", 4
+GROUPS_KIND, GROUPS_FORMAT = "gradfit grouped model", 3
+
+type LevelKind = Literal["text", "integer", "number", "date"]
 
 
 class Stamp(Struct, frozen=True):
@@ -56,6 +58,8 @@ class Fit(Struct, frozen=True):
     alpha: float = 0.0
     penalty: float = 0.0
     path: Path | None = None
+    # Formats up to 3 have no fixed effects. Each has a value for each of its levels.
+    effects: list[bytes] = []
 
 
 class Score(Struct, frozen=True):
@@ -105,6 +109,24 @@ class Use(Struct, frozen=True):
     reduced: bool
 
 
+class EffectPart(Struct, frozen=True):
+    """A column or an expression in a fixed effect. It has either `levels` or `values`."""
+
+    text: str
+    is_column: bool
+    states: list[list[float]]
+    kind: LevelKind
+    levels: list[str]  # These are text, or the digits of integers that a double cannot hold.
+    values: bytes  # These are numbers, or days since 1970.
+    # If the effect has several parts, this has a little-endian 32-bit place for each of its levels.
+    codes: bytes | None
+
+
+class Effect(Struct, frozen=True):
+    parts: list[EffectPart]
+    is_automatic: bool
+
+
 class Conventions(Struct, frozen=True):
     """The defaults are what held for all models in formats 1 and 2."""
 
@@ -123,6 +145,7 @@ class Recipe(Struct, frozen=True):
     intercept: bool
     na: list[str]
     conventions: Conventions = field(default_factory=Conventions)
+    effects: list[Effect] = []
 
 
 class FitErrors(Struct, frozen=True):
@@ -130,18 +153,20 @@ class FitErrors(Struct, frozen=True):
     root: bytes | None
     r2: float | None
     notes: list[str]
+    within_r2: float | None = None
 
 
 class Inference(Struct, frozen=True):
     se: str
     method: str
     df: int
-    clusters: int | None
+    clusters: list[int] | int | None  # Formats 2 and 3 have one count, or none.
     samples: int | None
     variance: float | None
     correlation: bytes | None
     least_squares: list[float] | None
     fits: list[FitErrors]
+    cluster_names: list[str] = []
 
 
 class Margins(Struct, frozen=True):

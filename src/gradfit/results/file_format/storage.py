@@ -17,15 +17,22 @@ from gradfit.results.grouped_result import AnyResult
 from gradfit.results.result import Result
 from gradfit.runtime.files import expanded, replacing
 
-MAX_FILE_BYTES = 256 << 20
+MAX_FILE_BYTES = 2 << 30
+# Histories and covariances are kept only if the file is no larger, apart from its fixed effects.
+LIGHT_BYTES = 256 << 20
+# A level's line has this much beside its text: spaces, quotes, a comma and its end.
+LINE_BYTES = 11
 
 
 def write_result(result: AnyResult, path: str | os.PathLike[str]) -> None:
     """A file that would be too large loses its histories, and then its covariances."""
     saved = encode_model(result) if isinstance(result, Result) else encode_groups(result)
+    models = [saved] if isinstance(saved, schema.Model) else [one.model for one in saved.groups]
+    effect_bytes = sum(map(_effect_bytes, filter(None, models)))
+    _refuse_too_large(result, effect_bytes)
     content = _json(saved)
     for lighter in _without_histories, _without_covariances:
-        if len(content) <= MAX_FILE_BYTES:
+        if len(content) <= min(LIGHT_BYTES + effect_bytes, MAX_FILE_BYTES):
             break
         if isinstance(saved, schema.Model):
             saved = lighter(saved)
@@ -36,11 +43,7 @@ def write_result(result: AnyResult, path: str | os.PathLike[str]) -> None:
             ]
             saved = replace(saved, groups=groups)
         content = _json(saved)
-    if len(content) > MAX_FILE_BYTES:
-        raise GradfitError(
-            f"The model would take {len(content) >> 20} MB, and the limit is {MAX_FILE_BYTES >> 20}"
-            f". Fit fewer quantiles{' or groups' * (saved.kind == schema.GROUPS_KIND)}."
-        )
+    _refuse_too_large(result, len(content))
     with replacing(path) as draft:
         draft.write_bytes(content)
 
@@ -64,6 +67,23 @@ def read_result(path: str | os.PathLike[str]) -> AnyResult:
     )
 
 
+def _effect_bytes(model: schema.Model) -> int:
+    """Return about how much of a file the levels and the values of the fixed effects take."""
+    parts = [part for effect in model.recipe.effects for part in effect.parts]
+    encoded = sum(len(values) for fit in model.fits for values in fit.effects)
+    encoded += sum(len(part.values) + len(part.codes or b"") for part in parts)
+    lines = sum(sum(map(len, part.levels)) + LINE_BYTES * len(part.levels) for part in parts)
+    return encoded * 4 // 3 + lines
+
+
+def _refuse_too_large(result: AnyResult, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise GradfitError(
+            f"The model would take {size >> 20:,} MB, and the limit is {MAX_FILE_BYTES >> 20:,}. "
+            f"Fit fewer quantiles{' or groups' * (not isinstance(result, Result))}."
+        )
+
+
 def _json(saved: schema.Model | schema.GroupedModel) -> bytes:
     content = msgspec.json.encode(saved, enc_hook=lambda scalar: scalar.item())  # It is NumPy's.
     return msgspec.json.format(content, indent=1) + b"\n"
@@ -83,12 +103,13 @@ def _without_covariances(model: schema.Model) -> schema.Model:
 def _read_bytes(path: str | os.PathLike[str]) -> bytes:
     try:
         file = expanded(path)
-        if file.stat().st_size > MAX_FILE_BYTES:
+        if (size := file.stat().st_size) > MAX_FILE_BYTES:
             raise DataError(
-                f"{path} is larger than {MAX_FILE_BYTES >> 20} MB, the limit for a model file."
+                f"{path} is larger than {MAX_FILE_BYTES >> 20:,} MB, the limit for a model file."
             )
         with file.open("rb") as stream:
-            return stream.read(MAX_FILE_BYTES).removeprefix(b"\xef\xbb\xbf")
+            # A pipe has no size.
+            return stream.read(size or MAX_FILE_BYTES).removeprefix(b"\xef\xbb\xbf")
     except OSError as error:
         raise DataError(
             f"The model file {path} cannot be read: {error.strerror or error}."
