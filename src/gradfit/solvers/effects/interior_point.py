@@ -13,17 +13,17 @@ from gradfit.runtime.compiled.simd import LANES
 from gradfit.runtime.threads import map_blocks
 from gradfit.solvers.effects.kernels import interior_point as kernels
 from gradfit.solvers.effects.normal_equations import Coefs, NormalEquations, SortedDesign
-from gradfit.solvers.effects.reduced import padded
+from gradfit.solvers.effects.reduced import DAMPING, padded
 from gradfit.solvers.quantile.kernels import interior_point as formulas
 from gradfit.solvers.quantile.kernels.interior_point import FACTOR, MOVE, PER_LOWER, WEIGHT
 
 # This limit is far above the 15 to 40 steps that are usual.
 MAX_STEPS = 200
-# This share of its weight is added to each column's diagonal. It only stills flat directions.
-DAMPING = 1e-13
 # A solve may leave a squared error of this many barriers, over all the rows together. Under 1, no
 # dual has to cross a bound to undo it, but much more than these costs steps.
 PREDICTOR_ERROR, CORRECTOR_ERROR = 1e-2, 1e-3
+# Errors are cut by this factor if the graph has several effects, since they are then underestimated.
+CAUTION = 1e-8
 # The nodes leave unexplained about the first times the relative gap of a column of the border, and
 # at least the second times one row's share. Lower guesses spare iterations, and cost others.
 UNEXPLAINED, VERTEX = 10.0, 1e-3
@@ -65,14 +65,15 @@ def central_path(
         gap, loss = np.sum(on_blocks(kernels.move_and_predict, quantile, primal, dual), axis=0)
         if not gap > max(goal * loss, ROUNDING * barrier * mass):
             break
-        unexplained, mu = max(UNEXPLAINED * gap / loss, _least_unexplained(design)), gap / (2 * n)
+        unexplained = max(UNEXPLAINED * gap / loss, _least_unexplained(design))
+        unit = gap / (2 * n) * (1.0 if design.layout.graph_effects < 2 else CAUTION)
         equations = NormalEquations(design, curvatures, DAMPING, unexplained)
-        equations.solve(factors, moves, PREDICTOR_ERROR * mu)
+        equations.solve(factors, moves, PREDICTOR_ERROR * unit)
         primal, dual = (min(length, 1.0) for length in longest_steps())
         after = sum(on_blocks(kernels.gap_after, primal, dual))
         progress, aim = formulas.next_barrier.py_func(gap, after, mass)  # type: ignore[attr-defined]
         on_blocks(kernels.aim_at_path, quantile, aim, min(primal, dual))
-        step = equations.solve(factors, moves, CORRECTOR_ERROR * mu)
+        step = equations.solve(factors, moves, CORRECTOR_ERROR * unit)
         primal, dual = formulas.step_lengths.py_func(*longest_steps(), progress)  # type: ignore[attr-defined]
         coefs = coefs.moved(primal, step)
     return coefs, formulas.duals(state, n, quantile)

@@ -44,7 +44,7 @@ class Layout:
         self._largest, *self._rest = sorted(range(len(counts)), key=lambda k: -counts[k])
         self._edges = [0, *accumulate(counts[k] for k in self._rest)]
         self.n, self.n_groups, self.n_levels = len(self.codes[0]), max(counts), self._edges[-1]
-        self._graph_effects, self.n_nodes = next(
+        self.graph_effects, self.n_nodes = next(
             (k, nodes)
             for k, nodes in enumerate(self._edges)
             if self.n_levels - nodes <= min(MAX_BORDER, MAX_CROSS_VALUES / max(nodes, 1))
@@ -63,7 +63,7 @@ class Layout:
         if self._is_sorted:
             return None
         order = np.arange(self.n, dtype=np.uint32)
-        for k in *self._rest[: self._graph_effects][::-1], self._largest:
+        for k in *self._rest[: self.graph_effects][::-1], self._largest:
             order = levels.sort_by_level(self.codes[k], self.sizes[k], order)
         return order
 
@@ -91,12 +91,12 @@ class Layout:
     @cached_property
     def border(self) -> Unsigned:
         """Each small effect has a row of sorted codes, which are places in the border."""
-        return self.sorted_others[self._graph_effects :] - np.uint32(self.n_nodes)
+        return self.sorted_others[self.graph_effects :] - np.uint32(self.n_nodes)
 
     @cached_property
     def graph(self) -> Graph:
         starts, cells = _starts(self.group_sizes), np.zeros((self.n_groups, 2), np.uint32)
-        codes = self.sorted_others[: self._graph_effects]
+        codes = self.sorted_others[: self.graph_effects]
         if not self.n_nodes:
             none = np.empty(0, np.uint32)
             return Graph(Groups(starts, cells, none, none[:, None].copy()), _starts(none), none)

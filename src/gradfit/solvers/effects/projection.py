@@ -10,7 +10,7 @@ from gradfit.runtime.threads import map_tasks, serial_blas
 from gradfit.solvers.effects.kernels import elimination, levels
 from gradfit.solvers.effects.kernels.elimination import Design, Span
 from gradfit.solvers.effects.layout import Layout
-from gradfit.solvers.effects.reduced import ReducedEquations
+from gradfit.solvers.effects.reduced import DAMPING, ReducedEquations
 
 # Columns of fewer rows than this are done before a second thread could help.
 THREADED_ROWS = 20_000
@@ -36,7 +36,7 @@ class Projection:
         if layout.n_levels:
             in_order = np.ones(layout.n) if weights is None else layout.sorted(self._weights)
             with serial_blas():
-                self._equations = ReducedEquations(layout, _NO_COLUMNS, in_order, 0.0, n_jobs)
+                self._equations = ReducedEquations(layout, _NO_COLUMNS, in_order, DAMPING, n_jobs)
             totals = self._equations.group_weights
         elif weights is None:  # A single effect needs no sorting.
             totals = layout.group_sizes.astype(np.float64)

@@ -28,10 +28,9 @@ from gradfit.solvers.linalg.cholesky import Cholesky, cholesky
 SQUARED_TOLERANCE = 1e-20
 # One large effect in the graph takes some 20 iterations. Several may take thousands.
 MAX_ITERATIONS = 10_000
-# With no damping, a pivot under this share of its column's weight is skipped as redundant.
-REDUNDANT = 1e-13
-# The preconditioner skips pivots under this multiple of that. They would only magnify rounding.
-UNRESOLVED = 1e3
+# This share of its weight is added to each column's diagonal, to still the flat directions that
+# redundant levels leave. It must be well above the rounding in the sums.
+DAMPING = 1e-13
 # A factor starts with room for this many entries for each cell.
 FILL = 8
 # A block of rows is this many times the values in its sums, to be worth adding them up.
@@ -70,12 +69,12 @@ class ReducedEquations:
             layout, X, weights, self.group_weights, cell_weights, n_jobs
         )
         corner[np.diag_indices_from(corner)] += damping * sizes
-        floors = (damping / 10 or REDUNDANT) * sizes
+        floors = damping / 10 * sizes
         self._corner, self._cross = cholesky(corner, floors, n_jobs), cross
         if not layout.n_nodes:
             return
         nodes, ground = graph.groups.nodes, np.zeros(layout.n_nodes)
-        for column in nodes.T if damping else ():
+        for column in nodes.T:
             ground += damping * np.bincount(column, cell_weights, len(ground))
         heaviest, reciprocals = elimination.weigh_stars(graph.star_starts, cell_weights)
         self._stars = Stars(graph.star_starts, nodes, cell_weights, heaviest, reciprocals, ground)
@@ -84,7 +83,7 @@ class ReducedEquations:
         self._fits = fits = self._in_lanes(fit if unexplained < 1 else self._factor_solve, cross)
         left = cross - self._in_lanes(self._laplacian, fits)
         gram = corner - cross.T @ fits - fits.T @ left
-        self._schur = cholesky(gram, floors if damping else UNRESOLVED * floors, n_jobs)
+        self._schur = cholesky(gram, floors, n_jobs)
 
     def solve(self, rights: Floats, goal: float = 0.0) -> Solved:
         """Solve for each row of `rights`, until its error is rounding or is under `goal`."""

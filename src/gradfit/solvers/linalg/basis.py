@@ -86,9 +86,9 @@ def term_size(rows: Rows, sizes: Floats, coef: Floats) -> float:
 
 def least_squares_step(rows: Rows, basis: Basis, score: Floats) -> tuple[Floats, float]:
     """Return the uncentred step that cancels a `precise_score`, and the mean square it saves."""
-    projection = basis.transform @ (score - rows.centres * score[0]) / rows.total_weight
+    projection = basis.transform @ (score - rows.centres * score[:1]) / rows.total_weight
     step = projection @ basis.transform
-    step[0] -= step @ rows.centres
+    step[:1] -= step @ rows.centres
     return step, float(projection @ projection)
 
 
