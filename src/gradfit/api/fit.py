@@ -10,7 +10,7 @@ import numpy as np
 from gradfit.api.assembly import assemble
 from gradfit.api.grouped_model import GroupedModel
 from gradfit.api.groups import fit_groups
-from gradfit.api.identification import identified
+from gradfit.api.identification import category_columns, identified
 from gradfit.api.model import Model
 from gradfit.api.request import Request, open_request
 from gradfit.design.account import TEST, TRAIN
@@ -24,6 +24,8 @@ from gradfit.options.spec import OPTIONS
 from gradfit.results.result import Result
 from gradfit.rows import on_device
 from gradfit.solvers.solve import solve
+lazy from gradfit.api.effect_notes import notes_on_effects
+lazy from gradfit.solvers.effects.absorb import absorb, refuse_options
 
 NO_SPARE_ROW = (
     "There are no more rows than coefficients, so any target would be fitted perfectly, and the "
@@ -113,15 +115,20 @@ def _fit(request: Request, always_score: bool, trusting: bool = True) -> Result:
     prepared = prepare(request.table, request.choices, trusting)
     recipe, notes = prepared.recipe, prepared.account.notes
     spec = with_named_weights(request.spec, recipe.names)
+    if recipe.effects:
+        refuse_options(spec)
     has_holdout = TEST in prepared.counts
     is_validated = has_holdout and (spec.solver.early_stopping or spec.method is not Method.DIRECT)
     notes.extend(_notes_on_options(spec, has_holdout))
     with interruptible(), ExitStack() as stack:
         try:
             rows = on_device(prepared.rows(TRAIN), spec.run.device)
-            validation = prepared.rows(TEST) if is_validated else None
             null_losses = stack.enter_context(looking_ahead(rows, spec)) if spec.errors.se else None
-            fitted = solve(rows, spec, shortest=False, validation=validation)
+            if absorbed := absorb(rows, prepared.effects(), spec) if recipe.effects else None:
+                fitted = absorbed.fitted
+            else:
+                validation = prepared.rows(TEST) if is_validated else None
+                fitted = solve(rows, spec, shortest=False, validation=validation)
         except DataError:
             stack.close()
             if prepared.is_trusting:
@@ -130,12 +137,15 @@ def _fit(request: Request, always_score: bool, trusting: bool = True) -> Result:
             raise
         terms = ["Intercept"] * recipe.intercept + recipe.names
         fitted, unidentified, remarks = identified(rows, fitted, recipe, spec)
-        notes.extend(remarks)
-        rank = len(terms) - np.count_nonzero(fitted.redundant)
+        notes.extend(notes_on_effects(absorbed, recipe) if absorbed else remarks)
+        rank = len(terms) - np.count_nonzero(fitted.redundant) + (absorbed.rank if absorbed else 0)
         if prepared.account.rows <= rank and not spec.penalty.is_active:
             notes.append(NO_SPARE_ROW)
             warn(NO_SPARE_ROW, InferenceWarning)
-        inference = infer(rows, fitted, spec, terms, null_losses) if null_losses else None
+        inference = None
+        if null_losses:
+            categories = category_columns(recipe)
+            inference = infer(rows, fitted, spec, terms, null_losses, absorbed, categories)
     inputs = request.header.paths
     return assemble(prepared, spec, fitted, unidentified, inference, inputs, always_score)
 

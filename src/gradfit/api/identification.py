@@ -55,9 +55,12 @@ class _Term(NamedTuple):
 
 
 def identified(rows: Rows, fitted: Fitted, recipe: Recipe, spec: Spec) -> Identified:
-    """Apply the rules to fits with no penalty. A textbook descent keeps its coefficients."""
+    """Apply the rules to fits with no penalty. A textbook descent keeps its coefficients.
+
+    Beside fixed effects, the later of any redundant columns stay left out, as in fixest.
+    """
     none_flagged = Identified(fitted, np.zeros(rows.width, bool), [])
-    if spec.penalty.is_active or not fitted.redundant.any():
+    if spec.penalty.is_active or recipe.effects or not fitted.redundant.any():
         return none_flagged
     terms = _terms_of(recipe)
     plain = [term.columns[0] for term in terms if len(term.columns) == 1 and not term.has_levels]
@@ -74,6 +77,15 @@ def identified(rows: Rows, fitted: Fitted, recipe: Recipe, spec: Spec) -> Identi
     unidentified = space.undetermined(_columns_of(_at_a_base_level(gone, terms, recipe)))
     moved = _moved(rows, fitted, basis, space.redundant(), spec.solver.tol or EXACT_TOLERANCE)
     return Identified(moved, unidentified, notes) if moved else as_solved
+
+
+def category_columns(recipe: Recipe) -> list[Indices]:
+    """Return the columns of each term that is one category. Any intercept is column 0."""
+    if not any(factor.levels for factor in recipe.factors):
+        return []
+    return [
+        term.columns for term in _terms_of(recipe) if term.has_levels and len(term.factors) == 1
+    ]
 
 
 def _moved(rows: Rows, fitted: Fitted, basis: Basis, redundant: Flags, tol: float) -> Fitted | None:

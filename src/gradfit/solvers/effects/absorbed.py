@@ -20,3 +20,8 @@ class Absorbed(NamedTuple):
     singletons: Flags | None
     links: list[Link]
     duals: tuple[Floats, ...]  # Each exact quantile has one for each row, in [τ − 1, τ].
+
+    @property
+    def rank(self) -> int:
+        """The levels that are not references. With three effects or more, it may be too many."""
+        return sum(self.effects.counts) - sum(link.sets for link in self.links)

@@ -22,7 +22,7 @@ MAX_STEPS = 200
 # A solve may leave a squared error of this many barriers, over all the rows together. Under 1, no
 # dual has to cross a bound to undo it, but much more than these costs steps.
 PREDICTOR_ERROR, CORRECTOR_ERROR = 1e-2, 1e-3
-# Errors are cut by this factor if the graph has several effects, since they are then underestimated.
+# With several effects in the graph, errors are underestimated, so they are cut by this factor.
 CAUTION = 1e-8
 # The nodes leave unexplained about the first times the relative gap of a column of the border, and
 # at least the second times one row's share. Lower guesses spare iterations, and cost others.
