@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from itertools import compress
 
-import numpy as np
-
 from gradfit.design.terms.recipe import Recipe
 from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.text import counted, listed, shown
@@ -17,7 +15,7 @@ def notes_on_effects(absorbed: Absorbed, recipe: Recipe) -> Iterator[str]:
         )
     if absorbed.singletons is not None:
         yield (
-            f"The effects fit {counted(np.count_nonzero(absorbed.singletons), 'singleton row')} "
+            f"The effects fit {counted(int(absorbed.singletons.sum()), 'singleton row')} "
             "exactly. Such a row is alone in its level, so it says nothing about the slopes, and "
             "the errors and R² leave it out."
         )
@@ -34,6 +32,6 @@ def notes_on_effects(absorbed: Absorbed, recipe: Recipe) -> Iterator[str]:
         else:
             yield (
                 f"The levels of {shown(earlier.text)} and {shown(later.text)} fall into "
-                f"{link.sets:,} sets that no row connects. The slopes are not affected, but "
-                "effects can be compared, and rows predicted, only within a set."
+                f"{link.sets:,} sets that no row connects. The slopes are not affected. The data "
+                f"cannot compare the sets, so {shown(later.text)} is given the same mean in each."
             )

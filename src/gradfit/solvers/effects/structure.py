@@ -19,10 +19,11 @@ class Link(NamedTuple):
 
     earlier: int
     later: int
-    # Each level has the later effect's first level in its set, which is the set's reference.
-    earlier_references: Unsigned
-    later_references: Unsigned
+    # Each level has its set, which goes by the number of the later effect's first level in it.
+    earlier_sets: Unsigned
+    later_sets: Unsigned
     sets: int
+    later_sizes: Unsigned  # Each level of the later effect has this many rows.
 
 
 def singletons(layout: Layout) -> Flags | None:
@@ -30,9 +31,9 @@ def singletons(layout: Layout) -> Flags | None:
     if min(sizes.min() for sizes in layout.sizes) > 1:
         return None
     firsts = np.array([0, *accumulate(map(len, layout.sizes[:-1]))], np.uint32)
-    flags: Flags = levels.peel_singletons(
-        layout.codes + firsts[:, None], np.concatenate(layout.sizes)
-    )
+    codes = np.array(layout.codes)
+    codes += firsts[:, None]
+    flags: Flags = levels.peel_singletons(codes, np.concatenate(layout.sizes))
     return flags
 
 
@@ -42,7 +43,8 @@ def links(layout: Layout) -> list[Link]:
     def link(earlier: int, later: int) -> Link:
         counts = len(layout.sizes[earlier]), len(layout.sizes[later])
         first, second = levels.connect(layout.codes[earlier], layout.codes[later], *counts)
-        return Link(earlier, later, first, second, int((second == np.arange(counts[1])).sum()))
+        sets = int((second == np.arange(counts[1])).sum())
+        return Link(earlier, later, first, second, sets, layout.sizes[later])
 
     return [
         max((link(earlier, later) for earlier in range(later)), key=lambda found: found.sets)
@@ -51,9 +53,18 @@ def links(layout: Layout) -> list[Link]:
 
 
 def normalised(values: Sequence[Floats], found: Sequence[Link]) -> tuple[Floats, ...]:
-    """Return effects with the same sums in which each reference is zero."""
+    """Return effects with the same sums, in which each but the first is zero at its first level.
+
+    Each also has the same mean in all its sets, so that a prediction for a row that joins two sets
+    does not depend on the order of the levels.
+    """
     values = list(values)
-    for earlier, later, earlier_references, later_references, _ in reversed(found):
-        values[earlier] = values[earlier] + values[later][earlier_references]
-        values[later] = values[later] - values[later][later_references]
+    for earlier, later, earlier_sets, later_sets, sets, sizes in reversed(found):
+        of_earlier = of_later = values[later][0]
+        if sets > 1:
+            rows = np.maximum(np.bincount(later_sets, sizes), 1)
+            shifts = np.bincount(later_sets, sizes * values[later]) / rows
+            shifts = shifts - shifts[0] + values[later][0]
+            of_earlier, of_later = shifts[earlier_sets], shifts[later_sets]
+        values[earlier], values[later] = values[earlier] + of_earlier, values[later] - of_later
     return tuple(values)
