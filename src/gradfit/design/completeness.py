@@ -50,8 +50,12 @@ def seemingly_complete(block: Block, planned: Planned, choices: Choices) -> froz
 
     There are none unless every row and column goes straight to the fit, and a glance shows no NaN.
     """
-    names, n = list(planned.uses), block.n
-    if n * len(names) < MANY_VALUES or any(planned.uses.values()):
+    effects = planned.plan.effect_sources
+    levels = {source.text for source in effects if source.is_column and planned.uses[source.text]}
+    names, n = [name for name in planned.uses if name not in levels], block.n
+    if n * len(names) < MANY_VALUES or any(planned.uses[name] for name in names):
+        return frozenset()
+    if any(source.text not in levels for source in effects):
         return frozenset()
     subsets = choices.where, choices.weights, choices.holdout, choices.holdout_by, choices.calibrate
     if any(option is not None for option in subsets):

@@ -27,7 +27,7 @@ from gradfit.solvers.fit import Fit
 from gradfit.tables.block import Block
 from gradfit.tables.block_store import Wanted
 from gradfit.tables.cells.locale_format import MARKS
-from gradfit.tables.cells.text import key
+from gradfit.tables.cells.text import all_keys
 from gradfit.tables.opening import ATTACHED, open_table
 from gradfit.tables.reading import SPELLING_OPTIONS, Reading, na_spellings
 from gradfit.text import listed
@@ -115,7 +115,7 @@ def _reading_for(recipe: Recipe, given: Mapping[str, Any]) -> Reading:
         "wanted": tuple(recipe.variables),
         "as_text": tuple(recipe.categories(str)),
         "keep_rows": True,
-        "levels": frozenset(map(key, recipe.known_levels())),
+        "levels": frozenset(all_keys(list(recipe.known_levels()))),
     }
     return Reading(**settings)
 

@@ -6,7 +6,7 @@ their smallest hashes (Bar-Yossef and others 2002): exactly if there are few, an
 
 import zlib
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +14,16 @@ from numpy.typing import NDArray
 from gradfit.design.account import TRAIN
 from gradfit.design.roles import Assigned
 from gradfit.errors import DataError
-from gradfit.tables.column import Column
+from gradfit.runtime.arrays import Flags
+from gradfit.tables.column import Column, levels_at
 from gradfit.tables.column_type import names_an_identifier
 
 # This many rows are enough to see that most columns are not constant.
 GLANCE = 64
 # A sketch keeps this many hashes. Its relative error is one over the square root of that.
 HASHES = 8192
+# Text with more different values than this is free text, if this share of them come only once.
+MANY_TEXTS, LONE_SHARE = 5000, 0.8
 
 
 class Profile(NamedTuple):
@@ -30,15 +33,22 @@ class Profile(NamedTuple):
     varies: bool
     distinct: int = 0  # Different values are counted only if they could be identifiers.
     hashes: NDArray[np.uint64] | None = None  # These take the place of that count in a sketch.
+    # Each different value, or each hash of a sketch, is flagged here if just one row has it.
+    is_lone: Flags | None = None
 
     def merged(self, other: Profile) -> Profile:
         firsts = [first for first in (self.first, other.first) if first is not None]
-        hashes = None
+        hashes = is_lone = None
         if self.hashes is not None and other.hashes is not None:
-            hashes = np.union1d(self.hashes, other.hashes)[:HASHES]
+            both = np.concatenate([self.hashes, other.hashes])
+            hashes, places, counts = (
+                found[:HASHES] for found in np.unique(both, return_index=True, return_counts=True)
+            )
+            if self.is_lone is not None and other.is_lone is not None:
+                is_lone = np.concatenate([self.is_lone, other.is_lone])[places] & (counts == 1)
         rows, missing = self.rows + other.rows, self.missing + other.missing
         varies = self.varies or other.varies or len(set(firsts)) > 1
-        return Profile(rows, missing, firsts[0] if firsts else None, varies, hashes=hashes)
+        return Profile(rows, missing, firsts[0] if firsts else None, varies, 0, hashes, is_lone)
 
     @property
     def reason(self) -> str | None:
@@ -51,9 +61,11 @@ class Profile(NamedTuple):
         if self.hashes is not None and (distinct := len(self.hashes)) == HASHES:
             estimate = float(f"{(HASHES - 1) * 2.0**64 / float(self.hashes[-1]):.2g}")
             distinct, about = min(int(estimate), present), "about "
+        values = f"{about}{distinct:,} different values"
         if distinct > 2 and distinct > (0.5 if present > 100 else 0.8) * present:
-            values = f"{about}{distinct:,} different values"
             return f"it is an identifier, with {values} in {present:,} rows"
+        if distinct > MANY_TEXTS and self.is_lone is not None and self.is_lone.mean() > LONE_SHARE:
+            return f"it is free text, with {values} that mostly come only once"
         return None
 
 
@@ -100,13 +112,20 @@ def _profile(name: str, column: Column, is_complete: bool, as_sketch: bool) -> P
     is_counter = column.kind == "number" and names_an_identifier(name)
     if not (is_text or (is_counter and (values == np.round(values)).all())):
         return profile
-    distinct = np.unique(values)
+    is_lone = None
+    if is_text:
+        counts = np.bincount(values.astype(np.int64))
+        distinct: NDArray[Any] = np.flatnonzero(counts)
+        is_lone = counts[distinct] == 1
+    else:
+        distinct = np.unique(values)
     if not as_sketch:
-        return profile._replace(distinct=len(distinct))
+        return profile._replace(distinct=len(distinct), is_lone=is_lone)
     if is_text:  # A level's code differs from block to block, and its text does not.
-        texts = (column.levels[int(k)] for k in distinct.tolist())
+        texts = levels_at(column.levels, distinct)
         distinct = np.array([zlib.crc32(text.encode(errors="replace")) for text in texts], float)
     bits = (distinct + 0.0).view(np.uint64)
     for factor in 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0x9E3779B97F4A7C15:
         bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(factor)
-    return profile._replace(hashes=np.unique(bits)[:HASHES].copy())
+    least = np.unique(bits, return_index=True)[1][:HASHES]
+    return profile._replace(hashes=bits[least], is_lone=None if is_lone is None else is_lone[least])

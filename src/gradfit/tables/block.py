@@ -12,7 +12,7 @@ from gradfit.errors import DataError
 from gradfit.runtime.arrays import Indices
 from gradfit.tables.cells.locale_format import MARKS, likeliest
 from gradfit.tables.cells.measures import MULTIPLIERS
-from gradfit.tables.cells.numbers import parse_number
+from gradfit.tables.cells.numbers import is_plain, parse_number
 from gradfit.tables.cells.parsing import Cells, Context, lacks_its_unit
 from gradfit.tables.cells.spellings import (
     Counts,
@@ -23,13 +23,16 @@ from gradfit.tables.cells.spellings import (
     plain_spelling,
     training_spelling,
 )
-from gradfit.tables.cells.text import key, loose
+from gradfit.tables.cells.text import all_tidied, key, loose
 from gradfit.tables.column import DAYS, Column, Variable, joined, label
 from gradfit.tables.column_type import ColumnType, examine, reconcile
 from gradfit.tables.part import Part
 from gradfit.tables.raw import Coded, Raw, as_cells
 from gradfit.tables.reading import Conventions, Reading
 from gradfit.text import listed, shown
+
+# This many levels are enough to see that most columns of text are not numbers.
+GLANCE = 16
 
 
 class Block:
@@ -138,6 +141,8 @@ class Block:
     def in_numeric_order(self, name: str, column: Column) -> Column:
         """Sort levels that are all numbers by their value, unless that would merge any."""
         if column.kind != "text" or column.ordered:
+            return column
+        if not is_plain("".join(all_tidied(column.levels[:GLANCE])), ".,"):
             return column
         numbers = Cells(name, column.levels, self.context(self.parts[0], name)).plain_numbers()
         if (

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gradfit.runtime.arrays import Flags, Floats, Indices
+from gradfit.runtime.arrays import Codes, Flags, Floats, Indices
 from gradfit.tables.numbering import numbered
 
 Kind = Literal["number", "flag", "date", "text"]
@@ -113,8 +113,14 @@ class Column:
         """The values, in a type that tells them all apart."""
         return self.values if self.integers is None else self.integers
 
+    @cached_property
+    def present(self) -> tuple[Sequence[str], Codes]:
+        """The levels that a complete column of text has, and each row's place among those."""
+        places, codes = numbered(self.values.astype(np.int64))
+        return levels_at(self.levels, places), codes
+
     def __getitem__(self, rows: slice | Flags | Indices) -> Column:
-        fields = vars(self)
+        fields = {name: value for name, value in vars(self).items() if name != "present"}
         arrays = {name: fields[name][rows] for name in _BY_ROW if fields[name] is not None}
         return Column(**fields | arrays)
 
@@ -123,7 +129,8 @@ class Column:
         if self.kind != "text":
             return self
         present, places = self._numbered(self.values)
-        return replace(self, values=places, levels=levels_at(self.levels, present.astype(np.int64)))
+        levels = levels_at(self.levels, present.astype(np.int64))
+        return replace(self, values=np.asarray(places, np.float64), levels=levels)
 
     def recoded(self, places: ArrayLike, absent: float = np.nan) -> NDArray:
         """Return the entry of `places` at each row's level, or `absent` where that is missing."""
@@ -141,7 +148,12 @@ class Column:
             levels: Sequence[str] = list(map(self._label, distinct.tolist()))
         else:
             levels = NumberLevels(self.kind, as_they_look(distinct) if self.is_single else distinct)
-        return Column("text", places, levels, ordered=True, labels=self.labels)
+        text = Column(
+            "text", np.asarray(places, np.float64), levels, ordered=True, labels=self.labels
+        )
+        if places.dtype == np.int32:  # No value is missing, so the rows need no second numbering.
+            vars(text)["present"] = levels, places
+        return text
 
     def as_numbers(self) -> Column:
         """Turn a category of labelled codes into those codes, and leave any other as it is."""
@@ -157,11 +169,10 @@ class Column:
             return self
         return Column(self.kind, np.round((self.values + self.offsets) * DAY_MS) / DAY_MS)
 
-    def _numbered(self, values: NDArray[Any]) -> tuple[NDArray[Any], Floats]:
+    def _numbered(self, values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return the different `values` in the rows that are not missing, and each row's place."""
         if not (missing := self.missing).any():
-            distinct, codes = numbered(values)
-            return distinct, codes.astype(np.float64)
+            return numbered(values)
         places = np.full(len(values), np.nan)
         distinct, places[~missing] = numbered(values[~missing])
         return distinct, places

@@ -73,6 +73,9 @@ def levels_of(raw: Raw) -> Column:
 
 def category_of(categories: Raw, codes: Floats) -> Column:
     """Return a frame's categorical column, in the order of its categories. A code may be NaN."""
+    text = categories.as_text() if isinstance(categories, Column) else None
+    if text and np.array_equal(text.values, np.arange(len(text.values))):
+        return Column("text", codes, text.levels, ordered=True)  # Numbers need not become text.
     return Column("text", codes, list(as_cells(categories)), ordered=True)
 
 

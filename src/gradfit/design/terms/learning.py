@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-import numpy as np
 lazy import pandas as pd
 lazy from formulaic import Formula
 
@@ -40,18 +39,11 @@ def absorbed_categories(
             value = value.column if isinstance(value, Categories) else value
             if isinstance(value, Column) and len(value.levels) > SEVERAL_LEVELS:
                 large[source] = value
-    if not any(_has_over(MANY_LEVELS, column) for column in large.values()):
+    if not any(len(column.levels) > MANY_LEVELS for column in large.values()):
         return []
-    return [source for source, column in large.items() if _has_over(SEVERAL_LEVELS, column)]
-
-
-def _has_over(count: int, column: Column) -> bool:
-    """Tell whether the rows have over so many levels, which a few of the rows often show."""
-    glance = column.values[:: len(column.values) // (10 * count) + 1]
-    return len(column.levels) > count and any(
-        np.count_nonzero(np.bincount(values.astype(np.int64))) > count
-        for values in (glance, column.values)
-    )
+    counts = {source: len(column.present[0]) for source, column in large.items()}
+    has_many = max(counts.values()) > MANY_LEVELS
+    return [source for source, count in counts.items() if has_many and count > SEVERAL_LEVELS]
 
 
 def learn_effects(

@@ -25,9 +25,8 @@ from gradfit.tables.column import (
     as_it_looks,
     as_they_look,
     label,
-    levels_at,
 )
-from gradfit.tables.numbering import numbered, places_in
+from gradfit.tables.numbering import places_in
 
 
 def in_order(column: Column) -> tuple[Sequence[str], Codes]:
@@ -35,12 +34,12 @@ def in_order(column: Column) -> tuple[Sequence[str], Codes]:
 
     They are in their own order if they have one, and are otherwise alphabetical.
     """
-    present, codes = numbered(column.values.astype(np.int64))
-    levels = levels_at(column.levels, present)
+    levels, codes = column.present
     if column.ordered:
         return levels, codes
-    order = alphabetical_order(levels)
-    return [levels[k] for k in order], np.argsort(order).astype(np.int32).take(codes)
+    order, ranks = alphabetical_order(levels), np.empty(len(levels), np.int32)
+    ranks[order] = np.arange(len(levels))
+    return [levels[k] for k in order], ranks.take(codes)
 
 
 def level_places(column: Column, levels: Sequence[str], is_exact: bool) -> Indices:
@@ -67,8 +66,8 @@ class LevelIndex:
 
     def codes(self, column: Column, is_exact: bool) -> Codes:
         """Return the place of each row of a complete column, or -1."""
-        present, codes = numbered(column.values.astype(np.int64))
-        places = self.places(levels_at(column.levels, present), column.any_case, is_exact)
+        texts, codes = column.present
+        places = self.places(texts, column.any_case, is_exact)
         return places.astype(np.int32).take(codes)
 
     def places(self, texts: Sequence[str], any_case: bool, is_exact: bool) -> Indices:

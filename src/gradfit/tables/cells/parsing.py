@@ -32,7 +32,7 @@ from gradfit.tables.cells.measures import (
 )
 from gradfit.tables.cells.numbers import Number, could_be_grouped, is_plain, parse_number
 from gradfit.tables.cells.spellings import MISSING, MISSING_NUMBER, Counts
-from gradfit.tables.cells.text import key, tidied
+from gradfit.tables.cells.text import all_tidied, key
 from gradfit.tables.column import EXACT, Column, Kind, LocaleFormat, Variable
 from gradfit.tables.raw import Coded, Quoted
 from gradfit.tables.reading import Reading
@@ -42,6 +42,8 @@ FLAGS = {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "true": 1.0, "false": 0.0, "
 _FLAG_FAMILIES = ({"yes", "no", "y", "n"}, {"true", "false", "t", "f"})
 # So many distinct numbers or dates are no category's levels, however often some word comes too.
 MANY = 50
+# Many distinct cells are first judged by so many, at steps of this ratio, which fit no period.
+SAMPLE, GOLDEN_RATIO = 100, (1 + 5**0.5) / 2
 _CLASS = re.compile(r"\d+ ?\+|[<>≤≥]=? ?\d+|\d{1,3} ?[-–] ?\d{1,3}")
 
 _WORDS = {"number": "numbers", "date": "dates", "flag": "yes or no"}
@@ -104,15 +106,16 @@ class Cells:
         self.name, self.context = name, context
         coded = Coded.of(cells)
         self._written, self.codes = coded.texts, coded.codes
-        self.texts = list(map(tidied, coded.texts))
+        self.texts = all_tidied(coded.texts)
         self.counts = np.array(counts or np.bincount(self.codes, minlength=len(self.texts)))
         self._given = {key(text) for text in context.reading.na}
-        self._worded = any(text.casefold() in MISSING_NUMBER - self._given for text in self.texts)
+        self._folded = list(map(str.casefold, self.texts))
+        self._worded = not (MISSING_NUMBER - self._given).isdisjoint(self._folded)
         self._leave_out(MISSING | MISSING_NUMBER | self._given)
 
     def _leave_out(self, absent: frozenset[str]) -> None:
         self._absent = absent
-        self._present = [k for k, text in enumerate(self.texts) if text.casefold() not in absent]
+        self._present = [k for k, text in enumerate(self._folded) if text not in absent]
         self._values = [self.texts[k] for k in self._present]
 
     @property
@@ -257,6 +260,13 @@ class Cells:
 
     def _mostly(self, parse: Callable[[str], object]) -> bool:
         counts, strays, stray_rows = self.counts[self._present], 0, 0
+        if len(counts) > 10 * SAMPLE:
+            # If it held for half the cells or half the rows, it would hold for one of a sample.
+            shares = np.arange(SAMPLE) * GOLDEN_RATIO % 1
+            by_rows = counts.cumsum().searchsorted(shares * counts.sum())
+            sample = [*(shares * len(counts)).astype(np.int64).tolist(), *by_rows.tolist()]
+            if all(parse(self._values[k]) is None for k in sample):
+                return False
         for text, count in zip(self._values, counts.tolist(), strict=True):
             if parse(text) is None:
                 strays, stray_rows = strays + 1, stray_rows + count

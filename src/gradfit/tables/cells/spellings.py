@@ -7,13 +7,14 @@ is made once, from the different cells of the whole column, however many files o
 import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress, count
 
 import numpy as np
 
 from gradfit.errors import DataError
-from gradfit.tables.cells.text import key, tidied
+from gradfit.tables.cells.text import all_keys, all_tidied, key, tidied
 from gradfit.tables.column import Column
 from gradfit.tables.raw import QUOTED_MARK, Coded, Quoted
 from gradfit.text import counted, listed, shown
@@ -53,22 +54,33 @@ class Spelling:
     any_case: bool = False
     notes: tuple[str, ...] = ()
 
-    def level(self, cell: str) -> str | None:
+    def levels(self, cells: Sequence[str]) -> list[str | None]:
+        """Return the level of each cell, or None for a missing value."""
+        found: list[str | None]
         if not self.is_tidied:
-            text = str(cell)  # A level is plain text, even if its cell is `Quoted`.
-            return self.respelt.get(cell, text) if cell and cell not in self.marked else None
-        folded = (text := tidied(cell)).casefold()
-        is_missing = folded in MISSING and cell not in self.kept
-        return None if is_missing or folded in self.marked else self.respelt.get(text, text)
+            # A level is plain text, even if its cell is `Quoted`.
+            texts = [self.respelt.get(cell, cell) for cell in cells] if self.respelt else cells
+            found, absent = list(map(str, texts)), self.marked | {"", Quoted("")}
+            for k in compress(count(), map(absent.__contains__, cells)):
+                found[k] = None
+            return found
+        texts = all_tidied(cells)
+        found, folded = (
+            list(map(self.respelt.get, texts, texts, strict=True)),
+            list(map(str.casefold, texts)),
+        )
+        for k in compress(count(), map((MISSING | self.marked).__contains__, folded)):
+            if folded[k] in self.marked or cells[k] not in self.kept:
+                found[k] = None
+        return found
 
     def column(self, cells: Coded) -> Column:
-        places: dict[str, int] = {}
-        levels = map(self.level, cells.texts)
-        codes = [
-            np.nan if text is None else places.setdefault(text, len(places)) for text in levels
-        ]
-        values = np.array(codes, np.float64)[cells.codes]
-        return Column("text", values, list(places), any_case=self.any_case)
+        found = self.levels(cells.texts)
+        places: dict[str | None, float] = dict.fromkeys(found, np.nan)
+        levels = [level for level in places if level is not None]
+        places.update(zip(levels, count(), strict=False))
+        codes = np.fromiter(map(places.__getitem__, found), np.float64, len(found))
+        return Column("text", codes.take(cells.codes), levels, any_case=self.any_case)
 
     def applied_to(self, column: Column) -> Column:
         """Levels that came typed are left as they are, unless case is to be ignored."""
@@ -86,9 +98,9 @@ def counts_of(cells: Coded) -> Counts | None:
         return None
     rows = np.bincount(cells.codes, minlength=len(cells.texts)).tolist()
     counts = Counter[str]()
-    for text, count in zip(cells.texts, rows, strict=True):
+    for text, size in zip(cells.texts, rows, strict=True):
         # The counts of all the blocks are held until the last is read, so they share their text.
-        counts[sys.intern(text) if type(text) is str else text] += count
+        counts[sys.intern(text) if type(text) is str else text] += size
     return +counts
 
 
@@ -138,6 +150,8 @@ def new_spelling(
     counts: Counts | None, plain: Spelling, known: frozenset[str], any_case: bool
 ) -> Spelling:
     """Decide how to read new rows. None of a model's `known` levels is taken for missing."""
+    if len(known) > MAX_SPELLINGS:  # So many were read plainly in training too.
+        return replace(plain, any_case=any_case)
     cells = counts or known
     quoted = {str(cell) for cell in cells if isinstance(cell, Quoted)}
     any_case |= plain.is_tidied and _are_words(known) and not _clashes(dict.fromkeys(known, 1))
@@ -162,9 +176,10 @@ def _with_quoted_apart(spelling: Spelling, cells: Iterable[str]) -> Spelling:
 
 def _with_missing_settled(name: str, counts: Counts, plain: Spelling) -> Spelling:
     """A word for a missing value is a level if it was quoted, or is of a kind with the others."""
-    words = {cell: text for cell in counts if plain.level(cell) is None and (text := tidied(cell))}
+    found = dict(zip(counts, plain.levels(list(counts)), strict=True))
+    words = {cell: text for cell in counts if found[cell] is None and (text := tidied(cell))}
     words = {cell: text for cell, text in words.items() if text.casefold() not in plain.marked}
-    others = [level for cell in counts if (level := plain.level(cell))] if words else []
+    others = list(filter(None, found.values()))
     quoted = {text for cell, text in words.items() if isinstance(cell, Quoted)}
 
     def is_level(cell: str, text: str) -> bool:
@@ -195,14 +210,16 @@ def _with_missing_settled(name: str, counts: Counts, plain: Spelling) -> Spellin
 
 def _level_counts(counts: Counts, spelling: Spelling) -> Counts:
     levels = Counter[str]()
-    for cell, count in counts.items():
-        if (level := spelling.level(cell)) is not None:
-            levels[level] += count
+    for level, rows in zip(spelling.levels(list(counts)), counts.values(), strict=True):
+        if level is not None:
+            levels[level] += rows
     return levels
 
 
 def _clashes(levels: Counts) -> list[list[str]]:
     """Return the sets of levels that differ only in case, each with the commonest first."""
+    if len(set(all_keys(list(levels)))) == len(levels):
+        return []
     alike = defaultdict(list)
     for level in sorted(levels, key=lambda text: (-levels[text], not text.istitle(), text)):
         alike[key(level)].append(level)

@@ -21,6 +21,18 @@ def key(text: str) -> str:
     return tidied(text).casefold()
 
 
+def all_tidied(texts: Sequence[str]) -> list[str]:
+    """Apply `tidied` to each text. One look at them all together usually shows nothing to do."""
+    together = " ".join(["|", *filter(None, texts), "|"])
+    is_tidy = together.isascii() and together.isprintable() and "  " not in together
+    return list(map(str if is_tidy else tidied, texts))
+
+
+def all_keys(texts: Sequence[str]) -> list[str]:
+    """Apply `key` to each text."""
+    return list(map(str.casefold, all_tidied(texts)))
+
+
 def loose(name: str) -> str:
     """Return the key of a column's name, in which an underscore counts as a space."""
     return key(name.replace("_", " "))
@@ -28,5 +40,7 @@ def loose(name: str) -> str:
 
 def alphabetical_order(levels: Sequence[str]) -> list[int]:
     """Return the places that sort the levels. Case counts only where two would tie without it."""
-    keys = [(key(level), level) for level in levels]
-    return sorted(range(len(keys)), key=keys.__getitem__)
+    keys, places = all_keys(levels), list(range(len(levels)))
+    if len(set(keys)) < len(keys):
+        places.sort(key=levels.__getitem__)
+    return sorted(places, key=keys.__getitem__)
