@@ -1,7 +1,9 @@
+import base64
 import json
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -92,8 +94,26 @@ def test_an_earlier_format_loses_nothing_in_the_present_one(name, tmp_path):
     pd.testing.assert_frame_equal(gradfit.load(tmp_path / name).tidy(), model.tidy())
 
 
-def edited(change):
-    content = json.loads((FIXTURES / "format-2.json").read_text())
+@pytest.mark.parametrize("name", ["format-4", "grouped-format-3"])
+def test_fixed_effects_open(name):
+    """The fixtures were written by the first release of each format. Never regenerate them."""
+    model, rows = gradfit.load(FIXTURES / f"{name}.json"), pd.read_csv(FIXTURES / "format-4.csv")
+    found = pd.DataFrame(model.predict(rows))
+    assert_allclose(found, rows[found.columns], rtol=1e-12)
+    levels = model.fixed_effects().groupby("effect")["level"].agg(set)
+    assert levels["worker"] == set(rows["worker"])
+    assert levels["region^year"] == set(zip(rows["region"], rows["year"], strict=True))
+    assert "clusters of worker and firm" in model.summary()
+
+
+@pytest.mark.parametrize("name", ["format-4.json", "grouped-format-3.json"])
+def test_a_file_in_the_present_format_is_saved_again_byte_for_byte(name, tmp_path):
+    gradfit.load(FIXTURES / name).save(tmp_path / name)
+    assert (tmp_path / name).read_bytes() == (FIXTURES / name).read_bytes()
+
+
+def edited(change, name="format-2.json"):
+    content = json.loads((FIXTURES / name).read_text("utf-8"))
     change(content)
     return json.dumps(content)
 
@@ -125,6 +145,39 @@ def edited(change):
 def test_damaged_files(content, message, write):
     with pytest.raises(DataError, match=message):
         gradfit.load(write(content()))
+
+
+def packed(values, dtype="<f8"):
+    return base64.b64encode(np.array(values, dtype).tobytes()).decode()
+
+
+def part(model, effect, k=0):
+    return model["recipe"]["effects"][effect]["parts"][k]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m: m["fits"][1]["effects"].pop(), r"each level - at `\$\.fits\[1\]\.effects"),
+        (lambda m: m["fits"][0]["effects"].reverse(), "each level"),
+        (lambda m: m["fits"][0]["effects"].__setitem__(0, packed([np.nan] * 24)), "each level"),
+        (lambda m: m["recipe"].update(intercept=True), "an intercept beside"),
+        (lambda m: m["recipe"]["effects"][0].update(parts=[]), "no column"),
+        (lambda m: part(m, 0).update(text="nobody"), "an unknown one"),
+        (lambda m: part(m, 0).update(values=packed(range(24, 0, -1))), "do not ascend"),
+        (lambda m: part(m, 0).update(values="AAAA"), r"\$\.recipe\.effects\[0\]"),
+        (lambda m: part(m, 0).update(kind="integer", levels=["a"]), r"effects\[0\]"),
+        (lambda m: part(m, 0).update(kind="date", values=packed([1e300])), "no date"),
+        (lambda m: part(m, 1).update(levels=["a", "a"]), "comes twice"),
+        (lambda m: part(m, 2, 1).update(codes=None), "not those of the levels"),
+        (lambda m: part(m, 2, 1).update(codes=packed([9] * 12, "<i4")), "not those of the levels"),
+        (lambda m: part(m, 2, 1).update(codes=packed([0] * 12, "<i4")), "do not ascend"),
+        (lambda m: m["inference"]["clusters"].pop(), "each clustering"),
+    ],
+)
+def test_damaged_effects(change, message, write):
+    with pytest.raises(DataError, match=message):
+        gradfit.load(write(edited(change, "format-4.json")))
 
 
 def test_the_size_limit(monkeypatch):

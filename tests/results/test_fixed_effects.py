@@ -145,7 +145,7 @@ def test_the_summary_and_the_tables_name_effects_and_clusters(mean, quartiles, j
     assert "Fixed effects of region^year: 18 levels." in summary
     for text in summary, summary.to_markdown():
         assert f"R² {mean.r2_:.4f}, within R² {mean.within_r2_:.4f}" in text
-        assert "by worker (40 clusters) and year (6 clusters)" in text
+        assert "in 40 by 6 clusters of worker and year" in text
         assert "worker (40 levels)" in text
     lines = gradfit.side_by_side(gradfit.fit(jobs, "y ~ x"), mean).to_markdown().splitlines()
     assert "| worker fixed effects |  | 40 levels |" in lines
@@ -203,11 +203,14 @@ def test_slopes_can_be_tested_and_effects_cannot(quartiles, jobs):
         model.wald_test("region^year")
 
 
-def test_descents_are_refused(mean, jobs):
+def test_descents_are_compared_but_have_no_contours(mean, jobs):
+    runs = gradfit.compare(jobs, FORMULA, holdout=None, solver="batch", learning_rate="auto").runs
+    least = np.mean((jobs["y"] - by_dummies(jobs)) ** 2)
+    assert [run.train_mse for run in runs] == pytest.approx([least, least], 1e-4)
+    with pytest.raises(OptionError, match="only least squares"):
+        gradfit.compare(jobs, FORMULA, quantile=0.5)
     with pytest.raises(OptionError, match="fixed effects"):
         gradfit.plots.plot_path(mean, ax=axes())
-    with pytest.raises(OptionError, match="ixed effects"):
-        gradfit.compare(jobs, FORMULA)
 
 
 @pytest.mark.parametrize(

@@ -99,8 +99,9 @@ class BaseModel[R: AnyResult]:
 
         The columns are `effect`, `level`, `quantile` and `estimate`, after any of `by`. A level is
         a number, a date or text, as in its column, and for `a^b` it is a tuple. A prediction is the
-        sum of its row's effects and its terms. The first effect carries the overall level, so only
-        differences between the levels of one effect have a meaning.
+        sum of its row's effects and its terms. The first effect carries the overall level, and each
+        other is zero at its first level. So only differences within one effect have a meaning, and
+        only between levels that the rows connect, as workers who move connect two firms.
 
         Examples
         --------

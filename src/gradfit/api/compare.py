@@ -20,6 +20,7 @@ from gradfit.options.sections import COMPARED
 from gradfit.rows import on_device
 from gradfit.solvers.fit import Fit
 from gradfit.solvers.solve import solve
+lazy from gradfit.solvers.effects.absorb import absorb
 
 MAX_RUNS = 1000
 
@@ -52,11 +53,8 @@ def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: A
     if spec.penalty.alpha == "cv":
         raise OptionError("compare takes a number for alpha. gradfit.fit can choose one.")
     table, choices, spec = open_request(data, target, spec)
+    # A descent keeps a coefficient for each level of a category, so the optimum must too.
     prepared = prepare(table, replace(choices, absorbs=False))
-    if prepared.recipe.effects:
-        raise OptionError(
-            "compare runs descents, which take no fixed effects. Make each a term with C(...)."
-        )
     prepared.refuse_infinite()
     recipe, account = prepared.recipe, prepared.account
     spec = with_named_weights(spec, recipe.names)
@@ -66,7 +64,10 @@ def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: A
     def timed(spec: Spec) -> tuple[Fit, float]:
         with ignoring(ConvergenceWarning):
             began = time.perf_counter()
-            (fit,) = solve(rows, spec, shortest=False, validation=validation).fits
+            if recipe.effects:
+                (fit,) = absorb(rows, prepared.effects(), spec).fitted.fits
+            else:
+                (fit,) = solve(rows, spec, shortest=False, validation=validation).fits
             return fit, time.perf_counter() - began
 
     # These two runs load the kernels, which is no part of any later run's time.

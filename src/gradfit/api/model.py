@@ -87,7 +87,7 @@ class Model(BaseModel[Result]):
 
     @property
     def within_r2_(self) -> Floats:
-        """The same for what the fixed effects alone leave unexplained. NaN if there are none."""
+        """R² of what the fixed effects leave unexplained. NaN without any, or for a quantile."""
         if (inference := self.result.inference) is None:
             return _stacked([np.nan] * len(self.result.fits))
         return _stacked([fit.within_r2 for fit in inference.fits])

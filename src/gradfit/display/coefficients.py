@@ -117,12 +117,9 @@ class FitColumn:
         inference = self.result.inference
         if inference and self.errors and (self.errors.std_error > 0).any():
             df = "its group's" if self.group else f"{inference.df:,}"
-            ways = " and ".join(
-                name if self.group else f"{name} ({counted(count, 'cluster')})"
-                for name, count in zip(inference.cluster_names, inference.clusters, strict=False)
-            )
-            by = f", by {ways}" * bool(ways)
-            return f"{inference.method}{by}; t with {df} degrees of freedom"
+            # The method of clustered errors ends with the numbers of clusters.
+            ways = f" of {' and '.join(inference.cluster_names)}" * bool(inference.cluster_names)
+            return f"{inference.method}{ways}; t with {df} degrees of freedom"
         return None
 
 

@@ -28,8 +28,8 @@ class Surface:
         if result := result_in(model):
             if result.recipe.effects:
                 raise OptionError(
-                    "A fit with fixed effects is no descent, so it has no path. To follow one, "
-                    "make each effect a term with C(...), and choose a solver."
+                    "The contours cannot be drawn with fixed effects. Use plot_traces, or make "
+                    "each effect a term with C(...)."
                 )
             if result.training.criterion is None:
                 raise OptionError(
