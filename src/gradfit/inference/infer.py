@@ -42,6 +42,7 @@ from gradfit.solvers.solution import EXACT_TOLERANCE, Solution
 from gradfit.text import counted, listed
 lazy from gradfit.inference.covariance.bootstrap import bootstrap
 lazy from gradfit.inference.covariance.huber import huber_covariance
+lazy from gradfit.inference.panel.covariance import panel_covariance
 
 # Beyond this quantile, a tail is thin with fewer than these rows: in all, or for each coefficient.
 TAIL, THIN_ROWS, THIN_EACH = 0.2, 10, 3
@@ -149,7 +150,11 @@ def _covariances(
     """Choose the estimator. The bootstrap starts from the robust one."""
     errors, densities, effects = spec.errors, [], absorbed.effects if absorbed else None
     se, rule = "robust" if errors.se == "bootstrap" else str(errors.se), errors.se_bandwidth
-    match data.fits[0].criterion.family.errors:
+    family = data.fits[0].criterion.family
+    is_panel = absorbed and (family is PINBALL or data.fits[0].quantile is not None)
+    match family.errors:
+        case _ if absorbed and is_panel:
+            found = panel_covariance(data, rows, absorbed, spec)
         case "least squares":
             found = least_squares_covariance(data, se, errors.lags, effects)
         case "quantile":
@@ -157,7 +162,7 @@ def _covariances(
             found = quantile_covariance(data, densities, se, rule)
         case "smooth":
             found = huber_covariance(data, rule)
-    if errors.se == "bootstrap":
+    if errors.se == "bootstrap" and not is_panel:
         found = bootstrap(data, spec, found, densities, effects)
     if absorbed and se not in POOLED:
         reason, lone = SINGLE_CLUSTER if data.clusters else SINGLE_ROW, lone_columns(rows)

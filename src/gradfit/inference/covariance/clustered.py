@@ -76,14 +76,18 @@ def _covariances(
         if was_fixed:
             covariance.notes.append(MADE_DEFINITE)
         withhold_single_rows(data, covariance, root_of(root @ root.T))
-        if data.clusters >= FEW_CLUSTERS:
-            covariance.cautions["it rests on a few large or unusual clusters"] = few_clusters
-        else:
-            covariance.notes.append(
-                f"With only {data.clusters} clusters, the errors are rough and tend to be too "
-                "small."
-            )
+        note_few_clusters(covariance, data.clusters, few_clusters)
     return found
+
+
+def note_few_clusters(covariance: Covariance, count: int, is_fragile: Flags) -> None:
+    """Say if the clusters are few: in all, or in effect for the flagged terms."""
+    if count >= FEW_CLUSTERS:
+        covariance.cautions["it rests on a few large or unusual clusters"] = is_fragile
+    else:
+        covariance.notes.append(
+            f"With only {count} clusters, the errors are rough and tend to be too small."
+        )
 
 
 def _meat_roots(

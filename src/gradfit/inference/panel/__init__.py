@@ -1,0 +1,1 @@
+"""Standard errors of quantiles with fixed effects, whose levels may have as few as two rows."""

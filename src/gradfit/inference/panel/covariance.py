@@ -1,0 +1,168 @@
+"""The sandwich of an exact or smoothed quantile with fixed effects.
+
+With the effects profiled out, the loss is convex in the slopes and is a sum over units, however
+short they are. So the covariance is H⁻¹MH⁻¹, with the H of `curvature.py` and the M of `meat.py`.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.errors import OptionError
+from gradfit.inference.covariance.clustered import (
+    FEW_IN_EFFECT,
+    HELD_VALUES,
+    JOINT_VALUES,
+    clusters_in_words,
+    note_few_clusters,
+)
+from gradfit.inference.covariance.clusters import ways_of
+from gradfit.inference.covariance.fitted_rows import FittedRows, residuals_of
+from gradfit.inference.covariance.multiway import MADE_DEFINITE, meat_roots
+from gradfit.inference.covariance.sandwich import (
+    Bread,
+    Covariance,
+    Covariances,
+    Refusal,
+    inverse_of,
+    root_of,
+    sandwich,
+)
+from gradfit.inference.panel.bias import allowing_for_bias, scale_of
+from gradfit.inference.panel.curvature import SAMPLE, Curvature, curvature_of
+from gradfit.inference.panel.design import Panel
+from gradfit.inference.panel.meat import ClusterSums, UnitMeat, score_columns
+from gradfit.inference.panel.ties import LONGEST_STEP, TIED, steps_of, target_step
+from gradfit.options import Spec
+from gradfit.rows import Rows
+from gradfit.rows.local import LocalRows
+from gradfit.runtime.arrays import Floats
+from gradfit.runtime.threads import serial_blas
+from gradfit.solvers.effects.absorbed import Absorbed
+from gradfit.solvers.quantile.program import typical_size
+lazy from gradfit.inference.covariance.bootstrap import bootstrap
+
+METHOD = "robust (panel sandwich)"
+# A residual counts as zero under this share of the target's typical size within the levels.
+ZERO_RESIDUAL = 1e-7
+
+
+class _Measured(NamedTuple):
+    """What one fit gives the sandwich. Its arrays are as long as the rows."""
+
+    bread: Bread
+    curvature: Curvature
+    columns: Floats
+    duals: Floats
+
+
+def panel_covariance(data: FittedRows, rows: Rows, absorbed: Absorbed, spec: Spec) -> Covariances:
+    """`data` has the rows less their fit on the effects, and `rows` are the raw ones."""
+    assert isinstance(rows, LocalRows)
+    if (se := spec.errors.se) not in ("robust", "bootstrap"):
+        raise OptionError(
+            f"With fixed effects, a quantile's se must be None, 'robust' or 'bootstrap', not "
+            f"{se!r}. The fit passes through a row of each level, which misleads the others."
+        )
+    with serial_blas():
+        panel = Panel(data, rows, absorbed)
+        fits = _Fits(panel, absorbed)
+        found = _clustered(panel, fits) if data.clusters else _unclustered(panel, fits)
+        fits.mark_ties(found)
+        scale = scale_of(panel, data.coefs[np.abs(np.array(data.quantiles) - 0.5).argmin()])
+    if se == "bootstrap":
+        found = bootstrap(data, spec, found, [], absorbed.effects)
+    found.fits = [
+        allowing_for_bias(covariance, scale, quantile, panel.periods)
+        for covariance, quantile in zip(found.fits, data.quantiles, strict=True)
+    ]
+    return found
+
+
+class _Fits:
+    """Measures the fits one at a time, and keeps only what is small."""
+
+    def __init__(self, panel: Panel, absorbed: Absorbed) -> None:
+        self._panel, self._absorbed, self._step = panel, absorbed, target_step(absorbed.y)
+        self._steps = dict[int, Floats]()
+        # Each estimator replaces these for the fits that it is given.
+        self.covariances = [Covariance(None) for _ in panel.data.fits]
+
+    def __iter__(self) -> Iterator[tuple[int, _Measured]]:
+        panel, data, absorbed = self._panel, self._panel.data, self._absorbed
+        size = typical_size(panel.within_y[:: panel.rows.n // SAMPLE | 1])
+        rounding = 1e-13 * float(np.abs(absorbed.y).mean())
+        for k, fit in enumerate(data.fits):
+            loss, residuals = fit.criterion, residuals_of(panel.rows, absorbed.effects, fit)
+            duals = absorbed.duals[k] if loss.has_kink else loss.derivatives(residuals)
+            zero = ZERO_RESIDUAL * size + rounding + data.residual_rounding[k]
+            curvature = curvature_of(panel, loss, residuals, duals, zero)
+            if isinstance(curvature, Refusal):
+                self.covariances[k].notes.append(curvature.reason)
+                continue
+            hessian, scores = curvature.hessian, panel.weights * duals
+            usual = float(scores @ scores) * (data.rank / hessian.trace()) ** 2
+            bread = Bread(inverse_of(hessian), usual, loss.derivatives)
+            if loss.has_kink:
+                influence = data.to_user @ bread.inverse_hessian
+                self._steps[k] = steps_of(panel, duals, loss.quantile, influence, self._step > 0)
+            yield k, _Measured(bread, curvature, score_columns(panel, curvature), duals)
+
+    def mark_ties(self, found: Covariances) -> None:
+        for k, (fit, covariance) in enumerate(zip(self._panel.data.fits, found.fits, strict=True)):
+            if covariance.root is None:
+                continue
+            if k in self._steps:
+                is_tied = self._steps[k] > LONGEST_STEP * np.linalg.norm(covariance.root, axis=1)
+                covariance.withheld[TIED] = is_tied
+            elif fit.criterion.width < self._step / 4:
+                covariance.notes.append(
+                    f"The target moves in steps of about {self._step:.3g}, and the bandwidth is "
+                    "far less. If the terms are discrete too, their estimates keep to those steps "
+                    "and the errors mislead. Set bandwidth to about one step."
+                )
+
+
+def _unclustered(panel: Panel, fits: _Fits) -> Covariances:
+    """The duals are all but independent of x, so theirs is the correlation between the fits."""
+    data, meat = panel.data, UnitMeat(panel)
+    scores = np.zeros((len(data.fits), panel.rows.n if len(data.fits) > 1 else 0))
+    for k, (bread, _, columns, duals) in fits:
+        fits.covariances[k] = sandwich(data, bread, root_of(meat.of(columns, duals)))
+        if scores.size:
+            np.multiply(panel.weights, duals, out=scores[k])
+            scores[k] /= np.linalg.norm(scores[k])
+    return Covariances(fits.covariances, METHOD, data.df, scores @ scores.T)
+
+
+def _clustered(panel: Panel, fits: _Fits) -> Covariances:
+    data, ways, batch = panel.data, ClusterSums(panel), dict[int, tuple[Bread, list[Floats]]]()
+    size = len(data.fits) * data.rank
+    is_joint = len(data.fits) == 1 or (
+        size**2 <= JOINT_VALUES and size * sum(ways.sizes) <= max(HELD_VALUES, panel.X.size)
+    )
+    shares = (panel.shares(panel.rows.labels[way], count) for way, count in ways_of(data.rows))
+    is_fragile = np.any([np.vecdot(part, part) > 1 / FEW_IN_EFFECT for part in shares], axis=0)
+
+    def conclude() -> None:
+        breads, sums = zip(*batch.values(), strict=True)
+        meat = np.zeros(())
+        for sign, parts in zip(ways.signs, zip(*sums, strict=True), strict=True):
+            meat = meat + sign * ((stacked := np.vstack(parts)) @ stacked.T)
+        roots = meat_roots(meat, [data.to_user @ bread.inverse_hessian for bread in breads])
+        for k, bread, (root, was_fixed) in zip(batch, breads, roots, strict=True):
+            covariance = fits.covariances[k] = sandwich(data, bread, root)
+            covariance.notes += [MADE_DEFINITE] * was_fixed
+            note_few_clusters(covariance, data.clusters, is_fragile)
+        batch.clear()
+
+    for k, (bread, curvature, columns, duals) in fits:
+        batch[k] = bread, list(ways.of(columns, duals, curvature, bread.inverse_hessian))
+        if not is_joint:
+            conclude()
+    if batch:
+        conclude()
+    method = f"{METHOD}, jackknifed in {clusters_in_words(data.counts.clusters)}"
+    joint = np.ones((len(data.fits), len(data.fits))) if is_joint else None
+    return Covariances(fits.covariances, method, data.clusters - 1, joint, data.clusters)

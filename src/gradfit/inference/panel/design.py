@@ -1,0 +1,43 @@
+"""The columns, weights and units of a panel, which all its quantiles share."""
+
+import numpy as np
+
+from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.inference.panel.kernels.passes import sums_by_label
+from gradfit.rows.local import LocalRows
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.solvers.effects.absorbed import Absorbed
+from gradfit.solvers.effects.layout import Layout
+
+
+class Panel:
+    """A unit is a level of the effect that has the most. A singleton has no weight here."""
+
+    def __init__(self, data: FittedRows, rows: LocalRows, absorbed: Absorbed) -> None:
+        self.data, self.rows, self.layout = data, rows, Layout(absorbed.effects)
+        self.within_columns, self.within_y, weights = absorbed.within.arrays()
+        self.weights = np.ones(rows.n) if weights is None else weights / weights.mean()
+        if absorbed.singletons is not None:
+            self.weights[absorbed.singletons] = 0.0
+        # These are the orthonormal columns less their fit on the effects, one in each row.
+        self.X = data.transform @ np.array(self.within_columns)
+        self.leverages = self.weights * np.einsum("ji,ji->i", self.X, self.X) / rows.n
+        self.units = self.layout.groups.astype(np.int64)
+        self.unit_sizes = np.bincount(self.units, self.weights > 0)
+        self.n, self.n_units = data.counts.n, int(np.count_nonzero(self.unit_sizes))
+        # Unlike fixest's count, this allows for effects that are nested or fall apart into sets.
+        levels = sum(absorbed.effects.counts) - sum(link.sets for link in absorbed.links)
+        self.df = max(rows.n - levels - data.rank, data.df)
+        # The effects use one degree of freedom for this many rows.
+        self.periods = max(self.n / (self.n - self.df - data.rank), 2.0)
+
+    def shares(self, labels: Indices, count: int) -> Floats:
+        """Return each label's share of what is known about each of the user's terms."""
+        moves = self.data.to_user @ self.X
+        sums: Floats = sums_by_label(np.square(moves, out=moves), self.weights, labels, count)
+        return sums / (sums.sum(axis=1, keepdims=True) + np.finfo(float).tiny)
+
+
+def gram_of(columns: Floats, weights: Floats) -> Floats:
+    scaled = columns * np.sqrt(weights)
+    return scaled @ scaled.T

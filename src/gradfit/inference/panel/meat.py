@@ -1,0 +1,78 @@
+"""The covariance of the summed scores, which are the columns times the linear program's duals.
+
+A row on the fit has a dual between τ − 1 and τ, which balances the others of its level. The scores
+of a unit therefore depend on each other even where its rows do not, and are summed first.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gradfit.inference.covariance.clustered import JACKKNIFE_SHARE
+from gradfit.inference.covariance.clusters import clusters_and_cells
+from gradfit.inference.panel.curvature import Curvature
+from gradfit.inference.panel.design import Panel, gram_of
+from gradfit.inference.panel.kernels.passes import products_by_label, sums_by_label
+from gradfit.rows import Subset
+from gradfit.runtime.arrays import Floats
+
+# A unit that has more than this share of what is known about a term would make too rough a sum.
+LARGEST_SHARE = 0.05
+# With this many rows of the window in a level, its two kinds of mean are trusted equally.
+TRUSTED_WINDOW = 5.0
+
+
+def score_columns(panel: Panel, curvature: Curvature) -> Floats:
+    """Return the columns less their fit on the effects, by which the duals are multiplied.
+
+    That fit should weigh each row by its density. In a short level the curvature is too noisy to
+    stand for that, and equal densities do better.
+    """
+    in_level = curvature.window * panel.periods / panel.n
+    columns = curvature.X - panel.X
+    columns *= in_level**2 / (in_level**2 + TRUSTED_WINDOW**2)
+    return np.add(columns, panel.X, out=columns)
+
+
+class UnitMeat:
+    """The meat for independent rows. Each unit is summed, unless it bears too much on a term."""
+
+    def __init__(self, panel: Panel) -> None:
+        self._panel, sizes = panel, panel.unit_sizes
+        is_split = panel.shares(panel.units, len(sizes)).max(axis=0) > LARGEST_SHARE
+        self._split_rows = np.flatnonzero(is_split[panel.units])
+        self._is_summed = ~is_split
+        # Taken row by row, a unit's scores miss the degree of freedom that its effect uses.
+        self._row_factors = (sizes / np.maximum(sizes - 1, 1))[panel.units[self._split_rows]]
+
+    def of(self, columns: Floats, duals: Floats) -> Floats:
+        panel, rows, scores = self._panel, self._split_rows, self._panel.weights * duals
+        sums = sums_by_label(columns, scores, panel.units, len(self._is_summed))
+        meat = gram_of(sums, self._is_summed.astype(np.float64))
+        meat += gram_of(columns[:, rows], self._row_factors * scores[rows] ** 2)
+        return meat * ((panel.n - panel.n_units) / panel.df)
+
+
+class ClusterSums:
+    """The sums of the scores in each way's clusters, and in the cells where ways meet."""
+
+    def __init__(self, panel: Panel) -> None:
+        self._panel, data = panel, panel.data
+        whole, ways = Subset(np.empty((0, 0)), panel.rows.labels), clusters_and_cells(data.rows)
+        self._labels, self.sizes, self.signs = zip(
+            *((clusters.of(whole), clusters.size, clusters.sign) for clusters in ways), strict=True
+        )
+        # An effect that is not nested in the clusters takes some of the noise out of their sums.
+        crossing = max(panel.n - data.counts.clustered_df - data.rank - 1, 0)
+        self._factor = np.sqrt(1 + crossing / panel.df)
+
+    def of(
+        self, columns: Floats, duals: Floats, curvature: Curvature, inverse_hessian: Floats
+    ) -> Iterator[Floats]:
+        """Yield the sums, each corrected for what its own cluster did to the slopes."""
+        scores = self._factor * self._panel.weights * duals
+        for labels, size in zip(self._labels, self.sizes, strict=True):
+            sums = sums_by_label(columns, scores, labels, size)
+            moves = products_by_label(curvature.X, inverse_hessian @ sums, labels)
+            absorbed = sums_by_label(curvature.X, curvature.weights * moves, labels, size)
+            yield sums + JACKKNIFE_SHARE * absorbed
