@@ -153,6 +153,11 @@ def test_the_summary_and_the_tables_name_effects_and_clusters(mean, quartiles, j
     assert "about zero" not in quartiles.summary()
 
 
+def test_absorbed_terms_share_a_line(jobs):
+    summary = gradfit.fit(jobs, "y ~ x + half + year | worker + year").summary()
+    assert "given the fixed effects and the other terms: half[T.odd], year." in summary
+
+
 def test_an_automatic_effect_is_shown_to_be_one():
     jobs = panel(1100, 3).assign(worker=lambda rows: "w" + rows["worker"].astype(str))
     model = gradfit.fit(jobs[["y", "x", "worker"]], "y")

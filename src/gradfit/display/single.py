@@ -54,14 +54,8 @@ def term_lines(result: Result) -> list[str]:
     """Say what became of the columns, what the terms mean, and the notes."""
     data, recipe = result.data, result.recipe
     lines = _penalty_lines(result) + _effect_lines(result)
-    others = "other terms" + " and the fixed effects" * bool(recipe.effects)
     lines += [f"Left out {name}: {reason}." for name, reason in data.left_out.items()]
-    lines += [
-        f"Left out {name}: it is redundant, a combination of {others}."
-        for name in result.redundant[:MAX_REDUNDANT]
-    ]
-    if (rest := len(result.redundant) - MAX_REDUNDANT) > 0:
-        lines.append(f"{rest:,} more terms are redundant.")
+    lines += _redundant_lines(result)
     if result.unidentified:
         lines.append(
             f"The data do not identify {named(result.unidentified, ', ')}: other values would "
@@ -83,6 +77,20 @@ def term_lines(result: Result) -> list[str]:
         if variable.unit == DAYS
     ]
     return lines + data.notes
+
+
+def _redundant_lines(result: Result) -> list[str]:
+    """Fixed effects often absorb whole categories, so beside them one line has all such terms."""
+    if result.redundant and result.recipe.effects:
+        names = named(result.redundant, ", ", MAX_REDUNDANT)
+        return [f"Left out as redundant, given the fixed effects and the other terms: {names}."]
+    lines = [
+        f"Left out {name}: it is redundant, a combination of other terms."
+        for name in result.redundant[:MAX_REDUNDANT]
+    ]
+    if (rest := len(result.redundant) - MAX_REDUNDANT) > 0:
+        lines.append(f"{rest:,} more terms are redundant.")
+    return lines
 
 
 def _effect_lines(result: Result) -> list[str]:
