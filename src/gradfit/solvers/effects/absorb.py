@@ -10,6 +10,7 @@ from gradfit.rows import Effects, Rows
 from gradfit.rows.local import LocalRows
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import serial_blas
+from gradfit.solvers.descent.driver import tolerance
 from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.effects.problem import Problem
 from gradfit.solvers.effects.structure import Link, links, normalised, singletons
@@ -17,6 +18,7 @@ from gradfit.solvers.fit import Fit, Fitted
 from gradfit.solvers.solution import EXACT_TOLERANCE, Solution, relative_gap
 from gradfit.solvers.solve import certified_fit, criterion_for, solve, warn_if_uncertified
 lazy from gradfit.solvers.effects.quantile import exact_quantiles
+lazy from gradfit.solvers.effects.smooth import smooth_fits
 
 
 def absorb(rows: Rows, effects: Effects, spec: Spec) -> Absorbed:
@@ -28,9 +30,10 @@ def absorb(rows: Rows, effects: Effects, spec: Spec) -> Absorbed:
         found, duals = links(problem.layout), tuple[Floats, ...]()
         if spec.model.family is SQUARED:
             fitted = _least_squares(problem, found, spec)
-        else:
-            assert spec.model.family is PINBALL
+        elif spec.model.family is PINBALL:
             fitted, duals = _exact_quantiles(problem, found, spec)
+        else:
+            fitted = _smooth_fits(problem, found, spec)
     within, alone = problem.within, singletons(problem.layout)
     y = rows.arrays().y
     return Absorbed(fitted, effects, y, within.rows, within.spanned, alone, found, duals)
@@ -88,3 +91,15 @@ def _exact_quantiles(
         fits.append(replace(fit, effects=tuple(one.estimate.effects)))
     fitted = Fitted(fits, basis.redundant, None, rows.centres, 0.0, basis)
     return fitted, tuple(one.duals for one in solved)
+
+
+def _smooth_fits(problem: Problem, found: list[Link], spec: Spec) -> Fitted:
+    began, quantiles = time.perf_counter(), spec.model.quantiles
+    rows, basis, fits = problem.within.rows, problem.basis, list[Fit]()
+    criteria = [criterion_for(spec, quantile) for quantile in quantiles]
+    solved = smooth_fits(problem, found, criteria, spec.solver)
+    for quantile, (criterion, (coef, effects), loss, gap, steps) in zip(quantiles, solved, strict=True):
+        solution, tol = Solution(coef, loss, gap), tolerance(criterion, spec.solver)
+        fit = certified_fit(solution, rows, quantile, criterion, tol, steps, began, None)
+        fits.append(replace(fit, effects=tuple(effects)))
+    return Fitted(fits, basis.redundant, None, rows.centres, 0.0, basis)

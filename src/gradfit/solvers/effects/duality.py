@@ -1,0 +1,58 @@
+"""A bound on how far a convex loss with fixed effects is from its minimum.
+
+Take duals u that are orthogonal to every column and level. By Fenchel's inequality the loss is
+within Σ w (ρ(r) + ρ*(u) − ur) of its minimum. If the slope ρ′ passes u within a distance d of r,
+convexity bounds that row's term by |ρ′(r) − u| d. So no formula for the conjugate ρ* is needed,
+and a user's loss has the same proof as a built-in one.
+"""
+
+import math
+
+import numpy as np
+
+from gradfit.losses.function import LossFunction
+from gradfit.runtime.arrays import Floats
+from gradfit.solvers.effects.problem import Problem
+
+# A distance is multiplied by this, up to this many times. A larger factor loosens the bound.
+GROWTH, MAX_GROWTHS = 3.0, 80
+# The duals stay inside the range of the slopes by this share, which covers rounding.
+MARGIN = 1e-14
+# The slopes are at their limits beyond this many times the largest residual.
+FAR = 1e6
+
+
+def slope_bounds(loss: LossFunction, reach: float) -> tuple[float, float]:
+    """Return the least and greatest slopes of a convex loss whose residuals are within `reach`."""
+    low, high = loss.derivatives(np.array([-FAR, FAR]) * reach).tolist()
+    return low if low < 0 else -math.inf, high if high > 0 else math.inf
+
+
+def imbalance(problem: Problem, values: Floats) -> Floats:
+    """Return the least-squares fit of values in sorted order, on the effects and the columns."""
+    layout, X = problem.layout, problem.design.X
+    left = layout.sorted(problem.projection.of([layout.unsorted(values)]).residuals[0])
+    return values - left + X @ ((problem.weights * left) @ X / problem.rows.total_weight)
+
+
+def excess_loss(
+    problem: Problem,
+    loss: LossFunction,
+    residuals: Floats,
+    duals: Floats,
+    span: float,
+    bounds: tuple[float, float],
+) -> float:
+    """Bound the mean loss less its minimum. `span` is the first distance that is tried."""
+    duals = duals - imbalance(problem, duals)
+    # Scaling keeps the duals balanced, and brings them within the range of the slopes.
+    duals /= max(duals.min() / bounds[0], duals.max() / bounds[1], 1.0) + MARGIN
+    errors, total = loss.derivatives(residuals) - duals, 0.0
+    pending = np.array([residuals, duals, np.sign(errors), problem.weights * np.abs(errors)])
+    for distance in span * GROWTH ** np.arange(MAX_GROWTHS):
+        residuals, duals, signs, sizes = pending
+        passed = signs * (loss.derivatives(residuals - signs * distance) - duals) <= 0
+        total += distance * (sizes @ passed)
+        if not (pending := pending[:, ~passed]).size:
+            return float(total) / problem.rows.total_weight
+    return math.inf

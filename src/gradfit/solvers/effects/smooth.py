@@ -1,0 +1,188 @@
+"""Huber's loss, a smoothed quantile or a user's loss with fixed effects, and its proof.
+
+A loss with a kink is approached through ever narrower smoothings. One that is not convex has no
+duality gap, and stops where the gradient shows that a local minimum is within the tolerance.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.losses.families import CUSTOM
+from gradfit.losses.function import LossFunction
+from gradfit.options import SolverOptions
+from gradfit.runtime.arrays import Floats
+from gradfit.solvers.descent.driver import tolerance
+from gradfit.solvers.descent.pilot import NORMAL_MEDIAN_SIZE, PERFECT_SPREAD, PILOT_TOLERANCE
+from gradfit.solvers.effects.duality import excess_loss, imbalance, slope_bounds
+from gradfit.solvers.effects.newton import Point, newton_steps
+from gradfit.solvers.effects.problem import Estimate, Problem
+from gradfit.solvers.effects.quantile import exact_quantiles
+from gradfit.solvers.effects.structure import Link, normalised
+from gradfit.solvers.quantile.program import typical_size
+from gradfit.solvers.solution import LOSS_FLOOR
+
+# This limit is far above the 5 to 40 steps that are usual.
+MAX_STEPS = 300
+# A median's dual is at least this large where its row is off the fit.
+OFF_THE_FIT = 0.499
+# When steps are judged, a residual counts as no more than this many typical ones.
+OUTLIER = 100.0
+# Each smoothing of a kink has this share of the last one's width.
+NARROWING = 0.2
+# A convex start for a loss that is not convex is fitted to this relative error.
+ROUGH_START = 1e-2
+# A user's loss is convex if its slope rises over this many points of each range of residuals.
+GRID = 2001
+
+
+class SmoothFit(NamedTuple):
+    criterion: LossFunction  # This has its width.
+    estimate: Estimate
+    loss: float
+    gap: float
+    steps: int
+
+
+def smooth_fits(
+    problem: Problem,
+    links: Sequence[Link],
+    criteria: Sequence[LossFunction],
+    options: SolverOptions,
+) -> Iterator[SmoothFit]:
+    targets = problem.rows.sample_targets()
+    targets, start = (targets - np.median(targets)), problem.least_squares
+    least = PERFECT_SPREAD * (typical_size(targets) or problem.within.sizes[-1]) or 1e-100
+    if criteria[0].needs_width:
+        start, spread, rank = _median_fit(problem, links)
+        deviation = max(spread, least) / NORMAL_MEDIAN_SIZE
+        criteria = [one.with_automatic_width(deviation, problem.rows.n, rank) for one in criteria]
+    elif criteria[0].family is CUSTOM:
+        criteria = [one.checked(max(np.quantile(np.abs(targets), 0.99), least)) for one in criteria]
+    for criterion in criteria:
+        with np.errstate(all="ignore"):  # A step that overflows is shortened.
+            fit = _Descent(problem, links, criterion, start, targets, least).run(options)
+        yield fit
+
+
+def _median_fit(problem: Problem, links: Sequence[Link]) -> tuple[Estimate, float, int]:
+    """Return the median fit, the median size of its residuals, and its number of parameters.
+
+    It passes through a row for each parameter, and those rows say nothing about the noise.
+    """
+    (median,) = exact_quantiles(problem, links, [0.5], PILOT_TOLERANCE)
+    rank = problem.basis.rank + sum(problem.effects.counts) - sum(link.sets for link in links)
+    is_off = np.abs(median.duals) > OFF_THE_FIT
+    sizes = np.abs(problem.residuals(median.estimate)) * is_off
+    # Where the median is not unique, it may lie between rows rather than on one.
+    off = np.argsort(sizes)[max(min(rank, len(sizes) - 1), np.count_nonzero(~is_off)) :]
+    if not len(off):
+        return median.estimate, 0.0, rank
+    weights = None if problem.rows.weights is None else problem.rows.weights[off]
+    spread = np.quantile(sizes[off], 0.5, weights=weights, method="inverted_cdf")
+    return median.estimate, float(spread), rank
+
+
+class _Descent:
+    """One loss's steps from a start. `least` is the smallest spread that residuals may have."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        links: Sequence[Link],
+        criterion: LossFunction,
+        start: Estimate,
+        targets: Floats,
+        least: float,
+    ) -> None:
+        self._problem, self._links, self._criterion = problem, links, criterion
+        self._estimate, self._duals, self._least = start, np.zeros(problem.rows.n), least
+        self._residuals = problem.layout.sorted(problem.residuals(start))
+        self._weights = problem.weights / problem.rows.total_weight
+        self._offset = criterion.values(np.zeros(1)).item() if criterion.family is CUSTOM else 0.0
+        sizes = np.abs(criterion.values(_clipped(targets)) - self._offset)
+        self._least_scale = max(LOSS_FLOOR * float(sizes.mean()), 1e-300)
+        reach = max(np.abs(self._residuals).max(), criterion.width, least)
+        is_convex = criterion.family.is_convex and all(
+            _rises(criterion, extent) for extent in (reach, 10 * self._spread())
+        )
+        self._bounds = slope_bounds(criterion, reach) if is_convex else None
+
+    def run(self, options: SolverOptions) -> SmoothFit:
+        criterion, width = self._criterion, NARROWING * self._spread()
+        tol, steps, most = tolerance(criterion, options), 0, options.max_iter or MAX_STEPS
+        if not criterion.family.is_convex:  # A wider bend has a convex surrogate.
+            width = max(width, math.nextafter(criterion.width, math.inf))
+        while criterion.width and width > criterion.width and steps < most - 1:
+            steps += self._descend(criterion.smoothed(width), ROUGH_START, most - 1 - steps)[0]
+            width *= NARROWING
+        goal, gap = tol, math.inf
+        while True:
+            surrogate = criterion.smoothed(width) if criterion.has_kink else criterion
+            count, decrement = self._descend(surrogate, goal, most - steps)
+            steps, before, gap = steps + count, gap, self._gap(surrogate, decrement)
+            if gap <= tol or steps >= most or before <= gap > goal * 1e6:
+                break
+            if criterion.has_kink:
+                width *= NARROWING
+            else:
+                goal /= 10
+        loss = float(self._weights @ criterion.values(self._residuals))
+        return SmoothFit(criterion, self._estimate, loss, gap, steps)
+
+    def _descend(self, loss: LossFunction, goal: float, most: int) -> tuple[int, float]:
+        """Take steps until a proof is worth trying. Return their count and the last decrement."""
+        problem, span, count = self._problem, self._span(loss), 0
+        start = self._residuals, self._duals, span, self._bounds
+        point = None
+        for point in islice(newton_steps(problem.design, self._weights, loss, *start), most):
+            count += 1
+            if self._is_settled(point, span, goal):
+                break
+        if point is None:
+            return 0, math.inf
+        coef, effects = problem.moved(self._estimate, point.coefs)
+        self._estimate = Estimate(coef, list(normalised(effects, self._links)))
+        self._residuals = problem.layout.sorted(problem.residuals(self._estimate))
+        self._duals = point.duals
+        return count, point.decrement
+
+    def _is_settled(self, point: Point, span: float, goal: float) -> bool:
+        """Judge a step by clipped residuals, since one wild y must not make any fit pass."""
+        clipped = _clipped(point.residuals)
+        error = self._weights @ (np.abs(point.slopes - point.duals) * (np.abs(clipped) + span))
+        return bool(max(error if self._bounds else 0.0, point.decrement) <= goal * self._scale(clipped))
+
+    def _gap(self, surrogate: LossFunction, decrement: float) -> float:
+        problem, residuals, span = self._problem, self._residuals, self._span(surrogate)
+        if self._bounds:
+            arguments = self._criterion, residuals, self._duals, span, self._bounds
+            return excess_loss(problem, *arguments) / self._scale(residuals)
+        slopes = surrogate.derivatives(residuals)
+        curvature = self._weights @ (np.abs(slopes) / np.maximum(np.abs(residuals), span))
+        excess = self._weights @ imbalance(problem, slopes) ** 2 / (curvature or 1.0)
+        return float(max(excess, decrement)) / self._scale(_clipped(residuals))
+
+    def _scale(self, residuals: Floats) -> float:
+        """Return the loss that a gap is relative to."""
+        sizes = np.abs(self._criterion.values(residuals) - self._offset)
+        return max(float(self._weights @ sizes), self._least_scale)
+
+    def _span(self, loss: LossFunction) -> float:
+        return loss.width or self._spread()
+
+    def _spread(self) -> float:
+        return max(typical_size(self._residuals), self._least)
+
+
+def _clipped(residuals: Floats) -> Floats:
+    limit = OUTLIER * float(np.quantile(np.abs(residuals[:: len(residuals) // 2000 + 1]), 0.9))
+    return residuals.clip(-limit, limit) if limit else residuals
+
+
+def _rises(loss: LossFunction, reach: float) -> bool:
+    slopes = loss.derivatives(np.linspace(-reach, reach, GRID))
+    return not (np.diff(slopes) < -1e-12 * np.abs(slopes[1:])).any()
