@@ -41,7 +41,7 @@ from gradfit.solvers.linalg.redundancy import wide_basis
 from gradfit.solvers.solution import EXACT_TOLERANCE, Solution
 from gradfit.text import counted, listed
 lazy from gradfit.inference.covariance.bootstrap import bootstrap
-lazy from gradfit.inference.covariance.huber import huber_covariance
+lazy from gradfit.inference.covariance.huber import huber_covariance, with_effects_partialled
 lazy from gradfit.inference.panel.covariance import panel_covariance
 
 # Beyond this quantile, a tail is thin with fewer than these rows: in all, or for each coefficient.
@@ -86,7 +86,7 @@ def infer(
     )
     data = FittedRows(within, basis, fits, seed, counts_of(rows, basis, absorbed, categories))
     if obstacle := _obstacle(data):
-        notes = [obstacle] if names else []
+        notes = [obstacle] if data.rank or not absorbed else []  # Effects may leave no slope.
         found = Covariances([Covariance(None, notes) for _ in fits], "none", max(data.df, 1))
     else:
         found = _covariances(data, rows, absorbed, spec)
@@ -96,7 +96,7 @@ def infer(
     if len(fits) > 1 and data.df > 0:
         whole = basis if basis.rows is within else find_basis(within)
         mean_coef = least_squares(within, whole, EXACT_TOLERANCE).coef
-    if fits[0].criterion.family is SQUARED and data.df > 0 and not (obstacle and names):
+    if fits[0].criterion.family is SQUARED and data.df > 0 and not (obstacle and data.rank):
         variance = fits[0].loss * rows.n / data.df
     return Inference(
         se,
@@ -161,6 +161,8 @@ def _covariances(
             densities = powell_densities(data, rule)
             found = quantile_covariance(data, densities, se, rule)
         case "smooth":
+            if absorbed:
+                data = with_effects_partialled(data, rows, absorbed, rule)
             found = huber_covariance(data, rule)
     if errors.se == "bootstrap" and not is_panel:
         found = bootstrap(data, spec, found, densities, effects)

@@ -71,7 +71,7 @@ def r_squared_with_effects(
 ) -> list[Shares]:
     """Return each fit's R² from the rows that are not singletons. A quantile has no within R²."""
     kept = slice(None) if absorbed.singletons is None else ~absorbed.singletons
-    y, weights = target_only(rows).materialise().y, absorbed.within.weights
+    y, weights = absorbed.y, absorbed.within.weights
     y, weights = y[kept], None if weights is None else weights[kept]
     if not len(y):
         return [Shares(None)] * len(fits)

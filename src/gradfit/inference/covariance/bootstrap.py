@@ -35,6 +35,7 @@ from gradfit.solvers.quantile.program import QuantileProblem
 from gradfit.solvers.quantile.smoothing import JITTER, Collapsed, Guess, error_probes
 from gradfit.solvers.solve import solve
 from gradfit.text import counted
+lazy from gradfit.solvers.effects.absorb import absorb
 
 # For each fit, by its place, each draw gives a change to the coefficients.
 type Draws = dict[int, Iterator[Floats | None]]
@@ -156,7 +157,10 @@ def _refits(
     for key, change in zip(keys, band.reweighted(keys) if band else repeat(None), strict=False):
         if change is None:
             rows = data.rows.reweighted(partial(drawn_weights, key))
-            (refit,) = solve(rows, plain, shortest=False, starts=start[None]).fits
+            if effects:
+                (refit,) = absorb(rows, effects, plain).fitted.fits
+            else:
+                (refit,) = solve(rows, plain, shortest=False, starts=start[None]).fits
             change = (refit.full_coef(True) - start)[not rows.has_intercept :]
             if len(basis.null):  # The draw may have left other columns at zero than the fit did.
                 change = change - change[basis.redundant] @ data.uncentred(basis.null)

@@ -21,6 +21,7 @@ from gradfit.rows import (
     sum_over_blocks,
     target_only,
 )
+from gradfit.rows.effects import predictions_of
 from gradfit.rows.local import LocalRows
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.fit import Fit
@@ -150,10 +151,7 @@ class FittedRows:
 def residuals_of(rows: Rows, effects: Effects, fit: Fit) -> Floats:
     """Return the residuals of a fit with fixed effects, whose raw rows are in memory."""
     assert isinstance(rows, LocalRows)
-    residuals = rows.precise_residuals(fit.coef)
-    for codes, values in zip(effects.codes, fit.effects, strict=True):
-        residuals -= values[codes]
-    return residuals
+    return rows.precise_residuals(fit.coef) - predictions_of(effects.codes, fit.effects)
 
 
 def with_squared_weights(rows: Rows) -> Rows:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gradfit.inference.covariance.clustered import clustered
-from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.inference.covariance.fitted_rows import FittedRows, residuals_of
 from gradfit.inference.covariance.powell import bandwidth
 from gradfit.inference.covariance.sandwich import (
     Bread,
@@ -15,15 +15,40 @@ from gradfit.inference.covariance.sandwich import (
     for_each_fit,
     inverse_of,
 )
-from gradfit.rows import Subset
+from gradfit.losses.function import LossFunction
+from gradfit.rows import DenseRows, Rows, Subset
 from gradfit.runtime.arrays import Floats
+from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.quantile.program import typical_size
+lazy from gradfit.solvers.effects.layout import Layout
+lazy from gradfit.solvers.effects.projection import Projection
 
 METHOD = "robust (sandwich)"
 # A smooth derivative is differenced over this share of the typical residual.
 SHORT_SPAN = 1e-5
 # Around a kink, the differences span this many bandwidths' share of the rows, and at most this.
 KINK_WINDOW, WIDEST = 2.0, 0.6
+# Every row has this share of the mean curvature, so that a level with none in the bend has a mean.
+LEAST_CURVATURE = 1e-6
+
+
+def with_effects_partialled(
+    data: FittedRows, rows: Rows, absorbed: Absorbed, rule: str
+) -> FittedRows:
+    """Take the effects out of the columns, with each row weighted by the loss's curvature.
+
+    The sandwich of the new columns is the slopes' part of the sandwich of all the coefficients.
+    """
+    (fit,), (columns, _, weights) = data.fits, absorbed.within.arrays()
+    residuals = residuals_of(rows, absorbed.effects, fit)
+    span = _span(data, 0, residuals[data.sample.positions], rule)
+    curvatures = _curvatures(fit.criterion, residuals, span)
+    curvatures = curvatures.clip(LEAST_CURVATURE * (np.abs(curvatures).mean() or 1.0))
+    curvatures *= 1.0 if weights is None else weights
+    X = Projection(Layout(absorbed.effects), curvatures, rows.n_jobs).of(columns).residuals.T
+    y, labels = X @ fit.coef + residuals, absorbed.within.labels
+    partialled = DenseRows(X, y, weights, labels=labels, n_jobs=rows.n_jobs)
+    return FittedRows(partialled, data.basis, data.fits, data.seed, data.counts)
 
 
 def huber_covariance(data: FittedRows, rule: str) -> Covariances:
@@ -34,8 +59,7 @@ def huber_covariance(data: FittedRows, rule: str) -> Covariances:
         """Return each fit's Hessian and meat."""
         grams = []
         for loss, residuals, span in zip(losses, data.residuals(block), spans, strict=True):
-            rises = loss.derivatives(residuals + span) - loss.derivatives(residuals - span)
-            hessian = data.gram_of(block.X, block.weights * rises / (2 * span))
+            hessian = data.gram_of(block.X, block.weights * _curvatures(loss, residuals, span))
             meat = data.gram_of(block.X, (block.weights * loss.derivatives(residuals)) ** 2)
             grams.append([hessian, meat])
         return np.array(grams)
@@ -53,10 +77,15 @@ def huber_covariance(data: FittedRows, rule: str) -> Covariances:
     return Covariances(fits, METHOD, data.df, scores @ scores.T)
 
 
+def _curvatures(loss: LossFunction, residuals: Floats, span: float) -> Floats:
+    return (loss.derivatives(residuals + span) - loss.derivatives(residuals - span)) / (2 * span)
+
+
 def _bread(
     data: FittedRows, k: int, residuals: Floats, hessian: Floats, meat: Floats
 ) -> Bread | Refusal:
-    if np.median(np.abs(residuals)) <= data.zero_residual[k] or not meat.trace():
+    middle = 1 - data.counts.n / data.rows.n / 2  # This is the median, but for any singletons.
+    if np.quantile(np.abs(residuals), middle) <= data.zero_residual[k] or not meat.trace():
         return Refusal("Most rows lie on the fit, so there is no noise to take errors from.")
     if np.linalg.eigvalsh(hessian)[0] <= -1e-9 * hessian.trace():
         return Refusal(
@@ -71,6 +100,7 @@ def _span(data: FittedRows, k: int, residuals: Floats, rule: str) -> float:
     loss, span = data.fits[k].criterion, SHORT_SPAN * (typical_size(residuals) or 1.0)
     if loss.has_kink or loss.width:
         share = min(KINK_WINDOW * bandwidth(loss.quantile, data.effective_rows, rule), WIDEST)
-        window = np.quantile(np.abs(residuals), min(share + data.rank / data.rows.n, 1))
+        kept, on_fit = data.counts.n / data.rows.n, 1 - data.df / data.rows.n
+        window = np.quantile(np.abs(residuals), min(share * kept + on_fit, 1))
         span = max(span, float(window) - 2 * loss.width)
     return span

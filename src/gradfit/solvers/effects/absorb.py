@@ -98,7 +98,9 @@ def _smooth_fits(problem: Problem, found: list[Link], spec: Spec) -> Fitted:
     rows, basis, fits = problem.within.rows, problem.basis, list[Fit]()
     criteria = [criterion_for(spec, quantile) for quantile in quantiles]
     solved = smooth_fits(problem, found, criteria, spec.solver)
-    for quantile, (criterion, (coef, effects), loss, gap, steps) in zip(quantiles, solved, strict=True):
+    for quantile, (criterion, (coef, effects), loss, gap, steps) in zip(
+        quantiles, solved, strict=True
+    ):
         solution, tol = Solution(coef, loss, gap), tolerance(criterion, spec.solver)
         fit = certified_fit(solution, rows, quantile, criterion, tol, steps, began, None)
         fits.append(replace(fit, effects=tuple(effects)))

@@ -15,15 +15,14 @@ import numpy as np
 from gradfit.losses.function import LossFunction
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.effects.normal_equations import Coefs, NormalEquations, SortedDesign
+from gradfit.solvers.effects.reduced import DAMPING
 
 # The derivative is differenced over this share of the span.
 SHORT_SPAN = 1e-4
 # Every row has at least this share of the curvature that reweighted least squares would give it.
 LEAST_CURVATURE = 1e-7
-# A row keeps this share of its extra curvature from one step to the next. Less lets it overshoot.
-MEMORY = 0.1
-# This share of its weight is added to each column's diagonal. It only stills flat directions.
-DAMPING = 1e-13
+# A row keeps this share of its surprise from one step to the next. Less lets it overshoot.
+MEMORY = 0.3
 # A solve may leave this share of the last step's decrement. Less costs iterations, and more steps.
 INEXACTNESS = 1e-8
 # The graph's nodes leave about this share of any other column unexplained.
@@ -39,6 +38,7 @@ class Point(NamedTuple):
     residuals: Floats
     duals: Floats  # Times the weights, these are all but orthogonal to every column and level.
     slopes: Floats
+    surprises: Floats  # Each row's slope has lately missed its dual by this much.
     decrement: float  # The last step foresaw about this fall in the summed loss.
 
 
@@ -47,7 +47,7 @@ def newton_steps(
     weights: Floats,
     loss: LossFunction,
     residuals: Floats,
-    duals: Floats,
+    surprises: Floats,
     span: float,
     bounds: tuple[float, float] | None,
 ) -> Iterator[Point]:
@@ -57,7 +57,6 @@ def newton_steps(
     """
     coefs, moves, short = design.zeros(), np.empty(len(weights)), SHORT_SPAN * span
     slopes, decrement = loss.derivatives(residuals), 0.0
-    surprises = np.abs(slopes - duals)
     while True:
         rises = loss.derivatives(residuals + short) - loss.derivatives(residuals - short)
         surprises = np.maximum(surprises, LEAST_CURVATURE * (np.abs(slopes).mean() or 1.0))
@@ -67,14 +66,15 @@ def newton_steps(
         duals = np.clip(slopes - bends * moves, *bounds or (None, None))
         decrement = abs(float((weights * slopes) @ moves))
         # A shortened step would hide the rows that spoilt the whole one.
-        surprises = np.maximum(MEMORY * surprises, np.abs(loss.derivatives(residuals - moves) - duals))
+        missed = np.abs(loss.derivatives(residuals - moves) - duals)
+        surprises = np.maximum(MEMORY * surprises, np.fmin(missed, np.ptp(slopes)))
         falls = _falls_by_slopes if bounds else _falls_by_values
         lengths = (0.5**k for k in range(HALVINGS))
         length = next((t for t in lengths if falls(loss, weights, residuals, t * moves)), 0.0)
         if length:
             coefs, residuals = coefs.moved(length, step), residuals - length * moves
             slopes = loss.derivatives(residuals)
-        yield Point(coefs, residuals, duals, slopes, decrement)
+        yield Point(coefs, residuals, duals, slopes, surprises, decrement)
         if not length:
             return
 

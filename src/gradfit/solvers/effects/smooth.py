@@ -1,7 +1,7 @@
 """Huber's loss, a smoothed quantile or a user's loss with fixed effects, and its proof.
 
-A loss with a kink is approached through ever narrower smoothings. One that is not convex has no
-duality gap, and stops where the gradient shows that a local minimum is within the tolerance.
+A kink or a narrow bend is approached through ever narrower smoothings. A loss that is not convex
+has no duality gap, and stops where its gradient shows a local minimum within the tolerance.
 """
 
 import math
@@ -26,15 +26,19 @@ from gradfit.solvers.quantile.program import typical_size
 from gradfit.solvers.solution import LOSS_FLOOR
 
 # This limit is far above the 5 to 40 steps that are usual.
-MAX_STEPS = 300
+MAX_STEPS = 500
 # A median's dual is at least this large where its row is off the fit.
 OFF_THE_FIT = 0.499
 # When steps are judged, a residual counts as no more than this many typical ones.
 OUTLIER = 100.0
-# Each smoothing of a kink has this share of the last one's width.
+# Each smoothing of a kink or a narrow bend has this share of the last one's width.
 NARROWING = 0.2
-# A convex start for a loss that is not convex is fitted to this relative error.
+# A wider bend than the loss's own is fitted to this relative error.
 ROUGH_START = 1e-2
+# Under a new bend, each row starts with this share of the mean slope as its surprise.
+FIRST_SURPRISE = 0.1
+# A fit gives up after this many proofs that fall short.
+MAX_PROOFS = 12
 # A user's loss is convex if its slope rises over this many points of each range of residuals.
 GRID = 2001
 
@@ -101,6 +105,8 @@ class _Descent:
         self._problem, self._links, self._criterion = problem, links, criterion
         self._estimate, self._duals, self._least = start, np.zeros(problem.rows.n), least
         self._residuals = problem.layout.sorted(problem.residuals(start))
+        self._surprises = np.abs(criterion.derivatives(self._residuals))
+        self._last_loss: LossFunction | None = None
         self._weights = problem.weights / problem.rows.total_weight
         self._offset = criterion.values(np.zeros(1)).item() if criterion.family is CUSTOM else 0.0
         sizes = np.abs(criterion.values(_clipped(targets)) - self._offset)
@@ -119,12 +125,12 @@ class _Descent:
         while criterion.width and width > criterion.width and steps < most - 1:
             steps += self._descend(criterion.smoothed(width), ROUGH_START, most - 1 - steps)[0]
             width *= NARROWING
-        goal, gap = tol, math.inf
-        while True:
+        goal = tol / 10
+        for _ in range(MAX_PROOFS):
             surrogate = criterion.smoothed(width) if criterion.has_kink else criterion
             count, decrement = self._descend(surrogate, goal, most - steps)
-            steps, before, gap = steps + count, gap, self._gap(surrogate, decrement)
-            if gap <= tol or steps >= most or before <= gap > goal * 1e6:
+            steps, gap = steps + count, self._gap(surrogate, decrement, tol)
+            if gap <= tol or steps >= most:
                 break
             if criterion.has_kink:
                 width *= NARROWING
@@ -136,35 +142,39 @@ class _Descent:
     def _descend(self, loss: LossFunction, goal: float, most: int) -> tuple[int, float]:
         """Take steps until a proof is worth trying. Return their count and the last decrement."""
         problem, span, count = self._problem, self._span(loss), 0
-        start = self._residuals, self._duals, span, self._bounds
+        if loss != self._last_loss:
+            least = FIRST_SURPRISE * np.abs(loss.derivatives(self._residuals)).mean()
+            self._surprises, self._last_loss = np.maximum(self._surprises, least), loss
+        start = self._residuals, self._surprises, span, self._bounds
         point = None
         for point in islice(newton_steps(problem.design, self._weights, loss, *start), most):
             count += 1
             if self._is_settled(point, span, goal):
                 break
-        if point is None:
-            return 0, math.inf
+        assert point
         coef, effects = problem.moved(self._estimate, point.coefs)
         self._estimate = Estimate(coef, list(normalised(effects, self._links)))
         self._residuals = problem.layout.sorted(problem.residuals(self._estimate))
-        self._duals = point.duals
+        self._duals, self._surprises = point.duals, point.surprises
         return count, point.decrement
 
     def _is_settled(self, point: Point, span: float, goal: float) -> bool:
         """Judge a step by clipped residuals, since one wild y must not make any fit pass."""
         clipped = _clipped(point.residuals)
         error = self._weights @ (np.abs(point.slopes - point.duals) * (np.abs(clipped) + span))
-        return bool(max(error if self._bounds else 0.0, point.decrement) <= goal * self._scale(clipped))
+        return bool(
+            max(error if self._bounds else 0.0, point.decrement) <= goal * self._scale(clipped)
+        )
 
-    def _gap(self, surrogate: LossFunction, decrement: float) -> float:
+    def _gap(self, surrogate: LossFunction, decrement: float, tol: float) -> float:
         problem, residuals, span = self._problem, self._residuals, self._span(surrogate)
         if self._bounds:
-            arguments = self._criterion, residuals, self._duals, span, self._bounds
+            arguments = self._criterion, residuals, self._duals, span, self._bounds, tol
             return excess_loss(problem, *arguments) / self._scale(residuals)
         slopes = surrogate.derivatives(residuals)
         curvature = self._weights @ (np.abs(slopes) / np.maximum(np.abs(residuals), span))
         excess = self._weights @ imbalance(problem, slopes) ** 2 / (curvature or 1.0)
-        return float(max(excess, decrement)) / self._scale(_clipped(residuals))
+        return max(float(excess), decrement) / self._scale(_clipped(residuals))
 
     def _scale(self, residuals: Floats) -> float:
         """Return the loss that a gap is relative to."""
