@@ -27,6 +27,7 @@ from gradfit.rows import (
     target_only,
     uncentre_coef,
 )
+from gradfit.rows.coded_matrix import CodedMatrix, Entry
 from tests.partitions import in_blocks
 from tests.simulated_gpu import has_gpu
 
@@ -48,6 +49,33 @@ def _long_indices(X, folder):
     return X
 
 
+def _with_categories(X, random):
+    """Return a coded matrix as wide as X, and the same matrix written out level by level."""
+    n, p = X.shape
+    entries, X, first = [], X.copy(), 0
+    # Each entry has its number of columns, and whether it has codes and values.
+    kinds = [
+        (2, True, False),
+        (1, False, True),
+        (6, True, True),
+        (1, False, True),
+        (7, True, False),
+    ]
+    for width, has_codes, has_values in kinds:
+        if (width := min(width, p - first)) <= 0:
+            break
+        codes = np.minimum(random.integers(-1, 2 * width, n), width - 1).astype(np.int32)
+        values = X[:, first] + 1 if has_values else None
+        if has_codes:
+            indicators = codes[:, None] == np.arange(width)
+            X[:, first : first + width] = indicators * (values[:, None] if has_values else 1)
+        else:  # One plain column is strided, and the other is not.
+            values = X[:, first].copy() if first > 2 else X[:, first]
+        entries.append(Entry(first, width, codes if has_codes else None, values))
+        first += width
+    return CodedMatrix(entries, n, p), X
+
+
 KINDS = {
     "row-major": lambda X, folder: X,
     "column-major": lambda X, folder: np.asfortranarray(X),
@@ -59,6 +87,11 @@ KINDS = {
     "CSC float32": lambda X, folder: sparse.csc_array(X, dtype=np.float32),
     "CSR 64-bit, wide": _long_indices,
     "CSC, wide": lambda X, folder: sparse.csc_matrix(X),
+    "codes": None,
+    "codes, looked up": None,
+    "codes, looked up, wide": None,
+    "blocks of codes, looked up": None,
+    "blocks of codes on a cluster": None,
     "read-only": _read_only,
     "memory-mapped": _mapped,
     "GPU": lambda X, folder: X,
@@ -90,10 +123,16 @@ def case(request, shape, label_periods, tmp_path, monkeypatch):
     X = (random.normal(size=(n, p)) + 5).astype(np.float32).astype(float)
     X[:, 1:] *= random.random((n, p - 1)) < 0.3
     if "wide" in request.param:
-        monkeypatch.setattr("gradfit.rows.sparse.NARROW", 0)
-        monkeypatch.setattr("gradfit.rows.sparse.FILLED", 2)
+        monkeypatch.setattr("gradfit.rows.matrices.NARROW", 0)
+        monkeypatch.setattr("gradfit.rows.matrices.FILLED", 2)
     y, weights = random.normal(size=n) + 3, random.integers(0, 3, n) + np.eye(1, n)[0]
-    given = KINDS[request.param](X, tmp_path), y, weights
+    if "looked up" in request.param:
+        monkeypatch.setattr("gradfit.rows.coded.LOOKED_UP_VALUES", 3)
+    if "codes" in request.param:
+        stored, X = _with_categories(X, random)
+    else:
+        stored = KINDS[request.param](X, tmp_path)
+    given = stored, y, weights
     labels = tuple(np.arange(n) % period for period in label_periods)
     if "blocks" in request.param:
         client = request.getfixturevalue("client") if "cluster" in request.param else None

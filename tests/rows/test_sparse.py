@@ -11,7 +11,7 @@ from scipy import sparse
 import gradfit
 from benchmarks.inputs import many_levels, scattered
 from gradfit import DataError, LinearRegression, QuantileRegression
-from gradfit.rows import coded_matrix
+from gradfit.rows import matrices
 
 
 def problem(n, p):
@@ -136,7 +136,7 @@ def test_a_table_with_many_levels_is_sparse_and_gives_the_same_model(options, mo
     monkeypatch.setattr("gradfit.inference.covariance.least_squares.WINDOW_PLACES", 20_000)
     found = gradfit.fit(table, formula, **options)
     interval = found.predict_interval(table[:50], kind="confidence")
-    monkeypatch.setattr(coded_matrix, "NARROW", 10**6)
+    monkeypatch.setattr(matrices, "NARROW", 10**6)
     monkeypatch.setattr("gradfit.inference.covariance.fitted_rows.SAMPLE", 6000)
     expected = gradfit.fit(table, formula, **options)
     pd.testing.assert_frame_equal(found.tidy(), expected.tidy(), rtol=1e-5, atol=1e-6)
@@ -149,6 +149,6 @@ def test_a_sparse_design_with_interactions_and_unseen_levels(monkeypatch, tmp_pa
     new = table[:9].assign(side=["q", *table["side"][1:9]])
     found = model.predict(new, unseen="empty")
     model.report(tmp_path / "report.html")
-    monkeypatch.setattr(coded_matrix, "NARROW", 10**6)
+    monkeypatch.setattr(matrices, "NARROW", 10**6)
     assert_allclose(found, model.predict(new, unseen="empty"))
     assert found.isna().sum() == 1

@@ -10,12 +10,11 @@ from typing import NamedTuple, Self
 import numpy as np
 lazy from scipy import sparse
 
-from gradfit.runtime.arrays import Codes, Floats, Indices
+from gradfit.rows.matrices import is_mostly_zeros
+from gradfit.runtime.arrays import Codes, Flags, Floats, Indices
 
 # This many values are gathered into one matrix at a time, in at least this many rows.
 CHUNK_VALUES, MIN_ROWS = 400_000, 2048
-# A matrix is sparse with more columns than this, if under this share of its values is nonzero.
-NARROW, FILLED = 100, 0.12
 
 
 class Entry(NamedTuple):
@@ -87,10 +86,6 @@ class CodedMatrix:
             if codes is not None
         ]
 
-    @property
-    def is_sparse(self) -> bool:
-        return self.shape[1] > NARROW and len(self.entries) < FILLED * self.shape[1]
-
     def __matmul__(self, coef: Floats) -> Floats:
         """Multiply by a vector, or by a matrix with a row for each column."""
         n, columns = len(self), list(self.plain.values())
@@ -111,8 +106,9 @@ class CodedMatrix:
 
     def chunks(self) -> Iterator[tuple[slice, Floats | sparse.csr_array]]:
         """Yield a few rows at a time, as an array or else as a CSR matrix."""
+        is_sparse = is_mostly_zeros(self.shape[1], len(self.entries))
         for rows in _slices(*self.shape):
-            yield rows, self[rows].tocsr() if self.is_sparse else self[rows].toarray()
+            yield rows, self[rows].tocsr() if is_sparse else self[rows].toarray()
 
     def columns(self) -> list[Floats]:
         """Return every column as numbers. Only those of the codes take new memory."""
@@ -136,11 +132,11 @@ class CodedMatrix:
 
     def toarray(self) -> Floats:
         array = np.zeros(self.shape, order="F")
+        rows = np.arange(len(self))
         for column, plain in self.plain.items():
             array[:, column] = plain
         for first, _, codes, values in self.coded:
-            rows = np.flatnonzero(codes >= 0)
-            array[rows, first + codes[rows]] = 1.0 if values is None else values[rows]
+            array[rows, first + np.maximum(codes, 0)] += _amounts(codes, values)
         return array
 
     def tocsr(self) -> sparse.csr_array:
@@ -148,9 +144,7 @@ class CodedMatrix:
         columns, data = np.empty(shape, np.int32), np.empty(shape)
         for k, (first, _, codes, values) in enumerate(self.entries):
             columns[:, k] = first if codes is None else first + np.maximum(codes, 0)
-            data[:, k] = 1.0 if values is None else values
-            if codes is not None:
-                data[codes < 0, k] = 0.0
+            data[:, k] = values if codes is None else _amounts(codes, values)
         starts = np.arange(n + 1, dtype=np.int32 if n * count < 2**31 else np.int64) * count
         X = sparse.csr_array((data.ravel(), columns.ravel(), starts), shape=self.shape)
         X.eliminate_zeros()
@@ -161,8 +155,8 @@ class CodedMatrix:
         found = []
         for first, _, codes, values in self.entries:
             if values is not None and not (finite := np.isfinite(values)).all():
-                rows = np.flatnonzero(~finite if codes is None else ~finite & (codes >= 0))[:1]
-                found += [(int(i), first + (0 if codes is None else int(codes[i]))) for i in rows]
+                row = int(finite.argmin())
+                found.append((row, first + (0 if codes is None else max(int(codes[row]), 0))))
         return min(found, default=None)
 
 
@@ -175,6 +169,12 @@ def as_matrix(columns: Sequence[Floats]) -> Floats | None:
     if (steps != steps[0]).any() or min(strides) != first.itemsize:
         return None
     return np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False)
+
+
+def _amounts(codes: Codes, values: Floats | None) -> Floats | Flags:
+    """A value that is not finite shows as NaN even in a row that has no column for it."""
+    with np.errstate(invalid="ignore"):
+        return codes >= 0 if values is None else values * (codes >= 0)
 
 
 def _slices(n: int, width: int) -> Iterator[slice]:

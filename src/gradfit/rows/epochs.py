@@ -13,7 +13,7 @@ lazy from scipy import sparse
 from gradfit.losses.function import LossFunction
 from gradfit.penalty import Penalty
 from gradfit.rows.kernels import epoch as kernel
-from gradfit.rows.kernels.source import Source
+from gradfit.rows.kernels.source import CODED, Source
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.threads import map_tasks
 lazy from gradfit.rows.kernels import lazy_epoch
@@ -107,7 +107,8 @@ def run_tiled_epoch(
     preconditioner = _aligned_zeros(1 if settings.preconditioner.ndim == 1 else width, padded)
     preconditioner[:, :width] = settings.preconditioner
 
-    run = RUN if source.row_step == source.itemsize and n * source.p > FITS_IN_CACHE else 1
+    by_columns = source.row_step in (source.itemsize, CODED)
+    run = RUN if by_columns and n * source.p > FITS_IN_CACHE else 1
     runs = -(-n // run)
     keys = _shuffle_keys(n, run, settings.random)
     tiles = -(-runs // kernel.LENGTH) * run

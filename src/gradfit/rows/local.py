@@ -25,7 +25,7 @@ SAMPLED_TARGETS = 1000
 
 # An empty list of picked rows stands for all of them, and an empty transform for the identity.
 ALL_ROWS: Indices = np.empty(0, np.int64)
-_IDENTITY = np.empty((0, 0))
+IDENTITY = np.empty((0, 0))
 # Multiples of the golden ratio spread evenly, and fall in step with no period in the rows.
 _SCATTERED = np.arange(SAMPLED_TARGETS) * (math.sqrt(5) - 1) / 2 % 1
 
@@ -97,7 +97,7 @@ class LocalRows(Rows):
         self.weights = None if weights is None else np.ascontiguousarray(weights, np.float64)
         self.is_weighted = weights is not None
         self._picks = ALL_ROWS  # If any rows are picked, no other row has weight.
-        self._transform = _IDENTITY  # It acts on the centred columns and y together.
+        self._transform = IDENTITY  # It acts on the centred columns and y together.
         self._store(X)
         if centres is None:
             centres = np.zeros(self.width + 1)

@@ -11,6 +11,9 @@ from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.products import transform_rows
 lazy from gradfit.rows.kernels.compressed import quadratic_forms
 
+# Dense tiles are the quicker up to this many columns, or from this share of nonzero entries.
+NARROW, FILLED = 100, 0.12
+
 # An array may also hold float32, or be a CuPy array wherever rows are made.
 type Matrix = Floats | ColumnList | sparse.sparray
 
@@ -44,6 +47,11 @@ class ColumnList:
 
 def is_sparse(X: object) -> TypeGuard[sparse.csr_array]:
     return "scipy.sparse" in sys.modules and bool(sparse.issparse(X))
+
+
+def is_mostly_zeros(width: int, entries: float) -> bool:
+    """Tell whether rows with so many nonzero entries each are best treated as sparse."""
+    return width > NARROW and entries < FILLED * width
 
 
 def as_dense(X: Matrix) -> Floats:

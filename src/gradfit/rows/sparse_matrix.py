@@ -1,18 +1,16 @@
 """A SciPy CSR or CSC matrix, with each other form of it made once and only if it is needed."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
+lazy from scipy import sparse
 
-from gradfit.errors import DataError
-from gradfit.rows.kernels import compressed
 from gradfit.rows.kernels.source import COMPRESSED, Layout, read_only
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.threads import map_blocks
+lazy from gradfit.rows.kernels import compressed
 
-# A p × p matrix is formed for at most this many columns.
-MAX_GRAM_COLUMNS = 10_001
 # Columns with this share of a CSR matrix's entries are worth a CSC copy of it all.
 WORTH_CONVERTING = 0.1
 # An entry costs as much to read as this many dense values.
@@ -37,11 +35,15 @@ def canonical(X: sparse.sparray) -> Compressed:
 class SparseMatrix:
     """Every form is of X less its `centres`, unless its name says that it is as given."""
 
-    def __init__(self, given: Compressed, centres: Floats, ones: int) -> None:
-        self.given, self.centres, self._ones = given, centres, ones
+    def __init__(self, make: Callable[[], Compressed], centres: Floats, ones: int) -> None:
+        self._make, self.centres, self._ones = make, centres, ones
         self._csc: sparse.csc_array | None = None
         # A layout has only the address of its values, and two threads may each make a layout.
         self._kept_alive: list[Floats] = []
+
+    @cached_property
+    def given(self) -> Compressed:
+        return self._make()
 
     @cached_property
     def given_csr(self) -> sparse.csr_array:
@@ -91,11 +93,7 @@ class SparseMatrix:
     def design_gram(self, factors: Floats) -> Floats:
         """Return X'FX of the design, for the diagonal matrix F of the factors."""
         X, factors = self.design, np.ascontiguousarray(factors)
-        if (p := X.shape[1]) > MAX_GRAM_COLUMNS:
-            raise DataError(
-                f"This fit needs a matrix of {p:,} × {p:,}, and the limit is "
-                f"{MAX_GRAM_COLUMNS - 1:,} columns. With more, use a penalty, such as alpha='cv'."
-            )
+        p = X.shape[1]
         out = np.zeros((p, p))
         compressed.gram(X.indptr, X.indices, X.data, factors, np.arange(p), out)
         return out

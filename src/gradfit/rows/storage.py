@@ -13,6 +13,7 @@ from gradfit.rows.interface import Rows
 from gradfit.rows.local import LocalRows, RowOptions
 from gradfit.rows.matrices import ColumnList, Matrix, is_sparse
 from gradfit.runtime.arrays import Floats, Indices, is_on_gpu
+lazy from gradfit.rows.coded import CodedRows
 lazy from gradfit.rows.gpu.device import gpu_number
 lazy from gradfit.rows.gpu.rows import GpuRows, uploaded
 lazy from gradfit.rows.sparse import SparseRows
@@ -71,7 +72,9 @@ def rows_for(
     **options: Unpack[RowOptions],
 ) -> LocalRows:
     if isinstance(X, CodedMatrix):
-        X = X.tocsr() if X.is_sparse else X.columns()
+        if X.coded:
+            return CodedRows(X, y, weights, **options)
+        X = X.columns()
     matrix = ColumnList(X, len(y)) if isinstance(X, list) else X
     kind = GpuRows if is_on_gpu(X) else SparseRows if is_sparse(X) else DenseRows
     return kind(matrix, y, weights, **options)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial, reduce
 from itertools import accumulate, pairwise
+from operator import iadd
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from gradfit.losses.function import LossFunction
 from gradfit.rows.epochs import EpochResult, EpochSettings, run_tiled_epoch
 from gradfit.rows.interface import ColumnStats, Evaluation
 from gradfit.rows.kernels import quantile, residuals, sums
-from gradfit.rows.kernels.source import Layout, Source, read_only
+from gradfit.rows.kernels.source import CODED, Layout, Source, read_only
 from gradfit.rows.local import ALL_ROWS, LocalRows, residual_form
 from gradfit.rows.queries import (
     AggregateQuery,
@@ -43,6 +44,10 @@ TILE_VALUES, LARGEST_TILE = 3_000, 500_000
 SCAN_VALUES, SCAN_ROWS = 400_000, 512
 # Looking up a row's key in `aggregate` costs as much as reading this many values.
 LOOKUP_COST = 30
+# A category that is looked up costs as much as this many columns in a tile.
+LOOKED_UP_VALUES = 12
+# The processor follows this many runs of memory at once, however short they are.
+FEW_STREAMS = 12
 
 _NOTHING = read_only(np.empty(0))
 
@@ -63,11 +68,21 @@ class TiledRows(LocalRows):
 
     @cached_property
     def _source(self) -> Source:
-        centres = np.zeros((1, self._p + LANES))
-        centres[0, : self._p] = self._stored_centres[self._ones :]
+        return self._source_in(self._layout)
+
+    @property
+    def _whole_source(self) -> Source:
+        """A source that has no lookups, for the kernel that needs every column in its tile."""
+        return self._source
+
+    def _source_in(self, layout: Layout) -> Source:
+        held = self._stored_centres
+        held = (held[layout.places[:-1]] if len(layout.lookups) else held)[self._ones :]
+        centres = np.zeros((1, len(held) + LANES))
+        centres[0, : len(held)] = held
         return Source(
-            *self._layout,
-            self._p,
+            *layout,
+            len(held),
             self._ones,
             centres,
             read_only(self._y),
@@ -108,7 +123,8 @@ class TiledRows(LocalRows):
             yield from results
 
     def gram(self, coef: Floats | None = None) -> Floats:
-        return self._sum_grams(sums.gram, np.empty(0) if coef is None else residual_form(coef))
+        form = np.empty((0, 0)) if coef is None else residual_form(coef)[None]
+        return self._sum_grams(sums.gram, form)
 
     def column_stats(self) -> ColumnStats:
         blocks = np.array(self._map(sums.columns))
@@ -131,15 +147,15 @@ class TiledRows(LocalRows):
         return means[:, 0].copy(), means[:, 2:-1].copy()
 
     def hessian(self, loss: LossFunction, coef: Floats, span: float) -> Floats:
-        totals = self._sum_grams(sums.hessian, residual_form(coef), loss.packed, float(span))
-        return totals / self.total_weight
+        totals = self._sum_grams(sums.hessian, residual_form(coef)[None], loss.packed, float(span))
+        return totals[:-1, :-1] / self.total_weight
 
     def precise_residuals(self, coef: Floats) -> Floats:
-        blocks = self._uncentred()._map(residuals.precise_residuals, residual_form(coef))
+        blocks = self._uncentred()._map(residuals.precise_residuals, residual_form(coef)[None])
         return np.concatenate(blocks)
 
     def precise_terms(self, coef: Floats) -> tuple[Floats, float]:
-        blocks = self._uncentred()._map(residuals.precise_score, residual_form(coef))
+        blocks = self._uncentred()._map(residuals.precise_score, residual_form(coef)[None])
         terms, squares = zip(*blocks, strict=True)
         return np.hstack(terms), sum(squares)
 
@@ -183,22 +199,29 @@ class TiledRows(LocalRows):
     def run_epoch(self, loss: LossFunction, coef: Floats, settings: EpochSettings) -> EpochResult:
         self.scheduler.count_pass()
         mean_weight = settings.mean_weight or self.total_weight / self.n
-        return run_tiled_epoch(self._source, mean_weight, loss, coef, settings, self.n_jobs)
+        return run_tiled_epoch(self._whole_source, mean_weight, loss, coef, settings, self.n_jobs)
 
     def _uncentred(self) -> Self:
         """Transformed columns are made from centred ones, and have no centres of their own."""
         return self if len(self._transform) else self.recentred(np.zeros(self.width), 0.0)
 
     def _tile_length(self, least: int = 32) -> int:
-        if self._source.row_step == self._source.itemsize:
+        source = self._source
+        if source.row_step == source.itemsize or len(source.entries) > FEW_STREAMS:
             least = 256  # Each column is a stream of its own, and needs a long run.
-        values = self._p + 2
+        elif source.row_step == CODED:
+            least = 128
+        values = source.p + 2
         wanted = min(max(TILE_VALUES // values, least), LARGEST_TILE // values, 2 * self.n)
         return 256 if wanted >= 256 else 128 if wanted >= 128 else 64 if wanted >= 64 else 32
 
+    @property
+    def _row_values(self) -> int:
+        return self._source.p + LOOKED_UP_VALUES * len(self._source.lookups)
+
     def _row_cost(self, forms: int = 8) -> float:
         """Return the cost of reading a row and applying some linear forms to it, in values read."""
-        return (self._p + 8) * (1 + (forms + len(self._transform)) / 16)
+        return (self._row_values + 8) * (1 + (forms + len(self._transform)) / 16)
 
     def _map[Result](
         self,
@@ -222,12 +245,17 @@ class TiledRows(LocalRows):
     def _sum_grams(self, kernel: Callable[..., Floats], *arguments: object) -> Floats:
         source, length = self._source, self._tile_length(least=128)
         self.scheduler.count_pass()
-        return sum_blocks(
-            lambda start, stop: kernel(source, start, stop, length, self._picks, *arguments),
-            len(self._picks) or self.n,
-            self._p + 2,
-            self.n_jobs,
-        )
+        n, size = len(self._picks) or self.n, self._row_values + 2
+
+        def work(start: int, stop: int) -> Floats:
+            return kernel(source, start, stop, length, self._picks, *arguments)
+
+        if len(self._transform) or not len(source.lookups):
+            return sum_blocks(work, n, self._p + 2, self.n_jobs)
+        # A row costs so little that a block needs many, to be worth a matrix of its own.
+        cost = size * (1 + size / 32)
+        least = int(8 * self.width * max(self.width / cost, 1))
+        return reduce(iadd, map_blocks(work, n, cost, self.n_jobs, least))
 
     def _collect(
         self,

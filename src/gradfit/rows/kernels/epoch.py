@@ -125,7 +125,7 @@ def _transpose_rows(
     source: Source, picks: Indices, count: int, form: Floats, rows: Floats, tiles: Tiles
 ) -> None:
     """Put the picked rows in `rows`, and their weights and residuals in the scratch tile."""
-    height, tile, _, scratch, columns, _ = tiles
+    height, tile, scratch, columns = tiles.height, tiles.tile, tiles.scratch, tiles.row_ids
     residuals(form, tile, fill(source, picks, np.int64(0), count, tiles), scratch)
     for j in range(0, height - 1, LANES):
         for k in range(LANES):  # y is left out: its place reads a row of zeros.

@@ -7,6 +7,7 @@ copies rows into `table[slots[k, 0]:slots[k, 1]]` while they fit, and gets a cou
 import numpy as np
 
 from gradfit.losses.formulas import bandwidth_at, pinball, pinball_slope, uniform_slope
+from gradfit.rows.kernels.lookups import add_by_level, add_in_places, look_up, split_forms
 from gradfit.rows.kernels.source import (
     FACTOR,
     RESIDUAL,
@@ -26,6 +27,7 @@ from gradfit.runtime.compiled.simd import LANES, fabs, list_lanes, load, splat, 
 from gradfit.runtime.compiled.tiles import add_products, apply_transform, new_tile
 
 NOISE = RESIDUAL + 1  # This is one more row of the scratch tile.
+RESIDUALS, BANDWIDTHS, UNCERTAINTIES = range(-3, 0)  # A `Subset`'s table ends with these columns.
 
 
 @helper
@@ -50,9 +52,9 @@ def _keep(
     for k in range(min(found, end - at)):
         i = tiles.row_ids[k]
         copy_row(source, tiles, i, first + i, table, at + k)
-        table[at + k, tiles.height + 3] = tiles.scratch[RESIDUAL, i]
-        table[at + k, tiles.height + 4] = tiles.scratch[SPARE, i]
-        table[at + k, tiles.height + 5] = lengths[s, i]
+        table[at + k, RESIDUALS] = tiles.scratch[RESIDUAL, i]
+        table[at + k, BANDWIDTHS] = tiles.scratch[SPARE, i]
+        table[at + k, UNCERTAINTIES] = lengths[s, i]
 
 
 @kernel
@@ -73,13 +75,16 @@ def query_bands(
     settings are the quantile, the jitter, the `Bandwidth`, the open side and the probe set.
     """
     tiles = new_tiles(source, length)
-    height, tile, _, scratch, row_ids, _ = tiles
+    height, tile, scratch, lookups = tiles.height, tiles.tile, tiles.scratch, tiles.lookups
+    row_ids, (own, by_column) = tiles.row_ids, split_forms(forms, lookups)
     values, sums = new_tile(len(forms), length), new_tile(len(settings), height)
+    totals = np.zeros((len(settings), forms.shape[1] + 3))
     lengths, counts = new_tile(2 * len(ends), length), np.zeros(len(settings), np.int64)
     for first in range(start, stop, length):
         padded = fill(source, tiles.in_order, first, min(length, stop - first), tiles)
         _set_noise(source.first + first, padded, scratch)
-        apply_transform(forms, tile, padded, values, after(source, first, length))
+        apply_transform(own, tile, padded, values, after(source, first, length))
+        look_up(by_column, lookups, padded, values, np.int64(0))
         for s in range(len(ends) - 1):
             for i in range(0, padded, LANES):
                 square = splat(0.0)
@@ -109,7 +114,9 @@ def query_bands(
                 _keep(source, tiles, first, found, lengths, s + 1, table, at, slots[k, 1])
             counts[k] += found
         add_products(tile, height, padded, values, len(settings), sums)
-    return counts, sums[: len(settings)]
+        add_by_level(lookups, padded, values, totals)
+    add_in_places(sums, lookups, totals)
+    return counts, totals
 
 
 @kernel
@@ -134,8 +141,10 @@ def check_duals(
     complementarity gap, and the loss of predicting zero.
     """
     tiles = new_tiles(source, length)
-    height, tile, _, scratch, row_ids, _ = tiles
+    height, tile, scratch, lookups = tiles.height, tiles.tile, tiles.scratch, tiles.lookups
+    row_ids, (own, by_column) = tiles.row_ids, split_forms(forms, lookups)
     values, sums = new_tile(len(forms), length), new_tile(len(settings), height)
+    totals = np.zeros((len(settings), forms.shape[1] + 3))
     counts, cursors = np.zeros(len(settings), np.int64), np.zeros(len(settings), np.int64)
     for k in range(len(settings)):
         low, high = ends[k], ends[k + 1]
@@ -147,7 +156,8 @@ def check_duals(
         count = min(length, stop - first)
         padded = fill(source, tiles.in_order, first, count, tiles)
         _set_noise(source.first + first, padded, scratch)
-        apply_transform(forms, tile, padded, values, after(source, first, length))
+        apply_transform(own, tile, padded, values, after(source, first, length))
+        look_up(by_column, lookups, padded, values, np.int64(0))
         for k in range(len(settings)):
             quantile, jitter, slack = settings[k, 0], settings[k, 1], settings[k, 2]
             for i in range(0, padded, LANES):
@@ -171,15 +181,17 @@ def check_duals(
                 zero_loss += weight * pinball(load(tile, height - 1, i) + source.y_centre, quantile)
                 store(values, k, i, weight * dual)  # That form is no longer needed.
                 found = list_lanes((shortfall > slack) * load(scratch, SPARE, i), i, row_ids, found)
-            sums[k, -3] += total(loss)
-            sums[k, -2] += total(gap)
-            sums[k, -1] += total(zero_loss)
+            totals[k, -3] += total(loss)
+            totals[k, -2] += total(gap)
+            totals[k, -1] += total(zero_loss)
             if found:
                 at = slots[k, 0] + counts[k]
                 _keep(source, tiles, first, found, values, np.int64(0), table, at, slots[k, 1])
             counts[k] += found
         add_products(tile, height, padded, values, len(settings), sums)
-    return counts, sums[: len(settings)]
+        add_by_level(lookups, padded, values, totals)
+    add_in_places(sums, lookups, totals)
+    return counts, totals
 
 
 @helper(allocates=True)
@@ -210,17 +222,18 @@ def _find_row(key: float, slots: Indices, table: Floats, found: int) -> int:
 
 
 @helper
-def _add_rows(
-    tile: Floats, count: int, scratch: Floats, slots: Indices, table: Floats, found: int
-) -> int:
+def _add_rows(tiles: Tiles, count: int, slots: Indices, table: Floats, found: int) -> int:
+    tile, scratch, (size, places, columns, amounts, _) = tiles.tile, tiles.scratch, tiles.lookups
     for i in range(count):
         weight = scratch[WEIGHT, i]
         if weight > 0:
             row = _find_row(scratch[SPARE, i], slots, table, found)
             found = max(found, row + 1)
             table[row, 1] += weight
-            for j in range(table.shape[1] - 2):
-                table[row, j + 2] += weight * tile[j, i]
+            for j in range(tiles.height):
+                table[row, np.uint64(places[j] + 2)] += weight * tile[j, i]
+            for e in range(size):
+                table[row, columns[e, i] + 2] += weight * amounts[e, i]
     return found
 
 
@@ -240,14 +253,16 @@ def aggregate(
     A row of the table has a key, its weight, and the weighted sums of the columns and residuals.
     """
     tiles = new_tiles(source, length)
-    height, tile, _, scratch, _, _ = tiles
+    height, tile, scratch, lookups = tiles.height, tiles.tile, tiles.scratch, tiles.lookups
+    own, by_column = split_forms(forms, lookups)
     values, last, most = new_tile(len(forms), length), len(forms) - 1, min(limit, stop - start)
-    table, slots, found = np.empty((most, height + 2)), _new_slots(most), np.int64(0)
+    table, slots, found = np.empty((most, forms.shape[1] + 2)), _new_slots(most), np.int64(0)
     loss = zero_loss = splat(0.0)
     for first in range(start, stop, length):
         count = min(length, stop - first)
         padded = fill(source, tiles.in_order, first, count, tiles)
-        apply_transform(forms, tile, padded, values, after(source, first, length))
+        apply_transform(own, tile, padded, values, after(source, first, length))
+        look_up(by_column, lookups, padded, values, np.int64(0))
         for i in range(0, padded, LANES):
             weight = load(scratch, WEIGHT, i)
             loss += weight * pinball(load(values, last, i), quantile)
@@ -261,7 +276,7 @@ def aggregate(
                 value = load(values, form, i)
                 sides = (value > low) + (value > high)
                 store(scratch, SPARE, i, load(scratch, SPARE, i) + worth * sides)
-        found = _add_rows(tile, count, scratch, slots, table, found)
+        found = _add_rows(tiles, count, slots, table, found)
     return table[:found], total(loss), total(zero_loss)
 
 

@@ -5,6 +5,7 @@ Each sum is a pair: its rounded value, and all that rounding has taken from it.
 
 import numpy as np
 
+from gradfit.rows.kernels.lookups import Lookups, split_forms
 from gradfit.rows.kernels.source import WEIGHT, Source, fill, new_tiles
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.jit import STRICT, helper, kernel
@@ -39,13 +40,29 @@ def _apply_precisely(form: Floats, tile: Floats, count: int, highs: Floats, lows
 
 
 @helper(math=STRICT)
+def _look_up_precisely(
+    form: Floats, lookups: Lookups, count: int, highs: Floats, lows: Floats
+) -> None:
+    for e in range(lookups.size):
+        for i in range(count):
+            factor, amount = form[lookups.columns[e, i]], lookups.amounts[e, i]
+            highs[i], lows[i] = _add_product(highs[i], lows[i], factor, amount)
+
+
+@helper(math=STRICT)
 def add_precise_score(
     form: Floats, tile: Floats, count: int, scratch: Floats, sums: Floats
 ) -> None:
     """Add to X'Wr and r'Wr, for the residuals `form @ tile` and the weights in `scratch`."""
     width = len(form) - 1
+    _apply_precisely(form, tile, count, sums[2 * width], sums[2 * width + 1])
+    _add_scores(tile, width, count, scratch, sums)
+
+
+@helper(math=STRICT)
+def _add_scores(tile: Floats, width: int, count: int, scratch: Floats, sums: Floats) -> None:
+    """The residuals' pairs are in `sums` already, and are left there times their weights."""
     highs, lows, squares = sums[2 * width], sums[2 * width + 1], sums[2 * width + 2]
-    _apply_precisely(form, tile, count, highs, lows)
     for i in range(count):
         high, low, weight = highs[i], lows[i], scratch[WEIGHT, i]
         squares[i] += weight * (high + low) * (high + low)
@@ -73,23 +90,40 @@ def totals(sums: Floats, width: int, length: int) -> tuple[Floats, float]:
 def precise_score(
     source: Source, start: int, stop: int, length: int, form: Floats
 ) -> tuple[Floats, float]:
+    """The one row of `form` gives the residuals."""
     tiles = new_tiles(source, length)
-    sums = new_sums(tiles.height, length)
+    width, lookups, sums = tiles.height - 1, tiles.lookups, new_sums(tiles.height, length)
+    own, score = split_forms(form, lookups)[0], np.zeros((form.shape[1] - 1, 2))
+    highs, lows = sums[2 * width], sums[2 * width + 1]
     for first in range(start, stop, length):
         padded = fill(source, tiles.in_order, first, min(length, stop - first), tiles)
-        add_precise_score(form, tiles.tile, padded, tiles.scratch, sums)
-    return totals(sums, tiles.height - 1, length)
+        _apply_precisely(own[0], tiles.tile, padded, highs, lows)
+        _look_up_precisely(form[0], lookups, padded, highs, lows)
+        _add_scores(tiles.tile, width, padded, tiles.scratch, sums)
+        for e in range(lookups.size):
+            for i in range(padded):
+                j, amount = lookups.columns[e, i], lookups.amounts[e, i]
+                low = score[j, 1] + amount * lows[i]
+                score[j, 0], score[j, 1] = _add_product(score[j, 0], low, amount, highs[i])
+    pairs, squares = totals(sums, width, length)
+    for k in range(width):
+        j = lookups.places[k]
+        low = score[j, 1] + pairs[k, 1]
+        score[j, 0], score[j, 1] = _add_product(score[j, 0], low, pairs[k, 0], np.float64(1))
+    return score, squares
 
 
 @kernel(math=STRICT)
 def precise_residuals(source: Source, start: int, stop: int, length: int, form: Floats) -> Floats:
-    """Return each row's value of `form @ row`, rounded only once."""
+    """Return each row's value of `form[0] @ row`, rounded only once."""
     tiles, values = new_tiles(source, length), np.empty(stop - start)
     highs, lows = np.empty(length), np.empty(length)
+    own = split_forms(form, tiles.lookups)[0]
     for first in range(start, stop, length):
         count = min(length, stop - first)
         fill(source, tiles.in_order, first, count, tiles)
-        _apply_precisely(form, tiles.tile, count, highs, lows)
+        _apply_precisely(own[0], tiles.tile, count, highs, lows)
+        _look_up_precisely(form[0], tiles.lookups, count, highs, lows)
         for i in range(count):
             values[first - start + i] = highs[i] + lows[i]
     return values

@@ -2,6 +2,9 @@
 
 X is described by its address and strides, not by a Numba array type. One compiled kernel then
 serves float32 and float64, any order, slices, and read-only or memory-mapped arrays, with no copy.
+
+A coded matrix is a table of such addresses. A category with few levels is expanded in the tile, and
+one with many stays beside it as `Lookups`.
 """
 
 from typing import NamedTuple
@@ -9,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gradfit.rows.kernels.lookups import Lookups, look_up, split_forms
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper
-from gradfit.runtime.compiled.memory import copy_square, fetch, prefetch, read
+from gradfit.runtime.compiled.memory import codes_at, copy_square, fetch, prefetch, read
 from gradfit.runtime.compiled.simd import LANES, load, splat, store
 from gradfit.runtime.compiled.tiles import (
     Ahead,
@@ -23,8 +27,11 @@ from gradfit.runtime.compiled.tiles import (
 
 # The scratch tile that comes with every tile has these rows.
 WEIGHT, FACTOR, SPARE, RESIDUAL = range(4)
-# This row step marks a CSR matrix, since no array of floats has it.
-COMPRESSED = 1
+# These row steps mark a CSR matrix and a coded one, since no array of floats has them.
+COMPRESSED, CODED = 1, 2
+# An entry of a coded matrix is its first column, the addresses of its codes and of its values, and
+# the bytes from one value to the next. An address is zero where there are none.
+COLUMN, CODES, VALUES, VALUE_STEP = range(4)
 
 
 def read_only[Value: np.generic](values: NDArray[Value]) -> NDArray[Value]:
@@ -47,6 +54,10 @@ class Layout(NamedTuple):
     column_step: int  # This is zero if the columns are not evenly spaced.
     offsets: Indices  # These lead from the first column to each.
     indices: NDArray[np.int32] = read_only(np.empty(0, np.int32))
+    # A coded matrix has the rest. Their columns count any column of ones.
+    entries: Indices = np.empty((0, 4), np.int64)  # These go in the tile, and count its columns.
+    lookups: Indices = np.empty((0, 4), np.int64)  # These count the design's columns.
+    places: Indices = np.empty(0, np.int64)  # With any lookups, this is `Lookups.places`.
 
 
 class Source(NamedTuple):
@@ -58,7 +69,10 @@ class Source(NamedTuple):
     column_step: int
     offsets: Indices
     indices: NDArray[np.int32]
-    p: int
+    entries: Indices
+    lookups: Indices
+    places: Indices
+    p: int  # The tile holds this many columns of X.
     ones: int  # This is 1 with an intercept, and otherwise 0.
     centres: Floats  # This is one row of p values and some padding.
     y: Floats
@@ -77,17 +91,34 @@ class Tiles(NamedTuple):
     scratch: Floats
     row_ids: Indices  # The tile holds these rows.
     in_order: Indices  # This empty list of picks reads the rows in order.
+    lookups: Lookups
+    transform: tuple[Floats, Floats]  # This is the source's, from `split_forms`.
+
+
+@helper(allocates=True)
+def _all(count: int) -> Indices:
+    """This is `np.arange`, which takes far longer to compile."""
+    numbers = np.empty(count, np.int64)
+    for k in range(count):
+        numbers[k] = k
+    return numbers
 
 
 @helper(allocates=True)
 def new_tiles(source: Source, length: int) -> Tiles:
     height = source.ones + source.p + 1
     tile = raw = new_tile(height, length)
+    size, row_ids = len(source.lookups), np.empty(length, np.int64)
+    columns, amounts = np.empty((size + 1, length), np.int64), np.empty((size + 1, length))
+    square = new_tile(np.int64(0), np.int64(0))
+    lookups = Lookups(size, source.places if size else _all(height), columns, amounts, square)
+    transform = split_forms(source.transform, lookups)
     if len(source.transform):
         height = len(source.transform)
         tile = new_tile(height, length)
-    row_ids = np.empty(length, np.int64)
-    return Tiles(height, tile, raw, new_tile(np.int64(SPARE), length), row_ids, row_ids[:0])
+        lookups = Lookups(np.int64(0), _all(height), columns, amounts, square)  # type: ignore[arg-type]
+    scratch = new_tile(np.int64(SPARE), length)
+    return Tiles(height, tile, raw, scratch, row_ids, row_ids[:0], lookups, transform)
 
 
 @helper
@@ -130,14 +161,77 @@ def _read_scattered(source: Source, count: int, row_ids: Indices, raw: Floats) -
 
 
 @helper
-def _read_compressed(source: Source, count: int, row_ids: Indices, raw: Floats) -> None:
+def _centred_zeros(source: Source, count: int, raw: Floats) -> None:
     for j in range(source.p):
+        zeros = splat(-source.centres[0, j])
         for i in range(0, count, LANES):
-            store(raw, source.ones + j, i, splat(-source.centres[0, j]))
+            store(raw, source.ones + j, i, zeros)
+
+
+@helper
+def _read_compressed(source: Source, count: int, row_ids: Indices, raw: Floats) -> None:
+    _centred_zeros(source, count, raw)
     for i in range(count):
         for k in range(source.offsets[row_ids[i]], source.offsets[row_ids[i] + 1]):
             j = source.ones + source.indices[-source.column_step * k]
             raw[j, i] += read(source.address + k * source.itemsize, source.itemsize)
+
+
+@helper
+def _read_entry_values(
+    entry: Indices, run: int, count: int, row_ids: Indices, centre: float, out: Floats, j: int
+) -> None:
+    """The first `run` rows are consecutive. Unless that is zero, any others are padding."""
+    address, step = entry[VALUES], entry[VALUE_STEP]
+    if run and step == 8:
+        address += 8 * row_ids[0]
+        for i in range(0, count, LANES):
+            store(out, j, i, fetch((address + 8 * i, 8, run - i)) - centre)
+            prefetch(address + 8 * (run + i))
+    else:
+        for i in range(count):
+            out[j, i] = read(address + step * row_ids[i], 8) - centre
+
+
+@helper
+def _read_codes(
+    entry: Indices, run: int, count: int, row_ids: Indices, lookups: Lookups, e: int
+) -> None:
+    """Set row `e` of the columns and the amounts."""
+    codes, first, start = codes_at(entry[CODES]), entry[COLUMN], row_ids[0]
+    columns, amounts = lookups.columns[e], lookups.amounts[e]
+    for i in range(run):
+        columns[i] = codes[start + i]
+    for i in range(run, count):
+        columns[i] = codes[row_ids[i]]
+    if entry[VALUES]:
+        _read_entry_values(entry, run, count, row_ids, np.float64(0), lookups.amounts, e)
+        for i in range(count):
+            amounts[i] *= columns[i] >= 0
+    else:
+        for i in range(count):
+            amounts[i] = columns[i] >= 0
+    for i in range(count):
+        columns[i] = first + max(columns[i], 0)
+
+
+@helper
+def _read_coded(
+    source: Source, run: int, count: int, row_ids: Indices, lookups: Lookups, raw: Floats
+) -> None:
+    _centred_zeros(source, count, raw)
+    spare = len(source.lookups)
+    for k in range(len(source.entries)):
+        entry = source.entries[k]
+        if entry[CODES]:
+            _read_codes(entry, run, count, row_ids, lookups, spare)
+            for i in range(count):
+                raw[np.uint64(lookups.columns[spare, i]), i] += lookups.amounts[spare, i]
+        else:
+            centre = source.centres[0, entry[COLUMN] - source.ones]
+            _read_entry_values(entry, run, count, row_ids, centre, raw, entry[COLUMN])
+    for e in range(spare):
+        _read_codes(source.lookups[e], run, count, row_ids, lookups, e)
 
 
 @helper
@@ -176,7 +270,9 @@ def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -
 
     Returns the count after padding. The padding rows weigh nothing.
     """
-    _, tile, raw, scratch, row_ids, _ = tiles
+    raw, scratch, row_ids = tiles.raw, tiles.scratch, tiles.row_ids
+    _, _, columns, amounts, square = tiles.lookups
+    lookups = Lookups(len(source.lookups), source.places, columns, amounts, square)
     padded, last, one = whole_steps(count), source.ones + source.p, splat(1.0)
     for i in range(padded):
         row_ids[i] = start + min(i, count - 1)
@@ -186,6 +282,8 @@ def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -
         _prefetch_rows(source, count, row_ids)
     if source.row_step == COMPRESSED:
         _read_compressed(source, padded, row_ids, raw)
+    elif source.row_step == CODED:
+        _read_coded(source, 0 if len(picks) else count, padded, row_ids, lookups, raw)
     elif source.row_step == source.itemsize and not len(picks):
         _read_columns(source, start, count, raw)
     elif source.column_step == source.itemsize:
@@ -208,7 +306,8 @@ def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -
     for i in range(count, padded):
         scratch[WEIGHT, i] = 0.0
     if len(source.transform):
-        apply_transform(source.transform, raw, padded, tile, nothing_ahead(raw))
+        apply_transform(tiles.transform[0], raw, padded, tiles.tile, nothing_ahead(raw))
+        look_up(tiles.transform[1], lookups, padded, tiles.tile, np.int64(0))
     return padded
 
 
@@ -223,9 +322,18 @@ def hashed_noise(position: int) -> float:
 @helper
 def copy_row(source: Source, tiles: Tiles, i: int, position: int, table: Floats, at: int) -> None:
     """Write row `i` of the tile into a `Subset`'s table."""
-    height = tiles.height
-    for j in range(height):
-        table[at, j] = tiles.tile[j, i]
+    size, places, columns, amounts, _ = tiles.lookups
+    height = places[-1] + 1
+    if size:
+        for j in range(height):
+            table[at, j] = 0.0
+        for j in range(tiles.height):
+            table[at, np.uint64(places[j])] = tiles.tile[j, i]
+        for e in range(size):
+            table[at, columns[e, i]] += amounts[e, i]
+    else:
+        for j in range(tiles.height):
+            table[at, j] = tiles.tile[j, i]
     table[at, height] = tiles.scratch[WEIGHT, i]
     table[at, height + 1] = hashed_noise(source.first + position)
     table[at, height + 2] = source.first + position

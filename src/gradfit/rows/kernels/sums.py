@@ -3,6 +3,15 @@
 import numpy as np
 
 from gradfit.losses.function import PackedLoss
+from gradfit.rows.kernels.lookups import (
+    add_by_level,
+    add_in_places,
+    look_up,
+    new_tabulation,
+    split_forms,
+    tabulate,
+    whole_gram,
+)
 from gradfit.rows.kernels.source import (
     FACTOR,
     RESIDUAL,
@@ -35,23 +44,32 @@ ABOVE = RESIDUAL + 1  # This is one more row of the scratch tile.
 def gram(
     source: Source, start: int, stop: int, length: int, picks: Indices, form: Floats
 ) -> Floats:
-    """Sum the weighted Gram matrix of the columns and y, or with a residual `form` the scores'."""
+    """Sum the weighted Gram matrix of the columns and y, or else of the scores.
+
+    For the scores, `form` has one row, which gives the residuals. Otherwise it has none.
+    """
     tiles = new_tiles(source, length)
-    height, tile, _, scratch, _, _ = tiles
-    sums = new_tile(height, height)
+    height, tile, scratch, lookups = tiles.height, tiles.tile, tiles.scratch, tiles.lookups
+    sums, tabulation = new_tile(height, height), new_tabulation(lookups)
+    own, table = split_forms(form, lookups)
     for first in range(start, stop, length):
         count = min(length, stop - first)
         padded = fill(source, picks, first, count, tiles)
         if len(form):
-            apply_coef(form, tile, padded, scratch, np.int64(FACTOR))
+            apply_coef(own[0], tile, padded, scratch, np.int64(FACTOR))
+            look_up(table, lookups, padded, scratch, np.int64(FACTOR))
         if len(form) or len(source.weights) or count < padded:
             for i in range(0, padded, LANES):
                 weight = load(scratch, WEIGHT, i)
                 factor = weight * load(scratch, FACTOR, i) if len(form) else sqrt(weight)
                 store(scratch, FACTOR, i, factor)
             scale_rows(tile, height, np.int64(0), padded, scratch, np.int64(FACTOR), tile)
+            factors = np.int64(FACTOR)
+        else:
+            factors = np.int64(WEIGHT)
         add_gram(tile, height, padded, sums, after(source, first, count))
-    return symmetric(sums, height)
+        tabulate(tile, lookups, padded, scratch, factors, tabulation)
+    return whole_gram(symmetric(sums, height), lookups, tabulation)
 
 
 @kernel
@@ -70,8 +88,8 @@ def take(source: Source, start: int, stop: int, length: int, picks: Indices, out
 def columns(source: Source, start: int, stop: int, length: int) -> Floats:
     """Return the weighted sum, sum of squares and largest absolute value of each column and y."""
     tiles = new_tiles(source, length)
-    height, tile, _, scratch, _, _ = tiles
-    lanes = new_tile(height, np.int64(3 * LANES))
+    height, tile, scratch, lookups = tiles.height, tiles.tile, tiles.scratch, tiles.lookups
+    lanes, out = new_tile(height, np.int64(3 * LANES)), np.zeros((3, lookups.places[-1] + 1))
     for first in range(start, stop, length):
         padded = fill(source, tiles.in_order, first, min(length, stop - first), tiles)
         for j in range(height):
@@ -88,10 +106,17 @@ def columns(source: Source, start: int, stop: int, length: int) -> Floats:
             store(lanes, j, 0, sums)
             store(lanes, j, LANES, squares)
             store(lanes, j, 2 * LANES, most)
-    out = np.empty((3, height))
+        for e in range(lookups.size):
+            for i in range(padded):
+                j, value, weight = lookups.columns[e, i], lookups.amounts[e, i], scratch[WEIGHT, i]
+                out[0, j] += weight * value
+                out[1, j] += weight * value * value
+                out[2, j] = max(out[2, j], abs(value) * (weight > 0))
     for j in range(height):
-        out[0, j], out[1, j] = total(load(lanes, j, 0)), total(load(lanes, j, LANES))
-        out[2, j] = greatest(load(lanes, j, 2 * LANES))
+        place = lookups.places[j]
+        out[0, place] += total(load(lanes, j, 0))
+        out[1, place] += total(load(lanes, j, LANES))
+        out[2, place] = max(greatest(load(lanes, j, 2 * LANES)), out[2, place])
     return out
 
 
@@ -134,16 +159,18 @@ def evaluate(
     With `gradients`, it goes on with the sums of the first loss's slope times each column and y.
     """
     tiles = new_tiles(source, length)
-    height, tile, _, scratch, _, _ = tiles
-    width, same = height if gradients else np.int64(0), loss[1] == other[1] and loss[3] == other[3]
-    values, sums = new_tile(len(forms), length), new_tile(len(forms), width)
-    out = np.zeros((len(forms), 2 + width))
+    height, tile, scratch, lookups = tiles.height, tiles.tile, tiles.scratch, tiles.lookups
+    width, same = forms.shape[1] * gradients, loss[1] == other[1] and loss[3] == other[3]
+    values, sums = new_tile(len(forms), length), new_tile(len(forms), height * gradients)
+    out, totals = np.zeros((len(forms), 2 + width)), np.zeros((len(forms), width))
+    own, table = split_forms(forms, lookups)
     for first in range(start, stop, length):
         padded = fill(source, picks, first, min(length, stop - first), tiles)
         if len(forms) == 1:
-            apply_coef(forms[0], tile, padded, values, np.int64(0))
+            apply_coef(own[0], tile, padded, values, np.int64(0))
         else:
-            apply_transform(forms, tile, padded, values, after(source, first, length))
+            apply_transform(own, tile, padded, values, after(source, first, length))
+        look_up(table, lookups, padded, values, np.int64(0))
         for k in range(len(forms)):
             _set_residuals(values, k, padded, scratch)
             out[k, 0] += _summed(loss, padded, scratch)
@@ -155,9 +182,12 @@ def evaluate(
                     store(values, k, i, weight * load(scratch, SPARE, i))
         if gradients:
             add_products(tile, height, padded, values, len(forms), sums)
+            add_by_level(lookups, padded, values, totals)
+    if gradients:
+        add_in_places(sums, lookups, totals)
     for k in range(len(forms)):
         for j in range(width):
-            out[k, 2 + j] = sums[k, j]
+            out[k, 2 + j] = totals[k, j]
     return out
 
 
@@ -172,14 +202,20 @@ def hessian(
     loss: PackedLoss,
     span: float,
 ) -> Floats:
-    """Sum the Gram matrix weighted by the slope's rise over each residual ± `span`, if it rises."""
+    """Sum the Gram matrix weighted by the slope's rise over each residual ± `span`, if it rises.
+
+    The one row of `form` gives the residuals. The last row and column, for y, mean nothing.
+    """
     tiles = new_tiles(source, length)
-    height, tile, _, scratch, _, _ = tiles
-    sums = new_tile(height, height)
+    height, tile, scratch, lookups = tiles.height, tiles.tile, tiles.scratch, tiles.lookups
+    sums, tabulation = new_tile(height, height), new_tabulation(lookups)
+    own, table = split_forms(form, lookups)
     for first in range(start, stop, length):
         count = min(length, stop - first)
         padded = fill(source, picks, first, count, tiles)
-        residuals(form, tile, padded, scratch)
+        apply_coef(own[0], tile, padded, scratch, np.int64(RESIDUAL))
+        look_up(table, lookups, padded, scratch, np.int64(RESIDUAL))
+        _set_residuals(scratch, np.int64(RESIDUAL), padded, scratch)
         for shift, row in (span, ABOVE), (-2 * span, SPARE):
             for i in range(0, padded, LANES):
                 store(scratch, RESIDUAL, i, load(scratch, RESIDUAL, i) + shift)
@@ -191,4 +227,5 @@ def hessian(
             )
         scale_rows(tile, height, np.int64(0), padded, scratch, np.int64(FACTOR), tile)
         add_gram(tile, height - 1, padded, sums, after(source, first, count))
-    return symmetric(sums, height - 1)
+        tabulate(tile, lookups, padded, scratch, np.int64(FACTOR), tabulation)
+    return whole_gram(symmetric(sums, height), lookups, tabulation)

@@ -145,3 +145,9 @@ def call_loss(
     arguments = [*pointers, count, values, code, quantile, width]
     signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
     builder.call(builder.inttoptr(address, signature.as_pointer()), arguments)
+
+
+@operation(types.CPointer(types.int32), index)
+def codes_at(builder: Builder, address: Value) -> Value:
+    """Return a pointer to the 32-bit integers at a raw address."""
+    return builder.inttoptr(address, INT32.as_pointer())
