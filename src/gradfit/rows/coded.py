@@ -1,5 +1,6 @@
 """Rows of a coded matrix, whose passes cost the columns of the table rather than of the design."""
 
+import math
 from functools import cached_property
 from itertools import compress
 from typing import Unpack
@@ -8,18 +9,18 @@ import numpy as np
 
 from gradfit.rows.checks import refuse_non_finite_X
 from gradfit.rows.coded_matrix import CodedMatrix, Entry
-from gradfit.rows.kernels.source import CODED, Layout, Source
+from gradfit.rows.kernels.source import CODED, CODES, COLUMN, VALUE_STEP, WIDTH, Layout, Source
 from gradfit.rows.local import IDENTITY, RowOptions
 from gradfit.rows.matrices import is_mostly_zeros
 from gradfit.rows.scheduler import Scheduler
 from gradfit.rows.sparse_matrix import SparseMatrix
 from gradfit.rows.tiled import LOOKED_UP_VALUES
 from gradfit.rows.wide import WideRows
-from gradfit.runtime.arrays import Flags, Floats, Indices
+from gradfit.runtime.arrays import Floats, Indices
 
 
 class CodedRows(WideRows):
-    """The columns of a category that is looked up have no centres, so their zeros stay zeros."""
+    """Only plain columns are given centres, so that the zeros of a category stay zeros."""
 
     _CACHED = ("_source", "_whole_source")
 
@@ -34,18 +35,16 @@ class CodedRows(WideRows):
         self._matrix = SparseMatrix(X.tocsr, self.centres[self._ones :], self._ones)
 
     def _store(self, X: CodedMatrix) -> None:  # type: ignore[override]
-        self._X = X
-        # These references keep the memory behind the layouts' addresses alive.
-        self._entries = [_readable(entry) for entry in X.entries]
-        self._is_large = _have_many_levels(X)
-        self._is_large_column = _columns_of(self._entries, self._is_large, self._p)
+        # This reference keeps the memory behind the layouts' addresses alive.
+        self._X = X = CodedMatrix(list(map(_readable, X.entries)), *X.shape)
         self._is_wide = is_mostly_zeros(self._p, len(X.entries))
-        self._short_layout = self._laid_out(self._is_large)
+        self._short_layout = _layout_of(X, self._ones, LOOKED_UP_VALUES)
 
     @property
     def _has_centred_levels(self) -> bool:
-        """Whether some view has given centres to columns that would have been looked up."""
-        return bool(self._stored_centres[self._ones :][self._is_large_column].any())
+        """Whether this view has given centres to columns that would have been looked up."""
+        layout, centres = self._short_layout, self._stored_centres
+        return any(centres[at : at + width].any() for at, width, *_ in layout.lookups.tolist())
 
     @property
     def _tiles_are_costly(self) -> bool:
@@ -53,32 +52,21 @@ class CodedRows(WideRows):
 
     @property
     def _layout(self) -> Layout:  # type: ignore[override]
-        return self._whole_layout() if self._has_centred_levels else self._short_layout
+        return self._whole_layout if self._has_centred_levels else self._short_layout
+
+    @property
+    def _whole_layout(self) -> Layout:
+        return _layout_of(self._X, self._ones, math.inf)
 
     @cached_property
     def _whole_source(self) -> Source:
-        return self._source_in(self._whole_layout())
-
-    def _whole_layout(self) -> Layout:
-        return self._laid_out([False] * len(self._entries))
-
-    def _laid_out(self, looked_up: list[bool]) -> Layout:
-        ones, entries = self._ones, self._entries
-        in_tile = _columns_of(entries, [not flag for flag in looked_up], self._p)
-        if not any(looked_up):
-            in_tile[:] = True
-        tile_columns = ones + in_tile.cumsum() - 1
-        table = np.array([_addresses(entry) for entry in entries], np.int64).reshape(-1, 4)
-        own, others = table[~np.array(looked_up, bool)], table[looked_up]
-        own[:, 0], others[:, 0] = tile_columns[own[:, 0]], others[:, 0] + ones
-        places = np.flatnonzero(np.concatenate([[True] * ones, in_tile, [True]]))
-        # The address serves only as a hint for prefetching.
-        layout = Layout(int(table[:, 1:3].max(initial=0)), 8, CODED, 0, np.empty(0, np.int64))
-        return layout._replace(entries=own, lookups=others, places=places)
+        return self._source_in(self._whole_layout)
 
     def _medians(self, picks: Indices) -> Floats:
-        centres, kept = np.zeros(self._p), np.flatnonzero(~self._is_large_column)
-        centres[kept] = self._centres_of(self._X[picks].select(kept).toarray())
+        centres, plain = np.zeros(self._p), self._X.plain
+        if plain:
+            values = np.array([column[picks] for column in plain.values()]).T
+            centres[list(plain)] = self._centres_of(values)
         return centres
 
     def _selected(self, kept: Indices) -> CodedMatrix:
@@ -107,25 +95,27 @@ def _readable(entry: Entry) -> Entry:
 
 def _addresses(entry: Entry) -> tuple[int, ...]:
     """Return the entry as the kernels read it."""
-    first, _, codes, values = entry
-    at = 0 if codes is None else codes.ctypes.data
-    return (first, at, 0, 0) if values is None else (first, at, values.ctypes.data, *values.strides)
+    first, width, codes, values = entry
+    where = (0, 0) if values is None else (values.ctypes.data, *values.strides)
+    return first, width, 0 if codes is None else codes.ctypes.data, *where
 
 
-def _have_many_levels(X: CodedMatrix) -> list[bool]:
-    """Tell for each entry whether looking it up is quicker than expanding it in a tile."""
-    sharing = np.zeros(X.shape[1])  # The entries of a category times a spline take turns.
-    for first, width, _, _ in X.coded:
-        sharing[first : first + width] += 1
-    return [
-        codes is not None and width >= LOOKED_UP_VALUES * int(sharing[first : first + width].max())
-        for first, width, codes, _ in X.entries
-    ]
-
-
-def _columns_of(entries: list[Entry], chosen: list[bool], width: int) -> Flags:
-    """Flag the columns that the chosen entries can be in."""
-    columns = np.zeros(width, bool)
-    for entry in compress(entries, chosen):
-        columns[entry.first : entry.first + entry.width] = True
-    return columns
+def _layout_of(X: CodedMatrix, ones: int, levels: float) -> Layout:
+    """Describe the matrix to the kernels, which look up any entry that has so many `levels`."""
+    table = np.array(list(map(_addresses, X.entries)), np.int64).reshape(-1, VALUE_STEP + 1)
+    table[:, COLUMN] += ones
+    # The address serves only as a hint for prefetching.
+    layout = Layout(int(table[:, CODES].max(initial=0)), 8, CODED, 0, np.empty(0, np.int64))
+    if table[:, WIDTH].max(initial=0) < levels:
+        return layout._replace(entries=table)
+    spans = [slice(first, first + width) for first, width, *_ in table.tolist()]
+    sharing = np.zeros(ones + X.shape[1] + 1)
+    for span in spans:  # The entries of a category times a spline take turns in one span.
+        sharing[span] += 1
+    is_large = table[:, WIDTH] >= [levels * sharing[span].max() for span in spans]
+    in_tile = sharing == 0  # The ones and y are in no entry.
+    for span in compress(spans, ~is_large):
+        in_tile[span] = True
+    places, own = np.flatnonzero(in_tile), table[~is_large]
+    own[:, COLUMN] = places.searchsorted(own[:, COLUMN])
+    return layout._replace(entries=own, lookups=table[is_large], places=places)

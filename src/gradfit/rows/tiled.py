@@ -45,7 +45,7 @@ SCAN_VALUES, SCAN_ROWS = 400_000, 512
 # Looking up a row's key in `aggregate` costs as much as reading this many values.
 LOOKUP_COST = 30
 # A category that is looked up costs as much as this many columns in a tile.
-LOOKED_UP_VALUES = 12
+LOOKED_UP_VALUES = 10
 # The processor follows this many runs of memory at once, however short they are.
 FEW_STREAMS = 12
 

@@ -8,12 +8,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple, Self, TypeGuard
 
 import numpy as np
 
-from gradfit.design.terms.levels import level_places
+from gradfit.design.terms.levels import LevelIndex
 from gradfit.design.terms.sources import Categories, Columns, Source, Value
 from gradfit.design.terms.transforms import Spanning
 from gradfit.errors import DataError, OptionError
@@ -27,6 +28,8 @@ from gradfit.text import listed, shown
 MAX_LEVELS = 20_000_000
 # Blocks pass on examples of this many levels, which are too many for a design that is in blocks.
 EXAMPLE_LEVELS = 10_002
+# This many rows are searched for the levels first. More would find rarer ones, at more cost.
+GLANCED_ROWS = 4_000
 
 # A function of this type says where a row is, such as "on line 7 of homes.csv".
 type Place = Callable[[int], str]
@@ -231,7 +234,7 @@ class Category(Factor):
     def learn(cls, source: Source, value: Value, in_formula: bool) -> Self | None:
         if (column := _text_in(value)) is None:
             return None
-        present = np.flatnonzero(np.bincount(column.values[~column.missing].astype(np.int64)))
+        present = _levels_present(column)
         if len(present) > MAX_LEVELS:
             raise DataError(
                 f"{shown(source.text)} has over {MAX_LEVELS:,} levels, which is the limit. "
@@ -276,7 +279,10 @@ class Category(Factor):
         if isinstance(value, list):
             raise _unexpected_columns(self.source)
         column = value.column if isinstance(value, Categories) else value.as_text()
-        places = level_places(column, self.levels, batch.is_exact)
+        known = self._index.places(column.levels, column.any_case, batch.is_exact)
+        places = known.astype(np.int32).take(column.values.astype(np.intp))
+        if known.min(initial=0) >= 0:
+            return [places]
         is_unseen = places < 0
         if batch.refuses_unseen and is_unseen.any():
             row = int(is_unseen.argmax())
@@ -287,7 +293,11 @@ class Category(Factor):
                 "such rows without a prediction, use --unseen empty."
             )
         batch.unseen[is_unseen] = True
-        return [places.astype(np.int32)]
+        return [places]
+
+    @cached_property
+    def _index(self) -> LevelIndex:
+        return LevelIndex(self.levels)
 
     def entries(self, evaluated: Evaluated) -> list[Entry]:
         codes = np.asarray(evaluated[self.source][0], np.int32)
@@ -344,6 +354,15 @@ def _holds_dates(value: Value) -> TypeGuard[Column]:
 def _text_in(value: Value) -> Column | None:
     column = value.column if isinstance(value, Categories) else value
     return column if isinstance(column, Column) and column.kind == "text" else None
+
+
+def _levels_present(column: Column) -> Indices:
+    """Return the places of the levels that some row has. A few rows often show them all."""
+    is_present = np.zeros(len(column.levels), bool)
+    for values in column.values[:: len(column.values) // GLANCED_ROWS + 1], column.values:
+        if not is_present.all():
+            is_present[values[~np.isnan(values)].astype(np.intp)] = True
+    return np.flatnonzero(is_present)
 
 
 def _checked_numbers(source: Source, value: Value, count: int, place: Place) -> list[Floats]:

@@ -29,9 +29,11 @@ from gradfit.runtime.compiled.tiles import (
 WEIGHT, FACTOR, SPARE, RESIDUAL = range(4)
 # These row steps mark a CSR matrix and a coded one, since no array of floats has them.
 COMPRESSED, CODED = 1, 2
-# An entry of a coded matrix is its first column, the addresses of its codes and of its values, and
-# the bytes from one value to the next. An address is zero where there are none.
-COLUMN, CODES, VALUES, VALUE_STEP = range(4)
+# An entry of a coded matrix is its first column, its number of columns, the addresses of its codes
+# and of its values, and the bytes from one value to the next. An address is zero if it has none.
+COLUMN, WIDTH, CODES, VALUES, VALUE_STEP = range(5)
+# Up to this many levels, it is quicker to compare the codes with each than to follow them.
+FEW_LEVELS = 7
 
 
 def read_only[Value: np.generic](values: NDArray[Value]) -> NDArray[Value]:
@@ -55,8 +57,8 @@ class Layout(NamedTuple):
     offsets: Indices  # These lead from the first column to each.
     indices: NDArray[np.int32] = read_only(np.empty(0, np.int32))
     # A coded matrix has the rest. Their columns count any column of ones.
-    entries: Indices = np.empty((0, 4), np.int64)  # These go in the tile, and count its columns.
-    lookups: Indices = np.empty((0, 4), np.int64)  # These count the design's columns.
+    entries: Indices = np.empty((0, 5), np.int64)  # These go in the tile, and count its columns.
+    lookups: Indices = np.empty((0, 5), np.int64)  # These count the design's columns.
     places: Indices = np.empty(0, np.int64)  # With any lookups, this is `Lookups.places`.
 
 
@@ -223,7 +225,13 @@ def _read_coded(
     spare = len(source.lookups)
     for k in range(len(source.entries)):
         entry = source.entries[k]
-        if entry[CODES]:
+        if run and entry[WIDTH] <= FEW_LEVELS and not entry[VALUES]:
+            codes = codes_at(entry[CODES] + 4 * row_ids[0])
+            for level in range(entry[WIDTH]):
+                column = raw[entry[COLUMN] + level]
+                for i in range(run):
+                    column[i] += codes[i] == level
+        elif entry[CODES]:
             _read_codes(entry, run, count, row_ids, lookups, spare)
             for i in range(count):
                 raw[np.uint64(lookups.columns[spare, i]), i] += lookups.amounts[spare, i]
