@@ -1,10 +1,11 @@
 """Rows of data behind one interface, so that no solver depends on how they are stored."""
 
+# The imports are lazy, so that a prediction can use `coded_matrix` without loading Numba.
 # ruff: noqa: F401
-from gradfit.rows.dense import DenseRows
-from gradfit.rows.effects import Effects
-from gradfit.rows.epochs import EpochResult, EpochSettings
-from gradfit.rows.interface import (
+lazy from gradfit.rows.dense import DenseRows
+lazy from gradfit.rows.effects import Effects
+lazy from gradfit.rows.epochs import EpochResult, EpochSettings
+lazy from gradfit.rows.interface import (
     BandVisitor,
     ColumnStats,
     Evaluation,
@@ -20,8 +21,8 @@ from gradfit.rows.interface import (
     target_only,
     uncentre_coef,
 )
-from gradfit.rows.matrices import as_dense, is_sparse, row_products, squared_lengths
-from gradfit.rows.queries import (
+lazy from gradfit.rows.matrices import as_dense, is_sparse, row_products, squared_lengths
+lazy from gradfit.rows.queries import (
     AggregateQuery,
     Aggregates,
     Band,
@@ -31,11 +32,11 @@ from gradfit.rows.queries import (
     DualCheck,
     DualResult,
 )
-from gradfit.rows.storage import (
+lazy from gradfit.rows.storage import (
     RawRows,
     drop_zero_weights,
     on_device,
     refuse_non_finite_with_weight,
     rows_for,
 )
-from gradfit.rows.subset import EXTRA_COLUMNS, Subset
+lazy from gradfit.rows.subset import EXTRA_COLUMNS, Subset

@@ -18,6 +18,9 @@ from gradfit.rows.tiled import LOOKED_UP_VALUES
 from gradfit.rows.wide import WideRows
 from gradfit.runtime.arrays import Floats, Indices
 
+# A step on all the rows of a sparse program costs as much as this many products for each row.
+BAND_WORK = 4_000
+
 
 class CodedRows(WideRows):
     """Only plain columns are given centres, so that the zeros of a category stay zeros."""
@@ -61,6 +64,11 @@ class CodedRows(WideRows):
     @cached_property
     def _whole_source(self) -> Source:
         return self._source_in(self._whole_layout)
+
+    def for_bands(self) -> CodedRows:
+        """A dense band costs √(np)·p² for each step, and a sparse program costs n."""
+        is_quicker = self._is_wide and self.width**2.5 < BAND_WORK * math.sqrt(self.n)
+        return self._view(_is_wide=False) if is_quicker else self
 
     def _medians(self, picks: Indices) -> Floats:
         centres, plain = np.zeros(self._p), self._X.plain

@@ -117,7 +117,11 @@ class Rows(Protocol):
     def least_weight(self) -> float:
         """The smallest weight above zero."""
 
-    # The next seven return views of the same rows.
+    # The next eight return views of the same rows.
+
+    def for_bands(self) -> Rows:
+        """Return the rows in the form that suits an exact quantile, which copies only a few."""
+        return self
 
     def transformed(self, transform: Floats, offset: Floats | None = None) -> Rows:
         """Return the rows with the columns `transform @ x` and the target `y − offset @ x`.

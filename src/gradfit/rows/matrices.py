@@ -8,8 +8,8 @@ import numpy as np
 lazy from scipy import sparse
 
 from gradfit.runtime.arrays import Floats, Indices
-from gradfit.runtime.products import transform_rows
 lazy from gradfit.rows.kernels.compressed import quadratic_forms
+lazy from gradfit.runtime.products import transform_rows
 
 # Dense tiles are the quicker up to this many columns, or from this share of nonzero entries.
 NARROW, FILLED = 100, 0.12
