@@ -98,10 +98,14 @@ class BaseModel[R: AnyResult]:
         """A row for each level of each fixed effect at each quantile, or none without effects.
 
         The columns are `effect`, `level`, `quantile` and `estimate`, after any of `by`. A level is
-        a number, a date or text, as in its column, and for `a^b` it is a tuple. A prediction is the
-        sum of its row's effects and its terms. The first effect carries the overall level, and each
-        other is zero at its first level. So only differences within one effect have a meaning, and
-        only between levels that the rows connect, as workers who move connect two firms.
+        a number, a date or text, as its column was read, and for `a^b` it is a tuple. So digits in
+        text become numbers unless that would merge levels, a flag is "Yes" or "No", and a time with
+        a zone is in UTC.
+
+        A prediction is the sum of its row's effects and its terms. The first effect carries the
+        overall level, and each other is zero at its first level. So only differences within one
+        effect have a meaning, and only between levels that the rows connect, as workers who move
+        connect two firms.
 
         Examples
         --------
