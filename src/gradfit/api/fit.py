@@ -18,6 +18,7 @@ from gradfit.design.prepare import prepare
 from gradfit.errors import DataError, InferenceWarning, interruptible, warn
 from gradfit.inference.infer import infer, looking_ahead
 from gradfit.inference.restrictions import places_of
+from gradfit.losses.families import SQUARED
 from gradfit.options import ErrorOptions, Method, PenaltyOptions, ReadingOptions, Spec
 from gradfit.options.docstrings import documented
 from gradfit.options.spec import OPTIONS
@@ -123,6 +124,8 @@ def _fit(request: Request, always_score: bool, trusting: bool = True) -> Result:
     with interruptible(), ExitStack() as stack:
         try:
             rows = on_device(prepared.rows(TRAIN), spec.run.device)
+            if spec.method is Method.DIRECT and spec.model.family is not SQUARED:
+                rows = rows.for_bands()
             null_losses = stack.enter_context(looking_ahead(rows, spec)) if spec.errors.se else None
             if absorbed := absorb(rows, prepared.effects(), spec) if recipe.effects else None:
                 fitted = absorbed.fitted

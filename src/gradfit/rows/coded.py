@@ -9,23 +9,28 @@ import numpy as np
 
 from gradfit.rows.checks import refuse_non_finite_X
 from gradfit.rows.coded_matrix import CodedMatrix, Entry
+from gradfit.rows.interface import Traits
 from gradfit.rows.kernels.source import CODED, CODES, COLUMN, VALUE_STEP, WIDTH, Layout, Source
-from gradfit.rows.local import IDENTITY, RowOptions
+from gradfit.rows.local import IDENTITY, LocalRows, RowOptions
 from gradfit.rows.matrices import is_mostly_zeros
 from gradfit.rows.scheduler import Scheduler
 from gradfit.rows.sparse_matrix import SparseMatrix
+from gradfit.rows.subset import EXTRA_COLUMNS
 from gradfit.rows.tiled import LOOKED_UP_VALUES
 from gradfit.rows.wide import WideRows
 from gradfit.runtime.arrays import Floats, Indices
 
-# A step on all the rows of a sparse program costs as much as this many products for each row.
-BAND_WORK = 4_000
+# A quantile on dense bands costs √(np)·p², and on a sparse program it costs this many times n.
+SPARSE_WORK = 700
+# Bands may take this many values, or this many for each row, which is what that program takes.
+HELD_VALUES, HELD_EACH = 30_000_000, 75
 
 
 class CodedRows(WideRows):
     """Only plain columns are given centres, so that the zeros of a category stay zeros."""
 
     _CACHED = ("_source", "_whole_source")
+    _held_values = math.inf
 
     def __init__(
         self,
@@ -66,9 +71,20 @@ class CodedRows(WideRows):
         return self._source_in(self._whole_layout)
 
     def for_bands(self) -> CodedRows:
-        """A dense band costs √(np)·p² for each step, and a sparse program costs n."""
-        is_quicker = self._is_wide and self.width**2.5 < BAND_WORK * math.sqrt(self.n)
-        return self._view(_is_wide=False) if is_quicker else self
+        if not self._is_wide or math.sqrt(self.n) * self.width**2.5 > SPARSE_WORK * self.n:
+            return self
+        return self._view(_is_wide=False, _held_values=max(HELD_VALUES, HELD_EACH * self.n))
+
+    @property
+    def traits(self) -> Traits:
+        held = self._held_values / (self.width + EXTRA_COLUMNS)
+        return super().traits if held >= self.n else Traits(max_rows_held=int(held))
+
+    def _with_columns(self, columns: Indices) -> LocalRows:
+        rows = super()._with_columns(columns)
+        if isinstance(rows, CodedRows):  # A solver has chosen its method by the traits of these.
+            rows._is_wide, rows._held_values = rows._is_wide and self._is_wide, self._held_values
+        return rows
 
     def _medians(self, picks: Indices) -> Floats:
         centres, plain = np.zeros(self._p), self._X.plain
