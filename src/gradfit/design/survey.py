@@ -21,6 +21,7 @@ from gradfit.design.planning import Planned, plan_for
 from gradfit.design.prepared import Designer, Findings
 from gradfit.design.profiles import Profiles, merged_profiles, profiles_of
 from gradfit.design.roles import Assigned, Usable, keep_usable
+from gradfit.design.terms.layout import refuse_too_wide_for_blocks
 from gradfit.design.terms.learning import absorbed_categories, learn_recipe
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Columns, Source
@@ -96,6 +97,7 @@ class Survey:
 
     def designer(self, recipe: Recipe, store: Store, block_rows: int) -> Designer:
         """Plan designs that are made afresh in each pass, for blocks of up to so many rows."""
+        refuse_too_wide_for_blocks(recipe.terms)
         # A block's sums by cluster are dense, and there may be as many as it has rows.
         added = recipe.row_values - recipe.plain_columns
         values = recipe.width if self._choices.clusterings else added

@@ -1,5 +1,6 @@
 """Plots of a finished fit. An estimator needs X and y, and a fresh `Model` has rows of its own."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from gradfit.errors import OptionError
 from gradfit.plots.axes import axes, legend, plain, scatter
 from gradfit.plots.subjects import Model, Subject, central, label_of, points_of, result_of
 from gradfit.results.result import Result
+from gradfit.rows.coded_matrix import CodedMatrix
+from gradfit.runtime.arrays import Floats
 
 MAX_TERMS = 25
 
@@ -46,8 +49,7 @@ def plot_coefficients(model: Model | Result, data: Any = None, *, ax: Axes | Non
     if not (result := result_of(model)).terms and result.recipe.effects:
         raise OptionError("The model has only fixed effects, so there is no coefficient to plot.")
     ax, points = axes(ax), points_of(result, data, None)
-    binary = np.isin(points.X, (0, 1)).all(axis=0)
-    scales = np.where(binary, 1, 2 * points.X.std(axis=0))
+    scales = _usual_changes(points.design)
     effects = np.array([fit.coef for fit in result.fits]) * scales
     intervals = result.coefficients.table(0.95)[:, result.recipe.intercept :, -2:]
     order = np.argsort(np.abs(effects).max(axis=0))
@@ -62,3 +64,12 @@ def plot_coefficients(model: Model | Result, data: Any = None, *, ax: Axes | Non
     ax.set_yticks(range(len(order)), [plain(result.terms[j]) for j in order], fontsize="small")
     ax.set_xlabel(f"effect on {plain(result.target)} of 2 SD, or of a level")
     return legend(ax) if 1 < len(effects) <= 12 else ax
+
+
+def _usual_changes(design: CodedMatrix) -> Floats:
+    """Return 1 for each column of 0 and 1, and two standard deviations for any other."""
+    X, (n, width) = design.tocsr(), design.shape
+    sums = partial(np.bincount, X.indices, minlength=width)
+    means = sums(X.data) / n
+    squares = sums((X.data - means[X.indices]) ** 2) + (n - sums()) * means**2
+    return np.where(sums(X.data != 1), 2 * np.sqrt(squares / n), 1)

@@ -1,6 +1,7 @@
 """The fits and the rows to plot, from an estimator, a `Model` or a `Result`."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from gradfit.design.account import TRAIN
 from gradfit.design.matrix import Design, predictions_at
 from gradfit.design.new_rows import NewRows
+from gradfit.design.terms.layout import MAX_WIDTH
 from gradfit.errors import DataError, OptionError
 from gradfit.results.result import Result, quantiles_of
 from gradfit.rows.checks import checked_weights
@@ -91,15 +93,20 @@ def design_of(result: Result, data: Any, y: Any = None, weights: Any = None) -> 
 
 @dataclass(frozen=True)
 class Points:
-    """Some rows as a dense matrix, with the fits that are drawn over them."""
+    """Some rows, with the fits that are drawn over them."""
 
     fits: list[Fit]
-    X: Floats
     y: Floats
     weights: Floats | None
     target: str
     columns: dict[str, Column]  # A model's rows also come as they were before its recipe.
     design: CodedMatrix  # This is X with the levels of any fixed effects.
+
+    @cached_property
+    def X(self) -> Floats:
+        if self.design.coded and (width := self.design.shape[1]) > MAX_WIDTH:
+            raise OptionError(f"This plot takes {MAX_WIDTH:,} terms, and the model has {width:,}.")
+        return self.design.toarray()
 
     @property
     def predictions(self) -> Floats:
@@ -116,14 +123,14 @@ def points_of(
         rows, weights = _some(len(design.y), design.weights, most)
         some = design.X[rows]
         columns = {name: column[rows] for name, column in design.columns.items()}
-        return Points(fits, some.toarray(), design.y[rows], weights, result.target, columns, some)
+        return Points(fits, design.y[rows], weights, result.target, columns, some)
     if data is None or y is None:
         raise OptionError("An estimator holds no rows, so this plot needs X and y.")
     rows, weights = _some(len(y), checked_weights(weights, len(y), "weights"), most)
     X = data.tocsr()[rows].toarray() if hasattr(data, "tocsr") else np.asarray(data)[rows]
     target = str(getattr(y, "name", None) or "y")
     X, y = X.astype(float), np.asarray(y, float).ravel()[rows]
-    return Points(fits, X, y, weights, target, {}, CodedMatrix.of(X.T, len(y)))
+    return Points(fits, y, weights, target, {}, CodedMatrix.of(X.T, len(y)))
 
 
 def _some(n: int, weights: Floats | None, most: int) -> tuple[Indices, Floats | None]:

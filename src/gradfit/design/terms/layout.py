@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from gradfit.design.terms.term import Evaluated, Number, Term
+from gradfit.design.terms.term import MAX_LEVELS, Evaluated, Number, Term, advice_on_levels
 from gradfit.errors import DataError
 from gradfit.rows.coded_matrix import CodedMatrix, Entry
 from gradfit.runtime.arrays import Codes
 from gradfit.text import shown
 
+# A fit may need a square matrix of this order. One with a penalty takes `MAX_LEVELS` columns.
 MAX_WIDTH = 10_000
 
 
@@ -32,17 +33,33 @@ def plain_columns(terms: Sequence[Term]) -> int:
     return sum(type(term) is Number and term.source.is_column for term in terms)
 
 
-def refuse_too_wide(terms: Sequence[Term]) -> None:
-    if (width := sum(term.width for term in terms)) <= MAX_WIDTH:
-        return
-    widest = max(terms, key=lambda term: term.width)
-    advice = "Use fewer levels or interactions."
+def refuse_too_wide(terms: Sequence[Term], unpenalised: frozenset[str] | None) -> None:
+    """`unpenalised` names the factors that are free of a penalty, and is None if there is none."""
+
+    def is_shrunk(term: Term) -> bool:
+        categories = [factor.text for factor in term.factors if factor.levels]
+        return unpenalised is not None and not unpenalised.issuperset(categories)
+
+    # The levels that a penalty shrinks need no matrix, and cost only their entries in each row.
+    free = [term for term in terms if not is_shrunk(term)]
+    entries = sum(term.row_entries for term in terms if is_shrunk(term))
+    if sum(term.width for term in free) + entries > MAX_WIDTH:
+        kind = "columns" if unpenalised is None else "columns beside its penalised levels"
+        raise _too_wide(free or terms, f"{MAX_WIDTH:,} {kind}")
+    if sum(term.width for term in terms) > MAX_LEVELS:
+        raise _too_wide(terms, f"{MAX_LEVELS:,} columns with a penalty")
+
+
+def refuse_too_wide_for_blocks(terms: Sequence[Term]) -> None:
+    """The first pass over blocks sums the Gram matrix, whatever the fit."""
+    if sum(term.width for term in terms) > MAX_WIDTH:
+        limit = f"{MAX_WIDTH:,} columns for rows in blocks, which more --memory may avoid"
+        raise _too_wide(terms, limit)
+
+
+def _too_wide(terms: Sequence[Term], limit: str) -> DataError:
+    widest, advice = max(terms, key=lambda term: term.width), "Use fewer levels or interactions."
     if all(factor.levels for factor in widest.factors):
-        effect = "^".join(factor.text for factor in widest.factors)
-        advice = (
-            f"{shown(widest.text)} has {widest.width:,} of them. Write it as a fixed effect, as in "
-            f"'y ~ x | {effect}', or leave it out with --drop, or group its levels."
-        )
-    raise DataError(
-        f"The design would have {width:,} columns, and the limit is {MAX_WIDTH:,}. {advice}"
-    )
+        sources = [factor.source for factor in widest.factors]
+        advice = f"Its widest term is {shown(widest.text)}. {advice_on_levels(sources)}"
+    return DataError(f"The design is too wide: the limit is {limit}. {advice}")

@@ -13,6 +13,7 @@ lazy from formulaic import Formula
 
 from gradfit.design.terms.effect import Effect
 from gradfit.design.terms.formula import Plan, Product, as_column, written
+from gradfit.design.terms.layout import refuse_too_wide
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Categories, Columns, Source
 from gradfit.design.terms.term import Factor, Number, Term, learn_factor, term_of
@@ -91,7 +92,7 @@ def learn_recipe(
         )
     if not (recipe.width or intercept or has_effects):
         raise OptionError("The model has no terms at all.")
-    recipe.refuse_too_wide()
+    refuse_too_wide(terms, unpenalised)
     return recipe
 
 

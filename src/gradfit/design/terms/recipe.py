@@ -146,9 +146,6 @@ class Recipe:
         """The design of no rows."""
         return CodedMatrix([], 0, self.width, (np.empty(0, np.int32),) * len(self.effects))
 
-    def refuse_too_wide(self) -> None:
-        layout.refuse_too_wide(self.terms)
-
     @cached_property
     def row_values(self) -> int:
         """The memory that a row of the design takes, in doubles."""

@@ -24,8 +24,8 @@ from gradfit.tables.cells.text import alphabetical_order, key
 from gradfit.tables.column import Column
 from gradfit.text import listed, shown
 
-# A category may have this many levels. One that keeps its coefficients has a lower limit.
-MAX_LEVELS = 20_000_000
+# A category that keeps its coefficients may have this many levels, if a penalty shrinks them.
+MAX_LEVELS = 1_000_000
 # Blocks pass on examples of this many levels, which are too many for a design that is in blocks.
 EXAMPLE_LEVELS = 10_002
 # This many rows are searched for the levels first. More would find rarer ones, at more cost.
@@ -238,7 +238,7 @@ class Category(Factor):
         if len(present) > MAX_LEVELS:
             raise DataError(
                 f"{shown(source.text)} has over {MAX_LEVELS:,} levels, which is the limit. "
-                "Leave it out with --drop, or group its levels."
+                + advice_on_levels([source])
             )
         levels = [column.levels[k] for k in present.tolist()]
         levels = levels if column.ordered else [levels[k] for k in alphabetical_order(levels)]
@@ -335,6 +335,15 @@ def example_rows(sources: Iterable[Source], columns: Columns) -> Indices:
     values = (source.value(columns) for source in sources)
     needed = (kind.example_rows(value) for value in values for kind in KINDS)
     return np.unique(np.concatenate([[0], *(rows for rows in needed if rows is not None)]))
+
+
+def advice_on_levels(sources: Sequence[Source]) -> str:
+    """Say what to do with a category, or with the product of several, that has too many levels."""
+    effect = "^".join(source.text for source in sources)
+    return (
+        f"Write it as a fixed effect, as in 'y ~ x | {effect}', with no penalty and the default "
+        "solver. Or leave it out with --drop, or group its levels."
+    )
 
 
 def refuse_infinite(name: str, values: Floats, place: Place, advice: str = "") -> None:

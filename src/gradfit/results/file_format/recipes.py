@@ -64,7 +64,7 @@ def decode_recipe(saved: schema.Recipe, width: int) -> Recipe:
     recipe = Recipe(
         variables, target, factors, terms, saved.intercept, saved.na, conventions, effects
     )
-    if len(terms) > MAX_WIDTH or recipe.width > MAX_WIDTH or recipe.width != width:
+    if len(terms) > MAX_WIDTH or recipe.width > MAX_LEVELS or recipe.width != width:
         raise ValueError("the terms are not those of the recipe - at `$.terms`")
     return recipe
 

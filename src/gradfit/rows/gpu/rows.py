@@ -51,10 +51,7 @@ class GpuRows(LocalRows):
     traits = Traits()
 
     def _store(self, X: cupy.ndarray) -> None:
-        if X.shape[1] > kernels.MAX_COLUMNS:
-            raise DataError(
-                f"A GPU takes up to {kernels.MAX_COLUMNS:,} columns, and there are {X.shape[1]:,}."
-            )
+        _refuse_too_wide(X.shape[1])
         self.gpu = X.device.id
         with on_gpu(self.gpu):
             self._X, self._gpu_y = cupy.ascontiguousarray(X), cupy.asarray(self._y)
@@ -277,8 +274,14 @@ class GpuRows(LocalRows):
         return block.transformed(transform[:-1, :-1], -transform[-1, :-1])
 
 
+def _refuse_too_wide(p: int) -> None:
+    if p > kernels.MAX_COLUMNS:
+        raise DataError(f"A GPU takes up to {kernels.MAX_COLUMNS:,} columns, and there are {p:,}.")
+
+
 def uploaded(rows: Rows, gpu: int) -> GpuRows:
-    """Move any rows to a GPU, a block at a time. Sparse ones become dense."""
+    """Move any rows to a GPU, a block at a time. Sparse and coded ones become dense."""
+    _refuse_too_wide(rows.width - rows.has_intercept)
     ones, dtype = int(rows.has_intercept), rows.dtype if isinstance(rows, LocalRows) else np.float64
     y, weights = np.empty(rows.n), np.empty(rows.n)
     labels = tuple(np.empty(rows.n, np.int64) for _ in rows.label_counts)
