@@ -223,10 +223,15 @@ def _scaled_step(prox: ScaledProx, share: float, state: Floats, counters: Indice
 
 @helper
 def _add_score(
-    loss: PackedLoss, tiles: Tiles, rows: Floats, first: int, last: int, state: Floats
+    loss: PackedLoss,
+    scratch: Floats,
+    width: int,
+    rows: Floats,
+    first: int,
+    last: int,
+    state: Floats,
 ) -> None:
     """Add the score of some rows at the current coefficients, less that at the anchor."""
-    width, scratch = tiles.height - 1, tiles.scratch
     for i in range(first, last):
         moved = splat(0.0)
         for j in range(0, width, LANES):
@@ -285,7 +290,7 @@ def run_tiles(
         first = np.int64(0)
         while first < count:
             last = min(count, first + batch_size - counters[IN_BATCH])
-            _add_score(loss, tiles, rows, first, last, state)
+            _add_score(loss, scratch, width, rows, first, last, state)
             counters[IN_BATCH] += last - first
             counters[SEEN] += last - first
             first = last

@@ -16,7 +16,7 @@ from gradfit.rows.kernels.source import (
     Source,
     Tiles,
     after,
-    copy_row,
+    copy_rows,
     fill,
     hashed_noise,
     new_tiles,
@@ -49,9 +49,10 @@ def _keep(
     end: int,
 ) -> None:
     """Copy the rows listed in `tiles.row_ids` into `table[at:end]`."""
-    for k in range(min(found, end - at)):
+    count = min(found, end - at)
+    copy_rows(source, tiles, count, tiles.row_ids, first, table[at:])
+    for k in range(count):
         i = tiles.row_ids[k]
-        copy_row(source, tiles, i, first + i, table, at + k)
         table[at + k, RESIDUALS] = tiles.scratch[RESIDUAL, i]
         table[at + k, BANDWIDTHS] = tiles.scratch[SPARE, i]
         table[at + k, UNCERTAINTIES] = lengths[s, i]

@@ -328,20 +328,28 @@ def hashed_noise(position: int) -> float:
 
 
 @helper
-def copy_row(source: Source, tiles: Tiles, i: int, position: int, table: Floats, at: int) -> None:
-    """Write row `i` of the tile into a `Subset`'s table."""
-    size, places, columns, amounts, _ = tiles.lookups
-    height = places[-1] + 1
-    if size:
-        for j in range(height):
-            table[at, j] = 0.0
-        for j in range(tiles.height):
-            table[at, np.uint64(places[j])] = tiles.tile[j, i]
-        for e in range(size):
-            table[at, columns[e, i]] += amounts[e, i]
-    else:
-        for j in range(tiles.height):
-            table[at, j] = tiles.tile[j, i]
-    table[at, height] = tiles.scratch[WEIGHT, i]
-    table[at, height + 1] = hashed_noise(source.first + position)
-    table[at, height + 2] = source.first + position
+def copy_rows(
+    source: Source, tiles: Tiles, count: int, chosen: Indices, first: int, table: Floats
+) -> None:
+    """Write `count` rows of the tile to the start of a `Subset`'s table.
+
+    They are the `chosen` ones of a tile that starts at the row `first`, or if that list is empty,
+    the tile's first rows.
+    """
+    tile, (size, places, columns, amounts, _) = tiles.tile, tiles.lookups
+    width = places[-1] + 1
+    for at in range(count):
+        i = np.uint64(chosen[at] if len(chosen) else at)
+        if size:
+            for j in range(width):
+                table[at, j] = 0.0
+            for j in range(tiles.height):
+                table[at, np.uint64(places[j])] = tile[j, i]
+            for e in range(size):
+                table[at, columns[e, i]] += amounts[e, i]
+        else:
+            for j in range(tiles.height):
+                table[at, j] = tile[j, i]
+        position = source.first + (first + chosen[at] if len(chosen) else tiles.row_ids[at])
+        table[at, width] = tiles.scratch[WEIGHT, i]
+        table[at, width + 1], table[at, width + 2] = hashed_noise(position), position

@@ -19,7 +19,7 @@ from gradfit.rows.kernels.source import (
     WEIGHT,
     Source,
     after,
-    copy_row,
+    copy_rows,
     fill,
     new_tiles,
 )
@@ -79,9 +79,7 @@ def take(source: Source, start: int, stop: int, length: int, picks: Indices, out
     for first in range(start, stop, length):
         count = min(length, stop - first)
         fill(source, picks, first, count, tiles)
-        for i in range(count):
-            position = picks[first + i] if len(picks) else first + i
-            copy_row(source, tiles, i, position, out, first + i - start)
+        copy_rows(source, tiles, count, tiles.in_order, first, out[first - start :])
 
 
 @kernel
