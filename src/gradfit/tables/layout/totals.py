@@ -113,7 +113,10 @@ def _next_subtotal(
     numbers = np.nan_to_num(rows.values)
     sums = np.cumsum(np.vstack([since.sums[-1], numbers]), axis=0)
     terms = np.cumsum(np.vstack([since.terms[-1], numbers != 0]), axis=0)
-    chances = _subtotal_chances(ledger, rows, _Sums(sums[:-1], terms[:-1]), found > 1)
+    # Only a row that is near a sum can be a subtotal, and in a long table few are.
+    near = np.flatnonzero((abs(rows.values - sums[:-1]) <= FAR * abs(sums[:-1])).any(axis=1))
+    chances, before = np.ones(len(numbers)), _Sums(sums[near], terms[near])
+    chances[near] = _subtotal_chances(ledger, rows.at(near), before, found > 1)
     if found and not rows_since:  # A total of a higher level comes right after a subtotal.
         chances[0] = _subtotal_chances(ledger, rows.at(slice(1)), since, True).min()
     passed = int(np.argmax(np.append(chances, 0) < 1))
