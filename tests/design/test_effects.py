@@ -1,5 +1,6 @@
 """Fixed effects and clusters, from the user's table to the codes that a solver gets."""
 
+import pickle
 import re
 
 import dask.dataframe as dd
@@ -174,6 +175,15 @@ def test_a_new_level_is_refused_or_left_empty(few):
     with pytest.raises(DataError, match=r"'region\^year' has the level 'east\^2003' in row 1"):
         model.predict(rows)
     assert list(model.predict(rows, unseen="empty").isna()) == [False, True, True]
+
+
+def test_a_recipe_travels_without_what_predicting_has_cached(jobs):
+    model = gradfit.fit(jobs, "y ~ x | firm")
+    size = len(pickle.dumps(recipe := model.result.recipe))
+    rows = jobs[:2].assign(firm=[f" {jobs.firm[0]}", "another"])
+    predictions = model.predict(rows, unseen="empty")
+    assert_allclose(predictions, [model.predict(jobs)[0], np.nan])
+    assert len(pickle.dumps(recipe)) < 1.1 * size
 
 
 def test_held_out_rows_with_a_new_level_are_counted(jobs):

@@ -173,7 +173,7 @@ def test_workers_read_the_files(name, folder, table, cluster):
     "options", [{"quantile": 0.4}, {"cluster": "firm", "holdout": 0.2, "calibrate": 0.1}], ids=str
 )
 def test_a_frame_whose_design_is_too_large_is_fitted_in_blocks(options, table, monkeypatch):
-    target = "y ~ a * C(store) + region"
+    target = "y ~ a * C(store) + region + bs(b, df=12)"
     expected = gradfit.fit(table, target, **options)
     monkeypatch.setattr("gradfit.design.prepared.rows_for", None)
     assert_same_model(gradfit.fit(table, target, memory="4MB", **options), expected)

@@ -27,8 +27,7 @@ from gradfit.solvers.fit import Fit
 from gradfit.tables.block import Block
 from gradfit.tables.block_store import Wanted
 from gradfit.tables.cells.locale_format import MARKS
-from gradfit.tables.cells.text import all_keys
-from gradfit.tables.opening import ATTACHED, open_table
+from gradfit.tables.opening import ATTACHED, is_path, open_table
 from gradfit.tables.reading import SPELLING_OPTIONS, Reading, na_spellings
 from gradfit.text import listed
 
@@ -50,7 +49,9 @@ class NewRows:
         """`beside` may have a `target` and `weights`, as arrays or as the names of columns."""
         self._recipe, self._refuses = recipe, PredictionOptions(unseen).unseen == "error"
         beside = {option: given for option, given in beside.items() if given is not None}
-        self.table, self._beside = open_table(data, _reading_for(recipe, reading), beside)
+        self.table, self._beside = open_table(
+            data, _reading_for(recipe, reading, is_path(data)), beside
+        )
         self.header = self.table.header
 
     def map[T](self, work: Callable[[Block], T], names: list[str]) -> Iterator[T]:
@@ -99,7 +100,7 @@ class NewRows:
         return replace(rows, X=X)
 
 
-def _reading_for(recipe: Recipe, given: Mapping[str, Any]) -> Reading:
+def _reading_for(recipe: Recipe, given: Mapping[str, Any], is_file: bool) -> Reading:
     """New rows are read as the training rows were, but for the options that are `given`."""
     if unknown := given.keys() - (ReadingOptions.options().keys() - SPELLING_OPTIONS):
         raise OptionError(f"There is no option {listed(sorted(unknown))} for reading new rows.")
@@ -115,7 +116,7 @@ def _reading_for(recipe: Recipe, given: Mapping[str, Any]) -> Reading:
         "wanted": tuple(recipe.variables),
         "as_text": tuple(recipe.categories(str)),
         "keep_rows": True,
-        "levels": frozenset(all_keys(list(recipe.known_levels()))),
+        "levels": recipe.level_keys if is_file else frozenset(),
     }
     return Reading(**settings)
 

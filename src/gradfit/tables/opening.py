@@ -36,7 +36,7 @@ def open_table(
     `beside` has columns' names, or values for each row. It is returned with the values in memory,
     except that those which go with a Dask collection are `ATTACHED` to its blocks.
     """
-    is_file = isinstance(data, str | os.PathLike)
+    is_file = is_path(data)
     if scheduler is not None and not (is_file and str(data) != "-"):
         raise OptionError(
             "scheduler is for files that its workers can read. A Dask collection uses the current "
@@ -50,6 +50,10 @@ def open_table(
     if is_file:
         return _open_files(data, reading, scheduler, n_jobs), computed
     return Table(Block([memory_part(on_host(data))], reading)), computed
+
+
+def is_path(data: object) -> bool:
+    return isinstance(data, str | os.PathLike)
 
 
 def is_array(given: object) -> bool:

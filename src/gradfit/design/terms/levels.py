@@ -15,7 +15,7 @@ from gradfit.tables.cells.dates import plain_date
 from gradfit.tables.cells.measures import parse_duration
 from gradfit.tables.cells.numbers import parse_number
 from gradfit.tables.cells.parsing import FLAGS, are_flags
-from gradfit.tables.cells.text import alphabetical_order, key, tidied
+from gradfit.tables.cells.text import all_keys, alphabetical_order, key, tidied
 from gradfit.tables.column import (
     DAY_MS,
     EXACT,
@@ -42,13 +42,6 @@ def in_order(column: Column) -> tuple[Sequence[str], Codes]:
     return [levels[k] for k in order], ranks.take(codes)
 
 
-def level_places(column: Column, levels: Sequence[str], is_exact: bool) -> Indices:
-    """Return each row's place among the known levels, or -1."""
-    found = places_among(column.levels, levels, column.any_case, is_exact)
-    places: Indices = column.recoded(np.array(found, np.int64), -1)
-    return places
-
-
 def places_among(
     texts: Sequence[str], levels: Sequence[str], any_case: bool, is_exact: bool
 ) -> list[int]:
@@ -64,6 +57,10 @@ class LevelIndex:
         self._levels = levels
         self._respelt: dict[tuple[bool, bool, int], dict[str, int]] = {}
 
+    def __reduce__(self) -> tuple[type, tuple[Sequence[str]]]:
+        """The respellings are quicker to work out again than to send to a worker."""
+        return LevelIndex, (self._levels,)
+
     def codes(self, column: Column, is_exact: bool) -> Codes:
         """Return the place of each row of a complete column, or -1."""
         texts, codes = column.present
@@ -76,7 +73,11 @@ class LevelIndex:
         if isinstance(levels, NumberLevels):
             return _places_by_value(texts, levels)
         places = np.full(len(texts), -1)
-        for step, spell in enumerate(_spellings(levels, any_case, is_exact)):
+
+        def any_lost_value() -> bool:
+            return any(_as_value(True, texts[j]) for j in np.flatnonzero(places < 0).tolist())
+
+        for step, spell in enumerate(_spellings(levels, any_case, is_exact, any_lost_value)):
             if (known := self._respelt.get(way := (any_case, is_exact, step))) is None:
                 counts = Counter(spelt := list(map(spell, levels)))
                 known = {text: k for k, text in enumerate(spelt) if counts[text] == 1}
@@ -123,19 +124,26 @@ def _value_of(text: str, kind: Kind) -> float:
 
 
 def _spellings(
-    levels: Sequence[str], any_case: bool, is_exact: bool
+    levels: Sequence[str], any_case: bool, is_exact: bool, any_lost_value: Callable[[], bool]
 ) -> Iterator[Callable[[str], str]]:
     """Yield the ways to respell a level, from the strictest to the loosest."""
     yield str
     if any_case:
         yield key
-    flags = not is_exact or are_flags(set(map(key, levels)))
-    yield partial(_plainest, key if any_case else tidied, flags)
+    yield (fold := partial(_unquoted, key if any_case else tidied))
+    if not any_lost_value():  # Parsing a million levels is slow, and helps no word.
+        return
+    flags = not is_exact or are_flags(set(all_keys(levels)))
+    yield lambda level: _as_value(flags, level) or fold(level)
     if not is_exact and not any(map(_has_fraction, levels)):
         yield _to_the_second
 
 
-def _plainest(fold: Callable[[str], str], flags: bool, level: str) -> str:
+def _unquoted(fold: Callable[[str], str], level: str) -> str:
+    return fold(level.removeprefix("'"))
+
+
+def _as_value(flags: bool, level: str) -> str | None:
     """Return what 1.0 and 01, or Y and yes, or two ways to write a time, have in common."""
     if number := parse_number(level):
         return label("number", as_it_looks(number.with_point or number.with_comma or 0.0))
@@ -145,7 +153,7 @@ def _plainest(fold: Callable[[str], str], flags: bool, level: str) -> str:
         return label("number", as_it_looks(days))
     if flags and key(level) in FLAGS:
         return label("flag", FLAGS[key(level)])
-    return fold(level.removeprefix("'"))
+    return None
 
 
 def _to_the_second(level: str) -> str:

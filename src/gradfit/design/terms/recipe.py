@@ -1,7 +1,7 @@
 """How columns become a design: learnt from the training rows, and repeated on any others."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,7 @@ from gradfit.design.terms.term import (
 )
 from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.arrays import Flags, Floats
+from gradfit.tables.cells.text import all_keys
 from gradfit.tables.column import NumberLevels, Variable
 from gradfit.tables.reading import Conventions
 
@@ -123,6 +124,15 @@ class Recipe:
                 for level in levels or (text for _, text in source.named)
             )
         return self._known_levels[name]
+
+    @cached_property
+    def level_keys(self) -> frozenset[str]:
+        """The key of each known level. A row that has one is data, even if it says "Total"."""
+        return frozenset(all_keys(list(self.known_levels())))
+
+    def __getstate__(self) -> dict[str, object]:
+        """What is cached can be as large as the levels, and is left behind."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
     def _known_levels(self) -> dict[str | None, frozenset[str]]:
