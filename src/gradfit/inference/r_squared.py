@@ -69,7 +69,7 @@ def r_squared(rows: Rows, fits: list[Fit], nulls: Floats) -> list[float | None]:
 def r_squared_with_effects(
     rows: Rows, absorbed: Absorbed, fits: list[Fit], seed: int
 ) -> list[Shares]:
-    """Return each fit's R² from the rows that are not singletons. A quantile has no within R²."""
+    """Return each fit's R² from the rows that are not singletons. Only the square has a within R²."""
     kept = slice(None) if absorbed.singletons is None else ~absorbed.singletons
     y, weights = absorbed.y, absorbed.within.weights
     y, weights = y[kept], None if weights is None else weights[kept]
@@ -87,7 +87,7 @@ def r_squared_with_effects(
             values = loss.values(residuals_of(rows, absorbed.effects, fit)[kept])
             losses.append(float(np.average(values, weights=weights)))
     within, gram = 0.0, absorbed.fitted.gram
-    if reported[0].family is SQUARED and rows.width:
+    if fits[0].criterion.family is SQUARED and rows.width:
         within = null_losses(absorbed.within, reported, seed)[0] if gram is None else gram[-1, -1]
     return [
         Shares(_share_saved(loss, null), _share_saved(loss, within * scale))
