@@ -22,7 +22,7 @@ from gradfit.rows import (
     target_only,
 )
 from gradfit.rows.effects import predictions_of
-from gradfit.rows.local import LocalRows
+from gradfit.rows.local import LocalRows, residual_form
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.fit import Fit
 from gradfit.solvers.linalg.basis import EPSILON, Basis
@@ -88,8 +88,10 @@ class FittedRows:
 
     def residuals(self, block: Subset, places: list[int] | slice = slice(None)) -> Floats:
         """Return a row of residuals for each of these fits."""
-        predictions = self.coefs[places] @ block.X.T
-        return np.subtract(block.y, predictions, out=predictions)
+        if block.sparse_X is not None:
+            return block.y - self.coefs[places] @ block.X.T
+        # One product reads the table once, since y follows X in it.
+        return residual_form(self.coefs[places]) @ block.table[:, : self.rows.width + 1].T
 
     def total(self, work: Callable[[Subset], Floats]) -> Floats:
         """Sum `work` over blocks of the rows, whose X may be sparse."""
