@@ -76,7 +76,6 @@ def test_a_base_level_in_two_clusters_is_not_nested(panel):
     [
         {"se": "hc3"},
         {"se": "hac", "lags": 3},
-        {"loss": "huber", "threshold": 1.5},
         {"loss": "huber", "threshold": 1.5, "cluster": "worker"},
         {"loss": EXPECTILE, "cluster": ["worker", "firm"]},
     ],
@@ -88,6 +87,21 @@ def test_errors_are_those_of_a_fit_with_dummies(options, panel):
         for end in ("+ C(worker)", "| worker")
     )
     assert_allclose(errors(one), errors(other), rtol=1e-4)
+
+
+def test_hubers_errors_take_short_levels_whole_and_long_ones_by_row(panel):
+    options = {"loss": "huber", "threshold": 1.5, "weights": "w", "tol": 1e-12}
+    for effect, cluster in ("worker", "worker"), ("state", None):
+        model = gradfit.fit(panel, f"y ~ x + z | {effect}", **options)
+        dummies = gradfit.fit(panel, f"y ~ x + z + C({effect})", cluster=cluster, **options)
+        assert_allclose(errors(model), errors(dummies), rtol=1e-4)
+
+
+def test_a_perfect_fit_has_no_p_values(panel):
+    table = panel.assign(y=2 * panel["x"] + 1e3 * panel["firm"] / 7)
+    model = gradfit.fit(table, "y ~ x + z | worker + firm", cluster="worker")
+    assert errors(model).tolist() == [0, 0]
+    assert "perfect" in model.summary()
 
 
 def test_hc3_takes_one_effect(panel):
@@ -128,14 +142,13 @@ def test_effects_that_leave_no_slope(formula, panel):
     assert "no residual degrees" not in model.summary()
 
 
-@pytest.mark.parametrize("periods", [2, 5])
-@pytest.mark.parametrize("cluster", [None, "unit"])
-def test_hubers_intervals_cover_in_short_panels(periods, cluster):
+@pytest.mark.parametrize("periods", [2, 3, 8])
+def test_hubers_intervals_cover_in_short_panels(periods):
     random, unit, hits = np.random.default_rng(0), np.arange(200).repeat(periods), []
     for _ in range(150):
         level = random.normal(size=200)[unit]
         x = level + random.normal(size=len(unit))
         table = {"unit": unit, "x": x, "y": x + level + random.standard_t(3, len(unit))}
-        row = gradfit.fit(table, "y ~ x | unit", loss="huber", cluster=cluster).tidy().iloc[0]
+        row = gradfit.fit(table, "y ~ x | unit", loss="huber").tidy().iloc[0]
         hits.append(row["conf_low"] < 1 < row["conf_high"])
     assert 0.91 < np.mean(hits) < 0.99

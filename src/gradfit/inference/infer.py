@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from gradfit.errors import InferenceWarning, warn
+from gradfit.inference.covariance.clustered import FEW_CLUSTERS
 from gradfit.inference.covariance.counts import counts_of
 from gradfit.inference.covariance.fitted_rows import FittedRows, with_squared_weights
 from gradfit.inference.covariance.least_squares import least_squares_covariance
@@ -49,6 +50,8 @@ TAIL, THIN_ROWS, THIN_EACH = 0.2, 10, 3
 # A descent's n × gap is about its squared distance from the optimum, in standard errors. It may
 # exceed the number of coefficients by this much.
 CLOSE_ENOUGH = 5
+# An effect is short if its levels have fewer rows than this on average.
+SHORT_LEVEL = 30
 # These kinds of errors pool the noise of all the rows, so a term may rest on a single one.
 POOLED = ("iid", "kernel")
 PENALISED = (
@@ -78,13 +81,15 @@ def infer(
         ]
         return Inference(se, "none", 1, errors, rows.label_counts)
     is_clustered, within = bool(rows.label_counts), absorbed.within if absorbed else rows
-    if absorbed and se == "bootstrap" and not is_clustered:
+    if absorbed and not is_clustered and _needs_units(absorbed, fits[0], se):
         rows, absorbed = _in_units(rows, absorbed)
         within = absorbed.within
     basis = fitted.basis or (
         wide_basis(within, False, True) if rows.n < rows.width else find_basis(within)
     )
-    data = FittedRows(within, basis, fits, seed, counts_of(rows, basis, absorbed, categories))
+    data = FittedRows(
+        within, basis, fits, seed, counts_of(rows, basis, absorbed, categories), absorbed
+    )
     if obstacle := _obstacle(data):
         notes = [obstacle] if data.rank or not absorbed else []  # Effects may leave no slope.
         found = Covariances([Covariance(None, notes) for _ in fits], "none", max(data.df, 1))
@@ -111,8 +116,19 @@ def infer(
     )
 
 
+def _needs_units(absorbed: Absorbed, fit: Fit, se: str) -> bool:
+    """Tell whether errors must treat each level of the largest effect as a whole.
+
+    The scores of a level sum to zero. Only for least squares does a factor make up for that.
+    """
+    levels = max(absorbed.effects.counts)
+    is_short = levels >= FEW_CLUSTERS and len(absorbed.y) < SHORT_LEVEL * levels
+    is_smooth = fit.criterion.family.errors == "smooth" and fit.quantile is None
+    return se == "bootstrap" or (is_smooth and is_short)
+
+
 def _in_units(rows: Rows, absorbed: Absorbed) -> tuple[Rows, Absorbed]:
-    """Make each level of the largest effect a cluster, so that the bootstrap weighs it whole."""
+    """Make each level of the largest effect a cluster."""
     assert isinstance(rows, LocalRows)
     codes, counts = absorbed.effects
     units = (codes[counts.index(max(counts))].astype(np.int64),)

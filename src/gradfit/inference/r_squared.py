@@ -69,7 +69,7 @@ def r_squared(rows: Rows, fits: list[Fit], nulls: Floats) -> list[float | None]:
 def r_squared_with_effects(
     rows: Rows, absorbed: Absorbed, fits: list[Fit], seed: int
 ) -> list[Shares]:
-    """Return each fit's R² from the rows that are not singletons. Only the square has a within R²."""
+    """Return each fit's R² without the singletons. Only least squares has a within R²."""
     kept = slice(None) if absorbed.singletons is None else ~absorbed.singletons
     y, weights = absorbed.y, absorbed.within.weights
     y, weights = y[kept], None if weights is None else weights[kept]

@@ -24,6 +24,7 @@ from gradfit.rows import (
 from gradfit.rows.effects import predictions_of
 from gradfit.rows.local import LocalRows, residual_form
 from gradfit.runtime.arrays import Floats, Indices
+from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.fit import Fit
 from gradfit.solvers.linalg.basis import EPSILON, Basis
 from gradfit.solvers.linalg.cholesky import inverse_root
@@ -39,7 +40,13 @@ ZERO_RESIDUAL = 1e-11
 
 class FittedRows:
     def __init__(
-        self, rows: Rows, basis: Basis, fits: list[Fit], seed: int, counts: Counts | None = None
+        self,
+        rows: Rows,
+        basis: Basis,
+        fits: list[Fit],
+        seed: int,
+        counts: Counts | None = None,
+        absorbed: Absorbed | None = None,
     ) -> None:
         self.rows, self.basis, self.fits, self.seed = rows, basis, fits, seed
         self.transform, self.rank = basis.transform, basis.rank
@@ -53,6 +60,8 @@ class FittedRows:
         self.to_user = self.uncentred(self.transform).T
         self._term_sizes = np.abs(self.coefs) @ basis.sizes
         raw_sizes = np.abs(raw) @ np.abs(rows.centres) + abs(rows.y_centre)
+        if absorbed:  # The effects took their part of y, but left its rounding.
+            raw_sizes += typical_size(absorbed.y[:: rows.n // SAMPLE + 1])
         self.residual_rounding = 16 * EPSILON * (self._term_sizes + raw_sizes)
         self._transforms_first = (
             basis.gram is None

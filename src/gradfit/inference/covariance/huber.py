@@ -48,7 +48,7 @@ def with_effects_partialled(
     X = Projection(Layout(absorbed.effects), curvatures, rows.n_jobs).of(columns).residuals.T
     y, labels = X @ fit.coef + residuals, absorbed.within.labels
     partialled = DenseRows(X, y, weights, labels=labels, n_jobs=rows.n_jobs)
-    return FittedRows(partialled, data.basis, data.fits, data.seed, data.counts)
+    return FittedRows(partialled, data.basis, data.fits, data.seed, data.counts, absorbed)
 
 
 def huber_covariance(data: FittedRows, rule: str) -> Covariances:
@@ -100,7 +100,8 @@ def _span(data: FittedRows, k: int, residuals: Floats, rule: str) -> float:
     loss, span = data.fits[k].criterion, SHORT_SPAN * (typical_size(residuals) or 1.0)
     if loss.has_kink or loss.width:
         share = min(KINK_WINDOW * bandwidth(loss.quantile, data.effective_rows, rule), WIDEST)
-        kept, on_fit = data.counts.n / data.rows.n, 1 - data.df / data.rows.n
+        # Both shares are of all the rows. The effects may put many of those on the fit.
+        kept, on_fit = (data.df + data.rank) / data.rows.n, 1 - data.df / data.rows.n
         window = np.quantile(np.abs(residuals), min(share * kept + on_fit, 1))
         span = max(span, float(window) - 2 * loss.width)
     return span
