@@ -115,7 +115,7 @@ def test_a_lasso_takes_more_levels_than_a_matrix_could(tmp_path):
     assert_array_equal(gradfit.load(tmp_path / "model.json").predict(table), model.predict(table))
     model.report(tmp_path / "report.html")
     with pytest.raises(OptionError, match="takes 10,000 terms"):
-        gradfit.plots.plot_surface(model, table)
+        gradfit.plots.plot_path(model, table)
 
 
 @pytest.mark.parametrize(
