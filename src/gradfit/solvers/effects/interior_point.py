@@ -21,7 +21,7 @@ from gradfit.solvers.quantile.kernels.interior_point import FACTOR, MOVE, PER_LO
 MAX_STEPS = 200
 # A solve may leave a squared error of this many barriers, over all the rows together. Under 1, no
 # dual has to cross a bound to undo it, but much more than these costs steps.
-PREDICTOR_ERROR, CORRECTOR_ERROR = 1e-2, 1e-3
+PREDICTOR_ERROR, CORRECTOR_ERROR = 1e-2, 1e-2
 # With several effects in the graph, errors are underestimated, so they are cut by this factor.
 CAUTION = 1e-8
 # The nodes leave unexplained about the first times the relative gap of a column of the border, and
@@ -73,14 +73,21 @@ def central_path(
         after = sum(on_blocks(kernels.gap_after, primal, dual))
         progress, aim = formulas.next_barrier.py_func(gap, after, mass)  # type: ignore[attr-defined]
         on_blocks(kernels.aim_at_path, quantile, aim, min(primal, dual))
-        step = equations.solve(factors, moves, CORRECTOR_ERROR * unit)
+        step = equations.solve(factors, moves, CORRECTOR_ERROR * unit * progress**2)
         primal, dual = formulas.step_lengths.py_func(*longest_steps(), progress)  # type: ignore[attr-defined]
         coefs = coefs.moved(primal, step)
     return coefs, formulas.duals(state, n, quantile)
 
 
-def balanced(design: SortedDesign, duals: Floats, weights: Floats, quantile: float) -> Floats:
-    """Let the duals that are inside their bounds take up X'Wd, by least squares."""
+def balanced(
+    design: SortedDesign, duals: Floats, weights: Floats, quantile: float, reach: float
+) -> Floats:
+    """Put the duals within `reach` of a bound on it, and let the rest take up X'Wd.
+
+    Where the optimum is not unique, the duals on their bounds balance by themselves, and exactly.
+    """
+    duals = np.where(duals > quantile - reach, quantile, duals)
+    duals[duals < quantile - 1 + reach] = quantile - 1
     freedom, moves = (quantile - duals) * (duals - (quantile - 1)), np.empty(len(duals))
     equations = NormalEquations(design, weights * freedom, DAMPING, _least_unexplained(design))
     equations.solve(weights * duals, moves)

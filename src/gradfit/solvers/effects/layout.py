@@ -20,14 +20,20 @@ from gradfit.solvers.effects.kernels.elimination import Groups
 MAX_BORDER = 1000
 # The block between the graph and the border, which is dense, has up to this many values.
 MAX_CROSS_VALUES = 30_000_000
+# A star of this many cells waits its turn among the nodes, since a random tree is a poor stand-in.
+HUB = 6
 
 
 class Graph(NamedTuple):
     groups: Groups
     star_starts: Unsigned
-    # The nodes are numbered in the order of their elimination. These are their places in the
-    # reduced vector.
-    places: Unsigned
+    # The levels of the graph's effects and the hubs have these nodes, in the order of elimination.
+    numbers: Unsigned
+    hubs: Unsigned
+
+    @property
+    def size(self) -> int:
+        return len(self.numbers) + self.hubs.size
 
 
 def unsigned(codes: Codes) -> Unsigned:
@@ -99,7 +105,9 @@ class Layout:
         codes = self.sorted_others[: self.graph_effects]
         if not self.n_nodes:
             none = np.empty(0, np.uint32)
-            return Graph(Groups(starts, cells, none, none[:, None].copy()), _starts(none), none)
+            return Graph(
+                Groups(starts, cells, none, none[:, None].copy()), _starts(none), none, none
+            )
         stops, runs = levels.cell_ends(self.sorted_groups, codes, self.n_groups)
         # Stars of one size are kept together, so that the processor can foresee their loops.
         stars = np.flatnonzero(runs > 1)
@@ -110,12 +118,15 @@ class Layout:
         stops = stops[shifts + np.arange(len(shifts))]
         nodes = codes.take(stops - 1, axis=1).T
         # Nodes with few edges go first, which keeps the factor sparse. Ties fall at random.
-        degrees = np.bincount(nodes.ravel(), minlength=self.n_nodes)
-        places = np.argsort(degrees + np.random.default_rng(0).random(self.n_nodes))
-        numbers = np.empty(self.n_nodes, np.uint32)
-        numbers[places] = np.arange(self.n_nodes)
+        hubs = runs[stars][runs[stars] >= HUB].repeat(len(codes))
+        degrees = np.append(np.bincount(nodes.ravel(), minlength=self.n_nodes), hubs)
+        numbers = np.empty(len(degrees), np.uint32)
+        numbers[np.argsort(degrees + np.random.default_rng(0).random(len(degrees)))] = np.arange(
+            len(degrees)
+        )
+        numbers, hubs = np.split(numbers, [self.n_nodes])
         groups = Groups(starts, cells, stops, np.ascontiguousarray(numbers[nodes]))
-        return Graph(groups, star_starts, places.astype(np.uint32))
+        return Graph(groups, star_starts, numbers, hubs.reshape(-1, len(codes)))
 
     def by_effect(self, of_groups: Floats, reduced: Floats) -> list[Floats]:
         """Return the values of each effect's levels, with the effects in their own order."""

@@ -21,8 +21,10 @@ from gradfit.solvers.solution import relative_gap
 
 # The steps aim for this share of the tolerance, but for no gap under or over these.
 MARGIN, MIN_GOAL, MAX_GOAL = 0.1, 1e-14, 1e-6
-# Duals are balanced up to this many times, and a fit is corrected up to this many.
-BALANCE_ROUNDS, FIT_ROUNDS = 3, 4
+# A dual this near a bound, as a share of the smaller one, is put on it. Each is tried in turn.
+REACHES = 1e-7, 0.0, 1e-4
+# A fit is made, and then corrected, up to this many times in all.
+FIT_ROUNDS = 4
 # Outliers have swamped a fit if its mean residual is this many times the typical size of y.
 SWAMPED = 1e3
 # A correction clips the residuals at this share of their last mean size.
@@ -62,14 +64,16 @@ def _fit(problem: Problem, links: Sequence[Link], quantile: float, tol: float) -
         coef, effects = problem.moved(estimate, step)
         estimate = Estimate(coef, list(normalised(effects, links)))
         residuals = layout.sorted(problem.residuals(estimate))
-        for _ in range(BALANCE_ROUNDS):
-            duals = balanced(design, duals, weights, quantile)
-            if (found := _certify(problem, estimate, residuals, duals, quantile)).gap <= tol:
+        for reach in REACHES:
+            feasible = balanced(
+                design, duals, weights, quantile, reach * min(quantile, 1 - quantile)
+            )
+            found = _certify(problem, estimate, residuals, feasible, quantile)
+            best = found if best is None or found.gap <= max(best.gap, tol) else best
+            if found.gap <= tol:
                 break
-        if best is None or found.gap <= max(best.gap, tol):
-            best = found
         size = float(np.abs(y).mean())
-        if best is not found or (found.gap <= tol and size <= SWAMPED * usual):
+        if best.estimate is not estimate or (best.gap <= tol and size <= SWAMPED * usual):
             break
         y = np.clip(residuals, -CLIPPED * size, CLIPPED * size)
     assert best

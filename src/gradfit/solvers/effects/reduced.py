@@ -60,7 +60,7 @@ class ReducedEquations:
         unexplained: float = 1.0,
     ) -> None:
         graph, self._n_jobs = layout.graph, n_jobs
-        self._places = graph.places
+        self._numbers = graph.numbers
         self.group_weights, cell_weights = (
             np.empty(layout.n_groups),
             np.empty(len(graph.groups.stops)),
@@ -73,11 +73,13 @@ class ReducedEquations:
         self._corner, self._cross = cholesky(corner, floors, n_jobs), cross
         if not layout.n_nodes:
             return
-        nodes, ground = graph.groups.nodes, np.zeros(layout.n_nodes)
+        nodes, ground = graph.groups.nodes, np.zeros(graph.size)
         for column in nodes.T:
             ground += damping * np.bincount(column, cell_weights, len(ground))
         heaviest, reciprocals = elimination.weigh_stars(graph.star_starts, cell_weights)
-        self._stars = Stars(graph.star_starts, nodes, cell_weights, heaviest, reciprocals, ground)
+        self._stars = Stars(
+            graph.star_starts, nodes, graph.hubs, cell_weights, heaviest, reciprocals, ground
+        )
         self._factor = _factorised(self._stars)
         fit = partial(_conjugate_gradients, self._laplacian, self._factor_solve, share=unexplained)
         self._fits = fits = self._in_lanes(fit if unexplained < 1 else self._factor_solve, cross)
@@ -87,16 +89,18 @@ class ReducedEquations:
 
     def solve(self, rights: Floats, goal: float = 0.0) -> Solved:
         """Solve for each row of `rights`, until its error is rounding or is under `goal`."""
-        count, values = len(self._places), np.empty_like(rights)
+        count, values = len(self._numbers), np.empty_like(rights)
         of_border, errors = rights[:, count:].T, np.zeros(len(rights))
         if count:
-            right = rights[:, self._places].T - self._cross @ _solve(self._corner, of_border)
+            right = self._cross @ -_solve(self._corner, of_border)
+            right[self._numbers] += rights[:, :count].T
             iterate = partial(_conjugate_gradients, self._multiply, self._precondition, goal=goal)
             of_nodes = self._in_lanes(iterate, right)
             if not goal:
                 left = right - self._in_lanes(self._multiply, of_nodes)
                 errors = np.abs(_dots(left, self._in_lanes(self._precondition, left)))
-            values[:, self._places], of_border = of_nodes.T, of_border - self._cross.T @ of_nodes
+            values[:, :count] = of_nodes[self._numbers].T
+            of_border = of_border - self._cross.T @ of_nodes
         values[:, count:] = _solve(self._corner, of_border).T
         return Solved(values, errors)
 
@@ -170,8 +174,8 @@ def _eliminated(
     n_jobs: int | None,
 ) -> tuple[Floats, Floats, Floats]:
     """Return A, B and the weight of each of A's columns, and fill in the two arrays of weights."""
-    groups, nodes, p = layout.graph.groups, layout.n_nodes, X.shape[1]
-    levels, border = layout.n_levels - nodes, layout.border
+    groups, nodes, p = layout.graph.groups, layout.graph.size, X.shape[1]
+    levels, border = layout.n_levels - layout.n_nodes, layout.border
     shapes = [(rows, padded(p)) for rows in (padded(p), levels)]
     shapes += [(levels, padded(levels)), (nodes, padded(p)), (nodes, padded(levels))]
 

@@ -1,6 +1,7 @@
 """The graph Laplacian that is left once the largest effect is eliminated, and its rough factor.
 
 A level of that effect whose rows lie in several cells is a star, which joins those cells' nodes.
+A large star is a hub. It has nodes of its own in the factor, where a right-hand side is zero.
 A vector over the nodes has a number for each, or a row of `LANES` numbers that are solved at once.
 """
 
@@ -16,6 +17,7 @@ from gradfit.runtime.compiled.simd import entry, set_entry
 class Stars(NamedTuple):
     starts: Unsigned  # Star s has the cells from `starts[s]` to `starts[s + 1]`.
     nodes: Unsigned  # Each cell has a row, with its node in each effect of the graph.
+    hubs: Unsigned  # Each of the last stars has a row, with a node of its own for each effect.
     weights: Floats  # These are the cells' own.
     heaviest: Unsigned  # This is a cell of each star.
     reciprocals: Floats  # Each star has one over its weight.
@@ -104,6 +106,14 @@ def _add_neighbour(found: _Neighbours, count: int, node: int, weight: float) -> 
 
 
 @helper
+def _add_edge(edges: _Edges, one: int, other: int, weight: float) -> None:
+    earlier, edge = min(one, other), edges.free[0]
+    edges.free[0] = edges.links[edge, 0]
+    edges.links[edge, 0], edges.links[edge, 1] = edges.heads[earlier], max(one, other)
+    edges.weights[edge], edges.heads[earlier] = weight, edge
+
+
+@helper
 def _sort_by_weight(nodes: Unsigned, weights: Floats, count: int) -> None:
     """Shell's sort is as quick as any on so few, and needs no memory."""
     gap = 1
@@ -140,17 +150,13 @@ def _join(found: _Neighbours, count: int, ground: float, edges: _Edges, seed: in
         while span > 1:
             half = span >> 1
             other, span = other + half * (tails[np.uint64(other + half)] > drawn), span - half
-        earlier, later = min(nodes[j], nodes[other]), max(nodes[j], nodes[other])
-        edge = edges.free[0]
-        edges.free[0] = edges.links[edge, 0]
-        edges.links[edge, 0], edges.links[edge, 1] = edges.heads[earlier], later
-        edges.weights[edge], edges.heads[earlier] = weights[j] * (tails[j + 1] / pivot), edge
+        _add_edge(edges, nodes[j], nodes[other], weights[j] * (tails[j + 1] / pivot))
     return pivot
 
 
 @kernel
 def factorise(stars: Stars, factor: Factor) -> bool:
-    """Eliminate the stars, and then the nodes in order. Return False if `factor` is too small.
+    """Eliminate the small stars, and then the nodes. Return False if `factor` is too small.
 
     Each effect in the graph is factorised as if it were the only one. Nothing is ever subtracted,
     so weights of any range keep their digits.
@@ -165,7 +171,12 @@ def factorise(stars: Stars, factor: Factor) -> bool:
         np.empty(size, np.uint32), np.empty(size), np.zeros(size, np.uint32), np.empty(size + 1)
     )
     for star in range(len(stars.heaviest)):
+        hub = star + len(stars.hubs) - len(stars.heaviest)
         for k in range(stars.nodes.shape[1]):
+            if hub >= 0:
+                for cell in range(stars.starts[star], stars.starts[star + 1]):
+                    _add_edge(edges, stars.hubs[hub, k], stars.nodes[cell, k], stars.weights[cell])
+                continue
             count = np.int64(0)
             for cell in range(stars.starts[star], stars.starts[star + 1]):
                 count = _add_neighbour(found, count, stars.nodes[cell, k], stars.weights[cell])
