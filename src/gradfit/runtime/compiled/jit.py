@@ -24,6 +24,8 @@ from gradfit.runtime.forking import held_across_fork
 
 # Sums may be reordered, so that loops vectorise. NaN and infinity keep their meaning.
 REORDER = frozenset({"reassoc", "contract", "nsz", "arcp"})
+# Loops of a few turns are quicker if their sums keep their order, and so are not vectorised.
+IN_ORDER = REORDER - {"reassoc"}
 # Error-free transformations need this, since any reordering would undo them.
 STRICT: frozenset[str] = frozenset()
 
@@ -114,12 +116,17 @@ def _cache_for(function: Function) -> FunctionCache | NullCache:
         return NullCache()
 
 
-def kernel(function: Function | None = None, *, math: frozenset[str] = REORDER) -> Compiled:
-    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+def kernel(
+    function: Function | None = None, *, math: frozenset[str] = REORDER, allocates: bool = True
+) -> Compiled:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk.
+
+    One that makes no arrays need not count references, which can cost more than a short loop.
+    """
     if function is None:
-        return partial(kernel, math=math)
+        return partial(kernel, math=math, allocates=allocates)
     cache = _cache_for(function)
-    compiled = numba.njit(function, nogil=True, fastmath=set(math), **_SHARED)
+    compiled = numba.njit(function, nogil=True, fastmath=set(math), _nrt=allocates, **_SHARED)
     compiled._cache = cache
     return compiled
 

@@ -11,9 +11,10 @@ import numpy as np
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.simd import LANES
 from gradfit.runtime.threads import map_blocks
+from gradfit.solvers.effects.elimination import aligned_zeros, padded
 from gradfit.solvers.effects.kernels import interior_point as kernels
 from gradfit.solvers.effects.normal_equations import Coefs, NormalEquations, SortedDesign
-from gradfit.solvers.effects.reduced import DAMPING, padded
+from gradfit.solvers.effects.reduced import DAMPING
 from gradfit.solvers.quantile.kernels import interior_point as formulas
 from gradfit.solvers.quantile.kernels.interior_point import FACTOR, MOVE, PER_LOWER, WEIGHT
 
@@ -41,7 +42,7 @@ def central_path(
     The path starts from coefficients of zero. The duals are not yet quite balanced.
     """
     n, mass, coefs = len(y), float(weights.sum()), design.zeros()
-    state = np.zeros((PER_LOWER + 1, padded(n) + LANES))
+    state = aligned_zeros(PER_LOWER + 1, padded(n) + LANES)
     factors, moves, curvatures = (state[row, :n] for row in (FACTOR, MOVE, kernels.THETA))
 
     def on_blocks[Result](kernel: Callable[..., Result], *arguments: float) -> list[Result]:

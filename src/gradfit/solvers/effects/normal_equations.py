@@ -8,10 +8,11 @@ import numpy as np
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.simd import LANES
 from gradfit.runtime.threads import map_blocks
-from gradfit.solvers.effects.kernels import elimination
-from gradfit.solvers.effects.kernels.elimination import Design, Span
+from gradfit.solvers.effects.elimination import padded
+from gradfit.solvers.effects.kernels import substitution
+from gradfit.solvers.effects.kernels.substitution import Design, Span
 from gradfit.solvers.effects.layout import Layout
-from gradfit.solvers.effects.reduced import ReducedEquations, padded
+from gradfit.solvers.effects.reduced import ReducedEquations
 
 
 class Coefs(NamedTuple):
@@ -68,8 +69,6 @@ class NormalEquations:
         self._reduced = ReducedEquations(
             design.layout, design.X, curvatures, damping, design.n_jobs, unexplained
         )
-        totals = self._reduced.group_weights
-        self._reciprocals = 1 / np.where(totals > 0, totals, np.inf)
 
     def solve(self, factors: Floats, moves: Floats, goal: float = 0.0) -> Coefs:
         """Return the step whose right-hand side is the sum of the rows times their factors.
@@ -77,7 +76,7 @@ class NormalEquations:
         Each row's change in prediction is written to `moves`. The step may stop once the sum of
         the curvatures times the squared errors in those is about `goal`.
         """
-        design, weights = self._design, (self._curvatures, self._reciprocals)
+        design, weights = self._design, (self._curvatures, self._reduced.reciprocals)
         levels, width, means = (
             design.layout.n_levels,
             design.width,
@@ -86,13 +85,13 @@ class NormalEquations:
 
         def reduce(span: Span) -> Floats:
             sums = np.zeros(levels + padded(width))
-            elimination.reduce(
+            substitution.reduce(
                 design.arrays, span, *weights, factors, means, sums, sums[None, levels:]
             )
             return sums
 
         def expand(span: Span) -> None:
-            elimination.expand(design.arrays, span, *weights, reduced, slopes, means, moves)
+            substitution.expand(design.arrays, span, *weights, reduced, slopes, means, moves)
 
         right, *rest = design.map_spans(reduce)
         (reduced,) = self._reduced.solve(sum(rest, right)[None, : levels + width], goal).values

@@ -7,8 +7,8 @@ import numpy as np
 
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import map_tasks, serial_blas
-from gradfit.solvers.effects.kernels import elimination, levels
-from gradfit.solvers.effects.kernels.elimination import Design, Span
+from gradfit.solvers.effects.kernels import levels, substitution
+from gradfit.solvers.effects.kernels.substitution import Design, Span
 from gradfit.solvers.effects.layout import Layout
 from gradfit.solvers.effects.reduced import DAMPING, ReducedEquations
 
@@ -37,12 +37,12 @@ class Projection:
             in_order = np.ones(layout.n) if weights is None else layout.sorted(self._weights)
             with serial_blas():
                 self._equations = ReducedEquations(layout, _NO_COLUMNS, in_order, DAMPING, n_jobs)
-            totals = self._equations.group_weights
+            self._reciprocals = self._equations.reciprocals
         elif weights is None:  # A single effect needs no sorting.
-            totals = layout.group_sizes.astype(np.float64)
+            self._reciprocals = 1 / layout.group_sizes
         else:
             totals = levels.sum_by_level(layout.groups, self._weights, layout.n_groups)
-        self._reciprocals = 1 / np.where(totals > 0, totals, np.inf)
+            self._reciprocals = 1 / np.where(totals > 0, totals, np.inf)
 
     def of(self, columns: Sequence[Floats]) -> Projected:
         layout, count, weights = self._layout, len(columns), self._weights
@@ -55,13 +55,13 @@ class Projection:
 
         def reduce(j: int) -> None:
             factors = np.multiply(columns[j], weights if len(weights) else 1.0, out=residuals[j])
-            elimination.reduce(
+            substitution.reduce(
                 *rows, weights, self._reciprocals, factors, means[j], reduced[j], _NO_COLUMNS
             )
 
         def expand(j: int) -> None:
             out = residuals[j]
-            elimination.expand(
+            substitution.expand(
                 *rows, weights, self._reciprocals, reduced[j], _NO_COLUMNS, means[j], out
             )
             np.subtract(columns[j], out, out=out)

@@ -17,9 +17,9 @@ import numpy as np
 
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.simd import LANES
-from gradfit.runtime.threads import map_blocks, map_tasks
+from gradfit.runtime.threads import map_tasks
+from gradfit.solvers.effects.elimination import aligned_zeros, eliminated
 from gradfit.solvers.effects.kernels import elimination, laplacian
-from gradfit.solvers.effects.kernels.elimination import Sums
 from gradfit.solvers.effects.kernels.laplacian import Factor, Stars
 from gradfit.solvers.effects.layout import Layout
 from gradfit.solvers.linalg.cholesky import Cholesky, cholesky
@@ -33,8 +33,6 @@ MAX_ITERATIONS = 10_000
 DAMPING = 1e-13
 # A factor starts with room for this many entries for each cell.
 FILL = 8
-# A block of rows is this many times the values in its sums, to be worth adding them up.
-ROWS_PER_SUM = 0.5
 
 
 class Solved(NamedTuple):
@@ -61,12 +59,8 @@ class ReducedEquations:
     ) -> None:
         graph, self._n_jobs = layout.graph, n_jobs
         self._numbers = graph.numbers
-        self.group_weights, cell_weights = (
-            np.empty(layout.n_groups),
-            np.empty(len(graph.groups.stops)),
-        )
-        corner, cross, sizes = _eliminated(
-            layout, X, weights, self.group_weights, cell_weights, n_jobs
+        corner, cross, sizes, (_, cell_weights, self.reciprocals) = eliminated(
+            layout, X, weights, n_jobs
         )
         corner[np.diag_indices_from(corner)] += damping * sizes
         floors = damping / 10 * sizes
@@ -111,11 +105,13 @@ class ReducedEquations:
         return self._factor_solve(vector) + self._fits @ _solve(self._schur, self._fits.T @ vector)
 
     def _laplacian(self, vector: Floats) -> Floats:
-        laplacian.multiply(self._stars, vector, product := np.empty_like(vector))
+        laplacian.multiply(self._stars, vector, product := aligned_zeros(*vector.shape))
         return product
 
     def _factor_solve(self, vector: Floats) -> Floats:
-        laplacian.solve_factored(self._factor, solution := vector.copy())
+        solution = aligned_zeros(*vector.shape)
+        solution[:] = vector
+        laplacian.solve_factored(self._factor, solution)
         return solution
 
     def _in_lanes(self, work: Callable[[Floats], Floats], columns: Floats) -> Floats:
@@ -125,7 +121,7 @@ class ReducedEquations:
         out = np.empty(columns.shape)
 
         def run(k: int) -> None:
-            some, lanes = slice(k * LANES, (k + 1) * LANES), np.zeros((len(columns), LANES))
+            some, lanes = slice(k * LANES, (k + 1) * LANES), aligned_zeros(len(columns), LANES)
             count = columns[:, some].shape[1]
             lanes[:, :count] = columns[:, some]
             out[:, some] = work(lanes)[:, :count]
@@ -159,49 +155,6 @@ def _conjugate_gradients(
         energy = is_active * _dots(left, guess)
         direction = guess + energy / before * direction
     return solution
-
-
-def padded(count: int) -> int:
-    return -(-count // LANES) * LANES
-
-
-def _eliminated(
-    layout: Layout,
-    X: Floats,
-    weights: Floats,
-    group_weights: Floats,
-    cell_weights: Floats,
-    n_jobs: int | None,
-) -> tuple[Floats, Floats, Floats]:
-    """Return A, B and the weight of each of A's columns, and fill in the two arrays of weights."""
-    groups, nodes, p = layout.graph.groups, layout.graph.size, X.shape[1]
-    levels, border = layout.n_levels - layout.n_nodes, layout.border
-    shapes = [(rows, padded(p)) for rows in (padded(p), levels)]
-    shapes += [(levels, padded(levels)), (nodes, padded(p)), (nodes, padded(levels))]
-
-    def work(start: int, stop: int) -> Sums:
-        first, last = groups.starts.searchsorted(np.array([start, stop], np.uint32))
-        sums = Sums._make([*map(np.zeros, shapes), np.zeros(levels)])
-        elimination.eliminate(
-            groups, first, last, border, X, weights, group_weights, cell_weights, sums
-        )
-        return sums
-
-    least = int(ROWS_PER_SUM * sum(rows * columns for rows, columns in shapes))
-    cost = 20 + 3 * p + levels / LANES
-    sums, *rest = map_blocks(work, layout.n, cost, n_jobs, max(min(least, layout.n // 2), 1))
-    for more in rest:
-        for total, part in zip(sums, more, strict=True):
-            total += part
-    x_by_x, level_by_x = np.tril(sums.x_by_x[:p, :p]), sums.level_by_x[:, :p]
-    corner = np.empty((levels + p, levels + p))
-    corner[:levels, :levels], corner[:levels, levels:] = sums.level_by_level[:, :levels], level_by_x
-    corner[levels:, :levels], corner[levels:, levels:] = (
-        level_by_x.T,
-        x_by_x + np.tril(x_by_x, -1).T,
-    )
-    cross = np.hstack([sums.node_by_level[:, :levels], sums.node_by_x[:, :p]])
-    return corner, cross, np.append(sums.level_weights, x_by_x.diagonal())
 
 
 def _factorised(stars: Stars) -> Factor:

@@ -1,4 +1,4 @@
-"""Eliminate the largest effect from the normal equations, and put it back afterwards.
+"""Eliminate the largest effect from the normal equations.
 
 A group is the rows of one of its levels. X is in row order, with `LANES` spare values after its
 last row, so that a row is read in whole vectors. What they read past a row's end is never used.
@@ -9,11 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.runtime.arrays import Floats, Unsigned
-from gradfit.runtime.compiled.jit import helper, kernel
-from gradfit.runtime.compiled.simd import LANES, load, splat, store, total
+from gradfit.runtime.compiled.jit import IN_ORDER, helper, kernel
+from gradfit.runtime.compiled.simd import LANES, load, splat, store
 
 # This many centred rows are added to the Gram matrix at once.
 BATCH = 64
+# A group's levels are taken one by one if it has under one in the first number of them all, and
+# with a batch of other groups' if it has one in the second.
+SPARSE, DENSE = 8, 6
 
 
 class Groups(NamedTuple):
@@ -29,6 +32,12 @@ class Groups(NamedTuple):
     nodes: Unsigned  # Each cell has a row, with its node in each effect of the graph.
 
 
+class Weights(NamedTuple):
+    of_rows: Floats
+    of_cells: Floats
+    reciprocals: Floats  # Each group has one over its weight, or zero if it has none.
+
+
 class Sums(NamedTuple):
     """The blocks of the matrix that is left, by the levels of the small effects, X and the nodes.
 
@@ -37,118 +46,195 @@ class Sums(NamedTuple):
 
     x_by_x: Floats  # Only its lower triangle is right.
     level_by_x: Floats
-    level_by_level: Floats
+    level_by_level: Floats  # So is only this one's, and its diagonal lacks the `level_weights`.
     node_by_x: Floats
     node_by_level: Floats
     level_weights: Floats
 
 
+class Scratch(NamedTuple):
+    means: Floats  # This one row has a group's means of X.
+    centred: Floats  # These are a batch of rows less their means.
+    weighted: Floats
+    totals: Floats  # Each of a batch of groups has its weight in each level. It starts as zeros.
+    shares: Floats  # These are the totals over minus the group's weight.
+    present: Unsigned  # This lists the levels that a group has.
+
+
 @helper
-def _add_gram(centred: Floats, weighted: Floats, count: int, p: int, out: Floats) -> None:
-    for j in range(0, p, 4):
+def _add_gram(left: Floats, right: Floats, count: int, width: int, out: Floats) -> None:
+    """Add the products of so many rows to the lower triangle of `out`."""
+    for j in range(0, width, 4):
         for k in range(0, j + 4, LANES):
             a = b = c = d = splat(0.0)
             for i in range(count):
-                row = load(weighted, i, k)
-                a, b = a + centred[i, j] * row, b + centred[i, j + 1] * row
-                c, d = c + centred[i, j + 2] * row, d + centred[i, j + 3] * row
+                row = load(right, i, k)
+                a, b = a + left[i, j] * row, b + left[i, j + 1] * row
+                c, d = c + left[i, j + 2] * row, d + left[i, j + 3] * row
             store(out, j, k, load(out, j, k) + a)
             store(out, j + 1, k, load(out, j + 1, k) + b)
             store(out, j + 2, k, load(out, j + 2, k) + c)
             store(out, j + 3, k, load(out, j + 3, k) + d)
 
 
-@helper
-def _subtract(
-    share: float, totals: Floats, present: Unsigned, count: int, out: Floats, row: int
-) -> None:
-    """Take a share of a group's weight in each level off one row of `out`."""
-    if LANES * count < out.shape[1]:
-        for k in range(count):
-            out[row, present[k]] -= share * totals[0, present[k]]
-    else:
-        for j in range(0, out.shape[1], LANES):
-            store(out, row, j, load(out, row, j) - share * load(totals, 0, j))
+@helper(math=IN_ORDER)
+def _sum(values: Floats, start: int, stop: int) -> float:
+    value = 0.0
+    for i in range(start, stop):
+        value += values[i]
+    return value
 
 
-@kernel
-def eliminate(
+@kernel(math=IN_ORDER, allocates=False)
+def weigh(groups: Groups, first: int, last: int, into: Weights) -> None:
+    """Find the weight of each of these groups' cells, and one over the weight of each group."""
+    weights, of_cells, of_groups = into
+    for group in range(first, last):
+        start = groups.starts[group]
+        weight = _sum(weights, start, groups.starts[group + 1])
+        of_groups[group] = 1 / weight if weight > 0 else 0.0
+        for cell in range(groups.cells[group, 0], groups.cells[group, 1]):
+            of_cells[cell], start = _sum(weights, start, groups.stops[cell]), groups.stops[cell]
+
+
+@kernel(math=IN_ORDER, allocates=False)
+def sum_columns(
     groups: Groups,
     first: int,
     last: int,
     levels: Unsigned,
+    weights: Weights,
     X: Floats,
-    weights: Floats,
-    group_weights: Floats,
-    cell_weights: Floats,
     sums: Sums,
+    scratch: Scratch,
 ) -> None:
-    """Add these groups to the sums. `levels` has a row of codes for each small effect."""
-    p, padded = X.shape[1], sums.x_by_x.shape[1]
-    means, centred = np.zeros((1, padded)), np.zeros((BATCH, padded))
-    weighted = np.zeros((BATCH, padded))
-    totals = np.zeros((1, sums.level_by_level.shape[1]))
-    present, waiting = np.empty(totals.size, np.uint32), np.int64(0)
+    """Add these groups to the blocks that have X. `levels` has the codes of each small effect."""
+    means, centred, weighted, by_level = (
+        scratch.means,
+        scratch.centred,
+        scratch.weighted,
+        sums.level_by_x,
+    )
+    p, waiting, of_rows = X.shape[1], np.int64(0), weights.of_rows
     for group in range(first, last):
         start, stop = groups.starts[group], groups.starts[group + 1]
-        weight = 0.0
-        for i in range(start, stop):
-            weight += weights[i]
-        group_weights[group], count = weight, np.int64(0)
-        reciprocal = 1 / weight if weight > 0 else 0.0
         for j in range(0, p, LANES):
             moment = splat(0.0)
             for i in range(start, stop):
-                moment += weights[i] * load(X, i, j)
-            store(means, 0, j, moment * reciprocal)
-        for i in range(start, stop):
-            if not weights[i] > 0:
-                continue
+                moment += of_rows[i] * load(X, i, j)
+            mean, row = moment * weights.reciprocals[group], start
+            store(means, 0, j, mean)
+            for cell in range(groups.cells[group, 0], groups.cells[group, 1]):
+                moment = splat(0.0)
+                for i in range(row, groups.stops[cell]):
+                    moment += of_rows[i] * (load(X, i, j) - mean)
+                for k in range(groups.nodes.shape[1]):
+                    node = groups.nodes[cell, k]
+                    store(sums.node_by_x, node, j, load(sums.node_by_x, node, j) + moment)
+                row = groups.stops[cell]
+        for part in range(np.int64(start), np.int64(stop), BATCH):
+            count = min(BATCH, stop - part)
             for j in range(0, p, LANES):
-                values = load(X, i, j) - load(means, 0, j)
-                store(centred, waiting, j, values)
-                store(weighted, waiting, j, values := weights[i] * values)
-                for e in range(len(levels)):
-                    store(
-                        sums.level_by_x,
-                        levels[e, i],
-                        j,
-                        load(sums.level_by_x, levels[e, i], j) + values,
-                    )
-            for e in range(len(levels)):
-                level = levels[e, i]
-                if totals[0, level] == 0:
-                    present[count], count = level, count + 1
-                totals[0, level] += weights[i]
-                for other in range(len(levels)):
-                    sums.level_by_level[level, levels[other, i]] += weights[i]
-            if (waiting := waiting + 1) == BATCH:
+                for k in range(count):
+                    values = load(X, part + k, j) - load(means, 0, j)
+                    store(centred, waiting + k, j, values)
+                    store(weighted, waiting + k, j, of_rows[np.uint64(part + k)] * values)
+            waiting += count
+            if waiting >= BATCH or part + count == groups.starts[last]:
                 _add_gram(centred, weighted, waiting, p, sums.x_by_x)
+                for e in range(len(levels)):
+                    codes = levels[e, part + count - waiting :]
+                    for j in range(0, p, LANES):
+                        for k in range(waiting):
+                            store(
+                                by_level,
+                                codes[k],
+                                j,
+                                load(by_level, codes[k], j) + load(weighted, k, j),
+                            )
                 waiting = np.int64(0)
-        for cell in range(groups.cells[group, 0], groups.cells[group, 1]):
-            stop, weight = groups.stops[cell], 0.0
+
+
+@helper(math=IN_ORDER)
+def _subtract(share: float, scratch: Scratch, slot: int, count: int, out: Floats, row: int) -> None:
+    """Take a share of a group's weight in each of its `count` levels off one row of `out`."""
+    if SPARSE * count < out.shape[1]:
+        for k in range(count):
+            out[row, scratch.present[k]] -= share * scratch.totals[slot, scratch.present[k]]
+    else:
+        for j in range(0, out.shape[1], LANES):
+            store(out, row, j, load(out, row, j) - share * load(scratch.totals, slot, j))
+
+
+@kernel(math=IN_ORDER, allocates=False)
+def sum_levels(
+    groups: Groups,
+    first: int,
+    last: int,
+    levels: Unsigned,
+    weights: Weights,
+    sums: Sums,
+    scratch: Scratch,
+) -> None:
+    """Add these groups to the blocks that have only levels and nodes."""
+    totals, shares, present, of_rows = (
+        scratch.totals,
+        scratch.shares,
+        scratch.present,
+        weights.of_rows,
+    )
+    by_level, width, slot = sums.level_by_level, totals.shape[1], np.int64(0)
+    for e in range(len(levels)):
+        for i in range(groups.starts[first], groups.starts[last]):
+            sums.level_weights[levels[e, i]] += of_rows[i]
+        for earlier in range(e):
+            for i in range(groups.starts[first], groups.starts[last]):
+                by_level[levels[e, i], levels[earlier, i]] += of_rows[i]
+    for group in range(first, last):
+        start, stop, count = groups.starts[group], groups.starts[group + 1], np.int64(0)
+        for e in range(len(levels)):
             for i in range(start, stop):
-                weight += weights[i]
+                level = present[np.uint64(count)] = levels[e, i]
+                count += (totals[slot, level] == 0) & (of_rows[i] > 0)
+                totals[slot, level] += of_rows[i]
+        reciprocal = weights.reciprocals[group]
+        for cell in range(groups.cells[group, 0], groups.cells[group, 1]):
             for k in range(groups.nodes.shape[1]):
                 node = groups.nodes[cell, k]
-                for j in range(0, p, LANES):
-                    moment = load(sums.node_by_x, node, j)
-                    for i in range(start, stop):
-                        moment += weights[i] * (load(X, i, j) - load(means, 0, j))
-                    store(sums.node_by_x, node, j, moment)
+                _subtract(
+                    weights.of_cells[cell] * reciprocal,
+                    scratch,
+                    slot,
+                    count,
+                    sums.node_by_level,
+                    node,
+                )
                 for e in range(len(levels)):
-                    for i in range(start, stop):
-                        sums.node_by_level[node, levels[e, i]] += weights[i]
-                _subtract(weight * reciprocal, totals, present, count, sums.node_by_level, node)
-            cell_weights[cell], start = weight, stop
-        for k in range(count):
-            level = present[k]
-            share = totals[0, level] * reciprocal
-            _subtract(share, totals, present, count, sums.level_by_level, level)
-        for k in range(count):
-            sums.level_weights[present[k]] += totals[0, present[k]]
-            totals[0, present[k]] = 0.0
-    _add_gram(centred, weighted, waiting, p, sums.x_by_x)
+                    for i in range(start, groups.stops[cell]):
+                        sums.node_by_level[node, levels[e, i]] += of_rows[i]
+            start = groups.stops[cell]
+        if DENSE * count < width:
+            for k in range(count):
+                _subtract(
+                    totals[slot, present[k]] * reciprocal,
+                    scratch,
+                    slot,
+                    count,
+                    by_level,
+                    present[k],
+                )
+            for k in range(count):
+                totals[slot, present[k]] = 0.0
+        else:
+            for j in range(0, width, LANES):
+                store(shares, slot, j, -reciprocal * load(totals, slot, j))
+            slot += 1
+        if slot == BATCH or (slot and group == last - 1):
+            _add_gram(totals, shares, slot, len(sums.level_weights), by_level)
+            for k in range(slot):
+                for j in range(0, width, LANES):
+                    store(totals, k, j, splat(0.0))
+            slot = np.int64(0)
 
 
 @kernel
@@ -162,92 +248,3 @@ def weigh_stars(starts: Unsigned, weights: Floats) -> tuple[Unsigned, Floats]:
             most, weight = max(most, weights[cell]), weight + weights[cell]
         heaviest[star], reciprocals[star] = best, 1 / weight if weight > 0 else 0.0
     return heaviest, reciprocals
-
-
-class Span(NamedTuple):
-    """Some rows, which are all those of some groups. They may be in any order."""
-
-    start: int
-    stop: int
-    first: int
-    last: int
-
-
-class Design(NamedTuple):
-    groups: Unsigned  # Each row has its level of the largest effect.
-    others: (
-        Unsigned  # Each other effect has a row of codes, which are places in the reduced vector.
-    )
-    X: Floats  # Its coefficients end the reduced vector, and zeros pad that to whole vectors.
-
-
-@kernel
-def reduce(
-    design: Design,
-    span: Span,
-    weights: Floats,
-    reciprocals: Floats,
-    factors: Floats,
-    means: Floats,
-    by_level: Floats,
-    by_x: Floats,
-) -> None:
-    """Sum the rows times their factors, with the groups' part taken out and left in `means`.
-
-    `reciprocals` are of the groups' weights. Empty `weights` are all 1.
-    """
-    groups, others, X = design
-    start, stop = np.uint64(span.start), np.uint64(span.stop)
-    for group in range(span.first, span.last):
-        means[group] = 0.0
-    for i in range(start, stop):
-        means[groups[i]] += factors[i]
-    for group in range(span.first, span.last):
-        means[group] *= reciprocals[group]
-    if not len(others) + X.shape[1]:
-        return
-    left = np.empty(4 * BATCH)
-    for first in range(start, stop, np.uint64(len(left))):
-        count = min(np.uint64(len(left)), stop - first)
-        for k in range(count):
-            i = first + k
-            left[k] = factors[i] - (weights[i] if len(weights) else 1.0) * means[groups[i]]
-            for e in range(len(others)):
-                by_level[others[e, i]] += left[k]
-        for j in range(0, X.shape[1], LANES):
-            moment = load(by_x, 0, j)
-            for k in range(count):
-                moment += left[k] * load(X, first + k, j)
-            store(by_x, 0, j, moment)
-
-
-@kernel
-def expand(
-    design: Design,
-    span: Span,
-    weights: Floats,
-    reciprocals: Floats,
-    by_level: Floats,
-    by_x: Floats,
-    means: Floats,
-    out: Floats,
-) -> None:
-    """Turn `means` into the groups' coefficients, given all the others, and predict the rows."""
-    groups, others, X = design
-    start, stop = np.uint64(span.start), np.uint64(span.stop)
-    if not len(others) + X.shape[1]:
-        for i in range(start, stop):
-            out[i] = means[groups[i]]
-        return
-    for i in range(start, stop):
-        value, products = 0.0, splat(0.0)
-        for e in range(len(others)):
-            value += by_level[others[e, i]]
-        if X.shape[1]:
-            for j in range(0, X.shape[1], LANES):
-                products += load(X, i, j) * load(by_x, 0, j)
-            value += total(products)
-        out[i], group = value, groups[i]
-        means[group] -= (weights[i] if len(weights) else 1.0) * reciprocals[group] * value
-    for i in range(start, stop):
-        out[i] += means[groups[i]]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.runtime.arrays import Floats, Indices, Unsigned
-from gradfit.runtime.compiled.jit import helper, kernel
+from gradfit.runtime.compiled.jit import IN_ORDER, helper, kernel
 from gradfit.runtime.compiled.simd import entry, set_entry
 
 
@@ -49,7 +49,7 @@ class _Neighbours(NamedTuple):
     tails: Floats  # These sum the weights from each place on.
 
 
-@helper
+@helper(math=IN_ORDER)
 def _value(stars: Stars, vector: Floats, cell: int) -> float:
     value = entry(vector, stars.nodes[cell, 0])
     for k in range(1, stars.nodes.shape[1]):
@@ -57,7 +57,7 @@ def _value(stars: Stars, vector: Floats, cell: int) -> float:
     return value
 
 
-@kernel
+@kernel(math=IN_ORDER, allocates=False)
 def multiply(stars: Stars, vector: Floats, out: Floats) -> None:
     """Set `out` to the Laplacian times the vector.
 
@@ -79,7 +79,7 @@ def multiply(stars: Stars, vector: Floats, out: Floats) -> None:
                 set_entry(out, node, entry(out, node) + flow)
 
 
-@kernel
+@kernel(math=IN_ORDER, allocates=False)
 def solve_factored(factor: Factor, vector: Floats) -> None:
     """Solve LDL'x = vector in place."""
     starts, rows, shares, reciprocals = factor
@@ -94,7 +94,7 @@ def solve_factored(factor: Factor, vector: Floats) -> None:
         set_entry(vector, node, value)
 
 
-@helper
+@helper(math=IN_ORDER)
 def _add_neighbour(found: _Neighbours, count: int, node: int, weight: float) -> int:
     place = found.places[node]
     if place:
@@ -105,7 +105,7 @@ def _add_neighbour(found: _Neighbours, count: int, node: int, weight: float) -> 
     return count + (weight > 0)
 
 
-@helper
+@helper(math=IN_ORDER)
 def _add_edge(edges: _Edges, one: int, other: int, weight: float) -> None:
     earlier, edge = min(one, other), edges.free[0]
     edges.free[0] = edges.links[edge, 0]
@@ -113,7 +113,7 @@ def _add_edge(edges: _Edges, one: int, other: int, weight: float) -> None:
     edges.weights[edge], edges.heads[earlier] = weight, edge
 
 
-@helper
+@helper(math=IN_ORDER)
 def _sort_by_weight(nodes: Unsigned, weights: Floats, count: int) -> None:
     """Shell's sort is as quick as any on so few, and needs no memory."""
     gap = 1
@@ -130,7 +130,7 @@ def _sort_by_weight(nodes: Unsigned, weights: Floats, count: int) -> None:
         gap //= 3
 
 
-@helper
+@helper(math=IN_ORDER)
 def _join(found: _Neighbours, count: int, ground: float, edges: _Edges, seed: int) -> float:
     """Replace a node by a random tree on its neighbours, and return its pivot.
 
@@ -154,7 +154,7 @@ def _join(found: _Neighbours, count: int, ground: float, edges: _Edges, seed: in
     return pivot
 
 
-@kernel
+@kernel(math=IN_ORDER)
 def factorise(stars: Stars, factor: Factor) -> bool:
     """Eliminate the small stars, and then the nodes. Return False if `factor` is too small.
 
@@ -170,6 +170,14 @@ def factorise(stars: Stars, factor: Factor) -> bool:
     found = _Neighbours(
         np.empty(size, np.uint32), np.empty(size), np.zeros(size, np.uint32), np.empty(size + 1)
     )
+    return _eliminate(stars, ground, edges, found, factor)
+
+
+@helper(math=IN_ORDER)
+def _eliminate(
+    stars: Stars, ground: Floats, edges: _Edges, found: _Neighbours, factor: Factor
+) -> bool:
+    size, links = len(ground), edges.links
     for star in range(len(stars.heaviest)):
         hub = star + len(stars.hubs) - len(stars.heaviest)
         for k in range(stars.nodes.shape[1]):
