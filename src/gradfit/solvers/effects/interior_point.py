@@ -28,6 +28,11 @@ CAUTION = 1e-8
 # The nodes leave unexplained about the first times the relative gap of a column of the border, and
 # at least the second times one row's share. Lower guesses spare iterations, and cost others.
 UNEXPLAINED, VERTEX = 10.0, 1e-3
+# Among many rows, a few always block a step early. So a step is this many times longer, or nearer
+# to a full one, and those few are held back. That saves a fifth of the steps.
+BOLDNESS = 4.0
+# Only plain steps are sure to converge, so they take over after so many, or under this gap.
+BOLD_STEPS, BOLD_GAP = 30, 1e-6
 # Steps are given up if the gap is under this share of the first.
 ROUNDING = 1e-16
 # The arithmetic on a row costs as much as reading this many values.
@@ -56,14 +61,15 @@ def central_path(
     coefs.of_groups[:] = level = np.quantile(y[:: n // 5000 + 1], quantile)
     state[WEIGHT, :n], moves[:] = weights, y - level
     sizes = np.abs(moves)
-    mean, plain = float(weights @ sizes) / mass, float(sizes.mean())
-    barrier = max(formulas.FIRST_BARRIER * mean, formulas.LIGHT_BARRIER * plain)
+    barrier = max(float(weights @ sizes) / mass, formulas.LIGHT_BARRIER * float(sizes.mean()))
     if not barrier:
         return coefs, np.zeros(n)
     on_blocks(kernels.centre, barrier)
-    primal = dual = 0.0
-    for _ in range(MAX_STEPS):
-        gap, loss = np.sum(on_blocks(kernels.move_and_predict, quantile, primal, dual), axis=0)
+    primal, dual, overshoots = 0.0, 0.0, False
+    for number in range(MAX_STEPS):
+        gap, loss = np.sum(
+            on_blocks(kernels.move_and_predict, quantile, primal, dual, overshoots), axis=0
+        )
         if not gap > max(goal * loss, ROUNDING * barrier * mass):
             break
         unexplained = max(UNEXPLAINED * gap / loss, _least_unexplained(design))
@@ -76,6 +82,8 @@ def central_path(
         on_blocks(kernels.aim_at_path, quantile, aim, min(primal, dual))
         step = equations.solve(factors, moves, CORRECTOR_ERROR * unit * progress**2)
         primal, dual = formulas.step_lengths.py_func(*longest_steps(), progress)  # type: ignore[attr-defined]
+        if overshoots := bool(number < BOLD_STEPS and gap > BOLD_GAP * loss):
+            primal, dual = (min(BOLDNESS * one, 1 - (1 - one) / BOLDNESS) for one in (primal, dual))
         coefs = coefs.moved(primal, step)
     return coefs, formulas.duals(state, n, quantile)
 
