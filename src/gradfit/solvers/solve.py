@@ -232,14 +232,10 @@ def certified_fit(
     held_out = math.nan if validation is None else mean_loss(validation, criterion, solution.coef)
     seconds = time.perf_counter() - began
     fit = Fit.exact(solution, rows, quantile, criterion, tol, passes, seconds, held_out)
-    warn_if_uncertified(fit, tol)
-    return fit
-
-
-def warn_if_uncertified(fit: Fit, tol: float) -> None:
     if not fit.converged:
         message = f"{_subject(fit)} could not be certified: a {_gap_left(fit.gap, tol)}"
         warn(message, ConvergenceWarning)
+    return fit
 
 
 def _subject(fit: Fit) -> str:

@@ -5,18 +5,19 @@ from dataclasses import replace
 
 from gradfit.errors import OptionError
 from gradfit.losses.families import PINBALL, SQUARED
+from gradfit.losses.function import LossFunction
 from gradfit.options import Method, Spec
 from gradfit.rows import Effects, Rows
 from gradfit.rows.local import LocalRows
-from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import serial_blas
 from gradfit.solvers.descent.driver import tolerance
 from gradfit.solvers.effects.absorbed import Absorbed
-from gradfit.solvers.effects.problem import Problem
-from gradfit.solvers.effects.structure import Link, links, normalised, singletons
+from gradfit.solvers.effects.problem import Problem, Solved
+from gradfit.solvers.effects.structure import singletons
 from gradfit.solvers.fit import Fit, Fitted
+from gradfit.solvers.least_squares import least_squares
 from gradfit.solvers.solution import EXACT_TOLERANCE, Solution, relative_gap
-from gradfit.solvers.solve import certified_fit, criterion_for, solve, warn_if_uncertified
+from gradfit.solvers.solve import certified_fit, criterion_for, solve
 lazy from gradfit.solvers.effects.quantile import exact_quantiles
 lazy from gradfit.solvers.effects.smooth import smooth_fits
 
@@ -25,18 +26,32 @@ def absorb(rows: Rows, effects: Effects, spec: Spec) -> Absorbed:
     """Do as `solve` does, with the effects too. The rows are in memory, and have no intercept."""
     assert isinstance(rows, LocalRows)
     refuse_options(spec)
+    began, criteria = (
+        time.perf_counter(),
+        [criterion_for(spec, one) for one in spec.model.quantiles],
+    )
     with serial_blas():
-        problem = Problem(rows, effects)
-        found, duals = links(problem.layout), tuple[Floats, ...]()
-        if spec.model.family is SQUARED:
-            fitted = _least_squares(problem, found, spec)
-        elif spec.model.family is PINBALL:
-            fitted, duals = _exact_quantiles(problem, found, spec)
+        problem, solved = Problem(rows, effects), list[Solved]()
+        within = problem.within
+        if spec.model.family is SQUARED and (
+            spec.penalty.is_active or spec.method is not Method.DIRECT
+        ):
+            fitted = solve(within.rows, spec, shortest=False)
+            fits = [
+                replace(fit, effects=problem.with_mean_effects(fit.coef).effects)
+                for fit in fitted.fits
+            ]
+            fitted = fitted._replace(fits=fits)
         else:
-            fitted = _smooth_fits(problem, found, spec)
-    within, alone = problem.within, singletons(problem.layout)
-    y = rows.arrays().y
-    return Absorbed(fitted, effects, y, within.rows, within.spanned, alone, found, duals)
+            solved = _solved(problem, criteria, spec)
+            pairs = zip(spec.model.quantiles, solved, strict=True)
+            fits = [_as_fit(one, quantile, within.rows, spec, began) for quantile, one in pairs]
+            fitted = Fitted(
+                fits, within.basis.redundant, None, within.rows.centres, 0.0, within.basis
+            )
+    duals = tuple(one.duals for one in solved if one.duals is not None)
+    y, alone = rows.arrays().y, singletons(problem.layout)
+    return Absorbed(fitted, effects, y, within.rows, within.spanned, alone, problem.links, duals)
 
 
 def refuse_options(spec: Spec) -> None:
@@ -64,44 +79,24 @@ def refuse_options(spec: Spec) -> None:
         raise OptionError(f"With fixed effects, there is no early_stopping. {as_terms}")
 
 
-def _least_squares(problem: Problem, found: list[Link], spec: Spec) -> Fitted:
-    within = problem.within
-    fitted = solve(within.rows, spec, shortest=False)
-    (fit,) = fitted.fits
-    fit = replace(fit, effects=normalised(within.effects_at(fit.coef), found))
-    if fit.converged and (error := within.error_at(fit.coef)):
-        gap = relative_gap(error, fit.loss, within.sizes[-1] ** 2)
-        fit = replace(
-            fit, gap=fit.gap + gap, converged=gap <= (tol := spec.solver.tol or EXACT_TOLERANCE)
-        )
-        warn_if_uncertified(fit, tol)
-    return fitted._replace(fits=[fit])
+def _solved(problem: Problem, criteria: list[LossFunction], spec: Spec) -> list[Solved]:
+    tol, within = _tolerance(criteria[0], spec), problem.within
+    if spec.model.family is PINBALL:
+        return exact_quantiles(problem, criteria, tol)
+    if spec.model.family is not SQUARED:
+        return list(smooth_fits(problem, criteria, spec.solver))
+    found = least_squares(within.rows, within.basis, tol)
+    gap = found.gap + relative_gap(within.error_at(found.coef), found.loss, within.sizes[-1] ** 2)
+    return [Solved(criteria[0], problem.with_mean_effects(found.coef), found.loss, gap)]
 
 
-def _exact_quantiles(
-    problem: Problem, found: list[Link], spec: Spec
-) -> tuple[Fitted, tuple[Floats, ...]]:
-    began, tol = time.perf_counter(), spec.solver.tol or EXACT_TOLERANCE
-    rows, basis, fits = problem.within.rows, problem.basis, list[Fit]()
-    criteria = [criterion_for(spec, quantile) for quantile in spec.model.quantiles]
-    solved = exact_quantiles(problem, found, [criterion.quantile for criterion in criteria], tol)
-    for quantile, criterion, one in zip(spec.model.quantiles, criteria, solved, strict=True):
-        solution = Solution(one.estimate.coef, criterion.factor * one.loss, one.gap)
-        fit = certified_fit(solution, rows, quantile, criterion, tol, 1, began, None)
-        fits.append(replace(fit, effects=tuple(one.estimate.effects)))
-    fitted = Fitted(fits, basis.redundant, None, rows.centres, 0.0, basis)
-    return fitted, tuple(one.duals for one in solved)
+def _as_fit(one: Solved, quantile: float | None, rows: Rows, spec: Spec, began: float) -> Fit:
+    solution, tol = Solution(one.estimate.coef, one.loss, one.gap), _tolerance(one.criterion, spec)
+    fit = certified_fit(solution, rows, quantile, one.criterion, tol, one.steps, began, None)
+    return replace(fit, effects=one.estimate.effects)
 
 
-def _smooth_fits(problem: Problem, found: list[Link], spec: Spec) -> Fitted:
-    began, quantiles = time.perf_counter(), spec.model.quantiles
-    rows, basis, fits = problem.within.rows, problem.basis, list[Fit]()
-    criteria = [criterion_for(spec, quantile) for quantile in quantiles]
-    solved = smooth_fits(problem, found, criteria, spec.solver)
-    for quantile, (criterion, (coef, effects), loss, gap, steps) in zip(
-        quantiles, solved, strict=True
-    ):
-        solution, tol = Solution(coef, loss, gap), tolerance(criterion, spec.solver)
-        fit = certified_fit(solution, rows, quantile, criterion, tol, steps, began, None)
-        fits.append(replace(fit, effects=tuple(effects)))
-    return Fitted(fits, basis.redundant, None, rows.centres, 0.0, basis)
+def _tolerance(criterion: LossFunction, spec: Spec) -> float:
+    if spec.method is Method.DIRECT:
+        return spec.solver.tol or EXACT_TOLERANCE
+    return tolerance(criterion, spec.solver)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gradfit.rows import DenseRows, Effects
 from gradfit.runtime.arrays import Flags, Floats
-from gradfit.solvers.effects.structure import Link
+from gradfit.solvers.effects.structure import Link, rank_of
 from gradfit.solvers.fit import Fitted
 
 
@@ -23,5 +23,4 @@ class Absorbed(NamedTuple):
 
     @property
     def rank(self) -> int:
-        """The levels that are not references. With three effects or more, it may be too many."""
-        return sum(self.effects.counts) - sum(link.sets for link in self.links)
+        return rank_of(self.effects, self.links)

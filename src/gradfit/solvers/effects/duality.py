@@ -33,13 +33,6 @@ def slope_bounds(loss: LossFunction, reach: float) -> tuple[float, float]:
     return low if low < 0 else -math.inf, high if high > 0 else math.inf
 
 
-def imbalance(problem: Problem, values: Floats) -> Floats:
-    """Return the least-squares fit of values in sorted order, on the effects and the columns."""
-    layout, X = problem.layout, problem.design.X
-    left = layout.sorted(problem.projection.of([layout.unsorted(values)]).residuals[0])
-    return values - left + X @ ((problem.weights * left) @ X / problem.rows.total_weight)
-
-
 def _balanced(problem: Problem, duals: Floats, bounds: tuple[float, float], slack: float) -> Floats:
     """Let the duals that are inside their bounds take up the imbalance, by least squares."""
     weights, moves, usual = problem.weights, np.empty(len(duals)), np.abs(duals).mean() or 1.0
@@ -66,7 +59,7 @@ def excess_loss(
 ) -> float:
     """Bound the mean loss less its minimum. `span` is the first distance that is tried."""
     duals = _balanced(problem, duals, bounds, tol / 100)
-    duals = duals - imbalance(problem, duals)
+    duals = duals - problem.imbalance(duals)
     # Scaling keeps the duals balanced, and brings them within the range of the slopes.
     duals /= max(duals.min() / bounds[0], duals.max() / bounds[1], 1.0) + MARGIN
     errors, total = loss.derivatives(residuals) - duals, 0.0

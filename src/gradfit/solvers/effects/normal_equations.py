@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradfit.rows.kernels.source import read_only
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.simd import LANES
 from gradfit.runtime.threads import map_blocks
@@ -86,7 +87,7 @@ class NormalEquations:
         def reduce(span: Span) -> Floats:
             sums = np.zeros(levels + padded(width))
             substitution.reduce(
-                design.arrays, span, *weights, factors, means, sums, sums[None, levels:]
+                design.arrays, span, *weights, read_only(factors), means, sums, sums[None, levels:]
             )
             return sums
 

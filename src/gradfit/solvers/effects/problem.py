@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradfit.losses.function import LossFunction
 from gradfit.rows import Effects
 from gradfit.rows.effects import predictions_of
 from gradfit.rows.local import LocalRows
@@ -12,13 +13,22 @@ from gradfit.runtime.arrays import Floats
 from gradfit.solvers.effects.layout import Layout
 from gradfit.solvers.effects.normal_equations import Coefs, SortedDesign
 from gradfit.solvers.effects.projection import Projection
+from gradfit.solvers.effects.structure import links, normalised
 from gradfit.solvers.effects.within import within
-from gradfit.solvers.linalg.basis import Basis, find_basis
 
 
 class Estimate(NamedTuple):
     coef: Floats
-    effects: list[Floats]
+    effects: tuple[Floats, ...]  # They are normalised.
+
+
+class Solved(NamedTuple):
+    criterion: LossFunction
+    estimate: Estimate
+    loss: float
+    gap: float
+    steps: int = 1
+    duals: Floats | None = None  # An exact quantile has one for each row, in the user's order.
 
 
 class Problem:
@@ -28,10 +38,7 @@ class Problem:
         self.rows, self.effects, self.layout = rows, effects, Layout(effects)
         self.projection = Projection(self.layout, rows.weights, rows.n_jobs)
         self.within = within(rows, self.projection)
-
-    @cached_property
-    def basis(self) -> Basis:
-        return find_basis(self.within.rows)
+        self.basis, self.links = self.within.basis, links(self.layout)
 
     @cached_property
     def design(self) -> SortedDesign:
@@ -47,8 +54,12 @@ class Problem:
 
     @cached_property
     def least_squares(self) -> Estimate:
-        coef = self.basis.projection @ self.basis.transform
-        return Estimate(coef, self.within.effects_at(coef))
+        return self.with_mean_effects(self.basis.projection @ self.basis.transform)
+
+    def with_mean_effects(self, coef: Floats) -> Estimate:
+        """Add the effects that go with these slopes in least squares."""
+        effects = [levels[-1] - coef @ levels[:-1] for levels in self.within.projected.levels]
+        return Estimate(coef, normalised(effects, self.links))
 
     def moved(self, estimate: Estimate, step: Coefs) -> Estimate:
         """Add coefficients of `design` to an estimate."""
@@ -56,7 +67,13 @@ class Problem:
         change = slopes @ self.basis.transform
         parts = zip(estimate.effects, values, self.within.projected.levels, strict=True)
         effects = [old + (new - change @ levels[:-1]) for old, new, levels in parts]
-        return Estimate(estimate.coef + change, effects)
+        return Estimate(estimate.coef + change, normalised(effects, self.links))
+
+    def imbalance(self, values: Floats) -> Floats:
+        """Return the least-squares fit of values in sorted order, on the effects and columns."""
+        layout, X = self.layout, self.design.X
+        left = layout.sorted(self.projection.of([layout.unsorted(values)]).residuals[0])
+        return values - left + X @ ((self.weights * left) @ X / self.rows.total_weight)
 
     def residuals(self, estimate: Estimate) -> Floats:
         """Return them in the user's order. Only the sum of the effects is rounded."""

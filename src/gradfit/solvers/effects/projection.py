@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradfit.rows.kernels.source import read_only
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import map_tasks, serial_blas
 from gradfit.solvers.effects.kernels import levels, substitution
@@ -46,6 +47,7 @@ class Projection:
 
     def of(self, columns: Sequence[Floats]) -> Projected:
         layout, count, weights = self._layout, len(columns), self._weights
+        columns = [read_only(np.ascontiguousarray(column, np.float64)) for column in columns]
         rows = (
             Design(layout.groups, layout.others, _NO_COLUMNS),
             Span(0, layout.n, 0, layout.n_groups),
@@ -54,13 +56,23 @@ class Projection:
         residuals, errors = np.empty((count, layout.n)), np.zeros(count)
 
         def reduce(j: int) -> None:
-            factors = np.multiply(columns[j], weights if len(weights) else 1.0, out=residuals[j])
+            factors = (
+                np.multiply(columns[j], weights, out=residuals[j]) if len(weights) else columns[j]
+            )
             substitution.reduce(
-                *rows, weights, self._reciprocals, factors, means[j], reduced[j], _NO_COLUMNS
+                *rows,
+                weights,
+                self._reciprocals,
+                read_only(factors),
+                means[j],
+                reduced[j],
+                _NO_COLUMNS,
             )
 
         def expand(j: int) -> None:
             out = residuals[j]
+            if not layout.n_levels:
+                return substitution.subtract_means(columns[j], means[j], layout.groups, out)
             substitution.expand(
                 *rows, weights, self._reciprocals, reduced[j], _NO_COLUMNS, means[j], out
             )

@@ -7,21 +7,20 @@ has no duality gap, and stops where its gradient shows a local minimum within th
 import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.losses.families import CUSTOM
-from gradfit.losses.function import LossFunction
+from gradfit.losses.function import LossFunction, pinball_loss
 from gradfit.options import SolverOptions
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.descent.driver import tolerance
 from gradfit.solvers.descent.pilot import NORMAL_MEDIAN_SIZE, PERFECT_SPREAD, PILOT_TOLERANCE
-from gradfit.solvers.effects.duality import excess_loss, imbalance, slope_bounds
+from gradfit.solvers.effects.duality import excess_loss, slope_bounds
 from gradfit.solvers.effects.newton import Point, newton_steps
-from gradfit.solvers.effects.problem import Estimate, Problem
+from gradfit.solvers.effects.problem import Estimate, Problem, Solved
 from gradfit.solvers.effects.quantile import exact_quantiles
-from gradfit.solvers.effects.structure import Link, normalised
+from gradfit.solvers.effects.structure import rank_of
 from gradfit.solvers.quantile.program import typical_size
 from gradfit.solvers.solution import LOSS_FLOOR
 
@@ -43,42 +42,34 @@ MAX_PROOFS = 12
 GRID = 2001
 
 
-class SmoothFit(NamedTuple):
-    criterion: LossFunction  # This has its width.
-    estimate: Estimate
-    loss: float
-    gap: float
-    steps: int
-
-
 def smooth_fits(
     problem: Problem,
-    links: Sequence[Link],
     criteria: Sequence[LossFunction],
     options: SolverOptions,
-) -> Iterator[SmoothFit]:
+) -> Iterator[Solved]:
     targets = problem.rows.sample_targets()
     targets, start = (targets - np.median(targets)), problem.least_squares
     least = PERFECT_SPREAD * (typical_size(targets) or problem.within.sizes[-1]) or 1e-100
     if criteria[0].needs_width:
-        start, spread, rank = _median_fit(problem, links)
+        start, spread, rank = _median_fit(problem)
         deviation = max(spread, least) / NORMAL_MEDIAN_SIZE
         criteria = [one.with_automatic_width(deviation, problem.rows.n, rank) for one in criteria]
     elif criteria[0].family is CUSTOM:
         criteria = [one.checked(max(np.quantile(np.abs(targets), 0.99), least)) for one in criteria]
     for criterion in criteria:
         with np.errstate(all="ignore"):  # A step that overflows is shortened.
-            fit = _Descent(problem, links, criterion, start, targets, least).run(options)
+            fit = _Descent(problem, criterion, start, targets, least).run(options)
         yield fit
 
 
-def _median_fit(problem: Problem, links: Sequence[Link]) -> tuple[Estimate, float, int]:
+def _median_fit(problem: Problem) -> tuple[Estimate, float, int]:
     """Return the median fit, the median size of its residuals, and its number of parameters.
 
     It passes through a row for each parameter, and those rows say nothing about the noise.
     """
-    (median,) = exact_quantiles(problem, links, [0.5], PILOT_TOLERANCE)
-    rank = problem.basis.rank + sum(problem.effects.counts) - sum(link.sets for link in links)
+    (median,) = exact_quantiles(problem, [pinball_loss(0.5)], PILOT_TOLERANCE)
+    rank = problem.basis.rank + rank_of(problem.effects, problem.links)
+    assert median.duals is not None
     is_off = np.abs(median.duals) > OFF_THE_FIT
     sizes = np.abs(problem.residuals(median.estimate)) * is_off
     # Where the median is not unique, it may lie between rows rather than on one.
@@ -96,13 +87,12 @@ class _Descent:
     def __init__(
         self,
         problem: Problem,
-        links: Sequence[Link],
         criterion: LossFunction,
         start: Estimate,
         targets: Floats,
         least: float,
     ) -> None:
-        self._problem, self._links, self._criterion = problem, links, criterion
+        self._problem, self._criterion = problem, criterion
         self._estimate, self._duals, self._least = start, np.zeros(problem.rows.n), least
         self._residuals = problem.layout.sorted(problem.residuals(start))
         self._surprises = np.abs(criterion.derivatives(self._residuals))
@@ -117,7 +107,7 @@ class _Descent:
         )
         self._bounds = slope_bounds(criterion, reach) if is_convex else None
 
-    def run(self, options: SolverOptions) -> SmoothFit:
+    def run(self, options: SolverOptions) -> Solved:
         criterion, width = self._criterion, NARROWING * self._spread()
         tol, steps, most = tolerance(criterion, options), 0, options.max_iter or MAX_STEPS
         if not criterion.family.is_convex:  # A wider bend has a convex surrogate.
@@ -137,7 +127,7 @@ class _Descent:
             else:
                 goal /= 10
         loss = float(self._weights @ criterion.values(self._residuals))
-        return SmoothFit(criterion, self._estimate, loss, gap, steps)
+        return Solved(criterion, self._estimate, loss, gap, steps)
 
     def _descend(self, loss: LossFunction, goal: float, most: int) -> tuple[int, float]:
         """Take steps until a proof is worth trying. Return their count and the last decrement."""
@@ -152,8 +142,7 @@ class _Descent:
             if self._is_settled(point, span, goal):
                 break
         assert point
-        coef, effects = problem.moved(self._estimate, point.coefs)
-        self._estimate = Estimate(coef, list(normalised(effects, self._links)))
+        self._estimate = problem.moved(self._estimate, point.coefs)
         self._residuals = problem.layout.sorted(problem.residuals(self._estimate))
         self._duals, self._surprises = point.duals, point.surprises
         return count, point.decrement
@@ -173,7 +162,7 @@ class _Descent:
             return excess_loss(problem, *arguments) / self._scale(residuals)
         slopes = surrogate.derivatives(residuals)
         curvature = self._weights @ (np.abs(slopes) / np.maximum(np.abs(residuals), span))
-        excess = self._weights @ imbalance(problem, slopes) ** 2 / (curvature or 1.0)
+        excess = self._weights @ problem.imbalance(slopes) ** 2 / (curvature or 1.0)
         return max(float(excess), decrement) / self._scale(_clipped(residuals))
 
     def _scale(self, residuals: Floats) -> float:

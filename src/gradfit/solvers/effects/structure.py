@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradfit.rows import Effects
 from gradfit.runtime.arrays import Flags, Floats, Unsigned
 from gradfit.solvers.effects.kernels import levels
 from gradfit.solvers.effects.layout import Layout
@@ -50,6 +51,11 @@ def links(layout: Layout) -> list[Link]:
         max((link(earlier, later) for earlier in range(later)), key=lambda found: found.sets)
         for later in range(1, len(layout.codes))
     ]
+
+
+def rank_of(effects: Effects, found: Sequence[Link]) -> int:
+    """Count the levels that are free. With three effects or more, the count may be too high."""
+    return sum(effects.counts) - sum(link.sets for link in found)
 
 
 def normalised(values: Sequence[Floats], found: Sequence[Link]) -> tuple[Floats, ...]:

@@ -12,7 +12,8 @@ from gradfit.rows import DenseRows
 from gradfit.rows.local import LocalRows
 from gradfit.runtime.arrays import Flags, Floats
 from gradfit.solvers.effects.projection import Projected, Projection
-from gradfit.solvers.linalg.basis import RAW_ROUNDING, find_basis
+from gradfit.solvers.linalg.basis import RAW_ROUNDING, Basis, basis_from, find_basis
+from gradfit.solvers.solve import checked_stats
 
 # The columns are projected a second time if a combination of them shrank by more than this factor.
 # That takes the error of the first projection down to rounding.
@@ -27,49 +28,36 @@ class Within:
     projected: Projected  # The rows share its residuals, which have y last.
     sizes: Floats  # These are the root mean squares of the raw columns and y.
     spanned: Flags  # The effects alone span these columns.
-
-    def effects_at(self, coef: Floats) -> list[Floats]:
-        """Return the effects that go with these slopes in least squares."""
-        return [levels[-1] - coef @ levels[:-1] for levels in self.projected.levels]
+    basis: Basis
 
     def error_at(self, coef: Floats) -> float:
-        """Estimate how much mean square those effects still leave to be explained."""
+        """Estimate how much mean square the effects have still to explain, at these slopes."""
         sizes = np.sqrt(self.projected.errors / self.rows.total_weight)
         return float(sizes[-1] + np.abs(coef) @ sizes[:-1]) ** 2
 
 
 def within(rows: LocalRows, projection: Projection) -> Within:
-    columns, y, weights = rows.arrays()
-    sizes = np.sqrt(rows.column_stats().mean_squares)
-    if not np.isfinite(sizes.sum()):
-        rows.refuse_non_finite()
+    (columns, y, _), sizes = rows.arrays(), np.sqrt(checked_stats(rows).mean_squares)
     projected = projection.of([*columns, y])
-    values, shrunk = projected.residuals, _rows_of(rows, projected.residuals, weights)
-    spanned = np.zeros(len(values), bool)
-    if not _has_kept_its_size(shrunk, sizes):
-        again = projection.of(list(values))
-        values = again.residuals
-        sums = [
-            first + second for first, second in zip(projected.levels, again.levels, strict=True)
-        ]
-        projected, shrunk = Projected(values, sums, again.errors), _rows_of(rows, values, weights)
-        left = np.sqrt(shrunk.column_stats().mean_squares)
-        values[spanned := left <= ROUNDINGS * RAW_ROUNDING * sizes] = 0
-        judged = shrunk.recentred(shrunk.centres, 0.0)
-        judged.centres = ROUNDINGS * sizes[:-1]  # The centres set what counts as rounding.
-        if rows.width:
-            values[:-1][find_basis(judged).redundant] = 0
-    return Within(shrunk, projected, sizes, spanned[:-1])
+    shrunk = _rows_of(rows, projected.residuals)
+    gram = shrunk.gram() / shrunk.total_weight
+    if sizes.all() and np.linalg.eigvalsh(gram / np.outer(sizes, sizes))[0] > SHRINKAGE**-2:
+        return Within(
+            shrunk, projected, sizes, np.zeros(rows.width, bool), basis_from(shrunk, gram)
+        )
+
+    values, corrections, errors = projection.of(list(projected.residuals))
+    levels = [first + second for first, second in zip(projected.levels, corrections, strict=True)]
+    shrunk, judged = _rows_of(rows, values), _rows_of(rows, values)
+    spanned = np.sqrt(shrunk.column_stats().mean_squares) <= ROUNDINGS * RAW_ROUNDING * sizes
+    values[spanned] = 0
+    judged.centres = ROUNDINGS * sizes[:-1]  # The centres set what counts as rounding.
+    values[:-1][find_basis(judged).redundant] = 0
+    return Within(
+        shrunk, Projected(values, levels, errors), sizes, spanned[:-1], find_basis(shrunk)
+    )
 
 
-def _rows_of(rows: LocalRows, values: Floats, weights: Floats | None) -> DenseRows:
+def _rows_of(rows: LocalRows, values: Floats) -> DenseRows:
     X, y = values[:-1].T, values[-1]
-    return DenseRows(X, y, weights, labels=rows.labels, names=rows.names, n_jobs=rows.n_jobs)
-
-
-def _has_kept_its_size(rows: DenseRows, sizes: Floats) -> bool:
-    """Tell whether every combination of the columns and y is large beside its raw terms."""
-    gram = rows.gram() / rows.total_weight
-    if not (sizes > 0).all() or not np.isfinite(gram).all():
-        return False
-    return bool(np.linalg.eigvalsh(gram / np.outer(sizes, sizes))[0] > SHRINKAGE**-2)
+    return DenseRows(X, y, rows.weights, labels=rows.labels, names=rows.names, n_jobs=rows.n_jobs)

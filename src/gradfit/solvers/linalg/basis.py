@@ -116,7 +116,7 @@ def _are_usable(sizes: Floats) -> bool:
 def find_basis(rows: Rows) -> Basis:
     gram = rows.gram() / rows.total_weight
     refuse_unusable(rows, np.sqrt(gram.diagonal()))
-    return _basis_from(rows, gram)
+    return basis_from(rows, gram)
 
 
 def basis_for(rows: Rows, seed: int) -> Basis:
@@ -139,13 +139,14 @@ def sampled_basis(rows: Rows, sample: Subset) -> Basis:
     sampled.centres = rows.centres  # The centres set what counts as rounding.
     gram = sampled.gram() / sampled.total_weight
     if _are_usable(np.sqrt(gram.diagonal())):
-        basis = _basis_from(sampled, gram)
+        basis = basis_from(sampled, gram)
         if not basis.redundant.any():
             return basis
     return find_basis(rows)
 
 
-def _basis_from(rows: Rows, gram: Floats) -> Basis:
+def basis_from(rows: Rows, gram: Floats) -> Basis:
+    """`gram` has the rows' mean products, which are of a usable size."""
     sizes = np.sqrt(gram.diagonal()[:-1])
     floors = UNRESOLVED * sizes**2
     transform, pivots = orthogonalise(gram, floors)

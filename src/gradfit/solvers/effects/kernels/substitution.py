@@ -104,11 +104,6 @@ def expand(
 ) -> None:
     """Turn `means` into the groups' coefficients, given all the others, and predict the rows."""
     groups, others, X = design
-    start, stop = np.uint64(span.start), np.uint64(span.stop)
-    if not len(others) + X.shape[1]:
-        for i in range(start, stop):
-            out[i] = means[groups[i]]
-        return
     for first in range(span.start, span.stop, STRETCH):
         rows = slice(first, min(first + STRETCH, span.stop))
         values, codes, shares = out[rows], groups[rows], weights[rows]
@@ -123,3 +118,8 @@ def expand(
             share = (shares[i] if len(shares) else 1.0) * reciprocals[codes[i]]
             means[codes[i]] -= share * values[i]
     _add_from(means, groups[span.start : span.stop], out[span.start : span.stop])
+
+
+@kernel(allocates=False)
+def subtract_means(values: Floats, means: Floats, groups: Unsigned, out: Floats) -> None:
+    _less_means(values, out[:0], means, groups, out)
