@@ -1,7 +1,10 @@
 """Fixed effects and clusters, from the user's table to the codes that a solver gets."""
 
+import json
 import pickle
 import re
+import subprocess
+import sys
 
 import dask.dataframe as dd
 import numpy as np
@@ -337,3 +340,11 @@ def test_a_short_list_may_be_the_labels_of_a_tiny_table(few):
 def test_other_clusters_are_refused(few, options, message):
     with pytest.raises(gradfit.GradfitError, match=message):
         prepared(few, "y ~ x", **options)
+
+
+@pytest.mark.parametrize("given", [["firm,year"], ["firm", "--cluster", "year"]])
+def test_the_command_line_takes_several_clusterings(few, tmp_path, given):
+    few.to_csv(path := tmp_path / "jobs.csv", index=False)
+    command = [sys.executable, "-m", "gradfit", "fit", path, "y ~ x | worker", "--json"]
+    ran = subprocess.run([*command, "--cluster", *given], capture_output=True, check=True)
+    assert json.loads(ran.stdout)["errors"]["cluster_counts"] == [few.firm.nunique(), 5]

@@ -22,7 +22,7 @@ from gradfit.design.prepared import Designer, Findings
 from gradfit.design.profiles import Profiles, merged_profiles, profiles_of
 from gradfit.design.roles import Assigned, Usable, keep_usable
 from gradfit.design.terms.layout import refuse_too_wide_for_blocks
-from gradfit.design.terms.learning import absorbed_categories, learn_recipe
+from gradfit.design.terms.learning import MANY_LEVELS, absorbed_categories, learn_recipe
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Columns, Source
 from gradfit.design.terms.term import example_rows
@@ -75,7 +75,10 @@ class Survey:
 
     def absorbed(self, census: Census) -> list[Source]:
         """Return the terms that become fixed effects."""
-        if not (self._choices.absorbs and census.examples):
+        if (
+            not (self._choices.absorbs and census.examples)
+            or census.counts.used[TRAIN] <= MANY_LEVELS
+        ):
             return []
         return absorbed_categories(self.planned.plan, census.examples, self._learnt)
 

@@ -108,7 +108,7 @@ class Column:
     def missing(self) -> Flags:
         return np.isnan(self.values)
 
-    @property
+    @cached_property
     def exact(self) -> Floats | Integers:
         """The values, in a type that tells them all apart."""
         return self.values if self.integers is None else self.integers
@@ -119,8 +119,15 @@ class Column:
         places, codes = numbered(self.values.astype(np.int64))
         return levels_at(self.levels, places), codes
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Return the fields, without what has been cached."""
+        fields = vars(self).copy()
+        fields.pop("exact", None)
+        fields.pop("present", None)
+        return fields
+
     def __getitem__(self, rows: slice | Flags | Indices) -> Column:
-        fields = {name: value for name, value in vars(self).items() if name != "present"}
+        fields = self.__getstate__()
         arrays = {name: fields[name][rows] for name in _BY_ROW if fields[name] is not None}
         return Column(**fields | arrays)
 
@@ -142,8 +149,9 @@ class Column:
         if self.kind == "text":
             return self
         # Times that would have one label are one level.
-        values = np.round(self.values * DAY_MS) / DAY_MS if self.kind == "date" else self.values
-        distinct, places = self._numbered(values if self.integers is None else self.integers)
+        values = np.round(self.values * DAY_MS) / DAY_MS if self.kind == "date" else self.exact
+        distinct, places = self._numbered(values)
+        distinct = distinct.astype(np.float64) if self.integers is None else distinct
         if self.labels or self.kind == "flag":
             levels: Sequence[str] = list(map(self._label, distinct.tolist()))
         else:
@@ -190,7 +198,9 @@ def whole_numbers(integers: NDArray[np.integer], values: Floats) -> Column:
     """`values` has the `integers` as doubles, with NaN for any that is missing."""
     may_be_long = integers.dtype.itemsize == 8 and len(integers) > 0
     is_long = may_be_long and not -EXACT < integers.min() <= integers.max() < EXACT
-    return Column("number", values, integers=integers if is_long else None)
+    column = Column("number", values, integers=integers if is_long else None)
+    vars(column)["exact"] = integers  # Levels are quicker to number as they came.
+    return column
 
 
 def as_it_looks(value: float) -> float:

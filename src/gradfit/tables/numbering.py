@@ -18,12 +18,12 @@ CODE_BITS = 31
 
 def numbered(values: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
     """Return the different values in ascending order, and the place of each value among them."""
-    if len(values) and values.dtype.kind in "fi":
+    if len(values) and values.dtype.kind in "fiu":
         low, high = values.min().item(), values.max().item()
         largest = 1 << (62 - len(values).bit_length())
         if -largest < low <= high < largest:
             whole = values.astype(np.int64, copy=False)
-            if values.dtype.kind == "i" or (whole == values).all():
+            if values.dtype.kind != "f" or (whole == values).all():
                 distinct, codes = _whole_numbered(whole, int(low), int(high))
                 return distinct.astype(values.dtype), codes
     distinct, places = np.unique(values, return_inverse=True)

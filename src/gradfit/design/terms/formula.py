@@ -218,8 +218,9 @@ def _outermost(text: str) -> str:
 
 def _split(text: str, sign: str) -> list[str]:
     """Split the text at each such sign outside quotes and brackets."""
-    outermost = _outermost(text) if sign in text else ""
-    places = [k for k, other in enumerate(outermost) if other == sign]
+    if sign not in text:
+        return [text]
+    places = [k for k, other in enumerate(_outermost(text)) if other == sign]
     return [text[start + 1 : stop] for start, stop in pairwise([-1, *places, len(text)])]
 
 

@@ -72,7 +72,7 @@ class LevelIndex:
         levels = self._levels
         if isinstance(levels, NumberLevels):
             return _places_by_value(texts, levels)
-        places = np.full(len(texts), -1)
+        texts, places = list(texts), np.full(len(texts), -1)
 
         def any_lost_value() -> bool:
             return any(_as_value(True, texts[j]) for j in np.flatnonzero(places < 0).tolist())

@@ -97,11 +97,17 @@ def counts_of(cells: Coded) -> Counts | None:
     if len(cells.texts) > MAX_SPELLINGS:
         return None
     rows = np.bincount(cells.codes, minlength=len(cells.texts)).tolist()
-    counts = Counter[str]()
-    for text, size in zip(cells.texts, rows, strict=True):
-        # The counts of all the blocks are held until the last is read, so they share their text.
-        counts[sys.intern(text) if type(text) is str else text] += size
-    return +counts
+    # The counts of all the blocks are held until the last is read, so they share their text.
+    return _totals([sys.intern(text) if type(text) is str else text for text in cells.texts], rows)
+
+
+def _totals(texts: Iterable[str | None], rows: Iterable[int]) -> Counts:
+    """Add up the rows of each text that has any."""
+    totals: dict[str, int] = {}
+    for text, size in zip(texts, rows, strict=True):
+        if size and text is not None:
+            totals[text] = totals.get(text, 0) + size
+    return totals
 
 
 def joint_counts(pieces: Iterable[Counts | None]) -> Counts | None:
@@ -126,7 +132,8 @@ def training_spelling(
     if plain.is_tidied:
         spelling = _with_missing_settled(name, counts, plain)
     else:
-        spelling = _with_quoted_apart(plain, (cell for cell in counts if str(cell) in counts))
+        quoted = (cell for cell in counts if type(cell) is Quoted)
+        spelling = _with_quoted_apart(plain, (cell for cell in quoted if str(cell) in counts))
     levels = _level_counts(counts, spelling)
     clashes = _clashes(levels)
     if any_case:
@@ -209,11 +216,7 @@ def _with_missing_settled(name: str, counts: Counts, plain: Spelling) -> Spellin
 
 
 def _level_counts(counts: Counts, spelling: Spelling) -> Counts:
-    levels = Counter[str]()
-    for level, rows in zip(spelling.levels(list(counts)), counts.values(), strict=True):
-        if level is not None:
-            levels[level] += rows
-    return levels
+    return _totals(spelling.levels(list(counts)), counts.values())
 
 
 def _clashes(levels: Counts) -> list[list[str]]:
