@@ -1,18 +1,13 @@
-"""What the summary says of a fit's fixed effects: absorbed terms, singletons and separate sets."""
+"""What the summary says of a fit's fixed effects: singletons, nesting and separate sets."""
 
 from collections.abc import Iterator
-from itertools import compress
 
 from gradfit.design.terms.recipe import Recipe
 from gradfit.solvers.effects.absorbed import Absorbed
-from gradfit.text import counted, listed, shown
+from gradfit.text import counted, shown
 
 
 def notes_on_effects(absorbed: Absorbed, recipe: Recipe) -> Iterator[str]:
-    if spanned := list(compress(recipe.names, absorbed.spanned)):
-        yield (
-            f"The fixed effects absorb {listed(spanned)}: no variation is left within their levels."
-        )
     if absorbed.singletons is not None:
         yield (
             f"The effects fit {counted(int(absorbed.singletons.sum()), 'singleton row')} "

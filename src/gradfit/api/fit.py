@@ -139,8 +139,13 @@ def _fit(request: Request, always_score: bool, trusting: bool = True) -> Result:
             prepared.refuse_infinite()  # This names the same fault by its place in the file.
             raise
         terms = ["Intercept"] * recipe.intercept + recipe.names
-        fitted, unidentified, remarks = identified(rows, fitted, recipe, spec)
-        notes.extend(notes_on_effects(absorbed, recipe) if absorbed else remarks)
+        fitted, unidentified, remarks = identified(
+            absorbed.within if absorbed else rows, fitted, recipe, spec
+        )
+        notes.extend(remarks)
+        if absorbed:
+            fitted = (absorbed := absorbed.with_slopes_of(fitted)).fitted
+            notes.extend(notes_on_effects(absorbed, recipe))
         rank = len(terms) - np.count_nonzero(fitted.redundant) + (absorbed.rank if absorbed else 0)
         if prepared.account.rows <= rank and not spec.penalty.is_active:
             notes.append(NO_SPARE_ROW)

@@ -33,7 +33,7 @@ from gradfit.solvers.linalg.redundancy import (
     with_others_redundant,
 )
 from gradfit.solvers.quantile.exact import moved_quantile
-from gradfit.solvers.solution import EXACT_TOLERANCE, Solution
+from gradfit.solvers.solution import EXACT_TOLERANCE, Solution, relative_gap
 from gradfit.text import listed, shown
 
 # This many left-out terms get a note on what takes their place. More would bury the summary.
@@ -57,10 +57,10 @@ class _Term(NamedTuple):
 def identified(rows: Rows, fitted: Fitted, recipe: Recipe, spec: Spec) -> Identified:
     """Apply the rules to fits with no penalty. A textbook descent keeps its coefficients.
 
-    Beside fixed effects, the later of any redundant columns stay left out, as in fixest.
+    With fixed effects, the rows are those that are left once the effects are taken out.
     """
     none_flagged = Identified(fitted, np.zeros(rows.width, bool), [])
-    if spec.penalty.is_active or recipe.effects or not fitted.redundant.any():
+    if spec.penalty.is_active or not fitted.redundant.any():
         return none_flagged
     terms = _terms_of(recipe)
     plain = [term.columns[0] for term in terms if len(term.columns) == 1 and not term.has_levels]
@@ -96,7 +96,11 @@ def _moved(rows: Rows, fitted: Fitted, basis: Basis, redundant: Flags, tol: floa
     basis, fits = moved[0], []
     for fit, old, new, drift in zip(fitted.fits, coefs, *moved[1:], strict=True):
         criterion = fit.criterion
-        if fitted.basis and criterion.family is PINBALL and (new != old).any():
+        if fit.effects and criterion.family is PINBALL:
+            fit = replace(fit, gap=fit.gap + relative_gap(drift, fit.loss, 0.0))
+            if fit.converged and fit.gap > tol:
+                return None
+        elif fitted.basis and criterion.family is PINBALL and (new != old).any():
             before = Solution(old, fit.loss / criterion.factor, fit.gap)
             after = moved_quantile(rows, basis, criterion.quantile, before, new, drift, tol)
             if fit.converged and after.gap > tol:

@@ -83,7 +83,7 @@ def _redundant_lines(result: Result) -> list[str]:
     """Fixed effects often absorb whole categories, so beside them one line has all such terms."""
     if result.redundant and result.recipe.effects:
         names = named(result.redundant, ", ", MAX_REDUNDANT)
-        return [f"Left out as redundant, given the fixed effects and the other terms: {names}."]
+        return [f"Left out as redundant, or absorbed by the fixed effects: {names}."]
     lines = [
         f"Left out {name}: it is redundant, a combination of other terms."
         for name in result.redundant[:MAX_REDUNDANT]

@@ -148,7 +148,6 @@ def test_columns_that_the_effects_span_are_left_out_but_a_faint_one_is_kept(opti
     x, z = panel.X.T
     X = np.column_stack([np.sin(firm) + year, x, x - np.cos(firm), 1e6 * np.sin(worker) + z])
     found = absorb(panel._replace(X=X).rows, panel.effects, Spec.of(**options))
-    assert found.spanned.tolist() == [True, False, False, False]
     assert found.fitted.redundant.tolist() == [True, False, True, False]
     np.testing.assert_allclose(
         found.fitted.fits[0].coef[[1, 3]], fitted(panel, **options).coef, rtol=1e-5

@@ -50,8 +50,8 @@ def absorb(rows: Rows, effects: Effects, spec: Spec) -> Absorbed:
                 fits, within.basis.redundant, None, within.rows.centres, 0.0, within.basis
             )
     duals = tuple(one.duals for one in solved if one.duals is not None)
-    y, alone = rows.arrays().y, singletons(problem.layout)
-    return Absorbed(fitted, effects, y, within.rows, within.spanned, alone, problem.links, duals)
+    y, levels, alone = rows.arrays().y, within.projected.levels, singletons(problem.layout)
+    return Absorbed(fitted, effects, y, within.rows, levels, alone, problem.links, duals)
 
 
 def refuse_options(spec: Spec) -> None:

@@ -4,13 +4,13 @@ Least squares on these rows has the slopes and residuals of the whole model (Fri
 Lovell). Every other loss starts from it, and takes from it which slopes can be fitted at all.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gradfit.rows import DenseRows
 from gradfit.rows.local import LocalRows
-from gradfit.runtime.arrays import Flags, Floats
+from gradfit.runtime.arrays import Floats
 from gradfit.solvers.effects.projection import Projected, Projection
 from gradfit.solvers.linalg.basis import RAW_ROUNDING, Basis, basis_from, find_basis
 from gradfit.solvers.solve import checked_stats
@@ -24,10 +24,9 @@ ROUNDINGS = 30
 
 @dataclass(frozen=True)
 class Within:
-    rows: DenseRows  # Each redundant column is exactly zero, as is a y that the effects span.
+    rows: DenseRows  # A column that the effects span is exactly zero, and so is such a y.
     projected: Projected  # The rows share its residuals, which have y last.
     sizes: Floats  # These are the root mean squares of the raw columns and y.
-    spanned: Flags  # The effects alone span these columns.
     basis: Basis
 
     def error_at(self, coef: Floats) -> float:
@@ -42,20 +41,15 @@ def within(rows: LocalRows, projection: Projection) -> Within:
     shrunk = _rows_of(rows, projected.residuals)
     gram = shrunk.gram() / shrunk.total_weight
     if sizes.all() and np.linalg.eigvalsh(gram / np.outer(sizes, sizes))[0] > SHRINKAGE**-2:
-        return Within(
-            shrunk, projected, sizes, np.zeros(rows.width, bool), basis_from(shrunk, gram)
-        )
+        return Within(shrunk, projected, sizes, basis_from(shrunk, gram))
 
     values, corrections, errors = projection.of(list(projected.residuals))
     levels = [first + second for first, second in zip(projected.levels, corrections, strict=True)]
     shrunk, judged = _rows_of(rows, values), _rows_of(rows, values)
-    spanned = np.sqrt(shrunk.column_stats().mean_squares) <= ROUNDINGS * RAW_ROUNDING * sizes
-    values[spanned] = 0
+    values[np.sqrt(shrunk.column_stats().mean_squares) <= ROUNDINGS * RAW_ROUNDING * sizes] = 0
     judged.centres = ROUNDINGS * sizes[:-1]  # The centres set what counts as rounding.
-    values[:-1][find_basis(judged).redundant] = 0
-    return Within(
-        shrunk, Projected(values, levels, errors), sizes, spanned[:-1], find_basis(shrunk)
-    )
+    basis = replace(find_basis(judged), rows=shrunk)
+    return Within(shrunk, Projected(values, levels, errors), sizes, basis)
 
 
 def _rows_of(rows: LocalRows, values: Floats) -> DenseRows:
