@@ -25,7 +25,6 @@ from gradfit.inference.covariance.sandwich import (
     Covariance,
     Covariances,
     Refusal,
-    inverse_of,
     root_of,
     sandwich,
 )
@@ -101,9 +100,8 @@ class _Fits:
             if isinstance(curvature, Refusal):
                 self.covariances[k].notes.append(curvature.reason)
                 continue
-            hessian, scores = curvature.hessian, panel.weights * duals
-            usual = float(scores @ scores) * (data.rank / hessian.trace()) ** 2
-            bread = Bread(inverse_of(hessian), usual, loss.derivatives)
+            usual = float((np.linalg.norm(panel.weights * duals) / curvature.weights.sum()) ** 2)
+            bread = Bread(curvature.inverse_hessian, usual, loss.derivatives)
             if loss.has_kink:
                 influence = data.to_user @ bread.inverse_hessian
                 self._steps[k] = steps_of(panel, duals, loss.quantile, influence, self._step > 0)
@@ -158,7 +156,7 @@ def _clustered(panel: Panel, fits: _Fits) -> Covariances:
         batch.clear()
 
     for k, (bread, curvature, columns, duals) in fits:
-        batch[k] = bread, list(ways.of(columns, duals, curvature, bread.inverse_hessian))
+        batch[k] = bread, list(ways.of(columns, duals, curvature))
         if not is_joint:
             conclude()
     if batch:

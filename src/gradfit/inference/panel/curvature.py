@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.inference.covariance.sandwich import Refusal
+from gradfit.inference.covariance.sandwich import Refusal, inverse_of
 from gradfit.inference.panel.design import Panel, gram_of
 from gradfit.inference.panel.kernels.passes import sweep
 from gradfit.losses.function import LossFunction
@@ -21,9 +21,11 @@ from gradfit.solvers.effects.projection import Projection
 
 # Smoothing takes this share of the duals' variance, over the fifth root of the rows in effect. Less
 # makes the Hessian noisier, and more makes it too small where the density has an edge or a peak.
-WINDOW = 0.6
+WINDOW = 0.65
 # Errors grow by this over the number of rows in the window, as Student's t would make them.
 NOISE = 1.3
+# They grow by this many times the leverage of the rows that bear on a direction, as well.
+STRETCH = 2.0
 # The bandwidth is corrected up to this many times, until it is within this factor of its aim.
 ROUNDS, CLOSE_ENOUGH = 12, 1.15
 # The effects are swept this many times a round, until their decrement is this share of the window.
@@ -40,7 +42,7 @@ _NO_NOISE = Refusal("Most rows lie on the fit, so there is no noise to take erro
 
 
 class Curvature(NamedTuple):
-    hessian: Floats
+    inverse_hessian: Floats
     weights: Floats  # This is Θ, times the rows' own weights.
     X: Floats  # This is X̃.
     window: float  # The window holds this many rows, beyond those that the effects put there.
@@ -63,10 +65,25 @@ def curvature_of(
         rises = loss.derivatives(residuals + span) - loss.derivatives(residuals - span)
         weights = np.maximum(rises, 0) / (2 * span)
     weights += FLOOR * share * float(duals @ duals) / len(duals) / max(bandwidth, loss.width)
-    # The slopes too put rows on the fit, and a row is as likely to be one as its leverage says.
-    weights *= panel.weights / (1 + NOISE / (share * rows) + panel.leverages / share)
+    weights *= panel.weights / (1 + NOISE / (share * rows))
     X = Projection(panel.layout, weights, panel.rows.n_jobs).of(list(panel.X)).residuals
-    return Curvature(gram_of(X, weights), weights, X, share * rows)
+    return Curvature(_discounted_inverse(X, weights), weights, X, share * rows)
+
+
+def _discounted_inverse(X: Floats, weights: Floats) -> Floats:
+    """Invert the Hessian, and stretch the directions in which a few rows supply it.
+
+    There it is noisy, and too large, since each slope has itself put a row on the fit.
+    """
+    values, vectors = np.linalg.eigh(inverse_of(gram_of(X, weights)))
+    root, rank = vectors * np.sqrt(np.abs(values)), len(X)
+    whitened = root.T @ X
+    leverages = weights * np.einsum("ji,ji->i", whitened, whitened)
+    values, vectors = np.linalg.eigh(gram_of(whitened, weights * leverages))
+    # The other slopes have this part in a usual direction's value, and inversion makes up for them.
+    others = (rank - 1) / (rank + 2) * values[(rank - 1) // 2]
+    root = root @ vectors * np.sqrt(1 + STRETCH * np.maximum(values - others, 0))
+    return np.asarray(root @ root.T)
 
 
 def _rows_in_effect(panel: Panel, duals: Floats) -> float:

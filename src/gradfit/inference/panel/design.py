@@ -21,7 +21,6 @@ class Panel:
             self.weights[absorbed.singletons] = 0.0
         # These are the orthonormal columns less their fit on the effects, one in each row.
         self.X = data.transform @ np.array(self.within_columns)
-        self.leverages = self.weights * np.einsum("ji,ji->i", self.X, self.X) / rows.n
         self.units = self.layout.groups.astype(np.int64)
         self.unit_sizes = np.bincount(self.units, self.weights > 0)
         self.n, self.n_units = data.counts.n, int(np.count_nonzero(self.unit_sizes))

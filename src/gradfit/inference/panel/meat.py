@@ -19,7 +19,7 @@ from gradfit.runtime.arrays import Floats
 # A unit that has more than this share of what is known about a term would make too rough a sum.
 LARGEST_SHARE = 0.05
 # With this many rows of the window in a level, its two kinds of mean are trusted equally.
-TRUSTED_WINDOW = 5.0
+TRUSTED_WINDOW = 3.0
 
 
 def score_columns(panel: Panel, curvature: Curvature) -> Floats:
@@ -66,13 +66,11 @@ class ClusterSums:
         crossing = max(panel.n - data.counts.clustered_df - data.rank - 1, 0)
         self._factor = np.sqrt(1 + crossing / panel.df)
 
-    def of(
-        self, columns: Floats, duals: Floats, curvature: Curvature, inverse_hessian: Floats
-    ) -> Iterator[Floats]:
+    def of(self, columns: Floats, duals: Floats, curvature: Curvature) -> Iterator[Floats]:
         """Yield the sums, each corrected for what its own cluster did to the slopes."""
         scores = self._factor * self._panel.weights * duals
         for labels, size in zip(self._labels, self.sizes, strict=True):
             sums = sums_by_label(columns, scores, labels, size)
-            moves = products_by_label(curvature.X, inverse_hessian @ sums, labels)
+            moves = products_by_label(curvature.X, curvature.inverse_hessian @ sums, labels)
             absorbed = sums_by_label(curvature.X, curvature.weights * moves, labels, size)
             yield sums + JACKKNIFE_SHARE * absorbed
