@@ -10,13 +10,14 @@ import numpy as np
 from gradfit.api.assembly import assemble
 from gradfit.api.grouped_model import GroupedModel
 from gradfit.api.groups import fit_groups
-from gradfit.api.identification import category_columns, identified
+from gradfit.api.identification import identified
 from gradfit.api.model import Model
 from gradfit.api.request import Request, open_request
+from gradfit.api.short_panels import infer_with_panels
 from gradfit.design.account import TEST, TRAIN
 from gradfit.design.prepare import prepare
 from gradfit.errors import DataError, InferenceWarning, interruptible, warn
-from gradfit.inference.infer import infer, looking_ahead
+from gradfit.inference.infer import looking_ahead
 from gradfit.inference.restrictions import places_of
 from gradfit.losses.families import SQUARED
 from gradfit.options import ErrorOptions, Method, PenaltyOptions, ReadingOptions, Spec
@@ -152,8 +153,7 @@ def _fit(request: Request, always_score: bool, trusting: bool = True) -> Result:
             warn(NO_SPARE_ROW, InferenceWarning)
         inference = None
         if null_losses:
-            categories = category_columns(recipe)
-            inference = infer(rows, fitted, spec, terms, null_losses, absorbed, categories)
+            inference = infer_with_panels(rows, fitted, spec, recipe, null_losses, absorbed)
     inputs = request.header.paths
     return assemble(prepared, spec, fitted, unidentified, inference, inputs, always_score)
 

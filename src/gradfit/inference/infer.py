@@ -37,7 +37,7 @@ from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.fit import Fit, Fitted
 from gradfit.solvers.least_squares import least_squares
-from gradfit.solvers.linalg.basis import find_basis
+from gradfit.solvers.linalg.basis import Basis, find_basis
 from gradfit.solvers.linalg.redundancy import wide_basis
 from gradfit.solvers.solution import EXACT_TOLERANCE, Solution
 from gradfit.text import counted, listed
@@ -97,10 +97,8 @@ def infer(
         found = _covariances(data, rows, absorbed, spec)
     shares = _shares(rows, fits, nulls, absorbed, seed)
     errors = [_fit_errors(data, fits[k], found.fits[k], one, names) for k, one in enumerate(shares)]
-    mean_coef = variance = None
-    if len(fits) > 1 and data.df > 0:
-        whole = basis if basis.rows is within else find_basis(within)
-        mean_coef = least_squares(within, whole, EXACT_TOLERANCE).coef
+    mean_coef = mean_coef_of(within, basis) if len(fits) > 1 and data.df > 0 else None
+    variance = None
     if fits[0].criterion.family is SQUARED and data.df > 0 and not (obstacle and data.rank):
         variance = fits[0].loss * rows.n / data.df
     return Inference(
@@ -125,6 +123,12 @@ def _needs_units(absorbed: Absorbed, fit: Fit, se: str) -> bool:
     is_short = levels >= FEW_CLUSTERS and len(absorbed.y) < SHORT_LEVEL * levels
     is_smooth = fit.criterion.family.errors == "smooth" and fit.quantile is None
     return se == "bootstrap" or (is_smooth and is_short)
+
+
+def mean_coef_of(rows: Rows, basis: Basis | None) -> Floats:
+    """Fit least squares, which is plotted beside the quantiles."""
+    whole = basis if basis and basis.rows is rows else find_basis(rows)
+    return least_squares(rows, whole, EXACT_TOLERANCE).coef
 
 
 def _in_units(rows: Rows, absorbed: Absorbed) -> tuple[Rows, Absorbed]:
