@@ -10,7 +10,8 @@ import numpy as np
 from gradfit.rows.checks import refuse_non_finite_X
 from gradfit.rows.coded_matrix import CodedMatrix, Entry
 from gradfit.rows.interface import Traits
-from gradfit.rows.kernels.source import CODED, CODES, COLUMN, VALUE_STEP, WIDTH, Layout, Source
+from gradfit.rows.kernels.lookups import CODES, COLUMN, FIELDS, WIDTH, LargeEntries
+from gradfit.rows.kernels.source import CODED, Layout, Source
 from gradfit.rows.local import IDENTITY, LocalRows, RowOptions
 from gradfit.rows.matrices import is_mostly_zeros
 from gradfit.rows.scheduler import Scheduler
@@ -51,8 +52,9 @@ class CodedRows(WideRows):
     @property
     def _has_centred_levels(self) -> bool:
         """Whether this view has given centres to columns that would have been looked up."""
-        layout, centres = self._short_layout, self._stored_centres
-        return any(centres[at : at + width].any() for at, width, *_ in layout.lookups.tolist())
+        large, centres = self._short_layout.large, self._stored_centres
+        entries = large.entries.tolist() if large else []
+        return any(centres[first : first + width].any() for first, width, *_ in entries)
 
     @property
     def _tiles_are_costly(self) -> bool:
@@ -126,20 +128,23 @@ def _addresses(entry: Entry) -> tuple[int, ...]:
 
 def _layout_of(X: CodedMatrix, ones: int, levels: float) -> Layout:
     """Describe the matrix to the kernels, which look up any entry that has so many `levels`."""
-    table = np.array(list(map(_addresses, X.entries)), np.int64).reshape(-1, VALUE_STEP + 1)
-    table[:, COLUMN] += ones
+    table = np.array(list(map(_addresses, X.entries)), np.int64).reshape(-1, FIELDS)
     # The address serves only as a hint for prefetching.
-    layout = Layout(int(table[:, CODES].max(initial=0)), 8, CODED, 0, np.empty(0, np.int64))
+    layout = Layout(int(table[:, CODES].max(initial=0)), 8, CODED, 0, table.ravel())
     if table[:, WIDTH].max(initial=0) < levels:
-        return layout._replace(entries=table)
-    spans = [slice(first, first + width) for first, width, *_ in table.tolist()]
-    sharing = np.zeros(ones + X.shape[1] + 1)
+        return layout
+    spans = [slice(first, first + width) for first, width, *_ in X.entries]
+    sharing = np.zeros(X.shape[1])
     for span in spans:  # The entries of a category times a spline take turns in one span.
         sharing[span] += 1
     is_large = table[:, WIDTH] >= [levels * sharing[span].max() for span in spans]
-    in_tile = sharing == 0  # The ones and y are in no entry.
+    if not is_large.any():
+        return layout
+    in_tile = sharing == 0
     for span in compress(spans, ~is_large):
         in_tile[span] = True
-    places, own = np.flatnonzero(in_tile), table[~is_large]
-    own[:, COLUMN] = places.searchsorted(own[:, COLUMN])
-    return layout._replace(entries=own, lookups=table[is_large], places=places)
+    kept, small, large = np.flatnonzero(in_tile), table[~is_large], table[is_large]
+    small[:, COLUMN] = kept.searchsorted(small[:, COLUMN])
+    large[:, COLUMN] += ones
+    places = np.concatenate([np.arange(ones), ones + kept, [ones + X.shape[1]]])
+    return layout._replace(offsets=small.ravel(), large=LargeEntries(large, places))

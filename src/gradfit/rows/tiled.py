@@ -13,6 +13,7 @@ from gradfit.losses.function import LossFunction
 from gradfit.rows.epochs import EpochResult, EpochSettings, run_tiled_epoch
 from gradfit.rows.interface import ColumnStats, Evaluation
 from gradfit.rows.kernels import quantile, residuals, sums
+from gradfit.rows.kernels.lookups import FIELDS
 from gradfit.rows.kernels.source import CODED, Layout, Source, read_only
 from gradfit.rows.local import ALL_ROWS, LocalRows, residual_form
 from gradfit.rows.queries import (
@@ -76,8 +77,12 @@ class TiledRows(LocalRows):
         return self._source
 
     def _source_in(self, layout: Layout) -> Source:
-        held = self._stored_centres
-        held = (held[layout.places[:-1]] if len(layout.lookups) else held)[self._ones :]
+        held, transform = self._stored_centres[self._ones :], self._transform
+        if large := layout.large:
+            held = self._stored_centres[large.places[self._ones : -1]]
+            if len(transform):
+                layout = layout._replace(large=large._replace(transform=transform.T.copy()))
+                transform = transform.take(large.places, axis=1)
         centres = np.zeros((1, len(held) + LANES))
         centres[0, : len(held)] = held
         return Source(
@@ -88,7 +93,7 @@ class TiledRows(LocalRows):
             read_only(self._y),
             self.y_centre,
             _NOTHING if self.weights is None else read_only(self.weights),
-            self._transform,
+            transform,
             self.first,
         )
 
@@ -207,7 +212,8 @@ class TiledRows(LocalRows):
 
     def _tile_length(self, least: int = 32) -> int:
         source = self._source
-        if source.row_step == source.itemsize or len(source.entries) > FEW_STREAMS:
+        streams = len(source.offsets) // FIELDS if source.row_step == CODED else 0
+        if source.row_step == source.itemsize or streams > FEW_STREAMS:
             least = 256  # Each column is a stream of its own, and needs a long run.
         elif source.row_step == CODED:
             least = 128
@@ -217,7 +223,8 @@ class TiledRows(LocalRows):
 
     @property
     def _row_values(self) -> int:
-        return self._source.p + LOOKED_UP_VALUES * len(self._source.lookups)
+        large = self._source.large
+        return self._source.p + (LOOKED_UP_VALUES * len(large.entries) if large else 0)
 
     def _row_cost(self, forms: int = 8) -> float:
         """Return the cost of reading a row and applying some linear forms to it, in values read."""
@@ -250,7 +257,7 @@ class TiledRows(LocalRows):
         def work(start: int, stop: int) -> Floats:
             return kernel(source, start, stop, length, self._picks, *arguments)
 
-        if len(self._transform) or not len(source.lookups):
+        if len(self._transform) or not source.large:
             return sum_blocks(work, n, self._p + 2, self.n_jobs)
         # A row costs so little that a block needs many, to be worth a matrix of its own.
         cost = size * (1 + size / 32)

@@ -3,6 +3,9 @@
 Such a category is a column and an amount for each of the tile's rows. A linear form is then a
 lookup, and a block of a Gram matrix is a cross-tabulation (Li and Wood 2020). Each function here
 completes what `runtime/compiled/tiles.py` does for the columns that the tile holds.
+
+Rows with no such category have None for their lookups. Numba then drops all that follows each test
+for None, which halves the time that their kernels take to compile.
 """
 
 from typing import NamedTuple
@@ -11,25 +14,129 @@ import numpy as np
 
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper
-from gradfit.runtime.compiled.memory import copy_square
+from gradfit.runtime.compiled.memory import codes_at, copy_square, read
 from gradfit.runtime.compiled.simd import LANES, load, splat, store
 from gradfit.runtime.compiled.tiles import new_tile
 
+# An entry of a coded matrix is its first column, its number of columns, the addresses of its codes
+# and of its values, and the bytes from one value to the next. An address is zero if it has none.
+COLUMN, WIDTH, CODES, VALUES, VALUE_STEP, FIELDS = range(6)
+
+
+class LargeEntries(NamedTuple):
+    """The entries that stay out of the tile. Their columns count any column of ones."""
+
+    entries: Indices  # This has a row of `FIELDS` for each.
+    places: Indices  # Each column of the tile is this column of the design, and y is the last.
+    transform: Floats = np.empty((0, 0))  # This is any transform of the whole design, transposed.
+
 
 class Lookups(NamedTuple):
-    """All that a tile's rows have beside the tile. Most designs have nothing there."""
+    """All that a tile's rows have beside the tile."""
 
-    size: int  # This many entries are looked up.
-    places: Indices  # Each column of the tile is this column of the design, and y is the last.
+    size: int  # This many entries are looked up. A tile that was transformed has them in it.
+    places: Indices
     columns: Indices  # Entry e of row i is in the design's column `columns[e, i]`.
     amounts: Floats  # Its value is `amounts[e, i]`, which is zero for a base level.
     square: Floats  # This is room to transpose a few vectors.
 
 
 @helper(allocates=True)
-def split_forms(forms: Floats, lookups: Lookups) -> tuple[Floats, Floats]:
+def new_lookups(large: LargeEntries | None, length: int) -> Lookups | None:
+    if large is None:
+        return None
+    size, places = len(large.entries), large.places
+    columns, amounts = np.empty((size + 1, length), np.int64), np.empty((size, length))
+    if len(large.transform):
+        size, places = 0, np.empty(large.transform.shape[1], np.int64)
+        for j in range(len(places)):
+            places[j] = j
+    return Lookups(size, places, columns, amounts, new_tile(np.int64(0), np.int64(0)))
+
+
+@helper
+def read_large(
+    large: LargeEntries | None, run: int, count: int, row_ids: Indices, lookups: Lookups
+) -> None:
+    """Set the columns and the amounts. Unless `run` is zero, so many rows are consecutive."""
+    if large is None:
+        return
+    for e in range(len(large.entries)):
+        entry, columns, amounts = large.entries[e], lookups.columns[e], lookups.amounts[e]
+        codes, first, start = codes_at(entry[CODES]), entry[COLUMN], row_ids[0]
+        for i in range(run):
+            columns[i] = codes[start + i]
+        for i in range(run, count):
+            columns[i] = codes[row_ids[i]]
+        for i in range(count):
+            amounts[i], columns[i] = columns[i] >= 0, first + max(columns[i], 0)
+        for i in range(count if entry[VALUES] else 0):
+            amounts[i] *= read(entry[VALUES] + entry[VALUE_STEP] * row_ids[i], 8)
+
+
+@helper
+def transform_large(large: LargeEntries | None, lookups: Lookups, count: int, tile: Floats) -> None:
+    """Add the entries' part of the transformed columns to the tile."""
+    if large is None:
+        return
+    _, places, columns, amounts, square = lookups
+    whole = Lookups(len(large.entries), places, columns, amounts, square)
+    look_up(large.transform, whole, count, tile, np.int64(0))
+
+
+@helper
+def place_of(lookups: Lookups | None, j: int) -> int:
+    """Return the column of the design that column `j` of the tile holds."""
+    if lookups is None:
+        return j
+    return int(lookups.places[j])
+
+
+@helper
+def spread_out(lookups: Lookups | None, count: int, chosen: Indices, table: Floats) -> None:
+    """Turn copies of the tile's `chosen` rows, or of its first ones, into rows of the design."""
+    if lookups is None:
+        return
+    size, places, columns, amounts, _ = lookups
+    for at in range(count if size else 0):
+        for j in range(len(places), places[-1] + 1):
+            table[at, j] = 0.0
+        for j in range(len(places) - 1, -1, -1):
+            value, table[at, j] = table[at, j], 0.0
+            table[at, places[j]] = value
+        i = chosen[at] if len(chosen) else at
+        for e in range(size):
+            table[at, columns[e, i]] += amounts[e, i]
+
+
+@helper
+def add_row(
+    lookups: Lookups | None, i: int, weight: float, table: Floats, at: int, first: int
+) -> None:
+    """Add the entries of row `i`, times a weight, to `table[at, first:]`."""
+    if lookups is None:
+        return
+    for e in range(lookups.size):
+        table[at, first + lookups.columns[e, i]] += weight * lookups.amounts[e, i]
+
+
+@helper
+def add_summaries(lookups: Lookups | None, count: int, weights: Floats, out: Floats) -> None:
+    """Add to each column's weighted sum and sum of squares, and raise its largest size."""
+    if lookups is None:
+        return
+    for e in range(lookups.size):
+        for i in range(count):
+            j, value = lookups.columns[e, i], lookups.amounts[e, i]
+            out[0, j] += weights[i] * value
+            out[1, j] += weights[i] * value * value
+            out[2, j] = max(out[2, j], abs(value) * (weights[i] > 0))
+
+
+@helper(allocates=True)
+def split_forms(forms: Floats, lookups: Lookups | None) -> tuple[Floats, Floats]:
     """Return the forms for the tile's columns alone, and all of them transposed for `look_up`."""
-    if not lookups.size:
+    if lookups is None:
         return forms, forms
     own, table = np.empty((len(forms), len(lookups.places))), np.empty(forms.shape[::-1])
     for k in range(len(forms)):
@@ -41,8 +148,10 @@ def split_forms(forms: Floats, lookups: Lookups) -> tuple[Floats, Floats]:
 
 
 @helper
-def look_up(table: Floats, lookups: Lookups, count: int, out: Floats, first: int) -> None:
+def look_up(table: Floats, lookups: Lookups | None, count: int, out: Floats, first: int) -> None:
     """Add the entries' part of each form to `out[first:]`."""
+    if lookups is None:
+        return
     sets, square = table.shape[1], lookups.square
     for e in range(lookups.size):
         columns = lookups.columns[e]
@@ -57,8 +166,10 @@ def look_up(table: Floats, lookups: Lookups, count: int, out: Floats, first: int
 
 
 @helper
-def add_by_level(lookups: Lookups, count: int, factors: Floats, totals: Floats) -> None:
+def add_by_level(lookups: Lookups | None, count: int, factors: Floats, totals: Floats) -> None:
     """Add each entry, times its row's factor in `factors[k]`, to its column of `totals[k]`."""
+    if lookups is None:
+        return
     for e in range(lookups.size):
         for k in range(len(totals)):
             for i in range(count):
@@ -67,11 +178,11 @@ def add_by_level(lookups: Lookups, count: int, factors: Floats, totals: Floats) 
 
 
 @helper
-def add_in_places(sums: Floats, lookups: Lookups, totals: Floats) -> None:
+def add_in_places(sums: Floats, height: int, lookups: Lookups | None, totals: Floats) -> None:
     """Add the sums of the tile's columns to their columns of `totals`."""
     for k in range(len(totals)):
-        for j in range(len(lookups.places)):
-            totals[k, lookups.places[j]] += sums[k, j]
+        for j in range(height):
+            totals[k, place_of(lookups, j)] += sums[k, j]
 
 
 class Tabulation(NamedTuple):
@@ -83,7 +194,9 @@ class Tabulation(NamedTuple):
 
 
 @helper(allocates=True)
-def new_tabulation(lookups: Lookups) -> Tabulation:
+def new_tabulation(lookups: Lookups | None) -> Tabulation | None:
+    if lookups is None:
+        return None
     size, height = (lookups.places[-1] + 1, len(lookups.places)) if lookups.size else (0, 0)
     length = lookups.columns.shape[1] if lookups.size else 0
     return Tabulation(np.zeros((size, size)), new_tile(size, height), new_tile(length, height))
@@ -91,9 +204,11 @@ def new_tabulation(lookups: Lookups) -> Tabulation:
 
 @helper
 def tabulate(
-    tile: Floats, lookups: Lookups, count: int, factors: Floats, k: int, sums: Tabulation
+    tile: Floats, lookups: Lookups | None, count: int, factors: Floats, k: int, sums: Tabulation
 ) -> None:
     """Add the entries' products, for a tile that has been scaled by `factors[k]` already."""
+    if lookups is None:
+        return
     size, places, columns, amounts, _ = lookups
     pairs, mixed, rows = sums
     for j in range(0, len(places) if size else 0, LANES):
@@ -119,8 +234,10 @@ def tabulate(
 
 
 @helper(allocates=True)
-def whole_gram(own: Floats, lookups: Lookups, sums: Tabulation) -> Floats:
+def whole_gram(own: Floats, lookups: Lookups | None, sums: Tabulation) -> Floats:
     """Join the tabulation with the Gram matrix of the tile's own columns."""
+    if lookups is None:
+        return own
     if not lookups.size:
         return own
     places, (gram, mixed, _) = lookups.places, sums

@@ -7,7 +7,14 @@ copies rows into `table[slots[k, 0]:slots[k, 1]]` while they fit, and gets a cou
 import numpy as np
 
 from gradfit.losses.formulas import bandwidth_at, pinball, pinball_slope, uniform_slope
-from gradfit.rows.kernels.lookups import add_by_level, add_in_places, look_up, split_forms
+from gradfit.rows.kernels.lookups import (
+    add_by_level,
+    add_in_places,
+    add_row,
+    look_up,
+    place_of,
+    split_forms,
+)
 from gradfit.rows.kernels.source import (
     FACTOR,
     RESIDUAL,
@@ -116,7 +123,7 @@ def query_bands(
             counts[k] += found
         add_products(tile, height, padded, values, len(settings), sums)
         add_by_level(lookups, padded, values, totals)
-    add_in_places(sums, lookups, totals)
+    add_in_places(sums, height, lookups, totals)
     return counts, totals
 
 
@@ -191,7 +198,7 @@ def check_duals(
             counts[k] += found
         add_products(tile, height, padded, values, len(settings), sums)
         add_by_level(lookups, padded, values, totals)
-    add_in_places(sums, lookups, totals)
+    add_in_places(sums, height, lookups, totals)
     return counts, totals
 
 
@@ -224,7 +231,7 @@ def _find_row(key: float, slots: Indices, table: Floats, found: int) -> int:
 
 @helper
 def _add_rows(tiles: Tiles, count: int, slots: Indices, table: Floats, found: int) -> int:
-    tile, scratch, (size, places, columns, amounts, _) = tiles.tile, tiles.scratch, tiles.lookups
+    tile, scratch, lookups = tiles.tile, tiles.scratch, tiles.lookups
     for i in range(count):
         weight = scratch[WEIGHT, i]
         if weight > 0:
@@ -232,9 +239,8 @@ def _add_rows(tiles: Tiles, count: int, slots: Indices, table: Floats, found: in
             found = max(found, row + 1)
             table[row, 1] += weight
             for j in range(tiles.height):
-                table[row, np.uint64(places[j] + 2)] += weight * tile[j, i]
-            for e in range(size):
-                table[row, columns[e, i] + 2] += weight * amounts[e, i]
+                table[row, np.uint64(place_of(lookups, j) + 2)] += weight * tile[j, i]
+            add_row(lookups, i, weight, table, row, np.int64(2))
     return found
 
 

@@ -5,7 +5,7 @@ Each sum is a pair: its rounded value, and all that rounding has taken from it.
 
 import numpy as np
 
-from gradfit.rows.kernels.lookups import Lookups, split_forms
+from gradfit.rows.kernels.lookups import Lookups, place_of, split_forms
 from gradfit.rows.kernels.source import WEIGHT, Source, fill, new_tiles
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.jit import STRICT, helper, kernel
@@ -41,12 +41,27 @@ def _apply_precisely(form: Floats, tile: Floats, count: int, highs: Floats, lows
 
 @helper(math=STRICT)
 def _look_up_precisely(
-    form: Floats, lookups: Lookups, count: int, highs: Floats, lows: Floats
+    form: Floats, lookups: Lookups | None, count: int, highs: Floats, lows: Floats
 ) -> None:
+    if lookups is None:
+        return
     for e in range(lookups.size):
         for i in range(count):
             factor, amount = form[lookups.columns[e, i]], lookups.amounts[e, i]
             highs[i], lows[i] = _add_product(highs[i], lows[i], factor, amount)
+
+
+@helper(math=STRICT)
+def _add_scores_by_level(
+    lookups: Lookups | None, count: int, highs: Floats, lows: Floats, score: Floats
+) -> None:
+    if lookups is None:
+        return
+    for e in range(lookups.size):
+        for i in range(count):
+            j, amount = lookups.columns[e, i], lookups.amounts[e, i]
+            low = score[j, 1] + amount * lows[i]
+            score[j, 0], score[j, 1] = _add_product(score[j, 0], low, amount, highs[i])
 
 
 @helper(math=STRICT)
@@ -100,14 +115,10 @@ def precise_score(
         _apply_precisely(own[0], tiles.tile, padded, highs, lows)
         _look_up_precisely(form[0], lookups, padded, highs, lows)
         _add_scores(tiles.tile, width, padded, tiles.scratch, sums)
-        for e in range(lookups.size):
-            for i in range(padded):
-                j, amount = lookups.columns[e, i], lookups.amounts[e, i]
-                low = score[j, 1] + amount * lows[i]
-                score[j, 0], score[j, 1] = _add_product(score[j, 0], low, amount, highs[i])
+        _add_scores_by_level(lookups, padded, highs, lows, score)
     pairs, squares = totals(sums, width, length)
     for k in range(width):
-        j = lookups.places[k]
+        j = place_of(lookups, k)
         low = score[j, 1] + pairs[k, 1]
         score[j, 0], score[j, 1] = _add_product(score[j, 0], low, pairs[k, 0], np.float64(1))
     return score, squares

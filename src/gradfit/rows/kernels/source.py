@@ -12,7 +12,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gradfit.rows.kernels.lookups import Lookups, look_up, split_forms
+from gradfit.rows.kernels.lookups import (
+    CODES,
+    COLUMN,
+    FIELDS,
+    VALUE_STEP,
+    VALUES,
+    WIDTH,
+    LargeEntries,
+    Lookups,
+    new_lookups,
+    place_of,
+    read_large,
+    spread_out,
+    transform_large,
+)
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper
 from gradfit.runtime.compiled.memory import codes_at, copy_square, fetch, prefetch, read
@@ -29,9 +43,6 @@ from gradfit.runtime.compiled.tiles import (
 WEIGHT, FACTOR, SPARE, RESIDUAL = range(4)
 # These row steps mark a CSR matrix and a coded one, since no array of floats has them.
 COMPRESSED, CODED = 1, 2
-# An entry of a coded matrix is its first column, its number of columns, the addresses of its codes
-# and of its values, and the bytes from one value to the next. An address is zero if it has none.
-COLUMN, WIDTH, CODES, VALUES, VALUE_STEP = range(5)
 # Up to this many levels, it is quicker to compare the codes with each than to follow them.
 FEW_LEVELS = 7
 
@@ -47,7 +58,8 @@ class Layout(NamedTuple):
     """Where the values of X lie in memory. The steps and offsets are in bytes.
 
     For a CSR matrix, `offsets` are where the rows start. `indices` are its column indices as 32-bit
-    words, the lowest first, and `column_step` is minus the number of words in each.
+    words, the lowest first, and `column_step` is minus the number of words in each. For a coded
+    matrix, `offsets` has the `FIELDS` of each entry that goes in the tile.
     """
 
     address: int
@@ -56,10 +68,7 @@ class Layout(NamedTuple):
     column_step: int  # This is zero if the columns are not evenly spaced.
     offsets: Indices  # These lead from the first column to each.
     indices: NDArray[np.int32] = read_only(np.empty(0, np.int32))
-    # A coded matrix has the rest. Their columns count any column of ones.
-    entries: Indices = np.empty((0, 5), np.int64)  # These go in the tile, and count its columns.
-    lookups: Indices = np.empty((0, 5), np.int64)  # These count the design's columns.
-    places: Indices = np.empty(0, np.int64)  # With any lookups, this is `Lookups.places`.
+    large: LargeEntries | None = None
 
 
 class Source(NamedTuple):
@@ -71,9 +80,7 @@ class Source(NamedTuple):
     column_step: int
     offsets: Indices
     indices: NDArray[np.int32]
-    entries: Indices
-    lookups: Indices
-    places: Indices
+    large: LargeEntries | None
     p: int  # The tile holds this many columns of X.
     ones: int  # This is 1 with an intercept, and otherwise 0.
     centres: Floats  # This is one row of p values and some padding.
@@ -93,34 +100,20 @@ class Tiles(NamedTuple):
     scratch: Floats
     row_ids: Indices  # The tile holds these rows.
     in_order: Indices  # This empty list of picks reads the rows in order.
-    lookups: Lookups
-    transform: tuple[Floats, Floats]  # This is the source's, from `split_forms`.
-
-
-@helper(allocates=True)
-def _all(count: int) -> Indices:
-    """This is `np.arange`, which takes far longer to compile."""
-    numbers = np.empty(count, np.int64)
-    for k in range(count):
-        numbers[k] = k
-    return numbers
+    lookups: Lookups | None
 
 
 @helper(allocates=True)
 def new_tiles(source: Source, length: int) -> Tiles:
     height = source.ones + source.p + 1
     tile = raw = new_tile(height, length)
-    size, row_ids = len(source.lookups), np.empty(length, np.int64)
-    columns, amounts = np.empty((size + 1, length), np.int64), np.empty((size + 1, length))
-    square = new_tile(np.int64(0), np.int64(0))
-    lookups = Lookups(size, source.places if size else _all(height), columns, amounts, square)
-    transform = split_forms(source.transform, lookups)
     if len(source.transform):
         height = len(source.transform)
         tile = new_tile(height, length)
-        lookups = Lookups(np.int64(0), _all(height), columns, amounts, square)  # type: ignore[arg-type]
-    scratch = new_tile(np.int64(SPARE), length)
-    return Tiles(height, tile, raw, scratch, row_ids, row_ids[:0], lookups, transform)
+    row_ids, scratch = np.empty(length, np.int64), new_tile(np.int64(SPARE), length)
+    return Tiles(
+        height, tile, raw, scratch, row_ids, row_ids[:0], new_lookups(source.large, length)
+    )
 
 
 @helper
@@ -180,66 +173,32 @@ def _read_compressed(source: Source, count: int, row_ids: Indices, raw: Floats) 
 
 
 @helper
-def _read_entry_values(
-    entry: Indices, run: int, count: int, row_ids: Indices, centre: float, out: Floats, j: int
-) -> None:
-    """The first `run` rows are consecutive. Unless that is zero, any others are padding."""
-    address, step = entry[VALUES], entry[VALUE_STEP]
-    if run and step == 8:
-        address += 8 * row_ids[0]
-        for i in range(0, count, LANES):
-            store(out, j, i, fetch((address + 8 * i, 8, run - i)) - centre)
-            prefetch(address + 8 * (run + i))
-    else:
-        for i in range(count):
-            out[j, i] = read(address + step * row_ids[i], 8) - centre
-
-
-@helper
-def _read_codes(
-    entry: Indices, run: int, count: int, row_ids: Indices, lookups: Lookups, e: int
-) -> None:
-    """Set row `e` of the columns and the amounts."""
-    codes, first, start = codes_at(entry[CODES]), entry[COLUMN], row_ids[0]
-    columns, amounts = lookups.columns[e], lookups.amounts[e]
-    for i in range(run):
-        columns[i] = codes[start + i]
-    for i in range(run, count):
-        columns[i] = codes[row_ids[i]]
-    if entry[VALUES]:
-        _read_entry_values(entry, run, count, row_ids, np.float64(0), lookups.amounts, e)
-        for i in range(count):
-            amounts[i] *= columns[i] >= 0
-    else:
-        for i in range(count):
-            amounts[i] = columns[i] >= 0
-    for i in range(count):
-        columns[i] = first + max(columns[i], 0)
-
-
-@helper
 def _read_coded(
-    source: Source, run: int, count: int, row_ids: Indices, lookups: Lookups, raw: Floats
+    offsets: Indices, ones: int, run: int, count: int, row_ids: Indices, raw: Floats
 ) -> None:
-    _centred_zeros(source, count, raw)
-    spare = len(source.lookups)
-    for k in range(len(source.entries)):
-        entry = source.entries[k]
-        if run and entry[WIDTH] <= FEW_LEVELS and not entry[VALUES]:
-            codes = codes_at(entry[CODES] + 4 * row_ids[0])
-            for level in range(entry[WIDTH]):
-                column = raw[entry[COLUMN] + level]
+    """Add each entry to the tile. Unless `run` is zero, so many rows are consecutive."""
+    start = row_ids[0]
+    for k in range(0, len(offsets), FIELDS):
+        first, width, codes = ones + offsets[k + COLUMN], offsets[k + WIDTH], offsets[k + CODES]
+        values, step = offsets[k + VALUES], offsets[k + VALUE_STEP]
+        if run and not codes and step == 8:
+            for i in range(0, count, LANES):
+                store(
+                    raw,
+                    first,
+                    i,
+                    load(raw, first, i) + fetch((values + 8 * (start + i), 8, run - i)),
+                )
+                prefetch(values + 8 * (start + run + i))
+        elif run and not values and width <= FEW_LEVELS:
+            for level in range(width):
                 for i in range(run):
-                    column[i] += codes[i] == level
-        elif entry[CODES]:
-            _read_codes(entry, run, count, row_ids, lookups, spare)
-            for i in range(count):
-                raw[np.uint64(lookups.columns[spare, i]), i] += lookups.amounts[spare, i]
+                    raw[first + level, i] += codes_at(codes)[start + i] == level
         else:
-            centre = source.centres[0, entry[COLUMN] - source.ones]
-            _read_entry_values(entry, run, count, row_ids, centre, raw, entry[COLUMN])
-    for e in range(spare):
-        _read_codes(source.lookups[e], run, count, row_ids, lookups, e)
+            for i in range(count):
+                code = codes_at(codes)[row_ids[i]] if codes else 0
+                value = read(values + step * row_ids[i], 8) if values else 1.0
+                raw[np.uint64(first + max(code, 0)), i] += value * (code >= 0)
 
 
 @helper
@@ -278,9 +237,7 @@ def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -
 
     Returns the count after padding. The padding rows weigh nothing.
     """
-    raw, scratch, row_ids = tiles.raw, tiles.scratch, tiles.row_ids
-    _, _, columns, amounts, square = tiles.lookups
-    lookups = Lookups(len(source.lookups), source.places, columns, amounts, square)
+    _, tile, raw, scratch, row_ids, _, lookups = tiles
     padded, last, one = whole_steps(count), source.ones + source.p, splat(1.0)
     for i in range(padded):
         row_ids[i] = start + min(i, count - 1)
@@ -291,7 +248,10 @@ def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -
     if source.row_step == COMPRESSED:
         _read_compressed(source, padded, row_ids, raw)
     elif source.row_step == CODED:
-        _read_coded(source, 0 if len(picks) else count, padded, row_ids, lookups, raw)
+        run = 0 if len(picks) else count
+        _centred_zeros(source, padded, raw)
+        _read_coded(source.offsets, source.ones, run, padded, row_ids, raw)
+        read_large(source.large, run, padded, row_ids, lookups)
     elif source.row_step == source.itemsize and not len(picks):
         _read_columns(source, start, count, raw)
     elif source.column_step == source.itemsize:
@@ -314,8 +274,8 @@ def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -
     for i in range(count, padded):
         scratch[WEIGHT, i] = 0.0
     if len(source.transform):
-        apply_transform(tiles.transform[0], raw, padded, tiles.tile, nothing_ahead(raw))
-        look_up(tiles.transform[1], lookups, padded, tiles.tile, np.int64(0))
+        apply_transform(source.transform, raw, padded, tile, nothing_ahead(raw))
+        transform_large(source.large, lookups, padded, tile)
     return padded
 
 
@@ -336,20 +296,12 @@ def copy_rows(
     They are the `chosen` ones of a tile that starts at the row `first`, or if that list is empty,
     the tile's first rows.
     """
-    tile, (size, places, columns, amounts, _) = tiles.tile, tiles.lookups
-    width = places[-1] + 1
+    tile, width = tiles.tile, place_of(tiles.lookups, tiles.height - 1) + 1
     for at in range(count):
         i = np.uint64(chosen[at] if len(chosen) else at)
-        if size:
-            for j in range(width):
-                table[at, j] = 0.0
-            for j in range(tiles.height):
-                table[at, np.uint64(places[j])] = tile[j, i]
-            for e in range(size):
-                table[at, columns[e, i]] += amounts[e, i]
-        else:
-            for j in range(tiles.height):
-                table[at, j] = tile[j, i]
+        for j in range(tiles.height):
+            table[at, j] = tile[j, i]
         position = source.first + (first + chosen[at] if len(chosen) else tiles.row_ids[at])
         table[at, width] = tiles.scratch[WEIGHT, i]
         table[at, width + 1], table[at, width + 2] = hashed_noise(position), position
+    spread_out(tiles.lookups, count, chosen, table)

@@ -6,8 +6,10 @@ from gradfit.losses.function import PackedLoss
 from gradfit.rows.kernels.lookups import (
     add_by_level,
     add_in_places,
+    add_summaries,
     look_up,
     new_tabulation,
+    place_of,
     split_forms,
     tabulate,
     whole_gram,
@@ -87,7 +89,10 @@ def columns(source: Source, start: int, stop: int, length: int) -> Floats:
     """Return the weighted sum, sum of squares and largest absolute value of each column and y."""
     tiles = new_tiles(source, length)
     height, tile, scratch, lookups = tiles.height, tiles.tile, tiles.scratch, tiles.lookups
-    lanes, out = new_tile(height, np.int64(3 * LANES)), np.zeros((3, lookups.places[-1] + 1))
+    lanes, out = (
+        new_tile(height, np.int64(3 * LANES)),
+        np.zeros((3, place_of(lookups, height - 1) + 1)),
+    )
     for first in range(start, stop, length):
         padded = fill(source, tiles.in_order, first, min(length, stop - first), tiles)
         for j in range(height):
@@ -104,14 +109,9 @@ def columns(source: Source, start: int, stop: int, length: int) -> Floats:
             store(lanes, j, 0, sums)
             store(lanes, j, LANES, squares)
             store(lanes, j, 2 * LANES, most)
-        for e in range(lookups.size):
-            for i in range(padded):
-                j, value, weight = lookups.columns[e, i], lookups.amounts[e, i], scratch[WEIGHT, i]
-                out[0, j] += weight * value
-                out[1, j] += weight * value * value
-                out[2, j] = max(out[2, j], abs(value) * (weight > 0))
+        add_summaries(lookups, padded, scratch[WEIGHT], out)
     for j in range(height):
-        place = lookups.places[j]
+        place = place_of(lookups, j)
         out[0, place] += total(load(lanes, j, 0))
         out[1, place] += total(load(lanes, j, LANES))
         out[2, place] = max(greatest(load(lanes, j, 2 * LANES)), out[2, place])
@@ -182,7 +182,7 @@ def evaluate(
             add_products(tile, height, padded, values, len(forms), sums)
             add_by_level(lookups, padded, values, totals)
     if gradients:
-        add_in_places(sums, lookups, totals)
+        add_in_places(sums, height, lookups, totals)
     for k in range(len(forms)):
         for j in range(width):
             out[k, 2 + j] = totals[k, j]
