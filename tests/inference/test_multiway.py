@@ -154,3 +154,16 @@ def test_two_way_intervals_cover():
 def test_the_bootstrap_takes_one_way():
     with pytest.raises(OptionError, match="one way"):
         gradfit.fit(crossed(), "y ~ x", cluster=["a", "b"], se="bootstrap")
+
+
+@pytest.mark.parametrize("quantile", [None, [0.3, 0.6]])
+def test_a_category_in_codes_has_the_errors_of_its_columns(quantile):
+    table = crossed(6000, (200, 150, 14))
+    dummies = pd.get_dummies(table["c"], dtype=float).to_numpy()[:, 1:]
+    X, options = (
+        np.c_[table["x"], dummies, table["z"]],
+        {"quantile": quantile, "weights": table["w"]},
+    )
+    coded = gradfit.fit(table, "y ~ x + C(c) + z", cluster=["a", "b"], **options)
+    plain = gradfit.fit(X, table["y"], cluster=table[["a", "b"]], **options)
+    assert_allclose(errors(coded), errors(plain), rtol=1e-7)

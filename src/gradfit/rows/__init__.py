@@ -2,6 +2,7 @@
 
 # The imports are lazy, so that a prediction can use `coded_matrix` without loading Numba.
 # ruff: noqa: F401
+from gradfit.rows.subset import EXTRA_COLUMNS, Subset
 lazy from gradfit.rows.dense import DenseRows
 lazy from gradfit.rows.effects import Effects
 lazy from gradfit.rows.epochs import EpochResult, EpochSettings
@@ -39,4 +40,4 @@ lazy from gradfit.rows.storage import (
     refuse_non_finite_with_weight,
     rows_for,
 )
-lazy from gradfit.rows.subset import EXTRA_COLUMNS, Subset
+lazy from gradfit.rows.stretch import Stretch

@@ -31,6 +31,7 @@ from gradfit.rows.queries import (
     share_of,
 )
 from gradfit.rows.scheduler import Scheduler
+from gradfit.rows.stretch import Stretch
 from gradfit.rows.subset import EXTRA_COLUMNS, Subset
 from gradfit.runtime.arrays import Floats, Indices
 lazy from gradfit.runtime.blocks.budget import HELD_SHARE, PROCESS
@@ -153,7 +154,7 @@ class Rows(Protocol):
     def select_columns(self, columns: Indices) -> Rows:
         """Return the rows with only these columns, which start with any intercept."""
 
-    # The next five hand over the rows themselves.
+    # The next six hand over the rows themselves.
 
     def materialise(self) -> Subset:
         """Copy all the rows that have weight, or raise a `DataError` if they do not fit."""
@@ -168,8 +169,12 @@ class Rows(Protocol):
     def sample_targets(self) -> Floats:
         """Centred values of y from all over the rows, which are usually found without a pass."""
 
+    def map_stretches[Result](self, work: Callable[[Stretch], Result]) -> Iterator[Result]:
+        """Yield `work` of each block of consecutive rows, in order."""
+
     def map_blocks[Result](self, work: Callable[[Subset], Result]) -> Iterator[Result]:
-        """Yield `work` of a dense copy of each block of consecutive rows, in order."""
+        """Do the same on a dense copy of each block."""
+        return self.map_stretches(lambda stretch: work(stretch.copied()))
 
     def sum_partitions[Sum](self, work: Callable[[Rows], Sum]) -> Sum:
         """Sum `work` over the partitions, each of which is in memory where it is run."""

@@ -47,6 +47,7 @@ from gradfit.rows.queries import (
 )
 from gradfit.rows.scheduler import Job, Scheduler, SharedPasses
 from gradfit.rows.storage import RawRows, rows_for
+from gradfit.rows.stretch import Stretch
 from gradfit.rows.subset import EXTRA_COLUMNS, Subset
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.blocks.local import LocalStore
@@ -175,9 +176,9 @@ class PartitionedRows(Rows):
             return target_only(self).sample(SAMPLED_TARGETS, 0).y
         return self._sample.recentred(self._sample.centres, self.y_centre).sample_targets()
 
-    def map_blocks[Result](self, work: Callable[[Subset], Result]) -> Iterator[Result]:
+    def map_stretches[Result](self, work: Callable[[Stretch], Result]) -> Iterator[Result]:
         def listed(rows: LocalRows) -> list[Result]:
-            return list(rows.map_blocks(work))
+            return list(rows.map_stretches(work))
 
         each = partial(_on_view, listed, self._steps, needs_weight=False)
         with serial_blas(), closing(self.scheduler.store.map(each)) as blocks:

@@ -26,6 +26,7 @@ from gradfit.rows.queries import (
     Query,
     added,
 )
+from gradfit.rows.stretch import Stretch
 from gradfit.rows.subset import EXTRA_COLUMNS, Subset
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.simd import LANES
@@ -40,7 +41,7 @@ from gradfit.runtime.threads import (
 # A tile has about this many values. More spread the cost of starting each loop, and fewer stay in
 # the first cache. Very many columns get short tiles, so that none passes the largest size.
 TILE_VALUES, LARGEST_TILE = 3_000, 500_000
-# `map_blocks` copies this many values at a time, or this many rows if that is more. Larger blocks
+# A stretch has this many values when it is copied, or this many rows if that is more. Larger blocks
 # spread the cost of calling NumPy.
 SCAN_VALUES, SCAN_ROWS = 400_000, 512
 # Looking up a row's key in `aggregate` costs as much as reading this many values.
@@ -108,7 +109,7 @@ class TiledRows(LocalRows):
         )
         return table
 
-    def map_blocks[Result](self, work: Callable[[Subset], Result]) -> Iterator[Result]:
+    def map_stretches[Result](self, work: Callable[[Stretch], Result]) -> Iterator[Result]:
         size = max(SCAN_VALUES // (self.width + EXTRA_COLUMNS), SCAN_ROWS, 4 * self.width)
         wave = 4 * size * (thread_count(self.n_jobs) if self.n > size else 1)
         source, length = self._source, self._tile_length()
@@ -117,9 +118,8 @@ class TiledRows(LocalRows):
         def run(first: int, block: int) -> Result:
             start = first + block * size
             stop = min(start + size, self.n)
-            table = np.empty((stop - start, self.width + EXTRA_COLUMNS))
-            sums.take(source, start, stop, length, ALL_ROWS, table)
-            return work(Subset(table, self._labels_at(slice(start, stop))))
+            labels = self._labels_at(slice(start, stop))
+            return work(Stretch(source, start, stop - start, length, self.width, labels))
 
         for first in range(0, self.n, wave):
             with serial_blas() if self.n > size else nullcontext():

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gradfit.inference.covariance.clusters import (
+    Block,
     Cells,
     Clusters,
     clusters_and_cells,
@@ -31,7 +32,7 @@ from gradfit.inference.covariance.sandwich import (
     sandwich,
     withhold_single_rows,
 )
-from gradfit.rows import Subset, row_products
+from gradfit.rows import row_products
 from gradfit.runtime.arrays import Flags, Floats
 from gradfit.text import counted
 
@@ -123,13 +124,13 @@ def score_sums(
     data: FittedRows, breads: dict[int, Bread], clusters: Clusters | Cells, shocks: bool = False
 ) -> Floats:
     """Sum each fit's scores by cluster, and then with `shocks` the weighted rows themselves."""
+    coefs = data.coefs[list(breads)]
 
-    def derivatives(block: Subset) -> Floats:
-        factors = np.empty((len(breads) + shocks, len(block)))
-        residuals, factors[len(breads) :] = data.residuals(block, list(breads)), 1.0
+    def derivatives(block: Block) -> Floats:
+        factors = block.residuals(coefs)
         for k, bread in enumerate(breads.values()):
-            factors[k] = bread.derivatives(residuals[k])
-        return factors
+            factors[k] = bread.derivatives(factors[k])
+        return np.vstack([factors, np.ones(block.size)]) if shocks else factors
 
     return sum_by_cluster(data.rows, clusters, len(breads) + shocks, derivatives)
 
@@ -144,13 +145,13 @@ def _absorbed_scores(
     ]
     windows = [bread.window for bread in breads.values() if bread.window]
 
-    def changes(block: Subset) -> Floats:
-        factors, start = np.zeros((len(breads), len(block))), int(block.positions[0])
+    def changes(block: Block) -> Floats:
+        factors, start = np.zeros((len(breads), block.size)), block.first
         labels = clusters.of(block)
         for k, (positions, densities) in enumerate(windows):
-            inside = slice(*positions.searchsorted([start, start + len(block)]))
+            inside = slice(*positions.searchsorted([start, start + block.size]))
             rows = positions[inside] - start
-            moves = row_products(block.X[rows], steps[k], labels[rows])
+            moves = row_products(block.copied(rows).X, steps[k], labels[rows])
             factors[k, rows] = densities[inside] * moves
         return factors
 

@@ -8,9 +8,28 @@ import numpy as np
 lazy from scipy import sparse
 
 from gradfit.errors import DataError
-from gradfit.inference.kernels.sums import add_at, by_label, find_cells
-from gradfit.rows import Rows, Subset, target_only
+from gradfit.inference.kernels.sums import add_at, find_cells
+from gradfit.rows import Rows, Stretch, Subset, target_only
 from gradfit.runtime.arrays import Flags, Floats, Indices
+
+
+class SparseBlock(NamedTuple):
+    """All the rows of a sparse design, with the methods of a `Stretch` that scores need."""
+
+    whole: Subset
+    size: int
+    labels: tuple[Indices, ...]
+    first: int = 0
+
+    def copied(self, picks: Indices) -> Subset:
+        assert self.whole.sparse_X is not None
+        return Subset(self.whole.table[picks], sparse_X=self.whole.sparse_X[picks])
+
+    def residuals(self, coefs: Floats) -> Floats:
+        return self.whole.y - coefs @ self.whole.X.T
+
+
+type Block = Stretch | SparseBlock
 
 
 class Clusters(NamedTuple):
@@ -24,7 +43,7 @@ class Clusters(NamedTuple):
         """Their sums enter a multiway meat with this sign."""
         return 1
 
-    def of(self, block: Subset) -> Indices:
+    def of(self, block: Block | Subset) -> Indices:
         """Return the number of each row's cluster."""
         return block.labels[self.way]
 
@@ -45,7 +64,7 @@ class Cells(NamedTuple):
     def sign(self) -> int:
         return -self.outer.sign
 
-    def of(self, block: Subset) -> Indices:
+    def of(self, block: Block | Subset) -> Indices:
         """Return the number of each row's cell, or −1 if that is not among these."""
         outer, inner = self.outer.of(block), self.inner.of(block)
         return np.asarray(find_cells(outer, inner, self.inner.size, self.keys, self.starts))
@@ -75,7 +94,7 @@ def _cells(rows: Rows, outer: Clusters | Cells, inner: Clusters) -> Iterator[Cel
     limit, low = int(min(rows.n, max(rows.traits.max_rows_held / 2, 1))), 0
     while True:
         parts, held = [], 0
-        for part in target_only(rows).map_blocks(partial(_keys_from, low, outer, inner)):
+        for part in target_only(rows).map_stretches(partial(_keys_from, low, outer, inner)):
             parts.append(part)
             if (held := held + len(part)) > 3 * limit:
                 parts, held = [_distinct(np.concatenate(parts))[: limit + 1]], limit
@@ -87,7 +106,7 @@ def _cells(rows: Rows, outer: Clusters | Cells, inner: Clusters) -> Iterator[Cel
         low = int(keys[limit])
 
 
-def _keys_from(low: int, outer: Clusters | Cells, inner: Clusters, block: Subset) -> Indices:
+def _keys_from(low: int, outer: Clusters | Cells, inner: Clusters, block: Block) -> Indices:
     keys = _distinct(outer.of(block) * inner.size + inner.of(block))
     return keys[keys.searchsorted(low) :]
 
@@ -99,7 +118,7 @@ def _distinct(keys: Indices) -> Indices:
 
 
 def sum_by_cluster(
-    rows: Rows, clusters: Clusters | Cells, count: int, factors_of: Callable[[Subset], Floats]
+    rows: Rows, clusters: Clusters | Cells, count: int, factors_of: Callable[[Block], Floats]
 ) -> Floats:
     """Sum the weighted rows in each cluster, once for each of `count` rows of factors.
 
@@ -107,9 +126,10 @@ def sum_by_cluster(
     """
     size, width = clusters.size, rows.width
     if rows.traits.dense_is_costly:
-        labels = clusters.of(whole := rows.materialise())
+        whole = rows.materialise()
+        labels = clusters.of(block := SparseBlock(whole, len(whole), whole.labels))
         inside, totals = np.flatnonzero(labels >= 0), []
-        for factors in factors_of(whole) * whole.weights:
+        for factors in factors_of(block) * whole.weights:
             picks = sparse.csr_array(
                 (factors[inside], (labels[inside], inside)), (size, len(whole))
             )
@@ -121,11 +141,11 @@ def sum_by_cluster(
             "may use. Raise memory, or use fewer clusters."
         )
 
-    def work(block: Subset) -> tuple[Indices, Floats]:
-        return by_label(block.table, width, factors_of(block), clusters.of(block), size)
+    def work(stretch: Stretch) -> tuple[Indices, Floats]:
+        return stretch.sum_by_label(factors_of(stretch), clusters.of(stretch), size)
 
     sums = np.zeros((size, count, width + 1))
-    for labels, part in rows.map_blocks(work):
+    for labels, part in rows.map_stretches(work):
         add_at(sums, labels, part)
     return sums
 

@@ -68,7 +68,7 @@ def _is_nested(rows: Rows, columns: Indices, clusters: Clusters) -> bool:
         return False
     ones = int(rows.has_intercept)
     dummies = rows.select_columns(np.append(np.arange(ones), columns))
-    sums = sum_by_cluster(dummies, clusters, 1, lambda block: np.ones((1, len(block))))[:, 0]
+    sums = sum_by_cluster(dummies, clusters, 1, lambda block: np.ones((1, block.size)))[:, 0]
     base = sums[:, -1] * (1 - dummies.centres.sum()) - sums[:, ones:-1].sum(axis=1)
     levels = np.column_stack([occupied(dummies, sums)[:, ones:], base > 1e-9 * sums[:, -1]])
     return bool(levels.sum(axis=0).max() <= 1)

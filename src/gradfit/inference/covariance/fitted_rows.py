@@ -22,7 +22,7 @@ from gradfit.rows import (
     target_only,
 )
 from gradfit.rows.effects import predictions_of
-from gradfit.rows.local import LocalRows, residual_form
+from gradfit.rows.local import LocalRows
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.fit import Fit
@@ -97,10 +97,7 @@ class FittedRows:
 
     def residuals(self, block: Subset, places: list[int] | slice = slice(None)) -> Floats:
         """Return a row of residuals for each of these fits."""
-        if block.sparse_X is not None:
-            return block.y - self.coefs[places] @ block.X.T
-        # One product reads the table once, since y follows X in it.
-        return residual_form(self.coefs[places]) @ block.table[:, : self.rows.width + 1].T
+        return block.y - self.coefs[places] @ block.X.T
 
     def total(self, work: Callable[[Subset], Floats]) -> Floats:
         """Sum `work` over blocks of the rows, whose X may be sparse."""

@@ -32,7 +32,7 @@ def meat_of(scores: Floats, labels: tuple[Indices, ...]) -> Floats:
     """Return the meat of scores in memory, which have a row for each of the labels."""
     rows, meat = rows_for(scores, np.zeros(len(scores)), labels=labels), np.zeros(())
     for clusters in clusters_and_cells(rows):
-        sums = sum_by_cluster(rows, clusters, 1, lambda block: np.ones((1, len(block))))[:, 0, :-1]
+        sums = sum_by_cluster(rows, clusters, 1, lambda block: np.ones((1, block.size)))[:, 0, :-1]
         meat = meat + clusters.sign * (sums.T @ sums)
     return meat
 

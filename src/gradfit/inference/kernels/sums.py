@@ -3,53 +3,7 @@
 import numpy as np
 
 from gradfit.runtime.arrays import Codes, Flags, Floats, Indices
-from gradfit.runtime.compiled.jit import helper, kernel
-
-_ONE, _GOLDEN = np.uint64(1), np.uint64(0x9E3779B97F4A7C15)
-
-
-@kernel
-def by_label(
-    table: Floats, width: int, factors: Floats, labels: Indices, count: int
-) -> tuple[Indices, Floats]:
-    """Return the labels that occur, of `count`, and their rows' sums for each row of `factors`.
-
-    The table is that of a `Subset`, whose weights are applied. A last column sums the weighted
-    factors alone. A row with a negative label is passed over.
-    """
-    seen, slots = _numbered(labels, count)
-    sums, columns = np.zeros((len(seen), len(factors), width + 1)), np.uint64(width)
-    for k in range(len(factors)):
-        for i in range(len(labels)):
-            if slots[i] >= 0:
-                slot, factor = np.uint64(slots[i]), factors[k, i] * table[i, columns + _ONE]
-                for j in range(columns):
-                    sums[slot, k, j] += factor * table[i, j]
-                sums[slot, k, columns] += factor
-    return seen, sums
-
-
-@helper(allocates=True)
-def _numbered(labels: Indices, count: int) -> tuple[Indices, Codes]:
-    """Number the labels as they occur, by a hash table whose size is set by the rows."""
-    bits = 1
-    while 1 << bits < 2 * min(len(labels), count):
-        bits += 1
-    entries, mask = np.zeros(1 << bits, np.int32), np.uint64((1 << bits) - 1)
-    seen, slots = np.empty(min(len(labels), count), np.int64), np.empty(len(labels), np.int32)
-    found, last, slot = 0, -1, -1
-    for i in range(len(labels)):
-        if labels[i] != last:
-            last, slot = labels[i], -1
-            if last >= 0:
-                place = np.uint64(last) * _GOLDEN >> np.uint64(64 - bits)
-                while entries[place] and seen[entries[place] - 1] != last:
-                    place = (place + _ONE) & mask
-                if not entries[place]:
-                    seen[found], entries[place], found = last, found + 1, found + 1
-                slot = entries[place] - 1
-        slots[i] = slot
-    return seen[:found].copy(), slots
+from gradfit.runtime.compiled.jit import kernel
 
 
 @kernel
@@ -109,7 +63,7 @@ def multipliers(labels: Indices, keys: Indices, values: Floats) -> Floats:
     for k in range(len(keys)):
         key = np.uint64(keys[k])
         for i in range(len(labels)):
-            bits = np.uint64(labels[i]) * _GOLDEN + key
+            bits = np.uint64(labels[i]) * np.uint64(0x9E3779B97F4A7C15) + key
             bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
             bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
             out[k, i] = values[bits >> np.uint64(56)]

@@ -36,6 +36,7 @@ from gradfit.rows.queries import (
     Query,
     added,
 )
+from gradfit.rows.stretch import Stretch
 from gradfit.rows.subset import EXTRA_COLUMNS, POSITIONS, RESIDUALS, Subset
 from gradfit.runtime.arrays import Floats, Indices
 
@@ -83,9 +84,9 @@ class GpuRows(LocalRows):
             tile = self._apply_transform(self._whole().tile(cupy.asarray(picks)))
             return self._download(tile, picks).table
 
-    def map_blocks[Result](self, work: Callable[[Subset], Result]) -> Iterator[Result]:
+    def map_stretches[Result](self, work: Callable[[Stretch], Result]) -> Iterator[Result]:
         for block in self._host_blocks():
-            yield from block.map_blocks(work)
+            yield from block.map_stretches(work)
 
     def gram(self, coef: Floats | None = None) -> Floats:
         def work(tile: Tile, weights: cupy.ndarray) -> tuple[cupy.ndarray]:
