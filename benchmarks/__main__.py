@@ -17,6 +17,7 @@ SUITES = {
     "nist": ("nist", "run"),
     "inference": ("inference", "run"),
     "coverage": ("coverage", "run"),
+    "panel-coverage": ("coverage", "panels"),
     "penalties": ("penalties", "run"),
     "descent": ("descent", "run"),
     "convergence": ("convergence", "run"),

@@ -23,8 +23,10 @@ from gradfit.runtime.arrays import Floats
 # Residuals are clipped at this many times their median size, so that heavy tails add little noise.
 CLIPPED = 4.5
 # A squared bias counts as far as it passes this many times its own variance, and then this many
-# times over, since it is rough. More of either favours biased fits' coverage over the others'.
+# times over, since it is rough. Less doubt or more allowance widens unbiased fits' intervals too.
 DOUBT, ALLOWANCE = 2.0, 2.0
+# With fewer periods than this a bias is harder to see and larger, so it is doubted less.
+FEW_PERIODS = 4
 # An error is withheld if the bias is this many times its own error, and this many times the term's.
 SIGNIFICANT, LARGE = 2.6, 2.0
 # The gap is integrated over this many bins.
@@ -125,7 +127,8 @@ def allowing_for_bias(
     gap, errors = gap_of(scale.noise, quantile, periods), np.linalg.norm(covariance.root, axis=1)
     biases, doubts = gap * scale.slopes, abs(gap) * scale.errors
     is_biased = np.abs(biases) > np.maximum(SIGNIFICANT * doubts, LARGE * errors)
-    added = np.sqrt(ALLOWANCE * np.maximum(biases**2 - DOUBT * doubts**2, 0))
+    doubt = DOUBT * min((periods - 1) / (FEW_PERIODS - 1), 1)
+    added = np.sqrt(ALLOWANCE * np.maximum(biases**2 - doubt * doubts**2, 0))
     notes = covariance.notes + [WIDENED] * bool(((added > errors / 2) & ~is_biased).any())
     if min(quantile, 1 - quantile) * periods < 1 - 1e-9:
         nearest = 1 / periods if quantile < 0.5 else 1 - 1 / periods

@@ -29,7 +29,7 @@ STRETCH = 2.0
 # The bandwidth is corrected up to this many times, until it is within this factor of its aim.
 ROUNDS, CLOSE_ENOUGH = 12, 1.15
 # The effects are swept this many times a round, until their decrement is this share of the window.
-SWEEPS, SETTLED = 2, 0.02
+SWEEPS, SETTLED = 3, 0.01
 # Every row keeps this share of the usual curvature, so that each level has a mean.
 FLOOR = 1e-3
 # Log odds are clipped here, so that no sweep can overflow.

@@ -14,12 +14,14 @@ from gradfit.inference.panel.curvature import Curvature
 from gradfit.inference.panel.design import Panel, gram_of
 from gradfit.inference.panel.kernels.passes import products_by_label, sums_by_label
 from gradfit.rows import Subset
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Floats, Indices
 
 # A unit that has more than this share of what is known about a term would make too rough a sum.
 LARGEST_SHARE = 0.05
 # With this many rows of the window in a level, its two kinds of mean are trusted equally.
 TRUSTED_WINDOW = 3.0
+# An effect with no more levels than this share of the rows takes too little to be worth counting.
+NEGLIGIBLE = 1e-3
 
 
 def score_columns(panel: Panel, curvature: Curvature) -> Floats:
@@ -62,9 +64,7 @@ class ClusterSums:
         self._labels, self.sizes, self.signs = zip(
             *((clusters.of(whole), clusters.size, clusters.sign) for clusters in ways), strict=True
         )
-        # An effect that is not nested in the clusters takes some of the noise out of their sums.
-        crossing = max(panel.n - data.counts.clustered_df - data.rank - 1, 0)
-        self._factor = np.sqrt(1 + crossing / panel.df)
+        self._factor = max(_kept_variance(panel, labels) for labels in whole.labels) ** -0.5
 
     def of(self, columns: Floats, duals: Floats, curvature: Curvature) -> Iterator[Floats]:
         """Yield the sums, each corrected for what its own cluster did to the slopes."""
@@ -74,3 +74,22 @@ class ClusterSums:
             moves = products_by_label(curvature.X, curvature.inverse_hessian @ sums, labels)
             absorbed = sums_by_label(curvature.X, curvature.weights * moves, labels, size)
             yield sums + JACKKNIFE_SHARE * absorbed
+
+
+def _kept_variance(panel: Panel, labels: Indices) -> float:
+    """Return the share of their variance that the effects leave in the clusters' sums.
+
+    A level takes none of a degree of freedom if it lies in one cluster, and nearly all of one if it
+    is spread over many: its part is the chance that two of its rows are in different clusters.
+    """
+    layout, within = panel.layout, panel.n - panel.n_units
+    by_units, by_others, span = 0.0, 0.0, int(labels.max()) + 1
+    for codes, sizes in zip(layout.codes, layout.sizes, strict=True):
+        if len(sizes) > NEGLIGIBLE * within:
+            cells, counts = np.unique(codes.astype(np.int64) * span + labels, return_counts=True)
+            taken = len(sizes) - float(np.square(counts / sizes[cells // span]).sum())
+            if codes is layout.groups:
+                by_units = taken
+            else:
+                by_others += taken
+    return max(1 - by_units / within, 0.5) * max(within - by_others, panel.df) / within
