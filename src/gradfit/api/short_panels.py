@@ -127,8 +127,7 @@ def _among_all(errors: FitErrors, is_kept: Flags, r2: float | None, note: str) -
     """Place the kept terms' errors among all the coefficients."""
     std_error, root = np.full(len(is_kept), np.nan), None
     std_error[is_kept] = errors.std_error
-    if errors.root is None:
-        return FitErrors(std_error, None, r2, errors.notes)
-    root = np.zeros((len(is_kept), errors.root.shape[1]))
-    root[is_kept] = errors.root
+    if errors.root is not None:
+        root = np.zeros((len(is_kept), errors.root.shape[1]))
+        root[is_kept] = errors.root
     return FitErrors(std_error, root, r2, [note, *errors.notes])
