@@ -14,6 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 import gradfit
 from benchmarks.inputs import flights_file
@@ -122,6 +124,17 @@ def _in_R(path: Path, method: str, panel: Panel, patience: float) -> list[float]
     return None if done.returncode else list(map(float, done.stdout.split()))
 
 
+def _of_full_rank(table: pd.DataFrame, effects: tuple[str, ...]) -> pd.DataFrame:
+    """sfn fails on redundant columns, so one level in each connected set joins the base level."""
+    if len(effects) == 1:
+        return table
+    first, second = (pd.factorize(table[name])[0] for name in effects[:2])
+    links = sparse.csr_array((np.ones(len(table)), (first, second)))
+    sets = connected_components(links.T @ links)[1]
+    is_reference = np.isin(second, np.unique(sets, return_index=True)[1])
+    return table.assign(**{effects[1]: np.where(is_reference, 0, second)})
+
+
 def _pyfixest(table: pd.DataFrame, panel: Panel) -> float:
     import pyfixest
 
@@ -148,6 +161,8 @@ def _compare(name: str, panel: Panel, folder: Path) -> list[str]:
     bare, model = timed(partial(fit, quantile=QUANTILE, se=None), budget=6)
     took, _ = timed(partial(fit, quantile=QUANTILE), budget=6)
     row = [name, seconds(bare), seconds(took), f"{model.gap_:.0e}", f"{took / fixest:.1f}"]
+    if panel.with_sfn:
+        _of_full_rank(table, panel.effects).to_csv(path, index=False)
     if panel.with_sfn and (sfn := _in_R(path, "sfn", panel, 120)):
         return [*row, seconds(sfn[0]), f"{sfn[0] / bare:.0f}×", f"{sfn[1] / model.loss_ - 1:.0e}"]
     return [*row, "", "", ""]
