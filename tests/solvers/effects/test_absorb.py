@@ -31,9 +31,12 @@ def jobs(seed=0, workers=1500, firms=1200, years=6):
     return Panel(X, y, None, effects_of(worker, firm, year))
 
 
-@pytest.fixture(params=[1000, 12, 0], ids=["dense", "graph and border", "graph"])
+@pytest.fixture(params=[(1000, 50), (0, 50), (0, 0)], ids=["dense", "graph and border", "graph"])
 def any_route(request, monkeypatch):
-    monkeypatch.setattr(layout, "MAX_BORDER", request.param)
+    """Send small panels the ways that large ones go."""
+    monkeypatch.setattr(layout, "MAX_DENSE", request.param[0])
+    monkeypatch.setattr(layout, "MAX_BORDER", request.param[1])
+    monkeypatch.setattr(layout, "STEEP_DENSE", 60)
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -72,6 +75,18 @@ def test_a_sparse_graph_of_firms_is_certified_at_the_linear_programs_loss(level)
     assert level - 1 <= duals.min() <= duals.max() <= level
     np.testing.assert_allclose(duals @ panel.dummies, 0, atol=1e-9)
     np.testing.assert_allclose(duals @ panel.X, 0, atol=1e-8)
+
+
+def test_three_effects_past_the_limit_are_refused_only_for_an_exact_quantile():
+    random = np.random.default_rng(0)
+    effects = effects_of(*(random.permutation(60_000) // 10 for _ in range(3)))
+    panel = Panel(random.normal(size=(60_000, 1)), random.normal(size=60_000), None, effects)
+    assert fitted(panel).converged
+    assert fitted(panel, quantile=0.5, smoothing="gaussian").converged
+    with pytest.raises(
+        gradfit.DataError, match=r"6,000 levels, and beside these two the limit is 4,681"
+    ):
+        fitted(panel, quantile=0.5)
 
 
 def test_the_number_of_threads_changes_no_bit():

@@ -1,9 +1,10 @@
 """From rows, their fixed effects and a `Spec` to fitted slopes and effects."""
 
+import math
 import time
 from dataclasses import replace
 
-from gradfit.errors import OptionError
+from gradfit.errors import DataError, OptionError
 from gradfit.losses.families import PINBALL, SQUARED
 from gradfit.losses.function import LossFunction
 from gradfit.options import Method, Spec
@@ -12,6 +13,7 @@ from gradfit.rows.local import LocalRows
 from gradfit.runtime.threads import serial_blas
 from gradfit.solvers.descent.driver import tolerance
 from gradfit.solvers.effects.absorbed import Absorbed
+from gradfit.solvers.effects.layout import MAX_VALUES
 from gradfit.solvers.effects.problem import Problem, Solved
 from gradfit.solvers.effects.structure import singletons
 from gradfit.solvers.fit import Fit, Fitted
@@ -31,7 +33,7 @@ def absorb(rows: Rows, effects: Effects, spec: Spec) -> Absorbed:
         [criterion_for(spec, one) for one in spec.model.quantiles],
     )
     with serial_blas():
-        problem, solved = Problem(rows, effects), list[Solved]()
+        problem, solved = Problem(rows, effects, spec.model.family is PINBALL), list[Solved]()
         within = problem.within
         if spec.model.family is SQUARED and (
             spec.penalty.is_active or spec.method is not Method.DIRECT
@@ -82,12 +84,24 @@ def refuse_options(spec: Spec) -> None:
 def _solved(problem: Problem, criteria: list[LossFunction], spec: Spec) -> list[Solved]:
     tol, within = _tolerance(criteria[0], spec), problem.within
     if spec.model.family is PINBALL:
+        _refuse_third_large_effect(problem)
         return exact_quantiles(problem, criteria, tol)
     if spec.model.family is not SQUARED:
         return list(smooth_fits(problem, criteria, spec.solver))
     found = least_squares(within.rows, within.basis, tol)
     gap = found.gap + relative_gap(within.error_at(found.coef), found.loss, within.sizes[-1] ** 2)
     return [Solved(criteria[0], problem.with_mean_effects(found.coef), found.loss, gap)]
+
+
+def _refuse_third_large_effect(problem: Problem) -> None:
+    if problem.layout.graph_effects > 1:
+        second, *rest = sorted(problem.effects.counts, reverse=True)[1:]
+        raise DataError(
+            "An exact quantile takes two effects of any size. The others have "
+            f"{sum(rest):,} levels, and beside these two the limit is "
+            f"{int(math.sqrt(second**2 / 4 + MAX_VALUES) - second / 2):,}. Group some levels, or "
+            "use smoothing, which has no such limit."
+        )
 
 
 def _as_fit(one: Solved, quantile: float | None, rows: Rows, spec: Spec, began: float) -> Fit:

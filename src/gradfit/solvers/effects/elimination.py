@@ -19,7 +19,7 @@ ROWS_PER_SUM = 1
 class Eliminated(NamedTuple):
     """The border has the levels of the small effects, and then the columns of X."""
 
-    corner: Floats  # This is the border by itself.
+    corner: Floats  # This is the border by itself. Only its lower triangle is right.
     cross: Floats  # This is the nodes by the border.
     sizes: Floats  # Rounding in each column of the corner is relative to this.
     weights: Weights
@@ -52,10 +52,13 @@ def eliminated(layout: Layout, X: Floats, of_rows: Floats, n_jobs: int | None) -
     for more in rest:
         for total, part in zip(sums, more, strict=True):
             total += part
-    lower = np.zeros((levels + p, levels + p))
-    lower[:levels, :levels] = sums.level_by_level[:levels, :levels] + np.diag(sums.level_weights)
-    lower[levels:, :levels], lower[levels:, levels:] = sums.level_by_x[:, :p].T, sums.x_by_x[:p, :p]
-    corner = np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
+    corner = np.zeros((levels + p, levels + p))
+    corner[:levels, :levels] = sums.level_by_level[:levels, :levels]
+    corner[np.diag_indices(levels)] += sums.level_weights
+    corner[levels:, :levels], corner[levels:, levels:] = (
+        sums.level_by_x[:, :p].T,
+        sums.x_by_x[:p, :p],
+    )
     cross = np.hstack([sums.node_by_level[:, :levels], sums.node_by_x[:, :p]])
     return Eliminated(
         corner, cross, np.append(sums.level_weights, corner.diagonal()[levels:]), weights

@@ -4,7 +4,7 @@ The arithmetic on each row is that of `solvers/quantile`, here on blocks of rows
 quantile passes through a row of every level, so no band of rows can stand in for the rest.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -23,8 +23,6 @@ MAX_STEPS = 200
 # A solve may leave a squared error of this many barriers, over all the rows together. Under 1, no
 # dual has to cross a bound to undo it, but much more than these costs steps.
 PREDICTOR_ERROR, CORRECTOR_ERROR = 1e-2, 1e-2
-# With several effects in the graph, errors are underestimated, so they are cut by this factor.
-CAUTION = 1e-8
 # The nodes leave unexplained about the first times the relative gap of a column of the border, and
 # at least the second times one row's share. Lower guesses spare iterations, and cost others.
 UNEXPLAINED, VERTEX = 10.0, 1e-3
@@ -35,6 +33,10 @@ BOLDNESS = 4.0
 BOLD_STEPS, BOLD_GAP = 30, 1e-6
 # Steps are given up if the gap is under this share of the first.
 ROUNDING = 1e-16
+# A dual this near a bound, as a share of the smaller one, is put on it. Each is tried in turn.
+REACHES = 1e-7, 0.0, 1e-4
+# Each round of balancing takes up what damping and clipping have left.
+BALANCE_ROUNDS = 3
 # The arithmetic on a row costs as much as reading this many values.
 ROW_COST = 12
 
@@ -73,7 +75,7 @@ def central_path(
         if not gap > max(goal * loss, ROUNDING * barrier * mass):
             break
         unexplained = max(UNEXPLAINED * gap / loss, _least_unexplained(design))
-        unit = gap / (2 * n) * (1.0 if design.layout.graph_effects < 2 else CAUTION)
+        unit = gap / (2 * n)
         equations = NormalEquations(design, curvatures, DAMPING, unexplained)
         equations.solve(factors, moves, PREDICTOR_ERROR * unit)
         primal, dual = (min(length, 1.0) for length in longest_steps())
@@ -89,18 +91,21 @@ def central_path(
 
 
 def balanced(
-    design: SortedDesign, duals: Floats, weights: Floats, quantile: float, reach: float
-) -> Floats:
-    """Put the duals within `reach` of a bound on it, and let the rest take up X'Wd.
+    design: SortedDesign, duals: Floats, weights: Floats, quantile: float
+) -> Iterator[Floats]:
+    """Yield attempts to put the duals near a bound on it, and let the rest take up X'Wd.
 
     Where the optimum is not unique, the duals on their bounds balance by themselves, and exactly.
     """
-    duals = np.where(duals > quantile - reach, quantile, duals)
-    duals[duals < quantile - 1 + reach] = quantile - 1
-    freedom, moves = (quantile - duals) * (duals - (quantile - 1)), np.empty(len(duals))
-    equations = NormalEquations(design, weights * freedom, DAMPING, _least_unexplained(design))
-    equations.solve(weights * duals, moves)
-    return np.clip(duals - freedom * moves, quantile - 1, quantile)
+    moves = np.empty(len(duals))
+    for reach in np.multiply(REACHES, min(quantile, 1 - quantile)):
+        moved = np.where(duals > quantile - reach, quantile, duals)
+        moved[moved < quantile - 1 + reach] = quantile - 1
+        freedom = (quantile - moved) * (moved - (quantile - 1))
+        equations = NormalEquations(design, weights * freedom, DAMPING, _least_unexplained(design))
+        for _ in range(BALANCE_ROUNDS):
+            equations.solve(weights * moved, moves)
+            yield (moved := np.clip(moved - freedom * moves, quantile - 1, quantile))
 
 
 def _least_unexplained(design: SortedDesign) -> float:

@@ -16,10 +16,16 @@ from gradfit.runtime.arrays import Codes, Floats, Unsigned
 from gradfit.solvers.effects.kernels import levels
 from gradfit.solvers.effects.kernels.elimination import Groups
 
-# The border has up to this many levels. It is solved exactly, but at the cube of its size.
-MAX_BORDER = 1000
-# The block between the graph and the border, which is dense, has up to this many values.
-MAX_CROSS_VALUES = 30_000_000
+# With up to this many levels beside the largest effect's, there is no graph.
+MAX_DENSE = 1000
+# Beside a graph, the border has up to this many. Each costs a little in every iteration.
+MAX_BORDER = 256
+# Under steep weights, a graph of two effects takes thousands of iterations. So the border grows: to
+# hold all the levels if they are at most the first number and the graph would have under the second
+# share of them, or else as far as it may.
+STEEP_DENSE, STEEP_SHARE = 4500, 0.85
+# The border's dense blocks, with itself and with the graph, have up to this many values.
+MAX_VALUES = 50_000_000
 # A star of this many cells waits its turn among the nodes, since a random tree is a poor stand-in.
 HUB = 6
 
@@ -44,17 +50,15 @@ def unsigned(codes: Codes) -> Unsigned:
 class Layout:
     """A reduced vector has the levels of the graph's effects, and then those of the border's."""
 
-    def __init__(self, effects: Effects) -> None:
+    def __init__(self, effects: Effects, is_steep: bool = False) -> None:
+        """Steep weights, such as an interior-point method's, span many orders of magnitude."""
         counts = effects.counts
         self.codes = [unsigned(codes) for codes in effects.codes]
         self._largest, *self._rest = sorted(range(len(counts)), key=lambda k: -counts[k])
         self._edges = [0, *accumulate(counts[k] for k in self._rest)]
         self.n, self.n_groups, self.n_levels = len(self.codes[0]), max(counts), self._edges[-1]
-        self.graph_effects, self.n_nodes = next(
-            (k, nodes)
-            for k, nodes in enumerate(self._edges)
-            if self.n_levels - nodes <= min(MAX_BORDER, MAX_CROSS_VALUES / max(nodes, 1))
-        )
+        self.graph_effects = _graph_effects(self._edges, is_steep)
+        self.n_nodes = self._edges[self.graph_effects]
         counted = map(levels.count_levels, self.codes, counts, strict=True)
         self.sizes, ascending = zip(*counted, strict=True)
         self.group_sizes, self._is_sorted = self.sizes[self._largest], ascending[self._largest]
@@ -132,6 +136,16 @@ class Layout:
         """Return the values of each effect's levels, with the effects in their own order."""
         parts = dict(zip(self._rest, np.split(reduced, self._edges[1:], axis=-1), strict=False))
         return [parts.get(k, of_groups) for k in range(len(self.codes))]
+
+
+def _graph_effects(edges: list[int], is_steep: bool) -> int:
+    """Choose how many effects go in the graph. `edges` count the levels of the first few."""
+    if (total := edges[-1]) <= MAX_DENSE:
+        return 0
+    if is_steep and total <= STEEP_DENSE and edges[1] < STEEP_SHARE * total:
+        return 0
+    most = min(MAX_VALUES / total, total if is_steep else MAX_BORDER)
+    return next(k for k, nodes in enumerate(edges) if k and total - nodes <= most)
 
 
 def _starts(sizes: Unsigned) -> Unsigned:

@@ -34,9 +34,11 @@ class Solved(NamedTuple):
 class Problem:
     """A loss other than the square is minimised by steps from least squares, on `design`."""
 
-    def __init__(self, rows: LocalRows, effects: Effects) -> None:
-        self.rows, self.effects, self.layout = rows, effects, Layout(effects)
-        self.projection = Projection(self.layout, rows.weights, rows.n_jobs)
+    def __init__(self, rows: LocalRows, effects: Effects, is_steep: bool) -> None:
+        self.rows, self.effects, self.layout = rows, effects, (plain := Layout(effects))
+        if is_steep and plain.graph_effects > 1:
+            self.layout = Layout(effects, is_steep=True)
+        self.projection = Projection(plain, rows.weights, rows.n_jobs)
         self.within = within(rows, self.projection)
         self.basis, self.links = self.within.basis, links(self.layout)
 

@@ -18,10 +18,8 @@ from gradfit.solvers.quantile.certificate import excess_of
 from gradfit.solvers.quantile.program import typical_size
 from gradfit.solvers.solution import LOSS_FLOOR, relative_gap
 
-# The steps aim for this share of the tolerance, but for no gap under or over these.
-MARGIN, MIN_GOAL, MAX_GOAL = 0.1, 1e-14, 1e-6
-# A dual this near a bound, as a share of the smaller one, is put on it. Each is tried in turn.
-REACHES = 1e-7, 0.0, 1e-4
+# The steps aim for this share of the tolerance, but for no gap under the second.
+MARGIN, MIN_GOAL = 0.1, 1e-14
 # A fit is made, and then corrected, up to this many times in all.
 FIT_ROUNDS = 4
 # Outliers have swamped a fit if its mean residual is this many times the typical size of y.
@@ -44,7 +42,7 @@ def _fit(problem: Problem, criterion: LossFunction, tol: float) -> Solved:
 
     Clipping a residual leaves the optimum where it is, as long as the row stays on its side.
     """
-    estimate, best, goal = problem.least_squares, None, min(max(MARGIN * tol, MIN_GOAL), MAX_GOAL)
+    estimate, best, goal = problem.least_squares, None, max(MARGIN * tol, MIN_GOAL)
     targets = problem.rows.sample_targets()
     usual = typical_size(targets - np.median(targets)) or math.inf
     y = problem.layout.sorted(problem.residuals(estimate))
@@ -74,10 +72,7 @@ def _best_proof(
     quantile, weights, proofs = criterion.quantile, problem.weights, list[Solved]()
     slopes, weighted = quantile - (residuals <= 0), weights * residuals / problem.rows.total_weight
     loss = float(slopes @ weighted)
-    for reach in REACHES:
-        feasible = balanced(
-            problem.design, duals, weights, quantile, reach * min(quantile, 1 - quantile)
-        )
+    for feasible in balanced(problem.design, duals, weights, quantile):
         shift, gap = (
             float(np.abs(problem.imbalance(feasible)).max()),
             float((slopes - feasible) @ weighted),

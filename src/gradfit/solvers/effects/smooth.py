@@ -28,6 +28,8 @@ from gradfit.solvers.solution import LOSS_FLOOR
 MAX_STEPS = 500
 # A median's dual is at least this large where its row is off the fit.
 OFF_THE_FIT = 0.499
+# With several effects in the graph, the median is fitted only to this gap. Its last steps are slow.
+ROUGH_PILOT = 1e-3
 # When steps are judged, a residual counts as no more than this many typical ones.
 OUTLIER = 100.0
 # Each smoothing of a kink or a narrow bend has this share of the last one's width.
@@ -67,7 +69,8 @@ def _median_fit(problem: Problem) -> tuple[Estimate, float, int]:
 
     It passes through a row for each parameter, and those rows say nothing about the noise.
     """
-    (median,) = exact_quantiles(problem, [pinball_loss(0.5)], PILOT_TOLERANCE)
+    tol = PILOT_TOLERANCE if problem.layout.graph_effects < 2 else ROUGH_PILOT
+    (median,) = exact_quantiles(problem, [pinball_loss(0.5)], tol)
     rank = problem.basis.rank + rank_of(problem.effects, problem.links)
     assert median.duals is not None
     is_off = np.abs(median.duals) > OFF_THE_FIT
