@@ -155,7 +155,17 @@ def test_the_summary_and_the_tables_name_effects_and_clusters(mean, quartiles, j
 
 def test_absorbed_terms_share_a_line(jobs):
     summary = gradfit.fit(jobs, "y ~ x + half + year | worker + year").summary()
-    assert "given the fixed effects and the other terms: half[T.odd], year." in summary
+    assert "or absorbed by the fixed effects: half[T.odd], year." in summary
+
+
+@pytest.mark.parametrize("quantile", [None, 0.5])
+@pytest.mark.filterwarnings("ignore::gradfit.InferenceWarning")
+def test_a_model_with_nothing_left_to_estimate_is_saved_and_loaded(jobs, quantile, tmp_path):
+    chain = pd.DataFrame({"a": [0, 0, 1, 1, 2], "b": [0, 1, 1, 2, 2], "y": [3.0, 1, 4, 1, 5]})
+    singletons = gradfit.fit(chain, "y ~ 1 | a + b", quantile=quantile, cluster="a")
+    for model in singletons, gradfit.fit(jobs, "y ~ year | year", quantile=quantile):
+        model.save(path := tmp_path / "model.json")
+        assert gradfit.load(path).summary() == model.summary()
 
 
 def test_an_automatic_effect_is_shown_to_be_one():

@@ -91,7 +91,7 @@ def infer(
         within, basis, fits, seed, counts_of(rows, basis, absorbed, categories), absorbed
     )
     if obstacle := _obstacle(data):
-        notes = [obstacle] if data.rank or not absorbed else []  # Effects may leave no slope.
+        notes = [obstacle] if names else []  # A model may have effects alone.
         found = Covariances([Covariance(None, notes) for _ in fits], "none", max(data.df, 1))
     else:
         found = _covariances(data, rows, absorbed, spec)
@@ -106,7 +106,7 @@ def infer(
         found.method,
         found.df,
         errors,
-        data.counts.clusters if is_clustered else (),
+        data.counts.clusters if is_clustered and data.clusters else (),
         samples=found.samples,
         variance=variance,
         correlation=found.correlation if len(fits) > 1 else None,
@@ -149,7 +149,9 @@ def _shares(
 
 def _obstacle(data: FittedRows) -> str | None:
     """Say what keeps every estimator from applying, if anything does."""
-    if data.df < 1 or not data.rank:
+    if data.df > 0 and not data.rank:
+        return "No term is left to have a standard error."
+    if data.df < 1:
         return "There are no residual degrees of freedom, so there are no standard errors."
     if data.clusters == 1:
         return "There is only one cluster, and clustered errors need several."
