@@ -33,8 +33,9 @@ BOLDNESS = 4.0
 BOLD_STEPS, BOLD_GAP = 30, 1e-6
 # Steps are given up if the gap is under this share of the first.
 ROUNDING = 1e-16
-# A dual this near a bound, as a share of the smaller one, is put on it. Each is tried in turn.
-REACHES = 1e-7, 0.0, 1e-4
+# Duals are put on their bounds from these multiples of the geometric mean of a settled one's slack
+# and a free one's, each in turn. No reach passes the second share of the smaller bound.
+REACHES, MAX_REACH = (1.0, 0.0, 100.0), 1e-3
 # Each round of balancing takes up what damping and clipping have left.
 BALANCE_ROUNDS = 3
 # The arithmetic on a row costs as much as reading this many values.
@@ -98,7 +99,10 @@ def balanced(
     Where the optimum is not unique, the duals on their bounds balance by themselves, and exactly.
     """
     moves = np.empty(len(duals))
-    for reach in np.multiply(REACHES, min(quantile, 1 - quantile)):
+    some = duals[:: len(duals) // 5000 + 1]
+    settled = np.quantile(np.minimum(quantile - some, some - (quantile - 1)), 0.1)
+    bound = min(quantile, 1 - quantile)
+    for reach in np.minimum(np.multiply(REACHES, np.sqrt(settled * bound)), MAX_REACH * bound):
         moved = np.where(duals > quantile - reach, quantile, duals)
         moved[moved < quantile - 1 + reach] = quantile - 1
         freedom = (quantile - moved) * (moved - (quantile - 1))

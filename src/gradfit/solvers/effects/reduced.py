@@ -17,7 +17,7 @@ import numpy as np
 
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.simd import LANES
-from gradfit.runtime.threads import map_tasks
+from gradfit.runtime.threads import map_blocks, map_tasks
 from gradfit.solvers.effects.elimination import aligned_zeros, eliminated
 from gradfit.solvers.effects.kernels import elimination, laplacian
 from gradfit.solvers.effects.kernels.laplacian import Factor, Stars
@@ -31,6 +31,8 @@ MAX_ITERATIONS = 10_000
 # This share of its weight is added to each column's diagonal, to still the flat directions that
 # redundant levels leave. It must be well above the rounding in the sums.
 DAMPING = 1e-13
+# A star costs as much as reading this many values.
+STAR_COST = 20
 # A factor starts with room for this many entries for each cell.
 FILL = 8
 
@@ -105,8 +107,16 @@ class ReducedEquations:
         return self._factor_solve(vector) + self._fits @ _solve(self._schur, self._fits.T @ vector)
 
     def _laplacian(self, vector: Floats) -> Floats:
-        laplacian.multiply(self._stars, vector, product := aligned_zeros(*vector.shape))
-        return product
+        stars = self._stars
+
+        def work(start: int, stop: int) -> Floats:
+            laplacian.multiply(stars, start, stop, vector, part := aligned_zeros(*vector.shape))
+            return part
+
+        # Lanes have the threads already.
+        count, least = len(stars.heaviest), len(vector) if vector.ndim == 1 else len(stars.nodes)
+        parts = map_blocks(work, count, STAR_COST, self._n_jobs, max(least, 1))
+        return sum(parts, (stars.ground * vector.T).T)
 
     def _factor_solve(self, vector: Floats) -> Floats:
         solution = aligned_zeros(*vector.shape)
@@ -158,7 +168,7 @@ def _conjugate_gradients(
 
 
 def _factorised(stars: Stars) -> Factor:
-    size, room = len(stars.ground), FILL * stars.nodes.size
+    size, room = len(stars.ground), FILL * stars.nodes.size + 1
     while True:
         entries = np.empty(room, np.uint32), np.empty(room)
         factor = Factor(np.empty(size + 1, np.int64), *entries, np.empty(size))

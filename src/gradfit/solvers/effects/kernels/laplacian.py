@@ -11,7 +11,13 @@ import numpy as np
 
 from gradfit.runtime.arrays import Floats, Indices, Unsigned
 from gradfit.runtime.compiled.jit import IN_ORDER, helper, kernel
+from gradfit.runtime.compiled.memory import prefetch
 from gradfit.runtime.compiled.simd import entry, set_entry
+
+# A row of lanes is fetched this many cells before it is needed.
+AHEAD = 24
+# A chunk has this many slots. More waste memory, and fewer wait for it more often.
+CHUNK = 8
 
 
 class Stars(NamedTuple):
@@ -34,12 +40,15 @@ class Factor(NamedTuple):
 
 
 class _Edges(NamedTuple):
-    """A list of edges for each node, which holds those to later nodes. Edge 0 ends a list."""
+    """Each node has its edges to later nodes in a list of chunks, which keeps them close in memory.
 
-    heads: Unsigned
-    links: Unsigned  # Each edge has the next edge and its later node.
+    Chunk c has the slots from c × `CHUNK` on. Slot 0 ends a list.
+    """
+
+    ends: Unsigned  # Each node has the slot after its newest edge.
+    nodes: Unsigned  # A chunk's first slot has the end of the next chunk. Any other has a node.
     weights: Floats
-    free: Unsigned  # Its one entry starts the list of unused edges.
+    spare: Unsigned  # This has the first chunk in the list of freed ones, and the first unused one.
 
 
 class _Neighbours(NamedTuple):
@@ -52,21 +61,44 @@ class _Neighbours(NamedTuple):
 @helper(math=IN_ORDER)
 def _value(stars: Stars, vector: Floats, cell: int) -> float:
     value = entry(vector, stars.nodes[cell, 0])
-    for k in range(1, stars.nodes.shape[1]):
-        value += entry(vector, stars.nodes[cell, k])
+    if stars.nodes.shape[1] > 1:  # This test lets the compiler make a copy with no loop.
+        for k in range(1, stars.nodes.shape[1]):
+            value += entry(vector, stars.nodes[cell, k])
     return value
 
 
+@helper(math=IN_ORDER)
+def _add_flow(stars: Stars, cell: int, flow: float, out: Floats) -> None:
+    set_entry(out, stars.nodes[cell, 0], entry(out, stars.nodes[cell, 0]) + flow)
+    if stars.nodes.shape[1] > 1:
+        for k in range(1, stars.nodes.shape[1]):
+            set_entry(out, stars.nodes[cell, k], entry(out, stars.nodes[cell, k]) + flow)
+
+
+@helper
+def _prefetch(vector: Floats, node: int) -> None:
+    prefetch(np.int64(vector.ctypes.data) + node * vector.strides[0])
+
+
 @kernel(math=IN_ORDER, allocates=False)
-def multiply(stars: Stars, vector: Floats, out: Floats) -> None:
-    """Set `out` to the Laplacian times the vector.
+def multiply(stars: Stars, start: int, stop: int, vector: Floats, out: Floats) -> None:
+    """Add these stars' part of the Laplacian, times the vector, to `out`.
 
     Values are measured from the heaviest cell's, so that its rounding cannot swamp a light one.
     """
-    for node in range(np.uint32(len(vector))):
-        set_entry(out, node, stars.ground[node] * entry(vector, node))
-    for star in range(np.uint32(len(stars.heaviest))):
+    for star in range(np.uint32(start), np.uint32(stop)):
         first, last = stars.starts[star], stars.starts[star + np.uint32(1)]
+        if vector.ndim > 1:
+            for cell in range(first + AHEAD, min(last + AHEAD, len(stars.nodes))):
+                _prefetch(vector, stars.nodes[cell, 0])
+                _prefetch(out, stars.nodes[cell, 0])
+        if last - first == 2:  # Most stars are a single edge.
+            second = np.uint32(first + 1)
+            weight = stars.weights[first] * stars.weights[second] * stars.reciprocals[star]
+            flow = weight * (_value(stars, vector, first) - _value(stars, vector, second))
+            _add_flow(stars, first, flow, out)
+            _add_flow(stars, second, -1.0 * flow, out)
+            continue
         origin = _value(stars, vector, stars.heaviest[star])
         mean = 0.0 * origin
         for cell in range(first, last):
@@ -74,9 +106,7 @@ def multiply(stars: Stars, vector: Floats, out: Floats) -> None:
         mean = mean * stars.reciprocals[star]
         for cell in range(first, last):
             flow = stars.weights[cell] * ((_value(stars, vector, cell) - origin) - mean)
-            for k in range(stars.nodes.shape[1]):
-                node = stars.nodes[cell, k]
-                set_entry(out, node, entry(out, node) + flow)
+            _add_flow(stars, cell, flow, out)
 
 
 @kernel(math=IN_ORDER, allocates=False)
@@ -107,10 +137,17 @@ def _add_neighbour(found: _Neighbours, count: int, node: int, weight: float) -> 
 
 @helper(math=IN_ORDER)
 def _add_edge(edges: _Edges, one: int, other: int, weight: float) -> None:
-    earlier, edge = min(one, other), edges.free[0]
-    edges.free[0] = edges.links[edge, 0]
-    edges.links[edge, 0], edges.links[edge, 1] = edges.heads[earlier], max(one, other)
-    edges.weights[edge], edges.heads[earlier] = weight, edge
+    earlier = min(one, other)
+    slot = edges.ends[earlier]
+    if not slot % CHUNK:
+        chunk = edges.spare[0]
+        if chunk:
+            edges.spare[0] = edges.nodes[chunk]
+        else:
+            chunk = edges.spare[1]
+            edges.spare[1] = chunk + CHUNK
+        edges.nodes[chunk], slot = slot, np.uint32(chunk + 1)
+    edges.nodes[slot], edges.weights[slot], edges.ends[earlier] = max(one, other), weight, slot + 1
 
 
 @helper(math=IN_ORDER)
@@ -162,11 +199,11 @@ def factorise(stars: Stars, factor: Factor) -> bool:
     so weights of any range keep their digits.
     """
     size, ground = len(stars.ground), stars.ground.copy()
-    capacity = stars.nodes.size + 2
-    links = np.empty((capacity, 2), np.uint32)
-    for edge in range(capacity):
-        links[edge, 0] = edge + 1
-    edges = _Edges(np.zeros(size, np.uint32), links, np.empty(capacity), np.ones(1, np.uint32))
+    # Elimination never adds to the count of edges, but each node may have a chunk that is not full.
+    slots = CHUNK * (stars.nodes.size // (CHUNK - 1) + size + 2)
+    spare = np.zeros(2, np.uint32)
+    spare[1] = CHUNK
+    edges = _Edges(np.zeros(size, np.uint32), np.empty(slots, np.uint32), np.empty(slots), spare)
     found = _Neighbours(
         np.empty(size, np.uint32), np.empty(size), np.zeros(size, np.uint32), np.empty(size + 1)
     )
@@ -177,7 +214,7 @@ def factorise(stars: Stars, factor: Factor) -> bool:
 def _eliminate(
     stars: Stars, ground: Floats, edges: _Edges, found: _Neighbours, factor: Factor
 ) -> bool:
-    size, links = len(ground), edges.links
+    size = len(ground)
     for star in range(len(stars.heaviest)):
         hub = star + len(stars.hubs) - len(stars.heaviest)
         for k in range(stars.nodes.shape[1]):
@@ -191,10 +228,12 @@ def _eliminate(
             _join(found, count, np.float64(0), edges, size + star)
     factor.starts[0] = filled = np.int64(0)
     for node in range(size):
-        count, edge = np.int64(0), edges.heads[node]
-        while edge:
-            count = _add_neighbour(found, count, links[edge, 1], edges.weights[edge])
-            links[edge, 0], edges.free[0], edge = edges.free[0], edge, links[edge, 0]
+        count, end = np.int64(0), edges.ends[node]
+        while end:
+            chunk = np.uint32((end - 1) // CHUNK * CHUNK)
+            for slot in range(np.uint32(chunk + 1), end):
+                count = _add_neighbour(found, count, edges.nodes[slot], edges.weights[slot])
+            end, edges.nodes[chunk], edges.spare[0] = edges.nodes[chunk], edges.spare[0], chunk
         if filled + count > len(factor.rows):
             return False
         pivot = _join(found, count, ground[node], edges, node)
