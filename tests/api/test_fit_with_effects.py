@@ -92,3 +92,77 @@ def test_an_infinite_value_is_named_by_its_place(panel, options):
     table = panel.assign(x=panel.x.mask(panel.index == 17, np.inf))
     with pytest.raises(gradfit.DataError, match=r"'x' is infinite .*17"):
         gradfit.fit(table, "y ~ x | unit", **options)
+
+
+def short_panel(units=200, periods=6):
+    random, (unit, year) = np.random.default_rng(0), np.divmod(np.arange(units * periods), periods)
+    x, noise = random.normal(size=(2, len(unit)))
+    return pd.DataFrame({"unit": unit, "year": year, "x": x, "y": x + np.sin(unit) + noise})
+
+
+@pytest.mark.parametrize("formula", ["y ~ x | unit", "y ~ x | unit + year", "y ~ x + C(unit)"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"quantile": 0.5},
+        {"quantile": 0.5, "smoothing": "gaussian"},
+        {"loss": "huber"},
+        {"loss": "huber", "threshold": 1.0},
+    ],
+    ids=str,
+)
+def test_a_fill_value_moves_a_robust_fit_no_more_than_a_mild_outlier(formula, options):
+    table, found = short_panel(), []
+    for value in 1e4, 9.97e36:
+        table.loc[5, "y"] = value
+        terms = gradfit.fit(table, formula, **options).tidy().set_index("term")
+        found.append(terms.loc["x", ["estimate", "std_error"]].to_numpy(float))
+    np.testing.assert_allclose(found[0][0], found[1][0], rtol=2e-3)
+    np.testing.assert_allclose(found[0][1], found[1][1], rtol=0.05)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + C(unit) | year", "y ~ x + C(year) | unit"])
+def test_two_way_errors_do_not_depend_on_which_categories_are_effects(formula):
+    table, ways = short_panel(), ["unit", "year"]
+    expected = gradfit.fit(table, "y ~ x | unit + year", cluster=ways).tidy().std_error[0]
+    found = gradfit.fit(table, formula, cluster=ways).tidy().std_error[0]
+    assert found == pytest.approx(expected, rel=1e-9)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x | floor(log(x))", "y ~ x + C(floor(log(x)))"])
+def test_a_level_that_is_not_defined_is_named_by_its_place(formula):
+    table = short_panel()
+    with pytest.raises(gradfit.DataError, match=r"not defined .*row 1\b"):
+        gradfit.fit(table, formula)
+    model = gradfit.fit(table, formula, where="x > 0")
+    with pytest.raises(gradfit.DataError, match="not defined"):
+        model.predict(table)
+
+
+def test_codes_with_leading_zeros_keep_them(tmp_path):
+    table = short_panel(12).assign(zip=lambda rows: (rows.unit * 99).map("{:05}".format))
+    table.to_csv(path := tmp_path / "zips.csv", index=False)
+    for data in table, path:
+        model = gradfit.fit(data, "y ~ x | zip")
+        assert model.fixed_effects().level.tolist() == table.zip.unique().tolist()
+        as_numbers = table.assign(zip=table.zip.astype(int))
+        np.testing.assert_array_equal(model.predict(as_numbers), model.predict(table))
+        assert model.predict(table.head(1).assign(zip="zz"), unseen="empty").isna().all()
+
+
+@pytest.mark.parametrize("options", [{"se": "hc3"}, {"quantile": 0.5, "se": "iid"}], ids=str)
+def test_errors_that_need_every_coefficient_keep_a_large_category_as_terms(options):
+    model = gradfit.fit(short_panel(1050, 3), "y ~ x + C(unit)", **options)
+    assert model.fixed_effects().empty
+    assert np.isfinite(model.tidy().set_index("term").std_error["x"])
+
+
+def test_a_unit_that_is_an_interaction_gets_panel_errors():
+    table = short_panel(180, 4).assign(
+        a=lambda rows: rows.unit // 18, b=lambda rows: rows.unit % 18
+    )
+    found = gradfit.fit(table, "y ~ x + C(a):C(b)", quantile=0.5, cluster="unit")
+    expected = gradfit.fit(table, "y ~ x | unit", quantile=0.5, cluster="unit").tidy().std_error[0]
+    assert found.tidy().set_index("term").std_error["x"] == pytest.approx(expected, rel=0.05)
+    with pytest.raises(gradfit.GradfitError, match="intercept has no standard error"):
+        found.predict_interval(table, 0.9, kind="confidence")

@@ -11,8 +11,8 @@ from scipy import sparse
 
 import gradfit
 from gradfit import OptionError
-from gradfit.inference.covariance.clusters import clusters_and_cells
-from gradfit.inference.covariance.multiway import meat_of, meat_roots
+from gradfit.inference.covariance.clusters import clusters_and_cells, sum_by_cluster
+from gradfit.inference.covariance.multiway import meat_roots
 from gradfit.inference.infer import infer
 from gradfit.options import Spec
 from gradfit.rows import rows_for
@@ -100,7 +100,11 @@ def test_cells_cost_no_table_of_pairs():
     """The table of all the combinations would have more entries than an integer can count."""
     random, n = np.random.default_rng(0), 80_000
     scores, labels = random.normal(size=(n, 2)), tuple(random.permutation(n) for _ in range(4))
-    assert_allclose(meat_of(scores, labels), scores.T @ scores, rtol=1e-9)
+    rows, meat = rows_for(scores, np.zeros(n), labels=labels), np.zeros(())
+    for clusters in clusters_and_cells(rows):
+        sums = sum_by_cluster(rows, clusters, 1, lambda block: np.ones((1, block.size)))[:, 0, :-1]
+        meat = meat + clusters.sign * (sums.T @ sums)
+    assert_allclose(meat, scores.T @ scores, rtol=1e-9)
 
 
 def errors_of(rows, quantile):

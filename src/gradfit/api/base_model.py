@@ -99,7 +99,7 @@ class BaseModel[R: AnyResult]:
 
         The columns are `effect`, `level`, `quantile` and `estimate`, after any of `by`. A level is
         a number, a date or text, as its column was read, and for `a^b` it is a tuple. So digits in
-        text become numbers unless that would merge levels, a flag is "Yes" or "No", and a time with
+        text become numbers unless some have leading zeros, a flag is "Yes" or "No", and a time with
         a zone is in UTC.
 
         A prediction is the sum of its row's effects and its terms. The first effect carries the

@@ -28,5 +28,5 @@ def notes_on_effects(absorbed: Absorbed, recipe: Recipe) -> Iterator[str]:
             yield (
                 f"The levels of {shown(earlier.text)} and {shown(later.text)} fall into "
                 f"{link.sets:,} sets that no row connects. The slopes are not affected. The data "
-                f"cannot compare the sets, so {shown(later.text)} is given the same mean in each."
+                f"cannot compare the sets, so {shown(later.text)} is given the same median in each."
             )

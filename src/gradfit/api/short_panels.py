@@ -18,7 +18,6 @@ from gradfit.design.terms.recipe import Recipe
 from gradfit.inference.infer import infer, mean_coef_of
 from gradfit.inference.r_squared import r_squared, r_squared_with_effects
 from gradfit.inference.records import FitErrors, Inference
-from gradfit.losses.families import PINBALL
 from gradfit.options import SolverOptions, Spec
 from gradfit.rows import DenseRows, Effects, Rows, as_dense
 from gradfit.runtime.arrays import Flags, Floats, Indices
@@ -28,24 +27,26 @@ from gradfit.text import listed
 lazy from gradfit.solvers.effects.absorb import absorb
 
 # With fewer levels than this, their own errors are worth more than better ones for other terms.
-MANY_LEVELS = 20
+MIN_LEVELS = 20
 # In simulations the usual errors cover once levels have this many rows, and this many in the tail.
 SHORT, SHORT_TAIL = 25, 2.5
 # A bias from short levels can pass the error where the levels are this share of their rows squared.
 BIASING = 1 / 3
 
 
-def _short_categories(rows: Rows, recipe: Recipe, spec: Spec) -> dict[str, Indices]:
+def _short_categories(rows: Rows, fitted: Fitted, recipe: Recipe, spec: Spec) -> dict[str, Indices]:
     """Return the columns of each category whose levels are too short for the usual errors."""
-    is_quantile = spec.model.family is PINBALL or spec.model.quantiles[0] is not None
-    if rows.width < MANY_LEVELS or not is_quantile or spec.penalty.is_active:
+    if rows.width < MIN_LEVELS or not spec.model.is_quantile or spec.penalty.is_active:
         return {}
     tail = min(min(level, 1 - level) if level else 0.5 for level in spec.model.quantiles)
     found, start = {}, int(recipe.intercept)
     for term in recipe.terms:
-        levels = len(term.factors[0].levels) if len(term.factors) == 1 else 0
+        # An interaction of categories has a level for each column that has rows, and the base.
+        is_levels = all(factor.levels for factor in term.factors)
+        unused = fitted.redundant[start - recipe.intercept :][: term.width].sum()
+        levels = len(term.factors[0].levels) if len(term.factors) == 1 else term.width + 1 - unused
         longest = min(max(SHORT, SHORT_TAIL / tail, math.sqrt(levels / BIASING)), levels)
-        if levels >= MANY_LEVELS and rows.n <= levels * longest:
+        if is_levels and levels >= MIN_LEVELS and rows.n <= levels * longest:
             found[term.text] = start + np.arange(term.width)
         start += term.width
     return found
@@ -62,7 +63,7 @@ def infer_with_panels(
     """Do as `infer`, but take any short categories as fixed effects."""
     names, categories = ["Intercept"] * recipe.intercept + recipe.names, category_columns(recipe)
     usual = partial(infer, rows, fitted, spec, names, nulls, absorbed, categories)
-    if not (short := _short_categories(rows, recipe, spec)):
+    if not (short := _short_categories(rows, fitted, recipe, spec)):
         return usual()
     is_kept = np.append(np.zeros(int(recipe.intercept), bool), ~fitted.redundant)
     is_kept[np.concatenate(list(short.values()))] = False

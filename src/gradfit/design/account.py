@@ -93,7 +93,8 @@ def account_of(
         if role in counts.used and counts.used[role] == unseen[role]:
             raise DataError(
                 f"No {kind} row can be scored: each lacks a value, or has a level that no "
-                "training row has."
+                "training row has. A category, or a fixed effect, of the column that chooses the "
+                "held-out rows would do that."
             )
     notes = header.notes + notes
     if not choices.by:  # One group may well lack a level, so the whole table is asked instead.

@@ -95,9 +95,13 @@ def open_for(data: Any, target: Any, spec: Spec) -> tuple[Table, Choices]:
 
 
 def _absorbs(spec: Spec) -> bool:
-    """A penalty, a chosen solver and a GPU all work on a coefficient for each level."""
-    is_default = spec.solver.solver == spec.solver.learning_rate == "auto"
-    return is_default and not spec.penalty.is_active and not spec.run.device.startswith("cuda")
+    """A penalty, a chosen descent, a GPU and some errors need a coefficient for each level."""
+    solver, se = spec.solver, spec.errors.se
+    is_default = solver.solver == solver.learning_rate == "auto" and not solver.early_stopping
+    needs_levels = se in (("iid", "nid", "kernel") if spec.model.is_quantile else ("hc3",))
+    return is_default and not (
+        needs_levels or spec.penalty.is_active or spec.run.device.startswith("cuda")
+    )
 
 
 def names_of(given: Names, header: Block) -> list[str]:

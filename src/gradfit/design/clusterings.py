@@ -38,7 +38,8 @@ def _split(given: Any) -> list[Any]:
         return list(given) if are_ways else [given]
     if isinstance(given, Mapping):
         return list(given.values())
-    if (names := getattr(given, "column_names", getattr(given, "columns", None))) is not None:
+    names = getattr(given, "column_names", getattr(given, "columns", None))
+    if names is not None and getattr(given, "ndim", 2) == 2:  # A Dask series has columns too.
         return [given[name] for name in names]
     if getattr(given, "ndim", 1) == 2 and given.shape[1] <= MAX_WAYS:
         return [given[:, j] for j in range(given.shape[1])]

@@ -111,7 +111,9 @@ def _with_effects(
     blocks, planned, counts = survey.usable, survey.planned, survey.census.counts
     usable = blocks.block if isinstance(blocks, Held) else gathered(blocks, header, planned, counts)
     rows = usable.in_role(TRAIN)
-    effects, codes = zip(*learn_effects(planned.plan, absorbed, rows.columns), strict=True)
+    effects, codes = zip(
+        *learn_effects(planned.plan, absorbed, rows.columns, rows.place), strict=True
+    )
     training, recipe = rows.design(recipe, False), replace(recipe, effects=effects)
     X = CodedMatrix(training.X.entries, *training.X.shape, codes)
     designs = {TRAIN: replace(training, X=X)}

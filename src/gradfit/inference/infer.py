@@ -18,7 +18,6 @@ from gradfit.inference.covariance.sandwich import (
     SINGLE_ROW,
     Covariance,
     Covariances,
-    lone_columns,
 )
 from gradfit.inference.r_squared import (
     Shares,
@@ -81,7 +80,7 @@ def infer(
         ]
         return Inference(se, "none", 1, errors, rows.label_counts)
     is_clustered, within = bool(rows.label_counts), absorbed.within if absorbed else rows
-    if absorbed and not is_clustered and _needs_units(absorbed, fits[0], se):
+    if absorbed and not is_clustered and _needs_units(absorbed, spec):
         rows, absorbed = _in_units(rows, absorbed)
         within = absorbed.within
     basis = fitted.basis or (
@@ -114,15 +113,15 @@ def infer(
     )
 
 
-def _needs_units(absorbed: Absorbed, fit: Fit, se: str) -> bool:
+def _needs_units(absorbed: Absorbed, spec: Spec) -> bool:
     """Tell whether errors must treat each level of the largest effect as a whole.
 
     The scores of a level sum to zero. Only for least squares does a factor make up for that.
     """
     levels = max(absorbed.effects.counts)
     is_short = levels >= FEW_CLUSTERS and len(absorbed.y) < SHORT_LEVEL * levels
-    is_smooth = fit.criterion.family.errors == "smooth" and fit.quantile is None
-    return se == "bootstrap" or (is_smooth and is_short)
+    is_smooth = not (spec.model.is_quantile or spec.model.family is SQUARED)
+    return spec.errors.se == "bootstrap" or (is_smooth and is_short)
 
 
 def mean_coef_of(rows: Rows, basis: Basis | None) -> Floats:
@@ -173,7 +172,7 @@ def _covariances(
     errors, densities, effects = spec.errors, [], absorbed.effects if absorbed else None
     se, rule = "robust" if errors.se == "bootstrap" else str(errors.se), errors.se_bandwidth
     family = data.fits[0].criterion.family
-    is_panel = absorbed and (family is PINBALL or data.fits[0].quantile is not None)
+    is_panel = absorbed and spec.model.is_quantile
     match family.errors:
         case _ if absorbed and is_panel:
             found = panel_covariance(data, rows, absorbed, spec)
@@ -189,9 +188,11 @@ def _covariances(
     if errors.se == "bootstrap" and not is_panel:
         found = bootstrap(data, spec, found, densities, effects)
     if absorbed and se not in POOLED:
-        reason, lone = SINGLE_CLUSTER if data.clusters else SINGLE_ROW, lone_columns(rows)
+        reason, lone = SINGLE_CLUSTER if data.clusters else SINGLE_ROW, data.counts.lone
         for covariance in found.fits:
-            covariance.withheld[reason] = lone | covariance.withheld.get(reason, False)
+            covariance.withheld[reason] = lone | covariance.withheld.get(
+                reason, np.zeros(rows.width, bool)
+            )
     return found
 
 

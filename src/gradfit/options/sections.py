@@ -84,6 +84,11 @@ class ModelOptions(Section):
             return PINBALL if self.smoothing is None else SMOOTHINGS[self.smoothing]
         return LOSSES[self.loss] if isinstance(self.loss, str) else CUSTOM
 
+    @property
+    def is_quantile(self) -> bool:
+        """Whether the fit is of a quantile, exact or smoothed. Absolute loss fits the median."""
+        return self.quantile is not None or self.family is PINBALL
+
     def __post_init__(self) -> None:
         has_quantile = self.quantiles != (None,)
         super().__post_init__()

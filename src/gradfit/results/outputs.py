@@ -135,6 +135,11 @@ def _variances(result: Result, X: Matrix, n: int, strict: bool) -> Floats:
     # A coefficient that is not identified shows no error, but a prediction with it has one.
     errors = np.array([fit.std_error for fit in coefficients.known.fits], np.float64)
     no_error = np.isnan(errors) & ~np.isin(coefficients.names, result.redundant)
+    if strict and intercept and no_error[:, 0].all():
+        raise GradfitError(
+            "The intercept has no standard error, so no prediction has a confidence interval. "
+            "The summary says why."
+        )
     for rows, chunk in X.chunks():
         for k, root in enumerate(roots):
             deviations = chunk @ root[intercept:] + root[0] * intercept

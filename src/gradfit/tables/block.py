@@ -1,5 +1,6 @@
 """Rows that are in memory together, whose columns are understood only when they are asked for."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -24,7 +25,7 @@ from gradfit.tables.cells.spellings import (
     training_spelling,
 )
 from gradfit.tables.cells.text import all_tidied, key, loose
-from gradfit.tables.column import DAYS, Column, Variable, joined, label
+from gradfit.tables.column import DAYS, Column, NumberLevels, Variable, joined, label
 from gradfit.tables.column_type import ColumnType, examine, reconcile
 from gradfit.tables.part import Part
 from gradfit.tables.raw import Coded, Raw, as_cells
@@ -153,6 +154,11 @@ class Block:
         levels = numbers and numbers.as_text()
         if not levels or len(levels.levels) < len(column.levels):
             return column
+        if isinstance(levels.levels, NumberLevels) and re.search(
+            r"\n0\d", "\n".join(["", *column.levels])
+        ):
+            padded = [column.levels[k] for k in np.argsort(levels.values).tolist()]
+            levels = replace(levels, levels=replace(levels.levels, padded=padded))
         return replace(levels, values=column.recoded(levels.values))
 
     def spelling(self, name: str, counts: Counts | None, known: frozenset[str] | None) -> Spelling:

@@ -38,6 +38,9 @@ class NumberLevels(Sequence[str]):
 
     kind: Kind
     values: Floats | Integers
+    padded: list[str] | None = (
+        None  # If some had leading zeros, these are all as they were written.
+    )
 
     def __len__(self) -> int:
         return len(self.values)
@@ -48,7 +51,8 @@ class NumberLevels(Sequence[str]):
     def __getitem__(self, k: slice | Indices) -> NumberLevels: ...
     def __getitem__(self, k: int | slice | Indices) -> str | NumberLevels:
         if isinstance(k, slice | np.ndarray):
-            return NumberLevels(self.kind, self.values[k])
+            padded = self.padded and np.array(self.padded, object)[k].tolist()
+            return NumberLevels(self.kind, self.values[k], padded)
         return _level(self.kind, self.values.item(k))
 
     def __iter__(self) -> Iterator[str]:
@@ -64,7 +68,10 @@ class NumberLevels(Sequence[str]):
         values = self.values
         if self.kind == "date":
             return np.round(values * DAY_MS).astype(np.int64).astype("datetime64[ms]")
-        is_whole = values.dtype.kind == "f" and ((abs(values) < EXACT) & (values % 1 == 0)).all()
+        is_whole = (
+            values.dtype.kind == "f"
+            and ((abs(values) < EXACT) & (values == np.floor(values))).all()
+        )
         return values.astype(np.int64) if is_whole else values
 
 

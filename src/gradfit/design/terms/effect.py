@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gradfit.design.terms.levels import LevelIndex, in_order
 from gradfit.design.terms.sources import Categories, Columns, Source
-from gradfit.design.terms.term import Batch
+from gradfit.design.terms.term import Batch, Place, refuse_undefined_levels
 from gradfit.errors import DataError, OptionError
 from gradfit.runtime.arrays import Codes
 from gradfit.tables.column import Column, NumberLevels
@@ -31,11 +31,12 @@ class Effect:
 
     @classmethod
     def learn(
-        cls, sources: Sequence[Source], columns: Columns, is_automatic: bool = False
+        cls, sources: Sequence[Source], columns: Columns, place: Place, is_automatic: bool = False
     ) -> tuple[Effect, Codes]:
         """Return the effect that has the levels of all the training rows, and those rows' codes."""
-        parts = [in_order(_categories(source, columns)) for source in sources]
+        parts = [in_order(_categories(source, columns, place)) for source in sources]
         levels, codes = zip(*parts, strict=True)
+        levels = tuple(getattr(part, "padded", None) or part for part in levels)
         crossing, numbers = Crossing.of(codes) if len(codes) > 1 else (None, codes[0])
         effect = cls(tuple(sources), levels, crossing, is_automatic)
         if effect.count > MAX_EFFECT_LEVELS:
@@ -71,7 +72,7 @@ class Effect:
 
     def codes(self, batch: Batch) -> Codes:
         """Return each row's level, which is -1 if the model does not know it."""
-        columns = [_categories(source, batch.columns) for source in self.sources]
+        columns = [_categories(source, batch.columns, batch.place) for source in self.sources]
         pairs = zip(self._indexes, columns, strict=True)
         places = [index.codes(column, batch.is_exact) for index, column in pairs]
         codes = places[0] if self.crossing is None else self.crossing.find(places)
@@ -92,8 +93,10 @@ class Effect:
         return list(map(LevelIndex, self.levels))
 
 
-def _categories(source: Source, columns: Columns) -> Column:
+def _categories(source: Source, columns: Columns, place: Place) -> Column:
     value = source.value(columns)
     if isinstance(value, list):
         raise OptionError(f"A fixed effect is one column of levels, and {source.text} has several.")
-    return value.column if isinstance(value, Categories) else value.as_text()
+    column = value.column if isinstance(value, Categories) else value.as_text()
+    refuse_undefined_levels(source, column, place)
+    return column

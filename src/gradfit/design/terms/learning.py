@@ -16,7 +16,7 @@ from gradfit.design.terms.formula import Plan, Product, as_column, written
 from gradfit.design.terms.layout import refuse_too_wide
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Categories, Columns, Source
-from gradfit.design.terms.term import Factor, Number, Term, learn_factor, term_of
+from gradfit.design.terms.term import Factor, Number, Place, Term, learn_factor, term_of
 from gradfit.design.terms.transforms import Spanning
 from gradfit.errors import DataError, OptionError
 from gradfit.runtime.arrays import Codes
@@ -48,7 +48,7 @@ def absorbed_categories(
 
 
 def learn_effects(
-    plan: Plan, absorbed: Sequence[Source], columns: Columns
+    plan: Plan, absorbed: Sequence[Source], columns: Columns, place: Place
 ) -> list[tuple[Effect, Codes]]:
     """Learn each fixed effect from all the training `columns`, and give those rows' codes."""
     automatic = dict.fromkeys((as_column(source),) for source in absorbed)
@@ -57,6 +57,7 @@ def learn_effects(
         Effect.learn(
             [source.learn(columns).source if source.learns else source for source in sources],
             columns,
+            place,
             is_automatic=sources not in plan.effects,
         )
         for sources in planned

@@ -99,7 +99,11 @@ def _places_by_value(texts: Sequence[str], levels: NumberLevels) -> Indices:
         values: NDArray[Any] = texts.values
     else:
         values = np.array([_value_of(text, levels.kind) for text in texts], object)
-        values = values if (abs(values) >= EXACT).any() else values.astype(np.float64)
+        values = (
+            values
+            if any(abs(value) >= EXACT for value in values.tolist())
+            else values.astype(np.float64)
+        )
     known: NDArray[Any] = levels.values
     if values.dtype != known.dtype or known.dtype == object:  # Python compares them exactly.
         exact = {value: k for k, value in enumerate(known.tolist())}

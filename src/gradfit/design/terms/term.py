@@ -30,6 +30,7 @@ MAX_LEVELS = 1_000_000
 EXAMPLE_LEVELS = 10_002
 # This many rows are searched for the levels first. More would find rarer ones, at more cost.
 GLANCED_ROWS = 4_000
+_BY_WHERE = " A fit can leave out such rows by --where."
 
 # A function of this type says where a row is, such as "on line 7 of homes.csv".
 type Place = Callable[[int], str]
@@ -279,6 +280,7 @@ class Category(Factor):
         if isinstance(value, list):
             raise _unexpected_columns(self.source)
         column = value.column if isinstance(value, Categories) else value.as_text()
+        refuse_undefined_levels(self.source, column, batch.place)
         known = self._index.places(column.levels, column.any_case, batch.is_exact)
         places = known.astype(np.int32).take(column.values.astype(np.intp))
         if known.min(initial=0) >= 0:
@@ -356,6 +358,12 @@ def refuse_infinite(name: str, values: Floats, place: Place, advice: str = "") -
         )
 
 
+def refuse_undefined_levels(source: Source, column: Column, place: Place) -> None:
+    """The rows are complete, so only an expression can leave one with no level."""
+    if not source.is_column:
+        refuse_infinite(source.text, column.values, place, _BY_WHERE)
+
+
 def _holds_dates(value: Value) -> TypeGuard[Column]:
     return isinstance(value, Column) and value.kind == "date"
 
@@ -382,9 +390,8 @@ def _checked_numbers(source: Source, value: Value, count: int, place: Place) -> 
     if not columns or len(columns) != count:
         raise _unexpected_columns(source)
     if not source.is_column:
-        advice = " A fit can leave out such rows by --where."
         for column in columns:
-            refuse_infinite(source.text, column, place, advice)
+            refuse_infinite(source.text, column, place, _BY_WHERE)
     return columns
 
 

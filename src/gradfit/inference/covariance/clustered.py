@@ -96,7 +96,10 @@ def _meat_roots(
 ) -> tuple[list[MeatRoot], Flags, Flags]:
     """Return each fit's root and terms that rest on one cluster, and the terms that few move."""
     fits, meat = len(breads), np.zeros(())
-    single, few = np.zeros((fits, data.rows.width), bool), np.zeros(data.rows.width, bool)
+    single, few = (
+        np.full((fits, data.rows.width), data.counts.lone),
+        np.zeros(data.rows.width, bool),
+    )
     for clusters in clusters_and_cells(data.rows):
         # A shock to a whole cluster moves nothing if an effect has centred its columns.
         shocks = isinstance(clusters, Clusters) and clusters.way not in data.counts.centred_ways

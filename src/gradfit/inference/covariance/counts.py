@@ -5,17 +5,20 @@ level lies within one cluster (Cameron and Miller 2015). The same holds for a ca
 its coefficients.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.inference.covariance.clusters import Clusters, occupied, sum_by_cluster, ways_of
 from gradfit.inference.kernels.sums import count_levels, is_nested
-from gradfit.rows import Rows
+from gradfit.rows import Rows, Subset, as_dense
 from gradfit.runtime.arrays import Codes, Flags, Indices
 from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.linalg.basis import Basis
+
+# This many rows are enough to show that most columns are not confined to one row or cluster.
+FIRST_ROWS = 64
 
 
 class Counts(NamedTuple):
@@ -24,6 +27,8 @@ class Counts(NamedTuple):
     clustered_df: int  # This leaves out the levels that are nested in a cluster.
     clusters: tuple[int, ...] = ()  # Each way of clustering has this many.
     centred_ways: tuple[int, ...] = ()  # An effect centres the columns in these ways' clusters.
+    # Beside effects, these columns rest on one cluster or row, which the effects would hide.
+    lone: Flags | np.bool_ = np.False_
 
     @property
     def cluster_factor(self) -> float:
@@ -44,18 +49,20 @@ def counts_of(
     if absorbed is None:
         df = rows.n - basis.rank
         # One degree of freedom is still spent on the mean.
-        spared = _rank_of(basis, [np.arange(int(rows.has_intercept)), *nested]) - 1 if nested else 0
-        return Counts(rows.n, df, df + spared, rows.label_counts)
+        unspent = (
+            _rank_of(basis, [np.arange(int(rows.has_intercept)), *nested]) - 1 if nested else 0
+        )
+        return Counts(rows.n, df, df + unspent, rows.label_counts)
     dropped = np.empty(0, bool) if absorbed.singletons is None else absorbed.singletons
     n, labels = rows.n - int(np.count_nonzero(dropped)), absorbed.within.labels
-    df, spared, centred = n - basis.rank - 1, _rank_of(basis, nested) if nested else 0, set[int]()
+    df, unspent, centred = n - basis.rank - 1, _rank_of(basis, nested) if nested else 0, set[int]()
     for codes, size in zip(*absorbed.effects, strict=True):
         levels = max(_remaining(codes, size, dropped) - 1, 0)
         ways = [way for way, its in enumerate(labels) if is_nested(codes, size, its, dropped)]
-        df, spared = df - levels, spared + levels * bool(ways)
+        df, unspent = df - levels, unspent + levels * bool(ways)
         centred.update(ways)
     clusters = tuple(_remaining(labels[way], size, dropped) for way, size in ways_of(rows))
-    return Counts(n, df, df + spared, clusters, tuple(centred))
+    return Counts(n, df, df + unspent, clusters, tuple(centred), lone_columns(rows))
 
 
 def _remaining(codes: Codes | Indices, size: int, dropped: Flags) -> int:
@@ -82,3 +89,23 @@ def _rank_of(basis: Basis, terms: list[Indices]) -> int:
     # The combinations of null vectors that use no other column each take one dimension away.
     shared = int(np.linalg.matrix_rank(others, 1e-7)) if others.size else 0
     return len(columns) - (len(null) - shared)
+
+
+def lone_columns(rows: Rows) -> Flags:
+    """Flag the columns that are zero outside one cluster, or one row if there are no clusters.
+
+    Absorbing fixed effects spreads such a column over other rows, so these must be the raw ones.
+    """
+
+    def extremes(block: Subset) -> Indices:
+        """Return the least label, and minus the greatest, at which each column is not zero."""
+        labels, nonzero = np.array(block.labels or [block.positions]), as_dense(block.X) != 0
+        return np.where(nonzero, np.array([labels, -labels])[..., None], rows.n).min(axis=2)
+
+    def are_lone(blocks: Iterable[Indices]) -> Flags:
+        least, minus_greatest = np.min(list(blocks), axis=0)
+        return np.asarray((least >= -minus_greatest).any(axis=0))
+
+    if (lone := are_lone([extremes(rows.sample(FIRST_ROWS, 0))])).any():
+        lone[lone] = are_lone(rows.select_columns(np.flatnonzero(lone)).map_blocks(extremes))
+    return lone

@@ -11,9 +11,7 @@ from typing import NamedTuple
 import numpy as np
 lazy from scipy import linalg
 
-from gradfit.inference.covariance.clusters import clusters_and_cells, sum_by_cluster
-from gradfit.rows import rows_for
-from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.arrays import Floats
 
 # An eigenvalue this small beside the others is rounding error, and a negative one is left alone.
 ROUNDING, NEGLIGIBLE = 1e-14, 1e-9
@@ -26,15 +24,6 @@ MADE_DEFINITE = (
 class MeatRoot(NamedTuple):
     root: Floats
     was_fixed: bool = False  # Whether negative eigenvalues were set to zero.
-
-
-def meat_of(scores: Floats, labels: tuple[Indices, ...]) -> Floats:
-    """Return the meat of scores in memory, which have a row for each of the labels."""
-    rows, meat = rows_for(scores, np.zeros(len(scores)), labels=labels), np.zeros(())
-    for clusters in clusters_and_cells(rows):
-        sums = sum_by_cluster(rows, clusters, 1, lambda block: np.ones((1, block.size)))[:, 0, :-1]
-        meat = meat + clusters.sign * (sums.T @ sums)
-    return meat
 
 
 def meat_roots(meat: Floats, influences: Sequence[Floats]) -> list[MeatRoot]:

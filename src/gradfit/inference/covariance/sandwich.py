@@ -5,14 +5,14 @@ estimators differ only in how they find these two. A covariance is kept as a roo
 which it is R R'.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.inference.covariance.fitted_rows import FittedRows
-from gradfit.rows import Rows, Subset, as_dense, squared_lengths
+from gradfit.rows import Subset, squared_lengths
 from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.solvers.linalg.cholesky import cholesky, inverse_root
 
@@ -22,8 +22,6 @@ RIDGE = 1e-9
 VANISHING, UNBOUNDED = 1e-11, 1e9
 # A leverage this close to 1 counts as 1.
 FULL_LEVERAGE = 1e-9
-# This many rows are enough to show that most columns are not confined to one row or cluster.
-FIRST_ROWS = 64
 
 SINGLE_ROW, SINGLE_CLUSTER = "it rests on a single row", "it rests on a single cluster"
 
@@ -118,26 +116,6 @@ def withhold_single_rows(data: FittedRows, covariance: Covariance, meat_root: Fl
 
     moved = data.total(work) > FULL_LEVERAGE * (influence**2).sum(axis=1)
     covariance.withheld[SINGLE_ROW] = moved
-
-
-def lone_columns(rows: Rows) -> Flags:
-    """Flag the columns that are zero outside one cluster, or one row if there are no clusters.
-
-    Absorbing fixed effects spreads such a column over other rows, so these must be the raw ones.
-    """
-
-    def extremes(block: Subset) -> Indices:
-        """Return the least label, and minus the greatest, at which each column is not zero."""
-        labels, nonzero = np.array(block.labels or [block.positions]), as_dense(block.X) != 0
-        return np.where(nonzero, np.array([labels, -labels])[..., None], rows.n).min(axis=2)
-
-    def are_lone(blocks: Iterable[Indices]) -> Flags:
-        least, minus_greatest = np.min(list(blocks), axis=0)
-        return np.asarray((least >= -minus_greatest).any(axis=0))
-
-    if (lone := are_lone([extremes(rows.sample(FIRST_ROWS, 0))])).any():
-        lone[lone] = are_lone(rows.select_columns(np.flatnonzero(lone)).map_blocks(extremes))
-    return lone
 
 
 def leverages(data: FittedRows, block: Subset) -> Floats:

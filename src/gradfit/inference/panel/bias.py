@@ -24,7 +24,7 @@ from gradfit.runtime.arrays import Floats
 CLIPPED = 4.5
 # A squared bias counts as far as it passes this many times its own variance, and then this many
 # times over, since it is rough. Less doubt or more allowance widens unbiased fits' intervals too.
-DOUBT, ALLOWANCE = 2.0, 2.0
+DISCOUNT, ALLOWANCE = 2.0, 2.0
 # With fewer periods than this a bias is harder to see and larger, so it is doubted less.
 FEW_PERIODS = 4
 # An error is withheld if the bias is this many times its own error, and this many times the term's.
@@ -38,8 +38,8 @@ BIASED = (
     "target whose spread is steadier, such as its log"
 )
 WIDENED = (
-    "The spread of the noise seems to change with some terms, which biases them when levels have "
-    "few rows. Their errors are widened to allow for that."
+    "Levels of few rows would bias a term if the spread of the noise changed with it. The data "
+    "leave that in doubt, so some errors are widened to allow for it."
 )
 
 
@@ -51,11 +51,11 @@ class Scale(NamedTuple):
     noise: Floats  # These are the residuals at the mean scale, in ascending order.
 
 
-def scale_of(panel: Panel, coef: Floats) -> Scale | None:
-    """Regress the sizes of the residuals from each level's mean, at these slopes."""
+def scale_of(panel: Panel) -> Scale | None:
+    """Regress the sizes of the residuals from each level's mean."""
     X, weights, to_user, periods = panel.X, panel.weights, panel.data.to_user, panel.periods
     kept, total = weights > 0, weights.sum()
-    noise = panel.within_y - sum(map(np.multiply, coef, panel.within_columns, strict=True))
+    noise = panel.noise.copy()
     sample = np.abs(noise[kept][:: panel.n // SAMPLE | 1])
     limit = CLIPPED * (float(np.median(sample)) or float(sample.mean()))
     noise -= X @ (weights * noise.clip(-limit, limit)) / len(noise) @ X
@@ -125,15 +125,16 @@ def allowing_for_bias(
     if covariance.root is None or scale is None:
         return covariance
     gap, errors = gap_of(scale.noise, quantile, periods), np.linalg.norm(covariance.root, axis=1)
-    biases, doubts = gap * scale.slopes, abs(gap) * scale.errors
-    is_biased = np.abs(biases) > np.maximum(SIGNIFICANT * doubts, LARGE * errors)
-    doubt = DOUBT * min((periods - 1) / (FEW_PERIODS - 1), 1)
-    added = np.sqrt(ALLOWANCE * np.maximum(biases**2 - doubt * doubts**2, 0))
-    notes = covariance.notes + [WIDENED] * bool(((added > errors / 2) & ~is_biased).any())
+    biases, bias_errors = gap * scale.slopes, abs(gap) * scale.errors
+    is_biased = np.abs(biases) > np.maximum(SIGNIFICANT * bias_errors, LARGE * errors)
+    doubt = DISCOUNT * min((periods - 1) / (FEW_PERIODS - 1), 1)
+    added = np.sqrt(ALLOWANCE * np.maximum(biases**2 - doubt * bias_errors**2, 0))
+    is_withheld = np.any([is_biased, *covariance.withheld.values()], axis=0)
+    notes = covariance.notes + [WIDENED] * bool(((added > errors / 2) & ~is_withheld).any())
     if min(quantile, 1 - quantile) * periods < 1 - 1e-9:
         nearest = 1 / periods if quantile < 0.5 else 1 - 1 / periods
         notes.append(
-            f"With about {periods:.2g} rows for each level, quantile {quantile:g} has much the "
+            f"With about {periods:.0f} rows for each level, quantile {quantile:g} has much the "
             f"same slopes as {nearest:.2g}. They hold for it if each term shifts all of the noise "
             "alike, which such short levels can only partly check."
         )

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.errors import OptionError
 from gradfit.inference.covariance.clustered import (
     FEW_IN_EFFECT,
     HELD_VALUES,
@@ -59,18 +58,13 @@ class _Measured(NamedTuple):
 def panel_covariance(data: FittedRows, rows: Rows, absorbed: Absorbed, spec: Spec) -> Covariances:
     """`data` has the rows less their fit on the effects, and `rows` are the raw ones."""
     assert isinstance(rows, LocalRows)
-    if (se := spec.errors.se) not in ("robust", "bootstrap"):
-        raise OptionError(
-            f"With fixed effects, a quantile's se must be None, 'robust' or 'bootstrap', not "
-            f"{se!r}. The fit passes through a row of each level, which misleads the others."
-        )
     with serial_blas():
         panel = Panel(data, rows, absorbed)
         fits = _Fits(panel, absorbed)
         found = _clustered(panel, fits) if data.clusters else _unclustered(panel, fits)
         fits.mark_ties(found)
-        scale = scale_of(panel, data.coefs[np.abs(np.array(data.quantiles) - 0.5).argmin()])
-    if se == "bootstrap":
+        scale = scale_of(panel)
+    if spec.errors.se == "bootstrap":
         found = bootstrap(data, spec, found, [], absorbed.effects)
     found.fits = [
         allowing_for_bias(covariance, scale, quantile, panel.periods)
@@ -90,8 +84,8 @@ class _Fits:
 
     def __iter__(self) -> Iterator[tuple[int, _Measured]]:
         panel, data, absorbed = self._panel, self._panel.data, self._absorbed
-        size = typical_size(panel.within_y[:: panel.rows.n // SAMPLE | 1])
-        rounding = 1e-13 * float(np.abs(absorbed.y).mean())
+        size = typical_size(panel.noise[:: panel.rows.n // SAMPLE | 1])
+        rounding = 1e-13 * typical_size(absorbed.y[:: panel.rows.n // SAMPLE | 1])
         for k, fit in enumerate(data.fits):
             loss, residuals = fit.criterion, residuals_of(panel.rows, absorbed.effects, fit)
             duals = absorbed.duals[k] if loss.has_kink else loss.derivatives(residuals)
@@ -148,7 +142,8 @@ def _clustered(panel: Panel, fits: _Fits) -> Covariances:
         meat = np.zeros(())
         for sign, parts in zip(ways.signs, zip(*sums, strict=True), strict=True):
             meat = meat + sign * ((stacked := np.vstack(parts)) @ stacked.T)
-        roots = meat_roots(meat, [data.to_user @ bread.inverse_hessian for bread in breads])
+        to_user = data.to_user[~data.counts.lone]
+        roots = meat_roots(meat, [to_user @ bread.inverse_hessian for bread in breads])
         for k, bread, (root, was_fixed) in zip(batch, breads, roots, strict=True):
             covariance = fits.covariances[k] = sandwich(data, bread, root)
             covariance.notes += [MADE_DEFINITE] * was_fixed

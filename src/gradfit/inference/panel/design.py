@@ -2,12 +2,17 @@
 
 import numpy as np
 
-from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.inference.covariance.fitted_rows import FittedRows, residuals_of
 from gradfit.inference.panel.kernels.passes import sums_by_label
 from gradfit.rows.local import LocalRows
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.effects.layout import Layout
+from gradfit.solvers.effects.projection import Projection
+from gradfit.solvers.quantile.program import typical_size
+
+# Residuals are clipped at this many times the size of large ones, lest a wild y spread.
+OUTLIER = 100.0
 
 
 class Panel:
@@ -15,18 +20,18 @@ class Panel:
 
     def __init__(self, data: FittedRows, rows: LocalRows, absorbed: Absorbed) -> None:
         self.data, self.rows, self.layout = data, rows, Layout(absorbed.effects)
-        self.within_columns, self.within_y, weights = absorbed.within.arrays()
+        within_columns, _, weights = absorbed.within.arrays()
         self.weights = np.ones(rows.n) if weights is None else weights / weights.mean()
         if absorbed.singletons is not None:
             self.weights[absorbed.singletons] = 0.0
         # These are the orthonormal columns less their fit on the effects, one in each row.
-        self.X = data.transform @ np.array(self.within_columns)
+        self.X = data.transform @ np.array(within_columns)
+        self.noise = _noise(data, rows, absorbed, self.layout)
         self.units = self.layout.groups.astype(np.int64)
         self.unit_sizes = np.bincount(self.units, self.weights > 0)
         self.n, self.n_units = data.counts.n, int(np.count_nonzero(self.unit_sizes))
         # Unlike fixest's count, this allows for effects that are nested or fall apart into sets.
-        levels = sum(absorbed.effects.counts) - sum(link.sets for link in absorbed.links)
-        self.df = max(rows.n - levels - data.rank, data.df)
+        self.df = max(rows.n - absorbed.rank - data.rank, data.df)
         # The effects use one degree of freedom for this many rows.
         self.periods = max(self.n / (self.n - self.df - data.rank), 2.0)
 
@@ -35,6 +40,16 @@ class Panel:
         moves = self.data.to_user @ self.X
         sums: Floats = sums_by_label(np.square(moves, out=moves), self.weights, labels, count)
         return sums / (sums.sum(axis=1, keepdims=True) + np.finfo(float).tiny)
+
+
+def _noise(data: FittedRows, rows: LocalRows, absorbed: Absorbed, layout: Layout) -> Floats:
+    """Return the residuals from the levels' means, at the slopes of the most central quantile."""
+    fit = min(data.fits, key=lambda fit: abs(fit.criterion.quantile - 0.5))
+    residuals, targets = residuals_of(rows, absorbed.effects, fit), rows.sample_targets()
+    large = np.quantile(np.abs(residuals[:: rows.n // len(targets)]), 0.9)
+    limit = OUTLIER * max(float(large), typical_size(targets - np.median(targets))) or np.inf
+    projection = Projection(layout, rows.weights, rows.n_jobs)
+    return np.asarray(projection.of([residuals.clip(-limit, limit)]).residuals[0])
 
 
 def gram_of(columns: Floats, weights: Floats) -> Floats:

@@ -20,7 +20,7 @@ REPEATED = 0.05
 
 TIED = (
     "ties in the target hold its estimate at a step that is longer than its error would be. Use "
-    "smoothing='gaussian', with a bandwidth of about one step of the target"
+    "smoothing='gaussian', with a bandwidth of about one step if the target is rounded"
 )
 
 

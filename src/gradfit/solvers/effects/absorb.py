@@ -60,8 +60,12 @@ def refuse_options(spec: Spec) -> None:
     """Refuse what cannot be done with fixed effects, and say what can."""
     if spec.run.device.startswith("cuda"):
         raise OptionError(
-            "Fixed effects, and categories with over 1,000 levels, are fitted on the processor "
-            "and not on a GPU. Use device='cpu'."
+            "Fixed effects are fitted on the processor, and not on a GPU. Use device='cpu'."
+        )
+    if spec.model.is_quantile and (se := spec.errors.se) not in (None, "robust", "bootstrap"):
+        raise OptionError(
+            f"With fixed effects, a quantile's se must be None, 'robust' or 'bootstrap', not "
+            f"{se!r}. The fit passes through a row of each level, which misleads the others."
         )
     as_terms = "Or write each effect as a term, such as C(firm), before any bar."
     if spec.model.family is not SQUARED:

@@ -21,7 +21,7 @@ from gradfit.solvers.effects.reduced import DAMPING
 SHORT_SPAN = 1e-4
 # Every row has at least this share of the curvature that reweighted least squares would give it.
 LEAST_CURVATURE = 1e-7
-# A row keeps this share of its surprise from one step to the next. Less lets it overshoot.
+# A row keeps this share of its dual's error from one step to the next. Less lets it overshoot.
 MEMORY = 0.3
 # A solve may leave this share of the last step's decrement. Less costs iterations, and more steps.
 INEXACTNESS = 1e-8
@@ -38,7 +38,7 @@ class Point(NamedTuple):
     residuals: Floats
     duals: Floats  # Times the weights, these are all but orthogonal to every column and level.
     slopes: Floats
-    surprises: Floats  # Each row's slope has lately missed its dual by this much.
+    dual_errors: Floats  # Each row's slope has lately missed its dual by this much.
     decrement: float  # The last step foresaw about this fall in the summed loss.
 
 
@@ -47,7 +47,7 @@ def newton_steps(
     weights: Floats,
     loss: LossFunction,
     residuals: Floats,
-    surprises: Floats,
+    dual_errors: Floats,
     span: float,
     bounds: tuple[float, float] | None,
 ) -> Iterator[Point]:
@@ -59,22 +59,22 @@ def newton_steps(
     slopes, decrement = loss.derivatives(residuals), 0.0
     while True:
         rises = loss.derivatives(residuals + short) - loss.derivatives(residuals - short)
-        surprises = np.maximum(surprises, LEAST_CURVATURE * (np.abs(slopes).mean() or 1.0))
-        bends = np.maximum(rises / (2 * short), surprises / np.maximum(np.abs(residuals), span))
+        dual_errors = np.maximum(dual_errors, LEAST_CURVATURE * (np.abs(slopes).mean() or 1.0))
+        bends = np.maximum(rises / (2 * short), dual_errors / np.maximum(np.abs(residuals), span))
         equations = NormalEquations(design, weights * bends, DAMPING, UNEXPLAINED)
         step = equations.solve(weights * slopes, moves, INEXACTNESS * decrement)
         duals = np.clip(slopes - bends * moves, *bounds or (None, None))
         decrement = abs(float((weights * slopes) @ moves))
         # A shortened step would hide the rows that spoilt the whole one.
         missed = np.abs(loss.derivatives(residuals - moves) - duals)
-        surprises = np.maximum(MEMORY * surprises, np.fmin(missed, np.ptp(slopes)))
+        dual_errors = np.maximum(MEMORY * dual_errors, np.fmin(missed, np.ptp(slopes)))
         falls = _falls_by_slopes if bounds else _falls_by_values
         lengths = (0.5**k for k in range(HALVINGS))
         length = next((t for t in lengths if falls(loss, weights, residuals, t * moves)), 0.0)
         if length:
             coefs, residuals = coefs.moved(length, step), residuals - length * moves
             slopes = loss.derivatives(residuals)
-        yield Point(coefs, residuals, duals, slopes, surprises, decrement)
+        yield Point(coefs, residuals, duals, slopes, dual_errors, decrement)
         if not length:
             return
 

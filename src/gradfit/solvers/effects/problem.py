@@ -15,6 +15,10 @@ from gradfit.solvers.effects.normal_equations import Coefs, SortedDesign
 from gradfit.solvers.effects.projection import Projection
 from gradfit.solvers.effects.structure import links, normalised
 from gradfit.solvers.effects.within import within
+from gradfit.solvers.quantile.program import typical_size
+
+# Residuals are swamped if their mean size is this many times the typical size of y.
+SWAMPED = 1e3
 
 
 class Estimate(NamedTuple):
@@ -57,6 +61,16 @@ class Problem:
     @cached_property
     def least_squares(self) -> Estimate:
         return self.with_mean_effects(self.basis.projection @ self.basis.transform)
+
+    @cached_property
+    def typical_target(self) -> float:
+        """The usual distance of y from its median, or zero if it is all but constant."""
+        targets = self.rows.sample_targets()
+        return typical_size(targets - np.median(targets))
+
+    def is_swamped(self, residuals: Floats) -> bool:
+        """Tell whether outliers leave too few digits of a loss for the ordinary rows."""
+        return bool(0 < SWAMPED * self.typical_target < np.abs(residuals).mean())
 
     def with_mean_effects(self, coef: Floats) -> Estimate:
         """Add the effects that go with these slopes in least squares."""

@@ -3,7 +3,6 @@
 The proof is that of `solvers/quantile/certificate.py`, for the numbers that the user gets.
 """
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,15 +14,12 @@ from gradfit.solvers.effects.interior_point import balanced, central_path
 from gradfit.solvers.effects.problem import Estimate, Problem, Solved
 from gradfit.solvers.linalg.basis import EPSILON
 from gradfit.solvers.quantile.certificate import excess_of
-from gradfit.solvers.quantile.program import typical_size
 from gradfit.solvers.solution import LOSS_FLOOR, relative_gap
 
 # The steps aim for this share of the tolerance, but for no gap under the second.
 MARGIN, MIN_GOAL = 0.1, 1e-14
-# A fit is made, and then corrected, up to this many times in all.
-FIT_ROUNDS = 4
-# Outliers have swamped a fit if its mean residual is this many times the typical size of y.
-SWAMPED = 1e3
+# A fit that is not proved is made this many times in all. Outliers of 1e100 take the second number.
+FIT_ROUNDS, SWAMPED_ROUNDS = 4, 40
 # A correction clips the residuals at this share of their last mean size.
 CLIPPED = 1e-4
 # Quantiles are fitted side by side while they have no more than this many rows together.
@@ -31,8 +27,8 @@ ROWS_AT_ONCE = 4_000_000
 
 
 def exact_quantiles(problem: Problem, criteria: Sequence[LossFunction], tol: float) -> list[Solved]:
-    rows, _ = problem.rows, (problem.design, problem.weights, problem.least_squares)
-    at_once = min(thread_count(rows.n_jobs), max(ROWS_AT_ONCE // rows.n, 1))
+    _ = problem.design, problem.weights, problem.least_squares  # The threads are to share these.
+    at_once = min(thread_count(problem.rows.n_jobs), max(ROWS_AT_ONCE // problem.rows.n, 1))
     with np.errstate(all="ignore"):  # A method that overflows has failed, and its gap will say so.
         return map_tasks(lambda k: _fit(problem, criteria[k], tol), len(criteria), at_once)
 
@@ -43,10 +39,8 @@ def _fit(problem: Problem, criterion: LossFunction, tol: float) -> Solved:
     Clipping a residual leaves the optimum where it is, as long as the row stays on its side.
     """
     estimate, best, goal = problem.least_squares, None, max(MARGIN * tol, MIN_GOAL)
-    targets = problem.rows.sample_targets()
-    usual = typical_size(targets - np.median(targets)) or math.inf
     y = problem.layout.sorted(problem.residuals(estimate))
-    for _ in range(FIT_ROUNDS):
+    for number in range(1, SWAMPED_ROUNDS):
         step, duals = central_path(problem.design, y, problem.weights, criterion.quantile, goal)
         estimate = problem.moved(estimate, step)
         residuals = problem.layout.sorted(problem.residuals(estimate))
@@ -54,7 +48,7 @@ def _fit(problem: Problem, criterion: LossFunction, tol: float) -> Solved:
         if best and not found.gap <= max(best.gap, tol):
             break
         best, size = found, float(np.abs(y).mean())
-        if best.gap <= tol and size <= SWAMPED * usual:
+        if (best.gap <= tol or number >= FIT_ROUNDS) and not problem.is_swamped(y):
             break
         y = np.clip(residuals, -CLIPPED * size, CLIPPED * size)
     return best or found

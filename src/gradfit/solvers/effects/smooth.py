@@ -36,8 +36,8 @@ OUTLIER = 100.0
 NARROWING = 0.2
 # A wider bend than the loss's own is fitted to this relative error.
 ROUGH_START = 1e-2
-# Under a new bend, each row starts with this share of the mean slope as its surprise.
-FIRST_SURPRISE = 0.1
+# Under a new bend, each row starts with this share of the mean slope as its dual's error.
+FIRST_DUAL_ERROR = 0.1
 # A fit gives up after this many proofs that fall short.
 MAX_PROOFS = 12
 # A user's loss is convex if its slope rises over this many points of each range of residuals.
@@ -51,13 +51,15 @@ def smooth_fits(
 ) -> Iterator[Solved]:
     targets = problem.rows.sample_targets()
     targets, start = (targets - np.median(targets)), problem.least_squares
-    least = PERFECT_SPREAD * (typical_size(targets) or problem.within.sizes[-1]) or 1e-100
+    least = PERFECT_SPREAD * (problem.typical_target or problem.within.sizes[-1]) or 1e-100
     if criteria[0].needs_width:
         start, spread, rank = _median_fit(problem)
         deviation = max(spread, least) / NORMAL_MEDIAN_SIZE
         criteria = [one.with_automatic_width(deviation, problem.rows.n, rank) for one in criteria]
     elif criteria[0].family is CUSTOM:
         criteria = [one.checked(max(np.quantile(np.abs(targets), 0.99), least)) for one in criteria]
+    if start is problem.least_squares and problem.is_swamped(problem.residuals(start)):
+        start = _median_fit(problem)[0]
     for criterion in criteria:
         with np.errstate(all="ignore"):  # A step that overflows is shortened.
             fit = _Descent(problem, criterion, start, targets, least).run(options)
@@ -98,7 +100,7 @@ class _Descent:
         self._problem, self._criterion = problem, criterion
         self._estimate, self._duals, self._least = start, np.zeros(problem.rows.n), least
         self._residuals = problem.layout.sorted(problem.residuals(start))
-        self._surprises = np.abs(criterion.derivatives(self._residuals))
+        self._dual_errors = np.abs(criterion.derivatives(self._residuals))
         self._last_loss: LossFunction | None = None
         self._weights = problem.weights / problem.rows.total_weight
         self._offset = criterion.values(np.zeros(1)).item() if criterion.family is CUSTOM else 0.0
@@ -136,9 +138,9 @@ class _Descent:
         """Take steps until a proof is worth trying. Return their count and the last decrement."""
         problem, span, count = self._problem, self._span(loss), 0
         if loss != self._last_loss:
-            least = FIRST_SURPRISE * np.abs(loss.derivatives(self._residuals)).mean()
-            self._surprises, self._last_loss = np.maximum(self._surprises, least), loss
-        start = self._residuals, self._surprises, span, self._bounds
+            least = FIRST_DUAL_ERROR * np.abs(loss.derivatives(self._residuals)).mean()
+            self._dual_errors, self._last_loss = np.maximum(self._dual_errors, least), loss
+        start = self._residuals, self._dual_errors, span, self._bounds
         point = None
         for point in islice(newton_steps(problem.design, self._weights, loss, *start), most):
             count += 1
@@ -147,7 +149,7 @@ class _Descent:
         assert point
         self._estimate = problem.moved(self._estimate, point.coefs)
         self._residuals = problem.layout.sorted(problem.residuals(self._estimate))
-        self._duals, self._surprises = point.duals, point.surprises
+        self._duals, self._dual_errors = point.duals, point.dual_errors
         return count, point.decrement
 
     def _is_settled(self, point: Point, span: float, goal: float) -> bool:

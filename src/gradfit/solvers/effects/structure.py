@@ -24,7 +24,6 @@ class Link(NamedTuple):
     earlier_sets: Unsigned
     later_sets: Unsigned
     sets: int
-    later_sizes: Unsigned  # Each level of the later effect has this many rows.
 
 
 def singletons(layout: Layout) -> Flags | None:
@@ -45,7 +44,7 @@ def links(layout: Layout) -> list[Link]:
         counts = len(layout.sizes[earlier]), len(layout.sizes[later])
         first, second = levels.connect(layout.codes[earlier], layout.codes[later], *counts)
         sets = int((second == np.arange(counts[1])).sum())
-        return Link(earlier, later, first, second, sets, layout.sizes[later])
+        return Link(earlier, later, first, second, sets)
 
     return [
         max((link(earlier, later) for earlier in range(later)), key=lambda found: found.sets)
@@ -61,16 +60,22 @@ def rank_of(effects: Effects, found: Sequence[Link]) -> int:
 def normalised(values: Sequence[Floats], found: Sequence[Link]) -> tuple[Floats, ...]:
     """Return effects with the same sums, in which each but the first is zero at its first level.
 
-    Each also has the same mean in all its sets, so that a prediction for a row that joins two sets
-    does not depend on the order of the levels.
+    Each also has the same median in all its sets, so that a prediction for a row that joins two
+    sets does not depend on the order of the levels.
     """
     values = list(values)
-    for earlier, later, earlier_sets, later_sets, sets, sizes in reversed(found):
+    for earlier, later, earlier_sets, later_sets, sets in reversed(found):
         of_earlier = of_later = values[later][0]
         if sets > 1:
-            rows = np.maximum(np.bincount(later_sets, sizes), 1)
-            shifts = np.bincount(later_sets, sizes * values[later]) / rows
+            shifts = _medians(values[later], later_sets)
             shifts = shifts - shifts[0] + values[later][0]
             of_earlier, of_later = shifts[earlier_sets], shifts[later_sets]
         values[earlier], values[later] = values[earlier] + of_earlier, values[later] - of_later
     return tuple(values)
+
+
+def _medians(values: Floats, sets: Unsigned) -> Floats:
+    """Return the median of the values with each number, and anything for a number with none."""
+    ordered, counts = values[np.lexsort((values, sets))], np.bincount(sets)
+    ends = counts.cumsum()
+    return (ordered[ends - 1 - counts // 2] + ordered[ends - (counts + 1) // 2 - (counts == 0)]) / 2
