@@ -94,7 +94,7 @@ class ReducedEquations:
             of_nodes = self._in_lanes(iterate, right)
             if not goal:
                 left = right - self._in_lanes(self._multiply, of_nodes)
-                errors = np.abs(_dots(left, self._in_lanes(self._precondition, left)))
+                errors = np.abs(np.vecdot(left, self._in_lanes(self._precondition, left), axis=0))
             values[:, :count] = of_nodes[self._numbers].T
             of_border = of_border - self._cross.T @ of_nodes
         values[:, count:] = _solve(self._corner, of_border).T
@@ -115,8 +115,8 @@ class ReducedEquations:
 
         # Lanes have the threads already.
         count, least = len(stars.heaviest), len(vector) if vector.ndim == 1 else len(stars.nodes)
-        parts = map_blocks(work, count, STAR_COST, self._n_jobs, max(least, 1))
-        return sum(parts, (stars.ground * vector.T).T)
+        first, *rest = map_blocks(work, count, STAR_COST, self._n_jobs, max(least, 1))
+        return sum(rest, first)
 
     def _factor_solve(self, vector: Floats) -> Floats:
         solution = aligned_zeros(*vector.shape)
@@ -148,7 +148,8 @@ def _conjugate_gradients(
     share: float = SQUARED_TOLERANCE,
 ) -> Floats:
     """Solve for one vector, or for several side by side, to an error of `goal` or of this share."""
-    solution, left = np.zeros_like(right), right.copy()
+    solution, left = aligned_zeros(*right.shape), aligned_zeros(*right.shape)
+    left[:] = right
     direction = precondition(left)
     energy = _dots(left, direction)
     enough = np.maximum(goal, share * energy)
@@ -159,11 +160,11 @@ def _conjugate_gradients(
         curvature = _dots(direction, change)
         is_active &= curvature > 0  # Only rounding is left in any other direction.
         step = is_active * energy / np.where(is_active, curvature, 1)
-        solution += step * direction
-        left -= step * change
+        laplacian.combine(solution, step, direction, solution)
+        laplacian.combine(left, -step, change, left)
         guess, before = precondition(left), np.where(is_active, energy, 1)
         energy = is_active * _dots(left, guess)
-        direction = guess + energy / before * direction
+        laplacian.combine(guess, energy / before, direction, direction)
     return solution
 
 
@@ -184,4 +185,6 @@ def _solve(factor: Cholesky, right: Floats) -> Floats:
 
 
 def _dots(left: Floats, right: Floats) -> Floats:
-    return np.einsum("i...,i...->...", left, right)
+    """Return an array whose one entry is the inner product, or that of each lane."""
+    laplacian.dot(left, right, product := np.zeros((1, *left.shape[1:])))
+    return product

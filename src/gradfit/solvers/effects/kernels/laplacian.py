@@ -82,10 +82,12 @@ def _prefetch(vector: Floats, node: int) -> None:
 
 @kernel(math=IN_ORDER, allocates=False)
 def multiply(stars: Stars, start: int, stop: int, vector: Floats, out: Floats) -> None:
-    """Add these stars' part of the Laplacian, times the vector, to `out`.
+    """Multiply by these stars' part of the Laplacian, into zeros. The first part has the ground.
 
     Values are measured from the heaviest cell's, so that its rounding cannot swamp a light one.
     """
+    for node in range(0 if start else len(vector)):
+        set_entry(out, node, stars.ground[node] * entry(vector, node))
     for star in range(np.uint32(start), np.uint32(stop)):
         first, last = stars.starts[star], stars.starts[star + np.uint32(1)]
         if vector.ndim > 1:
@@ -244,3 +246,20 @@ def _eliminate(
             ground[found.nodes[j]] += share * ground[node]
         factor.starts[node + 1] = filled = filled + count
     return True
+
+
+@kernel(allocates=False)
+def dot(left: Floats, right: Floats, out: Floats) -> None:
+    """Set the one entry of `out` to the inner product."""
+    value = 0.0 * entry(out, 0)
+    for node in range(len(left)):
+        value += entry(left, node) * entry(right, node)
+    set_entry(out, 0, value)
+
+
+@kernel(allocates=False)
+def combine(first: Floats, factor: Floats, second: Floats, out: Floats) -> None:
+    """Set `out` to the first vector plus the second times the one entry of `factor`."""
+    value = entry(factor, 0)
+    for node in range(len(out)):
+        set_entry(out, node, entry(first, node) + value * entry(second, node))
