@@ -169,6 +169,11 @@ def test_columns_that_the_effects_span_are_left_out_but_a_faint_one_is_kept(opti
     )
 
 
+def test_a_gpu_is_refused_with_what_to_use():
+    with pytest.raises(gradfit.OptionError, match="device='cpu'"):
+        fitted(jobs(workers=20, firms=3), device="cuda")
+
+
 def test_singletons_are_found_in_turn():
     # Row 0 is alone in its worker, which leaves row 1 alone in its firm, and then row 2.
     effects = effects_of([0, 1, 1, 2, 2, 3, 3], [0, 0, 1, 1, 2, 1, 2])

@@ -94,7 +94,7 @@ class ReducedEquations:
             of_nodes = self._in_lanes(iterate, right)
             if not goal:
                 left = right - self._in_lanes(self._multiply, of_nodes)
-                errors = np.abs(np.vecdot(left, self._in_lanes(self._precondition, left), axis=0))
+                errors = np.abs(np.vecdot(left.T, self._in_lanes(self._precondition, left).T))
             values[:, :count] = of_nodes[self._numbers].T
             of_border = of_border - self._cross.T @ of_nodes
         values[:, count:] = _solve(self._corner, of_border).T
