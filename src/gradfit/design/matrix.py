@@ -7,7 +7,7 @@ import numpy as np
 
 from gradfit.design.extras import EXTRAS
 from gradfit.design.terms.formula import Plan
-from gradfit.design.terms.recipe import Matrix, Recipe
+from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Columns
 from gradfit.design.terms.term import Place, refuse_infinite
 from gradfit.inference.intervals import rearranged
@@ -26,7 +26,7 @@ ORDERED_LEVELS = 5_000
 
 @dataclass(frozen=True)
 class Design:
-    X: Matrix
+    X: CodedMatrix
     y: Floats
     weights: Floats | None
     columns: Columns  # These are the table's columns, as they were before the recipe.
@@ -80,7 +80,7 @@ def _in_sample(row: int) -> str:
     return f"in sampled row {row}"
 
 
-def predictions_at(X: Matrix, n: int, fits: Sequence[Fit], rearrange: bool = True) -> Floats:
+def predictions_at(X: CodedMatrix, n: int, fits: Sequence[Fit], rearrange: bool = True) -> Floats:
     """Return a column for each fit."""
     values = X @ np.array([fit.coef for fit in fits]).T
     values += [fit.intercept for fit in fits]

@@ -16,7 +16,7 @@ from gradfit.design.matrix import (
     new_columns,
     plotted_rows,
 )
-from gradfit.design.terms.recipe import Matrix, Recipe
+from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.term import refuse_infinite
 from gradfit.errors import DataError, OptionError
 from gradfit.options import PredictionOptions, ReadingOptions
@@ -39,7 +39,7 @@ SLICE_VALUES = 2_000_000
 PLAIN_ROWS = 50_000
 
 # This gives some columns of results for a design and its number of rows.
-type Compute = Callable[[Matrix, int], Floats]
+type Compute = Callable[[CodedMatrix, int], Floats]
 
 
 class NewRows:

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.design.matrix import predictions_at
-from gradfit.design.terms.recipe import Matrix
 from gradfit.errors import GradfitError, InferenceWarning, warn
 from gradfit.inference.distributions import t_critical
 from gradfit.inference.intervals import between_quantiles, calibrated, rearranged, usual_level
 from gradfit.options import PredictionOptions, checked_level
 from gradfit.results.grouped_result import AnyResult, first_of
 from gradfit.results.result import Result
+from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.arrays import Floats
 
 # Two fitted quantiles cover 2% too little with this many rows for each level of the fixed effects.
@@ -24,7 +24,7 @@ class Output(NamedTuple):
     """`compute` gives the named columns for the n rows of a design, by any group's result."""
 
     names: list[str]
-    compute: Callable[[Result, Matrix, int], Floats]
+    compute: Callable[[Result, CodedMatrix, int], Floats]
 
 
 def predictions(result: AnyResult, rearrange: bool = True) -> Output:
@@ -80,22 +80,22 @@ def beside(left: Output, right: Output, prefix: str) -> Output:
 
 
 # Outputs travel to Dask's workers, so they are made of partial functions and not of closures.
-def _both(left: Output, right: Output, result: Result, X: Matrix, n: int) -> Floats:
+def _both(left: Output, right: Output, result: Result, X: CodedMatrix, n: int) -> Floats:
     return np.hstack([left.compute(result, X, n), right.compute(result, X, n)])
 
 
-def _or_empty(output: Output, result: Result, X: Matrix, n: int) -> Floats:
+def _or_empty(output: Output, result: Result, X: CodedMatrix, n: int) -> Floats:
     try:
         return output.compute(result, X, n)
     except GradfitError:  # A small group may lack the rows that an interval needs.
         return np.full((n, len(output.names)), np.nan)
 
 
-def _predictions_at(rearrange: bool, result: Result, X: Matrix, n: int) -> Floats:
+def _predictions_at(rearrange: bool, result: Result, X: CodedMatrix, n: int) -> Floats:
     return predictions_at(X, n, result.fits, rearrange)
 
 
-def _intervals_at(level: float, kind: str, result: Result, X: Matrix, n: int) -> Floats:
+def _intervals_at(level: float, kind: str, result: Result, X: CodedMatrix, n: int) -> Floats:
     quantiles, for_target = result.quantiles, kind == "prediction"
     centres = predictions_at(X, n, result.fits, for_target)
     if for_target and result.calibration:
@@ -124,7 +124,7 @@ def _intervals_at(level: float, kind: str, result: Result, X: Matrix, n: int) ->
     return np.stack(edges, axis=-1).reshape(n, 2 * len(result.fits))
 
 
-def _variances(result: Result, X: Matrix, n: int, strict: bool) -> Floats:
+def _variances(result: Result, X: CodedMatrix, n: int, strict: bool) -> Floats:
     """Return the variance of each fit's prediction at each row.
 
     If `strict`, it is NaN where the row uses a term that has no standard error.

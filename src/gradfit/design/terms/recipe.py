@@ -25,8 +25,6 @@ from gradfit.tables.cells.text import all_keys
 from gradfit.tables.column import NumberLevels, Variable
 from gradfit.tables.reading import Conventions
 
-type Matrix = CodedMatrix
-
 
 @dataclass(frozen=True)
 class Recipe:

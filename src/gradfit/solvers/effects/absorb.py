@@ -28,16 +28,11 @@ def absorb(rows: Rows, effects: Effects, spec: Spec) -> Absorbed:
     """Do as `solve` does, with the effects too. The rows are in memory, and have no intercept."""
     assert isinstance(rows, LocalRows)
     refuse_options(spec)
-    began, criteria = (
-        time.perf_counter(),
-        [criterion_for(spec, one) for one in spec.model.quantiles],
-    )
+    began, is_direct = time.perf_counter(), spec.method is Method.DIRECT
     with serial_blas():
         problem, solved = Problem(rows, effects, spec.model.family is PINBALL), list[Solved]()
         within = problem.within
-        if spec.model.family is SQUARED and (
-            spec.penalty.is_active or spec.method is not Method.DIRECT
-        ):
+        if spec.model.family is SQUARED and (spec.penalty.is_active or not is_direct):
             fitted = solve(within.rows, spec, shortest=False)
             fits = [
                 replace(fit, effects=problem.with_mean_effects(fit.coef).effects)
@@ -45,7 +40,7 @@ def absorb(rows: Rows, effects: Effects, spec: Spec) -> Absorbed:
             ]
             fitted = fitted._replace(fits=fits)
         else:
-            solved = _solved(problem, criteria, spec)
+            solved = _solved(problem, spec)
             pairs = zip(spec.model.quantiles, solved, strict=True)
             fits = [_as_fit(one, quantile, within.rows, spec, began) for quantile, one in pairs]
             fitted = Fitted(
@@ -85,7 +80,8 @@ def refuse_options(spec: Spec) -> None:
         raise OptionError(f"With fixed effects, there is no early_stopping. {as_terms}")
 
 
-def _solved(problem: Problem, criteria: list[LossFunction], spec: Spec) -> list[Solved]:
+def _solved(problem: Problem, spec: Spec) -> list[Solved]:
+    criteria = [criterion_for(spec, quantile) for quantile in spec.model.quantiles]
     tol, within = _tolerance(criteria[0], spec), problem.within
     if spec.model.family is PINBALL:
         _refuse_third_large_effect(problem)

@@ -15,7 +15,6 @@ from gradfit.runtime.arrays import Floats
 from gradfit.solvers.effects.newton import UNEXPLAINED
 from gradfit.solvers.effects.normal_equations import NormalEquations
 from gradfit.solvers.effects.problem import Problem
-from gradfit.solvers.effects.reduced import DAMPING
 
 # A distance is multiplied by this, up to this many times. A larger factor loosens the bound.
 GROWTH, MAX_GROWTHS = 3.0, 80
@@ -40,7 +39,7 @@ def _balanced(problem: Problem, duals: Floats, bounds: tuple[float, float], slac
         freedom = np.minimum(duals - bounds[0], bounds[1] - duals).clip(
             LEAST_FREEDOM * usual, usual
         )
-        equations = NormalEquations(problem.design, weights * freedom, DAMPING, UNEXPLAINED)
+        equations = NormalEquations(problem.design, weights * freedom, UNEXPLAINED)
         equations.solve(weights * duals, moves)
         duals = np.clip(moved := duals - freedom * moves, *bounds)
         if np.abs(moved - duals).max() <= slack * usual:

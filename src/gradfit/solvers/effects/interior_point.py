@@ -14,7 +14,6 @@ from gradfit.runtime.threads import map_blocks
 from gradfit.solvers.effects.elimination import aligned_zeros, padded
 from gradfit.solvers.effects.kernels import interior_point as kernels
 from gradfit.solvers.effects.normal_equations import Coefs, NormalEquations, SortedDesign
-from gradfit.solvers.effects.reduced import DAMPING
 from gradfit.solvers.quantile.kernels import interior_point as formulas
 from gradfit.solvers.quantile.kernels.interior_point import FACTOR, MOVE, PER_LOWER, WEIGHT
 
@@ -77,7 +76,7 @@ def central_path(
             break
         unexplained = max(UNEXPLAINED * gap / loss, _least_unexplained(design))
         unit = gap / (2 * n)
-        equations = NormalEquations(design, curvatures, DAMPING, unexplained)
+        equations = NormalEquations(design, curvatures, unexplained)
         equations.solve(factors, moves, PREDICTOR_ERROR * unit)
         primal, dual = (min(length, 1.0) for length in longest_steps())
         after = sum(on_blocks(kernels.gap_after, primal, dual))
@@ -106,7 +105,7 @@ def balanced(
         moved = np.where(duals > quantile - reach, quantile, duals)
         moved[moved < quantile - 1 + reach] = quantile - 1
         freedom = (quantile - moved) * (moved - (quantile - 1))
-        equations = NormalEquations(design, weights * freedom, DAMPING, _least_unexplained(design))
+        equations = NormalEquations(design, weights * freedom, _least_unexplained(design))
         for _ in range(BALANCE_ROUNDS):
             equations.solve(weights * moved, moves)
             yield (moved := np.clip(moved - freedom * moves, quantile - 1, quantile))

@@ -15,7 +15,6 @@ import numpy as np
 from gradfit.losses.function import LossFunction
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.effects.normal_equations import Coefs, NormalEquations, SortedDesign
-from gradfit.solvers.effects.reduced import DAMPING
 
 # The derivative is differenced over this share of the span.
 SHORT_SPAN = 1e-4
@@ -61,7 +60,7 @@ def newton_steps(
         rises = loss.derivatives(residuals + short) - loss.derivatives(residuals - short)
         dual_errors = np.maximum(dual_errors, LEAST_CURVATURE * (np.abs(slopes).mean() or 1.0))
         bends = np.maximum(rises / (2 * short), dual_errors / np.maximum(np.abs(residuals), span))
-        equations = NormalEquations(design, weights * bends, DAMPING, UNEXPLAINED)
+        equations = NormalEquations(design, weights * bends, UNEXPLAINED)
         step = equations.solve(weights * slopes, moves, INEXACTNESS * decrement)
         duals = np.clip(slopes - bends * moves, *bounds or (None, None))
         decrement = abs(float((weights * slopes) @ moves))

@@ -63,12 +63,10 @@ class SortedDesign:
 class NormalEquations:
     """The equations in which each sorted row counts by its curvature, which it must keep."""
 
-    def __init__(
-        self, design: SortedDesign, curvatures: Floats, damping: float, unexplained: float = 1.0
-    ) -> None:
+    def __init__(self, design: SortedDesign, curvatures: Floats, unexplained: float = 1.0) -> None:
         self._design, self._curvatures = design, curvatures
         self._reduced = ReducedEquations(
-            design.layout, design.X, curvatures, damping, design.n_jobs, unexplained
+            design.layout, design.X, curvatures, design.n_jobs, unexplained
         )
 
     def solve(self, factors: Floats, moves: Floats, goal: float = 0.0) -> Coefs:

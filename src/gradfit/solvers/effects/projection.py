@@ -11,7 +11,7 @@ from gradfit.runtime.threads import map_tasks, serial_blas
 from gradfit.solvers.effects.kernels import levels, substitution
 from gradfit.solvers.effects.kernels.substitution import Design, Span
 from gradfit.solvers.effects.layout import Layout
-from gradfit.solvers.effects.reduced import DAMPING, ReducedEquations
+from gradfit.solvers.effects.reduced import ReducedEquations
 
 # Columns of fewer rows than this are done before a second thread could help.
 THREADED_ROWS = 20_000
@@ -37,7 +37,7 @@ class Projection:
         if layout.n_levels:
             in_order = np.ones(layout.n) if weights is None else layout.sorted(self._weights)
             with serial_blas():
-                self._equations = ReducedEquations(layout, _NO_COLUMNS, in_order, DAMPING, n_jobs)
+                self._equations = ReducedEquations(layout, _NO_COLUMNS, in_order, n_jobs)
             self._reciprocals = self._equations.reciprocals
         elif weights is None:  # A single effect needs no sorting.
             self._reciprocals = 1 / layout.group_sizes

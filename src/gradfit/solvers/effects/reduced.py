@@ -37,7 +37,7 @@ STAR_COST = 20
 FILL = 8
 
 
-class Solved(NamedTuple):
+class Solutions(NamedTuple):
     values: Floats  # This has a row for each right-hand side.
     errors: Floats  # Each is about the weighted sum of squares that is still to be explained.
 
@@ -45,9 +45,8 @@ class Solved(NamedTuple):
 class ReducedEquations:
     """The equations at these weights of the sorted rows, whose border ends with the columns of X.
 
-    `damping` is the share of its weight that is added to each column's diagonal. `unexplained` is
-    roughly the least share of a border column that the nodes leave unexplained. Z has to be that
-    accurate to help.
+    `unexplained` is roughly the least share of a border column that the nodes leave unexplained. Z
+    has to be that accurate to help.
     """
 
     def __init__(
@@ -55,7 +54,6 @@ class ReducedEquations:
         layout: Layout,
         X: Floats,
         weights: Floats,
-        damping: float,
         n_jobs: int | None,
         unexplained: float = 1.0,
     ) -> None:
@@ -64,14 +62,14 @@ class ReducedEquations:
         corner, cross, sizes, (_, cell_weights, self.reciprocals) = eliminated(
             layout, X, weights, n_jobs
         )
-        corner[np.diag_indices_from(corner)] += damping * sizes
-        floors = damping / 10 * sizes
+        corner[np.diag_indices_from(corner)] += DAMPING * sizes
+        floors = DAMPING / 10 * sizes
         self._corner, self._cross = cholesky(corner, floors, n_jobs), cross
         if not layout.n_nodes:
             return
         nodes, ground = graph.groups.nodes, np.zeros(graph.size)
         for column in nodes.T:
-            ground += damping * np.bincount(column, cell_weights, len(ground))
+            ground += DAMPING * np.bincount(column, cell_weights, len(ground))
         heaviest, reciprocals = elimination.weigh_stars(graph.star_starts, cell_weights)
         self._stars = Stars(
             graph.star_starts, nodes, graph.hubs, cell_weights, heaviest, reciprocals, ground
@@ -83,7 +81,7 @@ class ReducedEquations:
         gram = corner - cross.T @ fits - fits.T @ left
         self._schur = cholesky(gram, floors, n_jobs)
 
-    def solve(self, rights: Floats, goal: float = 0.0) -> Solved:
+    def solve(self, rights: Floats, goal: float = 0.0) -> Solutions:
         """Solve for each row of `rights`, until its error is rounding or is under `goal`."""
         count, values = len(self._numbers), np.empty_like(rights)
         of_border, errors = rights[:, count:].T, np.zeros(len(rights))
@@ -98,7 +96,7 @@ class ReducedEquations:
             values[:, :count] = of_nodes[self._numbers].T
             of_border = of_border - self._cross.T @ of_nodes
         values[:, count:] = _solve(self._corner, of_border).T
-        return Solved(values, errors)
+        return Solutions(values, errors)
 
     def _multiply(self, vector: Floats) -> Floats:
         return self._laplacian(vector) - self._cross @ _solve(self._corner, self._cross.T @ vector)
