@@ -157,6 +157,12 @@ def test_errors_that_need_every_coefficient_keep_a_large_category_as_terms(optio
     assert np.isfinite(model.tidy().set_index("term").std_error["x"])
 
 
+def test_early_stopping_keeps_a_large_category_as_terms():
+    model = gradfit.fit(short_panel(1050, 8), "y ~ x + C(unit)", holdout=0.2, early_stopping=True)
+    assert model.fixed_effects().empty
+    assert len(model.terms) == 1050
+
+
 def test_a_unit_that_is_an_interaction_gets_panel_errors():
     table = short_panel(180, 4).assign(
         a=lambda rows: rows.unit // 18, b=lambda rows: rows.unit % 18

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.inference.covariance.fitted_rows import residuals_of
 from gradfit.inference.kernels.sums import binned
 from gradfit.losses.families import PINBALL, SQUARED
 from gradfit.losses.function import ABSOLUTE_LOSS, SQUARED_LOSS, LossFunction, pinball_loss
 from gradfit.options import ModelOptions
 from gradfit.rows import Rows, Subset, mean_loss, rows_for, sum_over_blocks, target_only
+from gradfit.rows.effects import residuals_of
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.fit import Fit
@@ -84,7 +84,7 @@ def r_squared_with_effects(
         if loss == fit.criterion:
             losses.append(fit.loss * scale)
         else:
-            values = loss.values(residuals_of(rows, absorbed.effects, fit)[kept])
+            values = loss.values(residuals_of(rows, absorbed.effects, fit.coef, fit.effects)[kept])
             losses.append(float(np.average(values, weights=weights)))
     within, gram = 0.0, absorbed.fitted.gram
     if fits[0].criterion.family is SQUARED and rows.width:

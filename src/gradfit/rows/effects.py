@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gradfit.runtime.arrays import Codes, Floats
+lazy from gradfit.rows.interface import Rows
+lazy from gradfit.rows.local import LocalRows
 
 
 class Effects(NamedTuple):
@@ -19,3 +21,11 @@ def predictions_of(codes: Sequence[Codes], values: Sequence[Floats]) -> Floats:
     for part in rest:
         total += part
     return total
+
+
+def residuals_of(rows: Rows, effects: Effects, coef: Floats, values: Sequence[Floats]) -> Floats:
+    """Return the residuals of raw rows in memory. Only the sum of the effects is rounded."""
+    assert isinstance(rows, LocalRows)
+    residuals = rows.precise_residuals(coef)
+    residuals -= predictions_of(effects.codes, values)
+    return residuals

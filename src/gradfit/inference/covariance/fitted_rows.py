@@ -13,7 +13,6 @@ import numpy as np
 from gradfit.inference.covariance.counts import Counts, counts_of
 from gradfit.losses.families import PINBALL
 from gradfit.rows import (
-    Effects,
     Rows,
     Subset,
     centre_coef,
@@ -21,8 +20,6 @@ from gradfit.rows import (
     sum_over_blocks,
     target_only,
 )
-from gradfit.rows.effects import predictions_of
-from gradfit.rows.local import LocalRows
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.fit import Fit
@@ -154,12 +151,6 @@ class FittedRows:
     def effective_rows(self) -> float:
         """The rows are worth this many that have equal weights (Kish)."""
         return self.rows.total_weight**2 / self._squared.total_weight
-
-
-def residuals_of(rows: Rows, effects: Effects, fit: Fit) -> Floats:
-    """Return the residuals of a fit with fixed effects, whose raw rows are in memory."""
-    assert isinstance(rows, LocalRows)
-    return rows.precise_residuals(fit.coef) - predictions_of(effects.codes, fit.effects)
 
 
 def with_squared_weights(rows: Rows) -> Rows:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gradfit.inference.covariance.clustered import clustered
-from gradfit.inference.covariance.fitted_rows import FittedRows, residuals_of
+from gradfit.inference.covariance.fitted_rows import FittedRows
 from gradfit.inference.covariance.powell import bandwidth
 from gradfit.inference.covariance.sandwich import (
     Bread,
@@ -17,10 +17,10 @@ from gradfit.inference.covariance.sandwich import (
 )
 from gradfit.losses.function import LossFunction
 from gradfit.rows import DenseRows, Rows, Subset
+from gradfit.rows.effects import residuals_of
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.quantile.program import typical_size
-lazy from gradfit.solvers.effects.layout import Layout
 lazy from gradfit.solvers.effects.projection import Projection
 
 METHOD = "robust (sandwich)"
@@ -40,12 +40,12 @@ def with_effects_partialled(
     The sandwich of the new columns is the slopes' part of the sandwich of all the coefficients.
     """
     (fit,), (columns, _, weights) = data.fits, absorbed.within.arrays()
-    residuals = residuals_of(rows, absorbed.effects, fit)
+    residuals = residuals_of(rows, absorbed.effects, fit.coef, fit.effects)
     span = _span(data, 0, residuals[data.sample.positions], rule)
     curvatures = _curvatures(fit.criterion, residuals, span)
     curvatures = curvatures.clip(LEAST_CURVATURE * (np.abs(curvatures).mean() or 1.0))
     curvatures *= 1.0 if weights is None else weights
-    X = Projection(Layout(absorbed.effects), curvatures, rows.n_jobs).of(columns).residuals.T
+    X = Projection(absorbed.layout, curvatures, rows.n_jobs).of(columns).residuals.T
     y, labels = X @ fit.coef + residuals, absorbed.within.labels
     partialled = DenseRows(X, y, weights, labels=labels, n_jobs=rows.n_jobs)
     return FittedRows(partialled, data.basis, data.fits, data.seed, data.counts, absorbed)

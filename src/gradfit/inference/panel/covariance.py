@@ -17,7 +17,7 @@ from gradfit.inference.covariance.clustered import (
     note_few_clusters,
 )
 from gradfit.inference.covariance.clusters import ways_of
-from gradfit.inference.covariance.fitted_rows import FittedRows, residuals_of
+from gradfit.inference.covariance.fitted_rows import FittedRows
 from gradfit.inference.covariance.multiway import MADE_DEFINITE, meat_roots
 from gradfit.inference.covariance.sandwich import (
     Bread,
@@ -34,6 +34,7 @@ from gradfit.inference.panel.meat import ClusterSums, UnitMeat, score_columns
 from gradfit.inference.panel.ties import LONGEST_STEP, TIED, steps_of, target_step
 from gradfit.options import Spec
 from gradfit.rows import Rows
+from gradfit.rows.effects import residuals_of
 from gradfit.rows.local import LocalRows
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import serial_blas
@@ -87,7 +88,10 @@ class _Fits:
         size = typical_size(panel.noise[:: panel.rows.n // SAMPLE | 1])
         rounding = 1e-13 * typical_size(absorbed.y[:: panel.rows.n // SAMPLE | 1])
         for k, fit in enumerate(data.fits):
-            loss, residuals = fit.criterion, residuals_of(panel.rows, absorbed.effects, fit)
+            loss, residuals = (
+                fit.criterion,
+                residuals_of(panel.rows, absorbed.effects, fit.coef, fit.effects),
+            )
             duals = absorbed.duals[k] if loss.has_kink else loss.derivatives(residuals)
             zero = ZERO_RESIDUAL * size + rounding + data.residual_rounding[k]
             curvature = curvature_of(panel, loss, residuals, duals, zero)

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from gradfit.inference.covariance.fitted_rows import FittedRows, residuals_of
+from gradfit.inference.covariance.fitted_rows import FittedRows
 from gradfit.inference.panel.kernels.passes import sums_by_label
-from gradfit.rows.local import LocalRows
+from gradfit.rows.effects import residuals_of
+from gradfit.rows.local import SAMPLED_TARGETS, LocalRows
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.effects.absorbed import Absorbed
-from gradfit.solvers.effects.layout import Layout
 from gradfit.solvers.effects.projection import Projection
-from gradfit.solvers.quantile.program import typical_size
+from gradfit.solvers.quantile.program import typical_target
 
 # Residuals are clipped at this many times the size of large ones, lest a wild y spread.
 OUTLIER = 100.0
@@ -19,14 +19,14 @@ class Panel:
     """A unit is a level of the effect that has the most. A singleton has no weight here."""
 
     def __init__(self, data: FittedRows, rows: LocalRows, absorbed: Absorbed) -> None:
-        self.data, self.rows, self.layout = data, rows, Layout(absorbed.effects)
+        self.data, self.rows, self.layout = data, rows, absorbed.layout
         within_columns, _, weights = absorbed.within.arrays()
         self.weights = np.ones(rows.n) if weights is None else weights / weights.mean()
         if absorbed.singletons is not None:
             self.weights[absorbed.singletons] = 0.0
         # These are the orthonormal columns less their fit on the effects, one in each row.
         self.X = data.transform @ np.array(within_columns)
-        self.noise = _noise(data, rows, absorbed, self.layout)
+        self.noise = _noise(data, rows, absorbed)
         self.units = self.layout.groups.astype(np.int64)
         self.unit_sizes = np.bincount(self.units, self.weights > 0)
         self.n, self.n_units = data.counts.n, int(np.count_nonzero(self.unit_sizes))
@@ -42,13 +42,13 @@ class Panel:
         return sums / (sums.sum(axis=1, keepdims=True) + np.finfo(float).tiny)
 
 
-def _noise(data: FittedRows, rows: LocalRows, absorbed: Absorbed, layout: Layout) -> Floats:
+def _noise(data: FittedRows, rows: LocalRows, absorbed: Absorbed) -> Floats:
     """Return the residuals from the levels' means, at the slopes of the most central quantile."""
     fit = min(data.fits, key=lambda fit: abs(fit.criterion.quantile - 0.5))
-    residuals, targets = residuals_of(rows, absorbed.effects, fit), rows.sample_targets()
-    large = np.quantile(np.abs(residuals[:: rows.n // len(targets)]), 0.9)
-    limit = OUTLIER * max(float(large), typical_size(targets - np.median(targets))) or np.inf
-    projection = Projection(layout, rows.weights, rows.n_jobs)
+    residuals = residuals_of(rows, absorbed.effects, fit.coef, fit.effects)
+    large = np.quantile(np.abs(residuals[:: max(rows.n // SAMPLED_TARGETS, 1)]), 0.9)
+    limit = OUTLIER * max(float(large), typical_target(rows)) or np.inf
+    projection = Projection(absorbed.layout, rows.weights, rows.n_jobs)
     return np.asarray(projection.of([residuals.clip(-limit, limit)]).residuals[0])
 
 

@@ -44,11 +44,26 @@ def absorb(rows: Rows, effects: Effects, spec: Spec) -> Absorbed:
             pairs = zip(spec.model.quantiles, solved, strict=True)
             fits = [_as_fit(one, quantile, within.rows, spec, began) for quantile, one in pairs]
             fitted = Fitted(
-                fits, within.basis.redundant, None, within.rows.centres, 0.0, within.basis
+                fits,
+                within.basis.redundant,
+                within.basis.gram,
+                within.rows.centres,
+                0.0,
+                within.basis,
             )
     duals = tuple(one.duals for one in solved if one.duals is not None)
     y, levels, alone = rows.arrays().y, within.projected.levels, singletons(problem.layout)
-    return Absorbed(fitted, effects, y, within.rows, levels, alone, problem.links, duals)
+    return Absorbed(
+        fitted,
+        effects,
+        problem.projection.layout,
+        y,
+        within.rows,
+        levels,
+        alone,
+        problem.links,
+        duals,
+    )
 
 
 def refuse_options(spec: Spec) -> None:

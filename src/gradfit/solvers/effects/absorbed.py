@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gradfit.rows import DenseRows, Effects
 from gradfit.runtime.arrays import Flags, Floats
+from gradfit.solvers.effects.layout import Layout
 from gradfit.solvers.effects.structure import Link, normalised, rank_of
 from gradfit.solvers.fit import Fit, Fitted
 
@@ -12,6 +13,7 @@ from gradfit.solvers.fit import Fit, Fitted
 class Absorbed(NamedTuple):
     fitted: Fitted  # Its basis is that of `within`, and each fit has its `effects`.
     effects: Effects
+    layout: Layout  # Any further projection on the effects can use this again.
     y: Floats
     # These are all the rows, in their order and with no intercept, less their least-squares fit
     # on the effects.

@@ -7,7 +7,7 @@ import numpy as np
 
 from gradfit.losses.function import LossFunction
 from gradfit.rows import Effects
-from gradfit.rows.effects import predictions_of
+from gradfit.rows.effects import residuals_of
 from gradfit.rows.local import LocalRows
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.effects.layout import Layout
@@ -15,7 +15,7 @@ from gradfit.solvers.effects.normal_equations import Coefs, SortedDesign
 from gradfit.solvers.effects.projection import Projection
 from gradfit.solvers.effects.structure import links, normalised
 from gradfit.solvers.effects.within import within
-from gradfit.solvers.quantile.program import typical_size
+from gradfit.solvers.quantile.program import typical_target
 
 # Residuals are swamped if their mean size is this many times the typical size of y.
 SWAMPED = 1e3
@@ -64,9 +64,7 @@ class Problem:
 
     @cached_property
     def typical_target(self) -> float:
-        """The usual distance of y from its median, or zero if it is all but constant."""
-        targets = self.rows.sample_targets()
-        return typical_size(targets - np.median(targets))
+        return typical_target(self.rows)
 
     def is_swamped(self, residuals: Floats) -> bool:
         """Tell whether outliers leave too few digits of a loss for the ordinary rows."""
@@ -92,7 +90,5 @@ class Problem:
         return values - left + X @ ((self.weights * left) @ X / self.rows.total_weight)
 
     def residuals(self, estimate: Estimate) -> Floats:
-        """Return them in the user's order. Only the sum of the effects is rounded."""
-        residuals = self.rows.precise_residuals(estimate.coef)
-        residuals -= predictions_of(self.effects.codes, estimate.effects)
-        return residuals
+        """Return them in the user's order."""
+        return residuals_of(self.rows, self.effects, *estimate)

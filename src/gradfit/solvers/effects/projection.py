@@ -31,7 +31,7 @@ class Projection:
     """Rows are in the user's order. None may weigh less than zero."""
 
     def __init__(self, layout: Layout, weights: Floats | None, n_jobs: int | None) -> None:
-        self._layout, self._equations = layout, None
+        self.layout, self._equations = layout, None
         self._weights = _NONE if weights is None else np.require(weights, np.float64, ["C", "W"])
         self._n_jobs = n_jobs if layout.n >= THREADED_ROWS else 1
         if layout.n_levels:
@@ -46,7 +46,7 @@ class Projection:
             self._reciprocals = 1 / np.where(totals > 0, totals, np.inf)
 
     def of(self, columns: Sequence[Floats]) -> Projected:
-        layout, count, weights = self._layout, len(columns), self._weights
+        layout, count, weights = self.layout, len(columns), self._weights
         columns = [read_only(np.ascontiguousarray(column, np.float64)) for column in columns]
         rows = (
             Design(layout.groups, layout.others, _NO_COLUMNS),

@@ -58,6 +58,12 @@ def typical_size(values: Floats) -> float:
     return float(sizes[middle])
 
 
+def typical_target(rows: Rows) -> float:
+    """Return the usual distance of y from its median, or zero if it is all but constant."""
+    targets = rows.sample_targets()
+    return typical_size(targets - np.median(targets))
+
+
 def unit_scales(sizes: Floats) -> Floats:
     """Return factors that give columns about unit size. Powers of two keep a zero slope exact."""
     return np.ldexp(1.0, -np.frexp(sizes)[1])
