@@ -8,6 +8,7 @@ import numpy as np
 
 from gradfit.history import History
 from gradfit.runtime.arrays import Flags, Floats
+from gradfit.smooths import SmoothFit
 
 if TYPE_CHECKING:  # A lazy import would not do, since a dataclass evaluates its annotations.
     from gradfit.losses.function import LossFunction
@@ -48,6 +49,7 @@ class Fit:
     penalty: float = 0.0  # The objective is the loss plus this.
     path: PenaltyPath | None = None  # Cross-validation chose `alpha` along this path.
     effects: tuple[Floats, ...] = ()  # Each fixed effect has a value for each of its levels.
+    smooths: tuple[SmoothFit, ...] = ()  # Each `s(...)` term has one.
 
     @classmethod
     def exact(
