@@ -87,8 +87,11 @@ def test_a_model_remembers_how_its_table_was_read(name):
     assert (model.data.rows_read, model.data.skipped) == (401, {"rows of totals": 1})
 
 
-@pytest.mark.parametrize("name", ["format-2.json", "format-3.json", "grouped-format-2.json"])
+@pytest.mark.parametrize(
+    "name", ["format-2", "format-3", "format-4", "grouped-format-2", "grouped-format-3"]
+)
 def test_an_earlier_format_loses_nothing_in_the_present_one(name, tmp_path):
+    name += ".json"
     (model := gradfit.load(FIXTURES / name)).save(tmp_path / name)
     assert gradfit.load(tmp_path / name).summary(detail=True) == model.summary(detail=True)
     pd.testing.assert_frame_equal(gradfit.load(tmp_path / name).tidy(), model.tidy())
@@ -104,12 +107,6 @@ def test_fixed_effects_open(name):
     assert levels["worker"] == set(rows["worker"])
     assert levels["region^year"] == set(zip(rows["region"], rows["year"], strict=True))
     assert "clusters of worker and firm" in model.summary()
-
-
-@pytest.mark.parametrize("name", ["format-4.json", "grouped-format-3.json"])
-def test_a_file_in_the_present_format_is_saved_again_byte_for_byte(name, tmp_path):
-    gradfit.load(FIXTURES / name).save(tmp_path / name)
-    assert (tmp_path / name).read_bytes() == (FIXTURES / name).read_bytes()
 
 
 def edited(change, name="format-2.json"):

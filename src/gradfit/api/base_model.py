@@ -21,6 +21,7 @@ from gradfit.results.predictor import Predictor
 from gradfit.runtime.arrays import Indices
 from gradfit.runtime.files import expanded, refuse_overwriting
 from gradfit.tables.files.writing import check_format
+lazy from gradfit.design.terms.writing import formula_of
 lazy from gradfit.display.summary import RegressionSummary, summarise
 lazy from gradfit.results.file_format.storage import write_result
 lazy from gradfit.results.fixed_effects import effects_frame
@@ -48,6 +49,21 @@ class BaseModel[R: AnyResult]:
     @cached_property
     def predictor(self) -> Predictor:
         return Predictor(self.result)
+
+    @property
+    def formula(self) -> str:
+        """The model as a formula, which gives the same fit with the same options.
+
+        It names the columns that a bare target used, and shows what `curves=True` chose. A target
+        that was an array is called `y`. With groups it has every term that any group has.
+
+        Examples
+        --------
+        >>> import gradfit
+        >>> gradfit.fit({"floor area": [1, 2, 4], "price": [3, 5, 8]}, "price").formula
+        'price ~ `floor area`'
+        """
+        return formula_of([group.recipe for group in self.result.results.values()])
 
     @property
     def prediction_names(self) -> list[str]:

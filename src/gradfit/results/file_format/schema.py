@@ -8,8 +8,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-KIND, FORMAT = "gradfit model", 4
-GROUPS_KIND, GROUPS_FORMAT = "gradfit grouped model", 3
+KIND, FORMAT = "gradfit model", 5
+GROUPS_KIND, GROUPS_FORMAT = "gradfit grouped model", 4
 
 type LevelKind = Literal["text", "integer", "number", "date"]
 

@@ -1,0 +1,73 @@
+"""From what a model learnt back to a formula, which `formula.py` reads as the same model."""
+
+import ast
+import keyword
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+
+from gradfit.design.terms.recipe import Recipe
+from gradfit.design.terms.sources import Expression, Source
+from gradfit.design.terms.syntax import MAX_FORMULA_LENGTH, QUOTED
+
+# Levels like this would be read as numbers or dates, unless the formula says that they are not.
+_FIGURES = re.compile(r"[-+]?\.?\d[-+\d.,:/ eETZ]*")
+
+type Quote = Callable[[str], str]
+
+
+def quoted(name: str) -> str:
+    """Spell a column's name as a formula must, whether it stands alone or inside a call."""
+    is_plain = name.isidentifier() and unicodedata.is_normalized("NFKC", name)
+    return name if is_plain and not keyword.iskeyword(name) else _always_quoted(name)
+
+
+def _always_quoted(name: str) -> str:
+    return f"Q({name!r})" if "`" in name else f"`{name}`"
+
+
+def formula_of(recipes: Sequence[Recipe]) -> str:
+    """Return the formula of one recipe, or that of all the terms of several groups' recipes."""
+    formula = _formula(recipes, quoted)
+    # Two plain names and the sign between them could spell the name of a third column.
+    bare, names = QUOTED.sub("", formula), (name for one in recipes for name in one.variables)
+    if any(name in bare for name in names if not name.isidentifier() and re.search(r"\w", name)):
+        return _formula(recipes, _always_quoted)
+    return formula
+
+
+def _formula(recipes: Sequence[Recipe], quote: Quote) -> str:
+    first, terms, effects = recipes[0], dict[frozenset[str], str](), dict[str, None]()
+    for recipe in recipes:
+        for term in recipe.terms:
+            factors = [_spelt(factor.source, quote, factor.levels) for factor in term.factors]
+            terms.setdefault(frozenset(factors), ":".join(factors))
+        for effect in recipe.effects:
+            if effect.is_automatic:  # It was a term, and will become an effect again.
+                text = _spelt(effect.sources[0], quote, effect.levels[0])
+                terms.setdefault(frozenset([text]), text)
+            else:
+                effects["^".join(_spelt(source, quote) for source in effect.sources)] = None
+    left = "y" if first.target is None else _left_side(first.target.source, quote)
+    constant = ["0"] * (not first.intercept and not first.effects)
+    right = " + ".join([*constant, *terms.values()]) or "1"
+    if len(right) > MAX_FORMULA_LENGTH and _are_all_columns(recipes):
+        right = " + ".join([*constant, "."])
+    return f"{left} ~ {right}" + f" | {' + '.join(effects)}" * bool(effects)
+
+
+def _are_all_columns(recipes: Iterable[Recipe]) -> bool:
+    terms = (term for recipe in recipes for term in recipe.terms)
+    return all(len(term.factors) == 1 and term.factors[0].source.is_column for term in terms)
+
+
+def _left_side(source: Source, quote: Quote) -> str:
+    return quote(source.text) if source.is_column else source.text
+
+
+def _spelt(source: Source, quote: Quote, levels: Sequence[str] = ()) -> str:
+    if isinstance(source, Expression):
+        return source.text if isinstance(source.tree, ast.Call) else f"{{{source.text}}}"
+    # One level may stand for the missing values.
+    figures = sum(bool(_FIGURES.fullmatch(level)) for level in levels)
+    return f"C({quote(source.text)})" if figures > max(len(levels) - 2, 0) else quote(source.text)
