@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from gradfit.design.account import CALIBRATION, TEST, TRAIN
-from gradfit.design.matrix import Design, predictions_at
+from gradfit.design.matrix import Design
 from gradfit.design.prepared import Prepared
 from gradfit.history import History
 from gradfit.inference.intervals import (
@@ -24,6 +24,7 @@ from gradfit.inference.intervals import (
 from gradfit.inference.records import Calibration, Inference
 from gradfit.options import Method, Spec
 from gradfit.results.coverage import Coverage, IntervalScore, interval_tally
+from gradfit.results.original_scale import learn_retransformation
 from gradfit.results.result import (
     PenaltySettings,
     Result,
@@ -84,6 +85,7 @@ def assemble(
         calibration=calibration,
         coverage=coverage,
         penalty=settings if penalty.is_active else None,
+        retransformation=learn_retransformation(recipe, fits, prepared.each),
         training=Training(
             tuple(path.resolve() for path in inputs),
             {role: prepared.plotted(role) for role in (TRAIN, TEST) if role in prepared.counts},
@@ -117,10 +119,10 @@ def _calibration(
     quantiles = quantiles_of(fits)
 
     def conformity_scores(rows: Design) -> Floats:
-        return shortfalls(predictions_at(rows.X, len(rows.y), fits), rows.y, quantiles)
+        return shortfalls(rows.predictions(fits), rows.y, quantiles)
 
     def tally(rows: Design) -> Floats:
-        predictions = predictions_at(rows.X, len(rows.y), fits)
+        predictions = rows.predictions(fits)
         return interval_tally(rows.y, calibrated(predictions, quantiles, calibration, level))
 
     series = prepared.series(CALIBRATION, conformity_scores, len(nested_pairs(quantiles)))

@@ -17,6 +17,7 @@ from gradfit.options import PredictionOptions, SummaryOptions
 from gradfit.options.docstrings import documented
 from gradfit.results import outputs
 from gradfit.results.grouped_result import AnyResult, first_of
+from gradfit.results.original_scale import on_original_scale
 from gradfit.results.predictor import Predictor
 from gradfit.runtime.arrays import Indices
 from gradfit.runtime.files import expanded, refuse_overwriting
@@ -64,6 +65,18 @@ class BaseModel[R: AnyResult]:
         'price ~ `floor area`'
         """
         return formula_of([group.recipe for group in self.result.results.values()])
+
+    @cached_property
+    def _original_predictor(self) -> Predictor:
+        return Predictor(on_original_scale(self.result))
+
+    def predictor_for(self, original_scale: bool) -> Predictor:
+        if (
+            original_scale is False
+            or not PredictionOptions(original_scale=original_scale).original_scale
+        ):
+            return self.predictor
+        return self._original_predictor
 
     @property
     def prediction_names(self) -> list[str]:
@@ -145,6 +158,7 @@ class BaseModel[R: AnyResult]:
         *,
         rearrange: bool = PredictionOptions.rearrange,
         unseen: str = PredictionOptions.unseen,
+        original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.Series | pd.DataFrame:
         """One prediction for each row, in order, and NaN where a value is missing.
@@ -162,8 +176,9 @@ class BaseModel[R: AnyResult]:
         A pandas Series, or for several quantiles a frame with a column for each. For a Dask
         collection it is one too, and nothing is computed yet.
         """
-        output = outputs.predictions(self.result, rearrange)
-        return self.predictor.predict(data, output, unseen, reading)
+        predictor = self.predictor_for(original_scale)
+        output = outputs.predictions(predictor.result, rearrange)
+        return predictor.predict(data, output, unseen, reading)
 
     def predict_interval(
         self,
@@ -172,13 +187,14 @@ class BaseModel[R: AnyResult]:
         *,
         kind: str = PredictionOptions.kind,
         unseen: str = PredictionOptions.unseen,
+        original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.DataFrame:
         """The columns `lower` and `upper` for each row.
 
         Parameters
         ----------
-        data, unseen, **reading
+        data, unseen, original_scale, **reading
             As in `predict`.
         level : float, optional
             By default the span of the fitted quantiles, or else 0.9; for confidence, 0.95.
@@ -198,8 +214,9 @@ class BaseModel[R: AnyResult]:
         >>> list(model.predict_interval(homes, 0.9))
         ['lower', 'upper']
         """
-        output = outputs.intervals(self.result, level, kind, unseen)
-        return self.predictor.predict(data, output, unseen, reading)
+        predictor = self.predictor_for(original_scale)
+        output = outputs.intervals(predictor.result, level, kind, unseen)
+        return predictor.predict(data, output, unseen, reading)
 
     def write_predictions(
         self,
@@ -210,6 +227,7 @@ class BaseModel[R: AnyResult]:
         kind: str = PredictionOptions.kind,
         rearrange: bool = PredictionOptions.rearrange,
         unseen: str = PredictionOptions.unseen,
+        original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> None:
         """Copy a file with the predictions as new columns, in blocks, as `gradfit predict` does.
@@ -221,7 +239,7 @@ class BaseModel[R: AnyResult]:
             A CSV, TSV or Parquet file.
         interval : float, optional
             Also write an interval of this `kind` at this level.
-        kind, rearrange, unseen, **reading
+        kind, rearrange, unseen, original_scale, **reading
             As in `predict` and `predict_interval`.
         """
         if not isinstance(data, str | os.PathLike):
@@ -231,7 +249,8 @@ class BaseModel[R: AnyResult]:
         if interval is None and kind != "prediction":
             raise OptionError("kind goes with interval, such as interval=0.95.")
         check_format(output := expanded(path))
-        predicted = self.predictor.predicted_file(data, interval, kind, rearrange, unseen, reading)
+        predictor = self.predictor_for(original_scale)
+        predicted = predictor.predicted_file(data, interval, kind, rearrange, unseen, reading)
         refuse_overwriting(output, [*self.result.inputs, *predicted.rows.header.paths])
         predicted.write(output)
 
@@ -242,13 +261,15 @@ class BaseModel[R: AnyResult]:
         *,
         weights: Any = None,
         unseen: str = PredictionOptions.unseen,
+        original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.DataFrame:
         """MSE, RMSE, MAE and R² on complete rows, and for quantiles the pinball loss and coverage.
 
-        `y` is needed only if the model's target was an array.
+        `y` is needed only if the model's target was an array. With `original_scale` the scores
+        are of the target's column, with its transform undone, and any `y` is on that scale.
         """
-        return self._scores_on(data, y, weights, unseen, reading, by_group=False)
+        return self._scores_on(data, y, weights, unseen, reading, original_scale, by_group=False)
 
     def evaluate_interval(
         self,
@@ -257,6 +278,7 @@ class BaseModel[R: AnyResult]:
         *,
         y: Any = None,
         unseen: str = PredictionOptions.unseen,
+        original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.DataFrame:
         """The `coverage` of the prediction intervals on complete rows, and their mean `width`.
@@ -271,12 +293,20 @@ class BaseModel[R: AnyResult]:
         >>> model.evaluate_interval(gradfit.datasets.homes(seed=1), 0.8)["coverage"].round(1).item()
         0.8
         """
-        return self._coverage_on(data, y, level, unseen, reading, by_group=False)
+        return self._coverage_on(data, y, level, unseen, reading, original_scale, by_group=False)
 
     def _scores_on(
-        self, data: Any, y: Any, weights: Any, unseen: str, reading: dict[str, Any], by_group: bool
+        self,
+        data: Any,
+        y: Any,
+        weights: Any,
+        unseen: str,
+        reading: dict[str, Any],
+        original_scale: bool,
+        by_group: bool,
     ) -> pd.DataFrame:
-        found = self.predictor.evaluate(data, y, weights, unseen, reading, by_group=by_group)
+        predictor = self.predictor_for(original_scale)
+        found = predictor.evaluate(data, y, weights, unseen, reading, by_group=by_group)
         return self._score_frame({evaluation.group: evaluation.scores for evaluation in found})
 
     def _coverage_on(
@@ -286,10 +316,12 @@ class BaseModel[R: AnyResult]:
         level: float | None,
         unseen: str,
         reading: dict[str, Any],
+        original_scale: bool,
         by_group: bool,
     ) -> pd.DataFrame:
         level = usual_level(self.quantiles) if level is None else level
-        found = self.predictor.evaluate(data, y, None, unseen, reading, level, by_group)
+        predictor = self.predictor_for(original_scale)
+        found = predictor.evaluate(data, y, None, unseen, reading, level, by_group)
         frame = pd.DataFrame([evaluation.interval for evaluation in found])
         return self._labelled(frame, [evaluation.group for evaluation in found])
 

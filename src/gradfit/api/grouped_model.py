@@ -92,10 +92,11 @@ class GroupedModel(BaseModel[GroupedResult], Mapping[Hashable, Model]):
         by_group: bool = False,
         weights: Any = None,
         unseen: str = PredictionOptions.unseen,
+        original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.DataFrame:
         """The scores of `Model.evaluate` on all the rows together, or `by_group`."""
-        return self._scores_on(data, y, weights, unseen, reading, by_group)
+        return self._scores_on(data, y, weights, unseen, reading, original_scale, by_group)
 
     def evaluate_interval(
         self,
@@ -105,10 +106,11 @@ class GroupedModel(BaseModel[GroupedResult], Mapping[Hashable, Model]):
         by_group: bool = False,
         y: Any = None,
         unseen: str = PredictionOptions.unseen,
+        original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.DataFrame:
         """The scores of `Model.evaluate_interval` on all the rows together, or `by_group`."""
-        return self._coverage_on(data, y, level, unseen, reading, by_group)
+        return self._coverage_on(data, y, level, unseen, reading, original_scale, by_group)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write the summary as one self-contained HTML page. Each group's own report has plots."""

@@ -66,6 +66,7 @@ def predict(
     model: Path,
     file: str,
     unseen: str = PredictionOptions.unseen,
+    original_scale: bool = PredictionOptions.original_scale,
     json: bool = False,
     rearrange: bool = PredictionOptions.rearrange,
     interval: float | None = None,
@@ -78,10 +79,10 @@ def predict(
     _refuse_unsafe_outputs([file, model], output)
     if output:
         writing.check_format(output)
-    loaded = load(model)
+    predictor = load(model).predictor_for(original_scale)
     with Stages() as progress:
         progress.stage(f"Reading {file}")
-        predicted = loaded.predictor.predicted_file(
+        predicted = predictor.predicted_file(
             file, interval, kind or "prediction", rearrange, unseen, reading
         )
         header, names = predicted.rows.header, predicted.names
@@ -91,7 +92,7 @@ def predict(
             progress.stage(f"Writing {output}")
             predicted.write(output)
         elif json:
-            deque(predicted.blocks(loaded.predictor.recipe.inputs), maxlen=0)
+            deque(predicted.blocks(predictor.recipe.inputs), maxlen=0)
         else:
             progress.stage("")
             writing.write_delimited(header, names, predicted.blocks(header.names), sys.stdout)
@@ -120,6 +121,7 @@ def evaluate(
     model: Path,
     file: str,
     unseen: str = PredictionOptions.unseen,
+    original_scale: bool = PredictionOptions.original_scale,
     json: bool = False,
     by_group: bool = False,
     interval: float | None = None,
@@ -130,7 +132,8 @@ def evaluate(
         raise OptionError(f"--by-group needs a model from 'gradfit fit --by', and {model} is not.")
     with Stages() as progress:
         progress.stage(f"Reading {file}")
-        found = loaded.predictor.evaluate(file, None, weights, unseen, reading, interval, by_group)
+        predictor = loaded.predictor_for(original_scale)
+        found = predictor.evaluate(file, None, weights, unseen, reading, interval, by_group)
     show_scores(loaded.result, found, json)
 
 

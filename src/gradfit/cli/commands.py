@@ -152,7 +152,7 @@ def predict(**parameters: Any) -> None:
 )
 @flag("--by-group", "Score each group of a model from --by.")
 @declared(TableOptions, only="weights")
-@declared(PredictionOptions, only="unseen")
+@declared(PredictionOptions, only="unseen original_scale")
 @_JSON
 @_READING_NEW_ROWS
 def evaluate(**parameters: Any) -> None:

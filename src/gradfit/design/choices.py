@@ -11,6 +11,7 @@ from typing import Any
 from gradfit.design.clusterings import Clustering, Ways, are_labels, clusterings_of, ways_in
 from gradfit.design.conditions import named_in
 from gradfit.design.terms.formula import categories_named, names_in
+from gradfit.design.terms.scales import Scale
 from gradfit.errors import OptionError
 from gradfit.options import Spec, TableOptions
 from gradfit.options.sections import Names
@@ -34,6 +35,7 @@ class Choices(TableOptions):
     seed: int = 0
     n_jobs: int | None = None
     absorbs: bool = False  # If this is true, a category with many levels becomes a fixed effect.
+    scale: Scale = None  # The quantiles are fitted on this scale of the target.
     clusterings: tuple[Clustering, ...] = ()
     ways: Ways = field(default_factory=dict)  # These are the texts and arrays that `cluster` has.
 

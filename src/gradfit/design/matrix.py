@@ -8,6 +8,7 @@ import numpy as np
 from gradfit.design.extras import EXTRAS
 from gradfit.design.terms.formula import Plan
 from gradfit.design.terms.recipe import Recipe
+from gradfit.design.terms.scales import Scale, scaled, unscaled
 from gradfit.design.terms.sources import Columns
 from gradfit.design.terms.term import Place, refuse_infinite
 from gradfit.inference.intervals import rearranged
@@ -33,9 +34,18 @@ class Design:
     place: Place
     clusters: Columns = field(default_factory=dict)
     unseen: int = 0  # So many rows were left out for a level that the recipe does not know.
+    scale: Scale = None
+
+    @property
+    def response(self) -> Floats:
+        """The target on the scale that the solver fits."""
+        return scaled(self.y, self.scale)
+
+    def predictions(self, fits: Sequence[Fit]) -> Floats:
+        return predictions_at(self.X, len(self.y), fits, scale=self.scale)
 
     def tallies(self, fits: Sequence[Fit]) -> Tally:
-        return tally(fits, self.y, predictions_at(self.X, len(self.y), fits), self.weights)
+        return tally(fits, self.y, self.predictions(fits), self.weights)
 
     def scores(self, name: str, fits: Sequence[Fit]) -> list[Score]:
         return scores_from(name, fits, [self.tallies(fits)])
@@ -53,16 +63,17 @@ class Design:
         rows = plotted_rows(len(self.y), most)
         weights = None if self.weights is None else self.weights[rows]
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return Design(CodedMatrix.empty(), self.y[rows], weights, columns, _in_sample)
+        return Design(
+            CodedMatrix.empty(), self.y[rows], weights, columns, _in_sample, scale=self.scale
+        )
 
 
 def joined_samples(samples: Sequence[Design]) -> Design:
     """Put the rows one after another, with no X."""
     weights = [sample.weights for sample in samples if sample.weights is not None]
     y, columns = np.concatenate([s.y for s in samples]), joined_rows([s.columns for s in samples])
-    return Design(
-        CodedMatrix.empty(), y, np.concatenate(weights) if weights else None, columns, _in_sample
-    )
+    all_weights, scale = np.concatenate(weights) if weights else None, samples[0].scale
+    return Design(CodedMatrix.empty(), y, all_weights, columns, _in_sample, scale=scale)
 
 
 def joined_rows(pieces: Sequence[Columns]) -> Columns:
@@ -80,15 +91,17 @@ def _in_sample(row: int) -> str:
     return f"in sampled row {row}"
 
 
-def predictions_at(X: CodedMatrix, n: int, fits: Sequence[Fit], rearrange: bool = True) -> Floats:
-    """Return a column for each fit."""
+def predictions_at(
+    X: CodedMatrix, n: int, fits: Sequence[Fit], rearrange: bool = True, scale: Scale = None
+) -> Floats:
+    """Return a column for each fit, whose coefficients are on this `scale` of the target."""
     values = X @ np.array([fit.coef for fit in fits]).T
     values += [fit.intercept for fit in fits]
     for k, fit in enumerate(fits if len(X) else ()):
         for codes, levels in zip(X.effects, fit.effects, strict=True):
             values[:, k] += levels.take(codes)
     quantiles = [fit.quantile for fit in fits if fit.quantile is not None]
-    return rearranged(values, quantiles) if rearrange else values
+    return unscaled(rearranged(values, quantiles) if rearrange else values, scale)
 
 
 @dataclass(frozen=True)
@@ -136,9 +149,8 @@ class Selection:
             return replace(seen, unseen=int(unseen.sum()))
         target, weights = self.extras.get("target"), self.extras.get("weights")
         y = target.values if target else recipe.target_values(self.columns, self.place)
-        return Design(
-            X, y, weights.values if weights else None, self.columns, self.place, self.clusters
-        )
+        values = weights.values if weights else None
+        return Design(X, y, values, self.columns, self.place, self.clusters, scale=recipe.scale)
 
 
 def as_run(rows: Indices) -> slice | Indices:

@@ -17,6 +17,7 @@ from gradfit.design.matrix import (
     plotted_rows,
 )
 from gradfit.design.terms.recipe import Recipe
+from gradfit.design.terms.sources import Columns
 from gradfit.design.terms.term import refuse_infinite
 from gradfit.errors import DataError, OptionError
 from gradfit.options import PredictionOptions, ReadingOptions
@@ -38,8 +39,8 @@ SLICE_VALUES = 2_000_000
 # A slice of plain columns has at least this many rows, since each column costs a few calls.
 PLAIN_ROWS = 50_000
 
-# This gives some columns of results for a design and its number of rows.
-type Compute = Callable[[CodedMatrix, int], Floats]
+# This gives some columns of results for a design and the columns that it was made from.
+type Compute = Callable[[CodedMatrix, Columns], Floats]
 
 
 class NewRows:
@@ -128,7 +129,9 @@ def values_in(
     selection = Selection(block.n, block.place, new_columns(block, recipe, recipe.inputs), {})
     # Looking for faults in plain columns would take longer than predicting, and the predictions
     # show them. But BLAS may skip a column whose coefficient is zero, and so a NaN in it.
-    is_plain = recipe.plain_columns == recipe.width > 0 and not recipe.effects
+    is_plain = (
+        recipe.plain_columns == recipe.width == len(recipe.factors) > 0 and not recipe.effects
+    )
     is_plain = is_plain and all(all(fit.coef) for fit in fits)
     size = max(_slice_rows(recipe), PLAIN_ROWS * is_plain)
     X = recipe.design(selection.columns, block.n, block.place, True)[0] if is_plain else None
@@ -136,8 +139,9 @@ def values_in(
     def values_of(start: int, stop: int) -> Floats:
         if X is None:
             return _checked_values(recipe, refuses, compute, selection.at(np.arange(start, stop)))
+        rows = selection if stop - start == block.n else selection.at(np.arange(start, stop))
         with np.errstate(all="ignore"):
-            values = compute(X[start:stop], stop - start)
+            values = compute(X[start:stop], rows.columns)
             if np.isfinite(values.sum()):
                 return values
         doubtful = np.flatnonzero(~np.isfinite(values).all(axis=1))
@@ -146,7 +150,7 @@ def values_in(
 
     if block.n <= size * (1 + is_plain):  # Threads would cost more than two plain slices take.
         return values_of(0, block.n)
-    values = np.empty((block.n, compute(recipe.no_rows, 0).shape[1]))
+    values = np.empty((block.n, compute(recipe.no_rows, {}).shape[1]))
 
     def fill(k: int) -> DataError | None:
         start, stop = k * size, min(k * size + size, block.n)
@@ -171,7 +175,7 @@ def _checked_values(recipe: Recipe, refuses: bool, compute: Compute, rows: Selec
     unseen = np.zeros(0, bool)
     if complete.n:
         X, unseen = recipe.design(complete.columns, complete.n, complete.place, refuses)
-    computed = compute(X, complete.n)
+    computed = compute(X, complete.columns)
     values = np.full((rows.n, computed.shape[1]), np.nan)
     values[as_run(kept)] = computed
     values[kept[unseen]] = np.nan

@@ -82,7 +82,7 @@ class Designer:
         if not (design := self.design(usable, role, k)):
             return None
         labels = tuple(one.labels(_marking(way, design)) for way, one in numberings.items())
-        return RawRows(design.X, design.y, design.weights, labels)
+        return RawRows(design.X, design.response, design.weights, labels)
 
     def inspect(self, usable: Usable) -> Findings:
         found = Findings()
@@ -109,7 +109,7 @@ class Designer:
         return (design for design in designs if design and len(design.y))
 
     def _summarise(self, design: Design | None, seed: list[int], found: Findings) -> None:
-        rows = RawRows(design.X, design.y, design.weights) if design else None
+        rows = RawRows(design.X, design.response, design.weights) if design else None
         found.summaries.append(
             summarise_block(rows, self.recipe.intercept, self.sampled_share, seed)
         )
@@ -194,7 +194,7 @@ class Prepared:
         labels = (self._labels(way, design) for way in self._designer.clusterings)
         return rows_for(
             design.X,
-            design.y,
+            design.response,
             relative_weights(design.weights, "weights"),
             intercept=self.recipe.intercept,
             labels=tuple(codes.astype(np.int64) for codes in labels) if role == TRAIN else (),

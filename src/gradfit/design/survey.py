@@ -94,9 +94,10 @@ class Survey:
         any_case = [name for name, column in columns.items() if column.any_case]
         conventions, na = header.conventions(list(columns), any_case), header.reading.na
         unpenalised = self._choices.unpenalised
-        return learn_recipe(
+        recipe = learn_recipe(
             planned.plan, columns, unpenalised, na, conventions, self._learnt, absorbed
         )
+        return replace(recipe, scale=self._choices.scale) if self._choices.scale else recipe
 
     def designer(self, recipe: Recipe, store: Store, block_rows: int) -> Designer:
         """Plan designs that are made afresh in each pass, for blocks of up to so many rows."""

@@ -444,3 +444,9 @@ class PredictionOptions(Section):
     rearrange: bool = option(
         True, values.TRUTH, "Whether to sort each row's quantiles, so that they never cross."
     )
+    original_scale: bool = option(
+        False,
+        values.FLAG,
+        "Undo a transform of the target, such as log(price): exactly for quantiles and intervals, "
+        "and by smearing for a mean.",
+    )

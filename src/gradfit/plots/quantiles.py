@@ -92,7 +92,7 @@ def plot_coverage(model: Model | Result, data: Any = None, *, ax: Axes | None = 
     if rows is not None and (result.calibration or not result.quantiles):
         for level in INTERVAL_LEVELS:
             with suppress(GradfitError):
-                low, high = outputs.intervals(result, level).compute(result, rows.X, len(rows.y)).T
+                low, high = outputs.intervals(result, level).compute(result, rows.X, rows.columns).T
                 covered[level] = np.mean((low <= rows.y) & (rows.y <= high))
     if not (result.quantiles or covered):
         raise OptionError("This plot needs quantiles, or prediction intervals and rows to try.")

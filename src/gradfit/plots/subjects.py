@@ -10,6 +10,7 @@ from gradfit.design.account import TRAIN
 from gradfit.design.matrix import Design, predictions_at
 from gradfit.design.new_rows import NewRows
 from gradfit.design.terms.layout import MAX_WIDTH
+from gradfit.design.terms.scales import Scale
 from gradfit.errors import DataError, OptionError
 from gradfit.results.result import Result, quantiles_of
 from gradfit.rows.checks import checked_weights
@@ -101,6 +102,7 @@ class Points:
     target: str
     columns: dict[str, Column]  # A model's rows also come as they were before its recipe.
     design: CodedMatrix  # This is X with the levels of any fixed effects.
+    scale: Scale = None
 
     @cached_property
     def X(self) -> Floats:
@@ -110,7 +112,7 @@ class Points:
 
     @property
     def predictions(self) -> Floats:
-        return predictions_at(self.design, len(self.y), self.fits)
+        return predictions_at(self.design, len(self.y), self.fits, scale=self.scale)
 
 
 def points_of(
@@ -123,7 +125,9 @@ def points_of(
         rows, weights = _some(len(design.y), design.weights, most)
         some = design.X[rows]
         columns = {name: column[rows] for name, column in design.columns.items()}
-        return Points(fits, design.y[rows], weights, result.target, columns, some)
+        return Points(
+            fits, design.y[rows], weights, result.target, columns, some, result.recipe.scale
+        )
     if data is None or y is None:
         raise OptionError("An estimator holds no rows, so this plot needs X and y.")
     rows, weights = _some(len(y), checked_weights(weights, len(y), "weights"), most)

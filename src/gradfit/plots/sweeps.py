@@ -166,7 +166,7 @@ def _table_sweep(points: Points, recipe: Recipe) -> _Sweep:
             for name, column in points.columns.items()
         }
         X, _ = recipe.design(columns, n, lambda row: "along the plotted line", True)
-        return predictions_at(X, n, fits)
+        return predictions_at(X, n, fits, scale=recipe.scale)
 
     dates = [name for name in numbers if recipe.variables[name].kind == "date"]
     return _Sweep(numbers, predict, dates)

@@ -7,12 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.design.matrix import predictions_at
-from gradfit.errors import GradfitError, InferenceWarning, warn
+from gradfit.design.terms.scales import unscaled
+from gradfit.design.terms.sources import Columns
+from gradfit.errors import DataError, GradfitError, InferenceWarning, warn
 from gradfit.inference.distributions import t_critical
 from gradfit.inference.intervals import between_quantiles, calibrated, rearranged, usual_level
 from gradfit.options import PredictionOptions, checked_level
 from gradfit.results.grouped_result import AnyResult, first_of
-from gradfit.results.result import Result
+from gradfit.results.original_scale import undone
+from gradfit.results.result import Result, quantiles_of
 from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.arrays import Floats
 
@@ -21,15 +24,15 @@ FEW_ROWS = 50
 
 
 class Output(NamedTuple):
-    """`compute` gives the named columns for the n rows of a design, by any group's result."""
+    """`compute` gives the named columns by any group's result, from a design and its columns."""
 
     names: list[str]
-    compute: Callable[[Result, CodedMatrix, int], Floats]
+    compute: Callable[[Result, CodedMatrix, Columns], Floats]
 
 
 def predictions(result: AnyResult, rearrange: bool = True) -> Output:
     first = first_of(result)
-    endings = [f"_q{level}" for level in first.quantiles] or [""]
+    endings = [f"_q{level}" for level in quantiles_of(first.predicted_fits)] or [""]
     names = [f"predicted_{first.target}{ending}" for ending in endings]
     return Output(names, partial(_predictions_at, rearrange))
 
@@ -39,7 +42,7 @@ def intervals(
 ) -> Output:
     """Raise at once, before any row is read, unless some group can give such intervals."""
     PredictionOptions(kind=kind)
-    quantiles = first_of(result).quantiles
+    quantiles = quantiles_of(first_of(result).predicted_fits)
     if level is None:
         level = 0.95 if kind == "confidence" else usual_level(quantiles)
     several = kind == "confidence" and len(quantiles) > 1
@@ -49,7 +52,7 @@ def intervals(
     refusals = []
     for group in result.results.values():
         try:
-            output.compute(group, group.recipe.no_rows, 0)
+            output.compute(group, group.recipe.no_rows, {})
         except GradfitError as error:
             refusals.append(error)
         else:
@@ -80,28 +83,37 @@ def beside(left: Output, right: Output, prefix: str) -> Output:
 
 
 # Outputs travel to Dask's workers, so they are made of partial functions and not of closures.
-def _both(left: Output, right: Output, result: Result, X: CodedMatrix, n: int) -> Floats:
-    return np.hstack([left.compute(result, X, n), right.compute(result, X, n)])
+def _both(left: Output, right: Output, result: Result, X: CodedMatrix, columns: Columns) -> Floats:
+    return np.hstack([left.compute(result, X, columns), right.compute(result, X, columns)])
 
 
-def _or_empty(output: Output, result: Result, X: CodedMatrix, n: int) -> Floats:
+def _or_empty(output: Output, result: Result, X: CodedMatrix, columns: Columns) -> Floats:
     try:
-        return output.compute(result, X, n)
+        return output.compute(result, X, columns)
+    except DataError:
+        raise
     except GradfitError:  # A small group may lack the rows that an interval needs.
-        return np.full((n, len(output.names)), np.nan)
+        return np.full((len(X), len(output.names)), np.nan)
 
 
-def _predictions_at(rearrange: bool, result: Result, X: CodedMatrix, n: int) -> Floats:
-    return predictions_at(X, n, result.fits, rearrange)
+def _predictions_at(rearrange: bool, result: Result, X: CodedMatrix, columns: Columns) -> Floats:
+    values = predictions_at(X, len(X), result.fits, rearrange, result.recipe.scale)
+    return undone(result, values, columns, is_fitted=True)
 
 
-def _intervals_at(level: float, kind: str, result: Result, X: CodedMatrix, n: int) -> Floats:
-    quantiles, for_target = result.quantiles, kind == "prediction"
-    centres = predictions_at(X, n, result.fits, for_target)
+def _intervals_at(
+    level: float, kind: str, result: Result, X: CodedMatrix, columns: Columns
+) -> Floats:
+    return undone(result, _bounds(level, kind, result, X), columns, kind == "confidence")
+
+
+def _bounds(level: float, kind: str, result: Result, X: CodedMatrix) -> Floats:
+    quantiles, for_target, n = result.quantiles, kind == "prediction", len(X)
+    centres, scale = predictions_at(X, n, result.fits, for_target), result.recipe.scale
     if for_target and result.calibration:
-        return calibrated(centres, quantiles, result.calibration, level)
+        return calibrated(unscaled(centres, scale), quantiles, result.calibration, level)
     if for_target and quantiles:
-        return between_quantiles(centres, quantiles, level)
+        return between_quantiles(unscaled(centres, scale), quantiles, level)
     if not for_target and result.recipe.effects:
         raise GradfitError(
             "Fixed effects have no standard errors, so a prediction has no confidence interval. "
@@ -121,7 +133,7 @@ def _intervals_at(level: float, kind: str, result: Result, X: CodedMatrix, n: in
     complete = ~np.isnan(half_widths).any(axis=1)
     for edge in edges:
         edge[complete] = rearranged(edge[complete], quantiles)
-    return np.stack(edges, axis=-1).reshape(n, 2 * len(result.fits))
+    return unscaled(np.stack(edges, axis=-1).reshape(n, 2 * len(result.fits)), scale)
 
 
 def _variances(result: Result, X: CodedMatrix, n: int, strict: bool) -> Floats:

@@ -9,10 +9,11 @@ lazy import pandas as pd
 
 from gradfit.design.matrix import Design
 from gradfit.design.new_rows import NewRows
-from gradfit.inference.scores import Score, Tally, scores_from
+from gradfit.inference.scores import Score, Tally, scores_from, tally
 from gradfit.results import outputs
 from gradfit.results.coverage import IntervalScore, interval_tally
 from gradfit.results.grouped_result import AnyResult, first_of
+from gradfit.results.original_scale import undone
 from gradfit.results.outputs import Output
 from gradfit.results.predicted_file import PredictedFile
 from gradfit.results.result import Result
@@ -39,7 +40,7 @@ class Predictor:
     """The rows, and the options for reading them, are as the user gave them."""
 
     def __init__(self, result: AnyResult) -> None:
-        self._result, self._first = result, first_of(result)
+        self.result, self._first = result, first_of(result)
         self.router = None if isinstance(result, Result) else Router(result)
         self.recipe = (self.router or self._first).recipe  # New rows are read by this recipe.
 
@@ -74,9 +75,9 @@ class Predictor:
         reading: dict[str, Any],
     ) -> PredictedFile:
         """With a `level`, intervals of this `kind` stand beside the predictions."""
-        output = outputs.predictions(self._result, rearrange)
+        output = outputs.predictions(self.result, rearrange)
         if level is not None:
-            intervals = outputs.intervals(self._result, level, kind, unseen)
+            intervals = outputs.intervals(self.result, level, kind, unseen)
             output = outputs.beside(output, intervals, f"predicted_{self._first.target}_")
         rows = NewRows(self.recipe, file, unseen, reading)
         return PredictedFile(rows, output.names, self._for_blocks(rows, output, unseen))
@@ -92,13 +93,13 @@ class Predictor:
         by_group: bool = False,
     ) -> list[Evaluation]:
         """Score the complete rows in one pass. With a `level`, score their intervals too."""
-        intervals = None if level is None else outputs.intervals(self._result, level, unseen=unseen)
+        intervals = None if level is None else outputs.intervals(self.result, level, unseen=unseen)
         rows = NewRows(self.recipe, data, unseen, reading, target=y, weights=weights)
-        tally = partial(_tally, intervals)
+        tallied = partial(_tally, intervals)
         if self.router:
-            slices = rows.scored_by(partial(self.router.scored, unseen == "error", tally))
+            slices = rows.scored_by(partial(self.router.scored, unseen == "error", tallied))
         else:
-            slices = [(0, tallies) for tallies in rows.scored(partial(tally, self._first))]
+            slices = [(0, tallies) for tallies in rows.scored(partial(tallied, self._first))]
         groups: dict[int, list[_Tallies]] = {}
         for group, tallies in slices:
             groups.setdefault(group if by_group else 0, []).append(tallies)
@@ -112,7 +113,7 @@ class Predictor:
     def _evaluation(
         self, group: int | None, parts: list[_Tallies], level: float | None
     ) -> Evaluation:
-        scores = scores_from("data", self._first.fits, [part.points for part in parts])
+        scores = scores_from("data", self._first.predicted_fits, [part.points for part in parts])
         if level is None:
             return Evaluation(group, scores, None)
         return Evaluation(group, scores, IntervalScore.of(level, [p.intervals for p in parts]))
@@ -124,7 +125,8 @@ class Predictor:
 
 
 def _tally(intervals: Output | None, result: Result, rows: Design) -> _Tallies:
-    points = rows.tallies(result.fits)
+    predictions = undone(result, rows.predictions(result.fits), rows.columns, is_fitted=True)
+    points = tally(result.predicted_fits, rows.y, predictions, rows.weights)
     if intervals is None:
         return _Tallies(points, np.empty(0))
-    return _Tallies(points, interval_tally(rows.y, intervals.compute(result, rows.X, len(rows.y))))
+    return _Tallies(points, interval_tally(rows.y, intervals.compute(result, rows.X, rows.columns)))

@@ -8,6 +8,7 @@ import numpy as np
 
 from gradfit.design.account import Account
 from gradfit.design.matrix import Design
+from gradfit.design.terms.inverse import Inverse
 from gradfit.design.terms.recipe import Recipe
 from gradfit.inference.coefficients import Coefficients
 from gradfit.inference.records import Calibration, Inference
@@ -25,6 +26,15 @@ class PenaltySettings:
     l1_ratio: float
     positive: bool
     standardize: bool
+
+
+@dataclass(frozen=True)
+class Retransformation:
+    """What undoing a transform of the target needs to know of the training rows."""
+
+    residuals: tuple[float, ...] = ()  # For a mean, these few points stand for the residuals.
+    weights: tuple[float, ...] = ()  # Each point has one, and they add up to one.
+    is_ambiguous: bool = False  # If this is true, the transform lost the sign of some value.
 
 
 @dataclass(frozen=True)
@@ -58,6 +68,8 @@ class Result:
     coverage: Coverage | None
     penalty: PenaltySettings | None
     training: Training = field(default_factory=Training)
+    retransformation: Retransformation = field(default_factory=Retransformation)
+    inverse: Inverse | None = None  # Only `on_original_scale` sets this, and no file holds it.
 
     @property
     def results(self) -> dict[int, Result]:
@@ -71,6 +83,16 @@ class Result:
     @property
     def quantiles(self) -> list[float]:
         return quantiles_of(self.fits)
+
+    @property
+    def predicted_fits(self) -> list[Fit]:
+        """The fit behind each column of predictions. A decreasing inverse turns τ into 1 − τ."""
+        if not (self.inverse and self.inverse.is_decreasing):
+            return self.fits
+        return [
+            replace(fit, quantile=fit.quantile and round(1 - fit.quantile, 15))
+            for fit in reversed(self.fits)
+        ]
 
     @property
     def coefficients(self) -> Coefficients:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gradfit.design.terms import layout
 from gradfit.design.terms.effect import Effect
+from gradfit.design.terms.scales import Scale
 from gradfit.design.terms.sources import Columns, ColumnSource
 from gradfit.design.terms.term import (
     Batch,
@@ -36,6 +37,9 @@ class Recipe:
     na: list[str]
     conventions: Conventions
     effects: tuple[Effect, ...] = ()
+    scale: Scale = (
+        None  # The coefficients are on this scale of the target, and predictions are not.
+    )
 
     @classmethod
     def for_reading(

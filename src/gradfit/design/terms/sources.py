@@ -85,6 +85,15 @@ class Expression(Syntax):
     def evaluate(self, read: Read) -> Value:
         return self._walked(_Walker(self, read, list(self.states)))
 
+    def part(self, node: ast.expr, first_state: int) -> Source | float:
+        """Return a node of the tree as a source of its own, or as the number that it comes to."""
+        if (name := self.column_name(node)) is not None:
+            return ColumnSource(name)
+        inner = copy.copy(self)
+        inner.tree = node
+        part = Expression(inner.canonical, self.states[first_state:])
+        return part if part.columns else float(_operand(part, part.tree, [], {}))
+
     def learn(self, columns: Columns, gather: Gather | None = None) -> Learnt:
         """Let each transform that has no state yet learn one, in a copy of the expression.
 

@@ -49,6 +49,7 @@ def _formula(recipes: Sequence[Recipe], quote: Quote) -> str:
             else:
                 effects["^".join(_spelt(source, quote) for source in effect.sources)] = None
     left = "y" if first.target is None else _left_side(first.target.source, quote)
+    left = f"{first.scale}({left})" if first.scale else left
     constant = ["0"] * (not first.intercept and not first.effects)
     right = " + ".join([*constant, *terms.values()]) or "1"
     if len(right) > MAX_FORMULA_LENGTH and _are_all_columns(recipes):

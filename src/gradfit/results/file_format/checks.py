@@ -17,6 +17,8 @@ def check_model(model: schema.Model, levels: list[int]) -> None:
         _check_inference(model.inference, len(model.fits), width)
     if model.coverage and model.coverage.rows < 1:
         raise ValueError("a coverage of no rows - at `$.coverage`")
+    if len(model.retransformation.residuals) != len(model.retransformation.weights):
+        raise ValueError("not one weight for each residual - at `$.retransformation`")
     if model.calibration:
         _check_calibration(model.calibration, len(model.fits))
     for k, fit in enumerate(model.fits):

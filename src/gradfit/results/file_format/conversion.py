@@ -24,7 +24,7 @@ from gradfit.results.file_format.recipes import (
     encode_recipe,
 )
 from gradfit.results.grouped_result import GroupedResult
-from gradfit.results.result import PenaltySettings, Result
+from gradfit.results.result import PenaltySettings, Result, Retransformation
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.fit import Fit, PenaltyPath
 
@@ -48,6 +48,7 @@ def encode_model(result: Result) -> schema.Model:
         penalty=schema.Penalty(**vars(result.penalty)) if result.penalty else None,
         unidentified=result.unidentified,
         coverage=schema.Coverage(**vars(result.coverage)) if result.coverage else None,
+        retransformation=schema.Retransformation(**vars(result.retransformation)),
     )
 
 
@@ -74,6 +75,7 @@ def decode_model(saved: schema.Model) -> Result:
         calibration=_decode_calibration(saved.calibration) if saved.calibration else None,
         coverage=Coverage(**asdict(saved.coverage)) if saved.coverage else None,
         penalty=PenaltySettings(**asdict(saved.penalty)) if saved.penalty else None,
+        retransformation=Retransformation(**asdict(saved.retransformation)),
     )
 
 

@@ -41,6 +41,7 @@ def encode_recipe(recipe: Recipe) -> schema.Recipe:
         na=recipe.na,
         conventions=encode_conventions(recipe.conventions),
         effects=list(map(encode_effect, recipe.effects)),
+        scale=recipe.scale,
     )
 
 
@@ -62,7 +63,15 @@ def decode_recipe(saved: schema.Recipe, width: int) -> Recipe:
     if effects and saved.intercept:
         raise ValueError("an intercept beside fixed effects - at `$.recipe.intercept`")
     recipe = Recipe(
-        variables, target, factors, terms, saved.intercept, saved.na, conventions, effects
+        variables,
+        target,
+        factors,
+        terms,
+        saved.intercept,
+        saved.na,
+        conventions,
+        effects,
+        scale=saved.scale,
     )
     if len(terms) > MAX_WIDTH or recipe.width > MAX_LEVELS or recipe.width != width:
         raise ValueError("the terms are not those of the recipe - at `$.terms`")

@@ -146,6 +146,7 @@ class Recipe(Struct, frozen=True):
     na: list[str]
     conventions: Conventions = field(default_factory=Conventions)
     effects: list[Effect] = []
+    scale: Literal["log", "sqrt"] | None = None  # Formats up to 4 have none.
 
 
 class FitErrors(Struct, frozen=True):
@@ -194,6 +195,12 @@ class Coverage(Struct, frozen=True):
     width: float
 
 
+class Retransformation(Struct, frozen=True):
+    residuals: tuple[float, ...] = ()
+    weights: tuple[float, ...] = ()
+    is_ambiguous: bool = False
+
+
 class Model(Struct, frozen=True):
     kind: str
     format: int
@@ -214,6 +221,8 @@ class Model(Struct, frozen=True):
     # Format 2 has neither of these.
     unidentified: list[str] = []
     coverage: Coverage | None = None
+    # Formats up to 4 keep nothing of the residuals.
+    retransformation: Retransformation = field(default_factory=Retransformation)
 
 
 class Group(Struct, frozen=True):

@@ -1,0 +1,140 @@
+"""A result as it is seen on the scale of its target's column, with the transform undone."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from gradfit.design.account import TRAIN
+from gradfit.design.matrix import Design
+from gradfit.design.terms.inverse import Inverse, no_inverse
+from gradfit.design.terms.recipe import Recipe
+from gradfit.design.terms.sources import Columns, ColumnSource, Expression, Source
+from gradfit.design.terms.term import Number
+from gradfit.errors import DataError, OptionError
+from gradfit.inference.smearing import Points, reduced
+from gradfit.results.grouped_result import AnyResult
+from gradfit.results.result import Result, Retransformation
+from gradfit.runtime.arrays import Floats
+from gradfit.solvers.fit import Fit
+from gradfit.tables.column import Column
+from gradfit.text import shown
+
+# This works on the rows of some roles, as `Prepared.each` does.
+type Each = Callable[
+    [dict[str, Callable[[Design], tuple[Points, bool]]]], dict[str, list[tuple[Points, bool]]]
+]
+
+
+def learn_retransformation(recipe: Recipe, fits: list[Fit], each: Each) -> Retransformation:
+    """Make a pass over the training rows, if undoing the transform would need one."""
+    try:
+        inverse = _inverse_of(recipe)
+    except OptionError:
+        inverse = None
+    if inverse is None or not (_smears(inverse, fits) or inverse.has_root):
+        return Retransformation()
+    points, failures = zip(*each({TRAIN: partial(_surveyed, inverse, fits)})[TRAIN], strict=True)
+    residuals, weights = reduced(points, inverse.rate)
+    shares = weights / weights.sum()
+    return Retransformation(tuple(residuals.tolist()), tuple(shares.tolist()), any(failures))
+
+
+def _surveyed(inverse: Inverse, fits: list[Fit], rows: Design) -> tuple[Points, bool]:
+    """Reduce the residuals, and say whether the inverse fails to give some row's value back."""
+    points, fails = (np.empty(0), np.empty(0)), False
+    if _smears(inverse, fits):
+        weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
+        points = reduced([(rows.y - rows.predictions(fits)[:, 0], weights)], inverse.rate)
+    if inverse.has_root:
+        actual = rows.columns[inverse.column].values
+        errors = abs(inverse.applied(rows.y, partial(_values, rows.columns)) - actual)
+        fails = not (errors <= 1e-6 * (abs(actual) + abs(actual).mean())).all()
+    return points, fails
+
+
+def on_original_scale(result: AnyResult) -> AnyResult:
+    """Return a result that predicts, scores and names the column, and reads what that needs."""
+    if isinstance(result, Result):
+        return _with_inverse(result)
+    results = {k: _with_inverse(group) for k, group in result.results.items()}
+    if len({group.target for group in results.values()}) > 1:
+        raise OptionError("original_scale cannot tell which column of the target is predicted.")
+    return replace(result, results=results)
+
+
+def _with_inverse(result: Result) -> Result:
+    recipe, learnt = result.recipe, result.retransformation
+    if recipe.target is None or (inverse := _inverse_of(recipe)) is None:
+        return result
+    target = recipe.target.source
+    if learnt.is_ambiguous:
+        raise no_inverse(target, "the base of its power is negative in some training rows")
+    if _smears(inverse, result.fits) and not learnt.residuals:
+        raise no_inverse(
+            target,
+            "a mean needs the training residuals, which a model file before format 5 does not "
+            "keep. Fit the model again",
+        )
+    known = {factor.source for factor in recipe.factors}
+    added = [Number(source) for source in dict.fromkeys(inverse.operands) if source not in known]
+    column = Number(ColumnSource(inverse.column))
+    recipe = replace(recipe, target=column, factors=[*recipe.factors, *added])
+    return replace(result, target=inverse.column, recipe=recipe, inverse=inverse)
+
+
+def _inverse_of(recipe: Recipe) -> Inverse | None:
+    """Return None if the target has no transform."""
+    if recipe.target is None or not isinstance(target := recipe.target.source, Expression):
+        return None
+    inverse = Inverse.of(target, recipe.inputs)
+    if recipe.variables[inverse.column].kind not in ("number", "flag"):
+        raise no_inverse(target, f"{shown(inverse.column)} is not a column of numbers")
+    return inverse
+
+
+def _smears(inverse: Inverse, fits: list[Fit]) -> bool:
+    """A quantile passes through any monotone transform, and a mean through a linear one."""
+    return (
+        fits[0].quantile is None and fits[0].criterion.name != "absolute" and not inverse.is_linear
+    )
+
+
+def undone(result: Result, values: Floats, columns: Columns, is_fitted: bool) -> Floats:
+    """Undo any transform of some columns, which are in the order of their quantiles or bounds.
+
+    Values that are `is_fitted` estimate a mean or a quantile, and others bound a new row's target.
+    """
+    if (inverse := result.inverse) is None or not len(values):
+        return values
+    operands = {source: _values(columns, source)[:, None] for source in inverse.operands}
+    for source in inverse.factors:
+        if (wrong := operands[source] <= 0).any():
+            raise DataError(
+                f"original_scale needs {shown(source.text)} to be positive, and it is "
+                f"{operands[source][wrong][0]:g} in a row."
+            )
+    values = smeared(result, values, operands.__getitem__, is_fitted)
+    values = np.where(np.isfinite(values), values, np.nan)
+    return values[:, ::-1] if inverse.is_decreasing else values
+
+
+def smeared(
+    result: Result, values: Floats, read: Callable[[Source], Floats], is_fitted: bool = True
+) -> Floats:
+    """Apply the inverse, and for a mean average it over the training residuals."""
+    inverse, learnt = result.inverse, result.retransformation
+    assert inverse is not None
+    if not (is_fitted and learnt.residuals):
+        return inverse.applied(values, read)
+    points = zip(learnt.residuals, learnt.weights, strict=True)
+    parts = (weight * inverse.applied(values + residual, read) for residual, weight in points)
+    with np.errstate(all="ignore"):
+        return sum(parts, next(parts))
+
+
+def _values(columns: Columns, source: Source) -> Floats:
+    value = source.value(columns)
+    assert isinstance(value, Column)
+    return value.values
