@@ -60,8 +60,9 @@ def assemble(
     unidentified[recipe.intercept :] &= ~unused
     names = ["Intercept"] * recipe.intercept + terms
     calibration, coverage = None, None
+    is_by_time = spec.table.holdout_by is not None or spec.table.cutoff is not None
     if CALIBRATION in prepared.counts:
-        calibration, coverage = _calibration(prepared, fits, spec.table.holdout_by is not None)
+        calibration, coverage = _calibration(prepared, fits, is_by_time)
     settings = PenaltySettings(
         float(penalty.l1_ratio), bool(penalty.positive), bool(spec.solver.standardize)
     )

@@ -157,7 +157,7 @@ class BaseModel[R: AnyResult]:
         data: Any,
         *,
         rearrange: bool = PredictionOptions.rearrange,
-        unseen: str = PredictionOptions.unseen,
+        unseen: str = "error",
         original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.Series | pd.DataFrame:
@@ -186,7 +186,7 @@ class BaseModel[R: AnyResult]:
         level: float | None = None,
         *,
         kind: str = PredictionOptions.kind,
-        unseen: str = PredictionOptions.unseen,
+        unseen: str = "error",
         original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.DataFrame:
@@ -226,7 +226,7 @@ class BaseModel[R: AnyResult]:
         interval: float | None = None,
         kind: str = PredictionOptions.kind,
         rearrange: bool = PredictionOptions.rearrange,
-        unseen: str = PredictionOptions.unseen,
+        unseen: str = "error",
         original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> None:
@@ -260,7 +260,7 @@ class BaseModel[R: AnyResult]:
         y: Any = None,
         *,
         weights: Any = None,
-        unseen: str = PredictionOptions.unseen,
+        unseen: str = "error",
         original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.DataFrame:
@@ -277,7 +277,7 @@ class BaseModel[R: AnyResult]:
         level: float | None = None,
         *,
         y: Any = None,
-        unseen: str = PredictionOptions.unseen,
+        unseen: str = "error",
         original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.DataFrame:

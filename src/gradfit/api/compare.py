@@ -26,7 +26,7 @@ MAX_RUNS = 1000
 
 
 @interruptible()
-def compare(data: Any, target: Any, *, holdout: float | None = 0.2, **options: Any) -> Comparison:
+def compare(data: Any, target: Any, *, holdout: Any = 0.2, **options: Any) -> Comparison:
     """Run every combination of solvers, learning rates, epochs and batch sizes.
 
     Parameters

@@ -65,7 +65,7 @@ def fit(
 def predict(
     model: Path,
     file: str,
-    unseen: str = PredictionOptions.unseen,
+    unseen: str = "error",
     original_scale: bool = PredictionOptions.original_scale,
     json: bool = False,
     rearrange: bool = PredictionOptions.rearrange,
@@ -120,7 +120,7 @@ def predict(
 def evaluate(
     model: Path,
     file: str,
-    unseen: str = PredictionOptions.unseen,
+    unseen: str = "error",
     original_scale: bool = PredictionOptions.original_scale,
     json: bool = False,
     by_group: bool = False,

@@ -10,11 +10,12 @@ from typing import Any
 
 from gradfit.design.clusterings import Clustering, Ways, are_labels, clusterings_of, ways_in
 from gradfit.design.conditions import named_in
+from gradfit.design.cutoffs import moment_of
 from gradfit.design.terms.formula import categories_named, names_in
 from gradfit.design.terms.scales import Scale
 from gradfit.errors import OptionError
 from gradfit.options import Spec, TableOptions
-from gradfit.options.sections import Names
+from gradfit.options.sections import Cutoff, Names
 from gradfit.tables.block import Block
 from gradfit.tables.cells.text import key
 from gradfit.tables.opening import ATTACHED, is_array, open_table
@@ -41,6 +42,10 @@ class Choices(TableOptions):
 
     def __post_init__(self) -> None:
         """The options were checked when their `Spec` was made."""
+
+    @property
+    def fills(self) -> bool:
+        return self.missing == "fill"
 
     @property
     def arrays(self) -> dict[str, Any]:
@@ -84,6 +89,10 @@ def open_for(data: Any, target: Any, spec: Spec) -> tuple[Table, Choices]:
     if by is not None and not groups:
         raise OptionError("by names no column.")
     chosen: dict[str, Any] = vars(options) | beside | {"by": tuple(groups)}
+    chosen["missing"] = options.missing or ("drop" if is_formula(target, header) else "fill")
+    chosen["unseen"] = options.unseen or ("average" if chosen["missing"] == "fill" else "error")
+    if options.cutoff is not None and not options.holdout_by:
+        chosen["holdout_by"] = _only_date_column(table, options.cutoff)
     return table, Choices(
         **chosen,
         intercept=bool(spec.model.fit_intercept),
@@ -93,6 +102,21 @@ def open_for(data: Any, target: Any, spec: Spec) -> tuple[Table, Choices]:
         absorbs=_absorbs(spec),
         clusterings=clusterings,
         ways=ways,
+    )
+
+
+def is_formula(target: Any, header: Block) -> bool:
+    return isinstance(target, str) and "~" in target and not header.find(target)
+
+
+def _only_date_column(table: Table, cutoff: Cutoff) -> str:
+    moment_of(cutoff)
+    if len(names := table.date_columns()) == 1:
+        return names[0]
+    found = f"the columns of dates {listed(names)}" if names else "no column of dates"
+    raise OptionError(
+        f"holdout is a cut-off, and {table.header.source} has {found}. Name the column to cut "
+        "with holdout_by."
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from gradfit.design.choices import Choices, names_of
+from gradfit.design.choices import Choices, is_formula, names_of
 from gradfit.design.conditions import condition_of, is_code
 from gradfit.design.terms.formula import Plan, parse_formula, parse_target
 from gradfit.design.terms.sources import ColumnSource, Source
@@ -69,7 +69,7 @@ def plan_for(header: Block, choices: Choices, unfit: Mapping[str, str] = frozend
         return [name for name in header.names if name not in taken and name not in left_out]
 
     text = choices.target
-    if isinstance(text, str) and "~" in text and not header.find(text):
+    if is_formula(text, header):
         plan = parse_formula(text, header.names, header.find, usable_columns, choices.intercept)
         _refuse_other_features(header, plan, choices, dropped)
     else:

@@ -1,7 +1,7 @@
 """Give each row its role, and then keep those that are usable.
 
 The held-out and calibration rows are shares of the eligible rows, which meet the condition of
-`where`. A row's lot follows from its position among those, so it does not depend on the blocks.
+`where`. A row's lot follows from its position among those, or its time, and not from the blocks.
 """
 
 from collections import Counter
@@ -9,22 +9,26 @@ from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
-from operator import sub
+from operator import itemgetter, sub
+from typing import cast
 
 import numpy as np
 
 from gradfit.design.account import CALIBRATION, TEST, TRAIN, Counts
 from gradfit.design.choices import Choices
 from gradfit.design.conditions import meeting
+from gradfit.design.cutoffs import reaching, written
 from gradfit.design.extras import EXTRAS, cluster_column, read_arrays, read_extras
 from gradfit.design.matrix import Selection, training_columns
 from gradfit.design.planning import Planned
 from gradfit.design.terms.sources import Columns
 from gradfit.errors import DataError
+from gradfit.options.sections import Cutoff
 from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.runtime.blocks.series import Series
 from gradfit.tables.block import Block
 from gradfit.tables.block_store import Blocks, as_series, computed_once
+from gradfit.tables.column import Column
 from gradfit.text import counted, shown
 
 USUAL_SHARE = 0.2
@@ -38,29 +42,49 @@ class Holdout:
     seed: int
     held: int = 0
     calibrating: int = 0
-    by: str | None = None
-    edge: float = 0.0  # This is the least value of `by` that is held out.
+    cutoff: Cutoff | None = None
+    # In an order of time, the held-out rows start here without a cut-off, and calibration here.
+    edge: float = 0.0
+    calibration_edge: float = 0.0
 
     @classmethod
-    def of(cls, eligible: int, choices: Choices, order: Series | None) -> Holdout:
-        """Hold out a seeded share of the rows, or those that come last in an `order`."""
-        if not eligible:
-            raise DataError("No row is left to fit: none meets the condition of where.")
-        holdout, by = cls(eligible, choices.seed), choices.holdout_by
-        if share := choices.holdout or (by and USUAL_SHARE):
-            holdout = replace(holdout, held=_count("holdout", share, eligible))
-        if order is not None:
-            # Rows of one date stay together, or the test would share a day with the training.
-            least, edge = order.ranked(np.array([0, eligible - holdout.held]))
-            edge = float(edge if edge > least else np.nextafter(edge, np.inf))
-            held = int(order.total(lambda values: np.count_nonzero(values >= edge)))
+    def of(cls, eligible: int, choices: Choices) -> Holdout:
+        """Set aside seeded shares of the rows."""
+        _refuse_no_rows(eligible)
+        held = _count("holdout", cast(float, choices.holdout), eligible) if choices.holdout else 0
+        share = choices.calibrate
+        calibrating = _count("calibrate", share, eligible - held) if share else 0
+        return cls(eligible, choices.seed, held, calibrating)
+
+    @classmethod
+    def of_latest(cls, by: str, blocks: Blocks[Assigned], choices: Choices) -> Holdout:
+        """Hold out the rows that come last in a column, and calibrate on those just before them."""
+        ordered = computed_once(blocks, partial(_ordering, by, cutoff := choices.cutoff))
+        order = as_series(ordered.through(itemgetter(0)))
+        eligible, held = map(sum, zip(*ordered.map(_sizes), strict=True))
+        _refuse_no_rows(eligible)
+        edge = 0.0
+        if cutoff is None:
+            held = _count("holdout", cast(float, choices.holdout or USUAL_SHARE), eligible)
+            edge, held = _edge(order, eligible - held)
             if not held:
                 raise DataError(f"{shown(by)} is the same in every row, so none is the latest.")
-            holdout = replace(holdout, held=held, by=by, edge=edge)
+        elif held in (0, eligible):
+            raise DataError(
+                f"{'Every' if held else 'No'} row's {shown(by)} is at or after {written(cutoff)}, "
+                f"so holdout leaves none to {'fit' if held else 'score'}."
+            )
+        holdout = cls(eligible, choices.seed, held, 0, cutoff, edge)
         if not choices.calibrate:
             return holdout
-        calibrating = _count("calibrate", choices.calibrate, eligible - holdout.held)
-        return replace(holdout, calibrating=calibrating)
+        count = _count("calibrate", choices.calibrate, eligible - held)
+        edge, later = _edge(order, eligible - held - count)
+        if (calibrating := later - held * (cutoff is None)) <= 0:
+            raise DataError(
+                f"{shown(by)} is the same in every row that is not held out, so none is the latest "
+                "to calibrate on."
+            )
+        return replace(holdout, calibrating=calibrating, calibration_edge=edge)
 
     @property
     def training(self) -> int:
@@ -85,17 +109,44 @@ class Holdout:
         return _in_runs(choose, start, count, self.eligible - self.held, self.calibrating)
 
 
-def _ordering(by: str, assigned: Assigned) -> Floats:
-    """Return the values that say which of the eligible rows are latest."""
-    block, inside = assigned.block, assigned.inside
+def _refuse_no_rows(eligible: int) -> None:
+    if not eligible:
+        raise DataError("No row is left to fit: none meets the condition of where.")
+
+
+def _edge(order: Series, rank: int) -> tuple[float, int]:
+    """Return the value from which the rows of this rank and later are set aside, and their number.
+
+    Rows of one date stay together, or the test would share a day with the training.
+    """
+    least, edge = order.ranked(np.array([0, rank]))
+    edge = float(edge if edge > least else np.nextafter(edge, np.inf))
+    return edge, int(order.total(lambda values: np.count_nonzero(values >= edge)))
+
+
+def _times(by: str, assigned: Assigned) -> Column:
+    """Return the values that say which of the block's training rows are latest."""
+    block, rows = assigned.block, assigned.roles[TRAIN]
     column = block.column(by).as_numbers()
     if column.kind == "text":
         raise DataError(f"holdout_by needs dates or numbers, and {shown(by)} holds text.")
     absent = ~np.isfinite(column.values)
-    if (absent := absent if inside is None else absent & inside).any():
+    if (absent := absent if rows is None else absent & rows).any():
         place = block.place(int(absent.argmax()))
         raise DataError(f"{shown(by)} is missing {place}, so holdout_by cannot place that row.")
-    return column.values if inside is None else column.values[inside]
+    return column if rows is None else column[rows]
+
+
+def _ordering(by: str, cutoff: Cutoff | None, assigned: Assigned) -> tuple[Floats, int]:
+    """Return the times of the eligible rows before any cut-off, and the number of the others."""
+    times = _times(by, assigned)
+    earlier = times.values if cutoff is None else times.values[~reaching(cutoff, by, times)]
+    return earlier, len(times.values) - len(earlier)
+
+
+def _sizes(ordering: tuple[Floats, int]) -> tuple[int, int]:
+    earlier, held = ordering
+    return len(earlier) + held, held
 
 
 def _in_runs(
@@ -175,17 +226,15 @@ def assign_roles(
     arrays = read_arrays(choices, header, starts[-1])
     shares = [{k: array[a:b] for k, array in arrays.items()} for a, b in pairwise(starts)]
     filtered = blocks.through(partial(_filtered, where), starts, shares)
-    order = as_series(computed_once(filtered, partial(_ordering, by))) if by else None
-    if where is not None and order:
-        sizes = order.each(len)
-    elif where is not None and (choices.holdout or choices.calibrate):
+    if by:
+        holdout = Holdout.of_latest(by, filtered, choices)
+        return filtered.through(partial(_set_latest_aside, by, holdout)), holdout
+    if where is not None and (choices.holdout or choices.calibrate):
         sizes = list(filtered.map(lambda assigned: assigned.count(TRAIN)))
     eligible = [0, *accumulate(sizes)]
-    holdout, held = Holdout.of(eligible[-1], choices, order), [0] * len(sizes)
+    holdout, held = Holdout.of(eligible[-1], choices), [0] * len(sizes)
     # A block's rows for calibration depend on how many rows the earlier blocks hold out.
-    if holdout.calibrating and order:
-        held = order.each(lambda values: int(np.count_nonzero(values >= holdout.edge)))
-    elif holdout.calibrating and holdout.held:
+    if holdout.calibrating and holdout.held:
         held[:-1] = (int(holdout.at_random(a, b - a).sum()) for a, b in pairwise(eligible[:-1]))
     not_held = [0, *accumulate(map(sub, sizes, held, strict=True))]
     return filtered.through(partial(_set_aside, holdout), eligible, not_held), holdout
@@ -198,13 +247,20 @@ def _filtered(where: str | None, block: Block, start: int, arrays: Columns) -> A
 
 def _set_aside(holdout: Holdout, assigned: Assigned, eligible: int, not_held: int) -> Assigned:
     """The earlier blocks have so many rows that are `eligible`, and so many of those `not_held`."""
-    if holdout.by:
-        assigned = assigned.moving(_ordering(holdout.by, assigned) >= holdout.edge, TEST)
-    elif holdout.held:
+    if holdout.held:
         assigned = assigned.moving(holdout.at_random(eligible, assigned.count(TRAIN)), TEST)
     if not holdout.calibrating:
         return assigned
     return assigned.moving(holdout.for_calibration(not_held, assigned.count(TRAIN)), CALIBRATION)
+
+
+def _set_latest_aside(by: str, holdout: Holdout, assigned: Assigned) -> Assigned:
+    times, cutoff = _times(by, assigned), holdout.cutoff
+    held = times.values >= holdout.edge if cutoff is None else reaching(cutoff, by, times)
+    assigned = assigned.moving(held, TEST)
+    if not holdout.calibrating:
+        return assigned
+    return assigned.moving(times.values[~held] >= holdout.calibration_edge, CALIBRATION)
 
 
 def keep_usable(blocks: Blocks[Assigned], planned: Planned, choices: Choices) -> Blocks[Usable]:

@@ -9,7 +9,8 @@ from gradfit.options.declaration import Option
 from gradfit.options.sections import PredictionOptions, SummaryOptions
 from gradfit.options.spec import OPTIONS
 
-_ALL = OPTIONS | SummaryOptions.options() | PredictionOptions.options()
+# An option that is both a fit's and a prediction's has its own help as each.
+_OF_A_MODEL = SummaryOptions.options() | PredictionOptions.options()
 
 
 def documented[T: Callable[..., object]](target: T) -> T:
@@ -18,7 +19,8 @@ def documented[T: Callable[..., object]](target: T) -> T:
     defaults = getattr(target, "__kwdefaults__", None) or {
         entry.name: entry.default for entry in fields(cast(Any, target))
     }
-    entries = [_entry(option, defaults[name]) for name, option in _ALL.items() if name in defaults]
+    options = _OF_A_MODEL if defaults.keys() <= _OF_A_MODEL.keys() else OPTIONS
+    entries = [_entry(one, defaults[name]) for name, one in options.items() if name in defaults]
     target.__doc__ = (target.__doc__ or "").replace("{options}", "\n".join(entries))
     return target
 

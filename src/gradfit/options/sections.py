@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +26,7 @@ lazy from gradfit.runtime.blocks.budget import checked_memory
 # Aliases are not evaluated when a dataclass is made, so these two import nothing.
 type LossChoice = str | Loss
 type Callback = Callable[[Epoch], object]
+type Cutoff = float | str | date | np.datetime64
 type Names = str | Sequence[str] | None
 
 # These are the descents that `compare` runs, for each option that it is not given.
@@ -230,6 +232,26 @@ class TableOptions(Section):
     categorical: Names = option(
         None, NAMES, "Treat these columns as levels, though they hold numbers."
     )
+    curves: bool = option(
+        False,
+        FLAG,
+        "With a bare target, choose the terms: a curve for each number, shrunk levels for each "
+        "category, cycles for each time, and the pairs that matter.",
+    )
+    missing: str | None = option(
+        None,
+        one_of("fill", "drop", prefix="None, "),
+        "What becomes of a row that lacks a value. With fill, a missing category is a level, and a "
+        "missing number gets the training mean and an indicator. With drop, the row is left out. "
+        "Unless given it is fill for a bare target, and drop for a formula.",
+    )
+    unseen: str | None = option(
+        None,
+        values.UNSEEN,
+        "What a level that no training row has gives in held-out rows, and by default in new rows. "
+        "Unless given it is average if `missing` is fill, and otherwise error, which leaves such "
+        "held-out rows unscored.",
+    )
     where: str | None = option(
         None,
         Values("text", metavar="CONDITION"),
@@ -249,8 +271,12 @@ class TableOptions(Section):
         "errors allow for it. Several columns cluster in several ways, and a^b makes a cluster of "
         "each pair of values.",
     )
-    holdout: float | None = option(
-        None, values.SHARE_OF_ROWS, "The share of the rows to keep out of the fit, and to score."
+    holdout: Cutoff | None = option(
+        None,
+        values.HOLDOUT,
+        "The share of the rows to keep out of the fit, and to score. A date holds out the rows "
+        "from then on, by `holdout_by` or by the only column of dates. With `holdout_by`, a number "
+        "from 1 is such a cut-off too, as a year is.",
     )
     holdout_by: str | None = option(
         None, NAME, "Hold out the rows that are latest in this column, and not random ones."
@@ -259,14 +285,22 @@ class TableOptions(Section):
         None,
         values.SHARE_OF_ROWS,
         "The share of the training rows to set aside, so that prediction intervals hold their "
-        "level.",
+        "level. With `holdout_by` or a cut-off they are the latest.",
     )
+
+    @property
+    def cutoff(self) -> Cutoff | None:
+        """The value of `holdout`, unless that is a share of the rows."""
+        is_share = values.SHARE_OF_ROWS.accepts
+        return None if is_share and is_share(self.holdout) else self.holdout
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.holdout == 0 and self.holdout_by:
+        is_bare_number = values.is_number(self.cutoff) and not self.holdout_by
+        if is_bare_number or (self.holdout_by and self.cutoff is None and self.holdout == 0):
             raise OptionError(
                 f"holdout must be {values.SHARE_OF_ROWS.description}, not {self.holdout!r}."
+                + " A cut-off such as a year needs holdout_by." * is_bare_number
             )
         by = self.by if isinstance(self.by, list | tuple) else [] if self.by is None else [self.by]
         if len(by) > MAX_BY or not all(isinstance(name, str | int) for name in by):
@@ -431,10 +465,12 @@ class SummaryOptions(Section):
 class PredictionOptions(Section):
     """Predictions."""
 
-    unseen: str = option(
-        "error",
-        one_of("error", "empty"),
-        "What a level that was not in the training rows gives, or a group that has no model.",
+    unseen: str | None = option(
+        None,
+        values.UNSEEN,
+        "What a level that no training row has gives: the average of the levels' effects, with a "
+        "warning; an error; or no prediction. A group that has no model has no average either. "
+        "Unless given it is as in the fit: average if that filled missing values, or else error.",
     )
     kind: str = option(
         "prediction",

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Collection, Sequence, Sized
 from dataclasses import replace
+from datetime import date
 from numbers import Integral, Real
 from typing import Any
 
@@ -89,6 +90,19 @@ def _is_seed(value: Any) -> bool:
     )
 
 
+def _is_holdout(value: Any) -> bool:
+    if is_number(value):
+        return value >= 0 and value is not True
+    return isinstance(value, str | date | np.datetime64) and value == value  # NaT does not.
+
+
+def _number_or_text(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
 def _weights_by_term(texts: Sequence[str]) -> dict[str, float]:
     pairs = [text.rpartition("=") for text in texts]
     if not all(term for term, _, _ in pairs):
@@ -114,6 +128,13 @@ SHARE_OF_ROWS = number(
     lambda share: 0 <= share < 1,  # Zero sets no rows aside.
     "SHARE",
 )
+HOLDOUT = Values(
+    f"{SHARE_OF_ROWS.description}, or a cut-off such as '2024-07-01'",
+    _is_holdout,
+    "SHARE|DATE",
+    _number_or_text,
+)
+UNSEEN = one_of("average", "error", "empty", prefix="None, ")
 ALPHAS = Values(
     f"a count from 1 to {MAX_ALPHAS:,}, or a list of so many numbers from 0",
     _are_alphas,

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -41,6 +42,15 @@ class Table:
         """Whether each column is known to be stored in one type throughout."""
         return self.source.has_one_schema if self.source else len(self.header.paths) == 1
 
+    def date_columns(self) -> list[str]:
+        """Return the columns that hold dates, as far as the first block shows."""
+        header = self.header
+        if self.source is None:
+            return _date_columns(header.reading, *header.parts)
+        store = self.source.parts(Wanted(header.names))[0]
+        (names,) = store.map(partial(_date_columns, header.reading), only=[0])
+        return names
+
     def typed_blocks(self, wanted: Wanted) -> tuple[Blocks[Block], list[int]]:
         """Return blocks that agree on what each column holds, as a fit needs, and their sizes."""
         header = self.header
@@ -65,6 +75,15 @@ class Table:
             yield from results
         for choices in MARKS, ORDERS:
             _refuse_wrong_guesses(choices, readings)
+
+
+def _date_columns(reading: Reading, *parts: Part) -> list[str]:
+    """A column that the fit does not use must add no note, and raise no error."""
+    block, names = Block([replace(part, notes=[]) for part in parts], reading), []
+    for name in block.names:
+        with suppress(DataError):
+            names += [name] * (block.column(name).kind == "date")
+    return names
 
 
 def _read_alone[T](
