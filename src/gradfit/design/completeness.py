@@ -55,7 +55,7 @@ def seemingly_complete(block: Block, planned: Planned, choices: Choices) -> froz
     names, n = [name for name in planned.uses if name not in levels], block.n
     if n * len(names) < MANY_VALUES or any(planned.uses[name] for name in names):
         return frozenset()
-    if any(source.text not in levels for source in effects):
+    if any(source.text not in levels for source in effects) or planned.plan.smoothings:
         return frozenset()
     subsets = choices.where, choices.weights, choices.holdout, choices.holdout_by, choices.calibrate
     if any(option is not None for option in subsets):

@@ -9,6 +9,7 @@ from gradfit.design.extras import EXTRAS
 from gradfit.design.terms.formula import Plan
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.scales import Scale, scaled, unscaled
+from gradfit.design.terms.smoothing import parts_of
 from gradfit.design.terms.sources import Columns
 from gradfit.design.terms.term import Place, refuse_infinite
 from gradfit.inference.intervals import rearranged
@@ -181,7 +182,10 @@ def new_columns(block: Block, recipe: Recipe, names: list[str]) -> Columns:
 
 def _needs_labels(plan: Plan, name: str) -> bool:
     """Tell whether a column of labelled codes is a term by itself, or is compared with a label."""
-    sources = (one for term in (*plan.terms, *plan.effects) for one in term if name in one.columns)
+    parts = (
+        part for term in (*plan.terms, *plan.effects) for one in term for part in parts_of(one)
+    )
+    sources = (part for part in parts if name in part.columns)
     return any(source.is_column or name in dict(source.named) for source in sources)
 
 

@@ -77,6 +77,7 @@ def _prepare(
             findings.add(found, recipe.intercept)
 
     notes, unseen = notes + _notes_on_codes(survey.census.examples or {}), findings.unseen
+    notes += recipe.notes
     account = account_of(header, sum(sizes), choices, planned.left_out, counts, unseen, notes)
     used = {role: count - unseen[role] for role, count in counts.used.items()}
     return Prepared(account, used, is_trusting, header, usable, designer, findings, choices.n_jobs)

@@ -5,7 +5,7 @@ plan and a recipe, and a single pass tests them on all the rows while it starts 
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial, reduce
@@ -16,14 +16,17 @@ import numpy as np
 from gradfit.design.account import TRAIN, Counts
 from gradfit.design.choices import Choices
 from gradfit.design.conditions import found_in
+from gradfit.design.knot_samples import knot_samples
 from gradfit.design.matrix import detached, joined_rows
 from gradfit.design.planning import Planned, plan_for
 from gradfit.design.prepared import Designer, Findings
 from gradfit.design.profiles import Profiles, merged_profiles, profiles_of
 from gradfit.design.roles import Assigned, Usable, keep_usable
+from gradfit.design.terms.knots import Sample
 from gradfit.design.terms.layout import refuse_too_wide_for_blocks
 from gradfit.design.terms.learning import MANY_LEVELS, absorbed_categories, learn_recipe
 from gradfit.design.terms.recipe import Recipe
+from gradfit.design.terms.smooth import Coordinate, coordinates_of
 from gradfit.design.terms.sources import Columns, Source
 from gradfit.design.terms.term import example_rows
 from gradfit.errors import DataError, GradfitError
@@ -63,7 +66,8 @@ class Survey:
             return plan_for(header, choices, unfit) if unfit else widest
 
         # What a transform learns takes passes, which a wrong guess at the plan would waste.
-        is_guess = len(sizes) > 1 and not any(source.learns for source in widest.plan.sources)
+        learns = widest.plan.smoothings or any(source.learns for source in widest.plan.sources)
+        is_guess = len(sizes) > 1 and not learns
         profile = partial(profiles_of, optional, not isinstance(blocks, Held))
         profiles = self._map(blocks, profile, first_only=is_guess) if optional else iter([{}])
         self.planned = plan_by(reduce(merged_profiles, profiles))
@@ -95,7 +99,14 @@ class Survey:
         conventions, na = header.conventions(list(columns), any_case), header.reading.na
         unpenalised = self._choices.unpenalised
         recipe = learn_recipe(
-            planned.plan, columns, unpenalised, na, conventions, self._learnt, absorbed
+            planned.plan,
+            columns,
+            unpenalised,
+            na,
+            conventions,
+            self._learnt,
+            absorbed,
+            self._samples,
         )
         return replace(recipe, scale=self._choices.scale) if self._choices.scale else recipe
 
@@ -115,12 +126,17 @@ class Survey:
         plan = self.planned.plan
         self.usable = usable = keep_usable(self._blocks, self.planned, self._choices)
         self._learnt: dict[Source, Source] = {}
+        self._samples: Mapping[Coordinate, Sample] = {}
         self.guess: Designer | None = None
         count = partial(_census, plan.target, self._choices.where)
+        learners = [source for source in plan.sources if source.learns]
         if isinstance(usable, Held):
             self.census = count(None, (), usable.block)
+            if plan.smoothings and (columns := self.census.examples):
+                self._learnt = {one: one.learn(columns).source for one in learners}
+                self._sample(columns, [self.census.counts.used[TRAIN]])
             return
-        if learners := [source for source in plan.sources if source.learns]:
+        if learners or plan.smoothings:
             self._learn(learners, usable, partial(count, [], ()))
         sources = [self._learnt.get(source, source) for source in plan.sources]
         # The first block may lack what a recipe needs, such as a base level or any training row.
@@ -149,6 +165,12 @@ class Survey:
 
         for source in sources:
             self._learnt[source] = source.learn(census.examples or {}, gather).source
+        self._sample(census.examples or {}, self._sizes)
+
+    def _sample(self, examples: Columns, sizes: list[int]) -> None:
+        """Sample for the knots. `sizes` is a guess at the training rows in each block."""
+        coordinates = coordinates_of(self.planned.plan.smoothings, examples, self._learnt)
+        self._samples = knot_samples(coordinates, self.usable, sizes)
 
     def _map[T, U](
         self, blocks: Blocks[T], work: Callable[[T], U], first_only: bool

@@ -12,9 +12,10 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from gradfit.design.terms.sources import ColumnSource, Expression, Source
-from gradfit.design.terms.syntax import MAX_FORMULA_LENGTH, QUOTED, Syntax, refuse_too_long
-from gradfit.errors import OptionError
+from gradfit.design.terms.smoothing import Smoothing, parts_of
+from gradfit.design.terms.sources import ColumnSource, Source, as_column, source_of
+from gradfit.design.terms.syntax import MAX_FORMULA_LENGTH, QUOTED, SMOOTH, refuse_too_long
+from gradfit.errors import GradfitError, OptionError
 from gradfit.text import shown
 
 # Expanding a formula may form this many products, and one interaction may have this many factors.
@@ -51,9 +52,16 @@ class Plan:
 
     @property
     def sources(self) -> list[Source]:
-        """Each source of the target and the terms once, with the target's first."""
-        factors = [source for term in self.terms for source in term]
+        """Each source of the target and the terms once, with the target's first.
+
+        A smooth term gives those of its margins.
+        """
+        factors = [part for term in self.terms for source in term for part in parts_of(source)]
         return list(dict.fromkeys([self.target, *factors] if self.target else factors))
+
+    @property
+    def smoothings(self) -> list[Smoothing]:
+        return [source for source, *_ in self.terms if isinstance(source, Smoothing)]
 
     @property
     def effect_sources(self) -> list[Source]:
@@ -68,15 +76,15 @@ class _Token(NamedTuple):
 def names_in(formula: str) -> list[str]:
     """Return the likely column names in a formula, which help to find a file's header."""
     text = formula[:MAX_FORMULA_LENGTH]
-    pieces = [*re.split(r"[~+*:()`,|]", text), *re.split(r"[-~+*/^:()`,|]", text)]
+    pieces = [*re.split(r"[~+*:()`,|]", text), *re.split(r"[-~+*/^:()`,|=]", text)]
     bare = dict.fromkeys(map(str.strip, pieces))
     return [*re.findall("`([^`]*)`", text), *(name for name in bare if name and not name.isdigit())]
 
 
 def categories_named(formula: str) -> list[str]:
-    """Return the likely column names inside `C(...)` or after the bar, which hold levels."""
+    """Return the likely column names inside `C(...)`, or after `by=` or the bar."""
     text = formula[:MAX_FORMULA_LENGTH]
-    found = re.findall(r"\bC\(\s*(?:`([^`]*)`|([^(),]*))", text)
+    found = re.findall(r"\b(?:C\(|by\s*=)\s*(?:`([^`]*)`|([^(),]*))", text)
     for effects in _split(text, "|")[1:]:
         found += re.findall(r"`([^`]*)`|([^`+^\s][^`+^]*)", effects)
     return [quoted or bare.strip() for quoted, bare in found]
@@ -122,6 +130,7 @@ def parse_formula(
         raise OptionError(f"{shown(target.text)} is the target, so it cannot be a term too.")
     effects = [_union([tuple(map(parser.spelt, effect))]) for effect in effects]
     _refuse_repeats(effects, parser.spelt(target))
+    terms = _without_clashes(terms, effects, parser, parser.spelt(target))
     if max(map(len, [*terms, *effects]), default=0) > MAX_FACTORS:
         raise OptionError(f"An interaction may have up to {MAX_FACTORS} factors.")
     if parser.intercept and not (intercept or effects):
@@ -167,10 +176,40 @@ def _refuse_repeats(effects: list[Product], target: Source) -> None:
             raise OptionError(f"The fixed effect {shown(text)} is named twice.")
 
 
-def as_column(source: Source) -> Source:
-    """Return the column g in place of `C(g)`, which as an effect is the same."""
-    name = source.lone_category if isinstance(source, Expression) else None
-    return source if name is None else ColumnSource(name)
+def _without_clashes(
+    terms: list[Product], effects: list[Product], parser: _Parser, target: Source
+) -> list[Product]:
+    """Refuse a smooth term that is crossed with another, or that holds another whole.
+
+    A dot does not stand for a column that has a smooth term of its own.
+    """
+    if not any(isinstance(source, Smoothing) for term in terms for source in term):
+        return terms
+    repeats, lone = set[Product](), {term[0] for term in terms if len(term) == 1}
+    lone |= {parser.spelt(as_column(source)) for source in lone}
+    for term in terms:
+        if not (smoothings := [source for source in term if isinstance(source, Smoothing)]):
+            continue
+        if len(term) > 1:
+            raise OptionError(
+                f"{shown(written(term))} multiplies a smooth term. Write s(x, z) for a surface, or "
+                "s(x, by=g) for a curve in each level."
+            )
+        (smoothing,) = smoothings
+        inside = [parser.spelt(margin.source) for margin in smoothing.margins]
+        if target in inside:
+            raise OptionError(f"{shown(target.text)} is the target, so it cannot be a term too.")
+        if len(inside) > 1 or smoothing.margins[0].period:
+            continue
+        column = parser.spelt(as_column(inside[0]))
+        if (column,) in terms and parser.is_only_in_dot(column):
+            repeats.add((column,))
+        elif (column,) in effects or not lone.isdisjoint(inside):
+            raise OptionError(
+                f"{smoothing.text} already includes {column.text}, so the two cannot be told "
+                "apart. Leave one of them out."
+            )
+    return [term for term in terms if term not in repeats]
 
 
 def parse_target(text: str, names: list[str]) -> Source:
@@ -188,15 +227,15 @@ def _target(text: str) -> Source:
 
 
 @lru_cache(REMEMBERED)
-def _expression(text: str) -> Source:
-    expression = Syntax(text)
+def _expression(text: str, is_term: bool = False) -> Source:
     try:
-        canonical = expression.canonical
+        if is_term and re.match(rf"{SMOOTH}\s*\(", text):
+            return Smoothing(Smoothing(text).canonical)
+        return source_of(text)
+    except GradfitError:
+        raise
     except RecursionError, ValueError:
         raise _unreadable(text, "it is nested too deep, or has too long a number") from None
-    expression.refuse_misreading()
-    name = expression.lone_column
-    return Expression(canonical) if name is None else ColumnSource(name)
 
 
 def _sides(text: str) -> list[str]:
@@ -317,6 +356,7 @@ class _Parser:
         self._formula, self._pending, self._find, self._dot = formula, tokens[::-1], find, dot
         self._in_dot = frozenset(dot or ())
         self._spellings: dict[str, Source] = {}
+        self._named = set[Source]()  # These were written out, and not only given by a dot.
         self._removing = False  # This is true under an odd number of minus signs.
         self._constants = self._dots = self._products = 0  # These count what was met so far.
 
@@ -334,6 +374,9 @@ class _Parser:
         if not source.is_column:
             return source
         return self._spellings.setdefault(self._find(source.text) or source.text, source)
+
+    def is_only_in_dot(self, source: Source) -> bool:
+        return source not in self._named
 
     def _take(self, *signs: str) -> str | None:
         kind, text = self._pending[-1]
@@ -466,7 +509,8 @@ class _Parser:
             self._spend(len(self._in_dot))
             sources: list[Source] = list(map(ColumnSource, self._dot or ()))
         else:
-            sources = [ColumnSource(text) if kind == "column" else _expression(text)]
+            sources = [ColumnSource(text) if kind == "column" else _expression(text, True)]
+            self._named.add(self.spelt(sources[0]))
         return {frozenset([source]): (source,) for source in map(self.spelt, sources)}
 
 

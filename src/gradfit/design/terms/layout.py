@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gradfit.design.terms.smooth import SmoothTerm
 from gradfit.design.terms.term import MAX_LEVELS, Evaluated, Number, Term, advice_on_levels
 from gradfit.errors import DataError
 from gradfit.rows.coded_matrix import CodedMatrix, Entry
@@ -25,7 +26,8 @@ def laid_out(
 
 def row_values(terms: Sequence[Term]) -> int:
     """Return the most memory that a row of the design takes, in doubles."""
-    return sum(term.row_entries * len(term.factors[:2]) for term in terms)
+    is_product = (len(term.factors) > 1 or isinstance(term, SmoothTerm) for term in terms)
+    return sum(term.row_entries * (1 + both) for term, both in zip(terms, is_product, strict=True))
 
 
 def plain_columns(terms: Sequence[Term]) -> int:

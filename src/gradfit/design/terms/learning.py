@@ -12,10 +12,13 @@ lazy import pandas as pd
 lazy from formulaic import Formula
 
 from gradfit.design.terms.effect import Effect
-from gradfit.design.terms.formula import Plan, Product, as_column, written
+from gradfit.design.terms.formula import Plan, Product, written
+from gradfit.design.terms.knots import Sample
 from gradfit.design.terms.layout import refuse_too_wide
 from gradfit.design.terms.recipe import Recipe
-from gradfit.design.terms.sources import Categories, Columns, Source
+from gradfit.design.terms.smooth import Coordinate, learn_smooth
+from gradfit.design.terms.smoothing import Smoothing
+from gradfit.design.terms.sources import Categories, Columns, Source, as_column
 from gradfit.design.terms.term import Factor, Number, Place, Term, learn_factor, term_of
 from gradfit.design.terms.transforms import Spanning
 from gradfit.errors import DataError, OptionError
@@ -72,18 +75,20 @@ def learn_recipe(
     conventions: Conventions,
     learnt: Mapping[Source, Source] = frozendict(),
     absorbed: Sequence[Source] = (),
+    samples: Mapping[Coordinate, Sample] = frozendict(),
 ) -> Recipe:
     """Learn every factor from the training `columns`, and code the terms.
 
     `unpenalised` names the factors that are free of a penalty, and is None if there is no penalty.
     `learnt` replaces any source of the plan whose transforms have learnt from blocks already.
     The `absorbed` terms are left for `learn_effects`, and so are the plan's own effects.
+    The `samples` give smooth terms their knots.
     """
     target = _learn_target(learnt.get(plan.target, plan.target), columns) if plan.target else None
     # Fixed effects span the constant, so they take the place of an intercept.
     has_effects = bool(plan.effects or absorbed)
     coding = replace(plan, intercept=True) if has_effects else plan
-    factors, terms = _learn_terms(coding, columns, unpenalised, learnt, absorbed)
+    factors, terms = _learn_terms(coding, columns, unpenalised, learnt, absorbed, samples)
     intercept = plan.intercept and not has_effects
     variables = {name: column.variable for name, column in columns.items()}
     recipe = Recipe(variables, target, factors, terms, intercept, list(na), conventions)
@@ -111,11 +116,15 @@ def _learn_terms(
     unpenalised: frozenset[str] | None,
     learnt: Mapping[Source, Source],
     absorbed: Sequence[Source],
+    samples: Mapping[Coordinate, Sample],
 ) -> tuple[list[Factor], list[Term]]:
     factors: dict[Source, Factor] = {}
     spanning, conditions = set(absorbed), set[Source]()
     kept = (term for term in plan.terms if len(term) > 1 or term[0] not in absorbed)
     for planned in dict.fromkeys(source for term in kept for source in term):
+        if isinstance(planned, Smoothing):
+            factors[planned] = learn_smooth(planned, columns, learnt, samples)
+            continue
         source, value = learnt.get(planned, planned).learn(columns)
         factors[planned] = factor = learn_factor(source, value, plan.is_formula)
         if factor.levels or isinstance(value, Spanning):

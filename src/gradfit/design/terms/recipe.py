@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
 from gradfit.design.terms import layout
 from gradfit.design.terms.effect import Effect
 from gradfit.design.terms.scales import Scale
+from gradfit.design.terms.smooth import SmoothTerm
 from gradfit.design.terms.sources import Columns, ColumnSource
 from gradfit.design.terms.term import (
     Batch,
@@ -22,6 +24,7 @@ from gradfit.design.terms.term import (
 )
 from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.arrays import Flags, Floats
+from gradfit.smooths import Smooth
 from gradfit.tables.cells.text import all_keys
 from gradfit.tables.column import NumberLevels, Variable
 from gradfit.tables.reading import Conventions
@@ -52,7 +55,7 @@ class Recipe:
         variables = {name: read for recipe in recipes for name, read in recipe.variables.items()}
         factors: dict[tuple[str, bool], Factor] = {}
         levels: dict[tuple[str, bool], dict[str, None]] = {}
-        for factor in (factor for recipe in recipes for factor in recipe.factors):
+        for factor in (factor for recipe in recipes for factor in recipe.parts):
             # The groups' transforms have different states, so their sources are not equal.
             factors.setdefault(written := (factor.source.text, factor.source.is_column), factor)
             levels.setdefault(written, {}).update(dict.fromkeys(factor.levels))
@@ -76,6 +79,27 @@ class Recipe:
     def names(self) -> list[str]:
         """The names of the design's columns."""
         return [name for term in self.terms for name in term.names]
+
+    @property
+    def parts(self) -> list[Factor]:
+        """The factors, with the margins of each smooth term in its place."""
+        return [part for factor in self.factors for part in factor.parts]
+
+    @cached_property
+    def smooths(self) -> tuple[Smooth, ...]:
+        """The smooth terms that have columns, as a solver sees them."""
+        firsts = accumulate((term.width for term in self.terms), initial=0)
+        return tuple(
+            Smooth(term.text, first, term.axes, term.shape)
+            for term, first in zip(self.terms, firsts, strict=False)
+            if isinstance(term, SmoothTerm) and term.margins
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        """What the training rows could not support."""
+        smooths = (factor for factor in self.factors if isinstance(factor, SmoothTerm))
+        return [note for smooth in smooths for note in smooth.notes]
 
     @property
     def inputs(self) -> list[str]:
@@ -111,7 +135,7 @@ class Recipe:
         An effect's numbers and dates are left out, since no such cell could be misread.
         """
         if name not in self._known_levels:
-            known = [(factor.source, factor.levels) for factor in self.factors] + [
+            known = [(factor.source, factor.levels) for factor in self.parts] + [
                 (
                     source,
                     levels if source.is_column and not isinstance(levels, NumberLevels) else (),
@@ -169,4 +193,6 @@ class Recipe:
         return layout.plain_columns(self.terms)
 
     def _batch(self, columns: Columns, n: int, place: Place, refuse_unseen: bool) -> Batch:
-        return Batch(columns, place, self.conventions.is_exact, refuse_unseen, np.zeros(n, bool))
+        return Batch(
+            columns, place, self.conventions.is_exact, refuse_unseen, np.zeros(n, bool), {}
+        )

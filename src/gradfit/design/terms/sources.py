@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.design.terms.syntax import OPERATORS, TREATMENTS, Syntax
+from gradfit.design.terms.times import TIME_PARTS, time_part
 from gradfit.design.terms.transforms import LEARNING, Learner
 from gradfit.errors import GradfitError, OptionError
 from gradfit.runtime.arrays import Flags, Floats
@@ -146,6 +147,21 @@ class Expression(Syntax):
         return present & is_true, present & np.logical_not(is_true)
 
 
+def source_of(text: str) -> Source:
+    """Return the column or the expression that a new formula means by this text."""
+    expression = Syntax(text)
+    canonical = expression.canonical
+    expression.refuse_misreading()
+    name = expression.lone_column
+    return Expression(canonical) if name is None else ColumnSource(name)
+
+
+def as_column(source: Source) -> Source:
+    """Return the column g in place of `C(g)`, which has the same levels."""
+    name = source.lone_category if isinstance(source, Expression) else None
+    return source if name is None else ColumnSource(name)
+
+
 @dataclass
 class _Walker:
     """One evaluation of a tree.
@@ -213,6 +229,11 @@ class _Walker:
                 state = partial(self._next_state, operand)
                 result = LEARNING[called](_numbers(operands[0]), state, *operands[1:], **named)
                 return result if isinstance(result, list) else Column("number", result)
+            case called if called in TIME_PARTS:
+                times = operands[0] if len(operands) == 1 and not named else None
+                if not (isinstance(times, Column) and times.kind == "date"):
+                    raise TypeError(f"{called} takes one column of dates or times")
+                return Column("number", time_part(called, times))
             case called:
                 function = getattr(np, called)
                 if named or len(operands) != function.nin:

@@ -13,6 +13,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from gradfit.design.terms.times import TIME_PARTS
 from gradfit.design.terms.transforms import LEARNING, MAX_BASIS
 from gradfit.errors import OptionError
 from gradfit.text import shown
@@ -33,7 +34,8 @@ _FUNCTIONS = (
     "floor", "ceil", "minimum", "maximum",
 )  # fmt: skip
 TREATMENTS = ("Treatment", "contr.treatment")
-TRANSFORMS = ("C", "I", "Q", *_FUNCTIONS, *LEARNING)
+TRANSFORMS = ("C", "I", "Q", *_FUNCTIONS, *LEARNING, *TIME_PARTS)
+SMOOTH = "s"
 QUOTED = re.compile(r"""`([^`]*)`|'[^']*'|"[^"]*\"""")
 _QUOTED_OR_CARET = re.compile(QUOTED.pattern + r"|\^")
 
@@ -81,10 +83,13 @@ class Syntax:
     @property
     def canonical(self) -> str:
         """The text with standard spacing, so that two spellings of it are one factor."""
+        return self.written(self.tree)
+
+    def written(self, node: ast.expr) -> str:
         return re.sub(
             r"\b_quoted_column_\d+\b",
             lambda alias: f"`{self._aliases[alias[0]]}`" if alias[0] in self._aliases else alias[0],
-            ast.unparse(self.tree),
+            ast.unparse(node),
         )
 
     @property
@@ -244,6 +249,11 @@ class Syntax:
             ) and all(word.arg and word.arg[0] != "_" for word in keywords):
                 self.learns |= self.called(node) in LEARNING
                 children, categorical = _arguments(node), self.called(node) == "C"
+            case ast.Call() if self.called(node) == SMOOTH:
+                raise OptionError(
+                    f"{shown(self.text)} is not allowed, since s(...) must be a term by itself, "
+                    "after the ~ and before any bar. A transform goes inside it, as in s(log(x))."
+                )
             case ast.Call(func=ast.Name(id="offset")):
                 raise OptionError(
                     f"{shown(self.text)} is not allowed in a formula. Subtract an offset from the "

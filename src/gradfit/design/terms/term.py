@@ -47,6 +47,7 @@ class Batch(NamedTuple):
     is_exact: bool  # This is `Conventions.is_exact` of the model.
     refuses_unseen: bool  # If this is true, a level that the model does not know is an error.
     unseen: Flags  # Otherwise each category marks here the rows that have such a level.
+    shared: dict[Factor, Sequence[Vector]]  # Smooth terms keep their evaluated margins here.
 
 
 class Term(ABC):
@@ -85,9 +86,9 @@ class Factor(Term):
     reduced: bool = field(default=False, kw_only=True)
 
     @classmethod
-    @abstractmethod
     def learn(cls, source: Source, value: Value, in_formula: bool) -> Self | None:
         """Return the factor that has this training value, or None if it is of another kind."""
+        return None
 
     @classmethod
     def example_rows(cls, value: Value) -> Indices | None:
@@ -100,6 +101,11 @@ class Factor(Term):
 
     @property
     def factors(self) -> tuple[Factor, ...]:
+        return (self,)
+
+    @property
+    def parts(self) -> tuple[Factor, ...]:
+        """The factors that read the table for this one. Those of a smooth term are its margins."""
         return (self,)
 
     @property
@@ -140,22 +146,32 @@ class Interaction(Term):
     def entries(self, evaluated: Evaluated) -> list[Entry]:
         entries = self.crossed[0].entries(evaluated)
         for factor in self.crossed[1:]:
-            pairs = product(entries, factor.entries(evaluated))
-            entries = [_product(left, right, factor.width) for left, right in pairs]
+            entries = crossed_entries(entries, factor.entries(evaluated), factor.width)
         return entries
 
 
-def _product(left: Entry, right: Entry, step: int) -> Entry:
-    """The product has `step` columns for each column of the left entry."""
-    codes, values = right.codes, right.values
-    if left.codes is not None and codes is not None:
-        codes = np.where(np.minimum(left.codes, codes) < 0, -1, left.codes * step + codes)
-    elif left.codes is not None:
-        codes = left.codes if step == 1 else np.maximum(left.codes * step, -1)
-    if left.values is not None:
-        values = left.values if values is None else left.values * values
-    width = (left.width - 1) * step + right.width
-    return Entry(left.first * step + right.first, width, codes, values)
+def crossed_entries(lefts: Sequence[Entry], rights: Sequence[Entry], step: int) -> list[Entry]:
+    """Return every product of two entries. There are `step` columns for each column on the left."""
+    # Entries that share their codes have products that do too.
+    joint: dict[tuple[int, int], Codes | None] = {}
+    entries = []
+    for left, right in product(lefts, rights):
+        if (pair := (id(left.codes), id(right.codes))) not in joint:
+            joint[pair] = _joint_codes(left.codes, right.codes, step)
+        values = right.values
+        if left.values is not None:
+            values = left.values if values is None else left.values * values
+        width = (left.width - 1) * step + right.width
+        entries.append(Entry(left.first * step + right.first, width, joint[pair], values))
+    return entries
+
+
+def _joint_codes(left: Codes | None, right: Codes | None, step: int) -> Codes | None:
+    if left is None:
+        return right
+    if right is None:
+        return left if step == 1 else np.maximum(left * step, -1)
+    return np.where(np.minimum(left, right) < 0, -1, left * step + right)
 
 
 def term_of(factors: Sequence[Factor]) -> Term:
@@ -316,8 +332,11 @@ class Flag(Category):
         return cls(source, ("No", "Yes")) if is_flag and in_formula and source.is_column else None
 
     @classmethod
-    def example_rows(cls, value: Value) -> None:
-        return None
+    def example_rows(cls, value: Value) -> Indices | None:
+        """A smooth term needs to see whether the flag is constant."""
+        if not (isinstance(value, Column) and value.kind == "flag"):
+            return None
+        return np.array([value.values.argmin(), value.values.argmax()])
 
     @property
     def names(self) -> list[str]:

@@ -35,7 +35,7 @@ def decode_effect(saved: schema.Effect, columns: Container[str], k: int) -> Effe
     return Effect(sources, levels, crossing, saved.is_automatic)
 
 
-def decode_source(saved: schema.Factor | schema.EffectPart) -> Source:
+def decode_source(saved: schema.Factor | schema.Margin | schema.EffectPart) -> Source:
     if saved.is_column:
         return ColumnSource(saved.text)
     return Expression(saved.text, tuple(map(tuple, saved.states)))

@@ -3,10 +3,14 @@
 The file has one record for every kind of factor, and the fields that are set show which kind it is.
 """
 
+import math
 from dataclasses import replace
+from itertools import pairwise
 
 from gradfit.design.terms.layout import MAX_WIDTH
 from gradfit.design.terms.recipe import Recipe
+from gradfit.design.terms.smooth import Knots, SmoothTerm
+from gradfit.design.terms.smoothing import MAX_KNOTS, Smoothing
 from gradfit.design.terms.term import (
     MAX_LEVELS,
     Category,
@@ -99,6 +103,9 @@ def decode_conventions(saved: schema.Conventions) -> Conventions:
 
 
 def _encode_factor(factor: Factor) -> schema.Factor:
+    if isinstance(factor, SmoothTerm):
+        margins = list(map(_encode_margin, factor.margins))
+        return schema.Factor(factor.text, False, None, None, None, [], False, margins, factor.shape)
     # A new kind of term would otherwise be saved as the kind that it derives from.
     assert type(factor) in (Number, Date, Expansion, Category, Flag), "This term has no saved form."
     source = factor.source
@@ -115,6 +122,11 @@ def _encode_factor(factor: Factor) -> schema.Factor:
 
 def _decode_factor(saved: schema.Factor, variables: dict[str, Variable], k: int) -> Factor:
     at = f"at `$.recipe.factors[{k}]`"
+    if saved.margins is not None or saved.shape is not None:
+        try:
+            return _decode_smooth(saved, variables)
+        except ValueError as error:
+            raise ValueError(f"{error} - {at}") from None
     source = decode_source(saved)
     size = (saved.parts or 1) if saved.levels is None else len(saved.levels)
     if source.columns.keys() - variables.keys() or size > MAX_LEVELS:
@@ -132,10 +144,54 @@ def _decode_factor(saved: schema.Factor, variables: dict[str, Variable], k: int)
     return Number(source) if saved.origin is None else Date(source, saved.origin)
 
 
+def _encode_margin(margin: Knots | Category) -> schema.Margin:
+    source, has_knots = margin.source, isinstance(margin, Knots)
+    return schema.Margin(
+        text=source.text,
+        is_column=source.is_column,
+        states=list(map(list, source.states)),
+        levels=None if has_knots else list(margin.levels),
+        is_flag=isinstance(margin, Flag),
+        knots=list(margin.knots) if isinstance(margin, Knots) else None,
+        period=margin.period if isinstance(margin, Knots) else None,
+        is_date=isinstance(margin, Knots) and margin.is_date,
+    )
+
+
+def _decode_smooth(saved: schema.Factor, variables: dict[str, Variable]) -> SmoothTerm:
+    source = Smoothing(saved.text)
+    if saved.margins is None or source.columns.keys() - variables.keys():
+        raise ValueError("a smooth term with no margins, or with an unknown column")
+    # Each margin must be found in the text, after the one before it.
+    asked = ((one.source.text, one.source.is_column, one.period) for one in source.margins)
+    if not all((one.text, one.is_column, one.period) in asked for one in saved.margins):
+        raise ValueError("a margin that its term does not name")
+    term = SmoothTerm(source, tuple(map(_decode_margin, saved.margins)), saved.shape)
+    if saved.shape and not any(axis.kind == "line" for axis in term.axes):
+        raise ValueError("a shape with no line to hold along")
+    return term
+
+
+def _decode_margin(saved: schema.Margin) -> Knots | Category:
+    source, levels, knots = decode_source(saved), saved.levels, saved.knots
+    if levels is not None and knots is None and saved.period is None:
+        if not 2 <= len(set(levels)) == len(levels) <= (2 if saved.is_flag else MAX_LEVELS):
+            raise ValueError("too few or too many levels, or one that comes twice")
+        return (Flag if saved.is_flag else Category)(source, tuple(levels))
+    if levels is not None or knots is None or not 2 <= len(knots) <= MAX_KNOTS:
+        raise ValueError(f"a margin needs either levels, or from 2 to {MAX_KNOTS} knots")
+    margin = Knots(source, tuple(knots), saved.period, saved.is_date)
+    if not all(0 < after - before < math.inf for before, after in pairwise(margin.edges.tolist())):
+        raise ValueError("knots that do not ascend within their period")
+    return margin
+
+
 def _decode_term(uses: list[schema.Use], factors: list[Factor], k: int) -> Term:
     at = f"at `$.recipe.terms[{k}]`"
     if not uses or not all(0 <= use.factor < len(factors) for use in uses):
         raise ValueError(f"an unknown factor - {at}")
+    if len(uses) > 1 and any(isinstance(factors[use.factor], SmoothTerm) for use in uses):
+        raise ValueError(f"a smooth term in an interaction - {at}")
     reduced = (factors[use.factor] for use in uses if use.reduced)
     if not all(factor.levels or isinstance(factor, Expansion) for factor in reduced):
         raise ValueError(f"a factor with no column to leave out - {at}")

@@ -94,6 +94,19 @@ class Variable(Struct, frozen=True):
     habit: Literal[".", ",", "dmy", "mdy"] | None
 
 
+class Margin(Struct, frozen=True):
+    """A column or an expression in a smooth term. It has either `levels` or `knots`."""
+
+    text: str
+    is_column: bool
+    states: list[list[float]]
+    levels: list[str] | None
+    is_flag: bool
+    knots: list[float] | None
+    period: float | None
+    is_date: bool
+
+
 class Factor(Struct, frozen=True):
     text: str
     is_column: bool
@@ -102,6 +115,9 @@ class Factor(Struct, frozen=True):
     origin: float | None
     states: list[list[float]]
     is_flag: bool
+    # Formats up to 4 have no smooth terms. Only such a term has margins.
+    margins: list[Margin] | None = None
+    shape: Literal["increasing", "decreasing", "convex", "concave"] | None = None
 
 
 class Use(Struct, frozen=True):
