@@ -6,11 +6,9 @@ from dataclasses import asdict, fields
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
 lazy import pandas as pd
 
 from gradfit.errors import OptionError
-from gradfit.inference.coefficients import COLUMNS
 from gradfit.inference.intervals import usual_level
 from gradfit.inference.scores import Score
 from gradfit.options import PredictionOptions, SummaryOptions
@@ -26,6 +24,7 @@ lazy from gradfit.design.terms.writing import formula_of
 lazy from gradfit.display.summary import RegressionSummary, summarise
 lazy from gradfit.results.file_format.storage import write_result
 lazy from gradfit.results.fixed_effects import effects_frame
+lazy from gradfit.results.tidy import tidy_frame
 
 # Each row of a frame has its group's number, or None if it is about all the groups.
 type Groups = Sequence[int | None] | Indices
@@ -102,6 +101,9 @@ class BaseModel[R: AnyResult]:
         gives the spread of each coefficient. With `detail` each fit has a full table. The result's
         `to_markdown`, `to_latex` and `to_csv` export the coefficients. `terms` names the only ones
         to show, where a category stands for its levels, and `digits` is a number of decimals.
+
+        A model with curves has a line for each term, with its effective degrees of freedom and its
+        importance: the standard deviation, over the training rows, of what it adds to the fit.
         """
         return summarise(self.result, SummaryOptions(level, detail, terms, digits))
 
@@ -110,18 +112,12 @@ class BaseModel[R: AnyResult]:
 
         A number that does not exist, such as a redundant or unidentified term's estimate, is NaN.
         With groups, the columns of `by` come first.
+
+        An `s(...)` term has one row, with no estimate, and not one for each knot. A model that has
+        any gains the columns `df` and `importance`, as in `summary`. A plain term with several
+        coefficients then has a row of its own for those two.
         """
-        tables, terms, quantiles, groups = [], list[str](), list[float | None](), list[int]()
-        for k, result in self.result.results.items():
-            coefficients = result.coefficients
-            tables.append(coefficients.table(level).reshape(-1, len(COLUMNS)))
-            terms += coefficients.names * len(result.fits)
-            quantiles += [fit.quantile for fit in result.fits for _ in coefficients.names]
-            groups += [k] * len(tables[-1])
-        frame = pd.DataFrame(np.concatenate(tables), columns=COLUMNS)
-        frame.insert(0, "term", terms)
-        frame.insert(1, "quantile", np.array(quantiles, float))
-        return self._labelled(frame, groups)
+        return self._labelled(*tidy_frame(self.result, level))
 
     def fixed_effects(self) -> pd.DataFrame:
         """A row for each level of each fixed effect at each quantile, or none without effects.

@@ -13,13 +13,14 @@ from gradfit.api.base_model import BaseModel
 from gradfit.api.penalty_path import Path
 from gradfit.history import History
 from gradfit.inference.wald import WaldTest, equal_slopes, wald_test
+from gradfit.results.curves import plain_coefficients, refuse_curves
 from gradfit.results.result import Result
 from gradfit.runtime.arrays import Floats
 from gradfit.text import counted, respelt
 lazy import gradfit.plots as plots
 lazy from gradfit.display.report import write_report
 lazy from gradfit.inference.restrictions import places_of, restrictions_from
-lazy from gradfit.plots.quantiles import Panels
+lazy from gradfit.plots.axes import Panels
 
 
 class Model(BaseModel[Result]):
@@ -30,7 +31,8 @@ class Model(BaseModel[Result]):
     Attributes
     ----------
     terms : list of str
-        The names of the coefficients in `coef_`.
+        The names of the coefficients in `coef_`. An `s(...)` term has one for each of its knots or
+        levels, which is its value there.
     coef_, intercept_, loss_, objective_, gap_, converged_, n_iter_, history_, alpha_, path_
         As in the estimators. With fixed effects `intercept_` is zero, since the first effect
         carries the level: see `fixed_effects`.
@@ -93,8 +95,11 @@ class Model(BaseModel[Result]):
         return _stacked([fit.within_r2 for fit in inference.fits])
 
     def cov(self, quantile: float | None = None) -> pd.DataFrame:
-        """The covariance of the coefficients: of one `quantile`, or of all by (quantile, term)."""
-        coefficients, places = self.result.coefficients, list(range(len(self.result.fits)))
+        """The covariance of the coefficients: of one `quantile`, or of all by (quantile, term).
+
+        Those of `s(...)` terms are left out, here and in the tests.
+        """
+        coefficients, places = plain_coefficients(self.result), list(range(len(self.result.fits)))
         if quantile is not None:
             places = [coefficients.place_of(quantile)]
         index = coefficients.names
@@ -110,7 +115,7 @@ class Model(BaseModel[Result]):
         restrictions : str, list of str, or array
             Such as `"age = 0, area = 2 * bedrooms"`. A category's name tests all its levels. With
             several quantiles a restriction holds at each, unless its terms say where, as in
-            `"area@0.9 = area@0.1"`. An array has a column for each row of `tidy()`.
+            `"area@0.9 = area@0.1"`. An array has a column for each row of `cov()`.
         values : float or array, default 0
             What an array times the coefficients should equal.
 
@@ -120,14 +125,15 @@ class Model(BaseModel[Result]):
         >>> gradfit.fit(gradfit.datasets.homes(), "price").wald_test("district").df
         (3, 4991)
         """
-        coefficients = self.result.coefficients
+        refuse_curves(restrictions, self.result)
+        coefficients = plain_coefficients(self.result)
         restrictions = respelt(restrictions, coefficients.names)
         return wald_test(coefficients, *restrictions_from(restrictions, values, coefficients))
 
     def test_equal_slopes(self, terms: str | Sequence[str] | None = None) -> WaldTest:
         """Test that the slopes, or those of `terms`, are the same at every fitted quantile."""
-        coefficients = self.result.coefficients
-        columns = None
+        refuse_curves(terms, self.result)
+        coefficients, columns = plain_coefficients(self.result), None
         if terms is not None:
             columns = coefficients.fitted(places_of(respelt(terms, self.terms), coefficients.names))
         return equal_slopes(coefficients, columns, self.data.rows)
@@ -151,6 +157,34 @@ class Model(BaseModel[Result]):
     def plot_coefficients(self, data: Any = None, ax: Axes | None = None) -> Axes:
         """The size of each term's effect, at each quantile."""
         return plots.plot_coefficients(self.result, data, ax=ax)
+
+    def plot_terms(
+        self, terms: Any = None, level: float = 0.95, ax: Panels = None
+    ) -> NDArray[np.object_]:
+        """What each term of a model with curves adds to the fit. It needs no rows.
+
+        A curve is centred on the training rows, with its band at each quantile and its knots as a
+        rug. A category shows its most telling levels. A pair is a map, which is grey where no
+        training row was near. Maps and curves by level are of the fit nearest the median.
+
+        Parameters
+        ----------
+        terms : str or list of str, optional
+            Terms as `summary` names them. A column's name stands for every term that uses it. By
+            default the twelve most important curves and categories, in that order.
+        level : float, default 0.95
+            The level of the bands.
+        ax : a figure, or axes for each term, optional
+
+        Examples
+        --------
+        >>> import gradfit
+        >>> from matplotlib.figure import Figure
+        >>> model = gradfit.fit(gradfit.datasets.homes(), "price ~ s(area) + s(age)")
+        >>> [ax.get_xlabel() for ax in model.plot_terms("age", ax=Figure())]
+        ['age']
+        """
+        return plots.plot_terms(self.result, terms, level=level, ax=ax)
 
     def plot_quantiles(
         self, terms: Any = None, level: float = 0.95, ax: Panels = None

@@ -14,13 +14,15 @@ from gradfit.errors import GradfitError, OptionError
 from gradfit.options import SummaryOptions
 lazy from gradfit.api.grouped_model import GroupedModel
 lazy from gradfit.api.model import Model
-lazy from gradfit.display.coefficients import columns_of
+lazy from gradfit.design.terms.writing import formula_of
+lazy from gradfit.display.columns import columns_of
 lazy from gradfit.display.effects_file import write_effects
 lazy from gradfit.display.scores import interval_section, score_section
 lazy from gradfit.display.sections import Section, show
 lazy from gradfit.display.summary import side_by_side
 lazy from gradfit.inference.coefficients import COLUMNS
 lazy from gradfit.inference.wald import WaldTest
+lazy from gradfit.results.curves import SIZE_COLUMNS
 lazy from gradfit.results.grouped_result import AnyResult, GroupedResult
 lazy from gradfit.results.predictor import Evaluation
 lazy from gradfit.results.result import Result
@@ -106,6 +108,7 @@ class View:
         grouped = model.result
         return {
             "target": model.target,
+            "formula": model.formula,
             "by": model.by,
             **_account(grouped),
             "rows_ungrouped": grouped.rows_ungrouped,
@@ -171,11 +174,15 @@ def _as_json(result: Result, level: float, tests: _Tests) -> Json:
             entry[name] = {
                 term: None if math.isnan(row[j]) else row[j] for term, row in known.items()
             }
+        if column.sizes:
+            for name in SIZE_COLUMNS:
+                entry[name] = {term: getattr(size, name) for term, size in column.sizes.items()}
         if column.errors:
             entry |= {name: getattr(column.errors, name) for name in ("r2", "within_r2", "notes")}
         fits.append(entry)
     return {
         "target": result.target,
+        "formula": formula_of([result.recipe]),
         **_account(result),
         "notes": result.data.notes + tests.refusals,
         "redundant": result.redundant,

@@ -2,10 +2,14 @@
 
 import csv
 import io
+import math
 import re
 
-from gradfit.display.coefficients import FitColumn, table_of
+from gradfit.display.coefficients import tables_of
+from gradfit.display.columns import FitColumn
+from gradfit.display.sections import Section
 from gradfit.inference.coefficients import COLUMNS
+from gradfit.results.curves import SIZE_COLUMNS
 from gradfit.tables.files.writing import as_spreadsheet_text
 from gradfit.text import distinct_from, printable
 
@@ -29,18 +33,25 @@ _NUMBER = re.compile(r"(\(?-?[\d,.]+)(?:e\+?(-?)0*(\d+))?(\)?)(\**)")
 
 
 def markdown(columns: list[FitColumn]) -> str:
-    def text(cell: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|$&~!]", r"\\\g<0>", printable(cell))
-
-    table = table_of(columns)
-    header, *rows = (
-        "| " + " | ".join(map(text, row)) + " |" for row in [table.header, *table.rows]
-    )
-    rule = "|:---|" + "---:|" * (len(table.header) - 1)
-    return "\n\n".join(["\n".join([header, rule, *rows]), *map(text, table.notes)]) + "\n"
+    return "\n".join(map(_markdown, tables_of(columns)))
 
 
 def latex(columns: list[FitColumn]) -> str:
+    return "\n".join(map(_latex, tables_of(columns)))
+
+
+def _markdown(table: Section) -> str:
+    def text(cell: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>|$&~!]", r"\\\g<0>", printable(cell))
+
+    header, *rows = (
+        "| " + " | ".join(map(text, row)) + " |" for row in [table.header, *table.rows]
+    )
+    rule = "|" + ":---|" * table.text_columns + "---:|" * (len(table.header) - table.text_columns)
+    return "\n\n".join(["\n".join([header, rule, *rows]), *map(text, table.notes)]) + "\n"
+
+
+def _latex(table: Section) -> str:
     def text(cell: str) -> str:
         return printable(cell).translate(_LATEX)
 
@@ -55,12 +66,11 @@ def latex(columns: list[FitColumn]) -> str:
             + "$"
         )
 
-    table = table_of(columns)
     rows = [" & ".join([text(name), *map(value, cells)]) + r" \\" for name, *cells in table.rows]
     if table.footer:
         rows.insert(-table.footer, r"\hline")
     lines = [
-        rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
+        rf"\begin{{tabular}}{{{('l' * table.text_columns).ljust(len(table.header), 'r')}}}",
         r"\hline",
         " & ".join(map(text, table.header)) + r" \\",
         r"\hline",
@@ -76,6 +86,8 @@ def latex(columns: list[FitColumn]) -> str:
 def delimited(columns: list[FitColumn]) -> str:
     """The form is long and plain, since a spreadsheet reads an error in brackets as negative."""
     page, others = io.StringIO(), ["term", "quantile", *COLUMNS]
+    sized = any(column.sizes for column in columns)
+    others += SIZE_COLUMNS * sized
     by = list(dict.fromkeys(name for column in columns for name in column.group))
     named = any(column.model != ", ".join(column.group.values()) for column in columns)
     writer = csv.writer(page, lineterminator="\n")
@@ -85,7 +97,10 @@ def delimited(columns: list[FitColumn]) -> str:
         model = column.model.removesuffix(", ".join(["", *column.group.values()]))
         labels = [re.sub(r"^\((\d+)\)$", r"\1", model)] * named
         labels += (column.group.get(name, "") for name in by)
-        for term, numbers in column.estimates.items():
+        for term in dict.fromkeys([*column.estimates, *column.sizes]):
+            numbers = [*column.estimates.get(term, [math.nan] * len(COLUMNS))]
+            size = column.sizes.get(term)
+            numbers += ([size.df, size.importance] if size else [math.nan] * 2) * sized
             names = map(as_spreadsheet_text, [*labels, term])
             writer.writerow([*names, column.quantile, *(x if x == x else "" for x in numbers)])
     return page.getvalue()

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from gradfit.design.planning import GROUPS
-from gradfit.display.coefficients import FitColumn, coefficient_sections, differing_bases, terms_of
+from gradfit.display.coefficients import coefficient_sections, differing_bases
+from gradfit.display.columns import FitColumn, terms_of
 from gradfit.display.remarks import merged, named
 from gradfit.display.scores import SCORES, score_section
 from gradfit.display.sections import Section, at_quantile, number
 from gradfit.display.single import row_lines, term_lines, title
+from gradfit.display.terms import importance_note, terms_by_importance
 from gradfit.inference.scores import Score
 from gradfit.results.grouped_result import GroupedResult, first_of
 from gradfit.results.result import Result
@@ -32,7 +34,10 @@ def group_sections(grouped: GroupedResult, columns: list[FitColumn], detail: boo
         sections.append(Section("Not fitted", failures if detail else _capped(failures)))
     for start in range(0, len(columns), len(results)):
         alike = columns[start : start + len(results)]  # These are the fits at one quantile.
-        sections += coefficient_sections(alike, detail) if one_by_one else [_spread(alike)]
+        if one_by_one:
+            sections += coefficient_sections(alike, detail)
+        else:
+            sections += [*_importance_spread(alike), _spread(alike)]
     sections.append(Section("Convergence", _convergence(results)))
     scores = [([name, score.set], score) for name, result in results for score in result.scores]
     if scores and one_by_one:
@@ -103,6 +108,16 @@ def _spread(columns: list[FitColumn]) -> Section:
     header = ["term", "groups", *_SPREAD]
     heading = f"Coefficients{at_quantile(first.quantile)}, across the groups"
     return Section(heading, [], header, rows + footer, 1, notes, len(footer))
+
+
+def _importance_spread(columns: list[FitColumn]) -> list[Section]:
+    first, rows = columns[0], []
+    for name in terms_by_importance(columns):
+        values = [column.sizes[name].importance for column in columns if name in column.sizes]
+        rows.append([name, f"{len(values):,}", *(first.written(x, 3) for x in _quantiles(values))])
+    heading = f"Importance{at_quantile(first.quantile)}, across the groups"
+    header = ["term", "groups", *_SPREAD]
+    return [Section(heading, [], header, rows, 1, [importance_note(columns)])] if rows else []
 
 
 def _score_spread(scores: Iterable[Score]) -> Section:

@@ -8,22 +8,29 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from gradfit.display.sections import render
 from gradfit.display.summary import summarise
 from gradfit.errors import GradfitError, ignoring
 from gradfit.options import SummaryOptions
+from gradfit.plots import quantiles, terms
+from gradfit.plots.axes import MAX_PANELS, figure_size
 from gradfit.plots.descents import plot_loss
 from gradfit.plots.fits import plot_coefficients, plot_predictions, plot_residuals
 from gradfit.plots.penalties import plot_penalty_path, plot_validation
-from gradfit.plots.quantiles import MAX_PANELS, panel_size, plot_coverage, plot_quantiles
+from gradfit.plots.quantiles import plot_coverage, plot_quantiles
 from gradfit.plots.subjects import MAX_POINTS, design_of
 from gradfit.plots.sweeps import plot_fan, plot_fit
+from gradfit.results.curves import plain_coefficients
 from gradfit.results.grouped_result import AnyResult
 from gradfit.results.result import Result
 from gradfit.runtime.files import refuse_overwriting, replacing
 from gradfit.version import __version__
+
+# The report draws this many terms of a model with curves.
+MAX_TERMS = 2 * MAX_PANELS
 
 type Draw = Callable[..., object]  # It draws on its keyword `ax`.
 
@@ -64,6 +71,8 @@ def write_report(result: AnyResult, path: str | os.PathLike[str], data: Any = No
 def _figures(result: Result, data: Any) -> Iterator[_Figure]:
     # A fault in the data is raised here, while a plot that does not apply is left out below.
     rows = design_of(result, data) if data is not None or result.training.samples else None
+    if result.recipe.smooths:
+        yield _terms_figure(result)
     drawings: dict[str, Draw] = {}
     if rows is not None:
         along = plot_fan if len(result.quantiles) > 1 else plot_fit
@@ -84,10 +93,27 @@ def _figures(result: Result, data: Any) -> Iterator[_Figure]:
         drawings["The loss after each epoch."] = plot_loss
     for caption, draw in drawings.items():
         with suppress(GradfitError):
-            yield _Figure(caption, base64.b64encode(picture(partial(draw, result))).decode(), False)
-    count = len(result.terms) + result.recipe.intercept
-    count -= len(result.redundant) + len(result.unidentified)
-    if len(result.quantiles) > 1 and count:
-        image = picture(partial(plot_quantiles, result), size=panel_size(count), panels=True)
+            yield _Figure(caption, _encoded(picture(partial(draw, result))), False)
+    count = np.count_nonzero(~np.isnan(plain_coefficients(result).estimates[0]))
+    if len(result.quantiles) > 1 and count > bool(result.recipe.smooths):
+        size = figure_size(min(int(count), MAX_PANELS), quantiles.PANEL_INCHES)
+        image = picture(partial(plot_quantiles, result), size=size, panels=True)
         caption = "Each coefficient" if count <= MAX_PANELS else "The first coefficients"
-        yield _Figure(f"{caption} across the quantiles.", base64.b64encode(image).decode(), True)
+        yield _Figure(f"{caption} across the quantiles.", _encoded(image), True)
+
+
+def _terms_figure(result: Result) -> _Figure:
+    names = [part.name for part in terms.drawn_terms(result)]
+    shown = names[:MAX_TERMS]
+    size = figure_size(len(shown), terms.PANEL_INCHES)
+    image = picture(partial(terms.plot_terms, result, shown), size=size, panels=True)
+    which = "each term" if shown == names else f"each of the {len(shown)} most important terms"
+    caption = (
+        f"What {which} adds to the fit, with 95% bands. Ticks mark a curve's knots, and a map is "
+        "grey where no training row was near."
+    )
+    return _Figure(caption, _encoded(image), len(shown) > 1)
+
+
+def _encoded(image: bytes) -> str:
+    return base64.b64encode(image).decode()

@@ -3,7 +3,8 @@
 import numpy as np
 
 from gradfit.design.account import Account
-from gradfit.display.coefficients import FitColumn, coefficient_sections
+from gradfit.display.coefficients import coefficient_sections
+from gradfit.display.columns import FitColumn
 from gradfit.display.remarks import named
 from gradfit.display.scores import score_section
 from gradfit.display.sections import Section, number

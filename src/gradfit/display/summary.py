@@ -9,7 +9,8 @@ from typing import Any, Self
 from rich.console import Console
 
 from gradfit.display import export
-from gradfit.display.coefficients import FitColumn, coefficient_sections, columns_of, styled
+from gradfit.display.coefficients import coefficient_sections
+from gradfit.display.columns import FitColumn, columns_of, styled
 from gradfit.display.grouped import group_sections
 from gradfit.display.sections import Section, render, show
 from gradfit.display.single import result_sections

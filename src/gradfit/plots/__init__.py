@@ -5,6 +5,7 @@ from gradfit.plots.fits import plot_coefficients, plot_predictions, plot_residua
 from gradfit.plots.penalties import plot_penalty_path, plot_validation
 from gradfit.plots.quantiles import plot_coverage, plot_quantiles
 from gradfit.plots.sweeps import plot_fan, plot_fit
+from gradfit.plots.terms import plot_terms
 
 __all__ = [
     "plot_coefficients",
@@ -17,6 +18,7 @@ __all__ = [
     "plot_predictions",
     "plot_quantiles",
     "plot_residuals",
+    "plot_terms",
     "plot_traces",
     "plot_validation",
 ]

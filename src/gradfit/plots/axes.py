@@ -1,11 +1,21 @@
 """What all the plots draw alike: axes, labels, legends and points."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib.axes import Axes
-from numpy.typing import ArrayLike
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike, NDArray
 lazy import matplotlib.pyplot as plt
 
+from gradfit.errors import OptionError
+from gradfit.runtime.arrays import Floats
 from gradfit.text import printable
+
+MAX_PANELS, PANELS_ACROSS = 12, 3
+
+type Panels = Figure | Axes | Sequence[Axes] | NDArray[np.object_] | None
+type Inches = tuple[float, float]
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -15,9 +25,29 @@ def axes(ax: Axes | None) -> Axes:
     return ax
 
 
-def plain(text: str) -> str:
+def figure_size(count: int, panel: Inches) -> Inches:
+    """Return the size of a figure that has so many panels."""
+    return panel[0] * min(count, PANELS_ACROSS) + 0.6, panel[1] * -(-count // PANELS_ACROSS) + 0.5
+
+
+def panels_of(given: Panels, count: int, panel: Inches) -> NDArray[np.object_]:
+    if given is None:
+        given = plt.figure(figsize=figure_size(count, panel), layout="constrained")
+    if isinstance(given, Figure):
+        shape = -(-count // PANELS_ACROSS), min(count, PANELS_ACROSS)
+        return np.array([given.add_subplot(*shape, k + 1) for k in range(count)])
+    if len(panels := np.array(given, object).ravel()) < count:
+        raise OptionError(f"There are {count} terms to plot, and axes for {len(panels)}.")
+    return panels[:count]
+
+
+def as_times(days: Floats) -> NDArray[np.datetime64]:
+    return (days * 86_400).astype("datetime64[s]")
+
+
+def plain(text: str, most: int = 45) -> str:
     """Make a name a label. Matplotlib reads $ as maths, and hides labels that start with _."""
-    text = printable(text if len(text) <= 45 else text[:42] + "...").replace("$", r"\$")
+    text = printable(text if len(text) <= most else text[: most - 3] + "...").replace("$", r"\$")
     return " " + text if text.startswith("_") else text
 
 

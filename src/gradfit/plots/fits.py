@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from gradfit.errors import OptionError
 from gradfit.plots.axes import axes, legend, plain, scatter
 from gradfit.plots.subjects import Model, Subject, central, label_of, points_of, result_of
+from gradfit.results.curves import plain_columns
 from gradfit.results.result import Result
 from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.arrays import Floats
@@ -44,15 +45,18 @@ def plot_coefficients(model: Model | Result, data: Any = None, *, ax: Axes | Non
     """What each term adds to the prediction over two of its standard deviations, or from 0 to 1.
 
     That puts columns in different units on one axis. The largest effects are shown, with their
-    95% intervals.
+    95% intervals. Curves are left to `plot_terms`.
     """
     if not (result := result_of(model)).terms and result.recipe.effects:
         raise OptionError("The model has only fixed effects, so there is no coefficient to plot.")
+    if not (columns := plain_columns(result.recipe)) and result.recipe.smooths:
+        raise OptionError("The model has only s(...) terms. Draw them with plot_terms.")
     ax, points = axes(ax), points_of(result, data, None)
     scales = _usual_changes(points.design)
     effects = np.array([fit.coef for fit in result.fits]) * scales
     intervals = result.coefficients.table(0.95)[:, result.recipe.intercept :, -2:]
     order = np.argsort(np.abs(effects).max(axis=0))
+    order = order[np.isin(order, columns)]
     order = order[~np.isin(result.terms, result.unidentified)[order]][-MAX_TERMS:]
     offsets = np.linspace(-0.2, 0.2, len(effects)) * (len(effects) > 1)
     for fit, values, edges, offset in zip(result.fits, effects, intervals, offsets, strict=True):
@@ -62,7 +66,7 @@ def plot_coefficients(model: Model | Result, data: Any = None, *, ax: Axes | Non
         ax.hlines(heights, low, high, dots.get_color(), linewidth=1)
     ax.axvline(0, color="0.6", linewidth=0.8)
     ax.set_yticks(range(len(order)), [plain(result.terms[j]) for j in order], fontsize="small")
-    ax.set_xlabel(f"effect on {plain(result.target)} of 2 SD, or of a level")
+    ax.set_xlabel(f"effect on {plain(result.fitted_target)} of 2 SD, or of a level")
     return legend(ax) if 1 < len(effects) <= 12 else ax
 
 

@@ -1,33 +1,23 @@
 """Plots across quantiles: how each coefficient changes, and whether the levels hold."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
-lazy import matplotlib.pyplot as plt
 
 from gradfit.design.account import TEST
 from gradfit.errors import GradfitError, OptionError
 from gradfit.inference.restrictions import places_of
-from gradfit.plots.axes import axes, legend, plain
+from gradfit.plots.axes import MAX_PANELS, Panels, axes, legend, panels_of, plain
 from gradfit.plots.subjects import Model, design_of, result_in, result_of
 from gradfit.results import outputs
+from gradfit.results.curves import plain_coefficients, refuse_curves
 from gradfit.results.result import Result
 
-MAX_PANELS, PANELS_ACROSS = 12, 3
+PANEL_INCHES = 3.4, 2.5
 INTERVAL_LEVELS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-
-type Panels = Figure | Axes | Sequence[Axes] | NDArray[np.object_] | None
-
-
-def panel_size(count: int) -> tuple[float, float]:
-    """Return the inches of a figure for so many coefficients."""
-    count = min(count, MAX_PANELS)
-    return 3.4 * min(count, PANELS_ACROSS) + 0.6, 2.5 * -(-count // PANELS_ACROSS) + 0.5
 
 
 def plot_quantiles(
@@ -35,19 +25,20 @@ def plot_quantiles(
 ) -> NDArray[np.object_]:
     """Each coefficient across the quantiles, with its band, beside the least-squares line.
 
-    By default it shows the first twelve that are not redundant. `ax` is a figure, or axes for each
-    term. It returns an array of axes.
+    By default it shows the first twelve that are not redundant, and none of a curve. `ax` is a
+    figure, or axes for each term. It returns an array of axes.
     """
     if (result := result_in(model)) is None or len(result.quantiles) < 2:
         raise OptionError("This plot needs a model from gradfit.fit with at least two quantiles.")
-    coefficients, order = result.coefficients, np.argsort(result.quantiles)
+    refuse_curves(terms, result)
+    coefficients, order = plain_coefficients(result), np.argsort(result.quantiles)
     levels, table = np.array(result.quantiles)[order], coefficients.table(level)[order]
     places = np.flatnonzero(~np.isnan(table[0, :, 0]))[:MAX_PANELS].tolist()
     places = places if terms is None else places_of(terms, coefficients.names)
     if not places:
         raise OptionError("The data identify no coefficient, so there is none to plot.")
-    panels = _panels(ax, len(places))
-    mean = result.inference.least_squares if result.inference else None
+    panels = panels_of(ax, len(places), PANEL_INCHES)
+    mean = coefficients.inference.least_squares if coefficients.inference else None
     for j, panel in zip(places, map(axes, panels), strict=True):
         estimates, *_, low, high = table[:, j].T
         panel.plot(levels, estimates, "o-", markersize=3 * (len(levels) < 30), label="quantiles")
@@ -63,17 +54,6 @@ def plot_quantiles(
         panel.set_xlabel("quantile")
     legend(panels[0], "x-small")
     return panels
-
-
-def _panels(given: Panels, count: int) -> NDArray[np.object_]:
-    if given is None:
-        given = plt.figure(figsize=panel_size(count), layout="constrained")
-    if isinstance(given, Figure):
-        shape = -(-count // PANELS_ACROSS), min(count, PANELS_ACROSS)
-        return np.array([given.add_subplot(*shape, k + 1) for k in range(count)])
-    if len(panels := np.array(given, object).ravel()) < count:
-        raise OptionError(f"There are {count} terms to plot, and axes for {len(panels)}.")
-    return panels[:count]
 
 
 def plot_coverage(model: Model | Result, data: Any = None, *, ax: Axes | None = None) -> Axes:

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from gradfit.design.matrix import predictions_at
 from gradfit.design.terms.recipe import Recipe
+from gradfit.design.terms.scales import scaled, unscaled
 from gradfit.errors import OptionError
 from gradfit.inference.intervals import nested_pairs, rearranged
-from gradfit.plots.axes import axes, legend, plain, scatter
+from gradfit.plots.axes import as_times, axes, legend, plain, scatter
 from gradfit.plots.subjects import (
     Points,
     Subject,
@@ -88,7 +89,7 @@ class _Sweep(NamedTuple):
     dates: Container[str] = ()
 
     def on_axis(self, name: str, values: Floats) -> NDArray[np.float64 | np.datetime64]:
-        return (values * 86_400).astype("datetime64[s]") if name in self.dates else values
+        return as_times(values) if name in self.dates else values
 
 
 def _swept(
@@ -110,9 +111,13 @@ def _swept(
         name = names[position(column, names)]
     ax, x = axes(ax), sweep.columns[name]
     grid = np.linspace(x.min(), x.max(), LINE_POINTS)
-    shift = sweep.predict(name, x)[:, k] - points.predictions[:, k]
-    scatter(ax, sweep.on_axis(name, x), points.y + shift)
-    adjusted = not np.allclose(shift, 0, atol=1e-9 * np.ptp(points.y))
+    # The terms add up on the scale of the fit, so that is where a point is moved.
+    y, there, here = (
+        scaled(values, points.scale)
+        for values in (points.y, sweep.predict(name, x)[:, k], points.predictions[:, k])
+    )
+    scatter(ax, sweep.on_axis(name, x), unscaled(y + (there - here), points.scale))
+    adjusted = not np.allclose(there - here, 0, atol=1e-9 * np.ptp(here))
     ax.set(
         xlabel=plain(name), ylabel=plain(points.target) + ", other columns held typical" * adjusted
     )

@@ -28,6 +28,14 @@ class PenaltySettings:
     standardize: bool
 
 
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """How the training rows of a model with curves lie along its terms."""
+
+    shares: Floats  # Each coefficient of a curve has this share of the rows' weight.
+    deviations: Floats  # Each fit has the standard deviation of each term that is no curve.
+
+
 @dataclass(frozen=True)
 class Retransformation:
     """What undoing a transform of the target needs to know of the training rows."""
@@ -70,6 +78,7 @@ class Result:
     training: Training = field(default_factory=Training)
     retransformation: Retransformation = field(default_factory=Retransformation)
     inverse: Inverse | None = None  # Only `on_original_scale` sets this, and no file holds it.
+    spread: Spread | None = None
 
     @property
     def results(self) -> dict[int, Result]:
@@ -79,6 +88,11 @@ class Result:
     @property
     def inputs(self) -> tuple[Path, ...]:
         return self.training.inputs
+
+    @property
+    def fitted_target(self) -> str:
+        """The target on the scale of the coefficients."""
+        return f"{self.recipe.scale}({self.target})" if self.recipe.scale else self.target
 
     @property
     def quantiles(self) -> list[float]:

@@ -3,8 +3,11 @@
 Each check raises `ValueError`, and names the place of the damage as msgspec does.
 """
 
+import math
+
 import numpy as np
 
+from gradfit.design.terms.recipe import Recipe
 from gradfit.results.file_format import schema
 
 
@@ -26,6 +29,28 @@ def check_model(model: schema.Model, levels: list[int]) -> None:
         sizes = [len(values) / 8 for values in fit.effects]
         if sizes != levels or not all(map(_is_finite, fit.effects)):
             raise ValueError(f"not one number for each level - at `$.fits[{k}].effects`")
+
+
+def check_curves(model: schema.Model, recipe: Recipe) -> None:
+    widths = [math.prod(axis.size for axis in smooth.axes) for smooth in recipe.smooths]
+    for k, fit in enumerate(model.fits):
+        if len(fit.smooths) != len(widths) or any(
+            min(one.df, one.deviation) < 0
+            or (one.std_errors is not None and len(one.std_errors) != 8 * width)
+            for one, width in zip(fit.smooths, widths, strict=True)
+        ):
+            raise ValueError(f"parts that do not suit the curves - at `$.fits[{k}].smooths`")
+    if (spread := model.spread) is None and not widths:
+        return
+    others = sum(term.width > 0 for term in recipe.terms) - len(widths)
+    if not (
+        spread
+        and widths
+        and len(spread.shares) == 8 * sum(widths)
+        and _is_finite(spread.shares)
+        and list(map(len, spread.deviations)) == [others] * len(model.fits)
+    ):
+        raise ValueError("parts that do not suit the terms - at `$.spread`")
 
 
 def check_groups(grouped: schema.GroupedModel) -> None:

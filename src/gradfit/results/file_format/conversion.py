@@ -16,7 +16,12 @@ from gradfit.inference.scores import Score
 from gradfit.losses.function import LossFunction
 from gradfit.results.coverage import Coverage
 from gradfit.results.file_format import schema
-from gradfit.results.file_format.checks import check_groups, check_model, cluster_counts
+from gradfit.results.file_format.checks import (
+    check_curves,
+    check_groups,
+    check_model,
+    cluster_counts,
+)
 from gradfit.results.file_format.recipes import (
     decode_conventions,
     decode_recipe,
@@ -24,8 +29,9 @@ from gradfit.results.file_format.recipes import (
     encode_recipe,
 )
 from gradfit.results.grouped_result import GroupedResult
-from gradfit.results.result import PenaltySettings, Result, Retransformation
+from gradfit.results.result import PenaltySettings, Result, Retransformation, Spread
 from gradfit.runtime.arrays import Floats
+from gradfit.smooths import SmoothFit
 from gradfit.solvers.fit import Fit, PenaltyPath
 
 
@@ -49,12 +55,14 @@ def encode_model(result: Result) -> schema.Model:
         unidentified=result.unidentified,
         coverage=schema.Coverage(**vars(result.coverage)) if result.coverage else None,
         retransformation=schema.Retransformation(**vars(result.retransformation)),
+        spread=_encode_spread(result.spread) if result.spread else None,
     )
 
 
 def decode_model(saved: schema.Model) -> Result:
     recipe = decode_recipe(saved.recipe, len(saved.terms))
     check_model(saved, [effect.count for effect in recipe.effects])
+    check_curves(saved, recipe)
     # Formats 1 and 2 leave the calibration rows out of the account.
     account = replace(
         saved.data, rows_calibration=saved.calibration.rows if saved.calibration else 0
@@ -76,6 +84,7 @@ def decode_model(saved: schema.Model) -> Result:
         coverage=Coverage(**asdict(saved.coverage)) if saved.coverage else None,
         penalty=PenaltySettings(**asdict(saved.penalty)) if saved.penalty else None,
         retransformation=Retransformation(**asdict(saved.retransformation)),
+        spread=_decode_spread(saved.spread) if saved.spread else None,
     )
 
 
@@ -138,6 +147,7 @@ def _encode_fit(fit: Fit) -> schema.Fit:
         penalty=fit.penalty,
         path=_encode_path(fit.path) if fit.path else None,
         effects=list(map(_encode_matrix, fit.effects)),
+        smooths=list(map(_encode_smooth, fit.smooths)),
     )
 
 
@@ -159,7 +169,26 @@ def _decode_fit(saved: schema.Fit, loss: str, terms: list[str]) -> Fit:
         penalty=saved.penalty,
         path=_decode_path(saved.path, saved.alpha, terms) if saved.path else None,
         effects=tuple(np.frombuffer(values, "<f8") for values in saved.effects),
+        smooths=tuple(map(_decode_smooth, saved.smooths)),
     )
+
+
+def _encode_smooth(smooth: SmoothFit) -> schema.SmoothFit:
+    errors = None if smooth.std_errors is None else _encode_matrix(smooth.std_errors)
+    return schema.SmoothFit(smooth.df, smooth.mean, smooth.deviation, errors)
+
+
+def _decode_smooth(saved: schema.SmoothFit) -> SmoothFit:
+    errors = None if saved.std_errors is None else np.frombuffer(saved.std_errors, "<f8")
+    return SmoothFit(saved.df, saved.mean, saved.deviation, errors)
+
+
+def _encode_spread(spread: Spread) -> schema.Spread:
+    return schema.Spread(_encode_matrix(spread.shares), spread.deviations.tolist())
+
+
+def _decode_spread(saved: schema.Spread) -> Spread:
+    return Spread(np.frombuffer(saved.shares, "<f8"), np.array(saved.deviations, np.float64))
 
 
 def _decode_loss(name: str, saved: schema.Fit) -> LossFunction:

@@ -44,6 +44,13 @@ class Path(Struct, frozen=True):
     planes: bytes
 
 
+class SmoothFit(Struct, frozen=True):
+    df: float
+    mean: float
+    deviation: float
+    std_errors: bytes | None
+
+
 class Fit(Struct, frozen=True):
     quantile: float | None
     intercept: float
@@ -60,6 +67,8 @@ class Fit(Struct, frozen=True):
     path: Path | None = None
     # Formats up to 3 have no fixed effects. Each has a value for each of its levels.
     effects: list[bytes] = []
+    # Formats up to 4 have no curves. Each `s(...)` term that has columns has one of these.
+    smooths: list[SmoothFit] = []
 
 
 class Score(Struct, frozen=True):
@@ -217,6 +226,11 @@ class Retransformation(Struct, frozen=True):
     is_ambiguous: bool = False
 
 
+class Spread(Struct, frozen=True):
+    shares: bytes  # This has a number for each coefficient of the curves.
+    deviations: list[list[float]]  # Each fit has one for each other term that has columns.
+
+
 class Model(Struct, frozen=True):
     kind: str
     format: int
@@ -239,6 +253,8 @@ class Model(Struct, frozen=True):
     coverage: Coverage | None = None
     # Formats up to 4 keep nothing of the residuals.
     retransformation: Retransformation = field(default_factory=Retransformation)
+    # Formats up to 4 have no curves, and only a model with curves has this.
+    spread: Spread | None = None
 
 
 class Group(Struct, frozen=True):

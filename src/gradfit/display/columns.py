@@ -1,0 +1,194 @@
+"""One fit of a model as a table shows it: its numbers, written out, and the remarks on them."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from gradfit.design.terms.smooth import SmoothTerm
+from gradfit.design.terms.term import Term
+from gradfit.display.remarks import named
+from gradfit.display.sections import number
+from gradfit.inference.records import FitErrors
+from gradfit.inference.restrictions import groups_of, places_of
+from gradfit.options import SummaryOptions
+from gradfit.results.curves import contributions, plain_coefficients
+from gradfit.results.grouped_result import AnyResult
+from gradfit.results.result import Result
+from gradfit.text import counted, respelt
+
+STARS = (0.1, 0.05, 0.01)
+
+
+class Estimate(NamedTuple):
+    """One coefficient's numbers, in the order of `tidy`. One that does not exist is NaN."""
+
+    value: float
+    std_error: float
+    statistic: float
+    p_value: float
+    low: float
+    high: float
+
+
+class Size(NamedTuple):
+    """How much one term of a model with curves bends, and how much it matters."""
+
+    term: Term
+    df: float
+    importance: float
+
+
+@dataclass(frozen=True)
+class FitColumn:
+    """One fit of a model, as a table shows it."""
+
+    model: str  # The name is empty if the model is shown alone.
+    result: Result
+    quantile: float | None
+    level: float
+    estimates: dict[str, Estimate]
+    errors: FitErrors | None
+    group: dict[str, str]  # A group's fit has its level of each column of `by`.
+    sizes: dict[str, Size]  # This is empty unless the model has curves.
+    digits: int | None = None
+    hidden: tuple[str, ...] = ()  # These terms were taken out of the estimates.
+
+    @property
+    def curves(self) -> list[str]:
+        return [name for name, size in self.sizes.items() if isinstance(size.term, SmoothTerm)]
+
+    @property
+    def remarks(self) -> list[str]:
+        hidden = [f"Not shown: {named(self.hidden, ', ')}."] * bool(self.hidden)
+        method = [f"Standard errors: {self.method}."] * bool(self.method)
+        return hidden + method + (self.errors.notes if self.errors else [])
+
+    def written(self, value: float, significant: int = 6) -> str:
+        if self.digits is None or value != value:
+            return number(value, significant)
+        if value and not round(value, self.digits):  # Rounding to zero would hide it.
+            return number(value, 2)
+        return f"{value + 0.0:,.{self.digits}f}"
+
+    def cells(self, term: str) -> tuple[str, str]:
+        """Return the estimate with its stars, and the error in brackets."""
+        if (estimate := self.estimates.get(term)) is None:
+            return "", ""
+        stars = "*" * sum(estimate.p_value < edge for edge in STARS)
+        error = f"({self.written(estimate.std_error, 4)})" if estimate.std_error >= 0 else ""
+        return self.estimate(term) + stars, error
+
+    def estimate(self, term: str) -> str:
+        """Return the number, or say why there is none."""
+        return self.written(self.estimates[term].value) or (
+            "not identified" if term in self.result.unidentified else "redundant"
+        )
+
+    @property
+    def bases(self) -> dict[str, str]:
+        """The level that each category's terms are measured against, if any of them is shown."""
+        return {
+            name: base
+            for name, base in self.result.recipe.bases.items()
+            if any(f":{name}[T." in f":{term}" for term in self.estimates)
+        }
+
+    @property
+    def heading(self) -> str:
+        quantile = "" if self.quantile is None else f"quantile {self.quantile:.12g}"
+        return ", ".join(filter(None, [self.model, quantile])) or "estimate"
+
+    @property
+    def r_squares(self) -> dict[str, float]:
+        """Each kind of R² that the fit has, by its name."""
+        if self.errors is None:
+            return {}
+        recipe = self.result.recipe
+        name = "pseudo " * (self.quantile is not None or self.result.loss == "absolute") + "R²"
+        shares = {
+            name + " about zero" * (not recipe.intercept and not recipe.effects): self.errors.r2,
+            f"within {name}": self.errors.within_r2,
+        }
+        return {name: share for name, share in shares.items() if share is not None}
+
+    @property
+    def effects(self) -> dict[str, int]:
+        """The number of levels of each fixed effect."""
+        return {effect.text: effect.count for effect in self.result.recipe.effects}
+
+    @property
+    def effect_remarks(self) -> list[str]:
+        """A table that has no rows for the fixed effects names them in a note."""
+        sizes = [f"{name} ({counted(count, 'level')})" for name, count in self.effects.items()]
+        return [f"Fixed effects: {', '.join(sizes)}."] * bool(sizes)
+
+    @property
+    def method(self) -> str | None:
+        """The method of the standard errors, if there are any."""
+        inference = self.result.inference
+        if inference and self.errors and (self.errors.std_error > 0).any():
+            df = "its group's" if self.group else f"{inference.df:,}"
+            # The method of clustered errors ends with the numbers of clusters.
+            ways = f" of {' and '.join(inference.cluster_names)}" * bool(inference.cluster_names)
+            return f"{inference.method}{ways}; t with {df} degrees of freedom"
+        return None
+
+
+def columns_of(result: AnyResult, name: str, level: float) -> list[FitColumn]:
+    """Groups come all at one quantile, and then all at the next."""
+    if isinstance(result, Result):
+        return _columns(result, name, level, {})
+    by_group = []
+    for k, fitted in result.results.items():
+        label = dict(zip(result.by, result.labels[k], strict=True))
+        by_group.append(
+            _columns(fitted, ", ".join(filter(None, [name, *label.values()])), level, label)
+        )
+    return [column for at_one_quantile in zip(*by_group, strict=True) for column in at_one_quantile]
+
+
+def _columns(result: Result, name: str, level: float, group: dict[str, str]) -> list[FitColumn]:
+    coefficients, parts, columns = plain_coefficients(result), contributions(result), []
+    for k, table in enumerate(coefficients.table(level).tolist()):
+        estimates = dict(zip(coefficients.names, map(Estimate._make, table), strict=True))
+        errors = result.inference.fits[k] if result.inference else None
+        sizes = {part.name: Size(part.term, part.df[k], part.importance[k]) for part in parts}
+        columns.append(
+            FitColumn(name, result, result.fits[k].quantile, level, estimates, errors, group, sizes)
+        )
+    return columns
+
+
+def styled(columns: list[FitColumn], options: SummaryOptions) -> list[FitColumn]:
+    if options.terms is None:
+        return [replace(column, digits=options.digits) for column in columns]
+    names = terms_of(columns) + [name for column in columns for name in column.curves]
+    shown = [names[j] for j in places_of(respelt(options.terms, names), names)]
+    return [
+        replace(
+            column,
+            estimates={term: column.estimates[term] for term in shown if term in column.estimates},
+            sizes={
+                name: size
+                for name, size in column.sizes.items()
+                if name in shown or not set(shown).isdisjoint(size.term.names)
+            },
+            digits=options.digits,
+            hidden=_in_short([*column.estimates, *column.curves], set(shown)),
+        )
+        for column in columns
+    ]
+
+
+def _in_short(names: list[str], shown: set[str]) -> tuple[str, ...]:
+    """Name the terms that are not shown, with a category's name for all of its levels."""
+    left, hidden = set(names) - shown, []
+    for name, places in groups_of(names).items():
+        if left >= (levels := {names[j] for j in places}):
+            hidden.append(name)
+            left -= levels
+    return tuple(hidden)
+
+
+def terms_of(columns: list[FitColumn]) -> list[str]:
+    terms = dict.fromkeys(term for column in columns for term in column.estimates)
+    return sorted(terms, key=lambda term: term != "Intercept")

@@ -1,0 +1,57 @@
+"""The table of a model with curves: a row for each term, with its flexibility and importance."""
+
+from gradfit.design.terms.smooth import SmoothTerm
+from gradfit.design.terms.term import Term
+from gradfit.display.columns import FitColumn
+from gradfit.display.sections import Section
+from gradfit.text import counted
+
+IMPORTANCE = "Importance is the standard deviation of what a term adds to {} in the training rows."
+_DF = (
+    "effective degrees of freedom, which are 1 for a straight line and near 0 for a term that was "
+    "shrunk away. plot_terms() and the report draw the curves."
+)
+
+
+def term_table(columns: list[FitColumn], title: str = "Terms") -> list[Section]:
+    """Return one section, or none if no fit has a term to show."""
+    if not (terms := terms_by_importance(columns)):
+        return []
+    header, alone = ["term", "kind"], len(columns) == 1
+    header += ["importance", "df"] if alone else [column.heading for column in columns]
+    rows = []
+    for name, term in terms.items():
+        rows.append(row := [name, kind_of(term)])
+        for column in columns:
+            if (size := column.sizes.get(name)) is None:
+                row.append("")
+                continue
+            importance, df = column.written(size.importance, 3), f"{size.df:.1f}"
+            row += [importance, df] if alone else [f"{importance} {f'({df})':>6}"]
+    note = importance_note(columns) + (" df are its " if alone else " In brackets are its ") + _DF
+    return [Section(title, [], header, rows, 2, [note])]
+
+
+def importance_note(columns: list[FitColumn]) -> str:
+    targets = {column.result.fitted_target for column in columns if column.sizes}
+    return IMPORTANCE.format(targets.pop() if len(targets) == 1 else "the fitted target")
+
+
+def terms_by_importance(columns: list[FitColumn]) -> dict[str, Term]:
+    """Each fit has an equal say in the order, whatever the units of its target."""
+    terms, totals = dict[str, Term](), dict[str, float]()
+    for column in columns:
+        whole = sum(size.importance for size in column.sizes.values()) or 1.0
+        for name, size in column.sizes.items():
+            terms[name], totals[name] = size.term, totals.get(name, 0) + size.importance / whole
+    return dict(sorted(terms.items(), key=lambda pair: -totals[pair[0]]))
+
+
+def kind_of(term: Term) -> str:
+    if not isinstance(term, SmoothTerm):
+        return "levels" if all(factor.levels for factor in term.factors) else "linear"
+    kinds = sorted(axis.kind for axis in term.axes)
+    if set(kinds) == {"levels"}:
+        return counted(term.width, "shrunk level")
+    name = "cycle" if kinds[0] == "cycle" else "curve"
+    return name if len(kinds) == 1 else f"{name}s by level" if "levels" in kinds else "surface"

@@ -1,0 +1,347 @@
+"""What each term of a model with curves adds to the fit. None of it needs the training rows."""
+
+import calendar
+import math
+import re
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import MaxNLocator
+from matplotlib.typing import ColorType
+from numpy.typing import NDArray
+
+from gradfit.design.terms.smooth import Knots, SmoothTerm
+from gradfit.design.terms.term import Category
+from gradfit.errors import OptionError
+from gradfit.inference.distributions import t_critical
+from gradfit.options import checked_level
+from gradfit.plots.axes import MAX_PANELS, Panels, as_times, axes, legend, panels_of, plain
+from gradfit.plots.subjects import Model, central, label_of, result_of
+from gradfit.results.curves import Contribution, contributions
+from gradfit.results.result import Result
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.tables.column import label
+from gradfit.text import listed, respelt, shown
+
+PANEL_INCHES = 4.2, 3.1
+# A panel shows this many levels as dots, or this many as curves.
+MAX_DOTS, MAX_CURVES = 12, 8
+# Up to this many quantiles each have a band. Of more, only the one nearest the median has.
+MAX_BANDS = 5
+# A map has this many cells along each side.
+MAP_CELLS = 120
+# An axis goes on beyond the inner knots for at most this share of their span, or one far value
+# would squeeze all the others into a corner.
+TAIL = 0.5
+# A map is faded around a knot that has less than this share of an average row.
+EMPTY = 0.05
+
+_LATITUDE = re.compile(r"(?i)(?<![a-z])lat(itude)?(?![a-z])")
+_LONGITUDE = re.compile(r"(?i)(?<![a-z])(lon|long|lng|longitude)(?![a-z])")
+# The parts of a time that have names start from these numbers.
+_NAMED_PARTS = {"weekday": (0, list(calendar.day_abbr)), "month": (1, calendar.month_abbr[1:])}
+
+
+def plot_terms(
+    model: Model | Result, terms: Any = None, *, level: float = 0.95, ax: Panels = None
+) -> NDArray[np.object_]:
+    """What each term adds to the fit: a curve with its band, levels as dots, or a pair as a map.
+
+    By default it shows the twelve most important curves and categories. `terms` names others, and
+    a column's name stands for every term that uses it. `ax` is a figure, or axes for each term. It
+    returns an array of axes.
+    """
+    result = result_of(model)
+    parts = drawn_terms(result)[:MAX_PANELS] if terms is None else _named(result, terms)
+    critical = t_critical(checked_level(level), result.inference.df if result.inference else 1)
+    panels, has_key = panels_of(ax, len(parts), PANEL_INCHES), len(result.fits) == 1
+    for part, panel in zip(parts, map(axes, panels), strict=True):
+        shows_all = _Drawing(result, panel, critical).draw(part)
+        if shows_all and not has_key:
+            has_key = bool(legend(panel, "x-small"))
+    return panels
+
+
+def drawn_terms(result: Result) -> list[Contribution]:
+    """Return the terms that a picture says more of than a coefficient does."""
+    return [part for part in _all_terms(result) if part.smooths or part.term.width > 1]
+
+
+def _all_terms(result: Result) -> list[Contribution]:
+    if not (parts := contributions(result)):
+        raise OptionError(
+            "This plot needs a model with s(...) terms, such as curves=True gives. For straight "
+            "lines, use plot_coefficients or plot_fit."
+        )
+    return parts
+
+
+def _named(result: Result, given: Any) -> list[Contribution]:
+    parts = _all_terms(result)
+    names = [part.name for part in parts]
+    wanted = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
+    if not wanted:
+        raise OptionError("The list of terms is empty.")
+    found = []
+    for name in respelt(wanted, names):
+        places = [k for k, part in enumerate(parts) if name == part.name] or [
+            k
+            for k, part in enumerate(parts)
+            if name == part.term.text
+            or any(name in factor.source.columns for factor in part.term.factors)
+        ]
+        if not places:
+            raise OptionError(f"The model has no term {shown(name)}. It has {listed(names, 30)}.")
+        found += places
+    return [parts[k] for k in dict.fromkeys(found)]
+
+
+class _Grid(NamedTuple):
+    """A term's values and their errors for each fit, and the share of the rows at each point."""
+
+    values: Floats
+    errors: Floats
+    shares: Floats
+
+    def swapped(self) -> _Grid:
+        return _Grid(*(array.swapaxes(-1, -2) for array in self))
+
+    def flat(self) -> _Grid:
+        return _Grid(*(array.reshape(*array.shape[:-2], -1) for array in self))
+
+
+@dataclass(frozen=True)
+class _Drawing:
+    result: Result
+    ax: Axes
+    critical: float  # A band reaches this many standard errors to each side.
+
+    def draw(self, part: Contribution) -> bool:
+        """Draw one term, and return whether it shows every fit and not only the central one."""
+        k, which = central(self.result.fits)
+        term, shows_all = part.term, True
+        if not isinstance(term, SmoothTerm):
+            self._plain(part)
+        else:
+            shows_all = self._smooth(term, self._grid(part, term), k)
+        importance = np.mean(part.importance) if shows_all else part.importance[k]
+        about = f"importance {float(f'{importance:.3g}'):,.12g}"
+        about += which * (not shows_all and len(self.result.fits) > 1)
+        self.ax.set_title(f"{plain(part.name)}\n{about}", fontsize="small")
+        self.ax.tick_params(labelsize="small")
+        return shows_all
+
+    @property
+    def _effect(self) -> str:
+        return f"effect on {plain(self.result.fitted_target, 28)}"
+
+    def _grid(self, part: Contribution, term: SmoothTerm) -> _Grid:
+        shape, fits = [margin.width for margin in term.margins], self.result.fits
+        values = [
+            fit.coef[part.columns] - one.mean for fit, one in zip(fits, part.smooths, strict=True)
+        ]
+        errors = [
+            np.full(term.width, np.nan) if one.std_errors is None else one.std_errors
+            for one in part.smooths
+        ]
+        shares = part.shares.reshape(shape)
+        return _Grid(np.reshape(values, (-1, *shape)), np.reshape(errors, (-1, *shape)), shares)
+
+    def _smooth(self, term: SmoothTerm, grid: _Grid, k: int) -> bool:
+        match term.margins:
+            case [Knots() as along]:
+                self._curves(along, grid, k)
+            case [Category() as category]:
+                self._levels(list(category.levels), grid)
+            case [Category() as one, Category() as other]:
+                self._levels([f"{a}, {b}" for a in one.levels for b in other.levels], grid.flat())
+            case [Knots() as along, Category() as by]:
+                self._by_level(along, by, grid.swapped(), k)
+                return False
+            case [Category() as by, Knots() as along]:
+                self._by_level(along, by, grid, k)
+                return False
+            case [Knots() as across, Knots() as up]:
+                if _LATITUDE.search(across.text) or _LONGITUDE.search(up.text):
+                    self._map(up, across, grid, k)
+                else:
+                    self._map(across, up, grid.swapped(), k)
+                return False
+        return True
+
+    def _styles(self) -> list[tuple[int, ColorType, str | None]]:
+        """Return each fit's place, colour and any label, from the lowest quantile up."""
+        fits, order = self.result.fits, np.argsort(self.result.quantiles or [0]).tolist()
+        if len(fits) <= MAX_BANDS:
+            return [(k, f"C{j}", label_of(fits[k])) for j, k in enumerate(order)]
+        colours = colormaps["viridis"](np.linspace(0, 0.9, len(fits)))
+        named = order[0], central(fits)[0], order[-1]
+        return [
+            (k, tuple(colour), label_of(fits[k]) if k in named else None)
+            for k, colour in zip(order, colours, strict=True)
+        ]
+
+    def _curves(self, along: Knots, grid: _Grid, middle: int) -> None:
+        for k, colour, name in self._styles():
+            has_band = k == middle or len(grid.values) <= MAX_BANDS
+            self._curve(along, grid.values[k], grid.errors[k] * has_band, colour, name)
+        self._finish_curves(along)
+
+    def _by_level(self, along: Knots, by: Category, grid: _Grid, k: int) -> None:
+        common = np.sort(np.argsort(-grid.shares.sum(axis=1), kind="stable")[:MAX_CURVES])
+        for place, j in enumerate(common.tolist()):
+            name = plain(by.levels[j], 18)
+            self._curve(along, grid.values[k, j], grid.errors[k, j], f"C{place}", name, 0.1)
+        self._finish_curves(along)
+        title = plain(by.text, 24) + f", {len(common)} of {by.width:,}" * (len(common) < by.width)
+        self.ax.legend(
+            title=title,
+            fontsize="x-small",
+            title_fontsize="x-small",
+            ncols=1 + (len(common) > 4),
+            framealpha=0.7,
+            handlelength=1,
+            columnspacing=1,
+        )
+
+    def _curve(
+        self,
+        along: Knots,
+        values: Floats,
+        errors: Floats,
+        colour: ColorType,
+        name: str | None,
+        opacity: float = 0.18,
+    ) -> None:
+        points = _shown_edges(along)
+        y, margin = _at(points, along, values), self.critical * _at(points, along, errors)
+        x = _on_axis(along, points)
+        self.ax.plot(x, y, color=colour, linewidth=1.4, label=name)
+        if (margin > 0).any():
+            self.ax.fill_between(
+                x, y - margin, y + margin, color=colour, alpha=opacity, linewidth=0
+            )
+
+    def _finish_curves(self, along: Knots) -> None:
+        ax, knots, points = self.ax, np.array(along.knots), _shown_edges(along)
+        ax.axhline(0, color="0.6", linewidth=0.6, zorder=0)
+        rug = _on_axis(along, knots[(points[0] <= knots) & (knots <= points[-1])])
+        ax.vlines(rug, 0, 0.03, "0.3", linewidth=0.6, transform=ax.get_xaxis_transform())
+        ax.margins(y=0.08)
+        _label_axis(ax, "x", along)
+        ax.set_ylabel(self._effect, fontsize="small")
+
+    def _levels(self, names: list[str], grid: _Grid) -> None:
+        """The most telling levels are those that add most to the term's variance."""
+        sizes = (grid.values**2).sum(axis=0) * grid.shares
+        telling = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(grid.shares), MAX_DOTS)]
+        self._dots(names, grid.values, grid.errors, telling, self._effect)
+
+    def _plain(self, part: Contribution) -> None:
+        coefficients, term = self.result.coefficients, part.term
+        values, errors = (
+            array[:, self.result.recipe.intercept :][:, part.columns]
+            for array in (coefficients.estimates, coefficients.errors)
+        )
+        known = np.flatnonzero(~np.isnan(values).any(axis=0))
+        largest = known[np.argsort(-abs(values[:, known]).sum(axis=0), kind="stable")[:MAX_DOTS]]
+        names, title = term.names, "coefficient"
+        if isinstance(term, Category):
+            names, title = list(term.levels[term.reduced :]), self._effect
+            title += f",\nagainst {plain(term.levels[0], 24)}" * term.reduced
+        self._dots(names, values, errors, largest, title)
+
+    def _dots(
+        self, names: list[str], values: Floats, errors: Floats, chosen: Indices, title: str
+    ) -> None:
+        ax, styles = self.ax, self._styles()
+        chosen = chosen[np.argsort(values[:, chosen].sum(axis=0))]
+        offsets = np.linspace(-0.22, 0.22, len(styles)) * (len(styles) > 1)
+        for (k, colour, name), offset in zip(styles, offsets, strict=True):
+            x, heights = values[k, chosen], np.arange(len(chosen)) + offset
+            margin = self.critical * errors[k, chosen]
+            ax.plot(x, heights, "o", color=colour, markersize=3, label=name)
+            ax.hlines(heights, x - margin, x + margin, [colour], linewidth=0.8)
+        ax.axvline(0, color="0.6", linewidth=0.6, zorder=0)
+        ax.set_yticks(range(len(chosen)), [plain(names[j], 22) for j in chosen])
+        ax.set_ylim(-0.7, len(chosen) - 0.3)
+        ax.xaxis.set_major_locator(MaxNLocator(4))
+        ax.set_xlabel(title, fontsize="small")
+        if len(chosen) < len(names):
+            ax.set_ylabel(f"{len(chosen)} of {len(names):,} levels", fontsize="small")
+
+    def _map(self, across: Knots, up: Knots, grid: _Grid, k: int) -> None:
+        """The grid has a row for each knot of `up`."""
+        ax = self.ax
+        xs, ys = (np.linspace(*_shown_edges(one)[[0, -1]], MAP_CELLS) for one in (across, up))
+        left, right = (
+            np.array([_at(points, one, knot) for knot in np.eye(one.width)])
+            for points, one in ((ys, up), (xs, across))
+        )
+        values = left.T @ grid.values[k] @ right
+        shares = grid.shares[np.ix_(left.argmax(axis=0), right.argmax(axis=0))]
+        is_empty = shares * self.result.data.rows < EMPTY
+        reach = abs(values[~is_empty]).max(initial=0) or 1.0
+        place = _on_axis(across, xs), _on_axis(up, ys)
+        mesh = ax.pcolormesh(
+            *place, values, cmap="RdBu_r", vmin=-reach, vmax=reach, rasterized=True
+        )
+        veil = np.ma.masked_array(np.zeros_like(values), ~is_empty)
+        ax.pcolormesh(*place, veil, cmap=ListedColormap(["0.88"]), alpha=0.85, rasterized=True)
+        if _LATITUDE.search(up.text) and _LONGITUDE.search(across.text) and abs(ys).max() <= 90:
+            ax.set_aspect(1 / max(math.cos(math.radians(ys.mean())), 0.1))
+        bar = ax.figure.colorbar(mesh, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
+        bar.set_label(self._effect, fontsize="small")
+        bar.ax.tick_params(labelsize="x-small")
+        _label_axis(ax, "x", across, 4)
+        _label_axis(ax, "y", up)
+
+
+def _shown_edges(margin: Knots) -> Floats:
+    """Return the ends of the intervals, with the outermost drawn in if they are far out."""
+    edges = margin.edges
+    if margin.period is not None or len(edges) < 6:
+        return edges
+    reach = TAIL * (edges[-2] - edges[1])
+    return np.clip(edges, edges[1] - reach, edges[-2] + reach)
+
+
+def _at(points: Floats, margin: Knots, values: Floats) -> Floats:
+    """Return the curve that has these values at the knots."""
+    return np.interp(points, margin.edges, np.resize(values, len(margin.edges)))
+
+
+def _is_calendar(margin: Knots) -> bool:
+    return margin.is_date and margin.period is None
+
+
+def _on_axis(margin: Knots, points: Floats) -> NDArray[np.float64 | np.datetime64]:
+    if margin.is_date and margin.period is not None:
+        return points - margin.knots[0] // margin.period * margin.period
+    return as_times(points) if margin.is_date else points
+
+
+def _label_axis(ax: Axes, side: str, margin: Knots, ticks: int = 5) -> None:
+    axis, text = ax.xaxis if side == "x" else ax.yaxis, plain(margin.text, 32)
+    (first, *_, last), (low, *_, high) = margin.edges.tolist(), _shown_edges(margin).tolist()
+    if _is_calendar(margin):
+        axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=ticks + 2))
+        axis.set_major_formatter(ConciseDateFormatter(locator))
+    elif margin.is_date:
+        text += f", days into a cycle of {margin.period:g}"
+    elif part := re.fullmatch(r"(weekday|month)\([^()]*\)", margin.text):
+        start, names = _NAMED_PARTS[part[1]]
+        places = range(math.ceil(low), math.floor(high) + 1, 1 + (high - low > 7))
+        axis.set_ticks(places, [names[(j - start) % len(names)] for j in places])
+    else:
+        is_whole = all(knot.is_integer() for knot in margin.knots)
+        axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=is_whole))
+    if (low, high) != (first, last):
+        ends = (label("date", x // 1) if margin.is_date else f"{x:,.6g}" for x in (first, last))
+        text += "\n(part of {} to {})".format(*ends)
+    axis.set_label_text(text, fontsize="small")
