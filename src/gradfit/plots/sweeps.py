@@ -151,7 +151,7 @@ def _table_sweep(points: Points, recipe: Recipe) -> _Sweep:
             for fit in fits
         ]
     categories = {
-        name for factor in recipe.factors if factor.levels for name in factor.source.columns
+        name for factor in recipe.parts if factor.levels for name in factor.source.columns
     }
     numbers = {
         name: points.columns[name].values

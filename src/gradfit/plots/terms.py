@@ -16,6 +16,7 @@ from matplotlib.typing import ColorType
 from numpy.typing import NDArray
 
 from gradfit.design.terms.smooth import Knots, SmoothTerm
+from gradfit.design.terms.sources import as_column
 from gradfit.design.terms.term import Category
 from gradfit.errors import OptionError
 from gradfit.inference.distributions import t_critical
@@ -198,7 +199,9 @@ class _Drawing:
             name = plain(by.levels[j], 18)
             self._curve(along, grid.values[k, j], grid.errors[k, j], f"C{place}", name, 0.1)
         self._finish_curves(along)
-        title = plain(by.text, 24) + f", {len(common)} of {by.width:,}" * (len(common) < by.width)
+        title = plain(as_column(by.source).text, 24) + f", {len(common)} of {by.width:,}" * (
+            len(common) < by.width
+        )
         self.ax.legend(
             title=title,
             fontsize="x-small",
@@ -278,7 +281,7 @@ class _Drawing:
     def _map(self, across: Knots, up: Knots, grid: _Grid, k: int) -> None:
         """The grid has a row for each knot of `up`."""
         ax = self.ax
-        xs, ys = (np.linspace(*_shown_edges(one)[[0, -1]], MAP_CELLS) for one in (across, up))
+        xs, ys = (np.linspace(at[0], at[-1], MAP_CELLS) for at in map(_shown_edges, (across, up)))
         left, right = (
             np.array([_at(points, one, knot) for knot in np.eye(one.width)])
             for points, one in ((ys, up), (xs, across))

@@ -53,7 +53,7 @@ def _placed(recipe: Recipe) -> Iterator[tuple[Term, slice]]:
 
 def spread_of(recipe: Recipe, fitted: Fitted) -> Spread | None:
     """Measure the plain terms by the Gram matrix, so that they compare with any curves."""
-    if not recipe.smooths or fitted.gram is None:
+    if not fitted.fits[0].smooths or fitted.gram is None:
         return None
     coefs, gram = np.array([fit.coef for fit in fitted.fits]), fitted.gram
     variances = [

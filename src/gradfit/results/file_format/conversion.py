@@ -62,7 +62,8 @@ def encode_model(result: Result) -> schema.Model:
 def decode_model(saved: schema.Model) -> Result:
     recipe = decode_recipe(saved.recipe, len(saved.terms))
     check_model(saved, [effect.count for effect in recipe.effects])
-    check_curves(saved, recipe)
+    if saved.spread:
+        check_curves(saved, recipe)
     # Formats 1 and 2 leave the calibration rows out of the account.
     account = replace(
         saved.data, rows_calibration=saved.calibration.rows if saved.calibration else 0
