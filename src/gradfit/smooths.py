@@ -20,6 +20,7 @@ class Axis:
     size: int
     knots: Floats | None = None  # These ascend. Levels have none.
     period: float | None = None  # A cycle's last knot joins its first after this distance.
+    name: str = ""  # Axes that have one name and one kind run along the same column.
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from gradfit.design.terms.smoothing import Smoothing, parts_of
+from gradfit.design.terms.smoothing import MAX_SMOOTHS, Smoothing, parts_of
 from gradfit.design.terms.sources import ColumnSource, Source, as_column, source_of
 from gradfit.design.terms.syntax import MAX_FORMULA_LENGTH, QUOTED, SMOOTH, refuse_too_long
 from gradfit.errors import GradfitError, OptionError
@@ -183,8 +183,10 @@ def _without_clashes(
 
     A dot does not stand for a column that has a smooth term of its own.
     """
-    if not any(isinstance(source, Smoothing) for term in terms for source in term):
+    if not (count := sum(isinstance(source, Smoothing) for term in terms for source in term)):
         return terms
+    if count > MAX_SMOOTHS:
+        raise OptionError(f"A formula may have {MAX_SMOOTHS} smooth terms, and this has {count}.")
     repeats, lone = set[Product](), {term[0] for term in terms if len(term) == 1}
     lone |= {parser.spelt(as_column(source)) for source in lone}
     for term in terms:

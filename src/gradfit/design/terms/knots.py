@@ -5,6 +5,7 @@ training rows, so the knots are the same however the table is cut into blocks.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,8 @@ ROUNDING = 1e-14
 # The same holds on a cycle, where a phase has the rounding error of a much larger number.
 PHASE_ROUNDING = 1e-9
 # A tail ends at this many times its median length, if some value is twice as far out as that.
-TAIL_LENGTHS = 8
+# It is no round number, lest values on a grid fall on the limit, where rounding would decide.
+TAIL_LENGTHS = 8.0001
 # Ties are weighed in this many rounds, each of which gives their spare knots to other values.
 ROUNDS = 20
 
@@ -32,69 +34,82 @@ def sampled_rows(n: int, start: int, stop: int) -> Indices:
     return rows[rows.searchsorted(start) : rows.searchsorted(stop)] - start
 
 
+class Distinct(NamedTuple):
+    """The different values in some rows."""
+
+    values: Floats  # These ascend.
+    before: Indices  # Each value comes after so many rows. One more entry counts them all.
+
+    @classmethod
+    def of(cls, ascending: Floats, error: Floats | float) -> Distinct:
+        is_new = np.concatenate([[True], ascending[1:] - ascending[:-1] > error, [True]])
+        before = np.flatnonzero(is_new)
+        return cls(ascending.take(before[:-1]), before)
+
+    def at_quantiles(self, count: int) -> Floats:
+        """A value that many rows share counts only as much as earns it one knot."""
+        if len(self.values) <= count:
+            return self.values
+        before, weights = self.before, np.diff(self.before)
+        for _ in range(ROUNDS):
+            if weights.max() <= (share := -((before[0] - before[-1]) // count)):
+                break
+            before = np.append(0, np.cumsum(weights := np.minimum(weights, share)))
+        places = np.linspace(before[:2].mean(), before[-2:].mean(), count).astype(np.int64)
+        return self.values[np.unique(before.searchsorted(places, "right") - 1)]
+
+
 class Sample:
-    """Some training values in ascending order, which include the least and the greatest."""
+    """Some training values, which include the least and the greatest."""
 
     def __init__(self, pieces: Sequence[Floats]) -> None:
         """Each piece comes from `piece`, for one block of the rows."""
         ends = np.concatenate([piece[:2] for piece in pieces])
-        self._values = np.sort(np.concatenate([piece[2:] for piece in pieces]))
-        self._values[[0, -1]] = ends.min(), ends.max()
+        values = np.concatenate([piece[2:] for piece in pieces])
+        values.sort()
+        values[[0, -1]] = ends.min(), ends.max()
+        self._distinct = Distinct.of(values, ROUNDING * abs(values[1:]))
+        self._on_line: dict[int, Floats] = {}
 
     @staticmethod
     def piece(values: Floats, rows: Indices) -> Floats:
-        return np.concatenate([[values.min(), values.max()], values[rows]])
+        sampled = values if len(rows) == len(values) else values.take(rows)
+        return np.concatenate([[values.min(), values.max()], sampled])
 
     def on_line(self, count: int) -> Floats:
         """Return at most `count` knots, from the least value to the greatest."""
-        values, counts = _distinct(self._values, ROUNDING * abs(self._values[1:]))
-        knots = _at_quantiles(values, counts, count)
-        if len(values) <= count or len(knots) < 5:
-            return knots
-        # Far outliers get an interval to themselves, or they would flatten that of the whole tail.
-        start = _outliers(-values[::-1], -knots[1])
-        stop = len(values) - _outliers(values, knots[-2])
-        if not (spent := (start > 0) + (stop < len(values))):
-            return knots
-        inner = _at_quantiles(values[start:stop], counts[start:stop], count - spent)
-        return np.unique([values[0], *inner, values[-1]])
+        if count not in self._on_line:
+            self._on_line[count] = _on_line(self._distinct, count)
+        return self._on_line[count]
 
     def on_cycle(self, count: int, period: float) -> Floats:
         """Return at most `count` knots within one period."""
-        values, error = self._values, PHASE_ROUNDING * period
+        values, before = self._distinct
+        values, error = np.repeat(values, np.diff(before)), PHASE_ROUNDING * period
         if values[-1] - values[0] >= period - error:
             values = values % period
             values = np.sort(np.where(values < period - error, values, 0))
-        values, counts = _distinct(values, error)
-        if len(values) <= count:
-            return values
+        values, before = Distinct.of(values, error)
         # The first value comes round again, and is then the last knot of a line.
-        values, counts = np.append(values, values[0] + period), np.append(counts, counts[0])
-        return _at_quantiles(values, counts, count + 1)[:-1]
+        values = np.append(values, values[0] + period)
+        before = np.append(before, before[-1] + before[1])
+        return Distinct(values, before).at_quantiles(count + 1)[:-1]
 
 
-def _distinct(ascending: Floats, error: Floats | float) -> tuple[Floats, Indices]:
-    """Return the different values, and how often each occurs."""
-    firsts = np.flatnonzero(np.append(True, ascending[1:] - ascending[:-1] > error))
-    return ascending[firsts], np.diff(firsts, append=len(ascending))
+def _on_line(distinct: Distinct, count: int) -> Floats:
+    """Far outliers get an interval to themselves, or they would flatten that of the whole tail."""
+    (values, before), knots = distinct, distinct.at_quantiles(count)
+    if len(values) <= count or len(knots) < 5:
+        return knots
+    start = _outliers(knots[1] - values[: values.searchsorted(knots[1])][::-1])
+    stop = len(values) - _outliers(values[values.searchsorted(knots[-2], "right") :] - knots[-2])
+    if not (spent := (start > 0) + (stop < len(values))):
+        return knots
+    inner = Distinct(values[start:stop], before[start : stop + 1]).at_quantiles(count - spent)
+    return np.unique(np.concatenate([values[[0, -1]], inner]))
 
 
-def _at_quantiles(values: Floats, counts: Indices, count: int) -> Floats:
-    """A value that many rows share counts only as much as earns it one knot."""
-    if len(values) <= count:
-        return values
-    weights = counts.astype(np.float64)
-    for _ in range(ROUNDS):
-        if weights.max() <= (share := weights.sum() / count):
-            break
-        np.minimum(weights, share, out=weights)
-    ends = np.cumsum(weights)
-    places = np.linspace(weights[0] / 2, ends[-1] - weights[-1] / 2, count)
-    return values[np.unique(ends.searchsorted(places))]
-
-
-def _outliers(values: Floats, knot: float) -> int:
-    """Count those of the ascending values that lie far beyond the rest of the tail after a knot."""
-    lengths = values[values.searchsorted(knot, "right") :] - knot
+def _outliers(lengths: Floats) -> int:
+    """Count those of a tail's ascending distances from a knot that are far beyond the rest."""
     reach = TAIL_LENGTHS * lengths[(len(lengths) - 1) // 2]
     return int(np.count_nonzero(lengths > reach)) if lengths[-1] > 2 * reach else 0

@@ -61,7 +61,10 @@ def refuse_too_wide_for_blocks(terms: Sequence[Term]) -> None:
 
 def _too_wide(terms: Sequence[Term], limit: str) -> DataError:
     widest, advice = max(terms, key=lambda term: term.width), "Use fewer levels or interactions."
-    if all(factor.levels for factor in widest.factors):
-        sources = [factor.source for factor in widest.factors]
+    parts = [part for factor in widest.factors for part in factor.parts]
+    if parts and all(part.levels for part in parts):
+        sources = [part.source for part in parts]
         advice = f"Its widest term is {shown(widest.text)}. {advice_on_levels(sources)}"
+    elif isinstance(widest, SmoothTerm):
+        advice = f"Its widest term is {shown(widest.text)}. Use fewer knots, levels or terms."
     return DataError(f"The design is too wide: the limit is {limit}. {advice}")

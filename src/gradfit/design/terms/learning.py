@@ -20,6 +20,7 @@ from gradfit.design.terms.smooth import Coordinate, learn_smooth
 from gradfit.design.terms.smoothing import Smoothing
 from gradfit.design.terms.sources import Categories, Columns, Source, as_column
 from gradfit.design.terms.term import Factor, Number, Place, Term, learn_factor, term_of
+from gradfit.design.terms.times import Clock
 from gradfit.design.terms.transforms import Spanning
 from gradfit.errors import DataError, OptionError
 from gradfit.runtime.arrays import Codes
@@ -92,6 +93,8 @@ def learn_recipe(
     intercept = plan.intercept and not has_effects
     variables = {name: column.variable for name, column in columns.items()}
     recipe = Recipe(variables, target, factors, terms, intercept, list(na), conventions)
+    if clocks := _learn_clocks(plan, columns):
+        recipe = replace(recipe, clocks=clocks)
     if recipe.intercept and "Intercept" in variables and "Intercept" in recipe.inputs:
         raise DataError(
             "The column 'Intercept' has the name of the model's own. Rename it, or use --drop."
@@ -100,6 +103,12 @@ def learn_recipe(
         raise OptionError("The model has no terms at all.")
     refuse_too_wide(terms, unpenalised)
     return recipe
+
+
+def _learn_clocks(plan: Plan, columns: Columns) -> dict[str, Clock]:
+    sources = (source for term in (*plan.terms, *plan.effects) for source in term)
+    names = sorted({name for source in sources for name in source.clocked} & columns.keys())
+    return {name: clock for name in names if (clock := Clock.learn(columns[name]))}
 
 
 def _learn_target(source: Source, columns: Columns) -> Number:

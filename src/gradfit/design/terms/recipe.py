@@ -22,6 +22,7 @@ from gradfit.design.terms.term import (
     Place,
     Term,
 )
+from gradfit.design.terms.times import Clock
 from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.arrays import Flags, Floats
 from gradfit.smooths import Smooth
@@ -43,6 +44,8 @@ class Recipe:
     scale: Scale = (
         None  # The coefficients are on this scale of the target, and predictions are not.
     )
+    # This has the zone of each column whose own clock is read, if its training rows had just one.
+    clocks: Mapping[str, Clock] = frozendict()
 
     @classmethod
     def for_reading(
@@ -172,6 +175,8 @@ class Recipe:
         self, columns: Columns, n: int, place: Place, refuse_unseen: bool
     ) -> tuple[CodedMatrix, Flags]:
         """Return the design of `n` complete rows, and which of them have an unknown level."""
+        for name, clock in self.clocks.items():
+            clock.refuse_other_zones(name, columns[name], place)
         batch = self._batch(columns, n, place, refuse_unseen)
         evaluated = {factor.source: factor.evaluate(batch) for factor in self.factors}
         codes = tuple(effect.codes(batch) for effect in self.effects)

@@ -14,7 +14,7 @@ import numpy as np
 
 from gradfit.design.terms.knots import Sample
 from gradfit.design.terms.smoothing import Margin, Smoothing
-from gradfit.design.terms.sources import Categories, Columns, Source, Value
+from gradfit.design.terms.sources import Categories, Columns, Source, Value, as_column
 from gradfit.design.terms.term import (
     Batch,
     Category,
@@ -28,7 +28,7 @@ from gradfit.design.terms.term import (
 )
 from gradfit.errors import DataError
 from gradfit.rows.coded_matrix import Entry
-from gradfit.runtime.arrays import Codes, Floats
+from gradfit.runtime.arrays import Codes, Floats, Indices
 from gradfit.smooths import Axis, Shape
 from gradfit.tables.column import Column, NumberLevels
 from gradfit.text import shown
@@ -88,18 +88,18 @@ class Knots(Factor):
         x = coordinate.values(batch.columns, batch.place)
         if self.period is not None:
             x = edges[0] + (x - edges[0]) % self.period
-        x = np.minimum(np.maximum(x, edges[0]), edges[-1])
+        x = x.clip(edges[0], edges[-1])
         codes = _intervals(edges[1:-1], x)
         x -= edges.take(codes)
         x /= (edges[1:] - edges[:-1]).take(codes)
-        return codes, 1 - x, x
+        return codes.astype(np.int32), 1 - x, x
 
 
-def _intervals(inner: Floats, x: Floats) -> Codes:
+def _intervals(inner: Floats, x: Floats) -> Indices:
     """Count the inner knots that each value has reached."""
     if len(inner) > np.iinfo(np.uint8).max or len(x) < COMPARED_ROWS // 64:
-        return inner.searchsorted(x, "right").astype(np.int32)
-    codes = np.empty(len(x), np.int32)
+        return inner.searchsorted(x, "right")
+    codes = np.empty(len(x), np.int64)
     for start in range(0, len(x), COMPARED_ROWS):
         reached = inner[:, None] <= x[(rows := slice(start, start + COMPARED_ROWS))]
         codes[rows] = reached.view(np.uint8).sum(axis=0, dtype=np.uint8)
@@ -178,10 +178,11 @@ class SmoothTerm(Factor):
 
 
 def _axis(margin: Knots | Category) -> Axis:
+    name = as_column(margin.source).text if isinstance(margin, Category) else margin.text
     if isinstance(margin, Category):
-        return Axis("levels", margin.width)
+        return Axis("levels", margin.width, name=name)
     knots, period = np.array(margin.knots), margin.period
-    return Axis("line" if period is None else "cycle", margin.width, knots, period)
+    return Axis("line" if period is None else "cycle", margin.width, knots, period, name)
 
 
 def coordinates_of(

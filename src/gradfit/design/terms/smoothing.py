@@ -10,7 +10,8 @@ from gradfit.errors import OptionError
 from gradfit.smooths import Shape
 from gradfit.text import listed, shown
 
-MAX_KNOTS = 500
+# A formula may have this many smooth terms, and a margin this many knots.
+MAX_SMOOTHS, MAX_KNOTS = 500, 500
 SHAPES: tuple[Shape, ...] = get_args(Shape.__value__)
 _OPTIONS = ("by", "k", "period", "shape")
 
@@ -42,6 +43,7 @@ class Smoothing(Expression):
         if len({as_column(margin.source) for margin in margins}) < len(margins):
             raise self.fault("the two margins must differ")
         self.margins, self.shape = tuple(margins), self._shape()
+        self.clocked.update(name for one in margins if one.period for name in one.source.columns)
 
     def fault(self, reason: str) -> OptionError:
         return OptionError(f"In {shown(self.text)}, {reason}.")

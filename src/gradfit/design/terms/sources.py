@@ -58,7 +58,7 @@ class ColumnSource:
     is_column = True
     # It has none of what `Syntax` finds in an expression.
     learns = names_a_base = False
-    named = states = ()
+    named = states = clocked = ()
 
     @property
     def columns(self) -> dict[str, bool]:

@@ -71,6 +71,7 @@ class Syntax:
         # Each pair is a column and a constant that it is compared with.
         self.constants: list[tuple[str, str | float]] = []
         self.learns = False  # This says whether a transform learns from the training rows.
+        self.clocked = set[str]()  # These columns have a part of their time taken.
         try:
             in_python = _QUOTED_OR_CARET.sub(self._in_python, text).strip()
             self.tree = ast.parse(in_python, mode="eval").body
@@ -248,6 +249,9 @@ class Syntax:
                 *TREATMENTS,
             ) and all(word.arg and word.arg[0] != "_" for word in keywords):
                 self.learns |= self.called(node) in LEARNING
+                if self.called(node) in TIME_PARTS:
+                    parts = (part for argument in node.args for part in ast.walk(argument))
+                    self.clocked.update(filter(None, map(self.column_name, parts)))
                 children, categorical = _arguments(node), self.called(node) == "C"
             case ast.Call() if self.called(node) == SMOOTH:
                 raise OptionError(

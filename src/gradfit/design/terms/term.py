@@ -16,6 +16,7 @@ import numpy as np
 
 from gradfit.design.terms.levels import LevelIndex
 from gradfit.design.terms.sources import Categories, Columns, Source, Value
+from gradfit.design.terms.times import Clock
 from gradfit.design.terms.transforms import Spanning
 from gradfit.errors import DataError, OptionError
 from gradfit.rows.coded_matrix import Entry
@@ -171,7 +172,9 @@ def _joint_codes(left: Codes | None, right: Codes | None, step: int) -> Codes | 
         return right
     if right is None:
         return left if step == 1 else np.maximum(left * step, -1)
-    return np.where(np.minimum(left, right) < 0, -1, left * step + right)
+    codes = left * step + right
+    is_whole = min(left.min(initial=0), right.min(initial=0)) >= 0
+    return codes if is_whole else np.where(np.minimum(left, right) < 0, -1, codes)
 
 
 def term_of(factors: Sequence[Factor]) -> Term:
@@ -354,7 +357,8 @@ def learn_factor(source: Source, value: Value, in_formula: bool) -> Factor:
 def example_rows(sources: Iterable[Source], columns: Columns) -> Indices:
     """Return a few rows from which every factor learns just what it would from them all."""
     values = (source.value(columns) for source in sources)
-    needed = (kind.example_rows(value) for value in values for kind in KINDS)
+    needed = [kind.example_rows(value) for value in values for kind in KINDS]
+    needed += map(Clock.example_rows, columns.values())
     return np.unique(np.concatenate([[0], *(rows for rows in needed if rows is not None)]))
 
 

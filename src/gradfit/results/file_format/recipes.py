@@ -22,6 +22,7 @@ from gradfit.design.terms.term import (
     Term,
     term_of,
 )
+from gradfit.design.terms.times import DAY_MINUTES, Clock
 from gradfit.results.file_format import schema
 from gradfit.results.file_format.effects import decode_effect, decode_source, encode_effect
 from gradfit.tables.column import Variable
@@ -46,6 +47,7 @@ def encode_recipe(recipe: Recipe) -> schema.Recipe:
         conventions=encode_conventions(recipe.conventions),
         effects=list(map(encode_effect, recipe.effects)),
         scale=recipe.scale,
+        clocks={name: schema.Clock(*clock) for name, clock in recipe.clocks.items()},
     )
 
 
@@ -76,7 +78,10 @@ def decode_recipe(saved: schema.Recipe, width: int) -> Recipe:
         conventions,
         effects,
         scale=saved.scale,
+        clocks={name: _decode_clock(clock) for name, clock in saved.clocks.items()},
     )
+    if recipe.clocks and recipe.clocks.keys() - {*recipe.inputs}:
+        raise ValueError("a clock of an unknown column - at `$.recipe.clocks`")
     if len(terms) > MAX_WIDTH or recipe.width > MAX_LEVELS or recipe.width != width:
         raise ValueError("the terms are not those of the recipe - at `$.terms`")
     return recipe
@@ -100,6 +105,12 @@ def decode_conventions(saved: schema.Conventions) -> Conventions:
         any_case=saved.any_case,
         is_exact=saved.is_exact,
     )
+
+
+def _decode_clock(saved: schema.Clock) -> Clock:
+    if not (-DAY_MINUTES <= saved.least <= saved.most <= DAY_MINUTES and saved.first <= saved.last):
+        raise ValueError("a range that is no zone's - at `$.recipe.clocks`")
+    return Clock(saved.least, saved.most, saved.first, saved.last)
 
 
 def _encode_factor(factor: Factor) -> schema.Factor:

@@ -162,6 +162,15 @@ class Conventions(Struct, frozen=True):
     is_exact: bool = False
 
 
+class Clock(Struct, frozen=True):
+    """The range of the training rows' minutes ahead of UTC, and of their days since 1970."""
+
+    least: int
+    most: int
+    first: float
+    last: float
+
+
 class Recipe(Struct, frozen=True):
     variables: dict[str, Variable]
     target: Factor | None
@@ -172,6 +181,7 @@ class Recipe(Struct, frozen=True):
     conventions: Conventions = field(default_factory=Conventions)
     effects: list[Effect] = []
     scale: Literal["log", "sqrt"] | None = None  # Formats up to 4 have none.
+    clocks: dict[str, Clock] = {}
 
 
 class FitErrors(Struct, frozen=True):

@@ -320,8 +320,8 @@ class Cells:
         order = self._choose(dates, ORDERS, reading.date_order, usual)
         values = [date.month_first if order == "mdy" else date.day_first for date in dates]
         column = self._column("date", values, order)
-        offsets = [date.offset or 0.0 for date in dates]
-        if any(offsets):
+        if any(date.offset is not None for date in dates):
+            offsets = [date.offset or 0.0 for date in dates]
             return replace(column, offsets=np.nan_to_num(self._column("date", offsets).values))
         return column
 

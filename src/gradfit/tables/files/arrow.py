@@ -70,7 +70,7 @@ def raw_column(array: Array, frame_type: str | None = None) -> Column | Coded:
     if kind == "text":
         return _coded(array)
     if types.is_temporal(of):
-        is_zoned = getattr(of, "tz", None) not in (None, "UTC")
+        is_zoned = getattr(of, "tz", None) is not None
         values = _days(array)
         offsets = _offsets(array, values) if is_zoned else None
         return Column(kind, values, unit=DAYS if _is_duration(of) else "", offsets=offsets)
@@ -92,6 +92,8 @@ def _days(array: Array) -> Floats:
 
 
 def _offsets(times: Array, days: Floats) -> Floats:
+    if times.type.tz == "UTC":
+        return np.zeros(len(days))
     return np.nan_to_num(np.round((_days(compute.local_timestamp(times)) - days) * 86_400) / 86_400)
 
 
