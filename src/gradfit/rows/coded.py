@@ -82,6 +82,9 @@ class CodedRows(WideRows):
         held = self._held_values / (self.width + EXTRA_COLUMNS)
         return super().traits if held >= self.n else Traits(max_rows_held=int(held))
 
+    def _coded_matrix(self) -> CodedMatrix:
+        return self._X
+
     def _with_columns(self, columns: Indices) -> LocalRows:
         rows = super()._with_columns(columns)
         if isinstance(rows, CodedRows):  # A solver has chosen its method by the traits of these.
@@ -119,16 +122,9 @@ def _readable(entry: Entry) -> Entry:
     return Entry(first, width, codes, None if values is None else np.asarray(values, np.float64))
 
 
-def _addresses(entry: Entry) -> tuple[int, ...]:
-    """Return the entry as the kernels read it."""
-    first, width, codes, values = entry
-    where = (0, 0) if values is None else (values.ctypes.data, *values.strides)
-    return first, width, 0 if codes is None else codes.ctypes.data, *where
-
-
 def _layout_of(X: CodedMatrix, ones: int, levels: float) -> Layout:
     """Describe the matrix to the kernels, which look up any entry that has so many `levels`."""
-    table = np.array(list(map(_addresses, X.entries)), np.int64).reshape(-1, FIELDS)
+    table = np.array(list(map(Entry.addresses, X.entries)), np.int64).reshape(-1, FIELDS)
     # The address serves only as a hint for prefetching.
     layout = Layout(int(table[:, CODES].max(initial=0)), 8, CODED, 0, table.ravel())
     if table[:, WIDTH].max(initial=0) < levels:

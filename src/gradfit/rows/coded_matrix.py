@@ -37,6 +37,16 @@ class Entry(NamedTuple):
             None if values is None else values[rows],
         )
 
+    def contiguous(self) -> Entry:
+        values = None if self.values is None else np.ascontiguousarray(self.values)
+        return self._replace(values=values)
+
+    def addresses(self) -> tuple[int, ...]:
+        """Return the entry as the kernels read it."""
+        first, width, codes, values = self
+        where = (0, 0) if values is None else (values.ctypes.data, *values.strides)
+        return first, width, 0 if codes is None else codes.ctypes.data, *where
+
 
 class CodedMatrix:
     """Some rows of a design. No two entries share a column in one row, and none is copied."""

@@ -34,6 +34,7 @@ from gradfit.rows.scheduler import Scheduler
 from gradfit.rows.stretch import Stretch
 from gradfit.rows.subset import EXTRA_COLUMNS, Subset
 from gradfit.runtime.arrays import Floats, Indices
+lazy from gradfit.rows.coded_block import CodedBlock
 lazy from gradfit.runtime.blocks.budget import HELD_SHARE, PROCESS
 
 type WeightRule = Callable[[Floats, Indices], Floats]
@@ -154,7 +155,7 @@ class Rows(Protocol):
     def select_columns(self, columns: Indices) -> Rows:
         """Return the rows with only these columns, which start with any intercept."""
 
-    # The next six hand over the rows themselves.
+    # The next seven hand over the rows themselves.
 
     def materialise(self) -> Subset:
         """Copy all the rows that have weight, or raise a `DataError` if they do not fit."""
@@ -178,6 +179,10 @@ class Rows(Protocol):
 
     def sum_partitions[Sum](self, work: Callable[[Rows], Sum]) -> Sum:
         """Sum `work` over the partitions, each of which is in memory where it is run."""
+
+    def sum_coded[Sum](self, work: Callable[[CodedBlock], Sum]) -> Sum:
+        """Do the same on each partition's entries. The rows must have no transform."""
+        return self.sum_partitions(lambda partition: partition.sum_coded(work))
 
     # Each of the rest is one pass.
 

@@ -12,11 +12,13 @@ from typing import NamedTuple, Self, TypedDict
 import numpy as np
 
 from gradfit.rows.checks import refuse_non_finite_y
+from gradfit.rows.coded_matrix import CodedMatrix, Entry
 from gradfit.rows.interface import Rows, WeightRule
 from gradfit.rows.matrices import Matrix
 from gradfit.rows.scheduler import Scheduler
 from gradfit.rows.subset import Subset
 from gradfit.runtime.arrays import Floats, Indices
+lazy from gradfit.rows.coded_block import CodedBlock
 
 # This many rows choose the centres. A centre need only be within a few deviations of the mean.
 CENTRE_ROWS = 31
@@ -217,6 +219,15 @@ class LocalRows(Rows):
     def sum_partitions[Sum](self, work: Callable[[Rows], Sum]) -> Sum:
         return work(self)
 
+    def sum_coded[Sum](self, work: Callable[[CodedBlock], Sum]) -> Sum:
+        assert not len(self._transform)
+        self.scheduler.count_pass()
+        ones, X = self._ones, self._coded_matrix()
+        entries = [entry._replace(first=ones + entry.first) for entry in X.entries]
+        X = CodedMatrix([Entry(0, 1, None, None)] * ones + entries, self.n, self.width)
+        y, weights = self._y - self.y_centre, self._row_weights
+        return work(CodedBlock.of(X, self.centres, y, weights, self.first, self.n_jobs))
+
     def precise_score(self, coef: Floats) -> tuple[Floats, float]:
         terms, squares = self.precise_terms(coef)
         return np.array(list(map(math.fsum, terms.tolist()))), squares
@@ -255,6 +266,9 @@ class LocalRows(Rows):
         """Return the columns of `arrays`. A kind of rows may know how to spare the copy."""
         table = self.recentred(np.zeros(self.width), 0.0).take(ALL_ROWS).X
         return list(np.ascontiguousarray(table.T[self._ones :]))
+
+    def _coded_matrix(self) -> CodedMatrix:
+        return CodedMatrix.of(self._given_columns(), self.n)
 
     def _view(self, **changes: object) -> Self:
         rows = object.__new__(type(self))

@@ -50,6 +50,7 @@ class Fit:
     path: PenaltyPath | None = None  # Cross-validation chose `alpha` along this path.
     effects: tuple[Floats, ...] = ()  # Each fixed effect has a value for each of its levels.
     smooths: tuple[SmoothFit, ...] = ()  # Each `s(...)` term has one.
+    bandwidth: float = 0.0  # With curves, a kink was rounded off over about this distance.
 
     @classmethod
     def exact(

@@ -1,0 +1,1 @@
+"""Fits of any loss with penalised `s(...)` terms, whose stiffness is learnt from the data."""

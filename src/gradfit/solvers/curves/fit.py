@@ -1,0 +1,186 @@
+"""From rows, their `s(...)` terms and a `Spec` to fitted coefficients."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.errors import OptionError
+from gradfit.losses.families import PINBALL
+from gradfit.options import Method, Spec
+from gradfit.rows import Rows, uncentre_coef
+from gradfit.rows.coded_block import CodedBlock, RawGram
+from gradfit.rows.coded_sample import coded_sample
+from gradfit.runtime.arrays import Floats
+from gradfit.runtime.threads import serial_blas_for
+from gradfit.smooths import Smooth, SmoothFit
+from gradfit.solvers.curves.coordinates import Coordinates, diagonal_levels, plain_columns
+from gradfit.solvers.curves.descent import Estimate
+from gradfit.solvers.curves.equations import Factor, Gram
+from gradfit.solvers.curves.learning import Working, first_estimates, learn
+from gradfit.solvers.curves.noise import usual_size
+from gradfit.solvers.curves.objective import Objective
+from gradfit.solvers.curves.optimum import Optimum, optima
+from gradfit.solvers.curves.stiffness import Penalties
+from gradfit.solvers.curves.terms import shaped
+from gradfit.solvers.fit import Fit, Fitted
+from gradfit.solvers.linalg.basis import Basis, find_basis
+from gradfit.solvers.linalg.cholesky import inverse_root
+from gradfit.solvers.solution import EXACT_TOLERANCE, Solution
+from gradfit.solvers.solve import certified_fit, criterion_for
+
+# The stiffness is first learnt on this many rows, which are held in memory.
+SAMPLE = 30_000
+
+
+class Curves(NamedTuple):
+    """The fits, and what their standard errors need."""
+
+    fitted: Fitted
+    working: Working
+    estimates: list[Estimate]
+    factors: list[Factor]  # Each has its fit's Hessian over its estimate's `curvature`.
+    gram: Gram  # This is the rows' ordinary one.
+    means: Floats  # Each column has one.
+
+
+def refuse_options(spec: Spec) -> None:
+    """Refuse what cannot be done with curves, and say what can."""
+    solver = spec.solver
+    if spec.penalty.is_active:
+        raise OptionError(
+            "Each s(...) term learns its own penalty, so alpha and positive cannot go with one. "
+            "To keep a curve rising, use s(x, shape='increasing')."
+        )
+    if spec.run.device.startswith("cuda"):
+        raise OptionError("Curves are fitted on the processor, and not on a GPU. Use device='cpu'.")
+    for name, is_given in (
+        ("solver", solver.solver != "auto"),
+        ("learning_rate", spec.method is Method.TEXTBOOK),
+        ("start", solver.start is not None),
+        ("early_stopping", solver.early_stopping),
+        ("callback", solver.callback),
+    ):
+        if is_given:
+            raise OptionError(
+                f"A model with s(...) terms is solved directly, with no epochs, so it takes no "
+                f"{name}. For a descent, use fixed splines such as bs(x, df=6)."
+            )
+
+
+def fit_curves(
+    rows: Rows, smooths: Sequence[Smooth], spec: Spec, plain: Basis | None = None
+) -> Curves:
+    """Fit each quantile, or the one loss. `plain` is a basis for the columns of no `s(...)`."""
+    refuse_options(spec)
+    began, passes, model = time.perf_counter(), rows.scheduler.passes, spec.model
+    levels, columns = diagonal_levels(smooths, rows), plain_columns(smooths, rows)
+    plain = plain or find_basis(rows.select_columns(columns))
+    criteria = [criterion_for(spec, quantile) for quantile in model.quantiles]
+    if criteria[0].family is PINBALL and model.bandwidth != "auto":
+        criteria = [replace(one, width=float(model.bandwidth)) for one in criteria]
+    tol, has_scales = spec.solver.tol or EXACT_TOLERANCE, criteria[0].family is PINBALL
+    with serial_blas_for(rows.n, rows.width, rows.width - len(levels)):
+        sample = coded_sample(rows, SAMPLE, spec.run.seed)
+        whole = sample if rows.n <= SAMPLE else rows
+        raw, (sums, with_y), squares = whole.sum_coded(lambda block: _moments(block, levels))
+        if not np.isfinite(sums).all():
+            rows.refuse_non_finite()
+        raw, means = RawGram(*raw), sums / rows.total_weight
+        coordinates = Coordinates(rows, smooths, plain, means)
+        gram = first = coordinates.gram(raw)
+        if whole is not sample:
+            first = coordinates.gram(sample.gram(sample.weights, levels))
+        n = sample.total_weight**2 / (sample.weights @ sample.weights)
+        usual, penalties = usual_size(sample.y, rows.y_centre), Penalties(coordinates, first.diagonal(), n)
+        working = Working(Objective(sample, coordinates), sample, first, penalties, n, usual, usual)
+        working, estimates = first_estimates(working, criteria, has_scales and not criteria[0].width)
+        if whole is not sample:
+            objective = working.objective._replace(rows=rows)
+            working = working.on(objective, n * rows.n / len(sample), gram)
+            for one in estimates:
+                one.factor = working.factor(one.stiffness)
+            learn(working, estimates)
+        found = optima(working, estimates, rows.total_weight, tol)
+        losses = _reported_losses(working.objective, estimates) / rows.total_weight
+    fits, passes = [], rows.scheduler.passes - passes
+    for quantile, one, optimum, loss in zip(model.quantiles, estimates, found, losses, strict=True):
+        coef, terms = _described(rows, coordinates, gram, means, one, optimum)
+        solution = Solution(coef, loss[0], optimum.gap)
+        fit = certified_fit(solution, rows, quantile, one.reported, tol, passes, began, None)
+        penalty = loss[1] - loss[0] + one.penalty / rows.total_weight
+        bandwidth = one.loss.width * one.criterion.has_kink
+        fits.append(replace(fit, penalty=float(penalty), smooths=terms, bandwidth=bandwidth))
+    redundant = np.zeros(rows.width, bool)
+    redundant[columns] = plain.redundant
+    products = _whole_gram(raw, levels, np.append(with_y, squares)) / rows.total_weight
+    fitted = Fitted(fits, redundant[rows.has_intercept :], products, rows.centres, rows.y_centre)
+    return Curves(fitted, working, estimates, [one.factor for one in found], gram, means)
+
+
+def _moments(block: CodedBlock, levels: range) -> tuple[RawGram, Floats, float]:
+    weights, weighted = block.weights, block.weights * block.y
+    sums = block.sums(np.array([weights, weighted]))
+    return block.gram(weights, levels), sums, float(weighted @ block.y)
+
+
+def _whole_gram(raw: RawGram, levels: range, with_y: Floats) -> Floats:
+    """Put the columns back in their order, with y last."""
+    gram, rest = np.zeros((len(with_y), len(with_y))), len(raw.upper)
+    start, stop = levels.start, levels.stop
+    spans = (slice(start), slice(start)), (slice(stop, -1), slice(start, rest))
+    for place, packed in spans:
+        for other, other_packed in spans:
+            gram[place, other] = raw.upper[packed, other_packed]
+        gram[place, start:stop] = raw.upper[packed, rest:]
+        gram[start:stop, place] = raw.upper[packed, rest:].T
+    gram[levels, levels], gram[-1], gram[:, -1] = raw.diagonal, with_y, with_y
+    return gram
+
+
+def _reported_losses(objective: Objective, estimates: Sequence[Estimate]) -> Floats:
+    """Return each fit's sum of the loss that was asked for, and of the one that was minimised."""
+    pairs = [
+        (one.reported, one.loss)
+        for one in estimates
+    ]
+
+    def work(block: CodedBlock, residuals: Floats, scales: Floats) -> Floats:
+        values = [[loss.values(own) for loss in two] for two, own in zip(pairs, residuals, strict=True)]
+        return np.array(values) @ (block.weights * scales)
+
+    return objective.total(np.array([one.coef for one in estimates]), work)
+
+
+def _described(
+    rows: Rows,
+    coordinates: Coordinates,
+    gram: Gram,
+    means: Floats,
+    estimate: Estimate,
+    optimum: Optimum,
+) -> tuple[Floats, tuple[SmoothFit, ...]]:
+    """Return the user's coefficients, in which any intercept has taken each term's mean."""
+    coef, terms = coordinates.expand(estimate.coef[:, None])[:, 0], []
+    df = _constrained_df(optimum.factor, coordinates.constraints[:, estimate.multipliers > 0])
+    for term, columns, places in coordinates.terms:
+        own, free = estimate.coef[places], term.expand(estimate.coef[places, None])[:, 0]
+        variance = gram.square(own, places) / rows.total_weight - (means[columns] @ free) ** 2
+        if rows.has_intercept:
+            mean = means[columns] @ coef[columns]
+            coef[0], coef[columns] = coef[0] + mean, coef[columns] - mean
+        coef[columns] = shaped(term.smooth, coef[columns])
+        mean = 0.0 if rows.has_intercept else float(means[columns] @ coef[columns])
+        terms.append(SmoothFit(max(float(df[places].sum()), 0.0), mean, max(variance, 0.0) ** 0.5))
+    return uncentre_coef(rows, coef), tuple(terms)
+
+
+def _constrained_df(factor: Factor, active: Floats) -> Floats:
+    """Return each coordinate's degrees of freedom, less what the active constraints take."""
+    if not active.size:
+        return factor.df
+    responses = factor.solve(active)
+    shares = np.linalg.pinv(active.T @ responses, hermitian=True) @ responses.T
+    return factor.df - np.einsum("ij,ji->i", active - factor.precision[:, None] * responses, shares)

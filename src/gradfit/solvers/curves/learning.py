@@ -1,0 +1,158 @@
+"""Learn each fit's stiffness and width, by turns with rough descents.
+
+The working problem has the loss's expected Hessian, which is the Gram matrix times one number. So
+every quantile and every round share one pass for it, and a few rows near a fit cannot upset it.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+
+import numpy as np
+
+from gradfit.losses.families import CUSTOM, HUBER, SQUARED
+from gradfit.losses.function import LossFunction
+from gradfit.rows.coded_block import CodedBlock
+from gradfit.runtime.arrays import Floats
+from gradfit.runtime.threads import map_tasks
+from gradfit.solvers.curves.descent import Estimate, descend
+from gradfit.solvers.curves.equations import Factor, Gram
+from gradfit.solvers.curves.noise import Residuals, working_loss
+from gradfit.solvers.curves.objective import Objective, Spread, standardised
+from gradfit.solvers.curves.stiffness import Penalties, Stiffness
+
+# The stiffness is settled once an update gains this much log likelihood, and this much more for
+# each row. A robust fit that only leads to others may stop at this many times as much.
+GAIN, GAIN_EACH, PILOT_GAIN = 0.2, 1e-4, 10.0
+# A width is settled once it changes by under this factor.
+WIDTH_CHANGE = 1.25
+# There are at most this many rounds, each of at most this many steps.
+MAX_ROUNDS, ROUND_STEPS = 40, 8
+# Beside the usual size, that of a residual is taken to be within these, and so is a row's scale.
+SMALLEST, LARGEST = 0.1, 30.0
+# This share of the rows at each end gets no scale more extreme than the rest have.
+EXTREME = 0.01
+# The stiffness of the rows' scales is updated this many times.
+SPREAD_ROUNDS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Working:
+    """An objective, with a sample of its rows and the Gram matrix of its expected Hessian."""
+
+    objective: Objective
+    sample: CodedBlock
+    gram: Gram
+    penalties: Penalties
+    n: float  # The objective's rows are worth this many that have equal weights.
+    usual: float  # This is the spread of y.
+    deviation: float  # This is that of the residuals of a robust fit, or of y until there is one.
+
+    def factor(self, stiffness: Stiffness) -> Factor:
+        return Factor(self.gram, self.penalties.precision(stiffness.values))
+
+    def residuals(self, estimates: Sequence[Estimate]) -> list[Residuals]:
+        coordinates, spread = self.objective.coordinates, self.objective.spread
+        raw = coordinates.expand(np.array([one.coef for one in estimates]).T).T
+        values, scales = standardised(self.sample, raw, spread)
+        return [
+            Residuals(own, self.sample.weights, scales, self.n, one.factor.df.sum(), self.usual)
+            for one, own in zip(estimates, values, strict=True)
+        ]
+
+    def on(self, objective: Objective, n: float, unscaled: Gram) -> Working:
+        """Go on with other rows or scales. `unscaled` is the rows' ordinary Gram matrix."""
+        gram = unscaled
+        if objective.spread:
+            nothing = np.empty((0, objective.coordinates.size))
+            (gram,) = objective.grams(nothing, lambda weights, _, scales: [weights / scales])
+        penalties = Penalties(objective.coordinates, gram.diagonal(), n)
+        return replace(self, objective=objective, gram=gram, penalties=penalties, n=n)
+
+
+def first_estimates(
+    working: Working, criteria: Sequence[LossFunction], has_scales: bool
+) -> tuple[Working, list[Estimate]]:
+    """Learn on the sample. Any loss but least squares starts from a robust fit of the middle."""
+    is_squared, constant = criteria[0].family is SQUARED, working.objective.coordinates.constant
+    first, stiffness = LossFunction(SQUARED if is_squared else HUBER), working.penalties.start
+    middle = np.median(working.sample.y) * constant
+    pilot = Estimate(first, first, middle, stiffness, working.factor(stiffness))
+    learn(working, [pilot], 1.0 if is_squared else PILOT_GAIN)
+    if is_squared:
+        return working, [pilot]
+    (residuals,) = working.residuals([pilot])
+    if criteria[0].family is CUSTOM:
+        criteria = [criteria[0].checked(np.quantile(np.abs(residuals.values), 0.99) or working.usual)]
+    if has_scales:
+        objective = working.objective._replace(spread=_spread(working, pilot, residuals))
+        working = working.on(objective, working.n, working.gram)
+    pilot.factor = working.factor(pilot.stiffness)
+    working = replace(working, deviation=working.residuals([pilot])[0].deviation)
+    shifts = np.quantile(residuals.values, [criterion.quantile for criterion in criteria])
+    stiffness = Stiffness.at(pilot.stiffness.values)
+    estimates = [
+        Estimate(criterion, criterion, pilot.coef + shift * constant, stiffness, pilot.factor)
+        for criterion, shift in zip(criteria, shifts, strict=True)
+    ]
+    learn(working, estimates)
+    return working, estimates
+
+
+def learn(working: Working, estimates: Sequence[Estimate], slack: float = 1.0) -> None:
+    """Leave each estimate with its stiffness and its loss. Its factor is one update behind."""
+    enough, n_jobs = slack * (GAIN + GAIN_EACH * working.n), working.sample.n_jobs
+    for one, residuals in zip(estimates, working.residuals(estimates), strict=True):
+        _retune(one, residuals, working.deviation)
+
+    def is_close(one: Estimate, _: Floats, gain: float) -> bool:
+        return gain < enough * one.curvature * one.variance
+
+    def update(one: Estimate, residuals: Residuals) -> bool:
+        _measure(one, residuals)
+        score = one.neg_gradient / one.curvature - one.factor.precision * one.coef
+        coef, width = one.coef + one.factor.solve(score), one.loss.width
+        one.stiffness, gain = working.penalties.updated(one.stiffness, one.factor, coef, one.variance)
+        _retune(one, residuals, working.deviation)
+        has_moved = bool(width) and abs(math.log(one.loss.width / width)) > math.log(WIDTH_CHANGE)
+        if is_unsettled := abs(gain) > enough or has_moved:
+            one.factor = working.factor(one.stiffness)
+        return is_unsettled
+
+    for _ in range(MAX_ROUNDS):
+        descend(working.objective, estimates, is_close, ROUND_STEPS)
+        pairs = list(zip(estimates, working.residuals(estimates), strict=True))
+        unsettled = map_tasks(lambda k, pairs=pairs: update(*pairs[k]), len(pairs), n_jobs)  # type: ignore[misc]
+        if not (estimates := list(compress(estimates, unsettled))):
+            return
+
+
+def _retune(estimate: Estimate, residuals: Residuals, deviation: float) -> None:
+    estimate.loss = working_loss(estimate.criterion, residuals, deviation)
+    estimate.bend = estimate.loss.width or deviation
+    _measure(estimate, residuals)
+
+
+def _measure(estimate: Estimate, residuals: Residuals) -> None:
+    estimate.curvature = residuals.curvature(estimate.loss, estimate.bend)
+    estimate.variance = residuals.variance(estimate.loss, estimate.curvature)
+
+
+def _spread(working: Working, pilot: Estimate, residuals: Residuals) -> Spread:
+    """Fit the logarithms of the residuals' sizes by penalised least squares."""
+    sample, coordinates = working.sample, working.objective.coordinates
+    logs = np.log(np.minimum(np.abs(residuals.values) / residuals.deviation, LARGEST) + SMALLEST)
+    logs -= np.average(logs, weights=sample.weights)
+    scores = coordinates.reduce(sample.sums((sample.weights * logs)[None]).T)[:, 0]
+    variance = float(np.sum((sample.weights * logs) ** 2) / sample.total_weight) + SMALLEST**4
+    stiffness, factor = Stiffness.at(pilot.stiffness.values), pilot.factor
+    for _ in range(SPREAD_ROUNDS):
+        stiffness, _ = working.penalties.updated(stiffness, factor, factor.solve(scores), variance)
+        factor = working.factor(stiffness)
+    coef = coordinates.expand(factor.solve(scores)[:, None])[:, 0]
+    fitted = sample.products(coef[None])[0]
+    low, high = np.quantile(fitted, [EXTREME, 1 - EXTREME]).tolist()
+    # The reciprocals have a mean of 1, so that the Gram matrix keeps its size.
+    shift = math.log(np.average(np.exp(-fitted.clip(low, high)), weights=sample.weights))
+    return Spread(coef, low, high, shift)

@@ -1,0 +1,95 @@
+"""The stiffness of each penalty, by the marginal likelihood of a working least-squares problem.
+
+A plain Fellner-Schall update needs a factorisation for each of its many steps. Here one
+factorisation gives what the data and all the other coordinates say about each coordinate, which is
+the cavity of expectation propagation. Many updates then run on those alone, as if they were
+independent. The two methods have the same fixed point.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.runtime.arrays import Floats
+from gradfit.solvers.curves.coordinates import Coordinates
+from gradfit.solvers.curves.equations import Factor
+from gradfit.solvers.curves.kernels.stiffness import fellner_schall
+
+# The noise is taken to be this much larger than it is. More costs a weak curve some of its shape,
+# and less lets chance bend a straight one (Kim and Gu 2004).
+CAUTION = 1.4
+# Each factorisation is followed by this many updates.
+STEPS = 30
+# A stiffness changes by at most this factor at first. Each reversal takes its square root.
+REACH = 50.0
+# A penalty leaves at least the first of these degrees of freedom, and restarts from the second.
+LEAST_DF, RESTART_DF = 1e-4, 0.1
+# A penalty is at least this share of the usual information, which keeps the equations definite.
+SLACKEST = 1e-9
+# At first there are at least this many rows for each degree of freedom.
+START_ROWS = 20
+# A coordinate has at least this share of its precision as information, which covers rounding.
+LEAST_INFORMATION = 1e-9
+
+
+class Stiffness(NamedTuple):
+    values: Floats
+    reach: Floats  # Each may change by this logarithm in the next update.
+    moves: Floats  # These are the logarithms of the last changes.
+
+    @classmethod
+    def at(cls, values: Floats) -> Stiffness:
+        return cls(values, np.full(len(values), np.log(REACH)), np.zeros(len(values)))
+
+
+class Penalties:
+    """All the penalties, as the entries of a matrix with a row for each."""
+
+    def __init__(self, coordinates: Coordinates, information: Floats, n: float) -> None:
+        """`information` is the diagonal of a Gram matrix, which sets the scale of each penalty."""
+        rows = [
+            (places.start + np.flatnonzero(values), values[values > 0])
+            for term, _, places in coordinates.terms
+            for values in term.penalties
+        ]
+        places, values = zip(*rows, strict=True)
+        self._owners = np.arange(len(rows)).repeat(list(map(len, places)))
+        self._places, self._values = np.concatenate(places), np.concatenate(values)
+        self._size, self._free = coordinates.size, coordinates.free
+        information = np.maximum(information, LEAST_INFORMATION * information.mean())
+        ratios = [np.sort(information[at] / each) for at, each in rows]
+        self._medians = np.array([each[len(each) // 2] for each in ratios])
+        # At a high stiffness, a penalty leaves this many degrees of freedom over that stiffness.
+        self._totals = np.array([each.sum() for each in ratios])
+        start = np.maximum(self._medians, self._totals * len(rows) * START_ROWS / n)
+        self.start = Stiffness.at(start)
+
+    def precision(self, stiffness: Floats) -> Floats:
+        """Return the diagonal of the penalties' sum."""
+        return np.bincount(self._places, stiffness[self._owners] * self._values, self._size)
+
+    def updated(
+        self, stiffness: Stiffness, factor: Factor, coef: Floats, variance: float
+    ) -> tuple[Stiffness, float]:
+        """Return a better stiffness, and about how much log likelihood that gains.
+
+        `coef` solves the factor's equations, for a target whose noise has this variance.
+        """
+        old, before = stiffness.values, factor.precision
+        information = np.maximum(1 / factor.variances - before, LEAST_INFORMATION * before)
+        scores = coef / factor.variances / np.sqrt(CAUTION * variance)
+        # A penalty that has removed its term must be able to let it back in one update.
+        new = np.minimum(old, self._totals / RESTART_DF)
+        lowest = np.maximum(new * np.exp(-stiffness.reach), SLACKEST * self._medians)
+        highest = np.minimum(old * np.exp(stiffness.reach), self._totals / LEAST_DF)
+        entries = self._owners, self._places, self._values
+        fellner_schall(entries, information, scores, new, np.array([lowest, highest]), STEPS)
+
+        def likelihoods(precision: Floats) -> Floats:
+            a, b, s = (values[self._free :] for values in (information, scores, precision))
+            return (b * b / (a + s) - np.log1p(a / s)) / 2
+
+        gain = float((likelihoods(self.precision(new)) - likelihoods(before)).sum())
+        moves = np.log(new / old)
+        reach = np.where(moves * stiffness.moves < 0, stiffness.reach / 2, stiffness.reach)
+        return Stiffness(new, reach, moves), gain
