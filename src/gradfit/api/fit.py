@@ -1,7 +1,7 @@
 """`gradfit.fit`: from a table to a `Model`."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -16,8 +16,10 @@ from gradfit.api.request import Request, open_request
 from gradfit.api.short_panels import infer_with_panels
 from gradfit.design.account import TEST, TRAIN
 from gradfit.design.prepare import prepare
+from gradfit.design.prepared import Prepared
 from gradfit.errors import DataError, InferenceWarning, interruptible, warn
 from gradfit.inference.infer import looking_ahead
+from gradfit.inference.records import Inference
 from gradfit.inference.restrictions import places_of
 from gradfit.losses.families import SQUARED
 from gradfit.options import ErrorOptions, Method, PenaltyOptions, ReadingOptions, Spec
@@ -25,8 +27,11 @@ from gradfit.options.docstrings import documented
 from gradfit.options.spec import OPTIONS
 from gradfit.results.result import Result
 from gradfit.rows import on_device
+from gradfit.runtime.arrays import Flags
+from gradfit.solvers.fit import Fitted
 from gradfit.solvers.solve import solve
 lazy from gradfit.api.effect_notes import notes_on_effects
+lazy from gradfit.api.smooth_terms import fit_smooth_terms
 lazy from gradfit.solvers.effects.absorb import absorb, refuse_options
 
 NO_SPARE_ROW = (
@@ -122,27 +127,34 @@ def _fit(request: Request, always_score: bool, trusting: bool = True) -> Result:
     spec = with_named_weights(request.spec, recipe.names)
     if recipe.effects:
         refuse_options(spec)
-    has_holdout = TEST in prepared.counts
-    is_validated = has_holdout and (spec.solver.early_stopping or spec.method is not Method.DIRECT)
-    notes.extend(_notes_on_options(spec, has_holdout))
-    with interruptible(), ExitStack() as stack:
-        try:
-            rows = on_device(prepared.rows(TRAIN), spec.run.device)
-            if spec.method is Method.DIRECT and spec.model.family is not SQUARED:
-                rows = rows.for_bands()
-            null_losses = stack.enter_context(looking_ahead(rows, spec)) if spec.errors.se else None
-            if absorbed := absorb(rows, prepared.effects(), spec) if recipe.effects else None:
-                fitted = absorbed.fitted
+    notes.extend(_notes_on_options(spec, TEST in prepared.counts))
+    try:
+        with interruptible():
+            if recipe.smooths:
+                fitted, unidentified, inference = fit_smooth_terms(prepared, spec)
             else:
-                validation = prepared.rows(TEST) if is_validated else None
-                fitted = solve(rows, spec, shortest=False, validation=validation)
-        except DataError:
-            stack.close()
-            if prepared.is_trusting:
-                return _fit(request, always_score, trusting=False)
-            prepared.refuse_infinite()  # This names the same fault by its place in the file.
-            raise
-        terms = ["Intercept"] * recipe.intercept + recipe.names
+                fitted, unidentified, inference = _fit_plain_terms(prepared, spec)
+    except DataError:
+        if prepared.is_trusting:
+            return _fit(request, always_score, trusting=False)
+        prepared.refuse_infinite()  # This names the same fault by its place in the file.
+        raise
+    inputs = request.header.paths
+    return assemble(prepared, spec, fitted, unidentified, inference, inputs, always_score)
+
+
+def _fit_plain_terms(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags, Inference | None]:
+    recipe, notes, is_direct = prepared.recipe, prepared.account.notes, spec.method is Method.DIRECT
+    is_validated = TEST in prepared.counts and (spec.solver.early_stopping or not is_direct)
+    rows = on_device(prepared.rows(TRAIN), spec.run.device)
+    if is_direct and spec.model.family is not SQUARED:
+        rows = rows.for_bands()
+    with looking_ahead(rows, spec) if spec.errors.se else nullcontext() as null_losses:
+        if absorbed := absorb(rows, prepared.effects(), spec) if recipe.effects else None:
+            fitted = absorbed.fitted
+        else:
+            validation = prepared.rows(TEST) if is_validated else None
+            fitted = solve(rows, spec, shortest=False, validation=validation)
         fitted, unidentified, remarks = identified(
             absorbed.within if absorbed else rows, fitted, recipe, spec
         )
@@ -150,15 +162,14 @@ def _fit(request: Request, always_score: bool, trusting: bool = True) -> Result:
         if absorbed:
             fitted = (absorbed := absorbed.with_slopes_of(fitted)).fitted
             notes.extend(notes_on_effects(absorbed, recipe))
-        rank = len(terms) - np.count_nonzero(fitted.redundant) + (absorbed.rank if absorbed else 0)
+        rank = rows.width - np.count_nonzero(fitted.redundant) + (absorbed.rank if absorbed else 0)
         if prepared.account.rows <= rank and not spec.penalty.is_active:
             notes.append(NO_SPARE_ROW)
             warn(NO_SPARE_ROW, InferenceWarning)
         inference = None
         if null_losses:
             inference = infer_with_panels(rows, fitted, spec, recipe, null_losses, absorbed)
-    inputs = request.header.paths
-    return assemble(prepared, spec, fitted, unidentified, inference, inputs, always_score)
+    return fitted, unidentified, inference
 
 
 def _notes_on_options(spec: Spec, has_holdout: bool) -> Iterator[str]:

@@ -24,7 +24,7 @@ from gradfit.rows import Rows
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.threads import map_tasks, serial_blas
 from gradfit.solvers.curves.coordinates import Placed, plain_columns
-from gradfit.solvers.curves.equations import Factor, Gram
+from gradfit.solvers.curves.equations import Factor
 from gradfit.solvers.curves.fit import Curves
 from gradfit.solvers.fit import Fitted
 
@@ -143,7 +143,9 @@ class _Sandwich:
             self._sizes *= 2 * curves.fitted.fits[0].loss ** 0.5
         elif spec.model.is_quantile:  # Its slopes have the same variance in every row.
             residuals = curves.working.residuals(estimates)
-            slopes = np.array([e.loss.derivatives(r.values) for e, r in zip(estimates, residuals, strict=True)])
+            slopes = np.array(
+                [e.loss.derivatives(r.values) for e, r in zip(estimates, residuals, strict=True)]
+            )
             products = slopes @ slopes.T / slopes.shape[1]
             sizes = np.sqrt(products.diagonal())
             self.correlation = products / np.outer(sizes, sizes).clip(1e-300)
@@ -189,7 +191,9 @@ class _Sandwich:
                 forms[span, 0] += means[span]
         return coordinates.reduce(forms)
 
-    def _meats(self, moves: Sequence[Floats]) -> Iterator[tuple[Sequence[Floats], Sequence[Floats]]]:
+    def _meats(
+        self, moves: Sequence[Floats]
+    ) -> Iterator[tuple[Sequence[Floats], Sequence[Floats]]]:
         """Yield pairs of matrices for each fit, whose products add up to the sandwich."""
         rows, coordinates, spread = self._rows, self._objective.coordinates, self._objective.spread
         if not rows.label_counts:
@@ -202,7 +206,9 @@ class _Sandwich:
             if spread:
                 y, less_logs = block.residuals(np.array([0 * spread.coef, spread.coef]))
                 residuals /= spread.from_logs(y - less_logs)
-            return np.array([loss.derivatives(own) for loss, own in zip(losses, residuals, strict=True)])
+            return np.array(
+                [loss.derivatives(own) for loss, own in zip(losses, residuals, strict=True)]
+            )
 
         moves = list(map(coordinates.expand, moves))
         for clusters in clusters_and_cells(rows):

@@ -53,17 +53,15 @@ def _placed(recipe: Recipe) -> Iterator[tuple[Term, slice]]:
 
 def spread_of(recipe: Recipe, fitted: Fitted) -> Spread | None:
     """Measure the plain terms by the Gram matrix, so that they compare with any curves."""
-    if not fitted.fits[0].smooths or fitted.gram is None:
+    if fitted.moments is None:
         return None
-    coefs, gram = np.array([fit.coef for fit in fitted.fits]), fitted.gram
-    variances = [
-        ((coefs[:, at] @ gram[at, at]) * coefs[:, at]).sum(axis=1)
-        for term, at in _placed(recipe)
-        if not isinstance(term, SmoothTerm)
-    ]
-    shares = np.delete(fitted.centres, plain_columns(recipe))
-    deviations = np.sqrt(np.maximum(variances, 0)).reshape(-1, len(coefs)).T
-    return Spread(shares, deviations)
+    (shares, covariance), variances, start = fitted.moments, [], 0
+    coefs = np.array([fit.coef for fit in fitted.fits])
+    for term, at in _placed(recipe):
+        if not isinstance(term, SmoothTerm):
+            own = slice(start, start := start + term.width)
+            variances.append(((coefs[:, at] @ covariance[own, own]) * coefs[:, at]).sum(axis=1))
+    return Spread(shares, np.sqrt(np.maximum(variances, 0)).reshape(-1, len(coefs)).T)
 
 
 def contributions(result: Result) -> list[Contribution]:

@@ -3,15 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from operator import attrgetter
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from gradfit.rows.coded_matrix import CodedMatrix, Entry
+from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.rows.kernels import entries
 from gradfit.rows.kernels.lookups import COLUMN
-from gradfit.rows.local import stratified
 from gradfit.rows.queries import added
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.threads import map_blocks
@@ -44,7 +42,13 @@ class CodedBlock:
 
     @classmethod
     def of(
-        cls, X: CodedMatrix, centres: Floats, y: Floats, weights: Floats, first: int, n_jobs: int | None
+        cls,
+        X: CodedMatrix,
+        centres: Floats,
+        y: Floats,
+        weights: Floats,
+        first: int,
+        n_jobs: int | None,
     ) -> Self:
         """`centres` has one for each column, and it is zero for those that have codes."""
         X = CodedMatrix([entry.contiguous() for entry in X.entries], *X.shape)
@@ -69,7 +73,7 @@ class CodedBlock:
         return entries.sums(self.table, self.centres, self.start, factors, self.X.shape[1])
 
     def gram(self, factors: Floats, levels: range = range(0)) -> RawGram:
-        """Sum the rows' products by these factors, with one entry's `levels` as the last columns."""
+        """Sum the rows' products by these factors, with one entry's `levels` coming last."""
         width, table = self.X.shape[1], self.table.copy()
         rest, firsts = width - len(levels), table[:, COLUMN]
         is_last = (firsts >= levels.start) & (firsts < levels.stop)
@@ -99,7 +103,9 @@ class CodedBlock:
         """Return the same rows with only these columns."""
         centres = np.zeros(self.X.shape[1])
         centres[self.table[:, COLUMN]] = self.centres
-        block = self.of(self.X.select(columns), centres[columns], self.y, self.weights, self.first, self.n_jobs)
+        block = self.of(
+            self.X.select(columns), centres[columns], self.y, self.weights, self.first, self.n_jobs
+        )
         return replace(block, start=self.start)
 
     def sum_parts[Sum](self, work: Callable[[CodedBlock], Sum]) -> Sum:
@@ -115,5 +121,3 @@ class CodedBlock:
     def sum_coded[Sum](self, work: Callable[[CodedBlock], Sum]) -> Sum:
         """Do as `Rows.sum_coded`, so that a sample can stand for the rows."""
         return work(self)
-
-

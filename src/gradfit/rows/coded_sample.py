@@ -1,6 +1,5 @@
 """A sample of rows that keeps its codes, and so takes little memory however wide it is."""
 
-from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
 

@@ -96,6 +96,13 @@ class Fit:
         return replace(self, history=replace(self.history, names=names), path=path)
 
 
+class Moments(NamedTuple):
+    """The columns of X in a model with curves, over the weighted rows."""
+
+    shares: Floats  # These are the means of the columns of the `s(...)` terms.
+    covariance: Floats  # This is that of the other columns.
+
+
 class Fitted(NamedTuple):
     """A fit for each quantile, and what the solver learnt about the columns on its way."""
 
@@ -105,3 +112,4 @@ class Fitted(NamedTuple):
     centres: Floats
     y_centre: float
     basis: Basis | None = None  # A direct fit has a basis, which standard errors use again.
+    moments: Moments | None = None

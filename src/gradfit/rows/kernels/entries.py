@@ -91,8 +91,8 @@ def sums(table: Indices, centres: Floats, start: int, factors: Floats, width: in
                         total += values[i] * load(across, i, 0)
                     store(totals, table[e, COLUMN], 0, total)
         for k in range(lanes):
-            for j in range(width):
-                out[group + k, j] = totals[j, k]
+            for column in range(width):
+                out[group + k, column] = totals[column, k]
     return out
 
 

@@ -87,7 +87,10 @@ def _corrections(
 ) -> Floats:
     """Return the Newton step of each fit in the free coordinates alone."""
     coordinates, spread = objective.coordinates, objective.spread
-    coefs, steps = np.array([one.coef for one in estimates]), np.zeros((len(losses), coordinates.size))
+    coefs, steps = (
+        np.array([one.coef for one in estimates]),
+        np.zeros((len(losses), coordinates.size)),
+    )
     raw, columns = coordinates.expand(coefs.T).T, coordinates.free_columns
 
     def work(block: CodedBlock) -> Floats:

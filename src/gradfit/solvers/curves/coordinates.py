@@ -124,8 +124,12 @@ class Coordinates:
         """Add what the plain columns leave of the constant, as the sum of one term's columns."""
         projection = self.free_basis @ means[self.free_columns]
         if (left := 1 - projection @ projection) > SPANNED:
-            constant = np.append(-projection @ self.free_basis, np.ones(len(carrier))) / np.sqrt(left)
-            self.free_basis = np.vstack([np.pad(self.free_basis, ((0, 0), (0, len(carrier)))), constant])
+            constant = np.append(-projection @ self.free_basis, np.ones(len(carrier))) / np.sqrt(
+                left
+            )
+            self.free_basis = np.vstack(
+                [np.pad(self.free_basis, ((0, 0), (0, len(carrier)))), constant]
+            )
             self.free_columns = np.append(self.free_columns, carrier)
 
     def _constraints(self) -> Floats:

@@ -87,7 +87,8 @@ def _descent(
     while True:
         neg_gradient = estimate.neg_gradient - precision * estimate.coef
         step = _direction(estimate, neg_gradient, constraints, pairs)
-        slope, projected = neg_gradient @ step, neg_gradient + constraints @ estimate.multipliers
+        slope = float(neg_gradient @ step)
+        projected = neg_gradient + constraints @ estimate.multipliers
         if not slope > 0 or is_close(estimate, projected, slope / 2) or not max_steps:
             return
         before, max_steps = estimate.coef, max_steps - 1
@@ -101,7 +102,10 @@ def _descent(
 
 
 def _direction(
-    estimate: Estimate, neg_gradient: Floats, constraints: Floats, pairs: list[tuple[Floats, Floats]]
+    estimate: Estimate,
+    neg_gradient: Floats,
+    constraints: Floats,
+    pairs: list[tuple[Floats, Floats]],
 ) -> Floats:
     values, shares = np.column_stack([neg_gradient, constraints]), []
     for step, change in reversed(pairs):
@@ -134,7 +138,9 @@ def _search(
         trial, neg_gradient = yield coef
         with np.errstate(invalid="ignore", over="ignore"):
             ahead = float((neg_gradient - precision * coef) @ step)
-        if ahead >= 0 or (ahead >= -TOO_LONG * slope and trial + precision @ coef**2 / 2 <= ceiling):
+        if ahead >= 0 or (
+            ahead >= -TOO_LONG * slope and trial + precision @ coef**2 / 2 <= ceiling
+        ):
             estimate.coef, estimate.neg_gradient, value = coef, neg_gradient, trial
             if ahead <= TOO_SHORT * slope or (is_bounded and length == 1):
                 break

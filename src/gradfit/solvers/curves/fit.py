@@ -13,7 +13,7 @@ from gradfit.options import Method, Spec
 from gradfit.rows import Rows, uncentre_coef
 from gradfit.rows.coded_block import CodedBlock, RawGram
 from gradfit.rows.coded_sample import coded_sample
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.threads import serial_blas_for
 from gradfit.smooths import Smooth, SmoothFit
 from gradfit.solvers.curves.coordinates import Coordinates, diagonal_levels, plain_columns
@@ -25,9 +25,8 @@ from gradfit.solvers.curves.objective import Objective
 from gradfit.solvers.curves.optimum import Optimum, optima
 from gradfit.solvers.curves.stiffness import Penalties
 from gradfit.solvers.curves.terms import shaped
-from gradfit.solvers.fit import Fit, Fitted
+from gradfit.solvers.fit import Fitted, Moments
 from gradfit.solvers.linalg.basis import Basis, find_basis
-from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.solution import EXACT_TOLERANCE, Solution
 from gradfit.solvers.solve import certified_fit, criterion_for
 
@@ -85,7 +84,7 @@ def fit_curves(
     with serial_blas_for(rows.n, rows.width, rows.width - len(levels)):
         sample = coded_sample(rows, SAMPLE, spec.run.seed)
         whole = sample if rows.n <= SAMPLE else rows
-        raw, (sums, with_y), squares = whole.sum_coded(lambda block: _moments(block, levels))
+        raw, sums = whole.sum_coded(lambda block: _moments(block, levels))
         if not np.isfinite(sums).all():
             rows.refuse_non_finite()
         raw, means = RawGram(*raw), sums / rows.total_weight
@@ -93,10 +92,15 @@ def fit_curves(
         gram = first = coordinates.gram(raw)
         if whole is not sample:
             first = coordinates.gram(sample.gram(sample.weights, levels))
-        n = sample.total_weight**2 / (sample.weights @ sample.weights)
-        usual, penalties = usual_size(sample.y, rows.y_centre), Penalties(coordinates, first.diagonal(), n)
+        n = sample.total_weight**2 / float(sample.weights @ sample.weights)
+        usual, penalties = (
+            usual_size(sample.y, rows.y_centre),
+            Penalties(coordinates, first.diagonal(), n),
+        )
         working = Working(Objective(sample, coordinates), sample, first, penalties, n, usual, usual)
-        working, estimates = first_estimates(working, criteria, has_scales and not criteria[0].width)
+        working, estimates = first_estimates(
+            working, criteria, has_scales and not criteria[0].width
+        )
         if whole is not sample:
             objective = working.objective._replace(rows=rows)
             working = working.on(objective, n * rows.n / len(sample), gram)
@@ -115,40 +119,32 @@ def fit_curves(
         fits.append(replace(fit, penalty=float(penalty), smooths=terms, bandwidth=bandwidth))
     redundant = np.zeros(rows.width, bool)
     redundant[columns] = plain.redundant
-    products = _whole_gram(raw, levels, np.append(with_y, squares)) / rows.total_weight
-    fitted = Fitted(fits, redundant[rows.has_intercept :], products, rows.centres, rows.y_centre)
+    ones, moments = int(rows.has_intercept), _plain_moments(rows, plain, means, columns)
+    fitted = Fitted(fits, redundant[ones:], None, rows.centres, rows.y_centre, moments=moments)
     return Curves(fitted, working, estimates, [one.factor for one in found], gram, means)
 
 
-def _moments(block: CodedBlock, levels: range) -> tuple[RawGram, Floats, float]:
-    weights, weighted = block.weights, block.weights * block.y
-    sums = block.sums(np.array([weights, weighted]))
-    return block.gram(weights, levels), sums, float(weighted @ block.y)
+def _moments(block: CodedBlock, levels: range) -> tuple[RawGram, Floats]:
+    return block.gram(block.weights, levels), block.sums(block.weights[None])[0]
 
 
-def _whole_gram(raw: RawGram, levels: range, with_y: Floats) -> Floats:
-    """Put the columns back in their order, with y last."""
-    gram, rest = np.zeros((len(with_y), len(with_y))), len(raw.upper)
-    start, stop = levels.start, levels.stop
-    spans = (slice(start), slice(start)), (slice(stop, -1), slice(start, rest))
-    for place, packed in spans:
-        for other, other_packed in spans:
-            gram[place, other] = raw.upper[packed, other_packed]
-        gram[place, start:stop] = raw.upper[packed, rest:]
-        gram[start:stop, place] = raw.upper[packed, rest:].T
-    gram[levels, levels], gram[-1], gram[:, -1] = raw.diagonal, with_y, with_y
-    return gram
+def _plain_moments(rows: Rows, plain: Basis, means: Floats, columns: Indices) -> Moments:
+    assert plain.gram is not None
+    ones, covariance = (
+        int(rows.has_intercept),
+        plain.gram[:-1, :-1] - np.outer(means[columns], means[columns]),
+    )
+    return Moments(np.delete(means, columns), covariance[ones:, ones:])
 
 
 def _reported_losses(objective: Objective, estimates: Sequence[Estimate]) -> Floats:
     """Return each fit's sum of the loss that was asked for, and of the one that was minimised."""
-    pairs = [
-        (one.reported, one.loss)
-        for one in estimates
-    ]
+    pairs = [(one.reported, one.loss) for one in estimates]
 
     def work(block: CodedBlock, residuals: Floats, scales: Floats) -> Floats:
-        values = [[loss.values(own) for loss in two] for two, own in zip(pairs, residuals, strict=True)]
+        values = [
+            [loss.values(own) for loss in two] for two, own in zip(pairs, residuals, strict=True)
+        ]
         return np.array(values) @ (block.weights * scales)
 
     return objective.total(np.array([one.coef for one in estimates]), work)
@@ -167,9 +163,9 @@ def _described(
     df = _constrained_df(optimum.factor, coordinates.constraints[:, estimate.multipliers > 0])
     for term, columns, places in coordinates.terms:
         own, free = estimate.coef[places], term.expand(estimate.coef[places, None])[:, 0]
-        variance = gram.square(own, places) / rows.total_weight - (means[columns] @ free) ** 2
+        variance = gram.square(own, places) / rows.total_weight - float(means[columns] @ free) ** 2
         if rows.has_intercept:
-            mean = means[columns] @ coef[columns]
+            mean = float(means[columns] @ coef[columns])
             coef[0], coef[columns] = coef[0] + mean, coef[columns] - mean
         coef[columns] = shaped(term.smooth, coef[columns])
         mean = 0.0 if rows.has_intercept else float(means[columns] @ coef[columns])

@@ -84,7 +84,9 @@ def first_estimates(
         return working, [pilot]
     (residuals,) = working.residuals([pilot])
     if criteria[0].family is CUSTOM:
-        criteria = [criteria[0].checked(np.quantile(np.abs(residuals.values), 0.99) or working.usual)]
+        criteria = [
+            criteria[0].checked(np.quantile(np.abs(residuals.values), 0.99) or working.usual)
+        ]
     if has_scales:
         objective = working.objective._replace(spread=_spread(working, pilot, residuals))
         working = working.on(objective, working.n, working.gram)
@@ -113,7 +115,9 @@ def learn(working: Working, estimates: Sequence[Estimate], slack: float = 1.0) -
         _measure(one, residuals)
         score = one.neg_gradient / one.curvature - one.factor.precision * one.coef
         coef, width = one.coef + one.factor.solve(score), one.loss.width
-        one.stiffness, gain = working.penalties.updated(one.stiffness, one.factor, coef, one.variance)
+        one.stiffness, gain = working.penalties.updated(
+            one.stiffness, one.factor, coef, one.variance
+        )
         _retune(one, residuals, working.deviation)
         has_moved = bool(width) and abs(math.log(one.loss.width / width)) > math.log(WIDTH_CHANGE)
         if is_unsettled := abs(gain) > enough or has_moved:

@@ -63,7 +63,7 @@ class Residuals(NamedTuple):
         scores, total = self.weights * loss.derivatives(self.values) / curvature, self.weights.sum()
         unevenness = (self.weights @ self.scales) * (self.weights @ (1 / self.scales)) / total**2
         least = (PERFECT * self.usual) ** 2 * total / len(scores)
-        return float(max(scores @ scores / total * unevenness * self.inflation, least))
+        return max(float(scores @ scores / total * unevenness) * self.inflation, float(least))
 
 
 def usual_size(y: Floats, centre: float) -> float:

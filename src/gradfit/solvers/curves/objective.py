@@ -76,7 +76,11 @@ class Objective(NamedTuple):
         self, coefs: Floats, factors: Callable[[Floats, Floats, Floats], Sequence[Floats]]
     ) -> list[RawGram]:
         """Return a Gram matrix for each of `factors(weights, residuals, scales)`."""
-        raw, spread, levels = self.coordinates.expand(coefs.T).T, self.spread, self.coordinates.levels
+        raw, spread, levels = (
+            self.coordinates.expand(coefs.T).T,
+            self.spread,
+            self.coordinates.levels,
+        )
 
         def work(block: CodedBlock) -> tuple[RawGram, ...]:
             each = factors(block.weights, *standardised(block, raw, spread))

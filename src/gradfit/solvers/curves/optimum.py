@@ -37,7 +37,7 @@ def optima(
     for one, residuals in zip(estimates, working.residuals(estimates), strict=True):
         floors[one] = total_weight * abs(one.loss.values(np.array([-1, 1]) * working.usual)).mean()
         factors = residuals.weights * residuals.scales
-        size = scale * tame_loss(one.loss, residuals.values, working.usual) @ factors
+        size = scale * float(tame_loss(one.loss, residuals.values, working.usual) @ factors)
         allowed[one] = AIM * tol * max(size, LOSS_FLOOR * floors[one])
 
     def is_close(one: Estimate, neg_gradient: Floats, gain: float) -> bool:
@@ -75,6 +75,8 @@ def _renew(working: Working, estimates: Sequence[Estimate], sharpness: float) ->
 
     def renew(k: int) -> None:
         gram = objective.coordinates.gram(raw[k]).plus(share, working.gram)
-        estimates[k].factor = Factor(gram, working.penalties.precision(estimates[k].stiffness.values))
+        estimates[k].factor = Factor(
+            gram, working.penalties.precision(estimates[k].stiffness.values)
+        )
 
     map_tasks(renew, len(estimates), working.sample.n_jobs)

@@ -29,7 +29,7 @@ class Margin(NamedTuple):
     sizes: Floats  # These are the mean squares.
 
     @property
-    def count(self) -> int:
+    def width(self) -> int:
         return 1 + len(self.sizes)
 
     def expand(self, values: Floats) -> Floats:
@@ -56,10 +56,10 @@ class Term:
 
     def expand(self, coef: Floats) -> Floats:
         """Turn columns of coordinates into columns of values on the grid."""
-        values, before = np.zeros((math.prod(one.count for one in self.margins), coef.shape[1])), 1
+        values, before = np.zeros((math.prod(one.width for one in self.margins), coef.shape[1])), 1
         values[self.kept] = coef
         for margin, axis in zip(self.margins, self.smooth.axes, strict=True):
-            values = margin.expand(values.reshape(before, margin.count, -1))
+            values = margin.expand(values.reshape(before, margin.width, -1))
             before *= axis.size
         return values.reshape(before, -1)
 
@@ -68,7 +68,7 @@ class Term:
         before = 1
         for margin, axis in zip(self.margins, self.smooth.axes, strict=True):
             values = margin.reduce(values.reshape(before, axis.size, -1))
-            before *= margin.count
+            before *= margin.width
         return values.reshape(before, -1)[self.kept]
 
 
@@ -78,7 +78,7 @@ def size_of(smooth: Smooth) -> int:
 
 def terms_of(smooths: Sequence[Smooth], shares: Sequence[Floats]) -> list[Term]:
     """`shares` has each term's mean columns, by which its vectors are centred."""
-    taken, terms = set[frozenset[str]](), dict[int, Term]()
+    taken, terms = set[frozenset[object]](), dict[int, Term]()
     for k in sorted(range(len(smooths)), key=lambda k: len(smooths[k].axes)):
         smooth, places = smooths[k], range(len(smooths[k].axes))
         grid = shares[k].reshape([axis.size for axis in smooth.axes])
@@ -88,7 +88,7 @@ def terms_of(smooths: Sequence[Smooth], shares: Sequence[Floats]) -> list[Term]:
         ]
         components = []
         for axes in (one for count in places for one in combinations(places, count + 1)):
-            names = frozenset(smooth.axes[j].name or f"{k} {j}" for j in axes)
+            names = frozenset((smooth.axes[j].name or (k, j), smooth.axes[j].kind) for j in axes)
             # A shape is that of the whole term, which therefore needs all its components.
             if names not in taken or len(axes) == len(places) or smooth.shape:
                 components.append(axes)
@@ -98,7 +98,7 @@ def terms_of(smooths: Sequence[Smooth], shares: Sequence[Floats]) -> list[Term]:
 
 
 def _term(smooth: Smooth, margins: list[Margin], components: list[tuple[int, ...]]) -> Term:
-    grid = np.arange(math.prod(one.count for one in margins)).reshape([m.count for m in margins])
+    grid = np.arange(math.prod(one.width for one in margins)).reshape([m.width for m in margins])
     parts = [
         grid[tuple(slice(1, None) if j in axes else 0 for j in range(grid.ndim))].ravel()
         for axes in components
@@ -162,7 +162,8 @@ def shape_constraints(smooth: Smooth) -> Floats:
     line = next(axis for axis in smooth.axes if axis.kind == "line")
     matrix = differences(line)[smooth.shape in ("convex", "concave")]
     factors = [matrix if axis is line else np.eye(axis.size) for axis in smooth.axes]
-    return reduce(np.kron, factors) * (1 if smooth.shape in ("increasing", "convex") else -1)
+    whole: Floats = reduce(lambda left, right: np.asarray(np.kron(left, right)), factors)
+    return whole * (1 if smooth.shape in ("increasing", "convex") else -1)
 
 
 def shaped(smooth: Smooth, values: Floats) -> Floats:

@@ -1,0 +1,68 @@
+"""The steps of `gradfit.fit` from the rows to the errors, for a formula with `s(...)` terms."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from gradfit.api.identification import Identified, identified
+from gradfit.design.account import TRAIN
+from gradfit.design.prepared import Prepared
+from gradfit.design.terms.recipe import Recipe
+from gradfit.design.terms.smooth import SmoothTerm
+from gradfit.errors import OptionError
+from gradfit.inference.curves import infer_curves, refuse_errors
+from gradfit.inference.r_squared import null_losses, reported_losses
+from gradfit.inference.records import Inference
+from gradfit.losses.function import SQUARED_LOSS
+from gradfit.options import Spec
+from gradfit.rows import Rows
+from gradfit.runtime.arrays import Flags
+from gradfit.solvers.curves.coordinates import plain_columns
+from gradfit.solvers.curves.fit import fit_curves, refuse_options
+from gradfit.solvers.fit import Fit, Fitted
+from gradfit.solvers.linalg.basis import find_basis
+from gradfit.solvers.solution import Solution
+
+
+def fit_smooth_terms(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags, Inference | None]:
+    """Return the fits, the coefficients that are not identified, and the errors."""
+    refuse_options(spec)
+    refuse_errors(spec)
+    rows, recipe, notes = prepared.rows(TRAIN), prepared.recipe, prepared.account.notes
+    if recipe.effects:
+        raise OptionError("Fixed effects cannot go with s(...) terms.")
+    columns, unidentified = plain_columns(recipe.smooths, rows), np.zeros(rows.width, bool)
+    plain, unidentified[columns], remarks = _plain_terms(rows.select_columns(columns), recipe, spec)
+    curves = fit_curves(rows, recipe.smooths, spec, plain.basis)
+    notes.extend(
+        remarks + _notes_on_smoothing(curves.fitted.fits, bool(curves.working.objective.spread))
+    )
+    if not spec.errors.se:
+        return curves.fitted, unidentified, None
+    nulls = partial(null_losses, rows, reported_losses(spec.model), spec.run.seed)
+    fitted, inference = infer_curves(rows, curves, spec, nulls)
+    return fitted, unidentified, inference
+
+
+def _plain_terms(rows: Rows, recipe: Recipe, spec: Spec) -> Identified:
+    """Settle which plain columns are left out, which needs no fit: a penalty settles the rest."""
+    basis, terms = (
+        find_basis(rows),
+        [one for one in recipe.terms if not isinstance(one, SmoothTerm)],
+    )
+    zero = Fit.exact(Solution(np.zeros(rows.width), 0.0, 0.0), rows, None, SQUARED_LOSS, 0.0)
+    fitted = Fitted([zero], basis.redundant[rows.has_intercept :], None, rows.centres, 0.0, basis)
+    return identified(rows, fitted, replace(recipe, terms=terms), spec)
+
+
+def _notes_on_smoothing(fits: list[Fit], has_scales: bool) -> list[str]:
+    if not fits[0].bandwidth:
+        return []
+    widths = sorted(fit.bandwidth for fit in fits)
+    reach = " to ".join(dict.fromkeys(f"{width:.3g}" for width in (widths[0], widths[-1])))
+    return [
+        f"With curves, the loss's kink is rounded off over a bandwidth of {reach}"
+        f"{' in a usual row, and more in noisier ones' * has_scales}. The gap is that of this "
+        "smoothed loss with its penalties."
+    ]
