@@ -8,6 +8,7 @@ from gradfit.errors import (
     GroupWarning,
     InferenceWarning,
     OptionError,
+    UnseenWarning,
 )
 from gradfit.runtime import forking  # noqa: F401 (its hooks must precede every lazy import)
 from gradfit.version import __version__ as __version__
@@ -43,6 +44,7 @@ __all__ = [
     "OptionError",
     "Path",
     "QuantileRegression",
+    "UnseenWarning",
     "compare",
     "datasets",
     "fit",

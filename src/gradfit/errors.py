@@ -53,6 +53,10 @@ class GroupWarning(UserWarning):
     """Some groups could not be fitted. The result's `failed` has each, with the reason."""
 
 
+class UnseenWarning(UserWarning):
+    """Some rows have a level that no training row has, and were given the average effect."""
+
+
 class ConvergenceWarning(UserWarning):
     """A fit could not show that it had reached the optimum."""
 
@@ -79,7 +83,7 @@ def caught_warnings() -> Iterator[list[tuple[type[Warning], str]]]:
                 usual(message, category, *place)
 
         warnings.showwarning = show  # type: ignore[assignment]
-        for category in InferenceWarning, ConvergenceWarning:
+        for category in InferenceWarning, ConvergenceWarning, UnseenWarning:
             warnings.simplefilter("always", category)
         yield caught
 

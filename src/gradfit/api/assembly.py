@@ -9,9 +9,10 @@ from typing import cast
 
 import numpy as np
 
-from gradfit.design.account import CALIBRATION, TEST, TRAIN
+from gradfit.design.account import CALIBRATION, SET_ASIDE, TEST, TRAIN
 from gradfit.design.matrix import Design
 from gradfit.design.prepared import Prepared
+from gradfit.errors import UnseenWarning, warn
 from gradfit.history import History
 from gradfit.inference.intervals import (
     calibrate,
@@ -60,6 +61,10 @@ def assemble(
     unidentified = unidentified.copy()
     unidentified[recipe.intercept :] &= ~unused
     names = ["Intercept"] * recipe.intercept + terms
+    if (averaged := prepared.averaged).rows:
+        noun = " or ".join(word for role, word in SET_ASIDE.items() if role in prepared.counts)
+        prepared.account.notes.append(note := averaged.as_averaged(f"{noun} row"))
+        warn(note, UnseenWarning)
     calibration, coverage = None, None
     is_by_time = spec.table.holdout_by is not None or spec.table.cutoff is not None
     if CALIBRATION in prepared.counts:
@@ -91,7 +96,7 @@ def assemble(
         retransformation=learn_retransformation(recipe, fits, prepared.each),
         training=Training(
             tuple(path.resolve() for path in inputs),
-            {role: prepared.plotted(role) for role in (TRAIN, TEST) if role in prepared.counts},
+            {role: prepared.plotted(role) for role in [TRAIN] + [TEST] * prepared.can_validate},
             fits[0].criterion,
             np.asarray(weights, float) if penalty.is_active and weights is not None else None,
         ),

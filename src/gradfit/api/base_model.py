@@ -153,11 +153,11 @@ class BaseModel[R: AnyResult]:
         data: Any,
         *,
         rearrange: bool = PredictionOptions.rearrange,
-        unseen: str = "error",
+        unseen: str | None = None,
         original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.Series | pd.DataFrame:
-        """One prediction for each row, in order, and NaN where a value is missing.
+        """One prediction for each row, in order. A model that drops incomplete rows gives them NaN.
 
         Parameters
         ----------
@@ -182,7 +182,7 @@ class BaseModel[R: AnyResult]:
         level: float | None = None,
         *,
         kind: str = PredictionOptions.kind,
-        unseen: str = "error",
+        unseen: str | None = None,
         original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.DataFrame:
@@ -222,7 +222,7 @@ class BaseModel[R: AnyResult]:
         interval: float | None = None,
         kind: str = PredictionOptions.kind,
         rearrange: bool = PredictionOptions.rearrange,
-        unseen: str = "error",
+        unseen: str | None = None,
         original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> None:
@@ -256,7 +256,7 @@ class BaseModel[R: AnyResult]:
         y: Any = None,
         *,
         weights: Any = None,
-        unseen: str = "error",
+        unseen: str | None = None,
         original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.DataFrame:
@@ -273,7 +273,7 @@ class BaseModel[R: AnyResult]:
         level: float | None = None,
         *,
         y: Any = None,
-        unseen: str = "error",
+        unseen: str | None = None,
         original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.DataFrame:
@@ -296,7 +296,7 @@ class BaseModel[R: AnyResult]:
         data: Any,
         y: Any,
         weights: Any,
-        unseen: str,
+        unseen: str | None,
         reading: dict[str, Any],
         original_scale: bool,
         by_group: bool,
@@ -310,7 +310,7 @@ class BaseModel[R: AnyResult]:
         data: Any,
         y: Any,
         level: float | None,
-        unseen: str,
+        unseen: str | None,
         reading: dict[str, Any],
         original_scale: bool,
         by_group: bool,

@@ -14,7 +14,15 @@ from gradfit.design.account import TEST, TRAIN
 from gradfit.design.prepare import prepare
 from gradfit.design.prepared import Prepared
 from gradfit.display.comparison import Comparison, Run
-from gradfit.errors import ConvergenceWarning, DivergenceError, OptionError, ignoring, interruptible
+from gradfit.errors import (
+    ConvergenceWarning,
+    DivergenceError,
+    OptionError,
+    UnseenWarning,
+    ignoring,
+    interruptible,
+    warn,
+)
 from gradfit.options import Spec
 from gradfit.options.sections import COMPARED
 from gradfit.rows import on_device
@@ -56,10 +64,12 @@ def compare(data: Any, target: Any, *, holdout: Any = 0.2, **options: Any) -> Co
     # A descent keeps a coefficient for each level of a category, so the optimum must too.
     prepared = prepare(table, replace(choices, absorbs=False))
     prepared.refuse_infinite()
+    if (averaged := prepared.averaged).rows:
+        warn(averaged.as_averaged("held-out row"), UnseenWarning)
     recipe, account = prepared.recipe, prepared.account
     spec = with_named_weights(spec, recipe.names)
     rows = on_device(prepared.rows(TRAIN), spec.run.device)
-    validation = prepared.rows(TEST) if TEST in prepared.counts else None
+    validation = prepared.rows(TEST) if prepared.can_validate else None
 
     def timed(spec: Spec) -> tuple[Fit, float]:
         with ignoring(ConvergenceWarning):

@@ -145,7 +145,7 @@ def _fit(request: Request, always_score: bool, trusting: bool = True) -> Result:
 
 def _fit_plain_terms(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags, Inference | None]:
     recipe, notes, is_direct = prepared.recipe, prepared.account.notes, spec.method is Method.DIRECT
-    is_validated = TEST in prepared.counts and (spec.solver.early_stopping or not is_direct)
+    is_validated = prepared.can_validate and (spec.solver.early_stopping or not is_direct)
     rows = on_device(prepared.rows(TRAIN), spec.run.device)
     if is_direct and spec.model.family is not SQUARED:
         rows = rows.for_bands()

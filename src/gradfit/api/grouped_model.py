@@ -91,7 +91,7 @@ class GroupedModel(BaseModel[GroupedResult], Mapping[Hashable, Model]):
         *,
         by_group: bool = False,
         weights: Any = None,
-        unseen: str = "error",
+        unseen: str | None = None,
         original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.DataFrame:
@@ -105,7 +105,7 @@ class GroupedModel(BaseModel[GroupedResult], Mapping[Hashable, Model]):
         *,
         by_group: bool = False,
         y: Any = None,
-        unseen: str = "error",
+        unseen: str | None = None,
         original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.DataFrame:

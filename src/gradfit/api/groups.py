@@ -7,7 +7,7 @@ from dataclasses import replace
 from gradfit.api.request import Request
 from gradfit.design.account import outside_reason, short_source, without_folders
 from gradfit.design.grouping import Split, split_groups
-from gradfit.errors import GradfitError, GroupWarning, caught_warnings, warn
+from gradfit.errors import GradfitError, GroupWarning, UnseenWarning, caught_warnings, warn
 from gradfit.results.grouped_result import GroupedResult
 from gradfit.results.result import Result
 from gradfit.runtime.progress import progress_bar
@@ -42,7 +42,8 @@ def fit_groups(request: Request, fit: Callable[[Request], Result]) -> GroupedRes
                     training=replace(result.training, inputs=inputs, samples=samples),
                 )
             for category, message in caught:
-                warned.setdefault((category, without_numbers(message)), {}).setdefault(k, message)
+                kind = "" if category is UnseenWarning else without_numbers(message)
+                warned.setdefault((category, kind), {}).setdefault(k, message)
             advance(1)
     if not results:
         raise _all_failed(by, split, errors)

@@ -65,7 +65,7 @@ def fit(
 def predict(
     model: Path,
     file: str,
-    unseen: str = "error",
+    unseen: str | None = None,
     original_scale: bool = PredictionOptions.original_scale,
     json: bool = False,
     rearrange: bool = PredictionOptions.rearrange,
@@ -105,7 +105,9 @@ def predict(
     for note in predicted.rows.header.notes:
         print(printable(note), file=sys.stderr)
     if predicted.empty:
-        cause = "a missing value" + " or an unseen level" * (unseen == "empty")
+        cause = "a missing value" + " or an unseen level" * (
+            predicted.rows.unseen.policy != "error"
+        )
         cause += ", or for not being data" * any(
             "not for data" in n for n in predicted.rows.header.notes
         )
@@ -120,7 +122,7 @@ def predict(
 def evaluate(
     model: Path,
     file: str,
-    unseen: str = "error",
+    unseen: str | None = None,
     original_scale: bool = PredictionOptions.original_scale,
     json: bool = False,
     by_group: bool = False,

@@ -130,7 +130,8 @@ def predict(**parameters: Any) -> None:
     FILE is CSV, TSV, Parquet, xlsx, xls or dta; a quoted glob; or - for standard input. MODEL is a
     file from 'gradfit fit --save'.
 
-    Every row is kept, in order. A row that lacks a value gets an empty prediction.
+    Every row is kept, in order. A row that lacks a value gets an empty prediction, unless the
+    model was fitted with --missing fill, as a bare target is by default.
 
     \b
     Examples:

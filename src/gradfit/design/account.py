@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from gradfit.design.choices import Choices
 from gradfit.design.conditions import Named, notes_on_unmatched
 from gradfit.design.extras import EXTRAS
+from gradfit.design.planning import Planned
 from gradfit.errors import DataError
 from gradfit.tables.block import Block
 from gradfit.text import listed
 
 # These are the roles that a usable row can have.
 TRAIN, TEST, CALIBRATION = "train", "test", "calibration"
+SET_ASIDE = frozendict({TEST: "held-out", CALIBRATION: "calibration"})
 # An account has this in place of a column's name, for weights that were given as values.
 ARRAY_WEIGHTS = "an array"
 
@@ -30,6 +32,8 @@ class Account:
     rows_calibration: int = 0
     # Every other row is counted under one reason, such as "rows with a weight of zero".
     skipped: dict[str, int] = field(default_factory=dict)
+    # The values that were filled, or taken for a level, in the rows that were kept, by column.
+    filled: dict[str, int] = field(default_factory=dict)
 
     @property
     def rows_skipped(self) -> int:
@@ -48,6 +52,7 @@ class Counts:
 
     used: Counter[str] = field(default_factory=Counter)  # These are counted by role.
     missing: Counter[str] = field(default_factory=Counter)  # These are counted by column.
+    filled: Counter[str] = field(default_factory=Counter)  # So are these, in the usable rows.
     incomplete: int = 0
     weightless: int = 0
     outside: int = 0  # These do not meet the condition of `where`.
@@ -56,6 +61,7 @@ class Counts:
     def add(self, other: Counts) -> None:
         self.used.update(other.used)
         self.missing.update(other.missing)
+        self.filled.update(other.filled)
         self.incomplete += other.incomplete
         self.weightless += other.weightless
         self.outside += other.outside
@@ -77,24 +83,24 @@ def account_of(
     header: Block,
     n: int,
     choices: Choices,
-    left_out: dict[str, str],
+    planned: Planned,
     counts: Counts,
     unseen: Counter[str],
     notes: list[str],
 ) -> Account:
-    """`unseen` counts, by role, the used rows that have a level which no training row has."""
+    """`unseen` counts, by role, the usable rows that are skipped for an unknown level."""
     skipped = {
         **dict(sorted(header.skipped.items())),
         outside_reason(choices.where): counts.outside,
         "rows with a weight of zero": counts.weightless,
     }
-    for role, kind in (TEST, "held-out"), (CALIBRATION, "calibration"):
+    for role, kind in SET_ASIDE.items():
         skipped[f"{kind} rows with a level that no training row has"] = unseen[role]
         if role in counts.used and counts.used[role] == unseen[role]:
             raise DataError(
                 f"No {kind} row can be scored: each lacks a value, or has a level that no "
                 "training row has. A category, or a fixed effect, of the column that chooses the "
-                "held-out rows would do that."
+                "held-out rows would do that. With --unseen average such rows are scored."
             )
     notes = header.notes + notes
     if not choices.by:  # One group may well lack a level, so the whole table is asked instead.
@@ -108,11 +114,12 @@ def account_of(
         rows_held_out=counts.used[TEST] - unseen[TEST],
         rows_dropped=counts.incomplete,
         missing=missing,
-        left_out=left_out,
+        left_out=planned.left_out,
         weights=weights if weights is None or isinstance(weights, str) else ARRAY_WEIGHTS,
         notes=[without_folders(note, header) for note in notes],
         rows_calibration=counts.used[CALIBRATION] - unseen[CALIBRATION],
         skipped={reason: rows for reason, rows in skipped.items() if rows},
+        filled={name: counts.filled[name] for name in planned.filled if counts.filled[name]},
     )
     assert account.rows_read == n + header.skipped.total(), f"{account} miscounts."
     return account

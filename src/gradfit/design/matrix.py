@@ -11,7 +11,8 @@ from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.scales import Scale, scaled, unscaled
 from gradfit.design.terms.smoothing import parts_of
 from gradfit.design.terms.sources import Columns
-from gradfit.design.terms.term import Place, refuse_infinite
+from gradfit.design.terms.term import Place, refuse_infinite, refuse_infinite_columns
+from gradfit.design.terms.unseen import Unseen, UnseenRows
 from gradfit.inference.intervals import rearranged
 from gradfit.inference.scores import Score, Tally, scores_from, tally
 from gradfit.rows.coded_matrix import CodedMatrix
@@ -34,7 +35,8 @@ class Design:
     columns: Columns  # These are the table's columns, as they were before the recipe.
     place: Place
     clusters: Columns = field(default_factory=dict)
-    unseen: int = 0  # So many rows were left out for a level that the recipe does not know.
+    left_out: int = 0  # So many rows have a level that the recipe cannot predict for.
+    unseen: UnseenRows | None = None  # A fit's rows that have an unknown level are counted here.
     scale: Scale = None
 
     @property
@@ -52,8 +54,7 @@ class Design:
         return scores_from(name, fits, [self.tallies(fits)])
 
     def refuse_infinite(self, recipe: Recipe) -> None:
-        for name, column in self.columns.items():
-            refuse_infinite(name, column.values, self.place)
+        refuse_infinite_columns(self.columns, self.place)
         refuse_infinite("The target", self.y, self.place)
         if found := self.X.first_non_finite():
             values = self.X.select(np.array(found[1:])).toarray()[:, 0]
@@ -99,8 +100,8 @@ def predictions_at(
     values = X @ np.array([fit.coef for fit in fits]).T
     values += [fit.intercept for fit in fits]
     for k, fit in enumerate(fits if len(X) else ()):
-        for codes, levels in zip(X.effects, fit.effects, strict=True):
-            values[:, k] += levels.take(codes)
+        for j, levels in enumerate(fit.effects):
+            values[:, k] += X.effect(j, levels)
     quantiles = [fit.quantile for fit in fits if fit.quantile is not None]
     return unscaled(rearranged(values, quantiles) if rearrange else values, scale)
 
@@ -142,12 +143,15 @@ class Selection:
             {name: column[picks] for name, column in self.clusters.items()},
         )
 
-    def design(self, recipe: Recipe, refuse_unseen: bool) -> Design:
-        """The rows must be complete. Any with an unknown level are refused, or else left out."""
-        X, unseen = recipe.design(self.columns, self.n, self.place, refuse_unseen)
-        if unseen.any():
-            seen = self.at(np.flatnonzero(~unseen)).design(recipe, True)
-            return replace(seen, unseen=int(unseen.sum()))
+    def filled(self, recipe: Recipe) -> Selection:
+        return replace(self, columns=recipe.filled(self.columns)) if recipe.fills else self
+
+    def design(self, recipe: Recipe, unseen: Unseen | None = None) -> Design:
+        """The rows must have been filled. Any that the recipe cannot predict are left out."""
+        X, lost = recipe.design(self.columns, self.n, self.place, unseen)
+        if lost.any():
+            seen = self.at(np.flatnonzero(~lost)).design(recipe)
+            return replace(seen, left_out=int(lost.sum()))
         target, weights = self.extras.get("target"), self.extras.get("weights")
         y = target.values if target else recipe.target_values(self.columns, self.place)
         values = weights.values if weights else None

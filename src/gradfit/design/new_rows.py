@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,7 +18,8 @@ from gradfit.design.matrix import (
 )
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Columns
-from gradfit.design.terms.term import refuse_infinite
+from gradfit.design.terms.term import refuse_infinite_columns
+from gradfit.design.terms.unseen import Policy, Unseen
 from gradfit.errors import DataError, OptionError
 from gradfit.options import PredictionOptions, ReadingOptions
 from gradfit.rows.coded_matrix import MIN_ROWS, CodedMatrix
@@ -45,10 +46,15 @@ type Compute = Callable[[CodedMatrix, Columns], Floats]
 
 class NewRows:
     def __init__(
-        self, recipe: Recipe, data: Any, unseen: str, reading: Mapping[str, Any], **beside: Any
+        self,
+        recipe: Recipe,
+        data: Any,
+        unseen: str | None,
+        reading: Mapping[str, Any],
+        **beside: Any,
     ) -> None:
         """`beside` may have a `target` and `weights`, as arrays or as the names of columns."""
-        self._recipe, self._refuses = recipe, PredictionOptions(unseen).unseen == "error"
+        self._recipe, self.unseen = recipe, Unseen(policy_of(recipe, unseen))
         beside = {option: given for option, given in beside.items() if given is not None}
         self.table, self._beside = open_table(
             data, _reading_for(recipe, reading, is_path(data)), beside
@@ -70,11 +76,11 @@ class NewRows:
             )
 
     def values(self, compute: Compute, fits: Sequence[Fit]) -> Callable[[Block], Floats]:
-        return partial(values_in, self._recipe, self._refuses, compute, fits)
+        return partial(values_in, self._recipe, self.unseen, compute, fits)
 
     def scored[T](self, work: Callable[[Design], T], most: int | None = None) -> list[T]:
         """Work on slices of the complete rows with their targets, up to `most` from a block."""
-        return self.scored_by(partial(scored_in, self._recipe, self._refuses, work, most))
+        return self.scored_by(partial(scored_in, self._recipe, self.unseen, work, most))
 
     def scored_by[T](self, score: Callable[[dict[str, Any], Block], list[T]]) -> list[T]:
         """Gather the results of `score`, which gets the target and weights, and a block."""
@@ -91,14 +97,20 @@ class NewRows:
         blocks = self.map(partial(score, beside), names + weights)
         if not (results := [result for block in blocks for result in block]):
             raise DataError(f"{self.header.source} has no complete row to score.")
+        self.unseen.warn()
         return results
 
     def design(self) -> Design:
         """Return the complete rows with their targets, or from several blocks a sample of them."""
         most = None if self.table.in_memory else PLOTTED_EACH
         rows = joined_samples(self.scored(partial(replace, X=CodedMatrix.empty(), place=str), most))
-        X, _ = self._recipe.design(rows.columns, len(rows.y), rows.place, True)
+        X, _ = self._recipe.design(rows.columns, len(rows.y), rows.place, Unseen("average"))
         return replace(rows, X=X)
+
+
+def policy_of(recipe: Recipe, unseen: str | None) -> Policy:
+    """Check what the user asked for unknown levels, or else take the model's default."""
+    return cast(Policy, PredictionOptions(unseen).unseen or recipe.unseen)
 
 
 def _reading_for(recipe: Recipe, given: Mapping[str, Any], is_file: bool) -> Reading:
@@ -123,9 +135,9 @@ def _reading_for(recipe: Recipe, given: Mapping[str, Any], is_file: bool) -> Rea
 
 
 def values_in(
-    recipe: Recipe, refuses: bool, compute: Compute, fits: Sequence[Fit], block: Block
+    recipe: Recipe, unseen: Unseen, compute: Compute, fits: Sequence[Fit], block: Block
 ) -> Floats:
-    """Return what `compute` gives for the complete rows, and NaN for the others."""
+    """Return what `compute` gives for the complete or filled rows, and NaN for the others."""
     selection = Selection(block.n, block.place, new_columns(block, recipe, recipe.inputs), {})
     # Looking for faults in plain columns would take longer than predicting, and the predictions
     # show them. But BLAS may skip a column whose coefficient is zero, and so a NaN in it.
@@ -134,18 +146,18 @@ def values_in(
     )
     is_plain = is_plain and all(all(fit.coef) for fit in fits)
     size = max(_slice_rows(recipe), PLAIN_ROWS * is_plain)
-    X = recipe.design(selection.columns, block.n, block.place, True)[0] if is_plain else None
+    X = recipe.design(selection.columns, block.n, block.place)[0] if is_plain else None
 
     def values_of(start: int, stop: int) -> Floats:
         if X is None:
-            return _checked_values(recipe, refuses, compute, selection.at(np.arange(start, stop)))
+            return _checked_values(recipe, unseen, compute, selection.at(np.arange(start, stop)))
         rows = selection if stop - start == block.n else selection.at(np.arange(start, stop))
         with np.errstate(all="ignore"):
             values = compute(X[start:stop], rows.columns)
             if np.isfinite(values.sum()):
                 return values
         doubtful = np.flatnonzero(~np.isfinite(values).all(axis=1))
-        values[doubtful] = _checked_values(recipe, refuses, compute, selection.at(start + doubtful))
+        values[doubtful] = _checked_values(recipe, unseen, compute, selection.at(start + doubtful))
         return values
 
     if block.n <= size * (1 + is_plain):  # Threads would cost more than two plain slices take.
@@ -166,25 +178,23 @@ def values_in(
     return values
 
 
-def _checked_values(recipe: Recipe, refuses: bool, compute: Compute, rows: Selection) -> Floats:
-    kept = np.flatnonzero(~rows.missing()[0])
-    complete = rows.at(kept)
-    for name, column in complete.columns.items():
-        refuse_infinite(name, column.values, complete.place)
-    X = recipe.no_rows
-    unseen = np.zeros(0, bool)
+def _checked_values(recipe: Recipe, unseen: Unseen, compute: Compute, rows: Selection) -> Floats:
+    kept = np.flatnonzero(~rows.missing(complete=recipe.optional)[0])
+    complete = rows.at(kept).filled(recipe)
+    refuse_infinite_columns(complete.columns, complete.place)
+    X, lost = recipe.no_rows, np.zeros(0, bool)
     if complete.n:
-        X, unseen = recipe.design(complete.columns, complete.n, complete.place, refuses)
+        X, lost = recipe.design(complete.columns, complete.n, complete.place, unseen)
     computed = compute(X, complete.columns)
     values = np.full((rows.n, computed.shape[1]), np.nan)
     values[as_run(kept)] = computed
-    values[kept[unseen]] = np.nan
+    values[kept[lost]] = np.nan
     return values
 
 
 def scored_in[T](
     recipe: Recipe,
-    refuses: bool,
+    unseen: Unseen,
     work: Callable[[Design], T],
     most: int | None,
     beside: Mapping[str, Any],
@@ -194,11 +204,11 @@ def scored_in[T](
     names = recipe.inputs if "target" in beside else list(recipe.variables)
     columns = new_columns(block, recipe, names)
     selection = Selection(block.n, block.place, columns, read_extras(beside, block))
-    complete, results = np.flatnonzero(~selection.missing()[0]), []
+    complete, results = np.flatnonzero(~selection.missing(complete=recipe.optional)[0]), []
     if most:
         complete = complete[plotted_rows(len(complete), most)]
     for start in range(0, len(complete), size := _slice_rows(recipe)):
-        design = selection.at(complete[start : start + size]).design(recipe, refuses)
+        design = selection.at(complete[start : start + size]).filled(recipe).design(recipe, unseen)
         if len(design.y):
             design.refuse_infinite(recipe)
             results.append(work(design))

@@ -31,6 +31,7 @@ class Planned(NamedTuple):
     optional: list[str]  # The user did not name these, so their values may yet rule them out.
     uses: dict[str, bool]  # Each column of the plan, as it spells it, is read as levels or not.
     clusters: list[str]  # These columns are read as clusters, which an effect may make needless.
+    filled: list[str]  # A row may lack these columns of the plan, unless it needs them otherwise.
 
 
 def plan_for(header: Block, choices: Choices, unfit: Mapping[str, str] = frozendict()) -> Planned:
@@ -89,7 +90,9 @@ def plan_for(header: Block, choices: Choices, unfit: Mapping[str, str] = frozend
         way for way in choices.clusterings if not way.is_array and {*way.columns} not in as_effects
     )
     read = dict.fromkeys(name for way in apart for name in way.columns)
-    return Planned(plan, left_out, optional, uses, list(read))
+    targets = _columns_of(header, [plan.target] if plan.target else [])
+    filled = [name for name in uses if header.resolve(name) not in targets] if choices.fills else []
+    return Planned(plan, left_out, optional, uses, list(read), filled)
 
 
 def _columns_of(header: Block, sources: Sequence[Source]) -> set[str]:

@@ -5,9 +5,11 @@ its steps runs once and copies nothing.
 """
 
 import math
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 from gradfit.design.account import TRAIN, account_of
 from gradfit.design.choices import Choices
@@ -15,12 +17,13 @@ from gradfit.design.completeness import seemingly_complete, with_complete_column
 from gradfit.design.extras import EXTRAS
 from gradfit.design.gathering import gathered, lack_of_memory
 from gradfit.design.planning import Planned, needs_of, plan_for
-from gradfit.design.prepared import Designer, Findings, Prepared
+from gradfit.design.prepared import Designer, Findings, Prepared, design_of
 from gradfit.design.roles import Assigned, Usable, assign_roles, keep_usable
 from gradfit.design.survey import Survey
 from gradfit.design.terms.learning import learn_effects
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Columns, Source
+from gradfit.design.terms.unseen import Policy
 from gradfit.errors import DataError
 from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.blocks.budget import Budget, fits
@@ -65,9 +68,9 @@ def _prepare(
     else:  # Later passes need to search only the columns in which this one found a value missing.
         clusters = (name for way in choices.clusterings for name in way.columns)
         complete = frozenset([*planned.uses, *EXTRAS.values(), *clusters]).difference(
-            counts.missing
+            counts.missing, counts.filled
         )
-        usable = keep_usable(_knowing(assigned, complete), planned, choices)
+        usable = survey.filled(keep_usable(_knowing(assigned, complete), planned, choices))
         designer = survey.designer(recipe, survey.usable, max(sizes))
     if designer == survey.guess:
         findings = survey.findings
@@ -76,11 +79,21 @@ def _prepare(
         for found in usable.map(designer.inspect):
             findings.add(found, recipe.intercept)
 
-    notes, unseen = notes + _notes_on_codes(survey.census.examples or {}), findings.unseen
-    notes += recipe.notes
-    account = account_of(header, sum(sizes), choices, planned.left_out, counts, unseen, notes)
-    used = {role: count - unseen[role] for role, count in counts.used.items()}
-    return Prepared(account, used, is_trusting, header, usable, designer, findings, choices.n_jobs)
+    recipe = replace(
+        designer.recipe,
+        fills=survey.filling.values if choices.fills else None,
+        unseen=cast(Policy, choices.unseen or "error"),
+        shares=findings.shares(designer.recipe),
+    )
+    skipped = Counter[str]()
+    if recipe.unseen != "average":
+        skipped.update({role: unseen.rows for role, unseen in findings.unseen.items()})
+    notes = notes + _notes_on_codes(survey.census.examples or {})
+    account = account_of(header, sum(sizes), choices, planned, counts, skipped, notes)
+    used = {role: count - skipped[role] for role, count in counts.used.items()}
+    return Prepared(
+        account, used, is_trusting, recipe, header, usable, designer, findings, choices.n_jobs
+    )
 
 
 def _knowing(blocks: Blocks[Assigned], complete: frozenset[str]) -> Blocks[Assigned]:
@@ -115,11 +128,11 @@ def _with_effects(
     effects, codes = zip(
         *learn_effects(planned.plan, absorbed, rows.columns, rows.place), strict=True
     )
-    training, recipe = rows.design(recipe, False), replace(recipe, effects=effects)
+    training, recipe = design_of(rows, recipe), replace(recipe, effects=effects)
     X = CodedMatrix(training.X.entries, *training.X.shape, codes)
     designs = {TRAIN: replace(training, X=X)}
     for role in [role for role in usable.rows if role != TRAIN]:
-        designs[role] = usable.in_role(role).design(recipe, False)
+        designs[role] = design_of(usable.in_role(role), recipe)
     n = usable.selection.n
     return Held(usable), Designer(recipe, n, choices.seed, choices.clusterings, held=designs)
 
@@ -131,7 +144,7 @@ def _from_memory(
     n, memory = usable.selection.n, usable.assigned.block.reading.memory
     shared = recipe.plain_columns if usable.rows[TRAIN] is None else 0
     if fits(8 * n * (recipe.row_values - shared), memory):
-        designs = {role: usable.in_role(role).design(recipe, False) for role in usable.rows}
+        designs = {role: design_of(usable.in_role(role), recipe) for role in usable.rows}
         return Held(usable), Designer(recipe, n, choices.seed, choices.clusterings, held=designs)
     budget = Budget.of(memory)
     count = math.ceil(n / Wanted(list(recipe.variables)).rows(budget))

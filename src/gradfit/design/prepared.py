@@ -1,20 +1,23 @@
 """A table that is ready to fit: the design of each block, and the rows in each role."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import zip_longest
 from operator import itemgetter
 
 import numpy as np
 
-from gradfit.design.account import CALIBRATION, TRAIN, Account
+from gradfit.design.account import CALIBRATION, TEST, TRAIN, Account
 from gradfit.design.cluster_labels import FoundClusters, Numbering, clusters_in, labels_of
 from gradfit.design.clusterings import Clustering
-from gradfit.design.matrix import PLOTTED_ROWS, Design, detached, joined_samples
+from gradfit.design.matrix import PLOTTED_ROWS, Design, Selection, detached, joined_samples
 from gradfit.design.roles import Usable
+from gradfit.design.terms.averaging import AveragedMatrix, Shares
 from gradfit.design.terms.recipe import Recipe
+from gradfit.design.terms.unseen import Unseen, UnseenRows
 from gradfit.inference.scores import Score, scores_from
 from gradfit.rows import Effects, RawRows, Rows, rows_for
 from gradfit.rows.checks import relative_weights
@@ -32,7 +35,11 @@ from gradfit.tables.column import Column
 class Findings:
     """What the designs of one block show, or of all the blocks once they have been added."""
 
-    unseen: Counter[str] = field(default_factory=Counter)  # These rows are counted by role.
+    # The rows that are set aside, and that have an unknown level, are counted by role.
+    unseen: dict[str, UnseenRows] = field(default_factory=lambda: defaultdict(UnseenRows))
+    validating: int = 0  # So many held-out rows have only known levels.
+    # Each averaged category, and then each effect, has the training rows' weight at each level.
+    level_weights: list[Floats] = field(default_factory=list)
     samples: list[tuple[str, Design]] = field(default_factory=list)  # Each comes with its role.
     clusters: dict[Clustering, FoundClusters] = field(
         default_factory=lambda: defaultdict(FoundClusters)
@@ -42,7 +49,10 @@ class Findings:
     first_pass: FirstPass | None = None
 
     def add(self, later: Findings, intercept: bool) -> None:
-        self.unseen.update(later.unseen)
+        for role, unseen in later.unseen.items():
+            self.unseen[role].add(unseen.rows, unseen.levels)
+        self.validating += later.validating
+        self.weigh(later.level_weights)
         self.samples += later.samples
         for way, found in later.clusters.items():
             for piece in found.pieces:
@@ -50,6 +60,20 @@ class Findings:
         for summary in later.summaries:
             self.first_pass = self.first_pass or FirstPass(intercept)
             self.first_pass.add(summary)
+
+    def weigh(self, weights: list[Floats]) -> None:
+        pairs = zip_longest(self.level_weights, weights, fillvalue=np.zeros(1))
+        self.level_weights = [earlier + later for earlier, later in pairs]
+
+    def shares(self, recipe: Recipe) -> Shares:
+        shares, sources = [one / one.sum() for one in self.level_weights], recipe.averaged
+        return Shares(dict(zip(sources, shares, strict=False)), tuple(shares[len(sources) :]))
+
+
+def design_of(rows: Selection, recipe: Recipe) -> Design:
+    """Count the rows that have an unknown level, and leave them out unless they get the average."""
+    unseen = Unseen("average" if recipe.unseen == "average" else "empty")
+    return replace(rows.design(recipe, unseen), unseen=unseen.levels)
 
 
 @dataclass(frozen=True)
@@ -66,10 +90,12 @@ class Designer:
 
     def design(self, usable: Usable, role: str, k: int) -> Design | None:
         """Return the `k`th slice of the rows in a role, or None if it has no rows."""
-        if self.held is not None:
-            return self.held.get(role)
+        held = self.held and self.held.get(role)
+        # A held design was made before there were averages for the rows that it leaves out.
+        if self.held is not None and not (held and held.left_out and self.recipe.shares):
+            return held or None
         selection = usable.slice(k, self.slices).in_role(role)
-        return selection.design(self.recipe, False) if selection.n else None
+        return design_of(selection, self.recipe) if selection.n else None
 
     def each[T](
         self, works: Mapping[str, Callable[[Design], T]], usable: Usable
@@ -94,9 +120,12 @@ class Designer:
                     self._summarise(design, [self.seed, usable.assigned.start, k], found)
                 if design is None:
                     continue
-                if role != TRAIN:  # The fit itself comes across any infinity in the training rows.
+                if role == TRAIN:
+                    found.weigh(self._level_weights(design))
+                elif design.unseen:  # The fit itself finds any infinity in the training rows.
                     design.refuse_infinite(self.recipe)
-                    found.unseen[role] += design.unseen
+                    found.unseen[role].add(design.unseen.rows, design.unseen.levels)
+                    found.validating += len(design.y) * (role == TEST)
                 if role != CALIBRATION:
                     sample = design.sample(math.ceil(share * PLOTTED_ROWS))
                     if self.held is None:
@@ -104,9 +133,20 @@ class Designer:
                     found.samples.append((role, sample))
         return found
 
+    def _level_weights(self, design: Design) -> list[Floats]:
+        recipe = self.recipe
+        codes = [*recipe.level_codes(design.columns), *design.X.effects]
+        counts = [len(category.levels) for category in recipe.averaged.values()]
+        counts += [effect.count for effect in recipe.effects]
+        pairs = zip(codes, counts, strict=True)
+        return [np.asarray(np.bincount(a, design.weights, count), np.float64) for a, count in pairs]
+
     def _designs(self, usable: Usable, role: str) -> Iterator[Design]:
-        designs = (self.design(usable, role, k) for k in range(self.slices))
-        return (design for design in designs if design and len(design.y))
+        for k in range(self.slices):
+            if (design := self.design(usable, role, k)) and len(design.y):
+                if isinstance(design.X, AveragedMatrix):  # Its rows have not all been inspected.
+                    design.refuse_infinite(self.recipe)
+                yield design
 
     def _summarise(self, design: Design | None, seed: list[int], found: Findings) -> None:
         rows = RawRows(design.X, design.response, design.weights) if design else None
@@ -127,6 +167,7 @@ class Prepared:
     account: Account
     counts: dict[str, int]  # This has the number of rows in each role that was asked for.
     is_trusting: bool  # Some columns were taken to be complete without a search.
+    recipe: Recipe  # It is the designer's, with the values and the shares that new rows need.
     _header: Block
     _blocks: Blocks[Usable]
     _designer: Designer
@@ -134,8 +175,21 @@ class Prepared:
     _n_jobs: int | None
 
     @property
-    def recipe(self) -> Recipe:
-        return self._designer.recipe
+    def can_validate(self) -> bool:
+        """Whether a solver can have held-out rows. It gets only those with known levels."""
+        return self._findings.validating > 0
+
+    @property
+    def averaged(self) -> UnseenRows:
+        """The rows that were set aside, and that get the average effect for an unknown level."""
+        total = UnseenRows()
+        for unseen in self._findings.unseen.values() if self.recipe.unseen == "average" else ():
+            total.add(unseen.rows, unseen.levels)
+        return total
+
+    @property
+    def _scorer(self) -> Designer:
+        return replace(self._designer, recipe=self.recipe)
 
     @property
     def cluster_names(self) -> list[str]:
@@ -167,12 +221,12 @@ class Prepared:
 
     def each[T](self, works: Mapping[str, Callable[[Design], T]]) -> dict[str, list[T]]:
         """Work on the rows of some roles in one pass, and return the result for each slice."""
-        blocks = list(self._blocks.map(partial(self._designer.each, works)))
+        blocks = list(self._blocks.map(partial(self._scorer.each, works)))
         return {role: [result for block in blocks for result in block[role]] for role in works}
 
     def series(self, role: str, work: Callable[[Design], Floats], count: int) -> list[Series]:
         """`work` gives `count` series of numbers for the rows of a design."""
-        slices = self._blocks.through(partial(self._designer.each, {role: work}))
+        slices = self._blocks.through(partial(self._scorer.each, {role: work}))
         values = computed_once(slices, lambda it: np.hstack([np.empty((count, 0)), *it[role]]))
         return [as_series(values.through(itemgetter(k))) for k in range(count)]
 

@@ -18,6 +18,8 @@ from gradfit.runtime.arrays import Flags
 from gradfit.tables.column import Column, levels_at
 from gradfit.tables.column_type import names_an_identifier
 
+# A column that is mostly missing is filled if it has this many values. Fewer give a wild slope.
+FEW_VALUES = 20
 # This many rows are enough to see that most columns are not constant.
 GLANCE = 64
 # A sketch keeps this many hashes. Its relative error is one over the square root of that.
@@ -50,13 +52,12 @@ class Profile(NamedTuple):
         varies = self.varies or other.varies or len(set(firsts)) > 1
         return Profile(rows, missing, firsts[0] if firsts else None, varies, 0, hashes, is_lone)
 
-    @property
-    def reason(self) -> str | None:
-        """Why to leave the column out, if there is a reason."""
+    def reason(self, fills: bool = False) -> str | None:
+        """Say why to leave the column out, if there is a reason."""
         present, distinct, about = self.rows - self.missing, self.distinct, ""
-        if self.missing > present:
+        if self.missing > present and not (fills and present >= FEW_VALUES):
             return f"{self.missing / self.rows:.0%} of it is missing" if present else "it is empty"
-        if not self.varies:
+        if not (self.varies or (fills and self.missing)):
             return "it is constant"
         if self.hashes is not None and (distinct := len(self.hashes)) == HASHES:
             estimate = float(f"{(HASHES - 1) * 2.0**64 / float(self.hashes[-1]):.2g}")
@@ -88,7 +89,7 @@ def profiles_of(names: Iterable[str], as_sketches: bool, assigned: Assigned) -> 
             if not names_an_identifier(name):
                 raise
             profiles[name] = profile(name, block.category(name))
-            if not profiles[name].reason:
+            if not profiles[name].reason():
                 raise
     return profiles
 

@@ -5,7 +5,7 @@ The held-out and calibration rows are shares of the eligible rows, which meet th
 """
 
 from collections import Counter
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
@@ -174,7 +174,7 @@ class Assigned:
     arrays: Columns  # This is its share of any target, weights and clusters that are arrays.
     inside: Flags | None  # These rows meet the condition of `where`.
     roles: dict[str, Flags | None]
-    complete: Container[str] = ()  # These columns are known to lack no value.
+    complete: Collection[str] = ()  # These columns are known to lack no value.
 
     def count(self, role: str) -> int:
         rows = self.roles[role]
@@ -266,17 +266,21 @@ def _set_latest_aside(by: str, holdout: Holdout, assigned: Assigned) -> Assigned
 def keep_usable(blocks: Blocks[Assigned], planned: Planned, choices: Choices) -> Blocks[Usable]:
     # Arrays do not travel with the work, since each block has its share of them already.
     named = {"weights": choices.weights} if isinstance(choices.weights, str | int) else {}
-    return blocks.through(partial(_usable, planned, named))
+    return blocks.through(partial(_usable, planned, named, choices.cluster_columns))
 
 
-def _usable(planned: Planned, named: Mapping[str, str | int], assigned: Assigned) -> Usable:
+def _usable(
+    planned: Planned, named: Mapping[str, str | int], marks: list[str], assigned: Assigned
+) -> Usable:
+    """A row must have its target, its weight and the columns that mark its clusters."""
     block, inside = assigned.block, assigned.inside
     columns = training_columns(block, planned.plan, planned.uses)
     extras = assigned.arrays | read_extras(named, block)
     clusters = {name: cluster_column(name, block) for name in planned.clusters}
     clusters |= {f"({key})": extras.pop(key) for key in list(extras) if key not in EXTRAS}
     selection = Selection(block.n, block.place, columns, extras, clusters)
-    incomplete, missing = selection.missing(inside, assigned.complete)
+    optional = [name for name in planned.filled if not (marks and block.resolve(name) in marks)]
+    incomplete, missing = selection.missing(inside, {*assigned.complete, *optional})
     counts = Counts(missing=Counter(missing))
     usable = inside
     if inside is not None:
@@ -287,6 +291,8 @@ def _usable(planned: Planned, named: Mapping[str, str | int], assigned: Assigned
         is_zero = weights.values == 0
         counts.weightless = int(np.count_nonzero(is_zero if usable is None else is_zero & usable))
         usable = _both(usable, ~is_zero)
+    if searched := {name: columns[name] for name in optional if name not in assigned.complete}:
+        counts.filled.update(Selection(block.n, block.place, searched, {}).missing(usable)[1])
     rows: dict[str, Indices | None] = {}
     for role, flags in assigned.roles.items():
         flags = _both(flags, usable)

@@ -16,6 +16,7 @@ import numpy as np
 from gradfit.design.account import TRAIN, Counts
 from gradfit.design.choices import Choices
 from gradfit.design.conditions import found_in
+from gradfit.design.filling import Filling, Summaries, merged_summaries, summaries_of
 from gradfit.design.knot_samples import knot_samples
 from gradfit.design.matrix import detached, joined_rows
 from gradfit.design.planning import Planned, plan_for
@@ -36,7 +37,7 @@ from gradfit.runtime.blocks.store import Store
 from gradfit.tables.block import Block
 from gradfit.tables.block_store import Blocks, Held, as_series, computed_once
 from gradfit.tables.column import label
-from gradfit.text import shown
+from gradfit.text import listed, shown
 lazy from gradfit.rows.first_pass import sampled_share
 
 
@@ -44,6 +45,7 @@ class Census(NamedTuple):
     counts: Counts
     examples: Columns | None  # A recipe is learnt from these training rows, if there are any.
     profiles: Profiles
+    summaries: Summaries  # Unless the rows have been filled, this has each column that may be.
 
 
 class Survey:
@@ -60,9 +62,11 @@ class Survey:
     ) -> None:
         self._header, self._choices, self._blocks = header, choices, blocks
         self._sizes, self._training, optional = sizes, training, widest.optional
+        empty: dict[str, str] = {}
 
         def plan_by(profiles: Profiles) -> Planned:
-            unfit = {name: why for name, profile in profiles.items() if (why := profile.reason)}
+            reasons = ((name, one.reason(choices.fills)) for name, one in profiles.items())
+            unfit = empty | {name: why for name, why in reasons if why}
             return plan_for(header, choices, unfit) if unfit else widest
 
         # What a transform learns takes passes, which a wrong guess at the plan would waste.
@@ -70,12 +74,25 @@ class Survey:
         is_guess = len(sizes) > 1 and not learns
         profile = partial(profiles_of, optional, not isinstance(blocks, Held))
         profiles = self._map(blocks, profile, first_only=is_guess) if optional else iter([{}])
-        self.planned = plan_by(reduce(merged_profiles, profiles))
+        self.planned = plan_by(found := reduce(merged_profiles, profiles))
         self._take_census(optional if is_guess else ())
-        if is_guess:
-            guessed, self.planned = self.planned.plan, plan_by(self.census.profiles)
+        found = self.census.profiles if is_guess else found
+        # A column may have its values only in rows that cannot be fitted.
+        empty |= dict.fromkeys(set(optional) & {*self._empty}, "it is empty in the rows to fit")
+        if is_guess or empty:
+            guessed, self.planned = self.planned.plan, plan_by(found)
             if self.planned.plan != guessed:
                 self._take_census(())
+        if self._empty:
+            raise DataError(
+                f"No training row has a value in {listed(self._empty)}, so there is none to fill "
+                "the other rows with. Leave it out of the model."
+            )
+        if not self._is_filled:
+            self._take_census((), self.filling)
+
+    def filled(self, blocks: Blocks[Usable]) -> Blocks[Usable]:
+        return blocks.through(self.filling.applied) if self.filling.is_needed else blocks
 
     def absorbed(self, census: Census) -> list[Source]:
         """Return the terms that become fixed effects."""
@@ -99,7 +116,7 @@ class Survey:
         conventions, na = header.conventions(list(columns), any_case), header.reading.na
         unpenalised = self._choices.unpenalised
         recipe = learn_recipe(
-            planned.plan,
+            replace(planned.plan, terms=[*planned.plan.terms, *zip(self.filling.indicators)]),
             columns,
             unpenalised,
             na,
@@ -121,15 +138,26 @@ class Survey:
         ways = self._choices.clusterings
         return Designer(recipe, sum(self._sizes), self._choices.seed, ways, slices, share)
 
-    def _take_census(self, profiled: Sequence[str]) -> None:
-        """If the pass gathers `findings` too, then `guess` is the designer that they are of."""
-        plan = self.planned.plan
-        self.usable = usable = keep_usable(self._blocks, self.planned, self._choices)
+    def _take_census(self, profiled: Sequence[str], filling: Filling | None = None) -> None:
+        """If the pass gathers `findings` too, then `guess` is the designer that they are of.
+
+        Blocks that have no `filling` yet are taken to need none, while the pass finds it.
+        """
+        plan, usable = self.planned.plan, keep_usable(self._blocks, self.planned, self._choices)
         self._learnt: dict[Source, Source] = {}
         self._samples: Mapping[Coordinate, Sample] = {}
         self.guess: Designer | None = None
-        count = partial(_census, plan.target, self._choices.where)
+        self.filling, self._is_filled, self._empty = filling or Filling(), True, list[str]()
         learners = [source for source in plan.sources if source.learns]
+        names = [] if filling else self.planned.filled
+        summarise = partial(summaries_of, names, sum(self._sizes))
+        if names and (isinstance(usable, Held) or learners or plan.smoothings):
+            self._learn_filling(reduce(merged_summaries, usable.map(summarise)))
+            names = []
+            if self._empty:
+                return
+        self.usable = usable = self.filled(usable)
+        count = partial(_census, plan.target, self._choices.where, summarise if names else None)
         if isinstance(usable, Held):
             self.census = count(None, (), usable.block)
             if plan.smoothings and (columns := self.census.examples):
@@ -142,7 +170,7 @@ class Survey:
         # The first block may lack what a recipe needs, such as a base level or any training row.
         with suppress(GradfitError):
             (first,) = self._map(usable, partial(count, sources, ()), first_only=True)
-            if not (plan.effects or self.absorbed(first)):
+            if first.examples is not None and not (plan.effects or self.absorbed(first)):
                 self.guess = self.designer(self.recipe(first), usable, max(self._sizes))
         results = usable.map(partial(_inspected, partial(count, sources, profiled), self.guess))
         self.findings = Findings()
@@ -152,6 +180,13 @@ class Survey:
                 self.findings.add(findings, self.guess.recipe.intercept)
             else:
                 self.guess = None
+        if names:
+            self._learn_filling(self.census.summaries)
+            self._is_filled = not self.filling.is_needed
+
+    def _learn_filling(self, summaries: Summaries) -> None:
+        self.filling = Filling.learn(summaries, self.planned.plan, sum(self._sizes))
+        self._empty = [name for name, one in summaries.items() if one.gaps == one.rows > 0]
 
     def _learn(self, sources: list[Source], usable: Store, count: Callable[..., Census]) -> None:
         """Let each transform learn from all the training rows, which takes it a pass."""
@@ -183,6 +218,7 @@ class Survey:
 def _census(
     target: Source | None,
     where: str | None,
+    summarise: Callable[[Usable], Summaries] | None,
     sources: Sequence[Source] | None,
     profiled: Sequence[str],
     usable: Usable,
@@ -190,8 +226,9 @@ def _census(
     """With `sources`, the examples are only as many as those need. Otherwise they are all rows."""
     counts = replace(usable.counts, found=found_in(usable.assigned.block, where))
     profiles, rows = profiles_of(profiled, True, usable.assigned), usable.in_role(TRAIN)
-    if not rows.n:
-        return Census(counts, None, profiles)
+    summaries = summarise(usable) if summarise else {}
+    if not rows.n or any(one.needs_filling for one in summaries.values()):
+        return Census(counts, None, profiles, summaries)
     if target and target.is_column and (y := rows.columns[target.text]).kind in ("text", "date"):
         first, is_text = y.values[0], y.kind == "text"
         example = y.levels[int(first)] if is_text else label("date", first)
@@ -200,7 +237,10 @@ def _census(
             f"{'text' if is_text else 'dates'} such as {shown(example)} {rows.place(0)}."
         )
     return Census(
-        counts, rows.columns if sources is None else _few(sources, rows.columns), profiles
+        counts,
+        rows.columns if sources is None else _few(sources, rows.columns),
+        profiles,
+        summaries,
     )
 
 
@@ -208,7 +248,9 @@ def _merged(sources: Sequence[Source], earlier: Census, later: Census) -> Census
     earlier.counts.add(later.counts)
     pieces = [rows for rows in (earlier.examples, later.examples) if rows is not None]
     examples = _few(sources, joined_rows(pieces)) if pieces else None
-    return Census(earlier.counts, examples, merged_profiles(earlier.profiles, later.profiles))
+    profiles = merged_profiles(earlier.profiles, later.profiles)
+    summaries = merged_summaries(earlier.summaries, later.summaries)
+    return Census(earlier.counts, examples, profiles, summaries)
 
 
 def _few(sources: Sequence[Source], columns: Columns) -> Columns:
@@ -220,6 +262,8 @@ def _inspected(
     count: Callable[[Usable], Census], guess: Designer | None, usable: Usable
 ) -> tuple[Census, Findings | None]:
     census = count(usable)
+    if any(one.needs_filling for one in census.summaries.values()):
+        return census, None
     # A fault may be the guess's. If it is real, it comes again under the final recipe.
     with suppress(DataError):
         return census, guess.inspect(usable) if guess else None

@@ -84,7 +84,7 @@ def design_of(result: Result, data: Any, y: Any = None, weights: Any = None) -> 
     if isinstance(data, Design):
         return data
     if data is not None:
-        return NewRows(result.recipe, data, "error", {}, target=y, weights=weights).design()
+        return NewRows(result.recipe, data, None, {}, target=y, weights=weights).design()
     if (sample := result.sample(TRAIN)) is None:
         raise OptionError(
             "This model holds no rows, as a saved one never does, so this needs data."

@@ -170,7 +170,7 @@ def _table_sweep(points: Points, recipe: Recipe) -> _Sweep:
             name: replace(column, values=values if name == along else np.full(n, typical[name]))
             for name, column in points.columns.items()
         }
-        X, _ = recipe.design(columns, n, lambda row: "along the plotted line", True)
+        X, _ = recipe.design(columns, n, lambda row: "along the plotted line")
         return predictions_at(X, n, fits, scale=recipe.scale)
 
     dates = [name for name in numbers if recipe.variables[name].kind == "date"]

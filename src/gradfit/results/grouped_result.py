@@ -49,10 +49,11 @@ class GroupedResult:
     def data(self) -> Account:
         """The totals of all the rows. Those with no group are among the dropped."""
         accounts = [result.data for result in self.results.values()]
-        missing, skipped = Counter[str](), Counter[str]()
+        missing, skipped, filled = Counter[str](), Counter[str](), Counter[str]()
         for account in accounts:
             missing.update(account.missing)
             skipped.update(account.skipped)
+            filled.update(account.filled)
         missing[" or ".join(self.by)] += self.rows_ungrouped
         skipped.update(self.skipped)
         return Account(
@@ -63,6 +64,7 @@ class GroupedResult:
             rows_dropped=sum(account.rows_dropped for account in accounts) + self.rows_ungrouped,
             missing=dict(+missing),
             skipped=dict(skipped),
+            filled=dict(filled),
             left_out={
                 name: reason
                 for name, reason in accounts[0].left_out.items()

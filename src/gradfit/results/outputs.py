@@ -38,7 +38,7 @@ def predictions(result: AnyResult, rearrange: bool = True) -> Output:
 
 
 def intervals(
-    result: AnyResult, level: float | None, kind: str = "prediction", unseen: str = "error"
+    result: AnyResult, level: float | None, kind: str = "prediction", unseen: str | None = None
 ) -> Output:
     """Raise at once, before any row is read, unless some group can give such intervals."""
     PredictionOptions(kind=kind)
@@ -57,7 +57,8 @@ def intervals(
             refusals.append(error)
         else:
             _warn_of_few_rows(result)
-            return output if unseen == "error" else Output(names, partial(_or_empty, output))
+            refuses = (unseen or group.recipe.unseen) == "error"
+            return output if refuses else Output(names, partial(_or_empty, output))
     raise refusals[0]
 
 

@@ -34,6 +34,7 @@ class PredictedFile:
             if self.kept is not None:
                 self.kept.append(values)
             yield block, values
+        self.rows.unseen.warn()
 
     def write(self, path: Path) -> None:
         header, same_types = self.rows.header, self.rows.table.has_one_schema

@@ -48,7 +48,7 @@ class Predictor:
         self,
         data: Any,
         output: Output,
-        unseen: str,
+        unseen: str | None,
         reading: dict[str, Any],
         is_partition: bool = False,
     ) -> pd.Series | pd.DataFrame:
@@ -58,10 +58,11 @@ class Predictor:
             each = partial(each, is_partition=data.npartitions > 1)
             return lazily(data, each, each(example_of(data)))
         rows, names = NewRows(self.recipe, data, unseen, reading), output.names
-        blocks = list(rows.map(self._for_blocks(rows, output, unseen), self.recipe.inputs))
+        blocks = list(rows.map(self._for_blocks(rows, output), self.recipe.inputs))
         values = blocks[0] if len(blocks) == 1 else np.vstack([np.empty((0, len(names))), *blocks])
         if is_partition:
             rows.refuse_guesses()
+        rows.unseen.warn()
         frame = pd.DataFrame(values, rows.header.index, names, copy=False)
         return frame if len(names) > 1 else frame.iloc[:, 0]
 
@@ -71,7 +72,7 @@ class Predictor:
         level: float | None,
         kind: str,
         rearrange: bool,
-        unseen: str,
+        unseen: str | None,
         reading: dict[str, Any],
     ) -> PredictedFile:
         """With a `level`, intervals of this `kind` stand beside the predictions."""
@@ -80,14 +81,14 @@ class Predictor:
             intervals = outputs.intervals(self.result, level, kind, unseen)
             output = outputs.beside(output, intervals, f"predicted_{self._first.target}_")
         rows = NewRows(self.recipe, file, unseen, reading)
-        return PredictedFile(rows, output.names, self._for_blocks(rows, output, unseen))
+        return PredictedFile(rows, output.names, self._for_blocks(rows, output))
 
     def evaluate(
         self,
         data: Any,
         y: Any,
         weights: Any,
-        unseen: str,
+        unseen: str | None,
         reading: dict[str, Any],
         level: float | None = None,
         by_group: bool = False,
@@ -97,7 +98,7 @@ class Predictor:
         rows = NewRows(self.recipe, data, unseen, reading, target=y, weights=weights)
         tallied = partial(_tally, intervals)
         if self.router:
-            slices = rows.scored_by(partial(self.router.scored, unseen == "error", tallied))
+            slices = rows.scored_by(partial(self.router.scored, rows.unseen, tallied))
         else:
             slices = [(0, tallies) for tallies in rows.scored(partial(tallied, self._first))]
         groups: dict[int, list[_Tallies]] = {}
@@ -118,9 +119,9 @@ class Predictor:
             return Evaluation(group, scores, None)
         return Evaluation(group, scores, IntervalScore.of(level, [p.intervals for p in parts]))
 
-    def _for_blocks(self, rows: NewRows, output: Output, unseen: str) -> Callable[[Block], Floats]:
+    def _for_blocks(self, rows: NewRows, output: Output) -> Callable[[Block], Floats]:
         if self.router:
-            return partial(self.router.values, unseen == "error", output)
+            return partial(self.router.values, rows.unseen, output)
         return rows.values(partial(output.compute, self._first), self._first.fits)
 
 

@@ -129,7 +129,7 @@ class Result:
         """Return a few of the training or the held-out rows, which a loaded model does not have."""
         if (sample := self.training.samples.get(role)) is None:
             return None
-        X, _ = self.recipe.design(sample.columns, len(sample.y), sample.place, True)
+        X, _ = self.recipe.design(sample.columns, len(sample.y), sample.place)
         return replace(sample, X=X)
 
 

@@ -13,6 +13,7 @@ from gradfit.design.matrix import Design, new_columns
 from gradfit.design.new_rows import scored_in, values_in
 from gradfit.design.terms.levels import places_among
 from gradfit.design.terms.recipe import Recipe
+from gradfit.design.terms.unseen import Unseen
 from gradfit.errors import DataError, GradfitError
 from gradfit.results.grouped_result import GroupedResult
 from gradfit.results.outputs import Output
@@ -24,7 +25,7 @@ from gradfit.text import group_named, listed
 
 
 class Router:
-    """With `refuses`, a level or a group that the model does not know is an error."""
+    """A group that has no model is an error if `unseen` says so, and otherwise is not predicted."""
 
     def __init__(self, grouped: GroupedResult) -> None:
         self._grouped = grouped
@@ -41,19 +42,19 @@ class Router:
         columns = [Column("text", np.zeros(1), [level], any_case=True) for level in label]
         return self._match(columns)[1][0]
 
-    def values(self, refuses: bool, output: Output, block: Block) -> Floats:
+    def values(self, unseen: Unseen, output: Output, block: Block) -> Floats:
         """Return the output for the complete rows that have a model, and NaN for the others."""
         values = np.full((block.n, len(output.names)), np.nan)
-        for k, rows, part in self._routes(block, refuses, self.recipe.inputs):
+        for k, rows, part in self._routes(block, unseen, self.recipe.inputs):
             result = self._grouped.results[k]
             with self._naming_group(k):
                 compute = partial(output.compute, result)
-                values[rows] = values_in(result.recipe, refuses, compute, result.fits, part)
+                values[rows] = values_in(result.recipe, unseen, compute, result.fits, part)
         return values
 
     def scored[T](
         self,
-        refuses: bool,
+        unseen: Unseen,
         score: Callable[[Result, Design], T],
         beside: dict[str, Any],
         block: Block,
@@ -64,13 +65,11 @@ class Router:
         """
         given, scores = read_extras(beside, block), list[tuple[int, T]]()
         names = self.recipe.inputs if "target" in given else list(self.recipe.variables)
-        for k, rows, part in self._routes(block, refuses, names):
+        for k, rows, part in self._routes(block, unseen, names):
             result = self._grouped.results[k]
             with self._naming_group(k):
                 sliced = {name: array.values[rows] for name, array in given.items()}
-                found = scored_in(
-                    result.recipe, refuses, partial(score, result), None, sliced, part
-                )
+                found = scored_in(result.recipe, unseen, partial(score, result), None, sliced, part)
                 scores += [(k, one) for one in found]
         return scores
 
@@ -96,7 +95,7 @@ class Router:
         return codes, [self._groups.get(cast(Label, label)) for label in respelt]
 
     def _routes(
-        self, block: Block, refuses: bool, names: list[str]
+        self, block: Block, unseen: Unseen, names: list[str]
     ) -> Iterator[tuple[int, Indices, Block]]:
         """Yield each group that has a model, with its rows and a block of their named columns."""
         grouped, recipe = self._grouped, self.recipe
@@ -105,10 +104,13 @@ class Router:
         codes, matches = self._match(by)
         modelled = [k if k in grouped.results else NO_GROUP for k in matches]
         groups = np.array([*modelled, NO_GROUP])[codes]
-        if refuses and (lost := (groups == NO_GROUP) & (codes != NO_GROUP)).any():
-            row = int(lost.argmax())
-            label = [column.levels[int(column.values[row])] for column in by]
-            raise self._no_model(label, matches[codes[row]], block.place(row))
+        if len(lost := np.flatnonzero((groups == NO_GROUP) & (codes != NO_GROUP))):
+            if unseen.policy == "error":
+                row = int(lost[0])
+                label = [column.levels[int(column.values[row])] for column in by]
+                raise self._no_model(label, matches[codes[row]], block.place(row))
+            labels = map(", ".join, codes_of([column[lost] for column in by])[1])
+            unseen.groups.add(len(lost), {", ".join(grouped.by): labels})
         columns = new_columns(block, recipe, names)
         read = {block.resolve(name): column for name, column in columns.items()}
         for k, rows in rows_by_code(groups):

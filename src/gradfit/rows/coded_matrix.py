@@ -104,7 +104,7 @@ class CodedMatrix:
             products: Floats = whole @ slopes
         else:
             products = np.empty((n, *coef.shape[1:]))
-            for rows in _slices(n, len(columns)):
+            for rows in row_slices(n, len(columns)):
                 chunk = np.array([column[rows] for column in columns])
                 chunk = chunk.reshape(len(columns), rows.stop - rows.start)
                 np.matmul(chunk.T, slopes, out=products[rows])
@@ -114,10 +114,14 @@ class CodedMatrix:
             products += found if values is None else (values * found.T).T
         return products
 
+    def effect(self, k: int, values: Floats) -> Floats:
+        """Return each row's value of the `k`th fixed effect, from that of each level."""
+        return values.take(self.effects[k])
+
     def chunks(self) -> Iterator[tuple[slice, Floats | sparse.csr_array]]:
         """Yield a few rows at a time, as an array or else as a CSR matrix."""
         is_sparse = is_mostly_zeros(self.shape[1], len(self.entries))
-        for rows in _slices(*self.shape):
+        for rows in row_slices(*self.shape):
             yield rows, self[rows].tocsr() if is_sparse else self[rows].toarray()
 
     def columns(self) -> list[Floats]:
@@ -187,6 +191,6 @@ def _amounts(codes: Codes, values: Floats | None) -> Floats | Flags:
         return codes >= 0 if values is None else values * (codes >= 0)
 
 
-def _slices(n: int, width: int) -> Iterator[slice]:
+def row_slices(n: int, width: int) -> Iterator[slice]:
     size = max(CHUNK_VALUES // (width + 1), MIN_ROWS)
     return (slice(start, min(start + size, n)) for start in range(0, n, size))

@@ -106,6 +106,7 @@ class Column:
     is_single: bool = False  # This is true if its numbers were stored in single precision.
     integers: Integers | None = None  # These are kept if some are too long for a double.
     offsets: Floats | None = None  # Each row's clock is so many days ahead of UTC.
+    filled: Flags | None = None  # These rows were missing, and hold a value that stands in.
 
     @property
     def variable(self) -> Variable:
@@ -122,7 +123,11 @@ class Column:
 
     @cached_property
     def present(self) -> tuple[Sequence[str], Codes]:
-        """The levels that a complete column of text has, and each row's place among those."""
+        """The levels that a column of text has, and each row's place among those, or -1."""
+        if (missing := self.missing).any():
+            codes = np.full(len(missing), -1, np.int32)
+            levels, codes[~missing] = self[~missing].present
+            return levels, codes
         places, codes = numbered(self.values.astype(np.int64))
         return levels_at(self.levels, places), codes
 
@@ -137,6 +142,18 @@ class Column:
         fields = self.__getstate__()
         arrays = {name: fields[name][rows] for name in _BY_ROW if fields[name] is not None}
         return Column(**fields | arrays)
+
+    def filled_with(self, value: float) -> Column:
+        """Return numbers, dates or flags with this value in each row that has none."""
+        if not (missing := self.missing).any():
+            return self
+        integers, offsets = self.integers, self.offsets
+        if integers is not None:  # The value may be beyond their type, and Python's have no limit.
+            integers = integers.astype(object)
+            integers[missing] = round(value)
+        offsets = None if offsets is None else np.where(missing, 0.0, offsets)
+        values = np.where(missing, value, self.values)
+        return replace(self, values=values, integers=integers, offsets=offsets, filled=missing)
 
     def compacted(self) -> Column:
         """Return the column without the levels that no row has."""
@@ -198,7 +215,7 @@ class Column:
         return label(self.kind, as_it_looks(value) if self.is_single else value)
 
 
-_BY_ROW = ("values", "integers", "offsets")
+_BY_ROW = ("values", "integers", "offsets", "filled")
 
 
 def whole_numbers(integers: NDArray[np.integer], values: Floats) -> Column:
@@ -239,6 +256,7 @@ def joined(pieces: Sequence[Column]) -> Column:
             labels=labels,
             integers=_joined_arrays(pieces, "integers", np.nan_to_num),
             offsets=_joined_arrays(pieces, "offsets", np.zeros_like),
+            filled=_joined_arrays(pieces, "filled", np.zeros_like),
         )
     if (numbers := _joined_numbers(pieces)) is not None:
         return numbers

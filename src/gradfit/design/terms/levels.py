@@ -29,15 +29,23 @@ from gradfit.tables.column import (
 from gradfit.tables.numbering import places_in
 
 
+def with_missing_level(levels: Sequence[str]) -> list[str]:
+    """Add a last level for the rows that have none, under a name that no real level has."""
+    name, taken = "(missing)", {key(level) for level in levels if "(" in level}
+    while name in taken:
+        name = f"({name})"
+    return [*levels, name]
+
+
 def in_order(column: Column) -> tuple[Sequence[str], Codes]:
-    """Return the levels that a complete column of text has, and each row's place among them.
+    """Return the levels that a column of text has, and each row's place among them, or -1.
 
     They are in their own order if they have one, and are otherwise alphabetical.
     """
     levels, codes = column.present
     if column.ordered:
         return levels, codes
-    order, ranks = alphabetical_order(levels), np.empty(len(levels), np.int32)
+    order, ranks = alphabetical_order(levels), np.full(len(levels) + 1, -1, np.int32)
     ranks[order] = np.arange(len(levels))
     return [levels[k] for k in order], ranks.take(codes)
 
@@ -53,19 +61,21 @@ def places_among(
 class LevelIndex:
     """Some known levels. Each way to respell them is worked out once, when it is first needed."""
 
-    def __init__(self, levels: Sequence[str]) -> None:
-        self._levels = levels
+    def __init__(self, levels: Sequence[str], has_missing: bool = False) -> None:
+        """With `has_missing`, the last level is that of the missing values, and no text is it."""
+        self._given, self._levels = (levels, has_missing), levels[:-1] if has_missing else levels
+        self.of_missing = len(levels) - 1 if has_missing else -1
         self._respelt: dict[tuple[bool, bool, int], dict[str, int]] = {}
 
-    def __reduce__(self) -> tuple[type, tuple[Sequence[str]]]:
+    def __reduce__(self) -> tuple[type, tuple[Sequence[str], bool]]:
         """The respellings are quicker to work out again than to send to a worker."""
-        return LevelIndex, (self._levels,)
+        return LevelIndex, self._given
 
     def codes(self, column: Column, is_exact: bool) -> Codes:
-        """Return the place of each row of a complete column, or -1."""
+        """Return the place of each row of a column, or -1."""
         texts, codes = column.present
         places = self.places(texts, column.any_case, is_exact)
-        return places.astype(np.int32).take(codes)
+        return np.append(places, self.of_missing).astype(np.int32).take(codes)
 
     def places(self, texts: Sequence[str], any_case: bool, is_exact: bool) -> Indices:
         """Return each text's place, or -1. A respelling must fit just one level."""

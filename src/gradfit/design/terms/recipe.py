@@ -1,17 +1,18 @@
 """How columns become a design: learnt from the training rows, and repeated on any others."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
 
 from gradfit.design.terms import layout
+from gradfit.design.terms.averaging import AveragedMatrix, Averaging, Shares, may_be_unseen
 from gradfit.design.terms.effect import Effect
 from gradfit.design.terms.scales import Scale
 from gradfit.design.terms.smooth import SmoothTerm
-from gradfit.design.terms.sources import Columns, ColumnSource
+from gradfit.design.terms.sources import Columns, ColumnSource, Source
 from gradfit.design.terms.term import (
     Batch,
     Category,
@@ -23,8 +24,10 @@ from gradfit.design.terms.term import (
     Term,
 )
 from gradfit.design.terms.times import Clock
+from gradfit.design.terms.unseen import Policy, Unseen
+from gradfit.errors import OptionError
 from gradfit.rows.coded_matrix import CodedMatrix
-from gradfit.runtime.arrays import Flags, Floats
+from gradfit.runtime.arrays import Codes, Flags, Floats
 from gradfit.smooths import Smooth
 from gradfit.tables.cells.text import all_keys
 from gradfit.tables.column import NumberLevels, Variable
@@ -41,11 +44,15 @@ class Recipe:
     na: list[str]
     conventions: Conventions
     effects: tuple[Effect, ...] = ()
-    scale: Scale = (
-        None  # The coefficients are on this scale of the target, and predictions are not.
-    )
+    # The coefficients are on this scale of the target, and predictions are not.
+    scale: Scale = None
     # This has the zone of each column whose own clock is read, if its training rows had just one.
     clocks: Mapping[str, Clock] = frozendict()
+    # This has the value that fills each input but text. Without it, incomplete rows are dropped.
+    fills: Mapping[str, float] | None = None
+    unseen: Policy = "error"  # This holds for new rows, unless the user says otherwise.
+    # A model file before format 5 has none, and nor has a recipe that is still to be fitted.
+    shares: Shares | None = field(default=None, compare=False)
 
     @classmethod
     def for_reading(
@@ -71,7 +78,15 @@ class Recipe:
         first = recipes[0]
         effects = tuple(effect for recipe in recipes for effect in recipe.effects)
         return cls(
-            variables, first.target, [*factors.values()], [], False, first.na, conventions, effects
+            variables,
+            first.target,
+            [*factors.values()],
+            [],
+            False,
+            first.na,
+            conventions,
+            effects,
+            unseen=first.unseen,
         )
 
     @cached_property
@@ -161,26 +176,76 @@ class Recipe:
 
     def __getstate__(self) -> dict[str, object]:
         """What is cached can be as large as the levels, and is left behind."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {entry.name: getattr(self, entry.name) for entry in fields(self)}
 
     @cached_property
     def _known_levels(self) -> dict[str | None, frozenset[str]]:
         return {}
+
+    @cached_property
+    def optional(self) -> frozenset[str]:
+        """The inputs that a row may lack. Those of the target are never filled."""
+        if self.fills is None:
+            return frozenset()
+        return frozenset(self.inputs).difference(self.target.source.columns if self.target else ())
+
+    def filled(self, columns: Columns) -> Columns:
+        """Fill any missing numbers, dates and flags, if the model does that."""
+        fills = self.fills or {}
+        return {
+            name: column.filled_with(fills[name]) if name in fills else column
+            for name, column in columns.items()
+        }
+
+    @property
+    def averaged(self) -> dict[Source, Factor]:
+        """The categories that have shares, and so an average."""
+        return {part.source: part for part in self.parts if may_be_unseen(part)}
+
+    def level_codes(self, columns: Columns) -> list[Codes]:
+        """Return the level of each of those in some training rows."""
+        batch, parts = self._batch(columns, 0, str, True), self.averaged.values()
+        return [np.asarray(part.evaluate(batch)[0], np.int32) for part in parts]
 
     def target_values(self, columns: Columns, place: Place) -> Floats:
         assert self.target is not None
         return self.target.evaluate(self._batch(columns, 0, place, True))[0]
 
     def design(
-        self, columns: Columns, n: int, place: Place, refuse_unseen: bool
+        self, columns: Columns, n: int, place: Place, unseen: Unseen | None = None
     ) -> tuple[CodedMatrix, Flags]:
-        """Return the design of `n` complete rows, and which of them have an unknown level."""
+        """Return the design of `n` filled rows, and flag those that it cannot predict.
+
+        Rows with an unknown level are counted in `unseen`. Without it they are an error.
+        """
         for name, clock in self.clocks.items():
             clock.refuse_other_zones(name, columns[name], place)
-        batch = self._batch(columns, n, place, refuse_unseen)
+        policy = unseen.policy if unseen else "error"
+        batch = self._batch(columns, n, place, policy == "error")
         evaluated = {factor.source: factor.evaluate(batch) for factor in self.factors}
         codes = tuple(effect.codes(batch) for effect in self.effects)
-        return layout.laid_out(self.terms, evaluated, n, codes), batch.unseen
+        X = layout.laid_out(self.terms, evaluated, n, codes)
+        if unseen and batch.unknown:
+            unseen.levels.add(int(np.count_nonzero(batch.unseen)), batch.unknown)
+        averages = policy == "average" and bool(batch.unknown)
+        if not (averages or batch.absent):
+            return X, batch.unseen
+        if self.shares is None and averages:
+            raise OptionError(
+                "unseen='average' needs each level's share of the training rows, which a model "
+                "file before format 5 does not keep. Fit the model again."
+            )
+        if self.shares is None:
+            return X, np.logical_or.reduce([batch.unseen, *batch.absent])
+        averaging = self._averaging
+        evaluated = {factor.source: factor.evaluate(batch) for factor in averaging.factors}
+        X = AveragedMatrix(X, layout.laid_out(averaging.terms, evaluated, n), averaging)
+        return X, np.zeros(n, bool) if averages else batch.unseen
+
+    @cached_property
+    def _averaging(self) -> Averaging:
+        assert self.shares is not None
+        return Averaging(self.factors, self.terms, self.shares)
 
     @property
     def no_rows(self) -> CodedMatrix:
@@ -199,5 +264,5 @@ class Recipe:
 
     def _batch(self, columns: Columns, n: int, place: Place, refuse_unseen: bool) -> Batch:
         return Batch(
-            columns, place, self.conventions.is_exact, refuse_unseen, np.zeros(n, bool), {}
+            columns, place, self.conventions.is_exact, refuse_unseen, np.zeros(n, bool), {}, [], {}
         )

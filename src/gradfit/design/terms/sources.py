@@ -6,7 +6,7 @@ An expression is evaluated by walking its checked tree, so that no code is run.
 import ast
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import pairwise
@@ -26,6 +26,9 @@ from gradfit.tables.cells.text import key
 from gradfit.tables.column import EXACT, Column, label
 from gradfit.text import shown
 
+# The name of an indicator lists up to this many columns.
+NAMED_COLUMNS = 3
+
 
 @dataclass(frozen=True)
 class Categories:
@@ -36,7 +39,7 @@ class Categories:
 
 
 type Value = Column | Categories | list[Floats]
-type Source = ColumnSource | Expression
+type Source = ColumnSource | Expression | Absence
 type Columns = dict[str, Column]
 type Read = Callable[[str], Column]
 # A state is the numbers that one transform learnt.
@@ -69,6 +72,40 @@ class ColumnSource:
 
     def learn(self, columns: Columns, gather: Gather | None = None) -> Learnt:
         return Learnt(self, columns[self.text])
+
+
+@dataclass(frozen=True)
+class Absence:
+    """An indicator, which is 1 where every one of some columns was missing and has been filled."""
+
+    names: tuple[str, ...]
+    is_column = learns = names_a_base = False
+    named = states = clocked = ()
+
+    @property
+    def text(self) -> str:
+        names = self.names if len(self.names) <= NAMED_COLUMNS else (*self.names[:2], "...")
+        return f"missing({', '.join(names)})"
+
+    @property
+    def columns(self) -> dict[str, bool]:
+        return dict.fromkeys(self.names, False)
+
+    def value(self, columns: Columns) -> Column:
+        indicator = np.ones(len(columns[self.names[0]].values))
+        for name in self.names:
+            filled = columns[name].filled
+            indicator *= 0.0 if filled is None else filled
+        return Column("number", indicator)
+
+    def learn(self, columns: Columns, gather: Gather | None = None) -> Learnt:
+        return Learnt(self, self.value(columns))
+
+
+def unfilled(values: Floats, columns: Iterable[Column]) -> Floats:
+    """Keep the rows in which none of the columns was filled."""
+    filled = [column.filled for column in columns if column.filled is not None]
+    return values[~np.logical_or.reduce(filled)] if filled else values
 
 
 @dataclass(unsafe_hash=True)
@@ -250,8 +287,15 @@ class _Walker:
 
 
 def _operand(syntax: Syntax, node: ast.expr, states: list[State], columns: Columns) -> Floats:
+    """A transform learns only from real values, since filled ones would pile its knots up."""
+    used: list[Column] = []
+
+    def read(name: str) -> Column:
+        used.append(columns[name])
+        return used[-1]
+
     with np.errstate(all="ignore"):
-        return np.asarray(_numbers(_Walker(syntax, columns.__getitem__, states).value(node)))
+        return unfilled(np.asarray(_numbers(_Walker(syntax, read, states).value(node))), used)
 
 
 def _numbers(value: object) -> Floats | float:

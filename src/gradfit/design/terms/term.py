@@ -14,10 +14,11 @@ from typing import NamedTuple, Self, TypeGuard
 
 import numpy as np
 
-from gradfit.design.terms.levels import LevelIndex
-from gradfit.design.terms.sources import Categories, Columns, Source, Value
+from gradfit.design.terms.levels import LevelIndex, with_missing_level
+from gradfit.design.terms.sources import Categories, Columns, Source, Value, as_column
 from gradfit.design.terms.times import Clock
 from gradfit.design.terms.transforms import Spanning
+from gradfit.design.terms.unseen import ADVICE
 from gradfit.errors import DataError, OptionError
 from gradfit.rows.coded_matrix import Entry
 from gradfit.runtime.arrays import Codes, Flags, Floats, Indices
@@ -41,13 +42,15 @@ type Evaluated = Mapping[Source, Sequence[Vector]]
 
 
 class Batch(NamedTuple):
-    """Some complete rows, for which the terms are to give their columns."""
+    """Some rows, for which the terms are to give their columns. Only text may be missing."""
 
     columns: Columns
     place: Place
     is_exact: bool  # This is `Conventions.is_exact` of the model.
     refuses_unseen: bool  # If this is true, a level that the model does not know is an error.
     unseen: Flags  # Otherwise each category marks here the rows that have such a level.
+    unknown: dict[str, list[str]]  # It lists those levels here, under its name.
+    absent: list[Flags]  # It adds any rows that lack a level, if no training row did.
     shared: dict[Factor, Sequence[Vector]]  # Smooth terms keep their evaluated margins here.
 
 
@@ -249,6 +252,7 @@ class Category(Factor):
     """A coefficient for each level. A row holds only the code of its level."""
 
     levels: tuple[str, ...] = ()  # The base level comes first.
+    has_missing: bool = False  # If this is true, the last level stands for a missing value.
 
     @classmethod
     def learn(cls, source: Source, value: Value, in_formula: bool) -> Self | None:
@@ -269,6 +273,8 @@ class Category(Factor):
                     f"{shown(source.text)} has no level {shown(base)}. It has {listed(levels)}."
                 )
             levels.insert(0, levels.pop(levels.index(chosen[0])))
+        if column.missing.any():
+            return cls(source, tuple(with_missing_level(levels)), has_missing=True)
         return cls(source, tuple(levels))
 
     @classmethod
@@ -278,7 +284,7 @@ class Category(Factor):
             return None
         rows, present = np.full(len(column.levels), -1), np.flatnonzero(~column.missing)
         rows[column.values[present].astype(np.int64)] = present
-        return rows[rows >= 0][:EXAMPLE_LEVELS]
+        return np.append(rows[rows >= 0][:EXAMPLE_LEVELS], np.flatnonzero(column.missing)[:1])
 
     @property
     def names(self) -> list[str]:
@@ -299,26 +305,30 @@ class Category(Factor):
         if isinstance(value, list):
             raise _unexpected_columns(self.source)
         column = value.column if isinstance(value, Categories) else value.as_text()
-        refuse_undefined_levels(self.source, column, batch.place)
+        refuse_undefined_levels(self.source, column, batch.columns, batch.place)
         known = self._index.places(column.levels, column.any_case, batch.is_exact)
-        places = known.astype(np.int32).take(column.values.astype(np.intp))
-        if known.min(initial=0) >= 0:
+        if lacks_some := (missing := column.missing).any():
+            places = column.recoded(known, self._index.of_missing).astype(np.int32)
+        else:
+            places = known.astype(np.int32).take(column.values.astype(np.intp))
+        if lacks_some and not self.has_missing:
+            batch.absent.append(missing)
+        if known.min(initial=0) >= 0 or not (is_unseen := (places < 0) & ~missing).any():
             return [places]
-        is_unseen = places < 0
-        if batch.refuses_unseen and is_unseen.any():
+        if batch.refuses_unseen:
             row = int(is_unseen.argmax())
             raise DataError(
                 f"Column {shown(self.text)} has the level "
                 f"{shown(column.levels[int(column.values[row])])} {batch.place(row)}, "
-                f"which the model has not seen: it knows {listed(self.levels)}. To leave "
-                "such rows without a prediction, use --unseen empty."
+                f"which the model has not seen: it knows {listed(self.levels)}. {ADVICE}"
             )
         batch.unseen[is_unseen] = True
+        batch.unknown[as_column(self.source).text] = list(column[is_unseen].present[0])
         return [places]
 
     @cached_property
     def _index(self) -> LevelIndex:
-        return LevelIndex(self.levels)
+        return LevelIndex(self.levels, self.has_missing)
 
     def entries(self, evaluated: Evaluated) -> list[Entry]:
         codes = np.asarray(evaluated[self.source][0], np.int32)
@@ -381,10 +391,17 @@ def refuse_infinite(name: str, values: Floats, place: Place, advice: str = "") -
         )
 
 
-def refuse_undefined_levels(source: Source, column: Column, place: Place) -> None:
-    """The rows are complete, so only an expression can leave one with no level."""
-    if not source.is_column:
-        refuse_infinite(source.text, column.values, place, _BY_WHERE)
+def refuse_undefined_levels(source: Source, column: Column, columns: Columns, place: Place) -> None:
+    """An expression may leave a row with no level only if one of its `columns` has none there."""
+    if not source.is_column and column.missing.any():
+        is_absent = np.logical_or.reduce([columns[name].missing for name in source.columns])
+        refuse_infinite(source.text, np.where(is_absent, 0.0, column.values), place, _BY_WHERE)
+
+
+def refuse_infinite_columns(columns: Columns, place: Place) -> None:
+    for name, column in columns.items():
+        if column.kind != "text":
+            refuse_infinite(name, column.values, place)
 
 
 def _holds_dates(value: Value) -> TypeGuard[Column]:

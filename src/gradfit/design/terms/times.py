@@ -102,7 +102,8 @@ class Clock(NamedTuple):
 
 
 def _are_given(times: Column) -> Flags:
-    return np.isfinite(times.values)
+    is_given = np.isfinite(times.values)
+    return is_given if times.filled is None else is_given & ~times.filled
 
 
 def _minutes_ahead(times: Column) -> Floats:

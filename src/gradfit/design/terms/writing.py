@@ -7,8 +7,9 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
 from gradfit.design.terms.recipe import Recipe
-from gradfit.design.terms.sources import Expression, Source
+from gradfit.design.terms.sources import Absence, Expression, Source
 from gradfit.design.terms.syntax import MAX_FORMULA_LENGTH, QUOTED
+from gradfit.design.terms.term import Term
 
 # Levels like this would be read as numbers or dates, unless the formula says that they are not.
 _FIGURES = re.compile(r"[-+]?\.?\d[-+\d.,:/ eETZ]*")
@@ -39,7 +40,7 @@ def formula_of(recipes: Sequence[Recipe]) -> str:
 def _formula(recipes: Sequence[Recipe], quote: Quote) -> str:
     first, terms, effects = recipes[0], dict[frozenset[str], str](), dict[str, None]()
     for recipe in recipes:
-        for term in recipe.terms:
+        for term in _written_terms(recipe):
             factors = [_spelt(factor.source, quote, factor.levels) for factor in term.factors]
             terms.setdefault(frozenset(factors), ":".join(factors))
         for effect in recipe.effects:
@@ -57,8 +58,13 @@ def _formula(recipes: Sequence[Recipe], quote: Quote) -> str:
     return f"{left} ~ {right}" + f" | {' + '.join(effects)}" * bool(effects)
 
 
+def _written_terms(recipe: Recipe) -> list[Term]:
+    """Filling adds the indicators by itself."""
+    return [term for term in recipe.terms if not isinstance(term.factors[0].source, Absence)]
+
+
 def _are_all_columns(recipes: Iterable[Recipe]) -> bool:
-    terms = (term for recipe in recipes for term in recipe.terms)
+    terms = (term for recipe in recipes for term in _written_terms(recipe))
     return all(len(term.factors) == 1 and term.factors[0].source.is_column for term in terms)
 
 

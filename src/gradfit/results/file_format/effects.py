@@ -18,7 +18,7 @@ MAX_DAYS = 1e11
 
 def encode_effect(effect: Effect) -> schema.Effect:
     codes = [None] if effect.crossing is None else effect.crossing.codes
-    parts = map(_encode_part, effect.sources, effect.levels, codes, strict=True)
+    parts = map(_encode_part, effect.sources, effect.levels, codes, effect.has_missing, strict=True)
     return schema.Effect(list(parts), effect.is_automatic)
 
 
@@ -32,7 +32,8 @@ def decode_effect(saved: schema.Effect, columns: Container[str], k: int) -> Effe
         crossing = _decode_crossing(saved.parts, list(map(len, levels)))
     except ValueError as error:
         raise ValueError(f"{error} - {at}") from None
-    return Effect(sources, levels, crossing, saved.is_automatic)
+    has_missing = tuple(part.has_missing for part in saved.parts)
+    return Effect(sources, levels, crossing, saved.is_automatic, has_missing=has_missing)
 
 
 def decode_source(saved: schema.Factor | schema.Margin | schema.EffectPart) -> Source:
@@ -41,7 +42,9 @@ def decode_source(saved: schema.Factor | schema.Margin | schema.EffectPart) -> S
     return Expression(saved.text, tuple(map(tuple, saved.states)))
 
 
-def _encode_part(source: Source, levels: Sequence[str], codes: Codes | None) -> schema.EffectPart:
+def _encode_part(
+    source: Source, levels: Sequence[str], codes: Codes | None, has_missing: bool
+) -> schema.EffectPart:
     kind: schema.LevelKind = "text"
     values = b""
     if isinstance(levels, NumberLevels) and levels.values.dtype.kind == "f":
@@ -57,6 +60,7 @@ def _encode_part(source: Source, levels: Sequence[str], codes: Codes | None) -> 
         levels=list(levels),
         values=values,
         codes=None if codes is None else codes.astype("<i4").tobytes(),
+        has_missing=has_missing,
     )
 
 
@@ -65,6 +69,8 @@ def _decode_levels(saved: schema.EffectPart) -> Sequence[str]:
         if not 0 < len(saved.levels) == len(set(saved.levels)):
             raise ValueError("no levels, or one that comes twice")
         return saved.levels
+    if saved.has_missing:
+        raise ValueError("a level for missing values among numbers")
     is_long, is_date = saved.kind == "integer", saved.kind == "date"
     values = _integers(saved.levels) if is_long else np.frombuffer(saved.values, "<f8")
     if not len(values) or not (values[1:] > values[:-1]).all() or values[0] != values[0]:

@@ -7,10 +7,14 @@ import math
 from dataclasses import replace
 from itertools import pairwise
 
+import numpy as np
+
+from gradfit.design.terms.averaging import Shares, may_be_unseen
 from gradfit.design.terms.layout import MAX_WIDTH
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.smooth import Knots, SmoothTerm
 from gradfit.design.terms.smoothing import MAX_KNOTS, Smoothing
+from gradfit.design.terms.sources import Absence
 from gradfit.design.terms.term import (
     MAX_LEVELS,
     Category,
@@ -48,6 +52,9 @@ def encode_recipe(recipe: Recipe) -> schema.Recipe:
         effects=list(map(encode_effect, recipe.effects)),
         scale=recipe.scale,
         clocks={name: schema.Clock(*clock) for name, clock in recipe.clocks.items()},
+        fills=None if recipe.fills is None else dict(recipe.fills),
+        unseen=recipe.unseen,
+        shares=None if recipe.shares is None else _encode_shares(recipe, recipe.shares),
     )
 
 
@@ -79,12 +86,47 @@ def decode_recipe(saved: schema.Recipe, width: int) -> Recipe:
         effects,
         scale=saved.scale,
         clocks={name: _decode_clock(clock) for name, clock in saved.clocks.items()},
+        fills=saved.fills,
+        unseen=saved.unseen,
     )
     if recipe.clocks and recipe.clocks.keys() - {*recipe.inputs}:
         raise ValueError("a clock of an unknown column - at `$.recipe.clocks`")
     if len(terms) > MAX_WIDTH or recipe.width > MAX_LEVELS or recipe.width != width:
         raise ValueError("the terms are not those of the recipe - at `$.terms`")
-    return recipe
+    filled = {name for name in recipe.optional if variables[name].kind != "text"}
+    if saved.fills is not None and not filled <= saved.fills.keys() <= variables.keys():
+        raise ValueError("values that are not those of the columns - at `$.recipe.fills`")
+    if any(variables[name].kind == "text" for name in saved.fills or ()):
+        raise ValueError("a value for a column of text - at `$.recipe.fills`")
+    if saved.shares is None and (saved.fills is not None or saved.unseen == "average"):
+        raise ValueError("no shares to average by - at `$.recipe.shares`")
+    return (
+        recipe
+        if saved.shares is None
+        else replace(recipe, shares=_decode_shares(saved.shares, recipe))
+    )
+
+
+def _encode_shares(recipe: Recipe, shares: Shares) -> list[bytes]:
+    arrays = [*(shares.categories[source] for source in recipe.averaged), *shares.effects]
+    return [array.astype("<f8").tobytes() for array in arrays]
+
+
+def _decode_shares(saved: list[bytes], recipe: Recipe) -> Shares:
+    categories, at = recipe.averaged, "at `$.recipe.shares`"
+    counts = [len(category.levels) for category in categories.values()]
+    if list(map(len, saved)) != [8 * n for n in (*counts, *(one.count for one in recipe.effects))]:
+        raise ValueError(f"shares that are not those of the levels - {at}")
+    if any(
+        len(part.levels) != len(categories[part.source].levels)
+        for part in recipe.parts
+        if may_be_unseen(part)
+    ):
+        raise ValueError(f"a category whose terms differ in their levels - {at}")
+    shares = [np.frombuffer(values, "<f8") for values in saved]
+    if not all(((one >= 0) & (one <= 1)).all() and math.isclose(one.sum(), 1) for one in shares):
+        raise ValueError(f"shares that do not add up to one - {at}")
+    return Shares(dict(zip(categories, shares, strict=False)), tuple(shares[len(categories) :]))
 
 
 def encode_conventions(conventions: Conventions) -> schema.Conventions:
@@ -128,6 +170,8 @@ def _encode_factor(factor: Factor) -> schema.Factor:
         origin=factor.origin if isinstance(factor, Date) else None,
         states=list(map(list, source.states)),
         is_flag=isinstance(factor, Flag),
+        has_missing=isinstance(factor, Category) and factor.has_missing,
+        absent=list(source.names) if isinstance(source, Absence) else None,
     )
 
 
@@ -138,7 +182,9 @@ def _decode_factor(saved: schema.Factor, variables: dict[str, Variable], k: int)
             return _decode_smooth(saved, variables)
         except ValueError as error:
             raise ValueError(f"{error} - {at}") from None
-    source = decode_source(saved)
+    if saved.absent and (saved.is_column or saved.levels is not None or saved.parts is not None):
+        raise ValueError(f"an indicator that is not one number - {at}")
+    source = Absence(tuple(saved.absent)) if saved.absent else decode_source(saved)
     size = (saved.parts or 1) if saved.levels is None else len(saved.levels)
     if source.columns.keys() - variables.keys() or size > MAX_LEVELS:
         raise ValueError(f"an unknown column, or too many levels - {at}")
@@ -147,7 +193,7 @@ def _decode_factor(saved: schema.Factor, variables: dict[str, Variable], k: int)
     if saved.parts is not None and (saved.origin is not None or saved.levels is not None):
         raise ValueError(f"parts beside levels or a date - {at}")
     if saved.levels is not None:
-        return (Flag if saved.is_flag else Category)(source, tuple(saved.levels))
+        return (Flag if saved.is_flag else Category)(source, tuple(saved.levels), saved.has_missing)
     if saved.is_column and (variables[saved.text].kind == "date") != (saved.origin is not None):
         raise ValueError(f"a date without its origin - {at}")
     if saved.parts is not None:
@@ -166,6 +212,7 @@ def _encode_margin(margin: Knots | Category) -> schema.Margin:
         knots=list(margin.knots) if isinstance(margin, Knots) else None,
         period=margin.period if isinstance(margin, Knots) else None,
         is_date=isinstance(margin, Knots) and margin.is_date,
+        has_missing=isinstance(margin, Category) and margin.has_missing,
     )
 
 
@@ -188,7 +235,7 @@ def _decode_margin(saved: schema.Margin) -> Knots | Category:
     if levels is not None and knots is None and saved.period is None:
         if not 2 <= len(set(levels)) == len(levels) <= (2 if saved.is_flag else MAX_LEVELS):
             raise ValueError("too few or too many levels, or one that comes twice")
-        return (Flag if saved.is_flag else Category)(source, tuple(levels))
+        return (Flag if saved.is_flag else Category)(source, tuple(levels), saved.has_missing)
     if levels is not None or knots is None or not 2 <= len(knots) <= MAX_KNOTS:
         raise ValueError(f"a margin needs either levels, or from 2 to {MAX_KNOTS} knots")
     margin = Knots(source, tuple(knots), saved.period, saved.is_date)

@@ -95,6 +95,7 @@ class Account(Struct, frozen=True):
     # Formats 1 and 2 have neither of these.
     rows_calibration: int = 0
     skipped: dict[str, int] = {}
+    filled: dict[str, int] = {}  # Formats up to 4 fill nothing.
 
 
 class Variable(Struct, frozen=True):
@@ -114,6 +115,7 @@ class Margin(Struct, frozen=True):
     knots: list[float] | None
     period: float | None
     is_date: bool
+    has_missing: bool = False  # If this is true, the last level stands for a missing value.
 
 
 class Factor(Struct, frozen=True):
@@ -127,6 +129,8 @@ class Factor(Struct, frozen=True):
     # Formats up to 4 have no smooth terms. Only such a term has margins.
     margins: list[Margin] | None = None
     shape: Literal["increasing", "decreasing", "convex", "concave"] | None = None
+    has_missing: bool = False  # If this is true, the last level stands for a missing value.
+    absent: list[str] | None = None  # An indicator is 1 where all of these columns are missing.
 
 
 class Use(Struct, frozen=True):
@@ -145,6 +149,7 @@ class EffectPart(Struct, frozen=True):
     values: bytes  # These are numbers, or days since 1970.
     # If the effect has several parts, this has a little-endian 32-bit place for each of its levels.
     codes: bytes | None
+    has_missing: bool = False  # If this is true, the last level stands for a missing value.
 
 
 class Effect(Struct, frozen=True):
@@ -182,6 +187,10 @@ class Recipe(Struct, frozen=True):
     effects: list[Effect] = []
     scale: Literal["log", "sqrt"] | None = None  # Formats up to 4 have none.
     clocks: dict[str, Clock] = {}
+    fills: dict[str, float] | None = None  # Without these values, incomplete rows are dropped.
+    unseen: Literal["average", "error", "empty"] = "error"
+    # Each category but a flag, and then each effect, has its levels' shares of the training rows.
+    shares: list[bytes] | None = None
 
 
 class FitErrors(Struct, frozen=True):

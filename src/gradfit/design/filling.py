@@ -1,0 +1,152 @@
+"""What stands in for a missing number, date or flag, and which columns get an indicator.
+
+The value is the column's weighted mean over the training rows. Beside an indicator it changes no
+prediction of a straight line, and without one it gives the column's average effect. A category
+needs no value, since its missing rows are a level.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.design.account import TRAIN
+from gradfit.design.matrix import plotted_rows
+from gradfit.design.roles import Usable
+from gradfit.design.terms.formula import Plan
+from gradfit.design.terms.sources import Absence, as_column
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.tables.column import Kind
+
+# If a table has more rows than the first of these and all are fitted, a column that lacks nothing
+# has the mean of as many as the second. To read it all would take a third as long as the fit.
+MANY_ROWS, SAMPLED_ROWS = 20_000, 4_000
+# A mean that is this close to a value, relatively, may be a constant's and differ only by rounding.
+ROUNDING = 1e-13
+
+
+class Mean(NamedTuple):
+    weight: float = 0.0
+    value: float = 0.0
+
+    @classmethod
+    def of(cls, values: Floats, weights: Floats | None) -> Mean:
+        """Any infinity is passed over, so that the fit finds it in its own row."""
+        total = float(values.sum() if weights is None else (values * weights).sum())
+        if not math.isfinite(total) and not (finite := np.isfinite(values)).all():
+            return cls.of(values[finite], None if weights is None else weights[finite])
+        if not len(values):
+            return cls()
+        weight, first = float(len(values) if weights is None else weights.sum()), values.item(0)
+        is_constant = math.isclose(total / weight, first, rel_tol=ROUNDING)
+        return cls(weight, first if is_constant else total / weight)
+
+    def merged(self, other: Mean) -> Mean:
+        if not (self.weight and other.weight):
+            return self if self.weight else other
+        weight = self.weight + other.weight
+        return Mean(weight, self.value + (other.value - self.value) * (other.weight / weight))
+
+
+class Summary(NamedTuple):
+    """One column in the training rows of some blocks."""
+
+    kind: Kind
+    mean: Mean
+    sampled: Mean
+    rows: int
+    gaps: int  # So many of those rows lack a value.
+    pattern: int  # This hash of their places is a sum, so it does not depend on the blocks.
+    needs_filling: bool  # Some usable row, in any role, lacks a number, a date or a flag.
+
+    def merged(self, other: Summary) -> Summary:
+        means = self.mean.merged(other.mean), self.sampled.merged(other.sampled)
+        counts = self.rows + other.rows, self.gaps + other.gaps
+        pattern = (self.pattern + other.pattern) % 2**64
+        needs_filling = self.needs_filling or other.needs_filling
+        return Summary(self.kind, *means, *counts, pattern, needs_filling)
+
+
+type Summaries = dict[str, Summary]
+
+
+def summaries_of(names: Collection[str], n: int, usable: Usable) -> Summaries:
+    """Summarise some columns of one block, in a table of `n` rows."""
+    rows, start, kept = usable.in_role(TRAIN), usable.assigned.start, usable.rows[TRAIN]
+    given = rows.extras.get("weights")
+    weights = given.values if given else None
+    picks = np.empty(0, np.int64)
+    if n > MANY_ROWS and rows.n == usable.selection.n:
+        picks = plotted_rows(n, SAMPLED_ROWS) - start
+        picks = picks[picks.searchsorted(0) : picks.searchsorted(rows.n)]
+
+    def summary(name: str) -> Summary:
+        column, mean, sampled, gaps, pattern = rows.columns[name], Mean(), Mean(), 0, 0
+        if name in usable.counts.filled:
+            absent = np.flatnonzero(column.missing)
+            gaps, pattern = len(absent), _hashed(start + (absent if kept is None else kept[absent]))
+        if column.kind != "text":
+            if len(picks) and not gaps:
+                sampled = Mean.of(column.values[picks], None if weights is None else weights[picks])
+            if not (sampled.weight and rows.n == n):
+                mean = Mean.of(column.values, weights)
+        needs_filling = column.kind != "text" and name in usable.counts.filled
+        return Summary(column.kind, mean, sampled, rows.n, gaps, pattern, needs_filling)
+
+    with np.errstate(all="ignore"):
+        return {name: summary(name) for name in names}
+
+
+def merged_summaries(earlier: Summaries, later: Summaries) -> Summaries:
+    return {name: earlier[name].merged(later[name]) for name in later}
+
+
+def _hashed(places: Indices) -> int:
+    bits = places.astype(np.uint64) + np.uint64(1)
+    for factor in 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB:
+        bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(factor)
+    return int(bits.sum())
+
+
+@dataclass(frozen=True)
+class Filling:
+    values: Mapping[str, float] = field(default_factory=dict)
+    indicators: Sequence[Absence] = ()
+    is_needed: bool = False  # Otherwise the values serve only for new rows.
+
+    @classmethod
+    def learn(cls, summaries: Summaries, plan: Plan, n: int) -> Filling:
+        """The table has `n` rows."""
+        values = {}
+        for name, (kind, mean, sampled, rows, gaps, *_) in summaries.items():
+            if kind != "text":
+                value = (sampled if rows == n and sampled.weight and not gaps else mean).value
+                values[name] = float(value > 0.5) if kind == "flag" else value
+        is_needed = any(summary.needs_filling for summary in summaries.values())
+        return cls(values, _indicators(summaries, plan), is_needed)
+
+    def applied(self, usable: Usable) -> Usable:
+        """Fill the usable rows of a block."""
+        rows, names = usable.selection, usable.counts.filled.keys() & self.values.keys()
+        filled = {name: rows.columns[name].filled_with(self.values[name]) for name in names}
+        return replace(usable, selection=replace(rows, columns=rows.columns | filled))
+
+
+def _indicators(summaries: Summaries, plan: Plan) -> list[Absence]:
+    """Columns with the same gaps share one, and need none if a category has a level for those."""
+    alike: dict[tuple[int, int], list[str]] = {}
+    for name, summary in summaries.items():
+        if summary.gaps:
+            alike.setdefault((summary.gaps, summary.pattern), []).append(name)
+    if not alike:
+        return []
+    alone = (as_column(term[0]) for term in (*plan.terms, *plan.effects) if len(term) == 1)
+    categories = {source.text for source in alone if source.is_column}
+    indicators = []
+    for names in alike.values():
+        numbers = tuple(name for name in names if summaries[name].kind != "text")
+        if numbers and categories.isdisjoint(set(names).difference(numbers)):
+            indicators.append(Absence(numbers))
+    return indicators
