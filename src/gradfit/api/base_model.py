@@ -55,7 +55,8 @@ class BaseModel[R: AnyResult]:
         """The model as a formula, which gives the same fit with the same options.
 
         It names the columns that a bare target used, and shows what `curves=True` chose. A target
-        that was an array is called `y`. With groups it has every term that any group has.
+        that was an array is called `y`. With groups it has every term that any group has, or if
+        there are curves, which each group chooses for itself, the terms of the largest group.
 
         Examples
         --------
@@ -63,7 +64,11 @@ class BaseModel[R: AnyResult]:
         >>> gradfit.fit({"floor area": [1, 2, 4], "price": [3, 5, 8]}, "price").formula
         'price ~ `floor area`'
         """
-        return formula_of([group.recipe for group in self.result.results.values()])
+        groups = self.result.results.values()
+        recipes = [group.recipe for group in groups]
+        if any(recipe.smooths or recipe.scale for recipe in recipes):
+            recipes = [max(groups, key=lambda group: group.data.rows).recipe]
+        return formula_of(recipes)
 
     @cached_property
     def _original_predictor(self) -> Predictor:

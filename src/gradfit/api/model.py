@@ -164,8 +164,8 @@ class Model(BaseModel[Result]):
         """What each term of a model with curves adds to the fit. It needs no rows.
 
         A curve is centred on the training rows, with its band at each quantile and its knots as a
-        rug. A category shows its most telling levels. A pair is a map, which is grey where no
-        training row was near. Maps and curves by level are of the fit nearest the median.
+        rug. A category shows its most telling levels. A pair is a map, which is grey where the
+        training rows were few. Maps and curves by level are of the fit nearest the median.
 
         Parameters
         ----------

@@ -110,7 +110,7 @@ def _terms_figure(result: Result) -> _Figure:
     which = "each term" if shown == names else f"each of the {len(shown)} most important terms"
     caption = (
         f"What {which} adds to the fit, with 95% bands. Ticks mark a curve's knots, and a map is "
-        "grey where no training row was near."
+        "grey where the training rows were few."
     )
     return _Figure(caption, _encoded(image), len(shown) > 1)
 

@@ -54,7 +54,7 @@ def row_lines(data: Account, groups: int | None = None) -> list[str]:
 def term_lines(result: Result) -> list[str]:
     """Say what became of the columns, what the terms mean, and the notes."""
     data, recipe = result.data, result.recipe
-    lines = _penalty_lines(result) + _effect_lines(result)
+    lines = _scale_lines(result) + _penalty_lines(result) + _effect_lines(result)
     lines += [f"Left out {name}: {reason}." for name, reason in data.left_out.items()]
     lines += _redundant_lines(result)
     if result.unidentified:
@@ -78,6 +78,15 @@ def term_lines(result: Result) -> list[str]:
         if variable.unit == DAYS
     ]
     return lines + data.notes
+
+
+def _scale_lines(result: Result) -> list[str]:
+    if not result.recipe.scale:
+        return []
+    return [
+        f"The scale {result.fitted_target} was chosen. The terms and the mean loss are on it, and "
+        f"predictions, intervals and scores are of {result.target} itself."
+    ]
 
 
 def _redundant_lines(result: Result) -> list[str]:

@@ -1,5 +1,7 @@
 """The table of a model with curves: a row for each term, with its flexibility and importance."""
 
+import math
+
 from gradfit.design.terms.smooth import SmoothTerm
 from gradfit.design.terms.term import Term
 from gradfit.display.columns import FitColumn
@@ -19,17 +21,24 @@ def term_table(columns: list[FitColumn], title: str = "Terms") -> list[Section]:
         return []
     header, alone = ["term", "kind"], len(columns) == 1
     header += ["importance", "df"] if alone else [column.heading for column in columns]
-    rows = []
+    rows, decimals = [], list(map(_decimals, columns))
     for name, term in terms.items():
         rows.append(row := [name, kind_of(term)])
-        for column in columns:
+        for column, digits in zip(columns, decimals, strict=True):
             if (size := column.sizes.get(name)) is None:
                 row.append("")
                 continue
-            importance, df = column.written(size.importance, 3), f"{size.df:.1f}"
-            row += [importance, df] if alone else [f"{importance} {f'({df})':>6}"]
+            importance, df = f"{size.importance:,.{digits}f}", f"{size.df:.1f}"
+            row += [importance, df] if alone else [f"{importance} {f'({df})':>7}"]
     note = importance_note(columns) + (" df are its " if alone else " In brackets are its ") + _DF
     return [Section(title, [], header, rows, 2, [note])]
+
+
+def _decimals(column: FitColumn) -> int:
+    """All of a fit's terms get the decimals that give its largest importance four digits."""
+    largest = max((size.importance for size in column.sizes.values()), default=0.0)
+    usual = max(3 - math.floor(math.log10(largest)), 0) if 0 < largest < math.inf else 0
+    return usual if column.digits is None else column.digits
 
 
 def importance_note(columns: list[FitColumn]) -> str:

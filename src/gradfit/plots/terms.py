@@ -1,16 +1,14 @@
 """What each term of a model with curves adds to the fit. None of it needs the training rows."""
 
-import calendar
 import math
-import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
 from numpy.typing import NDArray
@@ -21,12 +19,12 @@ from gradfit.design.terms.term import Category
 from gradfit.errors import OptionError
 from gradfit.inference.distributions import t_critical
 from gradfit.options import checked_level
-from gradfit.plots.axes import MAX_PANELS, Panels, as_times, axes, legend, panels_of, plain
+from gradfit.plots.axes import MAX_PANELS, Panels, axes, legend, panels_of, plain
+from gradfit.plots.rulers import Ruler
 from gradfit.plots.subjects import Model, central, label_of, result_of
 from gradfit.results.curves import Contribution, contributions
 from gradfit.results.result import Result
 from gradfit.runtime.arrays import Floats, Indices
-from gradfit.tables.column import label
 from gradfit.text import listed, respelt, shown
 
 PANEL_INCHES = 4.2, 3.1
@@ -36,16 +34,8 @@ MAX_DOTS, MAX_CURVES = 12, 8
 MAX_BANDS = 5
 # A map has this many cells along each side.
 MAP_CELLS = 120
-# An axis goes on beyond the inner knots for at most this share of their span, or one far value
-# would squeeze all the others into a corner.
-TAIL = 0.5
-# A map is faded around a knot that has less than this share of an average row.
-EMPTY = 0.05
-
-_LATITUDE = re.compile(r"(?i)(?<![a-z])lat(itude)?(?![a-z])")
-_LONGITUDE = re.compile(r"(?i)(?<![a-z])(lon|long|lng|longitude)(?![a-z])")
-# The parts of a time that have names start from these numbers.
-_NAMED_PARTS = {"weekday": (0, list(calendar.day_abbr)), "month": (1, calendar.month_abbr[1:])}
+# A map is grey where the rows are thinner than this share of an even spread.
+THIN = 0.05
 
 
 def plot_terms(
@@ -154,26 +144,30 @@ class _Drawing:
         return _Grid(np.reshape(values, (-1, *shape)), np.reshape(errors, (-1, *shape)), shares)
 
     def _smooth(self, term: SmoothTerm, grid: _Grid, k: int) -> bool:
-        match term.margins:
-            case [Knots() as along]:
+        shares, rows = grid.shares, self.result.data.rows
+        totals = [shares] if shares.ndim == 1 else [shares.sum(axis=1), shares.sum(axis=0)]
+        match [
+            Ruler.of(margin, total, rows) if isinstance(margin, Knots) else margin
+            for margin, total in zip(term.margins, totals, strict=True)
+        ]:
+            case [Ruler() as along]:
                 self._curves(along, grid, k)
+                return True
             case [Category() as category]:
                 self._levels(list(category.levels), grid)
+                return True
             case [Category() as one, Category() as other]:
                 self._levels([f"{a}, {b}" for a in one.levels for b in other.levels], grid.flat())
-            case [Knots() as along, Category() as by]:
+                return True
+            case [Ruler() as along, Category() as by]:
                 self._by_level(along, by, grid.swapped(), k)
-                return False
-            case [Category() as by, Knots() as along]:
+            case [Category() as by, Ruler() as along]:
                 self._by_level(along, by, grid, k)
-                return False
-            case [Knots() as across, Knots() as up]:
-                if _LATITUDE.search(across.text) or _LONGITUDE.search(up.text):
-                    self._map(up, across, grid, k)
-                else:
-                    self._map(across, up, grid.swapped(), k)
-                return False
-        return True
+            case [Ruler() as up, Ruler() as across] if up.is_latitude or across.is_longitude:
+                self._map(across, up, grid, k)
+            case [Ruler() as across, Ruler() as up]:
+                self._map(across, up, grid.swapped(), k)
+        return False
 
     def _styles(self) -> list[tuple[int, ColorType, str | None]]:
         """Return each fit's place, colour and any label, from the lowest quantile up."""
@@ -187,21 +181,20 @@ class _Drawing:
             for k, colour in zip(order, colours, strict=True)
         ]
 
-    def _curves(self, along: Knots, grid: _Grid, middle: int) -> None:
+    def _curves(self, along: Ruler, grid: _Grid, middle: int) -> None:
         for k, colour, name in self._styles():
             has_band = k == middle or len(grid.values) <= MAX_BANDS
             self._curve(along, grid.values[k], grid.errors[k] * has_band, colour, name)
         self._finish_curves(along)
 
-    def _by_level(self, along: Knots, by: Category, grid: _Grid, k: int) -> None:
+    def _by_level(self, along: Ruler, by: Category, grid: _Grid, k: int) -> None:
         common = np.sort(np.argsort(-grid.shares.sum(axis=1), kind="stable")[:MAX_CURVES])
         for place, j in enumerate(common.tolist()):
             name = plain(by.levels[j], 18)
             self._curve(along, grid.values[k, j], grid.errors[k, j], f"C{place}", name, 0.1)
         self._finish_curves(along)
-        title = plain(as_column(by.source).text, 24) + f", {len(common)} of {by.width:,}" * (
-            len(common) < by.width
-        )
+        title = plain(as_column(by.source).text, 24)
+        title += f", {len(common)} of {by.width:,}" * (len(common) < by.width)
         self.ax.legend(
             title=title,
             fontsize="x-small",
@@ -214,29 +207,27 @@ class _Drawing:
 
     def _curve(
         self,
-        along: Knots,
+        along: Ruler,
         values: Floats,
         errors: Floats,
         colour: ColorType,
         name: str | None,
         opacity: float = 0.18,
     ) -> None:
-        points = _shown_edges(along)
-        y, margin = _at(points, along, values), self.critical * _at(points, along, errors)
-        x = _on_axis(along, points)
+        x, weights = along.placed(along.corners), along.weights(along.corners)
+        y, margin = weights @ values, self.critical * weights @ errors
         self.ax.plot(x, y, color=colour, linewidth=1.4, label=name)
         if (margin > 0).any():
             self.ax.fill_between(
                 x, y - margin, y + margin, color=colour, alpha=opacity, linewidth=0
             )
 
-    def _finish_curves(self, along: Knots) -> None:
-        ax, knots, points = self.ax, np.array(along.knots), _shown_edges(along)
+    def _finish_curves(self, along: Ruler) -> None:
+        ax, rug = self.ax, along.placed(along.knots)
         ax.axhline(0, color="0.6", linewidth=0.6, zorder=0)
-        rug = _on_axis(along, knots[(points[0] <= knots) & (knots <= points[-1])])
         ax.vlines(rug, 0, 0.03, "0.3", linewidth=0.6, transform=ax.get_xaxis_transform())
         ax.margins(y=0.08)
-        _label_axis(ax, "x", along)
+        along.label(ax.xaxis)
         ax.set_ylabel(self._effect, fontsize="small")
 
     def _levels(self, names: list[str], grid: _Grid) -> None:
@@ -278,73 +269,21 @@ class _Drawing:
         if len(chosen) < len(names):
             ax.set_ylabel(f"{len(chosen)} of {len(names):,} levels", fontsize="small")
 
-    def _map(self, across: Knots, up: Knots, grid: _Grid, k: int) -> None:
+    def _map(self, across: Ruler, up: Ruler, grid: _Grid, k: int) -> None:
         """The grid has a row for each knot of `up`."""
-        ax = self.ax
-        xs, ys = (np.linspace(at[0], at[-1], MAP_CELLS) for at in map(_shown_edges, (across, up)))
-        left, right = (
-            np.array([_at(points, one, knot) for knot in np.eye(one.width)])
-            for points, one in ((ys, up), (xs, across))
-        )
-        values = left.T @ grid.values[k] @ right
-        shares = grid.shares[np.ix_(left.argmax(axis=0), right.argmax(axis=0))]
-        is_empty = shares * self.result.data.rows < EMPTY
-        reach = abs(values[~is_empty]).max(initial=0) or 1.0
-        place = _on_axis(across, xs), _on_axis(up, ys)
-        mesh = ax.pcolormesh(
-            *place, values, cmap="RdBu_r", vmin=-reach, vmax=reach, rasterized=True
-        )
-        veil = np.ma.masked_array(np.zeros_like(values), ~is_empty)
-        ax.pcolormesh(*place, veil, cmap=ListedColormap(["0.88"]), alpha=0.85, rasterized=True)
-        if _LATITUDE.search(up.text) and _LONGITUDE.search(across.text) and abs(ys).max() <= 90:
+        ax, (xs, ys) = self.ax, (np.linspace(one.low, one.high, MAP_CELLS) for one in (across, up))
+        left, right = up.weights(ys), across.weights(xs).T
+        values = left @ grid.values[k] @ right
+        is_thin = left @ (grid.shares / np.outer(up.room, across.room)) @ right < THIN
+        reach = abs(values[~is_thin]).max(initial=0) or 1.0
+        paint = partial(ax.pcolormesh, across.placed(xs), up.placed(ys), rasterized=True)
+        mesh = paint(values, cmap="RdBu_r", vmin=-reach, vmax=reach)
+        veil = np.ma.masked_array(np.zeros_like(values), ~is_thin)
+        paint(veil, cmap=ListedColormap(["0.85"]), alpha=0.9)
+        if is_earth := up.is_latitude and across.is_longitude:
             ax.set_aspect(1 / max(math.cos(math.radians(ys.mean())), 0.1))
         bar = ax.figure.colorbar(mesh, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
         bar.set_label(self._effect, fontsize="small")
         bar.ax.tick_params(labelsize="x-small")
-        _label_axis(ax, "x", across, 4)
-        _label_axis(ax, "y", up)
-
-
-def _shown_edges(margin: Knots) -> Floats:
-    """Return the ends of the intervals, with the outermost drawn in if they are far out."""
-    edges = margin.edges
-    if margin.period is not None or len(edges) < 6:
-        return edges
-    reach = TAIL * (edges[-2] - edges[1])
-    return np.clip(edges, edges[1] - reach, edges[-2] + reach)
-
-
-def _at(points: Floats, margin: Knots, values: Floats) -> Floats:
-    """Return the curve that has these values at the knots."""
-    return np.interp(points, margin.edges, np.resize(values, len(margin.edges)))
-
-
-def _is_calendar(margin: Knots) -> bool:
-    return margin.is_date and margin.period is None
-
-
-def _on_axis(margin: Knots, points: Floats) -> NDArray[np.float64 | np.datetime64]:
-    if margin.is_date and margin.period is not None:
-        return points - margin.knots[0] // margin.period * margin.period
-    return as_times(points) if margin.is_date else points
-
-
-def _label_axis(ax: Axes, side: str, margin: Knots, ticks: int = 5) -> None:
-    axis, text = ax.xaxis if side == "x" else ax.yaxis, plain(margin.text, 32)
-    (first, *_, last), (low, *_, high) = margin.edges.tolist(), _shown_edges(margin).tolist()
-    if _is_calendar(margin):
-        axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=ticks + 2))
-        axis.set_major_formatter(ConciseDateFormatter(locator))
-    elif margin.is_date:
-        text += f", days into a cycle of {margin.period:g}"
-    elif part := re.fullmatch(r"(weekday|month)\([^()]*\)", margin.text):
-        start, names = _NAMED_PARTS[part[1]]
-        places = range(math.ceil(low), math.floor(high) + 1, 1 + (high - low > 7))
-        axis.set_ticks(places, [names[(j - start) % len(names)] for j in places])
-    else:
-        is_whole = all(knot.is_integer() for knot in margin.knots)
-        axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=is_whole))
-    if (low, high) != (first, last):
-        ends = (label("date", x // 1) if margin.is_date else f"{x:,.6g}" for x in (first, last))
-        text += "\n(part of {} to {})".format(*ends)
-    axis.set_label_text(text, fontsize="small")
+        across.label(ax.xaxis, 3 if is_earth else 4)
+        up.label(ax.yaxis)

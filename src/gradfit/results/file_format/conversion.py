@@ -62,8 +62,7 @@ def encode_model(result: Result) -> schema.Model:
 def decode_model(saved: schema.Model) -> Result:
     recipe = decode_recipe(saved.recipe, len(saved.terms))
     check_model(saved, [effect.count for effect in recipe.effects])
-    if saved.spread:
-        check_curves(saved, recipe)
+    check_curves(saved, recipe)
     # Formats 1 and 2 leave the calibration rows out of the account.
     account = replace(
         saved.data, rows_calibration=saved.calibration.rows if saved.calibration else 0
@@ -149,6 +148,7 @@ def _encode_fit(fit: Fit) -> schema.Fit:
         path=_encode_path(fit.path) if fit.path else None,
         effects=list(map(_encode_matrix, fit.effects)),
         smooths=list(map(_encode_smooth, fit.smooths)),
+        bandwidth=fit.bandwidth,
     )
 
 
@@ -171,6 +171,7 @@ def _decode_fit(saved: schema.Fit, loss: str, terms: list[str]) -> Fit:
         path=_decode_path(saved.path, saved.alpha, terms) if saved.path else None,
         effects=tuple(np.frombuffer(values, "<f8") for values in saved.effects),
         smooths=tuple(map(_decode_smooth, saved.smooths)),
+        bandwidth=saved.bandwidth,
     )
 
 

@@ -69,6 +69,7 @@ class Fit(Struct, frozen=True):
     effects: list[bytes] = []
     # Formats up to 4 have no curves. Each `s(...)` term that has columns has one of these.
     smooths: list[SmoothFit] = []
+    bandwidth: float = 0.0
 
 
 class Score(Struct, frozen=True):

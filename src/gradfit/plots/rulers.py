@@ -1,0 +1,106 @@
+"""The knots of a curve as an axis of a plot: how much of them to show, and how to label it."""
+
+import calendar
+import math
+import re
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from matplotlib.axis import Axis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
+
+from gradfit.design.terms.smooth import Knots
+from gradfit.plots.axes import as_times, plain
+from gradfit.runtime.arrays import Floats
+from gradfit.tables.column import label
+
+# A few far values would squeeze all the others into a corner. So an axis may leave out part of
+# each tail that has the first of these shares of the rows. It goes on into the tail for the second
+# share of the span of the other rows.
+TAIL_ROWS, TAIL_SPAN = 0.03, 0.5
+
+_LATITUDE = re.compile(r"(?i)(?<![a-z])lat(itude)?(?![a-z])")
+_LONGITUDE = re.compile(r"(?i)(?<![a-z])(lon|long|lng|longitude)(?![a-z])")
+# The parts of a time that have names start from these numbers.
+_NAMED_PARTS = {"weekday": (0, list(calendar.day_abbr)), "month": (1, calendar.month_abbr[1:])}
+
+
+@dataclass(frozen=True)
+class Ruler:
+    margin: Knots
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, margin: Knots, shares: Floats, rows: int) -> Self:
+        """Each knot has one of the `shares` of so many `rows`."""
+        first, *_, last = (edges := margin.edges).tolist()
+        if margin.period is None:
+            tail = max(TAIL_ROWS, 1.5 / rows)
+            start = np.argmax(shares.cumsum() > tail)
+            stop = -1 - np.argmax(shares[::-1].cumsum() > tail)
+            reach = TAIL_SPAN * (edges[stop] - edges[start])
+            low, high = max(first, edges[start] - reach), min(last, edges[stop] + reach)
+            if 0 < 2 * (high - low) < last - first:
+                return cls(margin, low, high)
+        return cls(margin, first, last)
+
+    @property
+    def is_latitude(self) -> bool:
+        return bool(_LATITUDE.search(self.margin.text)) and max(-self.low, self.high) <= 90
+
+    @property
+    def is_longitude(self) -> bool:
+        return bool(_LONGITUDE.search(self.margin.text))
+
+    @property
+    def knots(self) -> Floats:
+        """The knots that are in view."""
+        return np.array([knot for knot in self.margin.knots if self.low <= knot <= self.high])
+
+    @property
+    def corners(self) -> Floats:
+        """The points between which a curve is straight."""
+        return np.unique(np.clip(self.margin.edges, self.low, self.high))
+
+    @property
+    def room(self) -> Floats:
+        """The length that belongs to each knot, as a share of the length in view."""
+        halves = np.diff(self.margin.edges) / (2 * (self.high - self.low))
+        halves = halves if self.margin.period else np.append(halves, 0)
+        return halves + np.roll(halves, 1)
+
+    def weights(self, points: Floats) -> Floats:
+        """Return the matrix that takes values at the knots to those at some points."""
+        edges, units = self.margin.edges, np.eye(self.margin.width)
+        return np.transpose([np.interp(points, edges, np.resize(one, len(edges))) for one in units])
+
+    def placed(self, points: Floats) -> NDArray[np.float64 | np.datetime64]:
+        margin = self.margin
+        if margin.is_date and margin.period is not None:
+            return points - margin.knots[0] // margin.period * margin.period
+        return as_times(points) if margin.is_date else points
+
+    def label(self, axis: Axis, ticks: int = 5) -> None:
+        margin, text = self.margin, plain(self.margin.text, 32)
+        if margin.is_date and margin.period is not None:
+            text += f", days into a cycle of {margin.period:g}"
+        elif margin.is_date:
+            axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=ticks + 2))
+            axis.set_major_formatter(ConciseDateFormatter(locator))
+        elif (part := re.fullmatch(r"(weekday|month)\([^()]*\)", margin.text)) and self.high < 14:
+            start, names = _NAMED_PARTS[part[1]]
+            places = range(int(self.low), int(self.high) + 1, 1 + (self.high - self.low > 7))
+            axis.set_ticks(places, [names[(j - start) % len(names)] for j in places])
+        else:
+            is_whole = all(knot.is_integer() for knot in margin.knots)
+            axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=is_whole))
+        if (ends := margin.edges[[0, -1]].tolist()) != [self.low, self.high]:
+            first, last = (
+                label("date", math.floor(x)) if margin.is_date else f"{x:,.7g}" for x in ends
+            )
+            text += f"\n(part of {first} to {last})"
+        axis.set_label_text(text, fontsize="small")
