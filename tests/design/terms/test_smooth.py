@@ -159,6 +159,16 @@ def test_knots_are_the_same_in_blocks_and_on_dask(table, tmp_path, client, monke
         assert_allclose(shares, np.linspace(0, 1, 25), atol=0.003)
 
 
+def test_filled_values_place_no_knots(table, tmp_path):
+    table = pd.concat([table] * 24, ignore_index=True)
+    table["x"] = table.x.where(table.index > 71_000)
+    table.to_parquet(path := tmp_path / "table.parquet", row_group_size=9000)
+    for data, memory in (table, None), (path, "8MB"):
+        prepared = prepared_for(data, "y ~ s(x) + s(z)", missing="fill", memory=memory)
+        assert_array_equal(prepared.recipe.smooths[0].axes[0].knots, knots_of(table.x.dropna()))
+        assert "'x' is missing in 71,001 of 72,000 rows" in " ".join(prepared.account.notes)
+
+
 def test_held_out_rows_do_not_place_knots(table):
     recipe = prepared_for(table, "y ~ s(t)", holdout=0.5, holdout_by="t").recipe
     alone = prepared_for(table[: N // 2], "y ~ s(t)").recipe
@@ -168,7 +178,7 @@ def test_held_out_rows_do_not_place_knots(table):
 @pytest.mark.parametrize(
     ("term", "sizes", "note"),
     [
-        ("s(same)", [], "'same' is the same in every training row, so 's(same)' is left out."),
+        ("s(same)", [], "'same' does not vary in the training rows, so 's(same)' is left out."),
         ("s(same, z)", [9], "so 's(same, z)' does not depend on it."),
         ("s(z, by=same > 9)", [25], "does not depend on it."),
         ("s(code % 2)", [2], "'code % 2' has only two values"),

@@ -32,7 +32,7 @@ KINDS = {
     "s(x, shape='convex') + s(same) + s(code % 2)": lambda d: (d.x - 4) ** 2 / 9 + d.code % 2,
 }
 EVERY = (
-    "y ~ s(x, shape='increasing') + s(scale(z), x) + s(z, by=paid, k=5) + s(g) + s(g, C(code))"
+    "y ~ s(x, shape='increasing') + s(scale(z), x) + s(z, by=g, k=5) + s(paid) + s(g, C(code))"
     " + s(t) + s(hour(t), period=24) + s(same)"
 )
 
@@ -54,6 +54,11 @@ def synthetic(seed, n=N):
     )
     table["t"] = table.t.dt.tz_convert("America/New_York")
     return table.assign(y=np.tanh(table.x - 5) + table.z**2 + table.g.map(SHIFTS) + table.noise)
+
+
+def read_in_blocks(monkeypatch):
+    monkeypatch.setattr("gradfit.tables.opening.fit_in_memory", lambda *_: False)
+    monkeypatch.setattr("gradfit.runtime.blocks.budget.LARGEST_BLOCK", 400_000)
 
 
 @pytest.fixture(scope="module")
@@ -101,8 +106,7 @@ def test_storage_does_not_matter(table, new, tmp_path, request, monkeypatch, sto
             model = gradfit.fit(dd.from_pandas(table, 3), EVERY, **options)
     else:
         if storage != "CSV":
-            monkeypatch.setattr("gradfit.tables.opening.fit_in_memory", lambda *_: False)
-            monkeypatch.setattr("gradfit.runtime.blocks.budget.LARGEST_BLOCK", 400_000)
+            read_in_blocks(monkeypatch)
         model = gradfit.fit(path, EVERY, **options)
     assert model.terms == expected.terms
     assert_allclose(model.predict(new), expected.predict(new), atol=1e-5)
@@ -134,9 +138,27 @@ def test_an_unseen_level_is_refused_or_gets_the_average(table, terms):
     with pytest.raises(gradfit.DataError, match="has the level 'west'"):
         model.predict(rows)
     assert model.predict(rows, unseen="empty").isna().tolist() == [False] * 3 + [True]
-    with pytest.warns(UserWarning, match="west"):
+    with pytest.warns(gradfit.UnseenWarning, match="west"):
         *seen, unseen = model.predict(rows, unseen="average")
     assert_allclose(unseen, table.g.value_counts(normalize=True)[list(SHIFTS)] @ seen)
+
+
+@pytest.mark.parametrize("in_blocks", [False, True])
+def test_every_kind_fits_and_predicts_rows_with_gaps(table, new, tmp_path, monkeypatch, in_blocks):
+    def with_gaps(rows):
+        gaps = np.random.default_rng(2).random((5, len(rows))) < 0.1
+        names = "x", "z", "g", "code", "t"
+        return rows.assign(**{k: rows[k].mask(gap) for k, gap in zip(names, gaps, strict=True)})
+
+    table, new = with_gaps(table), with_gaps(new)
+    expected = gradfit.fit(table, EVERY, missing="fill")
+    table.to_csv(path := tmp_path / "table.csv", index=False)
+    if in_blocks:
+        read_in_blocks(monkeypatch)
+    gradfit.fit(path, EVERY, missing="fill").save(tmp_path / "model.json")
+    model = gradfit.load(tmp_path / "model.json")
+    assert (model.data.rows, model.terms) == (N, expected.terms)
+    assert_allclose(model.predict(new), expected.predict(new), atol=1e-5, equal_nan=False)
 
 
 def factor(saved, k):

@@ -15,7 +15,7 @@ from gradfit.runtime.arrays import Floats, Indices
 SAMPLED_ROWS = 65_536
 # Values are one and the same if they differ by less than this share of their size.
 ROUNDING = 1e-14
-# The same holds on a cycle, where a phase has the rounding error of a much larger number.
+# A phase has the rounding error of the largest value, up to this share of its period.
 PHASE_ROUNDING = 1e-9
 # A tail ends at this many times its median length, if some value is twice as far out as that.
 # It is no round number, lest values on a grid fall on the limit, where rounding would decide.
@@ -63,7 +63,8 @@ class Sample:
     """Some training values, which include the least and the greatest."""
 
     def __init__(self, pieces: Sequence[Floats]) -> None:
-        """Each piece comes from `piece`, for one block of the rows."""
+        """Each piece comes from `piece`, for one block of the rows. No values count as one."""
+        pieces = [piece for piece in pieces if len(piece)] or [np.zeros(3)]
         ends = np.concatenate([piece[:2] for piece in pieces])
         values = np.concatenate([piece[2:] for piece in pieces])
         values.sort()
@@ -74,7 +75,7 @@ class Sample:
     @staticmethod
     def piece(values: Floats, rows: Indices) -> Floats:
         sampled = values if len(rows) == len(values) else values.take(rows)
-        return np.concatenate([[values.min(), values.max()], sampled])
+        return np.concatenate([[values.min(), values.max()], sampled]) if len(values) else values
 
     def on_line(self, count: int) -> Floats:
         """Return at most `count` knots, from the least value to the greatest."""
@@ -85,7 +86,8 @@ class Sample:
     def on_cycle(self, count: int, period: float) -> Floats:
         """Return at most `count` knots within one period."""
         values, before = self._distinct
-        values, error = np.repeat(values, np.diff(before)), PHASE_ROUNDING * period
+        error = min(ROUNDING * max(period, -values[0], values[-1]), PHASE_ROUNDING * period)
+        values = np.repeat(values, np.diff(before))
         if values[-1] - values[0] >= period - error:
             values = values % period
             values = np.sort(np.where(values < period - error, values, 0))

@@ -144,7 +144,7 @@ class SmoothTerm(Factor):
         term, kept = shown(self.source.text), {margin.source.text for margin in self.margins}
         outcome = "does not depend on it" if self.margins else "is left out"
         notes = [
-            f"{shown(margin.source.text)} is the same in every training row, so {term} {outcome}."
+            f"{shown(margin.source.text)} does not vary in the training rows, so {term} {outcome}."
             for margin in self.source.margins
             if margin.source.text not in kept
         ]
