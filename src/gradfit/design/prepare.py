@@ -16,6 +16,7 @@ from gradfit.design.choices import Choices
 from gradfit.design.completeness import seemingly_complete, with_complete_columns
 from gradfit.design.extras import EXTRAS
 from gradfit.design.gathering import gathered, lack_of_memory
+from gradfit.design.knot_samples import notes_on_gaps
 from gradfit.design.planning import Planned, needs_of, plan_for
 from gradfit.design.prepared import Designer, Findings, Prepared, design_of
 from gradfit.design.roles import Assigned, Usable, assign_roles, keep_usable
@@ -89,6 +90,7 @@ def _prepare(
     if recipe.unseen != "average":
         skipped.update({role: unseen.rows for role, unseen in findings.unseen.items()})
     notes = notes + _notes_on_codes(survey.census.examples or {})
+    notes += recipe.notes + notes_on_gaps(recipe, counts)
     account = account_of(header, sum(sizes), choices, planned, counts, skipped, notes)
     used = {role: count - skipped[role] for role, count in counts.used.items()}
     return Prepared(
