@@ -21,6 +21,7 @@ lazy from gradfit.display.scores import interval_section, score_section
 lazy from gradfit.display.sections import Section, show
 lazy from gradfit.display.summary import side_by_side
 lazy from gradfit.inference.coefficients import COLUMNS
+lazy from gradfit.inference.scores import mean_pinballs
 lazy from gradfit.inference.wald import WaldTest
 lazy from gradfit.results.curves import SIZE_COLUMNS
 lazy from gradfit.results.grouped_result import AnyResult, GroupedResult
@@ -183,6 +184,7 @@ def _as_json(result: Result, level: float, tests: _Tests) -> Json:
     return {
         "target": result.target,
         "formula": formula_of([result.recipe]),
+        "scale": result.recipe.scale,
         **_account(result),
         "notes": result.data.notes + tests.refusals,
         "redundant": result.redundant,
@@ -198,6 +200,7 @@ def _as_json(result: Result, level: float, tests: _Tests) -> Json:
         "fits": fits,
         "tests": list(map(asdict, tests.made)),
         "scores": list(map(asdict, result.scores)),
+        "mean_pinball": mean_pinballs(result.scores),
     }
 
 
@@ -221,7 +224,8 @@ def show_scores(result: AnyResult, evaluations: list[Evaluation], json: bool) ->
 
 def _scores_as_json(found: Evaluation) -> Json:
     interval = asdict(found.interval) if found.interval and found.interval.rows else None
-    return {"scores": list(map(asdict, found.scores)), "interval": interval}
+    scores, mean = list(map(asdict, found.scores)), mean_pinballs(found.scores).get("data")
+    return {"scores": scores, "mean_pinball": mean, "interval": interval}
 
 
 def print_json(content: object) -> None:

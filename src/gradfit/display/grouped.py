@@ -12,7 +12,7 @@ from gradfit.display.scores import SCORES, score_section
 from gradfit.display.sections import Section, at_quantile, number
 from gradfit.display.single import row_lines, term_lines, title
 from gradfit.display.terms import importance_note, terms_by_importance
-from gradfit.inference.scores import Score
+from gradfit.inference.scores import mean_pinballs
 from gradfit.results.grouped_result import GroupedResult, first_of
 from gradfit.results.result import Result
 from gradfit.text import counted
@@ -43,12 +43,12 @@ def group_sections(grouped: GroupedResult, columns: list[FitColumn], detail: boo
     if scores and one_by_one:
         sections.append(score_section([by, "rows of"], scores))
     elif scores:
-        sections.append(_score_spread(score for _, score in scores))
+        sections.append(_score_spread(result for _, result in results))
     return sections
 
 
 def _totals(grouped: GroupedResult) -> list[str]:
-    lines = row_lines(grouped.data, len(grouped.results))
+    lines = row_lines(grouped)
     if coverage := grouped.coverage:
         some = sum(result.coverage is not None for result in grouped.results.values())
         whose = "all the groups"
@@ -120,13 +120,16 @@ def _importance_spread(columns: list[FitColumn]) -> list[Section]:
     return [Section(heading, [], header, rows, 1, [importance_note(columns)])] if rows else []
 
 
-def _score_spread(scores: Iterable[Score]) -> Section:
+def _score_spread(results: Iterable[Result]) -> Section:
     found: dict[tuple[str, ...], list[float]] = {}
-    for score in scores:
-        at = "" if score.quantile is None else f" at {score.quantile:.12g}"
-        for name in ("pinball", "coverage") if at else ("rmse", "mae", "r2"):
-            if (value := getattr(score, name)) is not None:
-                found.setdefault((score.set, SCORES[name] + at), []).append(value)
+    for result in results:
+        for score in result.scores:
+            at = "" if score.quantile is None else f" at {score.quantile:.12g}"
+            for name in ("pinball", "coverage") if at else ("rmse", "mae", "r2"):
+                if (value := getattr(score, name)) is not None:
+                    found.setdefault((score.set, SCORES[name] + at), []).append(value)
+        for name, mean in mean_pinballs(result.scores).items() if len(result.fits) > 1 else ():
+            found.setdefault((name, "mean pinball"), []).append(mean)
     rows = [[*names, *map(number, _quantiles(values))] for names, values in found.items()]
     return Section("Scores, across the groups", [], ["rows of", "score", *_SPREAD], rows, 2)
 

@@ -1,7 +1,7 @@
 """Tables of the scores of predictions and of intervals. Each comes with cells that label it."""
 
 from gradfit.display.sections import Section, number
-from gradfit.inference.scores import Score
+from gradfit.inference.scores import Score, mean_pinballs
 from gradfit.results.coverage import IntervalScore
 
 SCORES = {
@@ -26,6 +26,14 @@ def score_section(titles: list[str], labelled: list[tuple[list[str], Score]]) ->
         [*labels, *(number(getattr(score, name), digits[name]) for name in digits)]
         for labels, score in sorted(labelled, key=lambda pair: pair[1].quantile or 0)
     ]
+    sets: dict[tuple[str, ...], list[Score]] = {}
+    for labels, score in labelled:
+        sets.setdefault(tuple(labels), []).append(score)
+    for key, scores in sets.items():
+        if len(scores) > 1:
+            (mean,) = mean_pinballs(scores).values()
+            cells = {"quantile": "mean", "pinball": number(mean)}
+            rows.append([*key, *(cells.get(name, "") for name in digits)])
     return Section("Scores", [], [*titles, *(SCORES[name] for name in digits)], rows, len(titles))
 
 

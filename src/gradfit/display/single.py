@@ -2,22 +2,31 @@
 
 import numpy as np
 
-from gradfit.design.account import Account
+from gradfit.design.terms.recipe import Recipe
 from gradfit.display.coefficients import coefficient_sections
 from gradfit.display.columns import FitColumn
 from gradfit.display.remarks import named
 from gradfit.display.scores import score_section
 from gradfit.display.sections import Section, number
+from gradfit.results.grouped_result import AnyResult, first_of
 from gradfit.results.result import Result
 from gradfit.tables.column import DAYS, label
 from gradfit.text import counted
 
 # This many redundant terms get a line each, and the rest are counted.
 MAX_REDUNDANT = 20
+# This many of the columns with most missing values are named.
+MAX_FILLED = 6
+# This many categories get a line each for their base levels, and any more share one.
+MAX_BASES = 8
+_FILLING = (
+    "A missing category is the level (missing). A missing number has the training mean, and the "
+    "term missing(...) marks its rows."
+)
 
 
 def result_sections(result: Result, columns: list[FitColumn], detail: bool) -> list[Section]:
-    sections = [Section(title(result), row_lines(result.data) + term_lines(result))]
+    sections = [Section(title(result), row_lines(result) + term_lines(result))]
     sections += coefficient_sections(columns, detail)
     sections.append(_convergence(result))
     if result.scores:
@@ -30,9 +39,10 @@ def title(result: Result) -> str:
     return f"{result.fits[0].criterion.title} of {result.target}"
 
 
-def row_lines(data: Account, groups: int | None = None) -> list[str]:
-    """Say what became of every row, in one fit or in all the `groups`."""
-    within = "" if groups is None else f" in {counted(groups, 'group')}"
+def row_lines(result: AnyResult) -> list[str]:
+    """Say what became of every row, in one fit or in all the groups."""
+    data, recipe = result.data, first_of(result).recipe
+    within = "" if isinstance(result, Result) else f" in {counted(len(result.results), 'group')}"
     held_out = f", and {data.rows_held_out:,} held out" if data.rows_held_out else ""
     weighted = f", weighted by {data.weights}" if data.weights else ""
     lines = [f"{data.source}: {counted(data.rows, 'row')} fitted{within}{held_out}{weighted}."]
@@ -42,9 +52,18 @@ def row_lines(data: Account, groups: int | None = None) -> list[str]:
         )
     if data.rows_dropped:
         counts = ", ".join(f"{name} ({count:,})" for name, count in data.missing.items())
+        could_fill = recipe.fills is None and not data.missing.keys().isdisjoint(recipe.inputs)
         lines.append(
             f"Dropped {counted(data.rows_dropped, 'row')} for a missing value in {counts}."
+            + " With --missing fill, a row needs only its target." * could_fill
         )
+    if data.filled:
+        most = sorted(data.filled.items(), key=lambda pair: -pair[1])
+        counts = named((f"{name} ({count:,})" for name, count in most), ", ", MAX_FILLED)
+        lines += [
+            f"Filled {counted(sum(data.filled.values()), 'missing value')} in {counts}.",
+            _FILLING,
+        ]
     return lines + [
         f"Skipped {count:,} {reason.replace('rows', 'row', 1) if count == 1 else reason}."
         for reason, count in data.skipped.items()
@@ -62,13 +81,7 @@ def term_lines(result: Result) -> list[str]:
             f"The data do not identify {named(result.unidentified, ', ')}: other values would "
             "give the same fit, so there is no estimate."
         )
-    lone = {factor.text for factor in recipe.factors if len(factor.levels) == 1}
-    lines += [
-        f"Left out {name}: its only level is {base}."
-        if name in lone
-        else f"Levels of {name} are measured against {base}."
-        for name, base in recipe.bases.items()
-    ]
+    lines += _base_lines(result.recipe)
     for name, origin in recipe.origins.items():
         if abs(origin) < 3e6:  # Any other is too far from 1970 to be shown as a date.
             lines.append(f"{name} is in days since {label('date', origin)}.")
@@ -78,6 +91,20 @@ def term_lines(result: Result) -> list[str]:
         if variable.unit == DAYS
     ]
     return lines + data.notes
+
+
+def _base_lines(recipe: Recipe) -> list[str]:
+    lone = {factor.text for factor in recipe.factors if len(factor.levels) == 1}
+    bases = {name: base for name, base in recipe.bases.items() if name not in lone}
+    lines = [f"Levels of {name} are measured against {base}." for name, base in bases.items()]
+    if len(bases) > MAX_BASES:
+        pairs = "; ".join(f"{name}: {base}" for name, base in bases.items())
+        lines = [f"The levels of each category are measured against one of them. {pairs}."]
+    return lines + [
+        f"Left out {name}: its only level is {base}."
+        for name, base in recipe.bases.items()
+        if name in lone
+    ]
 
 
 def _scale_lines(result: Result) -> list[str]:

@@ -1,7 +1,7 @@
 """How well predictions match their targets."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,6 +25,15 @@ class Score:
     r2: float | None  # This is None if the target is constant.
     pinball: float | None
     coverage: float | None  # This is the share of targets at or under the prediction.
+
+
+def mean_pinballs(scores: Iterable[Score]) -> dict[str, float]:
+    """Average the pinball loss over the quantiles, for each set of rows."""
+    losses: dict[str, list[float]] = {}
+    for score in scores:
+        if score.pinball is not None:
+            losses.setdefault(score.set, []).append(score.pinball)
+    return {name: math.fsum(own) / len(own) for name, own in losses.items()}
 
 
 class Tally(NamedTuple):

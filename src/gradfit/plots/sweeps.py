@@ -26,8 +26,8 @@ from gradfit.plots.subjects import (
     result_in,
 )
 from gradfit.results.result import quantiles_of
-from gradfit.rows.effects import predictions_of
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Flags, Floats
+from gradfit.tables.column import Column
 from gradfit.text import listed
 
 LINE_POINTS, MAX_LABELS = 200, 6
@@ -44,7 +44,8 @@ def plot_fit(
     """The fitted line, or each quantile's, over the data along one column.
 
     The other columns are held at typical values, and each point is moved by what the fit says
-    that changes. By default the column is the one that moves the predictions most.
+    that changes. Rows that lack the column are left out. By default the column is the one that
+    moves the predictions most.
     """
     ax, x, curves = _swept(model, data, y, column, ax)
     labels = list(map(label_of, fits_of(model)))
@@ -84,9 +85,13 @@ def plot_fan(
 class _Sweep(NamedTuple):
     """`predict` gives the fits at some values of one column, with the others at typical values."""
 
-    columns: dict[str, Floats]  # A plot can go along any of these.
+    columns: dict[str, Floats]  # A plot can go along any of these. A filled value is NaN.
     predict: Callable[[str, Floats], Floats]
     dates: Container[str] = ()
+
+    def known(self, name: str) -> tuple[Flags, Floats]:
+        """Return the rows that have a value in a column, and those values."""
+        return (rows := ~np.isnan(self.columns[name])), self.columns[name][rows]
 
     def on_axis(self, name: str, values: Floats) -> NDArray[np.float64 | np.datetime64]:
         return as_times(values) if name in self.dates else values
@@ -102,19 +107,19 @@ def _swept(
     if not names:
         raise OptionError("The model has no column of numbers or dates to plot along.")
     if column is None:
-        name = max(names, key=lambda name: sweep.predict(name, sweep.columns[name])[:, k].std())
+        name = max(names, key=lambda name: sweep.predict(name, sweep.known(name)[1])[:, k].std())
     elif isinstance(column, str) and column not in names:
         raise OptionError(
             f"The column must be one of the model's numbers or dates: {listed(names, 30)}."
         )
     else:
         name = names[position(column, names)]
-    ax, x = axes(ax), sweep.columns[name]
+    ax, (rows, x) = axes(ax), sweep.known(name)
     grid = np.linspace(x.min(), x.max(), LINE_POINTS)
     # The terms add up on the scale of the fit, so that is where a point is moved.
     y, there, here = (
         scaled(values, points.scale)
-        for values in (points.y, sweep.predict(name, x)[:, k], points.predictions[:, k])
+        for values in (points.y[rows], sweep.predict(name, x)[:, k], points.predictions[rows, k])
     )
     scatter(ax, sweep.on_axis(name, x), unscaled(y + (there - here), points.scale))
     adjusted = not np.allclose(there - here, 0, atol=1e-9 * np.ptp(here))
@@ -143,35 +148,43 @@ def _table_sweep(points: Points, recipe: Recipe) -> _Sweep:
 
     Each fixed effect is held at its mean over the points.
     """
-    fits, codes = points.fits, points.design.effects
-    if codes:
+    fits, effect = points.fits, points.design.effect
+    if recipe.effects:
         recipe = replace(recipe, effects=())
+        means = (sum(effect(*one).mean() for one in enumerate(fit.effects)) for fit in fits)
         fits = [
-            replace(fit, intercept=predictions_of(codes, fit.effects).mean(), effects=())
-            for fit in fits
+            replace(fit, intercept=mean, effects=()) for fit, mean in zip(fits, means, strict=True)
         ]
     categories = {
         name for factor in recipe.parts if factor.levels for name in factor.source.columns
     }
     numbers = {
-        name: points.columns[name].values
+        name: np.where(_is_real(column := points.columns[name]), column.values, np.nan)
         for name in recipe.inputs
         if recipe.variables[name].kind in ("number", "date") and name not in categories
     }
-    typical = {}
-    for name, column in points.columns.items():
-        distinct, counts = np.unique(column.values, return_counts=True)
-        median = np.sort(column.values)[len(column.values) // 2]
-        typical[name] = median if name in numbers else distinct[counts.argmax()]
+    numbers = {name: values for name, values in numbers.items() if not np.isnan(values).all()}
+    typical = {name: _typical_row(one, name in numbers) for name, one in points.columns.items()}
 
     def predict(along: str, values: Floats) -> Floats:
         n = len(values)
-        columns = {
-            name: replace(column, values=values if name == along else np.full(n, typical[name]))
-            for name, column in points.columns.items()
-        }
+        columns = {name: one[np.full(n, typical[name])] for name, one in points.columns.items()}
+        columns[along] = replace(columns[along], values=values, integers=None)
         X, _ = recipe.design(columns, n, lambda row: "along the plotted line")
         return predictions_at(X, n, fits, scale=recipe.scale)
 
     dates = [name for name in numbers if recipe.variables[name].kind == "date"]
     return _Sweep(numbers, predict, dates)
+
+
+def _is_real(column: Column) -> Flags:
+    return np.ones(len(column.values), bool) if column.filled is None else ~column.filled
+
+
+def _typical_row(column: Column, is_number: bool) -> int:
+    """Return a row that has the median, or else the commonest value. Filled ones do not count."""
+    rows = np.flatnonzero(real) if (real := _is_real(column)).any() else np.arange(1)
+    if is_number:
+        return int(rows[np.argsort(column.values[rows])[len(rows) // 2]])
+    _, firsts, counts = np.unique(column.values[rows], return_index=True, return_counts=True)
+    return int(rows[firsts[counts.argmax()]])

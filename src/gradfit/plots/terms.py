@@ -274,7 +274,8 @@ class _Drawing:
         ax, (xs, ys) = self.ax, (np.linspace(one.low, one.high, MAP_CELLS) for one in (across, up))
         left, right = up.weights(ys), across.weights(xs).T
         values = left @ grid.values[k] @ right
-        is_thin = left @ (grid.shares / np.outer(up.room, across.room)) @ right < THIN
+        densities = np.maximum(grid.shares / np.outer(up.room, across.room), THIN / 4)
+        is_thin = left @ np.log(densities) @ right < math.log(THIN)
         reach = abs(values[~is_thin]).max(initial=0) or 1.0
         paint = partial(ax.pcolormesh, across.placed(xs), up.placed(ys), rasterized=True)
         mesh = paint(values, cmap="RdBu_r", vmin=-reach, vmax=reach)
