@@ -31,7 +31,7 @@ from gradfit.runtime.arrays import Flags
 from gradfit.solvers.fit import Fitted
 from gradfit.solvers.solve import solve
 lazy from gradfit.api.effect_notes import notes_on_effects
-lazy from gradfit.api.smooth_terms import fit_smooth_terms
+lazy from gradfit.api.smooth_terms import fit_smooth_terms, with_chosen_curves
 lazy from gradfit.solvers.effects.absorb import absorb, refuse_options
 
 NO_SPARE_ROW = (
@@ -120,6 +120,8 @@ def with_named_weights(spec: Spec, names: list[str]) -> Spec:
 
 def _fit(request: Request, always_score: bool, trusting: bool = True) -> Result:
     """Prepare the table, solve, identify the coefficients, infer their errors, and record it."""
+    if request.choices.curves:
+        request = with_chosen_curves(request)
     # A search for missing values costs a third of a large direct fit, whose sums would show one.
     trusting &= request.spec.method is Method.DIRECT
     prepared = prepare(request.table, request.choices, trusting)

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from gradfit.api.identification import Identified, identified
+from gradfit.api.request import Request
 from gradfit.design.account import TRAIN
 from gradfit.design.prepared import Prepared
 from gradfit.design.terms.recipe import Recipe
@@ -23,6 +24,15 @@ from gradfit.solvers.curves.fit import fit_curves, refuse_options
 from gradfit.solvers.fit import Fit, Fitted
 from gradfit.solvers.linalg.basis import find_basis
 from gradfit.solvers.solution import Solution
+lazy from gradfit.design.selection.choice import with_chosen_terms
+
+
+def with_chosen_curves(request: Request) -> Request:
+    """An option that curves refuse is refused here too, whatever the choice would have been."""
+    table, choices, spec = request
+    refuse_options(spec)
+    refuse_errors(spec)
+    return request._replace(choices=with_chosen_terms(table, choices, spec.model))
 
 
 def fit_smooth_terms(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags, Inference | None]:

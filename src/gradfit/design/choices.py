@@ -13,6 +13,7 @@ from gradfit.design.conditions import named_in
 from gradfit.design.cutoffs import moment_of
 from gradfit.design.terms.formula import categories_named, names_in
 from gradfit.design.terms.scales import Scale
+from gradfit.design.terms.sources import Source
 from gradfit.errors import OptionError
 from gradfit.options import Spec, TableOptions
 from gradfit.options.sections import Cutoff, Names
@@ -37,6 +38,9 @@ class Choices(TableOptions):
     n_jobs: int | None = None
     absorbs: bool = False  # If this is true, a category with many levels becomes a fixed effect.
     scale: Scale = None  # The quantiles are fitted on this scale of the target.
+    # If terms were chosen for a bare target, these are they, with why any column has none.
+    terms: tuple[Source, ...] | None = None
+    left_out: Mapping[str, str] = frozendict()
     clusterings: tuple[Clustering, ...] = ()
     ways: Ways = field(default_factory=dict)  # These are the texts and arrays that `cluster` has.
 
@@ -85,6 +89,11 @@ def open_for(data: Any, target: Any, spec: Spec) -> tuple[Table, Choices]:
     verbatim = set(names_of(spec.reading.verbatim, header))
     if both := verbatim & set(names_of(spec.reading.any_case, header)):
         raise OptionError(f"Both verbatim and any_case name {listed(sorted(both))}. Choose one.")
+    if options.curves and is_formula(target, header):
+        raise OptionError(
+            "curves chooses the terms for a bare target, and a formula names its own. Give only "
+            "the target, or write the curves in the formula, as in 'price ~ s(area) + s(region)'."
+        )
     groups = names_of([str(by)] if isinstance(by, int) else by, header)
     if by is not None and not groups:
         raise OptionError("by names no column.")

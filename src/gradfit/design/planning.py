@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gradfit.design.choices import Choices, is_formula, names_of
 from gradfit.design.conditions import condition_of, is_code
-from gradfit.design.terms.formula import Plan, parse_formula, parse_target
+from gradfit.design.terms.formula import Plan, Product, parse_formula, parse_target
 from gradfit.design.terms.sources import ColumnSource, Source
 from gradfit.errors import OptionError
 from gradfit.tables.block import Block
@@ -75,8 +75,11 @@ def plan_for(header: Block, choices: Choices, unfit: Mapping[str, str] = frozend
         _refuse_other_features(header, plan, choices, dropped)
     else:
         target = _bare_target(str(text), header) if isinstance(text, str | int) else None
-        terms = [(ColumnSource(name),) for name in usable_columns(target)]
-        plan = Plan(target, list(terms), choices.intercept)
+        if (sources := choices.terms) is None:
+            sources = tuple(map(ColumnSource, usable_columns(target)))
+        left_out |= choices.left_out
+        terms: list[Product] = [(source,) for source in sources]
+        plan = Plan(target, terms, choices.intercept, is_formula=choices.terms is not None)
     uses = _column_uses(header, plan, categorical)
     if plan.is_formula:
         for name in sorted(categorical - {*map(header.resolve, uses), *clusters, *choices.by}):

@@ -47,18 +47,26 @@ def prepare(table: Table, choices: Choices, trusting: bool = False) -> Prepared:
     return _prepare(table, choices, widest) if trusted and prepared.account.missing else prepared
 
 
-def _prepare(
+def surveyed(
     table: Table, choices: Choices, widest: Planned, complete: frozenset[str] = frozenset()
-) -> Prepared:
-    """`widest` has every column that might do. The `complete` are assumed to lack no value."""
-    header, is_trusting = table.header, bool(complete)
+) -> tuple[Survey, Blocks[Assigned], list[int]]:
+    """Give the rows their roles and survey them. Also return those blocks, and their sizes."""
+    header = table.header
     wanted = needs_of(header, widest, choices).wanted
     blocks, sizes = table.typed_blocks(wanted)
     assigned, holdout = assign_roles(header, blocks, sizes, choices)
     # Blocks in a store have a thread each already.
     scan = partial(with_complete_columns, wanted.names, choices.n_jobs if table.in_memory else 1)
     scanned = _knowing(assigned, complete) if complete else assigned.through(scan)
-    survey = Survey(header, choices, widest, scanned, sizes, holdout.training)
+    return Survey(header, choices, widest, scanned, sizes, holdout.training), assigned, sizes
+
+
+def _prepare(
+    table: Table, choices: Choices, widest: Planned, complete: frozenset[str] = frozenset()
+) -> Prepared:
+    """`widest` has every column that might do. The `complete` are assumed to lack no value."""
+    header, is_trusting = table.header, bool(complete)
+    survey, assigned, sizes = surveyed(table, choices, widest, complete)
     planned, counts = survey.planned, survey.census.counts
     recipe, absorbed, notes = _recipe_within_budget(survey, header.reading.memory)
 
