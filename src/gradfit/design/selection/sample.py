@@ -32,7 +32,7 @@ class TrainingSample(NamedTuple):
     @property
     def indicators(self) -> list[Floats]:
         """Each different pattern of filled values."""
-        filled = (getattr(column, "filled", None) for column in self.columns.values())
+        filled = (column.filled for column in self.columns.values())
         patterns = {rows.tobytes(): rows for rows in filled if rows is not None and rows.any()}
         return [rows * 1.0 for rows in patterns.values()]
 

@@ -12,7 +12,7 @@ from gradfit.design.terms.scales import Scale, scaled, unscaled
 from gradfit.runtime.arrays import Floats
 
 # Another scale must gain so many standard errors over that of y.
-SIGNIFICANT = 2.0
+SIGNIFICANT = 2.5
 
 
 def best_scale(pilot: Pilot, y: Floats, quantiles: Sequence[float], least: float) -> Scale:

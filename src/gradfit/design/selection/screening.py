@@ -7,6 +7,7 @@ gain stands out from noise or the budget of coefficients is spent.
 
 import heapq
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
@@ -39,20 +40,22 @@ class Step(NamedTuple):
     table: Floats  # This is its value in each bin.
 
 
+class Found(NamedTuple):
+    knots: int
+    gain: float  # This is the fall in the sum of squares, in units of the residuals' variance.
+
+
 def size_of(margins: Margins, count: int) -> int:
     return math.prod(len(feature.knots(count)) for feature in margins)
 
 
 def screen(
     candidates: Iterable[Margins], knots: int, pilot: Pilot, residuals: Floats, budget: int
-) -> dict[Margins, int]:
-    """Return the candidates that are worth their cost, each with its number of knots.
-
-    Each curve has so many `knots` already.
-    """
-    chosen: dict[Margins, int] = {}
+) -> dict[Margins, Found]:
+    """Return the candidates that are worth their cost. Each curve has so many `knots` already."""
+    chosen, gains = dict[Margins, int](), defaultdict[Margins, float](float)
     weights, residuals = pilot.weights, residuals - pilot.fitted(residuals)
-    least = LEAST_GAIN * (weights @ residuals**2)
+    total = float(weights @ residuals**2)
 
     @cache
     def bins(feature: Feature, count: int) -> Indices:
@@ -86,7 +89,11 @@ def screen(
                 bases = [basis(feature, fine, count) for feature in margins] + [np.ones((1, 1))]
                 gain, table = _smoothed(*(one.reshape(shape) for one in sums), *bases[:2])
                 steps.append(Step(gain / (extra + PAIR_COST), extra, count, table))
-        return max((step for step in steps if step.merit > least), default=None, key=lambda s: s[0])
+        return max(
+            (step for step in steps if step.merit > LEAST_GAIN * total),
+            default=None,
+            key=lambda s: s[0],
+        )
 
     # A gain seldom grows as other terms come in, so only the leader is judged afresh.
     queue = [(-math.inf, k, margins) for k, margins in enumerate(candidates)]
@@ -97,10 +104,11 @@ def screen(
             continue
         if not queue or step.merit >= -queue[0][0]:
             chosen[margins], budget, rounds = step.knots, budget - step.cost, rounds + 1
+            gains[margins] += step.merit * (step.cost + PAIR_COST) * len(weights) / total
             residuals = residuals - step.table.ravel()[cells(margins)]
             residuals -= pilot.fitted(residuals)
         heapq.heappush(queue, (-step.merit, k, margins))
-    return chosen
+    return {margins: Found(chosen[margins], gains[margins]) for margins in chosen}
 
 
 def _smoothed(

@@ -21,9 +21,14 @@ BUDGET = 800
 PAIRED, PAIRED_LEVELS = 16, 100
 # For a robust loss, a residual counts as no more than so many times its row's spread.
 CLIP = 2.5
+# A wild value of y keeps this share of its weight.
+WILD_WEIGHT = 1e-3
 # A number is a plain line if its chi-squared statistic is over the first of these, and that of its
 # bends is under the second. A line goes on beyond the training range, where a curve is flat.
-STRONG, STRAIGHT = 20.0, 5.0
+STRONG, STRAIGHT = 6.0, 5.0
+# So many gaps at each end of a column show how far beyond it a new row may be. An error of one
+# standard deviation there adds about as much to a pinball loss as this chi-squared takes from it.
+GAPS, FLAT_COST = 5, 4.0
 # A sum is sought in so many rows and rounds. It is exact if this share of them are within rounding.
 SUM_ROWS, SUM_ROUNDS, EXACT_SHARE, ROUNDING = 1000, 4, 0.85, 1e-9
 
@@ -33,13 +38,14 @@ def choose_terms(
 ) -> tuple[dict[Margins, int | None], Scale]:
     """Return each term's knots, or None for a plain line. Only `quantiles` may change the scale."""
     y = _without_wild_values(sample.y) if is_robust else sample.y
+    weights = np.where(y == sample.y, sample.weights, sample.weights * WILD_WEIGHT)
     numbers = [feature for feature in features if feature.kind == "number"]
     knots = min(max(ALL_KNOTS // max(len(numbers), 1), 2), KNOTS)
     terms: dict[Margins, int | None] = {(feature,): knots for feature in features}
     if not (varying := [one for one in features if one.distinct > 1]) or y.min() == y.max():
         return terms, None
     y = y / abs(y).max()
-    pilot = Pilot(varying, sample.indicators, sample.weights)
+    pilot = Pilot(varying, sample.indicators, weights)
     scale = best_scale(pilot, y, quantiles, sample.least) if quantiles else None
     z = scaled(y, scale)
     fitted = pilot.fitted(z)
@@ -49,17 +55,32 @@ def choose_terms(
         # An error adds to a pinball loss its square over the spread, both on the scale of y.
         spreads = pilot.spreads(residuals)
         residuals = np.clip(residuals, -CLIP * spreads, CLIP * spreads)
-        pilot.weigh(sample.weights * slopes_of(fitted.clip(z.min(), z.max()), scale) / spreads)
+        pilot.weigh(weights * slopes_of(fitted.clip(z.min(), z.max()), scale) / spreads)
     tests = pilot.wald(fitted + residuals)
     strengths = {one: tests[one][0] + of_spread.get(one, (0, 0))[0] for one in varying}
     found = screen(_candidates(strengths), knots, pilot, residuals, BUDGET)
-    bent = {feature for margins in found for feature in margins}
-    for feature in varying:
-        (strength, bends), (_, spread_bends) = tests[feature], of_spread.get(feature, (0, 0))
-        is_straight = max(bends, spread_bends) < STRAIGHT and feature not in bent
-        if feature.kind == "number" and scale is None and strength > STRONG and is_straight:
+    terms |= {margins: one.knots for margins, one in found.items()}
+    # On another scale, a line that went on beyond the range could give an absurd y.
+    for feature in numbers if scale is None else ():
+        (strength, bends), (_, spread_bends) = (
+            one.get(feature, (0, 0)) for one in (tests, of_spread)
+        )
+        bends = max(bends, spread_bends, found[feature,].gain if (feature,) in found else 0)
+        if strength > STRONG and bends < STRAIGHT + _loss_if_flat(feature, strength):
             terms[feature,] = None
-    return terms | found, scale
+    return terms, scale
+
+
+def _loss_if_flat(feature: Feature, strength: float) -> float:
+    """Estimate, as a chi-squared, what new rows lose if a straight line is flat beyond its range.
+
+    Of as many new rows as there are old, one is expected beyond each end, by about the gap there.
+    """
+    line = np.sort(standardised(feature.values))
+    gaps = np.diff(line[-GAPS - 1 :])[::-1], np.diff(line[: GAPS + 1])
+    # In an exponential tail, the gap at rank k is a kth of the first.
+    beyond = sum(np.mean(side * np.arange(1, len(side) + 1)) for side in gaps)
+    return float(FLAT_COST * beyond * np.sqrt(strength / len(line)))
 
 
 def _candidates(strengths: dict[Feature, float]) -> list[Margins]:
