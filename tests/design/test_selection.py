@@ -11,7 +11,9 @@ import gradfit
 from tests.oracles import pinball_loss
 
 QUANTILES = [0.1, 0.5, 0.9]
-pytestmark = pytest.mark.filterwarnings("ignore::gradfit.InferenceWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::gradfit.InferenceWarning", "ignore::gradfit.UnseenWarning"
+)
 
 
 def town(n=2000, seed=0):

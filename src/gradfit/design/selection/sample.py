@@ -34,7 +34,7 @@ class TrainingSample(NamedTuple):
         """Each different pattern of filled values."""
         filled = (column.filled for column in self.columns.values())
         patterns = {rows.tobytes(): rows for rows in filled if rows is not None and rows.any()}
-        return [rows * 1.0 for rows in patterns.values()]
+        return [rows.astype(np.float64) for rows in patterns.values()]
 
 
 def training_sample(survey: Survey, seed: int) -> TrainingSample:

@@ -11,8 +11,8 @@ from gradfit.design.selection.pilot import Pilot
 from gradfit.design.terms.scales import Scale, scaled, unscaled
 from gradfit.runtime.arrays import Floats
 
-# Another scale must gain so many standard errors over that of y.
-SIGNIFICANT = 2.5
+# Another scale must gain so many standard errors over that of y, and this share of the loss.
+SIGNIFICANT, LEAST_GAIN = 2.0, 0.003
 
 
 def best_scale(pilot: Pilot, y: Floats, quantiles: Sequence[float], least: float) -> Scale:
@@ -23,7 +23,8 @@ def best_scale(pilot: Pilot, y: Floats, quantiles: Sequence[float], least: float
     plain = _losses(pilot, y, quantiles, None)
     gains = {scale: plain - _losses(pilot, y, quantiles, scale) for scale in scales}
     best = max(scales, key=lambda scale: gains[scale].sum())
-    return best if gains[best].sum() > SIGNIFICANT * gains[best].std() * np.sqrt(len(y)) else None
+    chance = SIGNIFICANT * gains[best].std() * np.sqrt(len(y))
+    return best if gains[best].sum() > max(chance, LEAST_GAIN * plain.sum()) else None
 
 
 def _losses(pilot: Pilot, y: Floats, quantiles: Sequence[float], scale: Scale) -> Floats:

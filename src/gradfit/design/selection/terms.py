@@ -15,8 +15,9 @@ from gradfit.runtime.arrays import Floats
 
 # A curve starts with so many knots, or with fewer if all the curves would then have more than this.
 KNOTS, ALL_KNOTS = 12, 800
-# Pairs and finer curves may add so many coefficients. The fit's time grows as the cube of them all.
-BUDGET = 800
+# Pairs and finer curves may add so many coefficients for each root of the sample's rows. The
+# fit's time grows as the cube of all its coefficients.
+BUDGET = 8
 # Pairs are sought among so many of the strongest features, each with up to so many levels.
 PAIRED, PAIRED_LEVELS = 16, 100
 # For a robust loss, a residual counts as no more than so many times its row's spread.
@@ -58,7 +59,7 @@ def choose_terms(
         pilot.weigh(weights * slopes_of(fitted.clip(z.min(), z.max()), scale) / spreads)
     tests = pilot.wald(fitted + residuals)
     strengths = {one: tests[one][0] + of_spread.get(one, (0, 0))[0] for one in varying}
-    found = screen(_candidates(strengths), knots, pilot, residuals, BUDGET)
+    found = screen(_candidates(strengths), knots, pilot, residuals, int(BUDGET * len(y) ** 0.5))
     terms |= {margins: one.knots for margins, one in found.items()}
     # On another scale, a line that went on beyond the range could give an absurd y.
     for feature in numbers if scale is None else ():
