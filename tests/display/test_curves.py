@@ -64,8 +64,8 @@ def test_no_table_has_a_row_for_a_knot(model, table, capsys):
 
 
 def test_a_summary_of_some_terms(model):
-    terms, coefficients = model.summary(terms=["s( x )", "region"]).sections[1:3]
-    assert [row[0] for row in terms.rows] == ["s(x)", "region"]
+    terms, coefficients = model.summary(terms=["x", "s(clock,period=24)", "region"]).sections[1:3]
+    assert [row[0] for row in terms.rows] == ["s(x)", "s(clock, period=24, k=8)", "region"]
     assert [row[0] for row in coefficients.rows[:4:2]] == ["region[T.s]", "region[T.w]"]
     assert "s(shop)" in " ".join(coefficients.notes)
 
@@ -88,3 +88,26 @@ def test_groups(by, heading, table):
     assert heading in models.summary()
     assert ")[" not in models.summary()
     assert (models.tidy()["term"] == "s(x, k=8)").sum() == len(models)
+
+
+def test_descents_are_refused(model, table):
+    for target, options in ("y ~ s(x)", {}), ("y", {"curves": True}):
+        with pytest.raises(gradfit.OptionError, match="stiffness of a curve"):
+            gradfit.compare(table, target, **options)
+    with pytest.raises(gradfit.OptionError, match="no path to draw"):
+        gradfit.plots.plot_path(model)
+
+
+def test_a_prediction_interval_with_more_knots_than_rows():
+    model = gradfit.fit(curved(300), FORMULA.replace("k=5", "k=20"))
+    assert len(model.terms) > 400
+    assert 0.85 < model.evaluate_interval(curved(3000, seed=1), 0.9)["coverage"].item() < 0.95
+
+
+def test_a_chosen_scale_is_named(table):
+    table = table[["x", "slope"]].assign(y=np.exp(table["y"] / 2))
+    model = gradfit.fit(table, "y", quantile=0.5, curves=True)
+    assert "The scale log(y) was chosen" in model.summary()
+    assert "adds to log(y)" in model.summary()
+    again = gradfit.fit(table, model.formula, quantile=0.5)
+    assert_allclose(np.exp(again.predict(table)), model.predict(table))

@@ -31,6 +31,7 @@ from gradfit.solvers.solve import solve
 lazy from gradfit.solvers.effects.absorb import absorb
 
 MAX_RUNS = 1000
+_NO_CURVES = "compare runs descents, which cannot learn the stiffness of a curve. Use bs(x, df=8)."
 
 
 @interruptible()
@@ -60,6 +61,8 @@ def compare(data: Any, target: Any, *, holdout: Any = 0.2, **options: Any) -> Co
         raise OptionError("compare takes one quantile.")
     if spec.penalty.alpha == "cv":
         raise OptionError("compare takes a number for alpha. gradfit.fit can choose one.")
+    if spec.table.curves:
+        raise OptionError(_NO_CURVES)
     table, choices, spec = open_request(data, target, spec)
     # A descent keeps a coefficient for each level of a category, so the optimum must too.
     prepared = prepare(table, replace(choices, absorbs=False))
@@ -67,6 +70,8 @@ def compare(data: Any, target: Any, *, holdout: Any = 0.2, **options: Any) -> Co
     if (averaged := prepared.averaged).rows:
         warn(averaged.as_averaged("held-out row"), UnseenWarning)
     recipe, account = prepared.recipe, prepared.account
+    if recipe.smooths:
+        raise OptionError(_NO_CURVES)
     spec = with_named_weights(spec, recipe.names)
     rows = on_device(prepared.rows(TRAIN), spec.run.device)
     validation = prepared.rows(TEST) if prepared.can_validate else None

@@ -66,6 +66,8 @@ class Model(BaseModel[Result]):
 
     def __repr__(self) -> str:
         sizes = [counted(len(self.terms), "term"), counted(self.data.rows, "row")]
+        if curves := self.result.recipe.smooths:
+            sizes[:1] = counted(len(curves), "smooth term"), counted(len(self.terms), "coefficient")
         if effects := self.result.recipe.effects:
             sizes.insert(1, counted(len(effects), "fixed effect"))
         return f"<Model of {self.target!r}{self._at_quantiles()}: {', '.join(sizes)}>"

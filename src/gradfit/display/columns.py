@@ -8,9 +8,9 @@ from gradfit.design.terms.term import Term
 from gradfit.display.remarks import named
 from gradfit.display.sections import number
 from gradfit.inference.records import FitErrors
-from gradfit.inference.restrictions import groups_of, places_of
+from gradfit.inference.restrictions import as_list, groups_of, places_of
 from gradfit.options import SummaryOptions
-from gradfit.results.curves import contributions, plain_coefficients
+from gradfit.results.curves import contributions, plain_coefficients, terms_meant
 from gradfit.results.grouped_result import AnyResult
 from gradfit.results.result import Result
 from gradfit.text import counted, respelt
@@ -161,8 +161,13 @@ def _columns(result: Result, name: str, level: float, group: dict[str, str]) -> 
 def styled(columns: list[FitColumn], options: SummaryOptions) -> list[FitColumn]:
     if options.terms is None:
         return [replace(column, digits=options.digits) for column in columns]
-    names = terms_of(columns) + [name for column in columns for name in column.curves]
-    shown = [names[j] for j in places_of(respelt(options.terms, names), names)]
+    curves = {name: column.sizes[name].term for column in columns for name in column.curves}
+    names, wanted = [*terms_of(columns), *curves], []
+    plain = groups_of(terms_of(columns))
+    for name in respelt(as_list(options.terms), names):
+        meant = terms_meant(name, curves)
+        wanted += [name] * (not meant or name in plain) + meant
+    shown = [names[j] for j in places_of(wanted, names)]
     return [
         replace(
             column,

@@ -21,7 +21,7 @@ def term_table(columns: list[FitColumn], title: str = "Terms") -> list[Section]:
         return []
     header, alone = ["term", "kind"], len(columns) == 1
     header += ["importance", "df"] if alone else [column.heading for column in columns]
-    rows, decimals = [], list(map(_decimals, columns))
+    rows, decimals = [], [_decimals(column, columns) for column in columns]
     for name, term in terms.items():
         rows.append(row := [name, kind_of(term)])
         for column, digits in zip(columns, decimals, strict=True):
@@ -34,9 +34,10 @@ def term_table(columns: list[FitColumn], title: str = "Terms") -> list[Section]:
     return [Section(title, [], header, rows, 2, [note])]
 
 
-def _decimals(column: FitColumn) -> int:
-    """All of a fit's terms get the decimals that give its largest importance four digits."""
-    largest = max((size.importance for size in column.sizes.values()), default=0.0)
+def _decimals(column: FitColumn, beside: list[FitColumn]) -> int:
+    """All the fits of one target get the decimals that give its largest importance four digits."""
+    alike = (one for one in beside if one.result.fitted_target == column.result.fitted_target)
+    largest = max((size.importance for one in alike for size in one.sizes.values()), default=0.0)
     usual = max(3 - math.floor(math.log10(largest)), 0) if 0 < largest < math.inf else 0
     return usual if column.digits is None else column.digits
 

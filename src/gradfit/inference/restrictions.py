@@ -35,10 +35,14 @@ def groups_of(names: list[str]) -> dict[str, list[int]]:
     return groups | {name: [j] for j, name in enumerate(names)}
 
 
+def as_list(wanted: Any) -> list[Any]:
+    """A user may name one term or several."""
+    return list(wanted) if np.iterable(wanted) and not isinstance(wanted, str) else [wanted]
+
+
 def places_of(wanted: Any, names: list[str]) -> list[int]:
     groups = groups_of(names)
-    wanted = list(wanted) if np.iterable(wanted) and not isinstance(wanted, str) else [wanted]
-    if not wanted:
+    if not (wanted := as_list(wanted)):
         raise OptionError("The list of terms is empty.")
     for name in wanted:
         if name not in groups:

@@ -31,6 +31,11 @@ class Surface:
                     "The contours cannot be drawn with fixed effects. Use plot_traces, or make "
                     "each effect a term with C(...)."
                 )
+            if result.recipe.smooths:
+                raise OptionError(
+                    "A model with s(...) terms is fitted directly, so it has no path to draw. See "
+                    "its curves with plot_terms."
+                )
             if result.training.criterion is None:
                 raise OptionError(
                     "A saved model does not hold its loss function. Plot this right after the fit."

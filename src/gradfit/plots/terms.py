@@ -18,14 +18,15 @@ from gradfit.design.terms.sources import as_column
 from gradfit.design.terms.term import Category
 from gradfit.errors import OptionError
 from gradfit.inference.distributions import t_critical
+from gradfit.inference.restrictions import as_list
 from gradfit.options import checked_level
 from gradfit.plots.axes import MAX_PANELS, Panels, axes, legend, panels_of, plain
 from gradfit.plots.rulers import Ruler
 from gradfit.plots.subjects import Model, central, label_of, result_of
-from gradfit.results.curves import Contribution, contributions
+from gradfit.results.curves import Contribution, contributions, terms_meant
 from gradfit.results.result import Result
 from gradfit.runtime.arrays import Floats, Indices
-from gradfit.text import listed, respelt, shown
+from gradfit.text import listed, shown
 
 PANEL_INCHES = 4.2, 3.1
 # A panel shows this many levels as dots, or this many as curves.
@@ -73,23 +74,15 @@ def _all_terms(result: Result) -> list[Contribution]:
 
 
 def _named(result: Result, given: Any) -> list[Contribution]:
-    parts = _all_terms(result)
-    names = [part.name for part in parts]
-    wanted = list(given) if np.iterable(given) and not isinstance(given, str) else [given]
-    if not wanted:
+    parts = {part.name: part for part in _all_terms(result)}
+    terms, found = {name: part.term for name, part in parts.items()}, []
+    if not (wanted := as_list(given)):
         raise OptionError("The list of terms is empty.")
-    found = []
-    for name in respelt(wanted, names):
-        places = [k for k, part in enumerate(parts) if name == part.name] or [
-            k
-            for k, part in enumerate(parts)
-            if name == part.term.text
-            or any(name in factor.source.columns for factor in part.term.factors)
-        ]
-        if not places:
-            raise OptionError(f"The model has no term {shown(name)}. It has {listed(names, 30)}.")
-        found += places
-    return [parts[k] for k in dict.fromkeys(found)]
+    for name in wanted:
+        if not (meant := terms_meant(name, terms)):
+            raise OptionError(f"The model has no term {shown(name)}. It has {listed(terms, 30)}.")
+        found += meant
+    return [parts[name] for name in dict.fromkeys(found)]
 
 
 class _Grid(NamedTuple):

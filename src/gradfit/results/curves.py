@@ -5,7 +5,7 @@ A term's importance is the standard deviation, over the training rows, of what i
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,11 +16,12 @@ from gradfit.design.terms.smooth import SmoothTerm
 from gradfit.design.terms.term import Term
 from gradfit.errors import OptionError
 from gradfit.inference.coefficients import Coefficients
+from gradfit.inference.restrictions import as_list
 from gradfit.results.result import Result, Spread
 from gradfit.runtime.arrays import Floats
 from gradfit.smooths import SmoothFit
 from gradfit.solvers.fit import Fitted
-from gradfit.text import respelt, shown
+from gradfit.text import shown
 
 # A table of coefficients gains these columns if the model has curves.
 SIZE_COLUMNS = ("df", "importance")
@@ -82,6 +83,29 @@ def contributions(result: Result) -> list[Contribution]:
     return sorted(found, key=lambda part: -math.fsum(part.importance))
 
 
+def terms_meant(given: Any, terms: Mapping[str, Term]) -> list[str]:
+    """Return the term of this name, or else all that use this column.
+
+    A name need not have its spaces, its backticks or its number of knots.
+    """
+    if not isinstance(given, str):
+        return []
+    if given in terms:
+        return [given]
+    alike = [
+        name for name, term in terms.items() if _loose(given) in map(_loose, (name, term.text))
+    ]
+    return alike or [
+        name
+        for name, term in terms.items()
+        if any(given in factor.source.columns for factor in term.factors)
+    ]
+
+
+def _loose(name: str) -> str:
+    return re.sub(r",k=(\d+|\([^()]*\))", "", re.sub(r"[\s`]", "", name).replace("^", "**"))
+
+
 def plain_columns(recipe: Recipe) -> list[int]:
     """Return the places of the coefficients that belong to no curve."""
     plain = (at for term, at in _placed(recipe) if not isinstance(term, SmoothTerm))
@@ -111,11 +135,10 @@ def plain_coefficients(result: Result) -> Coefficients:
 
 def refuse_curves(given: Any, result: Result) -> None:
     """Raise if a text, or one of a list of texts, names an `s(...)` term."""
-    names = [smooth.name for smooth in result.recipe.smooths]
-    texts = respelt(given if isinstance(given, list | tuple) else [given], names) if names else []
-    for name in names:
-        mention = re.compile(r"(?<![\w.])" + re.escape(name))
-        if any(isinstance(text, str) and mention.search(text) for text in texts):
+    for name in (smooth.name for smooth in result.recipe.smooths):
+        texts = [_loose(text) for text in as_list(given) if isinstance(text, str)]
+        mention = re.compile(r"(?<![\w.])" + re.escape(_loose(name)))
+        if any(map(mention.search, texts)):
             raise OptionError(
                 f"{shown(name)} is shrunk by a penalty, so it has no coefficients to test or to "
                 "follow across quantiles. See it with its band in plot_terms(), and its importance "

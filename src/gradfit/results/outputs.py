@@ -1,5 +1,6 @@
 """The columns that a result computes for the rows of a design: predictions and intervals."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -12,7 +13,9 @@ from gradfit.design.terms.sources import Columns
 from gradfit.errors import DataError, GradfitError, InferenceWarning, warn
 from gradfit.inference.distributions import t_critical
 from gradfit.inference.intervals import between_quantiles, calibrated, rearranged, usual_level
+from gradfit.inference.records import Inference
 from gradfit.options import PredictionOptions, checked_level
+from gradfit.results.curves import plain_columns
 from gradfit.results.grouped_result import AnyResult, first_of
 from gradfit.results.original_scale import undone
 from gradfit.results.result import Result, quantiles_of
@@ -126,8 +129,8 @@ def _bounds(level: float, kind: str, result: Result, X: CodedMatrix) -> Floats:
     assert inference is not None
     squares = t_critical(level, inference.df) ** 2 * variances
     if for_target:  # Clusters and draws take no degrees of freedom from the noise.
-        df = result.data.rows - result.recipe.intercept - len(result.terms) + len(result.redundant)
-        squares += t_critical(level, max(df, 1)) ** 2 * (inference.variance or 0.0)
+        df, variance = _noise(result, inference)
+        squares += t_critical(level, max(df, 1)) ** 2 * variance
     half_widths = np.sqrt(squares)
     # Sorting a band's edges keeps its coverage (Chernozhukov, Fernández-Val and Galichon 2009).
     edges = [centres - half_widths, centres + half_widths]
@@ -135,6 +138,17 @@ def _bounds(level: float, kind: str, result: Result, X: CodedMatrix) -> Floats:
     for edge in edges:
         edge[complete] = rearranged(edge[complete], quantiles)
     return unscaled(np.stack(edges, axis=-1).reshape(n, 2 * len(result.fits)), scale)
+
+
+def _noise(result: Result, inference: Inference) -> tuple[int, float]:
+    """Return the degrees of freedom and the variance of a new row about a least-squares fit."""
+    recipe, rows, variance = result.recipe, result.data.rows, inference.variance or 0.0
+    flexibility = sum(smooth.df for smooth in result.fits[0].smooths)
+    plain = recipe.intercept + len(plain_columns(recipe)) - len(result.redundant)
+    errors = inference.fits[0].std_error[recipe.intercept :]
+    if any(np.isnan(errors[smooth.first]) for smooth in recipe.smooths):
+        variance *= 1 + flexibility / rows  # Curves with no covariance add their mean variance.
+    return rows - plain - math.ceil(flexibility), variance
 
 
 def _variances(result: Result, X: CodedMatrix, n: int, strict: bool) -> Floats:

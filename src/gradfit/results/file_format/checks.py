@@ -4,11 +4,15 @@ Each check raises `ValueError`, and names the place of the damage as msgspec doe
 """
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
 from gradfit.design.terms.recipe import Recipe
 from gradfit.results.file_format import schema
+
+# A root that leaves out its rows of zeros may have this many numbers once they are put back.
+MAX_ROOT_VALUES = 1 << 28
 
 
 def check_model(model: schema.Model, levels: list[int]) -> None:
@@ -100,7 +104,7 @@ def _check_fit(fit: schema.Fit, terms: int, at: str) -> None:
 
 
 def _check_inference(inference: schema.Inference, fits: int, width: int) -> None:
-    sizes = {len(fit.root) for fit in inference.fits if fit.root is not None}
+    sizes = {_root_columns(fit, width) for fit in inference.fits if fit.root is not None}
     correlation = inference.correlation
     if (
         len(inference.fits) != fits
@@ -116,11 +120,20 @@ def _check_inference(inference: schema.Inference, fits: int, width: int) -> None
     for k, fit in enumerate(inference.fits):
         if (
             len(fit.std_error) != width
-            or (fit.root is not None and (not (fit.root and width) or len(fit.root) % (8 * width)))
+            or (fit.root is not None and not _root_columns(fit, width))
             or not _is_finite(fit.root)
             or (fit.root is None and not fit.notes and set(fit.std_error) == {None})
         ):
             raise ValueError(f"errors that do not suit the terms - at `$.inference.fits[{k}]`")
+
+
+def _root_columns(fit: schema.FitErrors, width: int) -> int:
+    """Return the number of the root's columns, or zero if it does not suit its rows."""
+    rows = range(width) if fit.root_rows is None else fit.root_rows
+    if not rows or not all(before < after for before, after in pairwise([-1, *rows, width])):
+        return 0
+    columns, rest = divmod(len(fit.root or b""), 8 * len(rows))
+    return 0 if rest or (fit.root_rows and columns * width > MAX_ROOT_VALUES) else columns
 
 
 def _check_calibration(calibration: schema.Calibration, fits: int) -> None:

@@ -284,13 +284,21 @@ def _decode_inference(saved: schema.Inference) -> Inference:
 
 
 def _encode_errors(errors: FitErrors) -> schema.FitErrors:
-    root = None if errors.root is None or not errors.root.size else _encode_matrix(errors.root)
+    root, rows = None, None
+    if errors.root is not None and errors.root.size:
+        used = np.flatnonzero(errors.root.any(axis=1))
+        rows = used.tolist() if 0 < 2 * len(used) < len(errors.root) else None
+        root = _encode_matrix(errors.root if rows is None else errors.root[rows])
     std_error = _with_nulls(errors.std_error)
-    return schema.FitErrors(std_error, root, errors.r2, errors.notes, errors.within_r2)
+    return schema.FitErrors(std_error, root, errors.r2, errors.notes, errors.within_r2, rows)
 
 
 def _decode_errors(saved: schema.FitErrors) -> FitErrors:
-    root = None if saved.root is None else _decode_matrix(saved.root, len(saved.std_error))
+    rows, width = saved.root_rows, len(saved.std_error)
+    root = None if saved.root is None else _decode_matrix(saved.root, len(rows) if rows else width)
+    if root is not None and rows:
+        root, some = np.zeros((width, root.shape[1])), root
+        root[rows] = some
     std_error = np.array(saved.std_error, np.float64)
     return FitErrors(std_error, root, saved.r2, saved.notes, saved.within_r2)
 

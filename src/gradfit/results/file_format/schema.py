@@ -200,6 +200,7 @@ class FitErrors(Struct, frozen=True):
     r2: float | None
     notes: list[str]
     within_r2: float | None = None
+    root_rows: list[int] | None = None  # If this is set, `root` leaves out the others, of zeros.
 
 
 class Inference(Struct, frozen=True):
