@@ -38,16 +38,28 @@ def test_values_that_a_glance_misses(as_table, options, problem):
     kept = np.delete(np.arange(N), [1, 2, N - 2])
     expected = gradfit.fit(X[kept], y[kept], **options)
     X[1, 0] = X[N - 2, 3] = y[2] = np.nan
-    model = gradfit.fit(as_table(X), y, **options)
+    model = gradfit.fit(as_table(X), y, missing="drop", **options)
     assert (model.data.rows_dropped, list(model.data.missing.values())) == (3, [1, 1, 1])
     assert_allclose(model.coef_, expected.coef_)
+
+
+@pytest.mark.parametrize("options", [{}, {"quantile": 0.5}, {"alpha": 0.01}], ids=str)
+def test_values_that_a_glance_misses_are_filled(options, problem):
+    X, y = problem
+    X[[1, N - 2], 3] = np.nan
+    absent = np.isnan(X[:, 3])
+    by_hand = np.column_stack([np.nan_to_num(X, nan=np.nanmean(X[:, 3])), absent])
+    model = gradfit.fit(X, y, **options)
+    assert (model.data.rows, model.data.filled) == (N, {"x3": 2})
+    assert_allclose(model.loss_, gradfit.fit(by_hand, y, **options).loss_, rtol=1e-9)
 
 
 def test_a_row_without_a_cluster_does_not_hide_a_missing_value(problem):
     X, y = problem
     cluster = np.arange(N) % 50.0
     X[1, 0] = cluster[1] = np.nan
-    assert gradfit.fit(X, y, cluster=cluster).data.missing == {"x0": 1, "(cluster)": 1}
+    model = gradfit.fit(X, y, cluster=cluster, missing="drop")
+    assert model.data.missing == {"x0": 1, "(cluster)": 1}
 
 
 def test_an_infinity_is_not_taken_for_a_missing_value(problem):

@@ -20,7 +20,9 @@ def test_what_is_left_out_and_why(homes):
         rare=homes["age"].where(homes.index < 30),
         twice=2 * homes["area"],
     )
-    model = gradfit.fit(table.assign(**{"Unnamed: 0": range(300)}), "price", drop="sold")
+    model = gradfit.fit(
+        table.assign(**{"Unnamed: 0": range(300)}), "price", drop="sold", missing="drop"
+    )
     reasons = model.data.left_out
     for name, word in {
         "id": "identifier",
@@ -57,7 +59,7 @@ def test_none_and_na_may_be_levels(write):
 def test_a_late_missing_value_in_a_frame_of_numbers_is_dropped():
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(1_000, 3)), columns=list("aby"))
     frame.iloc[501, 1] = np.nan
-    model = gradfit.fit(frame, "y", quantile=0.3)
+    model = gradfit.fit(frame, "y", quantile=0.3, missing="drop")
     assert model.data.missing == {"b": 1}
     assert_allclose(
         model.coef_,

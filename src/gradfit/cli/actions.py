@@ -26,6 +26,7 @@ lazy from gradfit.api.load import load
 lazy from gradfit.api.model import Model
 lazy from gradfit.api.request import open_request
 lazy from gradfit.display.report import picture
+lazy from gradfit.results.predicted_file import PredictedFile
 lazy from gradfit.tables.files import writing
 lazy from gradfit.tables.files.paths import paths_of
 
@@ -105,18 +106,22 @@ def predict(
     for note in predicted.rows.header.notes:
         print(printable(note), file=sys.stderr)
     if predicted.empty:
-        cause = "a missing value" + " or an unseen level" * (
-            predicted.rows.unseen.policy != "error"
-        )
-        cause += ", or for not being data" * any(
-            "not for data" in n for n in predicted.rows.header.notes
-        )
+        cause = _cause_of_empty(predicted)
         print(
             f"{predicted.empty:,} of {predicted.count:,} rows have no prediction, for {cause}.",
             file=sys.stderr,
         )
     if predicted.partial:
         print(f"{predicted.partial:,} rows have a prediction but no interval.", file=sys.stderr)
+
+
+def _cause_of_empty(predicted: PredictedFile) -> str:
+    if predicted.empty == predicted.not_data:
+        return "not being data"
+    unseen = predicted.rows.unseen
+    is_unseen = unseen.groups.rows or (unseen.levels.rows and unseen.policy == "empty")
+    cause = "a missing value" + " or an unseen level" * bool(is_unseen)
+    return cause + ", or for not being data" * bool(predicted.not_data)
 
 
 def evaluate(

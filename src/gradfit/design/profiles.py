@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradfit.design.account import TRAIN
+from gradfit.design.codes import role_of
 from gradfit.design.roles import Assigned
 from gradfit.errors import DataError
-from gradfit.runtime.arrays import Flags
+from gradfit.runtime.arrays import Flags, Floats
 from gradfit.tables.column import Column, levels_at
 from gradfit.tables.column_type import names_an_identifier
 
@@ -26,6 +27,8 @@ GLANCE = 64
 HASHES = 8192
 # Text with more different values than this is free text, if this share of them come only once.
 MANY_TEXTS, LONE_SHARE = 5000, 0.8
+# A counter has a new value in this share of its rows, and takes this share of those in its range.
+COUNTED_ROWS, COUNTED_RANGE = 0.9, 0.5
 
 
 class Profile(NamedTuple):
@@ -37,6 +40,7 @@ class Profile(NamedTuple):
     hashes: NDArray[np.uint64] | None = None  # These take the place of that count in a sketch.
     # Each different value, or each hash of a sketch, is flagged here if just one row has it.
     is_lone: Flags | None = None
+    ends: tuple[float, float] | None = None  # A possible counter has its least and greatest value.
 
     def merged(self, other: Profile) -> Profile:
         firsts = [first for first in (self.first, other.first) if first is not None]
@@ -50,19 +54,29 @@ class Profile(NamedTuple):
                 is_lone = np.concatenate([self.is_lone, other.is_lone])[places] & (counts == 1)
         rows, missing = self.rows + other.rows, self.missing + other.missing
         varies = self.varies or other.varies or len(set(firsts)) > 1
-        return Profile(rows, missing, firsts[0] if firsts else None, varies, 0, hashes, is_lone)
+        found = [end for ends in (self.ends, other.ends) for end in ends or ()]
+        first, ends = firsts[0] if firsts else None, (min(found), max(found)) if found else None
+        return Profile(rows, missing, first, varies, 0, hashes, is_lone, ends)
 
     def reason(self, fills: bool = False) -> str | None:
         """Say why to leave the column out, if there is a reason."""
         present, distinct, about = self.rows - self.missing, self.distinct, ""
         if self.missing > present and not (fills and present >= FEW_VALUES):
-            return f"{self.missing / self.rows:.0%} of it is missing" if present else "it is empty"
+            return (
+                f"{min(self.missing / self.rows, 0.99):.0%} of it is missing"
+                if present
+                else "it is empty"
+            )
         if not (self.varies or (fills and self.missing)):
             return "it is constant"
         if self.hashes is not None and (distinct := len(self.hashes)) == HASHES:
             estimate = float(f"{(HASHES - 1) * 2.0**64 / float(self.hashes[-1]):.2g}")
             distinct, about = min(int(estimate), present), "about "
         values = f"{about}{distinct:,} different values"
+        if self.ends is not None:
+            least, most = self.ends
+            runs = distinct > max(COUNTED_ROWS * present, COUNTED_RANGE * (most - least), 2)
+            return f"it numbers the rows, from {least:,.0f} to {most:,.0f}" if runs else None
         if distinct > 2 and distinct > (0.5 if present > 100 else 0.8) * present:
             return f"it is an identifier, with {values} in {present:,} rows"
         if distinct > MANY_TEXTS and self.is_lone is not None and self.is_lone.mean() > LONE_SHARE:
@@ -98,6 +112,10 @@ def merged_profiles(earlier: Profiles, later: Profiles) -> Profiles:
     return {name: earlier[name].merged(later[name]) for name in later}
 
 
+def _are_whole(values: Floats) -> bool:
+    return bool((values == np.round(values)).all())
+
+
 def _profile(name: str, column: Column, is_complete: bool, as_sketch: bool) -> Profile:
     values, is_text = column.values, column.kind == "text"
     if not is_complete and (missing := column.missing).any():
@@ -110,9 +128,11 @@ def _profile(name: str, column: Column, is_complete: bool, as_sketch: bool) -> P
     rows = len(column.values)
     level = column.levels[int(first)] if is_text and first is not None else first
     profile = Profile(rows, rows - len(values), level, varies)
-    is_counter = column.kind == "number" and names_an_identifier(name)
-    if not (is_text or (is_counter and (values == np.round(values)).all())):
+    role = role_of(name) if column.kind == "number" else None
+    if not (is_text or (role and _are_whole(values[:GLANCE]) and _are_whole(values))):
         return profile
+    if role == "counter" and len(values):
+        profile = profile._replace(ends=(float(values.min()), float(values.max())))
     is_lone = None
     if is_text:
         counts = np.bincount(values.astype(np.int64))

@@ -22,6 +22,7 @@ class PredictedFile:
     predict: Callable[[Block], Floats]
     count: int = 0
     empty: int = 0  # These rows have no prediction.
+    not_data: int = 0  # Those include these, which are totals, notes or empty records.
     partial: int = 0  # These rows have a prediction and no interval.
     kept: list[Floats] | None = None  # If it is a list, each block's predictions are added to it.
 
@@ -30,6 +31,7 @@ class PredictedFile:
             self.count += block.n
             empty = np.isnan(values[:, 0])
             self.empty += int(empty.sum())
+            self.not_data += len(block.not_data)
             self.partial += int(np.sum(np.isnan(values[:, -1]) & ~empty))
             if self.kept is not None:
                 self.kept.append(values)

@@ -121,8 +121,16 @@ class Predictor:
 
     def _for_blocks(self, rows: NewRows, output: Output) -> Callable[[Block], Floats]:
         if self.router:
-            return partial(self.router.values, rows.unseen, output)
-        return rows.values(partial(output.compute, self._first), self._first.fits)
+            return partial(_of_data, partial(self.router.values, rows.unseen, output))
+        compute = partial(output.compute, self._first)
+        return partial(_of_data, rows.values(compute, self._first.fits))
+
+
+def _of_data(predict: Callable[[Block], Floats], block: Block) -> Floats:
+    """A total or a note has no values, and must not be predicted from those that fill them."""
+    values = predict(block)
+    values[block.not_data] = np.nan
+    return values
 
 
 def _tally(intervals: Output | None, result: Result, rows: Design) -> _Tallies:

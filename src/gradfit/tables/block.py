@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
+from itertools import accumulate
 lazy import difflib
 
 import numpy as np
@@ -69,6 +70,13 @@ class Block:
     def decimal(self) -> str:
         """The decimal mark of the first file."""
         return self.reading.decimal or ("," if self.parts[0].proves(MARKS) == {","} else ".")
+
+    @property
+    def not_data(self) -> list[int]:
+        """The rows that stand for totals, notes or empty records of a file that is being copied."""
+        starts = accumulate((part.n for part in self.parts), initial=0)
+        pairs = zip(self.parts, starts, strict=False)
+        return [start + row for part, start in pairs for row in part.not_data]
 
     def place(self, row: int) -> str:
         for part in self.parts:

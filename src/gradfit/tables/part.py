@@ -58,6 +58,8 @@ class Part:
     as_written: Callable[[int], Raw] | None = None
     # The records that are not rows are counted by their reason.
     skipped: Counter[str] = field(default_factory=Counter)
+    # These rows are such records, which have lost their values and are kept only to be copied.
+    not_data: Sequence[int] = ()
     row_labels: frozenset[str] = frozenset()  # These columns were a frame's index.
     peaks: Callable[[], Peaks] | None = None  # A chunk has it if its file may hide totals.
 

@@ -9,10 +9,10 @@ import pytest
 import gradfit
 
 
-def line(write, cell, separator=","):
+def line(write, cell, separator=",", **options):
     """A model of y = 4x, with x written by `cell`."""
     rows = [f"{cell(k + 0.25)}{separator}{4 * k + 1}" for k in range(20)]
-    return gradfit.fit(write("\n".join([f"x{separator}y", *rows]), "train.csv"), "y")
+    return gradfit.fit(write("\n".join([f"x{separator}y", *rows]), "train.csv"), "y", **options)
 
 
 def test_no_row_is_lost(write):
@@ -24,8 +24,9 @@ def test_no_row_is_lost(write):
 
 
 def test_an_empty_cell_of_one_column_is_a_row(write):
-    model = line(write, str)
-    np.testing.assert_allclose(model.predict(write('x\n0.25\n""\n1.25\n')), [1, np.nan, 5])
+    path = write('x\n0.25\n""\n1.25\n')
+    np.testing.assert_allclose(line(write, str, missing="drop").predict(path), [1, np.nan, 5])
+    np.testing.assert_allclose(line(write, str).predict(path), [1, 39, 5])
 
 
 def test_a_doubtful_number_has_the_training_files_mark(write):

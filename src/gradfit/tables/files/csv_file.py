@@ -135,6 +135,7 @@ def _joined_chunks(text: Text) -> tuple[Part, list[Peaks]]:
         is_hand_typed=True,
         as_written=as_written,
         skipped=sum((part.skipped for part in parts), Counter()),
+        not_data=[k + row for part, k in zip(parts, starts, strict=False) for row in part.not_data],
     )
     return joined, peaks
 

@@ -96,7 +96,11 @@ def rows_part(records: Records, rows: Rows, used: Sequence[int]) -> tuple[Part, 
                     "quotes, and a missing one still needs its separator."
                 )
             table[at] = [*row[:width], *[""] * (width - len(row))]
+    not_data: list[int] = []
     if keep_rows and reasons:
+        # With just one column, an empty record is a missing value.
+        blanked = (at for at, k in enumerate(kept) if k in reasons)
+        not_data = [at for at in blanked if width > 1 or filled(table[at])]
         values = [[""] * width if k in reasons else row for k, row in zip(kept, table, strict=True)]
     columns = list(zip(*values, strict=True)) or [()] * width
 
@@ -115,5 +119,6 @@ def rows_part(records: Records, rows: Rows, used: Sequence[int]) -> tuple[Part, 
         delimiter=records.delimiter,
         is_hand_typed=True,
         skipped=Counter(() if keep_rows else reasons.values()),
+        not_data=not_data,
     )
     return part, kept
