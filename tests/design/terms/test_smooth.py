@@ -1,5 +1,8 @@
 """The columns of `s(...)` terms, their knots, and what a formula may ask of them."""
 
+import os
+from contextlib import suppress
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -12,6 +15,7 @@ from gradfit.api.request import open_request
 from gradfit.design.account import TRAIN
 from gradfit.design.prepare import prepare
 from gradfit.options import Spec
+from gradfit.runtime.blocks.local import LocalStore
 
 N = 3000
 
@@ -232,6 +236,32 @@ def test_a_term_falls_to_what_the_rows_support(table, term, sizes, note):
 def test_a_mistake_is_named(table, formula, message):
     with pytest.raises(gradfit.GradfitError, match=message):
         gradfit.fit(table, formula)
+
+
+def test_any_arguments_give_a_partition_of_unity_or_a_clear_error(table):
+    margins = [*table.columns[:-1], "C(code)", "hour(t)", "x > 5", "-z", "scale(x)", "[x, z]", "*x"]
+    values = ["2", "7", "0.5", "-1", "True", "None", "(3, None)", "[4, 5]", "'convex'", *margins]
+    random, few, accepted = np.random.default_rng(5), table[::30], 0
+    for _ in range(300 * int(os.environ.get("GRADFIT_FUZZ", "1"))):
+        names = random.choice(["by", "k", "period", "shape"], random.integers(3))
+        options = (f"{name}={random.choice(values)}" for name in names)
+        arguments = ", ".join([*random.choice(margins, random.integers(1, 3)), *options])
+        with suppress(gradfit.GradfitError):
+            recipe, X = design_of(few, f"y ~ s({arguments})")
+            assert_allclose(X.sum(axis=1), len(recipe.smooths))
+            assert (X >= 0).all()
+            accepted += 1
+    assert accepted > 50
+
+
+def test_blocks_take_no_more_passes_for_more_curves(table, tmp_path, monkeypatch):
+    pd.concat([table] * 24).to_parquet(path := tmp_path / "table.parquet", row_group_size=9000)
+    passes, usual = [], LocalStore.map
+    monkeypatch.setattr(LocalStore, "map", lambda *a, **k: passes.append(1) or usual(*a, **k))
+    prepared_for(path, "y ~ s(x)", memory="8MB")
+    for_one = len(passes)
+    prepared_for(path, "y ~ s(x) + s(z) + s(t) + s(code) + s(x, z)", memory="8MB")
+    assert len(passes) == 2 * for_one > 0
 
 
 def test_a_smooth_term_is_no_condition(table):
