@@ -82,6 +82,15 @@ def test_a_map_has_north_up_and_is_grey_without_rows(model, table):
     assert (is_grey[-1, -1], is_grey[0, 0]) == (True, False)
 
 
+def test_a_map_of_places_includes_the_curves_of_its_coordinates(table):
+    model = gradfit.fit(table, "y ~ s(x) + s(lat) + s(long) + s(long, lat)")
+    mesh = panel(model, "s(long, lat)").collections[0]
+    corners = mesh.get_coordinates()
+    long, lat = ((corners[1:, 1:] + corners[:-1, :-1]) / 2).reshape(-1, 2).T
+    expected = centred(model, table, lat=lat, long=long)[:, 0]
+    assert_allclose(mesh.get_array().ravel(), expected, atol=1e-8)
+
+
 def test_the_terms_come_in_order_of_importance(model):
     titles = [ax.get_title().split("\n")[0] for ax in model.plot_terms(ax=Figure())]
     order = model.tidy().groupby("term")["importance"].sum().sort_values(ascending=False)

@@ -167,7 +167,8 @@ class Model(BaseModel[Result]):
 
         A curve is centred on the training rows, with its band at each quantile and its knots as a
         rug. A category shows its most telling levels. A pair is a map, which is grey where the
-        training rows were few. Maps and curves by level are of the fit nearest the median.
+        training rows were few. One of latitude and longitude includes any curve of either.
+        Maps and curves by level are of the fit nearest the median.
 
         Parameters
         ----------

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gradfit.design.terms.recipe import Recipe
+from gradfit.design.terms.sources import Absence
 from gradfit.display.coefficients import coefficient_sections
 from gradfit.display.columns import FitColumn
 from gradfit.display.remarks import named
@@ -19,10 +20,12 @@ MAX_REDUNDANT = 20
 MAX_FILLED = 6
 # This many categories get a line each for their base levels, and any more share one.
 MAX_BASES = 8
-_FILLING = (
-    "A missing category is the level (missing). A missing number has the training mean, and the "
-    "term missing(...) marks its rows."
-)
+_FILLING = {
+    "text": "A missing category is the level (missing).",
+    "number": "A missing number has the training mean.",
+    "date": "A missing date has the training mean.",
+    "flag": "A missing yes or no has the commoner answer.",
+}
 
 
 def result_sections(result: Result, columns: list[FitColumn], detail: bool) -> list[Section]:
@@ -57,17 +60,22 @@ def row_lines(result: AnyResult) -> list[str]:
             f"Dropped {counted(data.rows_dropped, 'row')} for a missing value in {counts}."
             + " With --missing fill, a row needs only its target." * could_fill
         )
-    if data.filled:
-        most = sorted(data.filled.items(), key=lambda pair: -pair[1])
-        counts = named((f"{name} ({count:,})" for name, count in most), ", ", MAX_FILLED)
-        lines += [
-            f"Filled {counted(sum(data.filled.values()), 'missing value')} in {counts}.",
-            _FILLING,
-        ]
+    lines += _filled_lines(result) if data.filled else []
     return lines + [
         f"Skipped {count:,} {reason.replace('rows', 'row', 1) if count == 1 else reason}."
         for reason, count in data.skipped.items()
     ]
+
+
+def _filled_lines(result: AnyResult) -> list[str]:
+    filled, recipes = result.data.filled, [one.recipe for one in result.results.values()]
+    most = sorted(filled.items(), key=lambda pair: -pair[1])
+    counts = named((f"{name} ({count:,})" for name, count in most), ", ", MAX_FILLED)
+    kinds = {read.kind for one in recipes for name, read in one.variables.items() if name in filled}
+    ways = [way for kind, way in _FILLING.items() if kind in kinds]
+    if any(isinstance(factor.source, Absence) for one in recipes for factor in one.factors):
+        ways.append("A term missing(...) marks such rows.")
+    return [f"Filled {counted(sum(filled.values()), 'missing value')} in {counts}.", " ".join(ways)]
 
 
 def term_lines(result: Result) -> list[str]:

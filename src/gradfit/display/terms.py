@@ -3,6 +3,7 @@
 import math
 
 from gradfit.design.terms.smooth import SmoothTerm
+from gradfit.design.terms.sources import Absence
 from gradfit.design.terms.term import Term
 from gradfit.display.columns import FitColumn
 from gradfit.display.sections import Section
@@ -58,6 +59,8 @@ def terms_by_importance(columns: list[FitColumn]) -> dict[str, Term]:
 
 
 def kind_of(term: Term) -> str:
+    if isinstance(term.factors[0].source, Absence):
+        return "indicator"
     if not isinstance(term, SmoothTerm):
         return "levels" if all(factor.levels for factor in term.factors) else "linear"
     kinds = sorted(axis.kind for axis in term.axes)

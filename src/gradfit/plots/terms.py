@@ -1,7 +1,7 @@
 """What each term of a model with curves adds to the fit. None of it needs the training rows."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -30,13 +30,17 @@ from gradfit.text import listed, shown
 
 PANEL_INCHES = 4.2, 3.1
 # A panel shows this many levels as dots, or this many as curves.
-MAX_DOTS, MAX_CURVES = 12, 8
+MAX_DOTS, MAX_CURVES = 12, 6
 # Up to this many quantiles each have a band. Of more, only the one nearest the median has.
 MAX_BANDS = 5
+# Curves by level have bands if there are at most this many, since more would hide one another.
+MAX_LEVEL_BANDS = 3
 # A map has this many cells along each side.
 MAP_CELLS = 120
 # A map is grey where the rows are thinner than this share of an even spread.
 THIN = 0.05
+# The colours of a map span the values of this share of the rows.
+COLOURED = 0.99
 
 
 def plot_terms(
@@ -122,7 +126,7 @@ class _Drawing:
 
     @property
     def _effect(self) -> str:
-        return f"effect on {plain(self.result.fitted_target, 28)}"
+        return f"effect on {plain(self.result.fitted_target, 24)}"
 
     def _grid(self, part: Contribution, term: SmoothTerm) -> _Grid:
         shape, fits = [margin.width for margin in term.margins], self.result.fits
@@ -181,21 +185,27 @@ class _Drawing:
         self._finish_curves(along)
 
     def _by_level(self, along: Ruler, by: Category, grid: _Grid, k: int) -> None:
-        common = np.sort(np.argsort(-grid.shares.sum(axis=1), kind="stable")[:MAX_CURVES])
-        for place, j in enumerate(common.tolist()):
-            name = plain(by.levels[j], 18)
-            self._curve(along, grid.values[k, j], grid.errors[k, j], f"C{place}", name, 0.1)
+        ax, sizes = self.ax, (grid.values[k] ** 2 * grid.shares).sum(axis=1)
+        telling = np.sort(np.argsort(-sizes, kind="stable")[:MAX_CURVES]).tolist()
+        errors = grid.errors[k] * (len(telling) <= MAX_LEVEL_BANDS)
+        for place, j in enumerate(telling):
+            self._curve(along, grid.values[k, j], errors[j], f"C{place}", plain(by.levels[j], 14))
         self._finish_curves(along)
+        low, high = ax.get_ylim()
+        ax.set_ylim(
+            low, high + (high - low) * (0.25 + 0.12 * (len(telling) > 3))
+        )  # For the legend.
         title = plain(as_column(by.source).text, 24)
-        title += f", {len(common)} of {by.width:,}" * (len(common) < by.width)
-        self.ax.legend(
-            title=title,
+        ax.legend(
+            title=title + f", {len(telling)} of {by.width:,}" * (len(telling) < by.width),
+            loc="upper center",
             fontsize="x-small",
             title_fontsize="x-small",
-            ncols=1 + (len(common) > 4),
-            framealpha=0.7,
+            ncols=3,
+            frameon=False,
             handlelength=1,
-            columnspacing=1,
+            columnspacing=0.8,
+            borderaxespad=0,
         )
 
     def _curve(
@@ -205,15 +215,12 @@ class _Drawing:
         errors: Floats,
         colour: ColorType,
         name: str | None,
-        opacity: float = 0.18,
     ) -> None:
         x, weights = along.placed(along.corners), along.weights(along.corners)
         y, margin = weights @ values, self.critical * weights @ errors
         self.ax.plot(x, y, color=colour, linewidth=1.4, label=name)
         if (margin > 0).any():
-            self.ax.fill_between(
-                x, y - margin, y + margin, color=colour, alpha=opacity, linewidth=0
-            )
+            self.ax.fill_between(x, y - margin, y + margin, color=colour, alpha=0.18, linewidth=0)
 
     def _finish_curves(self, along: Ruler) -> None:
         ax, rug = self.ax, along.placed(along.knots)
@@ -267,17 +274,31 @@ class _Drawing:
         ax, (xs, ys) = self.ax, (np.linspace(one.low, one.high, MAP_CELLS) for one in (across, up))
         left, right = up.weights(ys), across.weights(xs).T
         values = left @ grid.values[k] @ right
-        densities = np.maximum(grid.shares / np.outer(up.room, across.room), THIN / 4)
-        is_thin = left @ np.log(densities) @ right < math.log(THIN)
-        reach = abs(values[~is_thin]).max(initial=0) or 1.0
-        paint = partial(ax.pcolormesh, across.placed(xs), up.placed(ys), rasterized=True)
-        mesh = paint(values, cmap="RdBu_r", vmin=-reach, vmax=reach)
-        veil = np.ma.masked_array(np.zeros_like(values), ~is_thin)
-        paint(veil, cmap=ListedColormap(["0.85"]), alpha=0.9)
+        at_knots = np.maximum(grid.shares / np.outer(up.room, across.room), THIN / 4)
+        densities = np.exp(left @ np.log(at_knots) @ right)
         if is_earth := up.is_latitude and across.is_longitude:
             ax.set_aspect(1 / max(math.cos(math.radians(ys.mean())), 0.1))
-        bar = ax.figure.colorbar(mesh, cax=ax.inset_axes((1.03, 0, 0.04, 1)))
-        bar.set_label(self._effect, fontsize="small")
+            # The value of a place is split among the pair and any curve of one coordinate.
+            north, east = self._lone_curve(up, ys, k), self._lone_curve(across, xs, k)
+            values += north[:, None] + east
+        is_sum = is_earth and bool(north.any() or east.any())
+        reach = np.quantile(abs(values), COLOURED, weights=densities, method="inverted_cdf") or 1.0
+        paint = partial(ax.pcolormesh, across.placed(xs), up.placed(ys), rasterized=True)
+        mesh = paint(values, cmap="RdBu_r", vmin=-reach, vmax=reach)
+        veil = np.ma.masked_array(np.zeros_like(values), densities >= THIN)
+        paint(veil, cmap=ListedColormap(["0.85"]), alpha=0.9)
+        bar = ax.figure.colorbar(mesh, cax=ax.inset_axes((1.03, 0, 0.04, 1)), extend="both")
+        bar.set_label(self._effect + ",\nwith each coordinate's curve" * is_sum, fontsize="small")
         bar.ax.tick_params(labelsize="x-small")
         across.label(ax.xaxis, 3 if is_earth else 4)
         up.label(ax.yaxis)
+
+    def _lone_curve(self, along: Ruler, points: Floats, k: int) -> Floats:
+        """Return what any curves of this margin alone add to one fit at some points."""
+        total = np.zeros(len(points))
+        for part in contributions(self.result):
+            match part.term:
+                case SmoothTerm(margins=[Knots() as own]) if own.source == along.margin.source:
+                    values = self._grid(part, part.term).values[k]
+                    total += replace(along, margin=own).weights(points) @ values
+        return total
