@@ -75,6 +75,10 @@ def saved(table, tmp_path_factory):
             table, "log(price) ~ bs(area, df=4) + garden:age + district + sold", **options
         ).save(path)
         models.append(path.read_text())
+    curves = "price ~ s(area, age, k=3) + s(sold, by=garden, k=3) + s(district) + month(sold)"
+    gaps = table.assign(age=table["age"].mask(table["age"] < 10))
+    gradfit.fit(gaps, curves, quantile=[0.3, 0.7], missing="fill").save(path)
+    models.append(path.read_text())
     gradfit.fit(table, "log(price) ~ area + district", by="garden", calibrate=0.2).save(path)
     return [*models, path.read_text()]
 
@@ -133,7 +137,7 @@ def test_model_files(seed, saved, table, write):
             del node[key]
         with within_caps():
             model = gradfit.load(write(json.dumps(content), "m.json"))
-            str(model.summary()), model.tidy()
+            str(model.summary()), model.tidy(), model.formula
             for one in model.values() if isinstance(model, gradfit.GroupedModel) else [model]:
                 _ = one.history_, one.path_
             model.predict(table), model.evaluate(table), model.predict_interval(table, 0.4)

@@ -16,12 +16,12 @@ from gradfit.design.terms.smooth import SmoothTerm
 from gradfit.design.terms.term import Term
 from gradfit.errors import OptionError
 from gradfit.inference.coefficients import Coefficients
-from gradfit.inference.restrictions import as_list
 from gradfit.results.result import Result, Spread
 from gradfit.runtime.arrays import Floats
 from gradfit.smooths import SmoothFit
 from gradfit.solvers.fit import Fitted
 from gradfit.text import shown
+lazy from gradfit.inference.restrictions import as_list
 
 # A table of coefficients gains these columns if the model has curves.
 SIZE_COLUMNS = ("df", "importance")
