@@ -39,6 +39,40 @@ def _read_entry(
             columns[i] = first
 
 
+@helper
+def _starts_pair(table: Indices, e: int) -> bool:
+    """Whether this entry and the next share their codes, as the two knots about a value do."""
+    if e + 1 == len(table) or not (table[e, CODES] and table[e, VALUES] and table[e + 1, VALUES]):
+        return False
+    return bool(table[e, CODES] == table[e + 1, CODES])
+
+
+@helper
+def _gather_pair(
+    one: Indices, other: Indices, start: int, count: int, coefs: Floats, totals: Floats
+) -> None:
+    codes, a, b = codes_at(one[CODES] + 4 * start), one[COLUMN], other[COLUMN]
+    s, t = one[VALUES] + 8 * start, other[VALUES] + 8 * start
+    for i in range(count):
+        if codes[i] >= 0:
+            j, k, u, v = a + codes[i], b + codes[i], read(s + 8 * i, 8), read(t + 8 * i, 8)
+            store(totals, i, 0, load(totals, i, 0) + u * load(coefs, j, 0) + v * load(coefs, k, 0))
+
+
+@helper
+def _scatter_pair(
+    one: Indices, other: Indices, start: int, count: int, factors: Floats, totals: Floats
+) -> None:
+    codes, a, b = codes_at(one[CODES] + 4 * start), one[COLUMN], other[COLUMN]
+    s, t = one[VALUES] + 8 * start, other[VALUES] + 8 * start
+    for i in range(count):
+        if codes[i] >= 0:
+            j, k, u, v = a + codes[i], b + codes[i], read(s + 8 * i, 8), read(t + 8 * i, 8)
+            factor = load(factors, i, 0)
+            store(totals, j, 0, load(totals, j, 0) + u * factor)
+            store(totals, k, 0, load(totals, k, 0) + v * factor)
+
+
 @kernel
 def products(table: Indices, centres: Floats, start: int, stop: int, coefs: Floats) -> Floats:
     """Return a row of predictions for each row of `coefs`."""
@@ -54,11 +88,17 @@ def products(table: Indices, centres: Floats, start: int, stop: int, coefs: Floa
             count = min(RUN, stop - first)
             for i in range(count):
                 store(totals, i, 0, splat(0.0))
-            for e in range(len(table)):
+            e = 0
+            while e < len(table):
+                if _starts_pair(table, e):
+                    _gather_pair(table[e], table[e + 1], first, count, across, totals)
+                    e += 2
+                    continue
                 _read_entry(table[e], centres[e], first, count, columns, values)
                 for i in range(count):
                     term = values[i] * load(across, np.int64(columns[i]), 0)
                     store(totals, i, 0, load(totals, i, 0) + term)
+                e += 1
             for k in range(lanes):
                 row = out[group + k, first - start :]
                 for i in range(count):
@@ -79,7 +119,12 @@ def sums(table: Indices, centres: Floats, start: int, factors: Floats, width: in
                 row = factors[group + k, first:]
                 for i in range(count):
                     across[i, k] = row[i]
-            for e in range(len(table)):
+            e = 0
+            while e < len(table):
+                if _starts_pair(table, e):
+                    _scatter_pair(table[e], table[e + 1], start + first, count, across, totals)
+                    e += 2
+                    continue
                 _read_entry(table[e], centres[e], start + first, count, columns, values)
                 if table[e, CODES]:
                     for i in range(count):
@@ -90,6 +135,7 @@ def sums(table: Indices, centres: Floats, start: int, factors: Floats, width: in
                     for i in range(count):
                         total += values[i] * load(across, i, 0)
                     store(totals, table[e, COLUMN], 0, total)
+                e += 1
         for k in range(lanes):
             for column in range(width):
                 out[group + k, column] = totals[column, k]

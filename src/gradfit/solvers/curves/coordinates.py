@@ -117,7 +117,7 @@ class Coordinates:
         for term, columns, places in self.terms:
             if columns.start not in self.levels:
                 start = columns.start - gap * (columns.start >= after)
-                out[places] = term.reduce(values[start : start + term.size])
+                term.reduce(values[start : start + term.size], out[places])
         return out
 
     def _add_constant(self, carrier: range, means: Floats) -> None:

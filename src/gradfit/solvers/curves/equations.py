@@ -3,16 +3,24 @@
 Those levels are eliminated first, so only the other coordinates need a dense factorisation.
 """
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.linalg.cholesky import inverse_root
 
 # This share is added to the diagonal, so that a column with no rows in a sample stays put.
 RIDGE = 1e-12
+# Single precision pays from this size, unless the other coordinates inflate a variance this much.
+SINGLE_FROM, MOST_INFLATION = 250, 1e5
+# A panel has this many rows, and meets this many earlier ones in each product.
+PANEL, STRIP = 96, 192
+
+type Root = NDArray[np.floating]
 
 
 class Gram(NamedTuple):
@@ -44,30 +52,75 @@ class Gram(NamedTuple):
 class Factor:
     """The inverse of a Gram matrix plus a diagonal `precision`."""
 
-    def __init__(self, gram: Gram, precision: Floats) -> None:
+    def __init__(self, gram: Gram, precision: Floats, may_round: bool = True) -> None:
+        """If it `may_round`, a large matrix far from singular takes single precision."""
         size, diagonal = len(gram.dense), gram.diagonal() + precision
         self.precision, self._pivots = precision, diagonal[size:]
         self._eliminated = gram.cross / self._pivots
-        matrix = gram.dense - self._eliminated @ gram.cross.T
         ridge = RIDGE * np.maximum(diagonal, gram.dense.diagonal()[:1].sum() * (precision == 0))
-        matrix[np.diag_indices(size)] += (precision + ridge)[:size]
-        self.root = inverse_root(matrix)  # The dense block of the inverse is root.T @ root.
+        added, found = (precision + ridge)[:size], None
+
+        def rows_of(rows: slice) -> Floats:
+            """Return these rows of the matrix that the levels leave, up to its diagonal."""
+            block = gram.dense[rows, : rows.stop]
+            if not gram.cross.size:
+                return block
+            taken = self._eliminated[rows] @ gram.cross[: rows.stop].T
+            return np.subtract(block, taken, out=taken)
+
+        if may_round and size >= SINGLE_FROM:
+            found = _single_inverse_root(rows_of, added)
+        if found is None or not (found[1] * diagonal[:size]).max() < MOST_INFLATION:
+            root = inverse_root(rows_of(slice(size)) + np.diag(added))
+            found = root, np.einsum("ij,ij->j", root, root)
+        self.root, self._dense_variances = found  # The inverse's dense block is root.T @ root.
 
     def solve(self, values: Floats) -> Floats:
         """Multiply a vector or a matrix by the inverse."""
-        size = self.root.shape[1]
+        size, unit = self.root.shape[1], np.abs(values).max(initial=0) or 1.0
         upper, lower = values[:size], values[size:]
-        upper = self.root.T @ (self.root @ (upper - self._eliminated @ lower))
+        upper = ((upper - self._eliminated @ lower) / unit).astype(self.root.dtype)
+        upper = unit * (self.root.T @ (self.root @ upper)).astype(np.float64)
         return np.concatenate([upper, (lower.T / self._pivots).T - self._eliminated.T @ upper])
 
     @cached_property
     def variances(self) -> Floats:
         """This is the diagonal of the inverse."""
-        through = self.root @ self._eliminated
-        dense = np.einsum("ij,ij->j", self.root, self.root)
-        return np.append(dense, 1 / self._pivots + np.einsum("ij,ij->j", through, through))
+        through = self.root @ self._eliminated.astype(self.root.dtype)
+        levels = 1 / self._pivots + np.einsum("ij,ij->j", through, through)
+        return np.append(self._dense_variances, levels)
 
     @cached_property
     def df(self) -> Floats:
         """Each coordinate has this share of a degree of freedom."""
         return (1 - self.precision * self.variances).clip(0, 1)
+
+
+def _single_inverse_root(
+    rows_of: Callable[[slice], Floats], added: Floats
+) -> tuple[Root, Floats] | None:
+    """Invert the Cholesky factor a panel of rows at a time, and return the variances too.
+
+    The diagonal is added in double precision, or a stiff penalty would round the data's part away.
+    """
+    size = len(added)
+    root, variances = np.zeros((size, size), np.float32), np.zeros(size)
+    for start in range(0, size, PANEL):
+        panel = slice(start, start + PANEL)
+        # The strips leave out most of the zeros above the diagonal.
+        strips = [(low, min(low + STRIP, start)) for low in range(0, start, STRIP)]
+        rows = rows_of(panel)
+        given = rows[:, :start].astype(np.float32)
+        lower, left = np.empty_like(given), np.empty_like(given)
+        for low, high in strips:
+            np.matmul(given[:, :high], root[low:high, :high].T, out=lower[:, low:high])
+        corner = inverse_root(rows[:, start:] - lower @ lower.T + np.diag(added[panel]))
+        if len(corner) < len(given):
+            return None
+        for low, high in strips:
+            np.matmul(lower[:, low:], root[low:start, low:high], out=left[:, low:high])
+        root[panel, panel] = corner
+        root[panel, :start] = left = -root[panel, panel] @ left
+        variances[:start] += np.einsum("ij,ij->j", left, left)
+        variances[panel] = np.einsum("ij,ij->j", corner, corner)
+    return root, variances

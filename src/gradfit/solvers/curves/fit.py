@@ -30,8 +30,8 @@ from gradfit.solvers.linalg.basis import Basis, find_basis
 from gradfit.solvers.solution import EXACT_TOLERANCE, Solution
 from gradfit.solvers.solve import certified_fit, criterion_for
 
-# The stiffness is first learnt on this many rows, which are held in memory.
-SAMPLE = 30_000
+# Up to this many rows are held in memory. Of more, a sample of this size gives the first estimates.
+HELD, SAMPLE = 60_000, 30_000
 
 
 class Curves(NamedTuple):
@@ -82,8 +82,8 @@ def fit_curves(
         criteria = [replace(one, width=float(model.bandwidth)) for one in criteria]
     tol, has_scales = spec.solver.tol or EXACT_TOLERANCE, criteria[0].family is PINBALL
     with serial_blas_for(rows.n, rows.width, rows.width - len(levels)):
-        sample = coded_sample(rows, SAMPLE, spec.run.seed)
-        whole = sample if rows.n <= SAMPLE else rows
+        sample = coded_sample(rows, rows.n if rows.n <= HELD else SAMPLE, spec.run.seed)
+        whole = sample if rows.n <= HELD else rows
         raw, sums = whole.sum_coded(lambda block: _moments(block, levels))
         if not np.isfinite(sums).all():
             rows.refuse_non_finite()

@@ -23,8 +23,8 @@ from gradfit.solvers.curves.objective import Objective, Spread, standardised
 from gradfit.solvers.curves.stiffness import Penalties, Stiffness
 
 # The stiffness is settled once an update gains this much log likelihood, and this much more for
-# each row. A robust fit that only leads to others may stop at this many times as much.
-GAIN, GAIN_EACH, PILOT_GAIN = 0.2, 1e-4, 10.0
+# each degree of freedom. A fit that only leads to others may stop at this many times as much.
+GAIN, GAIN_EACH, PILOT_GAIN = 0.3, 0.06, 8.0
 # A width is settled once it changes by under this factor.
 WIDTH_CHANGE = 1.25
 # There are at most this many rounds, each of at most this many steps.
@@ -33,8 +33,6 @@ MAX_ROUNDS, ROUND_STEPS = 40, 8
 SMALLEST, LARGEST = 0.1, 30.0
 # This share of the rows at each end gets no scale more extreme than the rest have.
 EXTREME = 0.01
-# The stiffness of the rows' scales is updated this many times.
-SPREAD_ROUNDS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +47,10 @@ class Working:
     usual: float  # This is the spread of y.
     deviation: float  # This is that of the residuals of a robust fit, or of y until there is one.
 
-    def factor(self, stiffness: Stiffness) -> Factor:
-        return Factor(self.gram, self.penalties.precision(stiffness.values))
+    def factor(self, stiffness: Stiffness, gram: Gram | None = None) -> Factor:
+        """A shape holds only as exactly as the equations are solved."""
+        may_round = not self.objective.coordinates.constraints.size
+        return Factor(gram or self.gram, self.penalties.precision(stiffness.values), may_round)
 
     def residuals(self, estimates: Sequence[Estimate]) -> list[Residuals]:
         coordinates, spread = self.objective.coordinates, self.objective.spread
@@ -104,12 +104,14 @@ def first_estimates(
 
 def learn(working: Working, estimates: Sequence[Estimate], slack: float = 1.0) -> None:
     """Leave each estimate with its stiffness and its loss. Its factor is one update behind."""
-    enough, n_jobs = slack * (GAIN + GAIN_EACH * working.n), working.sample.n_jobs
     for one, residuals in zip(estimates, working.residuals(estimates), strict=True):
         _retune(one, residuals, working.deviation)
 
+    def enough(one: Estimate) -> float:
+        return GAIN + GAIN_EACH * float(one.factor.df.sum())
+
     def is_close(one: Estimate, _: Floats, gain: float) -> bool:
-        return gain < enough * one.curvature * one.variance
+        return gain < slack * enough(one) * one.curvature * one.variance
 
     def update(one: Estimate, residuals: Residuals) -> bool:
         _measure(one, residuals)
@@ -120,14 +122,16 @@ def learn(working: Working, estimates: Sequence[Estimate], slack: float = 1.0) -
         )
         _retune(one, residuals, working.deviation)
         has_moved = bool(width) and abs(math.log(one.loss.width / width)) > math.log(WIDTH_CHANGE)
-        if is_unsettled := abs(gain) > enough or has_moved:
+        if is_unsettled := abs(gain) > slack * enough(one) or has_moved:
             one.factor = working.factor(one.stiffness)
         return is_unsettled
 
     for _ in range(MAX_ROUNDS):
         descend(working.objective, estimates, is_close, ROUND_STEPS)
         pairs = list(zip(estimates, working.residuals(estimates), strict=True))
-        unsettled = map_tasks(lambda k, pairs=pairs: update(*pairs[k]), len(pairs), n_jobs)  # type: ignore[misc]
+        unsettled = map_tasks(
+            lambda k, pairs=pairs: update(*pairs[k]), len(pairs), working.sample.n_jobs
+        )  # type: ignore[misc]
         if not (estimates := list(compress(estimates, unsettled))):
             return
 
@@ -151,10 +155,8 @@ def _spread(working: Working, pilot: Estimate, residuals: Residuals) -> Spread:
     scores = coordinates.reduce(sample.sums((sample.weights * logs)[None]).T)[:, 0]
     variance = float(np.sum((sample.weights * logs) ** 2) / sample.total_weight) + SMALLEST**4
     stiffness, factor = Stiffness.at(pilot.stiffness.values), pilot.factor
-    for _ in range(SPREAD_ROUNDS):
-        stiffness, _ = working.penalties.updated(stiffness, factor, factor.solve(scores), variance)
-        factor = working.factor(stiffness)
-    coef = coordinates.expand(factor.solve(scores)[:, None])[:, 0]
+    stiffness, _ = working.penalties.updated(stiffness, factor, factor.solve(scores), variance)
+    coef = coordinates.expand(working.factor(stiffness).solve(scores)[:, None])[:, 0]
     fitted = sample.products(coef[None])[0]
     low, high = np.quantile(fitted, [EXTREME, 1 - EXTREME]).tolist()
     # The reciprocals have a mean of 1, so that the Gram matrix keeps its size.

@@ -75,8 +75,6 @@ def _renew(working: Working, estimates: Sequence[Estimate], sharpness: float) ->
 
     def renew(k: int) -> None:
         gram = objective.coordinates.gram(raw[k]).plus(share, working.gram)
-        estimates[k].factor = Factor(
-            gram, working.penalties.precision(estimates[k].stiffness.values)
-        )
+        estimates[k].factor = working.factor(estimates[k].stiffness, gram)
 
     map_tasks(renew, len(estimates), working.sample.n_jobs)

@@ -11,7 +11,7 @@ Scheipl and Faraway 2013). Each has its own penalties, and is left out if anothe
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import combinations
 from typing import NamedTuple
 
@@ -19,6 +19,9 @@ import numpy as np
 
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.smooths import Axis, Smooth
+
+# Up to this size, one product with the whole basis is quicker than one for each axis.
+SMALL_GRID = 120
 
 
 class Margin(NamedTuple):
@@ -40,7 +43,7 @@ class Margin(NamedTuple):
         """Apply the transpose of `expand`."""
         if self.vectors is None:
             return np.concatenate([values.sum(axis=1, keepdims=True), values], axis=1)
-        return self.vectors.T.astype(values.dtype, copy=False) @ values
+        return self.vectors.T @ values
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,26 +53,35 @@ class Term:
     kept: Indices  # These products of the margins' vectors are the term's coordinates.
     penalties: list[Floats]  # Each has a value for each coordinate.
 
-    @property
+    @cached_property
     def size(self) -> int:
         return size_of(self.smooth)
 
+    @cached_property
+    def _vectors(self) -> Floats | None:
+        return self._expand_by_axes(np.eye(len(self.kept))) if self.size <= SMALL_GRID else None
+
     def expand(self, coef: Floats) -> Floats:
         """Turn columns of coordinates into columns of values on the grid."""
+        return self._expand_by_axes(coef) if self._vectors is None else self._vectors @ coef
+
+    def reduce(self, values: Floats, out: Floats | None = None) -> Floats:
+        """Apply the transpose of `expand`."""
+        if self._vectors is not None:
+            return np.matmul(self._vectors.T, values, out=out)
+        before = 1
+        for margin, axis in zip(self.margins, self.smooth.axes, strict=True):
+            values = margin.reduce(values.reshape(before, axis.size, -1))
+            before *= margin.width
+        return values.reshape(before, -1).take(self.kept, axis=0, out=out, mode="clip")
+
+    def _expand_by_axes(self, coef: Floats) -> Floats:
         values, before = np.zeros((math.prod(one.width for one in self.margins), coef.shape[1])), 1
         values[self.kept] = coef
         for margin, axis in zip(self.margins, self.smooth.axes, strict=True):
             values = margin.expand(values.reshape(before, margin.width, -1))
             before *= axis.size
         return values.reshape(before, -1)
-
-    def reduce(self, values: Floats) -> Floats:
-        """Apply the transpose of `expand`."""
-        before = 1
-        for margin, axis in zip(self.margins, self.smooth.axes, strict=True):
-            values = margin.reduce(values.reshape(before, axis.size, -1))
-            before *= margin.width
-        return values.reshape(before, -1)[self.kept]
 
 
 def size_of(smooth: Smooth) -> int:
