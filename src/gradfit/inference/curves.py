@@ -6,6 +6,7 @@ smoothing, so that a band holds its level on average across a curve (Marra and W
 Surfaces and the largest shrunk category take the noise as even, for which this is vA⁻¹.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -28,6 +29,7 @@ from gradfit.solvers.curves.equations import Factor
 from gradfit.solvers.curves.fit import Curves
 from gradfit.solvers.fit import Fitted
 
+BIAS = 0.5
 # The knots keep their covariance if all the fits together have at most this many coefficients.
 WHOLE = 300
 # The fits keep their joint covariance if they have at most this many coefficients in it.
@@ -163,9 +165,13 @@ class _Sandwich:
         count = len(curves.factors)
 
         def influence(k: int) -> tuple[Floats, Floats]:
-            moves, precision = curves.factors[k].solve(forms), curves.factors[k].precision
-            bias = np.sqrt(curves.estimates[k].variance * precision)[:, None] * moves
-            return self._sizes[k] * moves, bias
+            one, factor = curves.estimates[k], curves.factors[k]
+            plausible = curves.working.penalties.plausible(
+                one.stiffness.values, factor, one.working_coef(factor), one.variance
+            )
+            shares = factor.precision / np.sqrt(np.where(plausible > 0, plausible, np.inf))
+            moves = factor.solve(forms)
+            return self._sizes[k] * moves, math.sqrt(BIAS * one.variance) * shares[:, None] * moves
 
         moves, biases = zip(*map_tasks(influence, count, self._rows.n_jobs), strict=True)
         groups = [list(range(count))] if count * len(kept) <= JOINT else [[k] for k in range(count)]

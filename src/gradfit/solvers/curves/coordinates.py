@@ -15,7 +15,7 @@ from gradfit.rows.coded_block import RawGram
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.smooths import Smooth
 from gradfit.solvers.curves.equations import Gram
-from gradfit.solvers.curves.terms import Term, shape_constraints, size_of, terms_of
+from gradfit.solvers.curves.terms import Term, components_of, shape_constraints, size_of, term_of
 from gradfit.solvers.linalg.basis import Basis
 
 # At most this many columns are factorised densely. The time grows as their cube.
@@ -47,8 +47,10 @@ def diagonal_levels(smooths: Sequence[Smooth], rows: Rows) -> range:
     # With no intercept, the first term carries the constant, which ties its levels together.
     categories = [
         columns_of(smooth, rows)
-        for smooth in smooths[not rows.has_intercept :]
-        if [axis.kind for axis in smooth.axes] == ["levels"]
+        for k, (smooth, parts) in enumerate(zip(smooths, components_of(smooths), strict=True))
+        if (k or rows.has_intercept)
+        and len(parts) == 1
+        and all(axis.kind == "levels" for axis in smooth.axes)
     ]
     levels = max(categories, key=len, default=range(rows.width, rows.width))
     if (count := rows.width - len(levels)) > MAX_DENSE:
@@ -78,7 +80,7 @@ class Coordinates:
         spans = [columns_of(smooth, rows) for smooth in smooths]
         if has_constant and not rows.has_intercept:
             self._add_constant(spans[0], means)
-        terms = terms_of(smooths, [means[span] for span in spans])
+        terms = list(map(term_of, smooths, components_of(smooths), (means[span] for span in spans)))
         self.free = self.size = len(self.free_basis)
         placed = {}
         for k in sorted(range(len(terms)), key=lambda k: spans[k] == self.levels):

@@ -53,6 +53,11 @@ class Estimate:
     def precision(self) -> Floats:
         return self.curvature * self.factor.precision
 
+    def working_coef(self, factor: Factor) -> Floats:
+        """Return the solution of the working least-squares problem, which has no constraints."""
+        score = self.neg_gradient / self.curvature - factor.precision * self.coef
+        return self.coef + factor.solve(score)
+
     @property
     def penalty(self) -> float:
         return float(self.precision @ self.coef**2) / 2

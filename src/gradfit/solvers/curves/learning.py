@@ -56,9 +56,10 @@ class Working:
         coordinates, spread = self.objective.coordinates, self.objective.spread
         raw = coordinates.expand(np.array([one.coef for one in estimates]).T).T
         values, scales = standardised(self.sample, raw, spread)
+        n, weights, dfs = self.n, self.sample.weights, [one.factor.df.sum() for one in estimates]
         return [
-            Residuals(own, self.sample.weights, scales, self.n, one.factor.df.sum(), self.usual)
-            for one, own in zip(estimates, values, strict=True)
+            Residuals(own, weights, scales, n, df, self.usual, n / max(n - df, 1.0))
+            for df, own in zip(dfs, values, strict=True)
         ]
 
     def on(self, objective: Objective, n: float, unscaled: Gram) -> Working:
@@ -114,9 +115,10 @@ def learn(working: Working, estimates: Sequence[Estimate], slack: float = 1.0) -
         return gain < slack * enough(one) * one.curvature * one.variance
 
     def update(one: Estimate, residuals: Residuals) -> bool:
+        if one.loss.family is not SQUARED:
+            residuals = residuals.left_out(one.loss, one.curvature)
         _measure(one, residuals)
-        score = one.neg_gradient / one.curvature - one.factor.precision * one.coef
-        coef, width = one.coef + one.factor.solve(score), one.loss.width
+        coef, width = one.working_coef(one.factor), one.loss.width
         one.stiffness, gain = working.penalties.updated(
             one.stiffness, one.factor, coef, one.variance
         )

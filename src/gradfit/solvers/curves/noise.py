@@ -37,6 +37,7 @@ class Residuals(NamedTuple):
     n: float  # All the rows are worth this many that have equal weights.
     df: float
     usual: float  # This is the spread of y.
+    inflation: float  # The fit has taken the residuals' variance down by this factor.
 
     @property
     def deviation(self) -> float:
@@ -45,10 +46,13 @@ class Residuals(NamedTuple):
         median = typical_size(self.values) / NORMAL_MEDIAN_SIZE
         return max(median, LEAST_DEVIATION * mean, PERFECT * self.usual) * math.sqrt(self.inflation)
 
-    @property
-    def inflation(self) -> float:
-        """The fit has taken the residuals' variance down by this factor."""
-        return self.n / max(self.n - self.df, 1.0)
+    def left_out(self, loss: LossFunction, curvature: float) -> Residuals:
+        """Return about what each residual would be if its row had no part in the fit.
+
+        A quantile draws rows to itself, so its own residuals make it seem surer than it is.
+        """
+        moves = (self.inflation - 1) * loss.derivatives(self.values) / curvature
+        return self._replace(values=self.values + moves, inflation=1.0)
 
     def curvature(self, loss: LossFunction, bend: float) -> float:
         """Return the loss's mean second derivative, over a span that holds some of the rows."""

@@ -15,9 +15,13 @@ from gradfit.solvers.curves.coordinates import Coordinates
 from gradfit.solvers.curves.equations import Factor
 from gradfit.solvers.curves.kernels.stiffness import fellner_schall
 
-# The noise is taken to be this much larger than it is. More costs a weak curve some of its shape,
-# and less lets chance bend a straight one (Kim and Gu 2004).
-CAUTION = 1.4
+# A term must show more than the likelihood asks, or chance would bend a straight line: its noise is
+# taken to be larger (Kim and Gu 2004). It is larger by this share, which halves at this many degrees
+# of freedom. A curve's straight part has a factor of its own.
+CAUTION, CAUTION_DF, STRAIGHT = 1.0, 3.0, 0.6
+# For its band, a term may be as large as it would be if its noise were this share of what it is,
+# and each penalty leaves at least this many degrees of freedom.
+DOUBT, DOUBTED_DF = 0.7, 0.1
 # Each factorisation is followed by this many updates.
 STEPS = 30
 # A stiffness changes by at most this factor at first. Each reversal takes its square root.
@@ -42,6 +46,24 @@ class Stiffness(NamedTuple):
         return cls(values, np.full(len(values), np.log(REACH)), np.zeros(len(values)))
 
 
+class _Cavity(NamedTuple):
+    """What the data and the other coordinates say about each, for noise of variance 1."""
+
+    information: Floats
+    scores: Floats
+
+    @classmethod
+    def of(cls, factor: Factor, coef: Floats, variance: Floats | float) -> _Cavity:
+        own, total = factor.precision, 1 / factor.variances
+        information = np.maximum(total - own, LEAST_INFORMATION * own)
+        return cls(information, coef * total / np.sqrt(variance))
+
+    def likelihood(self, precision: Floats, free: int) -> float:
+        """Return the log marginal likelihood of all but the first coordinates, less a constant."""
+        a, b, s = self.information[free:], self.scores[free:], precision[free:]
+        return float((b * b / (a + s) - np.log1p(a / s)).sum()) / 2
+
+
 class Penalties:
     """All the penalties, as the entries of a matrix with a row for each."""
 
@@ -55,6 +77,12 @@ class Penalties:
         places, values = zip(*rows, strict=True)
         self._owners = np.arange(len(rows)).repeat(list(map(len, places)))
         self._places, self._values = np.concatenate(places), np.concatenate(values)
+        self._terms = [places for _, _, places in coordinates.terms]
+        self._straight = [
+            places.start
+            for term, _, places in coordinates.terms
+            if [axis.kind for axis in term.smooth.axes] == ["line"]
+        ]
         self._size, self._free = coordinates.size, coordinates.free
         information = np.maximum(information, LEAST_INFORMATION * information.mean())
         ratios = [np.sort(information[at] / each) for at, each in rows]
@@ -75,21 +103,33 @@ class Penalties:
 
         `coef` solves the factor's equations, for a target whose noise has this variance.
         """
-        old, before = stiffness.values, factor.precision
-        information = np.maximum(1 / factor.variances - before, LEAST_INFORMATION * before)
-        scores = coef / factor.variances / np.sqrt(CAUTION * variance)
-        # A penalty that has removed its term must be able to let it back in one update.
-        new = np.minimum(old, self._totals / RESTART_DF)
-        lowest = np.maximum(new * np.exp(-stiffness.reach), SLACKEST * self._medians)
-        highest = np.minimum(old * np.exp(stiffness.reach), self._totals / LEAST_DF)
-        entries = self._owners, self._places, self._values
-        fellner_schall(entries, information, scores, new, np.array([lowest, highest]), STEPS)
-
-        def likelihoods(precision: Floats) -> Floats:
-            a, b, s = (values[self._free :] for values in (information, scores, precision))
-            return (b * b / (a + s) - np.log1p(a / s)) / 2
-
-        gain = float((likelihoods(self.precision(new)) - likelihoods(before)).sum())
-        moves = np.log(new / old)
+        caution = np.ones(self._size)
+        for places in self._terms:
+            caution[places] += CAUTION / (1 + factor.df[places].sum() / CAUTION_DF)
+        caution[self._straight] = STRAIGHT
+        cavity = _Cavity.of(factor, coef, caution * variance)
+        new = self._optimised(stiffness, cavity)
+        after, before = (
+            cavity.likelihood(precision, self._free)
+            for precision in (self.precision(new), factor.precision)
+        )
+        moves = np.log(new / stiffness.values)
         reach = np.where(moves * stiffness.moves < 0, stiffness.reach / 2, stiffness.reach)
-        return Stiffness(new, reach, moves), gain
+        return Stiffness(new, reach, moves), after - before
+
+    def plausible(self, stiffness: Floats, factor: Factor, coef: Floats, variance: float) -> Floats:
+        """Return a precision that the data do not rule out, for the bias that a band allows for."""
+        new = self._optimised(Stiffness.at(stiffness), _Cavity.of(factor, coef, DOUBT * variance))
+        return self.precision(np.minimum(new, self._totals / DOUBTED_DF))
+
+    def _optimised(self, stiffness: Stiffness, cavity: _Cavity) -> Floats:
+        # A penalty that has removed its term must be able to let it back in one update.
+        new, reach = (
+            np.minimum(stiffness.values, self._totals / RESTART_DF),
+            np.exp(stiffness.reach),
+        )
+        lowest = np.maximum(new / reach, SLACKEST * self._medians)
+        highest = np.minimum(stiffness.values * reach, self._totals / LEAST_DF)
+        entries = self._owners, self._places, self._values
+        fellner_schall(entries, *cavity, new, np.array([lowest, highest]), STEPS)
+        return new

@@ -23,6 +23,8 @@ from gradfit.smooths import Axis, Smooth
 # Up to this size, one product with the whole basis is quicker than one for each axis.
 SMALL_GRID = 120
 
+type Component = tuple[int, ...]  # It varies along these axes of its term.
+
 
 class Margin(NamedTuple):
     """The basis along one axis. Its first vector is the constant, and the fields omit that one."""
@@ -88,28 +90,24 @@ def size_of(smooth: Smooth) -> int:
     return math.prod(axis.size for axis in smooth.axes)
 
 
-def terms_of(smooths: Sequence[Smooth], shares: Sequence[Floats]) -> list[Term]:
-    """`shares` has each term's mean columns, by which its vectors are centred."""
-    taken, terms = set[frozenset[object]](), dict[int, Term]()
+def components_of(smooths: Sequence[Smooth]) -> list[list[Component]]:
+    """Give each component to the simplest term that has it."""
+    taken, found = set[frozenset[object]](), [list[Component]() for _ in smooths]
     for k in sorted(range(len(smooths)), key=lambda k: len(smooths[k].axes)):
         smooth, places = smooths[k], range(len(smooths[k].axes))
-        grid = shares[k].reshape([axis.size for axis in smooth.axes])
-        margins = [
-            _margin(axis, grid.sum(axis=tuple(set(places) - {j})))
-            for j, axis in enumerate(smooth.axes)
-        ]
-        components = []
         for axes in (one for count in places for one in combinations(places, count + 1)):
             names = frozenset((smooth.axes[j].name or (k, j), smooth.axes[j].kind) for j in axes)
             # A shape is that of the whole term, which therefore needs all its components.
             if names not in taken or len(axes) == len(places) or smooth.shape:
-                components.append(axes)
+                found[k].append(axes)
             taken.add(names)
-        terms[k] = _term(smooth, margins, components)
-    return [terms[k] for k in range(len(smooths))]
+    return found
 
 
-def _term(smooth: Smooth, margins: list[Margin], components: list[tuple[int, ...]]) -> Term:
+def term_of(smooth: Smooth, components: list[Component], means: Floats) -> Term:
+    """The term's vectors are centred by the `means` of its columns."""
+    places, shares = set(range(len(smooth.axes))), means.reshape([a.size for a in smooth.axes])
+    margins = [_margin(axis, shares.sum(tuple(places - {j}))) for j, axis in enumerate(smooth.axes)]
     grid = np.arange(math.prod(one.width for one in margins)).reshape([m.width for m in margins])
     parts = [
         grid[tuple(slice(1, None) if j in axes else 0 for j in range(grid.ndim))].ravel()
@@ -164,9 +162,9 @@ def differences(axis: Axis) -> tuple[Floats, Floats]:
     knots, values = axis.knots, np.eye(axis.size)
     if axis.period is not None:
         knots, values = np.append(knots, knots[:2] + axis.period), np.vstack([values, values[:2]])
-    steps, gaps = np.diff(values, axis=0), np.diff(knots)[:, None]
-    bends = 2 * (gaps[:-1] * steps[1:] - gaps[1:] * steps[:-1]) / (gaps[:-1] + gaps[1:])
-    return steps[: axis.size], bends
+    steps, gaps = np.diff(values, axis=0), np.diff(knots / 2)[:, None]  # Halves cannot overflow.
+    before, after = (part / (gaps[:-1] + gaps[1:]) for part in (gaps[:-1], gaps[1:]))
+    return steps[: axis.size], 2 * (before * steps[1:] - after * steps[:-1])
 
 
 def shape_constraints(smooth: Smooth) -> Floats:
