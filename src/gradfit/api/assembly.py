@@ -73,18 +73,21 @@ def assemble(
         float(penalty.l1_ratio), bool(penalty.positive), bool(spec.solver.standardize)
     )
     scored = [TRAIN, TEST] if TEST in prepared.counts else [TRAIN] * always_score
-    weights = penalty.penalty_weights
+    weights, is_direct = (
+        penalty.penalty_weights,
+        spec.method is Method.DIRECT or bool(recipe.smooths),
+    )
     if inference and inference.clusters:
         inference = replace(inference, cluster_names=tuple(prepared.cluster_names))
     return Result(
         version=__version__,
         target=recipe.target.text if recipe.target else "y",
         loss=fitted.fits[0].criterion.name,
-        solver=_solver_name(spec),
+        solver="direct" if is_direct else _solver_name(spec),
         terms=terms,
         redundant=list(compress(terms, unused)),
         unidentified=list(compress(names, unidentified)),
-        fits=[_recorded(fit, terms, spec.method is Method.DIRECT) for fit in fits],
+        fits=[_recorded(fit, terms, is_direct) for fit in fits],
         scores=prepared.scores(scored, fits),
         data=prepared.account,
         recipe=recipe,
@@ -104,8 +107,6 @@ def assemble(
 
 
 def _solver_name(spec: Spec) -> SolverName:
-    if spec.method is Method.DIRECT:
-        return "direct"
     is_batch = spec.solver.solver == "auto" and spec.method is Method.TEXTBOOK
     return "batch" if is_batch else cast(SolverName, spec.solver.solver)
 

@@ -1,7 +1,6 @@
 """The steps of `gradfit.fit` from the rows to the errors, for a formula with `s(...)` terms."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -13,8 +12,8 @@ from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.smooth import SmoothTerm
 from gradfit.errors import OptionError
 from gradfit.inference.curves import infer_curves, refuse_errors
-from gradfit.inference.r_squared import null_losses, reported_losses
 from gradfit.inference.records import Inference
+from gradfit.losses.families import SQUARED
 from gradfit.losses.function import SQUARED_LOSS
 from gradfit.options import Spec
 from gradfit.rows import Rows
@@ -24,7 +23,9 @@ from gradfit.solvers.curves.fit import fit_curves, refuse_options
 from gradfit.solvers.fit import Fit, Fitted
 from gradfit.solvers.linalg.basis import find_basis
 from gradfit.solvers.solution import Solution
+lazy from gradfit.api.effect_notes import notes_on_effects
 lazy from gradfit.design.selection.choice import with_chosen_terms
+lazy from gradfit.solvers.effects.absorb import absorb
 
 
 def with_chosen_curves(request: Request) -> Request:
@@ -40,18 +41,26 @@ def fit_smooth_terms(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags, Inf
     refuse_options(spec)
     refuse_errors(spec)
     rows, recipe, notes = prepared.rows(TRAIN), prepared.recipe, prepared.account.notes
-    if recipe.effects:
-        raise OptionError("Fixed effects cannot go with s(...) terms.")
+    if recipe.effects and spec.model.family is not SQUARED:
+        raise OptionError(
+            "With s(...) terms, only least squares takes fixed effects after a bar. Write each "
+            "effect as a term instead: s(C(firm)) shrinks its levels, and C(firm) leaves them free."
+        )
+    absorbed = absorb(rows, prepared.effects(), spec) if recipe.effects else None
     columns, unidentified = plain_columns(recipe.smooths, rows), np.zeros(rows.width, bool)
-    plain, unidentified[columns], remarks = _plain_terms(rows.select_columns(columns), recipe, spec)
-    curves = fit_curves(rows, recipe.smooths, spec, plain.basis)
-    notes.extend(
-        remarks + _notes_on_smoothing(curves.fitted.fits, bool(curves.working.objective.spread))
-    )
+    plain_rows = (absorbed.within if absorbed else rows).select_columns(columns)
+    plain, unidentified[columns], remarks = _plain_terms(plain_rows, recipe, spec)
+    curves = fit_curves(rows, recipe.smooths, spec, plain.basis, absorbed)
+    notes.extend(remarks)
+    notes.extend(_notes_on_smoothing(curves.fitted.fits, bool(curves.working.objective.spread)))
+    if absorbed:
+        absorbed = absorbed.with_slopes_of(curves.fitted)
+        curves = curves._replace(fitted=absorbed.fitted)
+        notes.extend(notes_on_effects(absorbed, recipe))
     if not spec.errors.se:
         return curves.fitted, unidentified, None
-    nulls = partial(null_losses, rows, reported_losses(spec.model), spec.run.seed)
-    fitted, inference = infer_curves(rows, curves, spec, nulls)
+    names = ["Intercept"] * recipe.intercept + recipe.names
+    fitted, inference = infer_curves(rows, curves, spec, names, absorbed)
     return fitted, unidentified, inference
 
 

@@ -1,35 +1,46 @@
 """Standard errors of a fit with curves.
 
-The covariance is A⁻¹(M + vS)A⁻¹. A is the penalised Hessian, M is the meat of the usual sandwich,
-S is the penalty and v is the variance of the noise. The second term allows for the bias of
-smoothing, so that a band holds its level on average across a curve (Marra and Wood 2012).
-Surfaces and the largest shrunk category take the noise as even, for which this is vA⁻¹.
+The covariance is A⁻¹(M + B)A⁻¹, where A is the penalised Hessian and M is the meat of the usual
+sandwich. B allows for the bias of smoothing, so that a band holds its level on average across a
+curve (Marra and Wood 2012). It takes the curve to be as rough as the data leave plausible, since a
+bend that was smoothed away is still a bias. Surfaces and the largest shrunk category have the
+Bayesian vA⁻¹ instead, for noise of one variance v.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 
 from gradfit.errors import OptionError
 from gradfit.inference.covariance.clustered import clusters_in_words, note_few_clusters
 from gradfit.inference.covariance.clusters import Block, clusters_and_cells, sum_by_cluster
-from gradfit.inference.covariance.sandwich import Covariance
-from gradfit.inference.r_squared import r_squared
+from gradfit.inference.covariance.counts import Counts, counts_of, lone_columns
+from gradfit.inference.covariance.sandwich import SINGLE_CLUSTER, SINGLE_ROW, Covariance
+from gradfit.inference.r_squared import (
+    Shares,
+    null_losses,
+    r_squared,
+    r_squared_with_effects,
+    reported_losses,
+)
 from gradfit.inference.records import FitErrors, Inference
 from gradfit.losses.families import SQUARED
 from gradfit.options import Spec
 from gradfit.rows import Rows
-from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.runtime.threads import map_tasks, serial_blas
 from gradfit.solvers.curves.coordinates import Placed, plain_columns
 from gradfit.solvers.curves.equations import Factor
 from gradfit.solvers.curves.fit import Curves
-from gradfit.solvers.fit import Fitted
+from gradfit.solvers.effects.absorbed import Absorbed
+from gradfit.solvers.fit import Fit, Fitted
+from gradfit.text import listed
 
-BIAS = 0.5
+# This share of a plausible bias's variance is added. All of it makes bands cover 99% or more.
+BIAS = 0.25
 # The knots keep their covariance if all the fits together have at most this many coefficients.
 WHOLE = 300
 # The fits keep their joint covariance if they have at most this many coefficients in it.
@@ -46,57 +57,88 @@ def refuse_errors(spec: Spec) -> None:
 
 
 def infer_curves(
-    rows: Rows, curves: Curves, spec: Spec, nulls: Callable[[], Floats]
+    rows: Rows, curves: Curves, spec: Spec, names: list[str], absorbed: Absorbed | None
 ) -> tuple[Fitted, Inference]:
     """Return the fits with their curves' errors, and the errors of the other terms."""
-    coordinates, fits = curves.working.objective.coordinates, curves.fitted.fits
+    coordinates, fits, se = (
+        curves.working.objective.coordinates,
+        curves.fitted.fits,
+        str(spec.errors.se),
+    )
     plain = plain_columns([term.smooth for term, *_ in coordinates.terms], rows)
-    kept = np.arange(rows.width) if rows.width * len(fits) <= WHOLE else plain
-    dfs = [rows.n - factor.df.sum() for factor in curves.factors]
-    clusters, notes = min(rows.label_counts, default=0), list[str]()
-    if min(dfs) < 1 or clusters == 1:
+    counts, shares = counts_of(rows, curves.plain, absorbed), _shares(rows, fits, spec, absorbed)
+    spent = np.array([factor.df[coordinates.free :].sum() for factor in curves.factors])
+    clusters, df = min(counts.clusters, default=0), counts.df - spent.max()
+    if df < 1 or clusters == 1:
         cause = "is only one cluster" if clusters == 1 else "are no residual degrees of freedom"
         notes = [f"There {cause}, so there are no standard errors."]
-        shares = r_squared(rows, fits, nulls())
-        errors = [FitErrors(np.full(rows.width, np.nan), None, r2, notes) for r2 in shares]
-        return curves.fitted, Inference(str(spec.errors.se), "none", 1, errors, ())
-    with serial_blas():
-        sandwich = _Sandwich(rows, curves, spec, dfs)
-        banded = [one for one in coordinates.terms if _has_sandwich(one, coordinates.levels)]
-        columns = np.concatenate([kept, *(np.arange(rows.width)[one.columns] for one in banded)])
-        columns = np.unique(columns)
-        variances, covariances = sandwich.covariances(columns, columns.searchsorted(kept))
-    roots = _roots(covariances, len(fits))
-    if clusters:
-        note_few_clusters(Covariance(None, notes), clusters, np.zeros(rows.width, bool))
-    withheld = np.append(np.zeros(int(rows.has_intercept), bool), curves.fitted.redundant)
-    banded_fits, errors = [], []
-    for k, (fit, r2) in enumerate(zip(fits, r_squared(rows, fits, nulls()), strict=True)):
-        deviations, root = np.empty(rows.width), np.zeros((rows.width, roots[k].shape[1]))
-        for one in coordinates.terms:
-            if not _has_sandwich(one, coordinates.levels):
-                even = _even_variances(curves.factors[k], one, curves.means, coordinates.levels)
-                deviations[one.columns] = np.sqrt(curves.estimates[k].variance * even)
-        deviations[columns], root[kept] = np.sqrt(variances[k].clip(0)), roots[k]
-        smooths = [
-            replace(smooth, std_errors=deviations[one.columns])
-            for smooth, one in zip(fit.smooths, coordinates.terms, strict=True)
+        errors = [
+            FitErrors(np.full(rows.width, np.nan), None, r2, notes, part) for r2, part in shares
         ]
-        banded_fits.append(replace(fit, smooths=tuple(smooths)))
-        std_error = np.full(rows.width, np.nan)
-        std_error[kept] = np.linalg.norm(roots[k], axis=1)
-        errors.append(FitErrors(np.where(withheld, np.nan, std_error), root, r2, notes))
-    is_joint, is_squared = len(fits) > 1 and len(covariances) == 1, spec.model.family is SQUARED
+        return curves.fitted, Inference(se, "none", 1, errors, ())
+    kept = np.arange(rows.width) if rows.width * len(fits) <= WHOLE else plain
+    banded = [one.columns for one in coordinates.terms if _has_sandwich(one, coordinates.levels)]
+    columns = np.unique(np.concatenate([kept, *(np.arange(rows.width)[span] for span in banded)]))
+    with serial_blas():
+        sandwich = _Sandwich(absorbed.within if absorbed else rows, curves, spec, counts, spent)
+        variances, covariances = sandwich.covariances(columns, columns.searchsorted(kept))
+        banded_fits = [_with_bands(curves, k, columns, own) for k, own in enumerate(variances)]
+    withheld, notes = _withheld(rows, curves, plain, se, names)
+    if clusters:
+        note_few_clusters(Covariance(None, notes), clusters, withheld)
+    errors = []
+    for own, (r2, within_r2) in zip(_roots(covariances, len(fits)), shares, strict=True):
+        std_error, root = np.full(rows.width, np.nan), np.zeros((rows.width, own.shape[1]))
+        std_error[kept], root[kept] = np.linalg.norm(own, axis=1), own
+        errors.append(FitErrors(np.where(withheld, np.nan, std_error), root, r2, notes, within_r2))
     return curves.fitted._replace(fits=banded_fits), Inference(
-        str(spec.errors.se),
+        se,
         sandwich.method,
-        clusters - 1 if clusters else int(min(dfs)),
+        clusters - 1 if clusters else int(df),
         errors,
-        rows.label_counts,
+        counts.clusters,
         samples=clusters or None,
-        variance=fits[0].loss * rows.n / dfs[0] if is_squared else None,
-        correlation=sandwich.correlation if is_joint else None,
+        variance=fits[0].loss * rows.n / df if spec.model.family is SQUARED else None,
+        correlation=sandwich.correlation if len(fits) > len(covariances) else None,
     )
+
+
+def _shares(rows: Rows, fits: list[Fit], spec: Spec, absorbed: Absorbed | None) -> list[Shares]:
+    if absorbed:
+        return r_squared_with_effects(rows, absorbed, fits, spec.run.seed)
+    nulls = null_losses(rows, reported_losses(spec.model), spec.run.seed)
+    return list(map(Shares, r_squared(rows, fits, nulls)))
+
+
+def _withheld(
+    rows: Rows, curves: Curves, plain: Indices, se: str, names: list[str]
+) -> tuple[Flags, list[str]]:
+    """Flag the plain columns that have no error. The fit has taken up all a lone one's noise."""
+    withheld, lone = np.zeros((2, rows.width), bool)
+    withheld[plain] = curves.plain.redundant
+    if se != "iid" and len(plain) > rows.has_intercept:
+        some = rows.select_columns(plain)
+        lone[plain] = lone_columns(some.recentred(np.zeros(len(plain)), 0.0))
+    if not (lone := lone & ~withheld).any():
+        return withheld, []
+    terms = listed(compress(names, lone))
+    reason = SINGLE_CLUSTER if rows.label_counts else SINGLE_ROW
+    return withheld | lone, [
+        f"No error for {terms}: {'for each, ' * bool(lone.sum() > 1)}{reason}."
+    ]
+
+
+def _with_bands(curves: Curves, k: int, columns: Indices, variances: Floats) -> Fit:
+    """`variances` are those of these columns. Any other term takes the noise as even."""
+    coordinates, fit, smooths = curves.working.objective.coordinates, curves.fitted.fits[k], []
+    for smooth, one in zip(fit.smooths, coordinates.terms, strict=True):
+        if _has_sandwich(one, coordinates.levels):
+            own = variances[columns.searchsorted(one.columns.start) :][: one.term.size]
+        else:
+            even = _even_variances(curves.factors[k], one, curves.means, coordinates.levels)
+            own = curves.estimates[k].variance * even
+        smooths.append(replace(smooth, std_errors=np.sqrt(own.clip(0))))
+    return replace(fit, smooths=tuple(smooths))
 
 
 def _has_sandwich(placed: Placed, levels: range) -> bool:
@@ -129,20 +171,23 @@ def _roots(covariances: list[Floats], fits: int) -> list[Floats]:
 
 
 class _Sandwich:
-    def __init__(self, rows: Rows, curves: Curves, spec: Spec, dfs: Sequence[float]) -> None:
+    def __init__(
+        self, rows: Rows, curves: Curves, spec: Spec, counts: Counts, spent: Floats
+    ) -> None:
         self._rows, self._curves, estimates = rows, curves, curves.estimates
         self._objective = objective = curves.working.objective
         self._coefs = np.array([one.coef for one in estimates])
         # A fit's meat is the square of its size, times a Gram matrix or the clusters' own meat.
-        self._sizes = np.sqrt(rows.n / np.array(dfs)) / [one.curvature for one in estimates]
-        self.correlation, self._gram = np.ones((len(dfs), len(dfs))), curves.gram
+        self._sizes = np.sqrt(counts.n / (counts.df - spent)) / [one.curvature for one in estimates]
+        self.correlation, self._gram = np.ones((len(spent), len(spent))), curves.gram
         self.method, loss = "robust, with the bias of smoothing", estimates[0].loss
         if rows.label_counts:
-            self.method = f"clustered, in {clusters_in_words(rows.label_counts)}"
-            self._sizes *= (1 - 1 / min(rows.label_counts)) ** -0.5
+            self.method = f"clustered, in {clusters_in_words(counts.clusters)}"
+            growth = counts.cluster_factor * counts.clustered_df / (counts.clustered_df - spent)
+            self._sizes = np.sqrt(growth) / [one.curvature for one in estimates]
         elif spec.errors.se == "iid":
             self.method = "classical (iid), with the bias of smoothing"
-            self._sizes *= 2 * curves.fitted.fits[0].loss ** 0.5
+            self._sizes *= 2 * math.sqrt(curves.fitted.fits[0].loss * rows.total_weight / counts.n)
         elif spec.model.is_quantile:  # Its slopes have the same variance in every row.
             residuals = curves.working.residuals(estimates)
             slopes = np.array(

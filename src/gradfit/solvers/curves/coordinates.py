@@ -42,7 +42,7 @@ def plain_columns(smooths: Sequence[Smooth], rows: Rows) -> Indices:
     return np.flatnonzero(is_plain)
 
 
-def diagonal_levels(smooths: Sequence[Smooth], rows: Rows) -> range:
+def diagonal_levels(smooths: Sequence[Smooth], rows: Rows, has_effects: bool) -> range:
     """Return the columns of the largest shrunk category, and refuse too many others."""
     # With no intercept, the first term carries the constant, which ties its levels together.
     categories = [
@@ -52,6 +52,8 @@ def diagonal_levels(smooths: Sequence[Smooth], rows: Rows) -> range:
         and len(parts) == 1
         and all(axis.kind == "levels" for axis in smooth.axes)
     ]
+    if has_effects:  # Taking them out has filled the columns in.
+        categories = []
     levels = max(categories, key=len, default=range(rows.width, rows.width))
     if (count := rows.width - len(levels)) > MAX_DENSE:
         raise DataError(
@@ -69,18 +71,20 @@ class Coordinates:
         smooths: Sequence[Smooth],
         plain: Basis,
         means: Floats,
-        has_constant: bool = True,
+        has_effects: bool,
     ) -> None:
         """`plain` is the basis of the plain columns, and `means` has the mean of every column.
 
         Unless fixed effects have taken the constant, a model with no intercept gets a free one.
         """
-        self.width, self.levels = rows.width, diagonal_levels(smooths, rows)
+        self.width, self.levels = rows.width, diagonal_levels(smooths, rows, has_effects)
         self.free_columns, self.free_basis = plain_columns(smooths, rows), plain.transform
         spans = [columns_of(smooth, rows) for smooth in smooths]
-        if has_constant and not rows.has_intercept:
+        if not (has_effects or rows.has_intercept):
             self._add_constant(spans[0], means)
-        terms = list(map(term_of, smooths, components_of(smooths), (means[span] for span in spans)))
+        terms = list(
+            map(term_of, smooths, components_of(smooths), [means[s] for s in spans], strict=True)
+        )
         self.free = self.size = len(self.free_basis)
         placed = {}
         for k in sorted(range(len(terms)), key=lambda k: spans[k] == self.levels):
@@ -88,9 +92,9 @@ class Coordinates:
             columns = slice(spans[k].start, spans[k].stop)
             placed[k] = Placed(terms[k], columns, slice(start, self.size))
         self.terms = [placed[k] for k in range(len(terms))]
-        # These coordinates predict 1 in every row, if the free ones span that.
+        # These coordinates predict 1 in every row, unless fixed effects do that.
         self.constant, self.condition = np.zeros(self.size), plain.condition
-        self.constant[: self.free] = self.free_basis @ means[self.free_columns]
+        self.constant[: self.free] = self.free_basis @ means[self.free_columns] * (not has_effects)
         self.constraints = self._constraints()  # A fit's product with each column is not negative.
 
     def expand(self, coef: Floats) -> Floats:

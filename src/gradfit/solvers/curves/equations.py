@@ -73,7 +73,8 @@ class Factor:
         if found is None or not (found[1] * diagonal[:size]).max() < MOST_INFLATION:
             root = inverse_root(rows_of(slice(size)) + np.diag(added))
             found = root, np.einsum("ij,ij->j", root, root)
-        self.root, self._dense_variances = found  # The inverse's dense block is root.T @ root.
+        self.root: Root = found[0]  # The inverse's dense block is root.T @ root.
+        self._dense_variances: Floats = found[1]
 
     def solve(self, values: Floats) -> Floats:
         """Multiply a vector or a matrix by the inverse."""

@@ -3,12 +3,14 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.errors import OptionError
 from gradfit.losses.families import PINBALL
+from gradfit.losses.function import LossFunction
 from gradfit.options import Method, Spec
 from gradfit.rows import Rows, uncentre_coef
 from gradfit.rows.coded_block import CodedBlock, RawGram
@@ -19,12 +21,12 @@ from gradfit.smooths import Smooth, SmoothFit
 from gradfit.solvers.curves.coordinates import Coordinates, diagonal_levels, plain_columns
 from gradfit.solvers.curves.descent import Estimate
 from gradfit.solvers.curves.equations import Factor, Gram
-from gradfit.solvers.curves.learning import Working, first_estimates, learn
+from gradfit.solvers.curves.learning import Working, first_estimates, on_all_rows
 from gradfit.solvers.curves.noise import usual_size
 from gradfit.solvers.curves.objective import Objective
 from gradfit.solvers.curves.optimum import Optimum, optima
-from gradfit.solvers.curves.stiffness import Penalties
 from gradfit.solvers.curves.terms import shaped
+from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.fit import Fitted, Moments
 from gradfit.solvers.linalg.basis import Basis, find_basis
 from gradfit.solvers.solution import EXACT_TOLERANCE, Solution
@@ -43,6 +45,7 @@ class Curves(NamedTuple):
     factors: list[Factor]  # Each has its fit's Hessian over its estimate's `curvature`.
     gram: Gram  # This is the rows' ordinary one.
     means: Floats  # Each column has one.
+    plain: Basis
 
 
 def refuse_options(spec: Spec) -> None:
@@ -70,71 +73,81 @@ def refuse_options(spec: Spec) -> None:
 
 
 def fit_curves(
-    rows: Rows, smooths: Sequence[Smooth], spec: Spec, plain: Basis | None = None
+    rows: Rows,
+    smooths: Sequence[Smooth],
+    spec: Spec,
+    plain: Basis | None = None,
+    absorbed: Absorbed | None = None,
 ) -> Curves:
-    """Fit each quantile, or the one loss. `plain` is a basis for the columns of no `s(...)`."""
+    """Fit each quantile, or the one loss. `plain` is a basis for the columns of no `s(...)`.
+
+    Least squares may have fixed effects. The fit, and that basis, are then of `absorbed.within`.
+    """
     refuse_options(spec)
-    began, passes, model = time.perf_counter(), rows.scheduler.passes, spec.model
-    levels, columns = diagonal_levels(smooths, rows), plain_columns(smooths, rows)
-    plain = plain or find_basis(rows.select_columns(columns))
-    criteria = [criterion_for(spec, quantile) for quantile in model.quantiles]
-    if criteria[0].family is PINBALL and model.bandwidth != "auto":
-        criteria = [replace(one, width=float(model.bandwidth)) for one in criteria]
-    tol, has_scales = spec.solver.tol or EXACT_TOLERANCE, criteria[0].family is PINBALL
+    began, passes, tol = (
+        time.perf_counter(),
+        rows.scheduler.passes,
+        spec.solver.tol or EXACT_TOLERANCE,
+    )
+    within, columns = absorbed.within if absorbed else rows, plain_columns(smooths, rows)
+    plain = plain or find_basis(within.select_columns(columns))
+    levels = diagonal_levels(smooths, rows, has_effects=bool(absorbed))
     with serial_blas_for(rows.n, rows.width, rows.width - len(levels)):
-        sample = coded_sample(rows, rows.n if rows.n <= HELD else SAMPLE, spec.run.seed)
-        whole = sample if rows.n <= HELD else rows
-        raw, sums = whole.sum_coded(lambda block: _moments(block, levels))
+        sample = coded_sample(within, rows.n if rows.n <= HELD else SAMPLE, spec.run.seed)
+        whole = sample if rows.n <= HELD else within
+        raw, sums = (rows if absorbed else whole).sum_coded(partial(_moments, levels))
         if not np.isfinite(sums).all():
             rows.refuse_non_finite()
-        raw, means = RawGram(*raw), sums / rows.total_weight
-        coordinates = Coordinates(rows, smooths, plain, means)
-        gram = first = coordinates.gram(raw)
+        means = sums / rows.total_weight
+        coordinates = Coordinates(rows, smooths, plain, means, has_effects=bool(absorbed))
+        given = gram = coordinates.gram(RawGram(*raw))
+        if absorbed:
+            gram = coordinates.gram(whole.sum_coded(partial(_moments, levels))[0])
+        usual = usual_size(sample.y, within.y_centre)
+        unspent = 1 - absorbed.rank / rows.n if absorbed else 1.0
+        first = gram if whole is sample else coordinates.gram(sample.gram(sample.weights, levels))
+        working = Working.of(sample, coordinates, first, usual, unspent)
+        working, estimates = first_estimates(working, _criteria(spec))
         if whole is not sample:
-            first = coordinates.gram(sample.gram(sample.weights, levels))
-        n = sample.total_weight**2 / float(sample.weights @ sample.weights)
-        usual, penalties = (
-            usual_size(sample.y, rows.y_centre),
-            Penalties(coordinates, first.diagonal(), n),
-        )
-        working = Working(Objective(sample, coordinates), sample, first, penalties, n, usual, usual)
-        working, estimates = first_estimates(
-            working, criteria, has_scales and not criteria[0].width
-        )
-        if whole is not sample:
-            objective = working.objective._replace(rows=rows)
-            working = working.on(objective, n * rows.n / len(sample), gram)
-            for one in estimates:
-                one.factor = working.factor(one.stiffness)
-            learn(working, estimates)
+            working = on_all_rows(working, estimates, within, gram)
         found = optima(working, estimates, rows.total_weight, tol)
         losses = _reported_losses(working.objective, estimates) / rows.total_weight
     fits, passes = [], rows.scheduler.passes - passes
-    for quantile, one, optimum, loss in zip(model.quantiles, estimates, found, losses, strict=True):
-        coef, terms = _described(rows, coordinates, gram, means, one, optimum)
-        solution = Solution(coef, loss[0], optimum.gap)
+    for quantile, one, optimum, (loss, smoothed) in zip(
+        spec.model.quantiles, estimates, found, losses, strict=True
+    ):
+        coef, terms = _described(rows, coordinates, given, means, one, optimum)
+        solution = Solution(coef, loss, optimum.gap)
         fit = certified_fit(solution, rows, quantile, one.reported, tol, passes, began, None)
-        penalty = loss[1] - loss[0] + one.penalty / rows.total_weight
+        penalty = float(smoothed - loss + one.penalty / rows.total_weight)
         bandwidth = one.loss.width * one.criterion.has_kink
-        fits.append(replace(fit, penalty=float(penalty), smooths=terms, bandwidth=bandwidth))
-    redundant = np.zeros(rows.width, bool)
+        fits.append(replace(fit, penalty=penalty, smooths=terms, bandwidth=bandwidth))
+    redundant, ones = np.zeros(rows.width, bool), int(rows.has_intercept)
     redundant[columns] = plain.redundant
-    ones, moments = int(rows.has_intercept), _plain_moments(rows, plain, means, columns)
+    covariance = _covariance(RawGram(*raw), levels, columns[ones:], means, rows.total_weight)
+    moments = Moments(np.delete(means, columns), covariance)
     fitted = Fitted(fits, redundant[ones:], None, rows.centres, rows.y_centre, moments=moments)
-    return Curves(fitted, working, estimates, [one.factor for one in found], gram, means)
+    return Curves(fitted, working, estimates, [one.factor for one in found], gram, means, plain)
 
 
-def _moments(block: CodedBlock, levels: range) -> tuple[RawGram, Floats]:
+def _criteria(spec: Spec) -> list[LossFunction]:
+    """Return the losses that were asked for. A pinball loss takes any bandwidth that was given."""
+    model = spec.model
+    criteria = [criterion_for(spec, quantile) for quantile in model.quantiles]
+    if model.family is PINBALL and model.bandwidth != "auto":
+        return [replace(one, width=float(model.bandwidth)) for one in criteria]
+    return criteria
+
+
+def _moments(levels: range, block: CodedBlock) -> tuple[RawGram, Floats]:
     return block.gram(block.weights, levels), block.sums(block.weights[None])[0]
 
 
-def _plain_moments(rows: Rows, plain: Basis, means: Floats, columns: Indices) -> Moments:
-    assert plain.gram is not None
-    ones, covariance = (
-        int(rows.has_intercept),
-        plain.gram[:-1, :-1] - np.outer(means[columns], means[columns]),
-    )
-    return Moments(np.delete(means, columns), covariance[ones:, ones:])
+def _covariance(
+    raw: RawGram, levels: range, columns: Indices, means: Floats, total: float
+) -> Floats:
+    places = columns - len(levels) * (columns >= levels.stop)
+    return raw.upper[np.ix_(places, places)] / total - np.outer(means[columns], means[columns])
 
 
 def _reported_losses(objective: Objective, estimates: Sequence[Estimate]) -> Floats:

@@ -7,15 +7,18 @@ every quantile and every round share one pass for it, and a few rows near a fit 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 
 import numpy as np
 
-from gradfit.losses.families import CUSTOM, HUBER, SQUARED
+from gradfit.losses.families import CUSTOM, HUBER, PINBALL, SQUARED
 from gradfit.losses.function import LossFunction
+from gradfit.rows import Rows
 from gradfit.rows.coded_block import CodedBlock
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import map_tasks
+from gradfit.solvers.curves.coordinates import Coordinates
 from gradfit.solvers.curves.descent import Estimate, descend
 from gradfit.solvers.curves.equations import Factor, Gram
 from gradfit.solvers.curves.noise import Residuals, working_loss
@@ -44,8 +47,20 @@ class Working:
     gram: Gram
     penalties: Penalties
     n: float  # The objective's rows are worth this many that have equal weights.
+    unspent: float  # Any fixed effects leave this share of their degrees of freedom.
     usual: float  # This is the spread of y.
     deviation: float  # This is that of the residuals of a robust fit, or of y until there is one.
+
+    @classmethod
+    def of(
+        cls, sample: CodedBlock, coordinates: Coordinates, gram: Gram, usual: float, unspent: float
+    ) -> Working:
+        n = sample.total_weight**2 / float(sample.weights @ sample.weights)
+        objective, penalties = (
+            Objective(sample, coordinates),
+            Penalties(coordinates, gram.diagonal(), n),
+        )
+        return cls(objective, sample, gram, penalties, n, unspent, usual, usual)
 
     def factor(self, stiffness: Stiffness, gram: Gram | None = None) -> Factor:
         """A shape holds only as exactly as the equations are solved."""
@@ -58,7 +73,7 @@ class Working:
         values, scales = standardised(self.sample, raw, spread)
         n, weights, dfs = self.n, self.sample.weights, [one.factor.df.sum() for one in estimates]
         return [
-            Residuals(own, weights, scales, n, df, self.usual, n / max(n - df, 1.0))
+            Residuals(own, weights, scales, n, df, self.usual, n / max(n * self.unspent - df, 1.0))
             for df, own in zip(dfs, values, strict=True)
         ]
 
@@ -73,7 +88,7 @@ class Working:
 
 
 def first_estimates(
-    working: Working, criteria: Sequence[LossFunction], has_scales: bool
+    working: Working, criteria: Sequence[LossFunction]
 ) -> tuple[Working, list[Estimate]]:
     """Learn on the sample. Any loss but least squares starts from a robust fit of the middle."""
     is_squared, constant = criteria[0].family is SQUARED, working.objective.coordinates.constant
@@ -88,7 +103,7 @@ def first_estimates(
         criteria = [
             criteria[0].checked(np.quantile(np.abs(residuals.values), 0.99) or working.usual)
         ]
-    if has_scales:
+    if criteria[0].family is PINBALL and not criteria[0].width:
         objective = working.objective._replace(spread=_spread(working, pilot, residuals))
         working = working.on(objective, working.n, working.gram)
     pilot.factor = working.factor(pilot.stiffness)
@@ -103,6 +118,17 @@ def first_estimates(
     return working, estimates
 
 
+def on_all_rows(working: Working, estimates: Sequence[Estimate], rows: Rows, gram: Gram) -> Working:
+    """Go on from a sample's estimates. `gram` is the ordinary Gram matrix of all the rows."""
+    n = working.n * rows.n / len(working.sample)
+    working = working.on(working.objective._replace(rows=rows), n, gram)
+    for one in estimates:
+        one.stiffness = Stiffness.at(one.stiffness.values)
+        one.factor = working.factor(one.stiffness)
+    learn(working, estimates)
+    return working
+
+
 def learn(working: Working, estimates: Sequence[Estimate], slack: float = 1.0) -> None:
     """Leave each estimate with its stiffness and its loss. Its factor is one update behind."""
     for one, residuals in zip(estimates, working.residuals(estimates), strict=True):
@@ -114,7 +140,8 @@ def learn(working: Working, estimates: Sequence[Estimate], slack: float = 1.0) -
     def is_close(one: Estimate, _: Floats, gain: float) -> bool:
         return gain < slack * enough(one) * one.curvature * one.variance
 
-    def update(one: Estimate, residuals: Residuals) -> bool:
+    def update(pairs: list[tuple[Estimate, Residuals]], k: int) -> bool:
+        one, residuals = pairs[k]
         if one.loss.family is not SQUARED:
             residuals = residuals.left_out(one.loss, one.curvature)
         _measure(one, residuals)
@@ -131,9 +158,7 @@ def learn(working: Working, estimates: Sequence[Estimate], slack: float = 1.0) -
     for _ in range(MAX_ROUNDS):
         descend(working.objective, estimates, is_close, ROUND_STEPS)
         pairs = list(zip(estimates, working.residuals(estimates), strict=True))
-        unsettled = map_tasks(
-            lambda k, pairs=pairs: update(*pairs[k]), len(pairs), working.sample.n_jobs
-        )  # type: ignore[misc]
+        unsettled = map_tasks(partial(update, pairs), len(pairs), working.sample.n_jobs)
         if not (estimates := list(compress(estimates, unsettled))):
             return
 

@@ -15,13 +15,13 @@ from gradfit.solvers.curves.coordinates import Coordinates
 from gradfit.solvers.curves.equations import Factor
 from gradfit.solvers.curves.kernels.stiffness import fellner_schall
 
-# A term must show more than the likelihood asks, or chance would bend a straight line: its noise is
-# taken to be larger (Kim and Gu 2004). It is larger by this share, which halves at this many degrees
-# of freedom. A curve's straight part has a factor of its own.
+# A term must show more than the likelihood asks, or chance would bend a straight line, so its noise
+# is taken to be larger (Kim and Gu 2004). It is larger by this share, which halves at this many
+# degrees of freedom. The noise of a curve's straight part is multiplied by the last number instead.
 CAUTION, CAUTION_DF, STRAIGHT = 1.0, 3.0, 0.6
 # For its band, a term may be as large as it would be if its noise were this share of what it is,
-# and each penalty leaves at least this many degrees of freedom.
-DOUBT, DOUBTED_DF = 0.7, 0.1
+# and if each penalty left at least this many degrees of freedom.
+DOUBT, DOUBTED_DF = 0.55, 1.5
 # Each factorisation is followed by this many updates.
 STEPS = 30
 # A stiffness changes by at most this factor at first. Each reversal takes its square root.
@@ -84,7 +84,7 @@ class Penalties:
             if [axis.kind for axis in term.smooth.axes] == ["line"]
         ]
         self._size, self._free = coordinates.size, coordinates.free
-        information = np.maximum(information, LEAST_INFORMATION * information.mean())
+        information = np.maximum(information, LEAST_INFORMATION * (information.mean() or 1))
         ratios = [np.sort(information[at] / each) for at, each in rows]
         self._medians = np.array([each[len(each) // 2] for each in ratios])
         # At a high stiffness, a penalty leaves this many degrees of freedom over that stiffness.
