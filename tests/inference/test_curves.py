@@ -51,7 +51,9 @@ def test_beside_a_straight_curve_a_plain_term_has_its_usual_error(options):
         gradfit.fit(rows, f"y ~ {term} + v", **options).tidy().query("term == 'v'")["std_error"]
         for term in ("s(x)", "x")
     )
-    assert_allclose(curved, straight, rtol=0.12 if "quantile" in options else 0.01)
+    # The two fits measure the curvature of any other loss over different windows.
+    slack = 0.12 if "quantile" in options else 0.03 if "loss" in options else 0.01
+    assert_allclose(curved, straight, rtol=slack)
 
 
 def test_the_intercept_is_the_mean_and_has_its_error():
@@ -86,5 +88,5 @@ def test_only_a_small_model_keeps_the_covariance_of_its_knots():
     assert large.result.inference.fits[0].root.shape == (402, 2)
     assert np.isfinite(large.result.fits[0].smooths[0].std_errors).all()
     assert large.predict_interval(rows).notna().all(axis=None)
-    with pytest.raises(GradfitError, match="too many knots"):
+    with pytest.raises(GradfitError, match="keep no joint covariance"):
         large.predict_interval(rows, kind="confidence")

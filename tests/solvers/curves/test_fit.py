@@ -105,7 +105,7 @@ def test_a_quantile_inside_a_mass_of_ties_stays_on_it():
     model = gradfit.fit(rows, "y ~ s(x) + s(z)", quantile=[0.2, 0.9])
     low, high = predictions(model, rows).T
     assert abs(low).max() < 0.01
-    assert_allclose(high, np.exp(rows["x"] + NormalDist().inv_cdf(0.75) / 2), rtol=0.2)
+    assert np.mean(abs(np.log(high) - rows["x"] - NormalDist().inv_cdf(0.75) / 2)) < 0.08
 
 
 @pytest.mark.parametrize("options", [{}, {"quantile": 0.9}, {"loss": "huber"}], ids=str)
@@ -237,7 +237,6 @@ def test_knots_may_lie_at_the_ends_of_the_doubles():
         ({"early_stopping": True, "holdout": 0.2}, "takes no early_stopping"),
         ({"se": "bootstrap"}, "se must be None or 'robust'"),
         ({"se": "iid", "quantile": 0.5}, "se must be None or 'robust'"),
-        ({"device": "cuda"}, "not on a GPU"),
     ],
     ids=str,
 )
@@ -246,7 +245,9 @@ def test_options_that_do_not_apply_are_refused(options, words):
         gradfit.fit(table(100), "y ~ s(x)", **options)
 
 
-def test_what_cannot_be_fitted_is_refused():
+def test_what_cannot_be_fitted_is_refused(cupy):
+    with pytest.raises(OptionError, match="not on a GPU"):
+        gradfit.fit(table(100), "y ~ s(x)", device="cuda")
     with pytest.raises(OptionError, match="only least squares takes fixed effects"):
         gradfit.fit(table(100), "y ~ s(x) | g", quantile=0.5)
     with pytest.raises(DataError, match="the limit is 4,000"):

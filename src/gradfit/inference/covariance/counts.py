@@ -107,5 +107,6 @@ def lone_columns(rows: Rows) -> Flags:
         return np.asarray((least >= -minus_greatest).any(axis=0))
 
     if (lone := are_lone([extremes(rows.sample(FIRST_ROWS, 0))])).any():
+        lone[: rows.has_intercept] = True  # A selection of columns keeps any intercept.
         lone[lone] = are_lone(rows.select_columns(np.flatnonzero(lone)).map_blocks(extremes))
     return lone

@@ -41,6 +41,7 @@ class Estimate:
     curvature: float = 1.0  # This is the loss's mean second derivative.
     variance: float = 1.0  # This is that of the working target's noise.
     bend: float = 1.0  # The loss's curvature changes over about this distance.
+    passes: int = 0
     neg_gradient: Floats = field(init=False)  # This is the loss's, without the penalty's.
     multipliers: Floats = field(init=False)  # Each constraint has one.
 
@@ -77,6 +78,7 @@ def descend(
     while trials:
         found = objective.evaluate([one.loss for one in trials], np.array([*trials.values()]))
         for one, value, neg_gradient in zip(list(trials), *found, strict=True):
+            one.passes += 1
             try:
                 trials[one] = descents[one].send((value, neg_gradient))
             except StopIteration:

@@ -118,7 +118,8 @@ def fit_curves(
     ):
         coef, terms = _described(rows, coordinates, given, means, one, optimum)
         solution = Solution(coef, loss, optimum.gap)
-        fit = certified_fit(solution, rows, quantile, one.reported, tol, passes, began, None)
+        count = one.passes if whole is sample else passes
+        fit = certified_fit(solution, rows, quantile, one.reported, tol, count, began, None)
         penalty = float(smoothed - loss + one.penalty / rows.total_weight)
         bandwidth = one.loss.width * one.criterion.has_kink
         fits.append(replace(fit, penalty=penalty, smooths=terms, bandwidth=bandwidth))
