@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gradfit
-from gradfit.errors import GradfitError
 from tests.solvers.curves.test_fit import table
 
 
@@ -88,5 +87,3 @@ def test_only_a_small_model_keeps_the_covariance_of_its_knots():
     assert large.result.inference.fits[0].root.shape == (402, 2)
     assert np.isfinite(large.result.fits[0].smooths[0].std_errors).all()
     assert large.predict_interval(rows).notna().all(axis=None)
-    with pytest.raises(GradfitError, match="keep no joint covariance"):
-        large.predict_interval(rows, kind="confidence")

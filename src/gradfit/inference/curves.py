@@ -150,7 +150,7 @@ def _even_variances(factor: Factor, placed: Placed, means: Floats, levels: range
     """Return the diagonal of A⁻¹ for a term's values less their mean."""
     term, columns, places = placed
     if columns.start not in levels:
-        root = term.expand(factor.root[:, places].T)
+        root = term.expand(factor.root[:, places].T.astype(np.float64))
         root -= means[columns] @ root
         return np.einsum("ij,ij->i", root, root)
     shares = np.zeros(len(factor.precision))

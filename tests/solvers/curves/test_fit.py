@@ -100,7 +100,7 @@ def test_fill_values_are_only_high_values():
 
 
 def test_a_quantile_inside_a_mass_of_ties_stays_on_it():
-    rows = table()
+    rows = table(6000)
     rows["y"] = np.where(rows["idle"] < 0.6, 0, np.exp(rows["x"] + rows["noise"] / 2))
     model = gradfit.fit(rows, "y ~ s(x) + s(z)", quantile=[0.2, 0.9])
     low, high = predictions(model, rows).T
