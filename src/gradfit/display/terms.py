@@ -1,12 +1,14 @@
 """The table of a model with curves: a row for each term, with its flexibility and importance."""
 
 import math
+from collections import defaultdict
 
 from gradfit.design.terms.smooth import SmoothTerm
 from gradfit.design.terms.sources import Absence
 from gradfit.design.terms.term import Term
 from gradfit.display.columns import FitColumn
 from gradfit.display.sections import Section
+from gradfit.results.result import Result
 from gradfit.text import counted
 
 IMPORTANCE = "Importance is the standard deviation of what a term adds to {} in the training rows."
@@ -49,10 +51,12 @@ def importance_note(columns: list[FitColumn]) -> str:
 
 
 def terms_by_importance(columns: list[FitColumn]) -> dict[str, Term]:
-    """Each fit has an equal say in the order, whatever the units of its target."""
-    terms, totals = dict[str, Term](), dict[str, float]()
+    """Each model has an equal say in the order, whatever the units of its target."""
+    terms, totals, wholes = dict[str, Term](), dict[str, float](), defaultdict[Result, float](float)
     for column in columns:
-        whole = sum(size.importance for size in column.sizes.values()) or 1.0
+        wholes[column.result] += sum(size.importance for size in column.sizes.values())
+    for column in columns:
+        whole = wholes[column.result] or 1.0
         for name, size in column.sizes.items():
             terms[name], totals[name] = size.term, totals.get(name, 0) + size.importance / whole
     return dict(sorted(terms.items(), key=lambda pair: -totals[pair[0]]))

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
 lazy import matplotlib.pyplot as plt
@@ -43,6 +45,12 @@ def panels_of(given: Panels, count: int, panel: Inches) -> NDArray[np.object_]:
 
 def as_times(days: Floats) -> NDArray[np.datetime64]:
     return (days * 86_400).astype("datetime64[s]")
+
+
+def mark_dates(axis: Axis, most: int = 9) -> None:
+    """Give an axis of times a few ticks, with short labels."""
+    axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=most))
+    axis.set_major_formatter(ConciseDateFormatter(locator))
 
 
 def plain(text: str, most: int = 45) -> str:

@@ -8,12 +8,11 @@ from typing import Self
 
 import numpy as np
 from matplotlib.axis import Axis
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from gradfit.design.terms.smooth import Knots
-from gradfit.plots.axes import as_times, plain
+from gradfit.plots.axes import as_times, mark_dates, plain
 from gradfit.runtime.arrays import Floats
 from gradfit.tables.column import label
 
@@ -89,8 +88,7 @@ class Ruler:
         if margin.is_date and margin.period is not None:
             text += f", days into a cycle of {margin.period:g}"
         elif margin.is_date:
-            axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=ticks + 2))
-            axis.set_major_formatter(ConciseDateFormatter(locator))
+            mark_dates(axis, ticks + 2)
         elif (part := re.fullmatch(r"(weekday|month)\([^()]*\)", margin.text)) and self.high < 14:
             start, names = _NAMED_PARTS[part[1]]
             places = range(int(self.low), int(self.high) + 1, 1 + (self.high - self.low > 7))

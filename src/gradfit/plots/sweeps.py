@@ -14,7 +14,7 @@ from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.scales import scaled, unscaled
 from gradfit.errors import OptionError
 from gradfit.inference.intervals import nested_pairs, rearranged
-from gradfit.plots.axes import as_times, axes, legend, plain, scatter
+from gradfit.plots.axes import as_times, axes, legend, mark_dates, plain, scatter
 from gradfit.plots.subjects import (
     Points,
     Subject,
@@ -122,6 +122,8 @@ def _swept(
         for values in (points.y[rows], sweep.predict(name, x)[:, k], points.predictions[rows, k])
     )
     scatter(ax, sweep.on_axis(name, x), unscaled(y + (there - here), points.scale))
+    if name in sweep.dates:
+        mark_dates(ax.xaxis)
     adjusted = not np.allclose(there - here, 0, atol=1e-9 * np.ptp(here))
     ax.set(
         xlabel=plain(name), ylabel=plain(points.target) + ", other columns held typical" * adjusted

@@ -119,7 +119,8 @@ class _Drawing:
             shows_all = self._smooth(term, self._grid(part, term), k)
         importance = np.mean(part.importance) if shows_all else part.importance[k]
         about = f"importance {float(f'{importance:.3g}'):,.12g}"
-        about += which * (not shows_all and len(self.result.fits) > 1)
+        if len(self.result.fits) > 1:
+            about = f"mean {about}" if shows_all else about + which
         self.ax.set_title(f"{plain(part.name)}\n{about}", fontsize="small")
         self.ax.tick_params(labelsize="small")
         return shows_all
