@@ -1,6 +1,6 @@
 """A result as it is seen on the scale of its target's column, with the transform undone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -109,6 +109,14 @@ def undone(result: Result, values: Floats, columns: Columns, is_fitted: bool) ->
     if (inverse := result.inverse) is None or not len(values):
         return values
     operands = {source: _values(columns, source)[:, None] for source in inverse.operands}
+    return undone_with(result, values, operands, is_fitted)
+
+
+def undone_with(
+    result: Result, values: Floats, operands: Mapping[Source, Floats], is_fitted: bool
+) -> Floats:
+    inverse = result.inverse
+    assert inverse is not None
     for source in inverse.factors:
         if (wrong := operands[source] <= 0).any():
             raise DataError(

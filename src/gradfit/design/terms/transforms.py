@@ -9,6 +9,7 @@ they are learnt now or were saved.
 """
 
 from collections.abc import Callable, Iterable
+from functools import singledispatch
 
 import numpy as np
 lazy from scipy.interpolate import BSpline, CubicSpline
@@ -76,7 +77,7 @@ def poly(x: Floats, state: GetState, degree: int = 1, raw: bool = False) -> list
 
 def _orthonormal(x: Floats, terms: list[float]) -> list[Floats]:
     """Return the polynomials from degree zero, as far as the terms of the recurrence go."""
-    found = [0 * x, np.ones(len(x)) / terms[0]]
+    found = [zeros := 0 * x, zeros + 1 / terms[0]]
     for before, centre, length in zip(terms[::2], terms[1::2], terms[2::2], strict=False):
         found.append(((x - centre) * found[-1] - before * found[-2]) / length)
     return found[1:]
@@ -113,8 +114,13 @@ def bs(
     skipped = np.count_nonzero(places == places[0]) - degree - 1
     if skipped > 0:
         basis = BSpline(basis.t[skipped:], basis.c[skipped:], degree)
-    columns = basis(x).T.copy()
-    return Spanning(columns) if include_intercept else list(columns[1:])
+    columns = b_splines(x, basis)
+    return Spanning(columns) if include_intercept else columns[1:]
+
+
+@singledispatch
+def b_splines(x: Floats, basis: BSpline) -> list[Floats]:
+    return list(basis(x).T.copy())
 
 
 def cr(x: Floats, state: GetState, df: int, constraints: str | None = None) -> list[Floats]:
@@ -130,23 +136,27 @@ def cr(x: Floats, state: GetState, df: int, constraints: str | None = None) -> l
         knots = values.quantiles(np.linspace(0, 1, count), True)
         if not constraints:
             return knots
-        sums = values.each(lambda part: _natural_spline(part, knots).sum(axis=1))
+        sums = values.each(lambda part: [column.sum() for column in natural_splines(part, knots)])
         return np.append(knots, np.sum(sums, axis=0) / values.total(len))
 
     knots, *means = state(learn).reshape(-1, count)
-    columns = _natural_spline(x, knots)
+    columns = natural_splines(x, knots)
     if not constraints:
         return Spanning(columns)
     if means:  # Model files up to format 2 have none, and were fitted without them.
-        columns -= means[0][:, None]
-    return list(columns[1:])
+        columns = [column - mean for column, mean in zip(columns, means[0], strict=True)]
+    return columns[1:]
 
 
-def _natural_spline(x: Floats, knots: Floats) -> Floats:
-    """Return a row for each knot, which is one at that knot and zero at the others."""
-    spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
-    inside = np.clip(x, *knots[[0, -1]])
-    return np.array((spline(inside) + spline(inside, 1) * (x - inside)[:, None]).T, order="C")
+def natural_basis(knots: Floats) -> CubicSpline:
+    """Return a spline for each knot, which is one at that knot and zero at the others."""
+    return CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
+
+
+@singledispatch
+def natural_splines(x: Floats, knots: Floats) -> list[Floats]:
+    spline, inside = natural_basis(knots), np.clip(x, *knots[[0, -1]])
+    return list(np.array((spline(inside) + spline(inside, 1) * (x - inside)[:, None]).T, order="C"))
 
 
 LEARNING: dict[str, Callable[..., Floats | list[Floats]]] = {

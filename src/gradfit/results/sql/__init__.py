@@ -1,0 +1,1 @@
+"""A result as a query that adds its predictions to a table."""
