@@ -144,6 +144,17 @@ def evaluate(
     show_scores(loaded.result, found, json)
 
 
+def export(model: Path, table: str, output: Path | None = None, **options: Any) -> None:
+    _refuse_unsafe_outputs([model], output)
+    # A level may hold a line break, which must not become the system's.
+    query = f"{load(model).to_sql(table, **options)};\n".encode()
+    if output:
+        with replacing(output) as draft:
+            draft.write_bytes(query)
+    else:
+        sys.stdout.buffer.write(query)
+
+
 def summary(models: Sequence[Path], **options: Any) -> None:
     view = View.taken_from(options)
     # The shells of Windows leave globs to the program.

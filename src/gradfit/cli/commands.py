@@ -13,6 +13,7 @@ from gradfit.options import (
     ModelOptions,
     PenaltyOptions,
     PredictionOptions,
+    QueryOptions,
     ReadingOptions,
     RunOptions,
     SolverOptions,
@@ -167,6 +168,27 @@ def evaluate(**parameters: Any) -> None:
       gradfit evaluate model.json new.csv --interval 0.9
     """
     actions.evaluate(**_typed(parameters))
+
+
+@app.command()
+@click.argument("model", type=Path)
+@click.argument("table")
+@declared(QueryOptions)
+@output("-o", "--output", help="A file to write, in place of standard output.")
+@declared(PredictionOptions, without="kind")
+def export(**parameters: Any) -> None:
+    """Write a saved model as a query that adds its predictions to the columns of a table.
+
+    MODEL is a file from 'gradfit fit --save'. TABLE is the name of a table or a view, just as it
+    is, with no quotes of SQL's.
+
+    A row that would be an error in 'gradfit predict' gets NULL.
+
+    \b
+    Examples:
+      gradfit export model.json homes --dialect postgres --schema sales --output priced.sql
+    """
+    actions.export(**_typed(parameters))
 
 
 @app.command()

@@ -6,11 +6,11 @@ from dataclasses import fields
 from typing import Any, cast
 
 from gradfit.options.declaration import Option
-from gradfit.options.sections import PredictionOptions, SummaryOptions
+from gradfit.options.sections import PredictionOptions, QueryOptions, SummaryOptions
 from gradfit.options.spec import OPTIONS
 
 # An option that is both a fit's and a prediction's has its own help as each.
-_OF_A_MODEL = SummaryOptions.options() | PredictionOptions.options()
+_OF_A_MODEL = SummaryOptions.options() | QueryOptions.options() | PredictionOptions.options()
 
 
 def documented[T: Callable[..., object]](target: T) -> T:

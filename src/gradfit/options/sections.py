@@ -462,6 +462,22 @@ class SummaryOptions(Section):
 
 
 @dataclass(frozen=True, eq=False)
+class QueryOptions(Section):
+    """Queries."""
+
+    dialect: str = option(
+        "duckdb",
+        one_of("duckdb", "sqlite", "postgres", "bigquery"),
+        "The database that is to run the query.",
+    )
+    schema: str | None = option(
+        None,
+        Values("a name", lambda name: isinstance(name, str) and name, "NAME"),
+        "The schema, or in BigQuery the dataset, that has the table.",
+    )
+
+
+@dataclass(frozen=True, eq=False)
 class PredictionOptions(Section):
     """Predictions."""
 

@@ -10,7 +10,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from datetime import date, datetime
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ import pandas as pd
 
 from gradfit.design.scalar.graph import Node, Reader, columns_read, constant, in_order
 from gradfit.design.scalar.row import Row
-from gradfit.design.scalar.terms import group_code, pieces_of
+from gradfit.design.scalar.terms import coefficient_count, group_code, pieces_of
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.scales import unscaled
 from gradfit.design.terms.times import TIME_PARTS, Clock
@@ -35,6 +35,9 @@ from gradfit.tables.cells.text import key
 from gradfit.tables.column import DAY_MS, EXACT, Column
 
 type Record = dict[str, Any]
+
+# To prepare this many coefficients takes as long as to predict one record as a table.
+PREPARED = 2_000
 
 _NUMBERS = frozenset({float, int, np.float64, np.int64, np.int32})
 _TRUTHS = frozenset({bool, np.bool_})
@@ -175,11 +178,11 @@ class _Program:
             function = _BINARY.get(node.op) or _first_only(_UNARY[node.op])
             self._steps.append((function, args[0], args[-1]))
         self._outputs = operator.itemgetter(*(places[same[node]] for node in outputs), 0)
-        self._is_filled = recipe.fills is not None
+        self._required = [k for k, (name, _) in enumerate(self._reads) if name not in recipe.optional]
 
     def __call__(self, record: Record) -> tuple[Any, ...]:
         cells = [read(record[name]) for name, read in self._reads]
-        if not self._is_filled and None in cells:
+        if None in cells and any(cells[k] is None for k in self._required):
             raise _NotPlain
         values = self._constants + cells
         append = values.append
@@ -234,18 +237,28 @@ class RecordPredictor:
     """Predicts a dictionary of single values as `Predictor.predict` would, or else returns None."""
 
     def __init__(self, predictor: Predictor, rearrange: bool) -> None:
-        self._result, self._rearrange = predictor.result, rearrange
+        self._result, self._recipe, self._rearrange = predictor.result, predictor.recipe, rearrange
         self._names = predictions(predictor.result).names
         self._index, self._columns = pd.RangeIndex(1), pd.Index(self._names)
         self._inputs = frozenset(predictor.recipe.inputs)
         self._groups, self._fits = list(self._result.results), dict[int, _Fits | None]()
-        self._router = None
-        if isinstance(result := predictor.result, GroupedResult):
-            code = group_code(predictor.recipe, result.by, [result.labels[k] for k in self._groups])
-            self._router = _Program(predictor.recipe, [code])
+        # The first records are read as tables, until preparing would have cost as much as they did.
+        size = max(coefficient_count(group.fits) for group in self._result.results.values())
+        self._waits = 1 + size // PREPARED if self._recipe.conventions.is_exact else math.inf
+
+    @cached_property
+    def _router(self) -> _Program | None:
+        if not isinstance(result := self._result, GroupedResult):
+            return None
+        labels = [result.labels[k] for k in self._groups]
+        return _Program(self._recipe, [group_code(self._recipe, result.by, labels)])
 
     def __call__(self, record: Record) -> pd.Series | pd.DataFrame | None:
-        if not (record and _SCALARS.issuperset(map(type, record.values())) and self._inputs <= record.keys()):
+        is_record = _SCALARS.issuperset(map(type, record.values()))
+        if not (record and is_record and record.keys() >= self._inputs):
+            return None
+        if self._waits > 0:
+            self._waits -= 1
             return None
         try:
             fits = self._fits_of(self._groups[self._router(record)[0] if self._router else 0])

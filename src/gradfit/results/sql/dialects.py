@@ -164,4 +164,3 @@ DIALECTS = {
         max_length=1_024_000,
     ),
 }
-DIALECTS["postgresql"] = DIALECTS["postgres"]

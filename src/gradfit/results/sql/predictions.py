@@ -11,7 +11,9 @@ from gradfit.design.scalar.row import Row
 from gradfit.design.scalar.terms import Piece, coefficient_count, group_code, pieces_of
 from gradfit.design.terms.scales import unscaled
 from gradfit.design.terms.sources import Source
+from gradfit.design.new_rows import policy_of
 from gradfit.errors import OptionError
+from gradfit.options import QueryOptions
 from gradfit.results.grouped_result import GroupedResult
 from gradfit.results.original_scale import smeared
 from gradfit.results.outputs import predictions
@@ -30,14 +32,12 @@ POSTGRES_NAME = 63
 
 
 def query_of(
-    predictor: Predictor, table: str, schema: str | None, dialect: str, rearrange: bool, averages: bool
+    predictor: Predictor, table: str, options: QueryOptions, rearrange: bool, unseen: str | None
 ) -> str:
-    if not (isinstance(dialect, str) and (chosen := DIALECTS.get(dialect.lower()))):
-        raise OptionError(f"dialect must be one of {listed(DIALECTS)}, not {dialect!r}.")
-    for option, name in {"table": table, "schema": "-" if schema is None else schema}.items():
-        if not (isinstance(name, str) and name):
-            raise OptionError(f"{option} must be a name, not {name!r}.")
-    result = predictor.result
+    if not (isinstance(table, str) and table):
+        raise OptionError(f"table must be a name, not {table!r}.")
+    result, dialect = predictor.result, DIALECTS[options.dialect]
+    averages = policy_of(predictor.recipe, unseen) == "average"
     if (size := sum(coefficient_count(group.fits) for group in result.results.values())) > MAX_COEFFICIENTS:
         raise OptionError(
             f"The model has {size:,} coefficients, and a query may hold {MAX_COEFFICIENTS:,}. For "
@@ -51,8 +51,8 @@ def query_of(
             group, merger = group_code(predictor.recipe, result.by, labels), Merger()
             merged = (merger.merged(group, nodes) for nodes in zip(*columns, strict=True))
             outputs = [unless_null(group, node) for node in merged]
-        names = _allowed(predictions(result).names, chosen)
-        return Query(dict(zip(names, outputs, strict=True)), chosen).text(table, schema)
+        names = _allowed(predictions(result).names, dialect)
+        return Query(dict(zip(names, outputs, strict=True)), dialect).text(table, options.schema)
     except RecursionError:
         raise OptionError("A term of this model is nested too deep for a query.") from None
 
