@@ -66,7 +66,9 @@ def opened(dialect):
         with _postgres() as connection:
             yield Database(dialect, connection)
     else:
-        with closing((duckdb if dialect == "duckdb" else sqlite3).connect(":memory:")) as connection:
+        with closing(
+            (duckdb if dialect == "duckdb" else sqlite3).connect(":memory:")
+        ) as connection:
             yield Database(dialect, connection)
 
 

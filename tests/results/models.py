@@ -45,7 +45,10 @@ MODELS = {
     "no terms": ("y ~ 1", {}),
     "columns": ("y ~ x + k + flag + at + g", {}),
     "no intercept": ("y ~ 0 + g + flag:x", {}),
-    "arithmetic": ("y ~ I(k / m) + I(k // m) + I(k % m) + I(x % 0.3) + I(x // -0.1) + I(-k - -z)", {}),
+    "arithmetic": (
+        "y ~ I(k / m) + I(k // m) + I(k % m) + I(x % 0.3) + I(x // -0.1) + I(-k - -z)",
+        {},
+    ),
     "powers": ("y ~ I(k**2) + I(x^-0.5) + I(2**z) + I(k**m / 99) + I(+z * (x - (k - np.pi)))", {}),
     "functions": (
         "y ~ log(x) + floor(log2(m)) + log10(x + m) + log1p(x) + exp(z) + exp(-300 * x) + sqrt(x)"
@@ -58,15 +61,24 @@ MODELS = {
         "+ I(g == 'North') + I(h not in ['a', 'q']) + I(at >= '1970-01-01 12:00') + I(flag == 'no')",
         {},
     ),
-    "levels": ("y ~ C(m) + C(code) + C(day) + C(flag) + C(floor(x)) + C(g, base='West') + C(z > 0)", {}),
+    "levels": (
+        "y ~ C(m) + C(code) + C(day) + C(flag) + C(floor(x)) + C(g, base='West') + C(z > 0)",
+        {},
+    ),
     "interactions": ("y ~ g * h * x + flag:z + C(m):log(x) + poly(z, 2):h", {}),
     "transforms": ("y ~ center(x) + scale(log(x)) + poly(z, 8) + poly(k, 2, raw=True)", {}),
-    "splines": ("y ~ bs(x, df=7) + cr(z, df=4) + bs(k, knots=[0], degree=0) + cr(at, 3, 'center'):h", {}),
+    "splines": (
+        "y ~ bs(x, df=7) + cr(z, df=4) + bs(k, knots=[0], degree=0) + cr(at, 3, 'center'):h",
+        {},
+    ),
     "times": ("y ~ hour(at) + C(weekday(at)) + month(at) + dayofyear(at) + I(day - at)", {}),
     "effects": ("y ~ x | g^h + m + day^flag^code", {"quantile": 0.6}),
     "curves": (f"y ~ {SMOOTHS} + s(flag) + s(day, period=7)", THREE),
     "filled": ("y", THREE),
-    "filled terms": ("y ~ g * h + log(x):flag + I(g != 'East'):z + month(at) + C(code) + C(m)", FILL),
+    "filled terms": (
+        "y ~ g * h + log(x):flag + I(g != 'East'):z + month(at) + C(code) + C(m)",
+        FILL,
+    ),
     "filled curves": (f"y ~ {SMOOTHS}", FILL),
     "filled effects": ("y ~ x | g^h + m", FILL),
     "unfilled levels": ("y ~ x * g + h + C(m)", FILL),

@@ -40,9 +40,13 @@ def assert_same(model, record, monkeypatch, **options):
     if isinstance(expected, str):
         assert found == expected
     elif isinstance(expected, pd.Series):
-        pd.testing.assert_series_equal(found, expected, check_index_type=True, rtol=1e-11, atol=1e-13)
+        pd.testing.assert_series_equal(
+            found, expected, check_index_type=True, rtol=1e-11, atol=1e-13
+        )
     else:
-        pd.testing.assert_frame_equal(found, expected, check_index_type=True, rtol=1e-11, atol=1e-13)
+        pd.testing.assert_frame_equal(
+            found, expected, check_index_type=True, rtol=1e-11, atol=1e-13
+        )
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -73,7 +77,12 @@ def test_plain_records_need_no_table(name, tmp_path, monkeypatch):
     model_of(name).save(tmp_path / "model.json")
     model = gradfit.load(tmp_path / "model.json")
     rows = table(gaps=0.06 if name.startswith(("filled", "mean of roots")) else 0.0)
-    rows = rows[model.predict(rows, unseen="empty", original_scale=True).notna().to_numpy().reshape(400, -1)[:, 0]][:40]
+    rows = rows[
+        model.predict(rows, unseen="empty", original_scale=True)
+        .notna()
+        .to_numpy()
+        .reshape(400, -1)[:, 0]
+    ][:40]
     expected = model.predict(rows, original_scale=True).to_numpy()
     model.predict((records := rows.to_dict("records"))[0], original_scale=True)
     monkeypatch.setattr("gradfit.results.predictor.Predictor.predict", None)

@@ -29,7 +29,9 @@ def database(request):
 
 
 def assert_same(database, model, rows, table="rows", types=None, **options):
-    found = database.run(model.to_sql(table, dialect=database.dialect, **options), rows, table, types)
+    found = database.run(
+        model.to_sql(table, dialect=database.dialect, **options), rows, table, types
+    )
     expected = pd.DataFrame(model.predict(rows, **options))
     assert list(found) == list(expected)
     assert expected.notna().any(axis=None)
@@ -158,7 +160,9 @@ def test_not_a_number_is_missing(database):
 
 @pytest.mark.parametrize("n", [2, 3, 4, 5, 7, 12, 33, 99])
 def test_the_network_sorts(n, monkeypatch):
-    monkeypatch.setattr("gradfit.results.sql.predictions.Node", lambda op, *two: getattr(np, op)(*two))
+    monkeypatch.setattr(
+        "gradfit.results.sql.predictions.Node", lambda op, *two: getattr(np, op)(*two)
+    )
     values = np.random.default_rng(n).normal(size=(n, 500))
     assert_allclose(_sorted(list(values)), np.sort(values, axis=0))
 

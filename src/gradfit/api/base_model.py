@@ -11,7 +11,7 @@ lazy import pandas as pd
 from gradfit.errors import OptionError
 from gradfit.inference.intervals import usual_level
 from gradfit.inference.scores import Score
-from gradfit.options import PredictionOptions, SummaryOptions
+from gradfit.options import PredictionOptions, QueryOptions, SummaryOptions
 from gradfit.options.docstrings import documented
 from gradfit.results import outputs
 from gradfit.results.grouped_result import AnyResult, first_of
@@ -24,6 +24,8 @@ lazy from gradfit.design.terms.writing import formula_of
 lazy from gradfit.display.summary import RegressionSummary, summarise
 lazy from gradfit.results.file_format.storage import write_result
 lazy from gradfit.results.fixed_effects import effects_frame
+lazy from gradfit.results.record import RecordPredictor
+lazy from gradfit.results.sql.predictions import query_of
 lazy from gradfit.results.tidy import tidy_frame
 
 # Each row of a frame has its group's number, or None if it is about all the groups.
@@ -69,6 +71,10 @@ class BaseModel[R: AnyResult]:
         if any(recipe.smooths or recipe.scale for recipe in recipes):
             recipes = [max(groups, key=lambda group: group.data.rows).recipe]
         return formula_of(recipes)
+
+    @cached_property
+    def _for_records(self) -> dict[tuple[Predictor, bool], RecordPredictor]:
+        return {}
 
     @cached_property
     def _original_predictor(self) -> Predictor:
@@ -178,8 +184,47 @@ class BaseModel[R: AnyResult]:
         collection it is one too, and nothing is computed yet.
         """
         predictor = self.predictor_for(original_scale)
+        if type(data) is dict and not reading and (unseen is None or PredictionOptions(unseen)):
+            if (way := (predictor, bool(rearrange))) not in self._for_records:
+                self._for_records[way] = RecordPredictor(*way)
+            if (found := self._for_records[way](data)) is not None:
+                return found
         output = outputs.predictions(predictor.result, rearrange)
         return predictor.predict(data, output, unseen, reading)
+
+    @documented
+    def to_sql(
+        self,
+        table: str,
+        *,
+        dialect: str = QueryOptions.dialect,
+        schema: str | None = None,
+        rearrange: bool = PredictionOptions.rearrange,
+        unseen: str | None = None,
+        original_scale: bool = PredictionOptions.original_scale,
+    ) -> str:
+        """A query that selects a table's columns, with the predictions as new ones.
+
+        A row that `predict` would refuse gets NULL. The query does none of the tidying of a file.
+
+        Parameters
+        ----------
+        table : str
+            The name of a table or a view, just as it is. The query quotes it.
+        {options}
+
+        Examples
+        --------
+        >>> import gradfit, sqlite3
+        >>> model = gradfit.fit({"x": [0, 1, 2], "y": [1, 3, 5]}, "y ~ x")
+        >>> database = sqlite3.connect(":memory:")
+        >>> _ = database.execute("CREATE TABLE new AS SELECT 10 AS x")
+        >>> [round(y, 9) for x, y in database.execute(model.to_sql("new", dialect="sqlite"))]
+        [21.0]
+        >>> database.close()
+        """
+        predictor, options = self.predictor_for(original_scale), QueryOptions(dialect, schema)
+        return query_of(predictor, table, options, rearrange, unseen)
 
     def predict_interval(
         self,

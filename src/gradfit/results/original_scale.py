@@ -80,7 +80,11 @@ def _with_inverse(result: Result) -> Result:
     known = {factor.source for factor in recipe.factors}
     added = [Number(source) for source in dict.fromkeys(inverse.operands) if source not in known]
     column = Number(ColumnSource(inverse.column))
-    recipe = replace(recipe, target=column, factors=[*recipe.factors, *added])
+    # A column of the target is never filled.
+    fills = recipe.fills and {
+        name: x for name, x in recipe.fills.items() if name not in target.columns
+    }
+    recipe = replace(recipe, target=column, factors=[*recipe.factors, *added], fills=fills)
     return replace(result, target=inverse.column, recipe=recipe, inverse=inverse)
 
 

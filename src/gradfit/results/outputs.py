@@ -167,6 +167,11 @@ def _variances(result: Result, X: CodedMatrix, n: int, strict: bool) -> Floats:
             "The intercept has no standard error, so no prediction has a confidence interval. "
             "The summary says why."
         )
+    if strict and any(no_error[:, intercept + one.first].all() for one in result.recipe.smooths):
+        raise GradfitError(
+            "The curves of this model keep no joint covariance, so a prediction has no confidence "
+            "interval. Use fewer knots or quantiles, or see each curve's band in plot_terms()."
+        )
     for rows, chunk in X.chunks():
         for k, root in enumerate(roots):
             deviations = chunk @ root[intercept:] + root[0] * intercept

@@ -174,11 +174,16 @@ class _Program:
         places = held | {node: k for k, node in enumerate(reads + calls, len(holders))}
         self._steps = []
         for node in calls:
-            args = [*[held.get(node, 0)] * (node in held), *(places[same[arg]] for arg in node.args)]
+            args = [
+                *[held.get(node, 0)] * (node in held),
+                *(places[same[arg]] for arg in node.args),
+            ]
             function = _BINARY.get(node.op) or _first_only(_UNARY[node.op])
             self._steps.append((function, args[0], args[-1]))
         self._outputs = operator.itemgetter(*(places[same[node]] for node in outputs), 0)
-        self._required = [k for k, (name, _) in enumerate(self._reads) if name not in recipe.optional]
+        self._required = [
+            k for k, (name, _) in enumerate(self._reads) if name not in recipe.optional
+        ]
 
     def __call__(self, record: Record) -> tuple[Any, ...]:
         cells = [read(record[name]) for name, read in self._reads]
@@ -205,7 +210,11 @@ class _Fits:
         picks = [pick for piece in pieces for pick in piece.picks]
         self._result, self._coefficients = result, np.vstack([piece[0] for piece in pieces])
         self._firsts = np.array(
-            [start + pick.first for start, piece in zip(starts, pieces, strict=False) for pick in piece.picks]
+            [
+                start + pick.first
+                for start, piece in zip(starts, pieces, strict=False)
+                for pick in piece.picks
+            ]
         )
         self._operands = result.inverse.operands if result.inverse else []
         ranks = np.argsort(np.argsort(result.quantiles))

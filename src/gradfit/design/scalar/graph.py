@@ -13,7 +13,9 @@ from gradfit.runtime.arrays import Floats
 
 # A column may be read in these ways. A time is in days since 1970, in UTC or on its own clock. A
 # level may be of any type, and is read as text, or as a number or a flag if it is one.
-type Reader = Literal["number", "flag", "time", "clock", "text", "level", "number_level", "flag_level"]
+type Reader = Literal[
+    "number", "flag", "time", "clock", "text", "level", "number_level", "flag_level"
+]
 type Operand = Node | float | str
 type Key = float | str
 

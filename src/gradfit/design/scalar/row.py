@@ -30,7 +30,7 @@ from gradfit.tables.cells.dates import plain_date
 from gradfit.tables.cells.numbers import parse_number
 from gradfit.tables.cells.parsing import FLAGS, are_flags
 from gradfit.tables.cells.text import all_keys, key
-from gradfit.tables.column import DAY_MS, EXACT, Column, Kind, label
+from gradfit.tables.column import DAY_MS, EXACT, Column, Kind
 from gradfit.text import shown
 
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+][0-9]+)?")
@@ -90,7 +90,9 @@ class Row:
     def column(self, source: Source) -> Column:
         value = self.value(source)
         if isinstance(value, list):
-            raise OptionError(f"{shown(source.text)} does not give the one column that is expected.")
+            raise OptionError(
+                f"{shown(source.text)} does not give the one column that is expected."
+            )
         return value.column if isinstance(value, Categories) else value
 
     def value(self, source: Source) -> Value:

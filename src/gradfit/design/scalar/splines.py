@@ -40,5 +40,7 @@ def _taylor(spline: Callable[[Floats, int], Floats], centres: Floats, degree: in
 def _pieces(x: Node, edges: Floats, centres: Floats, coefficients: Floats) -> list[Floats]:
     piece = interval(edges, x)
     offset = x - take(centres, piece)
-    columns = ([take(row, piece) for row in column[::-1]] for column in coefficients.transpose(2, 0, 1))
+    columns = (
+        [take(row, piece) for row in column[::-1]] for column in coefficients.transpose(2, 0, 1)
+    )
     return [as_array(reduce(lambda total, c: total * offset + c, column)) for column in columns]

@@ -9,9 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 import gradfit.design.scalar.splines  # noqa: F401  It lets the splines take a node.
-from gradfit.design.scalar.graph import Key, Node, as_array, as_node, coalesce, if_null, unless_null, find, interval, take
-from gradfit.design.scalar.row import Level, Row
 from gradfit.design.grouping import Label
+from gradfit.design.scalar.graph import (
+    Key,
+    Node,
+    as_node,
+    coalesce,
+    find,
+    if_null,
+    interval,
+    take,
+    unless_null,
+)
+from gradfit.design.scalar.row import Level, Row
 from gradfit.design.terms.averaging import may_be_unseen, with_averages
 from gradfit.design.terms.effect import Effect
 from gradfit.design.terms.recipe import NO_SHARES, Recipe
@@ -70,7 +80,10 @@ class _Terms:
 
     def piece(self, term: Term, coefficients: Floats) -> Piece:
         parts = [part for factor in term.factors for part in factor.parts]
-        grid, picks = coefficients.reshape(*(part.width for part in parts), coefficients.shape[1]), [Pick(0)]
+        grid, picks = (
+            coefficients.reshape(*(part.width for part in parts), coefficients.shape[1]),
+            [Pick(0)],
+        )
         if self._recipe.shares:
             grid = with_averages(term, coefficients, self._recipe.shares)
         for k, part in enumerate(parts):
@@ -152,7 +165,9 @@ def group_code(recipe: Recipe, by: Sequence[str], labels: Sequence[Label]) -> No
     return codes[0] if len(by) == 1 else _combination(codes, counts, zip(*known, strict=True))
 
 
-def _combination(codes: Sequence[Node], counts: Sequence[int], known: Iterable[Sequence[int]]) -> Node:
+def _combination(
+    codes: Sequence[Node], counts: Sequence[int], known: Iterable[Sequence[int]]
+) -> Node:
     """Find a row's codes among the known combinations. A double holds them, as its digits."""
     if math.prod(counts) >= EXACT:
         raise OptionError("Some columns have too many possible combinations of levels for a query.")

@@ -33,6 +33,11 @@ from gradfit.tables.cells.text import all_keys
 from gradfit.tables.column import NumberLevels, Variable
 from gradfit.tables.reading import Conventions
 
+NO_SHARES = (
+    "unseen='average' needs each level's share of the training rows, which a model file before "
+    "format 5 does not keep. Fit the model again."
+)
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -187,7 +192,10 @@ class Recipe:
         """The inputs that a row may lack. Those of the target are never filled."""
         if self.fills is None:
             return frozenset()
-        return frozenset(self.inputs).difference(self.target.source.columns if self.target else ())
+        texts = (name for name in self.inputs if self.variables[name].kind == "text")
+        return frozenset([*self.fills, *texts]).difference(
+            self.target.source.columns if self.target else ()
+        )
 
     def filled(self, columns: Columns) -> Columns:
         """Fill any missing numbers, dates and flags, if the model does that."""
@@ -231,10 +239,7 @@ class Recipe:
         if not (averages or batch.absent):
             return X, batch.unseen
         if self.shares is None and averages:
-            raise OptionError(
-                "unseen='average' needs each level's share of the training rows, which a model "
-                "file before format 5 does not keep. Fit the model again."
-            )
+            raise OptionError(NO_SHARES)
         if self.shares is None:
             return X, np.logical_or.reduce([batch.unseen, *batch.absent])
         averaging = self._averaging

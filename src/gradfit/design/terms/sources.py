@@ -120,8 +120,8 @@ class Expression(Syntax):
     def value(self, columns: Columns) -> Value:
         return self.evaluate(columns.__getitem__)
 
-    def evaluate(self, read: Read) -> Value:
-        return self._walked(_Walker(self, read, list(self.states)))
+    def evaluate(self, read: Read, walker: type[Walker] | None = None) -> Value:
+        return self._walked((walker or Walker)(self, read, list(self.states)))
 
     def part(self, node: ast.expr, first_state: int) -> Source | float:
         """Return a node of the tree as a source of its own, or as the number that it comes to."""
@@ -138,12 +138,12 @@ class Expression(Syntax):
         The `columns` are the training rows, unless there is a way to `gather` those from blocks.
         """
         gather = gather or (lambda operand: Series(operand(columns)))
-        value = self._walked(walker := _Walker(self, columns.__getitem__, [*self.states], gather))
+        value = self._walked(walker := Walker(self, columns.__getitem__, [*self.states], gather))
         learnt = copy.copy(self)
         learnt.states = tuple(walker.states)
         return Learnt(learnt, value)
 
-    def _walked(self, walker: _Walker) -> Value:
+    def _walked(self, walker: Walker) -> Value:
         try:
             with np.errstate(all="ignore"):
                 value = walker.value(self.tree)
@@ -180,7 +180,7 @@ class Expression(Syntax):
             return read(name)
 
         with np.errstate(all="ignore"):
-            is_true = _numbers(_Walker(self, read_and_note, []).value(node)) != 0
+            is_true = _numbers(Walker(self, read_and_note, []).value(node)) != 0
         return present & is_true, present & np.logical_not(is_true)
 
 
@@ -200,7 +200,7 @@ def as_column(source: Source) -> Source:
 
 
 @dataclass
-class _Walker:
+class Walker:
     """One evaluation of a tree.
 
     A node's value is a `Value` or a constant. One of the wrong type raises a built-in error where
@@ -234,7 +234,7 @@ class _Walker:
             case ast.Compare():
                 return self._compared(node)
         assert isinstance(node, ast.Call)
-        return self._called(node)
+        return self.called(node)
 
     def _compared(self, node: ast.Compare) -> object:
         """Evaluate a test of membership, or a chain such as `18 <= age < 65`."""
@@ -247,7 +247,7 @@ class _Walker:
         links = zip(node.ops, pairwise([left, *map(self.value, node.comparators)]), strict=True)
         return _combined(np.logical_and, [_operated(type(sign), *sides) for sign, sides in links])
 
-    def _called(self, node: ast.Call) -> object:
+    def called(self, node: ast.Call) -> object:
         first_state = self.states_used
         operands = list(map(self.value, node.args))
         named = {str(word.arg): self.value(word.value) for word in node.keywords}
@@ -295,7 +295,7 @@ def _operand(syntax: Syntax, node: ast.expr, states: list[State], columns: Colum
         return used[-1]
 
     with np.errstate(all="ignore"):
-        return unfilled(np.asarray(_numbers(_Walker(syntax, read, states).value(node))), used)
+        return unfilled(np.asarray(_numbers(Walker(syntax, read, states).value(node))), used)
 
 
 def _numbers(value: object) -> Floats | float:
@@ -314,7 +314,9 @@ def _apply(function: np.ufunc, *operands: object) -> Column | float:
     result = function(*map(_numbers, operands))
     if np.ndim(result) == 0:
         return float(result)
-    return Column("flag" if result.dtype == bool else "number", np.asarray(result, np.float64))
+    return Column(
+        "flag" if result.dtype == bool else "number", result.astype(np.float64, copy=False)
+    )
 
 
 def _combined(function: np.ufunc, operands: list[object]) -> object:

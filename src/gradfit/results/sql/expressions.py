@@ -111,7 +111,9 @@ def _filled(op: str, dialect: Dialect, args: Sequence[Sql]) -> Sql:
 
 def _enclosed(value: Sql) -> Sql:
     is_negative = isinstance(value, exp.Literal) and value.this.startswith("-")
-    return exp.Paren(this=value) if is_negative or isinstance(value, exp.Binary | exp.Neg) else value
+    return (
+        exp.Paren(this=value) if is_negative or isinstance(value, exp.Binary | exp.Neg) else value
+    )
 
 
 def _summed(parts: Sequence[Sql]) -> Sql:

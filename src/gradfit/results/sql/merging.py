@@ -40,7 +40,9 @@ class Merger:
 
     def _alike(self, group: Node, nodes: Sequence[Node]) -> Node:
         first, data = nodes[0], [node.data for node in nodes]
-        args = [self.merged(group, each) for each in zip(*(node.args for node in nodes), strict=True)]
+        args = [
+            self.merged(group, each) for each in zip(*(node.args for node in nodes), strict=True)
+        ]
         if data.count(first.data) == len(data):
             return Node(first.op, *args, data=first.data)
         match first.op:
@@ -56,7 +58,9 @@ class Merger:
         assert first.op == "find"
         keys = {key: k for k, key in enumerate(dict(chain(*data)))}
         pairs = {
-            float(k * len(keys) + keys[key]): code for k, own in enumerate(data) for key, code in own
+            float(k * len(keys) + keys[key]): code
+            for k, own in enumerate(data)
+            for key, code in own
         }
         return find(pairs, Node("multiply", group, float(len(keys))) + find(keys, args[0]))
 

@@ -6,12 +6,20 @@ from itertools import filterfalse
 
 import numpy as np
 
-from gradfit.design.scalar.graph import Node, as_array, as_node, constant, columns_read, take, unless_null
+from gradfit.design.new_rows import policy_of
+from gradfit.design.scalar.graph import (
+    Node,
+    as_array,
+    as_node,
+    columns_read,
+    constant,
+    take,
+    unless_null,
+)
 from gradfit.design.scalar.row import Row
 from gradfit.design.scalar.terms import Piece, coefficient_count, group_code, pieces_of
 from gradfit.design.terms.scales import unscaled
 from gradfit.design.terms.sources import Source
-from gradfit.design.new_rows import policy_of
 from gradfit.errors import OptionError
 from gradfit.options import QueryOptions
 from gradfit.results.grouped_result import GroupedResult
@@ -23,7 +31,7 @@ from gradfit.results.sql.dialects import DIALECTS, Dialect
 from gradfit.results.sql.merging import Merger
 from gradfit.results.sql.query import Query
 from gradfit.runtime.arrays import Floats
-from gradfit.text import listed, shown
+from gradfit.text import shown
 
 # A query may hold this many coefficients, over all its quantiles and groups.
 MAX_COEFFICIENTS = 2_000_000
@@ -38,7 +46,9 @@ def query_of(
         raise OptionError(f"table must be a name, not {table!r}.")
     result, dialect = predictor.result, DIALECTS[options.dialect]
     averages = policy_of(predictor.recipe, unseen) == "average"
-    if (size := sum(coefficient_count(group.fits) for group in result.results.values())) > MAX_COEFFICIENTS:
+    if (
+        size := sum(coefficient_count(group.fits) for group in result.results.values())
+    ) > MAX_COEFFICIENTS:
         raise OptionError(
             f"The model has {size:,} coefficients, and a query may hold {MAX_COEFFICIENTS:,}. For "
             "fixed effects, load what fixed_effects() returns as a table, and join it."
@@ -60,7 +70,9 @@ def query_of(
 def _allowed(names: list[str], dialect: Dialect) -> list[str]:
     if dialect.name == "bigquery":
         return [re.sub(r"\W+", "_", name) for name in names]
-    if dialect.name == "postgres" and len({name.encode()[:POSTGRES_NAME] for name in names}) < len(names):
+    if dialect.name == "postgres" and len({name.encode()[:POSTGRES_NAME] for name in names}) < len(
+        names
+    ):
         raise OptionError(
             f"PostgreSQL keeps {POSTGRES_NAME} bytes of a name, which would give {shown(names[0])} "
             "and another prediction the same one. Fit a target with a shorter name."

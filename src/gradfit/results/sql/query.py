@@ -38,7 +38,9 @@ class Query:
         nodes = list(dict.fromkeys(self._same.values()))
         joined = [node for node in nodes if node.op == "find" and len(node.data) > MANY_KEYS]
         self._joined = {node: f"{OWN}levels_{k}" for k, node in enumerate(joined, 1)}
-        self._refuse_over(dialect.max_joins, len(joined), f"joins, for over {MANY_KEYS} levels each")
+        self._refuse_over(
+            dialect.max_joins, len(joined), f"joins, for over {MANY_KEYS} levels each"
+        )
         self._plan(nodes)
 
     def text(self, table: str, schema: str | None) -> str:
@@ -84,7 +86,9 @@ class Query:
                 self._names[node], depths[node] = f"{OWN}{len(self._names) + 1}", 0
 
     def _needed_by(self, nodes: Iterable[Node]) -> set[Node]:
-        return set().union(*({node} if node in self._names else self._needs[node] for node in nodes))
+        return set().union(
+            *({node} if node in self._names else self._needs[node] for node in nodes)
+        )
 
     def _value(self, node: Node, by_name: bool = True) -> Sql:
         if by_name and node in self._names:
@@ -94,10 +98,14 @@ class Query:
     def _spelt_out(self, node: Node, by_name: bool = True) -> Sql:
         if node in self._joined:
             return exp.column(f"{OWN}code", self._joined[node])
-        return expression(node, [self._value(arg, by_name) for arg in self._args(node)], self._dialect)
+        return expression(
+            node, [self._value(arg, by_name) for arg in self._args(node)], self._dialect
+        )
 
     def _defined(self, step: Sequence[Node]) -> list[Sql]:
-        return [_named(self._spelt_out(node), exp.to_identifier(self._names[node])) for node in step]
+        return [
+            _named(self._spelt_out(node), exp.to_identifier(self._names[node])) for node in step
+        ]
 
     def _predictions(self) -> list[Sql]:
         return [_named(self._value(node), identifier(name)) for name, node in self._outputs.items()]
@@ -121,7 +129,9 @@ class Query:
             array = exp.Unnest(expressions=[exp.Array(expressions=structs)])
             return exp.CTE(this=_select([exp.Star()], array), alias=_alias(name))
         values = exp.Values(expressions=[exp.Tuple(expressions=row) for row in rows])
-        return exp.CTE(this=values, alias=exp.TableAlias(this=exp.to_identifier(name), columns=names))
+        return exp.CTE(
+            this=values, alias=exp.TableAlias(this=exp.to_identifier(name), columns=names)
+        )
 
     def _in_steps(self, source: Sql) -> exp.Select:
         """Each step adds its values to the table's columns, and the last leaves them all out."""
