@@ -34,7 +34,7 @@ REMARKS = {
         "[Standard errors and tests](inference.md)."
     ),
     options.SummaryOptions: "These belong to `summary` and the command line.",
-    options.QueryOptions: "These belong to `to_sql` and `gradfit export`. See [Deploying](deploying.md).",
+    options.QueryOptions: "See [Deploying a model](deploying.md#sql).",
     options.PredictionOptions: "See [Quantiles and intervals](intervals.md).",
 }
 

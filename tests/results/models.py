@@ -26,7 +26,7 @@ def table(n=400, seed=0, gaps=0.0):
     })  # fmt: skip
     signal = np.sin(rows["x"]) + rows["z"] * (rows["g"] == "North") / 3 + rows["m"] / 5
     target = np.exp(1 + signal / 2 + rng.normal(0, 0.2, n))
-    rows = rows.convert_dtypes(convert_string=False, convert_floating=False)
+    rows = rows.astype({"k": "Int64", "m": "Int64", "flag": "boolean"})
     return rows.mask(rng.random(rows.shape) < gaps).assign(y=target)
 
 
@@ -58,7 +58,7 @@ MODELS = {
     "extremes": ("y ~ minimum(x, z) + maximum(k, 0)", THREE),
     "conditions": (
         "y ~ I(1 <= x < 2.5) + I(k > 0 and z > 0) + I(flag or not k >= m) + I((k != 1) & (m == 2))"
-        "+ I(g == 'North') + I(h not in ['a', 'q']) + I(at >= '1970-01-01 12:00') + I(flag == 'no')",
+        "+ I(g == 'North') + I(h not in ['a', 'q']) + I(at > '1970-01-01 12:00') + I(flag == 'n')",
         {},
     ),
     "levels": (

@@ -53,8 +53,13 @@ class _NotPlain(ValueError):
     """The record must be read as a table."""
 
 
-def _missing(cell: Any) -> None:
-    if not (type(cell) in _ABSENT or cell != cell or cell == ""):
+def _level(cell: Any) -> object:
+    return None if type(cell) in _ABSENT or cell != cell or cell == "" else cell
+
+
+def _missing(cell: Any) -> Any:
+    """Return None, if the cell is missing."""
+    if _level(cell) is not None:
         raise _NotPlain
 
 
@@ -113,7 +118,7 @@ _READERS: dict[Reader, Callable[[Any], object]] = {
     "flag": _flag,
     "flag_level": _flag_level,
     "text": _text,
-    "level": lambda cell: None if type(cell) in _ABSENT or cell != cell or cell == "" else cell,
+    "level": _level,
     "time": _time,
 }
 _UNARY: dict[str, Callable[[Any], object]] = {

@@ -25,7 +25,7 @@ _SERIAL = count()
 
 
 class Node:
-    """`op` is the name of a ufunc or of a function below. A code is an `int`, and a value is not."""
+    """`op` is the name of a ufunc or of another operation. Only a code is ever an `int`."""
 
     __slots__ = "args", "data", "dtype", "op", "serial"
     ndim = 1
@@ -115,7 +115,7 @@ def unless_null(tested: Node, value: Operand) -> Node:
 
 def _divmod(a: Any, b: Any) -> tuple[Node, Node]:
     """Divide as NumPy does, to which 0.3 holds 0.1 only twice. Few databases have that built in."""
-    quotient, high = np.floor(a / b if isinstance(a, Node) else Node("divide", a, b)), b * SPLITTER
+    quotient, high = Node("floor", Node("divide", a, b)), b * SPLITTER
     high = high - (high - b)
     rest = a - quotient * high
     rest = rest if high == b else rest - quotient * (b - high)

@@ -40,7 +40,8 @@ _READERS: dict[Kind, Reader] = {"number": "number", "flag": "flag", "date": "tim
 
 class Level(NamedTuple):
     code: Node  # This is its place among the known levels, or null.
-    given: Node | None  # If the level can be missing, this is null just where it is.
+    given: Node | None  # If a row can lack a level, this is null just where it does.
+    is_optional: bool  # If this is true, such a row is predicted all the same.
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Row:
             marked += self._recipe.na
         elif reader in ("number", "number_level"):
             pairs = filter(None, map(parse_number, self._recipe.na))
-            marked += filter(math.isfinite, (one[0] or one[1] or 0.0 for one in pairs))
+            marked += (x for one in pairs if math.isfinite(x := one[0] or one[1] or 0.0))
         return reduce(lambda cell, mark: Node("nullif", cell, mark), marked, read(name, reader))
 
     def number(self, source: Source) -> Node:
@@ -111,25 +112,27 @@ class Row:
     def level(self, source: Source, levels: Sequence[str]) -> Level:
         column = self.column(source)
         if isinstance(column, _Cell) and column.kind == "text":
-            return self.level_in(column.name, levels)
+            return Level(*self.level_in(column.name, levels), column.name in self._recipe.optional)
         value = as_node(column.values)
         if (keys := _keys(column.kind, levels)) is None:
             raise OptionError(f"The levels of {shown(source.text)} are not known by their values.")
-        return Level(find(keys, _milliseconds(value) if column.kind == "date" else value), None)
+        return Level(
+            find(keys, _milliseconds(value) if column.kind == "date" else value), value, False
+        )
 
-    def level_in(self, name: str, levels: Sequence[str]) -> Level:
-        """Levels that are all numbers, flags or dates are found by value, whatever their type."""
+    def level_in(self, name: str, levels: Sequence[str]) -> tuple[Node, Node]:
+        """Return the `code` and `given` of a column. Numbers, flags and dates are found by value."""
         if keys := _keys("date", levels):
-            return Level(find(keys, _milliseconds(cell := self.cell(name, "time"))), cell)
+            return find(keys, _milliseconds(cell := self.cell(name, "time"))), cell
         if keys := _keys("flag", levels):
-            return Level(find(keys, self.cell(name, "flag_level")), self.cell(name, "level"))
+            return find(keys, self.cell(name, "flag_level")), self.cell(name, "level")
         if not (keys := _keys("number", levels)):
-            return Level(self._code_of_text(name, levels), self.cell(name, "text"))
+            return self._code_of_text(name, levels), self.cell(name, "text")
         number, given = self.cell(name, "number_level"), self.cell(name, "level")
         if number.op != "read":  # A number that is marked as missing may be written in many ways.
             other = if_null(read(name, "number_level"), unless_null(given, 0.0))
             given = coalesce(unless_null(given, number), other)
-        return Level(find(keys, number), given)
+        return find(keys, number), given
 
     def _code_of_text(self, name: str, levels: Sequence[str]) -> Node:
         cell = self.cell(name, "text")

@@ -15,7 +15,7 @@ from gradfit.runtime.arrays import Floats
 MAX_DEGREE = 20
 
 
-@b_splines.register(Node)
+@b_splines.register(Node)  # type: ignore[misc]
 def _b_splines(x: Node, basis: BSpline) -> list[Floats]:
     if basis.k > MAX_DEGREE:
         raise ValueError(f"a query takes a degree of up to {MAX_DEGREE}")
@@ -24,7 +24,7 @@ def _b_splines(x: Node, basis: BSpline) -> list[Floats]:
     return _pieces(x, edges[1:-1], centres, _taylor(basis, centres, basis.k))
 
 
-@natural_splines.register(Node)
+@natural_splines.register(Node)  # type: ignore[misc]
 def _natural_splines(x: Node, knots: Floats) -> list[Floats]:
     centres = np.append(knots[0], knots)
     coefficients = _taylor(natural_basis(knots), centres, 3)

@@ -137,19 +137,19 @@ class _Terms:
         return self._or_average(code, levels, effect.count)
 
     def _level(self, source: Source, levels: Sequence[str], has_missing: bool) -> Level:
-        code, given = self._row.level(source, levels[: len(levels) - has_missing])
-        if has_missing and given:
-            return Level(coalesce(code, if_null(given, len(levels) - 1)), None)
-        return Level(code, given)
+        level = self._row.level(source, levels[: len(levels) - has_missing])
+        if has_missing and level.given:
+            return Level(coalesce(level.code, if_null(level.given, len(levels) - 1)), None, True)
+        return level
 
     def _or_average(self, code: Node, levels: Sequence[Level], average: int) -> Node:
-        """A model that fills gives the average to a row that lacks a level, if none did before."""
+        """A row that may lack a level has the average, if no training row lacked one."""
         if self._averages:
             code = coalesce(code, average)
-        for given in filter(None, (level.given for level in levels)):
-            if self._recipe.fills is None:
-                code = unless_null(given, code) if self._averages else code
-            elif self._recipe.shares and not self._averages:
+        for _, given, is_optional in levels:
+            if given and self._averages and not is_optional:
+                code = unless_null(given, code)
+            elif is_optional and given and self._recipe.shares and not self._averages:
                 code = coalesce(code, if_null(given, average))
         return code
 
@@ -159,7 +159,7 @@ def group_code(recipe: Recipe, by: Sequence[str], labels: Sequence[Label]) -> No
     row, codes, counts, known = Row(recipe), [], [], []
     for name, own in zip(by, zip(*labels, strict=True), strict=True):
         places = {level: k for k, level in enumerate(dict.fromkeys(own))}
-        codes.append(row.level_in(name, list(places)).code)
+        codes.append(row.level_in(name, list(places))[0])
         counts.append(len(places))
         known.append(map(places.__getitem__, own))
     return codes[0] if len(by) == 1 else _combination(codes, counts, zip(*known, strict=True))

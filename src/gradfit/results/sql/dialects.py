@@ -28,6 +28,7 @@ _CONDITIONS = {
 }
 # PostgreSQL raises an error for an exponential that is too small, as for one that is too large.
 _EXP = "CASE WHEN a < -700 THEN 0 WHEN a < 709 THEN EXP(a) END"
+_DAY = "DATE '1970-01-01' + CAST(FLOOR(a / 86400000) AS INT)"
 
 
 def _logarithm(base: int) -> str:
@@ -48,7 +49,9 @@ COMMON = {
     "divide": "a / NULLIF(b, 0)",
     "negative": "-a",
     "positive": "a",
-    "power": "CASE WHEN a > 0 OR (a = 0 AND b >= 0) OR (a < 0 AND b = FLOOR(b)) THEN POWER(a, b) END",
+    "power": (
+        "CASE WHEN a > 0 OR (a = 0 AND b >= 0) OR (a < 0 AND b = FLOOR(b)) THEN POWER(a, b) END"
+    ),
     "sqrt": "CASE WHEN a >= 0 THEN SQRT(a) END",
     "exp": _EXP,
     "expm1": f"CASE WHEN ABS(a) < 1e-5 THEN a + a * a / 2 ELSE {_EXP} - 1 END",
@@ -79,10 +82,8 @@ COMMON = {
     # These take the milliseconds since 1970.
     "hour": "FLOOR(a / 3600000) - 24 * FLOOR(a / 86400000)",
     "weekday": "FLOOR(a / 86400000) + 3 - 7 * FLOOR((FLOOR(a / 86400000) + 3) / 7)",
-    **{
-        op: f"CAST(EXTRACT({part} FROM DATE '1970-01-01' + CAST(FLOOR(a / 86400000) AS INT)) AS DOUBLE)"
-        for op, part in {"month": "MONTH", "dayofyear": "DOY"}.items()
-    },
+    "month": f"CAST(EXTRACT(MONTH FROM {_DAY}) AS DOUBLE)",
+    "dayofyear": f"CAST(EXTRACT(DOY FROM {_DAY}) AS DOUBLE)",
     # These read a column.
     "number": "NULLIF(CAST(a AS DOUBLE), CAST('NaN' AS DOUBLE))",
     "flag": _FLAG,
@@ -111,6 +112,10 @@ def _sqlite_days(text: str) -> str:
 
 
 _SQLITE_NUMBER = "CASE WHEN CAST(a AS REAL) = a OR TYPEOF(a) = 'integer' THEN CAST(a AS REAL) END"
+_POSTGRES_NUMBER = (
+    "CASE WHEN CAST(a AS TEXT) ~ '^-?[0-9]{1,99}([.][0-9]+)?(e[-+]?[0-9]{1,2})?$' "
+    "THEN CAST(CAST(a AS TEXT) AS DOUBLE) END"
+)
 _BIGQUERY_DAY = "DATE_FROM_UNIX_DATE(CAST(FLOOR(a / 86400000) AS INT64))"
 _BIGQUERY_DAYS = "UNIX_MICROS(CAST(a AS TIMESTAMP)) / 86400000000"
 
@@ -142,10 +147,7 @@ DIALECTS = {
     "postgres": Dialect(
         "postgres",
         "PostgreSQL",
-        {
-            "number_level": "CASE WHEN CAST(a AS TEXT) ~ '^-?[0-9]{1,99}([.][0-9]+)?(e[-+]?[0-9]{1,2})?$' "
-            "THEN CAST(CAST(a AS TEXT) AS DOUBLE) END"
-        },
+        {"number_level": _POSTGRES_NUMBER},
         max_columns=1600,
     ),
     "bigquery": Dialect(

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Sequence
 from functools import reduce
 from itertools import accumulate, chain, zip_longest
 
-from gradfit.design.scalar.graph import Node, coalesce, find, take, unless_null
+from gradfit.design.scalar.graph import Key, Node, coalesce, find, take, unless_null
 
 
 class Merger:
@@ -57,7 +57,7 @@ class Merger:
                 return Node("sum", *reached)
         assert first.op == "find"
         keys = {key: k for k, key in enumerate(dict(chain(*data)))}
-        pairs = {
+        pairs: dict[Key, int] = {
             float(k * len(keys) + keys[key]): code
             for k, own in enumerate(data)
             for key, code in own

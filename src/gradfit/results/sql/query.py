@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-import sqlglot
-from sqlglot import exp
+from sqlglot import Generator, exp
 
 from gradfit.design.scalar.graph import Node, in_order
 from gradfit.errors import OptionError
@@ -54,9 +53,10 @@ class Query:
         levels = [self._levels(node, name) for node, name in self._joined.items()]
         if tables := [*levels, *query.ctes]:
             query.set("with_", exp.With(expressions=tables))
-        generator = sqlglot.Dialect.get_or_raise(self._dialect.name).generator(pretty=True)
-        generator.SENTINEL_LINE_BREAK = "\0"  # A level could hold the word that is usual here.
-        text = generator.generate(query, copy=False)
+        # Laying the query out would turn this word into a line break.
+        texts = (leaf.name for leaf in query.find_all(exp.Literal, exp.Identifier))
+        pretty = not any(Generator.SENTINEL_LINE_BREAK in text for text in texts)
+        text = query.sql(self._dialect.name, copy=False, pretty=pretty)
         self._refuse_over(self._dialect.max_length, len(text), "characters")
         return text
 
