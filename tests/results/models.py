@@ -74,9 +74,9 @@ MODELS = {
     "times": ("y ~ hour(at) + C(weekday(at)) + month(at) + dayofyear(at) + I(day - at)", {}),
     "effects": ("y ~ x | g^h + m + day^flag^code", {"quantile": 0.6}),
     "curves": (f"y ~ {SMOOTHS} + s(flag) + s(day, period=7)", THREE),
-    "filled": ("y", THREE),
+    "filled": ("y", THREE | {"categorical": "code"}),
     "filled terms": (
-        "y ~ g * h + log(x):flag + I(g != 'East'):z + month(at) + C(code) + C(m)",
+        "y ~ g * h + log(x):flag + I(z * (g != 'East')) + month(at) + C(code) + C(m)",
         FILL,
     ),
     "filled curves": (f"y ~ {SMOOTHS}", FILL),

@@ -16,7 +16,8 @@ from tests.results.models import MODELS, model_of, new_rows, table
 ODD = [
     None, np.nan, pd.NA, pd.NaT, "", " ", np.inf, -1, 0, 1, 2.0, -0.0, 4, -9, 7, 2**60, 1e308,
     np.True_, np.float32(0.3), np.int64(3), Decimal("2.5"), "2", "2.0", "02", "7", "300", "1,5",
-    "North", "north", " North", np.str_("East"), "(missing)", "yes", "No", "T", "a", "nan", "NA", True,
+    "North", "north", " North", np.str_("East"), "(missing)", "yes", "No", "T", "a", "nan",
+    "NA", True,
     date(2024, 2, 28), "2024-02-28", "2024-02-28 00:00", "2024-02-28T10:30:00+02:00", "28 Feb 2024",
     "2024-13-45", np.datetime64("2024-02-28"), pd.Timestamp("1969-12-31 23:30", tz="Asia/Tokyo"),
 ]  # fmt: skip

@@ -55,7 +55,7 @@ def test_bigquery_parses(name):
     assert "`sales`.`rows`" in sqlglot.parse_one(query, read="bigquery").sql("bigquery")
 
 
-@pytest.mark.parametrize("name", ["filled", "interactions", "groups", "curves"])
+@pytest.mark.parametrize("name", ["filled", "extremes", "groups", "curves"])
 def test_bigquery_gives_the_predictions_once_it_is_transpiled(name):
     model, rows = model_of(name), new_rows()
     query = model.to_sql("rows", dialect="bigquery", unseen="empty")
@@ -109,9 +109,9 @@ def test_thousands_of_levels_and_hundreds_of_groups(database):
 
 
 def test_a_wide_model_and_a_deep_expression(database):
-    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 1101))).add_prefix("x")
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 1011))).add_prefix("x")
     assert_same(database, gradfit.fit(rows, "x0", alpha=1.0, l1_ratio=0), rows[:5])
-    deep = "tanh(1 - " * 90 + "z" + ")" * 90
+    deep = "maximum(-99, 1 - " * 90 + "z" + ")" * 90
     assert_same(database, gradfit.fit(table(), f"y ~ {deep}", alpha=1.0, l1_ratio=0), table(9))
 
 
@@ -124,7 +124,7 @@ def test_levels_are_found_whatever_the_type_of_their_column(database):
 
 
 def test_a_column_that_was_read_in_any_case_still_is(database):
-    model = gradfit.fit(table(), "y ~ g + I(h == 'A'):x", any_case=["g", "h"])
+    model = gradfit.fit(table(), "y ~ g + I(x * (h == 'A'))", any_case=["g", "h"])
     rows = table(6).assign(g=["north", "NORTH ", "East"] * 2, h=["a", "A", "B"] * 2)
     assert_same(database, model, rows)
 

@@ -121,7 +121,7 @@ class Row:
         )
 
     def level_in(self, name: str, levels: Sequence[str]) -> tuple[Node, Node]:
-        """Return the `code` and `given` of a column. Numbers, flags and dates are found by value."""
+        """Return the `code` and `given` of a column. Only text is found by its spelling."""
         if keys := _keys("date", levels):
             return find(keys, _milliseconds(cell := self.cell(name, "time"))), cell
         if keys := _keys("flag", levels):
