@@ -75,6 +75,7 @@ MODELS = {
     "effects": ("y ~ x | g^h + m + day^flag^code", {"quantile": 0.6}),
     "curves": (f"y ~ {SMOOTHS} + s(flag) + s(day, period=7)", THREE),
     "filled": ("y", THREE | {"categorical": "code"}),
+    "filled choice": ("y", THREE | {"curves": True, "categorical": "code"}),
     "filled terms": (
         "y ~ g * h + log(x):flag + I(z * (g != 'East')) + month(at) + C(code) + C(m)",
         FILL,

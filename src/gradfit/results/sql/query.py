@@ -1,5 +1,6 @@
 """A graph as a query, in which a value that is used twice is computed once, in an earlier step."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -120,6 +121,11 @@ class Query:
 
     def _levels(self, node: Node, name: str) -> exp.CTE:
         names = [exp.to_identifier(OWN + column) for column in ("key", "code")]
+        if self._dialect.name == "sqlite":  # It makes no index for a very long list of VALUES.
+            pairs = call("JSON_EACH", literal(json.dumps(node.data), self._dialect))
+            columns = [_named(_item(exp.column("value"), k), names[k]) for k in range(2)]
+            query = _select(columns, exp.Table(this=pairs))
+            return exp.CTE(this=query, alias=_alias(name), materialized=True)
         rows = [[literal(key, self._dialect), number(code)] for key, code in node.data]
         if isinstance(node.data[0][0], float):
             rows[0][0] = cast(rows[0][0], "DOUBLE")
@@ -170,10 +176,7 @@ class Query:
         packed = call("JSON_ARRAY", call("JSON_ARRAY", *map(self._value, self._outputs.values())))
         inner = exp.Subquery(this=_with(steps, _select([packed], _step(len(steps)))))
         columns = [
-            _named(
-                call("JSON_EXTRACT", exp.column("value", name), exp.Literal.string(f"$[{k}]")),
-                identifier(output),
-            )
+            _named(_item(exp.column("value", name), k), identifier(output))
             for k, output in enumerate(self._outputs)
         ]
         return columns, exp.Table(this=call("JSON_EACH", inner), alias=_alias(name))
@@ -200,6 +203,10 @@ def _step(k: int, alias: str | None = None) -> exp.Table:
 
 def _named(value: Sql, name: exp.Identifier) -> Sql:
     return exp.Alias(this=value, alias=name)
+
+
+def _item(array: Sql, k: int) -> Sql:
+    return call("JSON_EXTRACT", array, exp.Literal.string(f"$[{k}]"))
 
 
 def _all_of(table: str) -> Sql:
