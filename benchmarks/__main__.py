@@ -21,6 +21,7 @@ SUITES = {
     "penalties": ("penalties", "run"),
     "descent": ("descent", "run"),
     "convergence": ("convergence", "run"),
+    "deploying": ("deploying", "run"),
     "files": ("files", "run"),
     "streaming": ("scale", "files"),
     "cluster": ("scale", "cluster"),

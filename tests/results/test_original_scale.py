@@ -88,6 +88,24 @@ def test_blocks_and_groups_smear_as_one_table_does(left, tmp_path):
     assert_allclose(models.predict(ROWS, original_scale=True)[some], alone, rtol=1e-9)
 
 
+def test_fixed_effects_are_smeared_as_their_levels_would_be():
+    absorbed, plain = (gradfit.fit(ROWS, f"log(y) ~ x {sign} g") for sign in "|+")
+    assert_allclose(*(model.predict(ROWS, original_scale=True) for model in (absorbed, plain)))
+
+
+def test_a_target_of_dates_is_fitted_but_not_undone():
+    rows = ROWS.assign(y=pd.to_datetime(Y, unit="D"))
+    model = gradfit.fit(rows, "log(y - '1970-01-02') ~ x")
+    with pytest.raises(gradfit.OptionError, match="not a column of numbers"):
+        model.predict(rows, original_scale=True)
+
+
+def test_a_column_of_the_target_is_never_filled():
+    model = gradfit.fit(ROWS, "log(y / `a b`) ~ x + `a b`", missing="fill")
+    found = model.predict({"x": [None, 0.5], "a b": [1, None]}, original_scale=True)
+    assert found.isna().tolist() == [False, True]
+
+
 def test_a_median_is_not_smeared():
     model = gradfit.fit(ROWS, "log(y) ~ x", loss="absolute")
     assert_allclose(model.predict(ROWS, original_scale=True), np.exp(model.predict(ROWS)))
@@ -115,7 +133,7 @@ def test_another_column_must_be_positive_and_may_be_missing():
     model = gradfit.fit(ROWS, "y / `a b` ~ x", quantile=0.9)
     rows = {"x": [0.5, 0.5], "a b": [1, None]}
     assert model.predict(rows, original_scale=True).isna().tolist() == [False, True]
-    with pytest.raises(gradfit.DataError, match="'a b' to be positive, and it is -2"):
+    with pytest.raises(gradfit.DataError, match="'a b' to be positive, and it is -2 in row 1"):
         model.predict(rows | {"a b": [1, -2]}, original_scale=True)
 
 

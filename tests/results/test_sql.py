@@ -2,6 +2,7 @@
 
 import sqlite3
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from tests.results.models import MODELS, model_of, new_rows, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::gradfit.UnseenWarning")
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 ODD = ["it's", 'a "b"', "back\\slash\\", "'); DROP TABLE rows; --", "`", "?", "%s", "a\nb", "$$é"]
 
 
@@ -64,6 +66,18 @@ def test_bigquery_gives_the_predictions_once_it_is_transpiled(name):
         found = database.run(sqlglot.transpile(query, "bigquery", "duckdb")[0], rows)
     assert list(found) == ["predicted_y_q0_5", "predicted_y_q0_1", "predicted_y_q0_9"]
     assert_allclose(found, model.predict(rows, unseen="empty"), rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-2-splines", "format-4", "grouped-format-1"])
+def test_an_earlier_model_file_is_exported(database, name):
+    model, rows = gradfit.load(FIXTURES / f"{name}.json"), pd.read_csv(FIXTURES / f"{name}.csv")
+    variables = {
+        name: model.predictor.recipe.variables[name] for name in model.predictor.recipe.inputs
+    }
+    dates = {
+        name: pd.to_datetime(rows[name]) for name in variables if variables[name].kind == "date"
+    }
+    assert_same(database, model, rows[list(variables)].assign(**dates), unseen="empty")
 
 
 def test_quantiles_may_be_left_as_fitted(database):

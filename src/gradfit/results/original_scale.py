@@ -8,18 +8,17 @@ import numpy as np
 
 from gradfit.design.account import TRAIN
 from gradfit.design.matrix import Design
-from gradfit.design.terms.inverse import Inverse, no_inverse
+from gradfit.design.terms.inverse import Inverse, Multiplier, no_inverse
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Columns, ColumnSource, Expression, Source
 from gradfit.design.terms.term import Number
-from gradfit.errors import DataError, OptionError
+from gradfit.errors import OptionError
 from gradfit.inference.smearing import Points, reduced
 from gradfit.results.grouped_result import AnyResult
 from gradfit.results.result import Result, Retransformation
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.fit import Fit
 from gradfit.tables.column import Column
-from gradfit.text import shown
 
 # This works on the rows of some roles, as `Prepared.each` does.
 type Each = Callable[
@@ -77,14 +76,13 @@ def _with_inverse(result: Result) -> Result:
             "a mean needs the training residuals, which a model file before format 5 does not "
             "keep. Fit the model again",
         )
-    known = {factor.source for factor in recipe.factors}
-    added = [Number(source) for source in dict.fromkeys(inverse.operands) if source not in known]
+    added = [(Multiplier if one in inverse.factors else Number)(one) for one in inverse.operands]
     column = Number(ColumnSource(inverse.column))
     # A column of the target is never filled.
     fills = recipe.fills and {
         name: x for name, x in recipe.fills.items() if name not in target.columns
     }
-    recipe = replace(recipe, target=column, factors=[*recipe.factors, *added], fills=fills)
+    recipe = replace(recipe, target=column, factors=[*added, *recipe.factors], fills=fills)
     return replace(result, target=inverse.column, recipe=recipe, inverse=inverse)
 
 
@@ -92,10 +90,7 @@ def _inverse_of(recipe: Recipe) -> Inverse | None:
     """Return None if the target has no transform."""
     if recipe.target is None or not isinstance(target := recipe.target.source, Expression):
         return None
-    inverse = Inverse.of(target, recipe.inputs)
-    if recipe.variables[inverse.column].kind not in ("number", "flag"):
-        raise no_inverse(target, f"{shown(inverse.column)} is not a column of numbers")
-    return inverse
+    return Inverse.of(target, recipe)
 
 
 def _smears(inverse: Inverse, fits: list[Fit]) -> bool:
@@ -121,12 +116,6 @@ def undone_with(
 ) -> Floats:
     inverse = result.inverse
     assert inverse is not None
-    for source in inverse.factors:
-        if (wrong := operands[source] <= 0).any():
-            raise DataError(
-                f"original_scale needs {shown(source.text)} to be positive, and it is "
-                f"{operands[source][wrong][0]:g} in a row."
-            )
     values = smeared(result, values, operands.__getitem__, is_fitted)
     values = np.where(np.isfinite(values), values, np.nan)
     return values[:, ::-1] if inverse.is_decreasing else values

@@ -10,7 +10,7 @@ import numpy as np
 from gradfit.design.matrix import predictions_at
 from gradfit.design.terms.scales import unscaled
 from gradfit.design.terms.sources import Columns
-from gradfit.errors import DataError, GradfitError, InferenceWarning, warn
+from gradfit.errors import GradfitError, InferenceWarning, warn
 from gradfit.inference.distributions import t_critical
 from gradfit.inference.intervals import between_quantiles, calibrated, rearranged, usual_level
 from gradfit.inference.records import Inference
@@ -94,8 +94,6 @@ def _both(left: Output, right: Output, result: Result, X: CodedMatrix, columns: 
 def _or_empty(output: Output, result: Result, X: CodedMatrix, columns: Columns) -> Floats:
     try:
         return output.compute(result, X, columns)
-    except DataError:
-        raise
     except GradfitError:  # A small group may lack the rows that an interval needs.
         return np.full((len(X), len(output.names)), np.nan)
 

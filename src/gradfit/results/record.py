@@ -222,12 +222,12 @@ class _Fits:
             ]
         )
         self._operands = result.inverse.operands if result.inverse else []
+        self._factors = result.inverse.factors if result.inverse else []
         ranks = np.argsort(np.argsort(result.quantiles))
         self._ranks = ranks if rearrange and len(ranks) > 1 else None
         outputs = [pick.code or constant(0) for pick in picks]
         outputs += [pick.weight or constant(1.0) for pick in picks]
         outputs += [row.number(source) for source in self._operands]
-        self._count = len(outputs)
         outputs += map(row.cell, set(recipe.inputs) - columns_read(outputs))
         self._program = _Program(recipe, outputs)
 
@@ -243,8 +243,12 @@ class _Fits:
         values = unscaled(values[None], result.recipe.scale)
         if result.inverse is None:
             return values
-        operands = np.array(found[2 * n : self._count], float)[:, None]
-        return undone_with(result, values, dict(zip(self._operands, operands, strict=True)), True)
+        operands = dict(zip(self._operands, found[2 * n :], strict=False))
+        if not all(map(math.isfinite, operands.values())):
+            raise _NotPlain
+        if any(operands[source] <= 0 for source in self._factors):
+            raise _NotPlain
+        return undone_with(result, values, operands, True)
 
 
 class RecordPredictor:
@@ -289,6 +293,6 @@ class RecordPredictor:
         if group not in self._fits:
             try:
                 self._fits[group] = _Fits(self._result.results[group], self._rearrange)
-            except OptionError:  # Some term has no graph.
+            except OptionError, RecursionError:  # Some term has no graph.
                 self._fits[group] = None
         return self._fits[group]

@@ -15,8 +15,8 @@ from gradfit.runtime.arrays import Floats
 MAX_DEGREE = 20
 
 
-@b_splines.register(Node)  # type: ignore[misc]
-def _b_splines(x: Node, basis: BSpline) -> list[Floats]:
+@b_splines.register(Node)
+def _b_splines(x: Node, basis: BSpline) -> list[Floats]:  # type: ignore[misc]
     if basis.k > MAX_DEGREE:
         raise ValueError(f"a query takes a degree of up to {MAX_DEGREE}")
     edges = np.unique(basis.t)
@@ -24,8 +24,8 @@ def _b_splines(x: Node, basis: BSpline) -> list[Floats]:
     return _pieces(x, edges[1:-1], centres, _taylor(basis, centres, basis.k))
 
 
-@natural_splines.register(Node)  # type: ignore[misc]
-def _natural_splines(x: Node, knots: Floats) -> list[Floats]:
+@natural_splines.register(Node)
+def _natural_splines(x: Node, knots: Floats) -> list[Floats]:  # type: ignore[misc]
     centres = np.append(knots[0], knots)
     coefficients = _taylor(natural_basis(knots), centres, 3)
     coefficients[2:, [0, -1]] = 0  # It is straight beyond its ends.

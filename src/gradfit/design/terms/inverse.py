@@ -2,15 +2,18 @@
 
 import ast
 import math
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import NamedTuple, Self, TypeIs
 
 import numpy as np
 
+from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Expression, Source
+from gradfit.design.terms.term import Batch, Number
 from gradfit.design.terms.transforms import LEARNING
-from gradfit.errors import OptionError
+from gradfit.errors import DataError, OptionError
 from gradfit.runtime.arrays import Floats
 from gradfit.text import shown
 
@@ -52,11 +55,13 @@ class Inverse:
     steps: tuple[Step, ...]
 
     @classmethod
-    def of(cls, target: Expression, inputs: Container[str]) -> Self:
-        """The column to recover is the first that is not among the `inputs` of the terms."""
-        column = next((name for name in target.columns if name not in inputs), None)
+    def of(cls, target: Expression, recipe: Recipe) -> Self:
+        """The column to recover is the first that no term uses."""
+        column = next(filterfalse(recipe.inputs.__contains__, target.columns), None)
         if column is None:
             raise no_inverse(target, "the terms use each of its columns")
+        if recipe.variables[column].kind not in ("number", "flag"):
+            raise no_inverse(target, f"{shown(column)} is not a column of numbers")
         return cls(column, tuple(_steps(target, target.tree, column, 0)))
 
     @property
@@ -77,7 +82,7 @@ class Inverse:
     def has_root(self) -> bool:
         """Whether it assumes that the base of a power was positive, which only rows can show."""
         powers = (step.operand for step in self.steps if step.function is np.power)
-        return any(isinstance(power, float) and (1 / power).is_integer() for power in powers)
+        return any(isinstance(power, float) and abs(power) <= 1 for power in powers)
 
     @property
     def is_decreasing(self) -> bool:
@@ -103,6 +108,19 @@ class Inverse:
                 other = read(operand) if _varies(operand) else operand
                 values = function(values) if other is None else function(values, other)
         return values
+
+
+class Multiplier(Number):
+    """A factor that is in no term, and only checks one of `Inverse.factors`."""
+
+    def evaluate(self, batch: Batch) -> list[Floats]:
+        (values,) = super().evaluate(batch)
+        if (is_wrong := values <= 0).any():
+            raise DataError(
+                f"original_scale needs {shown(self.source.text)} to be positive, and it is "
+                f"{values[is_wrong][0]:g} {batch.place(int(is_wrong.argmax()))}."
+            )
+        return [values]
 
 
 def no_inverse(target: Source, reason: str) -> OptionError:
