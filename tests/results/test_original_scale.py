@@ -106,6 +106,14 @@ def test_a_column_of_the_target_is_never_filled():
     assert found.isna().tolist() == [False, True]
 
 
+def test_smeared_squares_add_up_to_the_total_even_below_zero():
+    rng = np.random.default_rng(1)
+    rows = {"x": (x := rng.normal(size=40_000)), "y": rng.poisson(np.exp(x - 1))}
+    model = gradfit.fit(rows, "sqrt(y) ~ x")
+    assert model.predict(rows).min() < 0
+    assert_allclose(model.predict(rows, original_scale=True).sum(), rows["y"].sum(), rtol=1e-10)
+
+
 def test_a_median_is_not_smeared():
     model = gradfit.fit(ROWS, "log(y) ~ x", loss="absolute")
     assert_allclose(model.predict(ROWS, original_scale=True), np.exp(model.predict(ROWS)))

@@ -18,10 +18,11 @@ POINTS = 12
 type Points = tuple[Floats, Floats]
 
 
-def reduced(parts: Sequence[Points], rate: float | None) -> Points:
+def reduced(parts: Sequence[Points], rate: float | None, degree: int | None) -> Points:
     """Return a few points with the same total weight.
 
-    With a `rate`, the inverse is linear in exp(rate * residual), and one point is exact.
+    With a `rate`, the inverse is linear in exp(rate * residual), and one point is exact. With a
+    `degree`, it is a polynomial, which needs only so many moments.
     """
     values, weights = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
     if not weights.all():
@@ -29,19 +30,19 @@ def reduced(parts: Sequence[Points], rate: float | None) -> Points:
     if not len(values):
         return values, weights
     if rate is None:
-        return _gauss_rule(values, weights)
+        return _gauss_rule(values, weights, min(degree // 2 + 1, POINTS) if degree else POINTS)
     powers, total = rate * values, weights.sum()
     powers -= (peak := powers.max())
-    mean = np.average(np.exp(powers, out=powers), weights=weights)
+    mean = np.einsum("i,i", np.exp(powers, out=powers), weights) / total
     return np.array([(peak + np.log(mean)) / rate]), np.array([total])
 
 
-def _gauss_rule(values: Floats, weights: Floats) -> Points:
+def _gauss_rule(values: Floats, weights: Floats, count: int) -> Points:
     """Match the moments by the Lanczos recurrence (Golub and Welsch 1969)."""
     total, size = weights.sum(), np.abs(values).max() or 1.0
     values, before, vector = values / size, np.zeros(len(values)), np.sqrt(weights / total)
     diagonal, beside = list[float](), [0.0]
-    while len(diagonal) < min(POINTS, len(values)):
+    while len(diagonal) < min(count, len(values)):
         following = values * vector - beside[-1] * before
         diagonal.append(np.einsum("i,i", following, vector))
         following -= diagonal[-1] * vector

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -20,10 +21,12 @@ from gradfit.runtime.arrays import Floats
 from gradfit.solvers.fit import Fit
 from gradfit.tables.column import Column
 
+# The residuals are reduced this many at a time, which stay in the processor's cache.
+CACHED_ROWS = 16_384
+
+type Findings = tuple[list[Points], bool]
 # This works on the rows of some roles, as `Prepared.each` does.
-type Each = Callable[
-    [dict[str, Callable[[Design], tuple[Points, bool]]]], dict[str, list[tuple[Points, bool]]]
-]
+type Each = Callable[[dict[str, Callable[[Design], Findings]]], dict[str, list[Findings]]]
 
 
 def learn_retransformation(recipe: Recipe, fits: list[Fit], each: Each) -> Retransformation:
@@ -34,18 +37,23 @@ def learn_retransformation(recipe: Recipe, fits: list[Fit], each: Each) -> Retra
         inverse = None
     if inverse is None or not (_smears(inverse, fits) or inverse.has_root):
         return Retransformation()
-    points, failures = zip(*each({TRAIN: partial(_surveyed, inverse, fits)})[TRAIN], strict=True)
-    residuals, weights = reduced(points, inverse.rate)
+    parts, failures = zip(*each({TRAIN: partial(_surveyed, inverse, fits)})[TRAIN], strict=True)
+    if len(points := list(chain(*parts))) > 1:
+        points = [reduced(points, inverse.rate, inverse.degree)]
+    residuals, weights = points[0] if points else np.empty((2, 0))
     shares = weights / weights.sum()
     return Retransformation(tuple(residuals.tolist()), tuple(shares.tolist()), any(failures))
 
 
-def _surveyed(inverse: Inverse, fits: list[Fit], rows: Design) -> tuple[Points, bool]:
+def _surveyed(inverse: Inverse, fits: list[Fit], rows: Design) -> Findings:
     """Reduce the residuals, and say whether the inverse fails to give some row's value back."""
-    points, fails = (np.empty(0), np.empty(0)), False
+    points, fails = list[Points](), False
     if _smears(inverse, fits):
-        weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
-        points = reduced([(rows.y - rows.predictions(fits)[:, 0], weights)], inverse.rate)
+        predictions, rate, degree = rows.predictions(fits)[:, 0], inverse.rate, inverse.degree
+        for start in range(0, len(rows.y), CACHED_ROWS):
+            residuals = rows.y[(some := slice(start, start + CACHED_ROWS))] - predictions[some]
+            weights = np.ones(len(residuals)) if rows.weights is None else rows.weights[some]
+            points.append(reduced([(residuals, weights)], rate, degree))
     if inverse.has_root:
         actual = rows.columns[inverse.column].values
         errors = abs(inverse.applied(rows.y, partial(_values, rows.columns)) - actual)
@@ -130,7 +138,9 @@ def smeared(
     if not (is_fitted and learnt.residuals):
         return inverse.applied(values, read)
     points = zip(learnt.residuals, learnt.weights, strict=True)
-    parts = (weight * inverse.applied(values + residual, read) for residual, weight in points)
+    parts = (
+        weight * inverse.for_mean.applied(values + residual, read) for residual, weight in points
+    )
     with np.errstate(all="ignore"):
         return sum(parts, next(parts))
 

@@ -3,8 +3,9 @@
 import ast
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import filterfalse
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import filterfalse, zip_longest
 from typing import NamedTuple, Self, TypeIs
 
 import numpy as np
@@ -101,6 +102,22 @@ class Inverse:
             rate = step.function(rate, step.operand) if step.scales else rate
         return float(rate)
 
+    @property
+    def degree(self) -> int | None:
+        """Its degree, if `for_mean` is a polynomial."""
+        curved = [step for step in self.for_mean.steps if not step.is_linear]
+        powers = [_whole_power(step) for step in curved]
+        return math.prod(powers) if all(powers) else None
+
+    @cached_property
+    def for_mean(self) -> Self:
+        """A mean takes a whole power of negative values too, so least squares keeps the total."""
+        steps = zip_longest(self.steps, self.steps[1:], fillvalue=_AT_LEAST_ZERO)
+        kept = (
+            step for step, after in steps if not (step == _AT_LEAST_ZERO and _whole_power(after))
+        )
+        return replace(self, steps=tuple(kept))
+
     def applied(self, values: Floats, read: Callable[[Source], Floats]) -> Floats:
         """`read` gives the values of an operand."""
         with np.errstate(all="ignore"):
@@ -125,6 +142,12 @@ class Multiplier(Number):
 
 def no_inverse(target: Source, reason: str) -> OptionError:
     return OptionError(f"original_scale cannot undo {shown(target.text)}: {reason}.")
+
+
+def _whole_power(step: Step) -> int:
+    """Return zero for any step but a positive whole power."""
+    power = step.operand if step.function is np.power and isinstance(step.operand, float) else 0.0
+    return int(power) if power > 0 and power.is_integer() else 0
 
 
 def _varies(operand: float | Source | None) -> TypeIs[Source]:
