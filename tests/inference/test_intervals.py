@@ -103,3 +103,12 @@ def test_memory_stays_small(options):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 40e6
+
+
+def test_curves_with_no_joint_covariance_refuse_a_confidence_interval():
+    homes = gradfit.datasets.homes(600)
+    few, many = (gradfit.fit(homes, f"price ~ s(area, age, k={k})") for k in (5, 20))
+    assert few.predict_interval(homes, kind="confidence").notna().all(axis=None)
+    assert many.predict_interval(homes).notna().all(axis=None)
+    with pytest.raises(gradfit.GradfitError, match="keep no joint covariance"):
+        many.predict_interval(homes, kind="confidence")
