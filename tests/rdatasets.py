@@ -153,7 +153,9 @@ def findings(path, which):
     targets = _targets(frame)
     target = targets[which % len(targets)]
     try:
-        squared, pinball = (gradfit.fit(path, target, quantile=q) for q in (None, QUANTILES))
+        squared, pinball = (
+            gradfit.fit(path, target, quantile=q, missing="drop") for q in (None, QUANTILES)
+        )
     except gradfit.GradfitError as error:
         yield "refused", f"target {target!r}: {error}"
         return

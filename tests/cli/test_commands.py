@@ -31,6 +31,21 @@ def run(homes, tmp_path):
     return run
 
 
+def test_every_row_is_fitted_and_predicted(run, homes, tmp_path):
+    homes.loc[:9, "area"], homes.loc[5:19, "district"] = np.nan, None
+    homes.to_csv(tmp_path / "homes.csv", index=False)
+    options = "--holdout", "2025-07-01", "--json", "--save", "model.json"
+    fitted = json.loads(run("fit", "homes.csv", "price", *options))
+    assert fitted["rows_held_out"] == (homes["sold"] >= "2025-07-01").sum() == 300 - fitted["rows"]
+    assert fitted["filled"] == {"district": 15, "area": 10}
+    homes.loc[298:, "district"] = "Moon"
+    homes.to_csv(tmp_path / "new.csv", index=False)
+    command = [sys.executable, "-m", "gradfit", "predict", "model.json", "new.csv", "-o", "out.csv"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stderr.count("Warning") == done.stderr.count("2 rows: 'Moon' in 'district'") == 1
+    assert pd.read_csv(tmp_path / "out.csv")["predicted_price"].count() == 300
+
+
 def test_fit_from_standard_input_as_json(run, homes):
     result = json.loads(
         run(
@@ -72,6 +87,7 @@ def test_descent_options_reach_the_solver(run, homes):
 
 
 def test_predict_keeps_the_rows_as_they_were_and_disarms_formulas(run, homes, tmp_path):
+    gradfit.fit(homes, "price", missing="drop").save(tmp_path / "model.json")
     header = "note;sold;district;area;bedrooms;age;garden"
     (tmp_path / "new.csv").write_text(
         f"{header}\n=1+1;1.2.2025;north;80,5;2;007;yes\n-5;1.2.2025;North;;2;7;No\n@a;1.2.2025;Moon;9;2;7;No\n"

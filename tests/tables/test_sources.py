@@ -29,7 +29,7 @@ def table(homes):
 
 
 def assert_clean_fit(model, table):
-    rows = table.dropna()
+    rows = table.fillna({"age": table["age"].mean()})
     columns = [
         (rows["sold"] - rows["sold"].min()).dt.days,
         *(rows["district"] == level for level in ("Côte", "Harbour", "North")),
@@ -40,11 +40,12 @@ def assert_clean_fit(model, table):
         rows["age"],
         rows["garden"] == "Yes",
         rows["balance"],
+        table["age"].isna(),
     ]
     expected = np.linalg.lstsq(
         np.column_stack([np.ones(len(rows)), *columns]).astype(float), rows["price"]
     )[0]
-    assert (model.data.rows, model.data.rows_dropped) == (298, 2)
+    assert (model.data.rows, list(model.data.filled.values())) == (300, [2])
     assert_allclose([model.intercept_, *model.coef_], expected, rtol=1e-7)
 
 
@@ -301,7 +302,11 @@ def test_a_late_decimal_is_not_rounded(write):
 )
 def test_public_tables(file, target, rows, left_out, memory):
     model = gradfit.fit(
-        path(file), target, memory=memory, na=-200 if file.startswith("Air") else None
+        path(file),
+        target,
+        missing="drop",
+        memory=memory,
+        na=-200 if file.startswith("Air") else None,
     )
     assert model.data.rows == rows
     assert [*model.data.left_out, *model.redundant_] == left_out

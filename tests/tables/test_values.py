@@ -193,7 +193,7 @@ def test_dates_as_stata_and_spreadsheets_write_them(column, inputs):
 
 
 def test_one_odd_cell_does_not_make_levels_of_measurements(inputs):
-    model = gradfit.fit(inputs / "bare_unit.csv", "y")
+    model = gradfit.fit(inputs / "bare_unit.csv", "y", missing="drop")
     assert model.data.rows == 39
     assert_allclose(estimates(model), [-0.1584, 0.102092], atol=1e-4)
     with pytest.raises(DataError, match=r"on line \d+ .*'km/kg'.*'km/l'"):
@@ -358,7 +358,7 @@ def test_times_and_masks_are_never_read_as_other_numbers():
             gradfit.fit({"x": x}, times)
     masked = np.ma.masked_equal(np.where(x == 3, -9999, x), -9999)
     for data, target in ({"x": masked}, 2 * x), ({"x": x / 2}, masked):
-        model = gradfit.fit(data, target)
+        model = gradfit.fit(data, target, missing="drop")
         assert (model.data.rows, model.coef_[0]) == (19, pytest.approx(2))
 
 

@@ -10,7 +10,7 @@ lazy import pandas as pd
 
 from gradfit.errors import OptionError
 from gradfit.inference.intervals import usual_level
-from gradfit.inference.scores import Score
+from gradfit.inference.scores import Score, mean_pinballs
 from gradfit.options import PredictionOptions, QueryOptions, SummaryOptions
 from gradfit.options.docstrings import documented
 from gradfit.results import outputs
@@ -310,7 +310,10 @@ class BaseModel[R: AnyResult]:
         original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.DataFrame:
-        """MSE, RMSE, MAE and R² on complete rows, and for quantiles the pinball loss and coverage.
+        """MSE, RMSE, MAE and R², and for quantiles the pinball loss and coverage.
+
+        With several quantiles, `mean_pinball` is that loss averaged over them. A row is scored if
+        it has a target and a prediction.
 
         `y` is needed only if the model's target was an array. With `original_scale` the scores
         are of the target's column, with its transform undone, and any `y` is on that scale.
@@ -327,7 +330,7 @@ class BaseModel[R: AnyResult]:
         original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.DataFrame:
-        """The `coverage` of the prediction intervals on complete rows, and their mean `width`.
+        """The `coverage` of the prediction intervals, and their mean `width`.
 
         `below` and `above` are the shares of the targets that miss on each side. Each row counts
         once, whatever its weight.
@@ -374,6 +377,9 @@ class BaseModel[R: AnyResult]:
     def _score_frame(self, by_group: Mapping[int | None, list[Score]]) -> pd.DataFrame:
         scores = [asdict(score) for scores in by_group.values() for score in scores]
         frame = pd.DataFrame(scores, columns=[field.name for field in fields(Score)])
+        if len(self.quantiles) > 1:
+            means = ((own, mean_pinballs(own)) for own in by_group.values())
+            frame["mean_pinball"] = [mean[score.set] for own, mean in means for score in own]
         if scores and not self.quantiles:
             frame = frame.drop(columns=["quantile", "pinball", "coverage"])
         groups = [group for group, scores in by_group.items() for _ in scores]

@@ -158,7 +158,7 @@ def predict(**parameters: Any) -> None:
 @_JSON
 @_READING_NEW_ROWS
 def evaluate(**parameters: Any) -> None:
-    """Score a saved model on the complete rows of a file.
+    """Score a saved model on the rows of a file.
 
     FILE is CSV, TSV, Parquet, xlsx, xls or dta; a quoted glob; or - for standard input. MODEL is a
     file from 'gradfit fit --save'.

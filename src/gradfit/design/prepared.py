@@ -134,12 +134,9 @@ class Designer:
         return found
 
     def _level_weights(self, design: Design) -> list[Floats]:
-        recipe = self.recipe
-        codes = [*recipe.level_codes(design.columns), *design.X.effects]
-        counts = [len(category.levels) for category in recipe.averaged.values()]
-        counts += [effect.count for effect in recipe.effects]
-        pairs = zip(codes, counts, strict=True)
-        return [np.asarray(np.bincount(a, design.weights, count), np.float64) for a, count in pairs]
+        weights, effects = design.weights, zip(design.X.effects, self.recipe.effects, strict=True)
+        totals = (np.bincount(codes, weights, one.count).astype(float) for codes, one in effects)
+        return [*self.recipe.level_weights(design.columns, weights), *totals]
 
     def _designs(self, usable: Usable, role: str) -> Iterator[Design]:
         for k in range(self.slices):

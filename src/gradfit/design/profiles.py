@@ -135,7 +135,7 @@ def _profile(name: str, column: Column, is_complete: bool, as_sketch: bool) -> P
         profile = profile._replace(ends=(float(values.min()), float(values.max())))
     is_lone = None
     if is_text:
-        counts = np.bincount(values.astype(np.int64))
+        counts = column.level_weights()[:-1]
         distinct: NDArray[Any] = np.flatnonzero(counts)
         is_lone = counts[distinct] == 1
     else:

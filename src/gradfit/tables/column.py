@@ -21,6 +21,8 @@ DAY_MS = 86_400_000
 DAYS = "days"  # This is the unit of every duration.
 # From here on, a double cannot tell neighbouring whole numbers apart.
 EXACT = 2.0**53
+# Levels are looked up for this many rows at a time, whose codes stay in the cache.
+CACHED_ROWS = 16_384
 
 
 @dataclass(frozen=True)
@@ -163,10 +165,27 @@ class Column:
         levels = levels_at(self.levels, present.astype(np.int64))
         return replace(self, values=np.asarray(places, np.float64), levels=levels)
 
-    def recoded(self, places: ArrayLike, absent: float = np.nan) -> NDArray:
+    def recoded(self, places: ArrayLike, absent: float | np.int32 = np.nan) -> NDArray:
         """Return the entry of `places` at each row's level, or `absent` where that is missing."""
-        codes = np.where(self.missing, -1, self.values).astype(np.int64)
-        return np.append(places, absent)[codes]
+        table = np.append(places, absent)
+        entries = np.empty(len(self.values), table.dtype)
+        for rows, codes in self._codes(len(table) - 1):
+            table.take(codes, out=entries[rows], mode="clip")
+        return entries
+
+    def level_weights(self, weights: Floats | None = None) -> Floats:
+        """Return the rows' weight at each level, and last that of the missing values."""
+        totals = np.zeros(len(self.levels) + 1)
+        for rows, codes in self._codes(len(self.levels)):
+            totals += np.bincount(codes, None if weights is None else weights[rows], len(totals))
+        return totals
+
+    def _codes(self, count: int) -> Iterator[tuple[slice, Indices]]:
+        """Yield the rows' places among `count` levels, with `count` itself for a missing value."""
+        size = max(CACHED_ROWS, count)
+        for start in range(0, len(self.values), size):
+            rows = slice(start, start + size)
+            yield rows, np.fmin(self.values[rows], count).astype(np.intp)
 
     def as_text(self) -> Column:
         """Return the column with each distinct value as a level, in ascending order."""

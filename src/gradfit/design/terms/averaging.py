@@ -7,7 +7,7 @@ one more level, whose coefficients in each term are that mean of the others' coe
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class Shares(NamedTuple):
     effects: tuple[Floats, ...]
 
 
-def may_be_unseen(factor: Factor) -> bool:
+def may_be_unseen(factor: Factor) -> TypeGuard[Category]:
     return isinstance(factor, Category) and not isinstance(factor, Flag)
 
 
@@ -63,21 +63,23 @@ def _parts(term: Term) -> list[Factor]:
 class _WithAverage(Category):
     """A category with one more level, which every row of an unknown level has."""
 
-    known: Factor = field(kw_only=True)
+    known: Category = field(kw_only=True)
+
+    @classmethod
+    def of(cls, known: Category) -> Category:
+        return cls(known.source, (*known.levels, ""), reduced=known.reduced, known=known)
 
     def evaluate(self, batch: Batch) -> list[Codes]:
-        codes = np.asarray(self.known.evaluate(batch)[0], np.int32)
+        codes = self.known.evaluate(batch)[0]
         return [np.where(codes < 0, len(self.levels) - 1, codes)]
 
 
 def widened(factor: Factor) -> Factor:
     """Return the factor with a level for the average of each of its categories."""
     if isinstance(factor, SmoothTerm):
-        margins = [widened(margin) if may_be_unseen(margin) else margin for margin in factor.parts]
-        return replace(factor, margins=tuple(margins))  # type: ignore[arg-type]
-    if not may_be_unseen(factor):
-        return factor
-    return _WithAverage(factor.source, (*factor.levels, ""), reduced=factor.reduced, known=factor)
+        margins = (_WithAverage.of(one) if may_be_unseen(one) else one for one in factor.margins)
+        return replace(factor, margins=tuple(margins))
+    return _WithAverage.of(factor) if may_be_unseen(factor) else factor
 
 
 class Averaging:

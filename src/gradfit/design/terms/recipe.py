@@ -27,7 +27,7 @@ from gradfit.design.terms.times import Clock
 from gradfit.design.terms.unseen import Policy, Unseen
 from gradfit.errors import OptionError
 from gradfit.rows.coded_matrix import CodedMatrix
-from gradfit.runtime.arrays import Codes, Flags, Floats
+from gradfit.runtime.arrays import Flags, Floats
 from gradfit.smooths import Smooth
 from gradfit.tables.cells.text import all_keys
 from gradfit.tables.column import NumberLevels, Variable
@@ -206,14 +206,14 @@ class Recipe:
         }
 
     @property
-    def averaged(self) -> dict[Source, Factor]:
+    def averaged(self) -> dict[Source, Category]:
         """The categories that have shares, and so an average."""
         return {part.source: part for part in self.parts if may_be_unseen(part)}
 
-    def level_codes(self, columns: Columns) -> list[Codes]:
-        """Return the level of each of those in some training rows."""
-        batch, parts = self._batch(columns, 0, str, True), self.averaged.values()
-        return [np.asarray(part.evaluate(batch)[0], np.int32) for part in parts]
+    def level_weights(self, columns: Columns, weights: Floats | None) -> list[Floats]:
+        """Return the weight of each level of each of those, in some training rows."""
+        batch = self._batch(columns, 0, str, True)
+        return [category.level_weights(batch, weights) for category in self.averaged.values()]
 
     def target_values(self, columns: Columns, place: Place) -> Floats:
         assert self.target is not None

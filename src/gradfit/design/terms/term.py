@@ -301,19 +301,13 @@ class Category(Factor):
 
     def evaluate(self, batch: Batch) -> list[Codes]:
         """Return each row's place among the levels, which is -1 for an unknown level."""
-        value = self.source.value(batch.columns)
-        if isinstance(value, list):
-            raise _unexpected_columns(self.source)
-        column = value.column if isinstance(value, Categories) else value.as_text()
-        refuse_undefined_levels(self.source, column, batch.columns, batch.place)
-        known = self._index.places(column.levels, column.any_case, batch.is_exact)
-        if lacks_some := (missing := column.missing).any():
-            places = column.recoded(known, self._index.of_missing).astype(np.int32)
-        else:
-            places = known.astype(np.int32).take(column.values.astype(np.intp))
-        if lacks_some and not self.has_missing:
-            batch.absent.append(missing)
-        if known.min(initial=0) >= 0 or not (is_unseen := (places < 0) & ~missing).any():
+        column, known = self._matched(batch)
+        places = column.recoded(known.astype(np.int32), np.int32(self._index.of_missing))
+        if places.min(initial=0) >= 0:
+            return [places]
+        if not self.has_missing and column.missing.any():
+            batch.absent.append(column.missing)
+        if not (is_unseen := (places < 0) & ~column.missing).any():
             return [places]
         if batch.refuses_unseen:
             row = int(is_unseen.argmax())
@@ -325,6 +319,22 @@ class Category(Factor):
         batch.unseen[is_unseen] = True
         batch.unknown[as_column(self.source).text] = list(column[is_unseen].present[0])
         return [places]
+
+    def level_weights(self, batch: Batch, weights: Floats | None) -> Floats:
+        """Return the weight of each level in some training rows."""
+        column, known = self._matched(batch)
+        places = np.append(known, self._index.of_missing) + 1  # An unknown level has no rows.
+        totals = np.bincount(places, column.level_weights(weights), len(self.levels) + 1)
+        return np.asarray(totals[1:], np.float64)
+
+    def _matched(self, batch: Batch) -> tuple[Column, Indices]:
+        """Return the rows as text, and the place of each of their levels among the model's."""
+        value = self.source.value(batch.columns)
+        if isinstance(value, list):
+            raise _unexpected_columns(self.source)
+        column = value.column if isinstance(value, Categories) else value.as_text()
+        refuse_undefined_levels(self.source, column, batch.columns, batch.place)
+        return column, self._index.places(column.levels, column.any_case, batch.is_exact)
 
     @cached_property
     def _index(self) -> LevelIndex:
