@@ -98,7 +98,8 @@ def test_against_statsmodels_and_a_linear_program(homes):
 def test_arrays_beside_the_rows_go_with_their_groups(memory, homes, tmp_path):
     homes[["district", "area"]].to_csv(path := tmp_path / "homes.csv", index=False)
     y, weights, cluster = (homes[name].to_numpy() for name in ("price", "bedrooms", "style"))
-    models = gradfit.fit(path, y, by="district", weights=weights, cluster=cluster, memory=memory)
+    beside = {"weights": weights, "cluster": cluster}
+    models = gradfit.fit(path, y, by="district", missing="drop", memory=memory, **beside)
     named = gradfit.fit(homes, "price ~ area", by="district", weights="bedrooms", cluster="style")
     assert_frame_equal(models.tidy(), named.tidy())
     assert_frame_equal(

@@ -7,19 +7,29 @@ import gradfit
 from gradfit import DataError
 
 
+def test_the_mean_pinball_loss_is_over_the_quantiles(homes):
+    levels = np.array([0.1, 0.5, 0.9])
+    model = gradfit.fit(homes, "price", quantile=levels, holdout="2025-07-01")
+    held = homes[homes["sold"] >= "2025-07-01"]
+    errors = held[["price"]].to_numpy() - model.predict(held).to_numpy()
+    expected = np.maximum(levels * errors, (levels - 1) * errors).mean()
+    assert_allclose(model.scores.query("set == 'test'")["mean_pinball"], [expected] * 3)
+    assert_allclose(model.evaluate(held)["mean_pinball"], [expected] * 3)
+
+
 def test_levels_at_prediction():
-    model = gradfit.fit({"g": list("aabb"), "y": [1, 1, 5, 5]}, "y")
+    model = gradfit.fit({"g": list("aabb"), "y": [1, 1, 5, 5]}, "y", missing="drop")
     assert model.predict({"g": ["b"]}).tolist() == [5]
     with pytest.raises(DataError, match="Column 'g' has the level 'z' in row 1"):
         model.predict({"g": ["b", "z"]})
     new = {"g": ["z", None, "B", " b"]}
     assert_array_equal(model.predict(new, unseen="empty"), [np.nan, np.nan, np.nan, 5])
-    model = gradfit.fit({"g": list("aabb"), "y": [1, 1, 5, 5]}, "y", any_case="g")
+    model = gradfit.fit({"g": list("aabb"), "y": [1, 1, 5, 5]}, "y", any_case="g", missing="drop")
     assert_array_equal(model.predict(new, unseen="empty"), [np.nan, np.nan, 5, 5])
 
 
 def test_every_row_gets_a_prediction_in_order(homes):
-    model = gradfit.fit(homes, "price", quantile=[0.9, 0.1])
+    model = gradfit.fit(homes, "price", quantile=[0.9, 0.1], missing="drop")
     new = homes.drop(columns="price").iloc[::-3, ::-1].copy()
     new.loc[296, "area"] = np.nan
     predictions = model.predict(new)
@@ -44,7 +54,7 @@ def test_a_short_file_is_read_as_the_training_file_was(write):
 def test_new_rows_in_several_slices_with_faults(options, monkeypatch):
     monkeypatch.setattr("gradfit.design.new_rows.SLICE_VALUES", 1)
     X = np.random.default_rng(0).normal(size=(9000, 2))
-    model = gradfit.fit(X, X[:, 0] + np.sin(9 * X[:, 1]), **options)
+    model = gradfit.fit(X, X[:, 0] + np.sin(9 * X[:, 1]), missing="drop", **options)
     expected = np.sort((X @ model.coef_.T + model.intercept_).reshape(9000, -1), axis=1)
     X[[5, 7000], [0, 1]] = expected[[5, 7000]] = np.nan
     assert_allclose(model.predict(X).to_numpy().reshape(9000, -1), expected)

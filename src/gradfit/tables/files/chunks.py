@@ -126,6 +126,10 @@ class Text(Records):
             delimiter=layout.delimiter,
         ).surveyed()
 
+    def __getstate__(self) -> dict[str, object]:
+        """One thread may cache a property while another pickles the text, so that gets a copy."""
+        return vars(self).copy()
+
     @property
     def file(self) -> File:
         return self.content.file
