@@ -9,7 +9,7 @@ from gradfit.design.planning import plan_for
 from gradfit.design.prepare import surveyed
 from gradfit.design.selection.features import Feature, Margins, features_of
 from gradfit.design.selection.sample import training_sample
-from gradfit.design.selection.terms import choose_terms, is_a_sum
+from gradfit.design.selection.terms import choose_terms
 from gradfit.design.survey import Survey
 from gradfit.design.terms.smoothing import Smoothing
 from gradfit.design.terms.sources import Source, source_of
@@ -42,13 +42,13 @@ def with_chosen_terms(table: Table, choices: Choices, model: ModelOptions) -> Ch
     # A user who transforms the target has chosen its scale.
     is_free = planned.plan.target is None or planned.plan.target.is_column
     quantiles = [level or 0.5 for level in model.quantiles] if model.is_quantile else []
-    with serial_blas(), np.errstate(under="ignore"):
-        if not crowded and is_a_sum(features, sample.y):
-            return choices
-        sample = sample if is_free else sample._replace(least=-np.inf)
-        knots, scale = choose_terms(features, sample, model.family is not SQUARED, quantiles)
-    terms = tuple(map(_source, knots, knots.values(), strict=True))
-    return replace(choices, terms=terms, scale=scale, left_out=planned.left_out | crowded)
+    sample = sample if is_free else sample._replace(least=-np.inf)
+    with serial_blas():
+        chosen = choose_terms(features, sample, model.family is not SQUARED, quantiles)
+    if chosen is None:
+        return choices
+    terms = tuple(_source(margins, knots) for margins, knots in chosen.knots.items())
+    return replace(choices, terms=terms, scale=chosen.scale, left_out=planned.left_out | crowded)
 
 
 def _crowded_out(survey: Survey) -> dict[str, str]:

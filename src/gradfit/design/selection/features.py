@@ -31,6 +31,10 @@ class Feature:
     def has_knots(self) -> bool:
         return self.kind != "levels"
 
+    @property
+    def levels(self) -> int:
+        return 0 if self.has_knots else self.distinct
+
     def knots(self, count: int) -> Floats:
         """Return the knots that a term would have. Each level counts as one."""
         count = min(count, self.distinct) if self.has_knots else self.distinct

@@ -1,6 +1,7 @@
 """A quick additive fit by ridge regression, which the choice of terms starts from."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,13 @@ KNOTS, LEVELS = 9, 80
 RIDGE, SLOPE_RIDGE = 1.0, 1e-6
 # No row's spread is under this share of the mean, however small its fitted one.
 LEAST_SPREAD = 1 / 3
+
+
+class Wald(NamedTuple):
+    """Chi-squared statistics, less their means, for a feature and for its bends."""
+
+    strength: float
+    bends: float
 
 
 class Pilot:
@@ -49,8 +57,16 @@ class Pilot:
         sizes = abs(residuals)
         return np.maximum(self.fitted(sizes), LEAST_SPREAD * sizes.mean() or 1.0)
 
-    def wald(self, y: Floats) -> dict[Feature, tuple[float, float]]:
-        """Return the chi-squared statistic of each feature, and that of its bends less its mean."""
+    def without_rare_levels(self, residuals: Floats) -> Floats:
+        """Subtract the shrunk mean of each level that has no column."""
+        for feature, at in self.places.items():
+            if feature.levels > at.stop - at.start:
+                codes, scores = feature.values.astype(np.int64), self.weights * residuals
+                sums, masses = np.bincount(codes, scores), np.bincount(codes, self.weights)
+                residuals = residuals - (sums / (masses + RIDGE))[codes]
+        return residuals
+
+    def wald(self, y: Floats) -> dict[Feature, Wald]:
         coef, shrunk = self.coef(y), self._ridge * self._inverse.diagonal()
         spare = max(len(y) - len(coef) + shrunk.sum(), 1)
         variance = self.weights @ (y - coef @ self._columns) ** 2 / spare or np.inf
@@ -62,7 +78,7 @@ class Pilot:
             return statistic(at) - float((1 - shrunk[at]).sum())
 
         return {
-            feature: (excess(at), excess(slice(at.start + 1, at.stop)))
+            feature: Wald(excess(at), excess(slice(at.start + 1, at.stop)))
             for feature, at in self.places.items()
         }
 

@@ -11,20 +11,22 @@ from gradfit.design.selection.pilot import Pilot
 from gradfit.design.terms.scales import Scale, scaled, unscaled
 from gradfit.runtime.arrays import Floats
 
-# Another scale must gain so many standard errors over that of y, and this share of the loss.
-SIGNIFICANT, LEAST_GAIN = 2.0, 0.003
+# Each step from y to its root and then its logarithm must gain so many standard errors, and this
+# share of the loss. The further the step, the more an error at the top is magnified.
+SIGNIFICANT, LEAST_GAIN = 2.0, 0.004
 
 
 def best_scale(pilot: Pilot, y: Floats, quantiles: Sequence[float], least: float) -> Scale:
     """`least` is the least y that will be fitted, which need not be in the sample."""
-    if least < 0:
-        return None
-    scales: list[Scale] = ["sqrt", "log"] if least > 0 else ["sqrt"]
-    plain = _losses(pilot, y, quantiles, None)
-    gains = {scale: plain - _losses(pilot, y, quantiles, scale) for scale in scales}
-    best = max(scales, key=lambda scale: gains[scale].sum())
-    chance = SIGNIFICANT * gains[best].std() * np.sqrt(len(y))
-    return best if gains[best].sum() > max(chance, LEAST_GAIN * plain.sum()) else None
+    scales: list[Scale] = ["sqrt", "log"] if least > 0 else ["sqrt"] if least == 0 else []
+    best, losses = None, _losses(pilot, y, quantiles, None)
+    for scale in scales:
+        gains = losses - (others := _losses(pilot, y, quantiles, scale))
+        if gains.mean() > max(
+            SIGNIFICANT * gains.std() / len(y) ** 0.5, LEAST_GAIN * losses.mean()
+        ):
+            best, losses = scale, others
+    return best
 
 
 def _losses(pilot: Pilot, y: Floats, quantiles: Sequence[float], scale: Scale) -> Floats:

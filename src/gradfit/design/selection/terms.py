@@ -1,118 +1,111 @@
 """From the features of a sample to the terms of a formula, and the scale of y."""
 
+import math
 from collections.abc import Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.design.selection.features import Feature, Margins
-from gradfit.design.selection.pilot import Pilot, standardised
+from gradfit.design.selection.lines import Evidence, is_a_sum, lines_will_do
+from gradfit.design.selection.pilot import Pilot
 from gradfit.design.selection.sample import TrainingSample
 from gradfit.design.selection.scale import best_scale, slopes_of
-from gradfit.design.selection.screening import screen
+from gradfit.design.selection.screening import Found, screen
 from gradfit.design.terms.scales import Scale, scaled
 from gradfit.runtime.arrays import Floats
 
 # A curve starts with so many knots, or with fewer if all the curves would then have more than this.
 KNOTS, ALL_KNOTS = 12, 800
-# Pairs and finer curves may add so many coefficients for each root of the sample's rows. The
-# fit's time grows as the cube of all its coefficients.
-BUDGET = 8
+# A time has so many knots, unless more would explain this share of what is left. Finer detail does
+# not last: it would hand every forecast the luck of the last day, and make its interval too narrow.
+TIME_KNOTS, TIME_SHARE = 8, 0.5
+# Pairs and finer curves may add so many coefficients for each root of the sample's rows. The fit's
+# time grows as the cube of its coefficients, and doubles with so many levels in one category.
+BUDGET, DOUBLING_LEVELS = 9, 1000
 # Pairs are sought among so many of the strongest features, each with up to so many levels.
 PAIRED, PAIRED_LEVELS = 16, 100
 # For a robust loss, a residual counts as no more than so many times its row's spread.
 CLIP = 2.5
-# A wild value of y keeps this share of its weight.
+# A value of y is wild if it is so many ranges beyond the range of all but this share at each end.
+WILD_RANGES, WILD_SHARE = 3, 0.02
+# A wild value keeps this share of its weight.
 WILD_WEIGHT = 1e-3
-# A number is a plain line if its chi-squared statistic is over the first of these, and that of its
-# bends is under the second. A line goes on beyond the training range, where a curve is flat.
-STRONG, STRAIGHT = 6.0, 5.0
-# So many gaps at each end of a column show how far beyond it a new row may be. An error of one
-# standard deviation there adds about as much to a pinball loss as this chi-squared takes from it.
-GAPS, FLAT_COST = 5, 4.0
-# A sum is sought in so many rows and rounds. It is exact if this share of them are within rounding.
-SUM_ROWS, SUM_ROUNDS, EXACT_SHARE, ROUNDING = 1000, 4, 0.85, 1e-9
+
+
+class Chosen(NamedTuple):
+    knots: dict[Margins, int | None]  # Each term has its number of knots, or None if it is a line.
+    scale: Scale = None
 
 
 def choose_terms(
     features: Sequence[Feature], sample: TrainingSample, is_robust: bool, quantiles: Sequence[float]
-) -> tuple[dict[Margins, int | None], Scale]:
-    """Return each term's knots, or None for a plain line. Only `quantiles` may change the scale."""
-    y = _without_wild_values(sample.y) if is_robust else sample.y
-    weights = np.where(y == sample.y, sample.weights, sample.weights * WILD_WEIGHT)
-    numbers = [feature for feature in features if feature.kind == "number"]
-    knots = min(max(ALL_KNOTS // max(len(numbers), 1), 2), KNOTS)
-    terms: dict[Margins, int | None] = {(feature,): knots for feature in features}
-    if not (varying := [one for one in features if one.distinct > 1]) or y.min() == y.max():
-        return terms, None
+) -> Chosen | None:
+    """Return None if straight lines are best. Only `quantiles` may change the scale."""
+    y, varying = sample.y, [feature for feature in features if feature.distinct > 1]
+    if not varying or y.min() == y.max() or is_a_sum(varying, y):
+        return None
+    y, weights = _tamed(y, sample.weights) if is_robust else (y, sample.weights)
     y = y / abs(y).max()
     pilot = Pilot(varying, sample.indicators, weights)
     scale = best_scale(pilot, y, quantiles, sample.least) if quantiles else None
     z = scaled(y, scale)
-    fitted = pilot.fitted(z)
-    residuals = z - fitted
-    of_spread = pilot.wald(abs(residuals)) if quantiles else {}
+    residuals = z - (fitted := pilot.fitted(z))
+    of_spread = pilot.wald(abs(residuals) * bool(quantiles))
     if is_robust:
         # An error adds to a pinball loss its square over the spread, both on the scale of y.
         spreads = pilot.spreads(residuals)
         residuals = np.clip(residuals, -CLIP * spreads, CLIP * spreads)
         pilot.weigh(weights * slopes_of(fitted.clip(z.min(), z.max()), scale) / spreads)
-    tests = pilot.wald(fitted + residuals)
-    strengths = {one: tests[one][0] + of_spread.get(one, (0, 0))[0] for one in varying}
-    found = screen(_candidates(strengths), knots, pilot, residuals, int(BUDGET * len(y) ** 0.5))
-    terms |= {margins: one.knots for margins, one in found.items()}
-    # On another scale, a line that went on beyond the range could give an absurd y.
-    for feature in numbers if scale is None else ():
-        (strength, bends), (_, spread_bends) = (
-            one.get(feature, (0, 0)) for one in (tests, of_spread)
+    of_middle = pilot.wald(fitted + residuals)
+
+    numbers = [feature for feature in varying if feature.kind == "number"]
+    usual = min(max(ALL_KNOTS // max(len(numbers), 1), 2), KNOTS)
+    strengths = {one: of_middle[one].strength + of_spread[one].strength for one in varying}
+    found = _screened(strengths, usual, pilot, residuals)
+    evidence = {
+        one: Evidence(
+            one,
+            of_middle[one].strength,
+            max(of_middle[one].bends, of_spread[one].bends, found.get((one,), Found(0, 0)).gain),
         )
-        bends = max(bends, spread_bends, found[feature,].gain if (feature,) in found else 0)
-        if strength > STRONG and bends < STRAIGHT + _loss_if_flat(feature, strength):
-            terms[feature,] = None
-    return terms, scale
+        for one in numbers
+    }
+    has_pairs = any(len(margins) > 1 for margins in found)
+    if not (scale or has_pairs) and lines_will_do(varying, evidence.values()):
+        return None
+    knots: dict[Margins, int | None] = {
+        (one,): TIME_KNOTS if one.kind == "time" else usual for one in features
+    }
+    knots |= {margins: one.knots for margins, one in found.items()}
+    if scale is None:  # On another scale, a line far beyond its range could give an absurd y.
+        knots |= {(one,): None for one in numbers if evidence[one].favours_a_line}
+    return Chosen(knots, scale)
 
 
-def _loss_if_flat(feature: Feature, strength: float) -> float:
-    """Estimate, as a chi-squared, what new rows lose if a straight line is flat beyond its range.
-
-    Of as many new rows as there are old, one is expected beyond each end, by about the gap there.
-    """
-    line = np.sort(standardised(feature.values))
-    gaps = np.diff(line[-GAPS - 1 :])[::-1], np.diff(line[: GAPS + 1])
-    # In an exponential tail, the gap at rank k is a kth of the first.
-    beyond = sum(np.mean(side * np.arange(1, len(side) + 1)) for side in gaps)
-    return float(FLAT_COST * beyond * np.sqrt(strength / len(line)))
-
-
-def _candidates(strengths: dict[Feature, float]) -> list[Margins]:
-    """A pair has any category last."""
-    ranked = sorted(strengths, key=lambda feature: -strengths[feature])
-    paired = {one: None for one in ranked if one.has_knots or one.distinct <= PAIRED_LEVELS}
-    leaders = set(list(paired)[:PAIRED])
-    in_order = sorted(filter(leaders.__contains__, strengths), key=lambda one: not one.has_knots)
-    return [*((one,) for one in strengths if one.has_knots), *combinations(in_order, 2)]
+def _screened(
+    strengths: dict[Feature, float], knots: int, pilot: Pilot, residuals: Floats
+) -> dict[Margins, Found]:
+    """A pair has any category last, and no time."""
+    may_pair = (one for one in strengths if one.kind != "time" and one.levels <= PAIRED_LEVELS)
+    leaders = sorted(may_pair, key=lambda one: -strengths[one])[:PAIRED]
+    paired = sorted(filter(leaders.__contains__, strengths), key=lambda one: not one.has_knots)
+    candidates = [*((one,) for one in strengths if one.has_knots), *combinations(paired, 2)]
+    slowing = 1 + max(one.levels for one in strengths) / DOUBLING_LEVELS
+    budget = int(BUDGET * math.sqrt(len(residuals) / slowing))
+    found = screen(candidates, knots, pilot, pilot.without_rare_levels(residuals), budget)
+    return {
+        margins: one
+        for margins, one in found.items()
+        if margins[0].kind != "time" or one.gain > TIME_SHARE * len(residuals)
+    }
 
 
-def _without_wild_values(y: Floats) -> Floats:
-    """Move any value that is far beyond all but a few, such as a code for a missing one."""
-    ordered, few = np.sort(y), len(y) // 50 + 1
-    low, high = ordered[min(few, len(y) // 2)], ordered[-1 - min(few, (len(y) - 1) // 2)]
-    return np.clip(y, low - 3 * (high - low), high + 3 * (high - low)) if low < high else y
-
-
-def is_a_sum(features: Sequence[Feature], y: Floats) -> bool:
-    """Tell whether straight lines give y exactly in nearly every row, as they do a total.
-
-    Each round fits the rows that the last fitted best (Rousseeuw and Van Driessen 2006).
-    """
-    rows = slice(None, None, len(y) // SUM_ROWS + 1)
-    numbers = [one.values[rows] for one in features if one.kind == "number"]
-    X = np.array([np.ones(len(y := y[rows])), *(standardised(x) for x in numbers if np.ptp(x))]).T
-    spread, kept = float(np.median(abs(y - np.median(y)))), np.arange(len(y))
-    if not spread or EXACT_SHARE * len(y) <= X.shape[1] + 2 or X.shape[1] > 100:
-        return False
-    y = y - np.median(y)
-    for _ in range(SUM_ROUNDS):
-        sizes = abs(y - X @ np.linalg.lstsq(X[kept], y[kept])[0])
-        kept = np.argsort(sizes)[: int(EXACT_SHARE * len(y)) + 1]
-    return bool(sizes[kept[-1]] < ROUNDING * spread)
+def _tamed(y: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Draw in each wild value, such as a code for a missing one, and take away its weight."""
+    few = min(int(WILD_SHARE * len(y)) + 1, (len(y) - 1) // 2)
+    low, high = np.sort(y)[[few, -1 - few]]
+    reach = WILD_RANGES * (high - low) or np.inf
+    tame = np.clip(y, low - reach, high + reach)
+    return tame, np.where(tame == y, weights, WILD_WEIGHT * weights)
