@@ -151,6 +151,22 @@ def test_a_time_gets_its_cycles_and_its_trend_is_not_extrapolated():
     assert np.std(soon - cycles) < 0.2
 
 
+def test_a_forecast_does_not_inherit_the_luck_of_the_last_days():
+    random, days = np.random.default_rng(0), np.arange(200).repeat(30)
+    luck = np.append(0.6 * random.standard_normal(199), 2)
+    table = pd.DataFrame({"t": pd.Timestamp("2024-01-01") + pd.to_timedelta(days, "D")})
+    model = chosen(table.assign(y=luck[days] + random.standard_normal(len(days))), "y")
+    assert abs(model.predict(table + pd.Timedelta(days=200))).max() < 0.7
+
+
+def test_a_small_straight_table_gets_the_ordinary_fit_and_a_note():
+    x, z, noise = np.random.default_rng(1).standard_normal((3, 60))
+    table = {"x": x, "z": z, "y": x + noise}
+    model = chosen(table, "y", quantile=0.5)
+    np.testing.assert_allclose(model.coef_, gradfit.fit(table, "y", quantile=0.5).coef_)
+    assert "no need for curves" in str(model.summary())
+
+
 def test_a_strong_straight_column_goes_on_beyond_its_range():
     x, z, noise = np.random.default_rng(0).standard_normal((3, 300))
     model = chosen({"x": x, "z": z, "y": 5 * x + z**2 + 0.3 * noise}, "y")

@@ -130,6 +130,8 @@ def _fit(request: Request, always_score: bool, trusting: bool = True) -> Result:
     if recipe.effects:
         refuse_options(spec)
     notes.extend(_notes_on_options(spec, TEST in prepared.counts))
+    if spec.table.curves and not recipe.smooths:
+        notes.append("The training rows show no need for curves, so the terms are straight lines.")
     try:
         with interruptible():
             if recipe.smooths:

@@ -8,7 +8,7 @@ gain stands out from noise or the budget of coefficients is spent.
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ CURVE_BINS, PAIR_BINS = 192, 40
 # A gain must be so many standard errors, and this share of the sum of squares for each coefficient.
 SIGNIFICANT, LEAST_GAIN = 3.0, 1e-5
 # A pair slows every pass over the rows as much as so many more coefficients would slow the steps.
-PAIR_COST = 30
+PAIR_COST = 15
 # A knot's mean residual is shrunk as if by so many more rows.
 SHRINKAGE = 3.0
 MAX_ROUNDS = 60
@@ -50,7 +50,11 @@ def size_of(margins: Margins, count: int) -> int:
 
 
 def screen(
-    candidates: Iterable[Margins], knots: int, pilot: Pilot, residuals: Floats, budget: int
+    candidates: Iterable[Margins],
+    knots: Mapping[Feature, int],
+    pilot: Pilot,
+    residuals: Floats,
+    budget: int,
 ) -> dict[Margins, Found]:
     """Return the candidates that are worth their cost. Each curve has so many `knots` already."""
     chosen, gains = dict[Margins, int](), defaultdict[Margins, float](float)
@@ -67,7 +71,7 @@ def screen(
 
     def cost(margins: Margins, count: int | None) -> int:
         if len(margins) == 1:
-            return size_of(margins, count or knots)
+            return size_of(margins, count or knots[margins[0]])
         return size_of(margins, count) + PAIR_COST if count else 0
 
     def cells(margins: Margins) -> Indices:

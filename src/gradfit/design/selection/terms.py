@@ -16,14 +16,15 @@ from gradfit.design.selection.screening import Found, screen
 from gradfit.design.terms.scales import Scale, scaled
 from gradfit.runtime.arrays import Floats
 
-# A curve starts with so many knots, or with fewer if all the curves would then have more than this.
-KNOTS, ALL_KNOTS = 12, 800
+# A curve starts with so many knots, or with the second number if its column is no stronger than
+# the third. All of them together have about as many as the fourth at most.
+KNOTS, WEAK_KNOTS, WEAK, ALL_KNOTS = 12, 4, 6.0, 600
 # A time has so many knots, unless more would explain this share of what is left. Finer detail does
 # not last: it would hand every forecast the luck of the last day, and make its interval too narrow.
 TIME_KNOTS, TIME_SHARE = 8, 0.5
-# Pairs and finer curves may add so many coefficients for each root of the sample's rows. The fit's
-# time grows as the cube of its coefficients, and doubles with so many levels in one category.
-BUDGET, DOUBLING_LEVELS = 9, 1000
+# Pairs and finer curves may add so many coefficients for each root of the sample's rows, up to a
+# limit. The fit's time grows as their cube, and doubles with so many levels in one category.
+BUDGET, MAX_BUDGET, DOUBLING_LEVELS = 16, 1100, 1000
 # Pairs are sought among so many of the strongest features, each with up to so many levels.
 PAIRED, PAIRED_LEVELS = 16, 100
 # For a robust loss, a residual counts as no more than so many times its row's spread.
@@ -61,9 +62,9 @@ def choose_terms(
     of_middle = pilot.wald(fitted + residuals)
 
     numbers = [feature for feature in varying if feature.kind == "number"]
-    usual = min(max(ALL_KNOTS // max(len(numbers), 1), 2), KNOTS)
     strengths = {one: of_middle[one].strength + of_spread[one].strength for one in varying}
-    found = _screened(strengths, usual, pilot, residuals)
+    start = dict.fromkeys(features, KNOTS) | _starting_knots(strengths)
+    found = _screened(strengths, start, pilot, residuals)
     evidence = {
         one: Evidence(
             one,
@@ -75,17 +76,24 @@ def choose_terms(
     has_pairs = any(len(margins) > 1 for margins in found)
     if not (scale or has_pairs) and lines_will_do(varying, evidence.values()):
         return None
-    knots: dict[Margins, int | None] = {
-        (one,): TIME_KNOTS if one.kind == "time" else usual for one in features
-    }
+    knots: dict[Margins, int | None] = {(one,): start[one] for one in features}
     knots |= {margins: one.knots for margins, one in found.items()}
     if scale is None:  # On another scale, a line far beyond its range could give an absurd y.
         knots |= {(one,): None for one in numbers if evidence[one].favours_a_line}
     return Chosen(knots, scale)
 
 
+def _starting_knots(strengths: dict[Feature, float]) -> dict[Feature, int]:
+    numbers = sorted((one for one in strengths if one.kind == "number"), key=strengths.__getitem__)
+    strong = [one for one in numbers if strengths[one] > WEAK][-(ALL_KNOTS // KNOTS) :]
+    spare = (ALL_KNOTS - KNOTS * len(strong)) // max(len(numbers) - len(strong), 1)
+    knots = dict.fromkeys(numbers, WEAK_KNOTS if spare >= WEAK_KNOTS else 2)
+    times = (one for one in strengths if one.kind == "time")
+    return knots | dict.fromkeys(strong, KNOTS) | dict.fromkeys(times, TIME_KNOTS)
+
+
 def _screened(
-    strengths: dict[Feature, float], knots: int, pilot: Pilot, residuals: Floats
+    strengths: dict[Feature, float], knots: dict[Feature, int], pilot: Pilot, residuals: Floats
 ) -> dict[Margins, Found]:
     """A pair has any category last, and no time."""
     may_pair = (one for one in strengths if one.kind != "time" and one.levels <= PAIRED_LEVELS)
@@ -93,7 +101,7 @@ def _screened(
     paired = sorted(filter(leaders.__contains__, strengths), key=lambda one: not one.has_knots)
     candidates = [*((one,) for one in strengths if one.has_knots), *combinations(paired, 2)]
     slowing = 1 + max(one.levels for one in strengths) / DOUBLING_LEVELS
-    budget = int(BUDGET * math.sqrt(len(residuals) / slowing))
+    budget = int(min(BUDGET * math.sqrt(len(residuals)), MAX_BUDGET) / math.sqrt(slowing))
     found = screen(candidates, knots, pilot, pilot.without_rare_levels(residuals), budget)
     return {
         margins: one
