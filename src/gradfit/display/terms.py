@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from gradfit.design.terms.smooth import SmoothTerm
 from gradfit.design.terms.sources import Absence
-from gradfit.design.terms.term import Term
+from gradfit.design.terms.term import Expansion, Term
 from gradfit.display.columns import FitColumn
 from gradfit.display.sections import Section
 from gradfit.results.result import Result
@@ -24,25 +24,26 @@ def term_table(columns: list[FitColumn], title: str = "Terms") -> list[Section]:
         return []
     header, alone = ["term", "kind"], len(columns) == 1
     header += ["importance", "df"] if alone else [column.heading for column in columns]
-    rows, decimals = [], [_decimals(column, columns) for column in columns]
+    rows, formats = [], [_format(column, columns) for column in columns]
     for name, term in terms.items():
         rows.append(row := [name, kind_of(term)])
-        for column, digits in zip(columns, decimals, strict=True):
+        for column, written in zip(columns, formats, strict=True):
             if (size := column.sizes.get(name)) is None:
                 row.append("")
                 continue
-            importance, df = f"{size.importance:,.{digits}f}", f"{size.df:.1f}"
+            importance, df = format(size.importance, written), f"{size.df:.1f}"
             row += [importance, df] if alone else [f"{importance} {f'({df})':>7}"]
     note = importance_note(columns) + (" df are its " if alone else " In brackets are its ") + _DF
     return [Section(title, [], header, rows, 2, [note])]
 
 
-def _decimals(column: FitColumn, beside: list[FitColumn]) -> int:
+def _format(column: FitColumn, beside: list[FitColumn]) -> str:
     """All the fits of one target get the decimals that give its largest importance four digits."""
     alike = (one for one in beside if one.result.fitted_target == column.result.fitted_target)
     largest = max((size.importance for one in alike for size in one.sizes.values()), default=0.0)
-    usual = max(3 - math.floor(math.log10(largest)), 0) if 0 < largest < math.inf else 0
-    return usual if column.digits is None else column.digits
+    if column.digits is not None:
+        return f",.{column.digits}f"
+    return f",.{max(3 - math.floor(math.log10(largest)), 0)}f" if 1e-5 < largest < 1e13 else ".3g"
 
 
 def importance_note(columns: list[FitColumn]) -> str:
@@ -65,6 +66,8 @@ def terms_by_importance(columns: list[FitColumn]) -> dict[str, Term]:
 def kind_of(term: Term) -> str:
     if isinstance(term.factors[0].source, Absence):
         return "indicator"
+    if any(isinstance(factor, Expansion) for factor in term.factors):
+        return "unpenalised curve"
     if not isinstance(term, SmoothTerm):
         return "levels" if all(factor.levels for factor in term.factors) else "linear"
     kinds = sorted(axis.kind for axis in term.axes)
