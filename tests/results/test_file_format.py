@@ -13,6 +13,7 @@ from benchmarks.inputs import synthetic
 from gradfit import DataError
 from gradfit.results.file_format import schema, storage
 from gradfit.results.file_format.conversion import encode_model
+from tests.curved import curved
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -109,6 +110,31 @@ def test_fixed_effects_open(name):
     assert "clusters of worker and firm" in model.summary()
 
 
+FORMAT_5 = ["format-5", "format-5-chosen", "format-5-wide", "format-5-effects", "grouped-format-4"]
+
+
+@pytest.mark.filterwarnings("ignore::gradfit.UnseenWarning")
+@pytest.mark.parametrize("name", FORMAT_5)
+def test_curves_and_filled_values_open(name):
+    """The fixtures were written by the first release of each format. Never regenerate them."""
+    model, file = gradfit.load(FIXTURES / f"{name}.json"), FIXTURES / "format-5.csv"
+    found = [pd.DataFrame(model.predict(file)).add_prefix(f"{name} ")]
+    if name == "format-5":
+        found.append(model.predict(file, original_scale=True).to_frame("original"))
+        found.append(model.predict_interval(file, 0.9, kind="confidence").add_prefix("confidence "))
+    elif name == "format-5-chosen":
+        found.append(model.predict_interval(file, 0.6).add_prefix("calibrated "))
+    for frame in found:
+        assert_allclose(frame, pd.read_csv(file)[frame.columns], rtol=1e-10)
+    assert ("Importance is" in model.summary()) == (name != "format-5-effects")
+
+
+@pytest.mark.parametrize("name", FORMAT_5)
+def test_a_file_in_the_present_format_is_saved_again_byte_for_byte(name, tmp_path):
+    gradfit.load(fixture := FIXTURES / f"{name}.json").save(tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_bytes() == fixture.read_bytes()
+
+
 def edited(change, name="format-2.json"):
     content = json.loads((FIXTURES / name).read_text("utf-8"))
     change(content)
@@ -175,6 +201,32 @@ def part(model, effect, k=0):
 def test_damaged_effects(change, message, write):
     with pytest.raises(DataError, match=message):
         gradfit.load(write(edited(change, "format-4.json")))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda m: m["fits"][1]["smooths"].pop(), r"\$\.fits\[1\]\.smooths"),
+        (lambda m: m["fits"][0]["smooths"][0].update(std_errors=packed([1])), "suit the curves"),
+        (lambda m: m["fits"][0]["smooths"][0].update(df=-1), "suit the curves"),
+        (lambda m: m.update(spread=None), r"\$\.spread"),
+        (lambda m: m["spread"].update(shares=packed([1])), r"\$\.spread"),
+        (lambda m: m["spread"]["deviations"][1].pop(), r"\$\.spread"),
+        (lambda m: m["inference"]["fits"][0]["root_rows"].reverse(), r"\$\.inference"),
+        (lambda m: m["inference"]["fits"][0].update(root_rows=[0, 1, 999]), r"\$\.inference"),
+        (lambda m: m["inference"]["fits"][0].update(root_rows=[]), r"\$\.inference"),
+    ],
+)
+def test_damaged_curves(change, message, write):
+    with pytest.raises(DataError, match=message):
+        gradfit.load(write(edited(change, "format-5-wide.json")))
+
+
+def test_many_knots_keep_the_covariance_of_the_plain_terms(tmp_path):
+    model = gradfit.fit(curved(), "y ~ s(x, lat, k=20) + slope + region")
+    model.save(file := tmp_path / "model.json")
+    pd.testing.assert_frame_equal(gradfit.load(file).cov(), model.cov(), check_exact=True)
+    assert file.stat().st_size < 150 * len(model.terms)
 
 
 def test_the_size_limit(monkeypatch):
