@@ -88,6 +88,15 @@ def test_other_smoothings_find_the_quantile(smoothing):
     assert abs(np.mean(rows["y"] < predictions(model, rows)) - 0.75) < 0.04
 
 
+def test_a_loss_that_is_not_convex_stays_near_the_rows():
+    """Far from them it is all but flat, so a long step would never come back."""
+    cauchy = gradfit.Loss(lambda r: np.log1p(r * r), lambda r: 2 * r / (1 + r * r))
+    rows = table(200).eval("y = 1000 * sin(6 * x) + noise")
+    model = gradfit.fit(rows, "y ~ s(x) + s(z) + s(x, z) + h", loss=cauchy)
+    assert model.converged_
+    assert np.median(abs(predictions(model, rows) - rows["y"])) < 5
+
+
 def test_fill_values_are_only_high_values():
     rows, is_filled = table(), np.arange(1500) % 25 == 0
     high, filled = (
@@ -97,6 +106,21 @@ def test_fill_values_are_only_high_values():
     assert filled.converged_
     assert_allclose(predictions(filled, rows), predictions(high, rows), atol=1e-3)
     assert np.std(predictions(filled, rows)[:, 1] - rows["mean"]) < 0.2
+
+
+def test_a_fill_value_with_a_knot_to_itself_harms_no_other_row():
+    rows = table()
+    rows.loc[0, ["x", "y"]] = 5, 9.97e36
+    model = gradfit.fit(rows, "y ~ s(x) + s(z) + s(t) + s(g) + u", quantile=0.9)
+    assert np.std((predictions(model, rows) - rows["mean"])[1:]) < 0.2
+
+
+def test_a_fill_value_with_a_free_level_to_itself_is_out_of_reach_and_harms_no_other_row():
+    rows = table()
+    rows.loc[0, ["h", "y"]] = "d", 9.97e36
+    with pytest.warns(gradfit.ConvergenceWarning):
+        model = gradfit.fit(rows, "y ~ s(x) + s(z) + s(t) + s(g) + u + h", quantile=0.5)
+    assert np.std((predictions(model, rows) - rows["mean"])[1:]) < 0.2
 
 
 def test_a_quantile_inside_a_mass_of_ties_stays_on_it():

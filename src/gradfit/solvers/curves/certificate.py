@@ -19,7 +19,7 @@ from gradfit.losses.function import LossFunction
 from gradfit.rows.coded_block import CodedBlock
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.curves.descent import Estimate
-from gradfit.solvers.curves.objective import Objective, standardised
+from gradfit.solvers.curves.objective import Objective
 from gradfit.solvers.linalg.cholesky import inverse_root
 
 # A dual value's freedom is measured over this share of the loss's bend.
@@ -28,7 +28,7 @@ NEAR = 1e-2
 BALANCED = 1e-11
 # This share of the whole curvature is added, for a free column with no rows near the fit.
 RIDGE = 1e-14
-# A gap is relative to the loss of residuals that are cut off at this many times the usual size.
+# A value of y is wild beyond this many times its spread. A gap is not relative to what that adds.
 WILD = 1e4
 
 
@@ -86,20 +86,17 @@ def _corrections(
     objective: Objective, estimates: Sequence[Estimate], losses: list[tuple[LossFunction, float]]
 ) -> Floats:
     """Return the Newton step of each fit in the free coordinates alone."""
-    coordinates, spread = objective.coordinates, objective.spread
-    coefs, steps = (
-        np.array([one.coef for one in estimates]),
-        np.zeros((len(losses), coordinates.size)),
-    )
-    raw, columns = coordinates.expand(coefs.T).T, coordinates.free_columns
+    coordinates, columns = objective.coordinates, objective.coordinates.free_columns
+    standardised = objective.standardiser(np.array([one.coef for one in estimates]))
+    steps = np.zeros((len(losses), coordinates.size))
 
     def work(block: CodedBlock) -> Floats:
-        (residuals, scales), free = standardised(block, raw, spread), block.select(columns)
+        (residuals, scales), free = standardised(block), block.select(columns)
         each = (_freedom(*loss, own)[1] for loss, own in zip(losses, residuals, strict=True))
         return np.array([free.gram(block.weights * own / scales).upper for own in each])
 
     if coordinates.free:
-        for step, one, gram in zip(steps, estimates, objective.rows.sum_coded(work), strict=True):
+        for step, one, gram in zip(steps, estimates, objective.sum_blocks(work), strict=True):
             gram = coordinates.free_basis @ gram @ coordinates.free_basis.T
             root = inverse_root(gram + RIDGE * gram.trace() * np.eye(len(gram)))
             step[: len(gram)] = root @ one.neg_gradient[: len(gram)] @ root

@@ -22,8 +22,8 @@ from gradfit.solvers.linalg.quadratic import Quadratic
 TOO_SHORT, TOO_LONG = 0.8, 0.5
 # A search takes at most this many passes, and lengthens a step by at most this factor in each.
 MAX_TRIALS, GROWTH = 40, 10.0
-# The loss may rise by this share in a step, which is rounding.
-ROUNDING = 1e-12
+# Rounding may raise the loss by the first share. A step that ends downhill is allowed the second.
+ROUNDING, HILL = 1e-12, 1e-4
 
 # A descent yields coordinates, and is sent the loss and its negative gradient there.
 type Steps[Result] = Generator[Floats, tuple[float, Floats], Result]
@@ -138,22 +138,23 @@ def _search(
     The slopes decide, since one wild value of y can leave the loss no digits to compare.
     """
     start, precision = estimate.coef, estimate.precision
-    ceiling = value + estimate.penalty + ROUNDING * abs(value)
+    first, rounding = value + estimate.penalty, ROUNDING * abs(value)
     (low, low_slope), (high, high_slope), length = (0.0, slope), (math.inf, -math.inf), 1.0
     for _ in range(MAX_TRIALS):
         coef = start + length * step
         trial, neg_gradient = yield coef
         with np.errstate(invalid="ignore", over="ignore"):
             ahead = float((neg_gradient - precision * coef) @ step)
-        if ahead >= 0 or (
-            ahead >= -TOO_LONG * slope and trial + precision @ coef**2 / 2 <= ceiling
-        ):
+            rise = trial + precision @ coef**2 / 2 - first
+        # A loss that still falls is lower, unless it is not convex and the step crossed a hill.
+        is_falling = ahead >= 0 and rise <= HILL * abs(first)
+        if is_falling or (ahead >= -TOO_LONG * slope and rise <= rounding):
             estimate.coef, estimate.neg_gradient, value = coef, neg_gradient, trial
             if ahead <= TOO_SHORT * slope or (is_bounded and length == 1):
                 break
             low, low_slope = length, ahead
         else:
-            high, high_slope = length, ahead if math.isfinite(ahead) else -math.inf
+            high, high_slope = length, ahead if ahead < 0 else -math.inf
         if math.isinf(high):
             length *= slope / max(slope - ahead, slope / GROWTH)
         else:

@@ -111,7 +111,7 @@ def fit_curves(
         if whole is not sample:
             working = on_all_rows(working, estimates, within, gram)
         found = optima(working, estimates, rows.total_weight, tol)
-        losses = _reported_losses(working.objective, estimates) / rows.total_weight
+        losses = _reported_losses(working.objective.reaching(np.inf), estimates) / rows.total_weight
     fits, passes = [], rows.scheduler.passes - passes
     for quantile, one, optimum, (loss, smoothed) in zip(
         spec.model.quantiles, estimates, found, losses, strict=True

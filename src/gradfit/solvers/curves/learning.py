@@ -18,11 +18,12 @@ from gradfit.rows import Rows
 from gradfit.rows.coded_block import CodedBlock
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import map_tasks
+from gradfit.solvers.curves.certificate import WILD
 from gradfit.solvers.curves.coordinates import Coordinates
 from gradfit.solvers.curves.descent import Estimate, descend
 from gradfit.solvers.curves.equations import Factor, Gram
 from gradfit.solvers.curves.noise import Residuals, working_loss
-from gradfit.solvers.curves.objective import Objective, Spread, standardised
+from gradfit.solvers.curves.objective import Limits, Objective, Spread
 from gradfit.solvers.curves.stiffness import Penalties, Stiffness
 
 # The stiffness is settled once an update gains this much log likelihood, and this much more for
@@ -68,9 +69,9 @@ class Working:
         return Factor(gram or self.gram, self.penalties.precision(stiffness.values), may_round)
 
     def residuals(self, estimates: Sequence[Estimate]) -> list[Residuals]:
-        coordinates, spread = self.objective.coordinates, self.objective.spread
-        raw = coordinates.expand(np.array([one.coef for one in estimates]).T).T
-        values, scales = standardised(self.sample, raw, spread)
+        values, scales = self.objective.standardiser(np.array([e.coef for e in estimates]))(
+            self.sample
+        )
         n, weights, dfs = self.n, self.sample.weights, [one.factor.df.sum() for one in estimates]
         return [
             Residuals(own, weights, scales, n, df, self.usual, n / max(n * self.unspent - df, 1.0))
@@ -93,16 +94,17 @@ def first_estimates(
     """Learn on the sample. Any loss but least squares starts from a robust fit of the middle."""
     is_squared, constant = criteria[0].family is SQUARED, working.objective.coordinates.constant
     first, stiffness = LossFunction(SQUARED if is_squared else HUBER), working.penalties.start
-    middle = np.median(working.sample.y) * constant
-    pilot = Estimate(first, first, middle, stiffness, working.factor(stiffness))
+    middle = float(np.median(working.sample.y))
+    if criteria[0].family not in (SQUARED, CUSTOM):
+        working = _without_wild_rows(working, middle, [one.quantile for one in criteria])
+    pilot = Estimate(first, first, middle * constant, stiffness, working.factor(stiffness))
     learn(working, [pilot], 1.0 if is_squared else PILOT_GAIN)
     if is_squared:
         return working, [pilot]
     (residuals,) = working.residuals([pilot])
     if criteria[0].family is CUSTOM:
-        criteria = [
-            criteria[0].checked(np.quantile(np.abs(residuals.values), 0.99) or working.usual)
-        ]
+        reach = min(float(np.quantile(np.abs(residuals.values), 1 - EXTREME)), WILD * working.usual)
+        criteria = [criteria[0].checked(reach or working.usual)]
     if criteria[0].family is PINBALL and not criteria[0].width:
         objective = working.objective._replace(spread=_spread(working, pilot, residuals))
         working = working.on(objective, working.n, working.gram)
@@ -116,6 +118,18 @@ def first_estimates(
     ]
     learn(working, estimates)
     return working, estimates
+
+
+def _without_wild_rows(working: Working, middle: float, levels: list[float]) -> Working:
+    """A fill value that has a knot to itself would loosen the penalty without end."""
+    sample, coordinates = working.sample, working.objective.coordinates
+    size = np.abs(np.quantile(sample.y, [0.25, 0.75, *levels]) - middle).max()
+    limits = Limits(middle, WILD * max(float(size), working.usual), leaves_out=True)
+    working = replace(working, objective=working.objective._replace(limits=limits))
+    if (tame := limits.applied(sample)) is sample:
+        return working
+    gram = coordinates.gram(tame.gram(tame.weights, coordinates.levels))
+    return replace(working, sample=tame, gram=gram)
 
 
 def on_all_rows(working: Working, estimates: Sequence[Estimate], rows: Rows, gram: Gram) -> Working:

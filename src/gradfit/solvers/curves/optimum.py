@@ -1,6 +1,7 @@
 """Take estimates whose stiffness is settled to their optima, and prove it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ MAX_RENEWALS, STEPS = 12, 30
 EXPECTED_SHARE, SHARPENING = 0.1, 0.25
 # A descent aims at this share of the tolerance, since the proof is a little looser than its test.
 AIM = 0.1
+# The limits of y grow by this factor. A fit that went further would leave other rows no digits.
+FARTHER = 1e4
 
 
 class Optimum(NamedTuple):
@@ -33,6 +36,7 @@ class Optimum(NamedTuple):
 def optima(
     working: Working, estimates: Sequence[Estimate], total_weight: float, tol: float
 ) -> list[Optimum]:
+    working = replace(working, objective=working.objective.reaching(FARTHER))
     scale, allowed, floors = total_weight / working.sample.total_weight, {}, {}
     for one, residuals in zip(estimates, working.residuals(estimates), strict=True):
         floors[one] = total_weight * abs(one.loss.values(np.array([-1, 1]) * working.usual)).mean()
@@ -47,7 +51,7 @@ def optima(
     for renewal in range(MAX_RENEWALS):
         _renew(working, pending, SHARPENING**renewal)
         descend(working.objective, pending, is_close, STEPS)
-        checked = bounds(working.objective, pending, working.usual)
+        checked = bounds(working.objective.reaching(np.inf), pending, working.usual)
         for one, (excess, size) in zip(pending, checked, strict=True):
             gap = relative_gap(excess, size, floors[one])
             found[one] = Optimum(gap, found[one].factor if renewal else one.factor)
