@@ -101,7 +101,7 @@ def test_fill_values_are_only_high_values():
     rows, is_filled = table(), np.arange(1500) % 25 == 0
     high, filled = (
         gradfit.fit(rows.assign(y=rows["y"].mask(is_filled, value)), EVERY_KIND, quantile=LEVELS)
-        for value in (1e3, 9.97e36)
+        for value in (1e6, 9.97e36)
     )
     assert filled.converged_
     assert_allclose(predictions(filled, rows), predictions(high, rows), atol=1e-3)
