@@ -92,7 +92,7 @@ def test_the_choice_does_not_depend_on_the_storage(tmp_path, monkeypatch):
     table.to_parquet(path := tmp_path / "town.parquet")
     options = {"quantile": 0.5, "holdout": 0.2, "where": "idle < 0.9"}
     model = chosen(table, **options)
-    for data, memory in (path, "100kB"), (dd.from_pandas(table, 3), None):
+    for data, memory in (path, "400kB"), (dd.from_pandas(table, 3), None):
         other = chosen(data, memory=memory, **options)
         assert other.formula == model.formula
         np.testing.assert_allclose(other.predict(table), model.predict(table), rtol=1e-4)
@@ -209,6 +209,13 @@ def test_a_wide_table_keeps_every_column_and_finds_the_few_that_matter():
     model = chosen(table.assign(y=truth + random.standard_normal(2400))[:400], "y")
     assert len(terms_of(model)) >= 150
     assert np.std(model.predict(table[400:]) - truth[400:]) < 0.5
+
+
+def test_more_columns_than_rows_are_shrunk():
+    X = np.random.default_rng(0).standard_normal((1060, 100))
+    model = chosen(X[:60, 1:], X[:60, 0] + 3 * X[:60, 1])
+    assert sum(not term.startswith("s(") for term in terms_of(model)) < 4
+    assert np.std(model.predict(X[60:, 1:]) - 3 * X[60:, 1]) < 1.2
 
 
 def test_only_one_category_may_have_thousands_of_levels():

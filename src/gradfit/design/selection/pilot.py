@@ -37,7 +37,9 @@ class Pilot:
         self._columns = np.vstack([np.ones(len(weights)), *blocks, *others])
         self._ridge = np.full(len(self._columns), RIDGE)
         slopes = [at.start for feature, at in self.places.items() if feature.has_knots]
-        self._ridge[[0, *slopes]] = SLOPE_RIDGE
+        # Where slopes could fit any target, they are shrunk until together they are like the noise.
+        self._ridge[slopes] = len(slopes) if 2 * len(slopes) > len(weights) else SLOPE_RIDGE
+        self._ridge[0] = SLOPE_RIDGE
         self.weigh(weights)
 
     def weigh(self, weights: Floats) -> None:

@@ -11,21 +11,20 @@ from gradfit.design.selection.pilot import Pilot
 from gradfit.design.terms.scales import Scale, scaled, unscaled
 from gradfit.runtime.arrays import Floats
 
-# Each step from y to its root and then its logarithm must gain so many standard errors, and this
-# share of the loss. The further the step, the more an error at the top is magnified.
-SIGNIFICANT, LEAST_GAIN = 2.0, 0.004
+# Another scale must gain so many standard errors over that of y. It must also gain this share of
+# the loss over any milder one, since it magnifies an error at the top the more.
+SIGNIFICANT, LEAST_GAIN = 2.0, 0.005
 
 
 def best_scale(pilot: Pilot, y: Floats, quantiles: Sequence[float], least: float) -> Scale:
     """`least` is the least y that will be fitted, which need not be in the sample."""
     scales: list[Scale] = ["sqrt", "log"] if least > 0 else ["sqrt"] if least == 0 else []
-    best, losses = None, _losses(pilot, y, quantiles, None)
+    plain, best, to_beat = _losses(pilot, y, quantiles, None), None, 0.0
     for scale in scales:
-        gains = losses - (others := _losses(pilot, y, quantiles, scale))
-        if gains.mean() > max(
-            SIGNIFICANT * gains.std() / len(y) ** 0.5, LEAST_GAIN * losses.mean()
-        ):
-            best, losses = scale, others
+        gains = plain - _losses(pilot, y, quantiles, scale)
+        chance = SIGNIFICANT * gains.std() / len(y) ** 0.5
+        if gains.mean() > max(chance, to_beat + LEAST_GAIN * plain.mean()):
+            best, to_beat = scale, gains.mean()
     return best
 
 
