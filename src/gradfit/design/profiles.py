@@ -118,7 +118,8 @@ def _are_whole(values: Floats) -> bool:
 
 def _profile(name: str, column: Column, is_complete: bool, as_sketch: bool) -> Profile:
     values, is_text = column.values, column.kind == "text"
-    if not is_complete and (missing := column.missing).any():
+    may_lack = column.counts[-1] if is_text else not is_complete
+    if may_lack and (missing := column.missing).any():
         values = values[~missing]
     first = float(values[0]) if len(values) else None
     # Most columns show at their very ends that they vary.
@@ -135,7 +136,7 @@ def _profile(name: str, column: Column, is_complete: bool, as_sketch: bool) -> P
         profile = profile._replace(ends=(float(values.min()), float(values.max())))
     is_lone = None
     if is_text:
-        counts = column.level_weights()[:-1]
+        counts = column.counts[:-1]
         distinct: NDArray[Any] = np.flatnonzero(counts)
         is_lone = counts[distinct] == 1
     else:

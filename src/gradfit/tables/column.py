@@ -133,11 +133,16 @@ class Column:
         places, codes = numbered(self.values.astype(np.int64))
         return levels_at(self.levels, places), codes
 
+    @cached_property
+    def counts(self) -> Floats:
+        """The number of rows at each level of text, and last that of the missing values."""
+        return self.level_weights(None)
+
     def __getstate__(self) -> dict[str, Any]:
         """Return the fields, without what has been cached."""
         fields = vars(self).copy()
-        fields.pop("exact", None)
-        fields.pop("present", None)
+        for cached in "exact", "present", "counts":
+            fields.pop(cached, None)
         return fields
 
     def __getitem__(self, rows: slice | Flags | Indices) -> Column:
@@ -173,7 +178,7 @@ class Column:
             table.take(codes, out=entries[rows], mode="clip")
         return entries
 
-    def level_weights(self, weights: Floats | None = None) -> Floats:
+    def level_weights(self, weights: Floats | None) -> Floats:
         """Return the rows' weight at each level, and last that of the missing values."""
         totals = np.zeros(len(self.levels) + 1)
         for rows, codes in self._codes(len(self.levels)):

@@ -30,8 +30,6 @@ from gradfit.text import listed, shown
 MAX_LEVELS = 1_000_000
 # Blocks pass on examples of this many levels, which are too many for a design that is in blocks.
 EXAMPLE_LEVELS = 10_002
-# This many rows are searched for the levels first. More would find rarer ones, at more cost.
-GLANCED_ROWS = 4_000
 _BY_WHERE = " A fit can leave out such rows by --where."
 
 # A function of this type says where a row is, such as "on line 7 of homes.csv".
@@ -258,7 +256,7 @@ class Category(Factor):
     def learn(cls, source: Source, value: Value, in_formula: bool) -> Self | None:
         if (column := _text_in(value)) is None:
             return None
-        present = _levels_present(column)
+        present = np.flatnonzero(column.counts[:-1])
         if len(present) > MAX_LEVELS:
             raise DataError(
                 f"{shown(source.text)} has over {MAX_LEVELS:,} levels, which is the limit. "
@@ -273,7 +271,7 @@ class Category(Factor):
                     f"{shown(source.text)} has no level {shown(base)}. It has {listed(levels)}."
                 )
             levels.insert(0, levels.pop(levels.index(chosen[0])))
-        if column.missing.any():
+        if column.counts[-1]:
             return cls(source, tuple(with_missing_level(levels)), has_missing=True)
         return cls(source, tuple(levels))
 
@@ -324,7 +322,8 @@ class Category(Factor):
         """Return the weight of each level in some training rows."""
         column, known = self._matched(batch)
         places = np.append(known, self._index.of_missing) + 1  # An unknown level has no rows.
-        totals = np.bincount(places, column.level_weights(weights), len(self.levels) + 1)
+        own = column.counts if weights is None else column.level_weights(weights)
+        totals = np.bincount(places, own, len(self.levels) + 1)
         return np.asarray(totals[1:], np.float64)
 
     def _matched(self, batch: Batch) -> tuple[Column, Indices]:
@@ -342,7 +341,10 @@ class Category(Factor):
 
     def entries(self, evaluated: Evaluated) -> list[Entry]:
         codes = np.asarray(evaluated[self.source][0], np.int32)
-        codes = np.maximum(codes - 1, -1) if self.reduced else codes
+        if self.reduced:
+            codes = codes - 1
+            if codes.min(initial=0) < -1:  # Only an unknown level needs this slower pass.
+                np.maximum(codes, -1, out=codes)
         return [Entry(0, self.width, codes, None)] if self.width else []
 
 
@@ -421,15 +423,6 @@ def _holds_dates(value: Value) -> TypeGuard[Column]:
 def _text_in(value: Value) -> Column | None:
     column = value.column if isinstance(value, Categories) else value
     return column if isinstance(column, Column) and column.kind == "text" else None
-
-
-def _levels_present(column: Column) -> Indices:
-    """Return the places of the levels that some row has. A few rows often show them all."""
-    is_present = np.zeros(len(column.levels), bool)
-    for values in column.values[:: len(column.values) // GLANCED_ROWS + 1], column.values:
-        if not is_present.all():
-            is_present[values[~np.isnan(values)].astype(np.intp)] = True
-    return np.flatnonzero(is_present)
 
 
 def _checked_numbers(source: Source, value: Value, count: int, place: Place) -> list[Floats]:

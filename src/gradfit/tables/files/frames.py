@@ -133,7 +133,9 @@ def _from_pandas(series: pd.Series) -> Raw:
     if series.dtype.name == "category":
         codes = series.cat.codes.to_numpy()
         categories = _from_pandas(series.cat.categories.to_series())
-        return category_of(categories, np.where(codes < 0, np.nan, codes))
+        is_complete = codes.min(initial=0) >= 0
+        places = codes.astype(np.float64) if is_complete else np.where(codes < 0, np.nan, codes)
+        return category_of(categories, places)
     return _from_series(nw.from_native(series, series_only=True))
 
 
