@@ -25,6 +25,21 @@ def test_a_band_covers_the_curve(options):
     assert 0.92 < np.mean(covered) < 0.98
 
 
+@pytest.mark.parametrize("options", [{}, {"quantile": 0.5}], ids=str)
+def test_shrunk_levels_are_covered(options):
+    """The larger category is a diagonal block, and has its errors by another route."""
+    covered = []
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        codes = {"a": np.arange(1000) % 100, "b": random.permutation(1000) % 150}
+        truths = {name: random.normal(0, 0.4, own.max() + 1) for name, own in codes.items()}
+        y = sum(truths[name][own] for name, own in codes.items()) + random.normal(size=1000)
+        (fit,) = gradfit.fit(codes | {"y": y}, "y ~ s(C(a)) + s(C(b))", **options).result.fits
+        terms = zip(np.split(fit.coef, [100]), truths.values(), fit.smooths, strict=True)
+        covered.append([np.mean(abs(c - t + t.mean()) < 1.96 * s.std_errors) for c, t, s in terms])
+    assert_allclose(np.mean(covered, axis=0), 0.95, atol=0.03)
+
+
 @pytest.mark.parametrize(
     "options",
     [

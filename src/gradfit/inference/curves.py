@@ -39,8 +39,9 @@ from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.fit import Fit, Fitted
 from gradfit.text import listed
 
-# This share of a plausible bias's variance is added. All of it makes bands cover 99% or more.
-BIAS = 0.25
+# This share of a curve's plausible bias is added to its variance. Real curves are smoother than the
+# penalty supposes, and with all of it their bands would cover 99% or more.
+BIAS = 0.14
 # The knots keep their covariance if all the fits together have at most this many coefficients.
 WHOLE = 300
 # The fits keep their joint covariance if they have at most this many coefficients in it.
@@ -159,6 +160,17 @@ def _even_variances(factor: Factor, placed: Placed, means: Floats, levels: range
     return (factor.variances[places] - 2 * with_mean[places] + shares @ with_mean).clip(0)
 
 
+def _bias_roots(curves: Curves, k: int) -> Floats:
+    """Return the roots of the diagonal matrix B. Levels are as the penalty supposes."""
+    working, one, factor = curves.working, curves.estimates[k], curves.factors[k]
+    coef, variances = one.working_coef(factor), factor.precision.copy()
+    plausible = working.penalties.plausible(one.stiffness.values, factor, coef, one.variance)
+    for term, _, places in working.objective.coordinates.terms:
+        if all(axis.kind != "levels" for axis in term.smooth.axes):
+            variances[places] *= BIAS * variances[places] / plausible[places]
+    return np.sqrt(one.variance * variances)
+
+
 def _roots(covariances: list[Floats], fits: int) -> list[Floats]:
     """Return each fit's root, from its own covariance or from one of them all."""
     roots = []
@@ -210,13 +222,8 @@ class _Sandwich:
         count = len(curves.factors)
 
         def influence(k: int) -> tuple[Floats, Floats]:
-            one, factor = curves.estimates[k], curves.factors[k]
-            plausible = curves.working.penalties.plausible(
-                one.stiffness.values, factor, one.working_coef(factor), one.variance
-            )
-            shares = factor.precision / np.sqrt(np.where(plausible > 0, plausible, np.inf))
-            moves = factor.solve(forms)
-            return self._sizes[k] * moves, math.sqrt(BIAS * one.variance) * shares[:, None] * moves
+            moves = curves.factors[k].solve(forms)
+            return self._sizes[k] * moves, _bias_roots(curves, k)[:, None] * moves
 
         moves, biases = zip(*map_tasks(influence, count, self._rows.n_jobs), strict=True)
         groups = [list(range(count))] if count * len(kept) <= JOINT else [[k] for k in range(count)]

@@ -19,9 +19,9 @@ from gradfit.solvers.curves.kernels.stiffness import fellner_schall
 # is taken to be larger (Kim and Gu 2004). It is larger by this share, which halves at this many
 # degrees of freedom. The noise of a curve's straight part is multiplied by the last number instead.
 CAUTION, CAUTION_DF, STRAIGHT = 1.0, 3.0, 0.6
-# For its band, a term may be as large as it would be if its noise were this share of what it is,
-# and if each penalty left at least this many degrees of freedom.
-DOUBT, DOUBTED_DF = 0.55, 1.5
+# For its band, a term may be as large as if its noise were smaller, by a factor that falls from
+# 1 plus this as it gains degrees of freedom, and as if each penalty left this many of them.
+DOUBT, DOUBTED_DF = 3.0, 4.0
 # Each factorisation is followed by this many updates.
 STEPS = 30
 # A stiffness changes by at most this factor at first. Each reversal takes its square root.
@@ -103,9 +103,7 @@ class Penalties:
 
         `coef` solves the factor's equations, for a target whose noise has this variance.
         """
-        caution = np.ones(self._size)
-        for places in self._terms:
-            caution[places] += CAUTION / (1 + factor.df[places].sum() / CAUTION_DF)
+        caution = 1 + CAUTION / (1 + self._term_df(factor) / CAUTION_DF)
         caution[self._straight] = STRAIGHT
         cavity = _Cavity.of(factor, coef, caution * variance)
         new = self._optimised(stiffness, cavity)
@@ -119,8 +117,16 @@ class Penalties:
 
     def plausible(self, stiffness: Floats, factor: Factor, coef: Floats, variance: float) -> Floats:
         """Return a precision that the data do not rule out, for the bias that a band allows for."""
-        new = self._optimised(Stiffness.at(stiffness), _Cavity.of(factor, coef, DOUBT * variance))
+        doubt = 1 + DOUBT / (1 + (self._term_df(factor) / CAUTION_DF) ** 2)
+        new = self._optimised(Stiffness.at(stiffness), _Cavity.of(factor, coef, variance / doubt))
         return self.precision(np.minimum(new, self._totals / DOUBTED_DF))
+
+    def _term_df(self, factor: Factor) -> Floats:
+        """Give each coordinate the degrees of freedom of its whole term."""
+        df = np.zeros(self._size)
+        for places in self._terms:
+            df[places] = factor.df[places].sum()
+        return df
 
     def _optimised(self, stiffness: Stiffness, cavity: _Cavity) -> Floats:
         # A penalty that has removed its term must be able to let it back in one update.
