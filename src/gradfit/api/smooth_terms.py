@@ -66,10 +66,8 @@ def fit_smooth_terms(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags, Inf
 
 def _plain_terms(rows: Rows, recipe: Recipe, spec: Spec) -> Identified:
     """Settle which plain columns are left out, which needs no fit: a penalty settles the rest."""
-    basis, terms = (
-        find_basis(rows),
-        [one for one in recipe.terms if not isinstance(one, SmoothTerm)],
-    )
+    basis = find_basis(rows)
+    terms = [term for term in recipe.terms if not isinstance(term, SmoothTerm)]
     zero = Fit.exact(Solution(np.zeros(rows.width), 0.0, 0.0), rows, None, SQUARED_LOSS, 0.0)
     fitted = Fitted([zero], basis.redundant[rows.has_intercept :], None, rows.centres, 0.0, basis)
     return identified(rows, fitted, replace(recipe, terms=terms), spec)

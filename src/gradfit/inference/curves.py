@@ -61,11 +61,8 @@ def infer_curves(
     rows: Rows, curves: Curves, spec: Spec, names: list[str], absorbed: Absorbed | None
 ) -> tuple[Fitted, Inference]:
     """Return the fits with their curves' errors, and the errors of the other terms."""
-    coordinates, fits, se = (
-        curves.working.objective.coordinates,
-        curves.fitted.fits,
-        str(spec.errors.se),
-    )
+    coordinates = curves.working.objective.coordinates
+    fits, se = curves.fitted.fits, str(spec.errors.se)
     plain = plain_columns([term.smooth for term, *_ in coordinates.terms], rows)
     counts, shares = counts_of(rows, curves.plain, absorbed), _shares(rows, fits, spec, absorbed)
     spent = np.array([factor.df[coordinates.free :].sum() for factor in curves.factors])

@@ -84,11 +84,8 @@ def fit_curves(
     Least squares may have fixed effects. The fit, and that basis, are then of `absorbed.within`.
     """
     refuse_options(spec)
-    began, passes, tol = (
-        time.perf_counter(),
-        rows.scheduler.passes,
-        spec.solver.tol or EXACT_TOLERANCE,
-    )
+    began, passes = time.perf_counter(), rows.scheduler.passes
+    tol = spec.solver.tol or EXACT_TOLERANCE
     within, columns = absorbed.within if absorbed else rows, plain_columns(smooths, rows)
     plain = plain or find_basis(within.select_columns(columns))
     levels = diagonal_levels(smooths, rows, has_effects=bool(absorbed))

@@ -57,11 +57,10 @@ class Working:
         cls, sample: CodedBlock, coordinates: Coordinates, gram: Gram, usual: float, unspent: float
     ) -> Working:
         n = sample.total_weight**2 / float(sample.weights @ sample.weights)
-        objective, penalties = (
-            Objective(sample, coordinates),
-            Penalties(coordinates, gram.diagonal(), n),
+        penalties = Penalties(coordinates, gram.diagonal(), n)
+        return cls(
+            Objective(sample, coordinates), sample, gram, penalties, n, unspent, usual, usual
         )
-        return cls(objective, sample, gram, penalties, n, unspent, usual, usual)
 
     def factor(self, stiffness: Stiffness, gram: Gram | None = None) -> Factor:
         """A shape holds only as exactly as the equations are solved."""

@@ -107,10 +107,8 @@ class Penalties:
         caution[self._straight] = STRAIGHT
         cavity = _Cavity.of(factor, coef, caution * variance)
         new = self._optimised(stiffness, cavity)
-        after, before = (
-            cavity.likelihood(precision, self._free)
-            for precision in (self.precision(new), factor.precision)
-        )
+        before = cavity.likelihood(factor.precision, self._free)
+        after = cavity.likelihood(self.precision(new), self._free)
         moves = np.log(new / stiffness.values)
         reach = np.where(moves * stiffness.moves < 0, stiffness.reach / 2, stiffness.reach)
         return Stiffness(new, reach, moves), after - before
@@ -130,10 +128,8 @@ class Penalties:
 
     def _optimised(self, stiffness: Stiffness, cavity: _Cavity) -> Floats:
         # A penalty that has removed its term must be able to let it back in one update.
-        new, reach = (
-            np.minimum(stiffness.values, self._totals / RESTART_DF),
-            np.exp(stiffness.reach),
-        )
+        new = np.minimum(stiffness.values, self._totals / RESTART_DF)
+        reach = np.exp(stiffness.reach)
         lowest = np.maximum(new / reach, SLACKEST * self._medians)
         highest = np.minimum(stiffness.values * reach, self._totals / LEAST_DF)
         entries = self._owners, self._places, self._values
