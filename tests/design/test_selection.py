@@ -233,6 +233,8 @@ def test_bad_input_gets_a_clear_error():
     table = town(100)
     with pytest.raises(gradfit.OptionError, match="a formula names its own"):
         chosen(table, "price ~ area")
+    with pytest.raises(gradfit.DataError, match="up to 400 columns"):
+        chosen(np.random.default_rng(0).random((5, 401)), np.arange(5))
     with pytest.raises(gradfit.OptionError, match="alpha"):
         chosen(table, alpha=0.1)
     with pytest.raises(gradfit.DataError, match="'agent' must hold numbers"):

@@ -28,6 +28,7 @@ class TrainingSample(NamedTuple):
     y: Floats
     weights: Floats
     least: float  # This is the least y of all the training rows, sampled or not.
+    is_transformed: bool = False  # If this is true, the user has chosen the scale of y.
 
     @property
     def indicators(self) -> list[Floats]:
@@ -50,6 +51,7 @@ def training_sample(survey: Survey, seed: int) -> TrainingSample:
         np.concatenate([piece.y for piece in pieces]),
         np.concatenate([piece.weights for piece in pieces]),
         min(piece.least for piece in pieces),
+        target is not None and not target.is_column,
     )
 
 

@@ -10,6 +10,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cache
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ SIGNIFICANT, LEAST_GAIN = 3.0, 1e-5
 PAIR_COST = 15
 # A knot's mean residual is shrunk as if by so many more rows.
 SHRINKAGE = 3.0
+# At most so many steps are taken. A term may take several, to finish its fit or to grow finer.
 MAX_ROUNDS = 60
 
 
@@ -45,7 +47,7 @@ class Found(NamedTuple):
     gain: float  # This is the fall in the sum of squares, in units of the residuals' variance.
 
 
-def size_of(margins: Margins, count: int) -> int:
+def _size(margins: Margins, count: int) -> int:
     return math.prod(len(feature.knots(count)) for feature in margins)
 
 
@@ -71,8 +73,8 @@ def screen(
 
     def cost(margins: Margins, count: int | None) -> int:
         if len(margins) == 1:
-            return size_of(margins, count or knots[margins[0]])
-        return size_of(margins, count) + PAIR_COST if count else 0
+            return _size(margins, count or knots[margins[0]])
+        return _size(margins, count) + PAIR_COST if count else 0
 
     def cells(margins: Margins) -> Indices:
         if len(margins) == 1:
@@ -93,11 +95,8 @@ def screen(
                 bases = [basis(feature, fine, count) for feature in margins] + [np.ones((1, 1))]
                 gain, table = _smoothed(*(one.reshape(shape) for one in sums), *bases[:2])
                 steps.append(Step(gain / (extra + PAIR_COST), extra, count, table))
-        return max(
-            (step for step in steps if step.merit > LEAST_GAIN * total),
-            default=None,
-            key=lambda s: s[0],
-        )
+        worthy = (step for step in steps if step.merit > LEAST_GAIN * total)
+        return max(worthy, key=attrgetter("merit"), default=None)
 
     # A gain seldom grows as other terms come in, so only the leader is judged afresh.
     queue = [(-math.inf, k, margins) for k, margins in enumerate(candidates)]

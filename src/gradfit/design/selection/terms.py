@@ -50,7 +50,8 @@ def choose_terms(
     y, weights = _tamed(y, sample.weights) if is_robust else (y, sample.weights)
     y = y / abs(y).max()
     pilot = Pilot(varying, sample.indicators, weights)
-    scale = best_scale(pilot, y, quantiles, sample.least) if quantiles else None
+    is_free = quantiles and not sample.is_transformed
+    scale = best_scale(pilot, y, quantiles, sample.least) if is_free else None
     z = scaled(y, scale)
     residuals = z - (fitted := pilot.fitted(z))
     of_spread = pilot.wald(abs(residuals) * bool(quantiles))
