@@ -11,7 +11,6 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import redirect_stdout
 from functools import partial
-from statistics import geometric_mean
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +23,8 @@ from benchmarks.timing import print_header, print_row, seconds
 
 QUANTILES = [0.1, 0.5, 0.9]
 HELD_OUT = 0.2
+# Losses under this share of the spread of y are all exact fits, whose ratio is 1.
+EXACT = 1e-9
 # LightGBM stopped early grows up to so many trees, and watches this share of the training rows.
 TREES, RATE, PATIENCE, WATCHED = 1500, 0.05, 50, 0.15
 # A continuous target has at least so many values, and none in more than this share of the rows.
@@ -191,7 +192,8 @@ def compare(title: str, tasks: Iterable[Task]) -> None:
     ratios = []
     for task in tasks:
         ours, *others = (outcome(task, name) for name in CONTESTANTS)
-        ratios.append([ours.loss / other.loss for other in others])
+        exact = EXACT * task.train[task.target].std()
+        ratios.append([(ours.loss + exact) / (other.loss + exact) for other in others])
         print_row(
             task.name,
             f"{len(task.train):,}",
@@ -200,8 +202,10 @@ def compare(title: str, tasks: Iterable[Task]) -> None:
             *(seconds(one.seconds) for one in (ours, *others[1:])),
             f"{others[-1].seconds / ours.seconds:.1f}×",
         )
-    means = (f"{geometric_mean(column):.3f}" for column in zip(*ratios, strict=True))
-    print_row("Geometric mean", *[""] * (1 + len(CONTESTANTS)), *means, *[""] * 4)
+    # Where the target is a function of other columns, one tiny ratio can set the mean.
+    for name, average in ("Geometric mean", np.nanmean), ("Median", np.nanmedian):
+        cells = (f"{ratio:.3f}" for ratio in np.exp(average(np.log(ratios), axis=0)))
+        print_row(name, *[""] * (1 + len(CONTESTANTS)), *cells, *[""] * 4)
 
 
 def tuning_tasks(names: list[str] | None, seed: int) -> Iterator[Task]:
