@@ -206,6 +206,19 @@ def test_a_pair_has_only_what_the_curves_leave():
     assert_allclose(model.result.fits[0].smooths[0].deviation, 6 / 12, rtol=0.1)
 
 
+def test_an_outlier_with_a_level_to_itself_does_not_loosen_the_levels():
+    rows = table()
+    rows.loc[0, ["h", "noise"]] = "d", 12
+    assert predictions(gradfit.fit(rows, "noise ~ s(h)"), rows)[0] < 1
+
+
+def test_clear_levels_are_found_in_few_rows():
+    """The levels' F statistic is 4, though beside the whole variance of y they seem slight."""
+    effects = np.linspace(-1, 1, 16) / np.linspace(-1, 1, 16).std(ddof=1) * (4 / 3) ** 0.5
+    rows = {"y": np.add.outer(effects, [-1, 0, 1]).ravel(), "g": np.arange(16).repeat(3)}
+    assert_allclose(dfs(gradfit.fit(rows, "y ~ s(C(g))")), 15 * (1 - 1 / 4), rtol=0.15)
+
+
 def test_shrunk_levels_are_the_best_linear_predictions():
     random = np.random.default_rng(0)
     y = random.normal(size=(3000, 1)) + 2 * random.normal(size=(3000, 4))

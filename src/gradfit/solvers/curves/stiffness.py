@@ -6,6 +6,7 @@ the cavity of expectation propagation. Many updates then run on those alone, as 
 independent. The two methods have the same fixed point.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,9 @@ CAUTION, CAUTION_DF, STRAIGHT = 1.0, 3.0, 0.6
 # For its band, a term may be as large as if its noise were smaller, by a factor that falls from
 # 1 plus this as it gains degrees of freedom, and as if each penalty left this many of them.
 DOUBT, DOUBTED_DF = 3.0, 4.0
+# A level is rare with under this many rows and this share of them. It may be no more than an
+# outlier, so its squared deviations count for at most this, or for this share of all the levels'.
+RARE_ROWS, RARE_SHARE, MOST_SQUARE, MOST_SHARE = 5.5, 0.01, 2.25, 0.25
 # Each factorisation is followed by this many updates.
 STEPS = 30
 # A stiffness changes by at most this factor at first. Each reversal takes its square root.
@@ -58,6 +62,13 @@ class _Cavity(NamedTuple):
         information = np.maximum(total - own, LEAST_INFORMATION * own)
         return cls(information, coef * total / np.sqrt(variance))
 
+    def clipped(self, squares: Floats, precision: Floats) -> _Cavity:
+        """Limit each score to this multiple of its expected square."""
+        a, scores, places = self.information, self.scores.copy(), np.isfinite(squares)
+        limits = np.sqrt(squares[places] * a[places] * (1 + a[places] / precision[places]))
+        scores[places] = scores[places].clip(-limits, limits)
+        return _Cavity(a, scores)
+
     def likelihood(self, precision: Floats, free: int) -> float:
         """Return the log marginal likelihood of all but the first coordinates, less a constant."""
         a, b, s = self.information[free:], self.scores[free:], precision[free:]
@@ -84,6 +95,14 @@ class Penalties:
             if [axis.kind for axis in term.smooth.axes] == ["line"]
         ]
         self._size, self._free = coordinates.size, coordinates.free
+        self._caution, self._most_squares = np.zeros(self._size), np.full(self._size, np.inf)
+        for term, _, at in coordinates.terms:
+            counts = [axis.size for axis in term.smooth.axes if axis.kind == "levels"]
+            # Chance evens out over many levels.
+            self._caution[at] = CAUTION / math.sqrt(max(math.prod(counts) - 1, 1))
+            if len(counts) == len(term.smooth.axes) == 1:
+                is_rare = information[at] < information[at].sum() * min(RARE_ROWS / n, RARE_SHARE)
+                self._most_squares[at][is_rare] = max(MOST_SQUARE, MOST_SHARE * counts[0])
         information = np.maximum(information, LEAST_INFORMATION * (information.mean() or 1))
         ratios = [np.sort(information[at] / each) for at, each in rows]
         self._medians = np.array([each[len(each) // 2] for each in ratios])
@@ -103,9 +122,10 @@ class Penalties:
 
         `coef` solves the factor's equations, for a target whose noise has this variance.
         """
-        caution = 1 + CAUTION / (1 + self._term_df(factor) / CAUTION_DF)
+        caution = 1 + self._caution / (1 + self._term_df(factor) / CAUTION_DF)
         caution[self._straight] = STRAIGHT
         cavity = _Cavity.of(factor, coef, caution * variance)
+        cavity = cavity.clipped(self._most_squares, factor.precision)
         new = self._optimised(stiffness, cavity)
         before = cavity.likelihood(factor.precision, self._free)
         after = cavity.likelihood(self.precision(new), self._free)
