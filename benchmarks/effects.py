@@ -1,6 +1,5 @@
 """Fixed effects through `gradfit.fit`, beside fixest, pyfixest, quantreg's sfn and LightGBM."""
 
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,7 +18,7 @@ from scipy.sparse.csgraph import connected_components
 
 import gradfit
 from benchmarks.inputs import flights_file
-from benchmarks.timing import print_header, print_row, seconds, timed
+from benchmarks.timing import in_R, print_header, print_row, seconds, timed
 
 QUANTILE, JOB_EFFECTS = 0.75, ("worker", "firm", "year")
 # A new process fits a stored table, and says its seconds, its gap and its peak memory in all.
@@ -114,14 +113,7 @@ def _panels(seed: int) -> dict[str, Panel]:
 def _in_R(path: Path, method: str, panel: Panel, patience: float) -> list[float] | None:
     lists = ",".join(panel.slopes), ",".join(panel.effects)
     script = Path(__file__).with_suffix(".R")
-    command = list(map(str, ["Rscript", script, path, method, panel.target, *lists, QUANTILE]))
-    if not shutil.which("Rscript"):
-        return None
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=patience)
-    except subprocess.TimeoutExpired:
-        return None
-    return None if done.returncode else list(map(float, done.stdout.split()))
+    return in_R(script, path, method, panel.target, *lists, QUANTILE, patience=patience)
 
 
 def _of_full_rank(table: pd.DataFrame, effects: tuple[str, ...]) -> pd.DataFrame:

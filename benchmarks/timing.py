@@ -2,10 +2,13 @@
 
 import os
 import platform
+import shutil
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 # These hold OpenBLAS to an old core type on some machines, which would slow the peers.
@@ -54,6 +57,18 @@ def in_turns(*runs: Callable[[], Any], rounds: int = 15) -> list[float]:
             run()
             own.append(time.perf_counter() - start)
     return [statistics.median(own[1:]) for own in times]
+
+
+def in_R(script: Path, *arguments: object, patience: float) -> list[float] | None:
+    """The numbers that a script prints, or None if R is absent, fails or takes too long."""
+    if not shutil.which("Rscript"):
+        return None
+    command = list(map(str, ["Rscript", script, *arguments]))
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=patience)
+    except subprocess.TimeoutExpired:
+        return None
+    return None if done.returncode else list(map(float, done.stdout.split()))
 
 
 def seconds(value: float) -> str:
