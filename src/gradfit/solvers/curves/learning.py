@@ -37,6 +37,9 @@ MAX_ROUNDS, ROUND_STEPS = 40, 8
 SMALLEST, LARGEST = 0.1, 30.0
 # This share of the rows at each end gets no scale more extreme than the rest have.
 EXTREME = 0.01
+# For the noisiest rows the share is larger. Their residuals may be the pilot's misfit, and too
+# wide a bandwidth would push their quantiles outwards.
+NOISIEST = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,7 +201,7 @@ def _spread(working: Working, pilot: Estimate, residuals: Residuals) -> Spread:
     stiffness, _ = working.penalties.updated(stiffness, factor, factor.solve(scores), variance)
     coef = coordinates.expand(working.factor(stiffness).solve(scores)[:, None])[:, 0]
     fitted = sample.products(coef[None])[0]
-    low, high = np.quantile(fitted, [EXTREME, 1 - EXTREME]).tolist()
+    low, high = np.quantile(fitted, [EXTREME, 1 - NOISIEST]).tolist()
     # The reciprocals have a mean of 1, so that the Gram matrix keeps its size.
     shift = math.log(np.average(np.exp(-fitted.clip(low, high)), weights=sample.weights))
     return Spread(coef, low, high, shift)
