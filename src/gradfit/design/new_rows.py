@@ -141,9 +141,7 @@ def values_in(
     selection = Selection(block.n, block.place, new_columns(block, recipe, recipe.inputs), {})
     # Looking for faults in plain columns would take longer than predicting, and the predictions
     # show them. But BLAS may skip a column whose coefficient is zero, and so a NaN in it.
-    is_plain = (
-        recipe.plain_columns == recipe.width == len(recipe.factors) > 0 and not recipe.effects
-    )
+    is_plain = recipe.shared_width == recipe.width == len(recipe.factors) > 0 and not recipe.effects
     is_plain = is_plain and all(all(fit.coef) for fit in fits)
     size = max(_slice_rows(recipe), PLAIN_ROWS * is_plain)
     X = recipe.design(selection.columns, block.n, block.place)[0] if is_plain else None

@@ -152,7 +152,7 @@ def _from_memory(
 ) -> tuple[Blocks[Usable], Designer]:
     """Make the designs now if they fit the memory, or else cut the rows into blocks."""
     n, memory = usable.selection.n, usable.assigned.block.reading.memory
-    shared = recipe.plain_columns if usable.rows[TRAIN] is None else 0
+    shared = recipe.shared_width if usable.rows[TRAIN] is None else 0
     if fits(8 * n * (recipe.row_values - shared), memory):
         designs = {role: design_of(usable.in_role(role), recipe) for role in usable.rows}
         return Held(usable), Designer(recipe, n, choices.seed, choices.clusterings, held=designs)

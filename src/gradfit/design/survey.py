@@ -131,7 +131,7 @@ class Survey:
         """Plan designs that are made afresh in each pass, for blocks of up to so many rows."""
         refuse_too_wide_for_blocks(recipe.terms)
         # A block's sums by cluster are dense, and there may be as many as it has rows.
-        added = recipe.row_values - recipe.plain_columns
+        added = recipe.row_values - recipe.shared_width
         values = recipe.width if self._choices.clusterings else added
         slices = max(math.ceil(8 * block_rows * values / store.block_bytes), 1)
         share = sampled_share(self._training, recipe.width + 1, store.budget)

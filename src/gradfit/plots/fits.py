@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from gradfit.errors import OptionError
 from gradfit.plots.axes import axes, legend, plain, scatter
 from gradfit.plots.subjects import Model, Subject, central, label_of, points_of, result_of
-from gradfit.results.curves import plain_columns
+from gradfit.results.curves import plain_coef_indices
 from gradfit.results.result import Result
 from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.arrays import Floats
@@ -49,7 +49,7 @@ def plot_coefficients(model: Model | Result, data: Any = None, *, ax: Axes | Non
     """
     if not (result := result_of(model)).terms and result.recipe.effects:
         raise OptionError("The model has only fixed effects, so there is no coefficient to plot.")
-    if not (columns := plain_columns(result.recipe)) and result.recipe.smooths:
+    if not (columns := plain_coef_indices(result.recipe)) and result.recipe.smooths:
         raise OptionError("The model has only s(...) terms. Draw them with plot_terms.")
     ax, points = axes(ax), points_of(result, data, None)
     scales = _usual_changes(points.design)

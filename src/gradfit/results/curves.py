@@ -106,7 +106,7 @@ def _loose(name: str) -> str:
     return re.sub(r",k=(\d+|\([^()]*\))", "", re.sub(r"[\s`]", "", name).replace("^", "**"))
 
 
-def plain_columns(recipe: Recipe) -> list[int]:
+def plain_coef_indices(recipe: Recipe) -> list[int]:
     """Return the places of the coefficients that belong to no curve."""
     plain = (at for term, at in _placed(recipe) if not isinstance(term, SmoothTerm))
     return [j for at in plain for j in range(at.start, at.stop)]
@@ -117,7 +117,7 @@ def plain_coefficients(result: Result) -> Coefficients:
     whole, intercept = result.coefficients, result.recipe.intercept
     if not result.recipe.smooths:
         return whole
-    kept = [0] * intercept + [j + intercept for j in plain_columns(result.recipe)]
+    kept = [0] * intercept + [j + intercept for j in plain_coef_indices(result.recipe)]
     if inference := whole.inference:
         fits = [
             replace(

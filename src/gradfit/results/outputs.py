@@ -15,7 +15,7 @@ from gradfit.inference.distributions import t_critical
 from gradfit.inference.intervals import between_quantiles, calibrated, rearranged, usual_level
 from gradfit.inference.records import Inference
 from gradfit.options import PredictionOptions, checked_level
-from gradfit.results.curves import plain_columns
+from gradfit.results.curves import plain_coef_indices
 from gradfit.results.grouped_result import AnyResult, first_of
 from gradfit.results.original_scale import undone
 from gradfit.results.result import Result, quantiles_of
@@ -142,7 +142,7 @@ def _noise(result: Result, inference: Inference) -> tuple[int, float]:
     """Return the degrees of freedom and the variance of a new row about a least-squares fit."""
     recipe, rows, variance = result.recipe, result.data.rows, inference.variance or 0.0
     flexibility = sum(smooth.df for smooth in result.fits[0].smooths)
-    plain = recipe.intercept + len(plain_columns(recipe)) - len(result.redundant)
+    plain = recipe.intercept + len(plain_coef_indices(recipe)) - len(result.redundant)
     errors = inference.fits[0].std_error[recipe.intercept :]
     if any(np.isnan(errors[smooth.first]) for smooth in recipe.smooths):
         variance *= 1 + flexibility / rows  # Curves with no covariance add their mean variance.

@@ -22,7 +22,7 @@ from gradfit.runtime.threads import serial_blas, serial_blas_for
 from gradfit.solvers.descent.descend import descend
 from gradfit.solvers.descent.driver import ROUGH_TOLERANCE, SMOOTH_TOLERANCE, tolerance
 from gradfit.solvers.descent.objective import Objective
-from gradfit.solvers.descent.pilot import Sample, complete_loss
+from gradfit.solvers.descent.pilot import PilotSample, complete_loss
 from gradfit.solvers.descent.textbook import standardised, textbook_descent
 from gradfit.solvers.fit import Fit, Fitted, PenaltyPath
 from gradfit.solvers.least_squares import least_squares
@@ -212,7 +212,7 @@ def _objectives(
             yield solver.objective(alpha, stepped), scales, path
     else:
         stepped, scales = as_stepped(None)
-        sample = Sample.for_loss(stepped, criteria[0], spec, shortest)
+        sample = PilotSample.for_loss(stepped, criteria[0], spec, shortest)
         for criterion in criteria:
             completed = complete_loss(criterion, sample, rows.n, spec.run.seed)
             yield Objective(stepped, completed, sample), scales, None

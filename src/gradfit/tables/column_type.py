@@ -27,7 +27,7 @@ _COUNTER = re.compile(
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key)($|[\W_]))|[a-z](Id|ID)$")
 
 
-class Evidence(NamedTuple):
+class TypeEvidence(NamedTuple):
     """What one part shows of one column."""
 
     source: str
@@ -68,14 +68,14 @@ def names_an_identifier(name: str) -> bool:
 
 def examine(
     name: str, raw: Raw, source: str, context: Context, as_levels: bool = False
-) -> tuple[Evidence, Raw]:
+) -> tuple[TypeEvidence, Raw]:
     """Return the evidence, and the column, which is parsed if that was beyond doubt."""
     if isinstance(raw, Column):
         kind, present = "text" if as_levels else raw.kind, int(np.count_nonzero(~raw.missing))
-        return Evidence(source, kind, present, raw.unit, raw.locale_format), raw
+        return TypeEvidence(source, kind, present, raw.unit, raw.locale_format), raw
     counts = counts_of(coded := Coded.of(raw))
     if as_levels:
-        return Evidence(source, "text", len(coded), is_typed=False, counts=counts), coded
+        return TypeEvidence(source, "text", len(coded), is_typed=False, counts=counts), coded
     doubts: list[tuple[str, str]] = []
 
     def settle(cell: str, choices: tuple[str, str], usual: str | None) -> str:
@@ -88,7 +88,7 @@ def examine(
 
     context = replace(context, place=str, settle=settle, proves=proves, notes=[])
     cells = Cells(name, coded, context)
-    seen = Evidence(source, None, cells.present, is_typed=False, counts=counts)
+    seen = TypeEvidence(source, None, cells.present, is_typed=False, counts=counts)
     try:
         column = cells.understood()
     except DataError:  # The fault is reported, with its place, when the part is read in earnest.
@@ -104,7 +104,7 @@ def examine(
 
 
 def reconcile(
-    name: str, evidence: Sequence[Evidence], context: Context, as_levels: bool = False
+    name: str, evidence: Sequence[TypeEvidence], context: Context, as_levels: bool = False
 ) -> ColumnType:
     """Judge by all the different cells together if they are few, and otherwise by a vote."""
     written = [part for part in evidence if not part.is_typed]
@@ -121,7 +121,7 @@ def reconcile(
     return ColumnType(variable, joint is not None, not written, counts, formats, notes)
 
 
-def _voted_kind(name: str, evidence: Sequence[Evidence]) -> Kind | None:
+def _voted_kind(name: str, evidence: Sequence[TypeEvidence]) -> Kind | None:
     votes = Counter[Kind | None]()
     for part in evidence:
         votes[part.kind] += part.present
@@ -135,7 +135,7 @@ def _voted_kind(name: str, evidence: Sequence[Evidence]) -> Kind | None:
     return votes.most_common(1)[0][0] if votes else None
 
 
-def _formats_by_source(name: str, evidence: Sequence[Evidence]) -> dict[str, LocaleFormat]:
+def _formats_by_source(name: str, evidence: Sequence[TypeEvidence]) -> dict[str, LocaleFormat]:
     formats: dict[str, LocaleFormat] = {}
     for part in evidence:
         if (proved := part.locale_format) and formats.setdefault(part.source, proved) != proved:
@@ -146,7 +146,7 @@ def _formats_by_source(name: str, evidence: Sequence[Evidence]) -> dict[str, Loc
     return formats
 
 
-def _shared_unit(name: str, evidence: Sequence[Evidence]) -> str:
+def _shared_unit(name: str, evidence: Sequence[TypeEvidence]) -> str:
     sources = {part.unit: part.source for part in evidence if part.present}
     if are_multipliers(set(sources)):
         return ""

@@ -12,7 +12,7 @@ from gradfit.tables.block import Block
 from gradfit.tables.block_store import BlockSource, Wanted
 from gradfit.tables.cells.locale_format import MARKS, ORDERS
 from gradfit.tables.column import Column
-from gradfit.tables.column_type import ColumnType, Evidence, examine, reconcile
+from gradfit.tables.column_type import ColumnType, TypeEvidence, examine, reconcile
 from gradfit.tables.part import Part, Peaks, Proofs
 from gradfit.tables.raw import Raw, as_cells
 from gradfit.tables.reading import Reading
@@ -24,7 +24,7 @@ class _Report(NamedTuple):
     source: str
     delimiter: str | None
     n: int
-    evidence: dict[str, Evidence]
+    evidence: dict[str, TypeEvidence]
     proofs: Proofs
     notes: list[str]
     skipped: Counter[str]
@@ -81,7 +81,7 @@ def _examined(
     wanted: Wanted, disputed: frozenset[str], reading: Reading, part: Part
 ) -> tuple[Part, _Report]:
     """Return the part with only the wanted columns, in a form that can be pickled, and a report."""
-    block, columns, evidence = Block([part], reading), list[Raw](), dict[str, Evidence]()
+    block, columns, evidence = Block([part], reading), list[Raw](), dict[str, TypeEvidence]()
     for name in wanted.names:
         (raw,) = block.raw(name)
         raw = raw if isinstance(raw, Column) and name not in disputed else as_cells(raw)
@@ -104,7 +104,7 @@ def _examined(
     )
 
 
-def _evidence(reports: Sequence[_Report], name: str) -> list[Evidence]:
+def _evidence(reports: Sequence[_Report], name: str) -> list[TypeEvidence]:
     return [report.evidence[name] for report in reports if report.n] or [reports[0].evidence[name]]
 
 
@@ -122,7 +122,7 @@ def _types(header: Block, reports: Sequence[_Report], wanted: Wanted) -> dict[st
     return types
 
 
-def _is_disputed(evidence: Sequence[Evidence]) -> bool:
+def _is_disputed(evidence: Sequence[TypeEvidence]) -> bool:
     """Tell whether a column is numbers on sight in some blocks, and something else in others.
 
     Only all its cells together can show what it holds.

@@ -20,7 +20,7 @@ from gradfit.design.selection.pilot import Pilot
 from gradfit.runtime.arrays import Floats, Indices
 
 # These are the numbers of knots to try, for a curve and for each side of a pair.
-CURVE_KNOTS, PAIR_KNOTS = (6, 12, 24, 48, 96, 192), (3, 5, 8, 12, 18, 26)
+CURVE_KNOT_CHOICES, PAIR_KNOT_CHOICES = (6, 12, 24, 48, 96, 192), (3, 5, 8, 12, 18, 26)
 # Each number is cut into so many bins, for a curve and for a pair.
 CURVE_BINS, PAIR_BINS = 192, 40
 # A gain must be so many standard errors, and this share of the sum of squares for each coefficient.
@@ -83,7 +83,11 @@ def screen(
         return first * len(margins[1].knots(PAIR_BINS)) + second
 
     def best_step(margins: Margins) -> Step | None:
-        fine, counts = (CURVE_BINS, CURVE_KNOTS) if len(margins) == 1 else (PAIR_BINS, PAIR_KNOTS)
+        fine, counts = (
+            (CURVE_BINS, CURVE_KNOT_CHOICES)
+            if len(margins) == 1
+            else (PAIR_BINS, PAIR_KNOT_CHOICES)
+        )
         shape = [len(feature.knots(fine)) for feature in margins] + [1] * (2 - len(margins))
         at, scores = cells(margins), weights * residuals
         sums = [np.bincount(at, v, math.prod(shape)) for v in (scores, weights, scores**2)]

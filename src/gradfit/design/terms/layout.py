@@ -30,7 +30,7 @@ def row_values(terms: Sequence[Term]) -> int:
     return sum(term.row_entries * (1 + both) for term, both in zip(terms, is_product, strict=True))
 
 
-def plain_columns(terms: Sequence[Term]) -> int:
+def shared_width(terms: Sequence[Term]) -> int:
     """Return the number of columns that the design shares with the table, at no cost in memory."""
     return sum(type(term) is Number and term.source.is_column for term in terms)
 

@@ -263,9 +263,9 @@ class Recipe:
         return layout.row_values(self.terms) + len(self.effects)
 
     @cached_property
-    def plain_columns(self) -> int:
+    def shared_width(self) -> int:
         """The number of columns that the design shares with the table, at no cost in memory."""
-        return layout.plain_columns(self.terms)
+        return layout.shared_width(self.terms)
 
     def _batch(self, columns: Columns, n: int, place: Place, refuse_unseen: bool) -> Batch:
         return Batch(

@@ -64,7 +64,7 @@ def diagonal_levels(smooths: Sequence[Smooth], rows: Rows, has_effects: bool) ->
     return levels
 
 
-class Coordinates:
+class CurveCoordinates:
     def __init__(
         self,
         rows: Rows,

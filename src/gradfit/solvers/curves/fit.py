@@ -18,7 +18,7 @@ from gradfit.rows.coded_sample import coded_sample
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.threads import serial_blas_for
 from gradfit.smooths import Smooth, SmoothFit
-from gradfit.solvers.curves.coordinates import Coordinates, diagonal_levels, plain_columns
+from gradfit.solvers.curves.coordinates import CurveCoordinates, diagonal_levels, plain_columns
 from gradfit.solvers.curves.descent import Estimate
 from gradfit.solvers.curves.equations import Factor, Gram
 from gradfit.solvers.curves.learning import Working, first_estimates, on_all_rows
@@ -96,7 +96,7 @@ def fit_curves(
         if not np.isfinite(sums).all():
             rows.refuse_non_finite()
         means = sums / rows.total_weight
-        coordinates = Coordinates(rows, smooths, plain, means, has_effects=bool(absorbed))
+        coordinates = CurveCoordinates(rows, smooths, plain, means, has_effects=bool(absorbed))
         given = gram = coordinates.gram(RawGram(*raw))
         if absorbed:
             gram = coordinates.gram(whole.sum_coded(partial(_moments, levels))[0])
@@ -163,7 +163,7 @@ def _reported_losses(objective: Objective, estimates: Sequence[Estimate]) -> Flo
 
 def _described(
     rows: Rows,
-    coordinates: Coordinates,
+    coordinates: CurveCoordinates,
     gram: Gram,
     means: Floats,
     estimate: Estimate,

@@ -19,7 +19,7 @@ from gradfit.rows.coded_block import CodedBlock
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import map_tasks
 from gradfit.solvers.curves.certificate import WILD
-from gradfit.solvers.curves.coordinates import Coordinates
+from gradfit.solvers.curves.coordinates import CurveCoordinates
 from gradfit.solvers.curves.descent import Estimate, descend
 from gradfit.solvers.curves.equations import Factor, Gram
 from gradfit.solvers.curves.noise import Residuals, working_loss
@@ -57,7 +57,12 @@ class Working:
 
     @classmethod
     def of(
-        cls, sample: CodedBlock, coordinates: Coordinates, gram: Gram, usual: float, unspent: float
+        cls,
+        sample: CodedBlock,
+        coordinates: CurveCoordinates,
+        gram: Gram,
+        usual: float,
+        unspent: float,
     ) -> Working:
         n = sample.total_weight**2 / float(sample.weights @ sample.weights)
         penalties = Penalties(coordinates, gram.diagonal(), n)

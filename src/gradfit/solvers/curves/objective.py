@@ -12,7 +12,7 @@ from gradfit.losses.function import LossFunction
 from gradfit.rows import Rows
 from gradfit.rows.coded_block import CodedBlock, RawGram
 from gradfit.runtime.arrays import Floats
-from gradfit.solvers.curves.coordinates import Coordinates
+from gradfit.solvers.curves.coordinates import CurveCoordinates
 from gradfit.solvers.curves.equations import Gram
 
 
@@ -65,7 +65,7 @@ class Objective(NamedTuple):
     """
 
     rows: Rows | CodedBlock
-    coordinates: Coordinates
+    coordinates: CurveCoordinates
     spread: Spread | None = None
     limits: Limits = Limits()
 

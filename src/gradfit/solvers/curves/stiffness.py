@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.runtime.arrays import Floats
-from gradfit.solvers.curves.coordinates import Coordinates
+from gradfit.solvers.curves.coordinates import CurveCoordinates
 from gradfit.solvers.curves.equations import Factor
 from gradfit.solvers.curves.kernels.stiffness import fellner_schall
 
@@ -78,7 +78,7 @@ class _Cavity(NamedTuple):
 class Penalties:
     """All the penalties, as the entries of a matrix with a row for each."""
 
-    def __init__(self, coordinates: Coordinates, information: Floats, n: float) -> None:
+    def __init__(self, coordinates: CurveCoordinates, information: Floats, n: float) -> None:
         """`information` is the diagonal of a Gram matrix, which sets the scale of each penalty."""
         rows = [
             (places.start + np.flatnonzero(values), values[values > 0])

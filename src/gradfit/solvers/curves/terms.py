@@ -26,7 +26,7 @@ SMALL_GRID = 120
 type Component = tuple[int, ...]  # It varies along these axes of its term.
 
 
-class Margin(NamedTuple):
+class AxisBasis(NamedTuple):
     """The basis along one axis. Its first vector is the constant, and the fields omit that one."""
 
     vectors: Floats | None  # These are columns. Levels have none, since each is its own vector.
@@ -51,7 +51,7 @@ class Margin(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Term:
     smooth: Smooth
-    margins: list[Margin]
+    margins: list[AxisBasis]
     kept: Indices  # These products of the margins' vectors are the term's coordinates.
     penalties: list[Floats]  # Each has a value for each coordinate.
 
@@ -107,7 +107,9 @@ def components_of(smooths: Sequence[Smooth]) -> list[list[Component]]:
 def term_of(smooth: Smooth, components: list[Component], means: Floats) -> Term:
     """The term's vectors are centred by the `means` of its columns."""
     places, shares = set(range(len(smooth.axes))), means.reshape([a.size for a in smooth.axes])
-    margins = [_margin(axis, shares.sum(tuple(places - {j}))) for j, axis in enumerate(smooth.axes)]
+    margins = [
+        _axis_basis(axis, shares.sum(tuple(places - {j}))) for j, axis in enumerate(smooth.axes)
+    ]
     grid = np.arange(math.prod(one.width for one in margins)).reshape([m.width for m in margins])
     parts = [
         grid[tuple(slice(1, None) if j in axes else 0 for j in range(grid.ndim))].ravel()
@@ -122,7 +124,7 @@ def term_of(smooth: Smooth, components: list[Component], means: Floats) -> Term:
     return Term(smooth, margins, kept, penalties)
 
 
-def _penalties(margins: list[Margin]) -> Iterator[Floats]:
+def _penalties(margins: list[AxisBasis]) -> Iterator[Floats]:
     """Yield the penalties of the interaction of these margins, or of a single one."""
 
     def along(j: int, values: Floats) -> Floats:
@@ -138,9 +140,9 @@ def _penalties(margins: list[Margin]) -> Iterator[Floats]:
         yield along(lines[0], margins[lines[0]].sizes)
 
 
-def _margin(axis: Axis, shares: Floats) -> Margin:
+def _axis_basis(axis: Axis, shares: Floats) -> AxisBasis:
     if axis.knots is None:
-        return Margin(None, np.zeros(axis.size), np.ones(axis.size))
+        return AxisBasis(None, np.zeros(axis.size), np.ones(axis.size))
     vectors = np.tri(axis.size, axis.size - 1, -1)
     steps, bends = (matrix @ vectors for matrix in differences(axis))
     whitening = np.linalg.inv(np.linalg.cholesky(steps.T @ steps)).T
@@ -149,7 +151,7 @@ def _margin(axis: Axis, shares: Floats) -> Margin:
     vectors = vectors @ whitening @ rotation
     vectors -= shares @ vectors
     with_constant = np.column_stack([np.ones(axis.size), vectors])
-    return Margin(with_constant, values.clip(0), (vectors**2).mean(axis=0))
+    return AxisBasis(with_constant, values.clip(0), (vectors**2).mean(axis=0))
 
 
 def differences(axis: Axis) -> tuple[Floats, Floats]:

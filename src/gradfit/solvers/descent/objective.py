@@ -15,7 +15,7 @@ from gradfit.losses.families import CUSTOM, SQUARED, UNIFORM
 from gradfit.losses.function import LossFunction
 from gradfit.rows import Evaluation, Rows, centre_coef
 from gradfit.runtime.arrays import Floats
-from gradfit.solvers.descent.pilot import Sample
+from gradfit.solvers.descent.pilot import PilotSample
 from gradfit.solvers.linalg.basis import find_basis
 from gradfit.solvers.penalised_problem import Optimum, PenalisedProblem
 
@@ -54,7 +54,7 @@ class Objective:
         self,
         rows: Rows,
         criterion: LossFunction,
-        sample: Sample,
+        sample: PilotSample,
         problem: PenalisedProblem | None = None,
         alpha: float = 0.0,
     ) -> None:

@@ -52,7 +52,7 @@ PENALISED_ROWS_EACH, PENALISED_COLUMNS = 5, 500
 PENALISED_LEAST_WIDTH = 1e-5
 
 
-class Sample:
+class PilotSample:
     """Some rows in memory, with a basis for the columns of all the rows.
 
     `shortest` and `standardize` choose the basis of more columns than rows, as in `wide_basis`.
@@ -79,7 +79,7 @@ class Sample:
     @classmethod
     def for_loss(
         cls, rows: Rows, criterion: LossFunction, spec: Spec, shortest: bool = True
-    ) -> Sample:
+    ) -> PilotSample:
         """Draw enough rows to measure the curvature of this loss."""
         each = SQUARED_ROWS_EACH if criterion.family is SQUARED else ROWS_EACH
         count = each * rows.width + BASE_ROWS
@@ -137,7 +137,7 @@ class Sample:
         return self.mean(np.abs(rises)) / (2 * span) or 1 / span
 
 
-def complete_loss(criterion: LossFunction, sample: Sample, n: int, seed: int) -> LossFunction:
+def complete_loss(criterion: LossFunction, sample: PilotSample, n: int, seed: int) -> LossFunction:
     """Add what only `n` rows like the sample's can say: an automatic width, or a user's kink."""
     if criterion.family is CUSTOM:
         y = sample.subset.y
@@ -155,7 +155,7 @@ def complete_penalised_loss(criterion: LossFunction, rows: Rows, spec: Spec) -> 
         return criterion
     is_narrow = rows.width <= min(rows.n / PENALISED_ROWS_EACH, PENALISED_COLUMNS)
     rows = rows if is_narrow and criterion.needs_width else target_only(rows)
-    sample = Sample.for_loss(rows, criterion, spec)
+    sample = PilotSample.for_loss(rows, criterion, spec)
     completed = complete_loss(criterion, sample, rows.n, spec.run.seed)
     if not criterion.needs_width:
         return completed
@@ -164,7 +164,7 @@ def complete_penalised_loss(criterion: LossFunction, rows: Rows, spec: Spec) -> 
     return replace(completed, width=max(completed.width, least))
 
 
-def _residual_spread(sample: Sample, seed: int) -> tuple[float, int]:
+def _residual_spread(sample: PilotSample, seed: int) -> tuple[float, int]:
     """Return the median size of the residuals, and the rank of the fit that left them.
 
     On few rows, one more column changes that size a good deal by chance. So a column that all but
@@ -201,7 +201,7 @@ def _median_fit(rows: Rows, seed: int, basis: Basis | None = None) -> Floats:
     return exact_quantiles(rows, basis or find_basis(rows), [0.5], PILOT_TOLERANCE, seed)[0].coef
 
 
-def _residual_sizes(sample: Sample, coef: Floats, rank: int) -> Floats:
+def _residual_sizes(sample: PilotSample, coef: Floats, rank: int) -> Floats:
     """Return the residuals' sizes, with zero for the rows that the exact fit passes through.
 
     There is one such row for each independent column, and any copies of those. Their residuals are

@@ -17,7 +17,7 @@ from gradfit.rows.checks import relative_weights
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.descent.driver import tolerance
 from gradfit.solvers.descent.objective import Objective
-from gradfit.solvers.descent.pilot import NORMAL_MEDIAN_SIZE, Sample, complete_loss
+from gradfit.solvers.descent.pilot import NORMAL_MEDIAN_SIZE, PilotSample, complete_loss
 from gradfit.solvers.descent.textbook import Resumption, standardised, textbook_descent
 from gradfit.solvers.fit import Fit, Fitted
 from gradfit.solvers.linalg.basis import UNRESOLVED, rounding
@@ -205,7 +205,7 @@ class EpochStream(Stream):
         sums, weight = self._sums_with(rows)
         stats = ColumnStats(sums[0] / weight, sums[1] / weight, np.empty(0))
         stepped, scales = standardised(rows, stats if spec.solver.standardize else None)
-        sample, count = Sample(stepped, spec.run.seed), len(spec.model.quantiles)
+        sample, count = PilotSample(stepped, spec.run.seed), len(spec.model.quantiles)
         results = [self._epoch(k, stepped, scales, sample, spec) for k in range(count)]
         self._progress, self._chunks = [progress for _, progress in results], self._chunks + 1
         self._sums, self._n, self._weight = sums, self._n + rows.n, weight
@@ -214,7 +214,7 @@ class EpochStream(Stream):
         return Fitted([fit for fit, _ in results], constant, None, rows.centres, rows.y_centre)
 
     def _epoch(
-        self, k: int, rows: Rows, scales: Floats, sample: Sample, spec: Spec
+        self, k: int, rows: Rows, scales: Floats, sample: PilotSample, spec: Spec
     ) -> tuple[Fit, _Progress]:
         quantile, n = spec.model.quantiles[k], self._n + rows.n
         last = self._fitted.fits[k] if self._fitted else None
@@ -286,7 +286,9 @@ def _with_width(spec: Spec, rows: Rows, n: int) -> Spec:
     criterion = criterion_for(spec, spec.model.quantiles[0])
     if not criterion.needs_width:
         return spec
-    width = complete_loss(criterion, Sample.for_loss(rows, criterion, spec), n, spec.run.seed).width
+    width = complete_loss(
+        criterion, PilotSample.for_loss(rows, criterion, spec), n, spec.run.seed
+    ).width
     return spec.replace(threshold=width, bandwidth=width)
 
 

@@ -19,7 +19,7 @@ from gradfit.runtime.progress import progress_bar
 from gradfit.runtime.threads import serial_blas_for
 from gradfit.solvers.descent.driver import ROUGH_TOLERANCE, SMOOTH_TOLERANCE
 from gradfit.solvers.descent.objective import Objective
-from gradfit.solvers.descent.pilot import Sample, complete_penalised_loss
+from gradfit.solvers.descent.pilot import PilotSample, complete_penalised_loss
 from gradfit.solvers.descent.proximal import typical_curvature
 from gradfit.solvers.descent.proximal_newton import ProximalNewton
 from gradfit.solvers.fit import PenaltyPath
@@ -87,8 +87,8 @@ class PathSolver:
         return Objective(rows, self.problem.criterion, self._targets, self.problem, alpha)
 
     @cached_property
-    def _targets(self) -> Sample:
-        return Sample(target_only(self.problem.rows), self._seed)
+    def _targets(self) -> PilotSample:
+        return PilotSample(target_only(self.problem.rows), self._seed)
 
     def limited_blas(self) -> AbstractContextManager[None]:
         """Keep BLAS's idle threads off the cores. The quantile solver sees to that by itself."""
