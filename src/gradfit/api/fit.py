@@ -31,7 +31,11 @@ from gradfit.runtime.arrays import Flags
 from gradfit.solvers.fit import Fitted
 from gradfit.solvers.solve import solve
 lazy from gradfit.api.effect_notes import notes_on_effects
-lazy from gradfit.api.smooth_terms import fit_smooth_terms, with_chosen_curves
+lazy from gradfit.api.smooth_terms import (
+    fit_smooth_terms,
+    refuse_options_with_curves,
+    with_chosen_curves,
+)
 lazy from gradfit.solvers.effects.absorb import absorb, refuse_options
 
 NO_SPARE_ROW = (
@@ -127,6 +131,8 @@ def _fit(request: Request, always_score: bool, trusting: bool = True) -> Result:
     prepared = prepare(request.table, request.choices, trusting)
     recipe, notes = prepared.recipe, prepared.account.notes
     spec = with_named_weights(request.spec, recipe.names)
+    if recipe.smooths or spec.table.curves:  # The refusal must not depend on what was chosen.
+        refuse_options_with_curves(spec)
     if recipe.effects:
         refuse_options(spec)
     notes.extend(_notes_on_options(spec, TEST in prepared.counts))

@@ -15,11 +15,11 @@ from gradfit.inference.curves import infer_curves, refuse_errors
 from gradfit.inference.records import Inference
 from gradfit.losses.families import SQUARED
 from gradfit.losses.function import SQUARED_LOSS
-from gradfit.options import Spec
+from gradfit.options import Method, Spec
 from gradfit.rows import Rows
 from gradfit.runtime.arrays import Flags
 from gradfit.solvers.curves.coordinates import plain_columns
-from gradfit.solvers.curves.fit import fit_curves, refuse_options
+from gradfit.solvers.curves.fit import fit_curves
 from gradfit.solvers.fit import Fit, Fitted
 from gradfit.solvers.linalg.basis import find_basis
 from gradfit.solvers.solution import Solution
@@ -29,17 +29,37 @@ lazy from gradfit.solvers.effects.absorb import absorb
 
 
 def with_chosen_curves(request: Request) -> Request:
-    """An option that curves refuse is refused here too, whatever the choice would have been."""
     table, choices, spec = request
-    refuse_options(spec)
-    refuse_errors(spec)
     return request._replace(choices=with_chosen_terms(table, choices, spec.model))
+
+
+def refuse_options_with_curves(spec: Spec) -> None:
+    """Refuse what cannot be done with curves, and say what can."""
+    solver = spec.solver
+    if spec.penalty.is_active:
+        raise OptionError(
+            "Each s(...) term learns its own penalty, so alpha and positive cannot go with one. "
+            "To keep a curve rising, use s(x, shape='increasing')."
+        )
+    if spec.run.device.startswith("cuda"):
+        raise OptionError("Curves are fitted on the processor, and not on a GPU. Use device='cpu'.")
+    for name, is_given in (
+        ("solver", solver.solver != "auto"),
+        ("learning_rate", spec.method is Method.TEXTBOOK),
+        ("start", solver.start is not None),
+        ("early_stopping", solver.early_stopping),
+        ("callback", solver.callback),
+    ):
+        if is_given:
+            raise OptionError(
+                f"A model with s(...) terms is solved directly, with no epochs, so it takes no "
+                f"{name}. For a descent, use fixed splines such as bs(x, df=6)."
+            )
+    refuse_errors(spec)
 
 
 def fit_smooth_terms(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags, Inference | None]:
     """Return the fits, the coefficients that are not identified, and the errors."""
-    refuse_options(spec)
-    refuse_errors(spec)
     rows, recipe, notes = prepared.rows(TRAIN), prepared.recipe, prepared.account.notes
     if recipe.effects and spec.model.family is not SQUARED:
         raise OptionError(
@@ -59,7 +79,7 @@ def fit_smooth_terms(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags, Inf
         notes.extend(notes_on_effects(absorbed, recipe))
     if not spec.errors.se:
         return curves.fitted, unidentified, None
-    names = ["Intercept"] * recipe.intercept + recipe.names
+    names = ["Intercept", *recipe.names] if recipe.intercept else recipe.names
     fitted, inference = infer_curves(rows, curves, spec, names, absorbed)
     return fitted, unidentified, inference
 
@@ -78,8 +98,8 @@ def _notes_on_smoothing(fits: list[Fit], has_scales: bool) -> list[str]:
         return []
     widths = sorted(fit.bandwidth for fit in fits)
     reach = " to ".join(dict.fromkeys(f"{width:.3g}" for width in (widths[0], widths[-1])))
+    where = " in a usual row, and more in noisier ones" if has_scales else ""
     return [
-        f"With curves, the loss's kink is rounded off over a bandwidth of {reach}"
-        f"{' in a usual row, and more in noisier ones' * has_scales}. The gap is that of this "
-        "smoothed loss with its penalties."
+        f"With curves, the loss's kink is rounded off over a bandwidth of {reach}{where}. "
+        "The gap is that of this smoothed loss with its penalties."
     ]

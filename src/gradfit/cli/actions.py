@@ -120,8 +120,8 @@ def _cause_of_empty(predicted: PredictedFile) -> str:
         return "not being data"
     unseen = predicted.rows.unseen
     is_unseen = unseen.groups.rows or (unseen.levels.rows and unseen.policy == "empty")
-    cause = "a missing value" + " or an unseen level" * bool(is_unseen)
-    return cause + ", or for not being data" * bool(predicted.not_data)
+    cause = "a missing value or an unseen level" if is_unseen else "a missing value"
+    return f"{cause}, or for not being data" if predicted.not_data else cause
 
 
 def evaluate(

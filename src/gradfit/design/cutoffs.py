@@ -28,7 +28,8 @@ def moment_of(cutoff: Cutoff) -> Moment:
     if isinstance(cutoff, np.datetime64):
         return Moment(int(cutoff.astype("datetime64[ms]").astype(np.int64)) / DAY_MS, False)
     text = written(cutoff).strip()
-    if (day := plain_date(text + "-01-01" * bool(re.fullmatch("[0-9]{4}", text)))) is None:
+    is_year = re.fullmatch("[0-9]{4}", text)
+    if (day := plain_date(f"{text}-01-01" if is_year else text)) is None:
         raise OptionError(
             "holdout must be a share of the rows, such as 0.2, or a date with its year first, such "
             f"as '2024-07-01', not {shown(text)}."

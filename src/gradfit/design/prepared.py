@@ -125,7 +125,8 @@ class Designer:
                 elif design.unseen:  # The fit itself finds any infinity in the training rows.
                     design.refuse_infinite(self.recipe)
                     found.unseen[role].add(design.unseen.rows, design.unseen.levels)
-                    found.validating += len(design.y) * (role == TEST)
+                    if role == TEST:
+                        found.validating += len(design.y)
                 if role != CALIBRATION:
                     sample = design.sample(math.ceil(share * PLOTTED_ROWS))
                     if self.held is None:

@@ -27,8 +27,10 @@ GLANCE = 64
 HASHES = 8192
 # Text with more different values than this is free text, if this share of them come only once.
 MANY_TEXTS, LONE_SHARE = 5000, 0.8
-# A counter has a new value in this share of its rows, and takes this share of those in its range.
-COUNTED_ROWS, COUNTED_RANGE = 0.9, 0.5
+# A counter has a new value in at least this share of its rows.
+COUNTED_ROWS = 0.9
+# A counter takes at least this share of the whole numbers in its range.
+COUNTED_RANGE = 0.5
 
 
 class Profile(NamedTuple):

@@ -79,7 +79,8 @@ class Holdout:
             return holdout
         count = _count("calibrate", choices.calibrate, eligible - held)
         edge, later = _edge(order, eligible - held - count)
-        if (calibrating := later - held * (cutoff is None)) <= 0:
+        calibrating = later - held if cutoff is None else later
+        if calibrating <= 0:
             raise DataError(
                 f"{shown(by)} is the same in every row that is not held out, so none is the latest "
                 "to calibrate on."

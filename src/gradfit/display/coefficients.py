@@ -21,7 +21,7 @@ def coefficient_sections(columns: list[FitColumn], detail: bool) -> list[Section
         return [section for column in columns for section in tables_of([column])]
     terms, coefficients = [], []
     for start in range(0, len(columns), SIDE_BY_SIDE):
-        some, ending = columns[start : start + SIDE_BY_SIDE], ", continued" * (start > 0)
+        some, ending = columns[start : start + SIDE_BY_SIDE], ", continued" if start else ""
         terms += term_table(some, "Terms" + ending)
         coefficients.append(_beside(some, "Coefficients" + ending))
     return terms + coefficients

@@ -58,8 +58,8 @@ class FitColumn:
 
     @property
     def remarks(self) -> list[str]:
-        hidden = [f"Not shown: {named(self.hidden, ', ')}."] * bool(self.hidden)
-        method = [f"Standard errors: {self.method}."] * bool(self.method)
+        hidden = [f"Not shown: {named(self.hidden, ', ')}."] if self.hidden else []
+        method = [f"Standard errors: {self.method}."] if self.method else []
         return hidden + method + (self.errors.notes if self.errors else [])
 
     def written(self, value: float, significant: int = 6) -> str:
@@ -103,9 +103,10 @@ class FitColumn:
         if self.errors is None:
             return {}
         recipe = self.result.recipe
-        name = "pseudo " * (self.quantile is not None or self.result.loss == "absolute") + "R²"
+        name = "pseudo R²" if self.quantile is not None or self.result.loss == "absolute" else "R²"
+        has_constant = recipe.intercept or recipe.effects
         shares = {
-            name + " about zero" * (not recipe.intercept and not recipe.effects): self.errors.r2,
+            name if has_constant else f"{name} about zero": self.errors.r2,
             f"within {name}": self.errors.within_r2,
         }
         return {name: share for name, share in shares.items() if share is not None}
@@ -119,7 +120,7 @@ class FitColumn:
     def effect_remarks(self) -> list[str]:
         """A table that has no rows for the fixed effects names them in a note."""
         sizes = [f"{name} ({counted(count, 'level')})" for name, count in self.effects.items()]
-        return [f"Fixed effects: {', '.join(sizes)}."] * bool(sizes)
+        return [f"Fixed effects: {', '.join(sizes)}."] if sizes else []
 
     @property
     def method(self) -> str | None:
@@ -128,7 +129,7 @@ class FitColumn:
         if inference and self.errors and (self.errors.std_error > 0).any():
             df = "its group's" if self.group else f"{inference.df:,}"
             # The method of clustered errors ends with the numbers of clusters.
-            ways = f" of {' and '.join(inference.cluster_names)}" * bool(inference.cluster_names)
+            ways = f" of {' and '.join(inference.cluster_names)}" if inference.cluster_names else ""
             return f"{inference.method}{ways}; t with {df} degrees of freedom"
         return None
 
@@ -166,7 +167,9 @@ def styled(columns: list[FitColumn], options: SummaryOptions) -> list[FitColumn]
     plain = groups_of(terms_of(columns))
     for name in respelt(as_list(options.terms), names):
         meant = terms_meant(name, curves)
-        wanted += [name] * (not meant or name in plain) + meant
+        if not meant or name in plain:
+            wanted.append(name)
+        wanted += meant
     shown = [names[j] for j in places_of(wanted, names)]
     return [
         replace(

@@ -87,7 +87,8 @@ def delimited(columns: list[FitColumn]) -> str:
     """The form is long and plain, since a spreadsheet reads an error in brackets as negative."""
     page, others = io.StringIO(), ["term", "quantile", *COLUMNS]
     sized = any(column.sizes for column in columns)
-    others += SIZE_COLUMNS * sized
+    if sized:
+        others += SIZE_COLUMNS
     by = list(dict.fromkeys(name for column in columns for name in column.group))
     named = any(column.model != ", ".join(column.group.values()) for column in columns)
     writer = csv.writer(page, lineterminator="\n")
@@ -99,8 +100,9 @@ def delimited(columns: list[FitColumn]) -> str:
         labels += (column.group.get(name, "") for name in by)
         for term in dict.fromkeys([*column.estimates, *column.sizes]):
             numbers = [*column.estimates.get(term, [math.nan] * len(COLUMNS))]
-            size = column.sizes.get(term)
-            numbers += ([size.df, size.importance] if size else [math.nan] * 2) * sized
+            if sized:
+                size = column.sizes.get(term)
+                numbers += [size.df, size.importance] if size else [math.nan, math.nan]
             names = map(as_spreadsheet_text, [*labels, term])
             writer.writerow([*names, column.quantile, *(x if x == x else "" for x in numbers)])
     return page.getvalue()

@@ -56,9 +56,9 @@ def row_lines(result: AnyResult) -> list[str]:
     if data.rows_dropped:
         counts = ", ".join(f"{name} ({count:,})" for name, count in data.missing.items())
         could_fill = recipe.fills is None and not data.missing.keys().isdisjoint(recipe.inputs)
+        advice = " With --missing fill, a row needs only its target." if could_fill else ""
         lines.append(
-            f"Dropped {counted(data.rows_dropped, 'row')} for a missing value in {counts}."
-            + " With --missing fill, a row needs only its target." * could_fill
+            f"Dropped {counted(data.rows_dropped, 'row')} for a missing value in {counts}.{advice}"
         )
     lines += _filled_lines(result) if data.filled else []
     return lines + [

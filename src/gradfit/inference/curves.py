@@ -121,9 +121,8 @@ def _withheld(
         return withheld, []
     terms = listed(compress(names, lone))
     reason = SINGLE_CLUSTER if rows.label_counts else SINGLE_ROW
-    return withheld | lone, [
-        f"No error for {terms}: {'for each, ' * bool(lone.sum() > 1)}{reason}."
-    ]
+    each = "for each, " if lone.sum() > 1 else ""
+    return withheld | lone, [f"No error for {terms}: {each}{reason}."]
 
 
 def _with_bands(curves: Curves, k: int, columns: Indices, variances: Floats) -> Fit:

@@ -298,9 +298,9 @@ class TableOptions(Section):
         super().__post_init__()
         is_bare_number = values.is_number(self.cutoff) and not self.holdout_by
         if is_bare_number or (self.holdout_by and self.cutoff is None and self.holdout == 0):
+            advice = " A cut-off such as a year needs holdout_by." if is_bare_number else ""
             raise OptionError(
-                f"holdout must be {values.SHARE_OF_ROWS.description}, not {self.holdout!r}."
-                + " A cut-off such as a year needs holdout_by." * is_bare_number
+                f"holdout must be {values.SHARE_OF_ROWS.description}, not {self.holdout!r}.{advice}"
             )
         by = self.by if isinstance(self.by, list | tuple) else [] if self.by is None else [self.by]
         if len(by) > MAX_BY or not all(isinstance(name, str | int) for name in by):

@@ -14,7 +14,10 @@ from gradfit.errors import OptionError
 from gradfit.runtime.arrays import Floats
 from gradfit.text import printable
 
-MAX_PANELS, PANELS_ACROSS = 12, 3
+# By default a figure has at most this many panels.
+MAX_PANELS = 12
+# A row of a figure has this many panels.
+PANELS_ACROSS = 3
 
 type Panels = Figure | Axes | Sequence[Axes] | NDArray[np.object_] | None
 type Inches = tuple[float, float]

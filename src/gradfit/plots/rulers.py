@@ -17,9 +17,10 @@ from gradfit.runtime.arrays import Floats
 from gradfit.tables.column import label
 
 # A few far values would squeeze all the others into a corner. So an axis may leave out part of
-# each tail that has the first of these shares of the rows. It goes on into the tail for the second
-# share of the span of the other rows.
-TAIL_ROWS, TAIL_SPAN = 0.03, 0.5
+# each tail that has this share of the rows.
+TAIL_ROWS = 0.03
+# The axis goes on into each tail for this share of the span of the other rows.
+TAIL_SPAN = 0.5
 
 _LATITUDE = re.compile(r"(?i)(?<![a-z])lat(itude)?(?![a-z])")
 _LONGITUDE = re.compile(r"(?i)(?<![a-z])(lon|long|lng|longitude)(?![a-z])")

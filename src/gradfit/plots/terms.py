@@ -29,8 +29,10 @@ from gradfit.runtime.arrays import Floats, Indices
 from gradfit.text import listed, shown
 
 PANEL_INCHES = 4.2, 3.1
-# A panel shows this many levels as dots, or this many as curves.
-MAX_DOTS, MAX_CURVES = 12, 6
+# A panel shows at most this many levels as dots.
+MAX_DOTS = 12
+# A panel shows at most this many levels as curves.
+MAX_CURVES = 6
 # Up to this many quantiles each have a band. Of more, only the one nearest the median has.
 MAX_BANDS = 5
 # Curves by level have bands if there are at most this many, since more would hide one another.

@@ -117,7 +117,9 @@ def plain_coefficients(result: Result) -> Coefficients:
     whole, intercept = result.coefficients, result.recipe.intercept
     if not result.recipe.smooths:
         return whole
-    kept = [0] * intercept + [j + intercept for j in plain_coef_indices(result.recipe)]
+    kept = plain_coef_indices(result.recipe)
+    if intercept:
+        kept = [0, *(j + 1 for j in kept)]
     if inference := whole.inference:
         fits = [
             replace(

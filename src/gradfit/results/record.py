@@ -21,7 +21,7 @@ from gradfit.design.scalar.row import Row
 from gradfit.design.scalar.terms import coefficient_count, group_code, pieces_of
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.scales import unscaled
-from gradfit.design.terms.times import TIME_PARTS, Clock
+from gradfit.design.terms.times import DAY_MINUTES, TIME_PARTS, Clock
 from gradfit.errors import OptionError
 from gradfit.results.grouped_result import GroupedResult
 from gradfit.results.original_scale import undone_with
@@ -57,8 +57,8 @@ def _level(cell: Any) -> object:
     return None if type(cell) in _ABSENT or cell != cell or cell == "" else cell
 
 
-def _missing(cell: Any) -> Any:
-    """Return None, if the cell is missing."""
+def _none_if_missing(cell: Any) -> Any:
+    """Return None for a missing cell, and leave any other to the reading of a table."""
     if _level(cell) is not None:
         raise _NotPlain
 
@@ -66,19 +66,19 @@ def _missing(cell: Any) -> Any:
 def _number(cell: Any) -> float | None:
     if (type(cell) in _NUMBERS or type(cell) in _TRUTHS) and -EXACT < cell < EXACT:
         return float(cell)
-    return _missing(cell)
+    return _none_if_missing(cell)
 
 
 def _number_level(cell: Any) -> float | None:
     if type(cell) in _TEXTS and _DIGITS.fullmatch(cell):
         return float(cell)
-    return _missing(cell) if type(cell) in _TRUTHS else _number(cell)
+    return _none_if_missing(cell) if type(cell) in _TRUTHS else _number(cell)
 
 
 def _flag_level(cell: Any) -> float | None:
     if type(cell) in _TEXTS and cell:
         return FLAGS[cell.lower()]
-    return float(cell) if type(cell) in _TRUTHS else _missing(cell)
+    return float(cell) if type(cell) in _TRUTHS else _none_if_missing(cell)
 
 
 def _flag(cell: Any) -> float | None:
@@ -86,7 +86,7 @@ def _flag(cell: Any) -> float | None:
 
 
 def _text(cell: Any) -> str | None:
-    return cell if type(cell) in _TEXTS and cell else _missing(cell)
+    return cell if type(cell) in _TEXTS and cell else _none_if_missing(cell)
 
 
 def _moment(cell: Any) -> date | None:
@@ -94,7 +94,7 @@ def _moment(cell: Any) -> date | None:
         return datetime.fromisoformat(cell)
     if type(cell) is pd.Timestamp and not cell.nanosecond:
         return cell.to_pydatetime()  # Its arithmetic is several times quicker.
-    return cell if type(cell) in (date, datetime) else _missing(cell)
+    return cell if type(cell) in (date, datetime) else _none_if_missing(cell)
 
 
 def _time(cell: Any) -> float | None:
@@ -106,7 +106,7 @@ def _clock(zone: Clock | None, cell: Any) -> float | None:
         return None
     if (offset := utc_offset(moment)) is None:
         return days(moment)
-    if zone and not zone.least <= round(offset * 1440) <= zone.most:
+    if zone and not zone.least <= round(offset * DAY_MINUTES) <= zone.most:
         times = Column("date", np.array([days(moment)]), offsets=np.array([offset]))
         zone.refuse_other_zones("", times, str)
     return round((days(moment) + offset) * DAY_MS) / DAY_MS
@@ -175,16 +175,17 @@ class _Program:
             (name, _READERS.get(reader) or partial(_clock, recipe.clocks.get(name)))
             for name, reader in (node.data for node in reads)
         ]
+        # The list of values holds the constants and tables, the cells, and then each call's result.
         held = {node: k for k, node in enumerate(holders)}
         places = held | {node: k for k, node in enumerate(reads + calls, len(holders))}
         self._steps = []
         for node in calls:
-            args = [
-                *[held.get(node, 0)] * (node in held),
-                *(places[same[arg]] for arg in node.args),
-            ]
+            args = [places[same[arg]] for arg in node.args]
+            if node in held:  # A lookup takes its table first.
+                args.insert(0, held[node])
             function = _BINARY.get(node.op) or _first_only(_UNARY[node.op])
             self._steps.append((function, args[0], args[-1]))
+        # With the spare 0, even a single output comes back in a tuple.
         self._outputs = operator.itemgetter(*(places[same[node]] for node in outputs), 0)
         self._required = [
             k for k, (name, _) in enumerate(self._reads) if name not in recipe.optional
@@ -213,7 +214,10 @@ class _Fits:
         pieces = list(pieces_of(recipe, result.fits, averages=False))
         starts = np.cumsum([0, *(len(piece.coefficients) for piece in pieces)])
         picks = [pick for piece in pieces for pick in piece.picks]
-        self._result, self._coefficients = result, np.vstack([piece[0] for piece in pieces])
+        self._result, self._coefficients = (
+            result,
+            np.vstack([piece.coefficients for piece in pieces]),
+        )
         self._firsts = np.array(
             [
                 start + pick.first
@@ -241,14 +245,16 @@ class _Fits:
             values.sort()
             values = values[self._ranks]
         values = unscaled(values[None], result.recipe.scale)
-        if result.inverse is None:
-            return values
-        operands = dict(zip(self._operands, found[2 * n :], strict=False))
+        return values if result.inverse is None else self._on_original_scale(values, found[2 * n :])
+
+    def _on_original_scale(self, values: Floats, found: Sequence[Any]) -> Floats:
+        """`found` starts with the values of the other columns that the target's formula uses."""
+        operands = dict(zip(self._operands, found, strict=False))
         if not all(map(math.isfinite, operands.values())):
             raise _NotPlain
         if any(operands[source] <= 0 for source in self._factors):
             raise _NotPlain
-        return undone_with(result, values, operands, True)
+        return undone_with(self._result, values, operands, True)
 
 
 class RecordPredictor:
@@ -262,7 +268,8 @@ class RecordPredictor:
         self._groups, self._fits = list(self._result.results), dict[int, _Fits | None]()
         # The first records are read as tables, until preparing would have cost as much as they did.
         size = max(coefficient_count(group.fits) for group in self._result.results.values())
-        self._waits = 1 + size // PREPARED if self._recipe.conventions.is_exact else math.inf
+        is_exact = self._recipe.conventions.is_exact
+        self._records_to_wait = 1 + size // PREPARED if is_exact else math.inf
 
     @cached_property
     def _router(self) -> _Program | None:
@@ -275,8 +282,8 @@ class RecordPredictor:
         is_record = _SCALARS.issuperset(map(type, record.values()))
         if not (record and is_record and record.keys() >= self._inputs):
             return None
-        if self._waits > 0:
-            self._waits -= 1
+        if self._records_to_wait > 0:
+            self._records_to_wait -= 1
             return None
         try:
             fits = self._fits_of(self._groups[self._router(record)[0] if self._router else 0])

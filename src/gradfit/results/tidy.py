@@ -13,7 +13,7 @@ from gradfit.runtime.arrays import Floats
 def tidy_frame(result: AnyResult, level: float) -> tuple[pd.DataFrame, list[int]]:
     """Return the frame, and the group of each of its rows."""
     has_curves = any(fitted.recipe.smooths for fitted in result.results.values())
-    columns = [*COLUMNS, *SIZE_COLUMNS * has_curves]
+    columns = [*COLUMNS, *SIZE_COLUMNS] if has_curves else list(COLUMNS)
     tables, terms, quantiles, groups = [], list[str](), list[float | None](), list[int]()
     for k, fitted in result.results.items():
         names, table = _table(fitted, level, len(columns))

@@ -224,7 +224,9 @@ class LocalRows(Rows):
         self.scheduler.count_pass()
         ones, X = self._ones, self._coded_matrix()
         entries = [entry._replace(first=ones + entry.first) for entry in X.entries]
-        X = CodedMatrix([Entry(0, 1, None, None)] * ones + entries, self.n, self.width)
+        if ones:
+            entries.insert(0, Entry(0, 1, None, None))
+        X = CodedMatrix(entries, self.n, self.width)
         y, weights = self._y - self.y_centre, self._row_weights
         return work(CodedBlock.of(X, self.centres, y, weights, self.first, self.n_jobs))
 

@@ -82,7 +82,8 @@ def _date_columns(reading: Reading, *parts: Part) -> list[str]:
     block, names = Block([replace(part, notes=[]) for part in parts], reading), []
     for name in block.names:
         with suppress(DataError):
-            names += [name] * (block.column(name).kind == "date")
+            if block.column(name).kind == "date":
+                names.append(name)
     return names
 
 

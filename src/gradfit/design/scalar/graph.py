@@ -39,7 +39,8 @@ class Node:
         if method != "__call__" or options:
             return NotImplemented
         if function in (np.remainder, np.floor_divide):
-            return _divmod(*args)[function is np.remainder]
+            quotient, remainder = _divmod(*args)
+            return remainder if function is np.remainder else quotient
         node = Node(function.__name__, *args)
         node.dtype = function.resolve_dtypes((node.dtype,) * function.nin + (None,))[-1]
         return node

@@ -116,9 +116,8 @@ class Row:
         value = as_node(column.values)
         if (keys := _keys(column.kind, levels)) is None:
             raise OptionError(f"The levels of {shown(source.text)} are not known by their values.")
-        return Level(
-            find(keys, _milliseconds(value) if column.kind == "date" else value), value, False
-        )
+        code = find(keys, _milliseconds(value) if column.kind == "date" else value)
+        return Level(code, value, is_optional=False)
 
     def level_in(self, name: str, levels: Sequence[str]) -> tuple[Node, Node]:
         """Return the `code` and `given` of a column. Only text is found by its spelling."""
@@ -155,10 +154,14 @@ class Row:
             other = -1 if is_optional else unless_null(cell, -1)
             code = coalesce(self._code_of_text(name, levels), other) if levels else cell
             return _Cell(kind, as_array(code), levels, any_case=any_case, name=name)
-        cells = [self.cell(name), *[self.cell(name, "clock")] * (kind == "date")]
-        if is_optional and (fills := self._recipe.fills):
-            cells = [coalesce(cell, float(fills[name])) for cell in cells]
-        return _Cell(kind, as_array(cells[0]), name=name, clock=cells[-1] if cells[1:] else None)
+        fill = self._recipe.fills[name] if is_optional and self._recipe.fills else None
+
+        def filled(cell: Node) -> Node:
+            return cell if fill is None else coalesce(cell, float(fill))
+
+        values = filled(self.cell(name))
+        clock = filled(self.cell(name, "clock")) if kind == "date" else None
+        return _Cell(kind, as_array(values), name=name, clock=clock)
 
 
 def _milliseconds(days: Node) -> Node:

@@ -40,7 +40,9 @@ def _taylor(spline: Callable[[Floats, int], Floats], centres: Floats, degree: in
 def _pieces(x: Node, edges: Floats, centres: Floats, coefficients: Floats) -> list[Floats]:
     piece = interval(edges, x)
     offset = x - take(centres, piece)
-    columns = (
-        [take(row, piece) for row in column[::-1]] for column in coefficients.transpose(2, 0, 1)
-    )
-    return [as_array(reduce(lambda total, c: total * offset + c, column)) for column in columns]
+
+    def horner(by_power: Floats) -> Node:
+        highest_first = [take(row, piece) for row in by_power[::-1]]
+        return reduce(lambda total, lower: total * offset + lower, highest_first)
+
+    return [as_array(horner(column)) for column in coefficients.transpose(2, 0, 1)]

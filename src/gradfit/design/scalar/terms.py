@@ -80,14 +80,14 @@ class _Terms:
 
     def piece(self, term: Term, coefficients: Floats) -> Piece:
         parts = [part for factor in term.factors for part in factor.parts]
-        grid, picks = (
-            coefficients.reshape(*(part.width for part in parts), coefficients.shape[1]),
-            [Pick(0)],
-        )
         if self._recipe.shares:
             grid = with_averages(term, coefficients, self._recipe.shares)
+        else:
+            grid = coefficients.reshape(*(part.width for part in parts), coefficients.shape[1])
+        picks = [Pick(0)]
         for k, part in enumerate(parts):
             places, own = self._axis(part)
+            # A slice of zeros goes at the end, where the place -1 finds it.
             grid = np.insert(grid, grid.shape[k], 0, axis=k).take(places, axis=k)
             picks = [_crossed(*pair, len(places)) for pair in product(picks, own)]
         return Piece(grid.reshape(-1, grid.shape[-1]), picks)
@@ -137,7 +137,7 @@ class _Terms:
         return self._or_average(code, levels, effect.count)
 
     def _level(self, source: Source, levels: Sequence[str], has_missing: bool) -> Level:
-        level = self._row.level(source, levels[: len(levels) - has_missing])
+        level = self._row.level(source, levels[:-1] if has_missing else levels)
         if has_missing and level.given:
             return Level(coalesce(level.code, if_null(level.given, len(levels) - 1)), None, True)
         return level

@@ -187,7 +187,8 @@ def _undoing_arithmetic(
         case ast.Add():
             return [Step(np.subtract, other)]
         case ast.Sub():
-            return [*[Step(np.multiply, -1.0)] * (not on_left), Step(np.add, other)]
+            negation = [] if on_left else [Step(np.multiply, -1.0)]
+            return [*negation, Step(np.add, other)]
         case _ if isinstance(other, float) and not is_number:
             pass
         case ast.Mult():

@@ -26,8 +26,12 @@ def laid_out(
 
 def row_values(terms: Sequence[Term]) -> int:
     """Return the most memory that a row of the design takes, in doubles."""
-    is_product = (len(term.factors) > 1 or isinstance(term, SmoothTerm) for term in terms)
-    return sum(term.row_entries * (1 + both) for term, both in zip(terms, is_product, strict=True))
+
+    def doubles_each(term: Term) -> int:
+        """An entry of a product or of a smooth term may hold both a code and a value."""
+        return 2 if len(term.factors) > 1 or isinstance(term, SmoothTerm) else 1
+
+    return sum(term.row_entries * doubles_each(term) for term in terms)
 
 
 def shared_width(terms: Sequence[Term]) -> int:

@@ -10,12 +10,15 @@ from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.tables.column import DAY_MS, Column
 from gradfit.text import shown
 
-HOUR_MS, DAY_MINUTES = DAY_MS // 24, 24 * 60
+HOUR_MS = DAY_MS // 24
+DAY_MINUTES = 24 * 60
 # The first day of 1970 was a Thursday.
 FIRST_WEEKDAY = 3
 YEAR_DAYS = 365.2425
-# Daylight saving moves a clock by at most this many minutes, on a date that varies by these days.
-SAVING_MINUTES, SAVING_DRIFT = 60, 8
+# Daylight saving moves a clock by at most this many minutes.
+SAVING_MINUTES = 60
+# The date on which it does so varies by up to this many days from year to year.
+SAVING_DRIFT = 8
 
 
 def _hour(milliseconds: Indices) -> Indices:

@@ -11,8 +11,10 @@ from gradfit.text import counted, listed, shown
 
 type Policy = Literal["average", "error", "empty"]
 
-# A warning names this many levels of each category, and this many categories.
-NAMED_LEVELS, NAMED_CATEGORIES = 8, 10
+# A warning names this many levels of each category.
+NAMED_LEVELS = 8
+# A warning names this many categories.
+NAMED_CATEGORIES = 10
 ADVICE = (
     "To give such rows the average effect, use --unseen average. To leave them without a "
     "prediction, use --unseen empty."
@@ -40,12 +42,14 @@ class UnseenRows:
     @property
     def named(self) -> str:
         parts = [
-            f"{listed(levels[:NAMED_LEVELS])}{' and more' * (len(levels) > NAMED_LEVELS)} in "
-            + shown(name)
+            listed(levels[:NAMED_LEVELS])
+            + (" and more" if len(levels) > NAMED_LEVELS else "")
+            + f" in {shown(name)}"
             for name, levels in sorted(self.levels.items())
         ]
-        others = [f"and others in {len(parts) - NAMED_CATEGORIES:,} more categories"]
-        return "; ".join(parts[:NAMED_CATEGORIES] + others * (len(parts) > NAMED_CATEGORIES))
+        if (others := len(parts) - NAMED_CATEGORIES) > 0:
+            parts[NAMED_CATEGORIES:] = [f"and others in {others:,} more categories"]
+        return "; ".join(parts)
 
     def as_averaged(self, noun: str = "row") -> str:
         return (

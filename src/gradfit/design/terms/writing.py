@@ -51,11 +51,11 @@ def _formula(recipes: Sequence[Recipe], quote: Quote) -> str:
                 effects["^".join(_spelt(source, quote) for source in effect.sources)] = None
     left = "y" if first.target is None else _left_side(first.target.source, quote)
     left = f"{first.scale}({left})" if first.scale else left
-    constant = ["0"] * (not first.intercept and not first.effects)
+    constant = [] if first.intercept or first.effects else ["0"]
     right = " + ".join([*constant, *terms.values()]) or "1"
     if len(right) > MAX_FORMULA_LENGTH and _are_all_columns(recipes):
         right = " + ".join([*constant, "."])
-    return f"{left} ~ {right}" + f" | {' + '.join(effects)}" * bool(effects)
+    return f"{left} ~ {right} | {' + '.join(effects)}" if effects else f"{left} ~ {right}"
 
 
 def _written_terms(recipe: Recipe) -> list[Term]:

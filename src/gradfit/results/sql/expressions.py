@@ -1,5 +1,6 @@
 """One node of a graph as a sqlglot expression. Names and levels only ever become leaves of it."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cache, reduce
@@ -31,16 +32,17 @@ def identifier(name: str) -> exp.Identifier:
 
 def literal(value: Key, dialect: Dialect) -> Sql:
     if not isinstance(value, str):
-        # DuckDB takes a number without an exponent for a decimal, whose products overflow.
-        text = repr(value) + "e0" * (isinstance(value, float) and "e" not in repr(value))
-        if text.lstrip("-")[0] in "in":
+        text = repr(value)
+        if not math.isfinite(value):
             raise OptionError(f"SQL has no way to write the number {value}, which the model holds.")
+        if isinstance(value, float) and "e" not in text:
+            text += "e0"  # Without an exponent DuckDB reads a decimal, whose products overflow.
         return exp.Literal(this=text, is_string=False)
     if dialect.name != "postgres" or "\\" not in value:
         return exp.Literal.string(_checked(value))
     # What a backslash means to PostgreSQL depends on a setting, so none is written.
     pieces = [exp.Literal.string(piece) for piece in _checked(value).split("\\")]
-    return call("ARRAY_TO_STRING", exp.Array(expressions=pieces), call("CHR", number(92)))
+    return call("ARRAY_TO_STRING", exp.Array(expressions=pieces), call("CHR", number(ord("\\"))))
 
 
 def number(value: int) -> Sql:
@@ -71,11 +73,11 @@ def expression(node: Node, args: Sequence[Sql], dialect: Dialect) -> Sql:
         case "read":
             name, reader = node.data
             column = exp.Column(this=identifier(name), table=exp.to_identifier(ROWS))
-            return _filled(reader, dialect, [column])
+            return _from_template(reader, dialect, [column])
         case "sum":
             return _summed(args)
         case "take":
-            return _taken(node.data, args[0], dialect)
+            return _lookup(node.data, args[0], dialect)
         case "find" if not node.data:
             return cast(exp.Null(), "INT")
         case "find":
@@ -84,7 +86,7 @@ def expression(node: Node, args: Sequence[Sql], dialect: Dialect) -> Sql:
             return _interval(node.data, args[0], dialect)
         case "divide" if node.args[1].op == "constant" and node.args[1].data:
             return exp.Div(this=_enclosed(args[0]), expression=_enclosed(args[1]), typed=True)
-    return _filled(node.op, dialect, args)
+    return _from_template(node.op, dialect, args)
 
 
 def _checked(text: str) -> str:
@@ -98,7 +100,8 @@ def _template(op: str, name: str) -> Sql:
     return sqlglot.parse_one(DIALECTS[name].spellings.get(op) or COMMON[op], read=name)
 
 
-def _filled(op: str, dialect: Dialect, args: Sequence[Sql]) -> Sql:
+def _from_template(op: str, dialect: Dialect, args: Sequence[Sql]) -> Sql:
+    """Put the arguments in the places of a and b in the dialect's spelling of an operation."""
     if isinstance(whole := _template(op, dialect.name).copy(), exp.Column):
         return args[0]
     for place in list(whole.find_all(exp.Column)):
@@ -111,9 +114,8 @@ def _filled(op: str, dialect: Dialect, args: Sequence[Sql]) -> Sql:
 
 def _enclosed(value: Sql) -> Sql:
     is_negative = isinstance(value, exp.Literal) and value.this.startswith("-")
-    return (
-        exp.Paren(this=value) if is_negative or isinstance(value, exp.Binary | exp.Neg) else value
-    )
+    needs_brackets = is_negative or isinstance(value, exp.Binary | exp.Neg)
+    return exp.Paren(this=value) if needs_brackets else value
 
 
 def _summed(parts: Sequence[Sql]) -> Sql:
@@ -137,7 +139,7 @@ def _interval(edges: Sequence[float], x: Sql, dialect: Dialect) -> Sql:
     return _case(None, ((test, number(k)) for k, test in enumerate(tests)))
 
 
-def _taken(table: Sequence[float], code: Sql, dialect: Dialect) -> Sql:
+def _lookup(table: Sequence[float], code: Sql, dialect: Dialect) -> Sql:
     """A long table is one piece of text, which is far quicker to write and to parse."""
     kind = "DOUBLE" if isinstance(table[0], float) else "BIGINT"
     if len(table) <= FEW:

@@ -45,7 +45,7 @@ class Merger:
         ]
         if data.count(first.data) == len(data):
             return Node(first.op, *args, data=first.data)
-        match first.op:
+        match first.op:  # The nodes differ in their constants or tables.
             case "constant":
                 return take(data, group)
             case "take":
@@ -56,13 +56,16 @@ class Merger:
                 reached = (Node("reaches", args[0], take(edge, group)) for edge in edges)
                 return Node("sum", *reached)
         assert first.op == "find"
-        keys = {key: k for k, key in enumerate(dict(chain(*data)))}
-        pairs: dict[Key, int] = {
-            float(k * len(keys) + keys[key]): code
-            for k, own in enumerate(data)
-            for key, code in own
-        }
-        return find(pairs, Node("multiply", group, float(len(keys))) + find(keys, args[0]))
+        return _find_in_group(data, group, args[0])
+
+
+def _find_in_group(tables: Sequence[Sequence[tuple[Key, int]]], group: Node, value: Node) -> Node:
+    """Number each pair of a group and a key, so that one lookup serves all the groups' tables."""
+    keys = {key: k for k, key in enumerate(dict(chain(*tables)))}
+    pairs: dict[Key, int] = {
+        float(k * len(keys) + keys[key]): code for k, own in enumerate(tables) for key, code in own
+    }
+    return find(pairs, Node("multiply", group, float(len(keys))) + find(keys, value))
 
 
 def _first_of(cases: Sequence[Node]) -> Node:

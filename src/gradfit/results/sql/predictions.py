@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import filterfalse
 
 import numpy as np
 
@@ -46,9 +45,8 @@ def query_of(
         raise OptionError(f"table must be a name, not {table!r}.")
     result, dialect = predictor.result, DIALECTS[options.dialect]
     averages = policy_of(predictor.recipe, unseen) == "average"
-    if (
-        size := sum(coefficient_count(group.fits) for group in result.results.values())
-    ) > MAX_COEFFICIENTS:
+    size = sum(coefficient_count(group.fits) for group in result.results.values())
+    if size > MAX_COEFFICIENTS:
         raise OptionError(
             f"The model has {size:,} coefficients, and a query may hold {MAX_COEFFICIENTS:,}. For "
             "fixed effects, load what fixed_effects() returns as a table, and join it."
@@ -61,18 +59,18 @@ def query_of(
             group, merger = group_code(predictor.recipe, result.by, labels), Merger()
             merged = (merger.merged(group, nodes) for nodes in zip(*columns, strict=True))
             outputs = [unless_null(group, node) for node in merged]
-        names = _allowed(predictions(result).names, dialect)
+        names = _column_names(predictions(result).names, dialect)
         return Query(dict(zip(names, outputs, strict=True)), dialect).text(table, options.schema)
     except RecursionError:
         raise OptionError("A term of this model is nested too deep for a query.") from None
 
 
-def _allowed(names: list[str], dialect: Dialect) -> list[str]:
+def _column_names(names: list[str], dialect: Dialect) -> list[str]:
     if dialect.name == "bigquery":
         return [re.sub(r"\W+", "_", name) for name in names]
-    if dialect.name == "postgres" and len({name.encode()[:POSTGRES_NAME] for name in names}) < len(
-        names
-    ):
+    if dialect.name != "postgres":
+        return names
+    if len({name.encode()[:POSTGRES_NAME] for name in names}) < len(names):
         raise OptionError(
             f"PostgreSQL keeps {POSTGRES_NAME} bytes of a name, which would give {shown(names[0])} "
             "and another prediction the same one. Fit a target with a shorter name."
@@ -84,14 +82,19 @@ def _predicted(result: Result, rearrange: bool, averages: bool) -> list[Node]:
     recipe, row = result.recipe, Row(result.recipe)
     pieces = list(pieces_of(recipe, result.fits, averages))
     columns = [Node("sum", *_products(pieces, k)) for k in range(len(result.fits))]
-    required = [name for name in recipe.inputs if name not in recipe.optional]
-    for name in filterfalse(columns_read(columns[:1]).__contains__, required):
+    used = columns_read(columns[:1])
+    for name in recipe.inputs:
         # A row is incomplete even if the value that it lacks is not used.
-        columns = [unless_null(row.cell(name), column) for column in columns]
+        if name not in recipe.optional and name not in used:
+            columns = [unless_null(row.cell(name), column) for column in columns]
     if rearrange and len(columns) > 1:
         ascending = _sorted(columns)
         columns = [ascending[k] for k in np.argsort(np.argsort(result.quantiles)).tolist()]
     values = [unscaled(as_array(column), recipe.scale) for column in columns]
+    return _on_original_scale(result, row, values)
+
+
+def _on_original_scale(result: Result, row: Row, values: Sequence[Floats]) -> list[Node]:
     if (inverse := result.inverse) is None:
         return list(map(as_node, values))
 
@@ -115,7 +118,7 @@ def _products(pieces: Sequence[Piece], fit: int) -> Iterator[Node]:
 def _sorted(values: Sequence[Node]) -> list[Node]:
     """Sort values that are null only together, by Batcher's merge exchange (Knuth, 5.2.2M)."""
     values, n = list(values), len(values)
-    p = top = 1 << (n - 1).bit_length() - 1
+    p = top = 1 << ((n - 1).bit_length() - 1)
     while p:
         q, r, d = top, 0, p
         while d > 0:

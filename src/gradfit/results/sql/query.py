@@ -64,25 +64,31 @@ class Query:
     def _args(self, node: Node) -> list[Node]:
         return [self._same[arg] for arg in node.args]
 
-    def _plan(self, nodes: Sequence[Node]) -> None:
-        """Choose the nodes that get a name, and the step in which each does."""
+    def _uses(self, nodes: Sequence[Node]) -> Counter[Node]:
+        """Count each node's uses. One that an expression repeats counts as two."""
         uses = Counter(self._outputs.values())
         for node in reversed(nodes):
             if uses[node] and node not in self._joined:  # A join spells out its key for itself.
                 for arg, twice in zip(self._args(node), repeats(node, self._dialect), strict=True):
-                    uses[arg] += 1 + twice
+                    uses[arg] += 2 if twice else 1
+        return uses
+
+    def _plan(self, nodes: Sequence[Node]) -> None:
+        """Choose the nodes that get a name, and the step in which each does."""
+        uses = self._uses(nodes)
         self._names, self._steps = dict[Node, str](), list[list[Node]]()
         self._needs: dict[Node, set[Node]] = {}  # These are the named nodes that it refers to.
         depths, steps = dict[Node, int](), dict[Node, int]()
-        for node in filter(uses.__getitem__, nodes):
+        for node in (node for node in nodes if uses[node]):
             args = [] if node in self._joined else self._args(node)
             self._needs[node] = needs = self._needed_by(args)
             depths[node] = 1 + max((depths[arg] for arg in args), default=0)
             is_shared = uses[node] > 1 and node.op != "constant"
             is_carried = node in self._joined and self._dialect.has_except
             if is_shared or is_carried or depths[node] > MAX_DEPTH:
-                steps[node] = step = 1 + max(map(steps.__getitem__, needs), default=-1)
-                self._steps += [[]] * (step == len(self._steps))
+                steps[node] = step = 1 + max((steps[need] for need in needs), default=-1)
+                if step == len(self._steps):
+                    self._steps.append([])
                 self._steps[step].append(node)
                 self._names[node], depths[node] = f"{OWN}{len(self._names) + 1}", 0
 
@@ -120,6 +126,7 @@ class Query:
         return query
 
     def _levels(self, node: Node, name: str) -> exp.CTE:
+        """Return the table of keys and codes that a long lookup joins."""
         names = [exp.to_identifier(OWN + column) for column in ("key", "code")]
         if self._dialect.name == "sqlite":  # It makes no index for a very long list of VALUES.
             pairs = call("JSON_EACH", literal(json.dumps(node.data), self._dialect))

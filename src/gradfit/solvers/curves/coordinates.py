@@ -36,6 +36,7 @@ def columns_of(smooth: Smooth, rows: Rows) -> range:
 
 
 def plain_columns(smooths: Sequence[Smooth], rows: Rows) -> Indices:
+    """Return the columns that belong to no `s(...)` term, with any intercept among them."""
     is_plain = np.ones(rows.width, bool)
     for smooth in smooths:
         is_plain[columns_of(smooth, rows)] = False
@@ -48,7 +49,7 @@ def diagonal_levels(smooths: Sequence[Smooth], rows: Rows, has_effects: bool) ->
     categories = [
         columns_of(smooth, rows)
         for k, (smooth, parts) in enumerate(zip(smooths, components_of(smooths), strict=True))
-        if (k or rows.has_intercept)
+        if (k > 0 or rows.has_intercept)
         and len(parts) == 1
         and all(axis.kind == "levels" for axis in smooth.axes)
     ]
@@ -56,10 +57,10 @@ def diagonal_levels(smooths: Sequence[Smooth], rows: Rows, has_effects: bool) ->
         categories = []
     levels = max(categories, key=len, default=range(rows.width, rows.width))
     if (count := rows.width - len(levels)) > MAX_DENSE:
+        beside = ", beside the levels of its largest s(...) of a category" if levels else ""
         raise DataError(
-            f"This formula has {count:,} knots and columns"
-            f"{', beside the levels of its largest s(...) of a category' * bool(levels)}. With "
-            f"curves the limit is {MAX_DENSE:,}: use fewer terms, or fewer knots with k."
+            f"This formula has {count:,} knots and columns{beside}. With curves the limit is "
+            f"{MAX_DENSE:,}: use fewer terms, or fewer knots with k."
         )
     return levels
 
@@ -94,7 +95,8 @@ class CurveCoordinates:
         self.terms = [placed[k] for k in range(len(terms))]
         # These coordinates predict 1 in every row, unless fixed effects do that.
         self.constant, self.condition = np.zeros(self.size), plain.condition
-        self.constant[: self.free] = self.free_basis @ means[self.free_columns] * (not has_effects)
+        if not has_effects:
+            self.constant[: self.free] = self.free_basis @ means[self.free_columns]
         self.constraints = self._constraints()  # A fit's product with each column is not negative.
 
     def expand(self, coef: Floats) -> Floats:
@@ -119,10 +121,10 @@ class CurveCoordinates:
         """Reduce all but the levels. In `values`, the columns after those are `gap` rows early."""
         out, after = np.empty((self.size - len(self.levels), values.shape[1])), self.levels.stop
         free = self.free_columns
-        out[: self.free] = self.free_basis @ values[free - gap * (free >= after)]
+        out[: self.free] = self.free_basis @ values[np.where(free >= after, free - gap, free)]
         for term, columns, places in self.terms:
             if columns.start not in self.levels:
-                start = columns.start - gap * (columns.start >= after)
+                start = columns.start - gap if columns.start >= after else columns.start
                 term.reduce(values[start : start + term.size], out[places])
         return out
 
@@ -130,12 +132,9 @@ class CurveCoordinates:
         """Add what the plain columns leave of the constant, as the sum of one term's columns."""
         projection = self.free_basis @ means[self.free_columns]
         if (left := 1 - projection @ projection) > SPANNED:
-            constant = np.append(-projection @ self.free_basis, np.ones(len(carrier))) / np.sqrt(
-                left
-            )
-            self.free_basis = np.vstack(
-                [np.pad(self.free_basis, ((0, 0), (0, len(carrier)))), constant]
-            )
+            constant = np.append(-projection @ self.free_basis, np.ones(len(carrier)))
+            padded = np.pad(self.free_basis, ((0, 0), (0, len(carrier))))
+            self.free_basis = np.vstack([padded, constant / np.sqrt(left)])
             self.free_columns = np.append(self.free_columns, carrier)
 
     def _constraints(self) -> Floats:

@@ -18,12 +18,18 @@ from gradfit.solvers.curves.objective import Objective
 from gradfit.solvers.curves.stiffness import Stiffness
 from gradfit.solvers.linalg.quadratic import Quadratic
 
-# A step is too short if it ends on this share of its first slope, and too long at minus the second.
-TOO_SHORT, TOO_LONG = 0.8, 0.5
-# A search takes at most this many passes, and lengthens a step by at most this factor in each.
-MAX_TRIALS, GROWTH = 40, 10.0
-# Rounding may raise the loss by the first share. A step that ends downhill is allowed the second.
-ROUNDING, HILL = 1e-12, 1e-4
+# A step is too short if it ends still falling at over this share of its first slope.
+TOO_SHORT = 0.8
+# A step is too long if it ends rising at over this share of its first slope.
+TOO_LONG = 0.5
+# A line search takes at most this many passes.
+MAX_TRIALS = 40
+# Each pass lengthens a step by at most this factor.
+GROWTH = 10.0
+# Rounding may raise the loss by this share.
+ROUNDING = 1e-12
+# A step that ends downhill may raise the objective by this share. More means it crossed a hill.
+HILL = 1e-4
 
 # A descent yields coordinates, and is sent the loss and its negative gradient there.
 type Steps[Result] = Generator[Floats, tuple[float, Floats], Result]
@@ -99,7 +105,7 @@ def _descent(
         if not slope > 0 or is_close(estimate, projected, slope / 2) or not max_steps:
             return
         before, max_steps = estimate.coef, max_steps - 1
-        value = yield from _search(estimate, value, step, slope, bool(constraints.size))
+        value = yield from _line_search(estimate, value, step, slope, bool(constraints.size))
         step = estimate.coef - before
         change = neg_gradient - estimate.neg_gradient + precision * estimate.coef
         if not step.any():
@@ -114,13 +120,8 @@ def _direction(
     constraints: Floats,
     pairs: list[tuple[Floats, Floats]],
 ) -> Floats:
-    values, shares = np.column_stack([neg_gradient, constraints]), []
-    for step, change in reversed(pairs):
-        shares.append(step @ values)
-        values -= change[:, None] * shares[-1]
-    values = estimate.factor.solve(values) / estimate.curvature
-    for (step, change), share in zip(pairs, reversed(shares), strict=True):
-        values += step[:, None] * (share - change @ values)
+    """Return the quasi-Newton step within the constraints, and update their multipliers."""
+    values = _times_inverse_hessian(estimate, np.column_stack([neg_gradient, constraints]), pairs)
     step, responses = values[:, 0], values[:, 1:]
     if count := constraints.shape[1]:
         curvature, slack = constraints.T @ responses, (estimate.coef + step) @ constraints
@@ -130,7 +131,21 @@ def _direction(
     return step + responses @ estimate.multipliers
 
 
-def _search(
+def _times_inverse_hessian(
+    estimate: Estimate, values: Floats, pairs: list[tuple[Floats, Floats]]
+) -> Floats:
+    """This is the two-loop recursion of L-BFGS. It overwrites `values`."""
+    shares = []
+    for step, change in reversed(pairs):
+        shares.append(step @ values)
+        values -= change[:, None] * shares[-1]
+    values = estimate.factor.solve(values) / estimate.curvature
+    for (step, change), share in zip(pairs, reversed(shares), strict=True):
+        values += step[:, None] * (share - change @ values)
+    return values
+
+
+def _line_search(
     estimate: Estimate, value: float, step: Floats, slope: float, is_bounded: bool
 ) -> Steps[float]:
     """Move along a step, and return the new loss.

@@ -15,10 +15,14 @@ from gradfit.solvers.linalg.cholesky import inverse_root
 
 # This share is added to the diagonal, so that a column with no rows in a sample stays put.
 RIDGE = 1e-12
-# Single precision pays from this size, unless the other coordinates inflate a variance this much.
-SINGLE_FROM, MOST_INFLATION = 250, 1e5
-# A panel has this many rows, and meets this many earlier ones in each product.
-PANEL, STRIP = 96, 192
+# Single precision pays from this many dense coordinates.
+SINGLE_FROM = 250
+# Single precision has too few digits once a variance inflation factor reaches this.
+MOST_INFLATION = 1e5
+# The factor is inverted in panels of this many rows.
+PANEL = 96
+# A panel meets this many earlier rows in each product.
+STRIP = 192
 
 type Root = NDArray[np.floating]
 
@@ -57,7 +61,9 @@ class Factor:
         size, diagonal = len(gram.dense), gram.diagonal() + precision
         self.precision, self._pivots = precision, diagonal[size:]
         self._eliminated = gram.cross / self._pivots
-        ridge = RIDGE * np.maximum(diagonal, gram.dense.diagonal()[:1].sum() * (precision == 0))
+        # An unpenalised coordinate may have no rows, and then takes its scale from the first one.
+        floor = np.where(precision == 0, gram.dense.diagonal()[:1].sum(), 0.0)
+        ridge = RIDGE * np.maximum(diagonal, floor)
         added, found = (precision + ridge)[:size], None
 
         def rows_of(rows: slice) -> Floats:

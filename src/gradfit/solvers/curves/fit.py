@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.errors import OptionError
 from gradfit.losses.families import PINBALL
 from gradfit.losses.function import LossFunction
-from gradfit.options import Method, Spec
+from gradfit.options import Spec
 from gradfit.rows import Rows, uncentre_coef
 from gradfit.rows.coded_block import CodedBlock, RawGram
 from gradfit.rows.coded_sample import coded_sample
@@ -32,8 +31,10 @@ from gradfit.solvers.linalg.basis import Basis, find_basis
 from gradfit.solvers.solution import EXACT_TOLERANCE, Solution
 from gradfit.solvers.solve import certified_fit, criterion_for
 
-# Up to this many rows are held in memory. Of more, a sample of this size gives the first estimates.
-HELD, SAMPLE = 60_000, 30_000
+# Up to this many rows are held in memory.
+HELD = 60_000
+# If there are more, a sample of this size gives the first estimates.
+SAMPLE = 30_000
 
 
 class Curves(NamedTuple):
@@ -48,30 +49,6 @@ class Curves(NamedTuple):
     plain: Basis
 
 
-def refuse_options(spec: Spec) -> None:
-    """Refuse what cannot be done with curves, and say what can."""
-    solver = spec.solver
-    if spec.penalty.is_active:
-        raise OptionError(
-            "Each s(...) term learns its own penalty, so alpha and positive cannot go with one. "
-            "To keep a curve rising, use s(x, shape='increasing')."
-        )
-    if spec.run.device.startswith("cuda"):
-        raise OptionError("Curves are fitted on the processor, and not on a GPU. Use device='cpu'.")
-    for name, is_given in (
-        ("solver", solver.solver != "auto"),
-        ("learning_rate", spec.method is Method.TEXTBOOK),
-        ("start", solver.start is not None),
-        ("early_stopping", solver.early_stopping),
-        ("callback", solver.callback),
-    ):
-        if is_given:
-            raise OptionError(
-                f"A model with s(...) terms is solved directly, with no epochs, so it takes no "
-                f"{name}. For a descent, use fixed splines such as bs(x, df=6)."
-            )
-
-
 def fit_curves(
     rows: Rows,
     smooths: Sequence[Smooth],
@@ -83,29 +60,26 @@ def fit_curves(
 
     Least squares may have fixed effects. The fit, and that basis, are then of `absorbed.within`.
     """
-    refuse_options(spec)
     began, passes = time.perf_counter(), rows.scheduler.passes
     tol = spec.solver.tol or EXACT_TOLERANCE
     within, columns = absorbed.within if absorbed else rows, plain_columns(smooths, rows)
     plain = plain or find_basis(within.select_columns(columns))
     levels = diagonal_levels(smooths, rows, has_effects=bool(absorbed))
     with serial_blas_for(rows.n, rows.width, rows.width - len(levels)):
-        sample = coded_sample(within, rows.n if rows.n <= HELD else SAMPLE, spec.run.seed)
-        whole = sample if rows.n <= HELD else within
-        raw, sums = (rows if absorbed else whole).sum_coded(partial(_moments, levels))
-        if not np.isfinite(sums).all():
-            rows.refuse_non_finite()
-        means = sums / rows.total_weight
+        is_held = rows.n <= HELD
+        sample = coded_sample(within, rows.n if is_held else SAMPLE, spec.run.seed)
+        whole = sample if is_held else within
+        raw, means = _gram_and_means(rows, rows if absorbed else whole, levels)
         coordinates = CurveCoordinates(rows, smooths, plain, means, has_effects=bool(absorbed))
-        given = gram = coordinates.gram(RawGram(*raw))
+        gram_before_effects = gram = coordinates.gram(raw)
         if absorbed:
             gram = coordinates.gram(whole.sum_coded(partial(_moments, levels))[0])
+        sample_gram = gram if is_held else coordinates.gram(sample.gram(sample.weights, levels))
         usual = usual_size(sample.y, within.y_centre)
         unspent = 1 - absorbed.rank / rows.n if absorbed else 1.0
-        first = gram if whole is sample else coordinates.gram(sample.gram(sample.weights, levels))
-        working = Working.of(sample, coordinates, first, usual, unspent)
+        working = Working.of(sample, coordinates, sample_gram, usual, unspent)
         working, estimates = first_estimates(working, _criteria(spec))
-        if whole is not sample:
+        if not is_held:
             working = on_all_rows(working, estimates, within, gram)
         found = optima(working, estimates, rows.total_weight, tol)
         losses = _reported_losses(working.objective.reaching(np.inf), estimates) / rows.total_weight
@@ -113,16 +87,16 @@ def fit_curves(
     for quantile, one, optimum, (loss, smoothed) in zip(
         spec.model.quantiles, estimates, found, losses, strict=True
     ):
-        coef, terms = _described(rows, coordinates, given, means, one, optimum)
+        coef, terms = _described(rows, coordinates, gram_before_effects, means, one, optimum)
         solution = Solution(coef, loss, optimum.gap)
-        count = one.passes if whole is sample else passes
+        count = one.passes if is_held else passes
         fit = certified_fit(solution, rows, quantile, one.reported, tol, count, began, None)
         penalty = float(smoothed - loss + one.penalty / rows.total_weight)
-        bandwidth = one.loss.width * one.criterion.has_kink
+        bandwidth = one.loss.width if one.criterion.has_kink else 0.0
         fits.append(replace(fit, penalty=penalty, smooths=terms, bandwidth=bandwidth))
     redundant, ones = np.zeros(rows.width, bool), int(rows.has_intercept)
     redundant[columns] = plain.redundant
-    covariance = _covariance(RawGram(*raw), levels, columns[ones:], means, rows.total_weight)
+    covariance = _covariance(raw, levels, columns[ones:], means, rows.total_weight)
     moments = Moments(np.delete(means, columns), covariance)
     fitted = Fitted(fits, redundant[ones:], None, rows.centres, rows.y_centre, moments=moments)
     return Curves(fitted, working, estimates, [one.factor for one in found], gram, means, plain)
@@ -137,6 +111,14 @@ def _criteria(spec: Spec) -> list[LossFunction]:
     return criteria
 
 
+def _gram_and_means(rows: Rows, source: Rows | CodedBlock, levels: range) -> tuple[RawGram, Floats]:
+    """Make one pass over `source`, which is the rows or a copy of them in memory."""
+    raw, sums = source.sum_coded(partial(_moments, levels))
+    if not np.isfinite(sums).all():
+        rows.refuse_non_finite()
+    return RawGram(*raw), sums / rows.total_weight
+
+
 def _moments(levels: range, block: CodedBlock) -> tuple[RawGram, Floats]:
     return block.gram(block.weights, levels), block.sums(block.weights[None])[0]
 
@@ -144,7 +126,7 @@ def _moments(levels: range, block: CodedBlock) -> tuple[RawGram, Floats]:
 def _covariance(
     raw: RawGram, levels: range, columns: Indices, means: Floats, total: float
 ) -> Floats:
-    places = columns - len(levels) * (columns >= levels.stop)
+    places = np.where(columns >= levels.stop, columns - len(levels), columns)
     return raw.upper[np.ix_(places, places)] / total - np.outer(means[columns], means[columns])
 
 

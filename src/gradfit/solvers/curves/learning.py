@@ -26,15 +26,22 @@ from gradfit.solvers.curves.noise import Residuals, working_loss
 from gradfit.solvers.curves.objective import Limits, Objective, Spread
 from gradfit.solvers.curves.stiffness import Penalties, Stiffness
 
-# The stiffness is settled once an update gains this much log likelihood, and this much more for
-# each degree of freedom. A fit that only leads to others may stop at this many times as much.
-GAIN, GAIN_EACH, PILOT_GAIN = 0.3, 0.06, 8.0
+# The stiffness is settled once an update gains less than this much log likelihood.
+GAIN = 0.3
+# That threshold rises by this much for each degree of freedom.
+GAIN_EACH = 0.06
+# A pilot fit, which only leads to others, stops at this many times the threshold.
+PILOT_GAIN = 8.0
 # A width is settled once it changes by under this factor.
 WIDTH_CHANGE = 1.25
-# There are at most this many rounds, each of at most this many steps.
-MAX_ROUNDS, ROUND_STEPS = 40, 8
-# Beside the usual size, that of a residual is taken to be within these, and so is a row's scale.
-SMALLEST, LARGEST = 0.1, 30.0
+# The stiffness is updated at most this many times.
+MAX_ROUNDS = 40
+# The descent before each update takes at most this many steps.
+ROUND_STEPS = 8
+# This many deviations are added to a residual's size, so that its logarithm is never far below 0.
+SMALLEST = 0.1
+# A residual counts as at most this many deviations, so that an outlier does not set a row's scale.
+LARGEST = 30.0
 # This share of the rows at each end gets no scale more extreme than the rest have.
 EXTREME = 0.01
 # For the noisiest rows the share is larger. Their residuals may be the pilot's misfit, and too
@@ -76,9 +83,8 @@ class Working:
         return Factor(gram or self.gram, self.penalties.precision(stiffness.values), may_round)
 
     def residuals(self, estimates: Sequence[Estimate]) -> list[Residuals]:
-        values, scales = self.objective.standardiser(np.array([e.coef for e in estimates]))(
-            self.sample
-        )
+        standardised = self.objective.standardiser(np.array([one.coef for one in estimates]))
+        values, scales = standardised(self.sample)
         n, weights, dfs = self.n, self.sample.weights, [one.factor.df.sum() for one in estimates]
         return [
             Residuals(own, weights, scales, n, df, self.usual, n / max(n * self.unspent - df, 1.0))

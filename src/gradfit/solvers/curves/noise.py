@@ -15,9 +15,11 @@ from gradfit.solvers.quantile.program import typical_size
 
 NORMAL = NormalDist()
 NORMAL_MEDIAN_SIZE = NORMAL.inv_cdf(0.75)
-# A bandwidth is this multiple of (df/n)^0.4 deviations, up to a limit. Smoothing moves a quantile
-# outwards, and the fit's own error leaves too few new rows inside it. At this size the two cancel.
-BANDWIDTH, WIDEST = 2.0, 0.8
+# A bandwidth is this multiple of (df/n)^0.4 deviations. Smoothing moves a quantile outwards, and
+# the fit's own error leaves too few new rows inside it. At this size the two cancel.
+BANDWIDTH = 2.0
+# A bandwidth is at most this many deviations.
+WIDEST = 0.8
 # Ties can narrow a bandwidth to this share of what normal noise would get.
 NARROWEST = 0.05
 # Where most residuals are all but zero, a deviation is at least this share of their mean size.

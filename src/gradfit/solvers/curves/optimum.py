@@ -17,11 +17,14 @@ from gradfit.solvers.curves.noise import SPAN
 from gradfit.solvers.curves.objective import curvatures
 from gradfit.solvers.solution import LOSS_FLOOR, relative_gap
 
-# The Hessian is renewed at most this many times, each time after at most this many steps.
-MAX_RENEWALS, STEPS = 12, 30
-# The first Hessian takes this share from the expected one, for directions with no rows near the
-# fit. Each renewal multiplies that share, and the span of the curvature, by the second number.
-EXPECTED_SHARE, SHARPENING = 0.1, 0.25
+# The Hessian is renewed at most this many times.
+MAX_RENEWALS = 12
+# Each Hessian serves for at most this many steps.
+STEPS = 30
+# The first Hessian takes this share from the expected one, where no rows are near the fit.
+EXPECTED_SHARE = 0.1
+# Each renewal multiplies that share, the curvature's span and the descent's tolerance by this.
+SHARPENING = 0.25
 # A descent aims at this share of the tolerance, since the proof is a little looser than its test.
 AIM = 0.1
 # The limits of y grow by this factor. A fit that went further would leave other rows no digits.

@@ -17,21 +17,33 @@ from gradfit.solvers.curves.equations import Factor
 from gradfit.solvers.curves.kernels.stiffness import fellner_schall
 
 # A term must show more than the likelihood asks, or chance would bend a straight line, so its noise
-# is taken to be larger (Kim and Gu 2004). It is larger by this share, which halves at this many
-# degrees of freedom. The noise of a curve's straight part is multiplied by the last number instead.
-CAUTION, CAUTION_DF, STRAIGHT = 1.0, 3.0, 0.6
+# is taken to be larger by this share (Kim and Gu 2004).
+CAUTION = 1.0
+# That share halves at this many degrees of freedom.
+CAUTION_DF = 3.0
+# The noise of a curve's straight part is multiplied by this instead, so a slope is shrunk less.
+STRAIGHT = 0.6
 # For its band, a term may be as large as if its noise were smaller, by a factor that falls from
-# 1 plus this as it gains degrees of freedom, and as if each penalty left this many of them.
-DOUBT, DOUBTED_DF = 3.0, 4.0
-# A level is rare with under this many rows and this share of them. It may be no more than an
-# outlier, so its squared deviations count for at most this, or for this share of all the levels'.
-RARE_ROWS, RARE_SHARE, MOST_SQUARE, MOST_SHARE = 5.5, 0.01, 2.25, 0.25
+# 1 plus this as it gains degrees of freedom.
+DOUBT = 3.0
+# For a band, each penalty is also taken to leave at least this many degrees of freedom.
+DOUBTED_DF = 4.0
+# A rare level has fewer rows than this.
+RARE_ROWS = 5.5
+# It also has under this share of all the rows.
+RARE_SHARE = 0.01
+# A rare level may be no more than an outlier, so its squared z-score counts for at most this.
+MOST_SQUARE = 2.25
+# That limit rises to this share of the number of levels, if that is more.
+MOST_SHARE = 0.25
 # Each factorisation is followed by this many updates.
 STEPS = 30
 # A stiffness changes by at most this factor at first. Each reversal takes its square root.
 REACH = 50.0
-# A penalty leaves at least the first of these degrees of freedom, and restarts from the second.
-LEAST_DF, RESTART_DF = 1e-4, 0.1
+# A penalty leaves at least this many degrees of freedom.
+LEAST_DF = 1e-4
+# Each update starts from a stiffness that leaves at least this many.
+RESTART_DF = 0.1
 # A penalty is at least this share of the usual information, which keeps the equations definite.
 SLACKEST = 1e-9
 # At first there are at least this many rows for each degree of freedom.
@@ -75,6 +87,21 @@ class _Cavity(NamedTuple):
         return float((b * b / (a + s) - np.log1p(a / s)).sum()) / 2
 
 
+def _safeguards(
+    coordinates: CurveCoordinates, information: Floats, n: float
+) -> tuple[Floats, Floats]:
+    """Return each coordinate's share of added noise, and the limit on its squared z-score."""
+    caution, most_squares = np.zeros(coordinates.size), np.full(coordinates.size, np.inf)
+    for term, _, at in coordinates.terms:
+        counts = [axis.size for axis in term.smooth.axes if axis.kind == "levels"]
+        # Chance evens out over many levels.
+        caution[at] = CAUTION / math.sqrt(max(math.prod(counts) - 1, 1))
+        if len(counts) == len(term.smooth.axes) == 1:
+            is_rare = information[at] < information[at].sum() * min(RARE_ROWS / n, RARE_SHARE)
+            most_squares[at][is_rare] = max(MOST_SQUARE, MOST_SHARE * counts[0])
+    return caution, most_squares
+
+
 class Penalties:
     """All the penalties, as the entries of a matrix with a row for each."""
 
@@ -95,14 +122,7 @@ class Penalties:
             if [axis.kind for axis in term.smooth.axes] == ["line"]
         ]
         self._size, self._free = coordinates.size, coordinates.free
-        self._caution, self._most_squares = np.zeros(self._size), np.full(self._size, np.inf)
-        for term, _, at in coordinates.terms:
-            counts = [axis.size for axis in term.smooth.axes if axis.kind == "levels"]
-            # Chance evens out over many levels.
-            self._caution[at] = CAUTION / math.sqrt(max(math.prod(counts) - 1, 1))
-            if len(counts) == len(term.smooth.axes) == 1:
-                is_rare = information[at] < information[at].sum() * min(RARE_ROWS / n, RARE_SHARE)
-                self._most_squares[at][is_rare] = max(MOST_SQUARE, MOST_SHARE * counts[0])
+        self._caution, self._most_squares = _safeguards(coordinates, information, n)
         information = np.maximum(information, LEAST_INFORMATION * (information.mean() or 1))
         ratios = [np.sort(information[at] / each) for at, each in rows]
         self._medians = np.array([each[len(each) // 2] for each in ratios])

@@ -147,7 +147,8 @@ def _axis_basis(axis: Axis, shares: Floats) -> AxisBasis:
     steps, bends = (matrix @ vectors for matrix in differences(axis))
     whitening = np.linalg.inv(np.linalg.cholesky(steps.T @ steps)).T
     values, rotation = np.linalg.eigh((bends @ whitening).T @ (bends @ whitening))
-    values[0] *= axis.kind == "cycle"  # A straight line has no bend, even from rounding.
+    if axis.kind == "line":
+        values[0] = 0.0  # A straight line has no bend, even from rounding.
     vectors = vectors @ whitening @ rotation
     vectors -= shares @ vectors
     with_constant = np.column_stack([np.ones(axis.size), vectors])
@@ -172,10 +173,11 @@ def differences(axis: Axis) -> tuple[Floats, Floats]:
 def shape_constraints(smooth: Smooth) -> Floats:
     """Return a matrix whose product with the term's values has no negative entry."""
     line = next(axis for axis in smooth.axes if axis.kind == "line")
-    matrix = differences(line)[smooth.shape in ("convex", "concave")]
+    steps, bends = differences(line)
+    matrix = bends if smooth.shape in ("convex", "concave") else steps
     factors = [matrix if axis is line else np.eye(axis.size) for axis in smooth.axes]
     whole: Floats = reduce(lambda left, right: np.asarray(np.kron(left, right)), factors)
-    return whole * (1 if smooth.shape in ("increasing", "convex") else -1)
+    return whole if smooth.shape in ("increasing", "convex") else -whole
 
 
 def shaped(smooth: Smooth, values: Floats) -> Floats:
