@@ -26,3 +26,12 @@ def test_codes_are_left_out_and_measurements_are_kept(tmp_path, either_reader):
     model = gradfit.fit(tmp_path / "rows.csv", "y", holdout=0.2)
     assert (model.terms, list(model.data.left_out)) == (list(kept), list(codes))
     assert gradfit.fit(table, "y", features="Order,case").terms == ["Order", "case"]
+
+
+def test_a_noun_with_id_is_a_code_and_a_word_that_ends_so_is_not():
+    random = np.random.default_rng(0)
+    codes = ["firmid", "itemid", "jobid", "teamid"]
+    words = ["paid", "valid", "acid", "bid", "maxbid", "lipid", "humid", "void", "grid", "pricemid"]
+    table = pd.DataFrame({name: random.choice(10**6, N, replace=False) for name in codes + words})
+    model = gradfit.fit(table.assign(y=random.normal(size=N)), "y")
+    assert (model.terms, list(model.data.left_out)) == (words, codes)

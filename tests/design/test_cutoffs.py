@@ -96,3 +96,8 @@ def test_the_column_must_be_beyond_doubt(table):
     ):
         with pytest.raises(OptionError, match=f"{message}.*holdout_by"):
             gradfit.fit(rows, "y ~ x", holdout="2024-01-01")
+
+
+def test_a_cutoff_with_no_dates_asks_for_its_column(table):
+    with pytest.raises(OptionError, match=r"^The data has no column of dates\. Since holdout is a"):
+        gradfit.fit(table[["x", "y"]], "y", holdout="2024-01-01")

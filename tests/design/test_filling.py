@@ -231,3 +231,18 @@ def test_records_that_are_not_data_get_no_prediction(write, either_reader):
     rows = "".join(f"n{k},{k % 7},{k % 2}\n" for k in range(900))
     found = model.predict(write(f"name,x,z\n{rows}gap,,\n,,\nname,x,z\nlast,1,1\n"))
     assert_allclose(found[-4:], [5.5, np.nan, np.nan, 2])
+
+
+@pytest.mark.parametrize("term", ["log(revenue - cost)", "C(floor(log(revenue - cost)))"])
+def test_a_filled_value_that_leaves_a_term_undefined_is_blamed(term):
+    revenue = np.linspace(1, 9, 60)
+    table = pd.DataFrame({"revenue": revenue, "cost": 0.8 * revenue, "y": np.sin(revenue)})
+    model = gradfit.fit(table, f"y ~ {term}", missing="fill")
+    blame = "fills the missing 'revenue'.*--missing drop"
+    with pytest.raises(DataError, match=f"in row 0 .*{blame}"):
+        model.predict({"revenue": None, "cost": 9.0})
+    with pytest.raises(DataError, match="not defined in row 0"):
+        model.predict({"revenue": [1.0, None], "cost": [9.0, 1.0]})
+    table.loc[59, "revenue"] = None
+    with pytest.raises(DataError, match=f"in row 59 .*{blame}"):
+        gradfit.fit(table, f"y ~ {term}", missing="fill")

@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
@@ -134,3 +135,30 @@ def test_the_other_plots_show_no_knots(model, table):
     assert sorted(titles) == ["Intercept", *plain]
     x, y = model.plot_fit(table, ax=Figure().subplots()).lines[1].get_xydata().T
     assert np.ptp(y - varying(model, table, x=x)[:, 1]) < 1e-8
+
+
+@pytest.mark.parametrize(
+    ("hours", "ends"), [(range(5, 23), (0, 24)), (range(-12, 12), (-12, 12))], ids=["day", "signed"]
+)
+def test_a_cycle_starts_at_a_round_value(hours, ends):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"hour": random.choice(hours, 500)})
+    rows["y"] = np.sin(rows["hour"] * np.pi / 12) + random.normal(size=500)
+    model = gradfit.fit(rows, "y ~ s(hour, period=24, k=8)")
+    ax = panel(model, "hour")
+    x, y = ax.lines[0].get_xydata().T
+    assert (x[0], x[-1], ax.get_xlabel()) == (*ends, "hour")
+    between = np.linspace(*ends, 49)
+    expected = model.predict({"hour": between}) - model.predict(rows).mean()
+    assert_allclose(np.interp(between, x, y), expected, atol=1e-8)
+
+
+def test_a_level_is_drawn_only_where_it_has_rows():
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": random.uniform(0, 10, 900), "y": random.normal(size=900)})
+    rows["side"] = np.where(rows["x"] < 4, "left", "right")
+    model = gradfit.fit(rows, "y ~ s(x, by=side, k=11)")
+    for line in panel(model, "x").lines[:2]:
+        own, x = rows.loc[rows["side"] == line.get_label(), "x"], line.get_xdata()
+        assert x[0] <= own.min() < x[1]
+        assert x[-2] < own.max() <= x[-1]

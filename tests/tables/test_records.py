@@ -2,6 +2,7 @@
 
 import csv
 import io
+import pickle
 
 import numpy as np
 import openpyxl
@@ -13,6 +14,9 @@ from numpy.testing import assert_allclose
 import gradfit
 from gradfit import DataError
 from gradfit.cli.commands import app
+from gradfit.tables.files.chunks import Text
+from gradfit.tables.files.paths import File
+from gradfit.tables.reading import Reading
 
 HEADER_AGAIN = "rows with the header again"
 
@@ -235,3 +239,19 @@ def test_a_stray_cell_far_from_the_table_is_refused(tmp_path):
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(DataError, match="XFD5000"):
         gradfit.fit(tmp_path / "t.xlsx", "y ~ x")
+
+
+def test_a_text_can_be_pickled_while_another_thread_caches_a_property(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("x,y\n1,2\n3,5\n4,4\n")
+    text = Text.of(File.at(path, "rows.csv", Reading(), {}))
+    fields = len(vars(text))
+
+    class Interrupted(pickle.Pickler):
+        def persistent_id(self, value):
+            """Do what the other thread would, when only some of the fields have been written."""
+            if value is text.layout:
+                text.skips_between(0, 1)
+
+    Interrupted(stream := io.BytesIO()).dump(text)
+    assert len(vars(text)) > fields
+    assert pickle.loads(stream.getvalue()).names == ["x", "y"]

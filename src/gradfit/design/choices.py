@@ -124,7 +124,7 @@ def _only_date_column(table: Table, cutoff: Cutoff) -> str:
         return names[0]
     found = f"the columns of dates {listed(names)}" if names else "no column of dates"
     raise OptionError(
-        f"holdout is a cut-off, and {table.header.source} has {found}. Name the column to cut "
+        f"{table.header.source} has {found}. Since holdout is a cut-off, name the column to cut "
         "with holdout_by."
     )
 

@@ -20,6 +20,9 @@ _CODE = re.compile(
     rf"|.*(account|doc|document|invoice|order|parcel|phone|policy|ref|seq|serial|ticket){_NUMBER}"
     # An ending of "id" is an identifier's, as in PID or caseid, unless it is a word's.
     r"|(?!.*(a|ac|aph|b|flu|gr|hybr|lip|liqu|m|madr|o|orch|rap|rig|sol|squ|v|val)id$).+id"
+    # After these nouns it is an identifier's, though teamid ends like "humid" and jobid like "bid".
+    r"|.*(album|area|claim|club|exam|farm|film|firm|form|item|job|lab|photo|program|promo|room"
+    r"|system|team|video)id"
 )
 _COUNTER = re.compile(
     r"case|counter|entry|individual|item|observation|participant|patient|person|record|respondent"

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 from matplotlib.axis import Axis
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, MultipleLocator
 from numpy.typing import NDArray
 
 from gradfit.design.terms.smooth import Knots
@@ -37,16 +37,17 @@ class Ruler:
     @classmethod
     def of(cls, margin: Knots, shares: Floats, rows: int) -> Self:
         """Each knot has one of the `shares` of so many `rows`."""
+        if margin.period is not None:
+            start = _start_of_cycle(margin, margin.period)
+            return cls(margin, start, start + margin.period)
         first, *_, last = (edges := margin.edges).tolist()
-        if margin.period is None:
-            tail = max(TAIL_ROWS, 1.5 / rows)
-            start = np.argmax(shares.cumsum() > tail)
-            stop = -1 - np.argmax(shares[::-1].cumsum() > tail)
-            reach = TAIL_SPAN * (edges[stop] - edges[start])
-            low, high = max(first, edges[start] - reach), min(last, edges[stop] + reach)
-            if 0 < 2 * (high - low) < last - first:
-                return cls(margin, low, high)
-        return cls(margin, first, last)
+        tail = max(TAIL_ROWS, 1.5 / rows)
+        left = edges[np.argmax(shares.cumsum() > tail)]
+        right = edges[-1 - np.argmax(shares[::-1].cumsum() > tail)]
+        reach = TAIL_SPAN * (right - left)
+        low, high = max(first, left - reach), min(last, right + reach)
+        is_worth_cropping = 0 < 2 * (high - low) < last - first
+        return cls(margin, low, high) if is_worth_cropping else cls(margin, first, last)
 
     @property
     def is_latitude(self) -> bool:
@@ -64,10 +65,16 @@ class Ruler:
     @property
     def corners(self) -> Floats:
         """The points between which a curve is straight."""
-        return np.unique(np.clip(self.margin.edges, self.low, self.high))
+        return np.unique([self.low, *self.knots, self.high])
+
+    def corners_around(self, shares: Floats) -> Floats:
+        """Return the corners from the first to the last that has a share of some rows."""
+        corners = self.corners
+        reached = np.flatnonzero(self.weights(corners) @ shares > 0)
+        return corners[reached[0] : reached[-1] + 1] if len(reached) else corners[:0]
 
     @property
-    def room(self) -> Floats:
+    def widths(self) -> Floats:
         """The length that belongs to each knot, as a share of the length in view."""
         halves = np.diff(self.margin.edges) / (2 * (self.high - self.low))
         halves = halves if self.margin.period else np.append(halves, 0)
@@ -75,8 +82,10 @@ class Ruler:
 
     def weights(self, points: Floats) -> Floats:
         """Return the matrix that takes values at the knots to those at some points."""
-        edges, units = self.margin.edges, np.eye(self.margin.width)
-        return np.transpose([np.interp(points, edges, np.resize(one, len(edges))) for one in units])
+        knots, period = self.margin.knots, self.margin.period
+        return np.transpose(
+            [np.interp(points, knots, one, period=period) for one in np.eye(len(knots))]
+        )
 
     def placed(self, points: Floats) -> NDArray[np.float64 | np.datetime64]:
         margin = self.margin
@@ -90,16 +99,32 @@ class Ruler:
             text += f", days into a cycle of {margin.period:g}"
         elif margin.is_date:
             mark_dates(axis, ticks + 2)
-        elif (part := re.fullmatch(r"(weekday|month)\([^()]*\)", margin.text)) and self.high < 14:
-            start, names = _NAMED_PARTS[part[1]]
-            places = range(int(self.low), int(self.high) + 1, 1 + (self.high - self.low > 7))
+        elif (part := _named_part(margin)) and self.high < 14:
+            start, names = part
+            places = range(int(self.low), int(self.high) + 1, 2 if self.high - self.low > 7 else 1)
             axis.set_ticks(places, [names[(j - start) % len(names)] for j in places])
+        elif margin.period == 24:
+            axis.set_major_locator(MultipleLocator(6))
         else:
             is_whole = all(knot.is_integer() for knot in margin.knots)
             axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=is_whole))
-        if (ends := margin.edges[[0, -1]].tolist()) != [self.low, self.high]:
+        ends = margin.edges[[0, -1]].tolist()
+        if margin.period is None and ends != [self.low, self.high]:
             first, last = (
                 label("date", math.floor(x)) if margin.is_date else f"{x:,.7g}" for x in ends
             )
             text += f"\n(part of {first} to {last})"
         axis.set_label_text(text, fontsize="small")
+
+
+def _named_part(margin: Knots) -> tuple[int, list[str]] | None:
+    """Return the first number and the names, if the margin is of weekdays or of months."""
+    call = re.fullmatch(r"(weekday|month)\([^()]*\)", margin.text)
+    return _NAMED_PARTS[call[1]] if call else None
+
+
+def _start_of_cycle(margin: Knots, period: float) -> float:
+    """Start at a round value such as midnight, unless the knots lie on both sides of it."""
+    origin = part[0] if (part := _named_part(margin)) else 0
+    start = origin + (margin.knots[0] - origin) // period * period
+    return start if margin.knots[-1] <= start + period else margin.knots[0]

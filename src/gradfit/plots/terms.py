@@ -57,11 +57,11 @@ def plot_terms(
     result = result_of(model)
     parts = drawn_terms(result)[:MAX_PANELS] if terms is None else _named(result, terms)
     critical = t_critical(checked_level(level), result.inference.df if result.inference else 1)
-    panels, has_key = panels_of(ax, len(parts), PANEL_INCHES), len(result.fits) == 1
+    panels, has_legend = panels_of(ax, len(parts), PANEL_INCHES), len(result.fits) == 1
     for part, panel in zip(parts, map(axes, panels), strict=True):
         shows_all = _Drawing(result, panel, critical).draw(part)
-        if shows_all and not has_key:
-            has_key = bool(legend(panel, "x-small"))
+        if shows_all and not has_legend:
+            has_legend = bool(legend(panel, "x-small"))
     return panels
 
 
@@ -184,23 +184,28 @@ class _Drawing:
     def _curves(self, along: Ruler, grid: _Grid, middle: int) -> None:
         for k, colour, name in self._styles():
             has_band = k == middle or len(grid.values) <= MAX_BANDS
-            self._curve(along, grid.values[k], grid.errors[k] * has_band, colour, name)
+            errors = grid.errors[k] if has_band else None
+            self._curve(along, along.corners, grid.values[k], errors, colour, name)
         self._finish_curves(along)
 
     def _by_level(self, along: Ruler, by: Category, grid: _Grid, k: int) -> None:
-        ax, sizes = self.ax, (grid.values[k] ** 2 * grid.shares).sum(axis=1)
-        telling = np.sort(np.argsort(-sizes, kind="stable")[:MAX_CURVES]).tolist()
-        errors = grid.errors[k] * (len(telling) <= MAX_LEVEL_BANDS)
-        for place, j in enumerate(telling):
-            self._curve(along, grid.values[k, j], errors[j], f"C{place}", plain(by.levels[j], 14))
+        """Draw the levels that add most to the term's variance, each only where it has rows."""
+        variances = (grid.values[k] ** 2 * grid.shares).sum(axis=1)
+        chosen = np.sort(np.argsort(-variances, kind="stable")[:MAX_CURVES]).tolist()
+        for place, j in enumerate(chosen):
+            errors = grid.errors[k, j] if len(chosen) <= MAX_LEVEL_BANDS else None
+            points, name = along.corners_around(grid.shares[j]), plain(by.levels[j], 14)
+            self._curve(along, points, grid.values[k, j], errors, f"C{place}", name)
         self._finish_curves(along)
-        low, high = ax.get_ylim()
-        ax.set_ylim(
-            low, high + (high - low) * (0.25 + 0.12 * (len(telling) > 3))
-        )  # For the legend.
+        self._legend_of_levels(by, len(chosen))
+
+    def _legend_of_levels(self, by: Category, count: int) -> None:
+        """Make room above the curves for one or two rows of names."""
+        low, high = self.ax.get_ylim()
+        self.ax.set_ylim(low, high + (high - low) * (0.37 if count > 3 else 0.25))
         title = plain(as_column(by.source).text, 24)
-        ax.legend(
-            title=title + f", {len(telling)} of {by.width:,}" * (len(telling) < by.width),
+        self.ax.legend(
+            title=f"{title}, {count} of {by.width:,}" if count < by.width else title,
             loc="upper center",
             fontsize="x-small",
             title_fontsize="x-small",
@@ -214,15 +219,17 @@ class _Drawing:
     def _curve(
         self,
         along: Ruler,
+        points: Floats,
         values: Floats,
-        errors: Floats,
+        errors: Floats | None,
         colour: ColorType,
         name: str | None,
     ) -> None:
-        x, weights = along.placed(along.corners), along.weights(along.corners)
-        y, margin = weights @ values, self.critical * weights @ errors
-        self.ax.plot(x, y, color=colour, linewidth=1.4, label=name)
-        if (margin > 0).any():
+        """Join the term's `values` at the knots through some points. A lone point is a dot."""
+        x, weights = along.placed(points), along.weights(points)
+        y, marker = weights @ values, "." if len(points) == 1 else ""
+        self.ax.plot(x, y, color=colour, linewidth=1.4, marker=marker, label=name)
+        if errors is not None and ((margin := self.critical * weights @ errors) > 0).any():
             self.ax.fill_between(x, y - margin, y + margin, color=colour, alpha=0.18, linewidth=0)
 
     def _finish_curves(self, along: Ruler) -> None:
@@ -234,10 +241,11 @@ class _Drawing:
         ax.set_ylabel(self._effect, fontsize="small")
 
     def _levels(self, names: list[str], grid: _Grid) -> None:
-        """The most telling levels are those that add most to the term's variance."""
-        sizes = (grid.values**2).sum(axis=0) * grid.shares
-        telling = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(grid.shares), MAX_DOTS)]
-        self._dots(names, grid.values, grid.errors, telling, self._effect)
+        """Draw the levels that add most to the term's variance."""
+        variances = (grid.values**2).sum(axis=0) * grid.shares
+        count = min(np.count_nonzero(grid.shares), MAX_DOTS)
+        chosen = np.argsort(-variances, kind="stable")[:count]
+        self._dots(names, grid.values, grid.errors, chosen, self._effect)
 
     def _plain(self, part: Contribution) -> None:
         coefficients, term = self.result.coefficients, part.term
@@ -250,7 +258,8 @@ class _Drawing:
         names, title = term.names, "coefficient"
         if isinstance(term, Category):
             names, title = list(term.levels[term.reduced :]), self._effect
-            title += f",\nagainst {plain(term.levels[0], 24)}" * term.reduced
+            if term.reduced:
+                title += f",\nagainst {plain(term.levels[0], 24)}"
         self._dots(names, values, errors, largest, title)
 
     def _dots(
@@ -258,7 +267,7 @@ class _Drawing:
     ) -> None:
         ax, styles = self.ax, self._styles()
         chosen = chosen[np.argsort(values[:, chosen].sum(axis=0))]
-        offsets = np.linspace(-0.22, 0.22, len(styles)) * (len(styles) > 1)
+        offsets = np.linspace(-0.22, 0.22, len(styles)) if len(styles) > 1 else [0.0]
         for (k, colour, name), offset in zip(styles, offsets, strict=True):
             x, heights = values[k, chosen], np.arange(len(chosen)) + offset
             margin = self.critical * errors[k, chosen]
@@ -277,24 +286,37 @@ class _Drawing:
         ax, (xs, ys) = self.ax, (np.linspace(one.low, one.high, MAP_CELLS) for one in (across, up))
         left, right = up.weights(ys), across.weights(xs).T
         values = left @ grid.values[k] @ right
-        at_knots = np.maximum(grid.shares / np.outer(up.room, across.room), THIN / 4)
+        at_knots = np.maximum(grid.shares / np.outer(up.widths, across.widths), THIN / 4)
         densities = np.exp(left @ np.log(at_knots) @ right)
+        title = self._effect
         if is_earth := up.is_latitude and across.is_longitude:
             ax.set_aspect(1 / max(math.cos(math.radians(ys.mean())), 0.1))
             # The value of a place is split among the pair and any curve of one coordinate.
             north, east = self._lone_curve(up, ys, k), self._lone_curve(across, xs, k)
             values += north[:, None] + east
-        is_sum = is_earth and bool(north.any() or east.any())
+            if north.any() or east.any():
+                title += ",\nwith each coordinate's curve"
+        self._paint((across.placed(xs), up.placed(ys)), values, densities, title)
+        across.label(ax.xaxis, 3 if is_earth else 4)
+        up.label(ax.yaxis)
+
+    def _paint(
+        self,
+        cells: tuple[NDArray[Any], NDArray[Any]],
+        values: Floats,
+        densities: Floats,
+        title: str,
+    ) -> None:
+        """Colour the cells by their values, and grey out those in which the rows are thin."""
+        ax = self.ax
         reach = np.quantile(abs(values), COLOURED, weights=densities, method="inverted_cdf") or 1.0
-        paint = partial(ax.pcolormesh, across.placed(xs), up.placed(ys), rasterized=True)
+        paint = partial(ax.pcolormesh, *cells, rasterized=True)
         mesh = paint(values, cmap="RdBu_r", vmin=-reach, vmax=reach)
         veil = np.ma.masked_array(np.zeros_like(values), densities >= THIN)
         paint(veil, cmap=ListedColormap(["0.85"]), alpha=0.9)
         bar = ax.figure.colorbar(mesh, cax=ax.inset_axes((1.03, 0, 0.04, 1)), extend="both")
-        bar.set_label(self._effect + ",\nwith each coordinate's curve" * is_sum, fontsize="small")
+        bar.set_label(title, fontsize="small")
         bar.ax.tick_params(labelsize="x-small")
-        across.label(ax.xaxis, 3 if is_earth else 4)
-        up.label(ax.yaxis)
 
     def _lone_curve(self, along: Ruler, points: Floats, k: int) -> Floats:
         """Return what any curves of this margin alone add to one fit at some points."""

@@ -199,7 +199,7 @@ class Number(Factor):
         return 1
 
     def evaluate(self, batch: Batch) -> list[Floats]:
-        return _checked_numbers(self.source, self.source.value(batch.columns), 1, batch.place)
+        return _checked_numbers(self.source, self.source.value(batch.columns), 1, batch)
 
 
 @dataclass(frozen=True)
@@ -242,7 +242,7 @@ class Expansion(Factor):
         value = self.source.value(batch.columns)
         if isinstance(value, Spanning) and len(value) == self.size + 1:
             value = value[1:]  # Model files up to format 2 never have the first column of cr.
-        return _checked_numbers(self.source, value, self.size, batch.place)
+        return _checked_numbers(self.source, value, self.size, batch)
 
 
 @dataclass(frozen=True)
@@ -403,11 +403,26 @@ def refuse_infinite(name: str, values: Floats, place: Place, advice: str = "") -
         )
 
 
+def refuse_undefined(source: Source, values: Floats, columns: Columns, place: Place) -> None:
+    """Refuse an expression's values unless they are finite, and blame any filling that did it."""
+    if (finite := np.isfinite(values)).all():
+        return
+    row = int(finite.argmin())
+    marks = {name: columns[name].filled for name in source.columns}
+    if names := [name for name, filled in marks.items() if filled is not None and filled[row]]:
+        raise DataError(
+            f"{shown(source.text)} has no finite value {place(row)} after a training value fills "
+            f"the missing {listed(names)}. Fit with --missing drop, or compute the expression "
+            "first as a column of its own, so that it is what gets filled."
+        )
+    refuse_infinite(source.text, values, place, _BY_WHERE)
+
+
 def refuse_undefined_levels(source: Source, column: Column, columns: Columns, place: Place) -> None:
     """An expression may leave a row with no level only if one of its `columns` has none there."""
     if not source.is_column and column.missing.any():
         is_absent = np.logical_or.reduce([columns[name].missing for name in source.columns])
-        refuse_infinite(source.text, np.where(is_absent, 0.0, column.values), place, _BY_WHERE)
+        refuse_undefined(source, np.where(is_absent, 0.0, column.values), columns, place)
 
 
 def refuse_infinite_columns(columns: Columns, place: Place) -> None:
@@ -425,7 +440,7 @@ def _text_in(value: Value) -> Column | None:
     return column if isinstance(column, Column) and column.kind == "text" else None
 
 
-def _checked_numbers(source: Source, value: Value, count: int, place: Place) -> list[Floats]:
+def _checked_numbers(source: Source, value: Value, count: int, batch: Batch) -> list[Floats]:
     """Return the value as `count` columns of numbers, which an expression must keep finite."""
     if isinstance(value, Categories) or (isinstance(value, Column) and value.kind == "text"):
         raise DataError(f"{shown(source.text)} must hold numbers, and holds text.")
@@ -434,7 +449,7 @@ def _checked_numbers(source: Source, value: Value, count: int, place: Place) -> 
         raise _unexpected_columns(source)
     if not source.is_column:
         for column in columns:
-            refuse_infinite(source.text, column, place, _BY_WHERE)
+            refuse_undefined(source, column, batch.columns, batch.place)
     return columns
 
 
