@@ -149,6 +149,7 @@ def test_a_time_gets_its_cycles_and_its_trend_is_not_extrapolated():
     soon, late = (model.predict({"t": times + pd.Timedelta(weeks=k)}) for k in (10, 100))
     np.testing.assert_allclose(soon, late)
     assert np.std(soon - cycles) < 0.2
+    assert "A curve of t is flat after the training rows" in model.summary()
 
 
 def test_a_forecast_does_not_inherit_the_luck_of_the_last_days():

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 import gradfit
 from gradfit.cli.commands import app
+from gradfit.design.terms.scales import Scale
 from gradfit.design.terms.syntax import TRANSFORMS
 from gradfit.results.sql.predictions import _sorted
 from tests.databases import opened
@@ -88,7 +89,7 @@ def test_quantiles_may_be_left_as_fitted(database):
     assert_same(database, model, rows, rearrange=False, unseen="empty")
 
 
-@pytest.mark.parametrize("scale", ["log", "sqrt"])
+@pytest.mark.parametrize("scale", [Scale("log", 20.0), Scale("sqrt", 9.0), Scale("log")])
 def test_a_chosen_scale_is_undone(database, scale):
     result = model_of("extremes").result
     model = gradfit.Model(replace(result, recipe=replace(result.recipe, scale=scale)))

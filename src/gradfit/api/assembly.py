@@ -12,11 +12,11 @@ import numpy as np
 from gradfit.design.account import CALIBRATION, SET_ASIDE, TEST, TRAIN
 from gradfit.design.matrix import Design
 from gradfit.design.prepared import Prepared
+from gradfit.design.terms.scales import scaled
 from gradfit.errors import UnseenWarning, warn
 from gradfit.history import History
 from gradfit.inference.intervals import (
     calibrate,
-    calibrated,
     level_holds,
     nested_pairs,
     shortfalls,
@@ -24,7 +24,7 @@ from gradfit.inference.intervals import (
 )
 from gradfit.inference.records import Calibration, Inference
 from gradfit.options import Method, Spec
-from gradfit.results.coverage import Coverage, IntervalScore, interval_tally
+from gradfit.results.coverage import Coverage, IntervalScore, calibrated_bounds, interval_tally
 from gradfit.results.curves import spread_of
 from gradfit.results.original_scale import learn_retransformation
 from gradfit.results.result import (
@@ -125,18 +125,18 @@ def _calibration(
     prepared: Prepared, fits: list[Fit], holds_out_latest: bool
 ) -> tuple[Calibration, Coverage | None]:
     """Calibrate the intervals, try them on any held-out rows, and note how they did."""
-    quantiles = quantiles_of(fits)
+    quantiles, scale = quantiles_of(fits), prepared.recipe.scale
 
     def conformity_scores(rows: Design) -> Floats:
-        return shortfalls(rows.predictions(fits), rows.y, quantiles)
+        return shortfalls(scaled(rows.predictions(fits), scale), rows.response, quantiles)
 
     def tally(rows: Design) -> Floats:
-        predictions = rows.predictions(fits)
-        return interval_tally(rows.y, calibrated(predictions, quantiles, calibration, level))
+        bounds = calibrated_bounds(rows.predictions(fits), scale, quantiles, calibration, level)
+        return interval_tally(rows.y, bounds)
 
     series = prepared.series(CALIBRATION, conformity_scores, len(nested_pairs(quantiles)))
     calibration = calibrate(series, prepared.counts[CALIBRATION], quantiles)
-    level = usual_level(quantiles)
+    calibration, level = replace(calibration, is_scaled=bool(scale)), usual_level(quantiles)
     if TEST not in prepared.counts or not level_holds(calibration, level):
         return calibration, None
     score = IntervalScore.of(level, prepared.each({TEST: tally})[TEST])

@@ -184,7 +184,7 @@ def _as_json(result: Result, level: float, tests: _Tests) -> Json:
     return {
         "target": result.target,
         "formula": formula_of([result.recipe]),
-        "scale": result.recipe.scale,
+        "scale": result.recipe.scale and result.recipe.scale.name,
         **_account(result),
         "notes": result.data.notes + tests.refusals,
         "redundant": result.redundant,

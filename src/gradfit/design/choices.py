@@ -37,7 +37,7 @@ class Choices(TableOptions):
     seed: int = 0
     n_jobs: int | None = None
     absorbs: bool = False  # If this is true, a category with many levels becomes a fixed effect.
-    scale: Scale = None  # The quantiles are fitted on this scale of the target.
+    scale: Scale | None = None  # The quantiles are fitted on this scale of the target.
     # If terms were chosen for a bare target, these are they, with why any column has none.
     terms: tuple[Source, ...] | None = None
     left_out: Mapping[str, str] = frozendict()

@@ -1,8 +1,9 @@
 """What stands in for a missing number, date or flag, and which columns get an indicator.
 
 The value is the column's weighted mean over the training rows. Beside an indicator it changes no
-prediction of a straight line, and without one it gives the column's average effect. A category
-needs no value, since its missing rows are a level.
+prediction of a straight line, and without one it gives the column's average effect. A curve has
+no such value, and the mean may lie far out in its tail, so a model with curves takes the median. A
+category needs no value, since its missing rows are a level.
 """
 
 import math
@@ -16,6 +17,7 @@ from gradfit.design.account import TRAIN
 from gradfit.design.matrix import plotted_rows
 from gradfit.design.roles import Usable
 from gradfit.design.terms.formula import Plan
+from gradfit.design.terms.knots import sampled_rows
 from gradfit.design.terms.sources import Absence, as_column
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.tables.column import Kind
@@ -25,6 +27,8 @@ from gradfit.tables.column import Kind
 MANY_ROWS, SAMPLED_ROWS = 20_000, 4_000
 # A mean that is this close to a value, relatively, may be a constant's and differ only by rounding.
 ROUNDING = 1e-13
+# Beside curves, an indicator needs this many rows. Fewer would hand their own noise to new rows.
+LEAST_GAPS = 10
 
 
 class Mean(NamedTuple):
@@ -60,19 +64,29 @@ class Summary(NamedTuple):
     gaps: int  # So many of those rows lack a value.
     pattern: int  # This hash of their places is a sum, so it does not depend on the blocks.
     needs_filling: bool  # Some usable row, in any role, lacks a number, a date or a flag.
+    pieces: tuple[Floats, ...]  # A model with curves keeps these values of a fixed sample of rows.
 
     def merged(self, other: Summary) -> Summary:
         means = self.mean.merged(other.mean), self.sampled.merged(other.sampled)
         counts = self.rows + other.rows, self.gaps + other.gaps
         pattern = (self.pattern + other.pattern) % 2**64
         needs_filling = self.needs_filling or other.needs_filling
-        return Summary(self.kind, *means, *counts, pattern, needs_filling)
+        return Summary(
+            self.kind, *means, *counts, pattern, needs_filling, self.pieces + other.pieces
+        )
+
+    def usual_value(self, n: int) -> float:
+        """Return the median of any sample, or else the mean. The table has `n` rows."""
+        if self.pieces and (is_finite := np.isfinite(values := np.concatenate(self.pieces))).any():
+            return float(np.quantile(values[is_finite], 0.5, method="lower"))
+        is_sampled = self.rows == n and self.sampled.weight and not self.gaps
+        return (self.sampled if is_sampled else self.mean).value
 
 
 type Summaries = dict[str, Summary]
 
 
-def summaries_of(names: Collection[str], n: int, usable: Usable) -> Summaries:
+def summaries_of(names: Collection[str], n: int, has_curves: bool, usable: Usable) -> Summaries:
     """Summarise some columns of one block, in a table of `n` rows."""
     rows, start, kept = usable.in_role(TRAIN), usable.assigned.start, usable.rows[TRAIN]
     given = rows.extras.get("weights")
@@ -81,6 +95,9 @@ def summaries_of(names: Collection[str], n: int, usable: Usable) -> Summaries:
     if n > MANY_ROWS and rows.n == usable.selection.n:
         picks = plotted_rows(n, SAMPLED_ROWS) - start
         picks = picks[picks.searchsorted(0) : picks.searchsorted(rows.n)]
+    if has_curves:
+        places = np.arange(rows.n) if kept is None else kept
+        in_sample = np.isin(places, sampled_rows(n, start, start + places.max(initial=-1) + 1))
 
     def summary(name: str) -> Summary:
         column, mean, sampled, gaps, pattern = rows.columns[name], Mean(), Mean(), 0, 0
@@ -93,7 +110,8 @@ def summaries_of(names: Collection[str], n: int, usable: Usable) -> Summaries:
             if not (sampled.weight and rows.n == n):
                 mean = Mean.of(column.values, weights)
         needs_filling = column.kind != "text" and name in usable.counts.filled
-        return Summary(column.kind, mean, sampled, rows.n, gaps, pattern, needs_filling)
+        pieces = (column.values[in_sample],) if has_curves and column.kind != "text" else ()
+        return Summary(column.kind, mean, sampled, rows.n, gaps, pattern, needs_filling, pieces)
 
     with np.errstate(all="ignore"):
         return {name: summary(name) for name in names}
@@ -120,10 +138,10 @@ class Filling:
     def learn(cls, summaries: Summaries, plan: Plan, n: int) -> Filling:
         """The table has `n` rows."""
         values = {}
-        for name, (kind, mean, sampled, rows, gaps, *_) in summaries.items():
-            if kind != "text":
-                value = (sampled if rows == n and sampled.weight and not gaps else mean).value
-                values[name] = float(value > 0.5) if kind == "flag" else value
+        for name, summary in summaries.items():
+            if summary.kind != "text":
+                value = summary.usual_value(n)
+                values[name] = float(value > 0.5) if summary.kind == "flag" else value
         is_needed = any(summary.needs_filling for summary in summaries.values())
         return cls(values, _indicators(summaries, plan), is_needed)
 
@@ -138,7 +156,7 @@ def _indicators(summaries: Summaries, plan: Plan) -> list[Absence]:
     """Columns with the same gaps share one, and need none if a category has a level for those."""
     alike: dict[tuple[int, int], list[str]] = {}
     for name, summary in summaries.items():
-        if summary.gaps:
+        if summary.gaps >= (LEAST_GAPS if plan.smoothings else 1):
             alike.setdefault((summary.gaps, summary.pattern), []).append(name)
     if not alike:
         return []

@@ -37,7 +37,7 @@ class Design:
     clusters: Columns = field(default_factory=dict)
     left_out: int = 0  # So many rows have a level that the recipe cannot predict for.
     unseen: UnseenRows | None = None  # A fit's rows that have an unknown level are counted here.
-    scale: Scale = None
+    scale: Scale | None = None
 
     @property
     def response(self) -> Floats:
@@ -94,7 +94,7 @@ def _in_sample(row: int) -> str:
 
 
 def predictions_at(
-    X: CodedMatrix, n: int, fits: Sequence[Fit], rearrange: bool = True, scale: Scale = None
+    X: CodedMatrix, n: int, fits: Sequence[Fit], rearrange: bool = True, scale: Scale | None = None
 ) -> Floats:
     """Return a column for each fit, whose coefficients are on this `scale` of the target."""
     values = X @ np.array([fit.coef for fit in fits]).T

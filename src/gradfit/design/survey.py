@@ -150,7 +150,7 @@ class Survey:
         self.filling, self._is_filled, self._empty = filling or Filling(), True, list[str]()
         learners = [source for source in plan.sources if source.learns]
         names = [] if filling else self.planned.filled
-        summarise = partial(summaries_of, names, sum(self._sizes))
+        summarise = partial(summaries_of, names, sum(self._sizes), bool(plan.smoothings))
         if names and (isinstance(usable, Held) or learners or plan.smoothings):
             self._learn_filling(reduce(merged_summaries, usable.map(summarise)))
             names = []

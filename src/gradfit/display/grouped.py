@@ -49,7 +49,7 @@ def group_sections(grouped: GroupedResult, columns: list[FitColumn], detail: boo
 
 def _totals(grouped: GroupedResult) -> list[str]:
     lines = row_lines(grouped)
-    if len({result.recipe.scale for result in grouped.results.values()}) > 1:
+    if len({result.fitted_target for result in grouped.results.values()}) > 1:
         lines.append("The groups chose different scales, so their terms do not compare.")
     if coverage := grouped.coverage:
         some = sum(result.coverage is not None for result in grouped.results.values())

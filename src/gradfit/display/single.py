@@ -1,8 +1,11 @@
 """What the summary of one result says: its rows, its terms and its convergence."""
 
+import math
+
 import numpy as np
 
 from gradfit.design.terms.recipe import Recipe
+from gradfit.design.terms.smooth import Knots
 from gradfit.design.terms.sources import Absence
 from gradfit.display.coefficients import coefficient_sections
 from gradfit.display.columns import FitColumn
@@ -93,12 +96,21 @@ def term_lines(result: Result) -> list[str]:
     for name, origin in recipe.origins.items():
         if abs(origin) < 3e6:  # Any other is too far from 1970 to be shown as a date.
             lines.append(f"{name} is in days since {label('date', origin)}.")
+    lines += _trend_lines(recipe)
     lines += [
         f"{name} is in days."
         for name, variable in recipe.variables.items()
         if variable.unit == DAYS
     ]
     return lines + data.notes
+
+
+def _trend_lines(recipe: Recipe) -> list[str]:
+    times = (part for part in recipe.parts if isinstance(part, Knots) and part.is_date)
+    return [
+        f"A curve of {name} is flat after the training rows. A plain term would continue a trend."
+        for name in dict.fromkeys(time.text for time in times if time.period is None)
+    ]
 
 
 def _base_lines(recipe: Recipe) -> list[str]:
@@ -116,11 +128,12 @@ def _base_lines(recipe: Recipe) -> list[str]:
 
 
 def _scale_lines(result: Result) -> list[str]:
-    if not result.recipe.scale:
+    if not (scale := result.recipe.scale):
         return []
+    limit = f" No prediction is above {scale.ceiling:,.6g}." if scale.ceiling < math.inf else ""
     return [
         f"The scale {result.fitted_target} was chosen. The terms and the mean loss are on it, and "
-        f"predictions, intervals and scores are of {result.target} itself."
+        f"predictions, intervals and scores are of {result.target} itself.{limit}"
     ]
 
 

@@ -44,3 +44,4 @@ class Calibration:
     rows: int
     ranks: Indices  # These ascend from 1. With many rows, only some are kept.
     margins: list[Margins]
+    is_scaled: bool = False  # If this is true, the scores are on the scale that the fit chose.

@@ -102,7 +102,7 @@ class Points:
     target: str
     columns: dict[str, Column]  # A model's rows also come as they were before its recipe.
     design: CodedMatrix  # This is X with the levels of any fixed effects.
-    scale: Scale = None
+    scale: Scale | None = None
 
     @cached_property
     def X(self) -> Floats:

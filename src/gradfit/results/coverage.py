@@ -1,4 +1,4 @@
-"""How often prediction intervals hold their targets."""
+"""Calibrated prediction intervals, and how often they hold their targets."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,22 @@ from typing import Self
 
 import numpy as np
 
+from gradfit.design.terms.scales import Scale, scaled, unscaled
+from gradfit.inference.intervals import calibrated
+from gradfit.inference.records import Calibration
 from gradfit.runtime.arrays import Floats
+
+
+def calibrated_bounds(
+    predictions: Floats,
+    scale: Scale | None,
+    quantiles: Sequence[float],
+    calibration: Calibration,
+    level: float,
+) -> Floats:
+    """Calibrate on the scale of the fit, where one margin suits every row, with no ceiling."""
+    scale = Scale(scale.name) if scale and calibration.is_scaled else None
+    return unscaled(calibrated(scaled(predictions, scale), quantiles, calibration, level), scale)
 
 
 def interval_tally(y: Floats, intervals: Floats) -> Floats:

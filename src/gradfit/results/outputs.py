@@ -12,9 +12,10 @@ from gradfit.design.terms.scales import unscaled
 from gradfit.design.terms.sources import Columns
 from gradfit.errors import GradfitError, InferenceWarning, warn
 from gradfit.inference.distributions import t_critical
-from gradfit.inference.intervals import between_quantiles, calibrated, rearranged, usual_level
+from gradfit.inference.intervals import between_quantiles, rearranged, usual_level
 from gradfit.inference.records import Inference
 from gradfit.options import PredictionOptions, checked_level
+from gradfit.results.coverage import calibrated_bounds
 from gradfit.results.curves import plain_coef_indices
 from gradfit.results.grouped_result import AnyResult, first_of
 from gradfit.results.original_scale import undone
@@ -113,7 +114,9 @@ def _bounds(level: float, kind: str, result: Result, X: CodedMatrix) -> Floats:
     quantiles, for_target, n = result.quantiles, kind == "prediction", len(X)
     centres, scale = predictions_at(X, n, result.fits, for_target), result.recipe.scale
     if for_target and result.calibration:
-        return calibrated(unscaled(centres, scale), quantiles, result.calibration, level)
+        return calibrated_bounds(
+            unscaled(centres, scale), scale, quantiles, result.calibration, level
+        )
     if for_target and quantiles:
         return between_quantiles(unscaled(centres, scale), quantiles, level)
     if not for_target and result.recipe.effects:

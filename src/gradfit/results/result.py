@@ -92,7 +92,7 @@ class Result:
     @property
     def fitted_target(self) -> str:
         """The target on the scale of the coefficients."""
-        return f"{self.recipe.scale}({self.target})" if self.recipe.scale else self.target
+        return f"{self.recipe.scale.name}({self.target})" if self.recipe.scale else self.target
 
     @property
     def quantiles(self) -> list[float]:

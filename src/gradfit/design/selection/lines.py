@@ -10,25 +10,40 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.design.selection.features import Feature
-from gradfit.design.selection.pilot import standardised
+from gradfit.design.selection.pilot import Pilot, standardised
+from gradfit.options import Spec
+from gradfit.rows import rows_for
 from gradfit.runtime.arrays import Floats
+from gradfit.solvers.solve import solve
 
-# A column is strong above the first of these chi-squared statistics, and its bends are put down to
-# chance below the second.
-STRONG, STRAIGHT = 6.0, 5.0
-# So many gaps at each end of a column show how far beyond it a new row may be. An error of one
-# standard deviation there adds about as much to a pinball loss as this chi-squared takes from it.
-GAPS, FLAT_COST = 5, 4.0
-# Under so many rows, a stiffness is too uncertain to be sure of beating lines that have this many
-# rows for each coefficient.
-FEW_ROWS, ROWS_EACH = 200, 4
-# A sum is sought in so many rows and rounds, among up to so many columns.
-SUM_ROWS, SUM_ROUNDS, SUM_COLUMNS = 1000, 4, 100
-# It is exact if this share of the rows are within this share of the spread of y.
-EXACT_SHARE, ROUNDING = 0.85, 1e-9
+# A column is strong above this chi-squared statistic.
+STRONG = 6.0
+# Its bends are put down to chance below this one.
+STRAIGHT = 5.0
+# This many gaps at each end of a column show how far beyond it a new row may be.
+GAPS = 5
+# An error of one standard deviation there adds about as much to a pinball loss as this chi-squared
+# takes from it.
+FLAT_COST = 4.0
+# Under this many rows, a stiffness is too uncertain to be sure of beating lines.
+FEW_ROWS = 200
+# Lines need this many rows for each coefficient.
+ROWS_EACH = 4
+# Lines are fitted on trial if they have no more coefficients than this.
+TRIAL_COLUMNS = 80
+# A sum is sought in this many rows.
+SUM_ROWS = 1000
+# The search takes this many rounds.
+SUM_ROUNDS = 4
+# It may have this many columns.
+SUM_COLUMNS = 100
+# A sum is exact if it holds in this share of the rows.
+EXACT_SHARE = 0.85
+# It holds where it is within this share of the spread of y.
+ROUNDING = 1e-9
 
 
-class Evidence(NamedTuple):
+class Signs(NamedTuple):
     """The chi-squared statistics of a number, and of its bends."""
 
     feature: Feature
@@ -54,14 +69,27 @@ class Evidence(NamedTuple):
         return self.strength > STRONG and self.is_straight
 
 
-def lines_will_do(features: Sequence[Feature], evidence: Iterable[Evidence]) -> bool:
+def lines_will_do(features: Sequence[Feature], signs: Iterable[Signs]) -> bool:
     """Tell whether a small table gives no reason to leave the ordinary fit."""
     width = 1 + sum(max(feature.levels - 1, 1) for feature in features)
     return (
         ROWS_EACH * width <= len(features[0].values) < FEW_ROWS
         and all(feature.kind != "time" for feature in features)
-        and all(one.is_straight for one in evidence)
+        and all(one.is_straight for one in signs)
     )
+
+
+def lines_beat(pilot: Pilot, losses: Floats, y: Floats, quantiles: Sequence[float]) -> bool:
+    """Tell whether exact straight quantiles of y do better than a fit with these rows' `losses`.
+
+    Noise that grows with a column favours another scale, on which a straight line would be bent.
+    """
+    X = pilot.straight_columns()
+    if X.shape[1] > min(TRIAL_COLUMNS, len(y) / ROWS_EACH):
+        return False
+    rows = rows_for(X, y, pilot.weights, intercept=True)
+    fits = solve(rows, Spec.of(quantile=quantiles), shortest=False).fits
+    return bool(sum(fit.loss for fit in fits) < losses.mean())
 
 
 def is_a_sum(features: Sequence[Feature], y: Floats) -> bool:

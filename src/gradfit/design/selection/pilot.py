@@ -8,12 +8,18 @@ import numpy as np
 from gradfit.design.selection.features import Feature, hats
 from gradfit.runtime.arrays import Floats
 
-# The pilot has about so many columns at most, and so many rows for each.
-COLUMNS, ROWS_EACH = 400, 4
-# A number has up to so many knots. Up to so many of a category's commonest levels have a column.
-KNOTS, LEVELS = 9, 80
-# Each bend or level is shrunk as if by so many rows, and each slope by far fewer.
-RIDGE, SLOPE_RIDGE = 1.0, 1e-6
+# The pilot has about this many columns at most.
+COLUMNS = 400
+# It has this many rows for each.
+ROWS_EACH = 4
+# A number has up to this many knots.
+KNOTS = 9
+# Up to this many of a category's commonest levels have a column.
+LEVELS = 80
+# Each bend or level is shrunk as if by this many rows.
+RIDGE = 1.0
+# A slope is hardly shrunk at all.
+SLOPE_RIDGE = 1e-6
 # No row's spread is under this share of the mean, however small its fitted one.
 LEAST_SPREAD = 1 / 3
 
@@ -41,6 +47,13 @@ class Pilot:
         self._ridge[slopes] = len(slopes) if 2 * len(slopes) > len(weights) else SLOPE_RIDGE
         self._ridge[0] = SLOPE_RIDGE
         self.weigh(weights)
+
+    def straight_columns(self) -> Floats:
+        """Return the design of the ordinary fit, which lacks the bends, with no intercept."""
+        is_kept = np.arange(len(self._columns)) > 0
+        for feature, at in self.places.items():
+            is_kept[at.start + 1 : at.stop] = not feature.has_knots
+        return self._columns[is_kept].T
 
     def weigh(self, weights: Floats) -> None:
         """Use these weights from now on."""

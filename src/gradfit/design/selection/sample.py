@@ -28,6 +28,7 @@ class TrainingSample(NamedTuple):
     y: Floats
     weights: Floats
     least: float  # This is the least y of all the training rows, sampled or not.
+    greatest: float
     is_transformed: bool = False  # If this is true, the user has chosen the scale of y.
 
     @property
@@ -51,6 +52,7 @@ def training_sample(survey: Survey, seed: int) -> TrainingSample:
         np.concatenate([piece.y for piece in pieces]),
         np.concatenate([piece.weights for piece in pieces]),
         min(piece.least for piece in pieces),
+        max(piece.greatest for piece in pieces),
         target is not None and not target.is_column,
     )
 
@@ -70,4 +72,5 @@ def _piece(
         is_finite &= ~np.isinf(column.values[rows])
     kept = training.at(rows := rows[is_finite])
     weights = kept.extras["weights"].values if "weights" in kept.extras else np.ones(kept.n)
-    return TrainingSample(detached(kept.columns), values[rows], weights, float(values.min()))
+    ends = float(values.min()), float(values.max())
+    return TrainingSample(detached(kept.columns), values[rows], weights, *ends)

@@ -19,12 +19,16 @@ from gradfit.design.selection.features import Feature, Margins, hats
 from gradfit.design.selection.pilot import Pilot
 from gradfit.runtime.arrays import Floats, Indices
 
-# These are the numbers of knots to try, for a curve and for each side of a pair.
-CURVE_KNOT_CHOICES, PAIR_KNOT_CHOICES = (6, 12, 24, 48, 96, 192), (3, 5, 8, 12, 18, 26)
+# These numbers of knots are tried for a curve.
+CURVE_TRIALS = 6, 12, 24, 48, 96, 192
+# These are tried for each side of a pair.
+PAIR_TRIALS = 3, 5, 8, 12, 18, 26
 # Each number is cut into so many bins, for a curve and for a pair.
 CURVE_BINS, PAIR_BINS = 192, 40
-# A gain must be so many standard errors, and this share of the sum of squares for each coefficient.
-SIGNIFICANT, LEAST_GAIN = 3.0, 1e-5
+# A gain must be this many standard errors.
+SIGNIFICANT = 3.0
+# It must also be this share of the sum of squares for each coefficient.
+LEAST_GAIN = 1e-5
 # A pair slows every pass over the rows as much as so many more coefficients would slow the steps.
 PAIR_COST = 15
 # A knot's mean residual is shrunk as if by so many more rows.
@@ -83,11 +87,7 @@ def screen(
         return first * len(margins[1].knots(PAIR_BINS)) + second
 
     def best_step(margins: Margins) -> Step | None:
-        fine, counts = (
-            (CURVE_BINS, CURVE_KNOT_CHOICES)
-            if len(margins) == 1
-            else (PAIR_BINS, PAIR_KNOT_CHOICES)
-        )
+        fine, counts = (CURVE_BINS, CURVE_TRIALS) if len(margins) == 1 else (PAIR_BINS, PAIR_TRIALS)
         shape = [len(feature.knots(fine)) for feature in margins] + [1] * (2 - len(margins))
         at, scores = cells(margins), weights * residuals
         sums = [np.bincount(at, v, math.prod(shape)) for v in (scores, weights, scores**2)]

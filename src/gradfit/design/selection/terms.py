@@ -8,85 +8,109 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.design.selection.features import Feature, Margins
-from gradfit.design.selection.lines import Evidence, is_a_sum, lines_will_do
-from gradfit.design.selection.pilot import Pilot
+from gradfit.design.selection.lines import STRONG, Signs, is_a_sum, lines_beat, lines_will_do
+from gradfit.design.selection.pilot import Pilot, Wald
 from gradfit.design.selection.sample import TrainingSample
-from gradfit.design.selection.scale import best_scale, slopes_of
+from gradfit.design.selection.scale import best_scale, pinball_losses, slopes_of
 from gradfit.design.selection.screening import Found, screen
 from gradfit.design.terms.scales import Scale, scaled
 from gradfit.runtime.arrays import Floats
 
-# A curve starts with so many knots, or with the second number if its column is no stronger than
-# the third. All of them together have about as many as the fourth at most.
-KNOTS, WEAK_KNOTS, WEAK, ALL_KNOTS = 12, 4, 6.0, 600
-# A time has so many knots, unless more would explain this share of what is left. Finer detail does
-# not last: it would hand every forecast the luck of the last day, and make its interval too narrow.
-TIME_KNOTS, TIME_SHARE = 8, 0.5
-# Pairs and finer curves may add so many coefficients for each root of the sample's rows, up to a
-# limit. The fit's time grows as their cube, and doubles with so many levels in one category.
-BUDGET, MAX_BUDGET, DOUBLING_LEVELS = 16, 1100, 1000
-# Pairs are sought among so many of the strongest features, each with up to so many levels.
-PAIRED, PAIRED_LEVELS = 16, 100
-# For a robust loss, a residual counts as no more than so many times its row's spread.
+# A curve starts with this many knots.
+KNOTS = 12
+# That of a column which is not strong starts with this many.
+WEAK_KNOTS = 4
+# All the curves together start with about this many at most.
+ALL_KNOTS = 600
+# A time has this many. Finer detail would hand every forecast the luck of the last day.
+TIME_KNOTS = 8
+# It gets more only if they would explain this share of what is left.
+TIME_SHARE = 0.5
+# Pairs and finer curves may add this many coefficients for each root of the sample's rows.
+BUDGET = 16
+# They add no more than this, since the fit's time grows as the cube.
+MAX_BUDGET = 1100
+# The fit's time doubles with this many levels in one category.
+DOUBLING_LEVELS = 1000
+# Pairs are sought among this many of the strongest features.
+PAIRED = 16
+# A category in a pair may have this many levels.
+PAIRED_LEVELS = 100
+# For a robust loss, a residual counts as no more than this many times its row's spread.
 CLIP = 2.5
-# A value of y is wild if it is so many ranges beyond the range of all but this share at each end.
-WILD_RANGES, WILD_SHARE = 3, 0.02
+# The usual range of y leaves out this share of the rows at each end.
+WILD_SHARE = 0.02
+# A value is wild if it is this many usual ranges beyond it.
+WILD_RANGES = 3
 # A wild value keeps this share of its weight.
 WILD_WEIGHT = 1e-3
+# On a chosen scale, no prediction is above this multiple of the greatest training y.
+CEILING = 1.25
 
 
 class Chosen(NamedTuple):
-    knots: dict[Margins, int | None]  # Each term has its number of knots, or None if it is a line.
-    scale: Scale = None
+    knots: dict[Margins, int | None]  # Each term has its number of knots, or None if it is plain.
+    scale: Scale | None = None
 
 
 def choose_terms(
     features: Sequence[Feature], sample: TrainingSample, is_robust: bool, quantiles: Sequence[float]
 ) -> Chosen | None:
-    """Return None if straight lines are best. Only `quantiles` may change the scale."""
+    """Return None if the ordinary fit is best. Only `quantiles` may change the scale."""
     y, varying = sample.y, [feature for feature in features if feature.distinct > 1]
     if not varying or y.min() == y.max() or is_a_sum(varying, y):
         return None
     y, weights = _tamed(y, sample.weights) if is_robust else (y, sample.weights)
     y = y / abs(y).max()
-    pilot = Pilot(varying, sample.indicators, weights)
-    is_free = quantiles and not sample.is_transformed
-    scale = best_scale(pilot, y, quantiles, sample.least) if is_free else None
-    z = scaled(y, scale)
-    residuals = z - (fitted := pilot.fitted(z))
-    of_spread = pilot.wald(abs(residuals) * bool(quantiles))
-    if is_robust:
-        # An error adds to a pinball loss its square over the spread, both on the scale of y.
-        spreads = pilot.spreads(residuals)
-        residuals = np.clip(residuals, -CLIP * spreads, CLIP * spreads)
-        pilot.weigh(weights * slopes_of(fitted.clip(z.min(), z.max()), scale) / spreads)
-    of_middle = pilot.wald(fitted + residuals)
-
-    numbers = [feature for feature in varying if feature.kind == "number"]
-    strengths = {one: of_middle[one].strength + of_spread[one].strength for one in varying}
+    pilot, scale = Pilot(varying, sample.indicators, weights), None
+    if quantiles and not sample.is_transformed:
+        scale = best_scale(pilot, y, quantiles, sample.least)
+    if scale and lines_beat(pilot, pinball_losses(pilot, y, quantiles, scale), y, quantiles):
+        return None
+    residuals, statistics = _examined(pilot, scaled(y, scale), scale, is_robust, bool(quantiles))
+    strengths = {one: sum(wald.strength for wald in statistics[one]) for one in varying}
     start = dict.fromkeys(features, KNOTS) | _starting_knots(strengths)
     found = _screened(strengths, start, pilot, residuals)
-    evidence = {
-        one: Evidence(
-            one,
-            of_middle[one].strength,
-            max(of_middle[one].bends, of_spread[one].bends, found.get((one,), Found(0, 0)).gain),
-        )
-        for one in numbers
-    }
+    signs = [_signs(one, statistics[one], found) for one in varying if one.kind == "number"]
     has_pairs = any(len(margins) > 1 for margins in found)
-    if not (scale or has_pairs) and lines_will_do(varying, evidence.values()):
+    if not (scale or has_pairs) and lines_will_do(varying, signs):
         return None
     knots: dict[Margins, int | None] = {(one,): start[one] for one in features}
     knots |= {margins: one.knots for margins, one in found.items()}
     if scale is None:  # On another scale, a line far beyond its range could give an absurd y.
-        knots |= {(one,): None for one in numbers if evidence[one].favours_a_line}
-    return Chosen(knots, scale)
+        knots |= {(one.feature,): None for one in signs if one.favours_a_line}
+    for one in varying:
+        if one.distinct == 2 and one.kind != "time":
+            knots[one,] = None if strengths[one] > STRONG else 2
+    return Chosen(knots, scale and scale._replace(ceiling=CEILING * sample.greatest))
+
+
+def _examined(
+    pilot: Pilot, z: Floats, scale: Scale | None, is_robust: bool, has_quantiles: bool
+) -> tuple[Floats, dict[Feature, list[Wald]]]:
+    """Return the residuals, and each feature's statistics for the middle and for any spread.
+
+    For a robust loss, the pilot is weighted from here on as that loss would weigh the rows.
+    """
+    residuals = z - (fitted := pilot.fitted(z))
+    of_spread = [pilot.wald(abs(residuals))] if has_quantiles else []
+    if is_robust:
+        # An error adds to a pinball loss its square over the spread, both on the scale of y.
+        spreads = pilot.spreads(residuals)
+        residuals = np.clip(residuals, -CLIP * spreads, CLIP * spreads)
+        pilot.weigh(pilot.weights * slopes_of(fitted.clip(z.min(), z.max()), scale) / spreads)
+    tests = [pilot.wald(fitted + residuals), *of_spread]
+    return residuals, {feature: [test[feature] for test in tests] for feature in pilot.places}
+
+
+def _signs(feature: Feature, statistics: list[Wald], found: dict[Margins, Found]) -> Signs:
+    finer = found.get((feature,), Found(0, 0)).gain
+    return Signs(feature, statistics[0].strength, max(finer, *(one.bends for one in statistics)))
 
 
 def _starting_knots(strengths: dict[Feature, float]) -> dict[Feature, int]:
     numbers = sorted((one for one in strengths if one.kind == "number"), key=strengths.__getitem__)
-    strong = [one for one in numbers if strengths[one] > WEAK][-(ALL_KNOTS // KNOTS) :]
+    strong = [one for one in numbers if strengths[one] > STRONG][-(ALL_KNOTS // KNOTS) :]
     spare = (ALL_KNOTS - KNOTS * len(strong)) // max(len(numbers) - len(strong), 1)
     knots = dict.fromkeys(numbers, WEAK_KNOTS if spare >= WEAK_KNOTS else 2)
     times = (one for one in strengths if one.kind == "time")

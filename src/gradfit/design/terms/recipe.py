@@ -50,7 +50,7 @@ class Recipe:
     conventions: Conventions
     effects: tuple[Effect, ...] = ()
     # The coefficients are on this scale of the target, and predictions are not.
-    scale: Scale = None
+    scale: Scale | None = None
     # This has the zone of each column whose own clock is read, if its training rows had just one.
     clocks: Mapping[str, Clock] = frozendict()
     # This has the value that fills each input but text. Without it, incomplete rows are dropped.

@@ -50,7 +50,7 @@ def _formula(recipes: Sequence[Recipe], quote: Quote) -> str:
             else:
                 effects["^".join(_spelt(source, quote) for source in effect.sources)] = None
     left = "y" if first.target is None else _left_side(first.target.source, quote)
-    left = f"{first.scale}({left})" if first.scale else left
+    left = f"{first.scale.name}({left})" if first.scale else left
     constant = [] if first.intercept or first.effects else ["0"]
     right = " + ".join([*constant, *terms.values()]) or "1"
     if len(right) > MAX_FORMULA_LENGTH and _are_all_columns(recipes):

@@ -305,12 +305,13 @@ def _decode_errors(saved: schema.FitErrors) -> FitErrors:
 
 def _encode_calibration(calibration: Calibration) -> schema.Calibration:
     margins = [schema.Margins(m.low, m.high, m.scores.tolist()) for m in calibration.margins]
-    return schema.Calibration(calibration.rows, calibration.ranks.tolist(), margins)
+    ranks = calibration.ranks.tolist()
+    return schema.Calibration(calibration.rows, ranks, margins, calibration.is_scaled)
 
 
 def _decode_calibration(saved: schema.Calibration) -> Calibration:
     margins = [Margins(m.low, m.high, np.array(m.scores)) for m in saved.margins]
-    return Calibration(saved.rows, np.array(saved.ranks), margins)
+    return Calibration(saved.rows, np.array(saved.ranks), margins, saved.is_scaled)
 
 
 def _encode_matrix(matrix: Floats) -> bytes:

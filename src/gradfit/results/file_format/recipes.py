@@ -8,10 +8,12 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+from msgspec import UNSET
 
 from gradfit.design.terms.averaging import Shares, may_be_unseen
 from gradfit.design.terms.layout import MAX_WIDTH
 from gradfit.design.terms.recipe import Recipe
+from gradfit.design.terms.scales import Scale
 from gradfit.design.terms.smooth import Knots, SmoothTerm
 from gradfit.design.terms.smoothing import MAX_KNOTS, Smoothing
 from gradfit.design.terms.sources import Absence
@@ -34,7 +36,7 @@ from gradfit.tables.reading import Conventions
 
 
 def encode_recipe(recipe: Recipe) -> schema.Recipe:
-    places = {factor.source: k for k, factor in enumerate(recipe.factors)}
+    places, scale = {factor.source: k for k, factor in enumerate(recipe.factors)}, recipe.scale
     return schema.Recipe(
         variables={
             name: schema.Variable(variable.kind, variable.unit, variable.locale_format)
@@ -50,7 +52,8 @@ def encode_recipe(recipe: Recipe) -> schema.Recipe:
         na=recipe.na,
         conventions=encode_conventions(recipe.conventions),
         effects=list(map(encode_effect, recipe.effects)),
-        scale=recipe.scale,
+        scale=scale.name if scale else None,
+        ceiling=scale.ceiling if scale and scale.ceiling < math.inf else UNSET,
         clocks={name: schema.Clock(*clock) for name, clock in recipe.clocks.items()},
         fills=None if recipe.fills is None else dict(recipe.fills),
         unseen=recipe.unseen,
@@ -84,7 +87,7 @@ def decode_recipe(saved: schema.Recipe, width: int) -> Recipe:
         saved.na,
         conventions,
         effects,
-        scale=saved.scale,
+        scale=Scale(saved.scale, saved.ceiling or math.inf) if saved.scale else None,
         clocks={name: _decode_clock(clock) for name, clock in saved.clocks.items()},
         fills=saved.fills,
         unseen=saved.unseen,

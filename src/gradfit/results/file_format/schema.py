@@ -6,7 +6,7 @@ is a matrix of little-endian doubles, row by row, which JSON holds in base64.
 
 from typing import Literal
 
-from msgspec import Struct, field
+from msgspec import UNSET, Struct, UnsetType, field
 
 KIND, FORMAT = "gradfit model", 5
 GROUPS_KIND, GROUPS_FORMAT = "gradfit grouped model", 4
@@ -187,6 +187,7 @@ class Recipe(Struct, frozen=True):
     conventions: Conventions = field(default_factory=Conventions)
     effects: list[Effect] = []
     scale: Literal["log", "sqrt"] | None = None  # Formats up to 4 have none.
+    ceiling: float | UnsetType = UNSET
     clocks: dict[str, Clock] = {}
     fills: dict[str, float] | None = None  # Without these values, incomplete rows are dropped.
     unseen: Literal["average", "error", "empty"] = "error"
@@ -222,10 +223,11 @@ class Margins(Struct, frozen=True):
     scores: list[float]
 
 
-class Calibration(Struct, frozen=True):
+class Calibration(Struct, frozen=True, omit_defaults=True):
     rows: int
     ranks: list[int]
     margins: list[Margins]
+    is_scaled: bool = False
 
 
 class Penalty(Struct, frozen=True):
