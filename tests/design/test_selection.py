@@ -175,6 +175,69 @@ def test_a_strong_straight_column_goes_on_beyond_its_range():
     assert np.diff(model.predict({"x": [0, 100], "z": [0, 0]})) == pytest.approx(500, rel=0.02)
 
 
+def test_a_calibrated_interval_is_that_of_the_formula(tmp_path):
+    table, new, options = town(), town(6000, seed=1), {"quantile": 0.5, "calibrate": 0.2}
+    table.loc[np.random.default_rng(0).random(2000) < 0.5, "idle"] = np.nan
+    chosen(table, **options).save(path := tmp_path / "model.json")
+    bounds = (model := gradfit.load(path)).predict_interval(new, 0.9)
+    again = gradfit.fit(table, model.formula, missing="fill", se=None, **options)
+    np.testing.assert_allclose(again.predict_interval(new, 0.9, original_scale=True), bounds)
+    is_inside = new["price"].between(bounds["lower"], bounds["upper"])
+    np.testing.assert_allclose(is_inside.groupby(new["area"] > 0).mean(), 0.9, atol=0.04)
+
+
+def test_a_calibration_row_may_be_below_the_range_of_the_scale(tmp_path):
+    table = town().assign(day=np.arange(2000) // 4)
+    table.loc[1500:1502, "price"] = [0, -1, -2]
+    model = chosen(table, quantile=0.5, holdout=400, holdout_by="day", calibrate=0.2)
+    assert model.formula.startswith("log(price)")
+    model.save(path := tmp_path / "model.json")
+    assert gradfit.load(path).result.coverage.coverage == pytest.approx(0.9, abs=0.05)
+
+
+def test_a_row_that_is_extreme_in_every_column_meets_the_ceiling(tmp_path):
+    X = np.random.default_rng(0).uniform(-1, 1, (2000, 9))
+    y = np.exp(X[:, 1:].sum(axis=1) + 0.2 * X[:, 0])
+    chosen(X[:, 1:], y, quantile=0.5).save(path := tmp_path / "model.json")
+    found = gradfit.load(path).predict(np.array([[1.0] * 8, [0.0] * 8]))
+    assert np.exp(8) > 5 * y.max()
+    np.testing.assert_allclose(found, [1.25 * y.max(), 1], rtol=0.1)
+
+
+def test_a_few_rows_that_lack_a_value_do_not_speak_for_new_ones():
+    x, z, noise = np.random.default_rng(0).standard_normal((3, 2000))
+    table = pd.DataFrame({"x": x, "z": np.exp(2 * z), "y": np.sin(2 * x) + z + 0.3 * noise})
+    table.loc[0, ["z", "y"]] = np.nan, 1e4
+    found = chosen(table, "y", quantile=0.5).predict({"x": x, "z": np.full(2000, np.nan)})
+    assert abs(np.mean(found - np.sin(2 * x))) < 0.1
+
+
+def test_whole_numbers_with_the_name_of_a_code_are_levels():
+    random = np.random.default_rng(0)
+    store, (size, noise) = random.integers(200, size=3000), random.standard_normal((2, 3000))
+    truth = random.standard_normal(200)[store] + np.sin(2 * size)
+    model = chosen({"store_id": store, "grid_id": size, "y": truth + 0.3 * noise}, "y")
+    assert terms_of(model) == {"s(C(store_id))", "s(grid_id)"}
+
+
+def test_only_a_strong_flag_is_free_of_shrinkage():
+    random = np.random.default_rng(0)
+    flags, (x, noise) = random.random((2, 1000)) < 0.3, random.standard_normal((2, 1000))
+    table = {"x": x, "strong": flags[0], "weak": 1 * flags[1], "y": x**2 + 2 * flags[0] + noise}
+    assert terms_of(model := chosen(table, "y")) == {"s(x)", "strong", "s(weak)"}
+    assert not model.data.notes
+
+
+def test_noise_that_grows_with_a_skewed_column_leaves_its_line_straight():
+    x, noise = np.exp(np.random.default_rng(1).standard_normal((2, 500)) * [[2], [0.3]])
+    assert chosen({"x": x, "y": x * noise}, "y", quantile=QUANTILES).formula == "y ~ x"
+
+
+def test_a_total_in_single_precision_gets_straight_lines():
+    table = town(1000).eval("price = area + 2 * lat").select_dtypes("number").astype(np.float32)
+    assert terms_of(chosen(table)) == {"area", "lat", "long", "idle"}
+
+
 def test_a_total_is_fitted_exactly_despite_a_few_slips():
     table = town(300).eval("price = area + 2 * lat")
     exact = table["price"].copy()
@@ -199,7 +262,8 @@ def test_it_is_no_worse_than_lines_where_they_are_right(n, slope):
 @pytest.mark.parametrize("quantile", [None, 0.5])
 def test_a_tiny_table_gets_sane_predictions(n, quantile):
     table = town(n)
-    assert np.isfinite(chosen(table, quantile=quantile).predict(town(20))).all()
+    found = chosen(table, quantile=quantile).predict(town(20))
+    assert (abs(found - table["price"].median()) < 5 * np.ptp(table["price"])).all()
     np.testing.assert_allclose(chosen(table.assign(price=3.0)).predict(table), 3)
 
 

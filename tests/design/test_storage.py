@@ -72,19 +72,30 @@ def on_one_line(terms):
     return [term.replace("\n", " ") for term in terms]
 
 
-@pytest.mark.parametrize("seed", [*range(6), 9, 34, 48])
-def test_storage_and_size_never_change_the_meaning(seed, write, tmp_path):
+def by_hand(frame, missing):
+    """Return the rows that are fitted, and their design, which has an intercept."""
+    rows = frame.dropna(subset=None if missing == "drop" else "y")
+    X = rows.assign(day=(rows["day"] - rows["day"].min()).dt.days).drop(columns="y")
+    numbers = X.assign(flag=X["flag"].map({"No": 0, "Yes": 1})).select_dtypes("number")
+    levels = X.drop(columns=numbers.columns).fillna("absent")
+    gaps = numbers.isna().loc[:, numbers.isna().any()]
+    columns = np.ones(len(X)), numbers.fillna(0), gaps, pd.get_dummies(levels, drop_first=True)
+    return rows, np.column_stack(columns).astype(float)
+
+
+@pytest.mark.parametrize(
+    ("seed", "missing"),
+    [*((seed, "drop") for seed in (*range(6), 9, 34, 48)), (0, "fill"), (3, "fill"), (5, "fill")],
+)
+def test_storage_and_size_never_change_the_meaning(seed, missing, write, tmp_path):
     frame = messy_table(random := np.random.default_rng(seed))
     header, rows = as_typed(frame, random)
     frame.to_parquet(parquet := tmp_path / "t.parquet", row_group_size=70)
     small, large = write(header + rows), write(header + rows * REPEATS, "large.csv")
     assert large.stat().st_size > 2_500_000
-    complete = frame.dropna()
-    days = (complete["day"] - complete["day"].min()).dt.days
-    X = pd.get_dummies(complete.assign(day=days).drop(columns="y"), drop_first=True, dtype=float)
-    X = np.column_stack([np.ones(len(X)), X])
+    complete, X = by_hand(frame, missing)
     expected = pd.Series(X @ np.linalg.lstsq(X, complete["y"])[0], complete.index)
-    terms = on_one_line(gradfit.fit(frame, "y", categorical="code").terms)
+    terms = on_one_line(gradfit.fit(frame, "y", categorical="code", missing=missing).terms)
     assert len(terms) + 1 == X.shape[1]
     for data, memory, repeats in [
         (frame, None, 1),
@@ -96,7 +107,7 @@ def test_storage_and_size_never_change_the_meaning(seed, write, tmp_path):
         (parquet, "30kB", 1),
         (dd.from_pandas(frame, 7), None, 1),
     ]:
-        model = gradfit.fit(data, "y", categorical="code", memory=memory)
+        model = gradfit.fit(data, "y", categorical="code", missing=missing, memory=memory)
         assert on_one_line(model.terms) == terms
         assert (model.data.rows, model.data.rows_read) == (len(complete) * repeats, ROWS * repeats)
         for new in frame, data:

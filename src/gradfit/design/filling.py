@@ -97,7 +97,7 @@ def summaries_of(names: Collection[str], n: int, has_curves: bool, usable: Usabl
         picks = picks[picks.searchsorted(0) : picks.searchsorted(rows.n)]
     if has_curves:
         places = np.arange(rows.n) if kept is None else kept
-        in_sample = np.isin(places, sampled_rows(n, start, start + places.max(initial=-1) + 1))
+        in_sample = np.isin(places, sampled_rows(n, start, start + int(places.max(initial=-1)) + 1))
 
     def summary(name: str) -> Summary:
         column, mean, sampled, gaps, pattern = rows.columns[name], Mean(), Mean(), 0, 0

@@ -4,13 +4,14 @@ A line costs no degree of freedom for its bends, and goes on beyond the training
 curve is flat.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.design.selection.features import Feature
-from gradfit.design.selection.pilot import Pilot, standardised
+from gradfit.design.selection.pilot import standardised
 from gradfit.options import Spec
 from gradfit.rows import rows_for
 from gradfit.runtime.arrays import Floats
@@ -39,8 +40,8 @@ SUM_ROUNDS = 4
 SUM_COLUMNS = 100
 # A sum is exact if it holds in this share of the rows.
 EXACT_SHARE = 0.85
-# It holds where it is within this share of the spread of y.
-ROUNDING = 1e-9
+# It holds where it is within this share of the spread of y, which allows for single precision.
+ROUNDING = 1e-6
 
 
 class Signs(NamedTuple):
@@ -72,24 +73,19 @@ class Signs(NamedTuple):
 def lines_will_do(features: Sequence[Feature], signs: Iterable[Signs]) -> bool:
     """Tell whether a small table gives no reason to leave the ordinary fit."""
     width = 1 + sum(max(feature.levels - 1, 1) for feature in features)
-    return (
-        ROWS_EACH * width <= len(features[0].values) < FEW_ROWS
-        and all(feature.kind != "time" for feature in features)
-        and all(one.is_straight for one in signs)
-    )
+    is_small = ROWS_EACH * width <= len(features[0].values) < FEW_ROWS
+    return is_small and all(one.is_straight for one in signs)
 
 
-def lines_beat(pilot: Pilot, losses: Floats, y: Floats, quantiles: Sequence[float]) -> bool:
-    """Tell whether exact straight quantiles of y do better than a fit with these rows' `losses`.
+def loss_of_lines(X: Floats, y: Floats, weights: Floats, quantiles: Sequence[float]) -> float:
+    """Sum the mean losses of exact straight quantiles. Too many columns give an infinite loss.
 
-    Noise that grows with a column favours another scale, on which a straight line would be bent.
+    Noise that grows with a column can look like a bend, or favour a scale that bends a line.
     """
-    X = pilot.straight_columns()
     if X.shape[1] > min(TRIAL_COLUMNS, len(y) / ROWS_EACH):
-        return False
-    rows = rows_for(X, y, pilot.weights, intercept=True)
-    fits = solve(rows, Spec.of(quantile=quantiles), shortest=False).fits
-    return bool(sum(fit.loss for fit in fits) < losses.mean())
+        return math.inf
+    rows = rows_for(X, y, weights, intercept=True, n_jobs=1)
+    return sum(fit.loss for fit in solve(rows, Spec.of(quantile=quantiles), shortest=False).fits)
 
 
 def is_a_sum(features: Sequence[Feature], y: Floats) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.design.selection.features import Feature, Margins
-from gradfit.design.selection.lines import STRONG, Signs, is_a_sum, lines_beat, lines_will_do
+from gradfit.design.selection.lines import STRONG, Signs, is_a_sum, lines_will_do, loss_of_lines
 from gradfit.design.selection.pilot import Pilot, Wald
 from gradfit.design.selection.sample import TrainingSample
 from gradfit.design.selection.scale import best_scale, pinball_losses, slopes_of
@@ -65,16 +65,18 @@ def choose_terms(
     pilot, scale = Pilot(varying, sample.indicators, weights), None
     if quantiles and not sample.is_transformed:
         scale = best_scale(pilot, y, quantiles, sample.least)
-    if scale and lines_beat(pilot, pinball_losses(pilot, y, quantiles, scale), y, quantiles):
-        return None
+    loss = float(pinball_losses(pilot, y, quantiles, scale).mean()) if quantiles else 0.0
     residuals, statistics = _examined(pilot, scaled(y, scale), scale, is_robust, bool(quantiles))
     strengths = {one: sum(wald.strength for wald in statistics[one]) for one in varying}
     start = dict.fromkeys(features, KNOTS) | _starting_knots(strengths)
     found = _screened(strengths, start, pilot, residuals)
     signs = [_signs(one, statistics[one], found) for one in varying if one.kind == "number"]
     has_pairs = any(len(margins) > 1 for margins in found)
-    if not (scale or has_pairs) and lines_will_do(varying, signs):
-        return None
+    if not has_pairs and all(feature.kind != "time" for feature in varying):
+        if not scale and lines_will_do(varying, signs):
+            return None
+        if quantiles and loss_of_lines(pilot.straight_columns(), y, weights, quantiles) < loss:
+            return None
     knots: dict[Margins, int | None] = {(one,): start[one] for one in features}
     knots |= {margins: one.knots for margins, one in found.items()}
     if scale is None:  # On another scale, a line far beyond its range could give an absurd y.

@@ -68,9 +68,11 @@ def read_result(path: str | os.PathLike[str]) -> AnyResult:
 
 
 def _effect_bytes(model: schema.Model) -> int:
-    """Return about how much of a file the levels and the values of the fixed effects take."""
+    """Return about how much of a file the levels, shares and values of the fixed effects take."""
     parts = [part for effect in model.recipe.effects for part in effect.parts]
     encoded = sum(len(values) for fit in model.fits for values in fit.effects)
+    shares = (model.recipe.shares or [])[::-1]  # Those of the effects come last.
+    encoded += sum(map(len, shares[: len(model.recipe.effects)]))
     encoded += sum(len(part.values) + len(part.codes or b"") for part in parts)
     lines = sum(sum(map(len, part.levels)) + LINE_BYTES * len(part.levels) for part in parts)
     return encoded * 4 // 3 + lines
