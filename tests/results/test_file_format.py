@@ -129,7 +129,15 @@ def test_curves_and_filled_values_open(name):
     assert ("Importance is" in model.summary()) == (name != "format-5-effects")
 
 
-@pytest.mark.parametrize("name", FORMAT_5)
+def test_a_ceiling_and_a_calibration_on_a_chosen_scale_open():
+    model = gradfit.load(FIXTURES / "format-5-ceiling.json")
+    rows = {"a": [1, 0], "b": [1, 0.2], "c": [1, -0.5]}
+    assert_allclose(model.predict(rows), [217.36875, 0.5706622958792433], rtol=1e-10)
+    expected = [[163.7416134635418, 288.5593495576669], [0.4298739587455711, 0.7575603250973252]]
+    assert_allclose(model.predict_interval(rows, 0.8), expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize("name", [*FORMAT_5, "format-5-ceiling"])
 def test_a_file_in_the_present_format_is_saved_again_byte_for_byte(name, tmp_path):
     gradfit.load(fixture := FIXTURES / f"{name}.json").save(tmp_path / "again.json")
     assert (tmp_path / "again.json").read_bytes() == fixture.read_bytes()

@@ -59,8 +59,8 @@ def _examined(table: Table, choices: Choices) -> tuple[Survey, TrainingSample]:
     survey.census.counts.refuse_no_training()
     if (count := len(_usable_names(survey))) > MAX_COLUMNS:
         raise DataError(
-            f"curves chooses terms for up to {MAX_COLUMNS} columns, and {header.source} has "
-            f"{count:,} that are usable. Name fewer with features, or fit straight lines with "
+            f"{header.source} has {count:,} usable columns, and curves chooses terms for up to "
+            f"{MAX_COLUMNS} columns. Name fewer with features, or fit straight lines with "
             "alpha='cv'."
         )
     sample = training_sample(survey, choices.seed)

@@ -24,7 +24,7 @@ from gradfit.design.terms.term import (
     Place,
     Vector,
     crossed_entries,
-    refuse_infinite,
+    refuse_undefined,
 )
 from gradfit.errors import DataError
 from gradfit.rows.coded_matrix import Entry
@@ -52,7 +52,7 @@ class Coordinate(NamedTuple):
         if not (isinstance(value, Column) and value.kind != "text"):
             raise DataError(f"{shown(self.source.text)} must be one column of numbers.")
         values = (value.on_own_clock() if self.is_cycle else value).values
-        refuse_infinite(self.source.text, values, place)
+        refuse_undefined(self.source, values, columns, place)
         return values
 
 
