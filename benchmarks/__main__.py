@@ -16,6 +16,8 @@ SUITES = {
     "effects-command": ("effects", "bare_flights"),
     "curves": ("curves", "run"),
     "curves-fresh": ("curves", "fresh"),
+    "curves-small": ("curves", "small"),
+    "curves-ames": ("curves", "ames"),
     "smooths": ("smooths", "run"),
     "smooths-scaling": ("smooths", "scaling"),
     "smooths-bands": ("smooths", "bands"),

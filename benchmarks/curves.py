@@ -11,6 +11,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import redirect_stdout
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -130,7 +131,9 @@ def _gradfit(task: Task, curves: bool) -> Predict:
     return gradfit.fit(task.train, task.target, **options).predict
 
 
-def _lightgbm(task: Task, stops_early: bool) -> Predict:
+def _lightgbm(
+    task: Task, stops_early: bool, quantiles: Iterable[float | None] = QUANTILES
+) -> Predict:
     import lightgbm
 
     features = task.train.drop(columns=task.target)
@@ -148,8 +151,9 @@ def _lightgbm(task: Task, stops_early: bool) -> Predict:
     categories = [features.columns.get_loc(name) for name in texts]
     rows = lightgbm.Dataset(X[~watched], y[~watched], categorical_feature=categories)
     models = []
-    for quantile in QUANTILES:
-        settings = {"objective": "quantile", "alpha": quantile, "num_threads": 1, "verbose": -1}
+    for quantile in quantiles:
+        settings = {"objective": "quantile", "alpha": quantile} if quantile else {"objective": "l2"}
+        settings |= {"num_threads": 1, "verbose": -1}
         if stops_early:
             settings |= {"learning_rate": RATE, "early_stopping_round": PATIENCE}
             valid = [rows.create_valid(X[watched], y[watched])]
@@ -223,3 +227,55 @@ def run(options: Namespace) -> None:
 
 def fresh(options: Namespace) -> None:
     compare("Curves on ten tables drawn afterwards", drawn(10, options.seed))
+
+
+def _straight(n: int, slope: float, seed: int) -> Task:
+    """Five normal columns have one slope, with t(5) noise, and 5,000 rows are held out."""
+    random = np.random.default_rng([n, seed])
+    table = pd.DataFrame(random.normal(size=(n + 5000, 5))).add_prefix("x")
+    table["y"] = slope * table.sum(axis=1) + random.standard_t(5, len(table))
+    return Task("", table[:n], table[n:], "y")
+
+
+def small(options: Namespace) -> None:
+    print_header("Curves over lines on small tables", "Tables", "Median", "Worst", "Over 1.02")
+    seeds = range(options.seed, options.seed + 20)
+    groups = {
+        f"{'Straight' if slope else 'Pure noise'}, {n:,} rows": [
+            _straight(n, slope, k) for k in seeds
+        ]
+        for slope, n in product((0, 1), (30, 300, 3000))
+    }
+    groups["Rdatasets, 30 to 999 rows"] = list(drawn(50, options.seed, rows=range(30, 1000)))
+    for name, tasks in groups.items():
+        pairs = [(outcome(task, "Curves").loss, outcome(task, "Lines").loss) for task in tasks]
+        ratios = np.array([ours / lines for ours, lines in pairs if lines > 0])
+        over = f"{np.sum(ratios > 1.02)} of {len(ratios)}"
+        print_row(name, f"{np.median(ratios):.3f}", f"{ratios.max():.3f}", over)
+
+
+def ames(options: Namespace) -> None:
+    """Any row with no prediction would make its error NaN."""
+    print_header("Raw Ames, log price, ten splits", "Error", "Curves", "Lines", "LightGBM")
+    tasks = [split("", _ames(), "price", options.seed + k) for k in range(10)]
+
+    def root_mean_square(task: Task, contestant: str) -> float:
+        if contestant == "LightGBM":
+            predict = _lightgbm(task, stops_early=False, quantiles=[None])
+        else:
+            predict = gradfit.fit(
+                task.train, "price", curves=contestant == "Curves", se=None
+            ).predict
+        errors = np.ravel(predict(task.test)) - task.test["price"].to_numpy()
+        return float(np.sqrt(np.mean(errors**2)))
+
+    measures = {
+        "Pinball": lambda *pair: outcome(*pair).loss,
+        "RMSE, by least squares": root_mean_square,
+    }
+    with warnings.catch_warnings(action="ignore"):
+        for name, measure in measures.items():
+            means = (
+                np.mean([measure(task, one) for task in tasks]) for one in list(CONTESTANTS)[:3]
+            )
+            print_row(name, *(f"{mean:.4f}" for mean in means))

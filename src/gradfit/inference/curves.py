@@ -37,6 +37,7 @@ from gradfit.solvers.curves.equations import Factor
 from gradfit.solvers.curves.fit import Curves
 from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.fit import Fit, Fitted
+from gradfit.solvers.linalg.cholesky import cholesky
 from gradfit.text import listed
 
 # This share of a curve's plausible bias is added to its variance. Real curves are smoother than the
@@ -46,6 +47,8 @@ BIAS = 0.14
 WHOLE = 300
 # The fits keep their joint covariance if they have at most this many coefficients in it.
 JOINT = 300
+# Each variance grows by this share for a Cholesky factor, since a curve's knots have a fixed mean.
+RIDGE = 1e-11
 
 
 def refuse_errors(spec: Spec) -> None:
@@ -84,8 +87,8 @@ def infer_curves(
     withheld, notes = _withheld(rows, curves, plain, se, names)
     if clusters:
         note_few_clusters(Covariance(None, notes), clusters, withheld)
-    errors = []
-    for own, (r2, within_r2) in zip(_roots(covariances, len(fits)), shares, strict=True):
+    errors, roots = [], _roots(covariances, len(fits), may_be_indefinite=len(counts.clusters) > 1)
+    for own, (r2, within_r2) in zip(roots, shares, strict=True):
         std_error, root = np.full(rows.width, np.nan), np.zeros((rows.width, own.shape[1]))
         std_error[kept], root[kept] = np.linalg.norm(own, axis=1), own
         errors.append(FitErrors(np.where(withheld, np.nan, std_error), root, r2, notes, within_r2))
@@ -167,14 +170,19 @@ def _bias_roots(curves: Curves, k: int) -> Floats:
     return np.sqrt(one.variance * variances)
 
 
-def _roots(covariances: list[Floats], fits: int) -> list[Floats]:
+def _roots(covariances: list[Floats], fits: int, may_be_indefinite: bool) -> list[Floats]:
     """Return each fit's root, from its own covariance or from one of them all."""
     roots = []
     for covariance in covariances:
         scales = np.sqrt(covariance.diagonal().clip(0))
         units = np.where(scales > 0, scales, 1)
-        values, vectors = np.linalg.eigh(covariance / np.outer(units, units))
-        roots.append(scales[:, None] * vectors * np.sqrt(values.clip(0)))
+        correlation, ridge = covariance / np.outer(units, units), np.full(len(units), RIDGE)
+        if may_be_indefinite:
+            values, vectors = np.linalg.eigh(correlation)
+            root = vectors * np.sqrt(values.clip(0))
+        else:
+            root = cholesky(correlation + np.diag(ridge), ridge / 2).triangle()
+        roots.append(scales[:, None] * root)
     return np.split(roots[0], fits) if len(roots) < fits else roots
 
 
@@ -228,7 +236,7 @@ class _Sandwich:
         for left, right in chain(self._meats(moves), [(biases, biases)]):
             variances += [np.einsum("ij,ij->j", a, b) for a, b in zip(left, right, strict=True)]
             for covariance, group in zip(covariances, groups, strict=True):
-                a, b = (np.hstack([side[k][:, kept] for k in group]) for side in (left, right))
+                a, b = (np.hstack([side[k].take(kept, 1) for k in group]) for side in (left, right))
                 covariance += a.T @ b
         return variances, covariances
 
