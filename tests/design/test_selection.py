@@ -208,7 +208,9 @@ def test_a_few_rows_that_lack_a_value_do_not_speak_for_new_ones():
     x, z, noise = np.random.default_rng(0).standard_normal((3, 2000))
     table = pd.DataFrame({"x": x, "z": np.exp(2 * z), "y": np.sin(2 * x) + z + 0.3 * noise})
     table.loc[0, ["z", "y"]] = np.nan, 1e4
-    found = chosen(table, "y", quantile=0.5).predict({"x": x, "z": np.full(2000, np.nan)})
+    model = chosen(table, "y", quantile=0.5)
+    assert "A missing number has the training median." in model.summary()
+    found = model.predict({"x": x, "z": np.full(2000, np.nan)})
     assert abs(np.mean(found - np.sin(2 * x))) < 0.1
 
 

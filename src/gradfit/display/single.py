@@ -25,8 +25,8 @@ MAX_FILLED = 6
 MAX_BASES = 8
 _FILLING = {
     "text": "A missing category is the level (missing).",
-    "number": "A missing number has the training mean.",
-    "date": "A missing date has the training mean.",
+    "number": "A missing number has the training {usual}.",
+    "date": "A missing date has the training {usual}.",
     "flag": "A missing yes or no has the commoner answer.",
 }
 
@@ -75,7 +75,8 @@ def _filled_lines(result: AnyResult) -> list[str]:
     most = sorted(filled.items(), key=lambda pair: -pair[1])
     counts = named((f"{name} ({count:,})" for name, count in most), ", ", MAX_FILLED)
     kinds = {read.kind for one in recipes for name, read in one.variables.items() if name in filled}
-    ways = [way for kind, way in _FILLING.items() if kind in kinds]
+    usual = "median" if any(one.smooths for one in recipes) else "mean"
+    ways = [way.format(usual=usual) for kind, way in _FILLING.items() if kind in kinds]
     if any(isinstance(factor.source, Absence) for one in recipes for factor in one.factors):
         ways.append("A term missing(...) marks such rows.")
     return [f"Filled {counted(sum(filled.values()), 'missing value')} in {counts}.", " ".join(ways)]

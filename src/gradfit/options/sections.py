@@ -242,7 +242,7 @@ class TableOptions(Section):
         None,
         one_of("fill", "drop", prefix="None, "),
         "What becomes of a row that lacks a value. With fill, a missing category is a level, and a "
-        "missing number gets the training mean and an indicator. With drop, the row is left out. "
+        "missing number gets a training value and an indicator. With drop, the row is left out. "
         "Unless given it is fill for a bare target, and drop for a formula.",
     )
     unseen: str | None = option(
