@@ -13,6 +13,7 @@ import gradfit
 from gradfit.api.fit import fit_table
 from gradfit.api.request import open_request
 from gradfit.cli.commands import app
+from gradfit.design.terms.scales import Scale
 from gradfit.options import Spec
 
 RNG = np.random.default_rng(0)
@@ -172,7 +173,7 @@ def test_a_chosen_scale_is_undone_without_being_asked(scale, inverse, tmp_path):
     rows = ROWS.assign(t=np.arange(601), y=np.where(np.arange(601) == 600, -1, Y))
     options = {"quantile": [0.1, 0.9], "holdout": 0.2, "holdout_by": "t", "calibrate": 0.2}
     request = open_request(rows, "y ~ x", Spec.of(**options))
-    model = fit_table(request._replace(choices=replace(request.choices, scale=scale)))
+    model = fit_table(request._replace(choices=replace(request.choices, scale=Scale(scale))))
     plain = gradfit.fit(rows.assign(y=Y), model.formula, **options)
     model.save(tmp_path / "model.json")
     for one in model, gradfit.load(tmp_path / "model.json"):
