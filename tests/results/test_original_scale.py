@@ -185,4 +185,6 @@ def test_a_chosen_scale_is_undone_without_being_asked(scale, inverse, tmp_path):
     held = rows[-model.data.rows_held_out :]
     errors = held[["y"]].to_numpy() - model.predict(held).to_numpy()
     assert_allclose(model.scores["mae"][2:], abs(errors).mean(axis=0))
-    assert 0.7 < model.evaluate_interval(held)["coverage"].item() < 0.9
+    assert_allclose(model.predict_interval(held), bounds := inverse(plain.predict_interval(held)))
+    is_inside = held["y"].between(bounds["lower"], bounds["upper"])
+    assert_allclose(model.evaluate_interval(held)["coverage"], is_inside.mean())
