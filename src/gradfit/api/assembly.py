@@ -73,10 +73,9 @@ def assemble(
         float(penalty.l1_ratio), bool(penalty.positive), bool(spec.solver.standardize)
     )
     scored = [TRAIN, TEST] if TEST in prepared.counts else [TRAIN] * always_score
-    weights, is_direct = (
-        penalty.penalty_weights,
-        spec.method is Method.DIRECT or bool(recipe.smooths),
-    )
+    plotted = [TRAIN, TEST] if prepared.can_validate else [TRAIN]
+    weights = penalty.penalty_weights
+    is_direct = spec.method is Method.DIRECT or bool(recipe.smooths)
     if inference and inference.clusters:
         inference = replace(inference, cluster_names=tuple(prepared.cluster_names))
     return Result(
@@ -99,7 +98,7 @@ def assemble(
         retransformation=learn_retransformation(recipe, fits, prepared.each),
         training=Training(
             tuple(path.resolve() for path in inputs),
-            {role: prepared.plotted(role) for role in [TRAIN] + [TEST] * prepared.can_validate},
+            {role: prepared.plotted(role) for role in plotted},
             fits[0].criterion,
             np.asarray(weights, float) if penalty.is_active and weights is not None else None,
         ),

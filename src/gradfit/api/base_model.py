@@ -81,12 +81,9 @@ class BaseModel[R: AnyResult]:
         return Predictor(on_original_scale(self.result))
 
     def predictor_for(self, original_scale: bool) -> Predictor:
-        if (
-            original_scale is False
-            or not PredictionOptions(original_scale=original_scale).original_scale
-        ):
-            return self.predictor
-        return self._original_predictor
+        if original_scale is not False:  # The default needs no check, which would slow one record.
+            original_scale = PredictionOptions(original_scale=original_scale).original_scale
+        return self._original_predictor if original_scale else self.predictor
 
     @property
     def prediction_names(self) -> list[str]:

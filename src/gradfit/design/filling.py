@@ -15,6 +15,7 @@ import numpy as np
 
 from gradfit.design.account import TRAIN
 from gradfit.design.matrix import plotted_rows
+from gradfit.design.profiles import hashed
 from gradfit.design.roles import Usable
 from gradfit.design.terms.formula import Plan
 from gradfit.design.terms.knots import sampled_rows
@@ -103,7 +104,8 @@ def summaries_of(names: Collection[str], n: int, has_curves: bool, usable: Usabl
         column, mean, sampled, gaps, pattern = rows.columns[name], Mean(), Mean(), 0, 0
         if name in usable.counts.filled:
             absent = np.flatnonzero(column.missing)
-            gaps, pattern = len(absent), _hashed(start + (absent if kept is None else kept[absent]))
+            gaps = len(absent)
+            pattern = _pattern(start + (absent if kept is None else kept[absent]))
         if column.kind != "text":
             if len(picks) and not gaps:
                 sampled = Mean.of(column.values[picks], None if weights is None else weights[picks])
@@ -121,11 +123,8 @@ def merged_summaries(earlier: Summaries, later: Summaries) -> Summaries:
     return {name: earlier[name].merged(later[name]) for name in later}
 
 
-def _hashed(places: Indices) -> int:
-    bits = places.astype(np.uint64) + np.uint64(1)
-    for factor in 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB:
-        bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(factor)
-    return int(bits.sum())
+def _pattern(places: Indices) -> int:
+    return int(hashed(places.astype(np.uint64) + np.uint64(1)).sum())
 
 
 @dataclass(frozen=True)

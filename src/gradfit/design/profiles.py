@@ -114,7 +114,14 @@ def merged_profiles(earlier: Profiles, later: Profiles) -> Profiles:
     return {name: earlier[name].merged(later[name]) for name in later}
 
 
-def _are_whole(values: Floats) -> bool:
+def hashed(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Mix the bits of each value. Different values stay different."""
+    for factor in 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0x9E3779B97F4A7C15:
+        bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(factor)
+    return bits
+
+
+def are_whole(values: Floats) -> bool:
     return bool((values == np.round(values)).all())
 
 
@@ -132,7 +139,7 @@ def _profile(name: str, column: Column, is_complete: bool, as_sketch: bool) -> P
     level = column.levels[int(first)] if is_text and first is not None else first
     profile = Profile(rows, rows - len(values), level, varies)
     role = role_of(name) if column.kind == "number" else None
-    if not (is_text or (role and _are_whole(values[:GLANCE]) and _are_whole(values))):
+    if not (is_text or (role and are_whole(values[:GLANCE]) and are_whole(values))):
         return profile
     if role == "counter" and len(values):
         profile = profile._replace(ends=(float(values.min()), float(values.max())))
@@ -148,8 +155,6 @@ def _profile(name: str, column: Column, is_complete: bool, as_sketch: bool) -> P
     if is_text:  # A level's code differs from block to block, and its text does not.
         texts = levels_at(column.levels, distinct)
         distinct = np.array([zlib.crc32(text.encode(errors="replace")) for text in texts], float)
-    bits = (distinct + 0.0).view(np.uint64)
-    for factor in 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0x9E3779B97F4A7C15:
-        bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(factor)
+    bits = hashed((distinct + 0.0).view(np.uint64))
     least = np.unique(bits, return_index=True)[1][:HASHES]
     return profile._replace(hashes=bits[least], is_lone=None if is_lone is None else is_lone[least])

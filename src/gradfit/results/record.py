@@ -214,10 +214,8 @@ class _Fits:
         pieces = list(pieces_of(recipe, result.fits, averages=False))
         starts = np.cumsum([0, *(len(piece.coefficients) for piece in pieces)])
         picks = [pick for piece in pieces for pick in piece.picks]
-        self._result, self._coefficients = (
-            result,
-            np.vstack([piece.coefficients for piece in pieces]),
-        )
+        self._result = result
+        self._coefficients = np.vstack([piece.coefficients for piece in pieces])
         self._firsts = np.array(
             [
                 start + pick.first

@@ -40,9 +40,8 @@ class NumberLevels(Sequence[str]):
 
     kind: Kind
     values: Floats | Integers
-    padded: list[str] | None = (
-        None  # If some had leading zeros, these are all as they were written.
-    )
+    # If some had leading zeros, these are all as they were written.
+    padded: list[str] | None = None
 
     def __len__(self) -> int:
         return len(self.values)

@@ -7,6 +7,7 @@ from gradfit.design.choices import Choices, names_of
 from gradfit.design.codes import role_of
 from gradfit.design.planning import plan_for
 from gradfit.design.prepare import surveyed
+from gradfit.design.profiles import are_whole
 from gradfit.design.selection.features import Feature, Margins, features_of
 from gradfit.design.selection.sample import TrainingSample, training_sample
 from gradfit.design.selection.terms import choose_terms
@@ -78,7 +79,7 @@ def _usable_names(survey: Survey) -> list[str]:
 def _holds_codes(name: str, column: Column) -> bool:
     if column.kind != "number" or role_of(name) != "code":
         return False
-    return not (unfilled(column.values, [column]) % 1).any()
+    return are_whole(unfilled(column.values, [column]))
 
 
 def _crowded_out(survey: Survey) -> dict[str, str]:

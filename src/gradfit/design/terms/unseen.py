@@ -64,9 +64,8 @@ class Unseen:
 
     policy: Policy
     levels: UnseenRows = field(default_factory=UnseenRows)
-    groups: UnseenRows = field(
-        default_factory=UnseenRows
-    )  # These rows are of groups that have no model.
+    # These rows are of groups that have no model.
+    groups: UnseenRows = field(default_factory=UnseenRows)
 
     def warn(self) -> None:
         """Whoever asks for empty predictions sees them, but an average looks like any other."""
