@@ -8,8 +8,8 @@ from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType, field
 
-KIND, FORMAT = "gradfit model", 5
-GROUPS_KIND, GROUPS_FORMAT = "gradfit grouped model", 4
+KIND, FORMAT = "gradfit model", 6
+GROUPS_KIND, GROUPS_FORMAT = "gradfit grouped model", 5
 
 type LevelKind = Literal["text", "integer", "number", "date"]
 
