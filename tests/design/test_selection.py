@@ -222,6 +222,12 @@ def test_whole_numbers_with_the_name_of_a_code_are_levels():
     assert terms_of(model) == {"s(C(store_id))", "s(grid_id)"}
 
 
+def test_a_time_with_the_name_of_a_code_stays_a_number_in_any_spelling():
+    day, noise = np.arange(3000) // 15, np.random.default_rng(0).standard_normal(3000)
+    table = {"day_id": day, "y": np.sin(day / 20) + 0.3 * noise}
+    assert terms_of(chosen(table, "y", holdout=0.2, holdout_by="DAY_ID")) == {"s(day_id)"}
+
+
 def test_only_a_strong_flag_is_free_of_shrinkage():
     random = np.random.default_rng(0)
     flags, (x, noise) = random.random((2, 1000)) < 0.3, random.standard_normal((2, 1000))

@@ -33,11 +33,11 @@ MAX_COLUMNS = 400
 
 def with_chosen_terms(table: Table, choices: Choices, model: ModelOptions) -> Choices:
     choices = replace(choices, curves=False)
-    survey, sample = _examined(table, choices)
+    order = choices.holdout_by and table.header.resolve(choices.holdout_by)
+    survey, sample = _examined(table, choices, order)
     if not len(sample.y):
         return choices
     planned, crowded = survey.planned, _crowded_out(survey)
-    order = choices.holdout_by and table.header.resolve(choices.holdout_by)
     features: list[Feature] = []
     for name in (name for name in _usable_names(survey) if name not in crowded):
         column = sample.columns[name]
@@ -53,7 +53,7 @@ def with_chosen_terms(table: Table, choices: Choices, model: ModelOptions) -> Ch
     return replace(choices, terms=terms, scale=chosen.scale, left_out=planned.left_out | crowded)
 
 
-def _examined(table: Table, choices: Choices) -> tuple[Survey, TrainingSample]:
+def _examined(table: Table, choices: Choices, order: str | None) -> tuple[Survey, TrainingSample]:
     """Whole numbers with the name of a code, such as `store_id`, are read again as levels."""
     header = table.header
     survey, *_ = surveyed(table, choices, plan_for(header, choices))
@@ -65,10 +65,10 @@ def _examined(table: Table, choices: Choices) -> tuple[Survey, TrainingSample]:
             "alpha='cv'."
         )
     sample = training_sample(survey, choices.seed)
-    optional = (name for name in survey.planned.optional if name != choices.holdout_by)
+    optional = (name for name in survey.planned.optional if name != order)
     if codes := [name for name in optional if _holds_codes(name, sample.columns[name])]:
         categorical = [*names_of(choices.categorical, header), *codes]
-        return _examined(table, replace(choices, categorical=categorical))
+        return _examined(table, replace(choices, categorical=categorical), order)
     return survey, sample
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from gradfit.design.selection.features import Feature
 from gradfit.design.selection.pilot import standardised
+from gradfit.errors import ConvergenceWarning, ignoring
 from gradfit.options import Spec
 from gradfit.rows import rows_for
 from gradfit.runtime.arrays import Floats
@@ -85,7 +86,9 @@ def loss_of_lines(X: Floats, y: Floats, weights: Floats, quantiles: Sequence[flo
     if X.shape[1] > min(TRIAL_COLUMNS, len(y) / ROWS_EACH):
         return math.inf
     rows = rows_for(X, y, weights, intercept=True, n_jobs=1)
-    return sum(fit.loss for fit in solve(rows, Spec.of(quantile=quantiles), shortest=False).fits)
+    with ignoring(ConvergenceWarning):  # A trial needs no proof, and is not the user's fit.
+        fitted = solve(rows, Spec.of(quantile=quantiles), shortest=False)
+    return sum(fit.loss for fit in fitted.fits)
 
 
 def is_a_sum(features: Sequence[Feature], y: Floats) -> bool:
