@@ -166,6 +166,7 @@ def _as_json(result: Result, level: float, tests: _Tests) -> Json:
             "loss": fit.loss,
             "converged": fit.converged,
             "gap": fit.gap if math.isfinite(fit.gap) else None,
+            "unique": fit.is_unique,
             "n_iter": fit.n_iter,
             "alpha": fit.alpha,
             "objective": fit.loss + fit.penalty,
@@ -173,13 +174,14 @@ def _as_json(result: Result, level: float, tests: _Tests) -> Json:
         known = {term: row for term, row in column.estimates.items() if not math.isnan(row.value)}
         for j, name in enumerate(["coef", *COLUMNS[1:]] if inference else ["coef"]):
             entry[name] = {
-                term: None if math.isnan(row[j]) else row[j] for term, row in known.items()
+                term: row[j] if math.isfinite(row[j]) else None for term, row in known.items()
             }
         if column.sizes:
             for name in SIZE_COLUMNS:
                 entry[name] = {term: getattr(size, name) for term, size in column.sizes.items()}
         if column.errors:
             entry |= {name: getattr(column.errors, name) for name in ("r2", "within_r2", "notes")}
+            entry["method"] = column.errors.method or (inference and inference.method)
         fits.append(entry)
     return {
         "target": result.target,

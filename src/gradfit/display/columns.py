@@ -125,8 +125,10 @@ class FitColumn:
     @property
     def method(self) -> str | None:
         """The method of the standard errors, if there are any."""
-        inference = self.result.inference
-        if inference and self.errors and (self.errors.std_error > 0).any():
+        inference, errors = self.result.inference, self.errors
+        if inference and errors and errors.method:
+            return errors.method
+        if inference and errors and (errors.std_error > 0).any():
             df = "its group's" if self.group else f"{inference.df:,}"
             # The method of clustered errors ends with the numbers of clusters.
             ways = f" of {' and '.join(inference.cluster_names)}" if inference.cluster_names else ""

@@ -52,7 +52,12 @@ class Coefficients:
         tails = [[f_tail(t * t, 1, df) for t in row] for row in statistics.tolist()]
         margin = t_critical(checked_level(level), df) * errors
         low, high = self.estimates - margin, self.estimates + margin
-        return np.stack([self.estimates, errors, statistics, np.array(tails), low, high], axis=-1)
+        table = np.stack([self.estimates, errors, statistics, np.array(tails), low, high], axis=-1)
+        for k, fit in enumerate(self.inference.fits if self.inference else ()):
+            for j, curve in enumerate(fit.confidence):
+                if curve and not np.isnan(self.estimates[k, j]):
+                    table[k, j, 2:] = *curve.test(), *curve.interval(level)
+        return table
 
     @property
     def known(self) -> Inference:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gradfit.inference.confidence import ConfidenceCurve
 from gradfit.runtime.arrays import Floats, Indices
 
 
@@ -14,6 +15,9 @@ class FitErrors:
     r2: float | None
     notes: list[str]
     within_r2: float | None = None  # This is the share explained of what fixed effects leave.
+    # If this is not empty it has an entry for each coefficient, and a curve gives its interval.
+    confidence: tuple[ConfidenceCurve | None, ...] = ()
+    method: str = ""  # If this is not empty, it describes these errors in place of the model's.
 
 
 @dataclass(frozen=True, eq=False)

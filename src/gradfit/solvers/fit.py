@@ -51,6 +51,7 @@ class Fit:
     effects: tuple[Floats, ...] = ()  # Each fixed effect has a value for each of its levels.
     smooths: tuple[SmoothFit, ...] = ()  # Each `s(...)` term has one.
     bandwidth: float = 0.0  # With curves, a kink was rounded off over about this distance.
+    is_unique: bool | None = None  # An exact quantile may know whether its optimum is the only one.
 
     @classmethod
     def exact(

@@ -125,6 +125,19 @@ def _check_inference(inference: schema.Inference, fits: int, width: int) -> None
             or (fit.root is None and not fit.notes and set(fit.std_error) == {None})
         ):
             raise ValueError(f"errors that do not suit the terms - at `$.inference.fits[{k}]`")
+        if len(fit.confidence) not in (0, width) or not all(
+            _is_confidence_curve(curve) for curve in fit.confidence if curve
+        ):
+            raise ValueError(f"unsuitable curves - at `$.inference.fits[{k}].confidence`")
+
+
+def _is_confidence_curve(curve: schema.ConfidenceCurve) -> bool:
+    if curve.df < 1 or not curve.points or len(curve.points) % 16:
+        return False
+    values, statistics = points = np.frombuffer(curve.points, "<f8").reshape(2, -1)
+    ascend = (points[:, 1:] >= points[:, :-1]).all()
+    are_numbers = np.isfinite(statistics).all() and np.isfinite(values).any()
+    return bool(ascend and are_numbers and statistics[0] <= 0 <= statistics[-1])
 
 
 def _root_columns(fit: schema.FitErrors, width: int) -> int:

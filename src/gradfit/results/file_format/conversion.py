@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 
 from gradfit.design.account import Account
 from gradfit.history import Epoch, History
+from gradfit.inference.confidence import ConfidenceCurve
 from gradfit.inference.records import Calibration, FitErrors, Inference, Margins
 from gradfit.inference.scores import Score
 from gradfit.losses.function import LossFunction
@@ -149,6 +150,7 @@ def _encode_fit(fit: Fit) -> schema.Fit:
         effects=list(map(_encode_matrix, fit.effects)),
         smooths=list(map(_encode_smooth, fit.smooths)),
         bandwidth=fit.bandwidth,
+        is_unique=fit.is_unique,
     )
 
 
@@ -172,6 +174,7 @@ def _decode_fit(saved: schema.Fit, loss: str, terms: list[str]) -> Fit:
         effects=tuple(np.frombuffer(values, "<f8") for values in saved.effects),
         smooths=tuple(map(_decode_smooth, saved.smooths)),
         bandwidth=saved.bandwidth,
+        is_unique=saved.is_unique,
     )
 
 
@@ -290,7 +293,10 @@ def _encode_errors(errors: FitErrors) -> schema.FitErrors:
         rows = used.tolist() if 0 < 2 * len(used) < len(errors.root) else None
         root = _encode_matrix(errors.root if rows is None else errors.root[rows])
     std_error = _with_nulls(errors.std_error)
-    return schema.FitErrors(std_error, root, errors.r2, errors.notes, errors.within_r2, rows)
+    curves = [_encode_confidence(curve) if curve else None for curve in errors.confidence]
+    return schema.FitErrors(
+        std_error, root, errors.r2, errors.notes, errors.within_r2, rows, curves, errors.method
+    )
 
 
 def _decode_errors(saved: schema.FitErrors) -> FitErrors:
@@ -300,7 +306,18 @@ def _decode_errors(saved: schema.FitErrors) -> FitErrors:
         root, some = np.zeros((width, root.shape[1])), root
         root[rows] = some
     std_error = np.array(saved.std_error, np.float64)
-    return FitErrors(std_error, root, saved.r2, saved.notes, saved.within_r2)
+    curves = tuple(_decode_confidence(curve) if curve else None for curve in saved.confidence)
+    return FitErrors(std_error, root, saved.r2, saved.notes, saved.within_r2, curves, saved.method)
+
+
+def _encode_confidence(curve: ConfidenceCurve) -> schema.ConfidenceCurve:
+    points = np.array([curve.values, curve.statistics])
+    return schema.ConfidenceCurve(_encode_matrix(points), curve.df)
+
+
+def _decode_confidence(saved: schema.ConfidenceCurve) -> ConfidenceCurve:
+    values, statistics = _decode_matrix(saved.points, 2)
+    return ConfidenceCurve(values, statistics, saved.df)
 
 
 def _encode_calibration(calibration: Calibration) -> schema.Calibration:

@@ -70,6 +70,7 @@ class Fit(Struct, frozen=True):
     # Formats up to 4 have no curves. Each `s(...)` term that has columns has one of these.
     smooths: list[SmoothFit] = []
     bandwidth: float = 0.0
+    is_unique: bool | None = None  # Formats up to 5 do not say.
 
 
 class Score(Struct, frozen=True):
@@ -195,6 +196,11 @@ class Recipe(Struct, frozen=True):
     shares: list[bytes] | None = None
 
 
+class ConfidenceCurve(Struct, frozen=True):
+    points: bytes  # The first row has the values, and the second has their statistics.
+    df: int
+
+
 class FitErrors(Struct, frozen=True):
     std_error: list[float | None]
     root: bytes | None
@@ -202,6 +208,9 @@ class FitErrors(Struct, frozen=True):
     notes: list[str]
     within_r2: float | None = None
     root_rows: list[int] | None = None  # If this is set, `root` leaves out the others, of zeros.
+    # Formats up to 5 have neither of these.
+    confidence: list[ConfidenceCurve | None] = []
+    method: str = ""
 
 
 class Inference(Struct, frozen=True):
