@@ -168,7 +168,7 @@ def test_the_gram_matrix_of_scores(case):
 
 def test_views_and_scans(case):
     rows, X, y, weights = case
-    changed = rows.reweighted(lambda given, units: given * (1 + units % 3))
+    changed = rows.reweighted(lambda given, units, _: given * (1 + units % 3))
     expected = weights * (1 + np.arange(rows.n) % 3)
     assert (changed.total_weight, rows.total_weight) == (expected.sum(), weights.sum())
     blocks = changed.map_blocks(lambda block: np.c_[block.X, block.y, block.weights, block.units])
@@ -184,7 +184,7 @@ def test_labels_stay_with_their_rows(case):
     bare = target_only(rows)
     for subset in rows.materialise(), rows.sample(20, 0), *bare.map_blocks(lambda block: block):
         assert_array_equal(subset.labels, [subset.positions % 7, subset.positions % 3])
-    by_unit = rows.reweighted(lambda given, units: given * (1 + units))
+    by_unit = rows.reweighted(lambda given, units, _: given * (1 + units))
     assert by_unit.total_weight == weights @ (1 + np.arange(rows.n) % 7)
 
 

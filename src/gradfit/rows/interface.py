@@ -5,10 +5,15 @@ state behind, so a block can be read again from a file, or on another worker, at
 
 A solver sees `width` columns: a column of ones if there is an intercept, then the columns of X.
 X and y have had `centres` and `y_centre` subtracted, and coefficients refer to those columns.
+
+A row may have a frequency, which is the number of identical observations that it stands for. Its
+weight is then the sum of theirs, which is all that an optimum depends on. Only what depends on the
+size of the sample, as standard errors do, asks for `observations` and for the frequencies.
 """
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple, Protocol
 
@@ -37,7 +42,7 @@ from gradfit.runtime.arrays import Floats, Indices
 lazy from gradfit.rows.coded_block import CodedBlock
 lazy from gradfit.runtime.blocks.budget import HELD_SHARE, PROCESS
 
-type WeightRule = Callable[[Floats, Indices], Floats]
+type WeightRule = Callable[[Floats, Indices, Floats | None], Floats]
 
 
 class Traits(NamedTuple):
@@ -92,6 +97,8 @@ class Rows(Protocol):
     """Weighted rows of a design and its target."""
 
     n: int
+    observations: int  # This is the sum of the frequencies, or n if there are none.
+    has_frequencies: bool
     width: int
     has_intercept: bool
     centres: Floats  # The column of ones has a centre of zero.
@@ -144,9 +151,9 @@ class Rows(Protocol):
         """
 
     def reweighted(self, rule: WeightRule) -> Rows:
-        """Return the rows with the weights `rule(weights, units)`, which must act row by row.
+        """Return the rows with the weights `rule(weights, units, frequencies)`.
 
-        A row's unit is its first label, or its position if there are no labels.
+        The rule must act row by row. A row's unit is its first label, or else its position.
         """
 
     def select_rows(self, positions: Indices) -> Rows:
@@ -155,7 +162,7 @@ class Rows(Protocol):
     def select_columns(self, columns: Indices) -> Rows:
         """Return the rows with only these columns, which start with any intercept."""
 
-    # The next seven hand over the rows themselves.
+    # The next nine hand over the rows themselves.
 
     def materialise(self) -> Subset:
         """Copy all the rows that have weight, or raise a `DataError` if they do not fit."""
@@ -164,11 +171,20 @@ class Rows(Protocol):
         """`count` random rows that have weight, in order, or all of them if there are no more.
 
         With `reuse`, a sample of another size may be returned if that saves a costly pass. Its
-        positions and labels then mean nothing.
+        positions, labels and frequencies then mean nothing.
         """
 
     def sample_targets(self) -> Floats:
         """Centred values of y from all over the rows, which are usually found without a pass."""
+
+    def frequencies_at(self, positions: Indices) -> Floats | None:
+        """Return any frequencies of the rows at these positions."""
+
+    def counted(self, near: Subset) -> Subset:
+        """Give the rows of a band or of a dual check their frequencies."""
+        if not self.has_frequencies:
+            return near
+        return replace(near, frequencies=self.frequencies_at(near.positions))
 
     def map_stretches[Result](self, work: Callable[[Stretch], Result]) -> Iterator[Result]:
         """Yield `work` of each block of consecutive rows, in order."""
@@ -298,7 +314,7 @@ def band_visitor(rows: Rows, queries: Sequence[BandQuery]) -> BandVisitor:
 
     def visit_held[Sum](works: Mapping[int, Callable[[Subset], Sum]]) -> dict[int, Sum | None]:
         return {
-            k: work(held[k].near) if len(held[k].near) == held[k].count else None
+            k: work(rows.counted(held[k].near)) if len(held[k].near) == held[k].count else None
             for k, work in works.items()
         }
 
@@ -306,7 +322,8 @@ def band_visitor(rows: Rows, queries: Sequence[BandQuery]) -> BandVisitor:
         def visit(part: Rows) -> tuple[Sum, ...]:
             some = [queries[k]._replace(limit=share_of(queries[k].limit, part.n, n)) for k in works]
             bands = answer_up_to(part.query_bands, some, [part.n] * len(some))
-            return tuple(work(band.near) for work, band in zip(works.values(), bands, strict=True))
+            pairs = zip(works.values(), bands, strict=True)
+            return tuple(work(part.counted(band.near)) for work, band in pairs)
 
         return dict(zip(works, rows.sum_partitions(visit), strict=True))
 

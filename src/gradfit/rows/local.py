@@ -18,6 +18,7 @@ from gradfit.rows.matrices import Matrix
 from gradfit.rows.scheduler import Scheduler
 from gradfit.rows.subset import Subset
 from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.frequencies import at, size_of
 lazy from gradfit.rows.coded_block import CodedBlock
 
 # This many rows choose the centres. A centre need only be within a few deviations of the mean.
@@ -58,6 +59,7 @@ class RowOptions(TypedDict, total=False):
 
     intercept: bool
     labels: tuple[Indices, ...]
+    frequencies: Floats | None
     names: Sequence[str] | None
     n_jobs: int | None
     first: int
@@ -83,6 +85,7 @@ class LocalRows(Rows):
         *,
         intercept: bool = False,
         labels: tuple[Indices, ...] = (),
+        frequencies: Floats | None = None,
         names: Sequence[str] | None = None,
         n_jobs: int | None = None,
         first: int = 0,
@@ -90,7 +93,8 @@ class LocalRows(Rows):
     ) -> None:
         """`first` is the position of the first row, if these are one block among several.
 
-        `centres` has y's centre last. By default they are chosen from the rows.
+        `centres` has y's centre last. By default they are chosen from the rows. The `weights` have
+        been multiplied by any `frequencies` already.
         """
         (self.n, self._p), self._ones, self.dtype = X.shape, int(intercept), X.dtype
         self.width, self.has_intercept, self.first = self._p + intercept, intercept, first
@@ -98,6 +102,8 @@ class LocalRows(Rows):
         self._y = np.ascontiguousarray(y, np.float64)
         self.weights = None if weights is None else np.ascontiguousarray(weights, np.float64)
         self.is_weighted = weights is not None
+        self.frequencies, self.has_frequencies = frequencies, frequencies is not None
+        self.observations = size_of(self.n, frequencies)
         self._picks = ALL_ROWS  # If any rows are picked, no other row has weight.
         self._transform = IDENTITY  # It acts on the centred columns and y together.
         self._store(X)
@@ -152,6 +158,11 @@ class LocalRows(Rows):
         return 1.0 if weights is None else float(weights.min(where=weights > 0, initial=np.inf))
 
     @property
+    def beside(self) -> RowOptions:
+        """The options that make other values into rows of the same observations."""
+        return RowOptions(labels=self.labels, frequencies=self.frequencies, n_jobs=self.n_jobs)
+
+    @property
     def _row_weights(self) -> Floats:
         return np.ones(self.n) if self.weights is None else self.weights
 
@@ -178,7 +189,7 @@ class LocalRows(Rows):
 
     def reweighted(self, rule: WeightRule) -> Self:
         units = self.labels[0] if self.labels else np.arange(self.first, self.first + self.n)
-        return self._with_weights(rule(self._row_weights, units), self._picks)
+        return self._with_weights(rule(self._row_weights, units, self.frequencies), self._picks)
 
     def with_labels(self, labels: tuple[Indices, ...]) -> Self:
         rows = self._view(labels=labels)
@@ -216,6 +227,9 @@ class LocalRows(Rows):
             y = y[(_SCATTERED * len(y)).astype(np.int64)]
         return y - self.y_centre
 
+    def frequencies_at(self, positions: Indices) -> Floats | None:
+        return None if self.frequencies is None else self.frequencies[positions - self.first]
+
     def sum_partitions[Sum](self, work: Callable[[Rows], Sum]) -> Sum:
         return work(self)
 
@@ -245,7 +259,8 @@ class LocalRows(Rows):
 
     def take(self, picks: Indices) -> Subset:
         """Return a dense copy of the picked rows, or of all the rows if none is picked."""
-        return Subset(self._copy(picks), self._labels_at(picks if len(picks) else slice(None)))
+        index = picks if len(picks) else slice(None)
+        return Subset(self._copy(picks), self._labels_at(index), None, at(self.frequencies, index))
 
     def spread_evenly(self, count: int, random: np.random.Generator | None = None) -> Indices:
         """Return the indices of up to `count` rows that have weight, from all over the rows."""
@@ -294,6 +309,7 @@ class LocalRows(Rows):
             self.weights,
             intercept=self.has_intercept,
             labels=self.labels,
+            frequencies=self.frequencies,
             n_jobs=self.n_jobs,
             first=self.first,
             centres=np.append(centres, self.y_centre),

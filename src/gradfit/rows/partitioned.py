@@ -70,12 +70,15 @@ class PartitionedRows(Rows):
         first_pass: FirstPass,
         *,
         label_counts: tuple[int, ...] = (),
+        observations: int | None = None,
         names: Sequence[str] | None = None,
         n_jobs: int | None = None,
     ) -> None:
+        """`observations` is the sum of the blocks' frequencies, if they have any."""
         self._sizes, weights = first_pass.sizes, first_pass.weights
         *self._firsts, self.n = 0, *accumulate(self._sizes)
         self.label_counts, self.names, self.n_jobs = label_counts, names, n_jobs
+        self.observations, self.has_frequencies = observations or self.n, observations is not None
         whole = sum(block.n_positive for block in weights) == self.n
         least, most = min(block.least for block in weights), max(block.most for block in weights)
         scale = weight_scale(least if whole else 0.0, most, "weights")
@@ -161,11 +164,14 @@ class PartitionedRows(Rows):
         ranks = stratified(n, count, np.random.default_rng(seed))
         ends = ranks.searchsorted([*firsts, n])
         labels = tuple(np.empty(count, np.int64) for _ in self.label_counts)
-        sample = Subset(Subset.empty(count, self.width).table, labels)
+        frequencies = np.empty(count) if self.has_frequencies else None
+        sample = Subset(Subset.empty(count, self.width).table, labels, None, frequencies)
 
         def absorb(k: int, rows: Subset) -> None:
             for whole, part in zip((sample.table, *labels), (rows.table, *rows.labels)):  # noqa: B905
                 whole[ends[k] : ends[k + 1]] = part
+            if frequencies is not None:
+                frequencies[ends[k] : ends[k + 1]] = rows.frequencies
 
         picks = [(ranks[ends[k] : ends[k + 1]] - first,) for k, first in enumerate(firsts)]
         self.scheduler.run(self._job(_take_ranks, absorb, picks))
@@ -175,6 +181,19 @@ class PartitionedRows(Rows):
         if self._sample is None:
             return target_only(self).sample(SAMPLED_TARGETS, 0).y
         return self._sample.recentred(self._sample.centres, self.y_centre).sample_targets()
+
+    def frequencies_at(self, positions: Indices) -> Floats | None:
+        if not self.has_frequencies:
+            return None
+        found, order = np.zeros(len(positions)), np.argsort(positions)
+        places = np.split(order, positions[order].searchsorted(self._firsts[1:]))
+
+        def absorb(k: int, frequencies: Floats) -> None:
+            found[places[k]] = frequencies
+
+        asked = [(positions[some],) for some in places]
+        self.scheduler.run(self._job(LocalRows.frequencies_at, absorb, asked))
+        return found
 
     def map_stretches[Result](self, work: Callable[[Stretch], Result]) -> Iterator[Result]:
         def listed(rows: LocalRows) -> list[Result]:
@@ -425,7 +444,8 @@ def _make_block(
     if raw is None or not n:
         return None
     weights = None if scale is None or raw.weights is None else raw.weights * scale
-    return rows_for(raw.X, raw.y, weights, **options | RowOptions(labels=raw.labels, first=first))
+    own = RowOptions(labels=raw.labels, frequencies=raw.frequencies, first=first)
+    return rows_for(raw.X, raw.y, weights, **options | own)
 
 
 def _after_steps(rows: LocalRows, steps: Sequence[Step]) -> LocalRows:

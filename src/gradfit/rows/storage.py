@@ -13,6 +13,7 @@ from gradfit.rows.interface import Rows
 from gradfit.rows.local import LocalRows, RowOptions
 from gradfit.rows.matrices import ColumnList, Matrix, is_sparse
 from gradfit.runtime.arrays import Floats, Indices, is_on_gpu
+from gradfit.runtime.frequencies import at
 lazy from gradfit.rows.coded import CodedRows
 lazy from gradfit.rows.gpu.device import gpu_number
 lazy from gradfit.rows.gpu.rows import GpuRows, uploaded
@@ -27,6 +28,7 @@ class RawRows(NamedTuple):
     y: Floats
     weights: Floats | None
     labels: tuple[Indices, ...] = ()
+    frequencies: Floats | None = None  # The weights have been multiplied by these.
 
 
 def drop_zero_weights(raw: RawRows) -> RawRows:
@@ -35,14 +37,15 @@ def drop_zero_weights(raw: RawRows) -> RawRows:
         return raw
     kept = np.flatnonzero(raw.weights)
     labels = tuple(codes[kept] for codes in raw.labels)
-    return RawRows(_take(raw.X, kept), raw.y[kept], raw.weights[kept], labels)
+    frequencies = at(raw.frequencies, kept)
+    return RawRows(_take(raw.X, kept), raw.y[kept], raw.weights[kept], labels, frequencies)
 
 
 def refuse_non_finite_with_weight(
     raw: RawRows, names: Sequence[str] | None, first: int = 0
 ) -> None:
     """Name the first NaN or infinity in a row that has weight, by its place among all the rows."""
-    X, y, weights, _ = raw
+    X, y, weights, *_ = raw
     with np.errstate(all="ignore"):
         suspect = ~np.isfinite(_row_sums(X) + y) & (weights != 0)
     for row in np.flatnonzero(suspect)[:, None]:  # A sum may only have overflowed.

@@ -8,6 +8,7 @@ from gradfit.rows.kernels import stretch, sums
 from gradfit.rows.kernels.source import Source
 from gradfit.rows.subset import Subset
 from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.frequencies import at
 
 
 class Stretch(NamedTuple):
@@ -19,6 +20,7 @@ class Stretch(NamedTuple):
     tile_length: int
     width: int
     labels: tuple[Indices, ...]
+    frequencies: Floats | None
 
     @property
     def first(self) -> int:
@@ -34,7 +36,8 @@ class Stretch(NamedTuple):
             labels = tuple(codes[picks] for codes in self.labels)
         table = Subset.empty(count, self.width).table
         sums.take(self.source, start, start + count, self.tile_length, rows, table)
-        return Subset(table, labels)
+        frequencies = at(self.frequencies, slice(None) if picks is None else picks)
+        return Subset(table, labels, frequencies=frequencies)
 
     def residuals(self, coefs: Floats) -> Floats:
         """Return a row of residuals for each row of `coefs`."""

@@ -7,6 +7,7 @@ import numpy as np
 lazy from scipy import sparse
 
 from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.frequencies import each_of, size_of
 
 # A subset's table has these columns after those of the design.
 Y, WEIGHTS, NOISE, POSITIONS, RESIDUALS, BANDWIDTHS, UNCERTAINTIES = range(-7, 0)
@@ -23,6 +24,7 @@ class Subset:
     table: Floats
     labels: tuple[Indices, ...] = ()  # The rows of a band or of a dual check come without labels.
     sparse_X: SparseX | None = None
+    frequencies: Floats | None = None  # The rows of a band get these from `Rows.counted`.
 
     @classmethod
     def empty(cls, n: int, width: int) -> Self:
@@ -42,6 +44,20 @@ class Subset:
     @property
     def weights(self) -> Floats:
         return self.table[:, WEIGHTS]
+
+    @property
+    def observations(self) -> int:
+        return size_of(len(self), self.frequencies)
+
+    @property
+    def single_weights(self) -> Floats:
+        """The weight of one of each row's observations."""
+        return each_of(self.weights, self.frequencies)
+
+    @property
+    def squared_weights(self) -> Floats:
+        """The sum of the squared weights of each row's observations, which a squared score gets."""
+        return self.weights * self.single_weights
 
     @property
     def noise(self) -> Floats:

@@ -30,6 +30,7 @@ from gradfit.rows.stretch import Stretch
 from gradfit.rows.subset import EXTRA_COLUMNS, Subset
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.simd import LANES
+from gradfit.runtime.frequencies import at
 from gradfit.runtime.threads import (
     map_blocks,
     map_tasks,
@@ -118,8 +119,9 @@ class TiledRows(LocalRows):
         def run(first: int, block: int) -> Result:
             start = first + block * size
             stop = min(start + size, self.n)
-            labels = self._labels_at(slice(start, stop))
-            return work(Stretch(source, start, stop - start, length, self.width, labels))
+            rows = slice(start, stop)
+            beside = self._labels_at(rows), at(self.frequencies, rows)
+            return work(Stretch(source, start, stop - start, length, self.width, *beside))
 
         for first in range(0, self.n, wave):
             with serial_blas() if self.n > size else nullcontext():

@@ -23,6 +23,7 @@ from gradfit.rows.sparse_matrix import SparseMatrix
 from gradfit.rows.subset import EXTRA_COLUMNS, POSITIONS, Subset
 from gradfit.rows.tiled import TiledRows
 from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.frequencies import at
 lazy from gradfit.rows.kernels import compressed
 
 # A p × p matrix is formed for at most this many columns.
@@ -100,7 +101,8 @@ class WideRows(TiledRows):
             return self.take(picks)
         picks, X = picks if len(picks) else np.arange(self.n), self._matrix.design
         table = np.zeros((len(picks), EXTRA_COLUMNS))
-        rows = Subset(table, self._labels_at(picks), X if len(picks) == self.n else X[picks])
+        X = X if len(picks) == self.n else X[picks]
+        rows = Subset(table, self._labels_at(picks), X, at(self.frequencies, picks))
         rows.y[:], rows.weights[:] = self._centred_y[picks], self._row_weights[picks]
         table[:, POSITIONS] = self.first + picks
         return rows

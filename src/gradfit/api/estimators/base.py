@@ -105,7 +105,7 @@ class LinearModel(RegressorMixin, ArrayReader):
                 rows, weight = self._read(X, y, sample_weight, spec, reset, groups)
             else:
                 raw, weight = self._read_arrays(X, y, sample_weight, reset, groups)
-                X, y, weights, _ = raw
+                X, y, weights, *_ = raw
                 is_plain = type(X) is np.ndarray and X_val is y_val is groups is None
                 if is_plain and (fitted := solve_small(X, y, weights, spec)):
                     return self._keep(fitted, spec, len(y), weight)
@@ -142,7 +142,7 @@ class LinearModel(RegressorMixin, ArrayReader):
         )
         if not weights.any():
             return self
-        X, y, weights, _ = self._without_zero_weights(RawRows(as_dense(X), y, weights))
+        X, y, weights, *_ = self._without_zero_weights(RawRows(as_dense(X), y, weights))
         stream = stream or new_stream(spec)
         fitted = stream.update((X, y, weights), spec, self._names)
         self._stream = stream

@@ -60,5 +60,5 @@ def scored_rows(predictions: Any, y: Any, weights: Any) -> tuple[Floats, Floats,
     refuse_non_finite_y(np.where(counted, y, 0))
     if not counted.any():
         raise DataError("Every weight is zero: sample_weight leaves no row to score.")
-    predictions, y, weights, _ = drop_zero_weights(RawRows(predictions, y, weights))
+    predictions, y, weights, *_ = drop_zero_weights(RawRows(predictions, y, weights))
     return y, predictions, weights

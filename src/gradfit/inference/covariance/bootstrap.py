@@ -276,6 +276,6 @@ def _split(keys: Indices, size: int) -> list[Indices]:
     return np.split(keys, range(size, len(keys), size))
 
 
-def drawn_weights(key: int, weights: Floats, labels: Indices) -> Floats:
+def drawn_weights(key: int, weights: Floats, labels: Indices, _: object = None) -> Floats:
     """Multiply each weight by its label's exponential number in one draw."""
     return weights * multipliers(labels, np.array([key]), EXPONENTIAL)[0]

@@ -22,7 +22,7 @@ FIRST_ROWS = 64
 
 
 class Counts(NamedTuple):
-    n: int
+    n: int  # This is the number of observations.
     df: int  # This is n less all the coefficients and levels.
     clustered_df: int  # This leaves out the levels that are nested in a cluster.
     clusters: tuple[int, ...] = ()  # Each way of clustering has this many.
@@ -47,14 +47,14 @@ def counts_of(
         if any(_is_nested(rows, columns, clusters) for clusters in ways_of(rows))
     ]
     if absorbed is None:
-        df = rows.n - basis.rank
+        df = rows.observations - basis.rank
         # One degree of freedom is still spent on the mean.
         unspent = (
             _rank_of(basis, [np.arange(int(rows.has_intercept)), *nested]) - 1 if nested else 0
         )
-        return Counts(rows.n, df, df + unspent, rows.label_counts)
+        return Counts(rows.observations, df, df + unspent, rows.label_counts)
     dropped = np.empty(0, bool) if absorbed.singletons is None else absorbed.singletons
-    n, labels = rows.n - int(np.count_nonzero(dropped)), absorbed.within.labels
+    n, labels = rows.observations - int(np.count_nonzero(dropped)), absorbed.within.labels
     df, unspent, centred = n - basis.rank - 1, _rank_of(basis, nested) if nested else 0, set[int]()
     for codes, size in zip(*absorbed.effects, strict=True):
         levels = max(_remaining(codes, size, dropped) - 1, 0)
@@ -92,15 +92,18 @@ def _rank_of(basis: Basis, terms: list[Indices]) -> int:
 
 
 def lone_columns(rows: Rows) -> Flags:
-    """Flag the columns that are zero outside one cluster, or one row if there are no clusters.
+    """Flag the columns that are zero outside one cluster, or else outside one observation.
 
     Absorbing fixed effects spreads such a column over other rows, so these must be the raw ones.
     """
 
     def extremes(block: Subset) -> Indices:
         """Return the least label, and minus the greatest, at which each column is not zero."""
-        labels, nonzero = np.array(block.labels or [block.positions]), as_dense(block.X) != 0
-        return np.where(nonzero, np.array([labels, -labels])[..., None], rows.n).min(axis=2)
+        least = most = np.array(block.labels or [block.positions])
+        if not block.labels and block.frequencies is not None:
+            most = least + (block.frequencies > 1)
+        nonzero = as_dense(block.X) != 0
+        return np.where(nonzero, np.array([least, -most])[..., None], rows.n).min(axis=2)
 
     def are_lone(blocks: Iterable[Indices]) -> Flags:
         least, minus_greatest = np.min(list(blocks), axis=0)

@@ -21,6 +21,7 @@ from gradfit.rows import (
     target_only,
 )
 from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.frequencies import each_of
 from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.fit import Fit
 from gradfit.solvers.linalg.basis import EPSILON, Basis
@@ -74,11 +75,14 @@ class FittedRows:
     def sample(self) -> Subset:
         """Draw some of the rows, or all of them if they are sparse or not many more."""
         rows = self.rows
-        count = int(min(max(SAMPLE, math.sqrt(rows.n * self.rank)), rows.traits.max_rows_held / 4))
+        # A few rows may have most of the observations, so a sample would stand for them badly.
+        wanted = rows.n if rows.has_frequencies else max(SAMPLE, math.sqrt(rows.n * self.rank))
+        count = int(min(wanted, rows.traits.max_rows_held / 4))
         if 3 * count >= rows.n or rows.traits.dense_is_costly:
             count = rows.n
         # An exact quantile's errors are the same whichever rows these are.
-        return rows.sample(count, self.seed, reuse=self.fits[0].criterion.family is PINBALL)
+        reuse = self.fits[0].criterion.family is PINBALL and not rows.has_frequencies
+        return rows.sample(count, self.seed, reuse)
 
     @cached_property
     def zero_residual(self) -> Floats:
@@ -103,7 +107,12 @@ class FittedRows:
         return np.asarray(sum_over_blocks(self.rows, work))
 
     def gram(self, rows: Rows, coef: Floats | None = None) -> Floats:
-        """Return `rows.gram(coef)` for the orthonormal columns, and without y."""
+        """Return `rows.gram(coef)` for the orthonormal columns, and without y.
+
+        With `coef`, it is the sum of the squared scores of the observations.
+        """
+        if coef is not None and rows.has_frequencies:
+            rows = rows.reweighted(_roots_of_squares)
         if self._transforms_first:
             zero = None if coef is None else np.zeros(self.rank)
             return np.array(rows.transformed(self.transform, coef).gram(zero)[:-1, :-1])
@@ -149,13 +158,18 @@ class FittedRows:
 
     @cached_property
     def effective_rows(self) -> float:
-        """The rows are worth this many that have equal weights (Kish)."""
+        """The observations are worth this many that have equal weights (Kish)."""
         return self.rows.total_weight**2 / self._squared.total_weight
 
 
 def with_squared_weights(rows: Rows) -> Rows:
-    return rows.reweighted(_squares) if rows.is_weighted else rows
+    """Give each row the sum of its observations' squared weights."""
+    return rows.reweighted(_squares) if rows.is_weighted or rows.has_frequencies else rows
 
 
-def _squares(weights: Floats, _: Indices) -> Floats:
-    return weights**2
+def _squares(weights: Floats, _: Indices, frequencies: Floats | None) -> Floats:
+    return each_of(weights**2, frequencies)
+
+
+def _roots_of_squares(weights: Floats, units: Indices, frequencies: Floats | None) -> Floats:
+    return np.sqrt(_squares(weights, units, frequencies))

@@ -61,13 +61,14 @@ def _hc3_meat(data: FittedRows, effects: Effects | None) -> Floats:
             "effect. Use se='robust', or cluster."
         )
     if effects:
-        (codes,), weights = effects.codes, target_only(data.rows).materialise().weights
-        shares = weights / np.bincount(codes, weights)[codes]
+        (codes,), whole = effects.codes, target_only(data.rows).materialise()
+        shares = whole.single_weights / np.bincount(codes, whole.weights)[codes]
 
     def work(block: Subset) -> Floats:
         shrinkage = 1 - leverages(data, block) - (0 if shares is None else shares[block.positions])
         shrinkage[shrinkage < FULL_LEVERAGE] = np.inf
-        return data.gram_of(block.X, (block.weights * data.residuals(block)[0] / shrinkage) ** 2)
+        squares = (data.residuals(block)[0] / shrinkage) ** 2
+        return data.gram_of(block.X, block.squared_weights * squares)
 
     return data.total(work)
 

@@ -119,7 +119,8 @@ def withhold_single_rows(data: FittedRows, covariance: Covariance, meat_root: Fl
 
 
 def leverages(data: FittedRows, block: Subset) -> Floats:
-    return block.weights * squared_lengths(block.X, data.whitening, 1)
+    """Return the leverage of one of each row's observations."""
+    return block.single_weights * squared_lengths(block.X, data.whitening, 1)
 
 
 def inverse_of(hessian: Floats) -> Floats:

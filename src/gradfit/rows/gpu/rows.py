@@ -39,6 +39,7 @@ from gradfit.rows.queries import (
 from gradfit.rows.stretch import Stretch
 from gradfit.rows.subset import EXTRA_COLUMNS, POSITIONS, RESIDUALS, Subset
 from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.frequencies import at
 
 # One fused pass takes this many rows, and needs 33 bytes for each.
 SWEPT_ROWS = 30_000_000
@@ -265,6 +266,7 @@ class GpuRows(LocalRows):
             None if self.weights is None else self.weights[rows],
             intercept=bool(self._ones),
             labels=self._labels_at(rows),
+            frequencies=at(self.frequencies, rows),
             names=self.names,
             n_jobs=self.n_jobs,
             first=rows.start,
@@ -302,6 +304,7 @@ def uploaded(rows: Rows, gpu: int) -> GpuRows:
         weights if rows.is_weighted else None,
         intercept=rows.has_intercept,
         labels=labels,
+        frequencies=rows.frequencies_at(np.arange(rows.n)),
         names=rows.names,
         n_jobs=rows.n_jobs,
     )

@@ -52,7 +52,8 @@ def absorb(rows: Rows, effects: Effects, spec: Spec) -> Absorbed:
                 within.basis,
             )
     duals = tuple(one.duals for one in solved if one.duals is not None)
-    y, levels, alone = rows.arrays().y, within.projected.levels, singletons(problem.layout)
+    y, levels = rows.arrays().y, within.projected.levels
+    alone = singletons(problem.layout, rows.frequencies)
     return Absorbed(
         fitted,
         effects,

@@ -26,14 +26,18 @@ class Link(NamedTuple):
     sets: int
 
 
-def singletons(layout: Layout) -> Flags | None:
+def singletons(layout: Layout, frequencies: Floats | None) -> Flags | None:
     """Flag the rows that are alone in a level, or that become so (Correia 2015)."""
-    if min(sizes.min() for sizes in layout.sizes) > 1:
+    sizes = np.concatenate(layout.sizes)
+    if frequencies is not None:  # A row of several observations is never alone.
+        several = (np.bincount(codes, frequencies > 1) for codes in layout.codes)
+        sizes += np.concatenate(list(several)).astype(sizes.dtype)
+    if sizes.min() > 1:
         return None
     firsts = np.array([0, *accumulate(map(len, layout.sizes[:-1]))], np.uint32)
     codes = np.array(layout.codes)
     codes += firsts[:, None]
-    flags: Flags = levels.peel_singletons(codes, np.concatenate(layout.sizes))
+    flags: Flags = levels.peel_singletons(codes, sizes)
     return flags
 
 

@@ -54,4 +54,4 @@ def within(rows: LocalRows, projection: Projection) -> Within:
 
 def _rows_of(rows: LocalRows, values: Floats) -> DenseRows:
     X, y = values[:-1].T, values[-1]
-    return DenseRows(X, y, rows.weights, labels=rows.labels, names=rows.names, n_jobs=rows.n_jobs)
+    return DenseRows(X, y, rows.weights, **rows.beside | {"names": rows.names})

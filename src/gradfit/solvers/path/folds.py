@@ -50,7 +50,7 @@ class RandomFold(NamedTuple):
     def training(self, rows: Rows) -> Rows:
         return rows.reweighted(partial(self._weights, False))
 
-    def _weights(self, is_test: bool, weights: Floats, units: Indices) -> Floats:
+    def _weights(self, is_test: bool, weights: Floats, units: Indices, _: object) -> Floats:
         first = int(units.min())
         numbers = _fold_numbers(first, int(units.max()) + 1, self.folds, self.seed)[units - first]
         return weights * ((numbers == self.number) == is_test)
