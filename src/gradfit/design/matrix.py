@@ -187,7 +187,7 @@ def new_columns(block: Block, recipe: Recipe, names: list[str]) -> Columns:
 def _needs_labels(plan: Plan, name: str) -> bool:
     """Tell whether a column of labelled codes is a term by itself, or is compared with a label."""
     parts = (
-        part for term in (*plan.terms, *plan.effects) for one in term for part in parts_of(one)
+        part for term in (*plan.all_terms, *plan.effects) for one in term for part in parts_of(one)
     )
     sources = (part for part in parts if name in part.columns)
     return any(source.is_column or name in dict(source.named) for source in sources)

@@ -41,15 +41,15 @@ def plan_for(header: Block, choices: Choices, unfit: Mapping[str, str] = frozend
     dropped = set(names_of(choices.drop, header))
     clusters = choices.cluster_columns
 
-    def usable_columns(target: Source | None, effects: Sequence[Source] = ()) -> list[str]:
+    def usable_columns(target: Source | None, others: Sequence[Source] = ()) -> list[str]:
         taken = {header.resolve(name) for name in (target.columns if target else ())}
-        in_effects = _columns_of(header, effects)
+        after_bar = _columns_of(header, others)
         if choices.features is not None:
             chosen = names_of(choices.features, header)
             if both := taken & set(chosen):
                 raise OptionError(f"{listed(both)} is the target, so it cannot be a feature too.")
-            return [name for name in chosen if name not in dropped | in_effects]
-        taken |= in_effects
+            return [name for name in chosen if name not in dropped | after_bar]
+        taken |= after_bar
         if isinstance(choices.weights, str):
             taken.add(header.resolve(choices.weights))
         for name in header.names:
@@ -57,7 +57,7 @@ def plan_for(header: Block, choices: Choices, unfit: Mapping[str, str] = frozend
                 left_out[name] = "it was dropped"
             elif name in choices.by:
                 left_out[name] = GROUPS
-            elif name in clusters and name not in categorical and name not in in_effects:
+            elif name in clusters and name not in categorical and name not in after_bar:
                 left_out[name] = "it marks the clusters"
             elif name in taken or name in categorical:
                 continue
@@ -73,6 +73,8 @@ def plan_for(header: Block, choices: Choices, unfit: Mapping[str, str] = frozend
     if is_formula(text, header):
         plan = parse_formula(text, header.names, header.find, usable_columns, choices.intercept)
         _refuse_other_features(header, plan, choices, dropped)
+        if plan.instruments:
+            raise OptionError("A formula with instruments cannot be fitted yet.")
     else:
         target = _bare_target(str(text), header) if isinstance(text, str | int) else None
         if (sources := choices.terms) is None:
@@ -104,9 +106,10 @@ def _columns_of(header: Block, sources: Sequence[Source]) -> set[str]:
 
 def _refuse_other_features(header: Block, plan: Plan, choices: Choices, dropped: set[str]) -> None:
     used = _columns_of(header, [source for term in plan.terms for source in term])
-    in_effects = _columns_of(header, plan.effect_sources)
+    later = (*plan.effects, *plan.endogenous, *plan.instruments)
+    after_bar = _columns_of(header, [source for term in later for source in term])
     features = used if choices.features is None else set(names_of(choices.features, header))
-    if ((features ^ used) - in_effects and not plan.has_dot) or (used | in_effects) & dropped:
+    if ((features ^ used) - after_bar and not plan.has_dot) or (used | after_bar) & dropped:
         raise OptionError(
             "A formula names its own columns. features and drop apply to a bare target, or to a "
             "dot in the formula."

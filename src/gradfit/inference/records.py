@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from gradfit.inference.confidence import ConfidenceCurve
+from gradfit.inference.first_stage import FirstStage
 from gradfit.runtime.arrays import Floats, Indices
 
 
@@ -32,6 +33,7 @@ class Inference:
     correlation: Floats | None = None  # Fits k and l covary by entry (k, l) times their roots.
     least_squares: Floats | None = None  # These coefficients are plotted beside the quantiles'.
     cluster_names: tuple[str, ...] = ()  # A model file before format 4 has none.
+    first_stage: FirstStage | None = None  # Only a model with instruments has one.
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ on the left side. A part that R would pass over in silence is refused here.
 
 import keyword
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -49,6 +49,13 @@ class Plan:
     is_formula: bool = False
     has_dot: bool = False
     effects: tuple[Product, ...] = ()  # These follow the bar. Each joins the levels of its sources.
+    # With instruments, `terms` has only the controls, and the last part of the formula has these.
+    endogenous: tuple[Product, ...] = ()
+    instruments: tuple[Product, ...] = ()
+
+    @property
+    def all_terms(self) -> list[Product]:
+        return [*self.terms, *self.endogenous, *self.instruments]
 
     @property
     def sources(self) -> list[Source]:
@@ -56,7 +63,7 @@ class Plan:
 
         A smooth term gives those of its margins.
         """
-        factors = [part for term in self.terms for source in term for part in parts_of(source)]
+        factors = [part for term in self.all_terms for source in term for part in parts_of(source)]
         return list(dict.fromkeys([self.target, *factors] if self.target else factors))
 
     @property
@@ -66,6 +73,16 @@ class Plan:
     @property
     def effect_sources(self) -> list[Source]:
         return [source for effect in self.effects for source in effect]
+
+
+class _Parts(NamedTuple):
+    """The text of each part of `target ~ terms | effects | endogenous ~ instruments`."""
+
+    target: str
+    terms: str
+    effects: str = ""
+    endogenous: str = ""
+    instruments: str = ""
 
 
 class _Token(NamedTuple):
@@ -86,7 +103,8 @@ def categories_named(formula: str) -> list[str]:
     text = formula[:MAX_FORMULA_LENGTH]
     found = re.findall(r"\b(?:C\(|by\s*=)\s*(?:`([^`]*)`|([^(),]*))", text)
     for effects in _split(text, "|")[1:]:
-        found += re.findall(r"`([^`]*)`|([^`+^\s][^`+^]*)", effects)
+        if len(_sides(effects)) == 1:
+            found += re.findall(r"`([^`]*)`|([^`+^\s][^`+^]*)", effects)
     return [quoted or bare.strip() for quoted, bare in found]
 
 
@@ -99,44 +117,102 @@ def parse_formula(
 ) -> Plan:
     """`find` gives the column that a name means.
 
-    `rest(target, effects)` gives those that a dot stands for, beside the sources of any effects.
+    `rest(target, others)` gives those that a dot stands for, beside the sources after any bar.
     Without `intercept`, the model has none whatever the formula says.
     """
     refuse_too_long(formula)
-    left, *right = _sides(_with_names_quoted(formula, names))
-    parts = _split("~".join(right), "|")
-    if len(parts) > 2 or (len(parts) == 2 and "~" in QUOTED.sub("", parts[1])):
-        raise OptionError(
-            f"{shown(formula)} has a part for instruments, which gradfit cannot fit. A formula may "
-            "have one bar, and all the fixed effects go after it, as in 'y ~ x | worker + firm'."
-        )
-    if len(right) != 1 or not left.strip() or not right[0].strip():
-        raise OptionError(
-            f"{shown(formula)} must have a target, one ~, and then the terms, as in 'price ~ "
-            "area + region'."
-        )
-    if not all(map(str.strip, parts)):
-        raise OptionError(
-            f"{shown(formula)} needs terms before the bar and fixed effects after it. For the "
-            "effects alone, write 'y ~ 1 | worker'."
-        )
-    target, tokens = _target(left), list(_tokens(parts[0], formula))
-    effects = _effects(parts[1], formula) if len(parts) > 1 else []
+    parts, spellings = _parts(_with_names_quoted(formula, names), formula), dict[str, Source]()
+    target, tokens = _target(parts.target), list(_tokens(parts.terms, formula))
+    effects = _effects(parts.effects, formula) if parts.effects else []
+    endogenous, instruments = (
+        _stage_terms(side, formula, find, spellings) if side else ()
+        for side in (parts.endogenous, parts.instruments)
+    )
     has_dot = any(token.kind == "dot" for token in tokens)
-    dot = rest(target, [source for effect in effects for source in effect]) if has_dot else None
-    parser = _Parser(formula, tokens, find, dot)
+    others = [source for term in (*effects, *endogenous, *instruments) for source in term]
+    parser = _Parser(formula, tokens, find, rest(target, others) if has_dot else None, spellings)
     terms = sorted(parser.parse().values(), key=len)
-    if (parser.spelt(target),) in terms:
+    if endogenous:
+        _refuse_shared_terms(terms, endogenous, instruments)
+    if (parser.spelt(target),) in (*terms, *endogenous, *instruments):
         raise OptionError(f"{shown(target.text)} is the target, so it cannot be a term too.")
     effects = [_union([tuple(map(parser.spelt, effect))]) for effect in effects]
     _refuse_repeats(effects, parser.spelt(target))
     terms = _without_clashes(terms, effects, parser, parser.spelt(target))
-    if max(map(len, [*terms, *effects]), default=0) > MAX_FACTORS:
+    if max(map(len, [*terms, *effects, *endogenous, *instruments]), default=0) > MAX_FACTORS:
         raise OptionError(f"An interaction may have up to {MAX_FACTORS} factors.")
     if parser.intercept and not (intercept or effects):
         raise OptionError(f"{shown(formula)} asks for an intercept, and fit_intercept is off.")
     intercept = intercept and parser.intercept is not False
-    return Plan(target, terms, intercept, True, has_dot, tuple(effects))
+    return Plan(target, terms, intercept, True, has_dot, tuple(effects), endogenous, instruments)
+
+
+def _parts(text: str, formula: str) -> _Parts:
+    """Split a formula at its bars and tildes."""
+    left, *right = _sides(text)
+    terms, *later = _split("~".join(right), "|")
+    if len(_sides(terms)) > 1 or not left.strip() or not (terms.strip() or later):
+        raise OptionError(
+            f"{shown(formula)} must have a target, one ~, and then the terms, as in 'price ~ "
+            "area + region'."
+        )
+    sides = list(map(_sides, later))
+    if (counts := list(map(len, sides))) not in ([], [1], [2], [1, 2]):
+        raise OptionError(
+            f"The parts of {shown(formula)} are not in order. All the fixed effects go after one "
+            "bar, and any instruments go last, as in 'y ~ x | worker + firm | d ~ z'."
+        )
+    effects = later[:1] if 1 in counts else []
+    if not all(map(str.strip, [terms, *effects])):
+        raise OptionError(
+            f"{shown(formula)} needs terms before the bar and fixed effects after it. With no "
+            "other terms, write 'y ~ 1 | worker', or for instruments 'y ~ 1 | d ~ z'."
+        )
+    stage = sides[-1] if 2 in counts else []
+    if not all(map(str.strip, stage)):
+        raise OptionError(
+            f"{shown(formula)} needs endogenous terms before its last ~ and instruments after it, "
+            "as in 'y ~ x | d ~ z'."
+        )
+    return _Parts(left, terms, "".join(effects), *stage)
+
+
+def _stage_terms(
+    text: str, formula: str, find: Callable[[str], str | None], spellings: dict[str, Source]
+) -> tuple[Product, ...]:
+    """Read the endogenous terms, or the instruments."""
+    tokens = list(_tokens(text, formula))
+    parser = _Parser(formula, tokens, find, None, spellings)
+    terms = parser.parse().values()
+    if not terms or parser.intercept is not None or any(kind == "dot" for kind, _ in tokens):
+        raise OptionError(
+            f"In {shown(formula)}, the endogenous terms and the instruments must each be named. A "
+            "dot, a 0 or a 1 goes before the first bar."
+        )
+    return tuple(sorted(terms, key=len))
+
+
+def _refuse_shared_terms(
+    controls: Sequence[Product], endogenous: Sequence[Product], instruments: Sequence[Product]
+) -> None:
+    """Each term of a formula with instruments has one role, and none is smooth."""
+    roles: dict[frozenset[Source], str] = {}
+    for role, terms in (
+        ("a control", controls),
+        ("endogenous", endogenous),
+        ("an instrument", instruments),
+    ):
+        for term in terms:
+            if any(isinstance(source, Smoothing) for source in term):
+                raise OptionError(
+                    f"A formula with instruments cannot have the smooth term {written(term)}. Use "
+                    "a fixed spline, such as bs(x, df=6)."
+                )
+            if (earlier := roles.setdefault(frozenset(term), role)) != role:
+                raise OptionError(
+                    f"{shown(written(term))} is both {earlier} and {role}. Name each term once: "
+                    "the controls before the first bar serve as their own instruments."
+                )
 
 
 def _effects(text: str, formula: str) -> list[Product]:
@@ -353,11 +429,13 @@ class _Parser:
         tokens: list[_Token],
         find: Callable[[str], str | None],
         dot: list[str] | None,
+        spellings: dict[str, Source],
     ) -> None:
+        """All the parts of a formula share their `spellings`."""
         self.intercept: bool | None = None  # The last 0 or 1 sets this, if there is one.
         self._formula, self._pending, self._find, self._dot = formula, tokens[::-1], find, dot
         self._in_dot = frozenset(dot or ())
-        self._spellings: dict[str, Source] = {}
+        self._spellings = spellings
         self._named = set[Source]()  # These were written out, and not only given by a dot.
         self._removing = False  # This is true under an odd number of minus signs.
         self._constants = self._dots = self._products = 0  # These count what was met so far.
