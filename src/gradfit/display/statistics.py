@@ -1,0 +1,86 @@
+"""The statistics that stand at the foot of a table, by the names that `statistics` takes."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from gradfit.display.columns import FitColumn
+
+
+class Statistic(NamedTuple):
+    title: str
+    value: float
+    decimals: int | None = None  # A number in the target's units has none of its own.
+
+
+type Statistics = Iterator[Statistic]
+
+
+def footer_of(columns: list[FitColumn], names: Iterable[str]) -> dict[str, list[Statistic | None]]:
+    """Return a row for each statistic that any of the fits has, in the order of the names."""
+    rows: dict[str, list[Statistic | None]] = {}
+    for name in names:
+        for k, column in enumerate(columns):
+            for found in _STATISTICS[name](column):
+                if found.title not in rows:
+                    rows[found.title] = [None] * len(columns)
+                rows[found.title][k] = found
+    return rows
+
+
+def _rows(column: FitColumn) -> Statistics:
+    yield Statistic("rows", column.result.data.rows, 0)
+
+
+def _r2(column: FitColumn) -> Statistics:
+    for title, share in column.r_squares.items():
+        if not title.startswith("within"):
+            yield Statistic(title, share, 3)
+
+
+def _within_r2(column: FitColumn) -> Statistics:
+    for title, share in column.r_squares.items():
+        if title.startswith("within"):
+            yield Statistic(title, share, 3)
+
+
+def _adjusted_r2(column: FitColumn) -> Statistics:
+    """Each fixed effect but the first loses one level, as in fixest."""
+    result, levels = column.result, column.effects.values()
+    if result.loss != "squared" or result.recipe.smooths or not column.errors:
+        return
+    n, has_constant = result.data.rows, result.recipe.intercept or bool(levels)
+    rank = len(result.terms) - len(result.redundant) + has_constant + sum(levels) - len(levels)
+    if column.errors.r2 is not None and n > rank:
+        unexplained = (1 - column.errors.r2) * (n - has_constant) / (n - rank)
+        yield Statistic("adjusted R²", 1 - unexplained, 3)
+
+
+def _loss(column: FitColumn) -> Statistics:
+    if column.result.loss == "squared":
+        yield Statistic("RMSE", math.sqrt(column.fit.loss))
+    else:
+        yield Statistic(f"{column.result.loss} loss", column.fit.loss)
+
+
+def _clusters(column: FitColumn) -> Statistics:
+    if inference := column.result.inference:
+        names = [f" of {column.label(name)}" for name in inference.cluster_names]
+        for name, count in zip(names or [""], inference.clusters, strict=False):
+            yield Statistic(f"clusters{name}", count, 0)
+
+
+def _levels(column: FitColumn) -> Statistics:
+    for name, count in column.effects.items():
+        yield Statistic(f"levels of {column.label(name)}", count, 0)
+
+
+_STATISTICS: dict[str, Callable[[FitColumn], Statistics]] = {
+    "n": _rows,
+    "r2": _r2,
+    "adjusted_r2": _adjusted_r2,
+    "within_r2": _within_r2,
+    "loss": _loss,
+    "clusters": _clusters,
+    "levels": _levels,
+}
