@@ -378,8 +378,8 @@ def test_many_groups_show_their_spread():
     )
     table = pd.read_csv(io.StringIO(summary.to_csv()))
     assert_frame_equal(table, models.tidy(), check_dtype=False)
-    assert summary.to_markdown().splitlines()[0] == "| store | Intercept | x | rows |"
-    assert summary.to_latex().count(r"\\") == 1 + 2 * 201
+    assert summary.to_markdown().splitlines()[0] == "| y, store | Intercept | x | Observations |"
+    assert summary.to_latex().count(r"\\") == 2 + 2 * 201
 
 
 @pytest.mark.parametrize("count", [2, 20])

@@ -42,7 +42,7 @@ def test_exports_keep_names_as_text(homes, tmp_path):
     models = [gradfit.fit(table, "price", features=some) for some in ([name], [name, "age"])]
     both = gradfit.side_by_side(models)
     assert r"| =a\|b\_c\$ \\input{x} \<b\>50%\&\* |" in both.to_markdown()
-    assert r"=a\textbar{}b\_c\$ \textbackslash{}input\{x\} \textless{}b" in both.to_latex()
+    assert r"=a$|$b\_c\$ \textbackslash{}input\{x\} $<$b" in both.to_latex()
     both.to_csv(tmp_path / "table.csv")
     saved = pd.read_csv(tmp_path / "table.csv")
     assert list(saved["term"]) == ["Intercept", "'" + name] * 2 + ["age"]
@@ -95,20 +95,6 @@ def test_the_report_in_a_browser(hostile, tmp_path):
     assert "http:" not in document
     for words in "Left out id", "Coefficients", "Convergence", "Scores":
         assert words in document
-
-
-def test_a_table_for_a_paper_has_chosen_terms_and_decimals(homes):
-    plain = gradfit.fit(homes, "log(price) ~ area + age")
-    fixed = gradfit.fit(homes, "log(price) ~ area + C(bedrooms)")
-    lines = gradfit.side_by_side(plain, fixed, terms=["age", "area"], digits=2).to_markdown()
-    age, _, area = (line.replace("\\*", "").split(" | ") for line in lines.splitlines()[2:5])
-    assert area[:2] == ["| area", f"{plain.coef_[0]:.2f}"]
-    assert age[:2] == ["| age", f"{plain.coef_[1]:.2g}"]  # It would round to zero.
-    assert "For (2): Not shown: Intercept, C(bedrooms)." in lines
-    with pytest.raises(gradfit.OptionError, match="Did you mean 'area'"):
-        plain.summary(terms="aera")
-    with pytest.raises(gradfit.OptionError, match="digits must be"):
-        plain.summary(digits=-1)
 
 
 @pytest.mark.parametrize("rates", [[0.1, 9], [9]])

@@ -143,13 +143,13 @@ def test_the_summary_and_the_tables_name_effects_and_clusters(mean, quartiles, j
     summary = mean.summary()
     assert "Fixed effects of worker: 40 levels." in summary
     assert "Fixed effects of region^year: 18 levels." in summary
+    assert f"R² {mean.r2_:.4f}, within R² {mean.within_r2_:.4f}" in summary
+    assert "worker (40 levels)" in summary
     for text in summary, summary.to_markdown():
-        assert f"R² {mean.r2_:.4f}, within R² {mean.within_r2_:.4f}" in text
         assert "in 40 by 6 clusters of worker and year" in text
-        assert "worker (40 levels)" in text
     lines = gradfit.side_by_side(gradfit.fit(jobs, "y ~ x"), mean).to_markdown().splitlines()
-    assert "| worker fixed effects |  | 40 levels |" in lines
-    assert f"| within R² |  | {mean.within_r2_:.4f} |" in lines
+    assert "| worker fixed effects | No | Yes |" in lines
+    assert f"| Within R² |  | {mean.within_r2_:.3f} |" in lines
     assert "about zero" not in quartiles.summary()
 
 
@@ -186,7 +186,7 @@ def test_a_model_with_no_slopes(quantile, tmp_path):
     assert model.cov().empty
     with pytest.raises(OptionError, match="no coefficient to test"):
         model.wald_test("x = 0")
-    assert "40 levels" in model.summary().to_latex()
+    assert "worker fixed effects" in model.summary().to_latex()
     model.report(page := tmp_path / "report.html", jobs)
     assert "Fixed effects of worker" in page.read_text()
 

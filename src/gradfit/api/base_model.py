@@ -102,18 +102,20 @@ class BaseModel[R: AnyResult]:
         detail: bool = SummaryOptions.detail,
         terms: Any = None,
         digits: int | None = None,
+        **table: Any,
     ) -> RegressionSummary:
         """The data used, the coefficients, convergence and scores: text, or HTML in a notebook.
 
         Several quantiles stand side by side, and so do up to twelve groups. For more groups it
-        gives the spread of each coefficient. With `detail` each fit has a full table. The result's
-        `to_markdown`, `to_latex` and `to_csv` export the coefficients. `terms` names the only ones
-        to show, where a category stands for its levels, and `digits` is a number of decimals.
+        gives the spread of each coefficient. With `detail` each fit has a full table. `terms` names
+        the only ones to show, where a category stands for its levels, and `digits` is a number of
+        decimals. The result exports its table as that of `gradfit.side_by_side` does, and takes the
+        same options for it, such as `labels`.
 
         A model with curves has a line for each term, with its effective degrees of freedom and its
         importance: the standard deviation, over the training rows, of what it adds to the fit.
         """
-        return summarise(self.result, SummaryOptions(level, detail, terms, digits))
+        return summarise(self.result, SummaryOptions(level, detail, terms, digits, **table))
 
     def tidy(self, level: float = SummaryOptions.level) -> pd.DataFrame:
         """A row for each term and quantile, with its error, test and confidence interval.

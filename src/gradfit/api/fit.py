@@ -108,7 +108,7 @@ def fit(
 def fit_table(request: Request, always_score: bool = False) -> Model | GroupedModel:
     if request.choices.by:
         return GroupedModel(fit_groups(request, partial(_fit, always_score=always_score)))
-    return Model(_fit(request, always_score))
+    return Model(_fit(request, always_score).labelled(request.header.labels))
 
 
 def with_named_weights(spec: Spec, names: list[str]) -> Spec:

@@ -37,7 +37,7 @@ def fit_groups(request: Request, fit: Callable[[Request], Result]) -> GroupedRes
                 samples = result.training.samples if request.table.in_memory else {}
                 name = group_named(by, split.labels[k])
                 results[k] = replace(
-                    result,
+                    result.labelled(request.header.labels, by),
                     data=replace(result.data, source=f"{source}, {name}"),
                     training=replace(result.training, inputs=inputs, samples=samples),
                 )

@@ -131,4 +131,4 @@ def _among_all(errors: FitErrors, is_kept: Flags, r2: float | None, note: str) -
     if errors.root is not None:
         root = np.zeros((len(is_kept), errors.root.shape[1]))
         root[is_kept] = errors.root
-    return FitErrors(std_error, root, r2, [note, *errors.notes])
+    return FitErrors(std_error, root, r2, [note, *errors.notes], noted_terms=errors.noted_terms)

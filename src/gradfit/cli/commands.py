@@ -24,7 +24,9 @@ from gradfit.version import __version__
 lazy from gradfit.cli import actions
 
 _JSON = flag("--json", "Print JSON in place of tables.")
-_TABLE = output("--table", help="Write the coefficients to a .md, .tex or .csv file.")
+_TABLE = output(
+    "--table", help="Write the coefficients to a .tex, .md, .html, .docx, .xlsx or .csv file."
+)
 _FIXED_EFFECTS = output(
     "--fixed-effects", help="Write the fixed effects to a .csv, .tsv or .parquet file."
 )

@@ -3,7 +3,8 @@
 import json as json_text
 import math
 import sys
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -28,7 +29,14 @@ lazy from gradfit.results.grouped_result import AnyResult, GroupedResult
 lazy from gradfit.results.predictor import Evaluation
 lazy from gradfit.results.result import Result
 
-_EXPORTS = {".md": "to_markdown", ".tex": "to_latex", ".csv": "to_csv"}
+_EXPORTS = {
+    ".tex": "to_latex",
+    ".md": "to_markdown",
+    ".html": "to_html",
+    ".docx": "to_docx",
+    ".xlsx": "to_xlsx",
+    ".csv": "to_csv",
+}
 _EFFECT_FILES = (".csv", ".tsv", ".parquet")
 
 type Json = dict[str, object]
@@ -42,28 +50,29 @@ class _Tests(NamedTuple):
 @dataclass(frozen=True)
 class View:
     json: bool = False
-    level: float = SummaryOptions.level
-    detail: bool = SummaryOptions.detail
     equal_slopes: bool = False
     test: tuple[str, ...] = ()
     table: Path | None = None
     fixed_effects: Path | None = None
-    terms: list[str] | None = None
-    digits: int | None = None
+    style: SummaryOptions = field(default_factory=SummaryOptions)
 
     @classmethod
     def taken_from(cls, options: dict[str, Any]) -> Self:
         """Take the view's options out of those of a command, and check them before any work."""
-        view = cls(
-            **{name: options.pop(name) for name in options.keys() & cls.__dataclass_fields__}
-        )
+
+        def taken(names: Iterable[str]) -> dict[str, Any]:
+            return {name: options.pop(name) for name in options.keys() & names}
+
+        style = SummaryOptions(**taken(SummaryOptions.options()))
+        view = cls(**taken(cls.__dataclass_fields__), style=style)
         if view.table and view.table.suffix.lower() not in _EXPORTS:
-            raise OptionError(f"The table must be a .md, .tex or .csv file, not {view.table}.")
+            raise OptionError(
+                f"The table must end in one of {', '.join(_EXPORTS)}, unlike {view.table}."
+            )
         if view.fixed_effects and view.fixed_effects.suffix.lower() not in _EFFECT_FILES:
             raise OptionError(
                 f"The fixed effects go to a .csv, .tsv or .parquet file, not {view.fixed_effects}."
             )
-        SummaryOptions(view.level, digits=view.digits)
         return view
 
     def show(self, models: dict[str, Model | GroupedModel]) -> None:
@@ -76,7 +85,7 @@ class View:
                 print("The model has no fixed effects, so their file has no rows.", file=sys.stderr)
         if self.table or not self.json:
             summary = (first.summary if alone else partial(side_by_side, models))(
-                level=self.level, detail=self.detail, terms=self.terms, digits=self.digits
+                **{name: getattr(self.style, name) for name in SummaryOptions.options()}
             )
         if self.table:
             getattr(summary, _EXPORTS[self.table.suffix.lower()])(self.table)
@@ -105,7 +114,7 @@ class View:
 
     def _json(self, model: Model | GroupedModel, alone: bool) -> Json:
         if isinstance(model, Model):
-            return _as_json(model.result, self.level, _Tests(self._tests(model, alone), []))
+            return _as_json(model.result, self.style.level, _Tests(self._tests(model, alone), []))
         grouped = model.result
         return {
             "target": model.target,
@@ -114,7 +123,10 @@ class View:
             **_account(grouped),
             "rows_ungrouped": grouped.rows_ungrouped,
             "groups": [
-                {"group": _label_of(grouped, k), **_as_json(grouped.results[k], self.level, tests)}
+                {
+                    "group": _label_of(grouped, k),
+                    **_as_json(grouped.results[k], self.style.level, tests),
+                }
                 for k, tests in self._group_tests(grouped, alone).items()
             ],
             "failed": [

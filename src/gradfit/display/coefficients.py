@@ -2,17 +2,16 @@
 
 from collections import Counter
 
-from gradfit.display.columns import FitColumn, terms_of
-from gradfit.display.remarks import merged, named
+from gradfit.display.columns import FitColumn, legend_of, terms_of
+from gradfit.display.remarks import named
 from gradfit.display.sections import Section, at_quantile, number
+from gradfit.display.statistics import Statistic, footer_of
 from gradfit.display.terms import term_table
 from gradfit.text import counted
 
 # One table has this many fits side by side, and any more go on in another.
 SIDE_BY_SIDE = 6
-# An export of more fits of groups than this gives each a row, and not a column.
-MAX_ACROSS = 12
-_LEGEND = "Standard errors are in brackets. * p < 0.1, ** p < 0.05, *** p < 0.01."
+_STATISTICS = ("n", "r2", "within_r2", "first_stage_f")
 
 
 def coefficient_sections(columns: list[FitColumn], detail: bool) -> list[Section]:
@@ -38,10 +37,8 @@ def _titled(subject: str, column: FitColumn) -> str:
 
 
 def _table_of(columns: list[FitColumn]) -> Section:
-    if len(columns) == 1 and columns[0].method:
+    if len(columns) == 1 and columns[0].method and not columns[0].options.under:
         return _in_full(columns[0])
-    if len(columns) > MAX_ACROSS and all(column.group for column in columns):
-        return _down(columns)
     return _beside(columns, "Coefficients")
 
 
@@ -54,7 +51,7 @@ def _in_full(column: FitColumn) -> Section:
     header = ["term", "estimate", "std. error", "t", "p-value", f"{percent} low", f"{percent} high"]
     rows = [
         [
-            term,
+            column.label(term),
             column.estimate(term),
             column.written(error),
             number(t, 4),
@@ -71,46 +68,35 @@ def _in_full(column: FitColumn) -> Section:
 
 
 def _beside(columns: list[FitColumn], title: str) -> Section:
-    rows, with_errors = [], any(column.method for column in columns)
+    rows, first = [], columns[0]
+    with_errors = bool(first.under.fields) and any(column.method for column in columns)
     for term in terms_of(columns):
         estimates, errors = zip(*(column.cells(term) for column in columns), strict=True)
-        rows += [[term, *estimates], ["", *errors]][: 1 + with_errors]
+        rows += [[first.label(term), *estimates], ["", *errors]][: 1 + with_errors]
     alike = all(column.group for column in columns) and (
         len({(column.result.fitted_target, column.result.loss) for column in columns}) == 1
     )
     footer = {
-        f"{name} fixed effects": [
+        f"{first.label(name)} fixed effects": [
             counted(column.effects[name], "level") if name in column.effects else ""
             for column in columns
         ]
         for name in dict.fromkeys(name for column in columns for name in column.effects)
     }
-    for k, column in enumerate(columns):
-        facts = {"rows": f"{column.result.data.rows:,}"}
-        if column.model and not alike:
-            facts = {"target": column.result.fitted_target, "loss": column.result.loss, **facts}
-        facts |= {name: f"{share:.4f}" for name, share in column.r_squares.items()}
-        for name, value in facts.items():
-            footer.setdefault(name, [""] * len(columns))[k] = value
+    if first.model and not alike:
+        footer["target"] = [column.label(column.result.fitted_target) for column in columns]
+        footer["loss"] = [column.result.loss for column in columns]
+    for name, found in footer_of(columns, first.options.statistics_or(_STATISTICS)).items():
+        footer[name] = [_written(one) if one else "" for one in found]
     rows += [[name, *values] for name, values in footer.items()]
-    legend = [_LEGEND] * with_errors
     header = ["term", *(column.heading for column in columns)]
-    notes = legend + differing_bases(columns) + _notes(columns)
+    notes = legend_of(columns) + differing_bases(columns) + _notes(columns)
     return Section(title, [], header, rows, notes=notes, footer=len(footer))
 
 
-def _down(columns: list[FitColumn]) -> Section:
-    """Give each fit a row."""
-    rows, terms, with_errors = [], terms_of(columns), any(column.method for column in columns)
-    for column in columns:
-        estimates, errors = zip(*map(column.cells, terms), strict=True)
-        pair = [[column.heading, *estimates, f"{column.result.data.rows:,}"], ["", *errors, ""]]
-        rows += pair[: 1 + with_errors]
-    header = [", ".join(columns[0].group), *terms, "rows"]
-    notes = differing_bases(columns)
-    remarks = [(column.heading, column.effect_remarks + column.remarks) for column in columns]
-    notes += merged(remarks, each=False)
-    return Section("Coefficients", [], header, rows, notes=[_LEGEND] * with_errors + notes)
+def _written(statistic: Statistic) -> str:
+    _, value, decimals = statistic
+    return number(value) if decimals is None else f"{value:z,.{decimals and decimals + 1}f}"
 
 
 def differing_bases(columns: list[FitColumn]) -> list[str]:
@@ -120,7 +106,8 @@ def differing_bases(columns: list[FitColumn]) -> list[str]:
         for name, base in column.bases.items():
             users.setdefault(name, {}).setdefault(base, []).append(column.model)
     return [
-        f"The terms of {name} do not compare across these fits, which measure them against "
+        f"The terms of {columns[0].label(name)} do not compare across these fits, which measure "
+        "them against "
         + named((f"{base} ({named(models)})" for base, models in bases.items()), ", ")
         + "."
         for name, bases in users.items()

@@ -1,10 +1,14 @@
 """One fit of a model as a table shows it: its numbers, written out, and the remarks on them."""
 
+import math
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gradfit.design.terms.smooth import SmoothTerm
 from gradfit.design.terms.term import Term
+from gradfit.display.labels import labels_of
 from gradfit.display.remarks import named
 from gradfit.display.sections import number
 from gradfit.inference.records import FitErrors
@@ -13,9 +17,28 @@ from gradfit.options import SummaryOptions
 from gradfit.results.curves import contributions, plain_coefficients, terms_meant
 from gradfit.results.grouped_result import AnyResult
 from gradfit.results.result import Result
-from gradfit.text import counted, respelt
+from gradfit.solvers.fit import Fit
+from gradfit.text import counted, listed, respelt
 
-STARS = (0.1, 0.05, 0.01)
+
+class Under(NamedTuple):
+    """One choice of what stands under an estimate."""
+
+    fields: tuple[str, ...]  # These are fields of an `Estimate`.
+    brackets: str
+    title: str
+
+
+UNDER = {
+    "se": Under(("std_error",), "()", "Standard errors"),
+    "t": Under(("statistic",), "()", "t statistics"),
+    "p": Under(("p_value",), "[]", "p-values"),
+    "ci": Under(("low", "high"), "[]", "{level:g}% confidence intervals"),
+    "none": Under((), "", ""),
+}
+
+
+_USUAL = SummaryOptions()
 
 
 class Estimate(NamedTuple):
@@ -49,8 +72,19 @@ class FitColumn:
     errors: FitErrors | None
     group: dict[str, str]  # A group's fit has its level of each column of `by`.
     sizes: dict[str, Size]  # This is empty unless the model has curves.
-    digits: int | None = None
+    fit: Fit
+    options: SummaryOptions = _USUAL
+    labels: Mapping[str, str] = frozendict()
     hidden: tuple[str, ...] = ()  # These terms were taken out of the estimates.
+
+    def label(self, name: str) -> str:
+        return self.labels.get(name, name)
+
+    @property
+    def name(self) -> str:
+        """The name that the user gave the model, without any group."""
+        name = f", {self.model}".removesuffix(", ".join(["", *self.group.values()]))[2:]
+        return "" if re.fullmatch(r"\(\d+\)", name) else name
 
     @property
     def curves(self) -> list[str]:
@@ -58,24 +92,52 @@ class FitColumn:
 
     @property
     def remarks(self) -> list[str]:
-        hidden = [f"Not shown: {named(self.hidden, ', ')}."] if self.hidden else []
         method = [f"Standard errors: {self.method}."] if self.method else []
-        return hidden + method + (self.errors.notes if self.errors else [])
+        return self.not_shown + method + self.notes
+
+    @property
+    def not_shown(self) -> list[str]:
+        return [f"Not shown: {named(map(self.label, self.hidden), ', ')}."] if self.hidden else []
+
+    @property
+    def notes(self) -> list[str]:
+        """The notes on the errors. One that is about some terms names only those that are shown."""
+        if self.errors is None:
+            return []
+        notes = []
+        for note in self.errors.notes:
+            terms = self.errors.noted_terms.get(note, [])
+            if shown := [self.label(term) for term in terms if term in self.estimates]:
+                note = note.replace(listed(terms), listed(shown), 1)
+                notes.append(note.replace(": for each, ", ": ", len(shown) == 1))
+            elif not terms:
+                notes.append(note)
+        return notes
 
     def written(self, value: float, significant: int = 6) -> str:
-        if self.digits is None or value != value:
+        if (digits := self.options.digits) is None or not math.isfinite(value):
             return number(value, significant)
-        if value and not round(value, self.digits):  # Rounding to zero would hide it.
+        if value and not round(value, digits):  # Rounding to zero would hide it.
             return number(value, 2)
-        return f"{value + 0.0:,.{self.digits}f}"
+        return f"{value + 0.0:,.{digits}f}"
+
+    def stars(self, term: str) -> str:
+        return "*" * sum(self.estimates[term].p_value < edge for edge in self.options.thresholds)
+
+    @property
+    def under(self) -> Under:
+        return UNDER[self.options.under or "se"]
+
+    def values_under(self, term: str) -> list[float]:
+        return [getattr(self.estimates[term], field) for field in self.under.fields]
 
     def cells(self, term: str) -> tuple[str, str]:
-        """Return the estimate with its stars, and the error in brackets."""
-        if (estimate := self.estimates.get(term)) is None:
+        """Return the estimate with its stars, and what stands under it."""
+        if term not in self.estimates:
             return "", ""
-        stars = "*" * sum(estimate.p_value < edge for edge in STARS)
-        error = f"({self.written(estimate.std_error, 4)})" if estimate.std_error >= 0 else ""
-        return self.estimate(term) + stars, error
+        texts = [self.written(value, 4) for value in self.values_under(term)]
+        below = ", ".join(texts).join(self.under.brackets) if all(texts) else ""
+        return self.estimate(term) + self.stars(term), below
 
     def estimate(self, term: str) -> str:
         """Return the number, or say why there is none."""
@@ -86,11 +148,9 @@ class FitColumn:
     @property
     def bases(self) -> dict[str, str]:
         """The level that each category's terms are measured against, if any of them is shown."""
-        return {
-            name: base
-            for name, base in self.result.recipe.bases.items()
-            if any(f":{name}[T." in f":{term}" for term in self.estimates)
-        }
+        terms = ":".join(["", *self.estimates])
+        bases = self.result.recipe.bases
+        return {name: base for name, base in bases.items() if f":{name}[T." in terms}
 
     @property
     def heading(self) -> str:
@@ -119,21 +179,44 @@ class FitColumn:
     @property
     def effect_remarks(self) -> list[str]:
         """A table that has no rows for the fixed effects names them in a note."""
-        sizes = [f"{name} ({counted(count, 'level')})" for name, count in self.effects.items()]
+        sizes = [
+            f"{self.label(name)} ({counted(count, 'level')})"
+            for name, count in self.effects.items()
+        ]
         return [f"Fixed effects: {', '.join(sizes)}."] if sizes else []
 
     @property
     def method(self) -> str | None:
         """The method of the standard errors, if there are any."""
+        inference, method = self.result.inference, self.method_in_short
+        if not (inference and self.errors and method) or self.errors.method:
+            return method
+        df = "its group's" if self.group else f"{inference.df:,}"
+        return f"{method}; t with {df} degrees of freedom"
+
+    @property
+    def method_in_short(self) -> str | None:
         inference, errors = self.result.inference, self.errors
         if inference and errors and errors.method:
             return errors.method
         if inference and errors and (errors.std_error > 0).any():
-            df = "its group's" if self.group else f"{inference.df:,}"
             # The method of clustered errors ends with the numbers of clusters.
-            ways = f" of {' and '.join(inference.cluster_names)}" if inference.cluster_names else ""
-            return f"{inference.method}{ways}; t with {df} degrees of freedom"
+            ways = " and ".join(map(self.label, inference.cluster_names))
+            return inference.method + f" of {ways}" * bool(ways)
         return None
+
+
+def legend_of(columns: list[FitColumn], with_under: bool = True) -> list[str]:
+    """Say what the brackets and the stars mean, if any fit has errors."""
+    if not any(column.method for column in columns):
+        return []
+    under, level, legend = columns[0].under, 100 * columns[0].level, []
+    if with_under and under.fields:
+        kind = "parentheses" if under.brackets == "()" else "brackets"
+        legend.append(f"{under.title.format(level=level)} are in {kind}.")
+    if edges := columns[0].options.thresholds:
+        legend.append(", ".join(f"{'*' * k} p < {p:g}" for k, p in enumerate(edges, 1)) + ".")
+    return [" ".join(legend)] if legend else []
 
 
 def columns_of(result: AnyResult, name: str, level: float) -> list[FitColumn]:
@@ -155,15 +238,20 @@ def _columns(result: Result, name: str, level: float, group: dict[str, str]) -> 
         estimates = dict(zip(coefficients.names, map(Estimate._make, table), strict=True))
         errors = result.inference.fits[k] if result.inference else None
         sizes = {part.name: Size(part.term, part.df[k], part.importance[k]) for part in parts}
+        fit = result.fits[k]
         columns.append(
-            FitColumn(name, result, result.fits[k].quantile, level, estimates, errors, group, sizes)
+            FitColumn(name, result, fit.quantile, level, estimates, errors, group, sizes, fit)
         )
     return columns
 
 
 def styled(columns: list[FitColumn], options: SummaryOptions) -> list[FitColumn]:
+    """A summary has the names that formulas and tests use, unless the user gives labels."""
+    given = options.given_labels
+    labels = labels_of((column.result for column in columns), given) if given else {}
+    columns = [replace(column, options=options, labels=labels) for column in columns]
     if options.terms is None:
-        return [replace(column, digits=options.digits) for column in columns]
+        return columns
     curves = {name: column.sizes[name].term for column in columns for name in column.curves}
     names, wanted = [*terms_of(columns), *curves], []
     plain = groups_of(terms_of(columns))
@@ -182,7 +270,6 @@ def styled(columns: list[FitColumn], options: SummaryOptions) -> list[FitColumn]
                 for name, size in column.sizes.items()
                 if name in shown or not set(shown).isdisjoint(size.term.names)
             },
-            digits=options.digits,
             hidden=_in_short([*column.estimates, *column.curves], set(shown)),
         )
         for column in columns

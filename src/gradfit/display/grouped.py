@@ -91,7 +91,7 @@ def _spread(columns: list[FitColumn]) -> Section:
             estimates[term] += [estimate] * (estimate == estimate)
     for term, values in estimates.items():
         spread = map(first.written, _quantiles(values)) if values else [""] * len(_SPREAD)
-        rows.append([term, f"{len(values):,}", *spread])
+        rows.append([first.label(term), f"{len(values):,}", *spread])
     facts = {"rows": [float(column.result.data.rows) for column in columns]}
     for column in columns:
         for name, share in column.r_squares.items():
@@ -102,7 +102,7 @@ def _spread(columns: list[FitColumn]) -> Section:
     ]
     notes = differing_bases(columns) + _capped(
         merged(
-            [(column.model, column.errors.notes if column.errors else []) for column in columns],
+            [(column.model, column.notes) for column in columns],
             False,
         )
     )

@@ -75,6 +75,19 @@ def _levels(column: FitColumn) -> Statistics:
         yield Statistic(f"levels of {column.label(name)}", count, 0)
 
 
+def _first_stage_f(column: FitColumn) -> Statistics:
+    stage = column.result.inference and column.result.inference.first_stage
+    for equation in stage.equations if stage else ():
+        if f := equation.strength:
+            yield Statistic(f"first-stage F, {column.label(equation.endogenous)}", f.value, 1)
+
+
+def _overidentification(column: FitColumn) -> Statistics:
+    stage = column.result.inference and column.result.inference.first_stage
+    if stage and (test := stage.overidentification):
+        yield Statistic(f"{test.name} p-value", test.p_value, 3)
+
+
 _STATISTICS: dict[str, Callable[[FitColumn], Statistics]] = {
     "n": _rows,
     "r2": _r2,
@@ -83,4 +96,6 @@ _STATISTICS: dict[str, Callable[[FitColumn], Statistics]] = {
     "loss": _loss,
     "clusters": _clusters,
     "levels": _levels,
+    "first_stage_f": _first_stage_f,
+    "overidentification": _overidentification,
 }

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 from rich.console import Console
 
-from gradfit.display import export
 from gradfit.display.coefficients import coefficient_sections
 from gradfit.display.columns import FitColumn, columns_of, styled
 from gradfit.display.grouped import group_sections
@@ -20,6 +19,13 @@ from gradfit.options.docstrings import documented
 from gradfit.results.grouped_result import AnyResult, GroupedResult
 from gradfit.results.result import Result
 from gradfit.runtime.files import refuse_overwriting, replacing
+lazy from gradfit.display.delimited import delimited
+lazy from gradfit.display.paper.document import document
+lazy from gradfit.display.paper.html import html
+lazy from gradfit.display.paper.latex import latex
+lazy from gradfit.display.paper.layout import paper_table
+lazy from gradfit.display.paper.markdown import markdown
+lazy from gradfit.display.paper.workbook import workbook
 
 type Target = str | os.PathLike[str] | None
 
@@ -54,25 +60,39 @@ class RegressionSummary(Summary):
     _columns: list[FitColumn]
     _inputs: Sequence[Path]
 
-    def to_markdown(self, path: Target = None) -> str:
-        return self._written(export.markdown(self._columns), path)
-
     def to_latex(self, path: Target = None) -> str:
-        """A `tabular` that needs no package, and its notes."""
-        return self._written(export.latex(self._columns), path)
+        """A table with the rules of booktabs. Its first line names the packages that it needs."""
+        return self._written(latex(paper_table(self._columns)), path)
+
+    def to_markdown(self, path: Target = None) -> str:
+        return self._written(markdown(paper_table(self._columns)), path)
+
+    def to_html(self, path: Target = None) -> str:
+        """A `table` element, which brings its own style."""
+        return self._written(html(paper_table(self._columns)), path)
+
+    def to_docx(self, path: str | os.PathLike[str]) -> None:
+        self._write(document(paper_table(self._columns)), path)
+
+    def to_xlsx(self, path: str | os.PathLike[str]) -> None:
+        """The cells show the table's rounding and stars, and hold numbers with all their digits."""
+        self._write(workbook(paper_table(self._columns)), path)
 
     def to_csv(self, path: Target = None) -> str:
-        """A row for each term of each fit, with all the digits."""
-        return self._written(export.delimited(self._columns), path, spreadsheet=True)
+        """A row for each term of each fit, with its name and all the digits."""
+        text = delimited(self._columns)
+        # Without a byte order mark, Excel takes the file to be in the local encoding.
+        return self._written(text, path, "utf-8" if text.isascii() else "utf-8-sig")
 
-    def _written(self, text: str, path: Target, spreadsheet: bool = False) -> str:
+    def _written(self, text: str, path: Target, encoding: str = "utf-8") -> str:
         if path is not None:
-            refuse_overwriting(path, self._inputs)
-            # Without a byte order mark, Excel takes the file to be in the local encoding.
-            marked = spreadsheet and not text.isascii()
-            with replacing(path) as draft:
-                draft.write_text(text, "utf-8-sig" if marked else "utf-8", newline="")
+            self._write(text.encode(encoding), path)
         return text
+
+    def _write(self, content: bytes, path: str | os.PathLike[str]) -> None:
+        refuse_overwriting(path, self._inputs)
+        with replacing(path) as draft:
+            draft.write_bytes(content)
 
 
 def _exportable(
@@ -99,8 +119,19 @@ def side_by_side(
     detail: bool = SummaryOptions.detail,
     terms: Any = None,
     digits: int | None = None,
+    labels: Any = None,
+    stars: Any = None,
+    under: str | None = None,
+    statistics: Any = None,
+    extra_rows: Any = None,
+    notes: Any = None,
+    caption: str | None = None,
+    latex_label: str | None = None,
 ) -> RegressionSummary:
     """One table of several models, with a column for each of their fits.
+
+    The result is text, with the methods `to_latex`, `to_markdown`, `to_html`, `to_docx`, `to_xlsx`
+    and `to_csv`.
 
     Parameters
     ----------
@@ -115,11 +146,12 @@ def side_by_side(
     >>> mean, median = (gradfit.fit(homes, "price ~ area", quantile=q) for q in (None, 0.5))
     >>> table = gradfit.side_by_side({"mean": mean, "median": median})
     >>> table.to_markdown().splitlines()[0]
-    '| term | mean | median, quantile 0.5 |'
+    '| price | (1) mean, OLS | (2) median, τ = 0.5 |'
     """
-    results = _named_results(models)
+    given = {name: value for name, value in locals().items() if name != "models"}
+    options, results = SummaryOptions(**given), _named_results(models)
     columns = [column for name in results for column in columns_of(results[name], name, level)]
-    columns = styled(columns, SummaryOptions(level, detail, terms, digits))
+    columns = styled(columns, options)
     inputs = [path for result in results.values() for path in result.inputs]
     return _exportable(coefficient_sections(columns, detail), columns, inputs)
 

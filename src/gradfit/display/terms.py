@@ -26,7 +26,7 @@ def term_table(columns: list[FitColumn], title: str = "Terms") -> list[Section]:
     header += ["importance", "df"] if alone else [column.heading for column in columns]
     rows, formats = [], [_format(column, columns) for column in columns]
     for name, term in terms.items():
-        rows.append(row := [name, kind_of(term)])
+        rows.append(row := [columns[0].label(name), kind_of(term)])
         for column, written in zip(columns, formats, strict=True):
             if (size := column.sizes.get(name)) is None:
                 row.append("")
@@ -41,8 +41,8 @@ def _format(column: FitColumn, beside: list[FitColumn]) -> str:
     """All the fits of one target get the decimals that give its largest importance four digits."""
     alike = (one for one in beside if one.result.fitted_target == column.result.fitted_target)
     largest = max((size.importance for one in alike for size in one.sizes.values()), default=0.0)
-    if column.digits is not None:
-        return f",.{column.digits}f"
+    if column.options.digits is not None:
+        return f",.{column.options.digits}f"
     return f",.{max(3 - math.floor(math.log10(largest)), 0)}f" if 1e-5 < largest < 1e13 else ".3g"
 
 

@@ -205,16 +205,19 @@ def _fit_errors(
             np.full(len(names), np.nan), None, shares.r2, covariance.notes, shares.within
         )
     notes, withheld = list(covariance.notes), data.basis.redundant.copy()
+    noted: dict[str, list[str]] = {}
     for reason, terms in covariance.withheld.items():
         if len(new := np.flatnonzero(terms & ~withheld)):
             each = "" if len(new) == 1 else "for each, "
             notes.append(f"No error for {listed(names[j] for j in new)}: {each}{reason}.")
+            noted[notes[-1]] = [names[j] for j in new]
             withheld |= terms
     for reason, terms in covariance.cautions.items():
         if len(new := np.flatnonzero(terms & ~withheld)):
             notes.append(
                 f"The error of {listed(names[j] for j in new)} may be far too small: {reason}."
             )
+            noted[notes[-1]] = [names[j] for j in new]
     tail = min(fit.criterion.quantile, 1 - fit.criterion.quantile)
     if tail < TAIL and (beyond := tail * data.counts.n) < max(THIN_ROWS, THIN_EACH * data.rank):
         notes.append(
@@ -224,7 +227,14 @@ def _fit_errors(
         warn(notes[-1], InferenceWarning)
     errors = np.where(withheld, np.nan, np.linalg.norm(covariance.root, axis=1))
     # A loaded model's root is contiguous, and another layout could round differently.
-    return FitErrors(errors, np.ascontiguousarray(covariance.root), shares.r2, notes, shares.within)
+    return FitErrors(
+        errors,
+        np.ascontiguousarray(covariance.root),
+        shares.r2,
+        notes,
+        shares.within,
+        noted_terms=noted,
+    )
 
 
 @contextmanager

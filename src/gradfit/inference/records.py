@@ -1,5 +1,6 @@
 """What a model keeps for its errors and intervals."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gradfit.inference.confidence import ConfidenceCurve
@@ -19,6 +20,8 @@ class FitErrors:
     # If this is not empty it has an entry for each coefficient, and a curve gives its interval.
     confidence: tuple[ConfidenceCurve | None, ...] = ()
     method: str = ""  # If this is not empty, it describes these errors in place of the model's.
+    # A note that is about some terms lists a few of them, and has all their names here.
+    noted_terms: Mapping[str, list[str]] = frozendict()
 
 
 @dataclass(frozen=True, eq=False)

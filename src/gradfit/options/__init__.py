@@ -1,4 +1,4 @@
-"""The options. Each has its default, its check and its help in `sections`, and nowhere else.
+"""The options. Each has its default, its check and its help in its section, and nowhere else.
 
 The command line, the docstrings and `docs/options.md` are written from those declarations. Nothing
 here imports NumPy until a value is checked, so that the command line's help is instant.
@@ -14,10 +14,10 @@ from gradfit.options.sections import (
     ReadingOptions,
     RunOptions,
     SolverOptions,
-    SummaryOptions,
     TableOptions,
 )
 from gradfit.options.spec import Method, Spec
+from gradfit.options.summaries import SummaryOptions
 from gradfit.options.values import checked_level, checked_quantiles
 
 __all__ = [

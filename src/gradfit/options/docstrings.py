@@ -6,8 +6,9 @@ from dataclasses import fields
 from typing import Any, cast
 
 from gradfit.options.declaration import Option
-from gradfit.options.sections import PredictionOptions, QueryOptions, SummaryOptions
+from gradfit.options.sections import PredictionOptions, QueryOptions
 from gradfit.options.spec import OPTIONS
+from gradfit.options.summaries import SummaryOptions
 
 # An option that is both a fit's and a prediction's has its own help as each.
 _OF_A_MODEL = SummaryOptions.options() | QueryOptions.options() | PredictionOptions.options()

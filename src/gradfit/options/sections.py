@@ -441,27 +441,6 @@ class RunOptions(Section):
 
 
 @dataclass(frozen=True, eq=False)
-class SummaryOptions(Section):
-    """Summaries."""
-
-    level: float = option(
-        0.95,
-        Values("above 0 and below 1", values.checked_level, "SHARE", float),
-        "The level of the confidence intervals.",
-    )
-    detail: bool = option(False, values.TRUTH, "Give each fit a full table.")
-    terms: Names = option(
-        None, values.TERMS, "Show only these terms. A category's name stands for its levels."
-    )
-    digits: int | None = option(
-        None,
-        replace(count(0, 15), accepts=lambda n: type(n) is not bool and values.is_whole(n, 0, 15)),
-        "The decimals of the estimates and their errors. Unless given, they have six and four "
-        "significant digits.",
-    )
-
-
-@dataclass(frozen=True, eq=False)
 class QueryOptions(Section):
     """Queries."""
 

@@ -1,5 +1,6 @@
 """The frozen record of a fit, which is all that predictions, summaries and plots read."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -79,6 +80,7 @@ class Result:
     retransformation: Retransformation = field(default_factory=Retransformation)
     inverse: Inverse | None = None  # Only `on_original_scale` sets this, and no file holds it.
     spread: Spread | None = None
+    labels: Mapping[str, str] = frozendict()  # The training file described these columns.
 
     @property
     def results(self) -> dict[int, Result]:
@@ -124,6 +126,13 @@ class Result:
             frozenset(self.redundant),
             frozenset(effect.text for effect in self.recipe.effects),
         )
+
+    def labelled(self, labels: Mapping[str, str], by: Sequence[str] = ()) -> Result:
+        """Keep the labels of those of a file's columns that a table of this result may name."""
+        clusters = self.inference.cluster_names if self.inference else ()
+        used = {*self.recipe.variables, *clusters, *by, self.data.weights}
+        kept = {name: text for name, text in labels.items() if name in used}
+        return replace(self, labels=kept) if kept else self
 
     def sample(self, role: str) -> Design | None:
         """Return a few of the training or the held-out rows, which a loaded model does not have."""

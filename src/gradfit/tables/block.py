@@ -67,6 +67,11 @@ class Block:
         return list(dict.fromkeys(note for part in self.parts for note in part.notes))
 
     @property
+    def labels(self) -> Mapping[str, str]:
+        """The words in which the first file describes its columns."""
+        return self.parts[0].labels
+
+    @property
     def decimal(self) -> str:
         """The decimal mark of the first file."""
         return self.reading.decimal or ("," if self.parts[0].proves(MARKS) == {","} else ".")

@@ -1,7 +1,7 @@
 """What a reader gives: the raw columns of one file, sheet, frame or chunk."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -62,6 +62,8 @@ class Part:
     not_data: Sequence[int] = ()
     row_labels: frozenset[str] = frozenset()  # These columns were a frame's index.
     peaks: Callable[[], Peaks] | None = None  # A chunk has it if its file may hide totals.
+    # A file from a statistics package may describe its columns in words, as "Hourly wage".
+    labels: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if len(set(self.names)) < len(self.names):

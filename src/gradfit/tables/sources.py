@@ -227,6 +227,7 @@ class FileSource(BlockSource):
         else:  # Its names are compared with the first file's when it is read.
             first = first or read_file(file)
             header.names, header.delimiter = first.names, first.delimiter
+            header.labels = first.labels
             names = Part(first.source, first.names, 0, unread, str)
             self._files[file.source] = _WholeFile(file, names)
         # Making the part anew refuses a name that comes twice.

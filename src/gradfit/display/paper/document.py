@@ -28,8 +28,7 @@ def document(table: PaperTable) -> bytes:
     page.core_properties.author = page.core_properties.comments = ""
     section = page.sections[0]
     section.left_margin = section.right_margin = Inches(1)
-    short, long = section.page_width, section.page_height
-    assert short and long
+    short, long = Inches(8.5), Inches(11)  # This is the page of python-docx's template.
     size, widths = _fitted(table, short.pt - Inches(2).pt)
     if size < SMALLEST_FONT:
         section.orientation = WD_ORIENT.LANDSCAPE
@@ -64,7 +63,9 @@ def document(table: PaperTable) -> bytes:
                     _write(cell, str(content)).alignment = WD_ALIGN_PARAGRAPH.CENTER
             for cell in cells:
                 spacing = cell.paragraphs[0].paragraph_format
-                spacing.space_before = Pt(3 if k == 0 or (row.label and not block[k - 1].label) else 0)
+                spacing.space_before = Pt(
+                    3 if k == 0 or (row.label and not block[k - 1].label) else 0
+                )
                 spacing.keep_with_next = row is not block[-1] and not block[k + 1].label
                 if row is block[-1]:
                     _rule(cell, bottom=_THICK if block is table.blocks[-1] else _THIN)
@@ -97,7 +98,10 @@ def _write_heads(row: _Row, table: PaperTable, heads: list[Head]) -> None:
     for start, (text, span) in placed(heads):
         cell = cells[start + 1].merge(cells[start + span])
         paragraph = _write(cell, text)
-        paragraph.alignment, paragraph.paragraph_format.space_before = WD_ALIGN_PARAGRAPH.CENTER, Pt(2)
+        paragraph.alignment, paragraph.paragraph_format.space_before = (
+            WD_ALIGN_PARAGRAPH.CENTER,
+            Pt(2),
+        )
         _rule(cell, top, _THIN * is_last)
         if span > 1 and text:  # A paragraph's rule is shorter than a cell's, so neighbours part.
             paragraph._p.get_or_add_pPr().insert(0, _borders("w:pBdr", 0, _THIN))

@@ -33,7 +33,7 @@ _SPECIALS = str.maketrans(
 _RAISED, _LOWERED = "".join(map(chr, SUPERSCRIPTS.values())), "₀₁₂₃₄₅₆₇₈₉"
 _LEVELLED = str.maketrans(_RAISED + _LOWERED, "-" + 2 * "0123456789")
 # LaTeX has a command for each of these Greek letters, since none looks like a Latin one.
-_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"  # noqa: RUF001
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
 _GREEK_WORD = re.compile("[\u0370-\u03ff]{3}")
 
 
@@ -81,8 +81,8 @@ def _caption(table: PaperTable) -> str:
 def _columns(table: PaperTable) -> str:
     wrapped = r">{\raggedright\hangindent=1em\arraybackslash}p{17em}"
     columns = [wrapped if table.lengths[0] > MAX_LABEL else "l"]
-    # A bracket, a comma or a star is narrower than a digit, and a minus sign is wider.
-    columns += (f"D{{.}}{{.}}{{{before}.{max(after - 2, 0)}}}" for before, after in table.extents)
+    # The package leaves room for the point itself.
+    columns += (f"D{{.}}{{.}}{{{before}.{max(after - 1, 0)}}}" for before, after in table.extents)
     return "@{}" + " ".join(columns) + "@{}"
 
 

@@ -1,11 +1,12 @@
 """Lay out some fits as the table of a paper: its heads, its rows and its notes."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from gradfit.display.coefficients import differing_bases
-from gradfit.display.columns import UNDER, FitColumn, legend_of, terms_of
+from gradfit.display.columns import FitColumn, legend_of, terms_of
 from gradfit.display.labels import labels_of
 from gradfit.display.paper.figures import Rounding, bracketed, decimals_for, figure, in_units
 from gradfit.display.paper.table import Cell, Figure, Head, PaperTable, Row, plain
@@ -16,7 +17,7 @@ from gradfit.text import counted, shown
 
 # With more fits than this, each gets a row and not a column, unless the terms are more still.
 MAX_ACROSS = 12
-USUAL_STATISTICS = ("n", "r2", "within_r2", "clusters")
+USUAL_STATISTICS = ("n", "r2", "within_r2", "clusters", "first_stage_f", "overidentification")
 _ESTIMATORS = {"squared": "OLS", "huber": "Huber", "absolute": "LAD"}
 _CURVES = (
     "A curve, s(...), has its importance, which is the standard deviation of what it adds to the "
@@ -26,7 +27,7 @@ _CURVES = (
 
 def paper_table(columns: list[FitColumn]) -> PaperTable:
     options = columns[0].options
-    if options.composes_labels:
+    if options.labels is not False:
         labels = labels_of((column.result for column in columns), options.given_labels)
         columns = [replace(column, labels=labels) for column in columns]
     curves = list(dict.fromkeys(curve for column in columns for curve in column.curves))
@@ -58,18 +59,18 @@ def _in_full(column: FitColumn) -> PaperTable:
     rounding, rows = Rounding([column]), []
     for term, (_, error, t, p, low, high) in column.estimates.items():
         cells = [_estimate(column, term, rounding), rounding.of(column, term, error)]
-        cells += [Figure(t, 2) if t == t else "", _p_value(p)]
+        cells += [_t_value(t), _p_value(p)]
         cells += [rounding.of(column, term, low), rounding.of(column, term, high)]
         rows.append(Row(column.label(term), cells))
-    titles = "Estimate", "Std. error", "t", "p", "Lower", "Upper"
+    titles = "Estimate", "Std. error", "t", "p", "Low", "High"
     title = column.label(column.result.fitted_target)
-    title += f", {_estimator(column)}" * (column.result.loss != "squared")
+    title += f", {_estimator(column)}" * (_estimator(column) != "OLS")
     heads = [[Head(title, 4), Head(f"{100 * column.level:g}% interval", 2)], [*map(Head, titles)]]
     feet = [
         [Row(row.label, [*row.cells, *[""] * (len(titles) - 1)]) for row in block]
         for block in _feet([column])
     ]
-    notes = [*legend_of([column], with_under=False), *_remarks(column)]
+    notes = [*legend_of([column], with_under=False), *_each_once([column])]
     return PaperTable(heads, [rows, *feet], notes)
 
 
@@ -80,15 +81,33 @@ def _across(columns: list[FitColumn], terms: list[str]) -> PaperTable:
         above, below = zip(*(_pair(column, term, rounding) for column in columns), strict=True)
         rows += [Row(columns[0].label(term), [*above]), *[Row("", [*below])] * any(below)]
     heads = _spanning([*_headings(columns), *[numbers] * (len(columns) > 1)])
-    about: dict[str, list[str]] = {}
-    for number, column in zip(numbers, columns, strict=True):
+    notes = legend_of(columns) + _each_once(columns) + differing_bases(columns)
+    return PaperTable(heads, [rows, *_feet(columns)], notes)
+
+
+def _each_once(columns: list[FitColumn]) -> list[str]:
+    """Make each remark once, with the numbers of its columns unless that is all of them."""
+    methods, remarks = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
+    for k, column in enumerate(columns, 1):
+        if method := column.method_in_short:
+            methods[method].append(k)
         for remark in _remarks(column):
-            about.setdefault(remark, []).append(number)
-    notes = legend_of(columns) + [
-        remark if some == numbers else f"In {', '.join(some)}: {remark}"
-        for remark, some in about.items()
+            remarks[remark].append(k)
+    count = len(columns)
+    notes = [
+        f"Standard errors{f' in {_numbers(some)}' * (len(some) < count)}: {method}."
+        for method, some in methods.items()
     ]
-    return PaperTable(heads, [rows, *_feet(columns)], notes + differing_bases(columns))
+    return notes + [
+        f"In {_numbers(some)}: " * (len(some) < count) + remark
+        for remark, some in sorted(remarks.items(), key=lambda pair: len(pair[1]) < count)
+    ]
+
+
+def _numbers(columns: list[int]) -> str:
+    """Write some columns' numbers, as "(1), (3)–(5)"."""
+    runs = ([k for _, k in run] for _, run in groupby(enumerate(columns), lambda at: at[1] - at[0]))
+    return ", ".join(f"({run[0]})" + f"–({run[-1]})" * (len(run) > 1) for run in runs)
 
 
 def _down(columns: list[FitColumn], terms: list[str]) -> PaperTable:
@@ -105,8 +124,11 @@ def _down(columns: list[FitColumn], terms: list[str]) -> PaperTable:
     title = ", ".join(row[0] for row in headings if row not in differing)
     titles = [*map(first.label, terms), *(row.label for row in feet)]
     heads = [[Head(title, len(titles))]] * bool(title) + [[*map(Head, titles)]]
-    remarks = merged(list(zip(names, map(_remarks, columns), strict=True)), each=False)
-    notes = legend_of(columns) + remarks + differing_bases(columns)
+    remarks = [
+        (name, [f"Standard errors: {one.method_in_short}."] * bool(one.method) + _remarks(one))
+        for name, one in zip(names, columns, strict=True)
+    ]
+    notes = legend_of(columns) + merged(remarks, each=False) + differing_bases(columns)
     return PaperTable(heads, [rows], notes, ", ".join(map(first.label, first.group)))
 
 
@@ -117,14 +139,14 @@ def _pair(column: FitColumn, term: str, rounding: Rounding) -> tuple[Cell, Cell]
         return rounding.of(column, term, size.importance), bracketed([Figure(size.df, 1)], "{}")
     if (estimate := column.estimates.get(term)) is None:
         return "", ""
-    match kind := column.options.under or "se":
+    match column.options.under:
         case "t":
-            cells = [Figure(t, 2) if t == t else "" for t in [estimate.statistic]]
+            cells = [_t_value(estimate.statistic)]
         case "p":
             cells = [_p_value(estimate.p_value)]
         case _:
-            cells = [rounding.of(column, term, value) for value in column.under(term)]
-    return _estimate(column, term, rounding), bracketed(cells, UNDER[kind].brackets)
+            cells = [rounding.of(column, term, value) for value in column.values_under(term)]
+    return _estimate(column, term, rounding), bracketed(cells, column.under.brackets)
 
 
 def _estimate(column: FitColumn, term: str, rounding: Rounding) -> Cell:
@@ -132,6 +154,10 @@ def _estimate(column: FitColumn, term: str, rounding: Rounding) -> Cell:
     if isinstance(cell, Figure):
         return replace(cell, stars=column.stars(term))
     return column.estimate(term)
+
+
+def _t_value(t: float) -> Cell:
+    return figure(round(t, 2), 2)
 
 
 def _p_value(p: float) -> Cell:
@@ -142,6 +168,8 @@ def _estimator(column: FitColumn) -> str:
     if column.quantile is not None:
         return f"τ = {column.quantile:.12g}"
     result = column.result
+    if result.inference and result.inference.first_stage:
+        return "2SLS"
     if result.loss == "squared" and (result.penalty or result.recipe.smooths):
         return "Penalised LS"
     if result.loss == "squared" and result.data.weights:
@@ -180,13 +208,13 @@ def _feet(columns: list[FitColumn], usual: Sequence[str] = USUAL_STATISTICS) -> 
         )
         for name in dict.fromkeys(name for column in columns for name in column.effects)
     ]
-    for title, cells in first.options.own_rows.items():
+    for title, cells in (first.options.extra_rows or {}).items():
         if len(cells) != len(columns):
             raise OptionError(
                 f"The row {shown(title)} has {counted(len(cells), 'cell')}, and the table has "
                 f"{counted(len(columns), 'fit')}."
             )
-        marks.append(Row(title, list(cells)))
+        marks.append(Row(title, list(map(str, cells))))
     statistics = [
         Row(_title(title), [_statistic(one) if one else "" for one in found])
         for title, found in footer_of(columns, first.options.statistics_or(usual)).items()
@@ -200,15 +228,16 @@ def _title(title: str) -> str:
 
 def _statistic(statistic: Statistic) -> Cell:
     _, value, decimals = statistic
-    if decimals is None:
-        return in_units(value, decimals_for([value]))
-    if decimals == 0 or abs(value) >= 10:
-        return Figure(value, decimals, is_centred=True)
-    return figure(round(value, decimals), decimals)
+    cell = (
+        in_units(value, decimals_for([value]))
+        if decimals is None
+        else figure(round(value, decimals), decimals)
+    )
+    return replace(cell, is_centred=True) if isinstance(cell, Figure) else cell
 
 
 def _remarks(column: FitColumn) -> list[str]:
-    remarks = [f"Standard errors: {column.method_in_short}."] if column.method else []
+    remarks = []
     if bases := [f"{base} for {column.label(name)}" for name, base in column.bases.items()]:
         remarks.append(f"Base level{'s' * (len(bases) > 1)}: {named(bases)}.")
     if weights := column.result.data.weights:

@@ -2,25 +2,28 @@
 
 import re
 
-from gradfit.display.paper.table import PaperTable, placed
+from gradfit.display.paper.table import PaperTable
 
 
 def markdown(table: PaperTable) -> str:
-    """A head that spans all the columns goes in the corner, and the others go over each column."""
-    corner, titles = [], [list[str]() for _ in range(table.width)]
-    for row in table.heads:
-        for start, head in placed(row):
-            if start == 0 and head.span > 1 and (len(row) == 1 or not table.is_numbered):
-                corner.append(head.text)
-                continue
-            for title in titles[start : start + head.span]:
-                title.append(head.text)
+    """A head over all the columns goes in the corner, and different targets go in a row."""
+    heads = [[head.text for head in row for _ in range(head.span)] for row in table.heads]
+    rows = [[row.label, *map(str, row.cells)] for row in table.rows]
     if table.is_numbered:
-        header = [f"{number} {_joined(others)}".strip() for *others, number in titles]
+        targets, *others, numbers = heads
+        is_shared = len(set(targets)) == 1
+        corner = targets[0] * is_shared
+        rows = [["Dependent variable", *targets]] * (not is_shared) + rows
+        titles = zip(numbers, *others, strict=True)
+        header = [f"{number} {_joined(texts)}".strip() for number, *texts in titles]
     else:
-        header = list(map(_joined, titles))
-    rows = [[_joined([*corner, table.corner]), *header]]
-    rows += ([row.label, *map(str, row.cells)] for row in table.rows)
+        *above, last = heads
+        corner = _joined([*(row[0] for row in above), table.corner])
+        header = [
+            _joined([*(row[j] for row in above if row[j] != row[0]), title])
+            for j, title in enumerate(last)
+        ]
+    rows.insert(0, [corner, *header])
     lines = ["| " + " | ".join(map(_escaped, row)) + " |" for row in rows]
     lines.insert(1, "|:---|" + "---:|" * table.width)
     blocks = [f"**{_escaped(table.caption.strip())}**"] * bool(table.caption.strip())

@@ -23,7 +23,7 @@ class Figure:
     is_scientific: bool = False
     brackets: tuple[str, str] = ("", "")
     stars: str = ""
-    is_centred: bool = False  # A count is centred, since it may be far wider than any estimate.
+    is_centred: bool = False  # A statistic is centred, since it may be far wider than an estimate.
 
     @cached_property
     def digits(self) -> str:

@@ -18,7 +18,10 @@ MIN_WIDTH = 40
 def workbook(table: PaperTable) -> bytes:
     file = io.BytesIO()
     with xlsxwriter.Workbook(file, {"in_memory": True}) as book:
-        sheet, styled = book.add_worksheet("Table"), cache(lambda **own: book.add_format(_FONT | own))
+        sheet, styled = (
+            book.add_worksheet("Table"),
+            cache(lambda **own: book.add_format(_FONT | own)),
+        )
 
         def text(line: int, start: int, span: int, words: str, **style: object) -> None:
             if span > 1:
@@ -46,7 +49,9 @@ def workbook(table: PaperTable) -> bytes:
                 text(line, 0, 1, row.label, bottom=bottom)
                 for j, (cell, extent) in enumerate(zip(row.cells, table.extents, strict=True), 1):
                     if isinstance(cell, Figure):
-                        style = styled(align="center", bottom=bottom, num_format=_format(cell, extent))
+                        style = styled(
+                            align="center", bottom=bottom, num_format=_format(cell, extent)
+                        )
                         sheet.write_number(line, j, cell.value, style)
                     else:
                         text(line, j, 1, cell, align="center", bottom=bottom)

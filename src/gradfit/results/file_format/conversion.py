@@ -57,6 +57,7 @@ def encode_model(result: Result) -> schema.Model:
         coverage=schema.Coverage(**vars(result.coverage)) if result.coverage else None,
         retransformation=schema.Retransformation(**vars(result.retransformation)),
         spread=_encode_spread(result.spread) if result.spread else None,
+        labels=dict(result.labels),
     )
 
 
@@ -86,6 +87,7 @@ def decode_model(saved: schema.Model) -> Result:
         penalty=PenaltySettings(**asdict(saved.penalty)) if saved.penalty else None,
         retransformation=Retransformation(**asdict(saved.retransformation)),
         spread=_decode_spread(saved.spread) if saved.spread else None,
+        labels=saved.labels,
     )
 
 
@@ -295,7 +297,15 @@ def _encode_errors(errors: FitErrors) -> schema.FitErrors:
     std_error = _with_nulls(errors.std_error)
     curves = [_encode_confidence(curve) if curve else None for curve in errors.confidence]
     return schema.FitErrors(
-        std_error, root, errors.r2, errors.notes, errors.within_r2, rows, curves, errors.method
+        std_error,
+        root,
+        errors.r2,
+        errors.notes,
+        errors.within_r2,
+        rows,
+        curves,
+        errors.method,
+        dict(errors.noted_terms),
     )
 
 
@@ -307,7 +317,16 @@ def _decode_errors(saved: schema.FitErrors) -> FitErrors:
         root[rows] = some
     std_error = np.array(saved.std_error, np.float64)
     curves = tuple(_decode_confidence(curve) if curve else None for curve in saved.confidence)
-    return FitErrors(std_error, root, saved.r2, saved.notes, saved.within_r2, curves, saved.method)
+    return FitErrors(
+        std_error,
+        root,
+        saved.r2,
+        saved.notes,
+        saved.within_r2,
+        curves,
+        saved.method,
+        saved.noted_terms,
+    )
 
 
 def _encode_confidence(curve: ConfidenceCurve) -> schema.ConfidenceCurve:

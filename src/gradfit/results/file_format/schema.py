@@ -211,6 +211,7 @@ class FitErrors(Struct, frozen=True):
     # Formats up to 5 have neither of these.
     confidence: list[ConfidenceCurve | None] = []
     method: str = ""
+    noted_terms: dict[str, list[str]] = {}  # A note that is about some terms has their names.
 
 
 class Inference(Struct, frozen=True):
@@ -287,6 +288,7 @@ class Model(Struct, frozen=True):
     retransformation: Retransformation = field(default_factory=Retransformation)
     # Formats up to 4 have no curves, and only a model with curves has this.
     spread: Spread | None = None
+    labels: dict[str, str] = {}  # Formats up to 5 keep no labels of columns.
 
 
 class Group(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""Stata's files, whose numbers may have labels."""
+"""Stata's files, whose columns and numbers may have labels."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -25,11 +25,12 @@ def read_stata(path: Path, source: str) -> Part:
     try:
         frame = pd.read_stata(path, convert_categoricals=False)
         # pandas reads the values far faster, but does not say which labels are whose.
-        stored = pyreadstat.read_dta(path, metadataonly=True)[1].variable_value_labels
+        about = pyreadstat.read_dta(path, metadataonly=True)[1]
     except Exception as error:  # A damaged file raises all kinds.
         raise DataError(f"{source} cannot be read as a Stata file: {error}") from None
     part = memory_part(frame, source, first_row=1)
-    labels = {name: _distinct(texts) for name, texts in stored.items()}
+    labels = {name: _distinct(texts) for name, texts in about.variable_value_labels.items()}
+    part.labels = {name: text for name, text in about.column_names_to_labels.items() if text}
 
     @cache
     def load(j: int) -> Raw:
