@@ -77,8 +77,7 @@ def test_the_numbers_are_those_of_statsmodels(under, jobs, models):
     names = ["n", "r2", "adjusted_r2", "loss"]
     rows = rows_of(gradfit.side_by_side(models, under=under, digits=5, statistics=names))
     expected = {"se": truth.bse, "t": truth.tvalues, "p": truth.pvalues, "ci": truth.conf_int()}
-    assert 0.01 < truth.pvalues["tenure"] < 0.1
-    stars = "*" * (1 + (truth.pvalues["tenure"] < 0.05))
+    stars = "*" * sum(truth.pvalues["tenure"] < edge for edge in (0.1, 0.05, 0.01))
     assert rows["tenure"][0] == f"−{-truth.params['tenure']:.5f}{stars}"
     rounding = {"t": 5e-3, "p": 5e-4}.get(under, 5e-6)
     assert_allclose(numbers_in(rows["tenure+"][0]), expected[under].loc["tenure"], atol=rounding)

@@ -65,7 +65,9 @@ def _short(table: PaperTable, is_wide: bool) -> list[str]:
 
 
 def _long(table: PaperTable) -> list[str]:
-    lines = [r"{\small", rf"\begin{{longtable}}{{{_columns(table)}}}"]
+    """A table that breaks across pages cannot be scaled, so a wide one gets a smaller font."""
+    size = r"\scriptsize\setlength{\tabcolsep}{3pt}" if _length(table) > LINE_LENGTH else r"\small"
+    lines = ["{" + size, rf"\begin{{longtable}}{{{_columns(table)}}}"]
     if caption := _caption(table):
         lines += [caption + r" \\", *_heads(table), r"\endfirsthead"]
     lines += [*_heads(table), r"\endhead", r"\bottomrule", r"\endfoot", *_body(table)]

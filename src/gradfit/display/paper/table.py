@@ -61,7 +61,7 @@ class Extent(NamedTuple):
     """The most characters that a column's figures have on each side of the decimal point."""
 
     before: int
-    after: int  # This counts the point and the stars.
+    after: int  # This counts the point and the stars, and a sign of multiplication twice.
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,9 @@ class PaperTable:
         for cells in self._columns():
             figures = [cell for cell in cells if is_aligned(cell)]
             before = max((len(one.parts[0]) for one in figures), default=0)
-            after = max((len(one.parts[1] + one.stars) for one in figures), default=0)
+            after = max(
+                (len(one.parts[1] + one.stars) + one.is_scientific for one in figures), default=0
+            )
             extents.append(Extent(before, after))
         return extents
 
