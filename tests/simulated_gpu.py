@@ -49,7 +49,7 @@ class Array:
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
     def __getattr__(self, name):
-        if name in ("shape", "dtype", "ndim", "size", "itemsize"):
+        if name in ("shape", "dtype", "ndim", "size", "itemsize", "nbytes"):
             return getattr(self._values, name)
         if name in ("all", "astype", "copy", "max", "reshape", "sort", "sum", "take"):
             return _on_gpu(getattr(self._values, name))
@@ -93,7 +93,7 @@ class Kernel:
         exec(source[source.index("def ") :] + "    yield\n", names)
         self._thread = names[function.__name__]
 
-    def __call__(self, grid, block, arguments):
+    def __call__(self, grid, block, arguments, shared_mem):
         (jit.gridDim.x,), (threads,) = grid, block
         assert threads <= 1024
         given = _unwrapped(arguments)
@@ -101,7 +101,7 @@ class Kernel:
         given = [Pointer(own) if np.ndim(own) else own for own in given]
         with np.errstate(all="ignore"):
             for jit.blockIdx.x in range(grid[0]):
-                jit.memories = []
+                jit.memories, jit.dynamic_values = [], shared_mem // 8
                 # Threads go last to first in every other block, to show up a missing barrier.
                 order = range(threads)[:: -1 if jit.blockIdx.x % 2 else 1]
                 for _ in zip_longest(*(self._run(me, given) for me in order)):
@@ -115,7 +115,7 @@ class Kernel:
 
 def _shared_memory(dtype, size):
     if jit.declared == len(jit.memories):
-        jit.memories.append(Pointer(np.full(size, np.nan, dtype)))
+        jit.memories.append(Pointer(np.full(size or jit.dynamic_values, np.nan, dtype)))
     jit.declared += 1
     return jit.memories[jit.declared - 1]
 

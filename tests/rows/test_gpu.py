@@ -195,3 +195,19 @@ def test_asking_for_a_gpu_that_is_not_there():
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1
     assert done.stderr.startswith("Error: device='cuda' needs")
+
+
+def test_a_cupy_that_does_not_load_gives_its_reason(tmp_path, monkeypatch):
+    (tmp_path / "cupy.py").write_text("raise ImportError('libcudart.so.13 is missing')")
+    monkeypatch.delitem(sys.modules, "cupy", raising=False)
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(OptionError, match=r"did not load: libcudart\.so\.13"):
+        LinearRegression(device="cuda").fit(*problem(10))
+
+
+def test_a_tall_table_is_reduced_in_several_rounds(cupy):
+    from gradfit.rows.gpu.kernels import reduced_columns
+
+    table = np.random.default_rng(0).normal(size=(4200, 3))
+    assert_allclose(reduced_columns(cupy.asarray(table)), table.sum(axis=0), rtol=1e-12)
+    assert_array_equal(reduced_columns(cupy.asarray(table), by_maximum=True), table.max(axis=0))

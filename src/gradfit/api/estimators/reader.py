@@ -19,6 +19,7 @@ from gradfit.rows import (
     rows_for,
 )
 from gradfit.rows.checks import checked_weights, refuse_bad_shapes, relative_weights
+from gradfit.rows.gpu.device import doubles_on_gpu
 from gradfit.runtime.arrays import Floats, is_on_gpu, on_host
 from gradfit.runtime.blocks.collections import example_of, in_memory, is_dask
 from gradfit.tables.number_checks import refuse_missing_labels, refuse_non_numbers
@@ -89,7 +90,7 @@ class ArrayReader(BaseEstimator):
             return X.to_numpy(kind)
         if is_on_gpu(X):  # scikit-learn would copy it to the host, so it sees only the shape.
             self._checked_features(np.empty((0, *X.shape[1:]), X.dtype), reset)
-            return X if X.dtype in _FLOATS else X.astype(np.float64)
+            return X if X.dtype in _FLOATS else doubles_on_gpu(X)
         refuse_non_numbers(X, "X")
         # Finding NaN is left to the first pass over the rows, which also finds the place.
         return validate_data(

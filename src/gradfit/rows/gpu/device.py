@@ -17,10 +17,14 @@ def gpu_number(device: str) -> int:
     """Return the number in a name such as "cuda:1". The plain "cuda" means the current GPU."""
     try:
         import cupy
-    except ImportError:
-        raise OptionError(
-            f"device={device!r} needs CuPy. In a clone of gradfit, run: pip install '.[gpu]'"
-        ) from None
+    except ImportError as error:
+        is_absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
+        reason = (
+            ". In a clone of gradfit, run: pip install '.[gpu]'"
+            if is_absent
+            else f", which is installed but did not load: {error}"
+        )
+        raise OptionError(f"device={device!r} needs CuPy{reason}") from None
     try:
         count, current = cupy.cuda.runtime.getDeviceCount(), cupy.cuda.runtime.getDevice()
     except RuntimeError as error:
@@ -52,6 +56,11 @@ def on_gpu(number: int) -> Iterator[ModuleType]:
 def gpu_row_sums(X: cupy.ndarray) -> Floats:
     with on_gpu(X.device.id):
         return X.sum(axis=1).get()
+
+
+def doubles_on_gpu(X: cupy.ndarray) -> cupy.ndarray:
+    with on_gpu(X.device.id):
+        return X.astype(float)
 
 
 def take_on_gpu(X: cupy.ndarray, rows: Indices) -> cupy.ndarray:

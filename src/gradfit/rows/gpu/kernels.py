@@ -8,18 +8,19 @@ by atomics, so a pass gives the same bits every time.
 `cupyx.jit` compiles these functions, and the CPU's own loss formulas, from their Python source.
 """
 
+import inspect
 import math
-import warnings
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache
 from types import FunctionType, SimpleNamespace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import cupy
 import numpy as np
 from cupyx import jit
 from cupyx.scipy import special
 
+from gradfit.errors import ignoring
 from gradfit.losses import formulas
 from gradfit.losses.function import LossFunction
 from gradfit.rows.kernels import source
@@ -32,17 +33,21 @@ THREADS, MAX_ACROSS = 256, 512
 TILE_VALUES, MAX_COLUMNS = 3000, 4500
 # A pass has at most this many blocks, each of which leaves partial sums.
 MAX_BLOCKS = 2048
+# A thread starts this many loads before it waits for one.
+LOADS = 4
+# One round of a reduction turns this many rows into one.
+FOLDED_ROWS = 64
 
 type Array = cupy.ndarray
 type Outcome = tuple[float, float, float, float, bool, float, float]
 type Rule = Callable[..., Outcome]
+type Kernel = Callable[..., None]
 
 _MATH = SimpleNamespace(erfc=special.erfc, exp=cupy.exp, sqrt=cupy.sqrt, pi=math.pi)
 
 
 def rawkernel[Function](device: bool = False) -> Callable[[Function], Function]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "cupyx.jit.rawkernel is experimental")
+    with ignoring(FutureWarning, "cupyx.jit.rawkernel is experimental"):
         # In its usual mode, the compiler would make every constant single precision.
         return jit.rawkernel(mode="numpy", device=device)
 
@@ -54,7 +59,10 @@ def _device(function: Callable[..., object]) -> Callable[..., float]:
     names = dict(plain.__globals__, math=_MATH, abs=cupy.absolute)
     used = plain.__code__.co_names
     names |= {name: _device(vars(formulas)[name]) for name in used if _is_formula(name)}
-    return rawkernel(device=True)(FunctionType(plain.__code__, names))
+    # CuPy would warn of Numba's decorator, so the source that it reads starts below that line.
+    lines, first = inspect.getsourcelines(plain)
+    first += next(k for k, line in enumerate(lines) if line.startswith("def "))
+    return rawkernel(device=True)(FunctionType(plain.__code__.replace(co_firstlineno=first), names))
 
 
 def _is_formula(name: str) -> bool:
@@ -113,24 +121,40 @@ def check_dual(
     return weight * slope, loss, weight * shortfall, zero_loss, crossed, residual, weight
 
 
-class Sweep(NamedTuple):
-    kernel: Callable[..., None]
-    threads: int
+class Tiling(NamedTuple):
+    """How a block of threads shares a tile of rows. The kernel takes these in this order."""
+
+    across: int  # This many threads work along one row.
     groups: int  # A block loads this many rows at a time.
-    rows: int  # A tile has this many rows.
+    depth: int  # It does so this many times for a tile.
+    parts: int  # This many threads share one form of one row.
+    pitch: int  # A row takes this many doubles. An odd number spreads the rows over the banks.
+
+    @classmethod
+    def of(cls, height: int, count: int) -> Self:
+        """Lay out rows of `height` values, to which `count` forms are applied."""
+        across, pitch = min(height, MAX_ACROSS), height | 1
+        groups = max(THREADS // across, 1)
+        depth = max(min(TILE_VALUES // (groups * (pitch + count + 3)), across), 1)
+        return cls(across, groups, depth, max(across // (depth * count), 1), pitch)
+
+    @property
+    def threads(self) -> int:
+        return self.across * self.groups
+
+    @property
+    def rows(self) -> int:
+        return self.groups * self.depth
+
+    def shared_values(self, count: int) -> int:
+        """The tile, its products and its factors. The same memory later holds the threads' sums."""
+        return max(self.rows * (self.pitch + count * self.parts + 3), 4 * self.threads)
 
 
-@lru_cache(maxsize=64)
-def sweep_for(rule: Rule, ones: int, p: int, count: int) -> Sweep:
-    """Return the kernel for `count` forms of `p` columns, after a column of ones if `ones` is 1."""
-    height = ones + p + 1
-    across = min(height, MAX_ACROSS)
-    groups, pitch = max(THREADS // across, 1), height | 1  # An odd pitch spreads over the banks.
-    threads, narrow = across * groups, height == across
-    depth = max(min(TILE_VALUES // (groups * (pitch + count + 3)), across), 1)
-    rows = groups * depth
-    parts = max(threads // (rows * count), 1)  # These threads share one form of one row.
-    tasks, keeps, has_duals = rows * count * parts, rule is not evaluate, rule is check_dual
+@cache
+def sweep_for(rule: Rule) -> Kernel:
+    """Return a rule's kernel, which serves any number of columns and forms."""
+    keeps, has_duals = rule is not evaluate, rule is check_dual
 
     @rawkernel()
     def sweep(
@@ -144,19 +168,32 @@ def sweep_for(rule: Rule, ones: int, p: int, count: int) -> Sweep:
         settings: Array,
         first: int,
         n: int,
+        ones: int,
+        p: int,
+        count: int,
+        across: int,
+        groups: int,
+        depth: int,
+        parts: int,
+        pitch: int,
         sums: Array,
-        totals: Array,
         marks: Array,
         notes: Array,
     ) -> None:
-        tile = jit.shared_memory(np.float64, rows * pitch)
-        products = jit.shared_memory(np.float64, tasks)
-        factors = jit.shared_memory(np.float64, 3 * rows)
+        height = ones + p + 1
+        rows = groups * depth
+        threads = across * groups
+        tile = jit.shared_memory(np.float64, None)
+        products = tile + rows * pitch
+        factors = products + rows * count * parts
         me = np.int64(jit.threadIdx.x)
         block = np.int64(jit.blockIdx.x)
         group = me // across
         column = me - group * across
-        slot = (block * groups + group) * height
+        lanes = threads // rows
+        lane = me // rows
+        row = me - lane * rows
+        slot = block * (height + 3)
         column_sum = 0.0
         first_sum = 0.0
         second_sum = 0.0
@@ -165,21 +202,24 @@ def sweep_for(rule: Rule, ones: int, p: int, count: int) -> Sweep:
             for j in range(column, height, across):
                 centre = centres[j]
                 if j >= ones and j < height - 1:
-                    for u in jit.range(depth, unroll=True):
-                        i = min(start + u * groups + group, n - 1)
-                        tile[(u * groups + group) * pitch + j] = X[i * p + j - ones] - centre
+                    for batch in range(0, depth, LOADS):
+                        for load in jit.range(LOADS, unroll=True):
+                            at = min(batch + load, depth - 1) * groups + group
+                            i = min(start + at, n - 1)
+                            tile[at * pitch + j] = X[i * p + j - ones] - centre
                 else:
-                    for u in jit.range(depth, unroll=True):
-                        i = min(start + u * groups + group, n - 1)
-                        tile[(u * groups + group) * pitch + j] = 1.0 if j < ones else y[i] - centre
+                    for at in range(group, rows, groups):
+                        i = min(start + at, n - 1)
+                        tile[at * pitch + j] = 1.0 if j < ones else y[i] - centre
             jit.syncthreads()
-            for task in range(me, tasks, threads):
-                at = task % rows * pitch
-                form = task // rows % count * height
-                product = 0.0
-                for j in range(task // (rows * count), height, parts):
-                    product += forms[form + j] * tile[at + j]
-                products[task] = product
+            if lane < lanes:
+                for task in range(lane, count * parts, lanes):
+                    part = task // count
+                    form = (task - part * count) * height
+                    product = 0.0
+                    for j in range(part, height, parts):
+                        product += forms[form + j] * tile[row * pitch + j]
+                    products[task * rows + row] = product
             jit.syncthreads()
             if me < rows:
                 square = 0.0
@@ -218,21 +258,46 @@ def sweep_for(rule: Rule, ones: int, p: int, count: int) -> Sweep:
                             notes[3 * i + 2] = cupy.sqrt(square)
             jit.syncthreads()
             for j in range(column, height, across):
-                for u in jit.range(depth, unroll=True):
-                    i = u * groups + group
-                    column_sum += factors[3 * i] * tile[i * pitch + j]
-                if not narrow:
+                for at in range(group, rows, groups):
+                    column_sum += factors[3 * at] * tile[at * pitch + j]
+                if height > across:  # There is one group, and a thread has several columns.
                     sums[slot + j] += column_sum
                     column_sum = 0.0
             jit.syncthreads()
-        if narrow:
-            sums[slot + column] = column_sum
-        slot = 3 * (block * threads + me)
-        totals[slot] = first_sum
-        totals[slot + 1] = second_sum
-        totals[slot + 2] = third_sum
+        tile[me] = column_sum
+        tile[threads + 3 * me] = first_sum
+        tile[threads + 3 * me + 1] = second_sum
+        tile[threads + 3 * me + 2] = third_sum
+        jit.syncthreads()
+        if group == 0:
+            for at in range(me, threads, across):
+                sums[slot + me] += tile[at]
+        if me < 3:
+            for at in range(rows):
+                sums[slot + height + me] += tile[threads + 3 * at + me]
 
-    return Sweep(sweep, threads, groups, rows)
+    return sweep
+
+
+@rawkernel()
+def fold(values: Array, size: int, by_maximum: bool, folded: Array, step: int) -> None:
+    """Combine the values that lie `step` apart, by their sum or their maximum."""
+    me = np.int64(jit.blockIdx.x) * THREADS + np.int64(jit.threadIdx.x)
+    if me < step:
+        total = values[me]
+        for i in range(me + step, size, step):
+            total = cupy.maximum(total, values[i]) if by_maximum else total + values[i]
+        folded[me] = total
+
+
+def reduced_columns(table: cupy.ndarray, by_maximum: bool = False) -> Floats:
+    """Return each column's sum or maximum. CuPy's would use only two blocks for a tall table."""
+    while len(table) > 1:
+        folded = cupy.empty((-(-len(table) // FOLDED_ROWS), table.shape[1]))
+        arguments = table.reshape(-1), table.size, by_maximum, folded.reshape(-1), folded.size
+        launch(fold, -(-folded.size // THREADS), THREADS, arguments)
+        table = folded
+    return table.get()[0]
 
 
 @rawkernel()
@@ -248,10 +313,10 @@ def replace_by_loss(
         residuals[i] = slots[2 * me + 1]
 
 
-def launch(kernel: Callable[..., None], blocks: int, threads: int, *arguments: object) -> None:
-    with warnings.catch_warnings():  # The compiler sees Numba's decorators in the formulas' source.
-        warnings.filterwarnings("ignore", "Decorator helper")
-        kernel((blocks,), (threads,), arguments)
+def launch(
+    kernel: Kernel, blocks: int, threads: int, arguments: tuple[object, ...], shared_values: int = 0
+) -> None:
+    kernel((blocks,), (threads,), arguments, shared_mem=8 * shared_values)
 
 
 class Swept(NamedTuple):
@@ -288,31 +353,32 @@ class GpuChunk(NamedTuple):
         duals: cupy.ndarray | None = None,
     ) -> Swept:
         (n, p), height, keeps = self.X.shape, len(self.centres), rule is not evaluate
-        sweep = sweep_for(rule, self.ones, p, len(forms))
-        blocks = min(-(-n // sweep.rows), MAX_BLOCKS)
-        sums = cupy.zeros((blocks * sweep.groups, height))
-        terms = cupy.empty((blocks * sweep.threads, 3))
+        tiling = Tiling.of(height, len(forms))
+        blocks = min(-(-n // tiling.rows), MAX_BLOCKS)
+        sums = cupy.zeros((blocks, height + 3))
         marks, notes = cupy.zeros(n if keeps else 1, bool), cupy.empty((n if keeps else 1, 3))
-        launch(
-            sweep.kernel,
-            blocks,
-            sweep.threads,
+        uploaded = cupy.asarray(np.append(forms, settings))
+        arguments = (
             self.X.reshape(-1),
             self.y,
             self.y if self.weights is None else self.weights,
             self.weights is not None,
             self.y if duals is None else duals,
             self.centres,
-            cupy.asarray(np.ravel(forms)),
-            cupy.asarray(np.array(settings, np.float64)),
+            uploaded[: forms.size],
+            uploaded[forms.size :],
             self.first,
             n,
+            self.ones,
+            p,
+            len(forms),
+            *tiling,
             sums.reshape(-1),
-            terms.reshape(-1),
             marks,
             notes.reshape(-1),
         )
-        totals = cupy.concatenate([sums.sum(axis=0), terms.sum(axis=0)]).get()
+        launch(sweep_for(rule), blocks, tiling.threads, arguments, tiling.shared_values(len(forms)))
+        totals = reduced_columns(sums)
         return Swept(totals[:-3], totals[-3:], cupy.flatnonzero(marks) if keeps else None, notes)
 
 
@@ -325,5 +391,5 @@ def apply_loss(loss: LossFunction, residuals: cupy.ndarray, values: bool) -> cup
     out = residuals.copy()
     blocks = min(-(-out.size // THREADS), MAX_BLOCKS)
     settings = int(values), loss.family.code, float(loss.quantile), float(loss.width)
-    launch(replace_by_loss, blocks, THREADS, out.reshape(-1), out.size, *settings)
+    launch(replace_by_loss, blocks, THREADS, (out.reshape(-1), out.size, *settings))
     return loss.factor * out

@@ -7,7 +7,7 @@ host, a block at a time.
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Self
 
 import cupy
@@ -21,7 +21,7 @@ from gradfit.rows.dense import DenseRows
 from gradfit.rows.epochs import EpochResult, EpochSettings
 from gradfit.rows.gpu import kernels
 from gradfit.rows.gpu.device import on_gpu
-from gradfit.rows.gpu.kernels import GpuChunk, apply_loss
+from gradfit.rows.gpu.kernels import GpuChunk, apply_loss, reduced_columns
 from gradfit.rows.interface import ColumnStats, Evaluation, Rows, Traits
 from gradfit.rows.kernels.source import hashed_noise
 from gradfit.rows.local import LocalRows, residual_form, upper_medians
@@ -51,6 +51,7 @@ type Tile = cupy.ndarray
 
 class GpuRows(LocalRows):
     traits = Traits()
+    _CACHED = ("_gpu_centres",)
 
     def _store(self, X: cupy.ndarray) -> None:
         _refuse_too_wide(X.shape[1])
@@ -101,7 +102,7 @@ class GpuRows(LocalRows):
 
     def column_stats(self) -> ColumnStats:
         def work(tile: Tile, weights: cupy.ndarray) -> tuple[cupy.ndarray, cupy.ndarray]:
-            largest.append((abs(tile) * (weights > 0)[:, None]).max(axis=0).get())
+            largest.append(reduced_columns(abs(tile) * (weights > 0)[:, None], by_maximum=True))
             return weights @ tile, weights @ (tile * tile)
 
         largest: list[Floats] = []
@@ -164,8 +165,11 @@ class GpuRows(LocalRows):
         return self._host_block(slice(0, self.n))
 
     def _whole(self) -> GpuChunk:
-        centres = cupy.asarray(np.append(self._stored_centres, self.y_centre))
-        return GpuChunk(0, self._X, self._gpu_y, self._gpu_weights, self._ones, centres)
+        return GpuChunk(0, self._X, self._gpu_y, self._gpu_weights, self._ones, self._gpu_centres)
+
+    @cached_property
+    def _gpu_centres(self) -> cupy.ndarray:
+        return cupy.asarray(np.append(self._stored_centres, self.y_centre))
 
     def _chunks(self, forms: int | None = None) -> Iterator[GpuChunk]:
         """Chunks for a fused pass, or else small enough to be tiles with the values of `forms`."""
