@@ -38,7 +38,12 @@ class OptionError(GradfitError):
 
 
 class DivergenceError(GradfitError):
-    """A fixed learning rate made the loss grow. The message gives a rate that would not."""
+    """A fixed learning rate made the loss grow. The message gives a rate that would not.
+
+    After a fit with `trace=True`, `history` has the run as far as it blew up.
+    """
+
+    history: Any = None  # This is a `gradfit.History`, which this module lies too low to import.
 
     def __init__(self, message: str, epoch: int = 0, safe_rate: float = 0.0) -> None:
         super().__init__(message)

@@ -23,6 +23,14 @@ class Epoch(NamedTuple):
     coef: Floats
 
 
+class Checkpoints(NamedTuple):
+    """Some moments of a descent, which may lie within an epoch."""
+
+    epoch: Floats  # The descent had read the rows this many times.
+    loss: Floats
+    planes: Floats  # Each moment has a row, with the intercept and then the coefficients.
+
+
 @dataclass(repr=False)
 class History(Sequence[Epoch]):
     """A sequence with one `Epoch` for each epoch. A direct solve has one in all.
@@ -33,6 +41,10 @@ class History(Sequence[Epoch]):
     coef : array of shape (epochs, p)
     start : array of shape (p + 1,)
         The intercept and the coefficients before the first epoch.
+    start_loss : float
+        The loss there. Without `trace` it is NaN where it would have cost a pass over the columns.
+    first_epoch : arrays `epoch`, `loss` and `planes`, or None
+        With `trace`, the state at widening intervals within the first epoch.
     updates : array of shape (record_updates, p + 1)
         The intercept and the coefficients after each of the first single updates.
 
@@ -48,6 +60,8 @@ class History(Sequence[Epoch]):
     start: Floats
     updates: Floats
     names: Sequence[str] | None = None
+    start_loss: float = math.nan
+    first_epoch: Checkpoints | None = None
 
     @classmethod
     def of_one(
@@ -88,6 +102,14 @@ class History(Sequence[Epoch]):
     def planes(self) -> Floats:
         """The intercept and the coefficients, in a row for each epoch."""
         return np.column_stack([self.intercept, self.coef])
+
+    @property
+    def curve(self) -> Checkpoints:
+        """The arrays `epoch`, `loss` and `planes`: at epoch 0, in `first_epoch`, and after each."""
+        start = Checkpoints(np.zeros(1), np.array([self.start_loss]), self.start[None])
+        ends = Checkpoints(self.epoch, self.loss, self.planes)
+        parts = filter(None, [start, self.first_epoch, ends])
+        return Checkpoints._make(map(np.concatenate, zip(*parts, strict=True)))
 
     def to_frame(self) -> pd.DataFrame:
         """A pandas frame with a row for each epoch, and a column `coef[term]` for each term."""

@@ -35,6 +35,8 @@ COMPARED: dict[str, tuple[str | float, ...]] = {
     "learning_rate": ("auto", 0.01, 0.1),
     "max_iter": (100,),
     "batch_size": (32,),
+    "momentum": (0.0,),
+    "schedule": ("constant",),
 }
 # A longer list in `by` is the rows' labels themselves, and not the names of columns.
 MAX_BY = 8
@@ -215,6 +217,13 @@ class SolverOptions(Section):
     )
     record_updates: int = option(
         0, replace(count(0), parse=None), "The number of single updates to keep in the history."
+    )
+    trace: bool | None = option(
+        None,
+        replace(optional(FLAG), parse=None),
+        "Whether the history also has the losses within the first epoch, and follows a run that "
+        "diverges until it blows up. Unless given, it is on for sgd and minibatch on one table of "
+        "up to 500,000 values, but off in the estimators.",
     )
     callback: Callback | None = option(
         None,

@@ -7,10 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.ticker import ScalarFormatter
 from numpy.typing import ArrayLike, NDArray
 lazy import matplotlib.pyplot as plt
 
 from gradfit.errors import OptionError
+from gradfit.plots.ticks import PlainNumbers
 from gradfit.runtime.arrays import Floats
 from gradfit.text import printable
 
@@ -27,6 +29,9 @@ def axes(ax: Axes | None) -> Axes:
     if ax is None:
         ax = plt.subplots(layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
+    for axis in ax.xaxis, ax.yaxis:
+        if isinstance(axis.get_major_formatter(), ScalarFormatter):
+            axis.set_major_formatter(PlainNumbers())
     return ax
 
 

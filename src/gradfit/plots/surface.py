@@ -67,6 +67,12 @@ class Surface:
         elif len(points.y) > CONTOUR_ROWS:
             self.optimum = self._solved(points, shape, fit.alpha)[0]
 
+    def strongest_pair(self) -> list[int]:
+        """Return the two terms that move the predictions most. A lone slope gets the intercept."""
+        effects = np.abs(self.optimum[1:]) * self._points.X.std(axis=0)
+        order = [*(1 + np.argsort(-effects, kind="stable")).tolist(), *[0] * self._intercept]
+        return sorted(order[:2])
+
     def on_grid(self, pair: list[int], across: Floats, up: Floats) -> Floats:
         """Return the objective at these values of two coefficients, with a row for each of `up`.
 

@@ -5,7 +5,7 @@
 from gradfit.rows.subset import EXTRA_COLUMNS, Subset
 lazy from gradfit.rows.dense import DenseRows
 lazy from gradfit.rows.effects import Effects
-lazy from gradfit.rows.epochs import EpochResult, EpochSettings
+lazy from gradfit.rows.epochs import EpochResult, EpochSettings, Trail
 lazy from gradfit.rows.interface import (
     BandVisitor,
     ColumnStats,

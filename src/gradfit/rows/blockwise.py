@@ -108,15 +108,24 @@ def in_turn(
     so_far: EpochResult | None = None,
 ) -> EpochResult:
     """Let each block go on from where the one before it ended."""
+    seen = so_far.trail[-1][0] if so_far and so_far.trail else 0
     for block in blocks:
         if so_far is None:
             so_far = block.run_epoch(loss, coef, settings)
-            continue
-        change, velocity, updates = so_far
-        left = settings.recorded_updates - len(updates)
-        resumed = replace(settings, initial_change=change, velocity=velocity, recorded_updates=left)
-        result = block.run_epoch(loss, coef, resumed)
-        so_far = result._replace(updates=np.vstack([updates, result.updates]))
+        else:
+            change, velocity, updates, trail = so_far
+            resumed = replace(
+                settings,
+                initial_change=change,
+                velocity=velocity,
+                recorded_updates=settings.recorded_updates - len(updates),
+                traced=False,
+            )
+            result = block.run_epoch(loss, coef, resumed)
+            so_far = result._replace(updates=np.vstack([updates, result.updates]), trail=trail)
+        seen += block.n
+        if settings.traced:
+            so_far = so_far._replace(trail=[*so_far.trail, (seen, so_far.change)])
     assert so_far is not None
     return so_far
 

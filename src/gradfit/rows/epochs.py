@@ -3,7 +3,8 @@
 Each kernel is run a stretch at a time, so that Ctrl-C is heard.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -29,6 +30,11 @@ ROUNDS, ROUNDS_FOR_FEW, FEW = 4, 12, 1000
 ROUNDING = 1e-15
 # On sparse rows, Python looks at its signals after about this many entries.
 LAZY_STRETCH = 10_000_000
+# Each point of a trail has read at least this many times as many rows as the one before.
+WIDENING = 1.25
+
+# This has the number of rows read so far, and the coefficients, at some moments of an epoch.
+type Trail = Sequence[tuple[int, Floats]]
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,7 @@ class EpochSettings:
     averaged_share: float = 0.0  # The result is averaged over this last share of the epoch.
     chains: int = 1  # This many descents share out the rows, run side by side, and are averaged.
     recorded_updates: int = 0
+    traced: bool = False  # The result then has a trail. The updates are the same either way.
     # The penalty's proximal map follows each update. The preconditioner must be a diagonal.
     penalty: Penalty | None = None
     # With a penalty and an anchor, this positive definite matrix replaces the preconditioner. An
@@ -71,12 +78,26 @@ class EpochResult(NamedTuple):
     change: Floats
     velocity: Floats
     updates: Floats
+    trail: Trail = ()
+
+    def recorded(self, to_coef: Callable[[Floats], Floats]) -> tuple[Floats, Trail]:
+        """Return the updates and the trail, with their changes turned into coefficients."""
+        return to_coef(self.updates), [(seen, to_coef(change)) for seen, change in self.trail]
 
     @classmethod
     def mean(cls, results: Sequence[EpochResult]) -> Self:
-        """Return the average of descents that ran side by side, with the first one's updates."""
-        changes, velocities, updates = zip(*results, strict=True)
-        return cls(np.mean(changes, axis=0), np.mean(velocities, axis=0), updates[0])
+        """Return the average of descents that ran side by side, with the first one's records."""
+        changes, velocities, updates, trails = zip(*results, strict=True)
+        trail = [(seen * len(results), change) for seen, change in trails[0]]
+        return cls(np.mean(changes, axis=0), np.mean(velocities, axis=0), updates[0], trail)
+
+
+def _stretches(count: int, longest: int, widening: bool) -> Iterator[tuple[int, int]]:
+    """Split `count` steps into ranges. If they are `widening`, the first is a single step."""
+    start = 0
+    while start < count:
+        length = max(math.ceil(start * (WIDENING - 1)), 1) if widening else longest
+        yield start, (start := min(start + min(length, longest), count))
 
 
 def _aligned_zeros(height: int, length: int) -> Floats:
@@ -130,17 +151,24 @@ def run_tiled_epoch(
     def chain(k: int) -> EpochResult:
         state, prox = _initial_state(coef, settings, padded), _scaled_prox(coef, settings)
         counters = np.zeros(kernel.AVERAGED + 1, np.int64)
-        recorded = 0 if k else min(settings.recorded_updates, -(-n // settings.batch_size))
-        updates = np.zeros((recorded, width))
+        size, wanted = settings.batch_size, 0 if k else settings.recorded_updates
+        # The kernel can pause only between tiles, so it records the first tile's updates.
+        traced = settings.traced and not k
+        early = traced * (kernel.LENGTH // size)
+        updates, trail = np.zeros((min(max(wanted, early), -(-n // size)), width)), []
         problem = source, form, loss.packed, preconditioner, prox
         first, last = tiles * k // chains, tiles * (k + 1) // chains
-        for start in range(first, last, stretch):
-            stop = min(start + stretch, last)
-            kernel.run_tiles(*problem, plan, keys, start, stop, state, counters, updates)
+        for start, stop in _stretches(last - first, stretch, traced):
+            tile_range = first + start, first + stop
+            kernel.run_tiles(*problem, plan, keys, *tile_range, state, counters, updates)
+            if traced and (done := int(counters[kernel.UPDATES])) > early:
+                trail.append((done * size, state[kernel.CHANGE, :width].copy()))
+        updates = updates[: counters[kernel.UPDATES]]
+        trail[:0] = [(done * size, change) for done, change in enumerate(updates[:early], 1)]
         averaged = counters[kernel.AVERAGED]
         change = state[kernel.SUM] / averaged if averaged else state[kernel.CHANGE]
         velocity = state[kernel.VELOCITY, :width]
-        return EpochResult(change[:width], velocity, updates[: counters[kernel.UPDATES]])
+        return EpochResult(change[:width], velocity, updates[:wanted], trail)
 
     return chain(0) if chains == 1 else EpochResult.mean(map_tasks(chain, chains, n_jobs))
 
@@ -201,7 +229,7 @@ def run_lazy_epoch(
     """
     (n, p), size = X.shape, settings.batch_size
     order, whole = kernel.shuffled(n, _shuffle_keys(n, 1, settings.random)), n - n % size
-    at_once = max(LAZY_STRETCH * n // ((X.nnz + n) * size), 1) * size
+    at_once, trail = max(LAZY_STRETCH * n // ((X.nnz + n) * size), 1), []
     now, ones, matrix = settings.start(coef), len(coef) - p, (X.indptr, X.indices, X.data)
     for part, count in (order[:whole], size), (order[whole:], n - whole):
         if not len(part):
@@ -215,13 +243,21 @@ def run_lazy_epoch(
             (float(moves @ shift), 1 / (1 + decay)),
         )
         scalars = np.array([0, 0, shift @ now])
-        for start in range(0, len(part), at_once):
-            some = part[start : start + at_once]
+        traced = settings.traced and count == size
+        for start, stop in _stretches(len(part) // count, at_once, traced):
+            some = part[start * count : stop * count]
             lazy_epoch.run_rows(matrix, some, rows, loss.packed, count, centring, table, scalars)
-        lazy_epoch.catch_up(table, scalars[lazy_epoch.CLOCK])
-        now = np.append(table[p : p + ones, lazy_epoch.COEF], table[:p, lazy_epoch.COEF])
-        now -= moves * scalars[lazy_epoch.OWED]
-    return EpochResult(now - coef, np.zeros(len(coef)), np.empty((0, len(coef))))
+            if traced:
+                trail.append((stop * size, _caught_up(table.copy(), scalars, moves) - coef))
+        now = _caught_up(table, scalars, moves)
+    return EpochResult(now - coef, np.zeros(len(coef)), np.empty((0, len(coef))), trail)
+
+
+def _caught_up(table: Floats, scalars: Floats, moves: Floats) -> Floats:
+    """Make the updates that were put off, in `table` too, and return the coefficients."""
+    lazy_epoch.catch_up(table, scalars[lazy_epoch.CLOCK])
+    p, values = len(table) - 1, table[:, lazy_epoch.COEF]
+    return np.append(values[p : len(moves)], values[:p]) - moves * scalars[lazy_epoch.OWED]
 
 
 def _lazy_state(

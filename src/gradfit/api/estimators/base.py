@@ -47,6 +47,7 @@ class LinearModel(RegressorMixin, ArrayReader):
     start: Sequence[float] | None = SolverOptions.start
     early_stopping: bool | int = SolverOptions.early_stopping
     record_updates: int = SolverOptions.record_updates
+    trace: bool = False
     callback: Callable[[Epoch], object] | None = SolverOptions.callback
     verbose: bool | int = RunOptions.verbose
     fit_intercept: bool = ModelOptions.fit_intercept

@@ -30,6 +30,7 @@ from gradfit.solvers.descent.driver import (
 from gradfit.solvers.descent.lbfgs import Start, lbfgs
 from gradfit.solvers.descent.objective import Objective, Point
 from gradfit.solvers.descent.svrg import svrg
+from gradfit.solvers.descent.trace import is_traced
 from gradfit.solvers.quantile.exact import exact_quantiles
 lazy from gradfit.solvers.descent.proximal_newton import ProximalNewton
 lazy from gradfit.solvers.descent.proximal_svrg import ProximalSVRG
@@ -54,7 +55,7 @@ def descend(
         coef, steps = _unpenalised(objective, coef, spec, tol, is_cold=start is None)
     elif is_stochastic(options):
         coef = objective.problem.feasible(coef)
-        steps = ProximalSVRG(objective, _epoch_settings(spec, rows.n)).epochs(coef)
+        steps = ProximalSVRG(objective, _epoch_settings(spec, rows)).epochs(coef)
     else:
         coef, max_epochs = objective.problem.feasible(coef), options.max_iter or MAX_EPOCHS
         steps = ProximalNewton(objective, tol).epochs(coef)
@@ -72,7 +73,7 @@ def _unpenalised(
     spread = sample.spread(residuals)
     start = Start(coef, objective.first_surrogate(spread), spread)
     if is_stochastic(spec.solver):
-        return coef, svrg(curvature, start, tol, _epoch_settings(spec, objective.rows.n), is_cold)
+        return coef, svrg(curvature, start, tol, _epoch_settings(spec, objective.rows), is_cold)
     if is_cold and spec.solver.solver == "auto":  # Only "auto" may look for a better start.
         size = max(spread, sample.mean(np.abs(residuals)))
         if 0 < criterion.width < NEGLIGIBLE_BEND * size and criterion.family.is_convex:
@@ -122,15 +123,16 @@ def _from_sample_optimum(objective: Objective, start: Start) -> Start:
     return Start(coef, surrogate, span=0.0)
 
 
-def _epoch_settings(spec: Spec, n: int) -> EpochSettings:
+def _epoch_settings(spec: Spec, rows: Rows) -> EpochSettings:
     """Return the settings that options decide. The method adds a rate and a preconditioner."""
     return EpochSettings(
-        batch_size(spec.solver, n),
+        batch_size(spec.solver, rows.n),
         rate=0.0,
         preconditioner=np.empty(0),
         random=np.random.default_rng(spec.run.seed),
         scale_last_batch=True,
         recorded_updates=spec.solver.record_updates,
+        traced=is_traced(spec, rows),
     )
 
 

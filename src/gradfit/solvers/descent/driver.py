@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.history import Epoch, History
+from gradfit.history import Checkpoints, Epoch, History
 from gradfit.losses.function import LossFunction
 from gradfit.options import SolverOptions, Spec
-from gradfit.rows import Rows, mean_loss, uncentre_coef
+from gradfit.rows import Rows, Trail, mean_loss, uncentre_coef
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.descent.objective import Objective, Point
+from gradfit.solvers.descent.trace import checkpoints, is_traced, start_loss
 from gradfit.solvers.fit import Fit
 
 # These are the default tolerances for smooth batch descent, and for a kink or stochastic steps.
@@ -31,6 +32,7 @@ class Step(NamedTuple):
     size: float  # This is the learning rate, or the share of a step that a line search kept.
     gap: float  # It is NaN if the method has not measured it.
     updates: Floats | None = None  # These are the coefficients after single updates.
+    trail: Trail = ()  # Only a first epoch that is traced has one.
 
 
 class Descent(NamedTuple):
@@ -90,6 +92,8 @@ def drive(
         coef, seconds = _for_user(rows, point.coef), time.perf_counter() - began
         epoch = Epoch(number, point.objective, held_out, step.size, seconds, coef.item(0), coef[1:])
         epochs.append(epoch)
+        if number == 1:
+            trail = step.trail
         if step.updates is not None:
             updates.append(step.updates)
         if verbose and (number % verbose == 0 or number == 1):
@@ -101,6 +105,12 @@ def drive(
             break
     recorded = _for_user(rows, np.concatenate(updates)[: options.record_updates])
     history = History(epochs, _for_user(rows, start), recorded)
+    if is_traced(spec, rows):
+        shares, losses, coefs = checkpoints(objective, start, trail)
+        history.start_loss = float(losses[0])
+        history.first_epoch = Checkpoints(shares[1:], losses[1:], _for_user(rows, coefs[1:]))
+    else:
+        history.start_loss = start_loss(objective, start)
     return Descent(objective, kept, best, history, stopped or best < len(epochs))
 
 

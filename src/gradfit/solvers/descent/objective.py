@@ -62,6 +62,7 @@ class Objective:
         self.problem, self.alpha = problem, alpha
         self.penalty = problem.unit.times(alpha) if problem else None
         self.basis = sample.basis
+        self.first_point: Point | None = None  # It is often the start, whose loss is then known.
 
     def at(self, coef: Floats, surrogate: LossFunction) -> Point:
         """Evaluate the coefficients in one pass over the rows."""
@@ -70,9 +71,11 @@ class Objective:
             self.rows.refuse_non_finite()
         penalty = self.penalty.value(coef) if self.penalty else 0.0
         bias = self._smoothing_bias(surrogate, found)
-        return Point(
+        point = Point(
             coef, surrogate, found.neg_gradient, found.loss, found.other_loss, penalty, bias
         )
+        self.first_point = self.first_point or point
+        return point
 
     def with_duality_gap(self, point: Point) -> Optimum:
         """Bound the distance from the optimum. Only a penalty gives this a dual to work with."""

@@ -15,7 +15,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradfit.rows import EpochSettings
+from gradfit.rows import EpochSettings, Trail
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.descent.driver import Step
 from gradfit.solvers.descent.objective import Objective, Point
@@ -53,13 +53,14 @@ class ProximalSVRG(ProximalMethod):
         self._epochs = self._whole_epochs_in_a_row = 0
         self._last_rate, self._last_change = 0.0, np.zeros(objective.rows.width)
         self._last_updates = np.empty((0, objective.rows.width))
+        self._last_trail: Trail = ()
 
     def _forget_hessian(self) -> None:
         if self._has_grown or not self._is_squared:
             self._hessian = None
 
     def _report(self, point: Point, length: float, gap: float) -> Step:
-        return Step(point, self._last_rate, gap, self._last_updates)
+        return Step(point, self._last_rate, gap, self._last_updates, self._last_trail)
 
     def _step(self, point: Point) -> tuple[Point, float]:
         better, length = super()._step(point)
@@ -78,11 +79,13 @@ class ProximalSVRG(ProximalMethod):
             return coef
         precondition = self._with_hessian if self._hessian_pays() else self._with_diagonal
         settings = replace(precondition(subproblem), anchor=neg_gradient, penalty=penalty)
-        change, _, updates = self._rows.run_epoch(point.surrogate, coef, settings)
-        self._last_rate = settings.rate
-        self._last_updates = self._problem.expand(coef + updates, self._columns)
-        left = settings.recorded_updates - len(updates)
-        self._settings = replace(self._settings, recorded_updates=left)
+        result = self._rows.run_epoch(point.surrogate, coef, settings)
+        self._last_rate, change = settings.rate, result.change
+        self._last_updates, self._last_trail = result.recorded(
+            lambda moved: self._problem.expand(coef + moved, self._columns)
+        )
+        left = settings.recorded_updates - len(result.updates)
+        self._settings = replace(self._settings, recorded_updates=left, traced=False)
         return np.where(np.abs(coef + change) > ROUNDING * np.abs(coef), coef + change, 0.0)
 
     def _hessian_pays(self) -> bool:

@@ -19,7 +19,7 @@ import numpy as np
 
 from gradfit.losses.families import SQUARED
 from gradfit.losses.function import LossFunction
-from gradfit.rows import DenseRows, EpochSettings
+from gradfit.rows import DenseRows, EpochSettings, Trail
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.products import transform_rows
 from gradfit.solvers.descent.curvature import Curvature
@@ -65,7 +65,7 @@ def svrg(
             chains = 2 ** int(math.log2(min(max(most, 1), MAX_CHAINS)))
             rate = AVERAGED_PACE * chains / batches
             averaging = replace(settings, rate=rate, averaged_share=AVERAGED_SHARE, chains=chains)
-            change, updates = epoch(coef, surrogate, root, averaging)
+            change, updates, trail = epoch(coef, surrogate, root, averaging)
             point = objective.at(coef + change, surrogate)
             if not point.surrogate_loss < sample.mean(surrogate.values(sample.residuals(coef))):
                 point = objective.at(coef, surrogate)
@@ -74,7 +74,7 @@ def svrg(
         else:
             rate = pace / batches
             anchored = replace(settings, rate=rate, anchor=point.neg_gradient)
-            change, updates = epoch(point.coef, point.surrogate, root, anchored)
+            change, updates, trail = epoch(point.coef, point.surrogate, root, anchored)
             point, length = line_search(objective, point, change)
             if length == 1:
                 span, pace = sample.mean_change(change) / CONTRACTION, min(pace * SPEED_UP, highest)
@@ -82,8 +82,9 @@ def svrg(
                 pace = max(pace * SLOW_DOWN, MIN_PACE)
                 objective.distrust_sample()
             root, gap = curvature.assess(point, span, tol)
-        yield Step(point, rate, gap, updates)
-        settings = replace(settings, recorded_updates=settings.recorded_updates - len(updates))
+        yield Step(point, rate, gap, updates, trail)
+        left = settings.recorded_updates - len(updates)
+        settings = replace(settings, recorded_updates=left, traced=False)
         if sharper := curvature.sharpened(point, root, tol):
             point = sharper
             root = curvature.root(point.coef, point.surrogate, point.surrogate.width)
@@ -105,8 +106,8 @@ def _epoch(
     surrogate: LossFunction,
     root: Floats,
     settings: EpochSettings,
-) -> tuple[Floats, Floats]:
-    """Return the change over one epoch, and the coefficients after its recorded updates."""
+) -> tuple[Floats, Floats, Trail]:
+    """Return the change over one epoch, and the coefficients of its updates and its trail."""
     rows, sample = curvature.objective.rows, curvature.objective.sample
     if whitened is not None:
         weights = sample.subset.weights
@@ -115,8 +116,8 @@ def _epoch(
         rows = rows.transformed(root, coef)
     else:
         result = rows.run_epoch(surrogate, coef, replace(settings, preconditioner=root.T @ root))
-        return result.change, coef + result.updates
+        return result.change, *result.recorded(coef.__add__)
     anchor = None if settings.anchor is None else root @ settings.anchor
     settings = replace(settings, preconditioner=np.ones(len(root)), anchor=anchor)
     result = rows.run_epoch(surrogate, np.zeros(len(root)), settings)
-    return result.change @ root, coef + result.updates @ root
+    return result.change @ root, *result.recorded(lambda change: coef + change @ root)

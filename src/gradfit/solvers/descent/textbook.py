@@ -4,26 +4,32 @@ Under a penalty, its proximal map follows each update. This is the only method t
 """
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.errors import DivergenceError
 from gradfit.losses.families import SQUARED
 from gradfit.options import SolverOptions, Spec
-from gradfit.rows import ColumnStats, EpochSettings, Rows, centre_coef
+from gradfit.rows import ColumnStats, EpochSettings, Rows, Trail, centre_coef
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.descent.curvature import Curvature
 from gradfit.solvers.descent.driver import MAX_EPOCHS, Descent, Step, batch_size, drive, tolerance
 from gradfit.solvers.descent.objective import Objective, Point
+from gradfit.solvers.descent.trace import is_traced
+from gradfit.solvers.solution import LOSS_FLOOR
 
 # A loss has diverged at this many times the first one, or at fewer if the descent ends there.
 DIVERGED, DIVERGED_AT_END = 1e8, 10.0
 # Up to this many columns, advice on a rate is worth a Gram matrix and its eigenvalues.
 EIGENVALUE_COLUMNS = 500
+# Once noise has raised the loss, so many epochs in a row must be within the tolerance. Fewer would
+# let a lucky stretch pass, and more would delay a run that has settled.
+SETTLED_EPOCHS = 10
 
 
 class Resumption(NamedTuple):
@@ -67,8 +73,10 @@ def textbook_descent(
     method = _Textbook(objective, scales, spec, resumption)
     descent = drive(objective, coef, method.epochs(coef, count), spec, validation)
     point = descent.step.point
-    if abs(point.objective) > DIVERGED_AT_END * resumption.reference_loss:
-        method.refuse_divergence(descent.epoch, point)
+    if method.failure or abs(point.objective) > DIVERGED_AT_END * resumption.reference_loss:
+        error = method.failure or method.divergence(descent.epoch, point)
+        error.history = descent.history
+        raise error
     if math.isnan(descent.step.gap):
         return descent._replace(step=descent.step._replace(gap=method.gap(point)))
     return descent
@@ -80,6 +88,9 @@ class _Textbook:
     ) -> None:
         self._objective, self._options, self._resumption = objective, spec.solver, resumption
         self._tol, momentum = tolerance(objective.criterion, spec.solver), spec.solver.momentum
+        self.failure: DivergenceError | None = None  # A traced run goes on after it has failed.
+        # These are the loss and the rate of the latest epochs, from the first that noise raised.
+        self._noisy_epochs: deque[tuple[float, float]] = deque(maxlen=SETTLED_EPOCHS)
         self._settings = EpochSettings(
             batch_size(spec.solver, objective.rows.n),
             rate=0.0,
@@ -88,6 +99,7 @@ class _Textbook:
             momentum=float(momentum),
             velocity=resumption.velocity,
             recorded_updates=spec.solver.record_updates,
+            traced=is_traced(spec, objective.rows),
             # Momentum makes a steady gradient count for more, and the penalty must keep up.
             penalty=objective.penalty.times(1 / (1 - momentum)) if objective.penalty else None,
         )
@@ -107,6 +119,7 @@ class _Textbook:
             limit = DIVERGED * reference
             if must_fall:
                 limit = min(limit, point.objective * (1 + 1e-6) + 1e-20 * objective.zero_loss)
+            trail: Trail = ()
             if is_batch:
                 velocity[:] = settings.momentum * velocity + scales * point.neg_gradient
                 coef = coef + rate * velocity
@@ -115,23 +128,41 @@ class _Textbook:
             else:
                 result = rows.run_epoch(criterion, coef, replace(settings, rate=rate))
                 velocity[:] = result.velocity
-                coef, updates = coef + result.change, coef + result.updates
-            if len(updates):
+                updates, trail = result.recorded(coef.__add__)
+                coef = coef + result.change
+            if len(updates) or settings.traced:
                 left = settings.recorded_updates - len(updates)
-                settings = replace(settings, recorded_updates=left)
+                settings = replace(settings, recorded_updates=left, traced=False)
             point = objective.at(coef, criterion)
             if not abs(loss := point.objective) <= limit:
-                self.refuse_divergence(number, point)
+                self.failure = self.failure or self.divergence(number, point)
+                if not self._settings.traced:
+                    raise self.failure
+            if not is_batch and (loss > last_loss or self._noisy_epochs):
+                self._noisy_epochs.append((loss, rate))
             # The gap may cost a pass, and cannot be small while an epoch gains more than `tol`.
             has_slowed = options.tol != 0 and last_loss - loss <= self._tol * abs(loss)
-            gap, last_loss = self.gap(point) if has_slowed else math.nan, loss
-            yield Step(point, rate, gap, updates if len(updates) else None)
+            gap, last_loss = self.gap(point) if has_slowed and not self.failure else math.nan, loss
+            yield Step(point, rate, gap, updates if len(updates) else None, trail)
+            if not abs(loss) <= DIVERGED * reference:
+                return
 
     @cached_property
     def _curvature(self) -> Curvature:
         return Curvature(self._objective)
 
     def gap(self, point: Point) -> float:
+        """Estimate the gap. A lucky dip under the tolerance gets that of the epochs around it."""
+        gap = self._gap_at(point)
+        if gap > self._tol or not self._noisy_epochs:
+            return gap
+        # Noise is proportional to the rate, so under a schedule less of it is left than there was.
+        loss, last_rate = point.objective, self._noisy_epochs[-1][1]
+        noise = max((earlier - loss) * last_rate / rate for earlier, rate in self._noisy_epochs)
+        scale = max(abs(loss), LOSS_FLOOR * abs(self._objective.zero_loss))
+        return gap + noise / scale if noise > 0 and scale else gap
+
+    def _gap_at(self, point: Point) -> float:
         objective, tol = self._objective, self._tol
         # The gradient of a kink does not vanish at the optimum, but that of a smoothed loss does.
         if objective.criterion.has_kink:
@@ -146,9 +177,9 @@ class _Textbook:
         root = self._curvature.root(point.coef, point.surrogate, span, point.neg_gradient)
         return self._curvature.gap(point, root)
 
-    def refuse_divergence(self, epoch: int, point: Point) -> NoReturn:
+    def divergence(self, epoch: int, point: Point) -> DivergenceError:
         rate = _safe_rate(self._objective, self._settings)
-        raise DivergenceError(
+        return DivergenceError(
             f"The descent diverged in epoch {epoch}: the loss went from "
             f"{self._resumption.reference_loss:.3g} to {point.objective:.3g}. "
             f"Use learning_rate={rate:g} or less, or learning_rate='auto', which needs no tuning.",
