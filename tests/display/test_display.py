@@ -59,7 +59,7 @@ def test_compare(homes, ax):
     assert table["test_mse"][0] == pytest.approx(
         gradfit.fit(homes, "price", holdout=0.2).scores["mse"][1]
     )
-    assert len(result.plot(ax).lines) == 4
+    assert len(result.plot(ax).lines) == 8
     assert "diverged in epoch" in str(result)
 
 

@@ -28,9 +28,9 @@ def test_loss_curves(descent, ax):
     history = descent[0].history_
     assert plots.plot_loss({"a": descent[0], "b": history}, ax=ax) is ax
     assert [line.get_label() for line in ax.lines] == ["a", "a, validation", "b", "b, validation"]
-    assert_allclose(
-        [line.get_ydata() for line in ax.lines[:2]], [history.loss, history.validation_loss]
-    )
+    assert_allclose(ax.lines[0].get_xdata(), range(5))
+    assert_allclose(ax.lines[0].get_ydata(), [np.mean(descent[2] ** 2), *history.loss])
+    assert_allclose(ax.lines[1].get_ydata(), history.validation_loss)
     assert ax.get_yscale() == "log"
 
 

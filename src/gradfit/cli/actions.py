@@ -25,7 +25,8 @@ lazy from gradfit.api.fit import fit_table
 lazy from gradfit.api.load import load
 lazy from gradfit.api.model import Model
 lazy from gradfit.api.request import open_request
-lazy from gradfit.display.report import picture
+lazy from gradfit.display.lesson import INCHES
+lazy from gradfit.display.page import image_of
 lazy from gradfit.results.predicted_file import PredictedFile
 lazy from gradfit.tables.files import writing
 lazy from gradfit.tables.files.paths import paths_of
@@ -43,7 +44,7 @@ def fit(
 ) -> None:
     view = View.taken_from(options)
     _refuse_unsafe_outputs([file], save, report, view.table, view.fixed_effects)
-    spec = Spec.of(**options)
+    spec = Spec.of(**options, trace=bool(report))  # Only the report shows the history.
     with Stages() as progress:
         progress.stage(f"Reading {'standard input' if file == '-' else file}")
         if file == "-" or not Path(file).is_file() or Path(file).stat().st_size > LARGE_FILE:
@@ -168,18 +169,26 @@ def summary(models: Sequence[Path], **options: Any) -> None:
 
 
 def compare(
-    file: str, target: str, json: bool = False, plot: Path | None = None, **options: Any
+    file: str,
+    target: str,
+    json: bool = False,
+    plot: Path | None = None,
+    report: Path | None = None,
+    **options: Any,
 ) -> None:
-    _refuse_unsafe_outputs([file], plot)
+    _refuse_unsafe_outputs([file], plot, report)
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise OptionError(f"The plot must be a .png, .svg or .pdf file, not {plot}.")
     with Stages() as progress:
         progress.stage("Running the descents")
         progress.watch_compiler()
         result = comparison.compare(file, target, **options)
+        if report:
+            progress.stage(f"Writing {report}")
+            result.report(report)
         if plot:
             with replacing(plot) as draft:
-                draft.write_bytes(picture(result.plot, plot.suffix[1:].lower(), (8, 5.5)))
+                draft.write_bytes(image_of(result.plot, plot.suffix[1:].lower(), INCHES))
     if json:
         print_json({"optimum": result.optimum, "runs": list(map(asdict, result.runs))})
     else:

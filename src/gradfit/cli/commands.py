@@ -219,13 +219,16 @@ def summary(**parameters: Any) -> None:
 @compared("learning_rate", "The learning rates to try.")
 @compared("max_iter", "The numbers of epochs to try.")
 @compared("batch_size", "The mini-batch sizes to try.")
+@compared("momentum", "The momenta to try, at each numeric rate.")
+@compared("schedule", "The schedules to try at each numeric rate: constant, invscaling or cosine.")
+@output("--report", help="Write the curves, the paths and the table as one HTML page.")
 @output("--plot", help="Draw the curves into a PNG, SVG or PDF file.")
 @_JSON
 @declared(ModelOptions)
 @declared(TableOptions, without="by cluster calibrate")
 @declared(PenaltyOptions, only="alpha l1_ratio positive penalty_weights")
 @declared(ReadingOptions)
-@declared(SolverOptions, only="tol schedule momentum standardize")
+@declared(SolverOptions, only="tol standardize")
 @declared(RunOptions, without="verbose")
 def compare(**parameters: Any) -> None:
     """Run a grid of descents beside the exact optimum.
@@ -237,7 +240,8 @@ def compare(**parameters: Any) -> None:
 
     \b
     Examples:
-      gradfit compare homes.csv price --plot curves.png
+      gradfit compare homes.csv price --report lesson.html
       gradfit compare homes.csv price --solver minibatch --learning-rate 0.05 --batch-size 16,64
+      gradfit compare homes.csv price --learning-rate 0.01 --momentum 0,0.9 --plot curves.png
     """
     actions.compare(**_typed(parameters))

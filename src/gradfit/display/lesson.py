@@ -1,9 +1,11 @@
 """A comparison of descents as pictures, and as one page."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain, cycle
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -22,10 +24,10 @@ from gradfit.plots.tracks import Track, draw_losses, draw_paths
 # Each method has a colour, and each of its runs a shade of it.
 COLOURS = {"batch": "Blues", "sgd": "Oranges", "minibatch": "Greens", "auto": "Purples"}
 DARKEST, LIGHTEST, ONLY_SHADE = 0.95, 0.45, 0.7
-# Each learning rate has a kind of line.
-DASHES = "-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (6, 1.5, 1.2, 1.5)), (0, (3, 3))
+# Runs whose settings differ only in the method have one kind of line.
+DASHES = "-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (6, 1.5, 1.2, 1.5)), (0, (3, 3)), (0, (1, 3))
 # With more runs than this, the legend names only the methods.
-MAX_LABELS = 24
+MAX_LABELS, LEGEND_COLUMNS = 24, 3
 INCHES = 9.5, 5.2
 
 _METHODS = {
@@ -41,34 +43,43 @@ _METHODS = {
 def _tracks(outcome: Outcome) -> dict[str, list[Track]]:
     """Return the runs of each method."""
     runs, tracks = outcome.runs[1:], dict[str, list[Track]]()
-    rates = list(dict.fromkeys(run.learning_rate for run in runs))
-    for run, (label, history) in zip(runs, outcome.histories.items(), strict=True):
-        count, earlier = (
-            sum(other.solver == run.solver for other in runs),
-            tracks.setdefault(run.solver, []),
+    sizes = [*dict.fromkeys(run.batch_size for run in runs if run.batch_size), None]
+    # The first batch size goes with the methods that have none.
+    settings = [
+        (
+            run.learning_rate,
+            run.momentum,
+            run.schedule,
+            run.max_iter,
+            run.batch_size in (sizes[0], None) or run.batch_size,
         )
+        for run in runs
+    ]
+    kinds = dict(zip(dict.fromkeys(settings), cycle(DASHES)))
+    for run, setting, (label, history) in zip(
+        runs, settings, outcome.histories.items(), strict=True
+    ):
+        count = sum(other.solver == run.solver for other in runs)
+        earlier = tracks.setdefault(run.solver, [])
         shade = np.linspace(DARKEST, LIGHTEST, count)[len(earlier)] if count > 1 else ONLY_SHADE
-        dashes = DASHES[rates.index(run.learning_rate) % len(DASHES)]
-        style = {"color": colormaps[COLOURS[run.solver]](shade), "linestyle": dashes}
-        earlier.append(Track(label + ": diverged" * (label in outcome.diverged), history, style))
+        colour = colormaps[COLOURS[run.solver]](shade)
+        style = {"color": colour, "linestyle": kinds[setting], "zorder": 2 + shade}
+        earlier.append(Track(label + ": diverged" * run.has_diverged, history, style))
     return tracks
 
 
-def _legend(ax: Axes, methods: dict[str, list[Track]]) -> Axes:
-    """Put the legend beside the axes, since a dozen runs leave no corner free."""
+def _entries(ax: Axes, methods: Iterable[str]) -> dict[str, Any]:
+    """Return the arguments of a legend."""
     lines, labels = ax.get_legend_handles_labels()
     if len(labels) > MAX_LABELS:
         labels = list(methods)
         lines = [Line2D([], [], color=colormaps[COLOURS[name]](ONLY_SHADE)) for name in labels]
-    ax.legend(
-        lines,
-        labels,
-        loc="upper left",
-        bbox_to_anchor=(1.01, 1),
-        fontsize="small",
-        frameon=False,
-        handlelength=3,
-    )
+    return {"handles": lines, "labels": labels, "frameon": False, "handlelength": 3.5}
+
+
+def _legend(ax: Axes, methods: Iterable[str]) -> Axes:
+    """Put the legend beside the axes, since a dozen runs leave no corner free."""
+    ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1), fontsize="small", **_entries(ax, methods))
     return ax
 
 
@@ -78,14 +89,17 @@ def _wide_axes(ax: Axes | None) -> Axes:
 
 def plot_losses(outcome: Outcome, ax: Axes | None) -> Axes:
     ax, methods = _wide_axes(ax), _tracks(outcome)
-    draw_losses(ax, sum(methods.values(), []), True, outcome.optimum)
+    draw_losses(ax, list(chain(*methods.values())), True, outcome.optimum)
     return _legend(ax, methods)
 
 
 def plot_paths(outcome: Outcome, terms: Sequence[str | int] | None, ax: Axes | None) -> Axes:
     surface, methods = Surface(outcome.exact, None, None, None), _tracks(outcome)
     draw_paths(
-        ax := _wide_axes(ax), sum(methods.values(), []), surface, terms or surface.strongest_pair()
+        ax := _wide_axes(ax),
+        list(chain(*methods.values())),
+        surface,
+        terms or surface.strongest_pair(),
     )
     return _legend(ax, methods)
 
@@ -104,28 +118,31 @@ def write_lesson(outcome: Outcome, path: str | os.PathLike[str]) -> None:
 
 def _pictures(outcome: Outcome) -> Iterator[Picture]:
     methods, surface = _tracks(outcome), None
-    with suppress(GradfitError):  # Fixed effects have no contours.
-        surface = Surface(outcome.exact, None, None, None)
+    if outcome.exact.recipe.intercept + len(outcome.exact.terms) > 1:
+        with suppress(GradfitError):  # Fixed effects have no contours.
+            surface = Surface(outcome.exact, None, None, None)
     if len(methods) > 1 or surface is None:
         caption = (
             "How far each run is above the least training loss: 1 is twice that loss, and 0.001 is "
-            "within a thousandth of it. The colour is the method, and the kind of line is the rate."
+            "within a thousandth of it. The colour is the method, and the kind of line is its settings."
         )
         yield Picture.of(caption, partial(plot_losses, outcome), INCHES, wide=True)
     for name, tracks in methods.items() if surface else ():
         caption = (
-            f"{_METHODS[name]} On the right, the coefficients of the two strongest terms go from the "
-            "circle towards the star, which is the optimum, over the contours of the loss."
+            f"{_METHODS[name]} On the right, the coefficients of the two strongest terms go from "
+            "the circle towards the star, which is the optimum, over the contours of the loss."
         )
         draw = partial(_draw_method, name, tracks, outcome.optimum, surface)
-        with suppress(GradfitError):  # One coefficient has no path.
-            yield Picture.of(caption, draw, (12, 4.2), wide=True, panels=True)
+        height = 4 + 0.2 * -(-min(len(tracks), MAX_LABELS) // LEGEND_COLUMNS)
+        yield Picture.of(caption, draw, (11, height), wide=True, panels=True)
 
 
 def _draw_method(
     name: str, tracks: list[Track], optimum: float, surface: Surface, ax: Figure
 ) -> None:
-    left, right = map(axes, ax.subplots(1, 2))
+    left, right = map(axes, ax.subplots(1, 2, width_ratios=[4, 3]))
     draw_losses(left, tracks, True, optimum)
     draw_paths(right, tracks, surface, surface.strongest_pair())
-    _legend(right, {name: tracks})
+    ax.legend(
+        loc="outside lower center", ncols=LEGEND_COLUMNS, fontsize="small", **_entries(left, [name])
+    )

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
+import numpy as np
+
 from gradfit.history import History
 from gradfit.results.result import Result
 from gradfit.text import counted
@@ -89,7 +91,7 @@ def _labelled(outcome: Outcome) -> dict[str, Run]:
 
 
 def _columns(outcome: Outcome) -> tuple[dict[str, list[str]], list[list[str]]]:
-    """Return each column's cells, and the headings that may go if need be, the least wanted first."""
+    """Return each column's cells, and the columns that may go, with the least wanted first."""
     runs, has_one_limit = outcome.runs, len({run.max_iter for run in outcome.runs[1:]}) == 1
     cells: dict[str, Callable[[Run], object]] = {
         "solver": attrgetter("method"),
@@ -160,12 +162,15 @@ def findings(outcome: Outcome) -> Section:
         fewest = min(done.values())
         first = _some([label for label in done if done[label] == fewest])
         lines.append(
-            f"{len(done)} of {counted(len(runs), 'run')} converged. The quickest took {counted(fewest, 'epoch')}: {first}."
+            f"{len(done)} of {counted(len(runs), 'run')} converged. "
+            f"The quickest took {counted(fewest, 'epoch')}: {first}."
         )
     unfinished = [label for label, run in runs.items() if run.status == OUT_OF_EPOCHS]
-    stalled = [label for label in unfinished if _has_stalled(outcome.histories[label])]
+    stalled = [
+        label for label in unfinished if _has_stalled(outcome.histories[label], outcome.optimum)
+    ]
     reasons = {
-        "Still falling when the epochs ran out, so more epochs or a larger rate would help": [
+        "Still falling when the epochs ran out, so more of them would help": [
             label for label in unfinished if label not in stalled
         ],
         "Stalled above the optimum, so a smaller or a falling rate would help": stalled,
@@ -175,11 +180,10 @@ def findings(outcome: Outcome) -> Section:
     return Section(f"Gradient descent on {outcome.exact.target}", lines)
 
 
-def _has_stalled(history: History) -> bool:
-    """Tell whether the last quarter of the epochs hops about, with no steady gain."""
-    losses = history.loss[-max(len(history) // 4, 3) :]
-    changes = losses[1:] - losses[:-1]
-    return bool((changes > 0).any() and -changes.sum() < abs(changes).sum() / 2)
+def _has_stalled(history: History, optimum: float) -> bool:
+    """Tell whether the loss goes up and down, and the last third of the epochs gained little."""
+    *_, earlier, latest = np.array_split(history.loss - optimum, 3)
+    return bool((np.diff(latest) > 0).any() and np.median(latest) > np.median(earlier) / 2)
 
 
 def _some(labels: Sequence[str]) -> str:

@@ -43,7 +43,7 @@ def plot_loss(
 ) -> Axes:
     """The loss from epoch 0, with any validation loss dashed.
 
-    A run with `trace` also shows the updates of its first epoch, on a logarithmic scale of epochs.
+    A run with `trace` also shows the updates of its first epoch, which is then magnified.
 
     Parameters
     ----------

@@ -24,6 +24,10 @@ CURVE_CEILING, PATH_CEILING = 1e4, 4.0
 LEAST_EXCESS = 1e-12
 # A curve of fewer epochs than this has a dot for each.
 DOTTED_EPOCHS = 30
+# Beside a magnified first epoch, a later one is at most this wide, and so are all of them together.
+EPOCH_WIDTH, LATER_WIDTH = 0.15, 1.0
+# A tick within the first epoch needs this share of the axis for its label.
+TICK_ROOM = 0.08
 
 
 class Track(NamedTuple):
@@ -41,17 +45,37 @@ def joined(*labels: str) -> str:
 def curves_along(ax: Axes, tracks: Sequence[Track]) -> list[Checkpoints]:
     """Mark the epochs on the x axis, and return each run's points.
 
-    Single updates are a tiny share of an epoch, so they need a scale that is logarithmic past 0.
+    Single updates are a tiny share of an epoch, so a first epoch that has them is magnified.
     """
     curves = [track.history.curve for track in tracks]
+    whole = MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
     if (first := min(curve.epoch[1] for curve in curves)) >= 0.5:
         ax.set_xlabel("epoch")
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+        ax.xaxis.set_major_locator(whole)
         return [_only(curve, curve.epoch % 1 == 0) for curve in curves]
-    ax.set_xscale("symlog", linthresh=10.0 ** math.floor(math.log10(first)), linscale=0.6)
-    ax.xaxis.set_major_formatter(lambda x, _: np.format_float_positional(x, 12, trim="-"))
-    ax.set_xlim(0, 1.3 * max(curve.epoch[-1] for curve in curves))
-    ax.set_xlabel("epoch, on a logarithmic scale")
+    last = max(curve.epoch[-1] for curve in curves)
+    # The first epoch is one unit wide, and each later one has this width.
+    width, span = min(EPOCH_WIDTH, LATER_WIDTH / max(last - 1, 1)), math.log1p(1 / first)
+
+    def placed(epoch: Floats) -> Floats:
+        within = np.clip(epoch, 0, 1)
+        return np.log1p(within / first) / span + width * (epoch - within)
+
+    def epoch_at(place: Floats) -> Floats:
+        within = np.clip(place, 0, 1)
+        return first * np.expm1(within * span) + (place - within) / width
+
+    ax.set_xscale("function", functions=(placed, epoch_at))
+    ticks = [1.0]
+    for share in 0.1, 0.01, 0.001, 0.0001:
+        here, above = placed(np.array([share, ticks[0]]))
+        if min(here, above - here) > TICK_ROOM * (1 + width * (last - 1)):
+            ticks.insert(0, share)
+    ticks = [0, *ticks, *(x for x in whole.tick_values(0, last) if 1 < x <= last)]
+    ax.set_xticks(ticks, [f"{tick:,g}" for tick in ticks])
+    ax.set_xlim(0, epoch_at(1.02 * placed(np.array(last))).item())
+    ax.axvspan(0, 1, color="0.96", zorder=0)
+    ax.set_xlabel("epoch (the first is shaded, and on a logarithmic scale)")
     return curves
 
 
