@@ -43,7 +43,7 @@ def draw_descents():
     }
     runs = {
         solver: gradfit.LinearRegression(
-            solver=solver, learning_rate=0.05, record_updates=200, **plain
+            solver=solver, learning_rate=0.05, record_updates=200, trace=True, **plain
         ).fit(X, y)
         for solver in ("sgd", "minibatch", "batch")
     }
@@ -53,7 +53,7 @@ def draw_descents():
     figure.savefig(FOLDER / "methods.png", dpi=90)
 
     figure, ax = panels(1)
-    figure.set_size_inches(8, 4.5)
+    figure.set_size_inches(9, 4.5)
     gradfit.compare(
         gradfit.datasets.homes(), "price", learning_rate=["auto", 0.01], max_iter=40
     ).plot(ax)

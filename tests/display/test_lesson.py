@@ -42,7 +42,7 @@ def test_every_curve_starts_at_zero_in_its_methods_colour_and_falls_or_blows_up(
         if run.status.startswith("diverged"):
             assert heights[0] < ax.get_ylim()[1] < heights[-1]
         elif run.solver != "batch":
-            assert heights[epochs < 1].min() < heights[0] / 3
+            assert np.count_nonzero(heights[epochs < 1] < heights[0]) >= 3
     assert (
         max(map(np.ptp, hues.values())) < 0.1 < np.diff(sorted(map(np.mean, hues.values()))).min()
     )

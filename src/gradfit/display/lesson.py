@@ -124,10 +124,12 @@ def _pictures(outcome: Outcome) -> Iterator[Picture]:
     if len(methods) > 1 or surface is None:
         caption = (
             "How far each run is above the least training loss: 1 is twice that loss, and 0.001 is "
-            "within a thousandth of it. The colour is the method, and the kind of line is its settings."
+            "within a thousandth of it. Each method has a colour."
         )
         yield Picture.of(caption, partial(plot_losses, outcome), INCHES, wide=True)
-    for name, tracks in methods.items() if surface else ():
+    if surface is None:
+        return
+    for name, tracks in methods.items():
         caption = (
             f"{_METHODS[name]} On the right, the coefficients of the two strongest terms go from "
             "the circle towards the star, which is the optimum, over the contours of the loss."

@@ -152,7 +152,7 @@ def draw_paths(
         line = {**style, "marker": ".", "markersize": 3, "linewidth": 1}
         ax.plot(*path.T, label=plain(label, 80), scalex=False, scaley=False, **line)
     starts = np.array([coefs[0, pair] for coefs, _ in paths])
-    ax.scatter(*starts.T, s=25, facecolor="white", edgecolor="black", zorder=3)
+    ax.scatter(starts[:, 0], starts[:, 1], s=25, facecolor="white", edgecolor="black", zorder=3)
     ax.plot(*optimum, "k*", markersize=10, markeredgecolor="white", markeredgewidth=0.5, zorder=4)
     ax.set(xlabel=plain(names[pair[0]]), ylabel=plain(names[pair[1]]))
     ax.set(xlim=across[[0, -1]], ylim=up[[0, -1]])

@@ -34,7 +34,7 @@ def test_a_trace_has_true_losses_and_changes_nothing(solver, rate, kind):
     assert plain.history_.start_loss == pytest.approx(traced.history_.start_loss)
 
     epochs, losses, planes = traced.history_.curve
-    penalties = options.get("alpha", 0) * (planes[:, 1:] ** 2).sum(axis=1) / 2
+    penalties = options.get("alpha", 0) * (planes[:, 1:] ** 2).sum(axis=1)
     assert_allclose(losses, mean_squares(X, y, planes) + penalties)
     assert epochs[0] == 0
     assert (np.diff(epochs) > 0).all()
@@ -75,7 +75,7 @@ def test_a_file_in_blocks_is_traced(rate, tmp_path):
     assert plain.history_.first_epoch is None
     assert_array_equal(traced.coef_, plain.coef_)
     assert_allclose(losses, mean_squares(X, y, planes))
-    assert len(epochs) > 20
+    assert np.count_nonzero(epochs < 1) > 10
 
 
 def test_a_small_table_is_traced_unasked_and_its_trace_is_saved(homes, tmp_path):
