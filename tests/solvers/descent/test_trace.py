@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,6 +87,11 @@ def test_a_small_table_is_traced_unasked_and_its_trace_is_saved(homes, tmp_path)
     assert len(model.history_.first_epoch.epoch) > 10
     for saved, fresh in zip(loaded.history_.curve, model.history_.curve, strict=True):
         assert_array_equal(saved, fresh)
+    content = json.loads((tmp_path / "model.json").read_text())
+    content["fits"][0]["history"]["first_epoch"]["epoch"].reverse()
+    (tmp_path / "model.json").write_text(json.dumps(content))
+    with pytest.raises(gradfit.GradfitError, match="moments out of order"):
+        gradfit.load(tmp_path / "model.json")
 
 
 def test_a_traced_run_fails_as_a_plain_one_does_but_goes_on_until_it_blows_up():

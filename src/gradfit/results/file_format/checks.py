@@ -101,6 +101,12 @@ def _check_fit(fit: schema.Fit, terms: int, at: str) -> None:
         epochs = len(history.loss)
         if not epochs or sizes != {terms + 1} or any(len(values) != epochs for values in columns):
             raise ValueError(f"lists of different lengths - at `{at}.history`")
+        if first := history.first_epoch:
+            is_even = len(first.epoch) == len(first.loss) == len(first.planes)
+            if not is_even or any(len(beta) != terms + 1 for beta in first.planes):
+                raise ValueError(f"lists of different lengths - at `{at}.history.first_epoch`")
+            if not all(a < b for a, b in pairwise([0, *first.epoch, 1])):
+                raise ValueError(f"moments out of order - at `{at}.history.first_epoch`")
 
 
 def _check_inference(inference: schema.Inference, fits: int, width: int) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import asdict, replace
 
 from gradfit.design.account import Account
-from gradfit.history import Epoch, History
+from gradfit.history import Checkpoints, Epoch, History
 from gradfit.inference.confidence import ConfidenceCurve
 from gradfit.inference.records import Calibration, FitErrors, Inference, Margins
 from gradfit.inference.scores import Score
@@ -208,6 +208,7 @@ def _decode_loss(name: str, saved: schema.Fit) -> LossFunction:
 def _encode_history(history: History) -> schema.History | None:
     if math.isnan(history[0].seconds):  # Only `History.unrecorded` has no time.
         return None
+    first = history.first_epoch
     return schema.History(
         loss=history.loss.tolist(),
         validation_loss=_with_nulls(history.validation_loss),
@@ -216,6 +217,11 @@ def _encode_history(history: History) -> schema.History | None:
         planes=history.planes.tolist(),
         start=history.start.tolist(),
         updates=history.updates.tolist(),
+        start_loss=history.start_loss if math.isfinite(history.start_loss) else None,
+        first_epoch=first
+        and schema.Checkpoints(
+            first.epoch.tolist(), _with_nulls(first.loss), first.planes.tolist()
+        ),
     )
 
 
@@ -226,7 +232,14 @@ def _decode_history(saved: schema.History, terms: list[str]) -> History:
         for k, (values, beta) in enumerate(zip(columns.T.tolist(), saved.planes, strict=True), 1)
     ]
     updates = np.array(saved.updates).reshape(-1, len(saved.start))
-    return History(epochs, np.array(saved.start), updates, terms)
+    start_loss = math.nan if saved.start_loss is None else saved.start_loss
+    history = History(epochs, np.array(saved.start), updates, terms, start_loss)
+    if first := saved.first_epoch:
+        planes = np.array(first.planes).reshape(-1, len(saved.start))
+        history.first_epoch = Checkpoints(
+            np.array(first.epoch), np.array(first.loss, np.float64), planes
+        )
+    return history
 
 
 def _encode_path(path: PenaltyPath) -> schema.Path:

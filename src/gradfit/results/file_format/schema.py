@@ -21,6 +21,14 @@ class Stamp(Struct, frozen=True):
     format: int = 0
 
 
+class Checkpoints(Struct, frozen=True):
+    """Each list has an entry for each of some moments within an epoch."""
+
+    epoch: list[float]
+    loss: list[float | None]
+    planes: list[list[float]]
+
+
 class History(Struct, frozen=True):
     """Most lists have an entry for each epoch. In a list of coefficients the intercept is first."""
 
@@ -31,6 +39,9 @@ class History(Struct, frozen=True):
     planes: list[list[float]]
     start: list[float]
     updates: list[list[float]]
+    # Formats up to 5 have neither of these.
+    start_loss: float | None = None
+    first_epoch: Checkpoints | None = None
 
 
 class Path(Struct, frozen=True):
