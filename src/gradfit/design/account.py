@@ -34,6 +34,13 @@ class Account:
     skipped: dict[str, int] = field(default_factory=dict)
     # The values that were filled, or taken for a level, in the rows that were kept, by column.
     filled: dict[str, int] = field(default_factory=dict)
+    frequencies: str | None = None
+    repeats: int = 0  # The fitted rows stand for this many observations more than their number.
+
+    @property
+    def observations(self) -> int:
+        """The size of the sample that was fitted."""
+        return self.rows + self.repeats
 
     @property
     def rows_skipped(self) -> int:

@@ -109,6 +109,9 @@ class Account(Struct, frozen=True):
     rows_calibration: int = 0
     skipped: dict[str, int] = {}
     filled: dict[str, int] = {}  # Formats up to 4 fill nothing.
+    # Formats up to 5 have no frequencies. Without them, each fitted row is one observation.
+    frequencies: str | None = None
+    repeats: int = 0
 
 
 class Variable(Struct, frozen=True):
@@ -144,6 +147,8 @@ class Factor(Struct, frozen=True):
     shape: Literal["increasing", "decreasing", "convex", "concave"] | None = None
     has_missing: bool = False  # If this is true, the last level stands for a missing value.
     absent: list[str] | None = None  # An indicator is 1 where all of these columns are missing.
+    # The first levels of `i(...)` are its references, which have these places among the periods.
+    references: list[int] | None = None
 
 
 class Use(Struct, frozen=True):
