@@ -26,7 +26,7 @@ lazy from gradfit.runtime.arrays import on_host
 # Each theory of errors has the words for its fits, and the values of `se` that it allows.
 _STANDARD_ERRORS = {
     "least squares": ("least squares", ("robust", "iid", "hc3", "hac", "bootstrap")),
-    "quantile": ("a quantile", ("robust", "iid", "nid", "kernel", "bootstrap")),
+    "quantile": ("a quantile", ("robust", "iid", "nid", "kernel", "rank", "bootstrap")),
     "smooth": ("this loss", ("robust", "bootstrap")),
 }
 # These are what other tools call some of the options.
@@ -87,7 +87,7 @@ class Spec:
         se, (fit, kinds) = self.errors.se, _STANDARD_ERRORS[self.model.family.errors]
         if se is not None and not is_among(se, kinds):
             raise OptionError(f"For {fit}, se must be None, {either(kinds)}, not {se!r}.")
-        if self.table.cluster is not None and se in ("iid", "hc3", "hac"):
+        if self.table.cluster is not None and se in ("iid", "hc3", "hac", "rank"):
             raise OptionError(f"se={se!r} cannot allow for clusters. Use 'robust' or 'bootstrap'.")
         if self.table.by is not None and isinstance(self.penalty.cv, list | tuple):
             raise OptionError(

@@ -114,3 +114,4 @@ class Fitted(NamedTuple):
     y_centre: float
     basis: Basis | None = None  # A direct fit has a basis, which standard errors use again.
     moments: Moments | None = None
+    flat: tuple[Floats | None, ...] = ()  # Each exact quantile has its `Solution.flat`.

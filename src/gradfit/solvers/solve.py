@@ -130,7 +130,7 @@ def _by_basis(rows: Rows, spec: Spec, shortest: bool, validation: Rows | None) -
     else:
         levels, factor = [criterion.quantile for criterion in criteria], criteria[0].factor
         solutions = [
-            Solution(found.coef, factor * found.loss, found.gap)
+            Solution(found.coef, factor * found.loss, found.gap, found.flat)
             for found in exact_quantiles(rows, basis, levels, tol, seed, shorten)
         ]
     passes = rows.scheduler.passes - passes_before
@@ -139,7 +139,8 @@ def _by_basis(rows: Rows, spec: Spec, shortest: bool, validation: Rows | None) -
         for solution, quantile, criterion in zip(solutions, quantiles, criteria, strict=True)
     ]
     redundant = basis.redundant[rows.has_intercept :]
-    return Fitted(fits, redundant, basis.gram, rows.centres, rows.y_centre, basis)
+    flat = () if is_squared else tuple(solution.flat for solution in solutions)
+    return Fitted(fits, redundant, basis.gram, rows.centres, rows.y_centre, basis, flat=flat)
 
 
 def _by_working_set(rows: Rows, spec: Spec, validation: Rows | None) -> Fitted:

@@ -50,6 +50,7 @@ def absorb(rows: Rows, effects: Effects, spec: Spec) -> Absorbed:
                 within.rows.centres,
                 0.0,
                 within.basis,
+                flat=tuple(one.flat for one in solved),
             )
     duals = tuple(one.duals for one in solved if one.duals is not None)
     y, levels = rows.arrays().y, within.projected.levels

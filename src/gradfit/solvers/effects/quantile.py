@@ -12,6 +12,7 @@ from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import map_tasks, thread_count
 from gradfit.solvers.effects.interior_point import balanced, central_path
 from gradfit.solvers.effects.problem import Estimate, Problem, Solved
+from gradfit.solvers.effects.uniqueness import flat_slopes
 from gradfit.solvers.linalg.basis import EPSILON
 from gradfit.solvers.quantile.certificate import excess_of
 from gradfit.solvers.solution import LOSS_FLOOR, relative_gap
@@ -47,7 +48,8 @@ def _fit(problem: Problem, criterion: LossFunction, tol: float) -> Solved:
         found = _best_proof(problem, criterion, estimate, residuals, duals, tol)
         if best and not found.gap <= max(best.gap, tol):
             break
-        best, size = found, float(np.abs(y).mean())
+        flat = flat_slopes(problem, residuals, duals, criterion.quantile)
+        best, size = found._replace(flat=flat), float(np.abs(y).mean())
         if (best.gap <= tol or number >= FIT_ROUNDS) and not problem.is_swamped(y):
             break
         y = np.clip(residuals, -CLIPPED * size, CLIPPED * size)

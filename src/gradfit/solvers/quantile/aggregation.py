@@ -7,6 +7,7 @@ is known by its sides of the fits so far, so no row has any state.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from gradfit.solvers.linalg.basis import EPSILON
 from gradfit.solvers.quantile.certificate import Candidate
 from gradfit.solvers.quantile.interior_point import by_interior_point
 from gradfit.solvers.quantile.program import PrimalDual, QuantileProblem, by_simplex, typical_size
+from gradfit.solvers.quantile.uniqueness import flat_directions
 
 # The first groups lie between these shares of the rows on each side of the quantile.
 SHARES = np.array([0.01, 0.04, 0.16])
@@ -43,7 +45,7 @@ def by_aggregation(problem: QuantileProblem, coef: Floats, seed: int) -> Candida
     splits, thresholds = _first_splits(problem, sample, residuals, random)
     keys = random.integers(KEY_RANGE, size=len(thresholds) + MAX_PASSES)
     count, most = 0, 9 * 2 ** len(splits)
-    bound, imbalance, duals = -math.inf, np.zeros(rows.width), np.empty(0)
+    bound, imbalance, duals, flat = -math.inf, np.zeros(rows.width), np.empty(0), None
     for _ in range(MAX_PASSES):
         splits = np.vstack([splits, np.append(-coef, 1)])
         thresholds.append((len(splits) - 1, -near, near))
@@ -56,11 +58,13 @@ def by_aggregation(problem: QuantileProblem, coef: Floats, seed: int) -> Candida
         gap, scale = groups.loss - bound, min(groups.loss, large * rows.total_weight)
         if abs(gap) + EPSILON * groups.loss <= FINAL * scale or len(groups.weights) == count:
             result = DualResult(0, sample, imbalance, groups.loss, gap, groups.zero_loss)
-            return Candidate(coef, duals=duals, result=result)
+            return Candidate(coef, duals=duals, result=result, flat=flat)
         if (count := len(groups.weights)) >= most_held // 2 or not math.isfinite(groups.loss):
             break
-        step, duals, _ = _fit_means(problem, groups.sums, coef)
-        imbalance = duals @ groups.sums[:, :-1]
+        found = _fit_means(problem, groups.sums, coef)
+        step, duals, sums = found.coef, found.duals, groups.sums[:, :-1]
+        flat = partial(flat_directions, sums, found, problem.quantile, problem.transform)
+        imbalance = duals @ sums
         bound = float(duals @ groups.sums[:, -1] - imbalance @ step)
         coef, most = coef + step, 3 * count
     return None

@@ -13,6 +13,7 @@ are checked:
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +37,8 @@ class Candidate(NamedTuple):
 
     The rows at `positions` have `duals`. Any other row has the loss's slope on its side of the
     band, or of `coef` if there is no band. A method that has already summed its duals over all the
-    rows gives the `result`, and then needs no positions.
+    rows gives the `result`, and then needs no positions. `flat` finds the directions in which the
+    optimum can move, if the method's duals show them.
     """
 
     coef: Floats
@@ -44,6 +46,7 @@ class Candidate(NamedTuple):
     duals: Floats = np.empty(0)
     band: Band | None = None
     result: DualResult | None = None
+    flat: Callable[[], Floats] | None = None
 
     def checked(self, quantile: float) -> Task[DualResult]:
         """Hold the duals against all the rows, by a pass unless one has been made."""
@@ -64,6 +67,7 @@ class Certificate(NamedTuple):
     penalty: float = 0.0
     rounding: float = 0.0  # Rounding in the residuals may have raised the lower bound this much.
     lacks_columns: bool = False  # If so, the duals show that the working set must grow.
+    flat: Floats | None = None  # The optimum can move along each row, if those are known.
 
     @property
     def objective(self) -> float:

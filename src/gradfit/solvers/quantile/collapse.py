@@ -7,6 +7,7 @@ is the whole problem's if no collapsed row has crossed the fit. Any that did are
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from gradfit.solvers.quantile.kernels.band import SLACK, mark_crossed, narrow
 from gradfit.solvers.quantile.lockstep import Task, check_duals
 from gradfit.solvers.quantile.program import PrimalDual, QuantileProblem, by_simplex, transformed
 from gradfit.solvers.quantile.smoothing import BandPlan, Collapsed, Guess, descend
+from gradfit.solvers.quantile.uniqueness import flat_directions
 
 # A band has this many times √(np) rows. More take fewer passes and a longer finish.
 BAND = 2.0
@@ -95,12 +97,14 @@ def solve_collapsed(
     # Working on steps from the band's centre keeps the digits that a narrow band needs.
     guess = guess._replace(coef=guess.coef - band.coef)
     for _ in range(REPAIRS):
-        step, duals, bounded = solve(problem, Collapsed(band, near, linear), guess)
-        coef, positions, slack = band.coef + step, near.positions, SLACK * band.jitter
+        found = solve(problem, Collapsed(band, near, linear), guess)
+        coef, positions, duals = band.coef + found.coef, near.positions, found.duals
+        slack = SLACK * band.jitter
         check = DualCheck(band, quantile, max(len(near), limit), coef, positions, duals, slack)
         result = yield from check_duals(check)
         if not result.count:
-            return Candidate(coef, positions, duals, band, result) if bounded else None
+            flat = partial(flat_directions, near.X, found, quantile, problem.transform)
+            return Candidate(coef, positions, duals, band, result, flat) if found.bounded else None
         if len(crossed := result.crossed) < result.count:
             break
         if reweigh:
@@ -126,11 +130,11 @@ def _collapse_again(problem: QuantileProblem, collapsed: Collapsed, guess: Guess
         if len(kept) > WORTH_SHARE * len(near):
             break
         if len(kept) >= MIN_KEPT * rank:
-            step, duals[places], bounded = _finish(problem, Collapsed(band, kept, rest), inner)
-            coef = guess.coef + step
+            found = _finish(problem, Collapsed(band, kept, rest), inner)
+            coef, duals[places] = guess.coef + found.coef, found.duals
             crossed = mark_crossed(near.table, coef, band.jitter, quantile, places, duals)
             if not crossed:  # If there is no optimum, these rows have none to give either.
-                return PrimalDual(coef, duals, bounded)
+                return found._replace(coef=coef, duals=duals)
             if crossed < rank:
                 continue
         count *= WIDEN

@@ -11,17 +11,21 @@ lazy from scipy import sparse
 
 from gradfit.penalty import Penalty
 from gradfit.rows import Rows, Subset
+from gradfit.rows.subset import SparseX
+from gradfit.runtime.arrays import Floats
 from gradfit.solvers.linalg.basis import Basis
 from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.quantile.certificate import Candidate
 from gradfit.solvers.quantile.interior_point import by_interior_point
 from gradfit.solvers.quantile.program import (
+    PrimalDual,
     Program,
     QuantileProblem,
     by_simplex,
     rescaled,
     unit_scales,
 )
+from gradfit.solvers.quantile.uniqueness import flat_directions
 
 # Above this condition number, a sparse design's filled columns are made orthogonal to the others.
 # That costs one more factorisation, and keeps the last normal matrices from being singular.
@@ -35,9 +39,20 @@ def solve_dense(problem: QuantileProblem, held: Subset) -> Iterator[Candidate]:
     zero, start = np.zeros(problem.rows.width), problem.cold_start
     program = problem.program(held, zero, zero)
     if found := by_simplex(program, start):
-        yield Candidate(found.coef @ problem.transform, held.positions, found.duals)
+        yield _candidate(program, found, found.coef @ problem.transform, problem.transform)
     found = by_interior_point(program, start)
-    yield Candidate(found.coef @ problem.transform, held.positions, found.duals)
+    yield _candidate(program, found, found.coef @ problem.transform, problem.transform)
+
+
+def _candidate(
+    program: Program, found: PrimalDual, coef: Floats, transform: Floats | SparseX
+) -> Candidate:
+    """The program has the columns `transform @ x`, and `coef` is its solution for x."""
+
+    def flat() -> Floats:
+        return flat_directions(program.rows.X, found, program.quantile) @ transform
+
+    return Candidate(coef, program.rows.positions, found.duals, flat=flat)
 
 
 def solve_penalised(rows: Rows, quantile: float, penalty: Penalty) -> Candidate:
@@ -60,8 +75,10 @@ def solve_sparse(rows: Rows, basis: Basis, quantile: float) -> Candidate:
     held.y[:] -= held.X @ start
     held = Subset(held.table, sparse_X=(held.X @ transform).sorted_indices())
     zero = np.zeros(transform.shape[1])
-    found = by_interior_point(Program(held, quantile, zero, zero, None, rows.n_jobs), zero)
-    return Candidate(start + transform @ found.coef, held.positions, found.duals)
+    found = by_interior_point(
+        program := Program(held, quantile, zero, zero, None, rows.n_jobs), zero
+    )
+    return _candidate(program, found, start + transform @ found.coef, transform.T)
 
 
 def _sparse_transform(X: sparse.csr_array, basis: Basis) -> sparse.csr_array:

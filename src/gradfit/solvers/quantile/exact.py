@@ -88,7 +88,7 @@ class _Solver:
         if isinstance(self.columns, Basis):
             solutions = _perfect_fits(self.rows, self.columns, quantiles, self.tol, self.shorten)
             solutions = solutions or self._unpenalised(self.columns, quantiles)
-            return [QuantileFit(one.coef, one.loss, one.gap) for one in solutions]
+            return [QuantileFit(one.coef, one.loss, one.gap, one.flat) for one in solutions]
         assert penalty is not None
         return [self._penalised(self.columns, quantile, penalty) for quantile in quantiles]
 
@@ -114,16 +114,17 @@ class _Solver:
             self._working_sets[quantile] = WorkingSet(problem, quantile, self.tol, self.seed)
         found = self._working_sets[quantile].solve(penalty)
         one = as_returned(self.rows, problem.sizes, quantile, found, self.tol, penalty)
-        return QuantileFit(one.coef, one.loss, one.gap, found.neg_gradient, self)
+        return QuantileFit(one.coef, one.loss, one.gap, None, found.neg_gradient, self)
 
     def _unpenalised(self, basis: Basis, quantiles: Sequence[float]) -> list[Solution]:
         def returned(quantile: float, found: Certificate) -> Solution:
             def refit(residuals: Rows) -> Certificate:
                 return self._certified(residuals, basis, [quantile], found.zero_loss)[0]
 
-            return as_returned(
+            one = as_returned(
                 self.rows, basis.sizes, quantile, found, self.tol, None, self.shorten, refit
             )
+            return Solution(one.coef, one.loss, one.gap, found.flat)
 
         found = self._certified(self.rows, basis, quantiles)
         return list(map(returned, quantiles, found, strict=True))
@@ -146,6 +147,9 @@ class _Solver:
         return [
             found._replace(
                 coef=found.coef if transform is None else found.coef @ transform,
+                flat=found.flat
+                if transform is None or found.flat is None
+                else found.flat @ transform,
                 rounding=RESIDUAL_ROUNDING * float(abs(found.coef) @ sizes),
             )
             for found in fit_grid(rows, basis, quantiles, self.tol, self.seed, zero_loss)
@@ -213,6 +217,8 @@ def _perfect_fits(
     coef = least_squares(rows, basis if basis.rows is rows else find_basis(rows), tol).coef
     coef = shorten(coef) if shorten else coef
     measured = Measured.of(rows, basis.sizes, coef)
-    losses = map(measured.loss, quantiles)
-    solutions = [Solution(coef.copy(), loss, measured.gap(loss, 0.0, 0.0, tol)) for loss in losses]
+    losses, flat = map(measured.loss, quantiles), np.empty((0, rows.width))
+    solutions = [
+        Solution(coef.copy(), loss, measured.gap(loss, 0.0, 0.0, tol), flat) for loss in losses
+    ]
     return solutions if all(one.gap <= tol for one in solutions) else None

@@ -54,7 +54,8 @@ def fit_grid(
     def judge(quantile: float, candidate: Candidate, result: DualResult) -> Certificate:
         shift = balancing_shift(basis, result.imbalance, quantile, tol)
         found = certify(candidate, result, quantile, rows.total_weight, shift)
-        return found._replace(zero_loss=zero_loss or found.zero_loss)
+        flat = candidate.flat() if candidate.flat else None
+        return found._replace(zero_loss=zero_loss or found.zero_loss, flat=flat)
 
     def climb(quantile: float, neighbours: Neighbours) -> Task[Certificate]:
         warm, problem = None, QuantileProblem(rows, basis, quantile)

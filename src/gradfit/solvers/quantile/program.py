@@ -40,6 +40,7 @@ class PrimalDual(NamedTuple):
     coef: Floats
     duals: Floats  # Each row has one, from τ − 1 to τ.
     bounded: bool = True  # If not, `coef` is on the way to a minimum that does not exist.
+    is_unique: bool = False  # If this is true, the method has shown that no other optimum exists.
 
 
 def transformed(rows: Subset, transform: Floats, n_jobs: int | None) -> Subset:
@@ -89,7 +90,7 @@ def by_simplex(program: Program, start: Floats) -> PrimalDual | None:
         return None
     coef, duals = start.copy(), np.empty(len(program.rows))
     solved = simplex(program.rows.table, program.quantile, program.linear, coef, duals)
-    return PrimalDual(coef, duals) if solved else None
+    return PrimalDual(coef, duals, is_unique=True) if solved else None
 
 
 @dataclass(frozen=True)

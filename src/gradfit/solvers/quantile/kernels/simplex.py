@@ -78,7 +78,7 @@ def _long_step(
 
 
 @helper
-def _exchange(edges: Floats, leaving: int, row: Floats) -> None:
+def exchange(edges: Floats, leaving: int, row: Floats) -> None:
     """Update the basis's inverse. Along edge k only basic row k's fitted value moves, by one."""
     width = len(edges)
     pivot = 0.0
@@ -182,7 +182,8 @@ def simplex(table: Floats, quantile: float, linear: Floats, coef: Floats, duals:
             work[2, j] = sign * edges[leaving, j]
         apply_coef(work[2][:width], columns, count, state, np.int64(MOVE))
         row = _long_step(state, count, quantile, slope, guess / length, listed)
-        if row < 0:
+        # A pivot that is rounding error would make the basis singular, and hide other optima.
+        if row < 0 or abs(state[MOVE, row]) < MARGIN * length:
             return False
         released = basic[leaving]
         if released >= 0:
@@ -190,7 +191,7 @@ def simplex(table: Floats, quantile: float, linear: Floats, coef: Floats, duals:
             state[DUAL, released] = pinball_slope(-sign, quantile)
         basic[leaving], state[WEIGHT, row] = row, 0.0
         guess = max(state[DISTANCE, row] * length, guess / 8)
-        _exchange(edges, leaving, table[row])
+        exchange(edges, leaving, table[row])
         _settle(table, basic, edges, coef)
         apply_coef(coef, columns, count, state, np.int64(FITTED))
     return False

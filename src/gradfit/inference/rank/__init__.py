@@ -1,0 +1,1 @@
+"""Intervals for a quantile's coefficients, by inverting the rank-score test."""

@@ -1,0 +1,147 @@
+"""Intervals that hold each value which the rank-score test accepts (Koenker 1994).
+
+To test that coefficient j is b, fit y − b·x_j on the other columns. The duals d of that fit are
+centred rank scores, and T = x_j'Wd / σ is close to normal. Here σ² is τ(1 − τ) times the sum of
+squares that the other columns leave of x_j, with each row scaled by its weight. T is a step
+function of b, and `path.py` finds its steps.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from gradfit.errors import OptionError
+from gradfit.inference.confidence import ConfidenceCurve
+from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.inference.distributions import t_critical
+from gradfit.inference.rank.path import Path, Vertex
+from gradfit.inference.records import FitErrors, Inference
+from gradfit.rows import Rows, Subset, as_dense
+from gradfit.runtime.arrays import Floats
+from gradfit.runtime.threads import map_tasks, serial_blas
+from gradfit.solvers.fit import Fitted
+from gradfit.solvers.linalg.basis import find_basis
+from gradfit.solvers.linalg.cholesky import inverse_root
+from gradfit.solvers.quantile.program import typical_size
+
+# Time grows a little faster than n·p², which may be this large. Under the second, threads lose.
+MAX_WORK, THREADED_WORK = 1_000_000_000, 100_000
+# The test is inverted up to the last of these levels, and each is exact however a curve is thinned.
+LEVELS = (0.5, 0.8, 0.9, 0.95, 0.975, 0.98, 0.99, 0.995, 0.999, 0.9999)
+# A side of a curve with more points than this keeps only those beside so many evenly spaced t too.
+MAX_POINTS, EVEN_POINTS = 100, 32
+# Values of a coefficient are one if they move the fit by under this share of a typical residual.
+RESOLUTION = 1e-11
+# With more observations on the fit than this beyond its basis, a step is in a mass of ties.
+FEW_TIES = 3
+
+
+def refuse_too_large(rows: Rows) -> None:
+    if rows.n * rows.width**2 > MAX_WORK:
+        raise OptionError(
+            f"With {rows.width:,} coefficients, se='rank' takes up to "
+            f"{MAX_WORK // rows.width**2:,} rows, and there are {rows.n:,}. Leave se at its "
+            "default, which has no such limit."
+        )
+    if rows.n > rows.traits.max_rows_held / 2:
+        raise OptionError(
+            f"se='rank' holds all {rows.n:,} rows in memory, and they do not fit. Raise memory, or "
+            "leave se at its default."
+        )
+
+
+def with_rank_intervals(robust: Inference, rows: Rows, fitted: Fitted, seed: int) -> Inference:
+    """Keep the covariances of the default errors, and replace their intervals and p-values."""
+    if robust.method == "none":  # The obstacle, such as a penalty, holds for this test too.
+        return replace(robust, se="rank")
+    data = FittedRows(rows, fitted.basis or find_basis(rows), fitted.fits, seed)
+    held = rows.materialise()
+    with serial_blas():
+        X = np.ascontiguousarray(as_dense(held.X) @ data.transform.T)
+        fits = [
+            replace(fit, confidence=_curves(data, k, held, X), method=_method(fit, robust, data.df))
+            for k, fit in enumerate(robust.fits)
+        ]
+    return replace(robust, se="rank", fits=fits)
+
+
+def _method(fit: FitErrors, robust: Inference, df: int) -> str:
+    errors = (fit.method or robust.method) if (fit.std_error >= 0).any() else "none"
+    return (
+        f"{errors}; intervals, t and p-values by inverting the rank-score test, with {df:,} "
+        "degrees of freedom"
+    )
+
+
+def _curves(
+    data: FittedRows, k: int, held: Subset, X: Floats
+) -> tuple[ConfidenceCurve | None, ...]:
+    """Return fit k's curve for each coefficient. `X` has the orthonormal columns."""
+    rows, quantile, residuals = data.rows, data.quantiles[k], data.residuals(held, [k])[0]
+    zero = float(data.zero_residual[k])
+    scale = typical_size(residuals * (np.abs(residuals) > zero)) or zero or 1.0
+    vertex = Vertex.optimal(X, residuals, held.weights, held.frequencies, quantile, scale)
+    estimates, lengths = (
+        data.fits[k].full_coef(rows.has_intercept),
+        np.linalg.norm(data.to_user, axis=1),
+    )
+    root = inverse_root(data.squared_information)
+    resolution = RESOLUTION * scale + float(data.residual_rounding[k])
+    criticals = np.array([t_critical(level, data.df) for level in LEVELS])
+
+    def curve(j: int) -> ConfidenceCurve | None:
+        if data.basis.redundant[j] or not lengths[j]:
+            return None
+        direction, sides = data.to_user[j] / lengths[j], []
+        deviation = math.sqrt(quantile * (1 - quantile)) / float(np.linalg.norm(root @ direction))
+        for sign in -1, 1:
+            path = vertex.path(sign * direction, criticals[-1] * deviation)
+            distances, statistics = _steps(path, data.rank + FEW_TIES, resolution)
+            values = estimates[j] + sign * lengths[j] * distances
+            sides.append(_thinned(sign * values, statistics / deviation, criticals))
+        (low, below), (high, above) = sides
+        values = _without_rounding(np.append(-low[::-1], high), resolution * lengths[j])
+        return ConfidenceCurve(values, np.append(-below[::-1], above), data.df)
+
+    n_jobs = rows.n_jobs if rows.n * rows.width**2 > THREADED_WORK else 1
+    return tuple(map_tasks(curve, rows.width, n_jobs))
+
+
+def _steps(path: Path, most_on_fit: int, resolution: float) -> tuple[Floats, Floats]:
+    """Return the points of one side of a curve, as distances from the fit and their scores.
+
+    Each vertex is paired with the score just beyond it, and a limit is interpolated between two, as
+    in R's quantreg. But a coefficient of a discrete target may be exactly at a mass of ties, which
+    interpolation would leave out. So there the step is kept as it is.
+    """
+    values = np.maximum.accumulate(np.maximum(path.values, 0))
+    firsts = np.flatnonzero(np.diff(values, prepend=-np.inf) > resolution)
+    is_mass = np.maximum.reduceat(path.on_fit, firsts) > most_on_fit
+    values, ends = values[firsts], np.maximum.reduceat(path.ends, firsts)
+    masses = np.flatnonzero(is_mass)
+    distances = np.append(0.0, np.insert(values, masses, values[masses]))
+    scores = np.append(0.0, np.insert(ends, masses, np.append(0.0, ends)[masses]))
+    if path.is_unbounded:
+        return np.append(distances, np.inf), np.append(scores, scores[-1])
+    return distances, scores
+
+
+def _thinned(values: Floats, statistics: Floats, criticals: Floats) -> tuple[Floats, Floats]:
+    """Keep the ends, and the points on each side of a value of zero and of some critical t."""
+    if len(values) <= MAX_POINTS:
+        return values, statistics
+    wanted = np.append(criticals, np.linspace(0, criticals[-1], EVEN_POINTS))
+    after = np.append(
+        statistics.searchsorted(wanted, "right"), [values.searchsorted(0), 1, len(values) - 1]
+    )
+    kept = np.unique(np.clip([after - 1, after], 0, len(values) - 1))
+    return values[kept], statistics[kept]
+
+
+def _without_rounding(values: Floats, resolution: float) -> Floats:
+    """Give a value that is a short decimal but for rounding, such as zero, exactly that value."""
+    unit = 10.0 ** min(-math.ceil(math.log10(1000 * resolution)), 300)
+    short = np.round(values * unit) / unit + 0.0
+    with np.errstate(invalid="ignore"):  # An infinite value stays as it is.
+        return np.maximum.accumulate(np.where(np.abs(short - values) < resolution, short, values))
