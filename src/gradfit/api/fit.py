@@ -12,6 +12,7 @@ from gradfit.api.grouped_model import GroupedModel
 from gradfit.api.groups import fit_groups
 from gradfit.api.identification import identified
 from gradfit.api.model import Model
+from gradfit.api.quantile_notes import notes_on_quantiles, with_uniqueness
 from gradfit.api.request import Request, open_request
 from gradfit.api.short_panels import infer_with_panels
 from gradfit.design.account import TEST, TRAIN
@@ -36,6 +37,7 @@ lazy from gradfit.api.smooth_terms import (
     refuse_options_with_curves,
     with_chosen_curves,
 )
+lazy from gradfit.inference.rank.intervals import refuse_too_large, with_rank_intervals
 lazy from gradfit.solvers.effects.absorb import absorb, refuse_options
 
 NO_SPARE_ROW = (
@@ -159,6 +161,9 @@ def _fit_plain_terms(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags, Inf
     rows = on_device(prepared.rows(TRAIN), spec.run.device)
     if is_direct and spec.model.family is not SQUARED:
         rows = rows.for_bands()
+    if by_ranks := spec.errors.se == "rank":  # Its covariances are those of the default errors.
+        refuse_too_large(rows)
+        spec = spec.replace(se="robust")
     with looking_ahead(rows, spec) if spec.errors.se else nullcontext() as null_losses:
         if absorbed := absorb(rows, prepared.effects(), spec) if recipe.effects else None:
             fitted = absorbed.fitted
@@ -179,6 +184,11 @@ def _fit_plain_terms(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags, Inf
         inference = None
         if null_losses:
             inference = infer_with_panels(rows, fitted, spec, recipe, null_losses, absorbed)
+    if inference and by_ranks:
+        inference = with_rank_intervals(inference, rows, fitted, spec.run.seed)
+    if spec.model.is_quantile:
+        fitted, effects = with_uniqueness(fitted), absorbed.effects if absorbed else None
+        notes.extend(notes_on_quantiles(rows, fitted, recipe, spec, effects))
     return fitted, unidentified, inference
 
 

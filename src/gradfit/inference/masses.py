@@ -1,5 +1,6 @@
 """Quantiles that lie in a mass at the target's top or bottom, such as a top code or zeros."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -52,12 +53,10 @@ def masses_at_ends(rows: Rows, fits: list[Fit], effects: Effects | None) -> list
         work = partial(_tally_block, ends, coefs)
         if rows.traits.dense_is_costly:
             counts = work(rows.materialise())
-        elif (
-            rows.n <= 10 * SAMPLE
-            or rows.has_frequencies
-            or (counts := work(rows.sample(SAMPLE, 0, reuse=True)))[:, 2:].any()
-        ):
+        elif rows.n <= 10 * SAMPLE or rows.has_frequencies or _is_reached(work, rows):
             counts = sum_over_blocks(rows, work)
+        else:
+            return []
     n, masses = rows.observations, []
     least = max(LEAST_SHARE * n, LEAST_COUNT)
     for end, (beyond, count, *reached) in zip(ends, counts.tolist(), strict=True):
@@ -65,6 +64,11 @@ def masses_at_ends(rows: Rows, fits: list[Fit], effects: Effects | None) -> list
             flags, value = [one >= least for one in reached], end.value + rows.y_centre
             masses.append(Mass(end.sign > 0, value, count / n, flags, max(reached) / n))
     return masses
+
+
+def _is_reached(tally: Callable[[Subset], Floats], rows: Rows) -> bool:
+    """Tell whether any fit reaches an end in a sample of the rows."""
+    return bool(tally(rows.sample(SAMPLE, 0, reuse=True))[:, 2:].any())
 
 
 def _repeated_ends(rows: Rows) -> list[_End]:

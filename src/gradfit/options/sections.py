@@ -374,7 +374,7 @@ class ErrorOptions(Section):
             "a name or None", None, "NAME", lambda text: None if text.lower() == "none" else text
         ),
         "The kind of standard errors: robust or bootstrap; for least squares also iid, hc3 or hac; "
-        "for an exact quantile also iid, nid or kernel. None skips them, and R².",
+        "for an exact quantile also iid, nid, kernel or rank. None skips them, and R².",
     )
     se_bandwidth: str = option(
         "hall-sheather",

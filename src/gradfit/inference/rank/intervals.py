@@ -29,10 +29,12 @@ from gradfit.solvers.quantile.program import typical_size
 MAX_WORK, THREADED_WORK = 1_000_000_000, 100_000
 # The test is inverted up to the last of these levels, and each is exact however a curve is thinned.
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.975, 0.98, 0.99, 0.995, 0.999, 0.9999)
-# A side of a curve with more points than this keeps only those beside so many evenly spaced t too.
-MAX_POINTS, EVEN_POINTS = 100, 32
+# A side of a curve with more points than this keeps so many, evenly spaced in t and in value.
+MAX_POINTS = 128
 # Values of a coefficient are one if they move the fit by under this share of a typical residual.
 RESOLUTION = 1e-11
+# A smaller rise than this share of the last score is rounding error.
+LEAST_RISE = 1e-9
 # With more observations on the fit than this beyond its basis, a step is in a mass of ties.
 FEW_TIES = 3
 
@@ -119,7 +121,9 @@ def _steps(path: Path, most_on_fit: int, resolution: float) -> tuple[Floats, Flo
     firsts = np.flatnonzero(np.diff(values, prepend=-np.inf) > resolution)
     is_mass = np.maximum.reduceat(path.on_fit, firsts) > most_on_fit
     values, ends = values[firsts], np.maximum.reduceat(path.ends, firsts)
-    masses = np.flatnonzero(is_mass)
+    # A vertex at which the score stays level depends on the order of the pivots, and is no step.
+    rises = np.diff(ends, prepend=0) > LEAST_RISE * ends[-1]
+    values, ends, masses = values[rises], ends[rises], np.flatnonzero(is_mass[rises])
     distances = np.append(0.0, np.insert(values, masses, values[masses]))
     scores = np.append(0.0, np.insert(ends, masses, np.append(0.0, ends)[masses]))
     if path.is_unbounded:
@@ -128,14 +132,16 @@ def _steps(path: Path, most_on_fit: int, resolution: float) -> tuple[Floats, Flo
 
 
 def _thinned(values: Floats, statistics: Floats, criticals: Floats) -> tuple[Floats, Floats]:
-    """Keep the ends, and the points on each side of a value of zero and of some critical t."""
-    if len(values) <= MAX_POINTS:
+    """Keep some evenly spaced points, and those on each side of zero and of each critical t."""
+    if (count := len(values)) <= MAX_POINTS:
         return values, statistics
-    wanted = np.append(criticals, np.linspace(0, criticals[-1], EVEN_POINTS))
-    after = np.append(
-        statistics.searchsorted(wanted, "right"), [values.searchsorted(0), 1, len(values) - 1]
-    )
-    kept = np.unique(np.clip([after - 1, after], 0, len(values) - 1))
+    after = np.append(statistics.searchsorted(criticals, "right"), values.searchsorted(0))
+    even = [
+        along.searchsorted(np.linspace(along[0], along[-2], MAX_POINTS // 2))
+        for along in (values, statistics)
+    ]
+    kept = np.concatenate([after - 1, after, *even, [count - 2, count - 1]])
+    kept = np.unique(kept.clip(0, count - 1))
     return values[kept], statistics[kept]
 
 

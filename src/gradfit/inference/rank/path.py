@@ -81,7 +81,7 @@ class Vertex:
         return (self.state[WEIGHT] * (sides / 2 + (self.quantile - 0.5) * sides**2)) @ self.X
 
     def _follow(self, direction: Floats, s: float, goal: float) -> Path:
-        (n, width), parts, made = self.X.shape, [], 0
+        (n, width), parts, made = self.X.shape, list[Floats](), 0
         count = max(int(NEAR * math.sqrt(n * width)), NEAR_EACH * width)
         while made < PIVOTS_EACH * (n + width):
             status, record = self._pivot(count, direction, s, goal)

@@ -7,7 +7,7 @@ on the fit. Most of those are alone in a level, and so are dropped before the pr
 import numpy as np
 
 from gradfit.rows import Effects
-from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.arrays import Codes, Floats
 from gradfit.solvers.effects.layout import Layout
 from gradfit.solvers.effects.problem import Problem
 from gradfit.solvers.effects.projection import Projection
@@ -34,7 +34,7 @@ def flat_slopes(problem: Problem, residuals: Floats, duals: Floats, quantile: fl
     pinned = pinned[room[pinned] * scale >= np.abs(residuals[pinned])]
     places = pinned if layout.order is None else layout.order[pinned]
     codes = [one[places] for one in problem.effects.codes]
-    if len(pinned) and (alone := singletons(_layout_of(codes))) is not None:
+    if len(pinned) and (alone := singletons(_layout_of(codes), None)) is not None:
         pinned, codes = pinned[~alone], [one[~alone] for one in codes]
     if not (len(pinned) and len(transform)):
         return transform
@@ -45,7 +45,7 @@ def flat_slopes(problem: Problem, residuals: Floats, duals: Floats, quantile: fl
     )
 
 
-def _layout_of(codes: list[Indices]) -> Layout:
+def _layout_of(codes: list[Codes]) -> Layout:
     """Number the levels that these rows have from zero."""
     numbers = [(np.bincount(one) > 0).cumsum(dtype=np.int32) for one in codes]
     dense = tuple(number[one] - 1 for number, one in zip(numbers, codes, strict=True))

@@ -1,1 +1,1 @@
-"""Compiled passes over the rows of a panel."""
+"""The compiled pivots of the rank-score test."""
