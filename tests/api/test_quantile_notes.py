@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from scipy import sparse
 
 import gradfit
-from gradfit.cli.commands import cli
+from gradfit.cli.commands import app
 from gradfit.options import Spec
 from gradfit.rows import rows_for
 from gradfit.solvers.solve import solve
@@ -111,7 +111,7 @@ def test_a_mass_of_zeros_but_not_one_in_the_middle(n):
 def test_the_notes_are_in_the_json_and_in_a_saved_model(wages, tmp_path, either_reader):
     wages.to_csv(file := tmp_path / "wages.csv", index=False)
     options = ["--quantile", "0.5,0.901", "--json", "--save", str(tmp_path / "model.json")]
-    output = CliRunner().invoke(cli, ["fit", str(file), "wage ~ graduate", *options]).stdout
+    output = CliRunner().invoke(app, ["fit", str(file), "wage ~ graduate", *options]).stdout
     content, loaded = json.loads(output), gradfit.load(tmp_path / "model.json")
     assert [fit["unique"] for fit in content["fits"]] == [False, True]
     assert [fit.is_unique for fit in loaded.result.fits] == [False, True]

@@ -9,7 +9,7 @@ from scipy import stats
 
 import gradfit
 from gradfit import OptionError
-from gradfit.cli.commands import cli
+from gradfit.cli.commands import app
 from gradfit.inference.rank import intervals, path
 from tests import shared_data
 from tests.optima import dual_optimum, range_of
@@ -165,7 +165,7 @@ def test_an_interval_with_no_limit_is_infinite_and_is_saved(table, tmp_path):
     table.assign(rare=np.arange(300) < 2).to_csv(file := tmp_path / "table.csv", index=False)
     saved = tmp_path / "model.json"
     options = ["--quantile", "0.5", "--se", "rank", "--json", "--save", str(saved)]
-    output = CliRunner().invoke(cli, ["fit", str(file), "y ~ a + rare", *options]).stdout
+    output = CliRunner().invoke(app, ["fit", str(file), "y ~ a + rare", *options]).stdout
     assert list(json.loads(output)["fits"][0]["conf_high"].values())[2] is None
     model = gradfit.fit(file, "y ~ a + rare", quantile=0.5, se="rank")
     assert limits(model)[2].tolist() == [-np.inf, np.inf]
