@@ -7,6 +7,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from gradfit.cli.help import Command, heading
 from gradfit.cli.parameters import compared, declared, flag, output
 from gradfit.options import (
     ErrorOptions,
@@ -37,6 +38,7 @@ _TEST = click.option(
     help="Test a restriction, such as 'age = 0' or a category's name. It may be repeated.",
 )
 _EQUAL_SLOPES = flag("--equal-slopes", "Test that the quantiles have the same slopes.")
+_COMMON = "features drop categorical curves where by holdout"
 # A model remembers how its columns are spelt.
 _READING_NEW_ROWS = declared(ReadingOptions, without="verbatim any_case")
 
@@ -52,6 +54,8 @@ def _typed(parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Commands(click.Group):
+    command_class = Command
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
@@ -81,21 +85,33 @@ def app() -> None:
 @app.command()
 @click.argument("file")
 @click.argument("target")
+@heading("Common options")
 @declared(ModelOptions, only="quantile")
+@declared(TableOptions, only=_COMMON)
 @output("--save", help="Save the model as JSON.")
 @output("--report", help="Write a self-contained HTML report.")
-@_TABLE
-@_FIXED_EFFECTS
+@declared(SummaryOptions, only="detail")
 @_JSON
-@declared(TableOptions)
+@heading("Rows and missing values")
+@declared(TableOptions, without=f"{_COMMON} cluster")
+@heading("Reading the file")
+@declared(ReadingOptions)
+@heading("Standard errors and tests")
+@declared(TableOptions, only="cluster")
 @declared(ErrorOptions)
-@declared(SummaryOptions)
 @_TEST
 @_EQUAL_SLOPES
+@heading("The table of coefficients")
+@_TABLE
+@_FIXED_EFFECTS
+@declared(SummaryOptions, without="detail")
+@heading("Penalties")
 @declared(PenaltyOptions)
-@declared(ReadingOptions)
+@heading("Other losses")
 @declared(ModelOptions, without="quantile")
+@heading("Gradient descent")
 @declared(SolverOptions)
+@heading("Where and how it runs")
 @declared(RunOptions)
 def fit(**parameters: Any) -> None:
     """Fit a model to a file, and print its summary.
@@ -126,6 +142,7 @@ def fit(**parameters: Any) -> None:
 )
 @declared(PredictionOptions)
 @_JSON
+@heading("Reading the file")
 @_READING_NEW_ROWS
 def predict(**parameters: Any) -> None:
     """Add a saved model's predictions to the columns of a file.
@@ -158,6 +175,7 @@ def predict(**parameters: Any) -> None:
 @declared(TableOptions, only="weights")
 @declared(PredictionOptions, only="unseen original_scale")
 @_JSON
+@heading("Reading the file")
 @_READING_NEW_ROWS
 def evaluate(**parameters: Any) -> None:
     """Score a saved model on the rows of a file.
@@ -215,19 +233,25 @@ def summary(**parameters: Any) -> None:
 @app.command()
 @click.argument("file")
 @click.argument("target")
+@heading("The runs")
 @compared("solver", "The solvers to run.")
 @compared("learning_rate", "The learning rates to try.")
 @compared("max_iter", "The numbers of epochs to try.")
 @compared("batch_size", "The mini-batch sizes to try.")
 @compared("momentum", "The momenta to try, at each numeric rate.")
 @compared("schedule", "The schedules to try at each numeric rate: constant, invscaling or cosine.")
+@heading("Output")
 @output("--report", help="Write the curves, the paths and the table as one HTML page.")
 @output("--plot", help="Draw the curves into a PNG, SVG or PDF file.")
 @_JSON
+@heading("The loss and its penalty")
 @declared(ModelOptions)
-@declared(TableOptions, without="by cluster calibrate")
 @declared(PenaltyOptions, only="alpha l1_ratio positive penalty_weights")
+@heading("Rows and columns")
+@declared(TableOptions, without="by cluster calibrate")
+@heading("Reading the file")
 @declared(ReadingOptions)
+@heading("Where and how it runs")
 @declared(SolverOptions, only="tol standardize")
 @declared(RunOptions, without="verbose")
 def compare(**parameters: Any) -> None:

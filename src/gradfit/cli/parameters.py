@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from gradfit.cli.flags import flag_of
 from gradfit.errors import OptionError
 from gradfit.options import Option, Section
 from gradfit.options.sections import COMPARED
@@ -42,13 +43,13 @@ def compared(name: str, help: str) -> Decorator:
     parse: Any = OPTIONS[name].values.parse
     help += f" Default: {','.join(map(str, COMPARED[name]))}."
     each = partial(_parsed, lambda text: [parse(part.strip()) for part in text.split(",")], parse)
-    return click.option(_flag_of(name), metavar="LIST", help=help, callback=each)
+    return click.option(flag_of(name), metavar="LIST", help=help, callback=each)
 
 
 def _parameter(option: Option) -> Decorator:
-    values, name, help = option.values, _flag_of(option.name), option.help
+    values, name, help = option.values, flag_of(option.name), option.help
     for other in help.split("`")[1::2]:
-        help = help.replace(f"`{other}`", _flag_of(other))
+        help = help.replace(f"`{other}`", flag_of(other))
     if values.metavar is None:
         both = f"{name}/--no-{name[2:]}" if option.default else name
         return click.option(both, is_flag=True, default=option.default, help=help)
@@ -72,7 +73,3 @@ def _parsed(parse: Any, each: Any, _: click.Context, parameter: click.Parameter,
         wanted = "whole numbers" if each is int else "numbers"
         typed = ", ".join(text) if parameter.multiple else text
         raise OptionError(f"{parameter.opts[-1]} takes {wanted}, not {typed!r}.") from None
-
-
-def _flag_of(name: str) -> str:
-    return "--" + name.replace("_", "-")

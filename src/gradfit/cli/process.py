@@ -8,6 +8,7 @@ import sys
 import warnings
 
 from gradfit.cli.commands import app
+from gradfit.cli.flags import with_flags
 from gradfit.errors import GradfitError
 from gradfit.runtime.files import standardise_output
 from gradfit.text import printable
@@ -34,7 +35,8 @@ def main() -> None:
 
 def _status() -> int:
     def say(label: str, message: object) -> None:
-        print(f"{label}: " + "\n".join(map(printable, str(message).splitlines())), file=sys.stderr)
+        lines = with_flags(str(message)).splitlines()
+        print(f"{label}: " + "\n".join(map(printable, lines)), file=sys.stderr)
 
     # The kernels have threads of their own, and starting BLAS's would only cost time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -22,6 +22,7 @@ from gradfit.design.terms.term import refuse_infinite_columns
 from gradfit.design.terms.unseen import Policy, Unseen
 from gradfit.errors import DataError, OptionError
 from gradfit.options import PredictionOptions, ReadingOptions
+from gradfit.options.nearest import no_such_option
 from gradfit.rows.coded_matrix import MIN_ROWS, CodedMatrix
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import map_tasks, serial_blas
@@ -31,7 +32,6 @@ from gradfit.tables.block_store import Wanted
 from gradfit.tables.cells.locale_format import MARKS
 from gradfit.tables.opening import ATTACHED, is_path, open_table
 from gradfit.tables.reading import SPELLING_OPTIONS, Reading, na_spellings
-from gradfit.text import listed
 
 # A plot of a table in several blocks shows this many rows of each.
 PLOTTED_EACH = 200
@@ -115,8 +115,9 @@ def policy_of(recipe: Recipe, unseen: str | None) -> Policy:
 
 def _reading_for(recipe: Recipe, given: Mapping[str, Any], is_file: bool) -> Reading:
     """New rows are read as the training rows were, but for the options that are `given`."""
-    if unknown := given.keys() - (ReadingOptions.options().keys() - SPELLING_OPTIONS):
-        raise OptionError(f"There is no option {listed(sorted(unknown))} for reading new rows.")
+    known = ReadingOptions.options().keys() - SPELLING_OPTIONS
+    if unknown := given.keys() - known:
+        raise no_such_option(unknown, known, "reading new rows")
     options = ReadingOptions(**{name: value for name, value in given.items() if value is not None})
     usual = recipe.conventions
     settings: dict[str, Any] = vars(options) | {

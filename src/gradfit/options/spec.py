@@ -1,15 +1,14 @@
 """`Spec`: all the options of one fit, checked against one another, and the method they choose."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Self
-lazy import difflib
 
 from gradfit.errors import OptionError
 from gradfit.losses.families import PINBALL, SQUARED
 from gradfit.options.declaration import Option, Section
+from gradfit.options.nearest import no_such_option
 from gradfit.options.sections import (
     ErrorOptions,
     ModelOptions,
@@ -20,7 +19,6 @@ from gradfit.options.sections import (
     TableOptions,
 )
 from gradfit.options.values import either, is_among
-from gradfit.text import listed
 lazy from gradfit.runtime.arrays import on_host
 
 # Each theory of errors has the words for its fits, and the values of `se` that it allows.
@@ -28,18 +26,6 @@ _STANDARD_ERRORS = {
     "least squares": ("least squares", ("robust", "iid", "hc3", "hac", "bootstrap")),
     "quantile": ("a quantile", ("robust", "iid", "nid", "kernel", "rank", "bootstrap")),
     "smooth": ("this loss", ("robust", "bootstrap")),
-}
-# These are what other tools call some of the options.
-_OTHER_NAMES = {
-    "q": "quantile",
-    "tau": "quantile",
-    "epochs": "max_iter",
-    "lr": "learning_rate",
-    "seed": "random_state",
-    "subset": "where",
-    "sample_weight": "weights",
-    "cov_type": "se",
-    "groupby": "by",
 }
 
 
@@ -68,7 +54,7 @@ class Spec:
     def replace(self, /, **given: Any) -> Self:
         """Change some options by their public names, and check the result."""
         if unknown := given.keys() - OPTIONS.keys():
-            raise _no_such_option(unknown)
+            raise no_such_option(unknown, OPTIONS)
         changes: dict[str, dict[str, Any]] = {}
         for name, value in given.items():
             if value is not getattr(getattr(self, section := _SECTION_OF[name]), name):
@@ -103,13 +89,3 @@ OPTIONS: dict[str, Option] = {
     name: declared for section in SECTIONS.values() for name, declared in section.options().items()
 }
 _SECTION_OF = {name: key for key, section in SECTIONS.items() for name in section.options()}
-
-
-def _no_such_option(unknown: Iterable[str]) -> OptionError:
-    names = sorted(unknown)
-    nearest = difflib.get_close_matches(_OTHER_NAMES.get(names[0], names[0]), OPTIONS, 1, 0.75)
-    return OptionError(
-        f"There is no option {listed(names)}. "
-        + (f"Did you mean {listed(nearest)}? " if nearest else "")
-        + f"The options are {', '.join(sorted(OPTIONS))}."
-    )
