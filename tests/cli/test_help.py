@@ -24,7 +24,8 @@ def test_the_common_options_come_first_under_a_heading():
 
 @pytest.mark.parametrize("name", app.commands)
 def test_help_lists_each_option_once(name):
-    listed = re.findall(r"(?m)^  (?:-\w, )?(--[\w-]+)", output_of(name, "--help"))
+    options = output_of(name, "--help").partition("Examples:")[2]
+    listed = re.findall(r"(?m)^  (?:-\w, )?(--[\w-]+)", options)
     flags = [one.opts[-1] for one in app.commands[name].params if one.opts[-1].startswith("--")]
     assert sorted(listed) == sorted([*flags, "--help"])
 
