@@ -41,5 +41,6 @@ class Command(click.Command):
         except click.NoSuchOption as error:
             names = (str(one.name) for one in self.params if isinstance(one, click.Option))
             nearest = nearest_option(error.option_name.lstrip("-").replace("-", "_"), names)
-            error.possibilities = [flag_of(nearest)] if nearest else None
-            raise
+            message = f"No such option {error.option_name!r}."
+            advice = f" Did you mean {flag_of(nearest)!r}?" if nearest else ""
+            raise click.UsageError(message + advice, ctx) from None
