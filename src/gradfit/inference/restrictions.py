@@ -1,22 +1,19 @@
 """From restrictions as people write them, such as `age = 2 * tenure`, to numbers."""
 
-import difflib
-import re
 from contextlib import suppress
 from itertools import pairwise, product
 from typing import Any, NamedTuple
 
 import numpy as np
-lazy from formulaic.utils.constraints import LinearConstraints
 
 from gradfit.errors import OptionError
+from gradfit.inference.arithmetic import Arithmetic, groups_of, parse, unknown_term
 from gradfit.inference.coefficients import Coefficients
 from gradfit.inference.wald import refuse_too_many
 from gradfit.runtime.arrays import Floats
-from gradfit.text import listed, shown
+from gradfit.text import shown
 
-MAX_LENGTH = 20_000
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+_ZERO = Arithmetic([0.0], (0, 0))
 
 
 class _Entry(NamedTuple):
@@ -25,14 +22,6 @@ class _Entry(NamedTuple):
     fit: int
     term: int
     factor: float
-
-
-def groups_of(names: list[str]) -> dict[str, list[int]]:
-    """Map each term to its place, and each category or spline to the places of its parts."""
-    groups: dict[str, list[int]] = {}
-    for j, name in enumerate(names):
-        groups.setdefault(re.sub(r"(?s)\[.*?\](?=:|$)", "", name), []).append(j)
-    return groups | {name: [j] for j, name in enumerate(names)}
 
 
 def as_list(wanted: Any) -> list[Any]:
@@ -46,18 +35,8 @@ def places_of(wanted: Any, names: list[str]) -> list[int]:
         raise OptionError("The list of terms is empty.")
     for name in wanted:
         if name not in groups:
-            raise _unknown(str(name), names)
+            raise unknown_term(str(name), names)
     return list(dict.fromkeys(j for name in wanted for j in groups[name]))
-
-
-def _unknown(name: str, names: list[str]) -> OptionError:
-    nearest = difflib.get_close_matches(name[:200], groups_of(names), n=1)
-    advice = (
-        f"Did you mean {shown(nearest[0])}?"
-        if nearest
-        else f"It has {listed(names, 30) or 'none'}."
-    )
-    return OptionError(f"The model has no term {shown(name)}. {advice}")
 
 
 def restrictions_from(
@@ -85,71 +64,35 @@ def restrictions_from(
 
 def _parsed(text: str, coefficients: Coefficients) -> tuple[Floats, Floats]:
     """Parse restrictions. One that names no quantile with `@` holds at every fit."""
-    if len(text) > MAX_LENGTH:
-        raise OptionError(f"The restrictions are longer than {MAX_LENGTH:,} characters, the limit.")
     names, quantiles = coefficients.names, coefficients.quantiles
-    groups, mentions = groups_of(names), []
-
-    def placeholder(match: re.Match[str]) -> str:
-        if match["other"] and match["other"][0] in "<>!":
-            raise OptionError(f"Only equalities can be tested, and {shown(text)} is not one.")
-        if match["other"] and match["other"].strip("`") in coefficients.effects:
-            raise OptionError(
-                f"{shown(match['other'])} is a fixed effect. Its levels have no standard errors, "
-                "so they cannot be tested."
-            )
-        if match["other"]:
-            raise _unknown(match["other"].strip("`"), names)
-        if match["name"] is None:
-            return np.format_float_positional(float(match[0]))  # formulaic reads no exponents.
-        place = None if match["level"] is None else coefficients.place_of(float(match["level"]))
-        mentions.append((coefficients.fitted(groups[match["name"]]), place))
-        return f" v{len(mentions) - 1} "
-
-    known = "|".join(map(re.escape, sorted(groups, key=len, reverse=True)))
-    # A name that looks like a number needs its backticks.
-    pattern = (
-        rf"{_NUMBER}(?=\s*(?:[-+*/=,)]|$))|`?(?P<name>{known})(?![\w\[(:])`?(?:\s*@\s*(?P<level>{_NUMBER}))?"
-        r"|(?P<other>`[^`]*`|[^-+*/=,()\s][^-+*/=,]*?(?=\s*(?:[-+*/=,]|$)))"
+    misread = OptionError(
+        f"{shown(text)} is not a linear restriction. Write one such as 'age = 0' or "
+        "'age - 2 * tenure = 1', with commas between several."
     )
     layers, values = list[list[_Entry]](), list[float]()
-    parts = (
-        part.replace("==", "=").split("=") for part in re.sub(pattern, placeholder, text).split(",")
-    )
+    parts = parse(text, coefficients, misread)
     # A chain such as a = b = 0 is an equation for each link.
     for left, right in (
-        pair for sides in parts for pair in pairwise(sides + ["0"] * (len(sides) == 1))
+        pair for sides in parts for pair in pairwise(sides + [_ZERO] * (len(sides) == 1))
     ):
-        part = f"({left}) - ({right})" if left.strip() and right.strip() else ""
-        numbers = [int(number) for number in re.findall(r"v(\d+)", part)]
-        factors, value = _linear(part, numbers, text)
-        used = [mentions[number] for number in numbers]
-        if len({len(places) for places, _ in used}) > 1:
+        difference = Arithmetic([*left.steps, *right.steps, np.subtract], left.span)
+        if not ((used := difference.mentions) and difference.is_linear):
+            raise misread
+        line, _ = difference.at([0.0] * len(used))
+        if not np.isfinite([*line.slope, line.value]).all():
+            raise misread
+        if len({len(mention.places) for mention in used}) > 1:
             raise OptionError(
                 f"In {shown(text)}, a group of terms can only go with another of its size."
             )
-        fits = range(len(quantiles) if any(k is None for _, k in used) else 1)
-        terms = list(zip(used, factors, strict=True))
-        for fit, j in product(fits, range(len(used[0][0]))):
-            layers.append([_Entry(fit if k is None else k, at[j], c) for (at, k), c in terms])
-            values.append(value)
+        fits = range(len(quantiles) if any(mention.fit is None for mention in used) else 1)
+        terms = list(zip(used, line.slope, strict=True))
+        for fit, j in product(fits, range(len(used[0].places))):
+            layers.append([_Entry(fit if k is None else k, at[j], c) for (at, k, _), c in terms])
+            values.append(-float(line.value))
         refuse_too_many(len(layers))
     matrix = np.zeros((len(layers), len(quantiles), len(names)))
     for layer, entries in zip(matrix, layers, strict=True):
         for entry in entries:
             layer[entry.fit, entry.term] += entry.factor
     return matrix, np.array(values)
-
-
-def _linear(part: str, numbers: list[int], text: str) -> tuple[list[float], float]:
-    try:
-        parsed = LinearConstraints.from_spec(part, [f"v{number}" for number in numbers])
-        (factors,), (value,) = parsed.constraint_matrix, parsed.constraint_values
-        if numbers and np.isfinite([*factors, value]).all():
-            return factors.tolist(), float(value)
-    except Exception:  # formulaic raises many kinds, in terms of the placeholders.
-        pass
-    raise OptionError(
-        f"{shown(text)} is not a linear restriction. Write one such as 'age = 0' or "
-        "'age - 2 * tenure = 1', with commas between several."
-    )
