@@ -36,7 +36,7 @@ class _Piece(NamedTuple):
 def lack_of_memory(recipe: Recipe, counts: Counts, memory: float | str | None) -> str | None:
     """Say how much memory a fit with fixed effects needs, if that is more than it may have."""
     n, aside = counts.used[TRAIN], counts.used.total() - counts.used[TRAIN]
-    size = 8 * n * (ROW_VALUES + COLUMN_VALUES * recipe.width)
+    size = 8 * n * (ROW_VALUES + COLUMN_VALUES * recipe.fitted_width)
     size += 8 * aside * COLUMN_VALUES * len(recipe.variables)
     if size <= MIN_HELD or fits(size, memory):
         return None

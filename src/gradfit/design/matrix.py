@@ -44,6 +44,13 @@ class Design:
         """The target on the scale that the solver fits."""
         return scaled(self.y, self.scale)
 
+    def fitted_X(self, recipe: Recipe) -> CodedMatrix:
+        """Return the columns of the recipe's `fitted_terms`."""
+        if not recipe.instruments:
+            return self.X
+        Z, _ = recipe.instruments.design(self.columns, len(self.y), self.place)
+        return self.X.inserted(Z, recipe.width - len(recipe.endogenous))
+
     def predictions(self, fits: Sequence[Fit]) -> Floats:
         return predictions_at(self.X, len(self.y), fits, scale=self.scale)
 

@@ -73,8 +73,11 @@ def plan_for(header: Block, choices: Choices, unfit: Mapping[str, str] = frozend
     if is_formula(text, header):
         plan = parse_formula(text, header.names, header.find, usable_columns, choices.intercept)
         _refuse_other_features(header, plan, choices, dropped)
-        if plan.instruments:
-            raise OptionError("A formula with instruments cannot be fitted yet.")
+        if plan.instruments and choices.fills:
+            raise OptionError(
+                "A formula with instruments needs complete rows, since a filled value owes nothing "
+                "to the instruments. Use missing='drop'."
+            )
     else:
         target = _bare_target(str(text), header) if isinstance(text, str | int) else None
         if (sources := choices.terms) is None:

@@ -157,7 +157,7 @@ def _from_memory(
         designs = {role: design_of(usable.in_role(role), recipe) for role in usable.rows}
         return Held(usable), Designer(recipe, n, choices.seed, choices.clusterings, held=designs)
     budget = Budget.of(memory)
-    count = math.ceil(n / Wanted(list(recipe.variables)).rows(budget))
+    count = math.ceil(n / Wanted(list(survey.planned.uses)).rows(budget))
     runs = [Run.of(partial(usable.slice, k, count)) for k in range(count)]
     store = LocalStore(runs, budget, choices.n_jobs)
     return store, survey.designer(recipe, store, math.ceil(n / count))

@@ -108,7 +108,7 @@ class Designer:
         if not (design := self.design(usable, role, k)):
             return None
         labels = tuple(one.labels(_marking(way, design)) for way, one in numberings.items())
-        return RawRows(design.X, design.response, design.weights, labels)
+        return RawRows(design.fitted_X(self.recipe), design.response, design.weights, labels)
 
     def inspect(self, usable: Usable) -> Findings:
         found = Findings()
@@ -147,7 +147,11 @@ class Designer:
                 yield design
 
     def _summarise(self, design: Design | None, seed: list[int], found: Findings) -> None:
-        rows = RawRows(design.X, design.response, design.weights) if design else None
+        rows = (
+            RawRows(design.fitted_X(self.recipe), design.response, design.weights)
+            if design
+            else None
+        )
         found.summaries.append(
             summarise_block(rows, self.recipe.intercept, self.sampled_share, seed)
         )
@@ -213,7 +217,7 @@ class Prepared:
             store,
             first_pass or run_first_pass(store, self.recipe.intercept),
             label_counts=tuple(len(numbering.crossing) for numbering in numberings.values()),
-            names=self.recipe.names,
+            names=self.recipe.fitted_names,
             n_jobs=self._n_jobs,
         )
 
@@ -245,12 +249,12 @@ class Prepared:
         design = self._designer.held[role]
         labels = (self._labels(way, design) for way in self._designer.clusterings)
         return rows_for(
-            design.X,
+            design.fitted_X(self.recipe),
             design.response,
             relative_weights(design.weights, "weights"),
             intercept=self.recipe.intercept,
             labels=tuple(codes.astype(np.int64) for codes in labels) if role == TRAIN else (),
-            names=self.recipe.names,
+            names=self.recipe.fitted_names,
             n_jobs=self._n_jobs,
         )
 

@@ -129,12 +129,12 @@ class Survey:
 
     def designer(self, recipe: Recipe, store: Store, block_rows: int) -> Designer:
         """Plan designs that are made afresh in each pass, for blocks of up to so many rows."""
-        refuse_too_wide_for_blocks(recipe.terms)
+        refuse_too_wide_for_blocks(recipe.fitted_terms)
         # A block's sums by cluster are dense, and there may be as many as it has rows.
         added = recipe.row_values - recipe.shared_width
-        values = recipe.width if self._choices.clusterings else added
+        values = recipe.fitted_width if self._choices.clusterings else added
         slices = max(math.ceil(8 * block_rows * values / store.block_bytes), 1)
-        share = sampled_share(self._training, recipe.width + 1, store.budget)
+        share = sampled_share(self._training, recipe.fitted_width + 1, store.budget)
         ways = self._choices.clusterings
         return Designer(recipe, sum(self._sizes), self._choices.seed, ways, slices, share)
 

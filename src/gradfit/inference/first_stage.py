@@ -40,6 +40,10 @@ class Equation:
     conditional_f: Statistic | None
 
     @property
+    def tests(self) -> list[Statistic]:
+        return [test for test in (self.f, self.robust_f, self.conditional_f) if test]
+
+    @property
     def strength(self) -> Statistic | None:
         """The F by which to judge whether the instruments are weak."""
         return self.conditional_f or self.robust_f or self.f

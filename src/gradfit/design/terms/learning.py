@@ -4,9 +4,9 @@ A factor spans the constant if its columns add up to one, as those of a category
 spline do. It leaves one out only where another term, or the intercept, takes its place.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 lazy import pandas as pd
 lazy from formulaic import Formula
@@ -26,7 +26,7 @@ from gradfit.errors import DataError, OptionError
 from gradfit.runtime.arrays import Codes
 from gradfit.tables.column import Column
 from gradfit.tables.reading import Conventions
-from gradfit.text import shown
+from gradfit.text import counted, listed, shown
 
 # A category with more levels than the first of these becomes a fixed effect, since a coefficient
 # for each is slow and of little use. Beside it, so does any with more than the second.
@@ -89,10 +89,13 @@ def learn_recipe(
     # Fixed effects span the constant, so they take the place of an intercept.
     has_effects = bool(plan.effects or absorbed)
     coding = replace(plan, intercept=True) if has_effects else plan
-    factors, terms = _learn_terms(coding, columns, unpenalised, learnt, absorbed, samples)
+    learn = partial(_learn_terms, coding, columns, unpenalised, learnt, absorbed, samples)
+    factors, terms = learn([], plan.terms)
     intercept = plan.intercept and not has_effects
     variables = {name: column.variable for name, column in columns.items()}
     recipe = Recipe(variables, target, factors, terms, intercept, list(na), conventions)
+    if plan.instruments:
+        recipe = _with_instruments(recipe, plan, partial(learn, plan.terms))
     if clocks := _learn_clocks(plan, columns):
         recipe = replace(recipe, clocks=clocks)
     if recipe.intercept and "Intercept" in variables and "Intercept" in recipe.inputs:
@@ -101,12 +104,50 @@ def learn_recipe(
         )
     if not (recipe.width or intercept or has_effects):
         raise OptionError("The model has no terms at all.")
-    refuse_too_wide(terms, unpenalised)
+    refuse_too_wide(recipe.fitted_terms, unpenalised)
     return recipe
 
 
+def _with_instruments(
+    controls: Recipe,
+    plan: Plan,
+    learn: Callable[[Sequence[Product]], tuple[list[Factor], list[Term]]],
+) -> Recipe:
+    """Add the endogenous terms and the instruments, each of which is coded beside the controls."""
+
+    def reading(recipe: Recipe) -> Recipe:
+        """Keep only the columns that the recipe's own terms, effects and target use."""
+        sources = [*plan.effect_sources, recipe.target.source] if recipe.target else []
+        used = {*recipe.inputs, *(name for source in sources for name in source.columns)}
+        return replace(recipe, variables={k: v for k, v in recipe.variables.items() if k in used})
+
+    factors, terms = learn(plan.instruments)
+    instruments = replace(controls, target=None, factors=factors, terms=terms, intercept=False)
+    factors, terms = learn(plan.endogenous)
+    known = {factor.source for factor in controls.factors}
+    recipe = replace(
+        controls,
+        factors=controls.factors + [factor for factor in factors if factor.source not in known],
+        terms=controls.terms + terms,
+        endogenous_terms=len(terms),
+        instruments=reading(instruments),
+    )
+    if not (endogenous := recipe.endogenous):
+        raise DataError(
+            f"Nothing is left of {listed(map(written, plan.endogenous))} to instrument, since it "
+            "has only one level or the controls include it."
+        )
+    if instruments.width < len(endogenous):
+        raise DataError(
+            f"There are too few instruments: {counted(instruments.width, 'column')}, from "
+            f"{listed(map(written, plan.instruments))}, for the {len(endogenous):,} of "
+            f"{listed(endogenous)}. Each endogenous column needs at least one."
+        )
+    return reading(recipe)
+
+
 def _learn_clocks(plan: Plan, columns: Columns) -> dict[str, Clock]:
-    sources = (source for term in (*plan.terms, *plan.effects) for source in term)
+    sources = (source for term in (*plan.terms, *plan.endogenous, *plan.effects) for source in term)
     names = sorted({name for source in sources for name in source.clocked} & columns.keys())
     return {name: clock for name in names if (clock := Clock.learn(columns[name]))}
 
@@ -126,7 +167,11 @@ def _learn_terms(
     learnt: Mapping[Source, Source],
     absorbed: Sequence[Source],
     samples: Mapping[Coordinate, Sample],
+    earlier: Sequence[Product],
+    products: Sequence[Product],
 ) -> tuple[list[Factor], list[Term]]:
+    """Learn the factors of the `products`, and code them as if they followed the `earlier`."""
+    plan = replace(plan, terms=[*earlier, *products])
     factors: dict[Source, Factor] = {}
     spanning, conditions = set(absorbed), set[Source]()
     kept = (term for term in plan.terms if len(term) > 1 or term[0] not in absorbed)
@@ -147,9 +192,12 @@ def _learn_terms(
         if _has_base(factors[source], unpenalised)
     }
     coded = factors | reduced
-    return list(factors.values()), [
+    own = {source for term in products for source in term}
+    before = _coded_terms(sorted(earlier, key=len), plan.intercept, spanning)
+    in_order = [*sorted(earlier, key=len), *sorted(products, key=len)]
+    return [factor for source, factor in factors.items() if source in own], [
         term_of([(coded if may_reduce else factors)[source] for source, may_reduce in term])
-        for term in _coded_terms(plan, spanning)
+        for term in _coded_terms(in_order, plan.intercept, spanning)[len(before) :]
         if len(term) > 1 or term[0][0] not in absorbed
     ]
 
@@ -160,14 +208,16 @@ def _has_base(factor: Factor, unpenalised: frozenset[str] | None) -> bool:
     return not is_penalised or len(factor.levels) <= 2 or factor.has_chosen_base
 
 
-def _coded_terms(plan: Plan, spanning: set[Source]) -> list[list[tuple[Source, bool]]]:
+def _coded_terms(
+    terms: list[Product], intercept: bool, spanning: set[Source]
+) -> list[list[tuple[Source, bool]]]:
     """Return the factors of each term, and whether each may leave out its first column."""
-    if all(len(term) == 1 for term in plan.terms):
+    if all(len(term) == 1 for term in terms):
         # Without an intercept, the first factor that spans the constant takes its place.
-        candidates = (source for (source,) in plan.terms if source in spanning)
-        whole = None if plan.intercept else next(candidates, None)
-        return [[(source, source != whole)] for (source,) in plan.terms]
-    return _coded_products(tuple(plan.terms), plan.intercept, frozenset(spanning))
+        candidates = (source for (source,) in terms if source in spanning)
+        whole = None if intercept else next(candidates, None)
+        return [[(source, source != whole)] for (source,) in terms]
+    return _coded_products(tuple(terms), intercept, frozenset(spanning))
 
 
 def _refuse_lone_conditions(plan: Plan, spanning: set[Source], conditions: set[Source]) -> None:
@@ -206,7 +256,8 @@ def _coded_products(
         }
     )
     terms = ["1"] * intercept + [":".join(aliases[source] for source in term) for term in products]
-    structure = Formula(terms).get_model_matrix(rows, context={}).model_spec.structure
+    formula = Formula(terms, _ordering="none")
+    structure = formula.get_model_matrix(rows, context={}).model_spec.structure
     scoped = (term for entry in structure for term in entry.scoped_terms if term.factors)
     return [
         [(sources[factor.factor.expr], factor.reduced) for factor in term.factors]

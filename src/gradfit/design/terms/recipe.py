@@ -58,6 +58,9 @@ class Recipe:
     unseen: Policy = "error"  # This holds for new rows, unless the user says otherwise.
     # A model file before format 5 has none, and nor has a recipe that is still to be fitted.
     shares: Shares | None = field(default=None, compare=False)
+    endogenous_terms: int = 0  # So many of the last terms are endogenous.
+    # This has the instruments' own columns and terms, which only the fit itself reads.
+    instruments: Recipe | None = None
 
     @classmethod
     def for_reading(
@@ -102,6 +105,31 @@ class Recipe:
     def names(self) -> list[str]:
         """The names of the design's columns."""
         return [name for term in self.terms for name in term.names]
+
+    @property
+    def controls(self) -> list[Term]:
+        """The terms that are not endogenous."""
+        return self.terms[: len(self.terms) - self.endogenous_terms]
+
+    @property
+    def endogenous(self) -> list[str]:
+        """The names of the endogenous columns."""
+        return [name for term in self.terms[len(self.controls) :] for name in term.names]
+
+    @property
+    def fitted_terms(self) -> list[Term]:
+        """The terms whose columns a solver gets. Any instruments follow the controls."""
+        if not self.instruments:
+            return self.terms
+        return [*self.controls, *self.instruments.terms, *self.terms[len(self.controls) :]]
+
+    @property
+    def fitted_names(self) -> list[str]:
+        return [name for term in self.fitted_terms for name in term.names]
+
+    @property
+    def fitted_width(self) -> int:
+        return self.width + (self.instruments.width if self.instruments else 0)
 
     @property
     def parts(self) -> list[Factor]:
@@ -260,7 +288,7 @@ class Recipe:
     @cached_property
     def row_values(self) -> int:
         """The memory that a row of the design takes, in doubles."""
-        return layout.row_values(self.terms) + len(self.effects)
+        return layout.row_values(self.fitted_terms) + len(self.effects)
 
     @cached_property
     def shared_width(self) -> int:

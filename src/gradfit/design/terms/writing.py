@@ -31,7 +31,8 @@ def formula_of(recipes: Sequence[Recipe]) -> str:
     """Return the formula of one recipe, or that of all the terms of several groups' recipes."""
     formula = _formula(recipes, quoted)
     # Two plain names and the sign between them could spell the name of a third column.
-    bare, names = QUOTED.sub("", formula), (name for one in recipes for name in one.variables)
+    readers = [*recipes, *filter(None, (one.instruments for one in recipes))]
+    bare, names = QUOTED.sub("", formula), (name for one in readers for name in one.variables)
     if any(name in bare for name in names if not name.isidentifier() and re.search(r"\w", name)):
         return _formula(recipes, _always_quoted)
     return formula
@@ -40,9 +41,7 @@ def formula_of(recipes: Sequence[Recipe]) -> str:
 def _formula(recipes: Sequence[Recipe], quote: Quote) -> str:
     first, terms, effects = recipes[0], dict[frozenset[str], str](), dict[str, None]()
     for recipe in recipes:
-        for term in _written_terms(recipe):
-            factors = [_spelt(factor.source, quote, factor.levels) for factor in term.factors]
-            terms.setdefault(frozenset(factors), ":".join(factors))
+        _add_terms(terms, _written_terms(recipe), quote)
         for effect in recipe.effects:
             if effect.is_automatic:  # It was a term, and will become an effect again.
                 text = _spelt(effect.sources[0], quote, effect.levels[0])
@@ -55,12 +54,29 @@ def _formula(recipes: Sequence[Recipe], quote: Quote) -> str:
     right = " + ".join([*constant, *terms.values()]) or "1"
     if len(right) > MAX_FORMULA_LENGTH and _are_all_columns(recipes):
         right = " + ".join([*constant, "."])
-    return f"{left} ~ {right} | {' + '.join(effects)}" if effects else f"{left} ~ {right}"
+    parts = f"{left} ~ {right}", " + ".join(effects), _instrument_part(recipes, quote)
+    return " | ".join(filter(None, parts))
+
+
+def _instrument_part(recipes: Sequence[Recipe], quote: Quote) -> str:
+    sides = dict[frozenset[str], str](), dict[frozenset[str], str]()
+    for recipe in recipes:
+        if recipe.instruments:
+            _add_terms(sides[0], recipe.terms[len(recipe.controls) :], quote)
+            _add_terms(sides[1], recipe.instruments.terms, quote)
+    return " ~ ".join(" + ".join(side.values()) for side in sides if side)
+
+
+def _add_terms(spelt: dict[frozenset[str], str], terms: Iterable[Term], quote: Quote) -> None:
+    """Spell each term under its set of factors, unless it is there already."""
+    for term in terms:
+        factors = [_spelt(factor.source, quote, factor.levels) for factor in term.factors]
+        spelt.setdefault(frozenset(factors), ":".join(factors))
 
 
 def _written_terms(recipe: Recipe) -> list[Term]:
     """Filling adds the indicators by itself."""
-    return [term for term in recipe.terms if not isinstance(term.factors[0].source, Absence)]
+    return [term for term in recipe.controls if not isinstance(term.factors[0].source, Absence)]
 
 
 def _are_all_columns(recipes: Iterable[Recipe]) -> bool:

@@ -10,6 +10,7 @@ from gradfit.losses.function import LossFunction
 from gradfit.options import Method, Spec
 from gradfit.rows import Effects, Rows
 from gradfit.rows.local import LocalRows
+from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import serial_blas
 from gradfit.solvers.descent.driver import tolerance
 from gradfit.solvers.effects.absorbed import Absorbed
@@ -18,7 +19,7 @@ from gradfit.solvers.effects.problem import Problem, Solved
 from gradfit.solvers.effects.structure import singletons
 from gradfit.solvers.fit import Fit, Fitted
 from gradfit.solvers.least_squares import least_squares
-from gradfit.solvers.solution import EXACT_TOLERANCE, Solution, relative_gap
+from gradfit.solvers.solution import EXACT_TOLERANCE, Solution
 from gradfit.solvers.solve import certified_fit, criterion_for, solve
 lazy from gradfit.solvers.effects.quantile import exact_quantiles
 lazy from gradfit.solvers.effects.smooth import smooth_fits
@@ -33,12 +34,7 @@ def absorb(rows: Rows, effects: Effects, spec: Spec) -> Absorbed:
         problem, solved = Problem(rows, effects, spec.model.family is PINBALL), list[Solved]()
         within = problem.within
         if spec.model.family is SQUARED and (spec.penalty.is_active or not is_direct):
-            fitted = solve(within.rows, spec, shortest=False)
-            fits = [
-                replace(fit, effects=problem.with_mean_effects(fit.coef).effects)
-                for fit in fitted.fits
-            ]
-            fitted = fitted._replace(fits=fits)
+            fitted = with_effects(problem, solve(within.rows, spec, shortest=False))
         else:
             solved = _solved(problem, spec)
             pairs = zip(spec.model.quantiles, solved, strict=True)
@@ -53,6 +49,19 @@ def absorb(rows: Rows, effects: Effects, spec: Spec) -> Absorbed:
                 flat=tuple(one.flat for one in solved),
             )
     duals = tuple(one.duals for one in solved if one.duals is not None)
+    return as_absorbed(problem, fitted, duals)
+
+
+def with_effects(problem: Problem, fitted: Fitted) -> Fitted:
+    """Give slopes that were fitted to the within rows the effects that least squares would."""
+    fits = [
+        replace(fit, effects=problem.with_mean_effects(fit.coef).effects) for fit in fitted.fits
+    ]
+    return fitted._replace(fits=fits)
+
+
+def as_absorbed(problem: Problem, fitted: Fitted, duals: tuple[Floats, ...] = ()) -> Absorbed:
+    rows, effects, within = problem.rows, problem.effects, problem.within
     y, levels = rows.arrays().y, within.projected.levels
     alone = singletons(problem.layout, rows.frequencies)
     return Absorbed(
@@ -105,9 +114,8 @@ def _solved(problem: Problem, spec: Spec) -> list[Solved]:
         return exact_quantiles(problem, criteria, tol)
     if spec.model.family is not SQUARED:
         return list(smooth_fits(problem, criteria, spec.solver))
-    found = least_squares(within.rows, within.basis, tol)
-    gap = found.gap + relative_gap(within.error_at(found.coef), found.loss, within.sizes[-1] ** 2)
-    return [Solved(criteria[0], problem.with_mean_effects(found.coef), found.loss, gap)]
+    found = problem.with_projection_gap(least_squares(within.rows, within.basis, tol))
+    return [Solved(criteria[0], problem.with_mean_effects(found.coef), found.loss, found.gap)]
 
 
 def _refuse_third_large_effect(problem: Problem) -> None:

@@ -1,5 +1,6 @@
 """What all the fits to one table with fixed effects share, and the way back to the user's units."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from gradfit.solvers.effects.projection import Projection
 from gradfit.solvers.effects.structure import links, normalised
 from gradfit.solvers.effects.within import within
 from gradfit.solvers.quantile.program import typical_target
+from gradfit.solvers.solution import Solution, relative_gap
 
 # Residuals are swamped if their mean size is this many times the typical size of y.
 SWAMPED = 1e3
@@ -75,6 +77,11 @@ class Problem:
         """Add the effects that go with these slopes in least squares."""
         effects = [levels[-1] - coef @ levels[:-1] for levels in self.within.projected.levels]
         return Estimate(coef, normalised(effects, self.links))
+
+    def with_projection_gap(self, found: Solution) -> Solution:
+        """Add to a gap on the within rows what the effects have still to explain."""
+        excess, zero_loss = self.within.error_at(found.coef), self.within.sizes[-1] ** 2
+        return replace(found, gap=found.gap + relative_gap(excess, found.loss, zero_loss))
 
     def moved(self, estimate: Estimate, step: Coefs) -> Estimate:
         """Add coefficients of `design` to an estimate."""

@@ -53,6 +53,11 @@ class Basis:
     def rank(self) -> int:
         return len(self.transform)
 
+    @property
+    def directions(self) -> Floats:
+        """The change in the coefficients that adds each orthonormal column to the fit."""
+        return self.transform
+
     @cached_property
     def condition(self) -> float:
         """The factor by which the basis magnifies rounding in the columns."""
@@ -87,7 +92,7 @@ def term_size(rows: Rows, sizes: Floats, coef: Floats) -> float:
 def least_squares_step(rows: Rows, basis: Basis, score: Floats) -> tuple[Floats, float]:
     """Return the uncentred step that cancels a `precise_score`, and the mean square it saves."""
     projection = basis.transform @ (score - rows.centres * score[:1]) / rows.total_weight
-    step = projection @ basis.transform
+    step = projection @ basis.directions
     step[:1] -= step @ rows.centres
     return step, float(projection @ projection)
 
