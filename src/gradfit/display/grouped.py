@@ -7,6 +7,7 @@ import numpy as np
 from gradfit.design.planning import GROUPS
 from gradfit.display.coefficients import coefficient_sections, differing_bases
 from gradfit.display.columns import FitColumn, terms_of
+from gradfit.display.instruments import group_first_stages
 from gradfit.display.remarks import merged, named
 from gradfit.display.scores import SCORES, score_section
 from gradfit.display.sections import Section, at_quantile, number
@@ -38,6 +39,7 @@ def group_sections(grouped: GroupedResult, columns: list[FitColumn], detail: boo
             sections += coefficient_sections(alike, detail)
         else:
             sections += [*_importance_spread(alike), _spread(alike)]
+    sections += group_first_stages(by, results, one_by_one)
     sections.append(Section("Convergence", _convergence(results)))
     scores = [([name, score.set], score) for name, result in results for score in result.scores]
     if scores and one_by_one:

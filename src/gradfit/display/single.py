@@ -9,6 +9,7 @@ from gradfit.design.terms.smooth import Knots
 from gradfit.design.terms.sources import Absence
 from gradfit.display.coefficients import coefficient_sections
 from gradfit.display.columns import FitColumn
+from gradfit.display.instruments import first_stage_sections, instrument_lines
 from gradfit.display.remarks import named
 from gradfit.display.scores import score_section
 from gradfit.display.sections import Section, number
@@ -34,6 +35,7 @@ _FILLING = {
 def result_sections(result: Result, columns: list[FitColumn], detail: bool) -> list[Section]:
     sections = [Section(title(result), row_lines(result) + term_lines(result))]
     sections += coefficient_sections(columns, detail)
+    sections += first_stage_sections(result, detail)
     sections.append(_convergence(result))
     if result.scores:
         labelled = [([score.set], score) for score in result.scores]
@@ -42,7 +44,10 @@ def result_sections(result: Result, columns: list[FitColumn], detail: bool) -> l
 
 
 def title(result: Result) -> str:
-    return f"{result.fits[0].criterion.title} of {result.target}"
+    method = result.fits[0].criterion.title
+    return (
+        f"{'Two-stage least squares' if result.recipe.instruments else method} of {result.target}"
+    )
 
 
 def row_lines(result: AnyResult) -> list[str]:
@@ -59,6 +64,7 @@ def row_lines(result: AnyResult) -> list[str]:
     if data.rows_dropped:
         counts = ", ".join(f"{name} ({count:,})" for name, count in data.missing.items())
         could_fill = recipe.fills is None and not data.missing.keys().isdisjoint(recipe.inputs)
+        could_fill &= not recipe.instruments
         advice = " With --missing fill, a row needs only its target." if could_fill else ""
         lines.append(
             f"Dropped {counted(data.rows_dropped, 'row')} for a missing value in {counts}.{advice}"
@@ -86,6 +92,7 @@ def term_lines(result: Result) -> list[str]:
     """Say what became of the columns, what the terms mean, and the notes."""
     data, recipe = result.data, result.recipe
     lines = _scale_lines(result) + _penalty_lines(result) + _effect_lines(result)
+    lines += instrument_lines(recipe)
     lines += [f"Left out {name}: {reason}." for name, reason in data.left_out.items()]
     lines += _redundant_lines(result)
     if result.unidentified:

@@ -76,7 +76,8 @@ class _Tests:
             lone = self._counts.lone & (self._se != "iid")
             withheld = reduce(np.logical_or, found.fits[0].withheld.values(), lone)
             errors = np.where(withheld | basis.redundant, np.nan, np.linalg.norm(root, axis=1))
-        if root is not None and root.any():  # A perfect first stage has nothing to test.
+        is_perfect = first.noise[k, k] <= VANISHING**2 * (explained @ explained)
+        if root is not None and root.any() and not is_perfect:
             value = explained @ explained / count / (first.noise[k, k] / self._counts.df)
             classical = Statistic("F", float(value), (count, self._counts.df))
         is_testable = classical and np.isfinite(errors[self._instruments]).all()

@@ -144,6 +144,15 @@ class CodedMatrix:
                 entries.append(Entry(start, int(kept.max()) + 1 - start, codes, values))
         return CodedMatrix(entries, len(self), len(columns), self.effects)
 
+    def inserted(self, other: CodedMatrix, column: int) -> CodedMatrix:
+        """Return the matrix with another's columns before this one, which must start a term."""
+        width = other.shape[1]
+        entries = [entry for entry in self.entries if entry.first < column]
+        later = [entry for entry in self.entries if entry.first >= column]
+        entries += [entry._replace(first=entry.first + column) for entry in other.entries]
+        entries += [entry._replace(first=entry.first + width) for entry in later]
+        return CodedMatrix(entries, len(self), self.shape[1] + width, self.effects)
+
     def toarray(self) -> Floats:
         array = np.zeros(self.shape, order="F")
         rows = np.arange(len(self))

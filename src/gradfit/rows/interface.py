@@ -126,7 +126,7 @@ class Rows(Protocol):
     def least_weight(self) -> float:
         """The smallest weight above zero."""
 
-    # The next eight return views of the same rows.
+    # The next nine return views of the same rows.
 
     def for_bands(self) -> Rows:
         """Return the rows in the form that suits an exact quantile, which copies only a few."""
@@ -148,6 +148,12 @@ class Rows(Protocol):
         """Return the rows with the residuals of `coef`, for *uncentred* X and y, as their target.
 
         The residuals are computed as if in twice the precision, and their centre is zero.
+        """
+
+    def with_target(self, column: int) -> Rows:
+        """Return the rows with one of their columns, which stays among them, as their target.
+
+        The rows must have no transform.
         """
 
     def reweighted(self, rule: WeightRule) -> Rows:

@@ -187,6 +187,10 @@ class LocalRows(Rows):
     def with_residuals(self, coef: Floats) -> Self:
         return self._view(_y=self.precise_residuals(coef), y_centre=0.0)
 
+    def with_target(self, column: int) -> Self:
+        (y,) = self.select_columns(np.append(np.arange(self._ones), column)).arrays().columns
+        return self._view(_y=np.ascontiguousarray(y), y_centre=float(self.centres[column]))
+
     def reweighted(self, rule: WeightRule) -> Self:
         units = self.labels[0] if self.labels else np.arange(self.first, self.first + self.n)
         return self._with_weights(rule(self._row_weights, units, self.frequencies), self._picks)

@@ -137,6 +137,11 @@ class PartitionedRows(Rows):
         rows.y_centre = 0.0
         return rows
 
+    def with_target(self, column: int) -> Self:
+        rows = self._view("with_target", column)
+        rows.y_centre = float(self.centres[column])
+        return rows
+
     def reweighted(self, rule: WeightRule) -> Self:
         return self._view("reweighted", rule)._with_new_weights()
 

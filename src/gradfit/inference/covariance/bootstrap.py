@@ -34,6 +34,7 @@ from gradfit.solvers.quantile.lockstep import Lockstep, Task
 from gradfit.solvers.quantile.program import QuantileProblem
 from gradfit.solvers.quantile.smoothing import JITTER, Collapsed, Guess, error_probes
 from gradfit.solvers.solve import solve
+from gradfit.solvers.two_stage import ProjectedBasis, refitted
 from gradfit.text import counted
 lazy from gradfit.solvers.effects.absorb import absorb
 
@@ -157,7 +158,9 @@ def _refits(
     for key, change in zip(keys, band.reweighted(keys) if band else repeat(None), strict=False):
         if change is None:
             rows = data.rows.reweighted(partial(drawn_weights, key))
-            if effects:
+            if isinstance(basis, ProjectedBasis):
+                refit = fit.with_coef(refitted(rows, effects, basis.roles))
+            elif effects:
                 (refit,) = absorb(rows, effects, plain).fitted.fits
             else:
                 (refit,) = solve(rows, plain, shortest=False, starts=start[None]).fits

@@ -55,7 +55,7 @@ class FittedRows:
         raw = np.array([fit.full_coef(rows.has_intercept) for fit in fits])
         self.coefs = centre_coef(rows, raw)
         # This turns coefficients of the orthonormal columns into the user's.
-        self.to_user = self.uncentred(self.transform).T
+        self.to_user = self.uncentred(basis.directions).T
         self._term_sizes = np.abs(self.coefs) @ basis.sizes
         raw_sizes = np.abs(raw) @ np.abs(rows.centres) + abs(rows.y_centre)
         if absorbed:  # The effects took their part of y, but left its rounding.
