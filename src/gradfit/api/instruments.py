@@ -53,6 +53,10 @@ def refuse_options_with_instruments(spec: Spec) -> None:
                 "A formula with instruments is fitted by two-stage least squares, which cannot go "
                 f"with {cause}. Leave out that option, or the formula's last part."
             )
+    if spec.errors.se == "hc3":
+        raise OptionError(
+            "A row has no leverage in two-stage least squares, and se='hc3' needs one. Use 'robust'."
+        )
 
 
 def fit_with_instruments(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags, Inference | None]:
@@ -77,8 +81,7 @@ def fit_with_instruments(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags,
             categories = category_columns(_controls_of(recipe))
             inference = infer(rows, fitted, spec, names, null_losses, absorbed, categories)
             counts = counts_of(rows, stages.basis, absorbed, categories)
-            effects = absorbed.effects if absorbed else None
-            first_stage = first_stage_of(stages, counts, effects, spec, names)
+            first_stage = first_stage_of(stages, counts, spec, names)
             errors = _of_columns(inference.fits[0], is_structural)
             for note in notes_on_strength(first_stage):
                 errors.notes.append(note)

@@ -18,7 +18,7 @@ from gradfit.inference.covariance.sandwich import VANISHING, Covariances
 from gradfit.inference.first_stage import Equation, FirstStage, Statistic
 from gradfit.losses.function import SQUARED_LOSS
 from gradfit.options import Spec
-from gradfit.rows import Effects, Rows, uncentre_coef
+from gradfit.rows import Rows, uncentre_coef
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.fit import Fit
 from gradfit.solvers.linalg.basis import Basis
@@ -30,11 +30,9 @@ from gradfit.text import listed, shown
 WEAK = 10
 
 
-def first_stage_of(
-    stages: Stages, counts: Counts, effects: Effects | None, spec: Spec, names: list[str]
-) -> FirstStage:
+def first_stage_of(stages: Stages, counts: Counts, spec: Spec, names: list[str]) -> FirstStage:
     """`counts` are those of the structural equation, and `names` has one for each column."""
-    tests, endogenous = _Tests(stages, counts, effects, spec), stages.basis.roles.endogenous
+    tests, endogenous = _Tests(stages, counts, spec), stages.basis.roles.endogenous
     equations = [tests.equation(k, name) for k, name in enumerate(names[endogenous])]
     return FirstStage(names[: endogenous.start], tests.df, equations, tests.overidentification())
 
@@ -56,9 +54,9 @@ def notes_on_strength(first_stage: FirstStage) -> Iterator[str]:
 
 
 class _Tests:
-    def __init__(self, stages: Stages, counts: Counts, effects: Effects | None, spec: Spec) -> None:
+    def __init__(self, stages: Stages, counts: Counts, spec: Spec) -> None:
         self._stages, self._first, self._rows = stages, stages.first, stages.basis.rows
-        self._effects, self._spec, self._roles = effects, spec, stages.basis.roles
+        self._spec, self._roles = spec, stages.basis.roles
         # The bootstrap's draws are of the structural equation alone.
         self._se = "robust" if spec.errors.se == "bootstrap" else str(spec.errors.se)
         self._structural, self._counts = counts, _spending(counts, len(stages.surplus))
@@ -102,13 +100,12 @@ class _Tests:
         rows, unused = self._rows, surplus @ first.basis.transform[first.controls :]
         score, _ = rows.precise_score(solution.coef)
         moments = unused @ (score - rows.centres * score[0]) / rows.total_weight
-        se, counts = "robust" if self._se == "hc3" else self._se, self._structural
-        counts = _spending(counts, -basis.rank)
-        found = self._covariance(rows, replace(first.basis, transform=unused), solution, counts, se)
+        counts = _spending(self._structural, -basis.rank)
+        found = self._covariance(rows, replace(first.basis, transform=unused), solution, counts)
         if (value := self._wald(moments, found, surplus)) is None:
             return None
         value *= counts.cluster_factor if counts.clusters else 1
-        return Statistic("Sargan" if se == "iid" else "Hansen J", value, (len(surplus),))
+        return Statistic("Sargan" if self._se == "iid" else "Hansen J", value, (len(surplus),))
 
     def _conditional_f(self, k: int) -> Statistic | None:
         """Test what is left of a column after two-stage least squares on the other endogenous ones.
@@ -131,14 +128,14 @@ class _Tests:
         solution = Solution(uncentre_coef(rows, coef), max(form @ first.noise @ form, 0.0), 0.0)
         if not self._has_errors:
             return solution.coef, None
-        return solution.coef, self._covariance(rows, first.basis, solution, self._counts, self._se)
+        return solution.coef, self._covariance(rows, first.basis, solution, self._counts)
 
     def _covariance(
-        self, rows: Rows, basis: Basis, solution: Solution, counts: Counts, se: str
+        self, rows: Rows, basis: Basis, solution: Solution, counts: Counts
     ) -> Covariances:
         fit = Fit.exact(solution, rows, None, SQUARED_LOSS, 0.0)
         data = FittedRows(rows, replace(basis, rows=rows), [fit], self._spec.run.seed, counts)
-        return least_squares_covariance(data, se, self._spec.errors.lags, self._effects)
+        return least_squares_covariance(data, self._se, self._spec.errors.lags, None)
 
     def _f(
         self, name: str, explained: Floats, found: Covariances | None, count: int
