@@ -213,7 +213,8 @@ def test_a_perfect_first_stage_gives_least_squares(table):
 def test_a_perfect_fit_has_no_errors_to_speak_of(table):
     model = gradfit.fit(table.assign(y=3 + table.x - 2 * table.d), "y ~ x | d ~ z1 + z2")
     assert_allclose(model.coef_, [1, -2], rtol=1e-13)
-    assert model.converged_ and "The fit is perfect" in model.summary()
+    assert model.converged_
+    assert "The fit is perfect" in model.summary()
 
 
 @pytest.mark.parametrize("formula", [PLAIN, PANEL])
@@ -283,7 +284,8 @@ def test_groups_are_fitted_apart_and_incomplete_rows_are_dropped(table):
     north = table.dropna().query("region == 'north'")
     assert_same(models["north"], gradfit.fit(north, "y ~ x | d ~ z1 + lottery"))
     assert models.instrument_tests().region.tolist() == np.repeat(list(models), 3).tolist()
-    assert models.formula == "y ~ x | d ~ z1 + lottery" and "Hansen J" in models.summary()
+    assert models.formula == "y ~ x | d ~ z1 + lottery"
+    assert "Hansen J" in models.summary()
 
 
 @pytest.mark.parametrize("formula", [PLAIN, PANEL])

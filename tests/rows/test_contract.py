@@ -231,6 +231,8 @@ def test_other_targets(case):
     assert_allclose(targets(rows.clipped(0.5)), np.clip(y, -0.5, 0.5), atol=1e-14)
     residuals = rows.with_residuals(uncentre_coef(rows, some_coef(rows)))
     assert_allclose(targets(residuals), y - X @ some_coef(rows), atol=1e-12)
+    for column in 1, rows.width - 1:
+        assert_allclose(targets(rows.with_target(column)), X[:, column], atol=1e-12)
     assert np.isin(rows.sample_targets(), y[weights > 0]).all()
 
 

@@ -55,7 +55,8 @@ def refuse_options_with_instruments(spec: Spec) -> None:
             )
     if spec.errors.se == "hc3":
         raise OptionError(
-            "A row has no leverage in two-stage least squares, and se='hc3' needs one. Use 'robust'."
+            "A row has no leverage in two-stage least squares, and se='hc3' needs one. Use "
+            "se='robust'."
         )
 
 
