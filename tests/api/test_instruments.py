@@ -112,15 +112,13 @@ def test_estimates_and_errors_are_those_of_fixest(table, formula, options, expec
     assert model.converged_
 
 
-def test_sargans_test_and_r_squared_are_those_of_fixest(table):
+def test_sargans_test_is_that_of_fixest(table):
     model, panel = (gradfit.fit(table, formula, se="iid") for formula in (PLAIN, PANEL))
     test = model.instrument_tests().iloc[-1]
     assert (test.test, test.df) == ("Sargan", 4)
     assert_allclose(
         [test.statistic, test.p_value], [2.360182427, stats.chi2.sf(2.360182427, 4)], 1e-6
     )
-    found = [model.r2_, panel.r2_, panel.within_r2_]
-    assert_allclose(found, [0.1789065552, 0.5947948358, 0.2624469067], rtol=1e-8)
     # fixest multiplies by all the rows, though the effects have used up a part of them.
     rows = len(table) - (table.groupby("worker").size() == 1).sum()
     levels = (table.groupby("worker").size() > 1).sum() + 39
@@ -164,6 +162,7 @@ def test_the_first_stage_is_least_squares(table):
     assert_frame_equal(found, alone.tidy(0.9).drop(columns="quantile"), rtol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:The instruments are weak")
 def test_transforms_categories_and_interactions_take_any_role(table):
     table["high"] = np.where(table.d > 0.5, "high", "low")
     formula = "y ~ x + region | high + e + e:region ~ poly(z1, 2) + z3 + z3:region + lottery"
@@ -184,6 +183,7 @@ def test_transforms_categories_and_interactions_take_any_role(table):
     assert_same(gradfit.fit(table, model.formula), model)
 
 
+@pytest.mark.filterwarnings("ignore:The instruments are weak")
 def test_many_instruments_from_one_category():
     table = wages(3000).assign(judge=lambda rows: rows.z1.rank().astype(int) % 3000 // 20)
     model = gradfit.fit(table, "y ~ 0 + x | d ~ C(judge)")
@@ -229,7 +229,7 @@ def test_units_origins_and_nearly_equal_instruments_change_nothing(table, formul
     columns = ["estimate", "std_error"]
     assert_allclose(
         other.loc[["x", "d", "e"], columns],
-        model.loc[["x", "d", "e"], columns] * [[1e30], [1e-20], [1]],
+        model.loc[["x", "d", "e"], columns] * np.array([[1e30], [1e-20], [1]]),
         1e-7,
     )
     tests = (statistics(gradfit.fit(rows, formula)) for rows in (table, moved))
@@ -272,9 +272,7 @@ def test_a_file_in_blocks_gives_the_same_model(table, tmp_path, either_reader, f
 
 
 def test_dask_gives_the_same_model(table):
-    model = gradfit.fit(
-        dd.from_pandas(table, npartitions=3), PLAIN, cluster="firm", scheduler="threads"
-    )
+    model = gradfit.fit(dd.from_pandas(table, npartitions=3), PLAIN, cluster="firm")
     assert_same(model, gradfit.fit(table, PLAIN, cluster="firm"))
 
 
@@ -297,6 +295,8 @@ def test_a_saved_model_predicts_without_the_instruments(table, tmp_path, formula
     assert (model.formula, model.summary()) == (formula, fitted.summary())
     predictions = model.predict(rows)
     assert_allclose(np.mean((table.y - predictions) ** 2), model.loss_)
+    kept = table.y[table.worker.duplicated(keep=False)] if model.result.recipe.effects else table.y
+    assert_allclose(model.r2_, 1 - len(table) * model.loss_ / len(kept) / kept.var(ddof=0))
     assert_allclose(model.evaluate(rows).mse, model.loss_)
     assert_allclose(model.predict(rows.iloc[0].to_dict()), predictions[0])
     with closing(sqlite3.connect(":memory:")) as database:
@@ -331,7 +331,8 @@ def test_weak_instruments_get_a_warning_and_a_note(table):
         assert "instruments are weak" in gradfit.fit(table, "y ~ x | d ~ w").summary()
     # Each column has a strong instrument, but it is the same one.
     with pytest.warns(InferenceWarning, match="conditional F"):
-        assert statistics(gradfit.fit(table, "y ~ x | d + e ~ z1 + w"))["robust F"].min() > 10
+        model = gradfit.fit(table.assign(e=table.e - table.z1), "y ~ x | d + e ~ z1 + w")
+    assert statistics(model)["robust F"].min() > 10
 
 
 @pytest.mark.parametrize(

@@ -289,3 +289,18 @@ def test_terms_and_digits(run, homes):
     assert line.split()[1] == f"{gradfit.fit(homes, formula).coef_[0]:,.1f}"
     assert sum(line.startswith("poly(age, 2)[") for line in lines) == 2
     assert "Not shown: Intercept, district." in lines
+
+
+def test_instruments_and_their_tests_as_json(run, homes):
+    formula = "price ~ age | area ~ bedrooms + I(bedrooms ** 2)"
+    found, model = (
+        json.loads(run("fit", "homes.csv", formula, "--json")),
+        gradfit.fit(homes, formula),
+    )
+    stage, tests = found["first_stage"]["area"], model.instrument_tests()
+    assert (found["endogenous"], found["instruments"][0]) == (["area"], "bedrooms")
+    assert_allclose(list(stage["std_error"].values()), model.first_stage().std_error)
+    printed = stage["f"], stage["robust_f"], found["overidentification"]
+    assert_allclose(
+        [[one["value"], one["p_value"]] for one in printed], tests[["statistic", "p_value"]]
+    )
