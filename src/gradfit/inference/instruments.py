@@ -94,15 +94,13 @@ class _Tests:
 
     def overidentification(self) -> Statistic | None:
         """Neither test has a correction for small samples, but for the levels of any effects."""
-        first, basis, surplus, solution = self._stages
+        first, basis, surplus, solution, score = self._stages
         if not (len(surplus) and self._has_errors):
             return None
         rows, unused = self._rows, surplus @ first.basis.transform[first.controls :]
-        score, _ = rows.precise_score(solution.coef)
-        moments = unused @ (score - rows.centres * score[0]) / rows.total_weight
         counts = _spending(self._structural, -basis.rank)
         found = self._covariance(rows, replace(first.basis, transform=unused), solution, counts)
-        if (value := self._wald(moments, found, surplus)) is None:
+        if (value := self._wald(unused @ score, found, surplus)) is None:
             return None
         value *= counts.cluster_factor if counts.clusters else 1
         return Statistic("Sargan" if self._se == "iid" else "Hansen J", value, (len(surplus),))

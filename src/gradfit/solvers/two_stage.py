@@ -80,6 +80,7 @@ class Stages(NamedTuple):
     # These orthonormal combinations of the instruments' part of the basis go unused.
     surplus: Floats
     solution: Solution  # Its loss is that of the structural residuals.
+    score: Floats  # These are the mean products of those residuals with the centred columns.
 
 
 def two_stage(rows: Rows, basis: Basis, roles: Roles) -> Stages:
@@ -111,7 +112,7 @@ def two_stage(rows: Rows, basis: Basis, roles: Roles) -> Stages:
         np.vstack([controls, steps]),
         roles,
     )
-    return Stages(first, projected, right[count:], _refined(rows, projected))
+    return Stages(first, projected, right[count:], *_refined(rows, projected))
 
 
 def refitted(rows: Rows, effects: Effects | None, roles: Roles) -> Floats:
@@ -162,8 +163,11 @@ def _whitening(rows: Rows, basis: Basis, roles: Roles, first: Projection) -> Flo
     return transform / np.sqrt(pivots)[:, None]
 
 
-def _refined(rows: Rows, basis: ProjectedBasis) -> Solution:
-    """The gap is the share of the structural loss that the second stage could still explain."""
+def _refined(rows: Rows, basis: ProjectedBasis) -> tuple[Solution, Floats]:
+    """Return the solution, and its score from before the last correction.
+
+    The gap is the share of the structural loss that the second stage could still explain.
+    """
     assert basis.gram is not None
     coef = uncentre_coef(rows, basis.projection @ basis.directions)
     for _ in range(MAX_REFINEMENTS):
@@ -174,7 +178,8 @@ def _refined(rows: Rows, basis: ProjectedBasis) -> Solution:
         if excess <= EPSILON**1.25 * loss:
             break
     zero_loss = basis.gram[-1, -1] + rows.y_centre * (rows.y_centre + 2 * basis.gram[0, -1])
-    return Solution(coef, loss, relative_gap(excess, loss, zero_loss))
+    centred = (score - rows.centres * score[0]) / rows.total_weight
+    return Solution(coef, loss, relative_gap(excess, loss, zero_loss)), centred
 
 
 def _without(basis: Basis, kept: slice, unused: slice) -> tuple[Flags, Floats]:
