@@ -14,6 +14,7 @@ SUITES = {
     "effects": ("effects", "run"),
     "effects-scaling": ("effects", "scaling"),
     "effects-command": ("effects", "bare_flights"),
+    "instruments": ("instruments", "run"),
     "curves": ("curves", "run"),
     "curves-fresh": ("curves", "fresh"),
     "curves-small": ("curves", "small"),

@@ -338,7 +338,7 @@ def test_weak_instruments_get_a_warning_and_a_note(table):
 @pytest.mark.parametrize(
     ("right", "message"),
     [
-        ("x | d + e ~ z1", "too few instruments: 1 column, from 'z1', for the 2 of 'd', 'e'"),
+        ("x | d + e ~ z1", "too few instruments for 'd', 'e'.*1 column in 'z1'"),
         ("x | region ~ z1", r"too few instruments.*'region\[T.north\]'"),
         ("x | d + e ~ z1 + I(x - z1)", r"1 usable column for 2.*nothing of 'I\(x - z1\)'"),
         ("x | firm | d ~ sqrt(firm)", r"0 usable columns for 1.*nothing of 'sqrt\(firm\)'"),
@@ -346,7 +346,7 @@ def test_weak_instruments_get_a_warning_and_a_note(table):
         ("x | firm | sqrt(firm) ~ z1", r"Nothing is left of 'sqrt\(firm\)'"),
         ("x | d + I(d + x) ~ z1 + z2", r"Nothing is left of 'I\(d \+ x\)'"),
         ("1 | d ~ unrelated", "do not identify 'd'"),
-        ("x | d ~ C(turn)", "no more rows than controls and instruments"),
+        ("x | d ~ C(turn)", "no more rows than controls, instruments"),
         ("x + d | d ~ z1", "'d' is both a control and endogenous"),
         ("x | d ~ X + z1", "is both a control and an instrument"),
         ("x | d ~ d + z1", "'d' is both endogenous and an instrument"),
@@ -358,6 +358,7 @@ def test_weak_instruments_get_a_warning_and_a_note(table):
         ("x | d ~ 1", "must each be named"),
         ("x | d ~", "instruments after it"),
         ("x | d ~ z1 | firm", "any instruments go last"),
+        ("x | (d ~ z1)", "inside brackets"),
         ("x | d ~ z1 ~ z2", "not in order"),
     ],
 )

@@ -92,7 +92,6 @@ def test_a_formula_has_its_effects_after_the_bar(few, formula, terms, effects):
         ("x | worker + C(Worker)", "'worker' is named twice"),
         ("x | region^year + year^region", "named twice"),
         ("x | worker | year", "instruments"),
-        ("1 | x ~ year", "instruments"),
         ("| worker", r"1 \| worker"),
         ("x |", "effects after it"),
         ("x | y", "is the target"),

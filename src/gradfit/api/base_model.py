@@ -23,6 +23,7 @@ from gradfit.tables.files.writing import check_format
 lazy from gradfit.design.terms.writing import formula_of
 lazy from gradfit.display.summary import RegressionSummary, summarise
 lazy from gradfit.results.file_format.storage import write_result
+lazy from gradfit.results.first_stage import first_stage_frame, tests_frame
 lazy from gradfit.results.fixed_effects import effects_frame
 lazy from gradfit.results.record import RecordPredictor
 lazy from gradfit.results.sql.predictions import query_of
@@ -151,6 +152,35 @@ class BaseModel[R: AnyResult]:
         (['a', 'b'], [1.0, 5.0])
         """
         return self._labelled(*effects_frame(self.result))
+
+    def first_stage(self, level: float = SummaryOptions.level) -> pd.DataFrame:
+        """With instruments: each `endogenous` column's regression on them and on the controls.
+
+        The other columns are those of `tidy`, and the errors are of the model's kind.
+
+        Examples
+        --------
+        >>> import gradfit
+        >>> model = gradfit.fit(gradfit.datasets.homes(), "price ~ age | area ~ bedrooms")
+        >>> model.first_stage()["term"].tolist()
+        ['Intercept', 'age', 'bedrooms']
+        """
+        return self._labelled(*first_stage_frame(self.result, level))
+
+    def instrument_tests(self) -> pd.DataFrame:
+        """With instruments: each F of the first stage, and any test of over-identification.
+
+        The columns are `test`, `endogenous`, `statistic`, `df`, `df_residual` and `p_value`. The
+        test of over-identification is a χ², so it has no `df_residual`.
+
+        Examples
+        --------
+        >>> import gradfit
+        >>> model = gradfit.fit(gradfit.datasets.homes(), "price ~ age | area ~ C(bedrooms)")
+        >>> model.instrument_tests()["test"].tolist()
+        ['F', 'robust F', 'Hansen J']
+        """
+        return self._labelled(*tests_frame(self.result))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, which `gradfit.load` reads. It holds no training rows."""

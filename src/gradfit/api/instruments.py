@@ -14,7 +14,7 @@ from gradfit.api.identification import category_columns, identified
 from gradfit.design.account import TRAIN
 from gradfit.design.prepared import Prepared
 from gradfit.design.terms.recipe import Recipe
-from gradfit.errors import InferenceWarning, OptionError, warn
+from gradfit.errors import DataError, InferenceWarning, OptionError, warn
 from gradfit.inference.covariance.counts import counts_of
 from gradfit.inference.infer import infer, looking_ahead
 from gradfit.inference.instruments import first_stage_of, notes_on_strength
@@ -38,6 +38,11 @@ from gradfit.text import listed
 lazy from gradfit.api.effect_notes import notes_on_effects
 lazy from gradfit.solvers.effects.absorb import as_absorbed, with_effects
 lazy from gradfit.solvers.effects.problem import Problem
+
+NO_SPARE_ROW = (
+    "There are no more rows than controls, instruments and levels of any effects, so the first "
+    "stage would fit them perfectly and remove no bias. Use fewer terms."
+)
 
 
 def refuse_options_with_instruments(spec: Spec) -> None:
@@ -71,6 +76,8 @@ def fit_with_instruments(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags,
         looking_ahead(rows, spec) if spec.errors.se else nullcontext() as null_losses,
     ):
         stages, fitted, absorbed, unidentified = _solved(prepared, rows, roles, spec)
+        if stages.first.basis.rank + (absorbed.rank if absorbed else 0) >= rows.observations:
+            raise DataError(NO_SPARE_ROW)
         is_idle = stages.first.basis.redundant[roles.instruments]
         if idle := list(compress(names[roles.instruments], is_idle)):
             notes.append(

@@ -13,6 +13,8 @@ lazy from rich.console import Console
 
 from gradfit.errors import GradfitError, OptionError
 from gradfit.options import SummaryOptions
+from gradfit.results.first_stage import first_stage_table
+from gradfit.results.grouped_result import AnyResult, GroupedResult
 lazy from gradfit.api.grouped_model import GroupedModel
 lazy from gradfit.api.model import Model
 lazy from gradfit.design.terms.writing import formula_of
@@ -22,10 +24,10 @@ lazy from gradfit.display.scores import interval_section, score_section
 lazy from gradfit.display.sections import Section, show
 lazy from gradfit.display.summary import side_by_side
 lazy from gradfit.inference.coefficients import COLUMNS
+lazy from gradfit.inference.first_stage import FirstStage, Statistic
 lazy from gradfit.inference.scores import mean_pinballs
 lazy from gradfit.inference.wald import WaldTest
 lazy from gradfit.results.curves import SIZE_COLUMNS
-lazy from gradfit.results.grouped_result import AnyResult, GroupedResult
 lazy from gradfit.results.predictor import Evaluation
 lazy from gradfit.results.result import Result
 
@@ -211,11 +213,34 @@ def _as_json(result: Result, level: float, tests: _Tests) -> Json:
             "cluster_names": inference.cluster_names,
             "cluster_counts": inference.clusters,
         },
+        "endogenous": result.recipe.endogenous,
+        "instruments": result.recipe.instruments.names if result.recipe.instruments else [],
+        **_first_stage_as_json(inference.first_stage if inference else None, level),
         "fits": fits,
         "tests": list(map(asdict, tests.made)),
         "scores": list(map(asdict, result.scores)),
         "mean_pinball": mean_pinballs(result.scores),
     }
+
+
+def _first_stage_as_json(stage: FirstStage | None, level: float) -> Json:
+    def test(found: Statistic | None) -> Json | None:
+        return {**asdict(found), "p_value": found.p_value} if found else None
+
+    if stage is None:
+        return {"first_stage": None, "overidentification": None}
+    equations = {}
+    for one, table in zip(stage.equations, first_stage_table(stage, level), strict=True):
+        entry: Json = {
+            name: {
+                term: x if math.isfinite(x) else None
+                for term, x in zip(stage.terms, values, strict=True)
+            }
+            for name, values in zip(["coef", *COLUMNS[1:]], table.T.tolist(), strict=True)
+        }
+        tests = {name: test(getattr(one, name)) for name in ("f", "robust_f", "conditional_f")}
+        equations[one.endogenous] = entry | {"partial_r2": one.partial_r2} | tests
+    return {"first_stage": equations, "overidentification": test(stage.overidentification)}
 
 
 def show_scores(result: AnyResult, evaluations: list[Evaluation], json: bool) -> None:

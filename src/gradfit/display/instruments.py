@@ -25,13 +25,14 @@ def first_stage_sections(result: Result, detail: bool) -> list[Section]:
     if not (result.recipe.instruments and (stage := _stage_of(result))):
         return []
     rows, count = [], result.recipe.instruments.width
-    notes = ["Standard errors are in brackets. The controls' coefficients are in first_stage()."]
+    notes = ["Standard errors are in parentheses. The controls' coefficients are in first_stage()."]
     if count > MAX_LISTED and not detail:
         count, notes = 0, ["The coefficients are in first_stage(), and can be seen with detail."]
     for j in range(len(stage.terms) - count, len(stage.terms)):
-        errors = (one.std_errors[j] for one in stage.equations)
+        errors = [one.std_errors[j] for one in stage.equations]
         rows.append([stage.terms[j], *(number(one.estimates[j]) for one in stage.equations)])
-        rows.append(["", *("" if np.isnan(error) else f"({number(error)})" for error in errors)])
+        if not np.isnan(errors).all():
+            rows.append(["", *(f"({number(error)})" * (not np.isnan(error)) for error in errors)])
     facts = _facts(stage)
     rows += [[name, *values] for name, values in facts.items()]
     if test := stage.overidentification:
@@ -63,7 +64,7 @@ def group_first_stages(by: str, results: list[tuple[str, Result]], each: bool) -
 
 
 def _stage_of(result: Result) -> FirstStage | None:
-    return result.inference and result.inference.first_stage
+    return result.inference.first_stage if result.inference else None
 
 
 def _facts(stage: FirstStage) -> dict[str, list[str]]:

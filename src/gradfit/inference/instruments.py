@@ -123,7 +123,7 @@ class _Tests:
         rows = self._rows.with_target(endogenous.start + k)
         coef = form @ first.coordinates @ first.basis.transform
         coef[endogenous], coef[endogenous.start + k] = -form, 0.0
-        solution = Solution(uncentre_coef(rows, coef), max(form @ first.noise @ form, 0.0), 0.0)
+        solution = Solution(uncentre_coef(rows, coef), max(float(form @ first.noise @ form), 0.0), 0.0)
         if not self._has_errors:
             return solution.coef, None
         return solution.coef, self._covariance(rows, first.basis, solution, self._counts)
@@ -138,7 +138,7 @@ class _Tests:
     def _f(
         self, name: str, explained: Floats, found: Covariances | None, count: int
     ) -> Statistic | None:
-        value = found and self._wald(explained, found)
+        value = self._wald(explained, found) if found else None
         return None if value is None else Statistic(name, value / count, (count, self.df))
 
     def _wald(

@@ -129,11 +129,6 @@ def _first_stage(rows: Rows, basis: Basis, roles: Roles) -> Projection:
     assert basis.gram is not None
     exogenous = slice(0, roles.instruments.stop)
     controls, rank = (int(np.sum(~basis.redundant[some])) for some in (roles.controls, exogenous))
-    if rank >= rows.observations:
-        raise DataError(
-            "There are no more rows than controls and instruments, so the first stage would fit "
-            "them perfectly and remove no bias. Use fewer terms."
-        )
     rough = basis.transform[:rank]
     guess = basis.gram[roles.endogenous, :-1] @ rough.T
     columns = np.vstack([rough, _picking(rows, roles.endogenous) - guess @ rough])
@@ -174,7 +169,7 @@ def _refined(rows: Rows, basis: ProjectedBasis) -> tuple[Solution, Floats]:
         score, squares = rows.precise_score(coef)
         step, excess = least_squares_step(rows, basis, score)
         # Unlike that of least squares, this loss changes in proportion to the step.
-        coef, loss = coef + step, max(squares - 2 * step @ score, 0.0) / rows.total_weight
+        coef, loss = coef + step, max(float(squares - 2 * step @ score), 0.0) / rows.total_weight
         if excess <= EPSILON**1.25 * loss:
             break
     zero_loss = basis.gram[-1, -1] + rows.y_centre * (rows.y_centre + 2 * basis.gram[0, -1])

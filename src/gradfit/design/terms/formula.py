@@ -154,9 +154,13 @@ def _parts(text: str, formula: str) -> _Parts:
     if len(_sides(terms)) > 1 or not left.strip() or not (terms.strip() or later):
         raise OptionError(
             f"{shown(formula)} must have a target, one ~, and then the terms, as in 'price ~ "
-            "area + region'."
+            "area + region'. Instruments follow a bar, as in 'y ~ x | d ~ z'."
         )
     sides = list(map(_sides, later))
+    if sides and len(sides[-1]) == 2 and "~" not in _outermost(later[-1]):
+        raise OptionError(
+            f"{shown(formula)} has a ~ inside brackets. Leave them out, as in 'y ~ x | d ~ z'."
+        )
     if (counts := list(map(len, sides))) not in ([], [1], [2], [1, 2]):
         raise OptionError(
             f"The parts of {shown(formula)} are not in order. All the fixed effects go after one "

@@ -139,9 +139,9 @@ def _with_instruments(
         )
     if instruments.width < len(endogenous):
         raise DataError(
-            f"There are too few instruments: {counted(instruments.width, 'column')}, from "
-            f"{listed(map(written, plan.instruments))}, for the {len(endogenous):,} of "
-            f"{listed(endogenous)}. Each endogenous column needs at least one."
+            f"There are too few instruments for {listed(endogenous)}. Each of those columns needs "
+            f"one, and there is a total of {counted(instruments.width, 'column')} in "
+            f"{listed(map(written, plan.instruments))}."
         )
     return reading(recipe)
 

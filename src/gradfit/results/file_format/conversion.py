@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import asdict, replace
 
 from gradfit.design.account import Account
+from gradfit.design.terms.recipe import Recipe
 from gradfit.history import Checkpoints, Epoch, History
 from gradfit.inference.confidence import ConfidenceCurve
 from gradfit.inference.records import Calibration, FitErrors, Inference, Margins
@@ -23,6 +24,7 @@ from gradfit.results.file_format.checks import (
     check_model,
     cluster_counts,
 )
+from gradfit.results.file_format.first_stage import decode_first_stage, encode_first_stage
 from gradfit.results.file_format.recipes import (
     decode_conventions,
     decode_recipe,
@@ -81,7 +83,7 @@ def decode_model(saved: schema.Model) -> Result:
         scores=[Score(**asdict(score)) for score in saved.scores],
         data=Account(**asdict(account)),
         recipe=recipe,
-        inference=_decode_inference(saved.inference) if saved.inference else None,
+        inference=_decode_inference(saved.inference, recipe) if saved.inference else None,
         calibration=_decode_calibration(saved.calibration) if saved.calibration else None,
         coverage=Coverage(**asdict(saved.coverage)) if saved.coverage else None,
         penalty=PenaltySettings(**asdict(saved.penalty)) if saved.penalty else None,
@@ -282,10 +284,11 @@ def _encode_inference(inference: Inference) -> schema.Inference:
         least_squares=None if least_squares is None else least_squares.tolist(),
         fits=[_encode_errors(errors) for errors in inference.fits],
         cluster_names=list(inference.cluster_names),
+        first_stage=encode_first_stage(inference.first_stage),
     )
 
 
-def _decode_inference(saved: schema.Inference) -> Inference:
+def _decode_inference(saved: schema.Inference, recipe: Recipe) -> Inference:
     correlation, least_squares = saved.correlation, saved.least_squares
     return Inference(
         se=saved.se,
@@ -298,6 +301,7 @@ def _decode_inference(saved: schema.Inference) -> Inference:
         least_squares=np.array(least_squares) if least_squares else None,
         fits=[_decode_errors(errors) for errors in saved.fits],
         cluster_names=tuple(saved.cluster_names),
+        first_stage=decode_first_stage(saved.first_stage, recipe),
     )
 
 

@@ -1,23 +1,22 @@
 """A first stage as a model file holds it: the conversion both ways, and the checks on reading."""
 
-import math
-
 import numpy as np
 
 from gradfit.design.terms.recipe import Recipe
 from gradfit.inference.first_stage import Equation, FirstStage, Statistic
 from gradfit.results.file_format import schema
+from gradfit.results.file_format.nulls import with_nulls
 
 _AT = "at `$.inference.first_stage`"
 
 
-def encode_first_stage(stage: FirstStage) -> schema.FirstStage:
+def encode_first_stage(stage: FirstStage | None) -> schema.FirstStage | None:
+    if stage is None:
+        return None
     equations = [
         schema.Equation(
-            *(
-                [value if math.isfinite(value) else None for value in values.tolist()]
-                for values in (one.estimates, one.std_errors)
-            ),
+            with_nulls(one.estimates),
+            with_nulls(one.std_errors),
             one.partial_r2,
             *map(_encode_statistic, (one.f, one.robust_f, one.conditional_f)),
         )
@@ -50,10 +49,10 @@ def decode_first_stage(saved: schema.FirstStage | None, recipe: Recipe) -> First
 
 
 def _encode_statistic(test: Statistic | None) -> schema.Statistic | None:
-    return test and schema.Statistic(test.name, test.value, test.df)
+    return schema.Statistic(test.name, test.value, test.df) if test else None
 
 
 def _decode_statistic(saved: schema.Statistic | None, degrees: int) -> Statistic | None:
     if saved and (len(saved.df) != degrees or min(saved.df) < 1 or saved.value < 0):
         raise ValueError(f"a test with a wrong value, or wrong degrees of freedom - {_AT}")
-    return saved and Statistic(saved.name, saved.value, saved.df)
+    return Statistic(saved.name, saved.value, saved.df) if saved else None

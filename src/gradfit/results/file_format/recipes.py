@@ -4,6 +4,7 @@ The file has one record for every kind of factor, and the fields that are set sh
 """
 
 import math
+import re
 from dataclasses import replace
 from itertools import pairwise
 
@@ -58,11 +59,13 @@ def encode_recipe(recipe: Recipe) -> schema.Recipe:
         fills=None if recipe.fills is None else dict(recipe.fills),
         unseen=recipe.unseen,
         shares=None if recipe.shares is None else _encode_shares(recipe, recipe.shares),
+        endogenous_terms=recipe.endogenous_terms,
+        instruments=_encode_instruments(recipe.instruments) if recipe.instruments else None,
     )
 
 
-def decode_recipe(saved: schema.Recipe, width: int) -> Recipe:
-    """Raise `ValueError` unless the recipe is consistent and gives `width` columns."""
+def decode_recipe(saved: schema.Recipe, width: int | None) -> Recipe:
+    """Raise `ValueError` unless the recipe is consistent and gives any `width` of columns."""
     variables = {
         name: Variable(variable.kind, variable.unit, variable.habit)
         for name, variable in saved.variables.items()
@@ -91,10 +94,16 @@ def decode_recipe(saved: schema.Recipe, width: int) -> Recipe:
         clocks={name: _decode_clock(clock) for name, clock in saved.clocks.items()},
         fills=saved.fills,
         unseen=saved.unseen,
+        endogenous_terms=saved.endogenous_terms,
+        instruments=_decode_instruments(saved),
     )
+    if not 0 <= recipe.endogenous_terms <= len(terms) or bool(recipe.endogenous) != bool(
+        saved.instruments
+    ):
+        raise ValueError("not both endogenous terms and instruments - at `$.recipe.instruments`")
     if recipe.clocks and recipe.clocks.keys() - {*recipe.inputs}:
         raise ValueError("a clock of an unknown column - at `$.recipe.clocks`")
-    if len(terms) > MAX_WIDTH or recipe.width > MAX_LEVELS or recipe.width != width:
+    if len(terms) > MAX_WIDTH or recipe.width > MAX_LEVELS or width not in (None, recipe.width):
         raise ValueError("the terms are not those of the recipe - at `$.terms`")
     filled = {name for name in recipe.optional if variables[name].kind != "text"}
     if saved.fills is not None and not filled <= saved.fills.keys() <= variables.keys():
@@ -108,6 +117,23 @@ def decode_recipe(saved: schema.Recipe, width: int) -> Recipe:
         if saved.shares is None
         else replace(recipe, shares=_decode_shares(saved.shares, recipe))
     )
+
+
+def _encode_instruments(instruments: Recipe) -> schema.Instruments:
+    saved = encode_recipe(instruments)
+    return schema.Instruments(saved.variables, saved.factors, saved.terms)
+
+
+def _decode_instruments(saved: schema.Recipe) -> Recipe | None:
+    if not (own := saved.instruments):
+        return None
+    bare = schema.Recipe(
+        own.variables, None, own.factors, own.terms, False, saved.na, saved.conventions
+    )
+    try:
+        return decode_recipe(bare, None)
+    except ValueError as error:
+        raise ValueError(re.sub(r"`\$(\.recipe)?", "`$.recipe.instruments", str(error))) from None
 
 
 def _encode_shares(recipe: Recipe, shares: Shares) -> list[bytes]:

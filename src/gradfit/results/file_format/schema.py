@@ -194,6 +194,14 @@ class Clock(Struct, frozen=True):
     last: float
 
 
+class Instruments(Struct, frozen=True):
+    """These keys are as in a recipe."""
+
+    variables: dict[str, Variable]
+    factors: list[Factor]
+    terms: list[list[Use]]
+
+
 class Recipe(Struct, frozen=True):
     variables: dict[str, Variable]
     target: Factor | None
@@ -210,6 +218,9 @@ class Recipe(Struct, frozen=True):
     unseen: Literal["average", "error", "empty"] = "error"
     # Each category but a flag, and then each effect, has its levels' shares of the training rows.
     shares: list[bytes] | None = None
+    # Formats up to 5 have no instruments. So many of the last terms are endogenous.
+    endogenous_terms: int = 0
+    instruments: Instruments | None = None
 
 
 class ConfidenceCurve(Struct, frozen=True):
@@ -230,6 +241,29 @@ class FitErrors(Struct, frozen=True):
     noted_terms: dict[str, list[str]] = {}  # A note that is about some terms has their names.
 
 
+class Statistic(Struct, frozen=True):
+    name: str
+    value: float
+    df: tuple[int, ...]
+
+
+class Equation(Struct, frozen=True):
+    """Each list has any intercept, the controls, and then the instruments."""
+
+    coef: list[float | None]
+    std_error: list[float | None]
+    partial_r2: float
+    f: Statistic | None
+    robust_f: Statistic | None
+    conditional_f: Statistic | None
+
+
+class FirstStage(Struct, frozen=True):
+    df: int
+    equations: list[Equation]  # Each endogenous column has one.
+    overidentification: Statistic | None
+
+
 class Inference(Struct, frozen=True):
     se: str
     method: str
@@ -241,6 +275,7 @@ class Inference(Struct, frozen=True):
     least_squares: list[float] | None
     fits: list[FitErrors]
     cluster_names: list[str] = []
+    first_stage: FirstStage | None = None
 
 
 class Margins(Struct, frozen=True):
