@@ -92,7 +92,7 @@ def fit_with_instruments(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags,
             first_stage = first_stage_of(stages, counts, spec, names)
             errors = _of_columns(inference.fits[0], is_structural)
             for note in notes_on_strength(first_stage):
-                errors.notes.append(note)
+                notes.append(note)
                 warn(note, InferenceWarning)
             inference = replace(inference, fits=[errors], first_stage=first_stage)
     (fit,), slopes = fitted.fits, is_structural[recipe.intercept :]

@@ -123,7 +123,9 @@ class _Tests:
         rows = self._rows.with_target(endogenous.start + k)
         coef = form @ first.coordinates @ first.basis.transform
         coef[endogenous], coef[endogenous.start + k] = -form, 0.0
-        solution = Solution(uncentre_coef(rows, coef), max(float(form @ first.noise @ form), 0.0), 0.0)
+        solution = Solution(
+            uncentre_coef(rows, coef), max(float(form @ first.noise @ form), 0.0), 0.0
+        )
         if not self._has_errors:
             return solution.coef, None
         return solution.coef, self._covariance(rows, first.basis, solution, self._counts)

@@ -25,6 +25,7 @@ from gradfit.results.file_format.checks import (
     cluster_counts,
 )
 from gradfit.results.file_format.first_stage import decode_first_stage, encode_first_stage
+from gradfit.results.file_format.nulls import with_nulls
 from gradfit.results.file_format.recipes import (
     decode_conventions,
     decode_recipe,
@@ -213,17 +214,15 @@ def _encode_history(history: History) -> schema.History | None:
     first = history.first_epoch
     return schema.History(
         loss=history.loss.tolist(),
-        validation_loss=_with_nulls(history.validation_loss),
-        step=_with_nulls(history.step),
+        validation_loss=with_nulls(history.validation_loss),
+        step=with_nulls(history.step),
         seconds=history.seconds.tolist(),
         planes=history.planes.tolist(),
         start=history.start.tolist(),
         updates=history.updates.tolist(),
         start_loss=history.start_loss if math.isfinite(history.start_loss) else None,
         first_epoch=first
-        and schema.Checkpoints(
-            first.epoch.tolist(), _with_nulls(first.loss), first.planes.tolist()
-        ),
+        and schema.Checkpoints(first.epoch.tolist(), with_nulls(first.loss), first.planes.tolist()),
     )
 
 
@@ -249,7 +248,7 @@ def _encode_path(path: PenaltyPath) -> schema.Path:
     return schema.Path(
         alphas=path.alphas.tolist(),
         losses=path.losses.tolist(),
-        gaps=_with_nulls(path.gaps),
+        gaps=with_nulls(path.gaps),
         validation_losses=means,
         validation_errors=errors,
         planes=_encode_matrix(np.column_stack([path.intercepts, path.coefs])),
@@ -311,7 +310,7 @@ def _encode_errors(errors: FitErrors) -> schema.FitErrors:
         used = np.flatnonzero(errors.root.any(axis=1))
         rows = used.tolist() if 0 < 2 * len(used) < len(errors.root) else None
         root = _encode_matrix(errors.root if rows is None else errors.root[rows])
-    std_error = _with_nulls(errors.std_error)
+    std_error = with_nulls(errors.std_error)
     curves = [_encode_confidence(curve) if curve else None for curve in errors.confidence]
     return schema.FitErrors(
         std_error,
@@ -373,8 +372,3 @@ def _encode_matrix(matrix: Floats) -> bytes:
 
 def _decode_matrix(content: bytes, rows: int) -> Floats:
     return np.frombuffer(content, "<f8").reshape(rows, -1)
-
-
-def _with_nulls(values: Floats) -> list[float | None]:
-    """JSON has no NaN or infinity."""
-    return [value if math.isfinite(value) else None for value in values.tolist()]
