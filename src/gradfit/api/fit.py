@@ -32,6 +32,7 @@ from gradfit.runtime.arrays import Flags
 from gradfit.solvers.fit import Fitted
 from gradfit.solvers.solve import solve
 lazy from gradfit.api.effect_notes import notes_on_effects
+lazy from gradfit.api.instruments import fit_with_instruments, refuse_options_with_instruments
 lazy from gradfit.api.smooth_terms import (
     fit_smooth_terms,
     refuse_options_with_curves,
@@ -135,6 +136,8 @@ def _fit(request: Request, always_score: bool, trusting: bool = True) -> Result:
     spec = with_named_weights(request.spec, recipe.names)
     if recipe.smooths or spec.table.curves:  # The refusal must not depend on what was chosen.
         refuse_options_with_curves(spec)
+    if recipe.instruments:
+        refuse_options_with_instruments(spec)
     if recipe.effects:
         refuse_options(spec)
     notes.extend(_notes_on_options(spec, TEST in prepared.counts))
@@ -144,6 +147,8 @@ def _fit(request: Request, always_score: bool, trusting: bool = True) -> Result:
         with interruptible():
             if recipe.smooths:
                 fitted, unidentified, inference = fit_smooth_terms(prepared, spec)
+            elif recipe.instruments:
+                fitted, unidentified, inference = fit_with_instruments(prepared, spec)
             else:
                 fitted, unidentified, inference = _fit_plain_terms(prepared, spec)
     except DataError:
