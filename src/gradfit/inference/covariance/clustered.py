@@ -133,6 +133,8 @@ def score_sums(
         factors = block.residuals(coefs)
         for k, bread in enumerate(breads.values()):
             factors[k] = bread.derivatives(factors[k])
+            if bread.tied_scores and len(tied := np.flatnonzero(factors[k] == 0)):
+                factors[k, tied] = bread.tied_scores(block.copied(tied).X)
         return np.vstack([factors, np.ones(block.size)]) if shocks else factors
 
     return sum_by_cluster(data.rows, clusters, len(breads) + shocks, derivatives)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradfit.inference.confidence import ConfidenceCurve
 from gradfit.inference.covariance.fitted_rows import FittedRows
 from gradfit.rows import Subset, squared_lengths
 from gradfit.runtime.arrays import Flags, Floats, Indices
@@ -22,8 +23,12 @@ RIDGE = 1e-9
 VANISHING, UNBOUNDED = 1e-11, 1e9
 # A leverage this close to 1 counts as 1.
 FULL_LEVERAGE = 1e-9
+# A covariance is stretched in up to this many rounds, until each error is this close to its aim.
+STRETCHES, STRETCHED = 20, 1e-3
 
 SINGLE_ROW, SINGLE_CLUSTER = "it rests on a single row", "it rests on a single cluster"
+NONE_NEAR = "too few rows lie near the fit"
+NO_VARIATION = "the rows behind it leave no variation to measure"
 
 
 @dataclass
@@ -35,6 +40,10 @@ class Covariance:
     # These map a reason to the terms that have no error, and to those whose error may be too small.
     withheld: dict[str, Flags] = field(default_factory=dict)
     cautions: dict[str, Flags] = field(default_factory=dict)
+    meat_root: Floats | None = None  # A sandwich keeps this, for the orthonormal columns.
+    # These two are as in `FitErrors`.
+    confidence: tuple[ConfidenceCurve | None, ...] = ()
+    method: str = ""
 
 
 @dataclass
@@ -71,6 +80,8 @@ class Bread(NamedTuple):
     usual_variance: float  # This is roughly that of an orthonormal column's coefficient.
     derivatives: Callable[[Floats], Floats]  # These are the loss's, at given residuals.
     window: WindowRows | None = None
+    # This gives the rows that have no derivative, since they lie on a kink, scores from their X.
+    tied_scores: Callable[[Floats], Floats] | None = None
 
 
 def for_each_fit(
@@ -87,10 +98,10 @@ def sandwich(data: FittedRows, bread: Bread, meat_root: Floats) -> Covariance:
     root = data.to_user @ (bread.inverse_hessian @ meat_root)
     variances, usual = (root**2).sum(axis=1), bread.usual_variance * (data.to_user**2).sum(axis=1)
     withheld = {
-        "too few rows lie near the fit": variances > UNBOUNDED * usual,
-        "the rows behind it leave no variation to measure": variances < VANISHING * usual,
+        NONE_NEAR: variances > UNBOUNDED * usual,
+        NO_VARIATION: variances < VANISHING * usual,
     }
-    return Covariance(root, withheld=withheld)
+    return Covariance(root, withheld=withheld, meat_root=meat_root)
 
 
 def empirical_sandwich(data: FittedRows, bread: Bread, meat: Floats) -> Covariance:
@@ -106,16 +117,18 @@ def withhold_single_rows(data: FittedRows, covariance: Covariance, meat_root: Fl
     The fit passes through such a row, as through a level's only one, so the meat misses its noise.
     """
     # Such a row leaves the meat all but singular, so most fits are spared the pass.
-    if not np.abs(meat_root.diagonal()).min() < 1e-2 * np.abs(meat_root).max():
-        return
+    if np.abs(meat_root.diagonal()).min() < 1e-2 * np.abs(meat_root).max():
+        covariance.withheld[SINGLE_ROW] = moved_by_single_rows(data)
+
+
+def moved_by_single_rows(data: FittedRows) -> Flags:
     influence, whitening = data.influence, data.whitening
 
     def work(block: Subset) -> Floats:
         single = np.flatnonzero(1 - leverages(data, block) < FULL_LEVERAGE)
         return block.weights[single] @ (block.X[single] @ whitening.T @ influence.T) ** 2
 
-    moved = data.total(work) > FULL_LEVERAGE * (influence**2).sum(axis=1)
-    covariance.withheld[SINGLE_ROW] = moved
+    return np.asarray(data.total(work) > FULL_LEVERAGE * (influence**2).sum(axis=1))
 
 
 def leverages(data: FittedRows, block: Subset) -> Floats:
@@ -130,6 +143,21 @@ def inverse_of(hessian: Floats) -> Floats:
     if len(root) < len(hessian) or np.abs(root).max() ** 2 * ridge > 1e-3:
         root = inverse_root(hessian + ridge * np.eye(len(hessian)))
     return root.T @ root
+
+
+def stretched(root: Floats, least: Floats) -> Floats:
+    """Enlarge a covariance until each term has at least this error.
+
+    It grows along the directions in which those terms move, so combinations that cancel still do.
+    """
+    for _ in range(STRETCHES):
+        errors = np.linalg.norm(root, axis=1)
+        if not (is_short := (errors > 0) & (least > errors * (1 + STRETCHED))).any():
+            break
+        units = root[is_short] / errors[is_short, None]
+        growth = (least[is_short] / errors[is_short] - 1) / ((units @ units.T) ** 2).sum(axis=1)
+        root = root + (root @ units.T * growth) @ units
+    return root
 
 
 def root_of(gram: Floats) -> Floats:

@@ -1,0 +1,53 @@
+"""Percentile intervals from draws that may move in steps, and errors that agree with them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gradfit.inference.confidence import ConfidenceCurve
+from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.inference.covariance.sandwich import Covariance, stretched
+from gradfit.inference.distributions import t_critical
+from gradfit.runtime.arrays import Floats
+
+# Intervals are kept at these levels. The first is the estimate itself.
+LEVELS = np.array([0, 0.25, 0.5, 0.68, 0.8, 0.9, 0.95, 0.975, 0.99])
+# Errors are large enough for t times the error to span the interval at this level.
+SPANNED = 0.95
+# A limit is a round number if it would round to the same with this many digits fewer.
+SPARE_DIGITS = 2
+
+
+def with_percentiles(data: FittedRows, k: int, found: Covariance, changes: Floats) -> Covariance:
+    """Add the intervals for fit `k`, given each draw's `changes` to the user's coefficients."""
+    assert found.root is not None
+    df = data.clusters - 1 if data.clusters else data.df
+    estimates = data.fits[k].full_coef(data.rows.has_intercept)
+    rounding = data.zero_residual[k] * np.linalg.norm(data.to_user, axis=1)
+    changes = np.sort(changes * (np.abs(changes) > rounding), axis=0)
+    ranks = np.floor((len(changes) + 1) * (1 - LEVELS) / 2 + 1e-9).astype(np.int64)
+    levels, ranks = LEVELS[ranks > 0], ranks[ranks > 0]
+    down, up = np.minimum(changes[ranks - 1], 0), np.maximum(changes[-ranks], 0)
+    down[0] = up[0] = 0.0
+    lows = np.minimum.accumulate(np.minimum(_limits(estimates + down, -rounding), estimates))
+    highs = np.maximum.accumulate(np.maximum(_limits(estimates + up, rounding), estimates))
+    # On a side to which no draw moved, nothing is known beyond the level that the draws resolve.
+    lows = np.vstack([lows, np.where(down[-1], lows[-1], -np.inf)])
+    highs = np.vstack([highs, np.where(up[-1], highs[-1], np.inf)])
+    curves = tuple(
+        ConfidenceCurve.of_intervals(np.append(levels, levels[-1]), low, high, df)
+        for low, high in zip(lows.T, highs.T, strict=True)
+    )
+    # Tests and combinations of terms use the covariance, which makes too little of a rare step.
+    place = min(int(levels.searchsorted(SPANNED)), len(levels) - 1)
+    least = np.maximum(-down[place], up[place]) / t_critical(SPANNED, df)
+    root = stretched(found.root * changes.any(axis=0)[:, None], least)
+    return replace(found, root=root, confidence=curves)
+
+
+def _limits(values: Floats, outward: Floats) -> Floats:
+    """Keep rounding from shutting out a true value that is exactly at a limit, as is usual here."""
+    places = np.floor(np.log10(np.abs(outward) + np.finfo(float).tiny))
+    digits = np.broadcast_to(-places - SPARE_DIGITS, values.shape)
+    short = np.reshape(list(map(round, values.ravel().tolist(), map(int, digits.flat))), digits.shape)
+    return np.where(np.abs(short - values) <= np.abs(outward) / 10, short, values + outward) + 0.0

@@ -1,0 +1,138 @@
+"""Intervals for a quantile whose estimate moves in steps, because its target is rounded or heaped.
+
+The summed score at the true coefficients is close to normal even then, and the meat of the sandwich
+is its covariance. So each draw adds such a score to the gradient of the loss and finds the optimum
+again (Parzen, Wei and Ying 1994), and the intervals are percentiles of those optima. No density
+enters. For one sample this is Woodruff's (1952) interval between two order statistics.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.inference.covariance.near_rows import NearRows, thinned
+from gradfit.inference.covariance.percentiles import with_percentiles
+from gradfit.inference.covariance.powell import NORMAL
+from gradfit.inference.covariance.sandwich import Covariance, root_of
+from gradfit.inference.covariance.tied_scores import Balance
+from gradfit.rows import Subset
+from gradfit.runtime.arrays import Floats
+from gradfit.runtime.threads import map_tasks
+from gradfit.solvers.quantile.kernels.simplex import simplex
+from gradfit.solvers.quantile.program import typical_size
+
+# There are this many draws, and the second number with more coefficients than the third. Each makes
+# the ends of a 95% interval two of the draws.
+DRAWS, FEWER_DRAWS, MANY_TERMS = 199, 79, 12
+# The draws' scores are evened out in this many sweeps over the terms.
+SWEEPS = 3
+# Jitter of this share of a typical residual keeps ties from stalling the pivots. No draw keeps it.
+JITTER = 1e-6
+# Residuals are clipped at this many times the typical one, which only a fill value exceeds.
+FARTHEST = 1e6
+# Walls can hold a score of this many errors, and stand at this quantile of one side's residuals.
+WALL_ERRORS, WALL_QUANTILE = 4.0, 0.9
+# A draw with no optimum has its score shrunk by this factor, up to so many times.
+SHRINK, MAX_SHRINKS = 0.75, 20
+
+
+class Resampled(NamedTuple):
+    covariance: Covariance
+    draws: int
+    linearity: float  # This is the correlation of the draws with the scores that moved them.
+
+
+def resampled(
+    data: FittedRows, k: int, near: NearRows, balance: Balance, sandwich: Covariance
+) -> Resampled | None:
+    """The `sandwich` gives the meat and the terms to withhold. Return None if a draw fails."""
+    assert sandwich.meat_root is not None
+    quantile, meat = data.quantiles[k], root_of(sandwich.meat_root @ sandwich.meat_root.T)
+    normals = _even_normals(data.to_user @ meat, data.seed)
+    scores = normals @ meat.T
+    if data.clusters:  # The meat is itself noisy, as Student's t allows for.
+        scores *= _student_factors(normals, data.clusters - 1, data.seed)[:, None]
+
+    def spreads(rows: NearRows) -> Floats:
+        return np.asarray(np.linalg.norm(rows.X @ meat, axis=1) / data.rows.total_weight)
+
+    kept = thinned(near, quantile, spreads(near), data.zero_residual[k])
+    kept = NearRows.joined([kept, *_walls(kept, near, spreads(kept), quantile)])
+    steps = _optima(kept, quantile, balance.imbalance + scores, data.rows.n_jobs)
+    if steps is None:
+        return None
+    # The root is turned to follow the meat's, which carries the covariance between quantiles.
+    root = np.linalg.qr(steps, mode="r").T / math.sqrt(len(steps))
+    left, shared, right = np.linalg.svd(root.T @ (steps.T @ normals) / len(steps))
+    root = data.to_user @ root @ left @ right @ np.linalg.pinv(meat) @ sandwich.meat_root
+    linearity = min(shared.sum() * len(steps) / (steps**2).sum(), 1.0) if steps.any() else 0.0
+    found = Covariance(root, sandwich.notes, sandwich.withheld, sandwich.cautions)
+    return Resampled(with_percentiles(data, k, found, steps @ data.to_user.T), len(steps), linearity)
+
+
+def _even_normals(directions: Floats, seed: int) -> Floats:
+    """Draw normal vectors whose components along each of these directions are evenly spread.
+
+    A term that moves in proportion to its score then has almost no noise from the draws.
+    """
+    count = DRAWS if directions.shape[1] <= MANY_TERMS else FEWER_DRAWS
+    normals = np.random.default_rng(seed).standard_normal((count, directions.shape[1]))
+    even = np.array([NORMAL.inv_cdf(rank / (count + 1)) for rank in range(1, count + 1)])
+    lengths = np.linalg.norm(directions, axis=1)
+    units = directions[lengths > 0] / lengths[lengths > 0, None]
+    for unit in np.tile(units, (SWEEPS, 1)):
+        along = normals @ unit
+        normals += np.outer(even[along.argsort().argsort()] - along, unit)
+    return normals
+
+
+def _student_factors(normals: Floats, df: int, seed: int) -> Floats:
+    """Return factors that turn normal vectors into those of a multivariate t."""
+    squares = np.random.default_rng([seed, 1]).chisquare(df, len(normals))
+    return np.sqrt((df + 1) / squares)
+
+
+def _walls(kept: NearRows, near: NearRows, spreads: Floats, quantile: float) -> list[NearRows]:
+    """Copy the rows that rest on too few others to the far end of the residuals on each side.
+
+    A rare level may have no row beyond the quantile, so its own rows cannot bound a draw. It then
+    stops where the residuals of all the rows thin out.
+    """
+    walls = []
+    for side, tail in (1, 1 - quantile), (-1, quantile):
+        rows = kept.at(is_short := WALL_ERRORS * spreads > tail)
+        far, beyond = 0.0, side * near.residuals > 0
+        if beyond.any() and is_short.any():
+            sizes, weights = np.abs(near.residuals[beyond]), near.weights[beyond]
+            far = np.quantile(sizes, WALL_QUANTILE, weights=weights, method="inverted_cdf")
+        weights = rows.weights * (WALL_ERRORS * spreads[is_short] - tail)
+        residuals = side * np.maximum(np.abs(rows.residuals), far)
+        walls.append(NearRows(rows.X, residuals, weights, np.full(len(weights), quantile - (side < 0))))
+    return walls
+
+
+def _optima(rows: NearRows, quantile: float, scores: Floats, n_jobs: int | None) -> Floats | None:
+    """Return how far the optimum moves when each of the `scores` is added to the gradient."""
+    (count, width), size = rows.X.shape, typical_size(rows.residuals) or 1.0
+    residuals = np.clip(rows.residuals / size, -FARTHEST, FARTHEST)
+    program, weight = Subset.empty(count, width), rows.weights.mean()
+    program.X[:], program.weights[:] = rows.X, rows.weights / weight
+    program.y[:] = residuals + JITTER * np.random.default_rng(0).uniform(-1, 1, count)
+    # Of these rows only the shape counts, so their own scores are taken out.
+    offset, scores = -(program.weights * rows.scores) @ rows.X, scores / weight
+    start, duals = np.zeros(width), np.empty((len(scores), count))
+    simplex(program.table, quantile, offset, start, duals[0])
+
+    def solve(draw: int) -> bool:
+        return any(
+            simplex(program.table, quantile, offset + SHRINK**k * scores[draw], start.copy(), duals[draw])
+            for k in range(MAX_SHRINKS)
+        )
+
+    if not all(map_tasks(solve, len(scores), n_jobs)):
+        return None
+    # Each optimum passes through the rows whose duals are inside their bounds.
+    basic = np.argpartition(np.abs(duals - (quantile - 0.5)), width - 1, axis=1)[:, :width]
+    return size * np.linalg.solve(rows.X[basic], residuals[basic, None])[..., 0]
