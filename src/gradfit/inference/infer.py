@@ -12,7 +12,7 @@ from gradfit.inference.covariance.counts import counts_of
 from gradfit.inference.covariance.fitted_rows import FittedRows, with_squared_weights
 from gradfit.inference.covariance.least_squares import least_squares_covariance
 from gradfit.inference.covariance.powell import first_query, powell_densities
-from gradfit.inference.covariance.quantile import quantile_covariance
+from gradfit.inference.covariance.quantile import can_resample, quantile_covariance
 from gradfit.inference.covariance.sandwich import (
     SINGLE_CLUSTER,
     SINGLE_ROW,
@@ -179,7 +179,7 @@ def _covariances(
         case "least squares":
             found = least_squares_covariance(data, se, errors.lags, effects)
         case "quantile":
-            densities = powell_densities(data, rule)
+            densities = powell_densities(data, rule, se == "robust" and not can_resample(data))
             found = quantile_covariance(data, densities, se, rule)
         case "smooth":
             if absorbed:
@@ -233,6 +233,8 @@ def _fit_errors(
         shares.r2,
         notes,
         shares.within,
+        tuple(None if withheld[j] else curve for j, curve in enumerate(covariance.confidence)),
+        covariance.method,
         noted_terms=noted,
     )
 

@@ -17,7 +17,13 @@ from gradfit.inference.covariance.clusters import ways_of
 from gradfit.inference.covariance.fitted_rows import FittedRows
 from gradfit.inference.covariance.powell import Density
 from gradfit.inference.covariance.quantile import FEW_ROWS, quantile_bread
-from gradfit.inference.covariance.sandwich import Covariance, Covariances, Refusal, inverse_of
+from gradfit.inference.covariance.sandwich import (
+    STEPS,
+    Covariance,
+    Covariances,
+    Refusal,
+    inverse_of,
+)
 from gradfit.inference.kernels.sums import multipliers
 from gradfit.losses.families import PINBALL
 from gradfit.options import Spec
@@ -36,6 +42,7 @@ from gradfit.solvers.quantile.smoothing import JITTER, Collapsed, Guess, error_p
 from gradfit.solvers.solve import solve
 from gradfit.solvers.two_stage import ProjectedBasis, refitted
 from gradfit.text import counted
+lazy from gradfit.inference.covariance.percentiles import with_percentiles
 lazy from gradfit.solvers.effects.absorb import absorb
 
 # For each fit, by its place, each draw gives a change to the coefficients.
@@ -66,9 +73,7 @@ def bootstrap(
     """
     draws, clusters = int(spec.errors.draws), data.clusters
     keys = np.random.default_rng(data.seed).integers(2**63, size=draws)
-    # A tail that is too thin defeats the bootstrap too, but ties need not.
-    tied = {k for k, found in enumerate(densities) if isinstance(found, Refusal) and found.ties}
-    places = [k for k, fit in enumerate(sandwich.fits) if fit.root is not None or k in tied]
+    places = [k for k, fit in enumerate(sandwich.fits) if fit.root is not None]
     bands = {
         k: _BandBootstrap(data, k, density, root)
         for k, density in enumerate(densities)
@@ -78,7 +83,7 @@ def bootstrap(
     }
     progress = partial(progress_bar, "Bootstrap", draws * len(places), bool(spec.run.verbose))
     method, changes = "wild gradient bootstrap", None
-    if clusters and bands and not tied:
+    if clusters and bands and len(bands) == len(places):
         with progress() as advance:
             changes = _collect({k: band.wild_gradient(keys) for k, band in bands.items()}, advance)
     if changes is None:  # A wild draw has no optimum if a rare level cannot balance its gradient.
@@ -102,16 +107,21 @@ def bootstrap(
     else:
         roots = [_compressed(sample).T for sample in deviations]
     fits = list(sandwich.fits)
+    method += f" with {counted(draws, 'draw')}"
+    method += f", in {counted(clusters, 'cluster')}" if clusters else ""
     for k, root in zip(places, roots, strict=True):
-        notes = [] if k in tied else [note for note in fits[k].notes if note != FEW_ROWS]
+        notes = [note for note in fits[k].notes if note not in (FEW_ROWS, STEPS)]
         rounding = data.zero_residual[k] * np.linalg.norm(data.to_user, axis=1)
         stuck = np.median(np.abs(changes[k]), axis=0) < rounding
-        withheld = fits[k].withheld | {"ties keep it from moving in most draws": stuck}
-        fits[k] = Covariance(root, notes, withheld, fits[k].cautions)
-    method += f" with {counted(draws, 'draw')}"
+        fits[k] = Covariance(root, notes, fits[k].withheld, fits[k].cautions)
+        if is_exact and (
+            stuck.any() or STEPS in sandwich.fits[k].notes or (densities and densities[k].is_lumpy)
+        ):
+            fits[k] = with_percentiles(data, k, fits[k], changes[k] * math.sqrt(factor))
+            fits[k].method = f"percentiles of the {method}, since the target has ties"
     return Covariances(
         fits,
-        method + (f", in {counted(clusters, 'cluster')}" if clusters else ""),
+        method,
         min(sandwich.df, draws - 1),
         np.ones((len(fits), len(fits))) if joint else None,
         min(clusters or draws, draws),

@@ -16,6 +16,7 @@ from gradfit.inference.covariance.sandwich import inverse_of
 from gradfit.inference.covariance.tied_scores import Balance, balanced, tied_rows
 from gradfit.rows import Subset, squared_lengths, sum_over_blocks
 from gradfit.runtime.arrays import Flags, Floats, Indices
+from gradfit.runtime.threads import serial_blas
 
 # All the rows are gathered up to this many. Of more, about the second number are gathered from the
 # fit, and as many from beside it, for every so many coefficients.
@@ -25,6 +26,10 @@ ALL_ROWS, GATHERED, GATHERED_TERMS = 30_000, 4_000, 20
 KEPT, KEPT_EACH = 500, 20
 # A row loses importance once it is this many errors from the fit.
 REACH = 1.5
+# For that purpose, clusters are taken to multiply a variance by this much.
+CLUSTERED = 3.0
+# A residual is far out at this quantile of those on its side.
+FAR = 0.9
 # A tied row keeps this much importance, of 1/4 at most, however sure its side is.
 LEAST_DOUBT = 0.005
 
@@ -45,7 +50,28 @@ class NearRows(NamedTuple):
         return type(self)(*(values[rows] for values in self))
 
 
-def gathered(data: FittedRows, k: int) -> tuple[NearRows, Balance]:
+class Shape(NamedTuple):
+    """All that the draws need to know of the loss around one fit."""
+
+    rows: NearRows
+    balance: Balance
+    far: dict[int, float]  # On each side, 1 or −1, few residuals are larger than this.
+
+
+def shape_of(data: FittedRows, k: int) -> Shape:
+    (near, balance), quantile = _gathered(data, k), data.quantiles[k]
+    far = dict.fromkeys([1, -1], 0.0)
+    for side in far:
+        if (beyond := side * near.residuals > 0).any():
+            sizes, weights = np.abs(near.residuals[beyond]), near.weights[beyond]
+            far[side] = float(np.quantile(sizes, FAR, weights=weights, method="inverted_cdf"))
+    variance = quantile * (1 - quantile) / data.effective_rows * (CLUSTERED if data.clusters else 1)
+    spreads = np.sqrt(variance * np.vecdot(near.X, near.X))
+    with serial_blas():
+        return Shape(_thinned(near, quantile, spreads, data.zero_residual[k]), balance, far)
+
+
+def _gathered(data: FittedRows, k: int) -> tuple[NearRows, Balance]:
     """Return rows around fit `k` in orthonormal columns, and the balance of all the scores."""
     rows, count = data.rows, GATHERED * max(data.rank / GATHERED_TERMS, 1)
     scale, takes_all = math.inf, rows.n <= min(ALL_ROWS, rows.traits.max_rows_held)
@@ -124,7 +150,7 @@ def _merged(near: NearRows) -> NearRows:
     return near.at(order[starts])._replace(weights=np.add.reduceat(near.weights[order], starts))
 
 
-def thinned(near: NearRows, quantile: float, spreads: Floats, zero: float) -> NearRows:
+def _thinned(near: NearRows, quantile: float, spreads: Floats, zero: float) -> NearRows:
     """Keep the rows that a draw is most likely to cross, and a sample of the others.
 
     At a row, a draw moves the fit past about the share `spreads` of the residuals. Each side of the

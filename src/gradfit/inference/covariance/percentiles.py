@@ -16,6 +16,8 @@ LEVELS = np.array([0, 0.25, 0.5, 0.68, 0.8, 0.9, 0.95, 0.975, 0.99])
 SPANNED = 0.95
 # A limit is a round number if it would round to the same with this many digits fewer.
 SPARE_DIGITS = 2
+# Between those levels, intervals follow Student's t with at most these degrees of freedom.
+MOST_DF = 100
 
 
 def with_percentiles(data: FittedRows, k: int, found: Covariance, changes: Floats) -> Covariance:
@@ -34,8 +36,9 @@ def with_percentiles(data: FittedRows, k: int, found: Covariance, changes: Float
     # On a side to which no draw moved, nothing is known beyond the level that the draws resolve.
     lows = np.vstack([lows, np.where(down[-1], lows[-1], -np.inf)])
     highs = np.vstack([highs, np.where(up[-1], highs[-1], np.inf)])
+    scale = min(df, MOST_DF)
     curves = tuple(
-        ConfidenceCurve.of_intervals(np.append(levels, levels[-1]), low, high, df)
+        ConfidenceCurve.of_intervals(np.append(levels, levels[-1]), low, high, scale)
         for low, high in zip(lows.T, highs.T, strict=True)
     )
     # Tests and combinations of terms use the covariance, which makes too little of a rare step.
@@ -47,7 +50,11 @@ def with_percentiles(data: FittedRows, k: int, found: Covariance, changes: Float
 
 def _limits(values: Floats, outward: Floats) -> Floats:
     """Keep rounding from shutting out a true value that is exactly at a limit, as is usual here."""
-    places = np.floor(np.log10(np.abs(outward) + np.finfo(float).tiny))
-    digits = np.broadcast_to(-places - SPARE_DIGITS, values.shape)
-    short = np.reshape(list(map(round, values.ravel().tolist(), map(int, digits.flat))), digits.shape)
+    digits = (-np.floor(np.log10(np.abs(outward) + np.finfo(float).tiny)) - SPARE_DIGITS).tolist()
+    short = np.array(
+        [
+            [round(one, int(d)) for one, d in zip(row, digits, strict=True)]
+            for row in values.tolist()
+        ]
+    )
     return np.where(np.abs(short - values) <= np.abs(outward) / 10, short, values + outward) + 0.0

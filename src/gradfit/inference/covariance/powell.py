@@ -14,9 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.inference.covariance.lumps import Near, is_lumpy
 from gradfit.inference.covariance.sandwich import Refusal, WindowRows
 from gradfit.rows import Band, BandQuery, Bandwidth, Subset, band_visitor, squared_lengths
 from gradfit.runtime.arrays import Flags, Floats
+from gradfit.runtime.frequencies import at, count_of, ranked, size_of, sum_of
 from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.quantile.grid import MAX_AT_ONCE, fits_at_once
 from gradfit.solvers.quantile.program import typical_size
@@ -39,7 +41,9 @@ TIED_ERRORS = 2.0
 # With fewer rows than this in the window for each coefficient, the errors err on the large side.
 SPARSE_WINDOW = 5
 
-_TOO_FEW = Refusal("There are too few rows near the fit to estimate its standard errors.")
+_TOO_FEW = Refusal(
+    "There are too few rows near the fit to estimate its standard errors.", is_lumpy=True
+)
 NORMAL = NormalDist()
 
 
@@ -52,17 +56,23 @@ class Density(NamedTuple):
     interpolated: Floats | float = 0.0  # The rows that the fit passes through add this to X'W²X.
     has_few_rows: bool = False  # Whether the window is thin for so many coefficients.
     window: WindowRows | None = None  # Only clustered errors need this.
+    is_lumpy: bool = False  # Whether ties in the target make the estimate move in steps.
 
 
-def powell_densities(data: FittedRows, rule: str) -> list[Density | Refusal]:
-    """Return each fit's density, or the reason that it has none."""
+def powell_densities(
+    data: FittedRows, rule: str, passes_ties: bool = False
+) -> list[Density | Refusal]:
+    """Return each fit's density, or the reason that it has none.
+
+    A mass of ties on the fit is such a reason, unless the window `passes_ties` to reach other rows.
+    """
     rows, found = data.rows, list[Density | Refusal]()
     at_once = fits_at_once(rows, WINDOW * bandwidth(0.5, rows.n, rule) * rows.n)
     if rows.traits.pass_is_costly:  # Such rows need not hold their bands in memory.
         at_once = MAX_AT_ONCE
     measure = _measure_on_sample if len(data.sample) == rows.n else _measure_in_bands
     for places in batched(range(len(data.fits)), at_once, strict=False):
-        windows = _windows(data, rule, places)
+        windows = _windows(data, rule, places, passes_ties)
         while pending := [window for window in windows if window.outcome is None]:
             measure(data, pending)
         found += [window.outcome for window in windows if window.outcome]
@@ -77,17 +87,20 @@ def first_query(data: FittedRows, rule: str) -> BandQuery | None:
     return None if window.outcome else window.query()
 
 
-def _windows(data: FittedRows, rule: str, places: Iterable[int]) -> list[_Window]:
+def _windows(
+    data: FittedRows, rule: str, places: Iterable[int], passes_ties: bool = False
+) -> list[_Window]:
     scale = data.rows.total_weight / data.effective_rows
     root = inverse_root(data.squared_information) * scale
     probes = error_probes(root, data.rank, PROBES) @ data.transform
-    return [_Window(data, k, rule, root, probes) for k in places]
+    return [_Window(data, k, rule, root, probes, passes_ties) for k in places]
 
 
 def _measure_on_sample(data: FittedRows, windows: list[_Window]) -> None:
     """Measure windows on a sample that holds all the rows."""
     for window in windows:
-        if kernel := window.kernel(np.abs(window.residuals), np.inf):
+        near = Near(np.abs(window.residuals), data.sample.y, data.sample.frequencies)
+        if kernel := window.kernel(near, np.inf):
             window.conclude(kernel.sums(data.sample, window.residuals))
 
 
@@ -95,11 +108,11 @@ def _measure_in_bands(data: FittedRows, windows: list[_Window]) -> None:
     """Visit each band twice: once for the width of its window, and once to sum its rows."""
     queries = [window.query() for window in windows]
     visit, works = band_visitor(data.rows, queries), {}
-    gathered = visit(dict.fromkeys(range(len(queries)), lambda near: [np.abs(near.residuals)]))
-    for k, sizes in gathered.items():
-        if sizes is None:
+    gathered = visit(dict.fromkeys(range(len(queries)), _near_rows))
+    for k, parts in gathered.items():
+        if parts is None:
             windows[k].widen_band()
-        elif kernel := windows[k].kernel(np.concatenate(sizes), queries[k].band.bandwidth.constant):
+        elif kernel := windows[k].kernel(Near.joined(parts), queries[k].band.bandwidth.constant):
             works[k] = kernel.sums
     if works:
         for k, sums in visit(works).items():
@@ -107,10 +120,16 @@ def _measure_in_bands(data: FittedRows, windows: list[_Window]) -> None:
             windows[k].conclude(_Sums(*sums))  # Adding up blocks leaves a plain tuple.
 
 
+def _near_rows(near: Subset) -> list[Near]:
+    return [Near(np.abs(near.residuals), near.y.copy(), near.frequencies)]
+
+
 class _Window:
     """One fit's window, which is measured again and again until it has an `outcome`."""
 
-    def __init__(self, data: FittedRows, k: int, rule: str, root: Floats, probes: Floats) -> None:
+    def __init__(
+        self, data: FittedRows, k: int, rule: str, root: Floats, probes: Floats, passes_ties: bool
+    ) -> None:
         """For orthonormal columns z, a row of the usual weight has the leverage ‖root @ z‖²."""
         self._data, self._k, self._root, self._probes = data, k, root, probes
         quantile, self._zero = data.quantiles[k], data.zero_residual[k]
@@ -122,25 +141,28 @@ class _Window:
         self.residuals = data.residuals(data.sample, [k])[0]
         # This is `root`, with each direction stretched by how much noisier than usual it proves.
         self._noisy_root, self._noisiest = root, 1.0
-        self._band_factor = 1.0
+        self._band_factor, self._passes_ties, self._is_lumpy = 1.0, passes_ties, False
         self.outcome: Density | Refusal | None = self._refusal_from_sample()
 
     def _refusal_from_sample(self) -> Refusal | None:
         data = self._data
-        if (beyond := data.rows.n * self._tail) < max(1, data.rank / 4):
+        if (beyond := data.rows.observations * self._tail) < max(1, data.rank / 4):
             return Refusal(
                 f"The tail is too thin for standard errors: {beyond:.2g} rows are expected beyond "
                 "the quantile."
             )
-        tied = np.count_nonzero(np.abs(self.residuals) <= self._zero)
-        if tied - data.rank > self._share * len(self.residuals) + FEWEST:
-            return _ties(tied / len(self.residuals))
+        tied = count_of(np.abs(self.residuals) <= self._zero, data.sample.frequencies)
+        size = data.sample.observations
+        if tied - data.rank > self._share * size + FEWEST and not self._passes_ties:
+            return _ties(tied / size)
         return None
 
     def query(self) -> BandQuery:
         """Ask for a band that should hold the window with some to spare."""
         data, sizes = self._data, np.abs(self.residuals)
-        expected = (self._count + data.rank) / data.rows.n * len(sizes)
+        expected = (self._count + data.rank) / data.rows.observations * len(sizes)
+        if self._passes_ties:
+            expected += np.count_nonzero(sizes <= self._zero)
         place = min(int(expected + 3 * math.sqrt(expected)) + 5, len(sizes) - 1)
         reach = self._band_factor * max(np.partition(sizes, place)[place], self._zero)
         quadratic = PROBE_MARGIN * reach * ROWS_EACH / self._share
@@ -154,18 +176,24 @@ class _Window:
         if self._band_factor > 1e3:
             self.outcome = _TOO_FEW
 
-    def kernel(self, sizes: Floats, reach: float) -> _Kernel | None:
-        """Set the width from the sizes of all the residuals up to `reach`, if they allow it."""
-        data, place = self._data, self._count + self._data.rank
-        tied = int(np.count_nonzero(sizes <= self._zero))
-        noise = math.sqrt(data.rows.n * data.rank * self._tail * (1 - self._tail))
-        if tied - data.rank > min(self._count / 2, TIED_ERRORS * noise):
-            self.outcome = _ties(tied / data.rows.n)
-            return None
-        width = np.partition(sizes, place)[place] if place < len(sizes) else np.inf
+    def kernel(self, near: Near, reach: float) -> _Kernel | None:
+        """Set the width from all the rows with residuals up to `reach`, if they allow it."""
+        data, n = self._data, self._data.rows.observations
+        tied, place = count_of(near.sizes <= self._zero, near.frequencies), self._count + data.rank
+        noise = math.sqrt(n * data.rank * self._tail * (1 - self._tail))
+        if is_mass := tied - data.rank > min(self._count / 2, TIED_ERRORS * noise):
+            if not self._passes_ties or tied == n:
+                self.outcome = _ties(tied / n)
+                return None
+            place = min(self._count + tied, n - 1)
+        is_held = place < size_of(len(near.sizes), near.frequencies)
+        width = float(ranked(near.sizes, place, near.frequencies)) if is_held else np.inf
         if width > reach:
             self.widen_band()
             return None
+        inside = np.flatnonzero(near.sizes <= width + self._zero)
+        window = Near(near.sizes[inside], near.y[inside], at(near.frequencies, inside))
+        self._is_lumpy = is_mass or is_lumpy(window, (tied - data.rank) / noise, data.rank)
         roots = [self._root] if self._noisy_root is self._root else [self._root, self._noisy_root]
         return _Kernel(
             data,
@@ -188,13 +216,13 @@ class _Window:
             typical = typical_size(self.residuals)
             few = sums.rows_inside < SPARSE_WINDOW * self._data.rank
             self.outcome = Density(
-                sums.hessian, sums.total, typical, sums.interpolated, few, window
+                sums.hessian, sums.total, typical, sums.interpolated, few, window, self._is_lumpy
             )
 
     def _widen_noisy_directions(self, sums: _Sums) -> bool:
         """Return whether some direction has far less curvature than the windows were sized for."""
         data, root = self._data, self._root
-        usual = sums.total * data.rows.total_weight / data.rows.n
+        usual = sums.total * data.rows.total_weight / data.rows.observations
         relative = root @ sums.hessian @ root.T * (data.effective_rows / usual)
         identity = np.eye(len(root))
         expected = identity / max(self._noisiest, NOISY)
@@ -243,22 +271,26 @@ class _Kernel(NamedTuple):
         )
         on_fit = np.abs(residuals) <= self.zero_residual
         densities = epanechnikov(residuals, self.width * stretches)
-        densities *= (1 - self.interpolated_share * on_fit) * (data.rows.n / data.df)
+        densities *= (1 - self.interpolated_share * on_fit) * (data.rows.observations / data.df)
         interpolated: Floats | float = 0.0
         if len(tied := np.flatnonzero(on_fit)):
-            weights = self.interpolated_share * near.weights[tied] ** 2
+            weights = self.interpolated_share * near.squared_weights[tied]
             interpolated = data.gram_of(near.X[tied], weights)
         inside = np.flatnonzero(densities)
         window = [WindowRows(near.positions[inside], densities[inside])] if data.clusters else []
         hessian = data.gram_of(near.X, near.weights * densities)
-        return _Sums(hessian, float(densities.sum()), interpolated, len(inside), window)
+        total, count = (
+            sum_of(densities, near.frequencies),
+            count_of(densities > 0, near.frequencies),
+        )
+        return _Sums(hessian, total, interpolated, count, window)
 
 
 def _ties(share: float) -> Refusal:
     return Refusal(
         f"A mass of ties, {share:.0%} of the rows, lies on the fit, so density-based errors do not "
-        "apply.",
-        ties=True,
+        "apply. The default, se='robust', allows for ties.",
+        is_lumpy=True,
     )
 
 

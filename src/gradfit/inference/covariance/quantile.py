@@ -19,6 +19,7 @@ from gradfit.inference.covariance.sandwich import (
     Refusal,
     for_each_fit,
     inverse_of,
+    kinked_derivatives,
     root_of,
     sandwich,
 )
@@ -26,21 +27,31 @@ from gradfit.rows import Subset, centre_coef
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.quantile.exact import exact_quantiles
 from gradfit.solvers.solution import EXACT_TOLERANCE
+lazy from gradfit.inference.covariance.near_rows import shape_of
+lazy from gradfit.inference.covariance.tied_fits import resample, tied_bread, with_steps
 
 FEW_ROWS = (
     "With so few rows for each term, these errors tend to be large. The bootstrap's are closer."
 )
 # The spread only sets a bandwidth, so it is taken from at most this many rows and values.
 SPREAD_ROWS, SPREAD_VALUES = 100_000, 3_000_000
+# Scores are resampled with up to this many coefficients. A draw's cost grows with their cube.
+RESAMPLED_TERMS = 80
 
 
 def quantile_covariance(
     data: FittedRows, densities: list[Density | Refusal], se: str, rule: str
 ) -> Covariances:
     """Powell's `densities` say for every kind whether a fit can have errors."""
+    lumpy = [k for k, density in enumerate(densities) if density.is_lumpy and se == "robust"]
+    shapes = {k: shape_of(data, k) for k in lumpy if can_resample(data)}
     name, hessians_of = KINDS[se]
     method, found = f"{se} ({name}, {rule.title()} bandwidth)", list(densities)
-    usable = {k: density for k, density in enumerate(found) if isinstance(density, Density)}
+    usable = {
+        k: density
+        for k, density in enumerate(found)
+        if isinstance(density, Density) and k not in shapes
+    }
     if hessians_of and usable:
         refusal = Refusal(f"The rows are too few or too tied for se={se!r}. Try 'robust'.")
         for k, hessian in zip(usable, hessians_of(data, list(usable), rule), strict=True):
@@ -50,13 +61,15 @@ def quantile_covariance(
         density if isinstance(density, Refusal) else quantile_bread(data, k, density)
         for k, density in enumerate(found)
     ]
+    for k, shape in shapes.items():
+        breads[k] = tied_bread(data, k, shape)
     levels = np.array(data.quantiles)
     spreads = np.sqrt(levels * (1 - levels))
 
     def estimate(k: int, bread: Bread) -> Covariance:
         # A far-out row that the fit passes through has a far smaller score than τ(1 − τ) says. A
         # trace of it stays, so that a level with no other row is seen to have no error.
-        meat = data.squared_information - 0.999 * usable[k].interpolated
+        meat = data.squared_information - (0.999 * usable[k].interpolated if k in usable else 0)
         return sandwich(data, bread, spreads[k] * root_of(meat))
 
     if data.clusters:
@@ -68,19 +81,23 @@ def quantile_covariance(
     for k, density in usable.items():
         if density.has_few_rows:
             covariances.fits[k].notes.append(FEW_ROWS)
+        if k in lumpy:
+            bread = quantile_bread(data, k, density)
+            covariances.fits[k] = with_steps(data, k, bread, covariances.fits[k])
+    if shapes:
+        resample(data, covariances, shapes)
     return covariances
+
+
+def can_resample(data: FittedRows) -> bool:
+    return data.rank <= RESAMPLED_TERMS and not data.rows.traits.dense_is_costly
 
 
 def quantile_bread(data: FittedRows, k: int, density: Density) -> Bread:
     level = data.quantiles[k]
     usual_variance = level * (1 - level) * data.rows.n / density.total**2
-    derivatives = partial(_derivatives, level, data.zero_residual[k])
+    derivatives = partial(kinked_derivatives, level, data.zero_residual[k])
     return Bread(inverse_of(density.hessian), usual_variance, derivatives, density.window)
-
-
-def _derivatives(quantile: float, zero_residual: float, residuals: Floats) -> Floats:
-    """Give a row on the fit a derivative of zero, whichever way its residual rounds."""
-    return (quantile - (residuals < 0)) * (np.abs(residuals) > zero_residual)
 
 
 def _iid_hessians(data: FittedRows, places: list[int], rule: str) -> Floats:

@@ -12,11 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.inference.covariance.fitted_rows import FittedRows
-from gradfit.inference.covariance.near_rows import NearRows, thinned
+from gradfit.inference.covariance.near_rows import NearRows, Shape
 from gradfit.inference.covariance.percentiles import with_percentiles
 from gradfit.inference.covariance.powell import NORMAL
 from gradfit.inference.covariance.sandwich import Covariance, root_of
-from gradfit.inference.covariance.tied_scores import Balance
 from gradfit.rows import Subset
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import map_tasks
@@ -32,8 +31,8 @@ SWEEPS = 3
 JITTER = 1e-6
 # Residuals are clipped at this many times the typical one, which only a fill value exceeds.
 FARTHEST = 1e6
-# Walls can hold a score of this many errors, and stand at this quantile of one side's residuals.
-WALL_ERRORS, WALL_QUANTILE = 4.0, 0.9
+# Walls can hold a score of this many errors.
+WALL_ERRORS = 4.0
 # A draw with no optimum has its score shrunk by this factor, up to so many times.
 SHRINK, MAX_SHRINKS = 0.75, 20
 
@@ -44,9 +43,7 @@ class Resampled(NamedTuple):
     linearity: float  # This is the correlation of the draws with the scores that moved them.
 
 
-def resampled(
-    data: FittedRows, k: int, near: NearRows, balance: Balance, sandwich: Covariance
-) -> Resampled | None:
+def resampled(data: FittedRows, k: int, shape: Shape, sandwich: Covariance) -> Resampled | None:
     """The `sandwich` gives the meat and the terms to withhold. Return None if a draw fails."""
     assert sandwich.meat_root is not None
     quantile, meat = data.quantiles[k], root_of(sandwich.meat_root @ sandwich.meat_root.T)
@@ -54,13 +51,9 @@ def resampled(
     scores = normals @ meat.T
     if data.clusters:  # The meat is itself noisy, as Student's t allows for.
         scores *= _student_factors(normals, data.clusters - 1, data.seed)[:, None]
-
-    def spreads(rows: NearRows) -> Floats:
-        return np.asarray(np.linalg.norm(rows.X @ meat, axis=1) / data.rows.total_weight)
-
-    kept = thinned(near, quantile, spreads(near), data.zero_residual[k])
-    kept = NearRows.joined([kept, *_walls(kept, near, spreads(kept), quantile)])
-    steps = _optima(kept, quantile, balance.imbalance + scores, data.rows.n_jobs)
+    spreads = np.linalg.norm(shape.rows.X @ meat, axis=1) / data.rows.total_weight
+    rows = NearRows.joined([shape.rows, *_walls(shape, spreads, quantile)])
+    steps = _optima(rows, quantile, shape.balance.imbalance + scores, data.rows.n_jobs)
     if steps is None:
         return None
     # The root is turned to follow the meat's, which carries the covariance between quantiles.
@@ -69,7 +62,9 @@ def resampled(
     root = data.to_user @ root @ left @ right @ np.linalg.pinv(meat) @ sandwich.meat_root
     linearity = min(shared.sum() * len(steps) / (steps**2).sum(), 1.0) if steps.any() else 0.0
     found = Covariance(root, sandwich.notes, sandwich.withheld, sandwich.cautions)
-    return Resampled(with_percentiles(data, k, found, steps @ data.to_user.T), len(steps), linearity)
+    return Resampled(
+        with_percentiles(data, k, found, steps @ data.to_user.T), len(steps), linearity
+    )
 
 
 def _even_normals(directions: Floats, seed: int) -> Floats:
@@ -94,7 +89,7 @@ def _student_factors(normals: Floats, df: int, seed: int) -> Floats:
     return np.sqrt((df + 1) / squares)
 
 
-def _walls(kept: NearRows, near: NearRows, spreads: Floats, quantile: float) -> list[NearRows]:
+def _walls(shape: Shape, spreads: Floats, quantile: float) -> list[NearRows]:
     """Copy the rows that rest on too few others to the far end of the residuals on each side.
 
     A rare level may have no row beyond the quantile, so its own rows cannot bound a draw. It then
@@ -102,14 +97,12 @@ def _walls(kept: NearRows, near: NearRows, spreads: Floats, quantile: float) -> 
     """
     walls = []
     for side, tail in (1, 1 - quantile), (-1, quantile):
-        rows = kept.at(is_short := WALL_ERRORS * spreads > tail)
-        far, beyond = 0.0, side * near.residuals > 0
-        if beyond.any() and is_short.any():
-            sizes, weights = np.abs(near.residuals[beyond]), near.weights[beyond]
-            far = np.quantile(sizes, WALL_QUANTILE, weights=weights, method="inverted_cdf")
+        rows = shape.rows.at(is_short := WALL_ERRORS * spreads > tail)
         weights = rows.weights * (WALL_ERRORS * spreads[is_short] - tail)
-        residuals = side * np.maximum(np.abs(rows.residuals), far)
-        walls.append(NearRows(rows.X, residuals, weights, np.full(len(weights), quantile - (side < 0))))
+        residuals = side * np.maximum(np.abs(rows.residuals), shape.far[side])
+        walls.append(
+            NearRows(rows.X, residuals, weights, np.full(len(weights), quantile - (side < 0)))
+        )
     return walls
 
 
@@ -127,7 +120,13 @@ def _optima(rows: NearRows, quantile: float, scores: Floats, n_jobs: int | None)
 
     def solve(draw: int) -> bool:
         return any(
-            simplex(program.table, quantile, offset + SHRINK**k * scores[draw], start.copy(), duals[draw])
+            simplex(
+                program.table,
+                quantile,
+                offset + SHRINK**k * scores[draw],
+                start.copy(),
+                duals[draw],
+            )
             for k in range(MAX_SHRINKS)
         )
 

@@ -1,0 +1,61 @@
+"""Whether the residuals around a quantile's fit are too lumpy to have a density.
+
+A rounded target does no harm where the fitted values spread its steps over the window evenly.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from gradfit.runtime.arrays import Floats
+from gradfit.runtime.frequencies import size_of
+
+# A target is discrete if this share of its values in the window repeat an earlier one.
+REPEATED = 0.2
+# Its residuals are then lumpy if the ties on the fit make a step of this many errors.
+LONG_STEP = 0.5
+# They are if they stray from an even spread by this many times the root of the window's rows, and
+# by this share of them.
+UNEVEN, UNEVEN_SHARE = 1.2, 0.03
+# Under this many rows in the window, chance can tilt the fit enough to spread a lump. They then are
+# if one value of the target has this share of the window.
+SMALL_WINDOW, HEAP = 600, 0.15
+
+
+class Near(NamedTuple):
+    """The rows near a fit."""
+
+    sizes: Floats  # These are the absolute residuals.
+    y: Floats
+    frequencies: Floats | None
+
+    @classmethod
+    def joined(cls, parts: list[Self]) -> Self:
+        sizes, y, frequencies = zip(*parts, strict=True)
+        counts = None if frequencies[0] is None else np.concatenate(frequencies)
+        return cls(np.concatenate(sizes), np.concatenate(y), counts)
+
+
+def is_lumpy(window: Near, step: float, interpolated: int) -> bool:
+    """The fit made so many residuals zero, and the other ties make a `step` in errors."""
+    y, size = np.sort(window.y), size_of(len(window.y), window.frequencies)
+    if 1 + np.count_nonzero(y[1:] != y[:-1]) > (1 - REPEATED) * size:
+        return False
+    if step > LONG_STEP:
+        return True
+    if size < SMALL_WINDOW:
+        values = np.unique(window.y, return_inverse=True)[1]
+        if np.bincount(values, window.frequencies).max() > HEAP * size:
+            return True
+    return _is_uneven(window, interpolated)
+
+
+def _is_uneven(window: Near, interpolated: int) -> bool:
+    """Apply Kolmogorov's test to the sizes of the residuals."""
+    order = np.argsort(window.sizes)
+    counts = np.ones(len(order)) if window.frequencies is None else window.frequencies[order]
+    sizes, upto = window.sizes[order], counts.cumsum() - interpolated
+    even = sizes * (upto[-1] / sizes[-1])
+    distance = max((upto - even).max(), (even - np.maximum(upto - counts, 0)).max())
+    return bool(distance > max(UNEVEN * math.sqrt(upto[-1]), UNEVEN_SHARE * upto[-1]))

@@ -1,0 +1,85 @@
+"""The default errors of a quantile whose residuals are too lumpy to have a density.
+
+Up to a number of coefficients, the scores are resampled. Beyond it the draws would cost too much,
+so Powell's window passes over the ties, and each error grows to allow for a step of the estimate.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from gradfit.inference.covariance.clustered import clusters_in_words
+from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.inference.covariance.near_rows import Shape
+from gradfit.inference.covariance.resampling import resampled
+from gradfit.inference.covariance.sandwich import (
+    NO_VARIATION,
+    NONE_NEAR,
+    SINGLE_ROW,
+    Bread,
+    Covariance,
+    Covariances,
+    WindowRows,
+    allowing_for_steps,
+    inverse_of,
+    kinked_derivatives,
+    moved_by_single_rows,
+)
+from gradfit.rows import Subset, squared_lengths
+from gradfit.runtime.arrays import Floats
+from gradfit.runtime.threads import serial_blas
+
+# This many tied rows have their influence on every term held at once.
+CHUNK = 1000
+
+_NO_OPTIMUM = "Some draws of the scores leave no optimum, so there are no standard errors."
+
+
+def tied_bread(data: FittedRows, k: int, shape: Shape) -> Bread:
+    """Return what the meat needs. The Hessian is that of a density of 1, and only flags terms."""
+    level, nothing = data.quantiles[k], WindowRows(np.empty(0, np.int64), np.empty(0))
+    derivatives = partial(kinked_derivatives, level, data.zero_residual[k])
+    usual = level * (1 - level) / data.effective_rows
+    return Bread(inverse_of(data.information), usual, derivatives, nothing, shape.balance.scores.of)
+
+
+def resample(data: FittedRows, found: Covariances, shapes: dict[int, Shape]) -> None:
+    """Replace the sandwiches of the fits that have `shapes`."""
+    linearity, single = np.ones(len(found.fits)), None
+    for k, shape in shapes.items():
+        sandwich, rows = found.fits[k], shape.rows
+        del sandwich.withheld[NO_VARIATION], sandwich.withheld[NONE_NEAR]
+        # A row with a leverage of 1 is always among those that were kept.
+        leverages = rows.weights * squared_lengths(rows.X, data.information_root, 1)
+        if (leverages * (rows.residuals == 0)).max() > 0.99:
+            single = moved_by_single_rows(data) if single is None else single
+            sandwich.withheld[SINGLE_ROW] = single
+        with serial_blas():
+            drawn = resampled(data, k, shape, sandwich)
+        if drawn is None:
+            found.fits[k] = Covariance(None, [_NO_OPTIMUM])
+            continue
+        method = (
+            f"robust (percentiles of {drawn.draws} resampled scores, since the target has ties)"
+        )
+        if data.clusters:
+            method += f", in {clusters_in_words(data.counts.clusters)}"
+        found.fits[k], linearity[k] = replace(drawn.covariance, method=method), drawn.linearity
+    if len(methods := {fit.method for fit in found.fits if fit.root is not None}) == 1:
+        found.method = methods.pop() or found.method
+    if found.correlation is not None:
+        found.correlation = found.correlation * np.outer(linearity, linearity)
+        np.fill_diagonal(found.correlation, 1.0)
+
+
+def with_steps(data: FittedRows, k: int, bread: Bread, covariance: Covariance) -> Covariance:
+    """Allow for how far each term would move if the tied rows all changed sides."""
+    influence = (data.to_user @ bread.inverse_hessian @ data.transform).T
+
+    def work(block: Subset) -> Floats:
+        tied = np.flatnonzero(np.abs(data.residuals(block, [k])[0]) <= data.zero_residual[k])
+        parts = np.split(tied, range(CHUNK, len(tied), CHUNK))
+        return np.sum([block.weights[at] @ np.abs(block.X[at] @ influence) for at in parts], axis=0)
+
+    return allowing_for_steps(covariance, data.total(work))
