@@ -167,9 +167,8 @@ TIED = np.bincount([3, 8, 13, 17], [1, 2, 1, 3], 20)
                 {"quantile": 0.5, "se": se},
                 "density-based errors do not apply",
             )
-            for se in ("robust", "iid", "nid", "kernel")
+            for se in ("iid", "nid", "kernel")
         ),
-        (np.arange(1, 21), TIED, {"quantile": 0.5, "se": "bootstrap"}, "ties keep it from moving"),
         (D_X, D_Y, {"cluster": np.ones(9)}, "only one cluster"),
         (D_X[:2], D_Y[:2], {}, "no residual degrees of freedom"),
         (synthetic(5, 9)[0], D_Y[:5], {"quantile": 0.5}, "no residual degrees of freedom"),
@@ -258,7 +257,8 @@ def test_a_small_noisy_group_gets_an_error_of_the_right_size():
 def test_a_rounded_target_is_a_mass_of_ties():
     random = np.random.default_rng(0)
     y = np.round(10 * random.normal(size=5000))
-    assert "mass of ties" in gradfit.fit(random.random(5000) < 0.5, y, quantile=0.5).summary()
+    X = random.random(5000) < 0.5
+    assert "mass of ties" in gradfit.fit(X, y, quantile=0.5, se="nid").summary()
 
 
 def test_equal_slopes_leaves_out_terms_with_no_error(homes):

@@ -15,8 +15,8 @@ from gradfit.runtime.frequencies import size_of
 REPEATED = 0.2
 # Its residuals are then lumpy if the ties on the fit make a step of this many errors.
 LONG_STEP = 0.5
-# They are if they stray from an even spread by this many times the root of the window's rows, and
-# by this share of them.
+# Where one value is common enough for such a step, they are if they stray from an even spread by
+# this many times the root of the window's rows, and by this share of them.
 UNEVEN, UNEVEN_SHARE = 1.2, 0.03
 # Under this many rows in the window, chance can tilt the fit enough to spread a lump. They then are
 # if one value of the target has this share of the window.
@@ -37,18 +37,17 @@ class Near(NamedTuple):
         return cls(np.concatenate(sizes), np.concatenate(y), counts)
 
 
-def is_lumpy(window: Near, step: float, interpolated: int) -> bool:
-    """The fit made so many residuals zero, and the other ties make a `step` in errors."""
+def is_lumpy(window: Near, tied: int, rank: int, noise: float) -> bool:
+    """So many rows are `tied` on the fit, and the count of those below it has this `noise`."""
     y, size = np.sort(window.y), size_of(len(window.y), window.frequencies)
     if 1 + np.count_nonzero(y[1:] != y[:-1]) > (1 - REPEATED) * size:
         return False
-    if step > LONG_STEP:
+    if tied - rank > LONG_STEP * noise * math.sqrt(rank):
         return True
-    if size < SMALL_WINDOW:
-        values = np.unique(window.y, return_inverse=True)[1]
-        if np.bincount(values, window.frequencies).max() > HEAP * size:
-            return True
-    return _is_uneven(window, interpolated)
+    heap = np.bincount(np.unique(window.y, return_inverse=True)[1], window.frequencies).max()
+    if size < SMALL_WINDOW and heap > HEAP * size:
+        return True
+    return heap > LONG_STEP * noise and _is_uneven(window, rank)
 
 
 def _is_uneven(window: Near, interpolated: int) -> bool:

@@ -115,7 +115,11 @@ def _beside_the_fit(
     if scale < math.inf:
         chances = scale * _importance(data, block, residuals)
     near = _drawn(block, residuals, scores, chances)
-    return (block.weights * scores) @ block.X, np.count_nonzero(has_weight & (residuals == 0)), near
+    return (
+        (block.weights * scores) @ block.X,
+        int(np.count_nonzero(has_weight & (residuals == 0))),
+        near,
+    )
 
 
 def _on_the_fit(

@@ -12,8 +12,8 @@ from gradfit.runtime.arrays import Floats
 
 # Intervals are kept at these levels. The first is the estimate itself.
 LEVELS = np.array([0, 0.25, 0.5, 0.68, 0.8, 0.9, 0.95, 0.975, 0.99])
-# Errors are large enough for t times the error to span the interval at this level.
-SPANNED = 0.95
+# If this share of a term's draws repeat another, t times its error spans its interval at this level.
+REPEATED, SPANNED = 0.25, 0.95
 # A limit is a round number if it would round to the same with this many digits fewer.
 SPARE_DIGITS = 2
 # Between those levels, intervals follow Student's t with at most these degrees of freedom.
@@ -43,7 +43,8 @@ def with_percentiles(data: FittedRows, k: int, found: Covariance, changes: Float
     )
     # Tests and combinations of terms use the covariance, which makes too little of a rare step.
     place = min(int(levels.searchsorted(SPANNED)), len(levels) - 1)
-    least = np.maximum(-down[place], up[place]) / t_critical(SPANNED, df)
+    moves_in_steps = (np.diff(changes, axis=0) <= rounding).mean(axis=0) > REPEATED
+    least = moves_in_steps * np.maximum(-down[place], up[place]) / t_critical(SPANNED, df)
     root = stretched(found.root * changes.any(axis=0)[:, None], least)
     return replace(found, root=root, confidence=curves)
 

@@ -180,8 +180,10 @@ class _Window:
         """Set the width from all the rows with residuals up to `reach`, if they allow it."""
         data, n = self._data, self._data.rows.observations
         tied, place = count_of(near.sizes <= self._zero, near.frequencies), self._count + data.rank
-        noise = math.sqrt(n * data.rank * self._tail * (1 - self._tail))
-        if is_mass := tied - data.rank > min(self._count / 2, TIED_ERRORS * noise):
+        noise = math.sqrt(n * self._tail * (1 - self._tail))
+        if is_mass := tied - data.rank > min(
+            self._count / 2, TIED_ERRORS * noise * math.sqrt(data.rank)
+        ):
             if not self._passes_ties or tied == n:
                 self.outcome = _ties(tied / n)
                 return None
@@ -193,7 +195,7 @@ class _Window:
             return None
         inside = np.flatnonzero(near.sizes <= width + self._zero)
         window = Near(near.sizes[inside], near.y[inside], at(near.frequencies, inside))
-        self._is_lumpy = is_mass or is_lumpy(window, (tied - data.rank) / noise, data.rank)
+        self._is_lumpy = is_mass or is_lumpy(window, tied, data.rank, noise)
         roots = [self._root] if self._noisy_root is self._root else [self._root, self._noisy_root]
         return _Kernel(
             data,
