@@ -12,7 +12,7 @@ from gradfit.runtime.arrays import Floats
 
 # Intervals are kept at these levels. The first is the estimate itself.
 LEVELS = np.array([0, 0.25, 0.5, 0.68, 0.8, 0.9, 0.95, 0.975, 0.99])
-# If this share of a term's draws repeat another, t times its error spans its interval at this level.
+# If this share of a term's draws are repeats, t times its error spans its interval at this level.
 REPEATED, SPANNED = 0.25, 0.95
 # A limit is a round number if it would round to the same with this many digits fewer.
 SPARE_DIGITS = 2
