@@ -47,7 +47,7 @@ def is_lumpy(window: Near, tied: int, rank: int, noise: float) -> bool:
     heap = np.bincount(np.unique(window.y, return_inverse=True)[1], window.frequencies).max()
     if size < SMALL_WINDOW and heap > HEAP * size:
         return True
-    return heap > LONG_STEP * noise and _is_uneven(window, rank)
+    return bool(heap > LONG_STEP * noise) and _is_uneven(window, rank)
 
 
 def _is_uneven(window: Near, interpolated: int) -> bool:
