@@ -6,7 +6,9 @@ from types import MappingProxyType
 from typing import Any, Never
 
 import numpy as np
+from numpy.typing import NDArray
 lazy import pandas as pd
+lazy from matplotlib.axes import Axes
 
 from gradfit.api.base_model import BaseModel, Groups
 from gradfit.api.model import Model
@@ -15,7 +17,9 @@ from gradfit.results.grouped_result import GroupedResult
 from gradfit.tables.cells.objects import as_text
 from gradfit.tables.column import label
 from gradfit.text import counted, distinct_from, listed, shown
+lazy import gradfit.plots.groups as plots
 lazy from gradfit.display.report import write_report
+lazy from gradfit.plots.axes import Panels
 
 
 class GroupedModel(BaseModel[GroupedResult], Mapping[Hashable, Model]):
@@ -113,8 +117,29 @@ class GroupedModel(BaseModel[GroupedResult], Mapping[Hashable, Model]):
         return self._coverage_on(data, y, level, unseen, reading, original_scale, by_group)
 
     def report(self, path: str | os.PathLike[str]) -> None:
-        """Write the summary as one self-contained HTML page. Each group's own report has plots."""
+        """Write one self-contained HTML page. Of a loaded model it plots only the coefficients."""
         write_report(self.result, path)
+
+    def plot_coefficients(
+        self, terms: Any = None, level: float = 0.95, ax: Panels = None
+    ) -> NDArray[np.object_]:
+        """Each group's coefficients with their intervals, in a panel for each term.
+
+        By default it shows the first twelve terms. More than 30 groups are shown as a histogram.
+        """
+        return plots.plot_group_coefficients(self.result, terms, level, ax)
+
+    def plot_fit(self, column: str | None = None, ax: Panels = None) -> NDArray[np.object_]:
+        """The fits of the twelve largest groups along one column, in panels on the same scales."""
+        return plots.plot_group_fits(self.result, column, ax)
+
+    def plot_predictions(self, ax: Axes | None = None) -> Axes:
+        """Predicted against actual, for a sample of the training rows of all the groups."""
+        return plots.plot_group_predictions(self.result, ax)
+
+    def plot_over_time(self, time: str | None = None, ax: Axes | None = None) -> Axes:
+        """As `Model.plot_over_time`, for a sample of the rows of all the groups together."""
+        return plots.plot_groups_over_time(self.result, time, ax)
 
     def _labelled(self, frame: pd.DataFrame, groups: Groups) -> pd.DataFrame:
         if isinstance(groups, np.ndarray) or None not in groups:

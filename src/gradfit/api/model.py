@@ -152,6 +152,16 @@ class Model(BaseModel[Result]):
         """Predicted against actual."""
         return plots.plot_predictions(self.result, data, ax=ax)
 
+    def plot_over_time(
+        self, data: Any = None, time: str | None = None, ax: Axes | None = None
+    ) -> Axes:
+        """Actual and predicted values along `time`, which is a column of dates or numbers.
+
+        By default that is `holdout_by`, or the first column of dates. One that the model does not
+        use needs `data`.
+        """
+        return plots.plot_over_time(self.result, data, time=time, ax=ax)
+
     def plot_fit(self, data: Any = None, column: str | None = None, ax: Axes | None = None) -> Axes:
         """The fitted lines along one column, with the others at typical values."""
         return plots.plot_fit(self.result, data, column=column, ax=ax)

@@ -3,6 +3,7 @@
 This needs no Numba, so the command line can read a file while that loads.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gradfit.design.choices import Choices, open_for
@@ -23,6 +24,16 @@ class Request(NamedTuple):
     @property
     def header(self) -> Block:
         return self.table.header
+
+    def with_time(self) -> Request:
+        """Keep the table's first column of dates for plots, whether or not the model uses it.
+
+        In a table of several blocks, a flaw in that column could stop a fit that has no need of it.
+        """
+        if self.choices.holdout_by or not self.table.in_memory:
+            return self
+        time = next(iter(self.table.date_columns()), None)
+        return self._replace(choices=replace(self.choices, time=time))
 
 
 def open_request(data: Any, target: Any, spec: Spec) -> Request:

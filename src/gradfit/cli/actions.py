@@ -53,7 +53,7 @@ def fit(
         n = request.header.n
         progress.stage(f"Fitting {n:,} rows" if n else f"Fitting {file} in blocks")
         progress.watch_compiler()
-        model = fit_table(request, always_score=bool(report))
+        model = fit_table(request.with_time() if report else request, always_score=bool(report))
         # Neither file is replaced until both are ready.
         with ExitStack() as outputs:
             if report:

@@ -41,6 +41,7 @@ class Choices(TableOptions):
     # If terms were chosen for a bare target, these are they, with why any column has none.
     terms: tuple[Source, ...] | None = None
     left_out: Mapping[str, str] = frozendict()
+    time: str | None = None  # Plots go along this column, or else along `holdout_by`.
     clusterings: tuple[Clustering, ...] = ()
     ways: Ways = field(default_factory=dict)  # These are the texts and arrays that `cluster` has.
 

@@ -77,6 +77,7 @@ def gathered(blocks: Store, header: Block, planned: Planned, counts: Counts) -> 
         join(lambda rows: rows.columns, planned.uses.__getitem__),
         join(lambda rows: rows.extras, lambda _: False),
         join(lambda rows: rows.clusters, lambda _: True),
+        join(lambda rows: rows.times, lambda _: False),
     )
     rows: dict[str, Indices | None] = {
         role: np.concatenate([one.roles[role] + k for one, k in zip(pieces, starts, strict=False)])

@@ -35,6 +35,7 @@ class Design:
     columns: Columns  # These are the table's columns, as they were before the recipe.
     place: Place
     clusters: Columns = field(default_factory=dict)
+    times: Columns = field(default_factory=dict)  # Only plots use this, as in `Selection`.
     left_out: int = 0  # So many rows have a level that the recipe cannot predict for.
     unseen: UnseenRows | None = None  # A fit's rows that have an unknown level are counted here.
     scale: Scale | None = None
@@ -72,8 +73,15 @@ class Design:
         rows = plotted_rows(len(self.y), most)
         weights = None if self.weights is None else self.weights[rows]
         columns = {name: column[rows] for name, column in self.columns.items()}
+        times = {name: column[rows] for name, column in self.times.items()}
         return Design(
-            CodedMatrix.empty(), self.y[rows], weights, columns, _in_sample, scale=self.scale
+            CodedMatrix.empty(),
+            self.y[rows],
+            weights,
+            columns,
+            _in_sample,
+            times=times,
+            scale=self.scale,
         )
 
 
@@ -82,7 +90,10 @@ def joined_samples(samples: Sequence[Design]) -> Design:
     weights = [sample.weights for sample in samples if sample.weights is not None]
     y, columns = np.concatenate([s.y for s in samples]), joined_rows([s.columns for s in samples])
     all_weights, scale = np.concatenate(weights) if weights else None, samples[0].scale
-    return Design(CodedMatrix.empty(), y, all_weights, columns, _in_sample, scale=scale)
+    times = joined_rows([sample.times for sample in samples])
+    return Design(
+        CodedMatrix.empty(), y, all_weights, columns, _in_sample, times=times, scale=scale
+    )
 
 
 def joined_rows(pieces: Sequence[Columns]) -> Columns:
@@ -122,6 +133,7 @@ class Selection:
     columns: Columns
     extras: Columns  # They are under the names of their options.
     clusters: Columns = field(default_factory=dict)  # They are under their names in `Clustering`.
+    times: Columns = field(default_factory=dict)  # A plot goes along this one column, if any.
 
     def missing(
         self, among: Flags | None = None, complete: Container[str] = ()
@@ -148,6 +160,7 @@ class Selection:
             {name: column[picks] for name, column in self.columns.items()},
             {option: column[picks] for option, column in self.extras.items()},
             {name: column[picks] for name, column in self.clusters.items()},
+            {name: column[picks] for name, column in self.times.items()},
         )
 
     def filled(self, recipe: Recipe) -> Selection:
@@ -162,7 +175,9 @@ class Selection:
         target, weights = self.extras.get("target"), self.extras.get("weights")
         y = target.values if target else recipe.target_values(self.columns, self.place)
         values = weights.values if weights else None
-        return Design(X, y, values, self.columns, self.place, self.clusters, scale=recipe.scale)
+        return Design(
+            X, y, values, self.columns, self.place, self.clusters, self.times, scale=recipe.scale
+        )
 
 
 def as_run(rows: Indices) -> slice | Indices:
@@ -179,6 +194,11 @@ def training_columns(block: Block, plan: Plan, uses: dict[str, bool]) -> Columns
         if column.labels and not as_levels and not _needs_labels(plan, name):
             columns[name] = column.as_numbers()
     return columns
+
+
+def time_columns(block: Block, name: str | None) -> Columns:
+    """Read the column of dates or numbers that plots go along, if there is one."""
+    return {} if name is None else {block.resolve(name): block.column(name).as_numbers()}
 
 
 def new_columns(block: Block, recipe: Recipe, names: list[str]) -> Columns:

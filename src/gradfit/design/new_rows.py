@@ -15,6 +15,7 @@ from gradfit.design.matrix import (
     joined_samples,
     new_columns,
     plotted_rows,
+    time_columns,
 )
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Columns
@@ -88,20 +89,24 @@ class NewRows:
         if "target" not in beside and recipe.target is None:
             raise OptionError("This model's target was an array, so give y as well.")
         names = recipe.inputs if "target" in beside else list(recipe.variables)
-        weights = [beside["weights"]] if isinstance(beside.get("weights"), str) else []
-        separate = sum(given is not ATTACHED for given in beside.values()) - len(weights)
+        named = [beside[key] for key in ("weights", "time") if isinstance(beside.get(key), str)]
+        separate = sum(given is not ATTACHED for given in beside.values()) - len(named)
         if separate and not self.table.in_memory:
             raise OptionError(
                 "Rows that are read in blocks need their target and weights as columns of the file."
             )
-        blocks = self.map(partial(score, beside), names + weights)
+        blocks = self.map(partial(score, beside), names + named)
         if not (results := [result for block in blocks for result in block]):
             raise DataError(f"{self.header.source} has no complete row to score.")
         self.unseen.warn()
         return results
 
-    def design(self) -> Design:
-        """Return the complete rows with their targets, or from several blocks a sample of them."""
+    def design(self, time: str | None = None) -> Design:
+        """Return the complete rows with their targets, or from several blocks a sample of them.
+
+        They bring along the column `time`, for a plot.
+        """
+        self._beside = {**self._beside, "time": time} if time else self._beside
         most = None if self.table.in_memory else PLOTTED_EACH
         rows = joined_samples(self.scored(partial(replace, X=CodedMatrix.empty(), place=str), most))
         X, _ = self._recipe.design(rows.columns, len(rows.y), rows.place, Unseen("average"))
@@ -202,7 +207,9 @@ def scored_in[T](
     """Work on slices of the complete rows with their targets, or of up to `most` of them."""
     names = recipe.inputs if "target" in beside else list(recipe.variables)
     columns = new_columns(block, recipe, names)
-    selection = Selection(block.n, block.place, columns, read_extras(beside, block))
+    extras = read_extras({key: given for key, given in beside.items() if key != "time"}, block)
+    times = time_columns(block, beside.get("time"))
+    selection = Selection(block.n, block.place, columns, extras, times=times)
     complete, results = np.flatnonzero(~selection.missing(complete=recipe.optional)[0]), []
     if most:
         complete = complete[plotted_rows(len(complete), most)]

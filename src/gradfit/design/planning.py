@@ -153,7 +153,7 @@ def needs_of(header: Block, planned: Planned, choices: Choices) -> Needs:
     named = [name for name in (choices.weights, choices.holdout_by) if isinstance(name, str)]
     numbers = [*map(header.resolve, named), *(name for name, as_levels in uses if not as_levels)]
     asked = [] if where is None else list(condition_of(where).columns)
-    values = [*numbers, *map(header.resolve, asked)]
+    values = [*numbers, *map(header.resolve, asked), *filter(None, [choices.time])]
     codes = {header.resolve(name) for name in asked if is_code(header, where, name)} - {*numbers}
     levels = [*(name for name, _ in uses), *categorical, *choices.by]
     cluster = choices.cluster_columns

@@ -19,7 +19,7 @@ from gradfit.design.choices import Choices
 from gradfit.design.conditions import meeting
 from gradfit.design.cutoffs import reaching, written
 from gradfit.design.extras import EXTRAS, cluster_column, read_arrays, read_extras
-from gradfit.design.matrix import Selection, training_columns
+from gradfit.design.matrix import Selection, time_columns, training_columns
 from gradfit.design.planning import Planned
 from gradfit.design.terms.sources import Columns
 from gradfit.errors import DataError
@@ -267,11 +267,19 @@ def _set_latest_aside(by: str, holdout: Holdout, assigned: Assigned) -> Assigned
 def keep_usable(blocks: Blocks[Assigned], planned: Planned, choices: Choices) -> Blocks[Usable]:
     # Arrays do not travel with the work, since each block has its share of them already.
     named = {"weights": choices.weights} if isinstance(choices.weights, str | int) else {}
-    return blocks.through(partial(_usable, planned, named, choices.cluster_columns))
+    return blocks.through(
+        partial(
+            _usable, planned, named, choices.cluster_columns, choices.time or choices.holdout_by
+        )
+    )
 
 
 def _usable(
-    planned: Planned, named: Mapping[str, str | int], marks: list[str], assigned: Assigned
+    planned: Planned,
+    named: Mapping[str, str | int],
+    marks: list[str],
+    time: str | None,
+    assigned: Assigned,
 ) -> Usable:
     """A row must have its target, its weight and the columns that mark its clusters."""
     block, inside = assigned.block, assigned.inside
@@ -279,7 +287,9 @@ def _usable(
     extras = assigned.arrays | read_extras(named, block)
     clusters = {name: cluster_column(name, block) for name in planned.clusters}
     clusters |= {f"({key})": extras.pop(key) for key in list(extras) if key not in EXTRAS}
-    selection = Selection(block.n, block.place, columns, extras, clusters)
+    selection = Selection(
+        block.n, block.place, columns, extras, clusters, time_columns(block, time)
+    )
     optional = [name for name in planned.filled if not (marks and block.resolve(name) in marks)]
     incomplete, missing = selection.missing(inside, {*assigned.complete, *optional})
     counts = Counts(missing=Counter(missing))

@@ -126,7 +126,7 @@ def _pictures(outcome: Outcome) -> Iterator[Picture]:
             "How far each run is above the least training loss: 1 is twice that loss, and 0.001 is "
             "within a thousandth of it. Each method has a colour."
         )
-        yield Picture.of(caption, partial(plot_losses, outcome), INCHES, wide=True)
+        yield Picture.of(caption, partial(plot_losses, outcome), INCHES)
     if surface is None:
         return
     for name, tracks in methods.items():
@@ -136,7 +136,7 @@ def _pictures(outcome: Outcome) -> Iterator[Picture]:
         )
         draw = partial(_draw_method, name, tracks, outcome.optimum, surface)
         height = 4 + 0.2 * -(-min(len(tracks), MAX_LABELS) // LEGEND_COLUMNS)
-        yield Picture.of(caption, draw, (11, height), wide=True, panels=True)
+        yield Picture.of(caption, draw, (11, height), panels=True)
 
 
 def _draw_method(

@@ -15,7 +15,9 @@ from gradfit.plots.axes import Inches
 from gradfit.runtime.files import refuse_overwriting, replacing
 from gradfit.version import __version__
 
-HALF_PAGE = 5.6, 4.0
+HALF_PAGE, WHOLE_PAGE = (5.6, 4.0), (11.0, 3.8)
+# A page shows an inch of a figure as this many CSS pixels, so that all text has one size.
+PIXELS = 88
 
 type Draw = Callable[..., object]  # It draws on its keyword `ax`.
 
@@ -32,7 +34,8 @@ def image_of(draw: Draw, kind: str, size: Inches, panels: bool = False) -> bytes
 class Picture(NamedTuple):
     caption: str
     image: str  # This is a PNG in base64.
-    wide: bool
+    width: int  # The page shows it at most so many CSS pixels wide.
+    wide: bool  # It takes a whole row of the page.
 
     @classmethod
     def of(
@@ -40,10 +43,10 @@ class Picture(NamedTuple):
         caption: str,
         draw: Draw,
         size: Inches = HALF_PAGE,
-        wide: bool = False,
         panels: bool = False,
     ) -> Picture:
-        return cls(caption, base64.b64encode(image_of(draw, "png", size, panels)).decode(), wide)
+        image = base64.b64encode(image_of(draw, "png", size, panels)).decode()
+        return cls(caption, image, round(PIXELS * size[0]), size[0] > HALF_PAGE[0])
 
 
 def write_page(

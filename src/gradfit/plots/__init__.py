@@ -6,6 +6,7 @@ from gradfit.plots.penalties import plot_penalty_path, plot_validation
 from gradfit.plots.quantiles import plot_coverage, plot_quantiles
 from gradfit.plots.sweeps import plot_fan, plot_fit
 from gradfit.plots.terms import plot_terms
+from gradfit.plots.timeline import plot_over_time
 
 __all__ = [
     "plot_coefficients",
@@ -13,6 +14,7 @@ __all__ = [
     "plot_fan",
     "plot_fit",
     "plot_loss",
+    "plot_over_time",
     "plot_path",
     "plot_penalty_path",
     "plot_predictions",

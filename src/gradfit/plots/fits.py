@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from gradfit.errors import OptionError
-from gradfit.plots.axes import axes, legend, plain, scatter
+from gradfit.plots.axes import axes, legend, mark_equality, plain, scatter
 from gradfit.plots.subjects import Model, Subject, central, label_of, points_of, result_of
 from gradfit.results.curves import plain_coef_indices
 from gradfit.results.result import Result
@@ -36,7 +36,7 @@ def plot_predictions(
     ax, points = axes(ax), points_of(model, data, y)
     k, which = central(points.fits)
     scatter(ax, points.y, points.predictions[:, k])
-    ax.axline((points.y[0], points.y[0]), slope=1, linewidth=1)
+    mark_equality(ax)
     ax.set(xlabel=f"actual {plain(points.target)}", ylabel=f"predicted{which}")
     return ax
 

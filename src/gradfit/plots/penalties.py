@@ -4,8 +4,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from gradfit.errors import OptionError
-from gradfit.plots.axes import axes, legend, plain
-from gradfit.plots.subjects import Subject, central, fits_of, label_of
+from gradfit.plots.axes import axes, legend_beside, plain
+from gradfit.plots.subjects import Subject, central, fits_of, styles_of
+from gradfit.plots.ticks import mark_logarithms
 from gradfit.solvers.fit import Fit, PenaltyPath
 
 # A path shows this many coefficients, and names the first few of them.
@@ -23,9 +24,15 @@ def _paths(source: Subject | PenaltyPath) -> tuple[list[PenaltyPath], list[Fit]]
 
 
 def _along_alpha(ax: Axes, path: PenaltyPath, label: str) -> Axes:
-    ax.set(xlabel="alpha", ylabel=label, xscale="log" if path.alphas.all() else "linear")
+    ax.set(
+        xlabel="alpha" + ", dotted where it was chosen" * (path.alpha is not None),
+        ylabel=label,
+        xscale="log" if path.alphas.all() else "linear",
+    )
+    if path.alphas.all():
+        mark_logarithms(ax.xaxis)
     ax.xaxis.set_inverted(True)
-    return legend(ax, "x-small")
+    return legend_beside(ax)
 
 
 def plot_penalty_path(source: Subject | PenaltyPath, *, ax: Axes | None = None) -> Axes:
@@ -38,7 +45,7 @@ def plot_penalty_path(source: Subject | PenaltyPath, *, ax: Axes | None = None) 
     order = used[np.lexsort((-np.abs(path.coefs[-1, used]), entries))][:MAX_CURVES]
     for j in order[:MAX_LABELS]:
         ax.plot(
-            path.alphas, path.coefs[:, j], label=plain(path.terms[j] if path.terms else f"x{j}")
+            path.alphas, path.coefs[:, j], label=plain(path.terms[j] if path.terms else f"x{j}", 28)
         )
     ax.plot(path.alphas, path.coefs[:, order[MAX_LABELS:]], color="0.75", linewidth=0.6, zorder=1)
     if path.alpha is not None:
@@ -49,12 +56,13 @@ def plot_penalty_path(source: Subject | PenaltyPath, *, ax: Axes | None = None) 
 def plot_validation(source: Subject | PenaltyPath, *, ax: Axes | None = None) -> Axes:
     """The mean loss over the folds, one standard error to each side, and the chosen alpha."""
     paths, fits = _paths(source)
-    for k, path in enumerate(paths):
+    for k, colour, label in sorted(styles_of(fits)) if len(fits) > 1 else [(0, "C0", None)]:
+        path = paths[k]
         if (losses := path.validation_losses) is None or path.validation_errors is None:
             raise OptionError("This plot needs a fit with alpha='cv'.")
         ax, errors = axes(ax), path.validation_errors
-        (line,) = ax.plot(path.alphas, losses, label=label_of(fits[k]) if len(fits) > 1 else None)
-        low, high, colour = losses - errors, losses + errors, line.get_color()
+        ax.plot(path.alphas, losses, color=colour, label=label)
+        low, high = losses - errors, losses + errors
         ax.fill_between(path.alphas, low, high, color=colour, alpha=0.2, linewidth=0)
         ax.axvline(path.alpha or 0, color=colour, linestyle=":", linewidth=1)
     return _along_alpha(axes(ax), path, "validation loss")

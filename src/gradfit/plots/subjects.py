@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.typing import ColorType
 
 from gradfit.design.account import TRAIN
 from gradfit.design.matrix import Design, predictions_at
@@ -22,6 +24,8 @@ from gradfit.text import listed, shown
 
 # More points than this only hide one another.
 MAX_POINTS = 2000
+# Up to this many quantiles have distinct colours. More have shades in their order.
+MAX_DISTINCT = 5
 
 
 class Estimator(Protocol):
@@ -71,6 +75,25 @@ def central(fits: list[Fit]) -> tuple[int, str]:
     return k, f" at {label_of(fits[k])}"
 
 
+class Style(NamedTuple):
+    place: int  # This is the fit's place among the fits.
+    colour: ColorType
+    label: str | None
+
+
+def styles_of(fits: list[Fit]) -> list[Style]:
+    """Go from the lowest quantile up. Of many, only the ends and the middle have labels."""
+    order = np.argsort(quantiles_of(fits) or [0]).tolist()
+    if len(fits) <= MAX_DISTINCT:
+        return [Style(k, f"C{j}", label_of(fits[k])) for j, k in enumerate(order)]
+    colours = colormaps["viridis"](np.linspace(0, 0.9, len(fits)))
+    named = order[0], central(fits)[0], order[-1]
+    return [
+        Style(k, tuple(colour), label_of(fits[k]) if k in named else None)
+        for k, colour in zip(order, colours, strict=True)
+    ]
+
+
 def position(term: str | int, terms: list[str]) -> int:
     if term in terms:
         return terms.index(str(term))
@@ -79,17 +102,33 @@ def position(term: str | int, terms: list[str]) -> int:
     raise OptionError(f"There is no term {shown(term)}. The terms are {listed(terms, 30)}.")
 
 
-def design_of(result: Result, data: Any, y: Any = None, weights: Any = None) -> Design:
-    """Return the complete rows of `data` with their targets, or else some training rows."""
+def design_of(
+    result: Result, data: Any, y: Any = None, weights: Any = None, time: str | bool = False
+) -> Design:
+    """Return the complete rows of `data` with their targets, or else some training rows.
+
+    `time` names a column of `data` to bring along. True stands for the usual one, if there is any.
+    """
     if isinstance(data, Design):
         return data
     if data is not None:
-        return NewRows(result.recipe, data, None, {}, target=y, weights=weights).design()
+        rows = NewRows(result.recipe, data, None, {}, target=y, weights=weights)
+        return rows.design(_usual_time(result, rows) if time is True else time or None)
     if (sample := result.sample(TRAIN)) is None:
         raise OptionError(
             "This model holds no rows, as a saved one never does, so this needs data."
         )
     return sample
+
+
+def _usual_time(result: Result, rows: NewRows) -> str | None:
+    """Return the column that ordered the holdout, or else one of dates if the model has none."""
+    for sample in result.training.samples.values():
+        for name in filter(rows.header.find, sample.times):
+            return name
+    if any(variable.kind == "date" for variable in result.recipe.variables.values()):
+        return None
+    return next(iter(rows.table.date_columns()), None)
 
 
 @dataclass(frozen=True)

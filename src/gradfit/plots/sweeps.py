@@ -24,6 +24,7 @@ from gradfit.plots.subjects import (
     points_of,
     position,
     result_in,
+    styles_of,
 )
 from gradfit.results.result import quantiles_of
 from gradfit.runtime.arrays import Flags, Floats
@@ -48,9 +49,10 @@ def plot_fit(
     moves the predictions most.
     """
     ax, x, curves = _swept(model, data, y, column, ax)
-    labels = list(map(label_of, fits_of(model)))
-    ax.plot(x, curves, label=labels if len(labels) > 1 else labels[0])
-    return legend(ax) if len(labels) <= 2 * MAX_LABELS else ax
+    fits = fits_of(model)
+    for k, colour, label in sorted(styles_of(fits)):
+        ax.plot(x, curves[:, k], color=colour, label=label if fits[k].quantile else None)
+    return legend(ax)
 
 
 def plot_fan(
@@ -93,21 +95,37 @@ class _Sweep(NamedTuple):
         """Return the rows that have a value in a column, and those values."""
         return (rows := ~np.isnan(self.columns[name])), self.columns[name][rows]
 
+    def strongest(self, k: int) -> str:
+        """Return the column that moves the predictions of one fit most."""
+        return max(
+            self.columns, key=lambda name: self.predict(name, self.known(name)[1])[:, k].std()
+        )
+
     def on_axis(self, name: str, values: Floats) -> NDArray[np.float64 | np.datetime64]:
         return as_times(values) if name in self.dates else values
+
+
+def _sweep_of(model: Subject, data: Any, y: Any) -> tuple[Points, _Sweep]:
+    points, result = points_of(model, data, y), result_in(model)
+    sweep = _table_sweep(points, result.recipe) if result else _matrix_sweep(points)
+    if not sweep.columns:
+        raise OptionError("The model has no column of numbers or dates to plot along.")
+    return points, sweep
+
+
+def strongest_column(model: Subject) -> str:
+    points, sweep = _sweep_of(model, None, None)
+    return sweep.strongest(central(points.fits)[0])
 
 
 def _swept(
     model: Subject, data: Any, y: Any, column: str | int | None, ax: Axes | None
 ) -> tuple[Axes, NDArray[np.float64 | np.datetime64], Floats]:
     """Draw the points, and return the axes, a grid along the column, and the fits on that grid."""
-    points, result = points_of(model, data, y), result_in(model)
-    sweep = _table_sweep(points, result.recipe) if result else _matrix_sweep(points)
+    points, sweep = _sweep_of(model, data, y)
     names, (k, _) = list(sweep.columns), central(points.fits)
-    if not names:
-        raise OptionError("The model has no column of numbers or dates to plot along.")
     if column is None:
-        name = max(names, key=lambda name: sweep.predict(name, sweep.known(name)[1])[:, k].std())
+        name = sweep.strongest(k)
     elif isinstance(column, str) and column not in names:
         raise OptionError(
             f"The column must be one of the model's numbers or dates: {listed(names, 30)}."
@@ -126,7 +144,8 @@ def _swept(
         mark_dates(ax.xaxis)
     adjusted = not np.allclose(there - here, 0, atol=1e-9 * np.ptp(here))
     ax.set(
-        xlabel=plain(name), ylabel=plain(points.target) + ", other columns held typical" * adjusted
+        xlabel=plain(name),
+        ylabel=plain(points.target) + "\n(other columns held typical)" * adjusted,
     )
     return ax, sweep.on_axis(name, grid), sweep.predict(name, grid)
 

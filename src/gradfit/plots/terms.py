@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.ticker import MaxNLocator
@@ -22,7 +21,8 @@ from gradfit.inference.restrictions import as_list
 from gradfit.options import checked_level
 from gradfit.plots.axes import MAX_PANELS, Panels, axes, legend, panels_of, plain
 from gradfit.plots.rulers import Ruler
-from gradfit.plots.subjects import Model, central, label_of, result_of
+from gradfit.plots.subjects import Model, central, result_of, styles_of
+from gradfit.plots.ticks import mark_numbers
 from gradfit.results.curves import Contribution, contributions, terms_meant
 from gradfit.results.result import Result
 from gradfit.runtime.arrays import Floats, Indices
@@ -169,20 +169,8 @@ class _Drawing:
                 self._map(across, up, grid.swapped(), k)
         return False
 
-    def _styles(self) -> list[tuple[int, ColorType, str | None]]:
-        """Return each fit's place, colour and any label, from the lowest quantile up."""
-        fits, order = self.result.fits, np.argsort(self.result.quantiles or [0]).tolist()
-        if len(fits) <= MAX_BANDS:
-            return [(k, f"C{j}", label_of(fits[k])) for j, k in enumerate(order)]
-        colours = colormaps["viridis"](np.linspace(0, 0.9, len(fits)))
-        named = order[0], central(fits)[0], order[-1]
-        return [
-            (k, tuple(colour), label_of(fits[k]) if k in named else None)
-            for k, colour in zip(order, colours, strict=True)
-        ]
-
     def _curves(self, along: Ruler, grid: _Grid, middle: int) -> None:
-        for k, colour, name in self._styles():
+        for k, colour, name in styles_of(self.result.fits):
             has_band = k == middle or len(grid.values) <= MAX_BANDS
             errors = grid.errors[k] if has_band else None
             self._curve(along, along.corners, grid.values[k], errors, colour, name)
@@ -265,7 +253,7 @@ class _Drawing:
     def _dots(
         self, names: list[str], values: Floats, errors: Floats, chosen: Indices, title: str
     ) -> None:
-        ax, styles = self.ax, self._styles()
+        ax, styles = self.ax, styles_of(self.result.fits)
         chosen = chosen[np.argsort(values[:, chosen].sum(axis=0))]
         offsets = np.linspace(-0.22, 0.22, len(styles)) if len(styles) > 1 else [0.0]
         for (k, colour, name), offset in zip(styles, offsets, strict=True):
@@ -315,6 +303,7 @@ class _Drawing:
         veil = np.ma.masked_array(np.zeros_like(values), densities >= THIN)
         paint(veil, cmap=ListedColormap(["0.85"]), alpha=0.9)
         bar = ax.figure.colorbar(mesh, cax=ax.inset_axes((1.03, 0, 0.04, 1)), extend="both")
+        mark_numbers(bar.ax.yaxis)
         bar.set_label(title, fontsize="small")
         bar.ax.tick_params(labelsize="x-small")
 

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import override
 
 import numpy as np
-from matplotlib.axis import Axis
-from matplotlib.ticker import Formatter, LogLocator, MaxNLocator, NullFormatter
+from matplotlib.axis import Axis, XAxis
+from matplotlib.ticker import AutoLocator, Formatter, LogLocator, MaxNLocator, NullFormatter
+
+from gradfit.runtime.arrays import Floats
 
 # Numbers outside these sizes are written with an exponent.
 SMALLEST, LARGEST = 1e-4, 1e15
@@ -14,6 +16,9 @@ SMALLEST, LARGEST = 1e-4, 1e15
 UNITS, IN_THOUSANDS = ((1e12, "T"), (1e9, "B"), (1e6, "M")), 1e5
 # A logarithmic axis has even ticks up to the first ratio of its ends, and 1, 2, 5 up to the second.
 EVEN_RATIO, FINE_RATIO = 8, 500
+# A character of a label is about this many ems wide, and labels stay so many characters apart.
+CHARACTER_WIDTH, SPACING = 0.62, 1.5
+STEPS = 1, 2, 5, 10
 
 
 class PlainNumbers(Formatter):
@@ -30,7 +35,7 @@ class PlainNumbers(Formatter):
             return [self(tick) for tick in ticks]
         return [self.fix_minus(text) for text in self._labels(ticks)]
 
-    def _labels(self, ticks: np.ndarray) -> list[str]:
+    def _labels(self, ticks: Floats) -> list[str]:
         size, step = np.abs(ticks).max(), np.diff(np.unique(ticks)).min()
         ticks = np.where(np.abs(ticks) < 1e-6 * step, 0.0, ticks)
         if not SMALLEST <= size < LARGEST:
@@ -44,11 +49,31 @@ class PlainNumbers(Formatter):
         return [f"{tick:{commas}.{places}f}{suffix}" if tick else "0" for tick in ticks]
 
 
+class _RoomyTicks(MaxNLocator):
+    """These are round ticks, and along x only as many as leave room for their labels."""
+
+    def __init__(self) -> None:
+        super().__init__("auto", steps=STEPS)
+
+    @override
+    def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
+        ticks, axis = super().tick_values(vmin, vmax), self.axis
+        if not isinstance(axis, XAxis) or vmin == vmax:
+            return ticks
+        ems = 3 * max(axis.get_tick_space(), 1)  # Matplotlib allows three ems for a label.
+        for bins in range(len(ticks) - 2, 0, -1):
+            characters = max(map(len, PlainNumbers().format_ticks(ticks))) + SPACING
+            if CHARACTER_WIDTH * characters <= ems * abs((ticks[1] - ticks[0]) / (vmax - vmin)):
+                break
+            ticks = MaxNLocator(bins, steps=STEPS).tick_values(vmin, vmax)
+        return ticks
+
+
 class _LogNumbers(PlainNumbers):
     """Ticks of very different sizes each have their own digits, or are all powers of ten."""
 
     @override
-    def _labels(self, ticks: np.ndarray) -> list[str]:
+    def _labels(self, ticks: Floats) -> list[str]:
         low, high = sorted(self.axis.get_view_interval())  # type: ignore[union-attr]
         if high < EVEN_RATIO * low:
             return super()._labels(ticks)
@@ -66,7 +91,7 @@ class _LogTicks(LogLocator):
     def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
         low, high = sorted((vmin, vmax))
         if high < EVEN_RATIO * low:
-            return [x for x in MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(low, high) if x > 0]
+            return [x for x in MaxNLocator(6, steps=STEPS).tick_values(low, high) if x > 0]
         if high < FINE_RATIO * low:
             return LogLocator(subs=(1, 2, 5), numticks=20).tick_values(low, high)
         return super().tick_values(low, high)
@@ -75,6 +100,13 @@ class _LogTicks(LogLocator):
 def _with_short_exponent(text: str) -> str:
     mantissa, _, exponent = text.partition("e")
     return f"{mantissa}e{int(exponent)}" if exponent else text
+
+
+def mark_numbers(axis: Axis) -> None:
+    """Label an axis whose scale is linear."""
+    axis.set_major_formatter(PlainNumbers())
+    if isinstance(axis.get_major_locator(), AutoLocator):
+        axis.set_major_locator(_RoomyTicks())
 
 
 def mark_logarithms(axis: Axis) -> None:
