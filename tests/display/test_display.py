@@ -91,7 +91,7 @@ def test_the_report_in_a_browser(hostile, tmp_path):
         command, capture_output=True, text=True, timeout=120, check=True
     ).stdout
     assert "<title>Least squares of &lt;img" in document
-    assert document.count("<img") == document.count('<img src="data:image/png') == 6
+    assert document.count("<img") == document.count('<img src="data:image/png') == 7
     assert "http:" not in document
     for words in "Left out id", "Coefficients", "Convergence", "Scores":
         assert words in document
