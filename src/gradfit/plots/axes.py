@@ -120,7 +120,7 @@ def scatter(ax: Axes, x: NDArray[Any], y: Floats, colours: NDArray[np.str_] | No
     near = is_near(x) & is_near(y)
     colour: Any = "0.35" if colours is None else colours[near]
     ax.scatter(x[near], y[near], s=size, color=colour, alpha=alpha, linewidths=0)
-    if far := len(near) - np.count_nonzero(near):
+    if far := int(np.count_nonzero(~near)):
         ax.set_title(
             f"{counted(far, 'row')} far out of view", loc="right", fontsize="x-small", color="0.4"
         )

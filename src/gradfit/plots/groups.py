@@ -154,7 +154,7 @@ def plot_group_fits(grouped: GroupedResult, column: str | None, ax: Panels) -> N
     column = column or strongest_column(grouped.results[largest[0]])
     panels = panels_of(ax, len(largest), PANEL_INCHES)
     draw = plot_fan if len(first_of(grouped).fits) > 1 else plot_fit
-    drawn, failure = [], None
+    drawn, failure = list[Axes](), None
     for group, panel in zip(sorted(largest), panels, strict=True):
         panel.set_title(_name(grouped, group), fontsize="medium")
         try:

@@ -13,7 +13,7 @@ from gradfit.design.matrix import Design
 from gradfit.errors import OptionError
 from gradfit.plots.axes import as_times, axes, legend_above, mark_dates, plain
 from gradfit.plots.subjects import Model, central, design_of, label_of, result_of
-from gradfit.results.result import Result
+from gradfit.results.result import Result, quantiles_of
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.fit import Fit
 from gradfit.tables.column import Column
@@ -179,14 +179,14 @@ def _summaries(rows: Timed, periods: Floats, by_median: bool) -> tuple[Floats, F
 
 def _draw_lines(ax: Axes, x: Any, lines: Floats, fits: list[Fit]) -> None:
     gaps = np.diff(x)
-    breaks = np.flatnonzero(gaps > LONG_GAP * np.median(gaps)) + 1 if len(gaps) else []
+    breaks = np.flatnonzero(gaps > LONG_GAP * np.median(gaps)) + 1
     x, lines = np.insert(x, breaks, x[breaks]), np.insert(lines, breaks, np.nan, axis=0)
     (actual, *predicted), (k, _) = lines.T, central(fits)
     ax.plot(x, actual, ".-", color="0.2", linewidth=1, markersize=4, label="actual")
     label = "predicted" if fits[k].quantile is None else f"predicted {label_of(fits[k])}"
     ax.plot(x, predicted[k], ".-", color="C0", linewidth=1.5, markersize=4, label=label)
     if len(fits) > 1:
-        order = np.argsort([fit.quantile for fit in fits]).tolist()
+        order = np.argsort(quantiles_of(fits)).tolist()
         low, high = order[0], order[-1]
         label = f"predicted {fits[low].quantile:g} to {fits[high].quantile:g}"
         ax.fill_between(
