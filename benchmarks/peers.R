@@ -32,6 +32,7 @@ if (method == "conquer") {
   run <- switch(method,
     pfnb = function() rq.fit.pfnb(design, y, tau = 1:tau / (tau + 1))$coefficients,
     pwxy = function() apply(boot.rq.pwxy(design, y, tau, start, R = 200)$B, 2, sd),
+    rank = function() suppressWarnings(rq.fit.br(design, y, tau, ci = TRUE))$coefficients[, 2:3],
     nid = , ker = function() suppressWarnings(errors()),
     function() fit(method))
 }
