@@ -21,6 +21,7 @@ def run(options: Namespace) -> None:
     title = "A fit with 90% rank intervals"
     print_header(title, "Job", "gradfit", "quantreg", "Ratio", "Largest difference, in widths")
     peer = Peer("R", "rank")
+    _limits(*synthetic(500, 3, options.seed), 0.5)  # This loads the kernels.
     for n, columns, quantile in JOBS:
         X, y = synthetic(n, columns, options.seed)
         own, limits = timed(partial(_limits, X, y, quantile))

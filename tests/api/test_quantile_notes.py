@@ -120,6 +120,15 @@ def test_the_notes_are_in_the_json_and_in_a_saved_model(wages, tmp_path, either_
         assert "reaches that value at quantile 0.901, for 33%" in text
 
 
+def test_the_mass_is_that_of_the_training_rows_in_any_storage(wages, tmp_path, either_reader):
+    wages.assign(w=wages.g % 4).to_csv(file := tmp_path / "wages.csv", index=False)
+    model = gradfit.fit(file, "wage ~ graduate", quantile=0.9, weights="w", where="age < 40")
+    used = wages[(wages.g % 4 > 0) & (wages.age < 40)]
+    (note,) = notes_of(model, "The target")
+    assert f"in {(used.wage == 1234.5).mean():.0%} of the rows" in note
+    assert f"for {used.graduate.mean():.0%} of the rows" in note
+
+
 @pytest.mark.parametrize(("count", "by"), [(99, None), (3, "g")])
 def test_many_quantiles_or_groups_get_one_note_of_each_kind(wages, count, by):
     levels = np.arange(1, count + 1) / (count + 1)

@@ -202,6 +202,6 @@ def test_refusals(table, formula, options, message):
 
 
 def test_the_limit_on_size(table, monkeypatch):
-    monkeypatch.setattr(intervals, "MAX_WORK", 1600)
+    monkeypatch.setattr(intervals, "MAX_WORK", 6400)
     with pytest.raises(OptionError, match="takes up to 100 rows, and there are 300"):
         gradfit.fit(table, FORMULA, quantile=0.5, se="rank")

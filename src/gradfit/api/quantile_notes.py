@@ -79,7 +79,7 @@ def _loose(rows: Rows, fitted: Fitted) -> Flags:
     pairs = zip(fitted.fits, fitted.flat, strict=True)
     flat = [one for fit, one in pairs if one is not None and fit.is_unique is False]
     # The way through the basis allows for any later choice of the redundant columns.
-    directions: Floats = np.vstack(flat) @ basis.inverse
+    directions: Floats = np.vstack(flat) @ basis.gram[:-1, :-1] @ basis.transform.T
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     to_user = basis.transform.copy()
     if rows.has_intercept:

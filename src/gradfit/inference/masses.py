@@ -1,7 +1,8 @@
 """Quantiles that lie in a mass at the target's top or bottom, such as a top code or zeros."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from gradfit.rows import Effects, Rows, Subset, centre_coef, sum_over_blocks, target_only
 from gradfit.rows.effects import residuals_of
 from gradfit.rows.local import LocalRows
-from gradfit.runtime.arrays import Floats
-from gradfit.runtime.frequencies import count_of, repeated
+from gradfit.rows.stretch import Stretch
+from gradfit.runtime.arrays import Flags, Floats
+from gradfit.runtime.frequencies import count_of
 from gradfit.solvers.fit import Fit
 from gradfit.solvers.quantile.program import typical_size
 
@@ -35,6 +37,10 @@ class _End(NamedTuple):
     value: float  # This is centred.
     tolerance: float
 
+    def holds(self, values: Floats, margin: float) -> Flags:
+        """Flag the values that are beyond the end, or short of it by less than `margin`."""
+        return values > self.value - margin if self.sign > 0 else values < self.value + margin
+
 
 def masses_at_ends(rows: Rows, fits: list[Fit], effects: Effects | None) -> list[Mass]:
     """A sample rules most targets out at no cost. The others are counted in one pass."""
@@ -42,33 +48,26 @@ def masses_at_ends(rows: Rows, fits: list[Fit], effects: Effects | None) -> list
         return []
     if effects:
         assert isinstance(rows, LocalRows)
-        y, each = rows.arrays().y, rows.frequencies
-        totals = [
-            _tally(ends, y, y - residuals_of(rows, effects, fit.coef, fit.effects)[None], each)
-            for fit in fits
-        ]
-        counts = np.column_stack([totals[0][:, :2], *(total[:, 2:] for total in totals)])
+        residuals = (residuals_of(rows, effects, fit.coef, fit.effects) for fit in fits)
+        counts = _tally(ends, rows.arrays().y, residuals, rows.frequencies)
     else:
         coefs = centre_coef(rows, np.array([fit.full_coef(rows.has_intercept) for fit in fits]))
-        work = partial(_tally_block, ends, coefs)
-        if rows.traits.dense_is_costly:
-            counts = work(rows.materialise())
-        elif rows.n <= 10 * SAMPLE or rows.has_frequencies or _is_reached(work, rows):
-            counts = sum_over_blocks(rows, work)
-        else:
+        if rows.n > 10 * SAMPLE and not (rows.has_frequencies or _is_reached(ends, coefs, rows)):
             return []
+        counts = rows.sum_partitions(partial(_tally_partition, ends, coefs))
     n, masses = rows.observations, []
     least = max(LEAST_SHARE * n, LEAST_COUNT)
-    for end, (beyond, count, *reached) in zip(ends, counts.tolist(), strict=True):
+    for end, (beyond, count, *reached) in zip(ends, counts.T.tolist(), strict=True):
         if not beyond and least <= count < n and max(reached) >= least:
             flags, value = [one >= least for one in reached], end.value + rows.y_centre
             masses.append(Mass(end.sign > 0, value, count / n, flags, max(reached) / n))
     return masses
 
 
-def _is_reached(tally: Callable[[Subset], Floats], rows: Rows) -> bool:
+def _is_reached(ends: list[_End], coefs: Floats, rows: Rows) -> bool:
     """Tell whether any fit reaches an end in a sample of the rows."""
-    return bool(tally(rows.sample(SAMPLE, 0, reuse=True))[:, 2:].any())
+    sample = rows.sample(SAMPLE, 0, reuse=True)
+    return bool(_tally(ends, sample.y, sample.y - coefs @ sample.X.T, None)[2:].any())
 
 
 def _repeated_ends(rows: Rows) -> list[_End]:
@@ -86,21 +85,26 @@ def _repeated_ends(rows: Rows) -> list[_End]:
 
 
 def _extremes(block: Subset) -> list[float]:
-    y = block.y[block.weights > 0]
-    return [float(y.min()), float(y.max())] if len(y) else []
+    return [float(block.y.min()), float(block.y.max())]
 
 
-def _tally_block(ends: list[_End], coefs: Floats, block: Subset) -> Floats:
-    counts = repeated((block.weights > 0).astype(float), block.frequencies)
-    return _tally(ends, block.y, coefs @ block.X.T, counts)
+def _tally_partition(ends: list[_End], coefs: Floats, rows: Rows) -> Floats:
+    with_zeros = np.vstack([np.zeros(rows.width), coefs])
+
+    def work(stretch: Stretch) -> Floats:
+        y, *residuals = stretch.residuals(with_zeros)
+        return _tally(ends, y, residuals, stretch.frequencies)
+
+    return sum(rows.map_stretches(work), np.zeros((2 + len(coefs), len(ends))))
 
 
-def _tally(ends: list[_End], y: Floats, predictions: Floats, counts: Floats | None) -> Floats:
-    """For each end, count the targets beyond it and at it, and each fit's values that reach it."""
-    table = np.empty((len(ends), 2 + len(predictions)))
-    for row, (sign, value, tolerance) in zip(table, ends, strict=True):
-        row[0] = count_of(sign * (y - value) > tolerance, counts)
-        row[1] = count_of(np.abs(y - value) <= tolerance, counts)
-        reach = predictions >= value - tolerance if sign > 0 else predictions <= value + tolerance
-        row[2:] = reach.sum(axis=1) if counts is None else reach @ counts
-    return table
+def _tally(
+    ends: list[_End], y: Floats, residuals: Iterable[Floats], frequencies: Floats | None
+) -> Floats:
+    """Count the targets beyond each end, those at it or beyond, and each fit's that reach it."""
+    beyond = [count_of(end.holds(y, -end.tolerance), frequencies) for end in ends]
+    reached = [
+        [count_of(end.holds(values, end.tolerance), frequencies) for end in ends]
+        for values in chain([y], (y - one for one in residuals))
+    ]
+    return np.array([beyond, *reached], float)

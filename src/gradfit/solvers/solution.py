@@ -16,7 +16,8 @@ class Solution:
     coef: Floats  # These are for the uncentred X and y, with the intercept first if there is one.
     loss: float  # This is the weighted mean.
     gap: float  # This bounds the relative distance from the optimal loss.
-    # An exact quantile's optimum can move along each of these centred rows, if they are known.
+    # An exact quantile's optimum is unique if this has no row, and can move along its one row of
+    # centred coefficients otherwise. It is None if that is not known.
     flat: Floats | None = None
 
 

@@ -25,8 +25,9 @@ from gradfit.solvers.linalg.basis import find_basis
 from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.quantile.program import typical_size
 
-# Time grows a little faster than n·p², which may be this large. Under the second, threads lose.
-MAX_WORK, THREADED_WORK = 1_000_000_000, 100_000
+# Time grows about as n·p³, which may be this large: a minute on one core. Under the second number,
+# threads gain nothing.
+MAX_WORK, THREADED_WORK = 25_000_000_000, 1_000_000
 # The test is inverted up to the last of these levels, and each is exact however a curve is thinned.
 LEVELS = (0.5, 0.8, 0.9, 0.95, 0.975, 0.98, 0.99, 0.995, 0.999, 0.9999)
 # A side of a curve with more points than this keeps so many, evenly spaced in t and in value.
@@ -40,10 +41,10 @@ FEW_TIES = 3
 
 
 def refuse_too_large(rows: Rows) -> None:
-    if rows.n * rows.width**2 > MAX_WORK:
+    if rows.n * rows.width**3 > MAX_WORK:
         raise OptionError(
             f"With {rows.width:,} coefficients, se='rank' takes up to "
-            f"{MAX_WORK // rows.width**2:,} rows, and there are {rows.n:,}. Leave se at its "
+            f"{MAX_WORK // rows.width**3:,} rows, and there are {rows.n:,}. Leave se at its "
             "default, which has no such limit."
         )
     if rows.n > rows.traits.max_rows_held / 2:
@@ -106,7 +107,7 @@ def _curves(
         values = _without_rounding(np.append(-low[::-1], high), resolution * lengths[j])
         return ConfidenceCurve(values, np.append(-below[::-1], above), data.df)
 
-    n_jobs = rows.n_jobs if rows.n * rows.width**2 > THREADED_WORK else 1
+    n_jobs = rows.n_jobs if rows.n * rows.width**3 > THREADED_WORK else 1
     return tuple(map_tasks(curve, rows.width, n_jobs))
 
 

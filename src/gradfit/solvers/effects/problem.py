@@ -35,7 +35,7 @@ class Solved(NamedTuple):
     gap: float
     steps: int = 1
     duals: Floats | None = None  # An exact quantile has one for each row, in the user's order.
-    flat: Floats | None = None  # Its slopes can move along each of these rows at no cost.
+    flat: Floats | None = None  # This is an exact quantile's `Solution.flat`, for the slopes.
 
 
 class Problem:

@@ -13,7 +13,7 @@ from gradfit.solvers.effects.problem import Problem
 from gradfit.solvers.effects.projection import Projection
 from gradfit.solvers.effects.structure import singletons
 from gradfit.solvers.quantile.program import typical_size
-from gradfit.solvers.quantile.uniqueness import INSIDE, null_directions, slacks
+from gradfit.solvers.quantile.uniqueness import INSIDE, null_direction, slacks
 
 # Under this share of the columns' mean square, what the effects leave is the projection's error.
 SPANNED = 1e-12
@@ -22,7 +22,7 @@ SAMPLE, OFF_FIT = 2000, 1e-4
 
 
 def flat_slopes(problem: Problem, residuals: Floats, duals: Floats, quantile: float) -> Floats:
-    """Return a row of slopes for each direction. The arguments are in the sorted order of rows.
+    """Do as `flat_directions` does for the slopes. The rows are in their sorted order.
 
     These steps end further from the optimum than those without effects do. Of a row's residual and
     its dual's slack, the smaller is taken to be on its way to zero.
@@ -37,11 +37,11 @@ def flat_slopes(problem: Problem, residuals: Floats, duals: Floats, quantile: fl
     if len(pinned) and (alone := singletons(_layout_of(codes), None)) is not None:
         pinned, codes = pinned[~alone], [one[~alone] for one in codes]
     if not (len(pinned) and len(transform)):
-        return transform
+        return null_direction(np.zeros((len(transform),) * 2), 1.0) @ transform
     X = problem.design.X[pinned]
     left = Projection(_layout_of(codes), None, 1).of(list(X.T)).residuals
     return (
-        null_directions(left @ left.T, SPANNED * float((X * X).sum()) / len(transform)) @ transform
+        null_direction(left @ left.T, SPANNED * float((X * X).sum()) / len(transform)) @ transform
     )
 
 

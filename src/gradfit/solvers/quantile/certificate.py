@@ -37,8 +37,8 @@ class Candidate(NamedTuple):
 
     The rows at `positions` have `duals`. Any other row has the loss's slope on its side of the
     band, or of `coef` if there is no band. A method that has already summed its duals over all the
-    rows gives the `result`, and then needs no positions. `flat` finds the directions in which the
-    optimum can move, if the method's duals show them.
+    rows gives the `result`, and then needs no positions. `flat` finds a direction in which the
+    optimum can move, if the method's duals can show one.
     """
 
     coef: Floats
@@ -67,7 +67,7 @@ class Certificate(NamedTuple):
     penalty: float = 0.0
     rounding: float = 0.0  # Rounding in the residuals may have raised the lower bound this much.
     lacks_columns: bool = False  # If so, the duals show that the working set must grow.
-    flat: Floats | None = None  # The optimum can move along each row, if those are known.
+    flat: Floats | None = None  # This becomes `Solution.flat`.
 
     @property
     def objective(self) -> float:

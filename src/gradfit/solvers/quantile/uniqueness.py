@@ -11,7 +11,7 @@ import numpy as np
 from gradfit.rows import as_dense
 from gradfit.rows.subset import SparseX
 from gradfit.runtime.arrays import Floats
-from gradfit.solvers.linalg.cholesky import cholesky, orthogonalise
+from gradfit.solvers.linalg.cholesky import cholesky
 from gradfit.solvers.quantile.program import PrimalDual
 
 # A dual is inside its bounds by more than this share of the smaller one, or else it is on one.
@@ -23,7 +23,7 @@ SPANNED = 1e-11
 def flat_directions(
     X: Floats | SparseX, found: PrimalDual, quantile: float, transform: Floats | None = None
 ) -> Floats:
-    """Return a row of coefficients for each direction.
+    """Return no row if the optimum is unique, or else one that moves every coefficient that can.
 
     The columns `transform @ x`, or those of `X` without one, are independent and of like size.
     """
@@ -33,7 +33,7 @@ def flat_directions(
     pinned = pinned if transform is None else pinned @ transform.T
     squares = np.maximum((pinned * pinned).sum(axis=1), 1e-300)
     gram = as_dense(pinned.T @ (pinned * (1 / squares)[:, None]))
-    flat = null_directions(gram, SPANNED * gram.trace() / max(len(gram), 1))
+    flat = null_direction(gram, SPANNED * gram.trace() / max(len(gram), 1))
     return flat if transform is None else flat @ transform
 
 
@@ -42,10 +42,13 @@ def slacks(duals: Floats, quantile: float) -> Floats:
     return np.minimum(quantile - duals, duals - (quantile - 1)) / min(quantile, 1 - quantile)
 
 
-def null_directions(gram: Floats, floor: float) -> Floats:
-    """Return rows that span the combinations of columns with a sum of squares under `floor`."""
-    floors = np.full(len(gram), floor)
-    if cholesky(gram, floors).is_definite:
+def null_direction(gram: Floats, floor: float) -> Floats:
+    """Return one row, which mixes all the combinations of columns whose squares sum to under `floor`.
+
+    Return no row if there are none. The mixture has irrational weights, so nothing in it cancels.
+    """
+    factor = cholesky(gram, np.full(len(gram), floor))
+    if factor.is_definite:
         return np.empty((0, len(gram)))
-    transform, pivots = orthogonalise(gram, floors)
-    return transform[pivots <= floors]
+    mixture = (factor.lower.diagonal() == 0) * (2 + np.cos(np.arange(len(gram))))
+    return (mixture - factor.solve(gram @ mixture))[None]
