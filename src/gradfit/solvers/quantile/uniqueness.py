@@ -43,7 +43,7 @@ def slacks(duals: Floats, quantile: float) -> Floats:
 
 
 def null_direction(gram: Floats, floor: float) -> Floats:
-    """Return one row, which mixes all the combinations of columns whose squares sum to under `floor`.
+    """Return a row that mixes all the combinations of columns with a square under `floor`.
 
     Return no row if there are none. The mixture has irrational weights, so nothing in it cancels.
     """
