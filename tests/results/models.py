@@ -65,6 +65,11 @@ MODELS = {
         "y ~ C(m) + C(code) + C(day) + C(flag) + C(floor(x)) + C(g, base='West') + C(z > 0)",
         {},
     ),
+    "periods": (
+        "y ~ i(k, flag, ref=[-1, 2]) + i(day, x, ref='2024-02-28') + i(g) + i(h, ref='b')",
+        {},
+    ),
+    "filled periods": ("y ~ i(m, z, ref=[3, 1]) + i(g, flag, ref='North')", FILL),
     "interactions": ("y ~ g * h * x + flag:z + C(m):log(x) + poly(z, 2):h", {}),
     "transforms": ("y ~ center(x) + scale(log(x)) + poly(z, 8) + poly(k, 2, raw=True)", {}),
     "splines": (

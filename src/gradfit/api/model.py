@@ -166,9 +166,14 @@ class Model(BaseModel[Result]):
         """The fitted lines along one column, with the others at typical values."""
         return plots.plot_fit(self.result, data, column=column, ax=ax)
 
-    def plot_coefficients(self, data: Any = None, ax: Axes | None = None) -> Axes:
-        """The size of each term's effect, at each quantile."""
-        return plots.plot_coefficients(self.result, data, ax=ax)
+    def plot_coefficients(
+        self, data: Any = None, ax: Axes | None = None, *, terms: Any = None, level: float = 0.95
+    ) -> Axes:
+        """The size of each term's effect at each quantile, or the coefficients of some `terms`.
+
+        Those of `i(...)` are drawn in the order of the periods, with each reference at zero.
+        """
+        return plots.plot_coefficients(self.result, data, terms=terms, level=level, ax=ax)
 
     def plot_terms(
         self, terms: Any = None, level: float = 0.95, ax: Panels = None

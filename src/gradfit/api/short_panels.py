@@ -14,6 +14,7 @@ from itertools import compress
 import numpy as np
 
 from gradfit.api.identification import category_columns
+from gradfit.design.terms.periods import periods_in
 from gradfit.design.terms.recipe import Recipe
 from gradfit.inference.infer import infer, mean_coef_of
 from gradfit.inference.r_squared import r_squared, r_squared_with_effects
@@ -42,7 +43,7 @@ def _short_categories(rows: Rows, fitted: Fitted, recipe: Recipe, spec: Spec) ->
     found, start = {}, int(recipe.intercept)
     for term in recipe.terms:
         # An interaction of categories has a level for each column that has rows, and the base.
-        is_levels = all(factor.levels for factor in term.factors)
+        is_levels = all(factor.levels for factor in term.factors) and not periods_in(term)
         unused = fitted.redundant[start - recipe.intercept :][: term.width].sum()
         levels = len(term.factors[0].levels) if len(term.factors) == 1 else term.width + 1 - unused
         longest = min(max(SHORT, SHORT_TAIL / tail, math.sqrt(levels / BIASING)), levels)

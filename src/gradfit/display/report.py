@@ -16,8 +16,9 @@ from gradfit.errors import GradfitError
 from gradfit.options import SummaryOptions
 from gradfit.plots import groups, quantiles, terms
 from gradfit.plots.axes import MAX_PANELS, Inches, figure_size
+from gradfit.plots.coefficients import plot_coefficients, studies_of
 from gradfit.plots.descents import plot_loss
-from gradfit.plots.fits import plot_coefficients, plot_predictions, plot_residuals
+from gradfit.plots.fits import plot_predictions, plot_residuals
 from gradfit.plots.penalties import plot_penalty_path, plot_validation
 from gradfit.plots.quantiles import plot_coverage, plot_quantiles
 from gradfit.plots.subjects import MAX_POINTS, design_of
@@ -71,6 +72,9 @@ def _of_one(result: Result, data: Any) -> Iterator[_Drawing]:
     given = None if data is None else rows
     if result.recipe.smooths:
         yield _terms(result)
+    for study in studies_of(result):
+        caption = f"The coefficients of {study.text}, by period."
+        yield _Drawing(caption, partial(plot_coefficients, terms=study.text), WHOLE_PAGE)
     if rows is not None:
         yield _Drawing(_OVER_TIME, partial(plot_over_time, data=given), WHOLE_PAGE)
         yield from _of_rows(result, rows)

@@ -1,7 +1,8 @@
 """Plots of descents and of fits. Each takes Matplotlib axes, or makes some, and returns them."""
 
+from gradfit.plots.coefficients import plot_coefficients
 from gradfit.plots.descents import plot_loss, plot_path, plot_traces
-from gradfit.plots.fits import plot_coefficients, plot_predictions, plot_residuals
+from gradfit.plots.fits import plot_predictions, plot_residuals
 from gradfit.plots.penalties import plot_penalty_path, plot_validation
 from gradfit.plots.quantiles import plot_coverage, plot_quantiles
 from gradfit.plots.sweeps import plot_fan, plot_fit

@@ -245,9 +245,9 @@ class _Drawing:
         largest = known[np.argsort(-abs(values[:, known]).sum(axis=0), kind="stable")[:MAX_DOTS]]
         names, title = term.names, "coefficient"
         if isinstance(term, Category):
-            names, title = list(term.levels[term.reduced :]), self._effect
+            names, title = list(term.levels[term.omitted :]), self._effect
             if term.reduced:
-                title += f",\nagainst {plain(term.levels[0], 24)}"
+                title += f",\nagainst {plain(term.base, 24)}"
         self._dots(names, values, errors, largest, title)
 
     def _dots(

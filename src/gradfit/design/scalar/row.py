@@ -24,6 +24,7 @@ from gradfit.design.scalar.graph import (
 )
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Absence, Categories, Expression, Source, Value, Walker
+from gradfit.design.terms.syntax import PERIODS
 from gradfit.design.terms.times import TIME_PARTS
 from gradfit.errors import OptionError
 from gradfit.tables.cells.dates import plain_date
@@ -59,11 +60,11 @@ class _RowWalker(Walker):
     """Only the calls that need more than arithmetic differ from those on arrays."""
 
     def called(self, node: ast.Call) -> object:
-        if (function := self.syntax.called(node)) != "C" and function not in TIME_PARTS:
+        if (function := self.syntax.called(node)) not in ("C", PERIODS, *TIME_PARTS):
             return super().called(node)
         if not isinstance(column := self.value(node.args[0]), Column):
             raise TypeError(f"{function} takes a column")
-        if function == "C":
+        if function not in TIME_PARTS:
             return Categories(column, None)
         part = Node(function, _milliseconds(as_node(column.on_own_clock().values)))
         return Column("number", as_array(part))

@@ -112,7 +112,8 @@ class _Terms:
         code, has_average = level.code, bool(self._recipe.shares) and may_be_unseen(factor)
         if has_average:
             code = self._or_average(code, [level], len(factor.levels))
-        return _Axis(range(-factor.reduced, factor.width + has_average), [Pick(0, code)])
+        places = [-1] * factor.omitted + list(range(factor.width + has_average))
+        return _Axis(places, [Pick(0, code)])
 
     def _of_knots(self, factor: Knots) -> _Axis:
         column, edges = self._row.column(factor.source), factor.edges

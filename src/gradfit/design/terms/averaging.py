@@ -38,7 +38,7 @@ def with_averages(term: Term, coef: Floats, shares: Shares) -> Floats:
     grid = coef.reshape(*(part.width for part in parts), *coef.shape[1:])
     for axis, part in enumerate(parts):
         if may_be_unseen(part):
-            mean = np.tensordot(shares.categories[part.source][part.reduced :], grid, (0, axis))
+            mean = np.tensordot(shares.categories[part.source][part.omitted :], grid, (0, axis))
             grid = np.concatenate([grid, np.expand_dims(mean, axis)], axis)
     return grid
 
@@ -50,7 +50,7 @@ def _spread(term: Term, columns: Floats, shares: Shares) -> Floats:
     for axis, part in enumerate(parts, 1):
         if may_be_unseen(part):
             grid = np.moveaxis(grid, axis, -1)
-            grid = grid[..., :-1] + grid[..., -1:] * shares.categories[part.source][part.reduced :]
+            grid = grid[..., :-1] + grid[..., -1:] * shares.categories[part.source][part.omitted :]
             grid = np.moveaxis(grid, -1, axis)
     return grid.reshape(len(columns), term.width)
 
@@ -68,6 +68,10 @@ class _WithAverage(Category):
     @classmethod
     def of(cls, known: Category) -> Category:
         return cls(known.source, (*known.levels, ""), reduced=known.reduced, known=known)
+
+    @property
+    def omitted(self) -> int:
+        return self.known.omitted
 
     def evaluate(self, batch: Batch) -> list[Codes]:
         codes = self.known.evaluate(batch)[0]

@@ -12,6 +12,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
+from gradfit.design.terms.periods import factors_of
 from gradfit.design.terms.smoothing import MAX_SMOOTHS, Smoothing, parts_of
 from gradfit.design.terms.sources import ColumnSource, Source, as_column, source_of
 from gradfit.design.terms.syntax import MAX_FORMULA_LENGTH, QUOTED, SMOOTH, refuse_too_long
@@ -99,9 +100,9 @@ def names_in(formula: str) -> list[str]:
 
 
 def categories_named(formula: str) -> list[str]:
-    """Return the likely column names inside `C(...)`, or after `by=` or the bar."""
+    """Return the likely column names inside `C(...)` or `i(...)`, or after `by=` or the bar."""
     text = formula[:MAX_FORMULA_LENGTH]
-    found = re.findall(r"\b(?:C\(|by\s*=)\s*(?:`([^`]*)`|([^(),]*))", text)
+    found = re.findall(r"\b(?:[Ci]\(|by\s*=)\s*(?:`([^`]*)`|([^(),]*))", text)
     for effects in _split(text, "|")[1:]:
         if len(_sides(effects)) == 1:
             found += re.findall(r"`([^`]*)`|([^`+^\s][^`+^]*)", effects)
@@ -591,11 +592,12 @@ class _Parser:
         if kind == "dot":
             self._dots += 1
             self._spend(len(self._in_dot))
-            sources: list[Source] = list(map(ColumnSource, self._dot or ()))
-        else:
-            sources = [ColumnSource(text) if kind == "column" else _expression(text, True)]
-            self._named.add(self.spelt(sources[0]))
-        return {frozenset([source]): (source,) for source in map(self.spelt, sources)}
+            sources = map(self.spelt, map(ColumnSource, self._dot or ()))
+            return {frozenset([source]): (source,) for source in sources}
+        source = ColumnSource(text) if kind == "column" else _expression(text, True)
+        self._named.add(self.spelt(source))
+        term = _union([tuple(map(self.spelt, factors_of(source)))])
+        return {frozenset(term): term}
 
 
 def _extend(terms: Terms, more: Terms) -> Terms:

@@ -15,11 +15,12 @@ from gradfit.design.terms.effect import Effect
 from gradfit.design.terms.formula import Plan, Product, written
 from gradfit.design.terms.knots import Sample
 from gradfit.design.terms.layout import refuse_too_wide
+from gradfit.design.terms.periods import Periods, marks_periods, periods_in
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.smooth import Coordinate, learn_smooth
 from gradfit.design.terms.smoothing import Smoothing
-from gradfit.design.terms.sources import Categories, Columns, Source, as_column
-from gradfit.design.terms.term import Factor, Number, Place, Term, learn_factor, term_of
+from gradfit.design.terms.sources import Categories, Columns, ColumnSource, Source, as_column
+from gradfit.design.terms.term import Factor, Flag, Number, Place, Term, learn_factor, term_of
 from gradfit.design.terms.times import Clock
 from gradfit.design.terms.transforms import Spanning
 from gradfit.errors import DataError, OptionError
@@ -180,26 +181,66 @@ def _learn_terms(
             factors[planned] = learn_smooth(planned, columns, learnt, samples)
             continue
         source, value = learnt.get(planned, planned).learn(columns)
-        factors[planned] = factor = learn_factor(source, value, plan.is_formula)
-        if factor.levels or isinstance(value, Spanning):
+        factor = Periods.learn(source, value, True) or learn_factor(source, value, plan.is_formula)
+        factors[planned] = factor
+        if (factor.levels and not factor.reduced) or isinstance(value, Spanning):
             spanning.add(planned)
         elif not source.is_column and isinstance(value, Column) and value.kind == "flag":
             conditions.add(planned)
+    plan, numbers = _with_flags_as_numbers(plan, factors, conditions)
     _refuse_lone_conditions(plan, spanning, conditions)
     reduced = {
         source: replace(factors[source], reduced=True)
         for source in spanning & factors.keys()
         if _has_base(factors[source], unpenalised)
     }
-    coded = factors | reduced
-    own = {source for term in products for source in term}
-    before = _coded_terms(sorted(earlier, key=len), plan.intercept, spanning)
-    in_order = [*sorted(earlier, key=len), *sorted(products, key=len)]
-    return [factor for source, factor in factors.items() if source in own], [
-        term_of([(coded if may_reduce else factors)[source] for source, may_reduce in term])
-        for term in _coded_terms(in_order, plan.intercept, spanning)[len(before) :]
+    whole = factors | numbers
+    coded, own = whole | reduced, {source for term in products for source in term}
+    first, last = (
+        sorted(part, key=len) for part in (plan.terms[: len(earlier)], plan.terms[len(earlier) :])
+    )
+    before = _coded_terms(first, plan.intercept, spanning)
+    terms = [
+        term_of([(coded if may_reduce else whole)[source] for source, may_reduce in term])
+        for term in _coded_terms(first + last, plan.intercept, spanning)[len(before) :]
         if len(term) > 1 or term[0][0] not in absorbed
     ]
+    if any(map(periods_in, terms)):
+        _refuse_repeated_names(terms)
+    return [factor for source, factor in factors.items() if source in own], terms
+
+
+def _with_flags_as_numbers(
+    plan: Plan, factors: Mapping[Source, Factor], conditions: set[Source]
+) -> tuple[Plan, dict[Source, Factor]]:
+    """Beside periods a flag is 1 and 0, so the coding sees a number in its place.
+
+    Return the plan that has those stand-ins, and the factor of each.
+    """
+    numbers: dict[Source, Factor] = {}
+
+    def stand_in(source: Source) -> Source:
+        if not (isinstance(factor := factors[source], Flag) or source in conditions):
+            return source
+        number = ColumnSource(f"`{source.text}` as a number")
+        numbers[number] = replace(factor, reduced=isinstance(factor, Flag))
+        return number
+
+    terms = [
+        tuple(map(stand_in, term)) if any(map(marks_periods, term)) else term for term in plan.terms
+    ]
+    return (replace(plan, terms=terms) if numbers else plan), numbers
+
+
+def _refuse_repeated_names(terms: Sequence[Term]) -> None:
+    owners: dict[str, Term] = {}
+    for term in terms:
+        for name in term.names:
+            if (other := owners.setdefault(name, term)) is not term:
+                raise OptionError(
+                    f"{shown(other.text)} and {shown(term.text)} both have the column "
+                    f"{shown(name)}. Leave one of them out."
+                )
 
 
 def _has_base(factor: Factor, unpenalised: frozenset[str] | None) -> bool:

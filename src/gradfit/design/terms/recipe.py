@@ -18,7 +18,6 @@ from gradfit.design.terms.term import (
     Category,
     Date,
     Factor,
-    Flag,
     Number,
     Place,
     Term,
@@ -165,9 +164,9 @@ class Recipe:
         used = (factor for term in self.terms for factor in term.factors)
         reduced = {factor.source for factor in used if factor.reduced}
         return {
-            factor.text: factor.levels[0]
+            factor.text: factor.base
             for factor in self.factors
-            if factor.levels and not isinstance(factor, Flag) and factor.source in reduced
+            if may_be_unseen(factor) and factor.source in reduced
         }
 
     @property

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.design.terms.syntax import OPERATORS, TREATMENTS, Syntax
+from gradfit.design.terms.syntax import OPERATORS, PERIODS, TREATMENTS, Syntax
 from gradfit.design.terms.times import TIME_PARTS, time_part
 from gradfit.design.terms.transforms import LEARNING, Learner
 from gradfit.errors import GradfitError, OptionError
@@ -248,6 +248,10 @@ class Walker:
         return _combined(np.logical_and, [_operated(type(sign), *sides) for sign, sides in links])
 
     def called(self, node: ast.Call) -> object:
+        if self.syntax.called(node) == PERIODS:  # The factor finds its own references.
+            if node.args[1:]:
+                raise TypeError("i(period, variable) must be a term, and not a fixed effect")
+            return _categories(self.value(node.args[0]))
         first_state = self.states_used
         operands = list(map(self.value, node.args))
         named = {str(word.arg): self.value(word.value) for word in node.keywords}

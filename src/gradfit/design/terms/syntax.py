@@ -8,6 +8,7 @@ import ast
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
 
@@ -16,6 +17,7 @@ import numpy as np
 from gradfit.design.terms.times import TIME_PARTS
 from gradfit.design.terms.transforms import LEARNING, MAX_BASIS
 from gradfit.errors import OptionError
+from gradfit.tables.column import label
 from gradfit.text import shown
 
 MAX_FORMULA_LENGTH, MAX_DEPTH = 20_000, 200
@@ -35,7 +37,7 @@ _FUNCTIONS = (
 )  # fmt: skip
 TREATMENTS = ("Treatment", "contr.treatment")
 TRANSFORMS = ("C", "I", "Q", *_FUNCTIONS, *LEARNING, *TIME_PARTS)
-SMOOTH = "s"
+SMOOTH, PERIODS = "s", "i"
 QUOTED = re.compile(r"""`([^`]*)`|'[^']*'|"[^"]*\"""")
 _QUOTED_OR_CARET = re.compile(QUOTED.pattern + r"|\^")
 
@@ -60,6 +62,19 @@ def _arguments(call: ast.Call) -> list[ast.expr]:
     return [*call.args, *(word.value for word in call.keywords)]
 
 
+def _literal(node: ast.expr) -> object:
+    """Return the constant, or the list of them, that a node is, or else None."""
+    with suppress(ValueError, TypeError):
+        return ast.literal_eval(node)
+    return None
+
+
+def _as_level(value: object) -> str:
+    if isinstance(value, bool | float):
+        return label("flag" if isinstance(value, bool) else "number", value)
+    return str(value)
+
+
 class Syntax:
     """The checked tree of an expression, and what can be told from it without any rows."""
 
@@ -72,6 +87,7 @@ class Syntax:
         self.constants: list[tuple[str, str | float]] = []
         self.learns = False  # This says whether a transform learns from the training rows.
         self.clocked = set[str]()  # These columns have a part of their time taken.
+        self.references: list[str] | None = None  # A call of `i` names these, which may be none.
         try:
             in_python = _QUOTED_OR_CARET.sub(self._in_python, text).strip()
             self.tree = ast.parse(in_python, mode="eval").body
@@ -115,7 +131,7 @@ class Syntax:
     def names_a_base(self) -> bool:
         """Whether it is a category whose base level the user chose."""
         calls = (node for node in ast.walk(self.tree) if isinstance(node, ast.Call))
-        return any(
+        return bool(self.references) or any(
             isinstance(node, ast.Constant)
             for call in calls
             if self.called(call) == "C"
@@ -203,6 +219,29 @@ class Syntax:
                 elif _is_arithmetic(other):  # It may be a date that lacks its quotes.
                     self.constants.append((name, math.nan))
 
+    def _check_periods(self, call: ast.Call, depth: int) -> None:
+        if depth:
+            raise OptionError(
+                f"{shown(self.text)} is not allowed, since i(...) must be a term. A transform goes "
+                "inside it, as in i(year - start, ref=-1)."
+            )
+        values = [_literal(word.value) if word.arg == "ref" else None for word in call.keywords]
+        values = list(values[0]) if values and isinstance(values[0], list | tuple) else values
+        if (
+            len(call.keywords) > 1
+            or not 1 <= len(call.args) <= 2
+            or not all(isinstance(value, str | int | float) for value in values)
+            or not all(Syntax(ast.unparse(argument)).columns for argument in call.args)
+        ):
+            raise OptionError(
+                f"In {shown(self.text)}, i takes a column of periods, any variable, and any "
+                "references, as in i(year, treated, ref=2005) or i(lag, ref=[-1, -1000]). Text and "
+                "dates go in quotes."
+            )
+        self.references = list(map(_as_level, values))
+        for k, argument in enumerate(call.args):
+            self._check(argument, 1, k == 0)
+
     def _check(self, node: ast.AST, depth: int, categorical: bool) -> None:
         if depth > MAX_DEPTH:
             raise OptionError(f"{shown(self.text)} is nested more than {MAX_DEPTH} deep.")
@@ -253,6 +292,8 @@ class Syntax:
                     parts = (part for argument in node.args for part in ast.walk(argument))
                     self.clocked.update(filter(None, map(self.column_name, parts)))
                 children, categorical = _arguments(node), self.called(node) == "C"
+            case ast.Call() if self.called(node) == PERIODS:
+                return self._check_periods(node, depth)
             case ast.Call() if self.called(node) == SMOOTH:
                 raise OptionError(
                     f"{shown(self.text)} is not allowed, since s(...) must be a term by itself, "

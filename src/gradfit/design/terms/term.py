@@ -115,6 +115,11 @@ class Factor(Term):
         return ()
 
     @property
+    def omitted(self) -> int:
+        """It leaves out this many of its first columns."""
+        return self.reduced
+
+    @property
     def has_chosen_base(self) -> bool:
         return bool(self.levels) and self.source.names_a_base
 
@@ -291,7 +296,12 @@ class Category(Factor):
 
     @property
     def width(self) -> int:
-        return len(self.levels) - self.reduced
+        return len(self.levels) - self.omitted
+
+    @property
+    def base(self) -> str:
+        """The other levels are measured against this, if the category is reduced."""
+        return " and ".join(self.levels[: max(self.omitted, 1)])
 
     @property
     def row_entries(self) -> int:
@@ -342,8 +352,8 @@ class Category(Factor):
     def entries(self, evaluated: Evaluated) -> list[Entry]:
         codes = np.asarray(evaluated[self.source][0], np.int32)
         if self.reduced:
-            codes = codes - 1
-            if codes.min(initial=0) < -1:  # Only an unknown level needs this slower pass.
+            codes = codes - self.omitted
+            if codes.min(initial=0) < -1:  # Few designs need this slower pass.
                 np.maximum(codes, -1, out=codes)
         return [Entry(0, self.width, codes, None)] if self.width else []
 

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
+from gradfit.design.terms.periods import marks_periods, with_variable
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Absence, Expression, Source
 from gradfit.design.terms.syntax import MAX_FORMULA_LENGTH, QUOTED
@@ -71,7 +72,16 @@ def _add_terms(spelt: dict[frozenset[str], str], terms: Iterable[Term], quote: Q
     """Spell each term under its set of factors, unless it is there already."""
     for term in terms:
         factors = [_spelt(factor.source, quote, factor.levels) for factor in term.factors]
-        spelt.setdefault(frozenset(factors), ":".join(factors))
+        spelt.setdefault(frozenset(factors), written_term(term, quote))
+
+
+def written_term(term: Term, quote: Quote = quoted) -> str:
+    factors = [_spelt(factor.source, quote, factor.levels) for factor in term.factors]
+    if len(factors) == 2 and marks_periods(first := term.factors[0].source):
+        second = term.factors[1].source
+        if not marks_periods(second):
+            return with_variable(first, factors[1] if second.is_column else second.text)
+    return ":".join(factors)
 
 
 def _written_terms(recipe: Recipe) -> list[Term]:

@@ -13,6 +13,7 @@ from msgspec import UNSET
 
 from gradfit.design.terms.averaging import Shares, may_be_unseen
 from gradfit.design.terms.layout import MAX_WIDTH
+from gradfit.design.terms.periods import Periods, marks_periods
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.scales import Scale
 from gradfit.design.terms.smooth import Knots, SmoothTerm
@@ -189,7 +190,8 @@ def _encode_factor(factor: Factor) -> schema.Factor:
         margins = list(map(_encode_margin, factor.margins))
         return schema.Factor(factor.text, False, None, None, None, [], False, margins, factor.shape)
     # A new kind of term would otherwise be saved as the kind that it derives from.
-    assert type(factor) in (Number, Date, Expansion, Category, Flag), "This term has no saved form."
+    kinds = Number, Date, Expansion, Category, Flag, Periods
+    assert type(factor) in kinds, "This term has no saved form."
     source = factor.source
     return schema.Factor(
         text=source.text,
@@ -201,6 +203,7 @@ def _encode_factor(factor: Factor) -> schema.Factor:
         is_flag=isinstance(factor, Flag),
         has_missing=isinstance(factor, Category) and factor.has_missing,
         absent=list(source.names) if isinstance(source, Absence) else None,
+        references=list(factor.places) if isinstance(factor, Periods) else None,
     )
 
 
@@ -221,6 +224,13 @@ def _decode_factor(saved: schema.Factor, variables: dict[str, Variable], k: int)
         raise ValueError(f"a flag without its two levels - {at}")
     if saved.parts is not None and (saved.origin is not None or saved.levels is not None):
         raise ValueError(f"parts beside levels or a date - {at}")
+    if marks_periods(source) or saved.references is not None:
+        levels, places = tuple(saved.levels or ()), saved.references
+        if not (marks_periods(source) and places is not None and len(places) < len(levels)):
+            raise ValueError(f"periods without their call, levels or references - {at}")
+        if not all(a < b for a, b in pairwise([-1, *places, len(levels)])):
+            raise ValueError(f"references that are not among the periods - {at}")
+        return Periods(source, levels, saved.has_missing, tuple(places), reduced=bool(places))
     if saved.levels is not None:
         return (Flag if saved.is_flag else Category)(source, tuple(saved.levels), saved.has_missing)
     if saved.is_column and (variables[saved.text].kind == "date") != (saved.origin is not None):
@@ -282,4 +292,6 @@ def _decode_term(uses: list[schema.Use], factors: list[Factor], k: int) -> Term:
     reduced = (factors[use.factor] for use in uses if use.reduced)
     if not all(factor.levels or isinstance(factor, Expansion) for factor in reduced):
         raise ValueError(f"a factor with no column to leave out - {at}")
+    if any(factors[use.factor].reduced and not use.reduced for use in uses):
+        raise ValueError(f"a reference that is not left out - {at}")
     return term_of([replace(factors[use.factor], reduced=use.reduced) for use in uses])
