@@ -7,6 +7,7 @@ recursive descent into steps in postfix order, and no code is run.
 import difflib
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ _PRODUCTS = frozendict({"*": np.multiply, "/": np.divide})
 _END = "end"
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _BRACKETED = r"\((?:[^()]|\([^()]*\))*\)|\[[^\]]*\]"
+_LEVEL = re.compile(r"(?s)\[(?:T\.)?(.*?)\](?=:|$)")
+_RANGE = re.compile(r"\[([^][]{0,100}?)\.\.([^][]{0,100})\]")
 
 
 class Mention(NamedTuple):
@@ -79,12 +82,34 @@ class Arithmetic(NamedTuple):
         return stack[0], [divisor for divisor in divisors if isinstance(divisor, Dual)]
 
 
-def groups_of(names: list[str]) -> dict[str, list[int]]:
-    """Map each term to its place, and each category or spline to the places of its parts."""
+def groups_of(names: list[str], text: str = "") -> dict[str, list[int]]:
+    """Map each term to its place, and each category or spline to the places of its parts.
+
+    So too each range of levels in the `text`, such as `year[2011..2014]` or `lag[..-2]:treated`.
+    """
     groups: dict[str, list[int]] = {}
     for j, name in enumerate(names):
-        groups.setdefault(re.sub(r"(?s)\[.*?\](?=:|$)", "", name), []).append(j)
+        groups.setdefault(_LEVEL.sub("", name), []).append(j)
+    for first, last in set(_RANGE.findall(text)):
+        runs: dict[str, dict[str, int]] = {}
+        for j, name in enumerate(names):
+            for level in _LEVEL.finditer(name):
+                written = f"{name[: level.start()]}[{first}..{last}]{name[level.end() :]}"
+                runs.setdefault(written, {})[level[1]] = j
+        for written, run in runs.items():
+            if written in text and (levels := _levels_between(list(run), first, last)):
+                groups[written] = [run[level] for level in levels]
     return groups | {name: [j] for j, name in enumerate(names)}
+
+
+def _levels_between(levels: list[str], first: str, last: str) -> list[str]:
+    """An end that is empty is open. Numbers go by their value, and other levels by their order."""
+    with suppress(ValueError):
+        low, high = float(first or "-inf"), float(last or "inf")
+        return [level for level in levels if low <= float(level) <= high]
+    with suppress(ValueError):
+        return levels[levels.index(first or levels[0]) : levels.index(last or levels[-1]) + 1]
+    return []
 
 
 def unknown_term(name: str, names: list[str]) -> OptionError:
@@ -123,7 +148,7 @@ class _Token(NamedTuple):
 
 
 def _tokens(text: str, coefficients: Coefficients) -> Iterator[_Token]:
-    groups = groups_of(coefficients.names)
+    groups = groups_of(coefficients.names, text)
     known = "|".join(map(re.escape, sorted(groups, key=len, reverse=True)))
     # A name that looks like a number needs its backticks, and `log(x)` is a term if there is one.
     pattern = (

@@ -30,9 +30,9 @@ def as_list(wanted: Any) -> list[Any]:
 
 
 def places_of(wanted: Any, names: list[str]) -> list[int]:
-    groups = groups_of(names)
     if not (wanted := as_list(wanted)):
         raise OptionError("The list of terms is empty.")
+    groups = groups_of(names, ", ".join(map(str, wanted)))
     for name in wanted:
         if name not in groups:
             raise unknown_term(str(name), names)

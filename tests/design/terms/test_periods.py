@@ -89,6 +89,8 @@ def test_text_and_dates_keep_the_order_of_time(labels, reference, tmp_path):
     assert_allclose(loaded.predict(rows), model.predict(rows))
     ax = loaded.plot_coefficients(terms="when:treat", ax=Figure().subplots())
     assert_allclose(ax.lines[-1].get_xydata(), [[4, 0]])
+    before = loaded.terms[4].replace("[", "[..")
+    assert loaded.wald_test(before).statistic == loaded.wald_test(loaded.terms[1:5]).statistic
 
 
 def test_without_a_reference_it_is_a_category():
@@ -96,6 +98,15 @@ def test_without_a_reference_it_is_a_category():
     model = gradfit.fit(rows, "y ~ i(period) + i(period, flag)")
     assert_same(model, gradfit.fit(rows, "y ~ C(period) + C(period):treat"))
     assert model.terms[0] == "period[2]"
+
+
+def test_periods_may_be_instruments():
+    rows = panel().assign(d=lambda rows: rows.y + rows.x**2, flag=lambda rows: rows.treat == 1)
+    formula = "y ~ x | id + period | d ~ i(period, flag, ref=5)"
+    dummies = {f"z{k}": (rows.period == k) * rows.treat for k in KEPT}
+    expected = gradfit.fit(rows.assign(**dummies), f"y ~ x | id + period | d ~ {'+'.join(dummies)}")
+    assert_same(model := gradfit.fit(rows, formula), expected)
+    assert model.formula == formula
 
 
 def test_blocks_give_the_same_fit():
@@ -111,8 +122,12 @@ def test_blocks_give_the_same_fit():
 def test_the_periods_before_are_tested_together():
     model = gradfit.fit(panel(), FORMULA, cluster="id")
     coef, covariance = model.coef_[1:5], np.asarray(model.cov())[1:5, 1:5]
-    test = model.wald_test([f"period[{k}]:treat" for k in range(1, 5)])
-    assert_allclose(test.statistic, coef @ np.linalg.solve(covariance, coef) / 4)
+    listed = [f"period[{k}]:treat" for k in range(1, 5)]
+    for terms in listed, "period[..4]:treat", "period[1..5]:treat = 0":
+        statistic = model.wald_test(terms).statistic
+        assert_allclose(statistic, coef @ np.linalg.solve(covariance, coef) / 4)
+    with pytest.raises(OptionError, match=r"no term 'period\[12..\]:treat'"):
+        model.wald_test("period[12..]:treat")
 
 
 def test_the_plot_follows_the_periods(tmp_path):
@@ -124,6 +139,8 @@ def test_the_plot_follows_the_periods(tmp_path):
     assert_allclose(ends, table[["conf_low", "conf_high"]])
     assert_allclose(ax.lines[-1].get_xydata(), [[5, 0]])
 
+    ax = model.plot_coefficients(terms="period[3..7]:treat", ax=Figure().subplots())
+    assert_allclose(ax.get_xticks(), [3, 4, 5, 6, 7])
     ax = model.plot_coefficients(terms=["period[7]:treat", "x"], ax=Figure().subplots())
     assert [tick.get_text() for tick in ax.get_yticklabels()] == ["x", "period[7]:treat"]
     assert_allclose(ax.lines[0].get_xdata(), model.coef_[0, [0, 6]])
