@@ -177,6 +177,10 @@ def _tokens(text: str, coefficients: Coefficients) -> Iterator[_Token]:
 
 
 def _effect_at(text: str, coefficients: Coefficients) -> str | None:
+    if "[" in text and text.partition("[")[0] in (
+        name.partition("[")[0] for name in coefficients.names
+    ):
+        return None  # An event study has terms that are named after the effect of its periods.
     names = sorted(coefficients.effects, key=len, reverse=True)
     return next((name for name in names if re.match(rf"`?{re.escape(name)}(?!\w)", text)), None)
 

@@ -102,7 +102,7 @@ class Syntax:
         """The text with standard spacing, so that two spellings of it are one factor."""
         return self.written(self.tree)
 
-    def written(self, node: ast.expr) -> str:
+    def written(self, node: ast.AST) -> str:
         return re.sub(
             r"\b_quoted_column_\d+\b",
             lambda alias: f"`{self._aliases[alias[0]]}`" if alias[0] in self._aliases else alias[0],
