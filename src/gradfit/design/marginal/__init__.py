@@ -1,0 +1,1 @@
+"""How a design changes with one of its inputs, on average over some rows."""

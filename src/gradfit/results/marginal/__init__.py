@@ -1,0 +1,1 @@
+"""Average marginal effects and predictions, and combinations of terms, as frames."""
