@@ -1,8 +1,7 @@
 """The rows that a fit used: in the process that made it, or found again in their table."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from gradfit.design.account import TRAIN
@@ -15,7 +14,7 @@ from gradfit.design.planning import needs_of, plan_for
 from gradfit.design.roles import Usable, assign_roles, keep_usable
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import ColumnSource
-from gradfit.tables.block_store import Blocks, Held
+from gradfit.tables.block_store import Blocks
 from gradfit.tables.table import Table
 
 

@@ -7,7 +7,6 @@ a product that has no other factor needs no rows at all. No matrix of rows by co
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np

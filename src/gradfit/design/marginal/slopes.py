@@ -1,8 +1,8 @@
 """The exact derivatives of one factor's columns along a column of the table."""
 
 import ast
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import cast
 

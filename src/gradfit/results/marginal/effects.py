@@ -1,0 +1,254 @@
+"""Average marginal effects and predictions, with errors by the delta method."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+lazy import pandas as pd
+
+from gradfit.design.marginal.inputs import Input, absorbed_by, inputs_of
+from gradfit.design.marginal.products import Sums
+from gradfit.design.marginal.settings import grid_of, name_among
+from gradfit.errors import GradfitError, OptionError
+from gradfit.inference.combinations import Combination, Estimate
+from gradfit.inference.restrictions import as_list
+from gradfit.options import checked_level
+from gradfit.results.grouped_result import AnyResult, typed_levels
+from gradfit.results.marginal.frames import frame_of, in_groups
+from gradfit.results.marginal.question import Question, Subject, Totals
+from gradfit.results.marginal.rows import GivenRows, Task, fitted_rows
+from gradfit.results.predictor import Predictor
+from gradfit.results.result import Result
+from gradfit.tables.column import DAY_MS, Column
+from gradfit.text import counted, distinct_from, listed, shown
+
+PREDICTION = "prediction"
+
+
+class Request(NamedTuple):
+    """The arguments of `effects`, as the user gave them."""
+
+    columns: Any
+    at: Any
+    data: Any
+    weights: Any
+    level: float
+    original_scale: bool
+    reading: Mapping[str, Any]
+
+
+class _Group:
+    """The questions about one result, and their totals once those are known."""
+
+    def __init__(
+        self, fitted: Result, subject: Subject, names: list[str] | None, original_scale: bool
+    ) -> None:
+        self.fitted, self.subject = fitted, subject
+        self._is_linear = not (original_scale and (subject.result.inverse or fitted.recipe.scale))
+        _refuse_unknown_levels(subject)
+        self.asked = [Question(subject, one, self._is_linear) for one in _inputs(subject, names)]
+        # A gradient on another scale has every term, so it cannot show which an effect rests on.
+        self._twins = {
+            question: Question(subject, question.input)
+            for question in self.asked
+            if question.input and question.by_row and (fitted.redundant or fitted.unidentified)
+        }
+        questions = [*self.asked, *self._twins.values()]
+        self.totals = {one: one.without_rows() for one in questions if not one.needs}
+        self.task = Task(fitted, subject, [one for one in questions if one.needs])
+
+    def take_fitted_rows(self) -> None:
+        """Without the rows themselves, a model may have saved their average effects."""
+        if self.task.questions and (blocks := fitted_rows(self.fitted)) is not None:
+            return self.take(self.task.on_fitted(blocks).totals)
+        saved = {} if self.subject.grid else self.fitted.averages
+        for question in self.task.questions:
+            if question.by_row or not question.input or question.input.name not in saved:
+                subject = "prediction"
+                if question.input:
+                    subject = f"effect of {shown(question.input.name)}"
+                raise OptionError(
+                    f"The {subject} depends on {listed(sorted(question.needs))}, and this model "
+                    "does not hold its training rows. Give the table to average over, as data or "
+                    "as FILE on the command line, or set those columns with at."
+                )
+            self.totals[question] = Totals(1.0, saved[question.input.name])
+
+    def take(self, totals: Sequence[Totals]) -> None:
+        if self.task.questions and not totals:
+            raise GradfitError("The table has no complete row to average over.")
+        self.totals.update(zip(self.task.questions, totals, strict=True))
+
+    def estimates(self, level: float) -> list[Estimate]:
+        """Return a row for each point of the grid, each fit and each effect, in that order."""
+        coefficients, result = self.fitted.coefficients, self.subject.result
+        skip, found = not result.recipe.intercept, []
+        is_unknown = np.append([False] * skip, np.isnan(coefficients.estimates[0])).astype(bool)
+        is_absent = np.isin(["", *result.terms], result.redundant)
+        is_absent[0] = skip
+        fits = list(range(len(result.fits)))
+        fits = fits[::-1] if result.inverse and result.inverse.is_decreasing else fits
+        for point in range(self.subject.points):
+            for k, fit in zip(fits, result.predicted_fits, strict=True):
+                for question in self.asked:
+                    labels = question.input.labels if question.input else [PREDICTION]
+                    own = self._answers(question, point, k)
+                    linear = self._answers(self._twins.get(question, question), point, k)
+                    for label, (value, gradient), (_, support) in zip(
+                        labels, own, linear, strict=True
+                    ):
+                        if question.input and is_unknown[support.keys].any():
+                            value = math.nan
+                        places, slopes = (one[~is_absent[gradient.keys]] for one in gradient)
+                        row = Combination(
+                            value, np.full(len(places), k), places - skip, slopes, self._is_linear
+                        ).row(coefficients, level)
+                        if question.by_row and result.recipe.effects:
+                            row = row[0], *[math.nan] * len(row[1:])
+                        found.append(Estimate(label, fit.quantile, row))
+        return found
+
+    def _answers(self, question: Question, point: int, k: int) -> list[tuple[float, Sums]]:
+        """Return the value and the gradient of each of an input's effects, at one point and fit."""
+        (weight, gradients, values), coefs = self.totals[question], self.subject.coefs
+        count = len(question.input.levels) if question.input and question.input.levels else 1
+        answers = []
+        for j in range(point * count, (point + 1) * count):
+            places, sums = gradients.row(
+                j if values is None else j * len(coefs) + k, coefs.shape[1]
+            )
+            value = coefs[k, places] @ sums if values is None else values[j, k]
+            scale = 1 / weight if weight else math.nan
+            answers.append((float(value * scale), Sums(places, sums * scale)))
+        if not (question.input and question.input.levels):
+            return answers
+        base, (places, slopes) = answers[0]
+        return [(value - base, Sums.of([own, (places, -slopes)])) for value, own in answers[1:]]
+
+
+def effects_frame(
+    fitted: AnyResult, predictor: Predictor, request: Request
+) -> tuple[pd.DataFrame, list[int]]:
+    """Return the frame, and the group of each of its rows. `predictor` has the scale."""
+    level, results = checked_level(request.level), predictor.result.results
+    if request.data is None and (request.weights is not None or request.reading):
+        given = "weights" if request.weights is not None else next(iter(request.reading))
+        raise OptionError(f"effects takes {given} only with data, as an option for its rows.")
+    inputs = {
+        name: one for group in results.values() for name, one in inputs_of(group.recipe).items()
+    }
+    steps = [name for name, one in inputs.items() if one.step]
+    grid = {} if request.at is None else grid_of(request.at, predictor.recipe, steps)
+    points = len(next(iter(grid.values())).values) if grid else 1
+    names = None
+    if request.columns is not None:
+        known = dict.fromkeys([*predictor.recipe.inputs, *inputs, PREDICTION])
+        if not (names := [name_among(name, known) for name in as_list(request.columns)]):
+            raise OptionError("The list of columns is empty.")
+
+    def asked(k: int) -> _Group:
+        subject = Subject(results[k], grid, points)
+        group = _Group(fitted.results[k], subject, names, request.original_scale)
+        if request.data is None:
+            group.take_fitted_rows()
+        return group
+
+    groups = in_groups(fitted, results, asked)
+    tasks = {k: group.task for k, group in groups.items() if group.task.questions}
+    rows, are_fitted = sum(task.fitted.data.rows for task in tasks.values()), True
+    if tasks and request.data is not None:
+        table = GivenRows(predictor, request.data, request.weights, request.reading)
+        tallies, are_fitted = table.tallies(tasks)
+        rows = sum(tally.rows for tally in tallies.values())
+
+    def answered(k: int) -> list[Estimate]:
+        if k in tasks and request.data is not None:
+            groups[k].take(tallies[k].totals)
+        return groups[k].estimates(level)
+
+    found = in_groups(fitted, groups, answered)
+    frame, labels = frame_of(found)
+    scales = {
+        k: results[k].target if request.original_scale else results[k].fitted_target for k in found
+    }
+    if any(map(_has_other_scale, fitted.results.values())):
+        frame["scale"] = [scales[k] for k in labels]
+    places = np.concatenate(
+        [np.arange(points).repeat(len(own) // points) for own in found.values()]
+    )
+    for j, (name, column) in enumerate(
+        zip(distinct_from(list(grid), list(frame)), grid.values(), strict=True)
+    ):
+        frame.insert(j, name, _typed(column)[places])
+    if tasks:
+        frame.attrs["rows"] = counted(rows, "fitted row" if are_fitted else "row")
+    return frame, labels
+
+
+def _has_other_scale(result: Result) -> bool:
+    target = result.recipe.target
+    return bool(result.recipe.scale or (target and not target.source.is_column))
+
+
+def _typed(column: Column) -> np.ndarray:
+    match column.kind:
+        case "text":
+            return np.array(typed_levels(list(column.levels)))[column.values.astype(np.int64)]
+        case "date":
+            return np.round(column.on_own_clock().values * DAY_MS).astype("datetime64[ms]")
+    return column.values.astype(bool if column.kind == "flag" else float)
+
+
+def _inputs(subject: Subject, names: list[str] | None) -> Iterator[Input | None]:
+    """None stands for the prediction. A column with no effect of its own stands for its steps."""
+    recipe, inputs = subject.recipe, subject.inputs
+    if names is None:
+        yield from [None] * bool(subject.grid)
+        yield from (one for one in inputs.values() if not absorbed_by(recipe, one))
+        return
+    for name in names:
+        meant = [one for one in inputs.values() if one.step and name in one.step.columns]
+        meant = [inputs[name]] if name in inputs else meant
+        if any(absorbed_by(recipe, one) for one in meant or [Input(name, ("",))]):
+            raise OptionError(
+                f"{shown(name)} marks fixed effects, whose levels have no standard errors. See "
+                "their values in fixed_effects()."
+            )
+        if not meant and name != PREDICTION:
+            raise OptionError(f"No term of the model uses {shown(name)}.")
+        yield from meant or [None]
+
+
+def _refuse_unknown_levels(subject: Subject) -> None:
+    recipe, grid = subject.recipe, subject.grid
+    if not grid:
+        return
+    batch = subject.batch(grid, subject.points, lambda row: "in at")._replace(refuses_unseen=False)
+    for name in recipe.clocks.keys() & grid:
+        recipe.clocks[name].refuse_other_zones(name, grid[name], batch.place)
+    known = {}
+    for part in recipe.parts:
+        if (
+            part.levels
+            and (source := with_steps_as_columns(part.source, grid)).columns.keys() <= grid.keys()
+        ):
+            replace(part, source=source).evaluate(batch)
+            for name, (level, *_) in batch.unknown.items():
+                nearest = difflib.get_close_matches(level[:200], part.levels, n=1)
+                advice = (
+                    f"Did you mean {shown(nearest[0])}?"
+                    if nearest
+                    else f"It has {listed(part.levels)}."
+                )
+                raise OptionError(
+                    f"In at, {shown(level_name(part.source))} has no level {shown(level)}. {advice}"
+                )
+    for effect in recipe.effects:
+        if all(source.columns.keys() <= grid.keys() for source in effect.sources):
+            effect.codes(batch)
+            for name, (level, *_) in batch.unknown.items():
+                raise OptionError(
+                    f"In at, the fixed effect {shown(name)} has no level {shown(level)}."
+                )
