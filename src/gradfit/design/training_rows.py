@@ -11,11 +11,11 @@ from gradfit.design.cutoffs import written
 from gradfit.design.grouping import Label, split_groups
 from gradfit.design.matrix import Selection
 from gradfit.design.planning import needs_of, plan_for
-from gradfit.design.roles import Usable, assign_roles, keep_usable
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import ColumnSource
 from gradfit.tables.block_store import Blocks
 from gradfit.tables.table import Table
+lazy from gradfit.design.roles import Usable, assign_roles, keep_usable
 
 
 @dataclass(frozen=True)

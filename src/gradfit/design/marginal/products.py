@@ -76,7 +76,7 @@ class Product(NamedTuple):
 
     @property
     def is_indicator(self) -> bool:
-        """Whether it marks the rows that lack some columns, and so is zero if any of them is set."""
+        """Whether it marks the rows that lack some columns. It is zero if one of them is set."""
         return any(isinstance(part.factor.source, Absence) for part in self.parts)
 
     def slopes(self, along: str) -> Iterator[Product]:

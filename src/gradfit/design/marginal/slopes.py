@@ -59,7 +59,7 @@ def slope_entries(factor: Factor, batch: Batch, along: str) -> list[Entry]:
 
 def _between_knots(knots: Knots, batch: Batch, inner: Floats) -> list[Entry]:
     """A row on an inner knot has the mean of the slopes on its two sides."""
-    codes, before, after = knots.evaluate(batch)
+    codes, _, after = knots.evaluate(batch)
     rates, is_bend = 1 / np.diff(knots.edges), after == 0
     if knots.period is None:
         x = Coordinate(knots.source, False).values(batch.columns, batch.place)

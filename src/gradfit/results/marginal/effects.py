@@ -1,5 +1,6 @@
 """Average marginal effects and predictions, with errors by the delta method."""
 
+import difflib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 lazy import pandas as pd
 
-from gradfit.design.marginal.inputs import Input, absorbed_by, inputs_of
+from gradfit.design.marginal.inputs import (
+    Input,
+    absorbed_by,
+    inputs_of,
+    level_name,
+    with_steps_as_columns,
+)
 from gradfit.design.marginal.products import Sums
 from gradfit.design.marginal.settings import grid_of, name_among
 from gradfit.errors import GradfitError, OptionError
@@ -22,7 +29,7 @@ from gradfit.results.marginal.rows import GivenRows, Task, fitted_rows
 from gradfit.results.predictor import Predictor
 from gradfit.results.result import Result
 from gradfit.tables.column import DAY_MS, Column
-from gradfit.text import counted, distinct_from, listed, shown
+from gradfit.text import distinct_from, listed, shown
 
 PREDICTION = "prediction"
 
@@ -74,7 +81,7 @@ class _Group:
                     "does not hold its training rows. Give the table to average over, as data or "
                     "as FILE on the command line, or set those columns with at."
                 )
-            self.totals[question] = Totals(1.0, saved[question.input.name])
+            self.totals[question] = Totals(1.0, Sums(*saved[question.input.name]))
 
     def take(self, totals: Sequence[Totals]) -> None:
         if self.task.questions and not totals:
@@ -128,7 +135,7 @@ class _Group:
         return [(value - base, Sums.of([own, (places, -slopes)])) for value, own in answers[1:]]
 
 
-def effects_frame(
+def marginal_frame(
     fitted: AnyResult, predictor: Predictor, request: Request
 ) -> tuple[pd.DataFrame, list[int]]:
     """Return the frame, and the group of each of its rows. `predictor` has the scale."""
@@ -183,7 +190,7 @@ def effects_frame(
     ):
         frame.insert(j, name, _typed(column)[places])
     if tasks:
-        frame.attrs["rows"] = counted(rows, "fitted row" if are_fitted else "row")
+        frame.attrs |= {"rows": rows, "are_fitted": are_fitted}
     return frame, labels
 
 
@@ -228,14 +235,13 @@ def _refuse_unknown_levels(subject: Subject) -> None:
     batch = subject.batch(grid, subject.points, lambda row: "in at")._replace(refuses_unseen=False)
     for name in recipe.clocks.keys() & grid:
         recipe.clocks[name].refuse_other_zones(name, grid[name], batch.place)
-    known = {}
     for part in recipe.parts:
         if (
             part.levels
             and (source := with_steps_as_columns(part.source, grid)).columns.keys() <= grid.keys()
         ):
             replace(part, source=source).evaluate(batch)
-            for name, (level, *_) in batch.unknown.items():
+            for level, *_ in batch.unknown.values():
                 nearest = difflib.get_close_matches(level[:200], part.levels, n=1)
                 advice = (
                     f"Did you mean {shown(nearest[0])}?"

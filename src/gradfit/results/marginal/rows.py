@@ -83,7 +83,7 @@ class Task(NamedTuple):
 
 
 def _slices(rows: Selection, recipe: Recipe) -> Iterator[Selection]:
-    """Yield the rows a few at a time, filled, and with any labelled codes as the recipe has them."""
+    """Yield a few rows at a time, filled, and with any labelled codes as the recipe has them."""
     columns = {
         name: column.as_numbers() if recipe.variables[name].kind == "number" else column
         for name, column in rows.columns.items()
@@ -147,7 +147,11 @@ class GivenRows:
     def __init__(
         self, predictor: Predictor, data: Any, weights: Any, reading: Mapping[str, Any]
     ) -> None:
-        self._predictor, self._result, first = predictor, predictor.result, predictor.first
+        self._predictor, self._result, first = (
+            predictor,
+            predictor.result,
+            first_of(predictor.result),
+        )
         self._by = tuple(self._result.by) if isinstance(self._result, GroupedResult) else ()
         settings = reading_for(predictor.recipe, reading, is_path(data))
         labels = (*settings.as_text, *(first.row_choices.clusters if first.row_choices else ()))
