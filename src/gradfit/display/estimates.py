@@ -2,7 +2,8 @@
 
 import pandas as pd
 
-from gradfit.display.sections import Section, number, p_value
+from gradfit.display.coefficients import p_value
+from gradfit.display.sections import Section, number
 from gradfit.inference.coefficients import COLUMNS
 
 
@@ -12,8 +13,14 @@ def estimate_section(title: str, frame: pd.DataFrame, level: float, notes: list[
     percent = f"{100 * level:g}%"
     header = ["estimate", "std. error", "t", "p-value", f"{percent} low", f"{percent} high"]
     rows = [
-        [*map(_label, about), number(value), number(error), number(t, 4), p_value(p)]
-        + list(map(number, ends))
+        [
+            *map(_label, about),
+            number(value),
+            number(error),
+            number(t, 4),
+            p_value(p),
+            *map(number, ends),
+        ]
         for about, (value, error, t, p, *ends) in zip(
             labels.itertuples(index=False), frame[list(COLUMNS)].to_numpy().tolist(), strict=True
         )
