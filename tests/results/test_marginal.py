@@ -120,7 +120,7 @@ def test_steps_are_inputs_of_their_own(table):
     formula = "wage ~ hired + C(weekday({})) * educ + s(hour({}), period=24) + I(exper > 20)"
     model = gradfit.fit(table, formula.format("hired", "hired"))
     times = table.hired.dt
-    made = table.assign(day=times.weekday, clock=times.hour, old=table.exper > 20)
+    made = table.assign(day=times.day_of_week, clock=times.hour, old=table.exper > 20)
     same = gradfit.fit(made, "wage ~ hired + C(day) * educ + s(clock, period=24) + old")
     assert_allclose(model.effects()[NUMBERS], same.effects()[NUMBERS], rtol=1e-6, atol=1e-12)
     assert list(model.effects("exper")["term"]) == ["exper > 20"]
@@ -202,7 +202,7 @@ def test_an_effect_that_the_data_do_not_determine(table, original_scale):
 @pytest.mark.parametrize(
     "options",
     [
-        {"where": "firm > 4", "holdout": 0.3, "calibrate": 0.1, "seed": 3, "weights": "w"},
+        {"where": "firm > 4", "holdout": 0.3, "calibrate": 0.1, "random_state": 3, "weights": "w"},
         {"holdout": "2021-09-01", "quantile": [0.2, 0.6], "cluster": "site"},
         {"by": "region", "holdout": 0.2, "missing": "fill"},
         {"loss": "huber", "where": "union"},
@@ -224,7 +224,7 @@ def test_the_training_table_gives_the_fitted_rows(table, reloaded, options):
     assert_frame_equal(pickle.loads(pickle.dumps(model)).effects(), model.effects())
     assert_frame_equal(found := loaded.effects(at=at, data=table), model.effects(at=at))
     assert found.attrs == {"rows": model.data.rows, "are_fitted": True}
-    with pytest.raises(GradfitError, match="prediction depends on 'exper'.*Give the table"):
+    with pytest.raises(GradfitError, match=r"prediction depends on 'exper'.*Give the table"):
         loaded.effects(at=at)
     with pytest.warns(InferenceWarning, match="as many rows as the training table"):
         assert loaded.effects(data=table.assign(exper=table.exper + 1)).attrs["rows"] > 550
@@ -280,7 +280,7 @@ def test_other_rows(table, model):
 
 
 def test_many_levels_take_little_memory():
-    table = wages(40_000).assign(shop=lambda t: (t.index % 1000).astype(str) + "a")
+    table = wages(40_000).assign(shop=lambda t: "shop " + (t.index % 1000).astype(str))
     model = gradfit.fit(table, "wage ~ exper * shop", alpha=0.1, l1_ratio=0, se=None)
     tracemalloc.start()
     found = model.effects()

@@ -25,7 +25,7 @@ from gradfit.errors import (
     warn,
 )
 from gradfit.losses.families import CUSTOM
-from gradfit.results.grouped_result import GroupedResult
+from gradfit.results.grouped_result import GroupedResult, first_of
 from gradfit.results.marginal.question import Question, Subject, Totals
 from gradfit.results.predictor import Predictor
 from gradfit.results.result import Result
