@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradfit.design.account import TRAIN
+from gradfit.design.account import ARRAY_WEIGHTS, TRAIN
 from gradfit.design.extras import read_extras
 from gradfit.design.matrix import Selection, new_columns, plotted_rows, predictions_at
 from gradfit.design.new_rows import reading_for, slice_rows
@@ -97,7 +97,8 @@ def _slices(rows: Selection, recipe: Recipe) -> Iterator[Selection]:
 
 def fitted_rows(result: Result) -> Blocks[Selection] | None:
     """Return the rows that a fresh model keeps. It may share them with the user's own arrays."""
-    if (blocks := result.training.rows) is None or result.inputs:
+    is_private = result.inputs and result.data.weights != ARRAY_WEIGHTS
+    if (blocks := result.training.rows) is None or is_private:
         return blocks
     sample = result.training.samples.get(TRAIN)
     if sample and isinstance(blocks, Held):
