@@ -24,6 +24,7 @@ SUITES = {
     "smooths-bands": ("smooths", "bands"),
     "nist": ("nist", "run"),
     "inference": ("inference", "run"),
+    "margins": ("margins", "run"),
     "coverage": ("coverage", "run"),
     "panel-coverage": ("coverage", "panels"),
     "penalties": ("penalties", "run"),

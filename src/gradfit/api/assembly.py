@@ -96,11 +96,13 @@ def assemble(
         spread=spread_of(recipe, fitted),
         penalty=settings if penalty.is_active else None,
         retransformation=learn_retransformation(recipe, fits, prepared.each),
+        row_choices=prepared.row_choices,
         training=Training(
             tuple(path.resolve() for path in inputs),
             {role: prepared.plotted(role) for role in plotted},
             fits[0].criterion,
             np.asarray(weights, float) if penalty.is_active and weights is not None else None,
+            prepared.training_rows(),
         ),
     )
 

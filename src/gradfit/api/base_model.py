@@ -25,6 +25,9 @@ lazy from gradfit.display.summary import RegressionSummary, summarise
 lazy from gradfit.results.file_format.storage import write_result
 lazy from gradfit.results.first_stage import first_stage_frame, tests_frame
 lazy from gradfit.results.fixed_effects import effects_frame
+lazy from gradfit.results.marginal.averages import with_averages
+lazy from gradfit.results.marginal.effects import Request, marginal_frame
+lazy from gradfit.results.marginal.frames import estimates_frame
 lazy from gradfit.results.record import RecordPredictor
 lazy from gradfit.results.sql.predictions import query_of
 lazy from gradfit.results.tidy import tidy_frame
@@ -44,7 +47,7 @@ class BaseModel[R: AnyResult]:
         self.converged_ = all(fit.converged for group in groups for fit in group.fits)
 
     def __reduce__(self) -> tuple[type[Self], tuple[R]]:
-        return type(self), (self.result,)
+        return type(self), (with_averages(self.result),)
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
@@ -130,6 +133,79 @@ class BaseModel[R: AnyResult]:
         """
         return self._labelled(*tidy_frame(self.result, level))
 
+    def estimate(self, combinations: Any, level: float = SummaryOptions.level) -> pd.DataFrame:
+        """Combinations of the coefficients, with the columns of `tidy`.
+
+        Errors are by the delta method. It warns if a denominator is not clearly away from zero.
+
+        Parameters
+        ----------
+        combinations : str, list of str, or dict from a name to a str
+            Terms as `summary` names them, with numbers, `+ - * / **`, brackets, `exp`, `log` and
+            `sqrt`. A category's name stands for each of its levels in turn. There is a row for
+            each quantile, unless the terms say where, as in `"area@0.9 - area@0.1"`.
+        level : float, default 0.95
+            The level of the intervals.
+
+        Examples
+        --------
+        >>> import gradfit
+        >>> rows = {"x": [0, 1, 2, 4, 5], "y": [1, 6, 9, 9, 6]}
+        >>> model = gradfit.fit(rows, "y ~ x + I(x**2)")
+        >>> model.estimate({"peak": "-x / (2 * I(x**2))"})["estimate"].round(9).tolist()
+        [3.0]
+        """
+        return self._labelled(*estimates_frame(self.result, combinations, level))
+
+    def effects(
+        self,
+        columns: Any = None,
+        at: Any = None,
+        *,
+        data: Any = None,
+        weights: Any = None,
+        level: float = SummaryOptions.level,
+        original_scale: bool = PredictionOptions.original_scale,
+        **reading: Any,
+    ) -> pd.DataFrame:
+        """The average marginal effect of each column, with the columns of `tidy`.
+
+        A number has its slope, a date its slope per day, and a category or a flag its difference
+        from the base level. Those are averaged over the fitted rows, by their weights.
+
+        Parameters
+        ----------
+        columns : str or list of str, optional
+            Columns of the table, steps such as `"hour(t)"`, or `"prediction"`. By default it is
+            every column, and with `at` the prediction too.
+        at : dict, optional
+            A value, or a list of values, for some columns. Each combination of them has its own
+            rows, with the other columns as they were observed.
+        data : anything that `gradfit.fit` takes, optional
+            The rows to average over. Of the training table, only the fitted rows count. A loaded
+            model needs it for what depends on the rows, except the default effects.
+        weights : str or array, optional
+            The weights of `data`. By default it is the fit's column of weights, if `data` has it.
+        level : float, default 0.95
+            The level of the intervals.
+        original_scale : bool, default False
+            Undo a transform of the target, or a scale that `curves=True` chose. A model that has
+            either gains the column `scale`, which names what the numbers measure.
+        **reading
+            As in `predict`.
+
+        Examples
+        --------
+        >>> import gradfit
+        >>> rows = {"x": [0, 1, 2, 4, 5], "y": [1, 6, 9, 9, 6]}
+        >>> model = gradfit.fit(rows, "y ~ x + I(x**2)")
+        >>> model.effects("x", at={"x": [1, 4]})["estimate"].round(9).tolist()
+        [4.0, -2.0]
+        """
+        request = Request(columns, at, data, weights, level, original_scale, reading)
+        predictor = self.predictor_for(original_scale)
+        return self._labelled(*marginal_frame(self.result, predictor, request))
+
     def fixed_effects(self) -> pd.DataFrame:
         """A row for each level of each fixed effect at each quantile, or none without effects.
 
@@ -185,7 +261,7 @@ class BaseModel[R: AnyResult]:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, which `gradfit.load` reads. It holds no training rows."""
         refuse_overwriting(path, self.result.inputs)
-        write_result(self.result, path)
+        write_result(with_averages(self.result), path)
 
     @documented
     def predict(

@@ -34,12 +34,14 @@ def fit_groups(request: Request, fit: Callable[[Request], Result]) -> GroupedRes
                 errors[k] = copy(error)  # Its traceback would hold on to the group's rows.
             else:
                 # From a table that is too large for memory, the samples could add up to all of it.
-                samples = result.training.samples if request.table.in_memory else {}
+                training = replace(result.training, inputs=inputs)
+                if not request.table.in_memory:
+                    training = replace(training, samples={}, rows=None)
                 name = group_named(by, split.labels[k])
                 results[k] = replace(
                     result.labelled(request.header.labels, by),
                     data=replace(result.data, source=f"{source}, {name}"),
-                    training=replace(result.training, inputs=inputs, samples=samples),
+                    training=training,
                 )
             for category, message in caught:
                 kind = "" if category is UnseenWarning else without_numbers(message)

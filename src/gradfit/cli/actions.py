@@ -43,7 +43,7 @@ def fit(
     **options: Any,
 ) -> None:
     view = View.taken_from(options)
-    _refuse_unsafe_outputs([file], save, report, view.table, view.fixed_effects)
+    refuse_unsafe_outputs([file], save, report, view.table, view.fixed_effects)
     spec = Spec.of(**options, trace=bool(report))  # Only the report shows the history.
     with Stages() as progress:
         progress.stage(f"Reading {'standard input' if file == '-' else file}")
@@ -78,7 +78,7 @@ def predict(
 ) -> None:
     if kind and interval is None:
         raise OptionError("--kind goes with --interval, such as --interval 0.95.")
-    _refuse_unsafe_outputs([file, model], output)
+    refuse_unsafe_outputs([file, model], output)
     if output:
         writing.check_format(output)
     predictor = load(model).predictor_for(original_scale)
@@ -146,7 +146,7 @@ def evaluate(
 
 
 def export(model: Path, table: str, output: Path | None = None, **options: Any) -> None:
-    _refuse_unsafe_outputs([model], output)
+    refuse_unsafe_outputs([model], output)
     # A level may hold a line break, which must not become the system's.
     query = f"{load(model).to_sql(table, **options)};\n".encode()
     if output:
@@ -161,7 +161,7 @@ def summary(models: Sequence[Path], **options: Any) -> None:
     # The shells of Windows leave globs to the program.
     found = (paths_of(path) if glob.has_magic(str(path)) else [path] for path in models)
     models = list(chain.from_iterable(found))
-    _refuse_unsafe_outputs(models, view.table, view.fixed_effects)
+    refuse_unsafe_outputs(models, view.table, view.fixed_effects)
     names = [path.stem for path in models]
     if len(set(names)) < len(names):
         names = [f"{path} ({k})" for k, path in enumerate(models, 1)]
@@ -176,7 +176,7 @@ def compare(
     report: Path | None = None,
     **options: Any,
 ) -> None:
-    _refuse_unsafe_outputs([file], plot, report)
+    refuse_unsafe_outputs([file], plot, report)
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise OptionError(f"The plot must be a .png, .svg or .pdf file, not {plot}.")
     with Stages() as progress:
@@ -195,7 +195,7 @@ def compare(
         print_sections(result.sections)
 
 
-def _refuse_unsafe_outputs(inputs: Sequence[str | Path], *given: Path | None) -> None:
+def refuse_unsafe_outputs(inputs: Sequence[str | Path], *given: Path | None) -> None:
     """Check before any work that each output has its folder, and is no input or other output."""
     outputs = [expanded(path) for path in given if path]
     sources = [path for name in inputs if name != "-" for path in paths_of(name)] if outputs else []

@@ -22,7 +22,7 @@ from gradfit.options import (
     TableOptions,
 )
 from gradfit.version import __version__
-lazy from gradfit.cli import actions
+lazy from gradfit.cli import actions, estimates
 
 _JSON = flag("--json", "Print JSON in place of tables.")
 _TABLE = output(
@@ -39,6 +39,7 @@ _TEST = click.option(
 )
 _EQUAL_SLOPES = flag("--equal-slopes", "Test that the quantiles have the same slopes.")
 _COMMON = "features drop categorical curves where by holdout"
+_OUTPUT_HELP = "A CSV, TSV or Parquet file to write, in place of the table."
 # A model remembers how its columns are spelt.
 _READING_NEW_ROWS = declared(ReadingOptions, without="verbatim any_case")
 
@@ -228,6 +229,64 @@ def summary(**parameters: Any) -> None:
       gradfit summary mean.json median.json --table table.tex
     """
     actions.summary(**_typed(parameters))
+
+
+# A combination may start with a minus, so this command has no option of one letter.
+@app.command(context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]})
+@click.argument("model", type=Path)
+@click.argument("combinations", metavar="COMBINATION...", nargs=-1, required=True)
+@declared(SummaryOptions, only="level")
+@output("--output", help=_OUTPUT_HELP)
+@_JSON
+def estimate(**parameters: Any) -> None:
+    """Estimate combinations of a saved model's terms.
+
+    MODEL is a file from 'gradfit fit --save'. A COMBINATION has terms as the summary names them,
+    numbers, + - * / **, brackets, exp, log and sqrt. Put each in quotes.
+
+    \b
+    Examples:
+      gradfit estimate model.json 'area@0.9 - area@0.1'
+      gradfit estimate model.json '-age / (2 * I(age**2))' --json
+    """
+    estimates.estimate(**_typed(parameters))
+
+
+@app.command()
+@click.argument("model", type=Path)
+@click.argument("file", required=False)
+@click.option(
+    "--columns",
+    metavar="NAMES",
+    multiple=True,
+    help="Only these columns' effects, or the prediction. It may be repeated.",
+)
+@click.option(
+    "--at",
+    metavar="NAME=VALUES",
+    multiple=True,
+    help="Hold a column at each of these values, and add the prediction. It may be repeated.",
+)
+@declared(SummaryOptions, only="level")
+@declared(PredictionOptions, only="original_scale")
+@declared(TableOptions, only="weights")
+@output("-o", "--output", help=_OUTPUT_HELP)
+@_JSON
+@_READING_NEW_ROWS
+def effects(**parameters: Any) -> None:
+    """Print a saved model's average marginal effects.
+
+    MODEL is a file from 'gradfit fit --save'. FILE has the rows to average over, and of the
+    training table only the fitted rows count. The default effects need no FILE, and nor does
+    anything that --at settles.
+
+    \b
+    Examples:
+      gradfit effects model.json
+      gradfit effects model.json --columns age --at age=10,30,50
+      gradfit effects model.json homes.csv --at district=North,West --original-scale
+    """
+    estimates.effects(**_typed(parameters))
 
 
 @app.command()

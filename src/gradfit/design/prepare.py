@@ -25,6 +25,7 @@ from gradfit.design.terms.learning import learn_effects
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Columns, Source
 from gradfit.design.terms.unseen import Policy
+from gradfit.design.training_rows import RowChoices
 from gradfit.errors import DataError
 from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.blocks.budget import Budget, fits
@@ -102,7 +103,16 @@ def _prepare(
     account = account_of(header, sum(sizes), choices, planned, counts, skipped, notes)
     used = {role: count - skipped[role] for role, count in counts.used.items()}
     return Prepared(
-        account, used, is_trusting, recipe, header, usable, designer, findings, choices.n_jobs
+        account,
+        used,
+        is_trusting,
+        recipe,
+        RowChoices.of(choices),
+        header,
+        usable,
+        designer,
+        findings,
+        choices.n_jobs,
     )
 
 

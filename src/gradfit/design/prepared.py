@@ -18,6 +18,7 @@ from gradfit.design.roles import Usable
 from gradfit.design.terms.averaging import AveragedMatrix, Shares
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.unseen import Unseen, UnseenRows
+from gradfit.design.training_rows import RowChoices, training_rows
 from gradfit.inference.scores import Score, scores_from
 from gradfit.rows import Effects, RawRows, Rows, rows_for
 from gradfit.rows.checks import relative_weights
@@ -29,6 +30,7 @@ from gradfit.solvers.fit import Fit
 from gradfit.tables.block import Block
 from gradfit.tables.block_store import Blocks, Held, as_series, computed_once
 from gradfit.tables.column import Column
+lazy from gradfit.runtime.blocks.local import LocalStore
 
 
 @dataclass
@@ -170,6 +172,7 @@ class Prepared:
     counts: dict[str, int]  # This has the number of rows in each role that was asked for.
     is_trusting: bool  # Some columns were taken to be complete without a search.
     recipe: Recipe  # It is the designer's, with the values and the shares that new rows need.
+    row_choices: RowChoices
     _header: Block
     _blocks: Blocks[Usable]
     _designer: Designer
@@ -231,6 +234,11 @@ class Prepared:
         slices = self._blocks.through(partial(self._scorer.each, {role: work}))
         values = computed_once(slices, lambda it: np.hstack([np.empty((count, 0)), *it[role]]))
         return [as_series(values.through(itemgetter(k))) for k in range(count)]
+
+    def training_rows(self) -> Blocks[Selection] | None:
+        """Return the training rows for a model to keep, unless Dask has them."""
+        is_local = type(self._blocks) is Held or isinstance(self._blocks, LocalStore)
+        return training_rows(self._blocks) if is_local else None
 
     def plotted(self, role: str) -> Design:
         """Return a few of the rows, with their columns but no X."""

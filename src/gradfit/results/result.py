@@ -8,16 +8,18 @@ from typing import Literal
 import numpy as np
 
 from gradfit.design.account import Account
-from gradfit.design.matrix import Design
+from gradfit.design.matrix import Design, Selection
 from gradfit.design.terms.inverse import Inverse
 from gradfit.design.terms.recipe import Recipe
+from gradfit.design.training_rows import RowChoices
 from gradfit.inference.coefficients import Coefficients
 from gradfit.inference.records import Calibration, Inference
 from gradfit.inference.scores import Score
 from gradfit.losses.function import LossFunction
 from gradfit.results.coverage import Coverage
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.fit import Fit
+from gradfit.tables.block_store import Blocks
 
 type SolverName = Literal["direct", "auto", "batch", "sgd", "minibatch"]
 
@@ -54,6 +56,7 @@ class Training:
     samples: dict[str, Design] = field(default_factory=dict)  # Each role has a few rows, with no X.
     criterion: LossFunction | None = None  # The first fit's loss keeps the user's code here.
     penalty_weights: Floats | None = None
+    rows: Blocks[Selection] | None = None  # These are all the fitted rows, and are not a copy.
 
     def __reduce__(self) -> tuple[type[Training], tuple[()]]:
         return Training, ()
@@ -80,6 +83,9 @@ class Result:
     retransformation: Retransformation = field(default_factory=Retransformation)
     inverse: Inverse | None = None  # Only `on_original_scale` sets this, and no file holds it.
     spread: Spread | None = None
+    row_choices: RowChoices | None = None  # A model file before format 6 has none.
+    # Saving adds the sparse gradient of each input's average effects, if those need the rows.
+    averages: Mapping[str, tuple[Indices, Floats]] = frozendict()
     labels: Mapping[str, str] = frozendict()  # The training file described these columns.
 
     @property

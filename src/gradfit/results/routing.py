@@ -45,7 +45,7 @@ class Router:
     def values(self, unseen: Unseen, output: Output, block: Block) -> Floats:
         """Return the output for the complete rows that have a model, and NaN for the others."""
         values = np.full((block.n, len(output.names)), np.nan)
-        for k, rows, part in self._routes(block, unseen, self.recipe.inputs):
+        for k, rows, part in self.routes(block, unseen, self.recipe.inputs):
             result = self._grouped.results[k]
             with self._naming_group(k):
                 compute = partial(output.compute, result)
@@ -65,7 +65,7 @@ class Router:
         """
         given, scores = read_extras(beside, block), list[tuple[int, T]]()
         names = self.recipe.inputs if "target" in given else list(self.recipe.variables)
-        for k, rows, part in self._routes(block, unseen, names):
+        for k, rows, part in self.routes(block, unseen, names):
             result = self._grouped.results[k]
             with self._naming_group(k):
                 sliced = {name: array.values[rows] for name, array in given.items()}
@@ -94,7 +94,7 @@ class Router:
         respelt = (tuple(map(dict.get, spellings, label, strict=True)) for label in labels)
         return codes, [self._groups.get(cast(Label, label)) for label in respelt]
 
-    def _routes(
+    def routes(
         self, block: Block, unseen: Unseen, names: list[str]
     ) -> Iterator[tuple[int, Indices, Block]]:
         """Yield each group that has a model, with its rows and a block of their named columns."""

@@ -8,7 +8,7 @@ import ast
 import copy
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Absence, Expression, Source, as_column
@@ -147,4 +147,4 @@ def with_steps_as_columns(source: Source, names: Collection[str]) -> Source:
     steps = (node for node, is_step in _leaves(source, tree) if is_step)
     named = {node: source.written(node).replace("`", "") for node in steps}
     chosen: dict[ast.AST, str] = {node: name for node, name in named.items() if name in names}
-    return replace(source, text=source.written(Reading().visit(tree)))
+    return replace(source, text=source.written(cast(ast.expr, Reading().visit(tree))))

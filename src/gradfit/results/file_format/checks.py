@@ -26,6 +26,14 @@ def check_model(model: schema.Model, levels: list[int]) -> None:
         raise ValueError("a coverage of no rows - at `$.coverage`")
     if len(model.retransformation.residuals) != len(model.retransformation.weights):
         raise ValueError("not one weight for each residual - at `$.retransformation`")
+    if choices := model.row_choices:
+        shares = (one for one in (choices.holdout, choices.calibrate) if isinstance(one, float))
+        if choices.seed < 0 or not all(0 <= share < 1 for share in shares):
+            raise ValueError("a negative seed, or a wrong share - at `$.row_choices`")
+    for one in model.averages.values():
+        ascends = all(before < after for before, after in pairwise([-1, *one.places, 2**63]))
+        if not ascends or len(one.values) != 8 * len(one.places):
+            raise ValueError("not one value for each ascending place - at `$.averages`")
     if model.calibration:
         _check_calibration(model.calibration, len(model.fits))
     for k, fit in enumerate(model.fits):

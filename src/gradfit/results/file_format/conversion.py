@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 
 from gradfit.design.account import Account
 from gradfit.design.terms.recipe import Recipe
+from gradfit.design.training_rows import RowChoices
 from gradfit.history import Checkpoints, Epoch, History
 from gradfit.inference.confidence import ConfidenceCurve
 from gradfit.inference.records import Calibration, FitErrors, Inference, Margins
@@ -60,6 +61,11 @@ def encode_model(result: Result) -> schema.Model:
         coverage=schema.Coverage(**vars(result.coverage)) if result.coverage else None,
         retransformation=schema.Retransformation(**vars(result.retransformation)),
         spread=_encode_spread(result.spread) if result.spread else None,
+        row_choices=schema.RowChoices(**vars(result.row_choices)) if result.row_choices else None,
+        averages={
+            name: schema.Average(places.tolist(), _encode_matrix(values))
+            for name, (places, values) in result.averages.items()
+        },
         labels=dict(result.labels),
     )
 
@@ -90,6 +96,11 @@ def decode_model(saved: schema.Model) -> Result:
         penalty=PenaltySettings(**asdict(saved.penalty)) if saved.penalty else None,
         retransformation=Retransformation(**asdict(saved.retransformation)),
         spread=_decode_spread(saved.spread) if saved.spread else None,
+        row_choices=RowChoices(**asdict(saved.row_choices)) if saved.row_choices else None,
+        averages={
+            name: (np.array(one.places, np.int64), np.frombuffer(one.values, "<f8"))
+            for name, one in saved.averages.items()
+        },
         labels=saved.labels,
     )
 

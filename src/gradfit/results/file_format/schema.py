@@ -315,6 +315,22 @@ class Spread(Struct, frozen=True):
     deviations: list[list[float]]  # Each fit has one for each other term that has columns.
 
 
+class RowChoices(Struct, frozen=True):
+    where: str | None
+    holdout: float | str | None
+    holdout_by: str | None
+    calibrate: float | None
+    seed: int
+    clusters: tuple[str, ...]
+
+
+class Average(Struct, frozen=True):
+    """A sparse matrix, with a row for each level of an input or one for its slope."""
+
+    places: list[int]  # These count along the rows, each of which starts with the intercept.
+    values: bytes
+
+
 class Model(Struct, frozen=True):
     kind: str
     format: int
@@ -339,6 +355,9 @@ class Model(Struct, frozen=True):
     retransformation: Retransformation = field(default_factory=Retransformation)
     # Formats up to 4 have no curves, and only a model with curves has this.
     spread: Spread | None = None
+    # Formats up to 5 keep nothing for average effects.
+    row_choices: RowChoices | None = None
+    averages: dict[str, Average] = {}
     labels: dict[str, str] = {}  # Formats up to 5 keep no labels of columns.
 
 

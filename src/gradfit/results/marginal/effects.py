@@ -108,7 +108,8 @@ class _Group:
                     ):
                         if question.input and is_unknown[support.keys].any():
                             value = math.nan
-                        places, slopes = (one[~is_absent[gradient.keys]] for one in gradient)
+                        kept = ~is_absent[gradient.keys]
+                        places, slopes = gradient.keys[kept], gradient.values[kept]
                         row = Combination(
                             value, np.full(len(places), k), places - skip, slopes, self._is_linear
                         ).row(coefficients, level)
@@ -225,7 +226,8 @@ def _inputs(subject: Subject, names: list[str] | None) -> Iterator[Input | None]
             )
         if not meant and name != PREDICTION:
             raise OptionError(f"No term of the model uses {shown(name)}.")
-        yield from meant or [None]
+        yield from meant
+        yield from [None] * (not meant)
 
 
 def _refuse_unknown_levels(subject: Subject) -> None:

@@ -5,7 +5,7 @@ find, and that serves every quantile. On any other scale each row's prediction c
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, cast
@@ -178,7 +178,7 @@ class Question:
                 pieces.append(((j * len(coefs) + k) * width + places, gradient[places]))
         return Totals(float(weights.sum()), Sums.of(pieces), values)
 
-    def _unscaled(self, centres: Floats, slopes: Floats, columns: Columns) -> Iterator[Floats]:
+    def _unscaled(self, centres: Floats, slopes: Floats, columns: Columns) -> tuple[Floats, ...]:
         """Return each row's answer, and its derivatives by the row's centre and by its slope."""
         result, along = self._subject.result, self._along
 
@@ -195,6 +195,6 @@ class Question:
             y = unscaled(y, result.recipe.scale)
             y = smeared(result, y, operand) if result.inverse else y
         z = cast(Dual, y)
-        return iter(
-            (z.slope.value, z.slope.slope, z.value.slope) if along else (z.value, z.slope, 0)
-        )
+        if along:
+            return z.slope.value, z.slope.slope, z.value.slope
+        return z.value, z.slope, np.zeros(1)

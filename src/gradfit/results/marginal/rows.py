@@ -1,5 +1,6 @@
 """Sum the questions of each group over its fitted rows, or over the rows of a table."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,8 @@ import numpy as np
 from gradfit.design.account import ARRAY_WEIGHTS, TRAIN
 from gradfit.design.extras import read_extras
 from gradfit.design.matrix import Selection, new_columns, plotted_rows, predictions_at
-from gradfit.design.new_rows import reading_for, slice_rows
+from gradfit.design.new_rows import _reading_for as reading_for
+from gradfit.design.new_rows import _slice_rows as slice_rows
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.term import refuse_infinite_columns
 from gradfit.design.terms.unseen import Unseen, UnseenRows
@@ -77,9 +79,14 @@ class Task(NamedTuple):
         return Tally.of(map(self.tally, _slices(rows, self.fitted.recipe)))
 
     def tally(self, rows: Selection) -> Tally:
-        weights = np.ones(rows.n) if rows.weights is None else rows.weights
+        weights = _weights(rows)
         batch = self.subject.batch(rows.columns, rows.n, rows.place)
         return Tally(rows.n, [question.totals(batch, weights) for question in self.questions])
+
+
+def _weights(rows: Selection) -> Floats:
+    given = (rows.extras[name].values for name in ("weights", "frequencies") if name in rows.extras)
+    return math.prod(given, start=np.ones(rows.n))
 
 
 def _slices(rows: Selection, recipe: Recipe) -> Iterator[Selection]:
@@ -101,7 +108,7 @@ def fitted_rows(result: Result) -> Blocks[Selection] | None:
     if (blocks := result.training.rows) is None or is_private:
         return blocks
     sample = result.training.samples.get(TRAIN)
-    if sample and isinstance(blocks, Held):
+    if sample and isinstance(blocks, Held) and not result.data.frequencies:
         picks = plotted_rows(blocks.block.n, len(sample.y))
         pairs = ((column, blocks.block.columns[name]) for name, column in sample.columns.items())
         if not all(np.array_equal(a.values, b.values[picks], equal_nan=True) for a, b in pairs):
@@ -134,7 +141,7 @@ def _give_the_loss(result: Result, blocks: Blocks[Selection]) -> bool:
             losses = criterion.values(residuals := y - centres)
             rounding = abs(criterion.values(residuals + np.copysign(slack, residuals)) - losses)
             weights = np.ones(len(y)) if design.weights is None else design.weights
-            found += len(y), weights.sum(), weights @ losses, weights @ rounding
+            found += np.array([len(y), weights.sum(), weights @ losses, weights @ rounding])
         return found
 
     n, weight, loss, rounding = sum(blocks.map(sums), np.zeros(4))
@@ -248,7 +255,7 @@ def _on_block(
             own = extras if picks is None else {name: one[picks] for name, one in extras.items()}
             rows = Selection(part.n, part.place, columns, own)
             is_usable = ~rows.missing(complete=recipe.optional)[0]
-            is_usable &= True if rows.weights is None else rows.weights > 0
+            is_usable &= _weights(rows) > 0
             slices = _slices(rows.at(np.flatnonzero(is_usable)), recipe)
             found[k] = Tally.of(_on_known_levels(task, some) for some in slices)
     return block.n, found
