@@ -14,11 +14,12 @@ import gradfit
 from benchmarks.effects import jobs
 from benchmarks.timing import in_R, print_header, print_row, seconds, timed
 
-# Workers and years are balanced, which suits any method. Workers and firms are linked only thinly.
 FORMULAS = {
     "years": "y ~ x1 + x2 + x3 | worker + year | d ~ z1",
     "firms": "y ~ x1 + x2 + x3 | worker + firm | d ~ z1 + z2",
 }
+# pyfixest alternates between balanced effects, and uses LSMR where few workers link the firms.
+DEMEANERS = {"years": "MapDemeaner", "firms": "LsmrDemeaner"}
 
 
 def trained(seed: int, workers: int) -> pd.DataFrame:
@@ -29,16 +30,13 @@ def trained(seed: int, workers: int) -> pd.DataFrame:
     return table.assign(d=d, z1=z1, z2=z2, y=table.y + 0.7 * d + shock)
 
 
-def _pyfixest(table: pd.DataFrame, formula: str) -> float:
-    """Return the time with the quicker of its two ways of taking out the effects."""
+def _pyfixest(table: pd.DataFrame, name: str) -> float:
     import pyfixest
 
-    fit = partial(
-        pyfixest.feols, formula, table, vcov={"CRV1": "worker"}, store_data=False, copy_data=False
-    )
-    demeaners = pyfixest.LsmrDemeaner(), pyfixest.MapDemeaner()
+    fit = partial(pyfixest.feols, FORMULAS[name], table, vcov={"CRV1": "worker"})
+    demeaner = getattr(pyfixest, DEMEANERS[name])()
     with warnings.catch_warnings(action="ignore"):
-        return min(timed(partial(fit, demeaner=one), budget=4)[0] for one in demeaners)
+        return timed(partial(fit, demeaner=demeaner, store_data=False, copy_data=False), 6)[0]
 
 
 def run(options: Namespace) -> None:
@@ -54,7 +52,7 @@ def run(options: Namespace) -> None:
             fixest, *printed = in_R(script, path, FORMULAS[name], "worker", patience=120) or [
                 np.inf
             ]
-            pyfixest = _pyfixest(table, FORMULAS[name]) if find_spec("pyfixest") else np.inf
+            pyfixest = _pyfixest(table, name) if find_spec("pyfixest") else np.inf
             found = model.tidy()[["estimate", "std_error"]].to_numpy()[-1]
             agreement = f"{np.abs(found / printed - 1).max():.0e}" if printed else ""
             ratio = f"{min(fixest, pyfixest) / took:.1f}×"

@@ -271,8 +271,9 @@ def test_a_file_in_blocks_gives_the_same_model(table, tmp_path, either_reader, f
     assert_same(gradfit.fit(path, formula, **options), gradfit.fit(table, formula, **options))
 
 
-def test_dask_gives_the_same_model(table):
-    model = gradfit.fit(dd.from_pandas(table, npartitions=3), PLAIN, cluster="firm")
+def test_dask_gives_the_same_model(table, client):
+    with client.as_current():
+        model = gradfit.fit(dd.from_pandas(table, npartitions=3), PLAIN, cluster="firm")
     assert_same(model, gradfit.fit(table, PLAIN, cluster="firm"))
 
 
