@@ -23,7 +23,7 @@ from gradfit.tables.files.writing import check_format
 lazy from gradfit.design.terms.writing import formula_of
 lazy from gradfit.display.summary import RegressionSummary, summarise
 lazy from gradfit.results.file_format.storage import write_result
-lazy from gradfit.results.first_stage import first_stage_frame, tests_frame
+lazy from gradfit.results.first_stage import first_stage_frame, instrument_tests_frame
 lazy from gradfit.results.fixed_effects import effects_frame
 lazy from gradfit.results.marginal.averages import with_averages
 lazy from gradfit.results.marginal.effects import Request, marginal_frame
@@ -256,7 +256,7 @@ class BaseModel[R: AnyResult]:
         >>> model.instrument_tests()["test"].tolist()
         ['F', 'robust F', 'Hansen J']
         """
-        return self._labelled(*tests_frame(self.result))
+        return self._labelled(*instrument_tests_frame(self.result))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, which `gradfit.load` reads. It holds no training rows."""

@@ -32,7 +32,7 @@ def first_stage_frame(result: AnyResult, level: float) -> tuple[pd.DataFrame, li
     return pd.DataFrame(rows, columns=["endogenous", "term", *COLUMNS]), groups
 
 
-def tests_frame(result: AnyResult) -> tuple[pd.DataFrame, list[int]]:
+def instrument_tests_frame(result: AnyResult) -> tuple[pd.DataFrame, list[int]]:
     """Return the frame, and the group of each of its rows."""
     rows, groups = [], []
     for k, fitted in result.results.items():
