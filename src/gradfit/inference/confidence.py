@@ -32,7 +32,8 @@ class ConfidenceCurve:
 
     def interval(self, level: float) -> tuple[float, float]:
         critical = t_critical(level, self.df)
-        return -self._mirrored()._upper_limit(critical), self._upper_limit(critical)
+        low = 0.0 - self._mirrored()._upper_limit(critical)  # A plain minus could give −0.
+        return low, self._upper_limit(critical)
 
     def test(self, value: float = 0.0) -> tuple[float, float]:
         """Return the t, which is positive if `value` is too low, and its two-sided p-value."""

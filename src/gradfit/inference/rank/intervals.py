@@ -85,10 +85,8 @@ def _curves(
     zero = float(data.zero_residual[k])
     scale = typical_size(residuals * (np.abs(residuals) > zero)) or zero or 1.0
     vertex = Vertex.optimal(X, residuals, held.weights, held.frequencies, quantile, scale)
-    estimates, lengths = (
-        data.fits[k].full_coef(rows.has_intercept),
-        np.linalg.norm(data.to_user, axis=1),
-    )
+    estimates = data.fits[k].full_coef(rows.has_intercept)
+    lengths = np.linalg.norm(data.to_user, axis=1)
     root = inverse_root(data.squared_information)
     resolution = RESOLUTION * scale + float(data.residual_rounding[k])
     criticals = np.array([t_critical(level, data.df) for level in LEVELS])
