@@ -25,6 +25,7 @@ SUITES = {
     "nist": ("nist", "run"),
     "inference": ("inference", "run"),
     "margins": ("margins", "run"),
+    "rank": ("rank", "run"),
     "coverage": ("coverage", "run"),
     "panel-coverage": ("coverage", "panels"),
     "penalties": ("penalties", "run"),

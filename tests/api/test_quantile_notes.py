@@ -120,6 +120,11 @@ def test_the_notes_are_in_the_json_and_in_a_saved_model(wages, tmp_path, either_
         assert "reaches that value at quantile 0.901, for 33%" in text
 
 
+def test_curves_note_a_top_code_too(wages):
+    model = gradfit.fit(wages, "wage ~ s(age) + graduate", quantile=0.9, se=None)
+    assert notes_of(model, "greatest value, 1,234.5,")
+
+
 def test_the_mass_is_that_of_the_training_rows_in_any_storage(wages, tmp_path, either_reader):
     wages.assign(w=wages.g % 4).to_csv(file := tmp_path / "wages.csv", index=False)
     model = gradfit.fit(file, "wage ~ graduate", quantile=0.9, weights="w", where="age < 40")

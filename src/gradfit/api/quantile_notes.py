@@ -11,6 +11,7 @@ from itertools import compress
 import numpy as np
 
 from gradfit.design.terms.recipe import Recipe
+from gradfit.design.terms.scales import unscaled
 from gradfit.inference.masses import masses_at_ends
 from gradfit.options import Spec
 from gradfit.rows import Effects, Rows
@@ -48,11 +49,12 @@ def notes_on_quantiles(
             "same loss, so another program may report them."
         )
     for mass in masses_at_ends(rows, fits, effects):
+        value = unscaled(np.array(mass.value), recipe.scale)
         where = _at(fits, mass.is_reached, is_grouped)
         reach = f"{'up to ' * (sum(mass.is_reached) > 1 or is_grouped)}{mass.reach:.0%}"
         yield (
             f"The target is at its {'greatest' if mass.is_top else 'least'} value, "
-            f"{mass.value:,.10g}, in {mass.share:.0%} of the rows. The fit reaches that value"
+            f"{value:,.10g}, in {mass.share:.0%} of the rows. The fit reaches that value"
             f"{where}{',' * bool(where)} for {reach} of the rows. There the "
             "quantile lies in this mass, so the slopes say little about it, and a target that "
             "was censored there biases them."

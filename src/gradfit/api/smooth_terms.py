@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gradfit.api.identification import Identified, identified
+from gradfit.api.quantile_notes import notes_on_quantiles
 from gradfit.api.request import Request
 from gradfit.design.account import TRAIN
 from gradfit.design.prepared import Prepared
@@ -77,6 +78,8 @@ def fit_smooth_terms(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags, Inf
         absorbed = absorbed.with_slopes_of(curves.fitted)
         curves = curves._replace(fitted=absorbed.fitted)
         notes.extend(notes_on_effects(absorbed, recipe))
+    if spec.model.is_quantile:
+        notes.extend(notes_on_quantiles(rows, curves.fitted, recipe, spec, None))
     if not spec.errors.se:
         return curves.fitted, unidentified, None
     names = ["Intercept", *recipe.names] if recipe.intercept else recipe.names
