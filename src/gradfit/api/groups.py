@@ -5,7 +5,13 @@ from copy import copy
 from dataclasses import replace
 
 from gradfit.api.request import Request
-from gradfit.design.account import outside_reason, short_source, without_folders
+from gradfit.design.account import (
+    ABSENT,
+    NoObservations,
+    outside_reason,
+    short_source,
+    without_folders,
+)
 from gradfit.design.grouping import Split, split_groups
 from gradfit.errors import GradfitError, GroupWarning, UnseenWarning, caught_warnings, warn
 from gradfit.results.grouped_result import GroupedResult
@@ -51,30 +57,38 @@ def fit_groups(request: Request, fit: Callable[[Request], Result]) -> GroupedRes
         raise _all_failed(by, split, errors)
     for (category, _), messages in warned.items():
         _warn(by, split, messages, category)
+    empty = {k for k, error in errors.items() if isinstance(error, NoObservations)}
+    errors = {k: error for k, error in errors.items() if k not in empty}
     failures = {k: without_folders(str(errors[k]), request.header) for k in sorted(errors)}
     if failures:
         _warn(by, split, failures, GroupWarning)
+    skipped = dict(sorted(request.header.skipped.items())) | _skipped(split, results, empty, where)
+    # A group whose frequencies are all zero would not be in the table that they stand for.
+    places = {k: place for place, k in enumerate(sorted([*results, *errors]))}
     return GroupedResult(
         version=__version__,
         by=by,
-        labels=split.labels,
-        results=dict(sorted(results.items())),
-        failures=failures,
+        labels=[split.labels[k] for k in places],
+        results={places[k]: results[k] for k in sorted(results)},
+        failures={places[k]: why for k, why in failures.items()},
         source=source,
         rows_ungrouped=split.ungrouped,
-        skipped=dict(sorted(request.header.skipped.items())) | _skipped(split, results, where),
+        skipped=skipped,
         notes=[without_folders(note, request.header) for note in split.notes],
         conventions=_conventions(request.header, split, by, results),
     )
 
 
-def _skipped(split: Split, results: dict[int, Result], where: str | None) -> dict[str, int]:
+def _skipped(
+    split: Split, results: dict[int, Result], empty: set[int], where: str | None
+) -> dict[str, int]:
     """Count the rows that no result accounts for, except those that are dropped for no group."""
     outside = outside_reason(where)
     counted_outside = sum(result.data.skipped.get(outside, 0) for result in results.values())
     skipped = {
         outside: split.n - sum(split.sizes) - split.ungrouped - counted_outside,
-        FAILED: sum(size for k, size in enumerate(split.sizes) if k not in results),
+        ABSENT: sum(split.sizes[k] for k in empty),
+        FAILED: sum(n for k, n in enumerate(split.sizes) if k not in results and k not in empty),
     }
     in_results = sum(result.data.rows_read for result in results.values())
     assert in_results + split.ungrouped + sum(skipped.values()) == split.n

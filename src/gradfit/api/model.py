@@ -138,7 +138,7 @@ class Model(BaseModel[Result]):
         coefficients, columns = plain_coefficients(self.result), None
         if terms is not None:
             columns = coefficients.fitted(places_of(respelt(terms, self.terms), coefficients.names))
-        return equal_slopes(coefficients, columns, self.data.rows)
+        return equal_slopes(coefficients, columns, self.data.observations)
 
     def report(self, path: str | os.PathLike[str], data: Any = None) -> None:
         """Write one self-contained HTML page. A loaded model needs `data` for the plots of rows."""

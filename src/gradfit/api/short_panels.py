@@ -21,6 +21,7 @@ from gradfit.inference.r_squared import r_squared, r_squared_with_effects
 from gradfit.inference.records import FitErrors, Inference
 from gradfit.options import SolverOptions, Spec
 from gradfit.rows import DenseRows, Effects, Rows, as_dense
+from gradfit.rows.local import RowOptions
 from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.fit import Fitted
@@ -47,7 +48,7 @@ def _short_categories(rows: Rows, fitted: Fitted, recipe: Recipe, spec: Spec) ->
         unused = fitted.redundant[start - recipe.intercept :][: term.width].sum()
         levels = len(term.factors[0].levels) if len(term.factors) == 1 else term.width + 1 - unused
         longest = min(max(SHORT, SHORT_TAIL / tail, math.sqrt(levels / BIASING)), levels)
-        if is_levels and levels >= MIN_LEVELS and rows.n <= levels * longest:
+        if is_levels and levels >= MIN_LEVELS and rows.observations <= levels * longest:
             found[term.text] = start + np.arange(term.width)
         start += term.width
     return found
@@ -121,7 +122,8 @@ def _as_effects(
         levels, numbers = np.unique(np.rint(column), return_inverse=True)
         codes, counts = (*codes, numbers.astype(np.int32)), (*counts, len(levels))
     weights = whole.weights if rows.is_weighted else None
-    others = DenseRows(X[:, : len(kept)], whole.y, weights, labels=whole.labels, n_jobs=rows.n_jobs)
+    beside = RowOptions(labels=whole.labels, frequencies=whole.frequencies, n_jobs=rows.n_jobs)
+    others = DenseRows(X[:, : len(kept)], whole.y, weights, **beside)
     return others, Effects(codes, counts)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from gradfit.design.choices import Choices
 from gradfit.design.conditions import Named, notes_on_unmatched
-from gradfit.design.extras import EXTRAS
+from gradfit.design.extras import EXTRAS, MAX_OBSERVATIONS
 from gradfit.design.planning import Planned
 from gradfit.errors import DataError
 from gradfit.tables.block import Block
@@ -15,8 +15,13 @@ from gradfit.text import listed
 # These are the roles that a usable row can have.
 TRAIN, TEST, CALIBRATION = "train", "test", "calibration"
 SET_ASIDE = frozendict({TEST: "held-out", CALIBRATION: "calibration"})
-# An account has this in place of a column's name, for weights that were given as values.
+# An account has this in place of a column's name, for weights or frequencies that were values.
 ARRAY_WEIGHTS = "an array"
+ABSENT = "rows with a frequency of zero"
+
+
+class NoObservations(DataError):
+    """Every row has a frequency of zero, so the table stands for an empty one."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,8 @@ class Counts:
     filled: Counter[str] = field(default_factory=Counter)  # So are these, in the usable rows.
     incomplete: int = 0
     weightless: int = 0
+    absent: int = 0  # These have a frequency of zero.
+    repeats: int = 0  # This is the sum of the training rows' frequencies, less their number.
     outside: int = 0  # These do not meet the condition of `where`.
     found: set[Named] = field(default_factory=set)  # `where` names these, and some row has them.
 
@@ -71,12 +78,16 @@ class Counts:
         self.filled.update(other.filled)
         self.incomplete += other.incomplete
         self.weightless += other.weightless
+        self.absent += other.absent
+        self.repeats += other.repeats
         self.outside += other.outside
         self.found |= other.found
 
     def refuse_no_training(self) -> None:
         if self.used[TRAIN]:
             return
+        if self.absent and not (self.missing or self.weightless or self.used.total()):
+            raise NoObservations("No row is left to fit: every frequency is zero.")
         if self.missing:
             why = f"values are missing in {listed(name for name, _ in self.missing.most_common())}"
         elif self.outside and not self.weightless:
@@ -99,6 +110,7 @@ def account_of(
     skipped = {
         **dict(sorted(header.skipped.items())),
         outside_reason(choices.where): counts.outside,
+        ABSENT: counts.absent,
         "rows with a weight of zero": counts.weightless,
     }
     for role, kind in SET_ASIDE.items():
@@ -112,9 +124,12 @@ def account_of(
     notes = header.notes + notes
     if not choices.by:  # One group may well lack a level, so the whole table is asked instead.
         notes += notes_on_unmatched(choices.where, counts.found)
-    missing, weights = dict(counts.missing), choices.weights
-    if isinstance(weights, str) and EXTRAS["weights"] in missing:
-        missing[weights] = missing.pop(EXTRAS["weights"])
+    missing, columns = dict(counts.missing), choices.weighing_columns
+    for option, name in columns.items():
+        if EXTRAS[option] in missing:
+            missing[name] = missing.pop(EXTRAS[option])
+    given = (option for option, value in choices.weighing.items() if value is not None)
+    names = {option: columns.get(option, ARRAY_WEIGHTS) for option in given}
     account = Account(
         source=short_source(header),
         rows=counts.used[TRAIN],
@@ -122,12 +137,16 @@ def account_of(
         rows_dropped=counts.incomplete,
         missing=missing,
         left_out=planned.left_out,
-        weights=weights if weights is None or isinstance(weights, str) else ARRAY_WEIGHTS,
+        weights=names.get("weights"),
         notes=[without_folders(note, header) for note in notes],
         rows_calibration=counts.used[CALIBRATION] - unseen[CALIBRATION],
         skipped={reason: rows for reason, rows in skipped.items() if rows},
         filled={name: counts.filled[name] for name in planned.filled if counts.filled[name]},
+        frequencies=names.get("frequencies"),
+        repeats=counts.repeats,
     )
+    if account.observations > MAX_OBSERVATIONS:
+        raise DataError(f"The frequencies add up to over {MAX_OBSERVATIONS:.0e}, the limit.")
     assert account.rows_read == n + header.skipped.total(), f"{account} miscounts."
     return account
 

@@ -54,9 +54,14 @@ class Choices(TableOptions):
 
     @property
     def arrays(self) -> dict[str, Any]:
-        """The target, weights and clusters that are arrays in memory."""
-        given = {"target": self.target, "weights": self.weights, **self.ways}
+        """The target, weights, frequencies and clusters that are arrays in memory."""
+        given = {"target": self.target, **self.weighing, **self.ways}
         return {option: value for option, value in given.items() if is_array(value)}
+
+    @property
+    def weighing_columns(self) -> dict[str, str]:
+        """The weights and the frequencies, as far as they are columns of the table."""
+        return {option: name for option, name in self.weighing.items() if isinstance(name, str)}
 
     @property
     def cluster_columns(self) -> list[str]:
@@ -74,7 +79,7 @@ class Choices(TableOptions):
 def open_for(data: Any, target: Any, spec: Spec) -> tuple[Table, Choices]:
     options, run = spec.table, spec.run
     given = ways_in(options.cluster)
-    beside = {"target": target, "weights": options.weights, **given}
+    beside = {"target": target, **options.weighing, **given}
     reading = _reading(target, list(given.values()), spec)
     table, beside = open_table(data, reading, beside, run.scheduler, run.n_jobs)
     header, by = table.header, options.by

@@ -57,8 +57,8 @@ def seemingly_complete(block: Block, planned: Planned, choices: Choices) -> froz
         return frozenset()
     if any(source.text not in levels for source in effects) or planned.plan.smoothings:
         return frozenset()
-    subsets = choices.where, choices.weights, choices.holdout, choices.holdout_by, choices.calibrate
-    if any(option is not None for option in subsets):
+    subsets = choices.where, choices.holdout, choices.holdout_by, choices.calibrate
+    if any(option is not None for option in (*subsets, *choices.weighing.values())):
         return frozenset()
     columns = _plain_numbers(block, map(block.resolve, names)).values()
     is_plain = len(columns) == len(names) and all(s.is_column for s in planned.plan.sources)

@@ -1,4 +1,4 @@
-"""The target, weights and clusters that are given beside a design, by name or as arrays."""
+"""The target, weights, frequencies and clusters beside a design, by name or as arrays."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -14,20 +14,30 @@ from gradfit.errors import DataError, OptionError
 from gradfit.runtime.arrays import Floats
 from gradfit.tables.block import Block
 from gradfit.tables.cells.text import alphabetical_order
-from gradfit.tables.column import EXACT, Column
+from gradfit.tables.column import EXACT, Column, label
 from gradfit.tables.files.frames import memory_part
 from gradfit.tables.number_checks import refuse_non_numbers
 from gradfit.tables.part import Part, in_row, unread
 from gradfit.text import counted, shown
 
 # An account counts the missing values of these options under these names.
-EXTRAS = frozendict(target="(y)", weights="(weights)")
+EXTRAS = frozendict(target="(y)", weights="(weights)", frequencies="(frequencies)")
+# The frequencies may add up to this many observations, which doubles still count exactly.
+MAX_OBSERVATIONS = 10**15
 
 
 def read_extras(given: Mapping[str, Any], block: Block) -> Columns:
-    """Read the target, the weights and any arrays of clusters. A Dask partition brings its own."""
+    """Read the options that give each row a value. A Dask partition brings its own arrays."""
     given = {**given, **block.extras}
     return {option: _read(option, value, block) for option, value in given.items()}
+
+
+def read_frequencies(named: str | None, arrays: Columns, block: Block) -> Floats | None:
+    """Return a block's frequencies, from the column that is `named` or among its arrays."""
+    if "frequencies" in arrays:
+        return arrays["frequencies"].values
+    given = block.extras.get("frequencies", named)
+    return None if given is None else _frequencies(given, block)
 
 
 def read_arrays(choices: Choices, header: Block, n: int) -> Columns:
@@ -63,6 +73,8 @@ def _read(option: str, given: Any, block: Block) -> Column:
             return Column("number", _numbers(given, block, option))
         case "weights":
             return Column("number", _weights(given, block))
+        case "frequencies":
+            return Column("number", _frequencies(given, block))
     return _in_fixed_order(_clusters(given, block))
 
 
@@ -96,6 +108,18 @@ def _weights(given: Any, block: Block) -> Floats:
             "or more."
         )
     return weights
+
+
+def _frequencies(given: Any, block: Block) -> Floats:
+    counts = _numbers(given, block, "frequencies")
+    if (bad := (counts < 0) | (counts > MAX_OBSERVATIONS) | (np.floor(counts) < counts)).any():
+        row = int(bad.argmax())
+        raise DataError(
+            f"The frequency {block.place(row)} is {label('number', counts[row])}. A frequency "
+            f"counts identical rows, so it must be a whole number from 0 to "
+            f"{MAX_OBSERVATIONS:.0e}. For sampling weights or precisions, use weights."
+        )
+    return counts
 
 
 def _clusters(given: Any, block: Block) -> Column:

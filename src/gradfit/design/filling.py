@@ -90,10 +90,8 @@ type Summaries = dict[str, Summary]
 def summaries_of(names: Collection[str], n: int, has_curves: bool, usable: Usable) -> Summaries:
     """Summarise some columns of one block, in a table of `n` rows."""
     rows, start, kept = usable.in_role(TRAIN), usable.assigned.start, usable.rows[TRAIN]
-    given = rows.extras.get("weights")
-    weights = given.values if given else None
-    picks = np.empty(0, np.int64)
-    if n > MANY_ROWS and rows.n == usable.selection.n:
+    weights, picks = rows.weights, np.empty(0, np.int64)
+    if n > MANY_ROWS and rows.n == usable.selection.n and rows.frequencies is None:
         picks = plotted_rows(n, SAMPLED_ROWS) - start
         picks = picks[picks.searchsorted(0) : picks.searchsorted(rows.n)]
     if has_curves:

@@ -17,6 +17,7 @@ from gradfit.inference.intervals import rearranged
 from gradfit.inference.scores import Score, Tally, scores_from, tally
 from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.arrays import Flags, Floats, Indices
+from gradfit.runtime.frequencies import each_of, repeated, size_of
 from gradfit.solvers.fit import Fit
 from gradfit.tables.block import Block
 from gradfit.tables.column import joined
@@ -39,6 +40,7 @@ class Design:
     left_out: int = 0  # So many rows have a level that the recipe cannot predict for.
     unseen: UnseenRows | None = None  # A fit's rows that have an unknown level are counted here.
     scale: Scale | None = None
+    frequencies: Floats | None = None  # The weights have been multiplied by these.
 
     @property
     def response(self) -> Floats:
@@ -56,7 +58,7 @@ class Design:
         return predictions_at(self.X, len(self.y), fits, scale=self.scale)
 
     def tallies(self, fits: Sequence[Fit]) -> Tally:
-        return tally(fits, self.y, self.predictions(fits), self.weights)
+        return tally(fits, self.y, self.predictions(fits), self.weights, self.frequencies)
 
     def scores(self, name: str, fits: Sequence[Fit]) -> list[Score]:
         return scores_from(name, fits, [self.tallies(fits)])
@@ -69,9 +71,11 @@ class Design:
             refuse_infinite(recipe.names[found[1]], values, self.place)
 
     def sample(self, most: int) -> Design:
-        """Copy a few of the rows, with their columns but no X."""
-        rows = plotted_rows(len(self.y), most)
-        weights = None if self.weights is None else self.weights[rows]
+        """Copy a few of the observations, with their columns but no X."""
+        rows = plotted_rows(size_of(len(self.y), self.frequencies), most)
+        if self.frequencies is not None:
+            rows = self.frequencies.cumsum().searchsorted(rows, "right")
+        weights = None if self.weights is None else each_of(self.weights, self.frequencies)[rows]
         columns = {name: column[rows] for name, column in self.columns.items()}
         times = {name: column[rows] for name, column in self.times.items()}
         return Design(
@@ -135,6 +139,16 @@ class Selection:
     clusters: Columns = field(default_factory=dict)  # They are under their names in `Clustering`.
     times: Columns = field(default_factory=dict)  # A plot goes along this one column, if any.
 
+    @property
+    def frequencies(self) -> Floats | None:
+        return self.extras["frequencies"].values if "frequencies" in self.extras else None
+
+    @property
+    def weights(self) -> Floats | None:
+        """The sum of the weights of each row's observations."""
+        given = self.extras.get("weights")
+        return repeated(given.values, self.frequencies) if given else self.frequencies
+
     def missing(
         self, among: Flags | None = None, complete: Container[str] = ()
     ) -> tuple[Flags, dict[str, int]]:
@@ -172,11 +186,18 @@ class Selection:
         if lost.any():
             seen = self.at(np.flatnonzero(~lost)).design(recipe)
             return replace(seen, left_out=int(lost.sum()))
-        target, weights = self.extras.get("target"), self.extras.get("weights")
+        target = self.extras.get("target")
         y = target.values if target else recipe.target_values(self.columns, self.place)
-        values = weights.values if weights else None
         return Design(
-            X, y, values, self.columns, self.place, self.clusters, self.times, scale=recipe.scale
+            X,
+            y,
+            self.weights,
+            self.columns,
+            self.place,
+            self.clusters,
+            self.times,
+            scale=recipe.scale,
+            frequencies=self.frequencies,
         )
 
 

@@ -50,8 +50,7 @@ def plan_for(header: Block, choices: Choices, unfit: Mapping[str, str] = frozend
                 raise OptionError(f"{listed(both)} is the target, so it cannot be a feature too.")
             return [name for name in chosen if name not in dropped | after_bar]
         taken |= after_bar
-        if isinstance(choices.weights, str):
-            taken.add(header.resolve(choices.weights))
+        taken.update(map(header.resolve, choices.weighing_columns.values()))
         for name in header.names:
             if name in dropped:
                 left_out[name] = "it was dropped"
@@ -150,7 +149,7 @@ class Needs(NamedTuple):
 def needs_of(header: Block, planned: Planned, choices: Choices) -> Needs:
     categorical, where = names_of(choices.categorical, header), choices.where
     uses = [(header.resolve(name), as_levels) for name, as_levels in planned.uses.items()]
-    named = [name for name in (choices.weights, choices.holdout_by) if isinstance(name, str)]
+    named = [*choices.weighing_columns.values(), *filter(None, [choices.holdout_by])]
     numbers = [*map(header.resolve, named), *(name for name, as_levels in uses if not as_levels)]
     asked = [] if where is None else list(condition_of(where).columns)
     values = [*numbers, *map(header.resolve, asked), *filter(None, [choices.time])]

@@ -146,7 +146,8 @@ def _with_effects(
     usable = blocks.block if isinstance(blocks, Held) else gathered(blocks, header, planned, counts)
     rows = usable.in_role(TRAIN)
     effects, codes = zip(
-        *learn_effects(planned.plan, absorbed, rows.columns, rows.place), strict=True
+        *learn_effects(planned.plan, absorbed, rows.columns, rows.place, rows.frequencies),
+        strict=True,
     )
     training, recipe = design_of(rows, recipe), replace(recipe, effects=effects)
     X = CodedMatrix(training.X.entries, *training.X.shape, codes)

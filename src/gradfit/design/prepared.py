@@ -110,7 +110,13 @@ class Designer:
         if not (design := self.design(usable, role, k)):
             return None
         labels = tuple(one.labels(_marking(way, design)) for way, one in numberings.items())
-        return RawRows(design.fitted_X(self.recipe), design.response, design.weights, labels)
+        return RawRows(
+            design.fitted_X(self.recipe),
+            design.response,
+            design.weights,
+            labels,
+            design.frequencies,
+        )
 
     def inspect(self, usable: Usable) -> Findings:
         found = Findings()
@@ -216,10 +222,12 @@ class Prepared:
         raw_rows = partial(self._designer.raw_rows, role, numberings)
         store = self._blocks.repeated(slices).through(raw_rows, places)
         first_pass = self._findings.first_pass if role == TRAIN else None
+        is_counted = role == TRAIN and self.account.frequencies is not None
         return PartitionedRows(
             store,
             first_pass or run_first_pass(store, self.recipe.intercept),
             label_counts=tuple(len(numbering.crossing) for numbering in numberings.values()),
+            observations=self.account.observations if is_counted else None,
             names=self.recipe.fitted_names,
             n_jobs=self._n_jobs,
         )
@@ -262,6 +270,7 @@ class Prepared:
             relative_weights(design.weights, "weights"),
             intercept=self.recipe.intercept,
             labels=tuple(codes.astype(np.int64) for codes in labels) if role == TRAIN else (),
+            frequencies=design.frequencies,
             names=self.recipe.fitted_names,
             n_jobs=self._n_jobs,
         )

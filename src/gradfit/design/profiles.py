@@ -16,6 +16,7 @@ from gradfit.design.codes import role_of
 from gradfit.design.roles import Assigned
 from gradfit.errors import DataError
 from gradfit.runtime.arrays import Flags, Floats
+from gradfit.runtime.frequencies import at, size_of
 from gradfit.tables.column import Column, levels_at
 from gradfit.tables.column_type import names_an_identifier
 
@@ -91,11 +92,11 @@ type Profiles = dict[str, Profile]
 
 def profiles_of(names: Iterable[str], as_sketches: bool, assigned: Assigned) -> Profiles:
     """Profile some columns on the training rows of one block. Only sketches can be merged."""
-    block, rows = assigned.block, assigned.roles[TRAIN]
+    block, rows, frequencies = assigned.block, assigned.roles[TRAIN], assigned.training_frequencies
 
     def profile(name: str, column: Column) -> Profile:
         column = column if rows is None else column[rows]
-        return _profile(name, column, name in assigned.complete, as_sketches)
+        return _profile(name, column, frequencies, name in assigned.complete, as_sketches)
 
     profiles = {}
     for name in names:
@@ -125,19 +126,21 @@ def are_whole(values: Floats) -> bool:
     return bool((values == np.round(values)).all())
 
 
-def _profile(name: str, column: Column, is_complete: bool, as_sketch: bool) -> Profile:
+def _profile(
+    name: str, column: Column, frequencies: Floats | None, is_complete: bool, as_sketch: bool
+) -> Profile:
     values, is_text = column.values, column.kind == "text"
+    rows = size_of(len(values), frequencies)
     may_lack = column.counts[-1] if is_text else not is_complete
     if may_lack and (missing := column.missing).any():
-        values = values[~missing]
+        values, frequencies = values[~missing], at(frequencies, ~missing)
     first = float(values[0]) if len(values) else None
     # Most columns show at their very ends that they vary.
     varies = first is not None and bool(
         values[-1] != first or (values[:GLANCE] != first).any() or (values != first).any()
     )
-    rows = len(column.values)
     level = column.levels[int(first)] if is_text and first is not None else first
-    profile = Profile(rows, rows - len(values), level, varies)
+    profile = Profile(rows, rows - size_of(len(values), frequencies), level, varies)
     role = role_of(name) if column.kind == "number" else None
     if not (is_text or (role and are_whole(values[:GLANCE]) and are_whole(values))):
         return profile
@@ -146,6 +149,8 @@ def _profile(name: str, column: Column, is_complete: bool, as_sketch: bool) -> P
     is_lone = None
     if is_text:
         counts = column.counts[:-1]
+        if frequencies is not None:
+            counts = np.bincount(values.astype(np.int64), frequencies).astype(np.int64)
         distinct: NDArray[Any] = np.flatnonzero(counts)
         is_lone = counts[distinct] == 1
     else:

@@ -4,7 +4,6 @@ The held-out and calibration rows are shares of the eligible rows, which meet th
 `where`. A row's lot follows from its position among those, or its time, and not from the blocks.
 """
 
-from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -18,14 +17,15 @@ from gradfit.design.account import CALIBRATION, TEST, TRAIN, Counts
 from gradfit.design.choices import Choices
 from gradfit.design.conditions import meeting
 from gradfit.design.cutoffs import reaching, written
-from gradfit.design.extras import EXTRAS, cluster_column, read_arrays, read_extras
+from gradfit.design.extras import EXTRAS, cluster_column, read_arrays, read_extras, read_frequencies
 from gradfit.design.matrix import Selection, time_columns, training_columns
 from gradfit.design.planning import Planned
 from gradfit.design.terms.sources import Columns
 from gradfit.errors import DataError
 from gradfit.options.sections import Cutoff
 from gradfit.runtime.arrays import Flags, Floats, Indices
-from gradfit.runtime.blocks.series import Series
+from gradfit.runtime.blocks.series import Series, block_of
+from gradfit.runtime.frequencies import at
 from gradfit.tables.block import Block
 from gradfit.tables.block_store import Blocks, as_series, computed_once
 from gradfit.tables.column import Column
@@ -65,8 +65,8 @@ class Holdout:
         _refuse_no_rows(eligible)
         edge = 0.0
         if cutoff is None:
-            held = _count("holdout", cast(float, choices.holdout or USUAL_SHARE), eligible)
-            edge, held = _edge(order, eligible - held)
+            size, share = order.size, cast(float, choices.holdout or USUAL_SHARE)
+            edge, held = _edge(order, size - _count("holdout", share, size))
             if not held:
                 raise DataError(f"{shown(by)} is the same in every row, so none is the latest.")
         elif held in (0, eligible):
@@ -122,7 +122,7 @@ def _edge(order: Series, rank: int) -> tuple[float, int]:
     """
     least, edge = order.ranked(np.array([0, rank]))
     edge = float(edge if edge > least else np.nextafter(edge, np.inf))
-    return edge, int(order.total(lambda values: np.count_nonzero(values >= edge)))
+    return edge, int(sum(order.each(lambda values: np.count_nonzero(values >= edge))))
 
 
 def _times(by: str, assigned: Assigned) -> Column:
@@ -141,13 +141,15 @@ def _times(by: str, assigned: Assigned) -> Column:
 def _ordering(by: str, cutoff: Cutoff | None, assigned: Assigned) -> tuple[Floats, int]:
     """Return the times of the eligible rows before any cut-off, and the number of the others."""
     times = _times(by, assigned)
-    earlier = times.values if cutoff is None else times.values[~reaching(cutoff, by, times)]
-    return earlier, len(times.values) - len(earlier)
+    earlier = block_of(times.values, assigned.training_frequencies)
+    if cutoff is not None:
+        earlier = earlier[..., ~reaching(cutoff, by, times)]
+    return earlier, len(times.values) - earlier.shape[-1]
 
 
 def _sizes(ordering: tuple[Floats, int]) -> tuple[int, int]:
     earlier, held = ordering
-    return len(earlier) + held, held
+    return earlier.shape[-1] + held, held
 
 
 def _in_runs(
@@ -176,10 +178,16 @@ class Assigned:
     inside: Flags | None  # These rows meet the condition of `where`.
     roles: dict[str, Flags | None]
     complete: Collection[str] = ()  # These columns are known to lack no value.
+    frequencies: Floats | None = None  # A row has no role unless its frequency is above zero.
 
     def count(self, role: str) -> int:
         rows = self.roles[role]
         return self.block.n if rows is None else int(np.count_nonzero(rows))
+
+    @property
+    def training_frequencies(self) -> Floats | None:
+        rows = self.roles[TRAIN]
+        return self.frequencies if rows is None else at(self.frequencies, rows)
 
     def moving(self, chosen: Flags, role: str) -> Assigned:
         """Move some training rows to another role. `chosen` has a flag for each training row."""
@@ -226,7 +234,9 @@ def assign_roles(
     starts, where, by = [0, *accumulate(sizes)], choices.where, choices.holdout_by
     arrays = read_arrays(choices, header, starts[-1])
     shares = [{k: array[a:b] for k, array in arrays.items()} for a, b in pairwise(starts)]
-    filtered = blocks.through(partial(_filtered, where), starts, shares)
+    filtered = blocks.through(
+        partial(_filtered, where, choices.weighing_columns.get("frequencies")), starts, shares
+    )
     if by:
         holdout = Holdout.of_latest(by, filtered, choices)
         return filtered.through(partial(_set_latest_aside, by, holdout)), holdout
@@ -241,9 +251,15 @@ def assign_roles(
     return filtered.through(partial(_set_aside, holdout), eligible, not_held), holdout
 
 
-def _filtered(where: str | None, block: Block, start: int, arrays: Columns) -> Assigned:
-    inside = meeting(block, where)
-    return Assigned(block, start, arrays, inside, {TRAIN: inside})
+def _filtered(
+    where: str | None, counts: str | None, block: Block, start: int, arrays: Columns
+) -> Assigned:
+    """`counts` names any column of frequencies."""
+    training = inside = meeting(block, where)
+    frequencies = read_frequencies(counts, arrays, block)
+    if frequencies is not None and not (is_there := frequencies > 0).all():
+        training = _both(inside, is_there)
+    return Assigned(block, start, arrays, inside, {TRAIN: training}, frequencies=frequencies)
 
 
 def _set_aside(holdout: Holdout, assigned: Assigned, eligible: int, not_held: int) -> Assigned:
@@ -266,12 +282,9 @@ def _set_latest_aside(by: str, holdout: Holdout, assigned: Assigned) -> Assigned
 
 def keep_usable(blocks: Blocks[Assigned], planned: Planned, choices: Choices) -> Blocks[Usable]:
     # Arrays do not travel with the work, since each block has its share of them already.
-    named = {"weights": choices.weights} if isinstance(choices.weights, str | int) else {}
-    return blocks.through(
-        partial(
-            _usable, planned, named, choices.cluster_columns, choices.time or choices.holdout_by
-        )
-    )
+    named = {key: name for key, name in choices.weighing.items() if isinstance(name, str | int)}
+    time = choices.time or choices.holdout_by
+    return blocks.through(partial(_usable, planned, named, choices.cluster_columns, time))
 
 
 def _usable(
@@ -291,11 +304,14 @@ def _usable(
         block.n, block.place, columns, extras, clusters, time_columns(block, time)
     )
     optional = [name for name in planned.filled if not (marks and block.resolve(name) in marks)]
-    incomplete, missing = selection.missing(inside, {*assigned.complete, *optional})
-    counts = Counts(missing=Counter(missing))
-    usable = inside
+    counts, usable = Counts(), inside
     if inside is not None:
         counts.outside = block.n - int(np.count_nonzero(inside))
+    if (frequencies := selection.frequencies) is not None:
+        usable = _both(inside, frequencies != 0)
+        counts.absent = block.n - counts.outside - int(np.count_nonzero(usable))
+    incomplete, missing = selection.missing(usable, {*assigned.complete, *optional})
+    counts.missing.update(missing)
     if missing:
         counts.incomplete, usable = int(np.count_nonzero(incomplete)), _both(usable, ~incomplete)
     if (weights := extras.get("weights")) and not weights.values.all():
@@ -309,6 +325,8 @@ def _usable(
         flags = _both(flags, usable)
         rows[role] = kept = None if flags is None else np.flatnonzero(flags)
         counts.used[role] = block.n if kept is None else len(kept)
+    if frequencies is not None:
+        counts.repeats = int(frequencies[rows[TRAIN]].sum()) - counts.used[TRAIN]
     return Usable(assigned, selection, rows, counts)
 
 

@@ -28,7 +28,7 @@ from gradfit.design.terms.layout import refuse_too_wide_for_blocks
 from gradfit.design.terms.learning import MANY_LEVELS, absorbed_categories, learn_recipe
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.smooth import Coordinate, coordinates_of
-from gradfit.design.terms.sources import Columns, Source
+from gradfit.design.terms.sources import Columns, Operand, Source, gathering
 from gradfit.design.terms.term import example_rows
 from gradfit.errors import DataError, GradfitError
 from gradfit.runtime.arrays import Floats
@@ -160,8 +160,10 @@ class Survey:
         count = partial(_census, plan.target, self._choices.where, summarise if names else None)
         if isinstance(usable, Held):
             self.census = count(None, (), usable.block)
-            if plan.smoothings and (columns := self.census.examples):
-                self._learnt = {one: one.learn(columns).source for one in learners}
+            if columns := self.census.examples:
+                gather = gathering(columns, usable.block.in_role(TRAIN).frequencies)
+                self._learnt = {one: one.learn(columns, gather).source for one in learners}
+            if columns and plan.smoothings:
                 self._sample(columns, [self.census.counts.used[TRAIN]])
             return
         if learners or plan.smoothings:
@@ -195,7 +197,7 @@ class Survey:
             census = reduce(partial(_merged, []), usable.map(count))
             census.counts.refuse_no_training()
 
-        def gather(operand: Callable[[Columns], Floats]) -> Series:
+        def gather(operand: Operand) -> Series:
             return as_series(computed_once(usable, partial(_on_training_rows, operand)))
 
         for source in sources:
@@ -270,6 +272,6 @@ def _inspected(
     return census, None
 
 
-def _on_training_rows(operand: Callable[[Columns], Floats], usable: Usable) -> Floats:
+def _on_training_rows(operand: Operand, usable: Usable) -> Floats:
     training = usable.in_role(TRAIN)
-    return np.array(operand(training.columns)) if training.n else np.empty(0)
+    return np.array(operand(training.columns, training.frequencies)) if training.n else np.empty(0)

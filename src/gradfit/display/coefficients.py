@@ -61,7 +61,8 @@ def _in_full(column: FitColumn) -> Section:
         ]
         for term, (_, error, t, p, low, high) in column.estimates.items()
     ]
-    facts = [f"{column.result.data.rows:,} rows"]
+    data = column.result.data
+    facts = [f"{data.observations:,} {'observations' if data.frequencies else 'rows'}"]
     facts += (f"{name} {share:.4f}" for name, share in column.r_squares.items())
     notes = [", ".join(facts) + ".", *column.effect_remarks, *_notes([column])]
     return Section(_titled("Coefficients", column), [], header, rows, notes=notes)

@@ -29,7 +29,7 @@ def footer_of(columns: list[FitColumn], names: Iterable[str]) -> dict[str, list[
 
 
 def _rows(column: FitColumn) -> Statistics:
-    yield Statistic("rows", column.result.data.rows, 0)
+    yield Statistic("rows", column.result.data.observations, 0)
 
 
 def _r2(column: FitColumn) -> Statistics:
@@ -49,7 +49,7 @@ def _adjusted_r2(column: FitColumn) -> Statistics:
     result, levels = column.result, column.effects.values()
     if result.loss != "squared" or result.recipe.smooths or not column.errors:
         return
-    n, has_constant = result.data.rows, result.recipe.intercept or bool(levels)
+    n, has_constant = result.data.observations, result.recipe.intercept or bool(levels)
     rank = len(result.terms) - len(result.redundant) + has_constant + sum(levels) - len(levels)
     if column.errors.r2 is not None and n > rank:
         unexplained = (1 - column.errors.r2) * (n - has_constant) / (n - rank)

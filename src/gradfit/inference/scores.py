@@ -9,6 +9,7 @@ import numpy as np
 
 from gradfit.errors import DataError
 from gradfit.runtime.arrays import Flags, Floats
+from gradfit.runtime.frequencies import size_of
 from gradfit.solvers.fit import Fit
 
 
@@ -48,7 +49,13 @@ class Tally(NamedTuple):
     means: Floats  # Each fit has its mean square, absolute error, pinball loss and coverage.
 
 
-def tally(fits: Sequence[Fit], y: Floats, predictions: Floats, weights: Floats | None) -> Tally:
+def tally(
+    fits: Sequence[Fit],
+    y: Floats,
+    predictions: Floats,
+    weights: Floats | None,
+    frequencies: Floats | None = None,
+) -> Tally:
     """Summarise one block, whose `predictions` have a column for each fit."""
     weight = len(y) if weights is None else weights.sum()
 
@@ -64,7 +71,8 @@ def tally(fits: Sequence[Fit], y: Floats, predictions: Floats, weights: Floats |
             fit_means[2] = mean(np.maximum(level * residuals, (level - 1) * residuals))
             fit_means[3] = mean(residuals <= slack)
     centre = mean(y)
-    return Tally(len(y), weight, centre, mean((y - centre) ** 2), y.min(), y.max(), means)
+    rows = size_of(len(y), frequencies)
+    return Tally(rows, weight, centre, mean((y - centre) ** 2), y.min(), y.max(), means)
 
 
 def scores_from(name: str, fits: Sequence[Fit], tallies: Sequence[Tally]) -> list[Score]:

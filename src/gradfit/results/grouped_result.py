@@ -71,6 +71,8 @@ class GroupedResult:
                 if all(account.left_out.get(name) == reason for account in accounts)
             },
             weights=accounts[0].weights,
+            frequencies=accounts[0].frequencies,
+            repeats=sum(account.repeats for account in accounts),
             notes=self.notes,
         )
 

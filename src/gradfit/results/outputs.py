@@ -69,7 +69,7 @@ def intervals(
 def _warn_of_few_rows(result: AnyResult) -> None:
     """A level's fitted quantiles lie among its own rows, so new rows often fall outside them."""
     sizes = [
-        fitted.data.rows / sum(effect.count for effect in fitted.recipe.effects)
+        fitted.data.observations / sum(effect.count for effect in fitted.recipe.effects)
         for fitted in result.results.values()
         if fitted.recipe.effects and not fitted.calibration
     ]
@@ -143,7 +143,7 @@ def _bounds(level: float, kind: str, result: Result, X: CodedMatrix) -> Floats:
 
 def _noise(result: Result, inference: Inference) -> tuple[int, float]:
     """Return the degrees of freedom and the variance of a new row about a least-squares fit."""
-    recipe, rows, variance = result.recipe, result.data.rows, inference.variance or 0.0
+    recipe, rows, variance = result.recipe, result.data.observations, inference.variance or 0.0
     flexibility = sum(smooth.df for smooth in result.fits[0].smooths)
     plain = recipe.intercept + len(plain_coef_indices(recipe)) - len(result.redundant)
     errors = inference.fits[0].std_error[recipe.intercept :]

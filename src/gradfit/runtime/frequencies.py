@@ -7,6 +7,7 @@ frequencies are whole numbers above zero, held as doubles. None stands for a fre
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gradfit.runtime.arrays import Flags, Floats, Indices
 
@@ -37,8 +38,23 @@ def each_of(sums: Floats, frequencies: Floats | None) -> Floats:
     return sums if frequencies is None else sums / frequencies
 
 
+def roots_of(frequencies: Floats | None) -> Floats | None:
+    """Return the factors by which a row's value, once it is squared, counts for all its copies."""
+    return None if frequencies is None else np.sqrt(frequencies)
+
+
 def sum_of(values: Floats, frequencies: Floats | None) -> float:
     return float(repeated(values, frequencies).sum())
+
+
+def distinct[Value: np.generic](
+    values: NDArray[Value], frequencies: Floats | None
+) -> tuple[NDArray[Value], Indices]:
+    """Return the different values in order, and the number of observations of each."""
+    if frequencies is None:
+        return np.unique(values, return_counts=True)
+    values, places = np.unique(values, return_inverse=True)
+    return values, np.bincount(places, frequencies).astype(np.int64)
 
 
 def ranked(values: Floats, ranks: Indices | int, frequencies: Floats | None) -> Floats:
@@ -66,3 +82,11 @@ def quantiles_of(
         ranks, share = [np.ceil(places) - 1, np.floor(places)], 0.5
     below, above = ranked(values, np.clip(ranks, 0, n - 1).astype(np.int64), frequencies)
     return np.asarray(below + (above - below) * share)
+
+
+def every(step: int, frequencies: Floats | None) -> Indices | slice:
+    """Return the rows that hold the first observation, and every `step`th after it."""
+    if frequencies is None:
+        return slice(None, None, step)
+    ends = frequencies.cumsum()
+    return ends.searchsorted(np.arange(0, ends[-1], step), "right")

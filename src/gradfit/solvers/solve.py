@@ -215,7 +215,7 @@ def _objectives(
         stepped, scales = as_stepped(None)
         sample = PilotSample.for_loss(stepped, criteria[0], spec, shortest)
         for criterion in criteria:
-            completed = complete_loss(criterion, sample, rows.n, spec.run.seed)
+            completed = complete_loss(criterion, sample, rows.observations, spec.run.seed)
             yield Objective(stepped, completed, sample), scales, None
 
 

@@ -19,12 +19,19 @@ from gradfit.design.terms.periods import Periods, marks_periods, periods_in
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.smooth import Coordinate, learn_smooth
 from gradfit.design.terms.smoothing import Smoothing
-from gradfit.design.terms.sources import Categories, Columns, ColumnSource, Source, as_column
+from gradfit.design.terms.sources import (
+    Categories,
+    Columns,
+    ColumnSource,
+    Source,
+    as_column,
+    gathering,
+)
 from gradfit.design.terms.term import Factor, Flag, Number, Place, Term, learn_factor, term_of
 from gradfit.design.terms.times import Clock
 from gradfit.design.terms.transforms import Spanning
 from gradfit.errors import DataError, OptionError
-from gradfit.runtime.arrays import Codes
+from gradfit.runtime.arrays import Codes, Floats
 from gradfit.tables.column import Column
 from gradfit.tables.reading import Conventions
 from gradfit.text import counted, listed, shown
@@ -53,14 +60,18 @@ def absorbed_categories(
 
 
 def learn_effects(
-    plan: Plan, absorbed: Sequence[Source], columns: Columns, place: Place
+    plan: Plan,
+    absorbed: Sequence[Source],
+    columns: Columns,
+    place: Place,
+    frequencies: Floats | None,
 ) -> list[tuple[Effect, Codes]]:
     """Learn each fixed effect from all the training `columns`, and give those rows' codes."""
     automatic = dict.fromkeys((as_column(source),) for source in absorbed)
-    planned = dict.fromkeys([*plan.effects, *automatic])
+    planned, gather = dict.fromkeys([*plan.effects, *automatic]), gathering(columns, frequencies)
     return [
         Effect.learn(
-            [source.learn(columns).source if source.learns else source for source in sources],
+            [one.learn(columns, gather).source if one.learns else one for one in sources],
             columns,
             place,
             is_automatic=sources not in plan.effects,

@@ -19,7 +19,7 @@ from gradfit.design.terms.times import TIME_PARTS, time_part
 from gradfit.design.terms.transforms import LEARNING, Learner
 from gradfit.errors import GradfitError, OptionError
 from gradfit.runtime.arrays import Flags, Floats
-from gradfit.runtime.blocks.series import Series
+from gradfit.runtime.blocks.series import Series, block_of
 from gradfit.tables.cells.dates import names_its_zone, plain_date
 from gradfit.tables.cells.parsing import FLAGS
 from gradfit.tables.cells.text import key
@@ -44,8 +44,9 @@ type Columns = dict[str, Column]
 type Read = Callable[[str], Column]
 # A state is the numbers that one transform learnt.
 type State = tuple[float, ...]
-# An operand computes a transform's argument from the columns of any block of training rows.
-type Operand = Callable[[Columns], Floats]
+# An operand computes a transform's argument from the columns and any frequencies of some training
+# rows, as a block of a `Series`.
+type Operand = Callable[[Columns, Floats | None], Floats]
 # This applies an operand to all the training rows.
 type Gather = Callable[[Operand], Series]
 
@@ -102,10 +103,15 @@ class Absence:
         return Learnt(self, self.value(columns))
 
 
+def gathering(columns: Columns, frequencies: Floats | None) -> Gather:
+    """Return the way to gather training rows that are all in memory."""
+    return lambda operand: Series(operand(columns, frequencies))
+
+
 def unfilled(values: Floats, columns: Iterable[Column]) -> Floats:
     """Keep the rows in which none of the columns was filled."""
     filled = [column.filled for column in columns if column.filled is not None]
-    return values[~np.logical_or.reduce(filled)] if filled else values
+    return values[..., ~np.logical_or.reduce(filled)] if filled else values
 
 
 @dataclass(unsafe_hash=True)
@@ -130,14 +136,14 @@ class Expression(Syntax):
         inner = copy.copy(self)
         inner.tree = node
         part = Expression(inner.canonical, self.states[first_state:])
-        return part if part.columns else float(_operand(part, part.tree, [], {}))
+        return part if part.columns else float(_operand(part, part.tree, [], {}, None))
 
     def learn(self, columns: Columns, gather: Gather | None = None) -> Learnt:
         """Let each transform that has no state yet learn one, in a copy of the expression.
 
         The `columns` are the training rows, unless there is a way to `gather` those from blocks.
         """
-        gather = gather or (lambda operand: Series(operand(columns)))
+        gather = gather or gathering(columns, None)
         value = self._walked(walker := Walker(self, columns.__getitem__, [*self.states], gather))
         learnt = copy.copy(self)
         learnt.states = tuple(walker.states)
@@ -290,7 +296,13 @@ class Walker:
         return np.array(self.states[self.states_used - 1])
 
 
-def _operand(syntax: Syntax, node: ast.expr, states: list[State], columns: Columns) -> Floats:
+def _operand(
+    syntax: Syntax,
+    node: ast.expr,
+    states: list[State],
+    columns: Columns,
+    frequencies: Floats | None,
+) -> Floats:
     """A transform learns only from real values, since filled ones would pile its knots up."""
     used: list[Column] = []
 
@@ -299,7 +311,8 @@ def _operand(syntax: Syntax, node: ast.expr, states: list[State], columns: Colum
         return used[-1]
 
     with np.errstate(all="ignore"):
-        return unfilled(np.asarray(_numbers(Walker(syntax, read, states).value(node))), used)
+        values = np.asarray(_numbers(Walker(syntax, read, states).value(node)))
+    return unfilled(block_of(values, frequencies), used)
 
 
 def _numbers(value: object) -> Floats | float:

@@ -35,7 +35,7 @@ def _count(name: str, value: object, least: int) -> int:
 
 
 def _mean(values: Series) -> float:
-    return values.total(np.sum) / values.total(len)
+    return float(values.sum()) / values.size
 
 
 def center(x: Floats, state: GetState) -> Floats:
@@ -49,8 +49,8 @@ def scale(x: Floats, state: GetState) -> Floats:
 
     def learn(values: Series) -> list[float]:
         mean = _mean(values)
-        squares = values.total(lambda part: ((part - mean) ** 2).sum())
-        return [mean, np.sqrt(np.divide(squares, values.total(len) - 1))]
+        squares = values.sum(lambda part: (part - mean) ** 2)
+        return [mean, np.sqrt(np.divide(squares, values.size - 1))]
 
     mean, deviation = state(learn)
     return (x - mean) / deviation
@@ -65,11 +65,11 @@ def poly(x: Floats, state: GetState, degree: int = 1, raw: bool = False) -> list
         few = values.each(lambda part: np.unique(part)[: degree + 1].copy())
         if len(np.unique(np.concatenate(few))) <= degree:
             raise ValueError("the degree must be less than the number of distinct values")
-        terms = [values.total(len) ** 0.5]
+        terms = [values.size**0.5]
         for _ in range(degree):
-            terms.append(values.total(lambda part: part @ _orthonormal(part, terms)[-1] ** 2))
-            squares = values.total(lambda part: (_orthonormal(part, [*terms, 1])[-1] ** 2).sum())
-            terms.append(squares**0.5)
+            terms.append(float(values.sum(lambda part: part * _orthonormal(part, terms)[-1] ** 2)))
+            squares = values.sum(lambda part: _orthonormal(part, [*terms, 1])[-1] ** 2)
+            terms.append(float(squares) ** 0.5)
         return terms
 
     return _orthonormal(x, state(learn).reshape(2 * degree + 1).tolist())[1:]
@@ -136,8 +136,7 @@ def cr(x: Floats, state: GetState, df: int, constraints: str | None = None) -> l
         knots = values.quantiles(np.linspace(0, 1, count), True)
         if not constraints:
             return knots
-        sums = values.each(lambda part: [column.sum() for column in natural_splines(part, knots)])
-        return np.append(knots, np.sum(sums, axis=0) / values.total(len))
+        return np.append(knots, values.sum(lambda part: natural_splines(part, knots)) / values.size)
 
     knots, *means = state(learn).reshape(-1, count)
     columns = natural_splines(x, knots)

@@ -186,7 +186,7 @@ def _fragile_terms(data: FittedRows, sums: Floats) -> tuple[Flags, Flags]:
     """Flag the terms that absorb a whole cluster's shock, and those that few clusters move."""
     rows, shocks, weights = data.rows, data.whitening @ sums[:, :-1].T, sums[:, -1]
     moves = (data.influence @ shocks) ** 2
-    row_noise = (data.influence**2).sum(axis=1) * rows.total_weight / rows.n
+    row_noise = (data.influence**2).sum(axis=1) * rows.total_weight / rows.observations
     absorbed = np.einsum("ij,ij->j", shocks, shocks) > (1 - 1e-9) * weights
     total = moves.sum(axis=1)
     few = (total > 2 * row_noise) & (total**2 < FEW_IN_EFFECT * np.vecdot(moves, moves))

@@ -19,6 +19,7 @@ from gradfit.losses.function import LossFunction
 from gradfit.rows import DenseRows, Rows, Subset
 from gradfit.rows.effects import residuals_of
 from gradfit.runtime.arrays import Floats
+from gradfit.runtime.frequencies import quantiles_of, repeated, roots_of
 from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.quantile.program import typical_size
 lazy from gradfit.solvers.effects.projection import Projection
@@ -46,8 +47,7 @@ def with_effects_partialled(
     curvatures = curvatures.clip(LEAST_CURVATURE * (np.abs(curvatures).mean() or 1.0))
     curvatures *= 1.0 if weights is None else weights
     X = Projection(absorbed.layout, curvatures, rows.n_jobs).of(columns).residuals.T
-    y, labels = X @ fit.coef + residuals, absorbed.within.labels
-    partialled = DenseRows(X, y, weights, labels=labels, n_jobs=rows.n_jobs)
+    partialled = DenseRows(X, X @ fit.coef + residuals, weights, **absorbed.within.beside)
     return FittedRows(partialled, data.basis, data.fits, data.seed, data.counts, absorbed)
 
 
@@ -60,7 +60,7 @@ def huber_covariance(data: FittedRows, rule: str) -> Covariances:
         grams = []
         for loss, residuals, span in zip(losses, data.residuals(block), spans, strict=True):
             hessian = data.gram_of(block.X, block.weights * _curvatures(loss, residuals, span))
-            meat = data.gram_of(block.X, (block.weights * loss.derivatives(residuals)) ** 2)
+            meat = data.gram_of(block.X, block.squared_weights * loss.derivatives(residuals) ** 2)
             grams.append([hessian, meat])
         return np.array(grams)
 
@@ -73,6 +73,7 @@ def huber_covariance(data: FittedRows, rule: str) -> Covariances:
     )
     # The derivatives of smoothed quantiles are all but independent of x, as the exact ones are.
     scores = np.array([loss.derivatives(sampled[k]) for k, loss in enumerate(losses)])
+    scores = repeated(scores, roots_of(data.sample.frequencies))
     scores /= np.linalg.norm(scores, axis=1, keepdims=True) + math.ulp(0)
     return Covariances(fits, METHOD, data.df, scores @ scores.T)
 
@@ -84,8 +85,11 @@ def _curvatures(loss: LossFunction, residuals: Floats, span: float) -> Floats:
 def _bread(
     data: FittedRows, k: int, residuals: Floats, hessian: Floats, meat: Floats
 ) -> Bread | Refusal:
-    middle = 1 - data.counts.n / data.rows.n / 2  # This is the median, but for any singletons.
-    if np.quantile(np.abs(residuals), middle) <= data.zero_residual[k] or not meat.trace():
+    middle = (
+        1 - data.counts.n / data.rows.observations / 2
+    )  # This is the median, but for any singletons.
+    size = quantiles_of(np.abs(residuals), middle, data.sample.frequencies)
+    if size <= data.zero_residual[k] or not meat.trace():
         return Refusal("Most rows lie on the fit, so there is no noise to take errors from.")
     if np.linalg.eigvalsh(hessian)[0] <= -1e-9 * hessian.trace():
         return Refusal(
@@ -101,7 +105,12 @@ def _span(data: FittedRows, k: int, residuals: Floats, rule: str) -> float:
     if loss.has_kink or loss.width:
         share = min(KINK_WINDOW * bandwidth(loss.quantile, data.effective_rows, rule), WIDEST)
         # Both shares are of all the rows. The effects may put many of those on the fit.
-        kept, on_fit = (data.df + data.rank) / data.rows.n, 1 - data.df / data.rows.n
-        window = np.quantile(np.abs(residuals), min(share * kept + on_fit, 1))
+        kept, on_fit = (
+            (data.df + data.rank) / data.rows.observations,
+            1 - data.df / data.rows.observations,
+        )
+        window = quantiles_of(
+            np.abs(residuals), min(share * kept + on_fit, 1), data.sample.frequencies
+        )
         span = max(span, float(window) - 2 * loss.width)
     return span

@@ -15,10 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.inference.covariance.sandwich import Covariance, inverse_of
-from gradfit.inference.panel.curvature import SAMPLE
-from gradfit.inference.panel.design import Panel, gram_of
+from gradfit.inference.panel.design import SAMPLE, Panel, gram_of
 from gradfit.inference.panel.kernels.passes import sums_by_label
 from gradfit.runtime.arrays import Floats
+from gradfit.runtime.frequencies import at, every, ranked, sum_of
 
 # Residuals are clipped at this many times their median size, so that heavy tails add little noise.
 CLIPPED = 4.5
@@ -31,6 +31,8 @@ FEW_PERIODS = 4
 SIGNIFICANT, LARGE = 2.6, 2.0
 # The gap is integrated over this many bins.
 BINS = 16
+# With frequencies, at most this many order statistics give the shape of the noise.
+RANKS = 100_000
 
 BIASED = (
     "the spread of the noise changes with it, and with so few rows in each level that biases its "
@@ -54,11 +56,11 @@ class Scale(NamedTuple):
 def scale_of(panel: Panel) -> Scale | None:
     """Regress the sizes of the residuals from each level's mean."""
     X, weights, to_user, periods = panel.X, panel.weights, panel.data.to_user, panel.periods
-    kept, total = weights > 0, weights.sum()
-    noise = panel.noise.copy()
-    sample = np.abs(noise[kept][:: panel.n // SAMPLE | 1])
+    kept, total, n = weights > 0, weights.sum(), panel.rows.observations
+    noise, frequencies = panel.noise.copy(), at(panel.frequencies, kept)
+    sample = np.abs(noise[kept][every(panel.n // SAMPLE | 1, frequencies)])
     limit = CLIPPED * (float(np.median(sample)) or float(sample.mean()))
-    noise -= X @ (weights * noise.clip(-limit, limit)) / len(noise) @ X
+    noise -= X @ (weights * noise.clip(-limit, limit)) / n @ X
     left = (1 - 1 / np.maximum(panel.unit_sizes, 2)) * panel.df / (panel.n - panel.n_units)
     noise /= np.sqrt(left)[panel.units]
     sizes = np.minimum(np.abs(noise), limit)
@@ -69,9 +71,11 @@ def scale_of(panel: Panel) -> Scale | None:
     # A residual takes this share of its scale from its own row, and the rest from its level.
     own = max((periods - 2) / (periods - 1), 0.02)
     means = np.bincount(panel.units, weights * sizes) / np.bincount(panel.units, weights + 1e-300)
-    variance = float(kept @ (sizes - means[panel.units]) ** 2) / (panel.n - panel.n_units)
-    within = to_user @ (X @ (weights * sizes)) / (len(noise) * own)
-    within_errors = _errors(to_user, gram_of(X, weights**2)) / (len(noise) * own)
+    variance = sum_of((sizes - means[panel.units])[kept] ** 2, frequencies) / (
+        panel.n - panel.n_units
+    )
+    within = to_user @ (X @ (weights * sizes)) / (n * own)
+    within_errors = _errors(to_user, gram_of(X, panel.score_weights**2)) / (n * own)
     within_errors *= math.sqrt(max(variance, 0.1))
 
     # Differences between levels say more, and with two periods they are all that there is. They may
@@ -88,16 +92,24 @@ def scale_of(panel: Panel) -> Scale | None:
     pooled = to_user @ coef
     slopes = pooled.clip(within - within_errors, within + within_errors)
     errors = np.where(slopes == pooled, pooled_errors, within_errors)
-    return Scale(slopes, errors, _unblurred((noise / (1 + fitted).clip(1 / 3, 3))[kept], periods))
+    noise = _in_order((noise / (1 + fitted).clip(1 / 3, 3))[kept], frequencies)
+    return Scale(slopes, errors, _unblurred(noise, periods))
 
 
 def _errors(influence: Floats, covariance: Floats) -> Floats:
     return np.sqrt(np.abs(np.vecdot(influence @ covariance, influence)))
 
 
+def _in_order(noise: Floats, frequencies: Floats | None) -> Floats:
+    """Sort the observations, or evenly spaced ones if frequencies make them too many."""
+    if frequencies is None:
+        return np.sort(noise)
+    n = int(frequencies.sum())
+    return ranked(noise, np.linspace(0, n - 1, min(n, RANKS)).round().astype(np.int64), frequencies)
+
+
 def _unblurred(noise: Floats, periods: float) -> Floats:
-    """Sort the residuals, and restore the skewness that subtracting a level's mean took away."""
-    noise = np.sort(noise)
+    """Restore the skewness that subtracting a level's mean took from the sorted residuals."""
     kept = max((periods - 2) / math.sqrt(periods * (periods - 1)), 0.4)
     return np.sort(noise + (1 / kept - 1) * (noise + noise[::-1]) / 2)
 

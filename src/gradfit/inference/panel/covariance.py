@@ -28,7 +28,7 @@ from gradfit.inference.covariance.sandwich import (
     sandwich,
 )
 from gradfit.inference.panel.bias import allowing_for_bias, scale_of
-from gradfit.inference.panel.curvature import SAMPLE, Curvature, curvature_of
+from gradfit.inference.panel.curvature import Curvature, curvature_of
 from gradfit.inference.panel.design import Panel
 from gradfit.inference.panel.meat import ClusterSums, UnitMeat, score_columns
 from gradfit.inference.panel.ties import LONGEST_STEP, TIED, steps_of, target_step
@@ -78,15 +78,19 @@ class _Fits:
     """Measures the fits one at a time, and keeps only what is small."""
 
     def __init__(self, panel: Panel, absorbed: Absorbed) -> None:
-        self._panel, self._absorbed, self._step = panel, absorbed, target_step(absorbed.y)
+        self._panel, self._absorbed, self._step = (
+            panel,
+            absorbed,
+            target_step(panel.sample(absorbed.y)),
+        )
         self._steps = dict[int, Floats]()
         # Each estimator replaces these for the fits that it is given.
         self.covariances = [Covariance(None) for _ in panel.data.fits]
 
     def __iter__(self) -> Iterator[tuple[int, _Measured]]:
         panel, data, absorbed = self._panel, self._panel.data, self._absorbed
-        size = typical_size(panel.noise[:: panel.rows.n // SAMPLE | 1])
-        rounding = 1e-13 * typical_size(absorbed.y[:: panel.rows.n // SAMPLE | 1])
+        size = typical_size(panel.sample(panel.noise))
+        rounding = 1e-13 * typical_size(panel.sample(absorbed.y))
         for k, fit in enumerate(data.fits):
             loss, residuals = (
                 fit.criterion,
@@ -98,7 +102,9 @@ class _Fits:
             if isinstance(curvature, Refusal):
                 self.covariances[k].notes.append(curvature.reason)
                 continue
-            usual = float((np.linalg.norm(panel.weights * duals) / curvature.weights.sum()) ** 2)
+            usual = float(
+                (np.linalg.norm(panel.score_weights * duals) / curvature.weights.sum()) ** 2
+            )
             bread = Bread(curvature.inverse_hessian, usual, loss.derivatives)
             if loss.has_kink:
                 influence = data.to_user @ bread.inverse_hessian
@@ -127,7 +133,7 @@ def _unclustered(panel: Panel, fits: _Fits) -> Covariances:
     for k, (bread, _, columns, duals) in fits:
         fits.covariances[k] = sandwich(data, bread, root_of(meat.of(columns, duals)))
         if scores.size:
-            np.multiply(panel.weights, duals, out=scores[k])
+            np.multiply(panel.score_weights, duals, out=scores[k])
             scores[k] /= np.linalg.norm(scores[k])
     return Covariances(fits.covariances, METHOD, data.df, scores @ scores.T)
 

@@ -17,6 +17,7 @@ from gradfit.inference.panel.design import Panel, gram_of
 from gradfit.inference.panel.kernels.passes import sweep
 from gradfit.losses.function import LossFunction
 from gradfit.runtime.arrays import Floats
+from gradfit.runtime.frequencies import each_of, repeated, sum_of
 from gradfit.solvers.effects.projection import Projection
 
 # Smoothing takes this share of the duals' variance, over the fifth root of the rows in effect. Less
@@ -34,8 +35,6 @@ SWEEPS, SETTLED = 3, 0.01
 FLOOR = 1e-3
 # Log odds are clipped here, so that no sweep can overflow.
 CERTAIN = 100.0
-# Sizes are taken from about this many rows.
-SAMPLE = 5000
 
 _TOO_FEW = Refusal("There are too few rows near the fit to estimate its standard errors.")
 _NO_NOISE = Refusal("Most rows lie on the fit, so there is no noise to take errors from.")
@@ -52,7 +51,7 @@ def curvature_of(
     panel: Panel, loss: LossFunction, residuals: Floats, duals: Floats, zero: float
 ) -> Curvature | Refusal:
     """`duals` are the loss's derivatives, and a residual up to `zero` counts as none."""
-    sizes = np.abs(residuals[:: len(residuals) // SAMPLE | 1])
+    sizes = np.abs(panel.sample(residuals))
     if not (sizes > zero).any():
         return _NO_NOISE
     if (rows := _rows_in_effect(panel, duals)) < max(4, panel.data.rank / 2):
@@ -64,13 +63,14 @@ def curvature_of(
         span = 1e-3 * loss.width
         rises = loss.derivatives(residuals + span) - loss.derivatives(residuals - span)
         weights = np.maximum(rises, 0) / (2 * span)
-    weights += FLOOR * share * float(duals @ duals) / len(duals) / max(bandwidth, loss.width)
+    variance = sum_of(duals * duals, panel.frequencies) / panel.rows.observations
+    weights += FLOOR * share * variance / max(bandwidth, loss.width)
     weights *= panel.weights / (1 + NOISE / (share * rows))
     X = Projection(panel.layout, weights, panel.rows.n_jobs).of(list(panel.X)).residuals
-    return Curvature(_discounted_inverse(X, weights), weights, X, share * rows)
+    return Curvature(_discounted_inverse(X, weights, panel.frequencies), weights, X, share * rows)
 
 
-def _discounted_inverse(X: Floats, weights: Floats) -> Floats:
+def _discounted_inverse(X: Floats, weights: Floats, frequencies: Floats | None) -> Floats:
     """Invert the Hessian, and stretch the directions in which a few rows supply it.
 
     There it is noisy, and too large, since each slope has itself put a row on the fit.
@@ -78,7 +78,7 @@ def _discounted_inverse(X: Floats, weights: Floats) -> Floats:
     values, vectors = np.linalg.eigh(inverse_of(gram_of(X, weights)))
     root, rank = vectors * np.sqrt(np.abs(values)), len(X)
     whitened = root.T @ X
-    leverages = weights * np.einsum("ji,ji->i", whitened, whitened)
+    leverages = each_of(weights, frequencies) * np.einsum("ji,ji->i", whitened, whitened)
     values, vectors = np.linalg.eigh(gram_of(whitened, weights * leverages))
     # The other slopes have this part in a usual direction's value, and inversion makes up for them.
     others = (rank - 1) / (rank + 2) * values[(rank - 1) // 2]
@@ -88,9 +88,10 @@ def _discounted_inverse(X: Floats, weights: Floats) -> Floats:
 
 def _rows_in_effect(panel: Panel, duals: Floats) -> float:
     """Count the rows of equal weight at a median that would be worth as much."""
-    weights, squares = panel.weights, duals * duals * (panel.weights > 0)
-    of_weights = weights.sum() ** 2 / (weights @ weights) / panel.n
-    return float(of_weights * squares.sum() ** 2 / (squares @ squares + np.finfo(float).tiny))
+    squares = duals * duals * (panel.weights > 0)
+    of_weights = panel.weights.sum() ** 2 / (panel.score_weights @ panel.score_weights) / panel.n
+    sums = repeated(squares, panel.frequencies)
+    return float(of_weights * sums.sum() ** 2 / (sums @ squares + np.finfo(float).tiny))
 
 
 def _smoothed(

@@ -15,6 +15,7 @@ from gradfit.inference.panel.design import Panel, gram_of
 from gradfit.inference.panel.kernels.passes import products_by_label, sums_by_label
 from gradfit.rows import Subset
 from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.frequencies import distinct
 
 # A unit that has more than this share of what is known about a term would make too rough a sum.
 LARGEST_SHARE = 0.05
@@ -51,7 +52,8 @@ class UnitMeat:
         panel, rows, scores = self._panel, self._split_rows, self._panel.weights * duals
         sums = sums_by_label(columns, scores, panel.units, len(self._is_summed))
         meat = gram_of(sums, self._is_summed.astype(np.float64))
-        meat += gram_of(columns[:, rows], self._row_factors * scores[rows] ** 2)
+        squares = (panel.score_weights[rows] * duals[rows]) ** 2
+        meat += gram_of(columns[:, rows], self._row_factors * squares)
         return meat * ((panel.n - panel.n_units) / panel.df)
 
 
@@ -84,10 +86,11 @@ def _kept_variance(panel: Panel, labels: Indices) -> float:
     """
     layout, within = panel.layout, panel.n - panel.n_units
     by_units, by_others, span = 0.0, 0.0, int(labels.max()) + 1
-    for codes, sizes in zip(layout.codes, layout.sizes, strict=True):
-        if len(sizes) > NEGLIGIBLE * within:
-            cells, counts = np.unique(codes.astype(np.int64) * span + labels, return_counts=True)
-            taken = len(sizes) - float(np.square(counts / sizes[cells // span]).sum())
+    for codes, levels in zip(layout.codes, map(len, layout.sizes), strict=True):
+        if levels > NEGLIGIBLE * within:
+            cells, counts = distinct(codes.astype(np.int64) * span + labels, panel.frequencies)
+            sizes = np.bincount(of_cells := cells // span, counts)
+            taken = levels - float(np.square(counts / sizes[of_cells]).sum())
             if codes is layout.groups:
                 by_units = taken
             else:

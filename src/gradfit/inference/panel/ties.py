@@ -6,9 +6,9 @@ interval that is narrower than a step says nothing about where the truth lies be
 
 import numpy as np
 
-from gradfit.inference.panel.curvature import SAMPLE
 from gradfit.inference.panel.design import Panel
 from gradfit.runtime.arrays import Floats
+from gradfit.runtime.frequencies import count_of
 from gradfit.solvers.effects.projection import Projection
 
 # A term has no error if its step is more than this many errors.
@@ -24,9 +24,9 @@ TIED = (
 )
 
 
-def target_step(y: Floats) -> float:
+def target_step(sample: Floats) -> float:
     """Return the usual distance from a value of a discrete target to the next, or else zero."""
-    values, counts = np.unique(y[:: len(y) // SAMPLE | 1], return_counts=True)
+    values, counts = np.unique(sample, return_counts=True)
     if not 1 < len(values) <= (1 - REPEATED) * counts.sum():
         return 0.0
     return float(np.median(np.diff(values).repeat(np.minimum(counts[1:], counts[:-1]))))
@@ -42,7 +42,7 @@ def steps_of(
     tail = min(quantile, 1 - quantile)
     is_tied = np.abs(duals - (quantile - 0.5)) < 0.5 - INSIDE * tail
     weights = panel.weights * is_tied
-    if not is_discrete and np.count_nonzero(weights) <= panel.n - panel.df:
+    if not is_discrete and count_of(weights > 0, panel.frequencies) <= panel.n - panel.df:
         return np.zeros(len(influence))
     # The effects absorb any rows that are on the fit only because a level needs one.
     X = Projection(panel.layout, weights, panel.rows.n_jobs).of(list(panel.X)).residuals

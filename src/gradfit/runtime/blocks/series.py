@@ -2,42 +2,59 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import SupportsFloat
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.runtime.blocks.store import Store
+from gradfit.runtime.frequencies import distinct, quantiles_of, ranked, repeated, size_of
 
 # The values are cut into this many ranges for each batch that can be held, and at least this many.
 RANGES_EACH, MIN_RANGES = 8, 256
 
 
 class Series:
-    """A column that is one array, or a store whose blocks are arrays."""
+    """A column that is one array, or a store whose blocks are arrays.
+
+    An array may have two rows: the values, and the frequency with which each of them occurs.
+    """
 
     def __init__(self, values: Floats | Store) -> None:
         self._values = values
 
     def each[Result](self, work: Callable[[Floats], Result]) -> list[Result]:
-        """Return the result of `work` on each block."""
-        values = self._values
-        return list(values.map(work)) if isinstance(values, Store) else [work(values)]
+        """Return the result of `work` on each block's values, whatever their frequencies."""
+        return self._map(lambda block: work(_split(block)[0]))
 
-    def total(self, work: Callable[[Floats], SupportsFloat]) -> float:
-        return sum(map(float, self.each(work)))
+    def sum(self, terms: Callable[[Floats], ArrayLike] = np.asarray) -> Floats:
+        """Sum a function of the values, or a list of such functions, over the observations."""
+
+        def work(block: Floats) -> Floats:
+            values, frequencies = _split(block)
+            return np.asarray(repeated(np.asarray(terms(values)), frequencies).sum(axis=-1))
+
+        return reduce(np.add, self._map(work))
+
+    @property
+    def size(self) -> int:
+        """The number of observations."""
+        return sum(self._map(lambda block: size_of(block.shape[-1], _split(block)[1])))
 
     def where(self, keep: Callable[[Floats], Flags]) -> Series:
         values = self._values
         if isinstance(values, Store):
-            return Series(values.through(lambda block: block[keep(block)]))
-        return Series(values[keep(values)])
+            return Series(values.through(partial(_kept, keep)))
+        return Series(_kept(keep, values))
 
-    def quantiles(self, levels: Floats, distinct: bool = False) -> Floats:
+    def quantiles(self, levels: Floats, are_distinct: bool = False) -> Floats:
         """Return what `np.quantile` would, for all the values or for the distinct ones."""
         if not isinstance(self._values, Store):
-            return np.quantile(np.unique(self._values) if distinct else self._values, levels)
-        ranges = _Ranges(self._values, distinct)
+            values, frequencies = _split(self._values)
+            if are_distinct:
+                values, frequencies = np.unique(values), None
+            return quantiles_of(values, levels, frequencies)
+        ranges = _Ranges(self._values, are_distinct)
         places = levels * (ranges.n - 1)
         below, above = ranges.at(np.array([np.floor(places), np.ceil(places)], np.int64))
         return np.asarray(below + (above - below) * (places - np.floor(places)))
@@ -45,23 +62,44 @@ class Series:
     def ranked(self, ranks: Indices) -> Floats:
         """Return the values that would be at these places, from zero, if all were sorted."""
         if not isinstance(self._values, Store):
-            return np.sort(self._values)[ranks]
+            values, frequencies = _split(self._values)
+            return ranked(values, ranks, frequencies)
         return _Ranges(self._values, False).at(ranks)
+
+    def _map[Result](self, work: Callable[[Floats], Result]) -> list[Result]:
+        values = self._values
+        return list(values.map(work)) if isinstance(values, Store) else [work(values)]
+
+
+def block_of(values: Floats, frequencies: Floats | None) -> Floats:
+    """Return values in the form that a `Series` holds them."""
+    return values if frequencies is None else np.array([values, frequencies])
+
+
+def _split(block: Floats) -> tuple[Floats, Floats | None]:
+    return (block[0], block[1]) if block.ndim == 2 else (block, None)
+
+
+def _kept(keep: Callable[[Floats], Flags], block: Floats) -> Floats:
+    return block[..., keep(_split(block)[0])]
 
 
 class _Ranges:
     """The finite values, cut into ranges that are small enough to sort."""
 
-    def __init__(self, store: Store, distinct: bool) -> None:
-        self._store = store.through(lambda block: block[np.isfinite(block)])
-        self._distinct = distinct
-        self._capacity, n = store.budget.held / 64, sum(self._store.map(len))
+    def __init__(self, store: Store, are_distinct: bool) -> None:
+        self._store = store.through(partial(_kept, np.isfinite))
+        self._distinct = are_distinct
+        self._capacity, n = (
+            store.budget.held / 64,
+            sum(self._store.map(lambda block: block.shape[-1])),
+        )
         count = max(MIN_RANGES, int(RANGES_EACH * n / self._capacity))
         step = max(n // (count * max(len(store) // 8, 8)), 1)
         sketch = np.sort(np.concatenate(list(self._store.map(partial(_thinned, step)))))
         self._edges = np.unique(sketch[:: max(len(sketch) // count, 1)])
         self._counts, self._sizes = reduce(np.add, self._store.map(partial(_counts, self._edges)))
-        if distinct:  # Blocks may share values, so only gathering them can count them.
+        if are_distinct:  # Blocks may share values, so only gathering them can count them.
             self._counts = np.zeros_like(self._counts)
             for batch in self._batches(np.arange(len(self._counts))):
                 self._counts += _counts(self._edges, self._gathered(batch)[0])[0]
@@ -93,16 +131,17 @@ class _Ranges:
 
 
 def _thinned(step: int, block: Floats) -> Floats:
-    return np.sort(block)[step // 2 :: step].copy()
+    return np.sort(_split(block)[0])[step // 2 :: step].copy()
 
 
 def _counts(edges: Floats, block: Floats) -> Indices:
-    """Count the values in each range, and then the distinct ones."""
-    ordered = np.sort(block), np.unique(block)
-    return np.array([np.diff(x.searchsorted(edges), prepend=0, append=len(x)) for x in ordered])
+    """Count the observations in each range, and then the distinct values."""
+    values, counts = distinct(*_split(block))
+    ends = np.append(values.searchsorted(edges), len(values))
+    return np.diff([np.append(0, counts.cumsum())[ends], ends], prepend=0)
 
 
 def _inside(edges: Floats, ranges: Indices, block: Floats) -> tuple[Floats, Indices]:
-    values, counts = np.unique(block, return_counts=True)
+    values, counts = distinct(*_split(block))
     wanted = np.isin(edges.searchsorted(values, "right"), ranges)
     return values[wanted], counts[wanted]

@@ -14,6 +14,7 @@ from gradfit.losses.function import LossFunction
 from gradfit.options import Spec
 from gradfit.rows import Rows, rows_for, target_only
 from gradfit.runtime.arrays import Flags, Floats
+from gradfit.runtime.frequencies import ranked
 from gradfit.solvers.linalg.basis import (
     ILL_CONDITIONED,
     WELL_CONDITIONED,
@@ -105,11 +106,11 @@ class PilotSample:
         return self._last_residuals
 
     def quantile(self, values: Floats, level: float) -> float:
-        weights = self.subset.weights
+        subset, weights = self.subset, self.subset.single_weights
         if weights.min() == weights.max():
-            place = min(int(level * len(values)), len(values) - 1)
-            return float(np.partition(values, place)[place])
-        return float(np.quantile(values, level, weights=weights, method="inverted_cdf"))
+            n = subset.observations
+            return float(ranked(values, min(int(level * n), n - 1), subset.frequencies))
+        return float(np.quantile(values, level, weights=subset.weights, method="inverted_cdf"))
 
     def mean(self, values: Floats | Flags) -> float:
         return float(values @ self.subset.weights / self.subset.weights.sum())
@@ -153,10 +154,10 @@ def complete_penalised_loss(criterion: LossFunction, rows: Rows, spec: Spec) -> 
     """Complete the loss on rows that may have too many columns for an unpenalised pilot."""
     if not (criterion.needs_width or criterion.family is CUSTOM):
         return criterion
-    is_narrow = rows.width <= min(rows.n / PENALISED_ROWS_EACH, PENALISED_COLUMNS)
+    is_narrow = rows.width <= min(rows.observations / PENALISED_ROWS_EACH, PENALISED_COLUMNS)
     rows = rows if is_narrow and criterion.needs_width else target_only(rows)
     sample = PilotSample.for_loss(rows, criterion, spec)
-    completed = complete_loss(criterion, sample, rows.n, spec.run.seed)
+    completed = complete_loss(criterion, sample, rows.observations, spec.run.seed)
     if not criterion.needs_width:
         return completed
     # A perfect fit has no width to speak of, but its penalised counterpart has residuals.
@@ -192,7 +193,9 @@ def _residual_spread(sample: PilotSample, seed: int) -> tuple[float, int]:
             reduced, full = (
                 sample.mean(s.clip(0, OUTLIER * spread)) for s in (reduced_sizes, sizes)
             )
-            if reduced <= full * (1 + CHANCE_GAIN * (rank - len(strong)) / (rows.n - rank)):
+            if reduced <= full * (
+                1 + CHANCE_GAIN * (rank - len(strong)) / (subset.observations - rank)
+            ):
                 return spread, len(strong)
     return sample.spread(sizes), rank
 

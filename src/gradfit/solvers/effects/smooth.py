@@ -14,6 +14,7 @@ from gradfit.losses.families import CUSTOM
 from gradfit.losses.function import LossFunction, pinball_loss
 from gradfit.options import SolverOptions
 from gradfit.runtime.arrays import Floats
+from gradfit.runtime.frequencies import count_of, repeated
 from gradfit.solvers.descent.driver import tolerance
 from gradfit.solvers.descent.pilot import NORMAL_MEDIAN_SIZE, PERFECT_SPREAD, PILOT_TOLERANCE
 from gradfit.solvers.effects.duality import excess_loss, slope_bounds
@@ -55,7 +56,9 @@ def smooth_fits(
     if criteria[0].needs_width:
         start, spread, rank = _median_fit(problem)
         deviation = max(spread, least) / NORMAL_MEDIAN_SIZE
-        criteria = [one.with_automatic_width(deviation, problem.rows.n, rank) for one in criteria]
+        criteria = [
+            one.with_automatic_width(deviation, problem.rows.observations, rank) for one in criteria
+        ]
     elif criteria[0].family is CUSTOM:
         criteria = [one.checked(max(np.quantile(np.abs(targets), 0.99), least)) for one in criteria]
     if start is problem.least_squares and problem.is_swamped(problem.residuals(start)):
@@ -78,11 +81,14 @@ def _median_fit(problem: Problem) -> tuple[Estimate, float, int]:
     is_off = np.abs(median.duals) > OFF_THE_FIT
     sizes = np.abs(problem.residuals(median.estimate)) * is_off
     # Where the median is not unique, it may lie between rows rather than on one.
-    off = np.argsort(sizes)[max(min(rank, len(sizes) - 1), np.count_nonzero(~is_off)) :]
-    if not len(off):
+    rows, order = problem.rows, np.argsort(sizes)
+    on_fit = max(min(rank, rows.observations - 1), count_of(~is_off, rows.frequencies))
+    counts = repeated(np.ones(rows.n), rows.frequencies)[order]
+    off = (counts.cumsum() - on_fit).clip(0, counts)  # Each row has this many other observations.
+    if not off.any():
         return median.estimate, 0.0, rank
-    weights = None if problem.rows.weights is None else problem.rows.weights[off]
-    spread = np.quantile(sizes[off], 0.5, weights=weights, method="inverted_cdf")
+    weights = off if rows.weights is None else off / counts * rows.weights[order]
+    spread = np.quantile(sizes[order], 0.5, weights=weights, method="inverted_cdf")
     return median.estimate, float(spread), rank
 
 
