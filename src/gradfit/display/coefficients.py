@@ -61,8 +61,7 @@ def _in_full(column: FitColumn) -> Section:
         ]
         for term, (_, error, t, p, low, high) in column.estimates.items()
     ]
-    data = column.result.data
-    facts = [f"{data.observations:,} {'observations' if data.frequencies else 'rows'}"]
+    facts = [f"{column.result.data.rows:,} rows"]
     facts += (f"{name} {share:.4f}" for name, share in column.r_squares.items())
     notes = [", ".join(facts) + ".", *column.effect_remarks, *_notes([column])]
     return Section(_titled("Coefficients", column), [], header, rows, notes=notes)

@@ -94,7 +94,7 @@ def _spread(columns: list[FitColumn]) -> Section:
     for term, values in estimates.items():
         spread = map(first.written, _quantiles(values)) if values else [""] * len(_SPREAD)
         rows.append([first.label(term), f"{len(values):,}", *spread])
-    facts = {"rows": [float(column.result.data.observations) for column in columns]}
+    facts = {"rows": [float(column.result.data.rows) for column in columns]}
     for column in columns:
         for name, share in column.r_squares.items():
             facts.setdefault(name, []).append(share)

@@ -99,7 +99,7 @@ def infer(
     mean_coef = mean_coef_of(within, basis) if len(fits) > 1 and data.df > 0 else None
     variance = None
     if fits[0].criterion.family is SQUARED and data.df > 0 and not (obstacle and data.rank):
-        variance = fits[0].loss * rows.n / data.df
+        variance = fits[0].loss * rows.observations / data.df
     return Inference(
         se,
         found.method,
@@ -119,7 +119,7 @@ def _needs_units(absorbed: Absorbed, spec: Spec) -> bool:
     The scores of a level sum to zero. Only for least squares does a factor make up for that.
     """
     levels = max(absorbed.effects.counts)
-    is_short = levels >= FEW_CLUSTERS and len(absorbed.y) < SHORT_LEVEL * levels
+    is_short = levels >= FEW_CLUSTERS and absorbed.within.observations < SHORT_LEVEL * levels
     is_smooth = not (spec.model.is_quantile or spec.model.family is SQUARED)
     return spec.errors.se == "bootstrap" or (is_smooth and is_short)
 
@@ -156,7 +156,7 @@ def _obstacle(data: FittedRows) -> str | None:
         return "There is only one cluster, and clustered errors need several."
     if data.coefs[:, data.basis.redundant].any():
         return "Redundant terms share their coefficients in this descent, so they have no errors."
-    close = (data.rank + CLOSE_ENOUGH) / data.rows.n
+    close = (data.rank + CLOSE_ENOUGH) / data.rows.observations
     if max(fit.gap for fit in data.fits) > max(close, EXACT_TOLERANCE):
         return (
             "The descent stopped further from the optimum than the standard errors would allow "

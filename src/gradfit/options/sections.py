@@ -273,6 +273,12 @@ class TableOptions(Section):
         python="The result is a `GroupedModel`.",
     )
     weights: Any = option(None, values.NAME_OR_ARRAY, "The column that weighs the rows.")
+    frequencies: Any = option(
+        None,
+        values.NAME_OR_ARRAY,
+        "The column that counts identical rows. The fit and its errors are those of the table with "
+        "each row repeated so many times.",
+    )
     cluster: Any = option(
         None,
         values.NAMES_OR_ARRAYS,
@@ -296,6 +302,11 @@ class TableOptions(Section):
         "The share of the training rows to set aside, so that prediction intervals hold their "
         "level. With `holdout_by` or a cut-off they are the latest.",
     )
+
+    @property
+    def weighing(self) -> dict[str, Any]:
+        """The options that say how much each row counts."""
+        return {"weights": self.weights, "frequencies": self.frequencies}
 
     @property
     def cutoff(self) -> Cutoff | None:

@@ -15,7 +15,7 @@ import numpy as np
 from gradfit.inference.covariance.clustered import JOINT_VALUES, score_sums
 from gradfit.inference.covariance.clusters import ways_of
 from gradfit.inference.covariance.fitted_rows import FittedRows
-from gradfit.inference.covariance.powell import Density
+from gradfit.inference.covariance.powell import NORMAL, Density
 from gradfit.inference.covariance.quantile import FEW_ROWS, quantile_bread
 from gradfit.inference.covariance.sandwich import (
     STEPS,
@@ -51,11 +51,13 @@ type Draws = dict[int, Iterator[Floats | None]]
 REACH = 4.5
 # This many draws have their multipliers held at once, and this many are summed in one pass.
 CHUNK, DRAWS_IN_A_PASS = 16, 1024
-# These tables hold equally likely values with a variance of 1: exponential ones, and Mammen's two.
+# These tables hold equally likely values with a variance of 1: exponential, normal and Mammen's.
 _MIDDLES = (np.arange(256) + 0.5) / 256
 EXPONENTIAL = -np.log1p(-_MIDDLES)
 EXPONENTIAL[-1] += 0.44  # This makes up for the spread within the last stretch.
 EXPONENTIAL /= EXPONENTIAL.mean()
+NORMALS = np.array(list(map(NORMAL.inv_cdf, _MIDDLES)))
+NORMALS /= NORMALS.std()
 _HIGH = (5 + math.sqrt(5)) / 10 < _MIDDLES
 MAMMEN = (_HIGH - _HIGH.mean()) / _HIGH.std()
 
@@ -87,8 +89,9 @@ def bootstrap(
         with progress() as advance:
             changes = _collect({k: band.wild_gradient(keys) for k, band in bands.items()}, advance)
     if changes is None:  # A wild draw has no optimum if a rare level cannot balance its gradient.
+        is_by_row = not (clusters or data.rows.has_frequencies)
         refits = {
-            k: _refits(data, k, spec, None if clusters else bands.get(k), keys, effects)
+            k: _refits(data, k, spec, bands.get(k) if is_by_row else None, keys, effects)
             for k in places
         }
         with progress() as advance:
@@ -167,7 +170,9 @@ def _refits(
     )
     for key, change in zip(keys, band.reweighted(keys) if band else repeat(None), strict=False):
         if change is None:
-            rows = data.rows.reweighted(partial(drawn_weights, key))
+            rows = data.rows.reweighted(
+                partial(_drawn_by_cluster if data.clusters else drawn_weights, key)
+            )
             if isinstance(basis, ProjectedBasis):
                 refit = fit.with_coef(refitted(rows, effects, basis.roles))
             elif effects:
@@ -199,7 +204,7 @@ class _BandBootstrap:
             transform = inverse = np.eye(data.rank)
         else:
             self._columns, inverse = np.eye(rows.width), basis.inverse
-        usual = density.total * rows.total_weight / rows.n
+        usual = density.total * rows.total_weight / rows.observations
         hessian = density.hessian + 1e-3 * usual * np.eye(data.rank)
         self._rows, self._inverse_hessian = rows, transform.T @ inverse_of(hessian) @ transform
         probes = error_probes(inverse_root(hessian), usual) @ transform
@@ -256,7 +261,9 @@ class _BandBootstrap:
         move = float(np.median(np.linalg.norm(raw @ self._root, axis=1)))
         count = max(2 * REACH * move * guess.density, 20.0 * data.rank)
         band = guess.band(count, data.rank)
-        (found,) = self._rows.query_bands([BandQuery(band, quantile, int(2 * count))])
+        (found,) = self._rows.query_bands(
+            [BandQuery(band, quantile, int(min(2 * count, data.rows.n)))]
+        )
         if len(found.near) < found.count:
             (found,) = self._rows.query_bands([BandQuery(band, quantile, found.count)])
         return band, found.near
@@ -289,6 +296,21 @@ def _split(keys: Indices, size: int) -> list[Indices]:
     return np.split(keys, range(size, len(keys), size))
 
 
-def drawn_weights(key: int, weights: Floats, labels: Indices, _: object = None) -> Floats:
-    """Multiply each weight by its label's exponential number in one draw."""
-    return weights * multipliers(labels, np.array([key]), EXPONENTIAL)[0]
+def drawn_weights(
+    key: int, weights: Floats, labels: Indices, frequencies: Floats | None = None
+) -> Floats:
+    """Multiply each weight by its label's exponential number in one draw.
+
+    A row of several observations gets the mean of as many such numbers. That has a gamma
+    distribution, whose cube root is close to normal (Wilson and Hilferty 1931).
+    """
+    factors = multipliers(labels, np.array([key]), EXPONENTIAL)[0]
+    if frequencies is not None:
+        normals, variances = multipliers(labels, np.array([key]), NORMALS)[0], 1 / (9 * frequencies)
+        gammas = (1 - variances + normals * np.sqrt(variances)) ** 3
+        factors = np.where(frequencies > 1, gammas, factors)
+    return weights * factors
+
+
+def _drawn_by_cluster(key: int, weights: Floats, clusters: Indices, _: object) -> Floats:
+    return drawn_weights(key, weights, clusters)

@@ -5,7 +5,6 @@ See Koenker (2005, chapter 3). Except for "robust", weights scale the rows and t
 
 import math
 from functools import partial
-from typing import Literal
 
 import numpy as np
 
@@ -25,6 +24,7 @@ from gradfit.inference.covariance.sandwich import (
 )
 from gradfit.rows import Subset, centre_coef
 from gradfit.runtime.arrays import Floats
+from gradfit.runtime.frequencies import Method, quantiles_of, repeated, sum_of
 from gradfit.solvers.quantile.exact import exact_quantiles
 from gradfit.solvers.solution import EXACT_TOLERANCE
 lazy from gradfit.inference.covariance.near_rows import shape_of
@@ -95,7 +95,7 @@ def can_resample(data: FittedRows) -> bool:
 
 def quantile_bread(data: FittedRows, k: int, density: Density) -> Bread:
     level = data.quantiles[k]
-    usual_variance = level * (1 - level) * data.rows.n / density.total**2
+    usual_variance = level * (1 - level) * data.rows.observations / density.total**2
     derivatives = partial(kinked_derivatives, level, data.zero_residual[k])
     return Bread(inverse_of(density.hessian), usual_variance, derivatives, density.window)
 
@@ -105,9 +105,10 @@ def _iid_hessians(data: FittedRows, places: list[int], rule: str) -> Floats:
     widths = _kernel_widths(data, places, rule, "averaged_inverted_cdf")
 
     def work(block: Subset) -> Floats:
-        return epanechnikov(data.residuals(block, places) * block.weights, widths).sum(axis=1)
+        densities = epanechnikov(data.residuals(block, places) * block.single_weights, widths)
+        return repeated(densities, block.frequencies).sum(axis=1)
 
-    return data.total(work)[:, None, None] / data.rows.n * data.squared_information
+    return data.total(work)[:, None, None] / data.rows.observations * data.squared_information
 
 
 def _gaussian_hessians(data: FittedRows, places: list[int], rule: str) -> Floats:
@@ -115,8 +116,8 @@ def _gaussian_hessians(data: FittedRows, places: list[int], rule: str) -> Floats
     widths = _kernel_widths(data, places, rule, "linear")
 
     def work(block: Subset) -> Floats:
-        z = data.residuals(block, places) * block.weights / widths
-        scale = block.weights**2 / (widths * math.sqrt(2 * math.pi))
+        z = data.residuals(block, places) * block.single_weights / widths
+        scale = block.squared_weights / (widths * math.sqrt(2 * math.pi))
         densities = np.exp(-0.5 * np.minimum(z**2, 200)) * scale
         return np.array([data.gram_of(block.X, weights) for weights in densities])
 
@@ -127,19 +128,26 @@ def _kernel_widths(
     data: FittedRows,
     places: list[int],
     rule: str,
-    quartiles: Literal["averaged_inverted_cdf", "linear"],
+    quartiles: Method,
 ) -> Floats:
     """Span a normal distribution's τ ± h, at the spread of each fit's residuals."""
     rows, widths = data.rows, []
-    sample = rows.sample(min(SPREAD_ROWS, SPREAD_VALUES // rows.width + 1000), data.seed)
+    count = min(SPREAD_ROWS, SPREAD_VALUES // rows.width + 1000)
+    sample = data.sample if rows.has_frequencies else rows.sample(count, data.seed)
+    n, frequencies, usual = (
+        sample.observations,
+        sample.frequencies,
+        rows.total_weight / rows.observations,
+    )
     for k in places:
-        residuals = data.residuals(sample, [k])[0] * sample.weights
-        low, high = np.quantile(residuals, [0.25, 0.75], method=quartiles)
-        spread = residuals.std(ddof=1)
-        if high - low > data.zero_residual[k]:
+        residuals = data.residuals(sample, [k])[0] * sample.single_weights
+        low, high = quantiles_of(residuals, [0.25, 0.75], frequencies, quartiles)
+        squares = (residuals - sum_of(residuals, frequencies) / n) ** 2
+        spread = math.sqrt(sum_of(squares, frequencies) / (n - 1))
+        if high - low > usual * data.zero_residual[k]:
             spread = min(spread, (high - low) / 1.34)
         level = data.quantiles[k]
-        h = _inner_bandwidth(level, rows.n, rule)
+        h = _inner_bandwidth(level, rows.observations, rule)
         widths.append([spread * (NORMAL.inv_cdf(level + h) - NORMAL.inv_cdf(level - h))])
     return np.array(widths)
 
@@ -147,7 +155,7 @@ def _kernel_widths(
 def _nid_hessians(data: FittedRows, places: list[int], rule: str) -> Floats:
     """Take a row's density as 2h over the distance between the fits at τ ± h."""
     rows, levels = data.rows, [data.quantiles[k] for k in places]
-    widths = [_inner_bandwidth(level, rows.n, rule) for level in levels]
+    widths = [_inner_bandwidth(level, rows.observations, rule) for level in levels]
     pairs = [(level - h, level + h) for level, h in zip(levels, widths, strict=True)]
     wanted = sorted({level for pair in pairs for level in pair})
     fits = exact_quantiles(rows, data.basis, wanted, EXACT_TOLERANCE, data.seed)
