@@ -74,6 +74,7 @@ CASES = {
     "quantiles iid": (PLAIN, {"quantile": QUANTILES, "se": "iid"}),
     "quantiles nid": (PLAIN, {"quantile": QUANTILES, "se": "nid"}),
     "quantiles kernel": (PLAIN, {"quantile": QUANTILES, "se": "kernel"}),
+    "quantiles rank": (PLAIN, {"quantile": 0.317, "se": "rank"}),
     "quantiles in clusters": (PLAIN, {"quantile": QUANTILES, "cluster": "unit"}),
     "effects": (EFFECTS, {}),
     "effects iid": (EFFECTS, {"se": "iid"}),

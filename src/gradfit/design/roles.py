@@ -308,8 +308,9 @@ def _usable(
     if inside is not None:
         counts.outside = block.n - int(np.count_nonzero(inside))
     if (frequencies := selection.frequencies) is not None:
-        usable = _both(inside, frequencies != 0)
-        counts.absent = block.n - counts.outside - int(np.count_nonzero(usable))
+        is_zero = frequencies == 0
+        counts.absent = int(np.count_nonzero(is_zero if inside is None else is_zero & inside))
+        usable = _both(inside, ~is_zero)
     incomplete, missing = selection.missing(usable, {*assigned.complete, *optional})
     counts.missing.update(missing)
     if missing:

@@ -50,7 +50,7 @@ def scale(x: Floats, state: GetState) -> Floats:
     def learn(values: Series) -> list[float]:
         mean = _mean(values)
         squares = values.sum(lambda part: (part - mean) ** 2)
-        return [mean, np.sqrt(np.divide(squares, values.size - 1))]
+        return [mean, float(np.sqrt(squares / (values.size - 1)))]
 
     mean, deviation = state(learn)
     return (x - mean) / deviation
