@@ -141,6 +141,14 @@ def test_a_bare_target_learns_from_the_observations():
         assert_allclose(model.predict(new), expected.predict(new))
 
 
+def test_average_effects_are_over_the_observations():
+    model, expected = both(rows := table(), "y ~ x * z + I(z**2) + g", weights="w")
+    pd.testing.assert_frame_equal(model.effects(), expected.effects())
+    found, wanted = model.effects("z", data=rows), expected.effects("z", data=expanded(rows))
+    pd.testing.assert_frame_equal(found, wanted)
+    pd.testing.assert_frame_equal(model.effects(at={"x": 1}), expected.effects(at={"x": 1}))
+
+
 def test_a_frequency_of_zero_is_no_row():
     rows = table()
     rows.loc[rows.g == "b", "n"] = 0

@@ -62,6 +62,7 @@ def fit(
     where: str | None = None,
     by: Any = None,
     weights: Any = None,
+    frequencies: Any = None,
     holdout: Any = None,
     holdout_by: str | None = None,
     na: Any = None,
@@ -183,7 +184,7 @@ def _fit_plain_terms(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags, Inf
             fitted = (absorbed := absorbed.with_slopes_of(fitted)).fitted
             notes.extend(notes_on_effects(absorbed, recipe))
         rank = rows.width - np.count_nonzero(fitted.redundant) + (absorbed.rank if absorbed else 0)
-        if prepared.account.rows <= rank and not spec.penalty.is_active:
+        if prepared.account.observations <= rank and not spec.penalty.is_active:
             notes.append(NO_SPARE_ROW)
             warn(NO_SPARE_ROW, InferenceWarning)
         inference = None

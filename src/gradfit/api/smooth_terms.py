@@ -37,11 +37,6 @@ def with_chosen_curves(request: Request) -> Request:
 def refuse_options_with_curves(spec: Spec) -> None:
     """Refuse what cannot be done with curves, and say what can."""
     solver = spec.solver
-    if spec.table.frequencies is not None:
-        raise OptionError(
-            "Curves cannot take frequencies, since their stiffness and their knots are learnt from "
-            "samples of separate rows. Use fixed splines such as bs(x, df=6), or repeat the rows."
-        )
     if spec.penalty.is_active:
         raise OptionError(
             "Each s(...) term learns its own penalty, so alpha and positive cannot go with one. "

@@ -167,6 +167,7 @@ def _account(result: AnyResult) -> Json:
     data, coverage = result.data, result.coverage
     return {
         **asdict(data),
+        "observations": data.observations,
         "rows_skipped": data.rows_skipped,
         "coverage": coverage and asdict(coverage),
     }

@@ -84,6 +84,11 @@ def plan_for(header: Block, choices: Choices, unfit: Mapping[str, str] = frozend
         left_out |= choices.left_out
         terms: list[Product] = [(source,) for source in sources]
         plan = Plan(target, terms, choices.intercept, is_formula=choices.terms is not None)
+    if choices.frequencies is not None and (choices.curves or plan.smoothings):
+        raise OptionError(
+            "Curves cannot take frequencies, since their stiffness and their knots are learnt from "
+            "samples of separate rows. Use fixed splines such as bs(x, df=6), or repeat the rows."
+        )
     uses = _column_uses(header, plan, categorical)
     if plan.is_formula:
         for name in sorted(categorical - {*map(header.resolve, uses), *clusters, *choices.by}):

@@ -41,7 +41,9 @@ class Surface:
                     "A saved model does not hold its loss function. Plot this right after the fit."
                 )
             if weights is None and data is not None:
-                weights = result.data.weights
+                weights = result.data.weights or result.data.frequencies
+                if result.data.weights and result.data.frequencies:
+                    raise OptionError("Give weights as well: the model's, times its frequencies.")
                 if weights == ARRAY_WEIGHTS:
                     raise OptionError(
                         "This model's weights were an array, so give weights as well."

@@ -136,7 +136,7 @@ class Result:
     def labelled(self, labels: Mapping[str, str], by: Sequence[str] = ()) -> Result:
         """Keep the labels of those of a file's columns that a table of this result may name."""
         clusters = self.inference.cluster_names if self.inference else ()
-        used = {*self.recipe.variables, *clusters, *by, self.data.weights}
+        used = {*self.recipe.variables, *clusters, *by, self.data.weights, self.data.frequencies}
         kept = {name: text for name, text in labels.items() if name in used}
         return replace(self, labels=kept) if kept else self
 
