@@ -74,7 +74,6 @@ CASES = {
     "quantiles iid": (PLAIN, {"quantile": QUANTILES, "se": "iid"}),
     "quantiles nid": (PLAIN, {"quantile": QUANTILES, "se": "nid"}),
     "quantiles kernel": (PLAIN, {"quantile": QUANTILES, "se": "kernel"}),
-    "quantiles rank": (PLAIN, {"quantile": 0.317, "se": "rank"}),
     "quantiles in clusters": (PLAIN, {"quantile": QUANTILES, "cluster": "unit"}),
     "effects": (EFFECTS, {}),
     "effects iid": (EFFECTS, {"se": "iid"}),
@@ -120,6 +119,12 @@ def test_a_frequency_table_of_a_tied_target(options):
     rows = table(3000).assign(y=lambda rows: rows.y.round(), unit=lambda rows: rows.unit % 40)
     rows = rows.groupby(["y", "g", "t", "unit"]).size().reset_index(name="n")
     assert_same(*both(rows, "y ~ g + t", quantile=QUANTILES, **options))
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_rank_intervals(weights):
+    models = both(table(), PLAIN, quantile=0.317, se="rank", weights=weights)
+    assert_allclose(*(model.tidy()[["conf_low", "conf_high"]] for model in models))
 
 
 def test_a_row_of_several_observations_is_no_singleton():
