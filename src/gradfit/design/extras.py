@@ -117,7 +117,7 @@ def _frequencies(given: Any, block: Block) -> Floats:
         raise DataError(
             f"The frequency {block.place(row)} is {label('number', counts[row])}. A frequency "
             f"counts identical rows, so it must be a whole number from 0 to "
-            f"{MAX_OBSERVATIONS:.0e}. For sampling weights or precisions, use weights."
+            f"{MAX_OBSERVATIONS:.0e}. For sampling weights or precisions, use weights=... instead."
         )
     return counts
 

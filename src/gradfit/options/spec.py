@@ -80,19 +80,19 @@ class Spec:
                 "With by, cv is a number of folds or a splitter, not indices of rows."
             )
         if self.table.frequencies is not None and (why := self._need_for_separate_rows()):
-            raise OptionError(f"With frequencies, {why}, or repeat the rows.")
+            raise OptionError(f"With frequencies=..., {why}, or repeat the rows.")
 
     def _need_for_separate_rows(self) -> str | None:
         """Say which option cannot treat a row's observations as one, and what to do instead."""
         table, parts = self.table, "would have to part a row's observations"
         if self.errors.se == "hac":
-            return "se='hac' cannot know the order of the observations. Use cluster"
+            return "se='hac' cannot know the order of the observations. Use cluster=..."
         if table.holdout and table.cutoff is None and not table.holdout_by:
-            return f"a random holdout {parts}. Hold out the latest rows with holdout_by"
+            return f"a random holdout {parts}. Hold out the latest rows with holdout_by=..."
         if table.calibrate:
-            return f"calibrate {parts}. Leave it out"
+            return f"calibrate={table.calibrate} {parts}. Leave it out"
         if self.penalty.alpha == "cv":
-            return f"the folds of alpha='cv' {parts}. Give alpha as a number"
+            return f"the folds of alpha='cv' {parts}. Give alpha=... a number"
         return None
 
 

@@ -130,6 +130,14 @@ def test_the_periods_before_are_tested_together():
         model.wald_test("period[12..]:treat")
 
 
+def test_effects_and_combinations_see_the_periods():
+    model = gradfit.fit(panel(), FORMULA, cluster="id")
+    mean = model.estimate("(period[6]:treat + period[7]:treat) / 2")
+    assert_allclose(mean.estimate, model.coef_[5:7].mean())
+    at = model.effects("treat", at={"period": [5, 7]})
+    assert_allclose(at.estimate, [0, model.coef_[6]], atol=1e-12)
+
+
 def test_the_plot_follows_the_periods(tmp_path):
     model = gradfit.fit(panel(), FORMULA, quantile=[0.4, 0.6])
     ax = model.plot_coefficients(terms="i(period, treat, ref=5)", ax=Figure().subplots(), level=0.9)

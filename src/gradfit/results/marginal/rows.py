@@ -1,6 +1,5 @@
 """Sum the questions of each group over its fitted rows, or over the rows of a table."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -85,8 +84,7 @@ class Task(NamedTuple):
 
 
 def _weights(rows: Selection) -> Floats:
-    given = (rows.extras[name].values for name in ("weights", "frequencies") if name in rows.extras)
-    return math.prod(given, start=np.ones(rows.n))
+    return np.ones(rows.n) if (weights := rows.weights) is None else weights
 
 
 def _slices(rows: Selection, recipe: Recipe) -> Iterator[Selection]:
@@ -104,7 +102,10 @@ def _slices(rows: Selection, recipe: Recipe) -> Iterator[Selection]:
 
 def fitted_rows(result: Result) -> Blocks[Selection] | None:
     """Return the rows that a fresh model keeps. It may share them with the user's own arrays."""
-    is_private = result.inputs and result.data.weights != ARRAY_WEIGHTS
+    is_private = result.inputs and ARRAY_WEIGHTS not in (
+        result.data.weights,
+        result.data.frequencies,
+    )
     if (blocks := result.training.rows) is None or is_private:
         return blocks
     sample = result.training.samples.get(TRAIN)
