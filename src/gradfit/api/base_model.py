@@ -280,8 +280,8 @@ class BaseModel[R: AnyResult]:
         data : anything that `gradfit.fit` takes
         {options}
         **reading
-            `na`, `sheet`, `decimal`, `date_order`, `first_year`, `encoding`, `keep_totals` and
-            `memory`, as in `gradfit.fit`.
+            `na`, `sheet`, `separator`, `header`, `decimal`, `date_order`, `first_year`, `encoding`,
+            `keep_totals` and `memory`, as in `gradfit.fit`.
 
         Returns
         -------

@@ -67,6 +67,8 @@ def fit(
     holdout_by: str | None = None,
     na: Any = None,
     sheet: str | int | None = None,
+    separator: str | None = None,
+    header: int | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
     first_year: int | None = None,

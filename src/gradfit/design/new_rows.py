@@ -131,6 +131,10 @@ def _reading_for(recipe: Recipe, given: Mapping[str, Any], is_file: bool) -> Rea
         "verbatim": tuple(usual.verbatim),
         "any_case": tuple(recipe.variables if usual.any_case is None else usual.any_case),
         "usual_encoding": usual.encoding,
+        "usual_separator": usual.separator,
+        "usual_header": usual.header,
+        "usual_sheet": usual.sheet,
+        "usual_widths": _widths(recipe),
         "is_exact": usual.is_exact,
         "wanted": tuple(recipe.variables),
         "as_text": tuple(recipe.categories(str)),
@@ -138,6 +142,14 @@ def _reading_for(recipe: Recipe, given: Mapping[str, Any], is_file: bool) -> Rea
         "levels": recipe.level_keys if is_file else frozenset(),
     }
     return Reading(**settings)
+
+
+def _widths(recipe: Recipe) -> tuple[int, ...]:
+    """Columns that are named by their place keep their names only if just a last target is gone."""
+    if not (count := recipe.conventions.numbered):
+        return ()
+    ends_with_target = f"x{count - 1}" in recipe.variables.keys() - set(recipe.inputs)
+    return (count, count - 1) if ends_with_target else (count,)
 
 
 def values_in(

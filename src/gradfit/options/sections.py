@@ -344,6 +344,18 @@ class ReadingOptions(Section):
         Values("a name or a number", metavar="NAME"),
         "A workbook's sheet, by its name or by its number from 1.",
     )
+    separator: str | None = option(
+        None,
+        values.SEPARATOR,
+        "What separates a text file's fields, if it is not found: a sign, tab, space for any run "
+        "of spaces, or spaces for two or more.",
+    )
+    header: int | None = option(
+        None,
+        values.HEADER,
+        "The number of the line or the row that has the names, from 1. With 0 there is none, and "
+        "the columns are x0, x1 and so on.",
+    )
     decimal: str | None = option(
         None, one_of(".", ","), "The decimal mark, where the file leaves it in doubt."
     )

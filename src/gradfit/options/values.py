@@ -14,6 +14,10 @@ from gradfit.errors import OptionError
 from gradfit.options.declaration import Values
 
 MAX_ALPHAS = 10_000
+# A separator may be given by one of these names, since some are awkward to type.
+SEPARATORS: frozendict[str | None, str] = frozendict(
+    {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " ", "spaces": "  "}
+)
 
 
 def is_number(value: Any) -> bool:
@@ -96,6 +100,12 @@ def _is_holdout(value: Any) -> bool:
     return isinstance(value, str | date | np.datetime64) and value == value  # NaT does not.
 
 
+def _is_separator(value: Any) -> bool:
+    return isinstance(value, str) and (
+        value in SEPARATORS or bool(re.fullmatch(r"  |[\x01\x1f\t !#-/:-@\[-`{-~]", value))
+    )
+
+
 def _number_or_text(text: str) -> float | str:
     try:
         return float(text)
@@ -133,6 +143,17 @@ HOLDOUT = Values(
     _is_holdout,
     "SHARE|DATE",
     _number_or_text,
+)
+SEPARATOR = Values(
+    "one sign such as ';', or 'comma', 'semicolon', 'tab', 'space' or 'spaces'",
+    _is_separator,
+    "SIGN",
+)
+HEADER = Values(
+    "a line's number from 1, or 0 for none",
+    lambda line: is_whole(line, 0) and not isinstance(line, bool | np.bool_),
+    "LINE",
+    int,
 )
 UNSEEN = one_of("average", "error", "empty", prefix="None, ")
 ALPHAS = Values(

@@ -28,10 +28,11 @@ from gradfit.tables.cells.spellings import (
 from gradfit.tables.cells.text import all_tidied, key, loose
 from gradfit.tables.column import DAYS, Column, NumberLevels, Variable, joined, label
 from gradfit.tables.column_type import ColumnType, examine, reconcile
+from gradfit.tables.layout.header import BY_HAND
 from gradfit.tables.part import Part
 from gradfit.tables.raw import Coded, Raw, as_cells
 from gradfit.tables.reading import Conventions, Reading
-from gradfit.text import listed, shown
+from gradfit.text import counted, listed, shown
 
 # This many levels are enough to see that most columns of text are not numbers.
 GLANCE = 16
@@ -51,6 +52,7 @@ class Block:
             part.refuse_other_columns(first)
         self.paths = [part.path for part in parts if part.path]
         self.skipped = sum((part.skipped for part in parts if part.skipped), Counter[str]())
+        self.mended = sum((part.mended for part in parts if part.mended), Counter[str]())
         self.source = first.source + f" and {len(parts) - 1} more" * (len(parts) > 1)
         self.parts = [part for part in parts if part.n] or [first]
         self.reading, self.names, self.n = reading, first.names, sum(part.n for part in parts)
@@ -58,13 +60,13 @@ class Block:
         # These are the decimal marks and orders of day and month that were taken without proof.
         self.guesses: set[tuple[tuple[str, str], str | None]] = set()
         self._is_whole, self._types = types is None, types or {}
-        self._positions = [{name: j for j, name in enumerate(part.names)} for part in self.parts]
         self._columns: dict[str, Column] = {}
         self._categories: dict[str, Column] = {}
 
     @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys(note for part in self.parts for note in part.notes))
+        notes = dict.fromkeys(note for part in self.parts for note in part.notes)
+        return [*notes, *(f"In {counted(n, 'row')}, {what}" for what, n in self.mended.items())]
 
     @property
     def labels(self) -> Mapping[str, str]:
@@ -92,7 +94,7 @@ class Block:
 
     def find(self, name: str) -> str | None:
         """Find the column of this name, or else the only one that differs in case, spaces or _."""
-        if name in self._positions[0]:
+        if self.parts[0].has(name):
             return name
         alike = [other for other in self.names if loose(other) == loose(name)]
         return alike[0] if len(alike) == 1 else None
@@ -102,8 +104,12 @@ class Block:
             return found
         keys = {key(other): other for other in self.names}
         advice = f"It has {listed(self.names, 30)}."
-        if nearest := difflib.get_close_matches(key(name)[:200], keys, n=1, cutoff=0.5):
+        if self.parts[0].numbered:
+            advice = f"It has no header, so its columns are named by their place: {listed(keys)}."
+        elif nearest := difflib.get_close_matches(key(name)[:200], keys, n=1, cutoff=0.5):
             advice = f"Did you mean {shown(keys[nearest[0]])}?"
+        if self.parts[0].is_hand_typed:
+            advice += f" {BY_HAND}"
         if self.paths and not (name.isascii() or "".join(self.names).isascii()):
             advice += " If the letters look wrong, name the file's encoding with --encoding."
         raise DataError(f"{self.source} has no column {shown(name)}. {advice}")
@@ -113,7 +119,7 @@ class Block:
 
     def raw(self, name: str) -> list[Raw]:
         """Return each part's share of a column, as its reader gave it."""
-        return [part.load(at[name]) for part, at in zip(self.parts, self._positions, strict=True)]
+        return [part.load(part.position(name)) for part in self.parts]
 
     def is_typed(self, name: str) -> bool:
         """Tell whether the column came as something other than cells of text."""
@@ -187,11 +193,24 @@ class Block:
         """Return what a model keeps of how these columns were read."""
         reading = self.reading
         verbatim = [name for name in names if self.is_among(name, reading.verbatim)]
-        return Conventions(reading.encoding, reading.first_year, verbatim, any_case, is_exact=True)
+        return Conventions(
+            reading.encoding,
+            reading.first_year,
+            verbatim,
+            any_case,
+            is_exact=True,
+            separator=reading.separator,
+            header=reading.header,
+            sheet=None if reading.sheet is None else self.parts[0].sheet,
+            numbered=self.parts[0].numbered,
+        )
 
     def context(self, part: Part, name: str) -> Context:
         settle, is_tidied = partial(self._settle_doubt, part, name), self._is_tidied(part, name)
-        return Context(self.reading, is_tidied, part.place, settle, part.proves, part.notes)
+        is_whole = self._is_whole and len(self.parts) == 1
+        return Context(
+            self.reading, is_tidied, part.place, settle, part.proves, part.notes, is_whole
+        )
 
     def _understood(self, name: str) -> Column:
         raws, agreed = self.raw(name), self._types.get(name)
@@ -249,10 +268,7 @@ class Block:
         return joined(pieces)
 
     def _levels(self, name: str, known: frozenset[str] | None) -> Column:
-        raws = (
-            (part.as_written or part.load)(at[name])
-            for part, at in zip(self.parts, self._positions, strict=True)
-        )
+        raws = ((part.as_written or part.load)(part.position(name)) for part in self.parts)
         pieces = [raw if isinstance(raw, Column) else Coded.of(raw) for raw in raws]
         if self._is_whole:
             counts = joint_counts(counts_of(one) for one in pieces if isinstance(one, Coded))

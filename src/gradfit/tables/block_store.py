@@ -10,7 +10,7 @@ from gradfit.runtime.blocks.budget import Budget
 from gradfit.runtime.blocks.series import Series
 from gradfit.runtime.blocks.store import Store
 from gradfit.tables.block import Block
-from gradfit.tables.part import Peaks
+from gradfit.tables.part import Hints
 
 # A block has at least this many rows, however small the budget.
 MIN_ROWS = 16
@@ -45,8 +45,8 @@ class BlockSource(ABC):
     def parts(self, wanted: Wanted) -> tuple[Store, list[int] | None]:
         """Return a store of `Part`s, with their sizes if they are cheap to read again."""
 
-    def skip_hidden_totals(self, file: str, peaks: list[Peaks]) -> bool:
-        """Search a file if its blocks' peaks hint at totals, and say if `parts` now skips any."""
+    def revise(self, file: str, hints: list[Hints]) -> bool:
+        """Follow up what a file's blocks hint at, and say if `parts` now gives other rows."""
         return False
 
 

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.errors import DataError
+from gradfit.tables.cells.flags import is_flag
 from gradfit.tables.cells.measures import MULTIPLIERS, are_multipliers
-from gradfit.tables.cells.parsing import Cells, Context, joint_variable
+from gradfit.tables.cells.parsing import Cells, Context, flag_notes, joint_variable
 from gradfit.tables.cells.spellings import Counts, Spelling, counts_of, joint_counts
 from gradfit.tables.column import Column, Kind, LocaleFormat, Variable
 from gradfit.tables.raw import Coded, Raw
@@ -39,6 +40,7 @@ class TypeEvidence(NamedTuple):
     is_doubtful: bool = False  # Reading it takes proof from the rest of the table.
     counts: Counts | None = None  # Cells are counted if few of them differ.
     notes: Sequence[str] = ()
+    flagged: int = 0  # So many rows have what may be a flag beside a number.
 
     @property
     def has_multipliers(self) -> bool:
@@ -86,13 +88,14 @@ def examine(
         doubts.append(choices)
         return set()
 
-    context = replace(context, place=str, settle=settle, proves=proves, notes=[])
+    context = replace(context, place=str, settle=settle, proves=proves, notes=[], is_whole=False)
     cells = Cells(name, coded, context)
     seen = TypeEvidence(source, None, cells.present, is_typed=False, counts=counts)
     try:
         column = cells.understood()
     except DataError:  # The fault is reported, with its place, when the part is read in earnest.
-        return seen, coded
+        return seen._replace(flagged=cells.flagged), coded
+    seen = seen._replace(flagged=cells.flagged)
     if column is None:
         return seen._replace(kind="text"), coded
     seen = seen._replace(kind=column.kind, unit=column.unit, notes=context.notes)
@@ -117,6 +120,8 @@ def reconcile(
     unit = joint.unit if joint else _shared_unit(name, alike)
     if not joint:  # A part's notes hold only if it was read as the whole column is.
         notes = [note for part in alike if part.unit == unit for note in part.notes]
+    if kind == "number" and not unit.isalpha():
+        notes += flag_notes(name, sum(part.flagged for part in evidence))
     variable = Variable(kind, unit, next(iter(formats.values()), None)) if kind else None
     return ColumnType(variable, joint is not None, not written, counts, formats, notes)
 
@@ -148,6 +153,8 @@ def _formats_by_source(name: str, evidence: Sequence[TypeEvidence]) -> dict[str,
 
 def _shared_unit(name: str, evidence: Sequence[TypeEvidence]) -> str:
     sources = {part.unit: part.source for part in evidence if part.present}
+    if "" in sources:  # A part whose numbers all have one flag takes that for their unit.
+        sources = {unit: source for unit, source in sources.items() if not is_flag(unit)}
     if are_multipliers(set(sources)):
         return ""
     if len(sources.keys() - {""}) > 1 or ("%" in sources and len(sources) > 1):

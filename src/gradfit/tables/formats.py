@@ -54,7 +54,7 @@ def fit_in_memory(files: Sequence[File], reading: Reading) -> bool:
     for file in files:
         match format_of(file):
             case "text":
-                its_size, its_cells = delimited.measured(file.path, file.source)
+                its_size, its_cells = delimited.measured(file)
                 size, cells = size + its_size, cells + its_cells
                 is_large = its_size >= delimited.HEAD_BYTES
                 if is_large and not fits(ALL_TEXT_COST * its_size, reading.memory):

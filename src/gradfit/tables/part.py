@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +35,13 @@ class Peaks(NamedTuple):
     has_label: bool
 
 
+class Hints(NamedTuple):
+    """What one chunk suggests of its whole file, which may then have to be read again."""
+
+    peaks: Peaks | None  # It has these if the file may hide totals.
+    passes_end: bool  # If this is true, the table ends before the chunk does.
+
+
 @dataclass
 class Part:
     source: str
@@ -44,6 +52,7 @@ class Part:
     # It gives the rows as they came, so that they can be written out again.
     as_given: Callable[[], Iterable[Sequence[object]]] | None = None
     delimiter: str | None = None
+    sheet: str | None = None
     notes: list[str] = field(default_factory=list)
     index: FrameIndex | None = None
     path: Path | None = None
@@ -60,19 +69,45 @@ class Part:
     skipped: Counter[str] = field(default_factory=Counter)
     # These rows are such records, which have lost their values and are kept only to be copied.
     not_data: Sequence[int] = ()
+    # The rows that had to be mended are counted by what a note says of them.
+    mended: Counter[str] = field(default_factory=Counter)
+    numbered: int = 0  # Its file has no header, and so many columns are named by their place.
     row_labels: frozenset[str] = frozenset()  # These columns were a frame's index.
     peaks: Callable[[], Peaks] | None = None  # A chunk has it if its file may hide totals.
     # A file from a statistics package may describe its columns in words, as "Hourly wage".
     labels: Mapping[str, str] = field(default_factory=dict)
+    passes_end: bool = False  # A chunk sets this if it has found that its table has ended.
 
-    def __post_init__(self) -> None:
-        if len(set(self.names)) < len(self.names):
-            name = Counter(self.names).most_common(1)[0][0]
-            first, second, *_ = (k for k, other in enumerate(self.names, 1) if other == name)
+    def hints(self) -> Hints:
+        return Hints(self.peaks() if self.peaks else None, self.passes_end)
+
+    def position(self, name: str) -> int:
+        """Return the place of a column. A name that comes twice is refused only here."""
+        first, *others = self._positions[name]
+        if others:
+            advice = (
+                " If the header was misread, use header=... or separator=..." * self.is_hand_typed
+            )
             raise DataError(
                 f"{self.source} has the duplicate column name {shown(name)}, in columns "
-                f"{first} and {second}. Rename one."
+                f"{first + 1} and {others[0] + 1}. Rename one, or leave them out.{advice}"
             )
+        return first
+
+    def order_of(self, names: Sequence[str]) -> list[int]:
+        """Return the places of all the columns, in the order of another part's names."""
+        places = {name: iter(positions) for name, positions in self._positions.items()}
+        return [next(places[name]) for name in names]
+
+    def has(self, name: str) -> bool:
+        return name in self._positions
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for j, name in enumerate(self.names):
+            positions.setdefault(name, []).append(j)
+        return positions
 
     def proves(self, choices: tuple[str, str]) -> set[str]:
         if choices not in self.proofs:
@@ -80,7 +115,10 @@ class Part:
         return self.proofs[choices]
 
     def refuse_other_columns(self, first: Part) -> None:
-        if differing := sorted(set(self.names) ^ set(first.names)):
+        if self.names == first.names:
+            return
+        own, others = Counter(self.names), Counter(first.names)
+        if differing := sorted((own - others) | (others - own)):
             raise DataError(
                 f"{self.source} and {first.source} have different columns: only one has "
                 f"{listed(differing)}."

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradfit.options import ReadingOptions
+from gradfit.options.values import SEPARATORS
 
 # A model remembers how its columns are spelt, so new rows take every option but these.
 SPELLING_OPTIONS = frozenset({"verbatim", "any_case"})
@@ -17,6 +18,12 @@ class Reading(ReadingOptions):
     verbatim: tuple[str, ...] = ()  # These columns' cells are taken just as they are written.
     any_case: tuple[str, ...] = ()  # These columns' levels are the same in any case.
     usual_encoding: str | None = None  # This is assumed for text that is not Unicode.
+    # These were given for a model's training file, and are used where they suit new rows too.
+    usual_separator: str | None = None
+    usual_header: int | None = None
+    usual_sheet: str | None = None
+    # New rows with no header have one of these numbers of columns, if the training file had none.
+    usual_widths: tuple[int, ...] = ()
     is_exact: bool = True  # `Conventions` explains this.
     as_text: tuple[str, ...] = ()  # These columns hold levels or clusters, so 1.1 is not 1.10.
     wanted: tuple[str, ...] = ()  # The header should have these names, which helps to find it.
@@ -26,7 +33,8 @@ class Reading(ReadingOptions):
     levels: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
-        """The options were checked when the user gave them."""
+        """The options were checked when the user gave them, but a separator may have a name."""
+        object.__setattr__(self, "separator", SEPARATORS.get(self.separator, self.separator))
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,10 @@ class Conventions:
     # own precision, durations and periods as no plain numbers, and times on their own clock and to
     # the millisecond.
     is_exact: bool
+    separator: str | None = None
+    header: int | None = None
+    sheet: str | None = None
+    numbered: int = 0  # The file had no header, and so many columns.
 
 
 def na_spellings(na: Any) -> tuple[str, ...]:

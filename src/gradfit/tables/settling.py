@@ -13,7 +13,7 @@ from gradfit.tables.block_store import BlockSource, Wanted
 from gradfit.tables.cells.locale_format import MARKS, ORDERS
 from gradfit.tables.column import Column
 from gradfit.tables.column_type import ColumnType, TypeEvidence, examine, reconcile
-from gradfit.tables.part import Part, Peaks, Proofs
+from gradfit.tables.part import Hints, Part, Proofs
 from gradfit.tables.raw import Raw, as_cells
 from gradfit.tables.reading import Reading
 
@@ -28,7 +28,8 @@ class _Report(NamedTuple):
     proofs: Proofs
     notes: list[str]
     skipped: Counter[str]
-    peaks: Peaks | None
+    mended: Counter[str]
+    hints: Hints
 
 
 def settle(source: BlockSource, wanted: Wanted) -> tuple[Store, list[int]]:
@@ -43,7 +44,7 @@ def settle(source: BlockSource, wanted: Wanted) -> tuple[Store, list[int]]:
     disputed = frozenset[str]()
     while True:
         kept, reports = store.kept(partial(_examined, wanted, disputed, header.reading))
-        if _finds_totals(source, reports):
+        if _revises_layout(source, reports):
             return settle(source, wanted)
         types = _types(header, reports, wanted)
         # Where text has won, blocks that were taken for numbers have lost how they were written.
@@ -98,9 +99,16 @@ def _examined(
         proved.update(
             column.locale_format for column in evidence.values() if column.locale_format in choices
         )
-    peaks = part.peaks() if part.peaks else None
     return kept, _Report(
-        part.source, part.delimiter, part.n, evidence, proofs, part.notes, part.skipped, peaks
+        part.source,
+        part.delimiter,
+        part.n,
+        evidence,
+        proofs,
+        part.notes,
+        part.skipped,
+        part.mended,
+        part.hints(),
     )
 
 
@@ -132,13 +140,13 @@ def _is_disputed(evidence: Sequence[TypeEvidence]) -> bool:
     )
 
 
-def _finds_totals(source: BlockSource, reports: Sequence[_Report]) -> bool:
-    """Search each file whose blocks hint at a total. If any has one, the blocks are out of date."""
-    by_file = defaultdict[str, list[Peaks]](list)
+def _revises_layout(source: BlockSource, reports: Sequence[_Report]) -> bool:
+    """Follow up each file's hints of totals or of a further table, which outdate the blocks."""
+    by_file = defaultdict[str, list[Hints]](list)
     for report in reports:
-        if report.peaks:
-            by_file[report.source].append(report.peaks)
-    changed = [file for file, peaks in by_file.items() if source.skip_hidden_totals(file, peaks)]
+        if any(report.hints):
+            by_file[report.source].append(report.hints)
+    changed = [file for file, hints in by_file.items() if source.revise(file, hints)]
     return bool(changed)
 
 
@@ -165,6 +173,7 @@ def _typed(
     header.parts[0].notes += [note for report in reports for note in report.notes]
     header.parts[0].notes += [note for agreed in types.values() for note in agreed.notes]
     header.skipped = sum((report.skipped for report in reports), header.skipped)
+    header.mended = sum((report.mended for report in reports), header.mended)
     has_doubts = any(one.is_doubtful for report in reports for one in report.evidence.values())
     proofs = _proofs(reports) if has_doubts else {}
     return parts.through(partial(_block, header.reading, types, proofs))

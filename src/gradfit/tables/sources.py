@@ -27,7 +27,7 @@ from gradfit.tables.files.frames import memory_part
 from gradfit.tables.files.parquet import arrow_part, opened
 from gradfit.tables.files.paths import File
 from gradfit.tables.formats import format_of, read_file, with_partition
-from gradfit.tables.part import Part, Peaks, in_row, unread
+from gradfit.tables.part import Hints, Part, in_row, unread
 from gradfit.tables.reading import Reading
 
 # A chunk of a CSV file has at most this share of a block's bytes, and a cell becomes so many bytes.
@@ -166,7 +166,7 @@ class _TextFile:
 
     def _chunking(self, block_bytes: float) -> tuple[int, int]:
         """Return the bytes in a chunk, and roughly how many chunks there are."""
-        size, cells = delimited.measured(self.text.file.path, self.text.file.source)
+        size, cells = delimited.measured(self.text.file)
         share = min(CHUNK_SHARE, size / (CELL_BYTES * cells + 1))
         chunk = max(int(share * block_bytes), MIN_CHUNK)
         return chunk, int(size / chunk) + 1
@@ -207,10 +207,10 @@ class FileSource(BlockSource):
         sizes = [size for file in self._parquets for size in file.sizes(wanted, budget)]
         return store.through(call), sizes if sizes and self._client is None else None
 
-    def skip_hidden_totals(self, file: str, peaks: list[Peaks]) -> bool:
+    def revise(self, file: str, hints: list[Hints]) -> bool:
         reader = self._files[file]
         assert isinstance(reader, _TextFile)
-        if text := reader.text.without_hidden_totals(peaks):
+        if text := reader.text.revised(hints):
             self._files[file] = _TextFile(text)
         return text is not None
 
@@ -223,22 +223,23 @@ class FileSource(BlockSource):
             header.names, header.row_labels = parquet.schema.names, row_labels_in(parquet.schema)
         elif form == "text" and file.stamp.size > CHUNK_SHARE * self._budget.block / CELL_BYTES:
             self._files[file.source] = _TextFile(text := Text.of(file))
-            header.names, header.delimiter = text.names, text.layout.delimiter
+            header.names, header.delimiter = text.names, text.delimiter
+            header.numbered = text.header.numbered
         else:  # Its names are compared with the first file's when it is read.
             first = first or read_file(file)
             header.names, header.delimiter = first.names, first.delimiter
+            header.numbered, header.sheet = first.numbered, first.sheet
             header.labels = first.labels
             names = Part(first.source, first.names, 0, unread, str)
             self._files[file.source] = _WholeFile(file, names)
-        # Making the part anew refuses a name that comes twice.
-        return with_partition(replace(header), file.partition)
+        return with_partition(header, file.partition)
 
 
 def _typed_columns(files: Sequence[_ParquetFile]) -> frozenset[str]:
     schemas = [file.schema for file in files]
     special = {name for schema in schemas for name in frame_types(schema, True)}
     kinds = {
-        name: {kind_of(schema.field(name).type) for schema in schemas if name in schema.names}
+        name: {kind_of(x.field(j).type) for x in schemas for j in x.get_all_field_indices(name)}
         for name in schemas[0].names
         if name not in special
     }

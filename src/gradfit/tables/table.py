@@ -23,6 +23,7 @@ class _ReadAlone(NamedTuple):
     notes: list[str]
     proofs: Proofs
     guesses: set[tuple[tuple[str, str], str | None]]
+    passes_end: bool
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,11 @@ class Table:
             return
         store, notes = self.source.parts(wanted)[0], self.header.parts[0].notes
         readings: list[_ReadAlone] = []
+        ended = None  # The rest of this file is a further table.
         for results, reading in store.map(partial(_read_alone, work, self.header.reading)):
+            if reading.source == ended:
+                continue
+            ended = reading.source if reading.passes_end else None
             notes += [note for note in reading.notes if note not in notes]
             readings.append(reading)
             yield from results
@@ -93,7 +98,7 @@ def _read_alone[T](
     block = Block([part], reading)
     results = [work(block)] if part.n else []
     proofs = {choices: part.proves(choices) for choices in (MARKS, ORDERS)}
-    return results, _ReadAlone(part.source, part.notes, proofs, block.guesses)
+    return results, _ReadAlone(part.source, part.notes, proofs, block.guesses, part.passes_end)
 
 
 def _refuse_wrong_guesses(choices: tuple[str, str], blocks: Sequence[_ReadAlone]) -> None:

@@ -31,6 +31,8 @@ from gradfit.design.terms.term import (
     term_of,
 )
 from gradfit.design.terms.times import DAY_MINUTES, Clock
+from gradfit.errors import OptionError
+from gradfit.options import ReadingOptions
 from gradfit.results.file_format import schema
 from gradfit.results.file_format.effects import decode_effect, decode_source, encode_effect
 from gradfit.tables.column import Variable
@@ -166,16 +168,28 @@ def encode_conventions(conventions: Conventions) -> schema.Conventions:
         conventions.verbatim,
         conventions.any_case,
         conventions.is_exact,
+        conventions.separator,
+        conventions.header,
+        conventions.sheet,
+        conventions.numbered,
     )
 
 
 def decode_conventions(saved: schema.Conventions) -> Conventions:
+    try:
+        ReadingOptions(separator=saved.separator, header=saved.header)
+    except OptionError:
+        raise ValueError("a layout that no file has - at `$.recipe.conventions`") from None
     return Conventions(
         encoding=saved.encoding,
         first_year=saved.first_year,
         verbatim=saved.verbatim,
         any_case=saved.any_case,
         is_exact=saved.is_exact,
+        separator=saved.separator,
+        header=saved.header,
+        sheet=saved.sheet,
+        numbered=saved.numbered,
     )
 
 

@@ -183,6 +183,10 @@ class Conventions(Struct, frozen=True):
     verbatim: list[str] = []
     any_case: list[str] | None = None
     is_exact: bool = False
+    separator: str | None = None
+    header: int | None = None
+    sheet: str | None = None
+    numbered: int = 0
 
 
 class Clock(Struct, frozen=True):

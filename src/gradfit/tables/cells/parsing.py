@@ -21,9 +21,11 @@ from gradfit.tables.cells.dates import (
     could_be_days,
     parse_date,
 )
+from gradfit.tables.cells.flags import without_flags
 from gradfit.tables.cells.locale_format import MARKS, ORDERS
 from gradfit.tables.cells.measures import (
     FEW,
+    STRAY_SHARE,
     are_multipliers,
     are_on_one_scale,
     number_in,
@@ -36,7 +38,7 @@ from gradfit.tables.cells.text import all_tidied, key
 from gradfit.tables.column import EXACT, Column, Kind, LocaleFormat, Variable
 from gradfit.tables.raw import Coded, Quoted
 from gradfit.tables.reading import Reading
-from gradfit.text import shown
+from gradfit.text import counted, shown
 
 FLAGS = {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "true": 1.0, "false": 0.0, "t": 1.0, "f": 0.0}
 _FLAG_FAMILIES = ({"yes", "no", "y", "n"}, {"true", "false", "t", "f"})
@@ -67,12 +69,21 @@ class Context:
     settle: Callable[[str, tuple[str, str], str | None], str | None]
     proves: Callable[[tuple[str, str]], set[str]]  # This gives the readings that the file needs.
     notes: list[str]
+    is_whole: bool = False  # If this is true, the column has no other pieces.
 
 
 def are_flags(words: set[str]) -> bool:
     """Return whether the words, in lower case, are all yes or no, or all true or false."""
     is_initial = words in ({"f"}, {"n"}, {"t"})  # Alone, it could stand for anything.
     return bool(words) and not is_initial and any(words <= family for family in _FLAG_FAMILIES)
+
+
+def flag_notes(name: str, rows: int) -> list[str]:
+    note = (
+        f"In {shown(name)}, the flag beside the number is ignored in {counted(rows, 'row')}, as "
+        f"the p of 12.5 p would be. If such cells are codes, use categorical={shown(name)}."
+    )
+    return [note] if rows else []
 
 
 def lacks_its_unit(variable: Variable, column: Column, reading: Reading) -> bool:
@@ -87,7 +98,9 @@ def joint_variable(name: str, counts: Counts | None, context: Context) -> Variab
     if not counts:
         return None
     # Each piece has its own file's locale format, and any fault is found there, with its line.
-    context = replace(context, place=str, settle=lambda _, two, __: two[0], proves=lambda _: set())
+    context = replace(
+        context, place=str, settle=lambda _, two, __: two[0], proves=lambda _: set(), is_whole=False
+    )
     cells = Cells(name, Coded(list(counts), np.arange(len(counts))), context, [*counts.values()])
     try:
         column = cells.understood()
@@ -112,6 +125,7 @@ class Cells:
         self._folded = list(map(str.casefold, self.texts))
         self._worded = not (MISSING_NUMBER - self._given).isdisjoint(self._folded)
         self._leave_out(MISSING | MISSING_NUMBER | self._given)
+        self.flagged = 0  # So many rows were seen to have what may be a flag.
 
     def _leave_out(self, absent: frozenset[str]) -> None:
         self._absent = absent
@@ -138,6 +152,12 @@ class Cells:
             return column
         if self._are_classes():
             return None
+        if self._take_off_flags(needs_proof=True):
+            column = self.plain_numbers() or self._numbers(
+                self._all(parse_number, "number", _HOLDS), "", None
+            )
+            self.context.notes.extend(flag_notes(self.name, self.flagged * self.context.is_whole))
+            return column
         if self._mostly(parse_number):
             return self._numbers(self._all(parse_number, "number", _HOLDS), "", None)
         # School and tax years look like months.
@@ -163,13 +183,42 @@ class Cells:
         if variable.kind == "date":
             return self._dates(_EXPECTS, variable.locale_format)
         unit = variable.unit if parse_number(f"1{variable.unit}") is None else ""
-        column = self.plain_numbers() or self._in_unit(unit, _EXPECTS, variable.locale_format)
+        if not (column := self.plain_numbers()):
+            if not unit:
+                self._take_off_flags(needs_proof=False)
+            column = self._in_unit(unit, _EXPECTS, variable.locale_format)
         bare = lacks_its_unit(variable, column, self.context.reading)
         if bare or (column.unit and variable.unit and column.unit != variable.unit):
             self._refuse(
                 self._present[0], f"but the model was fitted on values in {shown(variable.unit)}."
             )
         return column
+
+    def _take_off_flags(self, needs_proof: bool) -> bool:
+        """Take the flags off numbers, and return whether there were any.
+
+        Letters may also be units or parts of codes. The proof that they are not is that many other
+        numbers are bare, or that the column has the statistical offices' colon for a missing value.
+        """
+        if (bare := without_flags(joined := "\n".join(self._values))) == joined:
+            return False
+        cells = zip(self._present, self._values, bare.split("\n"), strict=True)
+        changed = {
+            k: text for k, old, text in cells if text != old and (text == ":" or parse_number(text))
+        }
+        self.flagged = int(self.counts[list(changed)].sum())
+        if needs_proof:
+            numbers = [k for k in self._present if parse_number(self.texts[k])]
+            share = self.counts[numbers].sum() / self.present
+            least = STRAY_SHARE if len(self._values) > FEW else 0.5
+            has_colon = ":" in self.texts or ":" in changed.values()
+            are_numbers = share + self.flagged / self.present > 0.5
+            if not (changed and are_numbers and (has_colon or share > least)):
+                return False
+        for k, text in changed.items():
+            self.texts[k] = self._folded[k] = text
+        self._leave_out(self._absent)
+        return True
 
     def _are_plain_flags(self) -> bool:
         """Return whether no two cells would merge, and none be lost, that the file keeps apart."""

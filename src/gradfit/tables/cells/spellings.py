@@ -22,7 +22,7 @@ from gradfit.text import counted, listed, shown
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "null", "nat", "<na>", "\\n", ".", "..", "-", "--", "?"}
     | {"\u2013", "\u2014", "#n/a", "#na", "#null!", "#div/0!", "#value!", "#ref!", "#num!"}
-    | {"#name?"}
+    | {"#name?", ":", "...", "\u2026"}
 )
 # These are missing among numbers and dates, but may well be a level among words.
 MISSING_NUMBER = frozenset({"none", "nil", "missing", "unknown"})

@@ -8,21 +8,38 @@ lose or invent one at the edge of a chunk.
 import io
 import sys
 from bisect import bisect_left
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from itertools import accumulate, islice, pairwise
+from typing import Self
 
 from gradfit.errors import DataError
 from gradfit.runtime.files import read_errors
+from gradfit.tables.cells.objects import Row, filled
 from gradfit.tables.files import delimited
-from gradfit.tables.files.csv_syntax import records_end, rows_by_line, rows_in, unclosed_quote
+from gradfit.tables.files.csv_syntax import (
+    ends_openly,
+    records_end,
+    rows_by_line,
+    rows_in,
+    unclosed_quote,
+)
 from gradfit.tables.files.delimited import Layout, layout_of
-from gradfit.tables.files.encoding import UTF_8, decoded, encoding_errors, is_gzip, unpacked
+from gradfit.tables.files.encoding import (
+    UTF_8,
+    Decoded,
+    decoded,
+    encoding_errors,
+    is_gzip,
+    unpacked,
+)
 from gradfit.tables.files.grid import empty_column_notes, rows_part
 from gradfit.tables.files.paths import File
 from gradfit.tables.layout.header import HEAD_ROWS
-from gradfit.tables.layout.records import Records, Rows
+from gradfit.tables.layout.records import Records
+from gradfit.tables.layout.shapes import Rows
 from gradfit.tables.layout.total_hints import peaks_of
 from gradfit.tables.part import Part, length
 from gradfit.tables.raw import Coded, Raw
@@ -44,11 +61,12 @@ class Bytes:
     file: File
     encoding: str | None  # This is None unless the file has to be converted to UTF-8.
     held: bytes | None = None  # This is all of them, if they are kept in memory.
+    stop: int | None = None  # Any bytes from this offset on are another table's, and are ignored.
 
     @property
     def size(self) -> int:
         """Their number, or that of the bytes on the disk if they are not held."""
-        return len(self.held or ()) or self.file.stamp.size
+        return self.stop or len(self.held or ()) or self.file.stamp.size
 
     @property
     def can_seek(self) -> bool:
@@ -57,6 +75,9 @@ class Bytes:
 
     def pieces(self, start: int, size: int) -> Iterator[bytes]:
         """Yield the bytes from `start` to the end, about `size` of them at a time."""
+        return self._up_to(start, None, size)
+
+    def _read(self, start: int, size: int) -> Iterator[bytes]:
         if (held := self.held) is not None:
             yield from (held[k : k + size] for k in range(start, len(held), size))
             return
@@ -77,14 +98,32 @@ class Bytes:
         file.refuse_if_changed()
 
     def between(self, start: int, stop: int | None) -> bytes:
-        return b"".join(self._up_to(start, sys.maxsize if stop is None else stop))
+        return b"".join(self._up_to(start, stop))
+
+    def start_of(self, line: int) -> int:
+        """Return the offset of a line, counted from 1, after any byte-order mark."""
+        offset = len(BOM_UTF8) * (self.between(0, len(BOM_UTF8)) == BOM_UTF8)
+        rest, left = b"", line - 1
+        for data in self.pieces(offset, WINDOW_BYTES):
+            *lines, rest = (rest + data).splitlines(True)
+            offset += sum(map(len, lines[:left]))
+            if (left := left - len(lines)) <= 0:
+                return offset
+        return offset + len(rest)
+
+    def decoded(self, data: bytes, is_whole: bool = True) -> Decoded:
+        """A file whose start is ASCII may show only in these bytes that it is not Unicode."""
+        reading = self.file.reading
+        reading = replace(reading, encoding="utf-8") if self.encoding else reading
+        return decoded(data, self.file.source, reading, is_whole)
 
     def lines_before(self, offset: int) -> int:
         counts = [(data.count(b"\n"), data.count(b"\r")) for data in self._up_to(0, offset)]
         return sum(feeds for feeds, _ in counts) or sum(returns for _, returns in counts)
 
-    def _up_to(self, start: int, stop: int) -> Iterator[bytes]:
-        for data in self.pieces(start, max(min(stop - start, READ_BYTES), WINDOW_BYTES)):
+    def _up_to(self, start: int, stop: int | None, size: int = 0) -> Iterator[bytes]:
+        stop = (self.stop or sys.maxsize) if stop is None else stop
+        for data in self._read(start, size or max(min(stop - start, READ_BYTES), WINDOW_BYTES)):
             yield data[: stop - start]
             if (start := start + len(data)) >= stop:
                 return self.file.refuse_if_changed()
@@ -106,24 +145,31 @@ class Text(Records):
             head = stream.read(delimited.HEAD_BYTES)
         is_whole = len(head) < delimited.HEAD_BYTES
         start, encoding, notes = decoded(head, file.source, file.reading, is_whole)
-        if not is_whole:  # The last line may have been cut short.
-            start = start[: max(start.rfind("\n"), start.rfind("\r", 0, -1)) + 1] or start
-        layout = layout_of(start, file.source, file.reading)
         content = Bytes(file, None if encoding in UTF_8 else encoding)
-        lines = content.between(0, len(start.encode()) + len("\ufeff".encode())).splitlines(True)
         if in_memory and not content.can_seek:
             content = replace(content, held=content.between(0, None))
+
+        @cache
+        def text_from(line: int) -> str:
+            if line == 1:
+                return start if is_whole else _without_last_line(start)
+            offset = content.start_of(line)
+            data = content.between(offset, offset + delimited.HEAD_BYTES)
+            is_last = len(data) < delimited.HEAD_BYTES
+            text = content.decoded(data, is_last).text
+            return text if is_last else _without_last_line(text)
+
+        layout = layout_of(text_from, file.source, file.reading)
         if in_memory:
             layout = layout._replace(used=list(range(len(layout.header.names))))
         return cls(
             content,
             layout,
-            sum(map(len, lines[: layout.lines])),
+            content.start_of(layout.lines + 1),
             notes,
             source=file.source,
             reading=file.reading,
             header=layout.header,
-            delimiter=layout.delimiter,
         ).surveyed()
 
     def __getstate__(self) -> dict[str, object]:
@@ -161,8 +207,23 @@ class Text(Records):
         starts = sorted({self.body, *map(self._record_near, offsets)})
         return [Chunk(self, start or 0, stop, None) for start, stop in pairwise([*starts, None])]
 
+    def line(self, position: int) -> int:
+        return self.content.lines_before(position) + 1
+
     def place(self, position: int) -> str:
-        return f"on line {self.content.lines_before(position) + 1} of {self.source}"
+        return f"on line {self.line(position)} of {self.source}"
+
+    def until(self, position: int) -> Self:
+        return replace(self, content=replace(self.content, stop=position))
+
+    def count_from(self, position: int) -> int:
+        chunks = replace(self, body=position).chunks(READ_BYTES)
+        return sum(bool(filled(row)) for chunk in chunks for row in chunk.rows().values())
+
+    def outline(self) -> Iterator[tuple[int, Row]]:
+        for chunk in self.chunks(READ_BYTES):
+            for piece in chunk.edges():
+                yield from piece.rows().items()
 
     def skips_between(self, start: int, stop: int) -> bool:
         offsets = self._skipped_offsets
@@ -181,28 +242,25 @@ class Text(Records):
             yield fields, offsets()
 
     def ends(self) -> tuple[Rows, Rows]:
-        head: Rows = {}
-        for chunk in self.chunks(END_BYTES):
-            if len(head := {**head, **chunk.filled_rows()}) >= HEAD_ROWS:
-                break
-        return dict([*head.items()][:HEAD_ROWS]), dict([*self._last_rows().items()][-HEAD_ROWS:])
+        top = self.enough_of(x for chunk in self.chunks(END_BYTES) for x in chunk.rows().items())
+        return dict(top), dict(self.enough_of(reversed(self._last_rows().items()))[::-1])
 
-    def _last_rows(self) -> Rows:
-        """Return at least `HEAD_ROWS` of the last rows that are not empty, if there are so many."""
+    def _last_rows(self) -> dict[int, Row]:
+        """Return the last rows, of which `HEAD_ROWS` may be data if there are so many."""
         size, reach = self.content.size if self.content.can_seek else 0, END_BYTES
         while size - reach > self.body and (start := self._record_near(size - reach)) > self.body:
             try:
-                rows = Chunk(self, start, None, None).filled_rows()
+                rows = Chunk(self, start, None, None).rows()
             except DataError:  # Only reading from the start shows where the fault is.
                 break
-            if len(rows) >= HEAD_ROWS:
+            if sum(not self.header.vacancy(row) for row in rows.values()) >= HEAD_ROWS:
                 return rows
             reach *= 4
         last: list[Chunk] = []
         for chunk in self.chunks(READ_BYTES):
             if (chunk.data or b"").strip(b'%s "\r\n' % self.layout.delimiter.encode()):
                 last = [*last[-1:], chunk]
-        return {offset: row for chunk in last for offset, row in chunk.filled_rows().items()}
+        return {offset: row for chunk in last for offset, row in chunk.rows().items()}
 
     def _record_near(self, offset: int) -> int:
         """Return the start of a record that is shortly before this offset, or else of the first."""
@@ -227,9 +285,7 @@ class Chunk:
         text, (part, _) = self.text, self.parsed(as_text)
         ledger, used, notes = text.ledger, text.layout.used, part.notes
         if self.start == text.body:
-            notes = (
-                text.skipping_notes + empty_column_notes(text, used) + text.encoding_notes + notes
-            )
+            notes = text.notes + empty_column_notes(text, used) + text.encoding_notes + notes
         peaks = partial(peaks_of, ledger, part.load, used, part.n) if ledger else None
         return replace(part, place=replace(self, data=None).place, notes=notes, peaks=peaks)
 
@@ -240,10 +296,19 @@ class Chunk:
     def read(self) -> bytes:
         return self.text.content.between(self.start, self.stop) if self.data is None else self.data
 
-    def filled_rows(self) -> Rows:
-        """Return the rows that are neither empty nor the header again."""
-        rows, _ = self._rows(self.read())
-        return {offset: row for offset, row in rows.items() if not self.text.header.vacancy(row)}
+    def rows(self) -> dict[int, Row]:
+        return self._rows(self.read())[0]
+
+    def edges(self) -> list[Chunk]:
+        """Return just the start and the end of a chunk whose rows are regular, or else all."""
+        data = self.read()
+        first, last = data.find(b"\n", END_BYTES) + 1, data.rfind(b"\n", 0, -END_BYTES) + 1
+        if not (0 < first < last and self.text.layout.read(data, ())):
+            return [self]
+        return [
+            replace(self, stop=self.start + first, data=data[:first]),
+            replace(self, start=self.start + last, data=data[last:]),
+        ]
 
     def parsed(self, as_text: Iterable[str]) -> Parsed:
         text, data = self.text, self.read()
@@ -266,13 +331,22 @@ class Chunk:
     def _parsed_as_grid(self, data: bytes, as_text: Iterable[str]) -> Parsed:
         text, used = self.text, self.text.layout.used
         rows, notes = self._rows(data)
-        data_rows = [row for offset, row in rows.items() if offset not in text.skipped]
+        open_row = next(reversed(rows), None) if ends_openly(data) else None
+        further = text.further if text.may_end_among(rows) else None
+        end = further.end if further else sys.maxsize
+        if passes_end := end < self.start + len(data):
+            rows = {offset: row for offset, row in rows.items() if offset < end}
+            notes += text.further_notes
+        vacancy = text.header.vacancy
+        data_rows = [
+            x for offset, x in rows.items() if offset not in text.skipped and not vacancy(x)
+        ]
         if unnamed := set(text.header.used_fields(data_rows)) - set(used):
             raise DataError(
                 f"Column {min(unnamed) + 1} of {text.source} has no name and starts empty, but has "
                 f"values after line {text.content.lines_before(self.start)}. Give it a name."
             )
-        grid, offsets = rows_part(text, rows, used)
+        grid, offsets = rows_part(text, rows, used, open_row)
 
         @cache
         def load(j: int) -> Raw:
@@ -280,21 +354,24 @@ class Chunk:
             assert isinstance(cells, Coded)
             return text.layout.as_read(used[j], cells, as_text)
 
-        return replace(grid, load=load, notes=notes), lambda: offsets
+        return replace(grid, load=load, notes=notes, passes_end=passes_end), lambda: offsets
 
-    def _rows(self, data: bytes) -> tuple[Rows, list[str]]:
+    def _rows(self, data: bytes) -> tuple[dict[int, Row], list[str]]:
         """Return the records, and any note on their encoding."""
         text, layout, offsets = self.text, self.text.layout, self._line_offsets(data)
-        # A file whose start is ASCII may show only here that it is not Unicode.
-        reading = replace(text.reading, encoding="utf-8") if text.content.encoding else text.reading
-        cells, _, notes = decoded(data, text.source, reading)
+        cells, _, notes = text.content.decoded(data)
         rows = rows_by_line(
-            cells, layout.delimiter, layout.quotes_text, lambda line: text.place(offsets[line])
+            cells, layout.delimiter, layout.quotes_text, lambda line: text.place(offsets[line - 1])
         )
-        return {offsets[line]: row for line, row in rows.items()}, notes
+        return {offsets[line - 1]: row for line, row in rows.items()}, notes
 
     def _line_offsets(self, data: bytes) -> list[int]:
         return list(accumulate(map(len, data.splitlines(True)), initial=self.start))
+
+
+def _without_last_line(text: str) -> str:
+    """The last line may have been cut short."""
+    return text[: max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1] or text
 
 
 def _whole_lines(raw: io.BufferedIOBase, size: int) -> bytes:

@@ -1,11 +1,12 @@
 """A CSV file in memory. A small one is a grid of text, and a large one is its chunks, joined."""
 
+import io
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
-from itertools import accumulate, chain
+from itertools import accumulate, chain, islice
 
 import numpy as np
 
@@ -15,11 +16,11 @@ from gradfit.tables.cells.text import loose
 from gradfit.tables.column import Column
 from gradfit.tables.files import delimited
 from gradfit.tables.files.chunks import READ_BYTES, Chunk, Text
-from gradfit.tables.files.csv_syntax import quotes_only_text, rows_by_line
+from gradfit.tables.files.csv_syntax import ends_openly, quotes_only_text, rows_by_line
 from gradfit.tables.files.encoding import decoded, unpacked
 from gradfit.tables.files.grid import empty_column_notes, grid_part
 from gradfit.tables.files.paths import File
-from gradfit.tables.part import Part, Peaks, length, unread
+from gradfit.tables.part import Hints, Part, length, unread
 from gradfit.tables.raw import Coded, Raw, joined_cells
 lazy from gradfit.runtime.blocks.local import LocalStore, Run
 
@@ -34,12 +35,17 @@ def read_delimited(file: File) -> Part:
         return Text.of(file, in_memory=True).read_by(_joined_chunks)
 
     def place(line: int) -> str:
-        return f"on line {line + 1} of {file.source}"
+        return f"on line {line} of {file.source}"
+
+    def text_from(line: int) -> str:
+        return "".join(islice(io.StringIO(text, None), line - 1, None)) if line > 1 else text
 
     text, _, notes = decoded(head, file.source, file.reading)
-    delimiter = delimited.find_delimiter(text)
-    rows = rows_by_line(text, delimiter, quotes_only_text(text, delimiter), place)
-    part = grid_part(rows, file.source, file.reading, place, delimiter)
+    header = delimited.table_in(text_from, file.source, file.reading).header
+    delimiter = header.separator
+    assert delimiter is not None
+    rows = rows_by_line(text, delimiter, quotes_only_text(text, delimiter), place, header.line)
+    part = grid_part(rows, header, file.source, file.reading, place, ends_openly(text))
     part.notes += notes
     return part
 
@@ -70,23 +76,23 @@ class _Field:
         return all(isinstance(x, Coded) and not "".join(x.texts).strip() for x in self.pieces)
 
 
-def _joined_chunks(text: Text) -> tuple[Part, list[Peaks]]:
-    def parse(chunk: Chunk) -> tuple[Chunk, Part, list[Raw], list[Peaks]]:
+def _joined_chunks(text: Text) -> tuple[Part, list[Hints]]:
+    def parse(chunk: Chunk) -> tuple[Chunk, Part, list[Raw], Hints]:
         part = chunk.part(text.reading.as_text)
         # What is kept of the chunk and its part must have no hold on their bytes or cells.
         bare = replace(part, load=unread, as_given=None, peaks=None, lines=part.lines and list)
         pieces = list(map(part.load, range(len(names))))
-        return replace(chunk, data=None), bare, pieces, [part.peaks()] if part.peaks else []
+        return replace(chunk, data=None), bare, pieces, part.hints()
 
     names, size = text.header.names, text.content.size
-    chunks, parts, fields, peaks = list[Chunk](), list[Part](), list[_Field](), list[Peaks]()
-    for chunk, part, pieces, its_peaks in _on_threads(parse, text):
+    chunks, parts, fields, hints = list[Chunk](), list[Part](), list[_Field](), list[Hints]()
+    for chunk, part, pieces, hint in _on_threads(parse, text):
         fields = fields or [
             _Field(int(SPARE * part.n * size / (chunk.stop or size))) for _ in names
         ]
         chunks.append(chunk)
         parts.append(part)
-        peaks += its_peaks
+        hints.append(hint)
         for field, piece in zip(fields, pieces, strict=True):
             field.add(piece)
     used = [j for j, name in enumerate(names) if name or not fields[j].is_empty]
@@ -135,9 +141,11 @@ def _joined_chunks(text: Text) -> tuple[Part, list[Peaks]]:
         is_hand_typed=True,
         as_written=as_written,
         skipped=sum((part.skipped for part in parts), Counter()),
+        mended=sum((part.mended for part in parts), Counter()),
+        numbered=text.header.numbered,
         not_data=[k + row for part, k in zip(parts, starts, strict=False) for row in part.not_data],
     )
-    return joined, peaks
+    return joined, hints
 
 
 def _on_threads[T](work: Callable[[Chunk], T], text: Text) -> Iterable[T]:

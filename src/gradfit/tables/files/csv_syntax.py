@@ -11,10 +11,14 @@ from collections.abc import Callable, Iterable, Iterator
 lazy from _csv import Reader
 
 from gradfit.errors import DataError
+from gradfit.tables.cells.objects import Row
+from gradfit.tables.layout.header import BY_HAND
 from gradfit.tables.raw import QUOTED_MARK, Quoted
 
 # The end of a quoted cell is sought within this many bytes before the last quote of some text.
 NEAR_BYTES = 4096
+# Between aligned columns whose cells have single spaces, the separator is this. It is written "  ".
+_WIDE_GAP = re.compile(r"[ \t]{2,}")
 _NULLS = ("NA", "NULL")
 # The parsers drop quotes, so a quoted NA carries a mark through them, and is then `Quoted`.
 _MARKED = {null + QUOTED_MARK: Quoted(null) for null in _NULLS}
@@ -23,32 +27,39 @@ _MARKED = {null + QUOTED_MARK: Quoted(null) for null in _NULLS}
 def rows_in(lines: Iterable[str], delimiter: str) -> Reader:
     csv.field_size_limit(2**31 - 1)
     if delimiter == " ":
-        lines = (line.strip() + "\n" for line in lines)
+        lines = (line.strip().replace("\t", " ") + "\n" for line in lines)
+    elif delimiter == "  ":
+        lines, delimiter = (_WIDE_GAP.sub("\t", line.strip()) + "\n" for line in lines), "\t"
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
 def rows_by_line(
-    text: str, delimiter: str, quotes_text: bool, place: Callable[[int], str]
-) -> dict[int, list[str]]:
-    """Return each record under the line that it starts on, counted from zero.
+    text: str, delimiter: str, quotes_text: bool, place: Callable[[int], str], first: int = 1
+) -> dict[int, Row]:
+    """Return each record from the `first` line on, under the number of the line that it starts on.
 
     No line is lost to a stray quote. That is an error, and `place` says where its line is.
     """
     marked = with_nulls_marked(text.encode(), delimiter).decode() if quotes_text else text
-    lines = io.StringIO(marked.rstrip("\x1a"), None).readlines()
+    lines = io.StringIO(marked.rstrip("\x1a"), None).readlines()[first - 1 :]
     rows, start, previous = dict[int, list[str]](), 0, list[str]()
     reader = rows_in(lines, delimiter)
     for row in reader:
         if reader.line_num > start + 1:
             spanned = lines[start : reader.line_num]
             if fault := _quoting_fault(spanned, delimiter, len(previous or row)):
-                raise unclosed_quote(place(start), fault)
-        rows[start], start, previous = row, reader.line_num, row
-    return rows if len(marked) == len(text) else {k: unmarked(row) for k, row in rows.items()}
+                raise unclosed_quote(place(first + start), fault)
+        rows[first + start], start, previous = row, reader.line_num, row
+    return {**rows} if len(marked) == len(text) else {k: unmarked(row) for k, row in rows.items()}
+
+
+def ends_openly(text: str | bytes) -> bool:
+    """Return whether the last record has no line break after it."""
+    return text[-1:] not in ("\n", "\r", "\x1a", b"\n", b"\r", b"\x1a")
 
 
 def unclosed_quote(place: str, fault: str = "never closes") -> DataError:
-    return DataError(f"A quote opens in the row {place}, and {fault}.")
+    return DataError(f"A quote opens in the row {place}, and {fault}. {BY_HAND}")
 
 
 def _quoting_fault(lines: list[str], delimiter: str, fields: int) -> str | None:

@@ -2,25 +2,27 @@
 
 import io
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from csv import Error as CSVError
 from dataclasses import replace
+from functools import cache
 from itertools import islice
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gradfit.tables.cells.locale_format import MARKS, proved_by
 from gradfit.tables.cells.numbers import could_be_grouped, is_plain
+from gradfit.tables.cells.objects import Row
 from gradfit.tables.cells.spellings import MISSING
 from gradfit.tables.cells.text import loose
 from gradfit.tables.column import Column
 from gradfit.tables.files.csv_syntax import quotes_only_text, rows_in, unmarked, with_nulls_marked
 from gradfit.tables.files.encoding import unpacked
-from gradfit.tables.layout.header import HEAD_ROWS, Header, find_header
-from gradfit.tables.layout.records import gives_units
+from gradfit.tables.files.paths import File
+from gradfit.tables.layout.finding import FIRST_ROWS, Found, find_table
+from gradfit.tables.layout.header import Header, starts_comment
 from gradfit.tables.part import length
 from gradfit.tables.raw import Coded, Raw
 from gradfit.tables.reading import Reading
@@ -29,49 +31,51 @@ lazy from gradfit.tables.files.arrow import read_csv
 # A file of up to this many bytes is quicker to read as a grid than Arrow is to load.
 HEAD_BYTES = 1 << 20
 # These are in order of preference, since a comma may be a decimal mark and a space part of a name.
-DELIMITERS = "\t;|, "
-# This matches enough lines for `HEAD_ROWS` rows, even if their cells have a few line breaks.
-_FIRST_LINES = re.compile(rf"(?:[^\n]*+\n){{{5 * HEAD_ROWS}}}")
+DELIMITERS = ("\t", ";", "|", ",", " ", "  ")
+# This matches enough lines for `FIRST_ROWS` rows, even if their cells have a few line breaks.
+_FIRST_LINES = re.compile(rf"(?:[^\n]*+\n){{{2 * FIRST_ROWS}}}")
 # Arrow matches missing values to the letter.
 USUAL_NULLS = {form for text in MISSING for form in (text, text.upper())} | {"NaN", "Null", "None"}
 
+# This gives a file's text from a line on, or at least the start of that.
+type TextFrom = Callable[[int], str]
 
-def measured(path: Path, source: str) -> tuple[float, float]:
+
+def measured(file: File) -> tuple[float, float]:
     """Estimate from its start how many bytes a file has when it is unpacked, and how many cells."""
-    with unpacked(path, source) as file:
-        head = file.read(HEAD_BYTES)
-        size = path.stat().st_size * len(head) / max(getattr(file, "fileobj", file).tell(), 1)
-    ends = max(map(head.count, DELIMITERS.encode())) + head.count(b"\n")
+    with unpacked(file.path, file.source) as stream:
+        head = stream.read(HEAD_BYTES)
+        size = file.stamp.size * len(head) / max(getattr(stream, "fileobj", stream).tell(), 1)
+    signs = [file.reading.separator] if file.reading.separator else DELIMITERS[:-1]
+    ends = max(head.count(sign.encode()) for sign in signs) + head.count(b"\n")
     return size, size * ends / max(len(head), 1)
+
+
+def table_in(text_from: TextFrom, source: str, reading: Reading) -> Found:
+    """Find the table in the first lines of a file, or in those from a header that was given."""
+
+    @cache
+    def lines_from(first: int) -> list[str]:
+        return io.StringIO(_first_lines(text_from(first)), None).readlines()
+
+    def split(delimiter: str | None, first: int) -> dict[int, Row]:
+        assert delimiter is not None
+        reader, rows, line = rows_in(lines_from(first), delimiter), dict[int, Row](), first
+        with suppress(CSVError):
+            for row in islice(reader, FIRST_ROWS):
+                rows[line], line = row, first + reader.line_num
+        return rows
+
+    if declared := re.match(r'"?sep=([^"\w\r\n])"?[\r\n]', text_from(1)):
+        return find_table(split, [declared[1]], reading, source)
+    text = "".join(lines_from(reading.header or 1))
+    # Tabs count as spaces too. A file of one column has no separator, and a tab does it no harm.
+    signs = [sign for sign in DELIMITERS if sign in text or (sign == " " and "\t" in text)]
+    return find_table(split, signs + ["\t"] * ("\t" not in text), reading, source)
 
 
 def _first_lines(text: str) -> str:
     return lines[0] if (lines := _FIRST_LINES.match(text)) else text
-
-
-def find_delimiter(text: str) -> str:
-    """Return the one that splits the most lines into the same number of fields."""
-    text = _first_lines(text)
-    if declared := re.match(r'"?sep=(.)"?[\r\n]', text):
-        return declared[1]
-    scores = {sign: _agreement(text, sign) if sign in text else 0 for sign in DELIMITERS}
-    return max(scores, key=scores.__getitem__)
-
-
-def _agreement(text: str, delimiter: str) -> float:
-    try:
-        first_rows = islice(rows_in(io.StringIO(text, None), delimiter), HEAD_ROWS)
-        rows = [row for row in first_rows if "".join(row).strip()]
-    except CSVError:
-        return 0
-    split = [row for row in rows if len(row) > 1]
-    # A header has no decimal commas, so a real delimiter splits some row of words as well.
-    if not any(re.search(r"[^\W\d]", "".join(row)) for row in split):
-        return 0
-    count = max(Counter(map(len, split)).values())
-    share = (count if count > 1 else 0.5) / len(rows)
-    # Spaces come in names and levels too, so they count only if nothing else splits the lines.
-    return share if delimiter != " " else 1e-6 * (share > 0.9)
 
 
 class Layout(NamedTuple):
@@ -80,7 +84,7 @@ class Layout(NamedTuple):
     delimiter: str
     header: Header
     used: list[int]  # These fields are columns.
-    lines: int  # So many lines come before the first row of data.
+    lines: int  # So many lines come before the first row under the names.
     numeric: list[bool] | None  # This says which fields are plain numbers, if the rows are regular.
     decimal: Literal[".", ","] | None  # This is the decimal mark, if some cell proves it.
     nulls: list[str]
@@ -127,29 +131,28 @@ class Layout(NamedTuple):
         return [is_number and not (keys and loose(name) in keys) for name, is_number in pairs]
 
 
-def layout_of(text: str, source: str, reading: Reading) -> Layout:
+def layout_of(text_from: TextFrom, source: str, reading: Reading) -> Layout:
     """Find the layout from the first lines of a file."""
-    delimiter = find_delimiter(text := _first_lines(text))
-    reader = rows_in(io.StringIO(text, None), delimiter)
-    numbered = [(row, reader.line_num) for row in islice(reader, HEAD_ROWS)]
-    rows = [row for row, _ in numbered]
-    header = find_header(rows, source, reading)
-    body = [row for row in rows[header.row + 1 :] if not header.vacancy(row)]
-    body = body[gives_units(body) :]
-    cells, names = {cell for row in body for cell in row}, header.names
+    found = table_in(text_from, source, reading)
+    text = _first_lines(text_from(reading.header or 1))
+    header, body, delimiter = found.header, found.sample, found.header.separator
+    assert delimiter is not None
+    cells, names = {str(cell) for row in body for cell in row}, header.names
     marks = set(reading.decimal or proved_by(cells, MARKS))
     mark: Literal[".", ","] = "," if marks == {","} and delimiter != "," else "."
-    is_plain_csv = delimiter != " " and f'{delimiter} "' not in text
+    is_plain_csv = not header.is_spaced and f'{delimiter} "' not in text
     is_even = len(names) > 1 and all(names[1:]) and set(map(len, body)) == {len(names)}
     numeric = (
-        marks <= {mark} and _is_numeric(column, mark, bool(marks))
+        marks <= {mark} and _is_numeric(list(map(str, column)), mark, bool(marks))
         for column in zip(*body, strict=True)
     )
     return Layout(
         delimiter=delimiter,
         header=header,
         used=header.used_fields(body),
-        lines=numbered[header.row][1],
+        lines=header.line
+        - 1
+        + sum([bool(header.cells), *(str(x).count("\n") for x in header.cells)]),
         numeric=list(numeric) if is_plain_csv and is_even else None,
         decimal=mark if marks else None,
         nulls=[*USUAL_NULLS, *(cell for cell in cells if cell.strip().casefold() in MISSING)],
@@ -172,12 +175,16 @@ def _as_whole_numbers(cells: Coded) -> Raw:
 
 
 def _has_strays(columns: Sequence[Column | Coded], header: Header) -> bool:
-    """Return whether a row is empty, is the header again, or has quotes that Arrow misreads."""
+    """Return whether a row is empty, a comment or the header again, or has misread quotes."""
     coded = [column for column in columns if isinstance(column, Coded)]
     cells = "\0".join(["", *("\0".join(column.texts) for column in coded)])
     if "\n" in cells or "\r" in cells or ('"' in cells and re.search('\0 +"', cells)):
         return True
-    if len(coded) == len(columns) and str(header.cells[-1]) in map(str.lstrip, coded[-1].texts):
+    last_name = [str(cell) for cell in header.cells[-1:] if len(coded) == len(columns)]
+    if any(name in map(str.lstrip, coded[-1].texts) for name in last_name):
+        return True
+    firsts = first.texts if "#" in cells and isinstance(first := columns[0], Coded) else ()
+    if header.has_comments and any(starts_comment([text], header.shaper) for text in firsts):
         return True
     is_empty = np.ones(length(columns[0]), bool)
     # Numbers come first, since they are the quicker to test and one column usually settles it.

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,7 +41,13 @@ def decoded(data: bytes, source: str, reading: Reading, is_whole: bool = True) -
         no_match_encoding=None,
         compat_names=False,
     )["encoding"]
-    encoding = unicode or reading.usual_encoding or WESTERN
+    # That a model's training file was UTF-8 says nothing of a file that is not.
+    usual = (
+        None
+        if re.fullmatch(r"(?i)utf.?8.*|ascii", reading.usual_encoding or "")
+        else reading.usual_encoding
+    )
+    encoding = unicode or usual or WESTERN
     try:
         if "\0" in (text := _text(data, encoding, is_whole)):
             raise UnicodeError

@@ -122,7 +122,7 @@ def _pandas_loader(frame: pd.DataFrame) -> Callable[[int], Raw]:
         array = frame.to_numpy()  # This is a view, since all the columns are one array.
         return lambda j: _from_array(array[:, j])
     labels = frame.columns.tolist()
-    if all(type(label) is str for label in labels):
+    if all(type(label) is str for label in labels) and frame.columns.is_unique:
         return lambda j: _from_pandas(frame[labels[j]])
     return lambda j: _from_pandas(frame.iloc[:, j])
 

@@ -1,45 +1,49 @@
 """Rows of cells in memory as a part of a table: a sheet, a small CSV file or an irregular chunk."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import Self
 
-from gradfit.errors import DataError
-from gradfit.tables.cells.objects import filled, typed
+from gradfit.tables.cells.objects import Row, filled, typed
 from gradfit.tables.column import Column
-from gradfit.tables.layout.header import HEAD_ROWS, find_header
-from gradfit.tables.layout.records import Records, Rows
+from gradfit.tables.layout.header import Header
+from gradfit.tables.layout.ragged import padded
+from gradfit.tables.layout.records import Records
+from gradfit.tables.layout.shapes import Rows
 from gradfit.tables.layout.total_hints import peaks_of
-from gradfit.tables.part import Part, Peaks
+from gradfit.tables.part import Hints, Part
 from gradfit.tables.raw import Coded, Raw
 from gradfit.tables.reading import Reading
 from gradfit.text import counted
 
 
 def grid_part(
-    rows: Rows,
+    rows: dict[int, Row],
+    header: Header,
     source: str,
     reading: Reading,
     place: Callable[[int], str],
-    delimiter: str | None = None,
+    is_open: bool = False,
 ) -> Part:
-    """Read the table in a whole file or sheet. `place` says where the row at a position is."""
-    header = find_header(list(islice(rows.values(), HEAD_ROWS)), source, reading)
-    below = list(rows.items())[header.row + 1 :]
-    while below and not below[-1][1]:
-        below.pop()
-    grid = _Grid(
-        dict(below), place, source=source, reading=reading, header=header, delimiter=delimiter
-    )
-    return grid.surveyed().read_by(_Grid.read)
+    """Read the table in a whole file or sheet, whose rows are given by their lines.
+
+    `place` says where a line is. A file `is_open` if no line break ends it.
+    """
+    rows = header.below(rows)
+    while rows and not rows[last := next(reversed(rows))]:
+        del rows[last]
+    open_row = next(reversed(rows), None) if is_open else None
+    grid = _Grid(rows, place, open_row, source=source, reading=reading, header=header)
+    return grid.bounded().surveyed().read_by(_Grid.read)
 
 
 @dataclass(frozen=True)
 class _Grid(Records):
-    rows: Rows
+    rows: dict[int, Row]
     describe: Callable[[int], str]
+    open_row: int | None
 
     @cached_property
     def _data(self) -> Rows:
@@ -47,24 +51,33 @@ class _Grid(Records):
         return {k: row for k, row in self.rows.items() if k not in skipped and not vacancy(row)}
 
     def ends(self) -> tuple[Rows, Rows]:
-        def first(positions: Iterator[int]) -> list[int]:
-            return [*islice((k for k in positions if not vacancy(rows[k])), HEAD_ROWS)]
-
-        rows, vacancy = self.rows, self.header.vacancy
-        head, tail = first(iter(rows)), first(reversed(list(rows)))[::-1]
-        return {k: rows[k] for k in head}, {k: rows[k] for k in tail}
+        top, bottom = map(self.enough_of, (self.rows.items(), reversed(self.rows.items())))
+        return dict(top), dict(bottom[::-1])
 
     def scan(self) -> Iterator[tuple[list[Raw], list[int]]]:
         yield self.fields(self._data), list(self._data)
 
+    def outline(self) -> Iterable[tuple[int, Row]]:
+        return self.rows.items()
+
+    def until(self, position: int) -> Self:
+        return replace(self, rows={k: row for k, row in self.rows.items() if k < position})
+
+    def count_from(self, position: int) -> int:
+        return sum(k >= position and bool(filled(row)) for k, row in self.rows.items())
+
+    def line(self, position: int) -> int:
+        return position
+
     def place(self, position: int) -> str:
         return self.describe(position)
 
-    def read(self) -> tuple[Part, list[Peaks]]:
+    def read(self) -> tuple[Part, list[Hints]]:
         used = self.header.used_fields(self._data.values())
-        part, _ = rows_part(self, self.rows, used)
-        part.notes += [*self.skipping_notes, *empty_column_notes(self, used)]
-        return part, [peaks_of(self.ledger, part.load, used, part.n)] if self.ledger else []
+        part, _ = rows_part(self, self.rows, used, self.open_row)
+        part.notes += [*self.notes, *empty_column_notes(self, used)]
+        peaks = peaks_of(self.ledger, part.load, used, part.n) if self.ledger else None
+        return part, [Hints(peaks, passes_end=False)]
 
 
 def empty_column_notes(records: Records, used: Sequence[int]) -> list[str]:
@@ -72,11 +85,14 @@ def empty_column_notes(records: Records, used: Sequence[int]) -> list[str]:
     return [f"Left out {counted(count, 'empty column')}."] if count else []
 
 
-def rows_part(records: Records, rows: Rows, used: Sequence[int]) -> tuple[Part, list[int]]:
+def rows_part(
+    records: Records, rows: Rows, used: Sequence[int], open_row: int | None
+) -> tuple[Part, list[int]]:
     """Return the `used` fields of some of the records as a part, and the positions of its rows.
 
     Each record is a row of the part, or is counted among its `skipped`. With `keep_rows` they are
-    all rows, and those that are not data only lose their values.
+    all rows, and those that are not data only lose their values. The file ends with no line
+    break after any `open_row`.
     """
     header, keep_rows = records.header, records.reading.keep_rows
     width = len(header.names)
@@ -87,15 +103,16 @@ def rows_part(records: Records, rows: Rows, used: Sequence[int]) -> tuple[Part, 
     }
     kept = positions if keep_rows else [k for k in positions if k not in reasons]
     table = values = [rows[k] for k in kept]
+    mended = Counter[str]()
     for at, row in enumerate(table):
         if len(row) != width:
-            if kept[at] not in reasons and (len(row) < header.least_fields or filled(row[width:])):
-                raise DataError(
-                    f"The row {records.place(kept[at])} has {counted(len(row), 'field')}, but the "
-                    f"header has {header.least_fields}. A value that holds the separator needs "
-                    "quotes, and a missing one still needs its separator."
+            if (k := kept[at]) in reasons:
+                table[at] = padded(row, width)
+            else:
+                table[at], how = records.ragged.mended(
+                    row, partial(records.place, k), k == open_row
                 )
-            table[at] = [*row[:width], *[""] * (width - len(row))]
+                mended[how] += bool(how)
     not_data: list[int] = []
     if keep_rows and reasons:
         # With just one column, an empty record is a missing value.
@@ -120,5 +137,7 @@ def rows_part(records: Records, rows: Rows, used: Sequence[int]) -> tuple[Part, 
         is_hand_typed=True,
         skipped=Counter(() if keep_rows else reasons.values()),
         not_data=not_data,
+        mended=+mended,
+        numbered=header.numbered,
     )
     return part, kept

@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import dropwhile, islice
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -12,8 +13,9 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 lazy from python_calamine import MergedCellsNotSupported
 
 from gradfit.errors import DataError, OptionError
-from gradfit.tables.cells.objects import Row
+from gradfit.tables.cells.objects import Row, filled
 from gradfit.tables.files.grid import grid_part
+from gradfit.tables.layout.finding import FIRST_ROWS, find_table
 from gradfit.tables.part import Part
 from gradfit.tables.reading import Reading
 from gradfit.text import listed, shown
@@ -42,7 +44,9 @@ def read_workbook(path: Path, reading: Reading, source: str) -> Part:
         visible = [
             tab.name for tab in workbook.sheets_metadata if tab.visible == SheetVisibleEnum.Visible
         ]
-        if sheet is None:
+        if sheet is None and reading.usual_sheet in visible:
+            sheet = reading.usual_sheet
+        elif sheet is None:
             sheet = next(filter(rows_of, visible), (visible or names)[0])
         elif str(sheet) not in names:
             if not (str(sheet).isdecimal() and 1 <= int(sheet) <= len(visible)):
@@ -55,12 +59,17 @@ def read_workbook(path: Path, reading: Reading, source: str) -> Part:
         raise DataError(
             f"{source} cannot be read as a workbook: {error}. If it is a zip archive, unpack it."
         ) from None
-    part = grid_part(
-        dict(enumerate(rows, 1)),
-        source,
-        reading,
-        lambda k: f"in row {k} of sheet {shown(sheet)} of {source}",
-    )
+
+    def split(_: str | None, first: int) -> dict[int, Row]:
+        below = dropwhile(lambda pair: not filled(pair[1]), enumerate(rows[first - 1 :], first))
+        return dict(islice(below, FIRST_ROWS))
+
+    def place(k: int) -> str:
+        return f"in row {k} of sheet {shown(sheet)} of {source}"
+
+    header = find_table(split, [None], reading, source).header
+    part = grid_part(dict(enumerate(rows, 1)), header, source, reading, place)
+    part.sheet = str(sheet)
     if reading.sheet is None and len(names) > 1:
         others = listed(name for name in names if name != sheet)
         part.notes.append(

@@ -22,7 +22,7 @@ from gradfit.tables.cells.numbers import parse_number
 from gradfit.tables.cells.objects import as_text
 from gradfit.tables.cells.spellings import MISSING
 from gradfit.tables.column import DAY_MS
-from gradfit.tables.layout.header import UNNAMED
+from gradfit.tables.layout.header import UNNAMED, are_spaces
 from gradfit.tables.part import Part
 from gradfit.tables.raw import Coded
 from gradfit.text import printable
@@ -70,7 +70,7 @@ def _header(block: Block, added: list[str]) -> list[str]:
 def _given_rows(block: Block, names: list[str]) -> Iterator[list[str]]:
     for part in block.parts:
         assert part.as_given is not None
-        order = [part.names.index(name) for name in names]
+        order = part.order_of(names)
         for row in part.as_given():
             cells = (row[j] for j in order)
             yield [cell if type(cell) is str else as_text(cell) for cell in cells]
@@ -128,7 +128,8 @@ def _style_of(block: Block, ending: str) -> tuple[str, str]:
     if ending.endswith((".tsv", ".tab")):
         delimiter = "\t"
     elif (
-        delimiter in (None, " ")
+        delimiter is None
+        or are_spaces(delimiter)
         or len(block.names) == 1
         or (delimiter == "\t" and ending.endswith(".csv"))
     ):
@@ -173,9 +174,9 @@ def _write_parquet(
 def _arrow_tables(
     block: Block, values: Floats, names: list[str], titles: list[str]
 ) -> Iterator[pa.Table]:
-    stored = [part.arrow for part in block.parts if part.arrow is not None]
+    stored = [(x.arrow, x.order_of(names)) for x in block.parts if x.arrow is not None]
     if len(stored) == len(block.parts):
-        pieces = [[rows.column(name) for name in names] for rows in stored]
+        pieces = [list(map(rows.column, order)) for rows, order in stored]
     else:
         columns = zip(*_given_rows(block, names), strict=True)
         pieces = [list(map(partial(_arrow_column, block), names, columns, strict=True))]

@@ -1,37 +1,94 @@
-"""Find the header among the first rows of a file or a sheet, past any title."""
+"""The top of a table, and what it says of any row below: whether that is data, or what else."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from gradfit.errors import DataError
-from gradfit.tables.cells.numbers import parse_number
-from gradfit.tables.cells.objects import Row, as_text, filled, is_blank
-from gradfit.tables.cells.text import key, tidied
-from gradfit.tables.reading import Reading
-from gradfit.text import shown
+from gradfit.tables.cells.objects import Row, filled, is_blank
+from gradfit.tables.layout.shapes import VALUE, WORD, Shaper, tally
+from gradfit.text import counted
 
-# So many rows at each end of a table show its header, its columns of numbers and its footer.
+# So many rows at each end of a table show its columns of numbers, its ragged rows and its footer.
 HEAD_ROWS = 200
 # A header fills at least this share of the cells that a usual row does.
 FULL_SHARE = 0.6
 UNNAMED = "(column {})"
-# These two reasons for skipping a record are worded as a model's account shows them.
-EMPTY, HEADER = "empty rows", "rows with the header again"
+# These reasons for skipping a record are worded as a model's account shows them.
+EMPTY, HEADER, COMMENT = "empty rows", "rows with the header again", "rows of comments"
+UNITS, SUBHEADER = "rows of units", "rows that continue the header"
+TOTAL, NOTE = "rows of totals", "rows of notes"
+# Every error about a layout ends with this.
+BY_HAND = "If the table was misread, settle its layout with separator=... or header=..."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Header:
-    row: int
-    cells: Row  # These are as they were written.
+    separator: str | None  # A sheet has none.
+    line: int  # The table starts on this line, counted from 1.
+    cells: Row  # These are as they were written. A table with no header has none.
     names: list[str]  # Each field of a row of data has one, which is empty if the header lacks it.
-    least_fields: int  # A row of data with fewer is ragged.
+    shape: str  # This is the common shape of the first rows of data.
+    shaper: Shaper
+    above: Sequence[Row] = ()  # These are titles and notes.
+    extra: Sequence[Row] = ()  # These come between the names and the data, as units do.
+    has_comments: bool = False  # If this is true, rows of data are not known to start with a #.
+
+    @cached_property
+    def named_fields(self) -> int:
+        """The number of fields up to the last one that has a name."""
+        return max((j for j, name in enumerate(self.names, 1) if name), default=0)
+
+    @property
+    def numbered(self) -> int:
+        """The number of columns that are named by their place, for want of a header."""
+        return 0 if self.cells else len(self.names)
+
+    @property
+    def is_spaced(self) -> bool:
+        """Whether runs of spaces separate the fields, so that an empty one leaves no trace."""
+        return are_spaces(self.separator)
+
+    def notes(self, is_given: bool) -> list[str]:
+        """Say what was assumed. These name no file, so that many files alike share one note."""
+        noun, notes = "line" if self.separator else "row", []
+        if self.above or (is_given and self.cells and self.line > 1):
+            notes.append(
+                f"The table starts at {noun} {self.line}. Left out "
+                f"{counted(self.line - 1, noun)} above it."
+            )
+        if not (self.cells or is_given):
+            notes.append(
+                "There is no header, so the columns are named x0, x1 and so on. If there is one, "
+                f"give its {noun} with header=..."
+            )
+        return notes
+
+    def below(self, rows: dict[int, Row]) -> dict[int, Row]:
+        """Return those of the rows, by their lines, that come after the names."""
+        first = self.line + bool(self.cells)
+        return {line: row for line, row in rows.items() if line >= first}
 
     def vacancy(self, row: Row) -> str | None:
-        """Return why a row holds nothing at all, or None if it holds something."""
-        if row and row[0] != self.cells[0] and str(row[0]).strip():
+        """Return why a row is no data wherever it stands, or None if it may be data."""
+        if row and row[0] not in self._first_cells and str(row[0]).lstrip()[:1] not in "#":
             return None  # Most rows need no more than this.
-        return EMPTY if all(map(is_blank, row)) else HEADER if row == self.cells else None
+        if all(map(is_blank, row)):
+            return EMPTY
+        return self._repeated.get(tuple(row)) or (COMMENT if self.is_comment(row) else None)
+
+    def is_comment(self, row: Row) -> bool:
+        if not (self.has_comments and starts_comment(row, self.shaper)):
+            return False
+        if self.shape.startswith(VALUE) or len(row) != len(self.names):
+            return True
+        return VALUE in self.shape and not tally(self.shaper(row), self.shape).values
+
+    def is_foreign(self, row: Row) -> bool:
+        """Return whether a row has words where the table has values, or just one cell of words."""
+        values, words = tally(shape := self.shaper(row), self.shape)
+        if words or values:
+            return words >= values
+        return WORD in shape and len(filled(row)) == 1 < len(self.names) and VALUE in self.shape
 
     def used_fields(self, rows: Collection[Row]) -> list[int]:
         """Return the fields that have a name, or a value in one of these rows."""
@@ -45,34 +102,22 @@ class Header:
         """Return the names of these fields. One that has no name goes by its place among them."""
         return [self.names[j] or UNNAMED.format(k) for k, j in enumerate(fields, 1)]
 
+    @cached_property
+    def _repeated(self) -> dict[tuple[object, ...], str]:
+        """The top of the table comes again wherever files or pages were joined."""
+        notes = {tuple(row): NOTE for row in self.above if self.is_foreign(row)}
+        extra = dict.fromkeys(map(tuple, self.extra), SUBHEADER if self.extra[1:] else UNITS)
+        return notes | extra | {tuple(self.cells): HEADER}
 
-def find_header(rows: Sequence[Row], source: str, reading: Reading) -> Header:
-    """Take the first row that names a wanted column, or else the first that is as full as data."""
-    fills = {k: cells for k, row in enumerate(rows) if (cells := filled(row))}
-    if not fills:
-        raise DataError(f"{source} is empty.")
-    wanted = set(map(key, reading.wanted))
-    usual = max(Counter(map(len, fills.values())).items(), key=lambda item: item[::-1])[0]
-    full = [k for k, cells in fills.items() if len(cells) >= max(FULL_SHARE * usual, min(usual, 2))]
+    @cached_property
+    def _first_cells(self) -> set[object]:
+        return {row[0] for row in self._repeated if row}
 
-    def names_wanted(k: int) -> bool:
-        return any(key(as_text(cell)) in wanted for cell in rows[k])
 
-    # An unnamed column of row labels leaves the header one cell short of full.
-    short = [k for k in fills if k < full[0] and len(fills[k]) == usual - 1 and fills[k][0] > 0]
-    at = next(filter(names_wanted, short + full), full[0])
-    names = [tidied(as_text(cell)) for cell in rows[at]]
-    if not names_wanted(at) and len(numbers := [*filter(parse_number, names)]) > len(fills[at]) / 2:
-        raise DataError(
-            f"{source} seems to have no header: its first row has numbers such as "
-            f"{shown(numbers[0])}. Add a row of column names."
-        )
-    body = [k for k in fills if k > at]
-    if (
-        len(body) > 1
-        and all(len(rows[k]) == len(names) + 1 and fills[k][0] == 0 for k in body)
-        and len({rows[k][0] for k in body}) == len(body)
-        and any(fills[k][-1] == len(names) for k in body)
-    ):
-        names = ["", *names]  # R's write.table gives its row labels no header at all.
-    return Header(at, rows[at], names, max(j for j, name in enumerate(names) if name) + 1)
+def are_spaces(separator: str | None) -> bool:
+    return separator in (" ", "  ")
+
+
+def starts_comment(row: Row, shaper: Shaper) -> bool:
+    """A spreadsheet's errors, such as #N/A, start no comment."""
+    return str(row[0]).lstrip().startswith("#") and shaper.kind(row[0]) == WORD

@@ -1,10 +1,10 @@
 """The records under a header, and which of them are not data but units, totals or notes.
 
-Units and notes show in the first and the last rows. Finding totals takes a pass over all the rows,
-which is made only if something hints at one: first those rows, and then the values that were read.
+Units and notes show in the first and the last rows. Finding totals or a further table takes a pass
+over all the rows, which is made only if something hints at one: first those rows, and then what
+was read.
 """
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,29 +15,34 @@ from typing import Self
 import numpy as np
 
 from gradfit.tables.cells.locale_format import MARKS, proved_by
-from gradfit.tables.cells.numbers import parse_number
-from gradfit.tables.cells.objects import Row, as_text, filled, typed
-from gradfit.tables.cells.spellings import MISSING, MISSING_NUMBER
-from gradfit.tables.cells.text import key, tidied
-from gradfit.tables.layout.header import Header
+from gradfit.tables.cells.objects import Row, typed
+from gradfit.tables.layout.ending import FurtherTable, footer, further_table, is_break, is_heading
+from gradfit.tables.layout.header import (
+    EMPTY,
+    HEAD_ROWS,
+    HEADER,
+    NOTE,
+    SUBHEADER,
+    TOTAL,
+    UNITS,
+    Header,
+)
 from gradfit.tables.layout.ledger import Ledger
+from gradfit.tables.layout.ragged import Leeway, Ragged, leeway_in
+from gradfit.tables.layout.shapes import Rows
 from gradfit.tables.layout.total_hints import ends_hint_at_totals, peaks_hint_at_totals
-from gradfit.tables.layout.totals import FEW_ROWS, closes_with_total, find_totals
-from gradfit.tables.part import Part, Peaks
+from gradfit.tables.layout.totals import find_totals
+from gradfit.tables.part import Hints, Part
 from gradfit.tables.raw import Raw
 from gradfit.tables.reading import Reading
+from gradfit.text import counted
 
-# These reasons for skipping a record are worded as a model's account shows them.
-UNITS, TOTAL, NOTE = "rows of units", "rows of totals", "rows of notes"
 _ENDINGS = {
     UNITS: "has words in place of numbers, and is taken for units.",
+    SUBHEADER: "has words in place of numbers, and is taken for part of the header.",
     TOTAL: "is taken for a total, not for data. To fit such rows, use --keep-totals.",
     NOTE: "is taken for a note, not for data.",
 }
-_NOTE = re.compile(r"#|```|\*|\(|\w+( \w+)?: |(\S+ ){3}")
-
-# Rows are known by their positions, which ascend: a row of a sheet, a line, or an offset in bytes.
-type Rows = Mapping[int, Row]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,31 +50,97 @@ class Records(ABC):
     source: str
     reading: Reading
     header: Header
-    delimiter: str | None
+    leeway: Leeway = field(default_factory=Leeway)
     skipped: Mapping[int, str] = field(default_factory=dict)  # This gives a reason by position.
     ledger: Ledger | None = None  # This is set for as long as totals may be hidden in the middle.
+    is_bounded: bool = False  # If this is true, no further table is among the records.
+    left_out: Sequence[str] = ()  # This has the note on any further table that was cut off.
 
     @abstractmethod
     def ends(self) -> tuple[Rows, Rows]:
-        """Return the first and the last `HEAD_ROWS` rows that are neither empty nor the header."""
+        """Return the first and the last rows, as `enough_of` takes them from each end."""
 
     @abstractmethod
     def scan(self) -> Iterable[tuple[Sequence[Raw], Sequence[int]]]:
         """Yield the rows that are not skipped, in blocks of the fields and the positions."""
 
     @abstractmethod
+    def outline(self) -> Iterable[tuple[int, Row]]:
+        """Yield the rows and their positions. A long run of regular ones may lack its middle."""
+
+    @abstractmethod
+    def until(self, position: int) -> Self:
+        """Return the records before a position."""
+
+    @abstractmethod
+    def count_from(self, position: int) -> int:
+        """Count the rows that are not empty, from a position on."""
+
+    @abstractmethod
+    def line(self, position: int) -> int:
+        """Return the number of a record's line, or of its row in a sheet."""
+
+    @abstractmethod
     def place(self, position: int) -> str:
         """Say where a record is, as in "on line 7 of homes.csv"."""
 
+    @property
+    def delimiter(self) -> str | None:
+        return self.header.separator
+
+    @cached_property
+    def ragged(self) -> Ragged:
+        return Ragged(self.header, self.leeway)
+
+    def enough_of(self, rows: Iterable[tuple[int, Row]]) -> list[tuple[int, Row]]:
+        """Take rows until `HEAD_ROWS` of them may be data. A run of empty ones counts as one."""
+        taken, count, vacancy, previous = list[tuple[int, Row]](), 0, self.header.vacancy, None
+        for position, row in rows:
+            if not (reason := vacancy(row)) == previous == EMPTY:
+                taken.append((position, row))
+            if (count := count + (not (previous := reason))) == HEAD_ROWS:
+                break
+        return taken
+
+    @cached_property
+    def further(self) -> FurtherTable | None:
+        return further_table(self.header, self.outline())
+
+    def bounded(self) -> Self:
+        """Cut off any further table, and forget what its rows seemed to show."""
+        records = replace(self, is_bounded=True, skipped={}, ledger=None)
+        if self.further is None:
+            return records
+        return replace(records.until(self.further.end), left_out=self.further_notes)
+
+    def may_end_among(self, rows: Rows) -> bool:
+        """Return whether some consecutive rows hint that a further table has started."""
+        header, follows_break = self.header, True
+        for k, row in () if self.is_bounded else rows.items():
+            if (follows_break or len(row) != len(header.names)) and k not in self.skipped:
+                is_unlike = not self.ragged.allows(row) or (
+                    follows_break and is_heading(header, row)
+                )
+                if is_unlike and header.vacancy(row) in (None, HEADER):
+                    return True
+            follows_break = is_break(row)
+        return False
+
     def surveyed(self) -> Self:
         """Skip what the ends show to be no data, and every total if they hint at one."""
-        head, tail = self.ends()
-        skipped = {next(iter(head)): UNITS} if gives_units(list(head.values())[:4]) else {}
-        skipped |= _footer(tail, skipped, self.reading)
+        header, (top, bottom) = self.header, self.ends()
+        skipped = {k: why for k, row in top.items() if (why := header.vacancy(row)) in _ENDINGS}
+        skipped |= footer(header, bottom, self.reading)
         head, tail = (
-            {k: row for k, row in end.items() if k not in skipped} for end in (head, tail)
+            {k: row for k, row in end.items() if k not in skipped and not header.vacancy(row)}
+            for end in (top, bottom)
         )
-        records = replace(self, skipped=skipped)
+        records = replace(self, skipped=skipped, leeway=leeway_in(header, head | tail, self.place))
+        if not self.is_bounded and any(
+            records.may_end_among(end) or further_table(header, end.items())
+            for end in (top, bottom)
+        ):
+            return self.bounded().surveyed()
         if self.reading.keep_totals or len(head) < 3:
             return records
         first = self.fields(head)
@@ -82,20 +153,22 @@ class Records(ABC):
             )
         return records._without_totals(ledger) if is_suspect else replace(records, ledger=ledger)
 
-    def without_hidden_totals(self, peaks: Sequence[Peaks]) -> Self | None:
-        """Seek totals if the peaks of the rows hint at one. Return None unless any is found."""
-        if self.ledger is None or not peaks_hint_at_totals(peaks):
+    def revised(self, hints: Sequence[Hints]) -> Self | None:
+        """Follow up the hints from all the rows. Return None if that changes nothing."""
+        if any(hint.passes_end for hint in hints):
+            return self.bounded().surveyed()
+        if self.ledger is None or not peaks_hint_at_totals([x.peaks for x in hints if x.peaks]):
             return None
         records = self._without_totals(self.ledger)
         return records if len(records.skipped) > len(self.skipped) else None
 
-    def read_by(self, read: Callable[[Self], tuple[Part, Sequence[Peaks]]]) -> Part:
-        """Read the rows of data, and do so again only if a total was hidden among them."""
-        part, peaks = read(self)
-        if (revised := self.without_hidden_totals(peaks)) is None:
+    def read_by(self, read: Callable[[Self], tuple[Part, Sequence[Hints]]]) -> Part:
+        """Read the rows of data, and do so again only if something else was hidden among them."""
+        part, hints = read(self)
+        if (revised := self.revised(hints)) is None:
             return part
         del part  # Two copies of a large table need not fit in memory.
-        return read(revised)[0]
+        return revised.read_by(read)
 
     def _without_totals(self, ledger: Ledger) -> Self:
         with np.errstate(all="ignore"):
@@ -109,46 +182,25 @@ class Records(ABC):
         return [*map(typed, columns), *[[""] * len(rows)] * (width - len(columns))]
 
     @cached_property
-    def skipping_notes(self) -> list[str]:
-        notes = []
+    def notes(self) -> list[str]:
+        """What was skipped or assumed, in the order of the file."""
+        notes = self.header.notes(is_given=self.reading.header is not None)
         for reason, ending in _ENDINGS.items():
             if positions := [k for k, why in self.skipped.items() if why == reason]:
                 others = f", like {len(positions) - 1:,} more below it," * (len(positions) > 1)
                 notes.append(f"The row {self.place(min(positions))}{others} {ending}")
-        return notes
+        return [*notes, *self.left_out]
 
-
-def gives_units(rows: Sequence[Row]) -> bool:
-    """Return whether the first row has words, and no number, in two or more columns of numbers."""
-    columns = zip(*rows[:4], strict=False) if len(rows) > 3 else ()
-    above = [
-        key(as_text(first))
-        for first, *rest in columns
-        if all(parse_number(tidied(as_text(cell))) for cell in rest)
-    ]
-    return (
-        len(above) > 1
-        and not any(map(parse_number, above))
-        and not set(above) <= MISSING | MISSING_NUMBER
-    )
-
-
-def _footer(tail: Rows, skipped: Mapping[int, str], reading: Reading) -> dict[int, str]:
-    """Return the last rows whose words alone show that they are not data, with the reasons."""
-    positions, footer = [k for k in tail if k not in skipped], {}
-    while len(positions) > 1 and len(tail) - len(positions) < FEW_ROWS:
-        row, above = tail[last := positions.pop()], [tail[k] for k in positions]
-        is_total = not reading.keep_totals and closes_with_total(row, above, reading.levels)
-        if not (is_total or _is_note(row, above[-1])):
-            break
-        footer[last] = TOTAL if is_total else NOTE
-    return footer
-
-
-def _is_note(row: Row, above: Row) -> bool:
-    cells = filled(row)
-    is_alone = len(cells) == 1 and max(len(row), len(above)) > 1
-    return is_alone and bool(_NOTE.match(as_text(row[cells[0]]).strip()))
+    @cached_property
+    def further_notes(self) -> list[str]:
+        if self.further is None:
+            return []
+        end, header = self.further
+        return [
+            f"Another table has its header {self.place(header)}, so the last "
+            f"{counted(self.count_from(end), 'row')} are left out. To read that table instead, use "
+            f"header={self.line(header)}."
+        ]
 
 
 def _likely_mark(columns: Sequence[Raw], delimiter: str | None) -> str:

@@ -50,6 +50,8 @@ def peaks_of(ledger: Ledger, load: Callable[[int], Raw], fields: list[int], rows
 
 def peaks_hint_at_totals(chunks: Sequence[Peaks]) -> bool:
     """Return whether any of a file's chunks, which are in order, looks as if it had a total."""
+    if not chunks:
+        return False
     rows, sums, largest, rows_before, before, labels = map(np.array, zip(*chunks, strict=True))
     rows_before = rows_before + (np.cumsum(rows) - rows)[:, None]
     before = before + np.cumsum(sums, axis=0) - sums
