@@ -15,7 +15,7 @@ from gradfit.tables.cells.objects import Row, filled
 from gradfit.tables.cells.text import loose
 from gradfit.tables.layout.ending import further_table
 from gradfit.tables.layout.header import BY_HAND, HEAD_ROWS, Header
-from gradfit.tables.layout.header_search import HeaderSearch
+from gradfit.tables.layout.header_search import SHAPE_ROWS, HeaderSearch
 from gradfit.tables.layout.shapes import VALUE, WORD, tally
 from gradfit.tables.reading import Reading
 from gradfit.text import counted
@@ -61,7 +61,8 @@ class Found:
 
     def is_purer_than(self, other: Found) -> bool:
         """A wrong separator leaves pieces of several cells together, which look like words."""
-        own, others = self.header.shape, other.header.shape
+        rows = min(len(self.sample), len(other.sample), SHAPE_ROWS)
+        own, others = ("".join(map(x.header.shaper, x.sample[:rows])) for x in (self, other))
         has_more_values = own.count(VALUE) + (WORD not in own) > others.count(VALUE)
         return has_more_values and own.count(WORD) < others.count(WORD)
 
@@ -74,7 +75,9 @@ def find_table(
     found = _as_remembered(split, separators, reading, _best(split, separators, reading))
     if found is None:
         if reading.header:
-            raise DataError(f"{source} has no header in {noun} {reading.header}, which is empty.")
+            raise DataError(
+                f"{source} has no header in {noun} {reading.header}, which is empty. {BY_HAND}"
+            )
         raise DataError(f"{source} is empty.")
     if found.doubt:
         raise DataError(f"In {source}, {found.doubt.format(noun)}. {BY_HAND}")
