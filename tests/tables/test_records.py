@@ -223,7 +223,7 @@ def test_a_merged_cell_belongs_to_each_of_its_rows(inputs):
 
 
 def test_a_hidden_sheet_is_not_read_unless_it_is_named(tmp_path):
-    with pd.ExcelWriter(file := tmp_path / "t.xlsx") as book:
+    with pd.ExcelWriter(file := tmp_path / "t.xlsx", engine="openpyxl") as book:
         shops(9).to_excel(book, sheet_name="Scratch", index=False)
         shops().to_excel(book, sheet_name="Sales", index=False)
         book.sheets["Scratch"].sheet_state = "hidden"
