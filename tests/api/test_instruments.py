@@ -277,6 +277,14 @@ def test_dask_gives_the_same_model(table, client):
     assert_same(model, gradfit.fit(table, PLAIN, cluster="firm"))
 
 
+@pytest.mark.parametrize(("formula", "se"), [(PLAIN, "iid"), (PLAIN, "robust"), (PANEL, "robust")])
+def test_frequencies_give_the_tests_of_the_expanded_table(table, formula, se):
+    table["copies"] = 1 + table.index % 3
+    model = gradfit.fit(table, formula, frequencies="copies", weights="w", se=se)
+    expanded = table.loc[table.index.repeat(table.copies)]
+    assert_same(model, gradfit.fit(expanded, formula, weights="w", se=se))
+
+
 def test_groups_are_fitted_apart_and_incomplete_rows_are_dropped(table):
     table.loc[:9, "z1"] = np.nan
     models = gradfit.fit(table, "y ~ x | d ~ z1 + lottery", by="region")
