@@ -32,7 +32,7 @@ def test_the_estimators_take_every_option_that_needs_no_table():
 
 def test_the_command_takes_every_option_that_can_be_typed():
     typed = {parameter.name for parameter in app.commands["fit"].params}
-    assert OPTIONS.keys() - typed == {"callback", "record_updates"}
+    assert OPTIONS.keys() - typed == {"callback", "record_updates", "trace"}
 
 
 @pytest.mark.parametrize(

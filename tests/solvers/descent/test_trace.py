@@ -82,6 +82,7 @@ def test_a_file_in_blocks_is_traced(rate, tmp_path):
 
 def test_a_small_table_is_traced_unasked_and_its_trace_is_saved(homes, tmp_path):
     model = gradfit.fit(homes, "price", solver="sgd")
+    assert LinearRegression(solver="sgd").fit(*synthetic(100, 2)).history_.first_epoch is None
     model.save(tmp_path / "model.json")
     loaded = gradfit.load(tmp_path / "model.json")
     assert len(model.history_.first_epoch.epoch) > 10

@@ -47,7 +47,7 @@ class LinearModel(RegressorMixin, ArrayReader):
     start: Sequence[float] | None = SolverOptions.start
     early_stopping: bool | int = SolverOptions.early_stopping
     record_updates: int = SolverOptions.record_updates
-    trace: bool = False
+    trace: bool | None = SolverOptions.trace
     callback: Callable[[Epoch], object] | None = SolverOptions.callback
     verbose: bool | int = RunOptions.verbose
     fit_intercept: bool = ModelOptions.fit_intercept
@@ -235,4 +235,7 @@ def _options_of(estimator: Any) -> tuple[tuple[str, ...], attrgetter[tuple[Any, 
 @lru_cache(typed=True)
 def _remembered_spec(names: tuple[str, ...], *values: Any) -> Spec:
     """Checking the options takes as long as a fit of a few rows, so it is not done twice."""
-    return Spec.of(**dict(zip(names, values, strict=True)))
+    options = dict(zip(names, values, strict=True))
+    if options.get("trace") is None:  # An estimator never spends a pass on a trace unasked.
+        options["trace"] = False
+    return Spec.of(**options)
