@@ -170,8 +170,8 @@ def test_it_is_a_read_only_mapping(homes):
     assert "Yes" not in models
     with pytest.raises(TypeError):
         models["new"] = None
-    with pytest.raises(AttributeError, match="Each group has its own plot_fit"):
-        models.plot_fit()
+    with pytest.raises(AttributeError, match="Each group has its own plot_residuals"):
+        models.plot_residuals()
     assert_frame_equal(pickle.loads(pickle.dumps(models)).tidy(), models.tidy())
 
 

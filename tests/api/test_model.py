@@ -94,4 +94,6 @@ def test_a_term_may_be_spaced_as_it_was_typed(homes):
 
 def test_a_model_plots_its_descent(homes):
     model = gradfit.fit(homes, "price", learning_rate=0.05, max_iter=9, tol=0)
-    assert_array_equal(model.plot_loss().lines[0].get_ydata(), model.history_.loss)
+    first, *later = model.plot_loss().lines[0].get_ydata()
+    assert first == pytest.approx(np.mean(homes["price"].astype(float) ** 2))
+    assert_array_equal(later, model.history_.loss)

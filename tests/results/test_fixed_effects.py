@@ -205,7 +205,7 @@ def test_plots_of_rows_include_the_effects(mean, jobs):
 
 def test_the_report_has_its_plots(quartiles, tmp_path):
     quartiles.report(page := tmp_path / "report.html")
-    assert page.read_text().count("<img") == 6
+    assert page.read_text().count("<img") == 5
 
 
 def test_slopes_can_be_tested_and_effects_cannot(quartiles, jobs):

@@ -85,7 +85,7 @@ def _of_one(result: Result, data: Any) -> Iterator[_Drawing]:
         yield _Drawing(caption, partial(plot_coverage, data=given))
     if result.solver != "direct":
         yield _Drawing("The loss as the descent went on.", plot_loss)
-    yield _Drawing("Cross-validation, with one standard error to each side.", plot_validation)
+    yield _Drawing("Cross-validation, with the chosen alpha.", plot_validation)
     yield _Drawing("The coefficients as the penalty weakens.", plot_penalty_path, WHOLE_PAGE)
     count = int(np.count_nonzero(~np.isnan(plain_coefficients(result).estimates[0])))
     if len(result.quantiles) > 1 and count > bool(result.recipe.smooths):

@@ -15,7 +15,7 @@ from gradfit.design.terms.writing import written_term
 from gradfit.errors import OptionError
 from gradfit.inference.restrictions import as_list, places_of
 from gradfit.plots.axes import axes, legend, plain
-from gradfit.plots.subjects import Model, label_of, points_of, result_of
+from gradfit.plots.subjects import MAX_DISTINCT, Model, label_of, points_of, result_of, styles_of
 from gradfit.results.curves import plain_coef_indices, refuse_curves
 from gradfit.results.result import Result
 from gradfit.rows.coded_matrix import CodedMatrix
@@ -99,8 +99,10 @@ def _largest_effects(result: Result, table: Floats, data: Any, ax: Axes | None) 
     table[:, first:] *= _usual_changes(points_of(result, data, None).design)[:, None]
     order = np.argsort(np.abs(table[:, first:, 0]).max(axis=0))
     order = order[np.isin(order, columns)]
-    order = order[~np.isin(result.terms, result.unidentified)[order]][-MAX_TERMS:]
-    ax.set_xlabel(f"effect on {plain(result.fitted_target)} of 2 SD, or of a level")
+    order = order[~np.isin(result.terms, result.unidentified + result.redundant)[order]][
+        -MAX_TERMS:
+    ]
+    ax.set_xlabel(f"effect on {plain(result.fitted_target, 28)}\nof 2 SD, or of a level")
     return _one_under_another(result, table, first + order, ax)
 
 
@@ -115,14 +117,16 @@ def _usual_changes(design: CodedMatrix) -> Floats:
 
 def _one_under_another(result: Result, table: Floats, places: Indices, ax: Axes) -> Axes:
     """`table` has each fit's values and the ends of their intervals. The last place is on top."""
-    for fit, rows, offset in zip(result.fits, table, _offsets(len(table)), strict=True):
-        heights, (values, low, high) = np.arange(len(places)) + offset, rows[places].T
-        (dots,) = ax.plot(values, heights, "o", markersize=4, label=label_of(fit))
-        ax.hlines(heights, low, high, dots.get_color(), linewidth=1)
+    styles, size = styles_of(result.fits), 4 if len(table) <= MAX_DISTINCT else 2.5
+    for (k, colour, label), offset in sorted(zip(styles, _offsets(len(table)), strict=True)):
+        heights, (values, low, high) = np.arange(len(places)) + offset, table[k, places].T
+        ax.plot(values, heights, "o", color=colour, markersize=size, label=label)
+        ax.hlines(heights, low, high, [colour], linewidth=size / 4)
+    ax.set_ylim(-0.7, len(places) - 0.3)
     ax.axvline(0, color="0.6", linewidth=0.8)
     names = [plain(result.coefficients.names[j]) for j in places]
     ax.set_yticks(range(len(places)), names, fontsize="small")
-    return legend(ax) if 1 < len(table) <= MAX_SERIES else ax
+    return legend(ax) if len(table) > 1 else ax
 
 
 def _by_period(
