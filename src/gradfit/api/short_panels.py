@@ -134,4 +134,7 @@ def _among_all(errors: FitErrors, is_kept: Flags, r2: float | None, note: str) -
     if errors.root is not None:
         root = np.zeros((len(is_kept), errors.root.shape[1]))
         root[is_kept] = errors.root
-    return FitErrors(std_error, root, r2, [note, *errors.notes], noted_terms=errors.noted_terms)
+    curves = dict(zip(np.flatnonzero(is_kept).tolist(), errors.confidence, strict=False))
+    confidence = tuple(map(curves.get, range(len(is_kept)))) if curves else ()
+    own = replace(errors, std_error=std_error, root=root, confidence=confidence)
+    return replace(own, r2=r2, within_r2=None, notes=[note, *errors.notes])

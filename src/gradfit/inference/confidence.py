@@ -40,6 +40,11 @@ class ConfidenceCurve:
         statistic = self._mirrored()._excess(-value) - self._excess(value)
         return statistic, f_tail(statistic * statistic, 1, self.df)
 
+    @property
+    def least_resolved(self) -> float:
+        """The p-value at the curve's last point, beyond which nothing was measured."""
+        return f_tail(float(self.statistics[-1]) ** 2, 1, self.df)
+
     def _mirrored(self) -> ConfidenceCurve:
         return ConfidenceCurve(-self.values[::-1], -self.statistics[::-1], self.df)
 

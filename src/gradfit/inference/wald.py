@@ -1,5 +1,6 @@
 """Wald tests of linear restrictions, within a fit or across quantiles."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,10 +8,12 @@ import numpy as np
 from gradfit.errors import GradfitError, OptionError
 from gradfit.inference.coefficients import Coefficients
 from gradfit.inference.distributions import f_tail
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Flags, Floats
 from gradfit.text import counted, listed
 
 MAX_RESTRICTIONS = 2_000
+# Relative to the sizes involved, a spread or a discrepancy this small is the rounding of draws.
+UNMOVED = 1e-9
 
 
 @dataclass(frozen=True)
@@ -49,17 +52,29 @@ def wald_test(
     if not places:
         raise OptionError(f"{hypothesis!r} restricts no coefficient.")
     roots = [coefficients.root(k) for k in places]
-    if (missing := used & ~(coefficients.errors > 0)).any():
+    if (missing := used & ~_is_testable(coefficients)).any():
         names = [coefficients.names[j] for j in np.flatnonzero(missing.any(axis=0))]
         raise GradfitError(f"There is no standard error for {listed(names)}, so there is no test.")
-    matrix, values = _independent(matrix, values, np.where(used, coefficients.errors, 0))
-    discrepancies = (matrix * np.where(used, coefficients.estimates, 0)).sum(axis=(1, 2)) - values
+    matrix, values = _independent(matrix, values, _scales(coefficients.errors, used))
+    terms = matrix * np.where(used, coefficients.estimates, 0)
+    discrepancies = terms.sum(axis=(1, 2)) - values
     # The restrictions' covariance is kept as a root too, since squaring would lose digits.
     sizes, directions = np.linalg.eigh(coefficients.correlation(places))
     mixing = (directions * np.sqrt(np.abs(sizes)))[:, sizes > 1e-13 * sizes[-1]]
     parts = np.stack([matrix[:, k] @ root for k, root in zip(places, roots, strict=True)], axis=-1)
     left, spreads, _ = np.linalg.svd((parts @ mixing).reshape(len(matrix), -1), full_matrices=False)
     count, samples = len(matrix), inference.samples
+    curves = [curve for k in places for curve in inference.fits[k].confidence if curve]
+    if curves and count < (samples or np.inf):
+        # Ties may hold some combinations still in every draw. Those are true or false outright.
+        left, spreads = left[:, spreads > UNMOVED], spreads[spreads > UNMOVED]
+        held = discrepancies - left @ (discrepancies @ left)
+        if np.abs(held).max() > UNMOVED * (1 + np.abs(terms).sum()):
+            chance = max(curve.least_resolved for curve in curves)
+            return WaldTest(hypothesis, math.inf, chance, (count, df or inference.df))
+        if not len(spreads):
+            return WaldTest(hypothesis, 0.0, 1.0, (count, df or inference.df))
+        count = len(spreads)
     if len(spreads) < count or spreads[-1] < 1e-13 * spreads[0] or count >= (samples or np.inf):
         source = "clusters" if samples in inference.clusters else "draws"
         raise GradfitError(
@@ -71,6 +86,23 @@ def wald_test(
     if samples and samples - count <= inference.df:  # Hotelling allows for few samples.
         scale, df = (samples - count) / (samples - 1), samples - count
     return WaldTest(hypothesis, statistic, f_tail(scale * statistic, count, df), (count, df))
+
+
+def _is_testable(coefficients: Coefficients) -> Flags:
+    """Flag the coefficients that have an error, or that ties hold in place."""
+    flags = coefficients.errors > 0
+    for k, fit in enumerate(coefficients.inference.fits if coefficients.inference else ()):
+        if fit.confidence:
+            flags[k] |= coefficients.errors[k] == 0
+    return flags
+
+
+def _scales(errors: Floats, used: Flags) -> Floats:
+    """Return the errors of the coefficients that are used, with a stand-in for any that is zero."""
+    errors = np.where(used, errors, 0)
+    least = errors[errors > 0].min() if errors.any() else 1.0
+    largest = errors.max(axis=0)
+    return np.where(errors > 0, errors, used * np.where(largest > 0, largest, least))
 
 
 def _independent(matrix: Floats, values: Floats, errors: Floats) -> tuple[Floats, Floats]:
@@ -98,7 +130,7 @@ def equal_slopes(coefficients: Coefficients, columns: list[int] | None, rows: in
         slopes = ~np.isnan(coefficients.estimates[0]) & (
             np.array(coefficients.names, str) != "Intercept"
         )
-        known = slopes & (coefficients.errors > 0).all(axis=0)
+        known = slopes & _is_testable(coefficients).all(axis=0)
         columns = np.flatnonzero(known if known.any() else slopes).tolist()
         if known.any() and len(others := np.flatnonzero(slopes & ~known)):
             hypothesis += f", but for {listed(coefficients.names[j] for j in others)}"

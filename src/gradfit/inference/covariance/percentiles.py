@@ -19,6 +19,12 @@ SPARE_DIGITS = 2
 # Between those levels, intervals follow Student's t with at most these degrees of freedom.
 MOST_DF = 100
 
+HELD = (
+    "An error of 0 means that ties in the target held the estimate in place in every draw. Its "
+    "p-value is then only an upper bound, and a small shift in the target's distribution would not "
+    "show in it."
+)
+
 
 def with_percentiles(data: FittedRows, k: int, found: Covariance, changes: Floats) -> Covariance:
     """Add the intervals for fit `k`, given each draw's `changes` to the user's coefficients."""
@@ -46,7 +52,9 @@ def with_percentiles(data: FittedRows, k: int, found: Covariance, changes: Float
     moves_in_steps = (np.diff(changes, axis=0) <= rounding).mean(axis=0) > REPEATED
     least = moves_in_steps * np.maximum(-down[place], up[place]) / t_critical(SPANNED, df)
     root = stretched(found.root * changes.any(axis=0)[:, None], least)
-    return replace(found, root=root, confidence=curves)
+    is_held = ~np.any([changes.any(axis=0), data.basis.redundant, *found.withheld.values()], axis=0)
+    notes = found.notes + [HELD] * bool(is_held.any())
+    return replace(found, root=root, notes=notes, confidence=curves)
 
 
 def _limits(values: Floats, outward: Floats) -> Floats:

@@ -151,6 +151,9 @@ def allowing_for_bias(
             "alike, which such short levels can only partly check."
         )
     root = np.column_stack([covariance.root, np.copysign(added, biases)])
-    return replace(
-        covariance, root=root, notes=notes, withheld=covariance.withheld | {BIASED: is_biased}
+    withheld = covariance.withheld | {BIASED: is_biased}
+    # Percentiles know nothing of a bias, so a term that has one goes by its error.
+    curves = tuple(
+        None if added[j] > errors[j] / 2 else curve for j, curve in enumerate(covariance.confidence)
     )
+    return replace(covariance, root=root, notes=notes, withheld=withheld, confidence=curves)

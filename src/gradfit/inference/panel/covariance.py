@@ -24,6 +24,7 @@ from gradfit.inference.covariance.sandwich import (
     Covariance,
     Covariances,
     Refusal,
+    allowing_for_steps,
     root_of,
     sandwich,
 )
@@ -31,7 +32,7 @@ from gradfit.inference.panel.bias import allowing_for_bias, scale_of
 from gradfit.inference.panel.curvature import Curvature, curvature_of
 from gradfit.inference.panel.design import Panel
 from gradfit.inference.panel.meat import ClusterSums, UnitMeat, score_columns
-from gradfit.inference.panel.ties import LONGEST_STEP, TIED, steps_of, target_step
+from gradfit.inference.panel.ties import LONGEST_STEP, steps_of, target_step
 from gradfit.options import Spec
 from gradfit.rows import Rows
 from gradfit.rows.effects import residuals_of
@@ -117,7 +118,8 @@ class _Fits:
                 continue
             if k in self._steps:
                 is_tied = self._steps[k] > LONGEST_STEP * np.linalg.norm(covariance.root, axis=1)
-                covariance.withheld[TIED] = is_tied
+                if is_tied.any():
+                    found.fits[k] = allowing_for_steps(covariance, self._steps[k] * is_tied)
             elif fit.criterion.width < self._step / 4:
                 covariance.notes.append(
                     f"The target moves in steps of about {self._step:.3g}, and the bandwidth is "

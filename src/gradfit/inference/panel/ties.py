@@ -11,17 +11,12 @@ from gradfit.runtime.arrays import Floats
 from gradfit.runtime.frequencies import count_of
 from gradfit.solvers.effects.projection import Projection
 
-# A term has no error if its step is more than this many errors.
+# A term's error allows for its step if that is more than this many errors.
 LONGEST_STEP = 1.5
 # A row is on the fit if its dual is this share of the tail inside its bounds.
 INSIDE = 1e-3
 # A target is discrete if this share of a sample repeats an earlier value.
 REPEATED = 0.05
-
-TIED = (
-    "ties in the target hold its estimate at a step that is longer than its error would be. Use "
-    "smoothing='gaussian', with a bandwidth of about one step if the target is rounded"
-)
 
 
 def target_step(sample: Floats) -> float:
