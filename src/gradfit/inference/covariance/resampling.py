@@ -17,7 +17,7 @@ from gradfit.inference.covariance.percentiles import with_percentiles
 from gradfit.inference.covariance.powell import NORMAL
 from gradfit.inference.covariance.sandwich import Covariance, root_of
 from gradfit.rows import Subset
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Flags, Floats
 from gradfit.runtime.threads import map_tasks
 from gradfit.solvers.quantile.kernels.simplex import simplex
 from gradfit.solvers.quantile.program import typical_size
@@ -33,6 +33,8 @@ JITTER = 1e-6
 FARTHEST = 1e6
 # Walls can hold a score of this many errors.
 WALL_ERRORS = 4.0
+# The tied rows leave some direction free if it has under this share of their curvature.
+SINGULAR = 1e-9
 # A draw with no optimum has its score shrunk by this factor, up to so many times.
 SHRINK, MAX_SHRINKS = 0.75, 20
 
@@ -53,9 +55,12 @@ def resampled(data: FittedRows, k: int, shape: Shape, sandwich: Covariance) -> R
         scores *= _student_factors(normals, data.clusters - 1, data.seed)[:, None]
     spreads = np.linalg.norm(shape.rows.X @ meat, axis=1) / data.rows.total_weight
     rows = NearRows.joined([shape.rows, *_walls(shape, spreads, quantile)])
-    steps = _optima(rows, quantile, shape.balance.imbalance + scores, data.rows.n_jobs)
-    if steps is None:
-        return None
+    scores += shape.balance.imbalance
+    steps, moves = np.zeros(scores.shape), ~_are_absorbed(shape.rows, quantile, scores)
+    if moves.any():
+        if (optima := _optima(rows, quantile, scores[moves], data.rows.n_jobs)) is None:
+            return None
+        steps[moves] = optima
     # The root is turned to follow the meat's, which carries the covariance between quantiles.
     root = np.linalg.qr(steps, mode="r").T / math.sqrt(len(steps))
     left, shared, right = np.linalg.svd(root.T @ (steps.T @ normals) / len(steps))
@@ -104,6 +109,17 @@ def _walls(shape: Shape, spreads: Floats, quantile: float) -> list[NearRows]:
             NearRows(rows.X, residuals, weights, np.full(len(weights), quantile - (side < 0)))
         )
     return walls
+
+
+def _are_absorbed(rows: NearRows, quantile: float, scores: Floats) -> Flags:
+    """Flag the `scores` that the tied rows plainly balance, so that the optimum does not move."""
+    tied = rows.at(rows.residuals == 0)
+    below = quantile - tied.scores
+    hessian = tied.X.T * (tied.weights * below * (1 - below)) @ tied.X
+    if not np.linalg.eigvalsh(hessian)[0] > SINGULAR * hessian.trace():
+        return np.zeros(len(scores), bool)
+    # A step of less than 1 in its log odds, taken to first order, keeps a row's score in bounds.
+    return np.asarray(np.abs(tied.X @ np.linalg.solve(hessian, scores.T)).max(axis=0) < 1)
 
 
 def _optima(rows: NearRows, quantile: float, scores: Floats, n_jobs: int | None) -> Floats | None:

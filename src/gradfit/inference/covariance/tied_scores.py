@@ -6,6 +6,7 @@ entropy, which gives a row τ − σ(x·λ) for the logistic function σ. It is 
 random would give on average, and it does not depend on the solver or on the order of the rows.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from gradfit.runtime.arrays import Floats
 
 # Newton's method stops once the scores sum to this share of their noise, or after so many steps.
 BALANCED, MAX_STEPS = 0.2, 25
+# It keeps its Hessian after a step that leaves under this share of that sum.
+QUICK = 0.15
 
 
 class TiedScores(NamedTuple):
@@ -37,7 +40,7 @@ class TiedScores(NamedTuple):
 class Balance(NamedTuple):
     scores: TiedScores
     imbalance: Floats  # This is what is left of all the rows' summed score, in orthonormal columns.
-    hessian: Floats  # It sums σ(1 − σ) xx' over the tied rows.
+    hessian: Floats  # It roughly sums σ(1 − σ) xx' over the tied rows.
 
 
 def tied_rows(data: FittedRows, k: int, count: int) -> BandVisitor:
@@ -51,26 +54,32 @@ def balanced(data: FittedRows, k: int, visit: BandVisitor, others: Floats) -> Ba
     """Find the tied rows' scores, given the sum of the `others`' in orthonormal columns."""
     quantile = data.quantiles[k]
     noise = quantile * (1 - quantile) * data.squared_information.trace() / data.rank
-    scores, best = TiedScores(quantile, np.zeros(data.rows.width)), None
+    scores = TiedScores(quantile, np.zeros(data.rows.width))
+
+    def total(work: Callable[[FittedRows, TiedScores, Subset], Floats]) -> Floats:
+        return np.asarray(visit({0: partial(work, data, scores)})[0])
+
+    best = Balance(scores, others + total(_summed_score), total(_hessian))
     for _ in range(MAX_STEPS):
-        (sums,) = visit({0: partial(_sums, data, scores)}).values()
-        assert sums
-        found = Balance(scores, others + data.transform @ sums[0], sums[1])
-        # A descent stops short of the optimum, where no scores balance.
-        if best and not found.imbalance @ found.imbalance < best.imbalance @ best.imbalance:
+        size = best.imbalance @ best.imbalance
+        if size < BALANCED**2 * noise or not best.hessian.any():
             break
-        best = found
-        if found.imbalance @ found.imbalance < BALANCED**2 * noise or not found.hessian.any():
-            break
-        step = inverse_of(found.hessian) @ found.imbalance @ data.transform
+        step = inverse_of(best.hessian) @ best.imbalance @ data.transform
         scores = scores._replace(log_odds=scores.log_odds + step)
-    assert best
+        imbalance = others + total(_summed_score)
+        # A descent stops short of the optimum, where no scores balance.
+        if not (share := imbalance @ imbalance / size) < 1:
+            break
+        best = Balance(scores, imbalance, best.hessian if share < QUICK**2 else total(_hessian))
     return best
 
 
-def _sums(data: FittedRows, scores: TiedScores, tied: Subset) -> tuple[Floats, Floats]:
+def _summed_score(data: FittedRows, scores: TiedScores, tied: Subset) -> Floats:
+    return data.transform @ ((tied.weights * scores.of(tied.X)) @ tied.X)
+
+
+def _hessian(data: FittedRows, scores: TiedScores, tied: Subset) -> Floats:
     if not len(tied):
-        return np.zeros(data.rows.width), np.zeros((data.rank, data.rank))
+        return np.zeros((data.rank, data.rank))
     below = scores.shares_below(tied.X)
-    gradient = (tied.weights * (scores.quantile - below)) @ tied.X
-    return gradient, data.gram_of(tied.X, tied.weights * below * (1 - below))
+    return data.gram_of(tied.X, tied.weights * below * (1 - below))
