@@ -1,0 +1,156 @@
+"""Errors and intervals of quantiles whose targets are rounded, heaped or counted."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import gradfit
+from benchmarks import tied_targets
+from benchmarks.ties import sampled
+from gradfit.inference.covariance import near_rows, quantile
+
+pytestmark = pytest.mark.filterwarnings("ignore::gradfit.InferenceWarning")
+LIMITS = ["conf_low", "conf_high"]
+NUMBERS = ["std_error", *LIMITS, "p_value"]
+
+
+def hours(n, seed=0):
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame({"x": random.normal(size=n), "group": random.choice(list("abc"), n)})
+    free = 36 + 2 * table["x"] * (table["group"] == "b") + 12 * random.normal(size=n)
+    table["y"] = np.where(random.random(n) < 0.3, 40, 5 * np.round(free / 5))
+    return table.assign(w=random.uniform(0.5, 2, n), firm=np.arange(n) % 60)
+
+
+def words(model):
+    return " ".join(str(model.summary()).split())
+
+
+@pytest.mark.parametrize("level", [0.2, 0.5, 0.9])
+@pytest.mark.parametrize("seed", range(3))
+def test_one_sample_gets_woodruffs_interval(level, seed):
+    y = np.sort(np.round(8 * np.random.default_rng(seed).normal(size=1501)))
+    model = gradfit.fit({"y": y}, "y ~ 1", quantile=level)
+    for share in 0.9, 0.95:
+        margin = stats.norm.ppf(0.5 + share / 2) * np.sqrt(level * (1 - level) / len(y))
+        expected = np.quantile(y, [level - margin, level + margin], method="inverted_cdf")
+        assert_allclose(model.tidy(level=share)[LIMITS].iloc[0], expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("design", ["at_a_jump", "coarse", "weighted_ages", "clustered_scores"])
+def test_intervals_cover_the_populations_coefficients(design, monkeypatch):
+    monkeypatch.setattr(tied_targets, "SIZE", 40_000)
+    population = getattr(tied_targets, design)(random := np.random.default_rng(0))
+    X, y, weights, size = population
+    truth = gradfit.fit(X, y, quantile=0.5, weights=weights, se=None).tidy()["estimate"].round(9)
+    hits = []
+    for _ in range(60):
+        X, y, weights, _ = sampled(population, 300, random)
+        cluster = np.arange(300) // size if size > 1 else None
+        table = gradfit.fit(X, y, quantile=0.5, weights=weights, cluster=cluster).tidy()
+        hits.append(truth.between(table["conf_low"], table["conf_high"]))
+    assert np.mean(hits) > 0.92
+
+
+def test_a_sample_of_the_rows_gives_the_errors_of_them_all(monkeypatch):
+    random = np.random.default_rng(0)
+    X = np.column_stack([random.normal(size=12_000), random.random(12_000) < 0.02])
+    y = np.where(
+        random.random(12_000) < 0.3, 0, np.round(X @ [0, 3] + 9 * random.normal(size=12_000))
+    )
+    y += (X[:, 0] > 0) * X[:, 0]
+    X = np.column_stack([X, np.maximum(X[:, 0], 0)])
+    monkeypatch.setattr(near_rows, "ALL_ROWS", 0)
+    thinned = gradfit.fit(X, y, quantile=0.665).tidy()
+    monkeypatch.setattr(near_rows, "ALL_ROWS", 12_000)
+    monkeypatch.setattr(near_rows, "KEPT", 12_000)
+    whole = gradfit.fit(X, y, quantile=0.665)
+    assert "resampled" in words(whole)
+    assert_allclose(thinned["std_error"], whole.tidy()["std_error"], rtol=0.25)
+
+
+def test_a_quantile_deep_in_a_heap_stays_put_and_claims_no_more_than_the_draws_show():
+    model = gradfit.fit(hours(3000), "y ~ x + group", quantile=0.55)
+    table = model.tidy()
+    assert_allclose(table[LIMITS].T, [[40, 0, 0, 0]] * 2, atol=1e-12)
+    assert table["std_error"].tolist() == [0] * 4
+    assert_allclose(table["p_value"], [0.01, 1, 1, 1])
+    assert "An error of 0 means" in words(model)
+    assert model.wald_test("group").p_value == 1
+    assert model.wald_test("x = 1, Intercept = 40").p_value == pytest.approx(0.01)
+
+
+def test_each_quantile_names_its_own_method_and_keeps_its_own_errors(tmp_path):
+    random = np.random.default_rng(0)
+    x = random.normal(size=1500)
+    y = np.maximum(0.3 * x + random.normal(size=1500), 0)
+    model = gradfit.fit(x, y, quantile=[0.2, 0.9])
+    assert "resampled scores" in words(model)
+    assert "Powell's sandwich" in words(model)
+    alone = pd.concat([gradfit.fit(x, y, quantile=level).tidy() for level in (0.2, 0.9)])
+    assert_allclose(model.tidy()[NUMBERS], alone[NUMBERS], atol=1e-9)
+    # The slope is held at zero in the floor, so the test is that of the other quantile's slope.
+    assert model.test_equal_slopes().statistic == pytest.approx(alone["statistic"].iloc[-1] ** 2)
+    model.save(tmp_path / "model.json")
+    pd.testing.assert_frame_equal(gradfit.load(tmp_path / "model.json").tidy(0.8), model.tidy(0.8))
+
+
+def test_equal_slopes_keeps_its_size():
+    random, rejections = np.random.default_rng(0), []
+    for _ in range(60):
+        x = random.random(400) < 0.5
+        y = np.round(2 * x + 4 * random.normal(size=400))
+        rejections.append(gradfit.fit(x, y, quantile=[0.3, 0.6]).test_equal_slopes().p_value < 0.05)
+    assert np.mean(rejections) < 0.1
+    spread = gradfit.fit(x, np.round(y * (1 + 2 * x)), quantile=[0.2, 0.8])
+    assert spread.test_equal_slopes().p_value < 0.01
+
+
+@pytest.mark.parametrize("options", [{"weights": "w"}, {"cluster": "firm"}], ids=" ".join)
+def test_blocks_and_dask_give_the_intervals_of_a_frame(options, tmp_path, client):
+    (table := hours(40_000)).to_parquet(path := tmp_path / "hours.parquet", row_group_size=5000)
+    options = options | {"quantile": [0.2, 0.45]}
+    expected = gradfit.fit(table, "y ~ x + group", **options)
+    assert expected.result.inference.fits[1].confidence
+    for data, more in (path, {"memory": "4MB"}), (dd.from_pandas(table, 3), {}):
+        found = gradfit.fit(data, "y ~ x + group", **options, **more)
+        assert_allclose(found.tidy()[NUMBERS], expected.tidy()[NUMBERS], rtol=1e-6, atol=1e-9)
+
+
+def test_units_and_a_fill_value_change_nothing():
+    table = hours(600)
+    expected = gradfit.fit(table, "y ~ x + group", quantile=0.3).tidy()
+    table.loc[table["y"].idxmax(), "y"] = 9.97e36
+    found = gradfit.fit(table.assign(y=table["y"] * 1e-9), "y ~ x + group", quantile=0.3).tidy()
+    assert (expected["std_error"] > 0).any()
+    assert_allclose(found[LIMITS] * 1e9, expected[LIMITS], rtol=1e-5, atol=1e-8)
+
+
+def test_a_rare_level_gets_a_wide_interval_and_a_single_row_gets_none():
+    table = hours(2000)
+    table.loc[:2, ["group", "y"]] = "rare", 40
+    table.loc[3, "group"] = "single"
+    found = gradfit.fit(table, "y ~ group", quantile=0.55).tidy().set_index("term")
+    assert found.loc["group[T.rare]", "conf_low"] <= -10
+    assert found.loc["group[T.rare]", "conf_high"] >= 10
+    assert found["conf_low"].isna().tolist() == [False] * 4 + [True]
+
+
+def test_the_bootstrap_gives_percentiles_on_the_targets_steps():
+    model = gradfit.fit(hours(300), "y ~ group", quantile=0.3, se="bootstrap", draws=40)
+    limits = model.tidy()[LIMITS].to_numpy()
+    assert "percentiles of the bootstrap" in words(model)
+    assert_allclose(limits, 5 * np.round(limits / 5), atol=1e-9)
+    assert np.ptp(limits, axis=1).max() >= 5
+
+
+def test_many_terms_get_errors_that_span_a_step(monkeypatch):
+    monkeypatch.setattr(quantile, "RESAMPLED_TERMS", 0)
+    random = np.random.default_rng(0)
+    x = random.random(20_000) < 0.5
+    model = gradfit.fit(x, np.round(0.5 + 2 * random.normal(size=20_000)), quantile=0.5)
+    assert "allow for a step" in words(model)
+    assert (model.tidy()["conf_high"] - model.tidy()["estimate"]).between(1, 3).all()
