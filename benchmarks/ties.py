@@ -81,7 +81,7 @@ def _width_ratio(ours: Floats, theirs: Floats, truth: Floats) -> str:
 
 def coverage(options: Namespace) -> None:
     warnings.simplefilter("ignore", gradfit.InferenceWarning)
-    count = options.simulations // 5
+    count = options.simulations // 10
     for title, designs in ("used for tuning", TUNING), ("held out", HELD_OUT):
         print_header(
             f"Default 95% intervals in up to {count:,} samples, on designs {title}",
