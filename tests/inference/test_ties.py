@@ -154,3 +154,13 @@ def test_many_terms_get_errors_that_span_a_step(monkeypatch):
     model = gradfit.fit(x, np.round(0.5 + 2 * random.normal(size=20_000)), quantile=0.5)
     assert "allow for a step" in words(model)
     assert (model.tidy()["conf_high"] - model.tidy()["estimate"]).between(1, 3).all()
+
+
+def test_a_level_with_no_row_near_the_fit_is_resampled_alone():
+    random = np.random.default_rng(0)
+    X = np.column_stack([random.normal(size=500), np.arange(500) < 3])
+    y = np.append([-1e5, 0, 1e5], random.normal(size=497))
+    model = gradfit.fit(X, y, quantile=0.5)
+    assert_allclose(model.tidy()[LIMITS].iloc[2], [-1e5, 1e5], rtol=1e-3)
+    without = gradfit.fit(X[3:, :1], y[3:], quantile=0.5)
+    assert_allclose(model.tidy()["std_error"][:2], without.tidy()["std_error"], rtol=0.05)

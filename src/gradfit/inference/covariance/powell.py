@@ -44,6 +44,7 @@ SPARSE_WINDOW = 5
 _TOO_FEW = Refusal(
     "There are too few rows near the fit to estimate its standard errors.", is_lumpy=True
 )
+_NO_NOISE = Refusal("Every row lies on the fit, so there is no noise to take errors from.")
 NORMAL = NormalDist()
 
 
@@ -185,7 +186,7 @@ class _Window:
             self._count / 2, TIED_ERRORS * noise * math.sqrt(data.rank)
         ):
             if not self._passes_ties or tied == n:
-                self.outcome = _ties(tied / n)
+                self.outcome = _NO_NOISE if self._passes_ties else _ties(tied / n)
                 return None
             place = min(self._count + tied, n - 1)
         is_held = place < size_of(len(near.sizes), near.frequencies)

@@ -12,6 +12,7 @@ from gradfit.inference.covariance.clustered import clustered
 from gradfit.inference.covariance.fitted_rows import FittedRows
 from gradfit.inference.covariance.powell import NORMAL, Density, bandwidth, epanechnikov
 from gradfit.inference.covariance.sandwich import (
+    NONE_NEAR,
     Bread,
     Covariance,
     Covariances,
@@ -28,7 +29,12 @@ from gradfit.runtime.frequencies import Method, quantiles_of, repeated, sum_of
 from gradfit.solvers.quantile.exact import exact_quantiles
 from gradfit.solvers.solution import EXACT_TOLERANCE
 lazy from gradfit.inference.covariance.near_rows import shape_of
-lazy from gradfit.inference.covariance.tied_fits import resample, tied_bread, with_steps
+lazy from gradfit.inference.covariance.tied_fits import (
+    resample,
+    tied_bread,
+    with_sparse_terms,
+    with_steps,
+)
 
 FEW_ROWS = (
     "With so few rows for each term, these errors tend to be large. The bootstrap's are closer."
@@ -84,6 +90,10 @@ def quantile_covariance(
         if k in lumpy:
             bread = quantile_bread(data, k, density)
             covariances.fits[k] = with_steps(data, k, bread, covariances.fits[k])
+        elif (
+            se == "robust" and can_resample(data) and covariances.fits[k].withheld[NONE_NEAR].any()
+        ):
+            covariances.fits[k] = with_sparse_terms(data, k, covariances.fits[k])
     if shapes:
         resample(data, covariances, shapes)
     return covariances

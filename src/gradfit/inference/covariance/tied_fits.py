@@ -11,7 +11,7 @@ import numpy as np
 
 from gradfit.inference.covariance.clustered import clusters_in_words
 from gradfit.inference.covariance.fitted_rows import FittedRows
-from gradfit.inference.covariance.near_rows import Shape
+from gradfit.inference.covariance.near_rows import Shape, shape_of
 from gradfit.inference.covariance.resampling import resampled
 from gradfit.inference.covariance.sandwich import (
     NO_VARIATION,
@@ -34,6 +34,7 @@ from gradfit.runtime.threads import serial_blas
 CHUNK = 1000
 
 _NO_OPTIMUM = "Some draws of the scores leave no optimum, so there are no standard errors."
+_SPARSE = "Terms with no row near the fit have percentile intervals from resampled scores."
 
 
 def tied_bread(data: FittedRows, k: int, shape: Shape) -> Bread:
@@ -71,6 +72,27 @@ def resample(data: FittedRows, found: Covariances, shapes: dict[int, Shape]) -> 
     if found.correlation is not None:
         found.correlation = found.correlation * np.outer(linearity, linearity)
         np.fill_diagonal(found.correlation, 1.0)
+
+
+def with_sparse_terms(data: FittedRows, k: int, sandwich: Covariance) -> Covariance:
+    """Resample for the terms that have no row in Powell's window, and keep the others' errors."""
+    hopeless = [terms for reason, terms in sandwich.withheld.items() if reason != NONE_NEAR]
+    hopeless += [data.basis.redundant, moved_by_single_rows(data)]
+    if not (wanted := sandwich.withheld[NONE_NEAR] & ~np.any(hopeless, axis=0)).any():
+        return sandwich
+    with serial_blas():
+        if (drawn := resampled(data, k, shape_of(data, k), sandwich)) is None:
+            return sandwich
+    found = drawn.covariance
+    assert found.root is not None
+    assert sandwich.root is not None
+    return replace(
+        sandwich,
+        root=np.where(wanted[:, None], found.root, sandwich.root),
+        notes=[*sandwich.notes, _SPARSE],
+        withheld=sandwich.withheld | {NONE_NEAR: sandwich.withheld[NONE_NEAR] & ~wanted},
+        confidence=tuple(curve if wanted[j] else None for j, curve in enumerate(found.confidence)),
+    )
 
 
 def with_steps(data: FittedRows, k: int, bread: Bread, covariance: Covariance) -> Covariance:
