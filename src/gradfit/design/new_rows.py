@@ -58,7 +58,7 @@ class NewRows:
         self._recipe, self.unseen = recipe, Unseen(policy_of(recipe, unseen))
         beside = {option: given for option, given in beside.items() if given is not None}
         self.table, self._beside = open_table(
-            data, _reading_for(recipe, reading, is_path(data)), beside
+            data, reading_for(recipe, reading, is_path(data)), beside
         )
         self.header = self.table.header
 
@@ -118,7 +118,7 @@ def policy_of(recipe: Recipe, unseen: str | None) -> Policy:
     return cast(Policy, PredictionOptions(unseen).unseen or recipe.unseen)
 
 
-def _reading_for(recipe: Recipe, given: Mapping[str, Any], is_file: bool) -> Reading:
+def reading_for(recipe: Recipe, given: Mapping[str, Any], is_file: bool) -> Reading:
     """New rows are read as the training rows were, but for the options that are `given`."""
     known = ReadingOptions.options().keys() - SPELLING_OPTIONS
     if unknown := given.keys() - known:
@@ -161,7 +161,7 @@ def values_in(
     # show them. But BLAS may skip a column whose coefficient is zero, and so a NaN in it.
     is_plain = recipe.shared_width == recipe.width == len(recipe.factors) > 0 and not recipe.effects
     is_plain = is_plain and all(all(fit.coef) for fit in fits)
-    size = max(_slice_rows(recipe), PLAIN_ROWS * is_plain)
+    size = max(slice_rows(recipe), PLAIN_ROWS * is_plain)
     X = recipe.design(selection.columns, block.n, block.place)[0] if is_plain else None
 
     def values_of(start: int, stop: int) -> Floats:
@@ -225,7 +225,7 @@ def scored_in[T](
     complete, results = np.flatnonzero(~selection.missing(complete=recipe.optional)[0]), []
     if most:
         complete = complete[plotted_rows(len(complete), most)]
-    for start in range(0, len(complete), size := _slice_rows(recipe)):
+    for start in range(0, len(complete), size := slice_rows(recipe)):
         design = selection.at(complete[start : start + size]).filled(recipe).design(recipe, unseen)
         if len(design.y):
             design.refuse_infinite(recipe)
@@ -233,5 +233,5 @@ def scored_in[T](
     return results
 
 
-def _slice_rows(recipe: Recipe) -> int:
+def slice_rows(recipe: Recipe) -> int:
     return max(SLICE_VALUES // (recipe.row_values + 1), MIN_ROWS)

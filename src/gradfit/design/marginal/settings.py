@@ -9,7 +9,7 @@ import numpy as np
 
 from gradfit.design.marginal.inputs import Input
 from gradfit.design.matrix import new_columns
-from gradfit.design.new_rows import _reading_for as reading_for
+from gradfit.design.new_rows import reading_for
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Columns
 from gradfit.errors import OptionError

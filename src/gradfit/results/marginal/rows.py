@@ -11,8 +11,7 @@ import numpy as np
 from gradfit.design.account import ARRAY_WEIGHTS, TRAIN
 from gradfit.design.extras import read_extras
 from gradfit.design.matrix import Selection, new_columns, plotted_rows, predictions_at
-from gradfit.design.new_rows import _reading_for as reading_for
-from gradfit.design.new_rows import _slice_rows as slice_rows
+from gradfit.design.new_rows import reading_for, slice_rows
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.term import refuse_infinite_columns
 from gradfit.design.terms.unseen import Unseen, UnseenRows
