@@ -29,7 +29,7 @@ def test_it_agrees_with_marginaleffects():
     assert_allclose(found[["estimate", "std_error"]], FROM_R["combinations"], rtol=1e-6)
 
 
-@pytest.mark.parametrize("se", ["robust", "bootstrap", None])
+@pytest.mark.parametrize("se", ["robust", "bootstrap", "rank", None])
 def test_one_coefficient_is_its_row_of_tidy(se):
     model = gradfit.fit(wages(), "wage ~ exper + region", quantile=[0.75, 0.25], se=se)
     assert_frame_equal(model.estimate("Intercept, exper, region", 0.9), model.tidy(0.9))

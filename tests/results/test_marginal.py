@@ -91,6 +91,8 @@ def test_it_agrees_with_marginaleffects(table, model):
         ("wage ~ C(firm % 3) + union * C(region, base='North')", "region", ("North", "South")),
         ("wage ~ s(exper, by=region, k=5) + s(exper, educ, k=4)", "exper", None),
         ("wage ~ s(exper, by=region, k=5) + s(region)", "region", ("East", "South")),
+        ("wage ~ i(firm % 4, exper, ref=[1, 2]) + i(region, union)", "exper", None),
+        ("wage ~ i(region, exper, ref='North') + educ", "region", ("North", "South")),
         ("wage ~ s(log(exper), period=2, k=5)", "exper", None),
         ("log(wage) ~ poly(exper, 2) * union", "exper", None),
         ("log(wage) ~ poly(exper, 2) * union", "union", (False, True)),
@@ -109,8 +111,9 @@ def test_every_kind_of_term(table, formula, name, ends):
     assert not is_inverted or found["quantile"] == 0.7
 
 
-def test_straight_terms_are_those_of_tidy_and_need_no_rows(table, reloaded):
-    model = gradfit.fit(table, "wage", drop="w", quantile=[0.8, 0.2], se="bootstrap", draws=50)
+@pytest.mark.parametrize("se", ["robust", "rank"])
+def test_straight_terms_are_those_of_tidy_and_need_no_rows(table, reloaded, se):
+    model = gradfit.fit(table, "wage", drop="w", quantile=[0.8, 0.2], se=se)
     expected = model.tidy().query("term != 'Intercept'").reset_index(drop=True)
     assert_frame_equal(reloaded(model).effects(), expected)
     assert not reloaded(model).result.averages
@@ -252,15 +255,37 @@ def test_a_frame_a_file_blocks_and_dask_agree(tmp_path, reloaded):
     (table := wages(6000).drop(columns="hired")).to_csv(path := tmp_path / "w.csv", index=False)
     options, at = {"holdout": 0.2, "weights": "w"}, {"exper": [5, 20]}
     model = gradfit.fit(table, FORMULA, **options)
-    expected, in_blocks = model.effects(at=at), gradfit.fit(path, FORMULA, memory=1e5, **options)
+    expected, in_blocks = model.effects(at=at), gradfit.fit(path, FORMULA, memory=5e5, **options)
     assert_frame_equal(in_blocks.effects(at=at), expected)
     assert_frame_equal(reloaded(in_blocks).effects(), model.effects())
-    for data, reading in (path, {}), (path, {"memory": 1e5}), (dd.from_pandas(table, 3), {}):
+    for data, reading in (path, {}), (path, {"memory": 5e5}), (dd.from_pandas(table, 3), {}):
         assert_frame_equal(model.effects(at=at, data=data, **reading), expected)
     some = table.head(5000).drop(columns=["wage", "exper"])
     assert_frame_equal(
         model.effects(at=at, data=dd.from_pandas(some, 3)), model.effects(at=at, data=some)
     )
+
+
+def test_instruments(table, reloaded):
+    table = table.assign(z=(table.educ + np.sin(table.index)).mask(table.index % 9 == 0))
+    model = gradfit.fit(table, "wage ~ log(exper) | educ ~ z")
+    found = reloaded(model).effects(data=table)
+    scale = np.array([(1 / table.dropna().exper).mean(), 1])[:, None]
+    assert_allclose(found[NUMBERS], model.tidy()[NUMBERS][1:] * scale)
+
+
+def test_an_event_study(table, reloaded):
+    table = table.assign(period=table.index % 4, treated=table.firm % 2)
+    model = gradfit.fit(table, "wage ~ i(period, treated, ref=1) | firm + period")
+    found = reloaded(model).effects("treated", {"period": [0, 2, 3]})
+    assert_allclose(found[NUMBERS], model.tidy()[NUMBERS])
+    assert reloaded(model).effects()["estimate"].item() == pytest.approx(model.coef_.sum() / 4)
+
+
+def test_an_infinite_slope(table, reloaded):
+    model = gradfit.fit(table.assign(exper=table.exper // 2), "wage ~ sqrt(exper) + educ")
+    with pytest.warns(InferenceWarning, match="'exper' is infinite or not defined"):
+        assert reloaded(model).effects()["estimate"].isna().tolist() == [True, False]
 
 
 def test_groups_are_as_their_own_models(table):

@@ -8,10 +8,11 @@ import ast
 import copy
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from gradfit.design.terms.recipe import Recipe
-from gradfit.design.terms.sources import Absence, Expression, Source, as_column
+from gradfit.design.terms.sources import Absence, Expression, Source
+from gradfit.design.terms.syntax import PERIODS
 from gradfit.design.terms.term import Category
 from gradfit.design.terms.times import TIME_PARTS
 
@@ -53,10 +54,12 @@ def inputs_of(recipe: Recipe) -> dict[str, Input]:
                 found.setdefault(name, Input(name))
         for name, step in steps_of(source).items():
             found.setdefault(name, Input(name, FLAG_LEVELS * _is_condition(step.tree), step=step))
-        if isinstance(part, Category):
-            name = level_name(source)
-            if not (known := found.get(name, Input(name))).levels:
-                found[name] = known._replace(levels=part.levels, has_missing=part.has_missing)
+        if isinstance(part, Category) and (name := level_name(source)):
+            known = found.get(name, Input(name))
+            levels = known.levels or part.levels
+            found[name] = known._replace(
+                levels=levels, has_missing=known.has_missing or part.has_missing
+            )
     # A contrast between the levels of a column takes in any steps that are made of it.
     contrasted = {name for name, one in found.items() if one.levels and not one.step}
     return {
@@ -75,11 +78,11 @@ def absorbed_by(recipe: Recipe, one: Input) -> bool:
     )
 
 
-def level_name(source: Source) -> str:
+def level_name(source: Source) -> str | None:
     """Name the column or the step whose values are the levels of a category."""
-    if not isinstance(column := as_column(source), Expression):
-        return column.text
-    return next(iter(steps_of(source)), source.text)
+    if not isinstance(source, Expression):
+        return source.text
+    return next(iter([*steps_of(source), *sloped_columns(source)]), None)
 
 
 def steps_of(source: Source) -> dict[str, Expression]:
@@ -123,7 +126,8 @@ def _leaves(
     elif is_level or is_step(source, node):
         yield node, True
     elif isinstance(node, ast.Call):
-        for argument in node.args[:1] if (is_category := source.called(node) == "C") else node.args:
+        is_category = source.called(node) in ("C", PERIODS)
+        for argument in node.args[:1] if is_category else node.args:
             yield from _leaves(source, argument, is_category)
     elif isinstance(node, ast.BinOp):
         yield from _leaves(source, node.left)
@@ -147,4 +151,4 @@ def with_steps_as_columns(source: Source, names: Collection[str]) -> Source:
     steps = (node for node, is_step in _leaves(source, tree) if is_step)
     named = {node: source.written(node).replace("`", "") for node in steps}
     chosen: dict[ast.AST, str] = {node: name for node, name in named.items() if name in names}
-    return replace(source, text=source.written(cast(ast.expr, Reading().visit(tree))))
+    return replace(source, text=source.written(Reading().visit(tree)))

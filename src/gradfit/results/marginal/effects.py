@@ -4,6 +4,7 @@ import difflib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from gradfit.design.marginal.inputs import (
 )
 from gradfit.design.marginal.products import Sums
 from gradfit.design.marginal.settings import grid_of, name_among
-from gradfit.errors import GradfitError, OptionError
+from gradfit.errors import GradfitError, InferenceWarning, OptionError, warn
 from gradfit.inference.combinations import Combination, Estimate
 from gradfit.inference.restrictions import as_list
 from gradfit.options import checked_level
@@ -54,6 +55,12 @@ class _Group:
     ) -> None:
         self.fitted, self.subject = fitted, subject
         self._is_linear = not (original_scale and (subject.result.inverse or fitted.recipe.scale))
+        self._coefficients, has_intercept = fitted.coefficients, fitted.recipe.intercept
+        # These flags are for the intercept, whether or not there is one, and then for each term.
+        self._is_absent = np.append(not has_intercept, np.isin(fitted.terms, fitted.redundant))
+        unknown = np.isnan(self._coefficients.estimates[0])
+        self._lacks_estimate = unknown if has_intercept else np.append(False, unknown)
+        self.undefined: dict[str, None] = {}
         _refuse_unknown_levels(subject)
         self.asked = [Question(subject, one, self._is_linear) for one in _inputs(subject, names)]
         # A gradient on another scale has every term, so it cannot show which an effect rests on.
@@ -90,33 +97,34 @@ class _Group:
 
     def estimates(self, level: float) -> list[Estimate]:
         """Return a row for each point of the grid, each fit and each effect, in that order."""
-        coefficients, result = self.fitted.coefficients, self.subject.result
-        skip, found = not result.recipe.intercept, []
-        is_unknown = np.append([False] * skip, np.isnan(coefficients.estimates[0])).astype(bool)
-        is_absent = np.isin(["", *result.terms], result.redundant)
-        is_absent[0] = skip
-        fits = list(range(len(result.fits)))
-        fits = fits[::-1] if result.inverse and result.inverse.is_decreasing else fits
-        for point in range(self.subject.points):
-            for k, fit in zip(fits, result.predicted_fits, strict=True):
-                for question in self.asked:
-                    labels = question.input.labels if question.input else [PREDICTION]
-                    own = self._answers(question, point, k)
-                    linear = self._answers(self._twins.get(question, question), point, k)
-                    for label, (value, gradient), (_, support) in zip(
-                        labels, own, linear, strict=True
-                    ):
-                        if question.input and is_unknown[support.keys].any():
-                            value = math.nan
-                        kept = ~is_absent[gradient.keys]
-                        places, slopes = gradient.keys[kept], gradient.values[kept]
-                        row = Combination(
-                            value, np.full(len(places), k), places - skip, slopes, self._is_linear
-                        ).row(coefficients, level)
-                        if question.by_row and result.recipe.effects:
-                            row = row[0], *[math.nan] * len(row[1:])
-                        found.append(Estimate(label, fit.quantile, row))
-        return found
+        result = self.subject.result
+        order = -1 if result.inverse and result.inverse.is_decreasing else 1
+        fits = list(zip(range(len(result.fits))[::order], result.predicted_fits, strict=True))
+        return [
+            Estimate(label, fit.quantile, numbers)
+            for point, (k, fit), question in product(range(self.subject.points), fits, self.asked)
+            for label, numbers in self._rows(question, point, k, level)
+        ]
+
+    def _rows(
+        self, question: Question, point: int, k: int, level: float
+    ) -> Iterator[tuple[str, tuple[float, ...]]]:
+        one, recipe = question.input, self.subject.recipe
+        answers = linear = self._answers(question, point, k)
+        if twin := self._twins.get(question):
+            linear = self._answers(twin, point, k)
+        labels = one.labels if one else [PREDICTION]
+        for label, (value, gradient), (_, support) in zip(labels, answers, linear, strict=True):
+            if not math.isfinite(value):
+                self.undefined[label] = None
+            if one and self._lacks_estimate[support.keys].any():
+                value = math.nan
+            kept = ~self._is_absent[gradient.keys]
+            places, slopes = gradient.keys[kept] - (not recipe.intercept), gradient.values[kept]
+            whole = Combination(value, np.full(len(places), k), places, slopes, self._is_linear)
+            row = whole.row(self._coefficients, level)
+            has_errors = not (question.by_row and recipe.effects)
+            yield label, row if has_errors else (row[0], *[math.nan] * len(row[1:]))
 
     def _answers(self, question: Question, point: int, k: int) -> list[tuple[float, Sums]]:
         """Return the value and the gradient of each of an input's effects, at one point and fit."""
@@ -177,6 +185,12 @@ def marginal_frame(
         return groups[k].estimates(level)
 
     found = in_groups(fitted, groups, answered)
+    if undefined := {label: None for group in groups.values() for label in group.undefined}:
+        warn(
+            f"{listed(undefined)} is infinite or not defined in some row, as the slope of sqrt(x) "
+            "is at zero, so it has no average. Set the column with at, or leave out those rows.",
+            InferenceWarning,
+        )
     frame, labels = frame_of(found)
     scales = {
         k: results[k].target if request.original_scale else results[k].fitted_target for k in found
@@ -225,7 +239,7 @@ def _inputs(subject: Subject, names: list[str] | None) -> Iterator[Input | None]
                 "their values in fixed_effects()."
             )
         if not meant and name != PREDICTION:
-            raise OptionError(f"No term of the model uses {shown(name)}.")
+            raise OptionError(f"The terms give {shown(name)} no effect of its own.")
         yield from meant
         yield from [None] * (not meant)
 

@@ -199,7 +199,8 @@ class GivenRows:
         first, result = next(iter(tasks.values())).fitted, self._result
         if first.row_choices is None or first.recipe.target is None:
             return None
-        recipe = replace(first.recipe, variables=self._predictor.recipe.variables)
+        instruments = first.recipe.instruments.variables if first.recipe.instruments else {}
+        recipe = replace(first.recipe, variables=self._predictor.recipe.variables | instruments)
         by = tuple(map(self._table.header.resolve, self._by))
         choices, found = first.row_choices.repeated(recipe, by=by, **self._beside), {}
         labels = result.labels if isinstance(result, GroupedResult) else [()]
