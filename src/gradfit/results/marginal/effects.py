@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -132,9 +133,8 @@ class _Group:
         count = len(question.input.levels) if question.input and question.input.levels else 1
         answers = []
         for j in range(point * count, (point + 1) * count):
-            places, sums = gradients.row(
-                j if values is None else j * len(coefs) + k, coefs.shape[1]
-            )
+            row = j if values is None else j * len(coefs) + k
+            places, sums = gradients.row(row, self.subject.width)
             value = coefs[k, places] @ sums if values is None else values[j, k]
             scale = 1 / weight if weight else math.nan
             answers.append((float(value * scale), Sums(places, sums * scale)))
@@ -192,18 +192,12 @@ def marginal_frame(
             InferenceWarning,
         )
     frame, labels = frame_of(found)
-    scales = {
-        k: results[k].target if request.original_scale else results[k].fitted_target for k in found
-    }
     if any(map(_has_other_scale, fitted.results.values())):
-        frame["scale"] = [scales[k] for k in labels]
-    places = np.concatenate(
-        [np.arange(points).repeat(len(own) // points) for own in found.values()]
-    )
-    for j, (name, column) in enumerate(
-        zip(distinct_from(list(grid), list(frame)), grid.values(), strict=True)
-    ):
-        frame.insert(j, name, _typed(column)[places])
+        scale = attrgetter("target" if request.original_scale else "fitted_target")
+        frame["scale"] = [scale(results[k]) for k in labels]
+    places = [j * points // len(own) for own in found.values() for j in range(len(own))]
+    for j, (title, name) in enumerate(zip(distinct_from([*grid], [*frame]), grid, strict=True)):
+        frame.insert(j, title, _typed(grid[name])[places])
     if tasks:
         frame.attrs |= {"rows": rows, "are_fitted": are_fitted}
     return frame, labels
