@@ -208,6 +208,7 @@ def test_an_effect_that_the_data_do_not_determine(table, original_scale):
         {"where": "firm > 4", "holdout": 0.3, "calibrate": 0.1, "random_state": 3, "weights": "w"},
         {"holdout": "2021-09-01", "quantile": [0.2, 0.6], "cluster": "site"},
         {"by": "region", "holdout": 0.2, "missing": "fill"},
+        {"frequencies": "firm", "weights": "w", "holdout": 0.2},
         {"loss": "huber", "where": "union"},
         {"solver": "sgd", "max_iter": 3, "holdout": 0.2, "se": None},
         {"alpha": 0.01, "holdout": 0.2},
@@ -264,6 +265,16 @@ def test_a_frame_a_file_blocks_and_dask_agree(tmp_path, reloaded):
     assert_frame_equal(
         model.effects(at=at, data=dd.from_pandas(some, 3)), model.effects(at=at, data=some)
     )
+
+
+def test_frequencies_are_as_repeated_rows(table):
+    table = table.assign(count=table.firm % 4)
+    model = gradfit.fit(table, FORMULA, frequencies="count", weights="w")
+    expanded = table.loc[table.index.repeat(table["count"])]
+    expected = gradfit.fit(expanded, FORMULA, weights="w")
+    assert_frame_equal(model.effects(), expected.effects())
+    some = expanded.query("educ > 13")
+    assert_frame_equal(model.effects(data=table.query("educ > 13")), expected.effects(data=some))
 
 
 def test_instruments(table, reloaded):
