@@ -54,10 +54,10 @@ def inputs_of(recipe: Recipe) -> dict[str, Input]:
                 found.setdefault(name, Input(name))
         for name, step in steps_of(source).items():
             found.setdefault(name, Input(name, FLAG_LEVELS * _is_condition(step.tree), step=step))
-        if isinstance(part, Category) and (name := level_name(source)):
-            known = found.get(name, Input(name))
+        if isinstance(part, Category) and (marking := level_name(source)):
+            known = found.get(marking, Input(marking))
             levels = known.levels or part.levels
-            found[name] = known._replace(
+            found[marking] = known._replace(
                 levels=levels, has_missing=known.has_missing or part.has_missing
             )
     # A contrast between the levels of a column takes in any steps that are made of it.
