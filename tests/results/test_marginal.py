@@ -208,7 +208,7 @@ def test_an_effect_that_the_data_do_not_determine(table, original_scale):
         {"where": "firm > 4", "holdout": 0.3, "calibrate": 0.1, "random_state": 3, "weights": "w"},
         {"holdout": "2021-09-01", "quantile": [0.2, 0.6], "cluster": "site"},
         {"by": "region", "holdout": 0.2, "missing": "fill"},
-        {"frequencies": "firm", "weights": "w", "holdout": 0.2},
+        {"frequencies": "firm", "weights": "w", "holdout": "2021-09-01"},
         {"loss": "huber", "where": "union"},
         {"solver": "sgd", "max_iter": 3, "holdout": 0.2, "se": None},
         {"alpha": 0.01, "holdout": 0.2},
