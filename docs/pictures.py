@@ -45,7 +45,7 @@ def draw_descents():
         solver: gradfit.LinearRegression(
             solver=solver, learning_rate=0.05, record_updates=200, trace=True, **plain
         ).fit(X, y)
-        for solver in ("sgd", "minibatch", "batch")
+        for solver in ("batch", "sgd", "minibatch")
     }
     figure, (left, right) = panels(2)
     gradfit.plots.plot_path(runs, X, y, ax=left)

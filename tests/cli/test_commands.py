@@ -174,6 +174,15 @@ def test_penalty_options_reach_the_solver(run, homes):
     assert all(own["excess"] < 1e-3 for own in runs if own["learning_rate"] == "auto")
 
 
+def test_the_pages_of_a_comparison_and_of_a_fit_that_uses_no_date(run, tmp_path):
+    grid = "--solver batch --learning-rate 0.01 --momentum 0,0.9 --schedule constant,cosine"
+    table = run("compare", "homes.csv", "price", *grid.split(), "--report", "lesson.html")
+    assert max(map(len, table.splitlines())) <= 100
+    assert "batch, rate 0.01, momentum 0.9, cosine" in (tmp_path / "lesson.html").read_text("utf-8")
+    run("fit", "homes.csv", "price ~ area", "--report", "report.html")
+    assert "predicted over time" in (tmp_path / "report.html").read_text("utf-8")
+
+
 def test_version(run):
     assert run("--version") == f"gradfit {gradfit.__version__}\n"
 

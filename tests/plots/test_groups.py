@@ -32,7 +32,7 @@ def test_fits_and_predictions(homes):
     panels = models.plot_fit(ax=Figure())
     for ax, (name, model) in zip(panels, models.items(), strict=True):
         x, y = ax.lines[0].get_data()
-        assert ax.get_title() == name
+        assert ax.get_title() == f"district = {name}"
         assert_allclose(y, model.intercept_ + model.coef_[0] * x)
         assert ax.get_xlim()[0] < homes["area"].min() < homes["area"].max() < ax.get_xlim()[1]
     points = models.plot_predictions(Figure().subplots()).collections[0].get_offsets()

@@ -23,12 +23,14 @@ from gradfit.plots.tracks import Track, draw_losses, draw_paths
 
 # Each method has a colour, and each of its runs a shade of it.
 COLOURS = {"batch": "Blues", "sgd": "Oranges", "minibatch": "Greens", "auto": "Purples"}
-DARKEST, LIGHTEST, ONLY_SHADE = 0.95, 0.45, 0.7
+DARKEST, LIGHTEST, ONLY_SHADE = 0.85, 0.45, 0.7
 # Runs whose settings differ only in the method have one kind of line.
 DASHES = "-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (6, 1.5, 1.2, 1.5)), (0, (3, 3)), (0, (1, 3))
 # With more runs than this, the legend names only the methods.
 MAX_LABELS, LEGEND_COLUMNS = 24, 3
-INCHES = 9.5, 5.2
+# At an automatic rate, mini-batch descent all but retraces sgd, whose line is this wide under it.
+UNDERLAY_WIDTH = 4.0
+INCHES = 11.0, 5.2
 
 _METHODS = {
     "batch": "Batch descent reads every row for each update, so it moves once an epoch, smoothly.",
@@ -64,6 +66,8 @@ def _tracks(outcome: Outcome) -> dict[str, list[Track]]:
         shade = np.linspace(DARKEST, LIGHTEST, count)[len(earlier)] if count > 1 else ONLY_SHADE
         colour = colormaps[COLOURS[run.solver]](shade)
         style = {"color": colour, "linestyle": kinds[setting], "zorder": 2 + shade}
+        if (run.solver, run.learning_rate) == ("sgd", "auto"):
+            style |= {"linewidth": UNDERLAY_WIDTH, "zorder": 2}
         earlier.append(Track(label + ": diverged" * run.has_diverged, history, style))
     return tracks
 

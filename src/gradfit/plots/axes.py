@@ -84,10 +84,12 @@ def legend(ax: Axes, size: str = "small") -> Axes:
     return ax
 
 
-def legend_beside(ax: Axes) -> Axes:
+def legend_beside(ax: Axes, title: str | None = None) -> Axes:
     """Add a legend where it hides nothing, if anything has a label."""
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(loc="upper left", bbox_to_anchor=(1.01, 1), fontsize="small", frameon=False)
+        ax.legend(
+            loc="upper left", bbox_to_anchor=(1.01, 1), title=title, fontsize="small", frameon=False
+        )
     return ax
 
 

@@ -107,6 +107,7 @@ def _draw_rows(ax: Axes, grouped: GroupedResult, table: Floats) -> None:
         ax.axvline(0, color="0.6", linewidth=0.8, zorder=0)
     ax.set_yticks(range(len(table)), [_name(grouped, k) for k in grouped.results], fontsize="small")
     ax.set_ylim(len(table) - 0.4, -0.6)
+    ax.set_ylabel(plain(", ".join(grouped.by), 24), fontsize="small")
 
 
 def _draw_histogram(ax: Axes, grouped: GroupedResult, table: Floats) -> None:
@@ -145,7 +146,7 @@ def plot_group_predictions(grouped: GroupedResult, ax: Axes | None) -> Axes:
     scatter(ax, actual[order], predicted[order], None if colours is None else colours[order])
     mark_equality(ax)
     ax.set(xlabel=f"actual {plain(first.target)}", ylabel=f"predicted{which}")
-    return legend_beside(ax)
+    return legend_beside(ax, plain(", ".join(grouped.by), 24))
 
 
 def plot_group_fits(grouped: GroupedResult, column: str | None, ax: Panels) -> NDArray[np.object_]:
@@ -156,7 +157,10 @@ def plot_group_fits(grouped: GroupedResult, column: str | None, ax: Panels) -> N
     draw = plot_fan if len(first_of(grouped).fits) > 1 else plot_fit
     drawn, failure = list[Axes](), None
     for group, panel in zip(sorted(largest), panels, strict=True):
-        panel.set_title(_name(grouped, group), fontsize="medium")
+        panel.set_title(
+            plain(f"{', '.join(grouped.by)} = {', '.join(grouped.labels[group])}", 36),
+            fontsize="medium",
+        )
         try:
             draw(grouped.results[group], column=column, ax=panel)
         except OptionError as error:  # A column that is constant in a group is not in its model.
