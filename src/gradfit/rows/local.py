@@ -11,6 +11,7 @@ from typing import NamedTuple, Self, TypedDict
 
 import numpy as np
 
+from gradfit.losses.function import LossFunction
 from gradfit.rows.checks import refuse_non_finite_y
 from gradfit.rows.coded_matrix import CodedMatrix, Entry
 from gradfit.rows.interface import Rows, WeightRule
@@ -25,6 +26,8 @@ lazy from gradfit.rows.coded_block import CodedBlock
 CENTRE_ROWS = 31
 # This many values of y show its typical size. Fewer would miss it where y is mostly one value.
 SAMPLED_TARGETS = 1000
+# So many values of y, with their losses, stay in the cache.
+TARGETS_AT_ONCE = 16_384
 
 # An empty list of picked rows stands for all of them, and an empty transform for the identity.
 ALL_ROWS: Indices = np.empty(0, np.int64)
@@ -230,6 +233,17 @@ class LocalRows(Rows):
         if len(y) > SAMPLED_TARGETS:
             y = y[(_SCATTERED * len(y)).astype(np.int64)]
         return y - self.y_centre
+
+    def loss_of_constant(self, loss: LossFunction, constant: float) -> float:
+        """Return the mean loss of one prediction for the centred y. It reads no column of X."""
+        total = 0.0
+        for first in range(0, self.n, TARGETS_AT_ONCE):
+            rows = slice(first, first + TARGETS_AT_ONCE)
+            losses = loss.values(self._y[rows] - self.y_centre - constant)
+            if self.weights is not None:  # A row with no weight may lack its target.
+                losses = np.where(self.weights[rows] > 0, losses * self.weights[rows], 0.0)
+            total += float(losses.sum())
+        return total / self.total_weight
 
     def frequencies_at(self, positions: Indices) -> Floats | None:
         return None if self.frequencies is None else self.frequencies[positions - self.first]
