@@ -43,6 +43,14 @@ def test_a_trace_has_true_losses_and_changes_nothing(solver, rate, kind):
     assert solver == "batch" or 8 < np.count_nonzero(epochs < 1) < 50
 
 
+def test_the_loss_at_the_start_is_weighted():
+    (X, y), weights = synthetic(20_000, 2), np.arange(20_000) % 3
+    expected = np.average(y**2, weights=weights)
+    y[weights == 0] = np.nan
+    model = LinearRegression(solver="sgd", learning_rate=0.001, max_iter=1, tol=0)
+    assert model.fit(X, y, weights).history_.start_loss == pytest.approx(expected)
+
+
 @RATES
 @pytest.mark.parametrize("size", [1, 7, 100])
 def test_each_checkpoint_is_the_update_that_it_says(rate, size):

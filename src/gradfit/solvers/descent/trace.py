@@ -9,8 +9,9 @@ import math
 import numpy as np
 
 from gradfit.options import Spec
-from gradfit.rows import Rows, Trail, target_only
+from gradfit.rows import Rows, Trail
 from gradfit.rows.epochs import WIDENING
+from gradfit.rows.local import LocalRows
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.descent.objective import Objective
 
@@ -46,9 +47,6 @@ def start_loss(objective: Objective, start: Floats) -> float:
     rows, first = objective.rows, objective.first_point
     if first is not None and (first.coef is start or np.array_equal(first.coef, start)):
         return first.objective
-    if rows.traits.pass_is_costly or start[rows.has_intercept :].any():
+    if not isinstance(rows, LocalRows) or start[rows.has_intercept :].any():
         return math.nan
-    if not objective.penalty and len(objective.sample.subset) == rows.n:
-        return objective.estimate(start)
-    criterion = objective.criterion
-    return target_only(rows).evaluate(criterion, start[: rows.has_intercept], criterion).loss
+    return rows.loss_of_constant(objective.criterion, start.item(0) if rows.has_intercept else 0.0)
