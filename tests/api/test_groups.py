@@ -23,6 +23,7 @@ from sklearn.linear_model import QuantileRegressor
 import gradfit
 from gradfit import DataError, GradfitError, GroupWarning, OptionError
 from gradfit.results.file_format import schema
+from tests.wording import unwrapped
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 DISTRICTS = ["Centre", "Harbour", "North", "West"]
@@ -362,7 +363,9 @@ def test_groups_with_other_base_levels_are_pointed_out(count):
     models = gradfit.fit(rows, "y ~ x + shelf", by="store")
     summary = models.summary()
     for text in summary, summary.to_latex(), summary.to_markdown():
-        assert re.search(r"shelf do not compare .* against high \(0; 2.*\), low \(1\)", text)
+        assert re.search(
+            r"shelf do not compare .* against high \(0; 2.*\), low \(1\)", unwrapped(text)
+        )
     assert "do not compare" not in models.summary(terms="x")
     shared = gradfit.fit(rows, "y ~ x + C(shelf, base='low')", by="store")
     assert "do not compare" not in shared.summary()

@@ -17,6 +17,7 @@ import gradfit
 from gradfit import GradfitError, InferenceWarning
 from gradfit.cli.commands import app
 from tests.shared_data import path
+from tests.wording import unwrapped
 
 pytestmark = pytest.mark.filterwarnings("ignore:The tail is thin")
 
@@ -262,7 +263,7 @@ def test_as_many_coefficients_as_rows_is_a_warning(target, quantile, recwarn):
     for width in 7, 9:
         with pytest.warns(InferenceWarning, match="says nothing about other rows"):
             model = gradfit.fit(table[:, :width], target, quantile=quantile, se=None)
-        assert "says nothing about other rows" in model.summary()
+        assert "says nothing about other rows" in unwrapped(model.summary())
 
 
 def test_a_quantile_whose_terms_were_chosen_again_can_be_saved(tmp_path):

@@ -64,7 +64,8 @@ def test_no_table_has_a_row_for_a_knot(model, table, capsys):
 
 
 def test_a_summary_of_some_terms(model):
-    terms, coefficients = model.summary(terms=["x", "s(clock,period=24)", "region"]).sections[1:3]
+    summary = model.summary(terms=["x", "s(clock,period=24)", "region"])
+    terms, coefficients = (one for one in summary.sections if one.header[:1] == ["term"])
     assert [row[0] for row in terms.rows] == ["s(x)", "s(clock, period=24, k=8)", "region"]
     assert [row[0] for row in coefficients.rows[:4:2]] == ["region[T.s]", "region[T.w]"]
     assert "s(shop)" in " ".join(coefficients.notes)

@@ -45,7 +45,7 @@ def test_a_fit_is_drawn_through_the_real_values(gappy):
 def test_the_mean_pinball_loss(gappy, capsys):
     model = gradfit.fit(gappy, "price", quantile=[0.1, 0.5, 0.9], holdout=0.3)
     losses = model.scores.dropna(subset="quantile").query("set == 'test'")["pinball"]
-    assert model.summary().splitlines()[-1].split() == ["test", "mean", f"{losses.mean():,.6g}"]
+    assert model.summary().sections[1].rows[-1] == ["test", "mean", "", f"{losses.mean():,.6g}", ""]
     View(json=True).show({"": model})
     assert json.loads(capsys.readouterr().out)["mean_pinball"]["test"] == pytest.approx(
         losses.mean()

@@ -116,6 +116,30 @@ def test_labels_are_composed(survey):
     assert "Age" not in model.summary() + model.summary().to_csv()
 
 
+def test_an_event_study_names_its_periods_and_its_references(jobs):
+    rows = jobs.assign(year=np.arange(len(jobs)) // 20 % 5, treated=jobs["firm"] < 10, count=3)
+    formula = "wage ~ i(year, treated, ref=[0, 2]) | firm + year"
+    model = gradfit.fit(rows, formula, frequencies="count")
+    table = model.summary(labels={"year": "Year", "treated": "Treated"})
+    assert list(rows_of(table))[1:4] == [f"Year: {year} × Treated" for year in (1, 3, 4)]
+    assert "Base level: 0 and 2 for Year." in table.to_markdown()
+    assert rows_of(table)["Observations"][0] == "1,200"
+    assert "the fitted rows stand for 1,200 observations" in table
+
+
+def test_instruments_add_their_first_stage(jobs):
+    rng = np.random.default_rng(1)
+    rows = jobs.assign(a=rng.normal(jobs["tenure"], 9), b=rng.normal(jobs["tenure"], 9))
+    table = gradfit.side_by_side(
+        gradfit.fit(rows, "wage ~ age + tenure"),
+        gradfit.fit(rows, "wage ~ age | tenure ~ a + b", se="iid"),
+    )
+    f = smf.ols("tenure ~ age + a + b", rows).fit().f_test("a = 0, b = 0").fvalue
+    assert rows_of(table)["wage"] == ["(1) OLS", "(2) 2SLS"]
+    assert rows_of(table)["First-stage F, tenure"] == ["", f"{f:.1f}"]
+    assert "Sargan p-value" in rows_of(table)
+
+
 @pytest.mark.parametrize("options", [{}, {"by": "region"}, {"memory": "20KB"}], ids=str)
 def test_a_saved_model_keeps_the_labels_that_it_uses(options, survey, tmp_path):
     gradfit.fit(survey, "wage ~ age", **options).save(path := tmp_path / "model.json")

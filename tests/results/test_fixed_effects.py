@@ -16,6 +16,7 @@ from gradfit import GradfitError, InferenceWarning, OptionError
 from gradfit.cli.commands import app
 from gradfit.results.file_format import storage
 from gradfit.results.file_format.conversion import encode_model
+from tests.wording import unwrapped
 
 FORMULA = "y ~ x + z | worker + region^year"
 
@@ -144,9 +145,8 @@ def test_the_summary_and_the_tables_name_effects_and_clusters(mean, quartiles, j
     assert "Fixed effects of worker: 40 levels." in summary
     assert "Fixed effects of region^year: 18 levels." in summary
     assert f"R² {mean.r2_:.4f}, within R² {mean.within_r2_:.4f}" in summary
-    assert "worker (40 levels)" in summary
     for text in summary, summary.to_markdown():
-        assert "in 40 by 6 clusters of worker and year" in text
+        assert "in 40 by 6 clusters of worker and year" in unwrapped(text)
     lines = gradfit.side_by_side(gradfit.fit(jobs, "y ~ x"), mean).to_markdown().splitlines()
     assert "| worker fixed effects | No | Yes |" in lines
     assert f"| Within R² |  | {mean.within_r2_:.3f} |" in lines

@@ -24,6 +24,7 @@ from gradfit.inference.intervals import (
 )
 from gradfit.inference.records import Calibration, Inference
 from gradfit.options import Method, Spec
+from gradfit.results.column_sizes import ColumnSizes
 from gradfit.results.coverage import Coverage, IntervalScore, calibrated_bounds, interval_tally
 from gradfit.results.curves import spread_of
 from gradfit.results.original_scale import learn_retransformation
@@ -93,6 +94,7 @@ def assemble(
         inference=inference,
         calibration=calibration,
         coverage=coverage,
+        column_sizes=ColumnSizes.of(fitted),
         spread=spread_of(recipe, fitted),
         penalty=settings if penalty.is_active else None,
         retransformation=learn_retransformation(recipe, fits, prepared.each),

@@ -4,13 +4,12 @@ import json as json_text
 import math
 import sys
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-lazy from rich.console import Console
-
+from gradfit.cli.flags import with_flags
 from gradfit.errors import GradfitError, OptionError
 from gradfit.options import SummaryOptions
 from gradfit.results.first_stage import first_stage_table
@@ -21,8 +20,9 @@ lazy from gradfit.design.terms.writing import formula_of
 lazy from gradfit.display.columns import columns_of
 lazy from gradfit.display.effects_file import write_effects
 lazy from gradfit.display.scores import interval_section, score_section
-lazy from gradfit.display.sections import Section, show
+lazy from gradfit.display.sections import Section
 lazy from gradfit.display.summary import side_by_side
+lazy from gradfit.display.terminal import show
 lazy from gradfit.inference.coefficients import COLUMNS
 lazy from gradfit.inference.first_stage import FirstStage, Statistic
 lazy from gradfit.inference.scores import mean_pinballs
@@ -273,4 +273,10 @@ def print_json(content: object) -> None:
 
 
 def print_sections(sections: list[Section]) -> None:
-    show(sections, Console())
+    """The remarks name each option by its flag."""
+    show(
+        [
+            replace(one, lines=[*map(with_flags, one.lines)], notes=[*map(with_flags, one.notes)])
+            for one in sections
+        ]
+    )

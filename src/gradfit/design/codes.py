@@ -5,10 +5,18 @@ in every row as a code does. So a column must have both such a name and mostly d
 """
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal
 
+import numpy as np
+
+from gradfit.design.terms.recipe import Recipe
+from gradfit.design.terms.sources import Columns, unfilled
+from gradfit.design.terms.term import Number
+from gradfit.tables.column import Column, joined
 from gradfit.tables.column_type import names_an_identifier
+from gradfit.text import shown
 
 # A "code" may take any values. A "counter" has a name that a count of things could also have, as in
 # "patient" or "student_num", so its values must run through a range as well.
@@ -32,6 +40,17 @@ _COUNTER = re.compile(
 _TIME = re.compile(
     r"hour|day|week|wk|month|quarter|year|yr|season|period|time|step|wave|round|trial|visit|cycle"
 )
+# Names in which numbers stand for categories. They are stricter than an identifier's, since the
+# values cannot confirm them: a count, a year and a rating are whole numbers that repeat too.
+_LAST_WORDS = re.compile(
+    r"id|code|type|(zip|post|postal|area|country)code|zip5?|plz|fips|sic[234]?|naics|isco|isic|nace"
+    r"|(sub)?category|subclass"
+)
+_WHOLE_NAMES = re.compile(
+    r"(state|county|country|region|province|district|city|town|village|municipality|neighbou?rhood"
+    r"|industry|sector|occupation|race|ethnicity|religion|marital(status)?|origin|brand|store"
+    rf"|department|site|firm)(id|code|fips|{_NUMBER})?"
+)
 
 
 @lru_cache(4096)
@@ -44,3 +63,35 @@ def role_of(name: str) -> Role | None:
     return (
         "code" if _CODE.fullmatch(letters) else "counter" if _COUNTER.fullmatch(letters) else None
     )
+
+
+@lru_cache(4096)
+def names_a_category(name: str) -> bool:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower().split()
+    if not words or {"per", "of", "by", "n", "num", "count"} & set(words[:-1]):
+        return False
+    endings = words[-1], "".join(words[-2:])
+    return any(map(_LAST_WORDS.fullmatch, endings)) or bool(_WHOLE_NAMES.fullmatch("".join(words)))
+
+
+def looks_like_codes(column: Column) -> bool:
+    """Codes are whole numbers with no unit, which repeat. Two codes are as good as two levels."""
+    values = unfilled(column.values, [column])
+    if column.kind != "number" or column.unit or (values != np.round(values)).any():
+        return False
+    return 2 < len(np.unique(values)) <= len(values) / 2
+
+
+def notes_on_numbered_categories(recipe: Recipe, samples: Iterable[Columns]) -> list[str]:
+    """Point out each term that gives one slope to a column of codes, such as zip codes.
+
+    The samples are a few training rows from each block.
+    """
+    numbers = (term.text for term in recipe.terms if type(term) is Number and term.source.is_column)
+    pieces = list(samples) if (names := list(filter(names_a_category, numbers))) else []
+    names = [name for name in names if looks_like_codes(joined([rows[name] for rows in pieces]))]
+    return [
+        f"{shown(name)} looks like codes, but is fitted as a quantity, with one slope. To give "
+        f"each code its own effect, use categorical={shown(name)}."
+        for name in names
+    ]

@@ -13,6 +13,7 @@ from typing import cast
 
 from gradfit.design.account import TRAIN, account_of
 from gradfit.design.choices import Choices
+from gradfit.design.codes import notes_on_numbered_categories
 from gradfit.design.completeness import seemingly_complete, with_complete_columns
 from gradfit.design.extras import EXTRAS
 from gradfit.design.gathering import gathered, lack_of_memory
@@ -100,6 +101,8 @@ def _prepare(
         skipped.update({role: unseen.rows for role, unseen in findings.unseen.items()})
     notes = notes + _notes_on_codes(survey.census.examples or {})
     notes += recipe.notes + notes_on_gaps(recipe, counts)
+    samples = (sample.columns for role, sample in findings.samples if role == TRAIN)
+    notes += notes_on_numbered_categories(recipe, samples)
     account = account_of(header, sum(sizes), choices, planned, counts, skipped, notes)
     used = {role: count - skipped[role] for role, count in counts.used.items()}
     return Prepared(

@@ -1,7 +1,10 @@
 """Tables of coefficients: one fit in full, or several side by side."""
 
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
 
+from gradfit.display.brevity import shortened
 from gradfit.display.columns import FitColumn, legend_of, terms_of
 from gradfit.display.remarks import named
 from gradfit.display.sections import Section, at_quantile, number
@@ -13,22 +16,38 @@ from gradfit.text import counted
 SIDE_BY_SIDE = 6
 _STATISTICS = ("n", "r2", "within_r2", "first_stage_f")
 
+type Notes = Callable[[list[FitColumn]], list[str]]
 
-def coefficient_sections(columns: list[FitColumn], detail: bool) -> list[Section]:
-    """The terms of a model with curves come before its plain coefficients."""
-    if detail or len(columns) == 1:
-        return [section for column in columns for section in tables_of([column])]
-    terms, coefficients = [], []
-    for start in range(0, len(columns), SIDE_BY_SIDE):
-        some, ending = columns[start : start + SIDE_BY_SIDE], ", continued" if start else ""
-        terms += term_table(some, "Terms" + ending)
-        coefficients.append(_beside(some, "Coefficients" + ending))
+
+def coefficient_sections(
+    columns: list[FitColumn], detail: bool, notes_on: Notes | None = None
+) -> list[Section]:
+    """The terms of a model with curves come before its plain coefficients.
+
+    `notes_on` gives the notes under a table of some of the fits, in place of all their remarks.
+    """
+    terms, coefficients, step = list[Section](), list[Section](), 1 if detail else SIDE_BY_SIDE
+    for start in range(0, len(columns), step):
+        some, ending = columns[start : start + step], ", continued" * bool(start)
+        if detail or len(columns) == 1:
+            coefficients += term_table(some, _titled("Terms", some[0]))
+            title = _titled("Coefficients", some[0])
+        else:
+            terms += term_table(some, "Terms" + ending)
+            title = "Coefficients" + ending
+        is_full = (detail or len(columns) == 1) and some[0].method and not some[0].options.under
+        table = _in_full(some[0], title) if is_full else _beside(some, title)
+        own = _facts(some[0]) if is_full and not notes_on else []
+        notes = [*own, *table.notes, *(notes_on or each_once)(some)]
+        coefficients.append(replace(table, notes=notes))
     return terms + coefficients
 
 
-def tables_of(columns: list[FitColumn]) -> list[Section]:
-    title = _titled("Terms", columns[0]) if len(columns) == 1 else "Terms"
-    return [*term_table(columns, title), _table_of(columns)]
+def brief_sections(columns: list[FitColumn], notes_on: Notes) -> list[Section]:
+    """Give the tables of some fits, which are cut if they are long and may be brief."""
+    is_paired = len(columns) > 1 and any(column.method for column in columns)
+    shown, cuts = shortened(columns, is_paired)
+    return coefficient_sections(shown, False, lambda some: cuts + notes_on(some))
 
 
 def _titled(subject: str, column: FitColumn) -> str:
@@ -36,17 +55,11 @@ def _titled(subject: str, column: FitColumn) -> str:
     return f"{column.model}: {title}" if column.model else title
 
 
-def _table_of(columns: list[FitColumn]) -> Section:
-    if len(columns) == 1 and columns[0].method and not columns[0].options.under:
-        return _in_full(columns[0])
-    return _beside(columns, "Coefficients")
-
-
 def _p_value(value: float) -> str:
     return "" if value != value else "<0.0001" if value < 0.0001 else f"{value:.4f}"
 
 
-def _in_full(column: FitColumn) -> Section:
+def _in_full(column: FitColumn, title: str) -> Section:
     percent = f"{100 * column.level:g}%"
     header = ["term", "estimate", "std. error", "t", "p-value", f"{percent} low", f"{percent} high"]
     rows = [
@@ -61,18 +74,22 @@ def _in_full(column: FitColumn) -> Section:
         ]
         for term, (_, error, t, p, low, high) in column.estimates.items()
     ]
-    facts = [f"{column.result.data.rows:,} rows"]
-    facts += (f"{name} {share:.4f}" for name, share in column.r_squares.items())
-    notes = [", ".join(facts) + ".", *column.effect_remarks, *_notes([column])]
-    return Section(_titled("Coefficients", column), [], header, rows, notes=notes)
+    return Section(title, [], header, rows)
+
+
+def _facts(column: FitColumn) -> list[str]:
+    """A fit's full table has no rows at its foot, so a note has what would stand there."""
+    data = column.result.data
+    facts = [counted(data.observations, "observation" if data.frequencies else "row")]
+    facts += (f"{name} {share:z.4f}" for name, share in column.r_squares.items())
+    return [", ".join(facts) + ".", *column.effect_remarks]
 
 
 def _beside(columns: list[FitColumn], title: str) -> Section:
     rows, first = [], columns[0]
-    with_errors = bool(first.under.fields) and any(column.method for column in columns)
     for term in terms_of(columns):
         estimates, errors = zip(*(column.cells(term) for column in columns), strict=True)
-        rows += [[first.label(term), *estimates], ["", *errors]][: 1 + with_errors]
+        rows += [[first.label(term), *estimates], ["", *errors]][: 1 + any(errors)]
     alike = all(column.group for column in columns) and (
         len({(column.result.fitted_target, column.result.loss) for column in columns}) == 1
     )
@@ -87,10 +104,13 @@ def _beside(columns: list[FitColumn], title: str) -> Section:
         footer["target"] = [column.label(column.result.fitted_target) for column in columns]
         footer["loss"] = [column.result.loss for column in columns]
     for name, found in footer_of(columns, first.options.statistics_or(_STATISTICS)).items():
-        footer[name] = [_written(one) if one else "" for one in found]
+        is_counted = name == "rows" and any(one.result.data.frequencies for one in columns)
+        footer["observations" if is_counted else name] = [
+            _written(one) if one else "" for one in found
+        ]
     rows += [[name, *values] for name, values in footer.items()]
     header = ["term", *(column.heading for column in columns)]
-    notes = legend_of(columns) + differing_bases(columns) + _notes(columns)
+    notes = legend_of(columns) + differing_bases(columns)
     return Section(title, [], header, rows, notes=notes, footer=len(footer))
 
 
@@ -115,11 +135,11 @@ def differing_bases(columns: list[FitColumn]) -> list[str]:
     ]
 
 
-def _notes(columns: list[FitColumn]) -> list[str]:
+def each_once(columns: list[FitColumn], with_cautions: bool = True) -> list[str]:
     """Make each remark once, with the fits that it is about unless that is all of them."""
     about: dict[str, list[FitColumn]] = {}
     for column in columns:
-        for note in column.remarks:
+        for note in column.remarks if with_cautions else column.legends:
             about.setdefault(note, []).append(column)
     notes, sizes = [], Counter(column.model for column in columns)
     for note, some in about.items():

@@ -6,11 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from gradfit.design.terms.periods import Periods
 from gradfit.design.terms.smooth import SmoothTerm
 from gradfit.design.terms.term import Term
 from gradfit.display.labels import labels_of
 from gradfit.display.remarks import named
 from gradfit.display.sections import number
+from gradfit.display.zeros import is_rounding, least_estimates
 from gradfit.inference.records import FitErrors
 from gradfit.inference.restrictions import as_list, groups_of, places_of
 from gradfit.options import SummaryOptions
@@ -38,6 +40,7 @@ UNDER = {
 }
 
 
+MAX_LISTED = 8
 _USUAL = SummaryOptions()
 
 
@@ -76,6 +79,10 @@ class FitColumn:
     options: SummaryOptions = _USUAL
     labels: Mapping[str, str] = frozendict()
     hidden: tuple[str, ...] = ()  # These terms were taken out of the estimates.
+    heads_quantile: bool = True  # If this is false, the title of its table names the quantile.
+    is_brief: bool = False  # If this is true, a long table may be cut to what matters.
+    # Each of these rows stands for several coefficients, and has their least and greatest.
+    ranges: Mapping[str, tuple[float, float]] = frozendict()
 
     def label(self, name: str) -> str:
         return self.labels.get(name, name)
@@ -92,8 +99,12 @@ class FitColumn:
 
     @property
     def remarks(self) -> list[str]:
-        method = [f"Standard errors: {self.method}."] if self.method else []
-        return self.not_shown + method + self.notes
+        return self.legends + self.notes
+
+    @property
+    def legends(self) -> list[str]:
+        """The remarks that say what a table shows, and warn of nothing."""
+        return self.not_shown + [f"Standard errors: {self.method}."] * bool(self.method)
 
     @property
     def not_shown(self) -> list[str]:
@@ -101,6 +112,9 @@ class FitColumn:
 
     @property
     def notes(self) -> list[str]:
+        return self.notes_naming(MAX_LISTED)
+
+    def notes_naming(self, most: int) -> list[str]:
         """The notes on the errors. One that is about some terms names only those that are shown."""
         if self.errors is None:
             return []
@@ -108,7 +122,7 @@ class FitColumn:
         for note in self.errors.notes:
             terms = self.errors.noted_terms.get(note, [])
             if shown := [self.label(term) for term in terms if term in self.estimates]:
-                note = note.replace(listed(terms), listed(shown), 1)
+                note = note.replace(listed(terms), listed(shown, most), 1)
                 notes.append(note.replace(": for each, ", ": ", len(shown) == 1))
             elif not terms:
                 notes.append(note)
@@ -141,6 +155,9 @@ class FitColumn:
 
     def estimate(self, term: str) -> str:
         """Return the number, or say why there is none."""
+        if ends := self.ranges.get(term):
+            texts = dict.fromkeys(self.written(end, 3) for end in ends)
+            return " to ".join(texts) or "not identified"
         return self.written(self.estimates[term].value) or (
             "not identified" if term in self.result.unidentified else "redundant"
         )
@@ -148,13 +165,17 @@ class FitColumn:
     @property
     def bases(self) -> dict[str, str]:
         """The level that each category's terms are measured against, if any of them is shown."""
-        terms = ":".join(["", *self.estimates])
-        bases = self.result.recipe.bases
-        return {name: base for name, base in bases.items() if f":{name}[T." in terms}
+        recipe, terms = self.result.recipe, ":".join(["", *self.estimates])
+        starts = {one.text: f"{one.label}[" for one in recipe.factors if isinstance(one, Periods)}
+        return {
+            name: base
+            for name, base in recipe.bases.items()
+            if f":{starts.get(name, name + '[T.')}" in terms
+        }
 
     @property
     def heading(self) -> str:
-        quantile = "" if self.quantile is None else f"quantile {self.quantile:.12g}"
+        quantile = f"quantile {self.quantile:.12g}" if self.quantile and self.heads_quantile else ""
         return ", ".join(filter(None, [self.model, quantile])) or "estimate"
 
     @property
@@ -274,6 +295,22 @@ def styled(columns: list[FitColumn], options: SummaryOptions) -> list[FitColumn]
         )
         for column in columns
     ]
+
+
+def with_true_zeros(column: FitColumn) -> FitColumn:
+    """People are shown 0 for what differs from it only by rounding."""
+    limits, estimates = least_estimates(column.result, column.fit), dict(column.estimates)
+    for term, one in column.estimates.items():
+        least = limits.get(term, 0.0)
+        value, low, high = (
+            0.0 if is_rounding(x, one.std_error, least) else x
+            for x in (one.value, one.low, one.high)
+        )
+        error = 0.0 if one.std_error <= least else one.std_error
+        t = 0.0 if value == 0 and abs(one.statistic) < 1e-6 else one.statistic
+        t = math.nan if error == 0 else t
+        estimates[term] = Estimate(value, error, t, one.p_value, low, high)
+    return replace(column, estimates=estimates)
 
 
 def _in_short(names: list[str], shown: set[str]) -> tuple[str, ...]:

@@ -1,18 +1,52 @@
 """What the summary of a grouped model says."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from gradfit.design.planning import GROUPS
-from gradfit.display.coefficients import coefficient_sections, differing_bases
-from gradfit.display.columns import FitColumn, terms_of
+from gradfit.display.brevity import is_long, shortened
+from gradfit.display.coefficients import (
+    brief_sections,
+    coefficient_sections,
+    differing_bases,
+    each_once,
+)
+from gradfit.display.columns import MAX_LISTED, FitColumn, legend_of, terms_of
+from gradfit.display.findings import (
+    beware,
+    by_quantile,
+    capped,
+    convergence_line,
+    sorted_notes,
+    unconverged,
+)
 from gradfit.display.instruments import group_first_stages
+from gradfit.display.quantiles import (
+    MAX_PRINTED,
+    SPARKLINES,
+    Sparkline,
+    picture_header,
+    picture_rows,
+    printed_levels,
+)
 from gradfit.display.remarks import merged, named
-from gradfit.display.scores import SCORES, score_section
+from gradfit.display.scores import SCORES, own_scores, score_section, written_score
 from gradfit.display.sections import Section, at_quantile, number
-from gradfit.display.single import row_lines, term_lines, title
+from gradfit.display.single import (
+    FEW_NAMES,
+    column_lines,
+    filling_lines,
+    model_lines,
+    row_lines,
+    title,
+    unidentified_lines,
+)
 from gradfit.display.terms import importance_note, terms_by_importance
+from gradfit.display.zeros import cleaned_scores
 from gradfit.inference.scores import mean_pinballs
 from gradfit.results.grouped_result import GroupedResult, first_of
 from gradfit.results.result import Result
@@ -20,33 +54,128 @@ from gradfit.text import counted
 
 # Up to this many groups are shown one by one. For more, the summary gives the spread.
 FEW = 12
-# For more than a few groups, at most this many remarks are spelt out in one place.
-MAX_REMARKS = 20
 _SPREAD = {"least": 0, "lower quartile": 0.25, "median": 0.5, "upper quartile": 0.75, "greatest": 1}
 
 
 def group_sections(grouped: GroupedResult, columns: list[FitColumn], detail: bool) -> list[Section]:
+    """The columns are those of all the groups at one quantile, and then all at the next."""
     results = [(", ".join(grouped.labels[k]), result) for k, result in grouped.results.items()]
-    one_by_one, by = detail or len(results) <= FEW, ", ".join(grouped.by)
-    remarks = merged([(name, _term_lines(result)) for name, result in results], one_by_one)
-    lines = _totals(grouped) + (remarks if one_by_one else _capped(remarks)) + grouped.notes
-    sections = [Section(f"{title(first_of(grouped))}, by {by}", lines)]
+    count, by = len(results), ", ".join(grouped.by)
+    one_by_one, is_cut = detail or count <= FEW, is_long(columns)
+    groups = {name: columns[k::count] for k, (name, _) in enumerate(results)}
+
+    def remarks(lines_of: Callable[[list[FitColumn]], list[str]]) -> list[str]:
+        lines = merged([(name, lines_of(own)) for name, own in groups.items()], one_by_one)
+        return lines if detail else capped(lines)
+
+    def cautions(own: list[FitColumn]) -> list[str]:
+        result, most = own[0].result, FEW_NAMES if is_cut else MAX_LISTED
+        notes = by_quantile(own, lambda column: column.notes_naming(most))
+        return unidentified_lines(result, is_cut) + notes + sorted_notes(result)[1]
+
+    lines = _totals(grouped) + remarks(lambda own: model_lines(own[0].result))
+    lines += remarks(lambda own: sorted_notes(own[0].result)[0]) + _training_lines(columns)
+    is_direct = first_of(grouped).solver == "direct"
+    lines.append(convergence_line([column.fit for column in columns], is_direct))
+    sections = [Section(f"{title(first_of(grouped))}, by {by}", lines, is_finding=True)]
+    sections += _scores(by, results, detail)
     if failures := _failures(grouped):
-        sections.append(Section("Not fitted", failures if detail else _capped(failures)))
-    for start in range(0, len(columns), len(results)):
-        alike = columns[start : start + len(results)]  # These are the fits at one quantile.
-        if one_by_one:
-            sections += coefficient_sections(alike, detail)
+        sections.append(
+            Section("Not fitted", failures if detail else capped(failures), is_finding=True)
+        )
+    sections += beware(unconverged(columns) + grouped.notes + remarks(cautions))
+    sections += _coefficients(by, columns, count, detail)
+    sections += group_first_stages(by, results, one_by_one)
+    lines = filling_lines(grouped) + remarks(lambda own: _column_lines(own[0].result, is_cut))
+    return sections + [Section("Columns", lines)] * bool(lines)
+
+
+def _coefficients(by: str, columns: list[FitColumn], count: int, detail: bool) -> list[Section]:
+    if detail:
+        return coefficient_sections(columns, True)
+    if len(columns) > MAX_PRINTED * count:
+        return [_picture(by, columns, count)]
+    sections = []
+    for start in range(0, len(columns), count):
+        alike = columns[start : start + count]  # These are the fits at one quantile.
+        if count <= FEW:
+            sections += _beside(alike)
         else:
             sections += [*_importance_spread(alike), _spread(alike)]
-    sections += group_first_stages(by, results, one_by_one)
-    sections.append(Section("Convergence", _convergence(results)))
-    scores = [([name, score.set], score) for name, result in results for score in result.scores]
-    if scores and one_by_one:
-        sections.append(score_section([by, "rows of"], scores))
-    elif scores:
-        sections.append(_score_spread(result for _, result in results))
     return sections
+
+
+def _beside(columns: list[FitColumn]) -> list[Section]:
+    """The quantile goes in the titles, which leaves each column to the name of its group."""
+    at, bare = (
+        at_quantile(columns[0].quantile),
+        [replace(one, heads_quantile=False) for one in columns],
+    )
+    sections = brief_sections(bare, partial(each_once, with_cautions=False))
+    return [replace(one, title=one.title + at) if len(columns) > 1 else one for one in sections]
+
+
+def _picture(by: str, columns: list[FitColumn], count: int) -> Section:
+    """Draw each group's coefficients across the quantiles, or for many groups their medians."""
+    columns, cuts = shortened(columns, is_paired=True)
+    terms, header = terms_of(columns), picture_header(columns)
+    notes = [*cuts, *differing_bases(columns[:count]), SPARKLINES]
+    if count <= FEW:
+        groups = [(columns[k].model, picture_rows(columns[k::count])) for k in range(count)]
+        rows = [[term, name, *cells] for name, own in groups for term, *cells in own]
+        places = {columns[0].label(term): j for j, term in enumerate(terms)}
+        rows.sort(key=lambda row: places[row[0]])
+        notes += legend_of(columns, with_under=False)
+        return Section("Coefficients", [], ["term", by, *header], rows, 2, notes)
+    rows, first = [], columns[0]
+    alike = {
+        one.quantile or 0: columns[k * count :][:count] for k, one in enumerate(columns[::count])
+    }
+    for term in terms:
+        medians = {level: _median(alike[level], term) for level in sorted(alike)}
+        cells = (first.written(medians[level]) for level in printed_levels(medians))
+        rows.append([first.label(term), *cells, Sparkline.of(list(medians.values()))])
+    return Section("Coefficients, the median of the groups", [], ["term", *header], rows, 1, notes)
+
+
+def _estimates(columns: list[FitColumn], term: str) -> list[float]:
+    found = (column.estimates[term].value for column in columns if term in column.estimates)
+    return [value for value in found if value == value]
+
+
+def _median(columns: list[FitColumn], term: str) -> float:
+    return float(np.median(_estimates(columns, term) or [math.nan]))
+
+
+def _training_lines(columns: list[FitColumn]) -> list[str]:
+    shares: dict[str, list[float]] = {}
+    for column in () if columns[0].result.scores else columns:
+        for name, share in column.r_squares.items():
+            shares.setdefault(name, []).append(share)
+    return [
+        f"On the fitted rows, {name} runs from {min(own):z.4f} to {max(own):z.4f}, with a median "
+        f"of {np.median(own):z.4f}."
+        for name, own in shares.items()
+    ]
+
+
+def _scores(by: str, results: list[tuple[str, Result]], detail: bool) -> list[Section]:
+    scores = [([name, one.set], one) for name, result in results for one in cleaned_scores(result)]
+    levels = printed_levels(results[0][1].quantiles)
+    if not scores:
+        return []
+    if len(results) > FEW and not detail:
+        return [_score_spread((result for _, result in results), levels)]
+    if detail or len(levels) < 2:
+        return [score_section([by, "rows of"], scores)]
+    rows = []
+    for name, result in results:
+        for role, mean in mean_pinballs(result.scores).items():
+            own = {score.quantile: score for score in result.scores if score.set == role}
+            covered = (written_score("coverage", own[level].coverage) for level in levels)
+            rows.append([name, role, f"{own[levels[0]].rows:,}", number(mean), *covered])
+    header = [by, "rows of", "rows", "mean pinball", *(f"coverage at {q:.12g}" for q in levels)]
+    return [Section("Scores", [], header, rows, 2, is_finding=True)]
 
 
 def _totals(grouped: GroupedResult) -> list[str]:
@@ -62,9 +191,10 @@ def _totals(grouped: GroupedResult) -> list[str]:
     return lines
 
 
-def _term_lines(result: Result) -> list[str]:
+def _column_lines(result: Result, is_cut: bool) -> list[str]:
     """Every group leaves out the columns of `by`, which needs no remark."""
-    return [line for line in term_lines(result) if not line.endswith(f": {GROUPS}.")]
+    lines = column_lines(result, is_cut) + sorted_notes(result)[2]
+    return [line for line in lines if not line.endswith(f": {GROUPS}.")]
 
 
 def _failures(grouped: GroupedResult) -> list[str]:
@@ -75,26 +205,22 @@ def _failures(grouped: GroupedResult) -> list[str]:
     return [f"For {named(groups, most=None)}: {reason}" for reason, groups in names.items()]
 
 
-def _capped(lines: list[str]) -> list[str]:
-    if (rest := len(lines) - MAX_REMARKS) <= 0:
-        return lines
-    return [*lines[:MAX_REMARKS], f"{counted(rest, 'more remark')} can be seen with detail."]
-
-
 def _quantiles(values: Sequence[float]) -> list[float]:
     return list(np.quantile(values, list(_SPREAD.values()), method="nearest").tolist())
 
 
 def _spread(columns: list[FitColumn]) -> Section:
     first, rows = columns[0], []
-    estimates: dict[str, list[float]] = {term: [] for term in terms_of(columns)}
-    for column in columns:
+    shown, cuts = shortened(columns, is_paired=False)
+    estimates: dict[str, list[float]] = {term: [] for term in terms_of(shown)}
+    for column in shown:
         for term, (estimate, *_) in column.estimates.items():
             estimates[term] += [estimate] * (estimate == estimate)
     for term, values in estimates.items():
         spread = map(first.written, _quantiles(values)) if values else [""] * len(_SPREAD)
-        rows.append([first.label(term), f"{len(values):,}", *spread])
-    facts = {"rows": [float(column.result.data.rows) for column in columns]}
+        rows.append([first.label(term), f"{len(values):,}" * bool(values), *spread])
+    size = "observations" if first.result.data.frequencies else "rows"
+    facts = {size: [float(column.result.data.observations) for column in columns]}
     for column in columns:
         for name, share in column.r_squares.items():
             facts.setdefault(name, []).append(share)
@@ -102,12 +228,7 @@ def _spread(columns: list[FitColumn]) -> Section:
         [name, f"{len(values):,}", *(number(value, 4) for value in _quantiles(values))]
         for name, values in facts.items()
     ]
-    notes = differing_bases(columns) + _capped(
-        merged(
-            [(column.model, column.notes) for column in columns],
-            False,
-        )
-    )
+    notes = cuts + differing_bases(shown)
     notes.append("Each group's estimates and errors are in tidy(), and in the file from --table.")
     header = ["term", "groups", *_SPREAD]
     heading = f"Coefficients{at_quantile(first.quantile)}, across the groups"
@@ -124,28 +245,19 @@ def _importance_spread(columns: list[FitColumn]) -> list[Section]:
     return [Section(heading, [], header, rows, 1, [importance_note(columns)])] if rows else []
 
 
-def _score_spread(results: Iterable[Result]) -> Section:
-    found: dict[tuple[str, ...], list[float]] = {}
+def _score_spread(results: Iterable[Result], levels: list[float]) -> Section:
+    found: dict[tuple[str, str, str], list[float]] = {}
     for result in results:
-        for score in result.scores:
+        for score in cleaned_scores(result):
             at = "" if score.quantile is None else f" at {score.quantile:.12g}"
-            for name in ("pinball", "coverage") if at else ("rmse", "mae", "r2"):
-                if (value := getattr(score, name)) is not None:
-                    found.setdefault((score.set, SCORES[name] + at), []).append(value)
-        for name, mean in mean_pinballs(result.scores).items() if len(result.fits) > 1 else ():
-            found.setdefault((name, "mean pinball"), []).append(mean)
-    rows = [[*names, *map(number, _quantiles(values))] for names, values in found.items()]
-    return Section("Scores, across the groups", [], ["rows of", "score", *_SPREAD], rows, 2)
-
-
-def _convergence(results: list[tuple[str, Result]]) -> list[str]:
-    fits = [(name, fit) for name, result in results for fit in result.fits]
-    gap = max(fit.gap for _, fit in fits)
-    direct = results[0][1].solver == "direct"
-    goal, kind = ("a certified optimum", "gap") if direct else ("the tolerance", "gap estimate")
-    done = sum(fit.converged for _, fit in fits)
-    largest = f"The largest {kind} is {gap:.1e}."
-    lines = [f"{done:,} of {counted(len(fits), 'fit')} reached {goal}. {largest}"]
-    if done < len(fits):
-        lines.append(f"NOT converged: {named(name for name, fit in fits if not fit.converged)}.")
-    return lines
+            for name in own_scores(score.quantile) if not at or score.quantile in levels else ():
+                if name != "mse" and (value := getattr(score, name)) is not None:
+                    found.setdefault((score.set, SCORES[name] + at, name), []).append(value)
+        for role, mean in mean_pinballs(result.scores).items() if len(result.fits) > 1 else ():
+            found.setdefault((role, "mean pinball", "pinball"), []).append(mean)
+    rows = [
+        [role, title, *(written_score(name, value) for value in _quantiles(values))]
+        for (role, title, name), values in found.items()
+    ]
+    header = ["rows of", "score", *_SPREAD]
+    return Section("Scores, across the groups", [], header, rows, 2, is_finding=True)

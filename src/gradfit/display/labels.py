@@ -62,7 +62,7 @@ class _Composer:
         if isinstance(factor, Expansion):
             labels = [f"{whole} {k}" for k in range(1, len(names) + 1)]
         elif factor.levels and names != [factor.text]:
-            labels = [f"{whole}: {level}" for level in factor.levels[factor.reduced :]]
+            labels = [f"{whole}: {level}" for level in factor.levels[factor.omitted :]]
         else:
             labels = [whole]
         return [self.known.get(name, label) for name, label in zip(names, labels, strict=True)]
@@ -93,7 +93,7 @@ class _Composer:
             return f"({part(inner)})" if is_compound and not _is_whole_power(inner) else part(inner)
 
         match node:
-            case ast.Call(args=[first, *_]) if expression.called(node) in ("I", "C"):
+            case ast.Call(args=[first, *_]) if expression.called(node) in ("I", "C", "i"):
                 return part(first)
             case ast.Call(args=[first, *_]) if expression.called(node) in _EXPANSIONS:
                 return f"{part(first)}, {_EXPANSIONS[expression.called(node)]}"

@@ -1,7 +1,7 @@
 """Remarks about many fits, each made once."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 
 # One remark lists at most this many names.
@@ -18,7 +18,11 @@ def named(names: Iterable[str], separator: str = "; ", most: int | None = MAX_NA
     return separator.join(distinct[:most]) + f" and {rest:,} more" * (rest > 0)
 
 
-def merged(remarks: list[tuple[str, list[str]]], each: bool) -> list[str]:
+def merged(
+    remarks: list[tuple[str, list[str]]],
+    each: bool,
+    prefix_for: Callable[[Sequence[str]], str] | None = None,
+) -> list[str]:
     """Take the remarks about each name, and make each once, with the names that it is about.
 
     Unless `each`, those that differ only in their figures become one, with the range of each.
@@ -34,7 +38,9 @@ def merged(remarks: list[tuple[str, list[str]]], each: bool) -> list[str]:
     for pairs in chain.from_iterable(kinds.values()):
         names, texts = zip(*pairs, strict=True)
         whose = named(names, most=None if each else MAX_NAMED)
-        if len(set(names)) == len(remarks):
+        if prefix_for:
+            prefix = prefix_for(names)
+        elif len(set(names)) == len(remarks):
             prefix = "In each group: " * (len(remarks) > 1 and bool(_FIGURE.search(texts[0])))
         else:
             prefix = f"For {'each of ' * (len(set(names)) > 1)}{whose}: "

@@ -46,14 +46,14 @@ class _Drawing(NamedTuple):
 
 def write_report(result: AnyResult, path: str | os.PathLike[str], data: Any = None) -> None:
     """Write the summary's findings, then the pictures, and then the summary's tables."""
-    first, *sections = summarise(result, SummaryOptions()).sections
+    sections = summarise(result, SummaryOptions(), cut=False).sections
     drawings = _of_one(result, data) if isinstance(result, Result) else _of_groups(result)
     write_page(
         path,
         result.inputs,
-        lead=[first],
+        lead=[section for section in sections if section.is_finding],
         pictures=_pictures(result, drawings),
-        details=sections,
+        details=[section for section in sections if not section.is_finding],
         footer="A gap is a bound on how far the loss is above the optimum, relatively. A gap "
         f"estimate is not a proof. Plots show a sample of about {MAX_POINTS:,} rows at most.",
     )

@@ -10,10 +10,9 @@ from gradfit.history import History
 from gradfit.results.result import Result
 from gradfit.text import counted
 lazy from gradfit.display.sections import Section, number
-lazy from gradfit.display.summary import Summary
+lazy from gradfit.display.terminal import WIDTH, natural_width
 
 # The table in a terminal is at most this wide.
-WIDTH = 100
 CONVERGED, OUT_OF_EPOCHS = "converged", "out of epochs"
 # A finding names this many runs at most.
 NAMED_RUNS = 4
@@ -146,7 +145,7 @@ def narrow_table(outcome: Outcome) -> Section:
     """Leave out columns until the table fits a terminal, and say where they are."""
     (columns, spare), left_out = _columns(outcome), list[str]()
     for names in spare:
-        if max(map(len, Summary([_section("", columns)]).splitlines())) > WIDTH:
+        if natural_width(_section("", columns)) > WIDTH:
             left_out += [name for name in names if columns.pop(name, None)]
     notes = [f"The report also has {', '.join(left_out)}."] * bool(left_out)
     return _section(outcome.heading, columns, _divergences(outcome) + notes)

@@ -2,13 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 lazy import jinja2
-
-from gradfit.text import printable
 
 
 @dataclass(frozen=True)
@@ -20,26 +14,7 @@ class Section:
     text_columns: int = 1  # This many columns are aligned left, and the rest right.
     notes: list[str] = field(default_factory=list)  # These come under the table.
     footer: int = 0  # This many last rows are about the fits, and not about their terms.
-
-
-def show(sections: list[Section], console: Console) -> None:
-    """Print every cell whole, as plain text: nothing from a user's file is markup."""
-    console.width = 10_000
-    for k, section in enumerate(sections):
-        console.print(Text("\n" * (k > 0) + printable(section.title), "bold"))
-        for line in section.lines:
-            console.print(Text(printable(line)))
-        if section.rows:
-            table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, safe_box=True)
-            for j, name in enumerate(section.header):
-                table.add_column(
-                    Text(printable(name)), justify="left" if j < section.text_columns else "right"
-                )
-            for row in section.rows:
-                table.add_row(*(Text(printable(cell)) for cell in row))
-            console.print(table)
-        for line in section.notes:
-            console.print(Text(printable(line)))
+    is_finding: bool = False  # A page puts such a section before its pictures.
 
 
 def render(template: str, **values: object) -> str:

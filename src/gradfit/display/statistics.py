@@ -1,10 +1,10 @@
 """The statistics that stand at the foot of a table, by the names that `statistics` takes."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from gradfit.display.columns import FitColumn
+from gradfit.display.zeros import training_loss
 
 
 class Statistic(NamedTuple):
@@ -57,10 +57,9 @@ def _adjusted_r2(column: FitColumn) -> Statistics:
 
 
 def _loss(column: FitColumn) -> Statistics:
-    if column.result.loss == "squared":
-        yield Statistic("RMSE", math.sqrt(column.fit.loss))
-    else:
-        yield Statistic(f"{column.result.loss} loss", column.fit.loss)
+    loss = column.result.loss
+    title = "RMSE" if loss == "squared" else f"{loss} loss"
+    yield Statistic(title, training_loss(column.result, column.fit))
 
 
 def _clusters(column: FitColumn) -> Statistics:

@@ -1,18 +1,18 @@
 """A summary as text, as HTML in a notebook, and as a table to export."""
 
-import io
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from rich.console import Console
-
 from gradfit.display.coefficients import coefficient_sections
-from gradfit.display.columns import FitColumn, columns_of, styled
+from gradfit.display.columns import FitColumn, columns_of, styled, with_true_zeros
 from gradfit.display.grouped import group_sections
-from gradfit.display.sections import Section, render, show
+from gradfit.display.quantiles import printed_levels
+from gradfit.display.sections import Section, render
 from gradfit.display.single import result_sections
+from gradfit.display.terminal import as_text
 from gradfit.errors import OptionError
 from gradfit.options import SummaryOptions
 from gradfit.options.docstrings import documented
@@ -36,11 +36,7 @@ class Summary(str):
     sections: list[Section]
 
     def __new__(cls, sections: list[Section]) -> Self:
-        page = io.StringIO()
-        show(sections, Console(file=page, color_system=None, force_jupyter=False))
-        summary = super().__new__(
-            cls, "\n".join(line.rstrip() for line in page.getvalue().splitlines())
-        )
+        summary = super().__new__(cls, as_text(sections))
         summary.sections = sections
         return summary
 
@@ -103,12 +99,15 @@ def _exportable(
     return summary
 
 
-def summarise(result: AnyResult, options: SummaryOptions) -> RegressionSummary:
+def summarise(result: AnyResult, options: SummaryOptions, cut: bool = True) -> RegressionSummary:
+    """Without `cut`, a long table keeps all its rows, as it does when the user chooses them."""
+    is_brief = cut and not options.detail and options.terms is None
     columns = styled(columns_of(result, "", options.level), options)
+    shown = [replace(with_true_zeros(column), is_brief=is_brief) for column in columns]
     if isinstance(result, Result):
-        sections = result_sections(result, columns, options.detail)
+        sections = result_sections(result, shown, options.detail)
     else:
-        sections = group_sections(result, columns, options.detail)
+        sections = group_sections(result, shown, options.detail)
     return _exportable(sections, columns, result.inputs)
 
 
@@ -153,7 +152,16 @@ def side_by_side(
     columns = [column for name in results for column in columns_of(results[name], name, level)]
     columns = styled(columns, options)
     inputs = [path for result in results.values() for path in result.inputs]
-    return _exportable(coefficient_sections(columns, detail), columns, inputs)
+    levels = {
+        result: printed_levels(result.quantiles) for result in {one.result for one in columns}
+    }
+    shown = [one for one in columns if detail or one.quantile in [None, *levels[one.result]]]
+    sections = coefficient_sections(list(map(with_true_zeros, shown)), detail)
+    if len(shown) < len(columns):
+        sections[-1].notes.append(
+            "The other quantiles are in the exports, and can be seen with detail=True."
+        )
+    return _exportable(sections, columns, inputs)
 
 
 def _named_results(models: Any) -> dict[str, AnyResult]:

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from itertools import islice
 
 from gradfit.design.terms.smooth import SmoothTerm
 from gradfit.design.terms.sources import Absence
@@ -11,6 +12,8 @@ from gradfit.display.sections import Section
 from gradfit.results.result import Result
 from gradfit.text import counted
 
+# A brief summary of a model with more terms than the first has as many as the second.
+MAX_TERMS, KEPT_TERMS = 25, 15
 IMPORTANCE = "Importance is the standard deviation of what a term adds to {} in the training rows."
 _DF = (
     "effective degrees of freedom, which are 1 for a straight line and near 0 for a term that was "
@@ -24,6 +27,10 @@ def term_table(columns: list[FitColumn], title: str = "Terms") -> list[Section]:
         return []
     header, alone = ["term", "kind"], len(columns) == 1
     header += ["importance", "df"] if alone else [column.heading for column in columns]
+    notes = []
+    if len(terms) > MAX_TERMS and columns[0].is_brief:
+        notes = [f"{len(terms) - KEPT_TERMS:,} less important terms can be seen with detail=True."]
+        terms = dict(islice(terms.items(), KEPT_TERMS))
     rows, formats = [], [_format(column, columns) for column in columns]
     for name, term in terms.items():
         rows.append(row := [columns[0].label(name), kind_of(term)])
@@ -34,7 +41,7 @@ def term_table(columns: list[FitColumn], title: str = "Terms") -> list[Section]:
             importance, df = format(size.importance, written), f"{size.df:.1f}"
             row += [importance, df] if alone else [f"{importance} {f'({df})':>7}"]
     note = importance_note(columns) + (" df are its " if alone else " In brackets are its ") + _DF
-    return [Section(title, [], header, rows, 2, [note])]
+    return [Section(title, [], header, rows, 2, [*notes, note])]
 
 
 def _format(column: FitColumn, beside: list[FitColumn]) -> str:

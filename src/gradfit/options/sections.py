@@ -48,9 +48,9 @@ class ModelOptions(Section):
 
     quantile: float | Sequence[float] | None = option(
         None,
-        Values("a level or a list of levels", None, "LEVELS", values.numbers_in),
-        "The quantiles to fit, each above 0 and below 1, such as 0.1,0.5,0.9. Without one the fit "
-        "is by `loss`.",
+        Values("a level, a range or a list of them", None, "LEVELS", values.levels_in),
+        "The quantiles to fit, each above 0 and below 1, such as 0.1,0.5,0.9, or a range such "
+        "as 0.05:0.95:0.05. Without one the fit is by `loss`.",
         short_flag="-q",
     )
     smoothing: str | None = option(

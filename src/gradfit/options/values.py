@@ -7,13 +7,14 @@ from dataclasses import replace
 from datetime import date
 from numbers import Integral, Real
 from typing import Any
+lazy from decimal import Decimal
 
 lazy import numpy as np
 
 from gradfit.errors import OptionError
 from gradfit.options.declaration import Values
 
-MAX_ALPHAS = 10_000
+MAX_ALPHAS = MAX_RANGE = 10_000
 # A separator may be given by one of these names, since some are awkward to type.
 SEPARATORS: frozendict[str | None, str] = frozendict(
     {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "space": " ", "spaces": "  "}
@@ -179,9 +180,36 @@ def checked_level(level: Any) -> float:
     return float(level)
 
 
+def levels_in(text: str) -> list[float | str]:
+    return [part if ":" in part else float(part) for part in text.split(",")]
+
+
+def _in_range(text: str) -> list[float]:
+    """Count in decimals, so that 0.15 is just 0.15 and the last level is reached."""
+    try:
+        first, last, step = map(Decimal, text.split(":"))
+        count = int((last - first) // step) + 1 if step > 0 and last >= first else 0
+    except ArithmeticError, ValueError:
+        count = 0
+    if not 0 < count <= MAX_RANGE:
+        raise OptionError(
+            f"A range of quantiles is first:last:step, such as '0.05:0.95:0.05', with up to "
+            f"{MAX_RANGE:,} levels, not {text!r}."
+        )
+    return [float(first + k * step) for k in range(count)]
+
+
+def _as_meant(level: float) -> float:
+    """Undo the rounding of arithmetic such as 3 * 0.05, which would show in columns' names."""
+    short = round(level, 12)
+    return short if abs(short - level) < min(1e-15, 1e-9 * level, 1e-9 * (1 - level)) else level
+
+
 def checked_quantiles(quantile: Any) -> tuple[float, ...]:
     several = not isinstance(quantile, float | str) and np.iterable(quantile)
-    levels = list(quantile) if several else [quantile]
+    levels: list[Any] = []
+    for one in quantile if several else [quantile]:
+        levels += _in_range(one) if isinstance(one, str) and ":" in one else [one]
     if not levels:
         raise OptionError("quantile is empty. Give at least one level between 0 and 1.")
     for level in levels:
@@ -190,7 +218,8 @@ def checked_quantiles(quantile: Any) -> tuple[float, ...]:
             hint = f" For {level}%, write {level / 100:g}." if is_percent else ""
             shown = level if isinstance(level, Real) else repr(level)
             raise OptionError(f"quantile must be above 0 and below 1, not {shown}.{hint}")
+    levels = [_as_meant(float(level)) for level in levels]
     if len(set(levels)) < len(levels):
         repeated = next(level for level in levels if levels.count(level) > 1)
         raise OptionError(f"quantile lists {repeated} more than once.")
-    return tuple(map(float, levels))
+    return tuple(levels)

@@ -16,6 +16,7 @@ from gradfit.inference.coefficients import Coefficients
 from gradfit.inference.records import Calibration, Inference
 from gradfit.inference.scores import Score
 from gradfit.losses.function import LossFunction
+from gradfit.results.column_sizes import ColumnSizes
 from gradfit.results.coverage import Coverage
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.fit import Fit
@@ -86,6 +87,7 @@ class Result:
     row_choices: RowChoices | None = None  # A model file before format 6 has none.
     # Saving adds the sparse gradient of each input's average effects, if those need the rows.
     averages: Mapping[str, tuple[Indices, Floats]] = frozendict()
+    column_sizes: ColumnSizes | None = None
     labels: Mapping[str, str] = frozendict()  # The training file described these columns.
 
     @property

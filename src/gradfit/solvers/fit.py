@@ -115,3 +115,4 @@ class Fitted(NamedTuple):
     basis: Basis | None = None  # A direct fit has a basis, which standard errors use again.
     moments: Moments | None = None
     flat: tuple[Floats | None, ...] = ()  # Each exact quantile has its `Solution.flat`.
+    sizes: Floats | None = None  # A penalised fit has the `sizes` that a basis would.

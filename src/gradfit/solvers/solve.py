@@ -160,7 +160,7 @@ def _by_working_set(rows: Rows, spec: Spec, validation: Rows | None) -> Fitted:
         penalty = solver.problem.unit.times(alpha).value(solution.coef)
         fits.append(replace(fit, loss=optimum.loss, alpha=alpha, penalty=penalty, path=path))
     constant = ~solver.problem.usable[rows.has_intercept :]
-    return Fitted(fits, constant, None, rows.centres, rows.y_centre)
+    return Fitted(fits, constant, None, rows.centres, rows.y_centre, sizes=solver.problem.sizes)
 
 
 def _by_descent(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from gradfit.display.coefficients import differing_bases
-from gradfit.display.columns import FitColumn, legend_of, terms_of
+from gradfit.display.columns import FitColumn, legend_of, terms_of, with_true_zeros
 from gradfit.display.labels import labels_of
 from gradfit.display.paper.figures import Rounding, bracketed, decimals_for, figure, in_units
 from gradfit.display.paper.table import Cell, Figure, Head, PaperTable, Row, plain
@@ -26,7 +26,7 @@ _CURVES = (
 
 
 def paper_table(columns: list[FitColumn]) -> PaperTable:
-    options = columns[0].options
+    options, columns = columns[0].options, list(map(with_true_zeros, columns))
     if options.labels is not False:
         labels = labels_of((column.result for column in columns), options.given_labels)
         columns = [replace(column, labels=labels) for column in columns]

@@ -41,6 +41,13 @@ def check_model(model: schema.Model, levels: list[int]) -> None:
         sizes = [len(values) / 8 for values in fit.effects]
         if sizes != levels or not all(map(_is_finite, fit.effects)):
             raise ValueError(f"not one number for each level - at `$.fits[{k}].effects`")
+    _check_sizes(model)
+
+
+def _check_sizes(model: schema.Model) -> None:
+    sizes = model.column_sizes
+    if sizes is not None and not (len(sizes) == 16 * len(model.terms) and _is_finite(sizes)):
+        raise ValueError("not two finite numbers for each term - at `$.column_sizes`")
 
 
 def check_curves(model: schema.Model, recipe: Recipe) -> None:

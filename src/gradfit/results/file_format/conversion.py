@@ -17,6 +17,7 @@ from gradfit.inference.confidence import ConfidenceCurve
 from gradfit.inference.records import Calibration, FitErrors, Inference, Margins
 from gradfit.inference.scores import Score
 from gradfit.losses.function import LossFunction
+from gradfit.results.column_sizes import ColumnSizes
 from gradfit.results.coverage import Coverage
 from gradfit.results.file_format import schema
 from gradfit.results.file_format.checks import (
@@ -66,6 +67,7 @@ def encode_model(result: Result) -> schema.Model:
             name: schema.Average(places.tolist(), _encode_matrix(values))
             for name, (places, values) in result.averages.items()
         },
+        column_sizes=_encode_sizes(result.column_sizes),
         labels=dict(result.labels),
     )
 
@@ -101,6 +103,7 @@ def decode_model(saved: schema.Model) -> Result:
             name: (np.array(one.places, np.int64), np.frombuffer(one.values, "<f8"))
             for name, one in saved.averages.items()
         },
+        column_sizes=_decode_sizes(saved.column_sizes, len(saved.terms)),
         labels=saved.labels,
     )
 
@@ -364,6 +367,16 @@ def _encode_confidence(curve: ConfidenceCurve) -> schema.ConfidenceCurve:
 def _decode_confidence(saved: schema.ConfidenceCurve) -> ConfidenceCurve:
     values, statistics = _decode_matrix(saved.points, 2)
     return ConfidenceCurve(values, statistics, saved.df)
+
+
+def _encode_sizes(sizes: ColumnSizes | None) -> bytes | None:
+    return _encode_matrix(np.array([sizes.centres, sizes.deviations])) if sizes else None
+
+
+def _decode_sizes(saved: bytes | None, width: int) -> ColumnSizes | None:
+    if saved is None:
+        return None
+    return ColumnSizes(*np.frombuffer(saved, "<f8").reshape(2, width))
 
 
 def _encode_calibration(calibration: Calibration) -> schema.Calibration:

@@ -362,6 +362,7 @@ class Model(Struct, frozen=True):
     # Formats up to 5 keep nothing for average effects.
     row_choices: RowChoices | None = None
     averages: dict[str, Average] = {}
+    column_sizes: bytes | None = None  # This has a row of centres and a row of deviations.
     labels: dict[str, str] = {}  # Formats up to 5 keep no labels of columns.
 
 

@@ -1,0 +1,55 @@
+"""Show as zero what differs from it only by rounding, whatever the units."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from gradfit.inference.scores import Score
+from gradfit.results.result import Result
+from gradfit.runtime.arrays import Floats
+from gradfit.solvers.fit import Fit
+
+# A fit is perfect if its residuals are under this share of the size of a prediction's parts.
+PERFECT = 4e-15
+# A part is rounding if it is under this share of that size, which allows for ill conditioning.
+ROUNDING = 1e-12
+# Unless the fit is perfect, it must also be under this share of a residual, or of its own error.
+NEGLIGIBLE = 1e-9
+
+
+def _size(result: Result, fit: Fit) -> float:
+    """Return the usual sum of the sizes of a prediction's parts, or zero if that is not known."""
+    if (sizes := result.column_sizes) is None:
+        return 0.0
+    size = abs(fit.intercept) + np.abs(fit.coef) @ (np.abs(sizes.centres) + sizes.deviations)
+    return float(size + sum(np.median(np.abs(effect)) for effect in fit.effects))
+
+
+def least_estimates(result: Result, fit: Fit) -> dict[str, float]:
+    """Return the size under which each term's coefficient is rounding, as far as that is known."""
+    if (sizes := result.column_sizes) is None:
+        return {}
+    noise = min(ROUNDING * _size(result, fit), NEGLIGIBLE * training_loss(result, fit) or math.inf)
+    limits: Floats = noise / np.where(sizes.deviations > 0, sizes.deviations, np.inf)
+    return {"Intercept": noise} | dict(zip(result.terms, limits.tolist(), strict=True))
+
+
+def is_rounding(value: float, error: float, least: float) -> bool:
+    return abs(value) <= least or abs(value) < NEGLIGIBLE * error < math.inf
+
+
+def training_loss(result: Result, fit: Fit) -> float:
+    """Return the fit's mean loss, or for least squares the root of that."""
+    loss = math.sqrt(fit.loss) if result.loss == "squared" else fit.loss
+    return 0.0 if abs(loss) <= PERFECT * _size(result, fit) else loss
+
+
+def cleaned_scores(result: Result) -> list[Score]:
+    noises = {fit.quantile: PERFECT * _size(result, fit) for fit in result.fits}
+    return [
+        replace(score, mse=0.0, rmse=0.0, mae=0.0, pinball=score.pinball and 0.0)
+        if score.rmse <= noises.get(score.quantile, 0) and not result.recipe.scale
+        else score
+        for score in result.scores
+    ]
