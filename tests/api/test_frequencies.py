@@ -191,7 +191,7 @@ def test_the_command_and_the_saved_model_count_observations(tmp_path):
     rows.to_csv(tmp_path / "counts.csv", index=False)
     arguments = ["fit", str(tmp_path / "counts.csv"), PLAIN, "--frequencies", "n"]
     output = CliRunner().invoke(app, [*arguments, "--save", str(path)]).output
-    assert f"{rows.n.sum():,} " in output
+    assert f"{rows.n.sum():,} observations" in output
     assert json.loads(CliRunner().invoke(app, [*arguments, "--json"]).output)
     loaded, expected = gradfit.load(path), gradfit.fit(expanded(rows), PLAIN)
     assert_same(loaded, expected)
