@@ -180,6 +180,18 @@ def test_a_damaged_row_does_not_pass_for_a_short_one(form, damage, cause, write)
 
 
 @pytest.mark.usefixtures("either_reader")
+def test_a_whole_short_row_needs_no_line_break_after_it(write):
+    model = gradfit.fit(write(f"x,y,remark\n{lines(points(), with_remarks)}7,118.25"), "y ~ x")
+    assert_fits(model, [*points(), (7, 118.25)])
+    assert "on line 602 of table.csv, the file ends with no line break" in notes(model)
+
+
+def test_a_question_above_the_only_column_of_numbers(write):
+    model = gradfit.fit(write("Q1,Q2\nWhich one?,How much?\na,1\nb,3\na,1\nb,3\n"), "Q2")
+    assert_allclose(estimates(model), [1, 2])
+
+
+@pytest.mark.usefixtures("either_reader")
 def test_spaces_cannot_show_which_value_is_missing(write):
     text = "x y z\n" + lines(points(), lambda k, x, y: f"{x} {y}" + " 1" * (k % 3 < 2))
     with pytest.raises(DataError, match=f"line 4 .*Spaces cannot show{BY_HAND}"):

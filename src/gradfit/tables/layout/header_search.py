@@ -36,6 +36,7 @@ MANY_ROWS = 50
 
 _BY_PLACE = re.compile(r"x\d+")
 _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
+_QUESTION = re.compile(r"\w+ .*\?")
 # A row of these is a drawn line, the USGS's formats of the fields, or Qualtrics' identifiers.
 _NEVER_DATA = re.compile(r'[-=_+:| ]*[-=_]{3}[-=_+:| ]*|\d+[sdn]|\{"ImportId".*')
 
@@ -229,8 +230,9 @@ class HeaderSearch:
         if any(other[j : j + 1] == row[j : j + 1] for j in worded for other in later):
             return False  # A word that comes among the data too marks a missing value or a level.
         is_alone = len(filled(row)) == 1 < len(columns)
-        is_unit = _BRACKETED.fullmatch(as_text(row[worded[0]]).strip())
-        return columns.count(VALUE) > 1 or is_alone or bool(is_unit) or self._is_never_data(at + 1)
+        word = as_text(row[worded[0]]).strip()
+        is_caption = bool(_BRACKETED.fullmatch(word) or _QUESTION.fullmatch(word))
+        return columns.count(VALUE) > 1 or is_alone or is_caption or self._is_never_data(at + 1)
 
     def _is_never_data(self, at: int) -> bool:
         cells = [as_text(cell) for row in self._rows[at : at + 1] for cell in row if cell != ""]

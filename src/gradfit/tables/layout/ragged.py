@@ -4,8 +4,9 @@ Some programs leave off a row's empty last fields, and such a row looks like one
 So it is taken as whole only in a file whose first and last rows show that habit.
 """
 
+import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,8 +25,8 @@ class Leeway(NamedTuple):
     """How many last fields the rows of a file leave off."""
 
     most: int = 0  # A row that lacks more is damaged.
-    usual: int = 0
     example: str = ""  # This says where such a row is.
+    ends_whole: bool = False  # If this is true, the last row needs no line break to seem whole.
 
 
 def leeway_in(header: Header, ends: Rows, place: Callable[[int], str]) -> Leeway:
@@ -44,8 +45,15 @@ def leeway_in(header: Header, ends: Rows, place: Callable[[int], str]) -> Leeway
     least = min(lengths[1], max(lengths[1] - len(set(lengths[1:])) + 1, 2))
     if header.is_spaced:  # Any value could be the one that is missing, so only words may be.
         least = max(least, header.shape.rfind(VALUE) + 1) if max(map(len, rows)) >= full else full
-    usual = Counter(map(len, rows)).most_common(1)[0][0]
-    return Leeway(full - least, full - usual, place(list(ends)[short[0]]))
+    return Leeway(full - least, place(list(ends)[short[0]]), _seems_whole(rows[-1], rows[:-1]))
+
+
+def _seems_whole(row: Row, others: Sequence[Row]) -> bool:
+    """Return whether a row ends with a word of its column, or with the usual number of digits."""
+    j = len(row) - 1
+    last, *forms = (re.sub(r"\d", "0", as_text(x[j])) for x in (row, *others) if len(x) > j)
+    counts = Counter(forms)
+    return counts[last] >= (max(counts.values(), default=1) if "0" in last else 1)
 
 
 @dataclass(frozen=True)
@@ -87,8 +95,8 @@ class Ragged:
 
     def _fault(self, row: Row, is_open: bool) -> str:
         header = self.header
-        if is_open and len(row) != header.named_fields - self.leeway.usual:
-            return "The file ends in the middle of that row, so it seems to have been cut short."
+        if is_open and not self.leeway.ends_whole:
+            return "The file seems to be cut short there. If the row is whole, add a line break."
         if len(row) < self.least:
             if header.is_spaced:
                 return "Spaces cannot show which is missing, so write NA in its place."

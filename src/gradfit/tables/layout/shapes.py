@@ -74,11 +74,11 @@ def tally(shape: str, columns: str) -> Tally:
 
 
 def series_in(row: Row) -> list[int]:
-    """Return the row's numbers if they go in equal steps, as years or a frame's labels do."""
+    """Return the row's numbers if they are years in order, or go in equal steps as labels do."""
     texts = [text for cell in row if _USUAL_VALUE.fullmatch(text := as_text(cell).strip())]
     numbers = [int(text) for text in texts if text.isdecimal() and len(text) < 10]
     steps = {later - earlier for earlier, later in pairwise(numbers)}
-    if len(numbers) < len(texts) or len(steps) != 1 or steps == {0}:
+    if len(numbers) < len(texts) or not steps or min(steps) <= 0 <= max(steps):
         return []
-    is_telling = len(numbers) > 2 or numbers == [0, 1] or all(n in YEARS for n in numbers)
-    return numbers if is_telling else []
+    is_even = len(steps) == 1 and (len(numbers) > 2 or numbers == [0, 1])
+    return numbers if is_even or all(number in YEARS for number in numbers) else []
