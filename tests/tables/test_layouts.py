@@ -222,6 +222,11 @@ def test_no_early_row_of_a_file_without_a_header_is_lost(write):
             gradfit.fit(write("\n".join([*rows[:k], row, *rows[k:], ""])), "x1 ~ x0")
 
 
+def test_codes_that_turn_to_words_after_an_empty_line_are_no_notes(write):
+    file = write("code,y\n" + "1,2\n2,3\n1,4\n" * 8 + "\nA,7\nB,8\n")
+    assert gradfit.fit(file, "y ~ C(code)").data.rows == 26
+
+
 def test_words_that_mark_missing_values_are_no_units(write):
     file = write("x,y\nND,ND\n" + plain(points(12)))
     assert gradfit.fit(file, "y ~ x", na="ND").data.rows_dropped == 1

@@ -60,6 +60,5 @@ def is_plain(text: str, mark: str) -> bool:
 
 def could_be_grouped(text: str, mark: str) -> bool:
     """Return whether the mark occurs, but only as in 1.234, where it might separate thousands."""
-    return mark in text and mark not in re.sub(
-        rf"(?m)^[-+]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}$", "", text
-    )
+    grouped = rf"[-+]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}$"
+    return mark in text and not re.search(rf"(?m)^(?!{grouped}).*[{mark}]", text)

@@ -63,8 +63,8 @@ class Found:
         """A wrong separator leaves pieces of several cells together, which look like words."""
         rows = min(len(self.sample), len(other.sample), SHAPE_ROWS)
         own, others = ("".join(map(x.header.shaper, x.sample[:rows])) for x in (self, other))
-        has_more_values = own.count(VALUE) + (WORD not in own) > others.count(VALUE)
-        return has_more_values and own.count(WORD) < others.count(WORD)
+        is_clear = WORD not in own or own.count(VALUE) > others.count(VALUE)
+        return self.fit > RAGGED_FIT and is_clear and own.count(WORD) < others.count(WORD)
 
 
 def find_table(

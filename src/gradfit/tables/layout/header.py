@@ -86,8 +86,11 @@ class Header:
     def is_foreign(self, row: Row) -> bool:
         """Return whether a row has words where the table has values, or just one cell of words."""
         values, words = tally(shape := self.shaper(row), self.shape)
-        if words or values:
-            return words >= values
+        if values:  # A full row with some values is data, whose codes may have turned to words.
+            is_full = len(row) == len(self.names) and len(filled(row)) >= FULL_SHARE * len(row)
+            return words >= values and not is_full
+        if words:
+            return True
         return WORD in shape and len(filled(row)) == 1 < len(self.names) and VALUE in self.shape
 
     def used_fields(self, rows: Collection[Row]) -> list[int]:

@@ -47,7 +47,7 @@ class HeaderSearch:
     def __init__(self, rows: Rows, separator: str | None, reading: Reading) -> None:
         self._lines, self._rows, self._after_gap = list[int](), list[Row](), set[int]()
         for line, row in rows.items():
-            if all(map(is_blank, row)):
+            if not row or (is_blank(row[0]) and not filled(row)):
                 self._after_gap.add(len(self._rows))
             else:
                 self._lines.append(line)

@@ -51,7 +51,8 @@ def leeway_in(header: Header, ends: Rows, place: Callable[[int], str]) -> Leeway
 def _seems_whole(row: Row, others: Sequence[Row]) -> bool:
     """Return whether a row ends with a word of its column, or with the usual number of digits."""
     j = len(row) - 1
-    last, *forms = (re.sub(r"\d", "0", as_text(x[j])) for x in (row, *others) if len(x) > j)
+    ends = (re.sub(r".*[.,](?=\d)", ".", as_text(x[j])) for x in (row, *others) if len(x) > j)
+    last, *forms = (re.sub(r"\d", "0", end) for end in ends)
     counts = Counter(forms)
     return counts[last] >= (max(counts.values(), default=1) if "0" in last else 1)
 

@@ -22,7 +22,9 @@ VALUE, WORD, NEITHER = "v", "w", "-"
 # Whole numbers in this range that head some columns are years.
 YEARS = range(1800, 2101)
 
-_USUAL_VALUE = re.compile(r"[<>≤≥]? ?[-+]?(?:\d+(?:\.\d+)?(?:[eE][-+]?\d+)?[KkMB]?|[Ii]nf)")
+_USUAL_VALUE = re.compile(
+    r"[<>≤≥]? ?[-+]?(?:\d+(?:\.\d+)?(?:[eE][-+]?\d+)?[KkMB]?|[Ii]nf)|\d{4}-\d\d-\d\d"
+)
 _DIGIT = re.compile(r"[\d:]")
 
 # Rows are known by their positions, which ascend: a row of a sheet, a line, or an offset in bytes.
