@@ -55,7 +55,7 @@ def parse_date(text: str, first_year: int = POSIX_FIRST_YEAR) -> Date | None:
     if len(text) >= 10 and text[:4].isdigit() and not text.isdigit():
         try:
             moment = datetime.fromisoformat(text)
-            return Date(days(moment), days(moment), utc_offset(moment))
+            return Date(value := days(moment), value, utc_offset(moment))
         except ValueError, OverflowError:
             pass
     if not (match := _DATE.fullmatch(_separated(text))):
