@@ -231,7 +231,11 @@ def test_the_training_table_gives_the_fitted_rows(table, reloaded, options):
     with pytest.raises(GradfitError, match=r"prediction depends on 'exper'.*Give the table"):
         loaded.effects(at=at)
     with pytest.warns(InferenceWarning, match="as many rows as the training table"):
-        assert loaded.effects(data=table.assign(exper=table.exper + 1)).attrs["rows"] > 550
+        found = loaded.effects(data=table.assign(exper=table.exper + 1))
+    is_usable = (table.educ.notna() | ("missing" in options)) & (
+        table.firm.gt(0) | ("frequencies" not in options)
+    )
+    assert found.attrs == {"rows": is_usable.sum(), "are_fitted": False}
 
 
 def test_the_fitted_rows_are_all_those_that_were_fitted():
