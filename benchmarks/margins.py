@@ -1,10 +1,12 @@
-"""Average effects and predictions with their errors, beside marginaleffects in R and in Python."""
+"""Average effects and predictions with their errors, beside R's marginaleffects.
+
+That runs at its defaults, whose finite differences limit its errors to about three digits. The
+tests hold the errors to 1e-6 of what it gives with Richardson's extrapolation.
+"""
 
 import tempfile
-import warnings
 from argparse import Namespace
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +20,7 @@ SPLINE = "log_wage ~ bs(exper, df=6) * region + log(educ)"
 GRID = [5, 10, 15, 20, 25]
 CASES = {
     "square, 1,000": (1_000, SQUARE, "effects"),
-    "square, 100,000": (100_000, SQUARE, "effects"),
+    "square, 50,000": (50_000, SQUARE, "effects"),
     "spline, 10,000": (10_000, SPLINE, "effects"),
     "grid, 50,000": (50_000, SQUARE, "predictions"),
 }
@@ -34,23 +36,9 @@ def _wages(n: int, seed: int) -> pd.DataFrame:
     return pd.DataFrame({"log_wage": noisy, "exper": exper, "educ": educ, "region": names})
 
 
-def _in_python(table: pd.DataFrame, formula: str, kind: str) -> float:
-    import marginaleffects
-    from statsmodels.formula.api import ols
-
-    if "bs(" in formula:  # Its differences step outside the knots, which statsmodels refuses.
-        return np.inf
-    model = ols(formula.replace("log(", "np.log("), table).fit(cov_type="HC1")
-    run = partial(marginaleffects.avg_slopes, model)
-    if kind == "predictions":
-        run = partial(marginaleffects.avg_predictions, model, variables={"exper": GRID}, by="exper")
-    with warnings.catch_warnings(action="ignore"):
-        return timed(run, budget=3)[0]
-
-
 def run(options: Namespace) -> None:
-    titles = "Terms, rows", "gradfit", "R", "Python", "Ratio to the faster"
-    print_header("Average effects", *titles, "Estimates against R", "Errors against R")
+    titles = "Terms, rows", "gradfit", "marginaleffects", "Ratio"
+    print_header("Average effects", *titles, "Difference in estimates", "In errors")
     for name, (n, formula, kind) in CASES.items():
         if name not in (options.inputs or [name]):
             continue
@@ -63,11 +51,10 @@ def run(options: Namespace) -> None:
             table.to_csv(path := Path(folder) / "wages.csv", index=False)
             script = Path(__file__).with_suffix(".R")
             R, *printed = in_R(script, path, formula, kind, patience=60) or [np.inf]
-        python = _in_python(table, formula, kind) if find_spec("marginaleffects") else np.inf
         ours, gaps = found[["estimate", "std_error"]].to_numpy().T, ["", ""]
         if printed:
             gaps = [
                 f"{gap:.0e}" for gap in abs(np.reshape(printed, (2, -1)) / ours - 1).max(axis=1)
             ]
-        peers = (seconds(one) if one < np.inf else "" for one in (R, python))
-        print_row(name, seconds(took), *peers, f"{min(R, python) / took:.0f}×", *gaps)
+        peer = [seconds(R), f"{R / took:.0f}×"] if printed else ["", ""]
+        print_row(name, seconds(took), *peer, *gaps)

@@ -260,10 +260,10 @@ def test_a_frame_a_file_blocks_and_dask_agree(tmp_path, reloaded):
     (table := wages(6000).drop(columns="hired")).to_csv(path := tmp_path / "w.csv", index=False)
     options, at = {"holdout": 0.2, "weights": "w"}, {"exper": [5, 20]}
     model = gradfit.fit(table, FORMULA, **options)
-    expected, in_blocks = model.effects(at=at), gradfit.fit(path, FORMULA, memory=5e5, **options)
+    expected, in_blocks = model.effects(at=at), gradfit.fit(path, FORMULA, memory=2e6, **options)
     assert_frame_equal(in_blocks.effects(at=at), expected)
     assert_frame_equal(reloaded(in_blocks).effects(), model.effects())
-    for data, reading in (path, {}), (path, {"memory": 5e5}), (dd.from_pandas(table, 3), {}):
+    for data, reading in (path, {}), (path, {"memory": 2e6}), (dd.from_pandas(table, 3), {}):
         assert_frame_equal(model.effects(at=at, data=data, **reading), expected)
     some = table.head(5000).drop(columns=["wage", "exper"])
     assert_frame_equal(
