@@ -1,38 +1,43 @@
-"""Every example in the manual runs."""
+"""Every example in the manual runs, and the output that is shown is current."""
 
-import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import pytest
 
-import gradfit
+from docs.outputs import PAGES, refreshed
 
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if "```python" in page.read_text()
-]
+NUMBER = r"\d[\d,]*(?:\.\d+)?(?:e[-+]\d+)?"
+
+
+def words_and_numbers(text):
+    """Another processor may round a last digit another way, which can also move a column."""
+    words = re.sub("─+", "─", re.sub(NUMBER, "#", text)).split()
+    return words, [float(number.replace(",", "")) for number in re.findall(NUMBER, text)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    gradfit.datasets.homes().to_csv("homes.csv", index=False)
-    names = {}
-    for language, code in re.findall(r"```(python|console)\n(.*?)```", page.read_text(), re.DOTALL):
-        if language == "python":
-            exec(code, names)
-        else:
-            for line in code.splitlines():
-                assert subprocess.run(line.removeprefix("$ "), shell=True).returncode == 0
-    plt.close("all")
-    assert "gradfit" in names
+    (words, numbers), shown = map(words_and_numbers, [refreshed(page), page.read_text()])
+    assert words == shown[0], "Run: make outputs"
+    assert numbers == pytest.approx(shown[1], rel=1e-4, abs=1e-9), "Run: make outputs"
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda page: page.name
+)
+def test_links_and_pictures_lead_somewhere(page):
+    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", page.read_text())
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in titles]
 
 
 @pytest.mark.parametrize("page", ["reference", "options"])
