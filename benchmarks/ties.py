@@ -18,7 +18,7 @@ from benchmarks.timing import in_R, in_turns, print_header, print_row, seconds
 QUANTILES = [0.1, 0.5, 0.9]
 # For each number of rows, these are the shares of the simulations that gradfit and quantreg fit,
 # and quantreg's draws.
-SIZES = {200: (1.0, 0.5, 200), 2_000: (0.6, 0.1, 100), 20_000: (0.3, 0.0, 50)}
+SIZES = {200: (1.0, 0.3, 100), 2_000: (0.6, 0.06, 50), 20_000: (0.3, 0.0, 50)}
 # An interval covers if it does so this often, and a value this close to a limit is inside it.
 COVERS, ROUNDING = 0.92, 1e-9
 # A public table needs this many rows, and this many for each term. Larger ones take too long.
@@ -54,7 +54,7 @@ def _quantreg(samples: list[Population], draws: int) -> Floats | None:
         np.array(tables).tofile(path := Path(folder) / "samples")
         script = Path(__file__).with_suffix(".R")
         found = in_R(
-            script, path, n, p, len(samples), draws, *QUANTILES, patience=10 * len(samples)
+            script, path, n, p, len(samples), draws, *QUANTILES, patience=40
         )
     if found is None:
         return None

@@ -21,6 +21,8 @@ UNEVEN, UNEVEN_SHARE = 1.2, 0.03
 # Under this many rows in the window, chance can tilt the fit enough to spread a lump. They then are
 # if one value of the target has this share of the window.
 SMALL_WINDOW, HEAP = 600, 0.15
+# Under this many, the rows are too few to show that a discrete target's residuals are even.
+TINY_WINDOW = 100
 
 
 class Near(NamedTuple):
@@ -42,7 +44,7 @@ def is_lumpy(window: Near, tied: int, rank: int, noise: float) -> bool:
     y, size = np.sort(window.y), size_of(len(window.y), window.frequencies)
     if 1 + np.count_nonzero(y[1:] != y[:-1]) > (1 - REPEATED) * size:
         return False
-    if tied - rank > LONG_STEP * noise * math.sqrt(rank):
+    if size < TINY_WINDOW or tied - rank > LONG_STEP * noise * math.sqrt(rank):
         return True
     heap = np.bincount(np.unique(window.y, return_inverse=True)[1], window.frequencies).max()
     if size < SMALL_WINDOW and heap > HEAP * size:
