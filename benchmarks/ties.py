@@ -53,9 +53,7 @@ def _quantreg(samples: list[Population], draws: int) -> Floats | None:
         tables = [[y, np.ones(n) if w is None else w, *X.T] for X, y, w, _ in samples]
         np.array(tables).tofile(path := Path(folder) / "samples")
         script = Path(__file__).with_suffix(".R")
-        found = in_R(
-            script, path, n, p, len(samples), draws, *QUANTILES, patience=40
-        )
+        found = in_R(script, path, n, p, len(samples), draws, *QUANTILES, patience=40)
     if found is None:
         return None
     estimates, errors = np.reshape(found, (len(samples), -1, 2, p + 1)).transpose(2, 0, 1, 3)
