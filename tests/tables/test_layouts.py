@@ -227,6 +227,12 @@ def test_codes_that_turn_to_words_after_an_empty_line_are_no_notes(write):
     assert gradfit.fit(file, "y ~ C(code)").data.rows == 26
 
 
+def test_a_name_that_a_file_without_a_header_lacks(write):
+    file = write("".join(f"{k}.5,{2 * k}\n" for k in range(30)))  # Unsplit, 10.5,20 is a date.
+    with pytest.raises(DataError, match=f"no header.*'x0', 'x1'{BY_HAND}"):
+        gradfit.fit(file, "y")
+
+
 def test_words_that_mark_missing_values_are_no_units(write):
     file = write("x,y\nND,ND\n" + plain(points(12)))
     assert gradfit.fit(file, "y ~ x", na="ND").data.rows_dropped == 1

@@ -57,7 +57,8 @@ class Found:
         has_names = bool(self.header.cells)
         # Any first column is x0, and a name that spaces split off may be a mere word.
         named = self.named * (self.is_table or (has_names and not self.header.is_spaced))
-        return self.is_table and named > 0, named, self.is_table, has_names, self.width > 1
+        explains_top = has_names or not self.header.above
+        return self.is_table and named > 0, named, self.is_table, explains_top, self.width > 1
 
     def is_purer_than(self, other: Found) -> bool:
         """A wrong separator leaves pieces of several cells together, which look like words."""
