@@ -15,7 +15,7 @@ from gradfit.tables.cells.objects import Row, filled
 from gradfit.tables.cells.text import loose
 from gradfit.tables.layout.ending import further_table
 from gradfit.tables.layout.header import BY_HAND, HEAD_ROWS, Header
-from gradfit.tables.layout.header_search import SHAPE_ROWS, HeaderSearch
+from gradfit.tables.layout.header_search import SHAPE_ROWS, SOME_ROWS, HeaderSearch
 from gradfit.tables.layout.shapes import VALUE, WORD, tally
 from gradfit.tables.reading import Reading
 from gradfit.text import counted
@@ -47,7 +47,9 @@ class Found:
     def is_table(self) -> bool:
         """Any text is one column, so that needs two of a header, a wanted name and values."""
         header = self.header
-        if header.is_spaced and any(str(row[0])[-1:] in (",", ";") for row in self.sample[:1]):
+        if header.is_spaced and any(
+            str(row[0])[-1:] in (",", ";") for row in self.sample[:SOME_ROWS]
+        ):
             return False  # The spaces only follow the real separator.
         signs = bool(header.cells) + (self.named > 0) + (VALUE in header.shape)
         return self.fit > 0.5 and (self.width > 1 or signs > 1)
@@ -57,8 +59,9 @@ class Found:
         has_names = bool(self.header.cells)
         # Any first column is x0, and a name that spaces split off may be a mere word.
         named = self.named * (self.is_table or (has_names and not self.header.is_spaced))
-        explains_top = has_names or not self.header.above
-        return self.is_table and named > 0, named, self.is_table, explains_top, self.width > 1
+        # What looks like a title over two columns may be the name over one with decimal commas.
+        is_settled = has_names or named > 0 or not self.header.above
+        return self.is_table and named > 0, named, self.is_table, is_settled, self.width > 1
 
     def is_purer_than(self, other: Found) -> bool:
         """A wrong separator leaves pieces of several cells together, which look like words."""
