@@ -94,6 +94,13 @@ def test_a_formula_keeps_its_terms_and_folds_its_controls(wide):
     assert "x0" in [row[0] for row in section(many.summary(), "Coefficients").rows]
 
 
+def test_an_event_study_is_never_folded(fan):
+    rows = fan.assign(period=fan["k"] % 40, treated=fan["z"] > 0)
+    summary = gradfit.fit(rows, "y ~ i(period, treated, ref=5) | period").summary()
+    assert len(section(summary, "Coefficients").rows) == 39
+    assert "detail" not in summary
+
+
 def test_many_quantiles_are_a_picture(fan):
     model = gradfit.fit(fan, "y ~ x + z", quantile="0.01:0.99:0.01", holdout=0.2)
     summary = model.summary()

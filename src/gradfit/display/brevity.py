@@ -44,6 +44,8 @@ def shortened(columns: list[FitColumn], is_paired: bool) -> tuple[list[FitColumn
         if count > MAX_WHOLE and width > 1 and not periods_in(terms[text]):
             folded.add(text)
             count -= width - 1
+    if not folded and len(widths) <= MAX_WHOLE:  # The periods of an event study are all shown.
+        return columns, []
     kept, notes = set(widths), []
     if len(widths) > MAX_WHOLE:
         weights = _importances(results)

@@ -94,7 +94,7 @@ def _coefficients(by: str, columns: list[FitColumn], count: int, detail: bool) -
     if detail:
         return coefficient_sections(columns, True)
     if len(columns) > MAX_PRINTED * count:
-        return [_picture(by, columns, count)]
+        return [_picture(by, columns, count)] if terms_of(columns) else []
     sections = []
     for start in range(0, len(columns), count):
         alike = columns[start : start + count]  # These are the fits at one quantile.
@@ -125,7 +125,7 @@ def _picture(by: str, columns: list[FitColumn], count: int) -> Section:
         rows = [[term, name, *cells] for name, own in groups for term, *cells in own]
         places = {columns[0].label(term): j for j, term in enumerate(terms)}
         rows.sort(key=lambda row: places[row[0]])
-        notes += legend_of(columns, with_under=False)
+        notes = legend_of(columns, with_under=False) + notes
         return Section("Coefficients", [], ["term", by, *header], rows, 2, notes)
     rows, first = [], columns[0]
     alike = {

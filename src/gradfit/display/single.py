@@ -27,7 +27,7 @@ from gradfit.display.remarks import MAX_NAMED, named
 from gradfit.display.scores import score_section
 from gradfit.display.sections import Section, number
 from gradfit.display.terms import term_table
-from gradfit.display.zeros import cleaned_scores
+from gradfit.display.zeros import cleaned_scores, training_loss
 from gradfit.results.grouped_result import AnyResult, first_of
 from gradfit.results.result import Result
 from gradfit.solvers.fit import Fit
@@ -277,7 +277,7 @@ def _convergence(result: Result, fits: list[Fit]) -> Section:
         [
             result.loss if fit.quantile is None else f"quantile {fit.quantile:.12g}",
             ("certified optimum" if direct else "converged") if fit.converged else "NOT converged",
-            number(fit.loss, 8),
+            number(fit.loss if training_loss(result, fit) else 0, 8),
             f"{fit.gap:.1e}",
             str(fit.n_iter),
             *[number(fit.criterion.width or None)] * widths,
