@@ -220,11 +220,10 @@ def _fit_errors(
             noted[notes[-1]] = [names[j] for j in new]
     tail = min(fit.criterion.quantile, 1 - fit.criterion.quantile)
     if tail < TAIL and (beyond := tail * data.counts.n) < max(THIN_ROWS, THIN_EACH * data.rank):
-        notes.append(
-            f"The tail is thin: quantile {fit.quantile:g} has about "
-            f"{counted(round(beyond), 'row')} beyond it, so its standard errors are rough."
-        )
-        warn(notes[-1], InferenceWarning)
+        count = counted(round(beyond), "row")
+        ending = f"with about {count} in it, so the standard errors are rough."
+        notes.append(f"The tail is thin, {ending}")
+        warn(f"The tail is thin at quantile {fit.quantile:g}, {ending}", InferenceWarning)
     errors = np.where(withheld, np.nan, np.linalg.norm(covariance.root, axis=1))
     # A loaded model's root is contiguous, and another layout could round differently.
     return FitErrors(
