@@ -42,8 +42,8 @@ class ConfidenceCurve:
 
     @property
     def least_resolved(self) -> float:
-        """The p-value at the curve's last point, beyond which nothing was measured."""
-        return f_tail(float(self.statistics[-1]) ** 2, 1, self.df)
+        """The p-value at the last point but one, beyond which draws measure nothing."""
+        return f_tail(float(self.statistics[-2]) ** 2, 1, self.df)
 
     def _mirrored(self) -> ConfidenceCurve:
         return ConfidenceCurve(-self.values[::-1], -self.statistics[::-1], self.df)

@@ -42,7 +42,7 @@ from gradfit.solvers.quantile.smoothing import JITTER, Collapsed, Guess, error_p
 from gradfit.solvers.solve import solve
 from gradfit.solvers.two_stage import ProjectedBasis, refitted
 from gradfit.text import counted
-lazy from gradfit.inference.covariance.percentiles import with_percentiles
+lazy from gradfit.inference.covariance.percentiles import FROM_PERCENTILES, with_percentiles
 lazy from gradfit.solvers.effects.absorb import absorb
 
 # For each fit, by its place, each draw gives a change to the coefficients.
@@ -121,7 +121,9 @@ def bootstrap(
             stuck.any() or STEPS in sandwich.fits[k].notes or (densities and densities[k].is_lumpy)
         ):
             fits[k] = with_percentiles(data, k, fits[k], changes[k] * math.sqrt(factor))
-            fits[k].method = f"percentiles of the {method}, since the target has ties"
+            fits[
+                k
+            ].method = f"percentiles of the {method}, since the target has ties{FROM_PERCENTILES}"
     return Covariances(
         fits,
         method,

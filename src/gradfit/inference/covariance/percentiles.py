@@ -18,7 +18,13 @@ REPEATED, SPANNED = 0.25, 0.95
 SPARE_DIGITS = 2
 # Between those levels, intervals follow Student's t with at most these degrees of freedom.
 MOST_DF = 100
+# One more interval is extrapolated, at this level.
+FURTHEST = 0.99999
 
+FROM_PERCENTILES = (
+    "; p-values and intervals come from those percentiles, and not from the estimate over its "
+    "error, which spans the interval's longer side"
+)
 HELD = (
     "An error of 0 means that ties in the target held the estimate in place in every draw. Its "
     "p-value is then only an upper bound, and a small shift in the target's distribution would not "
@@ -39,19 +45,25 @@ def with_percentiles(data: FittedRows, k: int, found: Covariance, changes: Float
     down[0] = up[0] = 0.0
     lows = np.minimum.accumulate(np.minimum(_limits(estimates + down, -rounding), estimates))
     highs = np.maximum.accumulate(np.maximum(_limits(estimates + up, rounding), estimates))
-    # On a side to which no draw moved, nothing is known beyond the level that the draws resolve.
-    lows = np.vstack([lows, np.where(down[-1], lows[-1], -np.inf)])
-    highs = np.vstack([highs, np.where(up[-1], highs[-1], np.inf)])
-    scale = min(df, MOST_DF)
-    curves = tuple(
-        ConfidenceCurve.of_intervals(np.append(levels, levels[-1]), low, high, scale)
-        for low, high in zip(lows.T, highs.T, strict=True)
-    )
     # Tests and combinations of terms use the covariance, which makes too little of a rare step.
     place = min(int(levels.searchsorted(SPANNED)), len(levels) - 1)
     moves_in_steps = (np.diff(changes, axis=0) <= rounding).mean(axis=0) > REPEATED
     least = moves_in_steps * np.maximum(-down[place], up[place]) / t_critical(SPANNED, df)
     root = stretched(found.root * changes.any(axis=0)[:, None], least)
+    # Beyond the level that the draws resolve, an interval grows by at least its error for each unit
+    # of t. On a side to which no draw moved, nothing is known there.
+    scale, errors = min(df, MOST_DF), np.linalg.norm(root, axis=1)
+    last = t_critical(float(levels[-1]), scale)
+    further = t_critical(FURTHEST, scale) - last
+    below, above = (
+        np.where(reach > 0, further * np.maximum(errors, reach / last), np.inf)
+        for reach in (-down[-1], up[-1])
+    )
+    lows, highs = np.vstack([lows, lows[-1] - below]), np.vstack([highs, highs[-1] + above])
+    curves = tuple(
+        ConfidenceCurve.of_intervals(np.append(levels, FURTHEST), low, high, scale)
+        for low, high in zip(lows.T, highs.T, strict=True)
+    )
     is_held = ~np.any([changes.any(axis=0), data.basis.redundant, *found.withheld.values()], axis=0)
     notes = found.notes + [HELD] * bool(is_held.any())
     return replace(found, root=root, notes=notes, confidence=curves)

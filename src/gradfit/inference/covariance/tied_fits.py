@@ -12,6 +12,7 @@ import numpy as np
 from gradfit.inference.covariance.clustered import clusters_in_words
 from gradfit.inference.covariance.fitted_rows import FittedRows
 from gradfit.inference.covariance.near_rows import Shape, shape_of
+from gradfit.inference.covariance.percentiles import FROM_PERCENTILES
 from gradfit.inference.covariance.resampling import resampled
 from gradfit.inference.covariance.sandwich import (
     NO_VARIATION,
@@ -66,7 +67,10 @@ def resample(data: FittedRows, found: Covariances, shapes: dict[int, Shape]) -> 
         )
         if data.clusters:
             method += f", in {clusters_in_words(data.counts.clusters)}"
-        found.fits[k], linearity[k] = replace(drawn.covariance, method=method), drawn.linearity
+        found.fits[k], linearity[k] = (
+            replace(drawn.covariance, method=method + FROM_PERCENTILES),
+            drawn.linearity,
+        )
     if len(methods := {fit.method for fit in found.fits if fit.root is not None}) == 1:
         found.method = methods.pop() or found.method
     if found.correlation is not None:
