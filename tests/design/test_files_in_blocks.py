@@ -102,7 +102,7 @@ def test_levels_that_are_numbers_keep_their_order_across_files(table, tmp_path):
     [
         (runs("13/01/2024", "01/13/2024"), "order of day and month"),
         ([f"{k % 9} {'kg' if k < N / 2 else 'lb'}" for k in range(N)], "kg"),
-        (runs("03/04/2024", "03/05/2024"), "'03/04/2024' on line 2 .*--date-order"),
+        (runs("03/04/2024", "03/05/2024"), "'03/04/2024' on line 2 .*date_order="),
     ],
 )
 def test_blocks_that_disagree(cells, message, table, tmp_path):
@@ -122,7 +122,7 @@ def test_new_rows_are_not_read_by_a_locale_format_that_a_later_block_disproves(t
     table.assign(z=DAYS.strftime("%d/%m/%Y")).to_csv(tmp_path / "old.csv", index=False)
     table.assign(z=DAYS.strftime("%m/%d/%Y")).to_csv(tmp_path / "new.csv", index=False)
     model = gradfit.fit(tmp_path / "old.csv", "y")
-    with pytest.raises(DataError, match="--date-order mdy"):
+    with pytest.raises(DataError, match="date_order='mdy'"):
         model.predict(tmp_path / "new.csv", memory=SMALL)
     found = model.predict(tmp_path / "new.csv", memory=SMALL, date_order="mdy")
     assert_allclose(found, model.predict(tmp_path / "old.csv"))
@@ -335,7 +335,7 @@ def test_another_file_disproves_a_locale_format(write, tmp_path):
     model = gradfit.fit({"day": ["13/01/2020", "14/01/2020"], "y": [1, 2]}, "y")
     write("day,u\n" + "01/25/2020,1\n" * N, "a.csv")
     write("day,u\n" + "02/01/2020,1\n" * N, "b.csv")
-    with pytest.raises(DataError, match=r"b\.csv.*--date-order mdy"):
+    with pytest.raises(DataError, match=r"b\.csv.*date_order='mdy'"):
         model.predict(tmp_path / "*.csv", memory=SMALL)
 
 

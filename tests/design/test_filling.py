@@ -238,7 +238,7 @@ def test_a_filled_value_that_leaves_a_term_undefined_is_blamed(term):
     revenue = np.linspace(1, 9, 60)
     table = pd.DataFrame({"revenue": revenue, "cost": 0.8 * revenue, "y": np.sin(revenue)})
     model = gradfit.fit(table, f"y ~ {term}", missing="fill")
-    blame = "fills the missing 'revenue'.*--missing drop"
+    blame = "fills the missing 'revenue'.*missing='drop'"
     with pytest.raises(DataError, match=f"in row 0 .*{blame}"):
         model.predict({"revenue": None, "cost": 9.0})
     with pytest.raises(DataError, match="not defined in row 0"):

@@ -22,7 +22,7 @@ def test_the_summary_says_whether_rows_were_dropped_or_filled(gappy):
     assert "Filled 400 missing values in area (200), district (200)." in filled
     assert "Dropped" not in filled
     dropped = gradfit.fit(gappy, "price ~ area").summary()
-    assert "Dropped 200 rows for a missing value in area (200). With --missing fill" in dropped
+    assert "Dropped 200 rows for a missing value in area (200). With missing='fill'" in dropped
     assert "Filled" not in dropped
 
 

@@ -31,7 +31,7 @@ def test_one_late_letter_shows_windows_1252(level, write):
 
 def test_a_name_that_is_lost_to_another_encoding_says_so(write):
     file = write("город,цена\n" + "Омск,1\nКазань,2\n" * 600, encoding="cp1251")  # noqa: RUF001
-    with pytest.raises(DataError, match=r"has no column 'цена'.*--encoding"):
+    with pytest.raises(DataError, match=r"has no column 'цена'.*encoding="):
         gradfit.fit(file, "цена")
 
 
@@ -42,7 +42,7 @@ def test_the_very_last_byte_shows_windows_1252(write):
 
 @pytest.mark.parametrize("level", [b"\x81", b"\0b"])
 def test_other_bytes_are_refused(level, write):
-    with pytest.raises(DataError, match="name its encoding with --encoding"):
+    with pytest.raises(DataError, match="name its encoding, as in encoding="):
         gradfit.fit(write(table("?").encode().replace(b"?", level)), "y ~ g")
 
 

@@ -222,11 +222,11 @@ def test_a_glob_with_columns_in_another_order(table, write, tmp_path):
 @pytest.mark.parametrize(
     ("content", "message", "option", "slope"),
     [
-        ("x;y\n1,000;1\n2,000;2\n", "'1,000' on line 2.*--decimal", {"decimal": "."}, 0.001),
-        ("x;y\n1.000;1\n2.000;2\n", "'1.000' on line 2.*--decimal", {"decimal": "."}, 1),
+        ("x;y\n1,000;1\n2,000;2\n", "'1,000' on line 2.*decimal=", {"decimal": "."}, 0.001),
+        ("x;y\n1.000;1\n2.000;2\n", "'1.000' on line 2.*decimal=", {"decimal": "."}, 1),
         (
             "x,y\n01/02/2024,0\n02/02/2024,31\n",
-            "'01/02/2024' on line 2.*--date-order",
+            "'01/02/2024' on line 2.*date_order=",
             {"date_order": "mdy"},
             1,
         ),

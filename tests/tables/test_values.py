@@ -80,7 +80,7 @@ def test_a_word_is_one_level_in_any_case(write, tmp_path):
     file = write(frame.assign(y=frame["y"] % 2).to_csv(index=False))
     model = reopened(gradfit.fit(file, "y ~ g"), tmp_path)
     assert model.terms == ["g[T.South]"]
-    assert "--verbatim" in model.summary()
+    assert "verbatim='" in model.summary()
     assert_allclose(model.predict({"g": ["nORTH", "SOUTH"]}), [0, 1], atol=1e-9)
     apart = reopened(gradfit.fit(file, "y ~ g", verbatim="g"), tmp_path)
     assert len(apart.terms) == 3
@@ -91,7 +91,7 @@ def test_a_word_is_one_level_in_any_case(write, tmp_path):
 @pytest.mark.usefixtures("either_reader")
 def test_where_a_file_cannot_tell_the_options_are_named(write):
     file = write(one_way(["NY", "TX"] * 20 + ["ny"], 820).to_csv(index=False))
-    with pytest.raises(DataError, match=r"'NY' in 400 rows and 'ny' in 20.*--any-case.*--verbatim"):
+    with pytest.raises(DataError, match=r"'NY' in 400 rows and 'ny' in 20.*any_case=.*verbatim="):
         gradfit.fit(file, "y ~ g")
     assert gradfit.fit(file, "y ~ g", any_case="g").terms == ["g[T.TX]"]
     assert gradfit.fit(file, "y ~ g", verbatim=["g"]).terms == ["g[T.ny]", "g[T.TX]"]
@@ -161,7 +161,7 @@ def test_a_list_of_choices_is_not_a_number(inputs):
 
 
 def test_a_year_of_two_digits_needs_its_century(inputs, tmp_path):
-    with pytest.raises(DataError, match=r"'03/15/58' on line 2.*century.*--first-year"):
+    with pytest.raises(DataError, match=r"'03/15/58' on line 2.*century.*first_year="):
         gradfit.fit(file := inputs / "two_digit_year.csv", "y")
     model = reopened(gradfit.fit(file, "y", first_year=1930), tmp_path)
     assert model.coef_[0] == pytest.approx(0.009972, abs=1e-6)
@@ -179,7 +179,7 @@ def test_an_assumed_encoding_is_named_and_a_given_one_is_kept(write, tmp_path):
     file = write(frame.to_csv(index=False), encoding="cp1250")
     notes = " ".join(gradfit.fit(file, "y").data.notes)
     assert "Windows-1252" in notes
-    assert "--encoding" in notes
+    assert "encoding=" in notes
     model = reopened(gradfit.fit(file, "y", encoding="cp1250"), tmp_path)
     assert (model.terms, model.data.notes) == (["g[T.Łódź]"], [])
     for new in file, write(frame.to_csv(index=False), "unicode.csv"):

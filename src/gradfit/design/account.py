@@ -119,7 +119,7 @@ def account_of(
             raise DataError(
                 f"No {kind} row can be scored: each lacks a value, or has a level that no "
                 "training row has. A category, or a fixed effect, of the column that chooses the "
-                "held-out rows would do that. With --unseen average such rows are scored."
+                "held-out rows would do that. With unseen='average' such rows are scored."
             )
     notes = header.notes + notes
     if not choices.by:  # One group may well lack a level, so the whole table is asked instead.

@@ -138,7 +138,7 @@ def _recipe_within_budget(
                 f"So each level of {listed(source.text for source in absorbed)} has a coefficient."
             )
             return survey.recipe(census), [], [f"{lack} {kept}"]
-    raise DataError(f"{lack} Raise it with --memory, or fit fewer rows with --where or --by.")
+    raise DataError(f"{lack} Raise memory=..., or use where=... or by=... to fit fewer rows.")
 
 
 def _with_effects(
@@ -186,6 +186,6 @@ def _notes_on_codes(columns: Columns) -> list[str]:
     }
     return [
         f"{shown(name)} is read as numbers, with the labelled codes {pairs}. If one marks a "
-        "missing value, give its label to --na."
+        "missing value, give na=... its label."
         for name, pairs in codes.items()
     ]

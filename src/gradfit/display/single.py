@@ -127,7 +127,7 @@ def row_lines(result: AnyResult, is_cut: bool = False) -> list[str]:
         counts = ", ".join(f"{name} ({count:,})" for name, count in data.missing.items())
         could_fill = recipe.fills is None and not data.missing.keys().isdisjoint(recipe.inputs)
         could_fill &= not recipe.instruments
-        advice = " With --missing fill, a row needs only its target." if could_fill else ""
+        advice = " With missing='fill', a row needs only its target." if could_fill else ""
         lines.append(
             f"Dropped {counted(data.rows_dropped, 'row')} for a missing value in {counts}.{advice}"
         )

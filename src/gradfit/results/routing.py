@@ -125,5 +125,5 @@ class Router:
             why = f"could not be fitted: {grouped.failures[group]}"
         return DataError(
             f"There is {group_named(grouped.by, label)} {place}, a group that {why} To leave such "
-            "rows without a prediction, use --unseen empty."
+            "rows without a prediction, use unseen='empty'."
         )

@@ -111,7 +111,7 @@ class Block:
         if self.parts[0].is_hand_typed:
             advice += f" {BY_HAND}"
         if self.paths and not (name.isascii() or "".join(self.names).isascii()):
-            advice += " If the letters look wrong, name the file's encoding with --encoding."
+            advice += " If the letters look wrong, name the encoding, as in encoding='cp1250'."
         raise DataError(f"{self.source} has no column {shown(name)}. {advice}")
 
     def is_among(self, name: str, names: Sequence[str]) -> bool:

@@ -110,8 +110,8 @@ def _refuse_wrong_guesses(choices: tuple[str, str], blocks: Sequence[_ReadAlone]
     for block in blocks:
         proofs = by_file[block.source] or anywhere
         if len(proofs) == 1 and {guess for of, guess in block.guesses if of == choices} - proofs:
-            option = "--decimal" if choices == MARKS else "--date-order"
+            option = "decimal" if choices == MARKS else "date_order"
             raise DataError(
                 f"Some blocks of {block.source} were read as the model's training rows were, and "
-                f"other rows show that to be wrong. Use {option} {min(proofs)}"
+                f"other rows show that to be wrong. Use {option}={min(proofs)!r}."
             )

@@ -99,7 +99,7 @@ def test_the_defaults(table):
     assert bare.predict(new, unseen="empty").isna().tolist() == [False, True]
     assert gradfit.fit(table, "y", unseen="empty").predict(new).isna().tolist() == [False, True]
     for model, options in (formula, {}), (bare, {"unseen": "error"}):
-        with pytest.raises(DataError, match=r"'new' in row 1.*--unseen average"):
+        with pytest.raises(DataError, match=r"'new' in row 1.*unseen='average'"):
             model.predict(new, **options)
 
 

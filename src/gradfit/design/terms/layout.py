@@ -59,7 +59,7 @@ def refuse_too_wide(terms: Sequence[Term], unpenalised: frozenset[str] | None) -
 def refuse_too_wide_for_blocks(terms: Sequence[Term]) -> None:
     """The first pass over blocks sums the Gram matrix, whatever the fit."""
     if sum(term.width for term in terms) > MAX_WIDTH:
-        limit = f"{MAX_WIDTH:,} columns for rows in blocks, which more --memory may avoid"
+        limit = f"{MAX_WIDTH:,} columns for rows in blocks, which a larger memory=... may avoid"
         raise _too_wide(terms, limit)
 
 

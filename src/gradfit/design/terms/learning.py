@@ -112,7 +112,8 @@ def learn_recipe(
         recipe = replace(recipe, clocks=clocks)
     if recipe.intercept and "Intercept" in variables and "Intercept" in recipe.inputs:
         raise DataError(
-            "The column 'Intercept' has the name of the model's own. Rename it, or use --drop."
+            "The column 'Intercept' has the name of the model's own. Rename it, or use "
+            "drop='Intercept'."
         )
     if not (recipe.width or intercept or has_effects):
         raise OptionError("The model has no terms at all.")

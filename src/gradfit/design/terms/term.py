@@ -30,7 +30,7 @@ from gradfit.text import listed, shown
 MAX_LEVELS = 1_000_000
 # Blocks pass on examples of this many levels, which are too many for a design that is in blocks.
 EXAMPLE_LEVELS = 10_002
-_BY_WHERE = " A fit can leave out such rows by --where."
+_BY_WHERE = " With where=... a fit can leave out such rows."
 
 # A function of this type says where a row is, such as "on line 7 of homes.csv".
 type Place = Callable[[int], str]
@@ -399,7 +399,7 @@ def advice_on_levels(sources: Sequence[Source]) -> str:
     effect = "^".join(source.text for source in sources)
     return (
         f"Write it as a fixed effect, as in 'y ~ x | {effect}', with no penalty and the default "
-        "solver. Or leave it out with --drop, or group its levels."
+        "solver. Or use drop=... to leave it out, or group its levels."
     )
 
 
@@ -408,8 +408,8 @@ def refuse_infinite(name: str, values: Floats, place: Place, advice: str = "") -
         row = int(finite.argmin())
         cause = "not defined" if np.isnan(values[row]) else "infinite"
         raise DataError(
-            f"{shown(name)} is {cause} {place(row)}. Correct the value, or mark it as missing with "
-            f"--na.{advice}"
+            f"{shown(name)} is {cause} {place(row)}. Correct the value, or use na=... to mark it "
+            f"as missing.{advice}"
         )
 
 
@@ -422,7 +422,7 @@ def refuse_undefined(source: Source, values: Floats, columns: Columns, place: Pl
     if names := [name for name, filled in marks.items() if filled is not None and filled[row]]:
         raise DataError(
             f"{shown(source.text)} has no finite value {place(row)} after a training value fills "
-            f"the missing {listed(names)}. Fit with --missing drop, or compute the expression "
+            f"the missing {listed(names)}. Fit with missing='drop', or compute the expression "
             "first as a column of its own, so that it is what gets filled."
         )
     refuse_infinite(source.text, values, place, _BY_WHERE)

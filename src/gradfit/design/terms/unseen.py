@@ -16,8 +16,8 @@ NAMED_LEVELS = 8
 # A warning names this many categories.
 NAMED_CATEGORIES = 10
 ADVICE = (
-    "To give such rows the average effect, use --unseen average. To leave them without a "
-    "prediction, use --unseen empty."
+    "To give such rows the average effect, use unseen='average'. To leave them without a "
+    "prediction, use unseen='empty'."
 )
 
 _COUNTING = threading.Lock()

@@ -50,8 +50,8 @@ _CLASS = re.compile(r"\d+ ?\+|[<>≤≥]=? ?\d+|\d{1,3} ?[-–] ?\d{1,3}")
 
 _WORDS = {"number": "numbers", "date": "dates", "flag": "yes or no"}
 _DOUBTS = {
-    MARKS: ("decimal mark", "--decimal . or --decimal ,"),
-    ORDERS: ("order of day and month", "--date-order dmy or --date-order mdy"),
+    MARKS: ("decimal mark", "decimal='.' or decimal=','"),
+    ORDERS: ("order of day and month", "date_order='dmy' or date_order='mdy'"),
 }
 _HOLDS, _EXPECTS = "the column holds", "the model expects"
 
@@ -245,8 +245,8 @@ class Cells:
             self._refuse(
                 next(k for k in self._present if "," in self.texts[k]),
                 "but the file also has decimal points, so it would have two decimal marks. If "
-                "the cell is a list, name the column in --categorical. If it is a number, use "
-                "--decimal ,",
+                "the cell is a list, give categorical=... the column's name. If it is a number, "
+                "use decimal=','",
             )
 
     def _with_multipliers(self) -> Column | None:
@@ -274,7 +274,10 @@ class Cells:
         measures = self._all(parse_measure, "number", why)
         numbers = [number_in(unit, measure) for measure in measures]
         if None in numbers:
-            other, remedy = numbers.index(None), ", or use --categorical" * (why == _HOLDS)
+            other, remedy = (
+                numbers.index(None),
+                ", or give categorical=... the column's name" * (why == _HOLDS),
+            )
             self._refuse(
                 self._present[other],
                 f"in {shown(measures[other].suffix)}, but {why} "
@@ -326,10 +329,10 @@ class Cells:
     def _all[T](self, parse: Callable[[str], T | None], kind: Kind, why: str) -> list[T]:
         results = list(map(parse, self._values))
         if None in results:
-            remedy = ", or name the column in --categorical or --drop" * (why == _HOLDS)
+            remedy = ", or give categorical=... or drop=... its column" * (why == _HOLDS)
             self._refuse(
                 self._present[results.index(None)],
-                f"but {why} {_WORDS[kind]}. Correct it, or use --na if it marks a missing "
+                f"but {why} {_WORDS[kind]}. Correct it, or use na=... if it marks a missing "
                 f"value{remedy}.",
             )
         return [result for result in results if result is not None]
@@ -354,15 +357,15 @@ class Cells:
             self._refuse(
                 self._present[0],
                 "whose number could be a day or a year. If it is a year, give the earliest that "
-                "two digits can stand for, such as --first-year 2000. If it is a day, add the "
-                "year, or name the column in --categorical.",
+                "two digits can stand for, such as first_year=2000. If it is a day, add the "
+                "year, or give categorical=... the column's name.",
             )
         for k, date in zip(self._present, dates, strict=True):
             if date.short_year and date.short_year in DOUBTFUL_YEARS and not reading.first_year:
                 self._refuse(
                     k,
                     "and nothing shows its century. Give the earliest year that two digits can "
-                    "stand for, such as --first-year 1930",
+                    "stand for, such as first_year=1930",
                 )
         if reading.is_exact:
             self._refuse_half_converted(dates)

@@ -145,10 +145,10 @@ def training_spelling(
     column, example = shown(name), listed(clashes[0])
     note = (
         f"In {column}, spellings that differ only in case, such as {example}, count as one level. "
-        f"To keep them apart, use --verbatim {column}."
+        f"To keep them apart, use verbatim={column}."
         if spelling.any_case
         else f"In {column}, {example} are different levels. To make them one, use "
-        f"--any-case {column}."
+        f"any_case={column}."
     )
     return replace(spelling, notes=(*spelling.notes, note))
 
@@ -203,14 +203,14 @@ def _with_missing_settled(name: str, counts: Counts, plain: Spelling) -> Spellin
     if levels := sorted({words[cell] for cell in kept}):
         notes.append(
             f"In {shown(name)}, {listed(levels)} is taken for a level like the others. If it marks "
-            f"a missing value, use --na {levels[0]}."
+            f"a missing value, use na={shown(levels[0])}."
         )
     doubted = [cell for cell in words.keys() - kept if words[cell][0] not in "#<\\"]
     if absent := sorted({words[cell] for cell in doubted}):  # Only programs write the others.
         rows = sum(counts[cell] for cell in doubted)
         notes.append(
             f"In {shown(name)}, {listed(absent)} is taken for a missing value in "
-            f"{counted(rows, 'row')}. If it is a level, use --verbatim {shown(name)}."
+            f"{counted(rows, 'row')}. If it is a level, use verbatim={shown(name)}."
         )
     return replace(plain, kept=frozenset(kept), notes=tuple(notes))
 
@@ -248,7 +248,7 @@ def _is_case_stray(name: str, levels: Counts, clashes: list[list[str]]) -> bool:
             raise DataError(
                 f"Column {shown(name)} has {shown(usual)} in {counted(levels[usual], 'row')} and "
                 f"{shown(rare)} in {levels[rare]:,}, which may be one level or two. Say "
-                f"which with --any-case {shown(name)} or --verbatim {shown(name)}."
+                f"which with any_case={shown(name)} or verbatim={shown(name)}."
             )
     return False
 

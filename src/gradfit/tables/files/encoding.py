@@ -53,13 +53,13 @@ def decoded(data: bytes, source: str, reading: Reading, is_whole: bool = True) -
             raise UnicodeError
     except UnicodeError, LookupError:
         raise DataError(
-            f"{source} is not text in a known encoding. If it is text, name its encoding with "
-            "--encoding."
+            f"{source} is not text in a known encoding. If it is text, name its encoding, as in "
+            "encoding='cp1250'."
         ) from None
     name = "Windows-1252" if encoding == WESTERN else encoding
     note = (
         f"The text is not Unicode, so the encoding {name} ({encoding}) was assumed. If any letters "
-        "look wrong, name another with --encoding, such as cp1250."
+        "look wrong, name another, as in encoding='cp1250'."
     )
     return Decoded(text, encoding, [] if unicode else [note])
 

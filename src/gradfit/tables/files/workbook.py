@@ -73,7 +73,7 @@ def read_workbook(path: Path, reading: Reading, source: str) -> Part:
     if reading.sheet is None and len(names) > 1:
         others = listed(name for name in names if name != sheet)
         part.notes.append(
-            f"Read the sheet {shown(sheet)}, and left out {others}. Choose another with --sheet."
+            f"Read the sheet {shown(sheet)}, and left out {others}. Give sheet=... for another."
         )
     return part
 

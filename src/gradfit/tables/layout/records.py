@@ -40,7 +40,7 @@ from gradfit.text import counted
 _ENDINGS = {
     UNITS: "has words in place of numbers, and is taken for units.",
     SUBHEADER: "has words in place of numbers, and is taken for part of the header.",
-    TOTAL: "is taken for a total, not for data. To fit such rows, use --keep-totals.",
+    TOTAL: "is taken for a total, not for data. To fit such rows, use keep_totals=True.",
     NOTE: "is taken for a note, not for data.",
 }
 
