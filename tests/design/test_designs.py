@@ -316,5 +316,5 @@ def test_habits_from_other_tools_get_advice(homes):
         gradfit.fit(homes, "price", epochs=5)
     with pytest.raises(OptionError, match=r"data\[mask\]"):
         gradfit.fit(homes, "price", where=homes["age"] > 9)
-    with pytest.raises(DataError, match="With where=... a fit can leave out"):
+    with pytest.raises(DataError, match=r"where=\.\.\. a fit can leave out"):
         gradfit.fit(homes, "price ~ log(age)")
