@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from functools import cached_property
-from typing import Any, Self
+from typing import IO, Any, Self
 
 lazy import pandas as pd
 
@@ -20,6 +20,7 @@ from gradfit.results.predictor import Predictor
 from gradfit.runtime.arrays import Indices
 from gradfit.runtime.files import expanded, refuse_overwriting
 from gradfit.tables.files.writing import check_format
+from gradfit.tables.opening import is_file
 lazy from gradfit.design.terms.writing import formula_of
 lazy from gradfit.display.summary import RegressionSummary, summarise
 lazy from gradfit.results.file_format.storage import write_result
@@ -258,9 +259,13 @@ class BaseModel[R: AnyResult]:
         """
         return self._labelled(*instrument_tests_frame(self.result))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as JSON, which `gradfit.load` reads. It holds no training rows."""
-        refuse_overwriting(path, self.result.inputs)
+    def save(self, path: str | os.PathLike[str] | IO[Any]) -> None:
+        """Write the model as JSON, which `gradfit.load` reads. It holds no training rows.
+
+        `path` may also be an open file, binary or text, which is left open.
+        """
+        if isinstance(path, str | os.PathLike):
+            refuse_overwriting(path, self.result.inputs)
         write_result(with_averages(self.result), path)
 
     @documented
@@ -371,7 +376,7 @@ class BaseModel[R: AnyResult]:
 
     def write_predictions(
         self,
-        data: str | os.PathLike[str],
+        data: str | os.PathLike[str] | IO[Any],
         path: str | os.PathLike[str],
         *,
         interval: float | None = None,
@@ -385,7 +390,7 @@ class BaseModel[R: AnyResult]:
 
         Parameters
         ----------
-        data : path or glob
+        data : path, glob or open file
         path : path
             A CSV, TSV or Parquet file.
         interval : float, optional
@@ -393,7 +398,7 @@ class BaseModel[R: AnyResult]:
         kind, rearrange, unseen, original_scale, **reading
             As in `predict` and `predict_interval`.
         """
-        if not isinstance(data, str | os.PathLike):
+        if not is_file(data):
             raise OptionError(
                 "write_predictions copies a file. For a table in memory, save what predict returns."
             )

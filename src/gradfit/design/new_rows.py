@@ -31,7 +31,7 @@ from gradfit.solvers.fit import Fit
 from gradfit.tables.block import Block
 from gradfit.tables.block_store import Wanted
 from gradfit.tables.cells.locale_format import MARKS
-from gradfit.tables.opening import ATTACHED, is_path, open_table
+from gradfit.tables.opening import ATTACHED, is_file, open_table
 from gradfit.tables.reading import SPELLING_OPTIONS, Reading, na_spellings
 
 # A plot of a table in several blocks shows this many rows of each.
@@ -58,7 +58,7 @@ class NewRows:
         self._recipe, self.unseen = recipe, Unseen(policy_of(recipe, unseen))
         beside = {option: given for option, given in beside.items() if given is not None}
         self.table, self._beside = open_table(
-            data, reading_for(recipe, reading, is_path(data)), beside
+            data, reading_for(recipe, reading, is_file(data)), beside
         )
         self.header = self.table.header
 
@@ -118,7 +118,7 @@ def policy_of(recipe: Recipe, unseen: str | None) -> Policy:
     return cast(Policy, PredictionOptions(unseen).unseen or recipe.unseen)
 
 
-def reading_for(recipe: Recipe, given: Mapping[str, Any], is_file: bool) -> Reading:
+def reading_for(recipe: Recipe, given: Mapping[str, Any], from_file: bool) -> Reading:
     """New rows are read as the training rows were, but for the options that are `given`."""
     known = ReadingOptions.options().keys() - SPELLING_OPTIONS
     if unknown := given.keys() - known:
@@ -139,7 +139,7 @@ def reading_for(recipe: Recipe, given: Mapping[str, Any], is_file: bool) -> Read
         "wanted": tuple(recipe.variables),
         "as_text": tuple(recipe.categories(str)),
         "keep_rows": True,
-        "levels": recipe.level_keys if is_file else frozenset(),
+        "levels": recipe.level_keys if from_file else frozenset(),
     }
     return Reading(**settings)
 

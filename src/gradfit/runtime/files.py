@@ -17,6 +17,12 @@ def expanded(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))
 
 
+def stream_name(stream: object) -> str | None:
+    """Return the path that a file was opened by, if it has one."""
+    name = getattr(stream, "name", None)
+    return os.fspath(name) or None if isinstance(name, str | Path) else None
+
+
 def standardise_output() -> None:
     """Write the same bytes to a file or a pipe on every system: UTF-8, with lines that end in LF.
 

@@ -1,24 +1,23 @@
 """Open whatever the user gave as data."""
 
 import os
-import shutil
 import sys
-import tempfile
-from collections.abc import Mapping
-from contextlib import nullcontext
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gradfit.errors import DataError, OptionError
 from gradfit.runtime.arrays import on_host
+from gradfit.runtime.blocks.budget import fits
 from gradfit.runtime.blocks.collections import in_memory, is_dask
+from gradfit.runtime.files import read_errors
 from gradfit.tables.block import Block
 from gradfit.tables.files.frames import memory_part
 from gradfit.tables.files.paths import File, partition_of, paths_of
 from gradfit.tables.reading import Reading
 from gradfit.tables.table import Table
-lazy from gradfit.tables.formats import fit_in_memory, read_file
-lazy from gradfit.tables.sources import DaskSource, FileSource
+lazy from gradfit.tables.files.streams import Spools, copy_of, open_file_copy
+lazy from gradfit.tables.formats import fit_in_memory, read_file, table_cost
+lazy from gradfit.tables.sources import DaskSource, DatasetSource, FileSource
 
 # This stands for a target, weights or clusters whose values come with each block of the rows.
 ATTACHED = ...
@@ -36,8 +35,7 @@ def open_table(
     `beside` has columns' names, or values for each row. It is returned with the values in memory,
     except that those which go with a Dask collection are `ATTACHED` to its blocks.
     """
-    is_file = is_path(data)
-    if scheduler is not None and not (is_file and str(data) != "-"):
+    if scheduler is not None and not (is_path(data) and str(data) != "-"):
         raise OptionError(
             "scheduler is for files that its workers can read. A Dask collection uses the current "
             "client."
@@ -47,13 +45,20 @@ def open_table(
         source = DaskSource(data, arrays, reading, n_jobs)
         return Table(source.header, source), {**beside, **dict.fromkeys(arrays, ATTACHED)}
     computed = {**beside, **dict(zip(arrays, in_memory(data, arrays)[1:], strict=True))}
-    if is_file:
+    if is_file(data):
         return _open_files(data, reading, scheduler, n_jobs), computed
+    if (datasets := sys.modules.get("pyarrow.dataset")) and isinstance(data, datasets.Dataset):
+        return _open_dataset(data, reading, n_jobs), computed
     return Table(Block([memory_part(on_host(data))], reading)), computed
 
 
 def is_path(data: object) -> bool:
     return isinstance(data, str | os.PathLike)
+
+
+def is_file(data: object) -> bool:
+    """Tell whether the data are a path or an open file."""
+    return is_path(data) or callable(getattr(data, "readline", None))
 
 
 def is_array(given: object) -> bool:
@@ -62,11 +67,8 @@ def is_array(given: object) -> bool:
 
 
 def _open_files(data: Any, reading: Reading, scheduler: Any, n_jobs: int | None) -> Table:
-    spools: list[tempfile.TemporaryDirectory[str]] = []
-    files = [
-        File.at(*_rereadable(path, spools), reading, partition_of(path, data) if path else {})
-        for path in ([None] if str(data) == "-" else paths_of(data))
-    ]
+    spools: Spools = []
+    files = list(_files(data, reading, spools))
     if scheduler is not None or not fit_in_memory(files, reading):
         source = FileSource(files, reading, scheduler, n_jobs)
         return Table(source.header, source, spools)
@@ -76,22 +78,22 @@ def _open_files(data: Any, reading: Reading, scheduler: Any, n_jobs: int | None)
     return Table(block, spools=spools)
 
 
-def _rereadable(
-    path: Path | None, spools: list[tempfile.TemporaryDirectory[str]]
-) -> tuple[Path, str]:
-    """Return a file and its name. What can be read only once is first copied to a private file."""
-    source = str(path or "standard input")
-    if path and path.is_file():
-        return path, source
-    spools.append(tempfile.TemporaryDirectory(prefix="gradfit-"))
-    try:
-        with (
-            path.open("rb") if path else nullcontext(sys.stdin.buffer) as stream,
-            (copy := Path(spools[-1].name, "input")).open("wb") as file,
-        ):
-            shutil.copyfileobj(stream, file)
-    except OSError as error:
-        raise DataError(
-            f"{source} cannot be copied to {tempfile.gettempdir()}: {error.strerror or error}."
-        ) from None
-    return copy, source
+def _files(data: Any, reading: Reading, spools: Spools) -> Iterator[File]:
+    if not is_path(data):
+        yield open_file_copy(data, reading, spools)
+    elif str(data) == "-":
+        yield copy_of(sys.stdin.buffer, "standard input", reading, spools)
+    else:
+        for path in paths_of(data):
+            if path.is_file():
+                yield File.at(path, str(path), reading, partition_of(path, data))
+            else:
+                with read_errors(str(path)), path.open("rb") as pipe:
+                    yield copy_of(pipe, str(path), reading, spools)
+
+
+def _open_dataset(data: Any, reading: Reading, n_jobs: int | None) -> Table:
+    source = DatasetSource(data, reading, n_jobs)
+    if source.n and not fits(table_cost(source.n * len(data.schema)), reading.memory):
+        return Table(source.header, source)
+    return Table(Block([source.whole()], reading))

@@ -76,13 +76,17 @@ class Part:
     peaks: Callable[[], Peaks] | None = None  # A chunk has it if its file may hide totals.
     # A file from a statistics package may describe its columns in words, as "Hourly wage".
     labels: Mapping[str, str] = field(default_factory=dict)
+    # These columns cannot be used, and each has the message that says why.
+    flaws: Mapping[str, str] = field(default_factory=dict)
     passes_end: bool = False  # A chunk sets this if it has found that its table has ended.
 
     def hints(self) -> Hints:
         return Hints(self.peaks() if self.peaks else None, self.passes_end)
 
     def position(self, name: str) -> int:
-        """Return the place of a column. A name that comes twice is refused only here."""
+        """Return the place of a column. A flaw or a repeated name is refused only here."""
+        if name in self.flaws:
+            raise DataError(self.flaws[name])
         first, *others = self._positions[name]
         if others:
             advice = (

@@ -1,4 +1,4 @@
-"""Files and Dask collections as sources of blocks, read here or by the workers of a cluster."""
+"""Files, datasets and Dask collections as sources of blocks, read here or by a cluster."""
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,6 +9,7 @@ from operator import call
 from typing import Any, NamedTuple
 
 lazy import pyarrow as pa
+lazy import pyarrow.dataset as ds
 lazy import pyarrow.parquet as pq
 
 from gradfit.errors import DataError
@@ -24,14 +25,20 @@ from gradfit.tables.files import delimited
 from gradfit.tables.files.arrow import frame_types, kind_of, row_labels_in
 from gradfit.tables.files.chunks import Chunk, Text
 from gradfit.tables.files.frames import memory_part
-from gradfit.tables.files.parquet import arrow_part, opened
+from gradfit.tables.files.packing import PIECE, is_packed, stored_size, unpacked_start
+from gradfit.tables.files.parquet import arrow_errors, arrow_part, opened
 from gradfit.tables.files.paths import File
-from gradfit.tables.formats import format_of, read_file, with_partition
+from gradfit.tables.files.signatures import format_of
+from gradfit.tables.formats import read_file, with_partition
 from gradfit.tables.part import Hints, Part, in_row, unread
 from gradfit.tables.reading import Reading
+lazy from gradfit.tables.files.ipc import IpcFile, regrouped
+lazy from gradfit.tables.files.json_file import Lines, has_lines, lines_of, names_in
 
 # A chunk of a CSV file has at most this share of a block's bytes, and a cell becomes so many bytes.
 CHUNK_SHARE, CELL_BYTES = 0.5, 8
+# A chunk of JSON lines has this share, since Python objects take far more room than their text.
+JSON_SHARE = 0.25
 # A chunk has at least this many bytes, however small the budget.
 MIN_CHUNK = 1024
 
@@ -147,6 +154,46 @@ class _WholeFile:
         return read_file(self.file)
 
 
+@dataclass(frozen=True)
+class _ArrowFile(_WholeFile):
+    """An Arrow file is read from start to end, so on a cluster it is one partition."""
+
+    ipc: IpcFile
+
+    def runs(self, wanted: Wanted, budget: Budget) -> list[Run]:
+        size = wanted.rows(budget)
+        return [Run(partial(self._batches, wanted.names, size), -(-sum(self.ipc.sizes) // size))]
+
+    def _batches(self, names: list[str], size: int) -> Iterator[Unread]:
+        self.file.refuse_if_changed()
+        for k, table in enumerate(self.ipc.tables(names, size)):
+            yield partial(_batch_part, table, self.file, k * size)
+        self.file.refuse_if_changed()
+
+
+@dataclass(frozen=True)
+class _JsonLines(_WholeFile):
+    """JSON lines are read from start to end too."""
+
+    def runs(self, wanted: Wanted, budget: Budget) -> list[Run]:
+        size = _json_chunk(budget)
+        count = int(unpacked_start(self.file, PIECE)[1] / size) + 1
+        return [Run(partial(self._chunks, size), count)]
+
+    def _chunks(self, size: int) -> Iterator[Unread]:
+        self.file.refuse_if_changed()
+        yield from (partial(self._parsed, lines) for lines in lines_of(self.file, size))
+        self.file.refuse_if_changed()
+
+    def _parsed(self, lines: Lines) -> Part:
+        names = [name for name in self.first.names if name not in self.file.partition]
+        return with_partition(lines.part(names), self.file.partition)
+
+
+def _json_chunk(budget: Budget) -> int:
+    return max(int(JSON_SHARE * budget.block), MIN_CHUNK)
+
+
 @dataclass
 class _TextFile:
     """A CSV file that is read in chunks."""
@@ -218,10 +265,17 @@ class FileSource(BlockSource):
         """Choose how to read a file, and return its header."""
         header, form = Part(file.source, [], 0, unread, str, path=file.named), format_of(file)
         header.is_hand_typed = form in ("text", "workbook")
-        if form == "parquet":
+        if form == "parquet" and not is_packed(file):
             self._files[file.source] = parquet = _ParquetFile(file)
             header.names, header.row_labels = parquet.schema.names, row_labels_in(parquet.schema)
-        elif form == "text" and file.stamp.size > CHUNK_SHARE * self._budget.block / CELL_BYTES:
+        elif form == "arrow" and not is_packed(file):
+            ipc = IpcFile.of(file)
+            header.names, header.row_labels = ipc.schema.names, row_labels_in(ipc.schema)
+            self._files[file.source] = _ArrowFile(file, _names_of(header, file), ipc)
+        elif form == "json" and has_lines(file):
+            header.names = names_in(file, _json_chunk(self._budget))
+            self._files[file.source] = _JsonLines(file, _names_of(header, file))
+        elif form == "text" and stored_size(file) > CHUNK_SHARE * self._budget.block / CELL_BYTES:
             self._files[file.source] = _TextFile(text := Text.of(file))
             header.names, header.delimiter = text.names, text.delimiter
             header.numbered = text.header.numbered
@@ -229,10 +283,15 @@ class FileSource(BlockSource):
             first = first or read_file(file)
             header.names, header.delimiter = first.names, first.delimiter
             header.numbered, header.sheet = first.numbered, first.sheet
-            header.labels = first.labels
-            names = Part(first.source, first.names, 0, unread, str)
-            self._files[file.source] = _WholeFile(file, names)
+            header.labels, header.row_labels = first.labels, first.row_labels
+            self._files[file.source] = _WholeFile(file, _names_of(first, file))
         return with_partition(header, file.partition)
+
+
+def _names_of(header: Part, file: File) -> Part:
+    """Return a part that has only names, with those of the folders, and so is quick to pickle."""
+    names = [*header.names, *(name for name in file.partition if name not in header.names)]
+    return Part(header.source, names, 0, unread, str)
 
 
 def _typed_columns(files: Sequence[_ParquetFile]) -> frozenset[str]:
@@ -244,6 +303,43 @@ def _typed_columns(files: Sequence[_ParquetFile]) -> frozenset[str]:
         if name not in special
     }
     return frozenset(name for name, kind in kinds.items() if len(kind) == 1 and kind != {"text"})
+
+
+class DatasetSource(BlockSource):
+    """An Arrow dataset, which has its own files, partitions and filter."""
+
+    has_one_schema = True
+
+    def __init__(self, dataset: ds.Dataset, reading: Reading, n_jobs: int | None) -> None:
+        self.header = Block([memory_part(dataset.schema.empty_table())], reading)
+        self._dataset, self._budget, self._n_jobs = dataset, Budget.of(reading.memory), n_jobs
+        with arrow_errors(self.header.source, "a dataset"):
+            self.n = dataset.count_rows()
+
+    def whole(self) -> Part:
+        with arrow_errors(self.header.source, "a dataset"):
+            return memory_part(self._dataset.to_table())
+
+    def parts(self, wanted: Wanted) -> tuple[Store, list[int] | None]:
+        size = wanted.rows(self._budget)
+        run = Run(partial(self._batches, wanted.names, size), -(-self.n // size))
+        return LocalStore([run], self._budget, self._n_jobs).through(call), None
+
+    def _batches(self, names: list[str], size: int) -> Iterator[Unread]:
+        with arrow_errors(self.header.source, "a dataset"):
+            batches = self._dataset.to_batches(
+                columns=names,
+                batch_size=size,
+                batch_readahead=0,
+                fragment_readahead=0,
+                use_threads=False,
+            )
+            for k, table in enumerate(regrouped(batches, size)):
+                yield partial(_placed, table, k * size)
+
+
+def _placed(table: pa.Table, first: int) -> Part:
+    return replace(memory_part(table), place=partial(in_row, None, first))
 
 
 class DaskSource(BlockSource):

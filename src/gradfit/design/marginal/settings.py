@@ -75,5 +75,5 @@ def _read(name: str, values: Sequence[object], recipe: Recipe, is_step: bool) ->
     """Read values as a column of new rows would be, so that text may spell a number or a date."""
     part = memory_part({name: list(values)})
     part.source, part.place = "at", lambda row: "in at"
-    block = Block([part], reading_for(recipe, {}, is_file=False))
+    block = Block([part], reading_for(recipe, {}, from_file=False))
     return block.column(name) if is_step else new_columns(block, recipe, [name])[name]

@@ -1,6 +1,9 @@
 """Reading and writing model files."""
 
+import json
 import os
+import re
+from typing import IO, Any
 
 import msgspec
 from msgspec.structs import replace
@@ -15,7 +18,7 @@ from gradfit.results.file_format.conversion import (
 )
 from gradfit.results.grouped_result import AnyResult
 from gradfit.results.result import Result
-from gradfit.runtime.files import expanded, replacing
+from gradfit.runtime.files import expanded, replacing, stream_name
 
 MAX_FILE_BYTES = 2 << 30
 # Histories and covariances are kept only if the file is no larger, apart from its fixed effects.
@@ -23,8 +26,10 @@ LIGHT_BYTES = 256 << 20
 # A level's line has this much beside its text: spaces, quotes, a comma and its end.
 LINE_BYTES = 11
 
+type PathOrFile = str | os.PathLike[str] | IO[Any]
 
-def write_result(result: AnyResult, path: str | os.PathLike[str]) -> None:
+
+def write_result(result: AnyResult, path: PathOrFile) -> None:
     """A file that would be too large loses its histories, and then its covariances."""
     saved = encode_model(result) if isinstance(result, Result) else encode_groups(result)
     models = [saved] if isinstance(saved, schema.Model) else [one.model for one in saved.groups]
@@ -44,12 +49,34 @@ def write_result(result: AnyResult, path: str | os.PathLike[str]) -> None:
             saved = replace(saved, groups=groups)
         content = _json(saved)
     _refuse_too_large(result, len(content))
-    with replacing(path) as draft:
-        draft.write_bytes(content)
+    if isinstance(path, str | os.PathLike):
+        with replacing(path) as draft:
+            draft.write_bytes(content)
+    else:
+        _write_to(path, content)
 
 
-def read_result(path: str | os.PathLike[str]) -> AnyResult:
-    content = _read_bytes(path)
+def _write_to(stream: IO[Any], content: bytes) -> None:
+    """Text is written as ASCII, so that the stream's encoding cannot spoil the file."""
+    try:
+        if hasattr(stream, "encoding"):
+            stream.write(re.sub(r"[^\0-\x7f]+", lambda x: json.dumps(x[0])[1:-1], content.decode()))
+        else:
+            stream.write(content)
+        stream.flush()
+    except (OSError, ValueError) as error:
+        raise GradfitError(f"{_name_of(stream)} cannot be written: {error}") from None
+
+
+def _name_of(path: PathOrFile) -> str:
+    return (
+        str(path) if isinstance(path, str | os.PathLike) else stream_name(path) or "The open file"
+    )
+
+
+def read_result(file: PathOrFile) -> AnyResult:
+    content = _read_bytes(file) if isinstance(file, str | os.PathLike) else _read_from(file)
+    content, path = content.removeprefix(b"\xef\xbb\xbf"), _name_of(file)
     try:
         stamp = msgspec.json.decode(content, type=schema.Stamp)
         if stamp.kind not in (schema.KIND, schema.GROUPS_KIND) or stamp.format < 1:
@@ -102,16 +129,34 @@ def _without_covariances(model: schema.Model) -> schema.Model:
     return replace(model, inference=replace(model.inference, fits=fits))
 
 
+def _refuse_oversized(path: PathOrFile, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise DataError(
+            f"{_name_of(path)} is larger than {MAX_FILE_BYTES >> 20:,} MB, the limit for a model "
+            "file."
+        )
+
+
+def _read_from(stream: IO[Any]) -> bytes:
+    content = bytearray()
+    try:
+        while len(content) <= MAX_FILE_BYTES and (piece := stream.read(1 << 20)):
+            content += piece.encode() if isinstance(piece, str) else piece
+    except (OSError, ValueError) as error:
+        raise DataError(f"{_name_of(stream)} cannot be read: {error}") from None
+    _refuse_oversized(stream, len(content))
+    if not content:
+        raise DataError(f"{_name_of(stream)} has nothing left to read. Rewind it with seek(0).")
+    return bytes(content)
+
+
 def _read_bytes(path: str | os.PathLike[str]) -> bytes:
     try:
         file = expanded(path)
-        if (size := file.stat().st_size) > MAX_FILE_BYTES:
-            raise DataError(
-                f"{path} is larger than {MAX_FILE_BYTES >> 20:,} MB, the limit for a model file."
-            )
+        _refuse_oversized(path, size := file.stat().st_size)
         with file.open("rb") as stream:
             # A pipe has no size.
-            return stream.read(size or MAX_FILE_BYTES).removeprefix(b"\xef\xbb\xbf")
+            return stream.read(size or MAX_FILE_BYTES)
     except OSError as error:
         raise DataError(
             f"The model file {path} cannot be read: {error.strerror or error}."

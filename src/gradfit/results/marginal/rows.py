@@ -33,7 +33,7 @@ from gradfit.results.routing import Router
 from gradfit.runtime.arrays import Floats
 from gradfit.tables.block import Block
 from gradfit.tables.block_store import Blocks, Held, Wanted
-from gradfit.tables.opening import is_array, is_path, open_table
+from gradfit.tables.opening import is_array, is_file, open_table
 from gradfit.text import counted
 
 # Rows are those of a fit if they give its loss to this share, or to this share of a row's size.
@@ -161,7 +161,7 @@ class GivenRows:
             first_of(predictor.result),
         )
         self._by = tuple(self._result.by) if isinstance(self._result, GroupedResult) else ()
-        settings = reading_for(predictor.recipe, reading, is_path(data))
+        settings = reading_for(predictor.recipe, reading, is_file(data))
         labels = (*settings.as_text, *(first.row_choices.clusters if first.row_choices else ()))
         settings = replace(settings, keep_rows=False, as_text=labels)
         self._table, self._beside = open_table(data, settings, {"weights": weights})

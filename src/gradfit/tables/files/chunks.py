@@ -32,10 +32,9 @@ from gradfit.tables.files.encoding import (
     Decoded,
     decoded,
     encoding_errors,
-    is_gzip,
-    unpacked,
 )
 from gradfit.tables.files.grid import empty_column_notes, rows_part
+from gradfit.tables.files.packing import is_packed, unpacked
 from gradfit.tables.files.paths import File
 from gradfit.tables.layout.header import HEAD_ROWS
 from gradfit.tables.layout.records import Records
@@ -71,7 +70,7 @@ class Bytes:
     @property
     def can_seek(self) -> bool:
         """Whether they can be read from the middle without reading all that comes before."""
-        return self.held is not None or not (self.encoding or is_gzip(self.file.path))
+        return self.held is not None or not (self.encoding or is_packed(self.file))
 
     def pieces(self, start: int, size: int) -> Iterator[bytes]:
         """Yield the bytes from `start` to the end, about `size` of them at a time."""

@@ -17,8 +17,9 @@ from gradfit.tables.column import Column
 from gradfit.tables.files import delimited
 from gradfit.tables.files.chunks import READ_BYTES, Chunk, Text
 from gradfit.tables.files.csv_syntax import ends_openly, quotes_only_text, rows_by_line
-from gradfit.tables.files.encoding import decoded, unpacked
+from gradfit.tables.files.encoding import decoded
 from gradfit.tables.files.grid import empty_column_notes, grid_part
+from gradfit.tables.files.packing import unpacked
 from gradfit.tables.files.paths import File
 from gradfit.tables.part import Hints, Part, length, unread
 from gradfit.tables.raw import Coded, Raw, joined_cells

@@ -19,7 +19,7 @@ from gradfit.tables.cells.spellings import MISSING
 from gradfit.tables.cells.text import loose
 from gradfit.tables.column import Column
 from gradfit.tables.files.csv_syntax import quotes_only_text, rows_in, unmarked, with_nulls_marked
-from gradfit.tables.files.encoding import unpacked
+from gradfit.tables.files.packing import unpacked_start
 from gradfit.tables.files.paths import File
 from gradfit.tables.layout.finding import FIRST_ROWS, Found, find_table
 from gradfit.tables.layout.header import Header, starts_comment
@@ -43,9 +43,7 @@ type TextFrom = Callable[[int], str]
 
 def measured(file: File) -> tuple[float, float]:
     """Estimate from its start how many bytes a file has when it is unpacked, and how many cells."""
-    with unpacked(file.path, file.source) as stream:
-        head = stream.read(HEAD_BYTES)
-        size = file.stamp.size * len(head) / max(getattr(stream, "fileobj", stream).tell(), 1)
+    head, size = unpacked_start(file, HEAD_BYTES)
     signs = [file.reading.separator] if file.reading.separator else DELIMITERS[:-1]
     ends = max(head.count(sign.encode()) for sign in signs) + head.count(b"\n")
     return size, size * ends / max(len(head), 1)

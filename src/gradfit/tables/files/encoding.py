@@ -1,13 +1,9 @@
-"""From the bytes of a file, which may be gzipped, to its text."""
+"""From the bytes of a file to its text."""
 
 import codecs
-import gzip
-import io
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
 lazy import chardet
@@ -77,17 +73,3 @@ def encoding_errors(source: str, encoding: str | None) -> Iterator[None]:
         yield
     except (LookupError, UnicodeError) as error:
         raise OptionError(f"{source} cannot be read with encoding {encoding!r}: {error}.") from None
-
-
-def is_gzip(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(2) == b"\x1f\x8b"
-
-
-@contextmanager
-def unpacked(path: Path, source: str) -> Iterator[gzip.GzipFile | io.BufferedReader]:
-    try:
-        with gzip.open(path) if is_gzip(path) else path.open("rb") as file:
-            yield file
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise DataError(f"{source} is a damaged gzip file: {error}.") from None

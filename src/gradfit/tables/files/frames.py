@@ -29,6 +29,8 @@ def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part
     place = partial(in_row, source if first_row else None, first_row)
     if isinstance(data, Mapping | np.ndarray | Sequence) or hasattr(data, "tocsr"):
         return _plain_part(data, source, place)
+    if nw.dependencies.is_pandas_series(data):
+        data = _one_row(data)
     if nw.dependencies.is_pandas_dataframe(data):  # Its names need not be distinct, nor text.
         names = list(map(str, data.columns.tolist()))
         return Part(source, names, len(data), cache(_pandas_loader(data)), place, index=data.index)
@@ -39,11 +41,20 @@ def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part
     frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
     if not isinstance(frame, nw.DataFrame):
         raise DataError(
-            "The data must be a path, a data frame, a dictionary of columns or an array, not "
-            f"{type(data).__name__}."
+            "The data must be a path, an open file, a data frame, a dictionary of columns or an "
+            f"array, not {type(data).__name__}."
         )
     load = cache(lambda j: _from_series(frame[:, j]))
     return Part(source, frame.columns, len(frame), load, place)
+
+
+def _one_row(series: pd.Series) -> pd.DataFrame:
+    if series.index.inferred_type != "string":
+        raise DataError(
+            "A Series is taken as one row, so its index must be the names of the columns. If it is "
+            "a column, give its to_frame()."
+        )
+    return series.to_frame().T
 
 
 def _plain_part(data: Any, source: str, place: Callable[[int], str]) -> Part:

@@ -20,21 +20,29 @@ LISTED_ROWS = 10_000
 
 
 @contextmanager
+def arrow_errors(source: str, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        reason = " ".join(str(error).split())
+        raise DataError(f"{source} cannot be read as {kind}: {reason}") from None
+
+
+@contextmanager
 def opened(
     path: Path, source: str, metadata: pq.FileMetaData | None = None
 ) -> Iterator[pq.ParquetFile]:
-    try:
-        with pq.ParquetFile(
+    with (
+        arrow_errors(source, "Parquet"),
+        pq.ParquetFile(
             pa.OSFile(str(path)),
             metadata=metadata,
             buffer_size=BUFFER,
             pre_buffer=False,
             page_checksum_verification=True,
-        ) as file:
-            yield file
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        reason = " ".join(str(error).split())
-        raise DataError(f"{source} cannot be read as Parquet: {reason}") from None
+        ) as file,
+    ):
+        yield file
 
 
 def read_parquet(path: Path, source: str, reading: Reading) -> Part:

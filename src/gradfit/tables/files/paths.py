@@ -1,6 +1,7 @@
 """The files that a name, a glob or a folder stands for, and what their paths say of their rows."""
 
 import glob
+import math
 import os
 import re
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from gradfit.errors import DataError
+from gradfit.runtime.blocks.budget import TRIFLING, Budget, fits
 from gradfit.runtime.files import expanded, read_errors
 from gradfit.tables.reading import Reading
 
@@ -41,6 +43,16 @@ class File:
             raise DataError(
                 f"{self.source} changed while it was being used. Run this again once nothing is "
                 "writing to it."
+            )
+
+    def refuse_if_over_budget(self, size: float, advice: str) -> None:
+        """Refuse to hold so many bytes at once. No budget is too small for a trifle."""
+        if size > TRIFLING and not fits(size, self.reading.memory):
+            room = Budget.of(self.reading.memory).working
+            raise DataError(
+                f"{self.source} needs {size / 1e6:,.0f} MB or more at once, and the memory budget "
+                f"leaves {room / 1e6:,.0f} MB. {advice} Or raise the budget, as in "
+                f"memory='{math.ceil(Budget.holding(size).total / 1e9)}GB'."
             )
 
 

@@ -56,9 +56,7 @@ def read_workbook(path: Path, reading: Reading, source: str) -> Part:
             sheet = visible[int(sheet) - 1]
         rows = rows_of(str(sheet))
     except CalamineError as error:
-        raise DataError(
-            f"{source} cannot be read as a workbook: {error}. If it is a zip archive, unpack it."
-        ) from None
+        raise DataError(f"{source} cannot be read as a workbook: {error}.") from None
 
     def split(_: str | None, first: int) -> dict[int, Row]:
         below = dropwhile(lambda pair: not filled(pair[1]), enumerate(rows[first - 1 :], first))

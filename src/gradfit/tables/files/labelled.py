@@ -1,7 +1,8 @@
-"""Stata's files, whose columns and numbers may have labels."""
+"""The tables of Stata, SPSS and SAS, whose columns and values may have labels."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -11,7 +12,8 @@ lazy import pandas as pd
 lazy import pyreadstat
 
 from gradfit.errors import DataError
-from gradfit.tables.column import Column, label
+from gradfit.tables.cells.objects import as_text
+from gradfit.tables.column import Column
 from gradfit.tables.files.frames import memory_part
 from gradfit.tables.part import Part
 from gradfit.tables.raw import Raw
@@ -21,15 +23,33 @@ from gradfit.tables.raw import Raw
 NAMED_SHARE = 2 / 3
 
 
-def read_stata(path: Path, source: str) -> Part:
+@contextmanager
+def reader_errors(source: str, kind: str, of_text: str = "") -> Iterator[None]:
+    """The advice `of_text` is for a file whose text cannot be decoded."""
     try:
+        yield
+    except Exception as error:  # A damaged file raises all kinds.
+        is_text = isinstance(error, UnicodeError) or "encoding" in str(error)
+        raise DataError(f"{source} cannot be read as {kind}: {error}{of_text * is_text}") from None
+
+
+def read_stata(path: Path, source: str) -> Part:
+    with reader_errors(source, "a Stata file"):
         frame = pd.read_stata(path, convert_categoricals=False)
         # pandas reads the values far faster, but does not say which labels are whose.
         about = pyreadstat.read_dta(path, metadataonly=True)[1]
-    except Exception as error:  # A damaged file raises all kinds.
-        raise DataError(f"{source} cannot be read as a Stata file: {error}") from None
+    return labelled_part(frame, about, source)
+
+
+def labelled_part(frame: pd.DataFrame, about: pyreadstat.metadata_container, source: str) -> Part:
+    labels = {}
+    for name, texts in about.variable_value_labels.items():
+        if about.readstat_variable_types[name] == "string":  # SPSS can label codes of text.
+            frame[name] = frame[name].replace(_distinct(texts))
+        else:  # Missing values, such as Stata's .a, can have labels too.
+            numbers = {float(x): text for x, text in texts.items() if not isinstance(x, str)}
+            labels[name] = _distinct(numbers)
     part = memory_part(frame, source, first_row=1)
-    labels = {name: _distinct(texts) for name, texts in about.variable_value_labels.items()}
     part.labels = {name: text for name, text in about.column_names_to_labels.items() if text}
 
     @cache
@@ -50,13 +70,11 @@ def read_stata(path: Path, source: str) -> Part:
     return replace(part, load=load, index=None, as_given=rows)
 
 
-def _distinct(labels: dict[float, str]) -> dict[float, str]:
+def _distinct[Code](labels: dict[Code, str]) -> dict[Code, str]:
     """Codes that share a label stay apart, as `other (2)` and `other (3)`."""
-    # Stata's missing values, such as .a, can have labels too.
-    codes = {float(code): text for code, text in labels.items() if not isinstance(code, str)}
-    counts = Counter(codes.values())
+    counts = Counter(labels.values())
     return {
-        code: text if counts[text] == 1 else f"{text} ({label('number', code)})"
-        for code, text in codes.items()
+        code: text if counts[text] == 1 else f"{text} ({as_text(code)})"
+        for code, text in labels.items()
         if text.strip()
     }
