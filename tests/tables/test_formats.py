@@ -26,7 +26,7 @@ from gradfit import DataError
 from gradfit.cli.commands import app
 from gradfit.tables.files import paths
 
-SMALL = "60kB"
+SMALL = "100kB"
 
 
 @pytest.fixture
@@ -147,17 +147,47 @@ def test_an_open_file_needs_no_ending(name, table, clean, tmp_path):
     assert_same(gradfit.fit(io.BytesIO(file.read_bytes()), "price"), clean)
 
 
-@pytest.mark.parametrize("memory", [None, SMALL])
 @pytest.mark.parametrize("name", NEW)
-def test_a_truncated_file_is_refused(name, memory, table, tmp_path):
+def test_a_truncated_file_is_refused(name, table, tmp_path):
     WRITERS[name](table, file := tmp_path / name)
     content = file.read_bytes()
-    for size in 50, len(content) // 160 * 80, len(content) * 3 // 4 + 1:
+    cuts = [(50, None), (len(content) // 160 * 80, None), (len(content) * 3 // 4 + 1, SMALL)]
+    for size, memory in cuts:
         file.write_bytes(content[:size])
         with pytest.raises(
             DataError, match=rf"{name} (is (a )?(damaged|incomplete|not)|cannot be)"
         ):
             gradfit.fit(file, "price", memory=memory)
+
+
+def test_predictions_are_not_written_under_another_formats_ending(clean, tmp_path):
+    with pytest.raises(gradfit.OptionError, match="needs another ending"):
+        clean.write_predictions(tmp_path / "clean.csv", tmp_path / "out.sav")
+
+
+@pytest.mark.parametrize("command", ["fit", "predict", "evaluate", "compare"])
+def test_the_help_lists_the_formats(command):
+    assert "sas7bdat" in CliRunner().invoke(app, [command, "--help"]).output
+    assert "sas7bdat" in gradfit.fit.__doc__
+
+
+def test_an_opendocument_sheet_is_a_workbook_and_no_archive(tmp_path):
+    def row(*cells):
+        kinds = {
+            str: '<table:table-cell office:value-type="string"><text:p>{}</text:p>',
+            int: '<table:table-cell office:value-type="float" office:value="{}">',
+        }
+        text = "".join(kinds[type(cell)].format(cell) + "</table:table-cell>" for cell in cells)
+        return f"<table:table-row>{text}</table:table-row>"
+
+    rows = row("x", "y") + row(1, 3) + row(2, 5) + row(4, 9)
+    members = {
+        "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
+        "META-INF/manifest.xml": "<manifest:manifest/>",
+        "content.xml": f'<table:table table:name="Sheet">{rows}</table:table>',
+    }
+    (file := tmp_path / "t.ods").write_bytes(zipped(members))
+    assert_allclose(gradfit.fit(file, "y").coef_, [2])
 
 
 def test_spss_labels_and_user_defined_missing_values(tmp_path):

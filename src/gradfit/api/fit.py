@@ -90,8 +90,10 @@ def fit(
 
     Parameters
     ----------
-    data : path, glob, folder, data frame, dictionary of columns, array or Dask collection
-        A file may be CSV or TSV (gzipped too), Parquet, xlsx, xls or Stata's dta.
+    data : path, glob, folder, open file, frame, dictionary of columns, array or Dask collection
+        A file may be {formats}.
+        An open file, binary or text, is left open. Frames include Arrow's tables and datasets, and
+        a pandas Series is one row.
     target : str or array
         A column, to be explained by all the usable others; a formula; or the values themselves.
     {options}

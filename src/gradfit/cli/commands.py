@@ -117,8 +117,9 @@ def app() -> None:
 def fit(**parameters: Any) -> None:
     """Fit a model to a file, and print its summary.
 
-    FILE is CSV, TSV, Parquet, xlsx, xls or dta; a quoted glob; or - for standard input. TARGET is
-    the column to explain, or a formula such as 'log(wage) ~ age + region'.
+    {file}
+
+    TARGET is the column to explain, or a formula such as 'log(wage) ~ age + region'.
 
     Put a glob or a formula in quotes. For several NAMES, use commas or repeat the option.
 
@@ -148,8 +149,9 @@ def fit(**parameters: Any) -> None:
 def predict(**parameters: Any) -> None:
     """Add a saved model's predictions to the columns of a file.
 
-    FILE is CSV, TSV, Parquet, xlsx, xls or dta; a quoted glob; or - for standard input. MODEL is a
-    file from 'gradfit fit --save'.
+    {file}
+
+    MODEL is a file from 'gradfit fit --save'.
 
     Every row is kept, in order. A row that lacks a value gets an empty prediction, unless the
     model was fitted with --missing fill, as a bare target is by default.
@@ -181,8 +183,9 @@ def predict(**parameters: Any) -> None:
 def evaluate(**parameters: Any) -> None:
     """Score a saved model on the rows of a file.
 
-    FILE is CSV, TSV, Parquet, xlsx, xls or dta; a quoted glob; or - for standard input. MODEL is a
-    file from 'gradfit fit --save'.
+    {file}
+
+    MODEL is a file from 'gradfit fit --save'.
 
     \b
     Examples:
@@ -316,8 +319,9 @@ def effects(**parameters: Any) -> None:
 def compare(**parameters: Any) -> None:
     """Run a grid of descents beside the exact optimum.
 
-    FILE is CSV, TSV, Parquet, xlsx, xls or dta; a quoted glob; or - for standard input. TARGET is
-    the column to explain, or a formula such as 'log(wage) ~ age + region'.
+    {file}
+
+    TARGET is the column to explain, or a formula such as 'log(wage) ~ age + region'.
 
     Lists are separated by commas. A seeded 20% of the rows is held out, unless --holdout says.
 

@@ -7,8 +7,10 @@ from weakref import WeakKeyDictionary
 import click
 
 from gradfit.cli.flags import flag_of
+from gradfit.options.docstrings import FILE_FORMATS
 from gradfit.options.nearest import nearest_option
 
+_FILE = f"FILE is {FILE_FORMATS}. It may also be a quoted glob, or - for standard input."
 _HEADINGS: WeakKeyDictionary[click.Parameter, str] = WeakKeyDictionary()
 
 
@@ -24,6 +26,10 @@ def heading(title: str) -> Callable[[Any], Any]:
 
 
 class Command(click.Command):
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.help = self.help and self.help.replace("{file}", _FILE)
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         options = [one for one in self.get_params(ctx) if isinstance(one, click.Option)]
         first = _HEADINGS.get(options[0], "Options")

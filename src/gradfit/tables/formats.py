@@ -21,13 +21,12 @@ from gradfit.tables.files.signatures import Format, format_of
 from gradfit.tables.part import Part
 from gradfit.tables.raw import Coded, Raw
 from gradfit.tables.reading import Reading
-lazy from gradfit.tables.files import delimited, json_file
+lazy from gradfit.tables.files import delimited, json_file, spss_sas
 lazy from gradfit.tables.files.chunks import Text
 lazy from gradfit.tables.files.csv_file import read_delimited
 lazy from gradfit.tables.files.ipc import IpcFile, read_ipc
 lazy from gradfit.tables.files.labelled import read_stata
 lazy from gradfit.tables.files.parquet import arrow_part, opened, read_parquet
-lazy from gradfit.tables.files.spss_sas import read_spss_or_sas
 lazy from gradfit.tables.files.workbook import read_workbook
 
 # A file that is read whole takes this many bytes for each cell, as it is parsed and as it is used.
@@ -83,6 +82,8 @@ def _memory_needed(file: File, form: Format) -> float:
         case "arrow":
             ipc = IpcFile.of(file)
             return table_cost(sum(ipc.sizes) * len(ipc.schema), ipc.text_bytes())
+        case "sav" | "por" | "sas7bdat" | "xpt":
+            return spss_sas.memory_needed(file, form)
         case _:
             return table_cost(file.stamp.size / STORED_CELL)
 
@@ -115,7 +116,7 @@ def _read(file: File, form: Format) -> Part:
         case "stata":
             return read_stata(path, source)
         case "sav" | "por" | "sas7bdat" | "xpt":
-            return read_spss_or_sas(file, form)
+            return spss_sas.read_spss_or_sas(file, form)
 
 
 def with_partition(part: Part, partition: Mapping[str, str]) -> Part:

@@ -33,6 +33,7 @@ def _opened(file: File, columns: list[int], is_mapped: bool = False) -> Iterator
         else:
             stream.seek(0)
             batches = iter(reader := pa.ipc.open_stream(stream, options=options))
+        _ = reader.schema.names  # Damaged names fail only when they are decoded.
         yield _Batches(reader.schema, map(_validated, batches))
 
 

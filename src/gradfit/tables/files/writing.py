@@ -36,6 +36,11 @@ type Blocks = Iterable[tuple[Block, Floats]]
 WRITTEN_ROWS = 20_000
 # This is the gzip program's default. Python's default of 9 takes far longer, and saves little.
 GZIP_LEVEL = 6
+# Files with these endings are read, but are not written.
+_READ_ONLY = (
+    *(".xlsx", ".xls", ".ods", ".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt"),
+    *(".json", ".jsonl", ".ndjson", ".arrow", ".arrows", ".feather", ".ipc", ".zip"),
+)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -51,7 +56,7 @@ def _for_terminal(cell: str) -> str:
 
 
 def check_format(path: Path) -> None:
-    if path.suffix.lower() in (".xlsx", ".xls", ".dta", ".ods", ".json"):
+    if path.suffix.lower() in _READ_ONLY:
         raise OptionError(
             f"Predictions are written as CSV, TSV or Parquet, so {path} needs another ending. "
             "Spreadsheets open CSV."
