@@ -16,8 +16,8 @@ from gradfit.tables.files.labelled import labelled_part, reader_errors
 from gradfit.tables.files.paths import File
 from gradfit.tables.part import Part
 
-# While a file is read, each cell takes this many bytes as a Python object and then in a frame.
-CELL_COST = 56
+# While a file is read, a number takes this many bytes beyond its own, and a text the second.
+NUMBER_COST, TEXT_COST = 20, 72
 # Where a file does not count its rows, a cell is taken to have this many bytes.
 CELL_BYTES = 6
 # A transport file is made of cards of this many bytes.
@@ -64,8 +64,9 @@ _READERS: dict[str, tuple[Callable[..., _Read], str, tuple[_Time, ...]]] = {
 
 def memory_needed(file: File, form: str) -> float:
     about, size = _read(file, form, metadataonly=True)[1], file.stamp.size
-    cells = max(about.number_rows or 0, 0) * len(about.column_names) or size / CELL_BYTES
-    return CELL_COST * cells + size
+    kinds = about.readstat_variable_types.values()
+    rows = max(about.number_rows or 0, 0) or size / CELL_BYTES / max(len(kinds), 1)
+    return rows * sum(TEXT_COST if kind == "string" else NUMBER_COST for kind in kinds) + size
 
 
 def read_spss_or_sas(file: File, form: str) -> Part:
