@@ -109,13 +109,14 @@ class BaseModel[R: AnyResult]:
         digits: int | None = None,
         **table: Any,
     ) -> RegressionSummary:
-        """The data used, the coefficients, convergence and scores: text, or HTML in a notebook.
+        """What was fitted, its scores and cautions, and its terms: text, or HTML in a notebook.
 
-        Several quantiles stand side by side, and so do up to twelve groups. For more groups it
-        gives the spread of each coefficient. With `detail` each fit has a full table. `terms` names
-        the only ones to show, where a category stands for its levels, and `digits` is a number of
-        decimals. The result exports its table as that of `gradfit.side_by_side` does, and takes the
-        same options for it, such as `labels`.
+        A long table is cut to what matters, and more than six quantiles are drawn. Up to twelve
+        groups stand side by side, and for more it gives the spread of each coefficient.
+
+        With `detail` each fit has a full table. `terms` names the only ones to show, where a
+        category stands for its levels, and `digits` is a number of decimals. The result has the
+        exports of `gradfit.side_by_side`, and takes the same options for them, such as `labels`.
 
         A model with curves has a line for each term, with its effective degrees of freedom and its
         importance: the standard deviation, over the training rows, of what it adds to the fit.
