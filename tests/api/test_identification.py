@@ -274,3 +274,13 @@ def test_a_quantile_whose_terms_were_chosen_again_can_be_saved(tmp_path):
     assert model.redundant_ == ["half"]
     model.save(tmp_path / "model.json")
     assert gradfit.load(tmp_path / "model.json").gap_ == model.gap_
+
+
+@pytest.mark.parametrize("terms", ["treat:post", "is_treated:post", "post:is_treated"])
+@pytest.mark.parametrize("effects", ["| person + period", "+ C(person) + C(period)"])
+def test_flags_give_a_difference_in_differences(terms, effects):
+    rows = panel(12).assign(post=lambda r: r.period > 5, is_treated=lambda r: r.treat == 1)
+    means = rows.groupby(["treat", "post"])["y"].mean().to_numpy()
+    table = gradfit.fit(rows, f"y ~ {terms} {effects}").tidy().dropna(subset="estimate")
+    (estimate,) = table.loc[table["term"].str.contains(":"), "estimate"]
+    assert estimate == pytest.approx(means @ [1, -1, -1, 1])

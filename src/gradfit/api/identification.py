@@ -5,7 +5,7 @@ choice is an accident of the levels' order, and it moves other coefficients. So 
 again here, by three rules that do not depend on that order:
 
 1. A term with a column for every level, of which one is too many, gives up the base level that
-   its formula names.
+   its formula names. A flag's base is No, so `treated:post` beside fixed effects has an estimate.
 2. A whole term that the others span is left out, as if the formula did not have it. Numbers go
    before categories, small terms before large ones, and later terms before earlier ones. A term
    goes after its own interactions, and never gives way to one.
@@ -20,7 +20,7 @@ import numpy as np
 
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Source
-from gradfit.design.terms.term import Flag
+from gradfit.design.terms.term import Factor, Flag
 from gradfit.losses.families import PINBALL
 from gradfit.options import Method, Spec
 from gradfit.rows import Rows
@@ -119,13 +119,18 @@ def _terms_of(recipe: Recipe) -> list[_Term]:
         bases = {
             factor.levels[0]: grid.take(0, axis).ravel()
             for axis, factor in enumerate(term.factors)
-            if factor.has_chosen_base and not factor.reduced
+            if _has_own_base(factor) and not factor.reduced
         }
         sources = frozenset(factor.source for factor in term.factors)
         has_levels = any(factor.levels for factor in term.factors)
         terms.append(_Term(term.text, sources, grid.ravel(), has_levels, bases))
         start += term.width
     return terms
+
+
+def _has_own_base(factor: Factor) -> bool:
+    """Tell whether its first level is a base by its meaning, and not by an accident of order."""
+    return isinstance(factor, Flag) or factor.has_chosen_base
 
 
 def _leave_out_bases(space: NullSpace, terms: list[_Term]) -> list[str]:
@@ -165,9 +170,7 @@ def _at_a_base_level(gone: list[_Term], terms: list[_Term], recipe: Recipe) -> l
     The terms that take the place of one would change with the order of those levels.
     """
     ordered = {
-        factor.source
-        for factor in recipe.factors
-        if factor.levels and not (isinstance(factor, Flag) or factor.has_chosen_base)
+        factor.source for factor in recipe.factors if factor.levels and not _has_own_base(factor)
     }
     left = {term.factors for term in terms if len(term.factors) > 1}
     left -= {term.factors for term in gone}
