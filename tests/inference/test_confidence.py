@@ -34,3 +34,11 @@ def test_an_interval_of_one_point():
     assert curve.interval(0.9999) == (0, 0)
     assert curve.test() == (0, 1)
     assert curve.test(1.0) == (-math.inf, 0)
+
+
+@pytest.mark.parametrize("df", [7, 29, 30, 64, 100])
+def test_a_limit_that_is_just_at_zero_earns_no_star_by_rounding(df):
+    levels = np.array([0.0, 0.9, 0.95, 0.99])
+    curve = ConfidenceCurve.of_intervals(levels, np.array([1.0, 1, 0, -1]), np.ones(4), df)
+    assert curve.interval(0.95)[0] == 0
+    assert curve.test()[1] == 0.05

@@ -9,6 +9,9 @@ import numpy as np
 from gradfit.inference.distributions import f_tail, t_critical
 from gradfit.runtime.arrays import Floats
 
+# The usual levels of an interval have at most this many decimals.
+LEVEL_DIGITS = 5
+
 
 @dataclass(frozen=True, eq=False)
 class ConfidenceCurve:
@@ -38,7 +41,10 @@ class ConfidenceCurve:
     def test(self, value: float = 0.0) -> tuple[float, float]:
         """Return the t, which is positive if `value` is too low, and its two-sided p-value."""
         statistic = self._mirrored()._excess(-value) - self._excess(value)
-        return statistic, f_tail(statistic * statistic, 1, self.df)
+        chance = f_tail(statistic * statistic, 1, self.df)
+        # A limit is often exactly at the value, and rounding must not then decide on a star.
+        short = round(chance, LEVEL_DIGITS)
+        return statistic, short if math.isclose(chance, short, rel_tol=1e-10) else chance
 
     @property
     def least_resolved(self) -> float:
