@@ -283,3 +283,8 @@ def test_the_command_line_has_every_option(survey, tmp_path):
     )
     assert path.read_text("utf-8") == expected.to_latex()
     assert "East = 1 &" in expected.to_latex()
+
+
+def test_the_hidden_terms_of_an_event_study_have_their_labels(survey):
+    model = gradfit.fit(survey, "wage ~ tenure + i(region, age, ref='east')")
+    assert "Not shown: Intercept, Region × Age." in model.summary(terms="tenure").to_markdown()

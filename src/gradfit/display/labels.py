@@ -9,6 +9,7 @@ from itertools import product
 from gradfit.design.terms.smooth import SmoothTerm
 from gradfit.design.terms.sources import Absence, Expression, Source, as_column
 from gradfit.design.terms.term import Expansion, Factor
+from gradfit.inference.arithmetic import groups_of
 from gradfit.results.result import Result
 
 SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -51,7 +52,9 @@ class _Composer:
                 margins = ", ".join(self.of_source(part.source) for part in term.parts)
                 labels[term.text] = f"s({margins})" if margins else term.text
                 continue
-            labels[term.text] = TIMES.join(self.of_source(one.source) for one in term.factors)
+            whole = TIMES.join(self.of_source(one.source) for one in term.factors)
+            # The coefficients of `i(...)` are grouped under a name that is not the term's text.
+            labels |= dict.fromkeys([term.text, *groups_of(term.names)], whole)
             crossed = product(*map(self.of_columns, term.factors))
             labels.update(zip(term.names, map(TIMES.join, crossed), strict=True))
         return labels
