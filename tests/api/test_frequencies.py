@@ -221,3 +221,21 @@ def test_what_needs_the_separate_rows_is_refused(formula, options, reason):
     with pytest.raises(OptionError, match=reason) as caught:
         gradfit.fit(table(), formula, frequencies="n", **options)
     assert "frequencies" in str(caught.value)
+
+
+@pytest.mark.parametrize("by", [None, "t"])
+def test_counted_rows_are_scored_as_the_expanded_table(by, tmp_path):
+    rows, saved, file = table(), tmp_path / "model.json", tmp_path / "rows.csv"
+    rows.loc[rows.n == 0, "g"] = "unseen"
+    model = gradfit.fit(rows, "y ~ x + g", quantile=QUANTILES, frequencies="n", by=by)
+    whole = expanded(rows)
+    pd.testing.assert_frame_equal(
+        model.evaluate(rows, weights="w", frequencies="n"), model.evaluate(whole, weights="w")
+    )
+    pd.testing.assert_frame_equal(
+        model.evaluate_interval(rows, frequencies=rows.n), model.evaluate_interval(whole)
+    )
+    model.save(saved)
+    rows.to_csv(file, index=False)
+    run = CliRunner().invoke(app, ["evaluate", str(saved), str(file), "--frequencies", "n"])
+    assert f"{len(whole)} " in run.output

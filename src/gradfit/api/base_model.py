@@ -417,6 +417,7 @@ class BaseModel[R: AnyResult]:
         y: Any = None,
         *,
         weights: Any = None,
+        frequencies: Any = None,
         unseen: str | None = None,
         original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
@@ -424,12 +425,14 @@ class BaseModel[R: AnyResult]:
         """MSE, RMSE, MAE and R², and for quantiles the pinball loss and coverage.
 
         With several quantiles, `mean_pinball` is that loss averaged over them. A row is scored if
-        it has a target and a prediction.
+        it has a target and a prediction. `weights` and `frequencies` are as in `gradfit.fit`, and
+        apply only if they are given here.
 
         `y` is needed only if the model's target was an array. With `original_scale` the scores
         are of the target's column, with its transform undone, and any `y` is on that scale.
         """
-        return self._scores_on(data, y, weights, unseen, reading, original_scale, by_group=False)
+        beside = {"target": y, "weights": weights, "frequencies": frequencies}
+        return self._scores_on(data, beside, unseen, reading, original_scale, by_group=False)
 
     def evaluate_interval(
         self,
@@ -437,6 +440,7 @@ class BaseModel[R: AnyResult]:
         level: float | None = None,
         *,
         y: Any = None,
+        frequencies: Any = None,
         unseen: str | None = None,
         original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
@@ -444,7 +448,7 @@ class BaseModel[R: AnyResult]:
         """The `coverage` of the prediction intervals, and their mean `width`.
 
         `below` and `above` are the shares of the targets that miss on each side. Each row counts
-        once, whatever its weight.
+        once whatever its weight, or as often as `frequencies` says.
 
         Examples
         --------
@@ -453,26 +457,28 @@ class BaseModel[R: AnyResult]:
         >>> model.evaluate_interval(gradfit.datasets.homes(seed=1), 0.8)["coverage"].round(1).item()
         0.8
         """
-        return self._coverage_on(data, y, level, unseen, reading, original_scale, by_group=False)
+        beside = {"target": y, "frequencies": frequencies}
+        return self._coverage_on(
+            data, beside, level, unseen, reading, original_scale, by_group=False
+        )
 
     def _scores_on(
         self,
         data: Any,
-        y: Any,
-        weights: Any,
+        beside: dict[str, Any],
         unseen: str | None,
         reading: dict[str, Any],
         original_scale: bool,
         by_group: bool,
     ) -> pd.DataFrame:
         predictor = self.predictor_for(original_scale)
-        found = predictor.evaluate(data, y, weights, unseen, reading, by_group=by_group)
+        found = predictor.evaluate(data, beside, unseen, reading, by_group=by_group)
         return self._score_frame({evaluation.group: evaluation.scores for evaluation in found})
 
     def _coverage_on(
         self,
         data: Any,
-        y: Any,
+        beside: dict[str, Any],
         level: float | None,
         unseen: str | None,
         reading: dict[str, Any],
@@ -481,7 +487,7 @@ class BaseModel[R: AnyResult]:
     ) -> pd.DataFrame:
         level = usual_level(self.quantiles) if level is None else level
         predictor = self.predictor_for(original_scale)
-        found = predictor.evaluate(data, y, None, unseen, reading, level, by_group)
+        found = predictor.evaluate(data, beside, unseen, reading, level, by_group)
         frame = pd.DataFrame([evaluation.interval for evaluation in found])
         return self._labelled(frame, [evaluation.group for evaluation in found])
 

@@ -95,12 +95,14 @@ class GroupedModel(BaseModel[GroupedResult], Mapping[Hashable, Model]):
         *,
         by_group: bool = False,
         weights: Any = None,
+        frequencies: Any = None,
         unseen: str | None = None,
         original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.DataFrame:
         """The scores of `Model.evaluate` on all the rows together, or `by_group`."""
-        return self._scores_on(data, y, weights, unseen, reading, original_scale, by_group)
+        beside = {"target": y, "weights": weights, "frequencies": frequencies}
+        return self._scores_on(data, beside, unseen, reading, original_scale, by_group)
 
     def evaluate_interval(
         self,
@@ -109,12 +111,14 @@ class GroupedModel(BaseModel[GroupedResult], Mapping[Hashable, Model]):
         *,
         by_group: bool = False,
         y: Any = None,
+        frequencies: Any = None,
         unseen: str | None = None,
         original_scale: bool = PredictionOptions.original_scale,
         **reading: Any,
     ) -> pd.DataFrame:
         """The scores of `Model.evaluate_interval` on all the rows together, or `by_group`."""
-        return self._coverage_on(data, y, level, unseen, reading, original_scale, by_group)
+        beside = {"target": y, "frequencies": frequencies}
+        return self._coverage_on(data, beside, level, unseen, reading, original_scale, by_group)
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page. Of a loaded model it plots only the coefficients."""

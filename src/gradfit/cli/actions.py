@@ -134,6 +134,7 @@ def evaluate(
     by_group: bool = False,
     interval: float | None = None,
     weights: str | None = None,
+    frequencies: str | None = None,
     **reading: Any,
 ) -> None:
     if isinstance(loaded := load(model), Model) and by_group:
@@ -141,7 +142,8 @@ def evaluate(
     with Stages() as progress:
         progress.stage(f"Reading {file}")
         predictor = loaded.predictor_for(original_scale)
-        found = predictor.evaluate(file, None, weights, unseen, reading, interval, by_group)
+        beside = {"weights": weights, "frequencies": frequencies}
+        found = predictor.evaluate(file, beside, unseen, reading, interval, by_group)
     show_scores(loaded.result, found, json)
 
 

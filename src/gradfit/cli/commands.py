@@ -175,7 +175,7 @@ def predict(**parameters: Any) -> None:
     help="Also score the prediction intervals at this level, such as 0.9.",
 )
 @flag("--by-group", "Score each group of a model from --by.")
-@declared(TableOptions, only="weights")
+@declared(TableOptions, only="weights frequencies")
 @declared(PredictionOptions, only="unseen original_scale")
 @_JSON
 @heading("Reading the file")

@@ -54,7 +54,7 @@ class NewRows:
         reading: Mapping[str, Any],
         **beside: Any,
     ) -> None:
-        """`beside` may have a `target` and `weights`, as arrays or as the names of columns."""
+        """`beside` may have a `target`, `weights` and `frequencies`, as arrays or by name."""
         self._recipe, self.unseen = recipe, Unseen(policy_of(recipe, unseen))
         beside = {option: given for option, given in beside.items() if given is not None}
         self.table, self._beside = open_table(
@@ -89,7 +89,7 @@ class NewRows:
         if "target" not in beside and recipe.target is None:
             raise OptionError("This model's target was an array, so give y as well.")
         names = recipe.inputs if "target" in beside else list(recipe.variables)
-        named = [beside[key] for key in ("weights", "time") if isinstance(beside.get(key), str)]
+        named = [one for key, one in beside.items() if key != "target" and isinstance(one, str)]
         separate = sum(given is not ATTACHED for given in beside.values()) - len(named)
         if separate and not self.table.in_memory:
             raise OptionError(
@@ -222,7 +222,10 @@ def scored_in[T](
     extras = read_extras({key: given for key, given in beside.items() if key != "time"}, block)
     times = time_columns(block, beside.get("time"))
     selection = Selection(block.n, block.place, columns, extras, times=times)
-    complete, results = np.flatnonzero(~selection.missing(complete=recipe.optional)[0]), []
+    is_scored = ~selection.missing(complete=recipe.optional)[0]
+    if selection.frequencies is not None:
+        is_scored &= selection.frequencies > 0
+    complete, results = np.flatnonzero(is_scored), []
     if most:
         complete = complete[plotted_rows(len(complete), most)]
     for start in range(0, len(complete), size := slice_rows(recipe)):

@@ -276,8 +276,8 @@ class TableOptions(Section):
     frequencies: Any = option(
         None,
         values.NAME_OR_ARRAY,
-        "The column that counts identical rows. The fit and its errors are those of the table with "
-        "each row repeated so many times.",
+        "The column that counts identical rows. The results are those of the table with each row "
+        "repeated so many times.",
     )
     cluster: Any = option(
         None,

@@ -10,6 +10,7 @@ from gradfit.design.terms.scales import Scale, scaled, unscaled
 from gradfit.inference.intervals import calibrated
 from gradfit.inference.records import Calibration
 from gradfit.runtime.arrays import Floats
+from gradfit.runtime.frequencies import count_of, repeated
 
 
 def calibrated_bounds(
@@ -24,10 +25,11 @@ def calibrated_bounds(
     return unscaled(calibrated(scaled(predictions, scale), quantiles, calibration, level), scale)
 
 
-def interval_tally(y: Floats, intervals: Floats) -> Floats:
+def interval_tally(y: Floats, intervals: Floats, frequencies: Floats | None = None) -> Floats:
     """Count the rows that have an interval and those below and above it, and sum the widths."""
     low, high = intervals.T
-    return np.array([np.sum(low == low), np.sum(y < low), np.sum(y > high), np.nansum(high - low)])
+    counts = (count_of(flags, frequencies) for flags in (low == low, y < low, y > high))
+    return np.array([*counts, np.nansum(repeated(high - low, frequencies))])
 
 
 @dataclass(frozen=True)

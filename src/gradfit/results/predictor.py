@@ -86,8 +86,7 @@ class Predictor:
     def evaluate(
         self,
         data: Any,
-        y: Any,
-        weights: Any,
+        beside: dict[str, Any],
         unseen: str | None,
         reading: dict[str, Any],
         level: float | None = None,
@@ -95,7 +94,7 @@ class Predictor:
     ) -> list[Evaluation]:
         """Score the complete rows in one pass. With a `level`, score their intervals too."""
         intervals = None if level is None else outputs.intervals(self.result, level, unseen=unseen)
-        rows = NewRows(self.recipe, data, unseen, reading, target=y, weights=weights)
+        rows = NewRows(self.recipe, data, unseen, reading, **beside)
         tallied = partial(_tally, intervals)
         if self.router:
             slices = rows.scored_by(partial(self.router.scored, rows.unseen, tallied))
@@ -135,7 +134,8 @@ def _of_data(predict: Callable[[Block], Floats], block: Block) -> Floats:
 
 def _tally(intervals: Output | None, result: Result, rows: Design) -> _Tallies:
     predictions = undone(result, rows.predictions(result.fits), rows.columns, is_fitted=True)
-    points = tally(result.predicted_fits, rows.y, predictions, rows.weights)
+    points = tally(result.predicted_fits, rows.y, predictions, rows.weights, rows.frequencies)
     if intervals is None:
         return _Tallies(points, np.empty(0))
-    return _Tallies(points, interval_tally(rows.y, intervals.compute(result, rows.X, rows.columns)))
+    bounds = intervals.compute(result, rows.X, rows.columns)
+    return _Tallies(points, interval_tally(rows.y, bounds, rows.frequencies))
