@@ -108,3 +108,17 @@ def test_groups():
 def test_bad_combinations(model, text, message):
     with pytest.raises(GradfitError, match=message):
         model.estimate(text)
+
+
+@pytest.mark.parametrize("seed", [0, 3, 6, 9, 31, 35])
+@pytest.mark.parametrize("unit", [1, 1e-12])
+def test_rounding_decides_nothing_where_ties_hold_a_combination(seed, unit):
+    random = np.random.default_rng(seed)
+    a, b = random.integers(2, size=(2, 3000))
+    y = random.poisson(4 + 2.1 * a + 1.2 * b + 0.5 * a * b)
+    model = gradfit.fit({"a": a, "b": b, "y": y * unit}, "y ~ a * b", quantile=0.5)
+    median = np.median(y[a > b]) * unit
+    level, none = model.estimate(["Intercept + a", f"Intercept + a - {median}"]).itertuples()
+    assert level.conf_low <= median <= level.conf_high
+    assert (level.std_error, level.p_value) == (0, 0.01)
+    assert (none.estimate, none.p_value) == (0, 1)

@@ -9,7 +9,9 @@ import numpy as np
 from gradfit.errors import InferenceWarning, OptionError, warn
 from gradfit.inference.arithmetic import FUNCTIONS, Arithmetic, parse
 from gradfit.inference.coefficients import COLUMNS, Coefficients
+from gradfit.inference.confidence import ConfidenceCurve
 from gradfit.inference.distributions import f_tail, t_critical
+from gradfit.inference.wald import UNMOVED
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.text import listed, respelt, shown
 
@@ -50,9 +52,42 @@ class Combination(NamedTuple):
                 statistic, chance = curve.test(-offset / slope)
                 ends = sorted(offset + slope * end for end in curve.interval(level))
                 return value, error, statistic * math.copysign(1, slope), chance, *ends
+        if error >= 0 and (own := self._curves(coefficients)):
+            return self._row_with_ties(coefficients, own, error, level)
         df, t = inference.df if inference else 1, value / error if error > 0 else math.nan
         margin = t_critical(level, df) * error
         return value, error, t, f_tail(t * t, 1, df), value - margin, value + margin
+
+    def _curves(self, coefficients: Coefficients) -> dict[int, ConfidenceCurve]:
+        """Return the curves that its coefficients have, by their order here."""
+        fits, pairs = coefficients.known.fits, enumerate(zip(self.fits, self.places, strict=True))
+        found = {m: fits[k].confidence[j] for m, (k, j) in pairs if fits[k].confidence}
+        return {m: curve for m, curve in found.items() if curve}
+
+    def _row_with_ties(
+        self,
+        coefficients: Coefficients,
+        curves: Mapping[int, ConfidenceCurve],
+        error: float,
+        level: float,
+    ) -> tuple[float, ...]:
+        """Ties often put the truth exactly at an estimate or a limit, so allow for rounding."""
+        errors, df = coefficients.errors[self.fits, self.places], coefficients.known.df
+        slack = UNMOVED * (errors + abs(coefficients.estimates[self.fits, self.places]))
+        for m, curve in curves.items():
+            if not errors[m]:  # Its interval reaches from the estimate to the exact value.
+                slack[m] += 2 * np.ptp(curve.interval(0.5))
+        rounding = float(abs(self.slopes) @ slack)
+        value = self.value if abs(self.value) > rounding else 0.0
+        if error > UNMOVED * (abs(self.slopes) @ errors):
+            t = (value - math.copysign(rounding, value)) / error if value else 0.0
+            margin = t_critical(level, df) * error + rounding
+            return value, error, t, f_tail(t * t, 1, df), value - margin, value + margin
+        # No draw moved it, so it is true or false outright, as far as the draws can show.
+        least = max(curve.least_resolved for curve in curves.values())
+        margin = rounding if level <= 1 - least else math.inf
+        t, chance = (math.nan, least) if value else (0.0, 1.0)
+        return value, 0.0, t, chance, value - margin, value + margin
 
 
 class Estimate(NamedTuple):

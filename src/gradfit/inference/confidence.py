@@ -41,15 +41,17 @@ class ConfidenceCurve:
     def test(self, value: float = 0.0) -> tuple[float, float]:
         """Return the t, which is positive if `value` is too low, and its two-sided p-value."""
         statistic = self._mirrored()._excess(-value) - self._excess(value)
-        chance = f_tail(statistic * statistic, 1, self.df)
-        # A limit is often exactly at the value, and rounding must not then decide on a star.
-        short = round(chance, LEVEL_DIGITS)
-        return statistic, short if math.isclose(chance, short, rel_tol=1e-10) else chance
+        return statistic, self._p_value(statistic)
 
     @property
     def least_resolved(self) -> float:
         """The p-value at the last point but one, beyond which draws measure nothing."""
-        return f_tail(float(self.statistics[-2]) ** 2, 1, self.df)
+        return self._p_value(float(self.statistics[-2]))
+
+    def _p_value(self, statistic: float) -> float:
+        """A limit is often exactly at the value, and rounding must not then decide on a star."""
+        short = round(chance := f_tail(statistic * statistic, 1, self.df), LEVEL_DIGITS)
+        return short if math.isclose(chance, short, rel_tol=1e-10) else chance
 
     def _mirrored(self) -> ConfidenceCurve:
         return ConfidenceCurve(-self.values[::-1], -self.statistics[::-1], self.df)
