@@ -422,3 +422,17 @@ def test_a_damaged_file_is_refused(table, tmp_path, keys, value, place):
     path.write_text(json.dumps(saved))
     with pytest.raises(GradfitError, match=place):
         gradfit.load(path)
+
+
+@pytest.mark.parametrize(
+    ("terms", "is_noted"),
+    [
+        ("age + I(area**2) | area ~ bedrooms", True),
+        ("age + area:age | area ~ bedrooms", True),
+        ("age | area + area:age ~ bedrooms + bedrooms:age", False),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The instruments are weak")
+def test_a_control_that_is_made_of_an_endogenous_column_is_noted(terms, is_noted):
+    model = gradfit.fit(gradfit.datasets.homes(500), f"price ~ {terms}")
+    assert any("An endogenous column is also in" in note for note in model.data.notes) == is_noted

@@ -4,6 +4,7 @@ The rows have the instruments' columns too. So has every vector here, until the 
 """
 
 import time
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import compress
@@ -84,6 +85,7 @@ def fit_with_instruments(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags,
                 f"Left out of the instruments as redundant: {listed(idle)}. The controls, any "
                 "fixed effects and the other instruments span each."
             )
+        notes.extend(_notes_on_controls(recipe))
         inference = None
         if null_losses:
             categories = category_columns(_controls_of(recipe))
@@ -99,6 +101,26 @@ def fit_with_instruments(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags,
     fits, centres = [replace(fit, coef=fit.coef[slopes])], fitted.centres[is_structural]
     structural = Fitted(fits, fitted.redundant[slopes], None, centres, fitted.y_centre)
     return structural, unidentified[is_structural], inference
+
+
+def _notes_on_controls(recipe: Recipe) -> Iterator[str]:
+    """A square or an interaction of an endogenous column is endogenous too, and easily missed."""
+    endogenous = {
+        term.factors[0].source.text
+        for term in recipe.terms[len(recipe.controls) :]
+        if len(term.factors) == 1
+    }
+    doubtful = [
+        term.text
+        for term in recipe.controls
+        if any(endogenous & factor.source.columns.keys() for factor in term.factors)
+    ]
+    if doubtful:
+        yield (
+            f"An endogenous column is also in {listed(doubtful)}. A control is taken to share no "
+            "noise with the target, so the estimates are biased unless that holds. Move it to the "
+            "endogenous terms, with an instrument of its own."
+        )
 
 
 def _roles_of(recipe: Recipe) -> Roles:
