@@ -1,8 +1,9 @@
 """Wording that messages and summaries share."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
+lazy import difflib
 
 
 def counted(count: int, noun: str) -> str:
@@ -15,6 +16,13 @@ def listed(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(quoted[:most]) + (
         f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
     )
+
+
+def nearest_or_all(name: object, known: Collection[str], spellings: Iterable[str] = ()) -> str:
+    """Suggest the known name, or the other spelling, that is nearest. Failing that, list them."""
+    if nearest := difflib.get_close_matches(str(name)[:200], [*known, *spellings], n=1):
+        return f"Did you mean {shown(nearest[0])}?"
+    return f"It has {listed(known, 30) or 'none'}."
 
 
 def group_named(by: Iterable[str], label: Iterable[str]) -> str:

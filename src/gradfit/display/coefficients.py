@@ -55,7 +55,7 @@ def _titled(subject: str, column: FitColumn) -> str:
     return f"{column.model}: {title}" if column.model else title
 
 
-def _p_value(value: float) -> str:
+def p_value(value: float) -> str:
     return "" if value != value else "<0.0001" if value < 0.0001 else f"{value:.4f}"
 
 
@@ -68,7 +68,7 @@ def _in_full(column: FitColumn, title: str) -> Section:
             column.estimate(term),
             column.written(error),
             number(t, 4),
-            _p_value(p),
+            p_value(p),
             column.written(low),
             column.written(high),
         ]

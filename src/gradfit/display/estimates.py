@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from gradfit.display.coefficients import _p_value as p_value
+from gradfit.display.coefficients import p_value
 from gradfit.display.sections import Section, number
 from gradfit.inference.coefficients import COLUMNS
 

@@ -4,7 +4,6 @@ A term's name may hold any sign, so names are found first. What is between them 
 recursive descent into steps in postfix order, and no code is run.
 """
 
-import difflib
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,7 +14,7 @@ import numpy as np
 from gradfit.errors import OptionError
 from gradfit.inference.coefficients import Coefficients
 from gradfit.inference.dual import Dual
-from gradfit.text import listed, shown
+from gradfit.text import nearest_or_all, shown
 
 MAX_LENGTH = 20_000
 FUNCTIONS = frozendict(exp=np.exp, log=np.log, sqrt=np.sqrt)
@@ -113,12 +112,7 @@ def _levels_between(levels: list[str], first: str, last: str) -> list[str]:
 
 
 def unknown_term(name: str, names: list[str]) -> OptionError:
-    nearest = difflib.get_close_matches(name[:200], groups_of(names), n=1)
-    advice = (
-        f"Did you mean {shown(nearest[0])}?"
-        if nearest
-        else f"It has {listed(names, 30) or 'none'}."
-    )
+    advice = nearest_or_all(name, names, groups_of(names))
     return OptionError(f"The model has no term {shown(name)}. {advice}")
 
 

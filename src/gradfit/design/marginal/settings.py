@@ -1,6 +1,5 @@
 """The values at which `effects` holds some inputs, and the names that a user gives those."""
 
-import difflib
 import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -17,7 +16,7 @@ from gradfit.tables.block import Block
 from gradfit.tables.cells.text import loose
 from gradfit.tables.column import Column
 from gradfit.tables.files.frames import memory_part
-from gradfit.text import listed, shown
+from gradfit.text import nearest_or_all, shown
 
 # A grid may have this many points.
 MAX_POINTS = 100_000
@@ -33,9 +32,7 @@ def name_among(given: object, names: Collection[str]) -> str:
         return str(given)
     if len(alike := [name for name in names if spelt(name) == spelt(given)]) == 1:
         return alike[0]
-    nearest = difflib.get_close_matches(str(given)[:200], names, n=1)
-    advice = f"Did you mean {shown(nearest[0])}?" if nearest else f"It has {listed(names, 30)}."
-    raise OptionError(f"The model uses no column {shown(given)}. {advice if names else ''}".strip())
+    raise OptionError(f"The model uses no column {shown(given)}. {nearest_or_all(given, names)}")
 
 
 def grid_of(at: Any, recipe: Recipe, steps: Collection[str]) -> Columns:

@@ -1,6 +1,5 @@
 """Average marginal effects and predictions, with errors by the delta method."""
 
-import difflib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -31,7 +30,7 @@ from gradfit.results.marginal.rows import GivenRows, Task, fitted_rows
 from gradfit.results.predictor import Predictor
 from gradfit.results.result import Result
 from gradfit.tables.column import DAY_MS, Column
-from gradfit.text import distinct_from, listed, shown
+from gradfit.text import distinct_from, listed, nearest_or_all, shown
 
 PREDICTION = "prediction"
 
@@ -252,12 +251,7 @@ def _refuse_unknown_levels(subject: Subject) -> None:
         ):
             replace(part, source=source).evaluate(batch)
             for level, *_ in batch.unknown.values():
-                nearest = difflib.get_close_matches(level[:200], part.levels, n=1)
-                advice = (
-                    f"Did you mean {shown(nearest[0])}?"
-                    if nearest
-                    else f"It has {listed(part.levels)}."
-                )
+                advice = nearest_or_all(level, part.levels)
                 raise OptionError(
                     f"In at, {shown(level_name(part.source))} has no level {shown(level)}. {advice}"
                 )

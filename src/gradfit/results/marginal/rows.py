@@ -187,9 +187,10 @@ class GivenRows:
         n, found = self._on_all(tasks)
         if n == records and (is_part or self._lacks_weights):
             cause = "lacks its weights" if self._lacks_weights else "is not known to be the same"
+            is_equal = self._lacks_weights and not self._beside
             warn(
                 f"{header.source} has as many rows as the training table but {cause}, so the "
-                f"average is over all its complete rows{', equally' * self._lacks_weights}. The "
+                f"average is over all its complete rows{', equally' * is_equal}. The "
                 f"model was fitted to {counted(account.rows, 'row')}.",
                 InferenceWarning,
             )
