@@ -288,3 +288,12 @@ def test_the_command_line_has_every_option(survey, tmp_path):
 def test_the_hidden_terms_of_an_event_study_have_their_labels(survey):
     model = gradfit.fit(survey, "wage ~ tenure + i(region, age, ref='east')")
     assert "Not shown: Intercept, Region × Age." in model.summary(terms="tenure").to_markdown()
+
+
+def test_singletons_are_noted_and_do_not_lower_the_adjusted_r2(jobs, tmp_path):
+    rows = jobs.assign(firm=np.where(jobs.index < 200, 100 + jobs.index, jobs["firm"]))
+    truth = smf.ols("wage ~ age + C(firm) + C(region)", rows[200:]).fit()
+    gradfit.fit(rows, "wage ~ age | firm + region").save(tmp_path / "model.json")
+    table = gradfit.load(tmp_path / "model.json").summary(under="se", statistics=["adjusted_r2"])
+    assert rows_of(table)["Adjusted R²"] == [f"{truth.rsquared_adj:.3f}"]
+    assert "leave out 200 singletons" in table.to_markdown()

@@ -45,15 +45,13 @@ def _within_r2(column: FitColumn) -> Statistics:
 
 
 def _adjusted_r2(column: FitColumn) -> Statistics:
-    """Each fixed effect but the first loses one level, as in fixest."""
-    result, levels = column.result, column.effects.values()
-    if result.loss != "squared" or result.recipe.smooths or not column.errors:
+    result, inference = column.result, column.result.inference
+    if result.loss != "squared" or inference is None or (df := inference.residual_df or 0) < 1:
         return
-    n, has_constant = result.data.observations, result.recipe.intercept or bool(levels)
-    rank = len(result.terms) - len(result.redundant) + has_constant + sum(levels) - len(levels)
-    if column.errors.r2 is not None and n > rank:
-        unexplained = (1 - column.errors.r2) * (n - has_constant) / (n - rank)
-        yield Statistic("adjusted R²", 1 - unexplained, 3)
+    has_constant = result.recipe.intercept or bool(result.recipe.effects)
+    total_df = result.data.observations - inference.singletons - has_constant
+    if column.errors and (r2 := column.errors.r2) is not None:
+        yield Statistic("adjusted R²", 1 - (1 - r2) * total_df / df, 3)
 
 
 def _loss(column: FitColumn) -> Statistics:

@@ -110,6 +110,8 @@ def infer(
         variance=variance,
         correlation=found.correlation if len(fits) > 1 else None,
         least_squares=mean_coef,
+        singletons=rows.observations - data.counts.n,
+        residual_df=data.counts.df,
     )
 
 

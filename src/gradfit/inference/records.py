@@ -37,6 +37,8 @@ class Inference:
     least_squares: Floats | None = None  # These coefficients are plotted beside the quantiles'.
     cluster_names: tuple[str, ...] = ()  # A model file before format 4 has none.
     first_stage: FirstStage | None = None  # Only a model with instruments has one.
+    singletons: int = 0  # The errors and R² leave out this many rows.
+    residual_df: int | None = None  # This is the other observations, less coefficients and levels.
 
 
 @dataclass(frozen=True, eq=False)

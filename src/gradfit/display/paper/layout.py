@@ -242,6 +242,9 @@ def _remarks(column: FitColumn) -> list[str]:
         remarks.append(f"Base level{'s' * (len(bases) > 1)}: {named(bases)}.")
     if weights := column.result.data.weights:
         remarks.append(f"Weighted by {column.label(weights)}.")
+    if column.effects and (inference := column.result.inference) and inference.singletons:
+        count = counted(inference.singletons, "singleton")
+        remarks.append(f"The errors and R² leave out {count}, which the observations include.")
     if not column.fit.converged:
         remarks.append("The fit did NOT converge.")
     return remarks + column.not_shown + column.notes

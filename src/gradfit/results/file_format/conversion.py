@@ -297,6 +297,8 @@ def _encode_inference(inference: Inference) -> schema.Inference:
         least_squares=None if least_squares is None else least_squares.tolist(),
         fits=[_encode_errors(errors) for errors in inference.fits],
         cluster_names=list(inference.cluster_names),
+        singletons=inference.singletons,
+        residual_df=inference.residual_df,
         first_stage=encode_first_stage(inference.first_stage),
     )
 
@@ -314,6 +316,8 @@ def _decode_inference(saved: schema.Inference, recipe: Recipe) -> Inference:
         least_squares=np.array(least_squares) if least_squares else None,
         fits=[_decode_errors(errors) for errors in saved.fits],
         cluster_names=tuple(saved.cluster_names),
+        singletons=saved.singletons,
+        residual_df=saved.residual_df,
         first_stage=decode_first_stage(saved.first_stage, recipe),
     )
 

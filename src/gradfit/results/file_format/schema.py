@@ -280,6 +280,8 @@ class Inference(Struct, frozen=True):
     fits: list[FitErrors]
     cluster_names: list[str] = []
     first_stage: FirstStage | None = None
+    singletons: int = 0
+    residual_df: int | None = None
 
 
 class Margins(Struct, frozen=True):
