@@ -133,6 +133,62 @@ def test_a_further_table_far_from_both_ends(second, write):
     assert len(model.predict(file)) == len(rows)
 
 
+@pytest.mark.usefixtures("either_reader")
+@pytest.mark.parametrize("words", ["pending,refused", "Sensor replaced, see the log", "X,Y"])
+def test_words_after_an_empty_line_do_not_cut_a_table_short(words, write):
+    rows, others = points(700), points(600)
+    file = write(f"x,y\n{plain(rows)}\n{words}\n{plain(others)}")
+    doubt = f"line 703 .*header=1, .*header=703{BY_HAND}"
+    with pytest.raises(DataError, match=doubt):
+        gradfit.fit(file, "y ~ x")
+    with pytest.raises(DataError, match=doubt):
+        gradfit.fit({"x": [1, 2, 4], "y": [2, 4, 8]}, "y").predict(file)
+    assert_fits(model := gradfit.fit(file, "y ~ x", header=1), rows)
+    assert len(model.predict(file)) == len(rows)
+
+
+@pytest.mark.usefixtures("either_reader")
+@pytest.mark.parametrize("gap", [",,\n", ",,\nPopulation,,\n", "\nPopulation\n"])
+def test_a_further_table_with_years_for_names(gap, write):
+    table = "place,x,y\n" + plain(points(), "p{0},{1},{2}")
+    model = gradfit.fit(write(f"{table}{gap}place,2019,2020\na,500,600\nb,700,950\n"), "y ~ x")
+    assert_fits(model, points())
+    assert "Another table" in notes(model)
+
+
+def test_years_after_an_empty_line_are_data_among_years(write):
+    rows = [(1990 + k % 7, 1991 + k % 7 + k % 3) for k in range(12)]
+    assert_fits(gradfit.fit(write(f"x,y\n{plain(rows)}\n{plain(rows)}"), "y ~ x"), rows * 2)
+
+
+@pytest.mark.parametrize("year", ["2000", "2005"])
+def test_a_row_of_data_is_no_header_for_having_a_wanted_name(year, write):
+    file = write("year,x,y\n" + lines(points(20), lambda k, x, y: f"{2000 + k},{x},{y}"))
+    with pytest.raises(DataError, match=f"no column '{year}'"):
+        gradfit.fit(file, year)
+
+
+def test_a_header_that_lacks_its_last_name_is_not_shifted(write):
+    with pytest.raises(DataError, match=r"line 2 .* has 3 fields"):
+        gradfit.fit(write("x,y\n" + plain(points(12), "{1},{2},{0}")), "y ~ x")
+    model = gradfit.fit(write("x,y\n" + plain(points(12), "{0},{1},{2}")), "y ~ x")
+    assert_fits(model, points(12))
+    assert "first is taken for a label" in notes(model)
+
+
+@pytest.mark.usefixtures("either_reader")
+@pytest.mark.parametrize("header", ["\ufeffx,y\n", '\ufeff"x","y"\n'])
+def test_joined_files_keep_their_byte_order_marks(header, write):
+    assert_fits(gradfit.fit(write((header + plain(points())) * 2), "y ~ x"), points() * 2)
+
+
+@pytest.mark.usefixtures("either_reader")
+def test_a_drawn_line_is_no_row_of_units(write):
+    model = gradfit.fit(write("x,y\n---,---\n" + plain(points())), "y ~ x")
+    assert_fits(model, points())
+    assert (model.data.skipped, notes(model)) == ({"rows of dashes": 1}, "")
+
+
 def test_a_further_table_on_a_cluster(write, client):
     rows = points(9000)
     file = write(f"x,y\n{plain(rows)}\nAgain\nx,y\n{plain(rows, '{2},{1}')}")

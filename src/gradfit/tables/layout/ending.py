@@ -6,6 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from gradfit.tables.cells.objects import Row, as_text, filled
+from gradfit.tables.cells.text import loose
 from gradfit.tables.layout.header import EMPTY, FULL_SHARE, HEADER, NOTE, TOTAL, Header
 from gradfit.tables.layout.shapes import VALUE, WORD, Rows, tally
 from gradfit.tables.layout.totals import FEW_ROWS, closes_with_total
@@ -20,6 +21,7 @@ _NOTE = re.compile(r"#|```|\*|\(|[-=_+]{4}|\w+( \w+)?: |(\S+ ){3}")
 class FurtherTable(NamedTuple):
     end: int  # The first table ends before this position.
     header: int
+    is_doubtful: bool  # If this is true, that header may be just a note or a damaged row.
 
 
 def is_break(row: Row) -> bool:
@@ -33,7 +35,8 @@ def is_heading(header: Header, row: Row) -> bool:
         return reason == HEADER
     shape, cells = header.shaper(row), [row[j] for j in filled(row)]
     is_distinct = len(set(cells)) == len(cells) > 1
-    return is_distinct and VALUE not in shape and tally(shape, header.shape).words > 0
+    has_words = VALUE not in shape and tally(shape, header.shape).words > 0
+    return is_distinct and (has_words or header.has_years(row))
 
 
 def further_table(header: Header, rows: Iterable[tuple[int, Row]]) -> FurtherTable | None:
@@ -51,14 +54,15 @@ def further_table(header: Header, rows: Iterable[tuple[int, Row]]) -> FurtherTab
         reason = header.vacancy(row)
         if reason != EMPTY or not gap:
             gap.append((position, row))
-        if position < 0 or len(gap) > BREAK_ROWS or not (reason or header.is_foreign(row)):
-            if len(gap) > 2 and (found := _next_header(header, gap)) is not None:
-                return FurtherTable(gap[0][0], found)
+        is_apart = reason or header.is_foreign(row) or header.has_years(row)
+        if position < 0 or len(gap) > BREAK_ROWS or not is_apart:
+            if len(gap) > 2 and (found := _table_in(header, gap)):
+                return found
             gap = []
     return None
 
 
-def _next_header(header: Header, gap: list[tuple[int, Row]]) -> int | None:
+def _table_in(header: Header, gap: list[tuple[int, Row]]) -> FurtherTable | None:
     headings, has_title = list[tuple[int, Row]](), False
     for position, row in gap:
         if row == header.cells:
@@ -69,9 +73,28 @@ def _next_header(header: Header, gap: list[tuple[int, Row]]) -> int | None:
             cells = len(filled(row))
             full = [pair for pair in headings if len(filled(pair[1])) >= FULL_SHARE * cells]
             if full:
-                return min(full, key=lambda pair: abs(len(filled(pair[1])) - cells))[0]
+                at, heading = min(full, key=lambda pair: abs(len(filled(pair[1])) - cells))
+                is_titled = any(k < at and len(filled(other)) == 1 for k, other in gap)
+                is_clear = _is_clear_heading(header, heading, is_titled)
+                return FurtherTable(gap[0][0], at, not is_clear and _goes_on(header, heading, row))
         has_title = has_title or not header.vacancy(row)
     return None
+
+
+def _is_clear_heading(header: Header, heading: Row, is_titled: bool) -> bool:
+    """Return whether a row has years, or some of the names and not all, or a title and no gaps."""
+    names, cells = ({loose(as_text(x)) for x in row} - {""} for row in (header.cells, heading))
+    if header.has_years(heading) or (names & cells and names != cells):
+        return True
+    return is_titled and len(cells) >= len(names)
+
+
+def _goes_on(header: Header, heading: Row, row: Row) -> bool:
+    """Return whether the row under a heading is as wide as the table above, and of its shape."""
+    width = max(filled(heading)[-1], filled(row)[-1]) + 1
+    pairs = zip(header.shaper(row), header.shape, strict=False)
+    is_alike = all({kind, usual} != {VALUE, WORD} for kind, usual in pairs)
+    return is_alike and header.named_fields <= width <= len(header.names)
 
 
 def footer(header: Header, tail: Rows, reading: Reading) -> dict[int, str]:

@@ -1,11 +1,12 @@
 """The top of a table, and what it says of any row below: whether that is data, or what else."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from gradfit.tables.cells.objects import Row, filled, is_blank
-from gradfit.tables.layout.shapes import VALUE, WORD, Shaper, tally
+from gradfit.tables.cells.objects import Row, as_text, filled, is_blank
+from gradfit.tables.layout.shapes import VALUE, WORD, Shaper, are_years_over, series_in, tally
 from gradfit.text import counted
 
 # So many rows at each end of a table show its columns of numbers, its ragged rows and its footer.
@@ -16,7 +17,9 @@ UNNAMED = "(column {})"
 # These reasons for skipping a record are worded as a model's account shows them.
 EMPTY, HEADER, COMMENT = "empty rows", "rows with the header again", "rows of comments"
 UNITS, SUBHEADER = "rows of units", "rows that continue the header"
-TOTAL, NOTE = "rows of totals", "rows of notes"
+TOTAL, NOTE, RULE = "rows of totals", "rows of notes", "rows of dashes"
+# This is a cell of a line that is drawn across a table.
+DASHES = re.compile(r"[-=_+:| ]*[-=_]{3}[-=_+:| ]*")
 # Every error about a layout ends with this.
 BY_HAND = "If the table was misread, settle its layout with separator=... or header=..."
 
@@ -31,6 +34,7 @@ class Header:
     shaper: Shaper
     above: Sequence[Row] = ()  # These are titles and notes.
     extra: Sequence[Row] = ()  # These come between the names and the data, as units do.
+    first: Sequence[Row] = ()  # These are the first rows of data.
     has_comments: bool = False  # If this is true, rows of data are not known to start with a #.
 
     @cached_property
@@ -55,6 +59,11 @@ class Header:
             notes.append(
                 f"The table starts at {noun} {self.line}. Left out "
                 f"{counted(self.line - 1, noun)} above it."
+            )
+        if 0 < len(self.cells) < len(self.names):
+            notes.append(
+                "The header has one field fewer than the rows, so their first is taken for a "
+                "label. If another name is missing, add it."
             )
         if not (self.cells or is_given):
             notes.append(
@@ -93,6 +102,16 @@ class Header:
             return True
         return WORD in shape and len(filled(row)) == 1 < len(self.names) and VALUE in self.shape
 
+    def has_years(self, row: Row) -> bool:
+        """Return whether a row has years in equal steps, where the table has other values."""
+        if len(series := series_in(row)) < 2:
+            return False
+        step = series[1] - series[0]
+        is_even = all(year == series[0] + k * step for k, year in enumerate(series))
+        return (
+            is_even and (abs(step) == 1 or len(series) > 2) and are_years_over(series, self.first)
+        )
+
     def used_fields(self, rows: Collection[Row]) -> list[int]:
         """Return the fields that have a name, or a value in one of these rows."""
         return [
@@ -109,12 +128,24 @@ class Header:
     def _repeated(self) -> dict[tuple[object, ...], str]:
         """The top of the table comes again wherever files or pages were joined."""
         notes = {tuple(row): NOTE for row in self.above if self.is_foreign(row)}
-        extra = dict.fromkeys(map(tuple, self.extra), SUBHEADER if self.extra[1:] else UNITS)
-        return notes | extra | {tuple(self.cells): HEADER}
+        rules = {tuple(row): RULE for row in self.extra if _is_drawn(row)}
+        reason = SUBHEADER if len(self.extra) - len(rules) > 1 else UNITS
+        extra = dict.fromkeys(map(tuple, self.extra), reason)
+        # Each of the files may have brought its byte-order mark, which hides any quotes after it.
+        marked = [
+            (f"\ufeff{quote}{name}{quote}", *self.cells[1:])
+            for name in self.cells[:1]
+            for quote in ("", '"')
+        ]
+        return notes | extra | rules | dict.fromkeys([tuple(self.cells), *marked], HEADER)
 
     @cached_property
     def _first_cells(self) -> set[object]:
         return {row[0] for row in self._repeated if row}
+
+
+def _is_drawn(row: Row) -> bool:
+    return all(DASHES.fullmatch(as_text(row[j])) for j in filled(row))
 
 
 def are_spaces(separator: str | None) -> bool:

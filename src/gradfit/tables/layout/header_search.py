@@ -12,13 +12,14 @@ from itertools import islice, takewhile
 
 from gradfit.tables.cells.objects import Row, as_text, filled, is_blank
 from gradfit.tables.cells.text import loose, tidied
-from gradfit.tables.layout.header import FULL_SHARE, Header, are_spaces, starts_comment
+from gradfit.tables.layout.header import DASHES, FULL_SHARE, Header, are_spaces, starts_comment
 from gradfit.tables.layout.shapes import (
     VALUE,
     WORD,
     YEARS,
     Rows,
     Shaper,
+    are_years_over,
     common_shape,
     series_in,
     tally,
@@ -38,7 +39,8 @@ _BY_PLACE = re.compile(r"x\d+")
 _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
 _QUESTION = re.compile(r"\w+ .*\?")
 # A row of these is a drawn line, the USGS's formats of the fields, or Qualtrics' identifiers.
-_NEVER_DATA = re.compile(r'[-=_+:| ]*[-=_]{3}[-=_+:| ]*|\d+[sdn]|\{"ImportId".*')
+_NEVER_DATA = re.compile(rf'{DASHES.pattern}|\d+[sdn]|\{{"ImportId".*')
+_FRACTION = re.compile(r"-?\d*[.,]\d+")
 
 
 class HeaderSearch:
@@ -78,7 +80,7 @@ class HeaderSearch:
     def _by_name(self) -> int | None:
         best, with_values = None, 0
         for at in range(len(self._rows) if self._wanted else 0):
-            is_candidate = self._named(at) and self._spans(at)
+            is_candidate = self._named(at) and self._spans(at) and not self._is_data(at)
             if is_candidate and (best is None or self._displaces(at, best, with_values)):
                 best, with_values = at, 0
             elif best is not None and not self._is_comment(at):
@@ -87,6 +89,14 @@ class HeaderSearch:
                 if with_values >= RUN_ROWS or at - best > MANY_ROWS:
                     break
         return best
+
+    def _is_data(self, at: int) -> bool:
+        """A year or a level may be like a wanted name, in a row that goes on from those above."""
+        if at == 0 or at in self._after_gap or VALUE not in self._shape(at):
+            return False
+        values, words = tally(self._shape(at), self._columns_from(at + 1))
+        goes_on = self._are_alike(at - 1, at) or self._fill(at - 1) >= self._fill(at)
+        return values > 0 == words and goes_on and not self._series(at)
 
     def _displaces(self, at: int, best: int, with_values: int) -> bool:
         """Return whether a later row is a better header than one with so many rows of values."""
@@ -195,7 +205,8 @@ class HeaderSearch:
     def _header(
         self, at: int, cells: Row, names: list[str], columns: str, extra: list[Row]
     ) -> Header:
-        marked = (k for k in range(at + bool(cells), len(self._rows)) if self._has_mark(k))
+        start = at + bool(cells)
+        marked = (k for k in range(start, len(self._rows)) if self._has_mark(k))
         return Header(
             separator=self._separator,
             line=self._lines[at],
@@ -205,6 +216,7 @@ class HeaderSearch:
             shaper=self._shaper,
             above=self._rows[:at],
             extra=extra,
+            first=[self._rows[k] for k in self._from(start + len(extra), SHAPE_ROWS)],
             has_comments=all(map(self._is_comment, islice(marked, SHAPE_ROWS))),
         )
 
@@ -281,13 +293,10 @@ class HeaderSearch:
         if not (series := series_in(self._rows[at])):
             return []
         below = [self._rows[k] for k in self._from(at + 1, SOME_ROWS)]
+        if series[0] in YEARS:
+            return series if are_years_over(series, below) else []
         cells = [as_text(cell).strip() for row in below for cell in row]
         are_counts = all(cell.isdecimal() for cell in cells if self._shaper.kind(cell) == VALUE)
-        if series[0] in YEARS:
-            years = sum(
-                cell.isdecimal() and len(cell) == 4 and int(cell) in YEARS for cell in cells
-            )
-            return series if below and 2 * years < len(series) * len(below) else []
         return [] if are_counts or any(map(series_in, below)) else series
 
     def _fill(self, at: int) -> int:
@@ -337,9 +346,11 @@ def _with_units_attached(words: list[str]) -> list[str]:
 
 
 def _has_row_labels(names: int, data: Sequence[Row]) -> bool:
+    """Fractions label no rows, so a header that is one name short over them lacks some other."""
     return (
         len(data) > 1
         and all(len(row) == names + 1 and not is_blank(row[0]) for row in data)
         and len({row[0] for row in data}) == len(data)
         and not all(is_blank(row[-1]) for row in data)
+        and 2 * sum(bool(_FRACTION.fullmatch(as_text(row[0]))) for row in data) <= len(data)
     )

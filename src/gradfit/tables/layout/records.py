@@ -14,14 +14,17 @@ from typing import Self
 
 import numpy as np
 
+from gradfit.errors import DataError
 from gradfit.tables.cells.locale_format import MARKS, proved_by
 from gradfit.tables.cells.objects import Row, typed
 from gradfit.tables.layout.ending import FurtherTable, footer, further_table, is_break, is_heading
 from gradfit.tables.layout.header import (
+    BY_HAND,
     EMPTY,
     HEAD_ROWS,
     HEADER,
     NOTE,
+    RULE,
     SUBHEADER,
     TOTAL,
     UNITS,
@@ -104,7 +107,17 @@ class Records(ABC):
 
     @cached_property
     def further(self) -> FurtherTable | None:
-        return further_table(self.header, self.outline())
+        """A header that was given asks for just one table, which settles any doubt of its end."""
+        further, reading = further_table(self.header, self.outline()), self.reading
+        own = self.header.line if self.header.cells else 0
+        if further and further.is_doubtful and own not in (reading.header, reading.usual_header):
+            raise DataError(
+                f"The row {self.place(further.header)} has words where the rows around it have "
+                "values, so it may be damaged, a note, or the header of another table. Correct or "
+                f"remove it, or read only the rows above it with header={own}, or those below it "
+                f"with header={self.line(further.header)}. {BY_HAND}"
+            )
+        return further
 
     def bounded(self) -> Self:
         """Cut off any further table, and forget what its rows seemed to show."""
@@ -129,7 +142,8 @@ class Records(ABC):
     def surveyed(self) -> Self:
         """Skip what the ends show to be no data, and every total if they hint at one."""
         header, (top, bottom) = self.header, self.ends()
-        skipped = {k: why for k, row in top.items() if (why := header.vacancy(row)) in _ENDINGS}
+        reasons = (*_ENDINGS, RULE)
+        skipped = {k: why for k, row in top.items() if (why := header.vacancy(row)) in reasons}
         skipped |= footer(header, bottom, self.reading)
         head, tail = (
             {k: row for k, row in end.items() if k not in skipped and not header.vacancy(row)}
@@ -195,7 +209,7 @@ class Records(ABC):
     def further_notes(self) -> list[str]:
         if self.further is None:
             return []
-        end, header = self.further
+        end, header, _ = self.further
         return [
             f"Another table has its header {self.place(header)}, so the last "
             f"{counted(self.count_from(end), 'row')} are left out. To read that table instead, use "

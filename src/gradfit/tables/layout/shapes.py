@@ -5,7 +5,7 @@ columns, and a header or a note has words there.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
@@ -73,6 +73,13 @@ def common_shape(shapes: Iterable[str]) -> str:
 def tally(shape: str, columns: str) -> Tally:
     kinds = [kind for kind, usual in zip(shape, columns, strict=False) if usual == VALUE]
     return Tally(kinds.count(VALUE), kinds.count(WORD))
+
+
+def are_years_over(series: Sequence[int], rows: Sequence[Row]) -> bool:
+    """Return whether the numbers are years, and few of the cells in these rows of data are."""
+    cells = (as_text(cell).strip() for row in rows for cell in row)
+    years = sum(cell.isdecimal() and len(cell) == 4 and int(cell) in YEARS for cell in cells)
+    return series[0] in YEARS and 2 * years < len(series) * len(rows)
 
 
 def series_in(row: Row) -> list[int]:
