@@ -24,10 +24,10 @@ REMARKS = {
         "estimators take no `scheduler`."
     ),
     options.TableOptions: (
-        f"{FOR_TABLES} See [Files and tables](tables.md) and\n[Groups](groups.md). `compare` takes "
+        f"{FOR_TABLES} See [Columns](columns.md) and\n[Groups](groups.md). `compare` takes "
         "no `by`, and the estimators take `sample_weight` in `fit`."
     ),
-    options.ReadingOptions: f"{FOR_TABLES} See [Files and tables](tables.md) and\n"
+    options.ReadingOptions: f"{FOR_TABLES} See [Reading files](tables.md) and\n"
     "[Large data](large-data.md).",
     options.ErrorOptions: (
         "These belong to `gradfit.fit` and the command line. See "
