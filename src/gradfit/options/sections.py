@@ -244,15 +244,15 @@ class TableOptions(Section):
     curves: bool = option(
         False,
         FLAG,
-        "With a bare target, choose the terms: a curve for each number, shrunk levels for each "
-        "category, cycles for each time, and the pairs that matter.",
+        "Choose the terms in place of a formula: a curve for each number, shrunk levels for each "
+        "category, cycles for each time, and the interactions that matter.",
     )
     missing: str | None = option(
         None,
         one_of("fill", "drop", prefix="None, "),
         "What becomes of a row that lacks a value. With fill, a missing category is a level, and a "
         "missing number gets a training value and an indicator. With drop, the row is left out. "
-        "Unless given it is fill for a bare target, and drop for a formula.",
+        "Unless given it is drop with a formula, and fill without one.",
     )
     unseen: str | None = option(
         None,
