@@ -54,3 +54,23 @@ def test_effects(model):
 def test_bad_input(model, arguments, message):
     with pytest.raises(gradfit.GradfitError, match=message):
         run("effects", "model.json", *arguments)
+
+
+@pytest.mark.parametrize("unit", [1e-20, 1])
+def test_rounding_is_printed_as_zero(unit, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = pd.DataFrame({"x": [k / 7 for k in range(20)], "z": [k % 3 * 0.7 for k in range(20)]})
+    table.assign(y=unit * (0.1 + 3 * table["x"])).to_parquet("t.parquet")
+    gradfit.fit("t.parquet", "y").save("m.json")
+    for command in ("estimate", "m.json", "x", "z"), ("effects", "m.json"):
+        rows = {row[0]: row[1:] for row in map(str.split, run(*command).splitlines())}
+        assert (rows["x"][0], set(rows["z"])) == (f"{3 * unit:g}", {"0"})
+    assert run("evaluate", "m.json", "t.parquet").split()[-4:-1] == ["0"] * 3
+
+
+@pytest.mark.parametrize("command", ["predict", "evaluate"])
+def test_rows_that_are_left_out_are_mentioned(command, write, tmp_path):
+    file = write("x,y\n1,2\n2,5\n3,5\n\nAgain\nx,y\n4,4\n5,6\n")
+    gradfit.fit(file, "y").save(saved := tmp_path / "m.json")
+    said = CliRunner().invoke(app, [command, str(saved), str(file)]).stderr
+    assert "4 rows are left out. To read that table instead, use --header 7." in said

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import gradfit
 from gradfit.cli.commands import app
-from gradfit.cli.flags import with_flags
+from gradfit.cli.flags import error_with_flags, with_flags
 
 
 def output_of(*arguments):
@@ -55,8 +55,16 @@ def test_a_wrong_option_in_python_gets_one_name_and_no_list(homes):
         ),
         ("Use decimal=',' or standardize=False.", "Use --decimal , or --no-standardize."),
         ("The level 'run with alpha=1' is new.", "The level 'run with alpha=1' is new."),
+        ("Use separator=... or header=...", "Use --separator or --header."),
         ("Write s(x, period=24).", "Write s(x, period=24)."),
     ],
 )
 def test_messages_name_flags_and_leave_other_text_alone(message, respelt):
     assert with_flags(message) == respelt
+
+
+def test_an_error_about_options_names_flags_that_have_no_value():
+    message = "holdout must be a share, not 'max_iter'. A year needs holdout_by."
+    respelt = "--holdout must be a share, not 'max_iter'. A year needs --holdout-by."
+    assert error_with_flags(gradfit.OptionError(message)) == respelt
+    assert error_with_flags(gradfit.DataError(message)) == message

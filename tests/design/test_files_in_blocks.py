@@ -344,6 +344,12 @@ def test_a_column_with_no_name_is_not_lost(write):
         gradfit.fit(write("x,y,\n" + "1,2,\n3,5,\n" * N + "1,2,7\n" * 99), "y", memory=SMALL)
 
 
+def test_an_empty_first_column_shifts_no_other(table, write):
+    path = write(table.assign(z=1).rename(index=lambda _: "")[["z", "x", "y"]].to_csv())
+    model = gradfit.fit(path, "y ~ x", memory=SMALL)
+    assert_allclose([*model.coef_, model.intercept_], np.polyfit(table["x"], table["y"], 1))
+
+
 def test_long_text_counts_towards_the_budget(passes, write):
     path = write("x,y,text\n" + "".join(f"{k},{k % 7},{'a' * 2000}\n" for k in range(500)))
     gradfit.fit(path, "y", memory="5MB")

@@ -14,6 +14,7 @@ from typing import Any
 
 lazy import numpy as np
 
+from gradfit.cli.flags import with_flags
 from gradfit.cli.view import View, print_json, print_sections, show_scores
 from gradfit.errors import OptionError
 from gradfit.options import PredictionOptions, Spec
@@ -104,8 +105,7 @@ def predict(
             for column in np.concatenate(kept).T.tolist()
         )
         print_json({"rows": predicted.count, "predictions": dict(zip(names, columns, strict=True))})
-    for note in predicted.rows.header.notes:
-        print(printable(note), file=sys.stderr)
+    _say(predicted.rows.header.notes)
     if predicted.empty:
         cause = _cause_of_empty(predicted)
         print(
@@ -114,6 +114,11 @@ def predict(
         )
     if predicted.partial:
         print(f"{predicted.partial:,} rows have a prediction but no interval.", file=sys.stderr)
+
+
+def _say(notes: Sequence[str]) -> None:
+    for note in notes:
+        print(printable(with_flags(note)), file=sys.stderr)
 
 
 def _cause_of_empty(predicted: PredictedFile) -> str:
@@ -145,6 +150,7 @@ def evaluate(
         beside = {"weights": weights, "frequencies": frequencies}
         found = predictor.evaluate(file, beside, unseen, reading, interval, by_group)
     show_scores(loaded.result, found, json)
+    _say(found[0].notes)
 
 
 def export(model: Path, table: str, output: Path | None = None, **options: Any) -> None:

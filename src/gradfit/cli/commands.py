@@ -201,7 +201,9 @@ def evaluate(**parameters: Any) -> None:
 @output("-o", "--output", help="A file to write, in place of standard output.")
 @declared(PredictionOptions, without="kind")
 def export(**parameters: Any) -> None:
-    """Write a saved model as a query that adds its predictions to the columns of a table.
+    """Write a saved model as a query in SQL.
+
+    The query adds the model's predictions to the columns of a table.
 
     MODEL is a file from 'gradfit fit --save'. TABLE is the name of a table or a view, just as it
     is, with no quotes of SQL's.

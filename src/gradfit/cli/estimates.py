@@ -16,6 +16,7 @@ from gradfit.runtime.progress import Stages
 lazy from gradfit.api.load import load
 lazy from gradfit.display.effects_file import write_effects
 lazy from gradfit.display.estimates import estimate_section
+lazy from gradfit.results.grouped_result import AnyResult
 
 
 def estimate(
@@ -26,8 +27,8 @@ def estimate(
     output: Path | None = None,
 ) -> None:
     _check_output([model], output)
-    frame = load(model).estimate(combinations, level)
-    _show("Estimates", frame, level, json, output)
+    loaded = load(model)
+    _show("Estimates", loaded.result, loaded.estimate(combinations, level), level, json, output)
 
 
 def effects(
@@ -51,7 +52,7 @@ def effects(
     with Stages() as progress:
         progress.stage(f"Reading {file}" if file else "")
         frame = loaded.effects(names or None, at=values, data=file, level=level, **options)
-    _show("Effects", frame, level, json, output)
+    _show("Effects", loaded.result, frame, level, json, output)
 
 
 def _split(text: str) -> list[str]:
@@ -65,7 +66,14 @@ def _check_output(inputs: Sequence[str | Path], output: Path | None) -> None:
     refuse_unsafe_outputs(inputs, output)
 
 
-def _show(title: str, frame: pd.DataFrame, level: float, json: bool, output: Path | None) -> None:
+def _show(
+    title: str,
+    result: AnyResult,
+    frame: pd.DataFrame,
+    level: float,
+    json: bool,
+    output: Path | None,
+) -> None:
     rows = frame.attrs.get("rows")
     if output:
         write_effects(frame, output)
@@ -76,7 +84,7 @@ def _show(title: str, frame: pd.DataFrame, level: float, json: bool, output: Pat
     elif not output:
         kind = "fitted rows" if frame.attrs.get("are_fitted") else "rows"
         notes = [f"Averages are over {rows:,} {kind}."] if rows else []
-        print_sections([estimate_section(title, frame, level, notes)])
+        print_sections([estimate_section(title, result, frame, level, notes)])
 
 
 def _as_json(value: object) -> object:

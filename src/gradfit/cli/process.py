@@ -8,7 +8,7 @@ import sys
 import warnings
 
 from gradfit.cli.commands import app
-from gradfit.cli.flags import with_flags
+from gradfit.cli.flags import error_with_flags, with_flags
 from gradfit.errors import GradfitError
 from gradfit.runtime.files import standardise_output
 from gradfit.text import printable
@@ -34,13 +34,12 @@ def main() -> None:
 
 
 def _status() -> int:
-    def say(label: str, message: object) -> None:
-        lines = with_flags(str(message)).splitlines()
-        print(f"{label}: " + "\n".join(map(printable, lines)), file=sys.stderr)
+    def say(label: str, message: str) -> None:
+        print(f"{label}: " + "\n".join(map(printable, message.splitlines())), file=sys.stderr)
 
     # The kernels have threads of their own, and starting BLAS's would only cost time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    warnings.showwarning = lambda message, *_, **__: say("Warning", message)
+    warnings.showwarning = lambda message, *_, **__: say("Warning", with_flags(str(message)))
     standardise_output()
     try:
         # On Windows, Click would expand every argument as a glob, even a quoted one or a formula.
@@ -48,7 +47,7 @@ def _status() -> int:
     except SystemExit as request:
         return int(request.code or 0)
     except GradfitError as error:
-        say("Error", error)
+        say("Error", error_with_flags(error))
     except OSError as error:  # Files have their own messages, so this is standard output.
         say("Error", f"The output cannot be written: {error.strerror or error}.")
     except MemoryError:

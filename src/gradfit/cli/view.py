@@ -23,9 +23,10 @@ lazy from gradfit.display.scores import interval_section, score_section
 lazy from gradfit.display.sections import Section
 lazy from gradfit.display.summary import side_by_side
 lazy from gradfit.display.terminal import show
+lazy from gradfit.display.zeros import cleaned_scores
 lazy from gradfit.inference.coefficients import COLUMNS
 lazy from gradfit.inference.first_stage import FirstStage, Statistic
-lazy from gradfit.inference.scores import mean_pinballs
+lazy from gradfit.inference.scores import Score, mean_pinballs
 lazy from gradfit.inference.wald import WaldTest
 lazy from gradfit.results.curves import SIZE_COLUMNS
 lazy from gradfit.results.predictor import Evaluation
@@ -255,11 +256,19 @@ def show_scores(result: AnyResult, evaluations: list[Evaluation], json: bool) ->
         print_json(content if titles else content[0])
         return
     rows = [(list(map(str, label.values())), found) for label, found in labelled]
-    scores = [(cells, score) for cells, found in rows for score in found.scores]
+    scores = [(cells, score) for cells, found in rows for score in _shown(result, found)]
     sections = [score_section(titles, scores)]
     if intervals := [(cells, found.interval) for cells, found in rows if found.interval]:
         sections.append(interval_section(titles, intervals))
     print_sections(sections)
+
+
+def _shown(result: AnyResult, found: Evaluation) -> list[Score]:
+    if isinstance(result, Result):
+        return cleaned_scores(result, found.scores)
+    if found.group is None:
+        return found.scores
+    return cleaned_scores(result.results[found.group], found.scores)
 
 
 def _scores_as_json(found: Evaluation) -> Json:

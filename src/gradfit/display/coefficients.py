@@ -7,7 +7,7 @@ from dataclasses import replace
 from gradfit.display.brevity import shortened
 from gradfit.display.columns import FitColumn, legend_of, terms_of
 from gradfit.display.remarks import named
-from gradfit.display.sections import Section, at_quantile, number
+from gradfit.display.sections import Section, at_quantile, estimate_titles, number, p_value
 from gradfit.display.statistics import Statistic, footer_of
 from gradfit.display.terms import term_table
 from gradfit.text import counted
@@ -55,13 +55,8 @@ def _titled(subject: str, column: FitColumn) -> str:
     return f"{column.model}: {title}" if column.model else title
 
 
-def p_value(value: float) -> str:
-    return "" if value != value else "<0.0001" if value < 0.0001 else f"{value:.4f}"
-
-
 def _in_full(column: FitColumn, title: str) -> Section:
-    percent = f"{100 * column.level:g}%"
-    header = ["term", "estimate", "std. error", "t", "p-value", f"{percent} low", f"{percent} high"]
+    header = ["term", *estimate_titles(column.level)]
     rows = [
         [
             column.label(term),

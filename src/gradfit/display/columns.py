@@ -298,19 +298,21 @@ def styled(columns: list[FitColumn], options: SummaryOptions) -> list[FitColumn]
 
 
 def with_true_zeros(column: FitColumn) -> FitColumn:
-    """People are shown 0 for what differs from it only by rounding."""
-    limits, estimates = least_estimates(column.result, column.fit), dict(column.estimates)
-    for term, one in column.estimates.items():
-        least = limits.get(term, 0.0)
-        value, low, high = (
-            0.0 if is_rounding(x, one.std_error, least) else x
-            for x in (one.value, one.low, one.high)
-        )
-        error = 0.0 if one.std_error <= least else one.std_error
-        t = 0.0 if value == 0 and abs(one.statistic) < 1e-6 else one.statistic
-        t = math.nan if error == 0 else t
-        estimates[term] = Estimate(value, error, t, one.p_value, low, high)
+    limits = least_estimates(column.result, column.fit)
+    estimates = {
+        term: without_rounding(one, limits.get(term, 0.0)) for term, one in column.estimates.items()
+    }
     return replace(column, estimates=estimates)
+
+
+def without_rounding(one: Estimate, least: float) -> Estimate:
+    """People are shown 0 for what differs from it only by rounding."""
+    value, low, high = (
+        0.0 if is_rounding(x, one.std_error, least) else x for x in (one.value, one.low, one.high)
+    )
+    error = 0.0 if one.std_error <= least else one.std_error
+    t = 0.0 if value == 0 and abs(one.statistic) < 1e-6 else one.statistic
+    return Estimate(value, error, math.nan if error == 0 else t, one.p_value, low, high)
 
 
 def _in_short(names: list[str], shown: set[str]) -> tuple[str, ...]:

@@ -2,16 +2,22 @@
 
 import pandas as pd
 
-from gradfit.display.coefficients import p_value
-from gradfit.display.sections import Section, number
+from gradfit.display.columns import Estimate, without_rounding
+from gradfit.display.sections import Section, estimate_titles, number, p_value
+from gradfit.display.zeros import rounded_terms
 from gradfit.inference.coefficients import COLUMNS
+from gradfit.results.grouped_result import AnyResult
+from gradfit.results.result import Result
 
 
-def estimate_section(title: str, frame: pd.DataFrame, level: float, notes: list[str]) -> Section:
+def estimate_section(
+    title: str, result: AnyResult, frame: pd.DataFrame, level: float, notes: list[str]
+) -> Section:
     """The columns that say what a row is about come first, unless they are empty."""
     labels = frame.drop(columns=list(COLUMNS)).dropna(axis="columns", how="all")
-    percent = f"{100 * level:g}%"
-    header = ["estimate", "std. error", "t", "p-value", f"{percent} low", f"{percent} high"]
+    limits = rounded_terms([result] if isinstance(result, Result) else result.results.values())
+    computed = zip(frame["term"], frame[list(COLUMNS)].to_numpy().tolist(), strict=True)
+    estimates = (without_rounding(Estimate(*row), limits.get(term, 0.0)) for term, row in computed)
     rows = [
         [
             *map(_label, about),
@@ -22,10 +28,10 @@ def estimate_section(title: str, frame: pd.DataFrame, level: float, notes: list[
             *map(number, ends),
         ]
         for about, (value, error, t, p, *ends) in zip(
-            labels.itertuples(index=False), frame[list(COLUMNS)].to_numpy().tolist(), strict=True
+            labels.itertuples(index=False), estimates, strict=True
         )
     ]
-    return Section(title, [], [*labels, *header], rows, labels.shape[1], notes)
+    return Section(title, [], [*labels, *estimate_titles(level)], rows, labels.shape[1], notes)
 
 
 def _label(value: object) -> str:

@@ -167,14 +167,14 @@ def _scores(by: str, results: list[tuple[str, Result]], detail: bool) -> list[Se
     if len(results) > FEW and not detail:
         return [_score_spread((result for _, result in results), levels)]
     if detail or len(levels) < 2:
-        return [score_section([by, "rows of"], scores)]
+        return [score_section([by, "set"], scores)]
     rows = []
     for name, result in results:
         for role, mean in mean_pinballs(result.scores).items():
             own = {score.quantile: score for score in result.scores if score.set == role}
             covered = (written_score("coverage", own[level].coverage) for level in levels)
             rows.append([name, role, f"{own[levels[0]].rows:,}", number(mean), *covered])
-    header = [by, "rows of", "rows", "mean pinball", *(f"coverage at {q:.12g}" for q in levels)]
+    header = [by, "set", "rows", "mean pinball", *(f"coverage at {q:.12g}" for q in levels)]
     return [Section("Scores", [], header, rows, 2, is_finding=True)]
 
 
@@ -259,5 +259,5 @@ def _score_spread(results: Iterable[Result], levels: list[float]) -> Section:
         [role, title, *(written_score(name, value) for value in _quantiles(values))]
         for (role, title, name), values in found.items()
     ]
-    header = ["rows of", "score", *_SPREAD]
+    header = ["set", "score", *_SPREAD]
     return Section("Scores, across the groups", [], header, rows, 2, is_finding=True)

@@ -36,5 +36,14 @@ def number(value: float | None, digits: int = 6) -> str:
     return f"{value + 0.0:,.{digits}g}"
 
 
+def p_value(value: float) -> str:
+    return "" if value != value else "<0.0001" if value < 0.0001 else f"{value:.4f}"
+
+
+def estimate_titles(level: float) -> list[str]:
+    percent = f"{100 * level:g}%"
+    return ["estimate", "std. error", "t", "p-value", f"{percent} low", f"{percent} high"]
+
+
 def at_quantile(quantile: float | None) -> str:
     return "" if quantile is None else f" at quantile {quantile:.12g}"

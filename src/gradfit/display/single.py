@@ -83,7 +83,7 @@ def _scores(result: Result, columns: list[FitColumn], detail: bool) -> list[Sect
         return [training_section(columns)] if len(columns) > 1 else []
     labelled = [([score.set], score) for score in cleaned_scores(result)]
     levels = None if detail else printed_levels(result.quantiles)
-    return [score_section(["rows of"], labelled, levels)]
+    return [score_section(["set"], labelled, levels)]
 
 
 def _coefficients(columns: list[FitColumn], detail: bool) -> list[Section]:

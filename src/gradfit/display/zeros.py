@@ -1,6 +1,7 @@
 """Show as zero what differs from it only by rounding, whatever the units."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -45,11 +46,25 @@ def training_loss(result: Result, fit: Fit) -> float:
     return 0.0 if abs(loss) <= PERFECT * _size(result, fit) else loss
 
 
-def cleaned_scores(result: Result) -> list[Score]:
+def rounded_terms(results: Iterable[Result]) -> dict[str, float]:
+    """Return the least estimate of each term whose coefficient is rounding in every fit."""
+    found: dict[str, float] = {}
+    for result in results:
+        for fit in result.fits:
+            limits = least_estimates(result, fit)
+            values = dict(zip(result.terms, fit.coef, strict=True), Intercept=fit.intercept)
+            for term, value in values.items():
+                least = limits.get(term, 0.0)
+                found[term] = min(found.get(term, math.inf), least * (abs(value) <= least))
+    return found
+
+
+def cleaned_scores(result: Result, scores: list[Score] | None = None) -> list[Score]:
+    """Unless `scores` of other rows are given, they are the result's own."""
     noises = {fit.quantile: PERFECT * _size(result, fit) for fit in result.fits}
     return [
         replace(score, mse=0.0, rmse=0.0, mae=0.0, pinball=score.pinball and 0.0)
         if score.rmse <= noises.get(score.quantile, 0) and not result.recipe.scale
         else score
-        for score in result.scores
+        for score in (result.scores if scores is None else scores)
     ]

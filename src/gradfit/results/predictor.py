@@ -27,6 +27,7 @@ class Evaluation(NamedTuple):
     group: int | None  # It is None for all the rows together.
     scores: list[Score]
     interval: IntervalScore | None
+    notes: list[str]  # These are about reading the table.
 
 
 class _Tallies(NamedTuple):
@@ -106,17 +107,19 @@ class Predictor:
         # A group with no weight is passed over. If none has any, `scores_from` says so.
         weighted = [k for k, parts in groups.items() if any(part.points.weight for part in parts)]
         return [
-            self._evaluation(k if by_group else None, groups[k], level)
+            self._evaluation(k if by_group else None, groups[k], level, rows.header.notes)
             for k in sorted(weighted or groups)
         ]
 
     def _evaluation(
-        self, group: int | None, parts: list[_Tallies], level: float | None
+        self, group: int | None, parts: list[_Tallies], level: float | None, notes: list[str]
     ) -> Evaluation:
         scores = scores_from("data", self._first.predicted_fits, [part.points for part in parts])
         if level is None:
-            return Evaluation(group, scores, None)
-        return Evaluation(group, scores, IntervalScore.of(level, [p.intervals for p in parts]))
+            return Evaluation(group, scores, None, notes)
+        return Evaluation(
+            group, scores, IntervalScore.of(level, [p.intervals for p in parts]), notes
+        )
 
     def _for_blocks(self, rows: NewRows, output: Output) -> Callable[[Block], Floats]:
         if self.router:

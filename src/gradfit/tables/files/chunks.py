@@ -312,7 +312,8 @@ class Chunk:
     def parsed(self, as_text: Iterable[str]) -> Parsed:
         text, data = self.text, self.read()
         skips = text.skips_between(self.start, self.start + len(data))
-        if skips or not (columns := text.layout.read(data, as_text)):
+        has_unused = len(text.layout.used) < len(text.header.names)
+        if skips or has_unused or not (columns := text.layout.read(data, as_text)):
             return self._parsed_as_grid(data, as_text)
 
         def rows() -> Iterator[Sequence[str]]:

@@ -29,6 +29,8 @@ def decoded(data: bytes, source: str, reading: Reading, is_whole: bool = True) -
     if reading.encoding:
         with encoding_errors(source, reading.encoding):
             return Decoded(_text(data, reading.encoding, is_whole), reading.encoding, [])
+    if data.isascii() and b"\0" not in data:  # This saves the 15 ms that chardet takes to load.
+        return Decoded(data.decode(), "ascii", [])
     unicode = chardet.detect(
         # Without more after it, a last byte could pass for a character that was cut short.
         data + data[:4] * is_whole,
