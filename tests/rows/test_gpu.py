@@ -194,7 +194,7 @@ def test_asking_for_a_gpu_that_is_not_there():
     command = [sys.executable, "-m", "gradfit", "fit", "unread.csv", "y", "--device", "cuda"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1
-    assert done.stderr.startswith("Error: device='cuda' needs")
+    assert done.stderr.startswith("Error: --device cuda needs")
 
 
 def test_a_cupy_that_does_not_load_gives_its_reason(tmp_path, monkeypatch):

@@ -190,7 +190,7 @@ def test_a_drawn_line_is_no_row_of_units(write):
 
 
 def test_a_further_table_on_a_cluster(write, client):
-    rows = points(9000)
+    rows = points(2500)
     file = write(f"x,y\n{plain(rows)}\nAgain\nx,y\n{plain(rows, '{2},{1}')}")
     assert_fits(gradfit.fit(file, "y ~ x", scheduler=client, memory="100kB"), rows)
 

@@ -61,7 +61,7 @@ class BaseModel[R: AnyResult]:
     def formula(self) -> str:
         """The model as a formula, which gives the same fit with the same options.
 
-        It names the columns that a bare target used, and shows what `curves=True` chose. A target
+        It names the columns that were used, and shows what `curves=True` chose. A target
         that was an array is called `y`. With groups it has every term that any group has, or if
         there are curves, which each group chooses for itself, the terms of the largest group.
 

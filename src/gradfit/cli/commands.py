@@ -154,7 +154,7 @@ def predict(**parameters: Any) -> None:
     MODEL is a file from 'gradfit fit --save'.
 
     Every row is kept, in order. A row that lacks a value gets an empty prediction, unless the
-    model was fitted with --missing fill, as a bare target is by default.
+    model was fitted with --missing fill, which is the default without a formula.
 
     \b
     Examples:

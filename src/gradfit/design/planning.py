@@ -118,7 +118,7 @@ def _refuse_other_features(header: Block, plan: Plan, choices: Choices, dropped:
     features = used if choices.features is None else set(names_of(choices.features, header))
     if ((features ^ used) - after_bar and not plan.has_dot) or (used | after_bar) & dropped:
         raise OptionError(
-            "A formula names its own columns. features and drop apply to a bare target, or to a "
+            "A formula names its own columns. features and drop apply without a formula, or to a "
             "dot in the formula."
         )
 
