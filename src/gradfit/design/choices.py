@@ -97,7 +97,7 @@ def open_for(data: Any, target: Any, spec: Spec) -> tuple[Table, Choices]:
         raise OptionError(f"Both verbatim and any_case name {listed(sorted(both))}. Choose one.")
     if options.curves and is_formula(target, header):
         raise OptionError(
-            "curves chooses the terms if there is no formula, which names its own. Give only "
+            "curves chooses the terms for a target alone, and a formula names its own. Give only "
             "the target, or write the curves in the formula, as in 'price ~ s(area) + s(region)'."
         )
     groups = names_of([str(by)] if isinstance(by, int) else by, header)
