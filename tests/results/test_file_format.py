@@ -88,8 +88,18 @@ def test_a_model_remembers_how_its_table_was_read(name):
     assert (model.data.rows_read, model.data.skipped) == (401, {"rows of totals": 1})
 
 
+FORMAT_5 = ["format-5", "format-5-chosen", "format-5-wide", "format-5-effects", "grouped-format-4"]
+FORMAT_6 = [
+    "format-6",
+    "format-6-rank",
+    "format-6-instruments",
+    "format-6-descent",
+    "grouped-format-5",
+]
+
+
 @pytest.mark.parametrize(
-    "name", ["format-2", "format-3", "format-4", "grouped-format-2", "grouped-format-3"]
+    "name", ["format-2", "format-3", "format-4", "grouped-format-2", "grouped-format-3", *FORMAT_5]
 )
 def test_an_earlier_format_loses_nothing_in_the_present_one(name, tmp_path):
     name += ".json"
@@ -108,9 +118,6 @@ def test_fixed_effects_open(name):
     assert levels["worker"] == set(rows["worker"])
     assert levels["region^year"] == set(zip(rows["region"], rows["year"], strict=True))
     assert "clusters of worker and firm" in model.summary()
-
-
-FORMAT_5 = ["format-5", "format-5-chosen", "format-5-wide", "format-5-effects", "grouped-format-4"]
 
 
 @pytest.mark.filterwarnings("ignore::gradfit.UnseenWarning")
@@ -137,7 +144,30 @@ def test_a_ceiling_and_a_calibration_on_a_chosen_scale_open():
     assert_allclose(model.predict_interval(rows, 0.8), expected, rtol=1e-10)
 
 
-@pytest.mark.parametrize("name", [*FORMAT_5, "format-5-ceiling"])
+@pytest.mark.parametrize("name", FORMAT_6)
+def test_intervals_effects_and_instruments_open(name):
+    """The fixtures were written by the first release of each format. Never regenerate them."""
+    model, rows = gradfit.load(FIXTURES / f"{name}.json"), pd.read_csv(FIXTURES / "format-6.csv")
+    found = pd.DataFrame(model.predict(rows)).add_prefix(f"{name} ")
+    assert_allclose(found, rows[found.columns], rtol=1e-10)
+    tables = pd.read_csv(FIXTURES / "format-6-tables.csv").set_index(["model", "table"]).loc[name]
+    for table, expected in tables.groupby("table"):
+        found = model.tidy(level=0.9) if table == "tidy" else model.effects()
+        assert_allclose(found[expected.columns], expected, rtol=1e-9, atol=1e-12)
+
+
+def test_labels_a_first_stage_and_frequencies_open():
+    labelled, counted, instrumented = (
+        gradfit.load(FIXTURES / f"{one}.json") for one in FORMAT_6[:3]
+    )
+    assert "Years of school" in labelled.summary().to_markdown()
+    assert counted.data.frequencies == "count"
+    assert_allclose(
+        instrumented.instrument_tests()["statistic"], [201.087603, 33.241448, 0.438364], rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize("name", FORMAT_6)
 def test_a_file_in_the_present_format_is_saved_again_byte_for_byte(name, tmp_path):
     gradfit.load(fixture := FIXTURES / f"{name}.json").save(tmp_path / "again.json")
     assert (tmp_path / "again.json").read_bytes() == fixture.read_bytes()
