@@ -232,7 +232,13 @@ def test_every_format_has_the_same_cells_and_labels_stay_text(awkward, tmp_path)
     assert '"***"' in sheet["C7"].number_format
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
+def has_latex():
+    """The table needs threeparttable, which the smallest installations leave out."""
+    search = ["kpsewhich", "threeparttable.sty"]
+    return shutil.which("pdflatex") and subprocess.run(search, capture_output=True).stdout
+
+
+@pytest.mark.skipif(not has_latex(), reason="LaTeX with threeparttable is not installed")
 def test_the_latex_compiles_and_fits_the_page(awkward, jobs, models, tmp_path):
     tiny = gradfit.fit(jobs.assign(wage=jobs["wage"] * 1e-12), "wage ~ age + tenure")
     curved = gradfit.fit(jobs, "wage ~ s(age) + tenure")
