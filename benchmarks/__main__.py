@@ -29,6 +29,7 @@ SUITES = {
     "coverage": ("coverage", "run"),
     "panel-coverage": ("coverage", "panels"),
     "ties-coverage": ("ties", "coverage"),
+    "ties-panels": ("ties", "panels"),
     "ties-tables": ("ties", "public_tables"),
     "ties-cost": ("ties", "cost"),
     "penalties": ("penalties", "run"),

@@ -32,7 +32,7 @@ def _mixed(random: np.random.Generator) -> Floats:
     return np.column_stack([random.normal(size=(SIZE, 2)), random.random((SIZE, 2)) < [0.5, 0.3]])
 
 
-def _heaped(random: np.random.Generator, values: Floats, *steps: float) -> Floats:
+def heaped(random: np.random.Generator, values: Floats, *steps: float) -> Floats:
     step = random.choice(steps, len(values))
     return np.round(values / step) * step
 
@@ -45,7 +45,7 @@ def two_groups(random: np.random.Generator) -> Population:
 def heaped_wages(random: np.random.Generator) -> Population:
     X = _levels(random, 0.3, 0.25, 0.25, 0.2)
     wages = np.exp(6.2 + X @ [0.05, -0.12, 0.1] + 0.6 * random.normal(size=SIZE))
-    return Population(X, _heaped(random, wages, 1, 10, 50, 100))
+    return Population(X, heaped(random, wages, 1, 10, 50, 100))
 
 
 def poisson(random: np.random.Generator) -> Population:
@@ -55,7 +55,7 @@ def poisson(random: np.random.Generator) -> Population:
 
 def hours(random: np.random.Generator) -> Population:
     X = _mixed(random)
-    free = _heaped(random, 38 + X @ [2, 0, 4, -3] + 11 * random.normal(size=SIZE), 1, 5, 5)
+    free = heaped(random, 38 + X @ [2, 0, 4, -3] + 11 * random.normal(size=SIZE), 1, 5, 5)
     return Population(X, np.where(random.random(SIZE) < 0.4, 40, free))
 
 
@@ -93,7 +93,7 @@ def visits(random: np.random.Generator) -> Population:
 def log_wages(random: np.random.Generator) -> Population:
     X = np.column_stack([random.choice([10, 12, 12, 14, 16, 18], SIZE), _levels(random, 0.5, 0.5)])
     wages = np.exp(1.6 + X @ [0.08, -0.2] + 0.5 * random.normal(size=SIZE))
-    return Population(X, np.log(np.maximum(_heaped(random, wages, 0.25, 1, 1, 5), 5)))
+    return Population(X, np.log(np.maximum(heaped(random, wages, 0.25, 1, 1, 5), 5)))
 
 
 def ten_flags(random: np.random.Generator) -> Population:
@@ -104,7 +104,7 @@ def ten_flags(random: np.random.Generator) -> Population:
 def weighted_ages(random: np.random.Generator) -> Population:
     X, weights = _levels(random, 0.4, 0.3, 0.3), random.uniform(0.3, 3, SIZE)
     ages = 20 + X @ [2, 5] + weights + random.gamma(4, 5, SIZE)
-    return Population(X, _heaped(random, ages, 1, 1, 5), weights)
+    return Population(X, heaped(random, ages, 1, 1, 5), weights)
 
 
 def clustered_scores(random: np.random.Generator) -> Population:

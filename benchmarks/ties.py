@@ -11,6 +11,7 @@ import numpy as np
 from scipy import stats
 
 import gradfit
+from benchmarks import tied_panels
 from benchmarks.inputs import Floats
 from benchmarks.tied_targets import HELD_OUT, TUNING, Population
 from benchmarks.timing import in_R, in_turns, print_header, print_row, seconds
@@ -21,6 +22,8 @@ QUANTILES = [0.1, 0.5, 0.9]
 SIZES = {200: (1.0, 0.3, 100), 2_000: (0.6, 0.06, 50), 20_000: (0.3, 0.0, 50)}
 # An interval covers if it does so this often, and a value this close to a limit is inside it.
 COVERS, ROUNDING = 0.92, 1e-9
+# The true slopes of a study are those of a sample with this many rows.
+LARGE = 300_000
 # A public table needs this many rows, and this many for each term. Larger ones take too long.
 LEAST_ROWS, ROWS_EACH, MOST_CELLS = 100, 10, 1_000_000
 OUTCOMES = "With intervals", "For every term", "Resampled"
@@ -116,6 +119,59 @@ def coverage(options: Namespace) -> None:
                     f"{np.mean([bool(fit.confidence) for fit in fits]):.0%}",
                     *peer,
                 )
+
+
+def slopes_of(
+    study: tied_panels.Study, random: np.random.Generator, n: int, **options: object
+) -> Floats:
+    """Fit a sample, and return estimates, lower and upper limits, each by quantile and term."""
+    cluster = "g" if study.is_clustered and "se" not in options else None
+    table = study.table(random, n)
+    fit = gradfit.fit(
+        table, study.formula, quantile=QUANTILES, cluster=cluster, n_jobs=1, **options
+    )
+    found = fit.tidy().query("term in @tied_panels.TERMS")[["estimate", "conf_low", "conf_high"]]
+    return found.to_numpy().T.reshape(3, len(QUANTILES), -1)
+
+
+def true_slopes(study: tied_panels.Study, random: np.random.Generator, n: int) -> Floats:
+    """A term that does nothing has a slope of exactly zero. The others' are a large sample's."""
+    return slopes_of(study, random, n, se=None)[0].round(6) * (np.array([*study.slopes, 0]) != 0)
+
+
+def panels(options: Namespace) -> None:
+    warnings.simplefilter("ignore", gradfit.InferenceWarning)
+    count = options.simulations // 10
+    for title, studies in (
+        ("used for tuning", tied_panels.TUNING),
+        ("held out", tied_panels.HELD_OUT),
+    ):
+        print_header(
+            f"Default 95% intervals of slopes in {count:,} samples, on studies {title}",
+            "Study",
+            "Rows",
+            *(f"Coverage at {level}" for level in QUANTILES),
+            "Least for a term",
+            "Withheld",
+            "Width for d",
+            "Range of 95% of its estimates",
+        )
+        for name, study in studies.items():
+            if options.inputs and not any(part in name for part in options.inputs):
+                continue
+            truth = true_slopes(study, random := np.random.default_rng(options.seed), LARGE)
+            found = np.array([slopes_of(study, random, study.n) for _ in range(count)])
+            given = np.isfinite(widths := found[:, 2] - found[:, 1]).mean(axis=0)
+            rates = 100 * _rates(found[:, 1:], truth) / given
+            ranges = np.ptp(np.quantile(found[:, 0, :, 0], [0.025, 0.975], axis=0), axis=0)
+            print_row(
+                name,
+                f"{study.n:,}",
+                *(f"{rate:.1f}" for rate in [*rates.mean(axis=1), rates.min()]),
+                f"{1 - given.mean():.0%}",
+                f"{np.nanmean(widths[..., 0]):.3f}",
+                f"{ranges.mean():.3f}",
+            )
 
 
 def _public_fit(name: str) -> gradfit.Model | None:

@@ -51,6 +51,7 @@ class FittedRows:
         self.counts = counts or counts_of(rows, basis)
         # Of several ways of clustering, that with the fewest clusters limits the precision.
         self.df, self.clusters = self.counts.df, min(self.counts.clusters, default=0)
+        self.interval_df = self.clusters - 1 if self.clusters else self.df
         self.quantiles = [fit.criterion.quantile for fit in fits]
         raw = np.array([fit.full_coef(rows.has_intercept) for fit in fits])
         self.coefs = centre_coef(rows, raw)

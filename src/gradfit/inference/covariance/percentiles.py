@@ -1,6 +1,7 @@
 """Percentile intervals from draws that may move in steps, and errors that agree with them."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from gradfit.inference.confidence import ConfidenceCurve
 from gradfit.inference.covariance.fitted_rows import FittedRows
 from gradfit.inference.covariance.sandwich import Covariance, stretched
 from gradfit.inference.distributions import t_critical
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Flags, Floats
 
 # Intervals are kept at these levels. The first is the estimate itself.
 LEVELS = np.array([0, 0.25, 0.5, 0.68, 0.8, 0.9, 0.95, 0.975, 0.99])
@@ -32,24 +33,41 @@ HELD = (
 )
 
 
+class Moves(NamedTuple):
+    """How far each coefficient's interval reaches from the estimate. Each level has a row."""
+
+    levels: Floats
+    down: Floats  # None of these is positive.
+    up: Floats
+    in_steps: Flags
+
+
 def with_percentiles(data: FittedRows, k: int, found: Covariance, changes: Floats) -> Covariance:
     """Add the intervals for fit `k`, given each draw's `changes` to the user's coefficients."""
-    assert found.root is not None
-    df = data.clusters - 1 if data.clusters else data.df
-    estimates = data.fits[k].full_coef(data.rows.has_intercept)
     rounding = data.zero_residual[k] * np.linalg.norm(data.to_user, axis=1)
     changes = np.sort(changes * (np.abs(changes) > rounding), axis=0)
     ranks = np.floor((len(changes) + 1) * (1 - LEVELS) / 2 + 1e-9).astype(np.int64)
     levels, ranks = LEVELS[ranks > 0], ranks[ranks > 0]
     down, up = np.minimum(changes[ranks - 1], 0), np.maximum(changes[-ranks], 0)
     down[0] = up[0] = 0.0
+    in_steps = (np.diff(changes, axis=0) <= rounding).mean(axis=0) > REPEATED
+    return with_intervals(data, k, found, Moves(levels, down, up, in_steps), data.zero_residual[k])
+
+
+def with_intervals(
+    data: FittedRows, k: int, found: Covariance, moves: Moves, zero: float
+) -> Covariance:
+    """Add intervals for fit `k`, and errors to match. A residual up to `zero` is rounding."""
+    assert found.root is not None
+    (levels, down, up, in_steps), df = moves, data.interval_df
+    estimates = data.fits[k].full_coef(data.rows.has_intercept)
+    rounding, does_move = zero * np.linalg.norm(data.to_user, axis=1), up[-1] > down[-1]
     lows = np.minimum.accumulate(np.minimum(_limits(estimates + down, -rounding), estimates))
     highs = np.maximum.accumulate(np.maximum(_limits(estimates + up, rounding), estimates))
     # Tests and combinations of terms use the covariance, which makes too little of a rare step.
     place = min(int(levels.searchsorted(SPANNED)), len(levels) - 1)
-    moves_in_steps = (np.diff(changes, axis=0) <= rounding).mean(axis=0) > REPEATED
-    least = moves_in_steps * np.maximum(-down[place], up[place]) / t_critical(SPANNED, df)
-    root = stretched(found.root * changes.any(axis=0)[:, None], least)
+    least = in_steps * np.maximum(-down[place], up[place]) / t_critical(SPANNED, df)
+    root = stretched(found.root * does_move[:, None], least)
     # Beyond the level that the draws resolve, an interval grows by at least its error for each unit
     # of t. On a side to which no draw moved, nothing is known there.
     scale, errors = min(df, MOST_DF), np.linalg.norm(root, axis=1)
@@ -64,7 +82,7 @@ def with_percentiles(data: FittedRows, k: int, found: Covariance, changes: Float
         ConfidenceCurve.of_intervals(np.append(levels, FURTHEST), low, high, scale)
         for low, high in zip(lows.T, highs.T, strict=True)
     )
-    is_held = ~np.any([changes.any(axis=0), data.basis.redundant, *found.withheld.values()], axis=0)
+    is_held = ~np.any([does_move, data.basis.redundant, *found.withheld.values()], axis=0)
     notes = found.notes + [HELD] * bool(is_held.any())
     return replace(found, root=root, notes=notes, confidence=curves)
 

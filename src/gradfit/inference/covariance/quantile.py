@@ -29,11 +29,12 @@ from gradfit.runtime.frequencies import Method, quantiles_of, repeated, sum_of
 from gradfit.solvers.quantile.exact import exact_quantiles
 from gradfit.solvers.solution import EXACT_TOLERANCE
 lazy from gradfit.inference.covariance.near_rows import shape_of
+lazy from gradfit.inference.covariance.steps import with_steps
 lazy from gradfit.inference.covariance.tied_fits import (
     resample,
     tied_bread,
+    ties_of,
     with_sparse_terms,
-    with_steps,
 )
 
 FEW_ROWS = (
@@ -69,6 +70,7 @@ def quantile_covariance(
     ]
     for k, shape in shapes.items():
         breads[k] = tied_bread(data, k, shape)
+    ties = {} if se != "robust" or can_resample(data) else ties_of(data, breads, lumpy)
     levels = np.array(data.quantiles)
     spreads = np.sqrt(levels * (1 - levels))
 
@@ -87,9 +89,8 @@ def quantile_covariance(
     for k, density in usable.items():
         if density.has_few_rows:
             covariances.fits[k].notes.append(FEW_ROWS)
-        if k in lumpy:
-            bread = quantile_bread(data, k, density)
-            covariances.fits[k] = with_steps(data, k, bread, covariances.fits[k])
+        if k in ties:
+            covariances.fits[k] = with_steps(data, k, covariances.fits[k], ties[k])
         elif (
             se == "robust" and can_resample(data) and covariances.fits[k].withheld[NONE_NEAR].any()
         ):

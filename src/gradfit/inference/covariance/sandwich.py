@@ -6,7 +6,7 @@ which it is R R'.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -25,15 +25,13 @@ VANISHING, UNBOUNDED = 1e-11, 1e9
 FULL_LEVERAGE = 1e-9
 # A covariance is stretched in up to this many rounds, until each error is this close to its aim.
 STRETCHES, STRETCHED = 20, 1e-3
-# An estimate that moves in steps has this share of a step as a further error.
-STEP_SHARE = 0.4
 
 SINGLE_ROW, SINGLE_CLUSTER = "it rests on a single row", "it rests on a single cluster"
 NONE_NEAR = "too few rows lie near the fit"
 NO_VARIATION = "the rows behind it leave no variation to measure"
 STEPS = (
-    "Ties in the target make the estimates move in steps. The errors allow for a step, so they "
-    "tend to be large."
+    "Ties in the target make the estimates move in steps. Their intervals and p-values allow for "
+    "a step on each side where the ties do not hold them, and an error spans the longer side."
 )
 
 
@@ -154,14 +152,6 @@ def inverse_of(hessian: Floats) -> Floats:
 def kinked_derivatives(quantile: float, zero_residual: float, residuals: Floats) -> Floats:
     """Give a row on the fit a derivative of zero, whichever way its residual rounds."""
     return (quantile - (residuals < 0)) * (np.abs(residuals) > zero_residual)
-
-
-def allowing_for_steps(covariance: Covariance, steps: Floats) -> Covariance:
-    """Enlarge the errors of estimates that ties make move in these `steps`."""
-    assert covariance.root is not None
-    least = np.hypot(np.linalg.norm(covariance.root, axis=1), STEP_SHARE * steps)
-    root = stretched(covariance.root, least)
-    return replace(covariance, root=root, notes=[*covariance.notes, STEPS])
 
 
 def stretched(root: Floats, least: Floats) -> Floats:

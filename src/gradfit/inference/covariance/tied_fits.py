@@ -1,7 +1,7 @@
 """The default errors of a quantile whose residuals are too lumpy to have a density.
 
 Up to a number of coefficients, the scores are resampled. Beyond it the draws would cost too much,
-so Powell's window passes over the ties, and each error grows to allow for a step of the estimate.
+so Powell's window passes over the ties, and the intervals are those of `steps.py`.
 """
 
 from dataclasses import replace
@@ -10,7 +10,8 @@ from functools import partial
 import numpy as np
 
 from gradfit.inference.covariance.clustered import clusters_in_words
-from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.inference.covariance.fitted_rows import SAMPLE, FittedRows
+from gradfit.inference.covariance.lattice import Lattice, target_step
 from gradfit.inference.covariance.near_rows import Shape, shape_of
 from gradfit.inference.covariance.percentiles import FROM_PERCENTILES
 from gradfit.inference.covariance.resampling import resampled
@@ -21,12 +22,20 @@ from gradfit.inference.covariance.sandwich import (
     Bread,
     Covariance,
     Covariances,
+    Refusal,
     WindowRows,
-    allowing_for_steps,
     inverse_of,
     kinked_derivatives,
     moved_by_single_rows,
 )
+from gradfit.inference.covariance.steps import (
+    Corners,
+    Ties,
+    corner_sums,
+    directions_of,
+    no_corners,
+)
+from gradfit.inference.covariance.tied_scores import TiedScores, balance_of
 from gradfit.rows import Subset, squared_lengths
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import serial_blas
@@ -99,13 +108,35 @@ def with_sparse_terms(data: FittedRows, k: int, sandwich: Covariance) -> Covaria
     )
 
 
-def with_steps(data: FittedRows, k: int, bread: Bread, covariance: Covariance) -> Covariance:
-    """Allow for how far each term would move if the tied rows all changed sides."""
-    influence = (data.to_user @ bread.inverse_hessian @ data.transform).T
+def ties_of(data: FittedRows, breads: list[Bread | Refusal], lumpy: list[int]) -> dict[int, Ties]:
+    """Measure the ties of fits that are not resampled. The `lumpy` ones get new `breads`."""
+    step = target_step(data.rows.sample(min(SAMPLE, data.rows.n), data.seed).y)
+    if not step and not lumpy:
+        return {}
+    lattice, found = Lattice.of(data.rows, step, data.seed), {}
+    for k, bread in enumerate(breads):
+        if isinstance(bread, Bread):
+            corners = no_corners(data)
+            if k in lumpy:
+                breads[k], corners = _at_corner(data, k, bread, lattice)
+            found[k] = Ties(lattice, corners, data.zero_residual[k])
+    return found
 
-    def work(block: Subset) -> Floats:
-        tied = np.flatnonzero(np.abs(data.residuals(block, [k])[0]) <= data.zero_residual[k])
-        parts = np.split(tied, range(CHUNK, len(tied), CHUNK))
-        return np.sum([block.weights[at] @ np.abs(block.X[at] @ influence) for at in parts], axis=0)
 
-    return allowing_for_steps(covariance, data.total(work))
+def _at_corner(data: FittedRows, k: int, bread: Bread, lattice: Lattice) -> tuple[Bread, Corners]:
+    """Score the tied rows, and measure the corner that they make."""
+    balance, visit = balance_of(data, k)
+    bread = bread._replace(tied_scores=balance.scores.of)
+    if not balance.hessian.any():
+        return bread, no_corners(data)
+    directions = data.transform.T @ directions_of(data, inverse_of(balance.hessian))
+    sums = visit({0: partial(_corner_sums, balance.scores, directions)})[0]
+    return bread, Corners.of(data, np.asarray(sums), bread.inverse_hessian, lattice)
+
+
+def _corner_sums(scores: TiedScores, directions: Floats, tied: Subset) -> Floats:
+    below, sums = scores.shares_below(tied.X), np.zeros((4, directions.shape[1]))
+    for start in range(0, len(tied), CHUNK):
+        at = slice(start, start + CHUNK)
+        sums += corner_sums(tied.X[at] @ directions, tied.weights[at], below[at])
+    return sums

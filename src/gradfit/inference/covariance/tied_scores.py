@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.inference.covariance.fitted_rows import FittedRows
-from gradfit.inference.covariance.sandwich import inverse_of
+from gradfit.inference.covariance.sandwich import inverse_of, kinked_derivatives
 from gradfit.rows import Band, BandQuery, BandVisitor, Bandwidth, Subset, band_visitor
 from gradfit.runtime.arrays import Floats
 
@@ -48,6 +48,19 @@ def tied_rows(data: FittedRows, k: int, count: int) -> BandVisitor:
     widths = Bandwidth(float(np.nextafter(data.zero_residual[k], np.inf)), 0.0, 0.0, 0.0, 0.0)
     band = Band(data.coefs[k], np.empty((0, data.rows.width)), widths, 0.0)
     return band_visitor(data.rows, [BandQuery(band, data.quantiles[k], count + count // 8 + 64)])
+
+
+def balance_of(data: FittedRows, k: int) -> tuple[Balance, BandVisitor]:
+    """Find the scores of the rows on fit `k`, and return a way to visit those rows too."""
+
+    def work(block: Subset) -> Floats:
+        residuals = data.residuals(block, [k])[0]
+        scores = kinked_derivatives(data.quantiles[k], data.zero_residual[k], residuals)
+        return np.append((block.weights * scores) @ block.X, np.count_nonzero(scores == 0))
+
+    sums = data.total(work)
+    visit = tied_rows(data, k, int(sums[-1]))
+    return balanced(data, k, visit, data.transform @ sums[:-1]), visit
 
 
 def balanced(data: FittedRows, k: int, visit: BandVisitor, others: Floats) -> Balance:

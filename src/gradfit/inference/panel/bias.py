@@ -131,14 +131,23 @@ def gap_of(noise: Floats, quantile: float, periods: float) -> float:
 
 
 def allowing_for_bias(
-    covariance: Covariance, scale: Scale | None, quantile: float, periods: float
+    covariance: Covariance,
+    scale: Scale | None,
+    quantile: float,
+    periods: float,
+    steps: Floats | float,
 ) -> Covariance:
-    """Add the bias to the root as one more column, and withhold the terms that it dominates."""
+    """Add the bias to the root as one more column, and withhold the terms that it dominates.
+
+    A term that ties make move in `steps` is no surer than half of one.
+    """
     if covariance.root is None or scale is None:
         return covariance
     gap, errors = gap_of(scale.noise, quantile, periods), np.linalg.norm(covariance.root, axis=1)
     biases, bias_errors = gap * scale.slopes, abs(gap) * scale.errors
-    is_biased = np.abs(biases) > np.maximum(SIGNIFICANT * bias_errors, LARGE * errors)
+    is_biased = np.abs(biases) > np.maximum(
+        SIGNIFICANT * bias_errors, LARGE * np.maximum(errors, steps / 2)
+    )
     doubt = DISCOUNT * min((periods - 1) / (FEW_PERIODS - 1), 1)
     added = np.sqrt(ALLOWANCE * np.maximum(biases**2 - doubt * bias_errors**2, 0))
     is_withheld = np.any([is_biased, *covariance.withheld.values()], axis=0)

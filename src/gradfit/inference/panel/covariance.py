@@ -18,21 +18,22 @@ from gradfit.inference.covariance.clustered import (
 )
 from gradfit.inference.covariance.clusters import ways_of
 from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.inference.covariance.lattice import target_step
 from gradfit.inference.covariance.multiway import MADE_DEFINITE, meat_roots
 from gradfit.inference.covariance.sandwich import (
     Bread,
     Covariance,
     Covariances,
     Refusal,
-    allowing_for_steps,
     root_of,
     sandwich,
 )
+from gradfit.inference.covariance.steps import Ties, with_steps
 from gradfit.inference.panel.bias import allowing_for_bias, scale_of
 from gradfit.inference.panel.curvature import Curvature, curvature_of
 from gradfit.inference.panel.design import Panel
 from gradfit.inference.panel.meat import ClusterSums, UnitMeat, score_columns
-from gradfit.inference.panel.ties import LONGEST_STEP, steps_of, target_step
+from gradfit.inference.panel.ties import ties_of
 from gradfit.options import Spec
 from gradfit.rows import Rows
 from gradfit.rows.effects import residuals_of
@@ -64,14 +65,17 @@ def panel_covariance(data: FittedRows, rows: Rows, absorbed: Absorbed, spec: Spe
         panel = Panel(data, rows, absorbed)
         fits = _Fits(panel, absorbed)
         found = _clustered(panel, fits) if data.clusters else _unclustered(panel, fits)
-        fits.mark_ties(found)
+        fits.note_narrow_smoothing(found)
         scale = scale_of(panel)
-    if spec.errors.se == "bootstrap":
+    if is_bootstrap := spec.errors.se == "bootstrap":
+        for k, ties in fits.ties.items():  # The note makes the bootstrap give percentiles.
+            found.fits[k].notes = with_steps(data, k, found.fits[k], ties).notes
         found = bootstrap(data, spec, found, [], absorbed.effects)
-    found.fits = [
-        allowing_for_bias(covariance, scale, quantile, panel.periods)
-        for covariance, quantile in zip(found.fits, data.quantiles, strict=True)
-    ]
+    for k, quantile in enumerate(data.quantiles):
+        steps = fits.ties[k].corners.steps if k in fits.ties else 0.0
+        found.fits[k] = allowing_for_bias(found.fits[k], scale, quantile, panel.periods, steps)
+        if k in fits.ties and not is_bootstrap:
+            found.fits[k] = with_steps(data, k, found.fits[k], fits.ties[k])
     return found
 
 
@@ -84,7 +88,7 @@ class _Fits:
             absorbed,
             target_step(panel.sample(absorbed.y)),
         )
-        self._steps = dict[int, Floats]()
+        self.ties = dict[int, Ties]()
         # Each estimator replaces these for the fits that it is given.
         self.covariances = [Covariance(None) for _ in panel.data.fits]
 
@@ -107,20 +111,18 @@ class _Fits:
                 (np.linalg.norm(panel.score_weights * duals) / curvature.weights.sum()) ** 2
             )
             bread = Bread(curvature.inverse_hessian, usual, loss.derivatives)
-            if loss.has_kink:
-                influence = data.to_user @ bread.inverse_hessian
-                self._steps[k] = steps_of(panel, duals, loss.quantile, influence, self._step > 0)
+            if loss.has_kink and (
+                ties := ties_of(
+                    panel, duals, loss.quantile, bread.inverse_hessian, self._step, zero
+                )
+            ):
+                self.ties[k] = ties
             yield k, _Measured(bread, curvature, score_columns(panel, curvature), duals)
 
-    def mark_ties(self, found: Covariances) -> None:
-        for k, (fit, covariance) in enumerate(zip(self._panel.data.fits, found.fits, strict=True)):
-            if covariance.root is None:
-                continue
-            if k in self._steps:
-                is_tied = self._steps[k] > LONGEST_STEP * np.linalg.norm(covariance.root, axis=1)
-                if is_tied.any():
-                    found.fits[k] = allowing_for_steps(covariance, self._steps[k] * is_tied)
-            elif fit.criterion.width < self._step / 4:
+    def note_narrow_smoothing(self, found: Covariances) -> None:
+        for fit, covariance in zip(self._panel.data.fits, found.fits, strict=True):
+            loss = fit.criterion
+            if covariance.root is not None and not loss.has_kink and loss.width < self._step / 4:
                 covariance.notes.append(
                     f"The target moves in steps of about {self._step:.3g}, and the bandwidth is "
                     "far less. If the terms are discrete too, their estimates keep to those steps "

@@ -1,0 +1,69 @@
+"""How far the lattice of a discrete target can draw a quantile's slopes from their estimates.
+
+The loss has a corner wherever the fitted values differ by whole steps of the target: where each
+flag's slope is such a step, and the other slopes are zero. Near a corner the loss is a cone, so it
+is flat along the line back to the corner, and a kernel's Hessian misses that. If the other slopes
+spread the fitted values normally by σ steps, the slope along that line is a smooth loss's at
+g(σ) = σ Σ exp(−(2πkσ)²), summed over all integers k. That hardly rises until σ is a quarter.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.rows import Rows, as_dense
+from gradfit.runtime.arrays import Flags, Floats
+
+# A target is discrete if this share of a sample repeats an earlier value.
+REPEATED = 0.05
+# This many rows show which columns are flags.
+FLAG_ROWS = 1000
+# g is tabulated at these spreads. It is constant before them, and equals σ after them.
+SPREADS = np.linspace(0.12, 0.8, 35)
+SLOPES = SPREADS * np.exp(-((2 * np.pi * np.outer(SPREADS, np.arange(-9, 10))) ** 2)).sum(axis=1)
+
+
+class Lattice(NamedTuple):
+    step: float  # This is the usual distance from a value of the target to the next, or else zero.
+    spans: Floats  # For each flag this is the distance between its values, and otherwise NaN.
+    is_graded: Flags  # These columns have more than two values.
+
+    @classmethod
+    def of(cls, rows: Rows, step: float, seed: int) -> Self:
+        X = as_dense(rows.sample(FLAG_ROWS, seed).X)
+        low, high = X.min(axis=0), X.max(axis=0)
+        is_graded = ((low < X) & (high > X)).any(axis=0)
+        return cls(step, np.where(is_graded | (low == high), np.nan, high - low), is_graded)
+
+    def reach(self, data: FittedRows, k: int, root: Floats, critical: Floats) -> Floats:
+        """Return how far down, and up, each term of fit `k` may lie at each `critical` t."""
+        estimates = data.fits[k].full_coef(data.rows.has_intercept)
+        moves, graded = np.zeros((2, len(critical), len(estimates))), self.is_graded
+        if not self.step:
+            return moves
+        slopes = estimates[graded] / self.step
+        gradient = np.linalg.lstsq(data.to_user[graded] @ data.to_user[graded].T, slopes)[0]
+        spread, is_near = float(np.sqrt(abs(gradient @ slopes))), critical > 0
+        if spread > SPREADS[0] / 100:
+            error = np.linalg.norm(gradient @ root[graded]) / (spread * self.step)
+            slope = max(float(np.interp(spread, SPREADS, SLOPES)), spread)
+            ends = slope + np.outer([-error, error], critical)
+            factors = np.where(ends > SLOPES[-1], ends, np.interp(ends, SLOPES, SPREADS, left=0))
+            changes = (factors / spread - 1)[..., None] * estimates[graded]
+            moves[..., graded] = -changes.min(axis=0), changes.max(axis=0)
+            is_near &= factors[0] == 0
+        # At a corner, a flag has the whole step that is nearest to its slope in a smooth loss.
+        units, smooth = self.step / self.spans, np.outer(critical, np.linalg.norm(root, axis=1))
+        for side, sign in enumerate([-1, 1]):
+            whole = units * np.round((sign * estimates + smooth) / units) - sign * estimates
+            moves[side] = np.fmax(moves[side], whole * is_near[:, None])
+        return moves * (critical > 0)[:, None]
+
+
+def target_step(sample: Floats) -> float:
+    """Return the usual distance from a value of a discrete target to the next, or else zero."""
+    values, counts = np.unique(sample, return_counts=True)
+    if not 1 < len(values) <= (1 - REPEATED) * counts.sum():
+        return 0.0
+    return float(np.median(np.diff(values).repeat(np.minimum(counts[1:], counts[:-1]))))
