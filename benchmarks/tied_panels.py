@@ -1,7 +1,7 @@
 """Synthetic studies of tied targets with fixed effects, many levels or a curve.
 
-Each has a treatment `d`, a continuous control `x`, and a flag `f` that does nothing. The true slopes
-are those of a very large sample, whose panels are as short as the small ones'.
+Each has a treatment `d`, a continuous control `x`, and a flag `f` that does nothing. The true
+slopes are those of a very large sample, whose panels are as short as the small ones'.
 """
 
 from collections.abc import Callable

@@ -153,7 +153,9 @@ def test_many_terms_get_errors_that_span_a_step(monkeypatch):
     x = random.random(20_000) < 0.5
     model = gradfit.fit(x, np.round(0.5 + 2 * random.normal(size=20_000)), quantile=0.5)
     assert "allow for a step" in words(model)
-    assert (model.tidy()["conf_high"] - model.tidy()["estimate"]).between(1, 3).all()
+    # Each group's median is 0 or 1 with equal chances.
+    assert_allclose(model.tidy()[LIMITS].iloc[0], [0, 1], atol=0.35)
+    assert model.tidy()["conf_low"].iloc[1] <= 0 <= model.tidy()["conf_high"].iloc[1]
 
 
 def test_a_level_with_no_row_near_the_fit_is_resampled_alone():

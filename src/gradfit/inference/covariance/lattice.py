@@ -11,14 +11,19 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.inference.covariance.fitted_rows import SAMPLE, FittedRows
 from gradfit.rows import Rows, as_dense
 from gradfit.runtime.arrays import Flags, Floats
+from gradfit.runtime.frequencies import every
 
 # A target is discrete if this share of a sample repeats an earlier value.
 REPEATED = 0.05
-# This many rows show which columns are flags.
-FLAG_ROWS = 1000
+# This many rows show the target's step, and which columns are flags.
+STEP_ROWS, FLAG_ROWS = 101, 1000
+# Near a corner, a flag's slope may be this share of a step from its slope in a smooth loss.
+RIPPLE = 0.1
+# A corner is near while σ is under this.
+NEAR = 0.5
 # g is tabulated at these spreads. It is constant before them, and equals σ after them.
 SPREADS = np.linspace(0.12, 0.8, 35)
 SLOPES = SPREADS * np.exp(-((2 * np.pi * np.outer(SPREADS, np.arange(-9, 10))) ** 2)).sum(axis=1)
@@ -36,17 +41,28 @@ class Lattice(NamedTuple):
         is_graded = ((low < X) & (high > X)).any(axis=0)
         return cls(step, np.where(is_graded | (low == high), np.nan, high - low), is_graded)
 
+    def spread(self, data: FittedRows, k: int) -> tuple[float, Floats]:
+        """Return σ for fit `k`, and half the gradient of its square in the graded slopes."""
+        slopes = data.fits[k].full_coef(data.rows.has_intercept)[self.is_graded]
+        to_user = data.to_user[self.is_graded]
+        sizes = np.linalg.norm(to_user, axis=1) + np.finfo(float).tiny
+        units = to_user / sizes[:, None]
+        gradient = np.linalg.lstsq(units @ units.T, slopes / sizes)[0] / (sizes * self.step**2)
+        return float(np.sqrt(abs(gradient @ slopes))), gradient
+
+    def has_corner_near(self, data: FittedRows, k: int) -> bool:
+        """Tell whether the graded slopes of fit `k` are too small to smooth the loss."""
+        return bool(self.step and self.is_graded.any() and self.spread(data, k)[0] < NEAR)
+
     def reach(self, data: FittedRows, k: int, root: Floats, critical: Floats) -> Floats:
         """Return how far down, and up, each term of fit `k` may lie at each `critical` t."""
         estimates = data.fits[k].full_coef(data.rows.has_intercept)
         moves, graded = np.zeros((2, len(critical), len(estimates))), self.is_graded
         if not self.step:
             return moves
-        slopes = estimates[graded] / self.step
-        gradient = np.linalg.lstsq(data.to_user[graded] @ data.to_user[graded].T, slopes)[0]
-        spread, is_near = float(np.sqrt(abs(gradient @ slopes))), critical > 0
+        (spread, gradient), is_near = self.spread(data, k), critical > 0
         if spread > SPREADS[0] / 100:
-            error = np.linalg.norm(gradient @ root[graded]) / (spread * self.step)
+            error = np.linalg.norm(gradient @ root[graded]) / spread
             slope = max(float(np.interp(spread, SPREADS, SLOPES)), spread)
             ends = slope + np.outer([-error, error], critical)
             factors = np.where(ends > SLOPES[-1], ends, np.interp(ends, SLOPES, SPREADS, left=0))
@@ -56,14 +72,33 @@ class Lattice(NamedTuple):
         # At a corner, a flag has the whole step that is nearest to its slope in a smooth loss.
         units, smooth = self.step / self.spans, np.outer(critical, np.linalg.norm(root, axis=1))
         for side, sign in enumerate([-1, 1]):
-            whole = units * np.round((sign * estimates + smooth) / units) - sign * estimates
+            whole = (
+                units * np.round((sign * estimates + smooth) / units + RIPPLE) - sign * estimates
+            )
             moves[side] = np.fmax(moves[side], whole * is_near[:, None])
         return moves * (critical > 0)[:, None]
 
 
+def lattice_of(data: FittedRows) -> Lattice:
+    """Find the lattice from a sample that is the same for every storage."""
+    rows = data.rows
+    sample = data.sample if rows.has_frequencies else rows.sample(SAMPLE, data.seed)
+    y = sample.y[every(sample.observations // SAMPLE | 1, sample.frequencies)]
+    return Lattice.of(rows, target_step(y), data.seed)
+
+
 def target_step(sample: Floats) -> float:
-    """Return the usual distance from a value of a discrete target to the next, or else zero."""
+    """Return the usual distance from a heap of a discrete target to the next, or else zero.
+
+    The next is the nearest value that is at least half as common, so minor ones are passed over.
+    """
     values, counts = np.unique(sample, return_counts=True)
-    if not 1 < len(values) <= (1 - REPEATED) * counts.sum():
+    if not 1 < len(values) <= (1 - REPEATED) * len(sample):
         return 0.0
-    return float(np.median(np.diff(values).repeat(np.minimum(counts[1:], counts[:-1]))))
+    some = counts.cumsum().searchsorted(np.linspace(1, len(sample), STEP_ROWS))
+    distances = np.abs(values - values[some, None])
+    is_next = (2 * counts >= counts[some, None]) & (distances > 0)
+    if not (has_next := is_next.any(axis=1)).any():
+        return float(np.diff(values).min())
+    steps = distances.min(axis=1, where=is_next, initial=np.inf)[has_next]
+    return float(np.sort(steps)[len(steps) // 2])

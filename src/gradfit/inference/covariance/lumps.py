@@ -39,11 +39,14 @@ class Near(NamedTuple):
         return cls(np.concatenate(sizes), np.concatenate(y), counts)
 
 
-def is_lumpy(window: Near, tied: int, rank: int, noise: float) -> bool:
-    """So many rows are `tied` on the fit, and the count of those below it has this `noise`."""
+def is_discrete(window: Near) -> bool:
     y, size = np.sort(window.y), size_of(len(window.y), window.frequencies)
-    if 1 + np.count_nonzero(y[1:] != y[:-1]) > (1 - REPEATED) * size:
-        return False
+    return bool(1 + np.count_nonzero(y[1:] != y[:-1]) <= (1 - REPEATED) * size)
+
+
+def is_lumpy(window: Near, tied: int, rank: int, noise: float) -> bool:
+    """Judge a discrete window. So many rows are `tied`, and the count below has this `noise`."""
+    size = size_of(len(window.y), window.frequencies)
     if size < TINY_WINDOW or tied - rank > LONG_STEP * noise * math.sqrt(rank):
         return True
     heap = np.bincount(np.unique(window.y, return_inverse=True)[1], window.frequencies).max()

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.inference.covariance.fitted_rows import FittedRows
-from gradfit.inference.covariance.lumps import Near, is_lumpy
+from gradfit.inference.covariance.lumps import Near, is_discrete, is_lumpy
 from gradfit.inference.covariance.sandwich import Refusal, WindowRows
 from gradfit.rows import Band, BandQuery, Bandwidth, Subset, band_visitor, squared_lengths
 from gradfit.runtime.arrays import Flags, Floats
@@ -58,6 +58,7 @@ class Density(NamedTuple):
     has_few_rows: bool = False  # Whether the window is thin for so many coefficients.
     window: WindowRows | None = None  # Only clustered errors need this.
     is_lumpy: bool = False  # Whether ties in the target make the estimate move in steps.
+    is_discrete: bool = False  # Whether many values of the target repeat near the fit.
 
 
 def powell_densities(
@@ -142,7 +143,8 @@ class _Window:
         self.residuals = data.residuals(data.sample, [k])[0]
         # This is `root`, with each direction stretched by how much noisier than usual it proves.
         self._noisy_root, self._noisiest = root, 1.0
-        self._band_factor, self._passes_ties, self._is_lumpy = 1.0, passes_ties, False
+        self._band_factor, self._passes_ties = 1.0, passes_ties
+        self._is_lumpy = self._is_discrete = False
         self.outcome: Density | Refusal | None = self._refusal_from_sample()
 
     def _refusal_from_sample(self) -> Refusal | None:
@@ -196,7 +198,8 @@ class _Window:
             return None
         inside = np.flatnonzero(near.sizes <= width + self._zero)
         window = Near(near.sizes[inside], near.y[inside], at(near.frequencies, inside))
-        self._is_lumpy = is_mass or is_lumpy(window, tied, data.rank, noise)
+        self._is_discrete = is_mass or is_discrete(window)
+        self._is_lumpy = is_mass or (self._is_discrete and is_lumpy(window, tied, data.rank, noise))
         roots = [self._root] if self._noisy_root is self._root else [self._root, self._noisy_root]
         return _Kernel(
             data,
@@ -219,7 +222,14 @@ class _Window:
             typical = typical_size(self.residuals)
             few = sums.rows_inside < SPARSE_WINDOW * self._data.rank
             self.outcome = Density(
-                sums.hessian, sums.total, typical, sums.interpolated, few, window, self._is_lumpy
+                sums.hessian,
+                sums.total,
+                typical,
+                sums.interpolated,
+                few,
+                window,
+                self._is_lumpy,
+                self._is_discrete,
             )
 
     def _widen_noisy_directions(self, sums: _Sums) -> bool:

@@ -28,12 +28,13 @@ from gradfit.runtime.arrays import Floats
 from gradfit.runtime.frequencies import Method, quantiles_of, repeated, sum_of
 from gradfit.solvers.quantile.exact import exact_quantiles
 from gradfit.solvers.solution import EXACT_TOLERANCE
+lazy from gradfit.inference.covariance.lattice import lattice_of
 lazy from gradfit.inference.covariance.near_rows import shape_of
-lazy from gradfit.inference.covariance.steps import with_steps
+lazy from gradfit.inference.covariance.steps import Ties, with_steps
 lazy from gradfit.inference.covariance.tied_fits import (
+    at_corner,
     resample,
     tied_bread,
-    ties_of,
     with_sparse_terms,
 )
 
@@ -50,8 +51,8 @@ def quantile_covariance(
     data: FittedRows, densities: list[Density | Refusal], se: str, rule: str
 ) -> Covariances:
     """Powell's `densities` say for every kind whether a fit can have errors."""
-    lumpy = [k for k, density in enumerate(densities) if density.is_lumpy and se == "robust"]
-    shapes = {k: shape_of(data, k) for k in lumpy if can_resample(data)}
+    stepped = _stepped(data, densities) if se == "robust" else []
+    shapes = {k: shape_of(data, k) for k in stepped if can_resample(data)}
     name, hessians_of = KINDS[se]
     method, found = f"{se} ({name}, {rule.title()} bandwidth)", list(densities)
     usable = {
@@ -70,7 +71,12 @@ def quantile_covariance(
     ]
     for k, shape in shapes.items():
         breads[k] = tied_bread(data, k, shape)
-    ties = {} if se != "robust" or can_resample(data) else ties_of(data, breads, lumpy)
+    ties = {}
+    if at_corners := [k for k in stepped if k in usable]:
+        lattice = lattice_of(data)
+        for k in at_corners:
+            breads[k], corners = at_corner(data, k, quantile_bread(data, k, usable[k]), lattice)
+            ties[k] = Ties(lattice, corners, data.zero_residual[k])
     levels = np.array(data.quantiles)
     spreads = np.sqrt(levels * (1 - levels))
 
@@ -98,6 +104,20 @@ def quantile_covariance(
     if shapes:
         resample(data, covariances, shapes)
     return covariances
+
+
+def _stepped(data: FittedRows, densities: list[Density | Refusal]) -> list[int]:
+    """Return the fits whose residuals are lumpy, or would be at a corner that is near."""
+    places = [k for k, density in enumerate(densities) if density.is_lumpy]
+    doubtful = [
+        k
+        for k, density in enumerate(densities)
+        if isinstance(density, Density) and density.is_discrete and not density.is_lumpy
+    ]
+    if doubtful:
+        lattice = lattice_of(data)
+        places += [k for k in doubtful if lattice.has_corner_near(data, k)]
+    return sorted(places)
 
 
 def can_resample(data: FittedRows) -> bool:

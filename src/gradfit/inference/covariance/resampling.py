@@ -131,6 +131,8 @@ def _optima(rows: NearRows, quantile: float, scores: Floats, n_jobs: int | None)
     program.y[:] = residuals + JITTER * np.random.default_rng(0).uniform(-1, 1, count)
     # Of these rows only the shape counts, so their own scores are taken out.
     offset, scores = -(program.weights * rows.scores) @ rows.X, scores / weight
+    # A score of zero would leave an even count of rows with a whole range of medians.
+    offset += JITTER * np.random.default_rng(1).uniform(0.5, 1, width) * program.weights.min()
     start, duals = np.zeros(width), np.empty((len(scores), count))
     simplex(program.table, quantile, offset, start, duals[0])
 

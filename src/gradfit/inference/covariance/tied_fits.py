@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from gradfit.inference.covariance.clustered import clusters_in_words
-from gradfit.inference.covariance.fitted_rows import SAMPLE, FittedRows
-from gradfit.inference.covariance.lattice import Lattice, target_step
+from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.inference.covariance.lattice import Lattice
 from gradfit.inference.covariance.near_rows import Shape, shape_of
 from gradfit.inference.covariance.percentiles import FROM_PERCENTILES
 from gradfit.inference.covariance.resampling import resampled
@@ -22,7 +22,6 @@ from gradfit.inference.covariance.sandwich import (
     Bread,
     Covariance,
     Covariances,
-    Refusal,
     WindowRows,
     inverse_of,
     kinked_derivatives,
@@ -30,7 +29,6 @@ from gradfit.inference.covariance.sandwich import (
 )
 from gradfit.inference.covariance.steps import (
     Corners,
-    Ties,
     corner_sums,
     directions_of,
     no_corners,
@@ -42,6 +40,9 @@ from gradfit.runtime.threads import serial_blas
 
 # This many tied rows have their influence on every term held at once.
 CHUNK = 1000
+# The draws are right for all the terms together, but where the loss has corners, the percentiles of
+# one term may cover as little as 91%. So with several terms the scores are this much larger.
+MARGINAL = 1.06
 
 _NO_OPTIMUM = "Some draws of the scores leave no optimum, so there are no standard errors."
 _SPARSE = "Terms with no row near the fit have percentile intervals from resampled scores."
@@ -66,6 +67,8 @@ def resample(data: FittedRows, found: Covariances, shapes: dict[int, Shape]) -> 
         if (leverages * (rows.residuals == 0)).max() > 0.99:
             single = moved_by_single_rows(data) if single is None else single
             sandwich.withheld[SINGLE_ROW] = single
+        if data.rank > 1 and sandwich.meat_root is not None:
+            sandwich.meat_root = MARGINAL * sandwich.meat_root
         with serial_blas():
             drawn = resampled(data, k, shape, sandwich)
         if drawn is None:
@@ -108,22 +111,7 @@ def with_sparse_terms(data: FittedRows, k: int, sandwich: Covariance) -> Covaria
     )
 
 
-def ties_of(data: FittedRows, breads: list[Bread | Refusal], lumpy: list[int]) -> dict[int, Ties]:
-    """Measure the ties of fits that are not resampled. The `lumpy` ones get new `breads`."""
-    step = target_step(data.rows.sample(min(SAMPLE, data.rows.n), data.seed).y)
-    if not step and not lumpy:
-        return {}
-    lattice, found = Lattice.of(data.rows, step, data.seed), {}
-    for k, bread in enumerate(breads):
-        if isinstance(bread, Bread):
-            corners = no_corners(data)
-            if k in lumpy:
-                breads[k], corners = _at_corner(data, k, bread, lattice)
-            found[k] = Ties(lattice, corners, data.zero_residual[k])
-    return found
-
-
-def _at_corner(data: FittedRows, k: int, bread: Bread, lattice: Lattice) -> tuple[Bread, Corners]:
+def at_corner(data: FittedRows, k: int, bread: Bread, lattice: Lattice) -> tuple[Bread, Corners]:
     """Score the tied rows, and measure the corner that they make."""
     balance, visit = balance_of(data, k)
     bread = bread._replace(tied_scores=balance.scores.of)
