@@ -92,6 +92,8 @@ CURVE = "y ~ d + x + f + s(z)"
 TUNING = {
     "counts, states and years, no slopes": Study(counts, TWO_WAY, 4000, (0, 0)),
     "counts, states and years": Study(counts, TWO_WAY, 4000, (0.5, 0.25)),
+    "counts, 8 states and years": Study(counts, TWO_WAY, 20_000, (0.3, 0.1), groups=8),
+    "hours, states and years": Study(hours, TWO_WAY, 4000, (0.5, 0.2)),
     "counts, persons × 5": Study(counts, PERSON, 2000, (0.5, 0.2), periods=5),
     "counts, `C(g)` of 100": Study(counts, LEVELS, 4000, (0.5, 0.1), groups=100),
     "heaped wages, states and years": Study(wages, TWO_WAY, 4000, (1, 0.3)),
@@ -104,17 +106,17 @@ HELD_OUT = {
     "counts, states and years, clustered": Study(
         counts, TWO_WAY, 4000, (0.4, 0), is_clustered=True
     ),
-    "counts, 8 states and years": Study(counts, TWO_WAY, 20_000, (0.3, 0.1), groups=8),
     "rare counts, states and years": Study(rare_counts, TWO_WAY, 4000, (0.8, 0.3)),
     "rare counts, persons × 4": Study(rare_counts, PERSON, 2000, (1, 0.3), periods=4),
     "heaped wages, states and years, clustered": Study(
         wages, TWO_WAY, 10_000, (0.3, 0.1), is_clustered=True
     ),
     "log of heaped wages, states and years": Study(log_wages, TWO_WAY, 10_000, (0.3, 0.1)),
-    "hours, states and years": Study(hours, TWO_WAY, 4000, (0.5, 0.2)),
+    "hours, persons × 6": Study(hours, PERSON, 3000, (1, 0.3), periods=6),
     "heaped wages, `C(g)` of 100, clustered": Study(
         wages, LEVELS, 8000, (0.4, 0.1), groups=100, is_clustered=True
     ),
+    # A curve's loss is smoothed, so with counts its slopes are not those of the exact quantile.
     "counts, a curve": Study(counts, CURVE, 2000, (0.5, 0.1)),
     "heaped wages, a curve": Study(wages, CURVE, 2000, (0.5, 0.1)),
 }

@@ -137,12 +137,13 @@ def test_a_moderate_bias_widens_the_interval():
     assert widened >= 80
 
 
-def test_ties_widen_only_the_errors_of_terms_that_they_hold():
+def test_ties_change_only_the_errors_of_terms_that_they_hold():
     table = panel(1000, 6)
     table["treated"] = (table["z"] > 0) * 1.0
     table["count"] = np.round(table["y"] - table["x"] + 0.3 * table["treated"])
     model = gradfit.fit(table, "count ~ treated | unit", quantile=0.5)
-    assert 1 <= (model.tidy()["conf_high"] - model.tidy()["estimate"]).item() < 3
+    # A shift of under half a step leaves the best slope at zero.
+    assert model.tidy()[["conf_low", "conf_high"]].iloc[0].tolist() == pytest.approx([0, 0])
     assert "allow for a step" in " ".join(str(model.summary()).split())
     smoothed = gradfit.fit(
         table, "count ~ treated | unit", quantile=0.5, smoothing="gaussian", bandwidth=1

@@ -5,12 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import sparse, stats
 
 import gradfit
-from benchmarks import tied_targets
+from benchmarks import tied_panels, tied_targets
 from benchmarks.ties import sampled
 from gradfit.inference.covariance import near_rows, quantile
+from gradfit.inference.covariance.lattice import target_step
 
 pytestmark = pytest.mark.filterwarnings("ignore::gradfit.InferenceWarning")
 LIMITS = ["conf_low", "conf_high"]
@@ -166,3 +167,66 @@ def test_a_level_with_no_row_near_the_fit_is_resampled_alone():
     assert_allclose(model.tidy()[LIMITS].iloc[2], [-1e5, 1e5], rtol=1e-3)
     without = gradfit.fit(X[3:, :1], y[3:], quantile=0.5)
     assert_allclose(model.tidy()["std_error"][:2], without.tidy()["std_error"], rtol=0.05)
+
+
+def test_an_even_count_of_rows_has_an_interval_for_its_median():
+    y = np.arange(40.0).repeat(2)
+    low, high = gradfit.fit({"y": y}, "y ~ 1", quantile=0.5).tidy()[LIMITS].iloc[0]
+    assert (low, high) == (15, 24)  # These are rows 40 ± 1.96 × √20.
+
+
+def test_a_fit_just_off_a_corner_reaches_back_to_it():
+    """The population's median is flat, and one sample in 25 has slopes that look smooth."""
+    population, hits = tied_targets.coarse(random := np.random.default_rng(0)), []
+    while len(hits) < 3:
+        X, y, *_ = sampled(population, 20_000, random)
+        if gradfit.fit(X, y, quantile=0.5, se=None).coef_[0] > 0.1:
+            hits.append(gradfit.fit(X, y, quantile=0.5).tidy()["conf_low"].iloc[1] <= 0)
+    assert sum(hits) >= 2
+
+
+@pytest.mark.parametrize("formula", [tied_panels.PERSON, tied_panels.LEVELS])
+@pytest.mark.parametrize("cluster", [None, "g"])
+def test_a_whole_step_is_found_exactly_beside_many_levels(formula, cluster):
+    study = tied_panels.Study(tied_panels.counts, formula, 20_000, (0, 0), groups=100)
+    table = study.table(np.random.default_rng(0), study.n)
+    table["y"] += table["d"]
+    found = gradfit.fit(table, formula, quantile=0.5, cluster=cluster).tidy().set_index("term")
+    assert_allclose(found.loc[tied_panels.TERMS, LIMITS].T, [[1, 0, 0]] * 2, atol=1e-6)
+    assert (found.loc[tied_panels.TERMS, "p_value"] < 0.05).tolist() == [True, False, False]
+
+
+def test_half_a_step_with_effects_covers_both_of_its_optima():
+    """Rounding is symmetric, so the population's loss is flat between slopes of 0 and 1."""
+    study = tied_panels.Study(tied_panels.scores, tied_panels.PERSON, 4000, (0.5, 0), periods=20)
+    random = np.random.default_rng(0)
+    fits = (gradfit.fit(study.table(random, study.n), "y ~ d | g", quantile=0.5) for _ in range(60))
+    low, high = np.array([fit.tidy()[LIMITS].iloc[0] for fit in fits]).T
+    assert min(np.mean(low <= 0), np.mean(high >= 1)) >= 0.9
+    assert np.mean(high - low) < 1.5
+
+
+def test_slopes_with_effects_cover_where_a_corner_is_near():
+    study, random = tied_panels.TUNING["counts, states and years"], np.random.default_rng(0)
+    truth = gradfit.fit(study.table(random, 100_000), study.formula, quantile=0.25, se=None).coef_
+    hits = []
+    for _ in range(40):
+        found = gradfit.fit(study.table(random, study.n), study.formula, quantile=0.25).tidy()
+        hits.append(pd.Series(truth.round(6)).between(found["conf_low"], found["conf_high"]))
+    assert np.mean(hits) > 0.92
+
+
+def test_a_sparse_design_gets_the_intervals_of_a_dense_one():
+    random, n = np.random.default_rng(0), 12_000
+    X = sparse.csr_array((np.ones(n), (np.arange(n), random.integers(400, size=n))))[:, 1:]
+    y = random.poisson(3, n)
+    found, expected = (gradfit.fit(one, y, quantile=0.5).tidy() for one in (X, X.toarray()))
+    widths = [(table["conf_high"] - table["conf_low"]).mean() for table in (found, expected)]
+    assert widths[0] == pytest.approx(widths[1], rel=0.1)
+    assert (found["conf_low"] * found["conf_high"] <= 0)[1:].mean() > 0.92
+
+
+def test_a_targets_step_passes_over_its_minor_values():
+    table = tied_panels.TUNING["hours, states and years"].table(np.random.default_rng(0), 4000)
+    assert target_step(table["y"].to_numpy()) == 5
+    assert target_step(table["x"].to_numpy()) == 0

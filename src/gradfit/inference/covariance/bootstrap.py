@@ -42,7 +42,7 @@ from gradfit.solvers.quantile.smoothing import JITTER, Collapsed, Guess, error_p
 from gradfit.solvers.solve import solve
 from gradfit.solvers.two_stage import ProjectedBasis, refitted
 from gradfit.text import counted
-lazy from gradfit.inference.covariance.percentiles import FROM_PERCENTILES, with_percentiles
+lazy from gradfit.inference.covariance.percentiles import FROM_PERCENTILES, HELD, with_percentiles
 lazy from gradfit.solvers.effects.absorb import absorb
 
 # For each fit, by its place, each draw gives a change to the coefficients.
@@ -113,7 +113,7 @@ def bootstrap(
     method += f" with {counted(draws, 'draw')}"
     method += f", in {counted(clusters, 'cluster')}" if clusters else ""
     for k, root in zip(places, roots, strict=True):
-        notes = [note for note in fits[k].notes if note not in (FEW_ROWS, STEPS)]
+        notes = [note for note in fits[k].notes if note not in (FEW_ROWS, STEPS, HELD)]
         rounding = data.zero_residual[k] * np.linalg.norm(data.to_user, axis=1)
         stuck = np.median(np.abs(changes[k]), axis=0) < rounding
         fits[k] = Covariance(root, notes, fits[k].withheld, fits[k].cautions)

@@ -27,9 +27,8 @@ FROM_PERCENTILES = (
     "error, which spans the interval's longer side"
 )
 HELD = (
-    "An error of 0 means that ties in the target held the estimate in place in every draw. Its "
-    "p-value is then only an upper bound, and a small shift in the target's distribution would not "
-    "show in it."
+    "An error of 0 means that ties in the target held the estimate in place. Its p-value is then "
+    "only an upper bound, and a small shift in the target's distribution would not show in it."
 )
 
 
