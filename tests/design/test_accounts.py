@@ -146,4 +146,4 @@ def test_a_remark_on_many_groups_gives_the_range_of_its_figures(homes):
     first = homes.groupby("shop")["sold"].min().dt.date
     assert f"sold is in days since {first.min()} to {first.max()}." in models.summary()
     for text in models.summary(), models.summary().to_markdown():
-        assert re.findall(r"has about (.*) rows beyond", text) == ["3 to 5"]
+        assert re.findall(r"with about (.*) rows in it", text) == ["3 to 5"]

@@ -233,6 +233,13 @@ def test_records_that_are_not_data_get_no_prediction(write, either_reader):
     assert_allclose(found[-4:], [5.5, np.nan, np.nan, 2])
 
 
+def test_a_further_table_among_new_rows_is_not_left_out_in_silence(write, either_reader):
+    model = gradfit.fit({"x": [1, 2, 3, 5], "z": [0, 1, 0, 1], "y": [2, 4, 6, 10]}, "y")
+    rows = "x,z\n" + "".join(f"{k % 7},{k % 2}\n" for k in range(900))
+    with pytest.warns(UserWarning, match="Another table has its header on line 904"):
+        assert len(model.predict(write(f"{rows}\nYearly figures\nx,z\n1,1\n2,0\n"))) == 900
+
+
 @pytest.mark.parametrize("term", ["log(revenue - cost)", "C(floor(log(revenue - cost)))"])
 def test_a_filled_value_that_leaves_a_term_undefined_is_blamed(term):
     revenue = np.linspace(1, 9, 60)

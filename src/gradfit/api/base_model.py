@@ -410,6 +410,7 @@ class BaseModel[R: AnyResult]:
         predicted = predictor.predicted_file(data, interval, kind, rearrange, unseen, reading)
         refuse_overwriting(output, [*self.result.inputs, *predicted.rows.header.paths])
         predicted.write(output)
+        predicted.rows.warn_of_rows_left_out()
 
     def evaluate(
         self,

@@ -21,7 +21,7 @@ from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Columns
 from gradfit.design.terms.term import refuse_infinite_columns
 from gradfit.design.terms.unseen import Policy, Unseen
-from gradfit.errors import DataError, OptionError
+from gradfit.errors import DataError, OptionError, warn
 from gradfit.options import PredictionOptions, ReadingOptions
 from gradfit.options.nearest import no_such_option
 from gradfit.rows.coded_matrix import MIN_ROWS, CodedMatrix
@@ -31,6 +31,7 @@ from gradfit.solvers.fit import Fit
 from gradfit.tables.block import Block
 from gradfit.tables.block_store import Wanted
 from gradfit.tables.cells.locale_format import MARKS
+from gradfit.tables.layout.records import FURTHER_TABLE
 from gradfit.tables.opening import ATTACHED, is_file, open_table
 from gradfit.tables.reading import SPELLING_OPTIONS, Reading, na_spellings
 
@@ -67,6 +68,12 @@ class NewRows:
         header = self.header
         names = list(dict.fromkeys(map(header.resolve, names))) or header.names[:1]
         return self.table.map(work, Wanted(names, self._recipe.categories(header.find)))
+
+    def warn_of_rows_left_out(self) -> None:
+        """Python shows no notes on new rows, so it must warn of any that get no prediction."""
+        for note in self.header.notes:
+            if note.startswith(FURTHER_TABLE):
+                warn(note, UserWarning)
 
     def refuse_guesses(self) -> None:
         """One Dask partition among several cannot know what the others show."""

@@ -67,7 +67,7 @@ def wald_test(
     curves = [curve for k in places for curve in inference.fits[k].confidence if curve]
     if curves and count < (samples or np.inf):
         # Ties may hold some combinations still in every draw. Those are true or false outright.
-        left, spreads = left[:, spreads > UNMOVED], spreads[spreads > UNMOVED]
+        left, spreads = left.compress(spreads > UNMOVED, axis=1), spreads[spreads > UNMOVED]
         held = discrepancies - left @ (discrepancies @ left)
         if np.abs(held).max() > UNMOVED * (1 + np.abs(terms).sum()):
             chance = max(curve.least_resolved for curve in curves)

@@ -64,6 +64,7 @@ class Predictor:
         if is_partition:
             rows.refuse_guesses()
         rows.unseen.warn()
+        rows.warn_of_rows_left_out()
         frame = pd.DataFrame(values, rows.header.index, names, copy=False)
         return frame if len(names) > 1 else frame.iloc[:, 0]
 

@@ -52,6 +52,9 @@ def further_table(header: Header, rows: Iterable[tuple[int, Row]]) -> FurtherTab
             has_data = has_data or not header.vacancy(row)
             continue
         reason = header.vacancy(row)
+        if reason == EMPTY and len(gap) == 1 and len(gap[0][1]) == len(header.names):
+            # One cell at the foot of the data is no title, but a row whose values are missing.
+            gap = gap if header.vacancy(gap[0][1]) else []
         if reason != EMPTY or not gap:
             gap.append((position, row))
         is_apart = reason or header.is_foreign(row) or header.has_years(row)

@@ -40,6 +40,7 @@ from gradfit.tables.raw import Raw
 from gradfit.tables.reading import Reading
 from gradfit.text import counted
 
+FURTHER_TABLE = "Another table has its header"
 _ENDINGS = {
     UNITS: "has words in place of numbers, and is taken for units.",
     SUBHEADER: "has words in place of numbers, and is taken for part of the header.",
@@ -211,7 +212,7 @@ class Records(ABC):
             return []
         end, header, _ = self.further
         return [
-            f"Another table has its header {self.place(header)}, so the last "
+            f"{FURTHER_TABLE} {self.place(header)}, so the last "
             f"{counted(self.count_from(end), 'row')} are left out. To read that table instead, use "
             f"header={self.line(header)}."
         ]
