@@ -7,16 +7,16 @@ import signal
 import sys
 import warnings
 
-from gradfit.cli.commands import app
-from gradfit.cli.flags import error_with_flags, with_flags
 from gradfit.errors import GradfitError
 from gradfit.runtime.files import standardise_output
 from gradfit.text import printable
+lazy from gradfit.cli.commands import app
+lazy from gradfit.cli.flags import error_with_flags, with_flags
 
 
 def main() -> None:
     """Run a command, and leave without Python's teardown, which is a fifth of a short run."""
-    gc.set_threshold(200_000)
+    gc.set_threshold(200_000)  # This comes before most imports, which it also speeds up.
     # A signal becomes an exit, so that drafts and copies are still removed.
     for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):
         if signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
