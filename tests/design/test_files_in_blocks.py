@@ -344,6 +344,14 @@ def test_a_column_with_no_name_is_not_lost(write):
         gradfit.fit(write("x,y,\n" + "1,2,\n3,5,\n" * N + "1,2,7\n" * 99), "y", memory=SMALL)
 
 
+@pytest.mark.parametrize("choice", [{"target": "y ~ x"}, {"target": "y", "features": "x"}])
+def test_a_column_with_no_name_is_no_flaw_if_it_is_not_used(choice, write):
+    path = write("x,y,\n" + "1,2,\n3,6,\n" * N + "2,4,7\n" * 99)
+    model = gradfit.fit(path, **choice, memory=SMALL)
+    assert model.data.rows == 2 * N + 99
+    assert_allclose(model.coef_, [2])
+
+
 def test_an_empty_first_column_shifts_no_other(table, write):
     path = write(table.assign(z=1).rename(index=lambda _: "")[["z", "x", "y"]].to_csv())
     model = gradfit.fit(path, "y ~ x", memory=SMALL)

@@ -317,3 +317,9 @@ def test_clusters_from_a_column_or_an_array(homes, write):
 def test_bad_options(options, message, homes):
     with pytest.raises(OptionError, match=message):
         gradfit.fit(homes, "price", **options)
+
+
+def test_many_thin_tails_get_one_warning(homes):
+    with pytest.warns(InferenceWarning, match="also thin at 3 other quantiles") as caught:
+        gradfit.fit(homes, "price ~ area", quantile=[0.01, 0.02, 0.5, 0.98, 0.99])
+    assert len(caught) == 1

@@ -230,3 +230,15 @@ def test_a_targets_step_passes_over_its_minor_values():
     table = tied_panels.TUNING["hours, states and years"].table(np.random.default_rng(0), 4000)
     assert target_step(table["y"].to_numpy()) == 5
     assert target_step(table["x"].to_numpy()) == 0
+
+
+def test_each_group_gets_the_intervals_of_its_own_rows():
+    wages, formula = gradfit.datasets.wages(200), "wage ~ college_near + reform"
+    grouped = gradfit.fit(wages, formula, quantile=0.5, by="female")
+    for female, rows in wages.groupby("female"):
+        alone = gradfit.fit(rows, formula, quantile=0.5)
+        assert alone.result.inference.fits[0].confidence
+        assert_allclose(
+            grouped[female].tidy()[["conf_low", "conf_high"]],
+            alone.tidy()[["conf_low", "conf_high"]],
+        )

@@ -167,6 +167,7 @@ def _reading(target: Any, clusters: list[Any], spec: Spec) -> Reading:
     settings: dict[str, Any] = vars(given) | {
         "na": na_spellings(given.na),
         "wanted": (formula, *names_in(formula)) if formula else (),
+        "is_selective": table.features is not None or _names_its_columns(formula),
         "as_text": _possible_names(
             clusters, table.categorical, table.by, categories_named(formula)
         ),
@@ -175,6 +176,11 @@ def _reading(target: Any, clusters: list[Any], spec: Spec) -> Reading:
         "any_case": _possible_names(given.any_case),
     }
     return Reading(**settings)
+
+
+def _names_its_columns(formula: str) -> bool:
+    """A target alone uses every column, and so may a formula with a dot that stands alone."""
+    return "~" in formula and not re.search(r"(?<!\w)\.(?!\w)", formula)
 
 
 def _possible_names(*options: Any) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -96,6 +97,7 @@ def infer(
         found = _covariances(data, rows, absorbed, spec)
     shares = _shares(rows, fits, nulls, absorbed, seed)
     errors = [_fit_errors(data, fits[k], found.fits[k], one, names) for k, one in enumerate(shares)]
+    _warn_of_thin_tails(data, list(compress(fits, (one.root is not None for one in errors))))
     mean_coef = mean_coef_of(within, basis) if len(fits) > 1 and data.df > 0 else None
     variance = None
     if fits[0].criterion.family is SQUARED and data.df > 0 and not (obstacle and data.rank):
@@ -220,12 +222,8 @@ def _fit_errors(
                 f"The error of {listed(names[j] for j in new)} may be far too small: {reason}."
             )
             noted[notes[-1]] = [names[j] for j in new]
-    tail = min(fit.criterion.quantile, 1 - fit.criterion.quantile)
-    if tail < TAIL and (beyond := tail * data.counts.n) < max(THIN_ROWS, THIN_EACH * data.rank):
-        count = counted(round(beyond), "row")
-        ending = f"with about {count} in it, so the standard errors are rough."
+    if ending := _thin_tail(data, fit):
         notes.append(f"The tail is thin, {ending}")
-        warn(f"The tail is thin at quantile {fit.quantile:g}, {ending}", InferenceWarning)
     errors = np.where(withheld, np.nan, np.linalg.norm(covariance.root, axis=1))
     # A loaded model's root is contiguous, and another layout could round differently.
     return FitErrors(
@@ -238,6 +236,23 @@ def _fit_errors(
         covariance.method,
         noted_terms=noted,
     )
+
+
+def _thin_tail(data: FittedRows, fit: Fit) -> str | None:
+    """Return the end of a sentence that says how thin a quantile's tail is, if it is."""
+    tail = min(fit.criterion.quantile, 1 - fit.criterion.quantile)
+    if tail < TAIL and (beyond := tail * data.counts.n) < max(THIN_ROWS, THIN_EACH * data.rank):
+        return (
+            f"with about {counted(round(beyond), 'row')} in it, so the standard errors are rough."
+        )
+    return None
+
+
+def _warn_of_thin_tails(data: FittedRows, fits: list[Fit]) -> None:
+    if thin := [(fit, ending) for fit in fits if (ending := _thin_tail(data, fit))]:
+        (fit, ending), others = thin[0], len(thin) - 1
+        rest = f" It is also thin at {counted(others, 'other quantile')}." * bool(others)
+        warn(f"The tail is thin at quantile {fit.quantile:g}, {ending}{rest}", InferenceWarning)
 
 
 @contextmanager

@@ -27,6 +27,7 @@ class Reading(ReadingOptions):
     is_exact: bool = True  # `Conventions` explains this.
     as_text: tuple[str, ...] = ()  # These columns hold levels or clusters, so 1.1 is not 1.10.
     wanted: tuple[str, ...] = ()  # The header should have these names, which helps to find it.
+    is_selective: bool = False  # If this is true, only columns that were named will be used.
     # For predictions every row keeps its place, and one that is not data only loses its values.
     keep_rows: bool = False
     # A row whose label has one of these keys is wanted as data, so it is never a total.

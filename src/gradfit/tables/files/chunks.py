@@ -341,10 +341,12 @@ class Chunk:
         data_rows = [
             x for offset, x in rows.items() if offset not in text.skipped and not vacancy(x)
         ]
-        if unnamed := set(text.header.used_fields(data_rows)) - set(used):
+        unnamed = set(text.header.used_fields(data_rows)) - set(used)
+        if unnamed and not text.reading.is_selective:
             raise DataError(
                 f"Column {min(unnamed) + 1} of {text.source} has no name and starts empty, but has "
-                f"values after line {text.content.lines_before(self.start)}. Give it a name."
+                f"values after line {text.content.lines_before(self.start)}. Give it a name, or "
+                "name the columns to use."
             )
         grid, offsets = rows_part(text, rows, used, open_row)
 
