@@ -403,3 +403,17 @@ def test_bad_layouts(option, write, tmp_path):
 def test_a_header_on_an_empty_line(line, write):
     with pytest.raises(DataError, match=f"no header in line {line}"):
         gradfit.fit(write("x,y\n\n1,2\n"), "y", header=line)
+
+
+@pytest.mark.parametrize("memory", [None, "200kB"])
+@pytest.mark.parametrize("label", ["\nPage {} of 3\n", "Page {},,\n"])
+@pytest.mark.parametrize("rows", [20, 3000])
+def test_numbered_pages_are_one_table(rows, label, memory, write, either_reader):
+    pages = [
+        "town,x,y\n" + "".join(f"Paris,{k % 7},{slope * (k % 7)}\n" for k in range(rows))
+        for slope in (1, 2, 6)
+    ]
+    text = pages[0] + label.format(2) + pages[1] + label.format(3) + pages[2]
+    model = gradfit.fit(write(text), "y ~ x", memory=memory)
+    assert model.data.rows == 3 * rows
+    assert_allclose(model.coef_, [3])

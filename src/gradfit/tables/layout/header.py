@@ -20,6 +20,8 @@ UNITS, SUBHEADER = "rows of units", "rows that continue the header"
 TOTAL, NOTE, RULE = "rows of totals", "rows of notes", "rows of dashes"
 # This is a cell of a line that is drawn across a table.
 DASHES = re.compile(r"[-=_+:| ]*[-=_]{3}[-=_+:| ]*")
+# This numbers a page of one table, and is not the title of another.
+_PAGE = re.compile(r"Page \d+( of \d+)?")
 # Every error about a layout ends with this.
 BY_HAND = "If the table was misread, settle its layout with separator=... or header=..."
 
@@ -79,10 +81,12 @@ class Header:
 
     def vacancy(self, row: Row) -> str | None:
         """Return why a row is no data wherever it stands, or None if it may be data."""
-        if row and row[0] not in self._first_cells and str(row[0]).lstrip()[:1] not in "#":
-            return None  # Most rows need no more than this.
+        if row and row[0] not in self._first_cells and str(row[0]).lstrip()[:1] not in "#P":
+            return None  # Most rows start as no comment or page number does, and need no more.
         if all(map(is_blank, row)):
             return EMPTY
+        if len(self.names) > 1 == len(filled(row)) and _PAGE.fullmatch(as_text(row[0])):
+            return NOTE
         return self._repeated.get(tuple(row)) or (COMMENT if self.is_comment(row) else None)
 
     def is_comment(self, row: Row) -> bool:
