@@ -1,7 +1,6 @@
 """What `gradfit estimate` and `gradfit effects` do."""
 
 import csv
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 lazy import pandas as pd
 
 from gradfit.cli.actions import refuse_unsafe_outputs
-from gradfit.cli.view import print_json, print_sections
+from gradfit.cli.view import FRAME_FILES, finite_or_none, print_json, print_sections
 from gradfit.errors import OptionError
 from gradfit.options import SummaryOptions
 from gradfit.runtime.progress import Stages
@@ -61,7 +60,7 @@ def _split(text: str) -> list[str]:
 
 
 def _check_output(inputs: Sequence[str | Path], output: Path | None) -> None:
-    if output and output.suffix.lower() not in (".csv", ".tsv", ".parquet"):
+    if output and output.suffix.lower() not in FRAME_FILES:
         raise OptionError(f"The output must be a .csv, .tsv or .parquet file, not {output}.")
     refuse_unsafe_outputs(inputs, output)
 
@@ -88,6 +87,6 @@ def _show(
 
 
 def _as_json(value: object) -> object:
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
+    if isinstance(value, float):
+        return finite_or_none(value)
     return value.isoformat() if isinstance(value, pd.Timestamp) else value

@@ -40,7 +40,7 @@ _EXPORTS = {
     ".xlsx": "to_xlsx",
     ".csv": "to_csv",
 }
-_EFFECT_FILES = (".csv", ".tsv", ".parquet")
+FRAME_FILES = (".csv", ".tsv", ".parquet")
 
 type Json = dict[str, object]
 
@@ -72,7 +72,7 @@ class View:
             raise OptionError(
                 f"The table must end in one of {', '.join(_EXPORTS)}, unlike {view.table}."
             )
-        if view.fixed_effects and view.fixed_effects.suffix.lower() not in _EFFECT_FILES:
+        if view.fixed_effects and view.fixed_effects.suffix.lower() not in FRAME_FILES:
             raise OptionError(
                 f"The fixed effects go to a .csv, .tsv or .parquet file, not {view.fixed_effects}."
             )
@@ -181,7 +181,7 @@ def _as_json(result: Result, level: float, tests: _Tests) -> Json:
             "quantile": fit.quantile,
             "loss": fit.loss,
             "converged": fit.converged,
-            "gap": fit.gap if math.isfinite(fit.gap) else None,
+            "gap": finite_or_none(fit.gap),
             "unique": fit.is_unique,
             "n_iter": fit.n_iter,
             "alpha": fit.alpha,
@@ -189,9 +189,7 @@ def _as_json(result: Result, level: float, tests: _Tests) -> Json:
         }
         known = {term: row for term, row in column.estimates.items() if not math.isnan(row.value)}
         for j, name in enumerate(["coef", *COLUMNS[1:]] if inference else ["coef"]):
-            entry[name] = {
-                term: row[j] if math.isfinite(row[j]) else None for term, row in known.items()
-            }
+            entry[name] = {term: finite_or_none(row[j]) for term, row in known.items()}
         if column.sizes:
             for name in SIZE_COLUMNS:
                 entry[name] = {term: getattr(size, name) for term, size in column.sizes.items()}
@@ -234,10 +232,7 @@ def _first_stage_as_json(stage: FirstStage | None, level: float) -> Json:
     equations = {}
     for one, table in zip(stage.equations, first_stage_table(stage, level), strict=True):
         entry: Json = {
-            name: {
-                term: x if math.isfinite(x) else None
-                for term, x in zip(stage.terms, values, strict=True)
-            }
+            name: {term: finite_or_none(x) for term, x in zip(stage.terms, values, strict=True)}
             for name, values in zip(["coef", *COLUMNS[1:]], table.T.tolist(), strict=True)
         }
         tests = {name: test(getattr(one, name)) for name in ("f", "robust_f", "conditional_f")}
@@ -275,6 +270,11 @@ def _scores_as_json(found: Evaluation) -> Json:
     interval = asdict(found.interval) if found.interval and found.interval.rows else None
     scores, mean = list(map(asdict, found.scores)), mean_pinballs(found.scores).get("data")
     return {"scores": scores, "mean_pinball": mean, "interval": interval}
+
+
+def finite_or_none(value: float) -> float | None:
+    """JSON has no NaN or infinity."""
+    return value if math.isfinite(value) else None
 
 
 def print_json(content: object) -> None:
