@@ -277,6 +277,7 @@ def estimate(**parameters: Any) -> None:
 @declared(TableOptions, only="weights")
 @output("-o", "--output", help=_OUTPUT_HELP)
 @_JSON
+@heading("Reading the file")
 @_READING_NEW_ROWS
 def effects(**parameters: Any) -> None:
     """Print a saved model's average marginal effects.
