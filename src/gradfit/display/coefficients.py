@@ -106,7 +106,7 @@ def _beside(columns: list[FitColumn], title: str) -> Section:
     rows += [[name, *values] for name, values in footer.items()]
     header = ["term", *(column.heading for column in columns)]
     notes = legend_of(columns) + differing_bases(columns)
-    return Section(title, [], header, rows, notes=notes, footer=len(footer))
+    return Section(title, [], header, rows, notes=notes)
 
 
 def _written(statistic: Statistic) -> str:

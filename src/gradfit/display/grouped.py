@@ -232,7 +232,7 @@ def _spread(columns: list[FitColumn]) -> Section:
     notes.append("Each group's estimates and errors are in tidy(), and in the file from --table.")
     header = ["term", "groups", *_SPREAD]
     heading = f"Coefficients{at_quantile(first.quantile)}, across the groups"
-    return Section(heading, [], header, rows + footer, 1, notes, len(footer))
+    return Section(heading, [], header, rows + footer, 1, notes)
 
 
 def _importance_spread(columns: list[FitColumn]) -> list[Section]:

@@ -33,15 +33,14 @@ def first_stage_sections(result: Result, detail: bool) -> list[Section]:
         rows.append([stage.terms[j], *(number(one.estimates[j]) for one in stage.equations)])
         if not np.isnan(errors).all():
             rows.append(["", *(f"({number(error)})" * (not np.isnan(error)) for error in errors)])
-    facts = _facts(stage)
-    rows += [[name, *values] for name, values in facts.items()]
+    rows += [[name, *values] for name, values in _facts(stage).items()]
     if test := stage.overidentification:
         notes.append(
             f"Test of over-identification: {test.name} χ²({test.df[0]}) = {number(test.value, 5)}, "
             f"p = {test.p_value:.4g}. A small p speaks against the instruments."
         )
     header = ["instrument", *(one.endogenous for one in stage.equations)]
-    return [Section("First stage", [], header, rows, notes=notes, footer=len(facts))]
+    return [Section("First stage", [], header, rows, notes=notes)]
 
 
 def group_first_stages(by: str, results: list[tuple[str, Result]], each: bool) -> list[Section]:

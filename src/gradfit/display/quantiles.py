@@ -99,4 +99,4 @@ def picture(columns: list[FitColumn]) -> Section:
         rows.append([title, *shares, Sparkline.of([one.r_squares[title] for one in columns])])
     notes = [*legend_of(columns, with_under=False), SPARKLINES]
     header = ["term", *picture_header(columns)]
-    return Section("Coefficients", [], header, rows, notes=notes, footer=len(titles))
+    return Section("Coefficients", [], header, rows, notes=notes)

@@ -13,7 +13,6 @@ class Section:
     rows: list[list[str]] = field(default_factory=list)
     text_columns: int = 1  # This many columns are aligned left, and the rest right.
     notes: list[str] = field(default_factory=list)  # These come under the table.
-    footer: int = 0  # This many last rows are about the fits, and not about their terms.
     is_finding: bool = False  # A page puts such a section before its pictures.
 
 
