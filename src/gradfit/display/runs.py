@@ -12,7 +12,6 @@ from gradfit.text import counted
 lazy from gradfit.display.sections import Section, number
 lazy from gradfit.display.terminal import WIDTH, natural_width
 
-# The table in a terminal is at most this wide.
 CONVERGED, OUT_OF_EPOCHS = "converged", "out of epochs"
 # A finding names this many runs at most.
 NAMED_RUNS = 4
