@@ -15,10 +15,9 @@ from gradfit.display.coefficients import (
     differing_bases,
     each_once,
 )
-from gradfit.display.columns import MAX_LISTED, FitColumn, legend_of, terms_of
+from gradfit.display.columns import FitColumn, legend_of, terms_of
 from gradfit.display.findings import (
     beware,
-    by_quantile,
     capped,
     convergence_line,
     sorted_notes,
@@ -37,13 +36,12 @@ from gradfit.display.remarks import merged, named
 from gradfit.display.scores import SCORES, own_scores, score_section, written_score
 from gradfit.display.sections import Section, at_quantile, number
 from gradfit.display.single import (
-    FEW_NAMES,
+    caution_lines,
     column_lines,
     filling_lines,
     model_lines,
     row_lines,
     title,
-    unidentified_lines,
 )
 from gradfit.display.terms import importance_note, terms_by_importance
 from gradfit.display.zeros import cleaned_scores
@@ -68,11 +66,6 @@ def group_sections(grouped: GroupedResult, columns: list[FitColumn], detail: boo
         lines = merged([(name, lines_of(own)) for name, own in groups.items()], one_by_one)
         return lines if detail else capped(lines)
 
-    def cautions(own: list[FitColumn]) -> list[str]:
-        result, most = own[0].result, FEW_NAMES if is_cut else MAX_LISTED
-        notes = by_quantile(own, lambda column: column.notes_naming(most))
-        return unidentified_lines(result, is_cut) + notes + sorted_notes(result)[1]
-
     lines = _totals(grouped) + remarks(lambda own: model_lines(own[0].result))
     lines += remarks(lambda own: sorted_notes(own[0].result)[0]) + _training_lines(columns)
     is_direct = first_of(grouped).solver == "direct"
@@ -83,7 +76,8 @@ def group_sections(grouped: GroupedResult, columns: list[FitColumn], detail: boo
         sections.append(
             Section("Not fitted", failures if detail else capped(failures), is_finding=True)
         )
-    sections += beware(unconverged(columns) + grouped.notes + remarks(cautions))
+    cautions = remarks(lambda own: caution_lines(own, is_cut))
+    sections += beware(unconverged(columns) + grouped.notes + cautions)
     sections += _coefficients(by, columns, count, detail)
     sections += group_first_stages(by, results, one_by_one)
     lines = filling_lines(grouped) + remarks(lambda own: _column_lines(own[0].result, is_cut))

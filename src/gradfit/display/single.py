@@ -52,14 +52,12 @@ _FILLING = {
 
 def result_sections(result: Result, columns: list[FitColumn], detail: bool) -> list[Section]:
     """The answer comes first: what was fitted, how well it does, and what to beware of."""
-    is_cut, (coverage, cautions, about_columns) = is_long(columns), sorted_notes(result)
+    is_cut, (coverage, _, about_columns) = is_long(columns), sorted_notes(result)
     lines = row_lines(result, is_cut) + model_lines(result)
     lines += [training_line(columns[0])] if len(columns) == 1 and not _is_scored(result) else []
     lines += [*coverage, convergence_line(result.fits, result.solver == "direct")]
     sections = [Section(title(result), lines, is_finding=True), *_scores(result, columns, detail)]
-    most = FEW_NAMES if is_cut else MAX_LISTED
-    notes = by_quantile(columns, lambda column: column.notes_naming(most))
-    cautions = unconverged(columns) + unidentified_lines(result, is_cut) + notes + cautions
+    cautions = unconverged(columns) + caution_lines(columns, is_cut)
     sections += beware(cautions if detail else capped(cautions))
     sections += _coefficients(columns, detail)
     sections += first_stage_sections(result, detail)
@@ -157,7 +155,14 @@ def model_lines(result: Result) -> list[str]:
     return lines + instrument_lines(result.recipe)
 
 
-def unidentified_lines(result: Result, is_cut: bool = False) -> list[str]:
+def caution_lines(columns: list[FitColumn], is_cut: bool) -> list[str]:
+    """Say what to beware of in the fits of one result."""
+    result, most = columns[0].result, FEW_NAMES if is_cut else MAX_LISTED
+    notes = by_quantile(columns, lambda column: column.notes_naming(most))
+    return _unidentified_lines(result, is_cut) + notes + sorted_notes(result)[1]
+
+
+def _unidentified_lines(result: Result, is_cut: bool) -> list[str]:
     names = named(result.unidentified, ", ", FEW_NAMES if is_cut else MAX_NAMED)
     reason = "other values would give the same fit, so there is no estimate"
     return [f"The data do not identify {names}: {reason}."] if names else []
