@@ -22,7 +22,7 @@ def instrument_lines(recipe: Recipe) -> list[str]:
 
 def first_stage_sections(result: Result, detail: bool) -> list[Section]:
     """Give each endogenous column a column, with the instruments' coefficients and their tests."""
-    if not (result.recipe.instruments and (stage := _stage_of(result))):
+    if not (result.recipe.instruments and (stage := stage_of(result))):
         return []
     rows, count = [], result.recipe.instruments.width
     notes = ["Standard errors are in parentheses. The controls' coefficients are in first_stage()."]
@@ -45,7 +45,7 @@ def first_stage_sections(result: Result, detail: bool) -> list[Section]:
 
 def group_first_stages(by: str, results: list[tuple[str, Result]], each: bool) -> list[Section]:
     """Give each endogenous column of each group a row, if `each`."""
-    stages = [(name, stage) for name, result in results if (stage := _stage_of(result))]
+    stages = [(name, stage) for name, result in results if (stage := stage_of(result))]
     if not stages:
         return []
     notes = ["Each group's first stage is in first_stage(), and its tests in instrument_tests()."]
@@ -62,7 +62,7 @@ def group_first_stages(by: str, results: list[tuple[str, Result]], each: bool) -
     return [Section("First stage", [], [by, "endogenous", *titles], rows, 2, notes)]
 
 
-def _stage_of(result: Result) -> FirstStage | None:
+def stage_of(result: Result) -> FirstStage | None:
     return result.inference.first_stage if result.inference else None
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from gradfit.display.columns import FitColumn
+from gradfit.display.instruments import stage_of
 from gradfit.display.zeros import training_loss
 
 
@@ -73,14 +74,14 @@ def _levels(column: FitColumn) -> Statistics:
 
 
 def _first_stage_f(column: FitColumn) -> Statistics:
-    stage = column.result.inference and column.result.inference.first_stage
+    stage = stage_of(column.result)
     for equation in stage.equations if stage else ():
         if f := equation.strength:
             yield Statistic(f"first-stage F, {column.label(equation.endogenous)}", f.value, 1)
 
 
 def _overidentification(column: FitColumn) -> Statistics:
-    stage = column.result.inference and column.result.inference.first_stage
+    stage = stage_of(column.result)
     if stage and (test := stage.overidentification):
         yield Statistic(f"{test.name} p-value", test.p_value, 3)
 

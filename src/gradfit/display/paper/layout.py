@@ -7,6 +7,7 @@ from itertools import groupby
 
 from gradfit.display.coefficients import differing_bases
 from gradfit.display.columns import FitColumn, legend_of, terms_of, with_true_zeros
+from gradfit.display.instruments import stage_of
 from gradfit.display.labels import labels_of
 from gradfit.display.paper.figures import Rounding, bracketed, decimals_for, figure, in_units
 from gradfit.display.paper.table import Cell, Figure, Head, PaperTable, Row, plain
@@ -168,7 +169,7 @@ def _estimator(column: FitColumn) -> str:
     if column.quantile is not None:
         return f"τ = {column.quantile:.12g}"
     result = column.result
-    if result.inference and result.inference.first_stage:
+    if stage_of(result):
         return "2SLS"
     if result.loss == "squared" and (result.penalty or result.recipe.smooths):
         return "Penalised LS"
