@@ -13,13 +13,11 @@ from docx.shared import Inches, Pt
 from docx.table import _Cell, _Row
 from docx.text.paragraph import Paragraph
 
-from gradfit.display.paper.table import Head, PaperTable, is_aligned, placed
+from gradfit.display.paper.table import MAX_LABEL, Head, PaperTable, is_aligned, placed
 
 LARGEST_FONT, SMALLEST_FONT = 10, 8
 # A digit is half as wide as the font's size, and a cell has a margin of so many points each side.
 DIGIT, MARGIN = 0.5, 5.4
-# A longer label of a row is wrapped.
-MAX_LABEL = 40
 _THIN, _THICK = 4, 8  # These widths of rules are in eighths of a point.
 
 

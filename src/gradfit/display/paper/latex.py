@@ -4,14 +4,21 @@ import re
 import unicodedata
 
 from gradfit.display.labels import SUPERSCRIPTS
-from gradfit.display.paper.table import MINUS, Cell, Figure, Head, PaperTable, Row, placed
+from gradfit.display.paper.table import (
+    MAX_LABEL,
+    MINUS,
+    Cell,
+    Figure,
+    Head,
+    PaperTable,
+    Row,
+    placed,
+)
 
 # A table with more lines than this breaks across pages.
 PAGE_LINES = 44
 # A line of a page holds about this many characters. A wider table is scaled down if it has to be.
 LINE_LENGTH = 66
-# A longer label of a row is wrapped.
-MAX_LABEL = 40
 
 _MATH = {
     MINUS: "-", "×": r"\times", "≤": r"\leq", "≥": r"\geq", "≠": r"\neq", "≈": r"\approx",

@@ -10,6 +10,8 @@ from gradfit.display.labels import SUPERSCRIPTS
 from gradfit.text import printable
 
 MINUS = "−"
+# A longer label of a row is wrapped.
+MAX_LABEL = 40
 # These are the characters that XML forbids, and those that reverse the direction of what follows.
 _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
