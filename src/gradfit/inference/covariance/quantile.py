@@ -4,7 +4,8 @@ See Koenker (2005, chapter 3). Except for "robust", weights scale the rows and t
 """
 
 import math
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 
@@ -28,7 +29,7 @@ from gradfit.runtime.arrays import Floats
 from gradfit.runtime.frequencies import Method, quantiles_of, repeated, sum_of
 from gradfit.solvers.quantile.exact import exact_quantiles
 from gradfit.solvers.solution import EXACT_TOLERANCE
-lazy from gradfit.inference.covariance.lattice import lattice_of
+lazy from gradfit.inference.covariance.lattice import Lattice, lattice_of
 lazy from gradfit.inference.covariance.near_rows import shape_of
 lazy from gradfit.inference.covariance.steps import Ties, with_steps
 lazy from gradfit.inference.covariance.tied_fits import (
@@ -51,7 +52,8 @@ def quantile_covariance(
     data: FittedRows, densities: list[Density | Refusal], se: str, rule: str
 ) -> Covariances:
     """Powell's `densities` say for every kind whether a fit can have errors."""
-    stepped = _stepped(data, densities) if se == "robust" else []
+    lattice = cache(lambda: lattice_of(data))  # It takes passes, and most fits do not need it.
+    stepped = _stepped(data, densities, lattice) if se == "robust" else []
     shapes = {k: shape_of(data, k) for k in stepped if can_resample(data)}
     name, hessians_of = KINDS[se]
     method, found = f"{se} ({name}, {rule.title()} bandwidth)", list(densities)
@@ -72,11 +74,10 @@ def quantile_covariance(
     for k, shape in shapes.items():
         breads[k] = tied_bread(data, k, shape)
     ties = {}
-    if at_corners := [k for k in stepped if k in usable]:
-        lattice = lattice_of(data)
-        for k in at_corners:
-            breads[k], corners = at_corner(data, k, quantile_bread(data, k, usable[k]), lattice)
-            ties[k] = Ties(lattice, corners, data.zero_residual[k])
+    for k in stepped:
+        if k in usable:
+            breads[k], corners = at_corner(data, k, quantile_bread(data, k, usable[k]), lattice())
+            ties[k] = Ties(lattice(), corners, data.zero_residual[k])
     levels = np.array(data.quantiles)
     spreads = np.sqrt(levels * (1 - levels))
 
@@ -106,18 +107,20 @@ def quantile_covariance(
     return covariances
 
 
-def _stepped(data: FittedRows, densities: list[Density | Refusal]) -> list[int]:
+def _stepped(
+    data: FittedRows, densities: list[Density | Refusal], lattice: Callable[[], Lattice]
+) -> list[int]:
     """Return the fits whose residuals are lumpy, or would be at a corner that is near."""
-    places = [k for k, density in enumerate(densities) if density.is_lumpy]
-    doubtful = [
+    return [
         k
         for k, density in enumerate(densities)
-        if isinstance(density, Density) and density.is_discrete and not density.is_lumpy
+        if density.is_lumpy
+        or (
+            isinstance(density, Density)
+            and density.is_discrete
+            and lattice().has_corner_near(data, k)
+        )
     ]
-    if doubtful:
-        lattice = lattice_of(data)
-        places += [k for k in doubtful if lattice.has_corner_near(data, k)]
-    return sorted(places)
 
 
 def can_resample(data: FittedRows) -> bool:
