@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gradfit.inference.covariance.fitted_rows import SAMPLE, FittedRows
-from gradfit.inference.covariance.sandwich import inverse_of
+from gradfit.inference.covariance.sandwich import inverse_of, kinked_derivatives
 from gradfit.inference.covariance.tied_scores import Balance, balanced, tied_rows
 from gradfit.rows import Subset, squared_lengths, sum_over_blocks
 from gradfit.runtime.arrays import Flags, Floats, Indices
@@ -110,7 +110,7 @@ def _beside_the_fit(
 ) -> tuple[Floats, int, list[NearRows]]:
     """Return the summed score and a sample of the rows that are not tied, and count the others."""
     residuals, has_weight = _residuals(data, k, block), block.weights > 0
-    scores = (data.quantiles[k] - (residuals < 0)) * (residuals != 0)
+    scores = kinked_derivatives(data.quantiles[k], data.zero_residual[k], residuals)
     chances = 1.0 * (has_weight & (residuals != 0))
     if scale < math.inf:
         chances = scale * _importance(data, block, residuals)
