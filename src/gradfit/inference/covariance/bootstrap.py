@@ -112,6 +112,7 @@ def bootstrap(
     fits = list(sandwich.fits)
     method += f" with {counted(draws, 'draw')}"
     method += f", in {counted(clusters, 'cluster')}" if clusters else ""
+    with_ties = f"percentiles of the {method}, since the target has ties"
     for k, root in zip(places, roots, strict=True):
         notes = [note for note in fits[k].notes if note not in (FEW_ROWS, STEPS, HELD)]
         rounding = data.zero_residual[k] * np.linalg.norm(data.to_user, axis=1)
@@ -121,9 +122,7 @@ def bootstrap(
             stuck.any() or STEPS in sandwich.fits[k].notes or (densities and densities[k].is_lumpy)
         ):
             fits[k] = with_percentiles(data, k, fits[k], changes[k] * math.sqrt(factor))
-            fits[
-                k
-            ].method = f"percentiles of the {method}, since the target has ties{FROM_PERCENTILES}"
+            fits[k].method = with_ties + FROM_PERCENTILES
     return Covariances(
         fits,
         method,

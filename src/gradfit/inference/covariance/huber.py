@@ -85,9 +85,8 @@ def _curvatures(loss: LossFunction, residuals: Floats, span: float) -> Floats:
 def _bread(
     data: FittedRows, k: int, residuals: Floats, hessian: Floats, meat: Floats
 ) -> Bread | Refusal:
-    middle = (
-        1 - data.counts.n / data.rows.observations / 2
-    )  # This is the median, but for any singletons.
+    # This is the median, but for any singletons.
+    middle = 1 - data.counts.n / data.rows.observations / 2
     size = quantiles_of(np.abs(residuals), middle, data.sample.frequencies)
     if size <= data.zero_residual[k] or not meat.trace():
         return Refusal("Most rows lie on the fit, so there is no noise to take errors from.")
@@ -105,10 +104,8 @@ def _span(data: FittedRows, k: int, residuals: Floats, rule: str) -> float:
     if loss.has_kink or loss.width:
         share = min(KINK_WINDOW * bandwidth(loss.quantile, data.effective_rows, rule), WIDEST)
         # Both shares are of all the rows. The effects may put many of those on the fit.
-        kept, on_fit = (
-            (data.df + data.rank) / data.rows.observations,
-            1 - data.df / data.rows.observations,
-        )
+        kept = (data.df + data.rank) / data.rows.observations
+        on_fit = 1 - data.df / data.rows.observations
         window = quantiles_of(
             np.abs(residuals), min(share * kept + on_fit, 1), data.sample.frequencies
         )

@@ -292,10 +292,8 @@ class _Kernel(NamedTuple):
         inside = np.flatnonzero(densities)
         window = [WindowRows(near.positions[inside], densities[inside])] if data.clusters else []
         hessian = data.gram_of(near.X, near.weights * densities)
-        total, count = (
-            sum_of(densities, near.frequencies),
-            count_of(densities > 0, near.frequencies),
-        )
+        total = sum_of(densities, near.frequencies)
+        count = count_of(densities > 0, near.frequencies)
         return _Sums(hessian, total, interpolated, count, window)
 
 

@@ -168,11 +168,8 @@ def _kernel_widths(
     rows, widths = data.rows, []
     count = min(SPREAD_ROWS, SPREAD_VALUES // rows.width + 1000)
     sample = data.sample if rows.has_frequencies else rows.sample(count, data.seed)
-    n, frequencies, usual = (
-        sample.observations,
-        sample.frequencies,
-        rows.total_weight / rows.observations,
-    )
+    n, frequencies = sample.observations, sample.frequencies
+    usual = rows.total_weight / rows.observations
     for k in places:
         residuals = data.residuals(sample, [k])[0] * sample.single_weights
         low, high = quantiles_of(residuals, [0.25, 0.75], frequencies, quartiles)

@@ -79,10 +79,8 @@ def resample(data: FittedRows, found: Covariances, shapes: dict[int, Shape]) -> 
         )
         if data.clusters:
             method += f", in {clusters_in_words(data.counts.clusters)}"
-        found.fits[k], linearity[k] = (
-            replace(drawn.covariance, method=method + FROM_PERCENTILES),
-            drawn.linearity,
-        )
+        found.fits[k] = replace(drawn.covariance, method=method + FROM_PERCENTILES)
+        linearity[k] = drawn.linearity
     if len(methods := {fit.method for fit in found.fits if fit.root is not None}) == 1:
         found.method = methods.pop() or found.method
     if found.correlation is not None:

@@ -83,11 +83,8 @@ class _Fits:
     """Measures the fits one at a time, and keeps only what is small."""
 
     def __init__(self, panel: Panel, absorbed: Absorbed) -> None:
-        self._panel, self._absorbed, self._step = (
-            panel,
-            absorbed,
-            target_step(panel.sample(absorbed.y)),
-        )
+        self._panel, self._absorbed = panel, absorbed
+        self._step = target_step(panel.sample(absorbed.y))
         self.ties = dict[int, Ties]()
         # Each estimator replaces these for the fits that it is given.
         self.covariances = [Covariance(None) for _ in panel.data.fits]

@@ -24,10 +24,8 @@ class Panel:
     def __init__(self, data: FittedRows, rows: LocalRows, absorbed: Absorbed) -> None:
         self.data, self.rows, self.layout = data, rows, absorbed.layout
         within_columns, _, weights = absorbed.within.arrays()
-        weights, self.frequencies = (
-            np.ones(rows.n) if weights is None else weights,
-            rows.frequencies,
-        )
+        self.frequencies = rows.frequencies
+        weights = np.ones(rows.n) if weights is None else weights
         self.weights = weights / (weights.sum() / rows.observations)
         if absorbed.singletons is not None:
             self.weights[absorbed.singletons] = 0.0

@@ -75,9 +75,8 @@ def solve_sparse(rows: Rows, basis: Basis, quantile: float) -> Candidate:
     held.y[:] -= held.X @ start
     held = Subset(held.table, sparse_X=(held.X @ transform).sorted_indices())
     zero = np.zeros(transform.shape[1])
-    found = by_interior_point(
-        program := Program(held, quantile, zero, zero, None, rows.n_jobs), zero
-    )
+    program = Program(held, quantile, zero, zero, None, rows.n_jobs)
+    found = by_interior_point(program, zero)
     return _candidate(program, found, start + transform @ found.coef, transform.T)
 
 
