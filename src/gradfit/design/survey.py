@@ -160,8 +160,10 @@ class Survey:
         count = partial(_census, plan.target, self._choices.where, summarise if names else None)
         if isinstance(usable, Held):
             self.census = count(None, (), usable.block)
-            if columns := self.census.examples:
-                gather = gathering(columns, usable.block.in_role(TRAIN).frequencies)
+            columns, frequencies = self.census.examples, usable.block.in_role(TRAIN).frequencies
+            # Other transforms learn along with the recipe, which saves evaluating them once more.
+            if columns and (plan.smoothings or frequencies is not None):
+                gather = gathering(columns, frequencies)
                 self._learnt = {one: one.learn(columns, gather).source for one in learners}
             if columns and plan.smoothings:
                 self._sample(columns, [self.census.counts.used[TRAIN]])
