@@ -14,6 +14,7 @@ import numpy as np
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Columns, unfilled
 from gradfit.design.terms.term import Number
+from gradfit.runtime.arrays import Floats
 from gradfit.tables.column import Column, joined
 from gradfit.tables.column_type import names_an_identifier
 from gradfit.text import shown
@@ -74,10 +75,14 @@ def names_a_category(name: str) -> bool:
     return any(map(_LAST_WORDS.fullmatch, endings)) or bool(_WHOLE_NAMES.fullmatch("".join(words)))
 
 
+def are_whole(values: Floats) -> bool:
+    return bool((values == np.round(values)).all())
+
+
 def looks_like_codes(column: Column) -> bool:
     """Codes are whole numbers with no unit, which repeat. Two codes are as good as two levels."""
     values = unfilled(column.values, [column])
-    if column.kind != "number" or column.unit or (values != np.round(values)).any():
+    if column.kind != "number" or column.unit or not are_whole(values):
         return False
     return 2 < len(np.unique(values)) <= len(values) / 2
 

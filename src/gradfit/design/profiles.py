@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gradfit.design.account import TRAIN
-from gradfit.design.codes import role_of
+from gradfit.design.codes import are_whole, role_of
 from gradfit.design.roles import Assigned
 from gradfit.errors import DataError
 from gradfit.runtime.arrays import Flags, Floats
@@ -120,10 +120,6 @@ def hashed(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
     for factor in 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0x9E3779B97F4A7C15:
         bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(factor)
     return bits
-
-
-def are_whole(values: Floats) -> bool:
-    return bool((values == np.round(values)).all())
 
 
 def _profile(

@@ -4,10 +4,9 @@ from dataclasses import replace
 from itertools import accumulate
 
 from gradfit.design.choices import Choices, names_of
-from gradfit.design.codes import role_of
+from gradfit.design.codes import are_whole, role_of
 from gradfit.design.planning import plan_for
 from gradfit.design.prepare import surveyed
-from gradfit.design.profiles import are_whole
 from gradfit.design.selection.features import Feature, Margins, features_of
 from gradfit.design.selection.sample import TrainingSample, training_sample
 from gradfit.design.selection.terms import choose_terms
