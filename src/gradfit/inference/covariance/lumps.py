@@ -8,12 +8,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from gradfit.inference.kernels.window import is_discrete
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.frequencies import size_of
 
-# A target is discrete if this share of its values in the window repeat an earlier one.
-REPEATED = 0.2
-# Its residuals are then lumpy if the ties on the fit make a step of this many errors.
+# A discrete target's residuals are lumpy if the ties on the fit make a step of this many errors.
 LONG_STEP = 0.5
 # Where one value is common enough for such a step, they are if they stray from an even spread by
 # this many times the root of the window's rows, and by this share of them.
@@ -39,9 +38,9 @@ class Near(NamedTuple):
         return cls(np.concatenate(sizes), np.concatenate(y), counts)
 
 
-def is_discrete(window: Near) -> bool:
+def repeats_often(window: Near) -> bool:
     y, size = np.sort(window.y), size_of(len(window.y), window.frequencies)
-    return bool(1 + np.count_nonzero(y[1:] != y[:-1]) <= (1 - REPEATED) * size)
+    return is_discrete(1 + int(np.count_nonzero(y[1:] != y[:-1])), size)
 
 
 def is_lumpy(window: Near, tied: int, rank: int, noise: float) -> bool:

@@ -14,8 +14,23 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.inference.covariance.fitted_rows import FittedRows
-from gradfit.inference.covariance.lumps import Near, is_discrete, is_lumpy
+from gradfit.inference.covariance.lumps import Near, is_lumpy, repeats_often
 from gradfit.inference.covariance.sandwich import Refusal, WindowRows
+from gradfit.inference.kernels.window import (
+    FEWEST,
+    NOISIER,
+    NOISIEST,
+    NOISY,
+    ROWS_EACH,
+    SPARSE_WINDOW,
+    WINDOW,
+    count_noise,
+    epanechnikov,
+    is_mass,
+    is_too_thin,
+    stretch_of,
+    window_size,
+)
 from gradfit.rows import Band, BandQuery, Bandwidth, Subset, band_visitor, squared_lengths
 from gradfit.runtime.arrays import Flags, Floats
 from gradfit.runtime.frequencies import at, count_of, ranked, size_of, sum_of
@@ -24,22 +39,8 @@ from gradfit.solvers.quantile.grid import MAX_AT_ONCE, fits_at_once
 from gradfit.solvers.quantile.program import typical_size
 from gradfit.solvers.quantile.smoothing import error_probes
 
-# A window's share of the rows is this many bandwidths. Fewer are noisier; more bias the tails.
-WINDOW = 3.0
-# A window holds at most this share of the rows, and at least this many.
-WIDEST, FEWEST = 0.8, 4
-# A row's window is widened until it should hold this many rows for each coefficient that the row
-# bears on, or this share of them.
-ROWS_EACH, WIDEST_RARE = 15, 0.6
 # This many projections estimate a row's leverage in a pass, and may fall short by this factor.
 PROBES, PROBE_MARGIN = 15, 5.0
-# A direction with this many times less curvature than usual has its windows widened: by up to the
-# second factor at a time, for as long as that is too little, and by up to the third in all.
-NOISY, NOISIER, NOISIEST = 2.5, 8.0, 500.0
-# Ties are a mass when they pass this many times the rows by which the fit is uncertain.
-TIED_ERRORS = 2.0
-# With fewer rows than this in the window for each coefficient, the errors err on the large side.
-SPARSE_WINDOW = 5
 
 _TOO_FEW = Refusal(
     "There are too few rows near the fit to estimate its standard errors.", is_lumpy=True
@@ -136,10 +137,8 @@ class _Window:
         self._data, self._k, self._root, self._probes = data, k, root, probes
         quantile, self._zero = data.quantiles[k], data.zero_residual[k]
         self._tail = min(quantile, 1 - quantile)
-        share = min(WINDOW * bandwidth(quantile, data.effective_rows, rule), WIDEST)
-        self._count = min(max(int(share * data.df), FEWEST), data.df - 1)
-        self._share = max(self._count, 1) / data.df
-        self._widest = max(min(WIDEST_RARE, 3 * self._tail) / self._share, 1.0)
+        width = bandwidth(quantile, data.effective_rows, rule)
+        self._count, self._share, self._widest = window_size(self._tail, width, data.df)
         self.residuals = data.residuals(data.sample, [k])[0]
         # This is `root`, with each direction stretched by how much noisier than usual it proves.
         self._noisy_root, self._noisiest = root, 1.0
@@ -149,7 +148,8 @@ class _Window:
 
     def _refusal_from_sample(self) -> Refusal | None:
         data = self._data
-        if (beyond := data.rows.observations * self._tail) < max(1, data.rank / 4):
+        if is_too_thin(data.rows.observations, self._tail, data.rank):
+            beyond = data.rows.observations * self._tail
             return Refusal(
                 f"The tail is too thin for standard errors: {beyond:.2g} rows are expected beyond "
                 "the quantile."
@@ -183,10 +183,8 @@ class _Window:
         """Set the width from all the rows with residuals up to `reach`, if they allow it."""
         data, n = self._data, self._data.rows.observations
         tied, place = count_of(near.sizes <= self._zero, near.frequencies), self._count + data.rank
-        noise = math.sqrt(n * self._tail * (1 - self._tail))
-        if is_mass := tied - data.rank > min(
-            self._count / 2, TIED_ERRORS * noise * math.sqrt(data.rank)
-        ):
+        noise = count_noise(n, self._tail)
+        if in_mass := is_mass(tied, data.rank, self._count, noise):
             if not self._passes_ties or tied == n:
                 self.outcome = _NO_NOISE if self._passes_ties else _ties(tied / n)
                 return None
@@ -198,15 +196,15 @@ class _Window:
             return None
         inside = np.flatnonzero(near.sizes <= width + self._zero)
         window = Near(near.sizes[inside], near.y[inside], at(near.frequencies, inside))
-        self._is_discrete = is_mass or is_discrete(window)
-        self._is_lumpy = is_mass or (self._is_discrete and is_lumpy(window, tied, data.rank, noise))
+        self._is_discrete = in_mass or repeats_often(window)
+        self._is_lumpy = in_mass or (self._is_discrete and is_lumpy(window, tied, data.rank, noise))
         roots = [self._root] if self._noisy_root is self._root else [self._root, self._noisy_root]
         return _Kernel(
             data,
             width,
             self._zero,
             interpolated_share=data.rank / max(tied, data.rank),
-            stretch=ROWS_EACH / self._share,
+            share=self._share,
             widest=self._widest,
             transforms=[root @ data.transform for root in roots],
         )
@@ -264,7 +262,7 @@ class _Kernel(NamedTuple):
     width: float
     zero_residual: float
     interpolated_share: float  # Of the rows on the fit, the fit itself put this share there.
-    stretch: float  # A row's window is this many times the usual one for each unit of leverage.
+    share: float  # The usual window holds this share of the rows.
     widest: float
     transforms: list[Floats]  # The first gives the leverage, and the last allows for noise too.
 
@@ -276,12 +274,10 @@ class _Kernel(NamedTuple):
         rare: Flags | slice = slice(None)
         if residuals is None:  # Most rows are plainly too usual to need their exact leverage.
             residuals = near.residuals
-            rare = PROBE_MARGIN * self.stretch * near.uncertainties**2 > 1
+            rare = PROBE_MARGIN * ROWS_EACH * near.uncertainties**2 > self.share
         stretches, X = np.ones(len(near)), near.X[rare]
-        lengths = [squared_lengths(X, each, data.rows.n_jobs) + 1e-300 for each in self.transforms]
-        stretches[rare] = np.maximum(
-            lengths[-1] * np.minimum(self.stretch, self.widest / lengths[0]), 1
-        )
+        lengths = [squared_lengths(X, each, data.rows.n_jobs) for each in self.transforms]
+        stretches[rare] = stretch_of(lengths[0], lengths[-1], self.share, self.widest)
         on_fit = np.abs(residuals) <= self.zero_residual
         densities = epanechnikov(residuals, self.width * stretches)
         densities *= (1 - self.interpolated_share * on_fit) * (data.rows.observations / data.df)
@@ -312,7 +308,3 @@ def bandwidth(quantile: float, n: float, rule: str) -> float:
     if rule == "bofinger":
         return (4.5 * shape**2 / n) ** (1 / 5)
     return (NORMAL.inv_cdf(0.975) ** 2 * 1.5 * shape / n) ** (1 / 3)
-
-
-def epanechnikov(residuals: Floats, widths: Floats | float) -> Floats:
-    return 0.75 * np.maximum(1 - (residuals / widths) ** 2, 0) / widths

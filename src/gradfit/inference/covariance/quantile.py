@@ -11,7 +11,7 @@ import numpy as np
 
 from gradfit.inference.covariance.clustered import clustered
 from gradfit.inference.covariance.fitted_rows import FittedRows
-from gradfit.inference.covariance.powell import NORMAL, Density, bandwidth, epanechnikov
+from gradfit.inference.covariance.powell import NORMAL, Density, bandwidth
 from gradfit.inference.covariance.sandwich import (
     NONE_NEAR,
     Bread,
@@ -24,6 +24,7 @@ from gradfit.inference.covariance.sandwich import (
     root_of,
     sandwich,
 )
+from gradfit.inference.kernels.window import DISCOUNTED, epanechnikov
 from gradfit.rows import Subset, centre_coef
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.frequencies import Method, quantiles_of, repeated, sum_of
@@ -82,9 +83,10 @@ def quantile_covariance(
     spreads = np.sqrt(levels * (1 - levels))
 
     def estimate(k: int, bread: Bread) -> Covariance:
-        # A far-out row that the fit passes through has a far smaller score than τ(1 − τ) says. A
-        # trace of it stays, so that a level with no other row is seen to have no error.
-        meat = data.squared_information - (0.999 * usable[k].interpolated if k in usable else 0)
+        # A far-out row that the fit passes through has a far smaller score than τ(1 − τ) says.
+        meat = data.squared_information - (
+            DISCOUNTED * usable[k].interpolated if k in usable else 0
+        )
         return sandwich(data, bread, spreads[k] * root_of(meat))
 
     if data.clusters:
