@@ -6,6 +6,7 @@ from importlib import import_module
 from benchmarks.timing import describe_machine, restart_with_free_blas
 
 SUITES = {
+    "tables": ("tables", "run"),
     "quantile": ("quantile", "run"),
     "variety": ("variety", "run"),
     "small-fits": ("variety", "small_fits"),

@@ -4,6 +4,7 @@ import statistics
 import tempfile
 from argparse import Namespace
 from itertools import count
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -23,19 +24,38 @@ def mean_loss(X: Floats, y: Floats, coef: Floats, quantile: float) -> float:
     return float(np.maximum(quantile * residuals, (quantile - 1) * residuals).mean())
 
 
-def own_fit(X: Floats, y: Floats, quantile: float) -> tuple[float, float, bool]:
+def own_fit(X: Floats, y: Floats, quantile: float, budget: float = 2) -> tuple[float, float, bool]:
     seeds = count()  # A new sample every run, so that the time is not one seed's luck.
 
     def fit() -> gradfit.QuantileRegression:
         return gradfit.QuantileRegression(quantile, random_state=next(seeds)).fit(X, y)
 
     fit()
-    time, model = timed(fit, budget=2)
+    time, model = timed(fit, budget)
     return (
         time,
         mean_loss(X, y, np.append(model.intercept_, model.coef_), quantile),
         model.converged_,
     )
+
+
+def fastest_exact_peer(
+    X: Floats, y: Floats, quantile: float, loss: float, patience: float
+) -> tuple[str, float] | None:
+    """Name and time the quickest peer that reaches the loss, of those that are ever quickest."""
+    exact: dict[str, float] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        write_problem(path := Path(folder, "problem"), X, y)
+        for label, peer in PEERS.items():
+            if not peer.installed or not (peer.contender or peer.method == "fn"):
+                continue
+            wait = max(patience, min(exact.values(), default=30))
+            found = run_peer(peer, path, X.shape, quantile, wait)
+            if not isinstance(found, str):
+                theirs = mean_loss(X, y, found[1], quantile)
+                if theirs <= loss + SAME_LOSS * max(loss, 1e-6 * np.abs(y).mean()):
+                    exact[label] = found[0]
+    return min(exact.items(), key=itemgetter(1), default=None)
 
 
 def run(options: Namespace) -> None:
