@@ -1,25 +1,32 @@
 """Exact fits of a few rows, where the calls between the usual stages would be all the time.
 
-One kernel does everything. It declines whatever needs care, such as redundant columns, wild
-outliers or bad values. The usual way then starts afresh, as it does if the answer is not proved.
+One kernel does everything, for one table or for many groups of rows. It declines whatever needs
+care, such as redundant columns, wild outliers or bad values. The usual way then starts afresh, as
+it does if the answer is not proved.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable, Container, Sequence
+from itertools import pairwise
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.threads import map_tasks
 from gradfit.solvers.linalg.basis import EPSILON, ILL_CONDITIONED, LARGEST, RAW_ROUNDING, SMALLEST
 from gradfit.solvers.quantile.certificate import excess_of, gap_with_rounding
 from gradfit.solvers.quantile.interior_point import FINAL_BARRIER
 from gradfit.solvers.quantile.kernels import small
-from gradfit.solvers.quantile.program import SIMPLEX_COLUMNS
+from gradfit.solvers.quantile.program import SIMPLEX_COLUMNS, PrimalDual
+from gradfit.solvers.quantile.uniqueness import flat_directions
 from gradfit.solvers.solution import relative_gap
 
 # One kernel is quicker up to this n·p² and this many rows, and for least squares up to this n·p.
 MAX_WORK, MAX_ROWS, MAX_VALUES = 2_000_000, 4000, 10_000
 # Up to this condition number, one correction gives least squares all its digits.
 ONE_CORRECTION = 300.0
+# A thread takes groups with about this many rows at a time. Fewer would not pay for waking it.
+TASK_ROWS = 4000
 
 _QUANTILE_LIMITS = SMALLEST, LARGEST, ILL_CONDITIONED, RAW_ROUNDING
 _SQUARED_LIMITS = SMALLEST, LARGEST, ONE_CORRECTION, RAW_ROUNDING
@@ -27,48 +34,141 @@ _NO_WEIGHTS = np.empty(0)
 _METHODS = None, FINAL_BARRIER  # The simplex method comes before the interior-point one.
 
 
-class SmallFit(NamedTuple):
-    coef: Floats
-    loss: float
-    gap: float
-    centres: Floats  # The centre of y comes last.
-    gram: Floats  # It has the mean products of the centred columns and y.
+class SmallRows(NamedTuple):
+    """Groups of rows, as doubles in C's order. A group runs from one of the `edges` to the next."""
+
+    X: Floats
+    y: Floats
+    weights: Floats  # This is empty if the rows have none.
+    edges: Indices
+    ones: int  # This is 1 if there is an intercept.
+
+    @classmethod
+    def of(
+        cls,
+        X: Floats,
+        y: Floats,
+        weights: Floats | None,
+        intercept: bool,
+        edges: Indices | None = None,
+    ) -> Self:
+        """Without `edges` there is one group. The copies let one kernel serve every layout."""
+        weights = _NO_WEIGHTS if weights is None else weights.copy()
+        edges = np.array([0, len(y)]) if edges is None else edges
+        return cls(X.astype(np.float64, "C"), y.astype(np.float64), weights, edges, int(intercept))
+
+    @property
+    def width(self) -> int:
+        return self.ones + self.X.shape[1]
+
+    def run(
+        self, kernel: Callable[..., None], groups: list[int], n_jobs: int | None, *more: object
+    ) -> None:
+        """Call a kernel for some groups, which threads share if they are many."""
+        count, listed = min(len(self.y) // TASK_ROWS, len(groups)), np.array(groups, np.int64)
+        if count < 2:
+            kernel(listed, *self, *more)
+        else:
+            tasks = np.array_split(listed, count)
+            map_tasks(lambda k: kernel(tasks[k], *self, *more), count, n_jobs)
 
 
-def small_fit(
-    X: Floats,
-    y: Floats,
-    weights: Floats | None,
-    intercept: bool,
-    quantile: float | None,
-    tol: float,
-) -> SmallFit | None:
-    """Fit a quantile, or else least squares. Return None if the usual way is needed or as quick."""
-    n, width, ones = len(y), X.shape[1] + intercept, int(intercept)
-    if not width < n <= MAX_ROWS or n * width * width > MAX_WORK:
-        return None
-    if quantile is None and n * width > MAX_VALUES:
-        return None
-    # These copies let one compiled kernel serve every type and layout.
-    X, y = X.astype(np.float64, "C"), y.astype(np.float64)
-    weights = _NO_WEIGHTS if weights is None else weights.copy()
-    if quantile is None:
-        status, coef, centres, gram, loss, excess, zero_loss, terms = small.least_squares(
-            X, y, weights, ones, _SQUARED_LIMITS
-        )
+class Solutions(NamedTuple):
+    """The optimum of one loss in each group."""
+
+    coefs: Floats  # Each group has a row, which starts with any intercept.
+    proved: dict[int, tuple[float, float]]  # These groups have their mean loss and their gap.
+    duals: Floats  # A quantile has one for each row.
+    interior: Container[int]  # The interior-point method solved these groups.
+
+
+class SmallFits(NamedTuple):
+    rows: SmallRows
+    solutions: list[Solutions]  # Each loss has one.
+    groups: list[int]  # These have a proved optimum of every loss.
+    moments: Floats  # Each group has the rows of its `basis`.
+
+    def basis(self, group: int) -> tuple[Floats, Floats, Floats]:
+        """Return the centres, the mean products about them, and the transform to a basis.
+
+        The first two have y last.
+        """
+        own, size = self.moments[group], self.moments.shape[2]
+        return own[size], own[:size], own[size + 1 :, :-1]
+
+    def flat(self, group: int, k: int, quantile: float) -> Floats:
+        """Return what `Solution.flat` has for the `k`th loss, but for the uncentred columns."""
+        rows, found = self.rows, self.solutions[k]
+        if group not in found.interior:
+            return np.empty((0, rows.width))
+        centres, _, transform = self.basis(group)
+        own = slice(*rows.edges[group : group + 2].tolist())
+        X = np.ones((own.stop - own.start, rows.width))
+        X[:, rows.ones :] = rows.X[own] - centres[rows.ones : -1]
+        optimum = PrimalDual(found.coefs[group], found.duals[own])
+        flat = flat_directions(X, optimum, quantile, transform)
+        flat[:, 0] -= flat @ centres[:-1]
+        return flat
+
+
+def is_small(n: int, width: int, is_squared: bool) -> bool:
+    """Tell whether one kernel can fit so many rows, and is quicker than the usual way."""
+    is_quick = n * width * width <= MAX_WORK and not (is_squared and n * width > MAX_VALUES)
+    return is_quick and width < n <= MAX_ROWS
+
+
+def small_fits(
+    rows: SmallRows, quantiles: Sequence[float | None], tol: float, n_jobs: int | None = 1
+) -> SmallFits:
+    """Fit each quantile to each group, or for None least squares."""
+    width, edges, solutions = rows.width, rows.edges.tolist(), []
+    moments, is_squared = np.zeros((len(edges) - 1, 2 * width + 2, width + 1)), quantiles[0] is None
+    groups = [k for k, (a, b) in enumerate(pairwise(edges)) if is_small(b - a, width, is_squared)]
+    for quantile in quantiles:
+        if quantile is None:
+            solutions.append(_least_squares(rows, groups, tol, n_jobs, moments))
+        else:
+            solutions.append(_quantile(rows, groups, quantile, tol, n_jobs, moments))
+        groups = sorted(solutions[-1].proved)
+    return SmallFits(rows, solutions, groups, moments)
+
+
+def _least_squares(
+    rows: SmallRows, groups: list[int], tol: float, n_jobs: int | None, moments: Floats
+) -> Solutions:
+    coefs, measures, proved = np.zeros((len(moments), rows.width)), np.zeros((len(moments), 5)), {}
+    if groups:
+        rows.run(small.least_squares, groups, n_jobs, _SQUARED_LIMITS, moments, coefs, measures)
+    for group, (status, loss, excess, zero_loss, terms) in enumerate(measures.tolist()):
         gap = relative_gap(excess + (EPSILON * terms) ** 2, loss, zero_loss)
         if status == small.SOLVED and gap <= tol:
-            return SmallFit(coef, max(loss - excess, 0.0), gap, centres, gram)
-        return None
-    for barrier in _METHODS[width > SIMPLEX_COLUMNS :]:
-        status, coef, centres, gram, measures = small.quantile_fit(
-            X, y, weights, ones, _QUANTILE_LIMITS, quantile, barrier
-        )
-        if status == small.UNUSUAL:
+            proved[group] = max(loss - excess, 0.0), gap
+    return Solutions(coefs, proved, _NO_WEIGHTS, ())
+
+
+def _quantile(
+    rows: SmallRows,
+    groups: list[int],
+    quantile: float,
+    tol: float,
+    n_jobs: int | None,
+    moments: Floats,
+) -> Solutions:
+    coefs, measures = np.zeros((len(moments), rows.width)), np.zeros((len(moments), 8))
+    duals, proved, interior = np.zeros(len(rows.y)), {}, set[int]()
+    for barrier in _METHODS[rows.width > SIMPLEX_COLUMNS :]:
+        if not groups:
             break
-        loss, gap, shift, lowest, highest, zero_loss, terms = measures
-        excess = excess_of(loss, gap, shift, lowest, highest, quantile)
-        gap = gap_with_rounding(loss, excess, zero_loss, terms)
-        if status == small.SOLVED and gap <= tol:
-            return SmallFit(coef, loss, gap, centres, gram)
-    return None
+        outputs = moments, coefs, measures, duals
+        rows.run(small.quantile_fits, groups, n_jobs, _QUANTILE_LIMITS, quantile, barrier, *outputs)
+        interior.update(groups if barrier else ())
+        tried, groups, found = groups, [], measures.tolist()
+        for group in tried:
+            status, loss, gap, shift, lowest, highest, zero_loss, terms = found[group]
+            excess = excess_of(loss, gap, shift, lowest, highest, quantile)
+            gap = gap_with_rounding(loss, excess, zero_loss, terms)
+            if status == small.SOLVED and gap <= tol:
+                proved[group] = loss, gap
+            elif status != small.UNUSUAL:
+                groups.append(group)
+    return Solutions(coefs, proved, duals, interior)

@@ -29,7 +29,7 @@ from gradfit.solvers.least_squares import least_squares
 from gradfit.solvers.linalg.basis import basis_for, find_basis, refuse_unusable
 from gradfit.solvers.linalg.redundancy import least_norm, wide_basis
 from gradfit.solvers.quantile.exact import exact_quantiles
-from gradfit.solvers.small import small_fit
+from gradfit.solvers.small import SmallFits, SmallRows, is_small, small_fits
 from gradfit.solvers.solution import EXACT_TOLERANCE, Solution
 lazy from gradfit.solvers.path.cross_validation import choose_alpha
 lazy from gradfit.solvers.path.folds import make_folds
@@ -67,21 +67,43 @@ def solve_small(X: Floats, y: Floats, weights: Floats | None, spec: Spec) -> Fit
 
     Only a direct fit with no penalty can go this way. Anything else returns None.
     """
-    is_plain = not (spec.penalty.is_active or spec.solver.early_stopping)
-    if not (is_plain and spec.method is Method.DIRECT and spec.run.device in ("auto", "cpu")):
+    ones, began = bool(spec.model.fit_intercept), time.perf_counter()
+    if not (
+        may_be_small(spec) and is_small(len(y), ones + X.shape[1], spec.model.family is SQUARED)
+    ):
         return None
-    began, tol, fits = time.perf_counter(), spec.solver.tol or EXACT_TOLERANCE, []
-    ones = bool(spec.model.fit_intercept)
-    for quantile in spec.model.quantiles:
-        criterion = criterion_for(spec, quantile)
-        level = criterion.quantile if criterion.family is PINBALL else None
-        if (found := small_fit(X, y, weights, ones, level, tol)) is None:
-            return None
-        coef, loss, gap, centres, gram = found
+    criteria = [criterion_for(spec, quantile) for quantile in spec.model.quantiles]
+    found = solve_groups(SmallRows.of(X, y, weights, ones), criteria, spec)
+    if not found.groups:
+        return None
+    fits = fits_of(found, 0, criteria, spec, time.perf_counter() - began)
+    centres, gram, _ = found.basis(0)
+    return Fitted(fits, np.zeros(X.shape[1], bool), gram, centres[:-1], centres.item(-1))
+
+
+def may_be_small(spec: Spec) -> bool:
+    is_plain = not (spec.penalty.is_active or spec.solver.early_stopping)
+    return is_plain and spec.method is Method.DIRECT and spec.run.device in ("auto", "cpu")
+
+
+def solve_groups(rows: SmallRows, criteria: list[LossFunction], spec: Spec) -> SmallFits:
+    levels = [one.quantile if one.family is PINBALL else None for one in criteria]
+    return small_fits(rows, levels, spec.solver.tol or EXACT_TOLERANCE, spec.run.n_jobs)
+
+
+def fits_of(
+    found: SmallFits, group: int, criteria: list[LossFunction], spec: Spec, seconds: float
+) -> list[Fit]:
+    """Return the fits of one group that has been solved."""
+    fits, ones = [], found.rows.ones
+    for quantile, criterion, solutions in zip(
+        spec.model.quantiles, criteria, found.solutions, strict=True
+    ):
+        coef, (loss, gap) = solutions.coefs[group], solutions.proved[group]
         intercept, coef, loss = coef.item(0) if ones else 0.0, coef[ones:], criterion.factor * loss
-        history = History.of_one(loss, math.nan, time.perf_counter() - began, intercept, coef)
+        history = History.of_one(loss, math.nan, seconds, intercept, coef)
         fits.append(Fit(quantile, criterion, intercept, coef, loss, gap, True, 1, history))
-    return Fitted(fits, np.zeros(len(coef), bool), gram, centres[:-1], centres.item(-1))
+    return fits
 
 
 def solve_path(rows: Rows, spec: Spec) -> PenaltyPath:

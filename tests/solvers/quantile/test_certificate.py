@@ -135,13 +135,15 @@ def test_a_fit_goes_on_after_a_wrong_answer(monkeypatch):
 
 
 def test_the_small_kernel_s_duals_are_checked(monkeypatch):
-    kernel = small.quantile_fit
+    kernel = small.quantile_fits
 
     def wrong(*arguments):
-        status, coef, centres, gram, (loss, _, _, lowest, _, *scales) = kernel(*arguments)
-        return status, coef + 1, centres, gram, (loss, 0.0, 0.0, lowest, 1.0, *scales)
+        kernel(*arguments)
+        *_, coefs, measures, _ = arguments
+        coefs += 1
+        measures[:, [2, 3, 5]] = 0.0, 0.0, 1.0  # There is no gap or shift, but a dual is too high.
 
-    monkeypatch.setattr(small, "quantile_fit", wrong)
+    monkeypatch.setattr(small, "quantile_fits", wrong)
     X, y = synthetic(300, 3)
     assert_optimal(QuantileRegression(QUANTILE).fit(X, y), X, y)
 

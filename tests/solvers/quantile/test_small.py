@@ -13,6 +13,14 @@ from tests.shared_data import D_X, D_Y
 from tests.solvers.quantile.test_exact_quantile import assert_optimal, plane
 
 
+def small_fit(X, y, weights, intercept, quantile, tol):
+    """Return the coefficients, the loss and the gap of one group, if they are proved."""
+    (found,) = small.small_fits(
+        small.SmallRows.of(X, y, weights, intercept), [quantile], tol
+    ).solutions
+    return (found.coefs[0], *found.proved[0]) if found.proved else None
+
+
 @pytest.mark.parametrize("seed", range(150))
 def test_random_problems_reach_the_linear_program(seed):
     X, y, weights, quantile, intercept = random_problem(seed, sizes=(12, 60, 100, 400))
@@ -26,7 +34,7 @@ def test_ordinary_problems_take_one_kernel(p, ties, weighted, intercept):
     X, y = synthetic(120, p)
     X, y = (np.sign(X), y.round()) if ties else (X + 10, y)
     weights = np.random.default_rng(0).integers(0, 4, 120).astype(float) if weighted else None
-    coef, loss, gap, _, _ = small.small_fit(X, y, weights, intercept, 0.75, 1e-9)
+    coef, loss, gap = small_fit(X, y, weights, intercept, 0.75, 1e-9)
     total = weights.sum() if weighted else 120
     found = pinball_loss(y - X @ coef[intercept:] - intercept * coef[0], 0.75, weights)
     assert found == pytest.approx(linear_program_loss(X, y, 0.75, weights, intercept), rel=1e-10)
@@ -42,7 +50,7 @@ def test_least_squares_has_all_its_digits(noise, weighted, intercept):
     X = synthetic(60, 3)[0] * [1, 1e-6, 1e9] + [2000 * intercept, 0, 0]
     y = X @ [1, 1e6, 1e-9] + 3 * intercept + noise * random.normal(size=60)
     weights = random.integers(0, 4, 60).astype(float) if weighted else None
-    coef, loss, _, _, _ = small.small_fit(X, y, weights, intercept, None, 1e-9)
+    coef, loss, _ = small_fit(X, y, weights, intercept, None, 1e-9)
     with mpmath.workdps(80):
         design = mpmath.matrix(np.column_stack([np.ones(60), X])[:, not intercept :].tolist())
         W, target = mpmath.diag(weights if weighted else np.ones(60)), mpmath.matrix(y)
@@ -56,8 +64,8 @@ def test_least_squares_has_all_its_digits(noise, weighted, intercept):
 def test_a_rough_answer_is_not_proved(monkeypatch):
     X, y = synthetic(120, 25)
     monkeypatch.setattr(small, "_METHODS", (None, 1e-3))
-    assert small.small_fit(X, y, None, True, 0.5, 1e-9) is None
-    _, loss, gap, _, _ = small.small_fit(X, y, None, True, 0.5, np.inf)
+    assert small_fit(X, y, None, True, 0.5, 1e-9) is None
+    _, loss, gap = small_fit(X, y, None, True, 0.5, np.inf)
     assert 1e-9 < loss * 120 / linear_program_loss(X, y, 0.5, None, True) - 1 <= gap
 
 

@@ -1,4 +1,8 @@
-"""Whole exact fits of a few rows, each in one call: the basis, the solution and its check."""
+"""Whole exact fits of groups of a few rows, in one call: each basis, solution and check.
+
+A group has the rows from one of the `edges` to the next. A kernel fits the `groups` that are
+listed, and writes at their places in the arrays that follow its other arguments.
+"""
 
 from typing import NamedTuple
 
@@ -7,7 +11,7 @@ import numpy as np
 from gradfit.losses.formulas import pinball
 from gradfit.rows.kernels.residuals import add_precise_score, new_sums, totals
 from gradfit.rows.kernels.source import FACTOR, SPARE, WEIGHT
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper, kernel
 from gradfit.runtime.compiled.simd import LANES, fabs, load, splat, sqrt, store, total
 from gradfit.runtime.compiled.tiles import (
@@ -25,8 +29,8 @@ from gradfit.solvers.linalg.kernels.cholesky import factorise, unit_inverse
 from gradfit.solvers.quantile.kernels import interior_point
 from gradfit.solvers.quantile.kernels.simplex import simplex
 
-# A call ends with one of these statuses.
-SOLVED, UNUSUAL, NO_SINGLE_VERTEX = range(3)
+# A fit ends with one of these statuses. It is the first of its measures, which start as zeros.
+UNUSUAL, SOLVED, NO_SINGLE_VERTEX = range(3)
 # This limit is far above the 10 to 40 interior-point steps that are usual.
 MAX_STEPS = 100
 # If the root mean square of y is this many times its typical size, its outliers need care.
@@ -72,7 +76,10 @@ def _centre(tile: Floats, j: int, n: int, scratch: Floats) -> float:
 
 
 @helper(allocates=True)
-def _problem(X: Floats, y: Floats, weights: Floats, ones: int, limits: Limits) -> Problem:
+def _problem(
+    X: Floats, y: Floats, weights: Floats, ones: int, limits: Limits, moments: Floats
+) -> Problem:
+    """Also write the Gram matrix to `moments`, then the centres, and then the transform."""
     n, width, count, mass = len(y), ones + X.shape[1], whole_steps(len(y)), 0.0
     tile, spare, scratch = new_tile(width + 1, n), new_tile(width + 1, n), new_tile(np.int64(0), n)
     sums, centres = new_tile(width + 1, width + 1), np.zeros(width + 1)
@@ -100,6 +107,12 @@ def _problem(X: Floats, y: Floats, weights: Floats, ones: int, limits: Limits) -
             condition += abs(transform[k, j]) * np.sqrt(gram[j, j])
             noise += abs(transform[k, j] * centres[j]) * rounding
         is_plain &= condition <= most_condition and noise < 0.5
+    for j in range(width + 1):
+        moments[width + 1, j] = centres[j]
+        for k in range(width + 1):
+            moments[k, j] = gram[k, j]
+        for k in range(j, width):
+            moments[width + 2 + k, j] = transform[k, j]
     return Problem(tile, scratch, spare, mass, centres, gram, transform, is_plain)
 
 
@@ -125,15 +138,13 @@ def _combination(coef: Floats, transform: Floats) -> Floats:
     return combination
 
 
-@helper(allocates=True)
-def _uncentred(combination: Floats, centres: Floats, y_counts: bool) -> Floats:
+@helper
+def _uncentre(combination: Floats, centres: Floats, y_counts: bool, raw: Floats) -> None:
     """Turn such a combination into coefficients for X and y as they were given."""
-    raw = np.empty(len(combination) - 1)
     for j in range(len(raw)):
         raw[j] = -combination[j]
     for j in range(len(raw) + y_counts):
         raw[0] += combination[j] * centres[j]
-    return raw
 
 
 @helper
@@ -147,41 +158,49 @@ def _term_size(raw: Floats, centres: Floats, gram: Floats) -> float:
 
 @kernel
 def least_squares(
-    X: Floats, y: Floats, weights: Floats, ones: int, limits: Limits
-) -> tuple[int, Floats, Floats, Floats, float, float, float, float]:
+    groups: Indices,
+    X: Floats,
+    y: Floats,
+    weights: Floats,
+    edges: Indices,
+    ones: int,
+    limits: Limits,
+    moments: Floats,
+    coefs: Floats,
+    measures: Floats,
+) -> None:
     """Fit least squares, with one correction from the gradient in twice the precision.
 
-    Return the status, the coefficients, the centres and the Gram matrix. Then come the mean loss
-    before the correction, what that saved, the mean loss of predicting zero, and the size of a
-    prediction's terms.
+    After its status, a fit has these measures: the mean loss before the correction, what that
+    saved, the mean loss of predicting zero, and the size of a prediction's terms.
     """
-    tile, scratch, _, mass, centres, gram, transform, is_plain = _problem(
-        X, y, weights, ones, limits
-    )
-    if not is_plain:
-        return UNUSUAL, centres, centres, gram, 0.0, 0.0, 0.0, 0.0
-    width, count = len(transform), whole_steps(len(y))
-    combination = _combination(_in_basis(transform, gram[width])[0], transform)
-    raw, sums, score = (
-        _uncentred(combination, centres, True),
-        new_sums(width + 1, count),
-        np.empty(width),
-    )
-    for j in range(width):
-        combination[j] = -raw[j]
-    _fill(X, y, ones, tile)
-    add_precise_score(combination, tile, count, scratch, sums)
-    pairs, squares = totals(sums, width, len(y))
-    for j in range(width):
-        score[j] = (pairs[j, 0] + pairs[j, 1]) / mass
-        score[j] -= centres[j] * score[0]
-    step, excess = _in_basis(transform, score)
-    step = _uncentred(_combination(step, transform), centres, False)
-    for j in range(width):
-        raw[j] += step[j]
-    zero_loss = gram[-1, -1] + centres[-1] * (centres[-1] + 2 * gram[0, -1])
-    terms = _term_size(raw, centres, gram)
-    return SOLVED, raw, centres, gram, squares / mass, excess, zero_loss, terms
+    for group in groups:
+        start, stop, raw = edges[group], edges[group + 1], coefs[group]
+        tile, scratch, _, mass, centres, gram, transform, is_plain = _problem(
+            X[start:stop], y[start:stop], weights[start:stop], ones, limits, moments[group]
+        )
+        if not is_plain:
+            continue
+        width, count = len(transform), whole_steps(stop - start)
+        combination = _combination(_in_basis(transform, gram[width])[0], transform)
+        sums, score = new_sums(width + 1, count), np.empty(width)
+        _uncentre(combination, centres, np.bool_(True), raw)
+        for j in range(width):
+            combination[j] = -raw[j]
+        _fill(X[start:stop], y[start:stop], ones, tile)
+        add_precise_score(combination, tile, count, scratch, sums)
+        pairs, squares = totals(sums, width, stop - start)
+        for j in range(width):
+            score[j] = (pairs[j, 0] + pairs[j, 1]) / mass
+            score[j] -= centres[j] * score[0]
+        step, excess = _in_basis(transform, score)
+        _uncentre(_combination(step, transform), centres, np.bool_(False), step)
+        for j in range(width):
+            raw[j] += step[j]
+        zero_loss = gram[-1, -1] + centres[-1] * (centres[-1] + 2 * gram[0, -1])
+        found = float(SOLVED), squares / mass, excess, zero_loss, _term_size(raw, centres, gram)
+        for k in range(len(found)):
+            measures[group, k] = found[k]
 
 
 @helper
@@ -207,61 +226,74 @@ def _by_interior_point(table: Floats, quantile: float, coef: Floats, barrier: fl
 
 
 @kernel
-def quantile_fit(
+def quantile_fits(
+    groups: Indices,
     X: Floats,
     y: Floats,
     weights: Floats,
+    edges: Indices,
     ones: int,
     limits: Limits,
     quantile: float,
     barrier: float | None,
-) -> tuple[int, Floats, Floats, Floats, tuple[float, ...]]:
+    moments: Floats,
+    coefs: Floats,
+    measures: Floats,
+    all_duals: Floats,
+) -> None:
     """Fit by the simplex method, or given a final `barrier`, by the interior-point method.
 
-    Return the status, the coefficients, the centres, the Gram matrix, and what the certificate
-    needs. That is the mean loss, the mean complementarity gap, how far a dual may have to move to
-    cancel the imbalance, the lowest and the highest dual, the mean loss of predicting zero, and the
-    size of a prediction's terms.
+    After its status, a fit has the measures that the certificate needs. Those are the mean loss,
+    the mean complementarity gap, how far a dual may have to move to cancel the imbalance, the
+    lowest and the highest dual, the mean loss of predicting zero, and the size of a prediction's
+    terms.
     """
-    nothing = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
-    problem = _problem(X, y, weights, ones, limits)
-    tile, scratch, columns, mass, centres, gram, transform, is_plain = problem
-    n, width, count = len(y), len(transform), whole_steps(len(y))
-    if not is_plain or _mostly_under(tile, width, count, scratch, np.sqrt(gram[-1, -1]) / WILD):
-        return UNUSUAL, centres, centres, gram, nothing
+    for group in groups:
+        start, stop = edges[group], edges[group + 1]
+        tile, scratch, columns, mass, centres, gram, transform, is_plain = _problem(
+            X[start:stop], y[start:stop], weights[start:stop], ones, limits, moments[group]
+        )
+        n, width, count = stop - start, len(transform), whole_steps(stop - start)
+        usual = np.sqrt(gram[width, width]) / WILD
+        if not is_plain or _mostly_under(tile, width, count, scratch, usual):
+            continue
 
-    table, used, coef = np.empty((n, width + 2)), 0, _in_basis(transform, gram[width])[0]
-    apply_transform(transform, tile, count, columns, nothing_ahead(tile))
-    for i in range(n):
-        for j in range(width):
-            table[used, j] = columns[j, i]
-        table[used, width], table[used, width + 1] = tile[width, i], scratch[WEIGHT, i]
-        used += scratch[WEIGHT, i] > 0
-    if barrier is None:  # Numba compiles only the branch that is taken.
-        duals = np.empty(used)
-        if not simplex(table[:used], quantile, np.zeros(width), coef, duals):
-            return NO_SINGLE_VERTEX, centres, centres, gram, nothing
-    else:
-        duals = _by_interior_point(table[:used], quantile, coef, barrier)
+        table, used, coef = np.empty((n, width + 2)), 0, _in_basis(transform, gram[width])[0]
+        apply_transform(transform, tile, count, columns, nothing_ahead(tile))
+        for i in range(n):
+            for j in range(width):
+                table[used, j] = columns[j, i]
+            table[used, width], table[used, width + 1] = tile[width, i], scratch[WEIGHT, i]
+            used += scratch[WEIGHT, i] > 0
+        if barrier is None:  # Numba compiles only the branch that is taken.
+            duals = np.empty(used)
+            if not simplex(table[:used], quantile, np.zeros(width), coef, duals):
+                measures[group, 0] = NO_SINGLE_VERTEX
+                continue
+        else:
+            duals = _by_interior_point(table[:used], quantile, coef, barrier)
 
-    combination, used, least = _combination(coef, transform), 0, np.inf
-    lowest = highest = 0.0
-    apply_coef(combination, tile, count, scratch, np.int64(SPARE))
-    for i in range(n):
-        if scratch[WEIGHT, i] > 0:
-            lowest, highest = min(lowest, duals[used]), max(highest, duals[used])
-            scratch[FACTOR, i], used = scratch[WEIGHT, i] * duals[used], used + 1
-            least = min(least, scratch[WEIGHT, i])
-    loss = gap = zero_loss = splat(0.0)
-    for i in range(0, count, LANES):
-        residual, weight = load(scratch, SPARE, i), load(scratch, WEIGHT, i)
-        loss += weight * pinball(residual, quantile)
-        gap += weight * pinball(residual, quantile) - load(scratch, FACTOR, i) * residual
-        zero_loss += weight * pinball(load(tile, width, i) + centres[width], quantile)
-    imbalance = new_tile(np.int64(0), width)
-    add_column_sums(tile, width, count, scratch, np.int64(FACTOR), imbalance)
-    shift = np.sqrt(_in_basis(transform, imbalance[0])[1] / (mass * least))
-    raw = _uncentred(combination, centres, True)
-    of_duals = total(loss) / mass, total(gap) / mass, shift, lowest, highest
-    scales = total(zero_loss) / mass, _term_size(raw, centres, gram)
-    return SOLVED, raw, centres, gram, (*of_duals, *scales)
+        combination, used, least = _combination(coef, transform), 0, np.inf
+        lowest = highest = 0.0
+        apply_coef(combination, tile, count, scratch, np.int64(SPARE))
+        for i in range(n):
+            if scratch[WEIGHT, i] > 0:
+                lowest, highest = min(lowest, duals[used]), max(highest, duals[used])
+                all_duals[start + i] = duals[used]
+                scratch[FACTOR, i], used = scratch[WEIGHT, i] * duals[used], used + 1
+                least = min(least, scratch[WEIGHT, i])
+        loss = gap = zero_loss = splat(0.0)
+        for i in range(0, count, LANES):
+            residual, weight = load(scratch, SPARE, i), load(scratch, WEIGHT, i)
+            loss += weight * pinball(residual, quantile)
+            gap += weight * pinball(residual, quantile) - load(scratch, FACTOR, i) * residual
+            zero_loss += weight * pinball(load(tile, width, i) + centres[width], quantile)
+        imbalance = new_tile(np.int64(0), width)
+        add_column_sums(tile, width, count, scratch, np.int64(FACTOR), imbalance)
+        shift = np.sqrt(_in_basis(transform, imbalance[0])[1] / (mass * least))
+        _uncentre(combination, centres, np.bool_(True), coefs[group])
+        of_duals = total(loss) / mass, total(gap) / mass, shift, lowest, highest
+        scales = total(zero_loss) / mass, _term_size(coefs[group], centres, gram)
+        found = float(SOLVED), *of_duals, *scales
+        for k in range(len(found)):
+            measures[group, k] = found[k]
