@@ -123,7 +123,7 @@ def test_a_window_from_a_band_is_the_window_of_all_the_rows(p, monkeypatch):
     X, y = synthetic(30_000, p)
     X[:, 1] = np.arange(len(y)) % 1000 == 0
     banded = errors(gradfit.fit(X, y, quantile=[0.02, 0.5]))
-    monkeypatch.setattr(fitted_rows, "SAMPLE", len(y))
+    monkeypatch.setattr(fitted_rows, "BAND_SAMPLE", len(y))
     assert_allclose(banded, errors(gradfit.fit(X, y, quantile=[0.02, 0.5])), rtol=1e-8)
 
 

@@ -1,18 +1,17 @@
 """From fits to their standard errors, and the other numbers of a regression table."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from itertools import compress
 
 import numpy as np
 
-from gradfit.errors import InferenceWarning, warn
 from gradfit.inference.covariance.clustered import FEW_CLUSTERS
 from gradfit.inference.covariance.counts import counts_of
 from gradfit.inference.covariance.fitted_rows import FittedRows, with_squared_weights
 from gradfit.inference.covariance.least_squares import least_squares_covariance
-from gradfit.inference.covariance.powell import first_query, powell_densities
+from gradfit.inference.covariance.powell import OnTies, first_query, powell_densities
 from gradfit.inference.covariance.quantile import can_resample, quantile_covariance
 from gradfit.inference.covariance.sandwich import (
     SINGLE_CLUSTER,
@@ -28,30 +27,32 @@ from gradfit.inference.r_squared import (
     reported_losses,
 )
 from gradfit.inference.records import FitErrors, Inference
+from gradfit.inference.tails import notes_on_tail, warn_of_thin_tails
 from gradfit.losses.families import PINBALL, SQUARED
 from gradfit.losses.function import pinball_loss
 from gradfit.options import Method, Spec
 from gradfit.rows import BandQuery, DualCheck, Rows, uncentre_coef
 from gradfit.rows.local import LocalRows
 from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.threads import serial_blas_for
 from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.fit import Fit, Fitted
 from gradfit.solvers.least_squares import least_squares
 from gradfit.solvers.linalg.basis import Basis, find_basis
 from gradfit.solvers.linalg.redundancy import wide_basis
 from gradfit.solvers.solution import EXACT_TOLERANCE, Solution
-from gradfit.text import counted, listed
+from gradfit.text import listed
 lazy from gradfit.inference.covariance.bootstrap import bootstrap
 lazy from gradfit.inference.covariance.huber import huber_covariance, with_effects_partialled
 lazy from gradfit.inference.panel.covariance import panel_covariance
 
-# Beyond this quantile, a tail is thin with fewer than these rows: in all, or for each coefficient.
-TAIL, THIN_ROWS, THIN_EACH = 0.2, 10, 3
 # A descent's n × gap is about its squared distance from the optimum, in standard errors. It may
 # exceed the number of coefficients by this much.
 CLOSE_ENOUGH = 5
 # An effect is short if its levels have fewer rows than this on average.
 SHORT_LEVEL = 30
+# Up to this many columns, BLAS's threads would only take the cores from the passes.
+NARROW = 100
 # These kinds of errors pool the noise of all the rows, so a term may rest on a single one.
 POOLED = ("iid", "kernel")
 PENALISED = (
@@ -94,10 +95,12 @@ def infer(
         notes = [obstacle] if names else []  # A model may have effects alone.
         found = Covariances([Covariance(None, notes) for _ in fits], "none", max(data.df, 1))
     else:
-        found = _covariances(data, rows, absorbed, spec)
+        with serial_blas_for(rows.n, rows.width) if rows.width <= NARROW else nullcontext():
+            found = _covariances(data, rows, absorbed, spec)
     shares = _shares(rows, fits, nulls, absorbed, seed)
     errors = [_fit_errors(data, fits[k], found.fits[k], one, names) for k, one in enumerate(shares)]
-    _warn_of_thin_tails(data, list(compress(fits, (one.root is not None for one in errors))))
+    levels = compress(data.quantiles, (one.root is not None for one in errors))
+    warn_of_thin_tails(data.counts.n, data.rank, levels)
     mean_coef = mean_coef_of(within, basis) if len(fits) > 1 and data.df > 0 else None
     variance = None
     if fits[0].criterion.family is SQUARED and data.df > 0 and not (obstacle and data.rank):
@@ -183,7 +186,7 @@ def _covariances(
         case "least squares":
             found = least_squares_covariance(data, se, errors.lags, effects)
         case "quantile":
-            densities = powell_densities(data, rule, se == "robust" and not can_resample(data))
+            densities = powell_densities(data, rule, _treatment_of_ties(data, str(errors.se)))
             found = quantile_covariance(data, densities, se, rule)
         case "smooth":
             if absorbed:
@@ -198,6 +201,12 @@ def _covariances(
                 reason, np.zeros(rows.width, bool)
             )
     return found
+
+
+def _treatment_of_ties(data: FittedRows, se: str) -> OnTies:
+    if se in ("robust", "bootstrap") and not can_resample(data):
+        return "pass"
+    return "stop" if se == "robust" else "refuse"
 
 
 def _fit_errors(
@@ -222,8 +231,7 @@ def _fit_errors(
                 f"The error of {listed(names[j] for j in new)} may be far too small: {reason}."
             )
             noted[notes[-1]] = [names[j] for j in new]
-    if ending := _thin_tail(data, fit):
-        notes.append(f"The tail is thin, {ending}")
+    notes += notes_on_tail(data.counts.n, data.rank, fit.criterion.quantile)
     errors = np.where(withheld, np.nan, np.linalg.norm(covariance.root, axis=1))
     # A loaded model's root is contiguous, and another layout could round differently.
     return FitErrors(
@@ -236,23 +244,6 @@ def _fit_errors(
         covariance.method,
         noted_terms=noted,
     )
-
-
-def _thin_tail(data: FittedRows, fit: Fit) -> str | None:
-    """Return the end of a sentence that says how thin a quantile's tail is, if it is."""
-    tail = min(fit.criterion.quantile, 1 - fit.criterion.quantile)
-    if tail < TAIL and (beyond := tail * data.counts.n) < max(THIN_ROWS, THIN_EACH * data.rank):
-        return (
-            f"with about {counted(round(beyond), 'row')} in it, so the standard errors are rough."
-        )
-    return None
-
-
-def _warn_of_thin_tails(data: FittedRows, fits: list[Fit]) -> None:
-    if thin := [(fit, ending) for fit in fits if (ending := _thin_tail(data, fit))]:
-        (fit, ending), others = thin[0], len(thin) - 1
-        rest = f" It is also thin at {counted(others, 'other quantile')}." * bool(others)
-        warn(f"The tail is thin at quantile {fit.quantile:g}, {ending}{rest}", InferenceWarning)
 
 
 @contextmanager

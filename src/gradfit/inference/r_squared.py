@@ -11,6 +11,7 @@ from gradfit.losses.function import ABSOLUTE_LOSS, SQUARED_LOSS, LossFunction, p
 from gradfit.options import ModelOptions
 from gradfit.rows import Rows, Subset, mean_loss, rows_for, sum_over_blocks, target_only
 from gradfit.rows.effects import residuals_of
+from gradfit.rows.local import LocalRows
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.fit import Fit
@@ -20,6 +21,8 @@ SAMPLE, REACH = 6000, 5.0
 # A pass has this many edges, and at least this many for each level. The error falls as the square.
 EDGES, MIN_EDGES = 1024, 32
 TOLERANCE, MAX_PASSES = 1e-8, 20
+# Up to this many targets in memory are copied instead, and sorted for more levels than this.
+SELECTED_ROWS, SELECTED_LEVELS = 2_000_000, 5
 
 
 class Shares(NamedTuple):
@@ -59,10 +62,7 @@ def r_squared(rows: Rows, fits: list[Fit], nulls: Floats) -> list[float | None]:
         reported, loss = _reported(fit.quantile, fit.criterion.family is PINBALL), fit.loss
         if reported != fit.criterion:
             loss = mean_loss(rows, reported, fit.full_coef(rows.has_intercept))
-        share = _share_saved(loss, null)
-        # A fit with no slopes is the null model, apart from rounding.
-        is_null = share and rows.width == rows.has_intercept and abs(share) < 1e-7
-        shares.append(0.0 if is_null else share)
+        shares.append(share_saved(loss, null, rows.width > rows.has_intercept))
     return shares
 
 
@@ -90,13 +90,30 @@ def r_squared_with_effects(
     if fits[0].criterion.family is SQUARED and rows.width:
         within = null_losses(absorbed.within, reported, seed)[0] if gram is None else gram[-1, -1]
     return [
-        Shares(_share_saved(loss, null), _share_saved(loss, within * scale))
+        Shares(share_saved(loss, null), share_saved(loss, within * scale))
         for loss, null in zip(losses, null_losses(bare, reported, seed), strict=True)
     ]
 
 
-def _share_saved(loss: float, null: float) -> float | None:
-    return float(1 - loss / null) if null > 0 else None
+def share_saved(loss: float, null: float, has_slopes: bool = True) -> float | None:
+    share = float(1 - loss / null) if null > 0 else None
+    # A fit with no slopes is the null model, apart from rounding.
+    return 0.0 if share and not has_slopes and abs(share) < 1e-7 else share
+
+
+def _least_losses_by_selection(y: Floats, levels: Floats) -> Floats:
+    """Return the least mean loss at each level. `y` has equal weights, and is reordered."""
+    ranks, losses, done = (levels * len(y)).astype(np.int64), np.empty(len(levels)), 0
+    below, whole = 0.0, float(y.sum())
+    if is_sorted := len(levels) > SELECTED_LEVELS:
+        y.sort()
+    for k in np.argsort(ranks).tolist():
+        rank = min(int(ranks[k]), len(y) - 1)
+        if not is_sorted:
+            y[done:].partition(rank - done)
+        below, done = below + float(y[done:rank].sum()), rank
+        losses[k] = levels[k] * (whole - len(y) * y[rank]) + rank * y[rank] - below
+    return losses / len(y)
 
 
 def least_pinball_losses(bare: Rows, levels: Floats, seed: int) -> Floats:
@@ -106,6 +123,8 @@ def least_pinball_losses(bare: Rows, levels: Floats, seed: int) -> Floats:
     falls on an edge, as in a mass of ties, that is the least. Otherwise it is a little above the
     loss with its bin's rows all at their mean. This takes far fewer passes than the solver.
     """
+    if isinstance(bare, LocalRows) and not bare.is_weighted and bare.n <= SELECTED_ROWS:
+        return _least_losses_by_selection(bare.arrays().y - bare.y_centre, levels)
     sample, losses = bare.sample(SAMPLE, seed, reuse=True), np.empty(len(levels))
     if len(sample) == bare.n:
         residuals = sample.y - _quantiles(sample, levels)[:, None]

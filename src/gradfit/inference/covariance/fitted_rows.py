@@ -20,6 +20,7 @@ from gradfit.rows import (
     sum_over_blocks,
     target_only,
 )
+from gradfit.rows.local import LocalRows
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.frequencies import each_of
 from gradfit.solvers.effects.absorbed import Absorbed
@@ -28,10 +29,14 @@ from gradfit.solvers.linalg.basis import EPSILON, Basis
 from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.quantile.program import typical_size
 
-# Scales are taken from at least this many rows.
-SAMPLE = 4000
-# Rows are orthonormalised before they are summed above this condition number, or under this n·p².
+# Scales are taken from at least this many rows. An exact quantile only sizes its bands by them, so
+# it takes the second number: more would cost more to copy than they save in the bands.
+SAMPLE, BAND_SAMPLE = 4000, 1000
+# Rows are orthonormalised before they are summed above this condition number, or under this n·p²,
+# where that costs little. A quantile's errors have no use for the digits that it gains there.
 ILL_CONDITIONED, CHEAP = 1e3, 1e6
+# Under this n·p², two matrix products take less time than setting up a pass.
+FEW_PRODUCTS = 500_000
 # A residual counts as zero under this share of the terms of its prediction.
 ZERO_RESIDUAL = 1e-11
 
@@ -62,28 +67,37 @@ class FittedRows:
         if absorbed:  # The effects took their part of y, but left its rounding.
             raw_sizes += typical_size(absorbed.y[:: rows.n // SAMPLE + 1])
         self.residual_rounding = 16 * EPSILON * (self._term_sizes + raw_sizes)
+        self._is_exact = fits[0].criterion.family is PINBALL
         self._transforms_first = (
             basis.gram is None
             or basis.condition > ILL_CONDITIONED
-            or rows.n * rows.width**2 < CHEAP
+            or (rows.n * rows.width**2 < CHEAP and not self._is_exact)
         )
 
     def __getstate__(self) -> dict[str, object]:
-        """Leave the sample behind. A worker cannot make passes, so it needs the rest cached."""
-        return {name: value for name, value in vars(self).items() if name != "sample"}
+        """Leave the samples behind. A worker cannot make passes, so it needs the rest cached."""
+        return {name: value for name, value in vars(self).items() if not name.endswith("sample")}
 
     @cached_property
     def sample(self) -> Subset:
         """Draw some of the rows, or all of them if they are sparse or not many more."""
-        rows = self.rows
-        # A few rows may have most of the observations, so a sample would stand for them badly.
-        wanted = rows.n if rows.has_frequencies else max(SAMPLE, math.sqrt(rows.n * self.rank))
-        count = int(min(wanted, rows.traits.max_rows_held / 4))
-        if 3 * count >= rows.n or rows.traits.dense_is_costly:
-            count = rows.n
         # An exact quantile's errors are the same whichever rows these are.
-        reuse = self.fits[0].criterion.family is PINBALL and not rows.has_frequencies
-        return rows.sample(count, self.seed, reuse)
+        reuse = self._is_exact and not self.rows.has_frequencies
+        return self.rows.sample(self._sample_size(), self.seed, reuse)
+
+    @cached_property
+    def fixed_sample(self) -> Subset:
+        """This is like `sample`, but is never one that the storage happened to have at hand."""
+        if isinstance(self.rows, LocalRows) or len(self.sample) == self.rows.n:
+            return self.sample
+        return self.rows.sample(self._sample_size(), self.seed)
+
+    def _sample_size(self) -> int:
+        rows, least = self.rows, BAND_SAMPLE if self._is_exact else SAMPLE
+        # A few rows may have most of the observations, so a sample would stand for them badly.
+        wanted = rows.n if rows.has_frequencies else max(least, math.sqrt(rows.n * self.rank))
+        count = int(min(wanted, rows.traits.max_rows_held / 4))
+        return rows.n if 3 * count >= rows.n or rows.traits.dense_is_costly else count
 
     @cached_property
     def zero_residual(self) -> Floats:
@@ -121,6 +135,9 @@ class FittedRows:
 
     def gram_of(self, X: Floats, weights: Floats | None = None) -> Floats:
         """Do the same for rows in memory, whose weights may have either sign."""
+        if isinstance(X, np.ndarray) and X.size * self.rank < FEW_PRODUCTS:
+            columns = self.transform @ X.T
+            return (columns if weights is None else columns * weights) @ columns.T
         if weights is not None and weights.min(initial=0) < 0:
             positive, negative = np.maximum(weights, 0), np.maximum(-weights, 0)
             return self.gram_of(X, positive) - self.gram_of(X, negative)

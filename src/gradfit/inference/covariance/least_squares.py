@@ -20,6 +20,7 @@ from gradfit.rows import Effects, Subset, target_only
 from gradfit.runtime.arrays import Floats
 from gradfit.text import counted
 
+CLASSICAL, HC1 = "classical (iid)", "robust (HC1)"
 # The moving sums of a sparse design stay sparse while the lags are under this share of its columns.
 SPARSE_LAGS = 0.1
 # This many rows times lags are summed at once. More spare p × p products, but take memory.
@@ -37,7 +38,7 @@ def least_squares_covariance(
     variance = loss * rows.total_weight / data.df
     if se == "iid":
         classical = Covariance(data.influence * math.sqrt(variance))
-        return Covariances([classical], "classical (iid)", data.df)
+        return Covariances([classical], CLASSICAL, data.df)
     root = data.information_root
     bread = Bread(root.T @ root, variance / rows.total_weight, np.positive)
     if data.clusters:
@@ -48,7 +49,7 @@ def least_squares_covariance(
     elif se == "hc3":
         method, meat = "robust (HC3)", _hc3_meat(data, effects)
     else:
-        method, meat = "robust (HC1)", data.gram(rows, data.coefs[0]) * data.counts.n / data.df
+        method, meat = HC1, data.gram(rows, data.coefs[0]) * data.counts.n / data.df
     return Covariances([empirical_sandwich(data, bread, meat)], method, data.df)
 
 

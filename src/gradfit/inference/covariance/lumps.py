@@ -10,7 +10,7 @@ import numpy as np
 
 from gradfit.inference.kernels.window import is_discrete
 from gradfit.runtime.arrays import Floats
-from gradfit.runtime.frequencies import size_of
+from gradfit.runtime.frequencies import distinct, size_of
 
 # A discrete target's residuals are lumpy if the ties on the fit make a step of this many errors.
 LONG_STEP = 0.5
@@ -48,7 +48,7 @@ def is_lumpy(window: Near, tied: int, rank: int, noise: float) -> bool:
     size = size_of(len(window.y), window.frequencies)
     if size < TINY_WINDOW or tied - rank > LONG_STEP * noise * math.sqrt(rank):
         return True
-    heap = np.bincount(np.unique(window.y, return_inverse=True)[1], window.frequencies).max()
+    heap = distinct(window.y, window.frequencies)[1].max()
     if size < SMALL_WINDOW and heap > HEAP * size:
         return True
     return bool(heap > LONG_STEP * noise) and _is_uneven(window, rank)

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable
 from itertools import batched
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -41,10 +41,19 @@ from gradfit.solvers.quantile.smoothing import error_probes
 
 # This many projections estimate a row's leverage in a pass, and may fall short by this factor.
 PROBES, PROBE_MARGIN = 15, 5.0
+# Up to this many coefficients, a projection for each gives the leverage itself, and a smaller band.
+EXACT_PROBES = 19
+# A sample shows a mass of ties if it does so with this many standard errors to spare.
+SURE = 3.0
+
+# A window may "refuse" a mass of ties on the fit, or "pass" it to reach other rows. Or it may "stop"
+# as soon as it finds the residuals lumpy, where no density is wanted then.
+type OnTies = Literal["refuse", "pass", "stop"]
 
 _TOO_FEW = Refusal(
     "There are too few rows near the fit to estimate its standard errors.", is_lumpy=True
 )
+_LUMPY = Refusal("Ties in the target leave the residuals with no density.", is_lumpy=True)
 _NO_NOISE = Refusal("Every row lies on the fit, so there is no noise to take errors from.")
 NORMAL = NormalDist()
 
@@ -62,20 +71,15 @@ class Density(NamedTuple):
     is_discrete: bool = False  # Whether many values of the target repeat near the fit.
 
 
-def powell_densities(
-    data: FittedRows, rule: str, passes_ties: bool = False
-) -> list[Density | Refusal]:
-    """Return each fit's density, or the reason that it has none.
-
-    A mass of ties on the fit is such a reason, unless the window `passes_ties` to reach other rows.
-    """
+def powell_densities(data: FittedRows, rule: str, on_ties: OnTies) -> list[Density | Refusal]:
+    """Return each fit's density, or the reason that it has none."""
     rows, found = data.rows, list[Density | Refusal]()
     at_once = fits_at_once(rows, WINDOW * bandwidth(0.5, rows.n, rule) * rows.n)
     if rows.traits.pass_is_costly:  # Such rows need not hold their bands in memory.
         at_once = MAX_AT_ONCE
     measure = _measure_on_sample if len(data.sample) == rows.n else _measure_in_bands
     for places in batched(range(len(data.fits)), at_once, strict=False):
-        windows = _windows(data, rule, places, passes_ties)
+        windows = _windows(data, rule, places, on_ties)
         while pending := [window for window in windows if window.outcome is None]:
             measure(data, pending)
         found += [window.outcome for window in windows if window.outcome]
@@ -86,17 +90,24 @@ def first_query(data: FittedRows, rule: str) -> BandQuery | None:
     """Return what `powell_densities` will first ask of the rows for a single fit, if anything."""
     if data.df < 1 or not data.rank or len(data.sample) == data.rows.n:
         return None
-    (window,) = _windows(data, rule, [0])
+    (window,) = _windows(data, rule, [0], "refuse")
     return None if window.outcome else window.query()
 
 
-def _windows(
-    data: FittedRows, rule: str, places: Iterable[int], passes_ties: bool = False
-) -> list[_Window]:
+def _windows(data: FittedRows, rule: str, places: Iterable[int], on_ties: OnTies) -> list[_Window]:
     scale = data.rows.total_weight / data.effective_rows
     root = inverse_root(data.squared_information) * scale
-    probes = error_probes(root, data.rank, PROBES) @ data.transform
-    return [_Window(data, k, rule, root, probes, passes_ties) for k in places]
+    probes = _probes(data, root)
+    return [_Window(data, k, rule, root, probes, on_ties) for k in places]
+
+
+def _probes(data: FittedRows, root: Floats) -> Floats:
+    count = PROBES if data.rank > EXACT_PROBES else data.rank
+    return error_probes(root, data.rank, count) @ data.transform
+
+
+def _probe_margin(data: FittedRows) -> float:
+    return PROBE_MARGIN if data.rank > EXACT_PROBES else 1.0
 
 
 def _measure_on_sample(data: FittedRows, windows: list[_Window]) -> None:
@@ -131,7 +142,7 @@ class _Window:
     """One fit's window, which is measured again and again until it has an `outcome`."""
 
     def __init__(
-        self, data: FittedRows, k: int, rule: str, root: Floats, probes: Floats, passes_ties: bool
+        self, data: FittedRows, k: int, rule: str, root: Floats, probes: Floats, on_ties: OnTies
     ) -> None:
         """For orthonormal columns z, a row of the usual weight has the leverage ‖root @ z‖²."""
         self._data, self._k, self._root, self._probes = data, k, root, probes
@@ -142,7 +153,8 @@ class _Window:
         self.residuals = data.residuals(data.sample, [k])[0]
         # This is `root`, with each direction stretched by how much noisier than usual it proves.
         self._noisy_root, self._noisiest = root, 1.0
-        self._band_factor, self._passes_ties = 1.0, passes_ties
+        self._passes_ties, self._stops = on_ties == "pass", on_ties == "stop"
+        self._band_factor = 1.0
         self._is_lumpy = self._is_discrete = False
         self.outcome: Density | Refusal | None = self._refusal_from_sample()
 
@@ -158,6 +170,10 @@ class _Window:
         size = data.sample.observations
         if tied - data.rank > self._share * size + FEWEST and not self._passes_ties:
             return _ties(tied / size)
+        if self._stops and size < (n := data.rows.observations):
+            least = int((tied - SURE * math.sqrt(tied)) * n / size)
+            if is_mass(least, data.rank, self._count, count_noise(n, self._tail)):
+                return _LUMPY
         return None
 
     def query(self) -> BandQuery:
@@ -168,7 +184,7 @@ class _Window:
             expected += np.count_nonzero(sizes <= self._zero)
         place = min(int(expected + 3 * math.sqrt(expected)) + 5, len(sizes) - 1)
         reach = self._band_factor * max(np.partition(sizes, place)[place], self._zero)
-        quadratic = PROBE_MARGIN * reach * ROWS_EACH / self._share
+        quadratic = _probe_margin(data) * reach * ROWS_EACH / self._share
         widths = Bandwidth(reach, 0.0, quadratic, reach * self._widest * self._noisiest, 0.0)
         count = (place + 1) / len(sizes) * data.rows.n + PROBE_MARGIN * ROWS_EACH * data.rank
         band = Band(data.coefs[self._k], self._probes, widths, 0.0)
@@ -198,6 +214,9 @@ class _Window:
         window = Near(near.sizes[inside], near.y[inside], at(near.frequencies, inside))
         self._is_discrete = in_mass or repeats_often(window)
         self._is_lumpy = in_mass or (self._is_discrete and is_lumpy(window, tied, data.rank, noise))
+        if self._is_lumpy and self._stops:
+            self.outcome = _LUMPY
+            return None
         roots = [self._root] if self._noisy_root is self._root else [self._root, self._noisy_root]
         return _Kernel(
             data,
@@ -241,7 +260,7 @@ class _Window:
             return False
         self._noisiest *= NOISIER
         self._noisy_root = inverse_root(relative + identity / self._noisiest) @ root
-        self._probes = error_probes(self._noisy_root, data.rank, PROBES) @ data.transform
+        self._probes = _probes(data, self._noisy_root)
         return True
 
 
@@ -274,7 +293,7 @@ class _Kernel(NamedTuple):
         rare: Flags | slice = slice(None)
         if residuals is None:  # Most rows are plainly too usual to need their exact leverage.
             residuals = near.residuals
-            rare = PROBE_MARGIN * ROWS_EACH * near.uncertainties**2 > self.share
+            rare = _probe_margin(data) * ROWS_EACH * near.uncertainties**2 > self.share
         stretches, X = np.ones(len(near)), near.X[rare]
         lengths = [squared_lengths(X, each, data.rows.n_jobs) for each in self.transforms]
         stretches[rare] = stretch_of(lengths[0], lengths[-1], self.share, self.widest)

@@ -4,7 +4,7 @@ See Koenker (2005, chapter 3). Except for "robust", weights scale the rows and t
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 import numpy as np
@@ -56,8 +56,7 @@ def quantile_covariance(
     lattice = cache(lambda: lattice_of(data))  # It takes passes, and most fits do not need it.
     stepped = _stepped(data, densities, lattice) if se == "robust" else []
     shapes = {k: shape_of(data, k) for k in stepped if can_resample(data)}
-    name, hessians_of = KINDS[se]
-    method, found = f"{se} ({name}, {rule.title()} bandwidth)", list(densities)
+    method, hessians_of, found = method_of(se, rule), KINDS[se][1], list(densities)
     usable = {
         k: density
         for k, density in enumerate(found)
@@ -79,21 +78,19 @@ def quantile_covariance(
         if k in usable:
             breads[k], corners = at_corner(data, k, quantile_bread(data, k, usable[k]), lattice())
             ties[k] = Ties(lattice(), corners, data.zero_residual[k])
-    levels = np.array(data.quantiles)
-    spreads = np.sqrt(levels * (1 - levels))
 
     def estimate(k: int, bread: Bread) -> Covariance:
+        level = data.quantiles[k]
         # A far-out row that the fit passes through has a far smaller score than τ(1 − τ) says.
         meat = data.squared_information - (
             DISCOUNTED * usable[k].interpolated if k in usable else 0
         )
-        return sandwich(data, bread, spreads[k] * root_of(meat))
+        return sandwich(data, bread, math.sqrt(level * (1 - level)) * root_of(meat))
 
     if data.clusters:
         covariances = clustered(data, breads, method)
     else:
-        bridge = np.minimum.outer(levels, levels) - np.outer(levels, levels)
-        correlation = bridge / np.outer(spreads, spreads)
+        correlation = score_correlation(data.quantiles) if len(breads) > 1 else None
         covariances = Covariances(for_each_fit(breads, estimate), method, data.df, correlation)
     for k, density in usable.items():
         if density.has_few_rows:
@@ -107,6 +104,19 @@ def quantile_covariance(
     if shapes:
         resample(data, covariances, shapes)
     return covariances
+
+
+def method_of(se: str, rule: str) -> str:
+    return f"{se} ({KINDS[se][0]}, {rule.title()} bandwidth)"
+
+
+def score_correlation(quantiles: Sequence[float]) -> Floats:
+    """Return the correlations of independent rows' scores, which are those of a Brownian bridge."""
+    levels = np.array(quantiles)
+    spreads = np.sqrt(levels * (1 - levels))
+    return (np.minimum.outer(levels, levels) - np.outer(levels, levels)) / np.outer(
+        spreads, spreads
+    )
 
 
 def _stepped(
