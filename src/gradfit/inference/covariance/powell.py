@@ -46,8 +46,8 @@ EXACT_PROBES = 19
 # A sample shows a mass of ties if it does so with this many standard errors to spare.
 SURE = 3.0
 
-# A window may "refuse" a mass of ties on the fit, or "pass" it to reach other rows. Or it may "stop"
-# as soon as it finds the residuals lumpy, where no density is wanted then.
+# A window may "refuse" a mass of ties on the fit, or "pass" it to reach other rows. Or it may
+# "stop" as soon as it finds the residuals lumpy, where no density is wanted then.
 type OnTies = Literal["refuse", "pass", "stop"]
 
 _TOO_FEW = Refusal(
