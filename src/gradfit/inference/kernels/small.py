@@ -1,0 +1,303 @@
+"""The default errors of groups of a few rows, in one call.
+
+The arguments are laid out as for the kernels that fitted the groups. A matrix of rows is held
+transposed, so that loops run along the rows. Any group that needs more than a plain sandwich is
+declined, with some margin, and is left to `gradfit.inference.infer`.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradfit.inference.kernels import window
+from gradfit.losses.formulas import pinball
+from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.compiled.jit import helper, kernel
+from gradfit.solvers.linalg.kernels.cholesky import factorise, unit_inverse
+
+# A group ends with one of these statuses. It is the first of its measures, which start as zeros.
+DECLINED, PLAIN, FEW_ROWS = range(3)
+# A residual that is not zero is at least this many times the largest that counts as zero.
+CLEAR = 10.0
+# A Hessian is plain up to about this condition number, and a leverage up to this.
+MAX_CONDITION, MAX_LEVERAGE = 1e4, 0.9999
+# Multiplying by this scatters the bits of a value (Knuth's multiplicative hashing).
+SCATTER = np.uint64(0x9E3779B97F4A7C15)
+
+# A residual is zero under the first share of its centred terms, plus the second of its raw ones. A
+# variance is plain from the third to the fourth share of the usual one.
+type Limits = tuple[float, float, float, float]
+
+
+@helper(allocates=True)
+def _product(left: Floats, right: Floats) -> Floats:
+    out = np.zeros((len(left), right.shape[1]))
+    for k in range(len(left)):
+        for j in range(len(right)):
+            if factor := left[k, j]:  # Most of the matrices on the left are triangular.
+                for i in range(right.shape[1]):
+                    out[k, i] += factor * right[j, i]
+    return out
+
+
+@helper(allocates=True)
+def _transposed(matrix: Floats) -> Floats:
+    out = np.zeros((matrix.shape[1], len(matrix)))
+    for j in range(len(out)):
+        for k in range(len(matrix)):
+            out[j, k] = matrix[k, j]
+    return out
+
+
+@helper(allocates=True)
+def _gram(columns: Floats, factors: Floats) -> Floats:
+    out = np.zeros((len(columns), len(columns)))
+    for k in range(len(columns)):
+        for j in range(k + 1):
+            total = 0.0
+            for i in range(len(factors)):
+                total += factors[i] * columns[k, i] * columns[j, i]
+            out[k, j] = out[j, k] = total
+    return out
+
+
+@helper(allocates=True)
+def _squares(columns: Floats) -> Floats:
+    """Return the squared length of each row."""
+    out = np.zeros(columns.shape[1])
+    for column in columns:
+        for i in range(len(out)):
+            out[i] += column[i] * column[i]
+    return out
+
+
+@helper(allocates=True)
+def _inverse_root(matrix: Floats, shift: float) -> tuple[Floats, bool]:
+    """Add `shift` to the diagonal, and return the inverse's root and whether that is definite."""
+    shifted, is_definite = _transposed(matrix), True
+    for j in range(len(matrix)):
+        shifted[j, j] += shift
+    lower, _ = factorise(shifted, np.zeros(len(matrix)))
+    root = unit_inverse(lower)
+    for k in range(len(root)):
+        is_definite &= lower[k, k] > 0
+        for j in range(k + 1):
+            root[k, j] *= lower[k, k]
+    return root, is_definite
+
+
+@helper(allocates=True)
+def _fitted_rows(
+    X: Floats, y: Floats, weights: Floats, ones: int, moments: Floats, coef: Floats, limits: Limits
+) -> tuple[Floats, Floats, Floats, Floats, float]:
+    """Return the orthonormal columns, the residuals, and weights whose mean is 1.
+
+    Then come the matrix that turns coefficients of those columns into the user's, and the largest
+    residual that counts as zero.
+    """
+    n, width, mass = len(y), len(coef), 0.0
+    centres, intercept = moments[width + 1], coef[0] - moments[width + 1, width]
+    columns, residuals, scaled = np.zeros((width, n)), np.zeros(n), np.zeros(n)
+    transform, centred, raw = np.zeros((width, width)), 0.0, abs(centres[width])
+    for j in range(width):
+        intercept += coef[j] * centres[j]
+        centred += abs(coef[j]) * np.sqrt(moments[j, j]) * (j >= ones)
+        raw += abs(coef[j] * centres[j])
+        for k in range(j, width):
+            transform[k, j] = moments[width + 2 + k, j]
+    for i in range(n):
+        columns[0, i], residual = 1.0, y[i] - centres[width] - ones * intercept
+        for j in range(ones, width):
+            columns[j, i] = X[i, j - ones] - centres[j]
+            residual -= coef[j] * columns[j, i]
+        residuals[i], scaled[i] = residual, weights[i] if len(weights) else 1.0
+        mass += scaled[i]
+    for i in range(n):
+        scaled[i] *= n / mass
+    to_user = _transposed(transform)
+    for k in range(width):
+        for j in range(1, k + 1):
+            to_user[0, k] -= transform[k, j] * centres[j]
+    centred += ones * abs(intercept) + np.sqrt(moments[width, width])
+    zero = limits[0] * centred + limits[1] * (centred + raw)
+    return _product(transform, columns), residuals, scaled, to_user, zero
+
+
+@helper(allocates=True)
+def _sandwich(
+    to_user: Floats, hessian: Floats, meat: Floats, usual: float, limits: Limits, out: Floats
+) -> bool:
+    """Write the root of the covariance, and tell whether it is plain.
+
+    An orthonormal column's coefficient has about the `usual` variance.
+    """
+    bread, has_bread = _inverse_root(hessian, 0.0)
+    unit, has_meat = _inverse_root(meat, 0.0)
+    inverse, is_plain = _product(_transposed(bread), bread), has_bread and has_meat
+    root = _product(to_user, _product(inverse, _product(meat, _transposed(unit))))
+    trace = largest = 0.0
+    for j in range(len(root)):
+        variance = expected = 0.0
+        for k in range(len(root)):
+            out[j, k] = root[j, k]
+            variance += root[j, k] * root[j, k]
+            expected += usual * to_user[j, k] * to_user[j, k]
+        is_plain &= limits[2] * expected < variance < limits[3] * expected
+        trace, largest = trace + hessian[j, j], max(largest, inverse[j, j])
+    return is_plain and trace * largest < MAX_CONDITION * len(root)
+
+
+@kernel
+def squared_errors(
+    groups: Indices,
+    X: Floats,
+    y: Floats,
+    weights: Floats,
+    edges: Indices,
+    ones: int,
+    limits: Limits,
+    moments: Floats,
+    coefs: Floats,
+    roots: Floats,
+    measures: Floats,
+) -> None:
+    """Find White's covariance (HC1). The measures are the status and the null model's loss."""
+    for group in groups:
+        start, stop, own = edges[group], edges[group + 1], moments[group]
+        columns, residuals, scaled, to_user, zero = _fitted_rows(
+            X[start:stop], y[start:stop], weights[start:stop], ones, own, coefs[group], limits
+        )
+        n, width, leverages = stop - start, len(columns), _squares(columns)
+        factors, variance, most = np.zeros(n), 0.0, 0.0
+        for i in range(n):
+            squared = scaled[i] * residuals[i] * residuals[i] / (n - width)
+            factors[i], variance = n * scaled[i] * squared, variance + squared
+            most = max(most, scaled[i] * leverages[i] / n)
+        hessian, meat = _gram(columns, scaled), _gram(columns, factors)
+        is_plain = _sandwich(to_user, hessian, meat, variance / n, limits, roots[group])
+        if is_plain and most < MAX_LEVERAGE and np.sqrt(variance) > CLEAR * zero:
+            measures[group, 0] = PLAIN
+            measures[group, 1] = own[width, width] - ones * own[0, width] * own[0, width]
+
+
+@helper(allocates=True)
+def _ranked(given: Floats, weights: Floats, wanted: float) -> float:
+    """Return the least value up to which the weights reach `wanted`, by quickselect."""
+    count = len(given)
+    values, masses = np.zeros(count), np.zeros(count)
+    for i in range(count):
+        values[i], masses[i] = given[i], weights[i] if len(weights) else 1.0
+    turn = np.uint64(count)
+    while True:
+        turn = turn * SCATTER + np.uint64(1)  # No order of the rows leads to bad pivots.
+        pivot = values[np.int64(turn >> np.uint64(33)) % count]
+        below = upto = 0.0
+        for i in range(count):
+            below += masses[i] * (values[i] < pivot)
+            upto += masses[i] * (values[i] <= pivot)
+        if below < wanted <= upto:
+            return pivot
+        sign, kept = -1.0 if wanted <= below else 1.0, 0
+        wanted -= upto * (sign > 0)
+        for i in range(count):
+            value = values[i]
+            values[kept], masses[kept] = value, masses[i]
+            kept += sign * value > sign * pivot
+        if not (count := kept):  # Rounding has left `wanted` beyond the total.
+            return pivot
+
+
+@helper(allocates=True)
+def _is_discrete(bits: NDArray[np.uint64], sizes: Floats, reach: float) -> bool:
+    """Count the different targets among the rows within `reach` of the fit, by their bits."""
+    slots, distinct, inside = 4 * len(sizes), 0, 0
+    holders = np.zeros(slots)  # A slot that is taken has its row's number, from 1.
+    for i in range(len(sizes)):
+        if sizes[i] <= reach:
+            mixed = (bits[i] ^ (bits[i] >> np.uint64(32))) * SCATTER
+            slot = np.int64((mixed >> np.uint64(32)) * np.uint64(slots) >> np.uint64(32))
+            while holders[slot] and bits[np.int64(holders[slot]) - 1] != bits[i]:
+                slot = (slot + 1) % slots
+            inside, distinct = inside + 1, distinct + (holders[slot] == 0)
+            holders[slot] = i + 1
+    return window.is_discrete(distinct, inside)
+
+
+@kernel
+def quantile_errors(
+    groups: Indices,
+    X: Floats,
+    y: Floats,
+    weights: Floats,
+    edges: Indices,
+    ones: int,
+    limits: Limits,
+    quantile: float,
+    bandwidths: Floats,
+    bits: NDArray[np.uint64],
+    moments: Floats,
+    coefs: Floats,
+    roots: Floats,
+    measures: Floats,
+) -> None:
+    """Find Powell's sandwich, by the steps of `gradfit.inference.covariance.powell`.
+
+    `bits` is a view of y. The measures are the status and the null model's loss.
+    """
+    tail = min(quantile, 1 - quantile)
+    for group in groups:
+        start, stop, own = edges[group], edges[group + 1], moments[group]
+        targets = y[start:stop]
+        columns, sizes, scaled, to_user, zero = _fitted_rows(
+            X[start:stop], targets, weights[start:stop], ones, own, coefs[group], limits
+        )
+        n, rank, tied, doubtful = stop - start, len(columns), 0, 0
+        factors, squares = np.zeros(n), 0.0
+        for i in range(n):
+            sizes[i], factors[i] = abs(sizes[i]), scaled[i] * scaled[i]
+            tied, doubtful = tied + (sizes[i] <= zero), doubtful + (sizes[i] <= CLEAR * zero)
+            squares += factors[i]
+        count, share, widest = window.window_size(tail, bandwidths[group], n - rank)
+        is_mass = window.is_mass(tied, rank, count, window.count_noise(n, tail))
+        if is_mass or doubtful > tied or window.is_too_thin(n, tail, rank):
+            continue
+        width = _ranked(sizes, weights[:0], count + rank + 0.5)
+        if _is_discrete(bits[start:stop], sizes, width + zero):
+            continue
+
+        # In the columns `whitened`, a row's squared length is its leverage.
+        root, _ = _inverse_root(_gram(columns, factors), 0.0)
+        for k in range(rank):
+            for j in range(rank):
+                root[k, j] *= squares / n
+        whitened, interpolated = _product(root, columns), rank / max(tied, rank)
+        leverages = noisy_leverages = _squares(whitened)
+        noisiest = 1.0
+        while True:
+            total, inside = 0.0, 0
+            for i in range(n):
+                reach = width * window.stretch_of(leverages[i], noisy_leverages[i], share, widest)
+                kept = (sizes[i] < reach) * (1 - interpolated * (sizes[i] <= zero))
+                density = kept * window.epanechnikov(sizes[i], reach) * n / (n - rank)
+                factors[i], total, inside = scaled[i] * density, total + density, inside + (kept > 0)
+            hessian = _gram(columns, factors)
+            relative = _product(root, _product(hessian, _transposed(root)))
+            for k in range(rank):
+                for j in range(rank):
+                    relative[k, j] *= n * n / (squares * total)
+            _, is_enough = _inverse_root(relative, -1 / max(noisiest, window.NOISY))
+            if is_enough or noisiest >= window.NOISIEST:
+                break
+            noisiest *= window.NOISIER
+            noisy_leverages = _squares(_product(_inverse_root(relative, 1 / noisiest)[0], whitened))
+
+        variance = quantile * (1 - quantile)
+        for i in range(n):
+            kept = 1 - window.DISCOUNTED * interpolated * (sizes[i] <= zero)
+            factors[i] = variance * kept * scaled[i] * scaled[i]
+        usual = variance * n / (total * total)
+        if _sandwich(to_user, hessian, _gram(columns, factors), usual, limits, roots[group]):
+            constant, loss = _ranked(targets, scaled, quantile * n) if ones else 0.0, 0.0
+            for i in range(n):
+                loss += scaled[i] * pinball(targets[i] - constant, quantile)
+            measures[group, 0] = FEW_ROWS if inside < window.SPARSE_WINDOW * rank else PLAIN
+            measures[group, 1] = loss / n
