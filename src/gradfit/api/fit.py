@@ -15,6 +15,7 @@ from gradfit.api.model import Model
 from gradfit.api.quantile_notes import notes_on_quantiles, with_uniqueness
 from gradfit.api.request import Request, open_request
 from gradfit.api.short_panels import infer_with_panels
+from gradfit.api.small_designs import SmallDesign
 from gradfit.design.account import TEST, TRAIN
 from gradfit.design.prepare import prepare
 from gradfit.design.prepared import Prepared
@@ -168,6 +169,11 @@ def _fit(request: Request, always_score: bool, trusting: bool = True) -> Result:
 def _fit_plain_terms(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags, Inference | None]:
     recipe, notes, is_direct = prepared.recipe, prepared.account.notes, spec.method is Method.DIRECT
     is_validated = prepared.can_validate and (spec.solver.early_stopping or not is_direct)
+    if (small := SmallDesign.of(prepared, spec)) and small.finished:
+        small.warn(prepared.account.rows)
+        fitted, inference, remarks = small.outcome()
+        notes.extend(remarks)
+        return fitted, np.zeros(recipe.intercept + recipe.width, bool), inference
     rows = on_device(prepared.rows(TRAIN), spec.run.device)
     if is_direct and spec.model.family is not SQUARED:
         rows = rows.for_bands()
@@ -177,6 +183,8 @@ def _fit_plain_terms(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags, Inf
     with looking_ahead(rows, spec) if spec.errors.se else nullcontext() as null_losses:
         if absorbed := absorb(rows, prepared.effects(), spec) if recipe.effects else None:
             fitted = absorbed.fitted
+        elif small and small.solved:
+            fitted = small.fitted_on(rows)
         else:
             validation = prepared.rows(TEST) if is_validated else None
             fitted = solve(rows, spec, shortest=False, validation=validation)

@@ -191,6 +191,16 @@ class Prepared:
         return self._findings.validating > 0
 
     @property
+    def held(self) -> Design | None:
+        """The design of the training rows, if it is in memory."""
+        return self._designer.held[TRAIN] if self._designer.held else None
+
+    @property
+    def usable(self) -> Usable | None:
+        """The table's rows and their roles, if they are one block."""
+        return self._blocks.block if isinstance(self._blocks, Held) else None
+
+    @property
     def averaged(self) -> UnseenRows:
         """The rows that were set aside, and that get the average effect for an unknown level."""
         total = UnseenRows()

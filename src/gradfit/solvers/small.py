@@ -61,6 +61,13 @@ class SmallRows(NamedTuple):
     def width(self) -> int:
         return self.ones + self.X.shape[1]
 
+    def size(self, group: int) -> int:
+        return self.edges.item(group + 1) - self.edges.item(group)
+
+    def of_group(self, group: int) -> tuple[Floats, Floats, Floats | None]:
+        own = slice(self.edges[group], self.edges[group + 1])
+        return self.X[own], self.y[own], self.weights[own] if len(self.weights) else None
+
     def run(
         self, kernel: Callable[..., None], groups: list[int], n_jobs: int | None, *more: object
     ) -> None:
@@ -84,6 +91,7 @@ class Solutions(NamedTuple):
 
 class SmallFits(NamedTuple):
     rows: SmallRows
+    quantiles: Sequence[float | None]  # None stands for least squares.
     solutions: list[Solutions]  # Each loss has one.
     groups: list[int]  # These have a proved optimum of every loss.
     moments: Floats  # Each group has the rows of its `basis`.
@@ -96,9 +104,30 @@ class SmallFits(NamedTuple):
         own, size = self.moments[group], self.moments.shape[2]
         return own[size], own[:size], own[size + 1 :, :-1]
 
-    def flat(self, group: int, k: int, quantile: float) -> Floats:
-        """Return what `Solution.flat` has for the `k`th loss, but for the uncentred columns."""
-        rows, found = self.rows, self.solutions[k]
+    def spread(self, group: int) -> tuple[Floats, Floats]:
+        """Return the centres of the columns and y, and their root mean squares about those.
+
+        With an intercept, these centres are the means.
+        """
+        centres, gram, _ = self.basis(group)
+        shifts = gram[0] * self.rows.ones
+        shifts[0] = 0
+        return centres + shifts, np.sqrt(np.abs(gram.diagonal() - shifts * shifts))
+
+    def mean_coef(self, group: int) -> Floats:
+        """Return the least-squares coefficients, to the precision of one Gram matrix."""
+        centres, gram, transform = self.basis(group)
+        coef: Floats = transform @ gram[:-1, -1] @ transform
+        coef[0] += centres[-1] - coef @ centres[:-1]
+        return coef
+
+    def flat(self, group: int, about: Floats) -> tuple[Floats, ...]:
+        """Return each quantile's `Solution.flat`, for columns with these centres."""
+        pairs = zip(self.quantiles, self.solutions, strict=True)
+        return tuple(self._flat(group, about, level, found) for level, found in pairs if level)
+
+    def _flat(self, group: int, about: Floats, quantile: float, found: Solutions) -> Floats:
+        rows = self.rows
         if group not in found.interior:
             return np.empty((0, rows.width))
         centres, _, transform = self.basis(group)
@@ -107,7 +136,7 @@ class SmallFits(NamedTuple):
         X[:, rows.ones :] = rows.X[own] - centres[rows.ones : -1]
         optimum = PrimalDual(found.coefs[group], found.duals[own])
         flat = flat_directions(X, optimum, quantile, transform)
-        flat[:, 0] -= flat @ centres[:-1]
+        flat[:, 0] += flat @ (about - centres[:-1])
         return flat
 
 
@@ -130,7 +159,7 @@ def small_fits(
         else:
             solutions.append(_quantile(rows, groups, quantile, tol, n_jobs, moments))
         groups = sorted(solutions[-1].proved)
-    return SmallFits(rows, solutions, groups, moments)
+    return SmallFits(rows, quantiles, solutions, groups, moments)
 
 
 def _least_squares(

@@ -39,6 +39,8 @@ ILL_CONDITIONED, CHEAP = 1e3, 1e6
 FEW_PRODUCTS = 500_000
 # A residual counts as zero under this share of the terms of its prediction.
 ZERO_RESIDUAL = 1e-11
+# Rounding leaves at most this share of the terms of a prediction in its residual.
+RESIDUAL_ROUNDING = 16 * EPSILON
 
 
 class FittedRows:
@@ -66,7 +68,7 @@ class FittedRows:
         raw_sizes = np.abs(raw) @ np.abs(rows.centres) + abs(rows.y_centre)
         if absorbed:  # The effects took their part of y, but left its rounding.
             raw_sizes += typical_size(absorbed.y[:: rows.n // SAMPLE + 1])
-        self.residual_rounding = 16 * EPSILON * (self._term_sizes + raw_sizes)
+        self.residual_rounding = RESIDUAL_ROUNDING * (self._term_sizes + raw_sizes)
         self._is_exact = fits[0].criterion.family is PINBALL
         self._transforms_first = (
             basis.gram is None

@@ -320,7 +320,7 @@ def _ties(share: float) -> Refusal:
     )
 
 
-def bandwidth(quantile: float, n: float, rule: str) -> float:
+def bandwidth[Rows: (float, Floats)](quantile: float, n: Rows, rule: str) -> Rows:
     """Apply Hall and Sheather's (1988) rule for 95%, or Bofinger's (1975), on the scale of τ."""
     z = NORMAL.inv_cdf(quantile)
     shape = NORMAL.pdf(z) ** 2 / (2 * z * z + 1)

@@ -33,7 +33,8 @@ def _product(left: Floats, right: Floats) -> Floats:
     out = np.zeros((len(left), right.shape[1]))
     for k in range(len(left)):
         for j in range(len(right)):
-            if factor := left[k, j]:  # Most of the matrices on the left are triangular.
+            factor = left[k, j]
+            if factor:  # Most of the matrices on the left are triangular.
                 for i in range(right.shape[1]):
                     out[k, i] += factor * right[j, i]
     return out
@@ -202,8 +203,9 @@ def _ranked(given: Floats, weights: Floats, wanted: float) -> float:
             value = values[i]
             values[kept], masses[kept] = value, masses[i]
             kept += sign * value > sign * pivot
-        if not (count := kept):  # Rounding has left `wanted` beyond the total.
+        if not kept:  # Rounding has left `wanted` beyond the total.
             return pivot
+        count = kept
 
 
 @helper(allocates=True)
@@ -278,7 +280,11 @@ def quantile_errors(
                 reach = width * window.stretch_of(leverages[i], noisy_leverages[i], share, widest)
                 kept = (sizes[i] < reach) * (1 - interpolated * (sizes[i] <= zero))
                 density = kept * window.epanechnikov(sizes[i], reach) * n / (n - rank)
-                factors[i], total, inside = scaled[i] * density, total + density, inside + (kept > 0)
+                factors[i], total, inside = (
+                    scaled[i] * density,
+                    total + density,
+                    inside + (kept > 0),
+                )
             hessian = _gram(columns, factors)
             relative = _product(root, _product(hessian, _transposed(root)))
             for k in range(rank):

@@ -1,0 +1,92 @@
+"""Fit a small design, or many groups of rows in one design, in two compiled calls."""
+
+import math
+from typing import Self
+
+import numpy as np
+
+from gradfit.api.quantile_notes import notes_on_quantiles, with_uniqueness
+from gradfit.api.short_panels import MIN_LEVELS
+from gradfit.design.matrix import Design
+from gradfit.design.prepared import Prepared
+from gradfit.design.terms.recipe import Recipe
+from gradfit.inference.records import Inference
+from gradfit.inference.small import SmallErrors
+from gradfit.inference.tails import warn_of_thin_tails
+from gradfit.losses.families import PINBALL, SQUARED
+from gradfit.options import Spec
+from gradfit.rows import Rows, rows_for
+from gradfit.rows.checks import relative_weights
+from gradfit.runtime.arrays import Indices
+from gradfit.solvers.fit import Fitted
+from gradfit.solvers.linalg.basis import find_basis
+from gradfit.solvers.small import SmallRows, is_small
+from gradfit.solvers.solve import criterion_for, fits_of, may_be_small, solve_groups
+
+
+def suits(recipe: Recipe, n: int, spec: Spec) -> bool:
+    """Tell whether one kernel can find the optimum for so many rows."""
+    width, is_squared = recipe.intercept + recipe.width, spec.model.family is SQUARED
+    return is_small(n, width, is_squared) and may_be_small(spec) and not recipe.effects
+
+
+def has_plain_errors(spec: Spec) -> bool:
+    """Tell whether any errors are the default ones of single, independent rows."""
+    is_independent = spec.table.cluster is None and spec.table.frequencies is None
+    return is_independent and spec.errors.se in (None, "robust")
+
+
+class SmallDesign:
+    """Some of its groups are `solved`. Those that are `finished` need no other method at all."""
+
+    def __init__(
+        self, design: Design, recipe: Recipe, spec: Spec, edges: Indices | None = None
+    ) -> None:
+        """A group runs from one of the `edges` to the next. Without them there is one."""
+        self._recipe, self._spec = recipe, spec
+        weights = relative_weights(design.weights, "weights")
+        rows = SmallRows.of(design.X.toarray(), design.response, weights, recipe.intercept, edges)
+        self._criteria = [criterion_for(spec, quantile) for quantile in spec.model.quantiles]
+        self.found = solve_groups(rows, self._criteria, spec)
+        self.solved, self.errors = self.found.groups, None
+        may_be_panel = rows.width >= MIN_LEVELS and any(one.levels for one in recipe.factors)
+        self.finished = self.solved if has_plain_errors(spec) else []
+        if spec.errors.se and may_be_panel and spec.model.is_quantile:
+            self.finished = []
+        if spec.errors.se and self.finished:
+            self.errors = SmallErrors.of(self.found, self._criteria, spec)
+            self.finished = self.errors.groups
+
+    @classmethod
+    def of(cls, prepared: Prepared, spec: Spec) -> Self | None:
+        """Fit a table's training rows as one group, if they are few and in memory."""
+        design, recipe = prepared.held, prepared.recipe
+        return cls(design, recipe, spec) if design and suits(recipe, len(design.y), spec) else None
+
+    def warn(self, n: int) -> None:
+        """Give the warnings of a finished group of this size."""
+        if self.errors and self._criteria[0].family is PINBALL:
+            warn_of_thin_tails(n, self.found.rows.width, [one.quantile for one in self._criteria])
+
+    def fitted_on(self, rows: Rows, group: int = 0) -> Fitted:
+        """Return a solved group's fits as `solve` would have made them from its rows."""
+        fits = fits_of(self.found, group, self._criteria, self._spec, math.nan)
+        basis, flat = find_basis(rows), self.found.flat(group, rows.centres)
+        redundant = basis.redundant[rows.has_intercept :]
+        return Fitted(fits, redundant, basis.gram, rows.centres, rows.y_centre, basis, flat=flat)
+
+    def outcome(self, group: int = 0) -> tuple[Fitted, Inference | None, list[str]]:
+        """Return a finished group's fits, their errors, and the notes on them."""
+        found, spec, (means, deviations) = self.found, self._spec, self.found.spread(group)
+        fits, notes = fits_of(found, group, self._criteria, spec, math.nan), list[str]()
+        redundant, flat = np.zeros(self._recipe.width, bool), found.flat(group, means[:-1])
+        fitted = Fitted(
+            fits, redundant, None, means[:-1], means.item(-1), flat=flat, sizes=deviations[:-1]
+        )
+        if spec.model.is_quantile:
+            fitted, (X, y, weights) = with_uniqueness(fitted), found.rows.of_group(group)
+            if any(map(len, flat)) or np.count_nonzero((y == y.min()) | (y == y.max())) > 2:
+                rows = rows_for(X, y, weights, intercept=self._recipe.intercept)
+                on_rows = self.fitted_on(rows, group)._replace(fits=fitted.fits)
+                notes += notes_on_quantiles(rows, on_rows, self._recipe, spec, None)
+        return fitted, self.errors.inference(group) if self.errors else None, notes
