@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,8 @@ from gradfit.losses.function import LossFunction
 from gradfit.options import Spec
 from gradfit.rows import Rows
 from gradfit.runtime.arrays import Floats
-from gradfit.runtime.progress import progress_bar
-from gradfit.runtime.threads import map_tasks
+from gradfit.runtime.progress import Advance, progress_bar
+from gradfit.runtime.threads import map_tasks, serial_blas
 from gradfit.solvers.fit import PenaltyPath
 from gradfit.solvers.path.folds import Folds
 from gradfit.solvers.path.gram import Grams, evaluate_gram
@@ -47,6 +48,8 @@ class Choice(NamedTuple):
 # A fold's score is its test rows' mean loss at each strength, and their weight.
 type _Score = tuple[Floats, float]
 type _Scorer = Callable[[list[float]], _Score]
+# This fits the path to all the rows, the first time that it is called.
+type _Trace = Callable[[], object]
 
 
 def choose_alpha(rows: Rows, criterion: LossFunction, spec: Spec, folds: Folds) -> Choice:
@@ -56,15 +59,17 @@ def choose_alpha(rows: Rows, criterion: LossFunction, spec: Spec, folds: Folds) 
     if not folds:
         return Choice(solver, float(spec.penalty.alpha))
     validation, alphas = _Validation(solver, grams, folds, spec), solver.alphas(spec.penalty)
-    means, errors = validation.curve(alphas)
-    while (end := validation.better_end(alphas, means, errors)) is not None:
+    while True:
+        trace = cache(partial(solver.trace, alphas))
+        means, errors, end = validation.search(alphas, trace)
+        if end is None:
+            break
         alphas = np.geomspace(alphas[0], end, len(alphas))
-        means, errors = validation.curve(alphas)
     # Of losses that differ only by rounding, that of the strongest penalty is taken.
     best = int(means.argmin())
     limit = means[best] + 1e-12 * abs(means[best]) + (errors[best] if spec.penalty.one_se else 0)
     chosen = int(np.argmax(means <= limit))
-    (path, optima), alpha = solver.trace(alphas), float(alphas[chosen])
+    (path, optima), alpha = trace(), float(alphas[chosen])
     path = replace(path, validation_losses=means, validation_errors=errors, alpha=alpha)
     return Choice(solver, alpha, path, optima[chosen])
 
@@ -80,50 +85,63 @@ class _Validation:
         )
         self._scorers: dict[int, _Scorer] = {}
 
-    def curve(self, alphas: Floats) -> tuple[Floats, Floats]:
+    def search(self, alphas: Floats, trace: _Trace) -> tuple[Floats, Floats, float | None]:
+        """Return a path's validation curve, and a better end if it stops short of better fits.
+
+        One strong column sets the first alpha, and the others may come in far below it.
+        """
+        options, least, count = self._spec.penalty, MIN_END * alphas[0], len(alphas)
+        is_given = np.iterable(options.alphas) or options.alpha_min_ratio or count == 1
+        if is_given or alphas[-1] < 10 * least:
+            return *self._curve(alphas, trace), None
+        weaker = alphas[-1] * WEAKER_SHARES
+        if self._rows.n >= TALL_ROWS_EACH * self._rows.width:
+            means, errors = self._curve(np.append(alphas, weaker), trace)
+            losses, means, errors, noise = means[count:], means[:count], errors[:count], 0.0
+        else:
+            means, errors = self._curve(alphas, trace)
+            if means.argmin() < count - 1:
+                return means, errors, None
+            # Fits close to interpolation are slow, so a gain that could be noise is not worth them.
+            losses, noise = self._curve(weaker[:1], trace)[0], errors[-1]
+        nearly_best = (1 + WORTH_EXTENDING) * losses.min()
+        if nearly_best >= means.min() - noise:
+            return means, errors, None
+        return means, errors, max(float(weaker[np.argmax(losses <= nearly_best)]) / 10, least)
+
+    def _curve(self, alphas: Floats, trace: _Trace) -> tuple[Floats, Floats]:
         """Return the mean validation losses, and their standard errors."""
-        rows, count, scores = self._rows, len(self._folds), []
-        score = partial(self._score, alphas.tolist())
-        # Folds that need only their Gram matrices have no passes to share or to thread.
-        needs_no_pass = self._grams.tests_add_up and all(fold.is_split for fold in self._folds)
-        shown = bool(self._spec.run.verbose)
+        count, shown = len(self._folds), bool(self._spec.run.verbose)
         with progress_bar("Cross-validation", count, shown) as advance, self._solver.limited_blas():
-            for found in (
-                map_tasks(score, count, rows.n_jobs)
-                if needs_no_pass and rows.width > FEW_COLUMNS
-                else rows.scheduler.together([partial(score, k) for k in range(count)])
-            ):
-                scores.append(found)
-                advance(1)
+            scores = self._scores(alphas.tolist(), trace, advance)
         losses, weights = map(np.array, zip(*scores, strict=True))
         means = np.average(losses, axis=0, weights=weights)
         with np.errstate(over="ignore"):  # A fold may extrapolate wildly.
             variances = np.average((losses - means) ** 2, axis=0, weights=weights)
         return means, np.sqrt(variances / max(count - 1, 1))
 
-    def better_end(self, alphas: Floats, means: Floats, errors: Floats) -> float | None:
-        """Return where an automatic path should end, if it stops short of better fits.
+    def _scores(self, alphas: list[float], trace: _Trace, advance: Advance) -> list[_Score]:
+        """Score the folds. Where each has a thread, one more computes the `trace` meanwhile."""
+        rows, count, solver, lock = self._rows, len(self._folds), self._solver, Lock()
 
-        One strong column sets the first alpha, and the others may come in far below it.
-        """
-        options, least = self._spec.penalty, MIN_END * alphas[0]
-        is_given = np.iterable(options.alphas) or options.alpha_min_ratio or len(alphas) == 1
-        is_tall = self._rows.n >= TALL_ROWS_EACH * self._rows.width
-        if is_given or alphas[-1] < 10 * least or not (is_tall or means.argmin() == len(means) - 1):
-            return None
-        weaker = alphas[-1] * (WEAKER_SHARES if is_tall else WEAKER_SHARES[:1])
-        losses = self.curve(weaker)[0]
-        nearly_best = (1 + WORTH_EXTENDING) * losses.min()
-        # Fits close to interpolation are slow, so a gain that could be noise is not worth them.
-        if nearly_best >= means.min() - (0 if is_tall else errors[-1]):
-            return None
-        return max(float(weaker[np.argmax(losses <= nearly_best)]) / 10, least)
+        def score(k: int) -> _Score:
+            scorer = self._scorers.get(k) or self._scorer(k)
+            if self._keeps_scorers:
+                self._scorers[k] = scorer
+            found = scorer(alphas)
+            with lock:
+                advance(1)
+            return found
 
-    def _score(self, alphas: list[float], k: int) -> _Score:
-        scorer = self._scorers.get(k) or self._scorer(k)
-        if self._keeps_scorers:
-            self._scorers[k] = scorer
-        return scorer(alphas)
+        tasks = [partial(score, k) for k in range(count)]
+        # Folds that need only their Gram matrices have no passes to share or to thread.
+        needs_no_pass = self._grams.tests_add_up and all(fold.is_split for fold in self._folds)
+        if needs_no_pass and rows.width > FEW_COLUMNS:
+            return map_tasks(score, count, rows.n_jobs)
+        if not solver.leaves_cores_idle:
+            return list(rows.scheduler.together(tasks))
+        with serial_blas():
+            return solver.in_threads([trace, *tasks])[1:]
 
     def _scorer(self, k: int) -> _Scorer:
         whole, grams, criterion = self._solver, self._grams, self._solver.problem.criterion

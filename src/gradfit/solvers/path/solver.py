@@ -1,9 +1,11 @@
 """The optima of one penalised problem at many strengths, each started from the one before."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
+from threading import Event
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +18,7 @@ from gradfit.penalty import PenaltyShape
 from gradfit.rows import Rows, centre_coef, target_only
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.progress import progress_bar
-from gradfit.runtime.threads import serial_blas_for
+from gradfit.runtime.threads import map_tasks, serial_blas_for
 from gradfit.solvers.descent.driver import ROUGH_TOLERANCE, SMOOTH_TOLERANCE
 from gradfit.solvers.descent.objective import Objective
 from gradfit.solvers.descent.pilot import PilotSample, complete_penalised_loss
@@ -41,6 +43,9 @@ TALL_END, WIDE_END = 1e-3, 1e-2
 RIDGE_START, RIDGE_END = 1e2, 1e-4
 # This bounds the relative error of a loss that is computed from a Gram matrix.
 GRAM_ROUNDING = 1e-14
+# Quantile paths run side by side from this many columns, under which threads would only queue for
+# Python, and up to so many values, since each path may copy its rows.
+THREADED_WIDTH, THREADED_VALUES = 24, 10_000_000
 
 
 class PathSolver:
@@ -56,7 +61,7 @@ class PathSolver:
         gram: Gram | None = None,
         is_fold: bool = False,
     ) -> None:
-        self.tol, self._seed, self._gram = tol, seed, gram
+        self.tol, self._seed, self._gram, self._abandoned = tol, seed, gram, Event()
         self.stats = rows.column_stats() if gram is None else column_stats(gram, rows.has_intercept)
         self.problem = PenalisedProblem(rows, criterion, shape, self.stats, is_fold)
 
@@ -80,7 +85,30 @@ class PathSolver:
     def for_fold(self, rows: Rows, tol: float, gram: Gram | None) -> PathSolver:
         """Return a solver that takes its scaling from a fold's training rows alone."""
         criterion, shape = self.problem.criterion, self.problem.shape
-        return PathSolver(rows, criterion, shape, tol, self._seed, gram, is_fold=True)
+        solver = PathSolver(rows, criterion, shape, tol, self._seed, gram, is_fold=True)
+        solver._abandoned = self._abandoned
+        return solver
+
+    @property
+    def leaves_cores_idle(self) -> bool:
+        """Whether a path is serial work on little memory, so that several should run at once."""
+        rows, is_quantile = self.problem.rows, self.problem.criterion.family is PINBALL
+        is_small = rows.n * rows.width <= THREADED_VALUES and not rows.traits.pass_is_costly
+        return is_quantile and is_small and rows.width >= THREADED_WIDTH
+
+    def in_threads(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
+        """Run paths of this solver and its folds. If one is interrupted, the others stop soon."""
+
+        def run(k: int) -> Any:
+            try:
+                return tasks[k]()
+            except CancelledError:
+                return None
+            except BaseException:
+                self._abandoned.set()
+                raise
+
+        return map_tasks(run, len(tasks), self.problem.rows.n_jobs)
 
     def objective(self, alpha: float, rows: Rows) -> Objective:
         """Return what a descent minimises on the problem's rows, which may have other centres."""
@@ -169,6 +197,8 @@ class PathSolver:
         """Solve exactly. The absolute loss is twice a pinball loss, so its penalty is halved."""
         levels, factor, fit = [problem.criterion.quantile], problem.criterion.factor, None
         for alpha in alphas:
+            if self._abandoned.is_set():
+                raise CancelledError
             penalty = problem.unit.times(alpha / factor)
             (fit,) = exact_quantiles(
                 problem.rows, problem, levels, self.tol, self._seed, penalty=penalty, warm_start=fit

@@ -24,6 +24,8 @@ from gradfit.solvers.solution import EXACT_TOLERANCE, LOSS_FLOOR
 IDLE = 0.8
 # A set with this share of the columns takes the rest, which spares collapsing the rows again.
 MOST_OF_THEM = 0.75
+# Along a path, the simplex method holds up to this many columns, which is quicker than choosing.
+PATH_COLUMNS = 512
 # No column joins, and the last fit stands for the next penalty, at a gap of this share of `tol`.
 SETTLED = 0.01
 # Setting tiny slopes to zero may cost this share of `tol`, or of the default if that is less.
@@ -87,7 +89,11 @@ class WorkingSet:
     def _screen(self, last: Certificate, penalty: Penalty) -> None:
         """Choose the set for the next penalty, from the fit under this one."""
         problem, columns = self._problem, self._ladder.columns
-        if problem.usable.sum() <= FEW_COLUMNS:
+        if (count := problem.usable.sum()) <= FEW_COLUMNS:
+            return
+        if self._tableau and not self._tableau.has_failed and count <= PATH_COLUMNS:
+            if len(columns) < count:
+                self._use(np.flatnonzero(problem.usable), last.coef)
             return
         if not self._ladder.uses_bands:  # A band's warm start is worth more than a smaller set.
             near = penalty.strength(last.neg_gradient) >= IDLE * penalty.absolute

@@ -1,89 +1,285 @@
-"""The simplex method on a whole tableau, with steepest edges and long steps.
+"""The simplex method for a quantile lasso, with steepest edges and long steps.
 
-Every residual and every coefficient is an entry, which costs `up` for each unit above zero and
-`down` for each below. A nonbasic entry is zero, and has a row of the tableau, which says how the
-basic entries change as it rises. A pivot moves one into the basis, and goes on past basic entries
-that change sign for as long as the cost falls (Barrodale and Roberts 1973).
+Every residual and every coefficient is an entry, which costs `UP` for each unit above zero and
+`DOWN` for each below. A nonbasic entry is zero, and has an edge, which says how the basic
+coefficients change as it rises. A pivot moves one into the basis, and goes on past basic entries
+that change sign for as long as the cost falls (Barrodale and Roberts 1973). The residuals' part of
+the tableau is not kept. It is computed from the columns, for the one edge that a pivot takes.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.arrays import Floats, Indices, Unsigned
 from gradfit.runtime.compiled.jit import helper, kernel
+from gradfit.runtime.compiled.simd import (
+    LANES,
+    fma_four,
+    greatest,
+    list_lanes,
+    load,
+    load_down,
+    splat,
+    store,
+    total,
+)
+
+# The state has these rows, and a column for each entry. A nonbasic entry's `SIGN` is zero.
+STATE_ROWS = 6
+VALUE, SIGN, UP, DOWN, MOVE, NEARNESS = range(STATE_ROWS)
+# The work array has these rows. The first three have a number for each basic coefficient, the next
+# has one for each column, and the others have one for each edge.
+WORK_ROWS = 7
+ALONG, FORM, BASIC_GRADIENT, GRADIENT, FACTOR, COST, SQUARE = range(WORK_ROWS)
 
 # Relative to an edge's length, a smaller rate of cost and a smaller pivot are rounding error.
 MIN_RATE, MIN_PIVOT = 1e-12, 1e-10
+# The entries up to this many times as far as the nearest are sorted together.
+REACH = 8.0
+
+
+class Columns(NamedTuple):
+    """`X[j]` is column j. A sparse one is also listed, from `starts[j]` to `starts[j + 1]`."""
+
+    X: Floats
+    starts: Indices
+    rows: Unsigned
+    values: Floats
+
+
+class SimplexBasis(NamedTuple):
+    """`edges[e, q]` is the change in coefficient `basic[q]` as entry `nonbasic[e]` rises by one.
+
+    Kernels are told how many coefficients are basic. The edges are padded with zeros both ways.
+    """
+
+    edges: Floats
+    nonbasic: Indices
+    basic: Indices
 
 
 @helper
-def _update(edge: Floats, factor: float, other: Floats, slopes: Floats) -> tuple[float, float]:
-    """Subtract `factor * other` from the edge. Return the cost along it, and its squared length."""
-    cost, square = 0.0, 1.0
-    for i in range(len(edge)):
-        edge[i] = value = edge[i] - factor * other[i]
-        cost, square = cost + value * slopes[i], square + value * value
-    return cost, square
+def _slope(state: Floats, entry: int) -> float:
+    sign = state[SIGN, entry]
+    return sign * state[UP if sign > 0 else DOWN, entry]
+
+
+@helper
+def _set_sign(X: Floats, state: Floats, work: Floats, entry: int, sign: float) -> None:
+    """Give an entry a sign, and keep the gradient of the basic residuals' cost up to date."""
+    change = -_slope(state, entry)
+    state[SIGN, entry] = sign
+    change += _slope(state, entry)
+    if entry < X.shape[1]:
+        for j in range(len(X)):
+            work[GRADIENT, j] -= change * X[j, entry]
+
+
+@helper
+def _product(columns: Columns, j: int, factors: Floats) -> float:
+    X, starts, rows, values = columns
+    product = 0.0
+    for t in range(starts[j], starts[j + 1]):
+        product += values[t] * factors[rows[t]]
+    for i in range(X.shape[1] if starts[j] == starts[j + 1] else 0):
+        product += X[j, i] * factors[i]
+    return product
+
+
+@helper
+def _find_moves(
+    columns: Columns, basic: Indices, k: int, along: Floats, moves: Floats, dense: Indices
+) -> None:
+    """Find how every entry changes as the basic coefficients move by `along`."""
+    X, starts, rows, values = columns
+    n, found = X.shape[1], 0
+    for i in range(len(moves)):
+        moves[i] = 0.0
+    for q in range(k):
+        j, step = basic[q], along[q]
+        moves[n + j] = step
+        if starts[j] == starts[j + 1]:
+            dense[found], found = j, found + 1
+        for t in range(np.uint64(starts[j]), np.uint64(starts[j + 1])):
+            moves[rows[t]] -= step * values[t]
+    for t in range(0, found - 3, 4):
+        a, b, c, d = dense[t], dense[t + 1], dense[t + 2], dense[t + 3]
+        by_a, by_b, by_c, by_d = moves[n + a], moves[n + b], moves[n + c], moves[n + d]
+        for i in range(n):
+            moves[i] -= by_a * X[a, i] + by_b * X[b, i] + by_c * X[c, i] + by_d * X[d, i]
+    for t in range(found // 4 * 4, found):
+        j, step = dense[t], moves[n + dense[t]]
+        for i in range(n):
+            moves[i] -= step * X[j, i]
+
+
+@helper
+def _long_step(
+    X: Floats, state: Floats, work: Floats, rate: float, least: float, listed: Indices
+) -> int:
+    """Flip the entries that a step along `MOVE` passes. Return the one that stops it, or -1."""
+    count, entry = state.shape[1], np.int64(-1)
+    for i in range(0, count, LANES):
+        sign = load(state, SIGN, i)
+        approach, gap = 0 - sign * load(state, MOVE, i), sign * load(state, VALUE, i)
+        has_kink = load(state, UP, i) + load(state, DOWN, i) > 0
+        store(state, NEARNESS, i, has_kink * (approach > least) * approach / max(gap, 1e-200))
+    while rate < 0:
+        nearest, found = splat(0.0), np.int64(0)
+        for i in range(0, count, LANES):
+            nearest = max(nearest, load(state, NEARNESS, i))
+        limit = greatest(nearest) / REACH
+        for i in range(0, count, LANES):
+            is_near = load(state, NEARNESS, i) > limit
+            if greatest(is_near):
+                found = list_lanes(is_near, i, listed, found)
+        if not found:
+            break
+        while rate < 0 and found:
+            first, nearness = 0, 0.0
+            for t in range(found):
+                if state[NEARNESS, listed[t]] > nearness:
+                    first, nearness = t, state[NEARNESS, listed[t]]
+            if entry >= 0:
+                _set_sign(X, state, work, entry, -state[SIGN, entry])
+            entry, found = listed[first], found - 1
+            listed[first], state[NEARNESS, entry] = listed[found], 0.0
+            rate += (state[UP, entry] + state[DOWN, entry]) * abs(state[MOVE, entry])
+    return entry
+
+
+@helper
+def _update(edges: Floats, k: int, work: Floats) -> None:
+    """Subtract `FACTOR + FORM @ edge` times `ALONG` from each edge. Find its cost and square."""
+    zero = splat(0.0)
+    for e in range(0, len(edges), 4):
+        factors = costs = (zero, zero, zero, zero)
+        for q in range(0, k, LANES):
+            factors = fma_four(load(work, FORM, q), load_down(edges, e, q), factors)
+        factors = (
+            splat(-work[FACTOR, e] - total(factors[0])),
+            splat(-work[FACTOR, e + 1] - total(factors[1])),
+            splat(-work[FACTOR, e + 2] - total(factors[2])),
+            splat(-work[FACTOR, e + 3] - total(factors[3])),
+        )
+        s0 = s1 = s2 = s3 = zero
+        for q in range(0, k, LANES):
+            a, b, c, d = new = fma_four(load(work, ALONG, q), factors, load_down(edges, e, q))
+            costs = fma_four(load(work, BASIC_GRADIENT, q), new, costs)
+            s0, s1, s2, s3 = s0 + a * a, s1 + b * b, s2 + c * c, s3 + d * d
+            for t in range(4):
+                store(edges, e + t, q, new[t])
+        squares = s0, s1, s2, s3
+        for t in range(4):
+            work[COST, e + t], work[SQUARE, e + t] = total(costs[t]), 1 + total(squares[t])
+
+
+@helper
+def _pose_update(X: Floats, basis: SimplexBasis, k: int, work: Floats, leaving: int) -> int:
+    """Say how much each edge moves the leaving entry. Return the number of basic coefficients."""
+    edges, nonbasic, basic = basis
+    n, place = X.shape[1], 0
+    if leaving < n:
+        for q in range(k):
+            work[FORM, q] = -X[basic[q], leaving]
+        for e in range(len(nonbasic)):
+            work[FACTOR, e] = -X[nonbasic[e] - n, leaving] if nonbasic[e] >= n else 0.0
+        return k
+    for q in range(k):
+        work[FORM, q], place = 0.0, q if basic[q] == leaving - n else place
+    k -= 1  # The last coefficient takes the place of the one that leaves.
+    for e in range(len(nonbasic)):
+        work[FACTOR, e], edges[e, place] = edges[e, place], edges[e, k]
+        edges[e, k] = 0.0
+    basic[place], work[ALONG, place] = basic[k], work[ALONG, k]
+    work[ALONG, k] = 0.0
+    return k
 
 
 @kernel
 def pivot(
-    table: Floats,
-    nonbasic: Indices,
-    basic: Indices,
-    values: Floats,
-    signs: Floats,
-    up: Floats,
-    down: Floats,
-    limit: int,
-) -> tuple[bool, Floats, Floats]:
-    """Make up to `limit` pivots, in place. `values` and `signs` are those of the basic entries.
+    columns: Columns, basis: SimplexBasis, k: int, state: Floats, work: Floats, limit: int
+) -> tuple[int, bool]:
+    """Make up to `limit` pivots in place, from a basis with `k` coefficients.
 
-    Return whether that reached the optimum, each edge's cost, and each basic entry's slope.
+    Return the new number of those, or -1 after a failure, and whether the basis is optimal.
     """
-    m, n = len(nonbasic), len(basic)
-    costs, squares, slopes, along = np.empty(m), np.empty(m), np.empty(n), np.zeros(n)
-    listed, distances = np.empty(n, np.int64), np.empty(n)
-    chosen = place = -1
+    X, (edges, nonbasic, basic) = columns.X, basis
+    (m, n), listed = X.shape, np.empty(state.shape[1], np.int64)
+    for i in range(n):
+        state[MOVE, i] = -_slope(state, i)
+    for j in range(m):
+        work[GRADIENT, j], work[ALONG, j] = _product(columns, j, state[MOVE]), 0.0
     while True:
-        for i in range(n):
-            slopes[i] = up[basic[i]] if signs[i] > 0 else -down[basic[i]]
+        for q in range(k):
+            work[BASIC_GRADIENT, q] = work[GRADIENT, basic[q]] + _slope(state, n + basic[q])
+        _update(edges, k, work)
+        chosen, steepest, rate = -1, MIN_RATE * MIN_RATE, 0.0
         for e in range(m):
-            factor = 0.0
-            if chosen >= 0 and e != chosen:
-                factor, table[e, place] = table[e, place], 0.0
-            costs[e], squares[e] = _update(table[e], factor, along, slopes)
-        chosen, steepest, rate, way = -1, MIN_RATE * MIN_RATE, 0.0, 0.0
-        for e in range(m):
-            rising, falling = up[nonbasic[e]] + costs[e], down[nonbasic[e]] - costs[e]
-            least = min(rising, falling)
+            entry = nonbasic[e]
+            work[COST, e] += work[GRADIENT, entry - n] if entry >= n else 0.0
+            least = min(state[UP, entry] + work[COST, e], state[DOWN, entry] - work[COST, e], 0.0)
             # Of equal edges the first is taken, whichever way they round.
-            if least < 0 and least * least > steepest * squares[e]:
-                chosen, steepest, rate = e, least * least / squares[e] * (1 + 1e-10), least
-                way = 1.0 if rising < falling else -1.0
+            if least * least > steepest * work[SQUARE, e]:
+                chosen, steepest, rate = e, least * least / work[SQUARE, e] * (1 + 1e-10), least
         if chosen < 0 or not limit:
-            return chosen < 0, costs, slopes
+            return k, chosen < 0
 
-        found, length, place = 0, 0.0, -1
-        for i in range(n):
-            approach = -way * signs[i] * table[chosen, i]
-            if (
-                approach > MIN_PIVOT * np.sqrt(squares[chosen])
-                and up[basic[i]] + down[basic[i]] > 0
-            ):
-                listed[found], distances[found] = i, max(signs[i] * values[i], 0.0) / approach
-                found += 1
-        while rate < 0 and found:
-            first = distances[:found].argmin()
-            place, length, found = listed[first], distances[first], found - 1
-            listed[first], distances[first] = listed[found], distances[found]
-            rate += (up[basic[place]] + down[basic[place]]) * abs(table[chosen, place])
-            signs[place] = -signs[place]
-        if place < 0:
-            return False, costs, slopes
-        scale = 1 / table[chosen, place]
-        for i in range(n):
-            values[i] += way * length * table[chosen, i]
-            along[i] = table[chosen, i] = table[chosen, i] * scale
-        along[place] = table[chosen, place] = scale
-        values[place], signs[place] = way * length, way
-        nonbasic[chosen], basic[place], limit = basic[place], nonbasic[chosen], limit - 1
+        entering, way = nonbasic[chosen], 1.0 if work[COST, chosen] < 0 else -1.0
+        if entering >= n:
+            basic[k], edges[chosen, k], k = entering - n, 1.0, k + 1
+        for q in range(k):
+            work[ALONG, q], edges[chosen, q] = way * edges[chosen, q], 0.0
+        _find_moves(columns, basic, k, work[ALONG], state[MOVE], listed)
+        least = MIN_PIVOT * np.sqrt(work[SQUARE, chosen])
+        leaving = _long_step(X, state, work, rate, least, listed)
+        if leaving < 0:
+            return -1, False
+
+        move = state[MOVE, leaving]
+        length = max(-state[VALUE, leaving] / move, 0.0)
+        for i in range(0, state.shape[1], LANES):
+            store(state, VALUE, i, load(state, VALUE, i) + length * load(state, MOVE, i))
+        state[VALUE, entering], state[VALUE, leaving], nonbasic[chosen] = way * length, 0.0, leaving
+        _set_sign(X, state, work, entering, way)
+        _set_sign(X, state, work, leaving, 0.0)
+        for q in range(k):
+            work[ALONG, q] /= move
+        k, limit = _pose_update(X, basis, k, work, leaving), limit - 1
+        work[FACTOR, chosen] = -1.0  # This edge was set to zero, and so becomes `ALONG`.
+
+
+@kernel
+def refine(
+    columns: Columns,
+    basis: SimplexBasis,
+    k: int,
+    state: Floats,
+    work: Floats,
+    y: Floats,
+    coef: Floats,
+    duals: Floats,
+) -> None:
+    """Write the solution that `pivot` has just reached, after a step of iterative refinement."""
+    (edges, nonbasic, basic), (m, n) = basis, columns.X.shape
+    for i in range(n):
+        duals[i] = _slope(state, i)
+    for e in range(m):
+        coef[e] = 0.0
+        if nonbasic[e] < n:
+            duals[nonbasic[e]] = -work[COST, e]
+    for q in range(k):
+        work[ALONG, q] = state[VALUE, n + basic[q]]
+        work[FORM, q] = _slope(state, n + basic[q]) - _product(columns, basic[q], duals)
+    _find_moves(columns, basic, k, work[ALONG], state[MOVE], np.empty(m, np.int64))
+    for e in range(m):
+        row, error = nonbasic[e], 0.0
+        if row < n:
+            miss = y[row] + state[MOVE, row]
+            for q in range(k):
+                work[ALONG, q] -= miss * edges[e, q]
+                error += work[FORM, q] * edges[e, q]
+            duals[row] -= error
+    for q in range(k):
+        coef[basic[q]] = work[ALONG, q]
