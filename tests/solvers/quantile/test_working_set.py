@@ -1,13 +1,15 @@
 """A penalty on the ladder: what must not depend on which method gave the answer."""
 
+import itertools
+
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import gradfit
 from benchmarks.inputs import few_signals
 from gradfit import QuantileRegression
-from gradfit.solvers.quantile import tableau
+from gradfit.solvers.quantile import ladder, tableau
 from tests.oracles import quantile_lasso
 
 
@@ -27,6 +29,42 @@ def test_a_fit_goes_on_when_the_tableau_fails(monkeypatch):
     model = QuantileRegression(0.7, alpha=0.05, standardize=False).fit(X, y)
     assert model.converged_
     assert model.objective_ == pytest.approx(quantile_lasso(X, y, 0.7, np.full(8, 0.05)), rel=1e-9)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("shape", [(150, 140), (40, 600)], ids=str)
+def test_a_path_over_rare_and_common_levels_needs_only_the_simplex(shape, intercept, monkeypatch):
+    monkeypatch.setattr(ladder, "solve_penalised", None)
+    (X, y), random = few_signals(*shape), np.random.default_rng(0)
+    X[:, 5:] = random.random(X[:, 5:].shape) < random.choice([0.05, 0.5, 0.95], shape[1] - 5)
+    y, weights = y.round(1), random.integers(1, 4, len(y)).astype(float)
+    options = {"quantile": 0.3, "standardize": False, "fit_intercept": intercept}
+    path = gradfit.path(X, y, sample_weight=weights, alphas=[0.1, 0.03, 0.01, 0.002], **options)
+    for alpha, coef, loss in zip(path.alphas, path.coefs, path.losses, strict=True):
+        least = quantile_lasso(X, y, 0.3, np.full(shape[1], alpha), weights, intercept)
+        assert loss + alpha * abs(coef).sum() == pytest.approx(least, rel=1e-9)
+
+
+def test_folds_in_threads_give_the_same_result():
+    X, y = few_signals(200, 30)
+    one, two = (QuantileRegression(alpha="cv", alphas=8, n_jobs=k).fit(X, y) for k in (1, 2))
+    assert_array_equal(one.path_.validation_losses, two.path_.validation_losses)
+    assert_array_equal(one.path_.coefs, two.path_.coefs)
+    assert one.n_iter_ == two.n_iter_
+
+
+def test_an_interrupt_in_one_fold_reaches_the_caller(monkeypatch):
+    solve, calls = tableau.Tableau.solve, itertools.count()
+
+    def interrupted(*arguments):
+        if next(calls) == 20:
+            raise KeyboardInterrupt
+        return solve(*arguments)
+
+    monkeypatch.setattr(tableau.Tableau, "solve", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        QuantileRegression(alpha="cv", n_jobs=2).fit(*few_signals(200, 30))
+    assert next(calls) < 100
 
 
 def test_a_loose_tolerance_zeroes_no_small_slope():

@@ -35,6 +35,7 @@ from gradfit.solvers.path.gram import (
 from gradfit.solvers.path.ridge import ColumnRidge, RowProducts, RowRidge, ridge_by_refinement
 from gradfit.solvers.penalised_problem import Optimum, PenalisedProblem
 from gradfit.solvers.quantile.exact import exact_quantiles
+from gradfit.solvers.quantile.tableau import Tableau
 from gradfit.solvers.solution import EXACT_TOLERANCE
 
 # A path ends at this share of its first strength, or at the second with fewer rows than columns.
@@ -43,7 +44,7 @@ TALL_END, WIDE_END = 1e-3, 1e-2
 RIDGE_START, RIDGE_END = 1e2, 1e-4
 # This bounds the relative error of a loss that is computed from a Gram matrix.
 GRAM_ROUNDING = 1e-14
-# Quantile paths run side by side from this many columns, under which threads would only queue for
+# Simplex paths run side by side from this many columns, under which threads would only queue for
 # Python, and up to so many values, since each path may copy its rows.
 THREADED_WIDTH, THREADED_VALUES = 24, 10_000_000
 
@@ -92,9 +93,13 @@ class PathSolver:
     @property
     def leaves_cores_idle(self) -> bool:
         """Whether a path is serial work on little memory, so that several should run at once."""
-        rows, is_quantile = self.problem.rows, self.problem.criterion.family is PINBALL
-        is_small = rows.n * rows.width <= THREADED_VALUES and not rows.traits.pass_is_costly
-        return is_quantile and is_small and rows.width >= THREADED_WIDTH
+        problem, rows, traits = self.problem, self.problem.rows, self.problem.rows.traits
+        return (
+            problem.criterion.family is PINBALL
+            and Tableau.suits(problem)
+            and (traits.in_memory or traits.dense_is_costly)
+            and THREADED_WIDTH <= rows.width <= THREADED_VALUES // rows.n
+        )
 
     def in_threads(self, tasks: Sequence[Callable[[], Any]]) -> list[Any]:
         """Run paths of this solver and its folds. If one is interrupted, the others stop soon."""

@@ -68,7 +68,7 @@ class Tableau:
         self._held = none = np.empty(0, np.int64)
         self._centres = self._lengths = np.empty(0)
         self._columns, self._basis = (
-            _listed(np.empty((0, n))),
+            _listed(np.empty((0, n)), np.arange(n)),
             SimplexBasis(np.empty((0, 0)), none, none),
         )
         self._rank, self._asked = 0, none[:]
@@ -106,7 +106,7 @@ class Tableau:
         X = np.empty((m, n))
         np.take(self._columns.X, kept, axis=0, out=X[: len(kept)], mode="clip")
         centres, lengths = self._read(new, X[added])
-        self._columns = _listed(X)
+        self._columns = _listed(X, self._columns.order)
         self._centres = np.append(self._centres[kept], centres)
         self._lengths = np.append(self._lengths[kept], lengths)
 
@@ -123,17 +123,20 @@ class Tableau:
             np.append(kept.searchsorted(basic[:k]), np.zeros(m - k, np.int64)),
         )
         self._basis.edges[: len(kept), :k] = edges[staying, :k]
-        self._basis.edges[added, :k] = X[added, nonbasic[rows]] @ edges[rows, :k]
+        self._basis.edges[added, :k] = (
+            X[added, self._columns.places[nonbasic[rows]]] @ edges[rows, :k]
+        )
 
     def _read(self, columns: Indices, out: Floats) -> tuple[Floats, Floats]:
         """Write some columns as they are held. Return their centres and their lengths."""
         if not len(columns):
             return np.empty(0), np.empty(0)
-        out[:] = self._problem.dense_columns(columns)[0].T
+        order = self._columns.order
+        out[:] = self._problem.dense_columns(columns)[0][order].T
         some = np.sort(out[:, :: self._n // CENTRE_ROWS + 1])
         centres = some[:, some.shape[1] // 2] * (self._problem.rows.has_intercept & (columns > 0))
         out -= centres[:, None]
-        lengths = np.sqrt(np.einsum("ji,ji,i->j", out, out, self._weights))
+        lengths = np.sqrt(np.einsum("ji,ji,i->j", out, out, self._weights[order]))
         lengths[lengths == 0] = 1.0
         out /= lengths[:, None]
         return centres, lengths
@@ -151,13 +154,14 @@ class Tableau:
         return Candidate(coef, self._positions, duals)
 
 
-def _listed(X: Floats) -> Columns:
+def _listed(X: Floats, order: Indices) -> Columns:
     """List the non-zero values of the sparse columns, each of which is a row of `X`."""
     is_listed = X != 0
     counts = np.count_nonzero(is_listed, axis=1)
     is_listed[is_dense := counts >= SPARSE * X.shape[1]] = False
     places, starts = np.flatnonzero(is_listed), np.append(0, np.cumsum(counts * ~is_dense))
-    return Columns(X, starts, (places % X.shape[1]).astype(np.uint32), X.take(places))
+    rows = order[places % len(order)].astype(np.uint32)
+    return Columns(X, order, order.argsort(), starts, rows, X.take(places))
 
 
 def _padded(height: int, length: int) -> Floats:

@@ -26,8 +26,8 @@ from gradfit.runtime.compiled.simd import (
 )
 
 # The state has these rows, and a column for each entry. A nonbasic entry's `SIGN` is zero.
-STATE_ROWS = 6
-VALUE, SIGN, UP, DOWN, MOVE, NEARNESS = range(STATE_ROWS)
+STATE_ROWS = 7
+VALUE, SIGN, UP, DOWN, MOVE, NEARNESS, SPARE = range(STATE_ROWS)
 # The work array has these rows. The first three have a number for each basic coefficient, the next
 # has one for each column, and the others have one for each edge.
 WORK_ROWS = 7
@@ -40,9 +40,15 @@ REACH = 8.0
 
 
 class Columns(NamedTuple):
-    """`X[j]` is column j. A sparse one is also listed, from `starts[j]` to `starts[j + 1]`."""
+    """`X[j]` is column j. A sparse one is also listed, from `starts[j]` to `starts[j + 1]`.
+
+    `X` has the rows in `order`, and row i at `places[i]`. The rows that the fit passes through come
+    last, so that a pivot need not read them.
+    """
 
     X: Floats
+    order: Indices
+    places: Indices
     starts: Indices
     rows: Unsigned
     values: Floats
@@ -66,37 +72,53 @@ def _slope(state: Floats, entry: int) -> float:
 
 
 @helper
-def _set_sign(X: Floats, state: Floats, work: Floats, entry: int, sign: float) -> None:
+def _set_sign(columns: Columns, state: Floats, work: Floats, entry: int, sign: float) -> None:
     """Give an entry a sign, and keep the gradient of the basic residuals' cost up to date."""
-    change = -_slope(state, entry)
+    X, change = columns.X, -_slope(state, entry)
     state[SIGN, entry] = sign
     change += _slope(state, entry)
     if entry < X.shape[1]:
+        place = columns.places[entry]
         for j in range(len(X)):
-            work[GRADIENT, j] -= change * X[j, entry]
+            work[GRADIENT, j] -= change * X[j, place]
 
 
 @helper
-def _product(columns: Columns, j: int, factors: Floats) -> float:
-    X, starts, rows, values = columns
-    product = 0.0
-    for t in range(starts[j], starts[j + 1]):
-        product += values[t] * factors[rows[t]]
-    for i in range(X.shape[1] if starts[j] == starts[j + 1] else 0):
-        product += X[j, i] * factors[i]
-    return product
+def _put_row(columns: Columns, row: int, place: int) -> None:
+    """Swap a row with the one that is at `place`."""
+    X, order, places = columns.X, columns.order, columns.places
+    other, before = order[place], places[row]
+    order[before], places[other] = other, before
+    order[place], places[row] = row, place
+    for j in range(len(X)):
+        X[j, place], X[j, before] = X[j, before], X[j, place]
+
+
+@helper
+def _find_gradient(columns: Columns, duals: Floats, state: Floats, work: Floats) -> None:
+    """Set `GRADIENT` to minus each column's product with the duals."""
+    X, order, _, starts, rows, values = columns
+    for i in range(len(order)):
+        state[SPARE, i] = duals[order[i]]
+    for j in range(len(X)):
+        product = 0.0
+        for t in range(starts[j], starts[j + 1]):
+            product += values[t] * duals[rows[t]]
+        for i in range(len(order) if starts[j] == starts[j + 1] else 0):
+            product += X[j, i] * state[SPARE, i]
+        work[GRADIENT, j] = -product
 
 
 @helper
 def _find_moves(
-    columns: Columns, basic: Indices, k: int, along: Floats, moves: Floats, dense: Indices
+    columns: Columns, basic: Indices, along: Floats, count: int, state: Floats, dense: Indices
 ) -> None:
-    """Find how every entry changes as the basic coefficients move by `along`."""
-    X, starts, rows, values = columns
-    n, found = X.shape[1], 0
+    """Set `MOVE` for the coefficients and the first `count` rows, as `basic` move by `along`."""
+    X, order, _, starts, rows, values = columns
+    n, found, moves, sums = len(order), 0, state[MOVE], state[SPARE]
     for i in range(len(moves)):
-        moves[i] = 0.0
-    for q in range(k):
+        moves[i] = sums[i] = 0.0
+    for q in range(len(basic)):
         j, step = basic[q], along[q]
         moves[n + j] = step
         if starts[j] == starts[j + 1]:
@@ -106,17 +128,19 @@ def _find_moves(
     for t in range(0, found - 3, 4):
         a, b, c, d = dense[t], dense[t + 1], dense[t + 2], dense[t + 3]
         by_a, by_b, by_c, by_d = moves[n + a], moves[n + b], moves[n + c], moves[n + d]
-        for i in range(n):
-            moves[i] -= by_a * X[a, i] + by_b * X[b, i] + by_c * X[c, i] + by_d * X[d, i]
+        for i in range(count):
+            sums[i] += by_a * X[a, i] + by_b * X[b, i] + by_c * X[c, i] + by_d * X[d, i]
     for t in range(found // 4 * 4, found):
         j, step = dense[t], moves[n + dense[t]]
-        for i in range(n):
-            moves[i] -= step * X[j, i]
+        for i in range(count):
+            sums[i] += step * X[j, i]
+    for i in range(count):
+        moves[np.uint64(order[i])] -= sums[i]
 
 
 @helper
 def _long_step(
-    X: Floats, state: Floats, work: Floats, rate: float, least: float, listed: Indices
+    columns: Columns, state: Floats, work: Floats, rate: float, least: float, listed: Indices
 ) -> int:
     """Flip the entries that a step along `MOVE` passes. Return the one that stops it, or -1."""
     count, entry = state.shape[1], np.int64(-1)
@@ -142,7 +166,7 @@ def _long_step(
                 if state[NEARNESS, listed[t]] > nearness:
                     first, nearness = t, state[NEARNESS, listed[t]]
             if entry >= 0:
-                _set_sign(X, state, work, entry, -state[SIGN, entry])
+                _set_sign(columns, state, work, entry, -state[SIGN, entry])
             entry, found = listed[first], found - 1
             listed[first], state[NEARNESS, entry] = listed[found], 0.0
             rate += (state[UP, entry] + state[DOWN, entry]) * abs(state[MOVE, entry])
@@ -176,15 +200,16 @@ def _update(edges: Floats, k: int, work: Floats) -> None:
 
 
 @helper
-def _pose_update(X: Floats, basis: SimplexBasis, k: int, work: Floats, leaving: int) -> int:
+def _pose_update(columns: Columns, basis: SimplexBasis, k: int, work: Floats, leaving: int) -> int:
     """Say how much each edge moves the leaving entry. Return the number of basic coefficients."""
     edges, nonbasic, basic = basis
-    n, place = X.shape[1], 0
+    X, n, place = columns.X, len(columns.order), 0
     if leaving < n:
+        _put_row(columns, leaving, n - k)
         for q in range(k):
-            work[FORM, q] = -X[basic[q], leaving]
+            work[FORM, q] = -X[basic[q], n - k]
         for e in range(len(nonbasic)):
-            work[FACTOR, e] = -X[nonbasic[e] - n, leaving] if nonbasic[e] >= n else 0.0
+            work[FACTOR, e] = -X[nonbasic[e] - n, n - k] if nonbasic[e] >= n else 0.0
         return k
     for q in range(k):
         work[FORM, q], place = 0.0, q if basic[q] == leaving - n else place
@@ -205,12 +230,13 @@ def pivot(
 
     Return the new number of those, or -1 after a failure, and whether the basis is optimal.
     """
-    X, (edges, nonbasic, basic) = columns.X, basis
-    (m, n), listed = X.shape, np.empty(state.shape[1], np.int64)
+    (edges, nonbasic, basic), (m, n) = basis, columns.X.shape
+    listed = np.empty(state.shape[1], np.int64)
     for i in range(n):
-        state[MOVE, i] = -_slope(state, i)
-    for j in range(m):
-        work[GRADIENT, j], work[ALONG, j] = _product(columns, j, state[MOVE]), 0.0
+        state[MOVE, i] = _slope(state, i)
+    _find_gradient(columns, state[MOVE], state, work)
+    for q in range(k):
+        work[ALONG, q] = 0.0
     while True:
         for q in range(k):
             work[BASIC_GRADIENT, q] = work[GRADIENT, basic[q]] + _slope(state, n + basic[q])
@@ -229,11 +255,13 @@ def pivot(
         entering, way = nonbasic[chosen], 1.0 if work[COST, chosen] < 0 else -1.0
         if entering >= n:
             basic[k], edges[chosen, k], k = entering - n, 1.0, k + 1
+        else:
+            _put_row(columns, entering, n - k)
         for q in range(k):
             work[ALONG, q], edges[chosen, q] = way * edges[chosen, q], 0.0
-        _find_moves(columns, basic, k, work[ALONG], state[MOVE], listed)
+        _find_moves(columns, basic[:k], work[ALONG], n - k + 1, state, listed)
         least = MIN_PIVOT * np.sqrt(work[SQUARE, chosen])
-        leaving = _long_step(X, state, work, rate, least, listed)
+        leaving = _long_step(columns, state, work, rate, least, listed)
         if leaving < 0:
             return -1, False
 
@@ -242,11 +270,11 @@ def pivot(
         for i in range(0, state.shape[1], LANES):
             store(state, VALUE, i, load(state, VALUE, i) + length * load(state, MOVE, i))
         state[VALUE, entering], state[VALUE, leaving], nonbasic[chosen] = way * length, 0.0, leaving
-        _set_sign(X, state, work, entering, way)
-        _set_sign(X, state, work, leaving, 0.0)
+        _set_sign(columns, state, work, entering, way)
+        _set_sign(columns, state, work, leaving, 0.0)
         for q in range(k):
             work[ALONG, q] /= move
-        k, limit = _pose_update(X, basis, k, work, leaving), limit - 1
+        k, limit = _pose_update(columns, basis, k, work, leaving), limit - 1
         work[FACTOR, chosen] = -1.0  # This edge was set to zero, and so becomes `ALONG`.
 
 
@@ -269,10 +297,11 @@ def refine(
         coef[e] = 0.0
         if nonbasic[e] < n:
             duals[nonbasic[e]] = -work[COST, e]
+    _find_gradient(columns, duals, state, work)
     for q in range(k):
         work[ALONG, q] = state[VALUE, n + basic[q]]
-        work[FORM, q] = _slope(state, n + basic[q]) - _product(columns, basic[q], duals)
-    _find_moves(columns, basic, k, work[ALONG], state[MOVE], np.empty(m, np.int64))
+        work[FORM, q] = _slope(state, n + basic[q]) + work[GRADIENT, basic[q]]
+    _find_moves(columns, basic[:k], work[ALONG], n, state, np.empty(m, np.int64))
     for e in range(m):
         row, error = nonbasic[e], 0.0
         if row < n:
