@@ -143,7 +143,7 @@ def _long_step(
     columns: Columns, state: Floats, work: Floats, rate: float, least: float, listed: Indices
 ) -> int:
     """Flip the entries that a step along `MOVE` passes. Return the one that stops it, or -1."""
-    count, entry = state.shape[1], np.int64(-1)
+    count, entry = state.shape[1], int(np.int64(-1))
     for i in range(0, count, LANES):
         sign = load(state, SIGN, i)
         approach, gap = 0 - sign * load(state, MOVE, i), sign * load(state, VALUE, i)
