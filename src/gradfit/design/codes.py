@@ -17,6 +17,7 @@ from gradfit.design.terms.term import Number
 from gradfit.runtime.arrays import Floats
 from gradfit.tables.column import Column, joined
 from gradfit.tables.column_type import names_an_identifier
+from gradfit.tables.numbering import distinct_in
 from gradfit.text import shown
 
 # A "code" may take any values. A "counter" has a name that a count of things could also have, as in
@@ -76,7 +77,7 @@ def names_a_category(name: str) -> bool:
 
 
 def are_whole(values: Floats) -> bool:
-    return bool((values == np.round(values)).all())
+    return bool((values == np.rint(values)).all())
 
 
 def looks_like_codes(column: Column) -> bool:
@@ -84,7 +85,7 @@ def looks_like_codes(column: Column) -> bool:
     values = unfilled(column.values, [column])
     if column.kind != "number" or column.unit or not are_whole(values):
         return False
-    return 2 < len(np.unique(values)) <= len(values) / 2
+    return 2 < len(distinct_in(values)) <= len(values) / 2
 
 
 def notes_on_numbered_categories(recipe: Recipe, samples: Iterable[Columns]) -> list[str]:
@@ -92,7 +93,7 @@ def notes_on_numbered_categories(recipe: Recipe, samples: Iterable[Columns]) -> 
 
     The samples are a few training rows from each block.
     """
-    numbers = (term.text for term in recipe.terms if type(term) is Number and term.source.is_column)
+    numbers = [one.source.text for one in recipe.terms if type(one) is Number and one.source.is_column]
     pieces = list(samples) if (names := list(filter(names_a_category, numbers))) else []
     names = [name for name in names if looks_like_codes(joined([rows[name] for rows in pieces]))]
     return [

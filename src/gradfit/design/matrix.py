@@ -105,9 +105,13 @@ def joined_rows(pieces: Sequence[Columns]) -> Columns:
 
 
 def plotted_rows(n: int, most: int) -> Indices:
-    rows = np.arange(min(n, most)) * n // max(min(n, most), 1)
-    if n >= 2 * most > 0:  # Each moves within its own stretch, lest the rows have a period.
-        rows += rows * 2654435761 // 64 % (n // most)
+    if n <= most or not most:
+        return np.arange(min(n, most))
+    rows = np.arange(0, most * n, n) // most
+    if n >= 2 * most:  # Each moves within its own stretch, lest the rows have a period.
+        # NumPy divides by a constant several times as quickly as it takes a remainder.
+        mixed, stretch = rows * 2654435761 >> 6, n // most
+        rows += mixed - mixed // stretch * stretch
     return rows
 
 
@@ -156,7 +160,7 @@ class Selection:
         incomplete, counts = np.zeros(self.n, bool), {}
         extras = ((name, self.extras[k]) for k, name in EXTRAS.items() if k in self.extras)
         for name, column in (*self.columns.items(), *extras, *self.clusters.items()):
-            if name not in complete:
+            if name not in complete and column.gaps:
                 absent = column.missing if among is None else column.missing & among
                 if count := np.count_nonzero(absent):
                     incomplete |= absent
@@ -183,7 +187,7 @@ class Selection:
     def design(self, recipe: Recipe, unseen: Unseen | None = None) -> Design:
         """The rows must have been filled. Any that the recipe cannot predict are left out."""
         X, lost = recipe.design(self.columns, self.n, self.place, unseen)
-        if lost.any():
+        if np.count_nonzero(lost):
             seen = self.at(np.flatnonzero(~lost)).design(recipe)
             return replace(seen, left_out=int(lost.sum()))
         target = self.extras.get("target")

@@ -16,9 +16,10 @@ from gradfit.design.codes import are_whole, role_of
 from gradfit.design.roles import Assigned
 from gradfit.errors import DataError
 from gradfit.runtime.arrays import Flags, Floats
-from gradfit.runtime.frequencies import at, size_of
+from gradfit.runtime.frequencies import size_of
 from gradfit.tables.column import Column, levels_at
 from gradfit.tables.column_type import names_an_identifier
+from gradfit.tables.numbering import distinct_in
 
 # A column that is mostly missing is filled if it has this many values. Fewer give a wild slope.
 FEW_VALUES = 20
@@ -72,6 +73,8 @@ class Profile(NamedTuple):
             )
         if not (self.varies or (fills and self.missing)):
             return "it is constant"
+        if not distinct and self.hashes is None:
+            return None
         if self.hashes is not None and (distinct := len(self.hashes)) == HASHES:
             estimate = float(f"{(HASHES - 1) * 2.0**64 / float(self.hashes[-1]):.2g}")
             distinct, about = min(int(estimate), present), "about "
@@ -125,35 +128,36 @@ def hashed(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
 def _profile(
     name: str, column: Column, frequencies: Floats | None, is_complete: bool, as_sketch: bool
 ) -> Profile:
-    values, is_text = column.values, column.kind == "text"
-    rows = size_of(len(values), frequencies)
-    may_lack = column.counts[-1] if is_text else not is_complete
-    if may_lack and (missing := column.missing).any():
-        values, frequencies = values[~missing], at(frequencies, ~missing)
-    first = float(values[0]) if len(values) else None
-    # Most columns show at their very ends that they vary.
-    varies = first is not None and bool(
-        values[-1] != first or (values[:GLANCE] != first).any() or (values != first).any()
-    )
-    level = column.levels[int(first)] if is_text and first is not None else first
-    profile = Profile(rows, rows - size_of(len(values), frequencies), level, varies)
-    role = role_of(name) if column.kind == "number" else None
-    if not (is_text or (role and are_whole(values[:GLANCE]) and are_whole(values))):
-        return profile
-    if role == "counter" and len(values):
-        profile = profile._replace(ends=(float(values.min()), float(values.max())))
-    is_lone = None
-    if is_text:
-        counts = column.counts[:-1]
-        if frequencies is not None:
-            counts = np.bincount(values.astype(np.int64), frequencies).astype(np.int64)
-        distinct: NDArray[Any] = np.flatnonzero(counts)
+    rows, is_lone = size_of(column.size, frequencies), None
+    distinct: NDArray[Any]
+    if column.kind == "text":
+        counts = column.counts if frequencies is None else column.level_weights(frequencies)
+        codes, distinct = column.codes, counts[:-1].nonzero()[0]
+        row = int((codes >= 0).argmax()) if column.gaps else 0
+        level = column.levels[int(codes[row])] if len(distinct) else None
+        profile = Profile(rows, int(counts[-1]), level, len(distinct) > 1)
         is_lone = counts[distinct] == 1
     else:
-        distinct = np.unique(values)
+        role, values, missing = role_of(name) if column.kind == "number" else None, column.values, 0
+        if not is_complete and column.gaps:
+            absent = column.missing
+            missing = column.gaps if frequencies is None else int(frequencies[absent].sum())
+            # Most columns show in their first rows that they vary.
+            head = values[:GLANCE][~absent[:GLANCE]]
+            values = head if not role and (head[1:] != head[:1]).any() else values[~absent]
+        first = values.item(0) if len(values) else None
+        varies = first is not None and bool(
+            values.item(-1) != first or (values[:GLANCE] != first).any() or (values != first).any()
+        )
+        profile = Profile(rows, missing, first, varies)
+        if not (role and are_whole(values[:GLANCE]) and are_whole(values)):
+            return profile
+        if role == "counter" and len(values):
+            profile = profile._replace(ends=(float(values.min()), float(values.max())))
+        distinct = distinct_in(values)
     if not as_sketch:
         return profile._replace(distinct=len(distinct), is_lone=is_lone)
-    if is_text:  # A level's code differs from block to block, and its text does not.
+    if column.kind == "text":  # A level's code differs from block to block, and its text does not.
         texts = levels_at(column.levels, distinct)
         distinct = np.array([zlib.crc32(text.encode(errors="replace")) for text in texts], float)
     bits = hashed((distinct + 0.0).view(np.uint64))

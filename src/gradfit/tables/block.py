@@ -25,7 +25,7 @@ from gradfit.tables.cells.spellings import (
     plain_spelling,
     training_spelling,
 )
-from gradfit.tables.cells.text import all_tidied, key, loose
+from gradfit.tables.cells.text import all_loose, all_tidied, key, loose
 from gradfit.tables.column import DAYS, Column, NumberLevels, Variable, joined, label
 from gradfit.tables.column_type import ColumnType, examine, reconcile
 from gradfit.tables.layout.header import BY_HAND
@@ -59,6 +59,8 @@ class Block:
         self.index, self.extras, self.row_labels = first.index, first.extras, first.row_labels
         # These are the decimal marks and orders of day and month that were taken without proof.
         self.guesses: set[tuple[tuple[str, str], str | None]] = set()
+        self._named = frozenset(first.names)
+        self._loose_names: list[str] | None = None
         self._is_whole, self._types = types is None, types or {}
         self._columns: dict[str, Column] = {}
         self._categories: dict[str, Column] = {}
@@ -94,12 +96,16 @@ class Block:
 
     def find(self, name: str) -> str | None:
         """Find the column of this name, or else the only one that differs in case, spaces or _."""
-        if self.parts[0].has(name):
+        if name in self._named:
             return name
-        alike = [other for other in self.names if loose(other) == loose(name)]
-        return alike[0] if len(alike) == 1 else None
+        if self._loose_names is None:
+            self._loose_names = all_loose(self.names)
+        sought, keys = loose(name), self._loose_names
+        return self.names[keys.index(sought)] if keys.count(sought) == 1 else None
 
     def resolve(self, name: str) -> str:
+        if name in self._named:
+            return name
         if (found := self.find(name)) is not None:
             return found
         keys = {key(other): other for other in self.names}
@@ -115,7 +121,7 @@ class Block:
         raise DataError(f"{self.source} has no column {shown(name)}. {advice}")
 
     def is_among(self, name: str, names: Sequence[str]) -> bool:
-        return self.find(name) in map(self.find, names)
+        return bool(names) and self.find(name) in map(self.find, names)
 
     def raw(self, name: str) -> list[Raw]:
         """Return each part's share of a column, as its reader gave it."""
@@ -129,7 +135,7 @@ class Block:
 
     def column(self, name: str) -> Column:
         """Read a column as what it seems to hold."""
-        if (name := self.resolve(name)) not in self._columns:
+        if name not in self._columns and (name := self.resolve(name)) not in self._columns:
             self._columns[name] = self._understood(name)
         return self._columns[name]
 
@@ -214,6 +220,8 @@ class Block:
 
     def _understood(self, name: str) -> Column:
         raws, agreed = self.raw(name), self._types.get(name)
+        if len(raws) == 1 and not agreed and isinstance(raws[0], Column):
+            return self._without_marked(raws[0])
         if len(raws) > 1:
             examined = [
                 examine(name, raw, part.source, self.context(part, name))

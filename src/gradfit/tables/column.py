@@ -23,6 +23,9 @@ DAYS = "days"  # This is the unit of every duration.
 EXACT = 2.0**53
 # Levels are looked up for this many rows at a time, whose codes stay in the cache.
 CACHED_ROWS = 16_384
+# A few levels are counted by comparing the codes with each, if that reads at most this many bytes a
+# row. Starting each comparison costs as much as reading the second number of bytes.
+COMPARED_BYTES, STARTING_BYTES = 32, 30_000
 
 
 @dataclass(frozen=True)
@@ -114,8 +117,26 @@ class Column:
         return Variable(self.kind, self.unit, self.locale_format)
 
     @property
+    def size(self) -> int:
+        return len(self.codes if self._has_codes else self.values)
+
+    @property
     def missing(self) -> Flags:
-        return np.isnan(self.values)
+        return self.codes < 0 if self._has_codes else np.isnan(self.values)
+
+    @cached_property
+    def gaps(self) -> int:
+        """The number of missing values."""
+        return int(self.counts[-1] if "counts" in vars(self) else np.count_nonzero(self.missing))
+
+    @cached_property
+    def codes(self) -> NDArray[np.signedinteger]:
+        """Each row's place among the levels of text, or -1. The type may be as short as a byte."""
+        return np.fmax(self.values, -1).astype(np.int32)
+
+    @property
+    def _has_codes(self) -> bool:
+        return "codes" in vars(self)
 
     @cached_property
     def exact(self) -> Floats | Integers:
@@ -125,35 +146,46 @@ class Column:
     @cached_property
     def present(self) -> tuple[Sequence[str], Codes]:
         """The levels that a column of text has, and each row's place among those, or -1."""
-        if (missing := self.missing).any():
-            codes = np.full(len(missing), -1, np.int32)
-            levels, codes[~missing] = self[~missing].present
+        if self.gaps:
+            codes, is_there = np.full(self.size, -1, np.int32), ~self.missing
+            levels, codes[is_there] = self[is_there].present
             return levels, codes
-        places, codes = numbered(self.values.astype(np.int64))
+        places, codes = numbered(self.codes)
         return levels_at(self.levels, places), codes
 
     @cached_property
     def counts(self) -> Floats:
         """The number of rows at each level of text, and last that of the missing values."""
-        return self.level_weights(None)
+        codes, count = self.codes, len(self.levels)
+        if count * (codes.itemsize + STARTING_BYTES / max(len(codes), 1)) > COMPARED_BYTES:
+            return self.level_weights(None)
+        counts = [np.count_nonzero(codes == k) for k in range(count)]
+        return np.array([*counts, len(codes) - sum(counts)], np.float64)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Return the fields, without what has been cached."""
+        """Return the fields, without what has been cached. Codes take the place of values."""
         fields = vars(self).copy()
-        for cached in "exact", "present", "counts":
-            fields.pop(cached, None)
+        is_coded = type(self) is CodedColumn and "codes" in fields
+        for cached in fields.keys() & _CACHED:
+            del fields[cached]
+        fields.pop("values" if is_coded else "codes", None)
         return fields
 
     def __getitem__(self, rows: slice | Flags | Indices) -> Column:
-        fields = self.__getstate__()
-        arrays = {name: fields[name][rows] for name in _BY_ROW if fields[name] is not None}
-        return Column(**fields | arrays)
+        column, fields = object.__new__(type(self)), self.__getstate__()
+        for name in _BY_ROW:
+            if (array := fields.get(name)) is not None:
+                fields[name] = array[rows]
+        if vars(self).get("gaps") == 0:
+            fields["gaps"] = 0
+        vars(column).update(fields)
+        return column
 
     def filled_with(self, value: float) -> Column:
         """Return numbers, dates or flags with this value in each row that has none."""
-        if not (missing := self.missing).any():
+        if not self.gaps:
             return self
-        integers, offsets = self.integers, self.offsets
+        missing, integers, offsets = self.missing, self.integers, self.offsets
         if integers is not None:  # The value may be beyond their type, and Python's have no limit.
             integers = integers.astype(object)
             integers[missing] = round(value)
@@ -165,31 +197,31 @@ class Column:
         """Return the column without the levels that no row has."""
         if self.kind != "text":
             return self
-        present, places = self._numbered(self.values)
-        levels = levels_at(self.levels, present.astype(np.int64))
-        return replace(self, values=np.asarray(places, np.float64), levels=levels)
+        levels, codes = self.present
+        column = object.__new__(CodedColumn)
+        vars(column).update(self.__getstate__(), levels=levels, codes=codes)
+        vars(column).pop("values", None)
+        return column
 
     def recoded(self, places: ArrayLike, absent: float | np.int32 = np.nan) -> NDArray:
         """Return the entry of `places` at each row's level, or `absent` where that is missing."""
-        table = np.append(places, absent)
-        entries = np.empty(len(self.values), table.dtype)
-        for rows, codes in self._codes(len(table) - 1):
-            table.take(codes, out=entries[rows], mode="clip")
+        table, codes = np.append(places, absent), self.codes
+        entries = np.empty(len(codes), table.dtype)
+        for rows in self._stretches():
+            table.take(codes[rows], out=entries[rows], mode="wrap")
         return entries
 
     def level_weights(self, weights: Floats | None) -> Floats:
         """Return the rows' weight at each level, and last that of the missing values."""
         totals = np.zeros(len(self.levels) + 1)
-        for rows, codes in self._codes(len(self.levels)):
-            totals += np.bincount(codes, None if weights is None else weights[rows], len(totals))
-        return totals
+        for rows in self._stretches():
+            places = np.add(self.codes[rows], 1, dtype=np.intp)
+            totals += np.bincount(places, None if weights is None else weights[rows], len(totals))
+        return np.concatenate([totals[1:], totals[:1]])
 
-    def _codes(self, count: int) -> Iterator[tuple[slice, Indices]]:
-        """Yield the rows' places among `count` levels, with `count` itself for a missing value."""
-        size = max(CACHED_ROWS, count)
-        for start in range(0, len(self.values), size):
-            rows = slice(start, start + size)
-            yield rows, np.fmin(self.values[rows], count).astype(np.intp)
+    def _stretches(self) -> list[slice]:
+        size = max(CACHED_ROWS, len(self.levels))
+        return [slice(start, start + size) for start in range(0, self.size, size)]
 
     def as_text(self) -> Column:
         """Return the column with each distinct value as a level, in ascending order."""
@@ -203,11 +235,8 @@ class Column:
             levels: Sequence[str] = list(map(self._label, distinct.tolist()))
         else:
             levels = NumberLevels(self.kind, as_they_look(distinct) if self.is_single else distinct)
-        text = Column(
-            "text", np.asarray(places, np.float64), levels, ordered=True, labels=self.labels
-        )
-        if places.dtype == np.int32:  # No value is missing, so the rows need no second numbering.
-            vars(text)["present"] = levels, places
+        text = CodedColumn.of(places, levels, ordered=True, labels=self.labels)
+        vars(text)["present"] = levels, places
         return text
 
     def as_numbers(self) -> Column:
@@ -224,12 +253,12 @@ class Column:
             return self
         return Column(self.kind, np.round((self.values + self.offsets) * DAY_MS) / DAY_MS)
 
-    def _numbered(self, values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Return the different `values` in the rows that are not missing, and each row's place."""
-        if not (missing := self.missing).any():
+    def _numbered(self, values: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
+        """Return the different `values` in the rows that are not missing, and each row's code."""
+        if not self.gaps:
             return numbered(values)
-        places = np.full(len(values), np.nan)
-        distinct, places[~missing] = numbered(values[~missing])
+        places, is_there = np.full(len(values), -1, np.int32), ~self.missing
+        distinct, places[is_there] = numbered(values[is_there])
         return distinct, places
 
     def _label(self, value: float) -> str:
@@ -238,15 +267,43 @@ class Column:
         return label(self.kind, as_it_looks(value) if self.is_single else value)
 
 
-_BY_ROW = ("values", "integers", "offsets", "filled")
+class CodedColumn(Column):
+    """Text that came as codes. A fit reads only those, so the doubles are made on demand."""
+
+    @classmethod
+    def of(
+        cls,
+        codes: NDArray[np.integer],
+        levels: Sequence[str],
+        counts: Floats | None = None,
+        **fields: Any,
+    ) -> Column:
+        column = cls("text", _NO_VALUES, levels, **fields)
+        del vars(column)["values"]
+        vars(column)["codes"] = codes
+        if counts is not None:
+            vars(column)["counts"] = counts
+        return column
+
+    @cached_property
+    def values(self) -> Floats:  # type: ignore[override]
+        values = self.codes.astype(np.float64)
+        if self.gaps:
+            values[self.missing] = np.nan
+        return values
 
 
-def whole_numbers(integers: NDArray[np.integer], values: Floats) -> Column:
-    """`values` has the `integers` as doubles, with NaN for any that is missing."""
+_NO_VALUES = np.empty(0)
+_BY_ROW = ("values", "codes", "integers", "offsets", "filled")
+_CACHED = frozenset({"exact", "present", "counts", "gaps"})
+
+
+def whole_numbers(integers: NDArray[np.integer]) -> Column:
+    values = integers.astype(np.float64)
     may_be_long = integers.dtype.itemsize == 8 and len(integers) > 0
     is_long = may_be_long and not -EXACT < integers.min() <= integers.max() < EXACT
     column = Column("number", values, integers=integers if is_long else None)
-    vars(column)["exact"] = integers  # Levels are quicker to number as they came.
+    vars(column).update(exact=integers, gaps=0)  # Levels are quicker to number as they came.
     return column
 
 

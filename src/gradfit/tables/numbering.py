@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gradfit.runtime.arrays import Codes, Indices
+from gradfit.runtime.arrays import Codes, Floats, Indices
 
 # Whole numbers are looked up in a table, if that has at most this many entries for each row.
 SPAN = 8
@@ -28,6 +28,16 @@ def numbered(values: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
                 return distinct.astype(values.dtype), codes
     distinct, places = np.unique(values, return_inverse=True)
     return distinct, places.astype(np.int32)
+
+
+def distinct_in(whole: Floats) -> Floats:
+    """Return the different values among some whole numbers, in ascending order."""
+    low, high = float(whole.min(initial=np.inf)), float(whole.max(initial=-np.inf))
+    if not 0 <= high - low < SPAN * len(whole):
+        return np.unique(whole)
+    is_present = np.zeros(int(high - low) + 1, bool)
+    is_present[(whole - low).astype(np.intp)] = True
+    return is_present.nonzero()[0] + low
 
 
 def _whole_numbered(whole: Indices, low: int, high: int) -> tuple[Indices, Codes]:

@@ -57,8 +57,10 @@ def is_path(data: object) -> bool:
 
 
 def is_file(data: object) -> bool:
-    """Tell whether the data are a path or an open file."""
-    return is_path(data) or callable(getattr(data, "readline", None))
+    """Tell whether the data are a path or an open file. A frame is slow to deny an attribute."""
+    return is_path(data) or (
+        not hasattr(type(data), "columns") and callable(getattr(data, "readline", None))
+    )
 
 
 def is_array(given: object) -> bool:

@@ -103,9 +103,6 @@ class Part:
         places = {name: iter(positions) for name, positions in self._positions.items()}
         return [next(places[name]) for name in names]
 
-    def has(self, name: str) -> bool:
-        return name in self._positions
-
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
         positions: dict[str, list[int]] = {}
@@ -139,4 +136,4 @@ def unread(_: int) -> Raw:
 
 
 def length(column: Raw) -> int:
-    return len(column.values if isinstance(column, Column) else column)
+    return column.size if isinstance(column, Column) else len(column)

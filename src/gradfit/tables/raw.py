@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gradfit.runtime.arrays import Floats
-from gradfit.tables.column import Column
+from gradfit.runtime.arrays import Indices
+from gradfit.tables.column import CodedColumn, Column
 
 # This word joiner cannot be seen. It sets a quoted word apart wherever that must be plain text.
 QUOTED_MARK = "\u2060"
@@ -39,6 +40,11 @@ class Coded:
         places = {cell: k for k, cell in enumerate(dict.fromkeys(cells))}
         return cls(list(places), np.fromiter(map(places.__getitem__, cells), np.int32, len(cells)))
 
+    @cached_property
+    def counts(self) -> Indices:
+        """The number of rows that have each text."""
+        return np.bincount(self.codes, minlength=len(self.texts))
+
     def __len__(self) -> int:
         return len(self.codes)
 
@@ -67,16 +73,17 @@ def levels_of(raw: Raw) -> Column:
         return raw.as_text()
     cells = Coded.of(raw)
     places = {text: k for k, text in enumerate(sorted(set(cells.texts) - {""}))}
-    codes = np.array([places.get(text, np.nan) for text in cells.texts], np.float64)
-    return Column("text", codes[cells.codes], list(places), ordered=True)
+    codes = np.array([places.get(text, -1) for text in cells.texts], np.int32)
+    return CodedColumn.of(codes[cells.codes], list(places), ordered=True)
 
 
-def category_of(categories: Raw, codes: Floats) -> Column:
-    """Return a frame's categorical column, in the order of its categories. A code may be NaN."""
+def category_of(categories: Raw, codes: NDArray[np.signedinteger]) -> Column:
+    """Return a frame's categorical column, in the order of its categories. A code may be -1."""
     text = categories.as_text() if isinstance(categories, Column) else None
     if text and np.array_equal(text.values, np.arange(len(text.values))):
-        return Column("text", codes, text.levels, ordered=True)  # Numbers need not become text.
-    return Column("text", codes, list(as_cells(categories)), ordered=True)
+        return CodedColumn.of(codes, text.levels, ordered=True)  # Numbers need not become text.
+    levels = as_cells(categories) if isinstance(categories, Column) else categories
+    return CodedColumn.of(codes, list(levels), ordered=True)
 
 
 def joined_cells(pieces: Iterable[Raw]) -> Coded:

@@ -8,7 +8,7 @@ import keyword
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -28,6 +28,7 @@ _TOKEN = re.compile(
     r"""\s*(?:(?P<quoted>`[^`]*`)|(?P<sign>\*\*|%in%|[-+*/:^()|])|(?P<brace>\{)"""
     r"""|(?P<word>[^-+*/:^()|%{}`'",\s]+)(?P<call>\s*\()?)"""
 )
+_TILDE = re.compile(f"{QUOTED.pattern}|~")
 _NUMBER = re.compile(r"[0-9]+\.?[0-9]*|\.[0-9]+")
 # These operators multiply terms. They run from the loosest to the tightest.
 _PRODUCTS = (("*", "/"), ("%in%",), (":",))
@@ -58,7 +59,7 @@ class Plan:
     def all_terms(self) -> list[Product]:
         return [*self.terms, *self.endogenous, *self.instruments]
 
-    @property
+    @cached_property
     def sources(self) -> list[Source]:
         """Each source of the target and the terms once, with the target's first.
 
@@ -67,7 +68,7 @@ class Plan:
         factors = [part for term in self.all_terms for source in term for part in parts_of(source)]
         return list(dict.fromkeys([self.target, *factors] if self.target else factors))
 
-    @property
+    @cached_property
     def smoothings(self) -> list[Smoothing]:
         return [source for source, *_ in self.terms if isinstance(source, Smoothing)]
 
@@ -89,6 +90,9 @@ class _Parts(NamedTuple):
 class _Token(NamedTuple):
     kind: Literal["sign", "number", "dot", "column", "expression", "end"]
     text: str
+
+
+_AFTER_SUMMAND = _Token("sign", "+"), _Token("end", "")
 
 
 def names_in(formula: str) -> list[str]:
@@ -135,11 +139,11 @@ def parse_formula(
     terms = sorted(parser.parse().values(), key=len)
     if endogenous:
         _refuse_shared_terms(terms, endogenous, instruments)
-    if (parser.spelt(target),) in (*terms, *endogenous, *instruments):
+    if ((spelt := parser.spelt(target)),) in (*terms, *endogenous, *instruments):
         raise OptionError(f"{shown(target.text)} is the target, so it cannot be a term too.")
     effects = [_union([tuple(map(parser.spelt, effect))]) for effect in effects]
-    _refuse_repeats(effects, parser.spelt(target))
-    terms = _without_clashes(terms, effects, parser, parser.spelt(target))
+    _refuse_repeats(effects, spelt)
+    terms = _without_clashes(terms, effects, parser, spelt)
     if max(map(len, [*terms, *effects, *endogenous, *instruments]), default=0) > MAX_FACTORS:
         raise OptionError(f"An interaction may have up to {MAX_FACTORS} factors.")
     if parser.intercept and not (intercept or effects):
@@ -323,7 +327,9 @@ def _expression(text: str, is_term: bool = False) -> Source:
 
 def _sides(text: str) -> list[str]:
     """Split the text at each ~ outside quotes."""
-    tildes = [sign.start() for sign in re.finditer(f"{QUOTED.pattern}|~", text) if sign[0] == "~"]
+    if "~" not in text:
+        return [text]
+    tildes = [sign.start() for sign in _TILDE.finditer(text) if sign[0] == "~"]
     ends = zip([-1, *tildes], [*tildes, len(text)], strict=True)
     return [text[start + 1 : stop] for start, stop in ends]
 
@@ -478,13 +484,21 @@ class _Parser:
         return _unreadable(self._formula, reason)
 
     def _sum(self) -> Terms:
-        terms = self._product()
+        terms = self._summand()
         while sign := self._take("+", "-"):
             if sign == "+":
-                _extend(terms, self._product())
+                _extend(terms, self._summand())
             else:
-                self._remove(terms, self._product)
+                self._remove(terms, self._summand)
         return terms
+
+    def _summand(self) -> Terms:
+        """Most are one column, which need not descend through every operator."""
+        pending = self._pending
+        if pending[-1].kind != "column" or pending[-2] not in _AFTER_SUMMAND:
+            return self._product()
+        self._named.add(source := self.spelt(ColumnSource(pending.pop().text)))
+        return {frozenset([source]): (source,)}
 
     def _remove(self, terms: Terms, read: Callable[[], Terms]) -> None:
         self._removing = not self._removing

@@ -42,6 +42,9 @@ def shared_width(terms: Sequence[Term]) -> int:
 def refuse_too_wide(terms: Sequence[Term], unpenalised: frozenset[str] | None) -> None:
     """`unpenalised` names the factors that are free of a penalty, and is None if there is none."""
 
+    if sum([term.width for term in terms]) <= MAX_WIDTH:
+        return
+
     def is_shrunk(term: Term) -> bool:
         categories = [factor.text for factor in term.factors if factor.levels]
         return unpenalised is not None and not unpenalised.issuperset(categories)

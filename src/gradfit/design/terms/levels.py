@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -54,8 +55,7 @@ def places_among(
     texts: Sequence[str], levels: Sequence[str], any_case: bool, is_exact: bool
 ) -> list[int]:
     """Return each text's place among the levels, or -1."""
-    places: list[int] = LevelIndex(levels).places(texts, any_case, is_exact).tolist()
-    return places
+    return LevelIndex(levels).listed_places(texts, any_case, is_exact)
 
 
 class LevelIndex:
@@ -79,26 +79,31 @@ class LevelIndex:
 
     def places(self, texts: Sequence[str], any_case: bool, is_exact: bool) -> Indices:
         """Return each text's place, or -1. A respelling must fit just one level."""
-        levels = self._levels
-        if isinstance(levels, NumberLevels):
+        if isinstance(levels := self._levels, NumberLevels):
             return _places_by_value(texts, levels)
-        texts, places = list(texts), np.full(len(texts), -1)
+        return np.array(self.listed_places(texts, any_case, is_exact), np.int64)
+
+    def listed_places(self, texts: Sequence[str], any_case: bool, is_exact: bool) -> list[int]:
+        """Return the `places` as a list, which is the quicker for a few levels."""
+        if isinstance(levels := self._levels, NumberLevels):
+            return list(_places_by_value(texts, levels).tolist())
+        texts = list(texts)
+        places, lost = [-1] * len(texts), list(range(len(texts)))
 
         def any_lost_value() -> bool:
-            return any(_as_value(True, texts[j]) for j in np.flatnonzero(places < 0).tolist())
+            return any(_as_value(True, texts[j]) for j in lost)
 
         for step, spell in enumerate(_spellings(levels, any_case, is_exact, any_lost_value)):
             if (known := self._respelt.get(way := (any_case, is_exact, step))) is None:
-                counts = Counter(spelt := list(map(spell, levels)))
-                known = {text: k for k, text in enumerate(spelt) if counts[text] == 1}
+                spelt = list(map(spell, levels))
+                if len(known := dict(zip(spelt, count(), strict=False))) < len(spelt):
+                    counts = Counter(spelt)
+                    known = {text: k for text, k in known.items() if counts[text] == 1}
                 self._respelt[way] = known
-            lost = np.flatnonzero(places < 0).tolist()
-            found = [known.get(spell(texts[j]), -1) for j in lost]
-            places[lost] = [
-                -1 if step and k >= 0 and _are_other_codes(texts[j], levels[k]) else k
-                for j, k in zip(lost, found, strict=True)
-            ]
-            if (places >= 0).all():
+            for j in lost:
+                k = known.get(spell(texts[j]), -1)
+                places[j] = -1 if step and k >= 0 and _are_other_codes(texts[j], levels[k]) else k
+            if not (lost := [j for j in lost if places[j] < 0]):
                 break
         return places
 

@@ -130,7 +130,7 @@ class Recipe:
     def fitted_width(self) -> int:
         return self.width + (self.instruments.width if self.instruments else 0)
 
-    @property
+    @cached_property
     def parts(self) -> list[Factor]:
         """The factors, with the margins of each smooth term in its place."""
         return [part for factor in self.factors for part in factor.parts]
@@ -138,6 +138,8 @@ class Recipe:
     @cached_property
     def smooths(self) -> tuple[Smooth, ...]:
         """The smooth terms that have columns, as a solver sees them."""
+        if SmoothTerm not in map(type, self.terms):
+            return ()
         firsts = accumulate((term.width for term in self.terms), initial=0)
         return tuple(
             Smooth(term.text, first, term.axes, term.shape)
@@ -232,7 +234,7 @@ class Recipe:
             for name, column in columns.items()
         }
 
-    @property
+    @cached_property
     def averaged(self) -> dict[Source, Category]:
         """The categories that have shares, and so an average."""
         return {part.source: part for part in self.parts if may_be_unseen(part)}

@@ -93,11 +93,10 @@ class Absence:
         return dict.fromkeys(self.names, False)
 
     def value(self, columns: Columns) -> Column:
-        indicator = np.ones(len(columns[self.names[0]].values))
-        for name in self.names:
-            filled = columns[name].filled
-            indicator *= 0.0 if filled is None else filled
-        return Column("number", indicator)
+        marks = [mark for name in self.names if (mark := columns[name].filled) is not None]
+        if len(marks) < len(self.names):
+            return Column("number", np.zeros(columns[self.names[0]].size))
+        return Column("number", reduce(np.logical_and, marks).astype(np.float64))
 
     def learn(self, columns: Columns, gather: Gather | None = None) -> Learnt:
         return Learnt(self, self.value(columns))

@@ -106,6 +106,10 @@ class Factor(Term):
         return (self,)
 
     @property
+    def text(self) -> str:
+        return self.source.text
+
+    @property
     def parts(self) -> tuple[Factor, ...]:
         """The factors that read the table for this one. Those of a smooth term are its margins."""
         return (self,)
@@ -261,7 +265,7 @@ class Category(Factor):
     def learn(cls, source: Source, value: Value, in_formula: bool) -> Self | None:
         if (column := _text_in(value)) is None:
             return None
-        present = np.flatnonzero(column.counts[:-1])
+        present = column.counts[:-1].nonzero()[0]
         if len(present) > MAX_LEVELS:
             raise DataError(
                 f"{shown(source.text)} has over {MAX_LEVELS:,} levels, which is the limit. "
@@ -286,7 +290,7 @@ class Category(Factor):
         if (column := _text_in(value)) is None:
             return None
         rows, present = np.full(len(column.levels), -1), np.flatnonzero(~column.missing)
-        rows[column.values[present].astype(np.int64)] = present
+        rows[column.codes[present]] = present
         return np.append(rows[rows >= 0][:EXAMPLE_LEVELS], np.flatnonzero(column.missing)[:1])
 
     @property
@@ -310,7 +314,9 @@ class Category(Factor):
     def evaluate(self, batch: Batch) -> list[Codes]:
         """Return each row's place among the levels, which is -1 for an unknown level."""
         column, known = self._matched(batch)
-        places = column.recoded(known.astype(np.int32), np.int32(self._index.of_missing))
+        if known == list(range(len(known))) and not column.gaps:
+            return [column.codes.astype(np.int32, copy=False)]
+        places = column.recoded(np.array(known, np.int32), np.int32(self._index.of_missing))
         if places.min(initial=0) >= 0:
             return [places]
         if not self.has_missing and column.missing.any():
@@ -331,19 +337,19 @@ class Category(Factor):
     def level_weights(self, batch: Batch, weights: Floats | None) -> Floats:
         """Return the weight of each level in some training rows."""
         column, known = self._matched(batch)
-        places = np.append(known, self._index.of_missing) + 1  # An unknown level has no rows.
+        places = np.array([*known, self._index.of_missing]) + 1  # An unknown level has no rows.
         own = column.counts if weights is None else column.level_weights(weights)
         totals = np.bincount(places, own, len(self.levels) + 1)
         return np.asarray(totals[1:], np.float64)
 
-    def _matched(self, batch: Batch) -> tuple[Column, Indices]:
+    def _matched(self, batch: Batch) -> tuple[Column, list[int]]:
         """Return the rows as text, and the place of each of their levels among the model's."""
         value = self.source.value(batch.columns)
         if isinstance(value, list):
             raise _unexpected_columns(self.source)
         column = value.column if isinstance(value, Categories) else value.as_text()
         refuse_undefined_levels(self.source, column, batch.columns, batch.place)
-        return column, self._index.places(column.levels, column.any_case, batch.is_exact)
+        return column, self._index.listed_places(column.levels, column.any_case, batch.is_exact)
 
     @cached_property
     def _index(self) -> LevelIndex:
@@ -383,7 +389,10 @@ KINDS: tuple[type[Factor], ...] = (Flag, Number, Date, Expansion, Category)
 
 
 def learn_factor(source: Source, value: Value, in_formula: bool) -> Factor:
-    return next(factor for kind in KINDS if (factor := kind.learn(source, value, in_formula)))
+    for kind in KINDS:
+        if factor := kind.learn(source, value, in_formula):
+            return factor
+    raise AssertionError(f"No kind of factor takes {source.text}.")
 
 
 def example_rows(sources: Iterable[Source], columns: Columns) -> Indices:
@@ -430,7 +439,7 @@ def refuse_undefined(source: Source, values: Floats, columns: Columns, place: Pl
 
 def refuse_undefined_levels(source: Source, column: Column, columns: Columns, place: Place) -> None:
     """An expression may leave a row with no level only if one of its `columns` has none there."""
-    if not source.is_column and column.missing.any():
+    if not source.is_column and column.gaps:
         is_absent = np.logical_or.reduce([columns[name].missing for name in source.columns])
         refuse_undefined(source, np.where(is_absent, 0.0, column.values), columns, place)
 

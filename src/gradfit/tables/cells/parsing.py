@@ -120,7 +120,7 @@ class Cells:
         coded = Coded.of(cells)
         self._written, self.codes = coded.texts, coded.codes
         self.texts = all_tidied(coded.texts)
-        self.counts = np.array(counts or np.bincount(self.codes, minlength=len(self.texts)))
+        self.counts = np.array(counts) if counts else coded.counts
         self._given = {key(text) for text in context.reading.na}
         self._folded = list(map(str.casefold, self.texts))
         self._worded = not (MISSING_NUMBER - self._given).isdisjoint(self._folded)

@@ -15,7 +15,7 @@ import numpy as np
 
 from gradfit.errors import DataError
 from gradfit.tables.cells.text import all_keys, all_tidied, key, tidied
-from gradfit.tables.column import Column
+from gradfit.tables.column import CodedColumn, Column
 from gradfit.tables.raw import QUOTED_MARK, Coded, Quoted
 from gradfit.text import counted, listed, shown
 
@@ -76,11 +76,16 @@ class Spelling:
 
     def column(self, cells: Coded) -> Column:
         found = self.levels(cells.texts)
-        places: dict[str | None, float] = dict.fromkeys(found, np.nan)
+        places: dict[str | None, int] = dict.fromkeys(found, -1)
         levels = [level for level in places if level is not None]
-        places.update(zip(levels, count(), strict=False))
-        codes = np.fromiter(map(places.__getitem__, found), np.float64, len(found))
-        return Column("text", codes.take(cells.codes), levels, any_case=self.any_case)
+        if len(levels) == len(found):
+            codes, counts = cells.codes, np.concatenate([cells.counts, [0.0]])
+        else:
+            places.update(zip(levels, count(), strict=False))
+            table = np.fromiter(map(places.__getitem__, found), np.int32, len(found))
+            size = len(levels) + 1
+            codes, counts = table.take(cells.codes), np.bincount(table % size, cells.counts, size)
+        return CodedColumn.of(codes, levels, counts, any_case=self.any_case)
 
     def applied_to(self, column: Column) -> Column:
         """Levels that came typed are left as they are, unless case is to be ignored."""
@@ -96,7 +101,7 @@ def counts_of(cells: Coded) -> Counts | None:
     """Count the rows that have each cell, or return None if there are too many different ones."""
     if len(cells.texts) > MAX_SPELLINGS:
         return None
-    rows = np.bincount(cells.codes, minlength=len(cells.texts)).tolist()
+    rows = cells.counts.tolist()
     # The counts of all the blocks are held until the last is read, so they share their text.
     return _totals([sys.intern(text) if type(text) is str else text for text in cells.texts], rows)
 

@@ -38,6 +38,11 @@ def loose(name: str) -> str:
     return key(name.replace("_", " "))
 
 
+def all_loose(names: Sequence[str]) -> list[str]:
+    """Apply `loose` to each name."""
+    return all_keys([name.replace("_", " ") for name in names])
+
+
 def alphabetical_order(levels: Sequence[str]) -> list[int]:
     """Return the places that sort the levels. Case counts only where two would tie without it."""
     keys, places = all_keys(levels), list(range(len(levels)))

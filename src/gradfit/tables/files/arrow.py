@@ -3,6 +3,7 @@
 Numbers are taken from Arrow's buffers, because its own `to_numpy` imports pandas.
 """
 
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -12,12 +13,18 @@ from pyarrow import types
 lazy import pandas as pd
 lazy from pyarrow import compute, csv
 
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Codes, Floats
 from gradfit.runtime.threads import map_tasks
 from gradfit.tables.column import DAYS, EXACT, Column, Kind
 from gradfit.tables.raw import Coded, Raw, category_of, levels_of
+lazy from gradfit.tables.kernels import strings
 
 type Array = pa.Array | pa.ChunkedArray
+
+# From this many rows, a compiled loop numbers a frame's strings, in a quarter of Arrow's time.
+MANY_STRINGS = 10_000
+# It copies their bytes, so longer strings than this on average are left to Arrow.
+MEAN_BYTES = 64
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
@@ -101,7 +108,12 @@ def _category(array: Array) -> Column:
     if not types.is_dictionary(array.type):  # Parquet keeps the dictionary of text alone.
         return levels_of(raw_column(array))
     array = array.combine_chunks() if hasattr(array, "chunks") else array
-    return category_of(raw_column(array.dictionary), _floats(array.indices.cast(pa.float64())))
+    return category_of(raw_column(array.dictionary), _codes(array.indices))
+
+
+def _codes(indices: pa.Array) -> Codes:
+    """Return a dictionary's indices, with -1 for a missing value."""
+    return np.fmax(_floats(indices.cast(pa.float64())), -1).astype(np.int32)
 
 
 def _periods(array: Array, frame_type: str) -> Coded:
@@ -133,6 +145,35 @@ def _coded(array: Array) -> Coded:
     coded = coded.combine_chunks() if hasattr(coded, "chunks") else coded
     codes = np.frombuffer(coded.indices.buffers()[1], np.int32)[coded.offset :][: len(coded)]
     return Coded([text or "" for text in coded.dictionary.to_pylist()], codes)
+
+
+def frame_strings(array: pa.ChunkedArray) -> Coded:
+    """Convert a frame's column of text. This does not load Numba, if nothing else has."""
+    is_worth_it = len(array) >= MANY_STRINGS and "numba" in sys.modules
+    if is_worth_it and types.is_large_string(array.type) and sys.byteorder == "little":
+        whole = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+        if (coded := _few_strings(whole)) is not None:
+            return coded
+    return _coded(array)
+
+
+def _few_strings(array: pa.LargeStringArray) -> Coded | None:
+    """Number the strings, unless too many of them differ."""
+    (valid, ends, data), n, first = array.buffers(), len(array), array.offset
+    offsets = np.frombuffer(memoryview(ends).toreadonly(), np.int64, n + 1, 8 * first)
+    if data is None or offsets.item(n) > MEAN_BYTES * n:
+        return None
+    text = b"".join([data.slice(0, offsets.item(n)), bytes(8)])  # The last word needs this room.
+    words = np.ndarray(len(text) - 7, np.int64, text, strides=(1,))
+    bits = np.frombuffer(valid.to_pybytes() if array.null_count else b"", np.uint8)
+    slots, codes = np.full(1 << strings.SLOT_BITS, -1, np.int32), np.empty(n, np.int32)
+    found = np.empty((len(slots) // 2, strings.FIELDS), np.int64)
+    if (count := strings.number_strings(offsets, words, bits, first, slots, found, codes)) < 0:
+        return None
+    spans = found[:count, strings.START : strings.LENGTH + 1].tolist()
+    coded = Coded([text[start : start + length].decode() for start, length in spans], codes)
+    vars(coded)["counts"] = found[:count, strings.ROWS].copy()
+    return coded
 
 
 def raw_columns(table: pa.Table, with_periods: bool) -> list[Raw]:

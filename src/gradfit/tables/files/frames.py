@@ -1,9 +1,11 @@
 """Tables that are in memory already: data frames, dictionaries of columns, records and arrays."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,25 +17,24 @@ from gradfit.errors import DataError
 from gradfit.tables.cells.objects import typed
 from gradfit.tables.column import DAYS, Column, whole_numbers
 from gradfit.tables.part import Part, in_row
-from gradfit.tables.raw import Raw, category_of, levels_of
-lazy from gradfit.tables.files.arrow import raw_column
+from gradfit.tables.raw import Coded, Raw, category_of, levels_of
+lazy from gradfit.tables.files.arrow import frame_strings, raw_column
 lazy from gradfit.tables.files.parquet import arrow_part
 
 # A sparse matrix is taken as a table up to this size.
 MAX_DENSE_VALUES = 20_000_000
-# From this many columns, a pandas frame's are taken only when they are used.
-MANY_COLUMNS = 16
+# A column of this many objects is taken for text at first, if there is text among so many rows.
+MANY_CELLS = 64
 
 
 def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part:
     place = partial(in_row, source if first_row else None, first_row)
+    if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
+        return _pandas_part(data, source, place)
     if isinstance(data, Mapping | np.ndarray | Sequence) or hasattr(data, "tocsr"):
         return _plain_part(data, source, place)
     if nw.dependencies.is_pandas_series(data):
-        data = _one_row(data)
-    if nw.dependencies.is_pandas_dataframe(data):  # Its names need not be distinct, nor text.
-        names = list(map(str, data.columns.tolist()))
-        return Part(source, names, len(data), cache(_pandas_loader(data)), place, index=data.index)
+        return _pandas_part(_one_row(data), source, place)
     arrow = nw.dependencies.get_pyarrow()
     if arrow and isinstance(data, arrow.Table | arrow.RecordBatch):
         return replace(arrow_part(data, source, 0), place=place, as_given=None, arrow=None)
@@ -44,7 +45,7 @@ def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part
             "The data must be a path, an open file, a data frame, a dictionary of columns or an "
             f"array, not {type(data).__name__}."
         )
-    load = cache(lambda j: _from_series(frame[:, j]))
+    load = _remembered(lambda j: _from_series(frame[:, j]))
     return Part(source, frame.columns, len(frame), load, place)
 
 
@@ -69,7 +70,7 @@ def _plain_part(data: Any, source: str, place: Callable[[int], str]) -> Part:
                 "The columns must be one-dimensional and equally long, but their shapes are "
                 f"{[column.shape for column in columns]}."
             )
-        load = cache(lambda j: _from_array(columns[j]))
+        load = _remembered(lambda j: _from_array(columns[j]))
         return Part(source, list(map(str, data)), len(columns[0]), load, place)
     if hasattr(data, "tocsr"):
         if data.shape[0] * data.shape[1] > MAX_DENSE_VALUES:
@@ -85,7 +86,7 @@ def _plain_part(data: Any, source: str, place: Callable[[int], str]) -> Part:
         raise DataError(f"An array of data must have one or two dimensions, not {array.ndim}.")
     array = array[:, None] if array.ndim == 1 else array
     numbered = [f"x{j}" for j in range(array.shape[1])]
-    return Part(source, numbered, len(array), cache(lambda j: _from_array(array[:, j])), place)
+    return Part(source, numbered, len(array), _remembered(lambda j: _from_array(array[:, j])), place)
 
 
 def _as_array(values: Any) -> NDArray[Any]:
@@ -104,14 +105,29 @@ def _from_array(values: NDArray[Any]) -> Raw:
         case "f":
             return Column("number", np.asarray(values, np.float64), is_single=values.itemsize == 4)
         case "i" | "u":
-            return whole_numbers(values, np.asarray(values, np.float64))
+            return whole_numbers(values)
         case "b":
             return Column("flag", values.astype(np.float64))
         case "M":
             return Column("date", (values - np.datetime64(0, "s")) / np.timedelta64(86_400, "s"))
         case "m":
             return Column("number", values / np.timedelta64(86_400, "s"), unit=DAYS)
-    return typed(["" if _is_missing(cell) else cell for cell in values.tolist()])
+    cells = values.tolist()
+    return _as_strings(cells) or typed(["" if _is_missing(cell) else cell for cell in cells])
+
+
+def _as_strings(cells: list[Any]) -> Coded | None:
+    """If every cell is text or is missing, only the different ones need a look."""
+    if len(cells) < MANY_CELLS or not any(type(cell) is str for cell in cells[:MANY_CELLS]):
+        return None
+    with suppress(TypeError):  # A list has no hash.
+        coded = Coded.of(cells)
+        texts = ["" if _is_missing(cell) else cell for cell in coded.texts]
+        if all(type(text) is str for text in texts):
+            merged = Coded.of(texts)
+            is_same = len(merged.texts) == len(texts)
+            return Coded(merged.texts, coded.codes if is_same else merged.codes.take(coded.codes))
+    return None
 
 
 def _is_missing(cell: object) -> bool:
@@ -122,32 +138,45 @@ def _is_missing(cell: object) -> bool:
     )
 
 
-def _pandas_loader(frame: pd.DataFrame) -> Callable[[int], Raw]:
-    """pandas takes longer to hand out a column than a small fit takes to read it."""
-    if frame.shape[1] < MANY_COLUMNS:
-        series = [column for _, column in frame.items()]
-        return lambda j: _from_pandas(series[j])
-    first, last = (frame.iloc[:1, j].to_numpy() for j in (0, -1))
-    alike = first.dtype.kind == "f" and first.base is last.base
-    if alike and np.may_share_memory(frame.iloc[:1].to_numpy(), first):
-        array = frame.to_numpy()  # This is a view, since all the columns are one array.
-        return lambda j: _from_array(array[:, j])
-    labels = frame.columns.tolist()
-    if all(type(label) is str for label in labels) and frame.columns.is_unique:
-        return lambda j: _from_pandas(frame[labels[j]])
-    return lambda j: _from_pandas(frame.iloc[:, j])
+def _pandas_part(frame: pd.DataFrame, source: str, place: Callable[[int], str]) -> Part:
+    """Its names need not be distinct, nor text."""
+    names, index = list(map(str, _labels(frame.columns))), frame.index
+    # The public ways make a Series, which takes longer than a small fit takes to read the column.
+    stored = getattr(frame, "_get_column_array", None) or (lambda j: frame.iloc[:, j].array)
+    load = _remembered(lambda j: _from_pandas(stored(j)))
+    return Part(source, names, len(index), load, place, index=index)
 
 
-def _from_pandas(series: pd.Series) -> Raw:
-    if isinstance(series.dtype, np.dtype):
-        return _from_array(series.to_numpy())
-    if series.dtype.name == "category":
-        codes = series.cat.codes.to_numpy()
-        categories = _from_pandas(series.cat.categories.to_series())
-        is_complete = codes.min(initial=0) >= 0
-        places = codes.astype(np.float64) if is_complete else np.where(codes < 0, np.nan, codes)
-        return category_of(categories, places)
-    return _from_series(nw.from_native(series, series_only=True))
+def _labels(index: pd.Index) -> list[Any]:
+    """Arrow lists its strings in a tenth of the time that pandas takes."""
+    array = index.array
+    if isinstance(array, pd.arrays.ArrowStringArray):
+        texts: list[str | None] = array.__arrow_array__().to_pylist()
+        if None not in texts:
+            return texts
+    return list(index.tolist())
+
+
+def _remembered(load: Callable[[int], Raw]) -> Callable[[int], Raw]:
+    """Do as `functools.cache`, which is slow to set up beside a small fit."""
+    loaded: dict[int, Raw] = {}
+    return lambda j: loaded[j] if j in loaded else loaded.setdefault(j, load(j))
+
+
+def _from_pandas(array: NDArray[Any] | pd.api.extensions.ExtensionArray) -> Raw:
+    if isinstance(array.dtype, np.dtype) or type(array) is pd.arrays.NumpyExtensionArray:
+        values = np.asarray(array).view()
+        values.setflags(write=False)
+        return _from_array(values)
+    if isinstance(array, pd.Categorical):
+        return category_of(_categories(array.categories), array.codes.copy())
+    if isinstance(array, pd.arrays.ArrowStringArray):
+        return frame_strings(array.__arrow_array__())
+    return _from_series(nw.from_native(pd.Series(array, copy=False), series_only=True))
+
+
+def _categories(index: pd.Index) -> Raw:
+    return _labels(index) if isinstance(index.dtype, pd.StringDtype) else _from_pandas(index.array)
 
 
 def _from_series(series: nw.Series[Any]) -> Raw:
@@ -158,6 +187,6 @@ def _from_series(series: nw.Series[Any]) -> Raw:
     cells = ["" if gone else cell for cell, gone in zip(series.to_list(), missing, strict=True)]
     if isinstance(dtype, nw.Enum):
         places = {level: k for k, level in enumerate(dtype.categories)}
-        codes = np.array([places.get(cell, np.nan) for cell in cells], float)
+        codes = np.array([places.get(cell, -1) for cell in cells], np.int32)
         return category_of(list(places), codes)
     return levels_of(typed(cells)) if dtype == nw.Categorical else typed(cells)
