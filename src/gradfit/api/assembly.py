@@ -58,17 +58,18 @@ def assemble(
     """
     recipe, fits, penalty = prepared.recipe, fitted.fits, spec.penalty
     terms = recipe.names
-    unused = fitted.redundant & ~np.any([fit.coef for fit in fits], axis=0)
-    unidentified = unidentified.copy()
-    unidentified[recipe.intercept :] &= ~unused
+    if np.count_nonzero(unused := fitted.redundant):
+        unused = unused & ~np.any([fit.coef for fit in fits], axis=0)
+        unidentified = unidentified.copy()
+        unidentified[recipe.intercept :] &= ~unused
     names = ["Intercept"] * recipe.intercept + terms
-    if (averaged := prepared.averaged).rows:
+    if len(prepared.counts) > 1 and (averaged := prepared.averaged).rows:
         noun = " or ".join(word for role, word in SET_ASIDE.items() if role in prepared.counts)
         prepared.account.notes.append(note := averaged.as_averaged(f"{noun} row"))
         warn(note, UnseenWarning)
     calibration, coverage = None, None
-    is_by_time = spec.table.holdout_by is not None or spec.table.cutoff is not None
     if CALIBRATION in prepared.counts:
+        is_by_time = spec.table.holdout_by is not None or spec.table.cutoff is not None
         calibration, coverage = _calibration(prepared, fits, is_by_time)
     settings = PenaltySettings(
         float(penalty.l1_ratio), bool(penalty.positive), bool(spec.solver.standardize)
@@ -85,8 +86,8 @@ def assemble(
         loss=fitted.fits[0].criterion.name,
         solver="direct" if is_direct else _solver_name(spec),
         terms=terms,
-        redundant=list(compress(terms, unused)),
-        unidentified=list(compress(names, unidentified)),
+        redundant=list(compress(terms, unused.tolist())),
+        unidentified=list(compress(names, unidentified.tolist())),
         fits=[_recorded(fit, terms, is_direct) for fit in fits],
         scores=prepared.scores(scored, fits),
         data=prepared.account,

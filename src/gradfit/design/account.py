@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from gradfit.design.choices import Choices
@@ -103,7 +104,7 @@ def account_of(
     choices: Choices,
     planned: Planned,
     counts: Counts,
-    unseen: Counter[str],
+    unseen: Mapping[str, int],
     notes: list[str],
 ) -> Account:
     """`unseen` counts, by role, the usable rows that are skipped for an unknown level."""
@@ -113,16 +114,22 @@ def account_of(
         ABSENT: counts.absent,
         "rows with a weight of zero": counts.weightless,
     }
+    kept = dict.fromkeys(SET_ASIDE, 0)
     for role, kind in SET_ASIDE.items():
-        skipped[f"{kind} rows with a level that no training row has"] = unseen[role]
-        if role in counts.used and counts.used[role] == unseen[role]:
+        if role not in counts.used:
+            continue
+        skipped[f"{kind} rows with a level that no training row has"] = unseen.get(role, 0)
+        kept[role] = counts.used[role] - unseen.get(role, 0)
+        if not kept[role]:
             raise DataError(
                 f"No {kind} row can be scored: each lacks a value, or has a level that no "
                 "training row has. A category, or a fixed effect, of the column that chooses the "
                 "held-out rows would do that. With unseen='average' such rows are scored."
             )
     notes = header.notes + notes
-    if not choices.by:  # One group may well lack a level, so the whole table is asked instead.
+    if (
+        choices.where is not None and not choices.by
+    ):  # One group may well lack a level, so the whole table is asked instead.
         notes += notes_on_unmatched(choices.where, counts.found)
     missing, columns = dict(counts.missing), choices.weighing_columns
     for option, name in columns.items():
@@ -133,15 +140,15 @@ def account_of(
     account = Account(
         source=short_source(header),
         rows=counts.used[TRAIN],
-        rows_held_out=counts.used[TEST] - unseen[TEST],
+        rows_held_out=kept[TEST],
         rows_dropped=counts.incomplete,
         missing=missing,
         left_out=planned.left_out,
         weights=names.get("weights"),
         notes=[without_folders(note, header) for note in notes],
-        rows_calibration=counts.used[CALIBRATION] - unseen[CALIBRATION],
+        rows_calibration=kept[CALIBRATION],
         skipped={reason: rows for reason, rows in skipped.items() if rows},
-        filled={name: counts.filled[name] for name in planned.filled if counts.filled[name]},
+        filled={name: counts.filled[name] for name in planned.filled if name in counts.filled},
         frequencies=names.get("frequencies"),
         repeats=counts.repeats,
     )

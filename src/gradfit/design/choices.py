@@ -19,7 +19,7 @@ from gradfit.options import Spec, TableOptions
 from gradfit.options.sections import Cutoff, Names
 from gradfit.tables.block import Block
 from gradfit.tables.cells.text import key
-from gradfit.tables.opening import ATTACHED, is_array, open_table
+from gradfit.tables.opening import ATTACHED, is_array, is_file, open_table
 from gradfit.tables.reading import Reading, na_spellings
 from gradfit.tables.table import Table
 from gradfit.text import listed
@@ -80,7 +80,7 @@ def open_for(data: Any, target: Any, spec: Spec) -> tuple[Table, Choices]:
     options, run = spec.table, spec.run
     given = ways_in(options.cluster)
     beside = {"target": target, **options.weighing, **given}
-    reading = _reading(target, list(given.values()), spec)
+    reading = _reading(target, list(given.values()), spec, is_file(data))
     table, beside = open_table(data, reading, beside, run.scheduler, run.n_jobs)
     header, by = table.header, options.by
     ways = {key: beside.pop(key) for key in given}
@@ -95,7 +95,8 @@ def open_for(data: Any, target: Any, spec: Spec) -> tuple[Table, Choices]:
     verbatim = set(names_of(spec.reading.verbatim, header))
     if both := verbatim & set(names_of(spec.reading.any_case, header)):
         raise OptionError(f"Both verbatim and any_case name {listed(sorted(both))}. Choose one.")
-    if options.curves and is_formula(target, header):
+    has_formula = is_formula(target, header)
+    if options.curves and has_formula:
         raise OptionError(
             "curves chooses the terms for a target alone, and a formula names its own. Give only "
             "the target, or write the curves in the formula, as in 'price ~ s(area) + s(region)'."
@@ -104,7 +105,7 @@ def open_for(data: Any, target: Any, spec: Spec) -> tuple[Table, Choices]:
     if by is not None and not groups:
         raise OptionError("by names no column.")
     chosen: dict[str, Any] = vars(options) | beside | {"by": tuple(groups)}
-    chosen["missing"] = options.missing or ("drop" if is_formula(target, header) else "fill")
+    chosen["missing"] = options.missing or ("drop" if has_formula else "fill")
     chosen["unseen"] = options.unseen or ("average" if chosen["missing"] == "fill" else "error")
     if options.cutoff is not None and not options.holdout_by:
         chosen["holdout_by"] = _only_date_column(table, options.cutoff)
@@ -147,7 +148,9 @@ def _absorbs(spec: Spec) -> bool:
 
 def names_of(given: Names, header: Block) -> list[str]:
     """Resolve a list of columns, in which an entry may be several names with commas between."""
-    entries = [] if given is None else [given] if isinstance(given, str) else list(map(str, given))
+    if given is None:
+        return []
+    entries = [given] if isinstance(given, str) else list(map(str, given))
     split = (
         [entry] if header.find(entry) else filter(str.strip, entry.split(",")) for entry in entries
     )
@@ -162,19 +165,22 @@ def _unpenalised(spec: Spec) -> frozenset[str] | None:
     return frozenset(name for name, weight in named.items() if weight == 0)
 
 
-def _reading(target: Any, clusters: list[Any], spec: Spec) -> Reading:
+def _reading(target: Any, clusters: list[Any], spec: Spec, from_file: bool) -> Reading:
     formula, table, given = target if isinstance(target, str) else "", spec.table, spec.reading
     settings: dict[str, Any] = vars(given) | {
         "na": na_spellings(given.na),
-        "wanted": (formula, *names_in(formula)) if formula else (),
-        "is_selective": table.features is not None or _names_its_columns(formula),
-        "as_text": _possible_names(
-            clusters, table.categorical, table.by, categories_named(formula)
-        ),
-        "levels": frozenset(key(text) for _, text in named_in(table.where)),
         "verbatim": _possible_names(given.verbatim),
         "any_case": _possible_names(given.any_case),
     }
+    if from_file or table.where is not None:  # Nothing else has a use for these hints.
+        settings |= {
+            "wanted": (formula, *names_in(formula)) if formula else (),
+            "is_selective": table.features is not None or _names_its_columns(formula),
+            "as_text": _possible_names(
+                clusters, table.categorical, table.by, categories_named(formula)
+            ),
+            "levels": frozenset(key(text) for _, text in named_in(table.where)),
+        }
     return Reading(**settings)
 
 
@@ -185,8 +191,8 @@ def _names_its_columns(formula: str) -> bool:
 
 def _possible_names(*options: Any) -> tuple[str, ...]:
     """List what the options may name, before the table shows whether a comma is part of a name."""
-    entries = [entry for o in options for entry in (o if isinstance(o, list | tuple) else [o])]
-    texts = (entry for entry in entries if isinstance(entry, str))
+    entries = [entry for o in options for entry in (o if isinstance(o, (list, tuple)) else [o])]
+    texts = [entry for entry in entries if isinstance(entry, str)]
     return tuple(
-        name for text in texts for name in (text, *text.split(","), *re.split("[,^]", text))
+        [name for text in texts for name in (text, *text.split(","), *re.split("[,^]", text))]
     )

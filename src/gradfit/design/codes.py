@@ -93,7 +93,9 @@ def notes_on_numbered_categories(recipe: Recipe, samples: Iterable[Columns]) -> 
 
     The samples are a few training rows from each block.
     """
-    numbers = [one.source.text for one in recipe.terms if type(one) is Number and one.source.is_column]
+    numbers = [
+        one.source.text for one in recipe.terms if type(one) is Number and one.source.is_column
+    ]
     pieces = list(samples) if (names := list(filter(names_a_category, numbers))) else []
     names = [name for name in names if looks_like_codes(joined([rows[name] for rows in pieces]))]
     return [

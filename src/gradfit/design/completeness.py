@@ -23,6 +23,8 @@ from gradfit.tables.column import Column
 
 # With fewer values than this, a plain search is quicker than either.
 MANY_VALUES = 200_000
+# That holds up to this many if each column's values are adjacent, since only threads can then help.
+MANY_ADJACENT = 2_000_000
 # A glance at this many rows shows most columns that have missing values.
 GLANCE = 64
 
@@ -31,7 +33,10 @@ def with_complete_columns(names: list[str], n_jobs: int | None, assigned: Assign
     """Sum each of the named columns that came as numbers, in one pass over the memory."""
     if (n := assigned.block.n) * len(names) < MANY_VALUES:
         return assigned
-    columns = _plain_numbers(assigned.block, names)
+    columns = _unsearched(_plain_numbers(assigned.block, names))
+    is_scattered = any(values.strides != (8,) for values in columns.values())
+    if n * len(columns) < (MANY_VALUES if is_scattered else MANY_ADJACENT):
+        return assigned
     matrix = as_matrix(list(columns.values()))
 
     def sums(start: int, stop: int) -> Floats:
@@ -60,21 +65,25 @@ def seemingly_complete(block: Block, planned: Planned, choices: Choices) -> froz
     subsets = choices.where, choices.holdout, choices.holdout_by, choices.calibrate
     if any(option is not None for option in (*subsets, *choices.weighing.values())):
         return frozenset()
-    columns = _plain_numbers(block, map(block.resolve, names)).values()
+    columns = _plain_numbers(block, names)
     is_plain = len(columns) == len(names) and all(s.is_column for s in planned.plan.sources)
+    glances = (values[:: n // GLANCE + 1] for values in _unsearched(columns).values())
     with np.errstate(all="ignore"):
-        if is_plain and all(math.isfinite(values[:: n // GLANCE + 1].sum()) for values in columns):
+        if is_plain and all(math.isfinite(values.sum()) for values in glances):
             return frozenset([*names, EXTRAS["target"]])
     return frozenset()
 
 
-def _plain_numbers(block: Block, names: Iterable[str]) -> dict[str, Floats]:
+def _unsearched(columns: dict[str, Column]) -> dict[str, Floats]:
+    """Leave out those that came as integers, and so are known to be complete."""
+    return {name: column.values for name, column in columns.items() if "gaps" not in vars(column)}
+
+
+def _plain_numbers(block: Block, names: Iterable[str]) -> dict[str, Column]:
     """Return those columns that a fit would take just as the reader gave them."""
     if len(block.parts) > 1 or block.reading.na:
         return {}
-    raws = {name: block.raw(name)[0] for name in names}
+    raws = {name: block.raw(block.resolve(name))[0] for name in names}
     return {
-        name: raw.values
-        for name, raw in raws.items()
-        if isinstance(raw, Column) and raw.kind == "number"
+        name: raw for name, raw in raws.items() if isinstance(raw, Column) and raw.kind == "number"
     }

@@ -39,7 +39,7 @@ class Mean(NamedTuple):
     @classmethod
     def of(cls, values: Floats, weights: Floats | None) -> Mean:
         """Any infinity is passed over, so that the fit finds it in its own row."""
-        total = float(values.sum() if weights is None else (values * weights).sum())
+        total = float(np.add.reduce(values if weights is None else values * weights))
         if not math.isfinite(total) and not (finite := np.isfinite(values)).all():
             return cls.of(values[finite], None if weights is None else weights[finite])
         if not len(values):
@@ -53,6 +53,9 @@ class Mean(NamedTuple):
             return self if self.weight else other
         weight = self.weight + other.weight
         return Mean(weight, self.value + (other.value - self.value) * (other.weight / weight))
+
+
+_NO_MEAN = Mean()
 
 
 class Summary(NamedTuple):
@@ -99,7 +102,7 @@ def summaries_of(names: Collection[str], n: int, has_curves: bool, usable: Usabl
         in_sample = np.isin(places, sampled_rows(n, start, start + int(places.max(initial=-1)) + 1))
 
     def summary(name: str) -> Summary:
-        column, mean, sampled, gaps, pattern = rows.columns[name], Mean(), Mean(), 0, 0
+        column, mean, sampled, gaps, pattern = rows.columns[name], _NO_MEAN, _NO_MEAN, 0, 0
         if name in usable.counts.filled:
             absent = np.flatnonzero(column.missing)
             gaps = len(absent)
@@ -152,8 +155,9 @@ class Filling:
 def _indicators(summaries: Summaries, plan: Plan) -> list[Absence]:
     """Columns with the same gaps share one, and need none if a category has a level for those."""
     alike: dict[tuple[int, int], list[str]] = {}
+    least = LEAST_GAPS if plan.smoothings else 1
     for name, summary in summaries.items():
-        if summary.gaps >= (LEAST_GAPS if plan.smoothings else 1):
+        if summary.gaps >= least:
             alike.setdefault((summary.gaps, summary.pattern), []).append(name)
     if not alike:
         return []

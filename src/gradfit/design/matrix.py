@@ -187,9 +187,10 @@ class Selection:
     def design(self, recipe: Recipe, unseen: Unseen | None = None) -> Design:
         """The rows must have been filled. Any that the recipe cannot predict are left out."""
         X, lost = recipe.design(self.columns, self.n, self.place, unseen)
+        counted = unseen.levels if unseen else None
         if np.count_nonzero(lost):
             seen = self.at(np.flatnonzero(~lost)).design(recipe)
-            return replace(seen, left_out=int(lost.sum()))
+            return replace(seen, left_out=int(lost.sum()), unseen=counted)
         target = self.extras.get("target")
         y = target.values if target else recipe.target_values(self.columns, self.place)
         return Design(
@@ -200,6 +201,7 @@ class Selection:
             self.place,
             self.clusters,
             self.times,
+            unseen=counted,
             scale=recipe.scale,
             frequencies=self.frequencies,
         )

@@ -5,7 +5,6 @@ its steps runs once and copies nothing.
 """
 
 import math
-from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -54,7 +53,8 @@ def surveyed(
 ) -> tuple[Survey, Blocks[Assigned], list[int]]:
     """Give the rows their roles and survey them. Also return those blocks, and their sizes."""
     header = table.header
-    wanted = needs_of(header, widest, choices).wanted
+    # A table in memory reads each column when it is asked for.
+    wanted = Wanted([*widest.uses]) if table.in_memory else needs_of(header, widest, choices).wanted
     blocks, sizes = table.typed_blocks(wanted)
     assigned, holdout = assign_roles(header, blocks, sizes, choices)
     # Blocks in a store have a thread each already.
@@ -85,6 +85,8 @@ def _prepare(
         designer = survey.designer(recipe, survey.usable, max(sizes))
     if designer == survey.guess:
         findings = survey.findings
+    elif isinstance(usable, Held):
+        findings = designer.inspect(usable.block)
     else:
         findings = Findings()
         for found in usable.map(designer.inspect):
@@ -96,21 +98,22 @@ def _prepare(
         unseen=cast(Policy, choices.unseen or "error"),
         shares=findings.shares(designer.recipe),
     )
-    skipped = Counter[str]()
-    if recipe.unseen != "average":
-        skipped.update({role: unseen.rows for role, unseen in findings.unseen.items()})
+    skips = recipe.unseen != "average"
+    skipped = {role: unseen.rows for role, unseen in findings.unseen.items() if skips}
     notes = notes + _notes_on_codes(survey.census.examples or {})
-    notes += recipe.notes + notes_on_gaps(recipe, counts)
+    if planned.plan.smoothings:
+        notes += recipe.notes + notes_on_gaps(recipe, counts)
     samples = (sample.columns for role, sample in findings.samples if role == TRAIN)
     notes += notes_on_numbered_categories(recipe, samples)
     account = account_of(header, sum(sizes), choices, planned, counts, skipped, notes)
-    used = {role: count - skipped[role] for role, count in counts.used.items()}
+    used = {role: count - skipped.get(role, 0) for role, count in counts.used.items()}
     return Prepared(
         account,
         used,
         is_trusting,
         recipe,
         RowChoices.of(choices),
+        planned,
         header,
         usable,
         designer,

@@ -14,6 +14,7 @@ from gradfit.design.account import CALIBRATION, TEST, TRAIN, Account
 from gradfit.design.cluster_labels import FoundClusters, Numbering, clusters_in, labels_of
 from gradfit.design.clusterings import Clustering
 from gradfit.design.matrix import PLOTTED_ROWS, Design, Selection, detached, joined_samples
+from gradfit.design.planning import Planned
 from gradfit.design.roles import Usable
 from gradfit.design.terms.averaging import AveragedMatrix, Shares
 from gradfit.design.terms.recipe import Recipe
@@ -75,7 +76,7 @@ class Findings:
 def design_of(rows: Selection, recipe: Recipe) -> Design:
     """Count the rows that have an unknown level, and leave them out unless they get the average."""
     unseen = Unseen("average" if recipe.unseen == "average" else "empty")
-    return replace(rows.design(recipe, unseen), unseen=unseen.levels)
+    return rows.design(recipe, unseen)
 
 
 @dataclass(frozen=True)
@@ -179,11 +180,22 @@ class Prepared:
     is_trusting: bool  # Some columns were taken to be complete without a search.
     recipe: Recipe  # It is the designer's, with the values and the shares that new rows need.
     row_choices: RowChoices
+    planned: Planned
     _header: Block
     _blocks: Blocks[Usable]
     _designer: Designer
     _findings: Findings
     _n_jobs: int | None
+
+    @property
+    def usable(self) -> Usable | None:
+        """The table's only block, if it is held."""
+        return self._blocks.block if isinstance(self._blocks, Held) else None
+
+    @property
+    def held(self) -> Design | None:
+        """The design of all the training rows, if it is held."""
+        return self._designer.held[TRAIN] if self._designer.held else None
 
     @property
     def can_validate(self) -> bool:

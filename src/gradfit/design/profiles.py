@@ -158,7 +158,7 @@ def _profile(
     if not as_sketch:
         return profile._replace(distinct=len(distinct), is_lone=is_lone)
     if column.kind == "text":  # A level's code differs from block to block, and its text does not.
-        texts = levels_at(column.levels, distinct)
+        texts = levels_at(column.levels, distinct.astype(np.int64))
         distinct = np.array([zlib.crc32(text.encode(errors="replace")) for text in texts], float)
     bits = hashed((distinct + 0.0).view(np.uint64))
     least = np.unique(bits, return_index=True)[1][:HASHES]

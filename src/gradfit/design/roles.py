@@ -209,7 +209,9 @@ class Usable:
     share: float = 1.0  # A slice has only this share of the block's rows.
 
     def in_role(self, role: str) -> Selection:
-        return self._training if role == TRAIN else self.selection.at(self.rows[role])
+        if (rows := self.rows[role]) is None:
+            return self.selection
+        return self._training if role == TRAIN else self.selection.at(rows)
 
     @cached_property
     def _training(self) -> Selection:
@@ -233,14 +235,18 @@ def assign_roles(
 ) -> tuple[Blocks[Assigned], Holdout]:
     starts, where, by = [0, *accumulate(sizes)], choices.where, choices.holdout_by
     arrays = read_arrays(choices, header, starts[-1])
-    shares = [{k: array[a:b] for k, array in arrays.items()} for a, b in pairwise(starts)]
+    shares = [arrays]
+    if len(sizes) > 1:
+        shares = [{k: array[a:b] for k, array in arrays.items()} for a, b in pairwise(starts)]
     filtered = blocks.through(
         partial(_filtered, where, choices.weighing_columns.get("frequencies")), starts, shares
     )
     if by:
         holdout = Holdout.of_latest(by, filtered, choices)
         return filtered.through(partial(_set_latest_aside, by, holdout)), holdout
-    if where is not None and (choices.holdout or choices.calibrate):
+    if not (choices.holdout or choices.calibrate):
+        return filtered, Holdout.of(starts[-1], choices)
+    if where is not None:
         sizes = list(filtered.map(lambda assigned: assigned.count(TRAIN)))
     eligible = [0, *accumulate(sizes)]
     holdout, held = Holdout.of(eligible[-1], choices), [0] * len(sizes)
@@ -312,14 +318,15 @@ def _usable(
         counts.absent = int(np.count_nonzero(is_zero if inside is None else is_zero & inside))
         usable = _both(inside, ~is_zero)
     incomplete, missing = selection.missing(usable, {*assigned.complete, *optional})
-    counts.missing.update(missing)
     if missing:
+        counts.missing.update(missing)
         counts.incomplete, usable = int(np.count_nonzero(incomplete)), _both(usable, ~incomplete)
     if (weights := extras.get("weights")) and not weights.values.all():
         is_zero = weights.values == 0
         counts.weightless = int(np.count_nonzero(is_zero if usable is None else is_zero & usable))
         usable = _both(usable, ~is_zero)
-    if searched := {name: columns[name] for name in optional if name not in assigned.complete}:
+    unknown = [name for name in optional if name not in assigned.complete]
+    if searched := {name: columns[name] for name in unknown if columns[name].gaps}:
         counts.filled.update(Selection(block.n, block.place, searched, {}).missing(usable)[1])
     rows: dict[str, Indices | None] = {}
     for role, flags in assigned.roles.items():

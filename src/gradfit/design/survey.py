@@ -65,8 +65,10 @@ class Survey:
         empty: dict[str, str] = {}
 
         def plan_by(profiles: Profiles) -> Planned:
-            reasons = ((name, one.reason(choices.fills)) for name, one in profiles.items())
-            unfit = empty | {name: why for name, why in reasons if why}
+            fills = choices.fills
+            unfit = empty | {
+                name: why for name, one in profiles.items() if (why := one.reason(fills))
+            }
             return plan_for(header, choices, unfit) if unfit else widest
 
         # What a transform learns takes passes, which a wrong guess at the plan would waste.
@@ -114,9 +116,11 @@ class Survey:
             }
         any_case = [name for name, column in columns.items() if column.any_case]
         conventions, na = header.conventions(list(columns), any_case), header.reading.na
-        unpenalised = self._choices.unpenalised
+        plan, unpenalised = planned.plan, self._choices.unpenalised
+        if indicators := self.filling.indicators:
+            plan = replace(plan, terms=[*plan.terms, *zip(indicators)])
         recipe = learn_recipe(
-            replace(planned.plan, terms=[*planned.plan.terms, *zip(self.filling.indicators)]),
+            plan,
             columns,
             unpenalised,
             na,
@@ -228,8 +232,10 @@ def _census(
     usable: Usable,
 ) -> Census:
     """With `sources`, the examples are only as many as those need. Otherwise they are all rows."""
-    counts = replace(usable.counts, found=found_in(usable.assigned.block, where))
-    profiles, rows = profiles_of(profiled, True, usable.assigned), usable.in_role(TRAIN)
+    counts, rows = usable.counts, usable.in_role(TRAIN)
+    if where is not None:
+        counts = replace(counts, found=found_in(usable.assigned.block, where))
+    profiles = profiles_of(profiled, True, usable.assigned) if profiled else {}
     summaries = summarise(usable) if summarise else {}
     if not rows.n or any(one.needs_filling for one in summaries.values()):
         return Census(counts, None, profiles, summaries)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 from gradfit.errors import OptionError
 
@@ -52,8 +52,17 @@ class Section:
             for entry in fields(cls)
         }
 
+    def changed(self, changes: dict[str, Any]) -> Self:
+        """Do as `dataclasses.replace`, which would take a tenth of the time of a small fit."""
+        section, given = object.__new__(type(self)), vars(self)
+        vars(section).update({name: given[name] for name in self.options()}, **changes)
+        section.__post_init__()
+        return section
+
     def __post_init__(self) -> None:
+        given = vars(self)
         for name, declared in self.options().items():
-            value, values = getattr(self, name), declared.values
-            if value is not declared.default and values.accepts and not values.accepts(value):
-                raise OptionError(f"{name} must be {values.description}, not {value!r}.")
+            if (value := given[name]) is not declared.default:
+                values = declared.values
+                if values.accepts and not values.accepts(value):
+                    raise OptionError(f"{name} must be {values.description}, not {value!r}.")

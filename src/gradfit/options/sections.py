@@ -311,8 +311,8 @@ class TableOptions(Section):
     @property
     def cutoff(self) -> Cutoff | None:
         """The value of `holdout`, unless that is a share of the rows."""
-        is_share = values.SHARE_OF_ROWS.accepts
-        return None if is_share and is_share(self.holdout) else self.holdout
+        is_share, holdout = values.SHARE_OF_ROWS.accepts, self.holdout
+        return None if holdout is None or (is_share and is_share(holdout)) else holdout
 
     def __post_init__(self) -> None:
         super().__post_init__()

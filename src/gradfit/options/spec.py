@@ -1,6 +1,6 @@
 """`Spec`: all the options of one fit, checked against one another, and the method they choose."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Self
@@ -56,11 +56,12 @@ class Spec:
         if unknown := given.keys() - OPTIONS.keys():
             raise no_such_option(unknown, OPTIONS)
         changes: dict[str, dict[str, Any]] = {}
+        sections = {name: getattr(self, name) for name in SECTIONS}
         for name, value in given.items():
-            if value is not getattr(getattr(self, section := _SECTION_OF[name]), name):
+            if value is not getattr(sections[section := _SECTION_OF[name]], name):
                 changes.setdefault(section, {})[name] = on_host(value)
-        sections = {name: replace(getattr(self, name), **new) for name, new in changes.items()}
-        return replace(self, **sections) if sections else self
+        sections |= {name: sections[name].changed(new) for name, new in changes.items()}
+        return type(self)(**sections) if changes else self
 
     @cached_property
     def method(self) -> Method:

@@ -118,11 +118,11 @@ class Column:
 
     @property
     def size(self) -> int:
-        return len(self.codes if self._has_codes else self.values)
+        return len(self.codes if "codes" in self.__dict__ else self.values)
 
     @property
     def missing(self) -> Flags:
-        return self.codes < 0 if self._has_codes else np.isnan(self.values)
+        return self.codes < 0 if "codes" in self.__dict__ else np.isnan(self.values)
 
     @cached_property
     def gaps(self) -> int:
@@ -133,10 +133,6 @@ class Column:
     def codes(self) -> NDArray[np.signedinteger]:
         """Each row's place among the levels of text, or -1. The type may be as short as a byte."""
         return np.fmax(self.values, -1).astype(np.int32)
-
-    @property
-    def _has_codes(self) -> bool:
-        return "codes" in vars(self)
 
     @cached_property
     def exact(self) -> Floats | Integers:
@@ -166,9 +162,9 @@ class Column:
         """Return the fields, without what has been cached. Codes take the place of values."""
         fields = vars(self).copy()
         is_coded = type(self) is CodedColumn and "codes" in fields
-        for cached in fields.keys() & _CACHED:
-            del fields[cached]
-        fields.pop("values" if is_coded else "codes", None)
+        for cached in "exact", "present", "counts", "gaps", "values" if is_coded else "codes":
+            if cached in fields:
+                del fields[cached]
         return fields
 
     def __getitem__(self, rows: slice | Flags | Indices) -> Column:
@@ -176,9 +172,9 @@ class Column:
         for name in _BY_ROW:
             if (array := fields.get(name)) is not None:
                 fields[name] = array[rows]
-        if vars(self).get("gaps") == 0:
+        if self.__dict__.get("gaps") == 0:
             fields["gaps"] = 0
-        vars(column).update(fields)
+        column.__dict__.update(fields)
         return column
 
     def filled_with(self, value: float) -> Column:
@@ -205,7 +201,7 @@ class Column:
 
     def recoded(self, places: ArrayLike, absent: float | np.int32 = np.nan) -> NDArray:
         """Return the entry of `places` at each row's level, or `absent` where that is missing."""
-        table, codes = np.append(places, absent), self.codes
+        table, codes = np.concatenate([places, [absent]]), self.codes
         entries = np.empty(len(codes), table.dtype)
         for rows in self._stretches():
             table.take(codes[rows], out=entries[rows], mode="wrap")
@@ -286,21 +282,24 @@ class CodedColumn(Column):
         return column
 
     @cached_property
-    def values(self) -> Floats:  # type: ignore[override]
+    def values(self) -> Floats:
         values = self.codes.astype(np.float64)
         if self.gaps:
             values[self.missing] = np.nan
         return values
 
 
+_greatest = np.maximum.reduce
 _NO_VALUES = np.empty(0)
 _BY_ROW = ("values", "codes", "integers", "offsets", "filled")
-_CACHED = frozenset({"exact", "present", "counts", "gaps"})
 
 
 def whole_numbers(integers: NDArray[np.integer]) -> Column:
     values = integers.astype(np.float64)
-    may_be_long = integers.dtype.itemsize == 8 and len(integers) > 0
+    # As unsigned numbers, most columns show in one pass that none is long or negative.
+    may_be_long = integers.itemsize == 8 and not (
+        integers.dtype.isnative and _greatest(integers.view(np.uint64), initial=0) < 2**53
+    )
     is_long = may_be_long and not -EXACT < integers.min() <= integers.max() < EXACT
     column = Column("number", values, integers=integers if is_long else None)
     vars(column).update(exact=integers, gaps=0)  # Levels are quicker to number as they came.

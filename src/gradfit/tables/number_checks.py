@@ -23,6 +23,8 @@ _MARKERS = {"NAType", "NaTType", "MaskedConstant"}
 
 def refuse_non_numbers(values: Any, name: str, first: int = 0) -> None:
     """`values` is an array, a frame, a series or a list. Its rows are counted from `first`."""
+    if type(values) is np.ndarray and values.dtype.kind in "fiub":
+        return
     if not hasattr(values, "columns"):
         _refuse_in_array(values, name, first)
         return

@@ -37,7 +37,7 @@ def distinct_in(whole: Floats) -> Floats:
         return np.unique(whole)
     is_present = np.zeros(int(high - low) + 1, bool)
     is_present[(whole - low).astype(np.intp)] = True
-    return is_present.nonzero()[0] + low
+    return is_present.nonzero()[0].astype(np.float64) + low
 
 
 def _whole_numbered(whole: Indices, low: int, high: int) -> tuple[Indices, Codes]:

@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 
 from gradfit.design.terms.smooth import SmoothTerm
-from gradfit.design.terms.term import MAX_LEVELS, Evaluated, Number, Term, advice_on_levels
+from gradfit.design.terms.term import (
+    MAX_LEVELS,
+    Evaluated,
+    Interaction,
+    Number,
+    Term,
+    advice_on_levels,
+)
 from gradfit.errors import DataError
 from gradfit.rows.coded_matrix import CodedMatrix, Entry
 from gradfit.runtime.arrays import Codes
@@ -26,17 +33,13 @@ def laid_out(
 
 def row_values(terms: Sequence[Term]) -> int:
     """Return the most memory that a row of the design takes, in doubles."""
-
-    def doubles_each(term: Term) -> int:
-        """An entry of a product or of a smooth term may hold both a code and a value."""
-        return 2 if len(term.factors) > 1 or isinstance(term, SmoothTerm) else 1
-
-    return sum(term.row_entries * doubles_each(term) for term in terms)
+    # An entry of a product or of a smooth term may hold both a code and a value.
+    return sum([one.row_entries * (1 + (type(one) in (Interaction, SmoothTerm))) for one in terms])
 
 
 def shared_width(terms: Sequence[Term]) -> int:
     """Return the number of columns that the design shares with the table, at no cost in memory."""
-    return sum(type(term) is Number and term.source.is_column for term in terms)
+    return sum([type(term) is Number and term.source.is_column for term in terms])
 
 
 def refuse_too_wide(terms: Sequence[Term], unpenalised: frozenset[str] | None) -> None:

@@ -7,6 +7,7 @@ spline do. It leaves one out only where another term, or the intercept, takes it
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import chain
 
 lazy import pandas as pd
 lazy from formulaic import Formula
@@ -15,7 +16,7 @@ from gradfit.design.terms.effect import Effect
 from gradfit.design.terms.formula import Plan, Product, written
 from gradfit.design.terms.knots import Sample
 from gradfit.design.terms.layout import refuse_too_wide
-from gradfit.design.terms.periods import Periods, marks_periods, periods_in
+from gradfit.design.terms.periods import Periods, marks_periods
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.smooth import Coordinate, learn_smooth
 from gradfit.design.terms.smoothing import Smoothing
@@ -47,7 +48,8 @@ def absorbed_categories(
     """Return the terms that have so many levels in the training `columns` as to become effects."""
     large: dict[Source, Column] = {}
     for source, *others in plan.terms:
-        if not others and (source.is_column or source.text.startswith("C(")):
+        has_many = source.is_column and len(columns[source.text].levels) > SEVERAL_LEVELS
+        if not others and (has_many or source.text.startswith("C(")):
             value = learnt.get(source, source).learn(columns).value
             value = value.column if isinstance(value, Categories) else value
             if isinstance(value, Column) and len(value.levels) > SEVERAL_LEVELS:
@@ -160,7 +162,7 @@ def _with_instruments(
 
 
 def _learn_clocks(plan: Plan, columns: Columns) -> dict[str, Clock]:
-    sources = (source for term in (*plan.terms, *plan.endogenous, *plan.effects) for source in term)
+    sources = chain(*plan.terms, *plan.endogenous, *plan.effects)
     names = sorted({name for source in sources for name in source.clocked} & columns.keys())
     return {name: clock for name in names if (clock := Clock.learn(columns[name]))}
 
@@ -184,22 +186,25 @@ def _learn_terms(
     products: Sequence[Product],
 ) -> tuple[list[Factor], list[Term]]:
     """Learn the factors of the `products`, and code them as if they followed the `earlier`."""
-    plan = replace(plan, terms=[*earlier, *products])
+    if products is not plan.terms:
+        plan = replace(plan, terms=[*earlier, *products])
     factors: dict[Source, Factor] = {}
     spanning, conditions = set(absorbed), set[Source]()
-    kept = (term for term in plan.terms if len(term) > 1 or term[0] not in absorbed)
-    for planned in dict.fromkeys(source for term in kept for source in term):
+    kept = [term for term in plan.terms if len(term) > 1 or term[0] not in absorbed]
+    has_periods = False
+    for planned in dict.fromkeys(chain.from_iterable(kept)):
         if isinstance(planned, Smoothing):
             factors[planned] = learn_smooth(planned, columns, learnt, samples)
             continue
-        source, value = learnt.get(planned, planned).learn(columns)
-        factor = Periods.learn(source, value, True) or learn_factor(source, value, plan.is_formula)
-        factors[planned] = factor
+        source, value = (learnt.get(planned, planned) if learnt else planned).learn(columns)
+        periods = None if source.is_column else Periods.learn(source, value, True)
+        factors[planned] = factor = periods or learn_factor(source, value, plan.is_formula)
+        has_periods |= periods is not None
         if (factor.levels and not factor.reduced) or isinstance(value, Spanning):
             spanning.add(planned)
         elif not source.is_column and isinstance(value, Column) and value.kind == "flag":
             conditions.add(planned)
-    plan, numbers = _with_flags_as_numbers(plan, factors, conditions)
+    plan, numbers = _with_flags_as_numbers(plan, factors, conditions) if has_periods else (plan, {})
     _refuse_lone_conditions(plan, spanning, conditions)
     reduced = {
         source: replace(factors[source], reduced=True)
@@ -207,19 +212,21 @@ def _learn_terms(
         if _has_base(factors[source], unpenalised)
     }
     whole = factors | numbers
-    coded, own = whole | reduced, {source for term in products for source in term}
-    first, last = (
-        sorted(part, key=len) for part in (plan.terms[: len(earlier)], plan.terms[len(earlier) :])
-    )
-    before = _coded_terms(first, plan.intercept, spanning)
+    coded = whole | reduced
+    first = sorted(plan.terms[: len(earlier)], key=len)
+    last = sorted(plan.terms[len(earlier) :], key=len)
+    before = _coded_terms(first, plan.intercept, spanning) if first else []
     terms = [
         term_of([(coded if may_reduce else whole)[source] for source, may_reduce in term])
         for term in _coded_terms(first + last, plan.intercept, spanning)[len(before) :]
         if len(term) > 1 or term[0][0] not in absorbed
     ]
-    if any(map(periods_in, terms)):
+    if has_periods:
         _refuse_repeated_names(terms)
-    return [factor for source, factor in factors.items() if source in own], terms
+    if earlier:
+        own = set(chain.from_iterable(products))
+        factors = {source: factor for source, factor in factors.items() if source in own}
+    return list(factors.values()), terms
 
 
 def _with_flags_as_numbers(
@@ -267,9 +274,8 @@ def _coded_terms(
     """Return the factors of each term, and whether each may leave out its first column."""
     if all(len(term) == 1 for term in terms):
         # Without an intercept, the first factor that spans the constant takes its place.
-        candidates = (source for (source,) in terms if source in spanning)
-        whole = None if intercept else next(candidates, None)
-        return [[(source, source != whole)] for (source,) in terms]
+        whole = None if intercept else next((one for (one,) in terms if one in spanning), None)
+        return [[(source, whole is None or source != whole)] for (source,) in terms]
     return _coded_products(tuple(terms), intercept, frozenset(spanning))
 
 

@@ -98,7 +98,7 @@ class Recipe:
 
     @cached_property
     def width(self) -> int:
-        return sum(term.width for term in self.terms)
+        return sum([term.width for term in self.terms])
 
     @property
     def names(self) -> list[str]:
@@ -241,6 +241,8 @@ class Recipe:
 
     def level_weights(self, columns: Columns, weights: Floats | None) -> list[Floats]:
         """Return the weight of each level of each of those, in some training rows."""
+        if not self.averaged:
+            return []
         batch = self._batch(columns, 0, str, True)
         return [category.level_weights(batch, weights) for category in self.averaged.values()]
 
@@ -260,7 +262,7 @@ class Recipe:
         policy = unseen.policy if unseen else "error"
         batch = self._batch(columns, n, place, policy == "error")
         evaluated = {factor.source: factor.evaluate(batch) for factor in self.factors}
-        codes = tuple(effect.codes(batch) for effect in self.effects)
+        codes = tuple([effect.codes(batch) for effect in self.effects])
         X = layout.laid_out(self.terms, evaluated, n, codes)
         if unseen and batch.unknown:
             unseen.levels.add(int(np.count_nonzero(batch.unseen)), batch.unknown)

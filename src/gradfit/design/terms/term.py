@@ -317,7 +317,8 @@ class Category(Factor):
         if known == list(range(len(known))) and not column.gaps:
             return [column.codes.astype(np.int32, copy=False)]
         places = column.recoded(np.array(known, np.int32), np.int32(self._index.of_missing))
-        if places.min(initial=0) >= 0:
+        is_known = min(known, default=0) >= 0 and (self.has_missing or not column.gaps)
+        if is_known or places.min(initial=0) >= 0:
             return [places]
         if not self.has_missing and column.missing.any():
             batch.absent.append(column.missing)
@@ -359,7 +360,7 @@ class Category(Factor):
         codes = np.asarray(evaluated[self.source][0], np.int32)
         if self.reduced:
             codes = codes - self.omitted
-            if codes.min(initial=0) < -1:  # Few designs need this slower pass.
+            if np.minimum.reduce(codes, initial=0) < -1:  # Few designs need this slower pass.
                 np.maximum(codes, -1, out=codes)
         return [Entry(0, self.width, codes, None)] if self.width else []
 
