@@ -188,16 +188,6 @@ class Prepared:
     _n_jobs: int | None
 
     @property
-    def usable(self) -> Usable | None:
-        """The table's only block, if it is held."""
-        return self._blocks.block if isinstance(self._blocks, Held) else None
-
-    @property
-    def held(self) -> Design | None:
-        """The design of all the training rows, if it is held."""
-        return self._designer.held[TRAIN] if self._designer.held else None
-
-    @property
     def can_validate(self) -> bool:
         """Whether a solver can have held-out rows. It gets only those with known levels."""
         return self._findings.validating > 0
