@@ -113,7 +113,6 @@ def _prepare(
         is_trusting,
         recipe,
         RowChoices.of(choices),
-        planned,
         header,
         usable,
         designer,

@@ -14,7 +14,6 @@ from gradfit.design.account import CALIBRATION, TEST, TRAIN, Account
 from gradfit.design.cluster_labels import FoundClusters, Numbering, clusters_in, labels_of
 from gradfit.design.clusterings import Clustering
 from gradfit.design.matrix import PLOTTED_ROWS, Design, Selection, detached, joined_samples
-from gradfit.design.planning import Planned
 from gradfit.design.roles import Usable
 from gradfit.design.terms.averaging import AveragedMatrix, Shares
 from gradfit.design.terms.recipe import Recipe
@@ -180,7 +179,6 @@ class Prepared:
     is_trusting: bool  # Some columns were taken to be complete without a search.
     recipe: Recipe  # It is the designer's, with the values and the shares that new rows need.
     row_choices: RowChoices
-    planned: Planned
     _header: Block
     _blocks: Blocks[Usable]
     _designer: Designer

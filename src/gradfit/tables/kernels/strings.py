@@ -42,7 +42,7 @@ def number_strings(
         short = min(length, 8)
         head = words[np.uint64(start)] & _MASKS[np.uint64(short)]
         tail = words[np.uint64(start + length - short)] & _MASKS[np.uint64(short)]
-        slot = head * _MIX + tail * _OTHER_MIX >> 64 - SLOT_BITS
+        slot = head * _MIX + (tail + length) * _OTHER_MIX >> 64 - SLOT_BITS
         while True:
             place = np.uint64(slot & (1 << SLOT_BITS) - 1)
             code = np.uint64(slots[place])
