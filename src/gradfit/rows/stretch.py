@@ -27,6 +27,11 @@ class Stretch(NamedTuple):
         """The position of the first row."""
         return self.source.first + self.start
 
+    @property
+    def weights(self) -> Floats:
+        """The rows' weights, which are empty if every row weighs 1."""
+        return self.source.weights[self.start : self.start + self.size]
+
     def copied(self, picks: Indices | None = None) -> Subset:
         """Return a dense copy of the rows, or of those at these places among them."""
         if picks is None:
@@ -41,7 +46,11 @@ class Stretch(NamedTuple):
 
     def residuals(self, coefs: Floats) -> Floats:
         """Return a row of residuals for each row of `coefs`."""
-        forms, stop = np.column_stack([-coefs, np.ones(len(coefs))]), self.start + self.size
+        return self.values(np.column_stack([-coefs, np.ones(len(coefs))]))
+
+    def values(self, forms: Floats) -> Floats:
+        """Return a row of values for each linear form of the columns and y."""
+        stop = self.start + self.size
         return np.asarray(stretch.residuals(self.source, self.start, stop, self.tile_length, forms))
 
     def sum_by_label(self, factors: Floats, labels: Indices, count: int) -> tuple[Indices, Floats]:

@@ -12,7 +12,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gradfit.inference.covariance.fitted_rows import SAMPLE, FittedRows
-from gradfit.rows import Rows, as_dense
+from gradfit.inference.kernels.ties import steps_to_next
+from gradfit.rows import Subset, as_dense
 from gradfit.runtime.arrays import Flags, Floats
 from gradfit.runtime.frequencies import every
 
@@ -35,8 +36,8 @@ class Lattice(NamedTuple):
     is_graded: Flags  # These columns have more than two values.
 
     @classmethod
-    def of(cls, rows: Rows, step: float, seed: int) -> Self:
-        X = as_dense(rows.sample(FLAG_ROWS, seed).X)
+    def of(cls, sample: Subset, step: float) -> Self:
+        X = np.asfortranarray(as_dense(sample.X))
         low, high = X.min(axis=0), X.max(axis=0)
         is_graded = ((low < X) & (high > X)).any(axis=0)
         return cls(step, np.where(is_graded | (low == high), np.nan, high - low), is_graded)
@@ -81,10 +82,11 @@ class Lattice(NamedTuple):
 
 def lattice_of(data: FittedRows) -> Lattice:
     """Find the lattice from a sample that is the same for every storage."""
-    rows = data.rows
-    sample = data.sample if rows.has_frequencies else rows.sample(SAMPLE, data.seed)
+    sample = data.fixed_sample
     y = sample.y[every(sample.observations // SAMPLE | 1, sample.frequencies)]
-    return Lattice.of(rows, target_step(y), data.seed)
+    if len(sample) > SAMPLE:
+        sample = data.rows.sample(FLAG_ROWS, data.seed)
+    return Lattice.of(sample, target_step(y))
 
 
 def target_step(sample: Floats) -> float:
@@ -96,9 +98,7 @@ def target_step(sample: Floats) -> float:
     if not 1 < len(values) <= (1 - REPEATED) * len(sample):
         return 0.0
     some = counts.cumsum().searchsorted(np.linspace(1, len(sample), STEP_ROWS))
-    distances = np.abs(values - values[some, None])
-    is_next = (2 * counts >= counts[some, None]) & (distances > 0)
-    if not (has_next := is_next.any(axis=1)).any():
+    steps_to_next(values, counts, some, steps := np.empty(STEP_ROWS))
+    if not len(steps := steps[steps < np.inf]):
         return float(np.diff(values).min())
-    steps = distances.min(axis=1, where=is_next, initial=np.inf)[has_next]
     return float(np.sort(steps)[len(steps) // 2])

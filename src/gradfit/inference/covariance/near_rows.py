@@ -6,24 +6,33 @@ error, however many rows there are. Equal rows are merged first, which loses not
 """
 
 import math
-from functools import partial
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from gradfit.inference.covariance.fitted_rows import SAMPLE, FittedRows
-from gradfit.inference.covariance.sandwich import inverse_of, kinked_derivatives
-from gradfit.inference.covariance.tied_scores import Balance, balanced, tied_rows
-from gradfit.rows import Subset, squared_lengths, sum_over_blocks
+from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.inference.covariance.sandwich import inverse_of, kinked_derivatives, root_of_inverse
+from gradfit.inference.covariance.tied_scores import Balance, balance_of
+from gradfit.inference.kernels.ties import draw_rows
+from gradfit.rows import Rows, Subset, squared_lengths
+from gradfit.rows.local import residual_form
+from gradfit.rows.queries import added
+from gradfit.rows.stretch import Stretch
 from gradfit.runtime.arrays import Flags, Floats, Indices
-from gradfit.runtime.threads import serial_blas
+from gradfit.solvers.quantile.smoothing import error_probes
 
-# All the rows are gathered up to this many. Of more, about the second number are gathered from the
-# fit, and as many from beside it, for every so many coefficients.
-ALL_ROWS, GATHERED, GATHERED_TERMS = 30_000, 4_000, 20
 # The draws are solved on this many rows, and this many more for each coefficient. Fewer would be
 # quicker, and would make the errors noisier.
 KEPT, KEPT_EACH = 500, 20
+# They are chosen from all the rows, up to this many times as many. Of more, about the second number
+# times as many are first gathered from the fit, and as many again from beside it.
+ALL_ROWS, GATHERED = 5.0, 1.5
+# A row's chance of being gathered follows its leverage, which this many projections estimate.
+PROBES = 7
+# So many of a sample's most important rows count no more than the next, in setting those chances.
+CAPPED = 5
 # A row loses importance once it is this many errors from the fit.
 REACH = 1.5
 # For that purpose, clusters are taken to multiply a variance by this much.
@@ -46,150 +55,151 @@ class NearRows(NamedTuple):
     def joined(cls, parts: list[Self]) -> Self:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def at(self, rows: Indices | Flags) -> Self:
+    def at(self, rows: Indices | Flags | slice) -> Self:
         return type(self)(*(values[rows] for values in self))
 
 
 class Shape(NamedTuple):
     """All that the draws need to know of the loss around one fit."""
 
-    rows: NearRows
+    rows: NearRows  # These have the orthonormal columns.
     balance: Balance
     far: dict[int, float]  # On each side, 1 or −1, few residuals are larger than this.
 
 
 def shape_of(data: FittedRows, k: int) -> Shape:
-    (near, balance), quantile = _gathered(data, k), data.quantiles[k]
-    far = dict.fromkeys([1, -1], 0.0)
-    for side in far:
-        if (beyond := side * near.residuals > 0).any():
-            sizes, weights = np.abs(near.residuals[beyond]), near.weights[beyond]
-            far[side] = float(np.quantile(sizes, FAR, weights=weights, method="inverted_cdf"))
-    variance = quantile * (1 - quantile) / data.effective_rows * (CLUSTERED if data.clusters else 1)
-    spreads = np.sqrt(variance * np.vecdot(near.X, near.X))
-    with serial_blas():
-        return Shape(_thinned(near, quantile, spreads, data.zero_residual[k]), balance, far)
+    count, quantile = KEPT + KEPT_EACH * data.rank, data.quantiles[k]
+    near, balance = _gathered(data, k, count)
+    ranks, shares, far = _ranked(near, data.zero_residual[k])
+    picks, weights = _merged(data, near, ranks)
+    near = near.at(picks)._replace(weights=weights)
+    near = near._replace(X=near.X @ data.transform.T)
+    if len(picks) > count:
+        variance = quantile * (1 - quantile) / data.effective_rows * data.rows.total_weight
+        variance *= CLUSTERED if data.clusters else 1
+        spreads = np.sqrt(variance * squared_lengths(near.X, data.information_root, 1))
+        near = _thinned(near, quantile, shares[picks] / (REACH * spreads + 1e-9), count)
+    return Shape(near, balance, far)
 
 
-def _gathered(data: FittedRows, k: int) -> tuple[NearRows, Balance]:
-    """Return rows around fit `k` in orthonormal columns, and the balance of all the scores."""
-    rows, count = data.rows, GATHERED * max(data.rank / GATHERED_TERMS, 1)
-    scale, takes_all = math.inf, rows.n <= min(ALL_ROWS, rows.traits.max_rows_held)
-    if not takes_all:
-        # The fit's own sample may be one that the storage had at hand.
-        sample = rows.sample(SAMPLE, data.seed)
-        importance = _importance(data, sample, _residuals(data, k, sample))
-        scale = _scale_for(importance, count * len(sample) / rows.n)
-    score, tied, beside = sum_over_blocks(rows, partial(_beside_the_fit, data, k, scale))
-    visit = tied_rows(data, k, tied)
-    balance = balanced(data, k, visit, data.transform @ score)
-    share = math.inf if takes_all or tied <= count else count / tied
-    (on_fit,) = visit({0: partial(_on_the_fit, data, balance, share, tied)}).values()
-    assert on_fit
-    near = _merged(NearRows.joined(beside + on_fit))
-    return near._replace(X=near.X @ data.transform.T), balance
+def _gathered(data: FittedRows, k: int, count: int) -> tuple[NearRows, Balance]:
+    """Return a sample of the rows on and around fit `k`, and the balance of all the scores."""
+    rows, scale = data.rows, math.inf
+    probes = error_probes(data.information_root, data.rank, PROBES) @ data.transform
+    if not (takes_all := rows.n <= min(ALL_ROWS * count, rows.traits.max_rows_held)):
+        scale = _scale_from_sample(data, k, probes, GATHERED * count)
+    forms = residual_form(np.vstack([data.coefs[k], probes]))
+    forms[1:, -1] = 0
+    draw = partial(_beside_the_fit, forms, data.quantiles[k], data.zero_residual[k], scale)
+    tied, beside = rows.sum_partitions(partial(_sum_over_stretches, draw))
+    balance, visit = balance_of(data, k, tied)
+    share = math.inf if takes_all or tied <= GATHERED * count else GATHERED * count / tied
+    on_fit = visit(partial(_on_the_fit, data, balance, probes, share, tied))
+    return NearRows.joined(beside + on_fit), balance
 
 
-def _residuals(data: FittedRows, k: int, block: Subset) -> Floats:
-    residuals = data.residuals(block, [k])[0]
-    return residuals * (np.abs(residuals) > data.zero_residual[k])
+def _sum_over_stretches[Sum](work: Callable[[Stretch], Sum], rows: Rows) -> Sum:
+    return reduce(added, rows.map_stretches(work))
 
 
-def _influences(data: FittedRows, block: Subset) -> Floats:
-    """Return each row's leverage, relative to the mean."""
-    scale = data.rows.n / (data.rows.total_weight * data.rank)
-    return scale * block.weights * squared_lengths(block.X, data.transform, 1)
-
-
-def _importance(data: FittedRows, block: Subset, residuals: Floats) -> Floats:
-    return _influences(data, block) / np.where(residuals == 0, np.inf, np.abs(residuals))
+def _scale_from_sample(data: FittedRows, k: int, probes: Floats, count: float) -> float:
+    """Return the scale at which `draw_rows` would pick about `count` of all the rows."""
+    sample = data.fixed_sample
+    sizes = np.abs(data.residuals(sample, [k])[0])
+    sizes[sizes <= data.zero_residual[k]] = np.inf
+    importance = np.sort(sample.weights * squared_lengths(sample.X, probes, 1) / sizes)
+    capped = np.minimum(importance, importance[-min(CAPPED + 1, len(importance))])
+    return _scale_for(capped if capped[-1] else importance, count * len(sample) / data.rows.n)
 
 
 def _beside_the_fit(
-    data: FittedRows, k: int, scale: float, block: Subset
-) -> tuple[Floats, int, list[NearRows]]:
-    """Return the summed score and a sample of the rows that are not tied, and count the others."""
-    residuals, has_weight = _residuals(data, k, block), block.weights > 0
-    scores = kinked_derivatives(data.quantiles[k], data.zero_residual[k], residuals)
-    chances = 1.0 * (has_weight & (residuals != 0))
-    if scale < math.inf:
-        chances = scale * _importance(data, block, residuals)
-    near = _drawn(block, residuals, scores, chances)
-    return (
-        (block.weights * scores) @ block.X,
-        int(np.count_nonzero(has_weight & (residuals == 0))),
-        near,
-    )
+    forms: Floats, quantile: float, zero: float, scale: float, stretch: Stretch
+) -> tuple[int, list[NearRows]]:
+    """Count the tied rows, and draw some of the others."""
+    values, size = stretch.values(forms), stretch.size
+    picks, chances = np.empty(size, np.int64), np.empty(size)
+    found, tied = draw_rows(values, stretch.weights, stretch.first, zero, scale, picks, chances)
+    if not found:
+        return tied, []
+    rows, residuals = stretch.copied(picks[:found]), values[0, picks[:found]]
+    weights = rows.weights / np.minimum(chances[:found], 1)
+    return tied, [NearRows(rows.X, residuals, weights, kinked_derivatives(quantile, 0, residuals))]
 
 
 def _on_the_fit(
-    data: FittedRows, balance: Balance, share: float, count: int, tied: Subset
+    data: FittedRows, balance: Balance, probes: Floats, share: float, count: int, tied: Subset
 ) -> list[NearRows]:
     """Draw about a `share` of the tied rows, and most of those whose side is in doubt."""
     below, chances = balance.scores.shares_below(tied.X), np.ones(len(tied))
     if share < math.inf and len(tied):
-        root = np.linalg.cholesky(inverse_of(balance.hessian)).T @ data.transform
-        leverages = tied.weights * below * (1 - below) * squared_lengths(tied.X, root, 1)
-        chances = share / 2 * (_influences(data, tied) + leverages * (count / data.rank))
-    return _drawn(tied, np.zeros(len(tied)), balance.scores.quantile - below, chances)
+        in_doubt = error_probes(root_of_inverse(balance.hessian), data.rank, PROBES)
+        values = np.vstack([probes, in_doubt @ data.transform]) @ tied.X.T
+        usual, doubted = (np.einsum("ij,ij->j", half, half) for half in np.split(values, 2))
+        leverages = data.rows.n * usual + count * below * (1 - below) * doubted
+        chances = np.minimum(share / (2 * data.rank) * tied.weights * leverages, 1)
+    kept = np.flatnonzero(np.abs(tied.noise) < chances)
+    weights, scores = tied.weights[kept] / chances[kept], balance.scores.quantile - below[kept]
+    return [NearRows(tied.X[kept], np.zeros(len(kept)), weights, scores)]
 
 
-def _drawn(block: Subset, residuals: Floats, scores: Floats, chances: Floats) -> list[NearRows]:
-    """A row's noise goes with its position, so every storage draws the same rows."""
-    kept = np.flatnonzero(np.abs(block.noise) < chances)
-    weights = block.weights[kept] / np.minimum(chances[kept], 1)
-    return [NearRows(block.X[kept], residuals[kept], weights, scores[kept])]
+def _ranked(near: NearRows, zero: float) -> tuple[Indices, Floats, dict[int, float]]:
+    """Return each residual's rank among the different ones, its nearness, and `Shape.far`.
+
+    The nearness is the share of the weight between a row and the fit, with half of its equals'.
+    """
+    order = np.argsort(near.residuals)
+    ascending, ranks = near.residuals[order], np.empty(len(order), np.int64)
+    is_last = np.append(ascending[1:] - ascending[:-1] > zero, True)
+    low, high = int(ascending.searchsorted(0)), int(ascending.searchsorted(0, "right"))
+    is_last[[low - 1, high - 1]] = True
+    ranks[order] = is_last.cumsum() - is_last
+    before = np.append(0.0, near.weights[order].cumsum())
+    edges = np.append(0.0, before[1:][is_last])
+    middles = (edges[1:] + edges[:-1]) / 2
+    shares = np.maximum(middles - before[high], before[low] - middles) / before[-1]
+    lowest = before.searchsorted((1 - FAR) * before[low], "right") - 1
+    highest = before.searchsorted(before[-1] - (1 - FAR) * (before[-1] - before[high])) - 1
+    far = {1: max(float(ascending[highest]), 0.0), -1: max(-float(ascending[lowest]), 0.0)}
+    return ranks, shares[ranks], far
 
 
-def _merged(near: NearRows) -> NearRows:
-    """Merge equal rows, and put them in an order that depends only on their values."""
-    factors = np.random.default_rng(0).uniform(1, 2, near.X.shape[1])
-    spans = np.ptp(near.X, axis=0)
+def _merged(data: FittedRows, near: NearRows, ranks: Indices) -> tuple[Indices, Floats]:
+    """Return one of each set of equal rows, and the set's weight.
+
+    Their order depends only on their values: it is by the side of the fit, and then along a line.
+    """
+    line = np.sqrt(np.arange(2.0, data.rank + 2) + math.pi) @ data.whitening
     # Unlike a matrix product, this gives equal rows the same bits.
-    keys = np.einsum("ij,j->i", near.X, factors / np.where(spans > 0, spans, np.inf))
-    order = np.lexsort([near.residuals, keys])
-    keys, residuals = keys[order], near.residuals[order]
-    is_new = (keys[1:] != keys[:-1]) | (np.diff(residuals) > 1e-10 * np.abs(residuals[1:]))
-    starts = np.flatnonzero(np.append(True, is_new))
-    return near.at(order[starts])._replace(weights=np.add.reduceat(near.weights[order], starts))
+    keys = np.einsum("ij,j->i", near.X, line)
+    keys = (keys - keys.min()) / (np.ptp(keys) or 1.0) + 2 * np.sign(near.residuals)
+    order = np.argsort(keys := keys + 1e-11 * ranks)
+    keys = keys[order]
+    starts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
+    return order[starts], np.add.reduceat(near.weights[order], starts)
 
 
-def _thinned(near: NearRows, quantile: float, spreads: Floats, zero: float) -> NearRows:
+def _thinned(near: NearRows, quantile: float, distances: Floats, count: int) -> NearRows:
     """Keep the rows that a draw is most likely to cross, and a sample of the others.
 
-    At a row, a draw moves the fit past about the share `spreads` of the residuals. Each side of the
-    fit, and each direction in the columns, gets an equal part of the sample.
+    The `distances` are relative to a draw's reach. Each side of the fit, and each direction in the
+    columns, gets an equal part of the sample.
     """
-    if len(near.weights) <= (count := KEPT + KEPT_EACH * near.X.shape[1]):
-        return near
-    sides, importance = np.sign(near.residuals), np.zeros(len(near.weights))
-    strata = np.zeros(len(sides))
-    for side in np.unique(sides):
-        rows = near.at(inside := np.flatnonzero(sides == side))
-        if side:
-            shares = _weight_nearer(np.abs(rows.residuals), rows.weights, zero) / near.weights.sum()
-            nearness = 1 / (1 + (shares / (REACH * spreads[inside] + 1e-9)) ** 2)
-            strata[inside] = side * (1 + np.floor(np.log2(1.1 / nearness)))
-        else:
-            nearness = (quantile - rows.scores) * (1 - quantile + rows.scores) + LEAST_DOUBT
-        scaled = rows.X * np.sqrt(rows.weights * nearness)[:, None]
-        importance[inside] = np.vecdot(scaled @ inverse_of(scaled.T @ scaled), scaled)
+    sides, importance = np.sign(near.residuals), np.empty(len(distances))
+    low, high = sides.searchsorted([-0.5, 0.5])
+    nearness, below = 1 / (1 + distances**2), quantile - near.scores[low:high]
+    strata = (sides * (1 + np.floor(np.log2(1.1 / nearness)))).astype(np.int16)
+    nearness[low:high] = below * (1 - below) + LEAST_DOUBT
+    scaled = near.X * np.sqrt(near.weights * nearness)[:, None]
+    for side in slice(low), slice(low, high), slice(high, None):
+        if len(rows := scaled[side]):
+            importance[side] = np.einsum("ij,ij->i", rows @ inverse_of(rows.T @ rows), rows)
     # Even steps through the rows' running chances leave less noise than independent draws would.
     order = np.argsort(strata, kind="stable")
     chances = np.minimum(_scale_for(importance, count) * importance[order], 1)
-    steps = np.diff(np.floor(chances.cumsum() + math.sqrt(0.2)), prepend=0)
-    is_kept = (steps > 0) | (chances == 1)
+    steps = np.floor(np.append(0.0, chances.cumsum()) + math.sqrt(0.2))
+    is_kept = (steps[1:] > steps[:-1]) | (chances == 1)
     kept = near.at(order[is_kept])
     return kept._replace(weights=kept.weights / chances[is_kept])
-
-
-def _weight_nearer(sizes: Floats, weights: Floats, zero: float) -> Floats:
-    """Return the weight of the smaller sizes, with half of that of the equal ones."""
-    order = np.argsort(sizes)
-    starts = np.diff(sizes[order], prepend=-np.inf) > zero
-    totals, nearer = np.add.reduceat(weights[order], np.flatnonzero(starts)), np.empty(len(sizes))
-    nearer[order] = (totals.cumsum() - totals / 2)[starts.cumsum() - 1]
-    return nearer
 
 
 def _scale_for(importance: Floats, count: float) -> float:

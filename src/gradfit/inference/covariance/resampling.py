@@ -7,6 +7,7 @@ enters. For one sample this is Woodruff's (1952) interval between two order stat
 """
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from gradfit.inference.covariance.near_rows import NearRows, Shape
 from gradfit.inference.covariance.percentiles import with_percentiles
 from gradfit.inference.covariance.powell import NORMAL
 from gradfit.inference.covariance.sandwich import Covariance, root_of
+from gradfit.inference.kernels.ties import spread_evenly
 from gradfit.rows import Subset
 from gradfit.runtime.arrays import Flags, Floats
 from gradfit.runtime.threads import map_tasks
@@ -78,14 +80,16 @@ def _even_normals(directions: Floats, seed: int) -> Floats:
     A term that moves in proportion to its score then has almost no noise from the draws.
     """
     count = DRAWS if directions.shape[1] <= MANY_TERMS else FEWER_DRAWS
-    normals = np.random.default_rng(seed).standard_normal((count, directions.shape[1]))
-    even = np.array([NORMAL.inv_cdf(rank / (count + 1)) for rank in range(1, count + 1)])
+    normals = np.random.default_rng(seed).standard_normal((count, directions.shape[1])).T.copy()
     lengths = np.linalg.norm(directions, axis=1)
     units = directions[lengths > 0] / lengths[lengths > 0, None]
-    for unit in np.tile(units, (SWEEPS, 1)):
-        along = normals @ unit
-        normals += np.outer(even[along.argsort().argsort()] - along, unit)
-    return normals
+    spread_evenly(normals, np.tile(units, (SWEEPS, 1)), _normal_scores(count), np.empty((2, count)))
+    return normals.T
+
+
+@cache
+def _normal_scores(count: int) -> Floats:
+    return np.array([NORMAL.inv_cdf(rank / (count + 1)) for rank in range(1, count + 1)])
 
 
 def _student_factors(normals: Floats, df: int, seed: int) -> Floats:
@@ -102,7 +106,9 @@ def _walls(shape: Shape, spreads: Floats, quantile: float) -> list[NearRows]:
     """
     walls = []
     for side, tail in (1, 1 - quantile), (-1, quantile):
-        rows = shape.rows.at(is_short := WALL_ERRORS * spreads > tail)
+        if not (is_short := WALL_ERRORS * spreads > tail).any():
+            continue
+        rows = shape.rows.at(is_short)
         weights = rows.weights * (WALL_ERRORS * spreads[is_short] - tail)
         residuals = side * np.maximum(np.abs(rows.residuals), shape.far[side])
         walls.append(

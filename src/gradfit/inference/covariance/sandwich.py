@@ -141,12 +141,17 @@ def leverages(data: FittedRows, block: Subset) -> Floats:
 
 
 def inverse_of(hessian: Floats) -> Floats:
+    root = root_of_inverse(hessian)
+    return root.T @ root
+
+
+def root_of_inverse(hessian: Floats) -> Floats:
     ridge = RIDGE * np.abs(hessian.trace()) / len(hessian)
     root = inverse_root(hessian)
     # A ridge is only needed, and only felt, where the curvature all but vanishes.
     if len(root) < len(hessian) or np.abs(root).max() ** 2 * ridge > 1e-3:
         root = inverse_root(hessian + ridge * np.eye(len(hessian)))
-    return root.T @ root
+    return root
 
 
 def kinked_derivatives(quantile: float, zero_residual: float, residuals: Floats) -> Floats:

@@ -116,8 +116,8 @@ def at_corner(data: FittedRows, k: int, bread: Bread, lattice: Lattice) -> tuple
     if not balance.hessian.any():
         return bread, no_corners(data)
     directions = data.transform.T @ directions_of(data, inverse_of(balance.hessian))
-    sums = visit({0: partial(_corner_sums, balance.scores, directions)})[0]
-    return bread, Corners.of(data, np.asarray(sums), bread.inverse_hessian, lattice)
+    sums = visit(partial(_corner_sums, balance.scores, directions))
+    return bread, Corners.of(data, sums, bread.inverse_hessian, lattice)
 
 
 def _corner_sums(scores: TiedScores, directions: Floats, tied: Subset) -> Floats:

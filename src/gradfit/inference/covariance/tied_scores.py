@@ -8,19 +8,17 @@ random would give on average, and it does not depend on the solver or on the ord
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
 from gradfit.inference.covariance.fitted_rows import FittedRows
-from gradfit.inference.covariance.sandwich import inverse_of, kinked_derivatives
-from gradfit.rows import Band, BandQuery, BandVisitor, Bandwidth, Subset, band_visitor
+from gradfit.inference.covariance.sandwich import inverse_of
+from gradfit.rows import Band, BandQuery, Bandwidth, Subset, band_visitor
 from gradfit.runtime.arrays import Floats
 
 # Newton's method stops once the scores sum to this share of their noise, or after so many steps.
 BALANCED, MAX_STEPS = 0.2, 25
-# It keeps its Hessian after a step that leaves under this share of that sum.
-QUICK = 0.15
 
 
 class TiedScores(NamedTuple):
@@ -40,59 +38,70 @@ class TiedScores(NamedTuple):
 class Balance(NamedTuple):
     scores: TiedScores
     imbalance: Floats  # This is what is left of all the rows' summed score, in orthonormal columns.
-    hessian: Floats  # It roughly sums σ(1 − σ) xx' over the tied rows.
+    hessian: Floats  # It sums σ(1 − σ) xx' over the tied rows.
 
 
-def tied_rows(data: FittedRows, k: int, count: int) -> BandVisitor:
-    """Return a way to visit the `count` rows on fit `k`, as band 0."""
+class TiedRows(Protocol):
+    def __call__[Sum](self, work: Callable[[Subset], Sum]) -> Sum:
+        """Sum `work` over the rows on a fit, which may come a partition at a time."""
+
+
+def balance_of(data: FittedRows, k: int, count: int = 0) -> tuple[Balance, TiedRows]:
+    """Find the scores of the rows on fit `k`, and return a way to visit those rows too.
+
+    Their `count`, if it is known, saves a pass.
+    """
+    rows, quantile = data.rows, data.quantiles[k]
     widths = Bandwidth(float(np.nextafter(data.zero_residual[k], np.inf)), 0.0, 0.0, 0.0, 0.0)
-    band = Band(data.coefs[k], np.empty((0, data.rows.width)), widths, 0.0)
-    return band_visitor(data.rows, [BandQuery(band, data.quantiles[k], count + count // 8 + 64)])
+    band = Band(data.coefs[k], np.empty((0, rows.width)), widths, 0.0)
+    is_held = not rows.traits.is_remote and count <= rows.traits.max_rows_held
+    (found,) = rows.query_bands([BandQuery(band, quantile, _with_room(count) * is_held)])
+    visit = None
+    if len(found.near) < found.count:
+        visit = band_visitor(rows, [BandQuery(band, quantile, _with_room(found.count))])
+
+    def total[Sum](work: Callable[[Subset], Sum]) -> Sum:
+        return cast(Sum, visit({0: work})[0]) if visit else work(found.near)
+
+    others = found.neg_gradient - total(partial(_smoothed_score, quantile, widths.constant))
+    return _balanced(data, quantile, total, data.transform @ others), total
 
 
-def balance_of(data: FittedRows, k: int) -> tuple[Balance, BandVisitor]:
-    """Find the scores of the rows on fit `k`, and return a way to visit those rows too."""
-
-    def work(block: Subset) -> Floats:
-        residuals = data.residuals(block, [k])[0]
-        scores = kinked_derivatives(data.quantiles[k], data.zero_residual[k], residuals)
-        return np.append((block.weights * scores) @ block.X, np.count_nonzero(scores == 0))
-
-    sums = data.total(work)
-    visit = tied_rows(data, k, int(sums[-1]))
-    return balanced(data, k, visit, data.transform @ sums[:-1]), visit
+def _with_room(count: int) -> int:
+    return count + count // 2 + 64
 
 
-def balanced(data: FittedRows, k: int, visit: BandVisitor, others: Floats) -> Balance:
+def _smoothed_score(quantile: float, bandwidth: float, tied: Subset) -> Floats:
+    """Return what the tied rows add to the gradient of their band."""
+    return (tied.weights * (quantile - 0.5 + 0.5 * tied.residuals / bandwidth)) @ tied.X
+
+
+def _balanced(data: FittedRows, quantile: float, total: TiedRows, others: Floats) -> Balance:
     """Find the tied rows' scores, given the sum of the `others`' in orthonormal columns."""
-    quantile = data.quantiles[k]
     noise = quantile * (1 - quantile) * data.squared_information.trace() / data.rank
-    scores = TiedScores(quantile, np.zeros(data.rows.width))
 
-    def total(work: Callable[[FittedRows, TiedScores, Subset], Floats]) -> Floats:
-        return np.asarray(visit({0: partial(work, data, scores)})[0])
+    def balance_at(log_odds: Floats) -> Balance:
+        score, hessian = total(partial(_sums, data, scores := TiedScores(quantile, log_odds)))
+        return Balance(scores, others + data.transform @ score, hessian)
 
-    best = Balance(scores, others + total(_summed_score), total(_hessian))
+    best = balance_at(np.zeros(data.rows.width))
     for _ in range(MAX_STEPS):
         size = best.imbalance @ best.imbalance
         if size < BALANCED**2 * noise or not best.hessian.any():
             break
         step = inverse_of(best.hessian) @ best.imbalance @ data.transform
-        scores = scores._replace(log_odds=scores.log_odds + step)
-        imbalance = others + total(_summed_score)
+        found = balance_at(best.scores.log_odds + step)
         # A descent stops short of the optimum, where no scores balance.
-        if not (share := imbalance @ imbalance / size) < 1:
+        if not found.imbalance @ found.imbalance < size:
             break
-        best = Balance(scores, imbalance, best.hessian if share < QUICK**2 else total(_hessian))
+        best = found
     return best
 
 
-def _summed_score(data: FittedRows, scores: TiedScores, tied: Subset) -> Floats:
-    return data.transform @ ((tied.weights * scores.of(tied.X)) @ tied.X)
-
-
-def _hessian(data: FittedRows, scores: TiedScores, tied: Subset) -> Floats:
+def _sums(data: FittedRows, scores: TiedScores, tied: Subset) -> tuple[Floats, Floats]:
+    """Return the summed score in the centred columns, and the Hessian in the orthonormal ones."""
     if not len(tied):
-        return np.zeros((data.rank, data.rank))
+        return np.zeros(data.rows.width), np.zeros((data.rank, data.rank))
     below = scores.shares_below(tied.X)
-    return data.gram_of(tied.X, tied.weights * below * (1 - below))
+    hessian = data.gram_of(tied.X, tied.weights * below * (1 - below))
+    return (tied.weights * (scores.quantile - below)) @ tied.X, hessian

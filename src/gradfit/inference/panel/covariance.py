@@ -5,6 +5,7 @@ short they are. So the covariance is H⁻¹MH⁻¹, with the H of `curvature.py`
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from gradfit.inference.covariance.clustered import (
 )
 from gradfit.inference.covariance.clusters import ways_of
 from gradfit.inference.covariance.fitted_rows import FittedRows
-from gradfit.inference.covariance.lattice import target_step
+from gradfit.inference.covariance.lattice import FLAG_ROWS, Lattice, target_step
 from gradfit.inference.covariance.multiway import MADE_DEFINITE, meat_roots
 from gradfit.inference.covariance.sandwich import (
     Bread,
@@ -84,10 +85,15 @@ class _Fits:
 
     def __init__(self, panel: Panel, absorbed: Absorbed) -> None:
         self._panel, self._absorbed = panel, absorbed
-        self._step = target_step(panel.sample(absorbed.y))
         self.ties = dict[int, Ties]()
         # Each estimator replaces these for the fits that it is given.
         self.covariances = [Covariance(None) for _ in panel.data.fits]
+
+    @cached_property
+    def _lattice(self) -> Lattice:
+        panel = self._panel
+        step = target_step(panel.sample(self._absorbed.y))
+        return Lattice.of(panel.rows.sample(FLAG_ROWS, panel.data.seed), step)
 
     def __iter__(self) -> Iterator[tuple[int, _Measured]]:
         panel, data, absorbed = self._panel, self._panel.data, self._absorbed
@@ -110,7 +116,7 @@ class _Fits:
             bread = Bread(curvature.inverse_hessian, usual, loss.derivatives)
             if loss.has_kink and (
                 ties := ties_of(
-                    panel, duals, loss.quantile, bread.inverse_hessian, self._step, zero
+                    panel, duals, loss.quantile, bread.inverse_hessian, self._lattice, zero
                 )
             ):
                 self.ties[k] = ties

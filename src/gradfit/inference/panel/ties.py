@@ -15,14 +15,19 @@ INSIDE = 1e-3
 
 
 def ties_of(
-    panel: Panel, duals: Floats, quantile: float, inverse_hessian: Floats, step: float, zero: float
+    panel: Panel,
+    duals: Floats,
+    quantile: float,
+    inverse_hessian: Floats,
+    lattice: Lattice,
+    zero: float,
 ) -> Ties | None:
-    """Return None if the target has no `step`, and no more rows tie than any fit passes through."""
+    """Return None if the target has no step, and no more rows tie than any fit passes through."""
     data, tail = panel.data, min(quantile, 1 - quantile)
     is_tied = (np.abs(duals - (quantile - 0.5)) < 0.5 - INSIDE * tail) & (panel.weights > 0)
-    if not step and count_of(is_tied, panel.frequencies) <= panel.n - panel.df:
+    if not lattice.step and count_of(is_tied, panel.frequencies) <= panel.n - panel.df:
         return None
-    below, lattice = quantile - duals, Lattice.of(panel.rows, step, data.seed)
+    below = quantile - duals
     doubts = panel.weights * is_tied * below * (1 - below)
     # The effects absorb any rows that are on the fit only because a level needs one.
     X = Projection(panel.layout, doubts, panel.rows.n_jobs).of(list(panel.X)).residuals[:, is_tied]
