@@ -28,10 +28,15 @@ class ConfidenceCurve:
     df: int
 
     @classmethod
-    def of_intervals(cls, levels: Floats, low: Floats, high: Floats, df: int) -> Self:
-        """Join nested intervals, whose levels ascend. A level of zero gives the centre."""
+    def of_intervals(cls, levels: Floats, low: Floats, high: Floats, df: int) -> tuple[Self, ...]:
+        """Join nested intervals, into a curve for each column of the limits.
+
+        The levels ascend, and a level of zero gives the centre.
+        """
         critical = np.array([t_critical(level, df) if level else 0.0 for level in levels.tolist()])
-        return cls(np.append(low[::-1], high), np.append(-critical[::-1], critical), df)
+        statistics = np.append(-critical[::-1], critical)
+        limits = np.concatenate([low[::-1], high]).reshape(len(statistics), -1).T.copy()
+        return tuple(cls(values, statistics, df) for values in limits)
 
     def interval(self, level: float) -> tuple[float, float]:
         critical = t_critical(level, self.df)

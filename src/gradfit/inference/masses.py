@@ -20,8 +20,9 @@ from gradfit.solvers.quantile.program import typical_size
 LEAST_SHARE, LEAST_COUNT = 0.01, 5
 # A fit reaches an end if it is within this share of the target's typical distance from that end.
 CLOSE = 1e-6
-# A sample of this many rows shows which of many rows' fits need no pass.
-SAMPLE = 1500
+# A sample of this many rows shows which of many rows' fits need no pass. It misses the least
+# share once in 2,000 times.
+SAMPLE = 750
 
 
 class Mass(NamedTuple):
@@ -89,11 +90,8 @@ def _extremes(block: Subset) -> list[float]:
 
 
 def _tally_partition(ends: list[_End], coefs: Floats, rows: Rows) -> Floats:
-    with_zeros = np.vstack([np.zeros(rows.width), coefs])
-
     def work(stretch: Stretch) -> Floats:
-        y, *residuals = stretch.residuals(with_zeros)
-        return _tally(ends, y, residuals, stretch.frequencies)
+        return _tally(ends, stretch.y, stretch.residuals(coefs), stretch.frequencies)
 
     return sum(rows.map_stretches(work), np.zeros((2 + len(coefs), len(ends))))
 

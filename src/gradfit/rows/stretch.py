@@ -28,6 +28,11 @@ class Stretch(NamedTuple):
         return self.source.first + self.start
 
     @property
+    def y(self) -> Floats:
+        """The centred target, of rows that have no transform."""
+        return self.source.y[self.start : self.start + self.size] - self.source.y_centre
+
+    @property
     def weights(self) -> Floats:
         """The rows' weights, which are empty if every row weighs 1."""
         return self.source.weights[self.start : self.start + self.size]

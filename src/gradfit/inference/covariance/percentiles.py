@@ -76,12 +76,8 @@ def with_intervals(
         np.where(reach > 0, further * np.maximum(errors, reach / last), np.inf)
         for reach in (-down[-1], up[-1])
     )
-    limits = np.vstack([lows[-1] - below, lows[::-1], highs, highs[-1] + above]).T.copy()
-    critical = [
-        t_critical(level, scale) if level else 0.0 for level in (*levels.tolist(), FURTHEST)
-    ]
-    statistics = np.append(np.negative(critical[::-1]), critical)
-    curves = tuple(ConfidenceCurve(values, statistics, scale) for values in limits)
+    lows, highs = np.vstack([lows, lows[-1] - below]), np.vstack([highs, highs[-1] + above])
+    curves = ConfidenceCurve.of_intervals(np.append(levels, FURTHEST), lows, highs, scale)
     is_held = ~np.any([does_move, data.basis.redundant, *found.withheld.values()], axis=0)
     notes = found.notes + [HELD] * bool(is_held.any())
     return replace(found, root=root, notes=notes, confidence=curves)
