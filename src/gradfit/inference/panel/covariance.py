@@ -123,11 +123,12 @@ class _Fits:
             yield k, _Measured(bread, curvature, score_columns(panel, curvature), duals)
 
     def note_narrow_smoothing(self, found: Covariances) -> None:
+        step = self._lattice.step
         for fit, covariance in zip(self._panel.data.fits, found.fits, strict=True):
             loss = fit.criterion
-            if covariance.root is not None and not loss.has_kink and loss.width < self._step / 4:
+            if covariance.root is not None and not loss.has_kink and loss.width < step / 4:
                 covariance.notes.append(
-                    f"The target moves in steps of about {self._step:.3g}, and the bandwidth is "
+                    f"The target moves in steps of about {step:.3g}, and the bandwidth is "
                     "far less. If the terms are discrete too, their estimates keep to those steps "
                     "and the errors mislead. Set bandwidth to about one step."
                 )
