@@ -231,7 +231,7 @@ def after(source: Source, start: int, count: int) -> Ahead:
     return address, count * share, share, source.p
 
 
-@helper
+@helper(shared=True)
 def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -> int:
     """Load `count` rows from `start` on, or those that `picks` lists there if it is not empty.
 
@@ -287,7 +287,7 @@ def hashed_noise(position: int) -> float:
     return np.float64(np.int32(bits ^ (bits >> np.uint32(13)))) / 2.0**31
 
 
-@helper
+@helper(shared=True)
 def copy_rows(
     source: Source, tiles: Tiles, count: int, chosen: Indices, first: int, table: Floats
 ) -> None:

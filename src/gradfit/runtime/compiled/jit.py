@@ -6,7 +6,7 @@ import pickle
 import zlib
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,14 @@ import numba
 from numba.core.base import BaseContext
 from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
 from numba.core.typing import Signature
 lazy from numba.core.ccallback import CFunc
 lazy from numba.core.compiler import CompileResult
 lazy from numba.core.runtime import rtsys
 lazy from numba.core.sigutils import normalize_signature
 
+from gradfit.runtime.compiled.linking import Helper, Kernel, Shared, compiler_of
 from gradfit.runtime.forking import held_across_fork
 
 # Sums may be reordered, so that loops vectorise. NaN and infinity keep their meaning.
@@ -43,7 +45,7 @@ def compiled_sources() -> list[Path]:
 
 
 _DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, compiled_sources()))).hexdigest()[:8]
-_SHARED = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_COMPILERS = {kind: compiler_of(kind) for kind in (Helper, Kernel, Shared)}
 
 type Function = Callable[..., object]
 # A compiled function takes vectors and raw pointers too, which no Python type describes.
@@ -116,6 +118,35 @@ def _cache_for(function: Function) -> FunctionCache | NullCache:
         return NullCache()
 
 
+def _options(math: frozenset[str], allocates: bool) -> dict[str, object]:
+    return {
+        "nopython": True,
+        "error_model": "numpy",
+        "no_cfunc_wrapper": True,
+        "fastmath": set(math),
+        "_nrt": allocates,
+    }
+
+
+class _Kernel(CPUDispatcher):
+    """A function that Python calls. To compiled callers it is a helper, and so needs no wrapper."""
+
+    def __init__(self, function: Function, math: frozenset[str], allocates: bool) -> None:
+        self._as_helper = partial(helper, function, math=math, allocates=allocates)
+        cache = _cache_for(function)
+        options = _options(math, allocates) | {"nogil": True}
+        super().__init__(function, {}, options, _COMPILERS[Kernel])
+        self._cache = cache
+
+    @cached_property
+    def _numba_type_(self) -> numba.types.Dispatcher:
+        self._helper = self._as_helper()  # A type refers to it only weakly.
+        return numba.typeof(self._helper)
+
+    def __reduce__(self) -> str:
+        return str(self.__name__)  # Another process imports it, and so finds its cache.
+
+
 def kernel(
     function: Function | None = None, *, math: frozenset[str] = REORDER, allocates: bool = True
 ) -> Compiled:
@@ -125,10 +156,7 @@ def kernel(
     """
     if function is None:
         return partial(kernel, math=math, allocates=allocates)
-    cache = _cache_for(function)
-    compiled = numba.njit(function, nogil=True, fastmath=set(math), _nrt=allocates, **_SHARED)
-    compiled._cache = cache
-    return compiled
+    return _Kernel(function, math, allocates)
 
 
 def callback(function: Function, signature: str, cached: bool) -> CFunc:
@@ -154,10 +182,13 @@ def helper(
     *,
     math: frozenset[str] = REORDER,
     allocates: bool = False,
+    shared: bool = False,
 ) -> Compiled:
-    """Compile a function that only kernels call. Unless it allocates, it counts no references."""
+    """Compile a function that only kernels call. Unless it allocates, it counts no references.
+
+    A `shared` one is never inlined, and its machine code is made once for all the kernels.
+    """
     if function is None:
-        return partial(helper, math=math, allocates=allocates)
-    return numba.njit(
-        function, fastmath=set(math), no_cpython_wrapper=True, _nrt=allocates, **_SHARED
-    )
+        return partial(helper, math=math, allocates=allocates, shared=shared)
+    options = _options(math, allocates) | {"no_cpython_wrapper": True}
+    return CPUDispatcher(function, {}, options, _COMPILERS[Shared if shared else Helper])
