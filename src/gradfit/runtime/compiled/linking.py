@@ -81,6 +81,8 @@ class Kernel(_Library):
 class Shared(Kernel, _Uncalled):
     """A helper that is emitted once. The cache keeps its machine code with that of each caller."""
 
+    _reload_init: set[Callable[[], None]]
+
     def finalize(self) -> None:
         symbol = next(f.name for f in self._final_module.functions if not f.is_declaration)
         super().finalize()
