@@ -5,7 +5,7 @@ care, such as redundant columns, wild outliers or bad values. The usual way then
 it does if the answer is not proved.
 """
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -15,10 +15,7 @@ from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.threads import map_tasks
 from gradfit.solvers.linalg.basis import EPSILON, ILL_CONDITIONED, LARGEST, RAW_ROUNDING, SMALLEST
 from gradfit.solvers.quantile.certificate import excess_of, gap_with_rounding
-from gradfit.solvers.quantile.interior_point import FINAL_BARRIER
 from gradfit.solvers.quantile.kernels import small
-from gradfit.solvers.quantile.program import SIMPLEX_COLUMNS, PrimalDual
-from gradfit.solvers.quantile.uniqueness import flat_directions
 from gradfit.solvers.solution import relative_gap
 
 # One kernel is quicker up to this n·p² and this many rows, and for least squares up to this n·p.
@@ -31,7 +28,6 @@ TASK_ROWS = 4000
 _QUANTILE_LIMITS = SMALLEST, LARGEST, ILL_CONDITIONED, RAW_ROUNDING
 _SQUARED_LIMITS = SMALLEST, LARGEST, ONE_CORRECTION, RAW_ROUNDING
 _NO_WEIGHTS = np.empty(0)
-_METHODS = None, FINAL_BARRIER  # The simplex method comes before the interior-point one.
 
 
 class SmallRows(NamedTuple):
@@ -85,8 +81,7 @@ class Solutions(NamedTuple):
 
     coefs: Floats  # Each group has a row, which starts with any intercept.
     proved: dict[int, tuple[float, float]]  # These groups have their mean loss and their gap.
-    duals: Floats  # A quantile has one for each row.
-    interior: Container[int]  # The interior-point method solved these groups.
+    flats: Floats  # Each group has a direction to other optima of a quantile, or else zeros.
 
 
 class SmallFits(NamedTuple):
@@ -124,20 +119,10 @@ class SmallFits(NamedTuple):
     def flat(self, group: int, about: Floats) -> tuple[Floats, ...]:
         """Return each quantile's `Solution.flat`, for columns with these centres."""
         pairs = zip(self.quantiles, self.solutions, strict=True)
-        return tuple(self._flat(group, about, level, found) for level, found in pairs if level)
-
-    def _flat(self, group: int, about: Floats, quantile: float, found: Solutions) -> Floats:
-        rows = self.rows
-        if group not in found.interior:
-            return np.empty((0, rows.width))
-        centres, _, transform = self.basis(group)
-        own = slice(*rows.edges[group : group + 2].tolist())
-        X = np.ones((own.stop - own.start, rows.width))
-        X[:, rows.ones :] = rows.X[own] - centres[rows.ones : -1]
-        optimum = PrimalDual(found.coefs[group], found.duals[own])
-        flat = flat_directions(X, optimum, quantile, transform)
-        flat[:, 0] += flat @ (about - centres[:-1])
-        return flat
+        flats = [found.flats[group : group + 1].copy() for level, found in pairs if level]
+        for flat in flats:
+            flat[:, 0] += flat @ about
+        return tuple(flat if flat.any() else flat[:0] for flat in flats)
 
 
 def is_small(n: int, width: int, is_squared: bool) -> bool:
@@ -172,7 +157,7 @@ def _least_squares(
         gap = relative_gap(excess + (EPSILON * terms) ** 2, loss, zero_loss)
         if status == small.SOLVED and gap <= tol:
             proved[group] = max(loss - excess, 0.0), gap
-    return Solutions(coefs, proved, _NO_WEIGHTS, ())
+    return Solutions(coefs, proved, np.zeros_like(coefs))
 
 
 def _quantile(
@@ -184,20 +169,14 @@ def _quantile(
     moments: Floats,
 ) -> Solutions:
     coefs, measures = np.zeros((len(moments), rows.width)), np.zeros((len(moments), 8))
-    duals, proved, interior = np.zeros(len(rows.y)), {}, set[int]()
-    for barrier in _METHODS[rows.width > SIMPLEX_COLUMNS :]:
-        if not groups:
-            break
-        outputs = moments, coefs, measures, duals
-        rows.run(small.quantile_fits, groups, n_jobs, _QUANTILE_LIMITS, quantile, barrier, *outputs)
-        interior.update(groups if barrier else ())
-        tried, groups, found = groups, [], measures.tolist()
-        for group in tried:
-            status, loss, gap, shift, lowest, highest, zero_loss, terms = found[group]
-            excess = excess_of(loss, gap, shift, lowest, highest, quantile)
-            gap = gap_with_rounding(loss, excess, zero_loss, terms)
-            if status == small.SOLVED and gap <= tol:
-                proved[group] = loss, gap
-            elif status != small.UNUSUAL:
-                groups.append(group)
-    return Solutions(coefs, proved, duals, interior)
+    flats, proved = np.zeros_like(coefs), {}
+    if groups:
+        outputs = moments, coefs, measures, flats
+        rows.run(small.quantile_fits, groups, n_jobs, _QUANTILE_LIMITS, quantile, *outputs)
+    for group, (status, *found) in enumerate(measures.tolist()):
+        loss, gap, shift, lowest, highest, zero_loss, terms = found
+        excess = excess_of(loss, gap, shift, lowest, highest, quantile)
+        gap = gap_with_rounding(loss, excess, zero_loss, terms)
+        if status == small.SOLVED and gap <= tol:
+            proved[group] = loss, gap
+    return Solutions(coefs, proved, flats)

@@ -96,7 +96,7 @@ def test_no_route_converges_without_the_certificate(route, request, monkeypatch)
             monkeypatch.setattr(EXACT + "ladder.FIRST_PASSES", 0)
         case "barrier":
             monkeypatch.setattr("gradfit.solvers.small.MAX_ROWS", 0)
-            monkeypatch.setattr(EXACT + "program.SIMPLEX_COLUMNS", 0)
+            monkeypatch.setattr(EXACT + "finish.SIMPLEX_COLUMNS", 0)
             monkeypatch.setattr(EXACT + "interior_point.MAX_STEPS", 1)
         case "sparse":
             X = sparse.csr_array(np.eye(100)[np.arange(n) % 100][:, 1:])

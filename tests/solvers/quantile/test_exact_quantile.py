@@ -162,6 +162,8 @@ def test_a_large_fit_reads_the_rows_a_few_times():
 
 
 def test_an_uncertified_fit_says_so(monkeypatch):
+    monkeypatch.setattr("gradfit.solvers.small.MAX_ROWS", 0)
+    monkeypatch.setattr("gradfit.solvers.quantile.finish.SIMPLEX_COLUMNS", 0)
     monkeypatch.setattr(interior_point, "MAX_STEPS", 2)
     assert QuantileRegression(0.9).fit(*inputs.synthetic(300, 30)).converged_  # By the barrier.
     monkeypatch.setattr("gradfit.solvers.quantile.barrier.MAX_STEPS", 2)

@@ -14,13 +14,14 @@ from gradfit import LinearRegression, QuantileRegression
 from gradfit.runtime import products
 from gradfit.solvers.descent import svrg
 from gradfit.solvers.path import gram
-from gradfit.solvers.quantile import interior_point, normal_equations
+from gradfit.solvers.quantile import finish, interior_point, normal_equations
 from tests.oracles import linear_program_loss, pinball_loss, with_ones
 from tests.problems import random_problem
 
 
 @pytest.fixture
 def few_are_many(monkeypatch):
+    monkeypatch.setattr(finish, "SIMPLEX_COLUMNS", 16)
     monkeypatch.setattr(interior_point, "RENEWED_COLUMNS", 17)
     monkeypatch.setattr(interior_point, "SMALL_STEP", 0)
     monkeypatch.setattr(products, "WORTH_SPLITTING", 0)

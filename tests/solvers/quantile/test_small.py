@@ -61,14 +61,6 @@ def test_least_squares_has_all_its_digits(noise, weighted, intercept):
     assert loss == pytest.approx(float(least), rel=1e-9, abs=0)
 
 
-def test_a_rough_answer_is_not_proved(monkeypatch):
-    X, y = synthetic(120, 25)
-    monkeypatch.setattr(small, "_METHODS", (None, 1e-3))
-    assert small_fit(X, y, None, True, 0.5, 1e-9) is None
-    _, loss, gap = small_fit(X, y, None, True, 0.5, np.inf)
-    assert 1e-9 < loss * 120 / linear_program_loss(X, y, 0.5, None, True) - 1 <= gap
-
-
 @pytest.mark.parametrize("quantile", [0.001, 0.25, 0.5, 0.75])
 def test_the_doors_agree_even_if_the_optimum_is_not_unique(quantile):
     staged = gradfit.fit(D_X, D_Y, quantile=quantile, se=None)

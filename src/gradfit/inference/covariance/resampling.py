@@ -21,7 +21,7 @@ from gradfit.inference.kernels.ties import spread_evenly
 from gradfit.rows import Subset
 from gradfit.runtime.arrays import Flags, Floats
 from gradfit.runtime.threads import map_tasks
-from gradfit.solvers.quantile.kernels.simplex import simplex
+from gradfit.solvers.quantile.kernels.simplex import UNBOUNDED, simplex
 from gradfit.solvers.quantile.program import typical_size
 
 # There are this many draws, and the second number with more coefficients than the third. Each makes
@@ -140,7 +140,7 @@ def _optima(rows: NearRows, quantile: float, scores: Floats, n_jobs: int | None)
     # A score of zero would leave an even count of rows with a whole range of medians.
     offset += JITTER * np.random.default_rng(1).uniform(0.5, 1, width) * program.weights.min()
     start, duals = np.zeros(width), np.empty((len(scores), count))
-    simplex(program.table, quantile, offset, start, duals[0])
+    simplex(program.table, quantile, offset, start, duals[0], 0.0)
 
     def solve(draw: int) -> bool:
         return any(
@@ -150,7 +150,9 @@ def _optima(rows: NearRows, quantile: float, scores: Floats, n_jobs: int | None)
                 offset + SHRINK**k * scores[draw],
                 start.copy(),
                 duals[draw],
-            )
+                0.0,
+            )[0]
+            < UNBOUNDED
             for k in range(MAX_SHRINKS)
         )
 

@@ -15,8 +15,8 @@ from gradfit.rows import AggregateQuery, DualResult, Subset
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.linalg.basis import EPSILON
 from gradfit.solvers.quantile.certificate import Candidate
-from gradfit.solvers.quantile.interior_point import by_interior_point
-from gradfit.solvers.quantile.program import PrimalDual, QuantileProblem, by_simplex, typical_size
+from gradfit.solvers.quantile.finish import solve_whole
+from gradfit.solvers.quantile.program import PrimalDual, QuantileProblem, typical_size
 from gradfit.solvers.quantile.uniqueness import flat_directions
 
 # The first groups lie between these shares of the rows on each side of the quantile.
@@ -61,7 +61,7 @@ def by_aggregation(problem: QuantileProblem, coef: Floats, seed: int) -> Candida
             return Candidate(coef, duals=duals, result=result, flat=flat)
         if (count := len(groups.weights)) >= most_held // 2 or not math.isfinite(groups.loss):
             break
-        found = _fit_means(problem, groups.sums, coef)
+        found = _fit_means(problem, groups.sums, coef, near)
         step, duals, sums = found.coef, found.duals, groups.sums[:, :-1]
         flat = partial(flat_directions, sums, found, problem.quantile, problem.transform)
         imbalance = duals @ sums
@@ -83,7 +83,7 @@ def _first_splits(
     return splits, thresholds + [(len(splits), *pair) for pair in zip(lows, highs, strict=True)]
 
 
-def _fit_means(problem: QuantileProblem, sums: Floats, coef: Floats) -> PrimalDual:
+def _fit_means(problem: QuantileProblem, sums: Floats, coef: Floats, tied: float) -> PrimalDual:
     """Solve for the step from `coef`, given the groups' sums of the columns and the residuals.
 
     The rows are scaled, not weighted, since light groups would jam a barrier that followed weights.
@@ -93,5 +93,5 @@ def _fit_means(problem: QuantileProblem, sums: Floats, coef: Floats) -> PrimalDu
     means.X[:], means.y[:] = share * sums[:, :-1] @ problem.transform.T, share * sums[:, -1]
     means.weights[:] = 1.0
     program = problem.program(means, coef, np.zeros(len(coef)), share)
-    found = by_simplex(program, start) or by_interior_point(program, start)
+    found = solve_whole(program, start, 1000 * tied)
     return found._replace(coef=found.coef @ problem.transform)

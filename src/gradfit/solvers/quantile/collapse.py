@@ -13,10 +13,10 @@ import numpy as np
 
 from gradfit.rows import DualCheck, Rows, Subset
 from gradfit.solvers.quantile.certificate import Candidate
-from gradfit.solvers.quantile.interior_point import collapsed_by_interior_point
+from gradfit.solvers.quantile.finish import solve_band
 from gradfit.solvers.quantile.kernels.band import SLACK, mark_crossed, narrow
 from gradfit.solvers.quantile.lockstep import Task, check_duals
-from gradfit.solvers.quantile.program import PrimalDual, QuantileProblem, by_simplex, transformed
+from gradfit.solvers.quantile.program import PrimalDual, QuantileProblem, transformed
 from gradfit.solvers.quantile.smoothing import BandPlan, Collapsed, Guess, descend
 from gradfit.solvers.quantile.uniqueness import flat_directions
 
@@ -147,7 +147,6 @@ def _finish(problem: QuantileProblem, collapsed: Collapsed, guess: Guess) -> Pri
     rows = transformed(near, transform, problem.rows.n_jobs)
     rows.y[:] = near.residuals - band.jitter * near.noise
     program, start = problem.program(rows, band.coef, linear), guess.coef @ problem.inverse
-    found = by_simplex(program, start) or collapsed_by_interior_point(
-        program, start, transform @ guess.curvature @ transform.T, near.bandwidths
-    )
+    curvature = transform @ guess.curvature @ transform.T
+    found = solve_band(program, start, curvature, near.bandwidths, SLACK * band.jitter)
     return found._replace(coef=found.coef @ transform)

@@ -16,12 +16,12 @@ from gradfit.runtime.arrays import Floats
 from gradfit.solvers.linalg.basis import Basis
 from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.quantile.certificate import Candidate
+from gradfit.solvers.quantile.finish import by_simplex
 from gradfit.solvers.quantile.interior_point import by_interior_point
 from gradfit.solvers.quantile.program import (
     PrimalDual,
     Program,
     QuantileProblem,
-    by_simplex,
     rescaled,
     unit_scales,
 )

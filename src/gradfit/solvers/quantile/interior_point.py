@@ -270,12 +270,7 @@ def collapsed_by_interior_point(
     """Solve on a band's rows from a close start, where the loss has about this curvature."""
     scale = typical_size(program.rows.y) or 1.0
     method = InteriorPoint(program, start, scale, bandwidths / typical_size(bandwidths))
-    if (found := method.solve(DAMPING * curvature)).bounded:
-        return found
-    # Go only as far as it takes to see which collapsed rows are in the way.
-    step, furthest = np.nan_to_num(found.coef - start), 8 * scale * program.rows.weights.sum()
-    share = math.sqrt(furthest / max(float(step @ curvature @ step), furthest))
-    return found._replace(coef=start + share * step)
+    return method.solve(DAMPING * curvature)
 
 
 def _imbalance(

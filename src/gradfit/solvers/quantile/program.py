@@ -11,10 +11,6 @@ from gradfit.rows import Rows, Subset
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.products import transform_rows
 from gradfit.solvers.linalg.basis import Basis
-from gradfit.solvers.quantile.kernels.simplex import simplex
-
-# A pivot costs n·p and there are several for each column, which stops paying at about this width.
-SIMPLEX_COLUMNS = 16
 
 
 class Program(NamedTuple):
@@ -40,7 +36,8 @@ class PrimalDual(NamedTuple):
     coef: Floats
     duals: Floats  # Each row has one, from τ − 1 to τ.
     bounded: bool = True  # If not, `coef` is on the way to a minimum that does not exist.
-    is_unique: bool = False  # If this is true, the method has shown that no other optimum exists.
+    # The simplex method finds what `flat_directions` returns, or with no minimum, a way to none.
+    flat: Floats | None = None
 
 
 def transformed(rows: Subset, transform: Floats, n_jobs: int | None) -> Subset:
@@ -82,15 +79,6 @@ def kink_slopes(penalty: Penalty, steepest: Floats | float) -> tuple[Floats, Flo
     """
     up = np.minimum(penalty.absolute, steepest)
     return up, np.where(penalty.positive, steepest, up)
-
-
-def by_simplex(program: Program, start: Floats) -> PrimalDual | None:
-    """Return None if the method does not suit, if ties stall it, or if optima are not unique."""
-    if len(start) > SIMPLEX_COLUMNS or not program.is_plain:
-        return None
-    coef, duals = start.copy(), np.empty(len(program.rows))
-    solved = simplex(program.rows.table, program.quantile, program.linear, coef, duals)
-    return PrimalDual(coef, duals, is_unique=True) if solved else None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ A row whose dual is strictly inside its bounds is on the fit at every optimum. S
 unique if those rows span the columns. The interior-point method ends with as many such duals as any
 solution has (Güler and Ye 1993), so for its duals the converse holds too: the directions that leave
 those rows on the fit are those of the set of optima. Ties alone never look like another optimum.
+The simplex method ends at a vertex, and finds those directions itself.
 """
 
 import numpy as np
@@ -27,8 +28,8 @@ def flat_directions(
 
     The columns `transform @ x`, or those of `X` without one, are independent and of like size.
     """
-    if found.is_unique:
-        return np.empty((0, X.shape[1]))
+    if found.flat is not None:
+        return found.flat if transform is None else found.flat @ transform
     pinned = X[np.flatnonzero(slacks(found.duals, quantile) > INSIDE)]
     pinned = pinned if transform is None else pinned @ transform.T
     squares = np.maximum((pinned * pinned).sum(axis=1), 1e-300)

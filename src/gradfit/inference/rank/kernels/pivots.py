@@ -9,7 +9,6 @@ import numpy as np
 
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper, kernel
-from gradfit.solvers.quantile.kernels.simplex import exchange
 
 # The state has these rows, and a column for each row of data. `SIDE` is 1 above the fit, −1 below
 # it, and 0 in the basis. `TARGET` has no jitter, `LENGTH` is the norm of x, and `COUNT` is the
@@ -19,6 +18,24 @@ RESIDUAL, SIDE, WEIGHT, TARGET, LENGTH, COUNT = range(6)
 REACHED, PAUSED, UNBLOCKED = range(3)
 # Relative to the lengths of two vectors, a smaller product of them is rounding error.
 MIN_PRODUCT = 1e-11
+
+
+@helper
+def exchange(edges: Floats, leaving: int, row: Floats) -> None:
+    """Update the basis's inverse. Along edge k only basic row k's fitted value moves, by one."""
+    width = len(edges)
+    pivot = 0.0
+    for j in range(width):
+        pivot += row[j] * edges[leaving, j]
+    for j in range(width):
+        edges[leaving, j] /= pivot
+    for k in range(width):
+        if k != leaving:
+            move = 0.0
+            for j in range(width):
+                move += row[j] * edges[k, j]
+            for j in range(width):
+                edges[k, j] -= move * edges[leaving, j]
 
 
 @helper

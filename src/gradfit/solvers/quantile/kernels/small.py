@@ -26,13 +26,10 @@ from gradfit.runtime.compiled.tiles import (
     whole_steps,
 )
 from gradfit.solvers.linalg.kernels.cholesky import factorise, unit_inverse
-from gradfit.solvers.quantile.kernels import interior_point
-from gradfit.solvers.quantile.kernels.simplex import simplex
+from gradfit.solvers.quantile.kernels.simplex import UNBOUNDED, simplex
 
 # A fit ends with one of these statuses. It is the first of its measures, which start as zeros.
-UNUSUAL, SOLVED, NO_SINGLE_VERTEX = range(3)
-# This limit is far above the 10 to 40 interior-point steps that are usual.
-MAX_STEPS = 100
+UNUSUAL, SOLVED = range(2)
 # If the root mean square of y is this many times its typical size, its outliers need care.
 WILD = 1e3
 
@@ -213,18 +210,6 @@ def _mostly_under(tile: Floats, j: int, count: int, scratch: Floats, bound: floa
     return total(balance) > 0
 
 
-@helper(allocates=True)
-def _by_interior_point(table: Floats, quantile: float, coef: Floats, barrier: float) -> Floats:
-    """Update `coef` and return the duals. `barrier` is the last one, relative to the first."""
-    n, width = len(table), len(coef)
-    linear, damping = np.zeros(width), np.zeros((width, width))
-    columns, state, mu, _ = interior_point.start(table, coef, quantile, 0.0, np.empty(0))
-    normal = interior_point.normal_matrix(columns, width, state, np.int64(0), n)
-    limits = np.int64(MAX_STEPS), barrier * mu * min(quantile, 1 - quantile), -np.inf
-    interior_point.advance(columns, state, n, quantile, linear, coef, normal, damping, limits)
-    return interior_point.duals(state, n, quantile)
-
-
 @kernel
 def quantile_fits(
     groups: Indices,
@@ -235,13 +220,12 @@ def quantile_fits(
     ones: int,
     limits: Limits,
     quantile: float,
-    barrier: float | None,
     moments: Floats,
     coefs: Floats,
     measures: Floats,
-    all_duals: Floats,
+    flats: Floats,
 ) -> None:
-    """Fit by the simplex method, or given a final `barrier`, by the interior-point method.
+    """Fit by the simplex method. A fit with other optima has a direction to them in `flats`.
 
     After its status, a fit has the measures that the certificate needs. Those are the mean loss,
     the mean complementarity gap, how far a dual may have to move to cancel the imbalance, the
@@ -265,13 +249,11 @@ def quantile_fits(
                 table[used, j] = columns[j, i]
             table[used, width], table[used, width + 1] = tile[width, i], scratch[WEIGHT, i]
             used += scratch[WEIGHT, i] > 0
-        if barrier is None:  # Numba compiles only the branch that is taken.
-            duals = np.empty(used)
-            if not simplex(table[:used], quantile, np.zeros(width), coef, duals):
-                measures[group, 0] = NO_SINGLE_VERTEX
-                continue
-        else:
-            duals = _by_interior_point(table[:used], quantile, coef, barrier)
+        duals = np.empty(used)
+        status, flat = simplex(table[:used], quantile, np.zeros(width), coef, duals, 0.0)
+        if status >= UNBOUNDED:
+            continue
+        _uncentre(_combination(flat, transform), centres, np.bool_(False), flats[group])
 
         combination, used, least = _combination(coef, transform), 0, np.inf
         lowest = highest = 0.0
@@ -279,7 +261,6 @@ def quantile_fits(
         for i in range(n):
             if scratch[WEIGHT, i] > 0:
                 lowest, highest = min(lowest, duals[used]), max(highest, duals[used])
-                all_duals[start + i] = duals[used]
                 scratch[FACTOR, i], used = scratch[WEIGHT, i] * duals[used], used + 1
                 least = min(least, scratch[WEIGHT, i])
         loss = gap = zero_loss = splat(0.0)
