@@ -8,13 +8,14 @@ from typing import IO, Any, Self
 
 lazy import pandas as pd
 
+from gradfit.design.account import Account
 from gradfit.errors import OptionError
 from gradfit.inference.intervals import usual_level
 from gradfit.inference.scores import Score, mean_pinballs
 from gradfit.options import PredictionOptions, QueryOptions, SummaryOptions
 from gradfit.options.docstrings import documented
 from gradfit.results import outputs
-from gradfit.results.grouped_result import AnyResult, first_of
+from gradfit.results.grouped_result import AnyResult, examples_of, first_of
 from gradfit.results.original_scale import on_original_scale
 from gradfit.results.predictor import Predictor
 from gradfit.runtime.arrays import Indices
@@ -42,10 +43,12 @@ class BaseModel[R: AnyResult]:
 
     def __init__(self, result: R) -> None:
         first = first_of(result)
-        self.result, self.data = result, result.data
-        self.target, self.quantiles = first.target, first.quantiles
-        groups = result.results.values()
-        self.converged_ = all(fit.converged for group in groups for fit in group.fits)
+        self.result, self.target, self.quantiles = result, first.target, first.quantiles
+        self.converged_ = all(fit.converged for one in examples_of(result) for fit in one.fits)
+
+    @property
+    def data(self) -> Account:
+        return self.result.data
 
     def __reduce__(self) -> tuple[type[Self], tuple[R]]:
         return type(self), (with_averages(self.result),)
@@ -71,9 +74,10 @@ class BaseModel[R: AnyResult]:
         >>> gradfit.fit({"floor area": [1, 2, 4], "price": [3, 5, 8]}, "price").formula
         'price ~ `floor area`'
         """
-        groups = self.result.results.values()
+        groups = examples_of(self.result)
         recipes = [group.recipe for group in groups]
         if any(recipe.smooths or recipe.scale for recipe in recipes):
+            groups = list(self.result.results.values())
             recipes = [max(groups, key=lambda group: group.data.rows).recipe]
         return formula_of(recipes)
 

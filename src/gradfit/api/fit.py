@@ -1,6 +1,6 @@
 """`gradfit.fit`: from a table to a `Model`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from gradfit.api.model import Model
 from gradfit.api.quantile_notes import notes_on_quantiles, with_uniqueness
 from gradfit.api.request import Request, open_request
 from gradfit.api.short_panels import infer_with_panels
-from gradfit.api.small_designs import SmallDesign
+from gradfit.api.small_designs import Outcome, SmallDesign
 from gradfit.design.account import TEST, TRAIN
 from gradfit.design.prepare import prepare
 from gradfit.design.prepared import Prepared
@@ -117,7 +117,7 @@ def fit(
 def fit_table(request: Request, always_score: bool = False) -> Model | GroupedModel:
     if request.choices.by:
         return GroupedModel(fit_groups(request, partial(_fit, always_score=always_score)))
-    return Model(_fit(request, always_score).labelled(request.header.labels))
+    return Model(_fit(request, None, always_score).labelled(request.header.labels))
 
 
 def with_named_weights(spec: Spec, names: list[str]) -> Spec:
@@ -131,12 +131,20 @@ def with_named_weights(spec: Spec, names: list[str]) -> Spec:
     return spec.replace(penalty_weights=weights)
 
 
-def _fit(request: Request, always_score: bool, trusting: bool = True) -> Result:
-    """Prepare the table, solve, identify the coefficients, infer their errors, and record it."""
+def _fit(
+    request: Request,
+    solved: Callable[[], Outcome] | None = None,
+    always_score: bool = False,
+    trusting: bool = True,
+) -> Result:
+    """Prepare the table, solve, identify the coefficients, infer their errors, and record it.
+
+    A group that was `solved` along with others needs only the first and the last of those.
+    """
     if request.choices.curves:
         request = with_chosen_curves(request)
     # A search for missing values costs a third of a large direct fit, whose sums would show one.
-    trusting &= request.spec.method is Method.DIRECT
+    trusting &= request.spec.method is Method.DIRECT and not solved
     prepared = prepare(request.table, request.choices, trusting)
     recipe, notes = prepared.recipe, prepared.account.notes
     spec = with_named_weights(request.spec, recipe.names)
@@ -156,22 +164,27 @@ def _fit(request: Request, always_score: bool, trusting: bool = True) -> Result:
             elif recipe.instruments:
                 fitted, unidentified, inference = fit_with_instruments(prepared, spec)
             else:
-                fitted, unidentified, inference = _fit_plain_terms(prepared, spec)
+                fitted, unidentified, inference = _fit_plain_terms(prepared, spec, solved)
     except DataError:
         if prepared.is_trusting:
-            return _fit(request, always_score, trusting=False)
+            return _fit(request, solved, always_score, trusting=False)
         prepared.refuse_infinite()  # This names the same fault by its place in the file.
         raise
     inputs = request.header.paths
     return assemble(prepared, spec, fitted, unidentified, inference, inputs, always_score)
 
 
-def _fit_plain_terms(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags, Inference | None]:
+def _fit_plain_terms(
+    prepared: Prepared, spec: Spec, solved: Callable[[], Outcome] | None
+) -> tuple[Fitted, Flags, Inference | None]:
     recipe, notes, is_direct = prepared.recipe, prepared.account.notes, spec.method is Method.DIRECT
     is_validated = prepared.can_validate and (spec.solver.early_stopping or not is_direct)
-    if (small := SmallDesign.of(prepared, spec)) and small.finished:
+    small = None if solved else SmallDesign.of(prepared, spec)
+    if small and small.finished:
         small.warn(prepared.account.rows)
-        fitted, inference, remarks = small.outcome()
+        solved = small.outcome
+    if solved:
+        fitted, inference, remarks = solved()
         notes.extend(remarks)
         return fitted, np.zeros(recipe.intercept + recipe.width, bool), inference
     rows = on_device(prepared.rows(TRAIN), spec.run.device)

@@ -17,11 +17,14 @@ from gradfit.losses.families import PINBALL, SQUARED
 from gradfit.options import Spec
 from gradfit.rows import Rows, rows_for
 from gradfit.rows.checks import relative_weights
-from gradfit.runtime.arrays import Indices
+from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.fit import Fitted
 from gradfit.solvers.linalg.basis import find_basis
 from gradfit.solvers.small import SmallRows, is_small
 from gradfit.solvers.solve import criterion_for, fits_of, may_be_small, solve_groups
+
+# A finished fit comes with its errors and its notes.
+type Outcome = tuple[Fitted, Inference | None, list[str]]
 
 
 def suits(recipe: Recipe, n: int, spec: Spec) -> bool:
@@ -68,6 +71,15 @@ class SmallDesign:
         if self.errors and self._criteria[0].family is PINBALL:
             warn_of_thin_tails(n, self.found.rows.width, [one.quantile for one in self._criteria])
 
+    def arrays(self) -> tuple[Floats, Floats, Indices]:
+        """Return the finished groups' coefficients, their errors and their degrees of freedom."""
+        rows, groups = self.found.rows, self.finished
+        coefs = np.stack([one.coefs[groups] for one in self.found.solutions], axis=1)
+        if self.errors is None:
+            return coefs, np.full(coefs.shape, np.nan), np.ones(len(groups), np.int64)
+        errors = self.errors.std_errors(groups).swapaxes(0, 1)
+        return coefs, errors, np.diff(rows.edges)[groups] - rows.width
+
     def fitted_on(self, rows: Rows, group: int = 0) -> Fitted:
         """Return a solved group's fits as `solve` would have made them from its rows."""
         fits = fits_of(self.found, group, self._criteria, self._spec, math.nan)
@@ -75,7 +87,7 @@ class SmallDesign:
         redundant = basis.redundant[rows.has_intercept :]
         return Fitted(fits, redundant, basis.gram, rows.centres, rows.y_centre, basis, flat=flat)
 
-    def outcome(self, group: int = 0) -> tuple[Fitted, Inference | None, list[str]]:
+    def outcome(self, group: int = 0) -> Outcome:
         """Return a finished group's fits, their errors, and the notes on them."""
         found, spec, (means, deviations) = self.found, self._spec, self.found.spread(group)
         fits, notes = fits_of(found, group, self._criteria, spec, math.nan), list[str]()

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ from gradfit.design.planning import Needs, needs_of, plan_for
 from gradfit.design.terms.sources import Columns
 from gradfit.design.terms.term import Place
 from gradfit.errors import DataError, OptionError
-from gradfit.runtime.arrays import Indices
+from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.blocks.store import Store
 from gradfit.tables.block import Block
 from gradfit.tables.block_store import BlockSource, Held, Wanted
@@ -31,6 +31,7 @@ from gradfit.tables.cells.text import alphabetical_order
 from gradfit.tables.column import Column, joined
 from gradfit.tables.column_type import names_an_identifier
 from gradfit.tables.part import Part
+from gradfit.tables.reading import Reading
 from gradfit.tables.table import Table
 from gradfit.text import listed, shown
 lazy from gradfit.runtime.blocks.local import KEPT_SHARE, LocalStore, Run
@@ -72,9 +73,11 @@ def codes_of(columns: Sequence[Column]) -> tuple[Indices, list[Label]]:
 def rows_by_code(codes: Indices) -> Iterator[tuple[int, Indices]]:
     """Yield each code that some row has, except `NO_GROUP`, with its rows in ascending order."""
     order = np.argsort(codes, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(codes[order])) + 1):
-        if len(rows) and codes[rows[0]] != NO_GROUP:
-            yield int(codes[rows[0]]), rows
+    ordered = codes[order]
+    starts = np.flatnonzero(np.diff(ordered, prepend=NO_GROUP))
+    spans = pairwise([*starts.tolist(), len(codes)])
+    for code, (start, stop) in zip(ordered[starts].tolist(), spans, strict=True):
+        yield code, order[start:stop]
 
 
 class Split(NamedTuple):
@@ -82,10 +85,20 @@ class Split(NamedTuple):
     sizes: list[int]  # Each group has this many rows that meet the condition of `where`.
     ungrouped: int  # This many rows meet it, and lack a value in a column that marks the groups.
     n: int
-    groups: Iterator[tuple[int, Table]]  # Each comes with its place among the labels, in any order.
+    # These come in any order. A group that is too large for a batch comes as its number and table.
+    batches: Iterator[Batch | tuple[int, Table]]
     choices: Choices  # Any arrays have gone from these to the groups' tables.
     notes: list[str]
     any_case: list[str]  # Case is ignored in these columns among those that mark the groups.
+
+    @property
+    def groups(self) -> Iterator[tuple[int, Table]]:
+        """Each group's place among the labels, and its table."""
+        for batch in self.batches:
+            if isinstance(batch, Batch):
+                yield from ((k, batch.table(k)) for k in batch.members)
+            else:
+                yield batch
 
 
 class _Coded(NamedTuple):
@@ -111,10 +124,63 @@ class _Rows(NamedTuple):
     columns: Columns
     positions: Indices  # These are in the whole table.
     groups: Indices
+    extras: Mapping[str, Floats] = frozendict()  # These are their shares of the user's arrays.
 
     def at(self, rows: Indices) -> _Rows:
         columns = {name: column[rows].compacted() for name, column in self.columns.items()}
-        return _Rows(columns, self.positions[rows], self.groups[rows])
+        extras = {option: values[rows] for option, values in self.extras.items()}
+        return _Rows(columns, self.positions[rows], self.groups[rows], extras)
+
+
+class _Origin(NamedTuple):
+    """What a group's table takes from the whole one."""
+
+    source: str
+    names: list[str]
+    row_labels: frozenset[str]
+    reading: Reading
+    place: Place
+
+    def part(self, rows: _Rows) -> Part:
+        columns, positions, _, extras = rows
+        return Part(
+            self.source,
+            self.names,
+            len(positions),
+            load=lambda j: columns[self.names[j]],
+            place=lambda row: self.place(int(positions[row])),
+            extras=dict(extras),
+            row_labels=self.row_labels,
+        )
+
+
+class Batch(NamedTuple):
+    """Some groups whose rows are in memory together."""
+
+    origin: _Origin
+    rows: _Rows
+    members: dict[int, Indices]  # Each group has its places among the rows.
+
+    @classmethod
+    def of(cls, origin: _Origin, rows: _Rows) -> Batch:
+        return cls(origin, rows, dict(rows_by_code(rows.groups)))
+
+    def size(self, group: int) -> int:
+        return len(self.members[group])
+
+    def table(self, group: int | None = None) -> Table:
+        """Return one group's rows, or all the rows."""
+        rows = self.rows if group is None else self.rows.at(self.members[group])
+        return Table(Block([self.origin.part(rows)], self.origin.reading))
+
+    def joined(self, groups: list[int]) -> Batch:
+        """Copy some ascending groups one after another. The copy keeps no hold on the table."""
+        rows = self.rows.at(np.concatenate([self.members[group] for group in groups]))
+        return Batch.of(self.origin._replace(place=str), rows)
+
+    def owners(self) -> Indices:
+        """Return the place of each row's group among the members, if those have been `joined`."""
+        return np.arange(len(self.members)).repeat(list(map(len, self.members.values())))
 
 
 @dataclass
@@ -144,31 +210,27 @@ def split_groups(table: Table, choices: Choices) -> Split:
         k = bisect_right(starts, position) - 1
         return (header.place if table.in_memory else tally.places[k])(position - starts[k])
 
-    def part_of(rows: _Rows) -> Part:
-        columns, positions, _ = rows
-        return Part(
-            header.source,
-            header.names,
-            len(positions),
-            load=lambda j: columns[header.names[j]],
-            place=lambda row: place(int(positions[row])),
-            extras={option: array.values[positions] for option, array in arrays.items()},
-            row_labels=header.row_labels,
+    def with_extras(rows: _Rows) -> _Rows:
+        return rows._replace(
+            extras={k: array.values[rows.positions] for k, array in arrays.items()}
         )
 
     def by_group(counts: Counter[Label]) -> list[int]:
         return list(map(int, np.bincount([*groups.values()], [counts[label] for label in groups])))
 
+    origin = _Origin(header.source, header.names, header.row_labels, header.reading, place)
+    batches: Iterator[Batch | tuple[int, Table]]
     if isinstance(rows, Held):
-        tables = _tables_in(rows.block, part_of, header)
+        batches = iter([Batch.of(origin, with_extras(rows.block))])
     else:
-        tables = _in_batches(rows, by_group(tally.rows), part_of, header, needs, choices.n_jobs)
+        totals = by_group(tally.rows)
+        batches = _in_batches(rows, totals, origin, with_extras, header, needs, choices.n_jobs)
     return Split(
         labels=labels,
         sizes=by_group(tally.inside),
         ungrouped=tally.ungrouped,
         n=starts[-1],
-        groups=tables,
+        batches=batches,
         choices=choices.attached(),
         notes=header.notes + notes_on_unmatched(choices.where, tally.found),
         any_case=[name for name in by if name in tally.any_case],
@@ -268,21 +330,15 @@ def _as_used(block: Block, needs: Needs, is_optional: bool, name: str) -> Column
         raise
 
 
-def _tables_in(
-    batch: _Rows, part_of: Callable[[_Rows], Part], header: Block
-) -> Iterator[tuple[int, Table]]:
-    for k, rows in rows_by_code(batch.groups):
-        yield k, Table(Block([part_of(batch.at(rows))], header.reading))
-
-
 def _in_batches(
     blocks: Store,
     sizes: list[int],
-    part_of: Callable[[_Rows], Part],
+    origin: _Origin,
+    with_extras: Callable[[_Rows], _Rows],
     header: Block,
     needs: Needs,
     n_jobs: int | None,
-) -> Iterator[tuple[int, Table]]:
+) -> Iterator[Batch | tuple[int, Table]]:
     """Each group has one of the `sizes`. One that is larger than a batch stays in blocks."""
     budget, labels = blocks.budget, needs.wanted.levels | needs.clusters | needs.codes
     most_rows = budget.working / (8 * BATCH_COPIES * (len(needs.wanted.names) + 2))
@@ -298,18 +354,20 @@ def _in_batches(
         sharing = [block for block in spilled if block.sizes[k]]
         if size > most_rows:
             runs = [Run.of(partial(block.batch, k)) for block in sharing]
-            store = LocalStore(runs, budget, n_jobs).through(part_of)
-            names = Block([part_of(_Rows({}, *np.empty((2, 0), np.int64)))], header.reading)
+            store = LocalStore(runs, budget, n_jobs).through(with_extras).through(origin.part)
+            names = Block(
+                [origin.part(with_extras(_Rows({}, *np.empty((2, 0), np.int64))))], header.reading
+            )
             source = _LargeGroup(names, store, [int(block.sizes[k]) for block in sharing])
             yield batch_of.index(k), Table(names, source)
             continue
-        pieces, positions, groups = zip(*(block.batch(k) for block in sharing), strict=True)
+        pieces, positions, groups, _ = zip(*(block.batch(k) for block in sharing), strict=True)
         columns = {}
         for name in needs.wanted.names:  # Each piece gives up its column, to spare the memory.
             column = joined([piece.pop(name) for piece in pieces])
             columns[name] = header.in_numeric_order(name, column) if name in labels else column
         batch = _Rows(columns, np.concatenate(positions), np.concatenate(groups))
-        yield from _tables_in(batch, part_of, header)
+        yield Batch.of(origin, with_extras(batch))
 
 
 class _Spilled:

@@ -91,6 +91,7 @@ def plan_for(header: Block, choices: Choices, unfit: Mapping[str, str] = frozend
         )
     uses = _column_uses(header, plan, categorical)
     if plan.is_formula:
+        optional = [name for name in optional if name in uses]  # A dot may have had some taken out.
         for name in sorted(categorical - {*map(header.resolve, uses), *clusters, *choices.by}):
             left_out.setdefault(name, "categorical names it, but the formula does not")
     as_effects = [

@@ -7,14 +7,28 @@ from numbers import Real
 import numpy as np
 
 from gradfit.errors import GradfitError, OptionError
-from gradfit.inference.distributions import f_tail, t_critical
+from gradfit.inference.distributions import f_tail, t_critical, t_tails
 from gradfit.inference.records import Inference
 from gradfit.options import checked_level
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Floats, Indices
 
 COLUMNS = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
 # No covariance matrix is formed with more rows than this.
 MAX_JOINT = 12_000
+
+
+def regression_table(estimates: Floats, errors: Floats, df: int | Indices, level: float) -> Floats:
+    """Add an axis of `COLUMNS` to the estimates. In a vector, each may have its own `df`."""
+    statistics, level = estimates / np.where(errors > 0, errors, np.nan), checked_level(level)
+    if isinstance(df, np.ndarray):
+        distinct, kinds = np.unique(df, return_inverse=True)
+        margin = np.array([t_critical(level, one) for one in distinct.tolist()])[kinds] * errors
+        tails = t_tails(statistics, df)
+    else:
+        margin = t_critical(level, df) * errors
+        tails = np.array([[f_tail(t * t, 1, df) for t in row] for row in statistics.tolist()])
+    low, high = estimates - margin, estimates + margin
+    return np.stack([estimates, errors, statistics, tails, low, high], axis=-1)
 
 
 @dataclass(frozen=True)
@@ -47,12 +61,9 @@ class Coefficients:
 
     def table(self, level: float) -> Floats:
         """Return the regression table, as fits × names × `COLUMNS`."""
-        df, errors = self.inference.df if self.inference else 1, self.errors
-        statistics = self.estimates / np.where(errors > 0, errors, np.nan)
-        tails = [[f_tail(t * t, 1, df) for t in row] for row in statistics.tolist()]
-        margin = t_critical(checked_level(level), df) * errors
-        low, high = self.estimates - margin, self.estimates + margin
-        table = np.stack([self.estimates, errors, statistics, np.array(tails), low, high], axis=-1)
+        table = regression_table(
+            self.estimates, self.errors, self.inference.df if self.inference else 1, level
+        )
         for k, fit in enumerate(self.inference.fits if self.inference else ()):
             for j, curve in enumerate(fit.confidence):
                 if curve and not np.isnan(self.estimates[k, j]):

@@ -7,8 +7,14 @@ SciPy has them, but importing `scipy.special` takes 0.13 s. That would add 14% t
 import math
 from functools import lru_cache
 
+import numpy as np
+
+from gradfit.runtime.arrays import Floats, Indices
+
 # Beyond this the tails no longer change, and the logarithms of the gamma function lose digits.
 MAX_DF = 1e7
+# A continued fraction ends when a term changes it by less than this share, or after so many terms.
+CONVERGED, MAX_TERMS = 1e-15, 100_000
 
 
 def f_tail(statistic: float, numerator: float, denominator: float) -> float:
@@ -22,20 +28,55 @@ def f_tail(statistic: float, numerator: float, denominator: float) -> float:
     return 1 - _incomplete_beta(b, a, rest, x)
 
 
+def t_tails(statistics: Floats, df: Indices) -> Floats:
+    """Return `f_tail` of the square of each t, for more of them than a loop would be quick for."""
+    with np.errstate(over="ignore"):
+        squares = statistics * statistics
+    tails = np.where(np.isnan(statistics), np.nan, statistics == 0)
+    places = np.flatnonzero((squares > 0) & (squares < np.inf))
+    halves, kinds = np.unique(np.minimum(df[places], MAX_DF) / 2, return_inverse=True)
+    scales = np.array([_log_scale(half, 0.5) for half in halves.tolist()])[kinds]
+    a, other = halves[kinds], squares[places] / 2
+    x, rest = a / (a + other), other / (a + other)
+    is_direct = x < (a + 1) / (a + 2.5)
+    a, b, x, rest = np.where(is_direct, [a, 0 * a + 0.5, x, rest], [0 * a + 0.5, a, rest, x])
+    with np.errstate(divide="ignore"):
+        shares = np.exp(scales + a * np.log(x) + b * np.log(rest)) / a
+    pending, above, below = np.arange(len(a)), np.ones(len(a)), np.zeros(len(a))
+    for k in range(1, MAX_TERMS):
+        above, below = _next_ratios(k, a, b, x, above, below)
+        shares[pending] /= (change := above * below)
+        if k % 2:
+            keep = np.flatnonzero(abs(change - 1) >= CONVERGED)
+            a, b, x, above, below = (values[keep] for values in (a, b, x, above, below))
+            if not len(pending := pending[keep]):
+                break
+    tails[places] = np.where(is_direct, shares, 1 - shares)
+    return tails
+
+
 def _incomplete_beta(a: float, b: float, x: float, rest: float) -> float:
     """Sum the continued fraction of the regularised function at x = 1 − rest (DLMF 8.17.22)."""
     if not x:
         return 0.0
     fraction, above, below = 1.0, 1.0, 0.0
-    for k in range(1, 100_000):
-        m = k // 2
-        term = x * (-(a + m) * (a + b + m) if k % 2 else m * (b - m)) / ((a + k - 1) * (a + k))
-        above, below = (1 + term / above) or 1e-300, 1 / ((1 + term * below) or 1e-300)
+    for k in range(1, MAX_TERMS):
+        above, below = _next_ratios(k, a, b, x, above, below)
         fraction *= above * below
-        if k % 2 and abs(above * below - 1) < 1e-15:
+        if k % 2 and abs(above * below - 1) < CONVERGED:
             break
-    scale = math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b)
-    return math.exp(scale + a * math.log(x) + b * math.log(rest)) / (a * fraction)
+    return math.exp(_log_scale(a, b) + a * math.log(x) + b * math.log(rest)) / (a * fraction)
+
+
+def _next_ratios[V: (float, Floats)](k: int, a: V, b: V, x: V, above: V, below: V) -> tuple[V, V]:
+    """Take the fraction's `k`th term by Lentz's method, in which a tiny number stands for zero."""
+    m = k // 2
+    term = x * (-(a + m) * (a + b + m) if k % 2 else m * (b - m)) / ((a + k - 1) * (a + k))
+    return 1 + term / above + 1e-300, 1 / (1 + term * below + 1e-300)
+
+
+def _log_scale(a: float, b: float) -> float:
+    return math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b)
 
 
 @lru_cache(maxsize=64)

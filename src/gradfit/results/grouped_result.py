@@ -1,7 +1,7 @@
 """The record of a fit by group: the labels, and a `Result` for each group that was fitted."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +11,7 @@ import numpy as np
 from gradfit.design.account import Account
 from gradfit.design.grouping import Label
 from gradfit.results.coverage import Coverage
+from gradfit.results.pools import Pooled, pooled
 from gradfit.results.result import Result
 from gradfit.tables.column import label
 from gradfit.tables.reading import Conventions
@@ -26,7 +27,7 @@ class GroupedResult:
     version: str
     by: list[str]
     labels: list[Label]
-    results: dict[int, Result]
+    results: Mapping[int, Result]
     failures: dict[int, str]
     source: str
     rows_ungrouped: int  # These rows lack a value in a column of `by`.
@@ -41,11 +42,15 @@ class GroupedResult:
     def typed_labels(self) -> list[tuple[str | float, ...]]:
         return list(zip(*map(typed_levels, zip(*self.labels, strict=True)), strict=True))
 
+    @cached_property
+    def pooled(self) -> Pooled:
+        return pooled(self.results)
+
     @property
     def inputs(self) -> tuple[Path, ...]:
         return first_of(self).inputs
 
-    @property
+    @cached_property
     def data(self) -> Account:
         """The totals of all the rows. Those with no group are among the dropped."""
         accounts = [result.data for result in self.results.values()]
@@ -89,6 +94,11 @@ class GroupedResult:
 def first_of(result: AnyResult) -> Result:
     """Return the first group's result. All groups share their target, loss and quantiles."""
     return next(iter(result.results.values()))
+
+
+def examples_of(result: AnyResult) -> list[Result]:
+    """Return results that have all the groups' terms between them, and any unconverged fit."""
+    return [result] if isinstance(result, Result) else result.pooled.examples
 
 
 def typed_levels(levels: Sequence[str]) -> Sequence[str | float]:

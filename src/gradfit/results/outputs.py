@@ -19,9 +19,10 @@ from gradfit.results.coverage import calibrated_bounds
 from gradfit.results.curves import plain_coef_indices
 from gradfit.results.grouped_result import AnyResult, first_of
 from gradfit.results.original_scale import undone
+from gradfit.results.pools import Pool
 from gradfit.results.result import Result, quantiles_of
 from gradfit.rows.coded_matrix import CodedMatrix
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Floats, Indices
 
 # Two fitted quantiles cover 2% too little with this many rows for each level of the fixed effects.
 FEW_ROWS = 50
@@ -32,13 +33,15 @@ class Output(NamedTuple):
 
     names: list[str]
     compute: Callable[[Result, CodedMatrix, Columns], Floats]
+    # If there is one, this does the same for all the groups of a pool, given each row's place.
+    for_pool: Callable[[Pool, CodedMatrix, Indices], Floats] | None = None
 
 
 def predictions(result: AnyResult, rearrange: bool = True) -> Output:
     first = first_of(result)
     endings = [f"_q{level}" for level in quantiles_of(first.predicted_fits)] or [""]
     names = [f"predicted_{first.target}{ending}" for ending in endings]
-    return Output(names, partial(_predictions_at, rearrange))
+    return Output(names, partial(_predictions_at, rearrange), partial(_for_pool, rearrange))
 
 
 def intervals(
@@ -102,6 +105,11 @@ def _or_empty(output: Output, result: Result, X: CodedMatrix, columns: Columns) 
 def _predictions_at(rearrange: bool, result: Result, X: CodedMatrix, columns: Columns) -> Floats:
     values = predictions_at(X, len(X), result.fits, rearrange, result.recipe.scale)
     return undone(result, values, columns, is_fitted=True)
+
+
+def _for_pool(rearrange: bool, pool: Pool, X: CodedMatrix, places: Indices) -> Floats:
+    values = pool.predictions(X, places)
+    return rearranged(values, pool.first.quantiles) if rearrange else values
 
 
 def _intervals_at(

@@ -5,26 +5,33 @@ import pandas as pd
 
 from gradfit.inference.coefficients import COLUMNS
 from gradfit.results.curves import SIZE_COLUMNS, contributions, plain_coefficients
-from gradfit.results.grouped_result import AnyResult
+from gradfit.results.grouped_result import AnyResult, first_of
+from gradfit.results.pools import Pooled
 from gradfit.results.result import Result
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Floats, Indices
 
 
-def tidy_frame(result: AnyResult, level: float) -> tuple[pd.DataFrame, list[int]]:
+def tidy_frame(result: AnyResult, level: float) -> tuple[pd.DataFrame, Indices]:
     """Return the frame, and the group of each of its rows."""
-    has_curves = any(fitted.recipe.smooths for fitted in result.results.values())
+    pooled = Pooled([], result.results) if isinstance(result, Result) else result.pooled
+    has_curves = any(fitted.recipe.smooths for fitted in pooled.others.values())
     columns = [*COLUMNS, *SIZE_COLUMNS] if has_curves else list(COLUMNS)
-    tables, terms, quantiles, groups = [], list[str](), list[float | None](), list[int]()
-    for k, fitted in result.results.items():
-        names, table = _table(fitted, level, len(columns))
-        tables.append(table.reshape(-1, len(columns)))
-        terms += names * len(fitted.fits)
-        quantiles += [fit.quantile for fit in fitted.fits for _ in names]
-        groups += [k] * len(tables[-1])
-    frame = pd.DataFrame(np.concatenate(tables), columns=columns)
-    frame.insert(0, "term", terms)
-    frame.insert(1, "quantile", np.array(quantiles, float))
-    return frame, groups
+    parts = [([k], *_table(fitted, level, len(columns))) for k, fitted in pooled.others.items()]
+    for pool, table in zip(pooled.pools, pooled.tables(level), strict=True):
+        sizes = np.full((*table.shape[:-1], len(columns) - len(COLUMNS)), np.nan)
+        parts.append((pool.groups.tolist(), pool.names, np.concatenate([table, sizes], axis=-1)))
+    levels = [fit.quantile for fit in first_of(result).fits]
+    terms, quantiles, groups = list[str](), list[float | None](), list[int]()
+    for own, names, _ in parts:
+        terms += names * len(levels) * len(own)
+        quantiles += [quantile for quantile in levels for _ in names] * len(own)
+        groups += np.repeat(own, len(levels) * len(names)).tolist()
+    order = np.argsort(groups, kind="stable")
+    numbers = np.concatenate([table.reshape(-1, len(columns)) for _, _, table in parts])
+    frame = pd.DataFrame(numbers[order], columns=columns)
+    frame.insert(0, "term", [terms[row] for row in order.tolist()])
+    frame.insert(1, "quantile", np.array(quantiles, float)[order])
+    return frame, np.array(groups, np.int64)[order]
 
 
 def _table(result: Result, level: float, width: int) -> tuple[list[str], Floats]:

@@ -1,0 +1,198 @@
+"""Make one design for many groups, where each would learn the same terms from its own rows.
+
+Such groups keep the same columns, and have the same levels and first dates. Whatever else a group
+learns, such as the shares of its levels, changes no row of its design. A group that is in doubt
+joins no pool.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import starmap
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gradfit.design.account import TRAIN
+from gradfit.design.choices import Choices, names_of
+from gradfit.design.codes import are_whole, role_of
+from gradfit.design.conditions import meeting
+from gradfit.design.grouping import Batch, rows_by_code
+from gradfit.design.matrix import Design
+from gradfit.design.planning import Planned, plan_for
+from gradfit.design.prepare import prepare
+from gradfit.design.profiles import Profile
+from gradfit.design.terms.recipe import Recipe
+from gradfit.design.terms.sources import Categories
+from gradfit.design.terms.term import Category, Date, Flag, Number
+from gradfit.errors import DataError, GradfitError
+from gradfit.runtime.arrays import Flags, Floats, Indices
+from gradfit.tables.cells.numbers import parse_number
+from gradfit.tables.column import Column
+
+# A pool has at least this many groups. Fewer are as quick one by one.
+LEAST_GROUPS = 4
+# A pool has about this many rows at most, which bounds its memory and the wait for Ctrl-C.
+POOL_ROWS = 50_000
+# The groups' levels are compared up to this width. Beyond it, few groups would have the same ones.
+MAX_WIDTH = 200
+
+# A column that the user did not name has one of these fates in a group.
+KEPT, LEFT_OUT, IN_DOUBT = range(3)
+
+
+class PooledDesign(NamedTuple):
+    batch: Batch  # This has its own copy of the groups' rows, and may have those of others.
+    groups: list[int]
+    recipe: Recipe
+    design: Design  # It has only X, y and the weights.
+    edges: Indices  # A group's training rows run from one of these to the next.
+
+
+def pooled_designs(batch: Batch, groups: list[int], choices: Choices) -> Iterator[PooledDesign]:
+    """Yield pools of some of these groups. The rows must be neither clustered nor counted."""
+    if len(groups) < LEAST_GROUPS or choices.curves or choices.scale:
+        return
+    if choices.holdout or choices.holdout_by or choices.calibrate:
+        return
+    planned = plan_for(batch.table(groups[0]).header, choices)
+    plan = planned.plan
+    if plan.smoothings or plan.effects or plan.instruments:
+        return
+    if any(source.learns for source in plan.sources):
+        return
+    ends = np.cumsum([batch.size(group) for group in groups])
+    for _, places in rows_by_code((ends - 1) * (-(-ends[-1] // POOL_ROWS)) // ends[-1]):
+        yield from _with_same_columns(batch, np.array(groups)[places], planned, choices)
+
+
+def _with_same_columns(
+    batch: Batch, groups: Indices, planned: Planned, choices: Choices
+) -> Iterator[PooledDesign]:
+    if not (names := list(dict.fromkeys([*planned.optional, *planned.filled]))):
+        yield from _with_same_levels(batch, groups, choices)
+        return
+    joined = batch.joined(groups.tolist())
+    header, owners = joined.table().header, joined.owners()
+    rows = slice(None) if (inside := meeting(header, choices.where)) is None else inside
+    fates = [
+        _fates(name, header.column(name)[rows], owners[rows], name in planned.optional, choices)
+        for name in names
+    ]
+    for places, own in _alike(np.column_stack(fates)):
+        if IN_DOUBT not in own:
+            dropped = [name for name, fate in zip(names, own, strict=True) if fate == LEFT_OUT]
+            drop = [*names_of(choices.drop, header), *dropped]
+            yield from _with_same_levels(batch, groups[places], replace(choices, drop=drop))
+
+
+def _fates(
+    name: str, column: Column, owners: Indices, is_optional: bool, choices: Choices
+) -> Indices:
+    """Judge a column in each group. One that is kept with gaps would be filled by each in turn."""
+    rows, values = np.bincount(owners), column.values
+    gaps = np.bincount(owners, column.missing).astype(np.int64)
+    if not is_optional:
+        return np.where(gaps > 0, IN_DOUBT, KEPT)
+    starts, distinct = np.cumsum(rows) - rows, np.zeros(len(rows), np.int64)
+    varies = np.fmin.reduceat(values, starts) < np.fmax.reduceat(values, starts)
+    role = role_of(name) if column.kind == "number" else None
+    if column.kind == "text" or role:
+        ordered = values[np.lexsort([values, owners])]
+        is_new = np.append(True, ordered[1:] != ordered[:-1])
+        is_new[starts] = True
+        distinct = np.add.reduceat(is_new & ~np.isnan(ordered), starts)
+    is_unsure = role == "counter" or (role and not are_whole(values[~column.missing]))
+
+    @cache
+    def fate(rows: int, gaps: int, varies: bool, distinct: int) -> int:
+        if is_unsure and varies:
+            return IN_DOUBT
+        if Profile(rows, gaps, None, varies, distinct).reason(choices.fills):
+            return LEFT_OUT
+        return IN_DOUBT if gaps else KEPT
+
+    return np.array(list(starmap(fate, np.column_stack([rows, gaps, varies, distinct]).tolist())))
+
+
+def _with_same_levels(batch: Batch, groups: Indices, choices: Choices) -> Iterator[PooledDesign]:
+    if len(groups) < LEAST_GROUPS:
+        return
+    joined = batch.joined(groups.tolist())
+    try:
+        prepared = prepare(table := joined.table(), choices)
+    except DataError:  # A bad value need not slow the groups that are far from it.
+        for half in np.array_split(groups, 2):
+            yield from _with_same_levels(batch, half, choices)
+        return
+    except GradfitError:
+        return
+    design, usable, recipe = prepared.held, prepared.usable, prepared.recipe
+    if not (design and usable and _is_poolable(recipe, design)):
+        return
+    if not recipe.variables.keys() >= plan_for(table.header, choices).uses.keys():
+        return  # The whole has left out a column that each group keeps.
+    kept = usable.rows[TRAIN]
+    owners = joined.owners() if kept is None else joined.owners()[kept]
+    sizes = np.bincount(owners, minlength=len(groups))
+    lacks = np.column_stack([sizes == 0, *_lacks(recipe, design, owners, len(groups))])
+    if (is_whole := ~lacks.any(axis=1)).sum() >= LEAST_GROUPS:
+        edges = np.append(0, sizes[is_whole].cumsum())
+        own = _rows_of(design, is_whole[owners])
+        yield PooledDesign(joined, groups[is_whole].tolist(), recipe, own, edges)
+    if not is_whole.all():
+        others = groups[~is_whole]
+        for places, (is_empty, *_) in _alike(lacks[~is_whole]):
+            if not is_empty and len(places) < len(groups):
+                yield from _with_same_levels(batch, others[places], choices)
+
+
+def _is_poolable(recipe: Recipe, design: Design) -> bool:
+    """Tell whether `_lacks` sees all that a group could learn differently."""
+    if recipe.effects or recipe.width > MAX_WIDTH:
+        return False
+    if any(type(factor) not in (Number, Date, Category, Flag) for factor in recipe.factors):
+        return False
+    for column in design.columns.values():
+        # If only rows that are dropped have a word, the groups with none order such levels anew.
+        is_unordered = column.kind == "text" and not column.ordered
+        if column.offsets is not None or (
+            is_unordered and all(map(parse_number, column.present[0]))
+        ):
+            return False
+    return True
+
+
+def _lacks(recipe: Recipe, design: Design, owners: Indices, count: int) -> Iterator[Flags | Floats]:
+    """Yield what each group lacks of the whole: a flag for each level, or the days at the start."""
+    for factor in [*recipe.factors, recipe.target]:
+        if type(factor) not in (Category, Date):
+            continue
+        assert factor is not None
+        value = factor.source.value(design.columns)
+        assert not isinstance(value, list)
+        column = value.column if isinstance(value, Categories) else value
+        if isinstance(factor, Date):
+            firsts = np.full(count, np.inf)
+            np.minimum.at(firsts, owners, column.values)
+            yield np.floor(firsts) - factor.origin
+        else:
+            levels, codes = column.present
+            is_absent = np.ones((count, len(levels)), bool)
+            is_absent[owners, codes] = False
+            yield is_absent
+
+
+def _alike(keys: NDArray[np.generic]) -> Iterator[tuple[Indices, list[float]]]:
+    """Yield the places of each set of equal rows, and their values."""
+    places: dict[tuple[float, ...], list[int]] = {}
+    for k, key in enumerate(keys.tolist()):
+        places.setdefault(tuple(key), []).append(k)
+    return ((np.array(own), list(key)) for key, own in places.items())
+
+
+def _rows_of(design: Design, is_kept: Flags) -> Design:
+    rows = slice(None) if is_kept.all() else np.flatnonzero(is_kept)
+    weights = None if design.weights is None else design.weights[rows]
+    return Design(design.X[rows], design.y[rows], weights, {}, str)

@@ -1,0 +1,126 @@
+"""Groups that have the same terms, as arrays. Tables and predictions take all of them at once."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from gradfit.inference.coefficients import COLUMNS, regression_table
+from gradfit.results.result import Result
+from gradfit.rows.coded_matrix import CodedMatrix
+from gradfit.runtime.arrays import Floats, Indices
+
+
+class Pool(NamedTuple):
+    """Every fit is converged and identified, and any interval is its estimate ± t × its error."""
+
+    first: Result  # This is the first group's result, whose recipe makes the design of them all.
+    groups: Indices
+    estimates: Floats  # These are groups × fits × coefficients, with any intercept first.
+    errors: Floats
+    df: Indices
+
+    @property
+    def names(self) -> list[str]:
+        return ["Intercept"] * self.first.recipe.intercept + self.first.terms
+
+    def predictions(self, X: CodedMatrix, places: Indices) -> Floats:
+        """Return a column for each fit. Each row has its group's place in the pool."""
+        coefs, ones = self.estimates.swapaxes(1, 2), int(self.first.recipe.intercept)
+        values = coefs[places, 0] if ones else np.zeros((len(X), coefs.shape[2]))
+        for first, _, codes, amounts in X.entries:
+            own = coefs[places, ones + first + (0 if codes is None else np.maximum(codes, 0))]
+            if codes is not None:
+                own *= (codes >= 0)[:, None]
+            values += own if amounts is None else own * amounts[:, None]
+        return values
+
+
+class DeferredResults(Mapping[int, Result]):
+    """The results of all the groups. That of a group in a pool is made when it is asked for."""
+
+    def __init__(
+        self, entries: dict[int, Result | Callable[[], Result]], pools: list[Pool]
+    ) -> None:
+        self._entries, self.pools = entries, pools
+
+    def __getitem__(self, group: int) -> Result:
+        if not isinstance(entry := self._entries[group], Result):
+            entry = self._entries[group] = entry()
+        return entry
+
+    def __contains__(self, group: object) -> bool:
+        return group in self._entries
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __reduce__(self) -> tuple[type, tuple[dict[int, Result]]]:
+        return dict, (dict(self),)
+
+
+class Pooled(NamedTuple):
+    pools: list[Pool]
+    others: dict[int, Result]
+
+    @property
+    def examples(self) -> list[Result]:
+        """The first result of each pool, and the others, in the order of their groups."""
+        firsts = {pool.groups.item(0): pool.first for pool in self.pools} | self.others
+        return [firsts[group] for group in sorted(firsts)]
+
+    def tables(self, level: float) -> list[Floats]:
+        """Return each pool's regression table, as groups × fits × names × columns."""
+        if not (pools := self.pools):
+            return []
+        table = regression_table(
+            np.concatenate([pool.estimates.ravel() for pool in pools]),
+            np.concatenate([pool.errors.ravel() for pool in pools]),
+            np.concatenate([pool.df.repeat(pool.estimates[0].size) for pool in pools]),
+            level,
+        )
+        parts = np.split(table, np.cumsum([pool.estimates.size for pool in pools[:-1]], dtype=int))
+        pairs = zip(parts, pools, strict=True)
+        return [part.reshape(*pool.estimates.shape, len(COLUMNS)) for part, pool in pairs]
+
+
+def pooled(results: Mapping[int, Result]) -> Pooled:
+    """Take the pools that the fit made, and put the plain results of the other groups in more."""
+    pools = list(results.pools) if isinstance(results, DeferredResults) else []
+    taken = {group for pool in pools for group in pool.groups.tolist()}
+    alike, others = dict[Hashable, dict[int, Result]](), dict[int, Result]()
+    for group in results:
+        if group in taken:
+            continue
+        if _is_plain(result := results[group]):
+            recipe = result.recipe
+            key = tuple(recipe.factors), tuple(recipe.terms), recipe.intercept, recipe.fills is None
+            alike.setdefault(key, {})[group] = result
+        else:
+            others[group] = result
+    return Pooled(pools + list(map(_pool_of, alike.values())), others)
+
+
+def _is_plain(result: Result) -> bool:
+    recipe, errors = result.recipe, result.inference.fits if result.inference else []
+    if recipe.effects or recipe.smooths or recipe.scale or recipe.clocks or result.inverse:
+        return False
+    if result.redundant or result.unidentified or any(fit.confidence for fit in errors):
+        return False
+    return all(fit.converged for fit in result.fits)
+
+
+def _pool_of(results: dict[int, Result]) -> Pool:
+    first, own = next(iter(results.values())), results.values()
+    estimates = np.empty((len(own), len(first.fits), len(first.terms) + 1))
+    estimates[..., 0] = [[fit.intercept for fit in result.fits] for result in own]
+    estimates[..., 1:] = [[fit.coef for fit in result.fits] for result in own]
+    estimates = estimates[..., not first.recipe.intercept :]
+    errors, df = np.full(estimates.shape, np.nan), np.ones(len(own), np.int64)
+    for k, result in enumerate(own):
+        if result.inference:
+            errors[k], df[k] = [fit.std_error for fit in result.inference.fits], result.inference.df
+    return Pool(first, np.array(list(results)), estimates, errors, df)

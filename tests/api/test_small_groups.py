@@ -1,0 +1,194 @@
+"""Small groups are fitted together, and each still gets what the usual stages give its own rows."""
+
+import gc
+import io
+import json
+import pickle
+import warnings
+import weakref
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+from scipy import stats
+
+import gradfit
+from gradfit.api.small_designs import SmallDesign
+from gradfit.inference.distributions import t_tails
+
+TARGETS = [
+    "y ~ x + z",
+    "y ~ x + z - 1",
+    "y ~ 1",
+    "y ~ x * kind",
+    "y ~ z + C(size) + flag",
+    "log(price) ~ log(z) + I(x**2) + day",
+    "y ~ scale(x) + kind",
+    "y ~ . - price",
+    "y",
+]
+pytestmark = pytest.mark.filterwarnings("ignore::gradfit.InferenceWarning")
+
+
+def panel(random, count=12, size=40):
+    """Synthetic, with the groups' rows mixed. The noise of one level is far above the others'."""
+    n = count * size
+    group = random.permutation(np.arange(n) % count)
+    x, z = random.normal(size=n), random.lognormal(size=n)
+    kind = random.choice(["a", "b", "c"], n)
+    noise = random.standard_t(3, n) * np.where(kind == "b", random.choice([1, 30]), 1)
+    frame = pd.DataFrame({"group": group, "x": x * 1e3 + 5e3, "z": z, "kind": kind})
+    return frame.assign(
+        y=group * x + z + noise,
+        price=random.lognormal(size=n),
+        size=random.choice([2, 10], n),
+        flag=random.random(n) < 0.5,
+        day=pd.Timestamp("2024-01-01") + pd.to_timedelta(frame.groupby("group").cumcount(), "D"),
+        region=np.where(group % 2, "odd", "even"),
+        weight=random.lognormal(0, 1, n),
+    )
+
+
+def with_flaws(frame, random):
+    """Give some groups what a pool must notice, or must leave to the usual stages."""
+
+    def some(share):
+        return frame["group"].isin(np.flatnonzero(random.random(20) < share))
+
+    def rows(share):
+        return some(0.4) & (random.random(len(frame)) < share)
+
+    flaws = [
+        lambda: {"kind": frame["kind"].mask(some(0.5) & (frame["kind"] == "a"), "c")},
+        lambda: {"day": frame["day"].mask(some(0.5), frame["day"] + pd.Timedelta(days=9))},
+        lambda: {"x": frame["x"].mask(rows(0.1)), "kind": frame["kind"].mask(rows(0.05))},
+        lambda: {"y": frame["y"].mask(rows(0.2) | some(0.1))},
+        lambda: {"z": frame["z"].mask(some(0.3), 1.0)},
+        lambda: {"z": frame["z"].mask(frame.index == 7, random.choice([0, np.inf]))},
+        lambda: {"y": frame["y"].mask(some(0.1), frame["y"].round())},
+        lambda: {"y": frame["y"].mask(some(0.2), frame["y"].clip(upper=3))},
+        lambda: {"weight": frame["weight"].mask(rows(0.1), 0)},
+        lambda: {"customer_id": np.arange(len(frame)), "note": frame.index.map("n{}".format)},
+    ]
+    for flaw in flaws:
+        frame = frame.assign(**flaw()) if random.random() < 0.3 else frame
+    return frame
+
+
+def saved(model):
+    """The file's content, but for what tells of the way to the result."""
+    model.save(stream := io.StringIO())
+    content = json.loads(stream.getvalue())
+    del content["data"]["source"], content["column_sizes"], content["averages"]
+    for fit in content["fits"]:
+        assert fit.pop("gap") <= 1e-9
+        del fit["n_iter"]
+    if inference := content["inference"]:  # These are bytes, which rounding changes.
+        del inference["correlation"]
+        for fit in inference["fits"]:
+            del fit["root"], fit["confidence"]
+    return content
+
+
+def assert_alike(found, expected):
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys()
+        found, expected = list(found.values()), list(expected.values())
+    if isinstance(expected, list):
+        for pair in zip(found, expected, strict=True):
+            assert_alike(*pair)
+    else:
+        assert found == (
+            pytest.approx(expected, 1e-6, 1e-9) if type(expected) is float else expected
+        )
+
+
+@pytest.mark.parametrize("seed", range(27))
+def test_each_group_gets_what_the_usual_stages_give_its_rows(seed, monkeypatch):
+    random, target = np.random.default_rng(seed), TARGETS[seed % len(TARGETS)]
+    frame = with_flaws(panel(random, size=int(random.choice([31, 60]))), random)
+    options = {
+        "quantile": [None, 0.47, [0.12, 0.63]][random.integers(3)],
+        "weights": "weight" if random.random() < 0.4 else None,
+        "where": "price > 0.2" if random.random() < 0.2 else None,
+        "se": "robust" if random.random() < 0.9 else None,
+    }
+    with warnings.catch_warnings(action="ignore"):
+        models = gradfit.fit(frame, target, by="group", **options)
+    new = frame[np.isfinite(frame["z"]) & (frame["z"] > 0)].assign(
+        kind=lambda it: it["kind"][::-1].values
+    )
+    tidy, predictions = models.tidy(), models.predict(new, unseen="empty")
+
+    monkeypatch.setattr("gradfit.solvers.small.MAX_ROWS", 0)
+    for group, rows in frame.groupby("group"):
+        if group in models.failed:
+            with pytest.raises(gradfit.GradfitError) as refusal:
+                gradfit.fit(rows.drop(columns="group"), target, **options)
+            assert str(refusal.value)[:20] == models.failed[group][:20]
+            continue
+        alone = gradfit.fit(rows, target, by="group", **options)[group]
+        assert_alike(saved(models[group]), saved(alone))
+        if options["se"]:
+            roots = [
+                [fit.root for fit in one.result.inference.fits] for one in (models[group], alone)
+            ]
+            assert_alike(
+                *([None if root is None else root.tolist() for root in own] for own in roots)
+            )
+        own = tidy[tidy["group"] == group].drop(columns="group").reset_index(drop=True)
+        assert_frame_equal(own, alone.tidy(), rtol=1e-6)
+        own = new[new["group"] == group]
+        assert_allclose(predictions.loc[own.index], alone.predict(own, unseen="empty"), 1e-6, 1e-9)
+
+
+@pytest.mark.parametrize("quantile", [None, [0.3, 0.5]])
+@pytest.mark.parametrize("target", ["y ~ x + kind + day", "y"])
+def test_an_ordinary_panel_is_solved_at_once(target, quantile, monkeypatch):
+    frame, calls = panel(np.random.default_rng(0), 30, 80), []
+    frame.loc[::17, "y"] = np.nan
+    frame.loc[frame.groupby("group").head(1).index, "y"] = 0.0  # Each keeps its first day.
+    solve = SmallDesign.__init__
+    monkeypatch.setattr(SmallDesign, "__init__", lambda *given: calls.append(solve(*given)))
+    models = gradfit.fit(frame, target, by="group", quantile=quantile, weights="weight")
+    models.summary()
+    assert len(calls) == 1
+    assert models.data.rows == frame["y"].count()
+
+
+def test_threads_files_and_pickles_change_nothing():
+    frame = panel(np.random.default_rng(1), 300)
+    one, many = (gradfit.fit(frame, "y ~ x + kind", by="group", n_jobs=k) for k in (1, 3))
+    many.save(stream := io.BytesIO())
+    for other in many, gradfit.load(io.BytesIO(stream.getvalue())), pickle.loads(pickle.dumps(one)):
+        assert_frame_equal(other.tidy(), one.tidy(), check_exact=True)
+        assert other.predict(frame).equals(one.predict(frame))
+
+
+def test_a_result_that_is_made_later_needs_nothing_of_the_table():
+    frame = panel(np.random.default_rng(2))
+    y, weights = frame["y"].to_numpy().copy(), frame["weight"].to_numpy().copy()
+    table = {"x": frame["x"].to_numpy().copy(), "group": frame["group"], "unused": np.ones(len(y))}
+    early, late = (gradfit.fit(table, y, by="group", weights=weights, features="x") for _ in "12")
+    expected, unused = saved(early[5]), weakref.ref(table.pop("unused"))
+    table["x"][:], y[:], weights[:] = np.nan, np.nan, np.nan
+    del early
+    gc.collect()
+    assert unused() is None
+    assert saved(late[5]) == expected
+
+
+def test_a_thin_tail_is_one_warning_for_all():
+    frame = panel(np.random.default_rng(3))
+    with pytest.warns(gradfit.InferenceWarning, match="^The tail is thin") as caught:
+        gradfit.fit(frame, "y ~ x", by="group", quantile=0.9)
+    assert len(caught) == 1
+
+
+def test_many_p_values_at_once():
+    statistics = np.array([0, 1e-9, 0.3, -1.7, 2.5, 40, 1e200, np.inf, np.nan]).repeat(4)
+    df = np.tile([1, 7, 36, 100_000], 9)
+    expected = 2 * stats.t.sf(abs(statistics), df)
+    assert_allclose(t_tails(statistics, df), expected, rtol=1e-9, atol=1e-190)
