@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from functools import cached_property, partial, reduce
 from itertools import accumulate, pairwise
 from operator import iadd
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -13,9 +13,8 @@ from gradfit.losses.function import LossFunction
 from gradfit.rows.epochs import EpochResult, EpochSettings, run_tiled_epoch
 from gradfit.rows.interface import ColumnStats, Evaluation
 from gradfit.rows.kernels import quantile, residuals, sums
-from gradfit.rows.kernels.lookups import FIELDS
 from gradfit.rows.kernels.source import CODED, Layout, Source, read_only
-from gradfit.rows.local import ALL_ROWS, LocalRows, residual_form
+from gradfit.rows.local import ALL_ROWS, LocalRows, residual_form, stratified
 from gradfit.rows.queries import (
     AggregateQuery,
     Aggregates,
@@ -27,7 +26,7 @@ from gradfit.rows.queries import (
     added,
 )
 from gradfit.rows.stretch import Stretch
-from gradfit.rows.subset import EXTRA_COLUMNS, Subset
+from gradfit.rows.subset import EXTRA_COLUMNS, RESIDUALS, Subset
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.simd import LANES
 from gradfit.runtime.frequencies import at
@@ -41,7 +40,7 @@ from gradfit.runtime.threads import (
 
 # A tile has about this many values. More spread the cost of starting each loop, and fewer stay in
 # the first cache. Very many columns get short tiles, so that none passes the largest size.
-TILE_VALUES, LARGEST_TILE = 3_000, 500_000
+TILE_VALUES, LARGEST_TILE = 3_300, 500_000
 # A stretch has this many values when it is copied, or this many rows if that is more. Larger blocks
 # spread the cost of calling NumPy.
 SCAN_VALUES, SCAN_ROWS = 400_000, 512
@@ -49,20 +48,8 @@ SCAN_VALUES, SCAN_ROWS = 400_000, 512
 LOOKUP_COST = 30
 # A category that is looked up costs as much as this many columns in a tile.
 LOOKED_UP_VALUES = 10
-# The processor follows this many runs of memory at once, however short they are.
-FEW_STREAMS = 12
 
 _NOTHING = read_only(np.empty(0))
-
-
-class _Collected(NamedTuple):
-    """One block's answers, with an entry for each query."""
-
-    start: int
-    stop: int
-    rows: list[Floats]
-    counts: Indices
-    totals: Floats
 
 
 class TiledRows(LocalRows):
@@ -83,7 +70,9 @@ class TiledRows(LocalRows):
         if large := layout.large:
             held = self._stored_centres[large.places[self._ones : -1]]
             if len(transform):
-                layout = layout._replace(large=large._replace(transform=transform.T.copy()))
+                table = np.zeros((transform.shape[1] + LANES, len(transform)))
+                table[:-LANES] = transform.T
+                layout = layout._replace(large=large._replace(transform=table))
                 transform = transform.take(large.places, axis=1)
         centres = np.zeros((1, len(held) + LANES))
         centres[0, : len(held)] = held
@@ -105,7 +94,7 @@ class TiledRows(LocalRows):
         map_blocks(
             lambda start, stop: sums.take(source, start, stop, length, picks, table[start:]),
             len(table),
-            self._row_cost(),
+            self._row_cost() + 2 * self.width,
             self.n_jobs,
         )
         return table
@@ -214,11 +203,8 @@ class TiledRows(LocalRows):
 
     def _tile_length(self, least: int = 32) -> int:
         source = self._source
-        streams = len(source.offsets) // FIELDS if source.row_step == CODED else 0
-        if source.row_step == source.itemsize or streams > FEW_STREAMS:
+        if source.row_step in (source.itemsize, CODED):
             least = 256  # Each column is a stream of its own, and needs a long run.
-        elif source.row_step == CODED:
-            least = 128
         values = source.p + 2
         wanted = min(max(TILE_VALUES // values, least), LARGEST_TILE // values, 2 * self.n)
         return 256 if wanted >= 256 else 128 if wanted >= 128 else 64 if wanted >= 64 else 32
@@ -268,52 +254,32 @@ class TiledRows(LocalRows):
 
     def _collect(
         self,
-        kernel: Callable[..., tuple[Indices, Floats]],
+        kernel: Callable[..., tuple[Indices, Floats, Floats]],
         queries: Sequence[Query],
         forms: Floats,
         *arguments: object,
     ) -> list[tuple[int, Subset, Floats]]:
-        """Return each query's count, its rows up to about its limit, and its sums."""
-        source, length, n = self._source, self._tile_length(), self.n
-        limits = [min(query.limit, n) for query in queries]
-        *firsts, size = 0, *accumulate(limits)
-        # One large allocation gets large pages, which are many times quicker to touch.
-        shared = Subset.empty(size, self.width).table
-        self.scheduler.count_pass()
-
-        def read(start: int, stop: int, table: Floats, slots: list[tuple[int, int]]) -> _Collected:
-            block = source, start, stop, length
-            counts, totals = kernel(*block, forms, table, np.array(slots), *arguments)
-            rows = [
-                table[a:b][:count] for (a, b), count in zip(slots, counts.tolist(), strict=True)
-            ]
-            return _Collected(start, stop, rows, counts, totals)
-
-        def read_share(start: int, stop: int) -> _Collected:
-            ranges = zip(firsts, limits, strict=True)
-            slots = [(at + limit * start // n, at + limit * stop // n) for at, limit in ranges]
-            return read(start, stop, shared, slots)
-
-        blocks = map_blocks(read_share, n, self._row_cost(min(len(forms), 8)), self.n_jobs)
-        counts, totals = reduce(added, [(block.counts, block.totals) for block in blocks])
-        kept, crowded = blocks[0].rows, False
-        if len(blocks) > 1:
-            # Sorted rows crowd into a few blocks, which are read again into tables of their own.
-            for k, (start, stop, rows, found, _) in enumerate(blocks):
-                held = np.array(list(map(len, rows)))
-                if ((wanted := np.where(counts <= limits, found, held)) > held).any():
-                    table, crowded = Subset.empty(wanted.sum(), self.width).table, True
-                    blocks[k] = read(start, stop, table, list(pairwise([0, *accumulate(wanted)])))
-            by_query = zip(firsts, *(block.rows for block in blocks), strict=True)
-            kept = [np.vstack(p) if crowded else _compact(p, shared[at:]) for at, *p in by_query]
-        return list(zip(counts.tolist(), map(Subset, kept), totals, strict=True))
+        """Return each query's count, its rows up to its limit, and its sums."""
+        limits = [min(query.limit, self.n) for query in queries]
+        cost = self._row_cost(min(len(forms), 8))
+        blocks = self._map(kernel, forms, np.array(limits), *arguments, row_cost=cost)
+        counts, totals = reduce(added, [block[:2] for block in blocks])
+        kept = []
+        for k, limit in enumerate(limits):
+            own = slice(k * quantile.MARKS, (k + 1) * quantile.MARKS)
+            marks = _joined([table[own, : min(found[k], limit)] for found, _, table in blocks])
+            size = marks.shape[1]
+            kept.append(marks if size <= limit else marks[:, stratified(size, limit)])
+        marks = _joined(kept)
+        table = Subset.empty(0, self.width).table
+        if marks.size:
+            table = self._copy(marks[0].astype(np.int64))
+            table[:, RESIDUALS:] = marks[1:].T
+        ends = pairwise([0, *accumulate(part.shape[1] for part in kept)])
+        return list(
+            zip(counts.tolist(), [Subset(table[a:b]) for a, b in ends], totals, strict=True)
+        )
 
 
-def _compact(parts: list[Floats], table: Floats) -> Floats:
-    """Move stretches of a table to its start, where the first one is already."""
-    end = parts[0].size
-    for part in parts[1:]:
-        # NumPy needs no buffer for an overlapping copy in one dimension.
-        table.reshape(-1)[end : end + part.size] = part.reshape(-1)
-        end += part.size
-    return table[: end // table.shape[1]]
+def _joined(parts: list[Floats]) -> Floats:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)

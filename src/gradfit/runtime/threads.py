@@ -8,10 +8,10 @@ platform, it aborts after a fork or under concurrent callers.
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import copy_context
 from functools import cache
+from queue import SimpleQueue
 
 import numpy as np
 lazy from joblib import cpu_count
@@ -43,9 +43,47 @@ def usable_cores() -> int:
     return int(cpu_count())
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="gradfit")
+class _Offer:
+    """Work that a thread of the pool may join in, until the offer is withdrawn."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        # A copy of the context carries NumPy's error state to the thread.
+        self._work, self._context, self._lock = [work], copy_context(), threading.Lock()
+        self.error: BaseException | None = None
+
+    def take_up(self) -> None:
+        with self._lock:
+            try:
+                if self._work:
+                    self._context.run(self._work.pop())
+            except BaseException as error:
+                self.error = error
+
+    def withdraw(self) -> None:
+        """Wait for a thread that has begun. One that comes later finds nothing to do."""
+        with self._lock:
+            self._work.clear()
+
+
+class _Pool:
+    """Threads that wait for offers. An executor's futures would cost as much as a short pass."""
+
+    def __init__(self) -> None:
+        self._queue, self._size, self._most = SimpleQueue[_Offer](), 0, os.cpu_count() or 1
+
+    def post(self, offers: list[_Offer]) -> None:
+        for offer in offers:
+            self._queue.put(offer)
+        while self._size < self._most:
+            self._size += 1
+            threading.Thread(target=self._serve, name="gradfit", daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            self._queue.get().take_up()
+
+
+_pool = cache(_Pool)
 
 
 @cache
@@ -164,17 +202,18 @@ def map_tasks[Result](
                 return
             results[k] = work(k)
 
-    # A copy of the context carries NumPy's error state to each thread.
-    others = range(min(thread_count(n_jobs), count) - 1)
-    futures = [_pool().submit(copy_context().run, drain) for _ in others]
+    offers = [_Offer(drain) for _ in range(min(thread_count(n_jobs), count) - 1)]
     try:
+        _pool().post(offers)
         drain()
     finally:
         waiting.clear()
         # Kernels hold raw addresses: none may outlive this call, even after an interrupt.
-        for future in futures:
-            if not future.cancel():
-                future.result()
+        for offer in offers:
+            offer.withdraw()
+    for offer in offers:
+        if offer.error:
+            raise offer.error
     return [results[k] for k in range(count)]
 
 

@@ -19,7 +19,7 @@ from gradfit.rows.kernels.sums import residuals
 from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.runtime.compiled.active_set import minimise
 from gradfit.runtime.compiled.jit import helper, kernel
-from gradfit.runtime.compiled.memory import call_loss, copy_square, fetch, prefetch
+from gradfit.runtime.compiled.memory import addresses_of, call_loss, copy_square, fetch, prefetch
 from gradfit.runtime.compiled.simd import (
     LANES,
     fma_four,
@@ -130,9 +130,9 @@ def _transpose_rows(
     for j in range(0, height - 1, LANES):
         for k in range(LANES):  # y is left out: its place reads a row of zeros.
             columns[k] = j + k if j + k < height - 1 else height + LANES - 1
+        starts = addresses_of(np.int64(tile.ctypes.data), tile.strides[0], columns, 0)
         for i in range(0, count, LANES):
-            place = (np.int64(tile.ctypes.data) + 8 * i, tile.strides[0], 8, LANES)
-            copy_square(rows, i, j, columns, 0, place, splat(0.0))
+            copy_square(rows, i, j, starts, (8 * i, 8, LANES), splat(0.0))
 
 
 @helper

@@ -14,13 +14,24 @@ import numpy as np
 
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper
-from gradfit.runtime.compiled.memory import codes_at, copy_square, read
+from gradfit.runtime.compiled.memory import (
+    add_runs,
+    add_transposed,
+    addresses_of,
+    codes_at,
+    copy_square,
+    read,
+    zero_square,
+)
 from gradfit.runtime.compiled.simd import LANES, load, splat, store
 from gradfit.runtime.compiled.tiles import new_tile
 
 # An entry of a coded matrix is its first column, its number of columns, the addresses of its codes
 # and of its values, and the bytes from one value to the next. An address is zero if it has none.
 COLUMN, WIDTH, CODES, VALUES, VALUE_STEP, FIELDS = range(6)
+# Up to so many columns, rows take turns among several sums for each. With one sum, each row of a
+# sorted category would wait for the last.
+FEW_COLUMNS, TURNS = 1000, 4
 
 
 class LargeEntries(NamedTuple):
@@ -28,7 +39,7 @@ class LargeEntries(NamedTuple):
 
     entries: Indices  # This has a row of `FIELDS` for each.
     places: Indices  # Each column of the tile is this column of the design, and y is the last.
-    transform: Floats = np.empty((0, 0))  # This is any transform of the whole design, transposed.
+    transform: Floats = np.empty((0, 0))  # This is any transform, as a table for `look_up`.
 
 
 class Lookups(NamedTuple):
@@ -38,7 +49,6 @@ class Lookups(NamedTuple):
     places: Indices
     columns: Indices  # Entry e of row i is in the design's column `columns[e, i]`.
     amounts: Floats  # Its value is `amounts[e, i]`, which is zero for a base level.
-    square: Floats  # This is room to transpose a few vectors.
 
 
 @helper(allocates=True)
@@ -51,7 +61,7 @@ def new_lookups(large: LargeEntries | None, length: int) -> Lookups | None:
         size, places = 0, np.empty(large.transform.shape[1], np.int64)
         for j in range(len(places)):
             places[j] = j
-    return Lookups(size, places, columns, amounts, new_tile(np.int64(0), np.int64(0)))
+    return Lookups(size, places, columns, amounts)
 
 
 @helper
@@ -65,11 +75,9 @@ def read_large(
         entry, columns, amounts = large.entries[e], lookups.columns[e], lookups.amounts[e]
         codes, first, start = codes_at(entry[CODES]), entry[COLUMN], row_ids[0]
         for i in range(run):
-            columns[i] = codes[start + i]
+            amounts[i], columns[i] = codes[start + i] >= 0, first + max(codes[start + i], 0)
         for i in range(run, count):
-            columns[i] = codes[row_ids[i]]
-        for i in range(count):
-            amounts[i], columns[i] = columns[i] >= 0, first + max(columns[i], 0)
+            amounts[i], columns[i] = codes[row_ids[i]] >= 0, first + max(codes[row_ids[i]], 0)
         for i in range(count if entry[VALUES] else 0):
             amounts[i] *= read(entry[VALUES] + entry[VALUE_STEP] * row_ids[i], 8)
 
@@ -79,8 +87,7 @@ def transform_large(large: LargeEntries | None, lookups: Lookups, count: int, ti
     """Add the entries' part of the transformed columns to the tile."""
     if large is None:
         return
-    _, places, columns, amounts, square = lookups
-    whole = Lookups(len(large.entries), places, columns, amounts, square)
+    whole = Lookups(len(large.entries), lookups.places, lookups.columns, lookups.amounts)
     look_up(large.transform, whole, count, tile, np.int64(0))
 
 
@@ -93,20 +100,17 @@ def place_of(lookups: Lookups | None, j: int) -> int:
 
 
 @helper
-def spread_out(lookups: Lookups | None, count: int, chosen: Indices, table: Floats) -> None:
-    """Turn copies of the tile's `chosen` rows, or of its first ones, into rows of the design."""
-    if lookups is None:
-        return
-    size, places, columns, amounts, _ = lookups
-    for at in range(count if size else 0):
-        for j in range(len(places), places[-1] + 1):
-            table[at, j] = 0.0
-        for j in range(len(places) - 1, -1, -1):
-            value, table[at, j] = table[at, j], 0.0
-            table[at, places[j]] = value
-        i = chosen[at] if len(chosen) else at
-        for e in range(size):
-            table[at, columns[e, i]] += amounts[e, i]
+def write_rows(
+    tile: Floats, height: int, lookups: Lookups | None, count: int, table: Floats
+) -> None:
+    """Write the tile's rows, with their entries, to the start of the table's rows."""
+    width = place_of(lookups, height - 1) + 1
+    for i in range(count):
+        for j in range(width if width > height else 0):
+            table[i, j] = 0.0
+        for j in range(height):
+            table[i, np.uint64(place_of(lookups, j))] = tile[j, i]
+        add_row(lookups, i, np.float64(1), table, np.int64(i), np.int64(0))
 
 
 @helper
@@ -138,51 +142,77 @@ def split_forms(forms: Floats, lookups: Lookups | None) -> tuple[Floats, Floats]
     """Return the forms for the tile's columns alone, and all of them transposed for `look_up`."""
     if lookups is None:
         return forms, forms
-    own, table = np.empty((len(forms), len(lookups.places))), np.empty(forms.shape[::-1])
+    own, table = (
+        np.empty((len(forms), len(lookups.places))),
+        np.zeros((forms.shape[1] + LANES, len(forms))),
+    )
     for k in range(len(forms)):
         for j in range(own.shape[1]):
             own[k, j] = forms[k, lookups.places[j]]
-        for j in range(len(table)):
+        for j in range(forms.shape[1]):
             table[j, k] = forms[k, j]
     return own, table
 
 
 @helper
 def look_up(table: Floats, lookups: Lookups | None, count: int, out: Floats, first: int) -> None:
-    """Add the entries' part of each form to `out[first:]`."""
+    """Add the entries' part of each form to `out[first:]`.
+
+    The table has a column for each form, and `LANES` rows to spare.
+    """
     if lookups is None:
         return
-    sets, square = table.shape[1], lookups.square
-    for e in range(lookups.size):
-        columns = lookups.columns[e]
-        for k in range(0, sets, LANES):
-            run = np.int64(table.ctypes.data) + 8 * k, 8 * sets, 8, sets - k
-            for i in range(0, count, LANES):
-                copy_square(square, 0, 0, columns, i, run, splat(0.0))
-                amounts = load(lookups.amounts, e, i)
-                for lane in range(min(LANES, sets - k)):
-                    j = first + k + lane
-                    store(out, j, i, load(out, j, i) + amounts * load(square, lane, 0))
+    size, _, columns, amounts = lookups
+    sets = table.shape[1]
+    for k in range(0, sets if size else 0, LANES):
+        address = np.int64(table.ctypes.data) + 8 * k
+        for i in range(0, count, LANES):
+            sums = zero_square()
+            for e in range(size):
+                sums = add_runs(sums, addresses_of(address, 8 * sets, columns[e], i), amounts, e, i)
+            add_transposed(out, first + k, i, sums, sets - k)
+
+
+@helper(allocates=True)
+def new_level_sums(lookups: Lookups | None, sets: int) -> Floats:
+    """Return zeros for `add_by_level`: a row for each set, with each column's sums side by side."""
+    if lookups is None:
+        return np.zeros((sets, 0))
+    width = lookups.places[-1] + 1
+    return np.zeros((sets, width * _sums_each(width)))
 
 
 @helper
-def add_by_level(lookups: Lookups | None, count: int, factors: Floats, totals: Floats) -> None:
-    """Add each entry, times its row's factor in `factors[k]`, to its column of `totals[k]`."""
+def _sums_each(width: int) -> int:
+    return TURNS if width <= FEW_COLUMNS else 1
+
+
+@helper
+def add_by_level(lookups: Lookups | None, count: int, factors: Floats, sums: Floats) -> None:
+    """Add each entry, times its row's factor in `factors[k]`, to its column's sums in `sums[k]`."""
     if lookups is None:
         return
-    for e in range(lookups.size):
-        for k in range(len(totals)):
+    size, places, columns, amounts = lookups
+    each = _sums_each(places[-1] + 1)
+    for e in range(size):
+        for k in range(len(sums)):
             for i in range(count):
-                column = np.uint64(lookups.columns[e, i])
-                totals[k, column] += factors[k, i] * lookups.amounts[e, i]
+                at = np.uint64(columns[e, i] * each + (i & (each - 1)))
+                sums[k, at] += factors[k, i] * amounts[e, i]
 
 
 @helper
-def add_in_places(sums: Floats, height: int, lookups: Lookups | None, totals: Floats) -> None:
-    """Add the sums of the tile's columns to their columns of `totals`."""
+def add_in_places(
+    sums: Floats, height: int, lookups: Lookups | None, by_level: Floats, totals: Floats
+) -> None:
+    """Add the sums of the tile's columns, and those by level, to their columns of `totals`."""
+    each = _sums_each(place_of(lookups, height - 1) + 1)
     for k in range(len(totals)):
         for j in range(height):
             totals[k, place_of(lookups, j)] += sums[k, j]
+        for j in range(by_level.shape[1] // each):
+            for turn in range(each):
+                totals[k, j] += by_level[k, j * each + turn]
 
 
 class Tabulation(NamedTuple):
@@ -209,14 +239,14 @@ def tabulate(
     """Add the entries' products, for a tile that has been scaled by `factors[k]` already."""
     if lookups is None:
         return
-    size, places, columns, amounts, _ = lookups
+    size, places, columns, amounts = lookups
     pairs, mixed, rows = sums
     for j in range(0, len(places) if size else 0, LANES):
         for lane in range(LANES):
             columns[size, lane] = j + lane
+        starts = addresses_of(np.int64(tile.ctypes.data), tile.strides[0], columns[size], 0)
         for i in range(0, count, LANES):
-            run = np.int64(tile.ctypes.data) + 8 * i, tile.strides[0], 8, LANES
-            copy_square(rows, i, j, columns[size], 0, run, splat(0.0))
+            copy_square(rows, i, j, starts, (8 * i, 8, LANES), splat(0.0))
     for e in range(size):
         for i in range(count):
             amounts[e, i] *= factors[k, i]

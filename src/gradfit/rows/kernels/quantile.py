@@ -1,7 +1,7 @@
 """The passes of exact quantile regression: query bands, check dual solutions, aggregate rows.
 
 The first two serve several queries on one reading of the rows. Query k has row k of `settings`,
-copies rows into `table[slots[k, 0]:slots[k, 1]]` while they fit, and gets a count and some sums.
+and gets a count, some sums, and `MARKS` rows of a table in which it marks up to `limits[k]` rows.
 """
 
 import numpy as np
@@ -12,6 +12,7 @@ from gradfit.rows.kernels.lookups import (
     add_in_places,
     add_row,
     look_up,
+    new_level_sums,
     place_of,
     split_forms,
 )
@@ -23,7 +24,6 @@ from gradfit.rows.kernels.source import (
     Source,
     Tiles,
     after,
-    copy_rows,
     fill,
     hashed_noise,
     new_tiles,
@@ -34,35 +34,38 @@ from gradfit.runtime.compiled.simd import LANES, fabs, list_lanes, load, splat, 
 from gradfit.runtime.compiled.tiles import add_products, apply_transform, new_tile
 
 NOISE = RESIDUAL + 1  # This is one more row of the scratch tile.
-RESIDUALS, BANDWIDTHS, UNCERTAINTIES = range(-3, 0)  # A `Subset`'s table ends with these columns.
+MARKS = 4  # A row is marked with its number, its residual, its bandwidth and its uncertainty.
 
 
 @helper
 def _set_noise(position: int, count: int, scratch: Floats) -> None:
+    low = np.uint32(position)
     for i in range(count):
-        scratch[NOISE, i] = hashed_noise(position + i)
+        scratch[NOISE, i], low = hashed_noise(low), np.uint32(low + np.uint32(1))
 
 
-@helper
-def _keep(
-    source: Source,
-    tiles: Tiles,
-    first: int,
-    found: int,
-    lengths: Floats,
-    s: int,
-    table: Floats,
+@helper(allocates=True)
+def _marked(
+    marks: Floats,
+    k: int,
     at: int,
-    end: int,
-) -> None:
-    """Copy the rows listed in `tiles.row_ids` into `table[at:end]`."""
-    count = min(found, end - at)
-    copy_rows(source, tiles, count, tiles.row_ids, first, table[at:])
-    for k in range(count):
-        i = tiles.row_ids[k]
-        table[at + k, RESIDUALS] = tiles.scratch[RESIDUAL, i]
-        table[at + k, BANDWIDTHS] = tiles.scratch[SPARE, i]
-        table[at + k, UNCERTAINTIES] = lengths[s, i]
+    count: int,
+    first: int,
+    listed: Indices,
+    scratch: Floats,
+    uncertainties: Floats,
+) -> Floats:
+    """Add `count` listed rows of a tile to query k's marks, in a longer table if they need one."""
+    if at + count > marks.shape[1]:
+        old, marks = marks, np.empty((len(marks), 3 * (at + count)))
+        for j in range(len(old)):
+            for i in range(old.shape[1]):
+                marks[j, i] = old[j, i]
+    for place in range(count):
+        row, j, to = np.uint64(listed[place]), MARKS * k, np.uint64(at + place)
+        marks[j, to], marks[j + 1, to] = first + listed[place], scratch[RESIDUAL, row]
+        marks[j + 2, to], marks[j + 3, to] = scratch[SPARE, row], uncertainties[row]
+    return marks
 
 
 @kernel
@@ -72,12 +75,11 @@ def query_bands(
     stop: int,
     length: int,
     forms: Floats,
-    table: Floats,
-    slots: Indices,
+    limits: Indices,
     settings: Floats,
     ends: Indices,
-) -> tuple[Indices, Floats]:
-    """Copy out the rows in each band, and sum the smoothed loss's negative gradient over all.
+) -> tuple[Indices, Floats, Floats]:
+    """Mark the rows in each band, and sum the smoothed loss's negative gradient over all.
 
     Form k gives query k's residuals, and `forms[ends[s]:ends[s + 1]]` are probe set s. The
     settings are the quantile, the jitter, the `Bandwidth`, the open side and the probe set.
@@ -87,6 +89,7 @@ def query_bands(
     row_ids, (own, by_column) = tiles.row_ids, split_forms(forms, lookups)
     values, sums = new_tile(len(forms), length), new_tile(len(settings), height)
     totals = np.zeros((len(settings), forms.shape[1] + 3))
+    marks, by_level = np.empty((MARKS * len(settings), 0)), new_level_sums(lookups, len(settings))
     lengths, counts = new_tile(2 * len(ends), length), np.zeros(len(settings), np.int64)
     for first in range(start, stop, length):
         padded = fill(source, tiles.in_order, first, min(length, stop - first), tiles)
@@ -94,7 +97,7 @@ def query_bands(
         apply_transform(own, tile, padded, values, after(source, first, length))
         look_up(by_column, lookups, padded, values, np.int64(0))
         for s in range(len(ends) - 1):
-            for i in range(0, padded, LANES):
+            for i in range(0, padded if ends[s] < ends[s + 1] else 0, LANES):
                 square = splat(0.0)
                 for j in range(ends[s], ends[s + 1]):
                     square += load(values, j, i) * load(values, j, i)
@@ -117,14 +120,14 @@ def query_bands(
                 found = list_lanes(
                     max(inside, residual * open_side > 0) * weight, i, row_ids, found
                 )
-            if found:
-                at = slots[k, 0] + counts[k]
-                _keep(source, tiles, first, found, lengths, s + 1, table, at, slots[k, 1])
+            kept = min(found, limits[k] - counts[k])
+            if kept > 0:
+                marks = _marked(marks, k, counts[k], kept, first, row_ids, scratch, lengths[s + 1])
             counts[k] += found
         add_products(tile, height, padded, values, len(settings), sums)
-        add_by_level(lookups, padded, values, totals)
-    add_in_places(sums, height, lookups, totals)
-    return counts, totals
+        add_by_level(lookups, padded, values, by_level)
+    add_in_places(sums, height, lookups, by_level, totals)
+    return counts, totals, marks
 
 
 @kernel
@@ -134,17 +137,16 @@ def check_duals(
     stop: int,
     length: int,
     forms: Floats,
-    table: Floats,
-    slots: Indices,
+    limits: Indices,
     settings: Floats,
     ends: Indices,
     positions: Indices,
     duals: Floats,
-) -> tuple[Indices, Floats]:
+) -> tuple[Indices, Floats, Floats]:
     """Hold each dual solution against the residuals of form 2k + 1.
 
     The rows at `positions[ends[k]:ends[k + 1]]` have the given duals. The others have the slope at
-    their residual of form 2k, and are copied out if they have crossed. The settings are the
+    their residual of form 2k, and are marked if they have crossed. The settings are the
     quantile, the jitter and the slack. The sums start with X'Wd, and end with the loss, the
     complementarity gap, and the loss of predicting zero.
     """
@@ -153,6 +155,7 @@ def check_duals(
     row_ids, (own, by_column) = tiles.row_ids, split_forms(forms, lookups)
     values, sums = new_tile(len(forms), length), new_tile(len(settings), height)
     totals = np.zeros((len(settings), forms.shape[1] + 3))
+    marks, by_level = np.empty((MARKS * len(settings), 0)), new_level_sums(lookups, len(settings))
     counts, cursors = np.zeros(len(settings), np.int64), np.zeros(len(settings), np.int64)
     for k in range(len(settings)):
         low, high = ends[k], ends[k + 1]
@@ -192,14 +195,14 @@ def check_duals(
             totals[k, -3] += total(loss)
             totals[k, -2] += total(gap)
             totals[k, -1] += total(zero_loss)
-            if found:
-                at = slots[k, 0] + counts[k]
-                _keep(source, tiles, first, found, values, np.int64(0), table, at, slots[k, 1])
+            kept = min(found, limits[k] - counts[k])
+            if kept > 0:
+                marks = _marked(marks, k, counts[k], kept, first, row_ids, scratch, values[0])
             counts[k] += found
         add_products(tile, height, padded, values, len(settings), sums)
-        add_by_level(lookups, padded, values, totals)
-    add_in_places(sums, height, lookups, totals)
-    return counts, totals
+        add_by_level(lookups, padded, values, by_level)
+    add_in_places(sums, height, lookups, by_level, totals)
+    return counts, totals, marks
 
 
 @helper(allocates=True)

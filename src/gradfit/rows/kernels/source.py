@@ -22,14 +22,20 @@ from gradfit.rows.kernels.lookups import (
     LargeEntries,
     Lookups,
     new_lookups,
-    place_of,
     read_large,
-    spread_out,
     transform_large,
 )
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper
-from gradfit.runtime.compiled.memory import codes_at, copy_square, fetch, prefetch, read
+from gradfit.runtime.compiled.memory import (
+    INTEGERS,
+    addresses_of,
+    codes_at,
+    copy_square,
+    fetch,
+    prefetch,
+    read,
+)
 from gradfit.runtime.compiled.simd import LANES, load, splat, store
 from gradfit.runtime.compiled.tiles import (
     Ahead,
@@ -43,8 +49,9 @@ from gradfit.runtime.compiled.tiles import (
 WEIGHT, FACTOR, SPARE, RESIDUAL = range(4)
 # These row steps mark a CSR matrix and a coded one, since no array of floats has them.
 COMPRESSED, CODED = 1, 2
-# Up to this many levels, it is quicker to compare the codes with each than to follow them.
-FEW_LEVELS = 7
+
+# A column in memory is its address, the bytes from one value to the next, and each value's width.
+Column = tuple[int, int, int]
 
 
 def read_only[Value: np.generic](values: NDArray[Value]) -> NDArray[Value]:
@@ -117,47 +124,51 @@ def new_tiles(source: Source, length: int) -> Tiles:
 
 
 @helper
-def _read_rows(source: Source, count: int, in_order: bool, row_ids: Indices, raw: Floats) -> None:
+def _read_rows(source: Source, run: int, count: int, row_ids: Indices, raw: Floats) -> None:
+    """Read rows whose values are adjacent. Here and below, `run` rows are consecutive, or none."""
+    p, width, step = source.p, source.itemsize, source.row_step
+    whole, share = p // LANES * LANES, LANES * LANES // 2 * width
+    # This prefetches the first half of the next tile, unless its rows are far apart.
+    ahead, share = (
+        source.address + (row_ids[0] + run) * step,
+        share * (run > 0 < step <= 2 * p * width),
+    )
     for i in range(0, count, LANES):
-        for j in range(0, source.p, LANES):
-            run = (
-                source.address + j * source.itemsize,
-                source.row_step,
-                source.itemsize,
-                source.p - j,
-            )
-            copy_square(raw, source.ones + j, i, row_ids, i, run, load(source.centres, 0, j))
-            if in_order:
-                for k in range(LANES):
-                    prefetch(run[0] + (row_ids[i] + count + k) * source.row_step)
+        starts = addresses_of(source.address, step, row_ids, i)
+        for k in range(0 if share else LANES):
+            prefetch(source.address + (row_ids[i] + run + k) * step)
+        for j in range(0, whole, LANES):
+            centres = load(source.centres, 0, j)
+            copy_square(raw, source.ones + j, i, starts, (j * width, width, LANES), centres)
+            for line in range(0, 4 * LANES * LANES, 64):
+                prefetch(ahead + line)
+            ahead += share
+        if whole < p:
+            rest, centres = (whole * width, width, p - whole), load(source.centres, 0, whole)
+            copy_square(raw, source.ones + whole, i, starts, rest, centres)
 
 
 @helper
-def _read_columns(source: Source, start: int, count: int, raw: Floats) -> None:
-    for j in range(source.p):
-        address = source.address + source.offsets[j] + start * source.itemsize
-        centre = source.centres[0, j]
-        for i in range(0, whole_steps(count), LANES):
-            store(
-                raw,
-                source.ones + j,
-                i,
-                fetch((address + i * source.itemsize, source.itemsize, count - i)) - centre,
-            )
-            prefetch(address + (count + i) * source.itemsize)
-
-
-@helper
-def _read_scattered(source: Source, count: int, row_ids: Indices, raw: Floats) -> None:
-    for j in range(source.p):
+def _read_column(
+    column: Column, centre: float, run: int, count: int, row_ids: Indices, out: Floats, j: int
+) -> None:
+    address, step, width = column
+    if run and step == abs(width):
+        address += step * row_ids[0]
+        whole = run // LANES * LANES
+        for i in range(0, whole, LANES):
+            store(out, j, i, fetch((address + step * i, width, LANES)) - centre)
+            prefetch(address + step * (run + i))
+        for i in range(whole, count, LANES):
+            store(out, j, i, fetch((address + step * i, width, run - i)) - centre)
+    else:
         for i in range(count):
-            address = source.address + row_ids[i] * source.row_step + source.offsets[j]
-            raw[source.ones + j, i] = read(address, source.itemsize) - source.centres[0, j]
+            out[j, i] = read(address + step * row_ids[i], width) - centre
 
 
 @helper
-def _centred_zeros(source: Source, count: int, raw: Floats) -> None:
-    for j in range(source.p):
+def _centred_zeros(source: Source, first: int, stop: int, count: int, raw: Floats) -> None:
+    for j in range(first, stop):
         zeros = splat(-source.centres[0, j])
         for i in range(0, count, LANES):
             store(raw, source.ones + j, i, zeros)
@@ -165,7 +176,7 @@ def _centred_zeros(source: Source, count: int, raw: Floats) -> None:
 
 @helper
 def _read_compressed(source: Source, count: int, row_ids: Indices, raw: Floats) -> None:
-    _centred_zeros(source, count, raw)
+    _centred_zeros(source, np.int64(0), source.p, count, raw)
     for i in range(count):
         for k in range(source.offsets[row_ids[i]], source.offsets[row_ids[i] + 1]):
             j = source.ones + source.indices[-source.column_step * k]
@@ -173,41 +184,36 @@ def _read_compressed(source: Source, count: int, row_ids: Indices, raw: Floats) 
 
 
 @helper
-def _read_coded(
-    offsets: Indices, ones: int, run: int, count: int, row_ids: Indices, raw: Floats
-) -> None:
-    """Add each entry to the tile. Unless `run` is zero, so many rows are consecutive."""
-    start = row_ids[0]
+def _read_coded(source: Source, run: int, count: int, row_ids: Indices, raw: Floats) -> None:
+    """Write a plain column or a category to columns that are still free. Add any other entry."""
+    offsets, free = source.offsets, np.int64(0)
     for k in range(0, len(offsets), FIELDS):
-        first, width, codes = ones + offsets[k + COLUMN], offsets[k + WIDTH], offsets[k + CODES]
-        values, step = offsets[k + VALUES], offsets[k + VALUE_STEP]
-        if run and not codes and step == 8:
-            for i in range(0, count, LANES):
-                store(
-                    raw,
-                    first,
-                    i,
-                    load(raw, first, i) + fetch((values + 8 * (start + i), 8, run - i)),
-                )
-                prefetch(values + 8 * (start + run + i))
-        elif run and not values and width <= FEW_LEVELS:
-            for level in range(width):
-                for i in range(run):
-                    raw[first + level, i] += codes_at(codes)[start + i] == level
-        else:
+        first, width, codes = offsets[k + COLUMN], offsets[k + WIDTH], offsets[k + CODES]
+        values, step, j = offsets[k + VALUES], offsets[k + VALUE_STEP], source.ones + first
+        is_alone = first >= free and not (codes and values)
+        _centred_zeros(source, free, first if is_alone else first + width, count, raw)
+        free = max(free, first + width)
+        if not is_alone:
             for i in range(count):
                 code = codes_at(codes)[row_ids[i]] if codes else 0
                 value = read(values + step * row_ids[i], 8) if values else 1.0
-                raw[np.uint64(first + max(code, 0)), i] += value * (code >= 0)
+                raw[np.uint64(j + max(code, 0)), i] += value * (code >= 0)
+        elif values:
+            _read_column(
+                (values, step, np.int64(8)), source.centres[0, first], run, count, row_ids, raw, j
+            )
+        elif width:
+            _read_column((codes, np.int64(4), np.int64(INTEGERS)), 0.0, run, count, row_ids, raw, j)
+            for level in range(width - 1, -1, -1):
+                centre = source.centres[0, first + level]
+                for i in range(0, count, LANES):
+                    store(raw, j + level, i, (load(raw, j, i) == level) - centre)
+    _centred_zeros(source, free, source.p, count, raw)
 
 
 @helper
-def _read_values(
-    values: Floats, start: int, count: int, centre: float, out: Floats, j: int
-) -> None:
-    address = np.int64(values.ctypes.data) + 8 * start
-    for i in range(0, whole_steps(count), LANES):
-        store(out, j, i, fetch((address + 8 * i, 8, count - i)) - centre)
+def _column_of(values: Floats) -> Column:
+    return np.int64(values.ctypes.data), np.int64(8), np.int64(8)  # type: ignore[return-value]
 
 
 @helper
@@ -223,12 +229,17 @@ def _prefetch_rows(source: Source, count: int, row_ids: Indices) -> None:
 
 @helper
 def after(source: Source, start: int, count: int) -> Ahead:
-    """Return where the tile after next lies in memory."""
-    address = source.address + (start + 2 * count) * source.row_step
-    if source.row_step == source.itemsize:
-        return address, source.column_step, source.itemsize, source.p
-    share = source.row_step // max(source.p, 1)
-    return address, count * share, share, source.p
+    """Return the memory to prefetch while a tile is worked on. `fill` has its own share of it."""
+    address, step = source.address, source.row_step
+    if step == source.itemsize:
+        return address + (start + 2 * count) * step, source.column_step, step, source.p
+    share = step // max(2 * source.p, 1)
+    return (
+        address + (start + 2 * count) * step - count * share * source.p,
+        count * share,
+        share,
+        source.p,
+    )
 
 
 @helper(shared=True)
@@ -238,9 +249,11 @@ def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -
     Returns the count after padding. The padding rows weigh nothing.
     """
     _, tile, raw, scratch, row_ids, _, lookups = tiles
-    padded, last, one = whole_steps(count), source.ones + source.p, splat(1.0)
+    padded, run, one = whole_steps(count), 0 if len(picks) else count, splat(1.0)
     for i in range(padded):
-        row_ids[i] = start + min(i, count - 1)
+        row_ids[i] = start + i
+    for i in range(count, padded):
+        row_ids[i] = start + count - 1
     if len(picks):
         for i in range(padded):
             row_ids[i] = picks[np.uint64(row_ids[i])]
@@ -248,29 +261,24 @@ def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -
     if source.row_step == COMPRESSED:
         _read_compressed(source, padded, row_ids, raw)
     elif source.row_step == CODED:
-        run = 0 if len(picks) else count
-        _centred_zeros(source, padded, raw)
-        _read_coded(source.offsets, source.ones, run, padded, row_ids, raw)
+        _read_coded(source, run, padded, row_ids, raw)
         read_large(source.large, run, padded, row_ids, lookups)
-    elif source.row_step == source.itemsize and not len(picks):
-        _read_columns(source, start, count, raw)
-    elif source.column_step == source.itemsize:
-        _read_rows(source, padded, not len(picks), row_ids, raw)
+    elif source.column_step == source.itemsize != source.row_step:
+        _read_rows(source, run, padded, row_ids, raw)
     else:
-        _read_scattered(source, padded, row_ids, raw)
+        for j in range(source.p):
+            column = source.address + source.offsets[j], source.row_step, source.itemsize
+            _read_column(column, source.centres[0, j], run, padded, row_ids, raw, source.ones + j)
 
     for i in range(0, padded, LANES):
         store(scratch, WEIGHT, i, one)
         if source.ones:
             store(raw, 0, i, one)
-    if len(picks):
-        for i in range(count):
-            raw[last, i] = source.y[row_ids[i]] - source.y_centre
-            scratch[WEIGHT, i] = source.weights[row_ids[i]] if len(source.weights) else 1.0
-    else:
-        _read_values(source.y, start, count, source.y_centre, raw, last)
-        if len(source.weights):
-            _read_values(source.weights, start, count, 0.0, scratch, np.int64(WEIGHT))
+    last = source.ones + source.p
+    _read_column(_column_of(source.y), source.y_centre, run, padded, row_ids, raw, last)
+    if len(source.weights):
+        weights = _column_of(source.weights)
+        _read_column(weights, 0.0, run, padded, row_ids, scratch, np.int64(WEIGHT))
     for i in range(count, padded):
         scratch[WEIGHT, i] = 0.0
     if len(source.transform):
@@ -283,25 +291,6 @@ def fill(source: Source, picks: Indices, start: int, count: int, tiles: Tiles) -
 def hashed_noise(position: int) -> float:
     """Return a fixed pseudo-random number in (-1, 1) for each row number."""
     bits = np.uint32(np.uint32(position) * np.uint32(0x9E3779B1) + np.uint32(1))
-    bits = np.uint32((bits ^ (bits >> np.uint32(15))) * np.uint32(0x85EBCA77))
-    return np.float64(np.int32(bits ^ (bits >> np.uint32(13)))) / 2.0**31
-
-
-@helper(shared=True)
-def copy_rows(
-    source: Source, tiles: Tiles, count: int, chosen: Indices, first: int, table: Floats
-) -> None:
-    """Write `count` rows of the tile to the start of a `Subset`'s table.
-
-    They are the `chosen` ones of a tile that starts at the row `first`, or if that list is empty,
-    the tile's first rows.
-    """
-    tile, width = tiles.tile, place_of(tiles.lookups, tiles.height - 1) + 1
-    for at in range(count):
-        i = np.uint64(chosen[at] if len(chosen) else at)
-        for j in range(tiles.height):
-            table[at, j] = tile[j, i]
-        position = source.first + (first + chosen[at] if len(chosen) else tiles.row_ids[at])
-        table[at, width] = tiles.scratch[WEIGHT, i]
-        table[at, width + 1], table[at, width + 2] = hashed_noise(position), position
-    spread_out(tiles.lookups, count, chosen, table)
+    # Numba widens each result, and vectors of 64 bits are slow to multiply.
+    bits = np.uint32(np.uint32(bits ^ np.uint32(bits >> np.uint32(15))) * np.uint32(0x85EBCA77))
+    return np.float64(np.int32(bits ^ np.uint32(bits >> np.uint32(13)))) / 2.0**31

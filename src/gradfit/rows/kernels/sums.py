@@ -8,11 +8,13 @@ from gradfit.rows.kernels.lookups import (
     add_in_places,
     add_summaries,
     look_up,
+    new_level_sums,
     new_tabulation,
     place_of,
     split_forms,
     tabulate,
     whole_gram,
+    write_rows,
 )
 from gradfit.rows.kernels.source import (
     FACTOR,
@@ -21,8 +23,8 @@ from gradfit.rows.kernels.source import (
     WEIGHT,
     Source,
     after,
-    copy_rows,
     fill,
+    hashed_noise,
     new_tiles,
 )
 from gradfit.runtime.arrays import Floats, Indices
@@ -76,12 +78,19 @@ def gram(
 
 @kernel
 def take(source: Source, start: int, stop: int, length: int, picks: Indices, out: Floats) -> None:
-    """Copy the picked rows, or all if `picks` is empty, from `start` on into `out`."""
+    """Copy the picked rows, or all if `picks` is empty, from `start` on into a `Subset`'s table."""
     tiles = new_tiles(source, length)
+    height, lookups = tiles.height, tiles.lookups
+    end = place_of(lookups, height - 1) + 1
     for first in range(start, stop, length):
         count = min(length, stop - first)
         fill(source, picks, first, count, tiles)
-        copy_rows(source, tiles, count, tiles.in_order, first, out[first - start :])
+        table = out[first - start :]
+        write_rows(tiles.tile, height, lookups, count, table)
+        for i in range(count):
+            position = source.first + tiles.row_ids[i]
+            table[i, end] = tiles.scratch[WEIGHT, i]
+            table[i, end + 1], table[i, end + 2] = hashed_noise(np.uint32(position)), position
 
 
 @kernel
@@ -162,6 +171,7 @@ def evaluate(
     values, sums = new_tile(len(forms), length), new_tile(len(forms), height * gradients)
     out, totals = np.zeros((len(forms), 2 + width)), np.zeros((len(forms), width))
     own, table = split_forms(forms, lookups)
+    by_level = new_level_sums(lookups, len(forms) * gradients)
     for first in range(start, stop, length):
         padded = fill(source, picks, first, min(length, stop - first), tiles)
         if len(forms) == 1:
@@ -180,9 +190,9 @@ def evaluate(
                     store(values, k, i, weight * load(scratch, SPARE, i))
         if gradients:
             add_products(tile, height, padded, values, len(forms), sums)
-            add_by_level(lookups, padded, values, totals)
+            add_by_level(lookups, padded, values, by_level)
     if gradients:
-        add_in_places(sums, height, lookups, totals)
+        add_in_places(sums, height, lookups, by_level, totals)
     for k in range(len(forms)):
         for j in range(width):
             out[k, 2 + j] = totals[k, j]

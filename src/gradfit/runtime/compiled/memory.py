@@ -1,6 +1,6 @@
 """Reads and calls at raw addresses, for Numba kernels. None checks its bounds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 from numba import types
@@ -22,8 +22,21 @@ from gradfit.runtime.compiled.simd import (
     operation,
     repeat,
     shuffle,
+    square,
     vector,
 )
+
+# This stands in the place of a float's width in bytes, for values that are 32-bit integers.
+INTEGERS = -4
+
+_ELEMENTS = {8: DOUBLE, 4: ir.FloatType(), INTEGERS: INT32}
+_addresses = types.UniTuple(index, LANES)
+
+
+def _as_doubles(builder: Builder, values: Value, element: ir.Type, kind: ir.Type) -> Value:
+    if element == DOUBLE:
+        return values
+    return builder.sitofp(values, kind) if element == INT32 else builder.fpext(values, kind)
 
 
 def _masked_load(builder: Builder, address: Value, element: ir.Type, count: Value) -> Value:
@@ -33,7 +46,7 @@ def _masked_load(builder: Builder, address: Value, element: ir.Type, count: Valu
     name = f"llvm.masked.load.v{LANES}{element.intrinsic_name}.p0"
     pointer = builder.inttoptr(address, kind.as_pointer())
     values = call(builder, name, kind, pointer, INT32(1), wanted, kind(None))
-    return values if element == DOUBLE else builder.fpext(values, VECTOR)
+    return _as_doubles(builder, values, element, VECTOR)
 
 
 def _transposed(builder: Builder, vectors: list[Value]) -> list[Value]:
@@ -50,12 +63,17 @@ def _transposed(builder: Builder, vectors: list[Value]) -> list[Value]:
     return vectors
 
 
-def _for_either_width(builder: Builder, width: Value, emit: Callable[[ir.Type], None]) -> None:
-    """Emit one branch for floats of four bytes, and one for doubles."""
-    with builder.if_else(builder.icmp_signed("==", width, INT64(4))) as branches:
-        for branch, element in zip(branches, (ir.FloatType(), DOUBLE), strict=True):
-            with branch:
-                emit(element)
+def _for_each_width(
+    builder: Builder, width: Value, emit: Callable[[ir.Type], None], widths: Sequence[int] = (8, 4)
+) -> None:
+    """Emit a branch for each of the widths that the values may have."""
+    if len(widths) == 1:
+        return emit(_ELEMENTS[widths[0]])
+    with builder.if_else(builder.icmp_signed("==", width, INT64(widths[0]))) as (then, otherwise):
+        with then:
+            emit(_ELEMENTS[widths[0]])
+        with otherwise:
+            _for_each_width(builder, width, emit, widths[1:])
 
 
 @operation(types.void, index)
@@ -67,20 +85,20 @@ def prefetch(builder: Builder, address: Value) -> None:
 
 @operation(types.float64, index, index)
 def read(builder: Builder, address: Value, width: Value) -> Value:
-    """Return the float of `width` bytes at a raw address, as a double."""
+    """Return the value of `width` bytes at a raw address, as a double."""
     result = cgutils.alloca_once(builder, DOUBLE)
 
     def emit(element: ir.Type) -> None:
         value = builder.load(builder.inttoptr(address, element.as_pointer()), align=1)
-        builder.store(value if element == DOUBLE else builder.fpext(value, DOUBLE), result)
+        builder.store(_as_doubles(builder, value, element, DOUBLE), result)
 
-    _for_either_width(builder, width, emit)
+    _for_each_width(builder, width, emit, list(_ELEMENTS))
     return builder.load(result)
 
 
 @operation(vector, types.UniTuple(index, 3))
 def fetch(builder: Builder, run: list[Value]) -> Value:
-    """Return adjacent floats as a vector, with zeros after them.
+    """Return adjacent values as a vector, with zeros after them.
 
     `run` is their raw address, their width in bytes, and how many of them there are to read.
     """
@@ -90,39 +108,70 @@ def fetch(builder: Builder, run: list[Value]) -> Value:
     def emit(element: ir.Type) -> None:
         builder.store(_masked_load(builder, address, element, count), result)
 
-    _for_either_width(builder, width, emit)
+    _for_each_width(builder, width, emit, list(_ELEMENTS))
     return builder.load(result)
 
 
-@operation(types.void, GIVEN, index, index, GIVEN, index, types.UniTuple(index, 4), vector)
+@operation(_addresses, index, index, GIVEN, index)
+def addresses_of(
+    builder: Builder, address: Value, step: Value, numbers: Array, first: Value
+) -> list[Value]:
+    """Return `address + step * numbers[first:first + LANES]`."""
+    pointers = [numbers.pointer(INT64, builder.add(first, INT64(k))) for k in range(LANES)]
+    return [builder.add(address, builder.mul(builder.load(at), step)) for at in pointers]
+
+
+@operation(types.void, GIVEN, index, index, _addresses, types.UniTuple(index, 3), vector)
 def copy_square(
     builder: Builder,
     tile: Array,
     j: Value,
     i: Value,
-    numbers: Array,
-    first: Value,
+    starts: list[Value],
     run: list[Value],
     centres: Value,
 ) -> None:
     """Transpose `LANES` runs of floats, less `centres`, into `tile[j:j + LANES, i:i + LANES]`.
 
-    `run` is a raw address, a step, the floats' width in bytes, and how many there are to read.
-    Run k starts `numbers[first + k]` steps past that address.
+    `run` is their offset from the `starts`, the floats' width in bytes, and how many there are.
     """
-    address, step, width, count = run
-    lanes = [INT64(k) for k in range(LANES)]
+    offset, width, count = run
 
     def emit(element: ir.Type) -> None:
-        vectors = []
-        for lane in lanes:
-            number = builder.load(numbers.pointer(INT64, builder.add(first, lane)))
-            start = builder.add(address, builder.mul(number, step))
-            vectors.append(builder.fsub(_masked_load(builder, start, element, count), centres))
-        for lane, values in zip(lanes, _transposed(builder, vectors), strict=True):
-            builder.store(values, tile.pointer(VECTOR, builder.add(j, lane), i), align=8)
+        runs = [_masked_load(builder, builder.add(at, offset), element, count) for at in starts]
+        for k, values in enumerate(_transposed(builder, [builder.fsub(v, centres) for v in runs])):
+            builder.store(values, tile.pointer(VECTOR, builder.add(j, INT64(k)), i), align=8)
 
-    _for_either_width(builder, width, emit)
+    _for_each_width(builder, width, emit)
+
+
+@operation(square)
+def zero_square(builder: Builder) -> list[Value]:
+    return [VECTOR(None)] * LANES
+
+
+@operation(square, square, _addresses, GIVEN, index, index)
+def add_runs(
+    builder: Builder, sums: list[Value], starts: list[Value], factors: Array, j: Value, i: Value
+) -> list[Value]:
+    """Add the doubles at each `starts[k]`, times `factors[j, i + k]`, to `sums[k]`."""
+    added = []
+    for k, (total, start) in enumerate(zip(sums, starts, strict=True)):
+        factor = repeat(builder, builder.load(factors.pointer(DOUBLE, j, builder.add(i, INT64(k)))))
+        values = builder.load(builder.inttoptr(start, VECTOR.as_pointer()), align=8)
+        added.append(call(builder, f"llvm.fmuladd.v{LANES}f64", VECTOR, factor, values, total))
+    return added
+
+
+@operation(types.void, GIVEN, index, index, square, index)
+def add_transposed(
+    builder: Builder, tile: Array, j: Value, i: Value, vectors: list[Value], count: Value
+) -> None:
+    """Add up to `count` rows of a square's transpose to `tile[j:, i:i + LANES]`."""
+    for k, values in enumerate(_transposed(builder, vectors)):
+        with builder.if_then(builder.icmp_signed("<", INT64(k), count)):
+            pointer = tile.pointer(VECTOR, builder.add(j, INT64(k)), i)
+            builder.store(builder.fadd(builder.load(pointer, align=8), values), pointer, align=8)
 
 
 @operation(types.void, GIVEN, GIVEN, index, index, index, index, index)

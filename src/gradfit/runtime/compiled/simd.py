@@ -95,7 +95,9 @@ def _has_wide_registers() -> bool:
     )
 
 
-LANES = 8 if _has_wide_registers() else 4
+# A processor with wide registers also has twice as many of them.
+IS_WIDE = _has_wide_registers()
+LANES = 8 if IS_WIDE else 4
 VECTOR = ir.VectorType(DOUBLE, LANES)
 LANE_NUMBERS = ir.VectorType(INT64, LANES)(list(range(LANES)))
 
@@ -114,7 +116,7 @@ class _VectorModel(models.PrimitiveModel):
 
 
 vector = VectorType()
-four_vectors = types.UniTuple(vector, 4)
+four_vectors, square = types.UniTuple(vector, 4), types.UniTuple(vector, LANES)
 
 
 def shuffle(builder: Builder, first: Value, second: Value, lanes: list[int]) -> Value:
@@ -154,7 +156,8 @@ def _arithmetic(name: str) -> Emit:
 
 
 def _comparison(sign: str) -> Emit:
-    return lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(sign, a, b), VECTOR)
+    one, zero = VECTOR([1.0] * LANES), VECTOR(None)
+    return lambda builder, a, b: builder.select(builder.fcmp_ordered(sign, a, b), one, zero)
 
 
 def _choice(sign: str) -> Emit:
@@ -167,6 +170,7 @@ for _function, _emit in {
     operator.sub: _arithmetic("fsub"),
     operator.mul: _arithmetic("fmul"),
     operator.truediv: _arithmetic("fdiv"),
+    operator.eq: _comparison("=="),
     operator.gt: _comparison(">"),
     operator.lt: _comparison("<"),
     operator.le: _comparison("<="),
@@ -206,14 +210,30 @@ def greatest(builder: Builder, value: Value) -> Value:
     return _reduce(builder, _choice(">"), value)
 
 
+def _set_lanes(builder: Builder, bits: Value) -> Value:
+    """Look up the numbers of the bits that are set, which then come first in a vector."""
+    lists = [sorted(range(LANES), key=lambda k: ~case >> k & 1) for case in range(2**LANES)]
+    kind = ir.ArrayType(LANE_NUMBERS.type, len(lists))
+    table = builder.module.globals.get("set_lanes") or cgutils.global_constant(
+        builder, "set_lanes", kind(list(map(LANE_NUMBERS.type, lists)))
+    )
+    return builder.load(builder.gep(table, [INT64(0), bits]))
+
+
 @operation(index, vector, index, GIVEN, index)
 def list_lanes(builder: Builder, flags: Value, first: Value, out: Array, found: Value) -> Value:
-    """Write `first` plus each flagged lane to `out[found:]`, and return the new length."""
-    chosen = builder.fcmp_ordered(">", flags, VECTOR(None))
-    numbers = builder.add(LANE_NUMBERS, repeat(builder, first))
-    name = f"llvm.masked.compressstore.v{LANES}i64"
-    call(builder, name, ir.VoidType(), numbers, out.pointer(INT64, found), chosen)
+    """Write `first` plus each flagged lane to `out[found:]`, and return the new length.
+
+    All of `out[found:found + LANES]` may be written to, so `out` must have room for that.
+    """
+    chosen, end = builder.fcmp_ordered(">", flags, VECTOR(None)), out.pointer(INT64, found)
     bits = builder.zext(builder.bitcast(chosen, ir.IntType(LANES)), INT64)
+    if IS_WIDE:
+        numbers = builder.add(LANE_NUMBERS, repeat(builder, first))
+        call(builder, f"llvm.masked.compressstore.v{LANES}i64", ir.VoidType(), numbers, end, chosen)
+    else:  # LLVM would branch on each lane.
+        numbers = builder.add(_set_lanes(builder, bits), repeat(builder, first))
+        builder.store(numbers, out.pointer(numbers.type, found), align=8)
     return builder.add(found, builder.ctpop(bits))
 
 

@@ -11,6 +11,7 @@ from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.jit import helper
 from gradfit.runtime.compiled.memory import prefetch
 from gradfit.runtime.compiled.simd import (
+    IS_WIDE,
     LANES,
     add_totals,
     fma_four,
@@ -23,6 +24,8 @@ from gradfit.runtime.compiled.simd import (
 )
 
 STEP = 4 * LANES
+# A block of sums has four vectors for each of this many rows. More would not stay in registers.
+DEPTH = 4 if IS_WIDE else 2
 
 # The next tile will read runs of memory of equal length. This holds the first run's address, the
 # bytes from one run to the next, the bytes for each row in a run, and the number of runs.
@@ -63,26 +66,24 @@ def nothing_ahead(tile: Floats) -> Ahead:
 
 @helper
 def apply_transform(transform: Floats, tile: Floats, count: int, out: Floats, ahead: Ahead) -> None:
-    """Set `out = transform @ tile`, two or four rows at a time. The last fills the padding."""
-    zero = splat(0.0)
-    last = len(transform) - 1
+    """Set `out = transform @ tile`, a few rows at a time. The last fills the padding."""
+    zero, last = splat(0.0), len(transform) - 1
     for i in range(0, count, STEP):
-        for k in range(0, last + 1, 4):
+        for k in range(0, last + 1, DEPTH):
             k1, k2, k3 = min(k + 1, last), min(k + 2, last), min(k + 3, last)
             s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
-            address = ahead[0] + (i + k % 8 // 4 * STEP // 2) * ahead[2]
+            address = ahead[0] + (i + k // DEPTH % 2 * STEP // 2) * ahead[2]
             for j in range(transform.shape[1]):
                 prefetch(address + j * ahead[1])
-                prefetch(address + j * ahead[1] + STEP // 4 * ahead[2])
                 column = load_along(tile, j, i)
                 s0 = fma_four(splat(transform[k, j]), column, s0)
                 s1 = fma_four(splat(transform[k1, j]), column, s1)
-                if k2 > k1:
+                if IS_WIDE and k2 > k1:
                     s2 = fma_four(splat(transform[k2, j]), column, s2)
                     s3 = fma_four(splat(transform[k3, j]), column, s3)
             store_along(out, k, i, s0)
             store_along(out, k + 1, i, s1)
-            if k2 > k1:
+            if IS_WIDE and k2 > k1:
                 store_along(out, k + 2, i, s2)
                 store_along(out, k + 3, i, s3)
 
@@ -105,28 +106,30 @@ def add_column_sums(
 def _add_block(
     left: Floats, j: int, right: Floats, k: int, count: int, out: Floats, ahead: tuple[int, int]
 ) -> None:
-    """Add `left[j:j + 4] @ right[k:k + 4].T` to that block of `out`, and prefetch one run."""
+    """Add `left[j:j + DEPTH] @ right[k:k + 4].T` to that block of `out`, and prefetch one run."""
     zero = splat(0.0)
     s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
     for i in range(0, count, LANES):
         prefetch(ahead[0] + i * ahead[1])
-        factors, columns = load_down(left, j, i), load_down(right, k, i)
-        s0 = fma_four(factors[0], columns, s0)
-        s1 = fma_four(factors[1], columns, s1)
-        s2 = fma_four(factors[2], columns, s2)
-        s3 = fma_four(factors[3], columns, s3)
+        columns = load_down(right, k, i)
+        s0 = fma_four(load(left, j, i), columns, s0)
+        s1 = fma_four(load(left, j + 1, i), columns, s1)
+        if IS_WIDE:
+            s2 = fma_four(load(left, j + 2, i), columns, s2)
+            s3 = fma_four(load(left, j + 3, i), columns, s3)
     add_totals(out, j, k, s0)
     add_totals(out, j + 1, k, s1)
-    add_totals(out, j + 2, k, s2)
-    add_totals(out, j + 3, k, s3)
+    if IS_WIDE:
+        add_totals(out, j + 2, k, s2)
+        add_totals(out, j + 3, k, s3)
 
 
 @helper
 def add_gram(tile: Floats, height: int, count: int, out: Floats, ahead: Ahead) -> None:
     """Add `tile @ tile.T` to the lower triangle of `out`."""
     run = 0
-    for j in range(0, height, 4):
-        for k in range(0, j + 1, 4):
+    for k in range(0, height, 4):
+        for j in range(k, height, DEPTH):
             address = ahead[0] + min(run, ahead[3] - 1) * ahead[1]
             run += 1
             _add_block(tile, j, tile, k, count, out, (address, ahead[2]))
@@ -137,7 +140,7 @@ def add_products(
     tile: Floats, height: int, count: int, factors: Floats, sets: int, out: Floats
 ) -> None:
     """Add `factors[:sets] @ tile.T` to `out[:sets]`."""
-    for j in range(0, sets, 4):
+    for j in range(0, sets, DEPTH):
         if j + 1 == sets:
             add_column_sums(tile, height, count, factors, j, out[j:])
             return

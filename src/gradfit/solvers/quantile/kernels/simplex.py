@@ -105,7 +105,7 @@ def begin(table: Floats, quantile: float, linear: Floats, coef: Floats) -> Simpl
     columns, state = new_tile(width, n), new_tile(np.int64(SLOT), n)
     tile, working = new_tile(width, size), new_tile(np.int64(SLOT), size)
     edges, work = new_tile(width, width), new_tile(np.int64(PRODUCT), width)
-    basic, listed = np.empty(width, np.int64), np.empty(n, np.int64)
+    basic, listed = np.empty(width, np.int64), np.empty(n + LANES, np.int64)
     for first in range(0, n, 32):
         for j in range(width):
             for i in range(first, min(first + 32, n)):
