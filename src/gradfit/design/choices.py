@@ -38,9 +38,8 @@ class Choices(TableOptions):
     n_jobs: int | None = None
     absorbs: bool = False  # If this is true, a category with many levels becomes a fixed effect.
     scale: Scale | None = None  # The quantiles are fitted on this scale of the target.
-    # If terms were chosen for a bare target, these are they, with why any column has none.
-    terms: tuple[Source, ...] | None = None
-    left_out: Mapping[str, str] = frozendict()
+    terms: tuple[Source, ...] | None = None  # These were chosen for a bare target.
+    left_out: Mapping[str, str] = frozendict()  # These columns are ruled out, each with its reason.
     time: str | None = None  # Plots go along this column, or else along `holdout_by`.
     clusterings: tuple[Clustering, ...] = ()
     ways: Ways = field(default_factory=dict)  # These are the texts and arrays that `cluster` has.

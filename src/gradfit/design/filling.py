@@ -15,13 +15,13 @@ import numpy as np
 
 from gradfit.design.account import TRAIN
 from gradfit.design.matrix import plotted_rows
-from gradfit.design.profiles import hashed
 from gradfit.design.roles import Usable
 from gradfit.design.terms.formula import Plan
 from gradfit.design.terms.knots import sampled_rows
 from gradfit.design.terms.sources import Absence, as_column
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.tables.column import Kind
+from gradfit.tables.sketches import hashed
 
 # If a table has more rows than the first of these and all are fitted, a column that lacks nothing
 # has the mean of as many as the second. To read it all would take a third as long as the fit.

@@ -198,7 +198,7 @@ def split_groups(table: Table, choices: Choices) -> Split:
     if (target := planned.plan.target) and target.is_column and header.find(target.text) in by:
         raise OptionError(f"{shown(target.text)} is the target, so it cannot mark the groups.")
     needs = needs_of(header, planned, choices)
-    blocks, sizes = table.typed_blocks(needs.wanted)
+    blocks, sizes, _ = table.typed_blocks(needs.wanted)
     coded, starts = blocks.through(partial(_coded, by)), [0, *accumulate(sizes)]
     tally = _merged(coded.map(partial(_tally, by, choices.where, needs)), choices)
     labels, groups = _in_order(table, by, list(tally.inside))

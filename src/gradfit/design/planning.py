@@ -36,7 +36,7 @@ class Planned(NamedTuple):
 
 def plan_for(header: Block, choices: Choices, unfit: Mapping[str, str] = frozendict()) -> Planned:
     """`unfit` has the reason for each optional column whose values have ruled it out."""
-    left_out, optional = dict[str, str](), list[str]()
+    left_out, optional, unfit = dict[str, str](), list[str](), {**choices.left_out, **unfit}
     categorical = set(names_of(choices.categorical, header))
     dropped = set(names_of(choices.drop, header))
     clusters = choices.cluster_columns
@@ -143,6 +143,20 @@ def _column_uses(header: Block, plan: Plan, categorical: set[str]) -> dict[str, 
     for name, as_category in named:
         uses[name] = uses.get(name, True) and as_category
     return {name: only or header.resolve(name) in categorical for name, only in uses.items()}
+
+
+def dispensable(header: Block, planned: Planned, choices: Choices) -> list[str]:
+    """List the optional columns that serve nothing else, and that all the rows can speak for."""
+    if choices.where is not None or choices.frequencies is not None or not planned.optional:
+        return []
+    named = {header.resolve(name) for name in (choices.holdout_by, choices.time) if name}
+    if planned.plan.is_formula:  # It may name a column that its dot stands for too.
+        try:
+            narrowest = plan_for(header, choices, dict.fromkeys(planned.optional, ""))
+        except OptionError:
+            return []
+        named.update(map(header.resolve, narrowest.uses))
+    return [name for name in planned.optional if name not in named]
 
 
 class Needs(NamedTuple):

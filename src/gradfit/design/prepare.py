@@ -17,8 +17,9 @@ from gradfit.design.completeness import seemingly_complete, with_complete_column
 from gradfit.design.extras import EXTRAS
 from gradfit.design.gathering import gathered, lack_of_memory
 from gradfit.design.knot_samples import notes_on_gaps
-from gradfit.design.planning import Planned, needs_of, plan_for
+from gradfit.design.planning import Planned, dispensable, needs_of, plan_for
 from gradfit.design.prepared import Designer, Findings, Prepared, design_of
+from gradfit.design.profiles import reasons_for
 from gradfit.design.roles import Assigned, Usable, assign_roles, keep_usable
 from gradfit.design.survey import Survey
 from gradfit.design.terms.learning import learn_effects
@@ -55,7 +56,12 @@ def surveyed(
     header = table.header
     # A table in memory reads each column when it is asked for.
     wanted = Wanted([*widest.uses]) if table.in_memory else needs_of(header, widest, choices).wanted
-    blocks, sizes = table.typed_blocks(wanted)
+    blocks, sizes, identifiers = table.typed_blocks(
+        wanted._replace(optional=dispensable(header, widest, choices))
+    )
+    if identifiers:
+        choices = replace(choices, left_out={**choices.left_out, **reasons_for(identifiers)})
+        widest, wanted = plan_for(header, choices), wanted.without(identifiers)
     assigned, holdout = assign_roles(header, blocks, sizes, choices)
     # Blocks in a store have a thread each already.
     scan = partial(with_complete_columns, wanted.names, choices.n_jobs if table.in_memory else 1)

@@ -1,11 +1,11 @@
 """Which columns a bare target leaves out for their values: the empty, constant and identifiers.
 
-The profiles of many blocks merge in memory that does not grow. Different values are then counted by
-their smallest hashes (Bar-Yossef and others 2002): exactly if there are few, and otherwise to 1%.
+The profiles of many blocks merge in memory that does not grow, since a sketch then counts their
+different values.
 """
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,14 +19,14 @@ from gradfit.runtime.arrays import Flags, Floats
 from gradfit.runtime.frequencies import size_of
 from gradfit.tables.column import Column, levels_at
 from gradfit.tables.column_type import names_an_identifier
+from gradfit.tables.identifiers import Identifier
 from gradfit.tables.numbering import distinct_in
+from gradfit.tables.sketches import HASHES, Hashes, count_in, hashed
 
 # A column that is mostly missing is filled if it has this many values. Fewer give a wild slope.
 FEW_VALUES = 20
 # This many rows are enough to see that most columns are not constant.
 GLANCE = 64
-# A sketch keeps this many hashes. Its relative error is one over the square root of that.
-HASHES = 8192
 # Text with more different values than this is free text, if this share of them come only once.
 MANY_TEXTS, LONE_SHARE = 5000, 0.8
 # A counter has a new value in at least this share of its rows.
@@ -41,7 +41,7 @@ class Profile(NamedTuple):
     first: float | str | None  # This is the first value that is there, if any is.
     varies: bool
     distinct: int = 0  # Different values are counted only if they could be identifiers.
-    hashes: NDArray[np.uint64] | None = None  # These take the place of that count in a sketch.
+    hashes: Hashes | None = None  # These take the place of that count in a sketch.
     # Each different value, or each hash of a sketch, is flagged here if just one row has it.
     is_lone: Flags | None = None
     ends: tuple[float, float] | None = None  # A possible counter has its least and greatest value.
@@ -76,8 +76,7 @@ class Profile(NamedTuple):
         if not distinct and self.hashes is None:
             return None
         if self.hashes is not None and (distinct := len(self.hashes)) == HASHES:
-            estimate = float(f"{(HASHES - 1) * 2.0**64 / float(self.hashes[-1]):.2g}")
-            distinct, about = min(int(estimate), present), "about "
+            distinct, about = min(count_in(self.hashes), present), "about "
         values = f"{about}{distinct:,} different values"
         if self.ends is not None:
             least, most = self.ends
@@ -118,11 +117,12 @@ def merged_profiles(earlier: Profiles, later: Profiles) -> Profiles:
     return {name: earlier[name].merged(later[name]) for name in later}
 
 
-def hashed(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """Mix the bits of each value. Different values stay different."""
-    for factor in 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0x9E3779B97F4A7C15:
-        bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(factor)
-    return bits
+def reasons_for(identifiers: Mapping[str, Identifier]) -> dict[str, str]:
+    """Say why to leave out the columns that a table has recognised by itself."""
+    return {
+        name: str(Profile(one.rows, 0, None, True, hashes=one.sketch).reason())
+        for name, one in identifiers.items()
+    }
 
 
 def _profile(

@@ -85,6 +85,6 @@ def rows_chosen(table: Table, choices: Choices) -> Iterator[tuple[Label, Blocks[
 
 def _chosen(table: Table, choices: Choices) -> Blocks[Selection]:
     header, planned = table.header, plan_for(table.header, choices)
-    blocks, sizes = table.typed_blocks(needs_of(header, planned, choices).wanted)
+    blocks, sizes, _ = table.typed_blocks(needs_of(header, planned, choices).wanted)
     assigned, _ = assign_roles(header, blocks, sizes, choices)
     return training_rows(keep_usable(assigned, planned, choices))

@@ -1,7 +1,7 @@
 """The blocks that every step on a table maps over, and where they come from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from gradfit.runtime.blocks.budget import Budget
 from gradfit.runtime.blocks.series import Series
 from gradfit.runtime.blocks.store import Store
 from gradfit.tables.block import Block
+from gradfit.tables.identifiers import Identifier
 from gradfit.tables.part import Hints
 
 # A block has at least this many rows, however small the budget.
@@ -25,6 +26,12 @@ class Wanted(NamedTuple):
     levels: frozenset[str] = frozenset()  # These are used only as categories.
     as_written: frozenset[str] = frozenset()  # These keep their cells, whatever they seem to be.
     width: int = 0  # If it is not zero, blocks are sized as if there were this many columns.
+    optional: Sequence[str] = ()  # Any of these that identifies the rows is left unread.
+
+    def without(self, names: Collection[str]) -> Wanted:
+        """Leave some columns out of blocks that keep their size."""
+        kept = [name for name in self.names if name not in names] or self.names
+        return self._replace(names=kept, width=self.width or len(self.names))
 
     @property
     def as_text(self) -> frozenset[str]:
@@ -67,6 +74,14 @@ class Held[T]:
 
 
 type Blocks[T] = Held[T] | Store
+
+
+class Typed(NamedTuple):
+    """Blocks that agree on what each column holds."""
+
+    blocks: Blocks[Block]
+    sizes: list[int]
+    identifiers: dict[str, Identifier]  # These optional columns were left unread.
 
 
 def computed_once[T, U](blocks: Blocks[T], work: Callable[[T], U]) -> Blocks[U]:

@@ -12,6 +12,8 @@ from gradfit.tables.column import CodedColumn, Column
 
 # This word joiner cannot be seen. It sets a quoted word apart wherever that must be plain text.
 QUOTED_MARK = "\u2060"
+# If more than so many of so many first cells differ, there are some 20,000 different ones or more.
+FIRST_DISTINCT, FIRST_CELLS = 1000, 1024
 
 
 class Quoted(str):
@@ -45,6 +47,10 @@ class Coded:
         """The number of rows that have each text."""
         return np.bincount(self.codes, minlength=len(self.texts))
 
+    def may_hold(self, sign: str) -> bool:
+        """Tell whether some cell has this character."""
+        return sign in "".join(self.texts)
+
     def __len__(self) -> int:
         return len(self.codes)
 
@@ -57,6 +63,13 @@ class Coded:
 
 
 Raw = Column | Coded | Sequence[str]
+
+
+def seem_distinct(cells: Coded | Sequence[str]) -> bool:
+    """Tell whether there are many cells, and the first of them nearly all differ."""
+    if isinstance(cells, Coded):
+        return len(cells) >= FIRST_CELLS and int(cells.codes[:FIRST_CELLS].max()) >= FIRST_DISTINCT
+    return len(set(cells[:FIRST_CELLS])) > FIRST_DISTINCT
 
 
 def as_cells(raw: Raw) -> Coded:

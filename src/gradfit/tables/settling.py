@@ -9,13 +9,20 @@ from typing import NamedTuple
 
 from gradfit.runtime.blocks.store import Store
 from gradfit.tables.block import Block
-from gradfit.tables.block_store import BlockSource, Wanted
+from gradfit.tables.block_store import BlockSource, Typed, Wanted
 from gradfit.tables.cells.locale_format import MARKS, ORDERS
 from gradfit.tables.column import Column
 from gradfit.tables.column_type import ColumnType, TypeEvidence, examine, reconcile
+from gradfit.tables.identifiers import (
+    identifiers_among,
+    merged_sketches,
+    sketches_in,
+    suspects_in,
+)
 from gradfit.tables.part import Hints, Part, Proofs
 from gradfit.tables.raw import Raw, as_cells
 from gradfit.tables.reading import Reading
+from gradfit.tables.sketches import Hashes
 
 
 class _Report(NamedTuple):
@@ -30,22 +37,38 @@ class _Report(NamedTuple):
     skipped: Counter[str]
     mended: Counter[str]
     hints: Hints
+    sketches: dict[str, Hashes]
 
 
-def settle(source: BlockSource, wanted: Wanted) -> tuple[Store, list[int]]:
-    """Return a store of `Block`s and their sizes. The header gets their notes and skipped records.
+def settle(source: BlockSource, wanted: Wanted) -> Typed:
+    """Return a store of `Block`s. The header gets their notes and skipped records.
 
     Blocks are read again in every pass if that is cheap, and are otherwise parsed and kept.
     """
-    header = source.header
-    store, sizes = source.parts(wanted)
+    if names := [name for name in wanted.optional if name not in source.typed]:
+        first = source.parts(wanted._replace(names=names, width=len(wanted.names)))[0]
+        (names,) = first.map(partial(suspects_in, names, source.header.reading), only=[0])
+    return _settled(source, wanted._replace(optional=names))
+
+
+def _settled(source: BlockSource, wanted: Wanted) -> Typed:
+    """The optional columns are only sketched. Any that is no identifier is then read after all."""
+    header, given = source.header, wanted
+
+    def outcome(parts: Store, reports: list[_Report], sizes: list[int]) -> Typed:
+        sketches = merged_sketches([report.sketches for report in reports])
+        if len(found := identifiers_among(sketches, sum(sizes))) < len(wanted.optional):
+            return _settled(source, given._replace(optional=list(found)))
+        return Typed(_typed(header, parts, reports, _types(header, reports, wanted)), sizes, found)
+
+    store, sizes = source.parts(wanted.without(wanted.optional))
     if sizes is not None and (reports := _unless_parsed(source, wanted, store)) is not None:
-        return _typed(header, store, reports, _types(header, reports, wanted)), sizes
-    disputed = frozenset[str]()
+        return outcome(store, reports, sizes)
+    store, disputed = source.parts(wanted)[0] if wanted.optional else store, frozenset[str]()
     while True:
         kept, reports = store.kept(partial(_examined, wanted, disputed, header.reading))
         if _revises_layout(source, reports):
-            return settle(source, wanted)
+            return _settled(source, wanted)
         types = _types(header, reports, wanted)
         # Where text has won, blocks that were taken for numbers have lost how they were written.
         lost = {
@@ -57,7 +80,7 @@ def settle(source: BlockSource, wanted: Wanted) -> tuple[Store, list[int]]:
         doubts = {name for name in types if _is_disputed(_evidence(reports, name))}
         doubts = doubts - lost if header.parts[0].delimiter else set()
         if not lost and doubts <= disputed:
-            return _typed(header, kept, reports, types), [report.n for report in reports]
+            return outcome(kept, reports, [report.n for report in reports])
         wanted, disputed = wanted._replace(levels=wanted.levels | lost), disputed | doubts
         again = wanted._replace(as_written=wanted.as_written | disputed)
         store = source.parts(again)[0].follow(kept)
@@ -83,13 +106,14 @@ def _examined(
 ) -> tuple[Part, _Report]:
     """Return the part with only the wanted columns, in a form that can be pickled, and a report."""
     block, columns, evidence = Block([part], reading), list[Raw](), dict[str, TypeEvidence]()
-    for name in wanted.names:
+    names = [name for name in wanted.names if name not in wanted.optional]
+    for name in names:
         (raw,) = block.raw(name)
         raw = raw if isinstance(raw, Column) and name not in disputed else as_cells(raw)
         context, as_levels = block.context(part, name), name in wanted.levels
         evidence[name], parsed = examine(name, raw, part.source, context, as_levels)
         columns.append(raw if name in wanted.as_written else parsed)
-    kept = Part(part.source, wanted.names, part.n, columns.__getitem__, part.place)
+    kept = Part(part.source, names, part.n, columns.__getitem__, part.place)
     kept.delimiter, kept.is_hand_typed = part.delimiter, part.is_hand_typed
     kept.extras = part.extras
     proofs = {choices: set(kept.proves(choices)) for choices in (MARKS, ORDERS)}
@@ -109,6 +133,7 @@ def _examined(
         part.skipped,
         part.mended,
         part.hints(),
+        sketches_in(wanted.optional, reading, part),
     )
 
 

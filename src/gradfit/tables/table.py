@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from gradfit.errors import DataError
 from gradfit.tables.block import Block
-from gradfit.tables.block_store import Blocks, BlockSource, Held, Wanted
+from gradfit.tables.block_store import BlockSource, Held, Typed, Wanted
 from gradfit.tables.cells.locale_format import MARKS, ORDERS
+from gradfit.tables.identifiers import identifiers_in
 from gradfit.tables.part import Part, Proofs
 from gradfit.tables.reading import Reading
 lazy from gradfit.tables.settling import settle
@@ -52,13 +53,16 @@ class Table:
         (names,) = store.map(partial(_date_columns, header.reading), only=[0])
         return names
 
-    def typed_blocks(self, wanted: Wanted) -> tuple[Blocks[Block], list[int]]:
-        """Return blocks that agree on what each column holds, as a fit needs, and their sizes."""
+    def typed_blocks(self, wanted: Wanted) -> Typed:
+        """Return blocks that agree on what each column holds, as a fit needs."""
         header = self.header
-        blocks, sizes = settle(self.source, wanted) if self.source else (Held(header), [header.n])
-        if not any(sizes):
+        if self.source:
+            typed = settle(self.source, wanted)
+        else:
+            typed = Typed(Held(header), [header.n], identifiers_in(header, wanted.optional))
+        if not any(typed.sizes):
             raise DataError(f"{header.source} has no rows.")
-        return blocks, sizes
+        return typed
 
     def map[T](self, work: Callable[[Block], T], wanted: Wanted) -> Iterator[T]:
         """Work on each block in a single pass, which a model's knowledge of the types allows.

@@ -16,7 +16,8 @@ lazy from pyarrow import compute, csv
 from gradfit.runtime.arrays import Codes, Floats
 from gradfit.runtime.threads import map_tasks
 from gradfit.tables.column import DAYS, EXACT, Column, Kind
-from gradfit.tables.raw import Coded, Raw, category_of, levels_of
+from gradfit.tables.packed import PackedCells, encoded
+from gradfit.tables.raw import FIRST_CELLS, FIRST_DISTINCT, Coded, Raw, category_of, levels_of
 lazy from gradfit.tables.kernels import strings
 
 type Array = pa.Array | pa.ChunkedArray
@@ -139,12 +140,12 @@ def _coded(array: Array) -> Coded:
     if not len(array):
         return Coded.of([])
     try:
-        coded = array.cast(pa.large_string()).dictionary_encode("encode")
+        strings = array.cast(pa.large_string())
     except pa.ArrowException:  # Lists, and bytes that are not text, cannot be cast.
         return Coded.of(["" if cell is None else str(cell) for cell in array.to_pylist()])
-    coded = coded.combine_chunks() if hasattr(coded, "chunks") else coded
-    codes = np.frombuffer(coded.indices.buffers()[1], np.int32)[coded.offset :][: len(coded)]
-    return Coded([text or "" for text in coded.dictionary.to_pylist()], codes)
+    if len(array) >= FIRST_CELLS and len(strings[:FIRST_CELLS].unique()) > FIRST_DISTINCT:
+        return PackedCells.of_arrow(strings)
+    return encoded(strings)
 
 
 def frame_strings(array: pa.ChunkedArray) -> Coded:

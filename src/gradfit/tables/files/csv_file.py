@@ -21,6 +21,7 @@ from gradfit.tables.files.encoding import decoded
 from gradfit.tables.files.grid import empty_column_notes, grid_part
 from gradfit.tables.files.packing import unpacked
 from gradfit.tables.files.paths import File
+from gradfit.tables.packed import PackedCells
 from gradfit.tables.part import Hints, Part, length, unread
 from gradfit.tables.raw import Coded, Raw, joined_cells
 lazy from gradfit.runtime.blocks.local import LocalStore, Run
@@ -114,6 +115,8 @@ def _joined_chunks(text: Text) -> tuple[Part, list[Hints]]:
         pieces, field.pieces = field.pieces, []
         if not field.has_cells:
             return pieces[0]
+        if len(packed := [x for x in pieces if isinstance(x, PackedCells)]) == len(pieces):
+            return PackedCells.joined(packed)
         return as_written(k) if used[k] in lost else joined_cells(pieces)
 
     def place(row: int) -> str:

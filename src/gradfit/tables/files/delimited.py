@@ -24,7 +24,7 @@ from gradfit.tables.files.paths import File
 from gradfit.tables.layout.finding import FIRST_ROWS, Found, find_table
 from gradfit.tables.layout.header import Header, starts_comment
 from gradfit.tables.part import length
-from gradfit.tables.raw import Coded, Raw
+from gradfit.tables.raw import QUOTED_MARK, Coded, Raw
 from gradfit.tables.reading import Reading
 lazy from gradfit.tables.files.arrow import read_csv
 
@@ -104,7 +104,8 @@ class Layout(NamedTuple):
         def finished(column: Column | Coded, is_numeric: bool) -> Raw:
             if isinstance(column, Column):
                 return replace(column, locale_format=self.decimal)
-            cells = column if marked is data else Coded(unmarked(column.texts), column.codes)
+            is_marked = marked is not data and column.may_hold(QUOTED_MARK)
+            cells = Coded(unmarked(column.texts), column.codes) if is_marked else column
             return _as_whole_numbers(cells) if is_numeric else cells
 
         return list(map(finished, columns, self.numeric, strict=True))
@@ -175,13 +176,15 @@ def _as_whole_numbers(cells: Coded) -> Raw:
 def _has_strays(columns: Sequence[Column | Coded], header: Header) -> bool:
     """Return whether a row is empty, a comment or the header again, or has misread quotes."""
     coded = [column for column in columns if isinstance(column, Coded)]
-    cells = "\0".join(["", *("\0".join(column.texts) for column in coded)])
-    if "\n" in cells or "\r" in cells or ('"' in cells and re.search('\0 +"', cells)):
+    if any(column.may_hold(sign) for column in coded for sign in "\n\r"):
+        return True
+    quoting = (column.texts for column in coded if column.may_hold('"'))
+    if any(re.search('\0 +"', "\0".join(["", *texts])) for texts in quoting):
         return True
     last_name = [str(cell) for cell in header.cells[-1:] if len(coded) == len(columns)]
     if any(name in map(str.lstrip, coded[-1].texts) for name in last_name):
         return True
-    firsts = first.texts if "#" in cells and isinstance(first := columns[0], Coded) else ()
+    firsts = first.texts if isinstance(first := columns[0], Coded) and first.may_hold("#") else ()
     if header.has_comments and any(starts_comment([text], header.shaper) for text in firsts):
         return True
     is_empty = np.ones(length(columns[0]), bool)

@@ -7,6 +7,7 @@ import numpy as np
 from gradfit.tables.column import Column
 from gradfit.tables.layout.ledger import Entries, Ledger, is_total_word
 from gradfit.tables.layout.totals import FEW_ROWS, OUTSTANDING, subtotals
+from gradfit.tables.packed import PackedCells
 from gradfit.tables.part import Peaks
 from gradfit.tables.raw import Coded, Raw
 
@@ -42,7 +43,9 @@ def peaks_of(ledger: Ledger, load: Callable[[int], Raw], fields: list[int], rows
         at = int(sizes.argmax()) if rows else 0
         found.append((sizes.sum(), sizes[at : at + 1].sum(), at, sizes[:at].sum()))
     worded = (load(k) for k, j in enumerate(fields) if j not in ledger.with_numbers)
-    texts = (Coded.of(cells).texts for cells in worded if not isinstance(cells, Column))
+    texts = (
+        Coded.of(cells).texts for cells in worded if not isinstance(cells, Column | PackedCells)
+    )
     labels = (any(map(is_total_word, each)) for each in texts if len(each) <= MAX_LEVELS)
     sums, largest, rows_before, sums_before = np.reshape(found, (-1, 4)).T
     return Peaks(rows, sums, largest, rows_before, sums_before, any(labels))

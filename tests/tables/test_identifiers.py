@@ -1,0 +1,114 @@
+"""Text that identifies the rows is left out unread, and no other column is."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import gradfit
+from gradfit.tables import packed
+from gradfit.tables.packed import PackedCells
+from gradfit.tables.raw import FIRST_CELLS
+from gradfit.tables.sketches import HASHES, count_in, hashed, sketch_of
+
+ROWS = 24_000
+FORMS = ["frame", "objects", "csv", "parquet", "csv in blocks", "parquet in blocks"]
+
+
+def sales(**columns):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"x": random.normal(size=ROWS), **columns})
+    return table.assign(y=table.x + random.normal(size=ROWS))
+
+
+def fitted(table, form, folder, target="y", **options):
+    if form in ("frame", "objects"):
+        text = dict.fromkeys(table.select_dtypes("str"), object)
+        return gradfit.fit(table.astype(text if form == "objects" else {}), target, **options)
+    path = folder / f"sales.{form.split()[0]}"
+    table.to_csv(path, index=False) if "csv" in form else table.to_parquet(path)
+    with pytest.MonkeyPatch.context() as patch:  # The blocks must have thousands of rows.
+        patch.setattr("gradfit.tables.opening.fit_in_memory", lambda *_: "blocks" not in form)
+        return gradfit.fit(path, target, **options, memory="16MB" if "blocks" in form else None)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_an_identifier_is_left_out(form, tmp_path):
+    table = sales(ticket=[f"T-{7919 * k % ROWS:06}é" if k % 400 else None for k in range(ROWS)])
+    model = fitted(table, form, tmp_path)
+    assert list(model.data.left_out) == ["ticket"]
+    assert "identifier, with about 24,000 different" in model.data.left_out["ticket"]
+    assert model.tidy()["estimate"].to_numpy() == pytest.approx(
+        np.polyfit(table.x, table.y, 1)[::-1]
+    )
+
+
+@pytest.mark.parametrize("form", ["frame", "parquet", "csv", "csv in blocks", "parquet in blocks"])
+def test_its_cells_never_become_strings(form, tmp_path, monkeypatch):
+    def refuse(_):
+        raise AssertionError("The cells were numbered.")
+
+    def short_only(strings, encoded=packed.encoded):
+        return encoded(strings) if len(strings) < FIRST_CELLS else refuse(strings)
+
+    monkeypatch.setattr(packed, "encoded", refuse)
+    monkeypatch.setattr("gradfit.tables.files.arrow.encoded", short_only)
+    model = fitted(sales(ticket=[f"T-{k}" for k in range(ROWS)]), form, tmp_path)
+    assert "identifier, with about" in model.data.left_out["ticket"]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_names_that_repeat_only_later_are_levels(form, tmp_path):
+    table = sales(worker=[f"w{k % 1500}" for k in range(ROWS)])
+    model = fitted(table, form, tmp_path, se=None)
+    within = table[["x", "y"]] - table.groupby("worker")[["x", "y"]].transform("mean")
+    slope = model.tidy().set_index("term")["estimate"]["x"]
+    assert not model.data.left_out
+    assert model.data.rows_read == ROWS
+    assert slope == pytest.approx(within.x @ within.y / (within.x @ within.x))
+
+
+@pytest.mark.parametrize("form", ["frame", "csv in blocks"])
+def test_times_and_prices_are_no_identifiers(form, tmp_path):
+    order = np.random.default_rng(1).permutation(ROWS)
+    times = pd.date_range("2020-01-01", periods=ROWS, freq="h").strftime("%Y-%m-%d %H:%M")
+    model = fitted(sales(at=times, cost=[f"${k / 100:.2f}" for k in order]), form, tmp_path)
+    assert list(model.tidy()["term"]) == ["Intercept", "x", "at", "cost"]
+
+
+def test_a_formula_keeps_a_column_that_it_names_beside_its_dot(tmp_path):
+    table = sales(ticket=[f"T-{k}" for k in range(ROWS)])
+    model = fitted(table, "csv in blocks", tmp_path, "y ~ . + I(ticket == 'T-5')", se=None)
+    assert len(model.tidy()) == 3
+
+
+def random_texts(count):
+    random = np.random.default_rng(2)
+    return ["".join(random.choice(list("aé\0"), random.integers(30))) for _ in range(count)]
+
+
+def test_packed_cells_are_arrows_strings():
+    cells = [None if k % 7 == 0 else text for k, text in enumerate(random_texts(200))]
+    chunks = pa.chunked_array([cells[:50], [], cells[50:]], pa.large_string())[3:]
+    found, wanted = PackedCells.of_arrow(chunks), [cell or "" for cell in cells[3:]]
+    assert list(pickle.loads(pickle.dumps(found))) == wanted
+    assert list(found[5::9]) == wanted[5::9]
+    assert list(found) == list(pickle.loads(pickle.dumps(found))) == wanted
+
+
+def test_just_the_equal_cells_have_equal_hashes():
+    texts = random_texts(3000)
+    pieces = texts[:10], texts[10:]
+    hashes = np.concatenate([PackedCells.of_texts(piece).hashes() for piece in pieces]).tolist()
+    assert len(set(hashes)) == len(set(texts)) == len(set(zip(texts, hashes, strict=True)))
+
+
+@pytest.mark.parametrize("count", [0, 5, HASHES - 1, 20_000, 300_000])
+def test_merged_sketches_count_the_different_values(count):
+    hashes = hashed(np.arange(count, dtype=np.uint64))
+    found = count_in(
+        sketch_of(sketch_of(hashes[: count // 2 + 3]), sketch_of(hashes[count // 3 :]))
+    )
+    assert found == pytest.approx(count, rel=0.04 * (count >= HASHES))
