@@ -172,11 +172,12 @@ def values_in(
     X = recipe.design(selection.columns, block.n, block.place)[0] if is_plain else None
 
     def values_of(start: int, stop: int) -> Floats:
+        is_whole = stop - start == block.n
+        rows = selection if is_whole else selection.at(np.arange(start, stop))
         if X is None:
-            return _checked_values(recipe, unseen, compute, selection.at(np.arange(start, stop)))
-        rows = selection if stop - start == block.n else selection.at(np.arange(start, stop))
+            return _checked_values(recipe, unseen, compute, rows)
         with np.errstate(all="ignore"):
-            values = compute(X[start:stop], rows.columns)
+            values = compute(X if is_whole else X[start:stop], rows.columns)
             if np.isfinite(values.sum()):
                 return values
         doubtful = np.flatnonzero(~np.isfinite(values).all(axis=1))
@@ -202,16 +203,20 @@ def values_in(
 
 
 def _checked_values(recipe: Recipe, unseen: Unseen, compute: Compute, rows: Selection) -> Floats:
-    kept = np.flatnonzero(~rows.missing(complete=recipe.optional)[0])
+    incomplete, missing = rows.missing(complete=recipe.optional)
+    kept = np.flatnonzero(~incomplete) if missing else None
     complete = rows.at(kept).filled(recipe)
     refuse_infinite_columns(complete.columns, complete.place)
     X, lost = recipe.no_rows, np.zeros(0, bool)
     if complete.n:
         X, lost = recipe.design(complete.columns, complete.n, complete.place, unseen)
     computed = compute(X, complete.columns)
+    if np.count_nonzero(lost):
+        computed = np.where(lost[:, None], np.nan, computed)
+    if kept is None:
+        return computed
     values = np.full((rows.n, computed.shape[1]), np.nan)
     values[as_run(kept)] = computed
-    values[kept[lost]] = np.nan
     return values
 
 

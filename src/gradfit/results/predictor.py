@@ -65,8 +65,9 @@ class Predictor:
             rows.refuse_guesses()
         rows.unseen.warn()
         rows.warn_of_rows_left_out()
-        frame = pd.DataFrame(values, rows.header.index, names, copy=False)
-        return frame if len(names) > 1 else frame.iloc[:, 0]
+        if len(names) == 1:
+            return pd.Series(values[:, 0], rows.header.index, name=names[0], copy=False)
+        return pd.DataFrame(values, rows.header.index, names, copy=False)
 
     def predicted_file(
         self,
@@ -132,7 +133,8 @@ class Predictor:
 def _of_data(predict: Callable[[Block], Floats], block: Block) -> Floats:
     """A total or a note has no values, and must not be predicted from those that fill them."""
     values = predict(block)
-    values[block.not_data] = np.nan
+    if not_data := block.not_data:
+        values[not_data] = np.nan
     return values
 
 

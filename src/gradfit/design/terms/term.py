@@ -414,7 +414,7 @@ def advice_on_levels(sources: Sequence[Source]) -> str:
 
 
 def refuse_infinite(name: str, values: Floats, place: Place, advice: str = "") -> None:
-    if not (finite := np.isfinite(values)).all():
+    if np.count_nonzero(finite := np.isfinite(values)) < len(values):
         row = int(finite.argmin())
         cause = "not defined" if np.isnan(values[row]) else "infinite"
         raise DataError(
