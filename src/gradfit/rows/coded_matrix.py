@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 lazy from scipy import sparse
 
-from gradfit.rows.matrices import is_mostly_zeros
+from gradfit.rows.matrices import is_mostly_zeros, steps_between
 from gradfit.runtime.arrays import Codes, Flags, Floats, Indices
 
 # This many values are gathered into one matrix at a time, in at least this many rows.
@@ -187,9 +187,9 @@ def as_matrix(columns: Sequence[Floats]) -> Floats | None:
     """Return a view of them all, if they lie as the columns or the rows of one array would."""
     if len(columns) < 2 or len({column.strides for column in columns}) > 1:
         return None
-    first, steps = columns[0], np.diff([column.ctypes.data for column in columns])
-    shape, strides = (len(first), len(columns)), (first.strides[0], int(steps[0]))
-    if (steps != steps[0]).any() or min(strides) != first.itemsize:
+    first, steps = columns[0], steps_between([column.ctypes.data for column in columns])
+    shape, strides = (len(first), len(columns)), (first.strides[0], min(steps))
+    if len(steps) > 1 or min(strides) != first.itemsize:
         return None
     return np.lib.stride_tricks.as_strided(first, shape, strides, writeable=False)
 

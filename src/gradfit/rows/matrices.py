@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TypeGuard
 
 import numpy as np
@@ -27,9 +28,10 @@ class ColumnList:
         if len({column.strides for column in columns}) > 1:
             columns = [np.ascontiguousarray(column) for column in columns]
         self.columns, self.shape = columns, (n, len(columns))
-        addresses = np.array([column.ctypes.data for column in columns] or [0], np.int64)
-        self.address, self.offsets = int(addresses[0]), addresses - addresses[0]
-        steps = set(np.diff(addresses).tolist())
+        addresses = [column.ctypes.data for column in columns] or [0]
+        self.address = first = addresses[0]
+        self.offsets = np.array([address - first for address in addresses], np.int64)
+        steps = steps_between(addresses)
         # Views of one array are evenly spaced. Otherwise the step is only a hint for prefetching.
         self.strides = (
             columns[0].strides[0] if columns else 8,
@@ -43,6 +45,10 @@ class ColumnList:
         if not self.columns:
             return np.empty(self.shape)[rows]
         return np.array([column[rows] for column in self.columns]).T
+
+
+def steps_between(addresses: list[int]) -> set[int]:
+    return {later - earlier for earlier, later in pairwise(addresses)}
 
 
 def is_sparse(X: object) -> TypeGuard[sparse.csr_array]:

@@ -252,6 +252,10 @@ class Column:
     def _numbered(self, values: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
         """Return the different `values` in the rows that are not missing, and each row's code."""
         if not self.gaps:
+            if self.kind == "flag":  # If it has both values, they are their own codes.
+                codes = values.astype(np.int32)
+                if 0 < np.count_nonzero(codes) < len(codes):
+                    return np.arange(2.0), codes
             return numbered(values)
         places, is_there = np.full(len(values), -1, np.int32), ~self.missing
         distinct, places[is_there] = numbered(values[is_there])
