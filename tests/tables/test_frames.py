@@ -58,10 +58,11 @@ def test_every_type_of_text_gives_one_fit(dtype):
     np.testing.assert_allclose(model.coef_, means[1:] - means[0], atol=1e-12)
 
 
-def test_objects_that_are_equal_but_not_all_text_stay_apart():
-    cells = ["a", 1, True, [1]] * 20
+@pytest.mark.parametrize("other", [1, True, [1], b"a", 2**70, "\ud800"])
+def test_a_late_object_that_is_not_plain_text_is_kept(other):
+    cells = ["a", "b"] * 50 + [other]
     raw = memory_part(pd.DataFrame({"g": pd.Series(cells, dtype=object)})).load(0)
-    assert list(raw) == ["a", "1", "True", "[1]"] * 20
+    assert list(raw) == list(map(str, cells))
 
 
 @pytest.mark.parametrize("n", [0, 50, 40_000])

@@ -8,7 +8,7 @@ category needs no value, since its missing rows are a level.
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -149,7 +149,7 @@ class Filling:
         """Fill the usable rows of a block."""
         rows, names = usable.selection, usable.counts.filled.keys() & self.values.keys()
         filled = {name: rows.columns[name].filled_with(self.values[name]) for name in names}
-        return replace(usable, selection=replace(rows, columns=rows.columns | filled))
+        return usable.with_columns(filled)
 
 
 def _indicators(summaries: Summaries, plan: Plan) -> list[Absence]:

@@ -217,6 +217,15 @@ class Usable:
     def _training(self) -> Selection:
         return self.selection.at(self.rows[TRAIN])
 
+    def with_columns(self, columns: Columns) -> Usable:
+        """Replace some columns. The others need not give up their training rows again."""
+        whole = replace(self.selection, columns=self.selection.columns | columns)
+        usable = replace(self, selection=whole)
+        if training := vars(self).get("_training"):
+            changed = Selection(whole.n, whole.place, columns, {}).at(self.rows[TRAIN]).columns
+            vars(usable)["_training"] = replace(training, columns=training.columns | changed)
+        return usable
+
     def slice(self, k: int, count: int) -> Usable:
         """Take the `k`th of `count` equal stretches of the rows in each role."""
         if count == 1:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import types
 lazy import pandas as pd
 lazy from pyarrow import compute, csv
@@ -156,6 +157,17 @@ def frame_strings(array: pa.ChunkedArray) -> Coded:
         if (coded := _few_strings(whole)) is not None:
             return coded
     return _coded(array)
+
+
+def object_strings(values: NDArray[np.object_]) -> Raw | None:
+    """Convert a column of Python's objects, if each is text or is missing."""
+    try:
+        array = pa.array(values, from_pandas=True)
+    except pa.ArrowException, ValueError, TypeError, OverflowError:
+        return None
+    if not types.is_string(array.type):
+        return None
+    return frame_strings(pa.chunked_array(array.cast(pa.large_string())))
 
 
 def _few_strings(array: pa.LargeStringArray) -> Coded | None:

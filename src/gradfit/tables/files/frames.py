@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
@@ -17,13 +16,13 @@ from gradfit.errors import DataError
 from gradfit.tables.cells.objects import typed
 from gradfit.tables.column import DAYS, Column, whole_numbers
 from gradfit.tables.part import Part, in_row
-from gradfit.tables.raw import Coded, Raw, category_of, levels_of
-lazy from gradfit.tables.files.arrow import frame_strings, raw_column
+from gradfit.tables.raw import Raw, category_of, levels_of
+lazy from gradfit.tables.files.arrow import frame_strings, object_strings, raw_column
 lazy from gradfit.tables.files.parquet import arrow_part
 
 # A sparse matrix is taken as a table up to this size.
 MAX_DENSE_VALUES = 20_000_000
-# A column of this many objects is taken for text at first, if there is text among so many rows.
+# A column of at least this many objects is tried as text, unless so many rows show otherwise.
 MANY_CELLS = 64
 
 
@@ -114,22 +113,19 @@ def _from_array(values: NDArray[Any]) -> Raw:
             return Column("date", (values - np.datetime64(0, "s")) / np.timedelta64(86_400, "s"))
         case "m":
             return Column("number", values / np.timedelta64(86_400, "s"), unit=DAYS)
-    cells = values.tolist()
-    return _as_strings(cells) or typed(["" if _is_missing(cell) else cell for cell in cells])
+    if (texts := _as_strings(values)) is not None:
+        return texts
+    return typed(["" if _is_missing(cell) else cell for cell in values.tolist()])
 
 
-def _as_strings(cells: list[Any]) -> Coded | None:
-    """If every cell is text or is missing, only the different ones need a look."""
-    if len(cells) < MANY_CELLS or not any(type(cell) is str for cell in cells[:MANY_CELLS]):
+def _as_strings(values: NDArray[Any]) -> Raw | None:
+    """Arrow reads objects that are all text or missing many times as quickly as Python does."""
+    if len(values) < MANY_CELLS or values.dtype != object or "pyarrow" not in sys.modules:
         return None
-    with suppress(TypeError):  # A list has no hash.
-        coded = Coded.of(cells)
-        texts = ["" if _is_missing(cell) else cell for cell in coded.texts]
-        if all(type(text) is str for text in texts):
-            merged = Coded.of(texts)
-            is_same = len(merged.texts) == len(texts)
-            return Coded(merged.texts, coded.codes if is_same else merged.codes.take(coded.codes))
-    return None
+    first = values[:MANY_CELLS].tolist()
+    if not all(type(cell) is str or _is_missing(cell) for cell in first):
+        return None
+    return object_strings(values)
 
 
 def _is_missing(cell: object) -> bool:
