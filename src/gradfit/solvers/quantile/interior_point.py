@@ -8,6 +8,7 @@ near the optimum. Where the optimum is not unique, it ends in the middle of the 
 import math
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ import numpy as np
 from gradfit.runtime.arrays import Flags, Floats
 from gradfit.runtime.threads import sum_blocks
 from gradfit.solvers.quantile.kernels import interior_point as kernels
+from gradfit.solvers.quantile.kernels.columns import gram
+from gradfit.solvers.quantile.kernels.interior_point import Limits
 from gradfit.solvers.quantile.normal_equations import (
     RENEWED_COLUMNS,
     AugmentedRows,
@@ -31,6 +34,8 @@ SMALL_STEP = 20_000_000
 STEP_DAMPING, BALANCE_DAMPING = 1e-14, 1e-13
 # This limit is far above the 10 to 40 steps that are usual.
 MAX_STEPS = 300
+# A rough fit has this many steps to cut its duals' imbalance to this share of the smaller bound.
+ROUGH_STEPS, ROUGH_IMBALANCE = 60, 0.1
 # Steps on a renewed normal matrix are given up after this many.
 RENEWED_STEPS = 80
 # Duals with a larger mean imbalance than this belong to no optimum.
@@ -64,58 +69,52 @@ class Iterate:
     imbalance: float = 1.0  # This share of the first duals' imbalance is left.
 
 
-class Limits(NamedTuple):
-    """Steps end after so many, or once the barrier or the objective falls under these values."""
-
-    steps: int
-    barrier: float = 0.0
-    objective: float = -math.inf
-
-
 class TileSteps:
     """Steps for a plain program, which one kernel takes on a transposed copy of its rows."""
 
     def __init__(self, program: Program, start: Floats, scale: float, ratios: Floats) -> None:
         self._program, self._n = program, len(program.rows)
-        self._tile, state, barrier, self.least_objective = kernels.start(
+        self._columns, state, barrier, self.least_objective = kernels.start(
             program.rows.table, start, program.quantile, scale, ratios
         )
         self.first = Iterate(start.copy(), state, barrier)
         self._row_scales = state[kernels.FACTOR, : self._n].copy()
-        self.is_large = self._n * len(start) ** 2 > SMALL_STEP
+        self.is_large = self._n * len(self._columns.filled) ** 2 > SMALL_STEP
         self.renewed: RenewedGram | None = None  # If it is set, it supplies the normal matrices.
 
     def normal_matrix(self, point: Iterate) -> Floats:
         if self.renewed:
-            return self.renewed.at((point.state[kernels.ROOT, : self._n] * self._row_scales) ** 2)
+            roots = point.state[kernels.ROOT, : self._n] * self._row_scales
+            return self.renewed.at(roots * roots).copy()
         width = len(point.coef)
         return sum_blocks(
-            lambda start, stop: kernels.normal_matrix(self._tile, width, point.state, start, stop),
+            lambda start, stop: gram(self._columns, width, point.state, kernels.ROOT, start, stop),
             self._n,
-            width,
+            len(self._columns.filled),
             self._program.n_jobs,
         )
 
     def advance(self, point: Iterate, damping: Floats | None, limits: Limits) -> int:
-        """Take steps with the barrier times `damping` added, and return how many were allowed.
+        """Take steps, damped as in `kernels.advance`, and return how many were allowed.
 
         Small steps run without a break. A large one shares its normal matrix among threads.
         """
-        program, steps = self._program, 1 if self.is_large else limits.steps
+        program, limits = self._program, limits._replace(steps=1) if self.is_large else limits
         damping = np.zeros((len(point.coef),) * 2) if damping is None else damping
-        point.barrier, point.undecided, point.objective, left = kernels.advance(
-            self._tile,
+        point.barrier, point.undecided, point.objective, point.imbalance = kernels.advance(
+            self._columns,
             point.state,
             self._n,
             program.quantile,
             program.linear,
             point.coef,
-            self.normal_matrix(point) + point.barrier * damping,
+            self.normal_matrix(point) if self.is_large else damping[:0],
             damping,
-            (steps, limits.barrier, limits.objective),
+            limits,
+            point.barrier,
+            point.imbalance,
         )
-        point.imbalance *= left
-        return steps
+        return limits.steps
 
 
 class MatrixSteps:
@@ -187,7 +186,7 @@ class InteriorPoint:
     def __init__(
         self, program: Program, start: Floats, scale: float, ratios: Floats | None = None
     ) -> None:
-        self._program, self._scale, self._rows = program, scale, AugmentedRows(program)
+        self._program, self._scale = program, scale
         self.steps: TileSteps | MatrixSteps
         if program.is_plain:
             self.steps = TileSteps(program, start, scale, np.empty(0) if ratios is None else ratios)
@@ -195,10 +194,25 @@ class InteriorPoint:
             self.steps = MatrixSteps(self._rows, start, scale)
         self.point = self.steps.first
 
+    @cached_property
+    def _rows(self) -> AugmentedRows:
+        return AugmentedRows(self._program)
+
     @property
     def densities(self) -> Floats:
         """Each row's share of the curvature is a kernel estimate of its density at the fit."""
         return self.point.state[kernels.CURVATURE, : len(self._program.rows)]
+
+    def approach(self, floor: Floats, undecided: float, least: float, most: float) -> None:
+        """Step until so few rows are undecided, with a barrier between the last two limits.
+
+        `floor` is added to each normal matrix.
+        """
+        quantile, point, taken = self._program.quantile, self.point, 0
+        imbalance = ROUGH_IMBALANCE * min(quantile, 1 - quantile)
+        limits = Limits(ROUGH_STEPS, least, -math.inf, most, float(undecided), imbalance)
+        while taken < limits.steps and not (taken and _has_ended(point, limits)):
+            taken += self.steps.advance(point, floor, limits)
 
     def solve(self, damping: Floats | None = None) -> PrimalDual:
         """Step until the gap is rounding error, or until there proves to be no minimum.
@@ -226,12 +240,11 @@ class InteriorPoint:
         best, taken, stale = None, 0, 0
         while taken < limits.steps and stale < PATIENCE:
             taken += self.steps.advance(point, damping, limits)
-            has_ended = not (point.barrier > limits.barrier and point.objective > limits.objective)
             if point.barrier <= (LATE_BARRIER * scale if program.penalty else limits.barrier):
                 last, stale = self._ending(), stale + 1
                 if not best or last.error < best.error:
                     best, stale = last, 0
-            if has_ended or (best and best.error < FINAL_ERROR):
+            if _has_ended(point, limits) or (best and best.error < FINAL_ERROR):
                 break
         if best is None or point.objective <= limits.objective:
             return PrimalDual(point.coef, self._ending().duals[: len(program.rows)], False)
@@ -256,6 +269,11 @@ class InteriorPoint:
         error = (2 * barrier + np.abs(coef - point.coef).sum()) / scale
         error += _imbalance(rows, point.coef, duals, scale)[1]
         return _Ending(coef, duals, interpolated, error)
+
+
+def _has_ended(point: Iterate, limits: Limits) -> bool:
+    measures = point.barrier, point.undecided, point.objective, point.imbalance
+    return bool(kernels.has_ended.py_func(limits, *measures))  # type: ignore[attr-defined]
 
 
 def by_interior_point(program: Program, start: Floats) -> PrimalDual:

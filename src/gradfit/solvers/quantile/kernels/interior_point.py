@@ -9,22 +9,24 @@ rows by their `FACTOR`, solves the normal equations, and writes the change in ea
 to `MOVE`. `advance` does all of that for dense rows, and a caller may do the solves for any others.
 """
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
 from gradfit.losses.formulas import pinball
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.jit import helper, kernel
 from gradfit.runtime.compiled.simd import LANES, fabs, greatest, load, splat, sqrt, store, total
-from gradfit.runtime.compiled.tiles import (
-    add_column_sums,
-    add_gram,
-    apply_coef,
-    new_tile,
-    scale_rows,
-    symmetric,
-    whole_steps,
-)
+from gradfit.runtime.compiled.tiles import new_tile, whole_steps
 from gradfit.solvers.linalg.kernels.cholesky import factorise, solve_factored
+from gradfit.solvers.quantile.kernels.columns import (
+    Columns,
+    add_sums,
+    columns_of,
+    gram,
+    set_predictions,
+)
 
 # The state has these rows, and a column for each row of data. ROOT is that of weight × curvature.
 WEIGHT, ABOVE, BELOW, UPPER_SLACK, LOWER_SLACK, CURVATURE, ROOT, FACTOR, MOVE = range(9)
@@ -39,8 +41,20 @@ OUTLIER = 20.0
 FIRST_BARRIER = 0.5
 # It is at least this share of the unweighted mean, or a few heavy rows could block all the others.
 LIGHT_BARRIER = 0.1
-# The tile that feeds the normal matrix has this many rows.
-LENGTH = 128
+
+
+class Limits(NamedTuple):
+    """Steps end after so many, or once the barrier or the objective falls under these values.
+
+    A rough fit also ends once its barrier, undecided rows and imbalance are all within the others.
+    """
+
+    steps: int
+    barrier: float = 0.0
+    objective: float = -math.inf
+    rough: float = 0.0
+    undecided: float = 0.0
+    imbalance: float = 0.0
 
 
 @helper
@@ -87,15 +101,15 @@ def centre(state: Floats, count: int, mu: float) -> None:
 @kernel
 def start(
     table: Floats, coef: Floats, quantile: float, scale: float, ratios: Floats
-) -> tuple[Floats, Floats, float, float]:
-    """Return a `Subset`'s rows as a tile, a central state near `coef`, mu, and a least objective.
+) -> tuple[Columns, Floats, float, float]:
+    """Return a `Subset`'s columns, a central state near `coef`, mu, and a least objective.
 
     `ratios`, unless empty, are the rows' bandwidths over the typical one. Each row is then rescaled
     to its own units, by the `FACTOR` in the state. The least objective is twice a bound that no
     minimum lies under, whatever the linear term.
     """
     n, width = len(table), len(coef)
-    columns, state = new_tile(width, n), new_tile(np.int64(PER_LOWER), n)
+    state = new_tile(np.int64(PER_LOWER), n)
     mean = plain = mass = floor = 0.0
     for i in range(n):
         y, weight, per_unit = table[i, width], table[i, width + 1], 1.0
@@ -111,26 +125,10 @@ def start(
         floor += weight * (2 * min(quantile * y, (quantile - 1) * y) - scale)
         mass += weight
     mu = max(FIRST_BARRIER * mean / mass, LIGHT_BARRIER * plain / n, 1e-9 * scale)
-    for first in range(0, n, 32):
-        for j in range(width):
-            for i in range(first, min(first + 32, n)):
-                columns[j, i] = table[i, j] * state[FACTOR, i]
-    count = whole_steps(len(table))
+    columns, count = columns_of(table, width, state[FACTOR]), whole_steps(n)
     centre(state, count, mu)
     weigh(state, count, np.float64(0.5))
     return columns, state, mu, floor
-
-
-@kernel
-def normal_matrix(columns: Floats, width: int, state: Floats, start: int, stop: int) -> Floats:
-    """Sum the matrix of the normal equations over some of the rows."""
-    tile, sums = new_tile(width, np.int64(LENGTH)), new_tile(width, width)
-    for first in range(start, stop, LENGTH):
-        count = whole_steps(min(LENGTH, stop - first))
-        scale_rows(columns, width, first, count, state, np.int64(ROOT), tile)
-        next_rows = np.int64(columns.ctypes.data) + 8 * (first + LENGTH)
-        add_gram(tile, width, count, sums, (next_rows, columns.strides[0], np.int64(8), width))
-    return symmetric(sums, width)
 
 
 @helper
@@ -249,20 +247,27 @@ def take_step(state: Floats, count: int, progress: float, equal: bool) -> tuple[
 
 
 @helper
-def _solve_in_tile(
-    columns: Floats, state: Floats, count: int, factor: Floats, linear: Floats, step: Floats
+def _solve(
+    columns: Columns, state: Floats, n: int, factor: Floats, linear: Floats, step: Floats
 ) -> None:
-    """Solve the normal equations into `step[0]`, and set each row's `MOVE`."""
+    """Solve the normal equations into `step`, and set each row's `MOVE`."""
     for j in range(len(linear)):
-        step[0, j] = linear[j]
-    add_column_sums(columns, len(linear), count, state, np.int64(FACTOR), step)
-    solve_factored(factor, step[0, : len(linear)])
-    apply_coef(step[0, : len(linear)], columns, count, state, np.int64(MOVE))
+        step[j] = linear[j]
+    add_sums(columns, n, state, np.int64(FACTOR), step)
+    solve_factored(factor, step)
+    set_predictions(columns, n, step, state, np.int64(MOVE))
+
+
+@helper
+def has_ended(limits: Limits, mu: float, undecided: float, objective: float, left: float) -> bool:
+    """Tell whether a point is within the limits. `left` is the share of imbalance that it has."""
+    is_rough = undecided <= limits.undecided and left < limits.imbalance and mu < limits.rough
+    return is_rough or not (mu > limits.barrier and objective > limits.objective)
 
 
 @kernel
 def advance(
-    columns: Floats,
+    columns: Columns,
     state: Floats,
     n: int,
     quantile: float,
@@ -270,37 +275,38 @@ def advance(
     coef: Floats,
     normal: Floats,
     damping: Floats,
-    limits: tuple[int, float, float],
+    limits: Limits,
+    mu: float,
+    imbalance: float,
 ) -> tuple[float, float, float, float]:
-    """Take whole steps on a tile, in place. `normal` is the normal matrix for the first.
+    """Take whole steps in place. `normal` is the normal matrix for the first, unless it is empty.
 
-    Each later one has mu × `damping` added. `limits` has the most steps, and the mu and the
-    objective under which they stop. Return mu, the undecided rows, the objective, and the share of
-    the duals' imbalance that the steps have left.
+    Each matrix has `damping` added, times mu unless the steps are to stay rough. Return mu, the
+    undecided rows, the objective, and the share of the duals' imbalance that is left.
     """
-    steps, goal, least_objective = limits
-    width, count, imbalance = len(coef), whole_steps(n), 1.0
-    floors, step = np.empty(width), new_tile(np.int64(0), width)
-    while True:
+    width, count, undecided, objective = len(coef), whole_steps(n), np.inf, np.inf
+    floors, step = np.empty(width), np.empty(width)
+    for taken in range(limits.steps):
+        if taken or not len(normal):
+            normal = gram(columns, width, state, np.int64(ROOT), np.int64(0), n)
         for j in range(width):
+            for k in range(j + 1):
+                normal[j, k] += (1.0 if limits.rough else mu) * damping[j, k]
             floors[j] = FLAT * normal[j, j]
         factor, _ = factorise(normal, floors)
         predict(state, count, quantile)
-        _solve_in_tile(columns, state, count, factor, linear, step)
+        _solve(columns, state, n, factor, linear, step)
         progress = correct(state, count, quantile)
-        _solve_in_tile(columns, state, count, factor, linear, step)
+        _solve(columns, state, n, factor, linear, step)
         primal, dual = take_step(state, count, progress, np.bool_(False))
         mu, undecided, objective = weigh(state, count, quantile)
         for j in range(width):
-            coef[j] += primal * step[0, j]
+            coef[j] += primal * step[j]
             objective -= linear[j] * coef[j]
-        imbalance, steps = imbalance * (1 - dual), steps - 1
-        if not (steps and mu > goal and objective > least_objective):
-            return mu, undecided, objective, imbalance
-        normal = normal_matrix(columns, width, state, np.int64(0), n)
-        for j in range(width):
-            for k in range(width):
-                normal[j, k] += mu * damping[j, k]
+        imbalance *= 1 - dual
+        if has_ended(limits, mu, undecided, objective, imbalance):
+            break
+    return mu, undecided, objective, imbalance
 
 
 @kernel
