@@ -10,6 +10,7 @@ SUITES = {
     "quantile": ("quantile", "run"),
     "variety": ("variety", "run"),
     "small-fits": ("variety", "small_fits"),
+    "groups": ("groups", "run"),
     "doors": ("doors", "run"),
     "least-squares": ("core", "least_squares"),
     "effects": ("effects", "run"),

@@ -65,7 +65,7 @@ def compare(data: Any, target: Any, *, holdout: Any = 0.2, **options: Any) -> Co
         raise OptionError("compare takes a number for alpha. gradfit.fit can choose one.")
     if spec.table.curves:
         raise OptionError(_NO_CURVES)
-    table, choices, spec = open_request(data, target, spec)
+    table, choices, spec, _ = open_request(data, target, spec)
     # A descent keeps a coefficient for each level of a category, so the optimum must too.
     prepared = prepare(table, replace(choices, absorbs=False))
     prepared.refuse_infinite()

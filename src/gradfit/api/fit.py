@@ -145,7 +145,7 @@ def _fit(
         request = with_chosen_curves(request)
     # A search for missing values costs a third of a large direct fit, whose sums would show one.
     trusting &= request.spec.method is Method.DIRECT and not solved
-    prepared = prepare(request.table, request.choices, trusting)
+    prepared = prepare(request.table, request.choices, trusting, request.planned)
     recipe, notes = prepared.recipe, prepared.account.notes
     spec = with_named_weights(request.spec, recipe.names)
     if recipe.smooths or spec.table.curves:  # The refusal must not depend on what was chosen.

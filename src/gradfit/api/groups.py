@@ -24,6 +24,7 @@ from gradfit.design.account import (
 )
 from gradfit.design.choices import Choices
 from gradfit.design.grouping import Batch, Label, Split, split_groups
+from gradfit.design.planning import Planned
 from gradfit.design.pooling import PooledDesign, pooled_designs
 from gradfit.errors import (
     GradfitError,
@@ -65,6 +66,7 @@ class _Recorder:
     fit: Fitter
     choices: Choices
     spec: Spec
+    planned: Planned
     by: list[str]
     labels: list[Label]
     source: str
@@ -75,7 +77,7 @@ class _Recorder:
     )
 
     def of_table(self, k: int, table: Table, solved: Callable[[], Outcome] | None = None) -> Result:
-        result = self.fit(Request(table, self.choices, self.spec), solved)
+        result = self.fit(Request(table, self.choices, self.spec, self.planned), solved)
         training = replace(result.training, inputs=self.inputs)
         if not self.keeps_rows:
             training = replace(training, samples={}, rows=None)
@@ -115,7 +117,7 @@ class _Progress:
         if may_be_small(spec) and has_plain_errors(spec):
             groups = [k for k in batch.members if batch.size(k) <= small_fits.MAX_ROWS]
             with interruptible():
-                for pool in pooled_designs(batch, groups, choices):
+                for pool in pooled_designs(batch, groups, choices, self._recorder.planned):
                     self._fit_pool(pool)
         for k in batch.members:
             if k not in self.results:
@@ -161,7 +163,16 @@ def fit_groups(request: Request, fit: Fitter) -> GroupedResult:
     split, where = split_groups(request.table, request.choices), request.choices.where
     inputs, in_memory = tuple(path.resolve() for path in header.paths), request.table.in_memory
     recorder = _Recorder(
-        fit, split.choices, request.spec, by, split.labels, source, inputs, header.labels, in_memory
+        fit,
+        split.choices,
+        request.spec,
+        split.planned,
+        by,
+        split.labels,
+        source,
+        inputs,
+        header.labels,
+        in_memory,
     )
     with progress_bar("Groups", len(split.labels)) as advance:
         done = _Progress(recorder, advance)

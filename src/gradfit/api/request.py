@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gradfit.design.choices import Choices, open_for
+from gradfit.design.planning import Planned
 from gradfit.errors import OptionError
 from gradfit.options import Spec
 from gradfit.runtime.arrays import is_on_gpu
@@ -20,6 +21,7 @@ class Request(NamedTuple):
     table: Table
     choices: Choices
     spec: Spec
+    planned: Planned | None = None  # A group has the plan that these choices gave its whole table.
 
     @property
     def header(self) -> Block:

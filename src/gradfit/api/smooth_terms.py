@@ -30,8 +30,8 @@ lazy from gradfit.solvers.effects.absorb import absorb
 
 
 def with_chosen_curves(request: Request) -> Request:
-    table, choices, spec = request
-    return request._replace(choices=with_chosen_terms(table, choices, spec.model))
+    table, choices, spec, _ = request
+    return request._replace(choices=with_chosen_terms(table, choices, spec.model), planned=None)
 
 
 def refuse_options_with_curves(spec: Spec) -> None:

@@ -19,7 +19,7 @@ import numpy as np
 from gradfit.design.choices import Choices
 from gradfit.design.conditions import Named, as_codes, found_in, meeting, notes_on_unmatched
 from gradfit.design.extras import cluster_column, read_arrays, refuse_long_numbers
-from gradfit.design.planning import Needs, needs_of, plan_for
+from gradfit.design.planning import Needs, Planned, needs_of, plan_for
 from gradfit.design.terms.sources import Columns
 from gradfit.design.terms.term import Place
 from gradfit.errors import DataError, OptionError
@@ -88,6 +88,7 @@ class Split(NamedTuple):
     # These come in any order. A group that is too large for a batch comes as its number and table.
     batches: Iterator[Batch | tuple[int, Table]]
     choices: Choices  # Any arrays have gone from these to the groups' tables.
+    planned: Planned
     notes: list[str]
     any_case: list[str]  # Case is ignored in these columns among those that mark the groups.
 
@@ -141,13 +142,21 @@ class _Origin(NamedTuple):
     reading: Reading
     place: Place
 
-    def part(self, rows: _Rows) -> Part:
+    def part(self, rows: _Rows, among: Indices | None = None) -> Part:
+        """Take the rows, or some `among` them. A column is copied only when it is read."""
         columns, positions, _, extras = rows
+        if among is not None:
+            positions, extras = positions[among], {k: values[among] for k, values in extras.items()}
+
+        def load(j: int) -> Column:
+            column = columns[self.names[j]]
+            return column if among is None else column[among].compacted()
+
         return Part(
             self.source,
             self.names,
             len(positions),
-            load=lambda j: columns[self.names[j]],
+            load=load,
             place=lambda row: self.place(int(positions[row])),
             extras=dict(extras),
             row_labels=self.row_labels,
@@ -170,13 +179,16 @@ class Batch(NamedTuple):
 
     def table(self, group: int | None = None) -> Table:
         """Return one group's rows, or all the rows."""
-        rows = self.rows if group is None else self.rows.at(self.members[group])
-        return Table(Block([self.origin.part(rows)], self.origin.reading))
+        among = None if group is None else self.members[group]
+        return Table(Block([self.origin.part(self.rows, among)], self.origin.reading))
 
     def joined(self, groups: list[int]) -> Batch:
         """Copy some ascending groups one after another. The copy keeps no hold on the table."""
         rows = self.rows.at(np.concatenate([self.members[group] for group in groups]))
-        return Batch.of(self.origin._replace(place=str), rows)
+        spans = pairwise([0, *accumulate(map(self.size, groups))])
+        places = np.arange(len(rows.groups))
+        members = {k: places[a:b] for k, (a, b) in zip(groups, spans, strict=True)}
+        return Batch(self.origin._replace(place=str), rows, members)
 
     def owners(self) -> Indices:
         """Return the place of each row's group among the members, if those have been `joined`."""
@@ -232,6 +244,7 @@ def split_groups(table: Table, choices: Choices) -> Split:
         n=starts[-1],
         batches=batches,
         choices=choices.attached(),
+        planned=planned,
         notes=header.notes + notes_on_unmatched(choices.where, tally.found),
         any_case=[name for name in by if name in tally.any_case],
     )

@@ -50,13 +50,14 @@ class PooledDesign(NamedTuple):
     edges: Indices  # A group's training rows run from one of these to the next.
 
 
-def pooled_designs(batch: Batch, groups: list[int], choices: Choices) -> Iterator[PooledDesign]:
+def pooled_designs(
+    batch: Batch, groups: list[int], choices: Choices, planned: Planned
+) -> Iterator[PooledDesign]:
     """Yield pools of some of these groups. The rows must be neither clustered nor counted."""
     if len(groups) < LEAST_GROUPS or choices.curves or choices.scale:
         return
     if choices.holdout or choices.holdout_by or choices.calibrate:
         return
-    planned = plan_for(batch.table(groups[0]).header, choices)
     plan = planned.plan
     if plan.smoothings or plan.effects or plan.instruments:
         return

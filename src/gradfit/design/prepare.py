@@ -38,9 +38,14 @@ from gradfit.text import listed, shown
 lazy from gradfit.runtime.blocks.local import LocalStore, Run
 
 
-def prepare(table: Table, choices: Choices, trusting: bool = False) -> Prepared:
-    """With `trusting`, plain columns that seem complete are not searched for missing values."""
-    widest = plan_for(table.header, choices)
+def prepare(
+    table: Table, choices: Choices, trusting: bool = False, planned: Planned | None = None
+) -> Prepared:
+    """With `trusting`, plain columns that seem complete are not searched for missing values.
+
+    The groups of a table have the same names, so each is given what was `planned` for the whole.
+    """
+    widest = planned or plan_for(table.header, choices)
     trusted = frozenset[str]()
     if trusting and table.in_memory:
         trusted = seemingly_complete(table.header, widest, choices)

@@ -19,6 +19,7 @@ from gradfit.options import SummaryOptions
 from gradfit.results.curves import contributions, plain_coefficients, terms_meant
 from gradfit.results.grouped_result import AnyResult
 from gradfit.results.result import Result
+from gradfit.runtime.arrays import Floats
 from gradfit.solvers.fit import Fit
 from gradfit.text import counted, listed, respelt
 
@@ -244,19 +245,30 @@ def columns_of(result: AnyResult, name: str, level: float) -> list[FitColumn]:
     """Groups come all at one quantile, and then all at the next."""
     if isinstance(result, Result):
         return _columns(result, name, level, {})
-    by_group = []
+    pooled, tables, by_group = result.pooled, dict[int, Floats](), []
+    for pool, own in zip(pooled.pools, pooled.tables(level), strict=True):
+        tables.update(zip(pool.groups.tolist(), own, strict=True))
     for k, fitted in result.results.items():
         label = dict(zip(result.by, result.labels[k], strict=True))
-        by_group.append(
-            _columns(fitted, ", ".join(filter(None, [name, *label.values()])), level, label)
-        )
+        model = ", ".join(filter(None, [name, *label.values()]))
+        by_group.append(_columns(fitted, model, level, label, tables.get(k)))
     return [column for at_one_quantile in zip(*by_group, strict=True) for column in at_one_quantile]
 
 
-def _columns(result: Result, name: str, level: float, group: dict[str, str]) -> list[FitColumn]:
-    coefficients, parts, columns = plain_coefficients(result), contributions(result), []
-    for k, table in enumerate(coefficients.table(level).tolist()):
-        estimates = dict(zip(coefficients.names, map(Estimate._make, table), strict=True))
+def _columns(
+    result: Result, name: str, level: float, group: dict[str, str], tables: Floats | None = None
+) -> list[FitColumn]:
+    """A group in a pool comes with the `tables` of its fits."""
+    names, parts, columns = (
+        ["Intercept"] * result.recipe.intercept + result.terms,
+        contributions(result),
+        [],
+    )
+    if tables is None:
+        coefficients = plain_coefficients(result)
+        names, tables = coefficients.names, coefficients.table(level)
+    for k, table in enumerate(tables.tolist()):
+        estimates = dict(zip(names, map(Estimate._make, table), strict=True))
         errors = result.inference.fits[k] if result.inference else None
         sizes = {part.name: Size(part.term, part.df[k], part.importance[k]) for part in parts}
         fit = result.fits[k]

@@ -45,7 +45,7 @@ class DeferredResults(Mapping[int, Result]):
         self._entries, self.pools = entries, pools
 
     def __getitem__(self, group: int) -> Result:
-        if not isinstance(entry := self._entries[group], Result):
+        if callable(entry := self._entries[group]):
             entry = self._entries[group] = entry()
         return entry
 
