@@ -30,6 +30,8 @@ ROUNDS, ROUNDS_FOR_FEW, FEW = 4, 12, 1000
 ROUNDING = 1e-15
 # On sparse rows, Python looks at its signals after about this many entries.
 LAZY_STRETCH = 10_000_000
+# A shared decay is kept as one factor if that falls by no more than e to this power in an epoch.
+MAX_SHARED_DECAY = 100.0
 # Each point of a trail has read at least this many times as many rows as the one before.
 WIDENING = 1.25
 
@@ -236,17 +238,13 @@ def run_lazy_epoch(
             continue
         rate = settings.rate * count / size if settings.scale_last_batch else settings.rate
         steps = settings.preconditioner * rate
-        table, moves = _lazy_state(now, steps, shift, settings, ones), steps * shift
-        decay = table[np.abs(moves[ones:]).argmax(), lazy_epoch.DECAY]
-        rows, centring = (
-            (y, weights / count, anchor_slopes),
-            (float(moves @ shift), 1 / (1 + decay)),
-        )
-        scalars = np.array([0, 0, shift @ now])
+        table, rule = _lazy_state(now, steps, shift, settings, ones, len(part) // count)
+        rows, moves = (y, weights / count, anchor_slopes), steps * shift
+        scalars = np.array([0, 0, shift @ now, 1])
         traced = settings.traced and count == size
         for start, stop in _stretches(len(part) // count, at_once, traced):
             some = part[start * count : stop * count]
-            lazy_epoch.run_rows(matrix, some, rows, loss.packed, count, centring, table, scalars)
+            lazy_epoch.run_rows(matrix, some, rows, loss.packed, count, rule, table, scalars)
             if traced:
                 trail.append((stop * size, _caught_up(table.copy(), scalars, moves) - coef))
         now = _caught_up(table, scalars, moves)
@@ -257,20 +255,32 @@ def _caught_up(table: Floats, scalars: Floats, moves: Floats) -> Floats:
     """Make the updates that were put off, in `table` too, and return the coefficients."""
     lazy_epoch.catch_up(table, scalars[lazy_epoch.CLOCK])
     p, values = len(table) - 1, table[:, lazy_epoch.COEF]
-    return np.append(values[p : len(moves)], values[:p]) - moves * scalars[lazy_epoch.OWED]
+    return (
+        np.append(values[p : len(moves)], values[:p] * scalars[lazy_epoch.SCALE])
+        - moves * scalars[lazy_epoch.OWED]
+    )
 
 
 def _lazy_state(
-    coef: Floats, steps: Floats, shift: Floats, settings: EpochSettings, ones: int
-) -> Floats:
-    """Return the kernel's state, with a row for each slope and then one for the intercept."""
-    zero = np.zeros(len(coef))
+    coef: Floats, steps: Floats, shift: Floats, settings: EpochSettings, ones: int, updates: int
+) -> tuple[Floats, tuple[float, float, float, bool]]:
+    """Return the kernel's table, with a row for each slope and then the intercept, and its rule."""
+    zero, moves = np.zeros(len(coef)), steps * shift
     penalty = settings.penalty or Penalty(zero, zero, zero > 0)
+    threshold, decay, shrink = steps * penalty.absolute, steps * penalty.squared, 1.0
+    left, most = 1 / (1 + decay[np.abs(moves).argmax()]), float(decay.max())
+    if settings.anchor is None and 0 < most * updates <= MAX_SHARED_DECAY:
+        is_idle = (steps == 0) & (coef == 0)
+        if ((decay >= (1 - 1e-14) * most) | is_idle)[ones:].all():
+            decay, shrink = zero, 1 / (1 + most)
     drift = zero if settings.anchor is None else steps * settings.anchor
-    threshold, decay = steps * penalty.absolute, steps * penalty.squared
-    down = np.where(penalty.positive, np.finfo(float).max, drift + threshold)
-    table = _aligned_zeros(len(coef) - ones + 1, lazy_epoch.SHIFT + 1)
-    fields = coef, zero, steps, drift - threshold, down, decay, np.log1p(decay), shift
+    fields = [coef, zero, steps, drift - threshold]
+    if settings.anchor is not None or decay.any() or moves.any() or penalty.positive.any():
+        down = np.where(penalty.positive, np.finfo(float).max, drift + threshold)
+        fields += [down, decay, np.log1p(decay), shift]
+    table = _aligned_zeros(len(coef) - ones + 1, len(fields))
     for column, values in zip(table.T, fields, strict=True):
-        column[:-1], column[-1] = values[ones:], ones * values[0]
-    return table
+        if values is not zero:
+            column[:-1], column[-1] = values[ones:], ones * values[0]
+    waits = bool(drift.any() or decay.any() or penalty.kinked.any())
+    return table, (float(moves @ shift), float(left), shrink, waits)

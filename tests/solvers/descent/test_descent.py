@@ -425,3 +425,18 @@ def test_an_automatic_threshold_on_more_columns_than_rows():
     random = np.random.default_rng(0)
     X, y = random.normal(size=(30, 80)), random.normal(size=30)
     assert LinearRegression(loss="huber").fit(X, y).predict(X) == pytest.approx(y)
+
+
+@pytest.mark.parametrize("noise", [1.0, 1e-7])
+@pytest.mark.parametrize("n", [200, 5000])
+def test_batch_epochs_from_the_gram_matrix_are_those_from_the_rows(n, noise):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(n, 4)) + 0.3
+    y = X @ [1, -2, 3, 0] + 5 + noise * random.normal(size=n)
+    model = LinearRegression(learning_rate=0.2, max_iter=80, tol=0, standardize=False).fit(X, y)
+    design, coef, losses = np.column_stack([np.ones(n), X]), np.zeros(5), []
+    for _ in range(80):
+        coef = coef + 0.4 * (y - design @ coef) @ design / n
+        losses.append(np.mean((y - design @ coef) ** 2))
+    assert_allclose(model.history_.loss, losses, rtol=1e-12 / noise)
+    assert_allclose(model.coef_, coef[1:], atol=1e-13)

@@ -2,6 +2,7 @@
 
 Between two rows that use it, a coefficient only drifts and shrinks by the same rule in each update.
 So it waits, and takes all those updates at once when it is next read (Langford, Li and Zhang 2009).
+A decay that all the slopes share needs no such care, since it is one factor beside them all.
 """
 
 import math
@@ -16,11 +17,13 @@ from gradfit.runtime.compiled.memory import call_loss, prefetch
 
 # The table has a row for each coefficient. An update adds its rows' negative gradient times STEP,
 # and then takes x to (max(x + UP, 0) + min(x + DOWN, 0)) / (1 + DECAY). RATE is log(1 + DECAY), and
-# TIME counts the updates that the coefficient has had.
+# TIME counts the updates that the coefficient has had. If DOWN is -UP and later fields are zero,
+# the table ends before DOWN, so that more of it stays in the cache.
 COEF, TIME, STEP, UP, DOWN, DECAY, RATE, SHIFT = range(8)
 # Among the scalars, centring moves every coefficient by -STEP × SHIFT × OWED, which is kept apart
-# from COEF. SHIFTED is the sum of SHIFT times the coefficients with that move.
-CLOCK, OWED, SHIFTED = range(3)
+# from COEF. SHIFTED is the sum of SHIFT times the coefficients with that move. A slope is SCALE
+# times its COEF, and so an update counts as 1 / SCALE on the CLOCK.
+CLOCK, OWED, SHIFTED, SCALE = range(4)
 # Under this exponent, eight terms of a series are exact to rounding.
 SMALL = 0.05
 # Entries are prefetched this many rows ahead.
@@ -56,6 +59,12 @@ def _through_zero(
 @helper
 def _catch_up(table: Floats, indices: Ints, start: int, stop: int, clock: float) -> None:
     """Give the coefficients at these indices the updates that they have missed."""
+    if table.shape[1] == DOWN:
+        for k in range(np.uint64(start), np.uint64(stop)):
+            j = np.uint64(indices[k])
+            x, limit = table[j, COEF], (table[j, TIME] - clock) * table[j, UP]
+            table[j, COEF], table[j, TIME] = x - max(min(x, limit), -limit), clock
+        return
     for k in range(np.uint64(start), np.uint64(stop)):
         j = np.uint64(indices[k])
         x, count, up, down = table[j, COEF], clock - table[j, TIME], table[j, UP], table[j, DOWN]
@@ -89,17 +98,19 @@ def run_rows(
     rows: tuple[Floats, Floats, Floats],
     loss: PackedLoss,
     batch_size: int,
-    centring: tuple[float, float],
+    rule: tuple[float, float, float, bool],
     table: Floats,
     scalars: Floats,
 ) -> None:
     """Go on with some whole batches. The table's last row is the intercept's.
 
-    `rows` has each y, share of an update and slope at the anchor. `centring` has the sum of
-    STEP × SHIFT², and what an update leaves of a shifted coefficient.
+    `rows` has each y, share of an update and slope at the anchor. `rule` has the sum of
+    STEP × SHIFT², what an update leaves of a shifted coefficient and of SCALE, and whether any
+    coefficient changes while it waits.
     """
-    (indptr, indices, values), (y, shares, anchors), (spread, left) = matrix, rows, centring
-    clock, owed, shifted = scalars[CLOCK], scalars[OWED], scalars[SHIFTED]
+    (indptr, indices, values), (y, shares, anchors) = matrix, rows
+    spread, left, shrink, waits = rule
+    clock, owed, shifted, scale = scalars[CLOCK], scalars[OWED], scalars[SHIFTED], scalars[SCALE]
     scratch, last = np.zeros((3, batch_size)), len(table) - 1
     intercept = np.full(1, last)
     for first in range(0, len(order), batch_size):
@@ -110,26 +121,30 @@ def run_rows(
             i, coming = order[first + b], order[min(first + b + AHEAD, len(order) - 1)]
             _prefetch(indices, indptr[coming], indptr[coming + 1])
             _prefetch(values, indptr[coming], indptr[coming + 1])
-            following = order[min(first + b + 1, len(order) - 1)]
-            for k in range(np.uint64(indptr[following]), np.uint64(indptr[following + 1])):
-                prefetch(np.int64(table.ctypes.data) + 64 * indices[k])
-            _catch_up(table, indices, np.int64(indptr[i]), np.int64(indptr[i + 1]), clock)
+            if table.shape[1] > DOWN:
+                following = order[min(first + b + 1, len(order) - 1)]
+                for k in range(np.uint64(indptr[following]), np.uint64(indptr[following + 1])):
+                    prefetch(np.int64(table.ctypes.data) + 64 * indices[k])
+            if waits:
+                _catch_up(table, indices, np.int64(indptr[i]), np.int64(indptr[i + 1]), clock)
             fitted = overlap = 0.0
             for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
                 j = np.uint64(indices[k])
                 fitted += values[k] * table[j, COEF]
                 if spread:
                     overlap += values[k] * table[j, STEP] * table[j, SHIFT]
-            scratch[0, b] = y[i] - level - fitted + owed * overlap if shares[i] > 0 else 0.0
+            scratch[0, b] = y[i] - level - scale * fitted + owed * overlap if shares[i] > 0 else 0.0
             scratch[2, b] = overlap
         call_loss(loss, scratch, 0, 1, 0, count, 0)
         for b in range(count):
             i = order[first + b]
             factor = shares[i] * (loss[4] * scratch[1, b] - anchors[i])
+            scaled = factor / scale
             for k in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
                 j = np.uint64(indices[k])
-                table[j, COEF] += factor * values[k] * table[j, STEP]
+                table[j, COEF] += scaled * values[k] * table[j, STEP]
             table[last, COEF] += factor * table[last, STEP]
             owed, shifted = owed + factor, shifted + factor * (scratch[2, b] - spread)
-        clock, owed, shifted = clock + 1, owed * left, shifted * left
-    scalars[CLOCK], scalars[OWED], scalars[SHIFTED] = clock, owed, shifted
+        clock, owed, shifted = clock + 1 / scale, owed * left, shifted * left
+        scale *= shrink
+    scalars[CLOCK], scalars[OWED], scalars[SHIFTED], scalars[SCALE] = clock, owed, shifted, scale

@@ -20,6 +20,7 @@ from gradfit.runtime.arrays import Floats
 from gradfit.solvers.descent.curvature import Curvature
 from gradfit.solvers.descent.driver import MAX_EPOCHS, Descent, Step, batch_size, drive, tolerance
 from gradfit.solvers.descent.objective import Objective, Point
+from gradfit.solvers.descent.parabola import Parabola
 from gradfit.solvers.descent.trace import is_traced
 from gradfit.solvers.solution import LOSS_FLOOR
 
@@ -112,6 +113,7 @@ class _Textbook:
         # On a parabola, a constant rate that raises the loss once raises it for ever.
         is_steady = options.schedule == "constant" and not settings.momentum
         must_fall = is_batch and is_steady and criterion.family is SQUARED
+        parabola = Parabola(objective) if is_batch and Parabola.suits(objective, count) else None
         if is_batch:
             point = objective.at(coef, criterion)
         for number in range(1, count + 1):
@@ -133,7 +135,7 @@ class _Textbook:
             if len(updates) or settings.traced:
                 left = settings.recorded_updates - len(updates)
                 settings = replace(settings, recorded_updates=left, traced=False)
-            point = objective.at(coef, criterion)
+            point = parabola.at(coef, point) if parabola else objective.at(coef, criterion)
             if not abs(loss := point.objective) <= limit:
                 self.failure = self.failure or self.divergence(number, point)
                 if not self._settings.traced:
