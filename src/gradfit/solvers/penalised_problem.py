@@ -85,8 +85,8 @@ class PenalisedProblem:
         # A coefficient of this size would explain all of y.
         self._radii = self.usable * self.y_size / np.where(self.usable, self.spreads, 1)
         # This is roughly the loss of no slopes. Only the gap of a perfect fit depends on it.
-        residuals = np.array([-1, 1]) * (self.y_size or abs(rows.y_centre))
-        self.zero_loss = float(np.abs(criterion.values(residuals)).mean())
+        residuals = np.array([-(size := self.y_size or abs(rows.y_centre)), size])
+        self.zero_loss = sum(map(abs, criterion.values(residuals).tolist())) / 2
 
     @property
     def penalised(self) -> Flags:

@@ -41,6 +41,10 @@ class Cholesky(NamedTuple):
         solve_factored(self.lower, solution)
         return solution
 
+    def gram_schmidt(self) -> Floats:
+        """Return the transform of `orthogonalise`."""
+        return _unit_inverse(self.lower)
+
 
 def cholesky(matrix: NDArray[np.floating], floors: Floats, n_jobs: int | None = 1) -> Cholesky:
     """Factorise one column for each floor, and skip those whose pivots are under their floors.
@@ -79,8 +83,8 @@ def orthogonalise(gram: Floats, floors: Floats) -> tuple[Floats, Floats]:
     Row j of the transform makes column j less its projection on the earlier columns that were not
     skipped, and pivot j is the squared length of that.
     """
-    lower, pivots = cholesky(gram, floors)
-    return _unit_inverse(lower), pivots
+    factor = cholesky(gram, floors)
+    return factor.gram_schmidt(), factor.pivots
 
 
 def _unit_inverse(lower: NDArray[np.floating]) -> Floats:

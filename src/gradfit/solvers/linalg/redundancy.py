@@ -246,8 +246,12 @@ def wide_basis(rows: Rows, shortest: bool, standardize: bool) -> Basis:
 def _first_independent(coordinates: Floats) -> Flags:
     """Pick as many columns as there are coordinates, each the first that adds a direction."""
     rank, width = coordinates.shape
-    picked, found = np.zeros(width, bool), 0
-    orthonormal = np.empty((rank, rank))
+    # One factorisation settles the leading columns, up to the first that is not clearly new.
+    first = np.flatnonzero(np.linalg.norm(coordinates, axis=0) > CLEARLY_NEW)[:rank]
+    directions, triangle = np.linalg.qr(coordinates[:, first])
+    found = int(np.logical_and.accumulate(abs(triangle.diagonal()) > CLEARLY_NEW).sum())
+    picked, orthonormal = np.zeros(width, bool), np.empty((rank, rank))
+    picked[first[:found]], orthonormal[:found] = True, directions.T[:found]
     for threshold in (CLEARLY_NEW, 1e-11, 1e-14, 0.0):
         for j in np.flatnonzero(~picked):
             if found == rank:

@@ -15,13 +15,14 @@ from gradfit.options import Method, ModelOptions, Spec
 from gradfit.rows import ColumnStats, DenseRows, Rows, centre_coef, uncentre_coef
 from gradfit.rows.checks import relative_weights
 from gradfit.runtime.arrays import Floats
+from gradfit.runtime.threads import serial_blas_for
 from gradfit.solvers.descent.driver import tolerance
 from gradfit.solvers.descent.objective import Objective
 from gradfit.solvers.descent.pilot import NORMAL_MEDIAN_SIZE, PilotSample, complete_loss
 from gradfit.solvers.descent.textbook import Resumption, standardised, textbook_descent
 from gradfit.solvers.fit import Fit, Fitted
 from gradfit.solvers.linalg.basis import UNRESOLVED, rounding
-from gradfit.solvers.linalg.cholesky import orthogonalise
+from gradfit.solvers.linalg.cholesky import cholesky
 from gradfit.solvers.linalg.redundancy import idle_part
 from gradfit.solvers.online.coreset import StreamChunk, centred_coef, synthetic_rows, thinned
 from gradfit.solvers.solution import Solution, relative_gap
@@ -134,7 +135,8 @@ class SquaredStream(Stream):
 
     def _take(self, chunk: StreamChunk, rows: Rows, spec: Spec) -> Fitted:
         if self._fitted and self._n:
-            return self._newton_step(self._fitted.fits[0], rows, spec)
+            with serial_blas_for(rows.n, rows.width):
+                return self._newton_step(self._fitted.fits[0], rows, spec)
         held = _joined(self._held, chunk, 1)
         fitted = _fit_held(held, spec)
         self._held = held
@@ -152,23 +154,21 @@ class SquaredStream(Stream):
         gram = 2 * rows.gram()[:-1]
         hessian = earlier + gram[:, :-1]
         floors = UNRESOLVED * hessian.diagonal()
-        transform, pivots = orthogonalise(hessian, floors)
-        redundant = pivots <= floors
-        root = transform[~redundant] / pivots[~redundant, None] ** 0.5
-        step = root @ (gram[:, -1] - gram[:, :-1] @ coef) @ root
+        factor = cholesky(hessian, floors, rows.n_jobs)
+        redundant, step = factor.pivots <= floors, factor.solve(gram @ np.append(-coef, 1))
 
         # The residuals themselves correct for the rounding in those products.
         found = rows.evaluate(criterion, coef + step, criterion)
-        correction = root @ (weight * found.neg_gradient - earlier @ step)
-        rise = max(float(step @ earlier @ step), 0.0) / 2
+        neg_gradient = weight * found.neg_gradient - (undone := earlier @ step)
+        correction, rise = factor.solve(neg_gradient), max(float(step @ undone), 0.0) / 2
         loss = (self._weight * last.loss + rise + weight * found.loss) / total
-        coef, mean_gram = coef + step + correction @ root, hessian / (2 * total)
-        zero_loss = rows.y_centre**2 + float(coef @ mean_gram @ coef) + loss
-        gap = relative_gap(float(correction @ correction) / 2 / total, loss, zero_loss)
+        coef = coef + step + correction
+        zero_loss = rows.y_centre**2 + float(coef @ hessian @ coef) / (2 * total) + loss
+        gap = relative_gap(abs(float(correction @ neg_gradient)) / (2 * total), loss, zero_loss)
 
         raw = uncentre_coef(rows, coef)
         if redundant.any():
-            null = transform[redundant]
+            null, mean_gram = factor.gram_schmidt()[redundant], hessian / (2 * total)
             raw = raw - idle_part(rows, mean_gram, null, redundant, raw, spec.solver.standardize)
             # A column that is too close to others for these products may not be their combination.
             sizes = (rows.transformed(null).gram().diagonal()[:-1] / total) ** 0.5

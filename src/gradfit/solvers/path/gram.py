@@ -161,7 +161,7 @@ def coefs_from_gram(
     if not isinstance(gram, np.ndarray):
         return _by_coordinate_descent(problem, gram, alphas, tol)
     columns = np.flatnonzero(problem.usable)
-    quadratic = Quadratic(2 * gram[np.ix_(columns, columns)], np.zeros(len(columns)))
+    quadratic = Quadratic(2 * gram[columns].take(columns, axis=1), np.zeros(len(columns)))
     return _minima(problem, columns, quadratic, 2 * gram[columns, -1], alphas)
 
 

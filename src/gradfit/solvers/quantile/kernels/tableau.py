@@ -155,9 +155,7 @@ def _long_step(
             nearest = max(nearest, load(state, NEARNESS, i))
         limit = greatest(nearest) / REACH
         for i in range(0, count, LANES):
-            is_near = load(state, NEARNESS, i) > limit
-            if greatest(is_near):
-                found = list_lanes(is_near, i, listed, found)
+            found = list_lanes(load(state, NEARNESS, i) > limit, i, listed, found)
         if not found:
             break
         while rate < 0 and found:
@@ -192,8 +190,10 @@ def _update(edges: Floats, k: int, work: Floats) -> None:
             a, b, c, d = new = fma_four(load(work, ALONG, q), factors, load_down(edges, e, q))
             costs = fma_four(load(work, BASIC_GRADIENT, q), new, costs)
             s0, s1, s2, s3 = s0 + a * a, s1 + b * b, s2 + c * c, s3 + d * d
-            for t in range(4):
-                store(edges, e + t, q, new[t])
+            store(edges, e, q, a)
+            store(edges, e + 1, q, b)
+            store(edges, e + 2, q, c)
+            store(edges, e + 3, q, d)
         squares = s0, s1, s2, s3
         for t in range(4):
             work[COST, e + t], work[SQUARE, e + t] = total(costs[t]), 1 + total(squares[t])
@@ -231,7 +231,7 @@ def pivot(
     Return the new number of those, or -1 after a failure, and whether the basis is optimal.
     """
     (edges, nonbasic, basic), (m, n) = basis, columns.X.shape
-    listed = np.empty(state.shape[1], np.int64)
+    listed = np.empty(state.shape[1] + LANES, np.int64)
     for i in range(n):
         state[MOVE, i] = _slope(state, i)
     _find_gradient(columns, state[MOVE], state, work)
