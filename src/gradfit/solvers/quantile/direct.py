@@ -18,6 +18,7 @@ from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.quantile.certificate import Candidate
 from gradfit.solvers.quantile.finish import by_simplex
 from gradfit.solvers.quantile.interior_point import by_interior_point
+from gradfit.solvers.quantile.null_space import by_null_space
 from gradfit.solvers.quantile.program import (
     PrimalDual,
     Program,
@@ -35,13 +36,12 @@ FILLED = 0.25
 
 
 def solve_dense(problem: QuantileProblem, held: Subset) -> Iterator[Candidate]:
-    """Try the quick method and then the sure one, on rows that are held in the problem's basis."""
-    zero, start = np.zeros(problem.rows.width), problem.cold_start
-    program = problem.program(held, zero, zero)
-    if found := by_simplex(program, start):
-        yield _candidate(program, found, found.coef @ problem.transform, problem.transform)
-    found = by_interior_point(program, start)
-    yield _candidate(program, found, found.coef @ problem.transform, problem.transform)
+    """Try the quick methods and then the sure one, on rows that are held in the problem's basis."""
+    zero, start = np.zeros(len(problem.transform)), problem.cold_start
+    program = Program(held, problem.quantile, zero, zero, None, problem.rows.n_jobs)
+    for method in by_simplex, by_null_space, by_interior_point:
+        if found := method(program, start):
+            yield _candidate(program, found, found.coef @ problem.transform, problem.transform)
 
 
 def _candidate(
