@@ -8,6 +8,7 @@ from benchmarks.timing import describe_machine, restart_with_free_blas
 SUITES = {
     "tables": ("tables", "run"),
     "quantile": ("quantile", "run"),
+    "square": ("square", "run"),
     "variety": ("variety", "run"),
     "small-fits": ("variety", "small_fits"),
     "groups": ("groups", "run"),

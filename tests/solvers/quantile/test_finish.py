@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from gradfit.rows import Subset
 from gradfit.solvers.quantile.finish import by_simplex
 from gradfit.solvers.quantile.interior_point import InteriorPoint, by_interior_point
+from gradfit.solvers.quantile.null_space import by_null_space
 from gradfit.solvers.quantile.program import Program
 from tests.optima import range_of
 from tests.oracles import linear_program_loss, pinball_loss
@@ -67,3 +68,21 @@ def test_a_linear_term_that_no_rows_can_hold():
     found = by_simplex(program_of(X, y, 0.5, linear=np.array([7.0, 1, -6])), np.zeros(3))
     assert not found.bounded
     assert np.sign(found.flat[0]).tolist() == [1, 0, -1]
+
+
+@pytest.mark.parametrize("quantile", [0.05, 0.5])
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("n", [41, 60])
+def test_steps_in_the_null_space(n, tied, quantile):
+    random = np.random.default_rng(n)
+    X = np.eye(40)[np.arange(n) % 40] if tied else random.normal(size=(n, 40))
+    y, weights = random.normal(size=n).round(9 * (not tied)), random.integers(1, 3, n)
+    roots = np.sqrt(weights / weights.sum())[:, None]
+    X = np.linalg.qr(X * roots)[0] / roots
+    program = program_of(X, y, quantile, weights)
+    found, corner = by_null_space(program, 0 * X[0]), by_simplex(program, 0 * X[0])
+    best = linear_program_loss(X, y, quantile, weights, False)
+    assert pinball_loss(y - X @ found.coef, quantile, weights) == pytest.approx(best, abs=1e-11)
+    assert_allclose((weights * found.duals) @ X, 0, atol=1e-11)
+    moved = [np.abs(one.flat @ X.T).sum(axis=0) > 1e-7 for one in (found, corner)]
+    assert_array_equal(*moved)
