@@ -20,12 +20,13 @@ from gradfit.solvers.quantile.program import PrimalDual, QuantileProblem, transf
 from gradfit.solvers.quantile.smoothing import BandPlan, Collapsed, Guess, descend
 from gradfit.solvers.quantile.uniqueness import flat_directions
 
-# A band has this many times √(np) rows. More take fewer passes and a longer finish.
-BAND = 2.0
+# A band has from the first of these times √(np) rows, with very many columns, to twice that with
+# few. More rows take fewer passes, but each costs p². The second is the number of columns midway.
+BAND, MIDWAY = 2.0, 15
 # Each later band is this many times as wide.
 NEXT_BAND = 3
 # A tail with fewer rows than this share of a band is too thin to steer a descent.
-THIN_TAIL = 0.7
+THIN_TAIL = 0.45
 # A thin tail keeps this many times its rows, and at least this many for each column and this share
 # of a band.
 KEPT_FOR_TAIL, KEPT_EACH, KEPT_SHARE = 2.0, 20, 0.5
@@ -42,7 +43,8 @@ REPAIRS, INNER_REPAIRS = 5, 8
 
 
 def usual_band(rows: Rows, rank: int) -> float:
-    return min(BAND * math.sqrt(rows.n * max(rank, 1)), rows.traits.max_rows_held / 3)
+    factor = BAND * (1 + MIDWAY / (MIDWAY + rank))
+    return min(factor * math.sqrt(rows.n * max(rank, 1)), rows.traits.max_rows_held / 3)
 
 
 def band_plans(problem: QuantileProblem, count: float, at_once: int) -> Iterator[BandPlan]:

@@ -24,6 +24,8 @@ from gradfit.solvers.quantile.lockstep import Lockstep, Task, run_alone
 from gradfit.solvers.quantile.program import QuantileProblem
 from gradfit.solvers.quantile.smoothing import Guess
 
+# The lowest, the middle and the highest level are fitted first.
+FIRST_ROUND = 3
 # Up to this many fits run at once. More save little more reading.
 MAX_AT_ONCE = 16
 # Their bands may hold this share of the rows, or this many values.
@@ -72,6 +74,7 @@ def fit_grid(
 
     most = fits_at_once(rows, usual := usual_band(rows, basis.rank))
     ladder.bands_at_once = min(most, len(quantiles))
+    ladder.has_neighbours = len(quantiles) > FIRST_ROUND
     fits, started = Lockstep[float, Certificate](rows), list[float]()
     with serial_blas():
         for group in rounds(quantiles, most):
@@ -112,7 +115,10 @@ class Neighbours:
 
     def __init__(self, n: int, rank: int, landmarks: list[Landmark]) -> None:
         self._n, self._rank = n, rank
-        self._first, self._landmarks = landmarks[:3], sorted(landmarks, key=attrgetter("level"))
+        self._first, self._landmarks = (
+            landmarks[:FIRST_ROUND],
+            sorted(landmarks, key=attrgetter("level")),
+        )
 
     def band_rows(self, level: float) -> float | None:
         """Return the size of a band around the start at this level, if there is a start."""

@@ -4,7 +4,7 @@ A method only proposes a candidate, and the first one that is certified ends the
 
 1. The simplex tableau, which a lasso on few rows keeps from one penalty to the next.
 2. A band around a warm start, which comes from neighbouring quantiles or from the last penalty.
-3. A band around the fit to a sample.
+3. A band around the fit to a sample, unless a mass of ties lies on that fit.
 4. Aggregation, which copes with masses of ties.
 5. Ever wider bands.
 6. One program with all the rows, if they can be held. Few rows and sparse ones start here.
@@ -30,7 +30,7 @@ from gradfit.solvers.quantile.certificate import Candidate, Certificate
 from gradfit.solvers.quantile.collapse import band_plans, by_band, usual_band
 from gradfit.solvers.quantile.direct import solve_dense, solve_penalised, solve_sparse
 from gradfit.solvers.quantile.lockstep import Task, run_alone
-from gradfit.solvers.quantile.pilot import first_guess
+from gradfit.solvers.quantile.pilot import Pilot
 from gradfit.solvers.quantile.program import QuantileProblem, transformed
 from gradfit.solvers.quantile.smoothing import BandPlan, Guess
 from gradfit.solvers.quantile.tableau import Tableau
@@ -42,7 +42,7 @@ STARTED_ROWS_EACH = 25
 # If fewer rows than this can be held for each column, no band could contain the optimum.
 HELD_EACH = 60
 # A descent gets this many passes: from a warm start, before aggregation has been tried, and after.
-WARM_PASSES, FIRST_PASSES, PASSES = 5, 6, 20
+WARM_PASSES, FIRST_PASSES, PASSES = 5, 5, 20
 # A gap under the first is a matter of digits, which the barrier method would not improve. So is any
 # gap, if the objective is under the second share of the loss of predicting zero.
 ROUNDED_GAP, ROUNDED_LOSS = 1e-7, 1e-13
@@ -88,7 +88,7 @@ class Ladder:
         self.uses_bands = (
             is_many and 0 < HELD_EACH * rank <= held and not rows.traits.dense_is_costly
         )
-        self.bands_at_once = 1
+        self.bands_at_once, self.has_neighbours = 1, False
         self.landmarks: dict[float, Landmark] = {}
         self._coefs: dict[float, Floats] = {}
 
@@ -162,17 +162,21 @@ class Ladder:
             return
         if self._is_started and self._start is not None:
             start = self._coefs.get(quantile, self._start)[self.columns]
-        guess, is_tied = first_guess(problem, plan, seed, start, may_be_alike=True)
+        pilot = Pilot(problem, plan, seed, start)
         # A band breaks ties at random. Aggregation gives tied rows equal duals, so that the
         # gradient, which chooses the columns and the first alpha, does not depend on the seed.
-        if not (is_tied and penalty):
+        # It is also quicker, unless other quantiles would start from the band or share its passes.
+        if pilot.is_tied and (penalty or not (self.has_neighbours or plan.open_side)):
+            coef = pilot.vertex()
+        else:
+            coef = (guess := pilot.guess(may_be_alike=True)).coef
             yield self._by_band(problem, guess, plan, FIRST_PASSES)
-        coef = self.landmarks[quantile].guess.coef if quantile in self.landmarks else guess.coef
+        coef = self.landmarks[quantile].guess.coef if quantile in self.landmarks else coef
         self._needs_aggregation = True
         yield by_aggregation(self._on_all_columns(quantile, penalty), self._widened(coef), seed)
         self._needs_aggregation, problem = False, replace(problem, basis=self._whole_basis)
         for k, plan in enumerate(plans, 1):
-            yield self._by_band(problem, first_guess(problem, plan, seed + k)[0], plan, PASSES)
+            yield self._by_band(problem, Pilot(problem, plan, seed + k).guess(), plan, PASSES)
 
     def _by_band(
         self, problem: QuantileProblem, guess: Guess, plan: BandPlan, passes: int

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from gradfit.rows import Subset, squared_lengths
+from gradfit.rows import squared_lengths
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.linalg.cholesky import inverse_root
+from gradfit.solvers.quantile.finish import by_simplex
 from gradfit.solvers.quantile.interior_point import InteriorPoint, Limits
 from gradfit.solvers.quantile.program import QuantileProblem, typical_size
-from gradfit.solvers.quantile.smoothing import JITTER, BandPlan, Guess, error_probes
+from gradfit.solvers.quantile.smoothing import CONSTANT_SHARE, JITTER, BandPlan, Guess, error_probes
 
 # The sample has this many times √(np) rows. More cost p² each, and shorten the first descent step.
 SAMPLE = 1.5
@@ -25,91 +26,78 @@ MAX_STEPS = 60
 ALIKE, UNSEEN = 2.5, 1.2
 
 
-def first_guess(
-    problem: QuantileProblem,
-    plan: BandPlan,
-    seed: int,
-    start: Floats | None = None,
-    may_be_alike: bool = False,
-) -> tuple[Guess, bool]:
-    """Return a guess that is sized for the plan's band, and whether many rows are tied on it.
+class Pilot:
+    """A rough fit to a sample, at the plan's quantile. A `start` takes the place of that fit."""
 
-    A `start` takes the place of the sample's fit.
-    """
-    rows, quantile, transform = problem.rows, plan.quantile, problem.transform
-    rank, zero = len(transform), np.zeros(rows.width)
-    count = int(SAMPLE * math.sqrt(rows.n * rank))
-    sample = rows.transformed(transform).sample(count, seed, reuse=True)
-    scale, weight = typical_size(sample.y) or 1.0, sample.weights.sum()
-    program = problem.program(sample, zero, zero, weight / rows.total_weight)
-    program = program._replace(quantile=quantile)
-    first = problem.cold_start if start is None else start @ problem.inverse
-    method = InteriorPoint(program, first, scale)
-    usual = weight * quantile * (1 - quantile) / method.point.barrier
-    floor = MIN_CURVATURE * usual * problem.gram
-    if start is None:
-        _fit_roughly(method, floor, quantile, RESOLUTION * scale, scale)
+    def __init__(
+        self, problem: QuantileProblem, plan: BandPlan, seed: int, start: Floats | None = None
+    ) -> None:
+        rows, rank, zero = problem.rows, len(problem.transform), np.zeros(problem.rows.width)
+        count, quantile = int(SAMPLE * math.sqrt(rows.n * rank)), plan.quantile
+        sample = rows.transformed(problem.transform).sample(count, seed, reuse=True)
+        self._problem, self._plan = problem, plan
+        self._scale, self._weight = typical_size(sample.y) or 1.0, float(sample.weights.sum())
+        program = problem.program(sample, zero, zero, self._weight / rows.total_weight)
+        self._program = program._replace(quantile=quantile)
+        first = problem.cold_start if start is None else start @ problem.inverse
+        self._method = InteriorPoint(self._program, first, self._scale)
+        usual = self._weight * quantile * (1 - quantile) / self._method.point.barrier
+        self._floor = MIN_CURVATURE * usual * problem.gram
+        if start is None:
+            self._follow_path(RESOLUTION * self._scale)
+        # If this is true, a mass of rows lies on the fit.
+        self.is_tied = start is None and self._method.point.undecided > UNDECIDED * rank
 
-    residuals = sample.y - sample.X @ method.point.coef
-    tied = start is None and method.point.undecided > UNDECIDED * rank
-    typical = typical_size(residuals * (np.abs(residuals) > 1000 * method.point.barrier * tied))
-    jitter = max(JITTER * typical, RESOLUTION * scale)
-    if tied:
-        # Many rows lie on the fit. Jitter makes them an ordinary problem on a tiny scale.
-        sample.y[:] += jitter * sample.noise
-        method = InteriorPoint(program, method.point.coef, jitter / 20)
-        _fit_roughly(method, floor, quantile, 1e-4 * jitter, scale)
-        residuals = sample.y - sample.X @ method.point.coef
+    def vertex(self) -> Floats:
+        """Return the sample's exact fit, which on a mass of ties is often that of all the rows."""
+        coef = self._method.point.coef
+        found = by_simplex(self._program, coef)
+        return self._untransformed(found.coef if found else coef)
 
-    normal = method.steps.normal_matrix(method.point) + floor
-    normal = _leave_own_row_out(normal, sample, method.densities) + floor / 2
-    density, root = method.densities.sum() * rows.n / len(sample), inverse_root(normal)
-    probes = error_probes(root, density * weight / rows.n)
-    if may_be_alike and not tied and _are_alike(sample, root, problem.gram, rows.n_jobs):
-        probes = probes[:0]
-    coef = method.point.coef @ transform
-    if problem.penalty:
-        coef = np.where(problem.penalty.positive, np.maximum(coef, 0), coef)
-    curvature = problem.inverse @ normal @ problem.inverse.T * (rows.total_weight / weight)
-    guess = Guess(coef, curvature, density, probes @ transform, typical, jitter)
+    def guess(self, may_be_alike: bool = False) -> Guess:
+        """Return a guess that is sized for the plan's band."""
+        problem, sample, point = self._problem, self._program.rows, self._method.point
+        rows, X, y, count = problem.rows, sample.X, sample.y, len(sample)
+        sizes = np.abs(y - X @ point.coef)
+        typical = typical_size(sizes * (sizes > 1000 * point.barrier) if self.is_tied else sizes)
+        jitter = max(JITTER * typical, RESOLUTION * self._scale)
+        if self.is_tied:  # Jitter makes the ties an ordinary problem on a tiny scale.
+            y += jitter * sample.noise
+            self._method = InteriorPoint(self._program, point.coef, jitter / 20)
+            self._follow_path(1e-4 * jitter)
+            sizes = np.abs(y - X @ (point := self._method.point).coef)
 
-    # The barrier's kernel is too coarse to size the band, so count the sample's rows in it.
-    widths = guess.bandwidth(plan.size, rank)
-    uncertainties = np.sqrt(squared_lengths(sample.X, probes, rows.n_jobs))
-    distances = np.abs(residuals) / (widths.constant + widths.linear * uncertainties)
-    edge = min(int(plan.size * len(sample) / rows.n) + rank // 2, len(sample) - 1)
-    distances.partition(edge)
-    return guess._replace(density=density / max(distances[edge], 0.01)), tied
+        normal = self._method.steps.normal_matrix(point) + self._floor
+        density, root = float(self._method.densities.sum()) * rows.n / count, inverse_root(normal)
+        variances, probes = squared_lengths(X, root, rows.n_jobs), root[:0]
+        if self.is_tied or not (may_be_alike and _are_alike(variances, root, problem.gram)):
+            probes = error_probes(root, mean_curvature := density * self._weight / rows.n)
+            uncertainties = np.sqrt(variances * (mean_curvature / max(len(root), 1)))
+            sizes /= CONSTANT_SHARE + (1 - CONSTANT_SHARE) * uncertainties
+        # The barrier's kernel is too coarse to size the band, so count the sample's rows in it.
+        edge = min(int(self._plan.size * count / rows.n) + len(normal) // 2, count - 1)
+        sizes.partition(edge)
+        density /= max(2 * density * sizes.item(edge) / self._plan.size, 0.01)
+        inverse, coef = problem.inverse, self._untransformed(point.coef)
+        curvature = inverse @ normal @ inverse.T * (rows.total_weight / self._weight)
+        return Guess(coef, curvature, density, probes @ problem.transform, typical, jitter)
 
+    def _follow_path(self, least: float) -> None:
+        """Step until few rows are undecided, or until the barrier is under `least`."""
+        point, floor, quantile = self._method.point, self._floor, self._plan.quantile
+        for _ in range(MAX_STEPS):
+            balanced = point.imbalance < 0.1 * min(quantile, 1 - quantile)
+            decided = point.undecided <= UNDECIDED * len(floor) and point.barrier < self._scale
+            if (balanced and decided) or point.barrier < least:
+                break
+            self._method.steps.advance(point, floor / point.barrier, Limits(1))
 
-def _fit_roughly(
-    method: InteriorPoint, floor: Floats, quantile: float, least: float, most: float
-) -> None:
-    """Follow the central path until few rows are undecided, with a barrier between these limits."""
-    point = method.point
-    for _ in range(MAX_STEPS):
-        balanced = point.imbalance < 0.1 * min(quantile, 1 - quantile)
-        decided = point.undecided <= UNDECIDED * len(floor) and point.barrier < most
-        if (balanced and decided) or point.barrier < least:
-            break
-        method.steps.advance(point, floor / point.barrier, Limits(1))
-
-
-def _leave_own_row_out(normal: Floats, sample: Subset, densities: Floats) -> Floats:
-    """Discount the curvature from rows that are near the fit because they drew it to them.
-
-    A level with one row in the sample would otherwise look better known than any other, which
-    costs a table with rare levels further passes.
-    """
-    count = min(3 * len(normal), len(sample))
-    nearest = np.argpartition(densities, -count)[-count:]
-    rows = sample.X[nearest] * np.sqrt(densities[nearest] * sample.weights[nearest])[:, None]
-    leverages = np.minimum(squared_lengths(rows, inverse_root(normal), 1), 1.0)
-    return normal - (rows.T * leverages) @ rows
+    def _untransformed(self, coef: Floats) -> Floats:
+        coef, penalty = coef @ self._problem.transform, self._problem.penalty
+        return np.where(penalty.positive, np.maximum(coef, 0), coef) if penalty else coef
 
 
-def _are_alike(sample: Subset, root: Floats, gram: Floats, n_jobs: int | None) -> bool:
+def _are_alike(variances: Floats, root: Floats, gram: Floats) -> bool:
     """Tell whether the predictions are about equally uncertain, in the sample and outside it."""
-    variances = squared_lengths(sample.X, root, n_jobs)
-    usual, overall = variances.mean(), np.vdot(root @ gram, root)
-    return bool(variances.max() < ALIKE**2 * usual and overall < UNSEEN * usual)
+    usual = variances.sum() / len(variances)
+    return bool(variances.max() < ALIKE**2 * usual and np.vdot(root @ gram, root) < UNSEEN * usual)

@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.rows import Band, BandQuery, BandResult, Bandwidth, DenseRows, Subset
+from gradfit.rows import Band, BandQuery, BandResult, Bandwidth, Subset
 from gradfit.runtime.arrays import Floats
+from gradfit.runtime.threads import sum_blocks
 from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.linalg.quadratic import Quadratic
-from gradfit.solvers.quantile.kernels.band import measure, smooth
+from gradfit.solvers.quantile.kernels.band import smooth
 from gradfit.solvers.quantile.lockstep import Task, query_band
 from gradfit.solvers.quantile.program import QuantileProblem
 
@@ -36,10 +37,11 @@ JITTER = 1e-7
 # The descent ends when a step moves the fit by this share of the bandwidth. Less costs passes, and
 # more lets rows outside the band cross. A band that is open on one side has more to spare.
 SETTLED, SETTLED_OPEN = 0.25, 0.7
-# After a step of under this share, the guess is close enough for other fits to start from.
+# After a step of under this share, the guess is close enough for other fits to start from, and
+# for a descent that has run out of passes to try its band.
 CLOSE = 1.0
 # A band may hold this many times the rows that are expected. Too little costs a pass.
-SPARE = 1.5
+SPARE = 2.5
 # About this share of a step's length is left for the next step, or if it is less, this many times
 # the relative error of the band's curvature.
 CONTRACTION, NOISE_LEFT = 0.2, 4.0
@@ -120,15 +122,6 @@ class Collapsed(NamedTuple):
     linear: Floats  # This is the negative gradient of the other rows' loss.
 
 
-class _Smoothed(NamedTuple):
-    """The smoothed loss on a band's rows."""
-
-    neg_gradient: Floats
-    curvatures: Floats
-    densities: Floats
-    inside: int  # This many rows are within their bandwidth.
-
-
 def descend(
     problem: QuantileProblem,
     guess: Guess,
@@ -143,19 +136,19 @@ def descend(
     rows, rank, penalty = problem.rows, problem.basis.rank, problem.penalty
     count, crowding = plan.size, math.inf if plan.open_side else 1.0
     step, slope, rise, cuts = 0 * guess.coef, 0.0, 0.0, 0
-    for _ in range(passes):
+    for left in reversed(range(passes)):
         band = guess.band(count, rank, plan.open_side)
         limit = int(min(SPARE * crowding * count + GUARD * rank, plan.limit))
         found = yield from query_band(BandQuery(band, plan.quantile, limit))
         neg_gradient, crowding = found.neg_gradient, max(found.count / count, 1.0)
         if not math.isfinite(neg_gradient.sum()):
             return None
-        smoothed = _Smoothed(*smooth(found.near.table, rows.width, plan.quantile))
-        better, move = _newton_step(problem, found, smoothed, guess, plan.size)
+        better, move, linear = _newton_step(problem, found, guess, plan)
         if move < CLOSE:
             report(better)
-        if move < (SETTLED_OPEN if plan.open_side else SETTLED) and len(found.near) == found.count:
-            return Collapsed(band, found.near, neg_gradient - smoothed.neg_gradient), better
+        settled = CLOSE if not left else SETTLED_OPEN if plan.open_side else SETTLED
+        if move < settled and len(found.near) == found.count:
+            return Collapsed(band, found.near, linear), better
         ahead = float(neg_gradient @ step) - rise
         if slope > 0 and cuts < 2 and ahead < -OVERSHOOT * slope:
             share = max(slope / (slope - ahead), 0.1)
@@ -174,15 +167,18 @@ def descend(
 
 
 def _newton_step(
-    problem: QuantileProblem, found: BandResult, smoothed: _Smoothed, guess: Guess, wanted: float
-) -> tuple[Guess, float]:
-    """Return the guess after a step, and the step's usual length in bandwidths."""
-    basis, near, neg_gradient = problem.basis, found.near, found.neg_gradient
-    if smoothed.inside < min(basis.rank, wanted / 8):
-        return guess._replace(density=guess.density / NARROWING), 1.0
-    gram = DenseRows(near.X, near.y, smoothed.curvatures, n_jobs=problem.rows.n_jobs).gram()
-    fresh = (1 - MEMORY) * found.count / len(near)
-    curvature = fresh * gram[:-1, :-1] + MEMORY * guess.curvature
+    problem: QuantileProblem, found: BandResult, guess: Guess, plan: BandPlan
+) -> tuple[Guess, float, Floats]:
+    """Return the guess after a step, its usual length in bandwidths, and `Collapsed.linear`."""
+    rows, basis, near, neg_gradient = problem.rows, problem.basis, found.near, found.neg_gradient
+    held, linear = len(near), neg_gradient.copy()
+    scaled, densities = np.empty((held, rows.width)), np.empty(held)
+    inside, density, weight = smooth(near.table, plan.quantile, linear, scaled, densities)
+    if inside < min(basis.rank, plan.size / 8):
+        return guess._replace(density=guess.density / NARROWING), CLOSE, linear
+    gram = sum_blocks(lambda a, b: scaled[a:b].T @ scaled[a:b], held, rows.width, rows.n_jobs)
+    fresh, weight = (1 - MEMORY) * found.count / held, weight / held
+    curvature = fresh * gram + MEMORY * guess.curvature
     root = inverse_root(curvature, basis.redundant)
     if problem.penalty is None:
         step = root @ neg_gradient @ root
@@ -190,14 +186,14 @@ def _newton_step(
         coef = Quadratic(curvature, guess.coef).minimum(neg_gradient, problem.penalty, guess.coef)
         step = coef - guess.coef
         neg_gradient = curvature @ step
-    density, move, weight = measure(near.table, step, smoothed.densities)
     density = fresh * density + MEMORY * guess.density
     # A factor of 2 turns densities into bandwidths, and 1.25 a mean size into a root mean square.
-    move *= 2.5 / smoothed.inside
+    move = 2.5 * float(np.abs(near.X @ step) @ densities) / inside
     # The band's rows cannot show a step in a direction that they lack, but the gradient does.
-    weight, whitened = weight / len(near), basis.transform @ neg_gradient
+    whitened = basis.transform @ neg_gradient
     move = max(move, math.sqrt(whitened @ whitened) / (weight * found.count))
     probes = error_probes(root, density * weight) if len(guess.probes) else guess.probes
     # A mass of ties in the band asks for a far narrower one, which the fit must not be outside.
     density = min(density, guess.density * (NARROWING if move < 1 else UNSETTLED_NARROWING))
-    return Guess(guess.coef + step, curvature, density, probes, guess.typical, guess.jitter), move
+    better = Guess(guess.coef + step, curvature, density, probes, guess.typical, guess.jitter)
+    return better, move, linear

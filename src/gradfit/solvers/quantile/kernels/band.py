@@ -20,39 +20,29 @@ def _fitted(table: Floats, i: int, coef: Floats) -> float:
     return value
 
 
-@kernel
-def smooth(table: Floats, width: int, quantile: float) -> tuple[Floats, Floats, Floats, int]:
-    """Return the smoothed loss's negative gradient, and each row's curvature and density.
+@kernel(allocates=False)
+def smooth(
+    table: Floats, quantile: float, linear: Floats, scaled: Floats, densities: Floats
+) -> tuple[int, float, float]:
+    """Take the rows' smoothed slopes out of `linear`, and scale each by the root of its curvature.
 
-    Last comes the number of rows that are within their bandwidth. The others have no curvature, but
-    are given a little that fades with distance. That keeps the step finite for a rare level with no
-    row closer.
+    Return the number of rows that are within their bandwidth, the sum of their densities, and the
+    weight of all the rows. The others have no curvature, but get a little that fades with distance.
+    That keeps the step finite for a rare level with no row closer.
     """
-    neg_gradient, inside = np.zeros(width), 0
-    curvatures, densities = np.zeros(len(table)), np.zeros(len(table))
+    width, inside, density, mass = len(linear), 0, 0.0, 0.0
     for i in range(len(table)):
         weight, residual = table[i, width + WEIGHT], table[i, width + RESIDUAL]
         bandwidth = table[i, width + BANDWIDTH]
         factor = weight * uniform_slope(residual, quantile, bandwidth)
+        root = np.sqrt(0.5 * weight * bandwidth) / max(abs(residual), bandwidth)
         for j in range(width):
-            neg_gradient[j] += factor * table[i, j]
-        distance = max(abs(residual), bandwidth)
-        curvatures[i] = 0.5 * weight * (bandwidth / distance) / distance
-        if abs(residual) < bandwidth:
-            densities[i] = 0.5 / bandwidth
-            inside += 1
-    return neg_gradient, curvatures, densities, inside
-
-
-@kernel
-def measure(table: Floats, step: Floats, densities: Floats) -> tuple[float, float, float]:
-    """Sum the densities, the step's sizes weighted by them, and the weights."""
-    density = move = weight = 0.0
-    for i in range(len(table)):
-        density += densities[i]
-        move += abs(_fitted(table, i, step)) * densities[i]
-        weight += table[i, len(step) + WEIGHT]
-    return density, move, weight
+            linear[j] -= factor * table[i, j]
+            scaled[i, j] = root * table[i, j]
+        is_inside = abs(residual) < bandwidth
+        densities[i] = 0.5 / bandwidth if is_inside else 0.0
+        inside, density, mass = inside + is_inside, density + densities[i], mass + weight
+    return inside, density, mass
 
 
 @kernel
