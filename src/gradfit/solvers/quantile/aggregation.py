@@ -90,8 +90,8 @@ def _first_splits(
 
 def _quantiles(values: Floats, levels: Floats | float) -> Floats:
     """Return order statistics along the last axis, in a tenth of the time of `np.quantile`."""
-    count = values.shape[-1]
-    return np.sort(values).take(np.int64(levels * count), axis=-1, mode="clip")
+    ranks = np.asarray(levels * values.shape[-1], np.int64)
+    return np.sort(values).take(ranks, axis=-1, mode="clip")
 
 
 def _fit_means(problem: QuantileProblem, sums: Floats, coef: Floats, tied: float) -> PrimalDual:
