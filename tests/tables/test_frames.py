@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import gradfit
+from gradfit.tables.block import THREADED_ROWS
 from gradfit.tables.column import CodedColumn, Column
 from gradfit.tables.files import arrow
 from gradfit.tables.files.frames import memory_part
@@ -63,6 +64,16 @@ def test_a_late_object_that_is_not_plain_text_is_kept(other):
     cells = ["a", "b"] * 50 + [other]
     raw = memory_part(pd.DataFrame({"g": pd.Series(cells, dtype=object)})).load(0)
     assert list(raw) == list(map(str, cells))
+
+
+def test_a_long_frame_gives_one_fit_on_any_number_of_threads():
+    n, random = THREADED_ROWS, np.random.default_rng(3)
+    frame = pd.DataFrame({"k": random.integers(9, size=n), "g": cells_from(["a", "b", None], n)})
+    frame["y"] = frame["k"] + random.normal(size=n)
+    one, two = (gradfit.fit(frame, "y", se=None, n_jobs=n_jobs) for n_jobs in (1, 2))
+    np.testing.assert_array_equal(one.coef_, two.coef_)
+    with pytest.raises(gradfit.DataError, match="duplicate column name 'k'"):
+        gradfit.fit(frame[["k", "k", "y"]], "y")
 
 
 @pytest.mark.parametrize("n", [0, 50, 40_000])

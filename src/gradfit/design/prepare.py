@@ -46,6 +46,7 @@ def prepare(
     The groups of a table have the same names, so each is given what was `planned` for the whole.
     """
     widest = planned or plan_for(table.header, choices)
+    table.header.load_together(widest.uses, choices.n_jobs)
     trusted = frozenset[str]()
     if trusting and table.in_memory:
         trusted = seemingly_complete(table.header, widest, choices)

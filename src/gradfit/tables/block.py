@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from itertools import accumulate
@@ -12,6 +13,7 @@ import numpy as np
 
 from gradfit.errors import DataError
 from gradfit.runtime.arrays import Indices
+from gradfit.runtime.threads import map_tasks
 from gradfit.tables.cells.locale_format import MARKS, likeliest
 from gradfit.tables.cells.measures import MULTIPLIERS
 from gradfit.tables.cells.numbers import is_plain, parse_number
@@ -36,6 +38,8 @@ from gradfit.text import counted, listed, shown
 
 # This many levels are enough to see that most columns of text are not numbers.
 GLANCE = 16
+# With fewer rows, a column is converted in less time than threads lose in taking turns at Python.
+THREADED_ROWS = 40_000
 
 
 class Block:
@@ -126,6 +130,18 @@ class Block:
     def raw(self, name: str) -> list[Raw]:
         """Return each part's share of a column, as its reader gave it."""
         return [part.load(part.position(name)) for part in self.parts]
+
+    def load_together(self, names: Collection[str], n_jobs: int | None) -> None:
+        """Convert these columns of a long pandas frame on all cores, before they are asked for."""
+        if self.n < THREADED_ROWS or self.index is None:
+            return
+        found = list(dict.fromkeys(filter(None, map(self.find, names))))
+
+        def load(k: int) -> None:
+            with suppress(DataError):  # It comes again in its turn.
+                self.raw(found[k])
+
+        map_tasks(load, len(found), n_jobs)
 
     def is_typed(self, name: str) -> bool:
         """Tell whether the column came as something other than cells of text."""

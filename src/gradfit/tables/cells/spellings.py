@@ -139,6 +139,8 @@ def training_spelling(
     else:
         quoted = (cell for cell in counts if type(cell) is Quoted)
         spelling = _with_quoted_apart(plain, (cell for cell in quoted if str(cell) in counts))
+    if not (any_case or plain.is_tidied) and len(set(all_keys(list(counts)))) == len(counts):
+        return spelling  # No two cells differ only in case, and so no two levels do.
     levels = _level_counts(counts, spelling)
     clashes = _clashes(levels)
     if any_case:
