@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.model_selection import KFold, TimeSeriesSplit
 
 import gradfit
-from benchmarks.inputs import few_signals
+from benchmarks.inputs import documents, few_signals
 from gradfit import DataError, LinearRegression
 from gradfit.solvers.linalg import tiled
 from gradfit.solvers.linalg.shifted import Shifted
@@ -144,3 +144,13 @@ def test_shifted_equations(rank, count):
     found = system.solutions(shifts, lambda square, _: square < 1e-22)
     expected = [np.linalg.solve(matrix + shift * np.eye(300), right) for shift in shifts]
     assert_allclose(found, expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("shape", [(300, 900), (1500, 500)], ids=str)
+def test_sparse_columns_of_uneven_size_have_the_closed_form(shape):
+    X, y = documents(*shape, words=8)
+    X = X * np.where(np.arange(shape[1]) % 50, 1.0, 30.0)
+    model = LinearRegression(alpha=0.02, l1_ratio=0, standardize=False).fit(X.tocsr(), y)
+    centred = X.toarray() - X.mean(axis=0)
+    matrix = centred.T @ centred + 0.02 * len(y) * np.eye(shape[1])
+    assert_allclose(model.coef_, np.linalg.solve(matrix, y @ centred), atol=1e-9)

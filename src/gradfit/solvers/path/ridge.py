@@ -20,7 +20,7 @@ from gradfit.rows import Rows, target_only
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.threads import map_tasks
 from gradfit.solvers.linalg.kernels.symmetric import symmetric_product
-from gradfit.solvers.linalg.shifted import WIDEST_RANGE, Shifted
+from gradfit.solvers.linalg.shifted import WIDEST_RANGE, Shifted, StoppingRule
 from gradfit.solvers.linalg.tiled import (
     BLOCK_VALUES,
     ROUGH_SIZE,
@@ -38,6 +38,9 @@ from gradfit.solvers.quantile.lockstep import threads_for
 MAX_FREE_COLUMNS = 50
 # `ColumnRidge` aims at this share of the tolerance, or of its square where steps are cheap.
 COLUMN_TOLERANCE = 0.01
+# Scaling pays if a diagonal entry is this many typical eigenvalues. With more columns than rows,
+# the strength must also be the second share of one, since scaling spreads out the zero eigenvalues.
+UNEVEN, WEAK_SHIFT = 5.0, 0.1
 # Relative to y, `RowRidge` solves its equations to this share of the tolerance.
 ROW_TOLERANCE = 1e-4
 # A fold whose products are in single precision must meet its equations to this share of y.
@@ -79,21 +82,43 @@ class ColumnRidge:
         self._null_loss = float(problem.y_size**2 - self._y_on_free @ self._with_y[free])
         right = self._scales * (self._with_y - self._y_on_free @ self._with_free)
         matrix = None if gram is None else self._schur_complement
-        self._system = Shifted(self._schur_times, right[self._penalised], matrix)
+        self._right = right[self._penalised]
+        self._system = Shifted(self._schur_times, self._right, matrix)
 
     def coefs(self, alphas: Sequence[float], tol: float) -> Floats | None:
         """Return a row for each strength, or None if rounding would spoil them."""
         problem, loss = self._problem, self._null_loss
         is_cheap = self._gram is not None or len(self._penalised) <= problem.max_gram_columns
         allowed = COLUMN_TOLERANCE * (tol**2 if is_cheap else tol) * min(alphas)
-        solutions = self._system.solutions(
-            alphas, lambda square, gain: square <= allowed * max(loss - gain, 1e-6 * loss)
-        )
-        if solutions is None:
+
+        def enough(square: float, gain: float) -> bool:
+            return square <= allowed * max(loss - gain, 1e-6 * loss)
+
+        solutions = None
+        if self._gram is None and len(alphas) == 1:
+            solutions = self._preconditioned(alphas[0], enough)
+        if solutions is None and (solutions := self._system.solutions(alphas, enough)) is None:
             return None
         coefs = problem.expand(solutions, self._penalised) * self._scales
         coefs[:, self._free] = self._y_on_free - coefs @ self._columns_on_free.T
         return coefs
+
+    def _preconditioned(self, alpha: float, enough: StoppingRule) -> Floats | None:
+        """Solve one strength with the equations' diagonal evened out, if that will save steps."""
+        diagonal = (self._problem.spreads * self._scales)[self._penalised] ** 2
+        n, count = self._problem.rows.n, len(diagonal)
+        typical = float(diagonal.sum()) / min(n, count)  # This is the mean nonzero eigenvalue.
+        if (n < count and alpha < WEAK_SHIFT * typical) or diagonal.max() < UNEVEN * typical:
+            return None
+        roots = (diagonal + typical + alpha) ** -0.5
+        system = Shifted(
+            lambda x: roots * (self._schur_times(roots * x) + alpha * roots * x),
+            roots * self._right,
+            None,
+        )
+        largest = float(roots.min()) ** -2
+        solutions = system.solutions([0.0], lambda square, gain: enough(largest * square, gain))
+        return None if solutions is None else roots * solutions
 
     def _schur_times(self, slopes: Floats) -> Floats:
         coef = self._problem.expand(slopes, self._penalised) * self._scales

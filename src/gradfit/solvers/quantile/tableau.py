@@ -71,7 +71,8 @@ class Tableau:
             _listed(np.empty((0, n)), np.arange(n)),
             SimplexBasis(np.empty((0, 0)), none, none),
         )
-        self._rank, self._asked = 0, none[:]
+        self._rank = 0
+        self._asked: Indices | None = None
 
     def solve(self, columns: Indices, penalty: Penalty) -> Candidate | None:
         """Minimise the summed loss plus the penalty. Return None if the pivots fail."""
@@ -99,8 +100,10 @@ class Tableau:
     def _hold(self, columns: Indices) -> None:
         """Drop the zero coefficients outside these columns, and add any columns that are new."""
         n, k, (edges, nonbasic, basic) = self._n, self._rank, self._basis
-        is_kept = np.isin(self._held, columns) | (self._state[SIGN, n:][: len(self._held)] != 0)
-        kept, new = np.flatnonzero(is_kept), np.setdiff1d(columns, self._held)
+        is_asked = np.bincount(columns, minlength=self._problem.rows.width) > 0
+        is_kept = is_asked[self._held] | (self._state[SIGN, n:][: len(self._held)] != 0)
+        is_asked[self._held] = False
+        kept, new = np.flatnonzero(is_kept), np.flatnonzero(is_asked)
         self._asked, self._held = columns, np.append(self._held[kept], new)
         m, added = len(self._held), slice(len(kept), len(self._held))
         X = np.empty((m, n))
@@ -116,7 +119,8 @@ class Tableau:
         self._work = _padded(WORK_ROWS, m)
 
         # Along a new column's edge, the rows' edges undo what it does to the interpolated rows.
-        rows, staying = np.flatnonzero(nonbasic < n), np.flatnonzero(np.isin(nonbasic, entries))
+        rows = np.flatnonzero(nonbasic < n)
+        staying = np.flatnonzero(np.append(np.ones(n, bool), is_kept)[nonbasic])
         self._basis = SimplexBasis(
             _padded(m + -m % 4, min(m, n + 1)),
             np.append(entries.searchsorted(nonbasic[staying]), n + np.arange(m)[added]),
