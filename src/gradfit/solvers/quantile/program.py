@@ -97,18 +97,11 @@ class QuantileProblem:
 
     @cached_property
     def transform(self) -> Floats:
-        return self.basis.transform if self.penalty is None else self._diagonal(self._scales)
+        return self.basis.transform if self.penalty is None else self._diagonal(self.scales)
 
     @cached_property
     def inverse(self) -> Floats:
-        return self.basis.inverse if self.penalty is None else self._diagonal(1 / self._scales).T
-
-    @cached_property
-    def gram(self) -> Floats:
-        """The mean products of a program's columns."""
-        if self.penalty is None or self.basis.gram is None:
-            return np.eye(self.basis.rank)
-        return self.basis.gram[:-1, :-1] * np.outer(self._scales, self._scales)
+        return self.basis.inverse if self.penalty is None else self._diagonal(1 / self.scales).T
 
     @property
     def cold_start(self) -> Floats:
@@ -117,7 +110,7 @@ class QuantileProblem:
 
     @cached_property
     def program_penalty(self) -> Penalty | None:
-        return self.penalty and rescaled(self.penalty.on(self._moving), self._scales)
+        return self.penalty and rescaled(self.penalty.on(self._moving), self.scales)
 
     def program(self, rows: Subset, origin: Floats, linear: Floats, share: float = 1.0) -> Program:
         """Pose the step from `origin` on transformed rows, which have a `share` of the weight."""
@@ -130,7 +123,7 @@ class QuantileProblem:
         return np.arange(self.rows.width) if self.columns is None else self.columns
 
     @property
-    def _scales(self) -> Floats:
+    def scales(self) -> Floats:
         return unit_scales(self.basis.sizes)
 
     def _diagonal(self, values: Floats) -> Floats:
