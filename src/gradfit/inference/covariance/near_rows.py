@@ -25,10 +25,10 @@ from gradfit.solvers.quantile.smoothing import error_probes
 
 # The draws are solved on this many rows, and this many more for each coefficient. Fewer would be
 # quicker, and would make the errors noisier.
-KEPT, KEPT_EACH = 500, 20
-# They are chosen from all the rows, up to this many times as many. Of more, about the second number
-# times as many are first gathered from the fit, and as many again from beside it.
-ALL_ROWS, GATHERED = 5.0, 1.5
+KEPT, KEPT_EACH = 200, 22
+# They are chosen from all the rows, up to this many. Of more, about the second number, and the
+# third for each coefficient, are first gathered from the fit, and as many again from beside it.
+ALL_ROWS, GATHERED, GATHERED_EACH = 4000, 800, 30
 # A row's chance of being gathered follows its leverage, which this many projections estimate.
 PROBES = 7
 # So many of a sample's most important rows count no more than the next, in setting those chances.
@@ -69,7 +69,7 @@ class Shape(NamedTuple):
 
 def shape_of(data: FittedRows, k: int) -> Shape:
     count, quantile = KEPT + KEPT_EACH * data.rank, data.quantiles[k]
-    near, balance = _gathered(data, k, count)
+    near, balance = _gathered(data, k)
     ranks, shares, far = _ranked(near, data.zero_residual[k])
     picks, weights = _merged(data, near, ranks)
     near = near.at(picks)._replace(weights=weights)
@@ -82,18 +82,18 @@ def shape_of(data: FittedRows, k: int) -> Shape:
     return Shape(near, balance, far)
 
 
-def _gathered(data: FittedRows, k: int, count: int) -> tuple[NearRows, Balance]:
+def _gathered(data: FittedRows, k: int) -> tuple[NearRows, Balance]:
     """Return a sample of the rows on and around fit `k`, and the balance of all the scores."""
-    rows, scale = data.rows, math.inf
+    rows, scale, count = data.rows, math.inf, GATHERED + GATHERED_EACH * data.rank
     probes = error_probes(data.information_root, data.rank, PROBES) @ data.transform
-    if not (takes_all := rows.n <= min(ALL_ROWS * count, rows.traits.max_rows_held)):
-        scale = _scale_from_sample(data, k, probes, GATHERED * count)
+    if not (takes_all := rows.n <= min(ALL_ROWS, rows.traits.max_rows_held)):
+        scale = _scale_from_sample(data, k, probes, count)
     forms = residual_form(np.vstack([data.coefs[k], probes]))
     forms[1:, -1] = 0
     draw = partial(_beside_the_fit, forms, data.quantiles[k], data.zero_residual[k], scale)
     tied, beside = rows.sum_partitions(partial(_sum_over_stretches, draw))
     balance, visit = balance_of(data, k, tied)
-    share = math.inf if takes_all or tied <= GATHERED * count else GATHERED * count / tied
+    share = math.inf if takes_all or tied <= count else count / tied
     on_fit = visit(partial(_on_the_fit, data, balance, probes, share, tied))
     return NearRows.joined(beside + on_fit), balance
 

@@ -16,12 +16,13 @@ from gradfit.inference.covariance.fitted_rows import FittedRows
 from gradfit.inference.covariance.near_rows import NearRows, Shape
 from gradfit.inference.covariance.percentiles import with_percentiles
 from gradfit.inference.covariance.powell import NORMAL
-from gradfit.inference.covariance.sandwich import Covariance, root_of
+from gradfit.inference.covariance.sandwich import Covariance, inverse_of, root_of
+from gradfit.inference.covariance.tied_scores import score_variance
+from gradfit.inference.kernels.draws import optima
 from gradfit.inference.kernels.ties import spread_evenly
 from gradfit.rows import Subset
 from gradfit.runtime.arrays import Flags, Floats
-from gradfit.runtime.threads import map_tasks
-from gradfit.solvers.quantile.kernels.simplex import UNBOUNDED, simplex
+from gradfit.runtime.threads import map_tasks, thread_count
 from gradfit.solvers.quantile.program import typical_size
 
 # There are this many draws, and the second number with more coefficients than the third. Each makes
@@ -29,16 +30,14 @@ from gradfit.solvers.quantile.program import typical_size
 DRAWS, FEWER_DRAWS, MANY_TERMS = 199, 79, 12
 # The draws' scores are evened out in this many sweeps over the terms.
 SWEEPS = 3
-# Jitter of this share of a typical residual keeps ties from stalling the pivots. No draw keeps it.
-JITTER = 1e-6
 # Residuals are clipped at this many times the typical one, which only a fill value exceeds.
 FARTHEST = 1e6
 # Walls can hold a score of this many errors.
 WALL_ERRORS = 4.0
-# The tied rows leave some direction free if it has under this share of their curvature.
-SINGULAR = 1e-9
-# A draw with no optimum has its score shrunk by this factor, up to so many times.
-SHRINK, MAX_SHRINKS = 0.75, 20
+# The tied rows absorb a score if they leave under this share of one column's noise.
+ABSORBED = 0.05
+# A thread takes at least this many draws, since it must first solve the program with no score.
+LEAST_DRAWS = 16
 
 
 class Resampled(NamedTuple):
@@ -58,16 +57,19 @@ def resampled(data: FittedRows, k: int, shape: Shape, sandwich: Covariance) -> R
     spreads = np.linalg.norm(shape.rows.X @ meat, axis=1) / data.rows.total_weight
     rows = NearRows.joined([shape.rows, *_walls(shape, spreads, quantile)])
     scores += shape.balance.imbalance
-    steps, moves = np.zeros(scores.shape), ~_are_absorbed(shape.rows, quantile, scores)
+    noise = score_variance(data, quantile)
+    steps, moves = np.zeros(scores.shape), ~_are_absorbed(shape.rows, quantile, scores, noise)
+    root, linearity = np.zeros((data.rows.width, sandwich.meat_root.shape[1])), 0.0
     if moves.any():
-        if (optima := _optima(rows, quantile, scores[moves], data.rows.n_jobs)) is None:
+        if (moved := _optima(rows, quantile, scores[moves], data.rows.n_jobs)) is None:
             return None
-        steps[moves] = optima
-    # The root is turned to follow the meat's, which carries the covariance between quantiles.
-    root = np.linalg.qr(steps, mode="r").T / math.sqrt(len(steps))
-    left, shared, right = np.linalg.svd(root.T @ (steps.T @ normals) / len(steps))
-    root = data.to_user @ root @ left @ right @ np.linalg.pinv(meat) @ sandwich.meat_root
-    linearity = min(shared.sum() * len(steps) / (steps**2).sum(), 1.0) if steps.any() else 0.0
+        steps[moves] = moved
+    if steps.any():
+        # The root is turned to follow the meat's, which carries the covariance between quantiles.
+        root = np.linalg.qr(steps, mode="r").T / math.sqrt(len(steps))
+        left, shared, right = np.linalg.svd(root.T @ (steps.T @ normals) / len(steps))
+        root = data.to_user @ root @ left @ right @ np.linalg.pinv(meat) @ sandwich.meat_root
+        linearity = min(shared.sum() * len(steps) / (steps**2).sum(), 1.0)
     found = Covariance(root, sandwich.notes, sandwich.withheld, sandwich.cautions)
     return Resampled(
         with_percentiles(data, k, found, steps @ data.to_user.T), len(steps), linearity
@@ -117,47 +119,36 @@ def _walls(shape: Shape, spreads: Floats, quantile: float) -> list[NearRows]:
     return walls
 
 
-def _are_absorbed(rows: NearRows, quantile: float, scores: Floats) -> Flags:
-    """Flag the `scores` that the tied rows plainly balance, so that the optimum does not move."""
+def _are_absorbed(rows: NearRows, quantile: float, scores: Floats, noise: float) -> Flags:
+    """Flag the `scores` that the tied rows balance, so that the optimum does not move.
+
+    Each row takes its part of a score by least squares, as far as its own bounds let it.
+    """
     tied = rows.at(rows.residuals == 0)
-    below = quantile - tied.scores
-    hessian = tied.X.T * (tied.weights * below * (1 - below)) @ tied.X
-    if not np.linalg.eigvalsh(hessian)[0] > SINGULAR * hessian.trace():
+    below = quantile - tied.scores[:, None]
+    parts = tied.X * (below * (1 - below))
+    if not (hessian := (tied.X.T * tied.weights) @ parts).any():
         return np.zeros(len(scores), bool)
-    # A step of less than 1 in its log odds, taken to first order, keeps a row's score in bounds.
-    return np.asarray(np.abs(tied.X @ np.linalg.solve(hessian, scores.T)).max(axis=0) < 1)
+    changes = parts @ inverse_of(hessian) @ scores.T
+    left = scores - changes.clip(-below, 1 - below, out=changes).T @ (
+        tied.X * tied.weights[:, None]
+    )
+    return np.asarray(np.vecdot(left, left) < ABSORBED**2 * noise)
 
 
 def _optima(rows: NearRows, quantile: float, scores: Floats, n_jobs: int | None) -> Floats | None:
     """Return how far the optimum moves when each of the `scores` is added to the gradient."""
     (count, width), size = rows.X.shape, typical_size(rows.residuals) or 1.0
-    residuals = np.clip(rows.residuals / size, -FARTHEST, FARTHEST)
     program, weight = Subset.empty(count, width), rows.weights.mean()
     program.X[:], program.weights[:] = rows.X, rows.weights / weight
-    program.y[:] = residuals + JITTER * np.random.default_rng(0).uniform(-1, 1, count)
+    program.y[:] = np.clip(rows.residuals / size, -FARTHEST, FARTHEST)
     # Of these rows only the shape counts, so their own scores are taken out.
-    offset, scores = -(program.weights * rows.scores) @ rows.X, scores / weight
-    # A score of zero would leave an even count of rows with a whole range of medians.
-    offset += JITTER * np.random.default_rng(1).uniform(0.5, 1, width) * program.weights.min()
-    start, duals = np.zeros(width), np.empty((len(scores), count))
-    simplex(program.table, quantile, offset, start, duals[0], 0.0)
+    linear, scores = -(program.weights * rows.scores) @ rows.X, scores / weight
+    coefs, parts = np.zeros(scores.shape), min(thread_count(n_jobs), -(-len(scores) // LEAST_DRAWS))
+    edges = np.arange(parts + 1) * len(scores) // parts
 
-    def solve(draw: int) -> bool:
-        return any(
-            simplex(
-                program.table,
-                quantile,
-                offset + SHRINK**k * scores[draw],
-                start.copy(),
-                duals[draw],
-                0.0,
-            )[0]
-            < UNBOUNDED
-            for k in range(MAX_SHRINKS)
-        )
+    def solve(part: int) -> bool:
+        some = slice(edges[part], edges[part + 1])
+        return bool(optima(program.table, quantile, linear, scores[some], coefs[some]))
 
-    if not all(map_tasks(solve, len(scores), n_jobs)):
-        return None
-    # Each optimum passes through the rows whose duals are inside their bounds.
-    basic = np.argpartition(np.abs(duals - (quantile - 0.5)), width - 1, axis=1)[:, :width]
-    return size * np.linalg.solve(rows.X[basic], residuals[basic, None])[..., 0]
+    return size * coefs if all(map_tasks(solve, parts, n_jobs)) else None

@@ -67,6 +67,11 @@ def balance_of(data: FittedRows, k: int, count: int = 0) -> tuple[Balance, TiedR
     return _balanced(data, quantile, total, data.transform @ others), total
 
 
+def score_variance(data: FittedRows, quantile: float) -> float:
+    """Return the variance of the summed score in one orthonormal column, on average."""
+    return quantile * (1 - quantile) * float(data.squared_information.trace()) / data.rank
+
+
 def _with_room(count: int) -> int:
     return count + count // 2 + 64
 
@@ -78,7 +83,7 @@ def _smoothed_score(quantile: float, bandwidth: float, tied: Subset) -> Floats:
 
 def _balanced(data: FittedRows, quantile: float, total: TiedRows, others: Floats) -> Balance:
     """Find the tied rows' scores, given the sum of the `others`' in orthonormal columns."""
-    noise = quantile * (1 - quantile) * data.squared_information.trace() / data.rank
+    noise = score_variance(data, quantile)
 
     def balance_at(log_odds: Floats) -> Balance:
         score, hessian = total(partial(_sums, data, scores := TiedScores(quantile, log_odds)))
