@@ -25,10 +25,10 @@ from gradfit.solvers.quantile.smoothing import error_probes
 
 # The draws are solved on this many rows, and this many more for each coefficient. Fewer would be
 # quicker, and would make the errors noisier.
-KEPT, KEPT_EACH = 200, 22
+KEPT, KEPT_EACH = 350, 20
 # They are chosen from all the rows, up to this many. Of more, about the second number, and the
 # third for each coefficient, are first gathered from the fit, and as many again from beside it.
-ALL_ROWS, GATHERED, GATHERED_EACH = 4000, 800, 30
+ALL_ROWS, GATHERED, GATHERED_EACH = 6000, 2000, 50
 # A row's chance of being gathered follows its leverage, which this many projections estimate.
 PROBES = 7
 # So many of a sample's most important rows count no more than the next, in setting those chances.

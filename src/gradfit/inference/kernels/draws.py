@@ -6,10 +6,11 @@ from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.jit import helper, kernel
 from gradfit.solvers.quantile.kernels.long_step import SIDE
 from gradfit.solvers.quantile.kernels.simplex import UNBOUNDED, add_to_linear, begin, descend
-from gradfit.solvers.quantile.kernels.vertex import settle
+from gradfit.solvers.quantile.kernels.vertex import RAY, settle
 
-# A draw with no optimum has its score shrunk by this factor, up to so many times.
-SHRINK, MAX_SHRINKS = 0.75, 20
+# A draw with no optimum has its score shrunk by this factor, up to so many times. Only the part
+# along the way out is shrunk, so that a rare level does not hold back the other terms.
+SHRINK, MAX_SHRINKS = 0.85, 100
 
 
 @helper
@@ -24,24 +25,31 @@ def optima(table: Floats, quantile: float, linear: Floats, scores: Floats, coefs
     """Minimise the loss of a `Subset` less (`linear` + score) @ coef, for each of the `scores`.
 
     Each starts from the optimum for no score, and so does not depend on the others. `coefs` starts
-    at zero and gets the answers. Return False if some score has none.
+    at zero and gets the answers. A score that has none is shrunk in place, and the result tells
+    whether that was enough.
     """
-    width, score = len(linear), np.zeros(len(linear))
-    start, method = begin(table, quantile, linear, score), begin(table, quantile, linear, score)
+    width, change = len(linear), np.zeros(len(linear))
+    start, method = begin(table, quantile, linear, change), begin(table, quantile, linear, change)
     vertex = method.vertex
     descend(start, 0.0)
+    ray = vertex.work[RAY]
     for draw in range(len(scores)):
+        _copy(start.state, method.state, np.int64(SIDE + 1))
+        _copy(start.vertex.edges, vertex.edges, width)
+        _copy(start.vertex.work, vertex.work, len(vertex.work))
+        for j in range(width):
+            vertex.basic[j], change[j] = start.vertex.basic[j], scores[draw, j]
         for shrinks in range(MAX_SHRINKS + 1):
             if shrinks == MAX_SHRINKS:
                 return False
-            _copy(start.state, method.state, np.int64(SIDE + 1))
-            _copy(start.vertex.edges, vertex.edges, width)
-            _copy(start.vertex.work, vertex.work, len(vertex.work))
-            for j in range(width):
-                vertex.basic[j] = start.vertex.basic[j]
-                score[j] = SHRINK * score[j] if shrinks else scores[draw, j]
-            add_to_linear(vertex, score)
+            add_to_linear(vertex, change)
             if descend(method, 0.0) < UNBOUNDED:
                 break
+            along, squares = 0.0, 1e-300
+            for j in range(width):
+                along, squares = along + ray[j] * scores[draw, j], squares + ray[j] * ray[j]
+            for j in range(width):
+                change[j] = (SHRINK - 1) * along / squares * ray[j]
+                scores[draw, j] += change[j]
         settle(vertex, coefs[draw])
     return True
