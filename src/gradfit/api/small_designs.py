@@ -7,16 +7,18 @@ import numpy as np
 
 from gradfit.api.quantile_notes import notes_on_quantiles, with_uniqueness
 from gradfit.api.short_panels import MIN_LEVELS
+from gradfit.design.account import TRAIN
 from gradfit.design.matrix import Design
 from gradfit.design.prepared import Prepared
 from gradfit.design.terms.recipe import Recipe
 from gradfit.inference.records import Inference
-from gradfit.inference.small import SmallErrors
+from gradfit.inference.small import NO_LABELS, SmallErrors
 from gradfit.inference.tails import warn_of_thin_tails
 from gradfit.losses.families import PINBALL, SQUARED
 from gradfit.options import Spec
 from gradfit.rows import Rows, rows_for
 from gradfit.rows.checks import relative_weights
+from gradfit.rows.local import LocalRows
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.fit import Fitted
 from gradfit.solvers.linalg.basis import find_basis
@@ -39,13 +41,32 @@ def has_plain_errors(spec: Spec) -> bool:
     return is_independent and spec.errors.se in (None, "robust")
 
 
+def _labels_for_kernel(prepared: Prepared, spec: Spec) -> Indices:
+    """Return the clusters of a single fit with default errors, if they are many and of one way."""
+    is_single = len(spec.model.quantiles) == 1 and spec.table.frequencies is None
+    if spec.table.cluster is None or spec.errors.se != "robust" or not is_single:
+        return NO_LABELS
+    rows = prepared.rows(TRAIN)
+    assert isinstance(rows, LocalRows)
+    is_plain = len(rows.labels) == 1 and rows.label_counts[0] > rows.width + 1
+    return rows.labels[0] if is_plain else NO_LABELS
+
+
 class SmallDesign:
     """Some of its groups are `solved`. Those that are `finished` need no other method at all."""
 
     def __init__(
-        self, design: Design, recipe: Recipe, spec: Spec, edges: Indices | None = None
+        self,
+        design: Design,
+        recipe: Recipe,
+        spec: Spec,
+        edges: Indices | None = None,
+        labels: Indices = NO_LABELS,
     ) -> None:
-        """A group runs from one of the `edges` to the next. Without them there is one."""
+        """A group runs from one of the `edges` to the next. Without them there is one.
+
+        That one may have `labels` from `_labels_for_kernel`.
+        """
         self._recipe, self._spec = recipe, spec
         weights = relative_weights(design.weights, "weights")
         rows = SmallRows.of(design.X.toarray(), design.response, weights, recipe.intercept, edges)
@@ -53,18 +74,20 @@ class SmallDesign:
         self.found = solve_groups(rows, self._criteria, spec)
         self.solved, self.errors = self.found.groups, None
         may_be_panel = rows.width >= MIN_LEVELS and any(one.levels for one in recipe.factors)
-        self.finished = self.solved if has_plain_errors(spec) else []
+        self.finished = self.solved if len(labels) or has_plain_errors(spec) else []
         if spec.errors.se and may_be_panel and spec.model.is_quantile:
             self.finished = []
         if spec.errors.se and self.finished:
-            self.errors = SmallErrors.of(self.found, self._criteria, spec)
+            self.errors = SmallErrors.of(self.found, self._criteria, spec, labels)
             self.finished = self.errors.groups
 
     @classmethod
     def of(cls, prepared: Prepared, spec: Spec) -> Self | None:
         """Fit a table's training rows as one group, if they are few and in memory."""
         design, recipe = prepared.held, prepared.recipe
-        return cls(design, recipe, spec) if design and suits(recipe, len(design.y), spec) else None
+        if not (design and suits(recipe, len(design.y), spec)):
+            return None
+        return cls(design, recipe, spec, labels=_labels_for_kernel(prepared, spec))
 
     def warn(self, n: int) -> None:
         """Give the warnings of a finished group of this size."""

@@ -8,8 +8,15 @@ from typing import Self
 
 import numpy as np
 
+from gradfit.inference.covariance.clustered import (
+    FEW_CLUSTERS,
+    FEW_IN_EFFECT,
+    JACKKNIFE_SHARE,
+    in_clusters,
+    notes_on_clusters,
+)
 from gradfit.inference.covariance.fitted_rows import RESIDUAL_ROUNDING, ZERO_RESIDUAL
-from gradfit.inference.covariance.least_squares import HC1
+from gradfit.inference.covariance.least_squares import CR1, HC1
 from gradfit.inference.covariance.powell import bandwidth
 from gradfit.inference.covariance.quantile import FEW_ROWS, method_of, score_correlation
 from gradfit.inference.covariance.sandwich import UNBOUNDED, VANISHING
@@ -20,13 +27,15 @@ from gradfit.inference.tails import notes_on_tail
 from gradfit.losses.families import PINBALL
 from gradfit.losses.function import LossFunction
 from gradfit.options import Spec
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.small import SmallFits, SmallRows
 
 # A variance is declined once it is within this factor of one that `infer` would withhold.
 MARGIN = 10.0
 
 _LIMITS = ZERO_RESIDUAL, RESIDUAL_ROUNDING, VANISHING * MARGIN, UNBOUNDED / MARGIN
+_RULES = float(FEW_CLUSTERS), FEW_IN_EFFECT + 1e-6, JACKKNIFE_SHARE
+NO_LABELS: Indices = np.empty(0, np.int64)
 
 
 @dataclass(frozen=True)
@@ -39,9 +48,14 @@ class SmallErrors:
     groups: list[int]  # These have the errors of every fit.
     roots: Floats
     measures: Floats
+    clusters: int  # This is zero if the rows are independent.
 
     @classmethod
-    def of(cls, found: SmallFits, criteria: list[LossFunction], spec: Spec) -> Self:
+    def of(
+        cls, found: SmallFits, criteria: list[LossFunction], spec: Spec, labels: Indices
+    ) -> Self:
+        """Any `labels` number the clusters of a single fit, and are more than its coefficients."""
+        shared = _LIMITS, labels, _RULES
         rows, rule, n_jobs = found.rows, spec.errors.se_bandwidth, spec.run.n_jobs
         shape, groups = (len(criteria), len(found.moments)), found.groups
         roots, measures = np.zeros((*shape, rows.width, rows.width)), np.zeros((*shape, 2))
@@ -54,12 +68,12 @@ class SmallErrors:
                     bandwidth(level, _effective_rows(rows), rule),
                     rows.y.view(np.uint64),
                 )
-                rows.run(small.quantile_errors, groups, n_jobs, _LIMITS, *window, *arrays)
+                rows.run(small.quantile_errors, groups, n_jobs, *shared, *window, *arrays)
             else:
-                rows.run(small.squared_errors, groups, n_jobs, _LIMITS, *arrays)
+                rows.run(small.squared_errors, groups, n_jobs, *shared, *arrays)
             statuses = measures[k, :, 0].tolist()
             groups = [group for group in groups if statuses[group] != small.DECLINED]
-        return cls(found, criteria, rule, groups, roots, measures)
+        return cls(found, criteria, rule, groups, roots, measures, int(labels.max(initial=-1)) + 1)
 
     def std_errors(self, groups: int | list[int]) -> Floats:
         return np.sqrt(np.square(self.roots[:, groups]).sum(axis=-1))
@@ -70,22 +84,23 @@ class SmallErrors:
         df, is_quantile = n - rows.width, criteria[0].family is PINBALL
         for k, (status, null) in enumerate(self.measures[:, group].tolist()):
             loss, _ = self.found.solutions[k].proved[group]
-            notes = [FEW_ROWS] * (status == small.FEW_ROWS)
+            notes = notes_on_clusters(self.clusters) + [FEW_ROWS] * (status == small.FEW_ROWS)
             notes += notes_on_tail(n, rows.width, criteria[k].quantile) if is_quantile else []
             r2 = share_saved(loss, null, rows.width > rows.ones)
             fits.append(FitErrors(errors[k], self.roots[k, group], r2, notes))
-        if not is_quantile:
-            return Inference("robust", HC1, df, fits, (), variance=loss * n / df, residual_df=df)
-        method, correlation, mean_coef = method_of("robust", self.rule), None, None
+        count, correlation, mean_coef = self.clusters, None, None
+        method = method_of("robust", self.rule) if is_quantile else CR1 if count else HC1
         if len(fits) > 1:
             correlation = score_correlation([criterion.quantile for criterion in criteria])
             mean_coef = self.found.mean_coef(group)
         return Inference(
             "robust",
-            method,
-            df,
+            in_clusters(method, [count], is_quantile) if count else method,
+            count - 1 if count else df,
             fits,
-            (),
+            (count,) if count else (),
+            samples=count or None,
+            variance=None if is_quantile else loss * n / df,
             correlation=correlation,
             least_squares=mean_coef,
             residual_df=df,

@@ -56,9 +56,13 @@ def clustered(data: FittedRows, breads: Sequence[Bread | Refusal], method: str) 
     for batch in batches:
         found |= _covariances(data, batch, jackknife)
     joint = np.ones((len(breads), len(breads))) if len(batches) == 1 else None
-    method += f", {'jackknifed ' * jackknife}in {clusters_in_words(data.counts.clusters)}"
+    method = in_clusters(method, data.counts.clusters, jackknife)
     fits = for_each_fit(breads, lambda k, _: found[k])
     return Covariances(fits, method, data.clusters - 1, joint, data.clusters)
+
+
+def in_clusters(method: str, counts: Sequence[int], jackknife: bool) -> str:
+    return f"{method}, {'jackknifed ' * jackknife}in {clusters_in_words(counts)}"
 
 
 def clusters_in_words(counts: Sequence[int]) -> str:
@@ -85,10 +89,12 @@ def note_few_clusters(covariance: Covariance, count: int, is_fragile: Flags) -> 
     """Say if the clusters are few: in all, or in effect for the flagged terms."""
     if count >= FEW_CLUSTERS:
         covariance.cautions["it rests on a few large or unusual clusters"] = is_fragile
-    else:
-        covariance.notes.append(
-            f"With only {count} clusters, the errors are rough and tend to be too small."
-        )
+    covariance.notes.extend(notes_on_clusters(count))
+
+
+def notes_on_clusters(count: int) -> list[str]:
+    note = f"With only {count} clusters, the errors are rough and tend to be too small."
+    return [note] * (0 < count < FEW_CLUSTERS)
 
 
 def _meat_roots(

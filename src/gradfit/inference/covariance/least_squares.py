@@ -20,7 +20,7 @@ from gradfit.rows import Effects, Subset, target_only
 from gradfit.runtime.arrays import Floats
 from gradfit.text import counted
 
-CLASSICAL, HC1 = "classical (iid)", "robust (HC1)"
+CLASSICAL, HC1, CR1 = "classical (iid)", "robust (HC1)", "clustered (CR1)"
 # The moving sums of a sparse design stay sparse while the lags are under this share of its columns.
 SPARSE_LAGS = 0.1
 # This many rows times lags are summed at once. More spare p × p products, but take memory.
@@ -42,7 +42,7 @@ def least_squares_covariance(
     root = data.information_root
     bread = Bread(root.T @ root, variance / rows.total_weight, np.positive)
     if data.clusters:
-        return clustered(data, [bread], "clustered (CR1)")
+        return clustered(data, [bread], CR1)
     if se == "hac":
         lags = min(int(4 * (rows.n / 100) ** (2 / 9)), rows.n - 1) if lags is None else int(lags)
         method, meat = f"Newey-West with {counted(lags, 'lag')}", _newey_west_meat(data, lags)

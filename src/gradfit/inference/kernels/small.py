@@ -20,12 +20,16 @@ DECLINED, PLAIN, FEW_ROWS = range(3)
 CLEAR = 10.0
 # A Hessian is plain up to about this condition number, and a leverage up to this.
 MAX_CONDITION, MAX_LEVERAGE = 1e4, 0.9999
+# A cluster absorbs a shock to itself if it has this leverage on it.
+ABSORBING = 0.999
 # Multiplying by this scatters the bits of a value (Knuth's multiplicative hashing).
 SCATTER = np.uint64(0x9E3779B97F4A7C15)
 
 # A residual is zero under the first share of its centred terms, plus the second of its raw ones. A
 # variance is plain from the third to the fourth share of the usual one.
 type Limits = tuple[float, float, float, float]
+# These are the numbers of clusters that are few, in all and in effect, and the jackknife's share.
+type Rules = tuple[float, float, float]
 
 
 @helper(allocates=True)
@@ -147,6 +151,55 @@ def _sandwich(
     return is_plain and trace * largest < MAX_CONDITION * len(root)
 
 
+@helper(allocates=True)
+def _by_cluster(columns: Floats, factors: Floats, labels: Indices) -> Floats:
+    """Sum the rows times their factors in each cluster."""
+    count = 0
+    for label in labels:
+        count = max(count, label + 1)
+    sums = np.zeros((len(columns), count))
+    for k in range(len(columns)):
+        for i in range(len(labels)):
+            sums[k, labels[i]] += factors[i] * columns[k, i]
+    return sums
+
+
+@helper(allocates=True)
+def _are_plain_clusters(
+    X: Floats, columns: Floats, weights: Floats, to_user: Floats, labels: Indices, rules: Rules
+) -> bool:
+    """Tell whether no term rests on one cluster or on a few, and no row has a leverage of 1."""
+    n, is_plain, leverages = len(labels), True, _squares(columns)
+    shocks, raw = (
+        _by_cluster(columns, weights, labels),
+        _by_cluster(_transposed(X), weights, labels),
+    )
+    moves, lengths, noises = (
+        _product(to_user, shocks),
+        _squares(shocks),
+        _squares(_transposed(to_user)),
+    )
+    masses = np.zeros(len(lengths))
+    for i in range(n):
+        masses[labels[i]] += weights[i]
+        is_plain &= weights[i] * leverages[i] < MAX_LEVERAGE * n
+    for g in range(len(masses)):
+        is_plain &= lengths[g] < ABSORBING * n * masses[g]
+    for sums in raw:
+        largest, occupied = 0.0, 0
+        for value in sums:
+            largest = max(largest, abs(value))
+        for value in sums:
+            occupied += abs(value) > 1e-6 * largest
+        is_plain &= occupied > 1
+    for j in range(len(moves) * (len(masses) >= rules[0])):
+        total = squares = 0.0
+        for move in moves[j]:
+            total, squares = total + move * move, squares + move * move * move * move
+        is_plain &= total < n * noises[j] or total * total > rules[1] * squares
+    return is_plain
+
+
 @kernel
 def squared_errors(
     groups: Indices,
@@ -156,12 +209,17 @@ def squared_errors(
     edges: Indices,
     ones: int,
     limits: Limits,
+    labels: Indices,
+    rules: Rules,
     moments: Floats,
     coefs: Floats,
     roots: Floats,
     measures: Floats,
 ) -> None:
-    """Find White's covariance (HC1). The measures are the status and the null model's loss."""
+    """Find White's covariance (HC1). The measures are the status and the null model's loss.
+
+    Unless `labels` is empty, there is one group, and they number its clusters (CR1).
+    """
     for group in groups:
         start, stop, own = edges[group], edges[group + 1], moments[group]
         columns, residuals, scaled, to_user, zero = _fitted_rows(
@@ -174,7 +232,17 @@ def squared_errors(
             factors[i], variance = n * scaled[i] * squared, variance + squared
             most = max(most, scaled[i] * leverages[i] / n)
         hessian, meat = _gram(columns, scaled), _gram(columns, factors)
-        is_plain = _sandwich(to_user, hessian, meat, variance / n, limits, roots[group])
+        is_plain = True
+        if len(labels):
+            for i in range(n):
+                residuals[i] *= scaled[i]
+            sums = _by_cluster(columns, residuals, labels)
+            count = sums.shape[1]
+            for g in range(count):
+                factors[g] = count / (count - 1) * (n - 1) / (n - width)
+            meat = _gram(sums, factors[:count])
+            is_plain = _are_plain_clusters(X, columns, scaled, to_user, labels, rules)
+        is_plain &= _sandwich(to_user, hessian, meat, variance / n, limits, roots[group])
         if is_plain and most < MAX_LEVERAGE and np.sqrt(variance) > CLEAR * zero:
             measures[group, 0] = PLAIN
             measures[group, 1] = own[width, width] - ones * own[0, width] * own[0, width]
@@ -224,6 +292,26 @@ def _is_discrete(bits: NDArray[np.uint64], sizes: Floats, reach: float) -> bool:
     return window.is_discrete(distinct, inside)
 
 
+@helper(allocates=True)
+def _jackknifed_meat(
+    columns: Floats,
+    scores: Floats,
+    curvatures: Floats,
+    hessian: Floats,
+    labels: Indices,
+    share: float,
+) -> Floats:
+    """Add to each cluster's score a `share` of what the fit took from it, and sum their squares."""
+    root, sums = _inverse_root(hessian, 0.0)[0], _by_cluster(columns, scores, labels)
+    steps, corrected = _product(_transposed(root), _product(root, sums)), np.zeros(len(scores))
+    for i in range(len(scores)):
+        corrected[i] = scores[i]
+        for k in range(len(columns)):
+            corrected[i] += share * curvatures[i] * columns[k, i] * steps[k, labels[i]]
+    sums = _by_cluster(columns, corrected, labels)
+    return _product(sums, _transposed(sums))
+
+
 @kernel
 def quantile_errors(
     groups: Indices,
@@ -233,6 +321,8 @@ def quantile_errors(
     edges: Indices,
     ones: int,
     limits: Limits,
+    labels: Indices,
+    rules: Rules,
     quantile: float,
     bandwidths: Floats,
     bits: NDArray[np.uint64],
@@ -243,19 +333,19 @@ def quantile_errors(
 ) -> None:
     """Find Powell's sandwich, by the steps of `gradfit.inference.covariance.powell`.
 
-    `bits` is a view of y. The measures are the status and the null model's loss.
+    `bits` is a view of y. The measures and the `labels` are as in `squared_errors`.
     """
     tail = min(quantile, 1 - quantile)
     for group in groups:
         start, stop, own = edges[group], edges[group + 1], moments[group]
         targets = y[start:stop]
-        columns, sizes, scaled, to_user, zero = _fitted_rows(
+        columns, residuals, scaled, to_user, zero = _fitted_rows(
             X[start:stop], targets, weights[start:stop], ones, own, coefs[group], limits
         )
         n, rank, tied, doubtful = stop - start, len(columns), 0, 0
-        factors, squares = np.zeros(n), 0.0
+        factors, sizes, squares = np.zeros(n), np.zeros(n), 0.0
         for i in range(n):
-            sizes[i], factors[i] = abs(sizes[i]), scaled[i] * scaled[i]
+            sizes[i], factors[i] = abs(residuals[i]), scaled[i] * scaled[i]
             tied, doubtful = tied + (sizes[i] <= zero), doubtful + (sizes[i] <= CLEAR * zero)
             squares += factors[i]
         count, share, widest = window.window_size(tail, bandwidths[group], n - rank)
@@ -296,12 +386,19 @@ def quantile_errors(
             noisiest *= window.NOISIER
             noisy_leverages = _squares(_product(_inverse_root(relative, 1 / noisiest)[0], whitened))
 
-        variance = quantile * (1 - quantile)
-        for i in range(n):
-            kept = 1 - window.DISCOUNTED * interpolated * (sizes[i] <= zero)
-            factors[i] = variance * kept * scaled[i] * scaled[i]
+        variance, is_plain = quantile * (1 - quantile), True
+        if len(labels):
+            for i in range(n):
+                residuals[i] = scaled[i] * (quantile - (residuals[i] < 0)) * (sizes[i] > zero)
+            meat = _jackknifed_meat(columns, residuals, factors, hessian, labels, rules[2])
+            is_plain = _are_plain_clusters(X, columns, scaled, to_user, labels, rules)
+        else:
+            for i in range(n):
+                kept = 1 - window.DISCOUNTED * interpolated * (sizes[i] <= zero)
+                factors[i] = variance * kept * scaled[i] * scaled[i]
+            meat = _gram(columns, factors)
         usual = variance * n / (total * total)
-        if _sandwich(to_user, hessian, _gram(columns, factors), usual, limits, roots[group]):
+        if is_plain and _sandwich(to_user, hessian, meat, usual, limits, roots[group]):
             constant, loss = _ranked(targets, scaled, quantile * n) if ones else 0.0, 0.0
             for i in range(n):
                 loss += scaled[i] * pinball(targets[i] - constant, quantile)

@@ -1,0 +1,39 @@
+"""The clustered errors of a small table, from one kernel and from the usual stages."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import gradfit
+from gradfit.inference.small import SmallErrors
+
+pytestmark = pytest.mark.filterwarnings("ignore::gradfit.InferenceWarning")
+FORMULAS = ["y ~ x + z", "y ~ x - 1", "y ~ x + kind", "y ~ x + one", "y ~ x + two", "y ~ x + lone"]
+
+
+def clustered_table(seed):
+    random = np.random.default_rng(seed)
+    n, count = random.choice([120, 600]), random.choice([8, 40])
+    firm, (x, z, noise) = random.integers(count, size=n), random.normal(size=(3, n))
+    table = pd.DataFrame({"x": x + 100, "z": z, "firm": firm, "w": random.lognormal(size=n)})
+    table["y"] = x + noise + random.normal(size=count)[firm]
+    kind = random.choice(list("abc"), n)
+    return table.assign(kind=kind, one=firm == 0, two=firm < 2, lone=np.arange(n) == 0)
+
+
+@pytest.mark.parametrize("seed", range(48))
+def test_the_kernel_gives_the_clustered_errors_of_the_usual_stages(seed, monkeypatch):
+    options = {"quantile": [None, 0.3][seed // 6 % 2], "weights": [None, "w"][seed // 12 % 2]}
+    table, formula, calls = clustered_table(seed), FORMULAS[seed % 6], []
+    inference = SmallErrors.inference
+    monkeypatch.setattr(SmallErrors, "inference", lambda *it: calls.append(1) or inference(*it))
+    found = gradfit.fit(table, formula, cluster="firm", **options)
+    assert calls or seed % 6 > 1 or options["weights"]
+    monkeypatch.setattr("gradfit.api.small_designs.suits", lambda *_: False)
+    expected = gradfit.fit(table, formula, cluster="firm", **options)
+    assert_allclose(found.cov(), expected.cov(), rtol=1e-6)
+    ours, theirs = found.result.inference, expected.result.inference
+    assert ours.fits[0].notes == theirs.fits[0].notes
+    for name in "method", "df", "clusters", "samples", "residual_df", "cluster_names":
+        assert getattr(ours, name) == getattr(theirs, name)
