@@ -7,7 +7,7 @@ from typing import NamedTuple, Self, cast
 
 import numpy as np
 
-from gradfit.rows.kernels.quantile import merged
+from gradfit.rows.kernels.aggregate import merge
 from gradfit.rows.subset import Subset
 from gradfit.runtime.arrays import Floats, Indices
 
@@ -122,7 +122,10 @@ class Aggregates(NamedTuple):
     @classmethod
     def joined(cls, *parts: tuple[Floats, float, float]) -> Self:
         tables, losses, zero_losses = zip(*parts, strict=True)
-        return cls(merged(np.concatenate(tables)), sum(losses), sum(zero_losses))
+        table = np.concatenate(tables) if len(tables) > 1 else tables[0]
+        return cls(
+            table[: merge(table)] if len(tables) > 1 else table, sum(losses), sum(zero_losses)
+        )
 
     @property
     def weights(self) -> Floats:

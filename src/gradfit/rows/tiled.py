@@ -13,6 +13,7 @@ from gradfit.losses.function import LossFunction
 from gradfit.rows.epochs import EpochResult, EpochSettings, run_tiled_epoch
 from gradfit.rows.interface import ColumnStats, Evaluation
 from gradfit.rows.kernels import quantile, residuals, sums
+from gradfit.rows.kernels.aggregate import aggregate
 from gradfit.rows.kernels.source import CODED, Layout, Source, read_only
 from gradfit.rows.local import ALL_ROWS, LocalRows, residual_form, stratified
 from gradfit.rows.queries import (
@@ -188,9 +189,7 @@ class TiledRows(LocalRows):
     def aggregate(self, query: AggregateQuery) -> Aggregates:
         cost = self._row_cost(len(query.transform)) + LOOKUP_COST
         least = max(min(20 * query.limit, self.n // 2), 1)
-        return Aggregates.joined(
-            *self._map(quantile.aggregate, *query, row_cost=cost, least_rows=least)
-        )
+        return Aggregates.joined(*self._map(aggregate, *query, row_cost=cost, least_rows=least))
 
     def run_epoch(self, loss: LossFunction, coef: Floats, settings: EpochSettings) -> EpochResult:
         self.scheduler.count_pass()

@@ -19,12 +19,11 @@ from gradfit.runtime.compiled.memory import (
     add_transposed,
     addresses_of,
     codes_at,
-    copy_square,
     read,
     zero_square,
 )
-from gradfit.runtime.compiled.simd import LANES, load, splat, store
-from gradfit.runtime.compiled.tiles import new_tile
+from gradfit.runtime.compiled.simd import LANES, load, store
+from gradfit.runtime.compiled.tiles import new_tile, transpose
 
 # An entry of a coded matrix is its first column, its number of columns, the addresses of its codes
 # and of its values, and the bytes from one value to the next. An address is zero if it has none.
@@ -56,7 +55,7 @@ def new_lookups(large: LargeEntries | None, length: int) -> Lookups | None:
     if large is None:
         return None
     size, places = len(large.entries), large.places
-    columns, amounts = np.empty((size + 1, length), np.int64), np.empty((size, length))
+    columns, amounts = np.empty((size, length), np.int64), np.empty((size, length))
     if len(large.transform):
         size, places = 0, np.empty(large.transform.shape[1], np.int64)
         for j in range(len(places)):
@@ -97,6 +96,13 @@ def place_of(lookups: Lookups | None, j: int) -> int:
     if lookups is None:
         return j
     return int(lookups.places[j])
+
+
+@helper
+def has_entries(lookups: Lookups | None) -> bool:
+    if lookups is None:
+        return False
+    return lookups.size > 0
 
 
 @helper
@@ -241,12 +247,7 @@ def tabulate(
         return
     size, places, columns, amounts = lookups
     pairs, mixed, rows = sums
-    for j in range(0, len(places) if size else 0, LANES):
-        for lane in range(LANES):
-            columns[size, lane] = j + lane
-        starts = addresses_of(np.int64(tile.ctypes.data), tile.strides[0], columns[size], 0)
-        for i in range(0, count, LANES):
-            copy_square(rows, i, j, starts, (8 * i, 8, LANES), splat(0.0))
+    transpose(tile, len(places) if size else 0, count, rows)
     for e in range(size):
         for i in range(count):
             amounts[e, i] *= factors[k, i]

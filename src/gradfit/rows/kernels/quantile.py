@@ -1,6 +1,6 @@
-"""The passes of exact quantile regression: query bands, check dual solutions, aggregate rows.
+"""The passes of exact quantile regression: query bands and check dual solutions.
 
-The first two serve several queries on one reading of the rows. Query k has row k of `settings`,
+Both serve several queries on one reading of the rows. Query k has row k of `settings`,
 and gets a count, some sums, and `MARKS` rows of a table in which it marks up to `limits[k]` rows.
 """
 
@@ -10,10 +10,8 @@ from gradfit.losses.formulas import bandwidth_at, pinball, pinball_slope, unifor
 from gradfit.rows.kernels.lookups import (
     add_by_level,
     add_in_places,
-    add_row,
     look_up,
     new_level_sums,
-    place_of,
     split_forms,
 )
 from gradfit.rows.kernels.source import (
@@ -22,7 +20,6 @@ from gradfit.rows.kernels.source import (
     SPARE,
     WEIGHT,
     Source,
-    Tiles,
     after,
     fill,
     hashed_noise,
@@ -203,100 +200,3 @@ def check_duals(
         add_by_level(lookups, padded, values, by_level)
     add_in_places(sums, height, lookups, by_level, totals)
     return counts, totals, marks
-
-
-@helper(allocates=True)
-def _new_slots(most: int) -> Indices:
-    size = 16
-    while size < 2 * most:
-        size *= 2
-    return np.zeros(size, np.int32)
-
-
-@helper
-def _find_row(key: float, slots: Indices, table: Floats, found: int) -> int:
-    """Return the key's row in the table. A new key gets row `found`, or if the table is full, the
-    last.
-    """
-    mask = np.uint64(len(slots) - 1)
-    slot = (np.uint64(np.int64(key)) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & mask
-    while slots[slot]:
-        if table[np.uint64(slots[slot] - 1), 0] == key:
-            return slots[slot] - 1
-        slot = (slot + np.uint64(1)) & mask
-    if found == len(table):
-        return found - 1
-    slots[slot], table[found, 0] = found + 1, key
-    for j in range(1, table.shape[1]):
-        table[found, j] = 0.0
-    return found
-
-
-@helper
-def _add_rows(tiles: Tiles, count: int, slots: Indices, table: Floats, found: int) -> int:
-    tile, scratch, lookups = tiles.tile, tiles.scratch, tiles.lookups
-    for i in range(count):
-        weight = scratch[WEIGHT, i]
-        if weight > 0:
-            row = _find_row(scratch[SPARE, i], slots, table, found)
-            found = max(found, row + 1)
-            table[row, 1] += weight
-            for j in range(tiles.height):
-                table[row, np.uint64(place_of(lookups, j) + 2)] += weight * tile[j, i]
-            add_row(lookups, i, weight, table, row, np.int64(2))
-    return found
-
-
-@kernel
-def aggregate(
-    source: Source,
-    start: int,
-    stop: int,
-    length: int,
-    forms: Floats,
-    thresholds: Floats,
-    quantile: float,
-    limit: int,
-) -> tuple[Floats, float, float]:
-    """Answer an `AggregateQuery` with a table, the loss, and the loss of predicting zero.
-
-    A row of the table has a key, its weight, and the weighted sums of the columns and residuals.
-    """
-    tiles = new_tiles(source, length)
-    height, tile, scratch, lookups = tiles.height, tiles.tile, tiles.scratch, tiles.lookups
-    own, by_column = split_forms(forms, lookups)
-    values, last, most = new_tile(len(forms), length), len(forms) - 1, min(limit, stop - start)
-    table, slots, found = np.empty((most, forms.shape[1] + 2)), _new_slots(most), np.int64(0)
-    loss = zero_loss = splat(0.0)
-    for first in range(start, stop, length):
-        count = min(length, stop - first)
-        padded = fill(source, tiles.in_order, first, count, tiles)
-        apply_transform(own, tile, padded, values, after(source, first, length))
-        look_up(by_column, lookups, padded, values, np.int64(0))
-        for i in range(0, padded, LANES):
-            weight = load(scratch, WEIGHT, i)
-            loss += weight * pinball(load(values, last, i), quantile)
-            zero_loss += weight * pinball(load(tile, height - 1, i) + source.y_centre, quantile)
-            store(tile, height - 1, i, load(values, last, i))
-            store(scratch, SPARE, i, splat(0.0))
-        for k in range(len(thresholds)):
-            form, worth = int(thresholds[k, 0]), thresholds[k, 3]
-            low, high = thresholds[k, 1], thresholds[k, 2]
-            for i in range(0, padded, LANES):
-                value = load(values, form, i)
-                sides = (value > low) + (value > high)
-                store(scratch, SPARE, i, load(scratch, SPARE, i) + worth * sides)
-        found = _add_rows(tiles, count, slots, table, found)
-    return table[:found], total(loss), total(zero_loss)
-
-
-@kernel
-def merged(parts: Floats) -> Floats:
-    """Add up the rows that have the same key."""
-    table, slots, found = np.empty_like(parts), _new_slots(len(parts)), np.int64(0)
-    for i in range(len(parts)):
-        row = _find_row(parts[i, 0], slots, table, found)
-        found = max(found, row + 1)
-        for j in range(1, parts.shape[1]):
-            table[row, j] += parts[i, j]
-    return table[:found]

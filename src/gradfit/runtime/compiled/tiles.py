@@ -9,7 +9,7 @@ import numpy as np
 
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.jit import helper
-from gradfit.runtime.compiled.memory import prefetch
+from gradfit.runtime.compiled.memory import addresses_of, copy_square, prefetch
 from gradfit.runtime.compiled.simd import (
     IS_WIDE,
     LANES,
@@ -26,6 +26,7 @@ from gradfit.runtime.compiled.simd import (
 STEP = 4 * LANES
 # A block of sums has four vectors for each of this many rows. More would not stay in registers.
 DEPTH = 4 if IS_WIDE else 2
+_LANE_NUMBERS = np.arange(LANES)
 
 # The next tile will read runs of memory of equal length. This holds the first run's address, the
 # bytes from one run to the next, the bytes for each row in a run, and the number of runs.
@@ -156,6 +157,16 @@ def scale_rows(
     for j in range(height):
         for i in range(0, count, LANES):
             store(out, j, i, load(tile, j, start + i) * load(factors, k, start + i))
+
+
+@helper
+def transpose(tile: Floats, height: int, count: int, out: Floats) -> None:
+    """Set `out[:count, :height] = tile[:height, :count].T`, in whole vectors."""
+    address, step = np.int64(tile.ctypes.data), tile.strides[0]
+    for j in range(0, height, LANES):
+        starts = addresses_of(address + j * step, step, _LANE_NUMBERS, 0)
+        for i in range(0, count, LANES):
+            copy_square(out, i, j, starts, (8 * i, 8, LANES), splat(0.0))
 
 
 @helper(allocates=True)
