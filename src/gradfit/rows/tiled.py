@@ -275,9 +275,8 @@ class TiledRows(LocalRows):
             table = self._copy(marks[0].astype(np.int64))
             table[:, RESIDUALS:] = marks[1:].T
         ends = pairwise([0, *accumulate(part.shape[1] for part in kept)])
-        return list(
-            zip(counts.tolist(), [Subset(table[a:b]) for a, b in ends], totals, strict=True)
-        )
+        subsets = [Subset(table[start:stop]) for start, stop in ends]
+        return list(zip(counts.tolist(), subsets, totals, strict=True))
 
 
 def _joined(parts: list[Floats]) -> Floats:

@@ -127,4 +127,4 @@ def merge(table: Floats) -> int:
         for j in range(1, table.shape[1]):
             table[row, j] = table[i, j] + (table[row, j] if row < found else 0.0)
         found = max(found, row + 1)
-    return found
+    return int(found)

@@ -20,9 +20,9 @@ from gradfit.rows.kernels.source import (
     SPARE,
     WEIGHT,
     Source,
-    after,
     fill,
     hashed_noise,
+    in_two_parts,
     new_tiles,
 )
 from gradfit.runtime.arrays import Floats, Indices
@@ -91,7 +91,8 @@ def query_bands(
     for first in range(start, stop, length):
         padded = fill(source, tiles.in_order, first, min(length, stop - first), tiles)
         _set_noise(source.first + first, padded, scratch)
-        apply_transform(own, tile, padded, values, after(source, first, length))
+        early, late = in_two_parts(source, first, length)
+        apply_transform(own, tile, padded, values, early)
         look_up(by_column, lookups, padded, values, np.int64(0))
         for s in range(len(ends) - 1):
             for i in range(0, padded if ends[s] < ends[s + 1] else 0, LANES):
@@ -121,7 +122,7 @@ def query_bands(
             if kept > 0:
                 marks = _marked(marks, k, counts[k], kept, first, row_ids, scratch, lengths[s + 1])
             counts[k] += found
-        add_products(tile, height, padded, values, len(settings), sums)
+        add_products(tile, height, padded, values, len(settings), sums, late)
         add_by_level(lookups, padded, values, by_level)
     add_in_places(sums, height, lookups, by_level, totals)
     return counts, totals, marks
@@ -164,7 +165,8 @@ def check_duals(
         count = min(length, stop - first)
         padded = fill(source, tiles.in_order, first, count, tiles)
         _set_noise(source.first + first, padded, scratch)
-        apply_transform(own, tile, padded, values, after(source, first, length))
+        early, late = in_two_parts(source, first, length)
+        apply_transform(own, tile, padded, values, early)
         look_up(by_column, lookups, padded, values, np.int64(0))
         for k in range(len(settings)):
             quantile, jitter, slack = settings[k, 0], settings[k, 1], settings[k, 2]
@@ -196,7 +198,7 @@ def check_duals(
             if kept > 0:
                 marks = _marked(marks, k, counts[k], kept, first, row_ids, scratch, values[0])
             counts[k] += found
-        add_products(tile, height, padded, values, len(settings), sums)
+        add_products(tile, height, padded, values, len(settings), sums, late)
         add_by_level(lookups, padded, values, by_level)
     add_in_places(sums, height, lookups, by_level, totals)
     return counts, totals, marks

@@ -38,6 +38,7 @@ from gradfit.runtime.compiled.memory import (
 )
 from gradfit.runtime.compiled.simd import LANES, load, splat, store
 from gradfit.runtime.compiled.tiles import (
+    STEP,
     Ahead,
     apply_transform,
     new_tile,
@@ -49,6 +50,8 @@ from gradfit.runtime.compiled.tiles import (
 WEIGHT, FACTOR, SPARE, RESIDUAL = range(4)
 # These row steps mark a CSR matrix and a coded one, since no array of floats has them.
 COMPRESSED, CODED = 1, 2
+# So much of a picked row is prefetched. The processor follows a longer one by itself.
+PREFETCHED_BYTES = 512
 
 # A column in memory is its address, the bytes from one value to the next, and each value's width.
 Column = tuple[int, int, int]
@@ -127,12 +130,9 @@ def new_tiles(source: Source, length: int) -> Tiles:
 def _read_rows(source: Source, run: int, count: int, row_ids: Indices, raw: Floats) -> None:
     """Read rows whose values are adjacent. Here and below, `run` rows are consecutive, or none."""
     p, width, step = source.p, source.itemsize, source.row_step
-    whole, share = p // LANES * LANES, LANES * LANES // 2 * width
-    # This prefetches the first half of the next tile, unless its rows are far apart.
-    ahead, share = (
-        source.address + (row_ids[0] + run) * step,
-        share * (run > 0 < step <= 2 * p * width),
-    )
+    whole, ahead = p // LANES * LANES, source.address + (row_ids[0] + run) * step
+    # The squares prefetch the first half of the next tile, unless its rows are far apart.
+    share = LANES * LANES // 2 * width if run and whole and 0 < step <= 2 * p * width else 0
     for i in range(0, count, LANES):
         starts = addresses_of(source.address, step, row_ids, i)
         for k in range(0 if share else LANES):
@@ -223,8 +223,8 @@ def _prefetch_rows(source: Source, count: int, row_ids: Indices) -> None:
         prefetch(np.int64(source.y.ctypes.data) + 8 * row_ids[i])
         if source.column_step == source.itemsize:
             row = source.address + row_ids[i] * source.row_step
-            prefetch(row)
-            prefetch(row + min(source.p * source.itemsize - 1, 64))
+            for offset in range(0, min(source.p * source.itemsize + 63, PREFETCHED_BYTES), 64):
+                prefetch(row + offset)
 
 
 @helper
@@ -234,12 +234,18 @@ def after(source: Source, start: int, count: int) -> Ahead:
     if step == source.itemsize:
         return address + (start + 2 * count) * step, source.column_step, step, source.p
     share = step // max(2 * source.p, 1)
-    return (
-        address + (start + 2 * count) * step - count * share * source.p,
-        count * share,
-        share,
-        source.p,
-    )
+    middle = address + (start + 2 * count) * step - count * share * source.p
+    return middle, count * share, share, source.p
+
+
+@helper
+def in_two_parts(source: Source, start: int, count: int) -> tuple[Ahead, Ahead]:
+    """Split that memory between `apply_transform` and `add_products`, each in its loops' order."""
+    ahead = address, _, share, p = after(source, start, count)
+    if source.row_step == source.itemsize:
+        return ahead, ahead
+    first = address, STEP * share // 2, p * share // 2, p
+    return first, (address + count * p * share // 2, count * share // 2, 2 * share, p)
 
 
 @helper(shared=True)

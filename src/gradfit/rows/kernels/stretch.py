@@ -6,7 +6,7 @@ from gradfit.rows.kernels.lookups import add_row, look_up, place_of, split_forms
 from gradfit.rows.kernels.source import WEIGHT, Source, after, fill, new_tiles
 from gradfit.runtime.arrays import Codes, Floats, Indices
 from gradfit.runtime.compiled.jit import helper, kernel
-from gradfit.runtime.compiled.tiles import apply_coef, apply_transform, new_tile
+from gradfit.runtime.compiled.tiles import apply_transform, new_tile
 
 _ONE, _GOLDEN = np.uint64(1), np.uint64(0x9E3779B97F4A7C15)
 
@@ -20,10 +20,7 @@ def residuals(source: Source, start: int, stop: int, length: int, forms: Floats)
     for first in range(start, stop, length):
         count = min(length, stop - first)
         padded = fill(source, tiles.in_order, first, count, tiles)
-        if len(forms) == 1:
-            apply_coef(own[0], tiles.tile, padded, values, np.int64(0))
-        else:
-            apply_transform(own, tiles.tile, padded, values, after(source, first, length))
+        apply_transform(own, tiles.tile, padded, values, after(source, first, length))
         look_up(table, tiles.lookups, padded, values, np.int64(0))
         for k in range(len(forms)):
             row = out[k, first - start :]

@@ -25,6 +25,7 @@ from gradfit.rows.kernels.source import (
     after,
     fill,
     hashed_noise,
+    in_two_parts,
     new_tiles,
 )
 from gradfit.runtime.arrays import Floats, Indices
@@ -174,10 +175,8 @@ def evaluate(
     by_level = new_level_sums(lookups, len(forms) * gradients)
     for first in range(start, stop, length):
         padded = fill(source, picks, first, min(length, stop - first), tiles)
-        if len(forms) == 1:
-            apply_coef(own[0], tile, padded, values, np.int64(0))
-        else:
-            apply_transform(own, tile, padded, values, after(source, first, length))
+        early, late = in_two_parts(source, first, length)
+        apply_transform(own, tile, padded, values, early)
         look_up(table, lookups, padded, values, np.int64(0))
         for k in range(len(forms)):
             _set_residuals(values, k, padded, scratch)
@@ -189,7 +188,7 @@ def evaluate(
                     weight = loss[4] * load(scratch, WEIGHT, i)
                     store(values, k, i, weight * load(scratch, SPARE, i))
         if gradients:
-            add_products(tile, height, padded, values, len(forms), sums)
+            add_products(tile, height, padded, values, len(forms), sums, late)
             add_by_level(lookups, padded, values, by_level)
     if gradients:
         add_in_places(sums, height, lookups, by_level, totals)

@@ -94,10 +94,18 @@ def add_column_sums(
     tile: Floats, height: int, count: int, factors: Floats, k: int, out: Floats
 ) -> None:
     """Add `tile @ factors[k]` to `out[0]`."""
+    _add_sums(tile, height, count, factors, k, out, nothing_ahead(tile))
+
+
+@helper
+def _add_sums(
+    tile: Floats, height: int, count: int, factors: Floats, k: int, out: Floats, ahead: Ahead
+) -> None:
     zero = splat(0.0)
     for j in range(0, height, 4):
         even = odd = (zero, zero, zero, zero)
         for i in range(0, count, 2 * LANES):
+            prefetch(ahead[0] + j * ahead[1] + i * ahead[2])
             even = fma_four(load(factors, k, i), load_down(tile, j, i), even)
             odd = fma_four(load(factors, k, i + LANES), load_down(tile, j, i + LANES), odd)
         add_totals(out, 0, j, fma_four(splat(1.0), odd, even))
@@ -138,15 +146,15 @@ def add_gram(tile: Floats, height: int, count: int, out: Floats, ahead: Ahead) -
 
 @helper
 def add_products(
-    tile: Floats, height: int, count: int, factors: Floats, sets: int, out: Floats
+    tile: Floats, height: int, count: int, factors: Floats, sets: int, out: Floats, ahead: Ahead
 ) -> None:
     """Add `factors[:sets] @ tile.T` to `out[:sets]`."""
     for j in range(0, sets, DEPTH):
         if j + 1 == sets:
-            add_column_sums(tile, height, count, factors, j, out[j:])
+            _add_sums(tile, height, count, factors, j, out[j:], ahead)
             return
         for k in range(0, height, 4):
-            _add_block(factors, j, tile, k, count, out, (np.int64(out.ctypes.data), np.int64(0)))
+            _add_block(factors, j, tile, k, count, out, (ahead[0] + k * ahead[1], ahead[2] // 2))
 
 
 @helper
