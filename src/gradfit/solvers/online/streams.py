@@ -21,7 +21,7 @@ from gradfit.solvers.descent.objective import Objective
 from gradfit.solvers.descent.pilot import NORMAL_MEDIAN_SIZE, PilotSample, complete_loss
 from gradfit.solvers.descent.textbook import Resumption, standardised, textbook_descent
 from gradfit.solvers.fit import Fit, Fitted
-from gradfit.solvers.linalg.basis import UNRESOLVED, rounding
+from gradfit.solvers.linalg.basis import UNRESOLVED, refuse_unusable, rounding
 from gradfit.solvers.linalg.cholesky import cholesky
 from gradfit.solvers.linalg.redundancy import idle_part
 from gradfit.solvers.online.coreset import StreamChunk, centred_coef, synthetic_rows, thinned
@@ -74,7 +74,6 @@ class Stream(ABC):
         rows: Rows = DenseRows(*arrays, intercept=intercept, names=names, n_jobs=n_jobs)
         if self._fitted is not None and self._n:
             rows = rows.recentred(self._fitted.centres, self._fitted.y_centre)
-        checked_stats(rows)  # This comes before any rows are joined, so an error has its place.
         with np.errstate(all="ignore"), interruptible():
             fitted = self._take(StreamChunk(*arrays), rows, spec)
         if not self._is_exact:  # A fit cannot be checked against rows that are gone.
@@ -85,7 +84,10 @@ class Stream(ABC):
 
     @abstractmethod
     def _take(self, chunk: StreamChunk, rows: Rows, spec: Spec) -> Fitted:
-        """Fit one more chunk, of which `rows` is a view about the stream's centres."""
+        """Fit one more chunk, of which `rows` is a view about the stream's centres.
+
+        Its values must be checked before it is joined to other rows, so an error has its place.
+        """
 
     def _last_gram(self) -> Floats:
         """Return the mean Gram matrix of the fit that this stream goes on from."""
@@ -107,6 +109,7 @@ class RenewableStream(Stream):
     _held: StreamChunk | None = None
 
     def _take(self, chunk: StreamChunk, rows: Rows, spec: Spec) -> Fitted:
+        checked_stats(rows)
         most, n, earlier = HELD_EACH * rows.width + HELD_BASE, self._n + rows.n, self._held
         kept, random = int(KEPT_SHARE * most), np.random.default_rng([spec.run.seed, n])
         holds_all = self._is_exact and self._n == (len(earlier.y) if earlier else 0)
@@ -137,6 +140,7 @@ class SquaredStream(Stream):
         if self._fitted and self._n:
             with serial_blas_for(rows.n, rows.width):
                 return self._newton_step(self._fitted.fits[0], rows, spec)
+        checked_stats(rows)
         held = _joined(self._held, chunk, 1)
         fitted = _fit_held(held, spec)
         self._held = held
@@ -151,7 +155,9 @@ class SquaredStream(Stream):
         if earlier is None:
             earlier = 2 * self._weight * self._last_gram()[:-1, :-1]
             is_exact &= last.converged
-        gram = 2 * rows.gram()[:-1]
+        gram = rows.gram()
+        refuse_unusable(rows, np.sqrt(gram.diagonal() / weight))
+        gram = 2 * gram[:-1]
         hessian = earlier + gram[:, :-1]
         floors = UNRESOLVED * hessian.diagonal()
         factor = cholesky(hessian, floors, rows.n_jobs)
@@ -244,7 +250,7 @@ class EpochStream(Stream):
 
     def _sums_with(self, rows: Rows) -> tuple[Floats, float]:
         """Return the sums so far with these rows added, and the weight that they cover."""
-        stats, earlier = rows.column_stats(), self._sums
+        stats, earlier = checked_stats(rows), self._sums
         sums = np.array([stats.means, stats.mean_squares]) * rows.total_weight
         if earlier is None and self._fitted and (gram := self._fitted.gram) is not None:
             earlier = np.array([gram[0], gram.diagonal()]) * self._weight
