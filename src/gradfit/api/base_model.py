@@ -44,7 +44,10 @@ class BaseModel[R: AnyResult]:
     def __init__(self, result: R) -> None:
         first = first_of(result)
         self.result, self.target, self.quantiles = result, first.target, first.quantiles
-        self.converged_ = all(fit.converged for one in examples_of(result) for fit in one.fits)
+
+    @cached_property
+    def converged_(self) -> bool:
+        return all(fit.converged for one in examples_of(self.result) for fit in one.fits)
 
     @property
     def data(self) -> Account:

@@ -36,7 +36,7 @@ from gradfit.errors import (
 )
 from gradfit.options import Spec
 from gradfit.results.grouped_result import GroupedResult
-from gradfit.results.pools import DeferredResults, Pool, pooled
+from gradfit.results.pools import DeferredResults, Pool
 from gradfit.results.result import Result
 from gradfit.runtime.progress import Advance, progress_bar
 from gradfit.solvers import small as small_fits
@@ -197,6 +197,7 @@ def fit_groups(request: Request, fit: Fitter) -> GroupedResult:
     # A group whose frequencies are all zero would not be in the table that they stand for. Without
     # frequencies no number changes, and only then are there pools.
     places = {k: place for place, k in enumerate(sorted([*results, *errors]))}
+    made = [one for one in results.values() if isinstance(one, Result)]  # Each pool has one.
     kept = DeferredResults({places[k]: results[k] for k in sorted(results)}, done.pools)
     return GroupedResult(
         version=__version__,
@@ -208,7 +209,7 @@ def fit_groups(request: Request, fit: Fitter) -> GroupedResult:
         rows_ungrouped=split.ungrouped,
         skipped=skipped,
         notes=[without_folders(note, request.header) for note in split.notes],
-        conventions=_conventions(header, split, by, pooled(kept).examples),
+        conventions=_conventions(header, split, by, made),
     )
 
 

@@ -18,8 +18,10 @@ from gradfit.solvers.quantile.certificate import excess_of, gap_with_rounding
 from gradfit.solvers.quantile.kernels import small
 from gradfit.solvers.solution import relative_gap
 
-# One kernel is quicker up to this n·p² and this many rows, and for least squares up to this n·p.
-MAX_WORK, MAX_ROWS, MAX_VALUES = 2_000_000, 4000, 10_000
+# One kernel is quicker up to this n·p² and this many rows.
+MAX_WORK, MAX_ROWS = 2_000_000, 4000
+# It is quicker up to this n·p for a quantile, and up to this for least squares.
+MAX_VALUES, MAX_SQUARED_VALUES = 50_000, 10_000
 # Up to this condition number, one correction gives least squares all its digits.
 ONE_CORRECTION = 300.0
 # A thread takes groups with about this many rows at a time. Fewer would not pay for waking it.
@@ -127,7 +129,8 @@ class SmallFits(NamedTuple):
 
 def is_small(n: int, width: int, is_squared: bool) -> bool:
     """Tell whether one kernel can fit so many rows, and is quicker than the usual way."""
-    is_quick = n * width * width <= MAX_WORK and not (is_squared and n * width > MAX_VALUES)
+    most_values = MAX_SQUARED_VALUES if is_squared else MAX_VALUES
+    is_quick = n * width * width <= MAX_WORK and n * width <= most_values
     return is_quick and width < n <= MAX_ROWS
 
 
