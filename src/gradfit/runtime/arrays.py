@@ -12,6 +12,12 @@ Codes = NDArray[np.int32]  # Each row has the number of its level.
 Unsigned = NDArray[np.uint32]
 Flags = NDArray[np.bool_]
 
+# glibc gives freed memory back to the system once that passes twice the largest array yet freed,
+# and a fit then spends up to a third of its time in page faults. Freeing an array of this many
+# bytes, which is never touched, raises that limit. More would keep more memory from other programs.
+REUSED_BYTES = 8_000_000
+np.empty(REUSED_BYTES, np.uint8)
+
 
 def is_on_gpu(values: object) -> bool:
     """Recognise a CuPy array without importing CuPy."""
