@@ -35,7 +35,7 @@ class Penalty(NamedTuple):
         return Penalty(self.absolute[columns], self.squared[columns], self.positive[columns])
 
     def value(self, coef: Floats) -> float:
-        return float(self.absolute @ np.abs(coef) + self.squared @ coef**2 / 2)
+        return float(self.absolute.dot(abs(coef)) + self.squared.dot(coef * coef) / 2)
 
     def strength(self, neg_gradient: Floats) -> Floats:
         """Return the loss's slope in the best allowed direction away from zero.
@@ -56,11 +56,15 @@ class Penalty(NamedTuple):
         the optimum. The objective limits that distance where there is an absolute penalty.
         Elsewhere such a gradient is rounding error at the end of a fit, and `radii` give it.
         """
-        over = np.maximum(self.strength(neg_gradient) - self.absolute, 0)
-        ridge, lasso = self.squared > 0, self.absolute > 0
-        infeasible = np.where(ridge, 0, over)
-        gap = self.value(coef) - (neg_gradient - np.sign(neg_gradient) * infeasible) @ coef
-        gap += (over[ridge] ** 2 / self.squared[ridge]).sum() / 2
-        by_objective = 2 * objective * (infeasible[lasso] / self.absolute[lasso]).max(initial=0)
-        gap += min(by_objective, infeasible[lasso] @ radii[lasso])
-        return float(gap + infeasible[~lasso] @ radii[~lasso])
+        over, gap = np.maximum(self.strength(neg_gradient) - self.absolute, 0), self.value(coef)
+        if np.count_nonzero(self.squared):
+            ridge = self.squared > 0
+            gap += (over[ridge] ** 2 / self.squared[ridge]).sum() / 2
+            over[ridge] = 0
+        gap -= (neg_gradient - np.copysign(over, neg_gradient)).dot(coef)
+        lasso = self.absolute > 0
+        infeasible = over[lasso]
+        by_objective = 2 * objective * (infeasible / self.absolute[lasso]).max(initial=0)
+        gap += min(by_objective, infeasible.dot(radii[lasso]))
+        over[lasso] = 0
+        return float(gap + over.dot(radii))
