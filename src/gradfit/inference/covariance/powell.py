@@ -6,7 +6,8 @@ row whose prediction rests on few others, as in a rare level or a noisy region, 
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from itertools import batched
 from statistics import NormalDist
 from typing import Literal, NamedTuple
@@ -41,8 +42,12 @@ from gradfit.solvers.quantile.smoothing import error_probes
 
 # This many projections estimate a row's leverage in a pass, and may fall short by this factor.
 PROBES, PROBE_MARGIN = 15, 5.0
-# Up to this many coefficients, a projection for each gives the leverage itself, and a smaller band.
-EXACT_PROBES = 19
+# A projection for each coefficient gives the leverage itself. This many more projections cost as
+# much as a band in which that margin gives the usual row one more window.
+PROBES_A_WINDOW = 40
+# A band leaves room for noisy directions, so that their wider windows seldom need another pass. It
+# allows for as much noise as keeps the usual row within this share of its window, up to the second.
+ROOM, MOST_ROOM = 0.6, 64.0
 # A sample shows a mass of ties if it does so with this many standard errors to spare.
 SURE = 3.0
 
@@ -97,41 +102,39 @@ def first_query(data: FittedRows, rule: str) -> BandQuery | None:
 def _windows(data: FittedRows, rule: str, places: Iterable[int], on_ties: OnTies) -> list[_Window]:
     scale = data.rows.total_weight / data.effective_rows
     root = inverse_root(data.squared_information) * scale
-    probes = _probes(data, root)
-    return [_Window(data, k, rule, root, probes, on_ties) for k in places]
+    shared = cache(partial(_probes, data, root))  # Bands that share their probes cost less.
+    return [_Window(data, k, rule, root, shared, on_ties) for k in places]
 
 
-def _probes(data: FittedRows, root: Floats) -> Floats:
-    count = PROBES if data.rank > EXACT_PROBES else data.rank
+def _probes(data: FittedRows, root: Floats, count: int) -> Floats:
     return error_probes(root, data.rank, count) @ data.transform
-
-
-def _probe_margin(data: FittedRows) -> float:
-    return PROBE_MARGIN if data.rank > EXACT_PROBES else 1.0
 
 
 def _measure_on_sample(data: FittedRows, windows: list[_Window]) -> None:
     """Measure windows on a sample that holds all the rows."""
     for window in windows:
         near = Near(np.abs(window.residuals), data.sample.y, data.sample.frequencies)
-        if kernel := window.kernel(near, np.inf):
-            window.conclude(kernel.sums(data.sample, window.residuals))
+        kernel = window.kernel(near, np.inf)
+        while kernel:
+            kernel = window.conclude(kernel, kernel.sums(data.sample, window.residuals))
 
 
 def _measure_in_bands(data: FittedRows, windows: list[_Window]) -> None:
-    """Visit each band twice: once for the width of its window, and once to sum its rows."""
+    """Visit each band once for the width of its window, and then to sum its rows."""
     queries = [window.query() for window in windows]
-    visit, works = band_visitor(data.rows, queries), {}
+    visit, kernels = band_visitor(data.rows, queries), {}
     gathered = visit(dict.fromkeys(range(len(queries)), _near_rows))
     for k, parts in gathered.items():
         if parts is None:
             windows[k].widen_band()
         elif kernel := windows[k].kernel(Near.joined(parts), queries[k].band.bandwidth.constant):
-            works[k] = kernel.sums
-    if works:
-        for k, sums in visit(works).items():
+            kernels[k] = kernel
+    while kernels:
+        for k, sums in visit({k: kernel.sums for k, kernel in kernels.items()}).items():
             assert sums
-            windows[k].conclude(_Sums(*sums))  # Adding up blocks leaves a plain tuple.
+            # Adding up blocks leaves a plain tuple.
+            if kernel := windows[k].conclude(kernels.pop(k), _Sums(*sums)):
+                kernels[k] = kernel
 
 
 def _near_rows(near: Subset) -> list[Near]:
@@ -142,7 +145,13 @@ class _Window:
     """One fit's window, which is measured again and again until it has an `outcome`."""
 
     def __init__(
-        self, data: FittedRows, k: int, rule: str, root: Floats, probes: Floats, on_ties: OnTies
+        self,
+        data: FittedRows,
+        k: int,
+        rule: str,
+        root: Floats,
+        probes: Callable[[int], Floats],
+        on_ties: OnTies,
     ) -> None:
         """For orthonormal columns z, a row of the usual weight has the leverage ‖root @ z‖²."""
         self._data, self._k, self._root, self._probes = data, k, root, probes
@@ -150,11 +159,16 @@ class _Window:
         self._tail = min(quantile, 1 - quantile)
         width = bandwidth(quantile, data.effective_rows, rule)
         self._count, self._share, self._widest = window_size(self._tail, width, data.df)
+        crowding = ROWS_EACH * data.rank / (self._share * data.rows.n)  # It is the usual stretch.
+        is_exact = data.rank <= PROBES + PROBES_A_WINDOW * PROBE_MARGIN * crowding
+        self._probe_count, self._margin = (data.rank, 1.0) if is_exact else (PROBES, PROBE_MARGIN)
+        self._room = min(max(ROOM / (self._margin * crowding), 1.0), MOST_ROOM)
         self.residuals = data.residuals(data.sample, [k])[0]
         # This is `root`, with each direction stretched by how much noisier than usual it proves.
         self._noisy_root, self._noisiest = root, 1.0
         self._passes_ties, self._stops = on_ties == "pass", on_ties == "stop"
         self._band_factor = 1.0
+        self._probes_serve = True  # Whether a band of the first probes has room for that noise.
         self._is_lumpy = self._is_discrete = False
         self.outcome: Density | Refusal | None = self._refusal_from_sample()
 
@@ -184,10 +198,11 @@ class _Window:
             expected += np.count_nonzero(sizes <= self._zero)
         place = min(int(expected + 3 * math.sqrt(expected)) + 5, len(sizes) - 1)
         reach = self._band_factor * max(np.partition(sizes, place)[place], self._zero)
-        quadratic = _probe_margin(data) * reach * ROWS_EACH / self._share
-        widths = Bandwidth(reach, 0.0, quadratic, reach * self._widest * self._noisiest, 0.0)
+        quadratic = self._margin * self._room * reach * ROWS_EACH / self._share
+        cap = reach * self._widest * max(self._noisiest, self._room)
+        widths = Bandwidth(reach, 0.0, quadratic, cap, 0.0)
         count = (place + 1) / len(sizes) * data.rows.n + PROBE_MARGIN * ROWS_EACH * data.rank
-        band = Band(data.coefs[self._k], self._probes, widths, 0.0)
+        band = Band(data.coefs[self._k], self._probes(self._probe_count), widths, 0.0)
         return BandQuery(band, data.quantiles[self._k], int(2 * self._band_factor**2 * count))
 
     def widen_band(self) -> None:
@@ -226,13 +241,22 @@ class _Window:
             share=self._share,
             widest=self._widest,
             transforms=[root @ data.transform for root in roots],
+            margin=self._margin,
         )
 
-    def conclude(self, sums: _Sums) -> None:
-        """Accept a kernel's sums, unless they show that some rows need wider windows."""
+    def conclude(self, kernel: _Kernel, sums: _Sums) -> _Kernel | None:
+        """Accept a kernel's sums, unless they show that some rows need wider windows.
+
+        Return a kernel for those windows, if the same rows will do for it.
+        """
         if not sums.rows_inside:
             self.outcome = _TOO_FEW
-        elif not self._widen_noisy_directions(sums):
+        elif self._widen_noisy_directions(sums):
+            data = self._data
+            if self._probes_serve or len(data.sample) == data.rows.n:
+                transforms = [kernel.transforms[0], self._noisy_root @ data.transform]
+                return kernel._replace(transforms=transforms, margin=self._margin * self._room)
+        else:
             window = None
             if sums.window:
                 window = WindowRows(*map(np.concatenate, zip(*sums.window, strict=True)))
@@ -248,6 +272,7 @@ class _Window:
                 self._is_lumpy,
                 self._is_discrete,
             )
+        return None
 
     def _widen_noisy_directions(self, sums: _Sums) -> bool:
         """Return whether some direction has far less curvature than the windows were sized for."""
@@ -255,12 +280,16 @@ class _Window:
         usual = sums.total * data.rows.total_weight / data.rows.observations
         relative = root @ sums.hessian @ root.T * (data.effective_rows / usual)
         identity = np.eye(len(root))
-        expected = identity / max(self._noisiest, NOISY)
-        if self._noisiest >= NOISIEST or len(inverse_root(relative - expected)) == len(root):
+
+        def is_above(least: float) -> bool:
+            return len(inverse_root(relative - least * identity)) == len(root)
+
+        if self._noisiest >= NOISIEST or is_above(1 / max(self._noisiest, NOISY)):
             return False
         self._noisiest *= NOISIER
         self._noisy_root = inverse_root(relative + identity / self._noisiest) @ root
-        self._probes = _probes(data, self._noisy_root)
+        self._probes = partial(_probes, data, self._noisy_root)
+        self._probes_serve &= self._room > 1 and is_above(1 / self._room - 1 / self._noisiest)
         return True
 
 
@@ -284,18 +313,24 @@ class _Kernel(NamedTuple):
     share: float  # The usual window holds this share of the rows.
     widest: float
     transforms: list[Floats]  # The first gives the leverage, and the last allows for noise too.
+    margin: float  # The last is at most this many times the square of a band's uncertainty.
+    # With a margin of 1 the two are equal.
 
     def sums(self, near: Subset, residuals: Floats | None = None) -> _Sums:
         """Sum the rows of a band, or any rows whose `residuals` are given."""
         data = self.data
         if not len(near):
             return _Sums(np.zeros(()), 0.0, 0.0, 0, [])
+        stretches = np.ones(len(near))
         rare: Flags | slice = slice(None)
+        lengths = list[Floats]()
         if residuals is None:  # Most rows are plainly too usual to need their exact leverage.
-            residuals = near.residuals
-            rare = _probe_margin(data) * ROWS_EACH * near.uncertainties**2 > self.share
-        stretches, X = np.ones(len(near)), near.X[rare]
-        lengths = [squared_lengths(X, each, data.rows.n_jobs) for each in self.transforms]
+            residuals, squares = near.residuals, near.uncertainties**2
+            rare = self.margin * ROWS_EACH * squares > self.share
+            lengths = [squares[rare]] * (self.margin == 1)
+        if len(unknown := self.transforms[: len(self.transforms) - len(lengths)]):
+            X = near.X[rare]
+            lengths[:0] = [squared_lengths(X, each, data.rows.n_jobs) for each in unknown]
         stretches[rare] = stretch_of(lengths[0], lengths[-1], self.share, self.widest)
         on_fit = np.abs(residuals) <= self.zero_residual
         densities = epanechnikov(residuals, self.width * stretches)

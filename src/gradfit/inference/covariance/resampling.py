@@ -36,6 +36,8 @@ FARTHEST = 1e6
 WALL_ERRORS = 4.0
 # The tied rows absorb a score if they leave under this share of one column's noise.
 ABSORBED = 0.05
+# While they leave under the first share, they try again on the rest, up to the second many times.
+HOPEFUL, ROUNDS = 1.0, 6
 # A thread takes at least this many draws, since it must first solve the program with no score.
 LEAST_DRAWS = 16
 
@@ -129,11 +131,18 @@ def _are_absorbed(rows: NearRows, quantile: float, scores: Floats, noise: float)
     parts = tied.X * (below * (1 - below))
     if not (hessian := (tied.X.T * tied.weights) @ parts).any():
         return np.zeros(len(scores), bool)
-    changes = parts @ inverse_of(hessian) @ scores.T
-    left = scores - changes.clip(-below, 1 - below, out=changes).T @ (
-        tied.X * tied.weights[:, None]
-    )
-    return np.asarray(np.vecdot(left, left) < ABSORBED**2 * noise)
+    parts, weighted = parts @ inverse_of(hessian), tied.X * tied.weights[:, None]
+    is_absorbed, draws, left = np.zeros(len(scores), bool), np.arange(len(scores)), scores
+    changes = np.zeros((len(parts), len(scores)))
+    for _ in range(ROUNDS):
+        changes = np.clip(changes + parts @ left.T, -below, 1 - below)
+        left = scores[draws] - changes.T @ weighted
+        sizes = np.sqrt(np.vecdot(left, left) / noise)
+        is_absorbed[draws] = sizes < ABSORBED
+        if not (is_hopeful := (sizes >= ABSORBED) & (sizes < HOPEFUL)).any():
+            break
+        draws, left, changes = draws[is_hopeful], left[is_hopeful], changes[:, is_hopeful]
+    return is_absorbed
 
 
 def _optima(rows: NearRows, quantile: float, scores: Floats, n_jobs: int | None) -> Floats | None:

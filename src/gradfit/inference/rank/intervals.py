@@ -117,14 +117,15 @@ def _steps(path: Path, most_on_fit: int, resolution: float) -> tuple[Floats, Flo
     interpolation would leave out. So there the step is kept as it is.
     """
     values = np.maximum.accumulate(np.maximum(path.values, 0))
-    firsts = np.flatnonzero(np.diff(values, prepend=-np.inf) > resolution)
+    firsts = np.flatnonzero(np.append(True, values[1:] - values[:-1] > resolution))
     is_mass = np.maximum.reduceat(path.on_fit, firsts) > most_on_fit
     values, ends = values[firsts], np.maximum.reduceat(path.ends, firsts)
     # A vertex at which the score stays level depends on the order of the pivots, and is no step.
-    rises = np.diff(ends, prepend=0) > LEAST_RISE * ends[-1]
-    values, ends, masses = values[rises], ends[rises], np.flatnonzero(is_mass[rises])
-    distances = np.append(0.0, np.insert(values, masses, values[masses]))
-    scores = np.append(0.0, np.insert(ends, masses, np.append(0.0, ends)[masses]))
+    rises = ends - np.append(0.0, ends[:-1]) > LEAST_RISE * ends[-1]
+    distances, scores = np.append(0.0, values[rises]), np.append(0.0, ends[rises])
+    if len(masses := np.flatnonzero(is_mass[rises])):
+        distances = np.insert(distances, masses + 1, distances[masses + 1])
+        scores = np.insert(scores, masses + 1, scores[masses])
     if path.is_unbounded:
         return np.append(distances, np.inf), np.append(scores, scores[-1])
     return distances, scores

@@ -17,6 +17,8 @@ from gradfit.runtime.arrays import Floats, Indices
 
 # The pivots first read this many times √(np) rows, and never fewer than this many for each column.
 NEAR, NEAR_EACH = 2.0, 4
+# They read all the rows of a design with up to this many values, where choosing would cost more.
+FEW_VALUES = 4000
 # The pivots between two choices of rows should cost between these multiples of a pass over all.
 LEAST_WORK, MOST_WORK = 4, 32
 # In typical residuals, this is the size of the jitter, and the second is a residual that is a tie.
@@ -83,6 +85,7 @@ class Vertex:
     def _follow(self, direction: Floats, s: float, goal: float) -> Path:
         (n, width), parts, made = self.X.shape, list[Floats](), 0
         count = max(int(NEAR * math.sqrt(n * width)), NEAR_EACH * width)
+        count = n if n * width <= FEW_VALUES else count
         while made < PIVOTS_EACH * (n + width):
             status, record = self._pivot(count, direction, s, goal)
             is_unbounded = status == pivots.UNBLOCKED and count >= n
