@@ -5,13 +5,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse, stats
+from scipy import optimize, sparse, stats
 
 import gradfit
 from benchmarks import tied_panels, tied_targets
 from benchmarks.ties import sampled
 from gradfit.inference.covariance import near_rows, quantile
 from gradfit.inference.covariance.lattice import target_step
+from gradfit.inference.kernels.draws import optima
 
 pytestmark = pytest.mark.filterwarnings("ignore::gradfit.InferenceWarning")
 LIMITS = ["conf_low", "conf_high"]
@@ -138,6 +139,27 @@ def test_a_rare_level_gets_a_wide_interval_and_a_single_row_gets_none():
     assert found.loc["group[T.rare]", "conf_low"] <= -10
     assert found.loc["group[T.rare]", "conf_high"] >= 10
     assert found["conf_low"].isna().tolist() == [False] * 4 + [True]
+
+
+def test_each_draw_is_the_optimum_of_its_linear_program():
+    random, n = np.random.default_rng(0), 300
+    X = np.column_stack([np.ones(n), random.integers(3, size=n), random.normal(size=n)])
+    y, weights = np.round(2 * random.normal(size=n)), random.uniform(0.5, 2, n)
+    scores, coefs = 9 * random.normal(size=(12, 3)), np.zeros((12, 3))
+    assert optima(np.column_stack([X, y, weights]), 0.3, np.zeros(3), scores, coefs)
+    constraints, bounds = np.hstack([X, np.eye(n), -np.eye(n)]), [(None, None)] * 3
+    for score, coef in zip(scores, coefs, strict=True):
+        costs = np.concatenate([-score, 0.3 * weights, 0.7 * weights])
+        best = optimize.linprog(costs, None, None, constraints, y, bounds + [(0, None)] * 2 * n)
+        assert_allclose(coef, best.x[:3], atol=1e-7)
+
+
+def test_a_level_that_cannot_bound_a_draw_leaves_the_others_their_whole_score():
+    y = np.append(np.arange(101.0), [0, 1, 2])
+    table = np.column_stack([np.arange(104) < 101, np.arange(104) > 100, y, np.ones(104)])
+    coefs = np.zeros((1, 2))
+    assert optima(table, 0.5, np.zeros(2), np.array([[10.2, 9.0]]), coefs)
+    assert_allclose(coefs[0], [60, 2])
 
 
 def test_the_bootstrap_gives_percentiles_on_the_targets_steps():

@@ -83,7 +83,7 @@ def infer_with_panels(
     plain = replace(spec, solver=SolverOptions(), run=replace(spec.run, device="cpu"))
     if width := fitted.fits[0].criterion.width:
         plain = plain.replace(bandwidth=width)
-    panel = absorb(others, effects, plain)
+    panel = absorb(others, effects, plain, is_refit=True)
     # A descent that stopped far from the optimum is not entitled to the optimum's errors.
     pairs = zip(panel.fitted.fits, fitted.fits, strict=True)
     refitted = panel.fitted._replace(fits=[replace(new, gap=old.gap) for new, old in pairs])

@@ -177,7 +177,7 @@ def _refits(
             if isinstance(basis, ProjectedBasis):
                 refit = fit.with_coef(refitted(rows, effects, basis.roles))
             elif effects:
-                (refit,) = absorb(rows, effects, plain).fitted.fits
+                (refit,) = absorb(rows, effects, plain, is_refit=True).fitted.fits
             else:
                 (refit,) = solve(rows, plain, shortest=False, starts=start[None]).fits
             change = (refit.full_coef(True) - start)[not rows.has_intercept :]

@@ -25,8 +25,11 @@ lazy from gradfit.solvers.effects.quantile import exact_quantiles
 lazy from gradfit.solvers.effects.smooth import smooth_fits
 
 
-def absorb(rows: Rows, effects: Effects, spec: Spec) -> Absorbed:
-    """Do as `solve` does, with the effects too. The rows are in memory, and have no intercept."""
+def absorb(rows: Rows, effects: Effects, spec: Spec, is_refit: bool = False) -> Absorbed:
+    """Do as `solve` does, with the effects too. The rows are in memory, and have no intercept.
+
+    A refit only serves another fit's errors, so it is not tested for other optima.
+    """
     assert isinstance(rows, LocalRows)
     refuse_options(spec)
     began, is_direct = time.perf_counter(), spec.method is Method.DIRECT
@@ -36,7 +39,7 @@ def absorb(rows: Rows, effects: Effects, spec: Spec) -> Absorbed:
         if spec.model.family is SQUARED and (spec.penalty.is_active or not is_direct):
             fitted = with_effects(problem, solve(within.rows, spec, shortest=False))
         else:
-            solved = _solved(problem, spec)
+            solved = _solved(problem, spec, is_refit)
             pairs = zip(spec.model.quantiles, solved, strict=True)
             fits = [_as_fit(one, quantile, within.rows, spec, began) for quantile, one in pairs]
             fitted = Fitted(
@@ -106,12 +109,12 @@ def refuse_options(spec: Spec) -> None:
         raise OptionError(f"With fixed effects, there is no early_stopping. {as_terms}")
 
 
-def _solved(problem: Problem, spec: Spec) -> list[Solved]:
+def _solved(problem: Problem, spec: Spec, is_refit: bool) -> list[Solved]:
     criteria = [criterion_for(spec, quantile) for quantile in spec.model.quantiles]
     tol, within = _tolerance(criteria[0], spec), problem.within
     if spec.model.family is PINBALL:
         _refuse_third_large_effect(problem)
-        return exact_quantiles(problem, criteria, tol)
+        return exact_quantiles(problem, criteria, tol, finds_flat=not is_refit)
     if spec.model.family is not SQUARED:
         return list(smooth_fits(problem, criteria, spec.solver))
     found = problem.with_projection_gap(least_squares(within.rows, within.basis, tol))

@@ -27,14 +27,18 @@ CLIPPED = 1e-4
 ROWS_AT_ONCE = 4_000_000
 
 
-def exact_quantiles(problem: Problem, criteria: Sequence[LossFunction], tol: float) -> list[Solved]:
+def exact_quantiles(
+    problem: Problem, criteria: Sequence[LossFunction], tol: float, finds_flat: bool = False
+) -> list[Solved]:
     _ = problem.design, problem.weights, problem.least_squares  # The threads are to share these.
     at_once = min(thread_count(problem.rows.n_jobs), max(ROWS_AT_ONCE // problem.rows.n, 1))
     with np.errstate(all="ignore"):  # A method that overflows has failed, and its gap will say so.
-        return map_tasks(lambda k: _fit(problem, criteria[k], tol), len(criteria), at_once)
+        return map_tasks(
+            lambda k: _fit(problem, criteria[k], tol, finds_flat), len(criteria), at_once
+        )
 
 
-def _fit(problem: Problem, criterion: LossFunction, tol: float) -> Solved:
+def _fit(problem: Problem, criterion: LossFunction, tol: float, finds_flat: bool) -> Solved:
     """Fit the residuals of least squares, and then those of that fit if it lacks digits.
 
     Clipping a residual leaves the optimum where it is, as long as the row stays on its side.
@@ -48,7 +52,7 @@ def _fit(problem: Problem, criterion: LossFunction, tol: float) -> Solved:
         found = _best_proof(problem, criterion, estimate, residuals, duals, tol)
         if best and not found.gap <= max(best.gap, tol):
             break
-        flat = flat_slopes(problem, residuals, duals, criterion.quantile)
+        flat = flat_slopes(problem, residuals, duals, criterion.quantile) if finds_flat else None
         best, size = found._replace(flat=flat), float(np.abs(y).mean())
         if (best.gap <= tol or number >= FIT_ROUNDS) and not problem.is_swamped(y):
             break
