@@ -26,6 +26,8 @@ WELL_CONDITIONED = 1e5
 ILL_CONDITIONED = 3e3
 # Above this condition number, one Gram matrix gives null vectors too rough to add to a solution.
 ACCURATE_NULL = 100
+# A quantile fit charges for their error, so keeps them up to this one if they vanish to rounding.
+ROUGH_NULL = 1000
 # Each round gains five digits or more, so a few rounds reach the precision of a double.
 MAX_ROUNDS = 8
 # A column is redundant if all that is new in it could be rounding: a few units in the last place
@@ -118,10 +120,10 @@ def _are_usable(sizes: Floats) -> bool:
     return bool(sizes.min() >= SMALLEST and sizes.max() <= LARGEST)
 
 
-def find_basis(rows: Rows) -> Basis:
+def find_basis(rows: Rows, null_limit: float = ACCURATE_NULL) -> Basis:
     gram = rows.gram() / rows.total_weight
     refuse_unusable(rows, np.sqrt(gram.diagonal()))
-    return basis_from(rows, gram)
+    return basis_from(rows, gram, null_limit)
 
 
 def basis_for(rows: Rows, seed: int) -> Basis:
@@ -130,7 +132,7 @@ def basis_for(rows: Rows, seed: int) -> Basis:
     is_small = rows.n * rows.width < SAMPLED_VALUES or 8 * count > rows.n
     # Rows on disk computed their Gram matrix in the first pass, and a sparse one is cheap.
     if is_small or rows.traits.pass_is_costly or rows.traits.dense_is_costly:
-        return find_basis(rows)
+        return find_basis(rows, ROUGH_NULL)
     return sampled_basis(rows, rows.sample(count, seed))
 
 
@@ -150,7 +152,7 @@ def sampled_basis(rows: Rows, sample: Subset) -> Basis:
     return find_basis(rows)
 
 
-def basis_from(rows: Rows, gram: Floats) -> Basis:
+def basis_from(rows: Rows, gram: Floats, null_limit: float = ACCURATE_NULL) -> Basis:
     """`gram` has the rows' mean products, which are of a usable size."""
     sizes = np.sqrt(gram.diagonal()[:-1])
     floors = UNRESOLVED * sizes**2
@@ -159,7 +161,7 @@ def basis_from(rows: Rows, gram: Floats) -> Basis:
     basis = _normalised(rows, transform, pivots, redundant, sizes, gram)
     settled = basis.condition <= WELL_CONDITIONED
     if settled and redundant.any() and len(suspects := transform[redundant & (sizes > 0)]):
-        settled = basis.condition <= ACCURATE_NULL and _all_vanish(rows, suspects, sizes)
+        settled = basis.condition <= null_limit and _all_vanish(rows, suspects, sizes)
     noise = rounding(transform, sizes, rows.centres) ** 2
     if settled and (redundant | (pivots > noise)).all():
         return basis
@@ -178,8 +180,9 @@ def basis_from(rows: Rows, gram: Floats) -> Basis:
 
 
 def _all_vanish(rows: Rows, suspects: Floats, sizes: Floats) -> bool:
-    lengths = np.sqrt(rows.transformed(suspects).gram().diagonal()[:-1] / rows.total_weight)
-    return bool((lengths <= rounding(suspects, sizes, rows.centres)).all())
+    """Test one mixture of the combinations. Its weights are irrational, so nothing cancels."""
+    weights = (2 - np.cos(np.arange(len(suspects)))) / rounding(suspects, sizes, rows.centres)
+    return bool(rows.transformed((weights @ suspects)[None]).gram()[0, 0] <= rows.total_weight)
 
 
 def _normalised(

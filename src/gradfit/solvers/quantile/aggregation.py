@@ -24,7 +24,7 @@ SHARES = np.array([0.01, 0.04, 0.16])
 # Random hyperplanes split them into about this many for each column. More save few passes.
 FIRST_EACH = 3
 # Those shares are measured on this many rows.
-SAMPLE = 2000
+SAMPLE = 600
 # A large residual is one at this quantile of their sizes, and this share of it counts as zero.
 LARGE, TIED = 0.95, 1e-12
 # The passes go on to this gap, whatever the tolerance, since the last one or two find the vertex.

@@ -23,10 +23,12 @@ from gradfit.solvers.quantile.uniqueness import flat_directions
 # A band has from the first of these times √(np) rows, with very many columns, to twice that with
 # few. More rows take fewer passes, but each costs p². The second is the number of columns midway.
 BAND, MIDWAY = 2.0, 15
+# A tail narrows it to no fewer than this many times √(np) rows.
+LEAST_BAND = 1.5
 # Each later band is this many times as wide.
 NEXT_BAND = 3
 # A tail with fewer rows than this share of a band is too thin to steer a descent.
-THIN_TAIL = 0.45
+THIN_TAIL = 0.6
 # A thin tail keeps this many times its rows, and at least this many for each column and this share
 # of a band.
 KEPT_FOR_TAIL, KEPT_EACH, KEPT_SHARE = 2.0, 20, 0.5
@@ -51,6 +53,8 @@ def band_plans(problem: QuantileProblem, count: float, at_once: int) -> Iterator
     """Plan a band of `count` rows and then ever wider ones, for one of so many fits at once."""
     n, most, quantile = problem.rows.n, problem.rows.traits.max_rows_held, problem.quantile
     tail, side = n * min(quantile, 1 - quantile), 0.0
+    # Smoothing over more rows than the tail has would move the optimum out of the band.
+    count = min(count, max(tail, LEAST_BAND * math.sqrt(n * problem.basis.rank)))
     # A penalty would weigh differently at a milder quantile, so it always has a closed band.
     if tail < THIN_TAIL * count and problem.penalty is None:
         side = math.copysign(1.0, quantile - 0.5)
