@@ -11,7 +11,8 @@ from functools import partial
 
 import numpy as np
 
-from gradfit.rows import DualCheck, Rows, Subset
+from gradfit.rows import DualCheck, DualResult, Rows, Subset
+from gradfit.runtime.arrays import Floats
 from gradfit.solvers.quantile.certificate import Candidate
 from gradfit.solvers.quantile.finish import solve_band
 from gradfit.solvers.quantile.kernels.band import SLACK, mark_crossed, narrow
@@ -42,6 +43,10 @@ WORTH_SHARE, WORTH_WORK = 0.6, 10_000
 WIDEN, MIN_KEPT = 1.6, 2
 # Crossed rows are brought back up to this many times, into a band and into an inner band.
 REPAIRS, INNER_REPAIRS = 5, 8
+# A step that crosses no row, or more than the band has, is tried at up to so many other lengths.
+LENGTHS = 2
+# It is made this many times as long, or else short enough to cross this share of a band.
+LONGER, WANTED = 16, 0.2
 
 
 def usual_band(rows: Rows, rank: int) -> float:
@@ -108,10 +113,10 @@ def solve_collapsed(
         slack = SLACK * band.jitter
         check = DualCheck(band, quantile, max(len(near), limit), coef, positions, duals, slack)
         result = yield from check_duals(check)
-        if not result.count:
+        if found.bounded and not result.count:
             flat = partial(flat_directions, near.X, found, quantile, problem.transform)
-            return Candidate(coef, positions, duals, band, result, flat) if found.bounded else None
-        if len(crossed := result.crossed) < result.count:
+            return Candidate(coef, positions, duals, band, result, flat)
+        if (crossed := (yield from _in_the_way(check, result, band.coef + guess.coef))) is None:
             break
         if reweigh:
             reweigh(crossed)
@@ -121,6 +126,22 @@ def solve_collapsed(
         table = np.concatenate([near.table, crossed.table])
         near = Subset(table[np.argsort(Subset(table).positions)])
     return None
+
+
+def _in_the_way(check: DualCheck, result: DualResult, start: Floats) -> Task[Subset | None]:
+    """Return rows that the step from `start` crosses, at a length that crosses some but not many."""
+    step, wanted = check.coef - start, WANTED * len(check.positions)
+    share, short, long = 1.0, 0.0, math.inf
+    for _ in range(LENGTHS):
+        if 0 < result.count <= len(check.positions):
+            break
+        if result.count:
+            long, share = share, share * wanted / result.count
+        else:
+            short, share = share, share * LONGER
+        share = math.sqrt(short * long) if short > 0 and long < math.inf else share
+        result = yield from check_duals(check._replace(coef=start + share * step))
+    return result.crossed if 0 < result.count == len(result.crossed) else None
 
 
 def _collapse_again(problem: QuantileProblem, collapsed: Collapsed, guess: Guess) -> PrimalDual:
