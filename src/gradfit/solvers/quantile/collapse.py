@@ -129,7 +129,7 @@ def solve_collapsed(
 
 
 def _in_the_way(check: DualCheck, result: DualResult, start: Floats) -> Task[Subset | None]:
-    """Return rows that the step from `start` crosses, at a length that crosses some but not many."""
+    """Return the rows that a step from `start` crosses, at a length where they are a few."""
     step, wanted = check.coef - start, WANTED * len(check.positions)
     share, short, long = 1.0, 0.0, math.inf
     for _ in range(LENGTHS):
