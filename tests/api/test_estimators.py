@@ -181,3 +181,14 @@ def test_a_bad_quantile_is_given_the_valid_range(quantile):
 def test_a_bad_option_is_named(option):
     with pytest.raises(OptionError, match=next(iter(option))):
         LinearRegression(**option).fit([[1], [2]], [1, 2])
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_many_rows_are_predicted_in_slices(dtype):
+    X, y = synthetic(500_003, 3)
+    X = X.astype(dtype)
+    model = LinearRegression().fit(X[:100], y[:100])
+    assert_allclose(model.predict(X), X.astype(float) @ model.coef_ + model.intercept_, atol=1e-12)
+    X[-1, 2] = np.nan
+    with pytest.raises(DataError, match="row 500002, column 2"):
+        model.predict(X)

@@ -11,9 +11,12 @@ from gradfit.rows import RawRows, drop_zero_weights, is_sparse, rows_for
 from gradfit.rows.checks import refuse_bad_shapes, refuse_non_finite_X, refuse_non_finite_y
 from gradfit.runtime.arrays import Floats, is_on_gpu, on_host
 from gradfit.runtime.blocks.collections import in_memory
+from gradfit.runtime.threads import map_blocks, serial_blas
 
-# A float32 X is converted to doubles this many values at a time.
-CONVERTED_VALUES = 100_000
+# X is multiplied this many values at a time, so that their doubles and products stay in the cache.
+SLICE_VALUES = 100_000
+# With more columns of doubles than this, one product by BLAS is quicker than slices.
+FEW_COLUMNS = 8
 
 
 def linear_predictions(
@@ -25,9 +28,11 @@ def linear_predictions(
 
         return predictions_on_gpu(X, coef, intercept, names, strict)
     with np.errstate(invalid="ignore", over="ignore"):
-        predictions = _product(X, coef.T)
-        predictions += intercept
-        finite = math.isfinite(predictions.sum())
+        if is_sparse(X) or X.size <= SLICE_VALUES or (X.itemsize == 8 and X.shape[1] > FEW_COLUMNS):
+            predictions = X @ coef.T + intercept
+            finite = math.isfinite(predictions.sum())
+        else:
+            predictions, finite = _in_slices(X, coef.T, intercept)
     if strict and is_sparse(X):
         if not np.isfinite(X.data).all():
             rows_for(X, np.zeros(X.shape[0]), names=names).refuse_non_finite()
@@ -37,11 +42,22 @@ def linear_predictions(
     return predictions
 
 
-def _product(X: Any, coef: Floats) -> Floats:
-    if X.dtype == np.float64 or is_sparse(X) or not len(X):
-        return X @ coef
-    size = max(CONVERTED_VALUES // X.shape[1], 1)
-    return np.concatenate([X[start : start + size] @ coef for start in range(0, len(X), size)])
+def _in_slices(X: Floats, coef: Floats, intercept: Floats) -> tuple[Floats, bool]:
+    """Return the predictions, made on all cores, and whether they are all finite."""
+    predictions = np.empty((len(X), *coef.shape[1:]))
+    size = max(SLICE_VALUES // X.shape[1], 1)
+
+    def fill(start: int, stop: int) -> float:
+        total = 0.0
+        for first in range(start, stop, size):
+            rows = slice(first, min(first + size, stop))
+            part = np.matmul(X[rows], coef, out=predictions[rows])
+            part += intercept
+            total += part.sum()
+        return total
+
+    with serial_blas():
+        return predictions, math.isfinite(sum(map_blocks(fill, len(X), X.shape[1], None)))
 
 
 def scored_rows(predictions: Any, y: Any, weights: Any) -> tuple[Floats, Floats, Floats | None]:
