@@ -39,6 +39,19 @@ def test_ties_and_dummies_reach_the_linear_program(n, levels, digits, method):
     assert_allclose((weights * found.duals) @ X, 0, atol=1e-8)
 
 
+@pytest.mark.parametrize("digits", [0, 9])
+def test_the_simplex_method_reads_redundant_rows_through_a_transform(digits):
+    random = np.random.default_rng(2)
+    X, y = with_levels(2000, [25, 4], random), random.normal(size=2000).round(digits)
+    X = np.column_stack([X, X[:, 0] - X[:, -1]])
+    _, sizes, directions = np.linalg.svd(X / np.sqrt(len(X)), full_matrices=False)
+    transform, zero = (directions / sizes[:, None])[:-1], np.zeros(X.shape[1] - 1)
+    found = by_simplex(program_of(X, y, 0.3, linear=zero), zero, 0.0, transform)
+    best = linear_program_loss(X, y, 0.3, None, False)
+    assert pinball_loss(y - X @ (found.coef @ transform), 0.3) == pytest.approx(best, rel=1e-11)
+    assert_allclose(found.duals @ X, 0, atol=1e-9)
+
+
 def test_a_normal_matrix_that_skips_zeros():
     random = np.random.default_rng(0)
     X = with_levels(333, [12, 2, 9], random) * random.normal(size=(333, 1))

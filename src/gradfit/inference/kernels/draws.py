@@ -29,7 +29,9 @@ def optima(table: Floats, quantile: float, linear: Floats, scores: Floats, coefs
     whether that was enough.
     """
     width, change = len(linear), np.zeros(len(linear))
-    start, method = begin(table, quantile, linear, change), begin(table, quantile, linear, change)
+    no_transform = np.empty((0, 0))
+    start = begin(table, quantile, linear, change, no_transform)
+    method = begin(table, quantile, linear, change, no_transform)
     vertex = method.vertex
     descend(start, 0.0)
     ray = vertex.work[RAY]

@@ -17,7 +17,7 @@ from gradfit.solvers.quantile.certificate import Candidate
 from gradfit.solvers.quantile.finish import solve_band
 from gradfit.solvers.quantile.kernels.band import SLACK, mark_crossed, narrow
 from gradfit.solvers.quantile.lockstep import Task, check_duals
-from gradfit.solvers.quantile.program import PrimalDual, QuantileProblem, transformed
+from gradfit.solvers.quantile.program import PrimalDual, QuantileProblem
 from gradfit.solvers.quantile.smoothing import BandPlan, Collapsed, Guess, descend
 from gradfit.solvers.quantile.uniqueness import flat_directions
 
@@ -38,7 +38,7 @@ BEYOND = 0.7
 # The band inside a band of m rows has this many times √(mp). With fewer, rows cross more often.
 INNER_BAND = 3.0
 # Collapsing again must leave under this share of the rows, and drop this much work, to pay.
-WORTH_SHARE, WORTH_WORK = 0.6, 10_000
+WORTH_SHARE, WORTH_WORK = 0.6, 50_000
 # An inner band is widened by this factor if rows cross, or if it has too few for each column.
 WIDEN, MIN_KEPT = 1.6, 2
 # Crossed rows are brought back up to this many times, into a band and into an inner band.
@@ -171,9 +171,7 @@ def _collapse_again(problem: QuantileProblem, collapsed: Collapsed, guess: Guess
 def _finish(problem: QuantileProblem, collapsed: Collapsed, guess: Guess) -> PrimalDual:
     """Solve for the step from the coefficients that the residuals refer to, with no jitter."""
     (band, near, linear), transform = collapsed, problem.transform
-    rows = transformed(near, transform, problem.rows.n_jobs)
-    rows.y[:] = near.residuals - band.jitter * near.noise
-    program, start = problem.program(rows, band.coef, linear), guess.coef @ problem.inverse
-    curvature = transform @ guess.curvature @ transform.T
-    found = solve_band(program, start, curvature, near.bandwidths, SLACK * band.jitter)
+    near.y[:] = near.residuals - band.jitter * near.noise  # A band's own y is not used again.
+    program, start = problem.program(near, band.coef, linear), guess.coef @ problem.inverse
+    found = solve_band(program, start, transform, guess.curvature, SLACK * band.jitter)
     return found._replace(coef=found.coef @ transform)

@@ -7,7 +7,7 @@ import numpy as np
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.quantile.interior_point import by_interior_point, collapsed_by_interior_point
 from gradfit.solvers.quantile.kernels.simplex import FAILED, SEVERAL, UNBOUNDED, simplex
-from gradfit.solvers.quantile.program import PrimalDual, Program, typical_size
+from gradfit.solvers.quantile.program import PrimalDual, Program, transformed, typical_size
 
 # Each column takes several pivots that cost p² or more, which stops paying at about this width.
 SIMPLEX_COLUMNS = 128
@@ -16,13 +16,22 @@ SIMPLEX_COLUMNS = 128
 FURTHEST = 8.0
 
 
-def by_simplex(program: Program, start: Floats, resolution: float = 0.0) -> PrimalDual | None:
-    """Return None if the method does not suit or fails. Optima within `resolution` count as one."""
+_NO_TRANSFORM = np.empty((0, 0))
+
+
+def by_simplex(
+    program: Program, start: Floats, resolution: float = 0.0, transform: Floats = _NO_TRANSFORM
+) -> PrimalDual | None:
+    """Return None if the method does not suit or fails. Optima within `resolution` count as one.
+
+    Given a `transform`, the program's rows have x, and its columns are `transform @ x`.
+    """
     if len(start) > SIMPLEX_COLUMNS or not program.is_plain:
         return None
-    rows, coef, duals = program.rows, start.copy(), np.empty(len(program.rows))
+    table, coef, duals = program.rows.table, start.copy(), np.empty(len(program.rows))
+    transform = np.ascontiguousarray(transform)
     status, direction = simplex(
-        rows.table, program.quantile, program.linear, coef, duals, resolution
+        table, program.quantile, program.linear, coef, duals, resolution, transform
     )
     if status == FAILED or (status == UNBOUNDED and not program.linear.any()):
         return None
@@ -35,14 +44,21 @@ def solve_whole(program: Program, start: Floats, resolution: float) -> PrimalDua
 
 
 def solve_band(
-    program: Program, start: Floats, curvature: Floats, bandwidths: Floats, resolution: float
+    program: Program, start: Floats, transform: Floats, curvature: Floats, resolution: float
 ) -> PrimalDual:
-    """Solve on a band's rows from a close start, where the loss has about this curvature."""
-    found = by_simplex(program, start, resolution)
-    found = found or collapsed_by_interior_point(program, start, curvature, bandwidths)
+    """Solve on a band's rows from a close start, for the columns `transform @ x`.
+
+    The rows have x, and the loss has about this curvature in x.
+    """
+    found = by_simplex(program, start, resolution, transform)
+    if found and found.bounded:
+        return found
+    curvature, rows = transform @ curvature @ transform.T, program.rows
+    if not found:
+        program = program._replace(rows=transformed(rows, transform, program.n_jobs))
+        found = collapsed_by_interior_point(program, start, curvature, rows.bandwidths)
     if found.bounded:
         return found
-    rows = program.rows
     furthest = FURTHEST * (typical_size(rows.y) or 1.0) * rows.weights.sum()
     if found.flat is None:
         step = np.nan_to_num(found.coef - start)

@@ -8,7 +8,7 @@ from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.quantile.collapse import usual_band
 from gradfit.solvers.quantile.finish import by_simplex
 from gradfit.solvers.quantile.interior_point import InteriorPoint
-from gradfit.solvers.quantile.program import Program, QuantileProblem, transformed, typical_size
+from gradfit.solvers.quantile.program import Program, QuantileProblem, typical_size
 from gradfit.solvers.quantile.smoothing import CONSTANT_SHARE, JITTER, BandPlan, Guess, error_probes
 
 # The sample has this share of a usual band's rows. More shorten the first descent step.
@@ -60,10 +60,9 @@ class Pilot:
         problem, coef = self._problem, self._coef()
         if problem.penalty:
             return coef
-        sample = transformed(self._program.rows, problem.transform, problem.rows.n_jobs)
         zero = np.zeros(len(problem.transform))
-        program = self._program._replace(rows=sample, linear=zero, origin=zero)
-        found = by_simplex(program, coef @ problem.inverse)
+        program = self._program._replace(linear=zero, origin=zero)
+        found = by_simplex(program, coef @ problem.inverse, 0.0, problem.transform)
         return found.coef @ problem.transform if found else coef
 
     def guess(self, may_be_alike: bool = False) -> Guess:

@@ -14,8 +14,15 @@ import numpy as np
 
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper, kernel
-from gradfit.runtime.compiled.simd import LANES, load, splat, sqrt, store
-from gradfit.runtime.compiled.tiles import STEP, add_column_sums, apply_coef, new_tile, whole_steps
+from gradfit.runtime.compiled.simd import LANES, load, store
+from gradfit.runtime.compiled.tiles import STEP, apply_coef, new_tile, whole_steps
+from gradfit.solvers.quantile.kernels.columns import (
+    FILLED,
+    Columns,
+    add_sums,
+    columns_of,
+    set_predictions,
+)
 from gradfit.solvers.quantile.kernels.long_step import (
     DISTANCE,
     MOVE,
@@ -24,14 +31,15 @@ from gradfit.solvers.quantile.kernels.long_step import (
     RESIDUAL,
     ROW,
     SIDE,
+    SLOPE_CHANGE,
     SLOT,
     WEIGHT,
     catch_up,
+    flip,
     gather,
-    long_step,
-    radius_of,
-    set_distances,
-    small_residual,
+    list_near,
+    list_passed,
+    select,
 )
 from gradfit.solvers.quantile.kernels.vertex import (
     ALONG,
@@ -48,39 +56,51 @@ from gradfit.solvers.quantile.kernels.vertex import (
     add_edges,
     add_to_dual,
     balance,
+    complete,
     descent,
     exchange,
     price,
-    project,
+    project_gradient,
+    project_row,
     settle,
 )
 
 # A call finds the only optimum, or one of several, or that there is none, or it gives up.
 UNIQUE, SEVERAL, UNBOUNDED, FAILED = range(4)
 
-# The working set has this many rows for each column, and a few more. Fewer need more catching up.
-WORKING_EACH, WORKING_ROWS = 4, 32
-# The fit may move by the first share of the working set's radius, if steps are under the second.
-LEEWAY, CALM = 0.7, 0.25
+# The working set has at least this many rows for each column, and a few more. It costs a pivot at
+# most this share of what all the rows do, or else it is not worth gathering.
+WORKING_EACH, WORKING_ROWS, WORKING_SHARE = 3, 32, 0.35
+# Its radius is at least this many recent steps, and the fit may move by this share of that.
+RADIUS, LEEWAY = 6.0, 0.7
+# A smaller set is gathered once the steps have shrunk by this factor.
+SHRUNK = 4.0
+# This many random directions estimate how far a step moves each row.
+PROBES = 4
+# The size of a small residual is judged from about this many rows.
+JUDGED = 100
 # Jitter of this share of a residual keeps ties from stalling the pivots. No answer has it.
 JITTER = 1e-12
 # Optima that are closer than this share of a small residual differ only by that jitter.
 APART = 1e-8
 # This limit is far above the 2 to 6 pivots for each column that are usual.
 PIVOTS_EACH = 40
+# Once an edge falls without end, this many more for each column look for others that do.
+LOOKS_EACH = 1
 # Up to this many corners of a set of optima are visited, to find the terms that can move.
 CORNERS = 6
 
 
 class Simplex(NamedTuple):
-    """A vertex, all the rows as a tile with their state, and the same for the working set."""
+    """A vertex, all the rows with their state, and the same for the working set."""
 
     vertex: Vertex
-    columns: Floats
+    columns: Columns
     state: Floats
     tile: Floats
     working: Floats
     listed: Indices
+    room: int  # The working set may have this many rows.
     spread: float  # This is the size of the smaller residuals at the start.
 
 
@@ -94,45 +114,84 @@ def _irrational(k: int) -> float:
 def add_to_linear(vertex: Vertex, change: Floats) -> None:
     for j in range(len(change)):
         vertex.work[NEG_GRADIENT, j] += change[j]
-    project(vertex, vertex.work[NEG_GRADIENT], np.int64(ALONG))
+    project_gradient(vertex)
+
+
+@helper
+def _predict(vertex: Vertex, columns: Columns, state: Floats) -> None:
+    """Set `MOVE` to each row's fitted value under the first part of `EDGE`."""
+    complete(vertex, np.int64(EDGE))
+    coef = vertex.work[EDGE][vertex.offset : vertex.height]
+    set_predictions(columns, len(vertex.table), coef, state, np.int64(MOVE))
+
+
+@helper
+def _set_lengths(vertex: Vertex, columns: Columns, state: Floats) -> None:
+    """Set the reciprocal of how far a step of length one usually moves each row."""
+    n, rank = len(vertex.table), len(vertex.basic)
+    for probe in range(PROBES):
+        for k in range(rank):
+            vertex.work[EDGE, k] = _irrational((k + 1) * (k + probe + 1)) - 2
+        _predict(vertex, columns, state)
+        for i in range(n):
+            state[PER_LENGTH, i] += state[MOVE, i] * state[MOVE, i]
+    for i in range(n):
+        state[PER_LENGTH, i] = 1 / np.sqrt(state[PER_LENGTH, i] * 2 / (PROBES * rank) + 1e-100)
+
+
+@helper
+def _small_residual(state: Floats, n: int, listed: Indices) -> float:
+    """Return about the lower quartile of the sizes of the residuals that are not zero."""
+    found = place = 0
+    while place < n:
+        size = state[DISTANCE, place] = abs(state[RESIDUAL, place])
+        state[SLOPE_CHANGE, place], listed[found] = 1.0, place
+        found, place = found + (size > 0), place + 1 + (size > 0) * (n // JUDGED)
+    return state[DISTANCE, listed[select(state, listed, found, found / 4)]] if found else 1 / NEVER
 
 
 @helper(allocates=True)
-def begin(table: Floats, quantile: float, linear: Floats, coef: Floats) -> Simplex:
+def begin(
+    table: Floats, quantile: float, linear: Floats, coef: Floats, transform: Floats
+) -> Simplex:
     """Set up the artificial basis at `coef`."""
-    n, width, count = len(table), len(coef), whole_steps(len(table))
-    size = min(WORKING_EACH * width + WORKING_ROWS, n // 2) + STEP
-    columns, state = new_tile(width, n), new_tile(np.int64(SLOT), n)
-    tile, working = new_tile(width, size), new_tile(np.int64(SLOT), size)
-    edges, work = new_tile(width, width), new_tile(np.int64(PRODUCT), width)
-    basic, listed = np.empty(width, np.int64), np.empty(n + LANES, np.int64)
-    for first in range(0, n, 32):
-        for j in range(width):
-            for i in range(first, min(first + 32, n)):
-                columns[j, i] = table[i, j]
-    for i in range(0, count, LANES):
-        squares = splat(1e-100)
-        for j in range(width):
-            squares += load(columns, j, i) * load(columns, j, i)
-        store(state, PER_LENGTH, i, sqrt(width / squares))
-    apply_coef(coef, columns, count, state, np.int64(MOVE))
+    n, rank, offset, least_weight, random = len(table), len(coef), len(transform), np.inf, 1
+    width, state = transform.shape[1] if offset else rank, new_tile(np.int64(SLOT), n)
+    for i in range(n):
+        state[WEIGHT, i], state[ROW, i], state[SLOT, i] = table[i, width + 1], i, i
+        state[MOVE, i], least_weight = 1.0, min(least_weight, table[i, width + 1])
+    columns = columns_of(table, width, state[MOVE])
+    # The rest of a pivot costs each row as much as a few more columns.
+    cost = n * (len(columns.filled) + 8) + len(columns.values) / FILLED
+    room = int(WORKING_SHARE * cost / (width + 8))
+    room = min(room, n) * (room > WORKING_EACH * rank + WORKING_ROWS)
+    tile, working = new_tile(width, room + STEP), new_tile(np.int64(SLOT), room + STEP)
+    edges, work = new_tile(offset + width, rank), new_tile(np.int64(PRODUCT), offset + width)
+    basic, listed = np.empty(rank, np.int64), np.empty(n + STEP, np.int64)
+    vertex = Vertex(
+        table, transform, width, offset, offset + width, quantile, least_weight, basic, edges, work
+    )
+    if room:
+        _set_lengths(vertex, columns, state)
+    for k in range(rank):
+        edges[k, k], basic[k], work[SQUARE, k], work[TILT, k] = 1.0, -1, 1.0, _irrational(k + 1)
+        work[EDGE, k] = coef[k]
+        for j in range(transform.shape[1]):
+            edges[offset + j, k] = transform[k, j]
+    _predict(vertex, columns, state)
     for i in range(n):
         state[RESIDUAL, i] = table[i, width] - state[MOVE, i]
-    spread, least_weight, random = small_residual(state, count), np.inf, 1
+    spread = _small_residual(state, n, listed)
     for i in range(n):
-        random = (random * 1664525 + 1013904223) & 0xFFFFFFFF
-        residual = state[RESIDUAL, i]
+        random, residual = (random * 1664525 + 1013904223) & 0xFFFFFFFF, state[RESIDUAL, i]
         residual += JITTER * (spread + abs(residual)) * (random / 2**31 - 1)
-        weight, is_below = table[i, width + 1], residual < 0
-        state[RESIDUAL, i], state[SIDE, i], state[WEIGHT, i] = residual, 1 - 2 * is_below, weight
-        state[ROW, i], state[SLOT, i], state[MOVE, i] = i, i, weight * (quantile - is_below)
-        least_weight = min(least_weight, weight)
-    add_column_sums(columns, width, count, state, np.int64(MOVE), work)
-    for k in range(width):
-        edges[k, k], basic[k], work[SQUARE, k], work[TILT, k] = 1.0, -1, 1.0, _irrational(k + 1)
-    vertex = Vertex(table, quantile, least_weight, basic, edges, work)
+        state[RESIDUAL, i], state[SIDE, i] = residual, 1 - 2 * (residual < 0)
+        state[MOVE, i] = state[WEIGHT, i] * (quantile - (residual < 0))
+    add_sums(
+        columns, n, state, np.int64(MOVE), vertex.work[NEG_GRADIENT][vertex.offset : vertex.height]
+    )
     add_to_linear(vertex, linear)
-    return Simplex(vertex, columns, state, tile, working, listed, spread)
+    return Simplex(vertex, columns, state, tile, working, listed, room, spread)
 
 
 @helper
@@ -146,8 +205,9 @@ def _pivot(
     quantile, work, step, moved = vertex.quantile, vertex.work, state[DISTANCE, place], 0.0
     for i in range(0, count, LANES):
         store(state, RESIDUAL, i, load(state, RESIDUAL, i) - step * load(state, MOVE, i))
-    for j in range(len(vertex.basic)):
+    for j in range(vertex.height):
         work[PENDING, j] += step * work[EDGE, j]
+    for j in range(len(vertex.basic)):
         moved += work[PENDING, j] * work[PENDING, j]
     if vertex.basic[leaving] >= 0:
         state[SIDE, slot], state[RESIDUAL, slot] = -sign, -sign * step
@@ -165,43 +225,61 @@ def descend(method: Simplex, way: float) -> int:
     An edge that no row stops is closed, so that others can be found, and if it goes downhill it is
     added to `RAY`. The status is `SEVERAL` only if such an edge is flat.
     """
-    vertex, columns, state, tile, working, listed, spread = method
-    table, _, _, basic, edges, work = vertex
-    n, width, held, status = len(table), len(basic), np.int64(0), UNIQUE
-    size, most = WORKING_EACH * width + WORKING_ROWS, PIVOTS_EACH * (width + 2)
-    radius = usual = spread / 2  # The second becomes the length of recent steps.
-    for j in range(width):
-        work[CLOSED, j] = work[RAY, j] = 0.0
-    for turn in range(most):
-        rows, count = working if held else state, whole_steps(held if held else n)
-        (leaving, sign), place, moved = price(vertex, way), -1, NEVER
+    vertex, columns, state, tile, working, listed, room, spread = method
+    edges, work, n, rank = vertex.edges, vertex.work, len(vertex.table), len(vertex.basic)
+    edge, held, status = vertex.work[EDGE][vertex.offset : vertex.height], np.int64(0), UNIQUE
+    least, most = WORKING_EACH * rank + WORKING_ROWS, PIVOTS_EACH * (rank + 2)
+    radius = usual = gathered = spread / 2  # The last two are recent steps, now and when gathered.
+    for k in range(rank):
+        work[CLOSED, k] = work[RAY, k] = 0.0
+    turn, last, earlier = 0, usual, usual
+    while turn < most:
+        rows, count, turn = working if held else state, whole_steps(held if held else n), turn + 1
+        (leaving, sign), found, moved = price(vertex, way), 0, NEVER
         if leaving >= 0:
             (rate, margin), length = descent(vertex, leaving, sign), np.sqrt(work[SQUARE, leaving])
-            for j in range(width):
+            for j in range(vertex.height):
                 work[EDGE, j] = sign * edges[j, leaving]
-            apply_coef(work[EDGE][:width], tile if held else columns, count, rows, np.int64(MOVE))
+            if held:
+                apply_coef(edge, tile, count, rows, np.int64(MOVE))
+            else:
+                set_predictions(columns, n, edge, rows, np.int64(MOVE))
             limit, slope = LEEWAY * radius / length if held else NEVER, max(rate - margin, 0.0)
-            if set_distances(rows, count, MARGIN * length, limit) > slope:
-                place = long_step(vertex, rows, count, listed, slope, usual / length)
-            if place >= 0:
-                usual = max((3 * usual + rows[DISTANCE, place] * length) / 4, 1e-200)
-                slot = int(state[SLOT, max(basic[leaving], 0)])
-                moved = _pivot(vertex, rows, count, leaving, sign, slot, place)
+            far = 1.5 * usual / length
+            found = list_passed(rows, count, listed, slope, MARGIN * length, far, limit)
+            if found:
+                passed = select(rows, listed, found, slope)
+                for k in range(passed):
+                    flip(vertex, rows, listed[k])
+                step = rows[DISTANCE, listed[passed]] * length + 1e-200
+                # Among ties the steps suddenly shrink by many orders, and a mean would lag behind.
+                usual = min(0.7 * usual + 0.3 * step, 10 * (step + last + earlier))
+                last, earlier = step, last
+                slot = int(state[SLOT, max(vertex.basic[leaving], 0)])
+                moved = _pivot(vertex, rows, count, leaving, sign, slot, listed[passed])
             elif not held:
                 work[CLOSED, leaving], status = 1.0, max(status, SEVERAL + (rate > margin))
-                for j in range(width):
-                    work[RAY, j] += (rate > margin) * work[EDGE, j] / length
+                if rate > margin:
+                    most = min(most, turn + LOOKS_EACH * rank)
+                    for k in range(rank):
+                        work[RAY, k] += work[EDGE, k] / length
         elif not held:
             return status
-        if held and moved >= LEEWAY * radius:
+        is_loose = held > 2 * least and SHRUNK * usual < gathered
+        if held and (moved >= LEEWAY * radius or is_loose or turn >= most):
             catch_up(vertex, columns, state, working, held)
             held = np.int64(0)
         # Steps that overlook rows could go round in circles, so the later ones read them all.
-        if not held and place >= 0 and n > 2 * size and 2 * turn < most:
-            radius = radius_of(state, n, size, radius if radius else usual)
-            if usual < CALM * radius:
-                held = gather(vertex, state, radius, tile, working)
-    return FAILED
+        if room and found and not held and 2 * turn < PIVOTS_EACH * rank:
+            radius, gathered = RADIUS * usual, usual
+            near = list_near(state, n, listed, radius)
+            while near < least and radius < NEVER:
+                radius *= 1.2 * least / max(near - rank, 1)
+                near = list_near(state, n, listed, radius)
+            if near <= room:
+                held = near
+                gather(vertex, state, listed, held, tile, working)
+    return status if status == UNBOUNDED else FAILED
 
 
 @helper
@@ -214,7 +292,7 @@ def _add_flat_edges(vertex: Vertex, state: Floats, tied: float, direction: Float
         work[EDGE, k] = (rate >= -margin) * sign * _irrational(k) / np.sqrt(work[SQUARE, k])
     for i in range(len(table)):
         if state[SIDE, i] and abs(state[RESIDUAL, i]) < tied:
-            project(vertex, table[i], np.int64(PRODUCT))
+            project_row(vertex, i)
             for k in range(width):
                 if state[SIDE, i] * work[EDGE, k] * work[PRODUCT, k] > MARGIN:
                     work[EDGE, k], are_free = 0.0, False
@@ -224,14 +302,21 @@ def _add_flat_edges(vertex: Vertex, state: Floats, tied: float, direction: Float
 
 @kernel
 def simplex(
-    table: Floats, quantile: float, linear: Floats, coef: Floats, duals: Floats, resolution: float
+    table: Floats,
+    quantile: float,
+    linear: Floats,
+    coef: Floats,
+    duals: Floats,
+    resolution: float,
+    transform: Floats,
 ) -> tuple[int, Floats]:
     """Minimise the loss of a `Subset` less `linear @ coef`, from `coef` and in place.
 
+    The coefficients are those of the columns `transform @ x`, or of x if the transform is empty.
     Return a status, and a direction that leads to other optima, or in which the loss falls without
     end. Optima that are closer than `resolution` count as one.
     """
-    method, width, status = begin(table, quantile, linear, coef), len(coef), UNIQUE
+    method, width, status = begin(table, quantile, linear, coef, transform), len(coef), UNIQUE
     vertex, state, work = method.vertex, method.state, method.vertex.work
     corner, last, direction = np.empty(width), np.empty(width), np.zeros(width)
     size = 0.0

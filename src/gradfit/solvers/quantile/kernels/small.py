@@ -250,7 +250,9 @@ def quantile_fits(
             table[used, width], table[used, width + 1] = tile[width, i], scratch[WEIGHT, i]
             used += scratch[WEIGHT, i] > 0
         duals = np.empty(used)
-        status, flat = simplex(table[:used], quantile, np.zeros(width), coef, duals, 0.0)
+        status, flat = simplex(
+            table[:used], quantile, np.zeros(width), coef, duals, 0.0, np.empty((0, 0))
+        )
         if status >= UNBOUNDED:
             continue
         _uncentre(_combination(flat, transform), centres, np.bool_(False), flats[group])
