@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import copy_context
 from functools import cache
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 import numpy as np
 lazy from joblib import cpu_count
@@ -69,18 +69,23 @@ class _Pool:
     """Threads that wait for offers. An executor's futures would cost as much as a short pass."""
 
     def __init__(self) -> None:
-        self._queue, self._size, self._most = SimpleQueue[_Offer](), 0, os.cpu_count() or 1
+        self._queue, self._spare, self._size = SimpleQueue[_Offer](), SimpleQueue[None](), 0
 
-    def post(self, offers: list[_Offer]) -> None:
-        for offer in offers:
-            self._queue.put(offer)
-        while self._size < self._most:
-            self._size += 1
-            threading.Thread(target=self._serve, name="gradfit", daemon=True).start()
+    def post(self, offer: _Offer) -> None:
+        """Start a thread for the offer, unless one is spare or every core has one."""
+        self._queue.put(offer)
+        try:
+            self._spare.get_nowait()
+        except Empty:
+            if self._size < (os.cpu_count() or 1):
+                self._size += 1
+                threading.Thread(target=self._serve, name="gradfit", daemon=True).start()
 
     def _serve(self) -> None:
         while True:
             self._queue.get().take_up()
+            if self._spare.qsize() < self._size:
+                self._spare.put(None)
 
 
 _pool = cache(_Pool)
@@ -204,7 +209,8 @@ def map_tasks[Result](
 
     offers = [_Offer(drain) for _ in range(min(thread_count(n_jobs), count) - 1)]
     try:
-        _pool().post(offers)
+        for offer in offers:
+            _pool().post(offer)
         drain()
     finally:
         waiting.clear()
