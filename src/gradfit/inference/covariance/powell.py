@@ -42,6 +42,8 @@ from gradfit.solvers.quantile.smoothing import error_probes
 
 # This many projections estimate a row's leverage in a pass, and may fall short by this factor.
 PROBES, PROBE_MARGIN = 15, 5.0
+# These do as well at half the cost, where the rows are so many that the band has room for them.
+FEW_PROBES, WIDE_MARGIN = 7, 15.0
 # A projection for each coefficient gives the leverage itself. This many more projections cost as
 # much as a band in which that margin gives the usual row one more window.
 PROBES_A_WINDOW = 40
@@ -162,6 +164,8 @@ class _Window:
         crowding = ROWS_EACH * data.rank / (self._share * data.rows.n)  # It is the usual stretch.
         is_exact = data.rank <= PROBES + PROBES_A_WINDOW * PROBE_MARGIN * crowding
         self._probe_count, self._margin = (data.rank, 1.0) if is_exact else (PROBES, PROBE_MARGIN)
+        if data.rank > PROBES and WIDE_MARGIN * crowding < ROOM:
+            self._probe_count, self._margin = FEW_PROBES, WIDE_MARGIN
         self._room = min(max(ROOM / (self._margin * crowding), 1.0), MOST_ROOM)
         self.residuals = data.residuals(data.sample, [k])[0]
         # This is `root`, with each direction stretched by how much noisier than usual it proves.
