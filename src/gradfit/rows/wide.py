@@ -192,9 +192,10 @@ class WideRows(TiledRows):
         return score + self.centres * score[0], float(self._row_weights @ residuals**2)
 
     def check_duals(self, checks: Sequence[DualCheck]) -> list[DualResult]:
-        weights = self._row_weights
-        count = np.count_nonzero(weights)
-        if not self._by_entries or any(len(check.positions) < count for check in checks):
+        if not self._by_entries:
+            return super().check_duals(checks)
+        count = np.count_nonzero(weights := self._row_weights)
+        if any(len(check.positions) < count for check in checks):
             return super().check_duals(checks)
         self.scheduler.count_pass()
         results, nothing = [], Subset.empty(0, self.width)
