@@ -21,9 +21,10 @@ from gradfit.solvers.quantile.program import PrimalDual, QuantileProblem
 from gradfit.solvers.quantile.smoothing import BandPlan, Collapsed, Guess, descend
 from gradfit.solvers.quantile.uniqueness import flat_directions
 
-# A band has from the first of these times √(np) rows, with very many columns, to twice that with
-# few. More rows take fewer passes, but each costs p². The second is the number of columns midway.
-BAND, MIDWAY = 2.0, 15
+# A band has this many times √(np) rows. More take fewer passes and a longer finish.
+BAND = 2.0
+# A row costs p², so a first band on few columns is up to twice as wide, and midway at this many.
+MIDWAY = 15
 # A tail narrows it to no fewer than this many times √(np) rows.
 LEAST_BAND = 1.5
 # Each later band is this many times as wide.
@@ -50,8 +51,14 @@ LONGER, WANTED = 16, 0.2
 
 
 def usual_band(rows: Rows, rank: int) -> float:
-    factor = BAND * (1 + MIDWAY / (MIDWAY + rank))
-    return min(factor * math.sqrt(rows.n * max(rank, 1)), rows.traits.max_rows_held / 3)
+    return min(BAND * math.sqrt(rows.n * max(rank, 1)), rows.traits.max_rows_held / 3)
+
+
+def first_band(rows: Rows, rank: int, at_once: int = 1) -> float:
+    """Size the band around a sample's fit. Uneven rows need a wider one than a Gaussian design."""
+    usual = usual_band(rows, rank)
+    wider = usual * (1 + MIDWAY / (MIDWAY + rank))
+    return max(usual, min(wider, rows.traits.max_rows_held / 3 / at_once))
 
 
 def band_plans(problem: QuantileProblem, count: float, at_once: int) -> Iterator[BandPlan]:

@@ -27,7 +27,7 @@ from gradfit.solvers.penalised_problem import FEW_COLUMNS
 from gradfit.solvers.quantile.aggregation import by_aggregation
 from gradfit.solvers.quantile.barrier import by_barrier
 from gradfit.solvers.quantile.certificate import Candidate, Certificate
-from gradfit.solvers.quantile.collapse import band_plans, by_band, usual_band
+from gradfit.solvers.quantile.collapse import band_plans, by_band, first_band, usual_band
 from gradfit.solvers.quantile.direct import solve_dense, solve_penalised, solve_sparse
 from gradfit.solvers.quantile.lockstep import Task, run_alone
 from gradfit.solvers.quantile.pilot import Pilot
@@ -157,7 +157,8 @@ class Ladder:
 
     def _from_samples(self, problem: QuantileProblem, penalty: Penalty | None) -> Iterator[Attempt]:
         quantile, seed, start = problem.quantile, self._seed, None
-        plans = band_plans(problem, usual_band(self._selected, self._rank), self.bands_at_once)
+        rows, rank, at_once = self._selected, self._rank, self.bands_at_once
+        plans = band_plans(problem, first_band(rows, rank, at_once), at_once)
         if (plan := next(plans, None)) is None:
             return
         if self._is_started and self._start is not None:
@@ -170,6 +171,8 @@ class Ladder:
             coef = pilot.vertex()
         else:
             coef = (guess := pilot.guess(may_be_alike=True)).coef
+            if not (len(guess.probes) or plan.open_side):  # The rows are alike.
+                plan = plan._replace(size=min(plan.size, usual_band(rows, rank)))
             yield self._by_band(problem, guess, plan, FIRST_PASSES)
         coef = self.landmarks[quantile].guess.coef if quantile in self.landmarks else coef
         self._needs_aggregation = True

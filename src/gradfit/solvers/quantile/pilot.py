@@ -5,13 +5,13 @@ import numpy as np
 from gradfit.rows import squared_lengths
 from gradfit.runtime.arrays import Floats
 from gradfit.solvers.linalg.cholesky import inverse_root
-from gradfit.solvers.quantile.collapse import usual_band
+from gradfit.solvers.quantile.collapse import first_band
 from gradfit.solvers.quantile.finish import by_simplex
 from gradfit.solvers.quantile.interior_point import InteriorPoint
 from gradfit.solvers.quantile.program import Program, QuantileProblem, typical_size
 from gradfit.solvers.quantile.smoothing import CONSTANT_SHARE, JITTER, BandPlan, Guess, error_probes
 
-# The sample has this share of a usual band's rows. More shorten the first descent step.
+# The sample has this share of a first band's rows. More shorten the first descent step.
 SAMPLE = 0.8
 # The sample's fit stops once this many rows for each column are on neither side of it.
 UNDECIDED = 10
@@ -38,7 +38,7 @@ class Pilot:
         self._problem, self._plan, rank = problem, plan, len(problem.transform)
         self._units = units = problem.scales if penalty else np.ones(rows.width)
         drawn = rows.transformed(problem.transform) if penalty else rows
-        sample = drawn.sample(int(SAMPLE * usual_band(rows, rank)), seed, reuse=True)
+        sample = drawn.sample(int(SAMPLE * first_band(rows, rank)), seed, reuse=True)
         self._scale, self._weight = typical_size(sample.y) or 1.0, float(sample.weights.sum())
         penalty, zero = penalty and penalty.times(self._weight / rows.total_weight), 0 * units
         self._program = Program(sample, plan.quantile, zero, zero, penalty, rows.n_jobs)
