@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from benchmarks.inputs import synthetic
-from gradfit import QuantileRegression
+from gradfit import DataError, QuantileRegression
 from gradfit.options import Spec
 from gradfit.rows import rows_for
 from gradfit.solvers.solve import solve
@@ -83,3 +83,23 @@ def test_a_target_that_the_columns_add_up_to_needs_no_descent():
     assert model.converged_
     assert model.n_iter_ <= 6
     assert_allclose(model.coef_, [[1, -100, 0]] * 2, atol=1e-13)
+
+
+def mostly_zero(n, width):
+    X, y = synthetic(n, width)
+    return X, abs(y) * (np.random.default_rng(1).random(n) > 0.7)
+
+
+def test_a_fit_on_a_mass_of_ties_is_proved_by_one_aggregation():
+    X, y = mostly_zero(6000, 3)
+    model = assert_optimal(X, y, 0.4)
+    assert model.n_iter_ == 2  # The other pass is for the Gram matrix.
+    assert_allclose(plane(model), 0, atol=1e-14)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_bad_value_that_a_tied_sample_misses_is_named(bad):
+    X, y = mostly_zero(200_000, 10)
+    X[123_456, 3] = bad
+    with pytest.raises(DataError, match="123,?456"):
+        QuantileRegression(0.4).fit(X, y)

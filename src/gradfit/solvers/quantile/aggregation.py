@@ -56,9 +56,11 @@ def by_aggregation(problem: QuantileProblem, coef: Floats, seed: int) -> Candida
         groups = rows.aggregate(AggregateQuery(splits, keyed, problem.quantile, int(limit)))
         # The last term keeps outliers from making any fit look close enough.
         enough = FINAL * min(groups.loss, large * rows.total_weight) - EPSILON * groups.loss
+        if not math.isfinite(groups.loss + groups.sums.sum()):
+            return None
         if abs(groups.loss - bound) <= enough or len(groups.weights) == count:
             break
-        if (count := len(groups.weights)) >= most_held // 2 or not math.isfinite(groups.loss):
+        if (count := len(groups.weights)) >= most_held // 2:
             return None
         found = _fit_means(problem, groups.sums, coef, near)
         step, duals, sums = found.coef, found.duals, groups.sums[:, :-1]

@@ -168,15 +168,17 @@ class Ladder:
         # gradient, which chooses the columns and the first alpha, does not depend on the seed.
         # It is also quicker, unless other quantiles would start from the band or share its passes.
         if pilot.is_tied and (penalty or not (self.has_neighbours or plan.open_side)):
-            coef = pilot.vertex()
+            coef, basis = pilot.on_ties(), problem.basis
         else:
-            coef = (guess := pilot.guess(may_be_alike=True)).coef
+            guess = pilot.guess(may_be_alike=True)
             if not (len(guess.probes) or plan.open_side):  # The rows are alike.
                 plan = plan._replace(size=min(plan.size, usual_band(rows, rank)))
             yield self._by_band(problem, guess, plan, FIRST_PASSES)
-        coef = self.landmarks[quantile].guess.coef if quantile in self.landmarks else coef
+            close = self.landmarks[quantile].guess if quantile in self.landmarks else guess
+            coef, basis = close.coef, self._whole_basis
         self._needs_aggregation = True
-        yield by_aggregation(self._on_all_columns(quantile, penalty), self._widened(coef), seed)
+        whole = QuantileProblem(self._rows, basis, quantile, penalty, self.columns)
+        yield by_aggregation(whole, self._widened(coef), seed)
         self._needs_aggregation, problem = False, replace(problem, basis=self._whole_basis)
         for k, plan in enumerate(plans, 1):
             yield self._by_band(problem, Pilot(problem, plan, seed + k).guess(), plan, PASSES)

@@ -4,9 +4,9 @@ import numpy as np
 
 from gradfit.rows import squared_lengths
 from gradfit.runtime.arrays import Floats
+from gradfit.solvers.linalg.basis import UNRESOLVED
 from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.quantile.collapse import first_band
-from gradfit.solvers.quantile.finish import by_simplex
 from gradfit.solvers.quantile.interior_point import InteriorPoint
 from gradfit.solvers.quantile.program import Program, QuantileProblem, typical_size
 from gradfit.solvers.quantile.smoothing import CONSTANT_SHARE, JITTER, BandPlan, Guess, error_probes
@@ -19,6 +19,8 @@ UNDECIDED = 10
 MIN_CURVATURE = 0.05
 # Jitter and residuals under this share of y's typical size would drown in rounding.
 RESOLUTION = 1e-12
+# A residual under this many times the last barrier is on its way to zero.
+TIED = 1000
 # Rows are alike if none is this many times as uncertain as usual, and if all the rows are on
 # average no more than this many times as variable as the sample's. Probes would only add noise.
 ALIKE, UNSEEN = 2.5, 1.2
@@ -55,22 +57,23 @@ class Pilot:
         # If this is true, a mass of rows lies on the fit.
         self.is_tied = start is None and method.point.undecided > UNDECIDED * rank
 
-    def vertex(self) -> Floats:
-        """Return the sample's exact fit, which on a mass of ties is often that of all the rows."""
-        problem, coef = self._problem, self._coef()
+    def on_ties(self) -> Floats:
+        """Return a tied fit that passes exactly through its ties. It is often the optimum."""
+        problem, sample, coef = self._problem, self._program.rows, self._coef()
         if problem.penalty:
             return coef
-        zero = np.zeros(len(problem.transform))
-        program = self._program._replace(linear=zero, origin=zero)
-        found = by_simplex(program, coef @ problem.inverse, 0.0, problem.transform)
-        return found.coef @ problem.transform if found else coef
+        residuals = sample.y - sample.X @ coef
+        is_tied = np.abs(residuals) <= TIED * self._method.point.barrier
+        X = sample.X[is_tied]
+        root = inverse_root(X.T @ X, problem.basis.redundant, UNRESOLVED)
+        return coef + root @ (residuals[is_tied] @ X) @ root
 
     def guess(self, may_be_alike: bool = False) -> Guess:
         """Return a guess that is sized for the plan's band."""
         problem, sample, point = self._problem, self._program.rows, self._method.point
         rows, X, y, count = problem.rows, sample.X, sample.y, len(sample)
         sizes, rank = np.abs(y - X @ point.coef), len(problem.transform)
-        typical = typical_size(sizes * (sizes > 1000 * point.barrier) if self.is_tied else sizes)
+        typical = typical_size(sizes * (sizes > TIED * point.barrier) if self.is_tied else sizes)
         jitter = max(JITTER * typical, RESOLUTION * self._scale)
         if self.is_tied:  # Jitter makes the ties an ordinary problem on a tiny scale.
             y += jitter * sample.noise
