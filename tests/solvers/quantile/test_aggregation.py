@@ -101,5 +101,5 @@ def test_a_fit_on_a_mass_of_ties_is_proved_by_one_aggregation():
 def test_a_bad_value_that_a_tied_sample_misses_is_named(bad):
     X, y = mostly_zero(200_000, 10)
     X[123_456, 3] = bad
-    with pytest.raises(DataError, match="123,?456"):
+    with pytest.raises(DataError, match=r"123,?456"):
         QuantileRegression(0.4).fit(X, y)
