@@ -36,8 +36,9 @@ FARTHEST = 1e6
 WALL_ERRORS = 4.0
 # The tied rows absorb a score if they leave under this share of one column's noise.
 ABSORBED = 0.05
-# While they leave under the first share, they try again on the rest, up to the second many times.
-HOPEFUL, ROUNDS = 1.0, 6
+# They try again on the rest if it is under that noise, and while it shrinks by the first factor, up
+# to the second many times.
+HOPEFUL, ROUNDS = 0.55, 6
 # A thread takes at least this many draws, since it must first solve the program with no score.
 LEAST_DRAWS = 16
 
@@ -134,12 +135,12 @@ def _are_absorbed(rows: NearRows, quantile: float, scores: Floats, noise: float)
     parts, weighted = parts @ inverse_of(hessian), tied.X * tied.weights[:, None]
     is_absorbed, draws, left = np.zeros(len(scores), bool), np.arange(len(scores)), scores
     changes = np.zeros((len(parts), len(scores)))
-    for _ in range(ROUNDS):
+    for number in range(ROUNDS):
         changes = np.clip(changes + parts @ left.T, -below, 1 - below)
         left = scores[draws] - changes.T @ weighted
         sizes = np.sqrt(np.vecdot(left, left) / noise)
         is_absorbed[draws] = sizes < ABSORBED
-        if not (is_hopeful := (sizes >= ABSORBED) & (sizes < HOPEFUL)).any():
+        if not (is_hopeful := (sizes >= ABSORBED) & (sizes < HOPEFUL**number)).any():
             break
         draws, left, changes = draws[is_hopeful], left[is_hopeful], changes[:, is_hopeful]
     return is_absorbed
