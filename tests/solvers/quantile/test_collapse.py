@@ -12,7 +12,7 @@ from gradfit.solvers.quantile.smoothing import Collapsed, Guess
 from tests.oracles import linear_program_loss
 
 
-@pytest.mark.parametrize("furthest", [1e-6, 30.0])
+@pytest.mark.parametrize("furthest", [0.01, 30.0])
 def test_a_band_with_no_optimum_finds_the_rows_in_the_way(furthest, monkeypatch):
     """The step out of the band crosses no row at all, or more than can be brought back."""
     monkeypatch.setattr(finish, "FURTHEST", furthest)
