@@ -11,13 +11,14 @@ import numpy as np
 import pytest
 
 import gradfit
-from gradfit.runtime.compiled.jit import compiled_sources
+from gradfit.runtime.compiled.cache import compiled_sources
 
 # One kernel with two signatures, and one callback. It prints their results and what was compiled.
 SCRIPT = """
 import resource, shutil, sys
 import numpy as np
 from numba.core import event
+from gradfit.runtime.compiled import cache
 from gradfit.runtime.compiled.jit import callback, kernel
 
 @kernel
@@ -27,15 +28,16 @@ def total(values):
 def double(value):
     return 2 * value
 
-if "full" in sys.argv:  # There is room for an index, and not for code.
+if "full" in sys.argv:  # There is no room for code.
     resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 if "closed" in sys.argv:  # A file in the folder's place stops even a user whom permissions do not.
-    shutil.rmtree(total._cache.cache_path)
-    open(total._cache.cache_path, "w").close()
+    shutil.rmtree(folder := cache.writable_place())
+    folder.touch()
+if "read-only" in sys.argv:  # Permissions would not stop the superuser.
+    cache._can_write = lambda folder: False
 with event.install_recorder("numba:compile") as compiles:
     arrays = [np.arange(4.0), np.arange(5, dtype=np.int8)]
-    order = -1 if "reversed" in sys.argv else 1
-    sums = [total(values) for values in arrays[::order]][::order]
+    sums = map(total, arrays)
     print(*sums, callback(double, "float64(float64)", True).ctypes(4), bool(compiles.buffer))
 """
 COMPILED, LOADED = "6.0 10 8.0 True", "6.0 10 8.0 False"
@@ -75,12 +77,9 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize(
-    ("suffix", "damage"),
-    [("nbi", "empty"), ("nbi", "garbage"), ("nbc", "truncated"), ("nbc", "zeroed")],
-)
-def test_damaged_files_are_replaced(script, cache, suffix, damage):
-    for path in cache.rglob(f"*.{suffix}"):
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damaged_files_are_replaced(script, cache, damage):
+    for path in cache.rglob("*.nbc"):
         path.write_bytes(DAMAGE[damage](path.read_bytes()))
     assert [run(script, cache), run(script, cache)] == [COMPILED, LOADED]
 
@@ -89,11 +88,20 @@ def test_a_folder_that_can_no_longer_be_written(script, cache):
     assert run(script, cache, "closed") == COMPILED
 
 
-def test_a_full_disk_leaves_no_signature_with_the_code_of_another(script, cache):
-    for path in cache.rglob("*.nbi"):
-        path.unlink()
-    assert run(script, cache, "full", "reversed") == COMPILED
-    assert run(script, cache) == COMPILED
+def test_a_read_only_folder_is_read(script, cache):
+    assert run(script, cache, "read-only") == LOADED
+
+
+def test_a_full_disk_leaves_nothing_behind(script, tmp_path):
+    assert run(script, tmp_path, "full") == COMPILED
+    assert not list(tmp_path.glob("*/*"))
+
+
+def test_another_processor_gets_code_of_its_own(script, cache, monkeypatch):
+    with monkeypatch.context() as other:
+        other.setenv("NUMBA_CPU_NAME", "generic")
+        assert run(script, cache) == COMPILED
+    assert run(script, cache) == LOADED
 
 
 def test_an_edit_to_any_compiled_function_changes_the_digest():

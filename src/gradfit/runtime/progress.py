@@ -77,7 +77,7 @@ class Stages(ExitStack):
             def on_start(self, _: event.Event) -> None:
                 if not self.has_spoken:
                     self.has_spoken = True
-                    _say("Compiling for this processor. It takes about ten seconds, once.")
+                    _say("Compiling for this processor. It takes several seconds, once.")
 
             def on_end(self, _: event.Event) -> None:
                 pass

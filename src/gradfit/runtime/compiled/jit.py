@@ -1,27 +1,18 @@
 """Compile functions with Numba and cache them. Its options are chosen only here."""
 
-import hashlib
 import inspect
-import pickle
-import zlib
-from collections.abc import Callable, Hashable
-from contextlib import suppress
+from collections.abc import Callable
 from functools import cached_property, partial
-from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numba
-from numba.core.base import BaseContext
-from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
-from numba.core.typing import Signature
 lazy from numba.core.ccallback import CFunc
-lazy from numba.core.compiler import CompileResult
-lazy from numba.core.runtime import rtsys
 lazy from numba.core.sigutils import normalize_signature
 
-from gradfit.runtime.compiled.linking import Helper, Kernel, Shared, compiler_of
+from gradfit.runtime.compiled.cache import Cache
+from gradfit.runtime.compiled.linking import HelperCode, KernelCode, SharedCode, compiler_of
 from gradfit.runtime.forking import held_across_fork
 
 # Sums may be reordered, so that loops vectorise. NaN and infinity keep their meaning.
@@ -32,90 +23,12 @@ IN_ORDER = REORDER - {"reassoc"}
 STRICT: frozenset[str] = frozenset()
 
 
-def compiled_sources() -> list[Path]:
-    """List every file whose text can end up in machine code."""
-    package = Path(__file__).parents[2]
-    patterns = (
-        "runtime/compiled/*.py",
-        "**/kernels/*.py",
-        "losses/families.py",
-        "losses/formulas.py",
-    )
-    return sorted(path for pattern in patterns for path in package.glob(pattern))
-
-
-_DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, compiled_sources()))).hexdigest()[:8]
-_COMPILERS = {kind: compiler_of(kind) for kind in (Helper, Kernel, Shared)}
-
 type Function = Callable[..., object]
 # A compiled function takes vectors and raw pointers too, which no Python type describes.
 type Compiled = Callable[..., Any]
 
 # Numba holds this lock while it compiles or loads a kernel.
 held_across_fork.append(global_compiler_lock._lock)
-
-
-class _CheckedFiles(IndexDataCacheFile):
-    """A function's cache files. Whatever cannot be read, or fails its checksum, is a miss.
-
-    LLVM runs damaged code or aborts on it. Each entry also holds its key, because a failed
-    write can leave the index pointing at the code for another signature.
-    """
-
-    def _load_index(self) -> dict[Hashable, str]:
-        try:
-            return dict(super()._load_index())
-        except Exception:  # Unpickling garbage raises many kinds.
-            return {}
-
-    def save(self, key: Hashable, data: object) -> None:
-        entry = self._dump((self._version, key, data))
-        super().save(key, (zlib.crc32(entry), entry))
-
-    def load(self, key: Hashable) -> object:
-        try:
-            checksum, entry = super().load(key)
-            if checksum != zlib.crc32(entry):
-                return None
-            version, stored_key, data = pickle.loads(entry)
-        except Exception:
-            return None
-        return data if (version, stored_key) == (self._version, key) else None
-
-
-class _Cache(FunctionCache):
-    """Numba's cache, which here never stops a fit, and loads without importing the compiler.
-
-    That import, with SciPy's, is a third of a short run. Cached code needs only the runtime, and a
-    miss still imports the rest.
-    """
-
-    def __init__(self, function: Function) -> None:
-        super().__init__(function)
-        self._cache_file.__class__ = _CheckedFiles
-
-    def load_overload(self, signature: Signature, context: BaseContext) -> CompileResult | None:
-        rtsys.initialize(context)
-        return self._load_overload(signature, context)
-
-    def save_overload(self, signature: Signature, result: CompileResult) -> None:
-        try:
-            with suppress(OSError):  # The folder is full or read-only.
-                super().save_overload(signature, result)
-        except RuntimeError as error:
-            # A Ctrl-C while LLVM runs is lost in the callback that should have kept the object.
-            if "no compiled object" not in str(error):
-                raise
-            raise KeyboardInterrupt from None
-
-
-def _cache_for(function: Function) -> FunctionCache | NullCache:
-    # Numba names a cache file after the function and overlooks edits to callees in other files.
-    function.__qualname__ += f"_{_DIGEST}"
-    try:
-        return _Cache(function)
-    except RuntimeError, OSError:  # There is nowhere to write a cache.
-        return NullCache()
 
 
 def _options(math: frozenset[str], allocates: bool) -> dict[str, object]:
@@ -128,15 +41,23 @@ def _options(math: frozenset[str], allocates: bool) -> dict[str, object]:
     }
 
 
-class _Kernel(CPUDispatcher):
+class Kernel(CPUDispatcher):
     """A function that Python calls. To compiled callers it is a helper, and so needs no wrapper."""
+
+    # This is called before a kernel is compiled, with the kernel and the types of its arguments.
+    on_miss: ClassVar[Callable[[Kernel, object], None] | None] = None
 
     def __init__(self, function: Function, math: frozenset[str], allocates: bool) -> None:
         self._as_helper = partial(helper, function, math=math, allocates=allocates)
-        cache = _cache_for(function)
         options = _options(math, allocates) | {"nogil": True}
-        super().__init__(function, {}, options, _COMPILERS[Kernel])
-        self._cache = cache
+        super().__init__(function, {}, options, compiler_of(KernelCode))
+        self.cache = self._cache = Cache(function)
+
+    def compile(self, signature: object) -> object:
+        if (on_miss := Kernel.on_miss) and not self.cache.has(signature):
+            on_miss(self, signature)
+        with global_compiler_lock, self.cache.turn(signature):
+            return super().compile(signature)
 
     @cached_property
     def _numba_type_(self) -> numba.types.Dispatcher:
@@ -156,15 +77,16 @@ def kernel(
     """
     if function is None:
         return partial(kernel, math=math, allocates=allocates)
-    return _Kernel(function, math, allocates)
+    return Kernel(function, math, allocates)
 
 
 def callback(function: Function, signature: str, cached: bool) -> CFunc:
     """Compile a function that kernels call by its address."""
     # `numba.cfunc` does the same, but compiles before its cache can be replaced.
-    cache = _cache_for(function) if cached else NullCache()
-    compiled = CFunc(function, normalize_signature(signature), {}, {"error_model": "numpy"})
-    compiled._cache = cache  # type: ignore[attr-defined]
+    options = {"error_model": "numpy"}
+    compiled = CFunc(function, normalize_signature(signature), {}, options, compiler_of(KernelCode))
+    if cached:
+        compiled._cache = Cache(function)  # type: ignore[attr-defined]
     compiled.compile()
     return compiled
 
@@ -191,4 +113,4 @@ def helper(
     if function is None:
         return partial(helper, math=math, allocates=allocates, shared=shared)
     options = _options(math, allocates) | {"no_cpython_wrapper": True}
-    return CPUDispatcher(function, {}, options, _COMPILERS[Shared if shared else Helper])
+    return CPUDispatcher(function, {}, options, compiler_of(SharedCode if shared else HelperCode))

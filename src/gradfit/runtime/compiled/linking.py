@@ -8,13 +8,16 @@ This overrides private methods of `numba.core.codegen`, which is why Numba's ver
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Self
 
 from llvmlite import binding as llvm
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
+from numba.core.compiler_machinery import PassManager
 from numba.core.registry import cpu_target
+
+from gradfit.runtime.compiled.frontend import shortened
 
 # The shared helpers that this process has loaded, by symbol. Their memory lasts while they do.
 _loaded: dict[str, JITCodeLibrary] = {}
@@ -58,7 +61,7 @@ class _Uncalled(_Library):
         pass
 
 
-class Helper(_Uncalled):
+class HelperCode(_Uncalled):
     """A function that stays as IR, linked with all that it calls."""
 
     def _optimize_final_module(self) -> None:
@@ -68,7 +71,7 @@ class Helper(_Uncalled):
         self._finalized = True
 
 
-class Kernel(_Library):
+class KernelCode(_Library):
     """A function that is optimised together with its helpers, and emitted."""
 
     def _optimize_final_module(self) -> None:
@@ -77,8 +80,14 @@ class Kernel(_Library):
         passes.add_refprune_pass()
         passes.run(self._final_module, builder)
 
+    def _get_compiled_object(self) -> object:
+        # A Ctrl-C while LLVM runs is lost in the callback that should have kept the object.
+        if self._compiled_object is None:
+            raise KeyboardInterrupt
+        return self._compiled_object
 
-class Shared(Kernel, _Uncalled):
+
+class SharedCode(KernelCode, _Uncalled):
     """A helper that is emitted once. The cache keeps its machine code with that of each caller."""
 
     _reload_init: set[Callable[[], None]]
@@ -95,6 +104,7 @@ class Shared(Kernel, _Uncalled):
         return llvm.parse_assembly(str(self._codegen._create_empty_module(self.name)))
 
 
+@cache
 def compiler_of(kind: type[_Library]) -> type[Compiler]:
     """Return Numba's compiler, made to put a function in this kind of library."""
 
@@ -103,5 +113,8 @@ def compiler_of(kind: type[_Library]) -> type[Compiler]:
             self.state.library = kind(self.state.targetctx.codegen(), function.__qualname__)
             self.state.library.enable_object_caching()
             return super().compile_extra(function)
+
+        def define_pipelines(self) -> list[PassManager]:
+            return list(map(shortened, super().define_pipelines()))
 
     return LibraryCompiler
