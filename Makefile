@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test reliability rdatasets gpu-kernels lint bench pictures outputs reference
+.PHONY: demo test reliability rdatasets gpu-kernels lint bench pictures outputs reference kernels
 
 demo: .venv/.dev
 	mkdir -p build
@@ -35,6 +35,9 @@ bench: .venv/.bench
 reference: .venv/.dev
 	$(BIN)/python docs/reference.py > docs/reference.md
 	$(BIN)/python docs/options.py > docs/options.md
+
+kernels: .venv/.dev
+	$(BIN)/python -m tests.rehearsal src/gradfit/cli/kernel_list.jsonl
 
 outputs: .venv/.dev
 	$(BIN)/python docs/outputs.py

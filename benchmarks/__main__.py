@@ -44,6 +44,7 @@ SUITES = {
     "cluster": ("scale", "cluster"),
     "gpu": ("gpu", "run"),
     "resources": ("core", "resources"),
+    "first-run": ("first_run", "run"),
     "revision": ("revision", "run"),
 }
 
@@ -63,7 +64,9 @@ def main() -> None:
         nargs="*",
         help="only these inputs: by name, by rows for doors, or by any part of a name for revision",
     )
-    parser.add_argument("--base", default="HEAD", help="the commit that revision compares with")
+    parser.add_argument(
+        "--base", default="HEAD", help="the commit that revision and first-run compare with"
+    )
     parser.add_argument("--simulations", type=int, default=1000, help="of the coverage suite")
     parser.add_argument("--seed", type=int, default=0, help="for the synthetic inputs")
     parser.add_argument(

@@ -48,12 +48,17 @@ def _in_turns(job: str, workers: list[Worker]) -> list[float]:
     return [statistics.median(times) for times in zip(*turns, strict=True)]
 
 
+def extract_source(commit: str, folder: Path) -> None:
+    archive = subprocess.check_output(["git", "archive", commit, "src"], cwd=ROOT)
+    with tarfile.open(fileobj=BytesIO(archive)) as tar:
+        tar.extractall(folder)
+
+
 def run(options: Namespace) -> None:
-    archive = subprocess.check_output(["git", "archive", options.base, "src"], cwd=ROOT)
     jobs = [job for job in JOBS if any(part in job for part in options.inputs or [""])]
     print_header(f"Beside {options.base}", "Job", "Then", "Now", "Times as long")
-    with tempfile.TemporaryDirectory() as name, tarfile.open(fileobj=BytesIO(archive)) as tar:
-        tar.extractall(folder := Path(name))
+    with tempfile.TemporaryDirectory() as name:
+        extract_source(options.base, folder := Path(name))
         write_files(folder, options.seed)
         workers = [Worker(root / "src", folder, options.seed) for root in (folder, ROOT)]
         ratios = {}

@@ -4,7 +4,6 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 import warnings
 from collections.abc import Callable
@@ -133,19 +132,14 @@ JOBS |= {
 }  # fmt: skip
 
 
-def _command(arguments: str, **environment: str) -> None:
+def _command(arguments: str) -> None:
     command = [sys.executable, "-m", "gradfit", *arguments.split()]
-    subprocess.run(command, check=True, capture_output=True, env=os.environ | environment)
+    subprocess.run(command, check=True, capture_output=True)
 
 
 def _predicting(file: str, target: str, seed: int) -> Run:
     gradfit.fit(file, target).save(model := f"{os.getpid()}.json")
     return partial(_command, f"predict {model} {file} --output {os.getpid()}.csv")
-
-
-def _first_fit() -> None:
-    with tempfile.TemporaryDirectory() as cache:
-        _command("fit homes.csv price -q 0.1,0.5,0.9", NUMBA_CACHE_DIR=cache)
 
 
 for _arguments in (
@@ -161,7 +155,6 @@ for _arguments in (
     JOBS[f"`gradfit {_arguments}`"] = lambda _, arguments=_arguments: partial(_command, arguments)
 JOBS["`gradfit predict` of homes.csv"] = partial(_predicting, "homes.csv", "price")
 JOBS["`gradfit predict` of large.csv"] = partial(_predicting, "large.csv", "y")
-JOBS["`gradfit fit` with an empty cache"] = lambda _: _first_fit
 
 
 @lru_cache(1)

@@ -18,6 +18,7 @@ from gradfit.cli.flags import with_flags
 from gradfit.cli.view import View, print_json, print_sections, show_scores
 from gradfit.errors import OptionError
 from gradfit.options import PredictionOptions, Spec
+from gradfit.options.spec import Method
 from gradfit.runtime.files import expanded, refuse_overwriting, replacing
 from gradfit.runtime.progress import Stages
 from gradfit.text import printable
@@ -26,9 +27,11 @@ lazy from gradfit.api.fit import fit_table
 lazy from gradfit.api.load import load
 lazy from gradfit.api.model import Model
 lazy from gradfit.api.request import open_request
+lazy from gradfit.cli import compiling
 lazy from gradfit.display.lesson import INCHES
 lazy from gradfit.display.page import image_of
 lazy from gradfit.results.predicted_file import PredictedFile
+lazy from gradfit.solvers import small
 lazy from gradfit.tables.files import writing
 lazy from gradfit.tables.files.paths import paths_of
 
@@ -54,6 +57,9 @@ def fit(
         n = request.header.n
         progress.stage(f"Fitting {n:,} rows" if n else f"Fitting {file} in blocks")
         progress.watch_compiler()
+        is_exact = spec.model.quantile is not None and spec.method is Method.DIRECT
+        if is_exact and not (n and n <= small.MAX_ROWS):
+            progress.enter_context(compiling.sharing_a_first_fit(spec.run.n_jobs))
         model = fit_table(request.with_time() if report else request, always_score=bool(report))
         # Neither file is replaced until both are ready.
         with ExitStack() as outputs:

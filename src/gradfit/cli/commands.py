@@ -22,7 +22,7 @@ from gradfit.options import (
     TableOptions,
 )
 from gradfit.version import __version__
-lazy from gradfit.cli import actions, estimates
+lazy from gradfit.cli import actions, compiling, estimates
 
 _JSON = flag("--json", "Print JSON in place of tables.")
 _TABLE = output(
@@ -335,3 +335,18 @@ def compare(**parameters: Any) -> None:
       gradfit compare homes.csv price --learning-rate 0.01 --momentum 0,0.9 --plot curves.png
     """
     actions.compare(**_typed(parameters))
+
+
+@app.command("compile")
+@click.option("--n-jobs", type=click.IntRange(1), metavar="N", help="Use at most this many cores.")
+def compile_(n_jobs: int | None) -> None:
+    """Compile every kernel now, so that no fit has to wait.
+
+    Run it once after installing, such as while an image is built. The code is kept beside the
+    package, or in the folder that NUMBA_CACHE_DIR names, and suits one model of processor.
+
+    \b
+    Examples:
+      gradfit compile
+    """
+    compiling.compile_all(n_jobs)
