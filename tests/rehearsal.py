@@ -89,6 +89,7 @@ def studies() -> None:
         for options in LOSSES[:3]:
             gradfit.fit(frame, f"y ~ a + b | {effects}", **options)
         gradfit.fit(frame, f"y ~ a + b | {effects}", cluster="some", weights="w")
+    gradfit.fit(frame, "y ~ a + b | unit", cluster="some", quantile=0.5)
     gradfit.fit(frame, "y ~ b | few | a ~ z")
     for options in LOSSES[:2]:
         gradfit.fit(frame, "y ~ s(a) + s(b, c) + s(many)", **options)
@@ -124,6 +125,17 @@ def text() -> None:
             gradfit.LinearRegression(alpha=3e-4, standardize=False, **options).fit(matrix, y)
 
 
+def one_hot() -> None:
+    random = np.random.default_rng(0)
+    X = sparse.eye_array(400, format="csr")[np.arange(4000) % 400]
+    X = sparse.hstack([X, random.normal(size=(4000, 1))], format="csr")
+    y = X @ random.normal(size=401) + random.normal(size=4000)
+    for matrix in X, X.astype(np.float32):
+        gradfit.QuantileRegression(fit_intercept=False).fit(matrix, y)
+        gradfit.fit(matrix, y, fit_intercept=False, se="hc3")
+    gradfit.LinearRegression(alpha=0.1, l1_ratio=0).fit(random.normal(size=(4000, 600)), y)
+
+
 def lines() -> list[str]:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         usual_fit(Path(folder))
@@ -133,6 +145,7 @@ def lines() -> list[str]:
         studies()
         penalties_and_descents()
         text()
+        one_hot()
     return [
         json.dumps([(name, arguments) in usual, name, json.loads(arguments)])
         for name, arguments in sorted(called())

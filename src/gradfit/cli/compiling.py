@@ -51,6 +51,10 @@ def sharing_a_first_fit(n_jobs: int | None) -> Iterator[None]:
     """
 
     def on_miss(kernel: jit.Kernel, signature: object) -> None:
+        with suppress(Exception):  # The list may be behind an edit. The fit can compile for itself.
+            share(kernel, signature)
+
+    def share(kernel: jit.Kernel, signature: object) -> None:
         # Ctrl-C reaches only the main thread.
         if threading.current_thread() is not threading.main_thread():
             return
