@@ -21,6 +21,8 @@ from gradfit.runtime.compiled.tiles import (
 
 # A column is filled from this share of the rows. An entry costs about six values of a tile.
 FILLED = 0.15
+# Up to this many columns all count as filled, since finding their zeros would cost more.
+FEW_COLUMNS = 8
 # The tile that feeds a Gram matrix has this many rows.
 LENGTH = 128
 
@@ -38,12 +40,13 @@ class Columns(NamedTuple):
 def columns_of(table: Floats, width: int, factors: Floats) -> Columns:
     """Copy the first columns of a table, with each row multiplied by its factor."""
     n, counts, order = len(table), np.zeros(width), np.empty(2 * width, np.int64)
-    for i in range(n):
+    judged = n * (width > FEW_COLUMNS)
+    for i in range(judged):
         for j in range(width):
             counts[j] += table[i, j] != 0
     height = sparse = entries = 0
     for j in range(width):
-        if counts[j] >= FILLED * n:
+        if counts[j] >= FILLED * judged:
             order[height], height = j, height + 1
         else:
             order[width + sparse], sparse, entries = j, sparse + 1, entries + int(counts[j])

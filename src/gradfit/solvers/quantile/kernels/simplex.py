@@ -71,6 +71,8 @@ UNIQUE, SEVERAL, UNBOUNDED, FAILED = range(4)
 # The working set has at least this many rows for each column, and a few more. It costs a pivot at
 # most this share of what all the rows do, or else it is not worth gathering.
 WORKING_EACH, WORKING_ROWS, WORKING_SHARE = 3, 32, 0.35
+# Up to this many columns, the pivots are too few to pay for one.
+NARROW = 3
 # Its radius is at least this many recent steps, and the fit may move by this share of that.
 RADIUS, LEEWAY = 6.0, 0.7
 # A smaller set is gathered once the steps have shrunk by this factor.
@@ -78,7 +80,7 @@ SHRUNK = 4.0
 # This many random directions estimate how far a step moves each row.
 PROBES = 4
 # The size of a small residual is judged from about this many rows.
-JUDGED = 100
+JUDGED = 24
 # Jitter of this share of a residual keeps ties from stalling the pivots. No answer has it.
 JITTER = 1e-12
 # Optima that are closer than this share of a small residual differ only by that jitter.
@@ -164,14 +166,15 @@ def begin(
     # The rest of a pivot costs each row as much as a few more columns.
     cost = n * (len(columns.filled) + 8) + len(columns.values) / FILLED
     room = int(WORKING_SHARE * cost / (width + 8))
-    room = min(room, n) * (room > WORKING_EACH * rank + WORKING_ROWS)
-    tile, working = new_tile(width, room + STEP), new_tile(np.int64(SLOT), room + STEP)
+    room = min(room, n) * (room > WORKING_EACH * rank + WORKING_ROWS) * (rank > NARROW)
+    tile = working = state
     edges, work = new_tile(offset + width, rank), new_tile(np.int64(PRODUCT), offset + width)
     basic, listed = np.empty(rank, np.int64), np.empty(n + STEP, np.int64)
     vertex = Vertex(
         table, transform, width, offset, offset + width, quantile, least_weight, basic, edges, work
     )
     if room:
+        tile, working = new_tile(width, room + STEP), new_tile(np.int64(SLOT), room + STEP)
         _set_lengths(vertex, columns, state)
     for k in range(rank):
         edges[k, k], basic[k], work[SQUARE, k], work[TILT, k] = 1.0, -1, 1.0, _irrational(k + 1)
