@@ -10,7 +10,7 @@ from gradfit.solvers.quantile.kernels.simplex import FAILED, SEVERAL, UNBOUNDED,
 from gradfit.solvers.quantile.program import PrimalDual, Program, transformed, typical_size
 
 # Each column takes several pivots that cost p² or more, which stops paying at about this width.
-SIMPLEX_COLUMNS = 128
+SIMPLEX_COLUMNS = 100
 # With no minimum, a step goes so far that the curvature would add this many typical residuals to
 # each row's loss. That shows which collapsed rows are in the way, and crosses few others.
 FURTHEST = 8.0

@@ -12,6 +12,7 @@ lazy from scipy.sparse import csr_array
 from gradfit.errors import DataError
 from gradfit.rows import DenseRows, as_dense
 from gradfit.runtime.arrays import Flags, Floats
+from gradfit.runtime.threads import serial_blas, sum_blocks
 from gradfit.solvers.linalg.cholesky import cholesky
 from gradfit.solvers.quantile.program import Program, kink_slopes
 lazy from gradfit.rows.kernels import compressed
@@ -167,8 +168,18 @@ def _by_woodbury(
 
 def gram_of(X: Floats, factors: Floats, n_jobs: int | None) -> Floats:
     """Return X'ΘX, reading only the rows whose factors are above zero."""
-    rows, picks = DenseRows(X, factors, factors, n_jobs=n_jobs), np.flatnonzero(~(factors <= 0))
-    return (rows if len(picks) == len(X) else rows.select_rows(picks)).gram()[:-1, :-1]
+    picks = np.flatnonzero(~(factors <= 0))
+    if X.shape[1] < RENEWED_COLUMNS:
+        rows = DenseRows(X, factors, factors, n_jobs=n_jobs)
+        return (rows if len(picks) == len(X) else rows.select_rows(picks)).gram()[:-1, :-1]
+
+    def work(start: int, stop: int) -> Floats:  # A renewal's few rows do not repay a whole pass.
+        scaled = X[picks[start:stop]]
+        scaled *= np.sqrt(factors[picks[start:stop], None])
+        return scaled.T @ scaled
+
+    with serial_blas():
+        return sum_blocks(work, len(picks), X.shape[1], n_jobs)
 
 
 class RenewedGram:

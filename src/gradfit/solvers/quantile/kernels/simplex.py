@@ -91,6 +91,8 @@ PIVOTS_EACH = 40
 LOOKS_EACH = 1
 # Up to this many corners of a set of optima are visited, to find the terms that can move.
 CORNERS = 6
+# An endless edge is followed for this many resolutions, to meet any tied row that was collapsed.
+NUDGE = 1000.0
 
 
 class Simplex(NamedTuple):
@@ -225,8 +227,8 @@ def _pivot(
 def descend(method: Simplex, way: float) -> int:
     """Pivot until `price` finds no edge, and return a status.
 
-    An edge that no row stops is closed, so that others can be found, and if it goes downhill it is
-    added to `RAY`. The status is `SEVERAL` only if such an edge is flat.
+    An edge that no row stops is closed, so that others can be found, and is added to `RAY`. The
+    status is `SEVERAL` only if there are such edges and all are flat.
     """
     vertex, columns, state, tile, working, listed, room, spread = method
     edges, work, n, rank = vertex.edges, vertex.work, len(vertex.table), len(vertex.basic)
@@ -264,8 +266,8 @@ def descend(method: Simplex, way: float) -> int:
                 work[CLOSED, leaving], status = 1.0, max(status, SEVERAL + (rate > margin))
                 if rate > margin:
                     most = min(most, turn + LOOKS_EACH * rank)
-                    for k in range(rank):
-                        work[RAY, k] += work[EDGE, k] / length
+                for k in range(rank if rate > margin or status == SEVERAL else 0):
+                    work[RAY, k] += work[EDGE, k] / length
         elif not held:
             return status
         is_loose = held > 2 * least and SHRUNK * usual < gathered
@@ -334,7 +336,8 @@ def simplex(
         for j in range(width):
             apart, size = apart + (corner[j] - last[j]) ** 2, size + corner[j] ** 2
             if visit < 2:
-                coef[j] = (corner[j] + last[j]) / 2 if visit else corner[j]
+                end = corner[j] + NUDGE * resolution * work[RAY, j]
+                coef[j] = (coef[j] + end) / 2 if visit else end
         if status >= UNBOUNDED or not size < np.inf:
             break
         apart, tied = np.sqrt(apart), max(resolution, APART * method.spread, JITTER * np.sqrt(size))
