@@ -293,7 +293,7 @@ def test_new_rows_go_to_their_groups(homes):
         models.predict(new)
     west, north = (models[name].predict(new).iloc[0] for name in ("West", "North"))
     found = models.predict(new, unseen="empty")
-    assert_allclose(found, [west, north, np.nan, np.nan, north], rtol=1e-15)
+    assert_array_equal(found, [west, north, np.nan, np.nan, north])
     assert list(found.index) == list("vwxyz")
     assert models.predict_interval(new.iloc[2:4], unseen="empty").isna().to_numpy().sum() == 4
     assert models.predict(new.iloc[:0]).shape == (0,)

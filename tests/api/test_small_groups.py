@@ -16,6 +16,8 @@ from scipy import stats
 
 import gradfit
 from gradfit.api.small_designs import SmallDesign
+from gradfit.cli import actions
+from gradfit.design.prepare import prepare
 from gradfit.inference.distributions import t_tails
 
 TARGETS = [
@@ -142,6 +144,54 @@ def test_each_group_gets_what_the_usual_stages_give_its_rows(seed, monkeypatch):
         assert_frame_equal(own, alone.tidy(), rtol=1e-6)
         own = new[new["group"] == group]
         assert_allclose(predictions.loc[own.index], alone.predict(own, unseen="empty"), 1e-6, 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(22))
+def test_a_summary_of_outlines_is_that_of_the_whole_results(seed):
+    random = np.random.default_rng(100 + seed)
+    target = [*TARGETS, "y ~ x + store", "long"][seed % 11]
+    frame = panel(random, 20, 60).sample(frac=0.95, random_state=seed).sort_index()
+    frame = with_flaws(frame, random).assign(store=lambda it: it.index % (2 + it["group"] % 2))
+    if target == "long":  # The table is long, so it is cut by each group's shares of the levels.
+        frame = panel(random, 14, 400)
+        frame = frame.join(pd.DataFrame(random.integers(0, 2, (len(frame), 26))).add_prefix("c"))
+        target = "y ~ " + " + ".join(f"C(c{j})" for j in range(26))
+    elif "store" not in target:
+        frame = frame.drop(columns="store")
+    options = {
+        "quantile": [None, 0.5, [0.12, 0.63]][seed % 3],
+        "weights": "weight" if random.random() < 0.5 else None,
+        "where": "price > 0.1" if random.random() < 0.4 else None,
+    }
+    with warnings.catch_warnings(action="ignore"):
+        models = gradfit.fit(frame, target, by="group", **options)
+    summaries = {detail: models.summary(detail=detail) for detail in (False, True)}
+    outlines, whole = models.result.in_outline.results, pickle.loads(pickle.dumps(models))
+    for k, outline in outlines.items():
+        assert outline.data == whole.result.results[k].data
+    for detail, summary in summaries.items():
+        assert summary == (expected := whole.summary(detail=detail))
+        assert summary.to_csv() == expected.to_csv()
+        assert summary.to_latex() == expected.to_latex()
+
+
+def test_a_summary_on_the_command_line_prepares_few_groups(tmp_path, monkeypatch):
+    panel(np.random.default_rng(4), 50).to_csv(file := tmp_path / "panel.csv", index=False)
+    calls, table = [], tmp_path / "table.csv"
+    monkeypatch.setattr("gradfit.api.fit.prepare", lambda *of: calls.append(1) or prepare(*of))
+    actions.fit(str(file), "y ~ x + z", by="group", quantile=0.5, table=table)
+    assert len(calls) <= 2
+    assert len(pd.read_csv(table)) == 50 * 3
+
+
+@pytest.mark.parametrize("quantile", [None, [0.3, 0.6]])
+@pytest.mark.parametrize("target", ["y ~ x + z + price + weight", "y ~ kind + x * flag + z - 1"])
+def test_a_pool_predicts_just_as_each_group_does(target, quantile):
+    frame = panel(np.random.default_rng(5), size=61)
+    models = gradfit.fit(frame, target, by="group", quantile=quantile)
+    found = models.predict(frame)
+    for group, rows in frame.groupby("group"):
+        assert found.loc[rows.index].equals(models[group].predict(rows))
 
 
 @pytest.mark.parametrize("quantile", [None, [0.3, 0.5]])

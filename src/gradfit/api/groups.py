@@ -1,7 +1,7 @@
 """`gradfit.fit` with `by`: fit each group's rows as if they were the whole table.
 
 Small groups that have the same terms are solved together. Such a group's own table is prepared,
-and its result recorded, only when that is asked for.
+and its result recorded, only when that is asked for. A summary needs only its outline.
 """
 
 from collections.abc import Callable, Mapping
@@ -35,9 +35,10 @@ from gradfit.errors import (
     warn,
 )
 from gradfit.options import Spec
+from gradfit.results.column_sizes import ColumnSizes
 from gradfit.results.grouped_result import GroupedResult
-from gradfit.results.pools import DeferredResults, Pool
-from gradfit.results.result import Result
+from gradfit.results.pools import DeferredResults, Entry, Pool
+from gradfit.results.result import Result, Training
 from gradfit.runtime.progress import Advance, progress_bar
 from gradfit.solvers import small as small_fits
 from gradfit.solvers.solve import may_be_small
@@ -48,9 +49,6 @@ from gradfit.text import counted, group_named, listed, without_numbers
 from gradfit.version import __version__
 
 FAILED = "rows of groups that could not be fitted"
-
-
-type Entry = Result | Callable[[], Result]
 
 
 class Fitter(Protocol):
@@ -81,15 +79,41 @@ class _Recorder:
         training = replace(result.training, inputs=self.inputs)
         if not self.keeps_rows:
             training = replace(training, samples={}, rows=None)
-        name = group_named(self.by, self.labels[k])
         return replace(
             result.labelled(self.descriptions, self.by),
-            data=replace(result.data, source=f"{self.source}, {name}"),
+            data=replace(result.data, source=self.source_of(k)),
             training=training,
         )
 
     def of_member(self, k: int, batch: Batch, small: SmallDesign, place: int) -> Result:
         return self.of_table(k, batch.table(k), partial(small.outcome, place))
+
+    def source_of(self, k: int) -> str:
+        return f"{self.source}, {group_named(self.by, self.labels[k])}"
+
+
+class _Outliner:
+    """This makes outlines of a pool's results. Groups of equal traits share one prepared table."""
+
+    def __init__(self, recorder: _Recorder, pool: PooledDesign, small: SmallDesign) -> None:
+        self._recorder, self._small, self._templates = recorder, small, dict[bytes, Result]()
+        self._batch, self._groups, self._traits = pool.batch, pool.groups, pool.traits
+
+    def __call__(self, place: int) -> Result:
+        k, key = self._groups[place], self._traits[place].tobytes()
+        fitted, inference, notes = self._small.outcome(place)
+        if key not in self._templates:
+            made = self._recorder.of_table(k, self._batch.table(k), lambda: (fitted, inference, []))
+            self._templates[key] = replace(made, training=Training(made.inputs))
+        template, rows = self._templates[key], self._small.found.rows.size(place)
+        source, notes = self._recorder.source_of(k), template.data.notes + notes
+        return replace(
+            template,
+            fits=fitted.fits,
+            inference=inference,
+            column_sizes=ColumnSizes.of(fitted),
+            data=replace(template.data, source=source, rows=rows, notes=notes),
+        )
 
 
 class _Progress:
@@ -98,6 +122,7 @@ class _Progress:
     def __init__(self, recorder: _Recorder, advance: Advance) -> None:
         self._recorder, self._advance, self.pools = recorder, advance, list[Pool]()
         self.results, self.errors = dict[int, Entry](), dict[int, GradfitError]()
+        self.outlines = dict[int, Callable[[], Result]]()
         self.warned: dict[tuple[type[Warning], str], dict[int, str]] = {}
         self.rows = dict[int, int]()  # Each group with a result has this many, in any role.
 
@@ -124,7 +149,7 @@ class _Progress:
                 self.fit_table(k, batch.table(k))
 
     def _fit_pool(self, pool: PooledDesign) -> None:
-        batch, numbers, recipe, design, edges = pool
+        batch, numbers, recipe, design, edges, _ = pool
         recorder, sizes = self._recorder, np.diff(edges).tolist()
         if not any(suits(recipe, size, recorder.spec) for size in set(sizes)):
             return
@@ -143,6 +168,9 @@ class _Progress:
             self.rows[k] = batch.size(k)
             by_size.setdefault(sizes[place], []).append(k)
         self.results[groups[0]] = first
+        if recorder.keeps_rows and not first.scores:  # Scores would need each group's rows.
+            outline = _Outliner(recorder, pool, small)
+            self.outlines |= {numbers[place]: partial(outline, place) for place in places}
         self.pools.append(Pool(first, np.array(groups), *small.arrays()))
         for size, alike in by_size.items():
             with caught_warnings() as caught:
@@ -198,12 +226,12 @@ def fit_groups(request: Request, fit: Fitter) -> GroupedResult:
     # frequencies no number changes, and only then are there pools.
     places = {k: place for place, k in enumerate(sorted([*results, *errors]))}
     made = [one for one in results.values() if isinstance(one, Result)]  # Each pool has one.
-    kept = DeferredResults({places[k]: results[k] for k in sorted(results)}, done.pools)
+    entries = {places[k]: results[k] for k in sorted(results)}
     return GroupedResult(
         version=__version__,
         by=by,
         labels=[split.labels[k] for k in places],
-        results=kept,
+        results=DeferredResults(entries, done.pools, done.outlines),
         failures={places[k]: why for k, why in failures.items()},
         source=source,
         rows_ungrouped=split.ungrouped,

@@ -122,6 +122,8 @@ class SmallDesign:
             fitted, (X, y, weights) = with_uniqueness(fitted), found.rows.of_group(group)
             if any(map(len, flat)) or np.count_nonzero((y == y.min()) | (y == y.max())) > 2:
                 rows = rows_for(X, y, weights, intercept=self._recipe.intercept)
-                on_rows = self.fitted_on(rows, group)._replace(fits=fitted.fits)
+                on_rows = fitted
+                if spec.table.by is None:  # Only a lone fit's note needs a basis, to name terms.
+                    on_rows = self.fitted_on(rows, group)._replace(fits=fitted.fits)
                 notes += notes_on_quantiles(rows, on_rows, self._recipe, spec, None)
         return fitted, self.errors.inference(group) if self.errors else None, notes

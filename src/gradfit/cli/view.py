@@ -107,6 +107,8 @@ class View:
             print_sections([Section("Tests", lines)])
 
     def _test_lines(self, model: Model | GroupedModel, alone: bool) -> list[str]:
+        if not (self.test or self.equal_slopes):
+            return []
         if isinstance(model, Model):
             return list(map(repr, self._tests(model, alone)))
         return [

@@ -88,15 +88,17 @@ def looks_like_codes(column: Column) -> bool:
     return 2 < len(distinct_in(values)) <= len(values) / 2
 
 
+def numbers_named_as_categories(recipe: Recipe) -> list[str]:
+    numbers = (one for one in recipe.terms if type(one) is Number and one.source.is_column)
+    return [one.source.text for one in numbers if names_a_category(one.source.text)]
+
+
 def notes_on_numbered_categories(recipe: Recipe, samples: Iterable[Columns]) -> list[str]:
     """Point out each term that gives one slope to a column of codes, such as zip codes.
 
     The samples are a few training rows from each block.
     """
-    numbers = [
-        one.source.text for one in recipe.terms if type(one) is Number and one.source.is_column
-    ]
-    pieces = list(samples) if (names := list(filter(names_a_category, numbers))) else []
+    pieces = list(samples) if (names := numbers_named_as_categories(recipe)) else []
     names = [name for name in names if looks_like_codes(joined([rows[name] for rows in pieces]))]
     return [
         f"{shown(name)} looks like codes, but is fitted as a quantity, with one slope. To give "

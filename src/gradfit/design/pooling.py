@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 
 from gradfit.design.account import TRAIN
 from gradfit.design.choices import Choices, names_of
-from gradfit.design.codes import are_whole, role_of
+from gradfit.design.codes import are_whole, numbers_named_as_categories, role_of
 from gradfit.design.conditions import meeting
 from gradfit.design.grouping import Batch, rows_by_code
 from gradfit.design.matrix import Design
 from gradfit.design.planning import Planned, plan_for
 from gradfit.design.prepare import prepare
 from gradfit.design.profiles import Profile
+from gradfit.design.roles import Usable
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Categories
 from gradfit.design.terms.term import Category, Date, Flag, Number
@@ -38,8 +39,9 @@ POOL_ROWS = 50_000
 # The groups' levels are compared up to this width. Beyond it, few groups would have the same ones.
 MAX_WIDTH = 200
 
-# A column that the user did not name has one of these fates in a group.
-KEPT, LEFT_OUT, IN_DOUBT = range(3)
+# A column that the user did not name has one of these fates in a group. The numbers from the last
+# one on stand for the different reasons to leave it out.
+KEPT, IN_DOUBT, LEFT_OUT = range(3)
 
 
 class PooledDesign(NamedTuple):
@@ -48,6 +50,8 @@ class PooledDesign(NamedTuple):
     recipe: Recipe
     design: Design  # It has only X, y and the weights.
     edges: Indices  # A group's training rows run from one of these to the next.
+    # Each group has a row. Where two are equal, so are the accounts, but for the rows fitted.
+    traits: Indices
 
 
 def pooled_designs(
@@ -81,11 +85,13 @@ def _with_same_columns(
         _fates(name, header.column(name)[rows], owners[rows], name in planned.optional, choices)
         for name in names
     ]
-    for places, own in _alike(np.column_stack(fates)):
+    for places, own in _alike(np.minimum(reasons := np.column_stack(fates), LEFT_OUT)):
         if IN_DOUBT not in own:
             dropped = [name for name, fate in zip(names, own, strict=True) if fate == LEFT_OUT]
             drop = [*names_of(choices.drop, header), *dropped]
-            yield from _with_same_levels(batch, groups[places], replace(choices, drop=drop))
+            for pool in _with_same_levels(batch, groups[places], replace(choices, drop=drop)):
+                traits = np.hstack([pool.traits, reasons[groups.searchsorted(pool.groups)]])
+                yield pool._replace(traits=traits)
 
 
 def _fates(
@@ -105,13 +111,14 @@ def _fates(
         is_new[starts] = True
         distinct = np.add.reduceat(is_new & ~np.isnan(ordered), starts)
     is_unsure = role == "counter" or (role and not are_whole(values[~column.missing]))
+    reasons = dict[str, int]()
 
     @cache
     def fate(rows: int, gaps: int, varies: bool, distinct: int) -> int:
         if is_unsure and varies:
             return IN_DOUBT
-        if Profile(rows, gaps, None, varies, distinct).reason(choices.fills):
-            return LEFT_OUT
+        if reason := Profile(rows, gaps, None, varies, distinct).reason(choices.fills):
+            return reasons.setdefault(reason, LEFT_OUT + len(reasons))
         return IN_DOUBT if gaps else KEPT
 
     return np.array(list(starmap(fate, np.column_stack([rows, gaps, varies, distinct]).tolist())))
@@ -141,7 +148,8 @@ def _with_same_levels(batch: Batch, groups: Indices, choices: Choices) -> Iterat
     if (is_whole := ~lacks.any(axis=1)).sum() >= LEAST_GROUPS:
         edges = np.append(0, sizes[is_whole].cumsum())
         own = _rows_of(design, is_whole[owners])
-        yield PooledDesign(joined, groups[is_whole].tolist(), recipe, own, edges)
+        traits = _traits(recipe, usable, joined.owners())[is_whole]
+        yield PooledDesign(joined, groups[is_whole].tolist(), recipe, own, edges, traits)
     if not is_whole.all():
         others = groups[~is_whole]
         for places, (is_empty, *_) in _alike(lacks[~is_whole]):
@@ -183,6 +191,21 @@ def _lacks(recipe: Recipe, design: Design, owners: Indices, count: int) -> Itera
             is_absent = np.ones((count, len(levels)), bool)
             is_absent[owners, codes] = False
             yield is_absent
+
+
+def _traits(recipe: Recipe, usable: Usable, owners: Indices) -> Indices:
+    """Count each group's rows that are not fitted: all, and those with each fault."""
+    count, selection, inside = owners.item(-1) + 1, usable.selection, usable.assigned.inside
+    if numbers_named_as_categories(recipe):  # Any note on these depends on each group's values.
+        return np.arange(count)[:, None]
+    if (kept := usable.rows[TRAIN]) is None:
+        return np.zeros((count, 0), np.int64)
+    is_lost, is_inside = np.ones(len(owners), bool), True if inside is None else inside
+    is_lost[kept] = False
+    columns = [*selection.columns.values(), *selection.extras.values()]
+    faults = [is_lost, is_lost & is_inside, selection.missing(inside)[0]]
+    faults += [column.missing & is_inside for column in columns if column.gaps]
+    return np.column_stack([np.bincount(owners[rows], minlength=count) for rows in faults])
 
 
 def _alike(keys: NDArray[np.generic]) -> Iterator[tuple[Indices, list[float]]]:

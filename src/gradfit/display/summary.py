@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+from gradfit.display.brevity import MAX_WHOLE
 from gradfit.display.coefficients import coefficient_sections
 from gradfit.display.columns import FitColumn, columns_of, styled, with_true_zeros
 from gradfit.display.grouped import group_sections
@@ -16,7 +17,7 @@ from gradfit.display.terminal import as_text
 from gradfit.errors import OptionError
 from gradfit.options import SummaryOptions
 from gradfit.options.docstrings import documented
-from gradfit.results.grouped_result import AnyResult, GroupedResult
+from gradfit.results.grouped_result import AnyResult, GroupedResult, examples_of
 from gradfit.results.result import Result
 from gradfit.runtime.files import refuse_overwriting, replacing
 lazy from gradfit.display.delimited import delimited
@@ -102,6 +103,10 @@ def _exportable(
 def summarise(result: AnyResult, options: SummaryOptions, cut: bool = True) -> RegressionSummary:
     """Without `cut`, a long table keeps all its rows, as it does when the user chooses them."""
     is_brief = cut and not options.detail and options.terms is None
+    if isinstance(result, GroupedResult):
+        terms = {term for one in examples_of(result) for term in one.terms}
+        if not is_brief or len(terms) < MAX_WHOLE:  # A cut goes by the shares of the levels.
+            result = result.in_outline
     columns = styled(columns_of(result, "", options.level), options)
     shown = [replace(with_true_zeros(column), is_brief=is_brief) for column in columns]
     if isinstance(result, Result):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import numpy as np
 from gradfit.design.account import Account
 from gradfit.design.grouping import Label
 from gradfit.results.coverage import Coverage
-from gradfit.results.pools import Pooled, pooled
+from gradfit.results.pools import DeferredResults, Pooled, pooled
 from gradfit.results.result import Result
 from gradfit.tables.column import label
 from gradfit.tables.reading import Conventions
@@ -47,13 +47,25 @@ class GroupedResult:
         return pooled(self.results)
 
     @property
+    def in_outline(self) -> GroupedResult:
+        """The same result for a summary, which spares most small groups preparing their tables.
+
+        A group's outline has its own fits, errors and account. What else it would learn from its
+        rows is another group's, such as the shares of its levels, so it must not predict.
+        """
+        results = self.results
+        if isinstance(results, DeferredResults):
+            results = results.outlines
+        return replace(self, results=results)
+
+    @property
     def inputs(self) -> tuple[Path, ...]:
         return first_of(self).inputs
 
     @cached_property
     def data(self) -> Account:
         """The totals of all the rows. Those with no group are among the dropped."""
-        accounts = [result.data for result in self.results.values()]
+        accounts = [result.data for result in self.in_outline.results.values()]
         missing, skipped, filled = Counter[str](), Counter[str](), Counter[str]()
         for account in accounts:
             missing.update(account.missing)

@@ -1,14 +1,18 @@
 """Groups that have the same terms, as arrays. Tables and predictions take all of them at once."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from gradfit.design.grouping import rows_by_code
 from gradfit.inference.coefficients import COLUMNS, regression_table
 from gradfit.results.result import Result
 from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.arrays import Floats, Indices
+
+type Entry = Result | Callable[[], Result]
 
 
 class Pool(NamedTuple):
@@ -26,23 +30,31 @@ class Pool(NamedTuple):
 
     def predictions(self, X: CodedMatrix, places: Indices) -> Floats:
         """Return a column for each fit. Each row has its group's place in the pool."""
-        coefs, ones = self.estimates.swapaxes(1, 2), int(self.first.recipe.intercept)
-        values = coefs[places, 0] if ones else np.zeros((len(X), coefs.shape[2]))
-        for first, _, codes, amounts in X.entries:
-            own = coefs[places, ones + first + (0 if codes is None else np.maximum(codes, 0))]
-            if codes is not None:
-                own *= (codes >= 0)[:, None]
-            values += own if amounts is None else own * amounts[:, None]
-        return values
+        ones, values = int(self.first.recipe.intercept), np.empty((len(X), self.estimates.shape[1]))
+        for place, rows in rows_by_code(places):  # One product for all would round differently.
+            values[rows] = X[rows] @ self.estimates[place, :, ones:].copy().T
+        return values + (self.estimates[places, :, 0] if ones else 0.0)
 
 
 class DeferredResults(Mapping[int, Result]):
     """The results of all the groups. That of a group in a pool is made when it is asked for."""
 
     def __init__(
-        self, entries: dict[int, Result | Callable[[], Result]], pools: list[Pool]
+        self,
+        entries: dict[int, Entry],
+        pools: list[Pool],
+        outliners: Mapping[int, Callable[[], Result]] = frozendict(),
     ) -> None:
-        self._entries, self.pools = entries, pools
+        self._entries, self.pools, self._outliners = entries, pools, outliners
+
+    @cached_property
+    def outlines(self) -> DeferredResults:
+        """The same groups, with an outline in place of each result that is still to be made."""
+        entries: dict[int, Entry] = {
+            k: self._outliners[k]() if callable(entry) and k in self._outliners else self[k]
+            for k, entry in self._entries.items()
+        }
+        return DeferredResults(entries, self.pools)
 
     def __getitem__(self, group: int) -> Result:
         if callable(entry := self._entries[group]):

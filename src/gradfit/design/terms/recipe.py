@@ -160,7 +160,7 @@ class Recipe:
         sources += [source for effect in self.effects for source in effect.sources]
         return list(dict.fromkeys(name for source in sources for name in source.columns))
 
-    @property
+    @cached_property
     def bases(self) -> dict[str, str]:
         """For each category that leaves out a level, that level."""
         used = (factor for term in self.terms for factor in term.factors)
