@@ -55,6 +55,13 @@ def either_reader(request, monkeypatch):
         monkeypatch.setattr("gradfit.runtime.blocks.budget.LARGEST_BLOCK", 1000)
 
 
+@pytest.fixture(params=["one kernel", "stages"])
+def either_route(request, monkeypatch):
+    """Small tables take their own route, and then the solvers and the errors of large ones."""
+    if request.param == "stages":
+        monkeypatch.setattr("gradfit.solvers.small.MAX_ROWS", 0)
+
+
 @pytest.fixture
 def inputs():
     """A folder of small synthetic files, whose target is y."""

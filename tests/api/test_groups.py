@@ -78,7 +78,7 @@ def test_each_group_is_the_fit_of_its_own_rows(options, source, homes, tmp_path)
         assert_allclose(predictions.loc[rows.index], alone.predict(rows, unseen="empty"), rtol=1e-7)
 
 
-def test_against_statsmodels_and_a_linear_program(homes):
+def test_against_statsmodels_and_a_linear_program(homes, either_route):
     homes = homes.dropna(subset="area")
     by, formula = ["district", "garden"], "price ~ area + age"
     tidy = gradfit.fit(homes, formula, by=by).tidy().set_index(by).sort_index()
@@ -281,6 +281,12 @@ def test_too_many_groups(homes, monkeypatch):
     monkeypatch.setattr("gradfit.design.grouping.MAX_GROUPS", 100)
     with pytest.raises(DataError, match="over 100 groups in 'id'"):
         gradfit.fit(homes, "price", by="id")
+
+
+def test_a_column_that_is_taken_from_a_dot_is_not_read(homes):
+    homes = homes[["price", "area", "district"]]
+    found = gradfit.fit(homes.assign(age=1.0), "price ~ . - age", by="district")
+    assert found.summary() == gradfit.fit(homes, "price ~ .", by="district").summary()
 
 
 def test_new_rows_go_to_their_groups(homes):

@@ -26,7 +26,7 @@ def is_loose(X, y, quantile, direction, weights=None):
     return high - low > 1e-6
 
 
-def test_uniqueness_and_the_loose_terms_are_those_of_a_linear_program():
+def test_uniqueness_and_the_loose_terms_are_those_of_a_linear_program(either_route):
     random, outcomes = np.random.default_rng(0), []
     for n, quantile, digits, is_weighted in product((20, 40, 61), (0.5, 0.25), (0, 9), (0, 1)):
         X = np.column_stack([np.eye(3)[np.arange(n) % 3][:, 1:], random.integers(4, size=n)])

@@ -19,7 +19,7 @@ def model():
     return gradfit.fit(wages(), FORMULA, quantile=[0.25, 0.75])
 
 
-def test_it_agrees_with_marginaleffects():
+def test_it_agrees_with_marginaleffects(either_route):
     texts = [
         "-exper / (2 * I(exper^2))",
         "exp(educ) - 1",

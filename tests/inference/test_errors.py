@@ -69,7 +69,7 @@ def test_errors_match_the_spread_over_samples(options):
 
 
 @pytest.mark.parametrize("options", METHODS, ids=name)
-def test_units_and_redundant_columns_change_nothing(options):
+def test_units_and_redundant_columns_change_nothing(options, either_route):
     X, y = synthetic(400, 3)
     first = gradfit.fit(X, y, draws=20, **options).tidy()
     other = np.column_stack([X * [1e-9, 1, 1e7] + [0, 1.7e6, 0], X[:, 0] - X[:, 2]])
@@ -83,7 +83,7 @@ def test_units_and_redundant_columns_change_nothing(options):
 
 @pytest.mark.parametrize("quantile", [None, 0.5])
 @pytest.mark.parametrize("se", ["robust", "bootstrap"])
-def test_repeated_rows_in_clusters_have_the_errors_of_the_originals(quantile, se):
+def test_repeated_rows_in_clusters_have_the_errors_of_the_originals(quantile, se, either_route):
     ratios = []
     for seed in range(8):
         X, y = synthetic(200, 2, seed)
@@ -94,7 +94,7 @@ def test_repeated_rows_in_clusters_have_the_errors_of_the_originals(quantile, se
     assert_allclose(np.mean(ratios, axis=(0, 2)), [1, 0.5], rtol=0.2)
 
 
-def test_a_thin_tail_gives_rough_errors_and_a_warning():
+def test_a_thin_tail_gives_rough_errors_and_a_warning(either_route):
     random, tables = np.random.default_rng(0), []
     for _ in range(200):
         x = random.normal(size=200)
@@ -108,7 +108,7 @@ def test_a_thin_tail_gives_rough_errors_and_a_warning():
     assert np.mean((ratios > 0.5) & (ratios < 2)) > 0.75
 
 
-def test_a_rare_level_gets_an_error_of_the_right_size():
+def test_a_rare_level_gets_an_error_of_the_right_size(either_route):
     random, tables = np.random.default_rng(0), []
     X = np.column_stack([random.normal(size=20_000), np.arange(20_000) < 12])
     for _ in range(150):
@@ -136,7 +136,7 @@ def test_default_clustered_quantiles_are_close_to_the_jackknife():
     assert_allclose(errors(gradfit.fit(X, y, **options)), jackknife, rtol=0.3)
 
 
-def test_clustered_quantiles_follow_parente_and_santos_silva():
+def test_clustered_quantiles_follow_parente_and_santos_silva(either_route):
     table, _ = simulated("clustered", np.random.default_rng(0))
     plain, model = (
         gradfit.fit(table, "y ~ a + b", quantile=0.3, se="nid", cluster=c) for c in (None, "group")
@@ -244,7 +244,7 @@ def test_terms_that_rest_on_one_or_two_clusters(quantile):
     assert "The error of 'x1' may be far too small" in model.summary()
 
 
-def test_a_small_noisy_group_gets_an_error_of_the_right_size():
+def test_a_small_noisy_group_gets_an_error_of_the_right_size(either_route):
     random, tables = np.random.default_rng(0), []
     X = np.column_stack([random.normal(size=20_000), np.arange(20_000) % 100 == 0])
     for _ in range(100):
@@ -267,7 +267,7 @@ def test_equal_slopes_leaves_out_terms_with_no_error(homes):
     assert (test.hypothesis, test.df[0]) == ("Equal slopes, but for 'district[T.Zed]'", 4)
 
 
-def test_pseudo_r2_by_both_routes():
+def test_pseudo_r2_by_both_routes(either_route):
     X, y = synthetic(501, 2)
     for weights in None, np.arange(501) % 3 + 1.0:
         model = gradfit.fit(X, y, quantile=[0.2, 0.9], weights=weights)

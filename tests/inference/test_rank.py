@@ -67,12 +67,12 @@ def deviation(X, j, quantile):
         ),
     ],
 )
-def test_the_intervals_of_quantreg(table, formula, options, level, lows, highs):
+def test_the_intervals_of_quantreg(table, formula, options, level, lows, highs, either_route):
     model = gradfit.fit(table, formula, se="rank", **options)
     assert_allclose(limits(model, level).T, [lows, highs], rtol=2e-8)
 
 
-def test_the_intervals_of_quantreg_on_engel():
+def test_the_intervals_of_quantreg_on_engel(either_route):
     engel = shared_data.path("engel.csv")
     model = gradfit.fit(engel, "foodexp ~ income", quantile=[0.1, 0.5, 0.9], se="rank")
     lows = [79.8875277280, 0.3420992411, 53.2591515454, 0.4870222694, 37.118020585, 0.649368006]
@@ -83,7 +83,7 @@ def test_the_intervals_of_quantreg_on_engel():
 
 
 @pytest.mark.parametrize(("n", "quantile"), [(40, 0.5), (400, 0.5), (400, 0.8), (1500, 0.25)])
-def test_a_discrete_target_has_the_limits_of_a_linear_program(n, quantile):
+def test_a_discrete_target_has_the_limits_of_a_linear_program(n, quantile, either_route):
     random = np.random.default_rng(n)
     X = np.column_stack([np.ones(n), random.integers(2, size=n), random.integers(3, size=n)])
     y = random.poisson(3 + X[:, 1] + X[:, 2]).astype(float)

@@ -21,7 +21,7 @@ CASES = json.loads((FIXTURES / "references.json").read_text())
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: str(list(case["options"].values())))
 @pytest.mark.parametrize("block", [7, 512])
-def test_statsmodels_and_quantreg(case, block, monkeypatch):
+def test_statsmodels_and_quantreg(case, block, monkeypatch, either_route):
     monkeypatch.setattr(tiled, "SCAN_VALUES", 0)
     monkeypatch.setattr(tiled, "SCAN_ROWS", block)
     model = gradfit.fit(TABLE, "y ~ x + z", **case["options"])
@@ -45,13 +45,13 @@ def test_statsmodels_and_quantreg(case, block, monkeypatch):
         ("iid", [14.63518, 0.0131763]),
     ],
 )
-def test_engel(se, errors):
+def test_engel(se, errors, either_route):
     model = gradfit.fit(path("engel.csv"), "foodexp ~ income", quantile=0.5, se=se)
     assert_allclose(model.tidy()["std_error"], errors, rtol=4e-7, atol=5e-8)
     assert round(model.r2_, 4) == 0.6206
 
 
-def test_engel_has_unequal_slopes():
+def test_engel_has_unequal_slopes(either_route):
     model = gradfit.fit(path("engel.csv"), "foodexp ~ income", quantile=[0.75, 0.25, 0.5], se="nid")
     test = model.test_equal_slopes()
     assert (round(test.statistic, 4), f"{test.p_value:.4e}") == (15.5567, "2.4493e-07")

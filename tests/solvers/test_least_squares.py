@@ -28,13 +28,13 @@ def test_constant_target(constant):
 
 
 @pytest.mark.parametrize("name", SETS)
-def test_nist_within_half_a_digit_of_householder(name):
+def test_nist_within_half_a_digit_of_householder(name, either_route):
     found, theirs = (usual_digits(solve, path(f"nist/{name}.dat")) for solve in (own, householder))
     assert (found >= theirs - 0.5).all()  # In the coefficients, and in their standard errors.
 
 
 @pytest.mark.parametrize("degree", [3, 7, 11])
-def test_polynomials_match_exact_arithmetic(degree):
+def test_polynomials_match_exact_arithmetic(degree, either_route):
     random = np.random.default_rng(degree)
     design = random.uniform(1, 3, (80, 1)) ** np.arange(degree + 1)
     y = design.sum(axis=1) + random.normal(size=80)
@@ -72,7 +72,7 @@ def test_two_rows_and_three_columns_without_an_intercept():
 
 
 @pytest.mark.parametrize("seed", range(150))
-def test_random_problems_match_pivoted_qr(seed):
+def test_random_problems_match_pivoted_qr(seed, either_route):
     X, y, weights, _, intercept = random_problem(seed)
     model = LinearRegression(fit_intercept=intercept).fit(X, y, weights)
     roots = np.ones(len(y)) if weights is None else np.sqrt(weights)
