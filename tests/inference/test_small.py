@@ -37,3 +37,12 @@ def test_the_kernel_gives_the_clustered_errors_of_the_usual_stages(seed, monkeyp
     assert ours.fits[0].notes == theirs.fits[0].notes
     for name in "method", "df", "clusters", "samples", "residual_df", "cluster_names":
         assert getattr(ours, name) == getattr(theirs, name)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_rare_term_whose_other_row_is_fitted_exactly_rests_on_one_cluster(seed):
+    table = clustered_table(seed)
+    table["rare"] = table.index.isin(table.drop_duplicates("firm").index[:2])
+    model = gradfit.fit(table, "y ~ x + rare", cluster="firm", quantile=0.3)
+    assert list(model.tidy()["std_error"].isna()) == [False, False, True]
+    assert "it rests on a single cluster" in " ".join(model.result.inference.fits[0].notes)

@@ -22,6 +22,8 @@ CLEAR = 10.0
 MAX_CONDITION, MAX_LEVERAGE = 1e4, 0.9999
 # A cluster absorbs a shock to itself if it has this leverage on it.
 ABSORBING = 0.999
+# A cluster's scores may have cancelled if their sum is under this share of all the scores' sizes.
+CANCELLED = 1e-6
 # Multiplying by this scatters the bits of a value (Knuth's multiplicative hashing).
 SCATTER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -166,31 +168,31 @@ def _by_cluster(columns: Floats, factors: Floats, labels: Indices) -> Floats:
 
 @helper(allocates=True)
 def _are_plain_clusters(
-    X: Floats, columns: Floats, weights: Floats, to_user: Floats, labels: Indices, rules: Rules
+    X: Floats,
+    columns: Floats,
+    weights: Floats,
+    scores: Floats,
+    to_user: Floats,
+    labels: Indices,
+    rules: Rules,
 ) -> bool:
     """Tell whether no term rests on one cluster or on a few, and no row has a leverage of 1."""
     n, is_plain, leverages = len(labels), True, _squares(columns)
-    shocks, raw = (
-        _by_cluster(columns, weights, labels),
-        _by_cluster(_transposed(X), weights, labels),
-    )
-    moves, lengths, noises = (
-        _product(to_user, shocks),
-        _squares(shocks),
-        _squares(_transposed(to_user)),
-    )
-    masses = np.zeros(len(lengths))
+    shocks, noises = _by_cluster(columns, weights, labels), _squares(_transposed(to_user))
+    moves, lengths = _product(to_user, shocks), _squares(shocks)
+    masses, totals = np.zeros(len(lengths)), _by_cluster(_transposed(X), scores, labels)
     for i in range(n):
         masses[labels[i]] += weights[i]
         is_plain &= weights[i] * leverages[i] < MAX_LEVERAGE * n
     for g in range(len(masses)):
         is_plain &= lengths[g] < ABSORBING * n * masses[g]
-    for sums in raw:
-        largest, occupied = 0.0, 0
-        for value in sums:
-            largest = max(largest, abs(value))
-        for value in sums:
-            occupied += abs(value) > 1e-6 * largest
+    # A row that a quantile passes through has no score, so a rare term may have one cluster left.
+    for j in range(len(totals)):
+        size, occupied = 0.0, 0
+        for i in range(n):
+            size += abs(scores[i] * X[i, j])
+        for value in totals[j]:
+            occupied += abs(value) > CANCELLED * size
         is_plain &= occupied > 1
     for j in range(len(moves) * (len(masses) >= rules[0])):
         total = squares = 0.0
@@ -241,7 +243,7 @@ def squared_errors(
             for g in range(count):
                 factors[g] = count / (count - 1) * (n - 1) / (n - width)
             meat = _gram(sums, factors[:count])
-            is_plain = _are_plain_clusters(X, columns, scaled, to_user, labels, rules)
+            is_plain = _are_plain_clusters(X, columns, scaled, residuals, to_user, labels, rules)
         is_plain &= _sandwich(to_user, hessian, meat, variance / n, limits, roots[group])
         if is_plain and most < MAX_LEVERAGE and np.sqrt(variance) > CLEAR * zero:
             measures[group, 0] = PLAIN
@@ -391,7 +393,7 @@ def quantile_errors(
             for i in range(n):
                 residuals[i] = scaled[i] * (quantile - (residuals[i] < 0)) * (sizes[i] > zero)
             meat = _jackknifed_meat(columns, residuals, factors, hessian, labels, rules[2])
-            is_plain = _are_plain_clusters(X, columns, scaled, to_user, labels, rules)
+            is_plain = _are_plain_clusters(X, columns, scaled, residuals, to_user, labels, rules)
         else:
             for i in range(n):
                 kept = 1 - window.DISCOUNTED * interpolated * (sizes[i] <= zero)
