@@ -94,3 +94,12 @@ def test_codes_behave_as_their_doubles(n, dtype):
 @pytest.mark.parametrize("values", [[], [3, -2, 3, 0], [1, 1e12], [1, np.inf], [np.inf]])
 def test_distinct_whole_numbers(values):
     assert distinct_in(np.array(values, float)).tolist() == sorted(set(values))
+
+
+def test_columns_with_two_levels_of_names():
+    sales = pd.DataFrame({"shop": np.arange(60) % 12, "x": np.sqrt(np.arange(60))})
+    table = sales.groupby("shop").agg({"x": ["min", "max"]})
+    model = gradfit.fit(table, "('x', 'max')")
+    assert model.tidy()["estimate"].to_numpy() == pytest.approx(
+        np.polyfit(*table.values.T, 1)[::-1]
+    )

@@ -9,6 +9,7 @@ import pytest
 
 import gradfit
 from gradfit.tables import packed
+from gradfit.tables.identifiers import EXAMINED_CELLS
 from gradfit.tables.packed import PackedCells
 from gradfit.tables.raw import FIRST_CELLS
 from gradfit.tables.sketches import HASHES, count_in, hashed, sketch_of
@@ -112,3 +113,10 @@ def test_merged_sketches_count_the_different_values(count):
         sketch_of(sketch_of(hashes[: count // 2 + 3]), sketch_of(hashes[count // 3 :]))
     )
     assert found == pytest.approx(count, rel=0.04 * (count >= HASHES))
+
+
+def test_numbers_with_a_word_at_regular_rows_are_no_identifier():
+    period = ROWS // EXAMINED_CELLS + 1
+    table = sales(flow=[f"{k / 7:.3f}" if k % period else "closed" for k in range(ROWS)])
+    with pytest.raises(gradfit.DataError, match=r"'closed' .* the column holds numbers"):
+        gradfit.fit(table, "y")

@@ -80,5 +80,7 @@ def _cells(part: Part, name: str) -> Raw:
 
 def _is_text(name: str, cells: Coded | Sequence[str], reading: Reading, part: Part) -> bool:
     sample = cells[:: len(cells) // EXAMINED_CELLS + 1]
+    if 2 * len(set(sample)) <= len(sample):  # It may be in step with a stray word among numbers.
+        return False
     kind = examine(name, sample, part.source, Block([part], reading).context(part, name))[0].kind
     return kind == "text" or (kind is None and names_an_identifier(name))

@@ -147,8 +147,7 @@ def _pandas_part(frame: pd.DataFrame, source: str, place: Callable[[int], str]) 
 
 def _labels(index: pd.Index) -> list[Any]:
     """Arrow lists its strings in a tenth of the time that pandas takes."""
-    array = index.array
-    if isinstance(array, pd.arrays.ArrowStringArray):
+    if index.nlevels == 1 and isinstance(array := index.array, pd.arrays.ArrowStringArray):
         texts: list[str | None] = array.__arrow_array__().to_pylist()
         if None not in texts:
             return texts
