@@ -127,9 +127,8 @@ def account_of(
                 "held-out rows would do that. With unseen='average' such rows are scored."
             )
     notes = header.notes + notes
-    if (
-        choices.where is not None and not choices.by
-    ):  # One group may well lack a level, so the whole table is asked instead.
+    # One group may well lack a level, so the whole table is asked instead.
+    if choices.where is not None and not choices.by:
         notes += notes_on_unmatched(choices.where, counts.found)
     missing, columns = dict(counts.missing), choices.weighing_columns
     for option, name in columns.items():

@@ -4,7 +4,7 @@ This needs no Numba, so the command line can read a file while that loads.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -104,6 +104,10 @@ def open_for(data: Any, target: Any, spec: Spec) -> tuple[Table, Choices]:
     if by is not None and not groups:
         raise OptionError("by names no column.")
     chosen: dict[str, Any] = vars(options) | beside | {"by": tuple(groups)}
+    for option in "features", "drop", "categorical":
+        # A group's result may be made long after the fit, when the user has changed such a list.
+        if isinstance(names := chosen[option], Iterable) and not isinstance(names, str):
+            chosen[option] = tuple(names)
     chosen["missing"] = options.missing or ("drop" if has_formula else "fill")
     chosen["unseen"] = options.unseen or ("average" if chosen["missing"] == "fill" else "error")
     if options.cutoff is not None and not options.holdout_by:
@@ -190,8 +194,8 @@ def _names_its_columns(formula: str) -> bool:
 
 def _possible_names(*options: Any) -> tuple[str, ...]:
     """List what the options may name, before the table shows whether a comma is part of a name."""
-    entries = [entry for o in options for entry in (o if isinstance(o, (list, tuple)) else [o])]
-    texts = [entry for entry in entries if isinstance(entry, str)]
+    entries = [entry for o in options for entry in (o if isinstance(o, list | tuple) else [o])]
+    texts = (entry for entry in entries if isinstance(entry, str))
     return tuple(
-        [name for text in texts for name in (text, *text.split(","), *re.split("[,^]", text))]
+        name for text in texts for name in (text, *text.split(","), *re.split("[,^]", text))
     )

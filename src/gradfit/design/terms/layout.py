@@ -34,18 +34,18 @@ def laid_out(
 def row_values(terms: Sequence[Term]) -> int:
     """Return the most memory that a row of the design takes, in doubles."""
     # An entry of a product or of a smooth term may hold both a code and a value.
-    return sum([one.row_entries * (1 + (type(one) in (Interaction, SmoothTerm))) for one in terms])
+    twofold = Interaction | SmoothTerm
+    return sum(term.row_entries * (2 if isinstance(term, twofold) else 1) for term in terms)
 
 
 def shared_width(terms: Sequence[Term]) -> int:
     """Return the number of columns that the design shares with the table, at no cost in memory."""
-    return sum([type(term) is Number and term.source.is_column for term in terms])
+    return sum(type(term) is Number and term.source.is_column for term in terms)
 
 
 def refuse_too_wide(terms: Sequence[Term], unpenalised: frozenset[str] | None) -> None:
     """`unpenalised` names the factors that are free of a penalty, and is None if there is none."""
-
-    if sum([term.width for term in terms]) <= MAX_WIDTH:
+    if sum(term.width for term in terms) <= MAX_WIDTH:
         return
 
     def is_shrunk(term: Term) -> bool:
