@@ -208,6 +208,17 @@ def test_an_ordinary_panel_is_solved_at_once(target, quantile, monkeypatch):
     assert models.data.rows == frame["y"].count()
 
 
+def test_the_units_of_each_groups_weights_do_not_matter():
+    frame = panel(np.random.default_rng(6)).assign(y=lambda it: it["y"] * 1e-12)
+    far_apart = frame["weight"] * np.where(frame["group"] % 2, 1e150, 1e-150)
+    found, expected = (
+        gradfit.fit(frame, "y ~ x + z", by="group", weights=weights)
+        for weights in (far_apart, frame["weight"])
+    )
+    assert_frame_equal(found.tidy(), expected.tidy(), rtol=1e-8, atol=0)
+    assert_allclose(*([one.loss_ for one in models.values()] for models in (found, expected)))
+
+
 def test_threads_files_and_pickles_change_nothing():
     frame = panel(np.random.default_rng(1), 300)
     one, many = (gradfit.fit(frame, "y ~ x + kind", by="group", n_jobs=k) for k in (1, 3))

@@ -1,6 +1,7 @@
 """Fit a small design, or many groups of rows in one design, in two compiled calls."""
 
 import math
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -52,6 +53,17 @@ def _labels_for_kernel(prepared: Prepared, spec: Spec) -> Indices:
     return rows.labels[0] if is_plain else NO_LABELS
 
 
+def _scaled_by_group(weights: Floats | None, edges: Indices | None) -> Floats | None:
+    """Each group gets the scale that it would have alone, or its sums might underflow."""
+    if weights is None or edges is None:
+        return relative_weights(weights, "weights")
+    scaled = np.ones(len(weights))
+    for start, stop in pairwise(edges.tolist()):
+        if (own := relative_weights(weights[start:stop], "weights")) is not None:
+            scaled[start:stop] = own
+    return scaled
+
+
 class SmallDesign:
     """Some of its groups are `solved`. Those that are `finished` need no other method at all."""
 
@@ -68,7 +80,7 @@ class SmallDesign:
         That one may have `labels` from `_labels_for_kernel`.
         """
         self._recipe, self._spec = recipe, spec
-        weights = relative_weights(design.weights, "weights")
+        weights = _scaled_by_group(design.weights, edges)
         rows = SmallRows.of(design.X.toarray(), design.response, weights, recipe.intercept, edges)
         self._criteria = [criterion_for(spec, quantile) for quantile in spec.model.quantiles]
         self.found = solve_groups(rows, self._criteria, spec)
