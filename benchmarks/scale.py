@@ -12,12 +12,14 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow import csv
 
 import gradfit
 from benchmarks.inputs import synthetic
-from benchmarks.timing import print_header, print_row, seconds, timed
+from benchmarks.timing import in_turns, print_header, print_row, seconds, timed
 
 FILES, ROWS_EACH, COLUMNS = 10, 3_000_000, 20
 # The command line, which says at its end how many passes it made and how much memory it took.
@@ -92,6 +94,32 @@ def files(options: Namespace) -> None:
         print_row(
             "Only reading them, with Arrow", f"{FILES * ROWS_EACH:,}", seconds(took), 1, "", ""
         )
+
+
+def identifiers(options: Namespace) -> None:
+    """Time a table whose identifier has to be recognised, and then with that column dropped."""
+    titles = "Table", "Fit", "Time", "With `drop`", "Times as long"
+    print_header("A text identifier in 4,000,000 rows", *titles)
+    X, y = synthetic(4_000_000, 10, options.seed)
+    numbers = pd.Series(np.random.default_rng(options.seed).permutation(len(y)))
+    frame = pd.DataFrame(X).add_prefix("x").assign(y=y).round(5)
+    frame["order"] = "ORD-" + numbers.astype(str).str.zfill(8)
+    with tempfile.TemporaryDirectory() as folder:
+        table, csv_path, parquet = pa.table(frame), Path(folder, "a.csv"), Path(folder, "a.parquet")
+        csv.write_csv(table, csv_path)
+        pq.write_table(table, parquet)
+        for name, data in (
+            ("CSV in blocks", csv_path),
+            ("Parquet in blocks", parquet),
+            ("Frame", frame),
+        ):
+            for quantile in None, 0.9:
+                memory = None if data is frame else "500MB"
+                fit = partial(gradfit.fit, data, "y", quantile=quantile, memory=memory)
+                found, told = in_turns(fit, partial(fit, drop="order"), rounds=3)
+                print_row(
+                    name, quantile or "Mean", seconds(found), seconds(told), f"{found / told:.2f}"
+                )
 
 
 def _traffic(run: object) -> tuple[int, int, int]:
