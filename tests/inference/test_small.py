@@ -46,3 +46,10 @@ def test_a_rare_term_whose_other_row_is_fitted_exactly_rests_on_one_cluster(seed
     model = gradfit.fit(table, "y ~ x + rare", cluster="firm", quantile=0.3)
     assert list(model.tidy()["std_error"].isna()) == [False, False, True]
     assert "it rests on a single cluster" in " ".join(model.result.inference.fits[0].notes)
+
+
+def test_the_sign_of_a_zero_changes_no_error():
+    table = pd.DataFrame({"y": [-0.0, 1, -1, 0, -2, -1], "x": [0, 1, 0, 0, 0, 0]})
+    signed, plain = (gradfit.fit(rows, "y ~ x", quantile=0.5) for rows in (table, table + 0.0))
+    assert signed.result.inference.method == plain.result.inference.method
+    assert_allclose(signed.tidy()["std_error"], plain.tidy()["std_error"])

@@ -63,11 +63,8 @@ class SmallErrors:
             arrays = found.moments, solutions.coefs, roots[k], measures[k]
             if criterion.family is PINBALL:
                 level = criterion.quantile
-                window = (
-                    level,
-                    bandwidth(level, _effective_rows(rows), rule),
-                    rows.y.view(np.uint64),
-                )
+                bits = (rows.y + 0.0).view(np.uint64)  # The sum makes −0 the same as 0.
+                window = level, bandwidth(level, _effective_rows(rows), rule), bits
                 rows.run(small.quantile_errors, groups, n_jobs, *shared, *window, *arrays)
             else:
                 rows.run(small.squared_errors, groups, n_jobs, *shared, *arrays)
