@@ -125,7 +125,7 @@ def text() -> None:
             gradfit.LinearRegression(alpha=3e-4, standardize=False, **options).fit(matrix, y)
 
 
-def one_hot() -> None:
+def sparse_columns() -> None:
     random = np.random.default_rng(0)
     X = sparse.eye_array(400, format="csr")[np.arange(4000) % 400]
     X = sparse.hstack([X, random.normal(size=(4000, 1))], format="csr")
@@ -133,7 +133,19 @@ def one_hot() -> None:
     for matrix in X, X.astype(np.float32):
         gradfit.QuantileRegression(fit_intercept=False).fit(matrix, y)
         gradfit.fit(matrix, y, fit_intercept=False, se="hc3")
-    gradfit.LinearRegression(alpha=0.1, l1_ratio=0).fit(random.normal(size=(4000, 600)), y)
+    X = sparse.random_array((60_000, 120), density=0.02, rng=0, format="csr")
+    y = X @ random.normal(size=120) + random.normal(size=60_000)
+    for matrix in X, X.astype(np.float32):
+        gradfit.fit(matrix, y, quantile=0.5)
+
+
+def large() -> None:
+    random = np.random.default_rng(0)
+    X = random.normal(size=(200_000, 40))
+    gradfit.fit(X, X[:, 0] + random.normal(size=len(X)), quantile=[0.5, 0.99])
+    X, y = X.reshape(-1, 1000)[:4000], random.normal(size=4000)
+    gradfit.LinearRegression(alpha=1.0, l1_ratio=0).fit(X, y)
+    gradfit.path(X[:, :300], y, l1_ratio=0, alphas=5)
 
 
 def lines() -> list[str]:
@@ -145,7 +157,8 @@ def lines() -> list[str]:
         studies()
         penalties_and_descents()
         text()
-        one_hot()
+        sparse_columns()
+        large()
     return [
         json.dumps([(name, arguments) in usual, name, json.loads(arguments)])
         for name, arguments in sorted(called())

@@ -47,7 +47,7 @@ for table in homes[:300], homes:
     gradfit.fit(table, "price", quantile=[0.25, 0.75], weights="area", calibrate=0.2).summary()
     gradfit.fit(table, "bedrooms ~ area + district", quantile=0.5, frequencies="bedrooms")
     gradfit.fit(table, "price ~ area", by="district", quantile=0.9).predict(table)
-    gradfit.fit(table, "price ~ area + C(age)", loss="huber", se="hc1")
+    gradfit.fit(table, "price ~ area + C(age)", loss="huber")
 gradfit.fit(homes, "price ~ s(area) + bedrooms", quantile=0.8).predict(homes)
 gradfit.fit(homes, "price ~ area | age + district", quantile=0.3, cluster="age")
 gradfit.compare(homes[:2000], "price")

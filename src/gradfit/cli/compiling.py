@@ -80,6 +80,10 @@ def _compile_together(
     # A helper must find the same gradfit as this process did.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     with ExitStack() as helpers:
+        # The compiler makes millions of objects, and searching them for garbage frees few.
+        helpers.callback(gc.enable)
+        helpers.callback(gc.freeze)
+        gc.disable()
         for k in range(1, count):
             # The last goes backwards, and so is late to meet the first.
             start = k * len(numbers) // count
