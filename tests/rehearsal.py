@@ -38,8 +38,9 @@ def called() -> set[tuple[str, str]]:
 def table(n: int) -> pd.DataFrame:
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.normal(size=(n, 4)), columns=["a", "b", "c", "z"])
-    for name, count in ("few", 4), ("some", 40), ("many", 300), ("unit", n // 5):
-        frame[name] = random.integers(count, size=n).astype(str).astype(object) + name
+    frame["few"] = random.choice(["north", "south", "east", "west"], n)
+    for name, count in ("some", 40), ("many", 150), ("unit", n // 5):
+        frame[name] = pd.Categorical(random.integers(count, size=n))
     frame["w"] = random.integers(1, 4, n)
     frame["y"] = frame.a + np.sin(2 * frame.b) + frame.z / 2 + random.standard_t(4, n)
     return frame.assign(tied=frame.y.round(), a=frame.a + frame.z)
@@ -53,7 +54,7 @@ def usual_fit(folder: Path) -> None:
 def tables(folder: Path) -> None:
     for n in 200, 3000, 40_000:
         frame = table(n)
-        for terms in ("a + b + few", "few + w", "a + some + many")[: 2 + (n > 200)]:
+        for terms in ("a + b + few", "few + w", "a + some", "few + some", "a + many")[: 4 + (n > 200)]:
             for options in LOSSES:
                 gradfit.fit(frame, f"y ~ {terms}", holdout=0.2, **options)
             gradfit.fit(frame, f"tied ~ {terms}", quantile=LEVELS, weights="w")
@@ -61,6 +62,7 @@ def tables(folder: Path) -> None:
             gradfit.fit(frame, f"y ~ {terms}", quantile=0.001)
         for options in LOSSES[:2]:
             gradfit.fit(frame, "y ~ a + b", by="few", **options)
+    gradfit.fit(frame.assign(y=frame.a + frame.b * 1e-9), "y ~ a + some")
     frame.to_csv(folder / "large.csv", index=False)
     frame.to_parquet(folder / "large.parquet", row_group_size=10_000)
     for data in folder / "large.csv", folder / "large.parquet", frame.astype({"few": object}):
@@ -70,7 +72,7 @@ def tables(folder: Path) -> None:
 
 def errors() -> None:
     frame = table(6000)
-    for terms in "a + few", "a + many":
+    for terms in "a + few", "a + some", "a + many":
         for se in "iid", "hc3":
             gradfit.fit(frame, f"y ~ {terms}", se=se).predict(frame)
         for options in LOSSES[:3]:
@@ -104,7 +106,7 @@ def penalties_and_descents() -> None:
         (X, X[:, :3] @ np.ones(3) + random.normal(size=X.shape[0]) / 4)
         for X in (*dense, narrow, narrow.astype(np.float32))
     ]
-    for data, target in [*jobs, (table(2000), "y ~ a + few + many")]:
+    for data, target in [*jobs, *((table(2000), f"y ~ a + {name}") for name in ("some", "many"))]:
         for options in {}, {"quantile": 0.5}, {"loss": "huber"}:
             if data.shape[0] > data.shape[1]:
                 gradfit.fit(data, target, **options)
@@ -133,10 +135,6 @@ def sparse_columns() -> None:
     for matrix in X, X.astype(np.float32):
         gradfit.QuantileRegression(fit_intercept=False).fit(matrix, y)
         gradfit.fit(matrix, y, fit_intercept=False, se="hc3")
-    X = sparse.random_array((60_000, 120), density=0.02, rng=0, format="csr")
-    y = X @ random.normal(size=120) + random.normal(size=60_000)
-    for matrix in X, X.astype(np.float32):
-        gradfit.fit(matrix, y, quantile=0.5)
 
 
 def large() -> None:
