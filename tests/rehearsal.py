@@ -54,7 +54,9 @@ def usual_fit(folder: Path) -> None:
 def tables(folder: Path) -> None:
     for n in 200, 3000, 40_000:
         frame = table(n)
-        for terms in ("a + b + few", "few + w", "a + some", "few + some", "a + many")[: 4 + (n > 200)]:
+        for terms in ("a + b + few", "few + w", "a + some", "few + some", "a + many")[
+            : 4 + (n > 200)
+        ]:
             for options in LOSSES:
                 gradfit.fit(frame, f"y ~ {terms}", holdout=0.2, **options)
             gradfit.fit(frame, f"tied ~ {terms}", quantile=LEVELS, weights="w")
