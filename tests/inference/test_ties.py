@@ -162,6 +162,19 @@ def test_a_level_that_cannot_bound_a_draw_leaves_the_others_their_whole_score():
     assert_allclose(coefs[0], [60, 2])
 
 
+def test_a_draw_with_no_optimum_leaves_no_trace_in_the_next():
+    """Threads take runs of draws, so a trace would also make errors depend on their number."""
+    random, n, width = np.random.default_rng(0), 1500, 20
+    X = random.normal(size=(n, width))
+    X[:, 0] = np.arange(n) < 2
+    table, zero = np.column_stack([X, random.normal(size=n), np.ones(n)]), np.zeros(width)
+    scores, coefs = 20 * random.normal(size=(100, width)), np.zeros((100, width))
+    alone, own_coefs = scores.copy(), coefs.copy()
+    assert optima(table, 0.5, zero, scores, coefs)
+    assert all(optima(table, 0.5, zero, alone[k : k + 1], own_coefs[k : k + 1]) for k in range(100))
+    assert_allclose(coefs, own_coefs, rtol=0, atol=0)
+
+
 def test_the_bootstrap_gives_percentiles_on_the_targets_steps():
     model = gradfit.fit(hours(300), "y ~ group", quantile=0.3, se="bootstrap", draws=40)
     limits = model.tidy()[LIMITS].to_numpy()

@@ -274,8 +274,9 @@ def descend(method: Simplex, way: float) -> int:
         if held and (moved >= LEEWAY * radius or is_loose or turn >= most):
             catch_up(vertex, columns, state, working, held)
             held = np.int64(0)
-        # Steps that overlook rows could go round in circles, so the later ones read them all.
-        if room and found and not held and 2 * turn < PIVOTS_EACH * rank:
+        # Steps that overlook rows could go round in circles, so the later ones read them all. No
+        # set may be held at the end, since the next call would find its slots in the state.
+        if room and found and not held and turn < min(most, PIVOTS_EACH * rank // 2):
             radius, gathered = RADIUS * usual, usual
             near = list_near(state, n, listed, radius)
             while near < least and radius < NEVER:
