@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -157,14 +158,47 @@ def test_ctrl_c_while_blas_changes_its_threads(lowering, monkeypatch):
         assert threadpool_info() == before
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="a signal cannot be sent to one thread")
+def test_ctrl_c_during_the_wait_for_another_thread_stops_it_and_waits():
+    caller, begun, abandoned, ended = (
+        threading.get_ident(),
+        threading.Event(),
+        threading.Event(),
+        [],
+    )
+
+    def work(_):
+        if threading.get_ident() == caller:
+            assert begun.wait(60)
+        else:
+            begun.set()
+            time.sleep(0.1)
+            signal.pthread_kill(caller, signal.SIGINT)
+            was_told = abandoned.wait(60)
+            time.sleep(0.1)
+            ended.append(was_told)
+
+    with pytest.raises(KeyboardInterrupt), interruptions():
+        threads.map_tasks(work, 2, 2, abandoned)
+    assert ended == [True]
+
+
 @contextmanager
-def interrupted_soon():
+def interruptions():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     gc.disable()  # A Dask cluster's callback for garbage collection would swallow the interrupt.
-    (timer := threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])).start()
     try:
         yield
     finally:
-        timer.cancel()
         gc.enable()
         signal.signal(signal.SIGINT, previous)
+
+
+@contextmanager
+def interrupted_soon():
+    with interruptions():
+        (timer := threading.Timer(0.3, signal.raise_signal, [signal.SIGINT])).start()
+        try:
+            yield
+        finally:
+            timer.cancel()

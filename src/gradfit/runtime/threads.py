@@ -191,9 +191,15 @@ def map_blocks[Result](
 
 
 def map_tasks[Result](
-    work: Callable[[int], Result], count: int, n_jobs: int | None
+    work: Callable[[int], Result],
+    count: int,
+    n_jobs: int | None,
+    abandoned: threading.Event | None = None,
 ) -> list[Result]:
-    """Run `work(k)` for each k under `count`, on the calling thread and on the pool."""
+    """Run `work(k)` for each k under `count`, on the calling thread and on the pool.
+
+    Long tasks can watch `abandoned`, which is set if the caller fails or is interrupted.
+    """
     if count < 2:  # Counting the cores costs an import that a small run can do without.
         return list(map(work, range(count)))
     results: dict[int, Result] = {}
@@ -212,11 +218,16 @@ def map_tasks[Result](
         for offer in offers:
             _pool().post(offer)
         drain()
-    finally:
-        waiting.clear()
-        # Kernels hold raw addresses: none may outlive this call, even after an interrupt.
         for offer in offers:
             offer.withdraw()
+    except BaseException:
+        waiting.clear()
+        if abandoned:
+            abandoned.set()
+        # Kernels hold raw addresses: none may outlive this call, even if its wait was interrupted.
+        for offer in offers:
+            offer.withdraw()
+        raise
     for offer in offers:
         if offer.error:
             raise offer.error

@@ -113,7 +113,7 @@ class PathSolver:
                 self._abandoned.set()
                 raise
 
-        return map_tasks(run, len(tasks), self.problem.rows.n_jobs)
+        return map_tasks(run, len(tasks), self.problem.rows.n_jobs, self._abandoned)
 
     def objective(self, alpha: float, rows: Rows) -> Objective:
         """Return what a descent minimises on the problem's rows, which may have other centres."""
