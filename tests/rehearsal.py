@@ -94,6 +94,8 @@ def studies() -> None:
             gradfit.fit(frame, f"y ~ a + b | {effects}", **options)
         gradfit.fit(frame, f"y ~ a + b | {effects}", cluster="some", weights="w")
     gradfit.fit(frame, "y ~ a + b | unit", cluster="some", quantile=0.5)
+    for options in LOSSES[:3]:
+        gradfit.fit(frame, "y ~ a + some | unit", **options)
     gradfit.fit(frame, "y ~ b | few | a ~ z")
     for options in LOSSES[:2]:
         gradfit.fit(frame, "y ~ s(a) + s(b, c) + s(many)", **options)

@@ -1,6 +1,7 @@
 """`gradfit compile`, and the list of kernels that it reads."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from numba import typeof
 
 import gradfit
 from gradfit.cli import kernel_list
+from gradfit.runtime.compiled.cache import compiled_sources
 from tests import rehearsal
 
 # This compiles a few cheap kernels of the list, in two processes.
@@ -86,6 +88,15 @@ def test_the_list_is_up_to_date():
     assert set(done.stdout.splitlines()) <= set(known), "Run `make kernels`."
     for entry in kernel_list.read():
         entry.kernel.compile(entry.signature)
+
+
+def test_every_kernel_is_listed():
+    root, names = Path(gradfit.__file__).parents[1], set()
+    for path in compiled_sources():
+        module = ".".join(path.relative_to(root).with_suffix("").parts)
+        kernels = re.findall(r"(?m)^@kernel.*\ndef (\w+)", path.read_text("utf-8"))
+        names |= {f"{module}:{name}" for name in kernels}
+    assert names == {entry.name for entry in kernel_list.read()}, "Add a fit to rehearsal.py."
 
 
 def test_other_fits_call_only_listed_kernels():
