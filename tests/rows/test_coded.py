@@ -94,7 +94,7 @@ def test_a_gpu_takes_categories(cupy):
 
 def test_memory_does_not_follow_the_levels():
     peaks = []
-    for table in synthetic(50_000, 11), synthetic(50_000, 11), synthetic(50_000, 95):
+    for table in synthetic(200_000, 11), synthetic(200_000, 11), synthetic(200_000, 95):
         tracemalloc.start()
         gradfit.fit(table, "y ~ a + shop")
         peaks.append(tracemalloc.get_traced_memory()[1])

@@ -179,6 +179,9 @@ def _fit_plain_terms(
 ) -> tuple[Fitted, Flags, Inference | None]:
     recipe, notes, is_direct = prepared.recipe, prepared.account.notes, spec.method is Method.DIRECT
     is_validated = prepared.can_validate and (spec.solver.early_stopping or not is_direct)
+    if by_ranks := spec.errors.se == "rank":  # Its covariances are those of the default errors.
+        refuse_too_large(prepared.rows(TRAIN))
+        spec = spec.replace(se="robust")
     small = None if solved else SmallDesign.of(prepared, spec)
     if small and small.finished:
         small.warn(prepared.account.rows)
@@ -186,13 +189,13 @@ def _fit_plain_terms(
     if solved:
         fitted, inference, remarks = solved()
         notes.extend(remarks)
+        if small and inference and by_ranks:
+            rows = prepared.rows(TRAIN)
+            inference = with_rank_intervals(inference, rows, small.fitted_on(rows), spec.run.seed)
         return fitted, np.zeros(recipe.intercept + recipe.width, bool), inference
     rows = on_device(prepared.rows(TRAIN), spec.run.device)
     if is_direct and spec.model.family is not SQUARED:
         rows = rows.for_bands()
-    if by_ranks := spec.errors.se == "rank":  # Its covariances are those of the default errors.
-        refuse_too_large(rows)
-        spec = spec.replace(se="robust")
     with looking_ahead(rows, spec) if spec.errors.se else nullcontext() as null_losses:
         if absorbed := absorb(rows, prepared.effects(), spec) if recipe.effects else None:
             fitted = absorbed.fitted

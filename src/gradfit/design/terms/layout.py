@@ -45,7 +45,7 @@ def shared_width(terms: Sequence[Term]) -> int:
 
 def refuse_too_wide(terms: Sequence[Term], unpenalised: frozenset[str] | None) -> None:
     """`unpenalised` names the factors that are free of a penalty, and is None if there is none."""
-    if sum(term.width for term in terms) <= MAX_WIDTH:
+    if sum(term.width for term in terms) <= min(MAX_WIDTH, MAX_LEVELS):
         return
 
     def is_shrunk(term: Term) -> bool:

@@ -14,8 +14,9 @@ from gradfit.solvers.quantile.program import PrimalDual, Program
 
 # These limit the interpolated rows, the guesses at the active set, and each solve's refinements.
 MAX_ROWS, GUESSES, REFINEMENTS = 3000, 25, 2
-# A gap under this share of the objective needs no polish.
-ENOUGH = 1e-12
+# A gap under the first share of the objective proves an optimum. The coefficients err by about
+# its square root, so only under the second do they need no polish at all.
+ENOUGH, ROUNDING = 1e-12, 1e-15
 
 
 def polished(
@@ -33,8 +34,9 @@ def polished(
 
     least, signs = gap_of(coef, best.duals), np.sign(origin + coef)
     duals = np.where(interpolated, best.duals, quantile - (rows.y - rows.X @ coef < 0))
-    for _ in range(GUESSES):
-        if least < ENOUGH or not 0 < interpolated.sum() <= min(MAX_ROWS, 2 * len(coef) + 100):
+    for guess in range(GUESSES):
+        is_done = least < (ENOUGH if guess else ROUNDING)
+        if is_done or not 0 < interpolated.sum() <= min(MAX_ROWS, 2 * len(coef) + 100):
             break
         coef, solved = _solve_active(program, penalty, coef, duals, interpolated, signs)
         leaving = penalty.kinked & ((origin + coef) * signs <= 0)
