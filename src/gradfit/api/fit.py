@@ -180,7 +180,6 @@ def _fit_plain_terms(
     recipe, notes, is_direct = prepared.recipe, prepared.account.notes, spec.method is Method.DIRECT
     is_validated = prepared.can_validate and (spec.solver.early_stopping or not is_direct)
     if by_ranks := spec.errors.se == "rank":  # Its covariances are those of the default errors.
-        refuse_too_large(prepared.rows(TRAIN))
         spec = spec.replace(se="robust")
     small = None if solved else SmallDesign.of(prepared, spec)
     if small and small.finished:
@@ -196,6 +195,8 @@ def _fit_plain_terms(
     rows = on_device(prepared.rows(TRAIN), spec.run.device)
     if is_direct and spec.model.family is not SQUARED:
         rows = rows.for_bands()
+    if by_ranks:
+        refuse_too_large(rows)
     with looking_ahead(rows, spec) if spec.errors.se else nullcontext() as null_losses:
         if absorbed := absorb(rows, prepared.effects(), spec) if recipe.effects else None:
             fitted = absorbed.fitted

@@ -160,7 +160,7 @@ def _least_squares(
         gap = relative_gap(excess + (EPSILON * terms) ** 2, loss, zero_loss)
         if status == small.SOLVED and gap <= tol:
             proved[group] = max(loss - excess, 0.0), gap
-    return Solutions(coefs, proved, np.zeros_like(coefs))
+    return Solutions(coefs, proved, np.zeros(coefs.shape))
 
 
 def _quantile(
@@ -172,7 +172,7 @@ def _quantile(
     moments: Floats,
 ) -> Solutions:
     coefs, measures = np.zeros((len(moments), rows.width)), np.zeros((len(moments), 8))
-    flats, proved = np.zeros_like(coefs), {}
+    flats, proved = np.zeros(coefs.shape), {}
     if groups:
         outputs = moments, coefs, measures, flats
         rows.run(small.quantile_fits, groups, n_jobs, _QUANTILE_LIMITS, quantile, *outputs)
