@@ -189,7 +189,7 @@ def _fit_plain_terms(
         fitted, inference, remarks = solved()
         notes.extend(remarks)
         if small and inference and by_ranks:
-            rows = prepared.rows(TRAIN)
+            refuse_too_large(rows := prepared.rows(TRAIN))
             inference = with_rank_intervals(inference, rows, small.fitted_on(rows), spec.run.seed)
         return fitted, np.zeros(recipe.intercept + recipe.width, bool), inference
     rows = on_device(prepared.rows(TRAIN), spec.run.device)
