@@ -15,7 +15,7 @@ from gradfit.losses.function import LossFunction
 from gradfit.penalty import Penalty
 from gradfit.rows.kernels import epoch as kernel
 from gradfit.rows.kernels.source import CODED, Source
-from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.arrays import Floats, Indices, aligned_zeros
 from gradfit.runtime.threads import map_tasks
 lazy from gradfit.rows.kernels import lazy_epoch
 
@@ -102,13 +102,6 @@ def _stretches(count: int, longest: int, widening: bool) -> Iterator[tuple[int, 
         yield start, (start := min(start + min(length, longest), count))
 
 
-def _aligned_zeros(height: int, length: int) -> Floats:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    memory = np.zeros(height * length + 8)
-    skip = -memory.ctypes.data // 8 % 8
-    return memory[skip : skip + height * length].reshape(height, length)
-
-
 def _shuffle_keys(n: int, run: int, random: np.random.Generator) -> Indices:
     """Return the keys for a random order of `n` rows, in runs of `run`."""
     keys = random.integers(2**62, size=1 + (ROUNDS if n > FEW else ROUNDS_FOR_FEW))
@@ -127,7 +120,7 @@ def run_tiled_epoch(
 ) -> EpochResult:
     n, width, form, chains = len(source.y), len(coef), np.append(-coef, 1), settings.chains
     padded = -(-width // 32) * 32
-    preconditioner = _aligned_zeros(1 if settings.preconditioner.ndim == 1 else width, padded)
+    preconditioner = aligned_zeros(1 if settings.preconditioner.ndim == 1 else width, padded)
     preconditioner[:, :width] = settings.preconditioner
 
     by_columns = source.row_step in (source.itemsize, CODED)
@@ -176,7 +169,7 @@ def run_tiled_epoch(
 
 
 def _initial_state(coef: Floats, settings: EpochSettings, padded: int) -> Floats:
-    state = _aligned_zeros(kernel.SUM + 1, padded)
+    state = aligned_zeros(kernel.SUM + 1, padded)
     for row, values in (
         (kernel.CHANGE, settings.initial_change),
         (kernel.VELOCITY, settings.velocity),
@@ -278,7 +271,7 @@ def _lazy_state(
     if settings.anchor is not None or decay.any() or moves.any() or penalty.positive.any():
         down = np.where(penalty.positive, np.finfo(float).max, drift + threshold)
         fields += [down, decay, np.log1p(decay), shift]
-    table = _aligned_zeros(len(coef) - ones + 1, len(fields))
+    table = aligned_zeros(len(coef) - ones + 1, len(fields))
     for column, values in zip(table.T, fields, strict=True):
         if values is not zero:
             column[:-1], column[-1] = values[ones:], ones * values[0]

@@ -1,5 +1,6 @@
-"""Names for the array types that pass between layers, and where an array lives."""
+"""Names for the array types that pass between layers, and where an array lies."""
 
+import math
 import sys
 from typing import Any
 
@@ -17,6 +18,12 @@ Flags = NDArray[np.bool_]
 # bytes, which is never touched, raises that limit. More would keep more memory from other programs.
 REUSED_BYTES = 8_000_000
 np.empty(REUSED_BYTES, np.uint8)
+
+
+def aligned_zeros(*shape: int) -> Floats:
+    """Return zeros that start on a cache line, so that no vector lies across two."""
+    memory = np.zeros((size := math.prod(shape)) + 8)
+    return memory[-memory.ctypes.data // 8 % 8 :][:size].reshape(shape)
 
 
 def is_on_gpu(values: object) -> bool:

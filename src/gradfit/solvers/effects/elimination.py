@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Floats, aligned_zeros
 from gradfit.runtime.compiled.simd import LANES
 from gradfit.runtime.threads import map_blocks
 from gradfit.solvers.effects.kernels import elimination as kernels
@@ -67,9 +67,3 @@ def eliminated(layout: Layout, X: Floats, of_rows: Floats, n_jobs: int | None) -
 
 def padded(count: int) -> int:
     return -(-count // LANES) * LANES
-
-
-def aligned_zeros(*shape: int) -> Floats:
-    """Return zeros that start on a cache line, so that no vector lies across two."""
-    memory = np.zeros((size := math.prod(shape)) + 8)
-    return memory[-memory.ctypes.data // 8 % 8 :][:size].reshape(shape)

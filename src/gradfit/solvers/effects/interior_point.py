@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Floats, aligned_zeros
 from gradfit.runtime.compiled.simd import LANES
 from gradfit.runtime.threads import map_blocks
-from gradfit.solvers.effects.elimination import aligned_zeros, padded
+from gradfit.solvers.effects.elimination import padded
 from gradfit.solvers.effects.kernels import interior_point as kernels
 from gradfit.solvers.effects.normal_equations import Coefs, NormalEquations, SortedDesign
 from gradfit.solvers.quantile.kernels import interior_point as formulas

@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradfit.runtime.arrays import Floats
+from gradfit.runtime.arrays import Floats, aligned_zeros
 from gradfit.runtime.compiled.simd import LANES
 from gradfit.runtime.threads import map_blocks, map_tasks
-from gradfit.solvers.effects.elimination import aligned_zeros, eliminated
+from gradfit.solvers.effects.elimination import eliminated
 from gradfit.solvers.effects.kernels import elimination, laplacian
 from gradfit.solvers.effects.kernels.laplacian import Factor, Stars
 from gradfit.solvers.effects.layout import Layout

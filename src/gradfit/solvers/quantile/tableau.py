@@ -8,7 +8,7 @@ import numpy as np
 
 from gradfit.penalty import Penalty
 from gradfit.rows import target_only
-from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.arrays import Floats, Indices, aligned_zeros
 from gradfit.runtime.compiled.tiles import STEP
 from gradfit.solvers.penalised_problem import PenalisedProblem
 from gradfit.solvers.quantile.certificate import Candidate
@@ -57,7 +57,8 @@ class Tableau:
         self._problem, self._quantile, self.has_failed = problem, quantile, False
         bare = target_only(problem.rows)
         targets = bare.materialise()
-        self._positions, self._n = targets.positions, (n := len(targets))
+        self._n = n = len(targets)
+        self._positions = targets.positions
         self._y = targets.y + (bare.y_centre - problem.rows.y_centre)
         self._weights = targets.weights / targets.weights.mean()
         self._scale = typical_size(self._y) or 1.0
@@ -67,10 +68,8 @@ class Tableau:
         state[UP], state[DOWN] = quantile * self._weights, (1 - quantile) * self._weights
         self._held = none = np.empty(0, np.int64)
         self._centres = self._lengths = np.empty(0)
-        self._columns, self._basis = (
-            _listed(np.empty((0, n)), np.arange(n)),
-            SimplexBasis(np.empty((0, 0)), none, none),
-        )
+        self._columns = _listed(np.empty((0, n)), np.arange(n))
+        self._basis = SimplexBasis(np.empty((0, 0)), none, none)
         self._rank = 0
         self._asked: Indices | None = None
 
@@ -170,6 +169,4 @@ def _listed(X: Floats, order: Indices) -> Columns:
 
 def _padded(height: int, length: int) -> Floats:
     """Return zeros whose rows have whole steps of vectors, and start on a cache line."""
-    length += -length % STEP + 8
-    memory = np.zeros(height * length + 8)
-    return memory[-memory.ctypes.data // 8 % 8 :][: height * length].reshape(height, length)
+    return aligned_zeros(height, length + -length % STEP + 8)
