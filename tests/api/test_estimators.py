@@ -192,3 +192,13 @@ def test_many_rows_are_predicted_in_slices(dtype):
     X[-1, 2] = np.nan
     with pytest.raises(DataError, match="row 500002, column 2"):
         model.predict(X)
+
+
+@pytest.mark.parametrize(("n_jobs", "others"), [(1, 0), (2, 1)])
+def test_predictions_keep_to_n_jobs(n_jobs, others, monkeypatch):
+    X, y = synthetic(500_003, 3)
+    model, offers = LinearRegression(n_jobs=n_jobs).fit(X[:100], y[:100]), []
+    monkeypatch.setattr("gradfit.runtime.threads.usable_cores", lambda: 8)
+    monkeypatch.setattr("gradfit.runtime.threads._Pool.post", lambda _, one: offers.append(one))
+    model.predict(X)
+    assert len(offers) == others

@@ -6,6 +6,7 @@ import json
 import pickle
 import warnings
 import weakref
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from scipy import stats
 import gradfit
 from gradfit.api.small_designs import SmallDesign
 from gradfit.cli import actions
+from gradfit.design.grouping import Batch
 from gradfit.design.prepare import prepare
 from gradfit.inference.distributions import t_tails
 
@@ -253,3 +255,14 @@ def test_many_p_values_at_once():
     df = np.tile([1, 7, 36, 100_000], 9)
     expected = 2 * stats.t.sf(abs(statistics), df)
     assert_allclose(t_tails(statistics, df), expected, rtol=1e-9, atol=1e-190)
+
+
+@pytest.mark.parametrize("count", [2, 12], ids=["alone", "pooled"])
+def test_a_row_that_a_group_loses_is_noticed(count, monkeypatch):
+    frame, of = panel(np.random.default_rng(0), count), Batch.of
+    fit = partial(gradfit.fit, frame, "y ~ x", by="group", where="z < 3")
+    assert fit().data.skipped == {"rows outside the condition z < 3": (frame.z >= 3).sum()}
+    others = np.delete(np.arange(len(frame)), frame.z.argmin())
+    monkeypatch.setattr(Batch, "of", lambda origin, rows: of(origin, rows.at(others)))
+    with pytest.raises(AssertionError, match="miscounted"):
+        fit()

@@ -9,7 +9,7 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -116,6 +116,13 @@ class _Outliner:
         )
 
 
+class _RowCounts(NamedTuple):
+    """What a group's own fit found."""
+
+    read: int
+    outside: int  # So many of those do not meet the condition of `where`.
+
+
 class _Progress:
     """The groups that have been fitted so far, or have failed, and their warnings by kind."""
 
@@ -124,13 +131,14 @@ class _Progress:
         self.results, self.errors = dict[int, Entry](), dict[int, GradfitError]()
         self.outlines = dict[int, Callable[[], Result]]()
         self.warned: dict[tuple[type[Warning], str], dict[int, str]] = {}
-        self.rows = dict[int, int]()  # Each group with a result has this many, in any role.
+        self.rows = dict[int, _RowCounts]()  # Each group with a result has them.
 
     def fit_table(self, k: int, table: Table) -> None:
         try:
             with caught_warnings() as caught:
                 result = self.results[k] = self._recorder.of_table(k, table)
-            self.rows[k] = result.data.rows_read
+            outside = result.data.skipped.get(outside_reason(self._recorder.choices.where), 0)
+            self.rows[k] = _RowCounts(result.data.rows_read, outside)
         except GradfitError as error:
             self.errors[k] = copy(error)  # Its traceback would hold on to the group's rows.
         self._note(caught, [k])
@@ -149,7 +157,7 @@ class _Progress:
                 self.fit_table(k, batch.table(k))
 
     def _fit_pool(self, pool: PooledDesign) -> None:
-        batch, numbers, recipe, design, edges, _ = pool
+        batch, numbers, recipe, design, edges, *_ = pool
         recorder, sizes = self._recorder, np.diff(edges).tolist()
         if not any(suits(recipe, size, recorder.spec) for size in set(sizes)):
             return
@@ -165,7 +173,7 @@ class _Progress:
         by_size: dict[int, list[int]] = {}
         for k, place, make in zip(groups, places, makers, strict=True):
             self.results[k] = make if recorder.keeps_rows else make()
-            self.rows[k] = batch.size(k)
+            self.rows[k] = _RowCounts(batch.size(k), pool.outside[place])
             by_size.setdefault(sizes[place], []).append(k)
         self.results[groups[0]] = first
         if recorder.keeps_rows and not first.scores:  # Scores would need each group's rows.
@@ -242,19 +250,18 @@ def fit_groups(request: Request, fit: Fitter) -> GroupedResult:
 
 
 def _skipped(
-    split: Split, results: dict[int, int], empty: set[int], where: str | None
+    split: Split, results: dict[int, _RowCounts], empty: set[int], where: str | None
 ) -> dict[str, int]:
-    """Count the rows that no result accounts for, except those that are dropped for no group.
-
-    Each group that has a result has its number of rows in `results`.
-    """
+    """Count the rows that no result accounts for, except those that are dropped for no group."""
     outside = outside_reason(where)
-    counted_outside = sum(n - split.sizes[k] for k, n in results.items())
+    counted_outside = sum(rows.outside for rows in results.values())
     skipped = {
         outside: split.n - sum(split.sizes) - split.ungrouped - counted_outside,
         ABSENT: sum(split.sizes[k] for k in empty),
         FAILED: sum(n for k, n in enumerate(split.sizes) if k not in results and k not in empty),
     }
+    in_results = sum(rows.read for rows in results.values())
+    assert in_results + split.ungrouped + sum(skipped.values()) == split.n, "Rows are miscounted."
     return {why: n for why, n in skipped.items() if n}
 
 

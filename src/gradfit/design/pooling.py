@@ -52,6 +52,7 @@ class PooledDesign(NamedTuple):
     edges: Indices  # A group's training rows run from one of these to the next.
     # Each group has a row. Where two are equal, so are the accounts, but for the rows fitted.
     traits: Indices
+    outside: list[int]  # Each group has this many rows that do not meet the condition of `where`.
 
 
 def pooled_designs(
@@ -149,7 +150,9 @@ def _with_same_levels(batch: Batch, groups: Indices, choices: Choices) -> Iterat
         edges = np.append(0, sizes[is_whole].cumsum())
         own = _rows_of(design, is_whole[owners])
         traits = _traits(recipe, usable, joined.owners())[is_whole]
-        yield PooledDesign(joined, groups[is_whole].tolist(), recipe, own, edges, traits)
+        is_outside = [] if (inside := usable.assigned.inside) is None else ~inside
+        outside = np.bincount(joined.owners()[is_outside], minlength=len(groups))[is_whole].tolist()
+        yield PooledDesign(joined, groups[is_whole].tolist(), recipe, own, edges, traits, outside)
     if not is_whole.all():
         others = groups[~is_whole]
         for places, (is_empty, *_) in _alike(lacks[~is_whole]):

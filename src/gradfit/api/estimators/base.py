@@ -214,7 +214,9 @@ class LinearModel(RegressorMixin, ArrayReader):
             predict = partial(copy.copy(self)._predict, rearrange=rearrange)
             return lazily(X, predict, predict(example_of(X)))
         X = self._checked_features(X, reset=False)
-        predictions = linear_predictions(X, self.coef_, self.intercept_, self._names, strict)
+        predictions = linear_predictions(
+            X, self.coef_, self.intercept_, self._names, strict, self.n_jobs
+        )
         return rearranged(predictions, self._levels if rearrange else [])
 
     def _scored(self, X: Any, y: Any, weights: Any) -> tuple[Floats, Floats, Floats | None]:

@@ -20,7 +20,12 @@ FEW_COLUMNS = 8
 
 
 def linear_predictions(
-    X: Any, coef: Floats, intercept: Floats, names: list[str] | None, strict: bool
+    X: Any,
+    coef: Floats,
+    intercept: Floats,
+    names: list[str] | None,
+    strict: bool,
+    n_jobs: int | None,
 ) -> Floats:
     """Return `X @ coef.T + intercept` in doubles. If `strict`, X must be finite."""
     if is_on_gpu(X):
@@ -32,7 +37,7 @@ def linear_predictions(
             predictions = X @ coef.T + intercept
             finite = math.isfinite(predictions.sum())
         else:
-            predictions, finite = _in_slices(X, coef.T, intercept)
+            predictions, finite = _in_slices(X, coef.T, intercept, n_jobs)
     if strict and is_sparse(X):
         if not np.isfinite(X.data).all():
             rows_for(X, np.zeros(X.shape[0]), names=names).refuse_non_finite()
@@ -42,8 +47,10 @@ def linear_predictions(
     return predictions
 
 
-def _in_slices(X: Floats, coef: Floats, intercept: Floats) -> tuple[Floats, bool]:
-    """Return the predictions, made on all cores, and whether they are all finite."""
+def _in_slices(
+    X: Floats, coef: Floats, intercept: Floats, n_jobs: int | None
+) -> tuple[Floats, bool]:
+    """Return the predictions, and whether they are all finite."""
     predictions = np.empty((len(X), *coef.shape[1:]))
     size = max(SLICE_VALUES // X.shape[1], 1)
 
@@ -57,7 +64,7 @@ def _in_slices(X: Floats, coef: Floats, intercept: Floats) -> tuple[Floats, bool
         return total
 
     with serial_blas():
-        return predictions, math.isfinite(sum(map_blocks(fill, len(X), X.shape[1], None)))
+        return predictions, math.isfinite(sum(map_blocks(fill, len(X), X.shape[1], n_jobs)))
 
 
 def scored_rows(predictions: Any, y: Any, weights: Any) -> tuple[Floats, Floats, Floats | None]:
