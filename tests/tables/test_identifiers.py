@@ -9,10 +9,10 @@ import pytest
 
 import gradfit
 from gradfit.tables import packed
-from gradfit.tables.identifiers import EXAMINED_CELLS
-from gradfit.tables.packed import PackedCells
+from gradfit.tables.identifiers import EXAMINED_CELLS, _sketch
+from gradfit.tables.packed import PackedCells, Spans
 from gradfit.tables.raw import FIRST_CELLS
-from gradfit.tables.sketches import HASHES, count_in, hashed, sketch_of
+from gradfit.tables.sketches import HASHES, Sketch, hashed
 
 ROWS = 24_000
 FORMS = ["frame", "objects", "csv", "parquet", "csv in blocks", "parquet in blocks"]
@@ -93,7 +93,7 @@ def random_texts(count):
 def test_packed_cells_are_arrows_strings():
     cells = [None if k % 7 == 0 else text for k, text in enumerate(random_texts(200))]
     chunks = pa.chunked_array([cells[:50], [], cells[50:]], pa.large_string())[3:]
-    found, wanted = PackedCells.of_arrow(chunks), [cell or "" for cell in cells[3:]]
+    found, wanted = PackedCells(*chunks.chunks), [cell or "" for cell in cells[3:]]
     assert list(pickle.loads(pickle.dumps(found))) == wanted
     assert list(found[5::9]) == wanted[5::9]
     assert list(found) == list(pickle.loads(pickle.dumps(found))) == wanted
@@ -101,18 +101,30 @@ def test_packed_cells_are_arrows_strings():
 
 def test_just_the_equal_cells_have_equal_hashes():
     texts = random_texts(3000)
-    pieces = texts[:10], texts[10:]
-    hashes = np.concatenate([PackedCells.of_texts(piece).hashes() for piece in pieces]).tolist()
-    assert len(set(hashes)) == len(set(texts)) == len(set(zip(texts, hashes, strict=True)))
+    whole = _sketch([Spans.of_texts(texts)], len(texts))
+    assert whole.distinct == len(set(texts))
+    # Each text ends a buffer here, and is a slice with a null beside it there.
+    alone = [Spans.of_texts([text]) for text in texts]
+    array = pa.array(["other", *(text or None for text in texts)], pa.large_string())
+    for pieces in alone, map(Spans.of_arrow, [array[1:12], array[12:]]):
+        assert _sketch(pieces, len(texts)).hashes.tolist() == whole.hashes.tolist()
+
+
+@pytest.mark.parametrize("pattern", ["{}", "ORD-{:08}", "{:07}@example.org", "{:<40}|", "é{:x}"])
+def test_regular_texts_are_counted_well(pattern):
+    texts = [pattern.format(k % 95_000) for k in range(100_000)]
+    assert _sketch([Spans.of_texts(texts)], len(texts)).distinct == pytest.approx(95_000, rel=0.04)
 
 
 @pytest.mark.parametrize("count", [0, 5, HASHES - 1, 20_000, 300_000])
 def test_merged_sketches_count_the_different_values(count):
     hashes = hashed(np.arange(count, dtype=np.uint64))
-    found = count_in(
-        sketch_of(sketch_of(hashes[: count // 2 + 3]), sketch_of(hashes[count // 3 :]))
+    start, stop, is_lone = count // 3, count // 2 + 3, np.ones(count, bool)
+    both = Sketch.of(hashes[:stop], is_lone[:stop]).merged(
+        Sketch.of(hashes[start:], is_lone[start:])
     )
-    assert found == pytest.approx(count, rel=0.04 * (count >= HASHES))
+    assert both.distinct == pytest.approx(count, rel=0.04 * (count >= HASHES))
+    assert both.is_lone.tolist() == np.isin(both.hashes, hashes[start:stop], invert=True).tolist()
 
 
 def test_numbers_with_a_word_at_regular_rows_are_no_identifier():

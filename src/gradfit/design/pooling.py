@@ -7,8 +7,6 @@ joins no pool.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
-from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +14,13 @@ from numpy.typing import NDArray
 
 from gradfit.design.account import TRAIN
 from gradfit.design.choices import Choices, names_of
-from gradfit.design.codes import are_whole, numbers_named_as_categories, role_of
+from gradfit.design.codes import numbers_named_as_categories
 from gradfit.design.conditions import meeting
 from gradfit.design.grouping import Batch, rows_by_code
 from gradfit.design.matrix import Design
 from gradfit.design.planning import Planned, plan_for
 from gradfit.design.prepare import prepare
-from gradfit.design.profiles import Profile
+from gradfit.design.profiles import Profile, profiles_by_group
 from gradfit.design.roles import Usable
 from gradfit.design.terms.recipe import Recipe
 from gradfit.design.terms.sources import Categories
@@ -99,30 +97,17 @@ def _fates(
     name: str, column: Column, owners: Indices, is_optional: bool, choices: Choices
 ) -> Indices:
     """Judge a column in each group. One that is kept with gaps would be filled by each in turn."""
-    rows, values = np.bincount(owners), column.values
-    gaps = np.bincount(owners, column.missing).astype(np.int64)
     if not is_optional:
-        return np.where(gaps > 0, IN_DOUBT, KEPT)
-    starts, distinct = np.cumsum(rows) - rows, np.zeros(len(rows), np.int64)
-    varies = np.fmin.reduceat(values, starts) < np.fmax.reduceat(values, starts)
-    role = role_of(name) if column.kind == "number" else None
-    if column.kind == "text" or role:
-        ordered = values[np.lexsort([values, owners])]
-        is_new = np.append(True, ordered[1:] != ordered[:-1])
-        is_new[starts] = True
-        distinct = np.add.reduceat(is_new & ~np.isnan(ordered), starts)
-    is_unsure = role == "counter" or (role and not are_whole(values[~column.missing]))
-    reasons = dict[str, int]()
+        return np.where(np.bincount(owners, column.missing) > 0, IN_DOUBT, KEPT)
+    (profiles, examples), reasons = profiles_by_group(name, column, owners), dict[str, int]()
 
-    @cache
-    def fate(rows: int, gaps: int, varies: bool, distinct: int) -> int:
-        if is_unsure and varies:
-            return IN_DOUBT
-        if reason := Profile(rows, gaps, None, varies, distinct).reason(choices.fills):
+    def fate(profile: Profile) -> int:
+        if reason := profile.reason(choices.fills):
             return reasons.setdefault(reason, LEFT_OUT + len(reasons))
-        return IN_DOUBT if gaps else KEPT
+        return IN_DOUBT if profile.missing else KEPT
 
-    return np.array(list(starmap(fate, np.column_stack([rows, gaps, varies, distinct]).tolist())))
+    fates = {k: fate(profile) for k, profile in profiles.items()}
+    return np.array([fates[k] for k in examples])
 
 
 def _with_same_levels(batch: Batch, groups: Indices, choices: Choices) -> Iterator[PooledDesign]:
@@ -150,8 +135,9 @@ def _with_same_levels(batch: Batch, groups: Indices, choices: Choices) -> Iterat
         edges = np.append(0, sizes[is_whole].cumsum())
         own = _rows_of(design, is_whole[owners])
         traits = _traits(recipe, usable, joined.owners())[is_whole]
-        is_outside = [] if (inside := usable.assigned.inside) is None else ~inside
-        outside = np.bincount(joined.owners()[is_outside], minlength=len(groups))[is_whole].tolist()
+        inside = usable.assigned.inside
+        strangers = owners[:0] if inside is None else joined.owners()[~inside]
+        outside = np.bincount(strangers, minlength=len(groups))[is_whole].tolist()
         yield PooledDesign(joined, groups[is_whole].tolist(), recipe, own, edges, traits, outside)
     if not is_whole.all():
         others = groups[~is_whole]

@@ -15,13 +15,13 @@ from gradfit.design.account import TRAIN
 from gradfit.design.codes import are_whole, role_of
 from gradfit.design.roles import Assigned
 from gradfit.errors import DataError
-from gradfit.runtime.arrays import Flags, Floats
+from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.frequencies import size_of
 from gradfit.tables.column import Column, levels_at
 from gradfit.tables.column_type import names_an_identifier
 from gradfit.tables.identifiers import Identifier
 from gradfit.tables.numbering import distinct_in
-from gradfit.tables.sketches import HASHES, Hashes, count_in, hashed
+from gradfit.tables.sketches import Sketch, hashed
 
 # A column that is mostly missing is filled if it has this many values. Fewer give a wild slope.
 FEW_VALUES = 20
@@ -41,26 +41,18 @@ class Profile(NamedTuple):
     first: float | str | None  # This is the first value that is there, if any is.
     varies: bool
     distinct: int = 0  # Different values are counted only if they could be identifiers.
-    hashes: Hashes | None = None  # These take the place of that count in a sketch.
-    # Each different value, or each hash of a sketch, is flagged here if just one row has it.
-    is_lone: Flags | None = None
+    lone: int = 0  # So many different texts have just one row.
+    sketch: Sketch | None = None  # It takes the place of both those counts, and can be merged.
     ends: tuple[float, float] | None = None  # A possible counter has its least and greatest value.
 
     def merged(self, other: Profile) -> Profile:
         firsts = [first for first in (self.first, other.first) if first is not None]
-        hashes = is_lone = None
-        if self.hashes is not None and other.hashes is not None:
-            both = np.concatenate([self.hashes, other.hashes])
-            hashes, places, counts = (
-                found[:HASHES] for found in np.unique(both, return_index=True, return_counts=True)
-            )
-            if self.is_lone is not None and other.is_lone is not None:
-                is_lone = np.concatenate([self.is_lone, other.is_lone])[places] & (counts == 1)
+        sketch = self.sketch.merged(other.sketch) if self.sketch and other.sketch else None
         rows, missing = self.rows + other.rows, self.missing + other.missing
         varies = self.varies or other.varies or len(set(firsts)) > 1
         found = [end for ends in (self.ends, other.ends) for end in ends or ()]
         first, ends = firsts[0] if firsts else None, (min(found), max(found)) if found else None
-        return Profile(rows, missing, first, varies, 0, hashes, is_lone, ends)
+        return Profile(rows, missing, first, varies, sketch=sketch, ends=ends)
 
     def reason(self, fills: bool = False) -> str | None:
         """Say why to leave the column out, if there is a reason."""
@@ -73,10 +65,12 @@ class Profile(NamedTuple):
             )
         if not (self.varies or (fills and self.missing)):
             return "it is constant"
-        if not distinct and self.hashes is None:
+        lone_share = self.lone / max(distinct, 1)
+        if sketch := self.sketch:
+            distinct, about = min(sketch.distinct, present), "" if sketch.is_exact else "about "
+            lone_share = sketch.is_lone.sum() / max(len(sketch.hashes), 1)
+        elif not distinct:
             return None
-        if self.hashes is not None and (distinct := len(self.hashes)) == HASHES:
-            distinct, about = min(count_in(self.hashes), present), "about "
         values = f"{about}{distinct:,} different values"
         if self.ends is not None:
             least, most = self.ends
@@ -84,7 +78,7 @@ class Profile(NamedTuple):
             return f"it numbers the rows, from {least:,.0f} to {most:,.0f}" if runs else None
         if distinct > 2 and distinct > (0.5 if present > 100 else 0.8) * present:
             return f"it is an identifier, with {values} in {present:,} rows"
-        if distinct > MANY_TEXTS and self.is_lone is not None and self.is_lone.mean() > LONE_SHARE:
+        if distinct > MANY_TEXTS and lone_share > LONE_SHARE:
             return f"it is free text, with {values} that mostly come only once"
         return None
 
@@ -120,9 +114,34 @@ def merged_profiles(earlier: Profiles, later: Profiles) -> Profiles:
 def reasons_for(identifiers: Mapping[str, Identifier]) -> dict[str, str]:
     """Say why to leave out the columns that a table has recognised by itself."""
     return {
-        name: str(Profile(one.rows, 0, None, True, hashes=one.sketch).reason())
+        name: str(Profile(one.rows, 0, None, True, sketch=one.sketch).reason())
         for name, one in identifiers.items()
     }
+
+
+def profiles_by_group(
+    name: str, column: Column, owners: Indices
+) -> tuple[dict[int, Profile], list[int]]:
+    """Profile some groups, and say for each group which of those has its gaps and its `reason`.
+
+    `owners` has each row's group, in ascending order.
+    """
+    rows, values = np.bincount(owners), column.values
+    starts, role = np.cumsum(rows) - rows, role_of(name) if column.kind == "number" else None
+    varies = np.fmin.reduceat(values, starts) < np.fmax.reduceat(values, starts)
+    traits = [rows, np.bincount(owners, column.missing), varies]
+    if role == "counter" or (role and not are_whole(values[~column.missing])):
+        traits.append(varies * np.arange(len(rows)))  # No two groups that vary are alike.
+    elif role or column.kind == "text":
+        ordered = values[np.lexsort([values, owners])]
+        is_new = np.append(True, ordered[1:] != ordered[:-1])
+        is_new[starts] = True
+        traits.append(np.add.reduceat(is_new & ~np.isnan(ordered), starts))
+    firsts = dict[tuple[float, ...], int]()
+    keys = zip(*(trait.tolist() for trait in traits), strict=True)
+    examples = [firsts.setdefault(key, k) for k, key in enumerate(keys)]
+    own = {k: column[starts[k] : starts[k] + rows[k]].compacted() for k in firsts.values()}
+    return {k: _profile(name, one, None, False, False) for k, one in own.items()}, examples
 
 
 def _profile(
@@ -156,10 +175,9 @@ def _profile(
             profile = profile._replace(ends=(float(values.min()), float(values.max())))
         distinct = distinct_in(values)
     if not as_sketch:
-        return profile._replace(distinct=len(distinct), is_lone=is_lone)
+        lone = 0 if is_lone is None else int(np.count_nonzero(is_lone))
+        return profile._replace(distinct=len(distinct), lone=lone)
     if column.kind == "text":  # A level's code differs from block to block, and its text does not.
         texts = levels_at(column.levels, distinct.astype(np.int64))
         distinct = np.array([zlib.crc32(text.encode(errors="replace")) for text in texts], float)
-    bits = hashed((distinct + 0.0).view(np.uint64))
-    least = np.unique(bits, return_index=True)[1][:HASHES]
-    return profile._replace(hashes=bits[least], is_lone=None if is_lone is None else is_lone[least])
+    return profile._replace(sketch=Sketch.of(hashed((distinct + 0.0).view(np.uint64)), is_lone))

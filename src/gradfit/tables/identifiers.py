@@ -5,6 +5,7 @@ left unread if nearly all of them differ. Any other is read in full, and judged 
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -12,22 +13,25 @@ import numpy as np
 from gradfit.tables.block import Block
 from gradfit.tables.column import Column
 from gradfit.tables.column_type import examine, names_an_identifier
-from gradfit.tables.packed import PackedCells
+from gradfit.tables.packed import PackedCells, Spans
 from gradfit.tables.part import Part
 from gradfit.tables.raw import Coded, Raw, seem_distinct
 from gradfit.tables.reading import Reading
-from gradfit.tables.sketches import HASHES, Hashes, count_in, sketch_of
+from gradfit.tables.sketches import HASHES, Sketch
+lazy from gradfit.tables.kernels import strings
 
 # Different cells must be this share of the rows. So far above a half, no tidying of the cells and
 # no holdout would change the verdict.
 DISTINCT_SHARE = 0.9
+# About this many hashes are kept if all the cells differ. Even `DISTINCT_SHARE` fills a sketch.
+KEPT_HASHES = HASHES * 5 // 4
 # This many cells, from all over a part, must show that it is not numbers or dates.
 EXAMINED_CELLS = 128
 
 
 class Identifier(NamedTuple):
     rows: int
-    sketch: Hashes
+    sketch: Sketch
 
 
 def suspects_in(names: Iterable[str], reading: Reading, part: Part) -> list[str]:
@@ -40,29 +44,36 @@ def suspects_in(names: Iterable[str], reading: Reading, part: Part) -> list[str]
     ]
 
 
-def sketches_in(names: Iterable[str], reading: Reading, part: Part) -> dict[str, Hashes]:
+def sketches_in(names: Iterable[str], reading: Reading, part: Part) -> dict[str, Sketch]:
     """Cells that may not be text count for nothing."""
     sketches = {}
     for name in names:
         if isinstance(raw := _cells(part, name), Column) or not _is_text(name, raw, reading, part):
-            sketches[name] = np.empty(0, np.uint64)
+            sketches[name] = _sketch([], part.n)
+        elif isinstance(raw, PackedCells):
+            sketches[name] = _sketch(map(Spans.of_arrow, raw.chunks), part.n)
         else:
-            texts = raw if isinstance(raw, PackedCells) else PackedCells.of_texts(list(raw))
-            sketches[name] = sketch_of(texts.hashes())
+            sketches[name] = _sketch([Spans.of_texts(list(raw))], part.n)
     return sketches
 
 
-def merged_sketches(parts: Sequence[Mapping[str, Hashes]]) -> dict[str, Hashes]:
-    return {
-        name: sketch_of(*(part[name] for part in parts)) for first in parts[:1] for name in first
-    }
+def _sketch(pieces: Iterable[Spans], rows: int) -> Sketch:
+    """Keep only the smallest hashes, which are enough to fill the sketch of an identifier."""
+    bound = np.uint64(min(2**64 * KEPT_HASHES // max(rows, 1), 2**64 - 1))
+    hashes, count = np.empty(rows, np.uint64), 0
+    for spans in pieces:
+        count += strings.small_hashes(*spans, bound, hashes[count:])
+    return Sketch.of(hashes[:count])
 
 
-def identifiers_among(sketches: Mapping[str, Hashes], rows: int) -> dict[str, Identifier]:
+def identifiers_among(parts: Sequence[Mapping[str, Sketch]], rows: int) -> dict[str, Identifier]:
+    """Judge the columns by their sketches in each part of a table."""
+    names = parts[0] if parts else ()
+    sketches = {name: reduce(Sketch.merged, (part[name] for part in parts)) for name in names}
     return {
         name: Identifier(rows, sketch)
         for name, sketch in sketches.items()
-        if len(sketch) == HASHES and count_in(sketch) >= DISTINCT_SHARE * rows
+        if not sketch.is_exact and sketch.distinct >= DISTINCT_SHARE * rows
     }
 
 
@@ -71,7 +82,7 @@ def identifiers_in(block: Block, names: Iterable[str]) -> dict[str, Identifier]:
     if block.n < HASHES or not (suspects := suspects_in(names, block.reading, block.parts[0])):
         return {}
     sketches = [sketches_in(suspects, block.reading, part) for part in block.parts]
-    return identifiers_among(merged_sketches(sketches), block.n)
+    return identifiers_among(sketches, block.n)
 
 
 def _cells(part: Part, name: str) -> Raw:

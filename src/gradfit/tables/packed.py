@@ -5,7 +5,7 @@ They are often an identifier, and making a Python string of each would take long
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +13,8 @@ lazy import pyarrow as pa
 
 from gradfit.runtime.arrays import Indices
 from gradfit.tables.raw import Coded
-from gradfit.tables.sketches import Hashes, hashed
 
-# A hash takes in this many bytes from the start of a cell, and its last eight.
-HASHED_BYTES = 64
-# This many cells are hashed at a time, which keeps them in the processor's cache.
-HASHED_CELLS = 16_384
-# These keep the first few bytes of a word, from none to all eight.
-_MASKS = np.array([256**k - 1 for k in range(9)], np.uint64)
+_ALL_VALID = np.frombuffer(b"", np.uint8)
 
 
 def encoded(strings: pa.Array | pa.ChunkedArray) -> Coded:
@@ -31,39 +25,42 @@ def encoded(strings: pa.Array | pa.ChunkedArray) -> Coded:
     return Coded([text or "" for text in coded.dictionary.to_pylist()], codes)
 
 
-class PackedCells(Coded):
-    """Row i has the UTF-8 text `data[offsets[i] : offsets[i + 1]]`."""
+class Spans(NamedTuple):
+    """Strings as the kernels read them. A row's UTF-8 runs from one offset to the next."""
 
-    data: bytes
     offsets: Indices
-
-    def __init__(self, data: bytes, offsets: Indices) -> None:
-        vars(self).update(data=data, offsets=offsets)
-
-    @classmethod
-    def of_arrow(cls, strings: pa.Array | pa.ChunkedArray) -> PackedCells:
-        """Copy Arrow's large strings."""
-        strings = strings.fill_null("") if strings.null_count else strings
-        pieces = []
-        for chunk in filter(len, getattr(strings, "chunks", [strings])):
-            _, ends, data = chunk.buffers()
-            offsets = np.frombuffer(ends, np.int64, len(chunk) + 1, 8 * chunk.offset)
-            text = data[offsets[0] : offsets[-1]].to_pybytes() if data else b""
-            pieces.append(cls(text, offsets - offsets[0]))
-        return cls.joined(pieces)
+    words: Indices  # Word i has the eight bytes from byte i on.
+    # This is empty, or has a bit for each row from `first_bit` on. Zero marks an empty string.
+    valid: NDArray[np.uint8] = _ALL_VALID
+    first_bit: int = 0
 
     @classmethod
-    def of_texts(cls, texts: Sequence[str]) -> PackedCells:
+    def of_arrow(cls, array: pa.LargeStringArray) -> Spans:
+        """View Arrow's own buffers."""
+        (valid, ends, data), first = array.buffers(), array.offset
+        offsets = np.frombuffer(memoryview(ends).toreadonly(), np.int64, len(array) + 1, 8 * first)
+        bits = memoryview(valid if array.null_count else b"").toreadonly()
+        return cls(offsets, _words(memoryview(data or b"")), np.frombuffer(bits, np.uint8), first)
+
+    @classmethod
+    def of_texts(cls, texts: Sequence[str]) -> Spans:
         cells = [text.encode(errors="replace") for text in texts]
-        return cls(b"".join(cells), np.cumsum([0, *map(len, cells)], dtype=np.int64))
+        offsets = np.cumsum([0, *map(len, cells)], dtype=np.int64)
+        offsets.setflags(write=False)
+        return cls(offsets, _words(memoryview(b"".join(cells))))
 
-    @classmethod
-    def joined(cls, pieces: Sequence[PackedCells]) -> PackedCells:
-        if len(pieces) == 1:
-            return pieces[0]
-        starts = np.cumsum([0, *(len(piece.data) for piece in pieces)])
-        ends = (piece.offsets[1:] + start for piece, start in zip(pieces, starts, strict=False))
-        return cls(b"".join(piece.data for piece in pieces), np.concatenate([[0], *ends]))
+
+def _words(data: memoryview) -> Indices:
+    """The view is read-only and has at least two words, so that it always has the same type."""
+    padded = data.toreadonly() if len(data) > 8 else bytes(data).ljust(9)
+    return np.ndarray(len(padded) - 7, np.int64, np.frombuffer(padded, np.uint8), strides=(1,))
+
+
+class PackedCells(Coded):
+    chunks: list[pa.LargeStringArray]
+
+    def __init__(self, *chunks: pa.LargeStringArray) -> None:
+        vars(self)["chunks"] = list(filter(len, chunks))
 
     @property
     def texts(self) -> list[str]:
@@ -75,41 +72,24 @@ class PackedCells(Coded):
 
     @cached_property
     def _coded(self) -> Coded:
-        buffers = pa.py_buffer(self.offsets), pa.py_buffer(self.data)
-        return encoded(pa.LargeStringArray.from_buffers(len(self), *buffers))
+        return encoded(self._strings)
+
+    @cached_property
+    def _strings(self) -> pa.ChunkedArray:
+        return pa.chunked_array(self.chunks, pa.large_string())
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A block that is kept for later passes is not to be numbered again in each."""
         if "_coded" in vars(self):
             return Coded, (self.texts, self.codes)
-        return PackedCells, (self.data, self.offsets)
+        return PackedCells, (pa.concat_arrays(self.chunks),)  # A slice would take its whole buffer.
 
     def __len__(self) -> int:
-        return len(self.offsets) - 1
+        return len(self._strings)
 
     def __getitem__(self, rows: slice) -> Coded:
-        spans = zip(self.offsets[:-1][rows].tolist(), self.offsets[1:][rows].tolist(), strict=True)
-        return Coded.of([self.data[start:stop].decode() for start, stop in spans])
+        return Coded.of([self._strings[row].as_py() or "" for row in range(len(self))[rows]])
 
-    def may_hold(self, sign: str) -> bool:
-        return sign.encode() in self.data
-
-    def hashes(self) -> Hashes:
-        """Hash each cell. Equal cells get equal hashes, on any machine."""
-        padded = self.data + bytes(8)
-        words = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
-        starts = range(0, len(self), HASHED_CELLS)
-        pieces = (_hashes(words, self.offsets[k : k + HASHED_CELLS + 1]) for k in starts)
-        return np.concatenate([np.empty(0, np.uint64), *pieces])
-
-
-def _hashes(words: Hashes, offsets: Indices) -> Hashes:
-    """`words[i]` has the eight bytes from byte i on."""
-    starts, lengths = offsets[:-1], np.diff(offsets)
-    shortest = np.minimum(lengths, 8)
-    bits = hashed(words[offsets[1:] - shortest] & _MASKS[shortest]) + lengths.view(np.uint64)
-    for at in range(0, min(lengths.max() - 8, HASHED_BYTES), 8):
-        is_long = lengths > at + 8
-        rows = slice(None) if is_long.all() else is_long
-        bits[rows] = hashed(bits[rows] ^ words[starts[rows] + at])
-    return bits
+    def signs_among(self, signs: str) -> set[str]:
+        data = b"".join(chunk.buffers()[2] or b"" for chunk in self.chunks)
+        return {sign for sign in signs if sign.encode() in data}

@@ -47,9 +47,9 @@ class Coded:
         """The number of rows that have each text."""
         return np.bincount(self.codes, minlength=len(self.texts))
 
-    def may_hold(self, sign: str) -> bool:
-        """Tell whether some cell has this character."""
-        return sign in "".join(self.texts)
+    def signs_among(self, signs: str) -> set[str]:
+        """Return those of some characters that a cell has."""
+        return set(filter("".join(self.texts).__contains__, signs))
 
     def __len__(self) -> int:
         return len(self.codes)

@@ -15,14 +15,13 @@ from gradfit.tables.column import Column
 from gradfit.tables.column_type import ColumnType, TypeEvidence, examine, reconcile
 from gradfit.tables.identifiers import (
     identifiers_among,
-    merged_sketches,
     sketches_in,
     suspects_in,
 )
 from gradfit.tables.part import Hints, Part, Proofs
 from gradfit.tables.raw import Raw, as_cells
 from gradfit.tables.reading import Reading
-from gradfit.tables.sketches import Hashes
+from gradfit.tables.sketches import Sketch
 
 
 class _Report(NamedTuple):
@@ -37,7 +36,7 @@ class _Report(NamedTuple):
     skipped: Counter[str]
     mended: Counter[str]
     hints: Hints
-    sketches: dict[str, Hashes]
+    sketches: dict[str, Sketch]
 
 
 def settle(source: BlockSource, wanted: Wanted) -> Typed:
@@ -55,15 +54,17 @@ def _settled(source: BlockSource, wanted: Wanted) -> Typed:
     """The optional columns are only sketched. Any that is no identifier is then read after all."""
     header, given = source.header, wanted
 
-    def outcome(parts: Store, reports: list[_Report], sizes: list[int]) -> Typed:
-        sketches = merged_sketches([report.sketches for report in reports])
+    def outcome(
+        parts: Store, reports: list[_Report], types: dict[str, ColumnType], sizes: list[int]
+    ) -> Typed:
+        sketches = [report.sketches for report in reports]
         if len(found := identifiers_among(sketches, sum(sizes))) < len(wanted.optional):
             return _settled(source, given._replace(optional=list(found)))
-        return Typed(_typed(header, parts, reports, _types(header, reports, wanted)), sizes, found)
+        return Typed(_typed(header, parts, reports, types), sizes, found)
 
     store, sizes = source.parts(wanted.without(wanted.optional))
     if sizes is not None and (reports := _unless_parsed(source, wanted, store)) is not None:
-        return outcome(store, reports, sizes)
+        return outcome(store, reports, _types(header, reports, wanted), sizes)
     store, disputed = source.parts(wanted)[0] if wanted.optional else store, frozenset[str]()
     while True:
         kept, reports = store.kept(partial(_examined, wanted, disputed, header.reading))
@@ -80,7 +81,7 @@ def _settled(source: BlockSource, wanted: Wanted) -> Typed:
         doubts = {name for name in types if _is_disputed(_evidence(reports, name))}
         doubts = doubts - lost if header.parts[0].delimiter else set()
         if not lost and doubts <= disputed:
-            return outcome(kept, reports, [report.n for report in reports])
+            return outcome(kept, reports, types, [report.n for report in reports])
         wanted, disputed = wanted._replace(levels=wanted.levels | lost), disputed | doubts
         again = wanted._replace(as_written=wanted.as_written | disputed)
         store = source.parts(again)[0].follow(kept)

@@ -3,8 +3,12 @@
 The count is exact if there are few, and otherwise good to 1% (Bar-Yossef and others 2002).
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
+
+from gradfit.runtime.arrays import Flags
 
 type Hashes = NDArray[np.uint64]
 
@@ -20,14 +24,27 @@ def hashed(bits: Hashes) -> Hashes:
     return bits
 
 
-def sketch_of(*hashes: Hashes) -> Hashes:
-    """Return the smallest of some hashes, each once. This also merges sketches."""
-    ascending = np.sort(np.concatenate(hashes))
-    return ascending[np.r_[True, ascending[1:] != ascending[:-1]][: len(ascending)]][:HASHES].copy()
+class Sketch(NamedTuple):
+    hashes: Hashes  # These are the smallest, in ascending order and each once.
+    is_lone: Flags  # A hash is flagged if it is known that just one row has it.
 
+    @classmethod
+    def of(cls, hashes: Hashes, is_lone: Flags | None = None) -> Sketch:
+        ascending, places, counts = np.unique(hashes, return_index=True, return_counts=True)
+        is_lone = np.zeros(len(places), bool) if is_lone is None else is_lone[places]
+        return cls(ascending[:HASHES].copy(), is_lone[:HASHES] & (counts[:HASHES] == 1))
 
-def count_in(sketch: Hashes) -> int:
-    """Return the number of different values, to two digits if the sketch is full."""
-    if len(sketch) < HASHES:
-        return len(sketch)
-    return int(float(f"{(HASHES - 1) * 2.0**64 / float(sketch[-1]):.2g}"))
+    def merged(self, other: Sketch) -> Sketch:
+        hashes = np.concatenate([self.hashes, other.hashes])
+        return Sketch.of(hashes, np.concatenate([self.is_lone, other.is_lone]))
+
+    @property
+    def is_exact(self) -> bool:
+        return len(self.hashes) < HASHES
+
+    @property
+    def distinct(self) -> int:
+        """The number of different values, which has two digits unless it is exact."""
+        if self.is_exact:
+            return len(self.hashes)
+        return int(float(f"{(HASHES - 1) * 2.0**64 / float(self.hashes[-1]):.2g}"))

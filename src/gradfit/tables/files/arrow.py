@@ -17,7 +17,7 @@ lazy from pyarrow import compute, csv
 from gradfit.runtime.arrays import Codes, Floats
 from gradfit.runtime.threads import map_tasks
 from gradfit.tables.column import DAYS, EXACT, Column, Kind
-from gradfit.tables.packed import PackedCells, encoded
+from gradfit.tables.packed import PackedCells, Spans, encoded
 from gradfit.tables.raw import FIRST_CELLS, FIRST_DISTINCT, Coded, Raw, category_of, levels_of
 lazy from gradfit.tables.kernels import strings
 
@@ -25,8 +25,6 @@ type Array = pa.Array | pa.ChunkedArray
 
 # From this many rows, a compiled loop numbers a frame's strings, in a quarter of Arrow's time.
 MANY_STRINGS = 10_000
-# It copies their bytes, so longer strings than this on average are left to Arrow.
-MEAN_BYTES = 64
 
 _TICKS_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
@@ -144,15 +142,21 @@ def _coded(array: Array) -> Coded:
         strings = array.cast(pa.large_string())
     except pa.ArrowException:  # Lists, and bytes that are not text, cannot be cast.
         return Coded.of(["" if cell is None else str(cell) for cell in array.to_pylist()])
-    if len(array) >= FIRST_CELLS and len(strings[:FIRST_CELLS].unique()) > FIRST_DISTINCT:
-        return PackedCells.of_arrow(strings)
+    if _seem_distinct(strings):
+        return PackedCells(*getattr(strings, "chunks", [strings]))
     return encoded(strings)
+
+
+def _seem_distinct(array: Array) -> bool:
+    return len(array) >= FIRST_CELLS and len(array[:FIRST_CELLS].unique()) > FIRST_DISTINCT
 
 
 def frame_strings(array: pa.ChunkedArray) -> Coded:
     """Convert a frame's column of text. This does not load Numba, if nothing else has."""
     is_worth_it = len(array) >= MANY_STRINGS and "numba" in sys.modules
     if is_worth_it and types.is_large_string(array.type) and sys.byteorder == "little":
+        if array.num_chunks > 1 and _seem_distinct(array):  # The chunks are not worth joining.
+            return PackedCells(*array.chunks)
         whole = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
         if (coded := _few_strings(whole)) is not None:
             return coded
@@ -172,19 +176,13 @@ def object_strings(values: NDArray[np.object_]) -> Raw | None:
 
 def _few_strings(array: pa.LargeStringArray) -> Coded | None:
     """Number the strings, unless too many of them differ."""
-    (valid, ends, data), n, first = array.buffers(), len(array), array.offset
-    offsets = np.frombuffer(memoryview(ends).toreadonly(), np.int64, n + 1, 8 * first)
-    if data is None or offsets.item(n) > MEAN_BYTES * n:
-        return None
-    text = b"".join([data.slice(0, offsets.item(n)), bytes(8)])  # The last word needs this room.
-    words = np.ndarray(len(text) - 7, np.int64, text, strides=(1,))
-    bits = np.frombuffer(valid.to_pybytes() if array.null_count else b"", np.uint8)
-    slots, codes = np.full(1 << strings.SLOT_BITS, -1, np.int32), np.empty(n, np.int32)
+    slots, codes = np.full(1 << strings.SLOT_BITS, -1, np.int32), np.empty(len(array), np.int32)
     found = np.empty((len(slots) // 2, strings.FIELDS), np.int64)
-    if (count := strings.number_strings(offsets, words, bits, first, slots, found, codes)) < 0:
+    if (count := strings.number_strings(*Spans.of_arrow(array), slots, found, codes)) < 0:
         return None
     spans = found[:count, strings.START : strings.LENGTH + 1].tolist()
-    coded = Coded([text[start : start + length].decode() for start, length in spans], codes)
+    data = memoryview(array.buffers()[2] or b"")
+    coded = Coded([str(data[start : start + length], "utf-8") for start, length in spans], codes)
     vars(coded)["counts"] = found[:count, strings.ROWS].copy()
     return coded
 

@@ -116,7 +116,7 @@ def _joined_chunks(text: Text) -> tuple[Part, list[Hints]]:
         if not field.has_cells:
             return pieces[0]
         if len(packed := [x for x in pieces if isinstance(x, PackedCells)]) == len(pieces):
-            return PackedCells.joined(packed)
+            return PackedCells(*(chunk for piece in packed for chunk in piece.chunks))
         return as_written(k) if used[k] in lost else joined_cells(pieces)
 
     def place(row: int) -> str:

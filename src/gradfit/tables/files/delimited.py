@@ -33,6 +33,7 @@ HEAD_BYTES = 1 << 20
 # These are in order of preference, since a comma may be a decimal mark and a space part of a name.
 DELIMITERS = ("\t", ";", "|", ",", " ", "  ")
 # This matches enough lines for `FIRST_ROWS` rows, even if their cells have a few line breaks.
+_STRAY_SIGNS = '\n\r"#'
 _FIRST_LINES = re.compile(rf"(?:[^\n]*+\n){{{2 * FIRST_ROWS}}}")
 # Arrow matches missing values to the letter.
 USUAL_NULLS = {form for text in MISSING for form in (text, text.upper())} | {"NaN", "Null", "None"}
@@ -98,17 +99,20 @@ class Layout(NamedTuple):
         marked = with_nulls_marked(data, self.delimiter) if self.quotes_text else data
         as_numbers = self._as_numbers(as_text)
         columns = read_csv(marked, self.delimiter, self.decimal or ".", as_numbers, self.nulls)
-        if columns is None or not length(columns[0]) or _has_strays(columns, self.header):
+        if columns is None or not length(columns[0]):
+            return None
+        sought = _STRAY_SIGNS + QUOTED_MARK * (marked is not data)
+        signs = [one.signs_among(sought) if isinstance(one, Coded) else set() for one in columns]
+        if _has_strays(columns, signs, self.header):
             return None
 
-        def finished(column: Column | Coded, is_numeric: bool) -> Raw:
+        def finished(column: Column | Coded, own: set[str], is_numeric: bool) -> Raw:
             if isinstance(column, Column):
                 return replace(column, locale_format=self.decimal)
-            is_marked = marked is not data and column.may_hold(QUOTED_MARK)
-            cells = Coded(unmarked(column.texts), column.codes) if is_marked else column
+            cells = Coded(unmarked(column.texts), column.codes) if QUOTED_MARK in own else column
             return _as_whole_numbers(cells) if is_numeric else cells
 
-        return list(map(finished, columns, self.numeric, strict=True))
+        return list(map(finished, columns, signs, self.numeric, strict=True))
 
     def as_read(self, j: int, cells: Coded, as_text: Iterable[str]) -> Raw:
         """Return the cells of a field as `read` would give them, if they keep to this layout."""
@@ -173,18 +177,21 @@ def _as_whole_numbers(cells: Coded) -> Raw:
     return Column("number", np.array([text or "nan" for text in cells.texts], float)[cells.codes])
 
 
-def _has_strays(columns: Sequence[Column | Coded], header: Header) -> bool:
-    """Return whether a row is empty, a comment or the header again, or has misread quotes."""
-    coded = [column for column in columns if isinstance(column, Coded)]
-    if any(column.may_hold(sign) for column in coded for sign in "\n\r"):
+def _has_strays(columns: Sequence[Column | Coded], signs: list[set[str]], header: Header) -> bool:
+    """Return whether a row is empty, a comment or the header again, or has misread quotes.
+
+    `signs` has those of the `_STRAY_SIGNS` that each column holds.
+    """
+    if any(own & {"\n", "\r"} for own in signs):
         return True
-    quoting = (column.texts for column in coded if column.may_hold('"'))
+    coded = {j: column for j, column in enumerate(columns) if isinstance(column, Coded)}
+    quoting = (column.texts for j, column in coded.items() if '"' in signs[j])
     if any(re.search('\0 +"', "\0".join(["", *texts])) for texts in quoting):
         return True
     last_name = [str(cell) for cell in header.cells[-1:] if len(coded) == len(columns)]
-    if any(name in map(str.lstrip, coded[-1].texts) for name in last_name):
+    if any(name in map(str.lstrip, coded[len(coded) - 1].texts) for name in last_name):
         return True
-    firsts = first.texts if isinstance(first := columns[0], Coded) and first.may_hold("#") else ()
+    firsts = coded[0].texts if "#" in signs[0] else ()
     if header.has_comments and any(starts_comment([text], header.shaper) for text in firsts):
         return True
     is_empty = np.ones(length(columns[0]), bool)
