@@ -75,8 +75,8 @@ def seemingly_complete(block: Block, planned: Planned, choices: Choices) -> froz
 
 
 def _unsearched(columns: dict[str, Column]) -> dict[str, Floats]:
-    """Leave out those that came as integers, and so are known to be complete."""
-    return {name: column.values for name, column in columns.items() if "gaps" not in vars(column)}
+    """Leave out those whose gaps are known, as integers are known to have none."""
+    return {name: column.values for name, column in columns.items() if column.known_gaps is None}
 
 
 def _plain_numbers(block: Block, names: Iterable[str]) -> dict[str, Column]:

@@ -115,7 +115,8 @@ def _with_same_levels(batch: Batch, groups: Indices, choices: Choices) -> Iterat
         return
     joined = batch.joined(groups.tolist())
     try:
-        prepared = prepare(table := joined.table(), choices)
+        planned = plan_for((table := joined.table()).header, choices)
+        prepared = prepare(table, choices, planned=planned)
     except DataError:  # A bad value need not slow the groups that are far from it.
         for half in np.array_split(groups, 2):
             yield from _with_same_levels(batch, half, choices)
@@ -125,7 +126,7 @@ def _with_same_levels(batch: Batch, groups: Indices, choices: Choices) -> Iterat
     design, usable, recipe = prepared.held, prepared.usable, prepared.recipe
     if not (design and usable and _is_poolable(recipe, design)):
         return
-    if not recipe.variables.keys() >= plan_for(table.header, choices).uses.keys():
+    if not recipe.variables.keys() >= planned.uses.keys():
         return  # The whole has left out a column that each group keeps.
     kept = usable.rows[TRAIN]
     owners = joined.owners() if kept is None else joined.owners()[kept]

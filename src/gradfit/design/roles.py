@@ -5,8 +5,8 @@ The held-out and calibration rows are shares of the eligible rows, which meet th
 """
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import accumulate, pairwise
 from operator import itemgetter, sub
 from typing import cast
@@ -198,7 +198,7 @@ class Assigned:
         return replace(self, roles=self.roles | {TRAIN: _both(training, ~moved), role: moved})
 
 
-@dataclass(frozen=True)
+@dataclass
 class Usable:
     """A plan's columns in one block, and the rows in each role that have values and weight."""
 
@@ -207,23 +207,24 @@ class Usable:
     rows: dict[str, Indices | None]  # None stands for all the rows.
     counts: Counts
     share: float = 1.0  # A slice has only this share of the block's rows.
+    # The training rows are kept here once they have been taken.
+    _training: Selection | None = field(default=None, init=False)
 
     def in_role(self, role: str) -> Selection:
         if (rows := self.rows[role]) is None:
             return self.selection
-        return self._training if role == TRAIN else self.selection.at(rows)
-
-    @cached_property
-    def _training(self) -> Selection:
-        return self.selection.at(self.rows[TRAIN])
+        if role != TRAIN:
+            return self.selection.at(rows)
+        self._training = self._training or self.selection.at(rows)
+        return self._training
 
     def with_columns(self, columns: Columns) -> Usable:
         """Replace some columns. The others need not give up their training rows again."""
         whole = replace(self.selection, columns=self.selection.columns | columns)
         usable = replace(self, selection=whole)
-        if training := vars(self).get("_training"):
+        if training := self._training:
             changed = Selection(whole.n, whole.place, columns, {}).at(self.rows[TRAIN]).columns
-            vars(usable)["_training"] = replace(training, columns=training.columns | changed)
+            usable._training = replace(training, columns=training.columns | changed)
         return usable
 
     def slice(self, k: int, count: int) -> Usable:

@@ -259,11 +259,8 @@ def _columns(
     result: Result, name: str, level: float, group: dict[str, str], tables: Floats | None = None
 ) -> list[FitColumn]:
     """A group in a pool comes with the `tables` of its fits."""
-    names, parts, columns = (
-        ["Intercept"] * result.recipe.intercept + result.terms,
-        contributions(result),
-        [],
-    )
+    names = ["Intercept"] * result.recipe.intercept + result.terms
+    parts, columns = contributions(result), []
     if tables is None:
         coefficients = plain_coefficients(result)
         names, tables = coefficients.names, coefficients.table(level)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from functools import cache
-from typing import Any, Self
+from typing import Any
 
 from gradfit.errors import OptionError
 
@@ -51,13 +51,6 @@ class Section:
             entry.name: Option(entry.name, entry.default, *entry.metadata["declared"])
             for entry in fields(cls)
         }
-
-    def changed(self, changes: dict[str, Any]) -> Self:
-        """Do as `dataclasses.replace`, which would take a tenth of the time of a small fit."""
-        section, given = object.__new__(type(self)), vars(self)
-        vars(section).update({name: given[name] for name in self.options()}, **changes)
-        section.__post_init__()
-        return section
 
     def __post_init__(self) -> None:
         given = vars(self)

@@ -1,6 +1,6 @@
 """`Spec`: all the options of one fit, checked against one another, and the method they choose."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Self
@@ -60,7 +60,7 @@ class Spec:
         for name, value in given.items():
             if value is not getattr(sections[section := _SECTION_OF[name]], name):
                 changes.setdefault(section, {})[name] = on_host(value)
-        sections |= {name: sections[name].changed(new) for name, new in changes.items()}
+        sections |= {name: replace(sections[name], **new) for name, new in changes.items()}
         return type(self)(**sections) if changes else self
 
     @cached_property

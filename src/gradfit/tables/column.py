@@ -16,6 +16,7 @@ Kind = Literal["number", "flag", "date", "text"]
 LocaleFormat = Literal[".", ",", "dmy", "mdy"] | None
 # Whole numbers that are too long even for 64 bits are in an array of Python's integers.
 type Integers = NDArray[np.integer]
+type Picks = slice | Flags | Indices
 
 DAY_MS = 86_400_000
 DAYS = "days"  # This is the unit of every duration.
@@ -92,11 +93,12 @@ def levels_at(levels: Sequence[str], places: Indices) -> Sequence[str]:
     return [levels[k] for k in places.tolist()]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Column:
     """A column of one kind, whose values are doubles with NaN for any that is missing.
 
-    Flags are 1 and 0, dates are days since 1970, and text is places in `levels`.
+    Flags are 1 and 0, dates are days since 1970, and text is places in `levels`. Its fields
+    never change. Whoever makes a column may assign a cached property that it knows already.
     """
 
     kind: Kind
@@ -111,6 +113,8 @@ class Column:
     integers: Integers | None = None  # These are kept if some are too long for a double.
     offsets: Floats | None = None  # Each row's clock is so many days ahead of UTC.
     filled: Flags | None = None  # These rows were missing, and hold a value that stands in.
+    # It has this once they have been counted, or from the start if that takes no search.
+    known_gaps: int | None = field(default=None, init=False, compare=False, repr=False)
 
     @property
     def variable(self) -> Variable:
@@ -118,16 +122,18 @@ class Column:
 
     @property
     def size(self) -> int:
-        return len(self.codes if "codes" in self.__dict__ else self.values)
+        return len(self.values)
 
     @property
     def missing(self) -> Flags:
-        return self.codes < 0 if "codes" in self.__dict__ else np.isnan(self.values)
+        return np.isnan(self.values)
 
-    @cached_property
+    @property
     def gaps(self) -> int:
         """The number of missing values."""
-        return int(self.counts[-1] if "counts" in vars(self) else np.count_nonzero(self.missing))
+        if self.known_gaps is None:
+            self.known_gaps = int(np.count_nonzero(self.missing))
+        return self.known_gaps
 
     @cached_property
     def codes(self) -> NDArray[np.signedinteger]:
@@ -158,24 +164,33 @@ class Column:
         counts = [np.count_nonzero(codes == k) for k in range(count)]
         return np.array([*counts, len(codes) - sum(counts)], np.float64)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Return the fields, without what has been cached. Codes take the place of values."""
-        fields = vars(self).copy()
-        is_coded = type(self) is CodedColumn and "codes" in fields
-        for cached in "exact", "present", "counts", "gaps", "values" if is_coded else "codes":
-            if cached in fields:
-                del fields[cached]
-        return fields
+    def __reduce__(self) -> tuple[Callable[..., Column], tuple[object, ...]]:
+        """What has been cached is left behind."""
+        return Column, self._fields_at(slice(None))
 
-    def __getitem__(self, rows: slice | Flags | Indices) -> Column:
-        column, fields = object.__new__(type(self)), self.__getstate__()
-        for name in _BY_ROW:
-            if (array := fields.get(name)) is not None:
-                fields[name] = array[rows]
-        if self.__dict__.get("gaps") == 0:
-            fields["gaps"] = 0
-        column.__dict__.update(fields)
+    def __getitem__(self, rows: Picks) -> Column:
+        column = self._at(rows)
+        column.known_gaps = 0 if self.known_gaps == 0 else None
         return column
+
+    def _at(self, rows: Picks) -> Column:
+        return Column(*self._fields_at(rows))
+
+    def _fields_at(self, rows: Picks) -> tuple[Any, ...]:
+        return (
+            self.kind,
+            self.values[rows],
+            self.levels,
+            self.ordered,
+            self.unit,
+            self.locale_format,
+            self.any_case,
+            self.labels,
+            self.is_single,
+            None if self.integers is None else self.integers[rows],
+            None if self.offsets is None else self.offsets[rows],
+            None if self.filled is None else self.filled[rows],
+        )
 
     def filled_with(self, value: float) -> Column:
         """Return numbers, dates or flags with this value in each row that has none."""
@@ -194,10 +209,7 @@ class Column:
         if self.kind != "text":
             return self
         levels, codes = self.present
-        column = object.__new__(CodedColumn)
-        vars(column).update(self.__getstate__(), levels=levels, codes=codes)
-        vars(column).pop("values", None)
-        return column
+        return CodedColumn.of(codes, levels, self.ordered, self.any_case, self.labels)
 
     def recoded(self, places: ArrayLike, absent: float | np.int32 = np.nan) -> NDArray:
         """Return the entry of `places` at each row's level, or `absent` where that is missing."""
@@ -232,7 +244,7 @@ class Column:
         else:
             levels = NumberLevels(self.kind, as_they_look(distinct) if self.is_single else distinct)
         text = CodedColumn.of(places, levels, ordered=True, labels=self.labels)
-        vars(text)["present"] = levels, places
+        text.present = levels, places
         return text
 
     def as_numbers(self) -> Column:
@@ -273,17 +285,30 @@ class CodedColumn(Column):
     @classmethod
     def of(
         cls,
-        codes: NDArray[np.integer],
+        codes: NDArray[Any],
         levels: Sequence[str],
-        counts: Floats | None = None,
-        **fields: Any,
+        ordered: bool = False,
+        any_case: bool = False,
+        labels: Mapping[float, str] | None = None,
     ) -> Column:
-        column = cls("text", _NO_VALUES, levels, **fields)
-        del vars(column)["values"]
-        vars(column)["codes"] = codes
-        if counts is not None:
-            vars(column)["counts"] = counts
+        column = cls("text", _NO_VALUES, levels, ordered, any_case=any_case, labels=labels or {})
+        del column.values
+        column.codes = codes
         return column
+
+    @property
+    def size(self) -> int:
+        return len(self.codes)
+
+    @property
+    def missing(self) -> Flags:
+        return self.codes < 0
+
+    def __reduce__(self) -> tuple[Callable[..., Column], tuple[object, ...]]:
+        return CodedColumn.of, (self.codes, self.levels, self.ordered, self.any_case, self.labels)
+
+    def _at(self, rows: Picks) -> Column:
+        return self.of(self.codes[rows], self.levels, self.ordered, self.any_case, self.labels)
 
     @cached_property
     def values(self) -> Floats:
@@ -295,7 +320,6 @@ class CodedColumn(Column):
 
 _greatest = np.maximum.reduce
 _NO_VALUES = np.empty(0)
-_BY_ROW = ("values", "codes", "integers", "offsets", "filled")
 
 
 def whole_numbers(integers: NDArray[np.integer]) -> Column:
@@ -306,7 +330,7 @@ def whole_numbers(integers: NDArray[np.integer]) -> Column:
     )
     is_long = may_be_long and not -EXACT < integers.min() <= integers.max() < EXACT
     column = Column("number", values, integers=integers if is_long else None)
-    vars(column).update(exact=integers, gaps=0)  # Levels are quicker to number as they came.
+    column.exact, column.known_gaps = integers, 0  # Levels are quicker to number as they came.
     return column
 
 

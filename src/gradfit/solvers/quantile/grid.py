@@ -115,10 +115,8 @@ class Neighbours:
 
     def __init__(self, n: int, rank: int, landmarks: list[Landmark]) -> None:
         self._n, self._rank = n, rank
-        self._first, self._landmarks = (
-            landmarks[:FIRST_ROUND],
-            sorted(landmarks, key=attrgetter("level")),
-        )
+        self._first = landmarks[:FIRST_ROUND]
+        self._landmarks = sorted(landmarks, key=attrgetter("level"))
 
     def band_rows(self, level: float) -> float | None:
         """Return the size of a band around the start at this level, if there is a start."""

@@ -85,7 +85,9 @@ class Spelling:
             table = np.fromiter(map(places.__getitem__, found), np.int32, len(found))
             size = len(levels) + 1
             codes, counts = table.take(cells.codes), np.bincount(table % size, cells.counts, size)
-        return CodedColumn.of(codes, levels, counts, any_case=self.any_case)
+        column = CodedColumn.of(codes, levels, any_case=self.any_case)
+        column.counts, column.known_gaps = counts, int(counts[-1])
+        return column
 
     def applied_to(self, column: Column) -> Column:
         """Levels that came typed are left as they are, unless case is to be ignored."""

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ def memory_part(data: Any, source: str = "The data", first_row: int = 0) -> Part
             "The data must be a path, an open file, a data frame, a dictionary of columns or an "
             f"array, not {type(data).__name__}."
         )
-    load = _remembered(lambda j: _from_series(frame[:, j]))
+    load = cache(lambda j: _from_series(frame[:, j]))
     return Part(source, frame.columns, len(frame), load, place)
 
 
@@ -69,7 +69,7 @@ def _plain_part(data: Any, source: str, place: Callable[[int], str]) -> Part:
                 "The columns must be one-dimensional and equally long, but their shapes are "
                 f"{[column.shape for column in columns]}."
             )
-        load = _remembered(lambda j: _from_array(columns[j]))
+        load = cache(lambda j: _from_array(columns[j]))
         return Part(source, list(map(str, data)), len(columns[0]), load, place)
     if hasattr(data, "tocsr"):
         if data.shape[0] * data.shape[1] > MAX_DENSE_VALUES:
@@ -86,7 +86,7 @@ def _plain_part(data: Any, source: str, place: Callable[[int], str]) -> Part:
     array = array[:, None] if array.ndim == 1 else array
     numbered = [f"x{j}" for j in range(array.shape[1])]
     return Part(
-        source, numbered, len(array), _remembered(lambda j: _from_array(array[:, j])), place
+        source, numbered, len(array), cache(lambda j: _from_array(array[:, j])), place
     )
 
 
@@ -141,7 +141,7 @@ def _pandas_part(frame: pd.DataFrame, source: str, place: Callable[[int], str]) 
     names, index = list(map(str, _labels(frame.columns))), frame.index
     # The public ways make a Series, which takes longer than a small fit takes to read the column.
     stored = getattr(frame, "_get_column_array", None) or (lambda j: frame.iloc[:, j].array)
-    load = _remembered(lambda j: _from_pandas(stored(j)))
+    load = cache(lambda j: _from_pandas(stored(j)))
     return Part(source, names, len(index), load, place, index=index)
 
 
@@ -152,12 +152,6 @@ def _labels(index: pd.Index) -> list[Any]:
         if None not in texts:
             return texts
     return list(index.tolist())
-
-
-def _remembered(load: Callable[[int], Raw]) -> Callable[[int], Raw]:
-    """Do as `functools.cache`, which is slow to set up beside a small fit."""
-    loaded: dict[int, Raw] = {}
-    return lambda j: loaded[j] if j in loaded else loaded.setdefault(j, load(j))
 
 
 def _from_pandas(array: NDArray[Any] | pd.api.extensions.ExtensionArray) -> Raw:
