@@ -41,6 +41,15 @@ def test_compiled_numbering_of_strings(texts, layout):
     assert coded.counts.tolist() == list(map(cells.count, coded.texts))
 
 
+def test_a_null_is_empty_whatever_bytes_it_has():
+    cells = cells_from(["a", "bb", "a long name of a region"], 500)
+    is_valid = np.arange(500) % 7 != 3
+    bits = pa.py_buffer(np.packbits(is_valid, bitorder="little"))
+    _, *buffers = pa.array(cells, pa.large_string()).buffers()
+    array = pa.Array.from_buffers(pa.large_string(), 500, [bits, *buffers])
+    assert list(arrow._few_strings(array[2:])) == np.where(is_valid, cells, "")[2:].tolist()
+
+
 def test_many_different_strings_are_left_to_arrow():
     cells = [f"id{k}" for k in range(arrow.MANY_STRINGS)]
     array = pa.chunked_array([cells], pa.large_string())

@@ -176,14 +176,15 @@ def object_strings(values: NDArray[np.object_]) -> Raw | None:
 
 def _few_strings(array: pa.LargeStringArray) -> Coded | None:
     """Number the strings, unless too many of them differ."""
-    slots, codes = np.full(1 << strings.SLOT_BITS, -1, np.int32), np.empty(len(array), np.int32)
+    slots, codes = np.zeros(1 << strings.SLOT_BITS, np.uint16), np.empty(len(array), np.int32)
     found = np.empty((len(slots) // 2, strings.FIELDS), np.int64)
-    if (count := strings.number_strings(*Spans.of_arrow(array), slots, found, codes)) < 0:
+    if (count := strings.number_strings(*Spans.of_arrow(array), slots, found.ravel(), codes)) < 0:
         return None
-    spans = found[:count, strings.START : strings.LENGTH + 1].tolist()
+    found = found[1 : count + 1]
+    spans = found[:, strings.START : strings.LENGTH + 1].tolist()
     data = memoryview(array.buffers()[2] or b"")
     coded = Coded([str(data[start : start + length], "utf-8") for start, length in spans], codes)
-    vars(coded)["counts"] = found[:count, strings.ROWS].copy()
+    vars(coded)["counts"] = found[:, strings.ROWS].copy()
     return coded
 
 

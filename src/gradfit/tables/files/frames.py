@@ -85,9 +85,7 @@ def _plain_part(data: Any, source: str, place: Callable[[int], str]) -> Part:
         raise DataError(f"An array of data must have one or two dimensions, not {array.ndim}.")
     array = array[:, None] if array.ndim == 1 else array
     numbered = [f"x{j}" for j in range(array.shape[1])]
-    return Part(
-        source, numbered, len(array), cache(lambda j: _from_array(array[:, j])), place
-    )
+    return Part(source, numbered, len(array), cache(lambda j: _from_array(array[:, j])), place)
 
 
 def _as_array(values: Any) -> NDArray[Any]:
