@@ -79,7 +79,10 @@ def open_for(data: Any, target: Any, spec: Spec) -> tuple[Table, Choices]:
     options, run = spec.table, spec.run
     given = ways_in(options.cluster)
     beside = {"target": target, **options.weighing, **given}
-    reading = _reading(target, list(given.values()), spec, is_file(data))
+    formula = target if isinstance(target, str) else ""
+    reading = _reading(formula, list(given.values()), spec)
+    if is_file(data):
+        reading = _with_layout_hints(reading, formula, options)
     table, beside = open_table(data, reading, beside, run.scheduler, run.n_jobs)
     header, by = table.header, options.by
     ways = {key: beside.pop(key) for key in given}
@@ -168,23 +171,27 @@ def _unpenalised(spec: Spec) -> frozenset[str] | None:
     return frozenset(name for name, weight in named.items() if weight == 0)
 
 
-def _reading(target: Any, clusters: list[Any], spec: Spec, from_file: bool) -> Reading:
-    formula, table, given = target if isinstance(target, str) else "", spec.table, spec.reading
+def _reading(formula: str, clusters: list[Any], spec: Spec) -> Reading:
+    table, given = spec.table, spec.reading
     settings: dict[str, Any] = vars(given) | {
         "na": na_spellings(given.na),
         "verbatim": _possible_names(given.verbatim),
         "any_case": _possible_names(given.any_case),
+        "as_text": _possible_names(
+            clusters, table.categorical, table.by, categories_named(formula)
+        ),
     }
-    if from_file or table.where is not None:  # Nothing else has a use for these hints.
-        settings |= {
-            "wanted": (formula, *names_in(formula)) if formula else (),
-            "is_selective": table.features is not None or _names_its_columns(formula),
-            "as_text": _possible_names(
-                clusters, table.categorical, table.by, categories_named(formula)
-            ),
-            "levels": frozenset(key(text) for _, text in named_in(table.where)),
-        }
     return Reading(**settings)
+
+
+def _with_layout_hints(reading: Reading, formula: str, options: TableOptions) -> Reading:
+    """Add what helps to find a file's header and its totals."""
+    return replace(
+        reading,
+        wanted=(formula, *names_in(formula)) if formula else (),
+        is_selective=options.features is not None or _names_its_columns(formula),
+        levels=frozenset(key(text) for _, text in named_in(options.where)),
+    )
 
 
 def _names_its_columns(formula: str) -> bool:
@@ -194,8 +201,9 @@ def _names_its_columns(formula: str) -> bool:
 
 def _possible_names(*options: Any) -> tuple[str, ...]:
     """List what the options may name, before the table shows whether a comma is part of a name."""
-    entries = [entry for o in options for entry in (o if isinstance(o, list | tuple) else [o])]
-    texts = (entry for entry in entries if isinstance(entry, str))
-    return tuple(
-        name for text in texts for name in (text, *text.split(","), *re.split("[,^]", text))
-    )
+    names: list[str] = []
+    for option in options:
+        for text in option if isinstance(option, list | tuple) else [option]:
+            if isinstance(text, str):
+                names += text, *text.split(","), *text.replace("^", ",").split(",")
+    return tuple(dict.fromkeys(names))

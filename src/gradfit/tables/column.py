@@ -311,7 +311,7 @@ class CodedColumn(Column):
         return self.of(self.codes[rows], self.levels, self.ordered, self.any_case, self.labels)
 
     @cached_property
-    def values(self) -> Floats:
+    def values(self) -> Floats:  # type: ignore[override]
         values = self.codes.astype(np.float64)
         if self.gaps:
             values[self.missing] = np.nan

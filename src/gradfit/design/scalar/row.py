@@ -45,7 +45,7 @@ class Level(NamedTuple):
     is_optional: bool  # If this is true, such a row is predicted all the same.
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Cell(Column):
     """A column of the table, whose `values` are a node."""
 
