@@ -31,7 +31,7 @@ FAIR_SHARE = 0.3
 # For that split, no row gets more bandwidth than this share of the typical residual.
 CAP = 0.3
 # Each rare level keeps this many rows, however narrow its bandwidth. Fewer can leave it unbounded.
-GUARD = 28
+GUARD = 55
 # The jitter is this share of the typical residual: far above rounding, and far below rows' spacing.
 JITTER = 1e-7
 # The descent ends when a step moves the fit by this share of the bandwidth. Less costs passes, and
