@@ -37,11 +37,13 @@ def typed(cells: Sequence[Any]) -> Raw:
     if types <= {str, Quoted}:
         return cells
     kinds = set(map(_kind, types - {str}))
-    if len(kinds) > 1 or not all(is_blank(cell) for cell in cells if isinstance(cell, str)):
+    texts = [cell for cell in cells if isinstance(cell, str)] if str in types else []
+    if len(kinds) > 1 or not all(map(is_blank, texts)):
         kinds = {"text"}
 
     def each(value: Callable[..., float], blank: float = np.nan) -> Floats:
-        return np.array([blank if isinstance(cell, str) else value(cell) for cell in cells], float)
+        values = (blank if isinstance(cell, str) else value(cell) for cell in cells)
+        return np.fromiter(values if texts else map(value, cells), float, len(cells))
 
     match kinds.pop():
         case "flag":

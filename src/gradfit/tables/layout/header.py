@@ -81,7 +81,9 @@ class Header:
 
     def vacancy(self, row: Row) -> str | None:
         """Return why a row is no data wherever it stands, or None if it may be data."""
-        if row and row[0] not in self._first_cells and str(row[0]).lstrip()[:1] not in "#P":
+        first = row[0] if row else ""
+        is_suspect = isinstance(first, str) and first.lstrip()[:1] in "#P"
+        if not (is_suspect or first in self._first_cells):
             return None  # Most rows start as no comment or page number does, and need no more.
         if all(map(is_blank, row)):
             return EMPTY
