@@ -1,6 +1,7 @@
 """Fit a small design, or many groups of rows in one design, in two compiled calls."""
 
 import math
+from functools import cached_property
 from itertools import pairwise
 from typing import Self
 
@@ -112,7 +113,7 @@ class SmallDesign:
         coefs = np.stack([one.coefs[groups] for one in self.found.solutions], axis=1)
         if self.errors is None:
             return coefs, np.full(coefs.shape, np.nan), np.ones(len(groups), np.int64)
-        errors = self.errors.std_errors(groups).swapaxes(0, 1)
+        errors = self.errors.std_errors[:, groups].swapaxes(0, 1)
         return coefs, errors, np.diff(rows.edges)[groups] - rows.width
 
     def fitted_on(self, rows: Rows, group: int = 0) -> Fitted:
@@ -122,18 +123,32 @@ class SmallDesign:
         redundant = basis.redundant[rows.has_intercept :]
         return Fitted(fits, redundant, basis.gram, rows.centres, rows.y_centre, basis, flat=flat)
 
+    @cached_property
+    def _spreads(self) -> tuple[Floats, Floats]:
+        return self.found.spreads()
+
+    @cached_property
+    def _rows_at_ends(self) -> list[int]:
+        """The number of each group's rows that have its least or its greatest y."""
+        y, edges = self.found.rows.y, self.found.rows.edges
+        starts, sizes = edges[:-1], edges[1:] - edges[:-1]
+        is_at_end = y == np.minimum.reduceat(y, starts).repeat(sizes)
+        is_at_end |= y == np.maximum.reduceat(y, starts).repeat(sizes)
+        return list(np.add.reduceat(is_at_end, starts, dtype=np.int64).tolist())
+
     def outcome(self, group: int = 0) -> Outcome:
         """Return a finished group's fits, their errors, and the notes on them."""
-        found, spec, (means, deviations) = self.found, self._spec, self.found.spread(group)
+        found, spec = self.found, self._spec
+        means, deviations = self._spreads[0][group], self._spreads[1][group]
         fits, notes = fits_of(found, group, self._criteria, spec, math.nan), list[str]()
         redundant, flat = np.zeros(self._recipe.width, bool), found.flat(group, means[:-1])
         fitted = Fitted(
             fits, redundant, None, means[:-1], means.item(-1), flat=flat, sizes=deviations[:-1]
         )
         if spec.model.is_quantile:
-            fitted, (X, y, weights) = with_uniqueness(fitted), found.rows.of_group(group)
-            if any(map(len, flat)) or np.count_nonzero((y == y.min()) | (y == y.max())) > 2:
-                rows = rows_for(X, y, weights, intercept=self._recipe.intercept)
+            fitted = with_uniqueness(fitted)
+            if any(map(len, flat)) or self._rows_at_ends[group] > 2:
+                rows = rows_for(*found.rows.of_group(group), intercept=self._recipe.intercept)
                 on_rows = fitted
                 if spec.table.by is None:  # Only a lone fit's note needs a basis, to name terms.
                     on_rows = self.fitted_on(rows, group)._replace(fits=fitted.fits)

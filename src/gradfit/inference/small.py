@@ -47,6 +47,7 @@ class SmallErrors:
     rule: str  # This names the rule for a quantile's bandwidth.
     groups: list[int]  # These have the errors of every fit.
     roots: Floats
+    std_errors: Floats
     measures: Floats
     clusters: int  # This is zero if the rows are independent.
 
@@ -70,14 +71,12 @@ class SmallErrors:
                 rows.run(small.squared_errors, groups, n_jobs, *shared, *arrays)
             statuses = measures[k, :, 0].tolist()
             groups = [group for group in groups if statuses[group] != small.DECLINED]
-        return cls(found, criteria, rule, groups, roots, measures, int(labels.max(initial=-1)) + 1)
-
-    def std_errors(self, groups: int | list[int]) -> Floats:
-        return np.sqrt(np.square(self.roots[:, groups]).sum(axis=-1))
+        errors, clusters = np.sqrt(np.vecdot(roots, roots)), int(labels.max(initial=-1)) + 1
+        return cls(found, criteria, rule, groups, roots, errors, measures, clusters)
 
     def inference(self, group: int) -> Inference:
         rows, criteria, fits = self.found.rows, self.criteria, []
-        n, errors = rows.size(group), self.std_errors(group)
+        n, errors = rows.size(group), self.std_errors[:, group]
         df, is_quantile = n - rows.width, criteria[0].family is PINBALL
         for k, (status, null) in enumerate(self.measures[:, group].tolist()):
             loss, _ = self.found.solutions[k].proved[group]

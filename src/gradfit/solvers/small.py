@@ -6,6 +6,7 @@ it does if the answer is not proved.
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -29,7 +30,7 @@ TASK_ROWS = 4000
 
 _QUANTILE_LIMITS = SMALLEST, LARGEST, ILL_CONDITIONED, RAW_ROUNDING
 _SQUARED_LIMITS = SMALLEST, LARGEST, ONE_CORRECTION, RAW_ROUNDING
-_NO_WEIGHTS = np.empty(0)
+_NO_WEIGHTS, _FIRST_GROUP = np.empty(0), np.zeros(1, np.int64)
 
 
 class SmallRows(NamedTuple):
@@ -50,10 +51,10 @@ class SmallRows(NamedTuple):
         intercept: bool,
         edges: Indices | None = None,
     ) -> Self:
-        """Without `edges` there is one group. The copies let one kernel serve every layout."""
-        weights = _NO_WEIGHTS if weights is None else weights.copy()
-        edges = np.array([0, len(y)]) if edges is None else edges
-        return cls(X.astype(np.float64, "C"), y.astype(np.float64), weights, edges, int(intercept))
+        """Without `edges` there is one group."""
+        weights = _NO_WEIGHTS if weights is None else _plain(weights)
+        edges = _one_group(len(y)) if edges is None else edges
+        return cls(_plain(X), _plain(y), weights, edges, int(intercept))
 
     @property
     def width(self) -> int:
@@ -70,12 +71,23 @@ class SmallRows(NamedTuple):
         self, kernel: Callable[..., None], groups: list[int], n_jobs: int | None, *more: object
     ) -> None:
         """Call a kernel for some groups, which threads share if they are many."""
-        count, listed = min(len(self.y) // TASK_ROWS, len(groups)), np.array(groups, np.int64)
-        if count < 2:
-            kernel(listed, *self, *more)
-        else:
-            tasks = np.array_split(listed, count)
+        if groups == [0]:
+            kernel(_FIRST_GROUP, *self, *more)
+        elif groups:
+            count = min(len(self.y) // TASK_ROWS, len(groups)) or 1
+            tasks = np.array_split(np.array(groups, np.int64), count)
             map_tasks(lambda k: kernel(tasks[k], *self, *more), count, n_jobs)
+
+
+def _plain(values: Floats) -> Floats:
+    """Return writeable doubles in C's order, so that one kernel serves every type and layout."""
+    is_plain = values.dtype is _NO_WEIGHTS.dtype and values.flags.carray
+    return values if is_plain else values.astype(np.float64, "C")
+
+
+@lru_cache
+def _one_group(n: int) -> Indices:
+    return np.array([0, n])
 
 
 class Solutions(NamedTuple):
@@ -91,40 +103,40 @@ class SmallFits(NamedTuple):
     quantiles: Sequence[float | None]  # None stands for least squares.
     solutions: list[Solutions]  # Each loss has one.
     groups: list[int]  # These have a proved optimum of every loss.
-    moments: Floats  # Each group has the rows of its `basis`.
+    moments: Floats  # Each group has a Gram matrix, its centres, and the transform to a basis.
 
-    def basis(self, group: int) -> tuple[Floats, Floats, Floats]:
-        """Return the centres, the mean products about them, and the transform to a basis.
+    def centred(self, group: int) -> tuple[Floats, Floats]:
+        """Return the centres of the columns and y, and the mean products about them."""
+        size = self.moments.shape[2]
+        return self.moments[group, size], self.moments[group, :size]
 
-        The first two have y last.
-        """
-        own, size = self.moments[group], self.moments.shape[2]
-        return own[size], own[:size], own[size + 1 :, :-1]
-
-    def spread(self, group: int) -> tuple[Floats, Floats]:
-        """Return the centres of the columns and y, and their root mean squares about those.
+    def spreads(self) -> tuple[Floats, Floats]:
+        """Return each group's centres of the columns and y, and the root mean squares about those.
 
         With an intercept, these centres are the means.
         """
-        centres, gram, _ = self.basis(group)
-        shifts = gram[0] * self.rows.ones
-        shifts[0] = 0
-        return centres + shifts, np.sqrt(np.abs(gram.diagonal() - shifts * shifts))
+        moments = self.moments
+        shifts, squares = moments[:, 0] * self.rows.ones, moments.diagonal(0, 1, 2)
+        shifts[:, 0] = 0
+        return moments[:, moments.shape[2]] + shifts, np.sqrt(np.abs(squares - shifts * shifts))
 
     def mean_coef(self, group: int) -> Floats:
         """Return the least-squares coefficients, to the precision of one Gram matrix."""
-        centres, gram, transform = self.basis(group)
+        centres, gram = self.centred(group)
+        transform = self.moments[group, len(gram) + 1 :, :-1]
         coef: Floats = transform @ gram[:-1, -1] @ transform
         coef[0] += centres[-1] - coef @ centres[:-1]
         return coef
 
     def flat(self, group: int, about: Floats) -> tuple[Floats, ...]:
         """Return each quantile's `Solution.flat`, for columns with these centres."""
-        pairs = zip(self.quantiles, self.solutions, strict=True)
-        flats = [found.flats[group : group + 1].copy() for level, found in pairs if level]
-        for flat in flats:
-            flat[:, 0] += flat @ about
-        return tuple(flat if flat.any() else flat[:0] for flat in flats)
+        flats = []
+        for found in self.solutions if self.quantiles[0] else ():
+            if any((flat := found.flats[group]).tolist()):
+                flats.append(np.append(flat[0] + flat @ about, flat[1:])[None])
+            else:
+                flats.append(found.flats[:0])
+        return tuple(flats)
 
 
 def is_small(n: int, width: int, is_squared: bool) -> bool:
@@ -138,48 +150,37 @@ def small_fits(
     rows: SmallRows, quantiles: Sequence[float | None], tol: float, n_jobs: int | None = 1
 ) -> SmallFits:
     """Fit each quantile to each group, or for None least squares."""
-    width, edges, solutions = rows.width, rows.edges.tolist(), []
-    moments, is_squared = np.zeros((len(edges) - 1, 2 * width + 2, width + 1)), quantiles[0] is None
-    groups = [k for k, (a, b) in enumerate(pairwise(edges)) if is_small(b - a, width, is_squared)]
+    width, count, solutions = rows.width, len(rows.edges) - 1, []
+    moments, groups = np.zeros((count, 2 * width + 2, width + 1)), []
+    for group, (start, stop) in enumerate(pairwise(rows.edges.tolist())):
+        if is_small(stop - start, width, quantiles[0] is None):
+            groups.append(group)
     for quantile in quantiles:
+        coefs, flats, proved = np.zeros((count, width)), np.zeros((count, width)), {}
         if quantile is None:
-            solutions.append(_least_squares(rows, groups, tol, n_jobs, moments))
+            measures = np.zeros((count, 5))
+            rows.run(small.least_squares, groups, n_jobs, _SQUARED_LIMITS, moments, coefs, measures)
         else:
-            solutions.append(_quantile(rows, groups, quantile, tol, n_jobs, moments))
-        groups = sorted(solutions[-1].proved)
+            measures = np.zeros((count, 8))
+            outputs = moments, coefs, measures, flats
+            rows.run(small.quantile_fits, groups, n_jobs, _QUANTILE_LIMITS, quantile, *outputs)
+        for group, measured in enumerate(measures.tolist()):
+            if (
+                measured[0] == small.SOLVED
+                and (found := _loss_and_gap(measured, quantile))[1] <= tol
+            ):
+                proved[group] = found
+        solutions.append(Solutions(coefs, proved, flats))
+        groups = list(proved)
     return SmallFits(rows, quantiles, solutions, groups, moments)
 
 
-def _least_squares(
-    rows: SmallRows, groups: list[int], tol: float, n_jobs: int | None, moments: Floats
-) -> Solutions:
-    coefs, measures, proved = np.zeros((len(moments), rows.width)), np.zeros((len(moments), 5)), {}
-    if groups:
-        rows.run(small.least_squares, groups, n_jobs, _SQUARED_LIMITS, moments, coefs, measures)
-    for group, (status, loss, excess, zero_loss, terms) in enumerate(measures.tolist()):
+def _loss_and_gap(measures: list[float], quantile: float | None) -> tuple[float, float]:
+    """Turn what a kernel has measured into the mean loss and its relative gap."""
+    if quantile is None:
+        _, loss, excess, zero_loss, terms = measures
         gap = relative_gap(excess + (EPSILON * terms) ** 2, loss, zero_loss)
-        if status == small.SOLVED and gap <= tol:
-            proved[group] = max(loss - excess, 0.0), gap
-    return Solutions(coefs, proved, np.zeros(coefs.shape))
-
-
-def _quantile(
-    rows: SmallRows,
-    groups: list[int],
-    quantile: float,
-    tol: float,
-    n_jobs: int | None,
-    moments: Floats,
-) -> Solutions:
-    coefs, measures = np.zeros((len(moments), rows.width)), np.zeros((len(moments), 8))
-    flats, proved = np.zeros(coefs.shape), {}
-    if groups:
-        outputs = moments, coefs, measures, flats
-        rows.run(small.quantile_fits, groups, n_jobs, _QUANTILE_LIMITS, quantile, *outputs)
-    for group, (status, *found) in enumerate(measures.tolist()):
-        loss, gap, shift, lowest, highest, zero_loss, terms = found
-        excess = excess_of(loss, gap, shift, lowest, highest, quantile)
-        gap = gap_with_rounding(loss, excess, zero_loss, terms)
-        if status == small.SOLVED and gap <= tol:
-            proved[group] = loss, gap
-    return Solutions(coefs, proved, flats)
+        return max(loss - excess, 0.0), gap
+    _, loss, gap, shift, lowest, highest, zero_loss, terms = measures
+    excess = excess_of(loss, gap, shift, lowest, highest, quantile)
+    return loss, gap_with_rounding(loss, excess, zero_loss, terms)

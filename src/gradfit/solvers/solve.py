@@ -77,7 +77,7 @@ def solve_small(X: Floats, y: Floats, weights: Floats | None, spec: Spec) -> Fit
     if not found.groups:
         return None
     fits = fits_of(found, 0, criteria, spec, time.perf_counter() - began)
-    centres, gram, _ = found.basis(0)
+    centres, gram = found.centred(0)
     return Fitted(fits, np.zeros(X.shape[1], bool), gram, centres[:-1], centres.item(-1))
 
 
@@ -96,11 +96,11 @@ def fits_of(
 ) -> list[Fit]:
     """Return the fits of one group that has been solved."""
     fits, ones = [], found.rows.ones
-    for quantile, criterion, solutions in zip(
-        spec.model.quantiles, criteria, found.solutions, strict=True
-    ):
-        coef, (loss, gap) = solutions.coefs[group], solutions.proved[group]
-        intercept, coef, loss = coef.item(0) if ones else 0.0, coef[ones:], criterion.factor * loss
+    for k, quantile in enumerate(spec.model.quantiles):
+        criterion, (coefs, proved, _) = criteria[k], found.solutions[k]
+        intercept, coef = coefs.item(group, 0) if ones else 0.0, coefs[group, ones:]
+        loss, gap = proved[group]
+        loss *= criterion.factor
         history = History.of_one(loss, math.nan, seconds, intercept, coef)
         fits.append(Fit(quantile, criterion, intercept, coef, loss, gap, True, 1, history))
     return fits
