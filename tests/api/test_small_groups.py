@@ -149,7 +149,7 @@ def test_each_group_gets_what_the_usual_stages_give_its_rows(seed, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(22))
-def test_a_summary_of_outlines_is_that_of_the_whole_results(seed):
+def test_outlines_give_the_summary_and_the_file_of_the_whole_results(seed):
     random = np.random.default_rng(100 + seed)
     target = [*TARGETS, "y ~ x + store", "long"][seed % 11]
     frame = panel(random, 20, 60).sample(frac=0.95, random_state=seed).sort_index()
@@ -168,7 +168,12 @@ def test_a_summary_of_outlines_is_that_of_the_whole_results(seed):
     with warnings.catch_warnings(action="ignore"):
         models = gradfit.fit(frame, target, by="group", **options)
     summaries = {detail: models.summary(detail=detail) for detail in (False, True)}
-    outlines, whole = models.result.in_outline.results, pickle.loads(pickle.dumps(models))
+    outlines, files = models.result.in_outline.results, [io.BytesIO(), io.BytesIO()]
+    models.save(files[0])
+    dict(models)  # Each group's table is now prepared.
+    whole = pickle.loads(pickle.dumps(models))
+    whole.save(files[1])
+    assert files[0].getvalue() == files[1].getvalue()
     for k, outline in outlines.items():
         assert outline.data == whole.result.results[k].data
     for detail, summary in summaries.items():
@@ -266,3 +271,16 @@ def test_a_row_that_a_group_loses_is_noticed(count, monkeypatch):
     monkeypatch.setattr(Batch, "of", lambda origin, rows: of(origin, rows.at(others)))
     with pytest.raises(AssertionError, match="miscounted"):
         fit()
+
+
+def test_saving_prepares_few_groups(monkeypatch):
+    frame, calls = panel(np.random.default_rng(4), 50)[["group", "y", "z", "kind", "flag"]], []
+    monkeypatch.setattr("gradfit.api.fit.prepare", lambda *of: calls.append(1) or prepare(*of))
+    gradfit.fit(frame, "y", by="group").save(file := io.BytesIO())
+    assert len(calls) <= 2
+    loaded = gradfit.load(io.BytesIO(file.getvalue()))
+    # A row that has no inputs gets each term's mean, and so its group's mean.
+    blank = frame.assign(z=np.nan, kind=None, flag=False).drop_duplicates("group")
+    slopes = blank["group"].map(lambda group: loaded[group].coef_[-1])
+    means = frame.groupby("group")[["y", "flag"]].transform("mean").loc[blank.index]
+    assert_allclose(loaded.predict(blank), means["y"] - slopes * means["flag"])

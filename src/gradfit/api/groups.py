@@ -1,7 +1,8 @@
 """`gradfit.fit` with `by`: fit each group's rows as if they were the whole table.
 
 Small groups that have the same terms are solved together. Such a group's own table is prepared,
-and its result recorded, only when that is asked for. A summary needs only its outline.
+and its result recorded, only when that is asked for. A summary needs only its outline, and so
+does most saving.
 """
 
 from collections.abc import Callable, Mapping
@@ -25,7 +26,7 @@ from gradfit.design.account import (
 from gradfit.design.choices import Choices
 from gradfit.design.grouping import Batch, Label, Split, split_groups
 from gradfit.design.planning import Planned
-from gradfit.design.pooling import PooledDesign, pooled_designs
+from gradfit.design.pooling import PooledDesign, pooled_designs, with_own_averages
 from gradfit.errors import (
     GradfitError,
     GroupWarning,
@@ -37,7 +38,7 @@ from gradfit.errors import (
 from gradfit.options import Spec
 from gradfit.results.column_sizes import ColumnSizes
 from gradfit.results.grouped_result import GroupedResult
-from gradfit.results.pools import DeferredResults, Entry, Pool
+from gradfit.results.pools import DeferredResults, Entry, Outliner, Pool
 from gradfit.results.result import Result, Training
 from gradfit.runtime.progress import Advance, progress_bar
 from gradfit.solvers import small as small_fits
@@ -70,9 +71,8 @@ class _Recorder:
     source: str
     inputs: tuple[Path, ...]
     descriptions: Mapping[str, str]
-    keeps_rows: (
-        bool  # From a table that is too large for memory, samples could add up to all of it.
-    )
+    # From a table that is too large for memory, samples could add up to all of it.
+    keeps_rows: bool
 
     def of_table(self, k: int, table: Table, solved: Callable[[], Outcome] | None = None) -> Result:
         result = self.fit(Request(table, self.choices, self.spec, self.planned), solved)
@@ -98,21 +98,29 @@ class _Outliner:
     def __init__(self, recorder: _Recorder, pool: PooledDesign, small: SmallDesign) -> None:
         self._recorder, self._small, self._templates = recorder, small, dict[bytes, Result]()
         self._batch, self._groups, self._traits = pool.batch, pool.groups, pool.traits
+        self._columns, self._weights = pool.design.columns, pool.design.weights
 
-    def __call__(self, place: int) -> Result:
+    def __call__(self, place: int, predicts: bool) -> Result:
         k, key = self._groups[place], self._traits[place].tobytes()
         fitted, inference, notes = self._small.outcome(place)
         if key not in self._templates:
             made = self._recorder.of_table(k, self._batch.table(k), lambda: (fitted, inference, []))
             self._templates[key] = replace(made, training=Training(made.inputs))
-        template, rows = self._templates[key], self._small.found.rows.size(place)
+        template, (start, stop) = (
+            self._templates[key],
+            self._small.found.rows.edges[place:][:2].tolist(),
+        )
+        recipe = template.recipe
+        if predicts:
+            recipe = with_own_averages(recipe, self._columns, self._weights, slice(start, stop))
         source, notes = self._recorder.source_of(k), template.data.notes + notes
         return replace(
             template,
             fits=fitted.fits,
+            recipe=recipe,
             inference=inference,
             column_sizes=ColumnSizes.of(fitted),
-            data=replace(template.data, source=source, rows=rows, notes=notes),
+            data=replace(template.data, source=source, rows=stop - start, notes=notes),
         )
 
 
@@ -129,7 +137,7 @@ class _Progress:
     def __init__(self, recorder: _Recorder, advance: Advance) -> None:
         self._recorder, self._advance, self.pools = recorder, advance, list[Pool]()
         self.results, self.errors = dict[int, Entry](), dict[int, GradfitError]()
-        self.outlines = dict[int, Callable[[], Result]]()
+        self.outlines = dict[int, Outliner]()
         self.warned: dict[tuple[type[Warning], str], dict[int, str]] = {}
         self.rows = dict[int, _RowCounts]()  # Each group with a result has them.
 

@@ -140,8 +140,7 @@ class Filling:
         values = {}
         for name, summary in summaries.items():
             if summary.kind != "text":
-                value = summary.usual_value(n)
-                values[name] = float(value > 0.5) if summary.kind == "flag" else value
+                values[name] = _as_fill(summary.kind, summary.usual_value(n))
         is_needed = any(summary.needs_filling for summary in summaries.values())
         return cls(values, _indicators(summaries, plan), is_needed)
 
@@ -150,6 +149,15 @@ class Filling:
         rows, names = usable.selection, usable.counts.filled.keys() & self.values.keys()
         filled = {name: rows.columns[name].filled_with(self.values[name]) for name in names}
         return usable.with_columns(filled)
+
+
+def mean_fill(kind: Kind, values: Floats, weights: Floats | None) -> float:
+    """Return what `Filling` learns of a column of a few rows, in a model with no curves."""
+    return _as_fill(kind, Mean.of(values, weights).value)
+
+
+def _as_fill(kind: Kind, usual: float) -> float:
+    return float(usual > 0.5) if kind == "flag" else usual
 
 
 def _indicators(summaries: Summaries, plan: Plan) -> list[Absence]:

@@ -16,14 +16,16 @@ from gradfit.design.account import TRAIN
 from gradfit.design.choices import Choices, names_of
 from gradfit.design.codes import numbers_named_as_categories
 from gradfit.design.conditions import meeting
+from gradfit.design.filling import mean_fill
 from gradfit.design.grouping import Batch, rows_by_code
 from gradfit.design.matrix import Design
 from gradfit.design.planning import Planned, plan_for
 from gradfit.design.prepare import prepare
+from gradfit.design.prepared import Findings
 from gradfit.design.profiles import Profile, profiles_by_group
 from gradfit.design.roles import Usable
 from gradfit.design.terms.recipe import Recipe
-from gradfit.design.terms.sources import Categories
+from gradfit.design.terms.sources import Categories, Columns
 from gradfit.design.terms.term import Category, Date, Flag, Number
 from gradfit.errors import DataError, GradfitError
 from gradfit.runtime.arrays import Flags, Floats, Indices
@@ -46,11 +48,28 @@ class PooledDesign(NamedTuple):
     batch: Batch  # This has its own copy of the groups' rows, and may have those of others.
     groups: list[int]
     recipe: Recipe
-    design: Design  # It has only X, y and the weights.
+    design: Design  # It has only X, y, the weights and the columns.
     edges: Indices  # A group's training rows run from one of these to the next.
     # Each group has a row. Where two are equal, so are the accounts, but for the rows fitted.
     traits: Indices
     outside: list[int]  # Each group has this many rows that do not meet the condition of `where`.
+
+
+def with_own_averages(
+    recipe: Recipe, columns: Columns, weights: Floats | None, rows: slice
+) -> Recipe:
+    """Give a pool's recipe the shares and the fills that one group's rows would teach it."""
+    if not (recipe.averaged or recipe.fills):
+        return recipe
+    found, weights = Findings(), None if weights is None else weights[rows]
+    labels = {name: columns[name][rows] for source in recipe.averaged for name in source.columns}
+    found.weigh(recipe.level_weights(labels, weights))
+    with np.errstate(all="ignore"):
+        fills = recipe.fills and {
+            name: mean_fill(columns[name].kind, columns[name].values[rows], weights)
+            for name in recipe.fills
+        }
+    return replace(recipe, shares=found.shares(recipe), fills=fills)
 
 
 def pooled_designs(
@@ -209,4 +228,5 @@ def _alike(keys: NDArray[np.generic]) -> Iterator[tuple[Indices, list[float]]]:
 def _rows_of(design: Design, is_kept: Flags) -> Design:
     rows = slice(None) if is_kept.all() else np.flatnonzero(is_kept)
     weights = None if design.weights is None else design.weights[rows]
-    return Design(design.X[rows], design.y[rows], weights, {}, str)
+    columns = {name: column[rows] for name, column in design.columns.items()}
+    return Design(design.X[rows], design.y[rows], weights, columns, str)

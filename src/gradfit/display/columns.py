@@ -1,6 +1,7 @@
 """One fit of a model as a table shows it: its numbers, written out, and the remarks on them."""
 
 import math
+import operator
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -311,17 +312,18 @@ def with_true_zeros(column: FitColumn) -> FitColumn:
     estimates = {
         term: without_rounding(one, limits.get(term, 0.0)) for term, one in column.estimates.items()
     }
-    return replace(column, estimates=estimates)
+    is_same = all(map(operator.is_, estimates.values(), column.estimates.values()))
+    return column if is_same else replace(column, estimates=estimates)
 
 
 def without_rounding(one: Estimate, least: float) -> Estimate:
     """People are shown 0 for what differs from it only by rounding."""
-    value, low, high = (
-        0.0 if is_rounding(x, one.std_error, least) else x for x in (one.value, one.low, one.high)
-    )
-    error = 0.0 if one.std_error <= least else one.std_error
-    t = 0.0 if value == 0 and abs(one.statistic) < 1e-6 else one.statistic
-    return Estimate(value, error, math.nan if error == 0 else t, one.p_value, low, high)
+    value, error, t, p_value, low, high = one
+    if not (error <= least or is_rounding(min(abs(value), abs(low), abs(high)), error, least)):
+        return one
+    value, low, high = (0.0 if is_rounding(x, error, least) else x for x in (value, low, high))
+    error, t = 0.0 if error <= least else error, 0.0 if value == 0 and abs(t) < 1e-6 else t
+    return Estimate(value, error, math.nan if error == 0 else t, p_value, low, high)
 
 
 def _in_short(names: list[str], shown: set[str]) -> tuple[str, ...]:

@@ -8,7 +8,6 @@ import numpy as np
 
 from gradfit.inference.scores import Score
 from gradfit.results.result import Result
-from gradfit.runtime.arrays import Floats
 from gradfit.solvers.fit import Fit
 
 # A fit is perfect if its residuals are under this share of the size of a prediction's parts.
@@ -31,9 +30,10 @@ def least_estimates(result: Result, fit: Fit) -> dict[str, float]:
     """Return the size under which each term's coefficient is rounding, as far as that is known."""
     if (sizes := result.column_sizes) is None:
         return {}
-    noise = min(ROUNDING * _size(result, fit), NEGLIGIBLE * training_loss(result, fit) or math.inf)
-    limits: Floats = noise / np.where(sizes.deviations > 0, sizes.deviations, np.inf)
-    return {"Intercept": noise} | dict(zip(result.terms, limits.tolist(), strict=True))
+    size = _size(result, fit)
+    noise = min(ROUNDING * size, NEGLIGIBLE * _loss_unless_rounding(result, fit, size) or math.inf)
+    limits = (noise / one if one > 0 else 0.0 for one in sizes.deviations.tolist())
+    return {"Intercept": noise} | dict(zip(result.terms, limits, strict=True))
 
 
 def is_rounding(value: float, error: float, least: float) -> bool:
@@ -42,8 +42,12 @@ def is_rounding(value: float, error: float, least: float) -> bool:
 
 def training_loss(result: Result, fit: Fit) -> float:
     """Return the fit's mean loss, or for least squares the root of that."""
+    return _loss_unless_rounding(result, fit, _size(result, fit))
+
+
+def _loss_unless_rounding(result: Result, fit: Fit, size: float) -> float:
     loss = math.sqrt(fit.loss) if result.loss == "squared" else fit.loss
-    return 0.0 if abs(loss) <= PERFECT * _size(result, fit) else loss
+    return 0.0 if abs(loss) <= PERFECT * size else loss
 
 
 def rounded_terms(results: Iterable[Result]) -> dict[str, float]:
@@ -61,10 +65,12 @@ def rounded_terms(results: Iterable[Result]) -> dict[str, float]:
 
 def cleaned_scores(result: Result, scores: list[Score] | None = None) -> list[Score]:
     """Unless `scores` of other rows are given, they are the result's own."""
+    if not (scores := result.scores if scores is None else scores):
+        return []
     noises = {fit.quantile: PERFECT * _size(result, fit) for fit in result.fits}
     return [
         replace(score, mse=0.0, rmse=0.0, mae=0.0, pinball=score.pinball and 0.0)
         if score.rmse <= noises.get(score.quantile, 0) and not result.recipe.scale
         else score
-        for score in (result.scores if scores is None else scores)
+        for score in scores
     ]

@@ -13,6 +13,9 @@ from gradfit.rows.coded_matrix import CodedMatrix
 from gradfit.runtime.arrays import Floats, Indices
 
 type Entry = Result | Callable[[], Result]
+# This makes a group's result without its table, so it has no rows and no retransformation. It is
+# told whether the recipe must be the group's own, as it must be to predict.
+type Outliner = Callable[[bool], Result]
 
 
 class Pool(NamedTuple):
@@ -43,7 +46,7 @@ class DeferredResults(Mapping[int, Result]):
         self,
         entries: dict[int, Entry],
         pools: list[Pool],
-        outliners: Mapping[int, Callable[[], Result]] = frozendict(),
+        outliners: Mapping[int, Outliner] = frozendict(),
     ) -> None:
         self._entries, self.pools, self._outliners = entries, pools, outliners
 
@@ -51,10 +54,21 @@ class DeferredResults(Mapping[int, Result]):
     def outlines(self) -> DeferredResults:
         """The same groups, with an outline in place of each result that is still to be made."""
         entries: dict[int, Entry] = {
-            k: self._outliners[k]() if callable(entry) and k in self._outliners else self[k]
+            k: self._outliners[k](False) if callable(entry) and k in self._outliners else self[k]
             for k, entry in self._entries.items()
         }
         return DeferredResults(entries, self.pools)
+
+    def without_rows(self, needs_rows: Callable[[Result], bool]) -> dict[int, Result]:
+        """Return results that can predict. A pool that `needs_rows` gets them all the same."""
+        spared = {
+            k for pool in self.pools if not needs_rows(pool.first) for k in pool.groups.tolist()
+        }
+        spared.intersection_update(self._outliners)
+        return {
+            k: self._outliners[k](True) if callable(entry) and k in spared else self[k]
+            for k, entry in self._entries.items()
+        }
 
     def __getitem__(self, group: int) -> Result:
         if callable(entry := self._entries[group]):

@@ -7,6 +7,7 @@ from gradfit.design.terms.smooth import SmoothTerm
 from gradfit.design.terms.sources import Expression
 from gradfit.errors import GradfitError
 from gradfit.results.grouped_result import AnyResult
+from gradfit.results.pools import DeferredResults
 from gradfit.results.result import Result
 lazy from gradfit.design.marginal.inputs import absorbed_by
 lazy from gradfit.design.marginal.products import Sums
@@ -17,8 +18,10 @@ lazy from gradfit.results.marginal.rows import Task, fitted_rows
 def with_averages[R: AnyResult](result: R) -> R:
     """Add the gradient of each average effect that needs rows, if the rows can still be had."""
     if not isinstance(result, Result):
-        groups = {k: with_averages(group) for k, group in result.results.items()}
-        return replace(result, results=groups)
+        groups = result.results
+        if isinstance(groups, DeferredResults):
+            groups = groups.without_rows(_needs_rows)
+        return replace(result, results={k: with_averages(group) for k, group in groups.items()})
     if result.training.rows is None or _is_straight(result):
         return result
     # A table that has changed or gone must not keep its model from being saved.
@@ -35,6 +38,12 @@ def with_averages[R: AnyResult](result: R) -> R:
             }
             return replace(result, averages=averages)
     return result
+
+
+def _needs_rows(result: Result) -> bool:
+    """Tell whether a file would keep average effects, or how to undo a transform of the target."""
+    target = result.recipe.target
+    return not _is_straight(result) or bool(target and not target.source.is_column)
 
 
 def _is_straight(result: Result) -> bool:
