@@ -276,11 +276,15 @@ def _columns(
     return columns
 
 
-def styled(columns: list[FitColumn], options: SummaryOptions) -> list[FitColumn]:
+def styled(
+    columns: list[FitColumn], options: SummaryOptions, is_brief: bool = False
+) -> list[FitColumn]:
     """A summary has the names that formulas and tests use, unless the user gives labels."""
     given = options.given_labels
     labels = labels_of((column.result for column in columns), given) if given else {}
-    columns = [replace(column, options=options, labels=labels) for column in columns]
+    columns = [
+        replace(column, options=options, labels=labels, is_brief=is_brief) for column in columns
+    ]
     if options.terms is None:
         return columns
     curves = {name: column.sizes[name].term for column in columns for name in column.curves}
@@ -312,7 +316,7 @@ def with_true_zeros(column: FitColumn) -> FitColumn:
     estimates = {
         term: without_rounding(one, limits.get(term, 0.0)) for term, one in column.estimates.items()
     }
-    is_same = all(map(operator.is_, estimates.values(), column.estimates.values()))
+    is_same = all(map(operator.is_, estimates.values(), column.estimates.values(), strict=True))
     return column if is_same else replace(column, estimates=estimates)
 
 

@@ -41,6 +41,8 @@ def sorted_notes(result: Result) -> tuple[list[str], list[str], list[str]]:
 
 def by_quantile(columns: list[FitColumn], remarks: Callable[[FitColumn], list[str]]) -> list[str]:
     """Make each remark on one model's fits once, with its quantiles unless that is all of them."""
+    if not any(lines := list(map(remarks, columns))):
+        return []
     levels = {column.heading: column.quantile or 0.5 for column in columns}
 
     def prefix(names: Sequence[str]) -> str:
@@ -48,7 +50,7 @@ def by_quantile(columns: list[FitColumn], remarks: Callable[[FitColumn], list[st
             return ""
         return f"At {at_quantiles(map(levels.__getitem__, names), levels.values())}: "
 
-    found = [(column.heading, remarks(column)) for column in columns]
+    found = [(column.heading, own) for column, own in zip(columns, lines, strict=True)]
     return merged(found, len(columns) <= MAX_PRINTED, prefix)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from itertools import chain
 
 # One remark lists at most this many names.
@@ -48,6 +49,7 @@ def merged(
     return lines
 
 
+@lru_cache(1024)  # Thousands of groups may make one remark.
 def _wording(remark: str) -> str:
     """Return what remarks that differ only in their figures have in common."""
     return re.sub(r"\0 row\b", "\0 rows", _FIGURE.sub("\0", remark))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -107,8 +106,8 @@ def summarise(result: AnyResult, options: SummaryOptions, cut: bool = True) -> R
         terms = {term for one in examples_of(result) for term in one.terms}
         if not is_brief or len(terms) < MAX_WHOLE:  # A cut goes by the shares of the levels.
             result = result.in_outline
-    columns = styled(columns_of(result, "", options.level), options)
-    shown = [replace(with_true_zeros(column), is_brief=is_brief) for column in columns]
+    columns = styled(columns_of(result, "", options.level), options, is_brief)
+    shown = list(map(with_true_zeros, columns))
     if isinstance(result, Result):
         sections = result_sections(result, shown, options.detail)
     else:
