@@ -48,6 +48,17 @@ def test_a_rare_term_whose_other_row_is_fitted_exactly_rests_on_one_cluster(seed
     assert "it rests on a single cluster" in " ".join(model.result.inference.fits[0].notes)
 
 
+def test_a_level_whose_rows_are_all_fitted_exactly_has_no_clustered_error():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"x": random.normal(size=40), "firm": np.arange(40) % 5})
+    table["y"] = table["x"] + random.normal(size=40)
+    # The base level has two rows, far apart along x, so the fit passes through both.
+    table["usual"] = table.index >= 2
+    table.loc[:1, ["x", "y"]] = [[-100, -100], [100, 100]]
+    model = gradfit.fit(table, "y ~ x + usual", cluster="firm", quantile=0.25)
+    assert model.tidy()["std_error"].isna().iloc[[0, 2]].all()
+
+
 def test_the_sign_of_a_zero_changes_no_error():
     table = pd.DataFrame({"y": [-0.0, 1, -1, 0, -2, -1], "x": [0, 1, 0, 0, 0, 0]})
     signed, plain = (gradfit.fit(rows, "y ~ x", quantile=0.5) for rows in (table, table + 0.0))

@@ -13,6 +13,7 @@ from gradfit.inference.covariance.clustered import clustered
 from gradfit.inference.covariance.fitted_rows import FittedRows
 from gradfit.inference.covariance.powell import NORMAL, Density, bandwidth
 from gradfit.inference.covariance.sandwich import (
+    NO_VARIATION,
     NONE_NEAR,
     Bread,
     Covariance,
@@ -89,6 +90,9 @@ def quantile_covariance(
 
     if data.clusters:
         covariances = clustered(data, breads, method)
+        for k in usable:
+            if isinstance(bread := breads[k], Bread):
+                _withhold_unmeasured(covariances.fits[k], estimate(k, bread))
     else:
         correlation = score_correlation(data.quantiles) if len(breads) > 1 else None
         covariances = Covariances(for_each_fit(breads, estimate), method, data.df, correlation)
@@ -104,6 +108,15 @@ def quantile_covariance(
     if shapes:
         resample(data, covariances, shapes)
     return covariances
+
+
+def _withhold_unmeasured(found: Covariance, independent: Covariance) -> None:
+    """Withhold the clustered errors of terms whose rows all lie on the fit, as a tiny level's may.
+
+    Those rows have neither curvature nor scores, so the sandwich divides rounding by a ridge.
+    """
+    is_withheld = np.any(list(found.withheld.values()), axis=0)
+    found.withheld[NO_VARIATION] |= independent.withheld[NONE_NEAR] & ~is_withheld
 
 
 def method_of(se: str, rule: str) -> str:
