@@ -141,12 +141,14 @@ def test_a_rare_level_gets_a_wide_interval_and_a_single_row_gets_none():
     assert found["conf_low"].isna().tolist() == [False] * 4 + [True]
 
 
-def test_each_draw_is_the_optimum_of_its_linear_program():
+@pytest.mark.parametrize("transform", [np.empty((0, 0)), np.tril(np.ones((3, 3)))])
+def test_each_draw_is_the_optimum_of_its_linear_program(transform):
     random, n = np.random.default_rng(0), 300
     X = np.column_stack([np.ones(n), random.integers(3, size=n), random.normal(size=n)])
     y, weights = np.round(2 * random.normal(size=n)), random.uniform(0.5, 2, n)
     scores, coefs = 9 * random.normal(size=(12, 3)), np.zeros((12, 3))
-    assert optima(np.column_stack([X, y, weights]), 0.3, np.zeros(3), scores, coefs)
+    assert optima(np.column_stack([X, y, weights]), transform, 0.3, np.zeros(3), scores, coefs)
+    X = X @ transform.T if len(transform) else X
     constraints, bounds = np.hstack([X, np.eye(n), -np.eye(n)]), [(None, None)] * 3
     for score, coef in zip(scores, coefs, strict=True):
         costs = np.concatenate([-score, 0.3 * weights, 0.7 * weights])
@@ -158,7 +160,7 @@ def test_a_level_that_cannot_bound_a_draw_leaves_the_others_their_whole_score():
     y = np.append(np.arange(101.0), [0, 1, 2])
     table = np.column_stack([np.arange(104) < 101, np.arange(104) > 100, y, np.ones(104)])
     coefs = np.zeros((1, 2))
-    assert optima(table, 0.5, np.zeros(2), np.array([[10.2, 9.0]]), coefs)
+    assert optima(table, np.empty((0, 0)), 0.5, np.zeros(2), np.array([[10.2, 9.0]]), coefs)
     assert_allclose(coefs[0], [60, 2])
 
 
@@ -170,8 +172,11 @@ def test_a_draw_with_no_optimum_leaves_no_trace_in_the_next():
     table, zero = np.column_stack([X, random.normal(size=n), np.ones(n)]), np.zeros(width)
     scores, coefs = 20 * random.normal(size=(100, width)), np.zeros((100, width))
     alone, own_coefs = scores.copy(), coefs.copy()
-    assert optima(table, 0.5, zero, scores, coefs)
-    assert all(optima(table, 0.5, zero, alone[k : k + 1], own_coefs[k : k + 1]) for k in range(100))
+    assert optima(table, np.empty((0, 0)), 0.5, zero, scores, coefs)
+    assert all(
+        optima(table, np.empty((0, 0)), 0.5, zero, alone[k : k + 1], own_coefs[k : k + 1])
+        for k in range(100)
+    )
     assert_allclose(coefs, own_coefs, rtol=0, atol=0)
 
 

@@ -70,7 +70,7 @@ class FittedRows:
             raw_sizes += typical_size(absorbed.y[:: rows.n // SAMPLE + 1])
         self.residual_rounding = RESIDUAL_ROUNDING * (self._term_sizes + raw_sizes)
         self._is_exact = fits[0].criterion.family is PINBALL
-        self._transforms_first = (
+        self.transforms_first = (
             basis.gram is None
             or basis.condition > ILL_CONDITIONED
             or (rows.n * rows.width**2 < CHEAP and not self._is_exact)
@@ -130,7 +130,7 @@ class FittedRows:
         """
         if coef is not None and rows.has_frequencies:
             rows = rows.reweighted(_roots_of_squares)
-        if self._transforms_first:
+        if self.transforms_first:
             zero = None if coef is None else np.zeros(self.rank)
             return np.array(rows.transformed(self.transform, coef).gram(zero)[:-1, :-1])
         return self.transform @ rows.gram(coef)[:-1, :-1] @ self.transform.T
@@ -148,7 +148,7 @@ class FittedRows:
     @cached_property
     def information(self) -> Floats:
         """This is X'WX."""
-        if self.basis.rows is self.rows and not self._transforms_first:
+        if self.basis.rows is self.rows and not self.transforms_first:
             return np.eye(self.rank) * self.rows.total_weight
         return self.gram(self.rows)
 

@@ -13,8 +13,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gradfit.inference.covariance.fitted_rows import FittedRows
-from gradfit.inference.covariance.sandwich import inverse_of, kinked_derivatives, root_of_inverse
-from gradfit.inference.covariance.tied_scores import Balance, balance_of
+from gradfit.inference.covariance.sandwich import kinked_derivatives, root_of_inverse
+from gradfit.inference.covariance.tied_scores import Balance, TiedRows, balance_of
 from gradfit.inference.kernels.ties import draw_rows
 from gradfit.rows import Rows, Subset, squared_lengths
 from gradfit.rows.local import residual_form
@@ -62,28 +62,27 @@ class NearRows(NamedTuple):
 class Shape(NamedTuple):
     """All that the draws need to know of the loss around one fit."""
 
-    rows: NearRows  # These have the orthonormal columns.
+    rows: NearRows
     balance: Balance
+    on_fit: TiedRows
     far: dict[int, float]  # On each side, 1 or −1, few residuals are larger than this.
 
 
 def shape_of(data: FittedRows, k: int) -> Shape:
     count, quantile = KEPT + KEPT_EACH * data.rank, data.quantiles[k]
-    near, balance = _gathered(data, k)
+    near, balance, on_fit = _gathered(data, k)
     ranks, shares, far = _ranked(near, data.zero_residual[k])
     picks, weights = _merged(data, near, ranks)
     near = near.at(picks)._replace(weights=weights)
-    near = near._replace(X=near.X @ data.transform.T)
     if len(picks) > count:
         variance = quantile * (1 - quantile) / data.effective_rows * data.rows.total_weight
         variance *= CLUSTERED if data.clusters else 1
-        spreads = np.sqrt(variance * squared_lengths(near.X, data.information_root, 1))
-        near = _thinned(near, quantile, shares[picks] / (REACH * spreads + 1e-9), count)
-    return Shape(near, balance, far)
+        near = _thinned(data, near, quantile, shares[picks], REACH * math.sqrt(variance), count)
+    return Shape(near, balance, on_fit, far)
 
 
-def _gathered(data: FittedRows, k: int) -> tuple[NearRows, Balance]:
-    """Return a sample of the rows on and around fit `k`, and the balance of all the scores."""
+def _gathered(data: FittedRows, k: int) -> tuple[NearRows, Balance, TiedRows]:
+    """Return a sample of the rows on and around fit `k`, and the results of `balance_of`."""
     rows, scale, count = data.rows, math.inf, GATHERED + GATHERED_EACH * data.rank
     probes = error_probes(data.information_root, data.rank, PROBES) @ data.transform
     if not (takes_all := rows.n <= min(ALL_ROWS, rows.traits.max_rows_held)):
@@ -92,10 +91,10 @@ def _gathered(data: FittedRows, k: int) -> tuple[NearRows, Balance]:
     forms[1:, -1] = 0
     draw = partial(_beside_the_fit, forms, data.quantiles[k], data.zero_residual[k], scale)
     tied, beside = rows.sum_partitions(partial(_sum_over_stretches, draw))
-    balance, visit = balance_of(data, k, tied)
+    balance, on_fit = balance_of(data, k, tied)
     share = math.inf if takes_all or tied <= count else count / tied
-    on_fit = visit(partial(_on_the_fit, data, balance, probes, share, tied))
-    return NearRows.joined(beside + on_fit), balance
+    drawn = on_fit.total(partial(_on_the_fit, data, balance, probes, share, tied))
+    return NearRows.joined(beside + drawn), balance, on_fit
 
 
 def _sum_over_stretches[Sum](work: Callable[[Stretch], Sum], rows: Rows) -> Sum:
@@ -121,8 +120,8 @@ def _beside_the_fit(
     found, tied = draw_rows(values, stretch.weights, stretch.first, zero, scale, picks, chances)
     if not found:
         return tied, []
-    rows, residuals = stretch.copied(picks[:found]), values[0, picks[:found]]
-    weights = rows.weights / np.minimum(chances[:found], 1)
+    rows, residuals = stretch.copied(picks := picks[:found]), values[0, picks]
+    weights = rows.weights / np.minimum(chances[picks], 1)
     return tied, [NearRows(rows.X, residuals, weights, kinked_derivatives(quantile, 0, residuals))]
 
 
@@ -178,21 +177,29 @@ def _merged(data: FittedRows, near: NearRows, ranks: Indices) -> tuple[Indices, 
     return order[starts], np.add.reduceat(near.weights[order], starts)
 
 
-def _thinned(near: NearRows, quantile: float, distances: Floats, count: int) -> NearRows:
+def _thinned(
+    data: FittedRows, near: NearRows, quantile: float, shares: Floats, reach: float, count: int
+) -> NearRows:
     """Keep the rows that a draw is most likely to cross, and a sample of the others.
 
-    The `distances` are relative to a draw's reach. Each side of the fit, and each direction in the
-    columns, gets an equal part of the sample.
+    A draw crosses about `reach` times the root of a row's leverage, on the scale of the `shares`.
+    Each side of the fit, and each direction in the columns, gets an equal part of the sample.
     """
-    sides, importance = np.sign(near.residuals), np.empty(len(distances))
+    sides, nearness, importance = np.sign(near.residuals), *np.ones((2, len(shares)))
     low, high = sides.searchsorted([-0.5, 0.5])
-    nearness, below = 1 / (1 + distances**2), quantile - near.scores[low:high]
-    strata = (sides * (1 + np.floor(np.log2(1.1 / nearness)))).astype(np.int16)
-    nearness[low:high] = below * (1 - below) + LEAST_DOUBT
-    scaled = near.X * np.sqrt(near.weights * nearness)[:, None]
     for side in slice(low), slice(low, high), slice(high, None):
-        if len(rows := scaled[side]):
-            importance[side] = np.einsum("ij,ij->i", rows @ inverse_of(rows.T @ rows), rows)
+        if not len(X := near.X[side]):
+            continue
+        if sides[side][0]:
+            reaches = reach * np.sqrt(squared_lengths(X, data.whitening, 1)) + 1e-9
+            chances = nearness[side] = 1 / (1 + (shares[side] / reaches) ** 2)
+        else:
+            below = quantile - near.scores[side]
+            chances = below * (1 - below) + LEAST_DOUBT
+        weights = near.weights[side] * chances
+        root = root_of_inverse(data.gram_of(X, weights)) @ data.transform
+        importance[side] = weights * squared_lengths(X, root, 1)
+    strata = (sides * (1 + np.floor(np.log2(1.1 / nearness)))).astype(np.int16)
     # Even steps through the rows' running chances leave less noise than independent draws would.
     order = np.argsort(strata, kind="stable")
     chances = np.minimum(_scale_for(importance, count) * importance[order], 1)

@@ -85,11 +85,8 @@ def with_intervals(
 
 def _limits(values: Floats, outward: Floats) -> Floats:
     """Keep rounding from shutting out a true value that is exactly at a limit, as is usual here."""
-    digits = (-np.floor(np.log10(np.abs(outward) + np.finfo(float).tiny)) - SPARE_DIGITS).tolist()
-    short = np.array(
-        [
-            [round(one, int(d)) for one, d in zip(row, digits, strict=True)]
-            for row in values.tolist()
-        ]
-    )
+    digits = -np.floor(np.log10(np.maximum(np.abs(outward), 1e-290))) - SPARE_DIGITS
+    # Only whole powers of ten are exact, and so give the double that is nearest to a decimal.
+    up, down = 10.0 ** np.maximum(digits, 0), 10.0 ** np.maximum(-digits, 0)
+    short = np.rint(values * up / down) * down / up
     return np.where(np.abs(short - values) <= np.abs(outward) / 10, short, values + outward) + 0.0

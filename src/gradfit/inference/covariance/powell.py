@@ -33,7 +33,7 @@ from gradfit.inference.kernels.window import (
     window_size,
 )
 from gradfit.rows import Band, BandQuery, Bandwidth, Subset, band_visitor, squared_lengths
-from gradfit.runtime.arrays import Flags, Floats
+from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.frequencies import at, count_of, ranked, size_of, sum_of
 from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.quantile.grid import MAX_AT_ONCE, fits_at_once
@@ -50,6 +50,10 @@ PROBES_A_WINDOW = 40
 # A band leaves room for noisy directions, so that their wider windows seldom need another pass. It
 # allows for as much noise as keeps the usual row within this share of its window, up to the second.
 ROOM, MOST_ROOM = 0.6, 64.0
+# With a projection for each coefficient, a pass costs more than copying the rows for this much.
+LEAST_ROOM = 4.7
+# A band is expected to hold up to this many rows for each coefficient in its wider windows.
+RARE_ROWS = 200
 # A sample shows a mass of ties if it does so with this many standard errors to spare.
 SURE = 3.0
 
@@ -166,13 +170,15 @@ class _Window:
         self._probe_count, self._margin = (data.rank, 1.0) if is_exact else (PROBES, PROBE_MARGIN)
         if data.rank > PROBES and WIDE_MARGIN * crowding < ROOM:
             self._probe_count, self._margin = FEW_PROBES, WIDE_MARGIN
-        self._room = min(max(ROOM / (self._margin * crowding), 1.0), MOST_ROOM)
+        least_room = LEAST_ROOM if is_exact else 1.0
+        self._room = min(max(ROOM / (self._margin * crowding), least_room), MOST_ROOM)
         self.residuals = data.residuals(data.sample, [k])[0]
-        # This is `root`, with each direction stretched by how much noisier than usual it proves.
-        self._noisy_root, self._noisiest = root, 1.0
+        self._noisiest = 1.0  # The windows allow for directions this much noisier than usual.
+        # A band's probes allow for this curvature, relative to the usual one, and that noise.
+        self._probed, self._noisiest_probed = np.eye(len(root)), 1.0
+        self._kernel: _Kernel | None = None  # This waits for a band that has room for it.
         self._passes_ties, self._stops = on_ties == "pass", on_ties == "stop"
         self._band_factor = 1.0
-        self._probes_serve = True  # Whether a band of the first probes has room for that noise.
         self._is_lumpy = self._is_discrete = False
         self.outcome: Density | Refusal | None = self._refusal_from_sample()
 
@@ -203,9 +209,9 @@ class _Window:
         place = min(int(expected + 3 * math.sqrt(expected)) + 5, len(sizes) - 1)
         reach = self._band_factor * max(np.partition(sizes, place)[place], self._zero)
         quadratic = self._margin * self._room * reach * ROWS_EACH / self._share
-        cap = reach * self._widest * max(self._noisiest, self._room)
+        cap = reach * self._widest * self._noisiest_probed * self._room
         widths = Bandwidth(reach, 0.0, quadratic, cap, 0.0)
-        count = (place + 1) / len(sizes) * data.rows.n + PROBE_MARGIN * ROWS_EACH * data.rank
+        count = (place + 1) / len(sizes) * data.rows.n + RARE_ROWS * data.rank
         band = Band(data.coefs[self._k], self._probes(self._probe_count), widths, 0.0)
         return BandQuery(band, data.quantiles[self._k], int(2 * self._band_factor**2 * count))
 
@@ -216,6 +222,8 @@ class _Window:
 
     def kernel(self, near: Near, reach: float) -> _Kernel | None:
         """Set the width from all the rows with residuals up to `reach`, if they allow it."""
+        if self._kernel:
+            return self._kernel
         data, n = self._data, self._data.rows.observations
         tied, place = count_of(near.sizes <= self._zero, near.frequencies), self._count + data.rank
         noise = count_noise(n, self._tail)
@@ -236,7 +244,6 @@ class _Window:
         if self._is_lumpy and self._stops:
             self.outcome = _LUMPY
             return None
-        roots = [self._root] if self._noisy_root is self._root else [self._root, self._noisy_root]
         return _Kernel(
             data,
             width,
@@ -244,8 +251,10 @@ class _Window:
             interpolated_share=data.rank / max(tied, data.rank),
             share=self._share,
             widest=self._widest,
-            transforms=[root @ data.transform for root in roots],
+            root=self._root @ data.transform,
+            noisy_root=None,
             margin=self._margin,
+            has_leverages=self._margin == 1,
         )
 
     def conclude(self, kernel: _Kernel, sums: _Sums) -> _Kernel | None:
@@ -255,11 +264,8 @@ class _Window:
         """
         if not sums.rows_inside:
             self.outcome = _TOO_FEW
-        elif self._widen_noisy_directions(sums):
-            data = self._data
-            if self._probes_serve or len(data.sample) == data.rows.n:
-                transforms = [kernel.transforms[0], self._noisy_root @ data.transform]
-                return kernel._replace(transforms=transforms, margin=self._margin * self._room)
+        elif (relative := self._noisy_curvature(sums)) is not None:
+            return self._widened(kernel, relative)
         else:
             window = None
             if sums.window:
@@ -278,23 +284,33 @@ class _Window:
             )
         return None
 
-    def _widen_noisy_directions(self, sums: _Sums) -> bool:
-        """Return whether some direction has far less curvature than the windows were sized for."""
+    def _noisy_curvature(self, sums: _Sums) -> Floats | None:
+        """Return the curvature relative to the usual one, if some direction has far too little."""
         data, root = self._data, self._root
         usual = sums.total * data.rows.total_weight / data.rows.observations
         relative = root @ sums.hessian @ root.T * (data.effective_rows / usual)
-        identity = np.eye(len(root))
+        least = np.eye(len(root)) / max(self._noisiest, NOISY)
+        if self._noisiest >= NOISIEST or len(inverse_root(relative - least)) == len(root):
+            return None
+        return relative
 
-        def is_above(least: float) -> bool:
-            return len(inverse_root(relative - least * identity)) == len(root)
-
-        if self._noisiest >= NOISIEST or is_above(1 / max(self._noisiest, NOISY)):
-            return False
+    def _widened(self, kernel: _Kernel, relative: Floats) -> _Kernel | None:
+        """Stretch each direction by its noise. Return None if that needs another band."""
+        data, identity = self._data, np.eye(len(relative))
         self._noisiest *= NOISIER
-        self._noisy_root = inverse_root(relative + identity / self._noisiest) @ root
-        self._probes = partial(_probes, data, self._noisy_root)
-        self._probes_serve &= self._room > 1 and is_above(1 / self._room - 1 / self._noisiest)
-        return True
+        stretch = inverse_root(relative + identity / self._noisiest)
+        kernel = kernel._replace(noisy_root=stretch @ kernel.root)
+        if len(data.sample) == data.rows.n:
+            return kernel
+        excess = np.linalg.eigvalsh(stretch @ self._probed @ stretch.T)[-1]
+        if excess <= self._room:
+            return kernel._replace(margin=self._margin * excess)
+        # The next band allows for all the noise that later rounds could.
+        self._noisiest_probed = max(self._noisiest, NOISIEST)
+        self._probed = relative + identity / self._noisiest_probed
+        self._probes = partial(_probes, data, inverse_root(self._probed) @ self._root)
+        self._kernel = kernel._replace(margin=self._margin, has_leverages=False)
+        return None
 
 
 class _Sums(NamedTuple):
@@ -316,39 +332,46 @@ class _Kernel(NamedTuple):
     interpolated_share: float  # Of the rows on the fit, the fit itself put this share there.
     share: float  # The usual window holds this share of the rows.
     widest: float
-    transforms: list[Floats]  # The first gives the leverage, and the last allows for noise too.
-    margin: float  # The last is at most this many times the square of a band's uncertainty.
-    # With a margin of 1 the two are equal.
+    root: Floats  # A row's leverage is ‖root @ x‖².
+    noisy_root: Floats | None  # This gives a leverage that allows for noise too, if any is known.
+    margin: float  # The last of those is at most this many times a band's squared uncertainty.
+    has_leverages: bool  # Whether that square is the first leverage itself.
 
     def sums(self, near: Subset, residuals: Floats | None = None) -> _Sums:
         """Sum the rows of a band, or any rows whose `residuals` are given."""
-        data = self.data
-        if not len(near):
-            return _Sums(np.zeros(()), 0.0, 0.0, 0, [])
-        stretches = np.ones(len(near))
-        rare: Flags | slice = slice(None)
-        lengths = list[Floats]()
-        if residuals is None:  # Most rows are plainly too usual to need their exact leverage.
-            residuals, squares = near.residuals, near.uncertainties**2
-            rare = self.margin * ROWS_EACH * squares > self.share
-            lengths = [squares[rare]] * (self.margin == 1)
-        if len(unknown := self.transforms[: len(self.transforms) - len(lengths)]):
-            X = near.X[rare]
-            lengths[:0] = [squared_lengths(X, each, data.rows.n_jobs) for each in unknown]
-        stretches[rare] = stretch_of(lengths[0], lengths[-1], self.share, self.widest)
-        on_fit = np.abs(residuals) <= self.zero_residual
-        densities = epanechnikov(residuals, self.width * stretches)
-        densities *= (1 - self.interpolated_share * on_fit) * (data.rows.observations / data.df)
+        data, sizes = self.data, np.abs(near.residuals if residuals is None else residuals)
+        widths = np.full(len(near), self.width)
+        if residuals is None:  # Most rows are plainly too usual, or too far, for a wider window.
+            squares = near.uncertainties**2
+            most = squares * (self.width * self.margin * ROWS_EACH / self.share)
+            rare = np.flatnonzero(most > np.maximum(sizes, self.width))
+            widths[rare] *= self._stretches(near, rare, squares if self.has_leverages else None)
+        else:
+            widths *= self._stretches(near, slice(None), None)
+        on_fit = sizes <= self.zero_residual
+        densities = epanechnikov(sizes, widths) * (1 - self.interpolated_share * on_fit)
         interpolated: Floats | float = 0.0
         if len(tied := np.flatnonzero(on_fit)):
             weights = self.interpolated_share * near.squared_weights[tied]
             interpolated = data.gram_of(near.X[tied], weights)
-        inside = np.flatnonzero(densities)
-        window = [WindowRows(near.positions[inside], densities[inside])] if data.clusters else []
-        hessian = data.gram_of(near.X, near.weights * densities)
-        total = sum_of(densities, near.frequencies)
-        count = count_of(densities > 0, near.frequencies)
+        if not len(inside := np.flatnonzero(densities)):
+            return _Sums(np.zeros(()), 0.0, interpolated, 0, [])
+        densities = densities[inside] * (data.rows.observations / data.df)
+        window = [WindowRows(near.positions[inside], densities)] if data.clusters else []
+        hessian = data.gram_of(near.X[inside], near.weights[inside] * densities)
+        counts = at(near.frequencies, inside)
+        total, count = sum_of(densities, counts), size_of(len(inside), counts)
         return _Sums(hessian, total, interpolated, count, window)
+
+    def _stretches(self, near: Subset, rows: Indices | slice, leverages: Floats | None) -> Floats:
+        """Return the factor that widens each row's window. All the `leverages` may be known."""
+
+        def squares(root: Floats) -> Floats:
+            return squared_lengths(near.X[rows], root, self.data.rows.n_jobs)
+
+        plain = squares(self.root) if leverages is None else leverages[rows]
+        noisy = plain if self.noisy_root is None else squares(self.noisy_root)
+        return stretch_of(plain, noisy, self.share, self.widest)
 
 
 def _ties(share: float) -> Refusal:

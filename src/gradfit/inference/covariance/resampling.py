@@ -20,7 +20,8 @@ from gradfit.inference.covariance.sandwich import Covariance, inverse_of, root_o
 from gradfit.inference.covariance.tied_scores import score_variance
 from gradfit.inference.kernels.draws import optima
 from gradfit.inference.kernels.ties import spread_evenly
-from gradfit.rows import Subset
+from gradfit.rows import Subset, squared_lengths
+from gradfit.rows.local import IDENTITY
 from gradfit.runtime.arrays import Flags, Floats
 from gradfit.runtime.threads import map_tasks, thread_count
 from gradfit.solvers.quantile.program import typical_size
@@ -41,6 +42,8 @@ ABSORBED = 0.05
 HOPEFUL, ROUNDS = 0.55, 6
 # A thread takes at least this many draws, since it must first solve the program with no score.
 LEAST_DRAWS = 16
+# Rows keep their zeros, which pivots skip, unless more than this share of their values are not.
+FILLED = 0.12
 
 
 class Resampled(NamedTuple):
@@ -57,14 +60,14 @@ def resampled(data: FittedRows, k: int, shape: Shape, sandwich: Covariance) -> R
     scores = normals @ meat.T
     if data.clusters:  # The meat is itself noisy, as Student's t allows for.
         scores *= _student_factors(normals, data.clusters - 1, data.seed)[:, None]
-    spreads = np.linalg.norm(shape.rows.X @ meat, axis=1) / data.rows.total_weight
+    spreads = np.sqrt(squared_lengths(shape.rows.X, meat.T @ data.transform, 1))
+    spreads /= data.rows.total_weight
     rows = NearRows.joined([shape.rows, *_walls(shape, spreads, quantile)])
     scores += shape.balance.imbalance
-    noise = score_variance(data, quantile)
-    steps, moves = np.zeros(scores.shape), ~_are_absorbed(shape.rows, quantile, scores, noise)
+    steps, moves = np.zeros(scores.shape), ~_are_absorbed(data, shape.rows, quantile, scores)
     root, linearity = np.zeros((data.rows.width, sandwich.meat_root.shape[1])), 0.0
     if moves.any():
-        if (moved := _optima(rows, quantile, scores[moves], data.rows.n_jobs)) is None:
+        if (moved := _optima(data, rows, quantile, scores[moves])) is None:
             return None
         steps[moves] = moved
     if steps.any():
@@ -122,12 +125,13 @@ def _walls(shape: Shape, spreads: Floats, quantile: float) -> list[NearRows]:
     return walls
 
 
-def _are_absorbed(rows: NearRows, quantile: float, scores: Floats, noise: float) -> Flags:
+def _are_absorbed(data: FittedRows, rows: NearRows, quantile: float, scores: Floats) -> Flags:
     """Flag the `scores` that the tied rows balance, so that the optimum does not move.
 
     Each row takes its part of a score by least squares, as far as its own bounds let it.
     """
-    tied = rows.at(rows.residuals == 0)
+    tied, noise = rows.at(rows.residuals == 0), score_variance(data, quantile)
+    tied = tied._replace(X=tied.X @ data.transform.T)
     below = quantile - tied.scores[:, None]
     parts = tied.X * (below * (1 - below))
     if not (hessian := (tied.X.T * tied.weights) @ parts).any():
@@ -146,19 +150,23 @@ def _are_absorbed(rows: NearRows, quantile: float, scores: Floats, noise: float)
     return is_absorbed
 
 
-def _optima(rows: NearRows, quantile: float, scores: Floats, n_jobs: int | None) -> Floats | None:
+def _optima(data: FittedRows, rows: NearRows, quantile: float, scores: Floats) -> Floats | None:
     """Return how far the optimum moves when each of the `scores` is added to the gradient."""
-    (count, width), size = rows.X.shape, typical_size(rows.residuals) or 1.0
-    program, weight = Subset.empty(count, width), rows.weights.mean()
-    program.X[:], program.weights[:] = rows.X, rows.weights / weight
-    program.y[:] = np.clip(rows.residuals / size, -FARTHEST, FARTHEST)
+    X, transform, n_jobs = rows.X, np.ascontiguousarray(data.transform), data.rows.n_jobs
+    size, weight = typical_size(rows.residuals) or 1.0, rows.weights.mean()
     # Of these rows only the shape counts, so their own scores are taken out.
-    linear, scores = -(program.weights * rows.scores) @ rows.X, scores / weight
+    factors = -rows.weights / weight * rows.scores
+    if data.transforms_first or np.count_nonzero(X) > FILLED * X.size:
+        X, transform = X @ transform.T, IDENTITY
+    linear, scores = transform @ (factors @ X) if len(transform) else factors @ X, scores / weight
+    program = Subset.empty(*X.shape)
+    program.X[:], program.weights[:] = X, rows.weights / weight
+    program.y[:] = np.clip(rows.residuals / size, -FARTHEST, FARTHEST)
     coefs, parts = np.zeros(scores.shape), min(thread_count(n_jobs), -(-len(scores) // LEAST_DRAWS))
     edges = np.arange(parts + 1) * len(scores) // parts
 
     def solve(part: int) -> bool:
         some = slice(edges[part], edges[part + 1])
-        return bool(optima(program.table, quantile, linear, scores[some], coefs[some]))
+        return bool(optima(program.table, transform, quantile, linear, scores[some], coefs[some]))
 
     return size * coefs if all(map_tasks(solve, parts, n_jobs)) else None

@@ -125,14 +125,17 @@ def withhold_single_rows(data: FittedRows, covariance: Covariance, meat_root: Fl
         covariance.withheld[SINGLE_ROW] = moved_by_single_rows(data)
 
 
-def moved_by_single_rows(data: FittedRows) -> Flags:
+def moved_by_single_rows(
+    data: FittedRows, total: Callable[[Callable[[Subset], Floats]], Floats] | None = None
+) -> Flags:
+    """Flag the terms that a row with a leverage of 1 moves. `total` may sum fewer than all rows."""
     influence, whitening = data.influence, data.whitening
 
     def work(block: Subset) -> Floats:
         single = np.flatnonzero(1 - leverages(data, block) < FULL_LEVERAGE)
         return block.weights[single] @ (block.X[single] @ whitening.T @ influence.T) ** 2
 
-    return np.asarray(data.total(work) > FULL_LEVERAGE * (influence**2).sum(axis=1))
+    return np.asarray((total or data.total)(work) > FULL_LEVERAGE * (influence**2).sum(axis=1))
 
 
 def leverages(data: FittedRows, block: Subset) -> Floats:

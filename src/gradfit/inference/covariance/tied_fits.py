@@ -33,7 +33,7 @@ from gradfit.inference.covariance.steps import (
     directions_of,
     no_corners,
 )
-from gradfit.inference.covariance.tied_scores import TiedScores, balance_of
+from gradfit.inference.covariance.tied_scores import TiedScores, balance_of, rows_on_fit
 from gradfit.rows import Subset, squared_lengths
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import serial_blas
@@ -63,9 +63,10 @@ def resample(data: FittedRows, found: Covariances, shapes: dict[int, Shape]) -> 
         sandwich, rows = found.fits[k], shape.rows
         del sandwich.withheld[NO_VARIATION], sandwich.withheld[NONE_NEAR]
         # A row with a leverage of 1 is always among those that were kept.
-        leverages = rows.weights * squared_lengths(rows.X, data.information_root, 1)
-        if (leverages * (rows.residuals == 0)).max() > 0.99:
-            single = moved_by_single_rows(data) if single is None else single
+        tied = rows.residuals == 0
+        leverages = rows.weights[tied] * squared_lengths(rows.X[tied], data.whitening, 1)
+        if leverages.max(initial=0) > 0.99:
+            single = moved_by_single_rows(data, shape.on_fit.total) if single is None else single
             sandwich.withheld[SINGLE_ROW] = single
         if data.rank > 1 and sandwich.meat_root is not None:
             sandwich.meat_root = MARGINAL * sandwich.meat_root
@@ -91,7 +92,8 @@ def resample(data: FittedRows, found: Covariances, shapes: dict[int, Shape]) -> 
 def with_sparse_terms(data: FittedRows, k: int, sandwich: Covariance) -> Covariance:
     """Resample for the terms that have no row in Powell's window, and keep the others' errors."""
     hopeless = [terms for reason, terms in sandwich.withheld.items() if reason != NONE_NEAR]
-    hopeless += [data.basis.redundant, moved_by_single_rows(data)]
+    on_fit, _ = rows_on_fit(data, k, 2 * data.rank)  # A row with a leverage of 1 is among these.
+    hopeless += [data.basis.redundant, moved_by_single_rows(data, on_fit.total)]
     if not (wanted := sandwich.withheld[NONE_NEAR] & ~np.any(hopeless, axis=0)).any():
         return sandwich
     with serial_blas():
@@ -111,12 +113,12 @@ def with_sparse_terms(data: FittedRows, k: int, sandwich: Covariance) -> Covaria
 
 def at_corner(data: FittedRows, k: int, bread: Bread, lattice: Lattice) -> tuple[Bread, Corners]:
     """Score the tied rows, and measure the corner that they make."""
-    balance, visit = balance_of(data, k)
+    balance, tied = balance_of(data, k)
     bread = bread._replace(tied_scores=balance.scores.of)
     if not balance.hessian.any():
         return bread, no_corners(data)
     directions = data.transform.T @ directions_of(data, inverse_of(balance.hessian))
-    sums = visit(partial(_corner_sums, balance.scores, directions))
+    sums = tied.total(partial(_corner_sums, balance.scores, directions))
     return bread, Corners.of(data, sums, bread.inverse_hessian, lattice)
 
 

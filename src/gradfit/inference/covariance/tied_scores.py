@@ -8,13 +8,15 @@ random would give on average, and it does not depend on the solver or on the ord
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, Protocol, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from gradfit.inference.covariance.fitted_rows import FittedRows
 from gradfit.inference.covariance.sandwich import inverse_of
+from gradfit.inference.kernels.ties import packed, tied_sums
 from gradfit.rows import Band, BandQuery, Bandwidth, Subset, band_visitor
+from gradfit.rows.interface import BandVisitor
 from gradfit.runtime.arrays import Floats
 
 # Newton's method stops once the scores sum to this share of their noise, or after so many steps.
@@ -41,15 +43,20 @@ class Balance(NamedTuple):
     hessian: Floats  # It sums σ(1 − σ) xx' over the tied rows.
 
 
-class TiedRows(Protocol):
-    def __call__[Sum](self, work: Callable[[Subset], Sum]) -> Sum:
-        """Sum `work` over the rows on a fit, which may come a partition at a time."""
+class TiedRows(NamedTuple):
+    """The rows on a fit. They are `held`, unless a `visit` must bring a partition at a time."""
+
+    held: Subset
+    visit: BandVisitor | None
+
+    def total[Sum](self, work: Callable[[Subset], Sum]) -> Sum:
+        return cast(Sum, self.visit({0: work})[0]) if self.visit else work(self.held)
 
 
-def balance_of(data: FittedRows, k: int, count: int = 0) -> tuple[Balance, TiedRows]:
-    """Find the scores of the rows on fit `k`, and return a way to visit those rows too.
+def rows_on_fit(data: FittedRows, k: int, count: int) -> tuple[TiedRows, Floats]:
+    """Return the rows on fit `k`, and the summed score of all the others.
 
-    Their `count`, if it is known, saves a pass.
+    A good guess at their `count` saves a pass.
     """
     rows, quantile = data.rows, data.quantiles[k]
     widths = Bandwidth(float(np.nextafter(data.zero_residual[k], np.inf)), 0.0, 0.0, 0.0, 0.0)
@@ -59,12 +66,14 @@ def balance_of(data: FittedRows, k: int, count: int = 0) -> tuple[Balance, TiedR
     visit = None
     if len(found.near) < found.count:
         visit = band_visitor(rows, [BandQuery(band, quantile, _with_room(found.count))])
+    tied, score = TiedRows(found.near, visit), partial(_smoothed_score, quantile, widths.constant)
+    return tied, found.neg_gradient - tied.total(score)
 
-    def total[Sum](work: Callable[[Subset], Sum]) -> Sum:
-        return cast(Sum, visit({0: work})[0]) if visit else work(found.near)
 
-    others = found.neg_gradient - total(partial(_smoothed_score, quantile, widths.constant))
-    return _balanced(data, quantile, total, data.transform @ others), total
+def balance_of(data: FittedRows, k: int, count: int = 0) -> tuple[Balance, TiedRows]:
+    """Find the scores of the rows on fit `k`, and return those rows too."""
+    tied, others = rows_on_fit(data, k, count)
+    return _balanced(data, data.quantiles[k], tied, data.transform @ others), tied
 
 
 def score_variance(data: FittedRows, quantile: float) -> float:
@@ -81,12 +90,12 @@ def _smoothed_score(quantile: float, bandwidth: float, tied: Subset) -> Floats:
     return (tied.weights * (quantile - 0.5 + 0.5 * tied.residuals / bandwidth)) @ tied.X
 
 
-def _balanced(data: FittedRows, quantile: float, total: TiedRows, others: Floats) -> Balance:
+def _balanced(data: FittedRows, quantile: float, tied: TiedRows, others: Floats) -> Balance:
     """Find the tied rows' scores, given the sum of the `others`' in orthonormal columns."""
-    noise = score_variance(data, quantile)
+    noise, sums = score_variance(data, quantile), _summer(data, tied)
 
     def balance_at(log_odds: Floats) -> Balance:
-        score, hessian = total(partial(_sums, data, scores := TiedScores(quantile, log_odds)))
+        score, hessian = sums(scores := TiedScores(quantile, log_odds))
         return Balance(scores, others + data.transform @ score, hessian)
 
     best = balance_at(np.zeros(data.rows.width))
@@ -101,6 +110,20 @@ def _balanced(data: FittedRows, quantile: float, total: TiedRows, others: Floats
             break
         best = found
     return best
+
+
+def _summer(data: FittedRows, tied: TiedRows) -> Callable[[TiedScores], tuple[Floats, Floats]]:
+    """Return `_sums` over all the tied rows. Packing them first makes it several times quicker."""
+    held = tied.held
+    if tied.visit or held.sparse_X is not None or data.transforms_first or not len(held):
+        return lambda scores: tied.total(partial(_sums, data, scores))
+    columns, weights = packed(held.table, data.rows.width), held.weights.copy()
+
+    def sums(scores: TiedScores) -> tuple[Floats, Floats]:
+        gram = tied_sums(columns, weights, *scores, score := np.zeros(data.rows.width))
+        return score, data.transform @ gram @ data.transform.T
+
+    return sums
 
 
 def _sums(data: FittedRows, scores: TiedScores, tied: Subset) -> tuple[Floats, Floats]:

@@ -21,23 +21,25 @@ def _copy(source: Floats, target: Floats, height: int) -> None:
 
 
 @kernel
-def optima(table: Floats, quantile: float, linear: Floats, scores: Floats, coefs: Floats) -> bool:
+def optima(
+    table: Floats, transform: Floats, quantile: float, linear: Floats, scores: Floats, coefs: Floats
+) -> bool:
     """Minimise the loss of a `Subset` less (`linear` + score) @ coef, for each of the `scores`.
 
+    The coefficients are those of the columns `transform @ x`, or of x if the transform is empty.
     Each starts from the optimum for no score, and so does not depend on the others. `coefs` starts
     at zero and gets the answers. A score that has none is shrunk in place, and the result tells
     whether that was enough.
     """
     width, change = len(linear), np.zeros(len(linear))
-    no_transform = np.empty((0, 0))
-    start = begin(table, quantile, linear, change, no_transform)
-    method = begin(table, quantile, linear, change, no_transform)
+    start = begin(table, quantile, linear, change, transform)
+    method = begin(table, quantile, linear, change, transform)
     vertex = method.vertex
     descend(start, 0.0)
     ray = vertex.work[RAY]
     for draw in range(len(scores)):
         _copy(start.state, method.state, np.int64(SIDE + 1))
-        _copy(start.vertex.edges, vertex.edges, width)
+        _copy(start.vertex.edges, vertex.edges, vertex.height)
         _copy(start.vertex.work, vertex.work, len(vertex.work))
         for j in range(width):
             vertex.basic[j], change[j] = start.vertex.basic[j], scores[draw, j]

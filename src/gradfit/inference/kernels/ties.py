@@ -2,9 +2,19 @@
 
 import math
 
+import numpy as np
+
 from gradfit.rows.kernels.source import hashed_noise
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import kernel
+from gradfit.runtime.compiled.tiles import new_tile
+from gradfit.solvers.quantile.kernels.columns import (
+    Columns,
+    add_sums,
+    columns_of,
+    gram,
+    set_predictions,
+)
 
 
 @kernel(allocates=False)
@@ -20,8 +30,8 @@ def draw_rows(
     """Pick rows beside a fit, with the chance `scale` × weight × leverage over the residual's size.
 
     `values` has the residuals, and then forms whose squares add up to the leverage. A row's luck
-    goes with its position, so every storage draws the same rows. Return the number of rows that
-    were picked, and the number that are within `zero` of the fit.
+    goes with its position, so every storage draws the same rows. Each picked row's chance is left
+    at its own place. Return the number that were picked, and the number within `zero` of the fit.
     """
     count, found, tied = values.shape[1], 0, 0
     for i in range(count):
@@ -29,13 +39,43 @@ def draw_rows(
     for j in range(1, len(values)):
         for i in range(count):
             chances[i] += values[j, i] * values[j, i]
+    low = np.uint32(first)
     for i in range(count):
         size, weight = abs(values[0, i]), weights[i] if len(weights) else 1.0
         tied += (size <= zero) & (weight > 0)
         chance = scale * weight * chances[i] / size
-        picks[found], chances[found] = i, chance
-        found += (size > zero) & (abs(hashed_noise(first + i)) < chance)
+        chances[i] = chance if (size > zero) & (abs(hashed_noise(low)) < chance) else 0.0
+        low = np.uint32(low + np.uint32(1))
+    for i in range(count):
+        picks[found] = i
+        found += chances[i] > 0
     return found, tied
+
+
+@kernel
+def packed(table: Floats, width: int) -> Columns:
+    """Copy the columns of a `Subset` to a form that skips their zeros."""
+    ones = np.empty(len(table))
+    for i in range(len(table)):
+        ones[i] = 1.0
+    return columns_of(table, width, ones)
+
+
+@kernel
+def tied_sums(
+    columns: Columns, weights: Floats, quantile: float, log_odds: Floats, score: Floats
+) -> Floats:
+    """Add the rows' scores τ − σ(x·`log_odds`) to `score`, and return the sum of σ(1 − σ) xx'."""
+    n, state = len(weights), new_tile(np.int64(2), len(weights))
+    set_predictions(columns, n, log_odds, state, np.int64(0))
+    for i in range(n):
+        state[0, i] = math.exp(-state[0, i])
+    for i in range(n):
+        below = 1 / (1 + state[0, i])
+        state[0, i] = weights[i] * (quantile - below)
+        state[1, i] = math.sqrt(weights[i] * below * (1 - below))
+    add_sums(columns, n, state, np.int64(0), score)
+    return gram(columns, len(score), state, np.int64(1), np.int64(0), n)
 
 
 @kernel(allocates=False)
