@@ -11,15 +11,15 @@ import pandas as pd
 from scipy import sparse
 
 import gradfit
-from gradfit.cli import kernel_list
 from gradfit.runtime.compiled.jit import Kernel
+from gradfit.runtime.compiled.signatures import name_of
 
 LEVELS = [0.1, 0.5, 0.9]
 LOSSES = {}, {"quantile": LEVELS}, {"loss": "huber"}, {"quantile": 0.7, "smoothing": "gaussian"}
 
 
-def key_of(kernel: Kernel, signature: tuple) -> tuple[str, str]:
-    return kernel_list.name_of(kernel), json.dumps(list(map(kernel_list.describe, signature)))
+def key_of(kernel: Kernel, signature: list) -> tuple[str, str]:
+    return name_of(kernel), json.dumps(signature)
 
 
 def called() -> set[tuple[str, str]]:

@@ -191,8 +191,8 @@ def test_version(run):
     ("args", "absent"),
     [
         ("--help", "numpy"),
-        ("fit homes.csv price -q 0.5", "sklearn pandas formulaic pyarrow scipy.special"),
-        ("predict model.json homes.csv --interval 0.9", "numba pandas scipy"),
+        ("fit homes.csv price -q 0.5", "numba sklearn pandas formulaic pyarrow scipy"),
+        ("predict model.json homes.csv --interval 0.9", "llvmlite pandas scipy"),
     ],
 )
 def test_a_command_loads_only_what_it_needs(args, absent, run, tmp_path):

@@ -12,6 +12,8 @@ from numba import typeof
 import gradfit
 from gradfit.cli import kernel_list
 from gradfit.runtime.compiled.cache import compiled_sources
+from gradfit.runtime.compiled.extension import numba_type
+from gradfit.runtime.compiled.signatures import describe
 from tests import rehearsal
 
 # This compiles a few cheap kernels of the list, in two processes.
@@ -108,8 +110,8 @@ def test_other_fits_call_only_listed_kernels():
 def test_a_description_gives_back_the_type():
     rows = gradfit.datasets.homes(9)[["area", "age"]].to_numpy(float)
     values = rows, rows.T, rows[::2, 0], rows > 0, (1, 2), (1.5, None), True
-    kinds = tuple(map(typeof, values))
-    assert kernel_list.Entry(False, "", list(map(kernel_list.describe, kinds))).signature == kinds
+    for value in values:
+        assert numba_type(describe(value)) == typeof(value)
 
 
 @pytest.mark.parametrize("trouble", ["none", "no helpers"])

@@ -15,7 +15,7 @@ from gradfit.runtime.compiled.cache import compiled_sources
 
 # One kernel with two signatures, and one callback. It prints their results and what was compiled.
 SCRIPT = """
-import resource, shutil, sys
+import ctypes, resource, shutil, sys
 import numpy as np
 from numba.core import event
 from gradfit.runtime.compiled import cache
@@ -25,11 +25,11 @@ from gradfit.runtime.compiled.jit import callback, kernel
 def total(values):
     return values.sum()
 
-def double(value):
-    return 2 * value
+def double(values):
+    values[0] *= 2
 
 if "full" in sys.argv:  # There is no room for code.
-    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
 if "closed" in sys.argv:  # A file in the folder's place stops even a user whom permissions do not.
     shutil.rmtree(folder := cache.writable_place())
     folder.touch()
@@ -38,7 +38,9 @@ if "read-only" in sys.argv:  # Permissions would not stop the superuser.
 with event.install_recorder("numba:compile") as compiles:
     arrays = [np.arange(4.0), np.arange(5, dtype=np.int8)]
     sums = map(total, arrays)
-    print(*sums, callback(double, "float64(float64)", True).ctypes(4), bool(compiles.buffer))
+    number = ctypes.c_double(4)
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(callback(double, ["float64*"]))(ctypes.byref(number))
+    print(*sums, number.value, bool(compiles.buffer))
 """
 COMPILED, LOADED = "6.0 10 8.0 True", "6.0 10 8.0 False"
 
@@ -64,7 +66,7 @@ def cache(script, tmp_path):
 
 
 def zeroed(content):
-    """The pickle around the machine code stays valid."""
+    """What is around the machine code stays valid."""
     start = max(content.find(b"\x7fELF"), 0)
     return content[:start] + bytes(600) + content[start + 600 :]
 
@@ -105,7 +107,7 @@ def test_another_processor_gets_code_of_its_own(script, cache, monkeypatch):
 
 
 def test_an_edit_to_any_compiled_function_changes_the_digest():
-    compiles = re.compile(r"^@(kernel|helper|operation)\b|cached=True", re.MULTILINE)
+    compiles = re.compile(r"^@(kernel|helper|operation)\b|return callback\(", re.MULTILINE)
     sources = Path(gradfit.__file__).parent.rglob("*.py")
     found = {path for path in sources if compiles.search(path.read_text("utf-8"))}
     assert found

@@ -47,7 +47,7 @@ thread.join()
     [
         ("gradfit.rows.local", "total_weight"),
         ("gradfit.runtime.compiled.jit", "<module>"),
-        ("gradfit.runtime.compiled.cache", "load_overload"),
+        ("gradfit.runtime.compiled.cache", "load"),
     ],
     ids=["a cached property", "an import", "the compiler"],
 )

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from numba.core.caching import NullCache
 from numba.core.runtime import _nrt_python, rtsys
 from numpy.testing import assert_array_equal
 
 from gradfit.runtime.compiled.jit import STRICT, helper, kernel
+from tests.runtime.test_entries import uncached
 
 
 @helper(shared=True)
@@ -35,9 +35,7 @@ def mixed(values, k):
 
 @pytest.fixture(scope="module")
 def compiled():
-    found = kernel(mixed, math=STRICT)
-    found._cache = NullCache()  # The cache does not know when this file changes.
-    return found
+    return uncached(kernel(mixed, math=STRICT))
 
 
 @pytest.mark.parametrize("order", "CF")

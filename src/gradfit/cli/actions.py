@@ -2,12 +2,10 @@
 
 import glob
 import sys
-import threading
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
-from importlib import import_module
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -35,9 +33,6 @@ lazy from gradfit.solvers import small
 lazy from gradfit.tables.files import writing
 lazy from gradfit.tables.files.paths import paths_of
 
-# A file of this many bytes takes long enough to read that Numba may as well load meanwhile.
-LARGE_FILE = 10_000_000
-
 
 def fit(
     file: str,
@@ -51,8 +46,6 @@ def fit(
     spec = Spec.of(**options, trace=bool(report))  # Only the report shows the history.
     with Stages() as progress:
         progress.stage(f"Reading {'standard input' if file == '-' else file}")
-        if file == "-" or not Path(file).is_file() or Path(file).stat().st_size > LARGE_FILE:
-            threading.Thread(target=import_module, args=["numba"], daemon=True).start()
         request = open_request(file, target, spec)
         n = request.header.n
         progress.stage(f"Fitting {n:,} rows" if n else f"Fitting {file} in blocks")

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from gradfit.errors import GradfitError, interruptible
-from gradfit.runtime.compiled import cache, jit
+from gradfit.runtime.compiled import cache, jit, machine
 from gradfit.runtime.progress import Advance, progress_bar
 from gradfit.runtime.threads import thread_count
 from gradfit.text import printable
@@ -30,16 +30,16 @@ _ADVICE = "Set NUMBA_CACHE_DIR to a folder that you can write to."
 
 @interruptible()
 def compile_all(n_jobs: int | None) -> None:
-    folder = cache.writable_place()
-    if folder is None or (os.environ.get("NUMBA_CACHE_DIR") and folder != cache.places()[0]):
-        raise GradfitError(f"The compiled code cannot be kept in {cache.places()[0]}. {_ADVICE}")
+    folder, preferred = cache.writable_place(), next(iter(cache.places()))
+    if folder is None or (os.environ.get("NUMBA_CACHE_DIR") and folder != preferred):
+        raise GradfitError(f"The compiled code cannot be kept in {preferred}. {_ADVICE}")
     entries = kernel_list.read()
     with progress_bar("Compiling", len(entries)) as advance:
         _compile_together(entries, n_jobs, advance)
     compiled_built_in()
     if not all(any(cache.copies_of(name)) for name in cache.requested):
         raise GradfitError(f"Some compiled code did not fit in {folder}. {_ADVICE}")
-    model = cache.processor()[1]
+    model = machine.processor()[1]
     print(printable(f"The kernels for the processor {model} are ready. The cache is {folder}."))
 
 

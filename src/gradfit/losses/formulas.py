@@ -3,16 +3,15 @@
 import math
 from functools import cache
 
-lazy from numba.core.ccallback import CFunc
-
 from gradfit.losses.families import GAUSSIAN, HUBER, PINBALL, SQUARED, UNIFORM
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.jit import callback, helper
+from gradfit.runtime.compiled.signatures import Description
 
 # Beyond this many bandwidths a smoothed loss is the pinball loss to rounding, and needs no `exp`.
 GAUSSIAN_REACH, SIGMOID_REACH = 8.5, 42.0
 # Kernels call every loss, a user's included, with the parameters of `apply_built_in`.
-SIGNATURE = "void(CPointer(float64), CPointer(float64), int64, int64, int64, float64, float64)"
+SIGNATURE: list[Description] = [*["float64*"] * 2, *["int64"] * 3, *["float64"] * 2]
 # The compilers read plain integers, and not the fields of the table.
 _SQUARED, _HUBER, _PINBALL = SQUARED.code, HUBER.code, PINBALL.code
 _UNIFORM, _GAUSSIAN = UNIFORM.code, GAUSSIAN.code
@@ -120,5 +119,6 @@ def apply_built_in(
 
 
 @cache
-def compiled_built_in() -> CFunc:
-    return callback(apply_built_in, SIGNATURE, cached=True)
+def compiled_built_in() -> int:
+    """Return the address of its machine code."""
+    return callback(apply_built_in, SIGNATURE)

@@ -4,18 +4,20 @@ Kernels call the loss through its address, on runs of residuals. They are theref
 cached once for all losses, and a user's loss runs as fast as a built-in one.
 """
 
-from ctypes import c_double
+from ctypes import CFUNCTYPE, c_double, c_int64, c_void_p
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
-lazy from numba.core.ccallback import CFunc
 
 from gradfit.losses import families
 from gradfit.losses.families import CUSTOM, LOSSES, PINBALL, SMOOTHINGS, SQUARED, LossFamily
 from gradfit.losses.user import Loss, probe_for_kink
 from gradfit.runtime.arrays import Floats
 lazy from gradfit.losses.formulas import compiled_built_in
+
+# This is the signature of a compiled loss, for calls from Python.
+_CALLBACK = CFUNCTYPE(None, *[c_void_p] * 2, *[c_int64] * 3, *[c_double] * 2)
 
 # Kernels take a loss as its address, its family's code, its quantile, its width and its factor.
 type PackedLoss = tuple[int, int, float, float, float]
@@ -88,18 +90,17 @@ class LossFunction:
 
     @property
     def packed(self) -> PackedLoss:
-        address = self._compiled.address
-        assert address
-        return address, self.family.code, self.quantile, self.width, self.factor
+        return self._address, self.family.code, self.quantile, self.width, self.factor
 
     @property
-    def _compiled(self) -> CFunc:
-        return compiled_built_in() if self.user_loss is None else self.user_loss.compiled()
+    def _address(self) -> int:
+        user = self.user_loss
+        return compiled_built_in() if user is None else int(user.compiled().address or 0)
 
     def _apply(self, residuals: Floats, values: bool) -> Floats:
         residuals = np.ascontiguousarray(residuals, np.float64)
-        out, function = np.empty_like(residuals), self._compiled.ctypes
-        pointers = map(c_double.from_address, (residuals.ctypes.data, out.ctypes.data))
+        out, function = np.empty_like(residuals), _CALLBACK(self._address)
+        pointers = residuals.ctypes.data, out.ctypes.data
         function(*pointers, residuals.size, values, self.family.code, self.quantile, self.width)
         return self.factor * out
 

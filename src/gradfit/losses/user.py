@@ -9,7 +9,7 @@ lazy from numba.core.ccallback import CFunc
 from gradfit.errors import OptionError
 from gradfit.runtime.arrays import Floats
 lazy from gradfit.losses.formulas import SIGNATURE
-lazy from gradfit.runtime.compiled.jit import callback, scalar_function
+lazy from gradfit.runtime.compiled.jit import scalar_function, user_callback
 
 # This many losses stay compiled for their copies, since a worker gets a new copy with each task.
 REMEMBERED = 8
@@ -110,7 +110,7 @@ def _compile(
                 jump = derivative(r[i] + h) - derivative(r[i] - h)
                 out[i] = value(r[i]) + (bend * min(bend / (jump * h), 1.0) / 4 if jump > 0 else 0.0)
 
-    return callback(apply, SIGNATURE, cached=False)
+    return user_callback(apply, SIGNATURE)
 
 
 def probe_for_kink(value: Formula, derivative: Formula, reach: float) -> bool:

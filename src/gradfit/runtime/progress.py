@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-lazy from numba.core import event
 lazy from rich.console import Console
 lazy from rich.progress import Progress
 
@@ -20,6 +19,7 @@ from gradfit.text import printable
 BAR_DELAY, STAGE_DELAY, REMINDER = 1.0, 1.5, 15.0
 
 _SHOWING = threading.Lock()  # Only the outermost work shows its bar.
+_UNANNOUNCED = threading.Event()  # This is set while a command would tell of compiling.
 
 type Advance = Callable[[int], None]
 
@@ -69,20 +69,9 @@ class Stages(ExitStack):
         self._current = words, time.monotonic()
 
     def watch_compiler(self) -> None:
-        """Say so if a kernel has to be compiled. This imports Numba."""
-
-        class Listener(event.Listener):
-            has_spoken = False
-
-            def on_start(self, _: event.Event) -> None:
-                if not self.has_spoken:
-                    self.has_spoken = True
-                    _say("Compiling for this processor. It takes several seconds, once.")
-
-            def on_end(self, _: event.Event) -> None:
-                pass
-
-        self.enter_context(event.install_listener("numba:compile", Listener()))
+        """Say so, once, if anything has to be compiled."""
+        _UNANNOUNCED.set()
+        self.callback(_UNANNOUNCED.clear)
 
     def _watch(self, done: threading.Event) -> None:
         announced, due = "", STAGE_DELAY
@@ -93,6 +82,12 @@ class Stages(ExitStack):
             if stage and (elapsed := time.monotonic() - since) >= due:
                 _say(f"{stage}..." if due == STAGE_DELAY else f"{stage}, {elapsed:.0f} s so far...")
                 due += REMINDER
+
+
+def announce_compiling() -> None:
+    if _UNANNOUNCED.is_set():
+        _UNANNOUNCED.clear()
+        _say("Compiling for this processor. It takes several seconds, once.")
 
 
 def _say(words: str) -> None:

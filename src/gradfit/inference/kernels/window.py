@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from numba.extending import register_jitable
 
 from gradfit.runtime.arrays import Floats
+from gradfit.runtime.compiled.jit import helper
 
 # A window's share of the rows is this many bandwidths. Fewer are noisier; more bias the tails.
 WINDOW = 3.0
@@ -28,7 +28,7 @@ REPEATED = 0.2
 DISCOUNTED = 0.999
 
 
-@register_jitable
+@helper
 def window_size(tail: float, bandwidth: float, df: int) -> tuple[int, float, float]:
     """Return the observations in a window, their share, and the most that rarity may widen it.
 
@@ -39,30 +39,30 @@ def window_size(tail: float, bandwidth: float, df: int) -> tuple[int, float, flo
     return count, share, max(min(WIDEST_RARE, 3 * tail) / share, 1.0)
 
 
-@register_jitable
+@helper
 def is_too_thin(n: int, tail: float, rank: int) -> bool:
     return n * tail < max(1.0, rank / 4)
 
 
-@register_jitable
+@helper
 def count_noise(n: int, tail: float) -> float:
     """Return the standard deviation of the number of observations below the true quantile."""
     return math.sqrt(n * tail * (1 - tail))
 
 
-@register_jitable
+@helper
 def is_mass(tied: int, rank: int, count: int, noise: float) -> bool:
     """Tell whether the ties on the fit are too many for a window of `count` observations."""
     return tied - rank > min(count / 2, TIED_ERRORS * noise * math.sqrt(rank))
 
 
-@register_jitable
+@helper
 def is_discrete(distinct: int, size: int) -> bool:
     """Judge a window of `size` observations by the number of values that its target takes."""
     return distinct <= (1 - REPEATED) * size
 
 
-@register_jitable
+@helper
 def stretch_of[Values: (float, Floats)](
     leverage: Values, noisy_leverage: Values, share: float, widest: float
 ) -> Values:
@@ -71,6 +71,6 @@ def stretch_of[Values: (float, Floats)](
     return np.maximum(noisy_leverage * factor, 1.0)
 
 
-@register_jitable
+@helper
 def epanechnikov[Values: (float, Floats)](residuals: Values, widths: Values | float) -> Values:
     return 0.75 * np.maximum(1 - (residuals / widths) ** 2, 0.0) / widths

@@ -6,26 +6,21 @@ cannot be read or written is compiled again.
 """
 
 import hashlib
+import marshal
 import os
-import pickle
 import sys
 import tempfile
 import time
-import uuid
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
-import numba
-from numba.core import serialize
-from numba.core.base import BaseContext
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
-from numba.core.registry import cpu_target
-from numba.core.runtime import rtsys
-from numba.misc.appdirs import user_cache_dir
+lazy from numba.misc.appdirs import user_cache_dir
+
+from gradfit.runtime.compiled.machine import NUMBA, Code, processor
 
 if sys.platform != "win32":
     import fcntl
@@ -35,6 +30,9 @@ if sys.platform != "win32":
 PATIENCE, PAUSE = 30.0, 0.02
 
 _PACKAGE = Path(__file__).parents[2]
+
+# Machine code suits one kind of Python. Numba's checks of bounds change it too.
+_SETTINGS = EXTENSION_SUFFIXES[0], os.environ.get("NUMBA_BOUNDSCHECK")
 
 # These are the names of the files that this process has looked for.
 requested: set[str] = set()
@@ -51,20 +49,18 @@ def compiled_sources() -> list[Path]:
     return sorted(path for pattern in patterns for path in _PACKAGE.glob(pattern))
 
 
-_DIGEST = hashlib.sha256(b"".join(map(Path.read_bytes, compiled_sources()))).hexdigest()
-
-
-def processor() -> tuple[str, str, str]:
-    """Return the platform, the model and the features that machine code is made for."""
-    return cpu_target.target_context.codegen().magic_tuple()
-
-
 @cache
-def places() -> list[Path]:
-    """List the folders that may hold the cache, from the most preferred."""
-    chosen = [numba.config.CACHE_DIR] if numba.config.CACHE_DIR else []
-    roots = [*chosen, _PACKAGE / "__pycache__", user_cache_dir("numba", appauthor=False)]
-    return [Path(root, "gradfit").absolute() for root in roots]
+def _digest() -> str:
+    sources = b"".join(map(Path.read_bytes, [*compiled_sources(), NUMBA / "_version.py"]))
+    return hashlib.sha256(sources).hexdigest()
+
+
+def places() -> Iterator[Path]:
+    """Yield the folders that may hold the cache, from the most preferred."""
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        yield Path(chosen, "gradfit").absolute()
+    yield _PACKAGE.absolute() / "__pycache__" / "gradfit"
+    yield Path(user_cache_dir("numba", appauthor=False), "gradfit").absolute()
 
 
 @cache
@@ -96,7 +92,7 @@ def _checksum(content: bytes) -> bytes:
 
 def _write(path: Path, content: bytes) -> None:
     """Write a whole file or none. Its permissions are the usual ones, so others can read it."""
-    draft = path.with_suffix(f".{uuid.uuid4().hex}")
+    draft = path.with_suffix(f".{os.urandom(16).hex()}")
     try:
         draft.write_bytes(content)
         draft.replace(path)
@@ -123,15 +119,15 @@ def _locked(path: Path) -> Iterator[None]:
                 path.unlink()
 
 
-class Cache(NullCache):
-    """One function's entries. Loading one imports neither Numba's compiler nor SciPy."""
+class Cache:
+    """One function's machine code, for each of its signatures."""
 
     def __init__(self, function: Callable[..., object]) -> None:
         self._name = function.__name__
-        self._identity = function.__module__, _DIGEST, sys.implementation.cache_tag, sys.platform
+        self._identity = function.__module__, _digest()
 
     def _file_name(self, signature: object) -> str:
-        key = self._identity, numba.__version__, processor(), signature
+        key = self._identity, _SETTINGS, processor(), signature
         return f"{self._name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.nbc"
 
     def _lock(self, signature: object) -> Path | None:
@@ -150,20 +146,17 @@ class Cache(NullCache):
         lock = None if self.has(signature) else self._lock(signature)
         return _locked(lock) if lock else nullcontext()
 
-    def load_overload(self, signature: object, context: BaseContext) -> CompileResult | None:
+    def load(self, signature: object) -> Code | None:
         requested.add(name := self._file_name(signature))
-        rtsys.initialize(context)
         for path in copies_of(name):
             with suppress(OSError):
                 content = path.read_bytes()
                 if content[:4] == _checksum(content[4:]):  # LLVM would run damaged code, or abort.
-                    return CompileResult._rebuild(context, *pickle.loads(content[4:]))
+                    return Code(*marshal.loads(content[4:]))
         return None
 
-    def save_overload(self, signature: object, result: CompileResult) -> None:
-        if result.library.has_dynamic_globals:  # Its code holds addresses in this process.
-            return
-        content = serialize.dumps(result._reduce())
+    def save(self, signature: object, code: Code) -> None:
+        content = marshal.dumps(tuple(code))
         if folder := writable_place():
             with suppress(OSError):  # The disk is full, or the folder has gone.
                 _write(folder / self._file_name(signature), _checksum(content) + content)

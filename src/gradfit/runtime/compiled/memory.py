@@ -3,12 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
+lazy from numba.core import cgutils
 
-from gradfit.runtime.compiled.simd import (
+from gradfit.runtime.compiled.instructions import (
     DOUBLE,
-    GIVEN,
     INT32,
     INT64,
     LANE_NUMBERS,
@@ -18,19 +16,18 @@ from gradfit.runtime.compiled.simd import (
     Builder,
     Value,
     call,
-    index,
-    operation,
     repeat,
     shuffle,
-    square,
-    vector,
 )
+from gradfit.runtime.compiled.signatures import Description
+from gradfit.runtime.compiled.simd import GIVEN, index, number, operation, square, vector, void
 
 # This stands in the place of a float's width in bytes, for values that are 32-bit integers.
 INTEGERS = -4
 
 _ELEMENTS = {8: DOUBLE, 4: ir.FloatType(), INTEGERS: INT32}
-_addresses = types.UniTuple(index, LANES)
+_addresses: Description = [index] * LANES
+_run: Description = [index] * 3
 
 
 def _as_doubles(builder: Builder, values: Value, element: ir.Type, kind: ir.Type) -> Value:
@@ -76,14 +73,14 @@ def _for_each_width(
             _for_each_width(builder, width, emit, widths[1:])
 
 
-@operation(types.void, index)
+@operation(void, index)
 def prefetch(builder: Builder, address: Value) -> None:
     """Ask for the cache line at a raw address, which need not be valid."""
     pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
     call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(2), INT32(1))
 
 
-@operation(types.float64, index, index)
+@operation(number, index, index)
 def read(builder: Builder, address: Value, width: Value) -> Value:
     """Return the value of `width` bytes at a raw address, as a double."""
     result = cgutils.alloca_once(builder, DOUBLE)
@@ -96,7 +93,7 @@ def read(builder: Builder, address: Value, width: Value) -> Value:
     return builder.load(result)
 
 
-@operation(vector, types.UniTuple(index, 3))
+@operation(vector, _run)
 def fetch(builder: Builder, run: list[Value]) -> Value:
     """Return adjacent values as a vector, with zeros after them.
 
@@ -121,7 +118,7 @@ def addresses_of(
     return [builder.add(address, builder.mul(builder.load(at), step)) for at in pointers]
 
 
-@operation(types.void, GIVEN, index, index, _addresses, types.UniTuple(index, 3), vector)
+@operation(void, GIVEN, index, index, _addresses, _run, vector)
 def copy_square(
     builder: Builder,
     tile: Array,
@@ -163,7 +160,7 @@ def add_runs(
     return added
 
 
-@operation(types.void, GIVEN, index, index, square, index)
+@operation(void, GIVEN, index, index, square, index)
 def add_transposed(
     builder: Builder, tile: Array, j: Value, i: Value, vectors: list[Value], count: Value
 ) -> None:
@@ -174,7 +171,7 @@ def add_transposed(
             builder.store(builder.fadd(builder.load(pointer, align=8), values), pointer, align=8)
 
 
-@operation(types.void, GIVEN, GIVEN, index, index, index, index, index)
+@operation(void, GIVEN, GIVEN, index, index, index, index, index)
 def call_loss(
     builder: Builder,
     loss: list[Value],
@@ -196,7 +193,7 @@ def call_loss(
     builder.call(builder.inttoptr(address, signature.as_pointer()), arguments)
 
 
-@operation(types.CPointer(types.int32), index)
+@operation("int32*", index)
 def codes_at(builder: Builder, address: Value) -> Value:
     """Return a pointer to the 32-bit integers at a raw address."""
     return builder.inttoptr(address, INT32.as_pointer())

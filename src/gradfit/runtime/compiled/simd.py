@@ -6,180 +6,66 @@ lowers them to whatever the processor has. A comparison gives 1.0 or 0.0 in each
 without branches serves numbers and vectors alike. Nothing here checks its bounds.
 """
 
-import operator
-from collections.abc import Callable, Sequence
-from functools import wraps
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cached_property, partial
 
-from llvmlite import binding, ir
-from numba import config, types
-from numba.core import cgutils
-from numba.core.base import BaseContext
-from numba.core.datamodel import DataModelManager
-from numba.core.typing import Context, Signature
-from numba.extending import (
-    intrinsic,
-    lower_builtin,
-    models,
-    register_model,
-    type_callable,
+from llvmlite import ir
+lazy from numba import types
+lazy from numba.core import cgutils
+
+from gradfit.runtime.compiled import instructions
+from gradfit.runtime.compiled.instructions import (
+    DOUBLE,
+    INT32,
+    INT64,
+    LANE_NUMBERS,
+    VECTOR,
+    Array,
+    Builder,
+    Emit,
+    Value,
+    arithmetic,
+    call,
+    choice,
+    repeat,
+    shuffle,
 )
+from gradfit.runtime.compiled.jit import Compiled
+from gradfit.runtime.compiled.signatures import Description
+lazy from gradfit.runtime.compiled.extension import Result, function_type
 
-DOUBLE, INT32, INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
-index = types.int64
+IS_WIDE, LANES = instructions.IS_WIDE, instructions.LANES
+
+# These describe the parameters and results of operations.
+void, number, index, vector = "none", "float64", "int64", "vector"
+four_vectors: Description = [vector] * 4
+square: Description = [vector] * LANES
 # A parameter that is declared as this keeps the type that its caller gives it.
 GIVEN = None
 
-type Builder = ir.IRBuilder
-type Value = ir.Value
-type Emit = Callable[..., Value]
-type Operation = types.Function
+
+class Operation:
+    """A function that only kernels call, whose instructions are emitted in place."""
+
+    def __init__(
+        self, result: Result, parameters: tuple[Description | None, ...], emit: Emit
+    ) -> None:
+        self._definition = emit, result, parameters
+
+    @cached_property
+    def _numba_type_(self) -> types.Type:
+        return function_type(*self._definition)
 
 
-class Array(NamedTuple):
-    """An array that a kernel has passed to an operation."""
-
-    context: BaseContext
-    builder: Builder
-    numba_type: types.Array
-    value: Value
-
-    def pointer(self, element: ir.Type, *indices: Value) -> Value:
-        """Point at an entry, as the start of an `element`. The bounds are not checked."""
-        context, builder, numba_type, value = self
-        fields = context.make_array(numba_type)(context, builder, value)
-        entry = cgutils.get_item_pointer(context, builder, numba_type, fields, list(indices))
-        return builder.bitcast(entry, element.as_pointer())
-
-
-def operation(result: types.Type, *parameters: types.Type | None) -> Callable[[Emit], Operation]:
+def operation(result: Result, *parameters: Description | None) -> Callable[[Emit], Compiled]:
     """Turn `emit(builder, *arguments)` into a function of the arguments that kernels can call.
 
     An array reaches `emit` as an `Array`. A tuple reaches it, and leaves it, as a list of values.
     """
-
-    def define(emit: Emit) -> Operation:
-        def lower(
-            context: BaseContext, builder: Builder, signature: Signature, values: Sequence[Value]
-        ) -> Value:
-            arguments = []
-            for numba_type, value in zip(signature.args, values, strict=True):
-                if isinstance(numba_type, types.Array):
-                    value = Array(context, builder, numba_type, value)
-                elif isinstance(numba_type, types.BaseTuple):
-                    value = cgutils.unpack_tuple(builder, value)
-                arguments.append(value)
-            value = emit(builder, *arguments)
-            return context.make_tuple(builder, result, value) if isinstance(value, list) else value
-
-        @wraps(emit)  # Numba reads the names of the parameters.
-        def resolve(_: Context, *given: types.Type) -> tuple[Signature, Emit]:
-            pairs = zip(parameters, given, strict=True)
-            return result(*(found if wanted is GIVEN else wanted for wanted, found in pairs)), lower
-
-        return intrinsic(resolve)
-
-    return define
+    return partial(Operation, result, parameters)  # type: ignore[return-value]
 
 
-def call(builder: Builder, name: str, result: ir.Type, *arguments: Value) -> Value:
-    """Call one of LLVM's own functions."""
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
-
-
-def _has_wide_registers() -> bool:
-    features = config.CPU_FEATURES
-    return "+avx512f" in (
-        binding.get_host_cpu_features().flatten() if features is None else features
-    )
-
-
-# A processor with wide registers also has twice as many of them.
-IS_WIDE = _has_wide_registers()
-LANES = 8 if IS_WIDE else 4
-VECTOR = ir.VectorType(DOUBLE, LANES)
-LANE_NUMBERS = ir.VectorType(INT64, LANES)(list(range(LANES)))
-
-
-class VectorType(types.Type):
-    """Numba's type for `LANES` doubles in a register."""
-
-    def __init__(self) -> None:
-        super().__init__(name=f"vector{LANES}")
-
-
-@register_model(VectorType)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: DataModelManager, numba_type: VectorType) -> None:
-        super().__init__(manager, numba_type, VECTOR)
-
-
-vector = VectorType()
-four_vectors, square = types.UniTuple(vector, 4), types.UniTuple(vector, LANES)
-
-
-def shuffle(builder: Builder, first: Value, second: Value, lanes: list[int]) -> Value:
-    return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(lanes))(lanes))
-
-
-def repeat(builder: Builder, value: Value) -> Value:
-    """Put a value in every lane."""
-    single = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, INT32(0))
-    return shuffle(builder, single, single, [0] * LANES)
-
-
-def _extend_to_vectors(function: object, emit: Emit) -> None:
-    """Let a function of two numbers take a vector in either place."""
-
-    def resolve(a: types.Type, b: types.Type) -> VectorType | None:
-        return vector if vector in (a, b) else None
-
-    def lower(
-        context: BaseContext, builder: Builder, signature: Signature, values: Sequence[Value]
-    ) -> Value:
-        a, b = (
-            value
-            if numba_type == vector
-            else repeat(builder, context.cast(builder, value, numba_type, types.float64))
-            for numba_type, value in zip(signature.args, values, strict=True)
-        )
-        return emit(builder, a, b)
-
-    type_callable(function)(lambda context: resolve)
-    for kinds in (VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType):
-        lower_builtin(function, *kinds)(lower)
-
-
-def _arithmetic(name: str) -> Emit:
-    return lambda builder, a, b: getattr(builder, name)(a, b, flags=("contract",))
-
-
-def _comparison(sign: str) -> Emit:
-    one, zero = VECTOR([1.0] * LANES), VECTOR(None)
-    return lambda builder, a, b: builder.select(builder.fcmp_ordered(sign, a, b), one, zero)
-
-
-def _choice(sign: str) -> Emit:
-    return lambda builder, a, b: builder.select(builder.fcmp_ordered(sign, a, b), a, b)
-
-
-for _function, _emit in {
-    operator.add: _arithmetic("fadd"),
-    operator.iadd: _arithmetic("fadd"),
-    operator.sub: _arithmetic("fsub"),
-    operator.mul: _arithmetic("fmul"),
-    operator.truediv: _arithmetic("fdiv"),
-    operator.eq: _comparison("=="),
-    operator.gt: _comparison(">"),
-    operator.lt: _comparison("<"),
-    operator.le: _comparison("<="),
-    max: _choice(">"),
-    min: _choice("<"),
-}.items():
-    _extend_to_vectors(_function, _emit)
-
-splat = operation(vector, types.float64)(repeat)
+splat = operation(vector, number)(repeat)
 
 
 @operation(vector, vector)
@@ -200,14 +86,14 @@ def _reduce(builder: Builder, combine: Emit, value: Value) -> Value:
     return builder.extract_element(value, INT32(0))
 
 
-@operation(types.float64, vector)
+@operation(number, vector)
 def total(builder: Builder, value: Value) -> Value:
-    return _reduce(builder, _arithmetic("fadd"), value)
+    return _reduce(builder, arithmetic("fadd"), value)
 
 
-@operation(types.float64, vector)
+@operation(number, vector)
 def greatest(builder: Builder, value: Value) -> Value:
-    return _reduce(builder, _choice(">"), value)
+    return _reduce(builder, choice(">"), value)
 
 
 def _set_lanes(builder: Builder, bits: Value) -> Value:
@@ -243,27 +129,19 @@ def load(builder: Builder, matrix: Array, j: Value, i: Value) -> Value:
     return builder.load(matrix.pointer(VECTOR, j, i), align=8)
 
 
-@operation(types.void, GIVEN, index, index, vector)
+@operation(void, GIVEN, index, index, vector)
 def store(builder: Builder, matrix: Array, j: Value, i: Value, value: Value) -> None:
     """Write a vector to `matrix[j, i:i + LANES]`."""
     builder.store(value, matrix.pointer(VECTOR, j, i), align=8)
 
 
-@intrinsic
-def entry(_: Context, values: types.Array, i: types.Integer) -> tuple[Signature, Emit]:
+@operation(lambda values, _: number if values.ndim == 1 else vector, GIVEN, index)
+def entry(builder: Builder, values: Array, i: Value) -> Value:
     """Return `values[i]`, which is a number, or a vector if `values` has `LANES` columns."""
-
-    def lower(
-        context: BaseContext, builder: Builder, _: Signature, given: Sequence[Value]
-    ) -> Value:
-        return builder.load(
-            _entry_pointer(Array(context, builder, values, given[0]), given[1]), align=8
-        )
-
-    return (types.float64 if values.ndim == 1 else vector)(values, index), lower
+    return builder.load(_entry_pointer(values, i), align=8)
 
 
-@operation(types.void, GIVEN, index, GIVEN)
+@operation(void, GIVEN, index, GIVEN)
 def set_entry(builder: Builder, values: Array, i: Value, value: Value) -> None:
     builder.store(value, _entry_pointer(values, i), align=8)
 
@@ -273,7 +151,7 @@ def _entry_pointer(values: Array, i: Value) -> Value:
     return values.pointer(DOUBLE, i) if is_numbers else values.pointer(VECTOR, i, INT64(0))
 
 
-@operation(types.float64, types.float64, types.float64)
+@operation(number, number, number)
 def product_error(builder: Builder, a: Value, b: Value) -> Value:
     """Return the exact rounding error of the product of two doubles."""
     return call(builder, "llvm.fma.f64", DOUBLE, a, b, builder.fneg(builder.fmul(a, b)))
@@ -302,14 +180,14 @@ def load_along(builder: Builder, matrix: Array, j: Value, i: Value) -> list[Valu
     return [builder.load(pointer, align=8) for pointer in _pointers_along(builder, matrix, j, i)]
 
 
-@operation(types.void, GIVEN, index, index, four_vectors)
+@operation(void, GIVEN, index, index, four_vectors)
 def store_along(builder: Builder, matrix: Array, j: Value, i: Value, vectors: list[Value]) -> None:
     """Write four vectors to `matrix[j, i:i + 4 * LANES]`."""
     for pointer, value in zip(_pointers_along(builder, matrix, j, i), vectors, strict=True):
         builder.store(value, pointer, align=8)
 
 
-@operation(types.void, GIVEN, index, index, four_vectors)
+@operation(void, GIVEN, index, index, four_vectors)
 def add_totals(builder: Builder, matrix: Array, j: Value, i: Value, vectors: list[Value]) -> None:
     """Add the sum of each of four vectors to `matrix[j, i:i + 4]`."""
 
