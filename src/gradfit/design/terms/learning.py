@@ -6,12 +6,10 @@ spline do. It leaves one out only where another term, or the intercept, takes it
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from itertools import chain
 
-lazy import pandas as pd
-lazy from formulaic import Formula
-
+from gradfit.design.terms.coding import coded_terms
 from gradfit.design.terms.effect import Effect
 from gradfit.design.terms.formula import Plan, Product, written
 from gradfit.design.terms.knots import Sample
@@ -215,10 +213,10 @@ def _learn_terms(
     coded = whole | reduced
     first = sorted(plan.terms[: len(earlier)], key=len)
     last = sorted(plan.terms[len(earlier) :], key=len)
-    before = _coded_terms(first, plan.intercept, spanning) if first else []
+    before = coded_terms(first, plan.intercept, spanning) if first else []
     terms = [
         term_of([(coded if may_reduce else whole)[source] for source, may_reduce in term])
-        for term in _coded_terms(first + last, plan.intercept, spanning)[len(before) :]
+        for term in coded_terms(first + last, plan.intercept, spanning)[len(before) :]
         if len(term) > 1 or term[0][0] not in absorbed
     ]
     if has_periods:
@@ -268,17 +266,6 @@ def _has_base(factor: Factor, unpenalised: frozenset[str] | None) -> bool:
     return not is_penalised or len(factor.levels) <= 2 or factor.has_chosen_base
 
 
-def _coded_terms(
-    terms: list[Product], intercept: bool, spanning: set[Source]
-) -> list[list[tuple[Source, bool]]]:
-    """Return the factors of each term, and whether each may leave out its first column."""
-    if all(len(term) == 1 for term in terms):
-        # Without an intercept, the first factor that spans the constant takes its place.
-        whole = None if intercept else next((one for (one,) in terms if one in spanning), None)
-        return [[(source, whole is None or source != whole)] for (source,) in terms]
-    return _coded_products(tuple(terms), intercept, frozenset(spanning))
-
-
 def _refuse_lone_conditions(plan: Plan, spanning: set[Source], conditions: set[Source]) -> None:
     """R takes a condition for two levels, and formulaic for 1 and 0.
 
@@ -296,29 +283,3 @@ def _refuse_lone_conditions(plan: Plan, spanning: set[Source], conditions: set[S
                     f"R, or 1 and 0. Write C({source.text}) for the levels, or "
                     f"I(1 * {source.text}) for the numbers."
                 )
-
-
-@lru_cache(32)  # formulaic takes longer than a small fit does.
-def _coded_products(
-    products: tuple[Product, ...], intercept: bool, spanning: frozenset[Source]
-) -> list[list[tuple[Source, bool]]]:
-    # The coding depends only on which factors span the constant, so two made-up rows are enough.
-    sources = {
-        f"f{k}": source
-        for k, source in enumerate(dict.fromkeys(source for term in products for source in term))
-    }
-    aliases = {source: alias for alias, source in sources.items()}
-    rows = pd.DataFrame(
-        {
-            alias: pd.Categorical(["a", "b"]) if source in spanning else [0.0, 1.0]
-            for alias, source in sources.items()
-        }
-    )
-    terms = ["1"] * intercept + [":".join(aliases[source] for source in term) for term in products]
-    formula = Formula(terms, _ordering="none")
-    structure = formula.get_model_matrix(rows, context={}).model_spec.structure
-    scoped = (term for entry in structure for term in entry.scoped_terms if term.factors)
-    return [
-        [(sources[factor.factor.expr], factor.reduced) for factor in term.factors]
-        for term in scoped
-    ]
