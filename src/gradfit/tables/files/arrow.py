@@ -152,7 +152,7 @@ def _seem_distinct(array: Array) -> bool:
 
 
 def frame_strings(array: pa.ChunkedArray) -> Coded:
-    """Convert a frame's column of text. This does not load Numba, if nothing else has."""
+    """Convert a frame's column of text. This loads no kernel, if nothing else has."""
     is_worth_it = len(array) >= MANY_STRINGS and "gradfit.runtime.compiled.jit" in sys.modules
     if is_worth_it and types.is_large_string(array.type) and sys.byteorder == "little":
         if array.num_chunks > 1 and _seem_distinct(array):  # The chunks are not worth joining.
