@@ -15,6 +15,7 @@ from gradfit.errors import OptionError
 from gradfit.inference.confidence import ConfidenceCurve
 from gradfit.inference.covariance.fitted_rows import FittedRows
 from gradfit.inference.distributions import t_critical
+from gradfit.inference.rank.kernels.pivots import steps
 from gradfit.inference.rank.path import Path, Vertex
 from gradfit.inference.records import FitErrors, Inference
 from gradfit.rows import Rows, Subset, as_dense
@@ -59,11 +60,13 @@ def with_rank_intervals(robust: Inference, rows: Rows, fitted: Fitted, seed: int
     if robust.method == "none":  # The obstacle, such as a penalty, holds for this test too.
         return replace(robust, se="rank")
     data = FittedRows(rows, fitted.basis or find_basis(rows), fitted.fits, seed)
-    held = rows.materialise()
+    held, df = rows.materialise(), data.df
     with serial_blas():
-        X = np.ascontiguousarray(as_dense(held.X) @ data.transform.T)
+        columns = data.transform @ as_dense(held.X).T
         fits = [
-            replace(fit, confidence=_curves(data, k, held, X), method=_method(fit, robust, data.df))
+            replace(
+                fit, confidence=_curves(data, k, held, columns), method=_method(fit, robust, df)
+            )
             for k, fit in enumerate(robust.fits)
         ]
     return replace(robust, se="rank", fits=fits)
@@ -78,16 +81,16 @@ def _method(fit: FitErrors, robust: Inference, df: int) -> str:
 
 
 def _curves(
-    data: FittedRows, k: int, held: Subset, X: Floats
+    data: FittedRows, k: int, held: Subset, columns: Floats
 ) -> tuple[ConfidenceCurve | None, ...]:
-    """Return fit k's curve for each coefficient. `X` has the orthonormal columns."""
+    """Return fit k's curve for each coefficient. The `columns` are the orthonormal ones."""
     rows, quantile, residuals = data.rows, data.quantiles[k], data.residuals(held, [k])[0]
     zero = float(data.zero_residual[k])
     scale = typical_size(residuals * (np.abs(residuals) > zero)) or zero or 1.0
-    vertex = Vertex.optimal(X, residuals, held.weights, held.frequencies, quantile, scale)
+    vertex = Vertex.optimal(columns, residuals, held.weights, held.frequencies, quantile, scale)
     estimates = data.fits[k].full_coef(rows.has_intercept)
     lengths = np.linalg.norm(data.to_user, axis=1)
-    root = inverse_root(data.squared_information)
+    spreads = np.linalg.norm(data.to_user @ inverse_root(data.squared_information).T, axis=1)
     resolution = RESOLUTION * scale + float(data.residual_rounding[k])
     criticals = np.array([t_critical(level, data.df) for level in LEVELS])
 
@@ -95,40 +98,27 @@ def _curves(
         if data.basis.redundant[j] or not lengths[j]:
             return None
         direction, sides = data.to_user[j] / lengths[j], []
-        deviation = math.sqrt(quantile * (1 - quantile)) / float(np.linalg.norm(root @ direction))
+        deviation = math.sqrt(quantile * (1 - quantile)) * lengths[j] / spreads[j]
         for sign in -1, 1:
             path = vertex.path(sign * direction, criticals[-1] * deviation)
             distances, statistics = _steps(path, data.rank + FEW_TIES, resolution)
             values = estimates[j] + sign * lengths[j] * distances
             sides.append(_thinned(sign * values, statistics / deviation, criticals))
         (low, below), (high, above) = sides
-        values = _without_rounding(np.append(-low[::-1], high), resolution * lengths[j])
-        return ConfidenceCurve(values, np.append(-below[::-1], above), data.df)
+        values = _without_rounding(np.concatenate([-low[::-1], high]), resolution * lengths[j])
+        return ConfidenceCurve(values, np.concatenate([-below[::-1], above]), data.df)
 
     n_jobs = rows.n_jobs if rows.n * rows.width**3 > THREADED_WORK else 1
     return tuple(map_tasks(curve, rows.width, n_jobs))
 
 
 def _steps(path: Path, most_on_fit: int, resolution: float) -> tuple[Floats, Floats]:
-    """Return the points of one side of a curve, as distances from the fit and their scores.
-
-    Each vertex is paired with the score just beyond it, and a limit is interpolated between two, as
-    in R's quantreg. But a coefficient of a discrete target may be exactly at a mass of ties, which
-    interpolation would leave out. So there the step is kept as it is.
-    """
-    values = np.maximum.accumulate(np.maximum(path.values, 0))
-    firsts = np.flatnonzero(np.append(True, values[1:] - values[:-1] > resolution))
-    is_mass = np.maximum.reduceat(path.on_fit, firsts) > most_on_fit
-    values, ends = values[firsts], np.maximum.reduceat(path.ends, firsts)
-    # A vertex at which the score stays level depends on the order of the pivots, and is no step.
-    rises = ends - np.append(0.0, ends[:-1]) > LEAST_RISE * ends[-1]
-    distances, scores = np.append(0.0, values[rises]), np.append(0.0, ends[rises])
-    if len(masses := np.flatnonzero(is_mass[rises])):
-        distances = np.insert(distances, masses + 1, distances[masses + 1])
-        scores = np.insert(scores, masses + 1, scores[masses])
+    """Return the points of one side of a curve, as distances from the fit and their scores."""
+    record, points = path.record, np.zeros((2, 2 * len(path.record) + 2))
+    count = steps(record, most_on_fit, resolution, LEAST_RISE * record.item(-1, 1), points)
     if path.is_unbounded:
-        return np.append(distances, np.inf), np.append(scores, scores[-1])
-    return distances, scores
+        points[:, count], count = (np.inf, points[1, count - 1]), count + 1
+    return points[0, :count], points[1, :count]
 
 
 def _thinned(values: Floats, statistics: Floats, criticals: Floats) -> tuple[Floats, Floats]:
@@ -148,6 +138,6 @@ def _thinned(values: Floats, statistics: Floats, criticals: Floats) -> tuple[Flo
 def _without_rounding(values: Floats, resolution: float) -> Floats:
     """Give a value that is a short decimal but for rounding, such as zero, exactly that value."""
     unit = 10.0 ** min(-math.ceil(math.log10(1000 * resolution)), 300)
-    short = np.round(values * unit) / unit + 0.0
+    short = np.rint(values * unit) / unit + 0.0
     with np.errstate(invalid="ignore"):  # An infinite value stays as it is.
         return np.maximum.accumulate(np.where(np.abs(short - values) < resolution, short, values))

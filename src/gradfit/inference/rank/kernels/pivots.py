@@ -3,21 +3,39 @@
 The objective is the pinball loss less s × `direction @ coef`. A vertex stays optimal until some
 basic row's dual reaches a bound. That row is then released, and the fit moves along an edge on
 which the objective is flat, as far as the first row in its way.
+
+No row can meet the fit until the coefficients have moved by its residual over its length. So the
+pivots read only the nearest rows, and those are chosen again once the fit has moved that far.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper, kernel
 
-# The state has these rows, and a column for each row of data. `SIDE` is 1 above the fit, −1 below
-# it, and 0 in the basis. `TARGET` has no jitter, `LENGTH` is the norm of x, and `COUNT` is the
-# number of observations.
-RESIDUAL, SIDE, WEIGHT, TARGET, LENGTH, COUNT = range(6)
-# The pivots end at the goal, at the radius or the end of the record, or with no row in the way.
+# A state has these rows, and a column for each row of data. `SIDE` is 1 above the fit, −1 below
+# it, and 0 in the basis. `LENGTH` is the norm of x, `COUNT` is the number of observations, and
+# `TARGET` has no jitter. The nearest rows have a state of their own, which ends at `COUNT`.
+RESIDUAL, SIDE, LENGTH, COUNT, WEIGHT, TARGET = range(6)
+# The pivots end at the goal, at the end of the record, or with no row in the way.
 REACHED, PAUSED, UNBLOCKED = range(3)
+# The pivots between two choices of rows should cost between these multiples of a pass over all.
+LEAST_WORK, MOST_WORK = 2, 12
+# A choice may have this many times the rows that were wanted, and takes up to so many tries.
+SURPLUS, TRIES = 1.4, 60
 # Relative to the lengths of two vectors, a smaller product of them is rounding error.
 MIN_PRODUCT = 1e-11
+
+
+class Nearest(NamedTuple):
+    """Room for the rows that the pivots read."""
+
+    columns: Floats
+    state: Floats
+    rows: Indices  # These are their places among all the rows.
+    slots: Indices  # Each row that is among them has its place here.
 
 
 @helper
@@ -75,70 +93,158 @@ def _first_bound(
 
 
 @helper
-def _first_row(columns: Floats, state: Floats, edge: Floats, moves: Floats) -> tuple[int, float]:
-    """Return the first row that a step along `edge` meets, or −1, and the length of that step."""
-    moves[:] = 0.0
+def _first_row(near: Nearest, edge: Floats, moves: Floats) -> tuple[int, float]:
+    """Return the slot of the first row that a step along `edge` meets, or −1, and its distance."""
+    state = near.state
+    for i in range(len(moves)):
+        moves[i] = 0.0
     for j in range(len(edge)):
-        _add(moves, edge[j], columns[j])
-    row, nearest, floor = -1, 1e300, MIN_PRODUCT * np.sqrt(_dot(edge, edge))
+        _add(moves, edge[j], near.columns[j])
+    slot, nearest, floor = -1, 1e300, MIN_PRODUCT * np.sqrt(_dot(edge, edge))
     for i in range(len(moves)):
         approach = state[SIDE, i] * moves[i]
         gap = max(state[SIDE, i] * state[RESIDUAL, i], 0.0)
         # One test, which seldom passes, is far quicker than two that go either way.
         if (gap < nearest * approach) & (approach > floor * state[LENGTH, i]):
-            row, nearest = i, gap / approach
-    return row, nearest
+            slot, nearest = i, gap / approach
+    return slot, nearest
+
+
+@helper
+def _radius_for(state: Floats, wanted: int, radius: float) -> float:
+    """Search, from this radius, for one that holds a little more than the `wanted` rows."""
+    low, high, factor = 0.0, np.inf, SURPLUS
+    for _ in range(TRIES * (wanted < state.shape[1])):
+        found = 0
+        for i in range(state.shape[1]):
+            found += abs(state[RESIDUAL, i]) <= radius * state[LENGTH, i]
+        if wanted <= found <= SURPLUS * wanted:
+            return radius
+        low, high = (radius, high) if found < wanted else (low, radius)
+        radius = min(max(np.sqrt(low * min(high, 1e200)), radius / factor), radius * factor)
+        factor = min(factor * factor, 1e3)
+    return high
+
+
+@helper
+def _choose(columns: Floats, state: Floats, radius: float, near: Nearest) -> int:
+    """Copy the basic rows and those within the radius, and return their number."""
+    held = 0
+    for i in range(state.shape[1]):
+        near.rows[held], near.slots[i] = i, held
+        held += abs(state[SIDE, i] * state[RESIDUAL, i]) <= radius * state[LENGTH, i]
+    for j in range(len(columns)):
+        for slot in range(held):
+            near.columns[j, slot] = columns[j, np.uint64(near.rows[slot])]
+    for j in range(COUNT + 1):
+        for slot in range(held):
+            near.state[j, slot] = state[j, np.uint64(near.rows[slot])]
+    return held
+
+
+@helper
+def _set_side(
+    columns: Floats, state: Floats, near: Nearest, row: int, side: float, q: float, score: Floats
+) -> None:
+    """Move a row into the basis or out of it, and update the score at the quantile `q`."""
+    old = state[SIDE, row]
+    change = state[WEIGHT, row] * (abs(side) * (q - (side < 0)) - abs(old) * (q - (old < 0)))
+    for j in range(len(score)):
+        score[j] += change * columns[j, row]
+    state[SIDE, row] = near.state[SIDE, near.slots[row]] = side
 
 
 @kernel
 def follow(
-    X: Floats,
+    columns: Floats,
     state: Floats,
     basic: Indices,
     edges: Floats,
-    quantile: float,
     score: Floats,
+    quantile: float,
     direction: Floats,
-    goal: float,
-    radius: float,
+    span: tuple[float, float],
+    counts: tuple[int, int],
     tied: float,
     record: Floats,
 ) -> tuple[int, int]:
-    """Pivot in place until s passes `goal`, or the coefficients would move by over `radius`.
+    """Pivot in place while s is in its `span`. Return why that ended, and the number of vertices.
 
-    `score` is the negative gradient of the linear term and of all the rows that are not basic, and
-    `direction` has length 1. A basic row of −1 holds a coefficient at zero, and has no weight.
-    Each vertex adds a row to `record`: its value, the s at which it ends, and the number of
-    observations within `tied` of it. Return why the pivots ended, and the number of vertices.
+    `score` is the negative gradient of the rows that are not basic, and `direction` has length 1.
+    A basic row of −1 holds a coefficient at zero, and has no weight. The `counts` are the number
+    of rows to read at first, and the least. Each vertex adds a row to `record`: its value, the s
+    at which it ends, and the number of observations within `tied` of it.
     """
-    columns, moves = np.ascontiguousarray(X.T), np.empty(len(X))
-    moved, edge, s = np.zeros(len(edges)), np.empty(len(edges)), 0.0
-    for count in range(1, len(record) + 1):
-        leaving, sign, growth, value = _first_bound(state, basic, edges, quantile, score, direction)
-        s += growth
-        on_fit = 0.0
-        for i in range(len(X)):
-            on_fit += state[COUNT, i] * (abs(state[RESIDUAL, i]) <= tied)
-        record[count - 1, 0], record[count - 1, 1], record[count - 1, 2] = value, s, on_fit
-        if s > goal:
-            return REACHED, count
-        if count == len(record):
-            break
-        _add(score, growth, direction)
-        for j in range(len(edge)):
-            edge[j] = sign * edges[leaving, j]
-        row, length = _first_row(columns, state, edge, moves)
-        if row < 0:
-            return UNBLOCKED, count
-        _add(moved, length, edge)
-        if np.sqrt(_dot(moved, moved)) > radius:
-            return PAUSED, count
-        _add(state[RESIDUAL], -length, moves)
-        released = basic[leaving]
-        if released >= 0:
-            state[SIDE, released] = -sign
-            _add(score, state[WEIGHT, released] * (quantile - (sign > 0)), X[released])
-        _add(score, -state[WEIGHT, row] * (quantile - (state[SIDE, row] < 0)), X[row])
-        basic[leaving], state[SIDE, row], state[RESIDUAL, row] = row, 0.0, 0.0
-        exchange(edges, leaving, X[row])
-    return PAUSED, len(record)
+    (width, n), (s, goal), (wanted, least) = columns.shape, span, counts
+    places = np.empty(n + 1, np.int64), np.empty(n, np.int64)
+    near = Nearest(np.empty((width, n)), np.empty((COUNT + 1, n)), places[0], places[1])
+    moves, moved, edge = np.empty(n), np.zeros(width), np.empty(width)
+    radius, count = 1e6 * tied, 0
+    _add(score, s, direction)
+    while True:
+        reach = _radius_for(state, wanted, radius)
+        held, first = _choose(columns, state, reach, near), count
+        residuals, ahead = near.state[RESIDUAL][:held], moves[:held]
+        while True:
+            leaving, sign, growth, value = _first_bound(
+                state, basic, edges, quantile, score, direction
+            )
+            s, on_fit = s + growth, 0.0
+            for i in range(held):
+                on_fit += near.state[COUNT, i] * (abs(residuals[i]) <= tied)
+            record[count, 0], record[count, 1], record[count, 2] = value, s, on_fit
+            if s > goal or count + 1 == len(record):
+                return REACHED if s > goal else PAUSED, count + 1
+            _add(score, growth, direction)
+            for j in range(width):
+                edge[j] = sign * edges[leaving, j]
+            slot, length = _first_row(near, edge, ahead)
+            if slot < 0 and held == n:
+                return UNBLOCKED, count + 1
+            square = 0.0
+            for j in range(width):
+                square += (moved[j] + length * edge[j]) ** 2
+            if slot < 0 or (held < n and np.sqrt(square) > reach):
+                break
+            _add(moved, length, edge)
+            _add(residuals, -length, ahead)
+            if basic[leaving] >= 0:
+                _set_side(columns, state, near, basic[leaving], -sign, quantile, score)
+            basic[leaving], residuals[slot], count = near.rows[slot], 0.0, count + 1
+            _set_side(columns, state, near, basic[leaving], np.float64(0), quantile, score)
+            for j in range(width):
+                edge[j] = columns[j, basic[leaving]]
+            exchange(edges, leaving, edge)
+        for j in range(width):
+            _add(state[RESIDUAL], -moved[j], columns[j])
+            moved[j] = 0.0
+        for i in range(held):
+            state[RESIDUAL, near.rows[i]] = residuals[i]
+        radius, work = reach, (count - first) * held
+        if work < LEAST_WORK * n:
+            wanted = 3 * held // 2
+        elif work > MOST_WORK * n:
+            wanted = max(2 * wanted // 3, least)
+
+
+@kernel(allocates=False)
+def steps(record: Floats, most_on_fit: int, resolution: float, least: float, out: Floats) -> int:
+    """Write the distances and the scores of a curve's points after its first, and count them all.
+
+    Each vertex is paired with the score just beyond it, and a limit is interpolated between two, as
+    in R's quantreg. But a coefficient of a discrete target may be exactly at a mass of ties, which
+    interpolation would leave out. So there the step is kept as it is.
+    """
+    count, before, on_fit = 1, 0.0, 0.0
+    start = value = max(record[0, 0], 0.0)
+    for k in range(len(record)):
+        value, end, on_fit = max(value, record[k, 0]), record[k, 1], max(on_fit, record[k, 2])
+        if k + 1 < len(record) and record[k + 1, 0] - value <= resolution:
+            continue
+        # A vertex where the score stays level depends on the order of the pivots, and is no step.
+        if end - before > least:
+            if on_fit > most_on_fit:
+                out[0, count], out[1, count], count = start, out[1, count - 1], count + 1
+            out[0, count], out[1, count], count = start, end, count + 1
+        start, before, on_fit = record[min(k + 1, len(record) - 1), 0], end, 0.0
+    return count
