@@ -28,9 +28,11 @@ def tidy_frame(result: AnyResult, level: float) -> tuple[pd.DataFrame, Indices]:
         groups += np.repeat(own, len(levels) * len(names)).tolist()
     order = np.argsort(groups, kind="stable")
     numbers = np.concatenate([table.reshape(-1, len(columns)) for _, _, table in parts])
-    frame = pd.DataFrame(numbers[order], columns=columns)
-    frame.insert(0, "term", [terms[row] for row in order.tolist()])
-    frame.insert(1, "quantile", np.array(quantiles, float)[order])
+    labels = {
+        "term": [terms[row] for row in order.tolist()],
+        "quantile": np.array(quantiles, float)[order],
+    }
+    frame = pd.DataFrame(labels | dict(zip(columns, numbers[order].T, strict=True)))
     return frame, np.array(groups, np.int64)[order]
 
 
