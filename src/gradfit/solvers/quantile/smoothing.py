@@ -22,8 +22,10 @@ from gradfit.solvers.quantile.kernels.band import smooth
 from gradfit.solvers.quantile.lockstep import Task, query_band
 from gradfit.solvers.quantile.program import QuantileProblem
 
-# This many random projections estimate a row's uncertainty. With the residual they fill two blocks.
-PROBES = 7
+# This many random projections estimate a row's uncertainty. With the residual they fill a block.
+PROBES = 3
+# So many rounds make the projections weigh all the coefficients about alike.
+EVENING_ROUNDS = 4
 # This part of the bandwidth is the same for every row, and so is safe from unlucky probes.
 CONSTANT_SHARE = 0.2
 # This share of a band is split equally among the coefficients.
@@ -99,10 +101,17 @@ def error_probes(root: Floats, mean_curvature: float, count: int = PROBES) -> Fl
 
 @lru_cache(maxsize=16)
 def _directions(width: int, count: int) -> Floats:
-    """Return orthonormal directions, which are the same in every fit."""
+    """Return orthonormal directions, which are the same in every fit.
+
+    They weigh all the coefficients alike. A rare level's uncertainty comes from one coefficient, so
+    no such level is then unlucky enough to get too few rows in the band.
+    """
     if width <= count:
         return np.eye(width)
-    return np.linalg.qr(np.random.default_rng(0).standard_normal((width, count)))[0].T
+    directions = np.random.default_rng(0).standard_normal((width, count))
+    for _ in range(EVENING_ROUNDS):
+        directions = np.linalg.qr(directions / np.linalg.norm(directions, axis=1)[:, None])[0]
+    return directions.T
 
 
 class BandPlan(NamedTuple):
