@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 
 import gradfit
-from gradfit.tables import packed
-from gradfit.tables.identifiers import EXAMINED_CELLS, _sketch
-from gradfit.tables.packed import PackedCells, Spans
+from gradfit.tables import identifiers, packed
+from gradfit.tables.identifiers import EXAMINED_CELLS, SAMPLED, _sample
+from gradfit.tables.packed import PackedCells
 from gradfit.tables.raw import FIRST_CELLS
 from gradfit.tables.sketches import HASHES, Sketch, hashed
 
@@ -40,7 +40,10 @@ def test_an_identifier_is_left_out(form, tmp_path):
     table = sales(ticket=[f"T-{7919 * k % ROWS:06}é" if k % 400 else None for k in range(ROWS)])
     model = fitted(table, form, tmp_path)
     assert list(model.data.left_out) == ["ticket"]
-    assert "identifier, with about 24,000 different" in model.data.left_out["ticket"]
+    assert (
+        "identifier, with over 12,000 different values in 24,000 rows"
+        in model.data.left_out["ticket"]
+    )
     assert model.tidy()["estimate"].to_numpy() == pytest.approx(
         np.polyfit(table.x, table.y, 1)[::-1]
     )
@@ -57,7 +60,7 @@ def test_its_cells_never_become_strings(form, tmp_path, monkeypatch):
     monkeypatch.setattr(packed, "encoded", refuse)
     monkeypatch.setattr("gradfit.tables.files.arrow.encoded", short_only)
     model = fitted(sales(ticket=[f"T-{k}" for k in range(ROWS)]), form, tmp_path)
-    assert "identifier, with about" in model.data.left_out["ticket"]
+    assert "identifier, with over" in model.data.left_out["ticket"]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -101,19 +104,44 @@ def test_packed_cells_are_arrows_strings():
 
 def test_just_the_equal_cells_have_equal_hashes():
     texts = random_texts(3000)
-    whole = _sketch([Spans.of_texts(texts)], len(texts))
-    assert whole.distinct == len(set(texts))
-    # Each text ends a buffer here, and is a slice with a null beside it there.
-    alone = [Spans.of_texts([text]) for text in texts]
+    whole = _sample(texts, slice(None), len(texts)).tolist()
+    assert len(whole) == len(set(texts))
+    # Each text ends a buffer here, and is in a slice with nulls there.
+    assert sorted({_sample([text], slice(None), 1).item() for text in texts}) == whole
     array = pa.array(["other", *(text or None for text in texts)], pa.large_string())
-    for pieces in alone, map(Spans.of_arrow, [array[1:12], array[12:]]):
-        assert _sketch(pieces, len(texts)).hashes.tolist() == whole.hashes.tolist()
+    assert _sample(PackedCells(array[:12], array[12:]), slice(1, None), 1).tolist() == whole
 
 
 @pytest.mark.parametrize("pattern", ["{}", "ORD-{:08}", "{:07}@example.org", "{:<40}|", "é{:x}"])
-def test_regular_texts_are_counted_well(pattern):
-    texts = [pattern.format(k % 95_000) for k in range(100_000)]
-    assert _sketch([Spans.of_texts(texts)], len(texts)).distinct == pytest.approx(95_000, rel=0.04)
+def test_regular_texts_are_sampled_fairly(pattern):
+    texts = [pattern.format(k % 100_000) for k in range(200_000)]
+    assert len(_sample(texts, slice(None), len(texts))) == pytest.approx(SAMPLED / 2, rel=0.04)
+
+
+@pytest.mark.parametrize("form", ["frame", "parquet in blocks"])
+def test_the_rest_of_a_proved_identifier_is_not_read(form, tmp_path, monkeypatch):
+    def counted(cells, rows, of_rows):
+        hashed.append(len(range(len(cells))[rows]))
+        return _sample(cells, rows, of_rows)
+
+    hashed = []
+    monkeypatch.setattr(identifiers, "STRETCH", 1000)
+    monkeypatch.setattr(identifiers, "_sample", counted)
+    assert fitted(sales(ticket=[f"T-{k}" for k in range(ROWS)]), form, tmp_path).terms == ["x"]
+    assert ROWS / 2 < sum(hashed) < 0.8 * ROWS
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_proof_may_come_in_the_last_rows(form, tmp_path, monkeypatch):
+    monkeypatch.setattr(identifiers, "STRETCH", 1000)
+    table = sales(ticket=["void" if 6000 <= k < 15_000 else f"T-{k}" for k in range(ROWS)])
+    assert "with over 12,000 different" in fitted(table, form, tmp_path).data.left_out["ticket"]
+
+
+@pytest.mark.parametrize("form", ["frame", "csv in blocks", "parquet in blocks"])
+def test_two_waves_of_a_panel_have_no_identifier(form, tmp_path):
+    table = sales(worker=[f"w{k % (ROWS // 2)}" for k in range(ROWS)])
+    assert "identifier, with over" not in str(fitted(table, form, tmp_path, se=None).data.left_out)
 
 
 @pytest.mark.parametrize("count", [0, 5, HASHES - 1, 20_000, 300_000])

@@ -66,7 +66,9 @@ def surveyed(
         wanted._replace(optional=dispensable(header, widest, choices))
     )
     if identifiers:
-        choices = replace(choices, left_out={**choices.left_out, **reasons_for(identifiers)})
+        choices = replace(
+            choices, left_out={**choices.left_out, **reasons_for(identifiers, sum(sizes))}
+        )
         widest, wanted = plan_for(header, choices), wanted.without(identifiers)
     assigned, holdout = assign_roles(header, blocks, sizes, choices)
     # Blocks in a store have a thread each already.

@@ -5,7 +5,7 @@ different values.
 """
 
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,6 @@ from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.frequencies import size_of
 from gradfit.tables.column import Column, levels_at
 from gradfit.tables.column_type import names_an_identifier
-from gradfit.tables.identifiers import Identifier
 from gradfit.tables.numbering import distinct_in
 from gradfit.tables.sketches import Sketch, hashed
 
@@ -111,12 +110,10 @@ def merged_profiles(earlier: Profiles, later: Profiles) -> Profiles:
     return {name: earlier[name].merged(later[name]) for name in later}
 
 
-def reasons_for(identifiers: Mapping[str, Identifier]) -> dict[str, str]:
+def reasons_for(identifiers: Iterable[str], rows: int) -> dict[str, str]:
     """Say why to leave out the columns that a table has recognised by itself."""
-    return {
-        name: str(Profile(one.rows, 0, None, True, sketch=one.sketch).reason())
-        for name, one in identifiers.items()
-    }
+    reason = f"it is an identifier, with over {rows // 2:,} different values in {rows:,} rows"
+    return dict.fromkeys(identifiers, reason)
 
 
 def profiles_by_group(

@@ -10,7 +10,6 @@ from gradfit.runtime.blocks.budget import Budget
 from gradfit.runtime.blocks.series import Series
 from gradfit.runtime.blocks.store import Store
 from gradfit.tables.block import Block
-from gradfit.tables.identifiers import Identifier
 from gradfit.tables.part import Hints
 
 # A block has at least this many rows, however small the budget.
@@ -81,7 +80,7 @@ class Typed(NamedTuple):
 
     blocks: Blocks[Block]
     sizes: list[int]
-    identifiers: dict[str, Identifier]  # These optional columns were left unread.
+    identifiers: list[str]  # These optional columns were left unread.
 
 
 def computed_once[T, U](blocks: Blocks[T], work: Callable[[T], U]) -> Blocks[U]:

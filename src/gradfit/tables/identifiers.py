@@ -1,12 +1,14 @@
 """Recognise the text that identifies a large table's rows, without reading it as levels.
 
-A glance at the first block picks the suspects. Their cells are then only hashed, and a column is
-left unread if nearly all of them differ. Any other is read in full, and judged like the rest.
+A glance at the first block picks the suspects, whose cells are then only hashed. The smallest
+hashes are a fair sample of the different cells, so they count those. A column is left unread once
+they are clearly more than half the rows. No further cell could lower that count, so the verdict is
+the same wherever the reading stops. Any other column is read in full, and judged like the rest.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import reduce
-from typing import NamedTuple
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -17,21 +19,24 @@ from gradfit.tables.packed import PackedCells, Spans
 from gradfit.tables.part import Part
 from gradfit.tables.raw import Coded, Raw, seem_distinct
 from gradfit.tables.reading import Reading
-from gradfit.tables.sketches import HASHES, Sketch
+from gradfit.tables.sketches import Hashes
 lazy from gradfit.tables.kernels import strings
 
-# Different cells must be this share of the rows. So far above a half, no tidying of the cells and
-# no holdout would change the verdict.
-DISTINCT_SHARE = 0.9
-# About this many hashes are kept if all the cells differ. Even `DISTINCT_SHARE` fills a sketch.
-KEPT_HASHES = HASHES * 5 // 4
+# A table with fewer rows than this is quick to read in full, which gives exact counts.
+LEAST_ROWS = 8192
+# The sample has about this many hashes if all the cells differ. More take longer to sort.
+SAMPLED = 16_384
+# The different cells must be this share of the rows, which is nine standard errors above a half.
+DISTINCT_SHARE = 0.55
+# This share of the rows is read first, and is enough if nearly all the cells differ.
+FIRST_SHARE = 0.58
+# A part in memory is hashed in stretches of this many rows.
+STRETCH = 100_000
 # This many cells, from all over a part, must show that it is not numbers or dates.
 EXAMINED_CELLS = 128
 
-
-class Identifier(NamedTuple):
-    rows: int
-    sketch: Sketch
+# Each column has its sample of hashes from some rows.
+type Samples = Mapping[str, Hashes]
 
 
 def suspects_in(names: Iterable[str], reading: Reading, part: Part) -> list[str]:
@@ -44,45 +49,83 @@ def suspects_in(names: Iterable[str], reading: Reading, part: Part) -> list[str]
     ]
 
 
-def sketches_in(names: Iterable[str], reading: Reading, part: Part) -> dict[str, Sketch]:
+def samples_in(names: Iterable[str], reading: Reading, rows: int | None, part: Part) -> Samples:
+    """Hash a part of a table of so many `rows`. If that is not known, more hashes are kept."""
+    texts = _texts_in(names, reading, part)
+    return {name: _sample(cells, slice(None), rows or part.n) for name, cells in texts.items()}
+
+
+def identifiers_among(samples: Sequence[Samples], rows: int) -> list[str]:
+    """Judge the columns of a table by the samples from some of its rows."""
+
+    def is_proved(name: str) -> bool:
+        hashes = np.concatenate([sample[name] for sample in samples])
+        return len(_distinct(hashes[hashes <= _bound(rows)])) >= DISTINCT_SHARE * min(rows, SAMPLED)
+
+    return list(filter(is_proved, samples[0])) if samples and rows >= LEAST_ROWS else []
+
+
+def identifiers_by_stages(
+    sample: Callable[[range], Iterable[Samples]], sizes: Sequence[int]
+) -> list[str]:
+    """Ask for the samples of the first blocks, and for the others only if those leave a doubt."""
+    rows = sum(sizes)
+    enough = bisect_left([*accumulate(sizes)], FIRST_SHARE * rows) + 1
+    found = identifiers_among(samples := list(sample(range(enough))), rows)
+    if len(found) == len(samples[0]) or enough == len(sizes):
+        return found
+    return identifiers_among([*samples, *sample(range(enough, len(sizes)))], rows)
+
+
+def identifiers_in(block: Block, names: Iterable[str]) -> list[str]:
+    """Search a table that is in memory."""
+    if block.n < LEAST_ROWS or not (suspects := suspects_in(names, block.reading, block.parts[0])):
+        return []
+    stretches = [
+        (texts, slice(start, min(start + STRETCH, part.n)))
+        for part in block.parts
+        for texts in [_texts_in(suspects, block.reading, part)]
+        for start in range(0, part.n, STRETCH)
+    ]
+
+    def sample(places: range) -> Iterable[Samples]:
+        for texts, rows in map(stretches.__getitem__, places):
+            yield {name: _sample(cells, rows, block.n) for name, cells in texts.items()}
+
+    return identifiers_by_stages(sample, [rows.stop - rows.start for _, rows in stretches])
+
+
+def _texts_in(
+    names: Iterable[str], reading: Reading, part: Part
+) -> dict[str, Coded | Sequence[str]]:
     """Cells that may not be text count for nothing."""
-    sketches = {}
-    for name in names:
-        if isinstance(raw := _cells(part, name), Column) or not _is_text(name, raw, reading, part):
-            sketches[name] = _sketch([], part.n)
-        elif isinstance(raw, PackedCells):
-            sketches[name] = _sketch(map(Spans.of_arrow, raw.chunks), part.n)
-        else:
-            sketches[name] = _sketch([Spans.of_texts(list(raw))], part.n)
-    return sketches
-
-
-def _sketch(pieces: Iterable[Spans], rows: int) -> Sketch:
-    """Keep only the smallest hashes, which are enough to fill the sketch of an identifier."""
-    bound = np.uint64(min(2**64 * KEPT_HASHES // max(rows, 1), 2**64 - 1))
-    hashes, count = np.empty(rows, np.uint64), 0
-    for spans in pieces:
-        count += strings.small_hashes(*spans, bound, hashes[count:])
-    return Sketch.of(hashes[:count])
-
-
-def identifiers_among(parts: Sequence[Mapping[str, Sketch]], rows: int) -> dict[str, Identifier]:
-    """Judge the columns by their sketches in each part of a table."""
-    names = parts[0] if parts else ()
-    sketches = {name: reduce(Sketch.merged, (part[name] for part in parts)) for name in names}
+    cells = {name: _cells(part, name) for name in names}
     return {
-        name: Identifier(rows, sketch)
-        for name, sketch in sketches.items()
-        if not sketch.is_exact and sketch.distinct >= DISTINCT_SHARE * rows
+        name: raw if not isinstance(raw, Column) and _is_text(name, raw, reading, part) else []
+        for name, raw in cells.items()
     }
 
 
-def identifiers_in(block: Block, names: Iterable[str]) -> dict[str, Identifier]:
-    """Search a table that is in memory."""
-    if block.n < HASHES or not (suspects := suspects_in(names, block.reading, block.parts[0])):
-        return {}
-    sketches = [sketches_in(suspects, block.reading, part) for part in block.parts]
-    return identifiers_among(sketches, block.n)
+def _sample(cells: Coded | Sequence[str], rows: slice, of_rows: int) -> Hashes:
+    """Return the different hashes in some `rows` that a table `of_rows` would sample."""
+    count = 0
+    pieces = (
+        cells.spans(rows) if isinstance(cells, PackedCells) else [Spans.of_texts(list(cells[rows]))]
+    )
+    hashes = np.empty(sum(len(spans.offsets) for spans in pieces), np.uint64)
+    for spans in pieces:
+        count += strings.small_hashes(*spans, _bound(of_rows), hashes[count:])
+    return _distinct(hashes[:count])
+
+
+def _bound(rows: int) -> np.uint64:
+    return np.uint64((2**64 - 1) * SAMPLED // max(rows, SAMPLED))
+
+
+def _distinct(hashes: Hashes) -> Hashes:
+    """This is several times as quick as `np.unique`, which would hash them again."""
+    ascending = np.sort(hashes)
+    return np.append(ascending[:1], ascending[1:][ascending[1:] != ascending[:-1]])
 
 
 def _cells(part: Part, name: str) -> Raw:

@@ -90,6 +90,9 @@ class PackedCells(Coded):
     def __getitem__(self, rows: slice) -> Coded:
         return Coded.of([self._strings[row].as_py() or "" for row in range(len(self))[rows]])
 
+    def spans(self, rows: slice) -> list[Spans]:
+        return list(map(Spans.of_arrow, filter(len, self._strings[rows].chunks)))
+
     def signs_among(self, signs: str) -> set[str]:
         data = b"".join(chunk.buffers()[2] or b"" for chunk in self.chunks)
         return {sign for sign in signs if sign.encode() in data}

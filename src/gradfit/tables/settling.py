@@ -14,14 +14,15 @@ from gradfit.tables.cells.locale_format import MARKS, ORDERS
 from gradfit.tables.column import Column
 from gradfit.tables.column_type import ColumnType, TypeEvidence, examine, reconcile
 from gradfit.tables.identifiers import (
+    Samples,
     identifiers_among,
-    sketches_in,
+    identifiers_by_stages,
+    samples_in,
     suspects_in,
 )
 from gradfit.tables.part import Hints, Part, Proofs
 from gradfit.tables.raw import Raw, as_cells
 from gradfit.tables.reading import Reading
-from gradfit.tables.sketches import Sketch
 
 
 class _Report(NamedTuple):
@@ -36,7 +37,7 @@ class _Report(NamedTuple):
     skipped: Counter[str]
     mended: Counter[str]
     hints: Hints
-    sketches: dict[str, Sketch]
+    samples: Samples
 
 
 def settle(source: BlockSource, wanted: Wanted) -> Typed:
@@ -44,28 +45,38 @@ def settle(source: BlockSource, wanted: Wanted) -> Typed:
 
     Blocks are read again in every pass if that is cheap, and are otherwise parsed and kept.
     """
-    if names := [name for name in wanted.optional if name not in source.typed]:
-        first = source.parts(wanted._replace(names=names, width=len(wanted.names)))[0]
-        (names,) = first.map(partial(suspects_in, names, source.header.reading), only=[0])
-    return _settled(source, wanted._replace(optional=names))
+    found, reading = list[str](), source.header.reading
+    if suspects := [name for name in wanted.optional if name not in source.typed]:
+        glance = partial(suspects_in, suspects, reading)
+        (suspects,) = _parts_of(source, wanted, suspects).map(glance, only=[0])
+    store, sizes = source.parts(wanted.without(suspects))
+    # Where only a pass can count the rows, that pass reads the suspects along with the rest.
+    if suspects and sizes is not None:
+        parts = _parts_of(source, wanted, suspects)
+        sample = partial(samples_in, suspects, reading, sum(sizes))
+        found = identifiers_by_stages(lambda only: parts.map(sample, only=only), sizes)
+        wanted, suspects = wanted.without(found), []
+        store, sizes = source.parts(wanted)
+    wanted = wanted._replace(optional=suspects)
+    if sizes is None or (reports := _unless_parsed(source, wanted, store)) is None:
+        typed = _settled(source, wanted)
+        return typed._replace(identifiers=found + typed.identifiers)
+    types = _types(source.header, reports, wanted)
+    return Typed(_typed(source.header, store, reports, types), sizes, found)
+
+
+def _parts_of(source: BlockSource, wanted: Wanted, names: list[str]) -> Store:
+    """Read only some of the wanted columns, in blocks of the same rows."""
+    return source.parts(wanted._replace(names=names, width=wanted.width or len(wanted.names)))[0]
 
 
 def _settled(source: BlockSource, wanted: Wanted) -> Typed:
-    """The optional columns are only sketched. Any that is no identifier is then read after all."""
-    header, given = source.header, wanted
+    """Parse the blocks and keep them.
 
-    def outcome(
-        parts: Store, reports: list[_Report], types: dict[str, ColumnType], sizes: list[int]
-    ) -> Typed:
-        sketches = [report.sketches for report in reports]
-        if len(found := identifiers_among(sketches, sum(sizes))) < len(wanted.optional):
-            return _settled(source, given._replace(optional=list(found)))
-        return Typed(_typed(header, parts, reports, types), sizes, found)
-
-    store, sizes = source.parts(wanted.without(wanted.optional))
-    if sizes is not None and (reports := _unless_parsed(source, wanted, store)) is not None:
-        return outcome(store, reports, _types(header, reports, wanted), sizes)
-    store, disputed = source.parts(wanted)[0] if wanted.optional else store, frozenset[str]()
+    The optional columns are only hashed. Any that is no identifier is then read after all.
+    """
+    header, given, disputed = source.header, wanted, frozenset[str]()
+    store = source.parts(wanted)[0]
     while True:
         kept, reports = store.kept(partial(_examined, wanted, disputed, header.reading))
         if _revises_layout(source, reports):
@@ -81,20 +92,25 @@ def _settled(source: BlockSource, wanted: Wanted) -> Typed:
         doubts = {name for name in types if _is_disputed(_evidence(reports, name))}
         doubts = doubts - lost if header.parts[0].delimiter else set()
         if not lost and doubts <= disputed:
-            return outcome(kept, reports, types, [report.n for report in reports])
+            break
         wanted, disputed = wanted._replace(levels=wanted.levels | lost), disputed | doubts
         again = wanted._replace(as_written=wanted.as_written | disputed)
         store = source.parts(again)[0].follow(kept)
         del kept
+    sizes = [report.n for report in reports]
+    found = identifiers_among([report.samples for report in reports], sum(sizes))
+    if len(found) < len(wanted.optional):
+        del kept
+        return _settled(source, given._replace(optional=found))
+    return Typed(_typed(header, kept, reports, types), sizes, found)
 
 
 def _unless_parsed(source: BlockSource, wanted: Wanted, store: Store) -> list[_Report] | None:
     """Examine the columns of unknown type, unless the first block has numbers or dates to parse."""
     if not (names := [name for name in wanted.names if name not in source.typed]):
         return []
-    wanted = wanted._replace(names=names, width=len(wanted.names))
-    examined = partial(_examined, wanted, frozenset(), source.header.reading)
-    reports = source.parts(wanted)[0].through(examined)
+    examined = partial(_examined, wanted._replace(names=names), frozenset(), source.header.reading)
+    reports = _parts_of(source, wanted, names).through(examined)
     (first,) = reports.map(itemgetter(1), only=[0])
     if not all(one.is_typed or one.kind in ("text", "flag") for one in first.evidence.values()):
         return None
@@ -134,7 +150,7 @@ def _examined(
         part.skipped,
         part.mended,
         part.hints(),
-        sketches_in(wanted.optional, reading, part),
+        samples_in(wanted.optional, reading, None, part),
     )
 
 
