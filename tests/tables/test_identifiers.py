@@ -88,6 +88,13 @@ def test_a_formula_keeps_a_column_that_it_names_beside_its_dot(tmp_path):
     assert len(model.tidy()) == 3
 
 
+def test_a_late_gap_beside_an_identifier_is_found():
+    table = sales(ticket=[f"T-{k}" for k in range(ROWS)])
+    table = table.join(pd.DataFrame(np.random.default_rng(3).random((ROWS, 8))).add_prefix("z"))
+    table.loc[ROWS - 2, "y"] = np.nan
+    assert gradfit.fit(table, "y").data.missing == {"y": 1}
+
+
 def random_texts(count):
     random = np.random.default_rng(2)
     return ["".join(random.choice(list("aé\0"), random.integers(30))) for _ in range(count)]

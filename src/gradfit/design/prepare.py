@@ -47,42 +47,43 @@ def prepare(
     """
     widest = planned or plan_for(table.header, choices)
     table.header.load_together(widest.uses, choices.n_jobs)
-    trusted = frozenset[str]()
-    if trusting and table.in_memory:
-        trusted = seemingly_complete(table.header, widest, choices)
-    prepared = _prepare(table, choices, widest, trusted)
+    prepared = _prepare(table, choices, widest, trusting and table.in_memory)
     # A row that lacks its cluster may lack other values too, and each must be counted.
-    return _prepare(table, choices, widest) if trusted and prepared.account.missing else prepared
+    is_unsure = prepared.is_trusting and prepared.account.missing
+    return _prepare(table, choices, widest) if is_unsure else prepared
 
 
 def surveyed(
-    table: Table, choices: Choices, widest: Planned, complete: frozenset[str] = frozenset()
-) -> tuple[Survey, Blocks[Assigned], list[int]]:
-    """Give the rows their roles and survey them. Also return those blocks, and their sizes."""
+    table: Table, choices: Choices, widest: Planned, trusting: bool = False
+) -> tuple[Survey, Blocks[Assigned], list[int], bool]:
+    """Give the rows their roles and survey them.
+
+    Also return those blocks, their sizes, and whether some columns were assumed to lack no value.
+    """
     header = table.header
     # A table in memory reads each column when it is asked for.
     wanted = Wanted([*widest.uses]) if table.in_memory else needs_of(header, widest, choices).wanted
     blocks, sizes, identifiers = table.typed_blocks(
-        wanted._replace(optional=dispensable(header, widest, choices))
+        wanted._replace(optional=dispensable(header, widest, choices)), choices.n_jobs
     )
     if identifiers:
         choices = replace(
             choices, left_out={**choices.left_out, **reasons_for(identifiers, sum(sizes))}
         )
         widest, wanted = plan_for(header, choices), wanted.without(identifiers)
+    complete = seemingly_complete(header, widest, choices) if trusting else frozenset()
     assigned, holdout = assign_roles(header, blocks, sizes, choices)
     # Blocks in a store have a thread each already.
     scan = partial(with_complete_columns, wanted.names, choices.n_jobs if table.in_memory else 1)
     scanned = _knowing(assigned, complete) if complete else assigned.through(scan)
-    return Survey(header, choices, widest, scanned, sizes, holdout.training), assigned, sizes
+    survey = Survey(header, choices, widest, scanned, sizes, holdout.training)
+    return survey, assigned, sizes, bool(complete)
 
 
-def _prepare(
-    table: Table, choices: Choices, widest: Planned, complete: frozenset[str] = frozenset()
-) -> Prepared:
-    """`widest` has every column that might do. The `complete` are assumed to lack no value."""
-    header, is_trusting = table.header, bool(complete)
-    survey, assigned, sizes = surveyed(table, choices, widest, complete)
+def _prepare(table: Table, choices: Choices, widest: Planned, trusting: bool = False) -> Prepared:
+    """`widest` has every column that might do."""
+    header = table.header
+    survey, assigned, sizes, is_trusting = surveyed(table, choices, widest, trusting)
     planned, counts = survey.planned, survey.census.counts
     recipe, absorbed, notes = _recipe_within_budget(survey, header.reading.memory)
 

@@ -12,6 +12,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from gradfit.runtime.threads import map_tasks
 from gradfit.tables.block import Block
 from gradfit.tables.column import Column
 from gradfit.tables.column_type import examine, names_an_identifier
@@ -30,10 +31,11 @@ SAMPLED = 16_384
 DISTINCT_SHARE = 0.55
 # This share of the rows is read first, and is enough if nearly all the cells differ.
 FIRST_SHARE = 0.58
-# A part in memory is hashed in stretches of this many rows.
-STRETCH = 100_000
-# This many cells, from all over a part, must show that it is not numbers or dates.
-EXAMINED_CELLS = 128
+# A part in memory is hashed in stretches of this many rows. Longer ones would overshoot further.
+STRETCH = 200_000
+# So many cells from all over the first part, and from all over each part that is hashed, must show
+# that it is not numbers or dates. More would take longer than the hashing.
+EXAMINED_CELLS, LATER_CELLS = 128, 24
 
 # Each column has its sample of hashes from some rows.
 type Samples = Mapping[str, Hashes]
@@ -45,7 +47,7 @@ def suspects_in(names: Iterable[str], reading: Reading, part: Part) -> list[str]
         name
         for name, raw in cells
         if (isinstance(raw, PackedCells) or (not isinstance(raw, Column) and seem_distinct(raw)))
-        and _is_text(name, raw, reading, part)
+        and _is_text(name, raw, reading, part, EXAMINED_CELLS)
     ]
 
 
@@ -77,7 +79,7 @@ def identifiers_by_stages(
     return identifiers_among([*samples, *sample(range(enough, len(sizes)))], rows)
 
 
-def identifiers_in(block: Block, names: Iterable[str]) -> list[str]:
+def identifiers_in(block: Block, names: Iterable[str], n_jobs: int | None) -> list[str]:
     """Search a table that is in memory."""
     if block.n < LEAST_ROWS or not (suspects := suspects_in(names, block.reading, block.parts[0])):
         return []
@@ -88,9 +90,12 @@ def identifiers_in(block: Block, names: Iterable[str]) -> list[str]:
         for start in range(0, part.n, STRETCH)
     ]
 
-    def sample(places: range) -> Iterable[Samples]:
-        for texts, rows in map(stretches.__getitem__, places):
-            yield {name: _sample(cells, rows, block.n) for name, cells in texts.items()}
+    def sample(places: range) -> list[Samples]:
+        def hashed(k: int) -> Samples:
+            texts, rows = stretches[places[k]]
+            return {name: _sample(cells, rows, block.n) for name, cells in texts.items()}
+
+        return map_tasks(hashed, len(places), n_jobs)
 
     return identifiers_by_stages(sample, [rows.stop - rows.start for _, rows in stretches])
 
@@ -99,11 +104,12 @@ def _texts_in(
     names: Iterable[str], reading: Reading, part: Part
 ) -> dict[str, Coded | Sequence[str]]:
     """Cells that may not be text count for nothing."""
-    cells = {name: _cells(part, name) for name in names}
-    return {
-        name: raw if not isinstance(raw, Column) and _is_text(name, raw, reading, part) else []
-        for name, raw in cells.items()
-    }
+    texts = dict[str, Coded | Sequence[str]]()
+    for name in names:
+        texts[name] = []
+        if not isinstance(raw := _cells(part, name), Column) and _is_text(name, raw, reading, part):
+            texts[name] = raw
+    return texts
 
 
 def _sample(cells: Coded | Sequence[str], rows: slice, of_rows: int) -> Hashes:
@@ -132,8 +138,10 @@ def _cells(part: Part, name: str) -> Raw:
     return part.load(part.position(name))
 
 
-def _is_text(name: str, cells: Coded | Sequence[str], reading: Reading, part: Part) -> bool:
-    sample = cells[:: len(cells) // EXAMINED_CELLS + 1]
+def _is_text(
+    name: str, cells: Coded | Sequence[str], reading: Reading, part: Part, count: int = LATER_CELLS
+) -> bool:
+    sample = cells[:: len(cells) // count + 1]
     if 2 * len(set(sample)) <= len(sample):  # It may be in step with a stray word among numbers.
         return False
     kind = examine(name, sample, part.source, Block([part], reading).context(part, name))[0].kind

@@ -53,13 +53,14 @@ class Table:
         (names,) = store.map(partial(_date_columns, header.reading), only=[0])
         return names
 
-    def typed_blocks(self, wanted: Wanted) -> Typed:
+    def typed_blocks(self, wanted: Wanted, n_jobs: int | None = 1) -> Typed:
         """Return blocks that agree on what each column holds, as a fit needs."""
         header = self.header
         if self.source:
             typed = settle(self.source, wanted)
         else:
-            typed = Typed(Held(header), [header.n], identifiers_in(header, wanted.optional))
+            identifiers = identifiers_in(header, wanted.optional, n_jobs)
+            typed = Typed(Held(header), [header.n], identifiers)
         if not any(typed.sizes):
             raise DataError(f"{header.source} has no rows.")
         return typed

@@ -12,11 +12,14 @@ _FLAG = re.compile(
 )
 # A look at the last characters of the lines rules out most columns far sooner.
 _LIKELY = re.compile(r"[\d%:] ?[(\[@]?[A-Za-z*†‡]{1,4}[)\]]?\n")
+# This is quicker still, since it stops only at the ends of the lines.
+_POSSIBLE = re.compile(r"\n(?<=[A-Za-z*†‡)\]]\n)")
 
 
 def without_flags(lines: str) -> str:
     """Take any flag off the end of each line, which is one tidied cell."""
-    return _FLAG.sub("", lines) if _LIKELY.search(lines + "\n") else lines
+    is_likely = _POSSIBLE.search(ended := lines + "\n") and _LIKELY.search(ended)
+    return _FLAG.sub("", lines) if is_likely else lines
 
 
 def is_flag(suffix: str) -> bool:

@@ -139,8 +139,8 @@ class Cells:
 
     def understood(self) -> Column | None:
         """Return the numbers, dates or flags that the column seems to hold, or None for levels."""
-        words = {text.casefold() for text in self._values}
-        if words <= FLAGS.keys():
+        if all(text.casefold() in FLAGS for text in self._values):
+            words = set(map(str.casefold, self._values))
             if self._worded or not self._are_plain_flags() or (words and not are_flags(words)):
                 return None
             if words:
@@ -232,8 +232,10 @@ class Cells:
         """Return whether the cells are a few classes of whole numbers, such as 1, 2, 3-4 and 5+."""
         if all(re.fullmatch(r"\d+ ?-", text) for text in self._values):
             return True  # Among other numbers, that would be an accountant's minus sign.
+        if len(self._values) > FEW:
+            return False
         others = [text for text in self._values if not text.isdecimal()]
-        return len(self._values) <= FEW and any(others) and all(map(_CLASS.fullmatch, others))
+        return any(others) and all(map(_CLASS.fullmatch, others))
 
     def _refuse_lists(self, column: Column) -> None:
         """Answers such as 1,2 to a question with several choices look like decimal commas."""
@@ -250,7 +252,8 @@ class Cells:
             )
 
     def _with_multipliers(self) -> Column | None:
-        if not re.search(r"(?m)\d ?[KkMm]n?$", "\n".join(self._values)):
+        # The pattern starts at the letter, since a search that tries every digit is far slower.
+        if not re.search(r"(?m)[KkMm](?:(?<=\d.)|(?<=\d .))n?$", "\n".join(self._values)):
             return None
         parsed = map(parse_measure, self._values) if self._mostly(parse_measure) else ()
         measures = list(filter(None, parsed))
