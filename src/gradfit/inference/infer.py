@@ -7,7 +7,6 @@ from itertools import compress
 
 import numpy as np
 
-from gradfit.inference.covariance.clustered import FEW_CLUSTERS
 from gradfit.inference.covariance.counts import counts_of
 from gradfit.inference.covariance.fitted_rows import FittedRows, with_squared_weights
 from gradfit.inference.covariance.least_squares import least_squares_covariance
@@ -19,6 +18,7 @@ from gradfit.inference.covariance.sandwich import (
     Covariance,
     Covariances,
 )
+from gradfit.inference.kernels.rules import FEW_CLUSTERS
 from gradfit.inference.r_squared import (
     Shares,
     null_losses,

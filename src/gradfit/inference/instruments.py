@@ -14,8 +14,9 @@ import numpy as np
 from gradfit.inference.covariance.counts import Counts
 from gradfit.inference.covariance.fitted_rows import FittedRows
 from gradfit.inference.covariance.least_squares import least_squares_covariance
-from gradfit.inference.covariance.sandwich import VANISHING, Covariances
+from gradfit.inference.covariance.sandwich import Covariances
 from gradfit.inference.first_stage import Equation, FirstStage, Statistic
+from gradfit.inference.kernels.rules import VANISHING
 from gradfit.losses.function import SQUARED_LOSS
 from gradfit.options import Spec
 from gradfit.rows import Rows, uncentre_coef

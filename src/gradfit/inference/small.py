@@ -9,17 +9,12 @@ from typing import Self
 import numpy as np
 
 from gradfit.inference.covariance.clustered import (
-    FEW_CLUSTERS,
-    FEW_IN_EFFECT,
-    JACKKNIFE_SHARE,
     in_clusters,
     notes_on_clusters,
 )
-from gradfit.inference.covariance.fitted_rows import RESIDUAL_ROUNDING, ZERO_RESIDUAL
 from gradfit.inference.covariance.least_squares import CR1, HC1
 from gradfit.inference.covariance.powell import bandwidth
 from gradfit.inference.covariance.quantile import FEW_ROWS, method_of, score_correlation
-from gradfit.inference.covariance.sandwich import UNBOUNDED, VANISHING
 from gradfit.inference.kernels import small
 from gradfit.inference.r_squared import share_saved
 from gradfit.inference.records import FitErrors, Inference
@@ -30,11 +25,6 @@ from gradfit.options import Spec
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.small import SmallFits, SmallRows
 
-# A variance is declined once it is within this factor of one that `infer` would withhold.
-MARGIN = 10.0
-
-_LIMITS = ZERO_RESIDUAL, RESIDUAL_ROUNDING, VANISHING * MARGIN, UNBOUNDED / MARGIN
-_RULES = float(FEW_CLUSTERS), FEW_IN_EFFECT + 1e-6, JACKKNIFE_SHARE
 NO_LABELS: Indices = np.empty(0, np.int64)
 
 
@@ -56,7 +46,6 @@ class SmallErrors:
         cls, found: SmallFits, criteria: list[LossFunction], spec: Spec, labels: Indices
     ) -> Self:
         """Any `labels` number the clusters of a single fit, and are more than its coefficients."""
-        shared = _LIMITS, labels, _RULES
         rows, rule, n_jobs = found.rows, spec.errors.se_bandwidth, spec.run.n_jobs
         shape, groups = (len(criteria), len(found.moments)), found.groups
         roots, measures = np.zeros((*shape, rows.width, rows.width)), np.zeros((*shape, 2))
@@ -66,9 +55,9 @@ class SmallErrors:
                 level = criterion.quantile
                 bits = (rows.y + 0.0).view(np.uint64)  # The sum makes −0 the same as 0.
                 window = level, bandwidth(level, _effective_rows(rows), rule), bits
-                rows.run(small.quantile_errors, groups, n_jobs, *shared, *window, *arrays)
+                rows.run(small.quantile_errors, groups, n_jobs, labels, *window, *arrays)
             else:
-                rows.run(small.squared_errors, groups, n_jobs, *shared, *arrays)
+                rows.run(small.squared_errors, groups, n_jobs, labels, *arrays)
             statuses = measures[k, :, 0].tolist()
             groups = [group for group in groups if statuses[group] != small.DECLINED]
         errors, clusters = np.sqrt(np.vecdot(roots, roots)), int(labels.max(initial=-1)) + 1

@@ -32,6 +32,7 @@ from gradfit.inference.covariance.sandwich import (
     sandwich,
     withhold_single_rows,
 )
+from gradfit.inference.kernels.rules import FEW_CLUSTERS, JACKKNIFE_SHARE, rests_on_few
 from gradfit.rows import row_products
 from gradfit.runtime.arrays import Flags, Floats
 from gradfit.text import counted
@@ -40,11 +41,6 @@ from gradfit.text import counted
 HELD_VALUES = 20_000_000
 # The roots of a joint covariance may hold this many values. Past it, the fits are kept apart.
 JOINT_VALUES = 4_000_000
-# Under these numbers the clusters are few: in all, and in effect for one coefficient.
-FEW_CLUSTERS, FEW_IN_EFFECT = 30, 5
-# This share of the jackknife's correction is made. A half is CR2, whose intervals are a little
-# short in the tails. All of it is CR3, whose joint tests reject too seldom.
-JACKKNIFE_SHARE = 0.75
 # This many clusters are enough to show that most columns are not confined to one.
 FIRST_CLUSTERS = 64
 
@@ -194,6 +190,5 @@ def _fragile_terms(data: FittedRows, sums: Floats) -> tuple[Flags, Flags]:
     moves = (data.influence @ shocks) ** 2
     row_noise = (data.influence**2).sum(axis=1) * rows.total_weight / rows.observations
     absorbed = np.einsum("ij,ij->j", shocks, shocks) > (1 - 1e-9) * weights
-    total = moves.sum(axis=1)
-    few = (total > 2 * row_noise) & (total**2 < FEW_IN_EFFECT * np.vecdot(moves, moves))
+    few = rests_on_few(moves.sum(axis=1), np.vecdot(moves, moves), row_noise, 1.0)
     return moves[:, absorbed].sum(axis=1) > 1e-9 * row_noise, few

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.inference.covariance.clusters import Clusters, occupied, sum_by_cluster, ways_of
+from gradfit.inference.kernels.rules import cluster_factor
 from gradfit.inference.kernels.sums import count_levels, is_nested
 from gradfit.rows import Rows, Subset, as_dense
 from gradfit.runtime.arrays import Codes, Flags, Indices
@@ -33,8 +34,7 @@ class Counts(NamedTuple):
     @property
     def cluster_factor(self) -> float:
         """A clustered covariance is multiplied by this."""
-        fewest = min(self.clusters)
-        return fewest / (fewest - 1) * (self.n - 1) / self.clustered_df
+        return float(cluster_factor(min(self.clusters), self.n, self.clustered_df))
 
 
 def counts_of(

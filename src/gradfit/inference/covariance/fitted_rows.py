@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from gradfit.inference.covariance.counts import Counts, counts_of
+from gradfit.inference.kernels.rules import RESIDUAL_ROUNDING, ZERO_RESIDUAL
 from gradfit.losses.families import PINBALL
 from gradfit.rows import (
     Rows,
@@ -25,7 +26,7 @@ from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.frequencies import each_of
 from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.fit import Fit
-from gradfit.solvers.linalg.basis import EPSILON, Basis
+from gradfit.solvers.linalg.basis import Basis
 from gradfit.solvers.linalg.cholesky import inverse_root
 from gradfit.solvers.quantile.program import typical_size
 
@@ -37,10 +38,6 @@ SAMPLE, BAND_SAMPLE = 4000, 1000
 ILL_CONDITIONED, CHEAP = 1e3, 1e6
 # Under this n·p², two matrix products take less time than setting up a pass.
 FEW_PRODUCTS = 500_000
-# A residual counts as zero under this share of the terms of its prediction.
-ZERO_RESIDUAL = 1e-11
-# Rounding leaves at most this share of the terms of a prediction in its residual.
-RESIDUAL_ROUNDING = 16 * EPSILON
 
 
 class FittedRows:

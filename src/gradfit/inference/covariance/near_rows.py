@@ -13,8 +13,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from gradfit.inference.covariance.fitted_rows import FittedRows
-from gradfit.inference.covariance.sandwich import kinked_derivatives, root_of_inverse
+from gradfit.inference.covariance.sandwich import root_of_inverse
 from gradfit.inference.covariance.tied_scores import Balance, TiedRows, balance_of
+from gradfit.inference.kernels.rules import kinked_derivatives
 from gradfit.inference.kernels.ties import draw_rows
 from gradfit.rows import Rows, Subset, squared_lengths
 from gradfit.rows.local import residual_form

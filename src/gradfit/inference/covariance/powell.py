@@ -21,14 +21,15 @@ from gradfit.inference.kernels.window import (
     FEWEST,
     NOISIER,
     NOISIEST,
-    NOISY,
     ROWS_EACH,
     SPARSE_WINDOW,
     WINDOW,
     count_noise,
-    epanechnikov,
+    density_at,
+    interpolated_share,
     is_mass,
     is_too_thin,
+    least_curvature,
     stretch_of,
     window_size,
 )
@@ -248,7 +249,7 @@ class _Window:
             data,
             width,
             self._zero,
-            interpolated_share=data.rank / max(tied, data.rank),
+            interpolated_share=interpolated_share(tied, data.rank),
             share=self._share,
             widest=self._widest,
             root=self._root @ data.transform,
@@ -289,7 +290,7 @@ class _Window:
         data, root = self._data, self._root
         usual = sums.total * data.rows.total_weight / data.rows.observations
         relative = root @ sums.hessian @ root.T * (data.effective_rows / usual)
-        least = np.eye(len(root)) / max(self._noisiest, NOISY)
+        least = np.eye(len(root)) * least_curvature(self._noisiest)
         if self._noisiest >= NOISIEST or len(inverse_root(relative - least)) == len(root):
             return None
         return relative
@@ -348,15 +349,15 @@ class _Kernel(NamedTuple):
             widths[rare] *= self._stretches(near, rare, squares if self.has_leverages else None)
         else:
             widths *= self._stretches(near, slice(None), None)
-        on_fit = sizes <= self.zero_residual
-        densities = epanechnikov(sizes, widths) * (1 - self.interpolated_share * on_fit)
+        zero, n = self.zero_residual, data.rows.observations
+        densities = density_at(sizes, widths, zero, self.interpolated_share, n, data.df)
         interpolated: Floats | float = 0.0
-        if len(tied := np.flatnonzero(on_fit)):
+        if len(tied := np.flatnonzero(sizes <= zero)):
             weights = self.interpolated_share * near.squared_weights[tied]
             interpolated = data.gram_of(near.X[tied], weights)
         if not len(inside := np.flatnonzero(densities)):
             return _Sums(np.zeros(()), 0.0, interpolated, 0, [])
-        densities = densities[inside] * (data.rows.observations / data.df)
+        densities = densities[inside]
         window = [WindowRows(near.positions[inside], densities)] if data.clusters else []
         hessian = data.gram_of(near.X[inside], near.weights[inside] * densities)
         counts = at(near.frequencies, inside)

@@ -21,11 +21,11 @@ from gradfit.inference.covariance.sandwich import (
     Refusal,
     for_each_fit,
     inverse_of,
-    kinked_derivatives,
     root_of,
     sandwich,
 )
-from gradfit.inference.kernels.window import DISCOUNTED, epanechnikov
+from gradfit.inference.kernels.rules import kinked_derivatives
+from gradfit.inference.kernels.window import DISCOUNTED, epanechnikov, usual_variance
 from gradfit.rows import Subset, centre_coef
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.frequencies import Method, quantiles_of, repeated, sum_of
@@ -154,9 +154,9 @@ def can_resample(data: FittedRows) -> bool:
 
 def quantile_bread(data: FittedRows, k: int, density: Density) -> Bread:
     level = data.quantiles[k]
-    usual_variance = level * (1 - level) * data.rows.observations / density.total**2
+    usual = usual_variance(level, data.rows.observations, density.total)
     derivatives = partial(kinked_derivatives, level, data.zero_residual[k])
-    return Bread(inverse_of(density.hessian), usual_variance, derivatives, density.window)
+    return Bread(inverse_of(density.hessian), usual, derivatives, density.window)
 
 
 def _iid_hessians(data: FittedRows, places: list[int], rule: str) -> Floats:

@@ -13,14 +13,13 @@ import numpy as np
 
 from gradfit.inference.confidence import ConfidenceCurve
 from gradfit.inference.covariance.fitted_rows import FittedRows
+from gradfit.inference.kernels.rules import UNBOUNDED, VANISHING
 from gradfit.rows import Subset, squared_lengths
 from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.solvers.linalg.cholesky import cholesky, inverse_root
 
 # This share of the usual curvature is added, so that a direction with none gets a huge error.
 RIDGE = 1e-9
-# Relative to the usual variance, one this small is rounding, and one this large is the ridge's.
-VANISHING, UNBOUNDED = 1e-11, 1e9
 # A leverage this close to 1 counts as 1.
 FULL_LEVERAGE = 1e-9
 # A covariance is stretched in up to this many rounds, until each error is this close to its aim.
@@ -155,11 +154,6 @@ def root_of_inverse(hessian: Floats) -> Floats:
     if len(root) < len(hessian) or np.abs(root).max() ** 2 * ridge > 1e-3:
         root = inverse_root(hessian + ridge * np.eye(len(hessian)))
     return root
-
-
-def kinked_derivatives(quantile: float, zero_residual: float, residuals: Floats) -> Floats:
-    """Give a row on the fit a derivative of zero, whichever way its residual rounds."""
-    return (quantile - (residuals < 0)) * (np.abs(residuals) > zero_residual)
 
 
 def stretched(root: Floats, least: Floats) -> Floats:

@@ -24,7 +24,6 @@ from gradfit.inference.covariance.sandwich import (
     Covariances,
     WindowRows,
     inverse_of,
-    kinked_derivatives,
     moved_by_single_rows,
 )
 from gradfit.inference.covariance.steps import (
@@ -34,6 +33,7 @@ from gradfit.inference.covariance.steps import (
     no_corners,
 )
 from gradfit.inference.covariance.tied_scores import TiedScores, balance_of, rows_on_fit
+from gradfit.inference.kernels.rules import kinked_derivatives
 from gradfit.rows import Subset, squared_lengths
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import serial_blas

@@ -8,7 +8,7 @@ declined, with some margin, and is left to `gradfit.inference.infer`.
 import numpy as np
 from numpy.typing import NDArray
 
-from gradfit.inference.kernels import window
+from gradfit.inference.kernels import rules, window
 from gradfit.losses.formulas import pinball
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import helper, kernel
@@ -16,8 +16,10 @@ from gradfit.solvers.linalg.kernels.cholesky import factorise, unit_inverse
 
 # A group ends with one of these statuses. It is the first of its measures, which start as zeros.
 DECLINED, PLAIN, FEW_ROWS = range(3)
-# A residual that is not zero is at least this many times the largest that counts as zero.
+# A residual or a variance is plain if it is clear by this factor of any limit in `rules`.
 CLEAR = 10.0
+# Clusters are declined once they are this close to being few, so that rounding cannot decide.
+NEARLY = 1.000001
 # A Hessian is plain up to about this condition number, and a leverage up to this.
 MAX_CONDITION, MAX_LEVERAGE = 1e4, 0.9999
 # A cluster absorbs a shock to itself if it has this leverage on it.
@@ -26,12 +28,6 @@ ABSORBING = 0.999
 CANCELLED = 1e-6
 # Multiplying by this scatters the bits of a value (Knuth's multiplicative hashing).
 SCATTER = np.uint64(0x9E3779B97F4A7C15)
-
-# A residual is zero under the first share of its centred terms, plus the second of its raw ones. A
-# variance is plain from the third to the fourth share of the usual one.
-type Limits = tuple[float, float, float, float]
-# These are the numbers of clusters that are few, in all and in effect, and the jackknife's share.
-type Rules = tuple[float, float, float]
 
 
 @helper(allocates=True)
@@ -94,7 +90,7 @@ def _inverse_root(matrix: Floats, shift: float) -> tuple[Floats, bool]:
 
 @helper(allocates=True)
 def _fitted_rows(
-    X: Floats, y: Floats, weights: Floats, ones: int, moments: Floats, coef: Floats, limits: Limits
+    X: Floats, y: Floats, weights: Floats, ones: int, moments: Floats, coef: Floats
 ) -> tuple[Floats, Floats, Floats, Floats, float]:
     """Return the orthonormal columns, the residuals, and weights whose mean is 1.
 
@@ -125,14 +121,12 @@ def _fitted_rows(
         for j in range(1, k + 1):
             to_user[0, k] -= transform[k, j] * centres[j]
     centred += ones * abs(intercept) + np.sqrt(moments[width, width])
-    zero = limits[0] * centred + limits[1] * (centred + raw)
+    zero = rules.ZERO_RESIDUAL * centred + rules.RESIDUAL_ROUNDING * (centred + raw)
     return _product(transform, columns), residuals, scaled, to_user, zero
 
 
 @helper(allocates=True)
-def _sandwich(
-    to_user: Floats, hessian: Floats, meat: Floats, usual: float, limits: Limits, out: Floats
-) -> bool:
+def _sandwich(to_user: Floats, hessian: Floats, meat: Floats, usual: float, out: Floats) -> bool:
     """Write the root of the covariance, and tell whether it is plain.
 
     An orthonormal column's coefficient has about the `usual` variance.
@@ -148,7 +142,7 @@ def _sandwich(
             out[j, k] = root[j, k]
             variance += root[j, k] * root[j, k]
             expected += usual * to_user[j, k] * to_user[j, k]
-        is_plain &= limits[2] * expected < variance < limits[3] * expected
+        is_plain &= rules.VANISHING * CLEAR < variance / expected < rules.UNBOUNDED / CLEAR
         trace, largest = trace + hessian[j, j], max(largest, inverse[j, j])
     return is_plain and trace * largest < MAX_CONDITION * len(root)
 
@@ -174,7 +168,6 @@ def _are_plain_clusters(
     scores: Floats,
     to_user: Floats,
     labels: Indices,
-    rules: Rules,
 ) -> bool:
     """Tell whether no term rests on one cluster or on a few, and no row has a leverage of 1."""
     n, is_plain, leverages = len(labels), True, _squares(columns)
@@ -194,11 +187,11 @@ def _are_plain_clusters(
         for value in totals[j]:
             occupied += abs(value) > CANCELLED * size
         is_plain &= occupied > 1
-    for j in range(len(moves) * (len(masses) >= rules[0])):
+    for j in range(len(moves) * (len(masses) >= rules.FEW_CLUSTERS)):
         total = squares = 0.0
         for move in moves[j]:
             total, squares = total + move * move, squares + move * move * move * move
-        is_plain &= total < n * noises[j] or total * total > rules[1] * squares
+        is_plain &= not rules.rests_on_few(total, squares, n * noises[j], NEARLY)
     return is_plain
 
 
@@ -210,9 +203,7 @@ def squared_errors(
     weights: Floats,
     edges: Indices,
     ones: int,
-    limits: Limits,
     labels: Indices,
-    rules: Rules,
     moments: Floats,
     coefs: Floats,
     roots: Floats,
@@ -225,7 +216,7 @@ def squared_errors(
     for group in groups:
         start, stop, own = edges[group], edges[group + 1], moments[group]
         columns, residuals, scaled, to_user, zero = _fitted_rows(
-            X[start:stop], y[start:stop], weights[start:stop], ones, own, coefs[group], limits
+            X[start:stop], y[start:stop], weights[start:stop], ones, own, coefs[group]
         )
         n, width, leverages = stop - start, len(columns), _squares(columns)
         factors, variance, most = np.zeros(n), 0.0, 0.0
@@ -241,10 +232,10 @@ def squared_errors(
             sums = _by_cluster(columns, residuals, labels)
             count = sums.shape[1]
             for g in range(count):
-                factors[g] = count / (count - 1) * (n - 1) / (n - width)
+                factors[g] = rules.cluster_factor(count, n, n - width)
             meat = _gram(sums, factors[:count])
-            is_plain = _are_plain_clusters(X, columns, scaled, residuals, to_user, labels, rules)
-        is_plain &= _sandwich(to_user, hessian, meat, variance / n, limits, roots[group])
+            is_plain = _are_plain_clusters(X, columns, scaled, residuals, to_user, labels)
+        is_plain &= _sandwich(to_user, hessian, meat, variance / n, roots[group])
         if is_plain and most < MAX_LEVERAGE and np.sqrt(variance) > CLEAR * zero:
             measures[group, 0] = PLAIN
             measures[group, 1] = own[width, width] - ones * own[0, width] * own[0, width]
@@ -296,20 +287,17 @@ def _is_discrete(bits: NDArray[np.uint64], sizes: Floats, reach: float) -> bool:
 
 @helper(allocates=True)
 def _jackknifed_meat(
-    columns: Floats,
-    scores: Floats,
-    curvatures: Floats,
-    hessian: Floats,
-    labels: Indices,
-    share: float,
+    columns: Floats, scores: Floats, curvatures: Floats, hessian: Floats, labels: Indices
 ) -> Floats:
-    """Add to each cluster's score a `share` of what the fit took from it, and sum their squares."""
+    """Add to each cluster's score a share of what the fit took from it, and sum their squares."""
     root, sums = _inverse_root(hessian, 0.0)[0], _by_cluster(columns, scores, labels)
     steps, corrected = _product(_transposed(root), _product(root, sums)), np.zeros(len(scores))
     for i in range(len(scores)):
         corrected[i] = scores[i]
         for k in range(len(columns)):
-            corrected[i] += share * curvatures[i] * columns[k, i] * steps[k, labels[i]]
+            corrected[i] += (
+                rules.JACKKNIFE_SHARE * curvatures[i] * columns[k, i] * steps[k, labels[i]]
+            )
     sums = _by_cluster(columns, corrected, labels)
     return _product(sums, _transposed(sums))
 
@@ -322,9 +310,7 @@ def quantile_errors(
     weights: Floats,
     edges: Indices,
     ones: int,
-    limits: Limits,
     labels: Indices,
-    rules: Rules,
     quantile: float,
     bandwidths: Floats,
     bits: NDArray[np.uint64],
@@ -342,7 +328,7 @@ def quantile_errors(
         start, stop, own = edges[group], edges[group + 1], moments[group]
         targets = y[start:stop]
         columns, residuals, scaled, to_user, zero = _fitted_rows(
-            X[start:stop], targets, weights[start:stop], ones, own, coefs[group], limits
+            X[start:stop], targets, weights[start:stop], ones, own, coefs[group]
         )
         n, rank, tied, doubtful = stop - start, len(columns), 0, 0
         factors, sizes, squares = np.zeros(n), np.zeros(n), 0.0
@@ -363,26 +349,24 @@ def quantile_errors(
         for k in range(rank):
             for j in range(rank):
                 root[k, j] *= squares / n
-        whitened, interpolated = _product(root, columns), rank / max(tied, rank)
+        whitened, interpolated = _product(root, columns), window.interpolated_share(tied, rank)
         leverages = noisy_leverages = _squares(whitened)
         noisiest = 1.0
         while True:
             total, inside = 0.0, 0
             for i in range(n):
                 reach = width * window.stretch_of(leverages[i], noisy_leverages[i], share, widest)
-                kept = (sizes[i] < reach) * (1 - interpolated * (sizes[i] <= zero))
-                density = kept * window.epanechnikov(sizes[i], reach) * n / (n - rank)
-                factors[i], total, inside = (
-                    scaled[i] * density,
-                    total + density,
-                    inside + (kept > 0),
-                )
+                # Rounding must not give a density to the row at the window's very edge.
+                density = window.density_at(sizes[i], reach, zero, interpolated, n, n - rank)
+                density *= sizes[i] < reach
+                factors[i], total = scaled[i] * density, total + density
+                inside += density > 0
             hessian = _gram(columns, factors)
             relative = _product(root, _product(hessian, _transposed(root)))
             for k in range(rank):
                 for j in range(rank):
                     relative[k, j] *= n * n / (squares * total)
-            _, is_enough = _inverse_root(relative, -1 / max(noisiest, window.NOISY))
+            _, is_enough = _inverse_root(relative, -window.least_curvature(noisiest))
             if is_enough or noisiest >= window.NOISIEST:
                 break
             noisiest *= window.NOISIER
@@ -391,16 +375,16 @@ def quantile_errors(
         variance, is_plain = quantile * (1 - quantile), True
         if len(labels):
             for i in range(n):
-                residuals[i] = scaled[i] * (quantile - (residuals[i] < 0)) * (sizes[i] > zero)
-            meat = _jackknifed_meat(columns, residuals, factors, hessian, labels, rules[2])
-            is_plain = _are_plain_clusters(X, columns, scaled, residuals, to_user, labels, rules)
+                residuals[i] = scaled[i] * rules.kinked_derivatives(quantile, zero, residuals[i])
+            meat = _jackknifed_meat(columns, residuals, factors, hessian, labels)
+            is_plain = _are_plain_clusters(X, columns, scaled, residuals, to_user, labels)
         else:
             for i in range(n):
                 kept = 1 - window.DISCOUNTED * interpolated * (sizes[i] <= zero)
                 factors[i] = variance * kept * scaled[i] * scaled[i]
             meat = _gram(columns, factors)
-        usual = variance * n / (total * total)
-        if is_plain and _sandwich(to_user, hessian, meat, usual, limits, roots[group]):
+        usual = window.usual_variance(quantile, n, total)
+        if is_plain and _sandwich(to_user, hessian, meat, usual, roots[group]):
             constant, loss = _ranked(targets, scaled, quantile * n) if ones else 0.0, 0.0
             for i in range(n):
                 loss += scaled[i] * pinball(targets[i] - constant, quantile)

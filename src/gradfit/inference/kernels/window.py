@@ -74,3 +74,29 @@ def stretch_of[Values: (float, Floats)](
 @helper
 def epanechnikov[Values: (float, Floats)](residuals: Values, widths: Values | float) -> Values:
     return 0.75 * np.maximum(1 - (residuals / widths) ** 2, 0.0) / widths
+
+
+@helper
+def interpolated_share(tied: int, rank: int) -> float:
+    """Return the share of the rows on the fit that the fit itself put there."""
+    return rank / max(tied, rank)
+
+
+@helper
+def density_at[Values: (float, Floats)](
+    sizes: Values, widths: Values, zero: float, interpolated: float, n: int, df: int
+) -> Values:
+    """Return a row's density from the size of its residual, less the `interpolated` share."""
+    return epanechnikov(sizes, widths) * (1 - interpolated * (sizes <= zero)) * (n / df)
+
+
+@helper
+def least_curvature(noisiest: float) -> float:
+    """Return the relative curvature under which windows that allow for this noise are widened."""
+    return 1 / max(noisiest, NOISY)
+
+
+@helper
+def usual_variance(quantile: float, n: int, total: float) -> float:
+    """Return about that of an orthonormal column's coefficient, from the rows' `total` density."""
+    return quantile * (1 - quantile) * n / (total * total)

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.inference.covariance.clustered import (
-    FEW_IN_EFFECT,
     HELD_VALUES,
     JOINT_VALUES,
     clusters_in_words,
@@ -30,6 +29,7 @@ from gradfit.inference.covariance.sandwich import (
     sandwich,
 )
 from gradfit.inference.covariance.steps import Ties, with_steps
+from gradfit.inference.kernels.rules import FEW_IN_EFFECT
 from gradfit.inference.panel.bias import allowing_for_bias, scale_of
 from gradfit.inference.panel.curvature import Curvature, curvature_of
 from gradfit.inference.panel.design import Panel

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gradfit.inference.covariance.clustered import JACKKNIFE_SHARE
 from gradfit.inference.covariance.clusters import clusters_and_cells
+from gradfit.inference.kernels.rules import JACKKNIFE_SHARE
 from gradfit.inference.panel.curvature import Curvature
 from gradfit.inference.panel.design import Panel, gram_of
 from gradfit.inference.panel.kernels.passes import products_by_label, sums_by_label
