@@ -72,7 +72,7 @@ def compare(data: Any, target: Any, *, holdout: Any = 0.2, **options: Any) -> Co
     recipe = prepared.recipe
     if recipe.smooths:
         raise OptionError(_NO_CURVES)
-    spec = with_named_weights(spec, recipe.names)
+    spec = with_named_weights(spec, recipe)
     rows = on_device(prepared.rows(TRAIN), spec.run.device)
     validation = prepared.rows(TEST) if prepared.can_validate else None
 

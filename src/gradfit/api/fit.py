@@ -19,6 +19,7 @@ from gradfit.api.small_designs import Outcome, SmallDesign
 from gradfit.design.account import TEST, TRAIN
 from gradfit.design.prepare import prepare
 from gradfit.design.prepared import Prepared
+from gradfit.design.terms.recipe import Recipe
 from gradfit.errors import DataError, InferenceWarning, interruptible, warn
 from gradfit.inference.infer import looking_ahead
 from gradfit.inference.records import Inference
@@ -28,7 +29,7 @@ from gradfit.options import ErrorOptions, Method, PenaltyOptions, ReadingOptions
 from gradfit.options.docstrings import documented
 from gradfit.options.spec import OPTIONS
 from gradfit.results.result import Result
-from gradfit.rows import on_device
+from gradfit.rows import Rows, on_device
 from gradfit.runtime.arrays import Flags
 from gradfit.solvers.fit import Fitted
 from gradfit.solvers.solve import solve
@@ -120,11 +121,11 @@ def fit_table(request: Request, always_score: bool = False) -> Model | GroupedMo
     return Model(_fit(request, None, always_score).labelled(request.header.labels))
 
 
-def with_named_weights(spec: Spec, names: list[str]) -> Spec:
+def with_named_weights(spec: Spec, recipe: Recipe) -> Spec:
     """Penalty weights may be given by term, or by a category's name for all its levels."""
     if not isinstance(given := spec.penalty.penalty_weights, Mapping):
         return spec
-    weights = [1.0] * len(names)
+    weights = [1.0] * len(names := recipe.names)
     for name, weight in given.items():
         for j in places_of(name, names):
             weights[j] = weight
@@ -147,7 +148,7 @@ def _fit(
     trusting &= request.spec.method is Method.DIRECT and not solved
     prepared = prepare(request.table, request.choices, trusting, request.planned)
     recipe, notes = prepared.recipe, prepared.account.notes
-    spec = with_named_weights(request.spec, recipe.names)
+    spec = with_named_weights(request.spec, recipe)
     if recipe.smooths or spec.table.curves:  # The refusal must not depend on what was chosen.
         refuse_options_with_curves(spec)
     if recipe.instruments:
@@ -177,26 +178,41 @@ def _fit(
 def _fit_plain_terms(
     prepared: Prepared, spec: Spec, solved: Callable[[], Outcome] | None
 ) -> tuple[Fitted, Flags, Inference | None]:
-    recipe, notes, is_direct = prepared.recipe, prepared.account.notes, spec.method is Method.DIRECT
-    is_validated = prepared.can_validate and (spec.solver.early_stopping or not is_direct)
+    if solved:
+        return _finished(prepared, solved())
     if by_ranks := spec.errors.se == "rank":  # Its covariances are those of the default errors.
         spec = spec.replace(se="robust")
-    small = None if solved else SmallDesign.of(prepared, spec)
-    if small and small.finished:
+        refuse_too_large(rows := _training_rows(prepared, spec))
+    if (small := SmallDesign.of(prepared, spec)) and small.finished:
         small.warn(prepared.account.rows)
-        solved = small.outcome
-    if solved:
-        fitted, inference, remarks = solved()
-        notes.extend(remarks)
-        if small and inference and by_ranks:
-            refuse_too_large(rows := prepared.rows(TRAIN))
-            inference = with_rank_intervals(inference, rows, small.fitted_on(rows), spec.run.seed)
-        return fitted, np.zeros(recipe.intercept + recipe.width, bool), inference
+        fitted, unidentified, inference = _finished(prepared, small.outcome())
+    else:
+        rows = rows if by_ranks else _training_rows(prepared, spec)
+        fitted, unidentified, inference = _fit_rows(rows, prepared, spec, small)
+    if inference and by_ranks:
+        on_rows = small.fitted_on(rows) if small and small.finished else fitted
+        inference = with_rank_intervals(inference, rows, on_rows, spec.run.seed)
+    return fitted, unidentified, inference
+
+
+def _finished(prepared: Prepared, outcome: Outcome) -> tuple[Fitted, Flags, Inference | None]:
+    recipe, (fitted, inference, remarks) = prepared.recipe, outcome
+    prepared.account.notes.extend(remarks)
+    return fitted, np.zeros(recipe.intercept + recipe.width, bool), inference
+
+
+def _training_rows(prepared: Prepared, spec: Spec) -> Rows:
     rows = on_device(prepared.rows(TRAIN), spec.run.device)
-    if is_direct and spec.model.family is not SQUARED:
-        rows = rows.for_bands()
-    if by_ranks:
-        refuse_too_large(rows)
+    has_bands = spec.method is Method.DIRECT and spec.model.family is not SQUARED
+    return rows.for_bands() if has_bands else rows
+
+
+def _fit_rows(
+    rows: Rows, prepared: Prepared, spec: Spec, small: SmallDesign | None
+) -> tuple[Fitted, Flags, Inference | None]:
+    """Solve, unless a `small` design has, and then identify the coefficients and infer errors."""
+    recipe, notes, is_direct = prepared.recipe, prepared.account.notes, spec.method is Method.DIRECT
+    is_validated = prepared.can_validate and (spec.solver.early_stopping or not is_direct)
     with looking_ahead(rows, spec) if spec.errors.se else nullcontext() as null_losses:
         if absorbed := absorb(rows, prepared.effects(), spec) if recipe.effects else None:
             fitted = absorbed.fitted
@@ -219,8 +235,6 @@ def _fit_plain_terms(
         inference = None
         if null_losses:
             inference = infer_with_panels(rows, fitted, spec, recipe, null_losses, absorbed)
-    if inference and by_ranks:
-        inference = with_rank_intervals(inference, rows, fitted, spec.run.seed)
     if spec.model.is_quantile:
         fitted, effects = with_uniqueness(fitted), absorbed.effects if absorbed else None
         notes.extend(notes_on_quantiles(rows, fitted, recipe, spec, effects))

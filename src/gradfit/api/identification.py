@@ -63,10 +63,10 @@ def identified(rows: Rows, fitted: Fitted, recipe: Recipe, spec: Spec) -> Identi
     if spec.penalty.is_active or not fitted.redundant.any():
         return none_flagged
     terms = _terms_of(recipe)
-    plain = [term.columns[0] for term in terms if len(term.columns) == 1 and not term.has_levels]
-    only_plain = np.isin(np.flatnonzero(fitted.redundant) + recipe.intercept, plain).all()
-    if only_plain and rows.n < rows.width and fitted.basis:
-        return none_flagged  # The solver's choice already follows the rules.
+    if rows.n < rows.width and fitted.basis:
+        plain = [one.columns[0] for one in terms if len(one.columns) == 1 and not one.has_levels]
+        if np.isin(np.flatnonzero(fitted.redundant) + recipe.intercept, plain).all():
+            return none_flagged  # The solver's choice already follows the rules.
     basis = basis_with_null(rows, fitted.basis)
     space = NullSpace(rows, basis)
     as_solved = Identified(fitted, space.undetermined(_columns_of([])), [])
@@ -115,15 +115,15 @@ def _terms_of(recipe: Recipe) -> list[_Term]:
     for term in recipe.terms:
         if not term.width:
             continue
-        grid = start + np.arange(term.width).reshape([factor.width for factor in term.factors])
+        columns, shape = np.arange(start, start + term.width), [one.width for one in term.factors]
         bases = {
-            factor.levels[0]: grid.take(0, axis).ravel()
+            factor.levels[0]: columns.reshape(shape).take(0, axis).ravel()
             for axis, factor in enumerate(term.factors)
-            if _has_own_base(factor) and not factor.reduced
+            if not factor.reduced and _has_own_base(factor)
         }
         sources = frozenset(factor.source for factor in term.factors)
         has_levels = any(factor.levels for factor in term.factors)
-        terms.append(_Term(term.text, sources, grid.ravel(), has_levels, bases))
+        terms.append(_Term(term.text, sources, columns, has_levels, bases))
         start += term.width
     return terms
 

@@ -28,7 +28,7 @@ PLOTTED_ROWS = 2000
 ORDERED_LEVELS = 5_000
 
 
-@dataclass(frozen=True)
+@dataclass
 class Design:
     X: CodedMatrix
     y: Floats
@@ -132,7 +132,7 @@ def predictions_at(
     return unscaled(rearranged(values, quantiles) if rearrange else values, scale)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Selection:
     """The columns that a fit or a model uses, in some rows of a block."""
 

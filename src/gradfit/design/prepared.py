@@ -78,7 +78,7 @@ def design_of(rows: Selection, recipe: Recipe) -> Design:
     return rows.design(recipe, unseen)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Designer:
     recipe: Recipe
     n: int  # The whole table has this many rows.

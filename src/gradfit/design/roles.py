@@ -168,7 +168,7 @@ def _count(option: str, share: float, n: int) -> int:
     return count
 
 
-@dataclass(frozen=True)
+@dataclass
 class Assigned:
     """A block whose rows have their roles. In place of flags, None stands for all the rows."""
 

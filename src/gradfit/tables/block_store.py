@@ -56,7 +56,7 @@ class BlockSource(ABC):
         return False
 
 
-@dataclass(frozen=True)
+@dataclass
 class Held[T]:
     """The only block of a table in memory, with the methods of a `Store` that steps use.
 

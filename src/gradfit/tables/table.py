@@ -27,7 +27,7 @@ class _ReadAlone(NamedTuple):
     passes_end: bool
 
 
-@dataclass(frozen=True)
+@dataclass
 class Table:
     """The header has the names and the source. With no `source` of blocks it has the rows too."""
 

@@ -4,8 +4,8 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from itertools import count
+from functools import cached_property, partial
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
@@ -87,25 +87,35 @@ class LevelIndex:
         """Return the `places` as a list, which is the quicker for a few levels."""
         if isinstance(levels := self._levels, NumberLevels):
             return list(_places_by_value(texts, levels).tolist())
-        texts = list(texts)
-        places, lost = [-1] * len(texts), list(range(len(texts)))
+        texts = list(map(str, texts))
+        places = list(map(self._places.get, texts, repeat(-1), strict=False))
+        if not (lost := [j for j, place in enumerate(places) if place < 0]):
+            return places
 
         def any_lost_value() -> bool:
             return any(_as_value(True, texts[j]) for j in lost)
 
         for step, spell in enumerate(_spellings(levels, any_case, is_exact, any_lost_value)):
             if (known := self._respelt.get(way := (any_case, is_exact, step))) is None:
-                spelt = list(map(spell, levels))
-                if len(known := dict(zip(spelt, count(), strict=False))) < len(spelt):
-                    counts = Counter(spelt)
-                    known = {text: k for text, k in known.items() if counts[text] == 1}
-                self._respelt[way] = known
+                known = self._respelt[way] = _places_of(list(map(spell, levels)))
             for j in lost:
                 k = known.get(spell(texts[j]), -1)
-                places[j] = -1 if step and k >= 0 and _are_other_codes(texts[j], levels[k]) else k
+                places[j] = -1 if k >= 0 and _are_other_codes(texts[j], levels[k]) else k
             if not (lost := [j for j in lost if places[j] < 0]):
                 break
         return places
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return _places_of(self._levels)
+
+
+def _places_of(texts: Sequence[str]) -> dict[str, int]:
+    """Return the place of each text that comes only once."""
+    if len(places := dict(zip(texts, count(), strict=False))) == len(texts):
+        return places
+    counts = Counter(texts)
+    return {text: k for text, k in places.items() if counts[text] == 1}
 
 
 def _places_by_value(texts: Sequence[str], levels: NumberLevels) -> Indices:
@@ -146,7 +156,6 @@ def _spellings(
     levels: Sequence[str], any_case: bool, is_exact: bool, any_lost_value: Callable[[], bool]
 ) -> Iterator[Callable[[str], str]]:
     """Yield the ways to respell a level, from the strictest to the loosest."""
-    yield str
     if any_case:
         yield key
     yield (fold := partial(_unquoted, key if any_case else tidied))

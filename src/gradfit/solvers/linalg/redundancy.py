@@ -20,6 +20,7 @@ from gradfit.solvers.linalg.basis import (
     least_squares_step,
     refuse_unusable,
 )
+from gradfit.solvers.linalg.kernels.elimination import eliminate
 
 # With more columns than rows, a column must be this far from the earlier ones to be picked.
 # Later columns can always take its place, and give a better conditioned basis.
@@ -115,7 +116,7 @@ class NullSpace:
         sizes[sizes == 0] = 1
         # The nearer a column is to the others, the more it magnifies rounding in its share.
         noise = CENTRED_ROUNDING * np.linalg.norm(basis.transform, axis=0) * basis.sizes
-        self._null = basis.null * sizes
+        self._null = np.ascontiguousarray(basis.null * sizes)
         self._null /= np.abs(self._null).max(axis=1, keepdims=True)
         self._null[np.abs(self._null) < np.maximum(noise, NEGLIGIBLE)] = 0
         self._means = rows.centres / sizes if rows.has_intercept else None
@@ -134,21 +135,21 @@ class NullSpace:
         if len(trial) < len(columns):
             return False
         solved_for, first = np.full(len(trial), -1), len(both) - len(columns)
-        _eliminate(trial, solved_for, np.arange(len(both)))
+        eliminate(np.ascontiguousarray(trial), solved_for, np.arange(len(both)), NEGLIGIBLE)
         return bool(np.count_nonzero(solved_for >= first) == len(columns))
 
     def leave_out(self, columns: Indices) -> None:
-        _eliminate(self._null, self._solved_for, columns)
+        eliminate(self._null, self._solved_for, np.ascontiguousarray(columns), NEGLIGIBLE)
 
     def replacing(self, columns: Indices) -> Flags:
         """Flag the other columns that these, which were left out, are combinations of."""
-        others = np.asarray(self._null[np.isin(self._solved_for, columns)].any(axis=0))
+        others = np.asarray(self._null[self._is_solved_for(columns)].any(axis=0))
         others[columns] = False
         return others
 
     def undetermined(self, unsettled: Indices) -> Flags:
         """Flag the coefficients that can still change, or could if these columns were kept."""
-        null = self._null[(self._solved_for < 0) | np.isin(self._solved_for, unsettled)]
+        null = self._null[(self._solved_for < 0) | self._is_solved_for(unsettled)]
         flags = np.asarray(null.any(axis=0))
         if self._means is not None:  # The user's intercept is that of the raw columns.
             shifts, reach = null[:, 0] - null @ self._means, np.abs(null) @ np.abs(self._means)
@@ -159,21 +160,16 @@ class NullSpace:
         """Flag the columns that were left out, and as many of the solver's as are still needed."""
         self.leave_out(self._first_choice[::-1])
         self.leave_out(np.flatnonzero(self.involved())[::-1])
-        return np.isin(np.arange(self._null.shape[1]), self._solved_for)
+        return self._flags(self._solved_for)[:-1]
 
+    def _is_solved_for(self, columns: Indices) -> Flags:
+        return self._flags(columns)[self._solved_for]
 
-def _eliminate(null: Floats, solved_for: Indices, columns: Indices) -> None:
-    """Solve an unused combination for each column that has one, and clear it from the others."""
-    for column in columns.tolist():
-        touched = np.flatnonzero(null[:, column])
-        if not len(unused := touched[solved_for[touched] < 0]):
-            continue
-        pivot = unused[np.abs(null[unused, column]).argmax()]
-        solved_for[pivot], others = column, touched[touched != pivot]
-        places = np.ix_(others, np.flatnonzero(null[pivot]))
-        change = np.outer(null[others, column] / null[pivot, column], null[pivot, places[1][0]])
-        left = null[places] - change
-        null[places] = np.where(np.abs(left) > NEGLIGIBLE * np.abs(change), left, 0)
+    def _flags(self, columns: Indices) -> Flags:
+        """Flag these columns. One more flag, at the end, stands for -1."""
+        flags = np.zeros(self._null.shape[1] + 1, bool)
+        flags[columns] = True
+        return flags
 
 
 def with_others_redundant(

@@ -6,7 +6,7 @@ is made once, from the different cells of the whole column, however many files o
 
 import re
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress, count
@@ -118,10 +118,12 @@ def _totals(texts: Iterable[str | None], rows: Iterable[int]) -> Counts:
 
 
 def joint_counts(pieces: Iterable[Counts | None]) -> Counts | None:
-    joint = Counter[str]()
+    joint: dict[str, int] = {}
     for counts in pieces:
-        joint.update(counts)
-        if counts is None or len(joint) > MAX_SPELLINGS:
+        if counts is None:
+            return None
+        joint |= {text: joint.get(text, 0) + rows for text, rows in counts.items()}
+        if len(joint) > MAX_SPELLINGS:
             return None
     return joint
 
