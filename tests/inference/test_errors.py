@@ -127,6 +127,16 @@ def test_a_window_from_a_band_is_the_window_of_all_the_rows(p, monkeypatch):
     assert_allclose(banded, errors(gradfit.fit(X, y, quantile=[0.02, 0.5])), rtol=1e-8)
 
 
+def test_later_bands_hold_the_windows_of_noisy_and_single_rows(monkeypatch):
+    X, y = synthetic(10_000, 8)
+    X[:, 0], X[:, 1], X[:, 2] = (np.arange(len(y)) % period == 1 for period in (20, 700, len(y)))
+    y = y * (1 + 30 * X[:, 0] + 200 * X[:, 1])
+    banded = errors(gradfit.fit(X, y, quantile=[0.1, 0.5]))
+    assert np.flatnonzero(np.isnan(banded)).tolist() == [3, 12]
+    monkeypatch.setattr(fitted_rows, "BAND_SAMPLE", len(y))
+    assert_allclose(banded, errors(gradfit.fit(X, y, quantile=[0.1, 0.5])), rtol=1e-8)
+
+
 def test_default_clustered_quantiles_are_close_to_the_jackknife():
     table, _ = simulated("clustered", np.random.default_rng(0), 800)
     X, y, groups = np.column_stack([table["a"], table["b"]]), table["y"], table["group"]

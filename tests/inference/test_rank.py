@@ -121,6 +121,7 @@ def test_the_nearest_rows_and_thinning_change_nothing(monkeypatch):
     y = X[:, 0] + random.exponential(size=4000)
     quick = gradfit.fit(X, y, quantile=0.7, se="rank")
     monkeypatch.setattr(path, "NEAR_EACH", 4000)
+    monkeypatch.setattr(path, "PIVOTS_AT_ONCE", 30)
     monkeypatch.setattr(intervals, "MAX_POINTS", 10**6)
     whole = gradfit.fit(X, y, quantile=0.7, se="rank", n_jobs=1)
     for level in 0.9, 0.95, 0.99:

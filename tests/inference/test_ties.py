@@ -10,7 +10,7 @@ from scipy import optimize, sparse, stats
 import gradfit
 from benchmarks import tied_panels, tied_targets
 from benchmarks.ties import sampled
-from gradfit.inference.covariance import near_rows, quantile
+from gradfit.inference.covariance import near_rows, quantile, resampling
 from gradfit.inference.covariance.lattice import target_step
 from gradfit.inference.kernels.draws import optima
 
@@ -154,6 +154,14 @@ def test_each_draw_is_the_optimum_of_its_linear_program(transform):
         costs = np.concatenate([-score, 0.3 * weights, 0.7 * weights])
         best = optimize.linprog(costs, None, None, constraints, y, bounds + [(0, None)] * 2 * n)
         assert_allclose(coef, best.x[:3], atol=1e-7)
+
+
+def test_skipping_the_zeros_of_many_levels_changes_no_draw(monkeypatch):
+    table = hours(3000)
+    quick = gradfit.fit(table, "y ~ x + C(firm % 30)", quantile=0.3).tidy()
+    monkeypatch.setattr(resampling, "FILLED", 0.0)
+    dense = gradfit.fit(table, "y ~ x + C(firm % 30)", quantile=0.3).tidy()
+    assert_allclose(quick[NUMBERS], dense[NUMBERS], atol=1e-7)
 
 
 def test_a_level_that_cannot_bound_a_draw_leaves_the_others_their_whole_score():
