@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
 from rich.cells import cell_len, chop_cells
-from rich.console import Console
-from rich.text import Text
+lazy import click
 
 from gradfit.display.sections import Section
 from gradfit.text import printable
@@ -19,9 +18,9 @@ NARROWEST_NAME = 32
 
 
 def show(sections: list[Section]) -> None:
-    console = Console()
+    """Titles are bold on a terminal."""
     for line, is_title in _lines(sections):
-        console.print(Text(line, "bold" * is_title), soft_wrap=True)
+        click.echo(click.style(line, bold=True) if is_title else line)
 
 
 def as_text(sections: list[Section]) -> str:

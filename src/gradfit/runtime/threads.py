@@ -14,10 +14,10 @@ from functools import cache
 from queue import Empty, SimpleQueue
 
 import numpy as np
-lazy from joblib import cpu_count
 lazy from threadpoolctl import LibController, ThreadpoolController
 
 from gradfit.runtime.arrays import Floats
+from gradfit.runtime.limits import core_limits
 
 # A block reads at least this many values. Less work would be lost in the cost of waking a thread.
 SMALLEST_BLOCK = 600_000
@@ -40,7 +40,7 @@ THREADED_ORDER = 1500
 @cache
 def usable_cores() -> int:
     """Count the cores that this process may use, container limits included."""
-    return int(cpu_count())
+    return min([os.process_cpu_count() or 1, *core_limits()])
 
 
 class _Offer:

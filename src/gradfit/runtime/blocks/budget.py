@@ -1,14 +1,13 @@
 """How much memory a job may use, and how that is shared out."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
-from pathlib import Path
 
 lazy import psutil
 
 from gradfit.errors import OptionError
+from gradfit.runtime.limits import memory_limits
 
 # The default budget is this share of the memory that is free.
 FREE_SHARE = 0.6
@@ -24,7 +23,6 @@ BLOCKS, LARGEST_BLOCK = 32, 32e6
 HELD_SHARE, MIN_HELD = 0.2, 32e6
 
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+) *(?:([kmgt])(i?)b?|b)?", re.I)
-_GROUPS, _MEMBERSHIPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def checked_memory(given: object) -> float | None:
@@ -46,28 +44,8 @@ def checked_memory(given: object) -> float | None:
 def free_memory() -> float:
     """Return the bytes that are free, within the limits of a container or a batch job."""
     used = psutil.Process().memory_info().rss
-    limits = (max(limit - used, limit / 4) for limit in _group_limits())
+    limits = (max(limit - used, limit / 4) for limit in memory_limits())
     return float(min([psutil.virtual_memory().available, *limits]))
-
-
-def _group_limits() -> list[int]:
-    """Read the limits of this process's control groups and their parents, in version 1 or 2.
-
-    psutil and joblib know of no memory limit. Dask reads only the root group, and so misses a batch
-    job's.
-    """
-    limits, lines = [], []
-    with suppress(OSError):
-        lines = _MEMBERSHIPS.read_text().splitlines()
-    for _, controllers, name in (line.split(":", 2) for line in lines):
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        group = Path(name.lstrip("/"))
-        for folder in group, *group.parents:
-            file = "memory.limit_in_bytes" if controllers else "memory.max"
-            with suppress(OSError, ValueError):  # The file says "max" if there is no limit.
-                limits.append(int((_GROUPS / controllers / folder / file).read_text()))
-    return limits
 
 
 @dataclass(frozen=True)

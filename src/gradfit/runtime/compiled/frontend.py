@@ -176,6 +176,26 @@ class _Lowering(NativeLowering):
     lowering_class = _Lower
 
 
+class Remembering:
+    """A typing context that resolves each call once, although inference makes several rounds.
+
+    It serves one function, since what a call resolves to depends on the caller's options.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._calls = context, dict[object, Signature]()
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._context, name)
+
+    def resolve_function_type(
+        self, function: object, arguments: Sequence[types.Type], named: dict[str, types.Type]
+    ) -> Signature:
+        if (key := (function, *arguments, *dict(named).items())) not in self._calls:
+            self._calls[key] = self._context.resolve_function_type(function, arguments, named)
+        return self._calls[key]
+
+
 def shortened(pipeline: PassManager) -> PassManager:
     """Use these passes, and leave out those for closures and for expressions of whole arrays."""
     pipeline.passes = [

@@ -29,6 +29,8 @@ STRICT: frozenset[str] = frozenset()
 type Function = Callable[..., object]
 # A compiled function takes vectors and raw pointers too, which no Python type describes.
 type Compiled = Callable[..., Any]
+# An entry takes a tuple of arguments, and returns NotImplemented unless it suits their types.
+type Entry = Callable[[object], object]
 
 # A thread holds this while it compiles or loads anything.
 held_across_fork.append(_LOCK := threading.RLock())
@@ -76,27 +78,29 @@ class Kernel(Helper):
     def __init__(self, function: Function, math: frozenset[str], allocates: bool) -> None:
         super().__init__(function, math, allocates)
         self.cache = Cache(function)
-        self.signatures: list[list[Description]] = []
-        self._entries: list[Callable[[object], object]] = []
+        self._entries: list[tuple[list[Description], Entry]] = []
+
+    @property
+    def signatures(self) -> list[list[Description]]:
+        return [signature for signature, _ in self._entries]
 
     def __call__(self, *arguments: object) -> object:
-        for entry in self._entries:
+        for _, entry in self._entries:
             if (result := entry(arguments)) is not NotImplemented:
                 return result
         result = self.compile(list(map(describe, arguments)))(arguments)
         assert result is not NotImplemented
         return result
 
-    def compile(self, signature: list[Description]) -> Callable[[object], object]:
+    def compile(self, signature: list[Description]) -> Entry:
         """Return the entry for these types, from this process, the cache or the compiler."""
         if (on_miss := Kernel.on_miss) and not self.cache.has(signature):
             on_miss(self, signature)
         with _LOCK:
             if signature not in self.signatures:
                 address = self._load(self.cache, signature, for_python=True)
-                self._entries.append(machine.as_built_in(self.__name__, address))
-                self.signatures.append(signature)
-            return self._entries[self.signatures.index(signature)]
+                self._entries.append((signature, machine.as_built_in(self.__name__, address)))
+            return self._entries[self.signatures.index(signature)][1]
 
 
 def kernel(

@@ -20,7 +20,7 @@ from numba.core.registry import CPUDispatcher
 
 from gradfit.runtime.compiled import entries
 from gradfit.runtime.compiled.extension import numba_type
-from gradfit.runtime.compiled.frontend import shortened
+from gradfit.runtime.compiled.frontend import Remembering, shortened
 from gradfit.runtime.compiled.machine import Code, target_machine
 from gradfit.runtime.compiled.signatures import Description
 
@@ -129,6 +129,7 @@ def _compiler_of(kind: type[_Library]) -> type[Compiler]:
     class LibraryCompiler(Compiler):
         def compile_extra(self, function: Callable[..., object]) -> CompileResult:
             self.state.library = kind(self.state.targetctx.codegen(), function.__qualname__)
+            self.state.typingctx = Remembering(self.state.typingctx)
             return super().compile_extra(function)
 
         def define_pipelines(self) -> list[PassManager]:
