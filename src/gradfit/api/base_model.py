@@ -14,22 +14,22 @@ from gradfit.inference.intervals import usual_level
 from gradfit.inference.scores import Score, mean_pinballs
 from gradfit.options import PredictionOptions, QueryOptions, SummaryOptions
 from gradfit.options.docstrings import documented
-from gradfit.results import outputs
 from gradfit.results.grouped_result import AnyResult, examples_of, first_of
 from gradfit.results.original_scale import on_original_scale
-from gradfit.results.predictor import Predictor
 from gradfit.runtime.arrays import Indices
 from gradfit.runtime.files import expanded, refuse_overwriting
 from gradfit.tables.files.writing import check_format
 from gradfit.tables.opening import is_file
 lazy from gradfit.design.terms.writing import formula_of
 lazy from gradfit.display.summary import RegressionSummary, summarise
+lazy from gradfit.results import outputs
 lazy from gradfit.results.file_format.storage import write_result
 lazy from gradfit.results.first_stage import first_stage_frame, instrument_tests_frame
 lazy from gradfit.results.fixed_effects import effects_frame
 lazy from gradfit.results.marginal.averages import with_averages
 lazy from gradfit.results.marginal.effects import Request, marginal_frame
 lazy from gradfit.results.marginal.frames import estimates_frame
+lazy from gradfit.results.predictor import Predictor
 lazy from gradfit.results.record import RecordPredictor
 lazy from gradfit.results.sql.predictions import query_of
 lazy from gradfit.results.tidy import tidy_frame

@@ -32,9 +32,9 @@ from gradfit.solvers.linalg.redundancy import (
     basis_with_null,
     with_others_redundant,
 )
-from gradfit.solvers.quantile.exact import moved_quantile
 from gradfit.solvers.solution import EXACT_TOLERANCE, Solution, relative_gap
 from gradfit.text import listed, shown
+lazy from gradfit.solvers.quantile.exact import moved_quantile
 
 # This many left-out terms get a note on what takes their place. More would bury the summary.
 MAX_NOTES = 20

@@ -7,11 +7,11 @@ first process ends by loading everything, so a helper that fails costs only time
 
 import gc
 import os
-import subprocess
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+lazy import subprocess
 
 from gradfit.errors import GradfitError, interruptible
 from gradfit.runtime.compiled import cache, jit, machine

@@ -23,13 +23,13 @@ from gradfit.inference.scores import Score, scores_from
 from gradfit.rows import Effects, RawRows, Rows, rows_for
 from gradfit.rows.checks import relative_weights
 from gradfit.rows.first_pass import BlockSummary, FirstPass, run_first_pass, summarise_block
-from gradfit.rows.partitioned import PartitionedRows
 from gradfit.runtime.arrays import Codes, Floats
 from gradfit.runtime.blocks.series import Series
 from gradfit.solvers.fit import Fit
 from gradfit.tables.block import Block
 from gradfit.tables.block_store import Blocks, Held, as_series, computed_once
 from gradfit.tables.column import Column
+lazy from gradfit.rows.partitioned import PartitionedRows
 lazy from gradfit.runtime.blocks.local import LocalStore
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from gradfit.inference.covariance.counts import counts_of
 from gradfit.inference.covariance.fitted_rows import FittedRows, with_squared_weights
 from gradfit.inference.covariance.least_squares import least_squares_covariance
-from gradfit.inference.covariance.powell import OnTies, first_query, powell_densities
 from gradfit.inference.covariance.quantile import can_resample, quantile_covariance
 from gradfit.inference.covariance.sandwich import (
     SINGLE_CLUSTER,
@@ -44,6 +43,7 @@ from gradfit.solvers.solution import EXACT_TOLERANCE, Solution
 from gradfit.text import listed
 lazy from gradfit.inference.covariance.bootstrap import bootstrap
 lazy from gradfit.inference.covariance.huber import huber_covariance, with_effects_partialled
+lazy from gradfit.inference.covariance.powell import OnTies, first_query, powell_densities
 lazy from gradfit.inference.panel.covariance import panel_covariance
 
 # A descent's n × gap is about its squared distance from the optimum, in standard errors. It may

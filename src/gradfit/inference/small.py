@@ -13,7 +13,6 @@ from gradfit.inference.covariance.clustered import (
     notes_on_clusters,
 )
 from gradfit.inference.covariance.least_squares import CR1, HC1
-from gradfit.inference.covariance.powell import bandwidth
 from gradfit.inference.covariance.quantile import FEW_ROWS, method_of, score_correlation
 from gradfit.inference.kernels import small
 from gradfit.inference.r_squared import share_saved
@@ -24,6 +23,7 @@ from gradfit.losses.function import LossFunction
 from gradfit.options import Spec
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.solvers.small import SmallFits, SmallRows
+lazy from gradfit.inference.covariance.powell import bandwidth
 
 NO_LABELS: Indices = np.empty(0, np.int64)
 

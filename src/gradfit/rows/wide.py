@@ -14,7 +14,6 @@ from gradfit.errors import DataError
 from gradfit.losses.families import SQUARED
 from gradfit.losses.function import LossFunction
 from gradfit.rows.dense import DenseRows
-from gradfit.rows.epochs import EpochResult, EpochSettings, has_lazy_updates, run_lazy_epoch
 from gradfit.rows.interface import ColumnStats, Evaluation, SparseEntries, Traits, centre_coef
 from gradfit.rows.local import LocalRows, residual_form, upper_medians
 from gradfit.rows.matrices import FILLED, Matrix
@@ -24,6 +23,7 @@ from gradfit.rows.subset import EXTRA_COLUMNS, POSITIONS, Subset
 from gradfit.rows.tiled import TiledRows
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.frequencies import at
+lazy from gradfit.rows.epochs import EpochResult, EpochSettings, has_lazy_updates, run_lazy_epoch
 lazy from gradfit.rows.kernels import compressed
 
 # A p × p matrix is formed for at most this many columns.

@@ -19,22 +19,22 @@ from gradfit.penalty import Penalty, PenaltyShape
 from gradfit.rows import ColumnStats, Rows, mean_loss, uncentre_coef
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import serial_blas, serial_blas_for
-from gradfit.solvers.descent.descend import descend
-from gradfit.solvers.descent.driver import ROUGH_TOLERANCE, SMOOTH_TOLERANCE, tolerance
-from gradfit.solvers.descent.objective import Objective
-from gradfit.solvers.descent.pilot import PilotSample, complete_loss
-from gradfit.solvers.descent.textbook import standardised, textbook_descent
 from gradfit.solvers.fit import Fit, Fitted, PenaltyPath
 from gradfit.solvers.least_squares import least_squares
 from gradfit.solvers.linalg.basis import basis_for, find_basis, refuse_unusable
 from gradfit.solvers.linalg.redundancy import least_norm, wide_basis
-from gradfit.solvers.quantile.exact import exact_quantiles
 from gradfit.solvers.small import SmallFits, SmallRows, is_small, small_fits
 from gradfit.solvers.solution import EXACT_TOLERANCE, Solution
+lazy from gradfit.solvers.descent.descend import descend
+lazy from gradfit.solvers.descent.driver import ROUGH_TOLERANCE, SMOOTH_TOLERANCE, tolerance
+lazy from gradfit.solvers.descent.objective import Objective
+lazy from gradfit.solvers.descent.pilot import PilotSample, complete_loss
+lazy from gradfit.solvers.descent.textbook import standardised, textbook_descent
 lazy from gradfit.solvers.path.cross_validation import choose_alpha
 lazy from gradfit.solvers.path.folds import make_folds
 lazy from gradfit.solvers.path.gram import Grams
 lazy from gradfit.solvers.path.solver import PathSolver
+lazy from gradfit.solvers.quantile.exact import exact_quantiles
 
 
 def solve(

@@ -11,7 +11,6 @@ import numpy as np
 
 from gradfit.inference.covariance.clustered import clustered
 from gradfit.inference.covariance.fitted_rows import FittedRows
-from gradfit.inference.covariance.powell import NORMAL, Density, bandwidth
 from gradfit.inference.covariance.sandwich import (
     NO_VARIATION,
     NONE_NEAR,
@@ -29,10 +28,10 @@ from gradfit.inference.kernels.window import DISCOUNTED, epanechnikov, usual_var
 from gradfit.rows import Subset, centre_coef
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.frequencies import Method, quantiles_of, repeated, sum_of
-from gradfit.solvers.quantile.exact import exact_quantiles
 from gradfit.solvers.solution import EXACT_TOLERANCE
 lazy from gradfit.inference.covariance.lattice import Lattice, lattice_of
 lazy from gradfit.inference.covariance.near_rows import shape_of
+lazy from gradfit.inference.covariance.powell import NORMAL, Density, bandwidth
 lazy from gradfit.inference.covariance.steps import Ties, with_steps
 lazy from gradfit.inference.covariance.tied_fits import (
     at_corner,
@@ -40,6 +39,7 @@ lazy from gradfit.inference.covariance.tied_fits import (
     tied_bread,
     with_sparse_terms,
 )
+lazy from gradfit.solvers.quantile.exact import exact_quantiles
 
 FEW_ROWS = (
     "With so few rows for each term, these errors tend to be large. The bootstrap's are closer."

@@ -12,7 +12,6 @@ from gradfit.rows import Effects, Rows
 from gradfit.rows.local import LocalRows
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.threads import serial_blas
-from gradfit.solvers.descent.driver import tolerance
 from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.effects.layout import MAX_VALUES
 from gradfit.solvers.effects.problem import Problem, Solved
@@ -21,6 +20,7 @@ from gradfit.solvers.fit import Fit, Fitted
 from gradfit.solvers.least_squares import least_squares
 from gradfit.solvers.solution import EXACT_TOLERANCE, Solution
 from gradfit.solvers.solve import certified_fit, criterion_for, solve
+lazy from gradfit.solvers.descent.driver import tolerance
 lazy from gradfit.solvers.effects.quantile import exact_quantiles
 lazy from gradfit.solvers.effects.smooth import smooth_fits
 

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote
+lazy from urllib.parse import unquote
 
 from gradfit.errors import DataError
 from gradfit.runtime.blocks.budget import TRIFLING, Budget, fits
