@@ -1,8 +1,8 @@
 """Many small groups in one frame, beside a loop of a peer over arrays that are ready for it.
 
 gradfit reads the frame, fits every group with its default errors, and makes `tidy()`. Each peer's
-call includes its errors. A group's own `Model` is made only when something needs it, as `save`
-does, so the later rows start from a fresh fit each time, and include it.
+call includes its errors. A group's own record is made only when something needs it, so the later
+rows start from a fresh fit each time, and include it.
 """
 
 import io

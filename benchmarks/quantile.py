@@ -24,6 +24,10 @@ def mean_loss(X: Floats, y: Floats, coef: Floats, quantile: float) -> float:
     return float(np.maximum(quantile * residuals, (quantile - 1) * residuals).mean())
 
 
+def _reaches(theirs: float, loss: float, y: Floats) -> bool:
+    return theirs <= loss + SAME_LOSS * max(loss, 1e-6 * float(np.abs(y).mean()))
+
+
 def own_fit(X: Floats, y: Floats, quantile: float, budget: float = 2) -> tuple[float, float, bool]:
     seeds = count()  # A new sample every run, so that the time is not one seed's luck.
 
@@ -53,7 +57,7 @@ def fastest_exact_peer(
             found = run_peer(peer, path, X.shape, quantile, wait)
             if not isinstance(found, str):
                 theirs = mean_loss(X, y, found[1], quantile)
-                if theirs <= loss + SAME_LOSS * max(loss, 1e-6 * np.abs(y).mean()):
+                if _reaches(theirs, loss, y):
                     exact[label] = found[0]
     return min(exact.items(), key=itemgetter(1), default=None)
 
@@ -98,11 +102,9 @@ def run(options: Namespace) -> None:
                         cells.append(outcome)
                         continue
                     theirs = mean_loss(X, y, outcome[1], quantile)
-                    excess = theirs / loss - 1
-                    cells.append(
-                        seconds(outcome[0]) + ("" if excess < SAME_LOSS else f" (+{excess:.0e})")
-                    )
-                    if peer.exact and excess < SAME_LOSS:
+                    excess = "" if _reaches(theirs, loss, y) else f" (+{theirs / loss - 1:.0e})"
+                    cells.append(seconds(outcome[0]) + excess)
+                    if peer.exact and not excess:
                         exact[label] = (outcome[0], theirs)
                 best = min(exact, key=lambda label: exact[label][0])
                 ratio, title = exact[best][0] / time, f"{name}, {len(y):,} × {X.shape[1]}"

@@ -142,6 +142,7 @@ def sparse_columns() -> None:
 
 
 def large() -> None:
+    gradfit.fit(table(20_000)[["a", "y"]].assign(ticket=lambda it: "T" + it.index.astype(str)), "y")
     random = np.random.default_rng(0)
     X = random.normal(size=(200_000, 40))
     gradfit.fit(X, X[:, 0] + random.normal(size=len(X)), quantile=[0.5, 0.99])

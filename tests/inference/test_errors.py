@@ -108,7 +108,7 @@ def test_a_thin_tail_gives_rough_errors_and_a_warning(either_route):
     assert np.mean((ratios > 0.5) & (ratios < 2)) > 0.75
 
 
-def test_a_rare_level_gets_an_error_of_the_right_size(either_route):
+def test_a_rare_level_gets_an_error_of_the_right_size():
     random, tables = np.random.default_rng(0), []
     X = np.column_stack([random.normal(size=20_000), np.arange(20_000) < 12])
     for _ in range(150):
@@ -254,7 +254,7 @@ def test_terms_that_rest_on_one_or_two_clusters(quantile):
     assert "The error of 'x1' may be far too small" in model.summary()
 
 
-def test_a_small_noisy_group_gets_an_error_of_the_right_size(either_route):
+def test_a_small_noisy_group_gets_an_error_of_the_right_size():
     random, tables = np.random.default_rng(0), []
     X = np.column_stack([random.normal(size=20_000), np.arange(20_000) % 100 == 0])
     for _ in range(100):

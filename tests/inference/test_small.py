@@ -29,7 +29,7 @@ def test_the_kernel_gives_the_clustered_errors_of_the_usual_stages(seed, monkeyp
     inference = SmallErrors.inference
     monkeypatch.setattr(SmallErrors, "inference", lambda *it: calls.append(1) or inference(*it))
     found = gradfit.fit(table, formula, cluster="firm", **options)
-    assert calls or seed % 6 > 1 or options["weights"]
+    assert calls or formula in FORMULAS[3:]  # The kernel may decline a rare term.
     monkeypatch.setattr("gradfit.api.small_designs.suits", lambda *_: False)
     expected = gradfit.fit(table, formula, cluster="firm", **options)
     assert_allclose(found.cov(), expected.cov(), rtol=1e-6)

@@ -2,6 +2,7 @@
 
 import pickle
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -86,6 +87,14 @@ def test_a_formula_keeps_a_column_that_it_names_beside_its_dot(tmp_path):
     table = sales(ticket=[f"T-{k}" for k in range(ROWS)])
     model = fitted(table, "csv in blocks", tmp_path, "y ~ . + I(ticket == 'T-5')", se=None)
     assert len(model.tidy()) == 3
+
+
+@pytest.mark.parametrize("different", [ROWS, 1500])
+def test_a_dask_frame_gets_the_verdict_of_a_frame(different):
+    table = sales(ticket=[f"T-{k % different}" for k in range(ROWS)])
+    found, expected = (gradfit.fit(one, "y", se=None) for one in (dd.from_pandas(table, 5), table))
+    assert found.data.left_out == expected.data.left_out
+    assert found.coef_ == pytest.approx(expected.coef_)
 
 
 def test_a_late_gap_beside_an_identifier_is_found():

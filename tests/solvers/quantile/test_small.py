@@ -62,9 +62,27 @@ def test_least_squares_has_all_its_digits(noise, weighted, intercept):
 
 
 @pytest.mark.parametrize("quantile", [0.001, 0.25, 0.5, 0.75])
-def test_the_doors_agree_even_if_the_optimum_is_not_unique(quantile):
+def test_the_doors_agree_even_if_the_optimum_is_not_unique(quantile, monkeypatch):
+    found = QuantileRegression(quantile).fit(D_X, D_Y)
+    monkeypatch.setattr(small, "MAX_ROWS", 0)
     staged = gradfit.fit(D_X, D_Y, quantile=quantile, se=None)
-    assert_allclose(plane(QuantileRegression(quantile).fit(D_X, D_Y)), plane(staged), rtol=1e-3)
+    assert_allclose(plane(found), plane(staged), rtol=1e-3)
+
+
+def test_an_answer_is_proved_only_to_its_own_gap():
+    X, y = synthetic(120, 25)
+    _, loss, gap = small_fit(X, y, None, True, 0.5, 1e-9)
+    assert abs(loss * 120 / linear_program_loss(X, y, 0.5, None, True) - 1) < 1e-9
+    assert small_fit(X, y, None, True, 0.5, gap / 2) is None
+
+
+def test_arrays_that_are_not_copied_are_left_unchanged():
+    X, y = synthetic(120, 3)
+    given = np.ascontiguousarray(X), y, np.linspace(1, 2, 120)
+    before = [array.copy() for array in given]
+    for quantile in None, 0.3:
+        assert small_fit(*given, True, quantile, 1e-9)
+    assert all(map(np.array_equal, given, before, strict=True))
 
 
 def test_units():
