@@ -49,19 +49,25 @@ class Spec:
 
     @classmethod
     def of(cls, /, **given: Any) -> Spec:
-        return _DEFAULTS.replace(**given)
+        changes = _DEFAULTS._changes(given)
+        sections: dict[str, Any] = {k: type(SECTIONS[k])(**new) for k, new in changes.items()}
+        return cls(**sections) if changes else _DEFAULTS
 
     def replace(self, /, **given: Any) -> Self:
         """Change some options by their public names, and check the result."""
+        changes = self._changes(given)
+        sections = {name: replace(getattr(self, name), **new) for name, new in changes.items()}
+        return replace(self, **sections) if changes else self
+
+    def _changes(self, given: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        """Return the options that differ from these, by their section."""
         if unknown := given.keys() - OPTIONS.keys():
             raise no_such_option(unknown, OPTIONS)
         changes: dict[str, dict[str, Any]] = {}
-        sections = {name: getattr(self, name) for name in SECTIONS}
         for name, value in given.items():
-            if value is not getattr(sections[section := _SECTION_OF[name]], name):
+            if value is not getattr(getattr(self, section := _SECTION_OF[name]), name):
                 changes.setdefault(section, {})[name] = on_host(value)
-        sections |= {name: replace(sections[name], **new) for name, new in changes.items()}
-        return type(self)(**sections) if changes else self
+        return changes
 
     @cached_property
     def method(self) -> Method:
