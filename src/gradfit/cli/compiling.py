@@ -63,7 +63,11 @@ def sharing_a_first_fit(n_jobs: int | None) -> Iterator[None]:
         if any(entry.kernel is kernel and entry.signature == signature for entry in passes):
             jit.Kernel.on_miss = None
             if thread_count(n_jobs) > 1 and cache.writable_place():
-                _compile_together(usual, n_jobs, lambda _: None)
+                # The passes share their helpers, so one process takes them. Another starts from the
+                # largest of the rest, so that neither is left alone with a long one at the end.
+                rest = [entry for entry in usual if entry not in passes]
+                rest.sort(key=lambda entry: sum(map(len, _bytecodes(entry.kernel))))
+                _compile_together(passes + rest, n_jobs, lambda _: None)
 
     jit.Kernel.on_miss = on_miss
     try:
@@ -72,11 +76,19 @@ def sharing_a_first_fit(n_jobs: int | None) -> Iterator[None]:
         jit.Kernel.on_miss = None
 
 
+def _bytecodes(compiled: jit.Helper) -> set[bytes]:
+    """Return the code of a function and of all that it calls. Its length foretells their cost."""
+    function = compiled.py_func
+    named = map(function.__globals__.get, function.__code__.co_names)
+    callees = (_bytecodes(one) for one in named if isinstance(one, jit.Helper))
+    return {function.__code__.co_code}.union(*callees)
+
+
 def _compile_together(
     entries: list[kernel_list.Entry], n_jobs: int | None, advance: Advance
 ) -> None:
     count = min(thread_count(n_jobs), MOST_PROCESSES, len(entries) // LEAST_SHARE)
-    numbers = [str(number) for number, entry in enumerate(kernel_list.read()) if entry in entries]
+    numbers = list(map(str, map(kernel_list.read().index, entries)))
     # A helper must find the same gradfit as this process did.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     with ExitStack() as helpers:
