@@ -23,13 +23,7 @@ lazy from scipy import sparse
 from gradfit.errors import DataError
 from gradfit.losses.function import LossFunction
 from gradfit.rows.checks import name_in_X
-from gradfit.rows.scheduler import Scheduler
-from gradfit.rows.stretch import Stretch
-from gradfit.rows.subset import EXTRA_COLUMNS, Subset
-from gradfit.runtime.arrays import Floats, Indices
-lazy from gradfit.rows.coded_block import CodedBlock
-lazy from gradfit.rows.epochs import EpochResult, EpochSettings
-lazy from gradfit.rows.queries import (
+from gradfit.rows.queries import (
     AggregateQuery,
     Aggregates,
     BandQuery,
@@ -40,6 +34,12 @@ lazy from gradfit.rows.queries import (
     answer_up_to,
     share_of,
 )
+from gradfit.rows.scheduler import Scheduler
+from gradfit.rows.stretch import Stretch
+from gradfit.rows.subset import EXTRA_COLUMNS, Subset
+from gradfit.runtime.arrays import Floats, Indices
+lazy from gradfit.rows.coded_block import CodedBlock
+lazy from gradfit.rows.epochs import EpochResult, EpochSettings
 lazy from gradfit.runtime.blocks.budget import HELD_SHARE, PROCESS
 
 type WeightRule = Callable[[Floats, Indices, Floats | None], Floats]

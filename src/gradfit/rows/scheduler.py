@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradfit.rows.queries import BandQuery, BandResult, DualCheck
 from gradfit.runtime.threads import serial_blas
-lazy from gradfit.rows.queries import BandQuery, BandResult, DualCheck
 lazy from gradfit.runtime.blocks.store import Store
 
 # This many computations share their passes. More would save passes and take more memory.

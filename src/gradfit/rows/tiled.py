@@ -15,6 +15,16 @@ from gradfit.rows.kernels import quantile, residuals, sums
 from gradfit.rows.kernels.aggregate import aggregate
 from gradfit.rows.kernels.source import CODED, Layout, Source, read_only
 from gradfit.rows.local import ALL_ROWS, LocalRows, residual_form, stratified
+from gradfit.rows.queries import (
+    AggregateQuery,
+    Aggregates,
+    BandQuery,
+    BandResult,
+    DualCheck,
+    DualResult,
+    Query,
+    added,
+)
 from gradfit.rows.stretch import Stretch
 from gradfit.rows.subset import EXTRA_COLUMNS, RESIDUALS, Subset
 from gradfit.runtime.arrays import Floats, Indices
@@ -28,16 +38,6 @@ from gradfit.runtime.threads import (
     thread_count,
 )
 lazy from gradfit.rows.epochs import EpochResult, EpochSettings, run_tiled_epoch
-lazy from gradfit.rows.queries import (
-    AggregateQuery,
-    Aggregates,
-    BandQuery,
-    BandResult,
-    DualCheck,
-    DualResult,
-    Query,
-    added,
-)
 
 # A tile has about this many values. More spread the cost of starting each loop, and fewer stay in
 # the first cache. Very many columns get short tiles, so that none passes the largest size.

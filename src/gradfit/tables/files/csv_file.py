@@ -15,6 +15,7 @@ from gradfit.tables.cells.objects import Row
 from gradfit.tables.cells.text import loose
 from gradfit.tables.column import Column
 from gradfit.tables.files import delimited
+from gradfit.tables.files.chunks import READ_BYTES, Chunk, Text
 from gradfit.tables.files.csv_syntax import ends_openly, quotes_only_text, rows_by_line
 from gradfit.tables.files.encoding import decoded
 from gradfit.tables.files.grid import empty_column_notes, grid_part
@@ -24,7 +25,6 @@ from gradfit.tables.packed import PackedCells
 from gradfit.tables.part import Hints, Part, length, unread
 from gradfit.tables.raw import Coded, Raw, joined_cells
 lazy from gradfit.runtime.blocks.local import LocalStore, Run
-lazy from gradfit.tables.files.chunks import READ_BYTES, Chunk, Text
 
 # Room is made for this many times the rows that the first chunk suggests.
 SPARE = 1.05
