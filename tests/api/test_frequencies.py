@@ -121,6 +121,14 @@ def test_a_frequency_table_of_a_tied_target(options):
     assert_same(*both(rows, "y ~ g + t", quantile=QUANTILES, **options))
 
 
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_a_level_with_one_row_of_several_observations_has_an_error(is_tied):
+    rows = table(600).assign(y=lambda rows: (rows.y / 3).round() if is_tied else rows.y)
+    rows.loc[0, ["g", "n"]] = "rare", 3
+    for model in both(rows, "y ~ g + t", quantile=0.317):
+        assert model.tidy().std_error.notna().all()
+
+
 @pytest.mark.parametrize("weights", [None, "w"])
 def test_rank_intervals(weights):
     models = both(table(), PLAIN, quantile=0.317, se="rank", weights=weights)

@@ -66,7 +66,8 @@ def rows_on_fit(data: FittedRows, k: int, count: int) -> tuple[TiedRows, Floats]
     visit = None
     if len(found.near) < found.count:
         visit = band_visitor(rows, [BandQuery(band, quantile, _with_room(found.count))])
-    tied, score = TiedRows(found.near, visit), partial(_smoothed_score, quantile, widths.constant)
+    tied = TiedRows(found.near if visit else rows.counted(found.near), visit)
+    score = partial(_smoothed_score, quantile, widths.constant)
     return tied, found.neg_gradient - tied.total(score)
 
 
