@@ -23,6 +23,7 @@ from gradfit.runtime.compiled.extension import numba_type
 from gradfit.runtime.compiled.frontend import Remembering, shortened
 from gradfit.runtime.compiled.machine import Code, target_machine
 from gradfit.runtime.compiled.signatures import Description
+from gradfit.runtime.compiled.symbols import undefined_symbols
 
 _MACHINE = target_machine()
 # These are the shared helpers that this process has compiled, by symbol.
@@ -102,8 +103,8 @@ class _Emitted(_Library):
         named = [*module.functions, *module.global_variables]
         # Such a global holds an address in this process, which no other could use.
         assert not any(one.name.startswith("numba.dynamic.globals") for one in named), self.name
-        lacking = [one.name for one in named if one.is_declaration]
-        parts = [Code((_MACHINE.emit_object(module),), tuple(lacking))]
+        lacking = undefined_symbols(content := _MACHINE.emit_object(module))
+        parts = [Code((content,), tuple(symbol for symbol in lacking if symbol not in _shared))]
         parts += [_shared[symbol] for symbol in lacking if symbol in _shared]
         self.code = Code(
             *(tuple(dict.fromkeys(sum(each, ()))) for each in zip(*parts, strict=True))

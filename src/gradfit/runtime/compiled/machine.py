@@ -7,8 +7,10 @@ be most of a short run.
 import builtins
 import ctypes
 import os
+import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from importlib.machinery import PathFinder
@@ -21,11 +23,17 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import binding as llvm
 
+from gradfit.errors import GradfitError
+
 # This is the symbol of the function that is called from outside.
 ENTRY = "gradfit.entry"
 # A symbol that starts with one of these stands for a Python object: a class, or a NumPy dtype.
 CLASS, DTYPE = "gradfit.class.", "gradfit.dtype."
 _METH_O = 8  # This flag gives a built-in function one argument.
+# Numba binds these to Python's own C library, since a process on Windows may hold several.
+MATH = (
+    r"(a?(sin|cos|tan)h?|atan2|exp|expm1|log|log1[0p]|pow|sqrt|fabs|fmod|floor|ceil|trunc|round)f?"
+)
 
 NUMBA = Path(find_spec("numba").origin).parent  # type: ignore[arg-type, union-attr]
 
@@ -50,6 +58,8 @@ def processor() -> tuple[str, str, str]:
             features = llvm.get_host_cpu_features().flatten()
         except RuntimeError:  # LLVM cannot ask every kind of processor.
             features = ""
+        if os.environ.get("NUMBA_ENABLE_AVX") == "0":
+            features = features.replace("+avx", "-avx")
     return llvm.get_process_triple(), model, features
 
 
@@ -64,31 +74,41 @@ def target_machine() -> llvm.TargetMachine:
 
 def load(code: Code) -> int:
     """Return the address of the entry. It has a linker of its own, so no two symbols can clash."""
+    llvm.check_jit_execution()
+    # Making a linker also lets LLVM search the libraries of this process.
+    _kept.append(engine := llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine()))
     for symbol in code.symbols:
         if address := _address_of(symbol):
             llvm.add_symbol(symbol, address)
-    _kept.append(engine := llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine()))
+        elif not llvm.address_of_symbol(
+            symbol
+        ):  # LLVM would say nothing, and the call would crash.
+            raise GradfitError(
+                f"The compiled code needs {symbol}, which is missing on {processor()[0]}."
+            )
     for content in code.objects:
         engine.add_object_file(llvm.ObjectFileRef.from_data(content))
     engine.finalize_object()
     return int(engine.get_function_address(ENTRY))
 
 
-def _address_of(symbol: str) -> int | None:
+def _address_of(symbol: str) -> int:
     """Find a symbol as Numba would. LLVM itself finds those of Python and the C library."""
     if symbol.startswith(CLASS):
         _kept.append(found := resolve_name(symbol.removeprefix(CLASS)))
         return id(found)
     if symbol.startswith(DTYPE):
         return id(np.dtype(symbol.removeprefix(DTYPE)))
+    if re.fullmatch(MATH, symbol):
+        symbol = f"numba_{symbol}"
     match symbol.split("_", 1):
         case "PyExc", name:
             return id(getattr(builtins, name))
         case "numba", name:
-            return int(_extension("numba._helperlib").c_helpers[name])
+            return int(_extension("numba._helperlib").c_helpers.get(name, 0))
         case "NRT", name:
-            return int(_allocator().c_helpers[name])
-    return None
+            return int(_allocator().c_helpers.get(name, 0))
+    return 0
 
 
 @cache
@@ -104,11 +124,12 @@ def _extension(name: str) -> ModuleType:
     if name in sys.modules:
         return sys.modules[name]
     spec = PathFinder.find_spec(name, [str(NUMBA.joinpath(*name.split(".")[1:-1]))])
-    if spec is None or spec.loader is None:
-        return import_module(name)
-    spec.loader.exec_module(module := module_from_spec(spec))
-    sys.modules.pop(name, None)  # A later import must bind it to its package, as usual.
-    return module
+    if spec and spec.loader:
+        with suppress(ImportError):  # On Windows, a package may have to say where its DLLs are.
+            spec.loader.exec_module(module := module_from_spec(spec))
+            sys.modules.pop(name, None)  # A later import must bind it to its package, as usual.
+            return module
+    return import_module(name)
 
 
 class _Method(ctypes.Structure):
