@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from gradfit.errors import GradfitError
 from gradfit.runtime.compiled.jit import kernel
 
 
@@ -85,6 +86,12 @@ def test_a_view_keeps_its_argument_alive_and_no_longer():
 def test_errors_reach_python(size, error):
     with pytest.raises(error):
         rest_and_new(np.arange(4.0), size)
+
+
+def test_numba_must_be_allowed_to_compile(monkeypatch):
+    monkeypatch.setattr("numba.core.config.DISABLE_JIT", 1)
+    with pytest.raises(GradfitError, match="Unset NUMBA_DISABLE_JIT"):
+        uncached(kernel(same.py_func))(1)
 
 
 def test_numba_can_be_imported_after_a_fit_that_did_without_it():

@@ -12,12 +12,14 @@ from functools import cache
 from typing import Self
 
 from llvmlite import binding as llvm
+from numba.core import config
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
 from numba.core.registry import CPUDispatcher
 
+from gradfit.errors import GradfitError
 from gradfit.runtime.compiled import entries
 from gradfit.runtime.compiled.extension import numba_type
 from gradfit.runtime.compiled.frontend import Remembering, shortened
@@ -47,6 +49,8 @@ def dispatcher_of(
 
 def code_of(function: CPUDispatcher, signature: list[Description], for_python: bool) -> Code:
     """Compile a function, with an entry for Python or else for kernels."""
+    if config.DISABLE_JIT:
+        raise GradfitError("gradfit's kernels must be compiled. Unset NUMBA_DISABLE_JIT.")
     arguments = tuple(map(numba_type, signature))
     with global_compiler_lock:
         function.compile(arguments)
