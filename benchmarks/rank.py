@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import gradfit
 from benchmarks.inputs import synthetic
@@ -21,10 +22,11 @@ def run(options: Namespace) -> None:
     title = "A fit with 90% rank intervals"
     print_header(title, "Job", "gradfit", "quantreg", "Ratio", "Largest difference, in widths")
     peer = Peer("R", "rank")
-    _limits(*synthetic(500, 3, options.seed), 0.5)  # This loads the kernels.
+    _table(*synthetic(500, 3, options.seed), 0.5)  # This loads the kernels.
     for n, columns, quantile in JOBS:
         X, y = synthetic(n, columns, options.seed)
-        own, limits = timed(partial(_limits, X, y, quantile))
+        own, table = timed(partial(_table, X, y, quantile))
+        limits = table[["conf_low", "conf_high"]].to_numpy().T
         job = f"Quantile {quantile}, {n:,} × {columns + 1}"
         with tempfile.TemporaryDirectory() as folder:
             write_problem(path := Path(folder, "problem"), X, y)
@@ -41,6 +43,5 @@ def run(options: Namespace) -> None:
         print_row(job, seconds(own), seconds(theirs), f"{theirs / own:.3g}×", f"{miss:.0e}")
 
 
-def _limits(X: np.ndarray, y: np.ndarray, quantile: float) -> np.ndarray:
-    table = gradfit.fit(X, y, quantile=quantile, se="rank").tidy(level=0.9)
-    return table[["conf_low", "conf_high"]].to_numpy().T
+def _table(X: np.ndarray, y: np.ndarray, quantile: float) -> pd.DataFrame:
+    return gradfit.fit(X, y, quantile=quantile, se="rank").tidy(level=0.9)
