@@ -32,8 +32,9 @@ lazy from gradfit.tables.files.arrow import read_csv
 HEAD_BYTES = 1 << 20
 # These are in order of preference, since a comma may be a decimal mark and a space part of a name.
 DELIMITERS = ("\t", ";", "|", ",", " ", "  ")
-# This matches enough lines for `FIRST_ROWS` rows, even if their cells have a few line breaks.
+# A cell with one of these may show that a row is no data, or that its quotes were misread.
 _STRAY_SIGNS = '\n\r"#'
+# This matches enough lines for `FIRST_ROWS` rows, even if their cells have a few line breaks.
 _FIRST_LINES = re.compile(rf"(?:[^\n]*+\n){{{2 * FIRST_ROWS}}}")
 # Arrow matches missing values to the letter.
 USUAL_NULLS = {form for text in MISSING for form in (text, text.upper())} | {"NaN", "Null", "None"}
