@@ -106,10 +106,8 @@ class _Outliner:
         if key not in self._templates:
             made = self._recorder.of_table(k, self._batch.table(k), lambda: (fitted, inference, []))
             self._templates[key] = replace(made, training=Training(made.inputs))
-        template, (start, stop) = (
-            self._templates[key],
-            self._small.found.rows.edges[place:][:2].tolist(),
-        )
+        template = self._templates[key]
+        start, stop = self._small.found.rows.edges[place : place + 2].tolist()
         recipe = template.recipe
         if predicts:
             recipe = with_own_averages(recipe, self._columns, self._weights, slice(start, stop))
