@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -180,18 +180,18 @@ def _fit_plain_terms(
 ) -> tuple[Fitted, Flags, Inference | None]:
     if solved:
         return _finished(prepared, solved())
+    rows = cache(partial(_training_rows, prepared, spec))  # A small design may do without them.
     if by_ranks := spec.errors.se == "rank":  # Its covariances are those of the default errors.
         spec = spec.replace(se="robust")
-        refuse_too_large(rows := _training_rows(prepared, spec))
+        refuse_too_large(rows())
     if (small := SmallDesign.of(prepared, spec)) and small.finished:
         small.warn(prepared.account.rows)
         fitted, unidentified, inference = _finished(prepared, small.outcome())
     else:
-        rows = rows if by_ranks else _training_rows(prepared, spec)
-        fitted, unidentified, inference = _fit_rows(rows, prepared, spec, small)
+        fitted, unidentified, inference = _fit_rows(rows(), prepared, spec, small)
     if inference and by_ranks:
-        on_rows = small.fitted_on(rows) if small and small.finished else fitted
-        inference = with_rank_intervals(inference, rows, on_rows, spec.run.seed)
+        on_rows = small.fitted_on(rows()) if small and small.finished else fitted
+        inference = with_rank_intervals(inference, rows(), on_rows, spec.run.seed)
     return fitted, unidentified, inference
 
 
