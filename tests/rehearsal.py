@@ -83,6 +83,7 @@ def errors() -> None:
         gradfit.fit(frame, f"tied ~ {terms}", cluster="some", quantile=0.5)
         for se in "nid", "iid", "kernel", "bootstrap":
             gradfit.fit(frame, f"y ~ {terms}", quantile=0.5, se=se, draws=10)
+    gradfit.fit(frame, "y ~ a + b + I(a + b) + few + few:b")  # Some columns are redundant.
     gradfit.fit(frame[:200], "y ~ a + b", quantile=0.5, se="rank")
     gradfit.fit(frame[:200], "y ~ a + b", se="bootstrap", draws=10)
 
