@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import gradfit
 from benchmarks.inputs import synthetic
 from gradfit.rows import BandQuery, DenseRows
 from gradfit.solvers.linalg.basis import find_basis
@@ -28,3 +29,18 @@ def test_a_band_with_no_optimum_finds_the_rows_in_the_way(furthest, monkeypatch)
     problem = QuantileProblem(rows, find_basis(rows), 0.5)
     candidate = run_alone(rows, solve_collapsed(problem, collapsed, guess, 400))
     assert candidate.result.loss == pytest.approx(linear_program_loss(X, y, 0.5), rel=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_that_are_alike_get_one_bandwidth(seed, monkeypatch):
+    random, probes, query_bands = np.random.default_rng(seed), [], DenseRows.query_bands
+
+    def recording(rows, queries):
+        probes.extend(len(query.band.probes) for query in queries)
+        return query_bands(rows, queries)
+
+    monkeypatch.setattr(DenseRows, "query_bands", recording)
+    X = random.standard_normal((200_000, 30))
+    model = gradfit.QuantileRegression(0.5).fit(X, X.sum(axis=1) + random.standard_t(3, len(X)))
+    assert model.converged_
+    assert set(probes) == {0}

@@ -22,8 +22,9 @@ from gradfit.solvers.quantile.kernels.band import smooth
 from gradfit.solvers.quantile.lockstep import Task, query_band
 from gradfit.solvers.quantile.program import QuantileProblem
 
-# This many random projections estimate a row's uncertainty. With the residual they fill a block.
-PROBES = 3
+# This many random projections estimate a row's uncertainty. With the residual they fill two blocks.
+# Fewer are so noisy that rows which are alike no longer seem so, and that costs a pass.
+PROBES = 7
 # So many rounds make the projections weigh all the coefficients about alike.
 EVENING_ROUNDS = 4
 # This part of the bandwidth is the same for every row, and so is safe from unlucky probes.
