@@ -101,6 +101,8 @@ TUNING = {
     "scores, persons × 10, clustered": Study(
         scores, PERSON, 2000, (0.7, 0.3), periods=10, is_clustered=True
     ),
+    "counts, a curve": Study(counts, CURVE, 2000, (0.5, 0.1)),
+    "heaped wages, a curve": Study(wages, CURVE, 2000, (0.5, 0.1)),
 }
 HELD_OUT = {
     "counts, states and years, clustered": Study(
@@ -116,7 +118,6 @@ HELD_OUT = {
     "heaped wages, `C(g)` of 100, clustered": Study(
         wages, LEVELS, 8000, (0.4, 0.1), groups=100, is_clustered=True
     ),
-    # A curve's loss is smoothed, so with counts its slopes are not those of the exact quantile.
-    "counts, a curve": Study(counts, CURVE, 2000, (0.5, 0.1)),
-    "heaped wages, a curve": Study(wages, CURVE, 2000, (0.5, 0.1)),
+    "log of heaped wages, a curve": Study(log_wages, CURVE, 5000, (0.3, 0.1)),
+    "scores, a curve, clustered": Study(scores, CURVE, 6000, (0.6, 0.05), is_clustered=True),
 }

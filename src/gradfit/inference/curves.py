@@ -27,7 +27,7 @@ from gradfit.inference.r_squared import (
     reported_losses,
 )
 from gradfit.inference.records import FitErrors, Inference
-from gradfit.losses.families import SQUARED
+from gradfit.losses.families import PINBALL, SQUARED
 from gradfit.options import Spec
 from gradfit.rows import Rows
 from gradfit.runtime.arrays import Flags, Floats, Indices
@@ -39,6 +39,7 @@ from gradfit.solvers.effects.absorbed import Absorbed
 from gradfit.solvers.fit import Fit, Fitted
 from gradfit.solvers.linalg.cholesky import cholesky
 from gradfit.text import listed
+lazy from gradfit.inference.curve_ties import reaching_corners
 
 # This share of a curve's plausible bias is added to its variance. Real curves are smoother than the
 # penalty supposes, and with all of it their bands would cover 99% or more.
@@ -92,6 +93,8 @@ def infer_curves(
         std_error, root = np.full(rows.width, np.nan), np.zeros((rows.width, own.shape[1]))
         std_error[kept], root[kept] = np.linalg.norm(own, axis=1), own
         errors.append(FitErrors(np.where(withheld, np.nan, std_error), root, r2, notes, within_r2))
+    if spec.model.family is PINBALL and spec.model.bandwidth == "auto":
+        errors = reaching_corners(errors, rows, curves, plain, counts, spec.run.seed)
     return curves.fitted._replace(fits=banded_fits), Inference(
         se,
         sandwich.method,

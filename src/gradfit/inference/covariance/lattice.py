@@ -70,6 +70,8 @@ class Lattice(NamedTuple):
             changes = (factors / spread - 1)[..., None] * estimates[graded]
             moves[..., graded] = -changes.min(axis=0), changes.max(axis=0)
             is_near &= factors[0] == 0
+        else:  # The fit is all but on the corner.
+            moves[..., graded] = np.maximum([estimates[graded], -estimates[graded]], 0)[:, None]
         # At a corner, a flag has the whole step that is nearest to its slope in a smooth loss.
         units, smooth = self.step / self.spans, np.outer(critical, np.linalg.norm(root, axis=1))
         for side, sign in enumerate([-1, 1]):
