@@ -10,7 +10,7 @@ from scipy import optimize, sparse, stats
 import gradfit
 from benchmarks import tied_panels, tied_targets
 from benchmarks.ties import sampled
-from gradfit.inference.covariance import near_rows, quantile, resampling
+from gradfit.inference.covariance import near_rows, quantile
 from gradfit.inference.covariance.lattice import target_step
 from gradfit.inference.kernels.draws import optima
 
@@ -159,7 +159,7 @@ def test_each_draw_is_the_optimum_of_its_linear_program(transform):
 def test_skipping_the_zeros_of_many_levels_changes_no_draw(monkeypatch):
     table = hours(3000)
     quick = gradfit.fit(table, "y ~ x + C(firm % 30)", quantile=0.3).tidy()
-    monkeypatch.setattr(resampling, "FILLED", 0.0)
+    monkeypatch.setattr("gradfit.inference.covariance.fitted_rows.ILL_CONDITIONED", 0.0)
     dense = gradfit.fit(table, "y ~ x + C(firm % 30)", quantile=0.3).tidy()
     assert_allclose(quick[NUMBERS], dense[NUMBERS], atol=1e-7)
 
@@ -262,6 +262,32 @@ def test_slopes_with_effects_cover_where_a_corner_is_near():
         found = gradfit.fit(study.table(random, study.n), study.formula, quantile=0.25).tidy()
         hits.append(pd.Series(truth.round(6)).between(found["conf_low"], found["conf_high"]))
     assert np.mean(hits) > 0.92
+
+
+@pytest.mark.parametrize("target", [tied_panels.counts, tied_panels.rare_counts])
+def test_slopes_beside_a_curve_cover_those_of_the_exact_quantile(target):
+    study = tied_panels.Study(target, tied_panels.CURVE, 1500, (0.5, 0.1))
+    random, levels = np.random.default_rng(0), [0.1, 0.5, 0.9]
+    exact = gradfit.fit(study.table(random, 200_000), "y ~ d + x + f", quantile=levels, se=None)
+    truth, hits = exact.coef_.round(6).ravel(), []
+    for _ in range(20):
+        found = gradfit.fit(study.table(random, study.n), study.formula, quantile=levels).tidy()
+        low, high = found[found["term"].isin(tied_panels.TERMS)][LIMITS].to_numpy().T
+        hits.append((low <= truth) & (truth <= high))
+        assert (high - low < 2.5).all()
+    assert np.mean(hits) > 0.92
+    assert np.mean(hits, axis=0).min() >= 0.7
+
+
+def test_steps_beside_a_curve_are_saved_and_need_a_coarse_target(tmp_path):
+    study = tied_panels.TUNING["counts, a curve"]
+    table = study.table(np.random.default_rng(0), study.n)
+    model = gradfit.fit(table, study.formula, quantile=[0.5, 0.9])
+    assert "allow for a step" in words(model)
+    model.save(tmp_path / "model.json")
+    pd.testing.assert_frame_equal(gradfit.load(tmp_path / "model.json").tidy(0.8), model.tidy(0.8))
+    for y in table["y"] + table["x"], table["y"] + np.round(30 * table["z"]):
+        assert "a step" not in words(gradfit.fit(table.assign(y=y), study.formula, quantile=0.5))
 
 
 def test_a_sparse_design_gets_the_intervals_of_a_dense_one():

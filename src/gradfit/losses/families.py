@@ -78,3 +78,7 @@ SMOOTHINGS = {"uniform": UNIFORM, "gaussian": GAUSSIAN, "sigmoid": SIGMOID}
 def family_named(name: str) -> LossFamily:
     families = *LOSSES.values(), *SMOOTHINGS.values(), CUSTOM
     return {family.name: family for family in families}[name]
+
+
+# Kernels call every loss, a user's included, with the parameters of `formulas.apply_built_in`.
+SIGNATURE = ("float64*",) * 2 + ("int64",) * 3 + ("float64",) * 2

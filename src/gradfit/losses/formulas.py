@@ -3,15 +3,12 @@
 import math
 from functools import cache
 
-from gradfit.losses.families import GAUSSIAN, HUBER, PINBALL, SQUARED, UNIFORM
+from gradfit.losses.families import GAUSSIAN, HUBER, PINBALL, SIGNATURE, SQUARED, UNIFORM
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.compiled.jit import callback, helper
-from gradfit.runtime.compiled.signatures import Description
 
 # Beyond this many bandwidths a smoothed loss is the pinball loss to rounding, and needs no `exp`.
 GAUSSIAN_REACH, SIGMOID_REACH = 8.5, 42.0
-# Kernels call every loss, a user's included, with the parameters of `apply_built_in`.
-SIGNATURE: list[Description] = [*["float64*"] * 2, *["int64"] * 3, *["float64"] * 2]
 # The compilers read plain integers, and not the fields of the table.
 _SQUARED, _HUBER, _PINBALL = SQUARED.code, HUBER.code, PINBALL.code
 _UNIFORM, _GAUSSIAN = UNIFORM.code, GAUSSIAN.code

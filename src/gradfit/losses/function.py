@@ -16,8 +16,9 @@ from gradfit.losses.user import Loss, probe_for_kink
 from gradfit.runtime.arrays import Floats
 lazy from gradfit.losses.formulas import compiled_built_in
 
-# This is the signature of a compiled loss, for calls from Python.
-_CALLBACK = CFUNCTYPE(None, *[c_void_p] * 2, *[c_int64] * 3, *[c_double] * 2)
+# Python calls a compiled loss through this type.
+_C_TYPES = {"float64*": c_void_p, "int64": c_int64, "float64": c_double}
+_CALLBACK = CFUNCTYPE(None, *(_C_TYPES[name] for name in families.SIGNATURE))
 
 # Kernels take a loss as its address, its family's code, its quantile, its width and its factor.
 type PackedLoss = tuple[int, int, float, float, float]

@@ -7,8 +7,8 @@ import numpy as np
 lazy from numba.core.ccallback import CFunc
 
 from gradfit.errors import OptionError
+from gradfit.losses.families import SIGNATURE
 from gradfit.runtime.arrays import Floats
-lazy from gradfit.losses.formulas import SIGNATURE
 lazy from gradfit.runtime.compiled.jit import scalar_function, user_callback
 
 # This many losses stay compiled for their copies, since a worker gets a new copy with each task.

@@ -49,25 +49,18 @@ class Spec:
 
     @classmethod
     def of(cls, /, **given: Any) -> Spec:
-        changes = _DEFAULTS._changes(given)
-        sections: dict[str, Any] = {k: type(SECTIONS[k])(**new) for k, new in changes.items()}
-        return cls(**sections) if changes else _DEFAULTS
+        return _DEFAULTS.replace(**given)
 
     def replace(self, /, **given: Any) -> Self:
         """Change some options by their public names, and check the result."""
-        changes = self._changes(given)
-        sections = {name: replace(getattr(self, name), **new) for name, new in changes.items()}
-        return replace(self, **sections) if changes else self
-
-    def _changes(self, given: dict[str, Any]) -> dict[str, dict[str, Any]]:
-        """Return the options that differ from these, by their section."""
         if unknown := given.keys() - OPTIONS.keys():
             raise no_such_option(unknown, OPTIONS)
         changes: dict[str, dict[str, Any]] = {}
         for name, value in given.items():
             if value is not getattr(getattr(self, section := _SECTION_OF[name]), name):
                 changes.setdefault(section, {})[name] = on_host(value)
-        return changes
+        sections = {name: replace(getattr(self, name), **new) for name, new in changes.items()}
+        return replace(self, **sections) if changes else self
 
     @cached_property
     def method(self) -> Method:

@@ -1,6 +1,6 @@
 """Groups that have the same terms, as arrays. Tables and predictions take all of them at once."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -53,20 +53,18 @@ class DeferredResults(Mapping[int, Result]):
     @cached_property
     def outlines(self) -> DeferredResults:
         """The same groups, with an outline in place of each result that is still to be made."""
-        entries: dict[int, Entry] = {
-            k: self._outliners[k](False) if callable(entry) and k in self._outliners else self[k]
-            for k, entry in self._entries.items()
-        }
-        return DeferredResults(entries, self.pools)
+        return DeferredResults(dict(self._outlined(self._outliners, predicts=False)), self.pools)
 
     def without_rows(self, needs_rows: Callable[[Result], bool]) -> dict[int, Result]:
         """Return results that can predict. A pool that `needs_rows` gets them all the same."""
         spared = {
             k for pool in self.pools if not needs_rows(pool.first) for k in pool.groups.tolist()
         }
-        spared.intersection_update(self._outliners)
+        return self._outlined(spared & self._outliners.keys(), predicts=True)
+
+    def _outlined(self, groups: Container[int], predicts: bool) -> dict[int, Result]:
         return {
-            k: self._outliners[k](True) if callable(entry) and k in spared else self[k]
+            k: self._outliners[k](predicts) if callable(entry) and k in groups else self[k]
             for k, entry in self._entries.items()
         }
 

@@ -1,4 +1,4 @@
-"""Names for the array types that pass between layers, and where an array lies."""
+"""Names for the array types that pass between layers, and small tools for any array."""
 
 import math
 import sys
@@ -24,6 +24,12 @@ def aligned_zeros(*shape: int) -> Floats:
     """Return zeros that start on a cache line, so that no vector lies across two."""
     memory = np.zeros((size := math.prod(shape)) + 8)
     return memory[-memory.ctypes.data // 8 % 8 :][:size].reshape(shape)
+
+
+def distinct[T: np.integer](keys: NDArray[T]) -> NDArray[T]:
+    """Do as `np.unique`, whose hash table is many times slower than a sort."""
+    keys = np.sort(keys)
+    return keys[np.append(True, keys[1:] != keys[:-1])[: len(keys)]]
 
 
 def is_on_gpu(values: object) -> bool:

@@ -6,7 +6,6 @@ it does if the answer is not proved.
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -30,7 +29,7 @@ TASK_ROWS = 4000
 
 _QUANTILE_LIMITS = SMALLEST, LARGEST, ILL_CONDITIONED, RAW_ROUNDING
 _SQUARED_LIMITS = SMALLEST, LARGEST, ONE_CORRECTION, RAW_ROUNDING
-_NO_WEIGHTS, _FIRST_GROUP = np.empty(0), np.zeros(1, np.int64)
+_NO_WEIGHTS = np.empty(0)
 
 
 class SmallRows(NamedTuple):
@@ -53,7 +52,7 @@ class SmallRows(NamedTuple):
     ) -> Self:
         """Without `edges` there is one group."""
         weights = _NO_WEIGHTS if weights is None else _plain(weights)
-        edges = _one_group(len(y)) if edges is None else edges
+        edges = np.array([0, len(y)]) if edges is None else edges
         return cls(_plain(X), _plain(y), weights, edges, int(intercept))
 
     @property
@@ -71,12 +70,12 @@ class SmallRows(NamedTuple):
         self, kernel: Callable[..., None], groups: list[int], n_jobs: int | None, *more: object
     ) -> None:
         """Call a kernel for some groups, which threads share if they are many."""
-        if groups == [0]:
-            kernel(_FIRST_GROUP, *self, *more)
-        elif groups:
-            count = min(len(self.y) // TASK_ROWS, len(groups)) or 1
-            tasks = np.array_split(np.array(groups, np.int64), count)
+        chosen, count = np.array(groups, np.int64), min(len(self.y) // TASK_ROWS, len(groups))
+        if count > 1:
+            tasks = np.array_split(chosen, count)
             map_tasks(lambda k: kernel(tasks[k], *self, *more), count, n_jobs)
+        elif groups:
+            kernel(chosen, *self, *more)
 
 
 def _plain(values: Floats) -> Floats:
@@ -85,17 +84,16 @@ def _plain(values: Floats) -> Floats:
     return values if is_plain else values.astype(np.float64, "C")
 
 
-@lru_cache
-def _one_group(n: int) -> Indices:
-    return np.array([0, n])
-
-
 class Solutions(NamedTuple):
     """The optimum of one loss in each group."""
 
     coefs: Floats  # Each group has a row, which starts with any intercept.
     proved: dict[int, tuple[float, float]]  # These groups have their mean loss and their gap.
     flats: Floats  # Each group has a direction to other optima of a quantile, or else zeros.
+
+    @classmethod
+    def none(cls, count: int, width: int) -> Self:
+        return cls(np.zeros((count, width)), {}, np.zeros((count, width)))
 
 
 class SmallFits(NamedTuple):
@@ -156,31 +154,44 @@ def small_fits(
         if is_small(stop - start, width, quantiles[0] is None):
             groups.append(group)
     for quantile in quantiles:
-        coefs, flats, proved = np.zeros((count, width)), np.zeros((count, width)), {}
-        if quantile is None:
-            measures = np.zeros((count, 5))
-            rows.run(small.least_squares, groups, n_jobs, _SQUARED_LIMITS, moments, coefs, measures)
-        else:
-            measures = np.zeros((count, 8))
-            outputs = moments, coefs, measures, flats
-            rows.run(small.quantile_fits, groups, n_jobs, _QUANTILE_LIMITS, quantile, *outputs)
-        for group, measured in enumerate(measures.tolist()):
-            if (
-                measured[0] == small.SOLVED
-                and (found := _loss_and_gap(measured, quantile))[1] <= tol
-            ):
-                proved[group] = found
-        solutions.append(Solutions(coefs, proved, flats))
-        groups = list(proved)
+        found = (
+            _least_squares(rows, groups, moments, tol, n_jobs)
+            if quantile is None
+            else _quantile_fits(rows, groups, moments, quantile, tol, n_jobs)
+        )
+        solutions.append(found)
+        groups = list(found.proved)
     return SmallFits(rows, quantiles, solutions, groups, moments)
 
 
-def _loss_and_gap(measures: list[float], quantile: float | None) -> tuple[float, float]:
-    """Turn what a kernel has measured into the mean loss and its relative gap."""
-    if quantile is None:
-        _, loss, excess, zero_loss, terms = measures
-        gap = relative_gap(excess + (EPSILON * terms) ** 2, loss, zero_loss)
-        return max(loss - excess, 0.0), gap
-    _, loss, gap, shift, lowest, highest, zero_loss, terms = measures
-    excess = excess_of(loss, gap, shift, lowest, highest, quantile)
-    return loss, gap_with_rounding(loss, excess, zero_loss, terms)
+def _least_squares(
+    rows: SmallRows, groups: list[int], moments: Floats, tol: float, n_jobs: int | None
+) -> Solutions:
+    found, measures = Solutions.none(len(moments), rows.width), np.zeros((len(moments), 5))
+    rows.run(small.least_squares, groups, n_jobs, _SQUARED_LIMITS, moments, found.coefs, measures)
+    for group, (status, loss, excess, zero_loss, terms) in enumerate(measures.tolist()):
+        if status == small.SOLVED:
+            gap = relative_gap(excess + (EPSILON * terms) ** 2, loss, zero_loss)
+            if gap <= tol:
+                found.proved[group] = max(loss - excess, 0.0), gap
+    return found
+
+
+def _quantile_fits(
+    rows: SmallRows,
+    groups: list[int],
+    moments: Floats,
+    quantile: float,
+    tol: float,
+    n_jobs: int | None,
+) -> Solutions:
+    found, measures = Solutions.none(len(moments), rows.width), np.zeros((len(moments), 8))
+    outputs = moments, found.coefs, measures, found.flats
+    rows.run(small.quantile_fits, groups, n_jobs, _QUANTILE_LIMITS, quantile, *outputs)
+    for group, measured in enumerate(measures.tolist()):
+        status, loss, shortfall, shift, lowest, highest, zero_loss, terms = measured
+        if status == small.SOLVED:
+            excess = excess_of(loss, shortfall, shift, lowest, highest, quantile)
+            if (gap := gap_with_rounding(loss, excess, zero_loss, terms)) <= tol:
+                found.proved[group] = loss, gap
+    return found

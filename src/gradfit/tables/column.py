@@ -1,7 +1,7 @@
 """A column once its cells have been understood."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any, Literal, overload
 
@@ -166,7 +166,7 @@ class Column:
 
     def __reduce__(self) -> tuple[Callable[..., Column], tuple[object, ...]]:
         """What has been cached is left behind."""
-        return Column, self._fields_at(slice(None))
+        return Column, tuple(getattr(self, one.name) for one in fields(self) if one.init)
 
     def __getitem__(self, rows: Picks) -> Column:
         column = self._at(rows)
@@ -174,23 +174,8 @@ class Column:
         return column
 
     def _at(self, rows: Picks) -> Column:
-        return Column(*self._fields_at(rows))
-
-    def _fields_at(self, rows: Picks) -> tuple[Any, ...]:
-        return (
-            self.kind,
-            self.values[rows],
-            self.levels,
-            self.ordered,
-            self.unit,
-            self.locale_format,
-            self.any_case,
-            self.labels,
-            self.is_single,
-            None if self.integers is None else self.integers[rows],
-            None if self.offsets is None else self.offsets[rows],
-            None if self.filled is None else self.filled[rows],
-        )
+        arrays = {name: getattr(self, name) for name in _BY_ROW}
+        return replace(self, **{name: own[rows] for name, own in arrays.items() if own is not None})
 
     def filled_with(self, value: float) -> Column:
         """Return numbers, dates or flags with this value in each row that has none."""
@@ -320,6 +305,8 @@ class CodedColumn(Column):
 
 _greatest = np.maximum.reduce
 _NO_VALUES = np.empty(0)
+# These fields of a column have an entry for each row.
+_BY_ROW = "values", "integers", "offsets", "filled"
 
 
 def whole_numbers(integers: NDArray[np.integer]) -> Column:

@@ -12,6 +12,7 @@ from itertools import accumulate
 
 import numpy as np
 
+from gradfit.runtime.arrays import distinct
 from gradfit.runtime.threads import map_tasks
 from gradfit.tables.block import Block
 from gradfit.tables.column import Column
@@ -62,7 +63,7 @@ def identifiers_among(samples: Sequence[Samples], rows: int) -> list[str]:
 
     def is_proved(name: str) -> bool:
         hashes = np.concatenate([sample[name] for sample in samples])
-        return len(_distinct(hashes[hashes <= _bound(rows)])) >= DISTINCT_SHARE * min(rows, SAMPLED)
+        return len(distinct(hashes[hashes <= _bound(rows)])) >= DISTINCT_SHARE * min(rows, SAMPLED)
 
     return list(filter(is_proved, samples[0])) if samples and rows >= LEAST_ROWS else []
 
@@ -121,17 +122,11 @@ def _sample(cells: Coded | Sequence[str], rows: slice, of_rows: int) -> Hashes:
     hashes = np.empty(sum(len(spans.offsets) for spans in pieces), np.uint64)
     for spans in pieces:
         count += strings.small_hashes(*spans, _bound(of_rows), hashes[count:])
-    return _distinct(hashes[:count])
+    return distinct(hashes[:count])
 
 
 def _bound(rows: int) -> np.uint64:
     return np.uint64((2**64 - 1) * SAMPLED // max(rows, SAMPLED))
-
-
-def _distinct(hashes: Hashes) -> Hashes:
-    """This is several times as quick as `np.unique`, which would hash them again."""
-    ascending = np.sort(hashes)
-    return np.append(ascending[:1], ascending[1:][ascending[1:] != ascending[:-1]])
 
 
 def _cells(part: Part, name: str) -> Raw:

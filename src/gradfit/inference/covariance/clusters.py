@@ -10,7 +10,7 @@ lazy from scipy import sparse
 from gradfit.errors import DataError
 from gradfit.inference.kernels.sums import add_at, find_cells
 from gradfit.rows import Rows, Stretch, Subset, target_only
-from gradfit.runtime.arrays import Flags, Floats, Indices
+from gradfit.runtime.arrays import Flags, Floats, Indices, distinct
 
 
 class SparseBlock(NamedTuple):
@@ -97,8 +97,8 @@ def _cells(rows: Rows, outer: Clusters | Cells, inner: Clusters) -> Iterator[Cel
         for part in target_only(rows).map_stretches(partial(_keys_from, low, outer, inner)):
             parts.append(part)
             if (held := held + len(part)) > 3 * limit:
-                parts, held = [_distinct(np.concatenate(parts))[: limit + 1]], limit
-        keys = _distinct(np.concatenate(parts))[: limit + 1]
+                parts, held = [distinct(np.concatenate(parts))[: limit + 1]], limit
+        keys = distinct(np.concatenate(parts))[: limit + 1]
         starts = keys[:limit].searchsorted(np.arange(outer.size + 1) * inner.size)
         yield Cells(outer, inner, keys[:limit], starts)
         if len(keys) <= limit:
@@ -107,14 +107,8 @@ def _cells(rows: Rows, outer: Clusters | Cells, inner: Clusters) -> Iterator[Cel
 
 
 def _keys_from(low: int, outer: Clusters | Cells, inner: Clusters, block: Block) -> Indices:
-    keys = _distinct(outer.of(block) * inner.size + inner.of(block))
+    keys = distinct(outer.of(block) * inner.size + inner.of(block))
     return keys[keys.searchsorted(low) :]
-
-
-def _distinct(keys: Indices) -> Indices:
-    """Do as `np.unique`, whose hash table is many times slower than a sort."""
-    keys = np.sort(keys)
-    return keys[np.append(True, keys[1:] != keys[:-1])[: len(keys)]]
 
 
 def sum_by_cluster(

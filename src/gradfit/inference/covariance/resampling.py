@@ -42,8 +42,6 @@ ABSORBED = 0.05
 HOPEFUL, ROUNDS = 0.55, 6
 # A thread takes at least this many draws, since it must first solve the program with no score.
 LEAST_DRAWS = 16
-# Rows keep their zeros, which pivots skip, unless more than this share of their values are not.
-FILLED = 0.12
 
 
 class Resampled(NamedTuple):
@@ -156,7 +154,7 @@ def _optima(data: FittedRows, rows: NearRows, quantile: float, scores: Floats) -
     size, weight = typical_size(rows.residuals) or 1.0, rows.weights.mean()
     # Of these rows only the shape counts, so their own scores are taken out.
     factors = -rows.weights / weight * rows.scores
-    if data.transforms_first or np.count_nonzero(X) > FILLED * X.size:
+    if data.transforms_first:  # Otherwise the rows keep their zeros, which the pivots skip.
         X, transform = X @ transform.T, IDENTITY
     linear, scores = transform @ (factors @ X) if len(transform) else factors @ X, scores / weight
     program = Subset.empty(*X.shape)

@@ -14,7 +14,6 @@ import numpy as np
 
 from gradfit.inference.covariance.fitted_rows import FittedRows
 from gradfit.inference.covariance.sandwich import inverse_of
-from gradfit.inference.kernels.ties import packed, tied_sums
 from gradfit.rows import Band, BandQuery, Bandwidth, Subset, band_visitor
 from gradfit.rows.interface import BandVisitor
 from gradfit.runtime.arrays import Floats
@@ -93,10 +92,11 @@ def _smoothed_score(quantile: float, bandwidth: float, tied: Subset) -> Floats:
 
 def _balanced(data: FittedRows, quantile: float, tied: TiedRows, others: Floats) -> Balance:
     """Find the tied rows' scores, given the sum of the `others`' in orthonormal columns."""
-    noise, sums = score_variance(data, quantile), _summer(data, tied)
+    noise = score_variance(data, quantile)
 
     def balance_at(log_odds: Floats) -> Balance:
-        score, hessian = sums(scores := TiedScores(quantile, log_odds))
+        scores = TiedScores(quantile, log_odds)
+        score, hessian = tied.total(partial(_sums, data, scores))
         return Balance(scores, others + data.transform @ score, hessian)
 
     best = balance_at(np.zeros(data.rows.width))
@@ -111,20 +111,6 @@ def _balanced(data: FittedRows, quantile: float, tied: TiedRows, others: Floats)
             break
         best = found
     return best
-
-
-def _summer(data: FittedRows, tied: TiedRows) -> Callable[[TiedScores], tuple[Floats, Floats]]:
-    """Return `_sums` over all the tied rows. Packing them first makes it several times quicker."""
-    held = tied.held
-    if tied.visit or held.sparse_X is not None or data.transforms_first or not len(held):
-        return lambda scores: tied.total(partial(_sums, data, scores))
-    columns, weights = packed(held.table, data.rows.width), held.weights.copy()
-
-    def sums(scores: TiedScores) -> tuple[Floats, Floats]:
-        gram = tied_sums(columns, weights, *scores, score := np.zeros(data.rows.width))
-        return score, data.transform @ gram @ data.transform.T
-
-    return sums
 
 
 def _sums(data: FittedRows, scores: TiedScores, tied: Subset) -> tuple[Floats, Floats]:

@@ -7,14 +7,6 @@ import numpy as np
 from gradfit.rows.kernels.source import hashed_noise
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.runtime.compiled.jit import kernel
-from gradfit.runtime.compiled.tiles import new_tile
-from gradfit.solvers.quantile.kernels.columns import (
-    Columns,
-    add_sums,
-    columns_of,
-    gram,
-    set_predictions,
-)
 
 
 @kernel(allocates=False)
@@ -50,32 +42,6 @@ def draw_rows(
         picks[found] = i
         found += chances[i] > 0
     return found, tied
-
-
-@kernel
-def packed(table: Floats, width: int) -> Columns:
-    """Copy the columns of a `Subset` to a form that skips their zeros."""
-    ones = np.empty(len(table))
-    for i in range(len(table)):
-        ones[i] = 1.0
-    return columns_of(table, width, ones)
-
-
-@kernel
-def tied_sums(
-    columns: Columns, weights: Floats, quantile: float, log_odds: Floats, score: Floats
-) -> Floats:
-    """Add the rows' scores τ − σ(x·`log_odds`) to `score`, and return the sum of σ(1 − σ) xx'."""
-    n, state = len(weights), new_tile(np.int64(2), len(weights))
-    set_predictions(columns, n, log_odds, state, np.int64(0))
-    for i in range(n):
-        state[0, i] = math.exp(-state[0, i])
-    for i in range(n):
-        below = 1 / (1 + state[0, i])
-        state[0, i] = weights[i] * (quantile - below)
-        state[1, i] = math.sqrt(weights[i] * below * (1 - below))
-    add_sums(columns, n, state, np.int64(0), score)
-    return gram(columns, len(score), state, np.int64(1), np.int64(0), n)
 
 
 @kernel(allocates=False)

@@ -15,7 +15,7 @@ from gradfit.errors import OptionError
 from gradfit.inference.confidence import ConfidenceCurve
 from gradfit.inference.covariance.fitted_rows import FittedRows
 from gradfit.inference.distributions import t_critical
-from gradfit.inference.rank.kernels.pivots import steps
+from gradfit.inference.rank.kernels.pivots import END, steps
 from gradfit.inference.rank.path import Path, Vertex
 from gradfit.inference.records import FitErrors, Inference
 from gradfit.rows import Rows, Subset, as_dense
@@ -115,7 +115,7 @@ def _curves(
 def _steps(path: Path, most_on_fit: int, resolution: float) -> tuple[Floats, Floats]:
     """Return the points of one side of a curve, as distances from the fit and their scores."""
     record, points = path.record, np.zeros((2, 2 * len(path.record) + 2))
-    count = steps(record, most_on_fit, resolution, LEAST_RISE * record.item(-1, 1), points)
+    count = steps(record, most_on_fit, resolution, LEAST_RISE * record.item(-1, END), points)
     if path.is_unbounded:
         points[:, count], count = (np.inf, points[1, count - 1]), count + 1
     return points[0, :count], points[1, :count]

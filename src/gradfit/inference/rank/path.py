@@ -23,9 +23,7 @@ PIVOTS_EACH = 50
 class Path(NamedTuple):
     """The vertices that are optimal in turn, as the linear term s × `direction @ coef` grows."""
 
-    # Each vertex has a row: `direction @ coef`, the s up to which it is optimal, and the number of
-    # observations that it passes through, or a sample of them if they are many.
-    record: Floats
+    record: Floats  # Each vertex has a row, whose columns `pivots` names.
     is_unbounded: bool  # If this is true, there is no optimum beyond the last vertex.
 
 
@@ -86,14 +84,14 @@ class Vertex(NamedTuple):
         (width, n), parts, tied = self.columns.shape, list[Floats](), TIED * self.scale
         counts = max(int(NEAR * math.sqrt(n * width)), NEAR_EACH * width), NEAR_EACH * width
         while len(parts) * PIVOTS_AT_ONCE < PIVOTS_EACH * (n + width):
-            record = np.empty((PIVOTS_AT_ONCE, 3))
+            record = np.empty((PIVOTS_AT_ONCE, pivots.ON_FIT + 1))
             status, vertices = pivots.follow(
                 self.columns, *basis, self.quantile, direction, (s, goal), counts, tied, record
             )
             if status != pivots.PAUSED:
                 return Path(np.concatenate([*parts, record[:vertices]]), status == pivots.UNBLOCKED)
             parts.append(record[:-1])  # The next pivots start from the last vertex.
-            s = record.item(-1, 1)
+            s = record.item(-1, pivots.END)
             self._refresh(basis)
         raise GradfitError("The rank-score test could not be inverted here. Use se='bootstrap'.")
 

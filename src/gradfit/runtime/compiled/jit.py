@@ -2,7 +2,7 @@
 
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial, update_wrapper
 from typing import Any, ClassVar
 
@@ -132,12 +132,12 @@ def helper(
     return Helper(function, math, allocates, shared)
 
 
-def callback(function: Function, signature: list[Description]) -> int:
+def callback(function: Function, signature: Sequence[Description]) -> int:
     """Compile and cache a function that returns nothing. Kernels call it by the address given."""
-    return Helper(function, STRICT, allocates=False)._load(Cache(function), signature, False)
+    return Helper(function, STRICT, allocates=False)._load(Cache(function), [*signature], False)
 
 
-def user_callback(function: Function, signature: list[Description]) -> CFunc:
+def user_callback(function: Function, signature: Sequence[Description]) -> CFunc:
     """Compile a callback that runs a user's code, which may need any part of Numba."""
     return numba.cfunc(numba.void(*map(numba_type, signature)), error_model="numpy")(function)
 

@@ -19,6 +19,9 @@ from gradfit.runtime.compiled.jit import helper, kernel
 # it, and 0 in the basis. `LENGTH` is the norm of x, `COUNT` is the number of observations, and
 # `TARGET` has no jitter. The nearest rows have a state of their own, which ends at `COUNT`.
 RESIDUAL, SIDE, LENGTH, COUNT, WEIGHT, TARGET = range(6)
+# A record has a row for each vertex, with these columns: `direction @ coef`, the s up to which it
+# is optimal, and the number of observations that it passes through, or a sample if they are many.
+VALUE, END, ON_FIT = range(3)
 # The pivots end at the goal, at the end of the record, or with no row in the way.
 REACHED, PAUSED, UNBLOCKED = range(3)
 # The pivots between two choices of rows should cost between these multiples of a pass over all.
@@ -154,6 +157,44 @@ def _set_side(
     state[SIDE, row] = near.state[SIDE, near.slots[row]] = side
 
 
+@helper
+def _swap(
+    columns: Floats, basic: Indices, edges: Floats, leaving: int, row: int, room: Floats
+) -> None:
+    """Put a row into the basis, in the place of the one that leaves."""
+    for j in range(len(room)):
+        room[j] = columns[j, row]
+    basic[leaving] = row
+    exchange(edges, leaving, room)
+
+
+@helper
+def _count_on_fit(near: Nearest, held: int, tied: float) -> float:
+    count = 0.0
+    for i in range(held):
+        count += near.state[COUNT, i] * (abs(near.state[RESIDUAL, i]) <= tied)
+    return count
+
+
+@helper
+def _distance(moved: Floats, length: float, edge: Floats) -> float:
+    """Return how far the coefficients will have moved after a step along `edge`."""
+    square = 0.0
+    for j in range(len(edge)):
+        square += (moved[j] + length * edge[j]) ** 2
+    return np.sqrt(square)
+
+
+@helper
+def _catch_up(columns: Floats, state: Floats, near: Nearest, held: int, moved: Floats) -> None:
+    """Bring all the residuals up to date with the pivots on the nearest rows."""
+    for j in range(len(moved)):
+        _add(state[RESIDUAL], -moved[j], columns[j])
+        moved[j] = 0.0
+    for i in range(held):
+        state[RESIDUAL, near.rows[i]] = near.state[RESIDUAL, i]
+
+
 @kernel
 def follow(
     columns: Floats,
@@ -172,8 +213,8 @@ def follow(
 
     `score` is the negative gradient of the rows that are not basic, and `direction` has length 1.
     A basic row of −1 holds a coefficient at zero, and has no weight. The `counts` are the number
-    of rows to read at first, and the least. Each vertex adds a row to `record`: its value, the s
-    at which it ends, and the number of observations within `tied` of it.
+    of rows to read at first, and the least. Each vertex adds a row to `record`, for which a
+    residual up to `tied` is on the fit.
     """
     (width, n), (s, goal), (wanted, least) = columns.shape, span, counts
     places = np.empty(n + 1, np.int64), np.empty(n, np.int64)
@@ -189,10 +230,9 @@ def follow(
             leaving, sign, growth, value = _first_bound(
                 state, basic, edges, quantile, score, direction
             )
-            s, on_fit = s + growth, 0.0
-            for i in range(held):
-                on_fit += near.state[COUNT, i] * (abs(residuals[i]) <= tied)
-            record[count, 0], record[count, 1], record[count, 2] = value, s, on_fit
+            s += growth
+            record[count, VALUE], record[count, END] = value, s
+            record[count, ON_FIT] = _count_on_fit(near, held, tied)
             if s > goal or count + 1 == len(record):
                 return REACHED if s > goal else PAUSED, count + 1
             _add(score, growth, direction)
@@ -201,25 +241,16 @@ def follow(
             slot, length = _first_row(near, edge, ahead)
             if slot < 0 and held == n:
                 return UNBLOCKED, count + 1
-            square = 0.0
-            for j in range(width):
-                square += (moved[j] + length * edge[j]) ** 2
-            if slot < 0 or (held < n and np.sqrt(square) > reach):
+            if slot < 0 or (held < n and _distance(moved, length, edge) > reach):
                 break
             _add(moved, length, edge)
             _add(residuals, -length, ahead)
             if basic[leaving] >= 0:
                 _set_side(columns, state, near, basic[leaving], -sign, quantile, score)
-            basic[leaving], residuals[slot], count = near.rows[slot], 0.0, count + 1
-            _set_side(columns, state, near, basic[leaving], np.float64(0), quantile, score)
-            for j in range(width):
-                edge[j] = columns[j, basic[leaving]]
-            exchange(edges, leaving, edge)
-        for j in range(width):
-            _add(state[RESIDUAL], -moved[j], columns[j])
-            moved[j] = 0.0
-        for i in range(held):
-            state[RESIDUAL, near.rows[i]] = residuals[i]
+            _set_side(columns, state, near, near.rows[slot], np.float64(0), quantile, score)
+            _swap(columns, basic, edges, leaving, near.rows[slot], edge)
+            residuals[slot], count = 0.0, count + 1
+        _catch_up(columns, state, near, held, moved)
         radius, work = reach, (count - first) * held
         if work < LEAST_WORK * n:
             wanted = 3 * held // 2
@@ -236,15 +267,16 @@ def steps(record: Floats, most_on_fit: int, resolution: float, least: float, out
     interpolation would leave out. So there the step is kept as it is.
     """
     count, before, on_fit = 1, 0.0, 0.0
-    start = value = max(record[0, 0], 0.0)
+    start = value = max(record[0, VALUE], 0.0)
     for k in range(len(record)):
-        value, end, on_fit = max(value, record[k, 0]), record[k, 1], max(on_fit, record[k, 2])
-        if k + 1 < len(record) and record[k + 1, 0] - value <= resolution:
+        value, end = max(value, record[k, VALUE]), record[k, END]
+        on_fit = max(on_fit, record[k, ON_FIT])
+        if k + 1 < len(record) and record[k + 1, VALUE] - value <= resolution:
             continue
         # A vertex where the score stays level depends on the order of the pivots, and is no step.
         if end - before > least:
             if on_fit > most_on_fit:
                 out[0, count], out[1, count], count = start, out[1, count - 1], count + 1
             out[0, count], out[1, count], count = start, end, count + 1
-        start, before, on_fit = record[min(k + 1, len(record) - 1), 0], end, 0.0
+        start, before, on_fit = record[min(k + 1, len(record) - 1), VALUE], end, 0.0
     return count
