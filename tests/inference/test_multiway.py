@@ -107,6 +107,22 @@ def test_cells_cost_no_table_of_pairs():
     assert_allclose(meat, scores.T @ scores, rtol=1e-9)
 
 
+@pytest.mark.parametrize("count", [400, 1500])
+def test_scattered_clusters_are_summed_in_stretches_of_any_length(count, monkeypatch):
+    monkeypatch.setattr("gradfit.rows.tiled.SCAN_VALUES", 0)
+    random, n = np.random.default_rng(0), 30_001
+    X, labels = random.normal(size=(n, 2)), random.permutation(n) % count
+    factors = random.normal(size=(2, n)) * (random.random((2, n)) < 0.5)
+    rows = rows_for(X, np.zeros(n), labels=(labels,))
+    (clusters,) = clusters_and_cells(rows)
+    found = sum_by_cluster(
+        rows, clusters, 2, lambda block: factors[:, block.first :][:, : block.size].copy()
+    )
+    expected = np.zeros((count, 2, 3))
+    np.add.at(expected, labels, factors.T[..., None] * np.column_stack([X, np.ones(n)])[:, None])
+    assert_allclose(found, expected, atol=1e-12)
+
+
 def errors_of(rows, quantile):
     spec, names = Spec.of(quantile=quantile), ["x"] * rows.width
     fitted = solve(rows, spec, shortest=False)

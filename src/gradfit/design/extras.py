@@ -60,7 +60,9 @@ def cluster_column(name: str, block: Block) -> Column:
 
 
 def refuse_long_numbers(name: str, column: Column, use: str) -> None:
-    if column.integers is None and (np.abs(column.values) >= EXACT).any():
+    if column.kind == "text" or column.exact.dtype.kind != "f":
+        return
+    if np.fmax.reduce(np.abs(column.values), initial=0) >= EXACT:
         raise DataError(
             f"The {use} column {shown(name)} has numbers too long to tell apart. Store them as "
             "integers or as text."

@@ -192,8 +192,13 @@ class Rows(Protocol):
             return near
         return replace(near, frequencies=self.frequencies_at(near.positions))
 
-    def map_stretches[Result](self, work: Callable[[Stretch], Result]) -> Iterator[Result]:
-        """Yield `work` of each block of consecutive rows, in order."""
+    def map_stretches[Result](
+        self, work: Callable[[Stretch], Result], least: int = 0
+    ) -> Iterator[Result]:
+        """Yield `work` of each block of consecutive rows, in order.
+
+        A block has at `least` so many rows, unless it ends a partition.
+        """
 
     def map_blocks[Result](self, work: Callable[[Subset], Result]) -> Iterator[Result]:
         """Do the same on a dense copy of each block."""

@@ -200,9 +200,11 @@ class PartitionedRows(Rows):
         self.scheduler.run(self._job(LocalRows.frequencies_at, absorb, asked))
         return found
 
-    def map_stretches[Result](self, work: Callable[[Stretch], Result]) -> Iterator[Result]:
+    def map_stretches[Result](
+        self, work: Callable[[Stretch], Result], least: int = 0
+    ) -> Iterator[Result]:
         def listed(rows: LocalRows) -> list[Result]:
-            return list(rows.map_stretches(work))
+            return list(rows.map_stretches(work, least))
 
         each = partial(_on_view, listed, self._steps, needs_weight=False)
         with serial_blas(), closing(self.scheduler.store.map(each)) as blocks:

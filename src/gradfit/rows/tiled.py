@@ -100,8 +100,10 @@ class TiledRows(LocalRows):
         )
         return table
 
-    def map_stretches[Result](self, work: Callable[[Stretch], Result]) -> Iterator[Result]:
-        size = max(SCAN_VALUES // (self.width + EXTRA_COLUMNS), SCAN_ROWS, 4 * self.width)
+    def map_stretches[Result](
+        self, work: Callable[[Stretch], Result], least: int = 0
+    ) -> Iterator[Result]:
+        size = max(SCAN_VALUES // (self.width + EXTRA_COLUMNS), SCAN_ROWS, 4 * self.width, least)
         wave = 4 * size * (thread_count(self.n_jobs) if self.n > size else 1)
         source, length = self._source, self._tile_length()
         self.scheduler.count_pass()

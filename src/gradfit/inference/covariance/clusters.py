@@ -12,6 +12,13 @@ from gradfit.inference.kernels.sums import add_at, find_cells
 from gradfit.rows import Rows, Stretch, Subset, target_only
 from gradfit.runtime.arrays import Flags, Floats, Indices, distinct
 
+# If the clusters are scattered, each stretch has sums for most of them, which one thread must add.
+# So a stretch has the first number of rows for each cluster. With under the second, its sums would
+# take too much memory for what they save.
+LONG_STRETCH, SHORT_STRETCH = 16, 4
+# The threads get at least this many stretches to share, each with at most so many factors.
+STRETCHES, FACTORS = 8, 2_000_000
+
 
 class SparseBlock(NamedTuple):
     """All the rows of a sparse design, with the methods of a `Stretch` that scores need."""
@@ -139,7 +146,8 @@ def sum_by_cluster(
         return stretch.sum_by_label(factors_of(stretch), clusters.of(stretch), size)
 
     sums = np.zeros((size, count, width + 1))
-    for labels, part in rows.map_stretches(work):
+    length = min(LONG_STRETCH * size, rows.n // STRETCHES, FACTORS // count)
+    for labels, part in rows.map_stretches(work, length * (length >= SHORT_STRETCH * size)):
         add_at(sums, labels, part)
     return sums
 

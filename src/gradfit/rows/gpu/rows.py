@@ -86,9 +86,11 @@ class GpuRows(LocalRows):
             tile = self._apply_transform(self._whole().tile(cupy.asarray(picks)))
             return self._download(tile, picks).table
 
-    def map_stretches[Result](self, work: Callable[[Stretch], Result]) -> Iterator[Result]:
+    def map_stretches[Result](
+        self, work: Callable[[Stretch], Result], least: int = 0
+    ) -> Iterator[Result]:
         for block in self._host_blocks():
-            yield from block.map_stretches(work)
+            yield from block.map_stretches(work, least)
 
     def gram(self, coef: Floats | None = None) -> Floats:
         def work(tile: Tile, weights: cupy.ndarray) -> tuple[cupy.ndarray]:

@@ -44,7 +44,7 @@ def sum_by_label(
         for k in range(len(factors)):
             its_factors = factors[k, first:]
             for i in range(count):
-                if its_slots[i] >= 0:
+                if its_slots[i] >= 0 and its_factors[i] != 0:
                     at = np.uint64(its_slots[i] * len(factors) + k)
                     factor = its_factors[i] * scratch[WEIGHT, i]
                     for j in range(columns):
