@@ -290,6 +290,19 @@ def test_steps_beside_a_curve_are_saved_and_need_a_coarse_target(tmp_path):
         assert "a step" not in words(gradfit.fit(table.assign(y=y), study.formula, quantile=0.5))
 
 
+@pytest.mark.parametrize("terms", ["s(z) + d + x + f", "d + s(z) + x + f"])
+def test_steps_beside_a_curve_do_not_depend_on_the_order_of_the_terms(terms):
+    study = tied_panels.TUNING["counts, a curve"]
+    table = study.table(np.random.default_rng(0), study.n)
+    last, moved = (
+        gradfit.fit(table, formula, quantile=[0.5, 0.9])
+        for formula in (study.formula, f"y ~ {terms}")
+    )
+    assert "allow for a step" in words(moved)
+    assert_allclose(moved.tidy()[NUMBERS], last.tidy()[NUMBERS], rtol=1e-4, atol=1e-6)
+    assert moved.wald_test("d = 0").p_value == pytest.approx(last.wald_test("d = 0").p_value, 1e-3)
+
+
 def test_a_sparse_design_gets_the_intervals_of_a_dense_one():
     random, n = np.random.default_rng(0), 12_000
     X = sparse.csr_array((np.ones(n), (np.arange(n), random.integers(400, size=n))))[:, 1:]

@@ -19,7 +19,7 @@ from gradfit.errors import DataError, InferenceWarning, OptionError, warn
 from gradfit.inference.covariance.counts import counts_of
 from gradfit.inference.infer import infer, looking_ahead
 from gradfit.inference.instruments import first_stage_of, notes_on_strength
-from gradfit.inference.records import FitErrors, Inference
+from gradfit.inference.records import Inference
 from gradfit.losses.families import SQUARED
 from gradfit.losses.function import SQUARED_LOSS
 from gradfit.options import Method, Spec
@@ -92,7 +92,7 @@ def fit_with_instruments(prepared: Prepared, spec: Spec) -> tuple[Fitted, Flags,
             inference = infer(rows, fitted, spec, names, null_losses, absorbed, categories)
             counts = counts_of(rows, stages.basis, absorbed, categories)
             first_stage = first_stage_of(stages, counts, spec, names)
-            errors = _of_columns(inference.fits[0], is_structural)
+            errors = inference.fits[0].at(np.flatnonzero(is_structural).tolist())
             for note in notes_on_strength(first_stage):
                 notes.append(note)
                 warn(note, InferenceWarning)
@@ -131,15 +131,6 @@ def _roles_of(recipe: Recipe) -> Roles:
 
 def _controls_of(recipe: Recipe) -> Recipe:
     return replace(recipe, terms=recipe.controls, endogenous_terms=0, instruments=None)
-
-
-def _of_columns(errors: FitErrors, kept: Flags) -> FitErrors:
-    return replace(
-        errors,
-        std_error=errors.std_error[kept],
-        root=None if errors.root is None else errors.root[kept],
-        confidence=tuple(compress(errors.confidence, kept)),
-    )
 
 
 def _solved(

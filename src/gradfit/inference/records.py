@@ -1,7 +1,8 @@
 """What a model keeps for its errors and intervals."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from gradfit.inference.confidence import ConfidenceCurve
 from gradfit.inference.first_stage import FirstStage
@@ -22,6 +23,15 @@ class FitErrors:
     method: str = ""  # If this is not empty, it describes these errors in place of the model's.
     # A note that is about some terms lists a few of them, and has all their names here.
     noted_terms: Mapping[str, list[str]] = frozendict()
+
+    def at(self, places: list[int]) -> Self:
+        """Keep only these coefficients."""
+        return replace(
+            self,
+            std_error=self.std_error[places],
+            root=None if self.root is None else self.root[places],
+            confidence=tuple(self.confidence[j] for j in places) if self.confidence else (),
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -121,14 +121,7 @@ def plain_coefficients(result: Result) -> Coefficients:
     if intercept:
         kept = [0, *(j + 1 for j in kept)]
     if inference := whole.inference:
-        fits = [
-            replace(
-                fit,
-                std_error=fit.std_error[kept],
-                root=None if fit.root is None else fit.root[kept],
-            )
-            for fit in inference.fits
-        ]
+        fits = [fit.at(kept) for fit in inference.fits]
         mean = None if inference.least_squares is None else inference.least_squares[kept]
         inference = replace(inference, fits=fits, least_squares=mean)
     names = [whole.names[j] for j in kept]
