@@ -148,7 +148,8 @@ def _traffic(run: object) -> tuple[int, int, int]:
         patch.object(Store, "_counted", lambda *given: passes.append(1) or counted(*given)),
     ):
         run()
-    return len(passes), sum(back), sum(out)
+    # The partitions of X and of y are first asked for their lengths, which reads no row.
+    return len(passes) - 2, sum(back), sum(out)
 
 
 def cluster(options: Namespace) -> None:
@@ -210,7 +211,7 @@ def cluster(options: Namespace) -> None:
             "Loss above the optimum",
         )
         own, model = timed(partial(jobs["`LinearRegression`"], *lazy), budget=3)
-        for solver in "newton", "admm", "lbfgs":
+        for solver in "newton", "admm":  # Its "lbfgs" does not run with the current SciPy.
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 peer = LinearRegression(solver=solver, C=1e12)
