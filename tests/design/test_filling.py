@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 
 import gradfit
 from gradfit import DataError
+from gradfit.design.filling import Mean, _totals
+from gradfit.tables.column import Column
 
 N = 600
 
@@ -253,3 +255,14 @@ def test_a_filled_value_that_leaves_a_term_undefined_is_blamed(term):
     table.loc[59, "revenue"] = None
     with pytest.raises(DataError, match=f"in row 59 .*{blame}"):
         gradfit.fit(table, f"y ~ {term}", missing="fill")
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_the_means_of_a_long_row_major_array(is_weighted):
+    random = np.random.default_rng(0)
+    X, weights = random.normal(5, 1, (30_001, 3)), random.uniform(1, 2, 30_001)
+    X[:, 2], weights = 0.1, weights if is_weighted else None
+    totals = _totals({str(j): Column("number", X[:, j]) for j in range(3)}, weights)
+    means = [Mean.of(X[:, j], weights, totals[str(j)]).value for j in range(3)]
+    assert means == pytest.approx(np.average(X, axis=0, weights=weights), rel=1e-11)
+    assert means[2] == 0.1

@@ -19,8 +19,9 @@ from gradfit.design.roles import Usable
 from gradfit.design.terms.formula import Plan
 from gradfit.design.terms.knots import sampled_rows
 from gradfit.design.terms.sources import Absence, as_column
+from gradfit.rows.coded_matrix import as_matrix
 from gradfit.runtime.arrays import Floats, Indices
-from gradfit.tables.column import Kind
+from gradfit.tables.column import Column, Kind
 from gradfit.tables.sketches import hashed
 
 # If a table has more rows than the first of these and all are fitted, a column that lacks nothing
@@ -28,6 +29,8 @@ from gradfit.tables.sketches import hashed
 MANY_ROWS, SAMPLED_ROWS = 20_000, 4_000
 # A mean that is this close to a value, relatively, may be a constant's and differ only by rounding.
 ROUNDING = 1e-13
+# One product sums this many rows. The rounding of more could exceed that.
+SUMMED_ROWS = 512
 # Beside curves, an indicator needs this many rows. Fewer would hand their own noise to new rows.
 LEAST_GAPS = 10
 
@@ -37,9 +40,10 @@ class Mean(NamedTuple):
     value: float = 0.0
 
     @classmethod
-    def of(cls, values: Floats, weights: Floats | None) -> Mean:
+    def of(cls, values: Floats, weights: Floats | None, total: float | None = None) -> Mean:
         """Any infinity is passed over, so that the fit finds it in its own row."""
-        total = float(np.add.reduce(values if weights is None else values * weights))
+        if total is None:
+            total = float(np.add.reduce(values if weights is None else values * weights))
         if not math.isfinite(total) and not (finite := np.isfinite(values)).all():
             return cls.of(values[finite], None if weights is None else weights[finite])
         if not len(values):
@@ -111,13 +115,29 @@ def summaries_of(names: Collection[str], n: int, has_curves: bool, usable: Usabl
             if len(picks) and not gaps:
                 sampled = Mean.of(column.values[picks], None if weights is None else weights[picks])
             if not (sampled.weight and rows.n == n):
-                mean = Mean.of(column.values, weights)
+                mean = Mean.of(column.values, weights, totals.get(name))
         needs_filling = column.kind != "text" and name in usable.counts.filled
         pieces = (column.values[in_sample],) if has_curves and column.kind != "text" else ()
         return Summary(column.kind, mean, sampled, rows.n, gaps, pattern, needs_filling, pieces)
 
     with np.errstate(all="ignore"):
+        needs_totals = rows.n > MANY_ROWS and not (len(picks) and rows.n == n)
+        totals = (
+            _totals({name: rows.columns[name] for name in names}, weights) if needs_totals else {}
+        )
         return {name: summary(name) for name in names}
+
+
+def _totals(columns: Mapping[str, Column], weights: Floats | None) -> dict[str, float]:
+    """Sum the columns of a row-major array in one pass, where each would otherwise take its own."""
+    numbers = {name: column.values for name, column in columns.items() if column.kind == "number"}
+    scattered = {name: values for name, values in numbers.items() if values.strides != (8,)}
+    if not scattered or (matrix := as_matrix(list(scattered.values()))) is None:
+        return {}
+    factors = np.ones(len(matrix)) if weights is None else weights
+    runs = (slice(start, start + SUMMED_ROWS) for start in range(0, len(matrix), SUMMED_ROWS))
+    parts = np.column_stack([factors[run] @ matrix[run] for run in runs])
+    return dict(zip(scattered, np.ascontiguousarray(parts).sum(axis=1).tolist(), strict=True))
 
 
 def merged_summaries(earlier: Summaries, later: Summaries) -> Summaries:
