@@ -57,8 +57,12 @@ class Array:
 
     T = property(lambda self: Array(self._values.T))
 
-    def get(self):
-        return self._values.copy()
+    def get(self, out=None):
+        if out is None:
+            return self._values.copy()
+        assert (out.shape, out.dtype) == (self.shape, self.dtype)
+        out[...] = self._values
+        return out
 
     def set(self, values):
         assert (values.shape, values.dtype) == (self.shape, self.dtype)
@@ -98,7 +102,7 @@ class Kernel:
         assert threads <= 1024
         given = _unwrapped(arguments)
         assert all(np.ndim(own) < 2 for own in given)
-        given = [Pointer(own) if np.ndim(own) else own for own in given]
+        given = [Pointer(own) if np.ndim(own) else np.asarray(own).item() for own in given]
         with np.errstate(all="ignore"):
             for jit.blockIdx.x in range(grid[0]):
                 jit.memories, jit.dynamic_values = [], shared_mem // 8
@@ -155,6 +159,7 @@ def _modules():
         memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
         runtime=SimpleNamespace(getDeviceCount=lambda: 1, getDevice=lambda: 0),
     )
+    cupyx.empty_pinned = np.empty
     cupyx.jit, scipy.special = jit, SimpleNamespace(erfc=math.erfc)
     return {module.__name__: module for module in (cupy, cupyx, scipy)}
 

@@ -52,6 +52,8 @@ class Traits(NamedTuple):
     in_memory: bool = False
     # A pass costs so much that arithmetic should be spent to save one.
     pass_is_costly: bool = False
+    # A pass takes only this share of the time that this process would need for it.
+    pass_share: float = 1.0
     # Filling in the zeros costs far more than a pass. Samples have their X as a CSR matrix.
     dense_is_costly: bool = False
     # Any row that is copied to this process has to cross a network.

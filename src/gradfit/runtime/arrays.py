@@ -18,6 +18,9 @@ Flags = NDArray[np.bool_]
 # bytes, which is never touched, raises that limit. More would keep more memory from other programs.
 REUSED_BYTES = 8_000_000
 np.empty(REUSED_BYTES, np.uint8)
+# An array of up to this many bytes leaves a GPU for pinned memory, which is ten times as quick to
+# reach. CuPy keeps that memory for the next array, so more would keep more from other programs.
+PINNED_BYTES = 2**28
 
 
 def aligned_zeros(*shape: int) -> Floats:
@@ -38,4 +41,9 @@ def is_on_gpu(values: object) -> bool:
 
 
 def on_host(values: Any) -> Any:
-    return values.get() if is_on_gpu(values) else values
+    if not is_on_gpu(values):
+        return values
+    import cupyx
+
+    is_pinned = 0 < values.nbytes <= PINNED_BYTES
+    return values.get(out=cupyx.empty_pinned(values.shape, values.dtype) if is_pinned else None)

@@ -34,10 +34,11 @@ TILE_VALUES, MAX_COLUMNS = 3000, 4500
 # A pass has at most this many blocks, each of which leaves partial sums.
 MAX_BLOCKS = 2048
 # A thread starts this many loads before it waits for one.
-LOADS = 4
+LOADS = 8
 # One round of a reduction turns this many rows into one.
 FOLDED_ROWS = 64
 
+Small = np.uint32
 type Array = cupy.ndarray
 type Outcome = tuple[float, float, float, float, bool, float, float]
 type Rule = Callable[..., Outcome]
@@ -168,85 +169,91 @@ def sweep_for(rule: Rule) -> Kernel:
         settings: Array,
         first: int,
         n: int,
-        ones: int,
-        p: int,
-        count: int,
-        across: int,
-        groups: int,
-        depth: int,
-        parts: int,
-        pitch: int,
+        ones: Small,
+        p: Small,
+        count: Small,
+        across: Small,
+        groups: Small,
+        depth: Small,
+        parts: Small,
+        pitch: Small,
         sums: Array,
         marks: Array,
         notes: Array,
     ) -> None:
-        height = ones + p + 1
+        height = Small(ones + p + 1)
         rows = groups * depth
         threads = across * groups
         tile = jit.shared_memory(np.float64, None)
         products = tile + rows * pitch
         factors = products + rows * count * parts
-        me = np.int64(jit.threadIdx.x)
+        me = jit.threadIdx.x
         block = np.int64(jit.blockIdx.x)
         group = me // across
         column = me - group * across
         lanes = threads // rows
         lane = me // rows
         row = me - lane * rows
+        span = Small(height + parts - 1) // parts
+        first_form = lane // parts
+        part = lane - first_form * parts
+        forms_at_once = lanes // parts
         slot = block * (height + 3)
+        stride = groups * p
+        leap = groups * pitch
         column_sum = 0.0
         first_sum = 0.0
         second_sum = 0.0
         third_sum = 0.0
-        for start in range(block * rows, n, np.int64(jit.gridDim.x) * rows):
-            for j in range(column, height, across):
-                centre = centres[j]
-                if j >= ones and j < height - 1:
-                    for batch in range(0, depth, LOADS):
+        for start in range(block * rows, n, jit.gridDim.x * rows):
+            filled = Small(min(n - start, rows) + groups - 1 - group) // groups
+            i = start + me
+            target = 0.0
+            weight = 1.0
+            dual = 0.0
+            if me < rows and i < n:
+                target = y[i]
+                if weighted:
+                    weight = weights[i]
+                if has_duals:
+                    dual = duals[i]
+            for j in range(column, height - 1, across):
+                if j >= ones:
+                    centre = centres[j]
+                    source = (start + group) * p + j - ones
+                    cells = tile + (group * pitch + j)
+                    for batch in range(0, filled, LOADS):
                         for load in jit.range(LOADS, unroll=True):
-                            at = min(batch + load, depth - 1) * groups + group
-                            i = min(start + at, n - 1)
-                            tile[at * pitch + j] = X[i * p + j - ones] - centre
-                else:
-                    for at in range(group, rows, groups):
-                        i = min(start + at, n - 1)
-                        tile[at * pitch + j] = 1.0 if j < ones else y[i] - centre
+                            own = min(Small(batch + load), Small(filled - 1))
+                            cells[own * leap] = X[source + own * stride] - centre
+            if me < rows:
+                target -= centres[height - 1]
+                if ones > 0:
+                    tile[me * pitch] = 1.0
+                tile[me * pitch + height - 1] = target
             jit.syncthreads()
-            if lane < lanes:
-                for task in range(lane, count * parts, lanes):
-                    part = task // count
-                    form = (task - part * count) * height
+            if first_form < forms_at_once:
+                for k in range(first_form, count, forms_at_once):
                     product = 0.0
-                    for j in range(part, height, parts):
-                        product += forms[form + j] * tile[row * pitch + j]
-                    products[task * rows + row] = product
+                    for j in range(part * span, min(part * span + span, height)):
+                        product += forms[k * height + j] * tile[row * pitch + j]
+                    products[(k * parts + part) * rows + row] = product
             jit.syncthreads()
             if me < rows:
                 square = 0.0
                 for k in range(count):
                     product = 0.0
-                    for part in range(parts):
-                        product += products[(part * count + k) * rows + me]
+                    for at in range(k * parts, k * parts + parts):
+                        product += products[at * rows + me]
                     if k < 2:
-                        factors[3 * me + 1 + k] = product
+                        factors[rows + 2 * me + k] = product
                     if k > 0:
                         square += product * product
-                factors[3 * me] = 0.0
-                i = start + me
                 if i < n:
-                    dual = 0.0
-                    if has_duals:
-                        dual = duals[i]
                     factor, one, two, three, kept, residual, bandwidth = rule(
-                        factors + (3 * me + 1),
-                        square,
-                        weights[i] if weighted else 1.0,
-                        tile[me * pitch + height - 1],
-                        first + i,
-                        dual,
-                        settings,
+                        factors + (rows + 2 * me), square, weight, target, first + i, dual, settings
                     )
-                    factors[3 * me] = factor
+                    factors[me] = factor
                     first_sum += one
                     second_sum += two
                     third_sum += three
@@ -258,8 +265,9 @@ def sweep_for(rule: Rule) -> Kernel:
                             notes[3 * i + 2] = cupy.sqrt(square)
             jit.syncthreads()
             for j in range(column, height, across):
-                for at in range(group, rows, groups):
-                    column_sum += factors[3 * at] * tile[at * pitch + j]
+                cells = tile + (group * pitch + j)
+                for at in range(filled):
+                    column_sum += factors[group + Small(at) * groups] * cells[Small(at) * leap]
                 if height > across:  # There is one group, and a thread has several columns.
                     sums[slot + j] += column_sum
                     column_sum = 0.0
@@ -369,10 +377,7 @@ class GpuChunk(NamedTuple):
             uploaded[forms.size :],
             self.first,
             n,
-            self.ones,
-            p,
-            len(forms),
-            *tiling,
+            *map(Small, (self.ones, p, len(forms), *tiling)),
             sums.reshape(-1),
             marks,
             notes.reshape(-1),

@@ -38,7 +38,7 @@ from gradfit.rows.queries import (
 )
 from gradfit.rows.stretch import Stretch
 from gradfit.rows.subset import EXTRA_COLUMNS, POSITIONS, RESIDUALS, Subset
-from gradfit.runtime.arrays import Floats, Indices
+from gradfit.runtime.arrays import Floats, Indices, on_host
 from gradfit.runtime.frequencies import at
 
 # One fused pass takes this many rows, and needs 33 bytes for each.
@@ -46,12 +46,19 @@ SWEPT_ROWS = 30_000_000
 # A tile that is made whole on the GPU has this many values, and a block for the host this many.
 TILE_VALUES, HOST_VALUES = 30_000_000, 8_000_000
 
+# A pass is about this many times as quick as the host's, once it has started. Starting it takes as
+# long as the host would need for this many values.
+SPEED, LAUNCH_VALUES = 60, 2_000_000
+
 type Tile = cupy.ndarray
 
 
 class GpuRows(LocalRows):
-    traits = Traits()
     _CACHED = ("_gpu_centres",)
+
+    @property
+    def traits(self) -> Traits:  # type: ignore[override]
+        return Traits(pass_share=min(1 / SPEED + LAUNCH_VALUES / (self.n * (self._p + 1)), 1.0))
 
     def _store(self, X: cupy.ndarray) -> None:
         _refuse_too_wide(X.shape[1])
@@ -84,7 +91,7 @@ class GpuRows(LocalRows):
         picks = picks if len(picks) else np.arange(self.n)
         with on_gpu(self.gpu):
             tile = self._apply_transform(self._whole().tile(cupy.asarray(picks)))
-            return self._download(tile, picks).table
+            return self._download(tile, picks, 0.0).table
 
     def map_stretches[Result](
         self, work: Callable[[Stretch], Result], least: int = 0
@@ -230,15 +237,17 @@ class GpuRows(LocalRows):
         picks, count = swept.kept, len(swept.kept)
         if count > query.limit:
             picks = picks[cupy.arange(query.limit) * count // max(query.limit, 1)]
-        rows = self._download(chunk.tile(picks), chunk.first + picks.get())
-        rows.table[:, RESIDUALS:] = swept.notes[picks].get()
+        rows = self._download(chunk.tile(picks), chunk.first + picks.get(), swept.notes[picks])
         if isinstance(query, BandQuery):
             return BandResult(count, rows, swept.sums[:-1])
         return DualResult(count, rows, swept.sums[:-1], *swept.totals.tolist())
 
-    def _download(self, tile: Tile, positions: Indices) -> Subset:
-        rows = Subset(np.zeros((len(positions), self.width + EXTRA_COLUMNS)))
-        rows.table[:, : self.width + 1], rows.table[:, POSITIONS] = tile.get(), positions
+    def _download(self, tile: Tile, positions: Indices, notes: cupy.ndarray | float) -> Subset:
+        """Lay the table out on the GPU, so that the host need not copy it again."""
+        table = cupy.empty((len(positions), self.width + EXTRA_COLUMNS))
+        table[:, : self.width + 1], table[:, RESIDUALS:] = tile, notes
+        rows = Subset(on_host(table))
+        rows.table[:, POSITIONS] = positions
         rows.weights[:] = 1.0 if self.weights is None else self.weights[positions]
         rows.noise[:] = inspect.unwrap(hashed_noise)(positions)  # NumPy runs its Python source.
         return rows

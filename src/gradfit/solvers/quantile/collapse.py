@@ -23,6 +23,8 @@ from gradfit.solvers.quantile.uniqueness import flat_directions
 
 # A band has this many times √(np) rows. More take fewer passes and a longer finish.
 BAND = 2.0
+# Quick passes make it narrower, down to this many rows for each column.
+NARROWED_EACH = 80
 # A row costs p², so a first band on few columns is up to twice as wide, and midway at this many.
 MIDWAY = 15
 # A tail narrows it to no fewer than this many times √(np) rows.
@@ -51,7 +53,9 @@ LONGER, WANTED = 16, 0.2
 
 
 def usual_band(rows: Rows, rank: int) -> float:
-    return min(BAND * math.sqrt(rows.n * max(rank, 1)), rows.traits.max_rows_held / 3)
+    count = BAND * math.sqrt(rows.n * max(rank, 1))
+    narrowed = max(count * math.sqrt(rows.traits.pass_share), NARROWED_EACH * rank)
+    return min(count, narrowed, rows.traits.max_rows_held / 3)
 
 
 def first_band(rows: Rows, rank: int, at_once: int = 1) -> float:

@@ -146,7 +146,8 @@ def descend(
     rows, rank, penalty = problem.rows, problem.basis.rank, problem.penalty
     count, crowding = plan.size, math.inf if plan.open_side else 1.0
     step, slope, rise, cuts = 0 * guess.coef, 0.0, 0.0, 0
-    for left in reversed(range(passes)):
+    widest = WIDEST * rows.n * rows.traits.pass_share
+    for left in reversed(range(passes - round(math.log2(rows.traits.pass_share)))):
         band = guess.band(count, rank, plan.open_side)
         limit = int(min(SPARE * crowding * count + GUARD * rank, plan.limit))
         found = yield from query_band(BandQuery(band, plan.quantile, limit))
@@ -170,7 +171,7 @@ def descend(
             slope = float(neg_gradient @ step) - rise
             # Make the band wide enough that the next step can be the last.
             wanted = count * move * min(CONTRACTION, NOISE_LEFT * math.sqrt(rank / count)) / SETTLED
-            count = max(plan.size, min(wanted, WIDEST * rows.n, plan.limit / SPARE))
+            count = max(plan.size, min(wanted, widest, plan.limit / SPARE))
         else:
             break
     return None
