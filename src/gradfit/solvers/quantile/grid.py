@@ -54,10 +54,16 @@ def fit_grid(
     ladder = Ladder(rows, tol, seed, basis)
 
     def judge(quantile: float, candidate: Candidate, result: DualResult) -> Certificate:
-        shift = balancing_shift(basis, result.imbalance, quantile, tol)
-        found = certify(candidate, result, quantile, rows.total_weight, shift)
-        flat = candidate.flat() if candidate.flat else None
-        return found._replace(zero_loss=zero_loss or found.zero_loss, flat=flat)
+        def balanced_on(basis: Basis) -> Certificate:
+            shift = balancing_shift(basis, result.imbalance, quantile, tol)
+            found = certify(candidate, result, quantile, rows.total_weight, shift)
+            return found._replace(zero_loss=zero_loss or found.zero_loss)
+
+        found = balanced_on(basis)
+        # In a far tail, a sample's duals have too little room for the rounding of all the rows.
+        if found.gap > tol and basis.rows is not rows:
+            found = balanced_on(ladder.whole_basis)
+        return found._replace(flat=candidate.flat() if candidate.flat else None)
 
     def climb(quantile: float, neighbours: Neighbours) -> Task[Certificate]:
         warm, problem = None, QuantileProblem(rows, basis, quantile)

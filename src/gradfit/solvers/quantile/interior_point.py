@@ -35,7 +35,7 @@ STEP_DAMPING, BALANCE_DAMPING = 1e-14, 1e-13
 # This limit is far above the 10 to 40 steps that are usual.
 MAX_STEPS = 300
 # A rough fit has this many steps to cut its duals' imbalance to this share of the smaller bound.
-ROUGH_STEPS, ROUGH_IMBALANCE = 60, 0.1
+ROUGH_STEPS, ROUGH_IMBALANCE = 120, 0.1
 # Steps on a renewed normal matrix are given up after this many.
 RENEWED_STEPS = 80
 # Duals with a larger mean imbalance than this belong to no optimum.

@@ -175,11 +175,11 @@ class Ladder:
                 plan = plan._replace(size=min(plan.size, usual_band(rows, rank)))
             yield self._by_band(problem, guess, plan, FIRST_PASSES)
             close = self.landmarks[quantile].guess if quantile in self.landmarks else guess
-            coef, basis = close.coef, self._whole_basis
+            coef, basis = close.coef, self.whole_basis
         self._needs_aggregation = True
         whole = QuantileProblem(self._rows, basis, quantile, penalty, self.columns)
         yield by_aggregation(whole, self._widened(coef), seed)
-        self._needs_aggregation, problem = False, replace(problem, basis=self._whole_basis)
+        self._needs_aggregation, problem = False, replace(problem, basis=self.whole_basis)
         for k, plan in enumerate(plans, 1):
             yield self._by_band(problem, Pilot(problem, plan, seed + k).guess(), plan, PASSES)
 
@@ -203,13 +203,13 @@ class Ladder:
             found = solve_penalised(self._selected, quantile, penalty.on(self.columns))
             yield found._replace(coef=self._widened(found.coef))
         elif self._rows.traits.dense_is_costly:
-            yield solve_sparse(self._rows, self._whole_basis, quantile)
+            yield solve_sparse(self._rows, self.whole_basis, quantile)
         else:
             yield from solve_dense(self._on_all_columns(quantile, None), self._held)
 
     def _on_all_columns(self, quantile: float, penalty: Penalty | None) -> QuantileProblem:
         """Pose the problem for a method whose duals exist only while it sums them over the rows."""
-        return QuantileProblem(self._rows, self._whole_basis, quantile, penalty, self.columns)
+        return QuantileProblem(self._rows, self.whole_basis, quantile, penalty, self.columns)
 
     def _widened(self, coef: Floats) -> Floats:
         whole = np.zeros(self._rows.width)
@@ -226,11 +226,11 @@ class Ladder:
         return self._basis or basis_for(self._selected, self._seed)
 
     @cached_property
-    def _whole_basis(self) -> Basis:
+    def whole_basis(self) -> Basis:
         """The basis of all the rows, since a sample may miss what matters, or a bad value."""
         basis = self._rough_basis
         return basis if basis.rows is self._selected else find_basis(self._selected)
 
     @cached_property
     def _held(self) -> Subset:
-        return transformed(self._rows.materialise(), self._whole_basis.transform, self._rows.n_jobs)
+        return transformed(self._rows.materialise(), self.whole_basis.transform, self._rows.n_jobs)

@@ -44,8 +44,8 @@ class Pilot:
         self._scale, self._weight = typical_size(sample.y) or 1.0, float(sample.weights.sum())
         penalty, zero = penalty and penalty.times(self._weight / rows.total_weight), 0 * units
         self._program = Program(sample, plan.quantile, zero, zero, penalty, rows.n_jobs)
-        first = problem.cold_start @ problem.transform if start is None else start
-        self._method = method = InteriorPoint(self._program, first / units, self._scale)
+        first = self._cold_start() if start is None else start / units
+        self._method = method = InteriorPoint(self._program, first, self._scale)
         usual = self._weight * plan.quantile * (1 - plan.quantile) / method.point.barrier
         assert basis.gram is not None
         self._gram = basis.gram[:-1, :-1] * units * units[:, None]
@@ -96,6 +96,16 @@ class Pilot:
         units = self._units
         curvature = normal / units / (units * (self._weight / rows.total_weight))[:, None]
         return Guess(self._coef(), curvature, density, probes * units, typical, jitter)
+
+    def _cold_start(self) -> Floats:
+        """Move any intercept to the quantile at once, which saves most of the steps in a tail."""
+        problem, sample = self._problem, self._program.rows
+        coef = problem.cold_start @ problem.transform / self._units
+        if problem.rows.has_intercept:
+            residuals = sample.y - sample.X @ coef
+            residuals.partition(place := int(self._plan.quantile * (len(sample) - 1)))
+            coef[0] += residuals[place] / self._units[0]
+        return coef
 
     def _coef(self) -> Floats:
         coef, problem = self._method.point.coef * self._units, self._problem

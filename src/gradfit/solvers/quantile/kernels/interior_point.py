@@ -111,6 +111,9 @@ def start(
     n, width = len(table), len(coef)
     state = new_tile(np.int64(PER_LOWER), n)
     mean = plain = mass = floor = 0.0
+    # A start in a tail needs a smaller barrier. The tail's own loss would give one too small to
+    # find a mass of ties, so distances count as at this level, which is halfway to the median.
+    milder = 1 / (1 + math.sqrt(1 / quantile - 1))
     for i in range(n):
         y, weight, per_unit = table[i, width], table[i, width + 1], 1.0
         if len(ratios):  # They overstate moderate differences, but not those of many orders.
@@ -120,7 +123,7 @@ def start(
             distance -= table[i, j] * coef[j]
         distance *= per_unit
         state[MOVE, i], state[WEIGHT, i], state[FACTOR, i] = distance, weight / per_unit, per_unit
-        away = min(abs(distance), OUTLIER * scale) if len(ratios) else abs(distance)
+        away = min(abs(distance), OUTLIER * scale) if len(ratios) else 2 * pinball(distance, milder)
         mean, plain = mean + weight * away, plain + min(away, OUTLIER * scale)
         floor += weight * (2 * min(quantile * y, (quantile - 1) * y) - scale)
         mass += weight
