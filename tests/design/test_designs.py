@@ -297,6 +297,39 @@ def test_a_time_is_unseen_among_levels_that_have_fractions():
         model.predict({"t": times[:1] + pd.Timedelta(300, "ms")})
 
 
+def spaced_times(step):
+    random = np.random.default_rng(0)
+    codes = np.arange(400) % 20
+    rows = pd.DataFrame({"x": random.normal(size=400) + codes, "code": codes})
+    times = pd.Timestamp("2024-01-01 10:00") + codes * pd.Timedelta(step)
+    return rows.assign(y=rows["x"] + codes % 3 + random.normal(size=400), t=times)
+
+
+@pytest.mark.parametrize("dtype", ["datetime64[ns]", "category"])
+@pytest.mark.parametrize("step", ["100ns", "1us", "400us"])
+@pytest.mark.parametrize(
+    ("formula", "by"), [("y ~ x | t", None), ("y ~ C(t)", None), ("y ~ x", "t")]
+)
+def test_different_times_never_become_one_level(formula, by, step, dtype):
+    with pytest.raises(DataError, match=r"round to 2024-01-01T10:00|too close to tell apart"):
+        gradfit.fit(spaced_times(step).astype({"t": dtype}), formula, by=by)
+
+
+def test_times_and_infinity_mark_clusters_as_codes_do():
+    rows = spaced_times("1us")
+    expected = gradfit.fit(rows, "y ~ x", cluster="code").tidy()["std_error"]
+    for labels in rows["t"], rows["code"].replace(3, np.inf):
+        assert_allclose(gradfit.fit(rows, "y ~ x", cluster=labels).tidy()["std_error"], expected)
+    with pytest.raises(DataError, match="column 't' has times too close to tell apart"):
+        gradfit.fit(spaced_times("100ns"), "y ~ x", cluster="t")
+
+
+def test_new_times_within_a_millisecond_find_one_level():
+    model = gradfit.fit(rows := spaced_times("1ms"), "y ~ C(t)")
+    near = rows["t"][0] + pd.to_timedelta([0, 100], "us")
+    assert_allclose(model.predict({"t": near}), rows["y"][::20].mean())
+
+
 @pytest.mark.parametrize("power", ["^", "**"])
 def test_a_power_of_one_term_is_refused_since_it_does_nothing(power, homes):
     crossed = gradfit.fit(homes, f"price ~ (area + age){power}2")

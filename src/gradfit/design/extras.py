@@ -62,11 +62,23 @@ def cluster_column(name: str, block: Block) -> Column:
 def refuse_long_numbers(name: str, column: Column, use: str) -> None:
     if column.kind == "text" or column.exact.dtype.kind != "f":
         return
-    if np.fmax.reduce(np.abs(column.values), initial=0) >= EXACT:
+    if (what := _too_close(column)) is not None:
         raise DataError(
-            f"The {use} column {shown(name)} has numbers too long to tell apart. Store them as "
-            "integers or as text."
+            f"The {use} column {shown(name)} has {what} to tell apart. Store them as integers or "
+            "as text."
         )
+
+
+def _too_close(column: Column) -> str | None:
+    """Describe values that a double may have made equal, if the column has any."""
+    sizes = np.abs(values := column.values)
+    if column.kind != "date":
+        is_long = (
+            np.fmax.reduce(sizes, initial=0) >= EXACT and (sizes[sizes < np.inf] >= EXACT).any()
+        )
+        return "numbers too long" if is_long else None
+    times = np.sort(values[values != np.floor(values)])
+    return "times too close" if (np.nextafter(times[:-1], np.inf) == times[1:]).any() else None
 
 
 def _read(option: str, given: Any, block: Block) -> Column:

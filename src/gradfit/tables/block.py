@@ -301,11 +301,13 @@ class Block:
         else:
             agreed = self._types.get(name)
             spelling = (agreed and agreed.spelling) or self.spelling(name, None, None)
+        # New rows only look their levels up, so several times may find the same one.
+        as_text = Column.as_levels if known is None else Column.as_text
         return joined(
             [
                 spelling.column(piece)
                 if isinstance(piece, Coded)
-                else spelling.applied_to(self._without_marked(piece).as_text())
+                else spelling.applied_to(as_text(self._without_marked(piece)))
                 for piece in pieces
             ]
         )

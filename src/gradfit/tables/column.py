@@ -8,6 +8,7 @@ from typing import Any, Literal, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gradfit.errors import DataError
 from gradfit.runtime.arrays import Codes, Flags, Floats, Indices
 from gradfit.tables.numbering import numbered
 
@@ -230,6 +231,22 @@ class Column:
             levels = NumberLevels(self.kind, as_they_look(distinct) if self.is_single else distinct)
         text = CodedColumn.of(places, levels, ordered=True, labels=self.labels)
         text.present = levels, places
+        return text
+
+    def as_levels(self) -> Column:
+        """Do as `as_text`, but refuse to make different times into one level."""
+        text = self.as_text()
+        if self.kind == "date":
+            examples = np.empty(len(text.levels) + 1)
+            examples[text.codes] = self.values
+            # Two spellings of one time may differ by rounding.
+            differs = abs(examples[text.codes] - self.values) > 2 * abs(np.spacing(self.values))
+            if differs.any():
+                raise DataError(
+                    f"Several times round to {text.levels[text.codes[differs.argmax()]]}, and "
+                    "levels must be a millisecond apart. Round them, or store them as integers or "
+                    "as text."
+                )
         return text
 
     def as_numbers(self) -> Column:

@@ -83,7 +83,7 @@ def as_cells(raw: Raw) -> Coded:
 def levels_of(raw: Raw) -> Column:
     """Take each different value for a level, in ascending order."""
     if isinstance(raw, Column):
-        return raw.as_text()
+        return raw.as_levels()
     cells = Coded.of(raw)
     places = {text: k for k, text in enumerate(sorted(set(cells.texts) - {""}))}
     codes = np.array([places.get(text, -1) for text in cells.texts], np.int32)
@@ -92,7 +92,7 @@ def levels_of(raw: Raw) -> Column:
 
 def category_of(categories: Raw, codes: NDArray[np.signedinteger]) -> Column:
     """Return a frame's categorical column, in the order of its categories. A code may be -1."""
-    text = categories.as_text() if isinstance(categories, Column) else None
+    text = categories.as_levels() if isinstance(categories, Column) else None
     if text and np.array_equal(text.values, np.arange(len(text.values))):
         return CodedColumn.of(codes, text.levels, ordered=True)  # Numbers need not become text.
     levels = as_cells(categories) if isinstance(categories, Column) else categories

@@ -244,7 +244,7 @@ def _category(smoothing: Smoothing, margin: Margin, value: Value) -> Category | 
         return None
     if margin.period is not None:
         raise smoothing.fault(f"{source.text} is a category, so it cannot have a period")
-    column = value.column if isinstance(value, Categories) else value.as_text()
+    column = value.column if isinstance(value, Categories) else value.as_levels()
     if margin.is_by and _are_fractions(column.levels):
         name = source.text.removeprefix("C(").removesuffix(")")
         raise smoothing.fault(

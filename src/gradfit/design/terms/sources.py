@@ -378,4 +378,4 @@ def _categories(column: object, contrast: object = None, *, base: object = None)
         raise TypeError("C takes a column first")
     base = contrast if base is None else base
     level = base if base is None or isinstance(base, str) else label("number", _constant(base))
-    return Categories(column.as_text(), level)
+    return Categories(column.as_levels(), level)
