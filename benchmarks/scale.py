@@ -126,10 +126,15 @@ def _traffic(run: object) -> tuple[int, int, int]:
     """The passes, and the bytes of the results that come back and of the work that leaves."""
     from distributed import Client
 
+    from gradfit.runtime.blocks.collections import _length
     from gradfit.runtime.blocks.store import Store
 
-    gather, submit, counted = Client.gather, Client.map, Store._counted
-    passes, back, out = [], [], []
+    gather, submit, counted, mapped = Client.gather, Client.map, Store._counted, Store.map
+    passes, lengths, back, out = [], [], [], []
+
+    def each(store: Store, work: object, *given: object, **named: object) -> object:
+        lengths.append(work is _length)  # Asking the partitions for their lengths reads no row.
+        return mapped(store, work, *given, **named)
 
     def gathering(*given: object, **named: object) -> object:
         results = gather(*given, **named)
@@ -145,11 +150,11 @@ def _traffic(run: object) -> tuple[int, int, int]:
     with (
         patch.object(Client, "gather", gathering),
         patch.object(Client, "map", mapping),
+        patch.object(Store, "map", each),
         patch.object(Store, "_counted", lambda *given: passes.append(1) or counted(*given)),
     ):
         run()
-    # The partitions of X and of y are first asked for their lengths, which reads no row.
-    return len(passes) - 2, sum(back), sum(out)
+    return len(passes) - sum(lengths), sum(back), sum(out)
 
 
 def cluster(options: Namespace) -> None:

@@ -8,8 +8,6 @@ from numpy.testing import assert_allclose
 
 import gradfit
 from gradfit import DataError
-from gradfit.design.filling import Mean, _totals
-from gradfit.tables.column import Column
 
 N = 600
 
@@ -258,11 +256,13 @@ def test_a_filled_value_that_leaves_a_term_undefined_is_blamed(term):
 
 
 @pytest.mark.parametrize("is_weighted", [False, True])
-def test_the_means_of_a_long_row_major_array(is_weighted):
+@pytest.mark.parametrize("order", "CF")
+def test_the_means_of_a_long_array_with_frequencies(order, is_weighted):
     random = np.random.default_rng(0)
-    X, weights = random.normal(5, 1, (30_001, 3)), random.uniform(1, 2, 30_001)
-    X[:, 2], weights = 0.1, weights if is_weighted else None
-    totals = _totals({str(j): Column("number", X[:, j]) for j in range(3)}, weights)
-    means = [Mean.of(X[:, j], weights, totals[str(j)]).value for j in range(3)]
-    assert means == pytest.approx(np.average(X, axis=0, weights=weights), rel=1e-11)
-    assert means[2] == 0.1
+    X, counts = random.normal(5, 1, (70_001, 3)).copy(order), random.integers(1, 4, 70_001)
+    weights = random.uniform(1, 2, len(X)) if is_weighted else None
+    y = random.normal(size=len(X))
+    model = gradfit.fit(X, y, frequencies=counts, weights=weights, missing="fill")
+    means = np.average(X, axis=0, weights=counts * (1 if weights is None else weights))
+    filled = model.predict(np.where(np.eye(3), np.nan, 0.0))
+    assert_allclose(filled, model.predict(np.diag(means)), rtol=1e-10)

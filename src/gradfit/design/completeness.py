@@ -12,12 +12,11 @@ from itertools import compress
 import numpy as np
 
 from gradfit.design.choices import Choices
+from gradfit.design.column_sums import column_sums
 from gradfit.design.extras import EXTRAS
 from gradfit.design.planning import Planned
 from gradfit.design.roles import Assigned
-from gradfit.rows.coded_matrix import as_matrix
 from gradfit.runtime.arrays import Floats
-from gradfit.runtime.threads import map_blocks, serial_blas
 from gradfit.tables.block import Block
 from gradfit.tables.column import Column
 
@@ -37,16 +36,7 @@ def with_complete_columns(names: list[str], n_jobs: int | None, assigned: Assign
     is_scattered = any(values.strides != (8,) for values in columns.values())
     if n * len(columns) < (MANY_VALUES if is_scattered else MANY_ADJACENT):
         return assigned
-    matrix = as_matrix(list(columns.values()))
-
-    def sums(start: int, stop: int) -> Floats:
-        with np.errstate(all="ignore"):
-            if matrix is not None:
-                return np.ones(stop - start) @ matrix[start:stop]
-            return np.array([values[start:stop].sum() for values in columns.values()])
-
-    with serial_blas():
-        has_nan = np.isnan(map_blocks(sums, n, len(columns), n_jobs)).any(axis=0)
+    has_nan = np.isnan(column_sums(list(columns.values()), None, n_jobs))
     return replace(assigned, complete=frozenset(compress(columns, ~has_nan)))
 
 

@@ -14,14 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gradfit.design.account import TRAIN
+from gradfit.design.column_sums import column_sums
 from gradfit.design.matrix import plotted_rows
 from gradfit.design.roles import Usable
 from gradfit.design.terms.formula import Plan
 from gradfit.design.terms.knots import sampled_rows
 from gradfit.design.terms.sources import Absence, as_column
-from gradfit.rows.coded_matrix import as_matrix
 from gradfit.runtime.arrays import Floats, Indices
-from gradfit.tables.column import Column, Kind
+from gradfit.tables.column import Kind
 from gradfit.tables.sketches import hashed
 
 # If a table has more rows than the first of these and all are fitted, a column that lacks nothing
@@ -29,8 +29,6 @@ from gradfit.tables.sketches import hashed
 MANY_ROWS, SAMPLED_ROWS = 20_000, 4_000
 # A mean that is this close to a value, relatively, may be a constant's and differ only by rounding.
 ROUNDING = 1e-13
-# One product sums this many rows. The rounding of more could exceed that.
-SUMMED_ROWS = 512
 # Beside curves, an indicator needs this many rows. Fewer would hand their own noise to new rows.
 LEAST_GAPS = 10
 
@@ -40,10 +38,22 @@ class Mean(NamedTuple):
     value: float = 0.0
 
     @classmethod
-    def of(cls, values: Floats, weights: Floats | None, total: float | None = None) -> Mean:
+    def of(cls, values: Floats, weights: Floats | None) -> Mean:
+        total = np.add.reduce(values if weights is None else values * weights)
+        return cls.from_total(float(total), values, weights)
+
+    @classmethod
+    def of_each(cls, columns: Mapping[str, Floats], weights: Floats | None) -> dict[str, Mean]:
+        """Take the means of long columns in one pass."""
+        if not any(len(values) > MANY_ROWS for values in columns.values()):
+            return {name: cls.of(values, weights) for name, values in columns.items()}
+        totals = column_sums(list(columns.values()), weights, 1).tolist()
+        pairs = zip(columns.items(), totals, strict=True)
+        return {name: cls.from_total(total, values, weights) for (name, values), total in pairs}
+
+    @classmethod
+    def from_total(cls, total: float, values: Floats, weights: Floats | None) -> Mean:
         """Any infinity is passed over, so that the fit finds it in its own row."""
-        if total is None:
-            total = float(np.add.reduce(values if weights is None else values * weights))
         if not math.isfinite(total) and not (finite := np.isfinite(values)).all():
             return cls.of(values[finite], None if weights is None else weights[finite])
         if not len(values):
@@ -106,38 +116,27 @@ def summaries_of(names: Collection[str], n: int, has_curves: bool, usable: Usabl
         in_sample = np.isin(places, sampled_rows(n, start, start + int(places.max(initial=-1)) + 1))
 
     def summary(name: str) -> Summary:
-        column, mean, sampled, gaps, pattern = rows.columns[name], _NO_MEAN, _NO_MEAN, 0, 0
+        """The mean of all the rows is left for later."""
+        column, sampled, gaps, pattern = rows.columns[name], _NO_MEAN, 0, 0
         if name in usable.counts.filled:
             absent = np.flatnonzero(column.missing)
             gaps = len(absent)
             pattern = _pattern(start + (absent if kept is None else kept[absent]))
-        if column.kind != "text":
-            if len(picks) and not gaps:
-                sampled = Mean.of(column.values[picks], None if weights is None else weights[picks])
-            if not (sampled.weight and rows.n == n):
-                mean = Mean.of(column.values, weights, totals.get(name))
+        if column.kind != "text" and len(picks) and not gaps:
+            sampled = Mean.of(column.values[picks], None if weights is None else weights[picks])
         needs_filling = column.kind != "text" and name in usable.counts.filled
         pieces = (column.values[in_sample],) if has_curves and column.kind != "text" else ()
-        return Summary(column.kind, mean, sampled, rows.n, gaps, pattern, needs_filling, pieces)
+        return Summary(column.kind, _NO_MEAN, sampled, rows.n, gaps, pattern, needs_filling, pieces)
 
     with np.errstate(all="ignore"):
-        needs_totals = rows.n > MANY_ROWS and not (len(picks) and rows.n == n)
-        totals = (
-            _totals({name: rows.columns[name] for name in names}, weights) if needs_totals else {}
-        )
-        return {name: summary(name) for name in names}
-
-
-def _totals(columns: Mapping[str, Column], weights: Floats | None) -> dict[str, float]:
-    """Sum the columns of a row-major array in one pass, where each would otherwise take its own."""
-    numbers = {name: column.values for name, column in columns.items() if column.kind == "number"}
-    scattered = {name: values for name, values in numbers.items() if values.strides != (8,)}
-    if not scattered or (matrix := as_matrix(list(scattered.values()))) is None:
-        return {}
-    factors = np.ones(len(matrix)) if weights is None else weights
-    runs = (slice(start, start + SUMMED_ROWS) for start in range(0, len(matrix), SUMMED_ROWS))
-    parts = np.column_stack([factors[run] @ matrix[run] for run in runs])
-    return dict(zip(scattered, np.ascontiguousarray(parts).sum(axis=1).tolist(), strict=True))
+        found = {name: summary(name) for name in names}
+        unsettled = {
+            name: rows.columns[name].values
+            for name, own in found.items()
+            if own.kind != "text" and not (own.sampled.weight and rows.n == n)
+        }
+        means = Mean.of_each(unsettled, weights)
+    return found | {name: found[name]._replace(mean=mean) for name, mean in means.items()}
 
 
 def merged_summaries(earlier: Summaries, later: Summaries) -> Summaries:
