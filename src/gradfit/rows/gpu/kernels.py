@@ -38,6 +38,7 @@ LOADS = 8
 # One round of a reduction turns this many rows into one.
 FOLDED_ROWS = 64
 
+# Places within a tile have this type. With 64 bits a thread would need twice the registers.
 Small = np.uint32
 type Array = cupy.ndarray
 type Outcome = tuple[float, float, float, float, bool, float, float]
@@ -207,6 +208,7 @@ def sweep_for(rule: Rule) -> Kernel:
         third_sum = 0.0
         for start in range(block * rows, n, jit.gridDim.x * rows):
             filled = Small(min(n - start, rows) + groups - 1 - group) // groups
+            # A thread for each row starts to load what the rule needs, while all load the tile.
             i = start + me
             target = 0.0
             weight = 1.0
@@ -232,6 +234,7 @@ def sweep_for(rule: Rule) -> Kernel:
                     tile[me * pitch] = 1.0
                 tile[me * pitch + height - 1] = target
             jit.syncthreads()
+            # Each thread applies a span of some forms to one row.
             if first_form < forms_at_once:
                 for k in range(first_form, count, forms_at_once):
                     product = 0.0
@@ -239,6 +242,7 @@ def sweep_for(rule: Rule) -> Kernel:
                         product += forms[k * height + j] * tile[row * pitch + j]
                     products[(k * parts + part) * rows + row] = product
             jit.syncthreads()
+            # A thread for each row joins those parts, and applies the rule.
             if me < rows:
                 square = 0.0
                 for k in range(count):
@@ -264,6 +268,7 @@ def sweep_for(rule: Rule) -> Kernel:
                             notes[3 * i + 1] = bandwidth
                             notes[3 * i + 2] = cupy.sqrt(square)
             jit.syncthreads()
+            # Each thread adds up the cells that it loaded, by their rows' factors.
             for j in range(column, height, across):
                 cells = tile + (group * pitch + j)
                 for at in range(filled):

@@ -274,7 +274,7 @@ class GpuRows(LocalRows):
     def _host_block(self, rows: slice) -> DenseRows:
         """This view of some consecutive rows, copied to the host."""
         with on_gpu(self.gpu):
-            X = self._X[rows].get()
+            X = on_host(self._X[rows])
         block = DenseRows(
             X,
             self._y[rows],

@@ -141,13 +141,14 @@ def descend(
 ) -> Task[tuple[Collapsed, Guess] | None]:
     """Return the last band and the guess one step further, or None if the descent does not settle.
 
-    `report` is told of each guess that is close.
+    `report` is told of each guess that is close. Rows whose passes are quick get more `passes`, in
+    place of wider bands.
     """
     rows, rank, penalty = problem.rows, problem.basis.rank, problem.penalty
     count, crowding = plan.size, math.inf if plan.open_side else 1.0
     step, slope, rise, cuts = 0 * guess.coef, 0.0, 0.0, 0
     widest = WIDEST * rows.n * rows.traits.pass_share
-    for left in reversed(range(passes - round(math.log2(rows.traits.pass_share)))):
+    for left in reversed(range(round(passes / math.sqrt(rows.traits.pass_share)))):
         band = guess.band(count, rank, plan.open_side)
         limit = int(min(SPARE * crowding * count + GUARD * rank, plan.limit))
         found = yield from query_band(BandQuery(band, plan.quantile, limit))
