@@ -196,6 +196,15 @@ def test_the_bootstrap_gives_percentiles_on_the_targets_steps():
     assert np.ptp(limits, axis=1).max() >= 5
 
 
+def test_the_most_terms_that_are_resampled():
+    random, slopes = np.random.default_rng(0), quantile.RESAMPLED_TERMS - 1
+    X = random.integers(0, 2, (3000, slopes)).astype(float)
+    model = gradfit.fit(X, random.integers(0, 3, len(X)) + 2 * X[:, 0], quantile=0.55)
+    table, truth = model.tidy().iloc[1:], 2.0 * (np.arange(slopes) == 0)
+    assert "resampled" in words(model)
+    assert ((table["conf_low"] <= truth) & (truth <= table["conf_high"])).mean() >= 0.9
+
+
 def test_many_terms_get_errors_that_span_a_step(monkeypatch):
     monkeypatch.setattr(quantile, "RESAMPLED_TERMS", 0)
     random = np.random.default_rng(0)

@@ -46,8 +46,9 @@ FEW_ROWS = (
 )
 # The spread only sets a bandwidth, so it is taken from at most this many rows and values.
 SPREAD_ROWS, SPREAD_VALUES = 100_000, 3_000_000
-# Scores are resampled with up to this many coefficients. A draw's cost grows with their cube.
-RESAMPLED_TERMS = 80
+# Scores are resampled with up to this many coefficients. A draw's cost grows with their cube, and
+# more would need more draws to span them.
+RESAMPLED_TERMS = 79
 
 
 def quantile_covariance(
