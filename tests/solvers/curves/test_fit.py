@@ -140,6 +140,25 @@ def test_a_target_without_noise_is_fitted_exactly(options, target):
     assert_allclose(predictions(model, rows), rows["y"], atol=1e-5)
 
 
+@pytest.mark.parametrize("quantile", [0.5, 0.9, 0.99])
+def test_a_quantile_follows_steps_that_have_no_noise(quantile):
+    rows = pd.DataFrame({"k": np.random.default_rng(0).integers(12, size=2000)}).eval("y = k % 3")
+    model = gradfit.fit(rows, "y ~ s(k)", quantile=quantile)
+    assert model.converged_
+    assert_allclose(predictions(model, rows), rows["y"], atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_far_tail_is_not_misled_by_rows_that_the_first_fit_misses(seed):
+    random = np.random.default_rng(seed)
+    rows = pd.DataFrame({"x": random.uniform(0, 6, 2000), "z": random.lognormal(0, 1.5, 2000)})
+    mean = rows["z"] + rows["x"] ** 2 / 9
+    rows["y"] = mean + 0.01 * random.normal(size=2000)
+    model = gradfit.fit(rows, "y ~ s(z) + s(x)", quantile=0.999, se=None)
+    truth = mean + 0.01 * NormalDist().inv_cdf(0.999)
+    assert np.median(abs(predictions(model, rows) - truth)) < 0.1
+
+
 @pytest.mark.parametrize("options", [{}, {"quantile": 0.8}], ids=str)
 def test_units_do_not_matter(options):
     rows = table()

@@ -47,6 +47,9 @@ EXTREME = 0.01
 # For the noisiest rows the share is larger. Their residuals may be the pilot's misfit, and too
 # wide a bandwidth would push their quantiles outwards.
 NOISIEST = 0.05
+# A quantile starts no further out than this tail. The rows beyond may be the pilot's misfit, and a
+# fit that starts clear of all the others gets a bandwidth so wide that it stays there.
+START_TAIL = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +126,8 @@ def first_estimates(
         working = working.on(objective, working.n, working.gram)
     pilot.factor = working.factor(pilot.stiffness)
     working = replace(working, deviation=working.residuals([pilot])[0].deviation)
-    shifts = np.quantile(residuals.values, [criterion.quantile for criterion in criteria])
+    levels = np.clip([criterion.quantile for criterion in criteria], START_TAIL, 1 - START_TAIL)
+    shifts = np.quantile(residuals.values, levels)
     stiffness = Stiffness.at(pilot.stiffness.values)
     estimates = [
         Estimate(criterion, criterion, pilot.coef + shift * constant, stiffness, pilot.factor)

@@ -22,6 +22,9 @@ BANDWIDTH = 2.0
 WIDEST = 0.8
 # Ties can narrow a bandwidth to this share of what normal noise would get.
 NARROWEST = 0.05
+# It is also at least this share of the spread of y. A penalty grows with the loss's curvature, so
+# under a finer one even the slackest would outweigh the loss's bounded slopes.
+FINEST = 1e-5
 # Where most residuals are all but zero, a deviation is at least this share of their mean size.
 LEAST_DEVIATION = 0.1
 # Under this share of the spread of y, a deviation is too small to work with.
@@ -91,6 +94,7 @@ def working_loss(criterion: LossFunction, residuals: Residuals, deviation: float
         return criterion.smoothed(reach * deviation)
     width = _window(residuals.values, criterion.quantile, reach)
     width = max(min(width, reach * residuals.usual / PERFECT), NARROWEST * reach * deviation)
+    width = max(width, FINEST * residuals.usual)
     if criterion.family in (GAUSSIAN, SIGMOID):
         width /= math.sqrt(3)  # This gives them about the variance of the uniform kernel.
     return criterion.smoothed(width) if criterion.has_kink else replace(criterion, width=width)
