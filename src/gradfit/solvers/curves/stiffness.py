@@ -70,7 +70,8 @@ class _Cavity(NamedTuple):
 
     @classmethod
     def of(cls, factor: Factor, coef: Floats, variance: Floats | float) -> _Cavity:
-        own, total = factor.precision, 1 / factor.variances
+        # A coordinate that the factor had to skip has no variance, and says nothing.
+        own, total = factor.precision, 1 / np.where(factor.variances > 0, factor.variances, np.inf)
         information = np.maximum(total - own, LEAST_INFORMATION * own)
         return cls(information, coef * total / np.sqrt(variance))
 
