@@ -207,7 +207,8 @@ def sweep_for(rule: Rule) -> Kernel:
         second_sum = 0.0
         third_sum = 0.0
         for start in range(block * rows, n, jit.gridDim.x * rows):
-            filled = Small(min(n - start, rows) + groups - 1 - group) // groups
+            present = rows if start + rows <= n else Small(n - start)
+            filled = Small(present + groups - 1 - group) // groups
             # A thread for each row starts to load what the rule needs, while all load the tile.
             i = start + me
             target = 0.0

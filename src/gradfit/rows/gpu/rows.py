@@ -57,7 +57,7 @@ class GpuRows(LocalRows):
     _CACHED = ("_gpu_centres",)
 
     @property
-    def traits(self) -> Traits:  # type: ignore[override]
+    def traits(self) -> Traits:
         return Traits(pass_share=min(1 / SPEED + LAUNCH_VALUES / (self.n * (self._p + 1)), 1.0))
 
     def _store(self, X: cupy.ndarray) -> None:
