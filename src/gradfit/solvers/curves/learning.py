@@ -64,6 +64,7 @@ class Working:
     unspent: float  # Any fixed effects leave this share of their degrees of freedom.
     usual: float  # This is the spread of y.
     deviation: float  # This is that of the residuals of a robust fit, or of y until there is one.
+    curved: float = 0.0  # This is the spread of that fit, less its plain terms.
 
     @classmethod
     def of(
@@ -125,7 +126,8 @@ def first_estimates(
         objective = working.objective._replace(spread=_spread(working, pilot, residuals))
         working = working.on(objective, working.n, working.gram)
     pilot.factor = working.factor(pilot.stiffness)
-    working = replace(working, deviation=working.residuals([pilot])[0].deviation)
+    deviation = working.residuals([pilot])[0].deviation
+    working = replace(working, deviation=deviation, curved=_curved_spread(working, pilot))
     levels = np.clip([criterion.quantile for criterion in criteria], START_TAIL, 1 - START_TAIL)
     shifts = np.quantile(residuals.values, levels)
     stiffness = Stiffness.at(pilot.stiffness.values)
@@ -135,6 +137,13 @@ def first_estimates(
     ]
     learn(working, estimates)
     return working, estimates
+
+
+def _curved_spread(working: Working, pilot: Estimate) -> float:
+    """Plain terms are left out, since no penalty holds them. Outliers cannot raise it above y's."""
+    penalised = np.where(pilot.factor.precision > 0, pilot.coef, 0.0)
+    coef = working.objective.coordinates.expand(penalised[:, None])
+    return min(float(working.sample.products(coef.T).std()), working.usual)
 
 
 def _without_wild_rows(working: Working, middle: float, levels: list[float]) -> Working:
@@ -163,7 +172,7 @@ def on_all_rows(working: Working, estimates: Sequence[Estimate], rows: Rows, gra
 def learn(working: Working, estimates: Sequence[Estimate], slack: float = 1.0) -> None:
     """Leave each estimate with its stiffness and its loss. Its factor is one update behind."""
     for one, residuals in zip(estimates, working.residuals(estimates), strict=True):
-        _retune(one, residuals, working.deviation)
+        _retune(one, residuals, working)
 
     def enough(one: Estimate) -> float:
         return GAIN + GAIN_EACH * float(one.factor.df.sum())
@@ -180,7 +189,7 @@ def learn(working: Working, estimates: Sequence[Estimate], slack: float = 1.0) -
         one.stiffness, gain = working.penalties.updated(
             one.stiffness, one.factor, coef, one.variance
         )
-        _retune(one, residuals, working.deviation)
+        _retune(one, residuals, working)
         has_moved = bool(width) and abs(math.log(one.loss.width / width)) > math.log(WIDTH_CHANGE)
         if is_unsettled := abs(gain) > slack * enough(one) or has_moved:
             one.factor = working.factor(one.stiffness)
@@ -194,9 +203,9 @@ def learn(working: Working, estimates: Sequence[Estimate], slack: float = 1.0) -
             return
 
 
-def _retune(estimate: Estimate, residuals: Residuals, deviation: float) -> None:
-    estimate.loss = working_loss(estimate.criterion, residuals, deviation)
-    estimate.bend = estimate.loss.width or deviation
+def _retune(estimate: Estimate, residuals: Residuals, working: Working) -> None:
+    estimate.loss = working_loss(estimate.criterion, residuals, working.deviation, working.curved)
+    estimate.bend = estimate.loss.width or working.deviation
     _measure(estimate, residuals)
 
 

@@ -22,8 +22,8 @@ BANDWIDTH = 2.0
 WIDEST = 0.8
 # Ties can narrow a bandwidth to this share of what normal noise would get.
 NARROWEST = 0.05
-# It is also at least this share of the spread of y. A penalty grows with the loss's curvature, so
-# under a finer one even the slackest would outweigh the loss's bounded slopes.
+# It is also at least this share of the curves' spread. A penalty grows with the loss's
+# curvature, so under a finer one even the slackest would outweigh the loss's bounded slopes.
 FINEST = 1e-5
 # Where most residuals are all but zero, a deviation is at least this share of their mean size.
 LEAST_DEVIATION = 0.1
@@ -81,8 +81,14 @@ def usual_size(y: Floats, centre: float) -> float:
     return typical_size(y - middle) or PERFECT * (abs(middle + centre) or PERFECT)
 
 
-def working_loss(criterion: LossFunction, residuals: Residuals, deviation: float) -> LossFunction:
-    """Return the smooth loss that is minimised. `deviation` is that of a robust fit of the mean."""
+def working_loss(
+    criterion: LossFunction, residuals: Residuals, deviation: float, curved: float
+) -> LossFunction:
+    """Return the smooth loss that is minimised.
+
+    `deviation` is that of a robust fit of the mean. `curved` is the spread of that fit, less its
+    plain terms.
+    """
     if criterion.width:
         return criterion.smoothed(criterion.width)
     if not (criterion.has_kink or criterion.needs_width):
@@ -94,7 +100,7 @@ def working_loss(criterion: LossFunction, residuals: Residuals, deviation: float
         return criterion.smoothed(reach * deviation)
     width = _window(residuals.values, criterion.quantile, reach)
     width = max(min(width, reach * residuals.usual / PERFECT), NARROWEST * reach * deviation)
-    width = max(width, FINEST * residuals.usual)
+    width = max(width, FINEST * curved)
     if criterion.family in (GAUSSIAN, SIGMOID):
         width /= math.sqrt(3)  # This gives them about the variance of the uniform kernel.
     return criterion.smoothed(width) if criterion.has_kink else replace(criterion, width=width)
