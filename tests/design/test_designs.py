@@ -5,6 +5,7 @@ import re
 import formulaic
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 from numpy.testing import assert_allclose
 
@@ -311,7 +312,7 @@ def spaced_times(step):
     ("formula", "by"), [("y ~ x | t", None), ("y ~ C(t)", None), ("y ~ x", "t")]
 )
 def test_different_times_never_become_one_level(formula, by, step, dtype):
-    with pytest.raises(DataError, match=r"round to 2024-01-01T10:00|too close to tell apart"):
+    with pytest.raises(DataError, match="round to 2024-01-01T10:00"):
         gradfit.fit(spaced_times(step).astype({"t": dtype}), formula, by=by)
 
 
@@ -322,6 +323,19 @@ def test_times_and_infinity_mark_clusters_as_codes_do():
         assert_allclose(gradfit.fit(rows, "y ~ x", cluster=labels).tidy()["std_error"], expected)
     with pytest.raises(DataError, match="column 't' has times too close to tell apart"):
         gradfit.fit(spaced_times("100ns"), "y ~ x", cluster="t")
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "dta"])
+def test_times_with_rounding_noise_are_one_level_and_one_group(suffix, tmp_path):
+    rows, path = spaced_times("1h"), tmp_path / f"rows.{suffix}"
+    noise = np.arange(400) % 3 - 1
+    if suffix == "parquet":
+        rows.assign(t=rows["t"] + noise * pd.Timedelta(200, "ns")).to_parquet(path)
+    else:
+        counts = (rows["t"] - pd.Timestamp("1960")) / pd.Timedelta(1, "ms") + noise / 2000
+        pyreadstat.write_dta(rows.assign(t=counts), path, variable_format={"t": "%tc"})
+    assert gradfit.fit(path, "y ~ C(t)").terms == gradfit.fit(rows, "y ~ C(t)").terms
+    assert len(gradfit.fit(path, "y ~ x", by="t")) == 20
 
 
 def test_new_times_within_a_millisecond_find_one_level():

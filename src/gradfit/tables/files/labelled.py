@@ -21,6 +21,8 @@ from gradfit.tables.raw import Raw
 # A column is a category if more than this share of its different values have labels. With less,
 # the labels mark special codes, such as the top of a scale or a refusal to answer.
 NAMED_SHARE = 2 / 3
+# Stata counts a time's milliseconds from here.
+STATA_EPOCH = np.datetime64("1960-01-01", "ms")
 
 
 @contextmanager
@@ -38,6 +40,14 @@ def read_stata(path: Path, source: str) -> Part:
         frame = pd.read_stata(path, convert_categoricals=False)
         # pandas reads the values far faster, but does not say which labels are whose.
         about = pyreadstat.read_dta(path, metadataonly=True)[1]
+        # pandas cuts times down to the millisecond, which would split one that has rounding noise.
+        formats = about.original_variable_types.items()
+        if clocks := [name for name, shape in formats if (shape or "").startswith("%tc")]:
+            counts = pd.read_stata(
+                path, columns=clocks, convert_dates=False, convert_categoricals=False
+            )
+            for name in clocks:
+                frame[name] = STATA_EPOCH + counts[name].round().to_numpy(float).astype("m8[ms]")
     return labelled_part(frame, about, source)
 
 
