@@ -72,7 +72,7 @@ def test_an_infinity_is_not_taken_for_a_missing_value(problem):
 @pytest.mark.parametrize("options", [{"se": None}, {"alpha": 0.01, "se": None}], ids=str)
 def test_least_squares_reads_a_complete_table_once(options, problem, monkeypatch):
     widths, gram = [], TiledRows.gram
-    monkeypatch.setattr("gradfit.design.completeness.map_blocks", None)
+    monkeypatch.setattr("gradfit.design.completeness.column_sums", None)
     monkeypatch.setattr(
         TiledRows, "gram", lambda rows, *given: widths.append(rows.width) or gram(rows, *given)
     )

@@ -307,7 +307,7 @@ def spaced_times(step):
 
 
 @pytest.mark.parametrize("dtype", ["datetime64[ns]", "category"])
-@pytest.mark.parametrize("step", ["100ns", "1us", "400us"])
+@pytest.mark.parametrize("step", ["200ns", "1us", "400us"])
 @pytest.mark.parametrize(
     ("formula", "by"), [("y ~ x | t", None), ("y ~ C(t)", None), ("y ~ x", "t")]
 )

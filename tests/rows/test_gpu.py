@@ -51,9 +51,10 @@ def test_the_fused_pass_at_every_width(p, kind, cupy):
         assert_allclose(found, expected, rtol=1e-11, atol=1e-13)
 
 
-def test_the_widest_band_query_fits_in_shared_memory(cupy):
+@pytest.mark.parametrize("count", [15, 1700])
+def test_the_widest_band_query_fits_in_shared_memory(count, cupy):
     X, y, _ = problem(3, 4500)
-    probes = np.random.default_rng(0).normal(size=(15, 4500))
+    probes = np.random.default_rng(0).normal(size=(count, 4500))
     query = BandQuery(Band(np.zeros(4500), probes, Bandwidth(1.0, 1.0, 0, 0, 0), 0.1), 0.5, 3)
     (found,), (expected,) = (
         rows.query_bands([query]) for rows in (rows_for(cupy.asarray(X), y), DenseRows(X, y))

@@ -56,29 +56,29 @@ def cluster_column(name: str, block: Block) -> Column:
                 return column
         return block.category(name)
     refuse_long_numbers(name, column := block.column(name), "cluster")
+    if column.kind == "date":
+        _refuse_close_times(name, column.values)
     return column if column.kind != "text" else block.category(name)
 
 
 def refuse_long_numbers(name: str, column: Column, use: str) -> None:
     if column.kind == "text" or column.exact.dtype.kind != "f":
         return
-    if (what := _too_close(column)) is not None:
+    if np.max(np.abs(column.values), where=np.isfinite(column.values), initial=0) >= EXACT:
         raise DataError(
-            f"The {use} column {shown(name)} has {what} to tell apart. Store them as integers or "
-            "as text."
+            f"The {use} column {shown(name)} has numbers too long to tell apart. Store them as "
+            "integers or as text."
         )
 
 
-def _too_close(column: Column) -> str | None:
-    """Describe values that a double may have made equal, if the column has any."""
-    sizes = np.abs(values := column.values)
-    if column.kind != "date":
-        is_long = (
-            np.fmax.reduce(sizes, initial=0) >= EXACT and (sizes[sizes < np.inf] >= EXACT).any()
+def _refuse_close_times(name: str, days: Floats) -> None:
+    """Clusters need no label, so only times in neighbouring doubles show that others have merged."""
+    times = np.sort(days[days != np.floor(days)])
+    if (np.nextafter(times[:-1], np.inf) == times[1:]).any():
+        raise DataError(
+            f"The cluster column {shown(name)} has times too close to tell apart. Round them, or "
+            "store them as integers or as text."
         )
-        return "numbers too long" if is_long else None
-    times = np.sort(values[values != np.floor(values)])
-    return "times too close" if (np.nextafter(times[:-1], np.inf) == times[1:]).any() else None
 
 
 def _read(option: str, given: Any, block: Block) -> Column:

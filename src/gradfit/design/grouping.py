@@ -49,8 +49,7 @@ type Label = tuple[str, ...]
 
 def refuse_long_labels(block: Block, by: Sequence[str]) -> None:
     for name in filter(block.is_typed, map(block.resolve, by)):
-        if (column := block.column(name)).kind != "date":  # Times are checked as levels.
-            refuse_long_numbers(name, column, "group")
+        refuse_long_numbers(name, block.column(name), "group")
 
 
 def codes_of(columns: Sequence[Column]) -> tuple[Indices, list[Label]]:

@@ -302,7 +302,7 @@ class Block:
             agreed = self._types.get(name)
             spelling = (agreed and agreed.spelling) or self.spelling(name, None, None)
         # New rows only look their levels up, so several times may find the same one.
-        as_text = Column.as_levels if known is None else Column.as_text
+        as_text = partial(Column.as_levels, name=name) if known is None else Column.as_text
         return joined(
             [
                 spelling.column(piece)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from gradfit.errors import DataError
 from gradfit.runtime.arrays import Codes, Flags, Floats, Indices
 from gradfit.tables.numbering import numbered
+from gradfit.text import shown
 
 Kind = Literal["number", "flag", "date", "text"]
 # This is the decimal mark of a column of numbers, or the order of day and month in one of dates.
@@ -233,19 +234,20 @@ class Column:
         text.present = levels, places
         return text
 
-    def as_levels(self) -> Column:
+    def as_levels(self, name: str | None = None) -> Column:
         """Do as `as_text`, but refuse to make different times into one level."""
         text = self.as_text()
         if self.kind == "date":
             examples = np.empty(len(text.levels) + 1)
             examples[text.codes] = self.values
-            # Two spellings of one time may differ by rounding.
-            differs = abs(examples[text.codes] - self.values) > 2 * abs(np.spacing(self.values))
+            # Two spellings of one time may differ by rounding, as a spreadsheet's days do.
+            differs = abs(examples[text.codes] - self.values) > 8 * abs(np.spacing(self.values))
             if differs.any():
+                level = text.levels[text.codes[differs.argmax()]]
                 raise DataError(
-                    f"Several times round to {text.levels[text.codes[differs.argmax()]]}, and "
-                    "levels must be a millisecond apart. Round them, or store them as integers or "
-                    "as text."
+                    f"Several times in {shown(name) if name else 'a category'} round to {level}, "
+                    "and levels must be a millisecond apart. Round them, or store them as integers "
+                    "or as text."
                 )
         return text
 

@@ -148,12 +148,13 @@ def test_a_quantile_follows_steps_that_have_no_noise(quantile):
     assert_allclose(predictions(model, rows), rows["y"], atol=1e-4)
 
 
-def test_a_large_plain_term_does_not_widen_a_quantiles_bandwidth():
+@pytest.mark.parametrize("line", ["z", "s(z)"])
+def test_a_steep_line_does_not_widen_a_quantiles_bandwidth(line):
     random = np.random.default_rng(0)
     rows = pd.DataFrame({"x": random.uniform(0, 6, 3000), "z": random.uniform(-1, 1, 3000)})
     mean = 1e6 * rows["z"] + np.sin(rows["x"])
     rows["y"] = mean + 0.1 * random.normal(size=3000)
-    model = gradfit.fit(rows, "y ~ z + s(x)", quantile=0.9)
+    model = gradfit.fit(rows, f"y ~ {line} + s(x)", quantile=0.9)
     assert np.median(abs(predictions(model, rows) - mean - 0.1 * NormalDist().inv_cdf(0.9))) < 0.02
 
 

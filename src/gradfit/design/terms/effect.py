@@ -124,6 +124,6 @@ def _categories(source: Source, columns: Columns, place: Place) -> Column:
     value = source.value(columns)
     if isinstance(value, list):
         raise OptionError(f"A fixed effect is one column of levels, and {source.text} has several.")
-    column = value.column if isinstance(value, Categories) else value.as_levels()
+    column = value.column if isinstance(value, Categories) else value.as_levels(source.text)
     refuse_undefined_levels(source, column, columns, place)
     return column

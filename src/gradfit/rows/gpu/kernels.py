@@ -30,7 +30,7 @@ from gradfit.runtime.arrays import Floats
 THREADS, MAX_ACROSS = 256, 512
 # A block has this many doubles of shared memory. Fewer let more blocks run at once, and more keep
 # more loads in flight. A single row may take more, up to the 48 KiB that any GPU gives a block.
-TILE_VALUES, MAX_COLUMNS = 3000, 4500
+TILE_VALUES, MAX_SHARED_VALUES, MAX_COLUMNS = 3000, 6144, 4500
 # A pass has at most this many blocks, each of which leaves partial sums.
 MAX_BLOCKS = 2048
 # A thread starts this many loads before it waits for one.
@@ -151,6 +151,10 @@ class Tiling(NamedTuple):
     def shared_values(self, count: int) -> int:
         """The tile, its products and its factors. The same memory later holds the threads' sums."""
         return max(self.rows * (self.pitch + count * self.parts + 3), 4 * self.threads)
+
+
+def can_sweep(height: int, count: int) -> bool:
+    return Tiling.of(height, count).shared_values(count) <= MAX_SHARED_VALUES
 
 
 @cache

@@ -155,6 +155,9 @@ class GpuRows(LocalRows):
         return np.hstack([terms for terms, _ in parts]), sum(squares for _, squares in parts)
 
     def query_bands(self, queries: Sequence[BandQuery]) -> list[BandResult]:
+        # Standard errors on thousands of columns and few rows ask for a probe of each column.
+        if not all(kernels.can_sweep(self.width + 1, 1 + len(one.band.probes)) for one in queries):
+            return self.on_host().query_bands(queries)
         return [gathering.answer(BandResult) for gathering in self._gather(queries)]
 
     def check_duals(self, checks: Sequence[DualCheck]) -> list[DualResult]:

@@ -64,7 +64,7 @@ class Working:
     unspent: float  # Any fixed effects leave this share of their degrees of freedom.
     usual: float  # This is the spread of y.
     deviation: float  # This is that of the residuals of a robust fit, or of y until there is one.
-    curved: float = 0.0  # This is the spread of that fit, less its plain terms.
+    misfit: float = 0.0  # The slackest penalties would move that fit by this much.
 
     @classmethod
     def of(
@@ -127,7 +127,7 @@ def first_estimates(
         working = working.on(objective, working.n, working.gram)
     pilot.factor = working.factor(pilot.stiffness)
     deviation = working.residuals([pilot])[0].deviation
-    working = replace(working, deviation=deviation, curved=_curved_spread(working, pilot))
+    working = replace(working, deviation=deviation, misfit=_least_misfit(working, pilot))
     levels = np.clip([criterion.quantile for criterion in criteria], START_TAIL, 1 - START_TAIL)
     shifts = np.quantile(residuals.values, levels)
     stiffness = Stiffness.at(pilot.stiffness.values)
@@ -139,11 +139,11 @@ def first_estimates(
     return working, estimates
 
 
-def _curved_spread(working: Working, pilot: Estimate) -> float:
-    """Plain terms are left out, since no penalty holds them. Outliers cannot raise it above y's."""
-    penalised = np.where(pilot.factor.precision > 0, pilot.coef, 0.0)
-    coef = working.objective.coordinates.expand(penalised[:, None])
-    return min(float(working.sample.products(coef.T).std()), working.usual)
+def _least_misfit(working: Working, pilot: Estimate) -> float:
+    """Return how far the slackest penalties would move a least-squares fit, in all but a few rows."""
+    shrinkage = pilot.factor.solve(working.penalties.slackest * pilot.coef)
+    coef = working.objective.coordinates.expand(shrinkage[:, None])
+    return float(np.quantile(np.abs(working.sample.products(coef.T)), 1 - EXTREME))
 
 
 def _without_wild_rows(working: Working, middle: float, levels: list[float]) -> Working:
@@ -204,7 +204,7 @@ def learn(working: Working, estimates: Sequence[Estimate], slack: float = 1.0) -
 
 
 def _retune(estimate: Estimate, residuals: Residuals, working: Working) -> None:
-    estimate.loss = working_loss(estimate.criterion, residuals, working.deviation, working.curved)
+    estimate.loss = working_loss(estimate.criterion, residuals, working.deviation, working.misfit)
     estimate.bend = estimate.loss.width or working.deviation
     _measure(estimate, residuals)
 

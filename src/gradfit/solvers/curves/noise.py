@@ -22,9 +22,9 @@ BANDWIDTH = 2.0
 WIDEST = 0.8
 # Ties can narrow a bandwidth to this share of what normal noise would get.
 NARROWEST = 0.05
-# It is also at least this share of the curves' spread. A penalty grows with the loss's
-# curvature, so under a finer one even the slackest would outweigh the loss's bounded slopes.
-FINEST = 1e-5
+# A penalty grows with the loss's curvature, so under too fine a bandwidth even the slackest would
+# outweigh the loss's bounded slopes. A bandwidth is at least this many times that limit.
+FINEST = 3.0
 # Where most residuals are all but zero, a deviation is at least this share of their mean size.
 LEAST_DEVIATION = 0.1
 # Under this share of the spread of y, a deviation is too small to work with.
@@ -82,12 +82,12 @@ def usual_size(y: Floats, centre: float) -> float:
 
 
 def working_loss(
-    criterion: LossFunction, residuals: Residuals, deviation: float, curved: float
+    criterion: LossFunction, residuals: Residuals, deviation: float, misfit: float
 ) -> LossFunction:
     """Return the smooth loss that is minimised.
 
-    `deviation` is that of a robust fit of the mean. `curved` is the spread of that fit, less its
-    plain terms.
+    `deviation` is that of a robust fit of the mean. The slackest penalties would move that fit by
+    `misfit`.
     """
     if criterion.width:
         return criterion.smoothed(criterion.width)
@@ -100,7 +100,7 @@ def working_loss(
         return criterion.smoothed(reach * deviation)
     width = _window(residuals.values, criterion.quantile, reach)
     width = max(min(width, reach * residuals.usual / PERFECT), NARROWEST * reach * deviation)
-    width = max(width, FINEST * curved)
+    width = max(width, FINEST * misfit / min(criterion.quantile, 1 - criterion.quantile))
     if criterion.family in (GAUSSIAN, SIGMOID):
         width /= math.sqrt(3)  # This gives them about the variance of the uniform kernel.
     return criterion.smoothed(width) if criterion.has_kink else replace(criterion, width=width)

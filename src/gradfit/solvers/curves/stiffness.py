@@ -131,6 +131,7 @@ class Penalties:
         self._totals = np.array([each.sum() for each in ratios])
         start = np.maximum(self._medians, self._totals * len(rows) * START_ROWS / n)
         self.start = Stiffness.at(start)
+        self.slackest = self.precision(SLACKEST * self._medians)
 
     def precision(self, stiffness: Floats) -> Floats:
         """Return the diagonal of the penalties' sum."""
