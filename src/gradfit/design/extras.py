@@ -72,7 +72,7 @@ def refuse_long_numbers(name: str, column: Column, use: str) -> None:
 
 
 def _refuse_close_times(name: str, days: Floats) -> None:
-    """Clusters need no label, so only times in neighbouring doubles show that others have merged."""
+    """Clusters need no labels, so times are too close only if their doubles are neighbours."""
     times = np.sort(days[days != np.floor(days)])
     if (np.nextafter(times[:-1], np.inf) == times[1:]).any():
         raise DataError(

@@ -140,7 +140,7 @@ def first_estimates(
 
 
 def _least_misfit(working: Working, pilot: Estimate) -> float:
-    """Return how far the slackest penalties would move a least-squares fit, in all but a few rows."""
+    """Return how far the slackest penalties would move a least-squares fit, in nearly all rows."""
     shrinkage = pilot.factor.solve(working.penalties.slackest * pilot.coef)
     coef = working.objective.coordinates.expand(shrinkage[:, None])
     return float(np.quantile(np.abs(working.sample.products(coef.T)), 1 - EXTREME))
