@@ -125,6 +125,16 @@ def test_other_penalised_steps(p, options, cupy):
     assert_allclose(model.fit(cupy.asarray(X), y).objective_, expected, rtol=5e-3)
 
 
+def test_a_quantile_by_narrow_bands(cupy, monkeypatch):
+    from gradfit.rows.gpu import rows
+
+    monkeypatch.setattr(rows, "LAUNCH_VALUES", 0)  # These few rows then count as many.
+    X, y, _ = problem(8000, 1)
+    model = QuantileRegression(0.8).fit(cupy.asarray(X), y)
+    assert model.converged_
+    assert_allclose(model.loss_, QuantileRegression(0.8).fit(X, y).loss_, rtol=1e-9)
+
+
 def test_rows_of_weight_zero(cupy):
     X, y, weights = problem(60)
     expected = LinearRegression().fit(X[5:], y[5:], weights[5:])

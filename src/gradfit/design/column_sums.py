@@ -1,7 +1,6 @@
 """Sum several columns of a table in one pass over their memory."""
 
 from collections.abc import Sequence
-from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -16,25 +15,20 @@ ROWS_AT_ONCE = 512
 
 def column_sums(columns: Sequence[Floats], weights: Floats | None, n_jobs: int | None) -> Floats:
     """The columns of a row-major array are read together, since each alone would read it all."""
-    matrix, ones = (
-        None if columns[0].flags.contiguous else as_matrix(columns),
-        np.ones(ROWS_AT_ONCE),
-    )
-
-    def product(start: int, stop: int) -> Floats:
-        assert matrix is not None
-        return (ones[: stop - start] if weights is None else weights[start:stop]) @ matrix[
-            start:stop
-        ]
+    matrix = None if columns[0].flags.contiguous else as_matrix(columns)
 
     def sums(start: int, stop: int) -> Floats:
+        rows = slice(start, stop)
         if matrix is not None:
-            edges = pairwise([*range(start, stop, ROWS_AT_ONCE), stop])
-            return np.column_stack(list(starmap(product, edges))).sum(axis=1)
-        parts = (values[start:stop] for values in columns)
-        return np.array(
-            [(own if weights is None else own * weights[start:stop]).sum() for own in parts]
-        )
+            factors = np.ones(stop - start) if weights is None else weights[rows]
+            return _product(factors, matrix[rows])
+        terms = (own[rows] if weights is None else own[rows] * weights[rows] for own in columns)
+        return np.array([own.sum() for own in terms])
 
     with serial_blas(), np.errstate(all="ignore"):
         return np.column_stack(map_blocks(sums, len(columns[0]), len(columns), n_jobs)).sum(axis=1)
+
+
+def _product(factors: Floats, matrix: Floats) -> Floats:
+    runs = (slice(start, start + ROWS_AT_ONCE) for start in range(0, len(matrix), ROWS_AT_ONCE))
+    return np.column_stack([factors[run] @ matrix[run] for run in runs]).sum(axis=1)

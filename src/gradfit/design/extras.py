@@ -64,7 +64,7 @@ def cluster_column(name: str, block: Block) -> Column:
 def refuse_long_numbers(name: str, column: Column, use: str) -> None:
     if column.kind == "text" or column.exact.dtype.kind != "f":
         return
-    if np.max(np.abs(column.values), where=np.isfinite(column.values), initial=0) >= EXACT:
+    if ((np.abs(column.values) >= EXACT) & np.isfinite(column.values)).any():
         raise DataError(
             f"The {use} column {shown(name)} has numbers too long to tell apart. Store them as "
             "integers or as text."

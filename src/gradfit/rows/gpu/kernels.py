@@ -33,12 +33,13 @@ THREADS, MAX_ACROSS = 256, 512
 TILE_VALUES, MAX_SHARED_VALUES, MAX_COLUMNS = 3000, 6144, 4500
 # A pass has at most this many blocks, each of which leaves partial sums.
 MAX_BLOCKS = 2048
-# A thread starts this many loads before it waits for one.
+# A thread may start this many loads before it waits for one.
 LOADS = 8
 # One round of a reduction turns this many rows into one.
 FOLDED_ROWS = 64
 
-# Places within a tile have this type. With 64 bits a thread would need twice the registers.
+# Places within a tile have this type. With 64 bits a thread needs over half as many registers
+# again, so fewer can run at once.
 Small = np.uint32
 type Array = cupy.ndarray
 type Outcome = tuple[float, float, float, float, bool, float, float]

@@ -46,7 +46,7 @@ SWEPT_ROWS = 30_000_000
 # A tile that is made whole on the GPU has this many values, and a block for the host this many.
 TILE_VALUES, HOST_VALUES = 30_000_000, 8_000_000
 
-# A pass is about this many times as quick as the host's, once it has started. Starting it takes as
+# A pass is taken to be this many times as quick as the host's, once it has started. Starting it takes as
 # long as the host would need for this many values.
 SPEED, LAUNCH_VALUES = 60, 2_000_000
 
@@ -58,7 +58,7 @@ class GpuRows(LocalRows):
 
     @property
     def traits(self) -> Traits:
-        return Traits(pass_share=min(1 / SPEED + LAUNCH_VALUES / (self.n * (self._p + 1)), 1.0))
+        return Traits(pass_share=min(1 / SPEED + LAUNCH_VALUES / (self._X.size + 1), 1.0))
 
     def _store(self, X: cupy.ndarray) -> None:
         _refuse_too_wide(X.shape[1])
