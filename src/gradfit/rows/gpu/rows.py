@@ -46,8 +46,8 @@ SWEPT_ROWS = 30_000_000
 # A tile that is made whole on the GPU has this many values, and a block for the host this many.
 TILE_VALUES, HOST_VALUES = 30_000_000, 8_000_000
 
-# A pass is taken to be this many times as quick as the host's, once it has started. Starting it takes as
-# long as the host would need for this many values.
+# A pass is taken to be this many times as quick as the host's, once it has started. Starting it
+# takes as long as the host would need for this many values.
 SPEED, LAUNCH_VALUES = 60, 2_000_000
 
 type Tile = cupy.ndarray
