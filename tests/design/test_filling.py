@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import gradfit
 from gradfit import DataError
+from gradfit.design.filling import Mean
 
 N = 600
 
@@ -266,3 +267,14 @@ def test_the_means_of_a_long_array_with_frequencies(order, is_weighted):
     means = np.average(X, axis=0, weights=counts * (1 if weights is None else weights))
     filled = model.predict(np.where(np.eye(3), np.nan, 0.0))
     assert_allclose(filled, model.predict(np.diag(means)), rtol=1e-10)
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_the_means_of_a_long_row_major_array(is_weighted):
+    random = np.random.default_rng(0)
+    X, weights = random.normal(5, 1, (30_001, 3)), random.uniform(1, 2, 30_001)
+    X[:, 2], weights = 0.1, weights if is_weighted else None
+    found = Mean.of_each({str(j): X[:, j] for j in range(3)}, weights)
+    means = [mean.value for mean in found.values()]
+    assert means == pytest.approx(np.average(X, axis=0, weights=weights), rel=1e-11)
+    assert means[2] == 0.1

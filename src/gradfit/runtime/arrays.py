@@ -18,8 +18,8 @@ Flags = NDArray[np.bool_]
 # bytes, which is never touched, raises that limit. More would keep more memory from other programs.
 REUSED_BYTES = 8_000_000
 np.empty(REUSED_BYTES, np.uint8)
-# An array of up to this many bytes leaves a GPU for pinned memory, which is ten times as quick to
-# reach. CuPy keeps that memory for the next array, so more would keep more from other programs.
+# An array of up to this many bytes leaves a GPU for pinned memory, which the GPU writes to
+# directly. CuPy keeps that memory for the next array, so more would keep more from others.
 PINNED_BYTES = 2**28
 
 

@@ -274,7 +274,7 @@ def sweep_for(rule: Rule) -> Kernel:
                             notes[3 * i + 1] = bandwidth
                             notes[3 * i + 2] = cupy.sqrt(square)
             jit.syncthreads()
-            # Each thread adds up the cells that it loaded, by their rows' factors.
+            # Each thread adds up its group's cells of a column, by their rows' factors.
             for j in range(column, height, across):
                 cells = tile + (group * pitch + j)
                 for at in range(filled):
