@@ -15,6 +15,8 @@ from gradfit.runtime.arrays import Floats, Indices
 MAX_DF = 1e7
 # A continued fraction ends when a term changes it by less than this share, or after so many terms.
 CONVERGED, MAX_TERMS = 1e-15, 100_000
+# Newton's method ends after a step this small, which leaves an error of its square, or so many.
+SMALL_STEP, MAX_STEPS = 1e-8, 50
 
 
 def f_tail(statistic: float, numerator: float, denominator: float) -> float:
@@ -81,10 +83,16 @@ def _log_scale(a: float, b: float) -> float:
 
 @lru_cache(maxsize=64)
 def t_critical(level: float, df: float) -> float:
-    """Find the t that leaves `level` between it and its negative."""
-    low, high = -50.0, 50.0  # The bisection is on the logarithm of t.
-    for _ in range(56):
-        middle = (low + high) / 2
-        beyond = f_tail(math.exp(2 * middle), 1, df) > 1 - level
-        low, high = (middle, high) if beyond else (low, middle)
-    return math.exp(high)
+    """Find the t that leaves `level` between it and its negative.
+
+    The logarithm of the tail is concave in that of t, so Newton's method converges from any start.
+    """
+    df, t = min(df, MAX_DF), math.sqrt(-2 * math.log(1 - level))
+    for _ in range(MAX_STEPS if t else 0):
+        tail = f_tail(t * t, 1, df)
+        log_density = _log_scale(df / 2, 0.5) - (df + 1) / 2 * math.log1p(t * t / df)
+        slope = 2 * t * math.exp(log_density) / math.sqrt(df) / tail
+        t *= math.exp(step := math.log(tail / (1 - level)) / slope)
+        if abs(step) < SMALL_STEP:
+            break
+    return t + 0.0
