@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ _MONTHS = (
     "january", "february", "march", "april", "may", "june", "july", "august", "september",
     "october", "november", "december",
 )  # fmt: skip
+_MONTH_NUMBERS = {name[:end]: str(k) for k, name in enumerate(_MONTHS, 1) for end in range(3, 10)}
 _PART = r"([0-9]{1,4}|[A-Za-z]{3,9})(?:st|nd|rd|th)?"
 _DATE = re.compile(
     r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
@@ -60,9 +61,10 @@ def parse_date(text: str, first_year: int = POSIX_FIRST_YEAR) -> Date | None:
             pass
     if not (match := _DATE.fullmatch(_separated(text))):
         return None
-    first, second, third, hour, minute, second_of_minute, half = match.groups()
+    first, second, third, hour, minute, seconds, half = match.groups()
     hours = int(hour or 0) if not half else int(hour) % 12 + 12 * (half.lower() == "pm")
-    clock = (hours * 3600 + int(minute or 0) * 60 + float(second_of_minute or 0)) / 86_400
+    # A finer part than a microsecond is cut off, as it is from an ISO time.
+    clock = timedelta(0, hours * 3600 + int(minute or 0) * 60 + float((seconds or "0")[:9]))
     year_first = len(first) == 4 and first.isdigit()
     if second is None:  # It is a month, such as 2024-03, Mar 2024 or a spreadsheet's Mar-24.
         is_short = first.isalpha() and f"{first}-{third}" == text and len(third) == 2
@@ -102,9 +104,9 @@ def plain_date(text: str) -> float | None:
 
 def could_be_days(texts: Sequence[str]) -> bool:
     """Return whether cells such as Mar-01 run through the numbers rather than the months."""
-    parts = [text.split("-") for text in texts]
     if not all(re.fullmatch(r"[A-Za-z]+-([0-2][1-9]|[123]0|31)", text) for text in texts):
         return False
+    parts = [text.split("-") for text in texts]
     alike = [(one[0] == other[0]) - (one[1] == other[1]) for one, other in pairwise(parts)]
     return sum(alike) > 0
 
@@ -114,12 +116,12 @@ def names_its_zone(text: str) -> bool:
     return moment is not None and moment.offset is not None
 
 
-def _day(year: str, month: str, day: str, clock: float, first_year: int) -> float | None:
-    names = [k for k, name in enumerate(_MONTHS, 1) if name.startswith(month.lower())]
-    if len(year) not in (2, 4) or not day.isdigit() or not (month.isdigit() or names):
+def _day(year: str, month: str, day: str, clock: timedelta, first_year: int) -> float | None:
+    month = _MONTH_NUMBERS.get(month.lower(), month)
+    if len(year) not in (2, 4) or not (day + month).isdigit():
         return None
     number = int(year) if len(year) == 4 else first_year + (int(year) - first_year) % 100
     try:
-        return days(date(number, names[0] if names else int(month), int(day))) + clock
-    except ValueError:
+        return days(datetime(number, int(month), int(day)) + clock)
+    except ValueError, OverflowError:
         return None

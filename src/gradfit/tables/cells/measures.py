@@ -37,8 +37,8 @@ def parse_duration(text: str) -> float | None:
     """Return the length in days of a duration, or of a time since midnight."""
     if not (match := _DURATION.fullmatch(text)):
         return None
-    days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
-    return (days * 86_400 + hours * 3600 + minutes * 60 + seconds) / 86_400
+    days, hours, minutes, seconds = (Decimal(part or 0) for part in match.groups())
+    return float(days * 86_400 + hours * 3600 + minutes * 60 + seconds) / 86_400
 
 
 def parse_measure(text: str) -> Measure | None:

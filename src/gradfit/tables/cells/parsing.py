@@ -1,13 +1,14 @@
 """Decide what a column of text holds: numbers, yes and no, dates, or the levels of a category.
 
-Each distinct cell is looked at once. New rows for a model are not guessed at again: they are read
-as what the training column was.
+Of the distinct cells, only the head of each family is parsed. New rows for a model are not guessed
+at again: they are read as what the training column was.
 """
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, cached_property, partial
+from itertools import compress
 from typing import NoReturn, cast
 
 import numpy as np
@@ -21,6 +22,7 @@ from gradfit.tables.cells.dates import (
     could_be_days,
     parse_date,
 )
+from gradfit.tables.cells.families import Families
 from gradfit.tables.cells.flags import without_flags
 from gradfit.tables.cells.locale_format import MARKS, ORDERS
 from gradfit.tables.cells.measures import (
@@ -131,6 +133,30 @@ class Cells:
         self._absent = absent
         self._present = [k for k, text in enumerate(self._folded) if text not in absent]
         self._values = [self.texts[k] for k in self._present]
+        self._grouped: Families | None = None
+
+    @property
+    def _families(self) -> Families:
+        self._grouped = self._grouped or Families(self._values)
+        return self._grouped
+
+    @property
+    def _heads(self) -> list[int]:
+        """The places among the `texts` of the cells that are parsed."""
+        return [self._present[k] for k in self._families.heads.tolist()]
+
+    @property
+    def _head_rows(self) -> list[int]:
+        """The number of rows that each head stands for."""
+        return self._families.totals(self.counts[self._present])
+
+    def _parsed[T](self, parse: Callable[[str], T]) -> list[T]:
+        return [parse(self.texts[k]) for k in self._heads]
+
+    @cached_property
+    def _parse_date(self) -> Callable[[str], Date | None]:
+        first_year = self.context.reading.first_year or POSIX_FIRST_YEAR
+        return cache(partial(parse_date, first_year=first_year))
 
     @property
     def present(self) -> int:
@@ -162,14 +188,13 @@ class Cells:
             return self._numbers(self._all(parse_number, "number", _HOLDS), "", None)
         # School and tax years look like months.
         years = (re.fullmatch(r"\d\d(\d\d)[-/](\d\d)", text) for text in self._values)
-        if self._mostly(parse_date) and not all(
+        if self._mostly(self._parse_date) and not all(
             m and (int(m[1]) + 1) % 100 == int(m[2]) for m in years
         ):
             return self._dates(_HOLDS, None)
         if self._worded or not self._mostly(parse_measure):
             return None
-        measures = list(map(parse_measure, self._values))
-        if not (unit := shared_unit(measures, self.counts[self._present].tolist())):
+        if not (unit := shared_unit(self._parsed(parse_measure), self._head_rows)):
             return None
         return self._in_noted_unit(unit)
 
@@ -177,9 +202,8 @@ class Cells:
         """Return the column as the numbers, dates or flags that a model expects."""
         if variable.kind == "flag":
             flags = FLAGS | {"1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
-            return self._column(
-                "flag", self._all(lambda text: flags.get(text.casefold()), "flag", _EXPECTS)
-            )
+            values = self._all(lambda text: flags.get(text.casefold()), "flag", _EXPECTS)
+            return self._column("flag", values)
         if variable.kind == "date":
             return self._dates(_EXPECTS, variable.locale_format)
         unit = variable.unit if parse_number(f"1{variable.unit}") is None else ""
@@ -208,8 +232,7 @@ class Cells:
         }
         self.flagged = int(self.counts[list(changed)].sum())
         if needs_proof:
-            numbers = [k for k in self._present if parse_number(self.texts[k])]
-            share = self.counts[numbers].sum() / self.present
+            share = sum(compress(self._head_rows, self._parsed(parse_number))) / self.present
             least = STRAY_SHARE if len(self._values) > FEW else 0.5
             has_colon = ":" in self.texts or ":" in changed.values()
             are_numbers = share + self.flagged / self.present > 0.5
@@ -255,7 +278,7 @@ class Cells:
         # The pattern starts at the letter, since a search that tries every digit is far slower.
         if not re.search(r"(?m)[KkMm](?:(?<=\d.)|(?<=\d .))n?$", "\n".join(self._values)):
             return None
-        parsed = map(parse_measure, self._values) if self._mostly(parse_measure) else ()
+        parsed = self._parsed(parse_measure) if self._mostly(parse_measure) else ()
         measures = list(filter(None, parsed))
         if not are_multipliers(suffixes := {measure.suffix for measure in measures}):
             return None
@@ -282,7 +305,7 @@ class Cells:
                 ", or give categorical=... the column's name" * (why == _HOLDS),
             )
             self._refuse(
-                self._present[other],
+                self._heads[other],
                 f"in {shown(measures[other].suffix)}, but {why} "
                 f"{f'values in {shown(unit)}' if unit else 'bare numbers'}. Use one unit "
                 f"throughout{remedy}.",
@@ -322,26 +345,29 @@ class Cells:
             sample = [*(shares * len(counts)).astype(np.int64).tolist(), *by_rows.tolist()]
             if all(parse(self._values[k]) is None for k in sample):
                 return False
-        for text, count in zip(self._values, counts.tolist(), strict=True):
-            if parse(text) is None:
-                strays, stray_rows = strays + 1, stray_rows + count
-                if 2 * strays > len(counts) and 2 * stray_rows >= counts.sum():
+        total = int(counts.sum())
+        for k, cells, rows in zip(
+            self._heads, self._families.totals(), self._head_rows, strict=True
+        ):
+            if parse(self.texts[k]) is None:
+                strays, stray_rows = strays + cells, stray_rows + rows
+                if 2 * strays > len(counts) and 2 * stray_rows >= total:
                     return False
-        return 2 * stray_rows < int(counts.sum()) or len(counts) - strays > max(MANY, strays)
+        return 2 * stray_rows < total or len(counts) - strays > max(MANY, strays)
 
     def _all[T](self, parse: Callable[[str], T | None], kind: Kind, why: str) -> list[T]:
-        results = list(map(parse, self._values))
+        results = self._parsed(parse)
         if None in results:
             remedy = ", or give categorical=... or drop=... its column" * (why == _HOLDS)
             self._refuse(
-                self._present[results.index(None)],
+                self._heads[results.index(None)],
                 f"but {why} {_WORDS[kind]}. Correct it, or use na=... if it marks a missing "
                 f"value{remedy}.",
             )
         return [result for result in results if result is not None]
 
     def _numbers(self, numbers: list[Number], unit: str, usual: str | None) -> Column:
-        pairs = zip(self._present[::-1], numbers[::-1], strict=True)
+        pairs = zip(self._heads[::-1], numbers[::-1], strict=True)
         units = {number.unit: k for k, number in pairs if number.with_point != 0}
         if len(units.keys() - {""}) > 1 or ("%" in units and len(units) > 1):
             first, *_, last = sorted(units.values())
@@ -350,12 +376,13 @@ class Cells:
             )
         mark = self._choose(numbers, MARKS, self.context.reading.decimal, usual)
         values = [number.with_comma if mark == "," else number.with_point for number in numbers]
-        return self._column("number", values, mark, max(units, default="") or unit)
+        return self._column(
+            "number", self._families.values(values), mark, max(units, default="") or unit
+        )
 
     def _dates(self, why: str, usual: str | None) -> Column:
         reading = self.context.reading
-        parse = partial(parse_date, first_year=reading.first_year or POSIX_FIRST_YEAR)
-        dates = self._all(parse, "date", why)
+        dates = self._all(self._parse_date, "date", why)
         if why == _HOLDS and not reading.first_year and could_be_days(self._values):
             self._refuse(
                 self._present[0],
@@ -363,7 +390,7 @@ class Cells:
                 "two digits can stand for, such as first_year=2000. If it is a day, add the "
                 "year, or give categorical=... the column's name.",
             )
-        for k, date in zip(self._present, dates, strict=True):
+        for k, date in zip(self._heads, dates, strict=True):
             if date.short_year and date.short_year in DOUBTFUL_YEARS and not reading.first_year:
                 self._refuse(
                     k,
@@ -374,22 +401,23 @@ class Cells:
             self._refuse_half_converted(dates)
         order = self._choose(dates, ORDERS, reading.date_order, usual)
         values = [date.month_first if order == "mdy" else date.day_first for date in dates]
-        column = self._column("date", values, order)
+        column = self._column("date", self._families.values(values), order)
         if any(date.offset is not None for date in dates):
-            offsets = [date.offset or 0.0 for date in dates]
+            offsets = np.array([date.offset or 0.0 for date in dates])[self._families.codes]
             return replace(column, offsets=np.nan_to_num(self._column("date", offsets).values))
         return column
 
     def _refuse_half_converted(self, dates: list[Date]) -> None:
         """A spreadsheet that expects the other order takes for dates just the cells that it can."""
-        pairs = list(zip(self._present, dates, strict=True))
-        left = [k for k, date in pairs if None in date[:2]]
+        pairs = list(zip(self._heads, dates, strict=True))
+        if not (left := [k for k, date in pairs if None in date[:2]]):
+            return
         taken = {
             k: re.match(r"\d{4}-(\d\d)-(\d\d)", self.texts[k])
             for k, date in pairs
             if None not in date[:2]
         }
-        if not left or not all(iso and int(iso[2]) <= 12 for iso in taken.values()):
+        if not all(iso and int(iso[2]) <= 12 for iso in taken.values()):
             return
         if swapped := [k for k, iso in taken.items() if iso and iso[1] != iso[2]]:
             self._refuse(
@@ -408,7 +436,7 @@ class Cells:
     ) -> str | None:
         """Return which of two readings holds for the column, or None if they always agree."""
         what, option = _DOUBTS[choices]
-        cells = list(zip(self._present, pairs, strict=True))
+        cells = list(zip(self._heads, pairs, strict=True))
         fails = {
             choice: k
             for k, pair in reversed(cells)
