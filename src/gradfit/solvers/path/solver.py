@@ -14,7 +14,7 @@ from gradfit.errors import OptionError
 from gradfit.losses.families import PINBALL, SQUARED
 from gradfit.losses.function import LossFunction
 from gradfit.options import PenaltyOptions, Spec
-from gradfit.penalty import PenaltyShape
+from gradfit.penalty import Penalty, PenaltyShape
 from gradfit.rows import Rows, centre_coef, target_only
 from gradfit.runtime.arrays import Floats
 from gradfit.runtime.progress import progress_bar
@@ -36,6 +36,7 @@ from gradfit.solvers.path.ridge import ColumnRidge, RowProducts, RowRidge, ridge
 from gradfit.solvers.penalised_problem import Optimum, PenalisedProblem
 from gradfit.solvers.quantile.exact import exact_quantiles
 from gradfit.solvers.quantile.tableau import Tableau
+from gradfit.solvers.quantile.working_set import simplex_path
 from gradfit.solvers.solution import EXACT_TOLERANCE
 
 # A path ends at this share of its first strength, or at the second with fewer rows than columns.
@@ -96,7 +97,7 @@ class PathSolver:
         problem, rows, traits = self.problem, self.problem.rows, self.problem.rows.traits
         return (
             problem.criterion.family is PINBALL
-            and Tableau.suits(problem)
+            and Tableau.suits(problem, is_path=True)
             and (traits.in_memory or traits.dense_is_costly)
             and THREADED_WIDTH <= rows.width <= THREADED_VALUES // rows.n
         )
@@ -173,9 +174,16 @@ class PathSolver:
 
     def coefs(self, alphas: Sequence[float]) -> Floats:
         """Return only the centred coefficients, which is quicker where they need no proof."""
-        if self._gram is None:
-            return np.array([optimum.coef for optimum in self._optima(self.problem, alphas)])
-        return self._from_gram(self.problem, self._gram, alphas)
+        problem, criterion = self.problem, self.problem.criterion
+        if self._gram is not None:
+            return self._from_gram(problem, self._gram, alphas)
+        if criterion.family is PINBALL:
+            penalties = self._pinball_penalties(problem, alphas)
+            if (
+                coefs := simplex_path(problem, criterion.quantile, penalties, self.tol)
+            ) is not None:
+                return coefs
+        return np.array([optimum.coef for optimum in self._optima(problem, alphas)])
 
     def _optima(self, problem: PenalisedProblem, alphas: Sequence[float]) -> Iterator[Optimum]:
         rows, criterion, family = problem.rows, problem.criterion, problem.criterion.family
@@ -198,13 +206,18 @@ class PathSolver:
             start = optimum.coef
             yield optimum
 
-    def _quantile(self, problem: PenalisedProblem, alphas: Sequence[float]) -> Iterator[Optimum]:
-        """Solve exactly. The absolute loss is twice a pinball loss, so its penalty is halved."""
-        levels, factor, fit = [problem.criterion.quantile], problem.criterion.factor, None
+    def _pinball_penalties(
+        self, problem: PenalisedProblem, alphas: Sequence[float]
+    ) -> Iterator[Penalty]:
+        """The absolute loss is twice a pinball loss, so its penalty is halved."""
         for alpha in alphas:
             if self._abandoned.is_set():
                 raise CancelledError
-            penalty = problem.unit.times(alpha / factor)
+            yield problem.unit.times(alpha / problem.criterion.factor)
+
+    def _quantile(self, problem: PenalisedProblem, alphas: Sequence[float]) -> Iterator[Optimum]:
+        levels, factor, fit = [problem.criterion.quantile], problem.criterion.factor, None
+        for penalty in self._pinball_penalties(problem, alphas):
             (fit,) = exact_quantiles(
                 problem.rows, problem, levels, self.tol, self._seed, penalty=penalty, warm_start=fit
             )

@@ -4,6 +4,8 @@ The basis stays from one penalty to the next, so a path costs little more than i
 is an edge for each column of a working set, and any other's can be added from those it has.
 """
 
+import math
+
 import numpy as np
 
 from gradfit.penalty import Penalty
@@ -28,6 +30,8 @@ from gradfit.solvers.quantile.program import typical_size
 
 # The method takes up to this many rows, or up to the second number if the columns are this share.
 MAX_ROWS, MAX_WIDE_ROWS, WIDE = 3000, 6000, 0.1
+# A path makes up for its first fit up to this many rows, if they have up to so many values.
+PATH_ROWS, PATH_VALUES = 50_000, 4_000_000
 # Jitter of this share of the typical y keeps ties from stalling the pivots. The answer has none.
 JITTER = 1e-10
 # This many values are read between looks at Python's signals. Each entry allows so many pivots.
@@ -48,9 +52,11 @@ class Tableau:
     """
 
     @staticmethod
-    def suits(problem: PenalisedProblem) -> bool:
+    def suits(problem: PenalisedProblem, is_path: bool) -> bool:
         rows = problem.rows
         is_few = rows.n <= (MAX_WIDE_ROWS if rows.width > WIDE * rows.n else MAX_ROWS)
+        if is_path and rows.traits.max_rows_held == math.inf:
+            is_few |= rows.n <= min(PATH_ROWS, PATH_VALUES / rows.width)
         return is_few and not problem.unit.squared.any()
 
     def __init__(self, problem: PenalisedProblem, quantile: float) -> None:

@@ -4,6 +4,7 @@ The fit is solved on a working set, at first the columns with no penalty. One pa
 duals against all the columns, and any whose gradient beats its penalty joins the set.
 """
 
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
@@ -37,7 +38,7 @@ class WorkingSet:
 
     def __init__(self, problem: PenalisedProblem, quantile: float, tol: float, seed: int) -> None:
         self._problem, self._quantile, self._tol, self._seed = problem, quantile, tol, seed
-        self._tableau = Tableau(problem, quantile) if Tableau.suits(problem) else None
+        self._tableau = Tableau(problem, quantile) if Tableau.suits(problem, False) else None
         self._typical = typical_size(problem.rows.sample_targets())
         self._last: tuple[Certificate, Penalty] | None = None
         self._use(np.flatnonzero(problem.free), np.zeros(problem.rows.width))
@@ -49,6 +50,9 @@ class WorkingSet:
             again = with_penalty(self._last[0], problem, penalty, self._quantile)
             if again.gap <= SETTLED * self._tol:
                 return again
+            if not self._tableau and Tableau.suits(problem, is_path=True):
+                self._tableau = Tableau(problem, self._quantile)
+                self._use(self._ladder.columns, again.coef)
             self._screen(*self._last)
         judge, summed = partial(self._certify, penalty), penalty.times(rows.total_weight)
         while True:
@@ -105,3 +109,29 @@ class WorkingSet:
     def _use(self, columns: Indices, start: Floats) -> None:
         rows, tol, seed = self._problem.rows, self._tol, self._seed
         self._ladder = Ladder(rows, tol, seed, None, columns, start, self._tableau)
+
+
+def simplex_path(
+    problem: PenalisedProblem, quantile: float, penalties: Iterable[Penalty], tol: float
+) -> Floats | None:
+    """Return the centred coefficients under each penalty, or None if they need a `WorkingSet`.
+
+    A proof takes far longer than the few pivots between two fits, so only the last fit has one. Its
+    basis carries the rounding of every pivot before it. Its gap is relative to the typical y, which
+    outliers do not inflate and a perfect fit does not shrink.
+    """
+    rows, columns, weight = problem.rows, np.flatnonzero(problem.usable), problem.rows.total_weight
+    can_be_held = len(columns) <= PATH_COLUMNS and rows.n <= rows.traits.max_rows_held
+    if not (can_be_held and len(columns) and Tableau.suits(problem, is_path=True)):
+        return None
+    tableau, coefs = Tableau(problem, quantile), []
+    with np.errstate(all="ignore"), serial_blas_for(rows.n, len(columns)):
+        for penalty in penalties:
+            if (last := tableau.solve(columns, penalty.times(weight))) is None:
+                return None
+            coefs.append(last.coef)
+        assert last is not None
+        found = certify(last, run_alone(rows, last.checked(quantile)), quantile, weight)
+        found = with_penalty(found, problem, penalty, quantile)
+    scale = typical_size(rows.sample_targets()) or found.zero_loss
+    return np.array(coefs) if found.excess <= tol * scale else None

@@ -28,7 +28,7 @@ NEVER = 1e150
 
 
 @helper
-def select(state: Floats, listed: Indices, found: int, slope: float) -> int:
+def select(distances: Floats, changes: Floats, listed: Indices, found: int, slope: float) -> int:
     """Put the listed row at which the changes exceed the slope after all nearer ones, and find it.
 
     This is Hoare's selection, with weights.
@@ -36,17 +36,17 @@ def select(state: Floats, listed: Indices, found: int, slope: float) -> int:
     low, high = 0, found - 1
     while True:
         chosen, listed[(low + high) // 2] = listed[(low + high) // 2], listed[high]
-        distance, middle, changes = state[DISTANCE, chosen], low, 0.0
+        distance, middle, nearer = distances[chosen], low, 0.0
         for k in range(low, high):
             place = listed[k]
-            is_nearer = state[DISTANCE, place] < distance
+            is_nearer = distances[place] < distance
             listed[k], listed[middle] = listed[middle], place
-            middle, changes = middle + is_nearer, changes + is_nearer * state[SLOPE_CHANGE, place]
+            middle, nearer = middle + is_nearer, nearer + is_nearer * changes[place]
         listed[high], listed[middle] = listed[middle], chosen
-        if changes > slope:
+        if nearer > slope:
             high = middle - 1
             continue
-        slope -= changes + state[SLOPE_CHANGE, chosen]
+        slope -= nearer + changes[chosen]
         if slope < 0 or middle == high:
             return middle
         low = middle + 1

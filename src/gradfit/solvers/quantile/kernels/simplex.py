@@ -151,7 +151,10 @@ def _small_residual(state: Floats, n: int, listed: Indices) -> float:
         size = state[DISTANCE, place] = abs(state[RESIDUAL, place])
         state[SLOPE_CHANGE, place], listed[found] = 1.0, place
         found, place = found + (size > 0), place + 1 + (size > 0) * (n // JUDGED)
-    return state[DISTANCE, listed[select(state, listed, found, found / 4)]] if found else 1 / NEVER
+    if not found:
+        return 1 / NEVER
+    place = select(state[DISTANCE], state[SLOPE_CHANGE], listed, found, found / 4)
+    return state[DISTANCE, listed[place]]
 
 
 @helper(allocates=True)
@@ -253,7 +256,7 @@ def descend(method: Simplex, way: float) -> int:
             far = 1.5 * usual / length
             found = list_passed(rows, count, listed, slope, MARGIN * length, far, limit)
             if found:
-                passed = select(rows, listed, found, slope)
+                passed = select(rows[DISTANCE], rows[SLOPE_CHANGE], listed, found, slope)
                 for k in range(passed):
                     flip(vertex, rows, listed[k])
                 step = rows[DISTANCE, listed[passed]] * length + 1e-200

@@ -24,10 +24,11 @@ from gradfit.runtime.compiled.simd import (
     store,
     total,
 )
+from gradfit.solvers.quantile.kernels.long_step import select
 
 # The state has these rows, and a column for each entry. A nonbasic entry's `SIGN` is zero.
-STATE_ROWS = 7
-VALUE, SIGN, UP, DOWN, MOVE, NEARNESS, SPARE = range(STATE_ROWS)
+STATE_ROWS = 8
+VALUE, SIGN, UP, DOWN, MOVE, NEARNESS, KINK, SPARE = range(STATE_ROWS)
 # The work array has these rows. The first three have a number for each basic coefficient, the next
 # has one for each column, and the others have one for each edge.
 WORK_ROWS = 7
@@ -35,7 +36,7 @@ ALONG, FORM, BASIC_GRADIENT, GRADIENT, FACTOR, COST, SQUARE = range(WORK_ROWS)
 
 # Relative to an edge's length, a smaller rate of cost and a smaller pivot are rounding error.
 MIN_RATE, MIN_PIVOT = 1e-12, 1e-10
-# The entries up to this many times as far as the nearest are sorted together.
+# The entries up to this many times as far as the nearest are searched together.
 REACH = 8.0
 
 
@@ -144,6 +145,7 @@ def _long_step(
 ) -> int:
     """Flip the entries that a step along `MOVE` passes. Return the one that stops it, or -1."""
     count, entry = state.shape[1], int(np.int64(-1))
+    distances, kinks = state[SPARE], state[KINK]
     for i in range(0, count, LANES):
         sign = load(state, SIGN, i)
         approach, gap = 0 - sign * load(state, MOVE, i), sign * load(state, VALUE, i)
@@ -158,16 +160,15 @@ def _long_step(
             found = list_lanes(load(state, NEARNESS, i) > limit, i, listed, found)
         if not found:
             break
-        while rate < 0 and found:
-            first, nearness = 0, 0.0
-            for t in range(found):
-                if state[NEARNESS, listed[t]] > nearness:
-                    first, nearness = t, state[NEARNESS, listed[t]]
+        for t in range(found):
+            at = listed[t]
+            distances[at] = 1 / state[NEARNESS, at]
+            kinks[at] = (state[UP, at] + state[DOWN, at]) * abs(state[MOVE, at])
+        for t in range(select(distances, kinks, listed, found, -rate) + 1):
             if entry >= 0:
                 _set_sign(columns, state, work, entry, -state[SIGN, entry])
-            entry, found = listed[first], found - 1
-            listed[first], state[NEARNESS, entry] = listed[found], 0.0
-            rate += (state[UP, entry] + state[DOWN, entry]) * abs(state[MOVE, entry])
+            entry = listed[t]
+            rate, state[NEARNESS, entry] = rate + kinks[entry], 0.0
     return entry
 
 
