@@ -15,6 +15,8 @@ from gradfit.runtime.compiled.jit import helper, kernel
 FLAT = 1e-13
 # At most this many coefficients join at once, plus this share of the active ones.
 JOINING, JOINING_SHARE = 4, 0.1
+# A gradient this small, relative to its terms, is rounding error.
+ROUNDING = 3e-15
 
 
 @helper
@@ -103,7 +105,7 @@ def _descend(
             return count
 
 
-@kernel
+@helper(allocates=True)
 def minimise(
     hessian: Floats,
     origin: Floats,
@@ -166,4 +168,48 @@ def minimise(
             break
         settled = count == before and turn > 0
         count = _descend(upper, order, count, scores, work, signs, coef)
+    return count
+
+
+@kernel
+def minimise_along(
+    hessian: Floats,
+    origin: Floats,
+    neg_gradient: Floats,
+    absolutes: Floats,
+    squared: Floats,
+    positive: Flags,
+    coef: Floats,
+    upper: Floats,
+    order: Indices,
+    count: int,
+    minima: Floats,
+) -> int:
+    """Minimise with each row of `absolutes` in turn, and write the rows of `minima`."""
+    size = len(coef)
+    roots, floors, steepest = np.empty(size), np.empty(size), 0.0
+    for j in range(size):
+        roots[j] = np.sqrt(max(hessian[j, j], 0.0))
+        steepest = max(steepest, abs(neg_gradient[j]) / (roots[j] + 1e-300))
+    for k in range(len(absolutes)):
+        terms, absolute = steepest, absolutes[k]
+        for j in range(size):
+            terms += roots[j] * abs(coef[j] - origin[j])
+        for j in range(size):
+            floors[j] = ROUNDING * (roots[j] * terms + absolute[j])
+        count = minimise(
+            hessian,
+            origin,
+            neg_gradient,
+            absolute,
+            squared,
+            positive,
+            floors,
+            coef,
+            upper,
+            order,
+            count,
+        )
+        for j in range(size):
+            minima[k, j] = coef[j]
     return count

@@ -4,13 +4,11 @@ import numpy as np
 
 from gradfit.penalty import Penalty
 from gradfit.runtime.arrays import Floats
-from gradfit.runtime.compiled.active_set import minimise
+from gradfit.runtime.compiled.active_set import minimise_along
 from gradfit.solvers.linalg.cholesky import cholesky
 
 # From this many active coefficients, one factorisation is quicker than adding them one by one.
 LARGE_FACTOR = 100
-# A gradient this small, relative to its terms, is rounding error.
-ROUNDING = 3e-15
 
 
 class Quadratic:
@@ -28,7 +26,6 @@ class Quadratic:
     def grow(self, curvature: Floats, size: int) -> None:
         """Go on with more coefficients, whose curvature is the corner of a larger matrix."""
         self._curvature, count = np.ascontiguousarray(curvature), self._count
-        self._roots = np.sqrt(np.maximum(curvature.diagonal()[:size], 0))
         self.coef = np.append(self.coef, np.zeros(size - len(self.coef)))
         if size > len(self._order):
             upper, order = np.empty_like(self._curvature), np.empty(len(curvature), np.int64)
@@ -39,8 +36,19 @@ class Quadratic:
         self, neg_gradient: Floats, penalty: Penalty, origin: Floats | None = None
     ) -> Floats:
         """Minimise with the penalty, given the negative gradient at `origin`, or else at zero."""
+        return self.minima(neg_gradient, penalty, penalty.absolute[None], origin)[0]
+
+    def minima(
+        self,
+        neg_gradient: Floats,
+        penalty: Penalty,
+        absolutes: Floats,
+        origin: Floats | None = None,
+    ) -> Floats:
+        """Do the same with each row of `absolutes` in turn as the penalty's absolute part."""
+        minima = np.empty(absolutes.shape)
         if not len(neg_gradient):
-            return neg_gradient
+            return minima
         if self._squared.any() and not penalty.squared.any():
             self.coef[:] = 0  # A ridge can keep more of them active than there are directions.
         active = self._order[: self._count]
@@ -51,22 +59,21 @@ class Quadratic:
         ):
             self._refactorise(penalty)
         origin = np.zeros(len(neg_gradient)) if origin is None else origin
-        terms = np.abs(neg_gradient / (self._roots + 1e-300)).max(initial=0)
-        terms += self._roots @ np.abs(self.coef - origin)
-        floors = ROUNDING * (self._roots * terms + penalty.absolute)
         self._squared = penalty.squared
-        self._count = minimise(
+        self._count = minimise_along(
             self._curvature,
             origin,
             neg_gradient,
-            *penalty,
-            floors,
+            absolutes,
+            penalty.squared,
+            penalty.positive,
             self.coef,
             self._upper,
             self._order,
             self._count,
+            minima,
         )
-        return self.coef.copy()
+        return minima
 
     def _refactorise(self, penalty: Penalty) -> None:
         # With only a squared penalty a coefficient is as good as sure to be active.

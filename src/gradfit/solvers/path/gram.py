@@ -174,6 +174,9 @@ def _minima(
 ) -> Floats:
     """Minimise a quadratic in some columns, with `neg_gradient` at zero, at each strength."""
     unit, coefs = problem.unit.on(columns), np.zeros((len(alphas), problem.rows.width))
+    if all(alphas) and not unit.squared.any():  # One factor then serves the whole path.
+        coefs[:, columns] = quadratic.minima(neg_gradient, unit, np.outer(alphas, unit.absolute))
+        return coefs
     for coef, alpha in zip(coefs, alphas, strict=True):
         penalty = unit.times(alpha) if alpha else _tie_break(problem, columns, quadratic)
         coef[columns] = quadratic.minimum(neg_gradient, penalty)
