@@ -41,6 +41,7 @@ SUITES = {
     "convergence": ("convergence", "run"),
     "deploying": ("deploying", "run"),
     "files": ("files", "run"),
+    "text-columns": ("text_columns", "run"),
     "streaming": ("scale", "files"),
     "identifiers": ("scale", "identifiers"),
     "cluster": ("scale", "cluster"),

@@ -221,6 +221,15 @@ def test_a_weight_or_a_cluster_is_never_made_up(table, option):
     assert model.predict(table).notna().all()
 
 
+def test_values_whose_sum_overflows_still_have_their_mean():
+    x = np.array([np.nan, 1e308, 1e308, 1e307, 1e300, 1e290])
+    y = np.log(np.nan_to_num(x, nan=np.nanmean(x / 8) * 8))
+    model = gradfit.fit({"x": x, "y": y}, "y ~ log(x)", missing="fill")
+    assert_allclose(model.predict({"x": x}), y, rtol=1e-12)
+    with pytest.raises(gradfit.DataError, match="Rescale"):
+        gradfit.fit({"x": x, "y": y}, "y ~ x", missing="fill")
+
+
 def test_an_infinity_is_found_in_its_own_row(table):
     table.loc[300, "x"] = np.inf
     with pytest.raises(DataError, match="'x' is infinite in row 300"):

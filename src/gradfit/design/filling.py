@@ -59,8 +59,10 @@ class Mean(NamedTuple):
         if not len(values):
             return cls()
         weight, first = float(len(values) if weights is None else weights.sum()), values.item(0)
-        is_constant = math.isclose(total / weight, first, rel_tol=ROUNDING)
-        return cls(weight, first if is_constant else total / weight)
+        mean = total / weight
+        if not math.isfinite(total):  # Only the sum has overflowed.
+            mean = float((values * ((1.0 if weights is None else weights) / weight)).sum())
+        return cls(weight, first if math.isclose(mean, first, rel_tol=ROUNDING) else mean)
 
     def merged(self, other: Mean) -> Mean:
         if not (self.weight and other.weight):

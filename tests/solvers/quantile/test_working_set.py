@@ -5,12 +5,14 @@ import itertools
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import QuantileRegressor
+from sklearn.model_selection import KFold
 
 import gradfit
 from benchmarks.inputs import few_signals
 from gradfit import QuantileRegression
 from gradfit.solvers.quantile import ladder, tableau
-from tests.oracles import quantile_lasso
+from tests.oracles import pinball_loss, quantile_lasso
 
 
 def test_the_first_alpha_does_not_depend_on_the_seed_among_ties():
@@ -84,3 +86,44 @@ def test_a_weak_ridge_on_few_rows_is_the_shortest_perfect_fit(alpha, shape):
     assert model.converged_
     shortest = np.linalg.pinv(X - X.mean(axis=0), rcond=1e-10) @ (y - y.mean())
     assert_allclose(model.coef_, shortest, atol=1e-8)
+
+
+def held_out_losses(X, y, quantile, alphas, folds):
+    """Validate by HiGHS, through scikit-learn, whose alpha means the same."""
+
+    def loss(alpha, train, test):
+        peer = QuantileRegressor(quantile=quantile, alpha=alpha).fit(X[train], y[train])
+        return pinball_loss(y[test] - peer.predict(X[test]), quantile) / len(test)
+
+    return [np.mean([loss(alpha, *fold) for fold in folds.split(X)]) for alpha in alphas]
+
+
+@pytest.mark.parametrize("fault", [None, "pivots", "drift"])
+def test_folds_have_the_losses_of_a_linear_program(fault, monkeypatch):
+    """Only a fold's last fit is proved, which must show that the simplex method has gone wrong."""
+    X, y = few_signals(120, 6)
+    start, alphas = tableau.Tableau.__init__, [0.2, 0.05, 0.011, 0.002]
+
+    def drifted(self, *arguments):
+        start(self, *arguments)
+        self._state[[tableau.VALUE, tableau.SIGN], :20] *= -1
+
+    if fault == "pivots":
+        monkeypatch.setattr(tableau, "PIVOTS_EACH", 0)
+    elif fault == "drift":
+        monkeypatch.setattr(tableau.Tableau, "__init__", drifted)
+    model = QuantileRegression(0.73, alpha="cv", alphas=alphas, cv=KFold(3), standardize=False)
+    expected = held_out_losses(X, y, 0.73, alphas, KFold(3))
+    assert_allclose(model.fit(X, y).path_.validation_losses, expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("step", [1.0, 1e-6], ids=["tied", "untied"])
+def test_a_long_path_is_the_same_as_its_single_fits(step):
+    """The path takes the simplex method, and a single fit to so many rows takes a band."""
+    X, y = few_signals(12_000, 6)
+    X, y = (X / step).round() * step, (y / step).round() * step
+    path = gradfit.path(X, y, quantile=0.8, alphas=6, standardize=False)
+    assert path.gaps.max() <= 1e-9
+    for alpha, coef, loss in zip(path.alphas, path.coefs, path.losses, strict=True):
+        single = QuantileRegression(0.8, alpha=alpha, standardize=False).fit(X, y)
+        assert loss + alpha * abs(coef).sum() == pytest.approx(single.objective_, rel=1e-9)
