@@ -1,6 +1,7 @@
 """A CSV file in memory. A small one is a grid of text, and a large one is its chunks, joined."""
 
 import io
+import sys
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -28,12 +29,15 @@ lazy from gradfit.runtime.blocks.local import LocalStore, Run
 
 # Room is made for this many times the rows that the first chunk suggests.
 SPARE = 1.05
+# A file is quicker to read as a grid under this many bytes, or the second if Arrow has yet to load.
+GRID_BYTES, COLD_GRID_BYTES = 100_000, 500_000
 
 
 def read_delimited(file: File) -> Part:
+    limit = min(GRID_BYTES if "pyarrow" in sys.modules else COLD_GRID_BYTES, delimited.HEAD_BYTES)
     with unpacked(file.path, file.source) as stream:
-        head = stream.read(delimited.HEAD_BYTES)
-    if len(head) == delimited.HEAD_BYTES:
+        head = stream.read(limit)
+    if len(head) == limit:
         return Text.of(file, in_memory=True).read_by(_joined_chunks)
 
     def place(line: int) -> str:

@@ -28,7 +28,7 @@ from gradfit.tables.raw import QUOTED_MARK, Coded, Raw
 from gradfit.tables.reading import Reading
 lazy from gradfit.tables.files.arrow import read_csv
 
-# A file of up to this many bytes is quicker to read as a grid than Arrow is to load.
+# So many bytes at the start of a file show its encoding and its layout.
 HEAD_BYTES = 1 << 20
 # These are in order of preference, since a comma may be a decimal mark and a space part of a name.
 DELIMITERS = ("\t", ";", "|", ",", " ", "  ")
