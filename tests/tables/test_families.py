@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -13,16 +14,28 @@ from gradfit.tables.cells.dates import parse_date
 from gradfit.tables.cells.families import Families
 from gradfit.tables.cells.measures import parse_duration
 from gradfit.tables.cells.parsing import Cells, Context
+from gradfit.tables.packed import PackedCells
+from gradfit.tables.raw import Coded
 from gradfit.tables.reading import Reading
 
 ROWS = 3000
 SWAPPED = str.maketrans(",.", ".,")
 
 
-def read(cells):
-    context = Context(Reading(), True, str, lambda *_: None, lambda _: set(), [])
-    assert len(Families(list(dict.fromkeys(cells))).heads) < len(cells) / 2
-    return Cells("c", cells, context).understood()
+@pytest.fixture(params=["texts", "Arrow"])
+def read(request):
+    def understood(cells, na=()):
+        strings = pa.array(["sliced off", *cells], pa.large_string())
+        coded = (
+            PackedCells(strings[1:99], strings[99:])
+            if request.param == "Arrow"
+            else Coded.of(cells)
+        )
+        assert len(Families(coded).heads.texts) < len(cells) / 2
+        context = Context(Reading(na=na), True, str, lambda *_: None, lambda _: set(), [])
+        return Cells("c", coded, context).understood()
+
+    return understood
 
 
 def amounts():
@@ -45,11 +58,13 @@ def moments(unit):
         (lambda x: f"({-x:,.2f})" if x < 0 else f"{x:,.2f}", 0),
         (lambda x: f"{x:,.2f}".replace(",", "\u2019").replace("-", "\u2212"), 0),
         (lambda x: f"{x:010.2f} kg", 0),
-        (lambda x: f"{x:.2f}%", -2),
+        (lambda x: f"  {x:.2f}%  ", -2),
+        (lambda x: f"{x:.2f}" + " p" * (x > 500), 0),
+        (lambda x: f"${x:.2f}".replace("77", "7\uff17"), 0),
         (lambda x: f"{x:.2f}K" if abs(x) < 1000 else f"{x / 1000:.5f}M", 3),
     ],
 )
-def test_numbers_are_the_nearest_doubles_to_what_was_written(write, power):
+def test_numbers_are_the_nearest_doubles_to_what_was_written(write, power, read):
     column = read([write(x) for x in amounts()])
     assert_array_equal(column.values, [float(x.scaleb(power)) for x in amounts()])
 
@@ -67,7 +82,7 @@ def test_numbers_are_the_nearest_doubles_to_what_was_written(write, power):
         ("%d%b%Y:%H:%M:%S", "s", 0),
     ],
 )
-def test_times_are_those_that_were_written(style, unit, hours_ahead):
+def test_times_are_those_that_were_written(style, unit, hours_ahead, read):
     times = moments(unit)
     column = read(cells := times.strftime(style).tolist())
     since = times - pd.Timedelta(hours=hours_ahead) - pd.Timestamp(0)
@@ -80,7 +95,7 @@ def test_times_are_those_that_were_written(style, unit, hours_ahead):
         assert_allclose(column.offsets, hours_ahead / 24)
 
 
-def test_durations_are_those_that_were_written():
+def test_durations_are_those_that_were_written(read):
     lengths = moments("us") - pd.Timestamp("2021-03-10")
     column = read(cells := list(map(str, lengths)))
     assert_allclose(column.values, lengths / pd.Timedelta(days=1), rtol=4e-16)
@@ -103,9 +118,23 @@ def test_a_stray_among_its_lookalikes_is_refused_with_its_row(style, stray):
     assert stray in str(refusal.value)
 
 
-def test_a_leading_zero_is_not_taken_for_thousands():
+def test_a_leading_zero_is_not_taken_for_thousands(read):
     cells = [f"{k // 1000},{k % 1000:03} kg" for k in range(9999, 0, -3)]
     assert_array_equal(read(cells).values, np.arange(9999, 0, -3) / 1000)
+
+
+@pytest.mark.parametrize("row", [0, 30, 31, 2500])
+def test_a_marker_is_missing_and_takes_no_other_cell_with_it(row, read):
+    cells = [f"${cents / 100:.2f}" for cents in np.random.default_rng(0).permutation(ROWS) + 1000]
+    expected = [float(cell[1:]) for cell in cells]
+    expected[row] = np.nan
+    assert_array_equal(read(cells, na=(cells[row],)).values, expected)
+
+
+def test_long_integers_keep_their_digits_among_short_ones():
+    cells = [*map(str, range(10_000, 40_000)), str(2**60 + 1)]
+    context = Context(Reading(), True, str, lambda *_: None, lambda _: set(), [])
+    assert Cells("c", cells, context).understood().integers.tolist() == list(map(int, cells))
 
 
 def test_a_long_file_of_prices_has_its_total_found(tmp_path):

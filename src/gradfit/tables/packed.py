@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 lazy import pyarrow as pa
 
 from gradfit.runtime.arrays import Indices
-from gradfit.tables.raw import Coded
+from gradfit.tables.raw import NINES, Coded, Shapes
 
 _ALL_VALID = np.frombuffer(b"", np.uint8)
 
@@ -57,6 +57,8 @@ def _words(data: memoryview) -> Indices:
 
 
 class PackedCells(Coded):
+    """Each row is an entry."""
+
     chunks: list[pa.LargeStringArray]
 
     def __init__(self, *chunks: pa.LargeStringArray) -> None:
@@ -89,6 +91,32 @@ class PackedCells(Coded):
 
     def __getitem__(self, rows: slice) -> Coded:
         return Coded.of([self._strings[row].as_py() or "" for row in range(len(self))[rows]])
+
+    @property
+    def entries(self) -> int:
+        return len(self)
+
+    def entry(self, place: int) -> str:
+        return self._strings[place].as_py() or ""
+
+    def entries_at(self, places: Indices) -> Coded:
+        indices = pa.Array.from_buffers(pa.int64(), len(places), [None, pa.py_buffer(places)])
+        return encoded(self._strings.take(indices))
+
+    def by_row[T: np.generic](self, of_entries: NDArray[T]) -> NDArray[T]:
+        return of_entries
+
+    def shapes(self) -> Shapes:
+        valid, offsets, data = pa.concat_arrays(self.chunks).buffers()
+        nines = pa.py_buffer(data.to_pybytes().translate(NINES))
+        shapes = pa.Array.from_buffers(pa.large_binary(), len(self), [valid, offsets, nines])
+        coded = shapes.dictionary_encode("encode")
+        return Shapes(
+            np.frombuffer(data, np.uint8),
+            np.frombuffer(offsets, np.int64, len(self)),
+            [shape or b"" for shape in coded.dictionary.to_pylist()],
+            np.frombuffer(coded.indices.buffers()[1], np.int32, len(self)),
+        )
 
     def spans(self, rows: slice) -> list[Spans]:
         return list(map(Spans.of_arrow, filter(len, self._strings[rows].chunks)))

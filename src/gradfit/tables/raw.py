@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +15,8 @@ from gradfit.tables.column import CodedColumn, Column
 QUOTED_MARK = "\u2060"
 # If more than so many of so many first cells differ, there are some 20,000 different ones or more.
 FIRST_DISTINCT, FIRST_CELLS = 1000, 1024
+# This turns a cell into its shape, which has a 9 for each of its digits.
+NINES = bytes.maketrans(b"012345678", b"9" * 9)
 
 
 class Quoted(str):
@@ -28,9 +31,21 @@ class Quoted(str):
         return not self == other
 
 
+class Shapes(NamedTuple):
+    """Cells in UTF-8, each of which has a start in the `data` and one of the `distinct` shapes."""
+
+    data: NDArray[np.uint8]
+    starts: Indices
+    distinct: list[bytes]
+    codes: NDArray[np.integer]
+
+
 @dataclass(frozen=True)
 class Coded:
-    """Cells of text: the different ones, in the order that they first come, and each row's."""
+    """Cells of text: the different ones, in the order that they first come, and each row's.
+
+    The entries are the cells as they are stored, which here is each different one once.
+    """
 
     texts: list[str]
     codes: NDArray[np.integer]
@@ -46,6 +61,26 @@ class Coded:
     def counts(self) -> Indices:
         """The number of rows that have each text."""
         return np.bincount(self.codes, minlength=len(self.texts))
+
+    @property
+    def entries(self) -> int:
+        return len(self.texts)
+
+    def entry(self, place: int) -> str:
+        return self.texts[place]
+
+    def entries_at(self, places: Indices) -> Coded:
+        return Coded([self.texts[k] for k in places.tolist()], np.arange(len(places)))
+
+    def by_row[T: np.generic](self, of_entries: NDArray[T]) -> NDArray[T]:
+        return of_entries[self.codes]
+
+    def shapes(self) -> Shapes:
+        cells = [text.encode(errors="replace") for text in self.texts]
+        places: dict[bytes, int] = {}
+        codes = [places.setdefault(cell.translate(NINES), len(places)) for cell in cells]
+        data, starts = np.frombuffer(b"".join(cells), np.uint8), np.cumsum([0, *map(len, cells)])
+        return Shapes(data, starts, list(places), np.array(codes))
 
     def signs_among(self, signs: str) -> set[str]:
         """Return those of some characters that a cell has."""

@@ -6,30 +6,40 @@ the head of a family is parsed. The others' values follow from its value and the
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from gradfit.runtime.arrays import Floats, Indices
 from gradfit.tables.cells.dates import parse_date
+from gradfit.tables.cells.flags import without_flags
+from gradfit.tables.cells.locale_format import MARKS
 from gradfit.tables.cells.measures import parse_duration, parse_measure
+from gradfit.tables.cells.numbers import plain_mark
+from gradfit.tables.cells.text import tidied
+from gradfit.tables.numbering import numbered
+from gradfit.tables.raw import Coded, Shapes
 
-# So many cells of each shape are parsed singly, which is quicker if there are no more. It is also
-# enough for any rule that asks whether a column has more than a few different values.
-SINGLES = 50
+# So many cells of each shape stand alone, which is quicker if there are no more. It is also enough
+# for any rule that asks whether a column has more than a few different values.
+SINGLES = 30
+# Families are sought among the first many different cells or more. Plain numbers are quick to read
+# anyway, so they take the second many.
+MANY_CELLS, MANY_PLAIN_CELLS = 300, 20_000
+# So many cells are looked at to see whether a column has numbers or dates.
+GLANCE = 12
 # A double holds any whole number of this many digits exactly.
 EXACT_DIGITS = 15
 # A time is kept to this many decimals of a second.
 DECIMALS = 6
 
-# A cell's shape has a 9 for each of its digits.
-_NINES = bytes.maketrans(b"012345678", b"9" * 9)
 _CLOCK = re.compile(
-    rb"(?:^|[ T]|[A-Za-z]9999:)(?P<hour>99?):(?P<minute>99)(?::(?P<second>99)(?:\.(?P<part>9+))?)?"
-    rb" ?(?:(?P<half>[AaPp][Mm])|Z|UTC|[-+]99(?::?99)?)?\Z"
+    r"(?:^|[ T]|[A-Za-z]9999:)(?P<hour>99?):(?P<minute>99)(?::(?P<second>99)(?:\.(?P<part>9+))?)?"
+    r" ?(?:(?P<half>[AaPp][Mm])|Z|UTC|[-+]99(?::?99)?)? *\Z"
 )
-_NOT_ONE_NUMBER = re.compile(rb":|[eE][-+]?9")
+# A colon or an exponent splits the digits, and a bare whole number may have to stay an integer.
+_NO_AMOUNT = re.compile(r":|[eE][-+]?\d|^[-+]?\d+$")
 _POWERS = np.array([float(10**k) for k in range(23)])
 
 # This reads the digits at some places in each cell of one shape, as a whole number.
@@ -37,45 +47,60 @@ type _Reader = Callable[[Sequence[int]], Indices]
 
 
 class Families:
-    """The `heads` are the places of the cells to parse, and `codes` has each cell's head.
+    """`heads` is the column with each cell replaced by the head of its family.
 
     A head comes before the rest of its family. The least and the greatest number of a family stand
-    alone, so the heads span the column's range.
+    alone, so the heads span the column's range. So does any cell with the digits of a marker.
     """
 
-    def __init__(self, texts: Sequence[str]) -> None:
-        self._own = own = np.arange(len(texts))
+    def __init__(self, cells: Coded, markers: Collection[str] = ()) -> None:
+        self.heads, self._cells, self._follows = cells, cells, np.empty(0, np.int64)
+        if not _is_worth_a_search(cells):
+            return
+        count = cells.entries
         # A number's amount is its digits, and a time's is the microseconds on its clock.
-        self._amounts, self._is_time = np.zeros(len(own), np.int64), np.zeros(len(own), bool)
-        self._leaders = leaders = own.copy()
-        for shape, places, read in _shapes(texts):
-            example = texts[places[0]]
+        self._amounts, self._is_time = np.zeros(count, np.int64), np.zeros(count, bool)
+        self._leaders = leaders = np.arange(count)
+        for shape, places, read in _common(cells.shapes(), markers):
+            example = without_flags(tidied(cells.entry(places.item(0))))
+            if len(_digits_in(example)) != shape.count("9"):  # Some digits were not ASCII.
+                continue
             if clock := _CLOCK.search(shape):
                 self._join_times(example, clock, places, read)
-            elif not _NOT_ONE_NUMBER.search(shape):
+            elif not _NO_AMOUNT.search(example):
                 self._join_numbers(example, shape, places, read)
-        is_head = leaders == own
-        self.heads, self.codes = own[is_head], (is_head.cumsum() - 1)[leaders]
+        is_head = leaders == np.arange(count)
+        self._follows = np.flatnonzero(~is_head)
+        if self.followers:
+            heads = cells.entries_at(np.flatnonzero(is_head))
+            self._codes = heads.codes[(is_head.cumsum() - 1)[leaders]]
+            self.heads = Coded(heads.texts, cells.by_row(self._codes))
 
-    def totals(self, counts: Indices | None = None) -> list[int]:
-        """Return each family's sum of its cells' `counts`, or else the number of its cells."""
-        return np.bincount(self.codes, counts, len(self.heads)).astype(np.int64).tolist()
+    @property
+    def followers(self) -> int:
+        return len(self._follows)
 
-    def values(self, of_heads: Sequence[float | None]) -> Floats:
-        """Return each cell's value, bit for bit as if it had been parsed. None gives NaN."""
-        values = np.asarray(of_heads, np.float64)[self.codes]
-        if len(self.heads) == len(values):
-            return values
-        follows, is_time = (self._leaders != self._own) & ~np.isnan(values), self._is_time
-        for some, moved in (follows & is_time, _at_other_time), (follows & ~is_time, _with_digits):
-            values[some] = moved(
-                values[some], self._amounts[self._leaders[some]], self._amounts[some]
-            )
-        return values
+    def sizes(self) -> Indices:
+        """Return the number of different cells that each head stands for."""
+        if not self.followers:
+            return np.ones(len(self.heads.texts), np.int64)
+        return np.bincount(np.unique(np.stack([self._codes, self._amounts]), axis=1)[0])
 
-    def _join_numbers(self, example: str, shape: bytes, places: Indices, read: _Reader) -> None:
+    def values(self, of_heads: Floats) -> Floats:
+        """Return each row's value, bit for bit as if its own cell had been parsed."""
+        if not self.followers:
+            return of_heads[self.heads.codes]
+        values = of_heads[self._codes]
+        known = self._follows[~np.isnan(values[self._follows])]
+        is_time = self._is_time[known]
+        for some, moved in (known[is_time], _at_other_time), (known[~is_time], _with_digits):
+            old, new = self._amounts[self._leaders[some]], self._amounts[some]
+            values[some] = moved(values[some], old, new)
+        return self._cells.by_row(values)
+
+    def _join_numbers(self, example: str, shape: str, places: Indices, read: _Reader) -> None:
         digits = _digits_in(shape)
-        if len(digits) > EXACT_DIGITS or not parse_measure(example) or parse_date(example):
+        if not (0 < len(digits) <= EXACT_DIGITS and parse_measure(example)) or parse_date(example):
             return
         amounts = self._amounts[places] = read(digits)
         # After a leading zero, a mark cannot separate thousands.
@@ -87,7 +112,7 @@ class Families:
                 self._leaders[members] = members[0]
 
     def _join_times(
-        self, example: str, clock: re.Match[bytes], places: Indices, read: _Reader
+        self, example: str, clock: re.Match[str], places: Indices, read: _Reader
     ) -> None:
         spans = [range(*clock.span(name)) for name in ("hour", "minute", "second", "part")]
         others = [k for k in _digits_in(clock.string) if not any(k in span for span in spans)]
@@ -99,38 +124,52 @@ class Families:
         seconds += 60 * minutes + 3600 * (hours % 12 if clock["half"] else hours)
         parts *= 10 ** max(DECIMALS - len(spans[-1]), 0)
         self._amounts[places], self._is_time[places] = seconds * 10**DECIMALS + parts, True
-        _, firsts, days = np.unique(read(others)[is_usual], return_index=True, return_inverse=True)
-        members = places[is_usual]
-        self._leaders[members] = members[firsts][days]
+        if len(members := places[is_usual]):
+            distinct, days = numbered(read(others)[is_usual])
+            firsts = np.full(len(distinct), members[-1])
+            np.minimum.at(firsts, days, members)
+            self._leaders[members] = firsts[days]
 
 
-def _shapes(texts: Sequence[str]) -> Iterator[tuple[bytes, Indices, _Reader]]:
-    """Yield each common shape, with the places of its cells after the first few."""
-    if len(texts) <= 2 * SINGLES:
-        return
-    lines = "\n".join(["", *texts]).encode(errors="replace")
-    shapes = lines[1:].translate(_NINES).split(b"\n")
-    numbers = {shape: k for k, shape in enumerate(dict.fromkeys(shapes))}
-    codes = np.fromiter(map(numbers.__getitem__, shapes), np.int32, len(shapes))
-    order, counts = codes.argsort(kind="stable"), np.bincount(codes)
-    characters = np.frombuffer(lines, np.uint8)
-    starts = np.flatnonzero(characters == ord("\n")) + 1
+def _is_worth_a_search(cells: Coded) -> bool:
+    if (count := cells.entries) < MANY_CELLS:
+        return False
+    texts = [tidied(cells.entry(k)) for k in range(0, count, count // GLANCE)]
+    if count < MANY_PLAIN_CELLS and plain_mark("\n".join(texts), MARKS):
+        return False
+    return any(parse_measure(text) or parse_date(text) for text in texts)
+
+
+def _common(shapes: Shapes, markers: Collection[str]) -> Iterator[tuple[str, Indices, _Reader]]:
+    """Yield each common shape, with the places of those of its cells that may join a family."""
 
     def read(starts: Indices, digits: Sequence[int]) -> Indices:
         whole = np.zeros(len(starts), np.int64)
         for k in digits:
             whole *= 10
-            whole += characters[k:][starts] - ord("0")
+            whole += shapes.data[k:].take(starts) - ord("0")
         return whole
 
-    for shape, count, end in zip(numbers, counts.tolist(), counts.cumsum().tolist(), strict=True):
-        if count > SINGLES:
-            places = order[end - count + SINGLES : end]
-            yield shape, places, partial(read, starts[places])
+    marked = [
+        int(digits[-EXACT_DIGITS:]) for text in markers if (digits := re.sub("[^0-9]", "", text))
+    ]
+    counts = np.bincount(shapes.codes)
+    # NumPy sorts short integers in linear time.
+    order = shapes.codes.astype(np.min_scalar_type(len(counts))).argsort(kind="stable")
+    ends = counts.cumsum()
+    for k in np.flatnonzero(counts > SINGLES).tolist():
+        # Each byte becomes one character, so that the places are those in the data.
+        shape = shapes.distinct[k].decode("latin-1")
+        places = order[ends[k] - counts[k] + SINGLES : ends[k]]
+        if marked:
+            endings = read(shapes.starts[places], _digits_in(shape)[-EXACT_DIGITS:])
+            places = places[~np.isin(endings, marked)]
+        if len(places):
+            yield shape, places, partial(read, shapes.starts[places])
 
 
-def _digits_in(shape: bytes) -> list[int]:
-    return [digit.start() for digit in re.finditer(b"9", shape)]
+def _digits_in(text: str) -> list[int]:
+    return [digit.start() for digit in re.finditer("[0-9]", text)]
 
 
 def _with_digits(values: Floats, old: Indices, new: Indices) -> Floats:

@@ -14,16 +14,12 @@ _FLAG = re.compile(
 _LIKELY = re.compile(r"[\d%:] ?[(\[@]?[A-Za-z*†‡]{1,4}[)\]]?\n")
 # This is quicker still, since it stops only at the ends of the lines.
 _POSSIBLE = re.compile(r"\n(?<=[A-Za-z*†‡)\]]\n)")
-_NINES = str.maketrans("012345678", "9" * 9)
 
 
 def without_flags(lines: str) -> str:
     """Take any flag off the end of each line, which is one tidied cell."""
     is_likely = _POSSIBLE.search(ended := lines + "\n") and _LIKELY.search(ended)
-    # Numbers with a unit, and times with a zone, have few shapes, which are quicker to search.
-    if is_likely and _FLAG.search("\n".join(set(lines.translate(_NINES).split("\n")))):
-        return _FLAG.sub("", lines)
-    return lines
+    return _FLAG.sub("", lines) if is_likely else lines
 
 
 def is_flag(suffix: str) -> bool:

@@ -1,6 +1,7 @@
 """Numbers as people write them: grouped digits, either decimal mark, currency and percent signs."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł|Kč)"
@@ -62,3 +63,9 @@ def could_be_grouped(text: str, mark: str) -> bool:
     """Return whether the mark occurs, but only as in 1.234, where it might separate thousands."""
     grouped = rf"[-+]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}$"
     return mark in text and not re.search(rf"(?m)^(?!{grouped}).*[{mark}]", text)
+
+
+def plain_mark(text: str, marks: Iterable[str]) -> str | None:
+    """Return a decimal mark under which the lines of `text` are plain and leave no doubt."""
+    plain = (mark for mark in marks if is_plain(text, mark) and not could_be_grouped(text, mark))
+    return next(plain, None)

@@ -1,14 +1,13 @@
 """Decide what a column of text holds: numbers, yes and no, dates, or the levels of a category.
 
-Of the distinct cells, only the head of each family is parsed. New rows for a model are not guessed
-at again: they are read as what the training column was.
+Each distinct cell is looked at once, or just the head of its family. New rows for a model are not
+guessed at again: they are read as what the training column was.
 """
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from itertools import compress
 from typing import NoReturn, cast
 
 import numpy as np
@@ -34,7 +33,7 @@ from gradfit.tables.cells.measures import (
     parse_measure,
     shared_unit,
 )
-from gradfit.tables.cells.numbers import Number, could_be_grouped, is_plain, parse_number
+from gradfit.tables.cells.numbers import Number, parse_number, plain_mark
 from gradfit.tables.cells.spellings import MISSING, MISSING_NUMBER, Counts
 from gradfit.tables.cells.text import all_tidied, key
 from gradfit.tables.column import EXACT, Column, Kind, LocaleFormat, Variable
@@ -112,18 +111,19 @@ def joint_variable(name: str, counts: Counts | None, context: Context) -> Variab
 
 
 class Cells:
-    """The distinct cells of a column, and which one each row has."""
+    """The distinct cells of a column that head a family, and which one each row belongs to."""
 
     def __init__(
         self, name: str, cells: Sequence[str] | Coded, context: Context, counts: Sequence[int] = ()
     ) -> None:
-        """`counts` has the rows of each distinct cell, if it stands for more than those here."""
+        """`counts` has the rows that each of the cells stands for, if that is more than one."""
         self.name, self.context = name, context
-        coded = Coded.of(cells)
+        self._given = {key(text) for text in context.reading.na}
+        self._families = Families(Coded.of(cells), self._given)
+        coded = self._families.heads
         self._written, self.codes = coded.texts, coded.codes
         self.texts = all_tidied(coded.texts)
-        self.counts = np.array(counts) if counts else coded.counts
-        self._given = {key(text) for text in context.reading.na}
+        self.counts = np.bincount(coded.codes, counts).astype(int) if counts else coded.counts
         self._folded = list(map(str.casefold, self.texts))
         self._worded = not (MISSING_NUMBER - self._given).isdisjoint(self._folded)
         self._leave_out(MISSING | MISSING_NUMBER | self._given)
@@ -133,25 +133,6 @@ class Cells:
         self._absent = absent
         self._present = [k for k, text in enumerate(self._folded) if text not in absent]
         self._values = [self.texts[k] for k in self._present]
-        self._grouped: Families | None = None
-
-    @property
-    def _families(self) -> Families:
-        self._grouped = self._grouped or Families(self._values)
-        return self._grouped
-
-    @property
-    def _heads(self) -> list[int]:
-        """The places among the `texts` of the cells that are parsed."""
-        return [self._present[k] for k in self._families.heads.tolist()]
-
-    @property
-    def _head_rows(self) -> list[int]:
-        """The number of rows that each head stands for."""
-        return self._families.totals(self.counts[self._present])
-
-    def _parsed[T](self, parse: Callable[[str], T]) -> list[T]:
-        return [parse(self.texts[k]) for k in self._heads]
 
     @cached_property
     def _parse_date(self) -> Callable[[str], Date | None]:
@@ -194,7 +175,8 @@ class Cells:
             return self._dates(_HOLDS, None)
         if self._worded or not self._mostly(parse_measure):
             return None
-        if not (unit := shared_unit(self._parsed(parse_measure), self._head_rows)):
+        measures = list(map(parse_measure, self._values))
+        if not (unit := shared_unit(measures, self.counts[self._present].tolist())):
             return None
         return self._in_noted_unit(unit)
 
@@ -202,8 +184,9 @@ class Cells:
         """Return the column as the numbers, dates or flags that a model expects."""
         if variable.kind == "flag":
             flags = FLAGS | {"1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
-            values = self._all(lambda text: flags.get(text.casefold()), "flag", _EXPECTS)
-            return self._column("flag", values)
+            return self._column(
+                "flag", self._all(lambda text: flags.get(text.casefold()), "flag", _EXPECTS)
+            )
         if variable.kind == "date":
             return self._dates(_EXPECTS, variable.locale_format)
         unit = variable.unit if parse_number(f"1{variable.unit}") is None else ""
@@ -232,7 +215,8 @@ class Cells:
         }
         self.flagged = int(self.counts[list(changed)].sum())
         if needs_proof:
-            share = sum(compress(self._head_rows, self._parsed(parse_number))) / self.present
+            numbers = [k for k in self._present if parse_number(self.texts[k])]
+            share = self.counts[numbers].sum() / self.present
             least = STRAY_SHARE if len(self._values) > FEW else 0.5
             has_colon = ":" in self.texts or ":" in changed.values()
             are_numbers = share + self.flagged / self.present > 0.5
@@ -278,7 +262,7 @@ class Cells:
         # The pattern starts at the letter, since a search that tries every digit is far slower.
         if not re.search(r"(?m)[KkMm](?:(?<=\d.)|(?<=\d .))n?$", "\n".join(self._values)):
             return None
-        parsed = self._parsed(parse_measure) if self._mostly(parse_measure) else ()
+        parsed = map(parse_measure, self._values) if self._mostly(parse_measure) else ()
         measures = list(filter(None, parsed))
         if not are_multipliers(suffixes := {measure.suffix for measure in measures}):
             return None
@@ -305,7 +289,7 @@ class Cells:
                 ", or give categorical=... the column's name" * (why == _HOLDS),
             )
             self._refuse(
-                self._heads[other],
+                self._present[other],
                 f"in {shown(measures[other].suffix)}, but {why} "
                 f"{f'values in {shown(unit)}' if unit else 'bare numbers'}. Use one unit "
                 f"throughout{remedy}.",
@@ -315,29 +299,33 @@ class Cells:
     def _column(
         self, kind: Kind, values: _Values, form: str | None = None, unit: str = ""
     ) -> Column:
-        distinct = np.full(len(self.texts), np.nan)
+        by_row = self._families.values(self._among_all(values, np.nan))
+        return Column(kind, by_row, unit=unit, locale_format=cast(LocaleFormat, form))
+
+    def _among_all(self, values: _Values, absent: float) -> Floats:
+        distinct = np.full(len(self.texts), absent)
         distinct[self._present] = values
-        return Column(kind, distinct[self.codes], unit=unit, locale_format=cast(LocaleFormat, form))
+        return distinct
 
     def plain_numbers(self) -> Column | None:
         """Read plain numbers, which are the usual case, without a look at each cell."""
         joined = "\n".join(self._values)
-        for mark in self.context.reading.decimal or MARKS:
-            if is_plain(joined, mark) and not could_be_grouped(joined, mark):
-                try:
-                    values = np.array(joined.replace(mark, ".").split(), np.float64)
-                except ValueError:
-                    return None
-                column = self._column("number", values, mark if mark in joined else None)
-                if (abs(values) >= EXACT).any() and not re.search(r"[.,eE]", joined):
-                    integers = np.zeros(len(self.texts), object)
-                    integers[self._present] = list(map(int, self._values))
-                    return replace(column, integers=integers[self.codes])
-                return column
-        return None
+        if not (mark := plain_mark(joined, self.context.reading.decimal or MARKS)):
+            return None
+        try:
+            values = np.array(joined.replace(mark, ".").split(), np.float64)
+        except ValueError:
+            return None
+        column = self._column("number", values, mark if mark in joined else None)
+        if (abs(values) >= EXACT).any() and not re.search(r"[.,eE]", joined):
+            integers = np.zeros(len(self.texts), object)
+            integers[self._present] = list(map(int, self._values))
+            return replace(column, integers=integers[self.codes])
+        return column
 
     def _mostly(self, parse: Callable[[str], object]) -> bool:
-        counts, strays, stray_rows = self.counts[self._present], 0, 0
+        """Return whether the parser reads most of the rows, or many and most of the cells."""
+        counts, strays, stray_rows = self.counts[self._present], list[int](), 0
         if len(counts) > 10 * SAMPLE:
             # If it held for half the cells or half the rows, it would hold for one of a sample.
             shares = np.arange(SAMPLE) * GOLDEN_RATIO % 1
@@ -345,29 +333,32 @@ class Cells:
             sample = [*(shares * len(counts)).astype(np.int64).tolist(), *by_rows.tolist()]
             if all(parse(self._values[k]) is None for k in sample):
                 return False
-        total = int(counts.sum())
-        for k, cells, rows in zip(
-            self._heads, self._families.totals(), self._head_rows, strict=True
-        ):
+        rows, most_cells = int(counts.sum()), len(counts) + self._families.followers
+        for k, count in zip(self._present, counts.tolist(), strict=True):
             if parse(self.texts[k]) is None:
-                strays, stray_rows = strays + cells, stray_rows + rows
-                if 2 * strays > len(counts) and 2 * stray_rows >= total:
+                strays.append(k)
+                stray_rows += count
+                if 2 * len(strays) > most_cells and 2 * stray_rows >= rows:
                     return False
-        return 2 * stray_rows < total or len(counts) - strays > max(MANY, strays)
+        if 2 * stray_rows < rows or len(strays) == len(counts):
+            return 2 * stray_rows < rows
+        sizes = self._families.sizes()
+        unread = int(sizes[strays].sum())
+        return int(sizes[self._present].sum()) - unread > max(MANY, unread)
 
     def _all[T](self, parse: Callable[[str], T | None], kind: Kind, why: str) -> list[T]:
-        results = self._parsed(parse)
+        results = list(map(parse, self._values))
         if None in results:
             remedy = ", or give categorical=... or drop=... its column" * (why == _HOLDS)
             self._refuse(
-                self._heads[results.index(None)],
+                self._present[results.index(None)],
                 f"but {why} {_WORDS[kind]}. Correct it, or use na=... if it marks a missing "
                 f"value{remedy}.",
             )
         return [result for result in results if result is not None]
 
     def _numbers(self, numbers: list[Number], unit: str, usual: str | None) -> Column:
-        pairs = zip(self._heads[::-1], numbers[::-1], strict=True)
+        pairs = zip(self._present[::-1], numbers[::-1], strict=True)
         units = {number.unit: k for k, number in pairs if number.with_point != 0}
         if len(units.keys() - {""}) > 1 or ("%" in units and len(units) > 1):
             first, *_, last = sorted(units.values())
@@ -376,9 +367,7 @@ class Cells:
             )
         mark = self._choose(numbers, MARKS, self.context.reading.decimal, usual)
         values = [number.with_comma if mark == "," else number.with_point for number in numbers]
-        return self._column(
-            "number", self._families.values(values), mark, max(units, default="") or unit
-        )
+        return self._column("number", values, mark, max(units, default="") or unit)
 
     def _dates(self, why: str, usual: str | None) -> Column:
         reading = self.context.reading
@@ -390,7 +379,7 @@ class Cells:
                 "two digits can stand for, such as first_year=2000. If it is a day, add the "
                 "year, or give categorical=... the column's name.",
             )
-        for k, date in zip(self._heads, dates, strict=True):
+        for k, date in zip(self._present, dates, strict=True):
             if date.short_year and date.short_year in DOUBTFUL_YEARS and not reading.first_year:
                 self._refuse(
                     k,
@@ -401,15 +390,15 @@ class Cells:
             self._refuse_half_converted(dates)
         order = self._choose(dates, ORDERS, reading.date_order, usual)
         values = [date.month_first if order == "mdy" else date.day_first for date in dates]
-        column = self._column("date", self._families.values(values), order)
+        column = self._column("date", values, order)
         if any(date.offset is not None for date in dates):
-            offsets = np.array([date.offset or 0.0 for date in dates])[self._families.codes]
-            return replace(column, offsets=np.nan_to_num(self._column("date", offsets).values))
+            offsets = [date.offset or 0.0 for date in dates]
+            return replace(column, offsets=self._among_all(offsets, 0.0)[self.codes])
         return column
 
     def _refuse_half_converted(self, dates: list[Date]) -> None:
         """A spreadsheet that expects the other order takes for dates just the cells that it can."""
-        pairs = list(zip(self._heads, dates, strict=True))
+        pairs = list(zip(self._present, dates, strict=True))
         if not (left := [k for k, date in pairs if None in date[:2]]):
             return
         taken = {
@@ -436,7 +425,7 @@ class Cells:
     ) -> str | None:
         """Return which of two readings holds for the column, or None if they always agree."""
         what, option = _DOUBTS[choices]
-        cells = list(zip(self._heads, pairs, strict=True))
+        cells = list(zip(self._present, pairs, strict=True))
         fails = {
             choice: k
             for k, pair in reversed(cells)

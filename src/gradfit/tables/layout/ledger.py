@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gradfit.runtime.arrays import Flags, Floats, Indices
 from gradfit.tables.cells.families import Families
 from gradfit.tables.cells.numbers import parse_number
-from gradfit.tables.cells.text import all_tidied, key, tidied
+from gradfit.tables.cells.text import key, tidied
 from gradfit.tables.column import Column
 from gradfit.tables.raw import Coded, Raw
 
@@ -129,13 +129,11 @@ class Ledger:
     def numbers(self, cells: Raw) -> Floats:
         if isinstance(cells, Column):
             return cells.values
-        coded = Coded.of(cells)
+        texts = (families := Families(Coded.of(cells))).heads.texts
         if self._mark == ".":
             with suppress(ValueError):
-                return np.array(coded.texts, np.float64)[coded.codes]
-        families = Families(texts := all_tidied(coded.texts))
-        values = [_value(texts[k], self._mark) for k in families.heads.tolist()]
-        return families.values(values)[coded.codes]
+                return families.values(np.array(texts, np.float64))
+        return families.values(np.array([_value(text, self._mark) for text in texts]))
 
     def chances(self, values: Floats, sums: Floats, terms: Floats) -> Floats:
         """Return how likely each cell is to be this near its sum by chance.
@@ -159,7 +157,7 @@ def _has_numbers(cells: Raw) -> bool:
 def _value(text: str, mark: str) -> float:
     if text.replace(mark, "", 1).removeprefix("-").isdecimal():
         return float(text.replace(mark, "."))
-    number = parse_number(text)
+    number = parse_number(tidied(text))
     value = number and (number.with_comma if mark == "," else number.with_point)
     return np.nan if value is None else value
 
