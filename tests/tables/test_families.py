@@ -1,6 +1,6 @@
 """A long column of prices or times is read by families, and must be read as each cell would be."""
 
-from decimal import Decimal
+from decimal import Decimal, localcontext
 
 import numpy as np
 import pandas as pd
@@ -135,6 +135,15 @@ def test_long_integers_keep_their_digits_among_short_ones():
     cells = [*map(str, range(10_000, 40_000)), str(2**60 + 1)]
     context = Context(Reading(), True, str, lambda *_: None, lambda _: set(), [])
     assert Cells("c", cells, context).understood().integers.tolist() == list(map(int, cells))
+
+
+def test_the_callers_decimal_context_rounds_nothing():
+    cells = {"lasts": ["100 days 01:02:03.5", "0:00:01"], "views": ["1.23456K", "0.0234567M"]}
+    context = Context(Reading(), True, str, lambda *_: None, lambda _: set(), [])
+    with localcontext(prec=3):
+        lasts, views = (Cells(*pair, context).understood().values for pair in cells.items())
+    assert_allclose(lasts * 86_400, [8_643_723.5, 1], rtol=1e-15)
+    assert views.tolist() == [1234.56, 23456.7]
 
 
 def test_a_long_file_of_prices_has_its_total_found(tmp_path):

@@ -403,3 +403,11 @@ def test_verbatim_keeps_a_quoted_word_apart_from_the_bare_one(write):
 def test_the_quotes_of_a_level_leave_no_mark_in_its_name(write):
     file = write("g,y\n" + '"Europe",0\n"NA",1\n"Asia",2\n' * 200)
     assert gradfit.fit(file, "y ~ g", verbatim="g").terms == ["g[T.Europe]", "g[T.NA]"]
+
+
+@pytest.mark.parametrize("word", ["-nan", "-nan(ind)"])
+def test_the_nan_of_a_c_program_is_missing_for_every_reader(word, tmp_path, either_reader):
+    rows = [f"{2 * k}.5,{word if k == 700 else k}" for k in range(1000)]
+    (path := tmp_path / "table.csv").write_text("\n".join(["y,x", *rows, ""]))
+    model = gradfit.fit(path, "y ~ x")
+    assert_allclose(estimates(model), [0.5, 2])

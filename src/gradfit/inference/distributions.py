@@ -15,8 +15,10 @@ from gradfit.runtime.arrays import Floats, Indices
 MAX_DF = 1e7
 # A continued fraction ends when a term changes it by less than this share, or after so many terms.
 CONVERGED, MAX_TERMS = 1e-15, 100_000
-# Newton's method ends after a step this small, which leaves an error of its square, or so many.
-SMALL_STEP, MAX_STEPS = 1e-8, 50
+# Newton's method ends after a step this small, which leaves an error of about its square.
+SMALL_STEP = 1e-8
+# This limit is far above the five or six steps that are usual.
+MAX_STEPS = 50
 
 
 def f_tail(statistic: float, numerator: float, denominator: float) -> float:
@@ -87,7 +89,7 @@ def t_critical(level: float, df: float) -> float:
 
     The logarithm of the tail is concave in that of t, so Newton's method converges from any start.
     """
-    df, t = min(df, MAX_DF), math.sqrt(-2 * math.log(1 - level))
+    df, t = min(max(df, 1), MAX_DF), math.sqrt(-2 * math.log(1 - level))
     for _ in range(MAX_STEPS if t else 0):
         tail = f_tail(t * t, 1, df)
         log_density = _log_scale(df / 2, 0.5) - (df + 1) / 2 * math.log1p(t * t / df)

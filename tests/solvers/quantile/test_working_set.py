@@ -122,8 +122,8 @@ def test_a_long_path_is_the_same_as_its_single_fits(step):
     """The path takes the simplex method, and a single fit to so many rows takes a band."""
     X, y = few_signals(12_000, 6)
     X, y = (X / step).round() * step, (y / step).round() * step
-    path = gradfit.path(X, y, quantile=0.8, alphas=6, standardize=False)
+    path = gradfit.path(X, y, quantile=0.8, alphas=21, standardize=False)
     assert path.gaps.max() <= 1e-9
-    for alpha, coef, loss in zip(path.alphas, path.coefs, path.losses, strict=True):
+    for alpha, coef, loss in list(zip(path.alphas, path.coefs, path.losses, strict=True))[::4]:
         single = QuantileRegression(0.8, alpha=alpha, standardize=False).fit(X, y)
         assert loss + alpha * abs(coef).sum() == pytest.approx(single.objective_, rel=1e-9)

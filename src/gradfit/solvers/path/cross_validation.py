@@ -138,7 +138,7 @@ class _Validation:
         needs_no_pass = self._grams.tests_add_up and all(fold.is_split for fold in self._folds)
         if needs_no_pass and rows.width > FEW_COLUMNS:
             return map_tasks(score, count, rows.n_jobs)
-        if not solver.leaves_cores_idle:
+        if not solver.leaves_cores_idle(len(alphas)):
             return list(rows.scheduler.together(tasks))
         with serial_blas():
             return solver.in_threads([trace, *tasks])[1:]

@@ -91,13 +91,12 @@ class PathSolver:
         solver._abandoned = self._abandoned
         return solver
 
-    @property
-    def leaves_cores_idle(self) -> bool:
-        """Whether a path is serial work on little memory, so that several should run at once."""
+    def leaves_cores_idle(self, steps: int) -> bool:
+        """Tell whether a path is serial work on little memory, so that several can run at once."""
         problem, rows, traits = self.problem, self.problem.rows, self.problem.rows.traits
         return (
             problem.criterion.family is PINBALL
-            and Tableau.suits(problem, is_path=True)
+            and Tableau.suits(problem, steps)
             and (traits.in_memory or traits.dense_is_costly)
             and THREADED_WIDTH <= rows.width <= THREADED_VALUES // rows.n
         )
@@ -179,9 +178,8 @@ class PathSolver:
             return self._from_gram(problem, self._gram, alphas)
         if criterion.family is PINBALL:
             penalties = self._pinball_penalties(problem, alphas)
-            if (
-                coefs := simplex_path(problem, criterion.quantile, penalties, self.tol)
-            ) is not None:
+            coefs = simplex_path(problem, criterion.quantile, penalties, len(alphas), self.tol)
+            if coefs is not None:
                 return coefs
         return np.array([optimum.coef for optimum in self._optima(problem, alphas)])
 
@@ -219,7 +217,14 @@ class PathSolver:
         levels, factor, fit = [problem.criterion.quantile], problem.criterion.factor, None
         for penalty in self._pinball_penalties(problem, alphas):
             (fit,) = exact_quantiles(
-                problem.rows, problem, levels, self.tol, self._seed, penalty=penalty, warm_start=fit
+                problem.rows,
+                problem,
+                levels,
+                self.tol,
+                self._seed,
+                penalty=penalty,
+                warm_start=fit,
+                steps=len(alphas),
             )
             loss, objective = factor * fit.loss, factor * (fit.loss + penalty.value(fit.coef))
             yield Optimum(

@@ -55,15 +55,17 @@ def exact_quantiles(
     *,
     penalty: Penalty | None = None,
     warm_start: QuantileFit | None = None,
+    steps: int = 1,
 ) -> list[QuantileFit]:
     """Minimise the mean pinball loss at each quantile, plus any penalty, and certify the gap.
 
     `columns` describes the design. Without a penalty it is a basis, and `shorten` may share the
     slopes among redundant columns. With one it is the penalised problem, which needs no p × p
-    matrix, and `warm_start` may be the fit to the same rows under another penalty.
+    matrix, and `warm_start` may be the fit to the same rows under another penalty, in a path of so
+    many `steps`.
     """
     tol = max(tol, ROUNDING_GAP) if penalty is None else tol
-    solver = (warm_start and warm_start.solver) or _Solver(rows, columns, tol, seed, shorten)
+    solver = (warm_start and warm_start.solver) or _Solver(rows, columns, tol, seed, shorten, steps)
     with np.errstate(all="ignore"):  # A method that overflows has failed, and its gap will say so.
         fits = solver.solve(quantiles, penalty)
         return list(map(partial(solver.refit_for_outliers, penalty), quantiles, fits, strict=True))
@@ -78,6 +80,7 @@ class _Solver:
     tol: float
     seed: int
     shorten: Shorten | None
+    steps: int
 
     def __post_init__(self) -> None:
         self._clipping = Clipping(self.rows)
@@ -111,7 +114,9 @@ class _Solver:
         self, problem: PenalisedProblem, quantile: float, penalty: Penalty
     ) -> QuantileFit:
         if quantile not in self._working_sets:
-            self._working_sets[quantile] = WorkingSet(problem, quantile, self.tol, self.seed)
+            self._working_sets[quantile] = WorkingSet(
+                problem, quantile, self.tol, self.seed, self.steps
+            )
         found = self._working_sets[quantile].solve(penalty)
         one = as_returned(self.rows, problem.sizes, quantile, found, self.tol, penalty)
         return QuantileFit(one.coef, one.loss, one.gap, None, found.neg_gradient, self)

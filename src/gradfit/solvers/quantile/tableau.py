@@ -30,8 +30,11 @@ from gradfit.solvers.quantile.program import typical_size
 
 # The method takes up to this many rows, or up to the second number if the columns are this share.
 MAX_ROWS, MAX_WIDE_ROWS, WIDE = 3000, 6000, 0.1
-# A path makes up for its first fit up to this many rows, if they have up to so many values.
-PATH_ROWS, PATH_VALUES = 50_000, 4_000_000
+# A path's pivots are about as many however it is divided, while a band's cost comes at each step.
+# So a path may also have this many values for each step, and up to the second number.
+VALUES_A_STEP, PATH_VALUES = 7000, 700_000
+# A pivot costs as much for fewer columns as for this many.
+NARROW = 8
 # Jitter of this share of the typical y keeps ties from stalling the pivots. The answer has none.
 JITTER = 1e-10
 # This many values are read between looks at Python's signals. Each entry allows so many pivots.
@@ -52,11 +55,12 @@ class Tableau:
     """
 
     @staticmethod
-    def suits(problem: PenalisedProblem, is_path: bool) -> bool:
+    def suits(problem: PenalisedProblem, steps: int) -> bool:
+        """Tell whether the method is the quickest for a path with so many penalties."""
         rows = problem.rows
         is_few = rows.n <= (MAX_WIDE_ROWS if rows.width > WIDE * rows.n else MAX_ROWS)
-        if is_path and rows.traits.max_rows_held == math.inf:
-            is_few |= rows.n <= min(PATH_ROWS, PATH_VALUES / rows.width)
+        if rows.traits.max_rows_held == math.inf:
+            is_few |= rows.n * max(rows.width, NARROW) <= min(VALUES_A_STEP * steps, PATH_VALUES)
         return is_few and not problem.unit.squared.any()
 
     def __init__(self, problem: PenalisedProblem, quantile: float) -> None:

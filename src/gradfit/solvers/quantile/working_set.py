@@ -36,9 +36,12 @@ ZEROED = 0.1
 class WorkingSet:
     """One quantile under a sequence of penalties, each of which starts from the one before."""
 
-    def __init__(self, problem: PenalisedProblem, quantile: float, tol: float, seed: int) -> None:
+    def __init__(
+        self, problem: PenalisedProblem, quantile: float, tol: float, seed: int, steps: int
+    ) -> None:
+        """The sequence is expected to have so many `steps`."""
         self._problem, self._quantile, self._tol, self._seed = problem, quantile, tol, seed
-        self._tableau = Tableau(problem, quantile) if Tableau.suits(problem, False) else None
+        self._tableau = Tableau(problem, quantile) if Tableau.suits(problem, steps) else None
         self._typical = typical_size(problem.rows.sample_targets())
         self._last: tuple[Certificate, Penalty] | None = None
         self._use(np.flatnonzero(problem.free), np.zeros(problem.rows.width))
@@ -50,9 +53,6 @@ class WorkingSet:
             again = with_penalty(self._last[0], problem, penalty, self._quantile)
             if again.gap <= SETTLED * self._tol:
                 return again
-            if not self._tableau and Tableau.suits(problem, is_path=True):
-                self._tableau = Tableau(problem, self._quantile)
-                self._use(self._ladder.columns, again.coef)
             self._screen(*self._last)
         judge, summed = partial(self._certify, penalty), penalty.times(rows.total_weight)
         while True:
@@ -112,9 +112,9 @@ class WorkingSet:
 
 
 def simplex_path(
-    problem: PenalisedProblem, quantile: float, penalties: Iterable[Penalty], tol: float
+    problem: PenalisedProblem, quantile: float, penalties: Iterable[Penalty], steps: int, tol: float
 ) -> Floats | None:
-    """Return the centred coefficients under each penalty, or None if they need a `WorkingSet`.
+    """Return the centred coefficients at each of the `steps`, or None if they need a `WorkingSet`.
 
     A proof takes far longer than the few pivots between two fits, so only the last fit has one. Its
     basis carries the rounding of every pivot before it. Its gap is relative to the typical y, which
@@ -122,7 +122,7 @@ def simplex_path(
     """
     rows, columns, weight = problem.rows, np.flatnonzero(problem.usable), problem.rows.total_weight
     can_be_held = len(columns) <= PATH_COLUMNS and rows.n <= rows.traits.max_rows_held
-    if not (can_be_held and len(columns) and Tableau.suits(problem, is_path=True)):
+    if not (can_be_held and len(columns) and Tableau.suits(problem, steps)):
         return None
     tableau, coefs = Tableau(problem, quantile), []
     with np.errstate(all="ignore"), serial_blas_for(rows.n, len(columns)):

@@ -21,12 +21,13 @@ from gradfit.tables.cells.text import tidied
 from gradfit.tables.numbering import numbered
 from gradfit.tables.raw import Coded, Shapes
 
-# So many cells of each shape stand alone, which is quicker if there are no more. It is also enough
-# for any rule that asks whether a column has more than a few different values.
+# So many cells of each shape stand alone, which is quicker if there are no more. They also show the
+# rules that count a column's different values that it has more than a few.
 SINGLES = 30
-# Families are sought among the first many different cells or more. Plain numbers are quick to read
-# anyway, so they take the second many.
-MANY_CELLS, MANY_PLAIN_CELLS = 300, 20_000
+# Families are sought in a column with at least this many different cells.
+MANY_CELLS = 300
+# Plain numbers are quick to read anyway, so there must be this many of those.
+MANY_PLAIN_CELLS = 20_000
 # So many cells are looked at to see whether a column has numbers or dates.
 GLANCE = 12
 # A double holds any whole number of this many digits exactly.
@@ -84,10 +85,14 @@ class Families:
         """Return the number of different cells that each head stands for."""
         if not self.followers:
             return np.ones(len(self.heads.texts), np.int64)
+        # Within a family, equal amounts come from equal cells.
         return np.bincount(np.unique(np.stack([self._codes, self._amounts]), axis=1)[0])
 
     def values(self, of_heads: Floats) -> Floats:
-        """Return each row's value, bit for bit as if its own cell had been parsed."""
+        """Return the value that parsing each row's own cell would give.
+
+        The bits are the same, except in fractions of a second over 285 years from 1970.
+        """
         if not self.followers:
             return of_heads[self.heads.codes]
         values = of_heads[self._codes]

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from decimal import Decimal
+from decimal import Context, Decimal
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -22,9 +22,13 @@ FEW_PERIODS = 5
 
 _MEASURE = re.compile(r"(.{0,48}[0-9]) ?([^\W\d][^0-9]{0,11}|°[CF]?)")
 # pandas, Python and spreadsheets write a duration or a time of day like this.
-_DURATION = re.compile(r"(?:(-?\d{1,9}) days?,? \+?)?(\d{1,9}):([0-5]\d):([0-5]\d(?:\.\d+)?)")
+_DURATION = re.compile(
+    r"(?:(-?\d{1,9}) days?,? \+?)?(\d{1,9}):([0-5]\d):([0-5]\d)(?:\.(\d{1,30}))?"
+)
 _CASE_MATTERS = re.compile(r"M(?:[AJNVWgm]|Wh|Hz|Pa|eV)|[KMGTk]b(?:ps|/s)?")
 _PERIOD = re.compile(r"h|hr|hour|min|minute|sec|second|d|day|wk|week|mo|month|y|yr|year")
+# The calling program may have set a precision that would round a double.
+_WIDE = Context(prec=28)
 _NOT_UNITS = frozenset({"st", "nd", "rd", "th", "am", "pm"})
 
 
@@ -37,8 +41,9 @@ def parse_duration(text: str) -> float | None:
     """Return the length in days of a duration, or of a time since midnight."""
     if not (match := _DURATION.fullmatch(text)):
         return None
-    days, hours, minutes, seconds = (Decimal(part or 0) for part in match.groups())
-    return float(days * 86_400 + hours * 3600 + minutes * 60 + seconds) / 86_400
+    days, hours, minutes, seconds, part = (int(digits or 0) for digits in match.groups())
+    ticks: int = 10 ** len(match[5] or "")
+    return ((days * 86_400 + hours * 3600 + minutes * 60 + seconds) * ticks + part) / ticks / 86_400
 
 
 def parse_measure(text: str) -> Measure | None:
@@ -64,7 +69,7 @@ def number_in(unit: str, measure: Measure) -> Number | None:
     if (power := MULTIPLIERS.get(measure.suffix)) is None:
         return None if measure.suffix else measure.number
     point, comma = (
-        None if value is None else float(Decimal(repr(value)).scaleb(power))
+        None if value is None else float(Decimal(repr(value)).scaleb(power, _WIDE))
         for value in measure.number[:2]
     )
     return Number(point, comma, measure.number.unit)

@@ -324,7 +324,7 @@ class Cells:
         return column
 
     def _mostly(self, parse: Callable[[str], object]) -> bool:
-        """Return whether the parser reads most of the rows, or many and most of the cells."""
+        """Return whether the parser reads most rows, or most of the distinct cells and many."""
         counts, strays, stray_rows = self.counts[self._present], list[int](), 0
         if len(counts) > 10 * SAMPLE:
             # If it held for half the cells or half the rows, it would hold for one of a sample.
@@ -333,12 +333,12 @@ class Cells:
             sample = [*(shares * len(counts)).astype(np.int64).tolist(), *by_rows.tolist()]
             if all(parse(self._values[k]) is None for k in sample):
                 return False
-        rows, most_cells = int(counts.sum()), len(counts) + self._families.followers
+        rows, cells_at_most = int(counts.sum()), len(counts) + self._families.followers
         for k, count in zip(self._present, counts.tolist(), strict=True):
             if parse(self.texts[k]) is None:
                 strays.append(k)
                 stray_rows += count
-                if 2 * len(strays) > most_cells and 2 * stray_rows >= rows:
+                if 2 * len(strays) > cells_at_most and 2 * stray_rows >= rows:
                     return False
         if 2 * stray_rows < rows or len(strays) == len(counts):
             return 2 * stray_rows < rows

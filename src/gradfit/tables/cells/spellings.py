@@ -24,8 +24,9 @@ MISSING = frozenset(
     | {"\u2013", "\u2014", "#n/a", "#na", "#null!", "#div/0!", "#value!", "#ref!", "#num!"}
     | {"#name?", ":", "...", "\u2026"}
 )
-# These are missing among numbers and dates, but may well be a level among words.
-MISSING_NUMBER = frozenset({"none", "nil", "missing", "unknown"})
+# These are missing among numbers and dates, but may well be a level among words. C prints the last
+# three, and Arrow takes them for NaN.
+MISSING_NUMBER = frozenset({"none", "nil", "missing", "unknown", "-nan", "nan(ind)", "-nan(ind)"})
 # Spelt like this, they are an element, a name or a code, and not a missing level.
 _NAMES = frozenset({"Na", "Nan", "NAN", "Nat", "NAT", "nat"})
 # A column with more different cells than this holds identifiers, whose case is never ignored.

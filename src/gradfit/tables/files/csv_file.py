@@ -29,15 +29,17 @@ lazy from gradfit.runtime.blocks.local import LocalStore, Run
 
 # Room is made for this many times the rows that the first chunk suggests.
 SPARE = 1.05
-# A file is quicker to read as a grid under this many bytes, or the second if Arrow has yet to load.
-GRID_BYTES, COLD_GRID_BYTES = 100_000, 500_000
+# Up to this many bytes or lines, a file is quicker to read as a grid than with Arrow.
+GRID_BYTES, GRID_LINES = 100_000, 1000
+# The time that Arrow takes to load is made up for only beyond this many bytes.
+COLD_GRID_BYTES = 500_000
 
 
 def read_delimited(file: File) -> Part:
-    limit = min(GRID_BYTES if "pyarrow" in sys.modules else COLD_GRID_BYTES, delimited.HEAD_BYTES)
     with unpacked(file.path, file.source) as stream:
-        head = stream.read(limit)
-    if len(head) == limit:
+        head = stream.read(delimited.HEAD_BYTES)
+    least = GRID_BYTES if "pyarrow" in sys.modules else COLD_GRID_BYTES
+    if len(head) == delimited.HEAD_BYTES or (len(head) > least and head.count(b"\n") > GRID_LINES):
         return Text.of(file, in_memory=True).read_by(_joined_chunks)
 
     def place(line: int) -> str:
