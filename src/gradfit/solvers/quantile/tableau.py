@@ -59,7 +59,7 @@ class Tableau:
         """Tell whether the method is the quickest for a path with so many penalties."""
         rows = problem.rows
         is_few = rows.n <= (MAX_WIDE_ROWS if rows.width > WIDE * rows.n else MAX_ROWS)
-        if rows.traits.max_rows_held == math.inf:
+        if steps > 1 and rows.traits.max_rows_held == math.inf:
             is_few |= rows.n * max(rows.width, NARROW) <= min(VALUES_A_STEP * steps, PATH_VALUES)
         return is_few and not problem.unit.squared.any()
 
