@@ -19,10 +19,16 @@ _ALL_VALID = np.frombuffer(b"", np.uint8)
 
 def encoded(strings: pa.Array | pa.ChunkedArray) -> Coded:
     """Number Arrow's strings in the order that they first come. A null is an empty cell."""
+    texts, codes = _dictionary(strings)
+    return Coded([text or "" for text in texts], codes)
+
+
+def _dictionary(strings: pa.Array | pa.ChunkedArray) -> tuple[list[Any], NDArray[np.int32]]:
+    """Return the different values, with None for a null, and each row's place among them."""
     coded = strings.dictionary_encode("encode")
     coded = coded.combine_chunks() if hasattr(coded, "chunks") else coded
     codes = np.frombuffer(coded.indices.buffers()[1], np.int32)[coded.offset :][: len(coded)]
-    return Coded([text or "" for text in coded.dictionary.to_pylist()], codes)
+    return coded.dictionary.to_pylist(), codes
 
 
 class Spans(NamedTuple):
@@ -110,12 +116,10 @@ class PackedCells(Coded):
         valid, offsets, data = pa.concat_arrays(self.chunks).buffers()
         nines = pa.py_buffer(data.to_pybytes().translate(NINES))
         shapes = pa.Array.from_buffers(pa.large_binary(), len(self), [valid, offsets, nines])
-        coded = shapes.dictionary_encode("encode")
+        distinct, codes = _dictionary(shapes)
+        starts = np.frombuffer(offsets, np.int64, len(self))
         return Shapes(
-            np.frombuffer(data, np.uint8),
-            np.frombuffer(offsets, np.int64, len(self)),
-            [shape or b"" for shape in coded.dictionary.to_pylist()],
-            np.frombuffer(coded.indices.buffers()[1], np.int32, len(self)),
+            np.frombuffer(data, np.uint8), starts, [one or b"" for one in distinct], codes
         )
 
     def spans(self, rows: slice) -> list[Spans]:

@@ -340,8 +340,10 @@ class Cells:
                 stray_rows += count
                 if 2 * len(strays) > cells_at_most and 2 * stray_rows >= rows:
                     return False
-        if 2 * stray_rows < rows or len(strays) == len(counts):
-            return 2 * stray_rows < rows
+        if 2 * stray_rows < rows:
+            return True
+        if len(strays) == len(counts):  # This spares counting the different cells, which is slow.
+            return False
         sizes = self._families.sizes()
         unread = int(sizes[strays].sum())
         return int(sizes[self._present].sum()) - unread > max(MANY, unread)
